@@ -1,0 +1,29 @@
+//! Tells what limits a job: the core, memory, I/O or waiting.
+//!
+//! Data flows one way, and a module imports only those listed above it.
+
+mod sys;
+
+mod model;
+
+mod formula;
+
+mod catalog;
+
+mod host;
+
+mod jobs;
+
+mod plan;
+
+mod collect;
+
+mod analysis;
+
+mod output;
+
+mod monitor;
+
+mod cli;
+
+fn main() {}

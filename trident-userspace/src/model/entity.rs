@@ -1,0 +1,57 @@
+//! The things that counts are charged to.
+
+use serde::{Deserialize, Serialize};
+
+/// Unique within a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub u64);
+
+/// Unique within a run, which a tid is not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskId(pub u64);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub id: JobId,
+    /// The cgroup's last component, or one of ours: `command`, `pid-N`, `all`.
+    pub name: String,
+    /// The path within its hierarchy, as in `/proc/PID/cgroup`.
+    pub cgroup: Option<String>,
+}
+
+/// A thread during its stay in one job, or a bucket that stands in for threads.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub id: TaskId,
+    pub job: JobId,
+    pub kind: TaskKind,
+    /// Zero for a bucket.
+    pub pid: u32,
+    pub tid: u32,
+    /// When its process began, in nanoseconds since boot: with `pid`, the process's identity.
+    pub process_start: u64,
+    /// The thread's latest name. The job chose it: it may hold any character.
+    pub comm: String,
+    /// The name of the process's main thread when this thread was first seen.
+    pub process_comm: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskKind {
+    Thread,
+    /// Holds counts that belong to the job but to no listed thread. Its `comm` says why, in
+    /// brackets: `[overflow]`.
+    Bucket,
+}
+
+/// The part of the node that a reading describes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    Socket(u32),
+    /// One PCIe root complex.
+    Stack {
+        socket: u32,
+        stack: u32,
+    },
+}

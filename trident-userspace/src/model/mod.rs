@@ -1,0 +1,30 @@
+//! What is measured, in one vocabulary for sources, the analysis and the outputs.
+//!
+//! A run on one host is a stream of [`Record`]s that starts with its [`Header`]. A job or task is
+//! announced before a sample names it. Records hold raw counts only: metrics are derived later.
+
+mod entity;
+mod header;
+mod sample;
+pub mod sched;
+mod series;
+mod value;
+
+pub use entity::{Job, JobId, Place, Task, TaskId, TaskKind};
+pub use header::{Header, Host, Note};
+pub use sample::{Cost, Reading, Sample, TaskSample, Total};
+pub use series::{Group, Series, SeriesKind};
+pub use value::{Reason, Value};
+
+/// One item in the stream of a run.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    Header(Header),
+    /// A job is first seen, or what is known of it has changed.
+    Job(Job),
+    /// A task is first seen, or has a new name.
+    Task(Task),
+    Sample(Sample),
+    /// Something that limits the measurement came up after the header.
+    Note(Note),
+}

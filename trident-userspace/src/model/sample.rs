@@ -1,0 +1,80 @@
+//! Raw counts: of one interval, and summed over many.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Group, JobId, Place, TaskId};
+
+/// Everything counted in one interval.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sample {
+    pub end: Timestamp,
+    /// By the monotonic clock.
+    pub length: Duration,
+    /// Every live job, idle ones too. A job's readings are the exact sum of its tasks'.
+    pub jobs: Vec<(JobId, Vec<Reading>)>,
+    /// The tasks that ran or ended.
+    pub tasks: Vec<TaskSample>,
+    pub node: Vec<(Place, Vec<Reading>)>,
+    pub cost: Option<Cost>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TaskSample {
+    pub task: TaskId,
+    pub readings: Vec<Reading>,
+    /// Part of its counts is a share of what its job counted in a storm of switches.
+    pub estimated: bool,
+    /// No later sample names it.
+    pub exited: bool,
+}
+
+/// What one group counted for one entity in one interval. An entity that has no reading of one of
+/// the header's groups did not run where that group counts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reading {
+    pub group: Arc<Group>,
+    /// The nanoseconds that the group could have counted: a job's or task's CPU time on the CPUs
+    /// of the group's PMU, or for the node the time that passed.
+    pub span_ns: u64,
+    /// The part of the span that it did count. Coverage is this over the span; with an empty span
+    /// nothing was missed, and coverage is 1.
+    pub counted_ns: u64,
+    /// One for each of the group's series, unscaled.
+    pub values: Vec<i64>,
+}
+
+/// Readings of one group, added up. A month of slots on a large node does not fit 64 bits.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Total {
+    pub group: Arc<Group>,
+    pub span_ns: u128,
+    pub counted_ns: u128,
+    pub values: Vec<i128>,
+}
+
+impl Total {
+    pub fn zero(group: Arc<Group>) -> Self {
+        Self { values: vec![0; group.series.len()], group, span_ns: 0, counted_ns: 0 }
+    }
+
+    /// The share of the span in which the group counted.
+    pub fn coverage(&self) -> f64 {
+        if self.span_ns == 0 {
+            1.0
+        } else {
+            (self.counted_ns as f64 / self.span_ns as f64).min(1.0)
+        }
+    }
+}
+
+/// What the collector itself took.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cost {
+    /// In this interval, in userspace and in system calls.
+    pub cpu: Duration,
+    pub resident_bytes: u64,
+    /// The kernel's memory for the BPF maps.
+    pub map_bytes: u64,
+}

@@ -1,0 +1,61 @@
+//! Series: what the values of a reading mean.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Series that count over the same stretches of time, so that their ratios are exact.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    /// The PMU without its instance number (`cpu`, `cpu_atom`, `uncore_imc`, `software`), or the
+    /// name of another source (`sched`).
+    pub pmu: String,
+    /// Tells the groups of one PMU apart.
+    pub number: u32,
+    pub series: Vec<Series>,
+}
+
+/// One event within a group.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Series {
+    /// The name that the user gave to `-e`, or the CPU table's, without modifiers.
+    pub event: String,
+    /// As perf writes them after the colon (`u`, `k`); empty for user and kernel mode.
+    pub modifiers: String,
+    pub kind: SeriesKind,
+    /// A stored value times this is the event in its own unit. It is 1 for a plain count.
+    pub scale: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SeriesKind {
+    /// The increase during an interval.
+    Counter,
+    /// The part of an always-on counter (cycles, instructions) that fell while this group was
+    /// counting. Formulas divide by it; totals leave it out, as its own group has it whole.
+    Reference,
+}
+
+impl Series {
+    /// A plain count in user and kernel mode.
+    pub fn counter(event: impl Into<String>) -> Self {
+        Self {
+            event: event.into(),
+            modifiers: String::new(),
+            kind: SeriesKind::Counter,
+            scale: 1.0,
+        }
+    }
+}
+
+/// The name under which outputs list it: `instructions:u`.
+impl fmt::Display for Series {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.modifiers.as_str() {
+            "" => f.write_str(&self.event),
+            modifiers if self.event.ends_with('/') => write!(f, "{}{modifiers}", self.event),
+            modifiers => write!(f, "{}:{modifiers}", self.event),
+        }
+    }
+}

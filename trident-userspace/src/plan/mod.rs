@@ -1,0 +1,54 @@
+//! Decides which events are counted together, and where.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    host::perf::Encoding,
+    model::{Group, Note, Place, Series},
+};
+
+/// An event that can be opened.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Counter {
+    pub series: Series,
+    pub encoding: Encoding,
+}
+
+/// Everything to count in one run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    /// Per-task events that take no hardware counter (software, tracepoint, `msr`): always on.
+    /// Switches and migrations are never here, as the switch program counts them itself.
+    pub software: Vec<Counter>,
+    /// Other names under which the user asked for a series of the scheduler, such as `task-clock`
+    /// or `cs`, each with the name in [`crate::model::sched`] that it repeats.
+    pub sched_aliases: Vec<(Series, &'static str)>,
+    /// One for each kind of core; none without a PMU.
+    pub cores: Vec<CorePlan>,
+    pub uncore: Vec<UncorePlan>,
+    /// Events that were wanted and cannot be counted here, with the reason.
+    pub absent: BTreeMap<String, String>,
+    pub notes: Vec<Note>,
+}
+
+/// The counters of one core PMU.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CorePlan {
+    pub pmu: String,
+    /// Its CPUs; `None` for all, those that come online later too.
+    pub cpus: Option<Vec<u32>>,
+    /// One perf group that is always on: cycles and instructions, or every event if all fit.
+    pub steady: Vec<Counter>,
+    /// Perf groups that take turns, each of which fits beside `steady`.
+    pub rotating: Vec<Vec<Counter>>,
+}
+
+/// One group to open on one uncore PMU instance. Readings of one group and place are summed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UncorePlan {
+    pub group: Arc<Group>,
+    /// One for each of the group's series.
+    pub encodings: Vec<Encoding>,
+    pub cpu: u32,
+    pub place: Place,
+}
