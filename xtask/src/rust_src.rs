@@ -1,0 +1,40 @@
+//! The standard library's source, for targets that have no prebuilt one.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::folders;
+
+/// Where both rustup and conda-forge put the source, below their own root.
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+/// Cargo's only way to be told of a source outside the sysroot.
+const SOURCE_ROOT: &str = "__CARGO_TESTS_ONLY_SRC_ROOT";
+
+/// Has `cargo` build `crates` of the standard library, whose source is installed when missing.
+pub fn build_std<'a>(sh: &Shell, cargo: Cmd<'a>, crates: &str) -> Result<Cmd<'a>> {
+    let cargo = cargo.arg(format!("-Zbuild-std={crates}")).env("RUSTC_BOOTSTRAP", "1");
+    let sysroot = cmd!(sh, "rustc --print sysroot").read()?;
+    if sh.var_os(SOURCE_ROOT).is_some() || Path::new(&sysroot).join(LIBRARY).exists() {
+        return Ok(cargo);
+    }
+
+    let version = cmd!(sh, "rustc --version").read()?;
+    let version = version.split(' ').nth(1).context("rustc gave no version")?;
+    let name = format!("rust-src-{version}");
+    if !folders::cache()?.join(&name).exists() {
+        eprintln!("Installing the source of Rust's standard library (rust-src).");
+        if cmd!(sh, "rustup component add rust-src").run().is_ok() {
+            return Ok(cargo);
+        }
+    }
+    let folder = folders::cached(&name, |folder| {
+        let prefix = folder.join("conda");
+        cmd!(sh, "micromamba create --yes --quiet --no-deps --prefix {prefix}")
+            .args(["--channel", "conda-forge", &format!("rust-src={version}")])
+            .run()
+            .context("neither rustup nor micromamba could install rust-src")
+    })?;
+    Ok(cargo.env(SOURCE_ROOT, folder.join("conda").join(LIBRARY)))
+}
