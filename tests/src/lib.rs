@@ -1,1 +1,21 @@
-//! What the end-to-end tests share.
+//! The harness of the end-to-end tests: it runs the binary as a user would, beside workloads whose
+//! answers are known, and knows nothing of the collector's insides.
+//!
+//! Whatever goes wrong here fails the test, so these functions panic instead of returning errors.
+
+mod cgroup;
+pub mod check;
+mod collector;
+pub mod json;
+mod process;
+mod remark;
+pub mod scenario;
+mod truth;
+mod workload;
+
+pub use cgroup::{Cgroup, Hierarchy};
+pub use collector::{Collector, Run, trident, trident_path};
+pub use process::{Ended, Process, wait_until};
+pub use remark::{is_root, remark};
+pub use truth::Truth;
+pub use workload::{Outcome, Workload, allowed_cpus, workload, workload_path};

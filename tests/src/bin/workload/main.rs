@@ -1,0 +1,130 @@
+//! Work whose answers are known, for the tests to count.
+
+mod alternate;
+mod bpf_objects;
+mod child;
+mod demo;
+mod direct_io;
+mod faults;
+mod hops;
+mod instructions;
+mod moves;
+mod names;
+mod orphan;
+mod pace;
+mod threads;
+mod tree;
+
+use std::{ffi::OsString, io, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use humantime::parse_duration;
+
+#[derive(Parser)]
+#[command(about = "Work whose answers are known")]
+struct Arguments {
+    /// Print a line, then sleep until stdin is closed before starting
+    #[arg(long)]
+    hold: bool,
+    /// Run on this CPU only
+    #[arg(long)]
+    cpu: Option<usize>,
+    /// Take the highest ordinary priority, to keep the CPU on a busy machine
+    #[arg(long)]
+    urgent: bool,
+    #[command(subcommand)]
+    work: Work,
+}
+
+#[derive(Subcommand)]
+enum Work {
+    /// A few seconds of processes that each behave differently
+    Demo,
+    /// Take one page fault for each page
+    Faults { pages: usize },
+    /// Run short-lived processes, and report the kernel's account of each
+    Tree { children: usize },
+    /// Keep forking and faulting: a busy neighbour
+    Churn {
+        #[arg(value_parser = parse_duration)]
+        time: Duration,
+    },
+    /// Sleep for 50 µs, many times
+    Sleeps { count: u32 },
+    /// Stay on the CPU
+    Spin {
+        #[arg(value_parser = parse_duration)]
+        time: Duration,
+    },
+    /// Call getppid, many times
+    Syscalls { count: u32 },
+    /// Two processes take strict turns and fault 3 to 1; report both
+    Alternate { rounds: u32 },
+    /// Execute this many instructions in user mode
+    Instructions { count: u64 },
+    /// Visit cgroups in turn, fault in each, and end in the first
+    Moves {
+        #[arg(required = true)]
+        cgroups: Vec<PathBuf>,
+        /// The faults to take in each
+        #[arg(long, value_delimiter = ',')]
+        pages: Vec<usize>,
+        #[arg(long)]
+        rounds: u32,
+    },
+    /// Visit CPUs in turn, and fault on each
+    Hops {
+        cpus: Vec<usize>,
+        #[arg(long, default_value_t = 1)]
+        rounds: u32,
+        #[arg(long, default_value_t = 0)]
+        pages: usize,
+    },
+    /// Take each name in turn, and spin for 150 ms under it
+    Rename { names: Vec<OsString> },
+    /// Thread N, named worker-N, takes N thousand faults; report each
+    Threads { count: usize },
+    /// Take the faults in the main thread, in a second one, and in a program that the second execs
+    ThreadExec { pages: usize },
+    /// A process named orphan takes the faults after its parent has gone
+    Orphan { pages: usize },
+    /// Read a file past the page cache, and report the kernel's account of that span
+    DirectIo { file: PathBuf },
+    /// List the kernel's BPF programs, maps and links as /proc/PID/fdinfo names them
+    BpfObjects,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    if let Some(cpu) = arguments.cpu {
+        hops::pin(cpu)?;
+    }
+    if arguments.urgent {
+        rustix::process::setpriority_process(None, -20).context("cannot raise the priority")?;
+    }
+    if arguments.hold {
+        println!("ready");
+        io::stdin().read_line(&mut String::new())?;
+    }
+    match arguments.work {
+        Work::Demo => demo::run()?,
+        Work::Faults { pages } => faults::take(pages)?,
+        Work::Tree { children } => tree::run(children)?,
+        Work::Churn { time } => tree::churn(time)?,
+        Work::Sleeps { count } => pace::sleeps(count)?,
+        Work::Spin { time } => pace::spin(time),
+        Work::Syscalls { count } => pace::syscalls(count),
+        Work::Alternate { rounds } => alternate::run(rounds)?,
+        Work::Instructions { count } => instructions::execute(count)?,
+        Work::Moves { cgroups, pages, rounds } => moves::run(&cgroups, &pages, rounds)?,
+        Work::Hops { cpus, rounds, pages } => hops::run(&cpus, rounds, pages)?,
+        Work::Rename { names } => names::run(&names)?,
+        Work::Threads { count } => threads::run(count)?,
+        Work::ThreadExec { pages } => threads::exec_from_second(pages)?,
+        Work::Orphan { pages } => orphan::run(pages)?,
+        Work::DirectIo { file } => direct_io::run(&file)?,
+        Work::BpfObjects => bpf_objects::list()?,
+    }
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! A thread that moves itself between cgroups.
+
+use std::{fs::File, io::Write, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::faults;
+
+/// The first visit also takes the faults that bring this code in, and the last those of the exit,
+/// so every cgroup but the first gets exactly its pages.
+pub fn run(cgroups: &[PathBuf], pages: &[usize], rounds: u32) -> Result<()> {
+    ensure!(cgroups.len() == pages.len(), "give --pages one number for each cgroup");
+    let open = |cgroup: &PathBuf| {
+        let path = cgroup.join("cgroup.procs");
+        File::options().write(true).open(&path).with_context(|| path.display().to_string())
+    };
+    let doors = cgroups.iter().map(open).collect::<Result<Vec<_>>>()?;
+    let enter = |mut door: &File| door.write_all(b"0");
+    for _ in 0..rounds {
+        for (door, &pages) in doors.iter().zip(pages) {
+            enter(door)?;
+            faults::take(pages)?;
+        }
+    }
+    Ok(enter(&doors[0])?)
+}

@@ -1,0 +1,30 @@
+//! Processes of several threads.
+
+use std::{env, os::unix::process::CommandExt, process::Command, thread};
+
+use anyhow::Result;
+use trident_tests::Truth;
+
+use crate::{faults, names};
+
+pub fn run(count: usize) -> Result<()> {
+    let work = |number| -> Result<()> {
+        names::set(format!("worker-{number}"))?;
+        faults::take(number * 1000)?;
+        Truth::own()?.report();
+        Ok(())
+    };
+    let workers: Vec<_> = (1..=count).map(|number| thread::spawn(move || work(number))).collect();
+    workers.into_iter().try_for_each(|worker| worker.join().expect("a worker does not panic"))
+}
+
+/// The exec ends the main thread, and the second takes over its tid (`de_thread`).
+pub fn exec_from_second(pages: usize) -> Result<()> {
+    faults::take(pages)?;
+    let second = thread::spawn(move || {
+        names::set("second")?;
+        faults::take(pages)?;
+        Err(Command::new(env::current_exe()?).args(["faults", &pages.to_string()]).exec().into())
+    });
+    second.join().expect("the thread does not panic")
+}

@@ -1,0 +1,107 @@
+//! Runs `trident-bpf`.
+
+use std::{path::PathBuf, process::Command};
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::{
+    Cgroup, Process,
+    json::{Job, Line, Report},
+    process::binary,
+};
+
+pub fn trident_path() -> PathBuf {
+    binary("TRIDENT_BIN", "trident-bpf")
+}
+
+/// The binary, as root would run it from a login shell. `words` are split at spaces.
+pub fn trident(words: &str) -> Command {
+    let mut command = Command::new(trident_path());
+    command.args(words.split_whitespace());
+    for variable in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "RUST_LOG", "NO_COLOR", "COLUMNS"] {
+        command.env_remove(variable);
+    }
+    command
+}
+
+/// A collector that has begun to count, and writes JSON to its stdout.
+pub struct Collector {
+    process: Process,
+}
+
+/// The JSON Lines of a whole run.
+#[derive(Debug)]
+pub struct Run {
+    pub header: Value,
+    pub intervals: Vec<Report>,
+    pub summary: Report,
+}
+
+impl Collector {
+    pub fn start(words: &str) -> Self {
+        Self::spawn(trident("--format json").args(words.split_whitespace()))
+    }
+
+    pub fn watch(cgroup: &Cgroup, words: &str) -> Self {
+        Self::spawn(trident(words).args(["--format", "json", "--cgroup", cgroup.dir()]))
+    }
+
+    /// `command` must ask for JSON itself.
+    pub fn spawn(command: &mut Command) -> Self {
+        let process = Process::spawn(command);
+        process.wait_for("a header", || process.stdout().contains('\n'));
+        Self { process }
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// How many intervals it has written.
+    pub fn intervals(&self) -> usize {
+        self.process.stdout().matches('\n').count() - 1
+    }
+
+    /// Waits until it has written `count` more.
+    pub fn wait_intervals(&self, count: usize) {
+        let wanted = self.intervals() + count;
+        self.process.wait_for("more intervals", || self.intervals() >= wanted);
+    }
+
+    /// Ends it as Ctrl-C does.
+    #[track_caller]
+    pub fn stop(self) -> Run {
+        self.process.signal(Signal::INT);
+        self.finish()
+    }
+
+    /// Waits for it to end by itself.
+    #[track_caller]
+    pub fn finish(self) -> Run {
+        Run::parse(&self.process.wait().expect_status(0).stdout)
+    }
+}
+
+impl Run {
+    /// Insists on a header, then intervals, then a summary.
+    #[track_caller]
+    pub fn parse(text: &str) -> Self {
+        let mut lines = text.lines().map(|line| {
+            serde_json::from_str(line).unwrap_or_else(|error| panic!("{error} in: {line:.2000}"))
+        });
+        let Some(Line::Header(header)) = lines.next() else { panic!("no header: {text:.2000}") };
+        let Some(Line::Summary(summary)) = lines.next_back() else { panic!("no summary") };
+        let intervals = lines.map(|line| match line {
+            Line::Interval(interval) => interval,
+            other => panic!("not an interval: {other:?}"),
+        });
+        Self { header, intervals: intervals.collect(), summary }
+    }
+
+    /// The summary of the only job.
+    #[track_caller]
+    pub fn job(&self) -> &Job {
+        self.summary.only_job()
+    }
+}

@@ -1,0 +1,38 @@
+//! What a test says even when it passes: a figure that it measured, or why it was skipped.
+
+use std::{fmt, io::Write, thread};
+
+/// Writes past the test runner's capture, which would hide the line unless the test failed.
+pub fn remark(text: fmt::Arguments) {
+    let line = format!("    [{}] {text}\n", thread::current().name().unwrap_or("test"));
+    std::io::stderr().write_all(line.as_bytes()).expect("stderr is open");
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Prints a measured figure.
+#[macro_export]
+macro_rules! figure {
+    ($($text:tt)+) => { $crate::remark(format_args!($($text)+)) };
+}
+
+/// Leaves the test, and says why.
+#[macro_export]
+macro_rules! skip {
+    ($($reason:tt)+) => {{
+        $crate::remark(format_args!("SKIPPED: {}", format_args!($($reason)+)));
+        return;
+    }};
+}
+
+/// Skips the test unless it may load BPF programs and make cgroups.
+#[macro_export]
+macro_rules! require_root {
+    () => {
+        if !$crate::is_root() {
+            $crate::skip!("needs root; run `cargo xtask test`");
+        }
+    };
+}

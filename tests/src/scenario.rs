@@ -1,0 +1,73 @@
+//! Whole tests that are repeated on several cgroup layouts and machines.
+
+use crate::{Cgroup, Collector, Hierarchy, Run, Workload, check, figure, workload};
+
+/// A job of short-lived processes is counted right beside a neighbour that forks and faults too.
+pub fn short_lived_processes(cgroup: &Cgroup, children: u32, options: &str) -> Run {
+    let elsewhere = Cgroup::unique();
+    let mut neighbour = Workload::held_in(&elsewhere, "churn 2m");
+    let job = Workload::held_in(cgroup, &format!("tree {children}"));
+    let collector = Collector::watch(cgroup, options);
+    neighbour.release();
+    let outcome = job.finish();
+    let run = collector.stop();
+
+    assert_eq!(outcome.reported.len(), children as usize);
+    check::matches_kernel(run.job(), &outcome);
+    check::adds_up(&run);
+    run
+}
+
+/// A cgroup made and removed during the run counts, and removing the job's own ends the run.
+pub fn later_sub_cgroup_then_removal(hierarchy: &Hierarchy) {
+    let cgroup = hierarchy.cgroup();
+    let collector = Collector::start(&format!("--cgroup {}", cgroup.name()));
+    let step = cgroup.child("step");
+    let rank = step.child("rank");
+    let outcome = Workload::held_in(&rank, "faults 3000").finish();
+    rank.remove();
+    step.remove();
+    let path = cgroup.path().to_owned();
+    cgroup.remove();
+    let run = collector.finish();
+
+    assert_eq!(run.job().cgroup, Some(path));
+    check::about_pages(run.job().faults(), 3000);
+    check::matches_kernel(run.job(), &outcome);
+}
+
+/// A thread that walks through two jobs and out again leaves each exactly the faults taken there.
+pub fn self_moves(hierarchy: &Hierarchy) {
+    let (first, second) = (hierarchy.cgroup(), hierarchy.cgroup());
+    let mut command = workload("moves --rounds 5");
+    command.arg(hierarchy.home()).args([first.dir(), second.dir()]);
+    let walker = Workload::hold(command.args(["--pages", "700,100,300"]));
+    let collector = Collector::watch(&first, &format!("--cgroup {}", second.name()));
+    walker.finish();
+    let run = collector.stop();
+
+    let faults = [&first, &second].map(|cgroup| run.summary.job(cgroup.name()).faults());
+    figure!("faults {faults:?} against [500, 1500]");
+    assert_eq!(faults, [500, 1500]);
+    check::adds_up(&run);
+}
+
+/// A task that keeps its CPU has CPU time in every interval.
+pub fn spinner_in_every_interval(cgroup: &Cgroup, cpu: usize) {
+    let mut spinner = Workload::held_in(cgroup, &format!("--cpu {cpu} --urgent spin 2m"));
+    let collector = Collector::watch(cgroup, "-I 200ms");
+    spinner.release();
+    collector.wait_intervals(1);
+    let first = collector.intervals() + 1;
+    collector.wait_intervals(6);
+    let run = collector.stop();
+
+    for interval in &run.intervals[first..first + 5] {
+        let task = interval.only_job().task(spinner.pid());
+        assert!(task.cpu_seconds > 0.0 && !task.exited, "{task:?}");
+        // Time that was held back would come all at once.
+        assert!(task.cpu_seconds < interval.seconds * 1.5, "{task:?} in {} s", interval.seconds);
+    }
+    let task = run.job().task(spinner.pid());
+    figure!("{} s on a CPU, {} switches", task.cpu_seconds, task.count("context-switches"));
+}

@@ -1,0 +1,89 @@
+//! Runs the `workload` binary.
+//!
+//! A workload is held, asleep, before its work. The test puts it in a cgroup and starts a collector
+//! meanwhile, so that the collector and the kernel's accounting cover exactly the same span.
+
+use std::{path::PathBuf, process::Command};
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use crate::{Cgroup, Process, Truth, process::binary};
+
+pub fn workload_path() -> PathBuf {
+    binary("TRIDENT_WORKLOAD", "workload")
+}
+
+/// A command that waits before its work. `words` are split at spaces.
+pub fn workload(words: &str) -> Command {
+    let mut command = Command::new(workload_path());
+    command.arg("--hold").args(words.split_whitespace());
+    command
+}
+
+/// The CPUs that a workload may be pinned to.
+pub fn allowed_cpus() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).expect("a thread may read its own affinity");
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
+}
+
+pub struct Workload {
+    process: Process,
+    when_held: Truth,
+}
+
+/// What the kernel says that a workload did after its release.
+pub struct Outcome {
+    /// The first process.
+    pub own: Truth,
+    /// Whatever it reported: usually its children or threads.
+    pub reported: Vec<Truth>,
+}
+
+impl Workload {
+    pub fn held(words: &str) -> Self {
+        Self::hold(&mut workload(words))
+    }
+
+    pub fn held_in(cgroup: &Cgroup, words: &str) -> Self {
+        let held = Self::held(words);
+        cgroup.add(held.pid());
+        held
+    }
+
+    /// `command` is, or runs, a `workload --hold`.
+    pub fn hold(command: &mut Command) -> Self {
+        let process = Process::spawn(command);
+        process.wait_for("being ready", || process.stdout().ends_with('\n'));
+        let when_held = Truth::settled(process.pid()).expect("the workload's accounting");
+        Self { process, when_held }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
+    pub fn release(&mut self) {
+        self.process.close_stdin();
+    }
+
+    /// Releases it if need be, and waits for its end.
+    pub fn finish(mut self) -> Outcome {
+        self.release();
+        self.process.wait_for("an exit", || self.process.has_ended());
+        let own = Truth::settled(self.pid()).expect("a zombie's accounting").since(&self.when_held);
+        let stdout = self.process.wait().expect_status(0).stdout;
+        let reported = stdout.lines().skip(1).map(|line| serde_json::from_str(line).expect(line));
+        Outcome { own, reported: reported.collect() }
+    }
+}
+
+impl Outcome {
+    /// The first process and the children that it reported.
+    pub fn processes(&self) -> impl Iterator<Item = &Truth> {
+        [&self.own].into_iter().chain(&self.reported)
+    }
+
+    pub fn faults(&self) -> i64 {
+        self.processes().map(|truth| truth.faults).sum()
+    }
+}
