@@ -1,0 +1,117 @@
+//! One CPU whose emulated PMU counts instructions exactly, on six counters and the cycle counter.
+
+use rustix::process::Signal;
+use trident_tests::{Cgroup, Collector, Run, Workload, check, figure, scenario, wait_until};
+
+use crate::require_guest;
+
+/// Six different events, which take every general counter: instructions, and three kinds of stall.
+const SIX_EVENTS: &str = "r8:u,r8:k,r8,r23,r24,r3c";
+
+fn count(instructions: u64, options: &str) -> Run {
+    let cgroup = Cgroup::unique();
+    let job = Workload::held_in(&cgroup, &format!("instructions {instructions}"));
+    let collector = Collector::watch(&cgroup, options);
+    job.finish();
+    collector.stop()
+}
+
+/// The count of an event, scaled up if it was not counted all the time.
+fn best_figure(run: &Run, event: &str) -> f64 {
+    let estimate = run.job().estimates.get(event).copied().flatten();
+    estimate.unwrap_or_else(|| run.job().count(event) as f64)
+}
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn two_jobs_on_one_cpu_each_get_their_own_instructions() {
+    require_guest();
+    let lengths = [400_000_000_u32, 700_000_000];
+    let cgroups = [Cgroup::unique(), Cgroup::unique()];
+    let mut jobs =
+        [0, 1].map(|n| Workload::held_in(&cgroups[n], &format!("instructions {}", lengths[n])));
+    let mut neighbour = Workload::held("instructions 300000000");
+    let options = format!("-I 200ms -e instructions:u --cgroup {}", cgroups[1].dir());
+    let collector = Collector::watch(&cgroups[0], &options);
+    neighbour.release();
+    jobs.iter_mut().for_each(Workload::release);
+    let outcomes = jobs.map(Workload::finish);
+    let run = collector.stop();
+
+    assert!(outcomes.iter().all(|outcome| outcome.own.switches > 10), "the jobs took turns");
+    for (cgroup, length) in cgroups.iter().zip(lengths) {
+        let counted = run.summary.job(cgroup.name()).count("instructions:u");
+        check::within("instructions:u", counted as f64, length.into(), 0.0001);
+    }
+    check::adds_up(&run);
+}
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn more_events_than_counters_are_rotated_and_estimated() {
+    require_guest();
+    // The emulator takes one cycle for each instruction.
+    let known = ["instructions:u", "r8:u", "r11:u"];
+    let events = "instructions:u,r8:k,r8,r23,r24,r3c,r11:k,r11,r23:u,r24:u,r8:u,r11:u";
+    let run = count(2_000_000_000, &format!("-I 200ms -e {events}"));
+    for event in known {
+        figure!("{event} counted {}", run.job().count(event));
+        check::within(event, best_figure(&run, event), 2e9, 0.02);
+    }
+    assert!(known.iter().any(|event| run.job().count(event) < 1_900_000_000), "nothing rotated");
+    check::adds_up(&run);
+}
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn the_default_set_gives_ipc_for_the_job_and_its_task() {
+    require_guest();
+    let run = count(300_000_000, "");
+    assert_eq!(run.summary.note("no_pmu"), None);
+    for usage in [&**run.job(), &*run.job().tasks[0]] {
+        // The emulator takes one cycle for each instruction.
+        check::within("IPC", usage.metrics["ipc"].expect("IPC is measured"), 1.0, 0.01);
+        assert!(usage.counters["page-faults"].is_some());
+    }
+}
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn two_collectors_that_must_share_counters_say_so() {
+    require_guest();
+    let cgroup = Cgroup::unique();
+    let job = Workload::held_in(&cgroup, "instructions 1500000000");
+    let options = format!("-I 200ms -e {SIX_EVENTS}");
+    let collectors = [(); 2].map(|()| Collector::watch(&cgroup, &options));
+    job.finish();
+    for run in collectors.map(Collector::stop) {
+        let note = run.summary.note("shared_counters");
+        figure!("{}", note.unwrap_or_else(|| panic!("no note in {}", run.summary.quality)));
+        check::within("instructions", best_figure(&run, "r8:u"), 1.5e9, 0.05);
+    }
+}
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn after_kill_9_the_counters_are_free() {
+    require_guest();
+    let options = format!("-e {SIX_EVENTS}");
+    let killed = Collector::start(&format!("--all {options}"));
+    killed.process().signal(Signal::KILL);
+    drop(killed);
+    // The kernel empties the maps that hold the counters a moment later.
+    wait_until("the maps to go", || {
+        let mut list = std::process::Command::new(trident_tests::workload_path());
+        trident_tests::Process::run(list.arg("bpf-objects")).expect_status(0).stdout.is_empty()
+    });
+    let run = count(400_000_000, &options);
+    assert_eq!(run.summary.note("shared_counters"), None);
+    check::within("instructions", best_figure(&run, "r8:u"), 4e8, 0.02);
+}
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn short_lived_processes_are_each_counted_exactly() {
+    require_guest();
+    scenario::short_lived_processes(&Cgroup::unique(), 50, "--exact");
+}

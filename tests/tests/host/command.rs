@@ -1,0 +1,132 @@
+//! `-- COMMAND`: counted, and otherwise as if the user had run it themselves.
+
+use std::{os::unix::process::CommandExt, process::Command};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use trident_tests::{Process, Run, check, require_root, trident, workload_path};
+
+use crate::confined::{self, NOBODY};
+
+/// The command keeps stdout; the JSON goes to stderr.
+fn shell(script: &str) -> Command {
+    let mut command = trident("--format json -- sh -c");
+    command.arg(script);
+    command
+}
+
+fn count(work: &str) -> Run {
+    let mut command = trident("--format json --");
+    command.arg(workload_path()).args(work.split(' '));
+    Run::parse(&Process::run(&mut command).expect_status(0).stderr)
+}
+
+#[test]
+fn a_command_is_counted_from_its_start_without_the_collector() {
+    require_root!();
+    let run = count("faults 5000");
+    assert_eq!((&*run.job().name, run.job().tasks.len()), ("command", 1));
+    assert!(run.job().task_named("workload").exited);
+    check::about_pages(run.job().faults(), 5000);
+    check::adds_up(&run);
+}
+
+#[test]
+fn its_orphans_count() {
+    require_root!();
+    check::about_pages(count("orphan 3000").job().task_named("orphan").faults(), 3000);
+}
+
+#[test]
+fn the_run_ends_with_the_command_though_a_descendant_lives_on() {
+    require_root!();
+    // The descendant ends when the test closes stdin.
+    let process = Process::spawn(&mut shell("exec 3<&0; cat <&3 & exit 0"));
+    Run::parse(&process.wait().expect_status(0).stderr);
+}
+
+#[test]
+fn it_has_stdin_and_stdout_to_itself() {
+    require_root!();
+    let mut process = Process::spawn(&mut shell("tr a-z A-Z"));
+    process.write("one\ntwo\n");
+    process.close_stdin();
+    assert_eq!(process.wait().expect_status(0).stdout, "ONE\nTWO\n");
+}
+
+#[test]
+fn its_exit_status_is_passed_on_after_a_summary() {
+    require_root!();
+    for (script, status) in [("exit 42", 42), ("kill -KILL $$", 128 + 9)] {
+        Run::parse(&Process::run(&mut shell(script)).expect_status(status).stderr);
+    }
+}
+
+#[test]
+fn a_command_that_cannot_be_found_or_run_has_the_shells_status() {
+    require_root!();
+    for (program, status) in [("no-such-program", 127), ("/etc/passwd", 126)] {
+        let error = Process::run(trident("--").arg(program)).expect_status(status).stderr;
+        assert!(error.contains(program), "{error}");
+    }
+}
+
+/// Says which signals reach it, and ends with status 7 a moment after the first.
+fn listener() -> Process {
+    let script = r#"for s in INT TERM HUP; do trap "echo $s; heard=1" $s; done; echo ready
+        i=0; until [ "$heard" ] || [ $((i += 1)) -gt 1200 ]; do sleep 0.1; done; sleep 0.2; exit 7"#;
+    let process = Process::spawn(shell(script).process_group(0));
+    process.wait_for("being ready", || process.stdout() == "ready\n");
+    process
+}
+
+#[test]
+fn a_signal_sent_to_the_collector_reaches_the_command() {
+    require_root!();
+    for (signal, name) in [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::HUP, "HUP")] {
+        let process = listener();
+        process.signal(signal);
+        let ended = process.wait().expect_status(7);
+        assert_eq!(ended.stdout, format!("ready\n{name}\n"));
+        Run::parse(&ended.stderr);
+    }
+}
+
+#[test]
+fn a_signal_to_the_whole_process_group_leaves_the_status_to_the_command() {
+    require_root!();
+    let process = listener();
+    kill_process_group(Pid::from_raw(process.pid().cast_signed()).unwrap(), Signal::INT).unwrap();
+    Run::parse(&process.wait().expect_status(7).stderr);
+}
+
+#[test]
+fn it_inherits_no_signal_mask_descriptor_or_limit_of_the_collectors() {
+    require_root!();
+    let probes: [&[&str]; 3] = [
+        &["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"],
+        &["ls", "/proc/self/fd"],
+        &["grep", "-E", "open files|locked memory", "/proc/self/limits"],
+    ];
+    let output = |command: &Command| {
+        Process::run(&mut confined::after("ulimit -Sn 512", command)).expect_status(0).stdout
+    };
+    for probe in probes {
+        assert_eq!(
+            output(trident("--").args(probe)),
+            output(Command::new(probe[0]).args(&probe[1..]))
+        );
+    }
+}
+
+#[test]
+fn under_sudo_it_runs_as_the_user_who_called_sudo() {
+    require_root!();
+    let id = NOBODY.to_string();
+    let mut command = shell("id -ru; id -u; id -g; id -G; grep CapEff /proc/self/status");
+    command.envs([("SUDO_UID", &*id), ("SUDO_GID", &id), ("SUDO_USER", "nobody")]);
+    // sudo gives root's groups to the collector, and the command must not keep them.
+    let mut command = confined::under(&["setpriv", "--groups=0"], &command);
+    let ended = Process::run(command.current_dir("/")).expect_status(0);
+    assert_eq!(ended.stdout, format!("{id}\n{id}\n{id}\n{id}\nCapEff:\t0000000000000000\n"));
+    assert!(Run::parse(&ended.stderr).job().faults() > 0);
+}

@@ -1,0 +1,15 @@
+//! End-to-end tests on the running kernel. They need root, and change nothing on the host.
+
+mod accuracy;
+mod cgroups;
+mod command;
+mod confined;
+mod errors;
+mod events;
+mod formats;
+mod lifetime;
+mod processes;
+mod slow;
+mod table;
+mod tasks;
+mod times;

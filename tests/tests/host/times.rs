@@ -1,0 +1,64 @@
+//! Waiting and migrating.
+
+use std::io::Write;
+
+use tempfile::NamedTempFile;
+use trident_tests::{Cgroup, Collector, Workload, allowed_cpus, check, figure, require_root, skip};
+
+use crate::tasks::count;
+
+#[test]
+fn run_queue_wait_agrees_with_schedstat() {
+    require_root!();
+    let cgroup = Cgroup::unique();
+    let work = format!("--cpu {} spin 600ms", allowed_cpus()[0]);
+    let mut rivals = [(); 2].map(|()| Workload::held_in(&cgroup, &work));
+    let collector = Collector::watch(&cgroup, "-I 200ms");
+    rivals.iter_mut().for_each(Workload::release);
+    let outcomes = rivals.map(Workload::finish);
+    let run = collector.stop();
+    for truth in outcomes.map(|outcome| outcome.own) {
+        let waited = run.job().task(truth.id).run_queue_seconds;
+        check::within("run-queue seconds", waited, truth.run_queue_seconds, 0.02);
+    }
+}
+
+#[test]
+fn sleeping_is_neither_run_queue_wait_nor_io_wait() {
+    require_root!();
+    let (run, outcome) = count("sleeps 4000", "");
+    let (job, truth) = (run.job(), &outcome.own);
+    figure!("run-queue seconds: {} against {}", job.run_queue_seconds, truth.run_queue_seconds);
+    // Of at least 0.2 s asleep, less than a tenth is mistaken for either.
+    assert!((job.run_queue_seconds - truth.run_queue_seconds).abs() < 0.02);
+    assert!(job.io_wait_seconds < 0.02, "{} s", job.io_wait_seconds);
+}
+
+#[test]
+fn time_blocked_on_direct_reads_is_io_wait() {
+    require_root!();
+    let mut file = NamedTempFile::new_in("/var/tmp").unwrap();
+    if rustix::fs::major(rustix::fs::fstat(&file).unwrap().st_dev) == 0 {
+        skip!("/var/tmp is not on a block device");
+    }
+    file.write_all(&vec![1; 32 << 20]).unwrap();
+    file.as_file().sync_all().unwrap();
+    let (run, outcome) = count(&format!("direct-io {}", file.path().display()), "");
+
+    let reading = &outcome.reported[0];
+    let blocked = reading.wall_seconds - reading.cpu_seconds - reading.run_queue_seconds;
+    let counted = run.job().task(outcome.own.id).io_wait_seconds;
+    figure!("{counted} s of I/O wait; {blocked} s neither running nor ready to run");
+    // `blocked` also holds whatever time a hypervisor took away, so it is only an upper bound.
+    assert!(counted > blocked * 0.3 && counted < blocked * 1.1 + 0.005);
+}
+
+#[test]
+fn migrations_are_counted_exactly() {
+    require_root!();
+    let [home, away, ..] = allowed_cpus()[..] else { skip!("needs two CPUs") };
+    let (run, outcome) =
+        count(&format!("--cpu {home} hops {away} {home} --rounds 50 --pages 10"), "");
+    assert_eq!(run.job().count("cpu-migrations"), 100);
+    check::matches_kernel(run.job(), &outcome);
+}
