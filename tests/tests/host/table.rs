@@ -50,7 +50,7 @@ fn control_characters_in_a_name_never_reach_the_terminal() {
     require_root!();
     for format in ["table", "json", "csv"] {
         let text = on_terminal(UNRULY, &format!("--format {format}"), &[]);
-        assert!(format == "csv" || text.contains("]0;t"), "the task is missing: {text:?}");
+        assert!(text.contains("]0;t"), "the task is missing: {text:?}");
         for raw in ["\x1b]", "\x07", "\r\r", "\u{9b}"] {
             assert!(!text.contains(raw), "{raw:?} in the {format}: {text:?}");
         }
