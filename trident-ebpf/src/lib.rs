@@ -1,1 +1,258 @@
+//! The structs that the kernel programs share with userspace.
+//!
+//! Each watched thread has a *slot*: a [`Slot`] for what the scheduler says of it, a [`Row`] for
+//! each [`Phase`] and a [`Tally`] for each counter of each phase. These only ever grow, so
+//! userspace reads them from shared memory without a lock, and takes differences.
+
 #![no_std]
+
+use bytemuck::{Pod, Zeroable};
+
+/// The most counters that one cut reads.
+pub const MAX_COUNTERS: usize = 32;
+/// A watched cgroup lies at most this deep. Its descendants may lie at any depth.
+pub const MAX_TARGET_LEVEL: u32 = 32;
+/// Process ids in one entry of the `MEMBERS` map, a byte each.
+pub const PIDS_PER_PAGE: u32 = 4096;
+/// Slots that one run of the `stock` program frees.
+pub const STOCK_BATCH: u32 = 128;
+
+/// The three sets of counters that a CPU runs, as indices.
+pub const SOFTWARE: usize = 0;
+pub const STEADY: usize = 1;
+pub const ROTATING: usize = 2;
+
+/// Which job a task belongs to, counted from 1.
+pub type Owner = u32;
+pub const NOBODY: Owner = 0;
+
+/// The slot for what a job counted over slices that were not read one by one.
+pub const fn pool_slot(owner: Owner) -> u32 {
+    owner * 2
+}
+
+/// The slot for a job's threads that found no slot of their own.
+pub const fn overflow_slot(owner: Owner) -> u32 {
+    owner * 2 + 1
+}
+
+/// How a task's owner is found: the values of [`Settings::scope`].
+pub mod scope {
+    pub const CGROUP_V2: u32 = 0;
+    pub const CGROUP_V1: u32 = 1;
+    /// The processes marked in `MEMBERS`, which passes to children.
+    pub const PROCESSES: u32 = 2;
+    /// Every task but the idle ones.
+    pub const NODE: u32 = 3;
+}
+
+/// Fixed at load time. The verifier takes these as constants and drops the branches not taken.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Settings {
+    pub scope: u32,
+    /// Non-zero: read the counters at every switch of a watched task, in a storm too.
+    pub exact: u32,
+    /// Non-zero: the kernel offers `bpf_perf_event_read_value`.
+    pub timed_reads: u32,
+    /// Non-zero: the collector is not in the first pid namespace.
+    pub nested_pids: u32,
+    /// The size of each set of counters, in the phase where it is largest.
+    pub most_counters: [u32; 3],
+    /// Entries of `COUNTERS` for each CPU.
+    pub counters_per_cpu: u32,
+    pub rows_per_slot: u32,
+    pub tallies_per_slot: u32,
+    /// The level of the deepest watched cgroup.
+    pub target_level: u32,
+    /// The collector is woken each time that this many slots have been taken.
+    pub slots_per_bell: u32,
+}
+
+/// Where this kernel keeps the fields that the programs read, in bytes, from its BTF. Zero stands
+/// for a field that it lacks, where the comment allows that.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Offsets {
+    pub task_state: u32,
+    pub task_pid: u32,
+    pub task_tgid: u32,
+    pub task_comm: u32,
+    pub task_leader: u32,
+    pub task_start_time: u32,
+    pub task_thread_pid: u32,
+    pub task_runtime: u32,
+    pub task_migrations: u32,
+    /// The byte that holds the `in_iowait` bit, and the bit.
+    pub task_iowait: u32,
+    pub task_iowait_mask: u32,
+    /// These five are zero unless the kernel has them all (`SCHED_INFO`, `FAIR_GROUP_SCHED`).
+    pub task_run_delay: u32,
+    pub task_last_queued: u32,
+    pub task_cfs_rq: u32,
+    pub cfs_rq_rq: u32,
+    pub rq_clock: u32,
+    pub task_cgroups: u32,
+    /// `dfl_cgrp`, or on cgroup v1 the watched controller's entry of `subsys`.
+    pub css_set_cgroup: u32,
+    pub css_cgroup: u32,
+    pub cgroup_node: u32,
+    pub cgroup_level: u32,
+    /// One of these is zero: Linux 6.1 replaced the ids by pointers.
+    pub cgroup_ancestors: u32,
+    pub cgroup_ancestor_ids: u32,
+    pub node_id: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+}
+
+/// The counters that a CPU is running: the software ones, a steady set, and one rotating set.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Phase {
+    /// Its [`Row`] within a slot.
+    pub row: u16,
+    /// Its first [`Tally`] within a slot.
+    pub first_tally: u16,
+    /// Where the rotating set starts among a CPU's entries of `COUNTERS`.
+    pub first_rotating: u16,
+    pub steady: u8,
+    pub rotating: u8,
+}
+
+/// What the `flush` program is to do, beside cutting the running slice: its first argument.
+pub mod request {
+    pub const CUT: u64 = 0;
+    /// Go on in the [`Phase`](super::Phase) of the second argument.
+    pub const ROTATE: u64 = 1;
+    /// The same, on counters opened after the CPU had seen the third argument's hotplug steps.
+    pub const START: u64 = 2;
+    /// Make the calling process a member.
+    pub const JOIN: u64 = 3;
+}
+
+/// What a CPU remembers between two cuts.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Cpu {
+    /// Whose task is running.
+    pub owner: Owner,
+    /// The running task's process, watched or not, as the first pid namespace numbers it.
+    pub tgid: u32,
+    /// The running task's slot, or its owner's overflow slot.
+    pub slot: u32,
+    /// One of [`slice`].
+    pub slice: u32,
+    /// The running task's `sum_exec_runtime` at the last cut.
+    pub runtime: u64,
+    /// When the switches so far would have ended, had they come at the calm rate.
+    pub calm_at: u64,
+    pub random: u64,
+    /// The CPU time of the slices that have ended since the last read, plus one for each.
+    pub unread_ns: u64,
+    pub phase: Phase,
+    /// Non-zero: a watched task ran in this phase.
+    pub visited: u32,
+    pub cpu: u32,
+    /// The counters are dead while these two differ.
+    pub hotplug_steps: u32,
+    pub opened_at_step: u32,
+    /// Enabled and running time of each set at the last read.
+    pub times: [[u64; 2]; 3],
+    pub baselines: [u64; MAX_COUNTERS],
+}
+
+/// What was decided when the running slice began.
+pub mod slice {
+    /// The counters are read at both its ends.
+    pub const READ: u32 = 0;
+    /// The same, as one of the random sample of a storm.
+    pub const SAMPLED: u32 = 1;
+    pub const UNREAD: u32 = 2;
+}
+
+/// The values of [`Slot::state`].
+pub mod state {
+    pub const FREE: u32 = 0;
+    pub const LIVE: u32 = 1;
+    pub const EXITED: u32 = 2;
+    /// It moved to another job, where it has a new slot.
+    pub const MOVED: u32 = 3;
+}
+
+/// One thread in one job. Only the CPU that runs the thread writes here.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Slot {
+    /// The address of its `task_struct`, the one identity that an exec keeps. Never shown.
+    pub task: u64,
+    pub owner: Owner,
+    /// So many of its next slices are read, storm or not.
+    pub exact_slices: u32,
+    /// The kernel's totals for it at the last look, to take differences from.
+    pub seen_runtime: u64,
+    pub seen_delay: u64,
+    pub seen_migrations: u64,
+    /// When it blocked on I/O, or zero.
+    pub io_since: u64,
+    pub comm: [u64; 2],
+    pub sched: Sched,
+    /// Cuts at which it was charged a share by time, not a count of its own.
+    pub splits: u64,
+    pub state: u32,
+    pub pid: u32,
+    pub tid: u32,
+    pub padding: u32,
+    pub process_start: u64,
+    pub process_comm: [u64; 2],
+}
+
+/// What the scheduler did to a thread.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Sched {
+    pub switches: u64,
+    pub migrations: u64,
+    pub run_queue_ns: u64,
+    pub io_wait_ns: u64,
+}
+
+/// A thread's slices in one phase.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Row {
+    /// The CPU time of the slices whose counts are in its tallies.
+    pub read_ns: u64,
+    /// The CPU time and number of those whose counts went to the job's pool.
+    pub unread_ns: u64,
+    pub unread_slices: u64,
+    pub sampled_slices: u64,
+    /// For each set, the CPU time during which it did not count.
+    pub missed_ns: [u64; 3],
+}
+
+/// A thread's count of one counter in one phase.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Tally {
+    pub count: u64,
+    /// The part of it from sampled slices, by which the pool is shared out.
+    pub sampled: u64,
+}
+
+/// Why the collector is woken before its time.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Bell {
+    /// One of [`bell`].
+    pub reason: u32,
+    pub tgid: u32,
+}
+
+pub mod bell {
+    /// Threads of `tgid` changed cgroup, and may be running on other CPUs.
+    pub const MOVED: u32 = 0;
+    /// Slots are going fast: those of exited threads should be freed.
+    pub const SLOTS: u32 = 1;
+    pub const HOTPLUG: u32 = 2;
+}

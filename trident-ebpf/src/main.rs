@@ -1,1 +1,39 @@
+//! The kernel programs, which charge per-CPU counters to the tasks that ran.
+//!
+//! A *cut* ends the running slice and starts the next. Only `switch`, `flush` and `moved` cut, and
+//! none can interrupt another: `switch` and `moved` run with interrupts off, `flush` runs in an
+//! interrupt or in the collector itself with preemption off.
 
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+#![expect(
+    unsafe_code,
+    reason = "kernel memory and maps are raw pointers, which the verifier checks"
+)]
+#![expect(
+    clippy::inline_always,
+    reason = "a BPF call takes five words, and spills the caller's registers"
+)]
+#![expect(
+    clippy::cast_possible_truncation,
+    reason = "arguments and helper results are 64-bit words"
+)]
+
+mod counters;
+mod cut;
+mod kernel;
+mod maps;
+mod owner;
+mod programs;
+mod slots;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}

@@ -1,0 +1,147 @@
+//! Reads this CPU's counters, and charges what they counted since the last read.
+
+use aya_ebpf::{
+    bindings::bpf_perf_event_value,
+    helpers::{bpf_perf_event_read, bpf_perf_event_read_value},
+};
+use trident_ebpf::{Cpu, MAX_COUNTERS, ROTATING, SOFTWARE, STEADY, pool_slot};
+
+use crate::maps::{self, COUNTERS, add, constant};
+
+/// Shares are fixed-point fractions of this.
+pub const WHOLE: u64 = 1 << 16;
+
+/// `part` over `whole`, which is no smaller and not zero.
+#[inline(always)]
+pub fn share(part: u64, whole: u64) -> u64 {
+    (part * WHOLE).checked_div(whole).unwrap_or(0)
+}
+
+/// Who gets the counts of one read.
+pub struct Charge {
+    /// The CPU time that they were counted in; zero if only the baselines are wanted.
+    pub cpu_ns: u64,
+    /// The share that goes to the job's pool. The running task gets the rest.
+    pub pooled: u64,
+    /// False: the counts are nobody's.
+    pub watched: bool,
+    pub sampled: bool,
+}
+
+impl Charge {
+    pub const NOBODY: Self = Self { cpu_ns: 0, pooled: 0, watched: false, sampled: false };
+}
+
+/// Reads every counter.
+#[inline(always)]
+pub fn read_all(cpu: &mut Cpu, charge: &Charge) {
+    read::<SOFTWARE>(cpu, charge);
+    read::<STEADY>(cpu, charge);
+    read::<ROTATING>(cpu, charge);
+}
+
+/// Reads one set of counters.
+#[inline(always)]
+pub fn read<const SET: usize>(cpu: &mut Cpu, charge: &Charge) {
+    if constant!(SETTINGS.most_counters[SET]) != 0 {
+        read_set::<SET>(cpu, charge);
+    }
+}
+
+#[inline(never)]
+fn read_set<const SET: usize>(cpu: &mut Cpu, charge: &Charge) {
+    let software = constant!(SETTINGS.most_counters[SOFTWARE]);
+    let steady = u32::from(cpu.phase.steady);
+    // Its place among the baselines and tallies, its place in the map, and its size.
+    let (position, entry, count) = match SET {
+        SOFTWARE => (0, 0, software),
+        STEADY => (software, software, steady),
+        _ => {
+            (software + steady, u32::from(cpu.phase.first_rotating), u32::from(cpu.phase.rotating))
+        }
+    };
+    let entry = cpu.cpu * constant!(SETTINGS.counters_per_cpu) + entry;
+
+    // A dead CPU's counters can still be read, and stand still.
+    let dead = cpu.hotplug_steps != cpu.opened_at_step;
+    let mut missed = if dead { WHOLE } else { 0 };
+    let mut member = 0;
+    while !dead && member < constant!(SETTINGS.most_counters[SET]) && member < count {
+        let value = if SET != SOFTWARE && member == 0 && constant!(SETTINGS.timed_reads) != 0 {
+            read_leader(entry, &mut cpu.times[SET], &mut missed)
+        } else {
+            // SAFETY: the map is a perf event array.
+            unsafe { bpf_perf_event_read(counters(), u64::from(entry + member)) }
+        };
+        // An error is a negative value. Kept as the baseline, it voids the next read too.
+        let baseline = core::mem::replace(
+            &mut cpu.baselines[(position + member) as usize % MAX_COUNTERS],
+            value,
+        );
+        if value.cast_signed() < 0 || value < baseline {
+            missed = WHOLE;
+        } else if charge.watched && value != baseline {
+            credit(cpu, charge, position + member, value - baseline);
+        }
+        member += 1;
+    }
+    if missed != 0 && charge.watched {
+        let missed_ns = charge.cpu_ns * missed / WHOLE;
+        let pooled = missed_ns * charge.pooled / WHOLE;
+        if let (Some(own), Some(pool)) =
+            (maps::row(cpu.slot, cpu), maps::row(pool_slot(cpu.owner), cpu))
+        {
+            add(&mut own.missed_ns[SET], missed_ns - pooled);
+            add(&mut pool.missed_ns[SET], pooled);
+        }
+    }
+}
+
+#[inline(always)]
+fn counters() -> *mut core::ffi::c_void {
+    (&raw const COUNTERS).cast_mut().cast()
+}
+
+/// Reads a set's first counter, and finds for what share of the time the kernel had the set off
+/// the PMU. The other members need no times, which cost a reading of the clock.
+#[inline(always)]
+fn read_leader(entry: u32, times: &mut [u64; 2], missed: &mut u64) -> u64 {
+    let mut value = bpf_perf_event_value { counter: 0, enabled: 0, running: 0 };
+    // SAFETY: the buffer has the size given.
+    let status = unsafe {
+        bpf_perf_event_read_value(
+            counters(),
+            u64::from(entry),
+            &raw mut value,
+            size_of_val(&value) as u32,
+        )
+    };
+    if status != 0 {
+        return u64::MAX;
+    }
+    // `enabled` can step backwards on EL 8 and 9.0.
+    let enabled = value.enabled.saturating_sub(times[0]);
+    let running = value.running.saturating_sub(times[1]);
+    *times = [value.enabled, value.running];
+    if running < enabled {
+        *missed = share(enabled - running, enabled);
+    }
+    value.counter
+}
+
+#[inline(never)]
+fn credit(cpu: &Cpu, charge: &Charge, position: u32, count: u64) {
+    let column = u32::from(cpu.phase.first_tally) + position;
+    let pooled = count * charge.pooled / WHOLE;
+    if pooled != 0
+        && let Some(pool) = maps::tally(pool_slot(cpu.owner), column)
+    {
+        add(&mut pool.count, pooled);
+    }
+    if let Some(own) = maps::tally(cpu.slot, column) {
+        add(&mut own.count, count - pooled);
+        if charge.sampled {
+            own.sampled += count;
+        }
+    }
+}

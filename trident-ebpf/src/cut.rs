@@ -1,0 +1,182 @@
+//! Ends one slice and starts the next, reading the counters only where that tells something.
+//!
+//! Reads are the cost. At a job's boundary they cannot be avoided. Within a job they only say
+//! which thread a count belongs to, so in a storm of switches most are left out: the counts of
+//! those slices go to the job's pool at the next read, and a random sample of slices, read at both
+//! ends, tells userspace how to share the pool out. Times and switches are exact regardless.
+
+use trident_ebpf::{Cpu, NOBODY, Owner, overflow_slot, slice};
+
+use crate::{
+    counters::{self, Charge, WHOLE},
+    kernel::Task,
+    maps::{self, add, constant},
+    owner, slots,
+};
+
+/// Switches within a job that come faster than one in this time are a storm…
+const CALM_PERIOD_NS: u64 = 100_000;
+/// …once this many have.
+const BURST: u64 = 256;
+/// One slice in 64 of a storm is sampled.
+const SAMPLE_BITS: u32 = 6;
+/// A slice this long is worth a read, and so are its thread's next few.
+const LONG_SLICE_NS: u64 = 200_000;
+const AFTER_LONG_SLICE: u32 = 4;
+
+/// `prev` has been running for `cpu.owner`, and `next` will run for `owner`. One is watched.
+#[inline(always)]
+pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner, dead: bool) {
+    let now = prev.clock();
+    let ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, prev, now, true) };
+    let (slot, may_skip) = if owner == NOBODY { (0, false) } else { arrive(cpu, next, owner, now) };
+    let next_slice = if owner == cpu.owner && constant!(SETTINGS.exact) == 0 {
+        choose(cpu, now, may_skip)
+    } else {
+        slice::READ
+    };
+
+    if cpu.slice == slice::UNREAD && next_slice == slice::UNREAD && ran < LONG_SLICE_NS && !dead {
+        skip(cpu, ran);
+    } else {
+        settle(cpu, ran, cpu.slice == slice::SAMPLED);
+    }
+    (cpu.owner, cpu.slot, cpu.slice) = (owner, slot, next_slice);
+}
+
+/// Cuts the slice of whatever this CPU is running, and looks again at whose that is.
+#[inline(always)]
+pub fn while_running(cpu: &mut Cpu) {
+    let task = Task::current();
+    cpu.tgid = task.tgid();
+    let owner = if cpu.tgid == 0 { NOBODY } else { owner::of(task) };
+    if cpu.owner | owner == NOBODY {
+        return;
+    }
+    let now = task.clock();
+    let ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, task, now, false) };
+    // Before it arrives: if its job has changed, that hands its old slot back.
+    settle(cpu, ran, false);
+    let slot = if owner == NOBODY { 0 } else { arrive(cpu, task, owner, now).0 };
+    (cpu.owner, cpu.slot, cpu.slice) = (owner, slot, slice::READ);
+}
+
+/// Notes how a watched thread stops running, and returns the slice's CPU time.
+#[inline(always)]
+fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, switched: bool) -> u64 {
+    let runtime = task.runtime();
+    let ran = runtime.saturating_sub(cpu.runtime);
+    let Some(slot) = maps::slot(cpu.slot) else { return ran };
+    let switches = u64::from(switched);
+    if cpu.slot == overflow_slot(cpu.owner) {
+        add(&mut slot.sched.switches, switches);
+        return ran;
+    }
+    slot.sched.switches += switches;
+    slot.seen_runtime = runtime;
+    slot.comm = task.comm();
+    slot.io_since = if switched && task.in_iowait() { now } else { 0 };
+    if ran >= LONG_SLICE_NS && slot.exact_slices < AFTER_LONG_SLICE {
+        slot.exact_slices = AFTER_LONG_SLICE;
+    }
+    // An exec by another thread than the first makes it the first (`de_thread`).
+    if slot.tid != slot.pid && task.tid() == task.tgid() {
+        slot.tid = slot.pid;
+    }
+    ran
+}
+
+/// Charges a watched thread the wait that ends now. Returns its slot, and whether its slice may go
+/// unread.
+#[inline(always)]
+fn arrive<const TYPED: bool>(
+    cpu: &mut Cpu,
+    task: Task<TYPED>,
+    owner: Owner,
+    now: u64,
+) -> (u32, bool) {
+    let runtime = task.runtime();
+    cpu.runtime = runtime;
+    let Some((number, slot)) = slots::find(task, owner) else {
+        return (overflow_slot(owner), false);
+    };
+    let (earlier_delay, last_delay) = task.run_delay(now);
+    if number == overflow_slot(owner) {
+        add(&mut slot.sched.run_queue_ns, last_delay);
+        return (number, false);
+    }
+
+    let delay = earlier_delay + last_delay;
+    let migrations = task.migrations();
+    // Otherwise it has run unwatched since we last saw it. A newborn's totals are zero, as are a
+    // new slot's.
+    if slot.seen_runtime == runtime {
+        let queued = delay.saturating_sub(slot.seen_delay);
+        slot.sched.run_queue_ns += queued;
+        slot.sched.migrations += migrations - slot.seen_migrations;
+        if slot.io_since != 0 {
+            slot.sched.io_wait_ns += now.saturating_sub(slot.io_since + queued);
+        }
+    }
+    slot.seen_delay = delay;
+    slot.seen_migrations = migrations;
+
+    let may_skip = slot.exact_slices == 0;
+    if !may_skip {
+        slot.exact_slices -= 1;
+    }
+    (number, may_skip)
+}
+
+/// Decides what kind of slice follows a switch within a job.
+#[inline(always)]
+fn choose(cpu: &mut Cpu, now: u64, may_skip: bool) -> u32 {
+    let calm_at = cpu.calm_at.max(now) + CALM_PERIOD_NS;
+    let limit = now + BURST * CALM_PERIOD_NS;
+    cpu.calm_at = calm_at.min(limit);
+    if calm_at <= limit || !may_skip {
+        return slice::READ;
+    }
+    // Random, because every nth slice of a regular pattern can be the same thread's. The
+    // multiplier is from Numerical Recipes' 32-bit generator, whose top bits are the good ones.
+    cpu.random = cpu.random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+    if (cpu.random as u32) >> (32 - SAMPLE_BITS) == 0 { slice::SAMPLED } else { slice::UNREAD }
+}
+
+/// Leaves a slice's counts in the counters, for the pool.
+#[inline(always)]
+fn skip(cpu: &mut Cpu, ran: u64) {
+    cpu.unread_ns += ran + 1;
+    if let Some(row) = maps::row(cpu.slot, cpu) {
+        row.unread_ns += ran;
+        row.unread_slices += 1;
+    }
+}
+
+/// Reads the counters and charges all that they hold.
+#[inline(never)]
+fn settle(cpu: &mut Cpu, ran: u64, sampled: bool) {
+    let mut charge = Charge::NOBODY;
+    if cpu.owner != NOBODY {
+        charge = Charge { cpu_ns: cpu.unread_ns + ran, pooled: 0, watched: true, sampled };
+        if cpu.unread_ns != 0 && ran < LONG_SLICE_NS {
+            charge.pooled = WHOLE;
+            skip(cpu, ran);
+        } else if let Some(row) = maps::row(cpu.slot, cpu) {
+            add(&mut row.read_ns, ran);
+            if sampled {
+                row.sampled_slices += 1;
+            }
+            // A long slice that began unread is nothing like the sample: share by time instead.
+            if cpu.unread_ns != 0
+                && let Some(slot) = maps::slot(cpu.slot)
+            {
+                charge.pooled = counters::share(cpu.unread_ns, charge.cpu_ns);
+                slot.splits += 1;
+            }
+        }
+        cpu.unread_ns = 0;
+    }
+    cpu.visited = 1;
+    counters::read_all(cpu, &charge);
+}

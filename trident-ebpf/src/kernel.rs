@@ -1,0 +1,243 @@
+//! Reads the kernel's structs, at the offsets that userspace found in its BTF.
+
+use aya_ebpf::helpers::{bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel};
+use trident_ebpf::{MAX_TARGET_LEVEL, scope};
+
+use crate::maps::constant;
+
+const TASK_DEAD: u32 = 0x80;
+/// `struct upid` is a number and a pointer to its namespace.
+const UPID_SIZE: u32 = 16;
+const MAX_PID_NS_LEVEL: u32 = 32;
+
+/// A pointer into the kernel. With `TYPED` the verifier knows its type, as for the arguments of a
+/// `tp_btf` program, and a field is one load. Otherwise it costs a helper call.
+#[derive(Clone, Copy)]
+struct Pointer<const TYPED: bool>(*const u8);
+
+impl<const TYPED: bool> Pointer<TYPED> {
+    #[inline(always)]
+    fn read<T: Default>(self, offset: u32) -> T {
+        let field = self.0.wrapping_add(offset as usize).cast::<T>();
+        // SAFETY: either way a bad address gives zero, not a fault.
+        unsafe {
+            if TYPED {
+                field.read_volatile()
+            } else {
+                bpf_probe_read_kernel(field).unwrap_or_default()
+            }
+        }
+    }
+
+    /// Some kernels' verifiers want the test even of a pointer that is never null.
+    #[inline(always)]
+    fn follow(self, offset: u32) -> Option<Self> {
+        let pointer: *const u8 = self.read(offset);
+        (!pointer.is_null()).then_some(Self(pointer))
+    }
+}
+
+/// A `task_struct`.
+#[derive(Clone, Copy)]
+pub struct Task<const TYPED: bool>(Pointer<TYPED>);
+
+/// The level and address of the collector's pid namespace.
+static mut PID_NAMESPACE: (u32, u64) = (0, 0);
+
+impl Task<false> {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self::at(unsafe { bpf_get_current_task() } as *const u8)
+    }
+
+    /// From now on, ids are those that this task sees.
+    #[inline(always)]
+    pub fn adopt_pid_namespace(self) {
+        if let Some(pid) = self.0.follow(constant!(OFFSETS.task_thread_pid)) {
+            let level = pid.read::<u32>(constant!(OFFSETS.pid_level)).min(MAX_PID_NS_LEVEL);
+            let namespace = pid.read(constant!(OFFSETS.pid_numbers) + level * UPID_SIZE + 8);
+            // SAFETY: written before any other program is attached.
+            unsafe { PID_NAMESPACE = (level, namespace) };
+        }
+    }
+
+    /// As `pid_nr_ns`: zero for a task that the collector cannot see.
+    #[inline(never)]
+    fn nested_tid(self) -> u32 {
+        // SAFETY: no longer written.
+        let (level, namespace) = unsafe { PID_NAMESPACE };
+        let Some(pid) = self.0.follow(constant!(OFFSETS.task_thread_pid)) else { return 0 };
+        let number = constant!(OFFSETS.pid_numbers) + level.min(MAX_PID_NS_LEVEL) * UPID_SIZE;
+        if pid.read::<u32>(constant!(OFFSETS.pid_level)) >= level
+            && pid.read::<u64>(number + 8) == namespace
+        {
+            pid.read(number)
+        } else {
+            0
+        }
+    }
+}
+
+impl<const TYPED: bool> Task<TYPED> {
+    #[inline(always)]
+    pub fn at(address: *const u8) -> Self {
+        Self(Pointer(address))
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0.0 as u64
+    }
+
+    #[inline(always)]
+    pub fn untyped(self) -> Task<false> {
+        Task::at(self.0.0)
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.0.read(constant!(OFFSETS.task_pid))
+    }
+
+    /// Zero for the idle tasks.
+    #[inline(always)]
+    pub fn tgid(self) -> u32 {
+        self.0.read(constant!(OFFSETS.task_tgid))
+    }
+
+    /// Its thread id in the collector's namespace.
+    #[inline(always)]
+    pub fn visible_tid(self) -> u32 {
+        if constant!(SETTINGS.nested_pids) == 0 { self.tid() } else { self.untyped().nested_tid() }
+    }
+
+    /// Its process id in the collector's namespace.
+    #[inline(always)]
+    pub fn visible_pid(self) -> u32 {
+        if constant!(SETTINGS.nested_pids) == 0 {
+            self.tgid()
+        } else {
+            self.untyped().leader().nested_tid()
+        }
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        self.0.follow(constant!(OFFSETS.task_leader)).map_or(self, Self)
+    }
+
+    #[inline(always)]
+    pub fn start_time(self) -> u64 {
+        self.0.read(constant!(OFFSETS.task_start_time))
+    }
+
+    #[inline(always)]
+    pub fn comm(self) -> [u64; 2] {
+        let offset = constant!(OFFSETS.task_comm);
+        [self.0.read(offset), self.0.read(offset + 8)]
+    }
+
+    /// The field is a `long` before Linux 5.14; its low half serves.
+    #[inline(always)]
+    pub fn is_dead(self) -> bool {
+        self.0.read::<u32>(constant!(OFFSETS.task_state)) == TASK_DEAD
+    }
+
+    #[inline(always)]
+    pub fn in_iowait(self) -> bool {
+        u32::from(self.0.read::<u8>(constant!(OFFSETS.task_iowait)))
+            & constant!(OFFSETS.task_iowait_mask)
+            != 0
+    }
+
+    /// Its CPU time as `cpu.stat` counts it: exact at a switch, else up to a tick old.
+    #[inline(always)]
+    pub fn runtime(self) -> u64 {
+        self.0.read(constant!(OFFSETS.task_runtime))
+    }
+
+    #[inline(always)]
+    pub fn migrations(self) -> u64 {
+        self.0.read(constant!(OFFSETS.task_migrations))
+    }
+
+    /// The clock of its run queue, which `__schedule` has just set: cheaper than reading a clock,
+    /// and the one that `sched_info` uses.
+    #[inline(always)]
+    pub fn clock(self) -> u64 {
+        let cfs_rq = constant!(OFFSETS.task_cfs_rq);
+        if cfs_rq == 0 {
+            // SAFETY: the helper has no preconditions.
+            return unsafe { bpf_ktime_get_ns() };
+        }
+        self.0
+            .follow(cfs_rq)
+            .and_then(|cfs_rq| cfs_rq.follow(constant!(OFFSETS.cfs_rq_rq)))
+            .map_or(0, |rq| rq.read(constant!(OFFSETS.rq_clock)))
+    }
+
+    /// Its earlier waits on run queues, and the one that ends now, which `sched_info_arrive` has
+    /// yet to add.
+    #[inline(always)]
+    pub fn run_delay(self, now: u64) -> (u64, u64) {
+        let earlier = constant!(OFFSETS.task_run_delay);
+        if earlier == 0 {
+            return (0, 0);
+        }
+        let queued: u64 = self.0.read(constant!(OFFSETS.task_last_queued));
+        (self.0.read(earlier), if queued == 0 { 0 } else { now.saturating_sub(queued) })
+    }
+
+    /// Its cgroup in the watched hierarchy.
+    #[inline(always)]
+    pub fn cgroup(self) -> Option<Cgroup<TYPED>> {
+        let found = self
+            .0
+            .follow(constant!(OFFSETS.task_cgroups))?
+            .follow(constant!(OFFSETS.css_set_cgroup))?;
+        if constant!(SETTINGS.scope) == scope::CGROUP_V1 {
+            found.follow(constant!(OFFSETS.css_cgroup)).map(Cgroup)
+        } else {
+            Some(Cgroup(found))
+        }
+    }
+}
+
+/// A `struct cgroup`.
+#[derive(Clone, Copy)]
+pub struct Cgroup<const TYPED: bool>(Pointer<TYPED>);
+
+impl<const TYPED: bool> Cgroup<TYPED> {
+    /// Never reused within a hierarchy.
+    #[inline(always)]
+    pub fn id(self) -> u64 {
+        self.0
+            .follow(constant!(OFFSETS.cgroup_node))
+            .map_or(0, |node| node.read(constant!(OFFSETS.node_id)))
+    }
+
+    #[inline(always)]
+    pub fn untyped(self) -> Cgroup<false> {
+        Cgroup(Pointer(self.0.0))
+    }
+}
+
+impl Cgroup<false> {
+    #[inline(always)]
+    pub fn level(self) -> u32 {
+        self.0.read(constant!(OFFSETS.cgroup_level))
+    }
+
+    /// The id of its ancestor at `level`, itself included.
+    #[inline(always)]
+    pub fn ancestor_id(self, level: u32) -> u64 {
+        let entry = level.min(MAX_TARGET_LEVEL) * 8;
+        match constant!(OFFSETS.cgroup_ancestors) {
+            0 => self.0.read(constant!(OFFSETS.cgroup_ancestor_ids) + entry),
+            ancestors => {
+                self.0.follow(ancestors + entry).map_or(0, |ancestor| Cgroup(ancestor).id())
+            }
+        }
+    }
+}

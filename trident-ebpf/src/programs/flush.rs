@@ -1,0 +1,42 @@
+//! Run by the collector on one CPU, so that a task that never switches is charged too, and to tell
+//! that CPU of other counters. It is attached to nothing.
+
+use aya_ebpf::{
+    helpers::bpf_get_smp_processor_id, macros::raw_tracepoint, programs::RawTracePointContext,
+};
+use trident_ebpf::{NOBODY, ROTATING, request};
+
+use crate::{
+    counters::{self, Charge},
+    cut,
+    kernel::Task,
+    maps,
+};
+
+#[raw_tracepoint]
+#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn trident_flush(context: RawTracePointContext) -> i32 {
+    let Some(cpu) = maps::this_cpu() else { return 1 };
+    let request: u64 = context.arg(0);
+    if request == request::JOIN
+        && let Some(member) = maps::member(Task::current().visible_pid())
+    {
+        *member = 1;
+    }
+    cut::while_running(cpu);
+
+    if request == request::ROTATE || request == request::START {
+        cpu.phase = bytemuck::must_cast(context.arg::<u64>(1));
+        cpu.visited = u32::from(cpu.owner != NOBODY);
+    }
+    if request == request::ROTATE {
+        // The other counters keep their baselines, so none of their counts is lost.
+        counters::read::<ROTATING>(cpu, &Charge::NOBODY);
+    } else if request == request::START {
+        // SAFETY: the helper has no preconditions.
+        cpu.cpu = unsafe { bpf_get_smp_processor_id() };
+        cpu.opened_at_step = context.arg::<u64>(2) as u32;
+        counters::read_all(cpu, &Charge::NOBODY);
+    }
+    0
+}

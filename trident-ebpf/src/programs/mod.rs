@@ -1,0 +1,8 @@
+//! The entry points, one file each.
+
+mod flush;
+mod fork;
+mod hotplug;
+mod moved;
+mod stock;
+mod switch;

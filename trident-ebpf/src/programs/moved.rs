@@ -1,0 +1,22 @@
+//! After a thread or process was moved to another cgroup, in the context of the mover.
+
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_log_ebpf::debug;
+use trident_ebpf::bell;
+
+use crate::{cut, kernel::Task, maps};
+
+#[raw_tracepoint(tracepoint = "cgroup_attach_task")]
+#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn trident_moved(context: RawTracePointContext) -> i32 {
+    let tgid = Task::<false>::at(context.arg::<u64>(2) as *const u8).tgid();
+    debug!(&context, "process {} changed cgroup", tgid);
+    if let Some(cpu) = maps::this_cpu()
+        && Task::current().tgid() == tgid
+    {
+        cut::while_running(cpu);
+    }
+    // Only the collector can reach the other CPUs.
+    maps::ring(bell::MOVED, tgid);
+    0
+}

@@ -1,0 +1,25 @@
+//! At every context switch on the node.
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use trident_ebpf::NOBODY;
+
+use crate::{cut, kernel::Task, maps, owner, slots};
+
+#[btf_tracepoint(function = "sched_switch")]
+#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn trident_switch(context: BtfTracePointContext) -> i32 {
+    let Some(cpu) = maps::this_cpu() else { return 0 };
+    let prev = Task::<true>::at(context.arg(1));
+    let next = Task::<true>::at(context.arg(2));
+    let tgid = next.tgid();
+    cpu.tgid = tgid;
+    let owner = if tgid == 0 { NOBODY } else { owner::of(next) };
+    let dead = prev.is_dead();
+    if cpu.owner | owner != NOBODY {
+        cut::at_switch(cpu, prev, next, owner, dead);
+    }
+    if dead {
+        slots::retire(prev.untyped());
+    }
+    0
+}
