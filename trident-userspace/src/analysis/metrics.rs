@@ -1,26 +1,217 @@
-//! Derives metrics from raw counts.
+//! Derives metrics from raw counts, by the formulas of the CPU's table.
+
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+pub use crate::catalog::Scope;
 use crate::{
-    catalog::Catalog,
-    model::{Host, Total, Value},
+    catalog::{Catalog, Metric, Table},
+    formula::{EventId, Inputs, Missing, Outcome},
+    host::machine::HARDWARE_PMUS,
+    model::{Host, SeriesKind, Total, Value},
 };
 
 /// Every metric of one scope, by name.
 pub type Metrics = IndexMap<Arc<str>, Value>;
 
-/// What a metric describes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    /// A job or a task.
-    Job,
-    Node,
+/// How far outside 0 to 1 the skew between counters can carry a share.
+const SHARE_TOLERANCE: f64 = 0.05;
+
+/// The metrics of `scope` for an entity that counted `totals`, one for each group, in `seconds`.
+pub fn derive(
+    catalog: &Catalog,
+    host: &Host,
+    scope: Scope,
+    totals: &[Total],
+    seconds: f64,
+) -> Metrics {
+    let model = host.model.as_deref();
+    let table = catalog.table(model);
+    let metrics = table.metrics.iter().filter(|metric| metric.scope == scope);
+    let cores = core_spans(totals);
+    if cores.len() < 2 {
+        let own = cores.first().map_or(table, |(pmu, _)| catalog.core_table(model, pmu));
+        let counts = Counts::new(own, host, totals.iter(), seconds);
+        return metrics.map(|metric| (metric.name.clone(), counts.value(metric))).collect();
+    }
+    // Kinds of core differ in their events and widths, so each has its own formulas.
+    let kind = |(pmu, span): &(&str, u128)| {
+        let own = totals.iter().filter(|t| t.group.pmu == *pmu || !is_core(&t.group.pmu));
+        (Counts::new(catalog.core_table(model, pmu), host, own, seconds), *span as f64)
+    };
+    let kinds: Vec<_> = cores.iter().map(kind).collect();
+    let weighted = |metric| blend(kinds.iter().map(|(counts, span)| (counts.value(metric), *span)));
+    metrics.map(|metric| (metric.name.clone(), weighted(metric))).collect()
 }
 
-/// The metrics of `scope` for an entity that counted `totals` in `seconds`.
-pub fn derive(_: &Catalog, _: &Host, _: Scope, _: &[Total], _seconds: f64) -> Metrics {
-    Metrics::new()
+fn is_core(pmu: &str) -> bool {
+    pmu == "cpu" || ["cpu_", "armv", "apple_"].iter().any(|prefix| pmu.starts_with(prefix))
+}
+
+/// The core PMUs, each with the time spent on its CPUs.
+fn core_spans(totals: &[Total]) -> Vec<(&str, u128)> {
+    let mut spans: Vec<(&str, u128)> = Vec::new();
+    for total in totals.iter().filter(|total| is_core(&total.group.pmu)) {
+        match spans.iter_mut().find(|(pmu, _)| *pmu == total.group.pmu) {
+            Some((_, span)) => *span = total.span_ns.max(*span),
+            None => spans.push((&total.group.pmu, total.span_ns)),
+        }
+    }
+    if spans.iter().any(|(_, span)| *span > 0) {
+        spans.retain(|(_, span)| *span > 0);
+    }
+    spans
+}
+
+/// The mean of the kinds of core, weighted by the time on each.
+fn blend(kinds: impl Iterator<Item = (Value, f64)>) -> Value {
+    let (mut sum, mut weights, mut estimate, mut absence) = (0.0, 0.0, None, None);
+    for (value, weight) in kinds {
+        if let Some(number) = value.number() {
+            sum += number * weight;
+            weights += weight;
+        }
+        match value {
+            Value::Measured(_) => {}
+            Value::Estimated(_, reason) => estimate = Some(reason),
+            Value::Absent(reason) => absence = Some(reason),
+        }
+    }
+    match (estimate, absence) {
+        (_, absence) if weights == 0.0 => Value::Absent(absence.unwrap_or("it did not run".into())),
+        (_, Some(_)) => Value::Estimated(sum / weights, "one kind of core is left out".into()),
+        (Some(reason), None) => Value::Estimated(sum / weights, reason),
+        (None, None) => Value::Measured(sum / weights),
+    }
+}
+
+/// One series that a formula may name.
+struct Count<'a> {
+    event: EventId,
+    modifiers: &'a str,
+    kind: SeriesKind,
+    group: usize,
+    coverage: f64,
+    /// Scaled to the whole span; not a number if its group never ran.
+    value: f64,
+}
+
+struct Counts<'a> {
+    table: &'a Table,
+    host: &'a Host,
+    seconds: f64,
+    /// Those with the best coverage come first.
+    series: Vec<Count<'a>>,
+    /// The modifiers that occur, starting with none.
+    variants: Vec<&'a str>,
+}
+
+impl<'a> Counts<'a> {
+    fn new(
+        table: &'a Table,
+        host: &'a Host,
+        totals: impl Iterator<Item = &'a Total>,
+        seconds: f64,
+    ) -> Self {
+        let (mut counts, mut variants) = (Vec::new(), vec![""]);
+        for (group, total) in totals.enumerate() {
+            let coverage = total.coverage();
+            for (series, &value) in total.group.series.iter().zip(&total.values) {
+                let name = unqualified(&series.event, &total.group.pmu);
+                let Some(event) = table.id(name) else { continue };
+                let value = value as f64 * series.scale;
+                let value = if coverage > 0.0 { value / coverage } else { f64::NAN };
+                let modifiers = series.modifiers.as_str();
+                counts.push(Count { event, modifiers, kind: series.kind, group, coverage, value });
+                if !variants.contains(&modifiers) {
+                    variants.push(modifiers);
+                }
+            }
+        }
+        counts.sort_by(|a, b| b.coverage.total_cmp(&a.coverage));
+        Self { table, host, seconds, series: counts, variants }
+    }
+
+    /// By this table's formula for the metric, from events that all have the same modifiers.
+    fn value(&self, metric: &'a Metric) -> Value {
+        let metric = self.table.metric(&metric.name).unwrap_or(metric);
+        let mut missing = None;
+        for modifiers in &self.variants {
+            match self.variant(metric, modifiers) {
+                Ok(value) => return value,
+                Err(lack) => missing = missing.or(Some(lack)),
+            }
+        }
+        Value::Absent(match missing {
+            _ if self.host.constants.get(HARDWARE_PMUS) == Some(&0.0) => {
+                "this machine has no hardware counters".into()
+            }
+            Some(Missing::Event(id)) => format!("{} was not counted", self.table.name(id)).into(),
+            Some(Missing::Constant(name)) => format!("{name} is not known for this host").into(),
+            Some(Missing::NotMeasured(reason)) => reason.to_owned().into(),
+            None => "nothing was counted".into(),
+        })
+    }
+
+    fn variant(&self, metric: &'a Metric, modifiers: &str) -> Result<Value, Missing<'a>> {
+        let counts = || self.series.iter().filter(|count| count.modifiers == modifiers);
+        let best = |event| counts().find(|c| c.event == event && c.kind == SeriesKind::Counter);
+        let within = |group, event| counts().find(|c| c.event == event && c.group == group);
+        let constant = |name: &str| match name {
+            "seconds" => Some(self.seconds),
+            _ => self.table.constant(name, self.host),
+        };
+        let evaluate = |event: &dyn Fn(EventId) -> Option<f64>| {
+            metric.formula.evaluate(Inputs { constant: &constant, event })
+        };
+
+        let scaled = evaluate(&|event| best(event).map(|count| count.value))?;
+        let coverages = scaled.events.iter().filter_map(|event| best(*event)).map(|c| c.coverage);
+        let coverage = coverages.fold(1.0, f64::min);
+        if coverage == 0.0 {
+            return Ok(Value::Absent("its events had no turn on the counters".into()));
+        }
+        let holds_all = |count: &&Count| {
+            Some(&count.event) == scaled.events.first()
+                && count.coverage > 0.0
+                && scaled.events.iter().all(|event| within(count.group, *event).is_some())
+        };
+        Ok(match counts().find(holds_all).filter(|_| scaled.is_ratio) {
+            Some(&Count { group, .. }) => {
+                judge(metric, &evaluate(&|event| within(group, event).map(|c| c.value))?, false)
+            }
+            None => judge(metric, &scaled, coverage < 1.0),
+        })
+    }
+}
+
+/// `cpu/cycles/` is `cycles`, but one instance's `uncore_imc_0/cas_count_read/` is not the whole.
+fn unqualified<'a>(event: &'a str, pmu: &str) -> &'a str {
+    let inner = || {
+        let (owner, name) = event.strip_suffix('/')?.split_once('/')?;
+        (owner == pmu || is_core(owner)).then_some(name)
+    };
+    inner().unwrap_or(event)
+}
+
+fn judge(metric: &Metric, outcome: &Outcome, scaled: bool) -> Value {
+    let mut value = outcome.value;
+    if !value.is_finite() {
+        return Value::Absent("too little was counted".into());
+    }
+    if metric.share {
+        if !(-SHARE_TOLERANCE..=1.0 + SHARE_TOLERANCE).contains(&value) {
+            return Value::Absent("the counts gave an impossible share".into());
+        }
+        value = value.clamp(0.0, 1.0);
+    }
+    match outcome.estimate {
+        Some(reason) => Value::Estimated(value, reason.to_owned().into()),
+        None if scaled => Value::Estimated(value, "its events took turns on the counters".into()),
+        None => Value::Measured(value),
+    }
 }

@@ -1,1 +1,66 @@
-//! formula
+//! The language in which CPU tables define metrics. `docs/events.md` describes it for users.
+//!
+//! Names are bound while parsing, so a formula is a tree whose leaves are numbers, constants and
+//! events, and evaluating it compares no event names.
+
+mod evaluate;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use evaluate::{Inputs, Missing, Outcome};
+pub use parse::{Name, parse};
+
+/// An event, as numbered by whoever binds the names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EventId(pub usize);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Formula {
+    Number(f64),
+    Constant(Arc<str>),
+    Event(EventId),
+    Binary(Operator, Box<[Formula; 2]>),
+    /// A condition that names no event, its value when that is not zero, and its value otherwise.
+    If(Box<[Formula; 3]>),
+    /// The first alternative whose events are all there.
+    First(Vec<Formula>),
+    /// Only approximate, for this reason.
+    Estimate(Arc<str>, Box<Formula>),
+    /// Cannot be had, for this reason.
+    NotMeasured(Arc<str>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Less,
+    Greater,
+    Min,
+    Max,
+}
+
+impl Formula {
+    fn operands(&self) -> &[Self] {
+        match self {
+            Self::Binary(_, operands) => &**operands,
+            Self::If(operands) => &**operands,
+            Self::First(alternatives) => alternatives,
+            Self::Estimate(_, formula) => std::slice::from_ref(formula),
+            Self::Number(_) | Self::Constant(_) | Self::Event(_) | Self::NotMeasured(_) => &[],
+        }
+    }
+
+    fn size(&self) -> usize {
+        1 + self.operands().iter().map(Self::size).sum::<usize>()
+    }
+
+    fn names_an_event(&self) -> bool {
+        matches!(self, Self::Event(_)) || self.operands().iter().any(Self::names_an_event)
+    }
+}

@@ -1,3 +1,11 @@
 //! What this machine is.
 
+pub mod cpu_id;
+pub mod machine;
 pub mod perf;
+pub mod pmu;
+pub mod probe;
+pub mod topology;
+pub mod tracefs;
+
+pub use machine::Machine;

@@ -1,11 +1,36 @@
 //! Decides which events are counted together, and where.
 
+mod assemble;
+mod budget;
+mod defaults;
+mod generic;
+mod pack;
+mod resolve;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
 use std::{collections::BTreeMap, sync::Arc};
+
+pub use assemble::plan;
+pub use budget::Budget;
 
 use crate::{
     host::perf::Encoding,
     model::{Group, Note, Place, Series},
 };
+
+/// What the user wants counted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    /// The arguments of `-e`, as typed. With none, the CPU table's default set is counted.
+    pub events: Vec<String>,
+}
+
+/// The events were asked for wrongly: a matter of usage, not a failure of the machine.
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+#[error("{0}")]
+pub struct EventError(String);
 
 /// An event that can be opened.
 #[derive(Clone, Debug, PartialEq)]

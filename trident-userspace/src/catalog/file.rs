@@ -1,0 +1,116 @@
+//! A table as its TOML file spells it, and inheritance between files.
+
+use std::collections::BTreeMap;
+
+use anyhow::anyhow;
+use indexmap::IndexMap;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::table::{Scope, Uncore};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub extends: Option<String>,
+    pub title: Option<String>,
+    /// Read by [`cpu_ids`], and not inherited.
+    #[serde(rename = "cpu_ids")]
+    _cpu_ids: Vec<String>,
+    pub counters: Option<u32>,
+    pub counters_without_smt: Option<u32>,
+    pub collect: Option<Vec<String>>,
+    pub groups: Option<Vec<Vec<String>>>,
+    pub hybrid: BTreeMap<String, String>,
+    pub constants: BTreeMap<String, f64>,
+    pub uncore: BTreeMap<String, Uncore>,
+    pub events: IndexMap<String, EventEntry>,
+    pub terms: IndexMap<String, Definition>,
+    pub metrics: IndexMap<String, Definition>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EventEntry {
+    pub encoding: Spanned<String>,
+    pub pmu: Option<String>,
+    pub counters: Option<Vec<u8>>,
+    pub fixed: Option<u8>,
+    #[serde(default)]
+    pub aliases: Vec<String>,
+    /// The file and line, for messages.
+    #[serde(skip)]
+    pub origin: String,
+}
+
+/// A metric, or a term that formulas share.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Definition {
+    pub about: Option<Spanned<String>>,
+    pub scope: Option<Scope>,
+    pub share: Option<bool>,
+    pub formula: Option<Spanned<String>>,
+    pub estimated: Option<String>,
+    pub not_measured: Option<Spanned<String>>,
+    #[serde(skip)]
+    pub origin: String,
+}
+
+/// The processors that a table is for. Only the keys above its first section are parsed, as this is
+/// asked of every table at start-up.
+pub fn cpu_ids(text: &str) -> Vec<String> {
+    #[derive(Deserialize)]
+    struct Head {
+        cpu_ids: Vec<String>,
+    }
+    let head = text.split_once("\n[").map_or(text, |(head, _)| head);
+    toml::from_str(head).map(|head: Head| head.cpu_ids).unwrap_or_default()
+}
+
+impl File {
+    pub fn parse(name: &str, text: &str) -> anyhow::Result<Self> {
+        let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let origin = |span: Option<std::ops::Range<usize>>| match span {
+            Some(span) => {
+                format!("{name}, line {}", 1 + line_ends.partition_point(|&end| end < span.start))
+            }
+            None => name.to_owned(),
+        };
+        let mut file: Self = toml::from_str(text)
+            .map_err(|error| anyhow!("{}: {}", origin(error.span()), error.message()))?;
+        for event in file.events.values_mut() {
+            event.origin = origin(Some(event.encoding.span()));
+        }
+        for entry in file.terms.values_mut().chain(file.metrics.values_mut()) {
+            let key = entry.formula.as_ref().or(entry.not_measured.as_ref());
+            entry.origin = origin(key.or(entry.about.as_ref()).map(Spanned::span));
+        }
+        Ok(file)
+    }
+
+    /// This table with the entries of `child` added to it, or put in the place of its own.
+    pub fn overlay(mut self, child: Self) -> Self {
+        self.title = child.title;
+        self.counters = child.counters.or(self.counters);
+        self.counters_without_smt = child.counters_without_smt.or(self.counters_without_smt);
+        self.collect = child.collect.or(self.collect);
+        self.groups = child.groups.or(self.groups);
+        self.hybrid.extend(child.hybrid);
+        self.constants.extend(child.constants);
+        self.uncore.extend(child.uncore);
+        self.events.extend(child.events);
+        self.terms.extend(child.terms);
+        for (name, metric) in child.metrics {
+            // What a metric means is inherited; how it is had is the child's alone.
+            let inherited = self.metrics.entry(name).or_default();
+            *inherited = Definition {
+                about: metric.about.or(inherited.about.take()),
+                scope: metric.scope.or(inherited.scope),
+                share: metric.share.or(inherited.share),
+                ..metric
+            };
+        }
+        self
+    }
+}

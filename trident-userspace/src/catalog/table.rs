@@ -1,0 +1,125 @@
+//! A table that is ready for use: inheritance applied and formulas parsed.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use serde::Deserialize;
+
+use super::Term;
+use crate::{
+    formula::{EventId, Formula},
+    model::Host,
+};
+
+/// The constants that need no declaration. `seconds` comes from whoever evaluates a formula.
+pub(super) const HOST_CONSTANTS: [&str; 4] = ["seconds", "smt", "cpus", "sockets"];
+
+#[derive(Debug, Default)]
+pub struct Table {
+    pub title: Option<String>,
+    /// General counters for each hardware thread, with SMT on and with it off.
+    pub(super) counters: [u32; 2],
+    /// The events and metrics that are counted when the user names none.
+    pub collect: Vec<String>,
+    /// Events that should count at the same time if they cannot all be always on.
+    pub groups: Vec<Vec<EventId>>,
+    pub(super) hybrid: BTreeMap<String, String>,
+    pub(super) constants: BTreeMap<String, f64>,
+    pub uncore: BTreeMap<String, Uncore>,
+    /// Those with an encoding. They have the first ids.
+    pub events: Vec<Event>,
+    pub metrics: Vec<Metric>,
+    /// By id: the events, then those that formulas name in quotes.
+    pub(super) names: Vec<String>,
+    /// By name or alias, in lower case.
+    pub(super) ids: HashMap<String, EventId>,
+}
+
+#[derive(Debug)]
+pub struct Event {
+    pub name: String,
+    pub aliases: Vec<String>,
+    /// An uncore PMU without its instance number; `None` for the core.
+    pub pmu: Option<String>,
+    pub terms: Vec<Term>,
+    /// The general counters that can count it, as a bit mask.
+    pub counters: u32,
+    pub fixed: Option<u8>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Uncore {
+    /// General counters in each instance.
+    pub counters: u32,
+    /// The processors on which its events hold, if not on all of the table's.
+    cpu_ids: Option<Vec<String>>,
+}
+
+#[derive(Debug)]
+pub struct Metric {
+    pub name: Arc<str>,
+    pub scope: Scope,
+    /// It can only lie between 0 and 1.
+    pub share: bool,
+    pub formula: Formula,
+}
+
+/// What a metric describes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// A job or a task.
+    Job,
+    Node,
+}
+
+impl Table {
+    pub fn counters(&self, smt: bool) -> u32 {
+        self.counters[usize::from(!smt)]
+    }
+
+    /// By name or alias, in any letter case.
+    pub fn id(&self, name: &str) -> Option<EventId> {
+        self.ids.get(name).or_else(|| self.ids.get(&name.to_ascii_lowercase())).copied()
+    }
+
+    pub fn name(&self, id: EventId) -> &str {
+        &self.names[id.0]
+    }
+
+    pub fn event(&self, name: &str) -> Option<&Event> {
+        self.events.get(self.id(name)?.0)
+    }
+
+    pub fn metric(&self, name: &str) -> Option<&Metric> {
+        self.metrics.iter().find(|metric| &*metric.name == name)
+    }
+
+    /// What is known of the host comes before the table's own value.
+    pub fn constant(&self, name: &str, host: &Host) -> Option<f64> {
+        match name {
+            "smt" => Some(f64::from(host.smt)),
+            "cpus" => Some(f64::from(host.cpus)),
+            "sockets" => Some(f64::from(host.sockets)),
+            _ => host.constants.get(name).or_else(|| self.constants.get(name)).copied(),
+        }
+    }
+}
+
+impl Uncore {
+    pub fn holds_on(&self, cpu_id: &str) -> bool {
+        self.cpu_ids.as_ref().is_none_or(|patterns| matches(patterns, cpu_id))
+    }
+}
+
+/// Whether a shell pattern matches the identifier, with or without its stepping.
+pub(super) fn matches(patterns: &[String], cpu_id: &str) -> bool {
+    let options = glob::MatchOptions { case_sensitive: false, ..glob::MatchOptions::new() };
+    let model = cpu_id.rsplit_once('-').map_or(cpu_id, |(model, _)| model);
+    patterns.iter().filter_map(|pattern| glob::Pattern::new(pattern).ok()).any(|pattern| {
+        pattern.matches_with(cpu_id, options) || pattern.matches_with(model, options)
+    })
+}

@@ -1,0 +1,220 @@
+//! From a request to a plan.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{
+    Budget, CorePlan, Counter, EventError, Plan, Request, UncorePlan,
+    defaults::default_events,
+    generic::{self, Generic, HARDWARE_TYPE},
+    pack::{Member, fits, pack, union},
+    resolve::{Resolved, Resolver},
+    syntax::{self, Spec},
+};
+use crate::{
+    catalog::Catalog,
+    host::{
+        Machine,
+        pmu::{Pmu, PmuKind},
+    },
+    model::{Group, Note, Place, Series},
+};
+
+/// What the kernel side can read at one switch.
+const MAX_READS: usize = 32;
+/// Each instance of this PMU is one I/O stack.
+const STACK_PMU: &str = "uncore_iio";
+
+/// Events that are to count at the same time, by PMU.
+type Bundles<'a> = HashMap<&'a str, Vec<Vec<Member>>>;
+
+/// Wrong usage is an [`EventError`].
+pub fn plan(
+    request: &Request,
+    machine: &Machine,
+    catalog: &Catalog,
+    budget: &Budget,
+) -> anyhow::Result<Plan> {
+    let resolver = Resolver::new(machine, catalog, budget);
+    let chosen = !request.events.is_empty();
+    let (specs, notes) = if chosen {
+        (syntax::parse(&request.events)?, Vec::new())
+    } else {
+        default_events(&resolver, &machine.describe(catalog))
+    };
+    let mut plan = Plan { notes, ..Plan::default() };
+    let mut bundles = sort_out(&resolver, &specs, &mut plan)?;
+    for pmu in &machine.pmus {
+        let Some(bundles) = bundles.remove(pmu.name.as_str()) else { continue };
+        if pmu.kind == PmuKind::Core {
+            plan.cores.push(plan_core(&resolver, pmu, bundles, chosen)?);
+        } else {
+            plan_uncore(&resolver, pmu, bundles, &mut plan.uncore)?;
+        }
+    }
+    check_reads(&plan)?;
+    add_notes(&mut plan, machine, budget, chosen);
+    Ok(plan)
+}
+
+/// Puts the events that take no counter into `plan`, and returns the others.
+fn sort_out<'a>(
+    resolver: &Resolver<'a>,
+    specs: &[Vec<Spec>],
+    plan: &mut Plan,
+) -> anyhow::Result<Bundles<'a>> {
+    let mut bundles = Bundles::new();
+    let mut names = HashMap::new();
+    for together in specs {
+        let mut by_pmu: HashMap<&str, Vec<Member>> = HashMap::new();
+        for spec in together {
+            let series = spec.series();
+            let earlier = names.insert(series.to_string(), spec);
+            if earlier.is_some_and(|earlier| earlier != spec) {
+                let name = series.to_string();
+                return Err(EventError(format!("two events are named {name:?}; rename one")).into());
+            }
+            match resolver.resolve(spec)? {
+                Resolved::Hardware(members) => {
+                    for (pmu, member) in members {
+                        by_pmu.entry(&pmu.name).or_default().push(member);
+                    }
+                }
+                _ if earlier.is_some() => {}
+                Resolved::Free(member) => plan.software.push(member.counter),
+                Resolved::Sched(name) if series.to_string() == name => {}
+                Resolved::Sched(name) => plan.sched_aliases.push((series, name)),
+                Resolved::Absent(reason) => drop(plan.absent.insert(series.to_string(), reason)),
+            }
+        }
+        for (pmu, bundle) in by_pmu {
+            bundles.entry(pmu).or_default().push(bundle);
+        }
+    }
+    Ok(bundles)
+}
+
+/// A group that the user `chose` stays whole; a table's is split if it must be.
+fn plan_core(
+    resolver: &Resolver,
+    pmu: &Pmu,
+    mut bundles: Vec<Vec<Member>>,
+    chosen: bool,
+) -> anyhow::Result<CorePlan> {
+    let general = resolver.budget.counters(pmu).unwrap_or(0);
+    let all = union(&bundles);
+    let (steady, rotating) = if fits(&all, general) {
+        (all, Vec::new())
+    } else {
+        let mut steady = steady_events(resolver, pmu, &all);
+        let rest = |bundle: &Vec<Member>, steady: &[Member]| -> Vec<Member> {
+            union([bundle]).into_iter().filter(|member| !steady.contains(member)).collect()
+        };
+        let fits_beside = |bundle: &Vec<Member>, steady: &[Member]| {
+            fits(steady.iter().chain(&rest(bundle, steady)), general)
+        };
+        if !chosen {
+            // Each of a table's events is also a bundle of its own.
+            bundles.retain(|bundle| bundle.len() == 1 || fits_beside(bundle, &steady));
+        }
+        while let Some(bundle) = bundles.iter().find(|bundle| !fits_beside(bundle, &steady)) {
+            steady.pop().ok_or_else(|| too_large(bundle, general))?;
+        }
+        let bundles = bundles.iter().map(|bundle| rest(bundle, &steady)).collect();
+        let rotating = pack(bundles, &steady, general);
+        (steady, rotating)
+    };
+    // Two kinds of core may differ only in their number, as `armv8_pmuv3_0` and `_1` do.
+    let alone = resolver.machine.core_pmus().count() == 1;
+    Ok(CorePlan {
+        pmu: if alone { pmu.family() } else { &pmu.name }.to_owned(),
+        cpus: if alone { None } else { pmu.cpus()? },
+        steady: counters(steady),
+        rotating: rotating.into_iter().map(counters).collect(),
+    })
+}
+
+/// The first of `members` that is cycles, and the first that is instructions.
+fn steady_events(resolver: &Resolver, pmu: &Pmu, members: &[Member]) -> Vec<Member> {
+    let table = resolver.table(Some(pmu));
+    let first = |(name, config)| {
+        let is_it = |event: &str| {
+            generic::find(event) == Some(Generic::Hardware(HARDWARE_TYPE, config))
+                || table.event(event).is_some_and(|event| event.name == name)
+        };
+        members.iter().find(|member| is_it(&member.counter.series.event)).cloned()
+    };
+    let wanted = [("cycles", generic::CYCLES), ("instructions", generic::INSTRUCTIONS)];
+    wanted.into_iter().filter_map(first).collect()
+}
+
+fn too_large(bundle: &[Member], general: u32) -> EventError {
+    let names: Vec<_> = bundle.iter().map(|member| member.counter.series.to_string()).collect();
+    EventError(format!(
+        "{{{}}} cannot count at the same time on the {general} general counters that are free; \
+         split the group",
+        names.join(",")
+    ))
+}
+
+fn counters(members: Vec<Member>) -> Vec<Counter> {
+    members.into_iter().map(|member| member.counter).collect()
+}
+
+/// Opening on any CPU but those of the PMU's `cpumask` would succeed, and multiply the total.
+fn plan_uncore(
+    resolver: &Resolver,
+    pmu: &Pmu,
+    bundles: Vec<Vec<Member>>,
+    plans: &mut Vec<UncorePlan>,
+) -> anyhow::Result<()> {
+    let family = pmu.family();
+    let general = resolver.table(None).uncore.get(family).map_or(0, |uncore| uncore.counters);
+    let cpus = resolver.online_cpus(pmu)?;
+    for members in pack(bundles, &[], general) {
+        let (series, encodings): (Vec<Series>, Vec<_>) =
+            counters(members).into_iter().map(|counter| (counter.series, counter.encoding)).unzip();
+        let groups = || plans.iter().map(|plan| &plan.group).filter(|group| group.pmu == family);
+        // Instances that count the same events share a group, so that their readings are summed.
+        let group = groups().find(|group| group.series == series).cloned().unwrap_or_else(|| {
+            let number = groups().map(|group| group.number + 1).max().unwrap_or(0);
+            Arc::new(Group { pmu: family.to_owned(), number, series })
+        });
+        plans.extend(cpus.iter().map(|&cpu| {
+            let socket = resolver.machine.topology.sockets[&cpu];
+            let place = match family {
+                STACK_PMU => Place::Stack { socket, stack: pmu.instance() },
+                _ => Place::Socket(socket),
+            };
+            UncorePlan { group: group.clone(), encodings: encodings.clone(), cpu, place }
+        }));
+    }
+    Ok(())
+}
+
+fn check_reads(plan: &Plan) -> Result<(), EventError> {
+    let at_once =
+        |core: &CorePlan| core.steady.len() + core.rotating.iter().map(Vec::len).max().unwrap_or(0);
+    let reads = plan.software.len() + plan.cores.iter().map(at_once).max().unwrap_or(0);
+    if reads > MAX_READS {
+        return Err(EventError(format!(
+            "{reads} events would be read at each switch, and the limit is {MAX_READS}; \
+             ask for fewer software events and tracepoints"
+        )));
+    }
+    Ok(())
+}
+
+fn add_notes(plan: &mut Plan, machine: &Machine, budget: &Budget, chosen: bool) {
+    if machine.pmus.iter().any(Pmu::is_rehearsed) {
+        let text = "A rehearsal: clocks stand in for the hardware, so its counts are not real.";
+        plan.notes.insert(0, Note::new("rehearsal", text));
+    }
+    let no_pmu = budget.no_pmu();
+    if let Some(reason) = no_pmu.filter(|reason| plan.absent.values().any(|own| own == reason)) {
+        plan.notes.push(Note::new("no_pmu", format!("Software events only: {reason} (PMU).")));
+    }
+    let others = plan.absent.iter().filter(|(_, reason)| chosen && Some(reason.as_str()) != no_pmu);
+    let note =
+        |(name, reason)| Note::new("event_absent", format!("{name} is not counted: {reason}."));
+    plan.notes.extend(others.map(note));
+}

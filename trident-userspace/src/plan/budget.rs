@@ -1,0 +1,78 @@
+//! How many counters there are to plan with.
+
+use std::collections::BTreeMap;
+
+use super::resolve::Resolver;
+use crate::{
+    catalog::Catalog,
+    host::{
+        Machine,
+        pmu::Pmu,
+        probe::{Finding, probe},
+    },
+};
+
+/// What each core PMU has to offer, by its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Budget(BTreeMap<String, Offer>);
+
+/// The general counters that are free, or why the PMU is of no use.
+type Offer = Result<u32, &'static str>;
+
+impl Budget {
+    /// Tries each core PMU. Where that tells nothing, the CPU's table stands.
+    pub fn measure(machine: &Machine, catalog: &Catalog) -> Self {
+        let mut budget = Self::nominal(machine, catalog);
+        let resolver = Resolver::new(machine, catalog, &budget);
+        let real = machine.core_pmus().filter(|pmu| machine.live && !pmu.is_rehearsed());
+        let offers: Vec<_> =
+            real.filter_map(|pmu| Some((pmu.name.clone(), try_out(&resolver, pmu)?))).collect();
+        budget.0.extend(offers);
+        budget
+    }
+
+    /// The table's counters, less the watchdog's. Where that takes the fixed counter for cycles,
+    /// our own cycles take a general one, which comes to the same.
+    pub(super) fn nominal(machine: &Machine, catalog: &Catalog) -> Self {
+        let model = catalog.identify(&machine.cpu.id);
+        let offer = |pmu: &Pmu| {
+            let counters = catalog.core_table(model, &pmu.name).counters(machine.topology.smt);
+            (pmu.name.clone(), Ok(counters.saturating_sub(machine.watchdog.into())))
+        };
+        Self(machine.core_pmus().map(offer).collect())
+    }
+
+    /// One counter fewer, for when a group opens but does not run; `None` if one is all there is.
+    pub fn smaller(&self) -> Option<Self> {
+        let mut smaller = self.clone();
+        for counters in smaller.0.values_mut().flatten().filter(|counters| **counters > 1) {
+            *counters -= 1;
+        }
+        (smaller != *self).then_some(smaller)
+    }
+
+    pub(super) fn counters(&self, pmu: &Pmu) -> Option<u32> {
+        self.0.get(&pmu.name)?.ok()
+    }
+
+    /// Why no core event can be counted, if none can.
+    pub(super) fn no_pmu(&self) -> Option<&'static str> {
+        let fault = self.0.values().find_map(|offer| offer.err());
+        let reason = fault.unwrap_or("this machine has no hardware counters");
+        self.0.values().all(Result::is_err).then_some(reason)
+    }
+}
+
+fn try_out(resolver: &Resolver, pmu: &Pmu) -> Option<Offer> {
+    let [cycles, instructions] = resolver.steady_pair(pmu)?;
+    let cpus = resolver.online_cpus(pmu).ok()?;
+    match probe(cycles.counter.encoding, instructions.counter.encoding, &cpus) {
+        Finding::Runs(events) => {
+            let fixed = [cycles, instructions].map(|event| u32::from(event.seats.fixed.is_some()));
+            Some(Ok((events - fixed[0] - fixed[1]).max(1)))
+        }
+        Finding::Refused => Some(Err("this machine's hardware counters cannot be opened")),
+        Finding::Dead => Some(Err("this machine's hardware counters count almost nothing")),
+        Finding::Unknown => None,
+    }
+}

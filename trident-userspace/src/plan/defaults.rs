@@ -1,0 +1,79 @@
+//! What is counted when the user names no events.
+
+use super::{
+    resolve::{Resolved, Resolver},
+    syntax::Spec,
+};
+use crate::{
+    catalog::{Scope, Table},
+    formula::{EventId, Inputs, Missing},
+    model::{Host, Note},
+};
+
+/// Exact on every machine, so that a run always shows something counted.
+const ALWAYS: &str = "page-faults";
+
+/// The default events, in lists that should count at the same time, and notes on what is lacking.
+pub fn default_events(resolver: &Resolver, host: &Host) -> (Vec<Vec<Spec>>, Vec<Note>) {
+    let mut bundles = vec![vec![Spec::named(ALWAYS)]];
+    let mut notes = Vec::new();
+    let has_pmu = resolver.budget.no_pmu().is_none();
+    if !has_pmu {
+        bundles.extend(["cycles", "instructions"].map(|name| vec![Spec::named(name)]));
+    } else if host.model.is_none() {
+        let text = format!(
+            "There is no table for this CPU ({}): perf's generic events only, without Top-Down.",
+            host.cpu_id
+        );
+        notes.push(Note::new("unknown_cpu", text));
+    }
+    for pmu in resolver.cores() {
+        let table = resolver.table(Some(pmu));
+        let events = table.collect.iter().filter(|name| table.metric(name).is_none());
+        bundles.extend(events.map(|name| vec![Spec::named(name)]));
+        bundles.extend(for_metrics(resolver, host, table, Scope::Job, &mut Vec::new()));
+    }
+    let mut lacking = Vec::new();
+    bundles.extend(for_metrics(resolver, host, resolver.table(None), Scope::Node, &mut lacking));
+    lacking.dedup();
+    if has_pmu && !lacking.is_empty() {
+        let text = format!("Some bandwidth is not measured: {}.", lacking.join("; "));
+        notes.push(Note::new("no_uncore", text));
+    }
+    (bundles, notes)
+}
+
+/// The events of each default metric's best formula that can be counted here.
+fn for_metrics(
+    resolver: &Resolver,
+    host: &Host,
+    table: &Table,
+    scope: Scope,
+    lacking: &mut Vec<String>,
+) -> Vec<Vec<Spec>> {
+    let spec = |id: EventId| Spec::named(table.name(id));
+    let inputs = Inputs {
+        constant: &|name| table.constant(name, host).or((name == "seconds").then_some(1.0)),
+        event: &|id| match resolver.resolve(&spec(id)) {
+            Ok(Resolved::Absent(_)) | Err(_) => None,
+            Ok(_) => Some(1.0),
+        },
+    };
+    let mut needed = Vec::new();
+    let metrics = table.collect.iter().filter_map(|name| table.metric(name));
+    for metric in metrics.filter(|metric| metric.scope == scope) {
+        match metric.formula.evaluate(inputs) {
+            Ok(outcome) => needed.extend(outcome.events),
+            Err(Missing::Event(id)) => {
+                if let Ok(Resolved::Absent(reason)) = resolver.resolve(&spec(id)) {
+                    lacking.push(reason);
+                }
+            }
+            Err(_) => {}
+        }
+    }
+    let groups = table.groups.iter().map(|group| {
+        group.iter().filter(|id| needed.contains(id)).map(|id| spec(*id)).collect::<Vec<_>>()
+    });
+    groups.chain(needed.iter().map(|id| vec![spec(*id)])).collect()
+}
