@@ -1,23 +1,53 @@
 //! Runs a cargo build and finds the executables that it made.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use xshell::{Cmd, Shell, cmd};
 
-/// The executables of one build, by the name of their cargo target.
-pub struct Built(HashMap<String, PathBuf>);
+/// An executable that cargo made.
+pub struct Executable {
+    /// The name of its cargo target.
+    pub name: String,
+    pub path: PathBuf,
+    /// The folder of its package.
+    pub package: PathBuf,
+}
+
+/// The executables of one build.
+#[derive(Default)]
+pub struct Built {
+    pub binaries: Vec<Executable>,
+    pub tests: Vec<Executable>,
+}
 
 impl Built {
-    pub fn executable(&self, name: &str) -> Result<&Path> {
-        self.0.get(name).map(PathBuf::as_path).with_context(|| format!("cargo built no {name}"))
+    pub fn binary(&self, name: &str) -> Result<&Path> {
+        Ok(&find(&self.binaries, name)?.path)
+    }
+
+    pub fn test(&self, name: &str) -> Result<&Executable> {
+        find(&self.tests, name)
     }
 }
 
+fn find<'a>(executables: &'a [Executable], name: &str) -> Result<&'a Executable> {
+    let found = executables.iter().find(|executable| executable.name == name);
+    found.with_context(|| format!("cargo built no {name}"))
+}
+
+/// The command that builds trident-bpf and the workloads.
+pub fn binaries<'a>(sh: &'a Shell, profile: &str) -> Cmd<'a> {
+    cmd!(
+        sh,
+        "cargo build --locked --profile {profile} -p trident-userspace -p trident-tests --bins"
+    )
+}
+
 /// Runs `cargo`, a command that compiles, with its progress and diagnostics on stderr.
-pub fn build(cargo: xshell::Cmd) -> Result<Built> {
+pub fn build(cargo: Cmd) -> Result<Built> {
     let shown = cargo.to_string();
     eprintln!("$ {shown}");
     let output = Command::from(cargo)
@@ -27,17 +57,19 @@ pub fn build(cargo: xshell::Cmd) -> Result<Built> {
         .context("cannot run cargo")?;
     ensure!(output.status.success(), "`{shown}` failed");
 
-    let mut executables = HashMap::new();
+    let mut built = Built::default();
     for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>() {
         let message = message?;
-        let target = &message["target"];
-        // A binary's unit tests have the binary's name.
-        let unit_tests = message["profile"]["test"] == true && target["kind"][0] != "test";
-        if let (Some(name), Some(path)) = (target["name"].as_str(), message["executable"].as_str())
-            && !unit_tests
-        {
-            executables.insert(name.to_owned(), PathBuf::from(path));
-        }
+        let is_test = message["profile"]["test"] == true;
+        if is_test { &mut built.tests } else { &mut built.binaries }.extend(executable(&message));
     }
-    Ok(Built(executables))
+    Ok(built)
+}
+
+fn executable(message: &Value) -> Option<Executable> {
+    Some(Executable {
+        name: message["target"]["name"].as_str()?.to_owned(),
+        path: message["executable"].as_str()?.into(),
+        package: Path::new(message["manifest_path"].as_str()?).parent()?.to_owned(),
+    })
 }

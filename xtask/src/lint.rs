@@ -1,11 +1,15 @@
-//! Formatting and clippy, with every warning an error.
+//! Formatting, clippy and shellcheck, with every warning an error.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::ebpf;
+use crate::{debian, ebpf};
+
+const SCRIPTS: [&str; 2] = [".ci/run", "xtask/src/vm/init.sh"];
 
 pub fn everything(sh: &Shell) -> Result<()> {
+    debian::install(sh, &["shellcheck"])?;
+    cmd!(sh, "shellcheck {SCRIPTS...}").run()?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
     ebpf::clippy(sh)

@@ -75,7 +75,7 @@ fn rustc_version(sh: &Shell) -> Result<String> {
 fn build(sh: &Shell, architecture: &str) -> Result<Vec<u8>> {
     let _path = put_linker_on_path(sh)?;
     let built = cargo::build(cargo_for_bpf(sh, "build", architecture)?)?;
-    let linked = fs::read(built.executable("trident-ebpf")?)?;
+    let linked = fs::read(built.binary("trident-ebpf")?)?;
     elf::refuse_new_atomics(&linked)?;
     elf::strip_dwarf(&linked).context("cannot strip the BPF object")
 }

@@ -1,0 +1,66 @@
+//! The benchmarks' cgroups: v2, beneath our own, and removed afterwards.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, process, thread};
+
+use anyhow::{Context, Result};
+
+pub struct Cgroups {
+    mount: PathBuf,
+    parent: PathBuf,
+    /// What the tools watch.
+    pub job: PathBuf,
+    /// For tasks that are no part of the job.
+    pub outside: PathBuf,
+    /// For the collector, so that the kernel accounts for it.
+    pub collector: PathBuf,
+}
+
+impl Cgroups {
+    pub fn create() -> Result<Self> {
+        const NEEDED: &str = "the benchmarks need cgroup v2 mounted, alone or beside v1";
+        let mounts = fs::read_to_string("/proc/self/mounts")?;
+        let mount = mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+            [_, folder, "cgroup2", ..] => Some(PathBuf::from(folder)),
+            _ => None,
+        });
+        let mount = mount.context(NEEDED)?;
+        let memberships = fs::read_to_string("/proc/self/cgroup")?;
+        let own = memberships.lines().find_map(|line| line.strip_prefix("0::/")).context(NEEDED)?;
+
+        let parent = mount.join(own).join(format!("trident-bench-{}", process::id()));
+        let [job, outside, collector] =
+            ["job", "outside", "collector"].map(|name| parent.join(name));
+        let cgroups = Self { mount, parent, job, outside, collector };
+        for folder in cgroups.leaves() {
+            fs::create_dir_all(folder)
+                .with_context(|| format!("cannot create {}", folder.display()))?;
+        }
+        Ok(cgroups)
+    }
+
+    /// The job's name as perf takes it.
+    pub fn job_below_mount(&self) -> Result<&Path> {
+        Ok(self.job.strip_prefix(&self.mount)?)
+    }
+
+    fn leaves(&self) -> [&PathBuf; 3] {
+        [&self.job, &self.outside, &self.collector]
+    }
+}
+
+impl Drop for Cgroups {
+    fn drop(&mut self) {
+        for folder in self.leaves().into_iter().chain([&self.parent]) {
+            // A workload's partner is not our child, and ends a moment after the workload.
+            let removed = fs::remove_dir(folder).or_else(|_| {
+                thread::sleep(Duration::from_millis(500));
+                fs::remove_dir(folder)
+            });
+            if let Err(error) = removed {
+                eprintln!("warning: cannot remove {}: {error}", folder.display());
+            }
+        }
+    }
+}

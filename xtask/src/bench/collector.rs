@@ -1,0 +1,69 @@
+//! A trident-bpf that is watching the job.
+
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::{EVENTS, Setup};
+
+/// A child that does not outlive a benchmark that fails.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Both fail only if it is gone already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub struct Collector {
+    process: Running,
+    last_line: JoinHandle<io::Result<String>>,
+}
+
+impl Collector {
+    /// Returns once it is counting.
+    pub fn start(setup: &Setup, job: &Path) -> Result<Self> {
+        let mut command = Command::new(&setup.trident);
+        command.arg("--cgroup").arg(job).args(["-e", EVENTS, "-I", "1s", "--format", "json"]);
+        let child = command.stdout(Stdio::piped()).spawn().context("cannot run trident-bpf")?;
+        let mut process = Running(child);
+        let stdout = process.0.stdout.take().context("trident-bpf has no stdout")?;
+        let mut lines = BufReader::new(stdout).lines();
+        record(&lines.next().context("trident-bpf ended before it began to count")??, "header")?;
+        let last_line = thread::spawn(move || lines.try_fold(String::new(), |_, line| line));
+        Ok(Self { process, last_line })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
+    pub fn ensure_running(&mut self) -> Result<()> {
+        ensure!(self.process.0.try_wait()?.is_none(), "trident-bpf ended early");
+        Ok(())
+    }
+
+    /// Stops it, and returns the job's context switches from its summary.
+    pub fn stop(mut self) -> Result<u64> {
+        self.ensure_running()?;
+        kill_process(Pid::from_child(&self.process.0), Signal::INT)?;
+        let status = self.process.0.wait()?;
+        ensure!(status.success(), "trident-bpf ended with {status}");
+        let line = self.last_line.join().map_err(|_| anyhow!("cannot read trident-bpf"))??;
+        let switches =
+            record(&line, "summary")?["jobs"][0]["counters"]["context-switches"].as_u64();
+        switches.with_context(|| format!("the summary counts no context switches: {line}"))
+    }
+}
+
+fn record(line: &str, kind: &str) -> Result<Value> {
+    let record = serde_json::from_str::<Value>(line).ok().filter(|record| record["type"] == kind);
+    record.with_context(|| format!("expected a {kind} from trident-bpf, and got: {line}"))
+}

@@ -1,0 +1,106 @@
+//! `cargo xtask bench`: what trident-bpf costs, beside its peers in the same run.
+//!
+//! A benchmark is a variant of [`Benchmark`] and a file. A missed target is reported, and is no
+//! failure; a tool that did not count what it was timed on is.
+
+mod cgroups;
+mod collector;
+mod figure;
+mod footprint;
+mod perf;
+mod ping_pong;
+mod startup;
+mod switch;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::{ValueEnum, value_parser};
+use signal_hook::consts::SIGINT;
+use xshell::Shell;
+
+use self::cgroups::Cgroups;
+use crate::spelling::name;
+use crate::{cargo, sudo};
+
+/// What every tool counts: software events, which any machine has.
+const EVENTS: &str = "cpu-clock,page-faults,context-switches,cpu-migrations";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Benchmark {
+    /// The time added to a context switch, beside perf
+    Switch,
+    /// The collector's own CPU time and memory
+    Footprint,
+    /// The time until the collector counts
+    Startup,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    plan: Plan,
+    /// Measure trident-bpf alone, which is quicker
+    #[arg(long)]
+    no_peers: bool,
+}
+
+#[derive(clap::Args)]
+struct Plan {
+    /// Run only these
+    #[arg(value_name = "NAME", default_values = Benchmark::value_variants().iter().map(name))]
+    benchmarks: Vec<Benchmark>,
+    /// How often to repeat each measurement; noise shows from two on
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+/// What to measure, and the programs to do it with.
+#[derive(clap::Args)]
+pub struct Setup {
+    #[command(flatten)]
+    plan: Plan,
+    #[arg(long)]
+    trident: PathBuf,
+    #[arg(long)]
+    switch_bench: PathBuf,
+    #[arg(long)]
+    perf: Option<PathBuf>,
+}
+
+/// Builds as the user, and goes on to [`measure`] as root.
+pub fn build_and_exec(sh: &Shell, options: &Options) -> Result<ExitCode> {
+    let Plan { benchmarks, rounds } = &options.plan;
+    let built = cargo::build(cargo::binaries(sh, "release"))?;
+    let mut measure = sudo::as_root(sh, env::current_exe()?, &[])
+        .args(["measure", "--rounds", &rounds.to_string()])
+        .args(benchmarks.iter().map(name))
+        .arg("--trident")
+        .arg(built.binary("trident-bpf")?)
+        .arg("--switch-bench")
+        .arg(built.binary("switch-bench")?);
+    if benchmarks.contains(&Benchmark::Switch) && !options.no_peers {
+        measure = measure.arg("--perf").arg(perf::build(sh)?);
+    }
+    sudo::exec(measure)
+}
+
+pub fn measure(setup: &Setup) -> Result<()> {
+    // Ctrl-C ends our children, which fails the benchmark. We stay to remove the cgroups.
+    signal_hook::flag::register(SIGINT, Arc::default())?;
+    let cgroups = Cgroups::create()?;
+    let kernel = rustix::system::uname();
+    println!("Linux {}; counting {EVENTS}", kernel.release().to_string_lossy());
+    for benchmark in &setup.plan.benchmarks {
+        println!();
+        match benchmark {
+            Benchmark::Switch => switch::run(setup, &cgroups)?,
+            Benchmark::Footprint => footprint::run(setup, &cgroups)?,
+            Benchmark::Startup => startup::run(setup, &cgroups)?,
+        }
+    }
+    Ok(())
+}

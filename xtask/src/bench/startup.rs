@@ -1,0 +1,23 @@
+//! The time from starting the collector to its header, which it prints once it is counting.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::Setup;
+use super::cgroups::Cgroups;
+use super::collector::Collector;
+use super::figure::Figure;
+
+pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
+    let mut milliseconds = Vec::new();
+    for _ in 0..setup.plan.rounds {
+        let start = Instant::now();
+        let collector = Collector::start(setup, &cgroups.job)?;
+        milliseconds.push(start.elapsed().as_secs_f64() * 1e3);
+        collector.stop()?;
+    }
+    let (best, rounds) = (Figure::least(&milliseconds), setup.plan.rounds);
+    println!("From start to counting: {best} ms, the best of {rounds}");
+    Ok(())
+}

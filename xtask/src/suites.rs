@@ -1,0 +1,195 @@
+//! `cargo xtask test` and `accept`: which tests run where.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use xshell::{Shell, cmd};
+
+use crate::cargo::{self, Built};
+use crate::spelling::name;
+use crate::vm::{self, Arch, Cgroups, Image, Kernel, Machine};
+use crate::{debian, sudo};
+
+pub const QUICK: &[Suite] = &[Suite::Unit, Suite::Host, Suite::Arm64];
+pub const SLOW: &[Suite] =
+    &[Suite::CgroupV1, Suite::CgroupV2, Suite::ManyCpus, Suite::Hotplug, Suite::Slow];
+
+/// The programs that tests on the host run.
+const HOST_PACKAGES: [&str; 5] = ["bpftool", "git", "linux-perf", "strace", "sudo"];
+const GUEST_TIME_LIMIT: Duration = Duration::from_mins(10);
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Run only these
+    suites: Vec<Suite>,
+    /// Arguments for the test executables, such as a test's name, in place of a suite's own filter
+    #[arg(last = true)]
+    filter: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Suite {
+    /// Whatever needs no privilege
+    Unit,
+    /// The binary on this kernel, as root
+    Host,
+    /// The emulated PMU, in arm64 guests
+    Arm64,
+    /// Pure cgroup v1, in x86 guests
+    CgroupV1,
+    /// Pure cgroup v2, in x86 guests
+    CgroupV2,
+    /// 32 CPUs, in x86 guests
+    ManyCpus,
+    /// CPUs that go offline and return, in x86 guests
+    Hotplug,
+    /// The long tests on this kernel, as root
+    Slow,
+}
+
+enum Place {
+    Unprivileged,
+    Root {
+        ignored: bool,
+    },
+    /// On each kernel.
+    Guest {
+        arch: Arch,
+        cpus: u16,
+        cgroups: Cgroups,
+    },
+}
+
+impl Suite {
+    /// Where its tests run, and how their names begin.
+    fn definition(self) -> (Place, &'static str) {
+        let guest = |arch, cpus, cgroups| Place::Guest { arch, cpus, cgroups };
+        match self {
+            Self::Unit => (Place::Unprivileged, ""),
+            Self::Host => (Place::Root { ignored: false }, ""),
+            Self::Slow => (Place::Root { ignored: true }, "slow::"),
+            Self::Arm64 => (guest(Arch::Arm64, 1, Cgroups::V2), "arm64::"),
+            Self::CgroupV1 => (guest(Arch::X86, 2, Cgroups::V1), "cgroup_v1::"),
+            Self::CgroupV2 => (guest(Arch::X86, 2, Cgroups::V2), "cgroup_v2::"),
+            Self::ManyCpus => (guest(Arch::X86, 32, Cgroups::V2), "many_cpus::"),
+            Self::Hotplug => (guest(Arch::X86, 4, Cgroups::V2), "hotplug::"),
+        }
+    }
+
+    fn packages(self) -> Vec<&'static str> {
+        match self.definition().0 {
+            Place::Unprivileged => Vec::new(),
+            Place::Root { .. } => HOST_PACKAGES.to_vec(),
+            Place::Guest { arch, .. } => arch.packages(),
+        }
+    }
+
+    fn run(self, sh: &Shell, filter: &[String]) -> Result<()> {
+        let (place, own_filter) = self.definition();
+        let filter = if filter.is_empty() { &[own_filter.to_owned()] } else { filter };
+        match place {
+            Place::Unprivileged => unprivileged(sh, filter),
+            Place::Root { ignored } => as_root(sh, ignored, filter),
+            Place::Guest { arch, cpus, cgroups } => {
+                let image = Image::new(sh, arch)?;
+                all(Kernel::value_variants().iter().map(|&kernel| {
+                    in_guest(sh, Machine { arch, kernel, cpus, cgroups }, &image, filter)
+                }))
+            }
+        }
+    }
+}
+
+/// Runs the selected suites, or else the `usual` ones. A failure does not stop the rest.
+pub fn run(sh: &Shell, selection: &Selection, usual: &[Suite]) -> Result<()> {
+    let suites = if selection.suites.is_empty() { usual } else { &selection.suites };
+    let mut packages: Vec<_> = suites.iter().flat_map(|suite| suite.packages()).collect();
+    packages.sort_unstable();
+    packages.dedup();
+    debian::install(sh, &packages)?;
+
+    let mut outcomes = Vec::new();
+    for suite in suites {
+        eprintln!("\n== {} ==", name(suite));
+        let start = Instant::now();
+        let outcome = suite.run(sh, &selection.filter);
+        outcomes.push((name(suite), start.elapsed().as_secs(), outcome));
+    }
+    eprintln!();
+    for (name, seconds, outcome) in &outcomes {
+        match outcome {
+            Ok(()) => eprintln!("{name:<10} {seconds:>4} s  passed"),
+            Err(error) => eprintln!("{name:<10} {seconds:>4} s  FAILED: {error:#}"),
+        }
+    }
+    ensure!(outcomes.iter().all(|(.., outcome)| outcome.is_ok()), "not every suite passed");
+    Ok(())
+}
+
+/// Goes through all the outcomes, and then fails if any did.
+fn all(outcomes: impl Iterator<Item = Result<()>>) -> Result<()> {
+    let failures: Vec<_> = outcomes.filter_map(Result::err).map(|e| format!("{e:#}")).collect();
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(())
+}
+
+/// One build serves every suite on the host: choosing packages would change their dependencies'
+/// features, and compile those again.
+fn build_for_host(sh: &Shell) -> Result<Built> {
+    cargo::build(cmd!(sh, "cargo build --locked --workspace --all-targets"))
+}
+
+fn unprivileged(sh: &Shell, filter: &[String]) -> Result<()> {
+    let built = build_for_host(sh)?;
+    let _trident = sh.push_env("TRIDENT_BIN", built.binary("trident-bpf")?);
+    let _workload = sh.push_env("TRIDENT_WORKLOAD", built.binary("workload")?);
+    let mut count = 0;
+    let tests = built.tests.iter().filter(|test| !["host", "guest"].contains(&&*test.name));
+    all(tests.map(|test| {
+        let _inside = sh.push_dir(&test.package);
+        let command = || sh.cmd(&test.path).env("CARGO_MANIFEST_DIR", &test.package).args(filter);
+        let selected = count_tests(command())?;
+        count += selected;
+        if selected > 0 {
+            command().run()?;
+        }
+        Ok(())
+    }))?;
+    ensure!(count > 0, "no test matches {filter:?}");
+    Ok(())
+}
+
+fn as_root(sh: &Shell, ignored: bool, filter: &[String]) -> Result<()> {
+    let built = build_for_host(sh)?;
+    let test = built.test("host")?;
+    let variables = [
+        ("TRIDENT_BIN", built.binary("trident-bpf")?.as_os_str()),
+        ("TRIDENT_WORKLOAD", built.binary("workload")?.as_os_str()),
+        ("CARGO_MANIFEST_DIR", test.package.as_os_str()),
+    ];
+    let _inside = sh.push_dir(&test.package);
+    let ignored = ignored.then_some("--ignored");
+    ensure!(
+        count_tests(sh.cmd(&test.path).args(ignored).args(filter))? > 0,
+        "no test matches {filter:?}"
+    );
+    // Tests that ran side by side would disturb each other's counts.
+    let command = sudo::as_root(sh, &test.path, &variables).arg("--test-threads=1");
+    Ok(command.args(ignored).args(filter).run()?)
+}
+
+fn count_tests(test: xshell::Cmd) -> Result<usize> {
+    Ok(test.arg("--list").read()?.lines().filter(|line| line.ends_with(": test")).count())
+}
+
+fn in_guest(sh: &Shell, machine: Machine, image: &Image, filter: &[String]) -> Result<()> {
+    let filter = shlex::try_join(filter.iter().map(String::as_str))?;
+    let script = format!(
+        "guest --ignored --list {filter} | grep -q ': test$' || {{ echo No test matches.; exit 1; }}
+         guest --ignored --test-threads=1 {filter}"
+    );
+    let status = vm::boot(sh, machine, image, &script, GUEST_TIME_LIMIT)?;
+    ensure!(status == 0, "exit status {status} in the guest ({machine})");
+    Ok(())
+}

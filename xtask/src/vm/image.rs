@@ -1,0 +1,97 @@
+//! A guest's files: busybox, and our executables linked statically.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+use xshell::{Shell, cmd};
+
+use super::Arch;
+use crate::cargo::{self, Built};
+use crate::{debian, rust_src};
+
+const PASSWD: &str = "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n";
+const GROUP: &str = "root:x:0:\nnogroup:x:65534:\n";
+
+/// A root file system, as a folder on this machine.
+pub struct Image {
+    scratch: TempDir,
+}
+
+impl Image {
+    /// Installs and builds whatever a guest of this architecture needs.
+    pub fn new(sh: &Shell, arch: Arch) -> Result<Self> {
+        debian::install(sh, &arch.packages())?;
+        let busybox = debian::unpacked(sh, "busybox-static", arch.debian())?;
+        let built = cross_compile(sh, arch)?;
+
+        let image = Self { scratch: tempfile::tempdir()? };
+        image.add(sh, &busybox.join("bin/busybox"), Path::new("/bin/busybox"))?;
+        for executable in built.binaries.iter().chain(&built.tests) {
+            image.add(sh, &executable.path, &Path::new("/bin").join(&executable.name))?;
+        }
+        let root = image.root();
+        sh.write_file(root.join("etc/passwd"), PASSWD)?;
+        sh.write_file(root.join("etc/group"), GROUP)?;
+        sh.write_file(root.join("init"), include_str!("init.sh"))?;
+        cmd!(sh, "chmod +x {root}/init").quiet().run()?;
+        Ok(image)
+    }
+
+    /// Copies the file or folder `here` to `there` in the guest.
+    pub fn add(&self, sh: &Shell, here: &Path, there: &Path) -> Result<()> {
+        ensure!(
+            !there.iter().any(|part| part == ".."),
+            "{} may lead out of the guest; give a path without \"..\"",
+            there.display()
+        );
+        let copy = self.root().join(there.strip_prefix("/").unwrap_or(there));
+        sh.create_dir(copy.parent().context("the guest's root has no parent")?)?;
+        let cp = cmd!(sh, "cp --recursive --dereference --no-target-directory {here} {copy}");
+        Ok(cp.quiet().run()?)
+    }
+
+    /// Packs the files into an initramfs whose `init` runs `script`.
+    pub(super) fn pack(&self, sh: &Shell, script: &str) -> Result<PathBuf> {
+        let archive = self.scratch.path().join("initramfs");
+        let _inside = sh.push_dir(self.root());
+        sh.write_file("command", script)?;
+        // Whatever our umask is, tests that drop root must be able to read.
+        cmd!(sh, "chmod --recursive a+rX .").quiet().run()?;
+        let files = cmd!(sh, "find . -print0").output()?.stdout;
+        cmd!(sh, "cpio --create --null --quiet --format newc --owner 0:0 --file {archive}")
+            .stdin(files)
+            .quiet()
+            .run()?;
+        Ok(archive)
+    }
+
+    fn root(&self) -> PathBuf {
+        self.scratch.path().join("root")
+    }
+}
+
+fn cross_compile(sh: &Shell, arch: Arch) -> Result<Built> {
+    let gnu = arch.gnu();
+    let target = format!("{gnu}-unknown-linux-gnu");
+    let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
+    if arch.is_foreign() {
+        flags.push(format!("-Clinker={gnu}-linux-gnu-gcc"));
+    }
+    let mut cargo = cargo::binaries(sh, "guest")
+        .args(["--test", "guest", "--target", &target])
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    if !get_prebuilt_std(sh, &target)? {
+        cargo = rust_src::build_std(sh, cargo, "std")?;
+    }
+    cargo::build(cargo)
+}
+
+/// Whether the standard library for `target` is there, or rustup could install it.
+fn get_prebuilt_std(sh: &Shell, target: &str) -> Result<bool> {
+    if sh.path_exists(cmd!(sh, "rustc --print target-libdir --target {target}").read()?) {
+        return Ok(true);
+    }
+    eprintln!("Installing Rust's standard library for {target}, or failing that, building it.");
+    Ok(cmd!(sh, "rustup target add {target}").run().is_ok())
+}

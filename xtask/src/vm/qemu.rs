@@ -1,0 +1,91 @@
+//! Boots a guest, and passes on what it prints and how it ends.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use super::{Arch, Image, Machine};
+use crate::spelling::name;
+
+/// What `init.sh` prints before the command's exit status.
+const STATUS_MARK: &str = "trident-guest-exit-status=";
+
+/// Runs the shell script in a new guest, with its output on our stdout. Returns its exit status.
+pub fn boot(
+    sh: &Shell,
+    machine: Machine,
+    image: &Image,
+    script: &str,
+    limit: Duration,
+) -> Result<u8> {
+    let (board, console) = match machine.arch {
+        // Counting instructions is what gives the PMU its events.
+        Arch::Arm64 => ("-M virt -cpu neoverse-n1 -icount shift=0,sleep=off", "ttyAMA0"),
+        Arch::X86 => ("-M q35 -cpu max", "ttyS0"),
+    };
+    let (gnu, cpus, cgroups) =
+        (machine.arch.gnu(), machine.cpus.to_string(), name(&machine.cgroups));
+    let parameters =
+        format!("console={console} quiet oops=panic panic=-1 trident_cgroups={cgroups}");
+    let (vmlinuz, initramfs) = (machine.vmlinuz(sh)?, image.pack(sh, script)?);
+    let qemu = cmd!(sh, "qemu-system-{gnu} -accel tcg -smp {cpus} -m 2G -no-reboot")
+        .args(board.split(' '))
+        .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio"])
+        .args(["-append", &parameters, "-kernel"])
+        .arg(vmlinuz)
+        .arg("-initrd")
+        .arg(initramfs);
+
+    eprintln!("Booting a guest: {machine}");
+    let mut qemu = Command::from(qemu)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .spawn()
+        .with_context(|| format!("cannot run qemu-system-{gnu}"))?;
+    let console = BufReader::new(qemu.stdout.take().context("QEMU has no stdout")?);
+    let (sender, receiver) = mpsc::channel();
+    let relay = thread::spawn(move || sender.send(relay(console, io::stdout())));
+
+    let outcome = receiver.recv_timeout(limit);
+    qemu.kill()?;
+    qemu.wait()?;
+    // A last, unfinished line tells where a guest hung.
+    let _ = relay.join();
+    outcome.ok().with_context(|| format!("stopped the guest at its time limit of {limit:?}"))?
+}
+
+/// Copies the console to `output` until the command's exit status comes.
+fn relay(mut console: impl BufRead, mut output: impl Write) -> Result<u8> {
+    let mut line = Vec::new();
+    while console.read_until(b'\n', &mut line)? > 0 {
+        if let Some((unfinished, status)) = String::from_utf8_lossy(&line).split_once(STATUS_MARK) {
+            output.write_all(unfinished.as_bytes())?;
+            return status.trim().parse().context("the guest's exit status is garbled");
+        }
+        output.write_all(&line)?;
+        line.clear();
+    }
+    anyhow::bail!("the guest stopped before its command ended")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::relay;
+
+    #[test]
+    fn output_without_a_last_newline_is_kept_apart_from_the_status() {
+        let mut output = Vec::new();
+        let status = relay(&b"one\ntwotrident-guest-exit-status=42\nreboot\n"[..], &mut output);
+        assert_eq!((status.unwrap(), &output[..]), (42, &b"one\ntwo"[..]));
+    }
+
+    #[test]
+    fn a_guest_that_crashes_is_a_failure() {
+        assert!(relay(&b"test result: ok\nKernel panic\n"[..], Vec::new()).is_err());
+    }
+}
