@@ -1,6 +1,8 @@
 //! Derives metrics from raw counts, by the formulas of the CPU's table.
 
 #[cfg(test)]
+mod recorded;
+#[cfg(test)]
 mod tests;
 
 use std::sync::Arc;

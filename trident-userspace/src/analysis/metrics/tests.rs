@@ -1,1 +1,106 @@
+use super::*;
+use crate::model::{Group, Series};
 
+pub fn host(model: &str) -> Host {
+    Host { model: Some(model.to_owned()), ..Host::default() }
+}
+
+/// A name may end in modifiers, and one that starts with `&` is a reference series.
+pub fn total(pmu: &str, percent_counted: u128, counts: &[(&str, i128)]) -> Total {
+    let series = counts.iter().map(|(name, _)| {
+        let (event, modifiers) = name.split_once(':').unwrap_or((name, ""));
+        let kind = if name.starts_with('&') { SeriesKind::Reference } else { SeriesKind::Counter };
+        Series { modifiers: modifiers.into(), kind, ..Series::counter(event.replace('&', "")) }
+    });
+    Total {
+        group: Arc::new(Group { pmu: pmu.to_owned(), number: 0, series: series.collect() }),
+        span_ns: 100,
+        counted_ns: percent_counted,
+        values: counts.iter().map(|(_, value)| *value).collect(),
+    }
+}
+
+fn job(model: &str, totals: &[Total]) -> Metrics {
+    derive(&Catalog::with_hybrid(), &host(model), Scope::Job, totals, 1.0)
+}
+
+fn absent(reason: &'static str) -> Value {
+    Value::Absent(reason.into())
+}
+
+#[test]
+fn without_a_pmu_every_metric_is_listed_as_absent() {
+    let host = Host { constants: [(HARDWARE_PMUS.to_owned(), 0.0)].into(), ..Host::default() };
+    for (scope, count) in [(Scope::Job, 5), (Scope::Node, 4)] {
+        let metrics = derive(&Catalog::builtin(), &host, scope, &[], 1.0);
+        let reason = absent("this machine has no hardware counters");
+        assert_eq!(metrics.into_values().collect::<Vec<_>>(), vec![reason; count]);
+    }
+}
+
+#[test]
+fn an_absent_metric_says_what_it_lacks() {
+    assert_eq!(job("amdzen4", &[])["retiring"], absent("ex_ret_ops was not counted"));
+    assert_eq!(job("newer", &[])["retiring"], absent("there is no table for this CPU"));
+    let idle = total("cpu", 100, &[("cycles", 0), ("instructions", 0)]);
+    assert_eq!(job("amdzen4", &[idle])["ipc"], absent("too little was counted"));
+    let waiting = total("cpu", 0, &[("cycles", 0), ("instructions", 0)]);
+    assert_eq!(job("amdzen4", &[waiting])["ipc"], absent("its events had no turn on the counters"));
+}
+
+#[test]
+fn a_ratio_is_taken_within_its_group() {
+    let steady = total("cpu", 100, &[("cycles", 1000), ("instructions", 2000)]);
+    let turn = total("cpu", 50, &[("ex_ret_ops", 300), ("&cycles", 100), ("&instructions", 1)]);
+    let metrics = job("amdzen4", &[turn, steady]);
+    assert_eq!(metrics["retiring"], Value::Measured(0.5));
+    assert_eq!(metrics["ipc"], Value::Measured(2.0));
+}
+
+#[test]
+fn a_ratio_across_groups_is_scaled_and_marked() {
+    let totals = [total("cpu", 50, &[("cycles", 100)]), total("cpu", 25, &[("instructions", 100)])];
+    assert!(matches!(job("newer", &totals)["ipc"], Value::Estimated(2.0, _)));
+}
+
+#[test]
+fn a_rate_is_estimated_unless_it_was_counted_throughout() {
+    let rate = |percent| {
+        let totals = [total("uncore_imc", percent, &[("UNC_M_CAS_COUNT.RD", 10)])];
+        let metrics = derive(&Catalog::builtin(), &host("skylakex"), Scope::Node, &totals, 2.0);
+        metrics["memory_read_bytes_per_second"].clone()
+    };
+    assert_eq!(rate(100), Value::Measured(320.0));
+    assert!(matches!(rate(25), Value::Estimated(1280.0, _)));
+}
+
+#[test]
+fn an_impossible_share_is_withheld() {
+    let retiring = |ops| {
+        job("amdzen4", &[total("cpu", 100, &[("cycles", 100), ("ex_ret_ops", ops)])])["retiring"]
+            .clone()
+    };
+    assert_eq!(retiring(606), Value::Measured(1.0));
+    assert_eq!(retiring(79_638), absent("the counts gave an impossible share"));
+}
+
+#[test]
+fn modifiers_serve_only_when_they_agree() {
+    let ipc = |names: [&str; 2]| {
+        job("newer", &[total("cpu", 100, &[(names[0], 10), (names[1], 30)])])["ipc"].number()
+    };
+    assert_eq!(ipc(["cpu-cycles:u", "cpu/instructions/:u"]), Some(3.0));
+    assert_eq!(ipc(["cycles", "instructions:u"]), None);
+}
+
+#[test]
+fn kinds_of_core_are_derived_apart_and_weighted_by_time() {
+    let big = total("cpu_core", 100, &[("slots", 600), ("uops_retired.slots", 300)]);
+    let small = total("cpu_atom", 300, &[("cycles", 100), ("topdown_retiring.all", 125)]);
+    let mut totals = [big, Total { span_ns: 300, ..small }];
+    assert_eq!(job("hybrid", &totals)["retiring"], Value::Measured(0.25 * 0.5 + 0.75 * 0.25));
+    totals[1].counted_ns = 0;
+    assert!(matches!(job("hybrid", &totals)["retiring"], Value::Estimated(0.5, _)));
+    totals[1].span_ns = 0;
+    assert_eq!(job("hybrid", &totals)["retiring"], Value::Measured(0.5));
+}

@@ -1,0 +1,114 @@
+mod vendor;
+
+use std::path::PathBuf;
+
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+
+/// A file of the reference data; without that data, says that the test is skipped.
+pub fn reference(path: &str) -> Option<String> {
+    let Some(root) = std::env::var_os("TRIDENT_REFERENCE") else {
+        // Past the capture of test output, which would hide it.
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        let line = format!("skipped {test}: TRIDENT_REFERENCE is not set\n");
+        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+        return None;
+    };
+    Some(std::fs::read_to_string(PathBuf::from(root).join(path)).expect(path))
+}
+
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+impl Catalog {
+    pub fn with(tables: &[(&'static str, &'static str)]) -> Self {
+        Self::of(BUILTIN.iter().chain(tables).copied())
+    }
+
+    /// With `hybrid`: Sapphire Rapids cores beside 5-wide ones that have events of their own.
+    pub fn with_hybrid() -> Self {
+        let hybrid = "extends = 'intel'\ncpu_ids = ['GenuineIntel-6-97']\n\
+                      [hybrid]\ncpu_core = 'sapphirerapids'\ncpu_atom = 'small'";
+        let small = "extends = 'intel'\n[events]\n'TOPDOWN_RETIRING.ALL'.encoding = 'event=0xc2'\n\
+                     [metrics]\nretiring.formula = 'TOPDOWN_RETIRING.ALL / (5 * cycles)'";
+        Self::with(&[("hybrid", hybrid), ("small", small)])
+    }
+}
+
+#[test]
+fn every_table_loads_and_collects_only_what_it_defines() {
+    let catalog = Catalog::builtin();
+    for (name, _) in BUILTIN.iter().filter(|(name, _)| *name != GENERIC) {
+        let table = catalog.load(name).unwrap();
+        for entry in &table.collect {
+            assert!(table.metric(entry).is_some() || table.event(entry).is_some(), "{entry}");
+        }
+    }
+}
+
+#[test]
+fn models_are_identified_as_by_the_vendors_map_files() {
+    let catalog = Catalog::builtin();
+    for (cpu_id, model) in [
+        ("GenuineIntel-6-55-4", Some("skylakex")),
+        ("GenuineIntel-6-55-7", None),
+        ("GenuineIntel-6-8F-8", Some("sapphirerapids")),
+        ("genuineintel-6-8f", Some("sapphirerapids")),
+        ("AuthenticAMD-25-11-1", Some("amdzen4")),
+        ("AuthenticAMD-25-A0-2", Some("amdzen4")),
+        ("AuthenticAMD-25-1-1", None),
+        ("AuthenticAMD-25-21-0", None),
+        ("0x00000000410fd493", Some("neoverse-n2")),
+        ("0x00000000414fd0c1", None),
+        ("", None),
+    ] {
+        assert_eq!(catalog.identify(cpu_id), model, "{cpu_id}");
+    }
+}
+
+#[test]
+fn only_the_table_that_is_needed_is_parsed() {
+    let catalog = Catalog::builtin();
+    catalog.table(catalog.identify("AuthenticAMD-25-11-1"));
+    let parsed = catalog.sources.iter().filter(|source| source.table.get().is_some());
+    assert_eq!(parsed.map(|source| source.name).collect::<Vec<_>>(), ["amdzen4"]);
+}
+
+fn mistake(body: &str) -> String {
+    let text = format!("extends = 'skylakex'\n{body}").leak();
+    format!("{:#}", Catalog::with(&[("own", text)]).load("own").unwrap_err())
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_file_and_line() {
+    for (body, message) in [
+        ("[metrics.x]\nabout = ''\nformula = 'cycels'", "line 4: x: unknown name \"cycels\"; did"),
+        ("[terms]\nx.formula = 'y'\ny.formula = '1 +'", "line 4: y: expected a number"),
+        ("[terms]\nx.formula = 'y'\ny.formula = 'x'", "line 4: y: x is defined by itself"),
+        ("[metrics.x]\nformula = '1'", "line 3: x needs a sentence"),
+        ("[metrics.x]\nabout = ''", "line 3: x: give either"),
+        ("[metrics.x]\nfromula = '1'", "line 3: unknown field `fromula`"),
+        ("[events]\n\nx.encoding = 'event=3c'", "line 4: event x: event needs a number"),
+        ("[events]\nx = { encoding = '', pmu = 'y' }", "line 3: event x: there is no section"),
+        ("[events]\nCYCLES.encoding = ''", "line 3: event CYCLES: CYCLES is taken"),
+    ] {
+        let error = mistake(body);
+        assert!(error.starts_with(&format!("own.toml, {message}")), "{error}");
+    }
+}
+
+#[test]
+fn definitions_that_double_at_each_step_are_refused() {
+    let steps: Vec<_> = (0..60).map(|n| format!("t{}.formula = 't{n} + t{n}'\n", n + 1)).collect();
+    let error = mistake(&format!("[terms]\nt0.formula = '1'\n{}", steps.concat()));
+    assert!(error.contains("more than 1024 parts"), "{error}");
+}
+
+#[test]
+fn a_table_may_be_saved_with_a_byte_order_mark_and_windows_line_ends() {
+    let text = "\u{feff}extends = 'amdzen4'\r\ncpu_ids = ['Other-1']\r\n\r\n[terms]\r\n";
+    let catalog = Catalog::with(&[("own", text)]);
+    assert_eq!(catalog.table(catalog.identify("Other-1-0")).counters(true), 6);
+}
