@@ -38,10 +38,7 @@ fn check_json(server: &Server) {
 
     let metrics = &run.job().metrics;
     check::within("one clock over another", metrics["ipc"].unwrap(), 1.0, 0.05);
-    // Equal counts make some shares impossible, and those are withheld.
-    let shares = LEVEL_1.iter().filter_map(|name| metrics[*name]);
-    assert!(shares.count() > 0, "{metrics:?}");
-    assert!(metrics["retiring"].is_some(), "{metrics:?}");
+    assert!(LEVEL_1.iter().all(|name| metrics[*name].is_some()), "{metrics:?}");
 
     let node = &run.summary.node;
     let mut counting = server.uncore.iter().filter(|pmu| !pmu.events.is_empty());

@@ -13,7 +13,7 @@ pub use crate::catalog::Scope;
 use crate::{
     catalog::{Catalog, Metric, Table},
     formula::{EventId, Inputs, Missing, Outcome},
-    host::machine::HARDWARE_PMUS,
+    host::machine::{HARDWARE_PMUS, REHEARSAL},
     model::{Host, SeriesKind, Total, Value},
 };
 
@@ -183,11 +183,34 @@ impl<'a> Counts<'a> {
                 && scaled.events.iter().all(|event| within(count.group, *event).is_some())
         };
         Ok(match counts().find(holds_all).filter(|_| scaled.is_ratio) {
-            Some(&Count { group, .. }) => {
-                judge(metric, &evaluate(&|event| within(group, event).map(|c| c.value))?, false)
-            }
-            None => judge(metric, &scaled, coverage < 1.0),
+            Some(&Count { group, .. }) => self.judge(
+                metric,
+                &evaluate(&|event| within(group, event).map(|c| c.value))?,
+                false,
+            ),
+            None => self.judge(metric, &scaled, coverage < 1.0),
         })
+    }
+
+    fn judge(&self, metric: &Metric, outcome: &Outcome, scaled: bool) -> Value {
+        if !outcome.value.is_finite() {
+            return Value::Absent("too little was counted".into());
+        }
+        let value = if metric.share { outcome.value.clamp(0.0, 1.0) } else { outcome.value };
+        // Its events all count alike, which no CPU's do: withholding would hide what is rehearsed.
+        if self.host.constants.contains_key(REHEARSAL) {
+            return Value::Estimated(value, "a rehearsal's counts are not real".into());
+        }
+        if (value - outcome.value).abs() > SHARE_TOLERANCE {
+            return Value::Absent("the counts gave an impossible share".into());
+        }
+        match outcome.estimate {
+            Some(reason) => Value::Estimated(value, reason.to_owned().into()),
+            None if scaled => {
+                Value::Estimated(value, "its events took turns on the counters".into())
+            }
+            None => Value::Measured(value),
+        }
     }
 }
 
@@ -198,22 +221,4 @@ fn unqualified<'a>(event: &'a str, pmu: &str) -> &'a str {
         (owner == pmu || is_core(owner)).then_some(name)
     };
     inner().unwrap_or(event)
-}
-
-fn judge(metric: &Metric, outcome: &Outcome, scaled: bool) -> Value {
-    let mut value = outcome.value;
-    if !value.is_finite() {
-        return Value::Absent("too little was counted".into());
-    }
-    if metric.share {
-        if !(-SHARE_TOLERANCE..=1.0 + SHARE_TOLERANCE).contains(&value) {
-            return Value::Absent("the counts gave an impossible share".into());
-        }
-        value = value.clamp(0.0, 1.0);
-    }
-    match outcome.estimate {
-        Some(reason) => Value::Estimated(value, reason.to_owned().into()),
-        None if scaled => Value::Estimated(value, "its events took turns on the counters".into()),
-        None => Value::Measured(value),
-    }
 }

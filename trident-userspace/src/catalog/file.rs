@@ -64,7 +64,7 @@ pub fn cpu_ids(text: &str) -> Vec<String> {
     struct Head {
         cpu_ids: Vec<String>,
     }
-    let head = text.split_once("\n[").map_or(text, |(head, _)| head);
+    let head = text.split_once("\n[").map_or(text, |(head, _)| head.trim_end());
     toml::from_str(head).map(|head: Head| head.cpu_ids).unwrap_or_default()
 }
 

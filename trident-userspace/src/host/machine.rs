@@ -11,6 +11,8 @@ use crate::{catalog::Catalog, model::Host};
 
 /// The constant that counts the core and uncore PMUs which the kernel offers.
 pub const HARDWARE_PMUS: &str = "hardware_pmus";
+/// A constant that only a rehearsal has, so that nothing derived from one passes for measured.
+pub const REHEARSAL: &str = "rehearsal";
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -39,6 +41,11 @@ impl Machine {
         self.pmus.iter().filter(|pmu| pmu.kind == PmuKind::Core)
     }
 
+    /// Clocks stand in for the hardware.
+    pub fn is_rehearsal(&self) -> bool {
+        !self.live && self.pmus.iter().any(Pmu::is_rehearsed)
+    }
+
     pub fn describe(&self, catalog: &Catalog) -> Host {
         let uname = rustix::system::uname();
         let model = catalog.identify(&self.cpu.id);
@@ -46,6 +53,7 @@ impl Machine {
         let hardware = self.pmus.iter().filter(|pmu| pmu.kind != PmuKind::Free).count();
         let mut constants = BTreeMap::from([(HARDWARE_PMUS.to_owned(), hardware as f64)]);
         constants.extend(self.cpu.arm_revision().map(|r| ("revision".to_owned(), f64::from(r))));
+        constants.extend(self.is_rehearsal().then(|| (REHEARSAL.to_owned(), 1.0)));
         Host {
             name: uname.nodename().to_string_lossy().into_owned(),
             boot_id: kernel_setting("random/boot_id"),

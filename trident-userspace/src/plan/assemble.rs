@@ -205,7 +205,7 @@ fn check_reads(plan: &Plan) -> Result<(), EventError> {
 }
 
 fn add_notes(plan: &mut Plan, machine: &Machine, budget: &Budget, chosen: bool) {
-    if machine.pmus.iter().any(Pmu::is_rehearsed) {
+    if machine.is_rehearsal() {
         let text = "A rehearsal: clocks stand in for the hardware, so its counts are not real.";
         plan.notes.insert(0, Note::new("rehearsal", text));
     }

@@ -24,7 +24,7 @@ impl Budget {
     pub fn measure(machine: &Machine, catalog: &Catalog) -> Self {
         let mut budget = Self::nominal(machine, catalog);
         let resolver = Resolver::new(machine, catalog, &budget);
-        let real = machine.core_pmus().filter(|pmu| machine.live && !pmu.is_rehearsed());
+        let real = machine.core_pmus().filter(|_| machine.live);
         let offers: Vec<_> =
             real.filter_map(|pmu| Some((pmu.name.clone(), try_out(&resolver, pmu)?))).collect();
         budget.0.extend(offers);

@@ -85,6 +85,16 @@ fn an_impossible_share_is_withheld() {
 }
 
 #[test]
+fn nothing_from_a_rehearsal_passes_for_measured() {
+    let host = Host { constants: [(REHEARSAL.to_owned(), 1.0)].into(), ..host("amdzen4") };
+    let totals = [total("cpu", 100, &[("cycles", 1), ("instructions", 1), ("ex_ret_ops", 9)])];
+    let metrics = derive(&Catalog::builtin(), &host, Scope::Job, &totals, 1.0);
+    for name in ["ipc", "retiring"] {
+        assert!(matches!(metrics[name], Value::Estimated(1.0, _)), "{name}");
+    }
+}
+
+#[test]
 fn modifiers_serve_only_when_they_agree() {
     let ipc = |names: [&str; 2]| {
         job("newer", &[total("cpu", 100, &[(names[0], 10), (names[1], 30)])])["ipc"].number()

@@ -108,7 +108,7 @@ fn sapphirerapids_has_intels_encodings() {
 
 #[test]
 fn amdzen4_has_amds_encodings() {
-    let files = ["core", "other", "memory", "memory-controller", "data-fabric"];
+    let files = ["core", "branch", "other", "memory", "memory-controller", "data-fabric"];
     check("amdzen4", files.map(|file| format!("amd/amdzen4/{file}")));
 }
 
