@@ -63,8 +63,6 @@ pub struct Settings {
     pub counters_per_cpu: u32,
     pub rows_per_slot: u32,
     pub tallies_per_slot: u32,
-    /// The level of the deepest watched cgroup.
-    pub target_level: u32,
     /// The collector is woken each time that this many slots have been taken.
     pub slots_per_bell: u32,
 }

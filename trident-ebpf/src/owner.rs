@@ -1,6 +1,6 @@
 //! Which job a task belongs to. Every switch on the node asks this, so it takes no hash look-up.
 
-use trident_ebpf::{NOBODY, Owner, scope};
+use trident_ebpf::{MAX_TARGET_LEVEL, NOBODY, Owner, scope};
 
 use crate::{
     kernel::{Cgroup, Task},
@@ -46,7 +46,7 @@ fn of_cgroup<const TYPED: bool>(cgroup: Cgroup<TYPED>) -> Owner {
 fn search_ancestors(cgroup: Cgroup<false>) -> Owner {
     let own_level = cgroup.level();
     let mut level = 0;
-    while level <= constant!(SETTINGS.target_level) && level <= own_level {
+    while level <= MAX_TARGET_LEVEL && level <= own_level {
         // SAFETY: the map does not change while the programs are attached.
         if let Some(owner) = unsafe { TARGETS.get(cgroup.ancestor_id(level)) } {
             return *owner;

@@ -26,4 +26,6 @@ mod monitor;
 
 mod cli;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,1 +1,140 @@
-//! sys
+//! The system calls that no crate offers safely. All of userspace's `unsafe` is here.
+
+#![expect(unsafe_code, reason = "raw system calls and memory shared with the kernel")]
+
+use std::{
+    io,
+    mem::ManuallyDrop,
+    ops::Deref,
+    os::{
+        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        unix::process::CommandExt,
+    },
+    process::Command,
+    ptr::{self, NonNull},
+    sync::atomic::{AtomicU8, AtomicU64},
+};
+
+use aya_obj::generated::{BPF_F_TEST_RUN_ON_CPU, bpf_attr, bpf_cmd, bpf_map_type};
+use rustix::{io::DupFlags, mm};
+use tokio::io::{Interest, unix::AsyncFd};
+
+/// Calls `bpf` with an attribute that `fill` has completed. Its pointers must outlive the call.
+fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<RawFd> {
+    // SAFETY: the union is plain integers, and the kernel wants the unused ones zero.
+    let mut attr: bpf_attr = unsafe { std::mem::zeroed() };
+    fill(&mut attr);
+    // SAFETY: the attribute has the size given, and the callers below keep its pointers valid.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command as libc::c_int, &raw mut attr, size_of::<bpf_attr>()) };
+    RawFd::try_from(result).ok().filter(|result| *result >= 0).ok_or_else(io::Error::last_os_error)
+}
+
+/// Puts a perf event array of any size in the place of `map`, before the programs that name it are
+/// loaded. aya would clamp it to one entry a CPU, which takes a map for each counter, an unrolled
+/// loop over them, and map updates at each rotation.
+pub fn resize_perf_array(map: BorrowedFd<'_>, name: &str, entries: u32) -> io::Result<()> {
+    let created = bpf(bpf_cmd::BPF_MAP_CREATE, |attr| {
+        // SAFETY: every member of the union is plain integers.
+        let create = unsafe { &mut attr.__bindgen_anon_1 };
+        create.map_type = bpf_map_type::BPF_MAP_TYPE_PERF_EVENT_ARRAY as u32;
+        (create.key_size, create.value_size, create.max_entries) = (4, 4, entries);
+        create.map_name[..name.len()].copy_from_slice(bytemuck::cast_slice(name.as_bytes()));
+    })?;
+    // SAFETY: the first is new and ours. The second stays open, and its owner closes it.
+    let (created, mut place) =
+        unsafe { (OwnedFd::from_raw_fd(created), ManuallyDrop::new(OwnedFd::from_raw_fd(map.as_raw_fd()))) };
+    Ok(rustix::io::dup3(created, &mut place, DupFlags::CLOEXEC)?)
+}
+
+/// Stores a counter in a perf event array.
+pub fn store_counter(map: BorrowedFd<'_>, index: u32, counter: RawFd) -> io::Result<()> {
+    bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |attr| {
+        // SAFETY: every member of the union is plain integers.
+        let update = unsafe { &mut attr.__bindgen_anon_2 };
+        update.map_fd = map.as_raw_fd().cast_unsigned();
+        update.key = (&raw const index) as u64;
+        update.__bindgen_anon_1.value = (&raw const counter) as u64;
+    })
+    .map(drop)
+}
+
+/// Runs a `raw_tp` program once: on `cpu` by an interrupt, or else in this thread. Unlike aya's
+/// call it needs only a descriptor, and may be used between fork and exec.
+pub fn run_program(program: BorrowedFd<'_>, cpu: Option<u32>, arguments: [u64; 3]) -> io::Result<()> {
+    bpf(bpf_cmd::BPF_PROG_TEST_RUN, |attr| {
+        // SAFETY: every member of the union is plain integers.
+        let test = unsafe { &mut attr.test };
+        test.prog_fd = program.as_raw_fd().cast_unsigned();
+        test.ctx_in = arguments.as_ptr() as u64;
+        test.ctx_size_in = 3 * u64::BITS / 8;
+        if let Some(cpu) = cpu {
+            (test.flags, test.cpu) = (BPF_F_TEST_RUN_ON_CPU, cpu);
+        }
+    })
+    .map(drop)
+}
+
+/// Has the child call `prepare` between fork and exec. It may only make system calls: another
+/// thread could have held the allocator's lock at the fork.
+pub fn before_exec(command: &mut Command, prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static) {
+    // SAFETY: see above.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// Lets the runtime wait until there is something to read from `descriptor`.
+pub fn awaitable(descriptor: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: it gets a descriptor of its own, which stays open as long as it does.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor.try_clone_to_owned()?, Interest::READABLE) }?)
+}
+
+/// Gives the pages of freed memory back to the kernel.
+pub fn trim_heap() {
+    // SAFETY: it has no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// A cell that the kernel may change at any time, to any value.
+pub trait Cell {}
+impl Cell for AtomicU8 {}
+impl Cell for AtomicU64 {}
+
+/// The first cells of an array map, mapped into our memory.
+pub struct Shared<T: Cell>(NonNull<[T]>);
+
+impl<T: Cell> Shared<T> {
+    pub fn map(map: BorrowedFd<'_>, cells: usize) -> io::Result<Self> {
+        let cells = cells.max(1);
+        let protection = mm::ProtFlags::READ | mm::ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, and refuses more than the map holds.
+        let start = unsafe { mm::mmap(ptr::null_mut(), cells * size_of::<T>(), protection, mm::MapFlags::SHARED, map, 0)? };
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+        Ok(Self(NonNull::slice_from_raw_parts(start, cells)))
+    }
+}
+
+impl<T: Cell> Deref for Shared<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: it is mapped until dropped, and a `Cell` tolerates the kernel's writes.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T: Cell> Drop for Shared<T> {
+    fn drop(&mut self) {
+        // SAFETY: no borrow outlives `self`. It fails only for a range that is not mapped.
+        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), self.0.len() * size_of::<T>()) };
+    }
+}
+
+/// A shared struct, as aya's maps want it.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Plain<T>(pub T);
+
+// SAFETY: both traits promise the same: no padding, and no invalid bit pattern.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}

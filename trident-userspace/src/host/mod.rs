@@ -1,9 +1,12 @@
 //! What this machine is.
 
+pub mod btf;
+pub mod cgroup;
 pub mod cpu_id;
 pub mod machine;
 pub mod perf;
 pub mod pmu;
+pub mod privileges;
 pub mod probe;
 pub mod topology;
 pub mod tracefs;

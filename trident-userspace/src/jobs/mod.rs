@@ -1,1 +1,56 @@
-//! jobs
+//! Which tasks form a job, and when it is over.
+
+mod cgroups;
+mod command;
+mod tree;
+
+use std::{
+    ffi::OsString,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use anyhow::Result;
+pub use cgroups::{Cgroups, NestedTargets};
+pub use command::{Command, LaunchError};
+pub use tree::Tree;
+
+use crate::model::{Job, JobId};
+
+/// What the user asked to watch.
+pub enum Target {
+    Cgroups(Cgroups),
+    Tree(Tree),
+    /// A program and its arguments, yet to be started.
+    Command(Vec<OsString>),
+    Node,
+}
+
+impl Target {
+    /// The jobs, numbered from 1 as the kernel programs number their owners.
+    pub fn jobs(&self) -> Vec<Job> {
+        let name = match self {
+            Self::Cgroups(cgroups) => return cgroups.jobs(),
+            Self::Tree(tree) => format!("pid-{}", tree.root()),
+            Self::Command(_) => "command".to_owned(),
+            Self::Node => "all".to_owned(),
+        };
+        vec![Job { id: JobId(1), name, cgroup: None }]
+    }
+
+    /// Becomes readable when [`Self::has_ended`] is worth asking. A command's end is a signal.
+    pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
+        match self {
+            Self::Cgroups(cgroups) => Some(cgroups.as_fd()),
+            Self::Tree(tree) => Some(tree.as_fd()),
+            Self::Command(_) | Self::Node => None,
+        }
+    }
+
+    pub fn has_ended(&self) -> Result<bool> {
+        match self {
+            Self::Cgroups(cgroups) => Ok(cgroups.are_removed()),
+            Self::Tree(tree) => tree.has_ended(),
+            Self::Command(_) | Self::Node => Ok(false),
+        }
+    }
+}

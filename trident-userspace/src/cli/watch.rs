@@ -1,0 +1,104 @@
+//! The command without a name: watch a target.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use anyhow::{Result, anyhow, ensure};
+use clap::{Args, value_parser};
+
+use crate::{
+    analysis::Per,
+    collect::tasks,
+    jobs::{Cgroups, Target, Tree},
+    monitor,
+    output::Format,
+    plan::Request,
+};
+
+const SHORTEST: Duration = Duration::from_millis(1);
+const LONGEST: Duration = Duration::from_hours(24 * 3650);
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: TargetArguments,
+
+    /// How often to report: 100ms, 5s, 1m
+    #[arg(short = 'I', long, value_name = "TIME", default_value = "1s", value_parser = length)]
+    interval: Duration,
+
+    /// Stop counting after this long
+    #[arg(short, long, value_name = "TIME", value_parser = length)]
+    duration: Option<Duration>,
+
+    /// Count these instead of the default set, in perf's names and syntax
+    #[arg(short, long = "event", value_name = "A,B")]
+    events: Vec<String>,
+
+    /// Read the counters at every switch of a job's tasks, however fast they come
+    #[arg(long)]
+    exact: bool,
+
+    /// Threads tracked at once; more count as [overflow] [default: 128 a CPU, at least 16384]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 22))]
+    max_tasks: Option<u32>,
+
+    /// Describe the machine from this folder instead, to rehearse another one
+    #[arg(long, value_name = "DIR", default_value = "/sys", hide_default_value = true)]
+    sysfs: PathBuf,
+
+    /// How finely to break a job down
+    #[arg(long, value_enum, default_value = "process", help_heading = "Output")]
+    per: Per,
+
+    /// The form of the live output and its summary
+    #[arg(long, value_enum, default_value = "table", help_heading = "Output")]
+    format: Format,
+
+    /// Write the output here [default: stdout, or stderr with a COMMAND]
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    log: Option<PathBuf>,
+
+    /// Also write the final summary here, as JSON
+    #[arg(long, value_name = "FILE.json", help_heading = "Output")]
+    summary: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+struct TargetArguments {
+    /// A cgroup and those below it, until it is removed; repeat for more jobs
+    #[arg(long, value_name = "NAME|PATH", num_args = 1.., help_heading = "What to watch")]
+    cgroup: Vec<PathBuf>,
+
+    /// A running process and its descendants, until it ends
+    #[arg(long, help_heading = "What to watch")]
+    pid: Option<u32>,
+
+    /// The whole node, as one job
+    #[arg(long, help_heading = "What to watch")]
+    all: bool,
+
+    /// A command to run, as the user who called sudo; its exit status becomes ours
+    #[arg(last = true, help_heading = "What to watch")]
+    command: Vec<OsString>,
+}
+
+/// A length of time with its unit. A bare number is refused: perf would take it as milliseconds,
+/// and most other tools as seconds.
+fn length(text: &str) -> Result<Duration> {
+    let length = humantime::parse_duration(text).map_err(|_| anyhow!("give a number and its unit, such as 500ms, 2s or 10m"))?;
+    ensure!((SHORTEST..=LONGEST).contains(&length), "it must lie between 1ms and ten years");
+    Ok(length)
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let Arguments { target, interval, duration, events, exact, max_tasks, sysfs, per, format, log, summary } = arguments;
+    let find_target = || match target {
+        TargetArguments { pid: Some(pid), .. } => Tree::find(pid).map(Target::Tree),
+        TargetArguments { all: true, .. } => Ok(Target::Node),
+        TargetArguments { command, .. } if !command.is_empty() => Ok(Target::Command(command)),
+        TargetArguments { cgroup, .. } => Cgroups::find(&cgroup).map(Target::Cgroups),
+    };
+    let (request, tasks) = (Request { events }, tasks::Options { exact, max_tasks });
+    monitor::run(find_target, &monitor::Options { request, tasks, sysfs, interval, duration, per, format, log, summary })
+}

@@ -1,0 +1,234 @@
+//! The perf events on each CPU: opening them, rotating them, and opening them again after hotplug.
+
+use std::{
+    collections::BTreeMap,
+    os::fd::AsFd,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::{MapData, PerCpuArray};
+use trident_ebpf::{Cpu, NOBODY, request};
+
+use super::{
+    layout::Layout,
+    programs::{Flush, Programs},
+};
+use crate::{
+    collect::refusal,
+    host::perf::{GroupCounts, OpenError, PerfGroup},
+    plan::{Counter, Plan},
+    sys::{self, Plain},
+};
+
+/// The kernel rotates competing groups every tick, so one that fits has run well within this.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// A group opened, but does not fit the counters that are free.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the counters for {events} never ran on CPU {cpu}; another tool or the NMI watchdog may hold the PMU. \
+     Stop it, or choose software events with -e"
+)]
+pub struct NeverRuns {
+    events: String,
+    cpu: u32,
+}
+
+/// A hardware group, and its times when userspace last read them.
+struct Hardware {
+    events: PerfGroup,
+    row: usize,
+    before: GroupCounts,
+}
+
+struct OpenCpu {
+    /// Held for the kernel programs.
+    _software: Vec<PerfGroup>,
+    steady: Option<Hardware>,
+    rotating: Vec<Hardware>,
+    /// Its phase while no rotating group is on.
+    steady_row: usize,
+    turn: usize,
+    /// The state's `runtime` at the last [`Counters::running_shares`]: it moves when a watched task runs.
+    runtime: u64,
+}
+
+pub struct Counters {
+    plan: Plan,
+    map: MapData,
+    states: PerCpuArray<MapData, Plain<Cpu>>,
+    /// The numbers of the CPUs that `states` lists.
+    possible: Vec<u32>,
+    open: BTreeMap<u32, OpenCpu>,
+    pub flush: Flush,
+}
+
+impl Counters {
+    pub fn new(programs: &mut Programs, flush: Flush, plan: Plan, possible: Vec<u32>) -> Result<Self> {
+        let (map, states) = (programs.take_data("COUNTERS")?, programs.take("CPUS")?);
+        Ok(Self { plan, map, states, possible, open: BTreeMap::new(), flush })
+    }
+
+    /// What each CPU is doing, learnt without interrupting it.
+    fn states(&self) -> Result<Vec<(u32, Cpu)>> {
+        let states = self.states.get(&0, 0).context("cannot read the CPUs' states")?;
+        Ok(self.possible.iter().copied().zip(states.iter().map(|state| state.0)).collect())
+    }
+
+    /// Opens the counters of those of `online` that have none, or dead ones. Returns how many.
+    pub fn revive(&mut self, layout: &Layout, online: &[u32]) -> Result<usize> {
+        let mut opened = Vec::new();
+        for (cpu, state) in self.states()? {
+            if state.hotplug_steps != state.opened_at_step {
+                self.open.remove(&cpu);
+            }
+            if !self.open.contains_key(&cpu) && online.contains(&cpu) {
+                opened.extend(self.open_cpu(layout, cpu)?.map(|open| (cpu, state.hotplug_steps, open)));
+            }
+        }
+        self.check_that_groups_run(layout, &mut opened)?;
+
+        let count = opened.len();
+        for (cpu, steps, mut open) in opened {
+            let row = match open.rotating.get_mut(open.turn) {
+                Some(group) => group.events.enable().map(|()| group.row)?,
+                None => open.steady_row,
+            };
+            if self.flush.on(cpu, [request::START, bytemuck::cast(layout.phases[row]), steps.into()])? {
+                self.open.insert(cpu, open);
+            }
+        }
+        Ok(count)
+    }
+
+    /// Whether a CPU has been through hotplug since its counters were opened, or is still offline.
+    pub fn any_dead(&self) -> Result<bool> {
+        Ok(self.states()?.iter().any(|(_, state)| state.hotplug_steps != state.opened_at_step))
+    }
+
+    /// `None` if the CPU is offline after all.
+    fn open_cpu(&self, layout: &Layout, cpu: u32) -> Result<Option<OpenCpu>> {
+        let mut entry = cpu * layout.counters_per_cpu;
+        let mut open = |counters: &[Counter], enable: bool| -> Result<PerfGroup> {
+            let mut group = PerfGroup::open(counters.iter().map(|counter| counter.encoding), cpu).map_err(|error| {
+                let reason = refusal(&counters[error.member].series, cpu, &error.cause);
+                if error.cause.raw_os_error() == Some(libc::ENODEV) { anyhow!(error) } else { anyhow!(reason) }
+            })?;
+            for descriptor in group.descriptors() {
+                sys::store_counter(self.map.fd().as_fd(), entry, descriptor).context("cannot hand a counter to BPF")?;
+                entry += 1;
+            }
+            if enable {
+                group.enable()?;
+            }
+            Ok(group)
+        };
+        let mut all = || -> Result<OpenCpu> {
+            // Apart, as the kernel does not group events of different PMUs.
+            let software = self.plan.software.chunks(1).map(|one| open(one, true)).collect::<Result<_>>()?;
+            let mut result = OpenCpu { _software: software, steady: None, rotating: Vec::new(), steady_row: 0, turn: 0, runtime: 0 };
+            let mut cores = self.plan.cores.iter().zip(&layout.core_rows);
+            if let Some((core, rows)) = cores.find(|(core, _)| core.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))) {
+                let hardware = |events, row| Hardware { events, row, before: GroupCounts::default() };
+                result.steady_row = rows.start;
+                if !core.steady.is_empty() {
+                    result.steady = Some(hardware(open(&core.steady, true)?, rows.start));
+                }
+                for (counters, row) in core.rotating.iter().zip(rows.start + 1..) {
+                    result.rotating.push(hardware(open(counters, false)?, row));
+                }
+                // Staggered, so that a parallel job is in every group at once.
+                result.turn = cpu as usize % core.rotating.len().max(1);
+            }
+            Ok(result)
+        };
+        match all() {
+            Err(error) if error.is::<OpenError>() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// A group is validated against an empty PMU (`validate_group`), so it can open and never run.
+    fn check_that_groups_run(&self, layout: &Layout, opened: &mut [(u32, u32, OpenCpu)]) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        let has_run = |cpu: u32, group: &mut Hardware, deadline: Instant| -> Result<()> {
+            loop {
+                group.before = group.events.read()?;
+                if group.before.running_ns != 0 || !self.flush.on(cpu, [request::CUT, 0, 0])? {
+                    return Ok(());
+                }
+                if Instant::now() > deadline {
+                    return Err(NeverRuns { events: layout.event_names(group.row), cpu }.into());
+                }
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        };
+        for (cpu, _, open) in opened.iter_mut() {
+            open.steady.iter_mut().try_for_each(|group| has_run(*cpu, group, deadline))?;
+        }
+        // One turn on all CPUs at once, so that waiting for another user's turn is not repeated.
+        for turn in 0..opened.iter().map(|(_, _, open)| open.rotating.len()).max().unwrap_or(0) {
+            let mut groups: Vec<_> =
+                opened.iter_mut().filter_map(|(cpu, _, open)| Some((*cpu, open.rotating.get_mut(turn)?))).collect();
+            groups.iter_mut().try_for_each(|(_, group)| group.events.enable())?;
+            let deadline = Instant::now() + PATIENCE;
+            for (cpu, group) in groups {
+                has_run(cpu, group, deadline)?;
+                group.events.disable()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts the running slice on the CPUs that `wanted` picks, and interrupts no others.
+    pub fn cut(&self, wanted: impl Fn(&Cpu) -> bool) -> Result<()> {
+        for (cpu, _) in self.states()?.iter().filter(|(_, state)| wanted(state)) {
+            self.flush.on(*cpu, [request::CUT, 0, 0])?;
+        }
+        Ok(())
+    }
+
+    /// The most groups that take turns on one CPU.
+    pub fn turns(&self) -> usize {
+        self.plan.cores.iter().map(|core| core.rotating.len()).max().unwrap_or(0)
+    }
+
+    /// Gives the next group its turn, where a watched task has run. Returns on how many CPUs.
+    pub fn rotate(&mut self, layout: &Layout) -> Result<usize> {
+        let mut rotated = 0;
+        for (cpu, state) in self.states()? {
+            let busy = state.visited != 0 || state.owner != NOBODY;
+            let Some(open) = self.open.get_mut(&cpu).filter(|open| busy && open.rotating.len() > 1) else { continue };
+            // The CPU is in its steady phase meanwhile, so no slice meets a group that is half on.
+            let enter = |row: usize| self.flush.on(cpu, [request::ROTATE, bytemuck::cast(layout.phases[row]), 0]);
+            enter(open.steady_row)?;
+            open.rotating[open.turn].events.disable()?;
+            open.turn = (open.turn + 1) % open.rotating.len();
+            open.rotating[open.turn].events.enable()?;
+            enter(open.rotating[open.turn].row)?;
+            rotated += 1;
+        }
+        Ok(rotated)
+    }
+
+    /// For each row's group, the share of its turns since the last call in which it had the PMU,
+    /// over the CPUs where a watched task ran. Only for kernels whose programs cannot tell.
+    pub fn running_shares(&mut self, layout: &Layout) -> Result<Vec<f64>> {
+        let mut times = vec![(0, 0); layout.phases.len()];
+        for (cpu, state) in self.states()? {
+            let Some(open) = self.open.get_mut(&cpu) else { continue };
+            if std::mem::replace(&mut open.runtime, state.runtime) == state.runtime {
+                continue;
+            }
+            for group in open.steady.iter_mut().chain(&mut open.rotating) {
+                let now = group.events.read()?;
+                times[group.row].0 += now.running_ns.saturating_sub(group.before.running_ns);
+                times[group.row].1 += now.enabled_ns.saturating_sub(group.before.enabled_ns);
+                group.before = now;
+            }
+        }
+        let share = |(running, enabled): (u64, u64)| if running < enabled { running as f64 / enabled as f64 } else { 1.0 };
+        Ok(times.into_iter().map(share).collect())
+    }
+}

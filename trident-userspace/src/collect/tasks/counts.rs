@@ -1,0 +1,56 @@
+//! A copy of what a slot has counted, or the difference between two.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use trident_ebpf::{Row, Sched, Tally};
+
+pub const ROW_WORDS: usize = size_of::<Row>() / 8;
+pub const TALLY_WORDS: usize = size_of::<Tally>() / 8;
+/// A slot's `sched` and `splits`.
+pub const HEAD_WORDS: usize = size_of::<Sched>() / 8 + 1;
+
+/// Kept as plain words, since all of them are added and subtracted alike.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Counts {
+    pub words: Box<[u64]>,
+    first_tally: usize,
+}
+
+impl Counts {
+    pub fn zero(rows: u32, tallies: u32) -> Self {
+        let first_tally = HEAD_WORDS + rows as usize * ROW_WORDS;
+        Self { words: vec![0; first_tally + tallies as usize * TALLY_WORDS].into(), first_tally }
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.words.iter().all(|word| *word == 0)
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(own, other)| *own += other);
+    }
+
+    pub fn sched(&self) -> &Sched {
+        &cast_slice(&self.words[..HEAD_WORDS - 1])[0]
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        cast_slice(&self.words[HEAD_WORDS..self.first_tally])
+    }
+
+    pub fn rows_mut(&mut self) -> &mut [Row] {
+        cast_slice_mut(&mut self.words[HEAD_WORDS..self.first_tally])
+    }
+
+    pub fn tallies(&self) -> &[Tally] {
+        cast_slice(&self.words[self.first_tally..])
+    }
+
+    pub fn tallies_mut(&mut self) -> &mut [Tally] {
+        cast_slice_mut(&mut self.words[self.first_tally..])
+    }
+
+    /// Whether any of its counts was shared out, not read for it alone.
+    pub fn is_estimated(&self) -> bool {
+        self.words[HEAD_WORDS - 1] != 0 || self.rows().iter().any(|row| row.unread_slices != 0)
+    }
+}

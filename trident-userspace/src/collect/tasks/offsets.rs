@@ -1,0 +1,79 @@
+//! Where the running kernel keeps the fields that the programs read.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use trident_ebpf::Offsets;
+
+use super::programs::TOO_OLD;
+use crate::host::{btf::Btf, cgroup::Version};
+
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+
+const TYPES: [&str; 9] =
+    ["task_struct", "cfs_rq", "rq", "css_set", "cgroup_subsys_state", "cgroup", "kernfs_node", "pid", "cgroup_subsys_id"];
+
+/// `hierarchy` is that of the watched cgroups, if any.
+pub fn find(hierarchy: Option<Version>) -> Result<Offsets> {
+    let data = fs::read(BTF_PATH).with_context(|| {
+        format!(
+            "this kernel does not describe its types in {BTF_PATH}; use one built with CONFIG_DEBUG_INFO_BTF=y, \
+             as the major distributions' are, and in a container mount /sys"
+        )
+    })?;
+    Btf::parse(data.into(), &TYPES)
+        .and_then(|btf| look_up(&btf, hierarchy))
+        .with_context(|| format!("cannot use the kernel's BTF in {BTF_PATH}; {TOO_OLD}, with CONFIG_DEBUG_INFO_BTF=y"))
+}
+
+fn look_up(btf: &Btf, hierarchy: Option<Version>) -> Result<Offsets> {
+    let bits = |path: &str| btf.bit_offset(path).with_context(|| format!("it has no field {path}"));
+    let field = |path: &str| bits(path).map(|bits| bits / 8);
+    let iowait = bits("task_struct.in_iowait")?;
+    let mut offsets = Offsets {
+        task_state: field("task_struct.__state").or_else(|_| field("task_struct.state"))?,
+        task_pid: field("task_struct.pid")?,
+        task_tgid: field("task_struct.tgid")?,
+        task_comm: field("task_struct.comm")?,
+        task_leader: field("task_struct.group_leader")?,
+        task_start_time: field("task_struct.start_time")?,
+        task_thread_pid: field("task_struct.thread_pid")?,
+        task_runtime: field("task_struct.se.sum_exec_runtime")?,
+        task_migrations: field("task_struct.se.nr_migrations")?,
+        task_iowait: iowait / 8,
+        task_iowait_mask: 1 << (iowait % 8),
+        pid_level: field("pid.level")?,
+        pid_numbers: field("pid.numbers")?,
+        ..bytemuck::Zeroable::zeroed()
+    };
+
+    let run_queue = [
+        "task_struct.sched_info.run_delay",
+        "task_struct.sched_info.last_queued",
+        "task_struct.se.cfs_rq",
+        "cfs_rq.rq",
+        "rq.clock",
+    ];
+    if let [Ok(run_delay), Ok(last_queued), Ok(cfs_rq), Ok(rq), Ok(clock)] = run_queue.map(field) {
+        (offsets.task_run_delay, offsets.task_last_queued) = (run_delay, last_queued);
+        (offsets.task_cfs_rq, offsets.cfs_rq_rq, offsets.rq_clock) = (cfs_rq, rq, clock);
+    }
+
+    let Some(hierarchy) = hierarchy else { return Ok(offsets) };
+    offsets.task_cgroups = field("task_struct.cgroups")?;
+    offsets.css_set_cgroup = if let Version::V1(controller) = hierarchy {
+        let id = format!("{}_cgrp_id", if controller == "blkio" { "io" } else { controller });
+        field("css_set.subsys")? + 8 * btf.enumerator("cgroup_subsys_id", &id).with_context(|| format!("it has no {id}"))?
+    } else {
+        field("css_set.dfl_cgrp")?
+    };
+    offsets.css_cgroup = field("cgroup_subsys_state.cgroup")?;
+    offsets.cgroup_node = field("cgroup.kn")?;
+    offsets.cgroup_level = field("cgroup.level")?;
+    offsets.node_id = field("kernfs_node.id")?;
+    match field("cgroup.ancestors") {
+        Ok(ancestors) => offsets.cgroup_ancestors = ancestors,
+        Err(_) => offsets.cgroup_ancestor_ids = field("cgroup.ancestor_ids")?,
+    }
+    Ok(offsets)
+}

@@ -1,0 +1,223 @@
+//! Loads the kernel programs for one target, attaches them, and runs the flush.
+//!
+//! Nothing is pinned: programs, links, maps and counters all go with our descriptors.
+
+use std::{
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    sync::atomic::{AtomicU8, Ordering},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use aya::{
+    Btf, Ebpf, EbpfLoader,
+    maps::{HashMap, Map, MapData},
+    programs::{BtfTracePoint, ProgramType, RawTracePoint},
+    sys::{BpfHelper, is_helper_supported},
+};
+use trident_ebpf::{MAX_TARGET_LEVEL, Offsets, Owner, PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope};
+
+use super::{layout::Layout, slots::Capacity};
+use crate::{
+    host::cgroup::Version,
+    jobs::Target,
+    sys::{self, Shared},
+};
+
+pub const TOO_OLD: &str = "trident-bpf needs Linux 5.10 or later, or Enterprise Linux 8.5";
+
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
+
+/// The kernel's `PID_MAX_LIMIT`; `pid_max` can be raised to it at any time.
+const MOST_PIDS: u32 = 1 << 22;
+/// The kernel's `PROC_PID_INIT_INO`.
+const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// Whether a program can learn how long a counter ran. Some kernels refuse that helper.
+pub fn reads_are_timed() -> bool {
+    is_helper_supported(ProgramType::RawTracePoint, BpfHelper::BPF_FUNC_perf_event_read_value).unwrap_or(false)
+}
+
+pub fn settings(target: &Target, layout: &Layout, capacity: Capacity, exact: bool, timed_reads: bool) -> Result<Settings> {
+    let scope = match target {
+        Target::Cgroups(cgroups) => {
+            ensure!(
+                cgroups.depth() <= MAX_TARGET_LEVEL as usize,
+                "a watched cgroup may lie at most {MAX_TARGET_LEVEL} levels deep; watch one of its ancestors"
+            );
+            if cgroups.version == Version::V2 { scope::CGROUP_V2 } else { scope::CGROUP_V1 }
+        }
+        Target::Tree(_) | Target::Command(_) => scope::PROCESSES,
+        Target::Node => scope::NODE,
+    };
+    let nested_pids = std::fs::metadata("/proc/self/ns/pid").is_ok_and(|link| link.ino() != FIRST_PID_NAMESPACE);
+    Ok(Settings {
+        scope,
+        exact: exact.into(),
+        timed_reads: timed_reads.into(),
+        nested_pids: nested_pids.into(),
+        most_counters: layout.most_counters,
+        counters_per_cpu: layout.counters_per_cpu,
+        rows_per_slot: layout.rows_per_slot,
+        tallies_per_slot: layout.tallies_per_slot,
+        slots_per_bell: (capacity.threads / 8).max(1),
+    })
+}
+
+/// The flush program, which can be handed to a child.
+pub struct Flush(OwnedFd);
+
+impl Flush {
+    /// Interrupts `cpu`. False if it is offline.
+    pub fn on(&self, cpu: u32, arguments: [u64; 3]) -> Result<bool> {
+        match sys::run_program(self.0.as_fd(), Some(cpu), arguments) {
+            Ok(()) => Ok(true),
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) => Ok(false),
+            Err(error) => Err(error).with_context(|| format!("cannot run a program on CPU {cpu}; {TOO_OLD}")),
+        }
+    }
+
+    /// A call by which a child makes itself the job.
+    pub fn joiner(&self) -> io::Result<impl Fn() -> io::Result<()> + Send + Sync + use<>> {
+        let program = self.0.try_clone()?;
+        Ok(move || sys::run_program(program.as_fd(), None, [request::JOIN, 0, 0]))
+    }
+}
+
+pub struct Programs {
+    pub ebpf: Ebpf,
+}
+
+impl Programs {
+    /// Creates the maps. Nothing runs yet.
+    pub fn create(settings: &Settings, offsets: &Offsets, capacity: Capacity, cpus: u32) -> Result<Self> {
+        let slots = capacity.slots();
+        let tallies = slots.checked_mul(settings.tallies_per_slot.max(settings.rows_per_slot));
+        ensure!(tallies.is_some(), "--max-tasks is too large for so many events; lower it");
+        let member_pages = if settings.scope == scope::PROCESSES { MOST_PIDS / PIDS_PER_PAGE } else { 1 };
+        let log_level = log::max_level() as u8;
+        let ebpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
+            .override_global("OFFSETS", bytemuck::bytes_of(offsets), true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("SLOTS", slots)
+            .map_max_entries("ROWS", slots * settings.rows_per_slot)
+            .map_max_entries("TALLIES", (slots * settings.tallies_per_slot).max(1))
+            .map_max_entries("TASKS", capacity.threads)
+            .map_max_entries("FREE_SLOTS", capacity.threads)
+            .map_max_entries("TARGETS", capacity.jobs)
+            .map_max_entries("MEMBERS", member_pages)
+            .load(OBJECT)
+            .map_err(explain)?;
+        let Some(Map::PerfEventArray(counters)) = ebpf.map("COUNTERS") else { return Err(missing("COUNTERS")) };
+        sys::resize_perf_array(counters.fd().as_fd(), "COUNTERS", (cpus * settings.counters_per_cpu).max(1))
+            .map_err(explain)?;
+        Ok(Self { ebpf })
+    }
+
+    /// Has the verifier check the programs that this target needs, and fills the maps.
+    pub fn load(&mut self, target: &Target, capacity: Capacity) -> Result<Flush> {
+        let btf = Btf::from_sys_fs().context("cannot read the kernel's BTF")?;
+        for &(name, tracepoint, typed) in hooks(target) {
+            if typed {
+                program::<BtfTracePoint>(&mut self.ebpf, name)?.load(tracepoint, &btf).map_err(explain)?;
+            } else {
+                program::<RawTracePoint>(&mut self.ebpf, name)?.load().map_err(explain)?;
+            }
+        }
+
+        let stock = self.unattached("trident_stock")?;
+        for top in (capacity.first_thread() + 1..=capacity.slots()).rev().step_by(STOCK_BATCH as usize) {
+            sys::run_program(stock.as_fd(), None, [capacity.first_thread().into(), top.into(), 0]).map_err(explain)?;
+        }
+        if let Target::Cgroups(cgroups) = target {
+            let map = self.ebpf.map_mut("TARGETS").ok_or_else(|| missing("TARGETS"))?;
+            let mut targets: HashMap<_, u64, Owner> = map.try_into()?;
+            cgroups.ids().zip(1..).try_for_each(|(id, owner)| targets.insert(id, owner, 0))?;
+        }
+        self.unattached("trident_flush").map(Flush)
+    }
+
+    /// From here on, tasks are charged.
+    pub fn attach(&mut self, target: &Target) -> Result<()> {
+        for &(name, tracepoint, typed) in hooks(target) {
+            if typed {
+                program::<BtfTracePoint>(&mut self.ebpf, name)?.attach().map_err(explain)?;
+            } else {
+                program::<RawTracePoint>(&mut self.ebpf, name)?.attach(tracepoint).map_err(explain)?;
+            }
+        }
+        if let Target::Tree(tree) = target {
+            let Some(Map::Array(members)) = self.ebpf.map("MEMBERS") else { return Err(missing("MEMBERS")) };
+            let members = Shared::<AtomicU8>::map(members.fd().as_fd(), MOST_PIDS as usize)?;
+            tree.mark_members(|pid| members[pid as usize].swap(1, Ordering::SeqCst) == 0)?;
+        }
+        Ok(())
+    }
+
+    /// Takes a map as one of aya's types. Call only once the programs are loaded.
+    pub fn take<M: TryFrom<Map, Error = aya::maps::MapError>>(&mut self, name: &str) -> Result<M> {
+        Ok(self.ebpf.take_map(name).ok_or_else(|| missing(name))?.try_into()?)
+    }
+
+    /// Takes an array for its descriptor.
+    pub fn take_data(&mut self, name: &str) -> Result<MapData> {
+        match self.ebpf.take_map(name) {
+            Some(Map::Array(data) | Map::PerfEventArray(data)) => Ok(data),
+            _ => Err(missing(name)),
+        }
+    }
+
+    fn unattached(&mut self, name: &str) -> Result<OwnedFd> {
+        let program = program::<RawTracePoint>(&mut self.ebpf, name)?;
+        program.load().map_err(explain)?;
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+}
+
+/// Each program to attach, its tracepoint, and whether it takes typed arguments.
+fn hooks(target: &Target) -> impl Iterator<Item = &'static (&'static str, &'static str, bool)> + use<> {
+    let own: &[_] = match target {
+        Target::Cgroups(_) => &[("trident_moved", "cgroup_attach_task", false)],
+        Target::Tree(_) | Target::Command(_) => &[("trident_fork", "sched_process_fork", true)],
+        Target::Node => &[],
+    };
+    own.iter().chain(&[("trident_hotplug", "cpuhp_exit", false), ("trident_switch", "sched_switch", true)])
+}
+
+fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
+where
+    &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
+{
+    Ok(ebpf.program_mut(name).ok_or_else(|| missing(name))?.try_into()?)
+}
+
+fn missing(name: &str) -> anyhow::Error {
+    anyhow!("the BPF object has no {name}; rebuild it with `cargo xtask build-ebpf`")
+}
+
+/// Adds the remedy. The verifier's log can run to megabytes, so only its end is kept.
+fn explain(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    let error = error.into();
+    let errno = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+    let remedy = match errno {
+        Some(libc::EPERM) => {
+            "that takes CAP_BPF and CAP_PERFMON outside any user namespace, no lockdown in confidentiality mode, \
+             and before Linux 5.11 enough locked memory (`ulimit -l`)"
+        }
+        Some(libc::ENOMEM | libc::E2BIG) => "lower --max-tasks, or count fewer events",
+        Some(libc::EMFILE | libc::ENFILE) => "raise the limit on open files (`ulimit -n`)",
+        _ => TOO_OLD,
+    };
+    let text = format!("{error:#}");
+    log::debug!("{text}");
+    let lines: Vec<&str> = text.lines().collect();
+    anyhow!("the kernel refused the BPF programs; {remedy}\n{}", lines[lines.len().saturating_sub(8)..].join("\n"))
+}

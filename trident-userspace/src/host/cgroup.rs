@@ -1,0 +1,65 @@
+//! The cgroup hierarchies that are mounted here.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use procfs::process::Process;
+
+/// The controllers of cgroup v1, those first under which batch systems most surely keep a job.
+const CONTROLLERS: [&str; 15] = [
+    "cpuacct", "cpu", "memory", "freezer", "cpuset", "pids", "blkio", "devices", "perf_event", "net_cls", "net_prio",
+    "hugetlb", "rdma", "misc", "debug",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Version {
+    V2,
+    /// With one of its controllers, through which a task's cgroup can be found.
+    V1(&'static str),
+    /// A v1 hierarchy that has only a name, such as systemd's.
+    Bare,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hierarchy {
+    pub version: Version,
+    pub mount: PathBuf,
+    /// The cgroup that is mounted there: `/`, except in a container.
+    pub root: PathBuf,
+}
+
+impl Hierarchy {
+    /// Every hierarchy, the one to prefer first.
+    pub fn mounted() -> Result<Vec<Self>> {
+        let mounts = Process::myself().and_then(|me| me.mountinfo()).context("cannot read /proc/self/mountinfo")?;
+        let mut found: Vec<Self> = mounts
+            .into_iter()
+            .filter_map(|mount| {
+                let controller = CONTROLLERS.into_iter().find(|name| mount.super_options.contains_key(*name));
+                let version = match mount.fs_type.as_str() {
+                    "cgroup2" => Version::V2,
+                    "cgroup" => controller.map_or(Version::Bare, Version::V1),
+                    _ => return None,
+                };
+                Some(Self { version, mount: mount.mount_point, root: mount.root.into() })
+            })
+            .collect();
+        found.sort_by_key(|hierarchy| match hierarchy.version {
+            Version::V2 => 0,
+            Version::V1(controller) => 1 + CONTROLLERS.iter().take_while(|name| **name != controller).count(),
+            Version::Bare => usize::MAX,
+        });
+        Ok(found)
+    }
+
+    /// The folder of a cgroup named as in `/proc/PID/cgroup`, if this mount shows it.
+    pub fn folder(&self, cgroup: &Path) -> Option<PathBuf> {
+        let folder = self.mount.join(cgroup.strip_prefix(&self.root).ok()?);
+        folder.is_dir().then_some(folder)
+    }
+
+    /// The reverse of [`Self::folder`].
+    pub fn cgroup(&self, folder: &Path) -> Option<PathBuf> {
+        Some(self.root.join(folder.strip_prefix(&self.mount).ok()?).components().collect())
+    }
+}

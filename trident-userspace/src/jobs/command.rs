@@ -1,0 +1,79 @@
+//! Runs a COMMAND as its user would have.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::unix::process::ExitStatusExt,
+    process::{self, Child},
+};
+
+use nix::{
+    sys::signal::{self, SigSet, Signal},
+    unistd::{self, Pid},
+};
+
+use crate::{
+    host::privileges::{Caller, Limits},
+    sys,
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {program:?}: {cause}")]
+pub struct LaunchError {
+    program: OsString,
+    cause: io::Error,
+}
+
+impl LaunchError {
+    /// As a shell would give it.
+    pub fn status(&self) -> u8 {
+        if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+}
+
+pub struct Command(Child);
+
+impl Command {
+    /// Starts `words` with the limits and signal mask that we were given. The child calls `join`
+    /// as late as its privileges allow, so that little of our own work is counted as its.
+    pub fn launch(
+        words: &[OsString],
+        caller: Option<Caller>,
+        limits: Limits,
+        mask: SigSet,
+        join: impl Fn() -> io::Result<()> + Send + Sync + 'static,
+    ) -> Result<Self, LaunchError> {
+        let program = words.first().cloned().unwrap_or_default();
+        let mut command = process::Command::new(&program);
+        command.args(words.iter().skip(1));
+        if let Some(account) = caller.as_ref().and_then(|caller| caller.account.as_ref()) {
+            command.env("HOME", &account.dir).env("USER", &account.name).env("LOGNAME", &account.name);
+        }
+        sys::before_exec(&mut command, move || {
+            limits.restore()?;
+            mask.thread_set_mask()?;
+            if let Some(caller) = &caller {
+                unistd::setgroups(&caller.groups)?;
+                unistd::setgid(caller.gid)?;
+            }
+            join()?;
+            Ok(caller.as_ref().map_or(Ok(()), |caller| unistd::setuid(caller.uid))?)
+        });
+        command.spawn().map(Self).map_err(|cause| LaunchError { program, cause })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
+    /// Call only while [`Self::status`] is `None`: until then the id cannot be another process's.
+    pub fn send(&self, signal: Signal) -> io::Result<()> {
+        Ok(signal::kill(Pid::from_raw(self.pid().cast_signed()), signal)?)
+    }
+
+    /// Its exit status as a shell would give it, once it has ended.
+    pub fn status(&mut self) -> io::Result<Option<u8>> {
+        let number = self.0.try_wait()?.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
+        Ok(number.map(|number| u8::try_from(number).unwrap_or(u8::MAX)))
+    }
+}

@@ -1,0 +1,72 @@
+//! Starts every source on one plan, and joins their counts into samples.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::Options;
+use crate::{
+    catalog::Catalog,
+    collect::{
+        cost::Meter,
+        tasks::{NeverRuns, Tasks},
+        uncore::Uncore,
+    },
+    host::{Machine, privileges},
+    jobs::Target,
+    model::{Header, Note, Record, Sample},
+    plan::{self, Budget},
+};
+
+pub struct Sources {
+    pub tasks: Tasks,
+    uncore: Uncore,
+    meter: Meter,
+    pub started: Instant,
+    last_read: Instant,
+    said: BTreeSet<Note>,
+}
+
+impl Sources {
+    pub fn start(target: &Target, catalog: &Catalog, options: &Options) -> Result<(Self, Header)> {
+        privileges::require_tracing()?;
+        let machine = Machine::detect(&options.sysfs)?;
+        let mut budget = Budget::measure(&machine, catalog);
+        let (tasks, mut plan) = loop {
+            let plan = plan::plan(&options.request, &machine, catalog, &budget)?;
+            match Tasks::start(target, &plan, &options.sysfs, options.tasks) {
+                Err(error) if error.is::<NeverRuns>() => {
+                    log::info!("planning smaller groups: {error}");
+                    budget = budget.smaller().ok_or(error)?;
+                }
+                started => break (started?, plan),
+            }
+        };
+        let (start, started) = (Timestamp::now(), Instant::now());
+        let uncore = Uncore::open(&plan.uncore, &mut plan.absent, &mut plan.notes);
+        let header = Header {
+            host: machine.describe(catalog),
+            start,
+            interval: options.interval,
+            job_groups: tasks.groups(),
+            node_groups: uncore.groups(),
+            absent: plan.absent,
+            notes: plan.notes,
+        };
+        Ok((Self { tasks, uncore, meter: Meter::start()?, started, last_read: started, said: BTreeSet::new() }, header))
+    }
+
+    /// Ends an interval. The sample is the last of the records.
+    pub fn read(&mut self, last: bool) -> Result<Vec<Record>> {
+        let before = std::mem::replace(&mut self.last_read, Instant::now());
+        let mut sample = Sample { end: Timestamp::now(), length: self.last_read - before, ..Sample::default() };
+        let mut records = self.tasks.read(&mut sample, last)?;
+        records.retain(|record| if let Record::Note(note) = record { self.said.insert(note.clone()) } else { true });
+        sample.node = self.uncore.read();
+        sample.cost = Some(self.meter.read()?);
+        records.push(Record::Sample(sample));
+        Ok(records)
+    }
+}
