@@ -1,3 +1,27 @@
-//! analysis
+//! From raw counts to totals and metrics. Pure: it reads nothing but the records it is given.
 
+mod accumulator;
+mod cells;
+mod counter;
 pub mod metrics;
+mod quality;
+mod summary;
+mod tasks;
+
+pub use accumulator::Accumulator;
+pub use counter::{Amount, Counter};
+pub use quality::Quality;
+pub use summary::{Figures, Summary};
+pub use tasks::TaskRow;
+
+/// What a job is broken down into.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Per {
+    /// The job's totals only
+    Job,
+    /// One row for each process, with its threads added up
+    #[default]
+    Process,
+    /// One row for each thread
+    Thread,
+}

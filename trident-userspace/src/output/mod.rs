@@ -1,1 +1,21 @@
-//! output
+//! What the user sees: a table, JSON Lines or CSV.
+
+mod csv;
+mod json;
+mod live;
+mod table;
+mod text;
+
+pub use live::Live;
+pub use text::printable;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// For people, in 80 columns
+    #[default]
+    Table,
+    /// JSON Lines: a header, one line for each interval, and a summary
+    Json,
+    /// One value in each row: time,host,job,pid,tid,name,value
+    Csv,
+}

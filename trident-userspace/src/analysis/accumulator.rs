@@ -1,0 +1,163 @@
+//! Records in; the latest interval and the whole run out.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    Per, Summary,
+    cells::{Cells, Layout},
+    tasks::{EXITED_LIMIT, FOLDED, Rows, Tasks},
+};
+use crate::{
+    catalog::Catalog,
+    model::{Cost, Header, Host, Job, JobId, Note, Place, Record, Sample},
+};
+
+/// A note whose text holds a changing number must not pile up for months.
+const NOTES_PER_CODE: usize = 16;
+
+/// The sums of jobs and of the node over a stretch of time.
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub end: Timestamp,
+    pub length: Duration,
+    pub jobs: BTreeMap<JobId, Cells>,
+    pub node: BTreeMap<Place, Cells>,
+    pub cost: Option<Cost>,
+}
+
+impl Ledger {
+    fn add(&mut self, next: &Self) {
+        self.end = next.end;
+        self.length += next.length;
+        for (job, cells) in &next.jobs {
+            self.jobs.entry(*job).or_default().add(cells);
+        }
+        for (place, cells) in &next.node {
+            self.node.entry(place.clone()).or_default().add(cells);
+        }
+        if let Some(next) = next.cost {
+            let cost = self.cost.get_or_insert_default();
+            cost.cpu += next.cpu;
+            cost.resident_bytes = cost.resident_bytes.max(next.resident_bytes);
+            cost.map_bytes = cost.map_bytes.max(next.map_bytes);
+        }
+    }
+}
+
+/// Adds up a run. The work for a sample grows with that sample, not with the run so far.
+pub struct Accumulator {
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) per: Per,
+    pub(super) host: Host,
+    pub(super) absent: BTreeMap<String, String>,
+    pub(super) notes: Vec<Note>,
+    pub(super) jobs: BTreeMap<JobId, Job>,
+    pub(super) job_layout: Layout,
+    pub(super) node_layout: Layout,
+    tasks: Tasks,
+    run: Ledger,
+    interval: Ledger,
+    interval_tasks: Rows,
+}
+
+impl Accumulator {
+    pub fn new(per: Per, catalog: Arc<Catalog>) -> Self {
+        Self {
+            catalog,
+            per,
+            host: Host::default(),
+            absent: BTreeMap::new(),
+            notes: Vec::new(),
+            jobs: BTreeMap::new(),
+            job_layout: Layout::default(),
+            node_layout: Layout::default(),
+            tasks: Tasks::new(per, EXITED_LIMIT),
+            run: Ledger::default(),
+            interval: Ledger::default(),
+            interval_tasks: Rows::new(),
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn with_exited_limit(self, limit: usize) -> Self {
+        Self { tasks: Tasks::new(self.per, limit), ..self }
+    }
+
+    pub fn push(&mut self, record: &Record) {
+        match record {
+            Record::Header(header) => self.begin(header),
+            Record::Job(job) => {
+                self.jobs.insert(job.id, job.clone());
+                self.run.jobs.entry(job.id).or_default();
+            }
+            Record::Task(task) => self.tasks.announce(task),
+            Record::Sample(sample) => self.add(sample),
+            Record::Note(note) => self.note(note),
+        }
+    }
+
+    /// The latest sample alone.
+    pub fn interval(&self) -> Summary<'_> {
+        Summary { run: self, ledger: &self.interval, rows: &self.interval_tasks, folded: 0 }
+    }
+
+    /// Every sample so far.
+    pub fn summary(&self) -> Summary<'_> {
+        Summary { run: self, ledger: &self.run, rows: &self.tasks.rows, folded: self.tasks.folded }
+    }
+
+    /// Each distinct note, oldest first. The list only grows.
+    pub fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+
+    fn begin(&mut self, header: &Header) {
+        self.host = header.host.clone();
+        self.absent = header.absent.clone();
+        self.run.end = header.start;
+        for group in &header.job_groups {
+            self.job_layout.place(group);
+        }
+        for group in &header.node_groups {
+            self.node_layout.place(group);
+        }
+        for note in &header.notes {
+            self.note(note);
+        }
+    }
+
+    fn add(&mut self, sample: &Sample) {
+        let mut interval = Ledger {
+            end: sample.end,
+            length: sample.length,
+            cost: sample.cost,
+            ..Ledger::default()
+        };
+        for (job, readings) in &sample.jobs {
+            self.job_layout.add(interval.jobs.entry(*job).or_default(), readings);
+        }
+        for (place, readings) in &sample.node {
+            self.node_layout.add(interval.node.entry(place.clone()).or_default(), readings);
+        }
+        self.run.add(&interval);
+        self.interval = interval;
+        let first_fold = self.tasks.folded == 0;
+        self.interval_tasks = self.tasks.add(&sample.tasks, &mut self.job_layout);
+        if first_fold && self.tasks.folded > 0 {
+            let text = format!(
+                "Over {EXITED_LIMIT} tasks have exited. The summary adds up those with the least \
+                 CPU time as {FOLDED}; the totals stay exact."
+            );
+            self.note(&Note::new("folded_tasks", text));
+        }
+    }
+
+    fn note(&mut self, note: &Note) {
+        let alike = self.notes.iter().filter(|known| known.code == note.code).count();
+        if alike < NOTES_PER_CODE && !self.notes.contains(note) {
+            self.notes.push(note.clone());
+        }
+    }
+}

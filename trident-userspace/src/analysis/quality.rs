@@ -1,0 +1,115 @@
+//! How far a summary can be trusted, and why.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::{Figures, Summary, TaskRow};
+use crate::model::{Job, Note, Value};
+
+/// Gathered while an output goes through a summary, so that no figure is derived twice.
+#[derive(Debug, Serialize)]
+pub struct Quality<'a> {
+    pub notes: &'a [Note],
+    /// For each name that is not measured somewhere, the first reason met.
+    pub absent: IndexMap<String, String>,
+    /// Likewise for each name that is estimated somewhere.
+    pub estimated: IndexMap<String, String>,
+    pub coverage: Vec<Coverage<'a>>,
+    pub overflow: Vec<Overflow<'a>>,
+    pub estimated_tasks: u64,
+    pub folded_tasks: u64,
+    pub collector: Option<Collector>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Coverage<'a> {
+    /// None for the node.
+    pub job: Option<&'a str>,
+    pub pmu: String,
+    pub group: u32,
+    pub coverage: f64,
+}
+
+/// A bucket: counts that belong to a job but to no listed task.
+#[derive(Debug, Serialize)]
+pub struct Overflow<'a> {
+    pub job: &'a str,
+    pub bucket: &'a str,
+    pub cpu_seconds: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Collector {
+    pub cpu_seconds: f64,
+    pub resident_bytes: u64,
+    pub map_bytes: u64,
+}
+
+impl<'a> Quality<'a> {
+    pub fn new(summary: Summary<'a>) -> Self {
+        Self {
+            notes: summary.notes(),
+            absent: IndexMap::new(),
+            estimated: IndexMap::new(),
+            coverage: Vec::new(),
+            overflow: Vec::new(),
+            estimated_tasks: 0,
+            folded_tasks: summary.folded,
+            collector: summary.cost().map(|cost| Collector {
+                cpu_seconds: cost.cpu.as_secs_f64(),
+                resident_bytes: cost.resident_bytes,
+                map_bytes: cost.map_bytes,
+            }),
+        }
+    }
+
+    pub fn add_job(&mut self, job: &'a Job, figures: &Figures) {
+        self.add_coverage(Some(&job.name), figures);
+        self.add_reasons(figures);
+    }
+
+    pub fn add_node(&mut self, figures: &Figures) {
+        self.add_coverage(None, figures);
+        self.add_reasons(figures);
+    }
+
+    pub fn add_task(&mut self, job: &'a Job, task: &'a TaskRow, figures: &Figures) {
+        self.estimated_tasks += u64::from(task.estimated);
+        if task.bucket {
+            let cpu_seconds = figures.cpu_seconds;
+            self.overflow.push(Overflow { job: &job.name, bucket: &task.comm, cpu_seconds });
+        }
+        self.add_reasons(figures);
+    }
+
+    fn add_coverage(&mut self, job: Option<&'a str>, figures: &Figures) {
+        self.coverage.extend(figures.totals.iter().map(|total| Coverage {
+            job,
+            pmu: total.group.pmu.clone(),
+            group: total.group.number,
+            coverage: total.coverage(),
+        }));
+    }
+
+    fn add_reasons(&mut self, figures: &Figures) {
+        let keep = |reasons: &mut IndexMap<String, String>, name: &str, reason: &str| {
+            if !reasons.contains_key(name) {
+                reasons.insert(name.to_owned(), reason.to_owned());
+            }
+        };
+        for counter in &figures.counters {
+            if let Err(reason) = counter.counted {
+                keep(&mut self.absent, counter.name, reason);
+            } else if counter.estimate.is_some() {
+                keep(&mut self.estimated, counter.name, "counted for part of the time, and scaled");
+            }
+        }
+        for (name, value) in &figures.metrics {
+            match value {
+                Value::Measured(_) => {}
+                Value::Estimated(_, reason) => keep(&mut self.estimated, name, reason),
+                Value::Absent(reason) => keep(&mut self.absent, name, reason),
+            }
+        }
+    }
+}

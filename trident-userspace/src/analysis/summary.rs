@@ -1,0 +1,148 @@
+//! A view of the sums over one interval or a whole run. Figures are derived when asked for, so
+//! that an output can stream any number of tasks, or pay for only the few that it shows.
+
+use jiff::Timestamp;
+
+use super::{
+    Accumulator, Counter, Per, TaskRow,
+    accumulator::Ledger,
+    cells::Cells,
+    metrics::{self, Metrics, Scope},
+    tasks::{Key, Rows},
+};
+use crate::model::{Cost, Host, Job, JobId, Note, Place, TaskId, Total, sched};
+
+#[derive(Clone, Copy)]
+pub struct Summary<'a> {
+    pub(super) run: &'a Accumulator,
+    pub(super) ledger: &'a Ledger,
+    pub(super) rows: &'a Rows,
+    /// How many exited tasks are listed only as part of a bucket.
+    pub folded: u64,
+}
+
+/// What is known of one job, task or part of the node.
+#[derive(Debug)]
+pub struct Figures<'a> {
+    /// The scheduler's times, where they are measured. The node has none.
+    pub cpu_seconds: Option<f64>,
+    pub run_queue_seconds: Option<f64>,
+    pub io_wait_seconds: Option<f64>,
+    pub counters: Vec<Counter<'a>>,
+    pub metrics: Metrics,
+    /// The sums of each group, which hold its coverage.
+    pub totals: Vec<Total>,
+}
+
+impl<'a> Summary<'a> {
+    pub fn host(self) -> &'a Host {
+        &self.run.host
+    }
+
+    pub fn per(self) -> Per {
+        self.run.per
+    }
+
+    pub fn end(self) -> Timestamp {
+        self.ledger.end
+    }
+
+    pub fn seconds(self) -> f64 {
+        self.ledger.length.as_secs_f64()
+    }
+
+    pub fn notes(self) -> &'a [Note] {
+        self.run.notes()
+    }
+
+    /// The collector's CPU time, and its memory at the peak.
+    pub fn cost(self) -> Option<Cost> {
+        self.ledger.cost
+    }
+
+    pub fn jobs(self) -> impl Iterator<Item = (&'a Job, Figures<'a>)> {
+        (self.ledger.jobs.iter())
+            .filter_map(move |(id, cells)| Some((self.run.jobs.get(id)?, self.job_figures(cells))))
+    }
+
+    /// A job's tasks, the busiest first.
+    pub fn tasks(self, job: JobId) -> Vec<&'a TaskRow> {
+        let keys = (job, Key::Folded)..=(job, Key::Task(TaskId(u64::MAX)));
+        let mut rows: Vec<_> = self.rows.range(keys).map(|(_, row)| row).collect();
+        rows.sort_by(|a, b| b.cpu_seconds.total_cmp(&a.cpu_seconds));
+        rows
+    }
+
+    pub fn task(self, row: &TaskRow) -> Figures<'a> {
+        self.job_figures(&row.cells.unpack())
+    }
+
+    pub fn node(self) -> Figures<'a> {
+        let mut sums = Cells::default();
+        self.ledger.node.values().for_each(|cells| sums.add(cells));
+        let mut figures = self.node_figures(&sums);
+        for name in self.run.node_layout.counters.keys() {
+            if !figures.counters.iter().any(|counter| counter.name == name) {
+                figures.counters.push(Counter::absent(name, "its counters were not read"));
+            }
+        }
+        figures
+    }
+
+    /// Each socket, with its stacks included, and then each stack: with only what it measures.
+    pub fn places(self) -> impl Iterator<Item = (Place, Figures<'a>)> {
+        let mut places = self.ledger.node.clone();
+        for (place, cells) in &self.ledger.node {
+            if let Place::Stack { socket, .. } = place {
+                places.entry(Place::Socket(*socket)).or_default().add(cells);
+            }
+        }
+        places.into_iter().map(move |(place, cells)| {
+            let mut figures = self.node_figures(&cells);
+            figures.metrics.retain(|_, value| value.number().is_some());
+            (place, figures)
+        })
+    }
+
+    fn job_figures(self, cells: &Cells) -> Figures<'a> {
+        let layout = &self.run.job_layout;
+        let totals = layout.totals(cells);
+        let counted = (layout.counters.iter()).map(|(name, at)| Counter::sum(name, at, &totals));
+        let absent = (self.run.absent.iter())
+            .filter(|(name, _)| !layout.counters.contains_key(*name))
+            .map(|(name, reason)| Counter::absent(name, reason));
+        Figures {
+            cpu_seconds: layout.seconds(cells, sched::CPU_TIME),
+            run_queue_seconds: layout.seconds(cells, sched::RUN_QUEUE_TIME),
+            io_wait_seconds: layout.seconds(cells, sched::IO_WAIT_TIME),
+            counters: counted.chain(absent).collect(),
+            metrics: self.derive(Scope::Job, &totals),
+            totals,
+        }
+    }
+
+    /// Time passes for the node whatever runs, so a group without a reading is not there at all,
+    /// where for a job it is zero.
+    fn node_figures(self, cells: &Cells) -> Figures<'a> {
+        let layout = &self.run.node_layout;
+        let read = |total: &Total| total.span_ns > 0 || total.values.iter().any(|v| *v != 0);
+        let mut totals = layout.totals(cells);
+        let counters = (layout.counters.iter())
+            .filter(|(_, sources)| sources.iter().any(|source| read(&totals[source.group])))
+            .map(|(name, sources)| Counter::sum(name, sources, &totals))
+            .collect();
+        totals.retain(read);
+        Figures {
+            cpu_seconds: None,
+            run_queue_seconds: None,
+            io_wait_seconds: None,
+            counters,
+            metrics: self.derive(Scope::Node, &totals),
+            totals,
+        }
+    }
+
+    fn derive(self, scope: Scope, totals: &[Total]) -> Metrics {
+        metrics::derive(&self.run.catalog, &self.run.host, scope, totals, self.seconds())
+    }
+}

@@ -1,0 +1,180 @@
+//! The rows that threads are listed under, and the bound on their number.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use super::{
+    Per,
+    cells::{Cells, Layout, Packed},
+};
+use crate::model::{JobId, Task, TaskId, TaskKind, TaskSample, sched};
+
+/// The most exited tasks that a summary lists.
+pub const EXITED_LIMIT: usize = 20_000;
+/// The bucket that takes the rest.
+pub const FOLDED: &str = "[small exited tasks]";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Key {
+    Folded,
+    Process { pid: u32, start: u64 },
+    Task(TaskId),
+}
+
+pub type Rows = BTreeMap<(JobId, Key), TaskRow>;
+
+/// A thread, a process or a bucket, with its sums.
+#[derive(Clone, Debug, Default)]
+pub struct TaskRow {
+    pub pid: u32,
+    pub tid: u32,
+    pub comm: Arc<str>,
+    pub bucket: bool,
+    pub estimated: bool,
+    /// Its threads that were seen and have not exited.
+    live: u32,
+    /// What rows are ranked by.
+    pub(super) cpu_seconds: f64,
+    pub(super) cells: Packed,
+}
+
+impl TaskRow {
+    pub fn exited(&self) -> bool {
+        self.live == 0
+    }
+
+    fn add(&mut self, cells: &Cells, estimated: bool, layout: &Layout) {
+        let mut sums = self.cells.unpack();
+        sums.add(cells);
+        self.cpu_seconds = layout.seconds(&sums, sched::CPU_TIME).unwrap_or(0.0);
+        self.cells = sums.pack();
+        self.estimated |= estimated;
+    }
+}
+
+/// A thread that has not exited.
+struct Thread {
+    row: (JobId, Key),
+    first_tid: u32,
+}
+
+/// A thread's claim to name its process. After an exec by another thread, two have had the pid as
+/// their tid (`de_thread`): the one that changed its tid wins, or else the one seen later.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+struct Claim {
+    changed_tid: bool,
+    task: TaskId,
+}
+
+pub struct Tasks {
+    per: Per,
+    limit: usize,
+    threads: HashMap<TaskId, Thread>,
+    main_threads: HashMap<(JobId, Key), Claim>,
+    exited: usize,
+    /// The sums of the whole run.
+    pub rows: Rows,
+    /// How many rows went into the [`FOLDED`] buckets.
+    pub folded: u64,
+}
+
+impl Tasks {
+    pub fn new(per: Per, limit: usize) -> Self {
+        Self {
+            per,
+            limit,
+            threads: HashMap::new(),
+            main_threads: HashMap::new(),
+            exited: 0,
+            rows: Rows::new(),
+            folded: 0,
+        }
+    }
+
+    pub fn announce(&mut self, task: &Task) {
+        let bucket = task.kind == TaskKind::Bucket;
+        let key = match self.per {
+            Per::Job => return,
+            Per::Process if !bucket => Key::Process { pid: task.pid, start: task.process_start },
+            Per::Process | Per::Thread => Key::Task(task.id),
+        };
+        let new = !self.threads.contains_key(&task.id);
+        let thread = Thread { row: (task.job, key), first_tid: task.tid };
+        let thread = self.threads.entry(task.id).or_insert(thread);
+        // A process whose other threads have only slept so far looks exited between two workers.
+        if self.rows.get(&thread.row).is_some_and(TaskRow::exited) {
+            self.exited -= 1;
+        }
+        let row = self.rows.entry(thread.row).or_default();
+        row.live += u32::from(new);
+        (row.pid, row.bucket) = (task.pid, bucket);
+        if let Key::Task(_) = key {
+            (row.tid, row.comm) = (task.tid, task.comm.as_str().into());
+            return;
+        }
+        row.tid = task.pid;
+        let claim = Claim { changed_tid: thread.first_tid != task.tid, task: task.id };
+        let main = self.main_threads.get(&thread.row);
+        if task.tid == task.pid && main.is_none_or(|main| claim >= *main) {
+            self.main_threads.insert(thread.row, claim);
+            row.comm = task.comm.as_str().into();
+        } else if new && main.is_none() {
+            row.comm = task.process_comm.as_str().into();
+        }
+    }
+
+    /// Adds one interval's samples, and returns that interval's own rows.
+    pub fn add(&mut self, samples: &[TaskSample], layout: &mut Layout) -> Rows {
+        let mut sums: BTreeMap<_, (Cells, bool, u32)> = BTreeMap::new();
+        for sample in samples {
+            let Some(&Thread { row, .. }) = self.threads.get(&sample.task) else {
+                debug_assert!(self.per == Per::Job, "{:?} was not announced", sample.task);
+                continue;
+            };
+            let (cells, estimated, exits) = sums.entry(row).or_default();
+            layout.add(cells, &sample.readings);
+            *estimated |= sample.estimated;
+            if sample.exited {
+                *exits += 1;
+                self.threads.remove(&sample.task);
+                if self.main_threads.get(&row).is_some_and(|main| main.task == sample.task) {
+                    self.main_threads.remove(&row);
+                }
+            }
+        }
+        let mut interval = Rows::new();
+        for (key, (cells, estimated, exits)) in sums {
+            let row = self.rows.get_mut(&key).expect("a live thread's row is never folded");
+            row.add(&cells, estimated, layout);
+            row.live -= exits;
+            self.exited += usize::from(row.exited());
+            let mut own =
+                TaskRow { comm: row.comm.clone(), estimated, cells: Packed::default(), ..*row };
+            own.add(&cells, estimated, layout);
+            interval.insert(key, own);
+        }
+        if self.exited > self.limit {
+            self.fold(layout);
+        }
+        interval
+    }
+
+    /// Goes a tenth below the limit, so that one pass over the rows pays for many exits.
+    fn fold(&mut self, layout: &Layout) {
+        let mut exited: Vec<_> = (self.rows.iter())
+            .filter(|((_, key), row)| row.exited() && *key != Key::Folded)
+            .map(|(key, row)| (row.cpu_seconds, *key))
+            .collect();
+        exited.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+        self.exited = self.limit - self.limit / 10;
+        for (_, key) in &exited[self.exited..] {
+            let row = self.rows.remove(key).expect("it was just listed");
+            let bucket = || TaskRow { comm: FOLDED.into(), bucket: true, ..TaskRow::default() };
+            let bucket = self.rows.entry((key.0, Key::Folded)).or_insert_with(bucket);
+            bucket.add(&row.cells.unpack(), row.estimated, layout);
+            self.folded += 1;
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! CSV: one number in each row.
+
+use std::io::{self, Write};
+
+use super::text::printable;
+use crate::{
+    analysis::{Amount, Figures, Summary},
+    model::{Place, Value},
+};
+
+pub fn header(out: &mut impl Write) -> io::Result<()> {
+    out.write_all(b"time,host,job,pid,tid,name,value\n")
+}
+
+pub fn interval(summary: Summary, out: &mut impl Write) -> io::Result<()> {
+    write("", summary, out)
+}
+
+/// Its names differ from the intervals', so that adding up one name never counts anything twice.
+pub fn summary(summary: Summary, out: &mut impl Write) -> io::Result<()> {
+    write("total:", summary, out)
+}
+
+fn write(prefix: &str, summary: Summary, out: &mut impl Write) -> io::Result<()> {
+    let mut rows = Rows {
+        writer: csv::Writer::from_writer(out),
+        time: summary.end().to_string(),
+        host: cell(&summary.host().name),
+        job: String::new(),
+        task: None,
+        prefix: prefix.to_owned(),
+    };
+    rows.number("seconds", Some(summary.seconds()))?;
+    for note in summary.notes() {
+        rows.flag(&format!("note:{}", note.code), true)?;
+    }
+    for (job, figures) in summary.jobs() {
+        rows.job = cell(&job.name);
+        rows.times_and_values(&figures)?;
+        for task in summary.tasks(job.id) {
+            rows.task = Some((task.pid, task.tid));
+            rows.flag(&format!("comm:{}", task.comm), true)?;
+            rows.flag("exited", task.exited())?;
+            rows.flag("bucket", task.bucket)?;
+            rows.flag("estimated", task.estimated)?;
+            rows.times_and_values(&summary.task(task))?;
+        }
+        rows.task = None;
+    }
+    rows.job.clear();
+    rows.values(&summary.node())?;
+    for (place, figures) in summary.places() {
+        rows.prefix = match place {
+            Place::Socket(socket) => format!("{prefix}socket{socket}:"),
+            Place::Stack { socket, stack } => format!("{prefix}socket{socket}:stack{stack}:"),
+        };
+        rows.values(&figures)?;
+    }
+    rows.writer.flush()
+}
+
+/// A writer, and the cells that the next rows share.
+struct Rows<W: Write> {
+    writer: csv::Writer<W>,
+    time: String,
+    host: String,
+    job: String,
+    task: Option<(u32, u32)>,
+    prefix: String,
+}
+
+impl<W: Write> Rows<W> {
+    fn times_and_values(&mut self, figures: &Figures) -> io::Result<()> {
+        self.number("cpu_seconds", figures.cpu_seconds)?;
+        self.number("run_queue_seconds", figures.run_queue_seconds)?;
+        self.number("io_wait_seconds", figures.io_wait_seconds)?;
+        self.values(figures)
+    }
+
+    fn values(&mut self, figures: &Figures) -> io::Result<()> {
+        for counter in &figures.counters {
+            self.row(counter.name, counter.counted.ok())?;
+            if counter.estimate.is_some() {
+                self.row(&format!("estimate:{}", counter.name), counter.estimate)?;
+            }
+        }
+        for (name, value) in &figures.metrics {
+            self.number(name, value.number())?;
+            if let Value::Estimated(..) = value {
+                self.number(&format!("estimate:{name}"), value.number())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn flag(&mut self, name: &str, set: bool) -> io::Result<()> {
+        if set { self.row(name, Some(Amount::Whole(1))) } else { Ok(()) }
+    }
+
+    fn number(&mut self, name: &str, value: Option<f64>) -> io::Result<()> {
+        self.row(name, value.map(Amount::Scaled))
+    }
+
+    fn row(&mut self, name: &str, value: Option<Amount>) -> io::Result<()> {
+        let (pid, tid) = self.task.unzip();
+        let name = cell(&format!("{}{name}", self.prefix));
+        let row = (&self.time, &self.host, &self.job, pid, tid, name, value);
+        // The crate's own conversion hides the kind, and a closed pipe must stay recognisable.
+        self.writer.serialize(row).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
+        })
+    }
+}
+
+/// Text that neither a terminal nor a spreadsheet acts on. In many locales a spreadsheet splits at
+/// semicolons, so a cell may start after one too.
+fn cell(text: &str) -> String {
+    let mut cell = String::new();
+    for part in printable(text).split_inclusive(';') {
+        let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        if start.starts_with(['=', '+', '-', '@']) {
+            cell.push('\'');
+        }
+        cell.push_str(part);
+    }
+    cell
+}

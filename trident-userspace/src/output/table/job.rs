@@ -1,0 +1,101 @@
+//! A job's own lines: CPU, waiting, Top-Down and counters.
+
+use indexmap::IndexMap;
+
+use super::{
+    Detail,
+    page::{BODY, DIM, Page, Span},
+    topdown::TopDown,
+    units,
+};
+use crate::{
+    analysis::{Amount, Counter, Figures},
+    output::text::{clip, width},
+};
+
+/// With `explain`, it also says what is not measured, and why.
+pub fn write(page: &mut Page, figures: &Figures, seconds: f64, detail: Detail, explain: bool) {
+    let mut cpu = Vec::new();
+    if let Some(used) = figures.cpu_seconds {
+        if seconds > 0.0 {
+            cpu.push(format!("{} CPUs busy", units::ratio(used / seconds)));
+        }
+        cpu.push(format!("{} CPU time", units::seconds(used)));
+    }
+    let ipc = page.metric(figures.metrics.get("ipc"), units::ratio);
+    cpu.extend(ipc.map(|ipc| format!("{ipc} instructions/cycle (IPC)")));
+    page.items("CPU", cpu);
+
+    let waits = [(figures.run_queue_seconds, "a free CPU"), (figures.io_wait_seconds, "disk I/O")];
+    let wait =
+        |(time, what): (Option<f64>, _)| Some(format!("{} for {what}", units::seconds(time?)));
+    page.items("Waiting", waits.into_iter().filter_map(wait));
+
+    let top_down = TopDown::of(figures);
+    if let Some(top_down) = &top_down {
+        top_down.write(page, detail);
+    } else if explain && let Some(reason) = TopDown::reason(figures) {
+        page.sentence("Top-Down", &format!("not measured: {reason}"));
+    }
+
+    let counters = figures.counters.iter();
+    match detail {
+        Detail::Interval => {
+            let wanted = counters.filter(|counter| top_down.is_none() || is_familiar(counter.name));
+            brief_counts(page, "Counts", wanted);
+        }
+        Detail::Summary => full_counts(page, "Counts", &figures.counters, explain),
+    }
+}
+
+/// Perf's generic names, as against the vendors' events that feed Top-Down.
+fn is_familiar(event: &str) -> bool {
+    !event.contains(['.', '_']) && !event.contains("slots") && !event.starts_with("topdown")
+}
+
+/// The number to show for a counter: its estimate, if it has one.
+pub fn best(counter: &Counter) -> Option<Amount> {
+    counter.estimate.or(counter.counted.ok())
+}
+
+pub fn brief_counts<'a>(
+    page: &mut Page,
+    label: &str,
+    counters: impl Iterator<Item = &'a Counter<'a>>,
+) {
+    let mut items = Vec::new();
+    for counter in counters {
+        let Some(amount) = best(counter) else { continue };
+        let amount = page.mark(counter.estimate.is_some(), &units::short(amount));
+        items.push(clip(&format!("{amount} {}", counter.name), BODY));
+    }
+    page.items(label, items);
+}
+
+pub fn full_counts(page: &mut Page, mut label: &str, counters: &[Counter], explain: bool) {
+    let mut rows = Vec::new();
+    let mut absent: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    for counter in counters {
+        match counter.counted {
+            Ok(counted) => {
+                let amount = units::exact(counter.estimate.unwrap_or(counted));
+                rows.push((page.mark(counter.estimate.is_some(), &amount), counter));
+            }
+            Err(reason) => absent.entry(reason).or_default().push(counter.name),
+        }
+    }
+    let digits = rows.iter().map(|(amount, _)| width(amount)).max().unwrap_or(0);
+    for (amount, counter) in rows {
+        let mut line = Span::from(clip(&format!("{amount:>digits$}  {}", counter.name), BODY));
+        // Rounded down, so that an estimate never claims the whole time.
+        let remark = format!(" (counted {}% of the time)", (counter.coverage * 100.0).floor());
+        if counter.estimate.is_some() && line.width + remark.len() <= BODY {
+            line = line.then(page.paint(DIM, &remark));
+        }
+        page.items(std::mem::take(&mut label), [line]);
+    }
+    for (reason, names) in absent.iter().filter(|_| explain) {
+        let text = format!("{} not measured: {reason}", names.join(", "));
+        page.sentence(std::mem::take(&mut label), &text);
+    }
+}

@@ -1,0 +1,133 @@
+//! The table for people: a short block for each interval, and a fuller one for the summary.
+
+mod job;
+mod node;
+mod page;
+mod tasks;
+mod topdown;
+mod units;
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use jiff::tz::TimeZone;
+
+use self::page::Page;
+use crate::{
+    analysis::{Accumulator, Summary},
+    model::{Header, Record},
+};
+
+/// How much a block says.
+#[derive(Clone, Copy, PartialEq)]
+enum Detail {
+    Interval,
+    Summary,
+}
+
+pub struct Table {
+    colour: bool,
+    zone: TimeZone,
+    interval: Duration,
+    notes_shown: usize,
+    estimates_explained: bool,
+    sampled: bool,
+    /// A first interval that was cut short. Unless another follows, the summary says the same.
+    held: String,
+}
+
+impl Table {
+    pub fn new(colour: bool, zone: TimeZone) -> Self {
+        Self {
+            colour,
+            zone,
+            interval: Duration::ZERO,
+            notes_shown: 0,
+            estimates_explained: false,
+            sampled: false,
+            held: String::new(),
+        }
+    }
+
+    /// Writes what is new, now that `run` has taken `record`.
+    pub fn push(
+        &mut self,
+        record: &Record,
+        run: &Accumulator,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        let mut page = Page::new(self.colour);
+        match record {
+            Record::Header(header) => {
+                self.interval = header.interval;
+                title(&mut page, header);
+            }
+            Record::Sample(sample) => {
+                out.write_all(std::mem::take(&mut self.held).as_bytes())?;
+                self.block(&mut page, run.interval(), Detail::Interval);
+                if page.has_estimates() && !self.estimates_explained {
+                    self.estimates_explained = true;
+                    page.aside("~ marks an estimate.");
+                }
+                // The margin is for a timer that started a little before the counting.
+                if !self.sampled && sample.length < self.interval.mul_f64(0.98) {
+                    self.held = page.take();
+                }
+                self.sampled = true;
+            }
+            Record::Job(_) | Record::Task(_) | Record::Note(_) => {}
+        }
+        for note in &run.notes()[self.notes_shown..] {
+            page.note(&note.text);
+        }
+        self.notes_shown = run.notes().len();
+        out.write_all(page.take().as_bytes())
+    }
+
+    pub fn summary(&self, summary: Summary, out: &mut impl Write) -> io::Result<()> {
+        let mut page = Page::new(self.colour);
+        self.block(&mut page, summary, Detail::Summary);
+        if page.has_estimates() || summary.cost().is_some() {
+            page.blank();
+        }
+        if page.has_estimates() {
+            page.aside("~ marks an estimate, made from a part of the time or of the switches.");
+        }
+        if let Some(cost) = summary.cost() {
+            page.aside(&format!(
+                "Measuring took {} of CPU time and {:.1} MiB of memory.",
+                units::seconds(cost.cpu.as_secs_f64()),
+                (cost.resident_bytes + cost.map_bytes) as f64 / f64::from(1 << 20),
+            ));
+        }
+        out.write_all(page.take().as_bytes())
+    }
+
+    fn block(&self, page: &mut Page, summary: Summary, detail: Detail) {
+        let end = summary.end().to_zoned(self.zone.clone());
+        let length = units::seconds(summary.seconds());
+        let when = format!("{length} to {}", end.strftime("%F %T"));
+        // That note has said it all; nothing below repeats it.
+        let explain =
+            detail == Detail::Summary && !summary.notes().iter().any(|note| note.code == "no_pmu");
+        for (job, figures) in summary.jobs() {
+            page.blank();
+            match detail {
+                Detail::Interval => page.rule('─', &job.name, &when),
+                Detail::Summary => page.rule('═', &format!("Summary of {}", job.name), &when),
+            }
+            job::write(page, &figures, summary.seconds(), detail, explain);
+            tasks::write(page, summary, job.id, &figures, detail);
+        }
+        node::write(page, summary, detail, explain);
+    }
+}
+
+fn title(page: &mut Page, header: &Header) {
+    let host = &header.host;
+    let cpus = if host.cpus == 1 { "1 CPU".to_owned() } else { format!("{} CPUs", host.cpus) };
+    let processor = format!("{}, {cpus}", host.cpu);
+    page.heading(&format!("trident-bpf on {} ({})", host.name, processor.trim_start_matches(", ")));
+}
