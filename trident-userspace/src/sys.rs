@@ -25,7 +25,9 @@ fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<RawFd> 
     let mut attr: bpf_attr = unsafe { std::mem::zeroed() };
     fill(&mut attr);
     // SAFETY: the attribute has the size given, and the callers below keep its pointers valid.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command as libc::c_int, &raw mut attr, size_of::<bpf_attr>()) };
+    let result = unsafe {
+        libc::syscall(libc::SYS_bpf, command as libc::c_int, &raw mut attr, size_of::<bpf_attr>())
+    };
     RawFd::try_from(result).ok().filter(|result| *result >= 0).ok_or_else(io::Error::last_os_error)
 }
 
@@ -41,8 +43,9 @@ pub fn resize_perf_array(map: BorrowedFd<'_>, name: &str, entries: u32) -> io::R
         create.map_name[..name.len()].copy_from_slice(bytemuck::cast_slice(name.as_bytes()));
     })?;
     // SAFETY: the first is new and ours. The second stays open, and its owner closes it.
-    let (created, mut place) =
-        unsafe { (OwnedFd::from_raw_fd(created), ManuallyDrop::new(OwnedFd::from_raw_fd(map.as_raw_fd()))) };
+    let (created, mut place) = unsafe {
+        (OwnedFd::from_raw_fd(created), ManuallyDrop::new(OwnedFd::from_raw_fd(map.as_raw_fd())))
+    };
     Ok(rustix::io::dup3(created, &mut place, DupFlags::CLOEXEC)?)
 }
 
@@ -60,7 +63,11 @@ pub fn store_counter(map: BorrowedFd<'_>, index: u32, counter: RawFd) -> io::Res
 
 /// Runs a `raw_tp` program once: on `cpu` by an interrupt, or else in this thread. Unlike aya's
 /// call it needs only a descriptor, and may be used between fork and exec.
-pub fn run_program(program: BorrowedFd<'_>, cpu: Option<u32>, arguments: [u64; 3]) -> io::Result<()> {
+pub fn run_program(
+    program: BorrowedFd<'_>,
+    cpu: Option<u32>,
+    arguments: [u64; 3],
+) -> io::Result<()> {
     bpf(bpf_cmd::BPF_PROG_TEST_RUN, |attr| {
         // SAFETY: every member of the union is plain integers.
         let test = unsafe { &mut attr.test };
@@ -76,7 +83,10 @@ pub fn run_program(program: BorrowedFd<'_>, cpu: Option<u32>, arguments: [u64; 3
 
 /// Has the child call `prepare` between fork and exec. It may only make system calls: another
 /// thread could have held the allocator's lock at the fork.
-pub fn before_exec(command: &mut Command, prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static) {
+pub fn before_exec(
+    command: &mut Command,
+    prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+) {
     // SAFETY: see above.
     unsafe { command.pre_exec(prepare) };
 }
@@ -84,7 +94,9 @@ pub fn before_exec(command: &mut Command, prepare: impl FnMut() -> io::Result<()
 /// Lets the runtime wait until there is something to read from `descriptor`.
 pub fn awaitable(descriptor: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: it gets a descriptor of its own, which stays open as long as it does.
-    Ok(unsafe { AsyncFd::register_with_interest(descriptor.try_clone_to_owned()?, Interest::READABLE) }?)
+    Ok(unsafe {
+        AsyncFd::register_with_interest(descriptor.try_clone_to_owned()?, Interest::READABLE)
+    }?)
 }
 
 /// Gives the pages of freed memory back to the kernel.
@@ -109,7 +121,16 @@ impl<T: Cell> Shared<T> {
         let cells = cells.max(1);
         let protection = mm::ProtFlags::READ | mm::ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, and refuses more than the map holds.
-        let start = unsafe { mm::mmap(ptr::null_mut(), cells * size_of::<T>(), protection, mm::MapFlags::SHARED, map, 0)? };
+        let start = unsafe {
+            mm::mmap(
+                ptr::null_mut(),
+                cells * size_of::<T>(),
+                protection,
+                mm::MapFlags::SHARED,
+                map,
+                0,
+            )?
+        };
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
         Ok(Self(NonNull::slice_from_raw_parts(start, cells)))
     }

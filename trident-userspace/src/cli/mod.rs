@@ -24,15 +24,17 @@ const WRONG_USAGE: u8 = 2;
 ///   sudo trident-bpf --all -d 10s               the whole node for ten seconds
 #[derive(Parser)]
 #[command(name = "trident-bpf", version, verbatim_doc_comment, arg_required_else_help = true)]
-#[command(override_usage = "trident-bpf [OPTIONS] (--cgroup NAME... | --pid PID | --all | -- COMMAND...)")]
-struct Arguments {
+#[command(
+    override_usage = "trident-bpf [OPTIONS] (--cgroup NAME... | --pid PID | --all | -- COMMAND...)"
+)]
+struct CommandLine {
     #[command(flatten)]
     watch: watch::Arguments,
 }
 
 pub fn main() -> ExitCode {
     env_logger::init();
-    ExitCode::from(watch::run(Arguments::parse().watch).unwrap_or_else(|error| {
+    ExitCode::from(watch::run(CommandLine::parse().watch).unwrap_or_else(|error| {
         let text = format!("{error:#}");
         let lines: Vec<_> = text.lines().map(printable).collect();
         // With nowhere to say it, the status still tells.

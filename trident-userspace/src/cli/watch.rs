@@ -86,13 +86,26 @@ struct TargetArguments {
 /// A length of time with its unit. A bare number is refused: perf would take it as milliseconds,
 /// and most other tools as seconds.
 fn length(text: &str) -> Result<Duration> {
-    let length = humantime::parse_duration(text).map_err(|_| anyhow!("give a number and its unit, such as 500ms, 2s or 10m"))?;
+    let length = humantime::parse_duration(text)
+        .map_err(|_| anyhow!("give a number and its unit, such as 500ms, 2s or 10m"))?;
     ensure!((SHORTEST..=LONGEST).contains(&length), "it must lie between 1ms and ten years");
     Ok(length)
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let Arguments { target, interval, duration, events, exact, max_tasks, sysfs, per, format, log, summary } = arguments;
+    let Arguments {
+        target,
+        interval,
+        duration,
+        events,
+        exact,
+        max_tasks,
+        sysfs,
+        per,
+        format,
+        log,
+        summary,
+    } = arguments;
     let find_target = || match target {
         TargetArguments { pid: Some(pid), .. } => Tree::find(pid).map(Target::Tree),
         TargetArguments { all: true, .. } => Ok(Target::Node),
@@ -100,5 +113,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         TargetArguments { cgroup, .. } => Cgroups::find(&cgroup).map(Target::Cgroups),
     };
     let (request, tasks) = (Request { events }, tasks::Options { exact, max_tasks });
-    monitor::run(find_target, &monitor::Options { request, tasks, sysfs, interval, duration, per, format, log, summary })
+    monitor::run(
+        find_target,
+        &monitor::Options { request, tasks, sysfs, interval, duration, per, format, log, summary },
+    )
 }

@@ -25,7 +25,10 @@ impl Meter {
             .context("cannot list /proc/self/fdinfo")?
             .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok())
             .filter(|info| info.contains("map_type:"))
-            .filter_map(|info| info.lines().find_map(|line| line.strip_prefix("memlock:")?.trim().parse::<u64>().ok()))
+            .filter_map(|info| {
+                info.lines()
+                    .find_map(|line| line.strip_prefix("memlock:")?.trim().parse::<u64>().ok())
+            })
             .sum();
         Ok(Self { statm: File::open("/proc/self/statm")?, cpu: cpu_time()?, map_bytes })
     }

@@ -7,8 +7,12 @@ pub mod uncore;
 /// Why counters could not be opened, in the user's terms.
 fn refusal(event: &impl std::fmt::Display, cpu: u32, cause: &std::io::Error) -> String {
     let remedy = match cause.raw_os_error() {
-        Some(libc::EACCES | libc::EPERM) => "it takes CAP_PERFMON, and a security policy that allows perf_event_open",
-        Some(libc::EMFILE | libc::ENFILE) => "raise the limit on open files (`ulimit -n`), or count fewer events",
+        Some(libc::EACCES | libc::EPERM) => {
+            "it takes CAP_PERFMON, and a security policy that allows perf_event_open"
+        }
+        Some(libc::EMFILE | libc::ENFILE) => {
+            "raise the limit on open files (`ulimit -n`), or count fewer events"
+        }
         Some(libc::EBUSY) => "another tool has the PMU to itself",
         _ => "this CPU or kernel does not offer it in that form",
     };
@@ -16,7 +20,12 @@ fn refusal(event: &impl std::fmt::Display, cpu: u32, cause: &std::io::Error) -> 
 }
 
 /// `amount` times a factor that is not negative, and exactly `amount` when that is 1.
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, clippy::float_cmp, reason = "see above")]
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    clippy::float_cmp,
+    reason = "see above"
+)]
 fn scaled(amount: u64, factor: f64) -> u64 {
     if factor == 1.0 { amount } else { (amount as f64 * factor).round() as u64 }
 }

@@ -23,7 +23,11 @@ pub struct Uncore {
 impl Uncore {
     /// Starts counting. A group that one of its PMUs refuses is left out everywhere, as the rest
     /// would pass for the whole; its events go to `absent`.
-    pub fn open(plans: &[UncorePlan], absent: &mut BTreeMap<String, String>, notes: &mut Vec<Note>) -> Self {
+    pub fn open(
+        plans: &[UncorePlan],
+        absent: &mut BTreeMap<String, String>,
+        notes: &mut Vec<Note>,
+    ) -> Self {
         let mut banks: Vec<Bank> = Vec::new();
         let mut refused: Vec<&Arc<Group>> = Vec::new();
         for plan in plans {
@@ -33,14 +37,24 @@ impl Uncore {
             match PerfGroup::open(plan.encodings.iter().copied(), plan.cpu) {
                 Ok(opened) => {
                     let unit = (opened, GroupCounts::default());
-                    match banks.iter_mut().find(|bank| bank.group == plan.group && bank.place == plan.place) {
+                    match banks
+                        .iter_mut()
+                        .find(|bank| bank.group == plan.group && bank.place == plan.place)
+                    {
                         Some(bank) => bank.units.push(unit),
-                        None => banks.push(Bank { group: plan.group.clone(), place: plan.place.clone(), units: vec![unit] }),
+                        None => banks.push(Bank {
+                            group: plan.group.clone(),
+                            place: plan.place.clone(),
+                            units: vec![unit],
+                        }),
                     }
                 }
                 Err(error) => {
-                    let reason = super::refusal(&plan.group.series[error.member], plan.cpu, &error.cause);
-                    absent.extend(plan.group.series.iter().map(|series| (series.to_string(), reason.clone())));
+                    let reason =
+                        super::refusal(&plan.group.series[error.member], plan.cpu, &error.cause);
+                    absent.extend(
+                        plan.group.series.iter().map(|series| (series.to_string(), reason.clone())),
+                    );
                     notes.push(Note::new("uncore_refused", reason));
                     refused.push(&plan.group);
                 }
@@ -49,7 +63,8 @@ impl Uncore {
         banks.retain(|bank| !refused.contains(&&bank.group));
         for (unit, _) in banks.iter_mut().flat_map(|bank| &mut bank.units) {
             // One that does not start shows as not counting.
-            unit.enable().unwrap_or_else(|error| log::warn!("cannot start an uncore group: {error}"));
+            unit.enable()
+                .unwrap_or_else(|error| log::warn!("cannot start an uncore group: {error}"));
         }
         Self { banks, last_read: Instant::now() }
     }
@@ -81,12 +96,17 @@ impl Bank {
         let mut values = vec![0; self.group.series.len()];
         let mut coverage = 0.0;
         for (unit, before) in &mut self.units {
-            let Some(now) = unit.read().ok().filter(|now| now.values.len() == values.len()) else { continue };
+            let Some(now) = unit.read().ok().filter(|now| now.values.len() == values.len()) else {
+                continue;
+            };
             for (index, (value, count)) in values.iter_mut().zip(&now.values).enumerate() {
-                *value += count.saturating_sub(before.values.get(index).copied().unwrap_or(0)).cast_signed();
+                *value += count
+                    .saturating_sub(before.values.get(index).copied().unwrap_or(0))
+                    .cast_signed();
             }
             let enabled = now.enabled_ns.saturating_sub(before.enabled_ns);
-            coverage += now.running_ns.saturating_sub(before.running_ns).min(enabled) as f64 / enabled.max(1) as f64;
+            coverage += now.running_ns.saturating_sub(before.running_ns).min(enabled) as f64
+                / enabled.max(1) as f64;
             *before = now;
         }
         let counted_ns = super::scaled(span_ns, coverage / self.units.len() as f64);

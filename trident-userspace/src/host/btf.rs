@@ -47,7 +47,8 @@ struct Type<'a> {
 impl<'a> Type<'a> {
     /// Takes the next type off `data`.
     fn take(data: &mut &'a [u8]) -> Result<Self> {
-        let (name, info, target) = (data.try_get_u32_ne()?, data.try_get_u32_ne()?, data.try_get_u32_ne()?);
+        let (name, info, target) =
+            (data.try_get_u32_ne()?, data.try_get_u32_ne()?, data.try_get_u32_ne()?);
         let (kind, items) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
         let size = match kind {
             kind::INT | kind::VAR | kind::DECL_TAG => 4,
@@ -75,7 +76,12 @@ impl Btf {
             ensure!(end <= data.len(), "it is cut short");
             Ok(data.slice(start..end))
         };
-        let mut btf = Self { types: section()?, strings: section()?, starts: Vec::new(), named: HashMap::new() };
+        let mut btf = Self {
+            types: section()?,
+            strings: section()?,
+            starts: Vec::new(),
+            named: HashMap::new(),
+        };
 
         let mut rest = &btf.types[..];
         while !rest.is_empty() {
@@ -109,9 +115,11 @@ impl Btf {
 
     /// A member's offset and type. Enterprise kernels wrap members in anonymous unions.
     fn member(&self, id: u32, name: &str) -> Option<(u32, u32)> {
-        let parent = self.resolve(id).filter(|parent| matches!(parent.kind, kind::STRUCT | kind::UNION))?;
+        let parent =
+            self.resolve(id).filter(|parent| matches!(parent.kind, kind::STRUCT | kind::UNION))?;
         parent.rest.chunks_exact(12).find_map(|mut member| {
-            let (own_name, id, offset) = (member.get_u32_ne(), member.get_u32_ne(), member.get_u32_ne());
+            let (own_name, id, offset) =
+                (member.get_u32_ne(), member.get_u32_ne(), member.get_u32_ne());
             let offset = if parent.bit_fields { offset & 0xff_ffff } else { offset };
             if own_name == 0 {
                 self.member(id, name).map(|(inner, id)| (offset + inner, id))
@@ -125,11 +133,16 @@ impl Btf {
     fn resolve(&self, id: u32) -> Option<Type<'_>> {
         let start = *self.starts.get(id.checked_sub(1)? as usize)?;
         let found = Type::take(&mut &self.types[start as usize..]).ok()?;
-        if (kind::TYPEDEF..=kind::RESTRICT).contains(&found.kind) { self.resolve(found.target) } else { Some(found) }
+        if (kind::TYPEDEF..=kind::RESTRICT).contains(&found.kind) {
+            self.resolve(found.target)
+        } else {
+            Some(found)
+        }
     }
 
     fn is_named(&self, offset: u32, name: &str) -> bool {
-        let rest = self.strings.get(offset as usize..).and_then(|text| text.strip_prefix(name.as_bytes()));
+        let rest =
+            self.strings.get(offset as usize..).and_then(|text| text.strip_prefix(name.as_bytes()));
         rest.is_some_and(|rest| rest.first() == Some(&0))
     }
 }

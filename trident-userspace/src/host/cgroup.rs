@@ -7,8 +7,21 @@ use procfs::process::Process;
 
 /// The controllers of cgroup v1, those first under which batch systems most surely keep a job.
 const CONTROLLERS: [&str; 15] = [
-    "cpuacct", "cpu", "memory", "freezer", "cpuset", "pids", "blkio", "devices", "perf_event", "net_cls", "net_prio",
-    "hugetlb", "rdma", "misc", "debug",
+    "cpuacct",
+    "cpu",
+    "memory",
+    "freezer",
+    "cpuset",
+    "pids",
+    "blkio",
+    "devices",
+    "perf_event",
+    "net_cls",
+    "net_prio",
+    "hugetlb",
+    "rdma",
+    "misc",
+    "debug",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,11 +44,14 @@ pub struct Hierarchy {
 impl Hierarchy {
     /// Every hierarchy, the one to prefer first.
     pub fn mounted() -> Result<Vec<Self>> {
-        let mounts = Process::myself().and_then(|me| me.mountinfo()).context("cannot read /proc/self/mountinfo")?;
+        let mounts = Process::myself()
+            .and_then(|me| me.mountinfo())
+            .context("cannot read /proc/self/mountinfo")?;
         let mut found: Vec<Self> = mounts
             .into_iter()
             .filter_map(|mount| {
-                let controller = CONTROLLERS.into_iter().find(|name| mount.super_options.contains_key(*name));
+                let controller =
+                    CONTROLLERS.into_iter().find(|name| mount.super_options.contains_key(*name));
                 let version = match mount.fs_type.as_str() {
                     "cgroup2" => Version::V2,
                     "cgroup" => controller.map_or(Version::Bare, Version::V1),
@@ -46,7 +62,9 @@ impl Hierarchy {
             .collect();
         found.sort_by_key(|hierarchy| match hierarchy.version {
             Version::V2 => 0,
-            Version::V1(controller) => 1 + CONTROLLERS.iter().take_while(|name| **name != controller).count(),
+            Version::V1(controller) => {
+                1 + CONTROLLERS.iter().take_while(|name| **name != controller).count()
+            }
             Version::Bare => usize::MAX,
         });
         Ok(found)

@@ -12,7 +12,9 @@ use rustix::{
 /// Fails, with the remedy, unless we may load tracing programs and count on every CPU.
 pub fn require_tracing() -> Result<()> {
     let held = capabilities(None).context("cannot read this process's capabilities")?.effective;
-    if held.contains(CapabilitySet::SYS_ADMIN) || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {
+    if held.contains(CapabilitySet::SYS_ADMIN)
+        || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
+    {
         return Ok(());
     }
     if Uid::effective().is_root() {
@@ -21,7 +23,9 @@ pub fn require_tracing() -> Result<()> {
              grant them (or CAP_SYS_ADMIN) to the container or service"
         );
     }
-    bail!("counting in the kernel needs root; run this with sudo, or grant it CAP_BPF and CAP_PERFMON")
+    bail!(
+        "counting in the kernel needs root; run this with sudo, or grant it CAP_BPF and CAP_PERFMON"
+    )
 }
 
 /// The resource limits that we were started with, which a COMMAND gets back.
@@ -32,7 +36,8 @@ impl Limits {
     /// Raises the soft limits on descriptors, and on locked memory, which holds BPF maps before
     /// Linux 5.11.
     pub fn raise() -> io::Result<Self> {
-        let before = [Resource::Nofile, Resource::Memlock].map(|resource| (resource, getrlimit(resource)));
+        let before =
+            [Resource::Nofile, Resource::Memlock].map(|resource| (resource, getrlimit(resource)));
         for (resource, limit) in before {
             setrlimit(resource, Rlimit { current: limit.maximum, ..limit })?;
         }
@@ -75,9 +80,15 @@ impl Caller {
     pub fn find() -> Result<Option<Self>> {
         let id = |name: &str| -> Result<Option<u32>> {
             let Some(text) = env::var_os(name) else { return Ok(None) };
-            Ok(Some(text.to_string_lossy().parse().with_context(|| format!("{name} is not a number"))?))
+            Ok(Some(
+                text.to_string_lossy()
+                    .parse()
+                    .with_context(|| format!("{name} is not a number"))?,
+            ))
         };
-        let Some(uid) = id("SUDO_UID")?.map(Uid::from_raw).filter(|uid| !uid.is_root() && Uid::effective().is_root())
+        let Some(uid) = id("SUDO_UID")?
+            .map(Uid::from_raw)
+            .filter(|uid| !uid.is_root() && Uid::effective().is_root())
         else {
             return Ok(None);
         };
@@ -99,7 +110,8 @@ pub fn create_for(caller: Option<&Caller>, path: &Path) -> Result<File> {
         created => created.inspect(|file| {
             // Some file systems have no owners to give.
             if let Some(caller) = caller
-                && let Err(error) = fchown(file, Some(caller.uid.as_raw()), Some(caller.gid.as_raw()))
+                && let Err(error) =
+                    fchown(file, Some(caller.uid.as_raw()), Some(caller.gid.as_raw()))
             {
                 log::warn!("{} stays root's: {error}", path.display());
             }

@@ -25,7 +25,9 @@ const MAX_TARGETS: usize = 4096;
 const LISTED: usize = 10;
 
 #[derive(Debug, thiserror::Error)]
-#[error("cgroup {inner:?} is, or lies within, cgroup {outer:?}, and a task can belong to one job only; give just one of them")]
+#[error(
+    "cgroup {inner:?} is, or lies within, cgroup {outer:?}, and a task can belong to one job only; give just one of them"
+)]
 pub struct NestedTargets {
     outer: PathBuf,
     inner: PathBuf,
@@ -54,8 +56,12 @@ impl Cgroups {
     pub fn find(names: &[PathBuf]) -> Result<Self> {
         ensure!(names.len() <= MAX_TARGETS, "at most {MAX_TARGETS} cgroups can be watched at once");
         let mounted = Hierarchy::mounted()?;
-        ensure!(!mounted.is_empty(), "no cgroup file system is mounted; mount one, or use --pid or --all");
-        let named: Vec<Named> = names.iter().map(|name| resolve(name, &mounted)).collect::<Result<_>>()?;
+        ensure!(
+            !mounted.is_empty(),
+            "no cgroup file system is mounted; mount one, or use --pid or --all"
+        );
+        let named: Vec<Named> =
+            names.iter().map(|name| resolve(name, &mounted)).collect::<Result<_>>()?;
         let mut paths: Vec<&PathBuf> = named.iter().map(|named| &named.path).collect();
         paths.sort();
         if let Some(pair) = paths.windows(2).find(|pair| pair[1].starts_with(pair[0])) {
@@ -63,8 +69,10 @@ impl Cgroups {
         }
 
         let hierarchy = choose(&named)?;
-        let removals = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
-            .context("cannot watch for the cgroup's removal; raise fs.inotify.max_user_instances")?;
+        let removals = inotify::init(
+            inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK,
+        )
+        .context("cannot watch for the cgroup's removal; raise fs.inotify.max_user_instances")?;
         let open = |path: &Path| -> Result<Watched> {
             let place = hierarchy.folder(path).context("it has just been removed")?;
             inotify::add_watch(&removals, place.join(".."), inotify::WatchFlags::DELETE)?;
@@ -73,7 +81,10 @@ impl Cgroups {
         };
         let watched = named
             .iter()
-            .map(|named| open(&named.path).with_context(|| format!("cannot open cgroup {}", quoted(&named.path))))
+            .map(|named| {
+                open(&named.path)
+                    .with_context(|| format!("cannot open cgroup {}", quoted(&named.path)))
+            })
             .collect::<Result<_>>()?;
         Ok(Self { version: hierarchy.version, watched, removals })
     }
@@ -91,9 +102,18 @@ impl Cgroups {
     /// Named by their last component, or by the whole path where two would share a name.
     pub fn jobs(&self) -> Vec<Job> {
         let job = |(id, Watched { path, .. }): (u64, &Watched)| {
-            let unique = self.watched.iter().filter(|other| other.path.file_name() == path.file_name()).count() == 1;
+            let unique = self
+                .watched
+                .iter()
+                .filter(|other| other.path.file_name() == path.file_name())
+                .count()
+                == 1;
             let name = path.file_name().filter(|_| unique).unwrap_or(path.as_os_str());
-            Job { id: JobId(id), name: name.to_string_lossy().into(), cgroup: Some(path.to_string_lossy().into()) }
+            Job {
+                id: JobId(id),
+                name: name.to_string_lossy().into(),
+                cgroup: Some(path.to_string_lossy().into()),
+            }
         };
         (1..).zip(&self.watched).map(job).collect()
     }
@@ -101,7 +121,9 @@ impl Cgroups {
     /// Asked of the open folders, so that a new cgroup of the same name is not taken for the old.
     pub fn are_removed(&self) -> bool {
         while rustix::io::read(&self.removals, &mut [0; 4096]).is_ok() {}
-        self.watched.iter().all(|watched| statat(&watched.folder, "cgroup.procs", AtFlags::empty()).is_err())
+        self.watched
+            .iter()
+            .all(|watched| statat(&watched.folder, "cgroup.procs", AtFlags::empty()).is_err())
     }
 }
 
@@ -115,8 +137,11 @@ impl AsFd for Cgroups {
 fn resolve<'a>(name: &Path, mounted: &'a [Hierarchy]) -> Result<Named<'a>> {
     let explicit = name.is_absolute() || name.starts_with(".") || name.starts_with("..");
     if explicit && let Some(folder) = name.canonicalize().ok().filter(|folder| folder.is_dir()) {
-        let inside = mounted.iter().filter_map(|hierarchy| Some((hierarchy, hierarchy.cgroup(&folder)?)));
-        if let Some((hierarchy, path)) = inside.max_by_key(|(hierarchy, _)| hierarchy.mount.as_os_str().len()) {
+        let inside =
+            mounted.iter().filter_map(|hierarchy| Some((hierarchy, hierarchy.cgroup(&folder)?)));
+        if let Some((hierarchy, path)) =
+            inside.max_by_key(|(hierarchy, _)| hierarchy.mount.as_os_str().len())
+        {
             return Ok(Named { path, hierarchies: vec![hierarchy] });
         }
     }
@@ -131,13 +156,21 @@ fn resolve<'a>(name: &Path, mounted: &'a [Hierarchy]) -> Result<Named<'a>> {
 
     let all: BTreeSet<PathBuf> = mounted
         .iter()
-        .flat_map(|hierarchy| folders(&hierarchy.mount).filter_map(|folder| hierarchy.cgroup(&folder)))
+        .flat_map(|hierarchy| {
+            folders(&hierarchy.mount).filter_map(|folder| hierarchy.cgroup(&folder))
+        })
         .collect();
-    let matches: Vec<&PathBuf> = all.iter().filter(|path| name.file_name().is_some() && path.ends_with(name)).collect();
+    let matches: Vec<&PathBuf> =
+        all.iter().filter(|path| name.file_name().is_some() && path.ends_with(name)).collect();
     match matches[..] {
         [only] => Ok(locate(only.clone())),
         [] => bail!("cgroup {} not found; {}", quoted(name), suggest(name, &all)),
-        _ => bail!("{} cgroups are named {}; give the path of one:{}", matches.len(), quoted(name), list(&matches)),
+        _ => bail!(
+            "{} cgroups are named {}; give the path of one:{}",
+            matches.len(),
+            quoted(name),
+            list(&matches)
+        ),
     }
 }
 
@@ -149,12 +182,18 @@ fn suggest(name: &Path, all: &BTreeSet<PathBuf>) -> String {
         let containing = if own.contains(&wanted) { 0.7 } else { 0.0 };
         strsim::normalized_damerau_levenshtein(&own, &wanted).max(containing)
     };
-    let mut near: Vec<(f64, &PathBuf)> =
-        all.iter().map(|path| (likeness(path), path)).filter(|(likeness, _)| *likeness >= 0.6).collect();
+    let mut near: Vec<(f64, &PathBuf)> = all
+        .iter()
+        .map(|path| (likeness(path), path))
+        .filter(|(likeness, _)| *likeness >= 0.6)
+        .collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0));
     let near: Vec<&PathBuf> = near.into_iter().map(|(_, path)| path).collect();
     match near[..] {
-        [] => format!("/proc/PID/cgroup names a process's cgroup. These exist:{}", list(&all.iter().collect::<Vec<_>>())),
+        [] => format!(
+            "/proc/PID/cgroup names a process's cgroup. These exist:{}",
+            list(&all.iter().collect::<Vec<_>>())
+        ),
         [only] => format!("did you mean {}?", quoted(only)),
         _ => format!("did you mean one of these?{}", list(&near)),
     }
@@ -164,7 +203,10 @@ fn suggest(name: &Path, all: &BTreeSet<PathBuf>) -> String {
 fn choose<'a>(named: &[Named<'a>]) -> Result<&'a Hierarchy> {
     let mut shared = named.first().map(|first| first.hierarchies.clone()).unwrap_or_default();
     shared.retain(|hierarchy| named.iter().all(|named| named.hierarchies.contains(hierarchy)));
-    ensure!(!shared.is_empty(), "these cgroups lie in different hierarchies; run one collector for each");
+    ensure!(
+        !shared.is_empty(),
+        "these cgroups lie in different hierarchies; run one collector for each"
+    );
     shared.retain(|hierarchy| hierarchy.version != Version::Bare);
     let populated = |hierarchy: &&&Hierarchy| {
         named
@@ -181,7 +223,11 @@ fn choose<'a>(named: &[Named<'a>]) -> Result<&'a Hierarchy> {
 
 /// `top` and the cgroups below it. Those that vanish meanwhile are passed over.
 fn folders(top: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    WalkDir::new(top).into_iter().filter_entry(|entry| entry.file_type().is_dir()).flatten().map(walkdir::DirEntry::into_path)
+    WalkDir::new(top)
+        .into_iter()
+        .filter_entry(|entry| entry.file_type().is_dir())
+        .flatten()
+        .map(walkdir::DirEntry::into_path)
 }
 
 /// With control characters escaped: users name their own cgroups.

@@ -47,7 +47,10 @@ impl Command {
         let mut command = process::Command::new(&program);
         command.args(words.iter().skip(1));
         if let Some(account) = caller.as_ref().and_then(|caller| caller.account.as_ref()) {
-            command.env("HOME", &account.dir).env("USER", &account.name).env("LOGNAME", &account.name);
+            command
+                .env("HOME", &account.dir)
+                .env("USER", &account.name)
+                .env("LOGNAME", &account.name);
         }
         sys::before_exec(&mut command, move || {
             limits.restore()?;
@@ -73,7 +76,10 @@ impl Command {
 
     /// Its exit status as a shell would give it, once it has ended.
     pub fn status(&mut self) -> io::Result<Option<u8>> {
-        let number = self.0.try_wait()?.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
+        let number = self
+            .0
+            .try_wait()?
+            .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
         Ok(number.map(|number| u8::try_from(number).unwrap_or(u8::MAX)))
     }
 }

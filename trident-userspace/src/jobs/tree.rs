@@ -21,14 +21,16 @@ pub struct Tree {
 impl Tree {
     pub fn find(root: u32) -> Result<Self> {
         let pid = i32::try_from(root).ok().and_then(Pid::from_raw);
-        let Some((pid, status)) = pid.and_then(|pid| Some((pid, Process::new(pid.as_raw_pid()).ok()?.status().ok()?)))
+        let Some((pid, status)) =
+            pid.and_then(|pid| Some((pid, Process::new(pid.as_raw_pid()).ok()?.status().ok()?)))
         else {
             bail!("process {root} not found; it may have ended, or run in another pid namespace");
         };
         if status.tgid != status.pid {
             bail!("{root} is a thread of process {0}; use --pid {0} --per thread", status.tgid);
         }
-        let pidfd = pidfd_open(pid, PidfdFlags::empty()).with_context(|| format!("cannot watch process {root}"))?;
+        let pidfd = pidfd_open(pid, PidfdFlags::empty())
+            .with_context(|| format!("cannot watch process {root}"))?;
         Ok(Self { root, pidfd })
     }
 
@@ -44,8 +46,14 @@ impl Tree {
         loop {
             let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
             // A process that ends meanwhile no longer matters.
-            for stat in all_processes().context("cannot list /proc")?.filter_map(|process| process.ok()?.stat().ok()) {
-                children.entry(stat.ppid.cast_unsigned()).or_default().push(stat.pid.cast_unsigned());
+            for stat in all_processes()
+                .context("cannot list /proc")?
+                .filter_map(|process| process.ok()?.stat().ok())
+            {
+                children
+                    .entry(stat.ppid.cast_unsigned())
+                    .or_default()
+                    .push(stat.pid.cast_unsigned());
             }
             let (mut pending, mut found_new) = (vec![self.root], false);
             while let Some(pid) = pending.pop() {

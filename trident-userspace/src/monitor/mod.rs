@@ -73,14 +73,19 @@ async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8>
     // Only now, so that a run that cannot start leaves an earlier one's files alone.
     let create = |path: &PathBuf| privileges::create_for(caller.as_ref(), path);
     let summary = options.summary.as_ref().map(create).transpose()?;
-    let destination = Destination::choose(options.log.as_ref().map(create).transpose()?, has_command)?;
+    let destination =
+        Destination::choose(options.log.as_ref().map(create).transpose()?, has_command)?;
     let live = Live::new(options.format, options.per, destination.wants_colour(), catalog);
-    let mut run = Run { target, signals, command: None, sources, live, writer: Writer::start(destination)? };
-    run.emit([Record::Header(header)].into_iter().chain(target.jobs().into_iter().map(Record::Job)))?;
+    let mut run =
+        Run { target, signals, command: None, sources, live, writer: Writer::start(destination)? };
+    run.emit(
+        [Record::Header(header)].into_iter().chain(target.jobs().into_iter().map(Record::Job)),
+    )?;
 
     if let Target::Command(words) = target {
         let join = run.sources.tasks.joiner()?;
-        run.command = Some(Command::launch(words, caller, limits, run.signals.inherited_mask, join)?);
+        run.command =
+            Some(Command::launch(words, caller, limits, run.signals.inherited_mask, join)?);
     }
     // A moved thread is charged to its old job until we run, so we must not queue behind the jobs.
     // This holds for our thread alone, and a lower priority costs only some of that accuracy.
@@ -165,7 +170,11 @@ impl Run<'_> {
         }
 
         if ended {
-            let root = if let Target::Tree(tree) = self.target { Some(tree.root()) } else { self.command.as_ref().map(Command::pid) };
+            let root = if let Target::Tree(tree) = self.target {
+                Some(tree.root())
+            } else {
+                self.command.as_ref().map(Command::pid)
+            };
             let deadline = Instant::now() + LAST_SWITCH_WAIT;
             while self.sources.tasks.any_alive(root)? && Instant::now() < deadline {
                 time::sleep(Duration::from_millis(1)).await;

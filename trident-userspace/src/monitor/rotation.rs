@@ -21,7 +21,8 @@ pub struct Rotation {
 
 impl Rotation {
     pub fn new(groups: usize, start: Instant, interval: Duration) -> Self {
-        let settled = (interval / u32::try_from(groups).unwrap_or(u32::MAX).max(1)).min(LONGEST_TURN);
+        let settled =
+            (interval / u32::try_from(groups).unwrap_or(u32::MAX).max(1)).min(LONGEST_TURN);
         Self { start, settled, due: (groups > 1).then(|| start + SHORTEST_TURN) }
     }
 
@@ -33,6 +34,11 @@ impl Rotation {
     pub fn advance(&mut self, cpus: usize) {
         let now = Instant::now();
         let affordable = TURN_PER_CPU * u32::try_from(cpus).unwrap_or(u32::MAX);
-        self.due = Some(now + ((now - self.start) / TURNS_SO_FAR).min(self.settled).max(affordable).max(SHORTEST_TURN));
+        self.due = Some(
+            now + ((now - self.start) / TURNS_SO_FAR)
+                .min(self.settled)
+                .max(affordable)
+                .max(SHORTEST_TURN),
+        );
     }
 }

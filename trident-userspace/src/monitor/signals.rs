@@ -37,7 +37,11 @@ impl Signals {
         }
         let inherited_mask = caught.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let queue = SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        Ok(Self { waiting: sys::awaitable(queue.as_fd()).context("cannot wait for signals")?, queue, inherited_mask })
+        Ok(Self {
+            waiting: sys::awaitable(queue.as_fd()).context("cannot wait for signals")?,
+            queue,
+            inherited_mask,
+        })
     }
 
     /// Waits for a reason to end the run. With a command, only its own end is one.

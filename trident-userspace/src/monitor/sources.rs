@@ -55,15 +55,28 @@ impl Sources {
             absent: plan.absent,
             notes: plan.notes,
         };
-        Ok((Self { tasks, uncore, meter: Meter::start()?, started, last_read: started, said: BTreeSet::new() }, header))
+        Ok((
+            Self {
+                tasks,
+                uncore,
+                meter: Meter::start()?,
+                started,
+                last_read: started,
+                said: BTreeSet::new(),
+            },
+            header,
+        ))
     }
 
     /// Ends an interval. The sample is the last of the records.
     pub fn read(&mut self, last: bool) -> Result<Vec<Record>> {
         let before = std::mem::replace(&mut self.last_read, Instant::now());
-        let mut sample = Sample { end: Timestamp::now(), length: self.last_read - before, ..Sample::default() };
+        let mut sample =
+            Sample { end: Timestamp::now(), length: self.last_read - before, ..Sample::default() };
         let mut records = self.tasks.read(&mut sample, last)?;
-        records.retain(|record| if let Record::Note(note) = record { self.said.insert(note.clone()) } else { true });
+        records.retain(|record| {
+            if let Record::Note(note) = record { self.said.insert(note.clone()) } else { true }
+        });
         sample.node = self.uncore.read();
         sample.cost = Some(self.meter.read()?);
         records.push(Record::Sample(sample));

@@ -59,7 +59,8 @@ impl Writer {
     pub fn send(&self, text: Bytes) -> Option<Note> {
         let size = u32::try_from(text.len()).unwrap_or(u32::MAX).min(BACKLOG_BYTES);
         let Ok(room) = self.room.clone().try_acquire_many_owned(size) else {
-            let text = "The reader of the output fell behind and missed intervals; the summary is whole.";
+            let text =
+                "The reader of the output fell behind and missed intervals; the summary is whole.";
             return Some(Note::new("output_dropped", text));
         };
         // A thread that has failed shows in `closed`, and says why in `finish`.
@@ -76,7 +77,8 @@ impl Writer {
     pub fn finish(self, last: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
         drop(self.queue);
         let file = self.thread.join().map_err(|_| anyhow!("the output thread panicked"))?;
-        match file.map(BufWriter::new).and_then(|mut out| last(&mut out).and_then(|()| out.flush())) {
+        match file.map(BufWriter::new).and_then(|mut out| last(&mut out).and_then(|()| out.flush()))
+        {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             written => written.context("cannot write the output"),
         }

@@ -65,7 +65,12 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub fn new(programs: &mut Programs, flush: Flush, plan: Plan, possible: Vec<u32>) -> Result<Self> {
+    pub fn new(
+        programs: &mut Programs,
+        flush: Flush,
+        plan: Plan,
+        possible: Vec<u32>,
+    ) -> Result<Self> {
         let (map, states) = (programs.take_data("COUNTERS")?, programs.take("CPUS")?);
         Ok(Self { plan, map, states, possible, open: BTreeMap::new(), flush })
     }
@@ -84,7 +89,9 @@ impl Counters {
                 self.open.remove(&cpu);
             }
             if !self.open.contains_key(&cpu) && online.contains(&cpu) {
-                opened.extend(self.open_cpu(layout, cpu)?.map(|open| (cpu, state.hotplug_steps, open)));
+                opened.extend(
+                    self.open_cpu(layout, cpu)?.map(|open| (cpu, state.hotplug_steps, open)),
+                );
             }
         }
         self.check_that_groups_run(layout, &mut opened)?;
@@ -95,7 +102,10 @@ impl Counters {
                 Some(group) => group.events.enable().map(|()| group.row)?,
                 None => open.steady_row,
             };
-            if self.flush.on(cpu, [request::START, bytemuck::cast(layout.phases[row]), steps.into()])? {
+            if self
+                .flush
+                .on(cpu, [request::START, bytemuck::cast(layout.phases[row]), steps.into()])?
+            {
                 self.open.insert(cpu, open);
             }
         }
@@ -111,12 +121,18 @@ impl Counters {
     fn open_cpu(&self, layout: &Layout, cpu: u32) -> Result<Option<OpenCpu>> {
         let mut entry = cpu * layout.counters_per_cpu;
         let mut open = |counters: &[Counter], enable: bool| -> Result<PerfGroup> {
-            let mut group = PerfGroup::open(counters.iter().map(|counter| counter.encoding), cpu).map_err(|error| {
+            let mut group = PerfGroup::open(counters.iter().map(|counter| counter.encoding), cpu)
+                .map_err(|error| {
                 let reason = refusal(&counters[error.member].series, cpu, &error.cause);
-                if error.cause.raw_os_error() == Some(libc::ENODEV) { anyhow!(error) } else { anyhow!(reason) }
+                if error.cause.raw_os_error() == Some(libc::ENODEV) {
+                    anyhow!(error)
+                } else {
+                    anyhow!(reason)
+                }
             })?;
             for descriptor in group.descriptors() {
-                sys::store_counter(self.map.fd().as_fd(), entry, descriptor).context("cannot hand a counter to BPF")?;
+                sys::store_counter(self.map.fd().as_fd(), entry, descriptor)
+                    .context("cannot hand a counter to BPF")?;
                 entry += 1;
             }
             if enable {
@@ -126,11 +142,22 @@ impl Counters {
         };
         let mut all = || -> Result<OpenCpu> {
             // Apart, as the kernel does not group events of different PMUs.
-            let software = self.plan.software.chunks(1).map(|one| open(one, true)).collect::<Result<_>>()?;
-            let mut result = OpenCpu { _software: software, steady: None, rotating: Vec::new(), steady_row: 0, turn: 0, runtime: 0 };
+            let software =
+                self.plan.software.chunks(1).map(|one| open(one, true)).collect::<Result<_>>()?;
+            let mut result = OpenCpu {
+                _software: software,
+                steady: None,
+                rotating: Vec::new(),
+                steady_row: 0,
+                turn: 0,
+                runtime: 0,
+            };
             let mut cores = self.plan.cores.iter().zip(&layout.core_rows);
-            if let Some((core, rows)) = cores.find(|(core, _)| core.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))) {
-                let hardware = |events, row| Hardware { events, row, before: GroupCounts::default() };
+            if let Some((core, rows)) =
+                cores.find(|(core, _)| core.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)))
+            {
+                let hardware =
+                    |events, row| Hardware { events, row, before: GroupCounts::default() };
                 result.steady_row = rows.start;
                 if !core.steady.is_empty() {
                     result.steady = Some(hardware(open(&core.steady, true)?, rows.start));
@@ -150,7 +177,11 @@ impl Counters {
     }
 
     /// A group is validated against an empty PMU (`validate_group`), so it can open and never run.
-    fn check_that_groups_run(&self, layout: &Layout, opened: &mut [(u32, u32, OpenCpu)]) -> Result<()> {
+    fn check_that_groups_run(
+        &self,
+        layout: &Layout,
+        opened: &mut [(u32, u32, OpenCpu)],
+    ) -> Result<()> {
         let deadline = Instant::now() + PATIENCE;
         let has_run = |cpu: u32, group: &mut Hardware, deadline: Instant| -> Result<()> {
             loop {
@@ -169,8 +200,10 @@ impl Counters {
         }
         // One turn on all CPUs at once, so that waiting for another user's turn is not repeated.
         for turn in 0..opened.iter().map(|(_, _, open)| open.rotating.len()).max().unwrap_or(0) {
-            let mut groups: Vec<_> =
-                opened.iter_mut().filter_map(|(cpu, _, open)| Some((*cpu, open.rotating.get_mut(turn)?))).collect();
+            let mut groups: Vec<_> = opened
+                .iter_mut()
+                .filter_map(|(cpu, _, open)| Some((*cpu, open.rotating.get_mut(turn)?)))
+                .collect();
             groups.iter_mut().try_for_each(|(_, group)| group.events.enable())?;
             let deadline = Instant::now() + PATIENCE;
             for (cpu, group) in groups {
@@ -199,9 +232,14 @@ impl Counters {
         let mut rotated = 0;
         for (cpu, state) in self.states()? {
             let busy = state.visited != 0 || state.owner != NOBODY;
-            let Some(open) = self.open.get_mut(&cpu).filter(|open| busy && open.rotating.len() > 1) else { continue };
+            let Some(open) = self.open.get_mut(&cpu).filter(|open| busy && open.rotating.len() > 1)
+            else {
+                continue;
+            };
             // The CPU is in its steady phase meanwhile, so no slice meets a group that is half on.
-            let enter = |row: usize| self.flush.on(cpu, [request::ROTATE, bytemuck::cast(layout.phases[row]), 0]);
+            let enter = |row: usize| {
+                self.flush.on(cpu, [request::ROTATE, bytemuck::cast(layout.phases[row]), 0])
+            };
             enter(open.steady_row)?;
             open.rotating[open.turn].events.disable()?;
             open.turn = (open.turn + 1) % open.rotating.len();
@@ -228,7 +266,9 @@ impl Counters {
                 group.before = now;
             }
         }
-        let share = |(running, enabled): (u64, u64)| if running < enabled { running as f64 / enabled as f64 } else { 1.0 };
+        let share = |(running, enabled): (u64, u64)| {
+            if running < enabled { running as f64 / enabled as f64 } else { 1.0 }
+        };
         Ok(times.into_iter().map(share).collect())
     }
 }

@@ -38,14 +38,21 @@ impl Layout {
             let number = u32::try_from(number).unwrap_or(u32::MAX);
             (!series.is_empty()).then(|| Arc::new(Group { pmu: pmu.to_owned(), number, series }))
         };
-        let series = |counters: &[Counter]| counters.iter().map(|counter| counter.series.clone()).collect::<Vec<_>>();
-        let (sched_series, sched_sources) =
-            [sched::CPU_TIME, sched::RUN_QUEUE_TIME, sched::IO_WAIT_TIME, sched::SWITCHES, sched::MIGRATIONS]
-                .into_iter()
-                .filter(|name| has_run_queue_time || *name != sched::RUN_QUEUE_TIME)
-                .map(|name| (Series::counter(name), name))
-                .chain(plan.sched_aliases.iter().cloned())
-                .unzip();
+        let series = |counters: &[Counter]| {
+            counters.iter().map(|counter| counter.series.clone()).collect::<Vec<_>>()
+        };
+        let (sched_series, sched_sources) = [
+            sched::CPU_TIME,
+            sched::RUN_QUEUE_TIME,
+            sched::IO_WAIT_TIME,
+            sched::SWITCHES,
+            sched::MIGRATIONS,
+        ]
+        .into_iter()
+        .filter(|name| has_run_queue_time || *name != sched::RUN_QUEUE_TIME)
+        .map(|name| (Series::counter(name), name))
+        .chain(plan.sched_aliases.iter().cloned())
+        .unzip();
         let software = u32::try_from(plan.software.len())?;
         let mut layout = Self {
             most_counters: [software, 0, 0],
@@ -69,9 +76,16 @@ impl Layout {
             let mut entry = plan.software.len() + core.steady.len();
             layout.push(core.steady.len(), 0, entry, group(&core.pmu, 0, series(&core.steady)))?;
             for (number, rotating) in (1..).zip(&core.rotating) {
-                let references = series(&core.steady).into_iter().map(|own| Series { kind: SeriesKind::Reference, ..own });
+                let references = series(&core.steady)
+                    .into_iter()
+                    .map(|own| Series { kind: SeriesKind::Reference, ..own });
                 let all = references.chain(series(rotating)).collect();
-                layout.push(core.steady.len(), rotating.len(), entry, group(&core.pmu, number, all))?;
+                layout.push(
+                    core.steady.len(),
+                    rotating.len(),
+                    entry,
+                    group(&core.pmu, number, all),
+                )?;
                 entry += rotating.len();
             }
             layout.core_rows.push(first_row..layout.phases.len());
@@ -79,7 +93,13 @@ impl Layout {
         Ok(layout)
     }
 
-    fn push(&mut self, steady: usize, rotating: usize, first_rotating: usize, group: Option<Arc<Group>>) -> Result<()> {
+    fn push(
+        &mut self,
+        steady: usize,
+        rotating: usize,
+        first_rotating: usize,
+        group: Option<Arc<Group>>,
+    ) -> Result<()> {
         let width = self.most_counters[SOFTWARE] as usize + steady + rotating;
         ensure!(width <= MAX_COUNTERS, "at most {MAX_COUNTERS} events can count at once");
         let phase = Phase {
@@ -100,13 +120,21 @@ impl Layout {
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {
-        [&self.sched].into_iter().chain(&self.software).chain(self.row_groups.iter().flatten()).cloned().collect()
+        [&self.sched]
+            .into_iter()
+            .chain(&self.software)
+            .chain(self.row_groups.iter().flatten())
+            .cloned()
+            .collect()
     }
 
     /// The events that a row adds, for a message.
     pub fn event_names(&self, row: usize) -> String {
         let own = self.row_groups[row].iter().flat_map(|group| &group.series);
-        own.filter(|series| series.kind == SeriesKind::Counter).map(ToString::to_string).collect::<Vec<_>>().join(", ")
+        own.filter(|series| series.kind == SeriesKind::Counter)
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     pub fn zero(&self) -> Counts {
@@ -124,13 +152,22 @@ impl Layout {
     /// kernel programs could not tell; otherwise 1.
     pub fn readings(&self, counts: &Counts, running: &[f64]) -> Vec<Reading> {
         let software = self.most_counters[SOFTWARE] as usize;
-        let time = |rows: Range<usize>| counts.rows()[rows].iter().map(|row| row.read_ns + row.unread_ns).sum::<u64>();
-        let counted = |rows: Range<usize>, set: usize| {
-            time(rows.clone()).saturating_sub(counts.rows()[rows].iter().map(|row| row.missed_ns[set]).sum())
+        let time = |rows: Range<usize>| {
+            counts.rows()[rows].iter().map(|row| row.read_ns + row.unread_ns).sum::<u64>()
         };
-        let count = |row: usize, position: usize| counts.tallies()[self.columns(row).start + position].count;
-        let sum = |rows: Range<usize>, position: usize| rows.map(|row| count(row, position)).sum::<u64>();
-        let reading = |group: &Arc<Group>, span_ns: u64, counted_ns: u64, value: &dyn Fn(usize) -> u64| Reading {
+        let counted = |rows: Range<usize>, set: usize| {
+            time(rows.clone())
+                .saturating_sub(counts.rows()[rows].iter().map(|row| row.missed_ns[set]).sum())
+        };
+        let count = |row: usize, position: usize| {
+            counts.tallies()[self.columns(row).start + position].count
+        };
+        let sum =
+            |rows: Range<usize>, position: usize| rows.map(|row| count(row, position)).sum::<u64>();
+        let reading = |group: &Arc<Group>,
+                       span_ns: u64,
+                       counted_ns: u64,
+                       value: &dyn Fn(usize) -> u64| Reading {
             group: group.clone(),
             span_ns,
             counted_ns,
@@ -139,28 +176,36 @@ impl Layout {
 
         let all = 0..self.phases.len();
         let cpu_ns = time(all.clone());
-        let mut readings = vec![reading(&self.sched, cpu_ns, cpu_ns, &|index| match self.sched_sources[index] {
-            sched::RUN_QUEUE_TIME => counts.sched().run_queue_ns,
-            sched::IO_WAIT_TIME => counts.sched().io_wait_ns,
-            sched::SWITCHES => counts.sched().switches,
-            sched::MIGRATIONS => counts.sched().migrations,
-            _ => cpu_ns,
-        })];
+        let mut readings =
+            vec![reading(&self.sched, cpu_ns, cpu_ns, &|index| match self.sched_sources[index] {
+                sched::RUN_QUEUE_TIME => counts.sched().run_queue_ns,
+                sched::IO_WAIT_TIME => counts.sched().io_wait_ns,
+                sched::SWITCHES => counts.sched().switches,
+                sched::MIGRATIONS => counts.sched().migrations,
+                _ => cpu_ns,
+            })];
         if let Some(group) = &self.software {
-            readings.push(reading(group, cpu_ns, counted(all.clone(), SOFTWARE), &|index| sum(all.clone(), index)));
+            readings.push(reading(group, cpu_ns, counted(all.clone(), SOFTWARE), &|index| {
+                sum(all.clone(), index)
+            }));
         }
         for rows in &self.core_rows {
             let span_ns = time(rows.clone());
             let steady = usize::from(self.phases[rows.start].steady);
             let steady_ns = |part: Range<usize>| scaled(counted(part, STEADY), running[rows.start]);
             if let Some(group) = &self.row_groups[rows.start] {
-                readings.push(reading(group, span_ns, steady_ns(rows.clone()), &|index| sum(rows.clone(), software + index)));
+                readings.push(reading(group, span_ns, steady_ns(rows.clone()), &|index| {
+                    sum(rows.clone(), software + index)
+                }));
             }
-            for (row, group) in rows.clone().skip(1).filter_map(|row| Some((row, self.row_groups[row].as_ref()?))) {
+            for (row, group) in
+                rows.clone().skip(1).filter_map(|row| Some((row, self.row_groups[row].as_ref()?)))
+            {
                 let reference_ns = steady_ns(row..row + 1);
                 let own_ns = scaled(counted(row..row + 1, ROTATING), running[row]);
                 // These differ only while the kernel shares the PMU between us and another user.
-                let factor = if reference_ns == 0 { 1.0 } else { own_ns as f64 / reference_ns as f64 };
+                let factor =
+                    if reference_ns == 0 { 1.0 } else { own_ns as f64 / reference_ns as f64 };
                 readings.push(reading(group, span_ns, own_ns, &|index| {
                     scaled(count(row, software + index), if index < steady { factor } else { 1.0 })
                 }));

@@ -68,7 +68,11 @@ pub struct Tasks {
 impl Tasks {
     /// Starts counting. Fails with [`NeverRuns`] if the plan's groups are too large.
     pub fn start(target: &Target, plan: &Plan, sysfs: &Path, options: Options) -> Result<Self> {
-        let offsets = offsets::find(if let Target::Cgroups(cgroups) = target { Some(cgroups.version) } else { None })?;
+        let offsets = offsets::find(if let Target::Cgroups(cgroups) = target {
+            Some(cgroups.version)
+        } else {
+            None
+        })?;
         let layout = Layout::new(plan, offsets.task_run_delay != 0)?;
         // The kernel's own list, whatever machine is rehearsed: it orders the per-CPU maps.
         let possible = topology::possible_cpus(Path::new("/sys"))?;
@@ -80,7 +84,12 @@ impl Tasks {
         let capacity = Capacity { jobs: target.jobs().len().try_into()?, threads };
         let timed_reads = !plan.cores.is_empty() && programs::reads_are_timed();
         let settings = programs::settings(target, &layout, capacity, options.exact, timed_reads)?;
-        let mut programs = Programs::create(&settings, &offsets, capacity, possible.last().map_or(0, |last| last + 1))?;
+        let mut programs = Programs::create(
+            &settings,
+            &offsets,
+            capacity,
+            possible.last().map_or(0, |last| last + 1),
+        )?;
         let flush = programs.load(target, capacity)?;
         sys::trim_heap();
 
@@ -191,7 +200,8 @@ impl Tasks {
         let mut jobs = vec![self.layout.zero(); self.capacity.jobs as usize];
         for of_job in changes.chunk_by_mut(|a, b| a.job == b.job) {
             if let [pool @ Change { role: Role::Pool, .. }, threads @ ..] = of_job {
-                let mut threads: Vec<_> = threads.iter_mut().map(|change| &mut change.counts).collect();
+                let mut threads: Vec<_> =
+                    threads.iter_mut().map(|change| &mut change.counts).collect();
                 pool::share_out(&self.layout, &mut pool.counts, &mut threads);
             }
             let total = &mut jobs[usize::try_from(of_job[0].job.0)? - 1];
@@ -199,8 +209,12 @@ impl Tasks {
         }
         changes.retain(|change| change.role != Role::Pool || !change.counts.is_zero());
 
-        let mut records: Vec<Record> = self.notes(&changes, &jobs, &running).into_iter().map(Record::Note).collect();
-        sample.jobs = (1..).zip(&jobs).map(|(id, counts)| (JobId(id), self.layout.readings(counts, &running))).collect();
+        let mut records: Vec<Record> =
+            self.notes(&changes, &jobs, &running).into_iter().map(Record::Note).collect();
+        sample.jobs = (1..)
+            .zip(&jobs)
+            .map(|(id, counts)| (JobId(id), self.layout.readings(counts, &running)))
+            .collect();
         for Change { id, role, task, counts, .. } in changes {
             records.extend(task.map(Record::Task));
             sample.tasks.push(TaskSample {
@@ -217,15 +231,23 @@ impl Tasks {
         let mut notes = Vec::new();
         if changes.iter().any(|change| change.role == Role::Overflow) {
             let limit = self.capacity.threads;
-            let text = format!("More than {limit} threads at once: the rest count as [overflow]. Raise --max-tasks.");
+            let text = format!(
+                "More than {limit} threads at once: the rest count as [overflow]. Raise --max-tasks."
+            );
             notes.push(Note::new("overflow", text));
         }
         let rows = || jobs.iter().flat_map(counts::Counts::rows);
-        let missed: u64 = rows().map(|row| row.missed_ns[STEADY].max(row.missed_ns[ROTATING])).sum();
+        let missed: u64 =
+            rows().map(|row| row.missed_ns[STEADY].max(row.missed_ns[ROTATING])).sum();
         let time: u64 = rows().map(|row| row.read_ns + row.unread_ns).sum();
         if std::mem::take(&mut self.saw_hotplug) {
-            notes.push(Note::new("cpu_hotplug", "A CPU went offline or came online; counts missed meanwhile are estimated."));
-        } else if missed as f64 > SHARED_ABOVE * time as f64 || running.iter().any(|share| *share < 1.0 - SHARED_ABOVE) {
+            notes.push(Note::new(
+                "cpu_hotplug",
+                "A CPU went offline or came online; counts missed meanwhile are estimated.",
+            ));
+        } else if missed as f64 > SHARED_ABOVE * time as f64
+            || running.iter().any(|share| *share < 1.0 - SHARED_ABOVE)
+        {
             let text = "The counters are shared with another profiler or collector, so counts are estimated.";
             notes.push(Note::new("shared_counters", text));
         }

@@ -10,8 +10,17 @@ use crate::host::{btf::Btf, cgroup::Version};
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
-const TYPES: [&str; 9] =
-    ["task_struct", "cfs_rq", "rq", "css_set", "cgroup_subsys_state", "cgroup", "kernfs_node", "pid", "cgroup_subsys_id"];
+const TYPES: [&str; 9] = [
+    "task_struct",
+    "cfs_rq",
+    "rq",
+    "css_set",
+    "cgroup_subsys_state",
+    "cgroup",
+    "kernfs_node",
+    "pid",
+    "cgroup_subsys_id",
+];
 
 /// `hierarchy` is that of the watched cgroups, if any.
 pub fn find(hierarchy: Option<Version>) -> Result<Offsets> {
@@ -21,9 +30,11 @@ pub fn find(hierarchy: Option<Version>) -> Result<Offsets> {
              as the major distributions' are, and in a container mount /sys"
         )
     })?;
-    Btf::parse(data.into(), &TYPES)
-        .and_then(|btf| look_up(&btf, hierarchy))
-        .with_context(|| format!("cannot use the kernel's BTF in {BTF_PATH}; {TOO_OLD}, with CONFIG_DEBUG_INFO_BTF=y"))
+    Btf::parse(data.into(), &TYPES).and_then(|btf| look_up(&btf, hierarchy)).with_context(|| {
+        format!(
+            "cannot use the kernel's BTF in {BTF_PATH}; {TOO_OLD}, with CONFIG_DEBUG_INFO_BTF=y"
+        )
+    })
 }
 
 fn look_up(btf: &Btf, hierarchy: Option<Version>) -> Result<Offsets> {
@@ -63,7 +74,10 @@ fn look_up(btf: &Btf, hierarchy: Option<Version>) -> Result<Offsets> {
     offsets.task_cgroups = field("task_struct.cgroups")?;
     offsets.css_set_cgroup = if let Version::V1(controller) = hierarchy {
         let id = format!("{}_cgrp_id", if controller == "blkio" { "io" } else { controller });
-        field("css_set.subsys")? + 8 * btf.enumerator("cgroup_subsys_id", &id).with_context(|| format!("it has no {id}"))?
+        field("css_set.subsys")?
+            + 8 * btf
+                .enumerator("cgroup_subsys_id", &id)
+                .with_context(|| format!("it has no {id}"))?
     } else {
         field("css_set.dfl_cgrp")?
     };

@@ -11,11 +11,13 @@ const PRIOR_SAMPLES: f64 = 2.0;
 /// such thread stays in `pool`.
 pub fn share_out(layout: &Layout, pool: &mut Counts, threads: &mut [&mut Counts]) {
     for row in 0..layout.phases.len() {
-        let mut claimants: Vec<_> = threads.iter_mut().filter(|counts| counts.rows()[row].unread_slices != 0).collect();
+        let mut claimants: Vec<_> =
+            threads.iter_mut().filter(|counts| counts.rows()[row].unread_slices != 0).collect();
         if claimants.is_empty() {
             continue;
         }
-        let unread_ns: Vec<f64> = claimants.iter().map(|counts| counts.rows()[row].unread_ns as f64 + 1.0).collect();
+        let unread_ns: Vec<f64> =
+            claimants.iter().map(|counts| counts.rows()[row].unread_ns as f64 + 1.0).collect();
         let all_unread_ns: f64 = unread_ns.iter().sum();
 
         for column in layout.columns(row) {
@@ -31,7 +33,9 @@ pub fn share_out(layout: &Layout, pool: &mut Counts, threads: &mut [&mut Counts]
                 counts.tallies_mut()[column].count += part;
             }
         }
-        for (set, total) in std::mem::take(&mut pool.rows_mut()[row].missed_ns).into_iter().enumerate() {
+        for (set, total) in
+            std::mem::take(&mut pool.rows_mut()[row].missed_ns).into_iter().enumerate()
+        {
             for (counts, part) in claimants.iter_mut().zip(apportion(total, &unread_ns)) {
                 counts.rows_mut()[row].missed_ns[set] += part;
             }
@@ -45,7 +49,11 @@ fn apportion(total: u64, weights: &[f64]) -> impl Iterator<Item = u64> {
     let (mut weighed, mut given) = (0.0, 0);
     weights.iter().enumerate().map(move |(index, weight)| {
         weighed += weight;
-        let due = if index + 1 == weights.len() { total } else { scaled(total, weighed / whole).clamp(given, total) };
+        let due = if index + 1 == weights.len() {
+            total
+        } else {
+            scaled(total, weighed / whole).clamp(given, total)
+        };
         due - std::mem::replace(&mut given, due)
     })
 }
@@ -63,7 +71,8 @@ mod tests {
 
     /// Shares `total` between threads given as (unread slices, their time, samples, their count).
     fn shared(total: u64, threads: &[(u64, u64, u64, u64)]) -> (Vec<u64>, u64) {
-        let software = vec![Counter { series: Series::counter("page-faults"), encoding: Encoding::default() }];
+        let software =
+            vec![Counter { series: Series::counter("page-faults"), encoding: Encoding::default() }];
         let layout = Layout::new(&Plan { software, ..Plan::default() }, true).unwrap();
         let mut pool = layout.zero();
         pool.tallies_mut()[0].count = total;
@@ -83,13 +92,17 @@ mod tests {
 
     #[test]
     fn samples_decide_the_shares_whatever_the_times() {
-        let (parts, _) = shared(400_000, &[(100_000, 1_000_000, 1500, 4500), (100_000, 9_000_000, 1700, 1700)]);
+        let (parts, _) =
+            shared(400_000, &[(100_000, 1_000_000, 1500, 4500), (100_000, 9_000_000, 1700, 1700)]);
         assert!(parts[0].abs_diff(300_000) < 500, "{parts:?}");
     }
 
     #[test]
     fn without_samples_time_decides() {
-        assert_eq!(shared(1000, &[(5, 99_999, 0, 0), (5, 299_999, 0, 0), (0, 0, 0, 0)]), (vec![250, 750, 0], 0));
+        assert_eq!(
+            shared(1000, &[(5, 99_999, 0, 0), (5, 299_999, 0, 0), (0, 0, 0, 0)]),
+            (vec![250, 750, 0], 0)
+        );
     }
 
     proptest! {

@@ -18,7 +18,9 @@ use aya::{
     programs::{BtfTracePoint, ProgramType, RawTracePoint},
     sys::{BpfHelper, is_helper_supported},
 };
-use trident_ebpf::{MAX_TARGET_LEVEL, Offsets, Owner, PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope};
+use trident_ebpf::{
+    MAX_TARGET_LEVEL, Offsets, Owner, PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope,
+};
 
 use super::{layout::Layout, slots::Capacity};
 use crate::{
@@ -41,10 +43,17 @@ const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// Whether a program can learn how long a counter ran. Some kernels refuse that helper.
 pub fn reads_are_timed() -> bool {
-    is_helper_supported(ProgramType::RawTracePoint, BpfHelper::BPF_FUNC_perf_event_read_value).unwrap_or(false)
+    is_helper_supported(ProgramType::RawTracePoint, BpfHelper::BPF_FUNC_perf_event_read_value)
+        .unwrap_or(false)
 }
 
-pub fn settings(target: &Target, layout: &Layout, capacity: Capacity, exact: bool, timed_reads: bool) -> Result<Settings> {
+pub fn settings(
+    target: &Target,
+    layout: &Layout,
+    capacity: Capacity,
+    exact: bool,
+    timed_reads: bool,
+) -> Result<Settings> {
     let scope = match target {
         Target::Cgroups(cgroups) => {
             ensure!(
@@ -56,7 +65,8 @@ pub fn settings(target: &Target, layout: &Layout, capacity: Capacity, exact: boo
         Target::Tree(_) | Target::Command(_) => scope::PROCESSES,
         Target::Node => scope::NODE,
     };
-    let nested_pids = std::fs::metadata("/proc/self/ns/pid").is_ok_and(|link| link.ino() != FIRST_PID_NAMESPACE);
+    let nested_pids =
+        std::fs::metadata("/proc/self/ns/pid").is_ok_and(|link| link.ino() != FIRST_PID_NAMESPACE);
     Ok(Settings {
         scope,
         exact: exact.into(),
@@ -79,7 +89,9 @@ impl Flush {
         match sys::run_program(self.0.as_fd(), Some(cpu), arguments) {
             Ok(()) => Ok(true),
             Err(error) if error.raw_os_error() == Some(libc::ENXIO) => Ok(false),
-            Err(error) => Err(error).with_context(|| format!("cannot run a program on CPU {cpu}; {TOO_OLD}")),
+            Err(error) => {
+                Err(error).with_context(|| format!("cannot run a program on CPU {cpu}; {TOO_OLD}"))
+            }
         }
     }
 
@@ -96,11 +108,17 @@ pub struct Programs {
 
 impl Programs {
     /// Creates the maps. Nothing runs yet.
-    pub fn create(settings: &Settings, offsets: &Offsets, capacity: Capacity, cpus: u32) -> Result<Self> {
+    pub fn create(
+        settings: &Settings,
+        offsets: &Offsets,
+        capacity: Capacity,
+        cpus: u32,
+    ) -> Result<Self> {
         let slots = capacity.slots();
         let tallies = slots.checked_mul(settings.tallies_per_slot.max(settings.rows_per_slot));
         ensure!(tallies.is_some(), "--max-tasks is too large for so many events; lower it");
-        let member_pages = if settings.scope == scope::PROCESSES { MOST_PIDS / PIDS_PER_PAGE } else { 1 };
+        let member_pages =
+            if settings.scope == scope::PROCESSES { MOST_PIDS / PIDS_PER_PAGE } else { 1 };
         let log_level = log::max_level() as u8;
         let ebpf = EbpfLoader::new()
             .btf(None)
@@ -116,9 +134,15 @@ impl Programs {
             .map_max_entries("MEMBERS", member_pages)
             .load(OBJECT)
             .map_err(explain)?;
-        let Some(Map::PerfEventArray(counters)) = ebpf.map("COUNTERS") else { return Err(missing("COUNTERS")) };
-        sys::resize_perf_array(counters.fd().as_fd(), "COUNTERS", (cpus * settings.counters_per_cpu).max(1))
-            .map_err(explain)?;
+        let Some(Map::PerfEventArray(counters)) = ebpf.map("COUNTERS") else {
+            return Err(missing("COUNTERS"));
+        };
+        sys::resize_perf_array(
+            counters.fd().as_fd(),
+            "COUNTERS",
+            (cpus * settings.counters_per_cpu).max(1),
+        )
+        .map_err(explain)?;
         Ok(Self { ebpf })
     }
 
@@ -127,15 +151,20 @@ impl Programs {
         let btf = Btf::from_sys_fs().context("cannot read the kernel's BTF")?;
         for &(name, tracepoint, typed) in hooks(target) {
             if typed {
-                program::<BtfTracePoint>(&mut self.ebpf, name)?.load(tracepoint, &btf).map_err(explain)?;
+                program::<BtfTracePoint>(&mut self.ebpf, name)?
+                    .load(tracepoint, &btf)
+                    .map_err(explain)?;
             } else {
                 program::<RawTracePoint>(&mut self.ebpf, name)?.load().map_err(explain)?;
             }
         }
 
         let stock = self.unattached("trident_stock")?;
-        for top in (capacity.first_thread() + 1..=capacity.slots()).rev().step_by(STOCK_BATCH as usize) {
-            sys::run_program(stock.as_fd(), None, [capacity.first_thread().into(), top.into(), 0]).map_err(explain)?;
+        for top in
+            (capacity.first_thread() + 1..=capacity.slots()).rev().step_by(STOCK_BATCH as usize)
+        {
+            sys::run_program(stock.as_fd(), None, [capacity.first_thread().into(), top.into(), 0])
+                .map_err(explain)?;
         }
         if let Target::Cgroups(cgroups) = target {
             let map = self.ebpf.map_mut("TARGETS").ok_or_else(|| missing("TARGETS"))?;
@@ -151,11 +180,15 @@ impl Programs {
             if typed {
                 program::<BtfTracePoint>(&mut self.ebpf, name)?.attach().map_err(explain)?;
             } else {
-                program::<RawTracePoint>(&mut self.ebpf, name)?.attach(tracepoint).map_err(explain)?;
+                program::<RawTracePoint>(&mut self.ebpf, name)?
+                    .attach(tracepoint)
+                    .map_err(explain)?;
             }
         }
         if let Target::Tree(tree) = target {
-            let Some(Map::Array(members)) = self.ebpf.map("MEMBERS") else { return Err(missing("MEMBERS")) };
+            let Some(Map::Array(members)) = self.ebpf.map("MEMBERS") else {
+                return Err(missing("MEMBERS"));
+            };
             let members = Shared::<AtomicU8>::map(members.fd().as_fd(), MOST_PIDS as usize)?;
             tree.mark_members(|pid| members[pid as usize].swap(1, Ordering::SeqCst) == 0)?;
         }
@@ -183,13 +216,18 @@ impl Programs {
 }
 
 /// Each program to attach, its tracepoint, and whether it takes typed arguments.
-fn hooks(target: &Target) -> impl Iterator<Item = &'static (&'static str, &'static str, bool)> + use<> {
+fn hooks(
+    target: &Target,
+) -> impl Iterator<Item = &'static (&'static str, &'static str, bool)> + use<> {
     let own: &[_] = match target {
         Target::Cgroups(_) => &[("trident_moved", "cgroup_attach_task", false)],
         Target::Tree(_) | Target::Command(_) => &[("trident_fork", "sched_process_fork", true)],
         Target::Node => &[],
     };
-    own.iter().chain(&[("trident_hotplug", "cpuhp_exit", false), ("trident_switch", "sched_switch", true)])
+    own.iter().chain(&[
+        ("trident_hotplug", "cpuhp_exit", false),
+        ("trident_switch", "sched_switch", true),
+    ])
 }
 
 fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
@@ -219,5 +257,8 @@ fn explain(error: impl Into<anyhow::Error>) -> anyhow::Error {
     let text = format!("{error:#}");
     log::debug!("{text}");
     let lines: Vec<&str> = text.lines().collect();
-    anyhow!("the kernel refused the BPF programs; {remedy}\n{}", lines[lines.len().saturating_sub(8)..].join("\n"))
+    anyhow!(
+        "the kernel refused the BPF programs; {remedy}\n{}",
+        lines[lines.len().saturating_sub(8)..].join("\n")
+    )
 }

@@ -109,9 +109,12 @@ impl Slots {
 
     fn map(&mut self, slots: usize) -> Result<()> {
         self.mapped = slots.min(self.capacity.slots() as usize);
-        self.memory = (self.maps.iter().map(|(map, words)| Shared::map(map.fd().as_fd(), words * self.mapped)))
-            .collect::<Result<_, _>>()
-            .context("cannot map the task counts")?;
+        self.memory = (self
+            .maps
+            .iter()
+            .map(|(map, words)| Shared::map(map.fd().as_fd(), words * self.mapped)))
+        .collect::<Result<_, _>>()
+        .context("cannot map the task counts")?;
         Ok(())
     }
 
@@ -144,7 +147,9 @@ impl Slots {
 
     fn head(&self, slot: usize) -> Slot {
         let mut head = [Slot::zeroed()];
-        for (own, shared) in bytemuck::cast_slice_mut::<_, u64>(&mut head).iter_mut().zip(self.words(0, slot)) {
+        for (own, shared) in
+            bytemuck::cast_slice_mut::<_, u64>(&mut head).iter_mut().zip(self.words(0, slot))
+        {
             *own = shared.load(Ordering::Relaxed);
         }
         head[0]
@@ -157,7 +162,9 @@ impl Slots {
     /// Whether a thread of process `pid`, or any if `None`, has yet to make its last switch.
     pub fn any_alive(&mut self, pid: Option<u32>) -> Result<bool> {
         self.discover()?;
-        Ok(self.threads().any(|slot| self.state(slot) == state::LIVE && pid.is_none_or(|pid| self.head(slot).pid == pid)))
+        Ok(self.threads().any(|slot| {
+            self.state(slot) == state::LIVE && pid.is_none_or(|pid| self.head(slot).pid == pid)
+        }))
     }
 
     /// Reads and frees the slots that the kernel has handed back.
@@ -171,7 +178,9 @@ impl Slots {
             };
             changes.extend(self.change(slot, role));
             self.seen[slot] = None;
-            (0..3).flat_map(|map| self.words(map, slot)).for_each(|word| word.store(0, Ordering::Relaxed));
+            (0..3)
+                .flat_map(|map| self.words(map, slot))
+                .for_each(|word| word.store(0, Ordering::Relaxed));
             self.free.push(u32::try_from(slot)?, 0).context("cannot free a task's slot")?;
         }
         Ok(())
@@ -189,8 +198,13 @@ impl Slots {
             if self.state(slot) != state::LIVE {
                 continue;
             }
-            let progress = (self.word(slot, offset_of!(Slot, sched.switches)), self.word(slot, offset_of!(Slot, seen_runtime)));
-            let (ran, warm) = self.seen[slot].as_ref().map_or((true, true), |seen| (seen.progress != progress, seen.warm));
+            let progress = (
+                self.word(slot, offset_of!(Slot, sched.switches)),
+                self.word(slot, offset_of!(Slot, seen_runtime)),
+            );
+            let (ran, warm) = self.seen[slot]
+                .as_ref()
+                .map_or((true, true), |seen| (seen.progress != progress, seen.warm));
             if all || ran || warm {
                 changes.extend(self.change(slot, Role::Running));
                 if let Some(seen) = &mut self.seen[slot] {
@@ -211,23 +225,42 @@ impl Slots {
     fn change(&mut self, slot: usize, role: Role) -> Option<Change> {
         let mut seen = self.seen[slot].take().unwrap_or_else(|| {
             self.last_id += 1;
-            Seen { id: TaskId(self.last_id), announced: None, progress: (0, 0), warm: true, counts: self.zero.clone() }
+            Seen {
+                id: TaskId(self.last_id),
+                announced: None,
+                progress: (0, 0),
+                warm: true,
+                counts: self.zero.clone(),
+            }
         });
         let mut counts = self.zero.clone();
         let head_words = &self.words(0, slot)[offset_of!(Slot, sched) / 8..][..HEAD_WORDS];
         let shared = head_words.iter().chain(self.words(1, slot)).chain(self.words(2, slot));
-        for ((delta, before), now) in counts.words.iter_mut().zip(&mut seen.counts.words).zip(shared) {
+        for ((delta, before), now) in
+            counts.words.iter_mut().zip(&mut seen.counts.words).zip(shared)
+        {
             let now = now.load(Ordering::Relaxed);
             *delta = now.wrapping_sub(std::mem::replace(before, now));
         }
 
         let change = (matches!(role, Role::Exited | Role::Moved) || !counts.is_zero()).then(|| {
             let head = self.head(slot);
-            let job = JobId(if matches!(role, Role::Pool | Role::Overflow) { slot as u64 / 2 } else { head.owner.into() });
+            let job = JobId(if matches!(role, Role::Pool | Role::Overflow) {
+                slot as u64 / 2
+            } else {
+                head.owner.into()
+            });
             let identity = Some((head.comm, head.tid));
             // A pool is announced only if something stays in it, which is not known here.
-            let is_new = std::mem::replace(&mut seen.announced, identity) != identity || role == Role::Pool;
-            Change { id: seen.id, job, role, task: is_new.then(|| describe(seen.id, job, role, &head)), counts }
+            let is_new =
+                std::mem::replace(&mut seen.announced, identity) != identity || role == Role::Pool;
+            Change {
+                id: seen.id,
+                job,
+                role,
+                task: is_new.then(|| describe(seen.id, job, role, &head)),
+                counts,
+            }
         });
         self.seen[slot] = Some(seen);
         change
@@ -244,5 +277,14 @@ fn describe(id: TaskId, job: JobId, role: Role, head: &Slot) -> Task {
         Role::Overflow => (TaskKind::Bucket, "[overflow]".to_owned(), "[overflow]".to_owned()),
         _ => (TaskKind::Thread, name(&head.comm), name(&head.process_comm)),
     };
-    Task { id, job, kind, pid: head.pid, tid: head.tid, process_start: head.process_start, comm, process_comm }
+    Task {
+        id,
+        job,
+        kind,
+        pid: head.pid,
+        tid: head.tid,
+        process_start: head.process_start,
+        comm,
+        process_comm,
+    }
 }
