@@ -6,6 +6,10 @@ use indexmap::IndexMap;
 
 use crate::model::{Group, Reading, SeriesKind, Total, sched};
 
+/// The series that outputs show as seconds, not among the counters.
+pub const SCHEDULER_TIMES: [&str; 3] =
+    [sched::CPU_TIME, sched::RUN_QUEUE_TIME, sched::IO_WAIT_TIME];
+
 /// A group's cells start with its span and its counted time; its values follow.
 const TIMES: usize = 2;
 
@@ -63,7 +67,7 @@ pub struct Layout {
     width: usize,
     /// Every event that outputs list among the counters, with the series that count it.
     pub counters: IndexMap<String, Vec<Source>>,
-    /// The scheduler's times, which outputs show as seconds instead.
+    /// Likewise for the [`SCHEDULER_TIMES`].
     times: IndexMap<String, Vec<Source>>,
 }
 
@@ -80,9 +84,8 @@ impl Layout {
             if series.kind == SeriesKind::Reference {
                 continue;
             }
-            let is_time = group.pmu == sched::PMU
-                && [sched::CPU_TIME, sched::RUN_QUEUE_TIME, sched::IO_WAIT_TIME]
-                    .contains(&series.event.as_str());
+            let is_time =
+                group.pmu == sched::PMU && SCHEDULER_TIMES.contains(&series.event.as_str());
             let names = if is_time { &mut self.times } else { &mut self.counters };
             let sources = names.entry(series.to_string()).or_default();
             // An event that is twice in one group counts the same occurrences twice.

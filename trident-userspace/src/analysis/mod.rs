@@ -3,12 +3,17 @@
 mod accumulator;
 mod cells;
 mod counter;
+#[cfg(test)]
+pub mod example;
 pub mod metrics;
 mod quality;
 mod summary;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 pub use accumulator::Accumulator;
+pub use cells::SCHEDULER_TIMES;
 pub use counter::{Amount, Counter};
 pub use quality::Quality;
 pub use summary::{Figures, Summary};

@@ -14,15 +14,16 @@ pub struct Quality<'a> {
     pub absent: IndexMap<String, String>,
     /// Likewise for each name that is estimated somewhere.
     pub estimated: IndexMap<String, String>,
-    pub coverage: Vec<Coverage<'a>>,
+    pub coverage: Vec<GroupTime<'a>>,
     pub overflow: Vec<Overflow<'a>>,
     pub estimated_tasks: u64,
     pub folded_tasks: u64,
     pub collector: Option<Collector>,
 }
 
+/// The share of a job's or the node's time in which one group counted.
 #[derive(Debug, Serialize)]
-pub struct Coverage<'a> {
+pub struct GroupTime<'a> {
     /// None for the node.
     pub job: Option<&'a str>,
     pub pmu: String,
@@ -83,7 +84,7 @@ impl<'a> Quality<'a> {
     }
 
     fn add_coverage(&mut self, job: Option<&'a str>, figures: &Figures) {
-        self.coverage.extend(figures.totals.iter().map(|total| Coverage {
+        self.coverage.extend(figures.totals.iter().map(|total| GroupTime {
             job,
             pmu: total.group.pmu.clone(),
             group: total.group.number,

@@ -12,7 +12,7 @@ use serde_json::{json, ser::Formatter};
 
 use super::text::is_unprintable;
 use crate::{
-    analysis::{Figures, Per, Quality, Summary},
+    analysis::{Figures, Per, Quality, SCHEDULER_TIMES, Summary},
     model::{Group, Header, Place, SeriesKind},
 };
 
@@ -23,7 +23,9 @@ pub fn header(header: &Header, out: &mut impl Write) -> io::Result<()> {
     let jobs = header.job_groups.iter().map(|group| ("job", group));
     let groups = jobs.chain(header.node_groups.iter().map(|group| ("node", group)));
     let events: IndexSet<_> = (groups.clone().flat_map(|(_, group)| &group.series))
-        .filter(|series| series.kind == SeriesKind::Counter)
+        .filter(|series| {
+            series.kind == SeriesKind::Counter && !SCHEDULER_TIMES.contains(&&*series.event)
+        })
         .map(ToString::to_string)
         .collect();
     let line = json!({

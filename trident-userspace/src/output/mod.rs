@@ -4,6 +4,8 @@ mod csv;
 mod json;
 mod live;
 mod table;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use live::Live;

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     analysis::{Amount, Counter, Figures},
+    model::sched,
     output::text::{clip, width},
 };
 
@@ -38,14 +39,26 @@ pub fn write(page: &mut Page, figures: &Figures, seconds: f64, detail: Detail, e
         page.sentence("Top-Down", &format!("not measured: {reason}"));
     }
 
-    let counters = figures.counters.iter();
+    let counters = in_order(figures).into_iter().map(|(_, counter)| counter);
     match detail {
         Detail::Interval => {
             let wanted = counters.filter(|counter| top_down.is_none() || is_familiar(counter.name));
             brief_counts(page, "Counts", wanted);
         }
-        Detail::Summary => full_counts(page, "Counts", &figures.counters, explain),
+        Detail::Summary => full_counts(page, "Counts", counters, explain),
     }
+}
+
+/// The scheduler's counts are always there, and exact even in a storm of switches.
+pub fn is_schedulers(event: &str) -> bool {
+    [sched::SWITCHES, sched::MIGRATIONS].contains(&event)
+}
+
+/// The counters with their positions, those that were asked for before the scheduler's.
+pub fn in_order<'a>(figures: &'a Figures) -> Vec<(usize, &'a Counter<'a>)> {
+    let mut counters: Vec<_> = figures.counters.iter().enumerate().collect();
+    counters.sort_by_key(|(_, counter)| is_schedulers(counter.name));
+    counters
 }
 
 /// Perf's generic names, as against the vendors' events that feed Top-Down.
@@ -72,7 +85,12 @@ pub fn brief_counts<'a>(
     page.items(label, items);
 }
 
-pub fn full_counts(page: &mut Page, mut label: &str, counters: &[Counter], explain: bool) {
+pub fn full_counts<'a>(
+    page: &mut Page,
+    mut label: &str,
+    counters: impl Iterator<Item = &'a Counter<'a>>,
+    explain: bool,
+) {
     let mut rows = Vec::new();
     let mut absent: IndexMap<&str, Vec<&str>> = IndexMap::new();
     for counter in counters {

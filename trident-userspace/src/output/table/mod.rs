@@ -4,6 +4,8 @@ mod job;
 mod node;
 mod page;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod topdown;
 mod units;
 
@@ -108,7 +110,7 @@ impl Table {
     fn block(&self, page: &mut Page, summary: Summary, detail: Detail) {
         let end = summary.end().to_zoned(self.zone.clone());
         let length = units::seconds(summary.seconds());
-        let when = format!("{length} to {}", end.strftime("%F %T"));
+        let when = format!("{length} ending {}", end.strftime("%F %T"));
         // That note has said it all; nothing below repeats it.
         let explain =
             detail == Detail::Summary && !summary.notes().iter().any(|note| note.code == "no_pmu");

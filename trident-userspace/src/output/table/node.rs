@@ -1,4 +1,4 @@
-//! The node's lines: memory and PCIe bandwidth, which belong to no one job.
+//! The node's lines: the bandwidth of memory and of devices, which belong to no one job.
 
 use super::{Detail, job, page::Page, units};
 use crate::{
@@ -46,7 +46,7 @@ pub fn write(page: &mut Page, summary: Summary, detail: Detail, explain: bool) {
     match detail {
         _ if shown => {}
         Detail::Interval => job::brief_counts(page, "Node", node.counters.iter()),
-        Detail::Summary => job::full_counts(page, "Node", &node.counters, explain),
+        Detail::Summary => job::full_counts(page, "Node", node.counters.iter(), explain),
     }
 }
 

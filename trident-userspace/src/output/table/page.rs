@@ -123,12 +123,12 @@ impl Page {
         self.flow(self.label(label), " ", words(text, BODY).into_iter().map(Span::from));
     }
 
-    pub fn label(&self, label: &str) -> Span {
+    fn label(&self, label: &str) -> Span {
         let style = if label.is_empty() { PLAIN } else { BOLD };
         self.paint(style, label).then(" ".repeat(LABEL - width(label)))
     }
 
-    pub fn flow(&mut self, label: Span, gap: &str, mut items: impl Iterator<Item = Span>) {
+    fn flow(&mut self, label: Span, gap: &str, mut items: impl Iterator<Item = Span>) {
         let Some(first) = items.next() else { return };
         let indent = Span::from(" ".repeat(label.width));
         let mut line = label.then(first);

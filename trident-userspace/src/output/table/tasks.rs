@@ -104,16 +104,11 @@ fn columns(
     if with_bar {
         return columns;
     }
-    // The scheduler's counts are always there, and exact even in a storm; the others were asked for.
-    let scheduler = |name: &str| [sched::SWITCHES, sched::MIGRATIONS].contains(&name);
-    let mut counters: Vec<_> =
-        totals.counters.iter().enumerate().filter(|(_, counter)| counter.counted.is_ok()).collect();
-    counters.sort_by_key(|(_, counter)| scheduler(counter.name));
-    for (index, total) in counters {
+    for (index, total) in job::in_order(totals).into_iter().filter(|(_, c)| c.counted.is_ok()) {
         let cells = tasks.iter().map(|(task, figures)| {
             let counter = &figures.counters[index];
             let estimated =
-                counter.estimate.is_some() || task.estimated && !scheduler(counter.name);
+                counter.estimate.is_some() || task.estimated && !job::is_schedulers(counter.name);
             Some(page.mark(estimated, &units::short(job::best(counter)?)))
         });
         let heading = match total.name {

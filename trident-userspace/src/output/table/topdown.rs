@@ -103,17 +103,13 @@ impl<'a> TopDown<'a> {
         for (share, value) in &self.0 {
             let percent = page.metric(Some(value), units::percent).unwrap_or_default();
             let glyph = page.paint(share.colour.on_default(), share.glyph);
+            let words = glyph.then(format!(" {percent:>5} {:16}", share.words));
             legend.push(match detail {
-                Detail::Interval => glyph.then(format!(" {percent} {}", share.words)),
-                Detail::Summary => glyph
-                    .then(format!(" {percent:>5} {:16}", share.words))
-                    .then(page.paint(DIM, share.meaning)),
+                Detail::Interval => words,
+                Detail::Summary => words.then(page.paint(DIM, share.meaning)),
             });
         }
-        match detail {
-            // The four fit on one line only without the label's indent.
-            Detail::Interval => page.flow(Span::default(), "  ", legend.into_iter()),
-            Detail::Summary => legend.into_iter().for_each(|line| page.items("", [line])),
-        }
+        // Two fit on a line, or one with its meaning.
+        page.items("", legend);
     }
 }
