@@ -5,13 +5,13 @@
 //! those slices go to the job's pool at the next read, and a random sample of slices, read at both
 //! ends, tells userspace how to share the pool out. Times and switches are exact regardless.
 
-use trident_ebpf::{Cpu, NOBODY, Owner, overflow_slot, slice};
+use trident_ebpf::{Cpu, NOBODY, Owner, Slot, overflow_slot, slice};
 
 use crate::{
     counters::{self, Charge, WHOLE},
     kernel::Task,
     maps::{self, add, constant},
-    owner, slots,
+    owner, slots, unseen,
 };
 
 /// Switches within a job that come faster than one in this time are a storm…
@@ -48,8 +48,11 @@ pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner
 #[inline(always)]
 pub fn while_running(cpu: &mut Cpu) {
     let task = Task::current();
-    cpu.tgid = task.tgid();
-    let owner = if cpu.tgid == 0 { NOBODY } else { owner::of(task) };
+    if cpu.task != task.address() {
+        unseen::catch_up(cpu, task, false);
+    }
+    (cpu.task, cpu.tgid) = (task.address(), task.tgid());
+    let owner = owner::of(task, cpu.tgid);
     if cpu.owner | owner == NOBODY {
         return;
     }
@@ -74,6 +77,7 @@ fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, switched: bo
     }
     slot.sched.switches += switches;
     slot.seen_runtime = runtime;
+    slot.seen_faults = task.faults();
     slot.comm = task.comm();
     slot.io_since = if switched && task.in_iowait() { now } else { 0 };
     if ran >= LONG_SLICE_NS && slot.exact_slices < AFTER_LONG_SLICE {
@@ -100,32 +104,40 @@ fn arrive<const TYPED: bool>(
     let Some((number, slot)) = slots::find(task, owner) else {
         return (overflow_slot(owner), false);
     };
-    let (earlier_delay, last_delay) = task.run_delay(now);
     if number == overflow_slot(owner) {
-        add(&mut slot.sched.run_queue_ns, last_delay);
+        add(&mut slot.sched.run_queue_ns, task.run_delay(now).1);
         return (number, false);
     }
-
-    let delay = earlier_delay + last_delay;
-    let migrations = task.migrations();
     // Otherwise it has run unwatched since we last saw it. A newborn's totals are zero, as are a
     // new slot's.
-    if slot.seen_runtime == runtime {
-        let queued = delay.saturating_sub(slot.seen_delay);
-        slot.sched.run_queue_ns += queued;
-        slot.sched.migrations += migrations - slot.seen_migrations;
-        if slot.io_since != 0 {
-            slot.sched.io_wait_ns += now.saturating_sub(slot.io_since + queued);
-        }
-    }
-    slot.seen_delay = delay;
-    slot.seen_migrations = migrations;
+    end_wait(slot, task, now, slot.seen_runtime == runtime);
 
     let may_skip = slot.exact_slices == 0;
     if !may_skip {
         slot.exact_slices -= 1;
     }
     (number, may_skip)
+}
+
+/// Notes that a thread got a CPU at `now`, and charges what happened since it was last seen if
+/// that was in this job.
+#[inline(always)]
+pub fn end_wait<const TYPED: bool>(slot: &mut Slot, task: Task<TYPED>, now: u64, in_job: bool) {
+    let (earlier_delay, last_delay) = task.run_delay(now);
+    let delay = earlier_delay + last_delay;
+    let migrations = task.migrations();
+    if in_job {
+        let queued = delay.saturating_sub(slot.seen_delay);
+        slot.sched.run_queue_ns += queued;
+        slot.sched.migrations += migrations - slot.seen_migrations;
+        if slot.io_since != 0 {
+            slot.sched.io_wait_ns += now.saturating_sub(slot.io_since + queued);
+        }
+    } else {
+        slot.sched.run_queue_ns += last_delay;
+    }
+    slot.seen_delay = delay;
+    slot.seen_migrations = migrations;
 }
 
 /// Decides what kind of slice follows a switch within a job.
@@ -177,6 +189,6 @@ fn settle(cpu: &mut Cpu, ran: u64, sampled: bool) {
         }
         cpu.unread_ns = 0;
     }
-    cpu.visited = 1;
+    cpu.reads += 1;
     counters::read_all(cpu, &charge);
 }

@@ -157,6 +157,25 @@ impl<const TYPED: bool> Task<TYPED> {
         self.0.read(constant!(OFFSETS.task_runtime))
     }
 
+    /// Its [`Self::runtime`] when the fair scheduler last picked it.
+    #[inline(always)]
+    pub fn slice_start(self) -> u64 {
+        self.0.read(constant!(OFFSETS.task_slice_start))
+    }
+
+    /// The switch that it is making counts already.
+    #[inline(always)]
+    pub fn switches(self) -> u64 {
+        self.0.read::<u64>(constant!(OFFSETS.task_switches[0]))
+            + self.0.read::<u64>(constant!(OFFSETS.task_switches[1]))
+    }
+
+    #[inline(always)]
+    pub fn faults(self) -> u64 {
+        self.0.read::<u64>(constant!(OFFSETS.task_faults[0]))
+            + self.0.read::<u64>(constant!(OFFSETS.task_faults[1]))
+    }
+
     #[inline(always)]
     pub fn migrations(self) -> u64 {
         self.0.read(constant!(OFFSETS.task_migrations))

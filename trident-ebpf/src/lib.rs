@@ -21,6 +21,8 @@ pub const STOCK_BATCH: u32 = 128;
 pub const SOFTWARE: usize = 0;
 pub const STEADY: usize = 1;
 pub const ROTATING: usize = 2;
+/// In [`Row::missed_ns`]: every counter but page faults missed it.
+pub const UNSEEN: usize = 3;
 
 /// Which job a task belongs to, counted from 1.
 pub type Owner = u32;
@@ -63,6 +65,8 @@ pub struct Settings {
     pub counters_per_cpu: u32,
     pub rows_per_slot: u32,
     pub tallies_per_slot: u32,
+    /// Non-zero: the first software counter is `page-faults`.
+    pub faults_first: u32,
     /// The collector is woken each time that this many slots have been taken.
     pub slots_per_bell: u32,
 }
@@ -80,7 +84,10 @@ pub struct Offsets {
     pub task_start_time: u32,
     pub task_thread_pid: u32,
     pub task_runtime: u32,
+    pub task_slice_start: u32,
     pub task_migrations: u32,
+    pub task_switches: [u32; 2],
+    pub task_faults: [u32; 2],
     /// The byte that holds the `in_iowait` bit, and the bit.
     pub task_iowait: u32,
     pub task_iowait_mask: u32,
@@ -133,7 +140,9 @@ pub mod request {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Cpu {
-    /// Whose task is running.
+    /// The address of the running task. Never shown.
+    pub task: u64,
+    /// Whose it is.
     pub owner: Owner,
     /// The running task's process, watched or not, as the first pid namespace numbers it.
     pub tgid: u32,
@@ -149,8 +158,8 @@ pub struct Cpu {
     /// The CPU time of the slices that have ended since the last read, plus one for each.
     pub unread_ns: u64,
     pub phase: Phase,
-    /// Non-zero: a watched task ran in this phase.
-    pub visited: u32,
+    /// Moves whenever a watched task comes or goes here.
+    pub reads: u32,
     pub cpu: u32,
     /// The counters are dead while these two differ.
     pub hotplug_steps: u32,
@@ -191,11 +200,12 @@ pub struct Slot {
     pub seen_runtime: u64,
     pub seen_delay: u64,
     pub seen_migrations: u64,
+    pub seen_faults: u64,
     /// When it blocked on I/O, or zero.
     pub io_since: u64,
     pub comm: [u64; 2],
     pub sched: Sched,
-    /// Cuts at which it was charged a share by time, not a count of its own.
+    /// Cuts at which its count could not be told from another thread's of its job.
     pub splits: u64,
     pub state: u32,
     pub pid: u32,
@@ -226,7 +236,7 @@ pub struct Row {
     pub unread_slices: u64,
     pub sampled_slices: u64,
     /// For each set, the CPU time during which it did not count.
-    pub missed_ns: [u64; 3],
+    pub missed_ns: [u64; 4],
 }
 
 /// A thread's count of one counter in one phase.

@@ -27,6 +27,7 @@ mod maps;
 mod owner;
 mod programs;
 mod slots;
+mod unseen;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -14,9 +14,12 @@ const KNOWN_CGROUPS: usize = 4096;
 /// half of another's write. A cgroup never changes its ancestors, so none goes stale.
 static mut KNOWN: [u64; KNOWN_CGROUPS] = [0; KNOWN_CGROUPS];
 
-/// The owner of a task that is not an idle task.
+/// The owner of a task of process `tgid`.
 #[inline(always)]
-pub fn of<const TYPED: bool>(task: Task<TYPED>) -> Owner {
+pub fn of<const TYPED: bool>(task: Task<TYPED>, tgid: u32) -> Owner {
+    if tgid == 0 {
+        return NOBODY;
+    }
     match constant!(SETTINGS.scope) {
         scope::NODE => 1,
         scope::PROCESSES => {

@@ -46,10 +46,13 @@ pub fn find<const TYPED: bool>(
 #[inline(never)]
 fn look_up(task: Task<false>, owner: Owner) -> u32 {
     if let Some((number, slot)) = held_by(task.address()) {
-        if slot.owner == owner {
+        // A thread whose last switch went unseen has left its address to another.
+        let pid = task.visible_pid();
+        let replaced = pid != 0 && pid != slot.pid;
+        if slot.owner == owner && !replaced {
             return number;
         }
-        release(slot, state::MOVED);
+        release(slot, if replaced { state::EXITED } else { state::MOVED });
     }
     take(task, owner).unwrap_or_else(|| {
         debug!((), "no slot is free for thread {}", task.tid());

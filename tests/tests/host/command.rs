@@ -103,7 +103,8 @@ fn a_signal_to_the_whole_process_group_leaves_the_status_to_the_command() {
 fn it_inherits_no_signal_mask_descriptor_or_limit_of_the_collectors() {
     require_root!();
     let probes: [&[&str]; 3] = [
-        &["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"],
+        // Signals 32 and 33 are the C library's own, and it treats them as it likes.
+        &["sed", "-nE", r"s/^(Sig(Blk|Ign)).*(.{7})$/\1 \3/p", "/proc/self/status"],
         &["ls", "/proc/self/fd"],
         &["grep", "-E", "open files|locked memory", "/proc/self/limits"],
     ];

@@ -4,7 +4,7 @@
 use aya_ebpf::{
     helpers::bpf_get_smp_processor_id, macros::raw_tracepoint, programs::RawTracePointContext,
 };
-use trident_ebpf::{NOBODY, ROTATING, request};
+use trident_ebpf::{ROTATING, request};
 
 use crate::{
     counters::{self, Charge},
@@ -27,7 +27,6 @@ fn trident_flush(context: RawTracePointContext) -> i32 {
 
     if request == request::ROTATE || request == request::START {
         cpu.phase = bytemuck::must_cast(context.arg::<u64>(1));
-        cpu.visited = u32::from(cpu.owner != NOBODY);
     }
     if request == request::ROTATE {
         // The other counters keep their baselines, so none of their counts is lost.

@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use trident_ebpf::NOBODY;
 
-use crate::{cut, kernel::Task, maps, owner, slots};
+use crate::{cut, kernel::Task, maps, owner, slots, unseen};
 
 #[btf_tracepoint(function = "sched_switch")]
 #[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
@@ -11,9 +11,12 @@ fn trident_switch(context: BtfTracePointContext) -> i32 {
     let Some(cpu) = maps::this_cpu() else { return 0 };
     let prev = Task::<true>::at(context.arg(1));
     let next = Task::<true>::at(context.arg(2));
+    if cpu.task != prev.address() {
+        unseen::catch_up(cpu, prev.untyped(), true);
+    }
     let tgid = next.tgid();
-    cpu.tgid = tgid;
-    let owner = if tgid == 0 { NOBODY } else { owner::of(next) };
+    (cpu.task, cpu.tgid) = (next.address(), tgid);
+    let owner = owner::of(next, tgid);
     let dead = prev.is_dead();
     if cpu.owner | owner != NOBODY {
         cut::at_switch(cpu, prev, next, owner, dead);

@@ -14,7 +14,7 @@ pub use entity::{Job, JobId, Place, Task, TaskId, TaskKind};
 pub use header::{Header, Host, Note};
 pub use sample::{Cost, Reading, Sample, TaskSample, Total};
 pub use series::{Group, Series, SeriesKind};
-pub use value::{Reason, Value};
+pub use value::Value;
 
 /// One item in the stream of a run.
 #[derive(Clone, Debug, PartialEq)]

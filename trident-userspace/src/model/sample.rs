@@ -55,10 +55,6 @@ pub struct Total {
 }
 
 impl Total {
-    pub fn zero(group: Arc<Group>) -> Self {
-        Self { values: vec![0; group.series.len()], group, span_ns: 0, counted_ns: 0 }
-    }
-
     /// The share of the span in which the group counted.
     pub fn coverage(&self) -> f64 {
         if self.span_ns == 0 {

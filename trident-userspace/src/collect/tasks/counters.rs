@@ -50,8 +50,9 @@ struct OpenCpu {
     /// Its phase while no rotating group is on.
     steady_row: usize,
     turn: usize,
-    /// The state's `runtime` at the last [`Counters::running_shares`]: it moves when a watched task runs.
-    runtime: u64,
+    /// The state's `reads` at the last rotation, and at the last end of an interval.
+    rotated_at: u32,
+    flushed_at: u32,
 }
 
 pub struct Counters {
@@ -143,14 +144,15 @@ impl Counters {
         let mut all = || -> Result<OpenCpu> {
             // Apart, as the kernel does not group events of different PMUs.
             let software =
-                self.plan.software.chunks(1).map(|one| open(one, true)).collect::<Result<_>>()?;
+                layout.software.chunks(1).map(|one| open(one, true)).collect::<Result<_>>()?;
             let mut result = OpenCpu {
                 _software: software,
                 steady: None,
                 rotating: Vec::new(),
                 steady_row: 0,
                 turn: 0,
-                runtime: 0,
+                rotated_at: 0,
+                flushed_at: 0,
             };
             let mut cores = self.plan.cores.iter().zip(&layout.core_rows);
             if let Some((core, rows)) =
@@ -222,6 +224,22 @@ impl Counters {
         Ok(())
     }
 
+    /// Cuts the running slice where a watched task has run since the last call, and lists those CPUs.
+    pub fn flush(&mut self) -> Result<Vec<u32>> {
+        let mut busy = Vec::new();
+        for (cpu, state) in self.states()? {
+            if self
+                .open
+                .get_mut(&cpu)
+                .map_or(state.owner != NOBODY, |open| was_busy(&state, &mut open.flushed_at))
+            {
+                self.flush.on(cpu, [request::CUT, 0, 0])?;
+                busy.push(cpu);
+            }
+        }
+        Ok(busy)
+    }
+
     /// The most groups that take turns on one CPU.
     pub fn turns(&self) -> usize {
         self.plan.cores.iter().map(|core| core.rotating.len()).max().unwrap_or(0)
@@ -231,11 +249,12 @@ impl Counters {
     pub fn rotate(&mut self, layout: &Layout) -> Result<usize> {
         let mut rotated = 0;
         for (cpu, state) in self.states()? {
-            let busy = state.visited != 0 || state.owner != NOBODY;
-            let Some(open) = self.open.get_mut(&cpu).filter(|open| busy && open.rotating.len() > 1)
-            else {
+            let Some(open) = self.open.get_mut(&cpu).filter(|open| open.rotating.len() > 1) else {
                 continue;
             };
+            if !was_busy(&state, &mut open.rotated_at) {
+                continue;
+            }
             // The CPU is in its steady phase meanwhile, so no slice meets a group that is half on.
             let enter = |row: usize| {
                 self.flush.on(cpu, [request::ROTATE, bytemuck::cast(layout.phases[row]), 0])
@@ -251,14 +270,11 @@ impl Counters {
     }
 
     /// For each row's group, the share of its turns since the last call in which it had the PMU,
-    /// over the CPUs where a watched task ran. Only for kernels whose programs cannot tell.
-    pub fn running_shares(&mut self, layout: &Layout) -> Result<Vec<f64>> {
+    /// over the CPUs given. Only for kernels whose programs cannot tell.
+    pub fn running_shares(&mut self, layout: &Layout, cpus: &[u32]) -> Result<Vec<f64>> {
         let mut times = vec![(0, 0); layout.phases.len()];
-        for (cpu, state) in self.states()? {
-            let Some(open) = self.open.get_mut(&cpu) else { continue };
-            if std::mem::replace(&mut open.runtime, state.runtime) == state.runtime {
-                continue;
-            }
+        for cpu in cpus {
+            let Some(open) = self.open.get_mut(cpu) else { continue };
             for group in open.steady.iter_mut().chain(&mut open.rotating) {
                 let now = group.events.read()?;
                 times[group.row].0 += now.running_ns.saturating_sub(group.before.running_ns);
@@ -271,4 +287,9 @@ impl Counters {
         };
         Ok(times.into_iter().map(share).collect())
     }
+}
+
+/// Whether a watched task has run on a CPU since its `reads` were `mark`, which is then moved on.
+fn was_busy(state: &Cpu, mark: &mut u32) -> bool {
+    std::mem::replace(mark, state.reads) != state.reads || state.owner != NOBODY
 }

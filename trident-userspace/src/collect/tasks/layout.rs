@@ -6,14 +6,18 @@
 use std::{ops::Range, sync::Arc};
 
 use anyhow::{Result, ensure};
-use trident_ebpf::{MAX_COUNTERS, Phase, ROTATING, SOFTWARE, STEADY};
+use trident_ebpf::{MAX_COUNTERS, Phase, ROTATING, Row, SOFTWARE, STEADY, UNSEEN};
 
 use super::counts::Counts;
 use crate::{
     collect::scaled,
+    host::perf::Encoding,
     model::{Group, Reading, Series, SeriesKind, sched},
     plan::{Counter, Plan},
 };
+
+const PAGE_FAULTS: Encoding =
+    Encoding { pmu_type: 1, config: [2, 0, 0], exclude_user: false, exclude_kernel: false };
 
 pub struct Layout {
     pub most_counters: [u32; 3],
@@ -26,7 +30,12 @@ pub struct Layout {
     pub core_rows: Vec<Range<usize>>,
     /// For each row, the group that it adds: its core's steady one, or a rotating one.
     row_groups: Vec<Option<Arc<Group>>>,
-    software: Option<Arc<Group>>,
+    /// The software counters in the order of their tallies.
+    pub software: Vec<Counter>,
+    /// The first of them is `page-faults`, which the kernel also keeps for each task.
+    pub faults_first: bool,
+    /// That one's group, and the others'.
+    software_groups: [Option<Arc<Group>>; 2],
     sched: Arc<Group>,
     /// What each series of `sched` holds.
     sched_sources: Vec<&'static str>,
@@ -53,7 +62,13 @@ impl Layout {
         .map(|name| (Series::counter(name), name))
         .chain(plan.sched_aliases.iter().cloned())
         .unzip();
-        let software = u32::try_from(plan.software.len())?;
+        let mut counters = plan.software.clone();
+        counters.sort_by_key(|counter| counter.encoding != PAGE_FAULTS);
+        let faults_first = counters.first().is_some_and(|counter| counter.encoding == PAGE_FAULTS);
+        let (faults, others) = counters.split_at(faults_first.into());
+        let software_groups =
+            [group("software", 0, series(faults)), group("software", 1, series(others))];
+        let software = u32::try_from(counters.len())?;
         let mut layout = Self {
             most_counters: [software, 0, 0],
             counters_per_cpu: software,
@@ -62,7 +77,9 @@ impl Layout {
             phases: Vec::new(),
             core_rows: Vec::new(),
             row_groups: Vec::new(),
-            software: group("software", 0, series(&plan.software)),
+            software: counters,
+            faults_first,
+            software_groups,
             sched: Arc::new(Group { pmu: sched::PMU.to_owned(), number: 0, series: sched_series }),
             sched_sources,
         };
@@ -122,8 +139,7 @@ impl Layout {
     pub fn groups(&self) -> Vec<Arc<Group>> {
         [&self.sched]
             .into_iter()
-            .chain(&self.software)
-            .chain(self.row_groups.iter().flatten())
+            .chain(self.software_groups.iter().chain(&self.row_groups).flatten())
             .cloned()
             .collect()
     }
@@ -155,9 +171,9 @@ impl Layout {
         let time = |rows: Range<usize>| {
             counts.rows()[rows].iter().map(|row| row.read_ns + row.unread_ns).sum::<u64>()
         };
-        let counted = |rows: Range<usize>, set: usize| {
-            time(rows.clone())
-                .saturating_sub(counts.rows()[rows].iter().map(|row| row.missed_ns[set]).sum())
+        let counted = |rows: Range<usize>, causes: &[usize]| {
+            let missed = |row: &Row| causes.iter().map(|cause| row.missed_ns[*cause]).sum::<u64>();
+            time(rows.clone()).saturating_sub(counts.rows()[rows].iter().map(missed).sum())
         };
         let count = |row: usize, position: usize| {
             counts.tallies()[self.columns(row).start + position].count
@@ -184,15 +200,21 @@ impl Layout {
                 sched::MIGRATIONS => counts.sched().migrations,
                 _ => cpu_ns,
             })];
-        if let Some(group) = &self.software {
-            readings.push(reading(group, cpu_ns, counted(all.clone(), SOFTWARE), &|index| {
-                sum(all.clone(), index)
-            }));
+        let software_parts: [(usize, &[usize]); 2] =
+            [(0, &[SOFTWARE]), (self.faults_first.into(), &[SOFTWARE, UNSEEN])];
+        for (group, (first, causes)) in self.software_groups.iter().zip(software_parts) {
+            let value = |index: usize| sum(all.clone(), first + index);
+            readings.extend(
+                group
+                    .as_ref()
+                    .map(|group| reading(group, cpu_ns, counted(all.clone(), causes), &value)),
+            );
         }
         for rows in &self.core_rows {
             let span_ns = time(rows.clone());
             let steady = usize::from(self.phases[rows.start].steady);
-            let steady_ns = |part: Range<usize>| scaled(counted(part, STEADY), running[rows.start]);
+            let steady_ns =
+                |part: Range<usize>| scaled(counted(part, &[STEADY, UNSEEN]), running[rows.start]);
             if let Some(group) = &self.row_groups[rows.start] {
                 readings.push(reading(group, span_ns, steady_ns(rows.clone()), &|index| {
                     sum(rows.clone(), software + index)
@@ -202,7 +224,7 @@ impl Layout {
                 rows.clone().skip(1).filter_map(|row| Some((row, self.row_groups[row].as_ref()?)))
             {
                 let reference_ns = steady_ns(row..row + 1);
-                let own_ns = scaled(counted(row..row + 1, ROTATING), running[row]);
+                let own_ns = scaled(counted(row..row + 1, &[ROTATING, UNSEEN]), running[row]);
                 // These differ only while the kernel shares the PMU between us and another user.
                 let factor =
                     if reference_ns == 0 { 1.0 } else { own_ns as f64 / reference_ns as f64 };

@@ -19,7 +19,7 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub use counters::NeverRuns;
-use trident_ebpf::{Bell, NOBODY, ROTATING, STEADY, bell};
+use trident_ebpf::{Bell, ROTATING, STEADY, bell};
 
 use self::{
     counters::Counters,
@@ -98,7 +98,7 @@ impl Tasks {
         programs.attach(target)?;
         counters.revive(&layout, &online)?;
         // The CPUs started one by one; the run starts here.
-        counters.cut(|cpu| cpu.owner != NOBODY)?;
+        counters.flush()?;
         slots.discard()?;
         Ok(Self {
             bells: programs.take("BELLS")?,
@@ -186,14 +186,18 @@ impl Tasks {
     /// Ends an interval: fills in the sample's jobs and tasks, and returns the records that must
     /// precede it. A note comes again in every interval that it applies to.
     pub fn read(&mut self, sample: &mut Sample, last: bool) -> Result<Vec<Record>> {
-        self.counters.cut(|cpu| cpu.owner != NOBODY)?;
+        if last {
+            // There is no later chance to find a task whose coming was not seen.
+            self.counters.cut(|cpu| cpu.tgid != 0)?;
+        }
+        let busy = self.counters.flush()?;
         let mut changes = std::mem::take(&mut self.waiting);
         self.slots.read(last, &mut changes)?;
         self.logger.flush();
         let running = if self.timed_reads || self.layout.core_rows.is_empty() {
             vec![1.0; self.layout.phases.len()]
         } else {
-            self.counters.running_shares(&self.layout)?
+            self.counters.running_shares(&self.layout, &busy)?
         };
 
         changes.sort_by_key(|change| (change.job, change.role != Role::Pool));

@@ -76,6 +76,7 @@ pub fn settings(
         counters_per_cpu: layout.counters_per_cpu,
         rows_per_slot: layout.rows_per_slot,
         tallies_per_slot: layout.tallies_per_slot,
+        faults_first: layout.faults_first.into(),
         slots_per_bell: (capacity.threads / 8).max(1),
     })
 }

@@ -1,0 +1,61 @@
+//! Catches up with a task that is running although no switch to it was seen.
+//!
+//! That is so on every CPU at the start. Some sandboxes' kernels also fire no tracepoint while one
+//! of the sandbox's own threads is current, so that the switch away from it is never reported.
+//! The task's own totals still tell its time, waits and page faults. The counters were not read
+//! when it came, so for them the time is marked as missed.
+
+use trident_ebpf::{Cpu, NOBODY, SOFTWARE, UNSEEN, overflow_slot, slice};
+
+use crate::{
+    counters::{self, Charge},
+    cut,
+    kernel::Task,
+    maps::{self, add, constant},
+    owner, slots,
+};
+
+/// Leaves `cpu` as if `task` had been seen to come. `leaving`: it is making a switch now.
+#[inline(never)]
+pub fn catch_up(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
+    let owner = owner::of(task, task.tgid());
+    let same_job = core::mem::replace(&mut cpu.owner, owner) == owner;
+    cpu.slice = slice::READ;
+    if !same_job {
+        cpu.unread_ns = 0;
+    }
+    if owner == NOBODY {
+        return;
+    }
+    let runtime = task.runtime();
+    (cpu.slot, cpu.runtime) = (overflow_slot(owner), runtime);
+    let Some((number, slot)) = slots::find(task, owner) else { return };
+    cpu.slot = number;
+
+    // An overflow slot keeps no totals, and so serves for a thread's first slice alone.
+    let known = slot.seen_runtime != 0 || task.switches() == u64::from(leaving);
+    let start = if known { slot.seen_runtime } else { task.slice_start() };
+    let ran = runtime.saturating_sub(start);
+    if number != overflow_slot(owner) {
+        cut::end_wait(slot, task, task.clock().saturating_sub(ran), known);
+    }
+    if same_job {
+        // The counts are the job's whichever thread made them.
+        cpu.runtime = start;
+        add(&mut slot.splits, 1);
+        return;
+    }
+
+    if let Some(row) = maps::row(number, cpu) {
+        add(&mut row.read_ns, ran);
+        add(&mut row.missed_ns[UNSEEN], ran);
+        add(&mut row.missed_ns[SOFTWARE], if known { 0 } else { ran });
+    }
+    if known
+        && constant!(SETTINGS.faults_first) != 0
+        && let Some(faults) = maps::tally(number, cpu.phase.first_tally.into())
+    {
+        add(&mut faults.count, task.faults() - slot.seen_faults);
+    }
+    counters::read_all(cpu, &Charge::NOBODY);
+}
