@@ -11,7 +11,7 @@ use super::EVENTS;
 use crate::{debian, folders};
 
 const SOURCE: &str = "linux-source-6.12";
-const PACKAGES: [&str; 10] = [
+const PACKAGES: [&str; 11] = [
     SOURCE,
     "bison",
     "clang",
@@ -21,6 +21,7 @@ const PACKAGES: [&str; 10] = [
     "llvm",
     "make",
     "pkgconf",
+    "python3",
     "xz-utils",
 ];
 /// The parts of the kernel's tree that perf's build reads.
@@ -46,7 +47,9 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
         cmd!(sh, "tar --extract --strip-components 1 --file /usr/src/{SOURCE}.tar.xz {parts...}")
             .run()?;
         let jobs = thread::available_parallelism()?.to_string();
-        cmd!(sh, "make --silent --directory tools/perf JOBS={jobs} {SETTINGS...} perf").run()?;
+        cmd!(sh, "make --directory tools/perf JOBS={jobs} {SETTINGS...} perf")
+            .ignore_stdout()
+            .run()?;
         Ok(sh.copy_file("tools/perf/perf", folder)?)
     })?;
     Ok(folder.join("perf"))
