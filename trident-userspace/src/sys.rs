@@ -16,6 +16,7 @@ use std::{
 };
 
 use aya_obj::generated::{BPF_F_TEST_RUN_ON_CPU, bpf_attr, bpf_cmd, bpf_map_type};
+use nix::sys::signal;
 use rustix::{io::DupFlags, mm};
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -89,6 +90,13 @@ pub fn before_exec(
 ) {
     // SAFETY: see above.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// Undoes an inherited `SIG_IGN`, under which the kernel reaps a child without telling us.
+pub fn expect_children() -> io::Result<()> {
+    // SAFETY: the default action runs none of our code.
+    unsafe { signal::signal(signal::SIGCHLD, signal::SigHandler::SigDfl) }?;
+    Ok(())
 }
 
 /// Lets the runtime wait until there is something to read from `descriptor`.

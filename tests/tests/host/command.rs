@@ -131,3 +131,35 @@ fn under_sudo_it_runs_as_the_user_who_called_sudo() {
     assert_eq!(ended.stdout, format!("{id}\n{id}\n{id}\n{id}\nCapEff:\t0000000000000000\n"));
     assert!(Run::parse(&ended.stderr).job().faults() > 0);
 }
+
+#[test]
+fn its_end_is_noticed_when_sigchld_was_ignored() {
+    require_root!();
+    let mut command = Command::new("env");
+    command.arg("--ignore-signal=CHLD").arg(trident_tests::trident_path());
+    Process::run(command.args(["--", "sh", "-c", "exit 7"])).expect_status(7);
+}
+
+#[test]
+fn one_that_cannot_start_leaves_an_earlier_summary_alone() {
+    require_root!();
+    let folder = tempfile::tempdir().unwrap();
+    let summary = folder.path().join("summary.json");
+    std::fs::write(&summary, "earlier").unwrap();
+    Process::run(trident("--summary").arg(&summary).args(["--", "/no/such/program"]))
+        .expect_status(127);
+    assert_eq!(std::fs::read_to_string(&summary).unwrap(), "earlier");
+}
+
+#[test]
+fn under_sudo_a_link_does_not_lead_the_log_into_a_file_of_roots() {
+    require_root!();
+    let folder = tempfile::tempdir().unwrap();
+    let (precious, link) = (folder.path().join("precious"), folder.path().join("log"));
+    std::fs::write(&precious, "root's").unwrap();
+    std::os::unix::fs::symlink(&precious, &link).unwrap();
+    let mut command = trident("--log");
+    command.arg(&link).args(["--", "true"]).env("SUDO_UID", "65534").env("SUDO_GID", "65534");
+    Process::run(&mut command).expect_status(1);
+    assert_eq!(std::fs::read_to_string(&precious).unwrap(), "root's");
+}

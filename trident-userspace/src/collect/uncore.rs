@@ -1,6 +1,6 @@
 //! The memory controllers and I/O stacks, which count for the whole node and are read from here.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::{
     host::perf::{GroupCounts, PerfGroup},
@@ -17,7 +17,6 @@ struct Bank {
 
 pub struct Uncore {
     banks: Vec<Bank>,
-    last_read: Instant,
 }
 
 impl Uncore {
@@ -66,7 +65,7 @@ impl Uncore {
             unit.enable()
                 .unwrap_or_else(|error| log::warn!("cannot start an uncore group: {error}"));
         }
-        Self { banks, last_read: Instant::now() }
+        Self { banks }
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {
@@ -79,9 +78,8 @@ impl Uncore {
         groups
     }
 
-    /// The counts since the last call.
-    pub fn read(&mut self) -> Vec<(Place, Vec<Reading>)> {
-        let passed = std::mem::replace(&mut self.last_read, Instant::now()).elapsed();
+    /// The counts since the last call, which was `passed` ago.
+    pub fn read(&mut self, passed: Duration) -> Vec<(Place, Vec<Reading>)> {
         let passed_ns = u64::try_from(passed.as_nanos()).unwrap_or(u64::MAX);
         let mut places: BTreeMap<Place, Vec<Reading>> = BTreeMap::new();
         for bank in &mut self.banks {

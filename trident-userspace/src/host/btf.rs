@@ -12,6 +12,7 @@ const MAGIC: u16 = 0xeb9f;
 
 mod kind {
     pub const INT: u32 = 1;
+    pub const PTR: u32 = 2;
     pub const ARRAY: u32 = 3;
     pub const STRUCT: u32 = 4;
     pub const UNION: u32 = 5;
@@ -30,7 +31,7 @@ pub struct Btf {
     strings: Bytes,
     /// Where each type starts in `types`; ids count from 1.
     starts: Vec<u32>,
-    /// The structs and enums that were asked for.
+    /// The structs, enums and typedefs that were asked for.
     named: HashMap<&'static str, u32>,
 }
 
@@ -64,8 +65,8 @@ impl<'a> Type<'a> {
 }
 
 impl Btf {
-    /// Indexes `data`, for look-ups in the structs and enums `wanted`.
-    pub fn parse(data: Bytes, wanted: &[&'static str]) -> Result<Self> {
+    /// Indexes `data`, for look-ups in the types `wanted`.
+    pub fn parse(data: &Bytes, wanted: &[&'static str]) -> Result<Self> {
         let mut header = &data[..];
         ensure!(header.try_get_u16_ne()? == MAGIC, "it is not BTF");
         header.try_get_u16_ne()?;
@@ -87,7 +88,7 @@ impl Btf {
         while !rest.is_empty() {
             btf.starts.push(u32::try_from(btf.types.len() - rest.len())?);
             let found = Type::take(&mut rest)?;
-            if matches!(found.kind, kind::STRUCT | kind::ENUM)
+            if matches!(found.kind, kind::STRUCT | kind::ENUM | kind::TYPEDEF)
                 && let Some(name) = wanted.iter().find(|name| btf.is_named(found.name, name))
             {
                 btf.named.entry(name).or_insert(u32::try_from(btf.starts.len())?);
@@ -104,6 +105,24 @@ impl Btf {
             self.member(id, name).map(|(inner, id)| (offset + inner, id))
         })?;
         Some(offset)
+    }
+
+    /// BTF that has only the typedef `name`, under its id here. A loader that wants just that id
+    /// can be given this, and spared the parse of the whole.
+    pub fn excerpt(&self, name: &str) -> Option<Vec<u8>> {
+        let id = *self.named.get(name)?;
+        let strings = [b"\0", name.as_bytes(), b"\0"].concat();
+        let header = [
+            1 << 16 | u32::from(MAGIC),
+            24,
+            0,
+            12 * id,
+            12 * id,
+            u32::try_from(strings.len()).ok()?,
+        ];
+        let filler = [0, kind::PTR << 24, 0].repeat(id as usize - 1);
+        let parts: [&[u32]; 3] = [&header, &filler, &[1, kind::TYPEDEF << 24, 0]];
+        Some([bytemuck::cast_slice(&parts.concat()), &strings[..]].concat())
     }
 
     pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {
@@ -158,7 +177,7 @@ mod tests {
         let types: [u32; 25] = [
             1, kind::INT << 24, 4, 32,
             0, kind::UNION << 24 | 2, 4, /**/ 14, 1, 0, /**/ 18, 1, 0,
-            5, 1 << 31 | kind::STRUCT << 24 | 3, 12, /**/ 10, 1, 0, /**/ 0, 2, 32, /**/ 24, 1, 1 << 24 | 67,
+            5, 1 << 31 | kind::STRUCT << 24 | 3, 12, /**/ 10, 1, 0, /**/ 0, 2, 32, /**/ 24, 1, (1 << 24) + 67,
         ];
         let header: [u32; 6] = [1 << 16 | u32::from(MAGIC), 24, 0, 100, 100, 31];
         [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &strings[..]].concat()
@@ -166,7 +185,7 @@ mod tests {
 
     #[test]
     fn finds_members_inside_anonymous_unions_and_bit_fields() {
-        let btf = Btf::parse(wrapped_field().into(), &["task"]).unwrap();
+        let btf = Btf::parse(&wrapped_field().into(), &["task"]).unwrap();
         assert_eq!(btf.bit_offset("task.state"), Some(32));
         assert_eq!(btf.bit_offset("task.iowait"), Some(67));
         assert_eq!(btf.bit_offset("task.stat"), None);
@@ -176,7 +195,7 @@ mod tests {
     fn refuses_every_truncation() {
         let whole = wrapped_field();
         for length in 0..whole.len() {
-            assert!(Btf::parse(whole[..length].to_vec().into(), &["task"]).is_err());
+            assert!(Btf::parse(&whole[..length].to_vec().into(), &["task"]).is_err());
         }
     }
 }

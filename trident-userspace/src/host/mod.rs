@@ -1,6 +1,7 @@
 //! What this machine is.
 
 pub mod btf;
+pub mod caller;
 pub mod cgroup;
 pub mod cpu_id;
 pub mod machine;

@@ -1,9 +1,9 @@
-//! What this process may do, and on whose behalf it runs.
+//! What this process may do.
 
-use std::{env, ffi::CString, fs::File, io, os::unix::fs::fchown, path::Path};
+use std::io;
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::{self, Gid, Uid, User};
+use nix::unistd::Uid;
 use rustix::{
     process::{Resource, Rlimit, getrlimit, setrlimit},
     thread::{CapabilitySet, capabilities},
@@ -63,59 +63,4 @@ pub fn require_descriptors(counters: usize) -> Result<()> {
          raise it (`ulimit -n {needed}`, or LimitNOFILE= in a unit), or count fewer events"
     );
     Ok(())
-}
-
-/// The user who called sudo.
-#[derive(Clone, Debug)]
-pub struct Caller {
-    pub uid: Uid,
-    pub gid: Gid,
-    pub groups: Vec<Gid>,
-    /// Missing if the user database does not know them.
-    pub account: Option<User>,
-}
-
-impl Caller {
-    /// `None` unless we are root through sudo.
-    pub fn find() -> Result<Option<Self>> {
-        let id = |name: &str| -> Result<Option<u32>> {
-            let Some(text) = env::var_os(name) else { return Ok(None) };
-            Ok(Some(
-                text.to_string_lossy()
-                    .parse()
-                    .with_context(|| format!("{name} is not a number"))?,
-            ))
-        };
-        let Some(uid) = id("SUDO_UID")?
-            .map(Uid::from_raw)
-            .filter(|uid| !uid.is_root() && Uid::effective().is_root())
-        else {
-            return Ok(None);
-        };
-        let gid = Gid::from_raw(id("SUDO_GID")?.context("SUDO_UID is set, but SUDO_GID is not")?);
-        let account = User::from_uid(uid).context("cannot look up the user who called sudo")?;
-        let groups = match &account {
-            Some(account) => unistd::getgrouplist(&CString::new(account.name.as_str())?, gid)
-                .context("cannot look up the groups of the user who called sudo")?,
-            None => vec![gid],
-        };
-        Ok(Some(Self { uid, gid, groups, account }))
-    }
-}
-
-/// Opens an output file. A new one belongs to the caller; one that exists keeps its owner.
-pub fn create_for(caller: Option<&Caller>, path: &Path) -> Result<File> {
-    let opened = match File::create_new(path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => File::create(path),
-        created => created.inspect(|file| {
-            // Some file systems have no owners to give.
-            if let Some(caller) = caller
-                && let Err(error) =
-                    fchown(file, Some(caller.uid.as_raw()), Some(caller.gid.as_raw()))
-            {
-                log::warn!("{} stays root's: {error}", path.display());
-            }
-        }),
-    };
-    opened.with_context(|| format!("cannot write {}", path.display()))
 }

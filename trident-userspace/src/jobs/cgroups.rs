@@ -16,7 +16,7 @@ use walkdir::WalkDir;
 
 use crate::{
     host::cgroup::{Hierarchy, Version},
-    model::{Job, JobId},
+    model::{Job, JobId, Note},
 };
 
 /// An owner takes 16 bits in the kernel, and a few slots.
@@ -36,6 +36,8 @@ pub struct NestedTargets {
 /// Cgroups of one hierarchy, none within another.
 pub struct Cgroups {
     pub version: Version,
+    /// Set if nothing told which of several hierarchies the job will use.
+    pub guess: Option<Note>,
     watched: Vec<Watched>,
     removals: OwnedFd,
 }
@@ -53,22 +55,30 @@ struct Named<'a> {
 }
 
 impl Cgroups {
-    pub fn find(names: &[PathBuf]) -> Result<Self> {
-        ensure!(names.len() <= MAX_TARGETS, "at most {MAX_TARGETS} cgroups can be watched at once");
+    pub fn find(wanted: &[PathBuf]) -> Result<Self> {
+        ensure!(
+            wanted.len() <= MAX_TARGETS,
+            "at most {MAX_TARGETS} cgroups can be watched at once"
+        );
         let mounted = Hierarchy::mounted()?;
         ensure!(
             !mounted.is_empty(),
             "no cgroup file system is mounted; mount one, or use --pid or --all"
         );
         let named: Vec<Named> =
-            names.iter().map(|name| resolve(name, &mounted)).collect::<Result<_>>()?;
+            wanted.iter().map(|name| resolve(name, &mounted)).collect::<Result<_>>()?;
         let mut paths: Vec<&PathBuf> = named.iter().map(|named| &named.path).collect();
         paths.sort();
         if let Some(pair) = paths.windows(2).find(|pair| pair[1].starts_with(pair[0])) {
             return Err(NestedTargets { outer: pair[0].clone(), inner: pair[1].clone() }.into());
         }
 
-        let hierarchy = choose(&named)?;
+        let (hierarchy, unsure) = choose(&named)?;
+        let guess = unsure.then(|| {
+            let mount = hierarchy.mount.display();
+            let text = format!("The cgroup is empty in several hierarchies. Watching the one under {mount}; give its folder to choose another.");
+            Note::new("hierarchy_guessed", text)
+        });
         let removals = inotify::init(
             inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK,
         )
@@ -86,7 +96,7 @@ impl Cgroups {
                     .with_context(|| format!("cannot open cgroup {}", quoted(&named.path)))
             })
             .collect::<Result<_>>()?;
-        Ok(Self { version: hierarchy.version, watched, removals })
+        Ok(Self { version: hierarchy.version, guess, watched, removals })
     }
 
     /// The kernel's ids, in the order of [`Self::jobs`].
@@ -199,8 +209,9 @@ fn suggest(name: &Path, all: &BTreeSet<PathBuf>) -> String {
     }
 }
 
-/// The hierarchy that holds them all. On a hybrid host the tasks may be in only some of those.
-fn choose<'a>(named: &[Named<'a>]) -> Result<&'a Hierarchy> {
+/// The hierarchy that holds them all, and whether that is a guess: on a hybrid host the tasks may
+/// be in only some of those.
+fn choose<'a>(named: &[Named<'a>]) -> Result<(&'a Hierarchy, bool)> {
     let mut shared = named.first().map(|first| first.hierarchies.clone()).unwrap_or_default();
     shared.retain(|hierarchy| named.iter().all(|named| named.hierarchies.contains(hierarchy)));
     ensure!(
@@ -215,7 +226,8 @@ fn choose<'a>(named: &[Named<'a>]) -> Result<&'a Hierarchy> {
             .flat_map(|folder| folders(&folder))
             .any(|folder| fs::read(folder.join("cgroup.procs")).is_ok_and(|pids| !pids.is_empty()))
     };
-    shared.iter().find(populated).or(shared.first()).copied().context(
+    let sure = shared.iter().find(populated).map(|hierarchy| (*hierarchy, false));
+    sure.or(shared.first().map(|first| (*first, shared.len() > 1))).context(
         "that cgroup is in a v1 hierarchy without a controller, which cannot be watched; \
          name it in another hierarchy, or use --pid",
     )

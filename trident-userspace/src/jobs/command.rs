@@ -13,7 +13,7 @@ use nix::{
 };
 
 use crate::{
-    host::privileges::{Caller, Limits},
+    host::{caller::Caller, privileges::Limits},
     sys,
 };
 

@@ -14,7 +14,7 @@ pub use cgroups::{Cgroups, NestedTargets};
 pub use command::{Command, LaunchError};
 pub use tree::Tree;
 
-use crate::model::{Job, JobId};
+use crate::model::{Job, JobId, Note};
 
 /// What the user asked to watch.
 pub enum Target {
@@ -35,6 +35,11 @@ impl Target {
             Self::Node => "all".to_owned(),
         };
         vec![Job { id: JobId(1), name, cgroup: None }]
+    }
+
+    /// What the user should know of how it was found.
+    pub fn note(&self) -> Option<Note> {
+        if let Self::Cgroups(cgroups) = self { cgroups.guess.clone() } else { None }
     }
 
     /// Becomes readable when [`Self::has_ended`] is worth asking. A command's end is a signal.

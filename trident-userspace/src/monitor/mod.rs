@@ -1,38 +1,36 @@
 //! The running collector: starts the sources, keeps time, and hands the records to the outputs.
 
+mod outputs;
 mod rotation;
 mod signals;
 mod sources;
 mod writer;
 
-use std::{
-    io::{self, BufWriter, Write},
-    os::fd::OwnedFd,
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, os::fd::OwnedFd, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tokio::{
-    io::unix::AsyncFd,
+    io::unix::{AsyncFd, AsyncFdReadyGuard},
     time::{self, Instant, MissedTickBehavior},
 };
 
 use self::{
+    outputs::{Files, Outputs},
     rotation::Rotation,
     signals::{Event, Signals},
     sources::Sources,
-    writer::{Destination, Writer},
 };
 use crate::{
     analysis::Per,
     catalog::Catalog,
     collect::tasks,
-    host::privileges::{self, Caller, Limits},
+    host::{
+        caller::Caller,
+        privileges::{self, Limits},
+    },
     jobs::{Command, Target},
     model::Record,
-    output::{Format, Live},
+    output::Format,
     plan::Request,
     sys,
 };
@@ -41,6 +39,8 @@ use crate::{
 const HOTPLUG_QUIET: Duration = Duration::from_millis(20);
 /// A process is reported dead, and a cgroup can be removed, before their threads' last switches.
 const LAST_SWITCH_WAIT: Duration = Duration::from_millis(100);
+/// How long a signal lets the summary wait for a reader that has stalled.
+const LAST_WRITE_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Options {
     pub request: Request,
@@ -59,49 +59,61 @@ pub fn run(find_target: impl FnOnce() -> Result<Target>, options: &Options) -> R
     let limits = Limits::raise().context("cannot raise the resource limits")?;
     privileges::require_descriptors(0)?;
     let target = find_target()?;
+    privileges::require_tracing()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(watch(&target, options, limits))
+    let status = runtime.block_on(watch(&target, options, limits));
+    // A write that we gave up on may never return.
+    runtime.shutdown_background();
+    status
 }
 
 async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8> {
     let has_command = matches!(target, Target::Command(_));
     let caller = Caller::find()?;
     let catalog = Arc::new(Catalog::builtin());
+    let files = Files::open(options, caller.as_ref(), has_command)?;
     let signals = Signals::catch(has_command)?;
     let (sources, header) = Sources::start(target, &catalog, options)?;
-
-    // Only now, so that a run that cannot start leaves an earlier one's files alone.
-    let create = |path: &PathBuf| privileges::create_for(caller.as_ref(), path);
-    let summary = options.summary.as_ref().map(create).transpose()?;
-    let destination =
-        Destination::choose(options.log.as_ref().map(create).transpose()?, has_command)?;
-    let live = Live::new(options.format, options.per, destination.wants_colour(), catalog);
-    let mut run =
-        Run { target, signals, command: None, sources, live, writer: Writer::start(destination)? };
-    run.emit(
-        [Record::Header(header)].into_iter().chain(target.jobs().into_iter().map(Record::Job)),
+    let mut outputs = Outputs::start(files, options, catalog)?;
+    outputs.emit(
+        [Record::Header(header)]
+            .into_iter()
+            .chain(target.jobs().into_iter().map(Record::Job))
+            .collect(),
     )?;
 
-    if let Target::Command(words) = target {
-        let join = run.sources.tasks.joiner()?;
-        run.command =
-            Some(Command::launch(words, caller, limits, run.signals.inherited_mask, join)?);
-    }
+    let command = match target {
+        Target::Command(words) => Some(Command::launch(
+            words,
+            caller,
+            limits,
+            signals.inherited_mask,
+            sources.tasks.joiner()?,
+        )?),
+        _ => None,
+    };
     // A moved thread is charged to its old job until we run, so we must not queue behind the jobs.
     // This holds for our thread alone, and a lower priority costs only some of that accuracy.
     let _ = rustix::process::setpriority_process(None, -20);
 
+    let mut run = Run { target, signals, command, sources, outputs };
     let counted = run.count(options).await;
-    let Run { signals, mut command, sources, live, writer, .. } = run;
+    let Run { signals, mut command, sources, outputs, .. } = run;
     drop(sources);
-    let reported = counted.and_then(|()| {
-        if let Some((file, path)) = summary.zip(options.summary.as_ref()) {
-            let mut file = BufWriter::new(file);
-            let written = live.summary_json(&mut file).and_then(|()| file.flush());
-            written.with_context(|| format!("cannot write {}", path.display()))?;
+
+    // What was counted is reported even after a failure.
+    let mut finishing = tokio::task::spawn_blocking(|| outputs.finish());
+    let mut give_up = None;
+    let reported = loop {
+        tokio::select! {
+            finished = &mut finishing => break finished?,
+            () = until(give_up) => break Err(anyhow!("stopped while waiting to write the summary")),
+            event = signals.next(command.as_mut()) => {
+                event?;
+                give_up = give_up.or(Some(Instant::now() + LAST_WRITE_WAIT));
+            }
         }
-        writer.finish(|out| live.finish(out))
-    });
+    };
 
     // The command outlives a time limit, a closed pipe and a failure of ours.
     let mut status = 0;
@@ -113,7 +125,7 @@ async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8>
             };
         };
     }
-    reported.map(|()| status)
+    counted.and(reported).map(|()| status)
 }
 
 struct Run<'a> {
@@ -121,8 +133,7 @@ struct Run<'a> {
     signals: Signals,
     command: Option<Command>,
     sources: Sources,
-    live: Live,
-    writer: Writer,
+    outputs: Outputs,
 }
 
 impl Run<'_> {
@@ -142,7 +153,7 @@ impl Run<'_> {
             tokio::select! {
                 biased;
                 () = until(stop) => break,
-                () = self.writer.closed() => break,
+                () = self.outputs.are_unwanted() => break,
                 event = self.signals.next(self.command.as_mut()) => match event? {
                     Event::Stop => break,
                     Event::CommandEnded => ended = true,
@@ -156,10 +167,19 @@ impl Run<'_> {
                     revival = None;
                     self.sources.tasks.revive()?;
                 }
-                woken = readable(alarm.as_ref()) => ended = woken.is_ok() && self.target.has_ended()?,
+                woken = readable(alarm.as_ref()) => {
+                    woken?.clear_ready();
+                    ended = self.target.has_ended()?;
+                }
                 woken = readable(bell.as_ref()) => {
-                    woken?;
-                    if self.sources.tasks.attend()? {
+                    let mut ready = woken?;
+                    let attended = self.sources.tasks.attend()?;
+                    if attended.more {
+                        tokio::task::yield_now().await;
+                    } else {
+                        ready.clear_ready();
+                    }
+                    if attended.hotplug {
                         revival = Some(Instant::now() + HOTPLUG_QUIET);
                     }
                     if self.sources.tasks.is_brimming() {
@@ -185,17 +205,7 @@ impl Run<'_> {
 
     fn sample(&mut self, last: bool) -> Result<()> {
         let records = self.sources.read(last)?;
-        self.emit(records)
-    }
-
-    fn emit(&mut self, records: impl IntoIterator<Item = Record>) -> Result<()> {
-        let mut text = Vec::new();
-        records.into_iter().try_for_each(|record| self.live.push(&record, &mut text))?;
-        if let Some(note) = self.writer.send(text.into()) {
-            // It reaches the summary; the reader that it concerns is not listening.
-            self.live.push(&Record::Note(note), &mut io::sink())?;
-        }
-        Ok(())
+        self.outputs.emit(records)
     }
 }
 
@@ -206,9 +216,11 @@ async fn until(moment: Option<Instant>) {
     }
 }
 
-async fn readable(descriptor: Option<&AsyncFd<OwnedFd>>) -> io::Result<()> {
+async fn readable(
+    descriptor: Option<&AsyncFd<OwnedFd>>,
+) -> io::Result<AsyncFdReadyGuard<'_, OwnedFd>> {
     match descriptor {
-        Some(descriptor) => descriptor.readable().await.map(|mut ready| ready.clear_ready()),
+        Some(descriptor) => descriptor.readable().await,
         None => std::future::pending().await,
     }
 }

@@ -33,6 +33,7 @@ impl Signals {
             caught.add(Signal::SIGHUP);
         }
         if has_command {
+            sys::expect_children()?;
             caught.extend([Signal::SIGCHLD, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2]);
         }
         let inherited_mask = caught.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;

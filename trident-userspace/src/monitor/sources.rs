@@ -14,7 +14,7 @@ use crate::{
         tasks::{NeverRuns, Tasks},
         uncore::Uncore,
     },
-    host::{Machine, privileges},
+    host::Machine,
     jobs::Target,
     model::{Header, Note, Record, Sample},
     plan::{self, Budget},
@@ -31,7 +31,6 @@ pub struct Sources {
 
 impl Sources {
     pub fn start(target: &Target, catalog: &Catalog, options: &Options) -> Result<(Self, Header)> {
-        privileges::require_tracing()?;
         let machine = Machine::detect(&options.sysfs)?;
         let mut budget = Budget::measure(&machine, catalog);
         let (tasks, mut plan) = loop {
@@ -44,8 +43,9 @@ impl Sources {
                 started => break (started?, plan),
             }
         };
-        let (start, started) = (Timestamp::now(), Instant::now());
         let uncore = Uncore::open(&plan.uncore, &mut plan.absent, &mut plan.notes);
+        plan.notes.extend(target.note());
+        let (start, started) = (now(), Instant::now());
         let header = Header {
             host: machine.describe(catalog),
             start,
@@ -72,14 +72,20 @@ impl Sources {
     pub fn read(&mut self, last: bool) -> Result<Vec<Record>> {
         let before = std::mem::replace(&mut self.last_read, Instant::now());
         let mut sample =
-            Sample { end: Timestamp::now(), length: self.last_read - before, ..Sample::default() };
+            Sample { end: now(), length: self.last_read - before, ..Sample::default() };
         let mut records = self.tasks.read(&mut sample, last)?;
         records.retain(|record| {
             if let Record::Note(note) = record { self.said.insert(note.clone()) } else { true }
         });
-        sample.node = self.uncore.read();
+        sample.node = self.uncore.read(sample.length);
         sample.cost = Some(self.meter.read()?);
         records.push(Record::Sample(sample));
         Ok(records)
     }
+}
+
+/// The time of day, to the millisecond: finer would only be noise in outputs.
+fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
 }

@@ -1,10 +1,8 @@
 //! Writes the live output from a thread of its own, so that a slow reader never stalls counting.
 
 use std::{
-    env,
     fs::File,
-    io::{self, BufWriter, IsTerminal, Write},
-    os::fd::AsFd,
+    io::{self, BufWriter, Write},
     sync::Arc,
     thread::{self, JoinHandle},
 };
@@ -18,25 +16,6 @@ use crate::model::Note;
 /// The text that may wait for the reader. Past this, intervals are left out of the live output.
 const BACKLOG_BYTES: u32 = 16 << 20;
 
-pub struct Destination(File);
-
-impl Destination {
-    /// The log file, or else the standard stream that a COMMAND's own output does not use.
-    pub fn choose(log: Option<File>, has_command: bool) -> io::Result<Self> {
-        Ok(Self(match log {
-            Some(file) => file,
-            None if has_command => io::stderr().as_fd().try_clone_to_owned()?.into(),
-            None => io::stdout().as_fd().try_clone_to_owned()?.into(),
-        }))
-    }
-
-    pub fn wants_colour(&self) -> bool {
-        self.0.is_terminal()
-            && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-            && env::var_os("TERM").is_none_or(|name| name != "dumb")
-    }
-}
-
 pub struct Writer {
     queue: mpsc::UnboundedSender<(Bytes, OwnedSemaphorePermit)>,
     room: Arc<Semaphore>,
@@ -44,7 +23,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(Destination(mut file): Destination) -> io::Result<Self> {
+    pub fn start(mut file: File) -> io::Result<Self> {
         let (queue, mut texts) = mpsc::unbounded_channel::<(Bytes, OwnedSemaphorePermit)>();
         let thread = thread::Builder::new().name("output".to_owned()).spawn(move || {
             while let Some((text, _room)) = texts.blocking_recv() {

@@ -30,8 +30,12 @@ pub struct Collector {
 impl Collector {
     /// Returns once it is counting.
     pub fn start(setup: &Setup, job: &Path) -> Result<Self> {
+        Self::counting(setup, job, EVENTS)
+    }
+
+    pub fn counting(setup: &Setup, job: &Path, events: &str) -> Result<Self> {
         let mut command = Command::new(&setup.trident);
-        command.arg("--cgroup").arg(job).args(["-e", EVENTS, "-I", "1s", "--format", "json"]);
+        command.arg("--cgroup").arg(job).args(["-e", events, "-I", "1s", "--format", "json"]);
         let child = command.stdout(Stdio::piped()).spawn().context("cannot run trident-bpf")?;
         let mut process = Running(child);
         let stdout = process.0.stdout.take().context("trident-bpf has no stdout")?;

@@ -16,7 +16,7 @@ use super::cgroups::Cgroups;
 use super::collector::Collector;
 use super::figure::Figure;
 use super::ping_pong::{self, ROUND_TRIPS_IN_A_BATCH};
-use super::{Setup, perf};
+use super::{EVENTS, Setup, perf};
 
 const BATCHES: u32 = 300;
 /// The kernel keeps perf's hooks in the scheduler for a second after the last event is closed
@@ -35,14 +35,22 @@ enum Case {
 enum Tool {
     Bare,
     Trident,
+    /// With `cpu-clock` read from a counter as perf does, not taken from the scheduler.
+    TridentReadingClock,
     PerfInherited,
     PerfCgroup,
     PerfBpf,
 }
 
 const CASES: [Case; 3] = [Case::Inside, Case::Boundary, Case::Bystanders];
-const TOOLS: [Tool; 5] =
-    [Tool::Bare, Tool::Trident, Tool::PerfInherited, Tool::PerfCgroup, Tool::PerfBpf];
+const TOOLS: [Tool; 6] = [
+    Tool::Bare,
+    Tool::Trident,
+    Tool::TridentReadingClock,
+    Tool::PerfInherited,
+    Tool::PerfCgroup,
+    Tool::PerfBpf,
+];
 
 /// What trident-bpf may add, as a multiple of what a peer adds or of the bare switch.
 const TARGETS: [(Case, Tool, f64); 3] = [
@@ -74,6 +82,7 @@ impl Tool {
         match self {
             Self::Bare => "a bare switch",
             Self::Trident => "trident-bpf",
+            Self::TridentReadingClock => "  reading cpu-clock too",
             Self::PerfInherited => "perf stat COMMAND",
             Self::PerfCgroup => "perf stat --for-each-cgroup",
             Self::PerfBpf => "perf stat --bpf-counters",
@@ -120,8 +129,10 @@ fn time(setup: &Setup, cgroups: &Cgroups, case: Case, tool: Tool) -> Result<Opti
 
     let (time, counted) = match (tool, &setup.perf) {
         (Tool::Bare, _) => return printed_time(&workload).map(Some),
-        (Tool::Trident, _) => {
-            let collector = Collector::start(setup, &cgroups.job)?;
+        (Tool::Trident | Tool::TridentReadingClock, _) => {
+            let clock = if tool == Tool::Trident { "cpu-clock" } else { "software/config=0/" };
+            let collector =
+                Collector::counting(setup, &cgroups.job, &EVENTS.replace("cpu-clock", clock))?;
             (printed_time(&workload)?, collector.stop()?)
         }
         (_, None) => return Ok(None),

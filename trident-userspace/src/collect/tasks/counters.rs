@@ -82,8 +82,8 @@ impl Counters {
         Ok(self.possible.iter().copied().zip(states.iter().map(|state| state.0)).collect())
     }
 
-    /// Opens the counters of those of `online` that have none, or dead ones. Returns how many.
-    pub fn revive(&mut self, layout: &Layout, online: &[u32]) -> Result<usize> {
+    /// Opens the counters of those of `online` that have none, or dead ones.
+    pub fn revive(&mut self, layout: &Layout, online: &[u32]) -> Result<()> {
         let mut opened = Vec::new();
         for (cpu, state) in self.states()? {
             if state.hotplug_steps != state.opened_at_step {
@@ -97,7 +97,6 @@ impl Counters {
         }
         self.check_that_groups_run(layout, &mut opened)?;
 
-        let count = opened.len();
         for (cpu, steps, mut open) in opened {
             let row = match open.rotating.get_mut(open.turn) {
                 Some(group) => group.events.enable().map(|()| group.row)?,
@@ -110,7 +109,7 @@ impl Counters {
                 self.open.insert(cpu, open);
             }
         }
-        Ok(count)
+        Ok(())
     }
 
     /// Whether a CPU has been through hotplug since its counters were opened, or is still offline.

@@ -33,6 +33,10 @@ impl Counts {
         &cast_slice(&self.words[..HEAD_WORDS - 1])[0]
     }
 
+    pub fn sched_mut(&mut self) -> &mut Sched {
+        &mut cast_slice_mut(&mut self.words[..HEAD_WORDS - 1])[0]
+    }
+
     pub fn rows(&self) -> &[Row] {
         cast_slice(&self.words[HEAD_WORDS..self.first_tally])
     }

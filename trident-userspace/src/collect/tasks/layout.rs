@@ -228,6 +228,17 @@ impl Layout {
                 // These differ only while the kernel shares the PMU between us and another user.
                 let factor =
                     if reference_ns == 0 { 1.0 } else { own_ns as f64 / reference_ns as f64 };
+                // A rotation cuts the counts exactly, but the CPU time only as of the last tick,
+                // which on a tickless core is long ago. Cycles tell the turn's true share.
+                let cycles =
+                    group.series[..steady].iter().position(|series| series.to_string() == "cycles");
+                let share = cycles.map(|at| {
+                    count(row, software + at) as f64 / sum(rows.clone(), software + at) as f64
+                });
+                let own_ns = match share.filter(|share| share.is_finite()) {
+                    Some(share) => scaled(steady_ns(rows.clone()), share * factor),
+                    None => own_ns,
+                };
                 readings.push(reading(group, span_ns, own_ns, &|index| {
                     scaled(count(row, software + index), if index < steady { factor } else { 1.0 })
                 }));

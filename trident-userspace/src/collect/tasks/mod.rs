@@ -49,6 +49,13 @@ pub struct Options {
     pub max_tasks: Option<u32>,
 }
 
+pub struct Attended {
+    /// A CPU went through a step of hotplug.
+    pub hotplug: bool,
+    /// Requests are left, and the kernel wakes only a reader that has caught up.
+    pub more: bool,
+}
+
 pub struct Tasks {
     layout: Layout,
     capacity: Capacity,
@@ -63,12 +70,13 @@ pub struct Tasks {
     /// The threads that exited in this interval, read early to free their slots.
     waiting: Vec<Change>,
     saw_hotplug: bool,
+    revival_failure: Option<String>,
 }
 
 impl Tasks {
-    /// Starts counting. Fails with [`NeverRuns`] if the plan's groups are too large.
+    /// Starts counting; no other thread may open a file meanwhile. Fails with [`NeverRuns`] if the plan's groups are too large.
     pub fn start(target: &Target, plan: &Plan, sysfs: &Path, options: Options) -> Result<Self> {
-        let offsets = offsets::find(if let Target::Cgroups(cgroups) = target {
+        let (offsets, btf) = offsets::find(if let Target::Cgroups(cgroups) = target {
             Some(cgroups.version)
         } else {
             None
@@ -90,7 +98,8 @@ impl Tasks {
             capacity,
             possible.last().map_or(0, |last| last + 1),
         )?;
-        let flush = programs.load(target, capacity)?;
+        let flush = programs.load(target, capacity, &btf)?;
+        drop(btf);
         sys::trim_heap();
 
         let mut counters = Counters::new(&mut programs, flush, plan.clone(), possible)?;
@@ -112,6 +121,7 @@ impl Tasks {
             slots,
             waiting: Vec::new(),
             saw_hotplug: false,
+            revival_failure: None,
         })
     }
 
@@ -129,8 +139,8 @@ impl Tasks {
         self.bells.as_fd()
     }
 
-    /// Does what the kernel programs asked for, and says whether a CPU went through hotplug.
-    pub fn attend(&mut self) -> Result<bool> {
+    /// Does what the kernel programs asked for.
+    pub fn attend(&mut self) -> Result<Attended> {
         let (mut moved, mut slots_wanted, mut hotplug) = (Vec::new(), false, false);
         // Bounded, so that a job that keeps moving tasks cannot keep us here.
         while moved.len() < 8 * MANY_MOVES
@@ -152,13 +162,18 @@ impl Tasks {
         }
         self.saw_hotplug |= hotplug;
         self.logger.flush();
-        Ok(hotplug)
+        Ok(Attended { hotplug, more: moved.len() == 8 * MANY_MOVES })
     }
 
-    /// Opens the counters of the CPUs that have come online.
+    /// Opens the counters of the CPUs that have come online. A failure costs only their coverage,
+    /// until the next call.
     pub fn revive(&mut self) -> Result<()> {
         if self.counters.any_dead()? {
-            self.counters.revive(&self.layout, &topology::online_cpus(&self.sysfs)?)?;
+            let revived = topology::online_cpus(&self.sysfs)
+                .and_then(|online| self.counters.revive(&self.layout, &online));
+            self.revival_failure = revived
+                .err()
+                .map(|error| format!("A CPU that came online is not counted: {error:#}"));
         }
         Ok(())
     }
@@ -192,7 +207,7 @@ impl Tasks {
         }
         let busy = self.counters.flush()?;
         let mut changes = std::mem::take(&mut self.waiting);
-        self.slots.read(last, &mut changes)?;
+        self.slots.read(sample.length, last, &mut changes)?;
         self.logger.flush();
         let running = if self.timed_reads || self.layout.core_rows.is_empty() {
             vec![1.0; self.layout.phases.len()]
@@ -209,7 +224,9 @@ impl Tasks {
                 pool::share_out(&self.layout, &mut pool.counts, &mut threads);
             }
             let total = &mut jobs[usize::try_from(of_job[0].job.0)? - 1];
-            of_job.iter().for_each(|change| total.add(&change.counts));
+            for change in of_job {
+                total.add(&change.counts);
+            }
         }
         changes.retain(|change| change.role != Role::Pool || !change.counts.is_zero());
 
@@ -232,11 +249,13 @@ impl Tasks {
     }
 
     fn notes(&mut self, changes: &[Change], jobs: &[counts::Counts], running: &[f64]) -> Vec<Note> {
-        let mut notes = Vec::new();
+        let mut notes = Vec::from_iter(
+            self.revival_failure.take().map(|text| Note::new("cpu_uncounted", text)),
+        );
         if changes.iter().any(|change| change.role == Role::Overflow) {
             let limit = self.capacity.threads;
             let text = format!(
-                "More than {limit} threads at once: the rest count as [overflow]. Raise --max-tasks."
+                "More than {limit} threads at once: the rest count as [overflow], and their I/O wait and migrations are missing. Raise --max-tasks."
             );
             notes.push(Note::new("overflow", text));
         }

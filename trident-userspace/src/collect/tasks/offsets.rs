@@ -10,7 +10,7 @@ use crate::host::{btf::Btf, cgroup::Version};
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
-const TYPES: [&str; 9] = [
+const TYPES: [&str; 11] = [
     "task_struct",
     "cfs_rq",
     "rq",
@@ -20,21 +20,25 @@ const TYPES: [&str; 9] = [
     "kernfs_node",
     "pid",
     "cgroup_subsys_id",
+    "btf_trace_sched_switch",
+    "btf_trace_sched_process_fork",
 ];
 
 /// `hierarchy` is that of the watched cgroups, if any.
-pub fn find(hierarchy: Option<Version>) -> Result<Offsets> {
+pub fn find(hierarchy: Option<Version>) -> Result<(Offsets, Btf)> {
     let data = fs::read(BTF_PATH).with_context(|| {
         format!(
             "this kernel does not describe its types in {BTF_PATH}; use one built with CONFIG_DEBUG_INFO_BTF=y, \
              as the major distributions' are, and in a container mount /sys"
         )
     })?;
-    Btf::parse(data.into(), &TYPES).and_then(|btf| look_up(&btf, hierarchy)).with_context(|| {
-        format!(
-            "cannot use the kernel's BTF in {BTF_PATH}; {TOO_OLD}, with CONFIG_DEBUG_INFO_BTF=y"
-        )
-    })
+    Btf::parse(&data.into(), &TYPES)
+        .and_then(|btf| Ok((look_up(&btf, hierarchy)?, btf)))
+        .with_context(|| {
+            format!(
+                "cannot use the kernel's BTF in {BTF_PATH}; {TOO_OLD}, with CONFIG_DEBUG_INFO_BTF=y"
+            )
+        })
 }
 
 fn look_up(btf: &Btf, hierarchy: Option<Version>) -> Result<Offsets> {

@@ -11,8 +11,11 @@ const PRIOR_SAMPLES: f64 = 2.0;
 /// such thread stays in `pool`.
 pub fn share_out(layout: &Layout, pool: &mut Counts, threads: &mut [&mut Counts]) {
     for row in 0..layout.phases.len() {
-        let mut claimants: Vec<_> =
-            threads.iter_mut().filter(|counts| counts.rows()[row].unread_slices != 0).collect();
+        let mut claimants: Vec<_> = threads
+            .iter_mut()
+            .map(|counts| &mut **counts)
+            .filter(|counts| counts.rows()[row].unread_slices != 0)
+            .collect();
         if claimants.is_empty() {
             continue;
         }
@@ -22,7 +25,7 @@ pub fn share_out(layout: &Layout, pool: &mut Counts, threads: &mut [&mut Counts]
 
         for column in layout.columns(row) {
             let total = std::mem::take(&mut pool.tallies_mut()[column].count);
-            let expected = |(counts, unread_ns): (&&mut &mut Counts, &f64)| {
+            let expected = |(counts, unread_ns): (&&mut Counts, &f64)| {
                 let own = counts.rows()[row];
                 let by_time = total as f64 * unread_ns / all_unread_ns;
                 let by_sample = counts.tallies()[column].sampled as f64 * own.unread_slices as f64;

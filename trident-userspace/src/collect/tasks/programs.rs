@@ -13,18 +13,19 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::{
-    Btf, Ebpf, EbpfLoader,
+    Ebpf, EbpfLoader, Endianness,
     maps::{HashMap, Map, MapData},
     programs::{BtfTracePoint, ProgramType, RawTracePoint},
     sys::{BpfHelper, is_helper_supported},
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use trident_ebpf::{
     MAX_TARGET_LEVEL, Offsets, Owner, PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope,
 };
 
 use super::{layout::Layout, slots::Capacity};
 use crate::{
-    host::cgroup::Version,
+    host::{btf::Btf, cgroup::Version},
     jobs::Target,
     sys::{self, Shared},
 };
@@ -121,8 +122,7 @@ impl Programs {
         let member_pages =
             if settings.scope == scope::PROCESSES { MOST_PIDS / PIDS_PER_PAGE } else { 1 };
         let log_level = log::max_level() as u8;
-        let ebpf = EbpfLoader::new()
-            .btf(None)
+        let ebpf = bare_loader()?
             .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
             .override_global("OFFSETS", bytemuck::bytes_of(offsets), true)
             .override_global(aya_log::LEVEL, &log_level, true)
@@ -148,12 +148,16 @@ impl Programs {
     }
 
     /// Has the verifier check the programs that this target needs, and fills the maps.
-    pub fn load(&mut self, target: &Target, capacity: Capacity) -> Result<Flush> {
-        let btf = Btf::from_sys_fs().context("cannot read the kernel's BTF")?;
+    pub fn load(&mut self, target: &Target, capacity: Capacity, btf: &Btf) -> Result<Flush> {
         for &(name, tracepoint, typed) in hooks(target) {
             if typed {
+                let typedef =
+                    btf.excerpt(&format!("btf_trace_{tracepoint}")).with_context(|| {
+                        format!("the kernel has no tracepoint {tracepoint}; {TOO_OLD}")
+                    })?;
+                let typedef = aya::Btf::parse(&typedef, Endianness::default())?;
                 program::<BtfTracePoint>(&mut self.ebpf, name)?
-                    .load(tracepoint, &btf)
+                    .load(tracepoint, &typedef)
                     .map_err(explain)?;
             } else {
                 program::<RawTracePoint>(&mut self.ebpf, name)?.load().map_err(explain)?;
@@ -214,6 +218,16 @@ impl Programs {
         program.load().map_err(explain)?;
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
+}
+
+/// `EbpfLoader::new` parses all of the kernel's BTF if it can open it, which would double our peak
+/// memory and start-up time for relocations that the object does not have.
+fn bare_loader<'a>() -> Result<EbpfLoader<'a>> {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..limit })?;
+    let loader = EbpfLoader::new();
+    setrlimit(Resource::Nofile, limit)?;
+    Ok(loader)
 }
 
 /// Each program to attach, its tracepoint, and whether it takes typed arguments.

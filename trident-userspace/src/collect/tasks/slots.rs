@@ -4,6 +4,7 @@ use std::{
     mem::offset_of,
     os::fd::AsFd,
     sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -71,6 +72,9 @@ struct Seen {
     progress: (u64, u64),
     /// It had run when we last looked, and the kernel may have been halfway through writing.
     warm: bool,
+    /// When it blocked on I/O, and how much of that wait has been reported before its end.
+    io_since: u64,
+    advanced_ns: u64,
     counts: Counts,
 }
 
@@ -176,7 +180,7 @@ impl Slots {
                 state::MOVED => Role::Moved,
                 _ => continue,
             };
-            changes.extend(self.change(slot, role));
+            changes.extend(self.change(slot, role, 0));
             self.seen[slot] = None;
             (0..3)
                 .flat_map(|map| self.words(map, slot))
@@ -186,12 +190,13 @@ impl Slots {
         Ok(())
     }
 
-    /// Reads the buckets and the live threads that have run; with `all`, every live thread.
-    pub fn read(&mut self, all: bool, changes: &mut Vec<Change>) -> Result<()> {
+    /// Reads the buckets and the live threads that have run or are stuck in I/O, `passed` after the
+    /// last call; with `all`, every live thread.
+    pub fn read(&mut self, passed: Duration, all: bool, changes: &mut Vec<Change>) -> Result<()> {
         // The pools first: the kernel writes them last, so their claimants will be seen too.
         for owner in 1..=self.capacity.jobs {
-            changes.extend(self.change(pool_slot(owner) as usize, Role::Pool));
-            changes.extend(self.change(overflow_slot(owner) as usize, Role::Overflow));
+            changes.extend(self.change(pool_slot(owner) as usize, Role::Pool, 0));
+            changes.extend(self.change(overflow_slot(owner) as usize, Role::Overflow, 0));
         }
         self.discover()?;
         for slot in self.threads() {
@@ -205,10 +210,14 @@ impl Slots {
             let (ran, warm) = self.seen[slot]
                 .as_ref()
                 .map_or((true, true), |seen| (seen.progress != progress, seen.warm));
-            if all || ran || warm {
-                changes.extend(self.change(slot, Role::Running));
+            let io_since = self.word(slot, offset_of!(Slot, io_since));
+            let stuck = io_since != 0
+                && self.seen[slot].as_ref().is_some_and(|seen| seen.io_since == io_since);
+            if all || ran || warm || stuck {
+                let advance = if stuck { passed.as_nanos().try_into()? } else { 0 };
+                changes.extend(self.change(slot, Role::Running, advance));
                 if let Some(seen) = &mut self.seen[slot] {
-                    (seen.progress, seen.warm) = (progress, ran);
+                    (seen.progress, seen.warm, seen.io_since) = (progress, ran, io_since);
                 }
             }
         }
@@ -217,12 +226,13 @@ impl Slots {
 
     /// Takes what has been counted so far as the baseline.
     pub fn discard(&mut self) -> Result<()> {
-        self.read(true, &mut Vec::new())?;
+        self.read(Duration::ZERO, true, &mut Vec::new())?;
         self.seen.iter_mut().flatten().for_each(|seen| seen.announced = None);
         Ok(())
     }
 
-    fn change(&mut self, slot: usize, role: Role) -> Option<Change> {
+    /// The kernel charges a wait when it ends. `advance_ns` of one that goes on is reported now.
+    fn change(&mut self, slot: usize, role: Role, advance_ns: u64) -> Option<Change> {
         let mut seen = self.seen[slot].take().unwrap_or_else(|| {
             self.last_id += 1;
             Seen {
@@ -230,6 +240,8 @@ impl Slots {
                 announced: None,
                 progress: (0, 0),
                 warm: true,
+                io_since: 0,
+                advanced_ns: 0,
                 counts: self.zero.clone(),
             }
         });
@@ -242,6 +254,13 @@ impl Slots {
             let now = now.load(Ordering::Relaxed);
             *delta = now.wrapping_sub(std::mem::replace(before, now));
         }
+
+        let io_wait = &mut counts.sched_mut().io_wait_ns;
+        if *io_wait != 0 {
+            *io_wait = io_wait.saturating_sub(std::mem::take(&mut seen.advanced_ns));
+        }
+        *io_wait += advance_ns;
+        seen.advanced_ns += advance_ns;
 
         let change = (matches!(role, Role::Exited | Role::Moved) || !counts.is_zero()).then(|| {
             let head = self.head(slot);

@@ -1,0 +1,99 @@
+//! Where a run's records go.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, BufWriter, IsTerminal, Write},
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Options, writer::Writer};
+use crate::{
+    catalog::Catalog,
+    host::caller::{Caller, open_for},
+    model::Record,
+    output::Live,
+};
+
+/// Opened before counting starts, and emptied only when there is something to write, so that a run
+/// that cannot start leaves an earlier one's results alone.
+pub struct Files {
+    live: File,
+    summary: Option<(File, PathBuf)>,
+}
+
+impl Files {
+    pub fn open(options: &Options, caller: Option<&Caller>, has_command: bool) -> Result<Self> {
+        let live = match &options.log {
+            Some(path) => open_for(caller, path)?,
+            None if has_command => io::stderr().as_fd().try_clone_to_owned()?.into(),
+            None => io::stdout().as_fd().try_clone_to_owned()?.into(),
+        };
+        let Some(path) = &options.summary else { return Ok(Self { live, summary: None }) };
+        let summary = open_for(caller, path)?;
+        let (one, other) = (live.metadata()?, summary.metadata()?);
+        ensure!(
+            !one.is_file() || (one.dev(), one.ino()) != (other.dev(), other.ino()),
+            "the live output goes to {} too; give --summary a file of its own",
+            path.display()
+        );
+        Ok(Self { live, summary: Some((summary, path.clone())) })
+    }
+}
+
+pub struct Outputs {
+    live: Live,
+    writer: Writer,
+    summary: Option<(File, PathBuf)>,
+}
+
+impl Outputs {
+    pub fn start(files: Files, options: &Options, catalog: Arc<Catalog>) -> Result<Self> {
+        if options.log.is_some() {
+            empty(&files.live)?;
+        }
+        let colour = files.live.is_terminal()
+            && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+            && env::var_os("TERM").is_none_or(|name| name != "dumb");
+        let live = Live::new(options.format, options.per, colour, catalog);
+        Ok(Self { live, writer: Writer::start(files.live)?, summary: files.summary })
+    }
+
+    pub fn emit(&mut self, records: Vec<Record>) -> Result<()> {
+        let mut text = Vec::new();
+        records.into_iter().try_for_each(|record| self.live.push(&record, &mut text))?;
+        if let Some(note) = self.writer.send(text.into()) {
+            // It reaches the summary; the reader that it concerns is not listening.
+            self.live.push(&Record::Note(note), &mut io::sink())?;
+        }
+        Ok(())
+    }
+
+    /// Returns once the live output is closed, unless a file still wants the whole run.
+    pub async fn are_unwanted(&self) {
+        if self.summary.is_some() {
+            std::future::pending::<()>().await;
+        }
+        self.writer.closed().await;
+    }
+
+    /// Writes the summaries, and waits for whoever reads them.
+    pub fn finish(self) -> Result<()> {
+        let saved = self.summary.map_or(Ok(()), |(file, path)| {
+            let mut out = BufWriter::new(&file);
+            let written = empty(&file)
+                .and_then(|()| self.live.summary_json(&mut out))
+                .and_then(|()| out.flush());
+            written.with_context(|| format!("cannot write {}", path.display()))
+        });
+        saved.and(self.writer.finish(|out| self.live.finish(out)))
+    }
+}
+
+fn empty(file: &File) -> io::Result<()> {
+    if file.metadata()?.is_file() { file.set_len(0) } else { Ok(()) }
+}
