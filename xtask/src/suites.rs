@@ -174,9 +174,10 @@ fn as_root(sh: &Shell, ignored: bool, filter: &[String]) -> Result<()> {
         count_tests(sh.cmd(&test.path).args(ignored).args(filter))? > 0,
         "no test matches {filter:?}"
     );
+    // A shell starts background jobs with SIGINT ignored, which the tests would inherit.
+    let command = sudo::as_root(sh, "env", &variables).arg("--default-signal").arg(&test.path);
     // Tests that ran side by side would disturb each other's counts.
-    let command = sudo::as_root(sh, &test.path, &variables).arg("--test-threads=1");
-    Ok(command.args(ignored).args(filter).run()?)
+    Ok(command.arg("--test-threads=1").args(ignored).args(filter).run()?)
 }
 
 fn count_tests(test: xshell::Cmd) -> Result<usize> {
@@ -186,7 +187,8 @@ fn count_tests(test: xshell::Cmd) -> Result<usize> {
 fn in_guest(sh: &Shell, machine: Machine, image: &Image, filter: &[String]) -> Result<()> {
     let filter = shlex::try_join(filter.iter().map(String::as_str))?;
     let script = format!(
-        "guest --ignored --list {filter} | grep -q ': test$' || {{ echo No test matches.; exit 1; }}
+        "guest --ignored --list {filter} | grep ': test$' >/dev/null ||
+            {{ echo No test matches.; exit 1; }}
          guest --ignored --test-threads=1 {filter}"
     );
     let status = vm::boot(sh, machine, image, &script, GUEST_TIME_LIMIT)?;
