@@ -41,8 +41,10 @@ impl<const TYPED: bool> Pointer<TYPED> {
 #[derive(Clone, Copy)]
 pub struct Task<const TYPED: bool>(Pointer<TYPED>);
 
-/// The level and address of the collector's pid namespace.
-static mut PID_NAMESPACE: (u32, u64) = (0, 0);
+/// The level and address of the collector's pid namespace. Not one tuple: LLVM would split that
+/// into variables whose BTF older kernels refuse.
+static mut PID_LEVEL: u32 = 0;
+static mut PID_NAMESPACE: u64 = 0;
 
 impl Task<false> {
     #[inline(always)]
@@ -58,7 +60,7 @@ impl Task<false> {
             let level = pid.read::<u32>(constant!(OFFSETS.pid_level)).min(MAX_PID_NS_LEVEL);
             let namespace = pid.read(constant!(OFFSETS.pid_numbers) + level * UPID_SIZE + 8);
             // SAFETY: written before any other program is attached.
-            unsafe { PID_NAMESPACE = (level, namespace) };
+            unsafe { (PID_LEVEL, PID_NAMESPACE) = (level, namespace) };
         }
     }
 
@@ -66,7 +68,7 @@ impl Task<false> {
     #[inline(never)]
     fn nested_tid(self) -> u32 {
         // SAFETY: no longer written.
-        let (level, namespace) = unsafe { PID_NAMESPACE };
+        let (level, namespace) = unsafe { (PID_LEVEL, PID_NAMESPACE) };
         let Some(pid) = self.0.follow(constant!(OFFSETS.task_thread_pid)) else { return 0 };
         let number = constant!(OFFSETS.pid_numbers) + level.min(MAX_PID_NS_LEVEL) * UPID_SIZE;
         if pid.read::<u32>(constant!(OFFSETS.pid_level)) >= level

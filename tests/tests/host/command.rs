@@ -74,7 +74,13 @@ fn a_command_that_cannot_be_found_or_run_has_the_shells_status() {
 fn listener() -> Process {
     let script = r#"for s in INT TERM HUP; do trap "echo $s; heard=1" $s; done; echo ready
         i=0; until [ "$heard" ] || [ $((i += 1)) -gt 1200 ]; do sleep 0.1; done; sleep 0.2; exit 7"#;
-    let process = Process::spawn(shell(script).process_group(0));
+    // A shell starts background jobs, such as this test may be, with SIGINT ignored.
+    let mut command = Command::new("env");
+    command
+        .arg("--default-signal")
+        .arg(trident_tests::trident_path())
+        .args(shell(script).get_args());
+    let process = Process::spawn(command.env_remove("SUDO_UID").process_group(0));
     process.wait_for("being ready", || process.stdout() == "ready\n");
     process
 }
