@@ -71,3 +71,10 @@ pub fn spinner_in_every_interval(cgroup: &Cgroup, cpu: usize) {
     let task = run.job().task(spinner.pid());
     figure!("{} s on a CPU, {} switches", task.cpu_seconds, task.count("context-switches"));
 }
+
+/// Repeats `attempt` while the collector says that it missed part of the job, which on a kernel
+/// that hides some switches is the right answer but leaves nothing exact to check.
+pub fn seen_whole<T>(attempt: impl Fn() -> (crate::Run, T)) -> (crate::Run, T) {
+    let whole = |(run, _): &(crate::Run, T)| run.job().estimates.is_empty();
+    std::iter::repeat_with(attempt).take(10).find(whole).expect("ten runs in a row have estimates")
+}

@@ -40,6 +40,7 @@ pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner
         skip(cpu, ran);
     } else {
         settle(cpu, ran, cpu.slice == slice::SAMPLED);
+        cpu.read_for = next.address();
     }
     (cpu.owner, cpu.slot, cpu.slice) = (owner, slot, next_slice);
 }
@@ -66,11 +67,11 @@ pub fn while_running(cpu: &mut Cpu) {
 
 /// Notes how a watched thread stops running, and returns the slice's CPU time.
 #[inline(always)]
-fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, switched: bool) -> u64 {
+fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, at_switch: bool) -> u64 {
     let runtime = task.runtime();
     let ran = runtime.saturating_sub(cpu.runtime);
     let Some(slot) = maps::slot(cpu.slot) else { return ran };
-    let switches = u64::from(switched);
+    let switches = u64::from(at_switch);
     if cpu.slot == overflow_slot(cpu.owner) {
         add(&mut slot.sched.switches, switches);
         return ran;
@@ -79,7 +80,7 @@ fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, switched: bo
     slot.seen_runtime = runtime;
     slot.seen_faults = task.faults();
     slot.comm = task.comm();
-    slot.io_since = if switched && task.in_iowait() { now } else { 0 };
+    slot.io_since = if at_switch && task.in_iowait() { now } else { 0 };
     if ran >= LONG_SLICE_NS && slot.exact_slices < AFTER_LONG_SLICE {
         slot.exact_slices = AFTER_LONG_SLICE;
     }

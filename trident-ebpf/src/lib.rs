@@ -21,8 +21,10 @@ pub const STOCK_BATCH: u32 = 128;
 pub const SOFTWARE: usize = 0;
 pub const STEADY: usize = 1;
 pub const ROTATING: usize = 2;
-/// In [`Row::missed_ns`]: every counter but page faults missed it.
+/// In [`Row::missed_ns`], for slices whose start was not seen: the hardware counters missed it,
+/// and the software ones but for page faults.
 pub const UNSEEN: usize = 3;
+pub const UNSEEN_SOFTWARE: usize = 4;
 
 /// Which job a task belongs to, counted from 1.
 pub type Owner = u32;
@@ -142,7 +144,9 @@ pub mod request {
 pub struct Cpu {
     /// The address of the running task. Never shown.
     pub task: u64,
-    /// Whose it is.
+    /// The task that came when a watched one last left, at which the counters were read.
+    pub read_for: u64,
+    /// Whose the running task is.
     pub owner: Owner,
     /// The running task's process, watched or not, as the first pid namespace numbers it.
     pub tgid: u32,
@@ -236,7 +240,7 @@ pub struct Row {
     pub unread_slices: u64,
     pub sampled_slices: u64,
     /// For each set, the CPU time during which it did not count.
-    pub missed_ns: [u64; 4],
+    pub missed_ns: [u64; 5],
 }
 
 /// A thread's count of one counter in one phase.

@@ -3,9 +3,9 @@
 //! That is so on every CPU at the start. Some sandboxes' kernels also fire no tracepoint while one
 //! of the sandbox's own threads is current, so that the switch away from it is never reported.
 //! The task's own totals still tell its time, waits and page faults. The counters were not read
-//! when it came, so for them the time is marked as missed.
+//! when it came, so for them the time is marked as missed, or the thread as estimated.
 
-use trident_ebpf::{Cpu, NOBODY, SOFTWARE, UNSEEN, overflow_slot, slice};
+use trident_ebpf::{Cpu, NOBODY, SOFTWARE, UNSEEN, UNSEEN_SOFTWARE, overflow_slot, slice};
 
 use crate::{
     counters::{self, Charge},
@@ -19,6 +19,8 @@ use crate::{
 #[inline(never)]
 pub fn catch_up(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
     let owner = owner::of(task, task.tgid());
+    let just_read =
+        core::mem::take(&mut cpu.read_for) == cpu.task && cpu.task != 0 && cpu.owner == NOBODY;
     let same_job = core::mem::replace(&mut cpu.owner, owner) == owner;
     cpu.slice = slice::READ;
     if !same_job {
@@ -46,16 +48,24 @@ pub fn catch_up(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
         return;
     }
 
-    if let Some(row) = maps::row(number, cpu) {
-        add(&mut row.read_ns, ran);
-        add(&mut row.missed_ns[UNSEEN], ran);
+    let Some(row) = maps::row(number, cpu) else { return };
+    add(&mut row.read_ns, ran);
+    add(&mut row.missed_ns[UNSEEN], ran);
+    let faults_first = constant!(SETTINGS.faults_first);
+    let totals_suffice = known && constant!(SETTINGS.most_counters[SOFTWARE]) == faults_first;
+    if just_read && !totals_suffice {
+        // Only the unreported thread ran in between. It adds cycles, but seldom a software event.
+        add(&mut slot.splits, 1);
+        counters::read::<SOFTWARE>(cpu, &Charge { cpu_ns: ran, watched: true, ..Charge::NOBODY });
+    } else {
+        add(&mut row.missed_ns[UNSEEN_SOFTWARE], ran);
         add(&mut row.missed_ns[SOFTWARE], if known { 0 } else { ran });
-    }
-    if known
-        && constant!(SETTINGS.faults_first) != 0
-        && let Some(faults) = maps::tally(number, cpu.phase.first_tally.into())
-    {
-        add(&mut faults.count, task.faults() - slot.seen_faults);
+        if known
+            && faults_first != 0
+            && let Some(faults) = maps::tally(number, cpu.phase.first_tally.into())
+        {
+            add(&mut faults.count, task.faults() - slot.seen_faults);
+        }
     }
     counters::read_all(cpu, &Charge::NOBODY);
 }

@@ -85,14 +85,16 @@ fn exact_estimates_nothing_even_in_a_storm() {
 #[test]
 fn a_full_map_overflows_into_a_named_bucket_and_the_total_stays_exact() {
     require_root!();
-    let cgroup = Cgroup::unique();
-    let tree = Workload::held_in(&cgroup, "tree 500");
-    let collector = Collector::watch(&cgroup, "--exact --max-tasks 16");
-    // Stopped, it cannot make room in the map, however slowly the processes come.
-    collector.process().signal(rustix::process::Signal::STOP);
-    let outcome = tree.finish();
-    collector.process().signal(rustix::process::Signal::CONT);
-    let run = collector.stop();
+    let (run, (outcome, cgroup)) = scenario::seen_whole(|| {
+        let cgroup = Cgroup::unique();
+        let tree = Workload::held_in(&cgroup, "tree 500");
+        let collector = Collector::watch(&cgroup, "--exact --max-tasks 16");
+        // Stopped, it cannot make room in the map, however slowly the processes come.
+        collector.process().signal(rustix::process::Signal::STOP);
+        let outcome = tree.finish();
+        collector.process().signal(rustix::process::Signal::CONT);
+        (collector.stop(), (outcome, cgroup))
+    });
 
     let (job, bucket) = (run.job(), run.job().task_named("[overflow]"));
     figure!(

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use trident_tests::{Collector, Process, Run, check, require_root, skip, trident, workload_path};
+use trident_tests::{
+    Collector, Process, Run, check, require_root, scenario::seen_whole, skip, trident,
+    workload_path,
+};
 
 use crate::{confined, tasks::count};
 
@@ -15,7 +18,7 @@ fn has_pmu() -> bool {
 fn perfs_names_aliases_and_raw_syntax_all_count() {
     require_root!();
     let options = "-e faults,minor-faults,major-faults -e software/config=2/,cs";
-    let (run, outcome) = count("faults 5000", options);
+    let (run, outcome) = seen_whole(|| count("faults 5000", options));
     let job = run.job();
     assert_eq!(job.count("faults"), outcome.faults());
     assert_eq!(job.count("software/config=2/"), outcome.faults());
@@ -27,7 +30,7 @@ fn perfs_names_aliases_and_raw_syntax_all_count() {
 #[test]
 fn modifiers_split_user_mode_from_kernel_mode() {
     require_root!();
-    let (run, outcome) = count("faults 5000", "-e page-faults:u,page-faults:k");
+    let (run, outcome) = seen_whole(|| count("faults 5000", "-e page-faults:u,page-faults:k"));
     let [user, kernel] = ["page-faults:u", "page-faults:k"].map(|event| run.job().count(event));
     check::about_pages(user, 5000);
     assert_eq!(user + kernel, outcome.faults());
@@ -69,8 +72,9 @@ fn a_tracepoint_is_counted_exactly() {
     }
     let mut command = trident(&format!("--format json -e {event} --"));
     command.arg(workload_path()).args(["syscalls", "12345"]);
-    let ended = Process::run(&mut confined::after(mount, &command)).expect_status(0);
-    assert_eq!(Run::parse(&ended.stderr).job().count(event), 12345);
+    let attempt = || Process::run(&mut confined::after(mount, &command)).expect_status(0);
+    let (run, ()) = seen_whole(|| (Run::parse(&attempt().stderr), ()));
+    assert_eq!(run.job().count(event), 12345);
 }
 
 #[test]

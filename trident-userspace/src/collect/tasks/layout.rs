@@ -6,7 +6,7 @@
 use std::{ops::Range, sync::Arc};
 
 use anyhow::{Result, ensure};
-use trident_ebpf::{MAX_COUNTERS, Phase, ROTATING, Row, SOFTWARE, STEADY, UNSEEN};
+use trident_ebpf::{MAX_COUNTERS, Phase, ROTATING, Row, SOFTWARE, STEADY, UNSEEN, UNSEEN_SOFTWARE};
 
 use super::counts::Counts;
 use crate::{
@@ -201,7 +201,7 @@ impl Layout {
                 _ => cpu_ns,
             })];
         let software_parts: [(usize, &[usize]); 2] =
-            [(0, &[SOFTWARE]), (self.faults_first.into(), &[SOFTWARE, UNSEEN])];
+            [(0, &[SOFTWARE]), (self.faults_first.into(), &[SOFTWARE, UNSEEN_SOFTWARE])];
         for (group, (first, causes)) in self.software_groups.iter().zip(software_parts) {
             let value = |index: usize| sum(all.clone(), first + index);
             readings.extend(
