@@ -18,7 +18,13 @@ mod plan;
 
 mod collect;
 
+mod import;
+
+mod store;
+
 mod analysis;
+
+mod query;
 
 mod output;
 

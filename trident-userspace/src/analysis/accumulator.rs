@@ -38,10 +38,7 @@ impl Ledger {
             self.node.entry(place.clone()).or_default().add(cells);
         }
         if let Some(next) = next.cost {
-            let cost = self.cost.get_or_insert_default();
-            cost.cpu += next.cpu;
-            cost.resident_bytes = cost.resident_bytes.max(next.resident_bytes);
-            cost.map_bytes = cost.map_bytes.max(next.map_bytes);
+            self.cost.get_or_insert_default().add(next);
         }
     }
 }
@@ -95,6 +92,7 @@ impl Accumulator {
             Record::Task(task) => self.tasks.announce(task),
             Record::Sample(sample) => self.add(sample),
             Record::Note(note) => self.note(note),
+            Record::Gap(_) | Record::Marker(_) => {}
         }
     }
 

@@ -37,6 +37,7 @@ pub fn reading(group: &Arc<Group>, span_ns: u64, counted_ns: u64, values: &[i64]
 
 pub fn header(job_groups: &[&Arc<Group>]) -> Header {
     Header {
+        source: Header::OWN_SOURCE.to_owned(),
         host: Host { name: "node17".into(), cpu: "Some CPU".into(), cpus: 8, ..Host::default() },
         start: "2026-12-25T10:00:00Z".parse().unwrap(),
         interval: Duration::from_secs(1),

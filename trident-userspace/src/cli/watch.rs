@@ -61,6 +61,14 @@ pub struct Arguments {
     /// Also write the final summary here, as JSON
     #[arg(long, value_name = "FILE.json", help_heading = "Output")]
     summary: Option<PathBuf>,
+
+    /// Also record the raw counts here, for report, query, compare and export
+    #[arg(short, long = "output", value_name = "FILE.trident", help_heading = "Output")]
+    recording: Option<PathBuf>,
+
+    /// Let the recording replace an existing file
+    #[arg(long, requires = "recording", help_heading = "Output")]
+    force: bool,
 }
 
 #[derive(Args)]
@@ -105,6 +113,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         format,
         log,
         summary,
+        recording,
+        force,
     } = arguments;
     let find_target = || match target {
         TargetArguments { pid: Some(pid), .. } => Tree::find(pid).map(Target::Tree),
@@ -115,6 +125,18 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let (request, tasks) = (Request { events }, tasks::Options { exact, max_tasks });
     monitor::run(
         find_target,
-        &monitor::Options { request, tasks, sysfs, interval, duration, per, format, log, summary },
+        &monitor::Options {
+            request,
+            tasks,
+            sysfs,
+            interval,
+            duration,
+            per,
+            format,
+            log,
+            summary,
+            recording,
+            force,
+        },
     )
 }

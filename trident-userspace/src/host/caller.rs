@@ -49,6 +49,11 @@ impl Caller {
         Ok(Some(Self { uid, gid, groups, account }))
     }
 
+    /// Makes a file theirs.
+    pub fn adopt(&self, file: &File) -> io::Result<()> {
+        fchown(file, Some(self.uid.as_raw()), Some(self.gid.as_raw()))
+    }
+
     /// Has this thread reach files with the caller's rights until the guard is dropped. Root has
     /// none in a home folder on NFS, and too many to follow a stranger's symbolic link.
     pub fn act(&self) -> io::Result<Acting> {
@@ -83,6 +88,23 @@ fn take_rights(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
     Ok(())
 }
 
+/// Makes a new file that belongs to the caller. `prepare` clears its place. If the caller's rights
+/// sufficed, this thread keeps them while it keeps the result.
+pub fn create_for(
+    caller: Option<&Caller>,
+    path: &Path,
+    prepare: impl Fn() -> io::Result<()>,
+) -> io::Result<Option<Acting>> {
+    let create = || prepare().and_then(|()| File::create_new(path));
+    let Some(caller) = caller else { return create().map(|_| None) };
+    match caller.act().and_then(|acting| create().map(|_| acting)) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            caller.adopt(&create()?).map(|()| None)
+        }
+        created => created.map(Some),
+    }
+}
+
 /// Opens an output file without emptying it, with the caller's rights if those suffice. A new one
 /// belongs to the caller either way.
 pub fn open_for(caller: Option<&Caller>, path: &Path) -> Result<File> {
@@ -95,9 +117,7 @@ pub fn open_for(caller: Option<&Caller>, path: &Path) -> Result<File> {
             opened => return opened,
         }
         match File::create_new(path) {
-            Ok(file) => {
-                fchown(&file, Some(caller.uid.as_raw()), Some(caller.gid.as_raw())).map(|()| file)
-            }
+            Ok(file) => caller.adopt(&file).map(|()| file),
             Err(_) => options.custom_flags(libc::O_NOFOLLOW).open(path),
         }
     };

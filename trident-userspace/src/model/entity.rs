@@ -1,5 +1,7 @@
 //! The things that counts are charged to.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 /// Unique within a run.
@@ -48,10 +50,29 @@ pub enum TaskKind {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
+    /// The node as a whole.
+    Node,
     Socket(u32),
     /// One PCIe root complex.
     Stack {
         socket: u32,
         stack: u32,
     },
+    /// Such as the `disk` named `sda`, or the `gpu` named `0`.
+    Device {
+        kind: String,
+        name: String,
+    },
+}
+
+/// As SQL and CSV name it: `node`, `socket0`, `socket0:stack1`, `disk:sda`.
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node => f.write_str("node"),
+            Self::Socket(socket) => write!(f, "socket{socket}"),
+            Self::Stack { socket, stack } => write!(f, "socket{socket}:stack{stack}"),
+            Self::Device { kind, name } => write!(f, "{kind}:{name}"),
+        }
+    }
 }

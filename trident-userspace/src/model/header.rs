@@ -11,6 +11,8 @@ use super::Group;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Header {
     pub host: Host,
+    /// The program that did the counting: [`Header::OWN_SOURCE`], `perf stat`, a trace format's name.
+    pub source: String,
     /// When counting began.
     pub start: Timestamp,
     pub interval: Duration,
@@ -21,6 +23,10 @@ pub struct Header {
     /// Events that were wanted and cannot be counted here, with the reason. Outputs show `null`.
     pub absent: BTreeMap<String, String>,
     pub notes: Vec<Note>,
+}
+
+impl Header {
+    pub const OWN_SOURCE: &str = "trident-bpf";
 }
 
 /// The machine that was measured: all that a formula may need to know about it.

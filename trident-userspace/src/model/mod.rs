@@ -8,12 +8,14 @@ mod header;
 mod sample;
 pub mod sched;
 mod series;
+mod timeline;
 mod value;
 
 pub use entity::{Job, JobId, Place, Task, TaskId, TaskKind};
 pub use header::{Header, Host, Note};
 pub use sample::{Cost, Reading, Sample, TaskSample, Total};
 pub use series::{Group, Series, SeriesKind};
+pub use timeline::{Gap, Marker};
 pub use value::Value;
 
 /// One item in the stream of a run.
@@ -27,4 +29,6 @@ pub enum Record {
     Sample(Sample),
     /// Something that limits the measurement came up after the header.
     Note(Note),
+    Gap(Gap),
+    Marker(Marker),
 }

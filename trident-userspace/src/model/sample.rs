@@ -74,3 +74,12 @@ pub struct Cost {
     /// The kernel's memory for the BPF maps.
     pub map_bytes: u64,
 }
+
+impl Cost {
+    /// Adds a later cost: the times are summed, and the memory is that at the peak.
+    pub fn add(&mut self, later: Self) {
+        self.cpu = self.cpu.saturating_add(later.cpu);
+        self.resident_bytes = self.resident_bytes.max(later.resident_bytes);
+        self.map_bytes = self.map_bytes.max(later.map_bytes);
+    }
+}

@@ -1,6 +1,6 @@
 //! Series: what the values of a reading mean.
 
-use std::fmt;
+use std::{fmt, ops::Add};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,8 @@ pub struct Series {
     pub kind: SeriesKind,
     /// A stored value times this is the event in its own unit. It is 1 for a plain count.
     pub scale: f64,
+    /// That unit, such as `bytes` or `joules`; empty for a plain count.
+    pub unit: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +37,18 @@ pub enum SeriesKind {
     /// The part of an always-on counter (cycles, instructions) that fell while this group was
     /// counting. Formulas divide by it; totals leave it out, as its own group has it whole.
     Reference,
+    /// A level, of which totals give the mean. A group that has gauges has no counters, and the
+    /// span and counted time of each of its readings are 1: they add up to the number of readings.
+    Gauge,
+    /// A level, of which totals give the highest. It belongs in a group of gauges.
+    Peak,
+}
+
+impl SeriesKind {
+    /// The value over two stretches of time, from the value over each.
+    pub fn combine<N: Ord + Add<Output = N>>(self, earlier: N, later: N) -> N {
+        if self == Self::Peak { earlier.max(later) } else { earlier + later }
+    }
 }
 
 impl Series {
@@ -45,6 +59,7 @@ impl Series {
             modifiers: String::new(),
             kind: SeriesKind::Counter,
             scale: 1.0,
+            unit: String::new(),
         }
     }
 }

@@ -52,6 +52,9 @@ pub struct Options {
     pub format: Format,
     pub log: Option<PathBuf>,
     pub summary: Option<PathBuf>,
+    pub recording: Option<PathBuf>,
+    /// The recording may replace a file.
+    pub force: bool,
 }
 
 /// Watches `target` to its end. Returns the exit status.
@@ -74,7 +77,7 @@ async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8>
     let files = Files::open(options, caller.as_ref(), has_command)?;
     let signals = Signals::catch(has_command)?;
     let (sources, header) = Sources::start(target, &catalog, options)?;
-    let mut outputs = Outputs::start(files, options, catalog)?;
+    let mut outputs = Outputs::start(files, options, catalog, caller.clone())?;
     outputs.emit(
         [Record::Header(header)]
             .into_iter()

@@ -17,6 +17,7 @@ use crate::{
     host::caller::{Caller, open_for},
     model::Record,
     output::Live,
+    store::{self, Recorder},
 };
 
 /// Opened before counting starts, and emptied only when there is something to write, so that a run
@@ -28,6 +29,11 @@ pub struct Files {
 
 impl Files {
     pub fn open(options: &Options, caller: Option<&Caller>, has_command: bool) -> Result<Self> {
+        if let Some(path) = &options.recording {
+            store::check_vacant(path, options.force)?;
+            let others = [&options.log, &options.summary];
+            ensure!(!others.contains(&&options.recording), "give the recording a file of its own");
+        }
         let live = match &options.log {
             Some(path) => open_for(caller, path)?,
             None if has_command => io::stderr().as_fd().try_clone_to_owned()?.into(),
@@ -48,11 +54,22 @@ impl Files {
 pub struct Outputs {
     live: Live,
     writer: Writer,
+    recorder: Option<Recorder>,
     summary: Option<(File, PathBuf)>,
 }
 
 impl Outputs {
-    pub fn start(files: Files, options: &Options, catalog: Arc<Catalog>) -> Result<Self> {
+    pub fn start(
+        files: Files,
+        options: &Options,
+        catalog: Arc<Catalog>,
+        caller: Option<Caller>,
+    ) -> Result<Self> {
+        let recorder = options
+            .recording
+            .clone()
+            .map(|path| Recorder::start(path, options.force, caller))
+            .transpose()?;
         if options.log.is_some() {
             empty(&files.live)?;
         }
@@ -60,12 +77,15 @@ impl Outputs {
             && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
             && env::var_os("TERM").is_none_or(|name| name != "dumb");
         let live = Live::new(options.format, options.per, colour, catalog);
-        Ok(Self { live, writer: Writer::start(files.live)?, summary: files.summary })
+        Ok(Self { live, recorder, writer: Writer::start(files.live)?, summary: files.summary })
     }
 
     pub fn emit(&mut self, records: Vec<Record>) -> Result<()> {
         let mut text = Vec::new();
-        records.into_iter().try_for_each(|record| self.live.push(&record, &mut text))?;
+        records.iter().try_for_each(|record| self.live.push(record, &mut text))?;
+        if let Some(note) = self.recorder.as_mut().and_then(|recorder| recorder.send(records)) {
+            self.live.push(&Record::Note(note), &mut text)?;
+        }
         if let Some(note) = self.writer.send(text.into()) {
             // It reaches the summary; the reader that it concerns is not listening.
             self.live.push(&Record::Note(note), &mut io::sink())?;
@@ -75,7 +95,7 @@ impl Outputs {
 
     /// Returns once the live output is closed, unless a file still wants the whole run.
     pub async fn are_unwanted(&self) {
-        if self.summary.is_some() {
+        if self.summary.is_some() || self.recorder.is_some() {
             std::future::pending::<()>().await;
         }
         self.writer.closed().await;
@@ -83,6 +103,7 @@ impl Outputs {
 
     /// Writes the summaries, and waits for whoever reads them.
     pub fn finish(self) -> Result<()> {
+        let recorded = self.recorder.map_or(Ok(()), Recorder::finish);
         let saved = self.summary.map_or(Ok(()), |(file, path)| {
             let mut out = BufWriter::new(&file);
             let written = empty(&file)
@@ -90,7 +111,7 @@ impl Outputs {
                 .and_then(|()| out.flush());
             written.with_context(|| format!("cannot write {}", path.display()))
         });
-        saved.and(self.writer.finish(|out| self.live.finish(out)))
+        recorded.and(saved).and(self.writer.finish(|out| self.live.finish(out)))
     }
 }
 

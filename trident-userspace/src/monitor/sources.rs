@@ -48,6 +48,7 @@ impl Sources {
         let (start, started) = (now(), Instant::now());
         let header = Header {
             host: machine.describe(catalog),
+            source: Header::OWN_SOURCE.to_owned(),
             start,
             interval: options.interval,
             job_groups: tasks.groups(),

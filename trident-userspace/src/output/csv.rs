@@ -50,10 +50,7 @@ fn write(prefix: &str, summary: Summary, out: &mut impl Write) -> io::Result<()>
     rows.job.clear();
     rows.values(&summary.node())?;
     for (place, figures) in summary.places() {
-        rows.prefix = match place {
-            Place::Socket(socket) => format!("{prefix}socket{socket}:"),
-            Place::Stack { socket, stack } => format!("{prefix}socket{socket}:stack{stack}:"),
-        };
+        rows.prefix = format!("{prefix}{place}:");
         rows.values(&figures)?;
     }
     rows.writer.flush()

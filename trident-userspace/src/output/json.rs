@@ -134,9 +134,10 @@ fn sums(kind: &str, summary: Summary, out: &mut impl Write) -> io::Result<()> {
         let tasks = (summary.per() != Per::Job).then(|| Array(RefCell::new(tasks)));
         JobObject { name: &job.name, cgroup: job.cgroup.as_deref(), figures, tasks }
     });
-    let places = summary.places().map(|(place, figures)| match place {
-        Place::Socket(socket) => PlaceObject { socket, stack: None, figures },
-        Place::Stack { socket, stack } => PlaceObject { socket, stack: Some(stack), figures },
+    let places = summary.places().filter_map(|(place, figures)| match place {
+        Place::Socket(socket) => Some(PlaceObject { socket, stack: None, figures }),
+        Place::Stack { socket, stack } => Some(PlaceObject { socket, stack: Some(stack), figures }),
+        Place::Node | Place::Device { .. } => None,
     });
     let (sockets, stacks) = places.partition(|place| place.stack.is_none());
     let node = NodeObject { figures: summary.node(), sockets, stacks };

@@ -79,7 +79,7 @@ impl Table {
                 }
                 self.sampled = true;
             }
-            Record::Job(_) | Record::Task(_) | Record::Note(_) => {}
+            _ => {}
         }
         for note in &run.notes()[self.notes_shown..] {
             page.note(&note.text);

@@ -1,0 +1,19 @@
+//! What happened during a run, beside the counting.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+/// A stretch of time for which there are no samples. Nothing is known of it: it is not zero.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Gap {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub reason: String,
+}
+
+/// A moment that the user labelled.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Marker {
+    pub time: Timestamp,
+    pub label: String,
+}

@@ -1,0 +1,1 @@
+//! SQL over stored counts and derived metrics.

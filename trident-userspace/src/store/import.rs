@@ -1,0 +1,136 @@
+//! Writes whole runs at once: all of them, or on any failure none.
+
+use std::{
+    fs::Permissions,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use rusqlite::Connection;
+use tempfile::TempPath;
+
+use super::{cells::PERIOD_MS, schema, write::Writer};
+use crate::{host::caller::Caller, model::Record};
+
+/// A period's samples are stored most tightly when they come at once, up to so many values.
+const BATCH_VALUES: usize = 1 << 20;
+
+/// What to do if the file exists.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Existing {
+    Refuse,
+    Replace,
+    Append,
+}
+
+pub struct Import {
+    database: Connection,
+    path: PathBuf,
+    existing: Existing,
+    /// A new recording gets its name only when it is whole.
+    draft: Option<TempPath>,
+    writer: Writer,
+    batch: Vec<Record>,
+    values: usize,
+    period: i64,
+}
+
+impl Import {
+    pub fn begin(path: &Path, existing: Existing) -> Result<Self> {
+        let appends = existing == Existing::Append && path.exists();
+        if !appends {
+            super::check_vacant(path, existing == Existing::Replace)?;
+        }
+        let open = || -> Result<_> {
+            let draft = (!appends).then(|| draft(path)).transpose()?;
+            let database =
+                schema::connect(draft.as_deref().unwrap_or(path), Duration::from_secs(30))?;
+            let version = if appends { schema::version(&database, schema::MIGRATIONS)? } else { 0 };
+            database.execute_batch("BEGIN IMMEDIATE")?;
+            schema::migrate(&database, version, schema::MIGRATIONS)?;
+            Ok((database, draft))
+        };
+        let (database, draft) = open().with_context(|| cannot_write(path))?;
+        Ok(Self {
+            database,
+            path: path.to_owned(),
+            existing,
+            draft,
+            writer: Writer::default(),
+            batch: Vec::new(),
+            values: 0,
+            period: 0,
+        })
+    }
+
+    /// Each header starts a run.
+    pub fn push(&mut self, record: Record) -> Result<()> {
+        match &record {
+            Record::Header(_) => self.end_run()?,
+            Record::Sample(sample) => {
+                let period = sample.end.as_millisecond().div_euclid(PERIOD_MS);
+                if std::mem::replace(&mut self.period, period) != period
+                    || self.values > BATCH_VALUES
+                {
+                    self.flush()?;
+                }
+                self.values += super::queue::weight(&record) / size_of::<i64>();
+            }
+            _ if self.batch.len() > BATCH_VALUES / 16 => self.flush()?,
+            _ => {}
+        }
+        self.batch.push(record);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.values = 0;
+        self.writer
+            .write(&self.database, &std::mem::take(&mut self.batch))
+            .with_context(|| cannot_write(&self.path))?;
+        self.writer.keep();
+        Ok(())
+    }
+
+    fn end_run(&mut self) -> Result<()> {
+        self.flush()?;
+        std::mem::take(&mut self.writer)
+            .finish(&self.database)
+            .with_context(|| cannot_write(&self.path))
+    }
+
+    /// Without this call, nothing has changed.
+    pub fn commit(mut self) -> Result<()> {
+        self.end_run()?;
+        let Self { database, path, existing, draft, .. } = self;
+        let finish = || -> Result<()> {
+            database.execute_batch("COMMIT")?;
+            drop(database);
+            let Some(draft) = draft else { return Ok(()) };
+            // What a crash left of the old file would be rolled into the new.
+            super::remove_if_there(&super::journal(&path))?;
+            Ok(if existing == Existing::Replace {
+                draft.persist(&path)
+            } else {
+                draft.persist_noclobber(&path)
+            }?)
+        };
+        finish().with_context(|| cannot_write(&path))
+    }
+}
+
+fn draft(path: &Path) -> Result<TempPath> {
+    let folder = std::path::absolute(path)?.parent().context("it names no file")?.to_owned();
+    let file = tempfile::Builder::new()
+        .prefix(".import-")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)?;
+    Caller::find()?.map_or(Ok(()), |caller| caller.adopt(file.as_file()))?;
+    Ok(file.into_temp_path())
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}

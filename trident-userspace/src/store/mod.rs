@@ -1,0 +1,45 @@
+//! The recording: one SQLite file of raw counts. `docs/recordings.md` describes its format.
+
+mod cells;
+mod import;
+mod queue;
+mod read;
+mod recorder;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+pub use import::{Existing, Import};
+pub use read::{Detail, Recording, Run, Selection};
+pub use recorder::Recorder;
+
+/// Fails unless a new recording may be put at `path`.
+pub fn check_vacant(path: &Path, force: bool) -> Result<()> {
+    let Ok(found) = fs::symlink_metadata(path) else { return Ok(()) };
+    let name = path.display();
+    ensure!(
+        found.is_file() || found.is_symlink(),
+        "{name} is not a plain file; give the recording another name"
+    );
+    ensure!(force, "{name} exists; give the recording another name, or --force to replace it");
+    Ok(())
+}
+
+/// Where SQLite keeps the journal of `path`.
+fn journal(path: &Path) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push("-journal");
+    name.into()
+}
+
+fn remove_if_there(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,135 @@
+//! The format's versions, and the tables and view that are made as they are needed.
+
+use std::{fmt::Write, path::Path, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig};
+
+use super::cells::{LANE_BITS, READING_HEAD};
+
+/// "TRDT", in the file's header.
+const APPLICATION_ID: i32 = 0x5452_4454;
+
+/// The nth entry turns a file of version n into one of version n + 1, and a new file is version 0.
+/// An entry that has been released never changes.
+pub const MIGRATIONS: &[&str] = &[include_str!("v1.sql")];
+
+/// Opens an existing file; for writing too, if that is allowed. `patience` is for others' locks.
+pub fn connect(path: &Path, patience: Duration) -> Result<Connection> {
+    // Absolute, so that SQLite takes no name for one of its special ones.
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let database = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
+    database.busy_timeout(patience)?;
+    database.set_prepared_statement_cache_capacity(128);
+    // The file may come from anybody.
+    database.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
+    database.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
+    database.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
+    database.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
+    Ok(database)
+}
+
+/// The format version of a recording that `migrations` can bring up to date.
+pub fn version(database: &Connection, migrations: &[&str]) -> Result<usize> {
+    let number = |name: &str| database.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+    match number("application_id") {
+        Ok(APPLICATION_ID) => {}
+        Ok(_) if number("page_count")? == 0 => bail!("it is empty"),
+        Ok(_) => bail!("it is an SQLite database, but not a recording"),
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => {
+            bail!("it is not a recording; `trident-bpf import` reads the output of other tools")
+        }
+        Err(error) => return Err(error.into()),
+    }
+    let version =
+        usize::try_from(number("user_version")?).context("its format version is damaged")?;
+    if version > migrations.len() {
+        let program = database.query_row("SELECT program FROM recording", [], |row| row.get(0));
+        bail!(
+            "it has format version {version}, written by {}, and trident-bpf {} reads up to version {}; upgrade trident-bpf",
+            program.unwrap_or_else(|_| "a later program".to_owned()),
+            env!("CARGO_PKG_VERSION"),
+            migrations.len()
+        );
+    }
+    Ok(version)
+}
+
+/// Brings a file of version `from` up to date. Call within a transaction.
+///
+/// The journal stays SQLite's default rollback journal: WAL needs memory shared between all
+/// clients, which NFS and Lustre cannot give.
+pub fn migrate(database: &Connection, from: usize, migrations: &[&str]) -> Result<()> {
+    if from < migrations.len() {
+        migrations[from..].iter().try_for_each(|step| database.execute_batch(step))?;
+        database.pragma_update(None, "application_id", APPLICATION_ID)?;
+        database.pragma_update(None, "user_version", migrations.len())?;
+        let program = concat!("trident-bpf ", env!("CARGO_PKG_VERSION"));
+        if database.execute("UPDATE recording SET program = ?", [program])? == 0 {
+            database.execute("INSERT INTO recording (program) VALUES (?)", [program])?;
+        }
+    }
+    Ok(())
+}
+
+/// The width of the table for rows of so many cells. Wide ones are rounded up, as a view can unite
+/// only 500 tables.
+pub fn table_width(cells: usize) -> Result<usize> {
+    ensure!(cells <= 1984, "a group of {cells} events is too large to store");
+    Ok(cells.next_multiple_of(match cells {
+        0..=64 => 1,
+        65..=256 => 4,
+        _ => 32,
+    }))
+}
+
+/// Makes the table `counts_WIDTH` if there is none.
+pub fn provide_table(database: &Connection, width: usize) -> Result<()> {
+    let mut widths: Vec<usize> = database
+        .prepare_cached("SELECT CAST(substr(name, 8) AS INTEGER) FROM sqlite_master WHERE name GLOB 'counts_[0-9]*'")?
+        .query_map([], |row| row.get(0))?
+        .collect::<Result<_, _>>()?;
+    if !widths.contains(&width) {
+        widths.push(width);
+        let columns = (0..width).fold(String::new(), |text, cell| text + &format!(", c{cell}"));
+        let selects: Vec<String> = widths.into_iter().map(unpivot).collect();
+        database.execute_batch(&format!(
+            "CREATE TABLE counts_{width} (id INTEGER PRIMARY KEY, block_id{columns});
+             DROP VIEW stored_counts;
+             CREATE VIEW stored_counts AS {}",
+            selects.join(" UNION ALL ")
+        ))?;
+    }
+    Ok(())
+}
+
+/// One row for each value of a wide table, in SQL that needs nothing of ours.
+fn unpivot(width: usize) -> String {
+    let position = format!("g.position + {READING_HEAD} + s.position");
+    let value = cell(&position, width);
+    let (own_span, missed) = (cell("g.position", width), cell("g.position + 1", width));
+    format!(
+        "SELECT b.run_id, b.job_id, g.place_id, (epoch_ms + (c.id >> {LANE_BITS})) / 1000.0 AS time,
+    g.group_key, event, kind, unit, (coalesce(base, 0) + coalesce(step, 1) * {value}) * scale AS value,
+    coalesce(1.0 - 1.0 * nullif({missed}, 0) / coalesce({own_span},
+        (SELECT base + step * c0 FROM block_bases WHERE block_id = b.block_id AND position = 0), c0), 1.0) AS coverage
+FROM recording CROSS JOIN counts_{width} c CROSS JOIN blocks b ON b.block_id = c.block_id
+CROSS JOIN block_groups g ON g.block_id = b.block_id CROSS JOIN stored_series s ON s.group_key = g.group_key
+LEFT JOIN block_bases o ON o.block_id = b.block_id AND o.position = {position}
+WHERE {missed} IS NOT NULL"
+    )
+}
+
+/// The column at `position`. In two steps, as SQLite tries the arms of a CASE one by one.
+fn cell(position: &str, width: usize) -> String {
+    const ARMS: usize = 16;
+    let mut sql = format!("CASE ({position}) / {ARMS}");
+    for first in (0..width).step_by(ARMS) {
+        let _ = write!(sql, " WHEN {} THEN CASE {position}", first / ARMS);
+        for cell in first..width.min(first + ARMS) {
+            let _ = write!(sql, " WHEN {cell} THEN c{cell}");
+        }
+        sql += " END";
+    }
+    sql + " END"
+}

@@ -1,0 +1,64 @@
+//! The keys of groups and places, which all the runs in a file share.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::Result;
+use rusqlite::{Connection, OptionalExtension, params};
+
+use crate::model::{Group, Place};
+
+#[derive(Clone, Default)]
+pub struct Keys {
+    groups: Vec<(Arc<Group>, i64)>,
+    places: HashMap<Place, i64>,
+}
+
+impl Keys {
+    pub fn group(&mut self, database: &Connection, group: &Arc<Group>) -> Result<i64> {
+        let known = || self.groups.iter();
+        let same = known().find(|(known, _)| Arc::ptr_eq(known, group));
+        if let Some((_, key)) = same.or_else(|| known().find(|(known, _)| known == group)) {
+            return Ok(*key);
+        }
+        let definition = serde_json::to_string(group)?;
+        let mut find =
+            database.prepare_cached("SELECT group_key FROM stored_groups WHERE definition = ?")?;
+        let key = match find.query_row([&definition], |row| row.get(0)).optional()? {
+            Some(key) => key,
+            None => store_group(database, group, &definition)?,
+        };
+        self.groups.push((group.clone(), key));
+        Ok(key)
+    }
+
+    pub fn place(&mut self, database: &Connection, place: &Place) -> Result<i64> {
+        if let Some(key) = self.places.get(place) {
+            return Ok(*key);
+        }
+        let key = database
+            .prepare_cached("INSERT INTO stored_places VALUES (NULL, ?, ?) ON CONFLICT DO UPDATE SET place = place RETURNING place_id")?
+            .query_row([place.to_string(), serde_json::to_string(place)?], |row| row.get(0))?;
+        self.places.insert(place.clone(), key);
+        Ok(key)
+    }
+}
+
+fn store_group(database: &Connection, group: &Group, definition: &str) -> Result<i64> {
+    let key = database
+        .prepare_cached("INSERT INTO stored_groups VALUES (NULL, ?, ?, ?)")?
+        .insert(params![group.pmu, group.number, definition])?;
+    let mut insert =
+        database.prepare_cached("INSERT INTO stored_series VALUES (?, ?, ?, ?, ?, ?)")?;
+    for (position, series) in group.series.iter().enumerate() {
+        let kind = serde_json::to_value(series.kind)?;
+        insert.execute(params![
+            key,
+            position,
+            series.to_string(),
+            kind.as_str(),
+            series.scale,
+            series.unit
+        ])?;
+    }
+    Ok(key)
+}
