@@ -1,10 +1,17 @@
 //! The command line: arguments, one file for each command, and exit statuses.
 
+mod compare;
+mod export;
+mod import;
+mod progress;
+mod query;
+mod report;
 mod watch;
 
 use std::{io::Write, process::ExitCode};
 
-use clap::Parser;
+use anyhow::Result;
+use clap::{Parser, Subcommand};
 
 use crate::{
     jobs::{LaunchError, NestedTargets},
@@ -22,19 +29,63 @@ const WRONG_USAGE: u8 = 2;
 ///   sudo trident-bpf --cgroup job42             watch a running job
 ///   sudo trident-bpf --pid 4242 --per thread    watch a process, thread by thread
 ///   sudo trident-bpf --all -d 10s               the whole node for ten seconds
+///   sudo trident-bpf --all -o node.trident      record it too
+///   trident-bpf report node.trident             read the recording, without sudo
 #[derive(Parser)]
 #[command(name = "trident-bpf", version, verbatim_doc_comment, arg_required_else_help = true)]
 #[command(
-    override_usage = "trident-bpf [OPTIONS] (--cgroup NAME... | --pid PID | --all | -- COMMAND...)"
+    override_usage = "trident-bpf [OPTIONS] (--cgroup NAME... | --pid PID | --all | -- COMMAND...)
+       trident-bpf <SUBCOMMAND> ...",
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    subcommand_help_heading = "Subcommands"
 )]
 struct CommandLine {
     #[command(flatten)]
     watch: watch::Arguments,
+    #[command(subcommand)]
+    task: Option<Task>,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    /// Summarise one recording, or many as one
+    Report(report::Arguments),
+    /// Run read-only SQL over recordings
+    Query(query::Arguments),
+    /// Show what changed between two runs
+    Compare(compare::Arguments),
+    /// Make a recording from other tools' output
+    Import(import::Arguments),
+    /// Write recordings in another format
+    Export(export::Arguments),
+}
+
+/// Returns the exit status.
+fn run(line: CommandLine) -> Result<u8> {
+    match line.task {
+        None => watch::run(line.watch),
+        Some(Task::Report(arguments)) => report::run(&arguments),
+        Some(Task::Query(arguments)) => query::run(&arguments),
+        Some(Task::Compare(arguments)) => compare::run(&arguments),
+        Some(Task::Import(arguments)) => import::run(&arguments),
+        Some(Task::Export(arguments)) => export::run(&arguments),
+    }
+}
+
+/// Whoever read our output has seen enough.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
 }
 
 pub fn main() -> ExitCode {
     env_logger::init();
-    ExitCode::from(watch::run(CommandLine::parse().watch).unwrap_or_else(|error| {
+    ExitCode::from(run(CommandLine::parse()).unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return 0;
+        }
         let text = format!("{error:#}");
         let lines: Vec<_> = text.lines().map(printable).collect();
         // With nowhere to say it, the status still tells.

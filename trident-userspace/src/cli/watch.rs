@@ -63,7 +63,7 @@ pub struct Arguments {
     summary: Option<PathBuf>,
 
     /// Also record the raw counts here, for report, query, compare and export
-    #[arg(short, long = "output", value_name = "FILE.trident", help_heading = "Output")]
+    #[arg(short = 'o', long = "output", value_name = "FILE.trident", help_heading = "Output")]
     recording: Option<PathBuf>,
 
     /// Let the recording replace an existing file
