@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    Per, Summary,
+    Per, Summary, Timeline,
     cells::{Cells, Layout},
     tasks::{EXITED_LIMIT, FOLDED, Rows, Tasks},
 };
@@ -25,17 +25,18 @@ pub(super) struct Ledger {
     pub jobs: BTreeMap<JobId, Cells>,
     pub node: BTreeMap<Place, Cells>,
     pub cost: Option<Cost>,
+    pub timeline: Timeline,
 }
 
 impl Ledger {
-    fn add(&mut self, next: &Self) {
+    fn add(&mut self, next: &Self, job_layout: &Layout, node_layout: &Layout) {
         self.end = next.end;
         self.length += next.length;
         for (job, cells) in &next.jobs {
-            self.jobs.entry(*job).or_default().add(cells);
+            job_layout.merge(self.jobs.entry(*job).or_default(), cells);
         }
         for (place, cells) in &next.node {
-            self.node.entry(place.clone()).or_default().add(cells);
+            node_layout.merge(self.node.entry(place.clone()).or_default(), cells);
         }
         if let Some(next) = next.cost {
             self.cost.get_or_insert_default().add(next);
@@ -57,6 +58,8 @@ pub struct Accumulator {
     run: Ledger,
     interval: Ledger,
     interval_tasks: Rows,
+    /// What has happened since the latest sample.
+    pending: Timeline,
 }
 
 impl Accumulator {
@@ -74,6 +77,7 @@ impl Accumulator {
             run: Ledger::default(),
             interval: Ledger::default(),
             interval_tasks: Rows::new(),
+            pending: Timeline::default(),
         }
     }
 
@@ -92,7 +96,14 @@ impl Accumulator {
             Record::Task(task) => self.tasks.announce(task),
             Record::Sample(sample) => self.add(sample),
             Record::Note(note) => self.note(note),
-            Record::Gap(_) | Record::Marker(_) => {}
+            Record::Gap(gap) => {
+                self.run.timeline.add_gap(gap);
+                self.pending.add_gap(gap);
+            }
+            Record::Marker(marker) => {
+                self.run.timeline.add_marker(marker);
+                self.pending.add_marker(marker);
+            }
         }
     }
 
@@ -127,10 +138,20 @@ impl Accumulator {
     }
 
     fn add(&mut self, sample: &Sample) {
+        let only_tasks =
+            sample.length.is_zero() && sample.jobs.is_empty() && sample.node.is_empty();
+        if !only_tasks {
+            self.add_interval(sample);
+        }
+        self.add_tasks(sample);
+    }
+
+    fn add_interval(&mut self, sample: &Sample) {
         let mut interval = Ledger {
             end: sample.end,
             length: sample.length,
             cost: sample.cost,
+            timeline: std::mem::take(&mut self.pending),
             ..Ledger::default()
         };
         for (job, readings) in &sample.jobs {
@@ -139,8 +160,11 @@ impl Accumulator {
         for (place, readings) in &sample.node {
             self.node_layout.add(interval.node.entry(place.clone()).or_default(), readings);
         }
-        self.run.add(&interval);
+        self.run.add(&interval, &self.job_layout, &self.node_layout);
         self.interval = interval;
+    }
+
+    fn add_tasks(&mut self, sample: &Sample) {
         let first_fold = self.tasks.folded == 0;
         self.interval_tasks = self.tasks.add(&sample.tasks, &mut self.job_layout);
         if first_fold && self.tasks.folded > 0 {

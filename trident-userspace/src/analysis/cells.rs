@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::gauge::{holds_levels, is_level};
 use crate::model::{Group, Reading, SeriesKind, Total, sched};
 
 /// The series that outputs show as seconds, not among the counters.
@@ -18,13 +19,6 @@ const TIMES: usize = 2;
 pub struct Cells(Vec<i128>);
 
 impl Cells {
-    pub fn add(&mut self, other: &Self) {
-        self.grow(other.0.len());
-        for (sum, cell) in self.0.iter_mut().zip(&other.0) {
-            *sum += cell;
-        }
-    }
-
     pub fn pack(&self) -> Packed {
         Packed(postcard::to_allocvec(&self.0).expect("integers serialise").as_slice().into())
     }
@@ -69,6 +63,10 @@ pub struct Layout {
     pub counters: IndexMap<String, Vec<Source>>,
     /// Likewise for the [`SCHEDULER_TIMES`].
     times: IndexMap<String, Vec<Source>>,
+    /// Likewise for the levels.
+    pub gauges: IndexMap<String, Vec<Source>>,
+    /// The cell of each peak, and that of its group's number of readings.
+    peaks: Vec<(usize, usize)>,
 }
 
 impl Layout {
@@ -86,7 +84,14 @@ impl Layout {
             }
             let is_time =
                 group.pmu == sched::PMU && SCHEDULER_TIMES.contains(&series.event.as_str());
-            let names = if is_time { &mut self.times } else { &mut self.counters };
+            if series.kind == SeriesKind::Peak {
+                self.peaks.push((self.width + TIMES + index, self.width));
+            }
+            let names = match series.kind {
+                kind if is_level(kind) => &mut self.gauges,
+                _ if is_time => &mut self.times,
+                _ => &mut self.counters,
+            };
             let sources = names.entry(series.to_string()).or_default();
             // An event that is twice in one group counts the same occurrences twice.
             if sources.last().is_none_or(|source| source.group != position) {
@@ -104,12 +109,48 @@ impl Layout {
             let start = self.place(&reading.group);
             cells.grow(self.width);
             let sums = &mut cells.0[start..start + TIMES + reading.group.series.len()];
+            let first = sums[0] == 0;
             sums[0] += i128::from(reading.span_ns);
             sums[1] += i128::from(reading.counted_ns);
-            for (sum, value) in sums[TIMES..].iter_mut().zip(&reading.values) {
-                *sum += i128::from(*value);
+            let values = reading.group.series.iter().zip(&reading.values);
+            for (sum, (series, &value)) in sums[TIMES..].iter_mut().zip(values) {
+                *sum = match series.kind {
+                    SeriesKind::Peak if first => value.into(),
+                    kind => kind.combine(*sum, value.into()),
+                };
             }
         }
+    }
+
+    /// Adds `other` to `sums`.
+    pub fn merge(&self, sums: &mut Cells, other: &Cells) {
+        let highest = |&(cell, readings): &(usize, usize)| {
+            let read = [&*sums, other].into_iter().filter(|cells| cells.get(readings) > 0);
+            Some((cell, read.map(|cells| cells.get(cell)).max()?))
+        };
+        let peaks: Vec<_> = self.peaks.iter().filter_map(highest).collect();
+        sums.grow(other.0.len());
+        for (sum, cell) in sums.0.iter_mut().zip(&other.0) {
+            *sum += cell;
+        }
+        for (cell, peak) in peaks {
+            sums.0[cell] = peak;
+        }
+    }
+
+    /// Adds a part's counts to the whole. Its levels stay out: temperatures do not add up.
+    pub fn merge_counts(&self, whole: &mut Cells, part: &Cells) {
+        let mut counts = part.clone();
+        counts.grow(self.width);
+        for (group, start) in self.groups.iter().filter(|(group, _)| holds_levels(group)) {
+            counts.0[*start..start + TIMES + group.series.len()].fill(0);
+        }
+        self.merge(whole, &counts);
+    }
+
+    /// The unit of the event that `sources` hold.
+    pub fn unit(&self, sources: &[Source]) -> &str {
+        sources.first().map_or("", |at| &self.groups[at.group].0.series[at.series].unit)
     }
 
     /// One total for each group, in the layout's order.

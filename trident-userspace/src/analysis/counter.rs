@@ -16,6 +16,8 @@ pub enum Amount {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Counter<'a> {
     pub name: &'a str,
+    /// Empty for a plain count.
+    pub unit: &'a str,
     /// As counted, or why it was not.
     pub counted: Result<Amount, &'a str>,
     /// Scaled to the whole time, if it was counted for only a part.
@@ -33,10 +35,10 @@ struct Turns {
 
 impl<'a> Counter<'a> {
     pub(super) fn absent(name: &'a str, reason: &'a str) -> Self {
-        Self { name, counted: Err(reason), estimate: None, coverage: 0.0 }
+        Self { name, unit: "", counted: Err(reason), estimate: None, coverage: 0.0 }
     }
 
-    pub(super) fn sum(name: &'a str, sources: &[Source], totals: &[Total]) -> Self {
+    pub(super) fn sum(name: &'a str, unit: &'a str, sources: &[Source], totals: &[Total]) -> Self {
         let mut pmus: Vec<(&str, Turns)> = Vec::new();
         let mut whole = Some(0);
         for source in sources {
@@ -76,6 +78,7 @@ impl<'a> Counter<'a> {
         });
         Self {
             name,
+            unit,
             counted: Ok(whole.map_or(Amount::Scaled(amount), Amount::Whole)),
             estimate,
             coverage: if span_ns == 0 { 1.0 } else { counted_ns as f64 / span_ns as f64 },

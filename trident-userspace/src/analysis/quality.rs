@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{Figures, Summary, TaskRow};
+use super::{Figures, Summary, TaskRow, Timeline};
 use crate::model::{Job, Note, Value};
 
 /// Gathered while an output goes through a summary, so that no figure is derived twice.
@@ -19,6 +19,10 @@ pub struct Quality<'a> {
     pub estimated_tasks: u64,
     pub folded_tasks: u64,
     pub collector: Option<Collector>,
+    #[serde(flatten)]
+    pub timeline: &'a Timeline,
+    /// The unit of each counter and gauge that has one.
+    pub units: IndexMap<String, String>,
 }
 
 /// The share of a job's or the node's time in which one group counted.
@@ -56,6 +60,8 @@ impl<'a> Quality<'a> {
             overflow: Vec::new(),
             estimated_tasks: 0,
             folded_tasks: summary.folded,
+            timeline: summary.timeline(),
+            units: IndexMap::new(),
             collector: summary.cost().map(|cost| Collector {
                 cpu_seconds: cost.cpu.as_secs_f64(),
                 resident_bytes: cost.resident_bytes,
@@ -92,12 +98,20 @@ impl<'a> Quality<'a> {
         }));
     }
 
-    fn add_reasons(&mut self, figures: &Figures) {
+    pub fn add_reasons(&mut self, figures: &Figures) {
         let keep = |reasons: &mut IndexMap<String, String>, name: &str, reason: &str| {
             if !reasons.contains_key(name) {
                 reasons.insert(name.to_owned(), reason.to_owned());
             }
         };
+        let units = figures.counters.iter().map(|counter| (counter.name, counter.unit));
+        let units = units.chain(figures.gauges.iter().map(|gauge| (gauge.name, gauge.unit)));
+        for (name, unit) in units.filter(|(_, unit)| !unit.is_empty()) {
+            keep(&mut self.units, name, unit);
+        }
+        for gauge in figures.gauges.iter().filter(|gauge| gauge.level.is_none()) {
+            keep(&mut self.absent, gauge.name, "it was never read");
+        }
         for counter in &figures.counters {
             if let Err(reason) = counter.counted {
                 keep(&mut self.absent, counter.name, reason);

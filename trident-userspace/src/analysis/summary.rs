@@ -4,9 +4,10 @@
 use jiff::Timestamp;
 
 use super::{
-    Accumulator, Counter, Per, TaskRow,
+    Accumulator, Counter, Gauge, Per, TaskRow, Timeline,
     accumulator::Ledger,
-    cells::Cells,
+    cells::{Cells, Layout},
+    gauge,
     metrics::{self, Metrics, Scope},
     tasks::{Key, Rows},
 };
@@ -29,6 +30,7 @@ pub struct Figures<'a> {
     pub run_queue_seconds: Option<f64>,
     pub io_wait_seconds: Option<f64>,
     pub counters: Vec<Counter<'a>>,
+    pub gauges: Vec<Gauge<'a>>,
     pub metrics: Metrics,
     /// The sums of each group, which hold its coverage.
     pub totals: Vec<Total>,
@@ -55,6 +57,10 @@ impl<'a> Summary<'a> {
         self.run.notes()
     }
 
+    pub fn timeline(self) -> &'a Timeline {
+        &self.ledger.timeline
+    }
+
     /// The collector's CPU time, and its memory at the peak.
     pub fn cost(self) -> Option<Cost> {
         self.ledger.cost
@@ -78,8 +84,10 @@ impl<'a> Summary<'a> {
     }
 
     pub fn node(self) -> Figures<'a> {
-        let mut sums = Cells::default();
-        self.ledger.node.values().for_each(|cells| sums.add(cells));
+        let mut sums = self.ledger.node.get(&Place::Node).cloned().unwrap_or_default();
+        for (_, cells) in self.ledger.node.iter().filter(|(place, _)| **place != Place::Node) {
+            self.run.node_layout.merge_counts(&mut sums, cells);
+        }
         let mut figures = self.node_figures(&sums);
         for name in self.run.node_layout.counters.keys() {
             if !figures.counters.iter().any(|counter| counter.name == name) {
@@ -89,12 +97,14 @@ impl<'a> Summary<'a> {
         figures
     }
 
-    /// Each socket, with its stacks included, and then each stack: with only what it measures.
+    /// Each socket, with its stacks included, then each stack and device: with only what it measures.
     pub fn places(self) -> impl Iterator<Item = (Place, Figures<'a>)> {
         let mut places = self.ledger.node.clone();
+        places.remove(&Place::Node);
         for (place, cells) in &self.ledger.node {
             if let Place::Stack { socket, .. } = place {
-                places.entry(Place::Socket(*socket)).or_default().add(cells);
+                let socket = places.entry(Place::Socket(*socket)).or_default();
+                self.run.node_layout.merge_counts(socket, cells);
             }
         }
         places.into_iter().map(move |(place, cells)| {
@@ -107,7 +117,8 @@ impl<'a> Summary<'a> {
     fn job_figures(self, cells: &Cells) -> Figures<'a> {
         let layout = &self.run.job_layout;
         let totals = layout.totals(cells);
-        let counted = (layout.counters.iter()).map(|(name, at)| Counter::sum(name, at, &totals));
+        let counted = (layout.counters.iter())
+            .map(|(name, at)| Counter::sum(name, layout.unit(at), at, &totals));
         let absent = (self.run.absent.iter())
             .filter(|(name, _)| !layout.counters.contains_key(*name))
             .map(|(name, reason)| Counter::absent(name, reason));
@@ -116,6 +127,7 @@ impl<'a> Summary<'a> {
             run_queue_seconds: layout.seconds(cells, sched::RUN_QUEUE_TIME),
             io_wait_seconds: layout.seconds(cells, sched::IO_WAIT_TIME),
             counters: counted.chain(absent).collect(),
+            gauges: gauges(layout, &totals).collect(),
             metrics: self.derive(Scope::Job, &totals),
             totals,
         }
@@ -129,20 +141,27 @@ impl<'a> Summary<'a> {
         let mut totals = layout.totals(cells);
         let counters = (layout.counters.iter())
             .filter(|(_, sources)| sources.iter().any(|source| read(&totals[source.group])))
-            .map(|(name, sources)| Counter::sum(name, sources, &totals))
+            .map(|(name, sources)| Counter::sum(name, layout.unit(sources), sources, &totals))
             .collect();
+        let gauges = gauges(layout, &totals).filter(|gauge| gauge.level.is_some()).collect();
         totals.retain(read);
         Figures {
             cpu_seconds: None,
             run_queue_seconds: None,
             io_wait_seconds: None,
             counters,
+            gauges,
             metrics: self.derive(Scope::Node, &totals),
             totals,
         }
     }
 
     fn derive(self, scope: Scope, totals: &[Total]) -> Metrics {
-        metrics::derive(&self.run.catalog, &self.run.host, scope, totals, self.seconds())
+        let totals: Vec<_> = totals.iter().filter_map(gauge::for_formulas).collect();
+        metrics::derive(&self.run.catalog, &self.run.host, scope, &totals, self.seconds())
     }
+}
+
+fn gauges<'a>(layout: &'a Layout, totals: &[Total]) -> impl Iterator<Item = Gauge<'a>> {
+    layout.gauges.iter().map(|(name, at)| Gauge::of(name, layout.unit(at), at, totals))
 }

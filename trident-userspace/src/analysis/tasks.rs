@@ -47,7 +47,7 @@ impl TaskRow {
 
     fn add(&mut self, cells: &Cells, estimated: bool, layout: &Layout) {
         let mut sums = self.cells.unpack();
-        sums.add(cells);
+        layout.merge(&mut sums, cells);
         self.cpu_seconds = layout.seconds(&sums, sched::CPU_TIME).unwrap_or(0.0);
         self.cells = sums.pack();
         self.estimated |= estimated;

@@ -6,6 +6,7 @@ mod import;
 mod progress;
 mod query;
 mod report;
+mod selection;
 mod watch;
 
 use std::{io::Write, process::ExitCode};

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::text::printable;
 use crate::{
     analysis::{Amount, Figures, Summary},
-    model::{Place, Value},
+    model::Value,
 };
 
 pub fn header(out: &mut impl Write) -> io::Result<()> {
@@ -33,6 +33,14 @@ fn write(prefix: &str, summary: Summary, out: &mut impl Write) -> io::Result<()>
     rows.number("seconds", Some(summary.seconds()))?;
     for note in summary.notes() {
         rows.flag(&format!("note:{}", note.code), true)?;
+    }
+    let timeline = summary.timeline();
+    if timeline.gap_count > 0 {
+        rows.number("gap_seconds", Some(timeline.gap_seconds))?;
+    }
+    for marker in &timeline.markers {
+        let unix_seconds = marker.time.as_duration().as_secs_f64();
+        rows.number(&format!("marker:{}", marker.label), Some(unix_seconds))?;
     }
     for (job, figures) in summary.jobs() {
         rows.job = cell(&job.name);
@@ -80,6 +88,9 @@ impl<W: Write> Rows<W> {
             if counter.estimate.is_some() {
                 self.row(&format!("estimate:{}", counter.name), counter.estimate)?;
             }
+        }
+        for gauge in &figures.gauges {
+            self.number(gauge.name, gauge.level)?;
         }
         for (name, value) in &figures.metrics {
             self.number(name, value.number())?;

@@ -24,7 +24,7 @@ pub fn header(header: &Header, out: &mut impl Write) -> io::Result<()> {
     let groups = jobs.chain(header.node_groups.iter().map(|group| ("node", group)));
     let events: IndexSet<_> = (groups.clone().flat_map(|(_, group)| &group.series))
         .filter(|series| {
-            series.kind == SeriesKind::Counter && !SCHEDULER_TIMES.contains(&&*series.event)
+            series.kind != SeriesKind::Reference && !SCHEDULER_TIMES.contains(&&*series.event)
         })
         .map(ToString::to_string)
         .collect();
@@ -45,7 +45,7 @@ pub fn header(header: &Header, out: &mut impl Write) -> io::Result<()> {
 
 fn describe(scope: &str, group: &Group) -> serde_json::Value {
     let events: Vec<_> = (group.series.iter())
-        .map(|series| json!({"name": series.to_string(), "kind": series.kind, "scale": series.scale}))
+        .map(|series| json!({"name": series.to_string(), "kind": series.kind, "scale": series.scale, "unit": series.unit}))
         .collect();
     json!({"scope": scope, "pmu": group.pmu, "group": group.number, "events": events})
 }
@@ -99,13 +99,13 @@ struct NodeObject<'a> {
     figures: Figures<'a>,
     sockets: Vec<PlaceObject<'a>>,
     stacks: Vec<PlaceObject<'a>>,
+    devices: Vec<PlaceObject<'a>>,
 }
 
 #[derive(Serialize)]
 struct PlaceObject<'a> {
-    socket: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stack: Option<u32>,
+    #[serde(flatten)]
+    place: serde_json::Value,
     #[serde(flatten, serialize_with = "values")]
     figures: Figures<'a>,
 }
@@ -134,14 +134,23 @@ fn sums(kind: &str, summary: Summary, out: &mut impl Write) -> io::Result<()> {
         let tasks = (summary.per() != Per::Job).then(|| Array(RefCell::new(tasks)));
         JobObject { name: &job.name, cgroup: job.cgroup.as_deref(), figures, tasks }
     });
-    let places = summary.places().filter_map(|(place, figures)| match place {
-        Place::Socket(socket) => Some(PlaceObject { socket, stack: None, figures }),
-        Place::Stack { socket, stack } => Some(PlaceObject { socket, stack: Some(stack), figures }),
-        Place::Node | Place::Device { .. } => None,
-    });
-    let (sockets, stacks) = places.partition(|place| place.stack.is_none());
-    let node = NodeObject { figures: summary.node(), sockets, stacks };
+    let mut node =
+        NodeObject { figures: summary.node(), sockets: vec![], stacks: vec![], devices: vec![] };
     quality.borrow_mut().add_node(&node.figures);
+    for (place, figures) in summary.places() {
+        let (list, place) = match place {
+            Place::Socket(socket) => (&mut node.sockets, json!({"socket": socket})),
+            Place::Stack { socket, stack } => {
+                (&mut node.stacks, json!({"socket": socket, "stack": stack}))
+            }
+            Place::Device { kind, name } => {
+                (&mut node.devices, json!({"kind": kind, "name": name}))
+            }
+            Place::Node => continue,
+        };
+        quality.borrow_mut().add_reasons(&figures);
+        list.push(PlaceObject { place, figures });
+    }
     let (time, seconds, jobs) = (summary.end(), summary.seconds(), Array(RefCell::new(jobs)));
     write_line(&Line { r#type: kind, time, seconds, jobs, node, quality }, out)
 }
@@ -164,6 +173,9 @@ fn end_with_values<M: SerializeMap>(figures: &Figures, mut map: M) -> Result<M::
     let estimates = counters.filter_map(|counter| Some((counter.name, counter.estimate?)));
     if estimates.clone().next().is_some() {
         map.serialize_entry("estimates", &Object(estimates))?;
+    }
+    if !figures.gauges.is_empty() {
+        map.serialize_entry("gauges", &Object(figures.gauges.iter().map(|g| (g.name, g.level))))?;
     }
     let metrics = figures.metrics.iter().map(|(name, value)| (&**name, value.number()));
     map.serialize_entry("metrics", &Object(metrics))?;

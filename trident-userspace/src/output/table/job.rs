@@ -47,6 +47,24 @@ pub fn write(page: &mut Page, figures: &Figures, seconds: f64, detail: Detail, e
         }
         Detail::Summary => full_counts(page, "Counts", counters, explain),
     }
+    levels(page, "Levels", figures);
+}
+
+pub fn levels(page: &mut Page, label: &str, figures: &Figures) {
+    let items = figures.gauges.iter().filter_map(|gauge| {
+        let level = units::quantity(gauge.level?, gauge.unit);
+        let kind = if gauge.peak { "highest" } else { "mean" };
+        Some(clip(&format!("{level} {} ({kind})", gauge.name), BODY))
+    });
+    page.items(label, items);
+}
+
+/// A counter's name, with its unit if it has one.
+fn titled(counter: &Counter) -> String {
+    match counter.unit {
+        "" => counter.name.to_owned(),
+        unit => format!("{} ({unit})", counter.name),
+    }
 }
 
 /// The scheduler's counts are always there, and exact even in a storm of switches.
@@ -80,7 +98,7 @@ pub fn brief_counts<'a>(
     for counter in counters {
         let Some(amount) = best(counter) else { continue };
         let amount = page.mark(counter.estimate.is_some(), &units::short(amount));
-        items.push(clip(&format!("{amount} {}", counter.name), BODY));
+        items.push(clip(&format!("{amount} {}", titled(counter)), BODY));
     }
     page.items(label, items);
 }
@@ -104,7 +122,7 @@ pub fn full_counts<'a>(
     }
     let digits = rows.iter().map(|(amount, _)| width(amount)).max().unwrap_or(0);
     for (amount, counter) in rows {
-        let mut line = Span::from(clip(&format!("{amount:>digits$}  {}", counter.name), BODY));
+        let mut line = Span::from(clip(&format!("{amount:>digits$}  {}", titled(counter)), BODY));
         // Rounded down, so that an estimate never claims the whole time.
         let remark = format!(" (counted {}% of the time)", (counter.coverage * 100.0).floor());
         if counter.estimate.is_some() && line.width + remark.len() <= BODY {

@@ -14,11 +14,11 @@ use std::{
     time::Duration,
 };
 
-use jiff::tz::TimeZone;
+use jiff::{Timestamp, tz::TimeZone};
 
 use self::page::Page;
 use crate::{
-    analysis::{Accumulator, Summary},
+    analysis::{Accumulator, Summary, Timeline},
     model::{Header, Record},
 };
 
@@ -124,6 +124,29 @@ impl Table {
             tasks::write(page, summary, job.id, &figures, detail);
         }
         node::write(page, summary, detail, explain);
+        self.timeline(page, summary.timeline());
+    }
+
+    fn timeline(&self, page: &mut Page, timeline: &Timeline) {
+        const SHOWN: usize = 10;
+        let local = |time: Timestamp| time.to_zoned(self.zone.clone()).strftime("%F %T");
+        let gaps = timeline.gaps.iter().map(|gap| {
+            let length = units::seconds(gap.end.duration_since(gap.start).as_secs_f64());
+            format!("{}  {length} not measured: {}", local(gap.start), gap.reason)
+        });
+        let markers = timeline.markers.iter().map(|at| format!("{}  {}", local(at.time), at.label));
+        let lists: [(_, Vec<_>, _); 2] = [
+            ("Gaps", gaps.take(SHOWN).collect(), timeline.gap_count),
+            ("Markers", markers.take(SHOWN).collect(), timeline.marker_count),
+        ];
+        for (mut label, lines, count) in lists {
+            for line in &lines {
+                page.sentence(std::mem::take(&mut label), line);
+            }
+            if count > lines.len() as u64 {
+                page.sentence("", &format!("and {} more", count - lines.len() as u64));
+            }
+        }
     }
 }
 

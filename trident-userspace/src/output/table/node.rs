@@ -14,6 +14,18 @@ const FLOWS: [(&str, [&str; 2]); 2] = [
 
 pub fn write(page: &mut Page, summary: Summary, detail: Detail, explain: bool) {
     let node = summary.node();
+    traffic(page, summary, &node, detail, explain);
+    job::levels(page, "Node", &node);
+    for (place, figures) in summary.places() {
+        if matches!(place, Place::Device { .. }) || !figures.gauges.is_empty() {
+            page.sentence("Device", &place.to_string());
+            job::brief_counts(page, "", figures.counters.iter());
+            job::levels(page, "", &figures);
+        }
+    }
+}
+
+fn traffic(page: &mut Page, summary: Summary, node: &Figures, detail: Detail, explain: bool) {
     let counted = node.counters.iter().any(|counter| counter.counted.is_ok());
     if !counted && !explain {
         return;
@@ -25,7 +37,7 @@ pub fn write(page: &mut Page, summary: Summary, detail: Detail, explain: bool) {
     }
     let mut shown = false;
     for (label, metrics) in FLOWS {
-        if flow(page, label, "whole node", &node, metrics) {
+        if flow(page, label, "whole node", node, metrics) {
             shown = true;
         } else if explain && let Some(Value::Absent(reason)) = node.metrics.get(metrics[0]) {
             page.sentence(label, &format!("not measured: {reason}"));

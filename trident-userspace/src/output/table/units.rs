@@ -48,6 +48,19 @@ pub fn ratio(number: f64) -> String {
     short(Amount::Scaled(number))
 }
 
+/// A number with its unit: `1.50 GB`, `250 W`.
+pub fn quantity(number: f64, unit: &str) -> String {
+    match unit {
+        "" => ratio(number),
+        "seconds" if number >= 0.0 => seconds(number),
+        "bytes" => {
+            let (digits, prefix) = prefixed(number);
+            format!("{digits} {prefix}B")
+        }
+        _ => format!("{} {unit}", ratio(number)),
+    }
+}
+
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", share.clamp(0.0, 1.0) * 100.0)
 }
