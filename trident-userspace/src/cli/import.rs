@@ -1,8 +1,126 @@
 //! `trident-bpf import`.
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use std::{io::Write, path::PathBuf};
 
-pub fn run(_: &Arguments) -> anyhow::Result<u8> {
-    anyhow::bail!("not built yet")
+use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+
+use super::progress;
+use crate::{
+    import::{self, Lines, Options},
+    model::Record,
+    output::printable,
+    store::{Existing, Import},
+};
+
+/// As perf names them.
+const MODELS: [&str; 21] = [
+    "haswellx",
+    "broadwellx",
+    "skylake",
+    "skylakex",
+    "cascadelakex",
+    "icelake",
+    "tigerlake",
+    "icelakex",
+    "alderlake",
+    "sapphirerapids",
+    "emeraldrapids",
+    "graniterapids",
+    "sierraforest",
+    "amdzen2",
+    "amdzen3",
+    "amdzen4",
+    "amdzen5",
+    "neoverse-n1",
+    "neoverse-n2",
+    "neoverse-v1",
+    "neoverse-v2",
+];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The output of perf stat or likwid-perfctr, or a trace; - is stdin
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The recording to write
+    #[arg(short, long, value_name = "FILE.trident")]
+    output: PathBuf,
+    /// Add to the recording if it exists
+    #[arg(long, conflicts_with = "force")]
+    append: bool,
+    /// Replace the recording if it exists
+    #[arg(long)]
+    force: bool,
+    /// The CPU that did the counting, which decides the formulas
+    #[arg(long, value_name = "MODEL", ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(MODELS))]
+    cpu: Option<String>,
+    /// The name of the host [default: each file's name without its extension]
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+    /// The name of the job, where a file has no cgroups
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+    /// When counting began, as in 2026-03-01T12:00; local time unless it has an offset
+    #[arg(long, value_name = "TIME", value_parser = parse_start)]
+    start: Option<Timestamp>,
+}
+
+fn parse_start(text: &str) -> Result<Timestamp> {
+    let local = || text.parse::<DateTime>().and_then(|time| TimeZone::system().to_timestamp(time));
+    text.parse().or_else(|_| local()).ok().context("write it as 2026-03-01T12:00:00")
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let options = Options {
+        cpu: arguments.cpu.as_deref().map(str::to_ascii_lowercase),
+        host: arguments.host.clone(),
+        job: arguments.job.clone(),
+        start: arguments.start,
+    };
+    let existing = match (arguments.append, arguments.force) {
+        (true, _) => Existing::Append,
+        (_, true) => Existing::Replace,
+        _ => Existing::Refuse,
+    };
+    let mut recording = Import::begin(&arguments.output, existing)?;
+    let mut remarks = Vec::new();
+    let (mut runs, mut intervals) = (0_u64, 0_u64);
+    for path in &arguments.files {
+        let bar = progress::bar("Importing", 0);
+        let show = |position, size| {
+            bar.set_length(size);
+            bar.set_position(position);
+        };
+        let mut lines = Lines::open(path, &show)?;
+        let name = lines.name().to_owned();
+        let mut sink = |record: Record| {
+            let notes = match &record {
+                Record::Header(header) => header.notes.as_slice(),
+                Record::Note(note) => std::slice::from_ref(note),
+                _ => &[],
+            };
+            remarks.extend(notes.iter().map(|note| format!("{name}: {}", note.text)));
+            runs += u64::from(matches!(record, Record::Header(_)));
+            intervals += u64::from(matches!(record, Record::Sample(_)));
+            recording.push(record)
+        };
+        import::read(&mut lines, &options, &mut sink)?;
+    }
+    recording.commit()?;
+
+    let plural = |count| if count == 1 { "" } else { "s" };
+    remarks.push(format!(
+        "stored {runs} run{} with {intervals} interval{} in {}",
+        plural(runs),
+        plural(intervals),
+        arguments.output.display()
+    ));
+    for remark in remarks.into_iter().collect::<indexmap::IndexSet<_>>() {
+        // The recording is safe, whether or not anybody listens.
+        let _ = writeln!(std::io::stderr(), "trident-bpf: {}", printable(&remark));
+    }
+    Ok(0)
 }

@@ -1,1 +1,88 @@
 //! Other tools' output, as records.
+
+mod decimal;
+mod lines;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+pub use lines::Lines;
+
+use crate::model::{Header, Host, Note, Record};
+
+/// Takes the records of one or more runs. The user is shown every note.
+pub type Sink<'a> = dyn FnMut(Record) -> Result<()> + 'a;
+
+/// What the user knows and a file may not say.
+#[derive(Default)]
+pub struct Options {
+    pub cpu: Option<String>,
+    pub host: Option<String>,
+    pub job: Option<String>,
+    pub start: Option<Timestamp>,
+}
+
+/// Reads a file in whichever of the built-in formats it has.
+pub fn read(lines: &mut Lines, _options: &Options, _sink: &mut Sink) -> Result<()> {
+    bail!("{} is in no known format", lines.name())
+}
+
+impl Options {
+    /// A header without groups. `start` is the file's own word, if it has one; else the run is
+    /// taken to have ended, after `length`, when the file was last written.
+    fn header(
+        &self,
+        lines: &Lines,
+        source: &str,
+        start: Option<Timestamp>,
+        length: Duration,
+    ) -> Result<Header> {
+        let mut notes = Vec::new();
+        let start = if let Some(start) = self.start.or(start) {
+            start
+        } else {
+            let text = "the file gives no date, so the run is taken to end when it was last \
+                        written; --start sets the time";
+            notes.push(Note::new("assumed_start", text));
+            lines.modified().checked_sub(length)?
+        };
+        let name = self.host.clone().unwrap_or_else(|| lines.stem().to_owned());
+        Ok(Header {
+            host: Host { name, model: self.cpu.clone(), ..Host::default() },
+            source: source.to_owned(),
+            start,
+            interval: length,
+            job_groups: Vec::new(),
+            node_groups: Vec::new(),
+            absent: BTreeMap::new(),
+            notes,
+        })
+    }
+}
+
+/// Lines that were passed over, so that none goes unmentioned.
+#[derive(Default)]
+struct Skipped {
+    count: u64,
+    first: Vec<u64>,
+}
+
+impl Skipped {
+    fn add(&mut self, lines: &Lines) {
+        self.count += 1;
+        if self.first.len() < 10 {
+            self.first.push(lines.number());
+        }
+    }
+
+    /// `why` continues "left out 3 lines".
+    fn note(&self, why: &str) -> Option<Note> {
+        let numbers: Vec<_> = self.first.iter().map(u64::to_string).collect();
+        let more = if self.count > numbers.len() as u64 { ", …" } else { "" };
+        let noun = if self.count == 1 { "line" } else { "lines" };
+        let text =
+            format!("left out {} {noun} {why}: {noun} {}{more}", self.count, numbers.join(", "));
+        (self.count > 0).then(|| Note::new("skipped_lines", text))
+    }
+}

@@ -1,0 +1,141 @@
+//! A file as numbered lines, which can be read more than once in flat memory.
+
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Seek},
+    path::Path,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
+
+const LONGEST_LINE: usize = 1 << 20;
+
+pub struct Lines<'a> {
+    name: String,
+    stem: String,
+    modified: Timestamp,
+    size: u64,
+    reader: BufReader<File>,
+    text: String,
+    number: u64,
+    position: u64,
+    ended: bool,
+    progress: &'a dyn Fn(u64, u64),
+}
+
+impl<'a> Lines<'a> {
+    /// `-` is stdin. `progress` is told the position and the size, in bytes.
+    pub fn open(path: &Path, progress: &'a dyn Fn(u64, u64)) -> Result<Self> {
+        let is_stdin = path == Path::new("-");
+        let name = if is_stdin { "stdin".to_owned() } else { path.display().to_string() };
+        let open = || -> Result<_> {
+            let mut file = if is_stdin { spool(io::stdin().lock())? } else { File::open(path)? };
+            if !file.metadata()?.is_file() {
+                file = spool(file)?;
+            }
+            let metadata = file.metadata()?;
+            Ok((file, metadata.len(), Timestamp::try_from(metadata.modified()?)?))
+        };
+        let (file, size, modified) = open().with_context(|| format!("cannot read {name}"))?;
+        ensure!(size > 0, "{name} is empty");
+        let stem = Path::new(&name).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self {
+            name,
+            stem,
+            modified,
+            size,
+            reader: BufReader::with_capacity(1 << 16, file),
+            text: String::new(),
+            number: 0,
+            position: 0,
+            ended: true,
+            progress,
+        })
+    }
+
+    /// Moves to the next line; false at the end of the file.
+    pub fn advance(&mut self) -> Result<bool> {
+        let mut bytes = std::mem::take(&mut self.text).into_bytes();
+        bytes.clear();
+        // A file that still grows must read alike each time.
+        let most = (self.size - self.position).min(LONGEST_LINE as u64 + 1);
+        let length = (&mut self.reader)
+            .take(most)
+            .read_until(b'\n', &mut bytes)
+            .with_context(|| format!("cannot read {}", self.name))?;
+        if length == 0 {
+            return Ok(false);
+        }
+        self.number += 1;
+        self.position += length as u64;
+        if self.number % 4096 == 1 {
+            (self.progress)(self.position, self.size);
+        }
+        if bytes.contains(&0) {
+            return Err(self.error(NOT_TEXT));
+        }
+        if length > LONGEST_LINE {
+            return Err(self.error("the line is longer than 1 MiB, which is the limit"));
+        }
+        self.ended = bytes.ends_with(b"\n");
+        self.text = String::from_utf8(bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        if self.text().contains('\r') && self.number == 1 && !self.ended {
+            return Err(self.error("its lines end in CR alone; save it with LF or CRLF line ends"));
+        }
+        Ok(true)
+    }
+
+    /// The current line, without its end or a byte-order mark.
+    pub fn text(&self) -> &str {
+        self.text.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r'])
+    }
+
+    /// Counting from 1.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// False for a last line that has no line end, and so may have been cut short.
+    pub fn is_whole(&self) -> bool {
+        self.ended
+    }
+
+    /// Goes back to before the first line.
+    pub fn rewind(&mut self) -> Result<()> {
+        (self.number, self.position) = (0, 0);
+        self.reader.rewind().with_context(|| format!("cannot read {}", self.name))
+    }
+
+    /// An error that names the file and the current line.
+    pub fn error(&self, why: impl Display) -> anyhow::Error {
+        anyhow!("{}:{}: {why:#}", self.name, self.number)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn stem(&self) -> &str {
+        &self.stem
+    }
+
+    pub fn modified(&self) -> Timestamp {
+        self.modified
+    }
+}
+
+const NOT_TEXT: &str =
+    "this is not UTF-8 text; unpack it if it is compressed, or save it as UTF-8 if it is UTF-16";
+
+/// Copies a pipe to a temporary file.
+fn spool(source: impl Read) -> Result<File> {
+    let mut source = BufReader::new(source);
+    ensure!(!source.fill_buf()?.contains(&0), NOT_TEXT);
+    let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
+    io::copy(&mut source, &mut file)?;
+    file.rewind()?;
+    Ok(file)
+}
