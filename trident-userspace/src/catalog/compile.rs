@@ -7,34 +7,44 @@ use anyhow::{Context, anyhow, ensure};
 use super::{
     Event, Metric, Scope, Table, did_you_mean,
     file::{Definition, EventEntry, File},
-    parse_terms,
+    own, parse_terms,
     table::HOST_CONSTANTS,
 };
-use crate::formula::{self, EventId, Formula, Name};
+use crate::formula::{self, EventId, Formula, Name, Operator};
 
 /// How long a chain of definitions, each naming the next, may be.
 const MAX_CHAIN: usize = 16;
 
-pub fn compile(file: File) -> anyhow::Result<Table> {
+/// A user's formula may also name what only one of the `others` defines.
+pub fn compile(file: File, others: &[File]) -> anyhow::Result<Table> {
     let mut table = Table::default();
     for (name, entry) in &file.events {
         add_event(&mut table, name, entry, &file)
             .with_context(|| format!("{}: event {name}", entry.origin))?;
     }
-    let mut binder =
-        Binder { file: &file, table, bound: HashMap::new(), chain: Vec::new(), fault: None };
+    let mut binder = Binder {
+        file: &file,
+        others,
+        table,
+        bound: HashMap::new(),
+        chain: Vec::new(),
+        fault: None,
+    };
     for (name, term) in &file.terms {
         binder.definition(name, term).map_err(|message| binder.locate(&message))?;
     }
     for (name, entry) in &file.metrics {
         let formula = binder.definition(name, entry).map_err(|message| binder.locate(&message))?;
-        ensure!(entry.about.is_some(), "{}: {name} needs a sentence in `about`", entry.origin);
-        binder.table.metrics.push(Metric {
+        let explained = entry.own || entry.about.is_some();
+        ensure!(explained, "{}: {name} needs a sentence in `about`", entry.origin);
+        let metric = Metric {
             name: name.as_str().into(),
-            scope: entry.scope.unwrap_or(Scope::Job),
+            scope: entry.scope.unwrap_or_else(|| binder.scope(&formula)),
             share: entry.share.unwrap_or(false),
             formula,
-        });
+            origin: entry.own.then(|| entry.origin.clone()),
+        };
+        binder.table.metrics.push(metric);
     }
     let table = binder.table;
     let id = |name: &String| table.id(name).ok_or_else(|| anyhow!("`groups`: no event {name:?}"));
@@ -79,6 +89,7 @@ fn add_event(table: &mut Table, name: &str, entry: &EventEntry, file: &File) -> 
 
 struct Binder<'a> {
     file: &'a File,
+    others: &'a [File],
     table: Table,
     bound: HashMap<&'a str, Formula>,
     /// The definitions being parsed, the outermost first.
@@ -100,7 +111,9 @@ impl<'a> Binder<'a> {
         }
         self.chain.push(name);
         let parsed = match (&entry.formula, &entry.not_measured) {
-            (Some(text), None) => formula::parse(text.get_ref(), &mut |name| self.bind(name)),
+            (Some(text), None) => formula::parse(text.get_ref(), &mut |name| {
+                if entry.own { self.bind_own(name) } else { self.bind(name) }
+            }),
             (None, Some(reason)) => Ok(Formula::NotMeasured(reason.get_ref().as_str().into())),
             _ => Err("give either `formula` or `not_measured`".to_owned()),
         };
@@ -132,6 +145,58 @@ impl<'a> Binder<'a> {
             let known = declared.chain(&self.table.names).map(String::as_str).chain(HOST_CONSTANTS);
             Err(format!("unknown name {name:?}{}", did_you_mean(name, known)))
         }
+    }
+
+    /// As `bind`, for a formula that has to hold on every CPU and on any recording.
+    fn bind_own(&mut self, name: Name) -> Result<Formula, String> {
+        let (Name::Bare(text) | Name::Quoted(text)) = name;
+        let is_term = self.file.terms.get(text).is_some_and(|term| term.own);
+        if name == Name::Quoted(text) && !own::TIMES.iter().any(|(time, _)| *time == text) {
+            let names_a_term = is_term && !self.chain.contains(&text);
+            return if names_a_term {
+                self.bind(Name::Bare(text))
+            } else {
+                Ok(self.event(text.trim()))
+            };
+        }
+        let unknown = match self.bind(Name::Bare(text)) {
+            Err(unknown) if self.fault.is_none() && !self.chain.contains(&text) => unknown,
+            bound => return bound,
+        };
+        let has_event = |file: &File| {
+            let mut names = file.events.iter().flat_map(|(name, e)| e.aliases.iter().chain([name]));
+            names.any(|name| name.eq_ignore_ascii_case(text))
+        };
+        let defines =
+            |file: &File| file.terms.contains_key(text) || file.constants.contains_key(text);
+        if let Some((_, series)) = own::TIMES.iter().find(|(time, _)| *time == text) {
+            let operands = [self.event(series), Formula::Number(1e9)];
+            Ok(Formula::Binary(Operator::Divide, Box::new(operands)))
+        } else if own::synonyms(text).is_some() || self.others.iter().any(has_event) {
+            Ok(self.event(text))
+        } else if self.others.iter().any(defines) {
+            Ok(Formula::NotMeasured(format!("this CPU's table has no {text}").into()))
+        } else if unknown.ends_with('?') || !unknown.starts_with("unknown") {
+            Err(unknown)
+        } else {
+            Err(format!(
+                "{unknown}; put an event or a trace's series in quotes, as in 'page-faults'"
+            ))
+        }
+    }
+
+    fn event(&mut self, name: &str) -> Formula {
+        let names = own::synonyms(name).unwrap_or(std::slice::from_ref(&name));
+        Formula::First(names.iter().map(|name| Formula::Event(self.quoted(name))).collect())
+    }
+
+    /// A metric that declares no scope has that of its events.
+    fn scope(&self, formula: &Formula) -> Scope {
+        let of_node = |id: EventId| {
+            self.table.events.get(id.0).is_some_and(|event| event.pmu.is_some())
+                || own::counts_for_node(self.table.name(id))
+        };
+        if formula.preferred_events().into_iter().any(of_node) { Scope::Node } else { Scope::Job }
     }
 
     fn quoted(&mut self, name: &str) -> EventId {

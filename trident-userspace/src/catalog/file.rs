@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::anyhow;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::table::{Scope, Uncore};
+use super::{
+    Declaration,
+    table::{Scope, Uncore},
+};
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
     pub extends: Option<String>,
@@ -29,7 +31,7 @@ pub struct File {
     pub metrics: IndexMap<String, Definition>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct EventEntry {
     pub encoding: Spanned<String>,
@@ -44,7 +46,7 @@ pub struct EventEntry {
 }
 
 /// A metric, or a term that formulas share.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Definition {
     pub about: Option<Spanned<String>>,
@@ -55,6 +57,9 @@ pub struct Definition {
     pub not_measured: Option<Spanned<String>>,
     #[serde(skip)]
     pub origin: String,
+    /// It comes from a user's file.
+    #[serde(skip)]
+    pub own: bool,
 }
 
 /// The processors that a table is for. Only the keys above its first section are parsed, as this is
@@ -70,23 +75,21 @@ pub fn cpu_ids(text: &str) -> Vec<String> {
 
 impl File {
     pub fn parse(name: &str, text: &str) -> anyhow::Result<Self> {
-        let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        let origin = |span: Option<std::ops::Range<usize>>| match span {
-            Some(span) => {
-                format!("{name}, line {}", 1 + line_ends.partition_point(|&end| end < span.start))
-            }
-            None => name.to_owned(),
-        };
-        let mut file: Self = toml::from_str(text)
-            .map_err(|error| anyhow!("{}: {}", origin(error.span()), error.message()))?;
-        for event in file.events.values_mut() {
-            event.origin = origin(Some(event.encoding.span()));
+        let source = Declaration::new(name, text);
+        let file: Self = toml::from_str(&source.text).map_err(|error| source.mistake(&error))?;
+        Ok(file.located(&source))
+    }
+
+    /// With the origin of each entry filled in.
+    pub fn located(mut self, source: &Declaration) -> Self {
+        for event in self.events.values_mut() {
+            event.origin = source.origin(Some(event.encoding.span()));
         }
-        for entry in file.terms.values_mut().chain(file.metrics.values_mut()) {
+        for entry in self.terms.values_mut().chain(self.metrics.values_mut()) {
             let key = entry.formula.as_ref().or(entry.not_measured.as_ref());
-            entry.origin = origin(key.or(entry.about.as_ref()).map(Spanned::span));
+            entry.origin = source.origin(key.or(entry.about.as_ref()).map(Spanned::span));
         }
-        Ok(file)
+        self
     }
 
     /// This table with the entries of `child` added to it, or put in the place of its own.

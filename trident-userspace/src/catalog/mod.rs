@@ -3,7 +3,9 @@
 //! The tables in `cpus/` are compiled in, and each is parsed when it is first needed.
 
 mod compile;
+mod declaration;
 mod file;
+mod own;
 mod suggest;
 mod table;
 mod terms;
@@ -12,6 +14,7 @@ pub mod tests;
 
 use std::sync::OnceLock;
 
+pub use declaration::{Declaration, Mistake};
 pub use suggest::did_you_mean;
 pub use table::{Event, Metric, Scope, Table};
 pub use terms::{Term, parse_terms};
@@ -49,6 +52,28 @@ impl Catalog {
         Self { sources: sources.map(source).collect() }
     }
 
+    /// With users' files laid over every table, so that a mistake shows now, whatever the host.
+    pub fn with_own(mut self, declarations: &[Declaration]) -> anyhow::Result<Self> {
+        if declarations.is_empty() {
+            return Ok(self);
+        }
+        let own = declarations.iter().map(own::parse).collect::<Result<Vec<_>, _>>()?;
+        let files = self.sources.iter().map(|source| self.inherit(source.name));
+        let files = files.collect::<Result<Vec<_>, _>>()?;
+        for (source, file) in self.sources.iter_mut().zip(&files) {
+            let mut whole = own.iter().cloned().fold(file.clone(), file::File::overlay);
+            whole.title.clone_from(&file.title);
+            let table = compile::compile(whole, &files);
+            source.table = table.map_err(|error| Mistake(format!("{error:#}")))?.into();
+        }
+        Ok(self)
+    }
+
+    /// Whether the table of any CPU has this event.
+    pub fn knows_event(&self, name: &str) -> bool {
+        self.sources.iter().any(|source| self.table(Some(source.name)).event(name).is_some())
+    }
+
     /// The model whose table describes the processor with this identifier.
     pub fn identify(&self, cpu_id: &str) -> Option<&'static str> {
         let describes = |source: &&Source| table::matches(&file::cpu_ids(source.text), cpu_id);
@@ -75,6 +100,10 @@ impl Catalog {
     }
 
     fn load(&self, name: &str) -> anyhow::Result<Table> {
+        compile::compile(self.inherit(name)?, &[])
+    }
+
+    fn inherit(&self, name: &str) -> anyhow::Result<file::File> {
         let mut lineage: Vec<file::File> = Vec::new();
         let mut next = Some(name.to_owned());
         while let Some(name) = next {
@@ -84,6 +113,6 @@ impl Catalog {
             next = file.extends.take();
             lineage.push(file);
         }
-        compile::compile(lineage.into_iter().rev().fold(file::File::default(), file::File::overlay))
+        Ok(lineage.into_iter().rev().fold(file::File::default(), file::File::overlay))
     }
 }

@@ -49,7 +49,7 @@ pub struct Event {
     pub fixed: Option<u8>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Uncore {
     /// General counters in each instance.
@@ -65,6 +65,8 @@ pub struct Metric {
     /// It can only lie between 0 and 1.
     pub share: bool,
     pub formula: Formula,
+    /// The file and line, if a user declared it.
+    pub origin: Option<String>,
 }
 
 /// What a metric describes.

@@ -3,6 +3,7 @@
 mod compare;
 mod export;
 mod import;
+mod metrics;
 mod progress;
 mod query;
 mod report;
@@ -15,6 +16,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::{
+    catalog::Mistake,
     jobs::{LaunchError, NestedTargets},
     output::printable,
     plan::EventError,
@@ -94,6 +96,7 @@ pub fn main() -> ExitCode {
         match error.downcast_ref::<LaunchError>() {
             Some(launch) => launch.status(),
             None if error.is::<EventError>() || error.is::<NestedTargets>() => WRONG_USAGE,
+            None if error.is::<Mistake>() => WRONG_USAGE,
             None => FAILURE,
         }
     }))

@@ -34,6 +34,9 @@ pub struct Arguments {
     #[arg(short, long = "event", value_name = "A,B")]
     events: Vec<String>,
 
+    #[command(flatten)]
+    metrics: super::metrics::Arguments,
+
     /// Read the counters at every switch of a job's tasks, however fast they come
     #[arg(long)]
     exact: bool,
@@ -106,6 +109,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         interval,
         duration,
         events,
+        metrics,
         exact,
         max_tasks,
         sysfs,
@@ -126,6 +130,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     monitor::run(
         find_target,
         &monitor::Options {
+            catalog: metrics.catalog()?,
             request,
             tasks,
             sysfs,

@@ -56,6 +56,15 @@ impl Formula {
         }
     }
 
+    /// The events that it names, leaving out all but the first of any alternatives.
+    pub fn preferred_events(&self) -> Vec<EventId> {
+        match self {
+            Self::Event(event) => vec![*event],
+            Self::First(all) => all.first().map(Self::preferred_events).unwrap_or_default(),
+            _ => self.operands().iter().flat_map(Self::preferred_events).collect(),
+        }
+    }
+
     fn size(&self) -> usize {
         1 + self.operands().iter().map(Self::size).sum::<usize>()
     }

@@ -43,6 +43,7 @@ const LAST_SWITCH_WAIT: Duration = Duration::from_millis(100);
 const LAST_WRITE_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Options {
+    pub catalog: Arc<Catalog>,
     pub request: Request,
     pub tasks: tasks::Options,
     pub sysfs: PathBuf,
@@ -73,7 +74,7 @@ pub fn run(find_target: impl FnOnce() -> Result<Target>, options: &Options) -> R
 async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8> {
     let has_command = matches!(target, Target::Command(_));
     let caller = Caller::find()?;
-    let catalog = Arc::new(Catalog::builtin());
+    let catalog = options.catalog.clone();
     let files = Files::open(options, caller.as_ref(), has_command)?;
     let signals = Signals::catch(has_command)?;
     let (sources, header) = Sources::start(target, &catalog, options)?;

@@ -6,6 +6,7 @@ use super::{
     Budget, CorePlan, Counter, EventError, Plan, Request, UncorePlan,
     defaults::default_events,
     generic::{self, Generic, HARDWARE_TYPE},
+    own::own_events,
     pack::{Member, fits, pack, union},
     resolve::{Resolved, Resolver},
     syntax::{self, Spec},
@@ -36,11 +37,13 @@ pub fn plan(
 ) -> anyhow::Result<Plan> {
     let resolver = Resolver::new(machine, catalog, budget);
     let chosen = !request.events.is_empty();
-    let (specs, notes) = if chosen {
+    let host = machine.describe(catalog);
+    let (mut specs, notes) = if chosen {
         (syntax::parse(&request.events)?, Vec::new())
     } else {
-        default_events(&resolver, &machine.describe(catalog))
+        default_events(&resolver, &host)
     };
+    specs.extend(own_events(&resolver, catalog, &host)?);
     let mut plan = Plan { notes, ..Plan::default() };
     let mut bundles = sort_out(&resolver, &specs, &mut plan)?;
     for pmu in &machine.pmus {

@@ -4,6 +4,7 @@ mod assemble;
 mod budget;
 mod defaults;
 mod generic;
+mod own;
 mod pack;
 mod resolve;
 mod syntax;

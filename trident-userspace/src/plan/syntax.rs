@@ -98,7 +98,7 @@ fn parse_group(item: &str) -> Result<Vec<Spec>, EventError> {
     members.into_iter().map(|member| parse_event(member, modifiers)).collect()
 }
 
-fn parse_event(text: &str, group_modifiers: &str) -> Result<Spec, EventError> {
+pub fn parse_event(text: &str, group_modifiers: &str) -> Result<Spec, EventError> {
     if text.len() > MAX_EVENT_BYTES {
         return Err(EventError(format!("an event is longer than {MAX_EVENT_BYTES} bytes")));
     }
