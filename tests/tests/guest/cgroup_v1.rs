@@ -19,7 +19,7 @@ fn short_lived_processes_are_each_counted_exactly() {
 #[test]
 #[ignore = "needs a cgroup v1 guest"]
 fn a_job_in_any_one_controller_is_followed_until_it_is_removed() {
-    for controller in ["cpuacct", "memory", "freezer", "pids"] {
+    for controller in ["cpuacct", "blkio", "freezer", "pids"] {
         scenario::later_sub_cgroup_then_removal(&hierarchy(controller));
     }
 }
@@ -27,7 +27,7 @@ fn a_job_in_any_one_controller_is_followed_until_it_is_removed() {
 #[test]
 #[ignore = "needs a cgroup v1 guest"]
 fn a_job_in_several_controllers_is_one_job() {
-    let cgroups = ["cpuacct", "memory", "freezer"].map(|name| hierarchy(name).named("job_42"));
+    let cgroups = ["cpuacct", "blkio", "freezer"].map(|name| hierarchy(name).named("job_42"));
     let job = Workload::held("tree 20");
     for cgroup in &cgroups {
         cgroup.add(job.pid());

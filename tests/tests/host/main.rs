@@ -9,6 +9,7 @@ mod events;
 mod formats;
 mod lifetime;
 mod processes;
+mod recording;
 mod slow;
 mod table;
 mod tasks;

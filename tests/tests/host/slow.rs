@@ -31,3 +31,42 @@ fn installed_from_git_on_stable_rust_it_works_outside_the_checkout() {
     let ended = Process::run(command.env_clear().current_dir("/")).expect_status(0);
     check::about_pages(Run::parse(&ended.stderr).job().faults(), 5000);
 }
+
+#[test]
+#[ignore = "takes minutes"]
+fn after_kill_9_at_200_seeded_moments_the_recording_is_intact_and_lacks_at_most_5_seconds() {
+    require_root!();
+    let lane = |lane: u64| {
+        let crash = move |round: u64| {
+            // Knuth's multiplicative hash spreads the moments over 0 to 7 s.
+            let moment = (lane * 10 + round + 1) * 2_654_435_761 % 7000;
+            // A short interval commits often, so that some of the kills land in a transaction.
+            crate::recording::crash(
+                std::time::Duration::from_millis(moment),
+                if round == lane % 10 { "2ms" } else { "1s" },
+            )
+        };
+        std::thread::spawn(move || (0..10).map(crash).fold(0.0, f64::max))
+    };
+    let lanes: Vec<_> = (0..20).map(lane).collect();
+    let most = lanes.into_iter().map(|lane| lane.join().unwrap()).fold(0.0, f64::max);
+    trident_tests::figure!("the most that one lacks is {most:.2} s");
+    assert!(most <= 5.0);
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn one_busy_job_with_the_defaults_takes_at_most_30_mib_a_day() {
+    require_root!();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.trident");
+    let mut command = trident_tests::trident("--log /dev/null -o");
+    command.arg(&path).arg("--").arg(trident_tests::workload_path()).args(["spin", "60s"]);
+    Process::run(&mut command).expect_status(0);
+    // What its pages hold, as a minute fills too few to go by the file's size. A block is charged
+    // to this minute alone, though it serves for ten.
+    let sql = "SELECT sum(pgsize - unused - 8) FROM dbstat WHERE name LIKE 'counts%' OR name LIKE 'block%'";
+    let mib = crate::recording::ask::<f64>(&path, sql) * 1440.0 / f64::from(1 << 20);
+    trident_tests::figure!("{mib:.1} MiB a day");
+    assert!(mib <= 30.0);
+}

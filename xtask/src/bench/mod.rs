@@ -9,6 +9,7 @@ mod figure;
 mod footprint;
 mod perf;
 mod ping_pong;
+mod recordings;
 mod startup;
 mod switch;
 
@@ -24,7 +25,7 @@ use xshell::Shell;
 
 use self::cgroups::Cgroups;
 use crate::spelling::name;
-use crate::{cargo, sudo};
+use crate::{cargo, debian, sudo};
 
 /// What every tool counts: software events, which any machine has.
 const EVENTS: &str = "cpu-clock,page-faults,context-switches,cpu-migrations";
@@ -37,6 +38,8 @@ enum Benchmark {
     Footprint,
     /// The time until the collector counts
     Startup,
+    /// Loading a recording, and reporting on it
+    Recordings,
 }
 
 #[derive(clap::Args)]
@@ -74,6 +77,7 @@ pub struct Setup {
 /// Builds as the user, and goes on to [`measure`] as root.
 pub fn build_and_exec(sh: &Shell, options: &Options) -> Result<ExitCode> {
     let Plan { benchmarks, rounds } = &options.plan;
+    debian::install(sh, &["time"])?;
     let built = cargo::build(cargo::binaries(sh, "release"))?;
     let mut measure = sudo::as_root(sh, env::current_exe()?, &[])
         .args(["measure", "--rounds", &rounds.to_string()])
@@ -99,6 +103,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
         match benchmark {
             Benchmark::Switch => switch::run(setup, &cgroups)?,
             Benchmark::Footprint => footprint::run(setup, &cgroups)?,
+            Benchmark::Recordings => recordings::run(setup)?,
             Benchmark::Startup => startup::run(setup, &cgroups)?,
         }
     }
