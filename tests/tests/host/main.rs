@@ -8,6 +8,7 @@ mod errors;
 mod events;
 mod formats;
 mod lifetime;
+mod own_metrics;
 mod processes;
 mod recording;
 mod slow;

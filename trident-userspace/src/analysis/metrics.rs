@@ -47,7 +47,15 @@ pub fn derive(
     };
     let kinds: Vec<_> = cores.iter().map(kind).collect();
     let weighted = |metric| blend(kinds.iter().map(|(counts, span)| (counts.value(metric), *span)));
-    metrics.map(|metric| (metric.name.clone(), weighted(metric))).collect()
+    // A user's rate or count is a sum over the kinds, which the mean would understate.
+    let value = |metric| {
+        if kinds.iter().any(|(counts, _)| counts.is_own_amount(metric)) {
+            Value::Absent("it is no ratio, and the job ran on more than one kind of core".into())
+        } else {
+            weighted(metric)
+        }
+    };
+    metrics.map(|metric| (metric.name.clone(), value(metric))).collect()
 }
 
 fn is_core(pmu: &str) -> bool {
@@ -97,6 +105,7 @@ struct Count<'a> {
     modifiers: &'a str,
     kind: SeriesKind,
     group: usize,
+    of_core: bool,
     coverage: f64,
     /// Scaled to the whole span; not a number if its group never ran.
     value: f64,
@@ -124,11 +133,24 @@ impl<'a> Counts<'a> {
             let coverage = total.coverage();
             for (series, &value) in total.group.series.iter().zip(&total.values) {
                 let name = unqualified(&series.event, &total.group.pmu);
-                let Some(event) = table.id(name) else { continue };
                 let value = value as f64 * series.scale;
                 let value = if coverage > 0.0 { value / coverage } else { f64::NAN };
                 let modifiers = series.modifiers.as_str();
-                counts.push(Count { event, modifiers, kind: series.kind, group, coverage, value });
+                let count = |event, modifiers| Count {
+                    event,
+                    modifiers,
+                    kind: series.kind,
+                    group,
+                    of_core: is_core(&total.group.pmu),
+                    coverage,
+                    value,
+                };
+                // A user's formula may spell an event in full, with its PMU and its modifiers.
+                if name != series.event || !modifiers.is_empty() {
+                    counts.extend(table.id(&series.to_string()).map(|event| count(event, "")));
+                }
+                let Some(event) = table.id(name) else { continue };
+                counts.push(count(event, modifiers));
                 if !variants.contains(&modifiers) {
                     variants.push(modifiers);
                 }
@@ -149,7 +171,9 @@ impl<'a> Counts<'a> {
             }
         }
         Value::Absent(match missing {
-            _ if self.host.constants.get(HARDWARE_PMUS) == Some(&0.0) => {
+            _ if metric.origin.is_none()
+                && self.host.constants.get(HARDWARE_PMUS) == Some(&0.0) =>
+            {
                 "this machine has no hardware counters".into()
             }
             Some(Missing::Event(id)) => format!("{} was not counted", self.table.name(id)).into(),
@@ -157,6 +181,21 @@ impl<'a> Counts<'a> {
             Some(Missing::NotMeasured(reason)) => reason.to_owned().into(),
             None => "nothing was counted".into(),
         })
+    }
+
+    /// Whether it is a user's metric that grows with the counts of a core's PMU.
+    fn is_own_amount(&self, metric: &Metric) -> bool {
+        let with = |factor: f64| {
+            let event = |id| {
+                let count = self.series.iter().find(|count| count.event == id)?;
+                Some(if count.of_core { count.value * factor } else { count.value })
+            };
+            let constant = |name: &str| self.table.constant(name, self.host).or(Some(self.seconds));
+            let formula = &self.table.metric(&metric.name)?.formula;
+            Some(formula.evaluate(Inputs { constant: &constant, event: &event }).ok()?.value)
+        };
+        metric.origin.is_some()
+            && with(1.0).zip(with(2.0)).is_some_and(|(a, b)| (a - b).abs() > 0.0)
     }
 
     fn variant(&self, metric: &'a Metric, modifiers: &str) -> Result<Value, Missing<'a>> {

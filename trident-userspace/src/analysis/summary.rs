@@ -57,6 +57,12 @@ impl<'a> Summary<'a> {
         self.run.notes()
     }
 
+    /// The metrics that the user declared.
+    pub fn own_metrics(self) -> impl Iterator<Item = &'a crate::catalog::Metric> {
+        let table = self.run.catalog.table(self.run.host.model.as_deref());
+        table.metrics.iter().filter(|metric| metric.origin.is_some())
+    }
+
     pub fn timeline(self) -> &'a Timeline {
         &self.ledger.timeline
     }

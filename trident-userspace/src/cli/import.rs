@@ -57,6 +57,9 @@ pub struct Arguments {
     #[arg(long, value_name = "MODEL", ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(MODELS))]
     cpu: Option<String>,
+    /// Read the files as this file declares, or as prmon or nvidia-smi
+    #[arg(long, value_name = "FILE.toml")]
+    trace_format: Option<PathBuf>,
     /// The name of the host [default: each file's name without its extension]
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
@@ -73,12 +76,25 @@ fn parse_start(text: &str) -> Result<Timestamp> {
     text.parse().or_else(|_| local()).ok().context("write it as 2026-03-01T12:00:00")
 }
 
+/// What is wrong with the recording is reported when it is opened for writing.
+fn only_host(path: &std::path::Path) -> Option<String> {
+    let recording = crate::store::Recording::open(path).ok()?;
+    let mut hosts = recording.runs().iter().map(|run| &run.header.host.name);
+    hosts.next().filter(|first| hosts.all(|host| host == *first)).cloned()
+}
+
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let options = Options {
         cpu: arguments.cpu.as_deref().map(str::to_ascii_lowercase),
         host: arguments.host.clone(),
         job: arguments.job.clone(),
         start: arguments.start,
+        recorded_host: arguments.append.then(|| only_host(&arguments.output)).flatten(),
+        trace_format: arguments
+            .trace_format
+            .as_deref()
+            .map(import::trace::Format::load)
+            .transpose()?,
     };
     let existing = match (arguments.append, arguments.force) {
         (true, _) => Existing::Append,

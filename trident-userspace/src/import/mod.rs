@@ -1,7 +1,10 @@
 //! Other tools' output, as records.
 
+mod cern;
 mod decimal;
+mod holes;
 mod lines;
+pub mod trace;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -21,10 +24,20 @@ pub struct Options {
     pub host: Option<String>,
     pub job: Option<String>,
     pub start: Option<Timestamp>,
+    /// The one host of the recording that is added to, which a trace joins.
+    pub recorded_host: Option<String>,
+    pub trace_format: Option<trace::Format>,
 }
 
 /// Reads a file in whichever of the built-in formats it has.
-pub fn read(lines: &mut Lines, _options: &Options, _sink: &mut Sink) -> Result<()> {
+pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()> {
+    if let Some(format) = &options.trace_format {
+        return trace::read(lines, format, options, sink);
+    } else if cern::recognise(lines)? {
+        return cern::read(lines, options, sink);
+    } else if let Some(format) = trace::recognise(lines)? {
+        return trace::read(lines, &format, options, sink);
+    }
     bail!("{} is in no known format", lines.name())
 }
 

@@ -2,6 +2,7 @@
 
 mod job;
 mod node;
+mod own;
 mod page;
 mod tasks;
 #[cfg(test)]
@@ -121,9 +122,11 @@ impl Table {
                 Detail::Summary => page.rule('═', &format!("Summary of {}", job.name), &when),
             }
             job::write(page, &figures, summary.seconds(), detail, explain);
+            own::write(page, summary, &figures, detail);
             tasks::write(page, summary, job.id, &figures, detail);
         }
         node::write(page, summary, detail, explain);
+        own::write(page, summary, &summary.node(), detail);
         self.timeline(page, summary.timeline());
     }
 

@@ -1,0 +1,155 @@
+//! The log of CERN's Trident: a line of specifications, a header, and one row for each interval.
+
+mod columns;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+
+use self::columns::{Columns, JOB};
+use super::{Lines, Options, Sink, Skipped, decimal, holes::hole};
+use crate::model::{Header, Job, Marker, Note, Record, Sample};
+
+const SPECIFICATIONS: &str = "trident with specs";
+const MAX_TITLE_LINES: u64 = 100;
+
+pub fn recognise(lines: &mut Lines) -> Result<bool> {
+    let mut found = false;
+    while !found && lines.number() < MAX_TITLE_LINES && lines.advance()? {
+        found = starts(lines.text(), SPECIFICATIONS);
+    }
+    lines.rewind()?;
+    Ok(found)
+}
+
+fn starts(text: &str, words: &str) -> bool {
+    let text = text.trim_start_matches([' ', '\t', '"']);
+    text.get(..words.len()).is_some_and(|start| start.eq_ignore_ascii_case(words))
+}
+
+#[derive(Default)]
+struct Log {
+    /// Until the names of the columns complete it.
+    header: Option<Header>,
+    columns: Option<Columns>,
+    /// These three are in milliseconds. `--start` moves all times by `shift`.
+    interval: i64,
+    shift: i64,
+    ended: i64,
+    rows: u64,
+    has_trailer: bool,
+    skipped: Skipped,
+}
+
+pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()> {
+    let mut log = Log::default();
+    while lines.advance()? {
+        log.take(lines, options, sink).map_err(|error| lines.error(error))?;
+    }
+    ensure!(log.rows > 0, "{} is a log of CERN's Trident without any rows", lines.name());
+    let text = "the log has no closing line, so it was cut short or is still being written";
+    let cut = (!log.has_trailer).then(|| Note::new("truncated", text));
+    let notes = log.skipped.note("of title or comment").into_iter().chain(cut);
+    notes.map(Record::Note).try_for_each(sink)
+}
+
+impl Log {
+    fn take(&mut self, lines: &Lines, options: &Options, sink: &mut Sink) -> Result<()> {
+        let text = lines.text();
+        let cells: Vec<_> = text.split(';').map(|cell| cell.trim().trim_matches('"')).collect();
+        if starts(text, SPECIFICATIONS) {
+            self.begin(lines, options)?;
+        } else if starts(text, "trident profiled for") || starts(text, "trident resource usage") {
+            self.has_trailer = true;
+        } else if starts(text, "timestamp") {
+            let mut header =
+                self.header.take().context("a second header follows no specifications")?;
+            ensure!(cells.len() > 2, "the columns are not separated by semicolons");
+            let columns = self.columns.insert(Columns::of(&cells, header.host.smt)?);
+            header.job_groups = vec![columns.core.clone()];
+            header.node_groups = vec![columns.memory.clone(), columns.disk.clone()];
+            header.node_groups.retain(|group| !group.series.is_empty());
+            sink(Record::Header(header))?;
+            let name = options.job.as_deref().unwrap_or("all").to_owned();
+            sink(Record::Job(Job { id: JOB, name, cgroup: None }))?;
+        } else if cells.iter().all(|cell| cell.is_empty()) {
+        } else if let Some(columns) = self.columns.as_ref().filter(|_| !starts(text, "#")) {
+            let time = |at: usize| cells.get(at).and_then(|cell| millisecond(cell));
+            if starts(text, "[mkr]") {
+                let time = time(1).context("the marker's time cannot be read")? + self.shift;
+                let label = text.splitn(3, ';').nth(2).unwrap_or_default();
+                let label = label.trim_end_matches([';', ' ', '\t']).trim().to_owned();
+                return sink(Record::Marker(Marker {
+                    time: Timestamp::from_millisecond(time)?,
+                    label,
+                }));
+            }
+            let end = time(0).or_else(|| time(1)).context("the line does not start with a time")?;
+            // Rows are stamped as they leave a pipe, so several may come at once.
+            let end = end + self.shift;
+            ensure!(
+                end > self.ended - 1000.max(self.interval),
+                "the time goes back; sort the rows by time"
+            );
+            let end = end.max(self.ended + 1);
+            let mut sample = Sample {
+                end: Timestamp::from_millisecond(end)?,
+                length: Duration::from_millis(self.interval.unsigned_abs()),
+                ..Sample::default()
+            };
+            columns.fill(&cells, &mut sample)?;
+            hole(self.ended, end, self.interval)?.map_or(Ok(()), &mut *sink)?;
+            (self.ended, self.rows) = (end, self.rows + 1);
+            sink(Record::Sample(sample))?;
+        } else if self.header.is_some() && millisecond(cells[0]).is_some() {
+            bail!("a row comes before the header, which starts with TIMESTAMP");
+        } else {
+            self.skipped.add(lines);
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, lines: &Lines, options: &Options) -> Result<()> {
+        let field = |key: &str| {
+            let pairs = lines.text().split(',').filter_map(|field| field.split_once('='));
+            let mut pairs = pairs.filter(|(name, _)| name.trim().eq_ignore_ascii_case(key));
+            pairs.next().map(|(_, value)| value.trim_matches([' ', '\t', ';', '"']))
+        };
+        let number = |key| {
+            let number = field(key).and_then(|text| text.parse::<u32>().ok()).filter(|n| *n > 0);
+            number.with_context(|| format!("the specifications lack a number in {key}="))
+        };
+        let start =
+            field("st").and_then(millisecond).context("the specifications lack a time in st=")?;
+        let (interval, threads, sockets) = (number("in")?, number("ht")?, number("ns")?);
+        let length = Duration::from_millis(interval.into());
+        let mut header = options.header(
+            lines,
+            "CERN Trident",
+            Some(Timestamp::from_millisecond(start)?),
+            length,
+        )?;
+        let host = &mut header.host;
+        if let (None, Some(name)) = (&options.host, field("hn")) {
+            name.clone_into(&mut host.name);
+        }
+        if host.model.is_none() && field("ar").is_some_and(|name| starts(name, "hsw")) {
+            host.model = Some("haswellx".to_owned());
+        }
+        field("cm").unwrap_or_default().clone_into(&mut host.cpu);
+        host.cpus = number("nc")?.saturating_mul(threads).saturating_mul(sockets);
+        (host.sockets, host.smt) = (sockets, threads > 1);
+        header.notes.push(Note::new("rounded", "CERN's Trident rounds its counts to three digits"));
+        self.ended = header.start.as_millisecond();
+        (self.interval, self.shift) = (interval.into(), self.ended - start);
+        (self.header, self.columns, self.has_trailer) = (Some(header), None, false);
+        Ok(())
+    }
+}
+
+/// From RFC 3339 or Unix seconds.
+fn millisecond(text: &str) -> Option<i64> {
+    let unix = || Timestamp::from_microsecond(decimal::scaled(text, 6)?).ok();
+    text.parse().ok().or_else(unix).map(Timestamp::as_millisecond)
+}

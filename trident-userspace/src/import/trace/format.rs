@@ -1,0 +1,213 @@
+//! A trace format, as its TOML file declares it. `docs/traces.md` describes it for users.
+
+use std::{path::Path, time::Duration};
+
+use indexmap::IndexMap;
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::clock::{Clock, Spelling};
+use crate::catalog::{Declaration, Mistake};
+
+const BUILTIN: [(&str, &str); 2] = [
+    ("prmon", include_str!("../../../traces/prmon.toml")),
+    ("nvidia-smi", include_str!("../../../traces/nvidia-smi.toml")),
+];
+const MAX_SERIES: usize = 256;
+
+pub struct Format {
+    pub name: String,
+    pub separator: Option<char>,
+    /// The names of the columns of a file that has no header.
+    pub columns: Vec<String>,
+    pub missing: Vec<String>,
+    pub interval: Option<Duration>,
+    pub clock: Clock,
+    pub time: Vec<String>,
+    /// The column of seconds since the cumulative counters were zero.
+    pub elapsed: Vec<String>,
+    /// `job`, `node` or a kind of device.
+    pub kind: String,
+    pub entity: Vec<String>,
+    pub entity_name: Option<String>,
+    pub measures: Vec<Measure>,
+}
+
+pub struct Measure {
+    pub name: String,
+    /// The first of these that the trace has.
+    pub columns: Vec<String>,
+    pub unit: String,
+    pub scale: f64,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    #[default]
+    Mean,
+    Peak,
+    #[serde(skip)]
+    PerInterval,
+    #[serde(skip)]
+    Cumulative {
+        resets: bool,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    name: Option<String>,
+    separator: Option<Spanned<String>>,
+    #[serde(default)]
+    columns: Vec<String>,
+    #[serde(default)]
+    missing: Vec<String>,
+    interval: Option<Spanned<String>>,
+    time: Time,
+    #[serde(default)]
+    entity: Entity,
+    #[serde(default)]
+    counters: IndexMap<Spanned<String>, Counter>,
+    #[serde(default)]
+    gauges: IndexMap<Spanned<String>, Gauge>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Time {
+    column: Names,
+    format: Spanned<String>,
+    zone: Option<Spanned<String>>,
+    elapsed: Option<Names>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entity {
+    kind: Option<String>,
+    column: Option<Names>,
+    name: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Counter {
+    column: Option<Names>,
+    unit: Option<String>,
+    scale: Option<f64>,
+    cumulative: Option<bool>,
+    resets: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Gauge {
+    column: Option<Names>,
+    unit: Option<String>,
+    scale: Option<f64>,
+    #[serde(default)]
+    total: Kind,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a column's name in quotes, or a list of names")]
+enum Names {
+    One(String),
+    Any(Vec<String>),
+}
+
+impl Names {
+    fn list(self) -> Vec<String> {
+        match self {
+            Self::One(name) => vec![name],
+            Self::Any(names) => names,
+        }
+    }
+}
+
+impl Format {
+    /// A file, or the name of a format that is compiled in.
+    pub fn load(path: &Path) -> Result<Self, Mistake> {
+        if let Some(format) = Self::builtin().find(|format| path == Path::new(&format.name)) {
+            return Ok(format);
+        }
+        let hint = if path.exists() { "" } else { "; give a file, prmon or nvidia-smi" };
+        Self::parse(&Declaration::read(path).map_err(|error| Mistake(format!("{error}{hint}")))?)
+    }
+
+    pub fn builtin() -> impl Iterator<Item = Self> {
+        let parse = |(name, text)| Self::parse(&Declaration::new(name, text));
+        BUILTIN.into_iter().map(parse).map(|format| format.expect("a built-in format is right"))
+    }
+
+    fn parse(source: &Declaration) -> Result<Self, Mistake> {
+        let file: File = toml::from_str(&source.text).map_err(|error| source.mistake(&error))?;
+        let wrong = |at: &Spanned<String>, why: &str| {
+            Mistake(format!("{}: {:?} {why}", source.origin(Some(at.span())), at.get_ref()))
+        };
+        let separator = |text: Spanned<String>| match text.get_ref().as_str() {
+            "whitespace" => Ok(' '),
+            "tab" | "\\t" => Ok('\t'),
+            one => one.parse().map_err(|_| wrong(&text, "is not one character, tab or whitespace")),
+        };
+        let interval = |text: Spanned<String>| {
+            let length = humantime::parse_duration(text.get_ref()).ok();
+            let sound = Duration::from_millis(1)..=Duration::from_hours(24 * 365);
+            let length = length.filter(|length| sound.contains(length));
+            length.ok_or_else(|| wrong(&text, "is no interval, such as 500ms or 30s"))
+        };
+        let zone = |name: Spanned<String>| match name.get_ref().as_str() {
+            "local" => Ok(TimeZone::system()),
+            text => (jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text))
+                .map_err(|_| wrong(&name, "is no time zone, such as UTC, +01:00 or Europe/Zurich")),
+        };
+        let spelling = Spelling::named(file.time.format.get_ref())
+            .ok_or_else(|| wrong(&file.time.format, Spelling::CHOICES))?;
+
+        let counters = file.counters.into_iter().map(|(name, entry)| {
+            let kind = match entry.cumulative {
+                Some(false) => Kind::PerInterval,
+                _ => Kind::Cumulative { resets: entry.resets.unwrap_or(true) },
+            };
+            (name, entry.column, entry.unit, entry.scale, kind)
+        });
+        let gauges = (file.gauges.into_iter())
+            .map(|(name, entry)| (name, entry.column, entry.unit, entry.scale, entry.total));
+        let mut measures: Vec<Measure> = Vec::new();
+        for (key, column, unit, scale, kind) in counters.chain(gauges) {
+            let (name, scale) = (key.get_ref().clone(), scale.unwrap_or(1.0));
+            if measures.len() == MAX_SERIES {
+                return Err(wrong(&key, &format!("is past the limit of {MAX_SERIES} series")));
+            } else if measures.iter().any(|earlier| earlier.name == name) {
+                return Err(wrong(&key, "is both a counter and a gauge; rename one"));
+            } else if !(scale.is_finite() && scale > 0.0) {
+                return Err(wrong(&key, "needs a scale above 0"));
+            }
+            let columns = column.map_or_else(|| vec![name.clone()], Names::list);
+            measures.push(Measure { name, columns, unit: unit.unwrap_or_default(), scale, kind });
+        }
+        if measures.is_empty() {
+            return Err(Mistake(format!("{} declares no [counters] or [gauges]", source.name)));
+        }
+        let stem = Path::new(&source.name).file_stem().unwrap_or_default().to_string_lossy();
+        let zone = file.time.zone.map_or_else(|| Ok(TimeZone::system()), zone)?;
+        Ok(Self {
+            name: file.name.unwrap_or_else(|| stem.into_owned()),
+            separator: file.separator.map(separator).transpose()?,
+            columns: file.columns,
+            missing: file.missing,
+            interval: file.interval.map(interval).transpose()?,
+            clock: Clock { spelling, zone },
+            time: file.time.column.list(),
+            elapsed: file.time.elapsed.map(Names::list).unwrap_or_default(),
+            kind: file.entity.kind.map_or_else(|| "job".to_owned(), |kind| kind.to_lowercase()),
+            entity: file.entity.column.map(Names::list).unwrap_or_default(),
+            entity_name: file.entity.name,
+            measures,
+        })
+    }
+}

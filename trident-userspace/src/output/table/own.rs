@@ -1,0 +1,24 @@
+//! The metrics that the user declared.
+
+use super::{Detail, page::Page, units};
+use crate::{
+    analysis::{Figures, Summary},
+    model::Value,
+};
+
+/// A summary also says why one is not measured.
+pub fn write(page: &mut Page, summary: Summary, figures: &Figures, detail: Detail) {
+    let mut label = "Metrics";
+    for metric in summary.own_metrics() {
+        let value = figures.metrics.get(&metric.name);
+        let show = if metric.share { units::percent } else { units::ratio };
+        let text = match (page.metric(value, show), value) {
+            (Some(number), _) => format!("{number} {}", metric.name),
+            (_, Some(Value::Absent(reason))) if detail == Detail::Summary => {
+                format!("{} not measured: {reason}", metric.name)
+            }
+            _ => continue,
+        };
+        page.sentence(std::mem::take(&mut label), &text);
+    }
+}
