@@ -86,7 +86,8 @@ fn cerns_log_gives_core_channels_disks_and_markers() {
 
 #[test]
 fn what_cannot_be_read_is_named_and_nothing_is_stored() {
-    let cases: [(&str, &str, i32, &str); 8] = [
+    let cases: [(&str, &str, i32, &str); 9] = [
+        (&PRMON.replace("\t2\t", "\ttwo\t"), "", 1, "trace:2: \"two\" is not a number"),
         (&PRMON[..PRMON.len() - 8], "", 1, "trace:4: the line has 4 cells"),
         (&PRMON.replace("300", "3x0"), "", 1, "trace:3: pss: \"3x0\" is not a number"),
         (&CERN.replace("500;", "oops;"), "", 1, "trace:5: cell 4"),

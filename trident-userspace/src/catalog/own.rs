@@ -62,6 +62,17 @@ pub fn counts_for_node(event: &str) -> bool {
 pub fn parse(source: &Declaration) -> Result<File, Mistake> {
     let mut document = DeTable::parse(&source.text).map_err(|error| source.mistake(&error))?;
     expand(document.get_mut());
+    for section in ["metrics", "terms"] {
+        let entries = document.get_ref().get(section).and_then(|all| all.get_ref().as_table());
+        let says_how = |entry: &DeValue| {
+            ["formula", "not_measured"].iter().any(|key| entry.get(*key).is_some())
+        };
+        let mut entries = entries.into_iter().flatten();
+        if let Some((name, _)) = entries.find(|(_, entry)| !says_how(entry.get_ref())) {
+            let origin = source.origin(Some(name.span()));
+            return Err(Mistake(format!("{origin}: {} needs a `formula`", name.get_ref())));
+        }
+    }
     let file = File::deserialize(Deserializer::from(document));
     let mut file = file.map_err(|error| source.mistake(&error))?.located(source);
     // An event in perf's spelling needs no entry in the table: its name is a term for that spelling.

@@ -42,7 +42,7 @@ pub struct Columns {
     pub memory: Arc<Group>,
     pub disk: Arc<Group>,
     /// For each series of `core`, its column on each socket.
-    core_columns: Vec<Vec<usize>>,
+    sockets: Vec<Vec<usize>>,
     /// For each channel, the column of each series of `memory`.
     channels: BTreeMap<String, Vec<usize>>,
     /// The columns that name a disk.
@@ -59,7 +59,8 @@ impl Columns {
             let cell = cell.to_ascii_uppercase();
             if cell.is_empty() || disks.last().is_some_and(|disk| at <= disk + DISK.len()) {
                 continue;
-            } else if cell.starts_with("DEVICE") {
+            }
+            if cell.starts_with("DEVICE") {
                 disks.push(at);
                 continue;
             }
@@ -96,7 +97,7 @@ impl Columns {
                 counted.iter().map(|at| Series::counter(MEMORY[*at].1)).collect(),
             ),
             disk: group("disk", disk.into()),
-            core_columns: core.into_values().collect(),
+            sockets: core.into_values().collect(),
             channels: channels
                 .into_iter()
                 .map(|(name, at)| (name, at.into_values().collect()))
@@ -130,7 +131,7 @@ impl Columns {
         let sum = |columns: &Vec<usize>| {
             columns.iter().try_fold(0_i64, |sum, at| Ok(sum.saturating_add(number(*at, 0)?)))
         };
-        let core = self.core_columns.iter().map(sum).collect::<Result<_>>()?;
+        let core = self.sockets.iter().map(sum).collect::<Result<_>>()?;
         sample.jobs.push((JOB, vec![reading(&self.core, core)]));
         let device =
             |kind: &str, name: &str| Place::Device { kind: kind.to_owned(), name: name.to_owned() };

@@ -25,7 +25,9 @@ pub fn recognise(lines: &mut Lines) -> Result<bool> {
 
 fn starts(text: &str, words: &str) -> bool {
     let text = text.trim_start_matches([' ', '\t', '"']);
-    text.get(..words.len()).is_some_and(|start| start.eq_ignore_ascii_case(words))
+    let mut letters =
+        text.chars().map(|c| if c.is_whitespace() { ' ' } else { c.to_ascii_lowercase() });
+    words.chars().all(|wanted| letters.next() == Some(wanted))
 }
 
 #[derive(Default)]
@@ -85,7 +87,9 @@ impl Log {
                     label,
                 }));
             }
-            let end = time(0).or_else(|| time(1)).context("the line does not start with a time")?;
+            let end = time(0)
+                .or_else(|| time(1))
+                .context("expected a row that starts with a time, a marker or the closing line")?;
             // Rows are stamped as they leave a pipe, so several may come at once.
             let end = end + self.shift;
             ensure!(

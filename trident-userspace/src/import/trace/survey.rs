@@ -44,7 +44,10 @@ impl Tally {
         let time = format.clock.read(&row[TIME], self.last)?;
         if self.first.is_none() {
             self.first = Some(time);
-            self.elapsed = decimal::scaled(&row[ELAPSED], 3).filter(|ms| (0..=time).contains(ms));
+            if let Some(seconds) = cells::number(&row[ELAPSED], "s", &format.missing)? {
+                let elapsed = decimal::scaled(&seconds, 3).filter(|ms| (0..=time).contains(ms));
+                self.elapsed = Some(elapsed.context("the elapsed time is out of range")?);
+            }
         }
         self.last = Some(time);
         if self.steps.len() < STEPS {
