@@ -9,14 +9,16 @@ use xshell::{Shell, cmd};
 use crate::cargo::{self, Built};
 use crate::spelling::name;
 use crate::vm::{self, Arch, Cgroups, Image, Kernel, Machine};
-use crate::{debian, sudo};
+use crate::{debian, folders, sudo};
 
 pub const QUICK: &[Suite] = &[Suite::Unit, Suite::Host, Suite::Arm64];
 pub const SLOW: &[Suite] =
-    &[Suite::CgroupV1, Suite::CgroupV2, Suite::ManyCpus, Suite::Hotplug, Suite::Slow];
+    &[Suite::CgroupV1, Suite::CgroupV2, Suite::ManyCpus, Suite::Hotplug, Suite::Slow, Suite::Fleet];
 
 /// The programs that tests on the host run.
 const HOST_PACKAGES: [&str; 5] = ["bpftool", "git", "linux-perf", "strace", "sudo"];
+/// The Python packages that read exported datasets.
+const ENGINES: [&str; 2] = ["duckdb-cli==2.0.1", "pyspark==4.3.0"];
 const GUEST_TIME_LIMIT: Duration = Duration::from_mins(10);
 
 #[derive(clap::Args)]
@@ -46,10 +48,14 @@ pub enum Suite {
     Hotplug,
     /// The long tests on this kernel, as root
     Slow,
+    /// An exported dataset, read by other SQL engines
+    Fleet,
 }
 
 enum Place {
     Unprivileged,
+    /// Unprivileged, with the [`ENGINES`].
+    Engines,
     Root {
         ignored: bool,
     },
@@ -69,6 +75,7 @@ impl Suite {
             Self::Unit => (Place::Unprivileged, ""),
             Self::Host => (Place::Root { ignored: false }, ""),
             Self::Slow => (Place::Root { ignored: true }, "slow::"),
+            Self::Fleet => (Place::Engines, "fleet::"),
             Self::Arm64 => (guest(Arch::Arm64, 1, Cgroups::V2), "arm64::"),
             Self::CgroupV1 => (guest(Arch::X86, 2, Cgroups::V1), "cgroup_v1::"),
             Self::CgroupV2 => (guest(Arch::X86, 2, Cgroups::V2), "cgroup_v2::"),
@@ -80,6 +87,7 @@ impl Suite {
     fn packages(self) -> Vec<&'static str> {
         match self.definition().0 {
             Place::Unprivileged => Vec::new(),
+            Place::Engines => vec!["default-jre-headless", "python3-venv"],
             Place::Root { .. } => HOST_PACKAGES.to_vec(),
             Place::Guest { arch, .. } => arch.packages(),
         }
@@ -90,6 +98,7 @@ impl Suite {
         let filter = if filter.is_empty() { &[own_filter.to_owned()] } else { filter };
         match place {
             Place::Unprivileged => unprivileged(sh, filter),
+            Place::Engines => with_engines(sh, filter),
             Place::Root { ignored } => as_root(sh, ignored, filter),
             Place::Guest { arch, cpus, cgroups } => {
                 let image = Image::new(sh, arch)?;
@@ -158,6 +167,14 @@ fn unprivileged(sh: &Shell, filter: &[String]) -> Result<()> {
     }))?;
     ensure!(count > 0, "no test matches {filter:?}");
     Ok(())
+}
+
+fn with_engines(sh: &Shell, filter: &[String]) -> Result<()> {
+    let environment = folders::cache()?.join("engines");
+    cmd!(sh, "python3 -m venv {environment}").run()?;
+    cmd!(sh, "{environment}/bin/pip install --quiet").args(ENGINES).run()?;
+    let _engines = sh.push_env("TRIDENT_ENGINES", environment.join("bin"));
+    unprivileged(sh, &[filter, &["--ignored".to_owned()]].concat())
 }
 
 fn as_root(sh: &Shell, ignored: bool, filter: &[String]) -> Result<()> {

@@ -1,8 +1,74 @@
 //! `trident-bpf query`.
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use std::{
+    io::{BufWriter, stdout},
+    path::{Path, PathBuf},
+};
 
-pub fn run(_: &Arguments) -> anyhow::Result<u8> {
-    anyhow::bail!("not built yet")
+use anyhow::{Result, ensure};
+
+use super::{metrics, progress, selection};
+use crate::{
+    output::{Format, write_rows},
+    query::{Query, Source, Table, Visit, each_run},
+    store::{Detail, Selection},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = format!("The tables are {}.", Table::ALL.map(Table::name).join(", ")))]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// One statement in SQLite's dialect, such as 'SELECT * FROM jobs'
+    #[arg(value_name = "SQL")]
+    sql: String,
+    /// json has one object on each line
+    #[arg(long, value_enum, default_value_t, hide_possible_values = true)]
+    #[arg(value_name = "table|json|csv")]
+    format: Format,
+}
+
+/// What `query` and `export` make their tables of.
+#[derive(clap::Args)]
+pub struct Input {
+    /// The recordings
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    selection: selection::Arguments,
+    #[command(flatten)]
+    metrics: metrics::Arguments,
+}
+
+impl Input {
+    /// Visits each run, behind a progress bar. `tables` and `job_totals` are those of [`Source`].
+    pub fn read(
+        &self,
+        doing: &'static str,
+        tables: Vec<Table>,
+        job_totals: bool,
+        mut visit: impl FnMut(&Source, &Visit) -> Result<()>,
+    ) -> Result<()> {
+        let selection = Selection {
+            jobs: Some(&|job| self.selection.wants(job)),
+            ..self.selection.window(Detail::Intervals)
+        };
+        let source = Source { catalog: self.metrics.catalog()?, selection, tables, job_totals };
+        let bar = progress::bar(doing, 10_000);
+        #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to 1")]
+        let show = |done: f64| bar.set_position((done * 10_000.0) as u64);
+        each_run(&self.files, &show, |run| visit(&source, run))
+    }
+}
+
+pub fn run(Arguments { input, sql, format }: &Arguments) -> Result<u8> {
+    ensure!(
+        !Path::new(sql).is_file(),
+        "{sql} is a file; the last argument must be the SQL itself, such as 'SELECT * FROM jobs'"
+    );
+    let mut query = Query::new(sql)?;
+    let (tables, job_totals) = (query.tables(), query.may_read("cpu_seconds"));
+    input.read("Reading", tables, job_totals, |source, run| query.load(source, run))?;
+    write_rows(&mut query.statement()?, *format, &mut BufWriter::new(stdout().lock()))?;
+    Ok(0)
 }

@@ -3,12 +3,16 @@
 mod csv;
 mod json;
 mod live;
+mod parquet;
+mod rows;
 mod table;
 #[cfg(test)]
 mod tests;
 mod text;
 
 pub use live::Live;
+pub use parquet::export_run;
+pub use rows::write_rows;
 pub use text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

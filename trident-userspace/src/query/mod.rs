@@ -1,1 +1,14 @@
-//! SQL over stored counts and derived metrics.
+//! Recordings as tables of counts and derived metrics, and SQL over them.
+
+mod database;
+mod explain;
+mod files;
+mod identity;
+mod rows;
+mod tables;
+
+pub use database::Query;
+pub use files::{Visit, each_run};
+pub use identity::{Ids, fingerprint};
+pub use rows::{Cell, Source};
+pub use tables::{Table, Type};

@@ -16,6 +16,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+pub use cells::{cost_reading, cpu_ns};
 pub use import::{Existing, Import};
 pub use read::{Detail, Recording, Run, Selection};
 pub use recorder::Recorder;

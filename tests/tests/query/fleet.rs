@@ -1,0 +1,50 @@
+//! Other engines read an exported dataset, by the manual's own commands.
+
+use std::{env, fs, process::Command};
+
+use trident_tests::{trident, trident_path};
+
+use crate::{
+    manual::blocks,
+    site::{BRANCHES, CYCLES, Site, instructions, succeed},
+};
+
+/// What each of the manual's three commands answers, as rows of cells without a heading.
+fn answers(site: &Site, sql: &str) -> Vec<Vec<Vec<String>>> {
+    let engines = env::var("TRIDENT_ENGINES").expect("run this by `cargo xtask accept fleet`");
+    let own = trident_path().parent().unwrap().display().to_string();
+    let path = format!("{engines}:{own}:{}", env::var("PATH").unwrap());
+    fs::write(site.path().join("fleet.sql"), sql).unwrap();
+    let answer = |script| {
+        let mut shell = Command::new("sh");
+        let text = succeed(shell.args(["-c", script]).env("PATH", &path).current_dir(site.path()));
+        let rows = text.lines().filter(|line| !line.starts_with("host,"));
+        rows.map(|line| line.split([',', '\t']).map(Into::into).collect()).collect()
+    };
+    blocks("sh").into_iter().map(answer).collect()
+}
+
+#[test]
+#[ignore = "slow, and needs DuckDB and Spark: cargo xtask accept fleet"]
+fn duckdb_spark_and_query_find_what_was_simulated_on_100_hosts() {
+    let mut site = Site::new(99);
+    site.add("rack 1/n=99%", 99);
+    for part in [&site.files[..60], &site.files[40..]] {
+        succeed(trident("export --to parquet -o fleet").args(part).current_dir(site.path()));
+    }
+    let mut hosts: Vec<u64> = (0..100).collect();
+    hosts.sort_by_key(|host| instructions(*host));
+    let known = |host| {
+        let name = if host == 99 { "rack 1/n=99%".to_owned() } else { format!("node{host}") };
+        vec![name, "2".to_owned(), format!("{:?}", instructions(host) as f64 / CYCLES as f64)]
+    };
+    let known: Vec<_> = hosts.into_iter().map(known).collect();
+    assert_eq!(answers(&site, blocks("sql")[10]), [known.clone(), known.clone(), known]);
+
+    let exact = "SELECT count(DISTINCT job_id), count(*), min(exact_value), max(exact_value)
+                 FROM read_parquet('fleet/job_counters/*/*/*') JOIN read_parquet('fleet/jobs/*/*/*')
+                 USING (job_id) WHERE event = 'branches'";
+    let mut duckdb = Command::new(env::var("TRIDENT_ENGINES").unwrap() + "/duckdb");
+    let found = succeed(duckdb.args(["-csv", "-noheader", "-c", exact]).current_dir(site.path()));
+    assert_eq!(found.trim(), format!("200,600,{BRANCHES},{BRANCHES}"));
+}

@@ -1,0 +1,9 @@
+//! `query` and `export`, on imported recordings. None of this needs privilege.
+
+mod export;
+mod fleet;
+mod formats;
+mod manual;
+mod refusals;
+mod site;
+mod tables;

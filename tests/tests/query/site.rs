@@ -1,0 +1,115 @@
+//! A folder of recordings from simulated hosts, whose counts are known.
+
+use std::{
+    fmt::Write,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use rusqlite::Connection;
+use serde_json::Value;
+use tempfile::TempDir;
+use trident_tests::trident;
+
+/// 2026-03-01T23:59:58Z, so that the last of three intervals falls on the next day.
+pub const START: i64 = 1_772_409_598;
+/// Of each job in each second.
+pub const CYCLES: u64 = 1_000_000;
+/// A double cannot hold it.
+pub const BRANCHES: u64 = (1 << 53) + 1;
+
+pub struct Site {
+    folder: TempDir,
+    pub files: Vec<PathBuf>,
+}
+
+/// Of each job of the nth host in each second.
+pub fn instructions(host: u64) -> u64 {
+    500_000 + host * 37 % 101 * 10_000
+}
+
+impl Site {
+    /// Hosts `node0` and on, each with the jobs `alpha` and `beta` for three seconds.
+    pub fn new(hosts: u64) -> Self {
+        let mut site = Self { folder: TempDir::new().unwrap(), files: Vec::new() };
+        (0..hosts).for_each(|number| site.add(&format!("node{number}"), number));
+        site
+    }
+
+    pub fn add(&mut self, host: &str, number: u64) {
+        let mut text = String::new();
+        for second in 1..=3 {
+            for job in ["alpha", "beta"] {
+                let mut line = |value: &dyn ToString, unit, event, percent| {
+                    let (value, time) = (value.to_string(), format!("{second}.000000000"));
+                    writeln!(text, "{time},{value},{unit},{event},{job},500000000,{percent},,")
+                        .unwrap();
+                };
+                line(&"500.00", "msec", "task-clock", "100.00");
+                line(&CYCLES, "", "cycles", "100.00");
+                line(&instructions(number), "", "instructions", "100.00");
+                line(&BRANCHES, "", "branches", "100.00");
+                line(&4000, "", "cache-misses", "25.00");
+            }
+        }
+        fs::write(self.path().join("perf.csv"), text).unwrap();
+        let file = self.path().join(format!("{}.trident", self.files.len()));
+        let mut import = trident("import perf.csv --start 2026-03-01T23:59:58Z -o");
+        succeed(import.arg(&file).args(["--host", host]).current_dir(self.path()));
+        self.files.push(file);
+    }
+
+    /// Gives the first file what only a collector records, and a run with counts of the node.
+    pub fn enrich(&self) {
+        let text = "1.000000000,S0,1,64.00,MiB,uncore_imc/cas_count_read/,1000000000,100.00,,\n\
+                    1.000000000,S0,1,32.00,MiB,uncore_imc/cas_count_write/,1000000000,100.00,,\n";
+        fs::write(self.path().join("node.csv"), text).unwrap();
+        let words =
+            "import node.csv --append --cpu skylakex --start 2026-03-03T00:00Z -o 0.trident";
+        succeed(trident(words).current_dir(self.path()));
+        let rows = "
+            INSERT INTO stored_notes VALUES (1, 'no_pmu', 'A note.');
+            INSERT INTO stored_gaps VALUES (1, 1772409598100, 1772409598350, 'the disk was full');
+            INSERT INTO stored_markers VALUES (1, 1772409599001, 'solve');
+            INSERT INTO stored_tasks
+            SELECT group_key, (SELECT min(job_id) FROM stored_jobs), 40, 40 + group_key, 'solver', 0,
+                   NULL, 0, 0, 1, CASE WHEN sum(event = 'cpu-time') THEN 7 END,
+                   '[[' || group_key || ',900,300,' || group_concat(7) || ']]'
+            FROM stored_series GROUP BY group_key";
+        Connection::open(&self.files[0]).unwrap().execute_batch(rows).unwrap();
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = trident(words);
+        command.args(&self.files).current_dir(self.path());
+        command
+    }
+
+    pub fn text(&self, options: &str, sql: &str) -> String {
+        succeed(self.command(&format!("query {options}")).arg(sql))
+    }
+
+    pub fn rows(&self, sql: &str) -> Vec<Value> {
+        let text = self.text("--format json", sql);
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The message with which `sql` fails.
+    pub fn error(&self, sql: &str) -> String {
+        let output = self.command("query").arg(sql).output().unwrap();
+        assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]), "{sql}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}

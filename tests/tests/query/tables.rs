@@ -1,0 +1,76 @@
+//! What the tables hold.
+
+use std::process::Command;
+
+use rusqlite::{Connection, Row, types::ValueRef};
+use serde_json::{Value, json};
+use trident_tests::trident_path;
+
+use crate::site::{START, Site, succeed};
+
+#[test]
+fn each_table_equals_the_view_that_a_plain_client_reads() {
+    let site = Site::new(1);
+    site.enrich();
+    let client = Connection::open(&site.files[0]).unwrap();
+    let views = "runs jobs tasks job_counters node_counters task_counters notes gaps markers";
+    for view in views.split(' ') {
+        let sql = format!("SELECT * FROM {view}");
+        let mut statement = client.prepare(&sql).unwrap();
+        let names: Vec<String> = statement.column_names().into_iter().map(Into::into).collect();
+        let object = |row: &Row| {
+            let cell = |name: &str| match row.get_ref_unwrap(name) {
+                ValueRef::Null => Value::Null,
+                ValueRef::Integer(number) => number.into(),
+                ValueRef::Real(number) => number.into(),
+                text => text.as_str().unwrap().into(),
+            };
+            Ok(names.iter().map(|name| (name, cell(name))).collect::<Value>().to_string())
+        };
+        let mut expected: Vec<_> =
+            statement.query_map([], object).unwrap().map(Result::unwrap).collect();
+        let mut found: Vec<_> = site.rows(&sql).iter().map(Value::to_string).collect();
+        expected.sort();
+        found.sort();
+        assert!(!expected.is_empty(), "{view} is empty");
+        assert_eq!(found, expected, "{view}");
+    }
+}
+
+#[test]
+fn metrics_are_derived_for_each_interval_and_only_where_measured() {
+    let sql = "SELECT time, metric, value, seconds, cpu_seconds FROM job_metrics
+               WHERE job = 'beta' AND metric IN ('ipc', 'retiring') ORDER BY time";
+    let row = |second| {
+        let time = (START + second) as f64;
+        json!({"time": time, "metric": "ipc", "value": 0.5, "seconds": 1.0, "cpu_seconds": 0.5})
+    };
+    assert_eq!(Site::new(1).rows(sql), [1, 2, 3].map(row));
+}
+
+#[test]
+fn thirty_files_keep_their_ids_apart_with_fewer_descriptors() {
+    let site = Site::new(30);
+    let sql =
+        "SELECT count(*), count(DISTINCT job_id), count(DISTINCT run_id), sum(c.host = r.host)
+               FROM job_counters c JOIN jobs USING (job_id) JOIN runs r USING (run_id)
+               WHERE event = 'cycles'";
+    let mut command = Command::new("sh");
+    command.args(["-c", "ulimit -n 16 && exec \"$@\"", "sh"]).arg(trident_path());
+    // The first is named twice.
+    command.args(["query", "--format=csv"]).args(&site.files).arg(&site.files[0]).arg(sql);
+    assert_eq!(succeed(&mut command).lines().last(), Some("180,60,30,180"));
+}
+
+#[test]
+fn a_table_that_is_only_joined_is_filled() {
+    let rows = Site::new(2).rows("SELECT count(*) AS n FROM \"JOBS\" JOIN Runs USING (run_id)");
+    assert_eq!(rows, [json!({"n": 4})]);
+}
+
+#[test]
+fn job_and_times_narrow_the_tables() {
+    let options = format!("--format csv --job beta --since {} --until {}", START + 1, START + 2);
+    let sql = "SELECT job, time FROM job_counters WHERE event = 'cycles'";
+    assert_eq!(Site::new(1).text(&options, sql), format!("job,time\nbeta,{}.0\n", START + 2));
+}

@@ -1,0 +1,96 @@
+//! The tables that users see. `docs/sql.md` describes them.
+
+/// All but the metrics are also views of a recording, with the same columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Table {
+    Runs,
+    Jobs,
+    Tasks,
+    JobMetrics,
+    NodeMetrics,
+    JobCounters,
+    NodeCounters,
+    TaskCounters,
+    Notes,
+    Gaps,
+    Markers,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Integer,
+    Real,
+    Text,
+    /// An integer, unless its event has a fractional scale.
+    Amount,
+}
+
+impl Table {
+    pub const ALL: [Self; 11] = [
+        Self::Runs,
+        Self::Jobs,
+        Self::Tasks,
+        Self::JobMetrics,
+        Self::NodeMetrics,
+        Self::JobCounters,
+        Self::NodeCounters,
+        Self::TaskCounters,
+        Self::Notes,
+        Self::Gaps,
+        Self::Markers,
+    ];
+
+    pub fn name(self) -> &'static str {
+        self.definition().0
+    }
+
+    pub fn columns(self) -> impl Iterator<Item = (&'static str, Type)> {
+        self.definition().1.split(' ').map(move |name| (name, self.type_of(name)))
+    }
+
+    fn definition(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Runs => (
+                "runs",
+                "run_id host source start_time end_time interval_seconds finished cpu model cpus kernel",
+            ),
+            Self::Jobs => ("jobs", "job_id host name cgroup cpu_seconds run_id"),
+            Self::Tasks => (
+                "tasks",
+                "task_id job_id host job pid tid comm cpu_seconds exited estimated bucket",
+            ),
+            Self::JobMetrics => {
+                ("job_metrics", "job_id host job time metric value estimated seconds cpu_seconds")
+            }
+            Self::NodeMetrics => {
+                ("node_metrics", "host time metric value estimated seconds run_id")
+            }
+            Self::JobCounters => {
+                ("job_counters", "job_id host job time pmu group_id event value coverage kind unit")
+            }
+            Self::NodeCounters => {
+                ("node_counters", "host place time pmu group_id event value coverage kind unit")
+            }
+            Self::TaskCounters => {
+                ("task_counters", "task_id job_id host job pmu group_id event value coverage")
+            }
+            Self::Notes => ("notes", "host code text run_id"),
+            Self::Gaps => ("gaps", "host start_time end_time reason run_id"),
+            Self::Markers => ("markers", "host time label run_id"),
+        }
+    }
+
+    fn type_of(self, column: &str) -> Type {
+        match column {
+            "value" if matches!(self, Self::JobMetrics | Self::NodeMetrics) => Type::Real,
+            "value" => Type::Amount,
+            "coverage" => Type::Real,
+            "pid" | "tid" | "cpus" | "finished" | "exited" | "estimated" | "bucket" => {
+                Type::Integer
+            }
+            _ if column.ends_with("_id") => Type::Integer,
+            _ if column.ends_with("time") || column.ends_with("seconds") => Type::Real,
+            _ => Type::Text,
+        }
+    }
+}
