@@ -42,7 +42,7 @@ fn duckdb_spark_and_query_find_what_was_simulated_on_100_hosts() {
     assert_eq!(answers(&site, blocks("sql")[10]), [known.clone(), known.clone(), known]);
 
     let exact = "SELECT count(DISTINCT job_id), count(*), min(exact_value), max(exact_value)
-                 FROM read_parquet('fleet/job_counters/*/*/*') JOIN read_parquet('fleet/jobs/*/*/*')
+                 FROM read_parquet('fleet/job_counters/*/*/*') c JOIN read_parquet('fleet/jobs/*/*/*') j
                  USING (job_id) WHERE event = 'branches'";
     let mut duckdb = Command::new(env::var("TRIDENT_ENGINES").unwrap() + "/duckdb");
     let found = succeed(duckdb.args(["-csv", "-noheader", "-c", exact]).current_dir(site.path()));
