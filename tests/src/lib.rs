@@ -6,6 +6,7 @@
 mod cgroup;
 pub mod check;
 mod collector;
+mod imported;
 pub mod json;
 mod process;
 mod remark;
@@ -15,6 +16,7 @@ mod workload;
 
 pub use cgroup::{Cgroup, Hierarchy};
 pub use collector::{Collector, Run, trident, trident_path};
+pub use imported::Imported;
 pub use process::{Ended, Process, wait_until};
 pub use remark::{is_root, remark};
 pub use truth::Truth;

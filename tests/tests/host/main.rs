@@ -9,6 +9,7 @@ mod events;
 mod formats;
 mod lifetime;
 mod own_metrics;
+mod perf_peer;
 mod processes;
 mod recording;
 mod slow;

@@ -14,6 +14,7 @@ use crate::{
     catalog::{Catalog, Metric, Table},
     formula::{EventId, Inputs, Missing, Outcome},
     host::machine::{HARDWARE_PMUS, REHEARSAL},
+    import::MULTIPLEXED,
     model::{Host, SeriesKind, Total, Value},
 };
 
@@ -227,7 +228,10 @@ impl<'a> Counts<'a> {
                 &evaluate(&|event| within(group, event).map(|c| c.value))?,
                 false,
             ),
-            None => self.judge(metric, &scaled, coverage < 1.0),
+            None => {
+                let was_scaled = self.host.constants.contains_key(MULTIPLEXED);
+                self.judge(metric, &scaled, coverage < 1.0 || was_scaled)
+            }
         })
     }
 

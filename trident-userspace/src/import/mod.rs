@@ -4,13 +4,15 @@ mod cern;
 mod decimal;
 mod holes;
 mod lines;
+mod perf;
 pub mod trace;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use jiff::Timestamp;
 pub use lines::Lines;
+pub use perf::MULTIPLEXED;
 
 use crate::model::{Header, Host, Note, Record};
 
@@ -38,7 +40,7 @@ pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()>
     } else if let Some(format) = trace::recognise(lines)? {
         return trace::read(lines, &format, options, sink);
     }
-    bail!("{} is in no known format", lines.name())
+    perf::read(lines, options, sink)
 }
 
 impl Options {

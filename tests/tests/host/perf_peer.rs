@@ -1,0 +1,29 @@
+//! `perf stat`, imported from each of its forms, against the collector on the same command.
+
+use std::process::Command;
+
+use trident_tests::{Imported, Process, require_root, skip, workload_path};
+
+use crate::tasks::count;
+
+#[test]
+fn imported_perf_stat_agrees_with_the_collector() {
+    require_root!();
+    if !Command::new("perf").arg("--version").output().is_ok_and(|run| run.status.success()) {
+        skip!("needs perf");
+    }
+    let ours = count("faults 20000", "-e page-faults").0.job().count("page-faults");
+    for form in ["", "-x,", "-x;", "-j"] {
+        for mode in ["", "-I 10", "-I 10 --summary", "-r 2"] {
+            let mut perf = Command::new("perf");
+            perf.args(
+                format!("stat -e task-clock,page-faults {form} {mode} --").split_whitespace(),
+            );
+            let ended = Process::run(perf.arg(workload_path()).args(["faults", "20000"]));
+            let ended = ended.expect_status(0);
+            let theirs = Imported::text(ended.stdout + &ended.stderr, "").total("page-faults");
+            // Two runs differ by the few faults of starting a process.
+            assert!((theirs - ours).abs() < ours / 100, "{form} {mode}: {theirs} and {ours}");
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! `trident-bpf import`, read back through the recording's SQL views. It needs no privilege.
+
+mod errors;
+mod forms;
+mod recordings;
+
+use trident_tests::Imported;

@@ -1,0 +1,102 @@
+//! What one line says, whichever form it has.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use crate::import::decimal;
+
+pub enum Line<'a> {
+    Row(Row<'a>),
+    /// A further metric of the last row, perhaps with that row's running percentage.
+    Metric(Option<i64>),
+    /// The date of the run that follows.
+    Started(Timestamp),
+    /// The heading of a table of totals.
+    Title,
+    Elapsed(i64),
+    /// Nanoseconds in user mode, or in the kernel.
+    CpuTime(i64),
+    /// The tool's own, but without counts.
+    Nothing,
+    Foreign,
+}
+
+/// One event's count.
+#[derive(Default)]
+pub struct Row<'a> {
+    /// The end of its interval, in nanoseconds since the start.
+    pub time: Option<i64>,
+    /// The CPU, socket, thread or the like.
+    pub part: &'a str,
+    pub cgroup: &'a str,
+    pub event: &'a str,
+    pub unit: &'a str,
+    pub count: Count,
+    /// The share of the time in which it counted, in parts of [`ALWAYS`].
+    pub running: Option<i64>,
+    pub run_time: &'a str,
+    pub has_metric: bool,
+}
+
+pub const ALWAYS: i64 = 10_000;
+
+#[derive(Clone, Copy, Default)]
+pub enum Count {
+    /// With as many decimal [`places`] as its unit has.
+    Value(i64),
+    #[default]
+    NotCounted,
+    NotSupported,
+}
+
+impl Count {
+    pub fn parse(text: &str, unit: &str) -> Result<Self> {
+        Ok(match text {
+            "<not counted>" => Self::NotCounted,
+            "<not supported>" => Self::NotSupported,
+            _ => Self::Value(
+                fixed(text, places(unit))
+                    .filter(|count| *count >= 0)
+                    .with_context(|| format!("{text:.40} is no count, or is too large"))?,
+            ),
+        })
+    }
+}
+
+/// The decimal places that are stored. They turn `msec` into nanoseconds.
+pub fn places(unit: &str) -> u32 {
+    match unit {
+        "" | "ns" => 0,
+        "msec" | "Joules" | "MiB" => 6,
+        _ => 2,
+    }
+}
+
+/// A number without thousands separators, with a decimal point or comma.
+pub fn fixed(text: &str, places: u32) -> Option<i64> {
+    decimal::scaled(text, places).or_else(|| decimal::scaled(&text.replacen(',', ".", 1), places))
+}
+
+pub fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The end of an interval, which has a point and nine decimals in every locale.
+pub fn time(text: &str) -> Option<i64> {
+    let point = text.len().checked_sub(10)?;
+    (text.as_bytes()[point] == b'.').then(|| decimal::scaled(text, 9))?.filter(|time| *time >= 0)
+}
+
+/// `S0`, `S0-D0-C1`, `N1`: the number of its CPUs follows.
+pub fn is_aggregate(part: &str) -> bool {
+    let mut pieces = part.split('-');
+    pieces.next().and_then(|first| first.strip_prefix(['S', 'N'])).is_some_and(is_digits)
+        && pieces.all(|piece| piece.starts_with(['D', 'C', 'L', 'I']))
+}
+
+/// `CPU3`, `S0-D0`, or a thread's `name-4242`.
+pub fn is_part(text: &str) -> bool {
+    text.strip_prefix("CPU").is_some_and(is_digits)
+        || is_aggregate(text)
+        || text.rsplit_once('-').is_some_and(|(_, tid)| is_digits(tid))
+}

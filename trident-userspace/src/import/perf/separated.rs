@@ -1,0 +1,118 @@
+//! The form of `perf stat -x`.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+
+use super::line::{self, Count, Line, Row, fixed, is_digits};
+
+/// A line's fields. perf quotes nothing, so a value or a name may span several.
+#[derive(Default)]
+pub struct Fields {
+    separator: String,
+    ranges: Vec<Range<usize>>,
+}
+
+/// Enough for an event with many terms.
+const MOST_FIELDS: usize = 40;
+
+impl Fields {
+    /// `None` if the line is not of this form. The first row settles the separator.
+    pub fn parse<'a>(&mut self, text: &'a str) -> Option<Result<Line<'a>>> {
+        if !self.separator.is_empty() {
+            return self.line(text);
+        }
+        let end = text.find(|c: char| !c.is_alphanumeric() && !"<>.-_ ".contains(c))?;
+        let marks = text[end..].char_indices().take_while(|(_, c)| !c.is_alphanumeric()).take(8);
+        let found = marks.map(|(at, c)| &text[end..end + at + c.len_utf8()]);
+        found.chain([";", "\t", "|"]).find_map(|separator| self.attempt(text, separator))
+    }
+
+    pub fn attempt<'a>(&mut self, text: &'a str, separator: &str) -> Option<Result<Line<'a>>> {
+        let known = std::mem::replace(&mut self.separator, separator.to_owned());
+        let row = self.line(text).filter(|line| matches!(line, Ok(Line::Row(_))));
+        if row.is_none() {
+            self.separator = known;
+        }
+        row
+    }
+
+    fn split(&mut self, text: &str) {
+        self.ranges.clear();
+        let (bytes, separator) = (text.as_bytes(), self.separator.as_bytes());
+        let (mut start, mut at) = (0, 0);
+        while at < bytes.len() && self.ranges.len() < MOST_FIELDS {
+            if bytes[at] == separator[0] && bytes[at..].starts_with(separator) {
+                self.ranges.push(start..at);
+                at += separator.len();
+                start = at;
+            } else {
+                at += 1;
+            }
+        }
+        self.ranges.push(start..text.len());
+    }
+
+    fn line<'a>(&mut self, text: &'a str) -> Option<Result<Line<'a>>> {
+        self.split(text);
+        let span = |first: usize, last: usize| {
+            let ends = self.ranges.get(first).zip(self.ranges.get(last));
+            ends.map_or("", |(first, last)| text[first.start..last.end].trim_ascii())
+        };
+        let field = |at| span(at, at);
+        // With `-x,` a decimal comma splits a number in two.
+        let last_of_number = |at: usize| {
+            let is_split =
+                self.separator == "," && is_digits(field(at)) && is_digits(field(at + 1));
+            at + usize::from(is_split && field(at + 1).len() == 2)
+        };
+        if self.ranges.len() < 2 {
+            return None;
+        }
+        let mut row = Row { time: line::time(field(0)), ..Row::default() };
+        let mut at = usize::from(row.time.is_some() || field(0) == "summary");
+        if line::is_part(field(at)) {
+            row.part = field(at);
+            at += 1 + usize::from(line::is_aggregate(row.part));
+        }
+        if field(at).is_empty() && field(at + 1).is_empty() {
+            return Some(Ok(Line::Nothing));
+        }
+        let value_end = last_of_number(at);
+        let value = span(at, value_end);
+        row.unit = field(value_end + 1);
+        let first = value_end + 2;
+        let is_count =
+            value.starts_with("<not ") || value.starts_with(|c: char| c.is_ascii_digit());
+        let is_unit = !row.unit.contains(|c: char| c.is_ascii_digit() || c == ' ');
+        let is_perfs = row.time.is_some()
+            || (is_count && (row.unit.is_empty() || ["msec", "Joules"].contains(&row.unit)));
+        let percentage = |at| {
+            let text = span(at, last_of_number(at));
+            matches!(text.as_bytes(), [.., b'.' | b',', _, _]).then(|| fixed(text, 2))?
+        };
+        let run_time = (first + 1..self.ranges.len())
+            .find_map(|at| Some((at, is_digits(field(at)).then(|| percentage(at + 1))??)))
+            .filter(|_| is_count && is_unit && field(first).starts_with(char::is_alphabetic));
+        if run_time.is_none() && !is_perfs {
+            return None;
+        }
+        let finish = || {
+            let (end, running) =
+                run_time.context("it lacks a count, an event, a run time or a percentage")?;
+            let mut last = end - 1;
+            if last > first && field(last).ends_with('%') {
+                last -= if field(last).contains(['.', ',']) { 1 } else { 2 };
+            }
+            let is_closed = |at: &usize| span(first, *at).matches('/').count() % 2 == 0;
+            let event_end = (first..last).find(is_closed).filter(|_| self.separator != ":");
+            row.event = span(first, event_end.unwrap_or(last).max(first));
+            row.cgroup = event_end.map_or("", |event_end| span(event_end + 1, last));
+            row.count = Count::parse(value, row.unit)?;
+            (row.running, row.run_time) = (Some(running), field(end));
+            row.has_metric = !field(last_of_number(end + 1) + 1).is_empty();
+            Ok(Line::Row(row))
+        };
+        Some(finish())
+    }
+}
