@@ -74,7 +74,7 @@ impl Scanner {
         {
             return Ok(Line::Nothing);
         }
-        if time.is_none() && !self.in_table {
+        if !self.in_table && (time.is_none() || self.fields.has_separator()) {
             // With a tab as the separator, a line of metrics starts with blanks that count.
             if let Some(line) = self.fields.parse(whole.trim_start_matches(' ')) {
                 return line;

@@ -28,6 +28,10 @@ impl Fields {
         found.chain([";", "\t", "|"]).find_map(|separator| self.attempt(text, separator))
     }
 
+    pub fn has_separator(&self) -> bool {
+        !self.separator.is_empty()
+    }
+
     pub fn attempt<'a>(&mut self, text: &'a str, separator: &str) -> Option<Result<Line<'a>>> {
         let known = std::mem::replace(&mut self.separator, separator.to_owned());
         let row = self.line(text).filter(|line| matches!(line, Ok(Line::Row(_))));
