@@ -54,7 +54,7 @@ pub struct Accumulator {
     pub(super) jobs: BTreeMap<JobId, Job>,
     pub(super) job_layout: Layout,
     pub(super) node_layout: Layout,
-    tasks: Tasks,
+    pub(super) tasks: Tasks,
     run: Ledger,
     interval: Ledger,
     interval_tasks: Rows,
@@ -109,12 +109,24 @@ impl Accumulator {
 
     /// The latest sample alone.
     pub fn interval(&self) -> Summary<'_> {
-        Summary { run: self, ledger: &self.interval, rows: &self.interval_tasks, folded: 0 }
+        Summary {
+            run: self,
+            ledger: &self.interval,
+            rows: &self.interval_tasks,
+            folded: 0,
+            length: self.interval.length,
+        }
     }
 
     /// Every sample so far.
     pub fn summary(&self) -> Summary<'_> {
-        Summary { run: self, ledger: &self.run, rows: &self.tasks.rows, folded: self.tasks.folded }
+        Summary {
+            run: self,
+            ledger: &self.run,
+            rows: &self.tasks.rows,
+            folded: self.tasks.folded,
+            length: self.run.length,
+        }
     }
 
     /// Each distinct note, oldest first. The list only grows.
@@ -169,17 +181,31 @@ impl Accumulator {
         self.interval_tasks = self.tasks.add(&sample.tasks, &mut self.job_layout);
         if first_fold && self.tasks.folded > 0 {
             let text = format!(
-                "Over {EXITED_LIMIT} tasks have exited. The summary adds up those with the least \
-                 CPU time as {FOLDED}; the totals stay exact."
+                "Over {} tasks have exited. The summary adds up those with the least \
+                 CPU time as {FOLDED}; the totals stay exact.",
+                self.tasks.limit
             );
             self.note(&Note::new("folded_tasks", text));
         }
     }
 
-    fn note(&mut self, note: &Note) {
-        let alike = self.notes.iter().filter(|known| known.code == note.code).count();
-        if alike < NOTES_PER_CODE && !self.notes.contains(note) {
-            self.notes.push(note.clone());
-        }
+    pub(super) fn note(&mut self, note: &Note) {
+        add_note(&mut self.notes, note);
+    }
+
+    pub(super) fn limit_exited(&mut self, limit: usize) {
+        self.tasks.set_limit(limit, &self.job_layout);
+    }
+
+    /// Frees what only [`Self::interval`] needs.
+    pub(super) fn forget_interval(&mut self) {
+        (self.interval, self.interval_tasks) = Default::default();
+    }
+}
+
+pub(super) fn add_note(notes: &mut Vec<Note>, note: &Note) {
+    let alike = notes.iter().filter(|known| known.code == note.code).count();
+    if alike < NOTES_PER_CODE && !notes.contains(note) {
+        notes.push(note.clone());
     }
 }

@@ -13,6 +13,22 @@ pub enum Amount {
     Scaled(f64),
 }
 
+impl Amount {
+    pub fn number(self) -> f64 {
+        match self {
+            Self::Whole(count) => count as f64,
+            Self::Scaled(number) => number,
+        }
+    }
+
+    pub(super) fn plus(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Whole(a), Self::Whole(b)) => Self::Whole(a + b),
+            _ => Self::Scaled(self.number() + other.number()),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Counter<'a> {
     pub name: &'a str,
@@ -34,6 +50,11 @@ struct Turns {
 }
 
 impl<'a> Counter<'a> {
+    /// The number to show: its estimate, if it has one.
+    pub fn best(&self) -> Option<Amount> {
+        self.estimate.or(self.counted.ok())
+    }
+
     pub(super) fn absent(name: &'a str, reason: &'a str) -> Self {
         Self { name, unit: "", counted: Err(reason), estimate: None, coverage: 0.0 }
     }

@@ -2,25 +2,38 @@
 
 mod accumulator;
 mod cells;
+mod combine;
+mod compare;
 mod counter;
 #[cfg(test)]
 pub mod example;
+mod figure;
 mod gauge;
+mod imbalance;
+mod merge;
 pub mod metrics;
 mod quality;
+mod report;
+mod spans;
 mod summary;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod threshold;
 mod timeline;
 
 pub use accumulator::Accumulator;
 pub use cells::SCHEDULER_TIMES;
+pub use compare::{Change, Comparison};
 pub use counter::{Amount, Counter};
 pub use gauge::Gauge;
+pub use imbalance::Imbalance;
+pub use merge::Merge;
 pub use quality::Quality;
+pub use report::{HostReport, JobReport, Report};
 pub use summary::{Figures, Summary};
 pub use tasks::TaskRow;
+pub use threshold::{Check, Direction, Outcome, Threshold};
 pub use timeline::Timeline;
 
 /// What a job is broken down into.

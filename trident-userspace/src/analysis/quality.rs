@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{Figures, Summary, TaskRow, Timeline};
+use super::{Figures, Report, TaskRow, Timeline};
 use crate::model::{Job, Note, Value};
 
 /// Gathered while an output goes through a summary, so that no figure is derived twice.
@@ -51,18 +51,18 @@ pub struct Collector {
 }
 
 impl<'a> Quality<'a> {
-    pub fn new(summary: Summary<'a>) -> Self {
+    pub fn new(report: &'a Report) -> Self {
         Self {
-            notes: summary.notes(),
+            notes: &report.notes,
             absent: IndexMap::new(),
             estimated: IndexMap::new(),
             coverage: Vec::new(),
             overflow: Vec::new(),
             estimated_tasks: 0,
-            folded_tasks: summary.folded,
-            timeline: summary.timeline(),
+            folded_tasks: report.folded,
+            timeline: &report.timeline,
             units: IndexMap::new(),
-            collector: summary.cost().map(|cost| Collector {
+            collector: report.cost.map(|cost| Collector {
                 cpu_seconds: cost.cpu.as_secs_f64(),
                 resident_bytes: cost.resident_bytes,
                 map_bytes: cost.map_bytes,

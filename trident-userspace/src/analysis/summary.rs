@@ -1,6 +1,8 @@
 //! A view of the sums over one interval or a whole run. Figures are derived when asked for, so
 //! that an output can stream any number of tasks, or pay for only the few that it shows.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::{
@@ -18,12 +20,14 @@ pub struct Summary<'a> {
     pub(super) run: &'a Accumulator,
     pub(super) ledger: &'a Ledger,
     pub(super) rows: &'a Rows,
+    /// The time that rates refer to.
+    pub(super) length: Duration,
     /// How many exited tasks are listed only as part of a bucket.
     pub folded: u64,
 }
 
 /// What is known of one job, task or part of the node.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Figures<'a> {
     /// The scheduler's times, where they are measured. The node has none.
     pub cpu_seconds: Option<f64>,
@@ -50,7 +54,7 @@ impl<'a> Summary<'a> {
     }
 
     pub fn seconds(self) -> f64 {
-        self.ledger.length.as_secs_f64()
+        self.length.as_secs_f64()
     }
 
     pub fn notes(self) -> &'a [Note] {
@@ -75,6 +79,10 @@ impl<'a> Summary<'a> {
     pub fn jobs(self) -> impl Iterator<Item = (&'a Job, Figures<'a>)> {
         (self.ledger.jobs.iter())
             .filter_map(move |(id, cells)| Some((self.run.jobs.get(id)?, self.job_figures(cells))))
+    }
+
+    pub(super) fn job(self, job: JobId) -> Figures<'a> {
+        self.job_figures(&self.ledger.jobs[&job])
     }
 
     /// A job's tasks, the busiest first.

@@ -35,6 +35,8 @@ pub struct TaskRow {
     pub estimated: bool,
     /// Its threads that were seen and have not exited.
     live: u32,
+    /// They were seen in an earlier run, whose end did not end them.
+    carried: bool,
     /// What rows are ranked by.
     pub(super) cpu_seconds: f64,
     pub(super) cells: Packed,
@@ -70,7 +72,7 @@ struct Claim {
 
 pub struct Tasks {
     per: Per,
-    limit: usize,
+    pub limit: usize,
     threads: HashMap<TaskId, Thread>,
     main_threads: HashMap<(JobId, Key), Claim>,
     exited: usize,
@@ -93,6 +95,21 @@ impl Tasks {
         }
     }
 
+    /// Keeps the rows, for a process that the next run sees too.
+    pub fn next_run(&mut self) {
+        self.main_threads.clear();
+        for (_, thread) in self.threads.drain() {
+            self.rows.entry(thread.row).and_modify(|row| row.carried = true);
+        }
+    }
+
+    pub fn set_limit(&mut self, limit: usize, layout: &Layout) {
+        self.limit = limit;
+        if self.exited > limit {
+            self.fold(layout);
+        }
+    }
+
     pub fn announce(&mut self, task: &Task) {
         let bucket = task.kind == TaskKind::Bucket;
         let key = match self.per {
@@ -108,6 +125,9 @@ impl Tasks {
             self.exited -= 1;
         }
         let row = self.rows.entry(thread.row).or_default();
+        if std::mem::take(&mut row.carried) {
+            row.live = 0;
+        }
         row.live += u32::from(new);
         (row.pid, row.bucket) = (task.pid, bucket);
         if let Key::Task(_) = key {

@@ -16,6 +16,14 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    pub(super) fn add(&mut self, other: &Self) {
+        self.gap_count += other.gap_count;
+        self.gap_seconds += other.gap_seconds;
+        self.marker_count += other.marker_count;
+        self.gaps.extend(other.gaps.iter().take(LISTED - self.gaps.len()).cloned());
+        self.markers.extend(other.markers.iter().take(LISTED - self.markers.len()).cloned());
+    }
+
     pub(super) fn add_gap(&mut self, gap: &Gap) {
         self.gap_count += 1;
         self.gap_seconds += gap.end.duration_since(gap.start).as_secs_f64();

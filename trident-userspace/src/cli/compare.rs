@@ -1,8 +1,123 @@
 //! `trident-bpf compare`.
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use std::{
+    io::{self, BufWriter, Write},
+    path::PathBuf,
+    slice,
+};
 
-pub fn run(_: &Arguments) -> anyhow::Result<u8> {
-    anyhow::bail!("not built yet")
+use anyhow::{Context, Result, ensure};
+
+use super::{FAILURE, WRONG_USAGE, gather::gather, metrics, selection};
+use crate::{
+    analysis::{Comparison, Direction, Outcome, Per, Threshold},
+    catalog::{Catalog, did_you_mean},
+    output::{self, Compared, Format, printable},
+};
+
+const THRESHOLD_CROSSED: u8 = 3;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The earlier run: a recording, or a folder of them
+    a: PathBuf,
+
+    /// The later run
+    b: PathBuf,
+
+    /// Only this job; give two for one whose name differs between A and B
+    #[arg(long = "job", value_name = "ID")]
+    jobs: Vec<String>,
+
+    /// Exit with 3 if METRIC rose by more than this part of A's value: cpu_seconds=5%
+    #[arg(long, value_name = "METRIC=FRACTION", value_parser = |text: &str| threshold(text, Direction::Above))]
+    #[expect(clippy::doc_markdown, reason = "this is help text")]
+    fail_above: Vec<Threshold>,
+
+    /// Exit with 3 if METRIC fell by more than this part of A's value: ipc=0.1
+    #[arg(long, value_name = "METRIC=FRACTION", value_parser = |text: &str| threshold(text, Direction::Below))]
+    fail_below: Vec<Threshold>,
+
+    /// The form of the comparison
+    #[arg(
+        long,
+        value_enum,
+        default_value = "table",
+        hide_possible_values = true,
+        value_name = "table|json|csv"
+    )]
+    format: Format,
+
+    #[command(flatten)]
+    metrics: metrics::Arguments,
+}
+
+fn threshold(text: &str, direction: Direction) -> Result<Threshold> {
+    const FORM: &str = "give a name and a fraction, such as cpu_seconds=0.05 or cpu_seconds=5%";
+    // A raw event's name has equals signs of its own.
+    let (name, limit) = text.rsplit_once('=').context(FORM)?;
+    let (number, whole) = limit.trim().strip_suffix('%').map_or((limit, 1.0), |n| (n, 100.0));
+    let limit = number.trim().parse::<f64>().ok().context(FORM)? / whole;
+    ensure!(limit.is_finite() && limit >= 0.0, "the fraction must be zero or more");
+    Ok(Threshold { name: name.trim().to_owned(), direction, limit })
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let catalog = arguments.metrics.catalog()?;
+    let wanted = selection::Arguments { jobs: arguments.jobs.clone(), since: None, until: None };
+    let read = |path| gather(slice::from_ref(path), &wanted, false, Per::Job, catalog.clone());
+    let (a, b) = (read(&arguments.a)?, read(&arguments.b)?);
+    let (a, b) = (a.report(), b.report());
+    for id in &wanted.jobs {
+        let found = a.jobs.iter().chain(&b.jobs).any(|job| selection::names(id, job.job));
+        ensure!(found, "neither run has a job {id:?}");
+    }
+    let comparison = Comparison::new(&a, &b, &catalog);
+    ensure!(
+        !comparison.jobs.is_empty() || a.jobs.is_empty() || b.jobs.is_empty(),
+        "the runs have no job in common; pick one of each with --job X --job Y\nA has: {}\nB has: {}",
+        comparison.only_in_a.join(", "),
+        comparison.only_in_b.join(", ")
+    );
+    let thresholds = || arguments.fail_above.iter().chain(&arguments.fail_below);
+    if let Some(message) = thresholds().find_map(|t| misspelling(&t.name, &comparison, &catalog)) {
+        complain(&message);
+        return Ok(WRONG_USAGE);
+    }
+
+    let checks: Vec<_> = thresholds().flat_map(|threshold| threshold.check(&comparison)).collect();
+    let (a, b) = (arguments.a.to_string_lossy(), arguments.b.to_string_lossy());
+    let compared = Compared { a: &a, b: &b, comparison: &comparison, checks: &checks };
+    let mut out = BufWriter::new(io::stdout().lock());
+    let colour = output::wants_colour(&io::stdout());
+    match compared.write(arguments.format, colour, &mut out).and_then(|()| out.flush()) {
+        // A reader that leaves early must not turn a failure into a pass.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        written => written?,
+    }
+    let failed: Vec<_> = checks.iter().filter(|check| check.outcome != Outcome::Passed).collect();
+    if arguments.format != Format::Table || !io::IsTerminal::is_terminal(&io::stdout()) {
+        failed.iter().for_each(|check| complain(&output::describe_check(check)));
+    }
+    Ok(match failed[..] {
+        [] => 0,
+        _ if failed.iter().any(|check| check.outcome == Outcome::Crossed) => THRESHOLD_CROSSED,
+        _ => FAILURE,
+    })
+}
+
+/// What to say of a name that is neither in the runs nor an event of every CPU.
+fn misspelling(name: &str, comparison: &Comparison, catalog: &Catalog) -> Option<String> {
+    let names = || comparison.all().map(|(_, change)| change.name);
+    let known = names().any(|known| known.eq_ignore_ascii_case(name))
+        || catalog.table(None).collect.iter().any(|event| event == name);
+    (!known).then(|| match did_you_mean(name, names()) {
+        hint if hint.is_empty() => format!("no figure is named {name:?}; compare A B lists them"),
+        hint => format!("no figure is named {name:?}{hint}"),
+    })
+}
+
+fn complain(message: &str) {
+    // With nowhere to say it, the status still tells.
+    let _ = writeln!(io::stderr(), "trident-bpf: {}", printable(message));
 }

@@ -2,6 +2,7 @@
 
 mod compare;
 mod export;
+mod gather;
 mod import;
 mod metrics;
 mod progress;

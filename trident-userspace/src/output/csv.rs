@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::text::printable;
 use crate::{
-    analysis::{Amount, Figures, Summary},
+    analysis::{Amount, Figures, Imbalance, Report},
     model::Value,
 };
 
@@ -12,54 +12,63 @@ pub fn header(out: &mut impl Write) -> io::Result<()> {
     out.write_all(b"time,host,job,pid,tid,name,value\n")
 }
 
-pub fn interval(summary: Summary, out: &mut impl Write) -> io::Result<()> {
-    write("", summary, out)
+pub fn interval(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    write("", report, out)
 }
 
 /// Its names differ from the intervals', so that adding up one name never counts anything twice.
-pub fn summary(summary: Summary, out: &mut impl Write) -> io::Result<()> {
-    write("total:", summary, out)
+pub fn summary(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    write("total:", report, out)
 }
 
-fn write(prefix: &str, summary: Summary, out: &mut impl Write) -> io::Result<()> {
+fn write(prefix: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
+    // Totals over several hosts have none.
+    let whole = if let [only] = report.hosts[..] { cell(&only.name) } else { String::new() };
     let mut rows = Rows {
         writer: csv::Writer::from_writer(out),
-        time: summary.end().to_string(),
-        host: cell(&summary.host().name),
+        time: report.end.to_string(),
+        host: whole.clone(),
         job: String::new(),
         task: None,
         prefix: prefix.to_owned(),
     };
-    rows.number("seconds", Some(summary.seconds()))?;
-    for note in summary.notes() {
+    rows.number("seconds", Some(report.seconds))?;
+    for note in &report.notes {
         rows.flag(&format!("note:{}", note.code), true)?;
     }
-    let timeline = summary.timeline();
-    if timeline.gap_count > 0 {
-        rows.number("gap_seconds", Some(timeline.gap_seconds))?;
+    if report.timeline.gap_count > 0 {
+        rows.number("gap_seconds", Some(report.timeline.gap_seconds))?;
     }
-    for marker in &timeline.markers {
+    for marker in &report.timeline.markers {
         let unix_seconds = marker.time.as_duration().as_secs_f64();
         rows.number(&format!("marker:{}", marker.label), Some(unix_seconds))?;
     }
-    for (job, figures) in summary.jobs() {
-        rows.job = cell(&job.name);
-        rows.times_and_values(&figures)?;
-        for task in summary.tasks(job.id) {
-            rows.task = Some((task.pid, task.tid));
+    for job in &report.jobs {
+        rows.job = cell(&job.job.name);
+        rows.times_and_values(&job.figures)?;
+        if let Some(imbalance) = Imbalance::of(&job.hosts) {
+            rows.number("imbalance", imbalance.max_over_mean)?;
+        }
+        for host in &job.hosts {
+            rows.host = cell(host.name);
+            rows.number("seconds", Some(host.seconds))?;
+            rows.times_and_values(&host.figures)?;
+        }
+        for (summary, task) in job.tasks() {
+            (rows.host, rows.task) = (cell(&summary.host().name), Some((task.pid, task.tid)));
             rows.flag(&format!("comm:{}", task.comm), true)?;
             rows.flag("exited", task.exited())?;
             rows.flag("bucket", task.bucket)?;
             rows.flag("estimated", task.estimated)?;
             rows.times_and_values(&summary.task(task))?;
         }
-        rows.task = None;
+        (rows.host, rows.task) = (whole.clone(), None);
     }
     rows.job.clear();
-    rows.values(&summary.node())?;
-    for (place, figures) in summary.places() {
-        rows.prefix = format!("{prefix}{place}:");
-        rows.values(&figures)?;
+    rows.values(&report.node)?;
+    for (host, place, figures) in &report.places {
+        (rows.host, rows.prefix) = (cell(host), format!("{prefix}{place}:"));
+        rows.values(figures)?;
     }
     rows.writer.flush()
 }
@@ -113,17 +122,21 @@ impl<W: Write> Rows<W> {
         let (pid, tid) = self.task.unzip();
         let name = cell(&format!("{}{name}", self.prefix));
         let row = (&self.time, &self.host, &self.job, pid, tid, name, value);
-        // The crate's own conversion hides the kind, and a closed pipe must stay recognisable.
-        self.writer.serialize(row).map_err(|error| match error.into_kind() {
-            csv::ErrorKind::Io(error) => error,
-            other => io::Error::other(format!("{other:?}")),
-        })
+        self.writer.serialize(row).map_err(io_error)
+    }
+}
+
+/// The crate's own conversion hides the kind, and a closed pipe must stay recognisable.
+pub(super) fn io_error(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
     }
 }
 
 /// Text that neither a terminal nor a spreadsheet acts on. In many locales a spreadsheet splits at
 /// semicolons, so a cell may start after one too.
-fn cell(text: &str) -> String {
+pub(super) fn cell(text: &str) -> String {
     let mut cell = String::new();
     for part in printable(text).split_inclusive(';') {
         let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');

@@ -12,7 +12,7 @@ use serde_json::{json, ser::Formatter};
 
 use super::text::is_unprintable;
 use crate::{
-    analysis::{Figures, Per, Quality, SCHEDULER_TIMES, Summary},
+    analysis::{Figures, Imbalance, Per, Quality, Report, SCHEDULER_TIMES},
     model::{Group, Header, Place, SeriesKind},
 };
 
@@ -50,12 +50,12 @@ fn describe(scope: &str, group: &Group) -> serde_json::Value {
     json!({"scope": scope, "pmu": group.pmu, "group": group.number, "events": events})
 }
 
-pub fn interval(summary: Summary, out: &mut impl Write) -> io::Result<()> {
-    sums("interval", summary, out)
+pub fn interval(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    sums("interval", report, out)
 }
 
-pub fn summary(summary: Summary, out: &mut impl Write) -> io::Result<()> {
-    sums("summary", summary, out)
+pub fn summary(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    sums("summary", report, out)
 }
 
 #[derive(Serialize)]
@@ -74,13 +74,30 @@ struct JobObject<'a, Tasks> {
     name: &'a str,
     cgroup: Option<&'a str>,
     #[serde(flatten, serialize_with = "times_and_values")]
-    figures: Figures<'a>,
+    figures: &'a Figures<'a>,
+    /// Where it is not the line's, or there are several hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<HostObject<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    imbalance: Option<Imbalance<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tasks: Option<Tasks>,
 }
 
 #[derive(Serialize)]
+struct HostObject<'a> {
+    host: &'a str,
+    seconds: f64,
+    #[serde(flatten, serialize_with = "times_and_values")]
+    figures: &'a Figures<'a>,
+}
+
+#[derive(Serialize)]
 struct TaskObject<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
     pid: u32,
     tid: u32,
     comm: &'a str,
@@ -96,7 +113,7 @@ struct TaskObject<'a> {
 #[derive(Serialize)]
 struct NodeObject<'a> {
     #[serde(flatten, serialize_with = "values")]
-    figures: Figures<'a>,
+    figures: &'a Figures<'a>,
     sockets: Vec<PlaceObject<'a>>,
     stacks: Vec<PlaceObject<'a>>,
     devices: Vec<PlaceObject<'a>>,
@@ -104,24 +121,27 @@ struct NodeObject<'a> {
 
 #[derive(Serialize)]
 struct PlaceObject<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
     #[serde(flatten)]
     place: serde_json::Value,
     #[serde(flatten, serialize_with = "values")]
-    figures: Figures<'a>,
+    figures: &'a Figures<'a>,
 }
 
-fn sums(kind: &str, summary: Summary, out: &mut impl Write) -> io::Result<()> {
-    let quality = &RefCell::new(Quality::new(summary));
+fn sums(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
+    let quality = &RefCell::new(Quality::new(report));
+    let many = report.has_many_hosts();
     // All jobs before any task, so that where both have a reason the job's is the one given.
-    let jobs: Vec<_> = summary.jobs().collect();
-    for (job, figures) in &jobs {
-        quality.borrow_mut().add_job(job, figures);
+    for job in &report.jobs {
+        quality.borrow_mut().add_job(job.job, &job.figures);
     }
-    let jobs = jobs.into_iter().map(|(job, figures)| {
-        let tasks = summary.tasks(job.id).into_iter().map(move |task| {
+    let jobs = report.jobs.iter().map(|job| {
+        let tasks = job.tasks().into_iter().map(move |(summary, task)| {
             let figures = summary.task(task);
-            quality.borrow_mut().add_task(job, task, &figures);
+            quality.borrow_mut().add_task(job.job, task, &figures);
             TaskObject {
+                host: many.then_some(&summary.host().name),
                 pid: task.pid,
                 tid: task.tid,
                 comm: &task.comm,
@@ -131,13 +151,27 @@ fn sums(kind: &str, summary: Summary, out: &mut impl Write) -> io::Result<()> {
                 figures,
             }
         });
-        let tasks = (summary.per() != Per::Job).then(|| Array(RefCell::new(tasks)));
-        JobObject { name: &job.name, cgroup: job.cgroup.as_deref(), figures, tasks }
+        let tasks = (report.per != Per::Job).then(|| Array(RefCell::new(tasks)));
+        let hosts = job.hosts.iter().map(|host| HostObject {
+            host: host.name,
+            seconds: host.seconds,
+            figures: &host.figures,
+        });
+        JobObject {
+            name: &job.job.name,
+            cgroup: job.job.cgroup.as_deref(),
+            figures: &job.figures,
+            seconds: (many || job.seconds.total_cmp(&report.seconds).is_ne())
+                .then_some(job.seconds),
+            hosts: hosts.collect(),
+            imbalance: Imbalance::of(&job.hosts),
+            tasks,
+        }
     });
     let mut node =
-        NodeObject { figures: summary.node(), sockets: vec![], stacks: vec![], devices: vec![] };
-    quality.borrow_mut().add_node(&node.figures);
-    for (place, figures) in summary.places() {
+        NodeObject { figures: &report.node, sockets: vec![], stacks: vec![], devices: vec![] };
+    quality.borrow_mut().add_node(node.figures);
+    for (host, place, figures) in &report.places {
         let (list, place) = match place {
             Place::Socket(socket) => (&mut node.sockets, json!({"socket": socket})),
             Place::Stack { socket, stack } => {
@@ -148,10 +182,10 @@ fn sums(kind: &str, summary: Summary, out: &mut impl Write) -> io::Result<()> {
             }
             Place::Node => continue,
         };
-        quality.borrow_mut().add_reasons(&figures);
-        list.push(PlaceObject { place, figures });
+        quality.borrow_mut().add_reasons(figures);
+        list.push(PlaceObject { host: many.then_some(host), place, figures });
     }
-    let (time, seconds, jobs) = (summary.end(), summary.seconds(), Array(RefCell::new(jobs)));
+    let (time, seconds, jobs) = (report.end, report.seconds, Array(RefCell::new(jobs)));
     write_line(&Line { r#type: kind, time, seconds, jobs, node, quality }, out)
 }
 
@@ -199,7 +233,7 @@ impl<K: Serialize, V: Serialize, I: Iterator<Item = (K, V)> + Clone> Serialize f
     }
 }
 
-fn write_line(line: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
+pub(super) fn write_line(line: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
     line.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
     out.write_all(b"\n")
 }

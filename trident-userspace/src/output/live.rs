@@ -42,9 +42,9 @@ impl Live {
         match (&mut self.writer, record) {
             (Writer::Table(table), _) => table.push(record, run, out),
             (Writer::Json, Record::Header(header)) => json::header(header, out),
-            (Writer::Json, Record::Sample(_)) => json::interval(run.interval(), out),
+            (Writer::Json, Record::Sample(_)) => json::interval(&run.interval().into(), out),
             (Writer::Csv, Record::Header(_)) => csv::header(out),
-            (Writer::Csv, Record::Sample(_)) => csv::interval(run.interval(), out),
+            (Writer::Csv, Record::Sample(_)) => csv::interval(&run.interval().into(), out),
             (Writer::Json | Writer::Csv, _) => Ok(()),
         }
     }
@@ -52,14 +52,14 @@ impl Live {
     /// Writes the summary of the run. It makes many small writes, so give it a buffer.
     pub fn finish(&self, out: &mut impl Write) -> io::Result<()> {
         match &self.writer {
-            Writer::Table(table) => table.summary(self.accumulator.summary(), out),
+            Writer::Table(table) => table.summary(&self.accumulator.summary().into(), out),
             Writer::Json => self.summary_json(out),
-            Writer::Csv => csv::summary(self.accumulator.summary(), out),
+            Writer::Csv => csv::summary(&self.accumulator.summary().into(), out),
         }
     }
 
     /// Writes the summary as one line of JSON, whatever the format.
     pub fn summary_json(&self, out: &mut impl Write) -> io::Result<()> {
-        json::summary(self.accumulator.summary(), out)
+        json::summary(&self.accumulator.summary().into(), out)
     }
 }

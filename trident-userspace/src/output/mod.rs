@@ -1,18 +1,25 @@
 //! What the user sees: a table, JSON Lines or CSV.
 
+mod comparison;
 mod csv;
 mod json;
 mod live;
 mod parquet;
+mod report;
 mod rows;
 mod table;
 #[cfg(test)]
 mod tests;
 mod text;
 
+use std::{env, io::IsTerminal};
+
+pub use comparison::Compared;
 pub use live::Live;
 pub use parquet::export_run;
+pub use report::report;
 pub use rows::write_rows;
+pub use table::describe_check;
 pub use text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -24,4 +31,11 @@ pub enum Format {
     Json,
     /// One value in each row: time,host,job,pid,tid,name,value
     Csv,
+}
+
+/// Whether a table written to `out` should have colours.
+pub fn wants_colour(out: &impl IsTerminal) -> bool {
+    out.is_terminal()
+        && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|name| name != "dumb")
 }

@@ -9,7 +9,7 @@ use super::{
     units,
 };
 use crate::{
-    analysis::{Amount, Counter, Figures},
+    analysis::{Counter, Figures},
     model::sched,
     output::text::{clip, width},
 };
@@ -39,7 +39,7 @@ pub fn write(page: &mut Page, figures: &Figures, seconds: f64, detail: Detail, e
         page.sentence("Top-Down", &format!("not measured: {reason}"));
     }
 
-    let counters = in_order(figures).into_iter().map(|(_, counter)| counter);
+    let counters = in_order(figures).into_iter();
     match detail {
         Detail::Interval => {
             let wanted = counters.filter(|counter| top_down.is_none() || is_familiar(counter.name));
@@ -72,21 +72,16 @@ pub fn is_schedulers(event: &str) -> bool {
     [sched::SWITCHES, sched::MIGRATIONS].contains(&event)
 }
 
-/// The counters with their positions, those that were asked for before the scheduler's.
-pub fn in_order<'a>(figures: &'a Figures) -> Vec<(usize, &'a Counter<'a>)> {
-    let mut counters: Vec<_> = figures.counters.iter().enumerate().collect();
-    counters.sort_by_key(|(_, counter)| is_schedulers(counter.name));
+/// The counters, those that were asked for before the scheduler's.
+pub fn in_order<'a>(figures: &'a Figures) -> Vec<&'a Counter<'a>> {
+    let mut counters: Vec<_> = figures.counters.iter().collect();
+    counters.sort_by_key(|counter| is_schedulers(counter.name));
     counters
 }
 
 /// Perf's generic names, as against the vendors' events that feed Top-Down.
 fn is_familiar(event: &str) -> bool {
     !event.contains(['.', '_']) && !event.contains("slots") && !event.starts_with("topdown")
-}
-
-/// The number to show for a counter: its estimate, if it has one.
-pub fn best(counter: &Counter) -> Option<Amount> {
-    counter.estimate.or(counter.counted.ok())
 }
 
 pub fn brief_counts<'a>(
@@ -96,7 +91,7 @@ pub fn brief_counts<'a>(
 ) {
     let mut items = Vec::new();
     for counter in counters {
-        let Some(amount) = best(counter) else { continue };
+        let Some(amount) = counter.best() else { continue };
         let amount = page.mark(counter.estimate.is_some(), &units::short(amount));
         items.push(clip(&format!("{amount} {}", titled(counter)), BODY));
     }

@@ -1,5 +1,7 @@
 //! The table for people: a short block for each interval, and a fuller one for the summary.
 
+mod comparison;
+mod hosts;
 mod job;
 mod node;
 mod own;
@@ -17,10 +19,11 @@ use std::{
 
 use jiff::{Timestamp, tz::TimeZone};
 
+pub use self::comparison::{describe as describe_check, write as comparison};
 use self::page::Page;
 use crate::{
-    analysis::{Accumulator, Summary, Timeline},
-    model::{Header, Record},
+    analysis::{Accumulator, Report, Timeline},
+    model::{Host, Record},
 };
 
 /// How much a block says.
@@ -65,11 +68,11 @@ impl Table {
         match record {
             Record::Header(header) => {
                 self.interval = header.interval;
-                title(&mut page, header);
+                title(&mut page, &header.host);
             }
             Record::Sample(sample) => {
                 out.write_all(std::mem::take(&mut self.held).as_bytes())?;
-                self.block(&mut page, run.interval(), Detail::Interval);
+                self.block(&mut page, &run.interval().into(), Detail::Interval);
                 if page.has_estimates() && !self.estimates_explained {
                     self.estimates_explained = true;
                     page.aside("~ marks an estimate.");
@@ -89,16 +92,28 @@ impl Table {
         out.write_all(page.take().as_bytes())
     }
 
-    pub fn summary(&self, summary: Summary, out: &mut impl Write) -> io::Result<()> {
+    /// A summary that no live output has introduced.
+    pub fn report(&self, report: &Report, out: &mut impl Write) -> io::Result<()> {
         let mut page = Page::new(self.colour);
-        self.block(&mut page, summary, Detail::Summary);
-        if page.has_estimates() || summary.cost().is_some() {
+        match report.hosts[..] {
+            [host] => title(&mut page, host),
+            _ => page.heading(&format!("trident-bpf on {} hosts", report.hosts.len())),
+        }
+        report.notes.iter().for_each(|note| page.note(&note.text));
+        out.write_all(page.take().as_bytes())?;
+        self.summary(report, out)
+    }
+
+    pub fn summary(&self, report: &Report, out: &mut impl Write) -> io::Result<()> {
+        let mut page = Page::new(self.colour);
+        self.block(&mut page, report, Detail::Summary);
+        if page.has_estimates() || report.cost.is_some() {
             page.blank();
         }
         if page.has_estimates() {
             page.aside("~ marks an estimate, made from a part of the time or of the switches.");
         }
-        if let Some(cost) = summary.cost() {
+        if let Some(cost) = report.cost {
             page.aside(&format!(
                 "Measuring took {} of CPU time and {:.1} MiB of memory.",
                 units::seconds(cost.cpu.as_secs_f64()),
@@ -108,26 +123,27 @@ impl Table {
         out.write_all(page.take().as_bytes())
     }
 
-    fn block(&self, page: &mut Page, summary: Summary, detail: Detail) {
-        let end = summary.end().to_zoned(self.zone.clone());
-        let length = units::seconds(summary.seconds());
-        let when = format!("{length} ending {}", end.strftime("%F %T"));
+    fn block(&self, page: &mut Page, report: &Report, detail: Detail) {
         // That note has said it all; nothing below repeats it.
         let explain =
-            detail == Detail::Summary && !summary.notes().iter().any(|note| note.code == "no_pmu");
-        for (job, figures) in summary.jobs() {
+            detail == Detail::Summary && !report.notes.iter().any(|note| note.code == "no_pmu");
+        for job in &report.jobs {
+            let length = units::seconds(job.seconds);
+            let end = job.end.to_zoned(self.zone.clone());
+            let when = format!("{length} ending {}", end.strftime("%F %T"));
             page.blank();
             match detail {
-                Detail::Interval => page.rule('─', &job.name, &when),
-                Detail::Summary => page.rule('═', &format!("Summary of {}", job.name), &when),
+                Detail::Interval => page.rule('─', &job.job.name, &when),
+                Detail::Summary => page.rule('═', &format!("Summary of {}", job.job.name), &when),
             }
-            job::write(page, &figures, summary.seconds(), detail, explain);
-            own::write(page, summary, &figures, detail);
-            tasks::write(page, summary, job.id, &figures, detail);
+            job::write(page, &job.figures, job.seconds, detail, explain);
+            own::write(page, report, &job.figures, detail);
+            hosts::write(page, &job.hosts);
+            tasks::write(page, job, report.per, detail);
         }
-        node::write(page, summary, detail, explain);
-        own::write(page, summary, &summary.node(), detail);
-        self.timeline(page, summary.timeline());
+        node::write(page, report, detail, explain);
+        own::write(page, report, &report.node, detail);
+        self.timeline(page, &report.timeline);
     }
 
     fn timeline(&self, page: &mut Page, timeline: &Timeline) {
@@ -153,9 +169,16 @@ impl Table {
     }
 }
 
-fn title(page: &mut Page, header: &Header) {
-    let host = &header.host;
-    let cpus = if host.cpus == 1 { "1 CPU".to_owned() } else { format!("{} CPUs", host.cpus) };
-    let processor = format!("{}, {cpus}", host.cpu);
-    page.heading(&format!("trident-bpf on {} ({})", host.name, processor.trim_start_matches(", ")));
+fn title(page: &mut Page, host: &Host) {
+    let cpus = match host.cpus {
+        0 => String::new(),
+        1 => "1 CPU".to_owned(),
+        count => format!("{count} CPUs"),
+    };
+    // An import may know none of these.
+    let name = if host.name.is_empty() { "an unnamed host" } else { &host.name };
+    page.heading(&match format!("{}, {cpus}", host.cpu).trim_matches([',', ' ']) {
+        "" => format!("trident-bpf on {name}"),
+        processor => format!("trident-bpf on {name} ({processor})"),
+    });
 }

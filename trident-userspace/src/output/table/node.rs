@@ -2,7 +2,7 @@
 
 use super::{Detail, job, page::Page, units};
 use crate::{
-    analysis::{Figures, Summary},
+    analysis::{Figures, Report},
     model::{Place, Value},
 };
 
@@ -12,20 +12,29 @@ const FLOWS: [(&str, [&str; 2]); 2] = [
     ("PCIe", ["pcie_read_bytes_per_second", "pcie_write_bytes_per_second"]),
 ];
 
-pub fn write(page: &mut Page, summary: Summary, detail: Detail, explain: bool) {
-    let node = summary.node();
-    traffic(page, summary, &node, detail, explain);
-    job::levels(page, "Node", &node);
-    for (place, figures) in summary.places() {
-        if matches!(place, Place::Device { .. }) || !figures.gauges.is_empty() {
-            page.sentence("Device", &place.to_string());
-            job::brief_counts(page, "", figures.counters.iter());
-            job::levels(page, "", &figures);
-        }
+/// The most devices that the table shows.
+const DEVICES: usize = 16;
+
+pub fn write(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
+    traffic(page, report, detail, explain);
+    job::levels(page, "Node", &report.node);
+    let mut devices = report.places.iter().filter(|(_, place, figures)| {
+        matches!(place, Place::Device { .. }) || !figures.gauges.is_empty()
+    });
+    for (host, place, figures) in devices.by_ref().take(DEVICES) {
+        let host = if report.has_many_hosts() { format!(" on {host}") } else { String::new() };
+        page.sentence("Device", &format!("{place}{host}"));
+        job::brief_counts(page, "", figures.counters.iter());
+        job::levels(page, "", figures);
+    }
+    if let more @ 1.. = devices.count() {
+        page.sentence("", &format!("and {more} more devices, which JSON and CSV list"));
     }
 }
 
-fn traffic(page: &mut Page, summary: Summary, node: &Figures, detail: Detail, explain: bool) {
+fn traffic(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
+    let node = &report.node;
+    let whole = if report.has_many_hosts() { "all hosts" } else { "whole node" };
     let counted = node.counters.iter().any(|counter| counter.counted.is_ok());
     if !counted && !explain {
         return;
@@ -33,19 +42,19 @@ fn traffic(page: &mut Page, summary: Summary, node: &Figures, detail: Detail, ex
     let mut places = Vec::new();
     if detail == Detail::Summary {
         page.blank();
-        places.extend(summary.places());
+        places.extend(report.places.iter().filter(|_| !report.has_many_hosts()));
     }
     let mut shown = false;
     for (label, metrics) in FLOWS {
-        if flow(page, label, "whole node", node, metrics) {
+        if flow(page, label, whole, node, metrics) {
             shown = true;
         } else if explain && let Some(Value::Absent(reason)) = node.metrics.get(metrics[0]) {
             page.sentence(label, &format!("not measured: {reason}"));
         }
-        for (place, figures) in &places {
+        for (_, place, figures) in &places {
             let busy = |name: &&str| figures.metrics.get(*name).and_then(Value::number) > Some(0.0);
             let name = match place {
-                Place::Socket(socket) if summary.host().sockets > 1 => format!("socket {socket}"),
+                Place::Socket(socket) if report.hosts[0].sockets > 1 => format!("socket {socket}"),
                 Place::Stack { socket, stack } if metrics.iter().any(busy) => {
                     format!("socket {socket}, stack {stack}")
                 }

@@ -2,14 +2,14 @@
 
 use super::{Detail, page::Page, units};
 use crate::{
-    analysis::{Figures, Summary},
+    analysis::{Figures, Report},
     model::Value,
 };
 
 /// A summary also says why one is not measured.
-pub fn write(page: &mut Page, summary: Summary, figures: &Figures, detail: Detail) {
+pub fn write(page: &mut Page, report: &Report, figures: &Figures, detail: Detail) {
     let mut label = "Metrics";
-    for metric in summary.own_metrics() {
+    for metric in &report.own_metrics {
         let value = figures.metrics.get(&metric.name);
         let show = if metric.share { units::percent } else { units::ratio };
         let text = match (page.metric(value, show), value) {

@@ -7,8 +7,8 @@ use super::{
     units,
 };
 use crate::{
-    analysis::{Amount, Figures, Per, Summary, TaskRow},
-    model::{JobId, Value, sched},
+    analysis::{Amount, Figures, JobReport, Per, TaskRow},
+    model::{Value, sched},
     output::text::{clip, pad, printable, width},
 };
 
@@ -28,16 +28,17 @@ impl Column {
     }
 }
 
-pub fn write(page: &mut Page, summary: Summary, job: JobId, totals: &Figures, detail: Detail) {
-    let all = summary.tasks(job);
+pub fn write(page: &mut Page, job: &JobReport, per: Per, detail: Detail) {
+    let (all, totals) = (job.tasks(), &job.figures);
     let most = if detail == Detail::Interval { 5 } else { 10 };
     // A line that says "1 more" could as well show it.
     let shown = if all.len() <= most + 1 { all.len() } else { most };
     if shown == 0 {
         return;
     }
-    let tasks: Vec<_> = all[..shown].iter().map(|task| (*task, summary.task(task))).collect();
-    let (id, kind, kinds) = match summary.per() {
+    let tasks: Vec<_> =
+        all[..shown].iter().map(|(summary, task)| (*task, summary.task(task))).collect();
+    let (id, kind, kinds) = match per {
         Per::Thread => ("TID", "Thread", "threads"),
         Per::Job | Per::Process => ("PID", "Process", "processes"),
     };
@@ -47,6 +48,12 @@ pub fn write(page: &mut Page, summary: Summary, job: JobId, totals: &Figures, de
     for (task, _) in &tasks {
         let id = if task.bucket { "-".to_owned() } else { task.tid.to_string() };
         lines.push(format!("{id:>8}  {}", pad(&task.comm, name_width)));
+    }
+
+    if job.hosts.len() > 1 {
+        let hosts = all[..shown].iter().map(|(summary, _)| Some(clip(&summary.host().name, 12)));
+        let Column(cells) = Column::new("Host", hosts);
+        lines.iter_mut().zip(cells).for_each(|(line, cell)| line.push_str(&cell));
     }
 
     let with_bar = TopDown::of(totals).is_some();
@@ -104,12 +111,12 @@ fn columns(
     if with_bar {
         return columns;
     }
-    for (index, total) in job::in_order(totals).into_iter().filter(|(_, c)| c.counted.is_ok()) {
+    for total in job::in_order(totals).into_iter().filter(|c| c.counted.is_ok()) {
         let cells = tasks.iter().map(|(task, figures)| {
-            let counter = &figures.counters[index];
+            let counter = figures.counters.iter().find(|counter| counter.name == total.name)?;
             let estimated =
                 counter.estimate.is_some() || task.estimated && !job::is_schedulers(counter.name);
-            Some(page.mark(estimated, &units::short(job::best(counter)?)))
+            Some(page.mark(estimated, &units::short(counter.best()?)))
         });
         let heading = match total.name {
             sched::SWITCHES => "switches",

@@ -23,7 +23,7 @@ fn table(colour: bool, records: &[Record]) -> String {
         run.push(record);
         table.push(record, &run, &mut out).unwrap();
     }
-    table.summary(run.summary(), &mut out).unwrap();
+    table.summary(&run.summary().into(), &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 

@@ -1,0 +1,220 @@
+//! One set of figures from several: of different hosts, times or tools.
+
+use std::{cell::Cell, sync::Arc};
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::{Amount, Counter, Figures, Gauge, spans::Spans};
+use crate::{
+    catalog::{Metric, Table},
+    formula::{Formula, Inputs, Operator},
+    model::{Host, Total, Value},
+};
+
+/// What one tool saw of a job or place on one host.
+pub(super) struct Piece<'a> {
+    pub host: &'a Host,
+    pub table: &'a Table,
+    pub spans: &'a Spans,
+    pub seconds: f64,
+    pub figures: Figures<'a>,
+}
+
+/// The pieces that have a figure, each with it. Of those that saw one host at one time, only the
+/// first counts. A host's pieces must be neighbours.
+pub(super) fn distinct<'p, 'a, T>(
+    pieces: &'p [Piece<'a>],
+    figure: impl Fn(&'p Piece<'a>) -> Option<T>,
+) -> Vec<(&'p Piece<'a>, T)> {
+    let mut chosen: Vec<(&Piece, T)> = Vec::new();
+    for piece in pieces {
+        let mut same_host = chosen.iter().rev().take_while(|(p, _)| p.host.name == piece.host.name);
+        if let Some(figure) = figure(piece)
+            && !same_host.any(|(other, _)| other.spans.coincides(piece.spans))
+        {
+            chosen.push((piece, figure));
+        }
+    }
+    chosen
+}
+
+/// The time that the pieces cover.
+pub(super) fn seconds<'p, 'a: 'p>(pieces: impl Iterator<Item = &'p Piece<'a>>) -> f64 {
+    match pieces.collect::<Vec<_>>()[..] {
+        [only] => only.seconds,
+        ref all => Spans::union(all.iter().map(|piece| piece.spans)).seconds(),
+    }
+}
+
+/// Adds to `partial` the counters that were counted on only some of the hosts, or part of the time.
+pub(super) fn combine<'a>(pieces: &[Piece<'a>], partial: &mut IndexSet<&'a str>) -> Figures<'a> {
+    if let [only] = pieces {
+        return only.figures.clone();
+    }
+    let busy = |piece: &Piece| piece.figures.cpu_seconds != Some(0.0);
+    let wanted = distinct(pieces, |piece| busy(piece).then_some(())).len();
+    let lacks =
+        |chosen: &mut dyn Iterator<Item = &Piece>| chosen.filter(|p| busy(p)).count() < wanted;
+    let all = || pieces.iter().map(|piece| &piece.figures);
+    let time = |get: fn(&Figures) -> Option<f64>| {
+        distinct(pieces, |piece| get(&piece.figures)).iter().map(|x| x.1).reduce(|a, b| a + b)
+    };
+
+    let mut counters: IndexMap<&str, Counter> = IndexMap::new();
+    for first in all().flat_map(|figures| &figures.counters) {
+        counters.entry(first.name).or_insert_with(|| {
+            let chosen = distinct(pieces, |piece| {
+                piece.figures.counters.iter().find(|c| c.name == first.name && c.counted.is_ok())
+            });
+            if !chosen.is_empty() && lacks(&mut chosen.iter().map(|x| x.0)) {
+                partial.insert(first.name);
+            }
+            counter(&chosen).unwrap_or_else(|| first.clone())
+        });
+    }
+    let mut gauges: IndexMap<&str, Gauge> = IndexMap::new();
+    for first in all().flat_map(|figures| &figures.gauges) {
+        gauges.entry(first.name).or_insert_with(|| {
+            let chosen = distinct(pieces, |piece| {
+                piece.figures.gauges.iter().find(|gauge| gauge.name == first.name)?.level
+            });
+            let level = if first.peak {
+                chosen.iter().map(|x| x.1).reduce(f64::max)
+            } else {
+                mean(chosen.iter().map(|(piece, level)| (*level, piece.seconds)))
+            };
+            Gauge { level, ..*first }
+        });
+    }
+    let mut metrics: IndexMap<Arc<str>, Value> = IndexMap::new();
+    for (name, first) in all().flat_map(|figures| &figures.metrics) {
+        metrics.entry(name.clone()).or_insert_with(|| {
+            let chosen = distinct(pieces, |piece| piece.figures.metrics.get(name)?.number());
+            let Some(number) = metric(name, &chosen) else { return first.clone() };
+            let reason = chosen.iter().find_map(|(piece, _)| match &piece.figures.metrics[name] {
+                Value::Estimated(_, reason) => Some(reason.clone()),
+                _ => None,
+            });
+            match reason {
+                _ if lacks(&mut chosen.iter().map(|x| x.0)) => {
+                    Value::Estimated(number, "only some of the runs measured it".into())
+                }
+                Some(reason) => Value::Estimated(number, reason),
+                None => Value::Measured(number),
+            }
+        });
+    }
+    Figures {
+        cpu_seconds: time(|figures| figures.cpu_seconds),
+        run_queue_seconds: time(|figures| figures.run_queue_seconds),
+        io_wait_seconds: time(|figures| figures.io_wait_seconds),
+        counters: counters.into_values().collect(),
+        gauges: gauges.into_values().collect(),
+        metrics,
+        totals: coverage(all().flat_map(|figures| &figures.totals)),
+    }
+}
+
+/// Each group's times. Its values mean nothing across CPUs, and are left out.
+fn coverage<'t>(totals: impl Iterator<Item = &'t Total>) -> Vec<Total> {
+    let mut sums: IndexMap<_, Total> = IndexMap::new();
+    for Total { group, span_ns, counted_ns, .. } in totals {
+        let empty =
+            || Total { group: group.clone(), span_ns: 0, counted_ns: 0, values: Vec::new() };
+        let sum = sums.entry((&group.pmu, group.number)).or_insert_with(empty);
+        sum.span_ns += span_ns;
+        sum.counted_ns += counted_ns;
+    }
+    sums.into_values().collect()
+}
+
+fn counter<'a>(chosen: &[(&Piece, &Counter<'a>)]) -> Option<Counter<'a>> {
+    let counters = || chosen.iter().map(|(_, counter)| *counter);
+    let estimated = counters().any(|counter| counter.estimate.is_some());
+    let coverage = mean(chosen.iter().map(|(piece, counter)| (counter.coverage, weight(piece))))?;
+    Some(Counter {
+        counted: Ok(counters().filter_map(|counter| counter.counted.ok()).reduce(Amount::plus)?),
+        estimate: counters().filter_map(Counter::best).reduce(Amount::plus).filter(|_| estimated),
+        coverage,
+        ..*counters().next()?
+    })
+}
+
+fn metric(name: &str, chosen: &[(&Piece, f64)]) -> Option<f64> {
+    let (first, value) = chosen.first()?;
+    let Some(metric) = first.table.metric(name).filter(|_| chosen.len() > 1) else {
+        return Some(*value);
+    };
+    let weighted = |weight: fn(&Piece) -> f64| mean(chosen.iter().map(|(p, v)| (*v, weight(p))));
+    match nature(metric, first) {
+        Nature::Share => weighted(weight),
+        Nature::Level => weighted(|piece| piece.seconds),
+        // Weighted by their divisors, ratios give the ratio of the sums: for IPC, by cycles.
+        Nature::Ratio => {
+            (chosen.iter().map(|(piece, value)| Some((*value, divisor(name, piece)?))))
+                .collect::<Option<Vec<_>>>()
+                .map_or_else(|| weighted(weight), |ratios| mean(ratios.into_iter()))
+        }
+        Nature::Rate => {
+            let amount: f64 = chosen.iter().map(|(piece, rate)| rate * piece.seconds).sum();
+            Some(amount / seconds(chosen.iter().map(|x| x.0))).filter(|rate| rate.is_finite())
+        }
+        Nature::Amount => Some(chosen.iter().map(|x| x.1).sum()),
+    }
+}
+
+enum Nature {
+    Share,
+    Ratio,
+    Rate,
+    Level,
+    Amount,
+}
+
+/// What kind of quantity a formula gives, from what it asks for.
+fn nature(metric: &Metric, piece: &Piece) -> Nature {
+    let timed = Cell::new(false);
+    let constant = |name: &str| {
+        timed.set(timed.get() || name == "seconds");
+        piece.table.constant(name, piece.host).or(Some(1.0))
+    };
+    let outcome = metric.formula.evaluate(Inputs { constant: &constant, event: &|_| Some(1.0) });
+    let is_gauge =
+        |event| piece.figures.gauges.iter().any(|g| piece.table.id(g.name) == Some(event));
+    match outcome {
+        _ if metric.share => Nature::Share,
+        Ok(outcome) if outcome.events.iter().copied().any(is_gauge) => Nature::Level,
+        Ok(outcome) if !outcome.is_ratio && timed.get() => Nature::Rate,
+        Ok(outcome) if !outcome.is_ratio => Nature::Amount,
+        _ => Nature::Ratio,
+    }
+}
+
+fn divisor(name: &str, piece: &Piece) -> Option<f64> {
+    let table = piece.table;
+    let Formula::Binary(Operator::Divide, operands) = &table.metric(name)?.formula else {
+        return None;
+    };
+    let event = |event| {
+        let is_it =
+            |c: &&Counter| c.name.split(':').next().and_then(|n| table.id(n)) == Some(event);
+        piece.figures.counters.iter().filter(is_it).find_map(Counter::best).map(Amount::number)
+    };
+    let constant = |name: &str| table.constant(name, piece.host);
+    Some(operands[1].evaluate(Inputs { constant: &constant, event: &event }).ok()?.value)
+}
+
+/// A job's CPU time; for the node, or where that is not known, the time that passed.
+fn weight(piece: &Piece) -> f64 {
+    piece.figures.cpu_seconds.unwrap_or(piece.seconds)
+}
+
+/// Of values with their weights. If nothing has weight, all count alike.
+fn mean(values: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
+    let (mut weighted, mut weights, mut plain, mut count) = (0.0, 0.0, 0.0, 0.0);
+    for (value, weight) in values {
+        (weighted, weights) = (weighted + value * weight, weights + weight);
+        (plain, count) = (plain + value, count + 1.0);
+    }
+    (count > 0.0).then(|| if weights > 0.0 { weighted / weights } else { plain / count })
+}

@@ -1,0 +1,47 @@
+//! Times, counters, gauges and metrics as one list of named numbers.
+
+use super::{Amount, Figures};
+use crate::model::Value;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Figure<'a> {
+    pub name: &'a str,
+    /// `seconds` for a time; empty for a plain count or a metric.
+    pub unit: &'a str,
+    pub is_count: bool,
+    /// A counter's best estimate.
+    pub value: Option<f64>,
+    pub estimated: bool,
+}
+
+impl Figures<'_> {
+    /// With `seconds` and the scheduler's times first.
+    pub fn list(&self, seconds: f64) -> impl Iterator<Item = Figure<'_>> {
+        let times = [
+            ("seconds", Some(seconds)),
+            ("cpu_seconds", self.cpu_seconds),
+            ("run_queue_seconds", self.run_queue_seconds),
+            ("io_wait_seconds", self.io_wait_seconds),
+        ];
+        times.into_iter().map(|(name, value)| plain(name, "seconds", value)).chain(self.values())
+    }
+
+    /// Without the times, which the node does not have.
+    pub fn values(&self) -> impl Iterator<Item = Figure<'_>> {
+        let counters = self.counters.iter().map(|counter| Figure {
+            is_count: counter.unit.is_empty() && matches!(counter.counted, Ok(Amount::Whole(_))),
+            estimated: counter.estimate.is_some(),
+            ..plain(counter.name, counter.unit, counter.best().map(Amount::number))
+        });
+        let gauges = self.gauges.iter().map(|gauge| plain(gauge.name, gauge.unit, gauge.level));
+        let metrics = self.metrics.iter().map(|(name, value)| Figure {
+            estimated: matches!(value, Value::Estimated(..)),
+            ..plain(name, "", value.number())
+        });
+        counters.chain(gauges).chain(metrics)
+    }
+}
+
+fn plain<'a>(name: &'a str, unit: &'a str, value: Option<f64>) -> Figure<'a> {
+    Figure { name, unit, is_count: false, value, estimated: false }
+}

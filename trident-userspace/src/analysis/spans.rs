@@ -1,0 +1,52 @@
+//! The stretches of time that samples cover.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+/// Stored times are whole milliseconds, and the wall clock is slewed.
+const SEAM_NS: i128 = 20_000_000;
+
+/// Starts and ends in nanoseconds.
+#[derive(Clone, Debug, Default)]
+pub struct Spans(Vec<(i128, i128)>);
+
+impl Spans {
+    /// A stretch that continues the last one joins it, and their lengths add up exactly.
+    pub fn push(&mut self, end: Timestamp, length: Duration) {
+        let (end, length) = (end.as_nanosecond(), length.as_nanos().cast_signed());
+        match self.0.last_mut() {
+            Some(last) if (end - length - last.1).abs() <= SEAM_NS => {
+                *last = (end - length - (last.1 - last.0), end);
+            }
+            _ => self.0.push((end - length, end)),
+        }
+    }
+
+    pub fn union<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut spans: Vec<_> = all.into_iter().flat_map(|spans| &spans.0).copied().collect();
+        spans.sort();
+        spans.dedup_by(|next, kept| {
+            let joins = next.0 <= kept.1;
+            if joins {
+                kept.1 = kept.1.max(next.1);
+            }
+            joins
+        });
+        Self(spans)
+    }
+
+    pub fn end(&self) -> Option<Timestamp> {
+        Timestamp::from_nanosecond(self.0.last()?.1).ok()
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.0.iter().map(|(start, end)| end - start).sum::<i128>() as f64 / 1e9
+    }
+
+    /// Whether the two are mostly the same time, as against one following the other.
+    pub fn coincides(&self, other: &Self) -> bool {
+        let (own, others) = (self.seconds(), other.seconds());
+        own + others - Self::union([self, other]).seconds() > own.min(others) / 2.0
+    }
+}

@@ -1,0 +1,206 @@
+//! Reads any number of recordings into one merge, a file at a time.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    fs,
+    hash::{BuildHasher, RandomState},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::{Timestamp, tz::TimeZone};
+
+use super::{progress, selection};
+use crate::{
+    analysis::{Merge, Per},
+    catalog::{Catalog, did_you_mean},
+    model::{Job, Note, Record},
+    store::{Detail, Recording, Run, Selection},
+};
+
+/// The progress bar's steps for each file.
+const STEPS: u64 = 1000;
+/// An error lists so many jobs.
+const CANDIDATES: usize = 20;
+
+/// Fails, saying what there is, if the selection leaves nothing. With `every_job`, each `--job`
+/// must match.
+pub fn gather(
+    paths: &[PathBuf],
+    wanted: &selection::Arguments,
+    every_job: bool,
+    per: Per,
+    catalog: Arc<Catalog>,
+) -> Result<Merge> {
+    let files = files(paths)?;
+    let bar = progress::bar("Reading", files.len() as u64 * STEPS);
+    let mut merge = Merge::new(per, catalog);
+    let mut seen = Seen::default();
+    for (done, path) in (0..).zip(&files) {
+        let recording = Recording::open(path)?;
+        let runs = recording.runs();
+        for (index, run) in runs.iter().enumerate() {
+            let advance = |share: f64| {
+                let share = (index as f64 + share.clamp(0.0, 1.0)) / runs.len() as f64;
+                #[expect(
+                    clippy::cast_possible_truncation,
+                    clippy::cast_sign_loss,
+                    reason = "0 to 1000"
+                )]
+                bar.set_position(done * STEPS + (share * STEPS as f64) as u64);
+            };
+            if seen.is_new(run, wanted) {
+                seen.sampled |= read(&mut merge, &recording, path, run, wanted, &advance)?;
+            }
+        }
+    }
+    let what = match paths {
+        [one] => one.display().to_string(),
+        _ => "the recordings".to_owned(),
+    };
+    seen.check(&what, wanted, every_job)?;
+    Ok(merge)
+}
+
+/// Each file once, and for a folder the recordings in and below it.
+fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let (mut files, mut known) = (Vec::new(), HashSet::new());
+    for path in paths {
+        let cannot_read = |path: &Path| format!("cannot read {}", path.display());
+        let mut found = Vec::new();
+        if path.is_dir() {
+            for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
+                let file = entry.with_context(|| cannot_read(path))?.into_path();
+                if file.extension().is_some_and(|end| end.eq_ignore_ascii_case("trident"))
+                    && !file.is_dir()
+                {
+                    found.push(file);
+                }
+            }
+            ensure!(!found.is_empty(), "the folder {} holds no .trident files", path.display());
+        } else {
+            found.push(path.clone());
+        }
+        for file in found {
+            let metadata = fs::metadata(&file).with_context(|| cannot_read(&file))?;
+            if known.insert((metadata.dev(), metadata.ino())) {
+                files.push(file);
+            }
+        }
+    }
+    Ok(files)
+}
+
+/// Says whether the run has any interval of a wanted job in the window.
+fn read(
+    merge: &mut Merge,
+    recording: &Recording,
+    path: &Path,
+    run: &Run,
+    wanted: &selection::Arguments,
+    advance: &dyn Fn(f64),
+) -> Result<bool> {
+    let wants = |job: &Job| wanted.wants(job);
+    let selection = Selection { jobs: Some(&wants), ..wanted.window(Detail::Totals) };
+    let name = path.display();
+    let Some((first, last)) = run.times else {
+        merge.note(&Note::new("empty_run", format!("A run in {name} holds no intervals.")));
+        return Ok(false);
+    };
+    if wanted.since.is_some_and(|since| last <= since)
+        || wanted.until.is_some_and(|until| until < first)
+        || !wanted.jobs.is_empty() && !run.jobs.iter().any(wants)
+    {
+        return Ok(false);
+    }
+    if !run.finished {
+        let text = format!(
+            "{name} is still being written, or its collector was killed. It reaches to {}.",
+            local(last)
+        );
+        merge.note(&Note::new("unfinished", text));
+    }
+    let whole = selection.covers(run);
+    if !whole && merge.lists_tasks() {
+        merge.leave_out_tasks();
+        let text = "Tasks are left out: they are stored as totals of a whole run, and --since or \
+                    --until cuts a run.";
+        merge.note(&Note::new("tasks_left_out", text));
+    }
+    let with_tasks = merge.lists_tasks();
+    let mut intake = merge.begin(&run.header, last);
+    let mut sampled = false;
+    let mut take = |record: Record| {
+        if let Record::Sample(sample) = &record {
+            sampled |= wanted.jobs.is_empty() || whole || !sample.jobs.is_empty();
+            let since_first = |time: Timestamp| time.duration_since(first).as_secs_f64() + 1.0;
+            advance(since_first(sample.end) / since_first(last));
+        }
+        intake.push(record);
+        Ok(())
+    };
+    recording.read(run, selection, &mut take)?;
+    if with_tasks {
+        recording.read_tasks(run, selection, &mut take)?;
+    }
+    intake.finish(whole);
+    Ok(sampled)
+}
+
+/// What the recordings hold, to explain an empty selection.
+#[derive(Default)]
+struct Seen {
+    hasher: RandomState,
+    runs: HashSet<u64>,
+    jobs: BTreeSet<String>,
+    matched: HashSet<String>,
+    /// Of the runs that have a wanted job.
+    times: Option<(Timestamp, Timestamp)>,
+    sampled: bool,
+}
+
+impl Seen {
+    /// False for a copy of an earlier run.
+    fn is_new(&mut self, run: &Run, wanted: &selection::Arguments) -> bool {
+        self.jobs.extend(run.jobs.iter().map(|job| job.name.clone()));
+        let matches = |id: &&String| run.jobs.iter().any(|job| selection::names(id, job));
+        self.matched.extend(wanted.jobs.iter().filter(matches).cloned());
+        if let Some((_, last)) = run.times
+            && (wanted.jobs.is_empty() || wanted.jobs.iter().any(|id| matches(&id)))
+        {
+            let (start, end) = self.times.unwrap_or((run.header.start, last));
+            self.times = Some((start.min(run.header.start), end.max(last)));
+        }
+        let names: Vec<_> = run.jobs.iter().map(|job| &job.name).collect();
+        self.runs.insert(self.hasher.hash_one((format!("{:?}", run.header), run.times, names)))
+    }
+
+    fn check(&self, what: &str, wanted: &selection::Arguments, every_job: bool) -> Result<()> {
+        if let Some(id) = wanted.jobs.iter().find(|id| !self.matched.contains(*id))
+            && (every_job || self.matched.is_empty())
+        {
+            let mut names: Vec<_> = self.jobs.iter().map(String::as_str).collect();
+            names.sort_by_key(|name| !name.contains(id));
+            let more = format!("and {} more", names.len().saturating_sub(CANDIDATES));
+            if names.len() > CANDIDATES {
+                names.splice(CANDIDATES.., [&*more]);
+            }
+            let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+            bail!("no job {id:?} in {what}{}\nThe jobs are: {names}", did_you_mean(id, &self.jobs));
+        }
+        let Some((start, end)) = self.times else { bail!("there are no intervals in {what}") };
+        ensure!(
+            self.sampled,
+            "no interval of {what} ends between --since and --until\nThe time recorded is {} to {}",
+            local(start),
+            local(end)
+        );
+        Ok(())
+    }
+}
+
+fn local(time: Timestamp) -> String {
+    time.to_zoned(TimeZone::system()).strftime("%F %T%:z").to_string()
+}

@@ -1,0 +1,40 @@
+//! A comparison of two runs, in each format.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::{Format, csv, json, table};
+use crate::analysis::{Check, Comparison};
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "comparison")]
+pub struct Compared<'a> {
+    /// The two paths, as the user gave them.
+    pub a: &'a str,
+    pub b: &'a str,
+    #[serde(flatten)]
+    pub comparison: &'a Comparison<'a>,
+    pub checks: &'a [Check<'a>],
+}
+
+impl Compared<'_> {
+    pub fn write(&self, format: Format, colour: bool, out: &mut impl Write) -> io::Result<()> {
+        match format {
+            Format::Table => out.write_all(table::comparison(self, colour).as_bytes()),
+            Format::Json => json::write_line(self, out),
+            Format::Csv => {
+                out.write_all(b"job,name,unit,a,b,difference,fraction,points,estimated\n")?;
+                let mut writer = ::csv::Writer::from_writer(out);
+                for (job, c) in self.comparison.all() {
+                    let names = [job.unwrap_or(""), c.name, c.unit].map(csv::cell);
+                    let numbers = [c.a, c.b, c.difference, c.fraction, c.points];
+                    writer
+                        .serialize((names, numbers, u8::from(c.estimated)))
+                        .map_err(csv::io_error)?;
+                }
+                writer.flush()
+            }
+        }
+    }
+}
