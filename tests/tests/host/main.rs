@@ -12,6 +12,7 @@ mod own_metrics;
 mod perf_peer;
 mod processes;
 mod recording;
+mod report;
 mod slow;
 mod table;
 mod tasks;

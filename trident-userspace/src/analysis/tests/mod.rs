@@ -1,4 +1,5 @@
 mod counters;
+mod merge;
 mod tasks;
 
 use std::sync::{Arc, LazyLock};

@@ -1,0 +1,62 @@
+use std::fs;
+
+use serde_json::json;
+
+use crate::{Folder, START};
+
+#[test]
+fn hosts_share_the_time_and_successive_files_add_up() {
+    let folder = Folder::new();
+    folder.record("a2.trident", "a", "sim", 10, 30);
+    folder.record("a1.trident", "a", "sim", 0, 30);
+    folder.record("b.trident", "b", "sim", 0, 20);
+    let report = folder.json("report .");
+    let job = &report["jobs"][0];
+    assert_eq!((&report["seconds"], &job["counters"]["events"]), (&json!(20.0), &json!(800)));
+    assert_eq!(job["gauges"], json!({"memory": 150.0, "highest": 600.0}));
+    assert_eq!(job["hosts"][1]["seconds"], 10.0);
+    assert_eq!(job["imbalance"]["figures"]["events"]["max_over_mean"], 1.5);
+}
+
+#[test]
+fn a_file_named_twice_or_copied_counts_once() {
+    let folder = Folder::new();
+    folder.record("a.trident", "a", "sim", 0, 30);
+    fs::copy(folder.0.path().join("a.trident"), folder.0.path().join("copy.trident")).unwrap();
+    assert_eq!(folder.json("report a.trident ./a.trident ."), folder.json("report a.trident"));
+}
+
+#[test]
+fn each_spelling_of_a_time_selects_the_same_intervals() {
+    let folder = Folder::new();
+    folder.record("a.trident", "a", "sim", 0, 30);
+    for time in ["2026-01-01T00:00:04Z", "2026-01-01T01:00:04", &(START + 4).to_string()] {
+        let report = folder.json(&format!("report a.trident --since 2026-01-01 --until {time}"));
+        assert_eq!(report["jobs"][0]["counters"]["events"], 120, "{time}");
+        assert!(report["quality"]["notes"].to_string().contains("tasks_left_out"));
+    }
+    folder.run("report a.trident --since soon").expect_status(2);
+}
+
+#[test]
+fn an_empty_selection_says_what_there_is() {
+    let folder = Folder::new();
+    folder.record("a.trident", "a", "simulation", 0, 30);
+    let error = folder.run("report a.trident --job other").expect_status(1).stderr;
+    assert!(error.contains("simulation"), "{error}");
+    let error = folder.run("report a.trident --since 2026-02-01").expect_status(1).stderr;
+    assert!(error.contains("2026-01-01 01:00:10+01:00"), "{error}");
+}
+
+#[test]
+fn names_stay_text_and_tables_fit() {
+    let folder = Folder::new();
+    folder.record("a.trident", "=a", "=1+1", 0, 30);
+    folder.record("b.trident", &"long".repeat(30), "=1+1", 0, 20);
+    for words in ["report .", "compare a.trident b.trident"] {
+        let csv = folder.run(&format!("{words} --format csv")).expect_status(0).stdout;
+        assert!(csv.contains("'=1+1") && !csv.split([',', '\n']).any(|c| c.starts_with('=')));
+        let table = folder.run(words).expect_status(0).stdout;
+        assert!(table.lines().all(|line| line.chars().count() <= 80), "{table}");
+    }
+}

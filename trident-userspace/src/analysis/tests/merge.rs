@@ -1,0 +1,110 @@
+//! Runs as one, against sums worked by hand.
+
+use std::{sync::Arc, time::Duration};
+
+use super::count;
+use crate::{
+    analysis::{
+        Amount, Comparison, Imbalance, Merge, Per,
+        example::{JOB, SECOND, group, header, job, reading, scheduler, server},
+    },
+    catalog::Catalog,
+    model::{Record, Sample, Value},
+};
+
+fn merged(runs: Vec<Vec<Record>>) -> Merge {
+    let mut merge = Merge::new(Per::Process, Arc::new(Catalog::builtin()));
+    for run in runs {
+        let [Record::Header(header), .., Record::Sample(last)] = &run[..] else { panic!("no run") };
+        let mut intake = merge.begin(header, last.end);
+        for record in run {
+            intake.push(record);
+        }
+        intake.finish(true);
+    }
+    merge
+}
+
+/// Ten seconds from `start`, with so many CPU seconds, cycles, instructions and migrations.
+fn run(host: &str, start: u64, [cpu, cycles, instructions, migrations]: [i64; 4]) -> Vec<Record> {
+    let (times, core) = (scheduler(), group("cpu", 0, &["cycles", "instructions"]));
+    let mut header = header(&[&times, &core]);
+    header.host.name = host.into();
+    header.start += Duration::from_secs(start);
+    let (span, length) = (cpu.unsigned_abs() * SECOND, Duration::from_secs(10));
+    let readings = vec![
+        reading(&times, span, span, &[span.cast_signed(), 0, 0, 0, migrations]),
+        reading(&core, span, span, &[cycles, instructions]),
+    ];
+    let (end, jobs) = (header.start + length, vec![(JOB, readings)]);
+    let sample = Sample { end, length, jobs, ..Sample::default() };
+    vec![Record::Header(header), job(JOB, "job42"), Record::Sample(sample)]
+}
+
+#[track_caller]
+fn near(found: Option<f64>, expected: f64) {
+    assert!((found.unwrap() / expected - 1.0).abs() < 1e-9, "{found:?} is not {expected}");
+}
+
+#[test]
+fn ipc_over_hosts_is_all_instructions_over_all_cycles() {
+    let merge = merged(vec![run("a", 0, [30, 100, 300, 0]), run("b", 5, [10, 300, 300, 0])]);
+    let report = merge.report();
+    near(Some(report.seconds), 15.0);
+    near(report.jobs[0].figures.cpu_seconds, 40.0);
+    near(report.jobs[0].figures.metrics["ipc"].number(), 1.5);
+    let imbalance = Imbalance::of(&report.jobs[0].hosts).unwrap();
+    near(imbalance.max_over_mean, 1.5);
+    assert_eq!((imbalance.slowest_host, imbalance.idlest_host), (Some("a"), Some("b")));
+}
+
+#[test]
+fn shares_are_weighted_by_cpu_time_and_rates_add_up() {
+    // 1 s at 40 % retiring, and 1.5 s at 20 %; each host reads 64 × 200 million bytes a second.
+    let mut other = server(&["b", "c"]);
+    for record in &mut other {
+        match record {
+            Record::Header(header) => header.host.name = "other".into(),
+            Record::Sample(sample) => {
+                let slots = sample.jobs[0].1.iter_mut().filter(|reading| reading.group.number == 1);
+                slots.for_each(|reading| reading.values[2] /= 2);
+            }
+            _ => {}
+        }
+    }
+    let merge = merged(vec![server(&["a"]), other]);
+    let report = merge.report();
+    near(report.jobs[0].figures.metrics["retiring"].number(), 0.7 / 2.5);
+    near(report.node.metrics["memory_read_bytes_per_second"].number(), 2.0 * 64.0 * 2e8);
+    let hosts: Vec<_> = report.jobs[0].tasks().iter().map(|task| &*task.0.host().name).collect();
+    assert_eq!(hosts, ["node17", "other", "other"]);
+}
+
+#[test]
+fn a_share_that_one_host_lacks_is_an_estimate() {
+    let merge = merged(vec![server(&["a"]), run("plain", 0, [5, 1, 1, 0])]);
+    let report = merge.report();
+    assert!(matches!(report.jobs[0].figures.metrics["retiring"], Value::Estimated(..)));
+    assert!(report.notes.iter().any(|note| note.code == "partly_counted"));
+}
+
+#[test]
+fn another_tools_view_of_the_same_time_doubles_nothing() {
+    let mut trace = run("a", 0, [9, 90, 90, 0]);
+    let Record::Header(header) = &mut trace[0] else { panic!("no header") };
+    header.source = "prmon".into();
+    let merge = merged(vec![trace, run("a", 0, [8, 100, 300, 0])]);
+    let report = merge.report();
+    near(Some(report.seconds), 10.0);
+    near(report.jobs[0].figures.cpu_seconds, 8.0);
+    assert_eq!(count(&report.jobs[0].figures, "cycles").0, Some(Amount::Whole(100)));
+}
+
+#[test]
+fn a_few_more_migrations_do_not_outrank_more_cpu_time() {
+    let [a, b] = [[10, 1, 1, 1], [11, 1, 1, 9]].map(|counts| merged(vec![run("a", 0, counts)]));
+    let (a, b) = (a.report(), b.report());
+    let comparison = Comparison::new(&a, &b, &Catalog::builtin());
+    let names: Vec<_> = comparison.all().map(|(_, change)| change.name).take(2).collect();
+    assert_eq!(names, ["cpu_seconds", "cpu-migrations"]);
+}
