@@ -2,9 +2,7 @@
 
 use std::process::Command;
 
-use trident_tests::{Imported, Process, require_root, skip, workload_path};
-
-use crate::tasks::count;
+use trident_tests::{Imported, Process, Run, require_root, skip, trident, workload_path};
 
 #[test]
 fn imported_perf_stat_agrees_with_the_collector() {
@@ -12,16 +10,20 @@ fn imported_perf_stat_agrees_with_the_collector() {
     if !Command::new("perf").arg("--version").output().is_ok_and(|run| run.status.success()) {
         skip!("needs perf");
     }
-    let ours = count("faults 20000", "-e page-faults").0.job().count("page-faults");
+    let script = format!("exec '{}' faults 20000 >/dev/null", workload_path().display());
+    let command = ["sh", "-c", &script];
+    let ended = Process::run(trident("--format json -e page-faults --").args(command));
+    let run = Run::parse(&ended.expect_status(0).stderr);
+    let ours = run.job().count("page-faults");
     for form in ["", "-x,", "-x;", "-j"] {
         for mode in ["", "-I 10", "-I 10 --summary", "-r 2"] {
             let mut perf = Command::new("perf");
             perf.args(
                 format!("stat -e task-clock,page-faults {form} {mode} --").split_whitespace(),
             );
-            let ended = Process::run(perf.arg(workload_path()).args(["faults", "20000"]));
+            let ended = Process::run(perf.args(command));
             let ended = ended.expect_status(0);
-            let theirs = Imported::text(ended.stdout + &ended.stderr, "").total("page-faults");
+            let theirs = Imported::text(ended.stderr, "").total("page-faults");
             // Two runs differ by the few faults of starting a process.
             assert!((theirs - ours).abs() < ours / 100, "{form} {mode}: {theirs} and {ours}");
         }

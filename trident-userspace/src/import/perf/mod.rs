@@ -132,7 +132,7 @@ impl Contents {
             }
             (Line::Started(time), _) => self.next.insert(Survey::default()).started = Some(*time),
             (Line::Title, Some(run)) if run.last_time.is_none() => {
-                self.next = Some(Survey::default())
+                self.next = Some(Survey::default());
             }
             (Line::Elapsed(time), Some(run)) => run.elapsed = Some(*time),
             (Line::Elapsed(time), None) => self.next.get_or_insert_default().elapsed = Some(*time),

@@ -125,7 +125,7 @@ impl Survey {
         if let Count::Value(value) = row.count {
             let is_first = !std::mem::replace(&mut column.counted, true);
             if is_first {
-                column.turn.1 = row.run_time.to_owned();
+                row.run_time.clone_into(&mut column.turn.1);
                 column.has_metric = row.has_metric;
             }
             if row.event == event::DURATION {
