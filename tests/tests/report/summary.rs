@@ -1,6 +1,7 @@
 use std::fs;
 
 use serde_json::json;
+use trident_tests::check;
 
 use crate::{Folder, START};
 
@@ -12,9 +13,11 @@ fn hosts_share_the_time_and_successive_files_add_up() {
     folder.record("b.trident", "b", "sim", 0, 20);
     let report = folder.json("report .");
     let job = &report["jobs"][0];
-    assert_eq!((&report["seconds"], &job["counters"]["events"]), (&json!(20.0), &json!(800)));
+    // A trace's first row is an interval of a millisecond.
+    check::within("seconds", report["seconds"].as_f64().unwrap(), 20.0, 2e-4);
+    assert_eq!(job["counters"]["events"], 800);
     assert_eq!(job["gauges"], json!({"memory": 150.0, "highest": 600.0}));
-    assert_eq!(job["hosts"][1]["seconds"], 10.0);
+    check::within("seconds on b", job["hosts"][1]["seconds"].as_f64().unwrap(), 10.0, 2e-4);
     assert_eq!(job["imbalance"]["figures"]["events"]["max_over_mean"], 1.5);
 }
 

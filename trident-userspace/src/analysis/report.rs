@@ -245,7 +245,7 @@ fn seen_twice(stays: &[Stay]) -> bool {
 }
 
 fn merge_notes(partial: &IndexSet<&str>, seen_twice: bool) -> impl Iterator<Item = Note> {
-    let names = Vec::from_iter(partial.iter().copied()).join(", ");
+    let names = partial.iter().copied().collect::<Vec<_>>().join(", ");
     let partial = (!partial.is_empty()).then(|| {
         let text = format!("Only some runs counted these, and the totals are theirs: {names}.");
         Note::new("partly_counted", text)

@@ -25,7 +25,7 @@ impl Spans {
 
     pub fn union<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut spans: Vec<_> = all.into_iter().flat_map(|spans| &spans.0).copied().collect();
-        spans.sort();
+        spans.sort_unstable();
         spans.dedup_by(|next, kept| {
             let joins = next.0 <= kept.1;
             if joins {

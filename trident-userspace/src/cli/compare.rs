@@ -97,7 +97,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let failed: Vec<_> = checks.iter().filter(|check| check.outcome != Outcome::Passed).collect();
     if arguments.format != Format::Table || !io::IsTerminal::is_terminal(&io::stdout()) {
-        failed.iter().for_each(|check| complain(&output::describe_check(check)));
+        for check in &failed {
+            complain(&output::describe_check(check));
+        }
     }
     Ok(match failed[..] {
         [] => 0,
