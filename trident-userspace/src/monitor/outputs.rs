@@ -1,9 +1,8 @@
 //! Where a run's records go.
 
 use std::{
-    env,
     fs::File,
-    io::{self, BufWriter, IsTerminal, Write},
+    io::{self, BufWriter, Write},
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::PathBuf,
     sync::Arc,
@@ -16,7 +15,7 @@ use crate::{
     catalog::Catalog,
     host::caller::{Caller, open_for},
     model::Record,
-    output::Live,
+    output::{Live, wants_colour},
     store::{self, Recorder},
 };
 
@@ -73,9 +72,7 @@ impl Outputs {
         if options.log.is_some() {
             empty(&files.live)?;
         }
-        let colour = files.live.is_terminal()
-            && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-            && env::var_os("TERM").is_none_or(|name| name != "dumb");
+        let colour = wants_colour(&files.live);
         let live = Live::new(options.format, options.per, colour, catalog);
         Ok(Self { live, recorder, writer: Writer::start(files.live)?, summary: files.summary })
     }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Format,
+    csv::cell,
     text::{printable, width},
 };
 
@@ -116,18 +117,4 @@ fn shown(value: &Value) -> String {
         }
         _ => value.to_string(),
     }
-}
-
-/// Text that neither a terminal nor a spreadsheet acts on. In many locales a spreadsheet splits at
-/// semicolons, so a cell may start after one too.
-fn cell(text: &str) -> String {
-    let mut cell = String::new();
-    for part in printable(text).split_inclusive(';') {
-        let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
-        if start.starts_with(['=', '+', '-', '@']) {
-            cell.push('\'');
-        }
-        cell.push_str(part);
-    }
-    cell
 }

@@ -125,7 +125,8 @@ CREATE VIEW job_counters AS
 CREATE VIEW node_counters AS
     SELECT host, place, time, pmu, group_id, event, value, coverage, kind, unit
     FROM stored_counts c CROSS JOIN stored_places USING (place_id)
-    CROSS JOIN stored_runs USING (run_id) CROSS JOIN stored_groups USING (group_key);
+    CROSS JOIN stored_runs USING (run_id) CROSS JOIN stored_groups USING (group_key)
+    WHERE kind != 'reference';
 CREATE VIEW task_counters AS
     SELECT task_id, t.job_id, host, name AS job, pmu, group_id, event,
            json_extract(r.value, '$[' || (3 + s.position) || ']') * scale AS value,

@@ -233,7 +233,6 @@ impl Rows<'_> {
             for (series, value) in group.series.iter().zip(values) {
                 let kind = match series.kind {
                     SeriesKind::Counter => "counter",
-                    SeriesKind::Reference if table == Table::NodeCounters => "reference",
                     SeriesKind::Reference => continue,
                     SeriesKind::Gauge => "gauge",
                     SeriesKind::Peak => "peak",
