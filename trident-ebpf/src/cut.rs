@@ -5,13 +5,13 @@
 //! those slices go to the job's pool at the next read, and a random sample of slices, read at both
 //! ends, tells userspace how to share the pool out. Times and switches are exact regardless.
 
-use trident_ebpf::{Cpu, NOBODY, Owner, Slot, overflow_slot, slice};
+use trident_ebpf::{Cpu, NOBODY, Owner, Slot, TASK_TOTALS, overflow_slot, slice, wait};
 
 use crate::{
     counters::{self, Charge, WHOLE},
-    kernel::Task,
+    kernel::{TASK_DEAD, TASK_RUNNING, Task},
     maps::{self, add, constant},
-    owner, slots, unseen,
+    owner, slots, unseen, waits,
 };
 
 /// Switches within a job that come faster than one in this time are a storm…
@@ -26,9 +26,9 @@ const AFTER_LONG_SLICE: u32 = 4;
 
 /// `prev` has been running for `cpu.owner`, and `next` will run for `owner`. One is watched.
 #[inline(always)]
-pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner, dead: bool) {
+pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner, state: u32) {
     let now = prev.clock();
-    let ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, prev, now, true) };
+    let ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, prev, now, Some(state)) };
     let (slot, may_skip) = if owner == NOBODY { (0, false) } else { arrive(cpu, next, owner, now) };
     let next_slice = if owner == cpu.owner && constant!(SETTINGS.exact) == 0 {
         choose(cpu, now, may_skip)
@@ -36,9 +36,20 @@ pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner
         slice::READ
     };
 
-    if cpu.slice == slice::UNREAD && next_slice == slice::UNREAD && ran < LONG_SLICE_NS && !dead {
+    if cpu.slice == slice::UNREAD
+        && next_slice == slice::UNREAD
+        && ran < LONG_SLICE_NS
+        && state != TASK_DEAD
+    {
         skip(cpu, ran);
     } else {
+        take_totals(cpu, prev);
+        if state != TASK_RUNNING
+            && state != TASK_DEAD
+            && let Some(slot) = own_slot(cpu)
+        {
+            waits::classify(slot, prev);
+        }
         settle(cpu, ran, cpu.slice == slice::SAMPLED);
         cpu.read_for = next.address();
     }
@@ -58,20 +69,44 @@ pub fn while_running(cpu: &mut Cpu) {
         return;
     }
     let now = task.clock();
-    let ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, task, now, false) };
+    let ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, task, now, None) };
+    take_totals(cpu, task);
     // Before it arrives: if its job has changed, that hands its old slot back.
     settle(cpu, ran, false);
     let slot = if owner == NOBODY { 0 } else { arrive(cpu, task, owner, now).0 };
     (cpu.owner, cpu.slot, cpu.slice) = (owner, slot, slice::READ);
 }
 
-/// Notes how a watched thread stops running, and returns the slice's CPU time.
+/// The slot of the running thread, if it is watched and has one to itself.
 #[inline(always)]
-fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, at_switch: bool) -> u64 {
+fn own_slot(cpu: &Cpu) -> Option<&'static mut Slot> {
+    if cpu.owner == NOBODY || cpu.slot == overflow_slot(cpu.owner) {
+        None
+    } else {
+        maps::slot(cpu.slot)
+    }
+}
+
+/// Charges the running thread's I/O and major faults. They are totals, so a storm can skip this.
+#[inline(always)]
+fn take_totals<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>) {
+    if let Some(slot) = own_slot(cpu) {
+        for index in 0..TASK_TOTALS {
+            let total = task.total(index);
+            slot.sched.totals[index] +=
+                total - core::mem::replace(&mut slot.seen_totals[index], total);
+        }
+    }
+}
+
+/// Notes how a watched thread stops running, and returns the slice's CPU time. `state` is the
+/// thread's at a switch, and `None` if it runs on.
+#[inline(always)]
+fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, state: Option<u32>) -> u64 {
     let runtime = task.runtime();
     let ran = runtime.saturating_sub(cpu.runtime);
     let Some(slot) = maps::slot(cpu.slot) else { return ran };
-    let switches = u64::from(at_switch);
+    let switches = u64::from(state.is_some());
     if cpu.slot == overflow_slot(cpu.owner) {
         add(&mut slot.sched.switches, switches);
         return ran;
@@ -80,7 +115,8 @@ fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, at_switch: b
     slot.seen_runtime = runtime;
     slot.seen_faults = task.faults();
     slot.comm = task.comm();
-    slot.io_since = if at_switch && task.in_iowait() { now } else { 0 };
+    slot.blocked_since = if state.is_some_and(|state| state != TASK_RUNNING) { now } else { 0 };
+    slot.in_iowait = task.in_iowait().into();
     if ran >= LONG_SLICE_NS && slot.exact_slices < AFTER_LONG_SLICE {
         slot.exact_slices = AFTER_LONG_SLICE;
     }
@@ -131,10 +167,16 @@ pub fn end_wait<const TYPED: bool>(slot: &mut Slot, task: Task<TYPED>, now: u64,
         let queued = delay.saturating_sub(slot.seen_delay);
         slot.sched.run_queue_ns += queued;
         slot.sched.migrations += migrations - slot.seen_migrations;
-        if slot.io_since != 0 {
-            slot.sched.io_wait_ns += now.saturating_sub(slot.io_since + queued);
+        if slot.blocked_since != 0 {
+            let blocked = now.saturating_sub(slot.blocked_since + queued);
+            slot.sched.io_wait_ns += blocked * u64::from(slot.in_iowait);
+            slot.sched.disk_waits += u64::from(slot.wait == wait::DISK);
+            if let Some(total) = slot.sched.blocked_ns.get_mut(slot.wait as usize) {
+                *total += blocked;
+            }
         }
     } else {
+        slot.seen_totals = core::array::from_fn(|index| task.total(index));
         slot.sched.run_queue_ns += last_delay;
     }
     slot.seen_delay = delay;

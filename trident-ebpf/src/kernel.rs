@@ -5,7 +5,8 @@ use trident_ebpf::{MAX_TARGET_LEVEL, scope};
 
 use crate::maps::constant;
 
-const TASK_DEAD: u32 = 0x80;
+pub const TASK_RUNNING: u32 = 0;
+pub const TASK_DEAD: u32 = 0x80;
 /// `struct upid` is a number and a pointer to its namespace.
 const UPID_SIZE: u32 = 16;
 const MAX_PID_NS_LEVEL: u32 = 32;
@@ -13,11 +14,11 @@ const MAX_PID_NS_LEVEL: u32 = 32;
 /// A pointer into the kernel. With `TYPED` the verifier knows its type, as for the arguments of a
 /// `tp_btf` program, and a field is one load. Otherwise it costs a helper call.
 #[derive(Clone, Copy)]
-struct Pointer<const TYPED: bool>(*const u8);
+pub struct Pointer<const TYPED: bool>(pub *const u8);
 
 impl<const TYPED: bool> Pointer<TYPED> {
     #[inline(always)]
-    fn read<T: Default>(self, offset: u32) -> T {
+    pub fn read<T: Default>(self, offset: u32) -> T {
         let field = self.0.wrapping_add(offset as usize).cast::<T>();
         // SAFETY: either way a bad address gives zero, not a fault.
         unsafe {
@@ -31,7 +32,7 @@ impl<const TYPED: bool> Pointer<TYPED> {
 
     /// Some kernels' verifiers want the test even of a pointer that is never null.
     #[inline(always)]
-    fn follow(self, offset: u32) -> Option<Self> {
+    pub fn follow(self, offset: u32) -> Option<Self> {
         let pointer: *const u8 = self.read(offset);
         (!pointer.is_null()).then_some(Self(pointer))
     }
@@ -39,7 +40,7 @@ impl<const TYPED: bool> Pointer<TYPED> {
 
 /// A `task_struct`.
 #[derive(Clone, Copy)]
-pub struct Task<const TYPED: bool>(Pointer<TYPED>);
+pub struct Task<const TYPED: bool>(pub Pointer<TYPED>);
 
 /// The level and address of the collector's pid namespace. Not one tuple: LLVM would split that
 /// into variables whose BTF older kernels refuse.
@@ -142,8 +143,8 @@ impl<const TYPED: bool> Task<TYPED> {
 
     /// The field is a `long` before Linux 5.14; its low half serves.
     #[inline(always)]
-    pub fn is_dead(self) -> bool {
-        self.0.read::<u32>(constant!(OFFSETS.task_state)) == TASK_DEAD
+    pub fn state(self) -> u32 {
+        self.0.read(constant!(OFFSETS.task_state))
     }
 
     #[inline(always)]
@@ -176,6 +177,15 @@ impl<const TYPED: bool> Task<TYPED> {
     pub fn faults(self) -> u64 {
         self.0.read::<u64>(constant!(OFFSETS.task_faults[0]))
             + self.0.read::<u64>(constant!(OFFSETS.task_faults[1]))
+    }
+
+    /// One of [`trident_ebpf::TASK_TOTALS`], or zero if the kernel does not keep it.
+    #[inline(always)]
+    pub fn total(self, index: usize) -> u64 {
+        match constant!(OFFSETS.task_totals[index]) {
+            0 => 0,
+            offset => self.0.read(offset),
+        }
     }
 
     #[inline(always)]

@@ -50,6 +50,42 @@ pub mod scope {
     pub const NODE: u32 = 3;
 }
 
+/// What a blocked thread waits for: indices of [`Sched::blocked_ns`].
+pub mod wait {
+    pub const SLEEP: u32 = 0;
+    pub const DISK: u32 = 1;
+    /// A network or FUSE file system.
+    pub const REMOTE_FILE: u32 = 2;
+    /// An IP socket.
+    pub const SOCKET: u32 = 3;
+    /// A futex that may be anything: a condition, a barrier, a pool's idle worker.
+    pub const FUTEX: u32 = 4;
+    /// A contended mutex, or a lock on a file.
+    pub const LOCK: u32 = 5;
+    pub const KINDS: usize = 6;
+}
+
+/// How a system call blocks: the values of `CALLS`, by the call's number.
+pub mod call {
+    pub const OTHER: u8 = 0;
+    /// On the descriptor in its first argument.
+    pub const FILE: u8 = 1;
+    pub const FUTEX: u8 = 2;
+    pub const LOCK: u8 = 3;
+    pub const POLL: u8 = 4;
+    pub const SELECT: u8 = 5;
+    pub const EPOLL: u8 = 6;
+    /// For asynchronous I/O to complete.
+    pub const REAP: u8 = 7;
+    pub const NUMBERS: usize = 512;
+}
+
+/// The totals that the kernel keeps for each task, in the order of [`Sched::totals`]: bytes read
+/// and written, calls to read and write, bytes from and to storage, and major faults.
+pub const TASK_TOTALS: usize = 7;
+/// Where the bytes from storage are among them; those to storage follow.
+pub const STORAGE_BYTES: usize = 4;
+
 /// Fixed at load time. The verifier takes these as constants and drops the branches not taken.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -69,6 +105,10 @@ pub struct Settings {
     pub tallies_per_slot: u32,
     /// Non-zero: the first software counter is `page-faults`.
     pub faults_first: u32,
+    /// Non-zero: the kernel offers `bpf_task_pt_regs`.
+    pub regs_helper: u32,
+    /// Non-zero: `block_getrq` has the queue before the bio, as it had before Linux 5.11.
+    pub bio_second: u32,
     /// The collector is woken each time that this many slots have been taken.
     pub slots_per_bell: u32,
 }
@@ -111,6 +151,38 @@ pub struct Offsets {
     pub node_id: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
+    /// Each is zero if the kernel does not keep that total.
+    pub task_totals: [u32; TASK_TOTALS],
+    pub bio_operation: u32,
+    /// All zero if the kernel lacks any.
+    pub waits: WaitOffsets,
+}
+
+/// The way from a task to the system call that it is in, and to the file that it is for.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct WaitOffsets {
+    pub task_files: u32,
+    pub task_nameidata: u32,
+    pub task_stack: u32,
+    /// From the stack's base to the user's registers, for a kernel without the helper.
+    pub stack_regs: u32,
+    pub regs_call: u32,
+    pub regs_arguments: [u32; 3],
+    pub files_table: u32,
+    pub table_size: u32,
+    pub table_files: u32,
+    pub file_inode: u32,
+    pub file_private: u32,
+    pub inode_mode: u32,
+    pub inode_super: u32,
+    pub super_magic: u32,
+    pub nameidata_mount: u32,
+    pub mount_super: u32,
+    pub socket_sock: u32,
+    pub sock_family: u32,
+    pub epoll_root: u32,
+    pub epitem_file: u32,
 }
 
 /// The counters that a CPU is running: the software ones, a steady set, and one rotating set.
@@ -205,8 +277,11 @@ pub struct Slot {
     pub seen_delay: u64,
     pub seen_migrations: u64,
     pub seen_faults: u64,
-    /// When it blocked on I/O, or zero.
-    pub io_since: u64,
+    /// When it blocked, or zero.
+    pub blocked_since: u64,
+    /// One of [`wait`], and whether the kernel calls that I/O wait.
+    pub wait: u32,
+    pub in_iowait: u32,
     pub comm: [u64; 2],
     pub sched: Sched,
     /// Cuts at which its count could not be told from another thread's of its job.
@@ -214,12 +289,15 @@ pub struct Slot {
     pub state: u32,
     pub pid: u32,
     pub tid: u32,
-    pub padding: u32,
+    /// So many more waits in the call `last_call` are taken to be of the kind `wait`.
+    pub alike_waits: u32,
+    pub last_call: u64,
+    pub seen_totals: [u64; TASK_TOTALS],
     pub process_start: u64,
     pub process_comm: [u64; 2],
 }
 
-/// What the scheduler did to a thread.
+/// What a thread did and waited for, by the kernel's own accounts.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Sched {
@@ -227,6 +305,11 @@ pub struct Sched {
     pub migrations: u64,
     pub run_queue_ns: u64,
     pub io_wait_ns: u64,
+    pub blocked_ns: [u64; wait::KINDS],
+    pub disk_waits: u64,
+    /// Reads, and writes.
+    pub disk_requests: [u64; 2],
+    pub totals: [u64; TASK_TOTALS],
 }
 
 /// A thread's slices in one phase.

@@ -28,6 +28,7 @@ mod owner;
 mod programs;
 mod slots;
 mod unseen;
+mod waits;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

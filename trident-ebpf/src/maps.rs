@@ -5,7 +5,7 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf, Stack},
 };
-use trident_ebpf::{Bell, Cpu, Offsets, Owner, PIDS_PER_PAGE, Row, Settings, Slot, Tally};
+use trident_ebpf::{Bell, Cpu, Offsets, Owner, PIDS_PER_PAGE, Row, Settings, Slot, Tally, call};
 
 // SAFETY: both structs are plain integers.
 #[unsafe(no_mangle)]
@@ -13,6 +13,9 @@ pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
 // SAFETY: as above.
 #[unsafe(no_mangle)]
 pub static OFFSETS: Offsets = unsafe { core::mem::zeroed() };
+
+#[unsafe(no_mangle)]
+pub static CALLS: [u8; call::NUMBERS] = [call::OTHER; call::NUMBERS];
 
 /// A field of [`SETTINGS`] or [`OFFSETS`], read so that the compiler cannot fold the zero in.
 macro_rules! constant {

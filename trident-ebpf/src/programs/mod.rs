@@ -4,5 +4,6 @@ mod flush;
 mod fork;
 mod hotplug;
 mod moved;
+mod request;
 mod stock;
 mod switch;

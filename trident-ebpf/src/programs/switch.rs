@@ -3,7 +3,11 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use trident_ebpf::NOBODY;
 
-use crate::{cut, kernel::Task, maps, owner, slots, unseen};
+use crate::{
+    cut,
+    kernel::{TASK_DEAD, Task},
+    maps, owner, slots, unseen,
+};
 
 #[btf_tracepoint(function = "sched_switch")]
 #[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
@@ -17,11 +21,11 @@ fn trident_switch(context: BtfTracePointContext) -> i32 {
     let tgid = next.tgid();
     (cpu.task, cpu.tgid) = (next.address(), tgid);
     let owner = owner::of(next, tgid);
-    let dead = prev.is_dead();
+    let state = prev.state();
     if cpu.owner | owner != NOBODY {
-        cut::at_switch(cpu, prev, next, owner, dead);
+        cut::at_switch(cpu, prev, next, owner, state);
     }
-    if dead {
+    if state == TASK_DEAD {
         slots::retire(prev.untyped());
     }
     0

@@ -31,7 +31,7 @@ pub struct Btf {
     strings: Bytes,
     /// Where each type starts in `types`; ids count from 1.
     starts: Vec<u32>,
-    /// The structs, enums and typedefs that were asked for.
+    /// The types that were asked for.
     named: HashMap<&'static str, u32>,
 }
 
@@ -40,7 +40,7 @@ struct Type<'a> {
     kind: u32,
     /// Members' offsets carry a bit field's size in their top byte.
     bit_fields: bool,
-    /// For a typedef or qualifier, the type behind it.
+    /// For a typedef, qualifier or pointer the type behind it, and for a struct its size.
     target: u32,
     rest: &'a [u8],
 }
@@ -88,7 +88,7 @@ impl Btf {
         while !rest.is_empty() {
             btf.starts.push(u32::try_from(btf.types.len() - rest.len())?);
             let found = Type::take(&mut rest)?;
-            if matches!(found.kind, kind::STRUCT | kind::ENUM | kind::TYPEDEF)
+            if matches!(found.kind, kind::STRUCT | kind::UNION | kind::ENUM | kind::TYPEDEF)
                 && let Some(name) = wanted.iter().find(|name| btf.is_named(found.name, name))
             {
                 btf.named.entry(name).or_insert(u32::try_from(btf.starts.len())?);
@@ -123,6 +123,16 @@ impl Btf {
         let filler = [0, kind::PTR << 24, 0].repeat(id as usize - 1);
         let parts: [&[u32]; 3] = [&header, &filler, &[1, kind::TYPEDEF << 24, 0]];
         Some([bytemuck::cast_slice(&parts.concat()), &strings[..]].concat())
+    }
+
+    pub fn size(&self, name: &str) -> Option<u32> {
+        Some(self.resolve(*self.named.get(name)?)?.target)
+    }
+
+    /// How many parameters the function has that the typedef `name` points to.
+    pub fn parameters(&self, name: &str) -> Option<usize> {
+        let pointer = self.resolve(*self.named.get(name)?)?;
+        Some(self.resolve(pointer.target)?.rest.len() / 8)
     }
 
     pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {

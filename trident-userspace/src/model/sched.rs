@@ -12,3 +12,31 @@ pub const IO_WAIT_TIME: &str = "io-wait-time";
 
 pub const SWITCHES: &str = "context-switches";
 pub const MIGRATIONS: &str = "cpu-migrations";
+
+/// The `pmu` of the group that splits the time for which threads were blocked, in nanoseconds.
+/// A wait for a socket or a futex by a thread that does next to none of its job's work is sleep.
+pub const WAIT_PMU: &str = "wait";
+pub const DISK_WAIT_TIME: &str = "disk-wait-time";
+/// On a network or FUSE file system.
+pub const REMOTE_FILE_WAIT_TIME: &str = "remote-file-wait-time";
+pub const SOCKET_WAIT_TIME: &str = "socket-wait-time";
+pub const LOCK_WAIT_TIME: &str = "lock-wait-time";
+pub const SLEEP_TIME: &str = "sleep-time";
+/// How often a thread blocked on a disk.
+pub const DISK_WAITS: &str = "disk-waits";
+
+/// The `pmu` of the group of what threads read and wrote. A kernel may lack any of its series.
+pub const IO_PMU: &str = "io";
+/// As `/proc/PID/io` has them: through `read`, `write` and their kin from any file or pipe, the
+/// number of such calls, and from and to storage. Then the faults that needed I/O.
+pub const TASK_TOTALS: [&str; 7] = [
+    "file-read-bytes",
+    "file-write-bytes",
+    "read-calls",
+    "write-calls",
+    "disk-read-bytes",
+    "disk-write-bytes",
+    "major-page-faults",
+];
+/// Requests to block devices that the threads made themselves; writeback is a kernel thread's.
+pub const DISK_REQUESTS: [&str; 2] = ["disk-reads", "disk-writes"];

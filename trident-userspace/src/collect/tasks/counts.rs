@@ -53,6 +53,10 @@ impl Counts {
         cast_slice_mut(&mut self.words[self.first_tally..])
     }
 
+    pub fn cpu_ns(&self) -> u64 {
+        self.rows().iter().map(|row| row.read_ns + row.unread_ns).sum()
+    }
+
     /// Whether any of its counts was shared out, not read for it alone.
     pub fn is_estimated(&self) -> bool {
         self.words[HEAD_WORDS - 1] != 0 || self.rows().iter().any(|row| row.unread_slices != 0)

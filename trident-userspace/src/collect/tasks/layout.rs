@@ -6,13 +6,15 @@
 use std::{ops::Range, sync::Arc};
 
 use anyhow::{Result, ensure};
-use trident_ebpf::{MAX_COUNTERS, Phase, ROTATING, Row, SOFTWARE, STEADY, UNSEEN, UNSEEN_SOFTWARE};
+use trident_ebpf::{
+    MAX_COUNTERS, Offsets, Phase, ROTATING, Row, SOFTWARE, STEADY, UNSEEN, UNSEEN_SOFTWARE,
+};
 
-use super::counts::Counts;
+use super::{accounts::Accounts, counts::Counts};
 use crate::{
     collect::scaled,
     host::perf::Encoding,
-    model::{Group, Reading, Series, SeriesKind, sched},
+    model::{Group, Reading, Series, SeriesKind},
     plan::{Counter, Plan},
 };
 
@@ -36,13 +38,11 @@ pub struct Layout {
     pub faults_first: bool,
     /// That one's group, and the others'.
     software_groups: [Option<Arc<Group>>; 2],
-    sched: Arc<Group>,
-    /// What each series of `sched` holds.
-    sched_sources: Vec<&'static str>,
+    accounts: Accounts,
 }
 
 impl Layout {
-    pub fn new(plan: &Plan, has_run_queue_time: bool) -> Result<Self> {
+    pub fn new(plan: &Plan, offsets: &Offsets) -> Result<Self> {
         let group = |pmu: &str, number: usize, series: Vec<Series>| {
             let number = u32::try_from(number).unwrap_or(u32::MAX);
             (!series.is_empty()).then(|| Arc::new(Group { pmu: pmu.to_owned(), number, series }))
@@ -50,18 +50,6 @@ impl Layout {
         let series = |counters: &[Counter]| {
             counters.iter().map(|counter| counter.series.clone()).collect::<Vec<_>>()
         };
-        let (sched_series, sched_sources) = [
-            sched::CPU_TIME,
-            sched::RUN_QUEUE_TIME,
-            sched::IO_WAIT_TIME,
-            sched::SWITCHES,
-            sched::MIGRATIONS,
-        ]
-        .into_iter()
-        .filter(|name| has_run_queue_time || *name != sched::RUN_QUEUE_TIME)
-        .map(|name| (Series::counter(name), name))
-        .chain(plan.sched_aliases.iter().cloned())
-        .unzip();
         let mut counters = plan.software.clone();
         counters.sort_by_key(|counter| counter.encoding != PAGE_FAULTS);
         let faults_first = counters.first().is_some_and(|counter| counter.encoding == PAGE_FAULTS);
@@ -80,8 +68,7 @@ impl Layout {
             software: counters,
             faults_first,
             software_groups,
-            sched: Arc::new(Group { pmu: sched::PMU.to_owned(), number: 0, series: sched_series }),
-            sched_sources,
+            accounts: Accounts::new(offsets, &plan.sched_aliases),
         };
 
         if plan.cores.first().is_none_or(|core| core.cpus.is_some()) {
@@ -137,8 +124,8 @@ impl Layout {
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {
-        [&self.sched]
-            .into_iter()
+        self.accounts
+            .groups()
             .chain(self.software_groups.iter().chain(&self.row_groups).flatten())
             .cloned()
             .collect()
@@ -192,14 +179,7 @@ impl Layout {
 
         let all = 0..self.phases.len();
         let cpu_ns = time(all.clone());
-        let mut readings =
-            vec![reading(&self.sched, cpu_ns, cpu_ns, &|index| match self.sched_sources[index] {
-                sched::RUN_QUEUE_TIME => counts.sched().run_queue_ns,
-                sched::IO_WAIT_TIME => counts.sched().io_wait_ns,
-                sched::SWITCHES => counts.sched().switches,
-                sched::MIGRATIONS => counts.sched().migrations,
-                _ => cpu_ns,
-            })];
+        let mut readings = self.accounts.readings(counts.sched(), cpu_ns);
         let software_parts: [(usize, &[usize]); 2] =
             [(0, &[SOFTWARE]), (self.faults_first.into(), &[SOFTWARE, UNSEEN_SOFTWARE])];
         for (group, (first, causes)) in self.software_groups.iter().zip(software_parts) {

@@ -1,5 +1,8 @@
 //! Counts per task, made by the kernel programs of `trident-ebpf`.
 
+mod accounts;
+mod blocked;
+mod calls;
 mod counters;
 mod counts;
 mod layout;
@@ -81,7 +84,7 @@ impl Tasks {
         } else {
             None
         })?;
-        let layout = Layout::new(plan, offsets.task_run_delay != 0)?;
+        let layout = Layout::new(plan, &offsets)?;
         // The kernel's own list, whatever machine is rehearsed: it orders the per-CPU maps.
         let possible = topology::possible_cpus(Path::new("/sys"))?;
         let online = topology::online_cpus(sysfs)?;
@@ -91,7 +94,8 @@ impl Tasks {
         let threads = options.max_tasks.unwrap_or(u32::try_from(online.len() * 128)?.max(1 << 14));
         let capacity = Capacity { jobs: target.jobs().len().try_into()?, threads };
         let timed_reads = !plan.cores.is_empty() && programs::reads_are_timed();
-        let settings = programs::settings(target, &layout, capacity, options.exact, timed_reads)?;
+        let settings =
+            programs::settings(target, &layout, capacity, options.exact, timed_reads, &btf)?;
         let mut programs = Programs::create(
             &settings,
             &offsets,
@@ -223,6 +227,7 @@ impl Tasks {
                     threads.iter_mut().map(|change| &mut change.counts).collect();
                 pool::share_out(&self.layout, &mut pool.counts, &mut threads);
             }
+            blocked::excuse_helpers(of_job, self.slots.busiest(of_job[0].job));
             let total = &mut jobs[usize::try_from(of_job[0].job.0)? - 1];
             for change in of_job {
                 total.add(&change.counts);
@@ -255,7 +260,7 @@ impl Tasks {
         if changes.iter().any(|change| change.role == Role::Overflow) {
             let limit = self.capacity.threads;
             let text = format!(
-                "More than {limit} threads at once: the rest count as [overflow], and their I/O wait and migrations are missing. Raise --max-tasks."
+                "More than {limit} threads at once: the rest count as [overflow], and their I/O, blocked time and migrations are missing. Raise --max-tasks."
             );
             notes.push(Note::new("overflow", text));
         }

@@ -3,14 +3,14 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use trident_ebpf::Offsets;
+use trident_ebpf::{Offsets, WaitOffsets};
 
 use super::programs::TOO_OLD;
 use crate::host::{btf::Btf, cgroup::Version};
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
-const TYPES: [&str; 11] = [
+const TYPES: [&str; 26] = [
     "task_struct",
     "cfs_rq",
     "rq",
@@ -20,6 +20,21 @@ const TYPES: [&str; 11] = [
     "kernfs_node",
     "pid",
     "cgroup_subsys_id",
+    "bio",
+    "files_struct",
+    "fdtable",
+    "file",
+    "inode",
+    "super_block",
+    "nameidata",
+    "vfsmount",
+    "socket",
+    "sock",
+    "eventpoll",
+    "epitem",
+    "pt_regs",
+    "thread_union",
+    "btf_trace_block_getrq",
     "btf_trace_sched_switch",
     "btf_trace_sched_process_fork",
 ];
@@ -60,6 +75,18 @@ fn look_up(btf: &Btf, hierarchy: Option<Version>) -> Result<Offsets> {
         task_migrations: field("task_struct.se.nr_migrations")?,
         task_iowait: iowait / 8,
         task_iowait_mask: 1 << (iowait % 8),
+        task_totals: [
+            "ioac.rchar",
+            "ioac.wchar",
+            "ioac.syscr",
+            "ioac.syscw",
+            "ioac.read_bytes",
+            "ioac.write_bytes",
+            "maj_flt",
+        ]
+        .map(|name| field(&format!("task_struct.{name}")).unwrap_or(0)),
+        bio_operation: field("bio.bi_opf").unwrap_or(0),
+        waits: wait_offsets(btf).unwrap_or_else(bytemuck::Zeroable::zeroed),
         pid_level: field("pid.level")?,
         pid_numbers: field("pid.numbers")?,
         ..bytemuck::Zeroable::zeroed()
@@ -97,4 +124,44 @@ fn look_up(btf: &Btf, hierarchy: Option<Version>) -> Result<Offsets> {
         Err(_) => offsets.cgroup_ancestor_ids = field("cgroup.ancestor_ids")?,
     }
     Ok(offsets)
+}
+
+fn wait_offsets(btf: &Btf) -> Option<WaitOffsets> {
+    let field = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
+    // On arm64 the first register is the result by now, and the others start the struct.
+    let (regs_call, regs_arguments) = if cfg!(target_arch = "aarch64") {
+        (field("pt_regs.syscallno")?, [field("pt_regs.orig_x0")?, 8, 16])
+    } else {
+        (
+            field("pt_regs.orig_ax")?,
+            [field("pt_regs.di")?, field("pt_regs.si")?, field("pt_regs.dx")?],
+        )
+    };
+    // `task_pt_regs`. Kernels that no longer describe the union have the helper.
+    let stack_regs = btf
+        .size("thread_union")
+        .zip(btf.size("pt_regs"))
+        .and_then(|(stack, regs)| stack.checked_sub(regs));
+    Some(WaitOffsets {
+        task_files: field("task_struct.files")?,
+        task_nameidata: field("task_struct.nameidata")?,
+        task_stack: field("task_struct.stack")?,
+        stack_regs: if super::programs::has_regs_helper() { 0 } else { stack_regs? },
+        regs_call,
+        regs_arguments,
+        files_table: field("files_struct.fdt")?,
+        table_size: field("fdtable.max_fds")?,
+        table_files: field("fdtable.fd")?,
+        file_inode: field("file.f_inode")?,
+        file_private: field("file.private_data")?,
+        inode_mode: field("inode.i_mode")?,
+        inode_super: field("inode.i_sb")?,
+        super_magic: field("super_block.s_magic")?,
+        nameidata_mount: field("nameidata.path.mnt")?,
+        mount_super: field("vfsmount.mnt_sb")?,
+        socket_sock: field("socket.sk")?,
+        sock_family: field("sock.__sk_common.skc_family")?,
+        epoll_root: field("eventpoll.rbr.rb_root.rb_node")?,
+        epitem_file: field("epitem.ffd.file")?,
+    })
 }

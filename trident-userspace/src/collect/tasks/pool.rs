@@ -76,7 +76,9 @@ mod tests {
     fn shared(total: u64, threads: &[(u64, u64, u64, u64)]) -> (Vec<u64>, u64) {
         let software =
             vec![Counter { series: Series::counter("page-faults"), encoding: Encoding::default() }];
-        let layout = Layout::new(&Plan { software, ..Plan::default() }, true).unwrap();
+        let layout =
+            Layout::new(&Plan { software, ..Plan::default() }, &bytemuck::Zeroable::zeroed())
+                .unwrap();
         let mut pool = layout.zero();
         pool.tallies_mut()[0].count = total;
         let mut threads: Vec<Counts> = threads

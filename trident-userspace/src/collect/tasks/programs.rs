@@ -23,7 +23,7 @@ use trident_ebpf::{
     MAX_TARGET_LEVEL, Offsets, Owner, PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope,
 };
 
-use super::{layout::Layout, slots::Capacity};
+use super::{calls, layout::Layout, slots::Capacity};
 use crate::{
     host::{btf::Btf, cgroup::Version},
     jobs::Target,
@@ -44,8 +44,16 @@ const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// Whether a program can learn how long a counter ran. Some kernels refuse that helper.
 pub fn reads_are_timed() -> bool {
-    is_helper_supported(ProgramType::RawTracePoint, BpfHelper::BPF_FUNC_perf_event_read_value)
-        .unwrap_or(false)
+    has_helper(BpfHelper::BPF_FUNC_perf_event_read_value)
+}
+
+fn has_helper(helper: BpfHelper) -> bool {
+    is_helper_supported(ProgramType::RawTracePoint, helper).unwrap_or(false)
+}
+
+/// Whether a program can ask for a task's registers, as it can from Linux 5.15.
+pub fn has_regs_helper() -> bool {
+    has_helper(BpfHelper::BPF_FUNC_task_pt_regs)
 }
 
 pub fn settings(
@@ -54,6 +62,7 @@ pub fn settings(
     capacity: Capacity,
     exact: bool,
     timed_reads: bool,
+    btf: &Btf,
 ) -> Result<Settings> {
     let scope = match target {
         Target::Cgroups(cgroups) => {
@@ -78,6 +87,9 @@ pub fn settings(
         rows_per_slot: layout.rows_per_slot,
         tallies_per_slot: layout.tallies_per_slot,
         faults_first: layout.faults_first.into(),
+        regs_helper: has_regs_helper().into(),
+        // The first is the tracepoint's own.
+        bio_second: (btf.parameters("btf_trace_block_getrq") > Some(2)).into(),
         slots_per_bell: (capacity.threads / 8).max(1),
     })
 }
@@ -121,10 +133,12 @@ impl Programs {
         ensure!(tallies.is_some(), "--max-tasks is too large for so many events; lower it");
         let member_pages =
             if settings.scope == scope::PROCESSES { MOST_PIDS / PIDS_PER_PAGE } else { 1 };
+        let calls = calls::table();
         let log_level = log::max_level() as u8;
         let ebpf = bare_loader()?
             .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
             .override_global("OFFSETS", bytemuck::bytes_of(offsets), true)
+            .override_global("CALLS", &calls, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("SLOTS", slots)
             .map_max_entries("ROWS", slots * settings.rows_per_slot)
@@ -240,6 +254,7 @@ fn hooks(
         Target::Node => &[],
     };
     own.iter().chain(&[
+        ("trident_request", "block_getrq", false),
         ("trident_hotplug", "cpuhp_exit", false),
         ("trident_switch", "sched_switch", true),
     ])

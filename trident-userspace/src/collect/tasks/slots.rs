@@ -13,6 +13,7 @@ use bytemuck::Zeroable;
 use trident_ebpf::{Slot, overflow_slot, pool_slot, state};
 
 use super::{
+    blocked::{Wait, Waiter},
     counts::{Counts, HEAD_WORDS, ROW_WORDS, TALLY_WORDS},
     layout::Layout,
     programs::Programs,
@@ -61,6 +62,8 @@ pub struct Change {
     /// Set when it has not been announced like this.
     pub task: Option<Task>,
     pub counts: Counts,
+    /// See [`Waiter::activity`].
+    pub activity: f64,
 }
 
 /// What we last saw in a slot.
@@ -72,9 +75,7 @@ struct Seen {
     progress: (u64, u64),
     /// It had run when we last looked, and the kernel may have been halfway through writing.
     warm: bool,
-    /// When it blocked on I/O, and how much of that wait has been reported before its end.
-    io_since: u64,
-    advanced_ns: u64,
+    waiter: Waiter,
     counts: Counts,
 }
 
@@ -87,6 +88,8 @@ pub struct Slots {
     capacity: Capacity,
     /// Slots are taken lowest first, so this covers all that have ever been used.
     seen: Vec<Option<Seen>>,
+    /// By owner.
+    busiest: Vec<f64>,
     zero: Counts,
     last_id: u64,
 }
@@ -104,6 +107,7 @@ impl Slots {
             free: programs.take("FREE_SLOTS")?,
             capacity,
             seen: (0..capacity.first_thread()).map(|_| None).collect(),
+            busiest: vec![0.0; capacity.jobs as usize + 1],
             zero: layout.zero(),
             last_id: 0,
         };
@@ -180,7 +184,7 @@ impl Slots {
                 state::MOVED => Role::Moved,
                 _ => continue,
             };
-            changes.extend(self.change(slot, role, 0));
+            changes.extend(self.change(slot, role, None));
             self.seen[slot] = None;
             (0..3)
                 .flat_map(|map| self.words(map, slot))
@@ -190,15 +194,17 @@ impl Slots {
         Ok(())
     }
 
-    /// Reads the buckets and the live threads that have run or are stuck in I/O, `passed` after the
-    /// last call; with `all`, every live thread.
+    /// Reads the buckets and the live threads that have run or are held up, `passed` after the last
+    /// call; with `all`, every live thread.
     pub fn read(&mut self, passed: Duration, all: bool, changes: &mut Vec<Change>) -> Result<()> {
         // The pools first: the kernel writes them last, so their claimants will be seen too.
         for owner in 1..=self.capacity.jobs {
-            changes.extend(self.change(pool_slot(owner) as usize, Role::Pool, 0));
-            changes.extend(self.change(overflow_slot(owner) as usize, Role::Overflow, 0));
+            changes.extend(self.change(pool_slot(owner) as usize, Role::Pool, None));
+            changes.extend(self.change(overflow_slot(owner) as usize, Role::Overflow, None));
         }
         self.discover()?;
+        let passed_ns = u64::try_from(passed.as_nanos())?;
+        let mut busiest = vec![0.0_f64; self.busiest.len()];
         for slot in self.threads() {
             if self.state(slot) != state::LIVE {
                 continue;
@@ -207,21 +213,48 @@ impl Slots {
                 self.word(slot, offset_of!(Slot, sched.switches)),
                 self.word(slot, offset_of!(Slot, seen_runtime)),
             );
-            let (ran, warm) = self.seen[slot]
-                .as_ref()
-                .map_or((true, true), |seen| (seen.progress != progress, seen.warm));
-            let io_since = self.word(slot, offset_of!(Slot, io_since));
-            let stuck = io_since != 0
-                && self.seen[slot].as_ref().is_some_and(|seen| seen.io_since == io_since);
-            if all || ran || warm || stuck {
-                let advance = if stuck { passed.as_nanos().try_into()? } else { 0 };
-                changes.extend(self.change(slot, Role::Running, advance));
-                if let Some(seen) = &mut self.seen[slot] {
-                    (seen.progress, seen.warm, seen.io_since) = (progress, ran, io_since);
+            let [kind, in_iowait]: [u32; 2] =
+                bytemuck::cast(self.word(slot, offset_of!(Slot, wait)));
+            let [owner, _]: [u32; 2] = bytemuck::cast(self.word(slot, offset_of!(Slot, owner)));
+            // How much of the interval a thread that is new to us has lived through is not known.
+            let blocked =
+                self.word(slot, offset_of!(Slot, blocked_since)) != 0 && self.seen[slot].is_some();
+            let wait = blocked.then_some(Wait { kind, in_iowait: in_iowait != 0 });
+
+            let (mut ran, mut wanted) = (true, true);
+            if let Some(seen) = &mut self.seen[slot] {
+                ran = seen.progress != progress;
+                let held_up = wait
+                    .is_some_and(|wait| seen.waiter.is_held_up(wait, self.busiest[owner as usize]));
+                wanted = all || ran || held_up;
+                seen.waiter.fade();
+                if !wanted && blocked {
+                    seen.waiter.defer(passed_ns);
                 }
             }
+            if wanted || self.seen[slot].as_ref().is_some_and(|seen| seen.warm) {
+                changes.extend(self.change(
+                    slot,
+                    Role::Running,
+                    wait.filter(|_| wanted).map(|wait| (wait, passed_ns)),
+                ));
+            }
+            if let Some(seen) = &mut self.seen[slot] {
+                (seen.progress, seen.warm) = (progress, ran);
+                busiest[owner as usize] = busiest[owner as usize].max(seen.waiter.activity);
+            }
         }
+        self.busiest = busiest;
         self.reap(changes)
+    }
+
+    /// The highest activity among a job's live threads.
+    pub fn busiest(&self, job: JobId) -> f64 {
+        usize::try_from(job.0)
+            .ok()
+            .and_then(|owner| self.busiest.get(owner))
+            .copied()
+            .unwrap_or(0.0)
     }
 
     /// Takes what has been counted so far as the baseline.
@@ -231,8 +264,7 @@ impl Slots {
         Ok(())
     }
 
-    /// The kernel charges a wait when it ends. `advance_ns` of one that goes on is reported now.
-    fn change(&mut self, slot: usize, role: Role, advance_ns: u64) -> Option<Change> {
+    fn change(&mut self, slot: usize, role: Role, ongoing: Option<(Wait, u64)>) -> Option<Change> {
         let mut seen = self.seen[slot].take().unwrap_or_else(|| {
             self.last_id += 1;
             Seen {
@@ -240,8 +272,7 @@ impl Slots {
                 announced: None,
                 progress: (0, 0),
                 warm: true,
-                io_since: 0,
-                advanced_ns: 0,
+                waiter: Waiter::default(),
                 counts: self.zero.clone(),
             }
         });
@@ -255,12 +286,8 @@ impl Slots {
             *delta = now.wrapping_sub(std::mem::replace(before, now));
         }
 
-        let io_wait = &mut counts.sched_mut().io_wait_ns;
-        if *io_wait != 0 {
-            *io_wait = io_wait.saturating_sub(std::mem::take(&mut seen.advanced_ns));
-        }
-        *io_wait += advance_ns;
-        seen.advanced_ns += advance_ns;
+        let cpu_ns = counts.cpu_ns();
+        seen.waiter.correct(counts.sched_mut(), cpu_ns, ongoing);
 
         let change = (matches!(role, Role::Exited | Role::Moved) || !counts.is_zero()).then(|| {
             let head = self.head(slot);
@@ -279,6 +306,7 @@ impl Slots {
                 role,
                 task: is_new.then(|| describe(seen.id, job, role, &head)),
                 counts,
+                activity: seen.waiter.activity,
             }
         });
         self.seen[slot] = Some(seen);

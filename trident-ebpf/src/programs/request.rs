@@ -1,0 +1,26 @@
+//! When a request for a block device is made, in the context of whoever submitted the I/O.
+
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use trident_ebpf::NOBODY;
+
+use crate::{
+    kernel::Pointer,
+    maps::{self, add, constant},
+};
+
+#[raw_tracepoint(tracepoint = "block_getrq")]
+#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn trident_request(context: RawTracePointContext) -> i32 {
+    let Some(cpu) = maps::this_cpu().filter(|cpu| cpu.owner != NOBODY) else { return 0 };
+    let bio: u64 =
+        if constant!(SETTINGS.bio_second) == 0 { context.arg(0) } else { context.arg(1) };
+    // `REQ_OP_READ` is 0 and `REQ_OP_WRITE` 1; flushes and discards are left out.
+    let operation: u8 = Pointer::<false>(bio as *const u8).read(constant!(OFFSETS.bio_operation));
+    if bio != 0
+        && let Some(slot) = maps::slot(cpu.slot)
+        && let Some(requests) = slot.sched.disk_requests.get_mut(usize::from(operation))
+    {
+        add(requests, 1);
+    }
+    0
+}
