@@ -12,6 +12,7 @@ mod gauge;
 mod imbalance;
 mod merge;
 pub mod metrics;
+mod phases;
 mod quality;
 mod report;
 mod spans;
@@ -21,6 +22,7 @@ mod tasks;
 mod tests;
 mod threshold;
 mod timeline;
+mod verdict;
 
 pub use accumulator::Accumulator;
 pub use cells::SCHEDULER_TIMES;
@@ -29,12 +31,14 @@ pub use counter::{Amount, Counter};
 pub use gauge::Gauge;
 pub use imbalance::Imbalance;
 pub use merge::Merge;
+pub use phases::Phase;
 pub use quality::Quality;
 pub use report::{HostReport, JobReport, Report};
 pub use summary::{Figures, Summary};
 pub use tasks::TaskRow;
 pub use threshold::{Check, Direction, Outcome, Threshold};
 pub use timeline::Timeline;
+pub use verdict::{Bottleneck, Confidence, Verdict};
 
 /// What a job is broken down into.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -6,11 +6,12 @@ use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 
 use super::{
-    Figures, Merge, Per, Summary, TaskRow, Timeline,
+    Figures, Merge, Per, Phase, Summary, TaskRow, Timeline, Verdict,
     accumulator::add_note,
     combine::{self, Piece},
     merge::Part,
     spans::Spans,
+    verdict,
 };
 use crate::{
     catalog::Metric,
@@ -42,6 +43,9 @@ pub struct JobReport<'a> {
     /// The time covered by the runs that it was in.
     pub seconds: f64,
     pub figures: Figures<'a>,
+    pub verdict: Verdict,
+    /// In the order of time, host by host. A steady job has one, and an interval none.
+    pub phases: Vec<Phase<'a>>,
     /// Empty if the report is of one host.
     pub hosts: Vec<HostReport<'a>>,
     task_sources: Vec<(Summary<'a>, JobId)>,
@@ -77,7 +81,7 @@ impl<'a> From<Summary<'a>> for Report<'a> {
         let (host, seconds) = (summary.host(), summary.seconds());
         let job = |(job, figures): (&'a Job, _)| {
             let task_sources = vec![(summary, job.id)];
-            JobReport { job, end: summary.end(), seconds, figures, hosts: Vec::new(), task_sources }
+            JobReport { job, end: summary.end(), seconds, figures, verdict: verdict::unknown(), phases: Vec::new(), hosts: Vec::new(), task_sources }
         };
         Self {
             per: summary.per(),
@@ -173,6 +177,7 @@ impl Merge {
                 .unwrap_or_else(|| stays[0].summary().end()),
             seconds: job_seconds(&pieces),
             figures: combine::combine(&pieces, partial),
+verdict: verdict::unknown(), phases: Vec::new(),
             hosts: hosts.filter(|_| self.parts.len() > 1).map(host).collect(),
             task_sources: task_sources.iter().map(|stay| (stay.summary(), stay.job.id)).collect(),
         }

@@ -1,0 +1,106 @@
+//! What a verdict consists of.
+
+use serde::{Serialize, Serializer};
+
+/// What limits a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bottleneck {
+    Frontend,
+    Speculation,
+    Compute,
+    MemoryLatency,
+    MemoryBandwidth,
+    IoBandwidth,
+    IoLatency,
+    RemoteIo,
+    LockWait,
+    CpuWait,
+    Underused,
+    Idle,
+    Efficient,
+    Unknown,
+}
+
+impl Bottleneck {
+    /// As JSON and CSV spell it.
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    /// A few plain words, without a full stop.
+    pub fn headline(self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Frontend => ("frontend", "Limited by fetching its code"),
+            Self::Speculation => ("speculation", "Limited by wrong guesses in the core"),
+            Self::Compute => ("compute", "Limited by arithmetic"),
+            Self::MemoryLatency => ("memory_latency", "Limited by memory latency"),
+            Self::MemoryBandwidth => ("memory_bandwidth", "Limited by memory bandwidth"),
+            Self::IoBandwidth => ("io_bandwidth", "Limited by disk bandwidth"),
+            Self::IoLatency => ("io_latency", "Limited by disk latency"),
+            Self::RemoteIo => ("remote_io", "Waiting for remote data"),
+            Self::LockWait => ("lock_wait", "Waiting for locks"),
+            Self::CpuWait => ("cpu_wait", "Waiting for a CPU"),
+            Self::Underused => ("underused", "Leaving its CPUs unused"),
+            Self::Idle => ("idle", "Idle"),
+            Self::Efficient => ("efficient", "Running efficiently"),
+            Self::Unknown => ("unknown", "No bottleneck identified"),
+        }
+    }
+}
+
+impl Serialize for Bottleneck {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Confidence {
+    Low,
+    Medium,
+    High,
+}
+
+impl Confidence {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+        }
+    }
+}
+
+impl Serialize for Confidence {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Verdict {
+    pub bottleneck: Bottleneck,
+    /// The headline, the evidence and the advice as one paragraph, which reads on its own.
+    pub text: String,
+    /// Whole sentences.
+    pub evidence: Vec<String>,
+    /// What to try.
+    pub advice: String,
+    pub confidence: Confidence,
+}
+
+impl Verdict {
+    pub(super) fn new(
+        bottleneck: Bottleneck,
+        evidence: Vec<String>,
+        advice: &str,
+        confidence: Confidence,
+    ) -> Self {
+        let text = format!("{}. {} {advice}", bottleneck.headline(), evidence.join(" "));
+        Self { bottleneck, text, evidence, advice: advice.to_owned(), confidence }
+    }
+}
