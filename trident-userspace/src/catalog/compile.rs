@@ -41,6 +41,7 @@ pub fn compile(file: File, others: &[File]) -> anyhow::Result<Table> {
             name: name.as_str().into(),
             scope: entry.scope.unwrap_or_else(|| binder.scope(&formula)),
             share: entry.share.unwrap_or(false),
+            basis: entry.basis.or(file.basis).unwrap_or_default(),
             formula,
             origin: entry.own.then(|| entry.origin.clone()),
         };

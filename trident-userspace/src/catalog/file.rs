@@ -8,7 +8,7 @@ use toml::Spanned;
 
 use super::{
     Declaration,
-    table::{Scope, Uncore},
+    table::{Basis, Scope, Uncore},
 };
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -19,6 +19,8 @@ pub struct File {
     /// Read by [`cpu_ids`], and not inherited.
     #[serde(rename = "cpu_ids")]
     _cpu_ids: Vec<String>,
+    /// Of the metrics that name none. Like theirs, it is not inherited.
+    pub basis: Option<Basis>,
     pub counters: Option<u32>,
     pub counters_without_smt: Option<u32>,
     pub collect: Option<Vec<String>>,
@@ -54,6 +56,7 @@ pub struct Definition {
     pub share: Option<bool>,
     pub formula: Option<Spanned<String>>,
     pub estimated: Option<String>,
+    pub basis: Option<Basis>,
     pub not_measured: Option<Spanned<String>>,
     #[serde(skip)]
     pub origin: String,
@@ -95,6 +98,11 @@ impl File {
     /// This table with the entries of `child` added to it, or put in the place of its own.
     pub fn overlay(mut self, child: Self) -> Self {
         self.title = child.title;
+        // A recording of one CPU says nothing of those whose tables extend its own.
+        if child.extends.is_some() {
+            self.basis = child.basis;
+            self.metrics.values_mut().for_each(|metric| metric.basis = None);
+        }
         self.counters = child.counters.or(self.counters);
         self.counters_without_smt = child.counters_without_smt.or(self.counters_without_smt);
         self.collect = child.collect.or(self.collect);

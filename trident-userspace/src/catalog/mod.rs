@@ -16,7 +16,7 @@ use std::sync::OnceLock;
 
 pub use declaration::{Declaration, Mistake};
 pub use suggest::did_you_mean;
-pub use table::{Event, Metric, Scope, Table};
+pub use table::{Basis, Event, Metric, Scope, Table};
 pub use terms::{Term, parse_terms};
 
 /// The table of an unknown CPU, on which all others build.
@@ -109,8 +109,8 @@ impl Catalog {
         while let Some(name) = next {
             let source = self.source(&name).ok_or_else(|| anyhow::anyhow!("no table {name:?}"))?;
             anyhow::ensure!(lineage.len() < self.sources.len(), "table {name:?} extends itself");
-            let mut file = file::File::parse(&format!("{name}.toml"), source.text)?;
-            next = file.extends.take();
+            let file = file::File::parse(&format!("{name}.toml"), source.text)?;
+            next = file.extends.clone();
             lineage.push(file);
         }
         Ok(lineage.into_iter().rev().fold(file::File::default(), file::File::overlay))

@@ -64,9 +64,23 @@ pub struct Metric {
     pub scope: Scope,
     /// It can only lie between 0 and 1.
     pub share: bool,
+    pub basis: Basis,
     pub formula: Formula,
     /// The file and line, if a user declared it.
     pub origin: Option<String>,
+}
+
+/// What shows that a metric's formula is right.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    /// A test derives the known result from a real machine's counts.
+    Recording,
+    /// A test counts a known workload on an emulated PMU.
+    Emulated,
+    /// The vendor's definition alone.
+    #[default]
+    Vendor,
 }
 
 /// What a metric describes.
