@@ -222,17 +222,15 @@ impl<'a> Counts<'a> {
                 && count.coverage > 0.0
                 && scaled.events.iter().all(|event| within(count.group, *event).is_some())
         };
-        Ok(match counts().find(holds_all).filter(|_| scaled.is_ratio) {
-            Some(&Count { group, .. }) => self.judge(
+        if let Some(&Count { group, .. }) = counts().find(holds_all).filter(|_| scaled.is_ratio) {
+            return Ok(self.judge(
                 metric,
                 &evaluate(&|event| within(group, event).map(|c| c.value))?,
                 false,
-            ),
-            None => {
-                let was_scaled = self.host.constants.contains_key(MULTIPLEXED);
-                self.judge(metric, &scaled, coverage < 1.0 || was_scaled)
-            }
-        })
+            ));
+        }
+        let was_scaled = self.host.constants.contains_key(MULTIPLEXED);
+        Ok(self.judge(metric, &scaled, coverage < 1.0 || was_scaled))
     }
 
     fn judge(&self, metric: &Metric, outcome: &Outcome, scaled: bool) -> Value {

@@ -2,21 +2,19 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
-    fs,
-    hash::{BuildHasher, RandomState},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::{progress, selection};
+use super::{files, progress, selection};
 use crate::{
     analysis::{Merge, Per},
     catalog::{Catalog, did_you_mean},
     model::{Job, Note, Record},
+    query::fingerprint,
     store::{Detail, Recording, Run, Selection},
 };
 
@@ -34,7 +32,7 @@ pub fn gather(
     per: Per,
     catalog: Arc<Catalog>,
 ) -> Result<Merge> {
-    let files = files(paths)?;
+    let files = files::recordings(paths)?;
     let bar = progress::bar("Reading", files.len() as u64 * STEPS);
     let mut merge = Merge::new(per, catalog);
     let mut seen = Seen::default();
@@ -51,7 +49,7 @@ pub fn gather(
                 )]
                 bar.set_position(done * STEPS + (share * STEPS as f64) as u64);
             };
-            if seen.is_new(run, wanted) {
+            if seen.is_new(&recording, run, wanted)? {
                 seen.sampled |= read(&mut merge, &recording, path, run, wanted, &advance)?;
             }
         }
@@ -60,37 +58,9 @@ pub fn gather(
         [one] => one.display().to_string(),
         _ => "the recordings".to_owned(),
     };
-    seen.check(&what, wanted, every_job)?;
+    seen.check_jobs(&what, wanted, every_job)?;
+    seen.check_times(&what)?;
     Ok(merge)
-}
-
-/// Each file once, and for a folder the recordings in and below it.
-fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let (mut files, mut known) = (Vec::new(), HashSet::new());
-    for path in paths {
-        let cannot_read = |path: &Path| format!("cannot read {}", path.display());
-        let mut found = Vec::new();
-        if path.is_dir() {
-            for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
-                let file = entry.with_context(|| cannot_read(path))?.into_path();
-                if file.extension().is_some_and(|end| end.eq_ignore_ascii_case("trident"))
-                    && !file.is_dir()
-                {
-                    found.push(file);
-                }
-            }
-            ensure!(!found.is_empty(), "the folder {} holds no .trident files", path.display());
-        } else {
-            found.push(path.clone());
-        }
-        for file in found {
-            let metadata = fs::metadata(&file).with_context(|| cannot_read(&file))?;
-            if known.insert((metadata.dev(), metadata.ino())) {
-                files.push(file);
-            }
-        }
-    }
-    Ok(files)
 }
 
 /// Says whether the run has any interval of a wanted job in the window.
@@ -151,9 +121,8 @@ fn read(
 
 /// What the recordings hold, to explain an empty selection.
 #[derive(Default)]
-struct Seen {
-    hasher: RandomState,
-    runs: HashSet<u64>,
+pub struct Seen {
+    runs: HashSet<(u64, Option<(Timestamp, Timestamp)>)>,
     jobs: BTreeSet<String>,
     matched: HashSet<String>,
     /// Of the runs that have a wanted job.
@@ -163,7 +132,12 @@ struct Seen {
 
 impl Seen {
     /// False for a copy of an earlier run.
-    fn is_new(&mut self, run: &Run, wanted: &selection::Arguments) -> bool {
+    pub fn is_new(
+        &mut self,
+        recording: &Recording,
+        run: &Run,
+        wanted: &selection::Arguments,
+    ) -> Result<bool> {
         self.jobs.extend(run.jobs.iter().map(|job| job.name.clone()));
         let matches = |id: &&String| run.jobs.iter().any(|job| selection::names(id, job));
         self.matched.extend(wanted.jobs.iter().filter(matches).cloned());
@@ -173,11 +147,15 @@ impl Seen {
             let (start, end) = self.times.unwrap_or((run.header.start, last));
             self.times = Some((start.min(run.header.start), end.max(last)));
         }
-        let names: Vec<_> = run.jobs.iter().map(|job| &job.name).collect();
-        self.runs.insert(self.hasher.hash_one((format!("{:?}", run.header), run.times, names)))
+        Ok(self.runs.insert((fingerprint(recording, run)?, run.times)))
     }
 
-    fn check(&self, what: &str, wanted: &selection::Arguments, every_job: bool) -> Result<()> {
+    pub fn check_jobs(
+        &self,
+        what: &str,
+        wanted: &selection::Arguments,
+        every_job: bool,
+    ) -> Result<()> {
         if let Some(id) = wanted.jobs.iter().find(|id| !self.matched.contains(*id))
             && (every_job || self.matched.is_empty())
         {
@@ -190,6 +168,10 @@ impl Seen {
             let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             bail!("no job {id:?} in {what}{}\nThe jobs are: {names}", did_you_mean(id, &self.jobs));
         }
+        Ok(())
+    }
+
+    fn check_times(&self, what: &str) -> Result<()> {
         let Some((start, end)) = self.times else { bail!("there are no intervals in {what}") };
         ensure!(
             self.sampled,

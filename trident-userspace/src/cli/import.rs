@@ -2,7 +2,7 @@
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
@@ -101,6 +101,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         (_, true) => Existing::Replace,
         _ => Existing::Refuse,
     };
+    let output = super::files::identity(&arguments.output).ok();
+    ensure!(
+        output.is_none()
+            || arguments.files.iter().all(|file| super::files::identity(file).ok() != output),
+        "{} is also a file to import; give the recording another name",
+        arguments.output.display()
+    );
     let mut recording = Import::begin(&arguments.output, existing)?;
     let mut remarks = Vec::new();
     let (mut runs, mut intervals) = (0_u64, 0_u64);
@@ -111,6 +118,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             bar.set_position(position);
         };
         let mut lines = Lines::open(path, &show)?;
+        if arguments.files.iter().any(|other| {
+            other != path
+                && other.file_stem() == path.file_stem()
+                && other.parent() != path.parent()
+        }) {
+            lines.qualify_stem();
+        }
         let name = lines.name().to_owned();
         let mut sink = |record: Record| {
             let notes = match &record {

@@ -2,6 +2,7 @@
 
 mod compare;
 mod export;
+mod files;
 mod gather;
 mod import;
 mod metrics;

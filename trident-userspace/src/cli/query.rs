@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use super::{metrics, progress, selection};
+use super::{files, gather::Seen, metrics, progress, selection};
 use crate::{
     output::{Format, write_rows},
     query::{Query, Source, Table, Visit, each_run},
@@ -31,7 +31,7 @@ pub struct Arguments {
 /// What `query` and `export` make their tables of.
 #[derive(clap::Args)]
 pub struct Input {
-    /// The recordings
+    /// The recordings, or folders of them
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -57,7 +57,10 @@ impl Input {
         let bar = progress::bar(doing, 10_000);
         #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to 1")]
         let show = |done: f64| bar.set_position((done * 10_000.0) as u64);
-        each_run(&self.files, &show, |run| visit(&source, run))
+        let mut seen = Seen::default();
+        let is_new = |recording: &_, run: &_| seen.is_new(recording, run, &self.selection);
+        each_run(&files::recordings(&self.files)?, &show, is_new, |run| visit(&source, run))?;
+        seen.check_jobs("the recordings", &self.selection, true)
     }
 }
 

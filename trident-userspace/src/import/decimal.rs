@@ -3,6 +3,27 @@
 /// `text` times ten to the power of `places`, rounded to the nearest. It may have a sign, a point
 /// and an exponent. `None` if it is no number, or does not fit.
 pub fn scaled(text: &str, places: u32) -> Option<i64> {
+    plain(text.as_bytes(), places).or_else(|| general(text, places))
+}
+
+/// Digits, and at most `places` more after a point: nearly every number, at a fifth of the cost.
+fn plain(text: &[u8], places: u32) -> Option<i64> {
+    let (mut value, mut decimals) = (0_i64, None);
+    for byte in text {
+        match (byte, &mut decimals) {
+            (b'0'..=b'9', decimals) => {
+                value = value.checked_mul(10)?.checked_add((byte - b'0').into())?;
+                *decimals = decimals.map(|count: u32| count + 1);
+            }
+            (b'.', None) => decimals = Some(0),
+            _ => return None,
+        }
+    }
+    text.last().filter(|last| last.is_ascii_digit())?;
+    value.checked_mul(10_i64.checked_pow(places.checked_sub(decimals.unwrap_or(0))?)?)
+}
+
+fn general(text: &str, places: u32) -> Option<i64> {
     let (text, exponent) = match text.bytes().position(|byte| byte | 0x20 == b'e') {
         Some(at) => (&text[..at], i32::from(text[at + 1..].parse::<i16>().ok()?)),
         None => (text, 0),

@@ -118,6 +118,11 @@ impl<'a> Lines<'a> {
         &self.name
     }
 
+    /// Takes the whole path, less its extension, for its stem: another file has the same name.
+    pub fn qualify_stem(&mut self) {
+        self.stem = Path::new(&self.name).with_extension("").to_string_lossy().into_owned();
+    }
+
     pub fn stem(&self) -> &str {
         &self.stem
     }

@@ -34,6 +34,19 @@ impl LaunchError {
 pub struct Command(Child);
 
 impl Command {
+    /// Fails as [`Self::launch`] would for a mistyped program, before any file has been replaced.
+    pub fn look_for(words: &[OsString]) -> Result<(), LaunchError> {
+        let program = words.first().cloned().unwrap_or_default();
+        let is_path = program.as_encoded_bytes().contains(&b'/');
+        let folders = if is_path { Some(OsString::new()) } else { std::env::var_os("PATH") };
+        if folders.is_none_or(|folders| {
+            std::env::split_paths(&folders).any(|folder| folder.join(&program).exists())
+        }) {
+            return Ok(());
+        }
+        Err(LaunchError { program, cause: io::Error::from_raw_os_error(libc::ENOENT) })
+    }
+
     /// Starts `words` with the limits and signal mask that we were given. The child calls `join`
     /// as late as its privileges allow, so that little of our own work is counted as its.
     pub fn launch(

@@ -73,6 +73,9 @@ pub fn run(find_target: impl FnOnce() -> Result<Target>, options: &Options) -> R
 
 async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8> {
     let has_command = matches!(target, Target::Command(_));
+    if let Target::Command(words) = target {
+        Command::look_for(words)?;
+    }
     let caller = Caller::find()?;
     let catalog = options.catalog.clone();
     let files = Files::open(options, caller.as_ref(), has_command)?;

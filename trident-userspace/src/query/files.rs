@@ -1,6 +1,6 @@
 //! Goes through any number of recordings, with one open at a time.
 
-use std::{collections::HashSet, fs, os::unix::fs::MetadataExt, path::PathBuf};
+use std::{fs, path::PathBuf};
 
 use anyhow::Result;
 
@@ -15,28 +15,28 @@ pub struct Visit<'a> {
     pub progress: &'a dyn Fn(f64),
 }
 
-/// A file that is named twice is read once. `progress` takes the share of all that is done.
+/// Visits the runs that are `wanted`. `progress` takes the share of all that is done.
 pub fn each_run(
     paths: &[PathBuf],
     progress: &dyn Fn(f64),
+    mut wanted: impl FnMut(&Recording, &Run) -> Result<bool>,
     mut visit: impl FnMut(&Visit) -> Result<()>,
 ) -> Result<()> {
-    let (mut seen, mut files) = (HashSet::new(), Vec::new());
-    for path in paths {
-        // Opening it will say what is wrong with a file that has no metadata.
-        let found = fs::metadata(path).ok();
-        if found.as_ref().is_none_or(|file| seen.insert((file.dev(), file.ino()))) {
-            files.push((path, found.map_or(0.0, |file| file.len() as f64)));
-        }
-    }
+    // Opening it will say what is wrong with a file that has no metadata.
+    let size = |path| fs::metadata(path).map_or(0.0, |file| file.len() as f64);
+    let files: Vec<_> = paths.iter().map(|path| (path, size(path))).collect();
     let all: f64 = files.iter().map(|(_, bytes)| bytes).sum();
     let mut before = 0.0;
     for (path, bytes) in files {
         let recording = Recording::open(path)?;
         let share = bytes / all / recording.runs().len() as f64;
-        for (number, run) in recording.runs().iter().enumerate() {
+        let mut starts_file = true;
+        for run in recording.runs() {
             let progress = &|done| progress(before + share * done);
-            visit(&Visit { recording: &recording, run, starts_file: number == 0, progress })?;
+            if wanted(&recording, run)? {
+                let starts_file = std::mem::take(&mut starts_file);
+                visit(&Visit { recording: &recording, run, starts_file, progress })?;
+            }
             progress(1.0);
             before += share;
         }

@@ -14,8 +14,9 @@ use tempfile::TempPath;
 use super::{cells::PERIOD_MS, schema, write::Writer};
 use crate::{host::caller::Caller, model::Record};
 
-/// A period's samples are stored most tightly when they come at once, up to so many values.
-const BATCH_VALUES: usize = 1 << 20;
+/// A period's samples are stored most tightly when they come at once, and most quickly when they
+/// fit the processor's cache. A batch has up to so many words.
+const BATCH_VALUES: usize = 1 << 16;
 
 /// What to do if the file exists.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -85,7 +85,9 @@ impl Queue {
     /// Queues the mark of a gap, if one is open.
     pub fn end_gap(&mut self) {
         let Some(Skipped { gap, tasks, exits }) = self.skipped.take() else { return };
-        tasks.into_values().for_each(|task| self.keep(Record::Task(task)));
+        for task in tasks.into_values() {
+            self.keep(Record::Task(task));
+        }
         let exit = |task| TaskSample { task, readings: Vec::new(), estimated: false, exited: true };
         self.keep(Record::Sample(Sample {
             end: gap.end,

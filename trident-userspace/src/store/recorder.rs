@@ -79,6 +79,14 @@ impl Recorder {
 
     /// Queues the records of one interval, or the header. Returns what the user should be told.
     pub fn send(&mut self, records: Vec<Record>) -> Option<Note> {
+        if self.thread.is_finished() {
+            // Queued records would never leave.
+            let failure = self.mailbox.lock().failure.take()?;
+            return Some(Note::new(
+                "recording_ended",
+                format!("Cannot write {}: {failure}.", self.path.display()),
+            ));
+        }
         let is_header = matches!(records.first(), Some(Record::Header(_)));
         let mut shared = self.mailbox.lock();
         let kept = shared.queue.push(records);
@@ -91,10 +99,7 @@ impl Recorder {
             return Some(Note::new("recording_gap", format!("{name} has a gap: {GAP_REASON}.")));
         }
         let failure = shared.failure.take()?;
-        Some(Note::new(
-            "recording_delayed",
-            format!("Cannot write {name} ({failure}); keeping the intervals and trying again."),
-        ))
+        Some(Note::new("recording_delayed", format!("Cannot write {name}: {failure}.")))
     }
 
     /// Writes what is left.
@@ -130,6 +135,12 @@ fn create(
     Ok((database, acting))
 }
 
+/// SQLite writes no more then, as its journal would not be found after a crash.
+fn is_moved(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error);
+    cause.is_some_and(|cause| cause.extended_code == rusqlite::ffi::SQLITE_READONLY_DBMOVED)
+}
+
 fn record(mut database: Connection, mailbox: &Mailbox) -> Result<()> {
     let (mut writer, mut batch) = (Writer::default(), Vec::new());
     let (mut failing, mut deadline) = (false, None);
@@ -154,6 +165,11 @@ fn record(mut database: Connection, mailbox: &Mailbox) -> Result<()> {
             if ending { writer.finish(database) } else { Ok(()) }
         });
         match outcome {
+            Err(error) if is_moved(&error) => {
+                let reason = "it was moved, replaced or deleted during the run";
+                mailbox.lock().failure = Some(reason.to_owned());
+                return Err(anyhow!("{reason}, so the rest of the run is not recorded"));
+            }
             Ok(()) if ending => return Ok(()),
             Ok(()) => {
                 batch.clear();
@@ -170,7 +186,8 @@ fn record(mut database: Connection, mailbox: &Mailbox) -> Result<()> {
             }
             Err(error) => {
                 if !std::mem::replace(&mut failing, true) {
-                    mailbox.lock().failure = Some(error.to_string());
+                    mailbox.lock().failure =
+                        Some(format!("{error}; keeping the intervals and trying again"));
                 }
             }
         }

@@ -53,7 +53,7 @@ pub fn run(setup: &Setup) -> Result<()> {
 
     // Through a pipe, as the text would take 13 GB.
     let mut longer = import(Path::new("-"), "days.trident").stdin(Stdio::piped()).spawn()?;
-    let days_faults = simulate(10 * DAY, longer.stdin.take().context("import has no stdin")?)?;
+    let all_faults = simulate(10 * DAY, longer.stdin.take().context("import has no stdin")?)?;
     ensure!(longer.wait()?.success(), "the import of ten days failed");
 
     let (seconds, mib) = report(setup, &path("day.trident"), day_faults)?;
@@ -65,7 +65,7 @@ pub fn run(setup: &Setup) -> Result<()> {
         "  report: {mib:.1} MiB; at most {REPORT_TARGET_MIB}: {}",
         mib.verdict(REPORT_TARGET_MIB)
     );
-    let (more_seconds, more_mib) = report(setup, &path("days.trident"), days_faults)?;
+    let (more_seconds, more_mib) = report(setup, &path("days.trident"), all_faults)?;
     let (time, memory) = (more_seconds.over(seconds), more_mib.over(mib));
     println!("The report on ten such days, as a ratio to one");
     println!("  time {time:.2}; at most 10: {}", time.verdict(10.0));

@@ -90,7 +90,8 @@ pub fn time(text: &str) -> Option<i64> {
 /// `S0`, `S0-D0-C1`, `N1`: the number of its CPUs follows.
 pub fn is_aggregate(part: &str) -> bool {
     let mut pieces = part.split('-');
-    pieces.next().and_then(|first| first.strip_prefix(['S', 'N'])).is_some_and(is_digits)
+    part.starts_with(['S', 'N'])
+        && pieces.next().and_then(|first| first.strip_prefix(['S', 'N'])).is_some_and(is_digits)
         && pieces.all(|piece| piece.starts_with(['D', 'C', 'L', 'I']))
 }
 
@@ -98,5 +99,8 @@ pub fn is_aggregate(part: &str) -> bool {
 pub fn is_part(text: &str) -> bool {
     text.strip_prefix("CPU").is_some_and(is_digits)
         || is_aggregate(text)
-        || text.rsplit_once('-').is_some_and(|(_, tid)| is_digits(tid))
+        || text
+            .trim_end_matches(|c: char| c.is_ascii_digit())
+            .strip_suffix('-')
+            .is_some_and(|name| name.len() + 1 < text.len())
 }

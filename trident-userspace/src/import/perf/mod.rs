@@ -1,7 +1,7 @@
 //! The output of `perf stat` and likwid-perfctr.
 //!
-//! A header names all of a run's events and needs its length, so a file is read twice: once to
-//! survey its runs, and once to turn their rows into samples.
+//! A header names all of a run's events and needs its length, so a file's runs are surveyed
+//! first, and their rows become samples afterwards.
 
 mod describe;
 mod event;
@@ -13,12 +13,14 @@ mod line;
 mod samples;
 mod scan;
 mod separated;
+mod spool;
 mod survey;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use line::Line;
 use samples::{Samples, duration};
 use scan::Scanner;
+use spool::Spool;
 use survey::Survey;
 
 use super::{Lines, Options, Sink, Skipped};
@@ -34,7 +36,7 @@ const MOST_RUNS: usize = 10_000;
 /// What the first reading found.
 #[derive(Default)]
 struct Contents {
-    /// Each with the number of the line of its first row.
+    /// Each with the number of its rows.
     runs: Vec<(u64, Survey)>,
     /// What precedes the first row of the next run.
     next: Option<Survey>,
@@ -46,11 +48,10 @@ struct Contents {
 }
 
 pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()> {
-    let mut excerpt = false;
-    let (mut contents, mut scanner) = survey(lines, excerpt)?;
+    let mut spool = Spool::new()?;
+    let (mut contents, mut scanner) = survey(lines, false, &mut spool)?;
     if contents.runs.is_empty() {
-        excerpt = true;
-        (contents, scanner) = survey(lines, excerpt)?;
+        (contents, scanner) = survey(lines, true, &mut spool)?;
     }
     ensure!(
         !contents.runs.is_empty(),
@@ -65,48 +66,41 @@ pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()>
     // Runs without a date follow one another.
     let total = contents.runs.iter().map(|(_, run)| duration(run.length())).sum();
     let mut before = duration(0);
-    let mut runs = contents.runs.into_iter().peekable();
-    let mut open: Option<(Samples, bool)> = None;
-    let mut rescan = Scanner::new(excerpt);
-    lines.rewind()?;
-    while lines.advance()? {
-        if let Some((_, run)) = runs.next_if(|(first, _)| *first == lines.number()) {
-            open.take().map_or(Ok(()), |(mut samples, _)| samples.flush(sink))?;
-            let mut header = options.header(lines, source, run.started, total)?;
-            if options.start.is_some() || run.started.is_none() {
-                header.start = header.start.checked_add(before)?;
-            }
-            before += duration(run.length());
-            header.host.cpu.clone_from(&scanner.likwid.cpu);
-            let is_timed = run.last_time.is_some();
-            open = Some((Samples::begin(run, header, job, sink)?, is_timed));
+    let mut next_row = spool.replay()?;
+    for (rows, run) in contents.runs {
+        let mut header = options.header(lines, source, run.started, total)?;
+        if options.start.is_some() || run.started.is_none() {
+            header.start = header.start.checked_add(before)?;
         }
-        let mut take = |line: Line| match (line, &mut open) {
-            (Line::Row(row), Some((samples, is_timed))) if row.time.is_some() == *is_timed => {
-                samples.add(&row, sink)
-            }
-            _ => Ok(()),
-        };
-        rescan.scan(lines.text(), &mut take).map_err(|error| lines.error(error))?;
+        before += duration(run.length());
+        header.host.cpu.clone_from(&scanner.likwid.cpu);
+        let mut samples = Samples::begin(run, header, job, sink)?;
+        for _ in 0..rows {
+            samples
+                .add(&next_row()?, sink)
+                .with_context(|| format!("cannot import {}", lines.name()))?;
+        }
+        samples.flush(sink)?;
     }
-    open.map_or(Ok(()), |(mut samples, _)| samples.flush(sink))?;
     notes.into_iter().try_for_each(|note| sink(Record::Note(note)))
 }
 
-fn survey(lines: &mut Lines, excerpt: bool) -> Result<(Contents, Scanner)> {
+fn survey(lines: &mut Lines, excerpt: bool, spool: &mut Spool) -> Result<(Contents, Scanner)> {
     let (mut contents, mut scanner) = (Contents::default(), Scanner::new(excerpt));
     lines.rewind()?;
     while (lines.number() < MOST_LINES_BEFORE || !contents.runs.is_empty()) && lines.advance()? {
-        scanner.scan(lines.text(), &mut |line| contents.add(&line, lines)).map_err(|error| {
-            let cut = if lines.is_whole() { "" } else { "the file seems cut short: " };
-            lines.error(format!("{cut}cannot read this line: {error:#}; correct or remove it"))
-        })?;
+        scanner.scan(lines.text(), &mut |line| contents.add(&line, lines, spool)).map_err(
+            |error| {
+                let cut = if lines.is_whole() { "" } else { "the file seems cut short: " };
+                lines.error(format!("{cut}cannot read this line: {error:#}; correct or remove it"))
+            },
+        )?;
     }
     Ok((contents, scanner))
 }
 
 impl Contents {
-    fn add(&mut self, line: &Line, lines: &Lines) -> Result<()> {
+    fn add(&mut self, line: &Line, lines: &Lines, spool: &mut Spool) -> Result<()> {
         let run = self.runs.last_mut().map(|(_, run)| run).filter(|_| self.next.is_none());
         match (line, run) {
             (Line::Row(row), Some(run)) if row.time.is_none() && run.last_time.is_some() => {
@@ -121,14 +115,16 @@ impl Contents {
                 }
                 self.rows[1] += 1;
                 self.ends_in_row = !lines.is_whole() && row.running.is_none() && !row.has_metric;
-                run.add(row)?;
+                spool.push(&run.add(row)?)?;
+                let last = self.runs.len() - 1;
+                self.runs[last].0 += 1;
             }
             (Line::Row(row), _) => {
                 ensure!(self.runs.len() < MOST_RUNS, "a file may hold {MOST_RUNS} runs");
                 let mut run = self.next.take().unwrap_or_default();
-                run.add(row)?;
+                spool.push(&run.add(row)?)?;
                 self.rows = [0, 1];
-                self.runs.push((lines.number(), run));
+                self.runs.push((1, run));
             }
             (Line::Started(time), _) => self.next.insert(Survey::default()).started = Some(*time),
             (Line::Title, Some(run)) if run.last_time.is_none() => {

@@ -1,4 +1,4 @@
-//! The second reading of a run: its rows, added up into samples.
+//! A run's rows, added up into samples.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{
     describe::describe,
     event, groups,
-    line::{Count, Row},
+    spool::Located,
     survey::{Owner, Survey},
 };
 use crate::{
@@ -47,7 +47,6 @@ impl Samples {
         if !survey.owners.iter().any(|owner| matches!(owner, Owner::Job(_))) {
             survey.owners.insert(Owner::Job(String::new()));
         }
-        survey.next_interval();
         let columns: Vec<_> = survey.columns.values().collect();
         let groups = groups::infer(&columns);
         let clock = ["task-clock", "cpu-clock"].iter().find_map(|name| {
@@ -85,17 +84,16 @@ impl Samples {
         Ok(Self { survey, start, groups, sched, clock, cycles, cells, from, until })
     }
 
-    pub fn add(&mut self, row: &Row, sink: &mut Sink) -> Result<()> {
+    pub fn add(&mut self, row: &Located, sink: &mut Sink) -> Result<()> {
         if let Some(time) = row.time.filter(|time| *time != self.until) {
             self.flush(sink)?;
             (self.from, self.until) = (self.until, time);
         }
-        let (owner, column) = self.survey.locate(row)?;
-        let Count::Value(value) = row.count else { return Ok(()) };
-        let cell = self.cells.get_mut(owner * self.survey.columns.len() + column);
-        let cell = cell.context("the file changed while it was read")?;
+        let Some(value) = row.value else { return Ok(()) };
+        let cell = &mut self.cells[row.owner * self.survey.columns.len() + row.column];
+        let name = self.survey.columns.get_index(row.column).map(|((name, _), _)| name.as_str());
         // Each cgroup and socket repeats the one duration.
-        let sum = if row.event == event::DURATION { 0 } else { cell.unwrap_or(0) };
+        let sum = if name == Some(event::DURATION) { 0 } else { cell.unwrap_or(0) };
         *cell = Some(sum.checked_add(value).context("the sum of the counts is too large")?);
         Ok(())
     }
@@ -115,7 +113,6 @@ impl Samples {
             }
         }
         self.cells.fill(None);
-        self.survey.next_interval();
         sink(Record::Sample(sample))
     }
 

@@ -64,6 +64,14 @@ impl Scanner {
             (self.in_table, self.has_ports) = (true, false);
             return Ok(Line::Title);
         }
+        // Nearly every line of a separated file, which is spared the tests below.
+        if !self.in_table
+            && self.fields.has_separator()
+            && !text.as_bytes().contains(&b' ')
+            && let Some(line) = self.fields.parse(whole.trim_start_matches(' '))
+        {
+            return line;
+        }
         if let Some(footer) = human::footer(text) {
             self.in_table = false;
             return Ok(footer);

@@ -46,7 +46,9 @@ impl Fields {
         let (bytes, separator) = (text.as_bytes(), self.separator.as_bytes());
         let (mut start, mut at) = (0, 0);
         while at < bytes.len() && self.ranges.len() < MOST_FIELDS {
-            if bytes[at] == separator[0] && bytes[at..].starts_with(separator) {
+            if bytes[at] == separator[0]
+                && (separator.len() == 1 || bytes[at..].starts_with(separator))
+            {
                 self.ranges.push(start..at);
                 at += separator.len();
                 start = at;
@@ -108,7 +110,9 @@ impl Fields {
             if last > first && field(last).ends_with('%') {
                 last -= if field(last).contains(['.', ',']) { 1 } else { 2 };
             }
-            let is_closed = |at: &usize| span(first, *at).matches('/').count() % 2 == 0;
+            let is_closed = |at: &usize| {
+                span(first, *at).bytes().fold(true, |closed, byte| closed != (byte == b'/'))
+            };
             let event_end = (first..last).find(is_closed).filter(|_| self.separator != ":");
             row.event = span(first, event_end.unwrap_or(last).max(first));
             row.cgroup = event_end.map_or("", |event_end| span(event_end + 1, last));

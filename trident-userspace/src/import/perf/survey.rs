@@ -1,4 +1,4 @@
-//! The first reading of a run: its events, jobs and places, and its length.
+//! A survey of a run: its events, jobs and places, and its length.
 
 use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::{
     event,
     line::{ALWAYS, Count, Row},
+    spool::Located,
 };
 use crate::model::{Place, Series};
 
@@ -66,13 +67,8 @@ impl Survey {
         self.last_time.or(self.elapsed).unwrap_or(0)
     }
 
-    pub fn next_interval(&mut self) {
-        self.interval += 1;
-        self.next = 0;
-    }
-
     /// The row's owner and column.
-    pub fn locate(&mut self, row: &Row) -> Result<(usize, usize)> {
+    fn locate(&mut self, row: &Row) -> Result<(usize, usize)> {
         self.key.clear();
         self.key.extend([row.part, "\0", row.cgroup, "\0", row.event]);
         // Intervals repeat their order, which saves hashing.
@@ -112,13 +108,13 @@ impl Survey {
         self.sources.insert_full(self.key.clone(), source).0
     }
 
-    pub fn add(&mut self, row: &Row) -> Result<()> {
+    pub fn add(&mut self, row: &Row) -> Result<Located> {
         if row.time != self.last_time {
-            self.next_interval();
+            (self.interval, self.next) = (self.interval + 1, 0);
             self.last_time = row.time;
             self.first_times.extend(row.time.filter(|_| self.first_times.len() < 3));
         }
-        let (_, index) = self.locate(row)?;
+        let (owner, index) = self.locate(row)?;
         let column = &mut self.columns[index];
         column.supported |= !matches!(row.count, Count::NotSupported);
         self.last = None;
@@ -134,7 +130,8 @@ impl Survey {
             self.last = Some((index, is_first));
             self.add_metric(row.running, false);
         }
-        Ok(())
+        let value = if let Count::Value(value) = row.count { Some(value) } else { None };
+        Ok(Located { time: row.time, owner, column: index, value })
     }
 
     /// A row's running percentage follows the last of its metrics.

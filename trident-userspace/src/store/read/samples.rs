@@ -185,7 +185,9 @@ fn intervals(
             },
         )?;
     }
-    samples.values_mut().for_each(|sample| sample.jobs.sort_by_key(|(job, _)| *job));
+    for sample in samples.values_mut() {
+        sample.jobs.sort_by_key(|(job, _)| *job);
+    }
     Ok((samples, to))
 }
 
@@ -198,7 +200,7 @@ fn add(sample: &mut Sample, block: &Block, row: &[Cell]) -> Result<()> {
         match (&entry.place, sample.node.last_mut()) {
             (None, _) => readings.push(reading),
             (Some(_), _) if let Some(cost) = cells::cost(&reading) => {
-                sample.cost.get_or_insert_default().add(cost)
+                sample.cost.get_or_insert_default().add(cost);
             }
             (Some(place), Some((last, readings))) if last == place => readings.push(reading),
             (Some(place), _) => sample.node.push((place.clone(), vec![reading])),
@@ -207,7 +209,8 @@ fn add(sample: &mut Sample, block: &Block, row: &[Cell]) -> Result<()> {
     match block.job {
         Some(job) => sample.jobs.push((job, readings)),
         None if block.part == 0 => {
-            sample.length = sample.length.saturating_add(Duration::from_nanos(span.cast_unsigned()))
+            sample.length =
+                sample.length.saturating_add(Duration::from_nanos(span.cast_unsigned()));
         }
         None => {}
     }

@@ -77,9 +77,13 @@ fn ten_seconds(path: &Path) {
 
 fn read(path: &Path, selection: Selection) -> Vec<Record> {
     let (recording, mut records) = (Recording::open(path).unwrap(), Vec::new());
+    let mut keep = |record| {
+        records.push(record);
+        Ok(())
+    };
     for run in recording.runs() {
-        recording.read(run, selection, &mut |record| Ok(records.push(record))).unwrap();
-        recording.read_tasks(run, selection, &mut |record| Ok(records.push(record))).unwrap();
+        recording.read(run, selection, &mut keep).unwrap();
+        recording.read_tasks(run, selection, &mut keep).unwrap();
     }
     records
 }
@@ -375,5 +379,23 @@ fn what_is_no_whole_recording_is_refused_with_the_cause() {
     for (name, cause) in cases {
         let error = format!("{:#}", Recording::open(&path(name)).err().unwrap());
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+/// The sample was made by `trident-bpf -I 5ms -o v1.trident -- workload tree 20`, and these
+/// figures are those of that run's own live summary.
+#[test]
+fn a_recording_of_version_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    std::fs::write(&path, include_bytes!("v1.trident")).unwrap();
+    for detail in [Detail::Intervals, Detail::Totals] {
+        let records = read(&path, Selection { detail, ..Selection::default() });
+        let sums = sums(samples(&records));
+        let total = |event: &str| sums[&("job1".to_owned(), event.to_owned())][2];
+        assert_eq!((total("page-faults"), total(sched::CPU_TIME)), (1_296, 15_014_329));
+        let tasks: Vec<_> = samples(&records).flat_map(|sample| &sample.tasks).collect();
+        let cpu_ns: i64 = tasks.iter().filter_map(|task| cells::cpu_ns(&task.readings)).sum();
+        assert_eq!((tasks.len(), cpu_ns), (21, 15_014_329));
     }
 }

@@ -25,7 +25,7 @@ const VALUES_FOR_A_STEP: usize = 32;
 const MOST_CELLS: usize = 1900;
 
 /// Whose rows these are.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lane {
     /// `None` for the node.
     pub job: Option<i64>,
@@ -42,7 +42,7 @@ pub struct Row<'a> {
 #[derive(Clone, Copy)]
 struct Base {
     position: usize,
-    base: i64,
+    typical: i64,
     step: i64,
 }
 
@@ -67,7 +67,7 @@ impl Block {
         database: &Connection,
         run_id: i64,
         rows: &[&Row],
-        old: Option<Self>,
+        old: Option<&Self>,
         keys: &mut Keys,
     ) -> Result<Self> {
         let first = rows[rows.len() - 1];
@@ -111,7 +111,7 @@ impl Block {
                 .execute(values)?;
         }
         let bases = choose_bases(&entries, width, rows);
-        for Base { position, base, step } in &bases {
+        for Base { position, typical: base, step } in &bases {
             database
                 .prepare_cached("INSERT INTO block_bases VALUES (?, ?, ?, ?)")?
                 .execute(params![id, position, base, step])?;
@@ -137,7 +137,7 @@ impl Block {
         let Some((mut cells, indices)) = spread(&self.entries, self.width, row) else {
             return Ok(false);
         };
-        for Base { position, base, step } in self.bases.iter() {
+        for Base { position, typical: base, step } in self.bases.iter() {
             let Some(cell) = &mut cells[*position] else { continue };
             let Some(distance) = cell.checked_sub(*base).filter(|distance| distance % step == 0)
             else {
@@ -187,7 +187,9 @@ impl Block {
         let mut totals = vec![None; self.entries.last().map_or(1, Entry::end)];
         totals[0] = Some(self.span);
         for (entry, total) in self.entries.iter().zip(&self.totals) {
-            total.iter().for_each(|total| entry.put(total, &mut totals));
+            if let Some(total) = total {
+                entry.put(total, &mut totals);
+            }
         }
         database
             .prepare_cached(
@@ -245,7 +247,7 @@ fn choose_bases(entries: &[Entry], width: usize, rows: &[&Row]) -> Vec<Base> {
         let common = values.iter().fold(0, |common: i64, value| common.gcd(&(value - base)));
         let step = if values.len() < VALUES_FOR_A_STEP { 1 } else { common.max(1) };
         // A small number takes one byte as it is.
-        (step > 1 || i8::try_from(base).is_err()).then_some(Base { position, base, step })
+        (step > 1 || i8::try_from(base).is_err()).then_some(Base { position, typical: base, step })
     };
     std::iter::once(0).chain(positions).filter_map(choose).collect()
 }

@@ -5,7 +5,7 @@ mod keys;
 mod rows;
 mod tasks;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 use rusqlite::{Connection, params};
@@ -170,7 +170,7 @@ impl State {
             )?
             .execute([first, last, self.run_id])?;
 
-        let mut cpu_ns: HashMap<JobId, i64> = HashMap::new();
+        let mut cpu_ns: BTreeMap<JobId, i64> = BTreeMap::new();
         for (job, readings) in samples.iter().flat_map(|sample| &sample.jobs) {
             if let Some(more) = cells::cpu_ns(readings) {
                 let sum = cpu_ns.entry(*job).or_default();

@@ -81,7 +81,7 @@ impl Rows {
 
     /// In the order of time, so that SQLite only appends and its pages are full.
     fn insert(&mut self, database: &Connection, rows: &[Row], keys: &mut Keys) -> Result<()> {
-        let mut to_come: HashMap<Lane, Vec<&Row>> = HashMap::new();
+        let mut to_come: BTreeMap<Lane, Vec<&Row>> = BTreeMap::new();
         for row in rows.iter().rev() {
             to_come.entry(row.lane).or_default().push(row);
         }
@@ -97,7 +97,7 @@ impl Rows {
                 if fitted != Some(true) {
                     let old = self.open.remove(&row.lane);
                     old.iter().try_for_each(|old| old.close(database))?;
-                    let mut block = Block::open(database, self.run_id, ahead, old, keys)?;
+                    let mut block = Block::open(database, self.run_id, ahead, old.as_ref(), keys)?;
                     ensure!(block.insert(database, row, &mut id)?, "a sample names a group twice");
                     self.open.insert(row.lane, block);
                 }

@@ -1,0 +1,43 @@
+//! The recordings that the user's paths stand for.
+
+use std::{
+    collections::HashSet,
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+
+/// The same for all the names of one file.
+pub fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(path).map(|file| (file.dev(), file.ino()))
+}
+
+/// Each file once, and for a folder the recordings in and below it.
+pub fn recordings(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let (mut files, mut known) = (Vec::new(), HashSet::new());
+    for path in paths {
+        let cannot_read = |path: &Path| format!("cannot read {}", path.display());
+        let mut found = Vec::new();
+        if path.is_dir() {
+            for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
+                let file = entry.with_context(|| cannot_read(path))?.into_path();
+                if file.extension().is_some_and(|end| end.eq_ignore_ascii_case("trident"))
+                    && !file.is_dir()
+                {
+                    found.push(file);
+                }
+            }
+            ensure!(!found.is_empty(), "the folder {} holds no .trident files", path.display());
+        } else {
+            found.push(path.clone());
+        }
+        for file in found {
+            if known.insert(identity(&file).with_context(|| cannot_read(&file))?) {
+                files.push(file);
+            }
+        }
+    }
+    Ok(files)
+}
