@@ -81,7 +81,16 @@ impl<'a> From<Summary<'a>> for Report<'a> {
         let (host, seconds) = (summary.host(), summary.seconds());
         let job = |(job, figures): (&'a Job, _)| {
             let task_sources = vec![(summary, job.id)];
-            JobReport { job, end: summary.end(), seconds, figures, verdict: verdict::unknown(), phases: Vec::new(), hosts: Vec::new(), task_sources }
+            JobReport {
+                job,
+                end: summary.end(),
+                seconds,
+                figures,
+                verdict: verdict::unknown(),
+                phases: Vec::new(),
+                hosts: Vec::new(),
+                task_sources,
+            }
         };
         Self {
             per: summary.per(),
@@ -177,7 +186,8 @@ impl Merge {
                 .unwrap_or_else(|| stays[0].summary().end()),
             seconds: job_seconds(&pieces),
             figures: combine::combine(&pieces, partial),
-verdict: verdict::unknown(), phases: Vec::new(),
+            verdict: verdict::unknown(),
+            phases: Vec::new(),
             hosts: hosts.filter(|_| self.parts.len() > 1).map(host).collect(),
             task_sources: task_sources.iter().map(|stay| (stay.summary(), stay.job.id)).collect(),
         }

@@ -28,8 +28,25 @@ macro_rules! tables {
     };
 }
 
-const BUILTIN: &[(&str, &str)] =
-    &tables!["generic", "intel", "skylakex", "sapphirerapids", "amdzen4", "neoverse-n2"];
+const BUILTIN: &[(&str, &str)] = &tables![
+    "generic",
+    "intel",
+    "skylakex",
+    "sapphirerapids",
+    "amd",
+    "amd-stalls",
+    "amdzen2",
+    "amdzen3",
+    "amd-slots",
+    "amdzen4",
+    "amdzen5",
+    "neoverse",
+    "neoverse-n1",
+    "neoverse-slots",
+    "neoverse-n2",
+    "neoverse-v1",
+    "neoverse-v2"
+];
 
 /// The tables that a run may use.
 pub struct Catalog {

@@ -1,6 +1,9 @@
 //! From a request to a plan.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use super::{
     Budget, CorePlan, Counter, EventError, Plan, Request, UncorePlan,
@@ -24,6 +27,9 @@ use crate::{
 const MAX_READS: usize = 32;
 /// Each instance of this PMU is one I/O stack.
 const STACK_PMU: &str = "uncore_iio";
+/// The kernel lists a CPU for each of CPUID's nodes (`amd_uncore_df_ctx_scan`). Every AMD CPU that
+/// has a table has one fabric in a socket, into however many NUMA nodes the firmware divides it.
+const FABRIC_PMU: &str = "amd_df";
 
 /// Events that are to count at the same time, by PMU.
 type Bundles<'a> = HashMap<&'a str, Vec<Vec<Member>>>;
@@ -47,11 +53,14 @@ pub fn plan(
     let mut plan = Plan { notes, ..Plan::default() };
     let mut bundles = sort_out(&resolver, &specs, &mut plan)?;
     for pmu in &machine.pmus {
-        let Some(bundles) = bundles.remove(pmu.name.as_str()) else { continue };
+        let Some(mut bundles) = bundles.remove(pmu.name.as_str()) else { continue };
         if pmu.kind == PmuKind::Core {
+            if !chosen {
+                drop_unseated(&mut bundles, budget.counters(pmu).unwrap_or(0), &mut plan);
+            }
             plan.cores.push(plan_core(&resolver, pmu, bundles, chosen)?);
         } else {
-            plan_uncore(&resolver, pmu, bundles, &mut plan.uncore)?;
+            plan_uncore(&resolver, pmu, bundles, chosen, &mut plan.uncore)?;
         }
     }
     check_reads(&plan)?;
@@ -94,6 +103,16 @@ fn sort_out<'a>(
         }
     }
     Ok(bundles)
+}
+
+/// Leaves out the events that even alone do not fit the counters that are free.
+fn drop_unseated(bundles: &mut [Vec<Member>], general: u32, plan: &mut Plan) {
+    for bundle in bundles {
+        for member in bundle.extract_if(.., |member| !fits([&*member], general)) {
+            let reason = "the counters that it needs are not free".to_owned();
+            plan.absent.insert(member.counter.series.to_string(), reason);
+        }
+    }
 }
 
 /// A group that the user `chose` stays whole; a table's is split if it must be.
@@ -167,12 +186,20 @@ fn counters(members: Vec<Member>) -> Vec<Counter> {
 fn plan_uncore(
     resolver: &Resolver,
     pmu: &Pmu,
-    bundles: Vec<Vec<Member>>,
+    mut bundles: Vec<Vec<Member>>,
+    chosen: bool,
     plans: &mut Vec<UncorePlan>,
 ) -> anyhow::Result<()> {
     let family = pmu.family();
     let general = resolver.table(None).uncore.get(family).map_or(0, |uncore| uncore.counters);
-    let cpus = resolver.online_cpus(pmu)?;
+    let mut cpus = resolver.online_cpus(pmu)?;
+    if family == FABRIC_PMU && general > 0 {
+        let mut sockets = HashSet::new();
+        cpus.retain(|cpu| sockets.insert(resolver.machine.topology.sockets[cpu]));
+    }
+    if !chosen {
+        bundles.retain(|bundle| bundle.len() == 1 || fits(bundle, general));
+    }
     for members in pack(bundles, &[], general) {
         let (series, encodings): (Vec<Series>, Vec<_>) =
             counters(members).into_iter().map(|counter| (counter.series, counter.encoding)).unzip();

@@ -35,6 +35,7 @@ pub fn default_events(resolver: &Resolver, host: &Host) -> (Vec<Vec<Spec>>, Vec<
     }
     let mut lacking = Vec::new();
     bundles.extend(for_metrics(resolver, host, resolver.table(None), Scope::Node, &mut lacking));
+    lacking.sort();
     lacking.dedup();
     if has_pmu && !lacking.is_empty() {
         let text = format!("Some bandwidth is not measured: {}.", lacking.join("; "));
@@ -43,7 +44,8 @@ pub fn default_events(resolver: &Resolver, host: &Host) -> (Vec<Vec<Spec>>, Vec<
     (bundles, notes)
 }
 
-/// The events of each default metric's best formula that can be counted here.
+/// The events of each default metric's best formula that can be counted here: together for a ratio,
+/// which is then exact, and each also alone, for when that does not fit.
 fn for_metrics(
     resolver: &Resolver,
     host: &Host,
@@ -59,11 +61,16 @@ fn for_metrics(
             Ok(_) => Some(1.0),
         },
     };
-    let mut needed = Vec::new();
+    let (mut needed, mut ratios) = (Vec::<EventId>::new(), Vec::new());
     let metrics = table.collect.iter().filter_map(|name| table.metric(name));
     for metric in metrics.filter(|metric| metric.scope == scope) {
         match metric.formula.evaluate(inputs) {
-            Ok(outcome) => needed.extend(outcome.events),
+            Ok(outcome) => {
+                needed.extend(&outcome.events);
+                if outcome.is_ratio {
+                    ratios.push(outcome.events.into_iter().map(spec).collect());
+                }
+            }
             Err(Missing::Event(id)) => {
                 if let Ok(Resolved::Absent(reason)) = resolver.resolve(&spec(id)) {
                     lacking.push(reason);
@@ -75,5 +82,5 @@ fn for_metrics(
     let groups = table.groups.iter().map(|group| {
         group.iter().filter(|id| needed.contains(id)).map(|id| spec(*id)).collect::<Vec<_>>()
     });
-    groups.chain(needed.iter().map(|id| vec![spec(*id)])).collect()
+    groups.chain(ratios).chain(needed.iter().map(|id| vec![spec(*id)])).collect()
 }

@@ -8,12 +8,14 @@ pub struct Seats {
     /// A bit for each general counter.
     pub general: u32,
     pub fixed: Option<u8>,
+    /// It takes a second general counter, which holds the upper bits of each cycle's count.
+    pub paired: bool,
 }
 
 impl Seats {
-    pub const ANY: Self = Self { general: u32::MAX, fixed: None };
+    pub const ANY: Self = Self { general: u32::MAX, fixed: None, paired: false };
     /// For an uncore event whose constraints are unknown, so that nothing is packed beside it.
-    pub const UNKNOWN: Self = Self { general: 0, fixed: None };
+    pub const UNKNOWN: Self = Self { general: 0, ..Self::ANY };
 
     /// Fixed counters come above the general ones. An event that is tied to some counters is tied
     /// to the lowest, so those that others hold are taken to be the highest.
@@ -32,7 +34,10 @@ pub struct Member {
 
 /// Whether each event can have a counter of its own, by bipartite matching.
 pub fn fits<'a>(members: impl IntoIterator<Item = &'a Member>, general: u32) -> bool {
-    let masks: Vec<_> = members.into_iter().map(|member| member.seats.mask(general)).collect();
+    let seats = |Member { seats, .. }: &Member| {
+        std::iter::repeat_n(seats.mask(general), 1 + usize::from(seats.paired))
+    };
+    let masks: Vec<_> = members.into_iter().flat_map(seats).collect();
     let mut holders = [None; 64];
     (0..masks.len()).all(|event| seat(event, &masks, &mut holders, &mut 0))
 }
@@ -63,7 +68,8 @@ pub fn union<'a>(bundles: impl IntoIterator<Item = &'a Vec<Member>>) -> Vec<Memb
     members
 }
 
-/// Puts each bundle, whole, into the first group that has room for it beside `steady`.
+/// Puts each bundle, whole, into a group that has room for it beside `steady`: the first of those
+/// that already hold most of it.
 pub fn pack(mut bundles: Vec<Vec<Member>>, steady: &[Member], general: u32) -> Vec<Vec<Member>> {
     bundles.sort_by_key(|bundle| std::cmp::Reverse(bundle.len()));
     let mut groups: Vec<Vec<Member>> = Vec::new();
@@ -72,8 +78,9 @@ pub fn pack(mut bundles: Vec<Vec<Member>>, steady: &[Member], general: u32) -> V
         if bundle.is_empty() || groups.iter().any(holds) {
             continue;
         }
-        let mut joined = groups.iter().map(|group| union([group, &bundle])).enumerate();
-        match joined.find(|(_, group)| fits(steady.iter().chain(group), general)) {
+        let joined = groups.iter().map(|group| union([group, &bundle])).enumerate();
+        let roomy = joined.filter(|(_, group)| fits(steady.iter().chain(group), general));
+        match roomy.min_by_key(|(index, group)| group.len() - groups[*index].len()) {
             Some((index, group)) => groups[index] = group,
             None => groups.push(union([&bundle])),
         }

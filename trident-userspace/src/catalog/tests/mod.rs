@@ -58,10 +58,10 @@ fn models_are_identified_as_by_the_vendors_map_files() {
         ("genuineintel-6-8f", Some("sapphirerapids")),
         ("AuthenticAMD-25-11-1", Some("amdzen4")),
         ("AuthenticAMD-25-A0-2", Some("amdzen4")),
-        ("AuthenticAMD-25-1-1", None),
-        ("AuthenticAMD-25-21-0", None),
+        ("AuthenticAMD-25-1-1", Some("amdzen3")),
+        ("AuthenticAMD-25-21-0", Some("amdzen3")),
         ("0x00000000410fd493", Some("neoverse-n2")),
-        ("0x00000000414fd0c1", None),
+        ("0x00000000414fd0c1", Some("neoverse-n1")),
         ("", None),
     ] {
         assert_eq!(catalog.identify(cpu_id), model, "{cpu_id}");

@@ -1,6 +1,6 @@
 //! One event on one PMU.
 
-use super::{Answer, Resolver};
+use super::{Answer, Resolver, quirks};
 use crate::{
     catalog::Term,
     host::{
@@ -59,9 +59,12 @@ impl Resolver<'_> {
         if let Err(error) = pmu.encode(&event.terms) {
             return Ok(Answer::Cannot(format!("{error:#}")));
         }
+        if let Some(reason) = quirks::unimplemented(&self.machine.cpu, pmu, event) {
+            return Ok(Answer::Cannot(reason.to_owned()));
+        }
         // A fixed counter has no field for a threshold or an edge.
         let fixed = event.fixed.filter(|_| changes.is_empty());
-        let seats = Seats { general: event.counters, fixed };
+        let seats = Seats { general: event.counters, fixed, ..Seats::ANY };
         by_terms(pmu, spec, &[&event.terms, changes].concat(), seats)
     }
 

@@ -1,6 +1,7 @@
 //! From an event's spelling to the PMUs that count it here.
 
 mod encode;
+mod quirks;
 
 use std::{cell::OnceCell, io};
 
@@ -70,11 +71,17 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn resolve(&self, spec: &Spec) -> anyhow::Result<Resolved<'a>> {
-        match &spec.form {
+        let mut resolved = match &spec.form {
             Form::Name => self.name(spec),
             Form::Tracepoint { subsystem, name } => self.tracepoint(spec, subsystem, name),
             Form::Terms { pmu, terms } => self.terms(spec, pmu, terms),
+        }?;
+        if let Resolved::Hardware(members) = &mut resolved {
+            for (pmu, Member { counter, seats }) in members {
+                seats.paired = quirks::is_paired(&self.machine.cpu, pmu, counter.encoding);
+            }
         }
+        Ok(resolved)
     }
 
     fn name(&self, spec: &Spec) -> anyhow::Result<Resolved<'a>> {
