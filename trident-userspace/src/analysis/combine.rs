@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{Amount, Counter, Figures, Gauge, spans::Spans};
 use crate::{
-    catalog::{Metric, Table},
+    catalog::{Combine, Metric, Table},
     formula::{Formula, Inputs, Operator},
     model::{Host, Total, Value},
 };
@@ -160,6 +160,7 @@ fn metric(name: &str, chosen: &[(&Piece, f64)]) -> Option<f64> {
             Some(amount / seconds(chosen.iter().map(|x| x.0))).filter(|rate| rate.is_finite())
         }
         Nature::Amount => Some(chosen.iter().map(|x| x.1).sum()),
+        Nature::Highest => chosen.iter().map(|x| x.1).reduce(f64::max),
     }
 }
 
@@ -169,10 +170,18 @@ enum Nature {
     Rate,
     Level,
     Amount,
+    Highest,
 }
 
 /// What kind of quantity a formula gives, from what it asks for.
 fn nature(metric: &Metric, piece: &Piece) -> Nature {
+    match metric.combine {
+        Some(Combine::Sum) => return Nature::Rate,
+        Some(Combine::Highest) => return Nature::Highest,
+        Some(Combine::Mean) => return Nature::Level,
+        Some(Combine::Ratio) => return Nature::Ratio,
+        None => {}
+    }
     let timed = Cell::new(false);
     let constant = |name: &str| {
         timed.set(timed.get() || name == "seconds");
@@ -191,17 +200,20 @@ fn nature(metric: &Metric, piece: &Piece) -> Nature {
 }
 
 fn divisor(name: &str, piece: &Piece) -> Option<f64> {
-    let table = piece.table;
-    let Formula::Binary(Operator::Divide, operands) = &table.metric(name)?.formula else {
-        return None;
-    };
+    let Piece { table, figures, .. } = piece;
     let event = |event| {
-        let is_it =
-            |c: &&Counter| c.name.split(':').next().and_then(|n| table.id(n)) == Some(event);
-        piece.figures.counters.iter().filter(is_it).find_map(Counter::best).map(Amount::number)
+        let is_it = |name: &str| name.split(':').next().and_then(|n| table.id(n)) == Some(event);
+        let count = figures.counters.iter().filter(|c| is_it(c.name)).find_map(Counter::best);
+        count.map(Amount::number).or_else(|| figures.gauges.iter().find(|g| is_it(g.name))?.level)
     };
-    let constant = |name: &str| table.constant(name, piece.host);
-    Some(operands[1].evaluate(Inputs { constant: &constant, event: &event }).ok()?.value)
+    let constant = |name: &str| {
+        if name == "seconds" { Some(piece.seconds) } else { table.constant(name, piece.host) }
+    };
+    // Of a job's and the node's metric of this name, only one finds its series.
+    table.metrics.iter().filter(|metric| &*metric.name == name).find_map(|metric| {
+        let Formula::Binary(Operator::Divide, operands) = &metric.formula else { return None };
+        Some(operands[1].evaluate(Inputs { constant: &constant, event: &event }).ok()?.value)
+    })
 }
 
 /// A job's CPU time; for the node, or where that is not known, the time that passed.

@@ -48,12 +48,25 @@ pub fn derive(
     };
     let kinds: Vec<_> = cores.iter().map(kind).collect();
     let weighted = |metric| blend(kinds.iter().map(|(counts, span)| (counts.value(metric), *span)));
-    // A user's rate or count is a sum over the kinds, which the mean would understate.
+    // A rate or count is a sum over the kinds, which the mean would understate.
+    let summed = |metric| {
+        let times = kinds.iter().filter(|(counts, _)| counts.value(metric).number().is_some());
+        let times = times.count() as f64;
+        match blend(kinds.iter().map(|(counts, _)| (counts.value(metric), 1.0))) {
+            Value::Measured(mean) => Value::Measured(mean * times),
+            Value::Estimated(mean, reason) => Value::Estimated(mean * times, reason),
+            absent @ Value::Absent(_) => absent,
+        }
+    };
     let value = |metric| {
-        if kinds.iter().any(|(counts, _)| counts.is_own_amount(metric)) {
-            Value::Absent("it is no ratio, and the job ran on more than one kind of core".into())
-        } else {
-            weighted(metric)
+        let is_amount = kinds.iter().any(|(counts, _)| counts.is_amount(metric));
+        match metric {
+            Metric { absent: Some(_), .. } => kinds[0].0.value(metric),
+            _ if !is_amount => weighted(metric),
+            Metric { origin: None, .. } => summed(metric),
+            _ => Value::Absent(
+                "it is no ratio, and the job ran on more than one kind of core".into(),
+            ),
         }
     };
     metrics.map(|metric| (metric.name.clone(), value(metric))).collect()
@@ -163,13 +176,16 @@ impl<'a> Counts<'a> {
 
     /// By this table's formula for the metric, from events that all have the same modifiers.
     fn value(&self, metric: &'a Metric) -> Value {
-        let metric = self.table.metric(&metric.name).unwrap_or(metric);
+        let metric = self.table.metric_in(metric.scope, &metric.name).unwrap_or(metric);
         let mut missing = None;
         for modifiers in &self.variants {
             match self.variant(metric, modifiers) {
                 Ok(value) => return value,
                 Err(lack) => missing = missing.or(Some(lack)),
             }
+        }
+        if let Some(reason) = &metric.absent {
+            return Value::Absent(reason.clone().into());
         }
         Value::Absent(match missing {
             _ if metric.origin.is_none()
@@ -184,8 +200,8 @@ impl<'a> Counts<'a> {
         })
     }
 
-    /// Whether it is a user's metric that grows with the counts of a core's PMU.
-    fn is_own_amount(&self, metric: &Metric) -> bool {
+    /// Whether it grows with the counts of a core's PMU.
+    fn is_amount(&self, metric: &Metric) -> bool {
         let with = |factor: f64| {
             let event = |id| {
                 let count = self.series.iter().find(|count| count.event == id)?;
@@ -195,8 +211,7 @@ impl<'a> Counts<'a> {
             let formula = &self.table.metric(&metric.name)?.formula;
             Some(formula.evaluate(Inputs { constant: &constant, event: &event }).ok()?.value)
         };
-        metric.origin.is_some()
-            && with(1.0).zip(with(2.0)).is_some_and(|(a, b)| (a - b).abs() > 0.0)
+        !metric.share && with(1.0).zip(with(2.0)).is_some_and(|(a, b)| (a - b).abs() > 0.0)
     }
 
     fn variant(&self, metric: &'a Metric, modifiers: &str) -> Result<Value, Missing<'a>> {
@@ -229,7 +244,7 @@ impl<'a> Counts<'a> {
                 false,
             ));
         }
-        let was_scaled = self.host.constants.contains_key(MULTIPLEXED);
+        let was_scaled = metric.absent.is_none() && self.host.constants.contains_key(MULTIPLEXED);
         Ok(self.judge(metric, &scaled, coverage < 1.0 || was_scaled))
     }
 

@@ -22,6 +22,7 @@ mod tasks;
 mod tests;
 mod threshold;
 mod timeline;
+mod traffic;
 mod verdict;
 
 pub use accumulator::Accumulator;

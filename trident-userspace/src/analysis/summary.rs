@@ -8,12 +8,16 @@ use jiff::Timestamp;
 use super::{
     Accumulator, Counter, Gauge, Per, TaskRow, Timeline,
     accumulator::Ledger,
-    cells::{Cells, Layout},
+    cells::{Cells, Layout, Source},
     gauge,
     metrics::{self, Metrics, Scope},
     tasks::{Key, Rows},
+    traffic,
 };
-use crate::model::{Cost, Host, Job, JobId, Note, Place, TaskId, Total, sched};
+use crate::{
+    catalog::{Combine, Table},
+    model::{Cost, Host, Job, JobId, Note, Place, TaskId, Total, sched, usage},
+};
 
 #[derive(Clone, Copy)]
 pub struct Summary<'a> {
@@ -63,8 +67,7 @@ impl<'a> Summary<'a> {
 
     /// The metrics that the user declared.
     pub fn own_metrics(self) -> impl Iterator<Item = &'a crate::catalog::Metric> {
-        let table = self.run.catalog.table(self.run.host.model.as_deref());
-        table.metrics.iter().filter(|metric| metric.origin.is_some())
+        self.table().metrics.iter().filter(|metric| metric.origin.is_some())
     }
 
     pub fn timeline(self) -> &'a Timeline {
@@ -94,10 +97,35 @@ impl<'a> Summary<'a> {
     }
 
     pub fn task(self, row: &TaskRow) -> Figures<'a> {
-        self.job_figures(&row.cells.unpack())
+        let mut figures = self.task_figures(&row.cells.unpack());
+        let of_jobs = self.table().metrics.iter().filter(|metric| metric.scope == Scope::Job);
+        let mut listed = of_jobs.map(|metric| metric.of_tasks);
+        figures.metrics.retain(|_, _| listed.next().unwrap_or(true));
+        figures
     }
 
     pub fn node(self) -> Figures<'a> {
+        let mut figures = self.node_sums();
+        self.take_highest(&mut figures.metrics);
+        figures
+    }
+
+    /// Gives the node its busiest device's value of the metrics that do not add up.
+    fn take_highest(self, metrics: &mut Metrics) {
+        let devices = self.ledger.node.iter().filter(|(at, _)| matches!(at, Place::Device { .. }));
+        let devices: Vec<_> = devices.map(|(_, cells)| self.node_figures(cells).metrics).collect();
+        let wanted = self.table().metrics.iter().filter(|m| m.combine == Some(Combine::Highest));
+        for name in wanted.map(|metric| &metric.name) {
+            let values = devices.iter().filter_map(|device| {
+                device.get(name).and_then(|value| Some((value.number()?, value)))
+            });
+            if let Some((_, highest)) = values.max_by(|a, b| a.0.total_cmp(&b.0)) {
+                metrics.insert(name.clone(), highest.clone());
+            }
+        }
+    }
+
+    fn node_sums(self) -> Figures<'a> {
         let mut sums = self.ledger.node.get(&Place::Node).cloned().unwrap_or_default();
         for (_, cells) in self.ledger.node.iter().filter(|(place, _)| **place != Place::Node) {
             self.run.node_layout.merge_counts(&mut sums, cells);
@@ -128,20 +156,40 @@ impl<'a> Summary<'a> {
         })
     }
 
+    fn table(self) -> &'a Table {
+        self.run.catalog.table(self.run.host.model.as_deref())
+    }
+
     fn job_figures(self, cells: &Cells) -> Figures<'a> {
+        let mut figures = self.task_figures(cells);
+        // The node's counts are of the whole ledger, however short the job's stay in it.
+        let whole = Self { length: self.ledger.length, ..self };
+        traffic::estimate(&mut figures.metrics, || whole.node_sums().metrics);
+        figures
+    }
+
+    /// What a job and a task have alike.
+    fn task_figures(self, cells: &Cells) -> Figures<'a> {
         let layout = &self.run.job_layout;
-        let totals = layout.totals(cells);
-        let counted = (layout.counters.iter())
+        let mut totals = layout.totals(cells);
+        let is_there = |total: &Total| total.span_ns > 0 || total.group.pmu != usage::PMU;
+        let has = |sources: &[Source]| sources.iter().any(|at| is_there(&totals[at.group]));
+        let counted = (layout.counters.iter().filter(|(_, at)| has(at)))
             .map(|(name, at)| Counter::sum(name, layout.unit(at), at, &totals));
         let absent = (self.run.absent.iter())
             .filter(|(name, _)| !layout.counters.contains_key(*name))
             .map(|(name, reason)| Counter::absent(name, reason));
+        let counters = counted.chain(absent).collect();
+        let gauges = (layout.gauges.iter().filter(|(_, at)| has(at)))
+            .map(|(name, at)| Gauge::of(name, layout.unit(at), at, &totals))
+            .collect();
+        totals.retain(is_there);
         Figures {
             cpu_seconds: layout.seconds(cells, sched::CPU_TIME),
             run_queue_seconds: layout.seconds(cells, sched::RUN_QUEUE_TIME),
             io_wait_seconds: layout.seconds(cells, sched::IO_WAIT_TIME),
-            counters: counted.chain(absent).collect(),
-            gauges: gauges(layout, &totals).collect(),
+            counters,
+            gauges,
             metrics: self.derive(Scope::Job, &totals),
             totals,
         }

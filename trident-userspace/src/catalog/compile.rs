@@ -38,7 +38,10 @@ pub fn compile(file: File, others: &[File]) -> anyhow::Result<Table> {
         let explained = entry.own || entry.about.is_some();
         ensure!(explained, "{}: {name} needs a sentence in `about`", entry.origin);
         let metric = Metric {
-            name: name.as_str().into(),
+            name: name.strip_prefix("node.").unwrap_or(name).into(),
+            of_tasks: entry.tasks.unwrap_or(true),
+            combine: entry.combine,
+            absent: entry.absent.clone(),
             scope: entry.scope.unwrap_or_else(|| binder.scope(&formula)),
             share: entry.share.unwrap_or(false),
             basis: entry.basis.or(file.basis).unwrap_or_default(),

@@ -8,7 +8,7 @@ use toml::Spanned;
 
 use super::{
     Declaration,
-    table::{Basis, Scope, Uncore},
+    table::{Basis, Combine, Scope, Uncore},
 };
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -54,6 +54,9 @@ pub struct Definition {
     pub about: Option<Spanned<String>>,
     pub scope: Option<Scope>,
     pub share: Option<bool>,
+    pub tasks: Option<bool>,
+    pub combine: Option<Combine>,
+    pub absent: Option<String>,
     pub formula: Option<Spanned<String>>,
     pub estimated: Option<String>,
     pub basis: Option<Basis>,

@@ -16,11 +16,14 @@ use std::sync::OnceLock;
 
 pub use declaration::{Declaration, Mistake};
 pub use suggest::did_you_mean;
-pub use table::{Basis, Event, Metric, Scope, Table};
+pub use table::{Basis, Combine, Event, Metric, Scope, Table};
 pub use terms::{Term, parse_terms};
 
 /// The table of an unknown CPU, on which all others build.
 const GENERIC: &str = "generic";
+
+/// The metrics that need no PMU. It describes no CPU, so it is only ever extended.
+const SYSTEM: (&str, &str) = ("system", include_str!("../../cpus/system.toml"));
 
 macro_rules! tables {
     ($($name:literal),*) => {
@@ -124,9 +127,11 @@ impl Catalog {
         let mut lineage: Vec<file::File> = Vec::new();
         let mut next = Some(name.to_owned());
         while let Some(name) = next {
-            let source = self.source(&name).ok_or_else(|| anyhow::anyhow!("no table {name:?}"))?;
+            let text = self.source(&name).map(|source| source.text);
+            let text = text.or((name == SYSTEM.0).then_some(SYSTEM.1));
+            let text = text.ok_or_else(|| anyhow::anyhow!("no table {name:?}"))?;
             anyhow::ensure!(lineage.len() < self.sources.len(), "table {name:?} extends itself");
-            let file = file::File::parse(&format!("{name}.toml"), source.text)?;
+            let file = file::File::parse(&format!("{name}.toml"), text)?;
             next = file.extends.clone();
             lineage.push(file);
         }

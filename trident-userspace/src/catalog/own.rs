@@ -34,7 +34,7 @@ const SYNONYMS: [&[&str]; 7] = [
 ];
 
 /// How the names of events start that count for the node: uncore PMUs, and imported devices.
-const NODE_PREFIXES: [&str; 12] = [
+const NODE_PREFIXES: [&str; 16] = [
     "unc_",
     "uncore_",
     "amd_umc",
@@ -47,6 +47,10 @@ const NODE_PREFIXES: [&str; 12] = [
     "write-operations",
     "write-bytes",
     "busy-time",
+    "request-time",
+    "ethernet-",
+    "infiniband-",
+    "meter-energy",
 ];
 
 /// All names of one of perf's generic events, the usual one first.

@@ -62,6 +62,12 @@ pub struct Uncore {
 pub struct Metric {
     pub name: Arc<str>,
     pub scope: Scope,
+    /// A job's tasks list it too.
+    pub of_tasks: bool,
+    /// Where the formula does not tell.
+    pub combine: Option<Combine>,
+    /// Why it is not measured when a series lacks. Only metrics that need no PMU have this.
+    pub absent: Option<String>,
     /// It can only lie between 0 and 1.
     pub share: bool,
     pub basis: Basis,
@@ -92,6 +98,20 @@ pub enum Scope {
     Node,
 }
 
+/// How one value is had from those of several hosts or runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Combine {
+    /// The sum of what is simultaneous, and the mean over time.
+    Sum,
+    /// Also among a node's devices.
+    Highest,
+    /// Weighted by time.
+    Mean,
+    /// Weighted by the formula's divisor.
+    Ratio,
+}
+
 impl Table {
     pub fn counters(&self, smt: bool) -> u32 {
         self.counters[usize::from(!smt)]
@@ -112,6 +132,11 @@ impl Table {
 
     pub fn metric(&self, name: &str) -> Option<&Metric> {
         self.metrics.iter().find(|metric| &*metric.name == name)
+    }
+
+    /// A job and the node may each have a metric of one name.
+    pub fn metric_in(&self, scope: Scope, name: &str) -> Option<&Metric> {
+        self.metrics.iter().find(|metric| metric.scope == scope && &*metric.name == name)
     }
 
     /// What is known of the host comes before the table's own value.

@@ -9,6 +9,7 @@ mod sample;
 pub mod sched;
 mod series;
 mod timeline;
+pub mod usage;
 mod value;
 
 pub use entity::{Job, JobId, Place, Task, TaskId, TaskKind};

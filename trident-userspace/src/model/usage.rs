@@ -1,0 +1,10 @@
+//! The series that set a job's use against its request. Tasks do not have them, and a job that has
+//! no reading of one of their groups lacks it: it is not zero.
+
+/// The `pmu` of their groups.
+pub const PMU: &str = "usage";
+
+/// A gauge: the CPUs that the job may use.
+pub const ALLOWED_CPUS: &str = "allowed-cpus";
+/// A gauge: 1 if something confines the job to those CPUs, and 0 if they are just the whole node.
+pub const CPUS_REQUESTED: &str = "cpus-requested";
