@@ -1,5 +1,6 @@
 //! `trident-bpf import`, read back through the recording's SQL views. It needs no privilege.
 
+mod checks;
 mod errors;
 mod forms;
 mod recordings;

@@ -118,6 +118,11 @@ impl File {
         for (name, metric) in child.metrics {
             // What a metric means is inherited; how it is had is the child's alone.
             let inherited = self.metrics.entry(name).or_default();
+            let says_how = metric.formula.is_some() || metric.not_measured.is_some();
+            if !says_how && metric.basis.is_some() && inherited.formula.is_some() {
+                inherited.basis = metric.basis;
+                continue;
+            }
             *inherited = Definition {
                 about: metric.about.or(inherited.about.take()),
                 scope: metric.scope.or(inherited.scope),

@@ -34,8 +34,7 @@ macro_rules! tables {
 const BUILTIN: &[(&str, &str)] = &tables![
     "generic",
     "intel",
-    "skylakex",
-    "sapphirerapids",
+    "intel-4wide", "haswellx", "broadwellx", "intel-skylake", "skylake", "skylakex", "cascadelakex", "intel-slots", "intel-sunnycove", "icelake", "tigerlake", "icelakex", "intel-goldencove", "alderlake", "sapphirerapids", "emeraldrapids", "graniterapids", "intel-atom", "alderlaken", "sierraforest",
     "amd",
     "amd-stalls",
     "amdzen2",

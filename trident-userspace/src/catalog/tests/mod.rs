@@ -1,3 +1,4 @@
+mod intel;
 mod vendor;
 
 use std::path::PathBuf;
@@ -24,7 +25,7 @@ pub fn seeded() -> Config {
 
 impl Catalog {
     pub fn with(tables: &[(&'static str, &'static str)]) -> Self {
-        Self::of(BUILTIN.iter().chain(tables).copied())
+        Self::of(tables.iter().chain(BUILTIN).copied())
     }
 
     /// With `hybrid`: Sapphire Rapids cores beside 5-wide ones that have events of their own.
@@ -53,7 +54,7 @@ fn models_are_identified_as_by_the_vendors_map_files() {
     let catalog = Catalog::builtin();
     for (cpu_id, model) in [
         ("GenuineIntel-6-55-4", Some("skylakex")),
-        ("GenuineIntel-6-55-7", None),
+        ("GenuineIntel-6-55-7", Some("cascadelakex")),
         ("GenuineIntel-6-8F-8", Some("sapphirerapids")),
         ("genuineintel-6-8f", Some("sapphirerapids")),
         ("AuthenticAMD-25-11-1", Some("amdzen4")),

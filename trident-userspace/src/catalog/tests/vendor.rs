@@ -91,21 +91,6 @@ fn check_unit(event: &Event, definition: &Value) {
     assert_eq!(event.pmu, pmu, "{}", event.name);
 }
 
-fn check_intel(folder: &str, model: &str) {
-    let file = |part| format!("intel/{folder}/events/{model}_{part}");
-    check(model, ["core", "uncore", "uncore_experimental"].map(file));
-}
-
-#[test]
-fn skylakex_has_intels_encodings() {
-    check_intel("SKX", "skylakex");
-}
-
-#[test]
-fn sapphirerapids_has_intels_encodings() {
-    check_intel("SPR", "sapphirerapids");
-}
-
 #[test]
 fn amdzen4_has_amds_encodings() {
     let files = ["core", "branch", "other", "memory", "memory-controller", "data-fabric"];

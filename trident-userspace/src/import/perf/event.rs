@@ -102,20 +102,43 @@ pub fn place(event: &str, part: &str) -> Place {
     socket.filter(|_| event != DURATION).map_or(Place::Node, Place::Socket)
 }
 
-/// The table whose formulas hold for every CPU that has these events, given in lower case. AMD's
-/// and Arm's core events name none, as cores of different widths share them.
+/// A table, the texts that all occur among the events (`|` separates alternatives), and those that
+/// leave a doubt. The first rule that holds decides.
+const TELLTALES: [(&str, &[&str], &str); 14] = [
+    // Later E-cores are wider, and perf counts their bad speculation where it takes the rest here.
+    (
+        "alderlake",
+        &["cpu_atom/topdown_retiring.all/", "cpu_atom/topdown_fe_bound.all/"],
+        "topdown_bad_speculation.all",
+    ),
+    ("haswellx", &["uops_executed_port.|cycles_no_execute"], ""),
+    ("broadwellx", &["uops_executed.cycles_ge_1_uop_exec", "resource_stalls.sb"], "exe_activity."),
+    ("skylakex", &["uops_retired.retire_slots|uops_retired_retire_slots|uops_dispatched_port"], ""),
+    ("sapphirerapids", &["port_2_3_10|port_5_11|topdown-mem-bound|topdown-fetch-lat"], ""),
+    ("icelakex", &["uops_dispatched.port_2_3|uops_dispatched.port_5"], ""),
+    (
+        "icelakex",
+        &["topdown-retiring", "clears_count|recovery_cycles,cmask|stalls_mem_any|cycles_0_uops_deliv"],
+        "topdown-heavy-ops|topdown-br-mispredict",
+    ),
+    ("graniterapids", &["cas_count_sch|_sch0/"], "topdown_retiring."),
+    ("sierraforest", &["topdown_retiring.all_p", "cas_count_sch"], ""),
+    ("sapphirerapids", &["topdown-retiring|uops_dispatched.port_|topdown.slots_p"], ""),
+    ("sapphirerapids", &["mem_read.all_parts|mem_write.all_parts"], ""),
+    ("skylakex", &["unc_m_cas_count.|cas_count_|unc_iio_data_req_of_cpu."], ""),
+    // Zen 5 is wider, and renamed this event.
+    ("amdzen4", &["de_no_dispatch_per_slot", "resyncs_or_nc_redirects"], ""),
+    ("amdzen4", &["umc_cas_cmd."], "de_no_dispatch_per_slot|ex_ret_ops"),
+];
+
+/// The table whose formulas hold for every CPU that has these events, given in lower case. Most of
+/// AMD's and Arm's core events name none, as cores of different widths share them.
 pub fn model(names: &[String]) -> Option<&'static str> {
-    let has = |text: &str| names.iter().any(|name| name.contains(text));
-    if has("uops_retired.retire_slots") {
-        Some("skylakex")
-    } else if has("topdown-retiring") || has("mem_read.all_parts") || has("mem_write.all_parts") {
-        Some("sapphirerapids")
-    } else if has("unc_m_cas_count.") || has("/cas_count_") || has("unc_iio_data_req_of_cpu.") {
-        Some("skylakex")
-    } else {
-        (has("umc_cas_cmd.") && !has("de_no_dispatch_per_slot") && !has("ex_ret_ops"))
-            .then_some("amdzen4")
-    }
+    let has = |texts: &str| {
+        texts.split_terminator('|').any(|text| names.iter().any(|name| name.contains(text)))
+    };
+    let fits = |(_, all, doubts): &(&str, &[&str], &str)| all.iter().all(|text| has(text)) && !has(doubts);
+    TELLTALES.into_iter().find(fits).map(|(model, ..)| model)
 }
 
 /// perf asks for these only with SMT on.
