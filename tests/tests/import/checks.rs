@@ -113,7 +113,9 @@ impl<'a> Row<'a> {
     fn agrees_with(&self, value: Option<f64>) -> bool {
         let digits = self.expected.split_once('.').unwrap().1.len();
         let last_digit: f64 = format!("1e-{digits}").parse().unwrap();
-        value.is_some_and(|value| (value - self.expected.parse::<f64>().unwrap()).abs() <= last_digit)
+        value.is_some_and(|value| {
+            (value - self.expected.parse::<f64>().unwrap()).abs() <= last_digit
+        })
     }
 }
 
@@ -145,9 +147,12 @@ fn check(name_the_cpu: bool) {
     let (mut reproduced, mut wrong) = (0, Vec::new());
     for rows in rows.chunk_by(|a, b| (a.file, a.has_prefix) == (b.file, b.has_prefix)) {
         let path = format!("recordings/{}", rows[0].file);
-        let cpu = cases.lines().find_map(|line| line.strip_prefix(&path)?.split('\t').nth(1)).unwrap();
-        let model = MODELS.iter().find(|(words, _)| words.split('|').any(|word| cpu.contains(word)));
-        let options = if name_the_cpu { format!("--cpu {}", model.unwrap().1) } else { String::new() };
+        let cpu =
+            cases.lines().find_map(|line| line.strip_prefix(&path)?.split('\t').nth(1)).unwrap();
+        let model =
+            MODELS.iter().find(|(words, _)| words.split('|').any(|word| cpu.contains(word)));
+        let options =
+            if name_the_cpu { format!("--cpu {}", model.unwrap().1) } else { String::new() };
         // Where perf printed both, its values without the prefix ignore the correction events.
         let mut text = read(&path);
         if !rows[0].has_prefix && text.contains("topdown-") {
@@ -162,13 +167,15 @@ fn check(name_the_cpu: bool) {
             let why = other.map(|(_, why)| *why).or(timeless.then_some("the file has no length"));
             let value = row.reported(report);
             let metrics = &report["jobs"][0]["metrics"];
-            let lacks_its_kind = row.formula.contains("AC") && metrics["cpu_atom/retiring"].is_null();
+            let lacks_its_kind =
+                row.formula.contains("AC") && metrics["cpu_atom/retiring"].is_null();
             match why {
                 Some(why) if name_the_cpu => figure!("unusable: {} {}: {why}", row.file, row.name),
                 Some(_) => {}
                 None if row.agrees_with(value) => reproduced += 1,
                 None if !name_the_cpu && (value.is_none() || lacks_its_kind) => {}
-                None => wrong.push(format!("{} {}: {value:?}, not {}", row.file, row.name, row.expected)),
+                None => wrong
+                    .push(format!("{} {}: {value:?}, not {}", row.file, row.name, row.expected)),
             }
         }
     }

@@ -47,7 +47,15 @@ pub fn derive(
         (Counts::new(catalog.core_table(model, pmu), host, own, seconds), *span as f64)
     };
     let kinds: Vec<_> = cores.iter().map(kind).collect();
-    let weighted = |metric| blend(kinds.iter().map(|(counts, span)| (counts.value(metric), *span)));
+    // An import gives every kind the length of the whole run.
+    let is_timed = cores.iter().any(|(_, span)| *span != cores[0].1);
+    let weighted =
+        |metric| match blend(kinds.iter().map(|(counts, span)| (counts.value(metric), *span))) {
+            Value::Measured(mean) if !is_timed && kinds[0].0.uses_core(metric) => {
+                Value::Estimated(mean, "the time on each kind of core is not known".into())
+            }
+            value => value,
+        };
     // A rate or count is a sum over the kinds, which the mean would understate.
     let summed = |metric| {
         let times = kinds.iter().filter(|(counts, _)| counts.value(metric).number().is_some());
@@ -69,7 +77,18 @@ pub fn derive(
             ),
         }
     };
-    metrics.map(|metric| (metric.name.clone(), value(metric))).collect()
+    let mut all: Metrics =
+        metrics.clone().map(|metric| (metric.name.clone(), value(metric))).collect();
+    // The tables' ratios for each kind alone, as `cpu_atom/retiring`.
+    for metric in metrics.filter(|metric| metric.share || &*metric.name == "ipc") {
+        for ((pmu, _), (counts, _)) in cores.iter().zip(&kinds) {
+            let value = counts.value(metric);
+            if value.number().is_some() && counts.uses_core(metric) {
+                all.insert(format!("{pmu}/{}", metric.name).into(), value);
+            }
+        }
+    }
+    all
 }
 
 fn is_core(pmu: &str) -> bool {
@@ -212,6 +231,14 @@ impl<'a> Counts<'a> {
             Some(formula.evaluate(Inputs { constant: &constant, event: &event }).ok()?.value)
         };
         !metric.share && with(1.0).zip(with(2.0)).is_some_and(|(a, b)| (a - b).abs() > 0.0)
+    }
+
+    /// Whether it is a table's metric that cannot be had without the counts of a core's PMU.
+    fn uses_core(&self, metric: &Metric) -> bool {
+        let event = |id| self.series.iter().any(|c| c.event == id && !c.of_core).then_some(1.0);
+        let inputs = Inputs { constant: &|_| Some(1.0), event: &event };
+        let own = self.table.metrics.iter().find(|own| own.name == metric.name);
+        metric.origin.is_none() && own.is_some_and(|own| own.formula.evaluate(inputs).is_err())
     }
 
     fn variant(&self, metric: &'a Metric, modifiers: &str) -> Result<Value, Missing<'a>> {

@@ -46,7 +46,7 @@ fn check_level_1(recording: &str, host: &Host, groups: &[&str], prefix: &str, un
     let Some(checks) = Checks::of(recording) else { return };
     let metrics = derive(&Catalog::builtin(), host, Scope::Job, &checks.totals("cpu", groups), 1.0);
     assert!(metrics.len() > LEVEL_1.len());
-    for (name, value) in metrics.iter().filter(|(name, _)| &***name != "ipc") {
+    for (name, value) in metrics.iter().filter(|(name, _)| LEVEL_1.contains(&&***name)) {
         checks.assert(&format!("{prefix}{name}"), unit * value.number().expect(name));
         assert_eq!(matches!(value, Value::Estimated(..)), host.smt, "{name}");
     }

@@ -118,7 +118,10 @@ const TELLTALES: [(&str, &[&str], &str); 14] = [
     ("icelakex", &["uops_dispatched.port_2_3|uops_dispatched.port_5"], ""),
     (
         "icelakex",
-        &["topdown-retiring", "clears_count|recovery_cycles,cmask|stalls_mem_any|cycles_0_uops_deliv"],
+        &[
+            "topdown-retiring",
+            "clears_count|recovery_cycles,cmask|stalls_mem_any|cycles_0_uops_deliv",
+        ],
         "topdown-heavy-ops|topdown-br-mispredict",
     ),
     ("graniterapids", &["cas_count_sch|_sch0/"], "topdown_retiring."),
@@ -137,7 +140,8 @@ pub fn model(names: &[String]) -> Option<&'static str> {
     let has = |texts: &str| {
         texts.split_terminator('|').any(|text| names.iter().any(|name| name.contains(text)))
     };
-    let fits = |(_, all, doubts): &(&str, &[&str], &str)| all.iter().all(|text| has(text)) && !has(doubts);
+    let fits =
+        |(_, all, doubts): &(&str, &[&str], &str)| all.iter().all(|text| has(text)) && !has(doubts);
     TELLTALES.into_iter().find(fits).map(|(model, ..)| model)
 }
 

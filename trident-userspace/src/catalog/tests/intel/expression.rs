@@ -1,9 +1,9 @@
 //! Evaluates Intel's formulas, which are Python's expressions, without the product's parser.
 
 pub fn evaluate(formula: &str, name: &dyn Fn(&str) -> f64) -> f64 {
-    let spaced = "()+-*/,<>".chars().fold(formula.to_owned(), |text, sign| {
-        text.replace(sign, &format!(" {sign} "))
-    });
+    let spaced = "()+-*/,<>"
+        .chars()
+        .fold(formula.to_owned(), |text, sign| text.replace(sign, &format!(" {sign} ")));
     let mut reader = Reader { words: spaced.split_whitespace().rev().collect(), name };
     let value = reader.choice();
     assert!(reader.words.is_empty(), "{formula}");

@@ -173,11 +173,16 @@ impl Trial<'_> {
         if name == "load_ports" {
             return if self.table.metric("port_2_3_10").is_some() { 3.0 } else { 2.0 };
         }
-        let is_it = |metric: &&Value| metric["MetricName"].as_str().unwrap().eq_ignore_ascii_case(name);
+        let is_it =
+            |metric: &&Value| metric["MetricName"].as_str().unwrap().eq_ignore_ascii_case(name);
         let Some(metric) = self.intel.iter().find(is_it) else { return f64::NAN };
         evaluate(metric["Formula"].as_str().unwrap(), &|alias| {
-            let mut all = ["Events", "Constants"].iter().flat_map(|key| metric[key].as_array().unwrap());
-            match all.find(|one| one["Alias"] == alias).map_or(alias, |one| one["Name"].as_str().unwrap()) {
+            let mut all =
+                ["Events", "Constants"].iter().flat_map(|key| metric[key].as_array().unwrap());
+            match all
+                .find(|one| one["Alias"] == alias)
+                .map_or(alias, |one| one["Name"].as_str().unwrap())
+            {
                 "HYPERTHREADING_ON" => f64::from(self.smt),
                 "DURATIONTIMEINSECONDS" => SECONDS,
                 "DURATIONTIMEINMILLISECONDS" => 1000.0 * SECONDS,
@@ -190,7 +195,8 @@ impl Trial<'_> {
         let namesake = format!("{metric} / 100");
         let listed = COUNTERPARTS.iter().find(|(ours, _)| *ours == metric);
         let formulas = listed.map_or(vec![&*namesake], |(_, formulas)| formulas.to_vec());
-        let mut values = formulas.iter().map(|formula| evaluate(formula, &|name| self.intels(name)));
+        let mut values =
+            formulas.iter().map(|formula| evaluate(formula, &|name| self.intels(name)));
         values.find(|value| !value.is_nan())
     }
 }
@@ -212,7 +218,8 @@ fn every_formula_is_intels_or_is_listed_as_having_none() {
         let Some(intel) = published(model, "Metrics") else { return };
         let table = catalog.table(Some(model));
         let mut compared = BTreeSet::new();
-        for (seed, metric) in (0..24).flat_map(|seed| table.metrics.iter().map(move |m| (seed, m))) {
+        for (seed, metric) in (0..24).flat_map(|seed| table.metrics.iter().map(move |m| (seed, m)))
+        {
             let trial = Trial { table, intel: &intel, seed, smt: seed % 2 == 1 };
             let name = &*metric.name;
             let (ours, theirs) = (trial.ours(metric), trial.expected(name));
