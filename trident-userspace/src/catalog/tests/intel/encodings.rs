@@ -54,6 +54,8 @@ fn composition(name: &str) -> (Vec<String>, Terms<'static>) {
         return (vec![event.to_owned()], [("cmask", threshold.parse().unwrap())].into());
     }
     match (stem, end) {
+        // Architectural, so every model has it, though not every file lists it.
+        ("LONGEST_LAT_CACHE", "REFERENCE") => (all("MISS"), [("umask", 0x4f)].into()),
         ("UNC_M_ACT_COUNT", "ALL") => (all("RD WR BYP"), Terms::new()),
         ("UNC_M_PRE_COUNT", "PAGE_MISS") => (all("RD WR UFILL"), Terms::new()),
         (_, "ALL_PARTS") => (all("PART0 PART1 PART2 PART3 PART4 PART5 PART6 PART7"), Terms::new()),

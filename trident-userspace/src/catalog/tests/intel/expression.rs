@@ -29,11 +29,12 @@ impl Reader<'_> {
 
     fn choice(&mut self) -> f64 {
         let value = self.sum();
-        if !self.take("if") {
+        if self.take(">") {
+            return f64::from(value > self.sum());
+        } else if !self.take("if") {
             return value;
         }
-        let left = self.sum();
-        let holds = left > if self.take(">") { self.sum() } else { 0.0 };
+        let holds = self.choice() != 0.0;
         let otherwise = self.after("else");
         if holds { value } else { otherwise }
     }
