@@ -33,6 +33,21 @@ pub struct Job {
     usage: Usage,
     #[serde(default)]
     pub tasks: Vec<Task>,
+    pub verdict: Verdict,
+    #[serde(default)]
+    pub phases: Vec<Phase>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Verdict {
+    pub bottleneck: String,
+    pub text: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Phase {
+    pub seconds: f64,
+    pub verdict: Verdict,
 }
 
 #[derive(Debug, Deserialize)]

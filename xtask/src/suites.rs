@@ -16,7 +16,7 @@ pub const SLOW: &[Suite] =
     &[Suite::CgroupV1, Suite::CgroupV2, Suite::ManyCpus, Suite::Hotplug, Suite::Slow, Suite::Fleet];
 
 /// The programs that tests on the host run.
-const HOST_PACKAGES: [&str; 5] = ["bpftool", "git", "linux-perf", "strace", "sudo"];
+const HOST_PACKAGES: [&str; 6] = ["bpftool", "fio", "git", "linux-perf", "strace", "sudo"];
 /// The Python packages that read exported datasets.
 const ENGINES: [&str; 2] = ["duckdb-cli==2.0.1", "pyspark==4.3.0"];
 const GUEST_TIME_LIMIT: Duration = Duration::from_mins(10);

@@ -1,6 +1,8 @@
 //! 32 CPUs.
 
-use trident_tests::{Cgroup, Collector, Workload, allowed_cpus, check, scenario};
+use std::fs;
+
+use trident_tests::{Cgroup, Collector, Hierarchy, Workload, allowed_cpus, check, scenario};
 
 fn require_32_cpus() {
     crate::require_guest();
@@ -46,4 +48,24 @@ fn tasks_on_all_cpus_at_once_are_each_counted_exactly() {
 fn a_task_that_never_switches_on_the_last_cpu_shows_in_every_interval() {
     require_32_cpus();
     scenario::spinner_in_every_interval(&Cgroup::unique(), 31);
+}
+
+#[test]
+#[ignore = "needs a guest with 32 CPUs"]
+fn one_busy_thread_underuses_a_cpuset_of_eight() {
+    require_32_cpus();
+    let hierarchy = Hierarchy::v1("cpuset").unwrap_or_else(|| {
+        let v2 = Hierarchy::usual();
+        fs::write(v2.home().join("cgroup.subtree_control"), "+cpuset").unwrap();
+        v2
+    });
+    let cgroup = hierarchy.cgroup();
+    fs::write(format!("{}/cpuset.cpus", cgroup.dir()), "8-15").unwrap();
+    fs::write(format!("{}/cpuset.mems", cgroup.dir()), "0").unwrap();
+    let spinner = Workload::held_in(&cgroup, "spin 3s");
+    let collector = Collector::watch(&cgroup, "");
+    spinner.finish();
+    let run = collector.stop();
+    assert_eq!(run.job().metrics["cpus_allocated"], Some(8.0));
+    assert_eq!(run.job().verdict.bottleneck, "underused", "{}", run.job().verdict.text);
 }

@@ -17,3 +17,4 @@ mod slow;
 mod table;
 mod tasks;
 mod times;
+mod verdicts;

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::{
     Per, Summary, Timeline,
     cells::{Cells, Layout},
+    phases::{Histories, Layouts},
     tasks::{EXITED_LIMIT, FOLDED, Rows, Tasks},
 };
 use crate::{
@@ -26,10 +27,22 @@ pub(super) struct Ledger {
     pub node: BTreeMap<Place, Cells>,
     pub cost: Option<Cost>,
     pub timeline: Timeline,
+    /// Empty for a single interval.
+    pub histories: Histories,
 }
 
 impl Ledger {
+    /// The node's own cells, with the counts of all its parts added.
+    pub fn whole_node(&self, layout: &Layout) -> Cells {
+        let mut sums = self.node.get(&Place::Node).cloned().unwrap_or_default();
+        for (_, cells) in self.node.iter().filter(|(place, _)| **place != Place::Node) {
+            layout.merge_counts(&mut sums, cells);
+        }
+        sums
+    }
+
     fn add(&mut self, next: &Self, job_layout: &Layout, node_layout: &Layout) {
+        self.histories.add(next, Layouts { job: job_layout, node: node_layout });
         self.end = next.end;
         self.length += next.length;
         for (job, cells) in &next.jobs {
@@ -197,8 +210,15 @@ impl Accumulator {
         self.tasks.set_limit(limit, &self.job_layout);
     }
 
-    /// Frees what only [`Self::interval`] needs.
-    pub(super) fn forget_interval(&mut self) {
+    pub(super) fn layouts(&self) -> Layouts<'_> {
+        Layouts { job: &self.job_layout, node: &self.node_layout }
+    }
+
+    /// Frees what only [`Self::interval`] and the search for this run's phases need. Runs come in
+    /// any order, so the sums end no sooner than `reached`, where those before this one ended.
+    pub(super) fn end_run(&mut self, reached: Timestamp) {
+        self.run.end = self.run.end.max(reached);
+        self.run.histories.end_run(Layouts { job: &self.job_layout, node: &self.node_layout });
         (self.interval, self.interval_tasks) = Default::default();
     }
 }

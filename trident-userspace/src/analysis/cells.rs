@@ -23,6 +23,10 @@ impl Cells {
         Packed(postcard::to_allocvec(&self.0).expect("integers serialise").as_slice().into())
     }
 
+    pub fn sum(&self, cells: &[usize]) -> f64 {
+        cells.iter().map(|cell| self.get(*cell)).sum::<i128>() as f64
+    }
+
     fn grow(&mut self, length: usize) {
         if self.0.len() < length {
             self.0.resize(length, 0);
@@ -146,6 +150,19 @@ impl Layout {
             counts.0[*start..start + TIMES + group.series.len()].fill(0);
         }
         self.merge(whole, &counts);
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// The cells that count `event`, with whatever modifiers and on whatever PMU.
+    pub fn cells_of(&self, event: &str) -> Vec<usize> {
+        (self.counters.iter().chain(&self.times))
+            .filter(|(name, _)| name.split([':', '/']).any(|part| part.eq_ignore_ascii_case(event)))
+            .flat_map(|(_, sources)| sources)
+            .map(|source| self.groups[source.group].1 + TIMES + source.series)
+            .collect()
     }
 
     /// The unit of the event that `sources` hold.

@@ -15,6 +15,11 @@ pub struct Figure<'a> {
 }
 
 impl Figures<'_> {
+    /// A metric, if it has a value.
+    pub fn number(&self, metric: &str) -> Option<f64> {
+        self.metrics.get(metric)?.number()
+    }
+
     /// With `seconds` and the scheduler's times first.
     pub fn list(&self, seconds: f64) -> impl Iterator<Item = Figure<'_>> {
         let times = [

@@ -86,6 +86,7 @@ impl Merge {
         part.sums.tasks.next_run();
         part.runs += 1;
         Intake {
+            reached: part.sums.summary().end(),
             part,
             jobs: HashMap::new(),
             length: Duration::ZERO,
@@ -120,6 +121,8 @@ pub struct Intake<'a> {
     names: HashMap<String, usize>,
     length: Duration,
     spans: Spans,
+    /// The end of the latest sample of this run or an earlier one.
+    reached: Timestamp,
 }
 
 impl Intake<'_> {
@@ -149,7 +152,7 @@ impl Intake<'_> {
             *spans = Spans::union([&*spans, &self.spans]);
             part.sums.push(&Record::Job(job));
         }
-        part.sums.forget_interval();
+        part.sums.end_run(self.reached);
     }
 
     fn announce(&mut self, job: &Job) {
@@ -171,8 +174,7 @@ impl Intake<'_> {
             self.length += sample.length;
             self.spans.push(sample.end, sample.length);
         }
-        // Files come in any order, and the sums end with the latest.
-        sample.end = sample.end.max(self.part.sums.summary().end());
+        self.reached = self.reached.max(sample.end);
     }
 
     fn task_id(&self, id: TaskId) -> TaskId {

@@ -23,6 +23,7 @@ mod tests;
 mod threshold;
 mod timeline;
 mod traffic;
+pub mod units;
 mod verdict;
 
 pub use accumulator::Accumulator;
@@ -39,7 +40,7 @@ pub use summary::{Figures, Summary};
 pub use tasks::TaskRow;
 pub use threshold::{Check, Direction, Outcome, Threshold};
 pub use timeline::Timeline;
-pub use verdict::{Bottleneck, Confidence, Verdict};
+pub use verdict::{Bottleneck, Verdict};
 
 /// What a job is broken down into.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -11,7 +11,7 @@ use super::{
     combine::{self, Piece},
     merge::Part,
     spans::Spans,
-    verdict,
+    verdict::Case,
 };
 use crate::{
     catalog::Metric,
@@ -79,18 +79,16 @@ impl Report<'_> {
 impl<'a> From<Summary<'a>> for Report<'a> {
     fn from(summary: Summary<'a>) -> Self {
         let (host, seconds) = (summary.host(), summary.seconds());
-        let job = |(job, figures): (&'a Job, _)| {
-            let task_sources = vec![(summary, job.id)];
-            JobReport {
-                job,
-                end: summary.end(),
-                seconds,
-                figures,
-                verdict: verdict::unknown(),
-                phases: Vec::new(),
-                hosts: Vec::new(),
-                task_sources,
-            }
+        let node = summary.node();
+        let job = |(job, figures): (&'a Job, _)| JobReport {
+            job,
+            end: summary.end(),
+            seconds,
+            verdict: summary.case(job.id, &figures, &node).verdict(),
+            phases: summary.phases(job.id),
+            figures,
+            hosts: Vec::new(),
+            task_sources: vec![(summary, job.id)],
         };
         Self {
             per: summary.per(),
@@ -98,7 +96,7 @@ impl<'a> From<Summary<'a>> for Report<'a> {
             seconds,
             hosts: vec![host],
             jobs: summary.jobs().map(job).collect(),
-            node: summary.node(),
+            node,
             places: summary.places().map(|(at, figures)| (&*host.name, at, figures)).collect(),
             own_metrics: summary.own_metrics().collect(),
             notes: summary.notes().to_vec(),
@@ -180,17 +178,48 @@ impl Merge {
                 task_sources.push(stay);
             }
         }
+        let figures = combine::combine(&pieces, partial);
         JobReport {
             job: stays[0].job,
             end: (stays.iter().filter_map(|stay| stay.spans().end()).max())
                 .unwrap_or_else(|| stays[0].summary().end()),
             seconds: job_seconds(&pieces),
-            figures: combine::combine(&pieces, partial),
-            verdict: verdict::unknown(),
-            phases: Vec::new(),
+            verdict: self.verdict(stays, &pieces, &figures),
+            phases: self.phases(stays, &pieces),
+            figures,
             hosts: hosts.filter(|_| self.parts.len() > 1).map(host).collect(),
             task_sources: task_sources.iter().map(|stay| (stay.summary(), stay.job.id)).collect(),
         }
+    }
+
+    fn verdict(&self, stays: &[Stay], pieces: &[Piece], figures: &Figures) -> Verdict {
+        let nodes = stays
+            .iter()
+            .map(|Stay { part, .. }| self.piece(part, part.whole(), part.sums.summary().node()));
+        let hosts = pieces.chunk_by(|a, b| a.host.name == b.host.name);
+        let others = |stay: &Stay| stay.summary().others_cpu_seconds(stay.job.id);
+        let case = Case {
+            job: figures,
+            node: &combine::combine(&nodes.collect::<Vec<_>>(), &mut IndexSet::new()),
+            seconds: hosts.clone().map(job_seconds).sum(),
+            hosts: hosts.count(),
+            node_cpus: pieces.iter().map(|piece| piece.host.cpus).min().unwrap_or(0),
+            others_cpu_seconds: stays.iter().map(others).sum(),
+        };
+        case.verdict()
+    }
+
+    /// Where two tools saw a job at once, its phases are those of the one that is believed.
+    fn phases<'a>(&'a self, stays: &[Stay<'a>], pieces: &[Piece<'a>]) -> Vec<Phase<'a>> {
+        let mut phases = Vec::new();
+        for (piece, ()) in combine::distinct(pieces, |_| Some(())) {
+            let stay = &stays[pieces.element_offset(piece).expect("it is one of them")];
+            let host = (self.parts.len() > 1).then_some(&*piece.host.name);
+            let own = stay.summary().phases(stay.job.id);
+            phases.extend(own.into_iter().map(|phase| Phase { host, ..phase }));
+        }
+        phases.sort_by_key(|phase| (phase.host, phase.start));
+        phases
     }
 
     fn places<'a>(&'a self, parts: &[&'a Part]) -> Vec<(&'a str, Place, Figures<'a>)> {

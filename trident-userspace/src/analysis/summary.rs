@@ -126,11 +126,7 @@ impl<'a> Summary<'a> {
     }
 
     fn node_sums(self) -> Figures<'a> {
-        let mut sums = self.ledger.node.get(&Place::Node).cloned().unwrap_or_default();
-        for (_, cells) in self.ledger.node.iter().filter(|(place, _)| **place != Place::Node) {
-            self.run.node_layout.merge_counts(&mut sums, cells);
-        }
-        let mut figures = self.node_figures(&sums);
+        let mut figures = self.node_figures(&self.ledger.whole_node(&self.run.node_layout));
         for name in self.run.node_layout.counters.keys() {
             if !figures.counters.iter().any(|counter| counter.name == name) {
                 figures.counters.push(Counter::absent(name, "its counters were not read"));

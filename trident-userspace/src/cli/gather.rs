@@ -20,6 +20,11 @@ use crate::{
 
 /// The progress bar's steps for each file.
 const STEPS: u64 = 1000;
+/// So many rows, each one job's interval, are read in well under a second. With more, phases are
+/// found in ten-minute totals.
+const ROWS: f64 = 100_000.0;
+/// The node's interval takes as long to read as so many rows.
+const NODE_ROWS: f64 = 2.0;
 /// An error lists so many jobs.
 const CANDIDATES: usize = 20;
 
@@ -50,7 +55,10 @@ pub fn gather(
                 bar.set_position(done * STEPS + (share * STEPS as f64) as u64);
             };
             if seen.is_new(&recording, run, wanted)? {
-                seen.sampled |= read(&mut merge, &recording, path, run, wanted, &advance)?;
+                let detail = detail(run, wanted, ROWS / (files.len() * runs.len()) as f64);
+                let window = wanted.window(detail);
+                seen.sampled |=
+                    read(&mut merge, (&recording, path), run, wanted, window, &advance)?;
             }
         }
     }
@@ -63,17 +71,27 @@ pub fn gather(
     Ok(merge)
 }
 
+/// Single intervals, if they make at most `rows`.
+fn detail(run: &Run, wanted: &selection::Arguments, rows: f64) -> Detail {
+    let Some((first, last)) = run.times else { return Detail::Totals };
+    let first = wanted.since.map_or(first, |since| since.max(first));
+    let last = wanted.until.map_or(last, |until| until.min(last));
+    let intervals = last.duration_since(first).as_secs_f64() / run.header.interval.as_secs_f64();
+    let jobs = run.jobs.iter().filter(|job| wanted.wants(job)).count();
+    if intervals * (jobs as f64 + NODE_ROWS) > rows { Detail::Totals } else { Detail::Intervals }
+}
+
 /// Says whether the run has any interval of a wanted job in the window.
 fn read(
     merge: &mut Merge,
-    recording: &Recording,
-    path: &Path,
+    (recording, path): (&Recording, &Path),
     run: &Run,
     wanted: &selection::Arguments,
+    window: Selection,
     advance: &dyn Fn(f64),
 ) -> Result<bool> {
     let wants = |job: &Job| wanted.wants(job);
-    let selection = Selection { jobs: Some(&wants), ..wanted.window(Detail::Totals) };
+    let selection = Selection { jobs: Some(&wants), ..window };
     let name = path.display();
     let Some((first, last)) = run.times else {
         merge.note(&Note::new("empty_run", format!("A run in {name} holds no intervals.")));

@@ -46,6 +46,16 @@ fn write(prefix: &str, report: &Report, out: &mut impl Write) -> io::Result<()> 
     for job in &report.jobs {
         rows.job = cell(&job.job.name);
         rows.times_and_values(&job.figures)?;
+        rows.flag(&format!("verdict:{}", job.verdict.bottleneck.name()), true)?;
+        for phase in &job.phases {
+            (rows.time, rows.host) =
+                (phase.end.to_string(), phase.host.map_or(whole.clone(), cell));
+            rows.number(
+                &format!("phase:{}", phase.verdict.bottleneck.name()),
+                Some(phase.seconds),
+            )?;
+        }
+        (rows.time, rows.host) = (report.end.to_string(), whole.clone());
         if let Some(imbalance) = Imbalance::of(&job.hosts) {
             rows.number("imbalance", imbalance.max_over_mean)?;
         }

@@ -12,7 +12,7 @@ use serde_json::{json, ser::Formatter};
 
 use super::text::is_unprintable;
 use crate::{
-    analysis::{Figures, Imbalance, Per, Quality, Report, SCHEDULER_TIMES},
+    analysis::{Figures, Imbalance, Per, Phase, Quality, Report, SCHEDULER_TIMES, Verdict},
     model::{Group, Header, Place, SeriesKind},
 };
 
@@ -75,6 +75,9 @@ struct JobObject<'a, Tasks> {
     cgroup: Option<&'a str>,
     #[serde(flatten, serialize_with = "times_and_values")]
     figures: &'a Figures<'a>,
+    verdict: &'a Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    phases: Option<&'a [Phase<'a>]>,
     /// Where it is not the line's, or there are several hosts.
     #[serde(skip_serializing_if = "Option::is_none")]
     seconds: Option<f64>,
@@ -161,6 +164,8 @@ fn sums(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
             name: &job.job.name,
             cgroup: job.job.cgroup.as_deref(),
             figures: &job.figures,
+            verdict: &job.verdict,
+            phases: (kind == "summary").then_some(&job.phases),
             seconds: (many || job.seconds.total_cmp(&report.seconds).is_ne())
                 .then_some(job.seconds),
             hosts: hosts.collect(),

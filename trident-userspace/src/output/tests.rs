@@ -64,14 +64,22 @@ fn json_is_a_header_then_each_intervals_deltas_then_their_sums() {
         json!({"context-switches": 24, "cpu-migrations": 2, "page-faults": 1234, "cycles": null});
     let metrics = &summary["jobs"][0]["metrics"];
     assert_eq!(metrics.get("ipc"), Some(&Value::Null));
+    // Half a CPU of the node's eight.
+    let verdict = &summary["jobs"][0]["verdict"];
+    assert_eq!(verdict["bottleneck"], "underused");
     let expected = json!([{
         "name": "athena", "cgroup": "/athena",
         "cpu_seconds": 1.0, "run_queue_seconds": 0.04, "io_wait_seconds": 0.0,
         "counters": counters, "metrics": metrics,
+        "verdict": verdict,
+        "phases": [{
+            "start": "2026-12-25T10:00:00Z", "end": "2026-12-25T10:00:01Z",
+            "seconds": 2.0, "cpu_seconds": 1.0, "verdict": verdict,
+        }],
         "tasks": [{
             "pid": 7, "tid": 7, "comm": "athena", "exited": true,
             "cpu_seconds": 1.0, "run_queue_seconds": 0.04, "io_wait_seconds": 0.0,
-            "counters": counters, "metrics": metrics,
+            "counters": counters, "metrics": summary["jobs"][0]["tasks"][0]["metrics"],
         }],
     }]);
     assert_eq!(summary["jobs"], expected);

@@ -6,6 +6,7 @@ mod child;
 mod demo;
 mod direct_io;
 mod faults;
+mod held_up;
 mod hops;
 mod instructions;
 mod moves;
@@ -15,7 +16,7 @@ mod pace;
 mod threads;
 mod tree;
 
-use std::{ffi::OsString, io, path::PathBuf, time::Duration};
+use std::{ffi::OsString, io, net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
@@ -91,6 +92,28 @@ enum Work {
     Orphan { pages: usize },
     /// Read a file past the page cache, and report the kernel's account of that span
     DirectIo { file: PathBuf },
+    /// Read from a TCP server
+    Download {
+        server: SocketAddr,
+        #[arg(value_parser = parse_duration)]
+        time: Duration,
+    },
+    /// Four threads queue for one mutex
+    Queue {
+        #[arg(value_parser = parse_duration)]
+        time: Duration,
+    },
+    /// One thread works beside thirty that are parked
+    Parked {
+        #[arg(value_parser = parse_duration)]
+        time: Duration,
+    },
+    /// Download, compute, sleep and queue, each for this time
+    Stages {
+        server: SocketAddr,
+        #[arg(value_parser = parse_duration)]
+        time: Duration,
+    },
     /// List the kernel's BPF programs, maps and links as /proc/PID/fdinfo names them
     BpfObjects,
 }
@@ -124,6 +147,10 @@ fn main() -> Result<()> {
         Work::ThreadExec { pages } => threads::exec_from_second(pages)?,
         Work::Orphan { pages } => orphan::run(pages)?,
         Work::DirectIo { file } => direct_io::run(&file)?,
+        Work::Download { server, time } => held_up::download(server, time)?,
+        Work::Queue { time } => held_up::queue(time),
+        Work::Parked { time } => held_up::parked(time),
+        Work::Stages { server, time } => held_up::stages(server, time)?,
         Work::BpfObjects => bpf_objects::list()?,
     }
     Ok(())

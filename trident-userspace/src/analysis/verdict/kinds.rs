@@ -100,7 +100,11 @@ impl Verdict {
         advice: &str,
         confidence: Confidence,
     ) -> Self {
-        let text = format!("{}. {} {advice}", bottleneck.headline(), evidence.join(" "));
+        let sure = match bottleneck {
+            Bottleneck::Unknown => String::new(),
+            _ => format!(" ({} confidence)", confidence.name()),
+        };
+        let text = format!("{}{sure}. {} {advice}", bottleneck.headline(), evidence.join(" "));
         Self { bottleneck, text, evidence, advice: advice.to_owned(), confidence }
     }
 }

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{
-    Detail,
+    Detail, lines,
     page::{BODY, DIM, Page, Span},
     topdown::TopDown,
     units,
@@ -13,6 +13,12 @@ use crate::{
     model::sched,
     output::text::{clip, width},
 };
+
+const BLOCKED: [(&str, &str); 3] = [
+    ("remote_file_wait_seconds", "remote files"),
+    ("socket_wait_seconds", "sockets"),
+    ("lock_wait_seconds", "locks"),
+];
 
 /// With `explain`, it also says what is not measured, and why.
 pub fn write(page: &mut Page, figures: &Figures, seconds: f64, detail: Detail, explain: bool) {
@@ -27,16 +33,29 @@ pub fn write(page: &mut Page, figures: &Figures, seconds: f64, detail: Detail, e
     cpu.extend(ipc.map(|ipc| format!("{ipc} instructions/cycle (IPC)")));
     page.items("CPU", cpu);
 
-    let waits = [(figures.run_queue_seconds, "a free CPU"), (figures.io_wait_seconds, "disk I/O")];
+    let disk = figures.number("disk_wait_seconds").or(figures.io_wait_seconds);
+    let waits = [(figures.run_queue_seconds, "a free CPU"), (disk, "disk I/O")];
     let wait =
         |(time, what): (Option<f64>, _)| Some(format!("{} for {what}", units::seconds(time?)));
-    page.items("Waiting", waits.into_iter().filter_map(wait));
+    // Less than a hundredth of one thread's time is not worth the room.
+    let blocked = BLOCKED
+        .map(|(name, what)| (figures.number(name).filter(|time| *time >= seconds / 100.0), what));
+    page.items("Waiting", waits.into_iter().chain(blocked).filter_map(wait));
+    lines::write(
+        page,
+        if detail == Detail::Summary { lines::JOB } else { lines::JOB_BRIEFLY },
+        figures,
+    );
 
     let top_down = TopDown::of(figures);
     if let Some(top_down) = &top_down {
         top_down.write(page, detail);
     } else if explain && let Some(reason) = TopDown::reason(figures) {
         page.sentence("Top-Down", &format!("not measured: {reason}"));
+    }
+
+    if detail == Detail::Summary {
+        lines::write(page, lines::CORE, figures);
     }
 
     let counters = in_order(figures).into_iter();
@@ -51,7 +70,8 @@ pub fn write(page: &mut Page, figures: &Figures, seconds: f64, detail: Detail, e
 }
 
 pub fn levels(page: &mut Page, label: &str, figures: &Figures) {
-    let items = figures.gauges.iter().filter_map(|gauge| {
+    let items = figures.gauges.iter().filter(|gauge| !lines::is_accounting(figures, gauge.name));
+    let items = items.filter_map(|gauge| {
         let level = units::quantity(gauge.level?, gauge.unit);
         let kind = if gauge.peak { "highest" } else { "mean" };
         Some(clip(&format!("{level} {} ({kind})", gauge.name), BODY))
@@ -72,9 +92,10 @@ pub fn is_schedulers(event: &str) -> bool {
     [sched::SWITCHES, sched::MIGRATIONS].contains(&event)
 }
 
-/// The counters, those that were asked for before the scheduler's.
+/// The counters, those that were asked for before the scheduler's, and none that [`lines`] tell.
 pub fn in_order<'a>(figures: &'a Figures) -> Vec<&'a Counter<'a>> {
     let mut counters: Vec<_> = figures.counters.iter().collect();
+    counters.retain(|counter| !lines::is_accounting(figures, counter.name));
     counters.sort_by_key(|counter| is_schedulers(counter.name));
     counters
 }

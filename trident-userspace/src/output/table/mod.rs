@@ -3,6 +3,7 @@
 mod comparison;
 mod hosts;
 mod job;
+mod lines;
 mod node;
 mod own;
 mod page;
@@ -10,7 +11,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod topdown;
-mod units;
+mod verdict;
 
 use std::{
     io::{self, Write},
@@ -22,7 +23,7 @@ use jiff::{Timestamp, tz::TimeZone};
 pub use self::comparison::{describe as describe_check, write as comparison};
 use self::page::Page;
 use crate::{
-    analysis::{Accumulator, Report, Timeline},
+    analysis::{Accumulator, Report, Timeline, units},
     model::{Host, Record},
 };
 
@@ -136,6 +137,7 @@ impl Table {
                 Detail::Interval => page.rule('─', &job.job.name, &when),
                 Detail::Summary => page.rule('═', &format!("Summary of {}", job.job.name), &when),
             }
+            verdict::write(page, job, detail, &self.zone);
             job::write(page, &job.figures, job.seconds, detail, explain);
             own::write(page, report, &job.figures, detail);
             hosts::write(page, &job.hosts);

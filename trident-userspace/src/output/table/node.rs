@@ -1,6 +1,6 @@
 //! The node's lines: the bandwidth of memory and of devices, which belong to no one job.
 
-use super::{Detail, job, page::Page, units};
+use super::{Detail, job, lines, page::Page, units};
 use crate::{
     analysis::{Figures, Report},
     model::{Place, Value},
@@ -17,14 +17,18 @@ const DEVICES: usize = 16;
 
 pub fn write(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
     traffic(page, report, detail, explain);
+    if detail == Detail::Summary {
+        lines::write(page, lines::NODE, &report.node);
+    }
     job::levels(page, "Node", &report.node);
     let mut devices = report.places.iter().filter(|(_, place, figures)| {
-        matches!(place, Place::Device { .. }) || !figures.gauges.is_empty()
+        matches!(place, Place::Device { .. }) && !job::in_order(figures).is_empty()
+            || !figures.gauges.is_empty()
     });
     for (host, place, figures) in devices.by_ref().take(DEVICES) {
         let host = if report.has_many_hosts() { format!(" on {host}") } else { String::new() };
         page.sentence("Device", &format!("{place}{host}"));
-        job::brief_counts(page, "", figures.counters.iter());
+        job::brief_counts(page, "", job::in_order(figures).into_iter());
         job::levels(page, "", figures);
     }
     if let more @ 1.. = devices.count() {
@@ -35,7 +39,8 @@ pub fn write(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
 fn traffic(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
     let node = &report.node;
     let whole = if report.has_many_hosts() { "all hosts" } else { "whole node" };
-    let counted = node.counters.iter().any(|counter| counter.counted.is_ok());
+    let counters = job::in_order(node).into_iter();
+    let counted = counters.clone().any(|counter| counter.counted.is_ok());
     if !counted && !explain {
         return;
     }
@@ -66,8 +71,8 @@ fn traffic(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
     // Events that the user chose have no line of their own above.
     match detail {
         _ if shown => {}
-        Detail::Interval => job::brief_counts(page, "Node", node.counters.iter()),
-        Detail::Summary => job::full_counts(page, "Node", node.counters.iter(), explain),
+        Detail::Interval => job::brief_counts(page, "Node", counters),
+        Detail::Summary => job::full_counts(page, "Node", counters, explain),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Numbers as people read them.
 
-use crate::analysis::Amount;
+use super::Amount;
 
 /// Three significant digits, for a number from 1 to 999.
 fn digits(number: f64) -> String {
@@ -59,6 +59,11 @@ pub fn quantity(number: f64, unit: &str) -> String {
         }
         _ => format!("{} {unit}", ratio(number)),
     }
+}
+
+/// A number of CPUs, which is whole unless a quota sets it.
+pub fn cpus(number: f64) -> String {
+    format!("{}", (number * 100.0).round() / 100.0)
 }
 
 pub fn percent(share: f64) -> String {

@@ -1,0 +1,91 @@
+//! The few numbers by which one interval is told from another.
+//!
+//! They come from raw counts, as deriving metrics for every interval would cost far more. Each is
+//! scaled so that 1 is the least change that makes a new phase.
+
+use crate::{
+    analysis::{
+        cells::{Cells, Layout},
+        verdict::thresholds::{CPU_STEP, DISK_STEP, IPC_STEP, WAIT_STEP},
+    },
+    model::sched,
+};
+
+pub const COUNT: usize = 7;
+pub type Features = [f64; COUNT];
+
+/// Useful work and the time for it, by the names that we and perf count them under.
+const WORK: [&str; 7] = [
+    "instructions",
+    "inst_retired",
+    "INST_RETIRED.ANY",
+    "topdown-retiring",
+    "topdown-slots-retired",
+    "UOPS_RETIRED.RETIRE_SLOTS",
+    "UOPS_RETIRED.SLOTS",
+];
+const CLOCK: [&str; 7] = [
+    "cycles",
+    "cpu-cycles",
+    "cpu_cycles",
+    "CPU_CLK_UNHALTED.THREAD",
+    "CPU_CLK_UNHALTED.THREAD_ANY",
+    "slots",
+    "topdown-total-slots",
+];
+/// Added before a logarithm is taken, so that changes between next to nothing and nothing are small.
+const FEW_CPUS: f64 = 0.5;
+const FEW_BYTES_PER_SECOND: f64 = 5e6;
+const LOW_PACE: f64 = 0.05;
+
+/// The cells that hold each ingredient.
+#[derive(Default)]
+pub struct Recipe {
+    cpu: Vec<usize>,
+    /// For a CPU, a disk, remote data and a lock.
+    waits: [Vec<usize>; 4],
+    disk_bytes: Vec<usize>,
+    work: Vec<usize>,
+    clock: Vec<usize>,
+}
+
+impl Recipe {
+    pub fn new(layout: &Layout) -> Self {
+        let all = |names: &[&str]| names.iter().flat_map(|name| layout.cells_of(name)).collect();
+        let first = |names: &[&str]| {
+            let mut found = names.iter().map(|name| layout.cells_of(name));
+            found.find(|cells| !cells.is_empty()).unwrap_or_default()
+        };
+        Self {
+            cpu: all(&[sched::CPU_TIME]),
+            waits: [
+                all(&[sched::RUN_QUEUE_TIME]),
+                first(&[sched::DISK_WAIT_TIME, sched::IO_WAIT_TIME]),
+                all(&[sched::REMOTE_FILE_WAIT_TIME, sched::SOCKET_WAIT_TIME]),
+                all(&[sched::LOCK_WAIT_TIME]),
+            ],
+            disk_bytes: all(&["disk-read-bytes", "disk-write-bytes"]),
+            work: first(&WORK),
+            clock: first(&CLOCK),
+        }
+    }
+
+    pub fn cpu_seconds(&self, cells: &Cells) -> f64 {
+        cells.sum(&self.cpu) / 1e9
+    }
+
+    /// `last` stands in for what was not counted this time.
+    pub fn features(&self, cells: &Cells, seconds: f64, last: &Features) -> Features {
+        let cpus = self.cpu_seconds(cells) / seconds;
+        let waits = self.waits.each_ref().map(|wait| cells.sum(wait) / 1e9 / seconds);
+        let active = (cpus + waits.iter().sum::<f64>()).max(1.0);
+        let [queue, disk, remote, lock] = waits.map(|wait| wait / active / WAIT_STEP);
+        let bytes = cells.sum(&self.disk_bytes) / seconds / FEW_BYTES_PER_SECOND;
+        let pace = ((cells.sum(&self.work) / cells.sum(&self.clock) + LOW_PACE).ln()) / IPC_STEP;
+        // The pace of a job that hardly runs is that of its wake-ups.
+        let pace = if self.cpu.is_empty() { pace } else { pace * (cpus / FEW_CPUS).min(1.0) };
+        let wanted = (cpus + waits[0] + FEW_CPUS).ln() / CPU_STEP;
+        let features = [wanted, queue, disk, remote, lock, bytes.ln_1p() / DISK_STEP, pace];
+        std::array::from_fn(|at| if features[at].is_finite() { features[at] } else { last[at] })
+    }
+}

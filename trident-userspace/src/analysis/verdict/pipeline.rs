@@ -1,0 +1,174 @@
+//! What the core did while the job ran: by Top-Down, or failing that by its misses.
+
+use super::{
+    Bottleneck, Case, Confidence, Finding, memory,
+    thresholds::{
+        BACKEND_BOUND, BAD_SPECULATION, CLEAR_LOSS, FRONTEND_BOUND, HEAVY_OPERATIONS, HIGH_IPC,
+        LOW_IPC, MANY_BRANCH_MISSES, MANY_LAST_LEVEL_MISSES, RETIRING,
+    },
+};
+use crate::{
+    analysis::units::{percent, ratio},
+    model::Value,
+};
+
+const LAST_LEVEL_MISSES: &str = "last_level_misses_per_kilo_instruction";
+const BRANCH_MISSES: &str = "branch_misses_per_kilo_instruction";
+
+const FOR_BRANCHES: &str = "Make branches predictable (sort the data, or compute both sides), or \
+                            build with profile-guided optimisation.";
+const FOR_EFFICIENT: &str =
+    "Only fewer instructions will make it faster: a better algorithm, or vector instructions.";
+
+/// A share of level 1, its limit, what it was lost to, and the reading of it.
+type Loss = (&'static str, f64, &'static str, fn(&Case) -> Finding);
+
+const LOSSES: [Loss; 3] = [
+    ("frontend_bound", FRONTEND_BOUND, "waiting for instructions", frontend),
+    ("bad_speculation", BAD_SPECULATION, "on work that was thrown away", speculation),
+    ("backend_bound", BACKEND_BOUND, "waiting for data or a busy unit", backend),
+];
+
+pub fn judge(case: &Case) -> Option<Finding> {
+    top_down(case).or_else(|| by_misses(case))
+}
+
+fn top_down(case: &Case) -> Option<Finding> {
+    let retiring = case.metric("retiring")?;
+    // The limits are for shares of the slots that were this thread's to use.
+    let own = 1.0 - case.metric("smt_contention").unwrap_or(0.0);
+    let losses = LOSSES.iter().map(|loss| Some((case.metric(loss.0)?, loss)));
+    let worst = (losses.collect::<Option<Vec<_>>>()?.into_iter())
+        .filter(|(share, loss)| *share > loss.1 * own && retiring <= RETIRING * own)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    let estimated = matches!(case.job.metrics.get("backend_bound"), Some(Value::Estimated(..)));
+    let (about, useful) = (if estimated { "about " } else { "" }, percent(retiring));
+    let (mut finding, first, clear) = match worst {
+        Some((share, (_, _, how, read))) => {
+            let lost = percent(share);
+            let text = format!(
+                "The core spent {about}{lost} of its capacity {how}, and {useful} on useful work."
+            );
+            (read(case), text, share >= CLEAR_LOSS * own)
+        }
+        None => {
+            let text = format!("The core spent {about}{useful} of its capacity on useful work.");
+            (efficient(case), text, retiring > RETIRING * own)
+        }
+    };
+    finding.evidence.insert(0, first);
+    finding.evidence.extend(ipc(case));
+    if estimated || !clear {
+        finding.confidence = finding.confidence.min(Confidence::Medium);
+    }
+    Some(finding)
+}
+
+fn by_misses(case: &Case) -> Option<Finding> {
+    let per_cycle = case.metric("ipc")?;
+    let many = |name, least| case.metric(name) >= Some(least);
+    let mut finding = if per_cycle >= HIGH_IPC {
+        efficient(case)
+    } else if per_cycle < LOW_IPC
+        && (many(LAST_LEVEL_MISSES, MANY_LAST_LEVEL_MISSES) || memory::is_streaming(case))
+    {
+        memory::judge(case, last_level_misses(case), Confidence::Low)
+    } else if many(BRANCH_MISSES, MANY_BRANCH_MISSES) {
+        speculation(case)
+    } else {
+        return None;
+    };
+    finding.evidence.splice(..0, ipc(case));
+    finding.evidence.push("Top-Down, which would confirm this, was not measured.".to_owned());
+    Some(Finding { confidence: Confidence::Low, ..finding })
+}
+
+fn sure(bottleneck: Bottleneck, evidence: Option<String>, advice: &'static str) -> Finding {
+    Finding { bottleneck, evidence: Vec::from_iter(evidence), advice, confidence: Confidence::High }
+}
+
+fn pair(case: &Case, first: &str, second: &str) -> Option<(f64, f64)> {
+    case.metric(first).zip(case.metric(second))
+}
+
+fn ipc(case: &Case) -> Option<String> {
+    Some(format!("It ran {} instructions a cycle.", ratio(case.metric("ipc")?)))
+}
+
+fn last_level_misses(case: &Case) -> Option<String> {
+    let misses = ratio(case.metric(LAST_LEVEL_MISSES)?);
+    let stalls = case.metric("dispatch_stall_share").map(percent);
+    let stalls = stalls.map(|share| format!(", and the core was stalled in {share} of its cycles"));
+    Some(format!(
+        "In a thousand instructions it went to main memory {misses} times{}.",
+        stalls.unwrap_or_default()
+    ))
+}
+
+fn efficient(case: &Case) -> Finding {
+    let heavy = case.metric("heavy_operations").filter(|share| *share > HEAVY_OPERATIONS);
+    let heavy = heavy
+        .map(|share| format!("But {} went on complex or microcoded instructions.", percent(share)));
+    let vector = case.metric("vector_share").map(|share| {
+        format!("Vector instructions did {} of its floating-point work.", percent(share))
+    });
+    sure(Bottleneck::Efficient, heavy.or(vector), FOR_EFFICIENT)
+}
+
+fn frontend(case: &Case) -> Finding {
+    let split = pair(case, "fetch_latency", "fetch_bandwidth").map(|(none, few)| {
+        let (none, few) = (percent(none), percent(few));
+        format!("For {none} no instructions arrived, as with large code, and for {few} too few.")
+    });
+    let advice = "Make the hot code smaller and closer together: build with link-time and \
+                  profile-guided optimisation, link statically, or put the code on huge pages.";
+    sure(Bottleneck::Frontend, split, advice)
+}
+
+fn speculation(case: &Case) -> Finding {
+    let split = pair(case, "branch_mispredicts", "machine_clears");
+    if let Some((_, clears)) = split.filter(|(branches, clears)| clears > branches) {
+        let text = format!("Restarts of the core, not branches, cost {}.", percent(clears));
+        let advice = "Look for threads that write to the same cache line, or self-modifying code.";
+        return sure(Bottleneck::Speculation, Some(text), advice);
+    }
+    let count = case.metric(BRANCH_MISSES).map(|misses| {
+        format!("In a thousand instructions it guessed {} branches wrong.", ratio(misses))
+    });
+    let share =
+        split.map(|(share, _)| format!("Wrongly guessed branches cost {}.", percent(share)));
+    sure(Bottleneck::Speculation, count.or(share), FOR_BRANCHES)
+}
+
+/// Memory or the core, by the best witness that there is.
+fn backend(case: &Case) -> Finding {
+    let misses = case.metric(LAST_LEVEL_MISSES);
+    let (is_memory, evidence, confidence) =
+        if let Some((memory, core)) = pair(case, "memory_bound", "core_bound") {
+            let (data, units) = (percent(memory), percent(core));
+            let text = format!("Waiting for data cost {data}, and busy execution units {units}.");
+            (memory > core, Some(text), Confidence::High)
+        } else if misses >= Some(MANY_LAST_LEVEL_MISSES) {
+            (true, last_level_misses(case), Confidence::Medium)
+        } else if let Some((memory, arithmetic)) =
+            pair(case, "memory_port_utilization", "arithmetic_port_utilization")
+        {
+            let text = format!(
+                "Its load and store ports were {} busy, and its arithmetic ports {}.",
+                percent(memory),
+                percent(arithmetic)
+            );
+            (memory > arithmetic, Some(text), Confidence::Medium)
+        } else if misses.is_some() {
+            (memory::is_streaming(case), last_level_misses(case), Confidence::Low)
+        } else {
+            let text = "Nothing measured tells memory from arithmetic; memory is the usual cause.";
+            (true, Some(text.to_owned()), Confidence::Low)
+        };
+    if is_memory {
+        return memory::judge(case, evidence, confidence);
+    }
+    let advice = "Use vector instructions (build for this CPU), avoid divisions and square roots, \
+                  and break up long chains of dependent operations.";
+    Finding { confidence, ..sure(Bottleneck::Compute, evidence, advice) }
+}

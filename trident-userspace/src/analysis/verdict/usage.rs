@@ -1,0 +1,52 @@
+//! Jobs that nothing holds up, and that leave their CPUs unused.
+
+use super::{
+    Bottleneck, Case, Confidence, Finding, Times, pipeline,
+    thresholds::{FEWEST_ACTIVE, IDLE_CPUS, LOW_EFFICIENCY, SPARE_CPUS},
+};
+use crate::analysis::units::percent;
+
+pub fn judge(case: &Case, times: &Times) -> Option<Finding> {
+    let mut evidence = Vec::from_iter(case.cpu_use());
+    if times.active() >= FEWEST_ACTIVE {
+        return too_few_threads(case, times, evidence);
+    }
+    let asleep = percent(1.0 - times.active());
+    evidence.push(format!("For at least {asleep} of the time it slept, or had no process."));
+    evidence.extend(times.lesser_wait());
+    // Without the kinds of wait, a socket or a lock looks like sleep.
+    let confidence = case.metric("sleep_seconds").map_or(Confidence::Low, |_| Confidence::High);
+    let bottleneck =
+        if times.running < IDLE_CPUS { Bottleneck::Idle } else { Bottleneck::Underused };
+    let advice = "See whether it waits for a timer, for input, or for a process outside the job; \
+                  if it has no work, free its CPUs.";
+    Some(Finding { bottleneck, evidence, advice, confidence })
+}
+
+fn too_few_threads(case: &Case, times: &Times, mut evidence: Vec<String>) -> Option<Finding> {
+    let allocated = case.cpus_allocated()?;
+    // A job that may run anywhere on the node is not to blame for the CPUs that others fill.
+    let whole_node = allocated >= f64::from(case.node_cpus);
+    let taken = if whole_node { case.others_cpu_seconds / case.seconds } else { 0.0 };
+    let unused = allocated - taken - times.running;
+    if unused <= SPARE_CPUS || 1.0 - unused / allocated >= LOW_EFFICIENCY {
+        return None;
+    }
+    evidence.push(if whole_node {
+        format!("That is the whole node, where {unused:.1} CPUs ran no watched job.")
+    } else {
+        format!("That is an efficiency of {}.", percent(times.running / allocated))
+    });
+    // A serial program's author still wants to know what its one thread met.
+    let core = pipeline::judge(case).map(|Finding { bottleneck, evidence, .. }| {
+        let clause = |text: &str| text[..1].to_lowercase() + &text[1..];
+        format!("On a CPU it was {}: {}", clause(bottleneck.headline()), clause(&evidence[0]))
+    });
+    evidence.extend(core.or_else(|| times.lesser_wait()));
+    Some(Finding {
+        bottleneck: Bottleneck::Underused,
+        evidence,
+        advice: "Run more threads or processes, or ask for fewer CPUs.",
+        confidence: if whole_node { Confidence::Medium } else { Confidence::High },
+    })
+}
