@@ -30,6 +30,8 @@ mod output;
 
 mod monitor;
 
+mod doctor;
+
 mod cli;
 
 fn main() -> std::process::ExitCode {

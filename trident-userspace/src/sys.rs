@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "raw system calls and memory shared with the kernel")]
 
 use std::{
+    arch::asm,
     io,
     mem::ManuallyDrop,
     ops::Deref,
@@ -114,6 +115,46 @@ pub fn trim_heap() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// Runs two instructions `turns` times, and at least once. Only assembly has a known length.
+pub fn count_down(turns: u64) {
+    let turns = turns.max(1);
+    // SAFETY: it changes only its own register and the flags.
+    unsafe {
+        #[cfg(target_arch = "aarch64")]
+        asm!("2: subs {0}, {0}, #1", "b.ne 2b", inout(reg) turns => _, options(nomem, nostack));
+        #[cfg(target_arch = "x86_64")]
+        asm!("2: dec {0}", "jnz 2b", inout(reg) turns => _, options(nomem, nostack));
+    }
+}
+
+/// Branches `turns` times, and at least once, on a bit of a xorshift generator, whose new state it
+/// returns. A compiler would replace the branch by a conditional move.
+pub fn branch_at_random(mut state: u64, turns: u64) -> u64 {
+    let turns = turns.max(1);
+    // SAFETY: it changes only its own registers and the flags.
+    unsafe {
+        #[cfg(target_arch = "aarch64")]
+        asm!(
+            "2: eor {x}, {x}, {x}, lsl #13", "eor {x}, {x}, {x}, lsr #7",
+            "eor {x}, {x}, {x}, lsl #17",
+            "tbz {x}, #63, 3f", "nop",
+            "3: subs {n}, {n}, #1", "b.ne 2b",
+            x = inout(reg) state, n = inout(reg) turns => _, options(nomem, nostack),
+        );
+        #[cfg(target_arch = "x86_64")]
+        asm!(
+            "2: mov {t}, {x}", "shl {t}, 13", "xor {x}, {t}",
+            "mov {t}, {x}", "shr {t}, 7", "xor {x}, {t}",
+            "mov {t}, {x}", "shl {t}, 17", "xor {x}, {t}",
+            "jns 3f", "nop",
+            "3: dec {n}", "jnz 2b",
+            x = inout(reg) state, n = inout(reg) turns => _, t = out(reg) _,
+            options(nomem, nostack),
+        );
+    }
+    state
 }
 
 /// A cell that the kernel may change at any time, to any value.

@@ -116,3 +116,14 @@ fn short_lived_processes_are_each_counted_exactly() {
     require_guest();
     scenario::short_lived_processes(&Cgroup::unique(), 50, "--exact");
 }
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn validation_confirms_the_instruction_count() {
+    require_guest();
+    let mut doctor = trident_tests::trident("doctor --validate instructions --format json");
+    let ended = trident_tests::Process::run(&mut doctor);
+    figure!("{}", ended.stdout.trim_end());
+    let found: serde_json::Value = serde_json::from_str(&ended.expect_status(0).stdout).unwrap();
+    assert_eq!(found["checks"][0]["status"], "pass");
+}

@@ -4,6 +4,7 @@ mod accuracy;
 mod cgroups;
 mod command;
 mod confined;
+mod doctor;
 mod errors;
 mod events;
 mod formats;

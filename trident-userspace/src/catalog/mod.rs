@@ -4,8 +4,10 @@
 
 mod compile;
 mod declaration;
+mod describe;
 mod file;
 mod own;
+mod perfmon;
 mod suggest;
 mod table;
 mod terms;
@@ -15,6 +17,7 @@ pub mod tests;
 use std::sync::OnceLock;
 
 pub use declaration::{Declaration, Mistake};
+pub use describe::Wording;
 pub use suggest::did_you_mean;
 pub use table::{Basis, Combine, Event, Metric, Scope, Table};
 pub use terms::{Term, parse_terms};
@@ -77,6 +80,8 @@ pub struct Catalog {
 struct Source {
     name: &'static str,
     text: &'static str,
+    /// What Intel's files add to it, and not to the tables that extend it.
+    layer: Option<file::File>,
     table: OnceLock<Table>,
 }
 
@@ -86,7 +91,7 @@ impl Catalog {
     }
 
     fn of(sources: impl Iterator<Item = (&'static str, &'static str)>) -> Self {
-        let source = |(name, text)| Source { name, text, table: OnceLock::new() };
+        let source = |(name, text)| Source { name, text, layer: None, table: OnceLock::new() };
         Self { sources: sources.map(source).collect() }
     }
 
@@ -142,7 +147,7 @@ impl Catalog {
     }
 
     fn inherit(&self, name: &str) -> anyhow::Result<file::File> {
-        let mut lineage: Vec<file::File> = Vec::new();
+        let mut lineage = Vec::from_iter(self.source(name).and_then(|own| own.layer.clone()));
         let mut next = Some(name.to_owned());
         while let Some(name) = next {
             let text = self.source(&name).map(|source| source.text);

@@ -1,11 +1,17 @@
-//! `--metrics`, which every command that derives metrics takes.
+//! `--metrics` and `--perfmon`, which every command that derives metrics takes.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use clap::Args;
 
-use crate::catalog::{Catalog, Declaration};
+use crate::{
+    catalog::{Catalog, Declaration},
+    host::cpu_id::CpuId,
+};
 
 #[derive(Args)]
 #[group(id = "own_metrics")]
@@ -13,12 +19,45 @@ pub struct Arguments {
     /// Also derive the metrics that this file declares; repeat for more files
     #[arg(long = "metrics", id = "metrics_files", value_name = "FILE.toml")]
     files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    perfmon: Perfmon,
+}
+
+#[derive(Args)]
+pub struct Perfmon {
+    /// Use this copy of Intel's perfmon files, for deeper Top-Down levels and newer CPUs
+    #[arg(long = "perfmon", id = "perfmon_folder", value_name = "DIR")]
+    pub folder: Option<PathBuf>,
 }
 
 impl Arguments {
-    /// The built-in tables with the user's files laid over them.
+    /// The tables of every CPU, with the user's files laid over them.
     pub fn catalog(&self) -> Result<Arc<Catalog>> {
+        self.lay_over(self.perfmon.catalog(None)?)
+    }
+
+    /// The same, with only this machine's part of Intel's files.
+    pub fn catalog_here(&self, sysfs: &Path) -> Result<Arc<Catalog>> {
+        self.lay_over(self.perfmon.catalog_here(sysfs)?)
+    }
+
+    fn lay_over(&self, catalog: Catalog) -> Result<Arc<Catalog>> {
         let files = self.files.iter().map(|path| Declaration::read(path));
-        Ok(Arc::new(Catalog::builtin().with_own(&files.collect::<Result<Vec<_>, _>>()?)?))
+        Ok(Arc::new(catalog.with_own(&files.collect::<Result<Vec<_>, _>>()?)?))
+    }
+}
+
+impl Perfmon {
+    /// The built-in tables, with Intel's files for one processor or for all.
+    pub fn catalog(&self, cpu_id: Option<&str>) -> Result<Catalog> {
+        Ok(match &self.folder {
+            Some(folder) => Catalog::builtin().with_perfmon(folder, cpu_id)?,
+            None => Catalog::builtin(),
+        })
+    }
+
+    pub fn catalog_here(&self, sysfs: &Path) -> Result<Catalog> {
+        self.catalog(self.folder.as_ref().map(|_| CpuId::detect(sysfs, 0).id).as_deref())
     }
 }

@@ -1,10 +1,12 @@
 //! The command line: arguments, one file for each command, and exit statuses.
 
 mod compare;
+mod doctor;
 mod export;
 mod files;
 mod gather;
 mod import;
+mod list;
 mod metrics;
 mod progress;
 mod query;
@@ -64,6 +66,13 @@ enum Task {
     Import(import::Arguments),
     /// Write recordings in another format
     Export(export::Arguments),
+    /// Show what works on this host, what does not, and the remedy
+    Doctor(doctor::Arguments),
+    /// Show a CPU's events, groups and metrics
+    List(list::Arguments),
+    /// One of the jobs of `doctor --validate`
+    #[command(hide = true)]
+    ValidationKernel { kernel: crate::doctor::Kernel },
 }
 
 /// Returns the exit status.
@@ -75,6 +84,9 @@ fn run(line: CommandLine) -> Result<u8> {
         Some(Task::Compare(arguments)) => compare::run(&arguments),
         Some(Task::Import(arguments)) => import::run(&arguments),
         Some(Task::Export(arguments)) => export::run(&arguments),
+        Some(Task::Doctor(arguments)) => doctor::run(arguments),
+        Some(Task::List(arguments)) => list::run(&arguments),
+        Some(Task::ValidationKernel { kernel }) => doctor::run_kernel(kernel),
     }
 }
 

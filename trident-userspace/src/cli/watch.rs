@@ -130,7 +130,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     monitor::run(
         find_target,
         &monitor::Options {
-            catalog: metrics.catalog()?,
+            catalog: metrics.catalog_here(&sysfs)?,
             request,
             tasks,
             sysfs,

@@ -20,6 +20,7 @@ pub use parquet::export_run;
 pub use report::report;
 pub use rows::write_rows;
 pub use table::describe_check;
+pub use table::page::Page;
 pub use text::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -6,7 +6,7 @@ mod job;
 mod lines;
 mod node;
 mod own;
-mod page;
+pub mod page;
 mod tasks;
 #[cfg(test)]
 mod tests;

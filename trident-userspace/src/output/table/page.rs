@@ -123,6 +123,19 @@ impl Page {
         self.flow(self.label(label), " ", words(text, BODY).into_iter().map(Span::from));
     }
 
+    /// Any text, wrapped, with the lines after the first indented.
+    pub fn paragraph(&mut self, text: &str) {
+        let mut words = words(text, BODY).into_iter().map(Span::from);
+        let mut line = words.next().unwrap_or_default();
+        for word in words {
+            if line.width + 1 + word.width > WIDTH {
+                self.line(&std::mem::replace(&mut line, " ".repeat(LABEL - 1).into()));
+            }
+            line = line.then(" ").then(word);
+        }
+        self.line(&line);
+    }
+
     fn label(&self, label: &str) -> Span {
         let style = if label.is_empty() { PLAIN } else { BOLD };
         self.paint(style, label).then(" ".repeat(LABEL - width(label)))

@@ -1,0 +1,75 @@
+//! `trident-bpf doctor`.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use super::{FAILURE, metrics::Perfmon};
+use crate::{
+    doctor::{self, Collector, Findings, Kernel},
+    output::{self, Page},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Count small programs of known character, all or these, and compare; needs root
+    #[arg(long, value_name = "KERNEL,…", num_args = 0.., value_delimiter = ',')]
+    validate: Option<Vec<Kernel>>,
+
+    /// The form of the findings
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+
+    /// Describe the machine from this folder instead, to rehearse another one
+    #[arg(long, value_name = "DIR", default_value = "/sys", hide_default_value = true)]
+    #[arg(conflicts_with = "validate")]
+    sysfs: PathBuf,
+
+    #[command(flatten)]
+    perfmon: Perfmon,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+impl Format {
+    pub fn print(self, findings: &impl Findings) -> Result<()> {
+        let text = match self {
+            Self::Json => serde_json::to_string(findings)? + "\n",
+            Self::Table => {
+                let mut page = Page::new(output::wants_colour(&io::stdout()));
+                findings.write(&mut page);
+                page.take()
+            }
+        };
+        Ok(io::stdout().write_all(text.as_bytes())?)
+    }
+}
+
+pub fn run(Arguments { validate, format, sysfs, perfmon }: Arguments) -> Result<u8> {
+    let catalog = perfmon.catalog_here(&sysfs)?;
+    let collector = Collector { sysfs, perfmon: perfmon.folder };
+    let is_well = if let Some(chosen) = validate {
+        let kernels = if chosen.is_empty() { Kernel::value_variants() } else { &chosen };
+        let validation = doctor::validate(&collector, kernels)?;
+        format.print(&validation)?;
+        validation.passed
+    } else {
+        let diagnosis = doctor::examine(&collector, &catalog)?;
+        format.print(&diagnosis)?;
+        diagnosis.can_collect
+    };
+    Ok(if is_well { 0 } else { FAILURE })
+}
+
+pub fn run_kernel(kernel: Kernel) -> Result<u8> {
+    writeln!(io::stdout(), "{}", kernel.run()?)?;
+    Ok(0)
+}

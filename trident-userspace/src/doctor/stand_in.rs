@@ -1,0 +1,42 @@
+//! Plans for a CPU that is not here, on a sysfs tree that has whatever its table asks for.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use crate::{
+    catalog::Catalog,
+    host::{Machine, cpu_id::CpuId},
+    plan::{self, Budget, Plan, Request},
+};
+
+/// The default plan. Only its groups mean anything: every field has the same bits.
+pub fn plan(catalog: &Catalog, cpu_id: &str, smt: bool, watchdog: bool) -> Result<Plan> {
+    let tree = TempDir::new().context("cannot make a temporary folder; set TMPDIR")?;
+    let write = |path: &str, text: &str| {
+        let path = tree.path().join(path);
+        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text))
+    };
+    write("devices/system/cpu/online", "0")?;
+    write("devices/system/cpu/smt/active", if smt { "1" } else { "0" })?;
+    let model = catalog.identify(cpu_id);
+    let own = catalog.table(model);
+    let cores = catalog.core_pmus(model);
+    let cores = cores.iter().map(|pmu| (*pmu, None, catalog.core_table(model, pmu)));
+    let uncore = own.uncore.keys().map(|pmu| (pmu.as_str(), Some(pmu), own));
+    for (pmu, family, table) in cores.chain(uncore) {
+        let write =
+            |file: &str, text| write(&format!("bus/event_source/devices/{pmu}/{file}"), text);
+        write("type", "1")?;
+        write(if family.is_some() { "cpumask" } else { "cpus" }, "0")?;
+        let events = table.events.iter().filter(|event| event.pmu.as_ref() == family);
+        let fields: std::collections::BTreeSet<_> =
+            events.flat_map(|event| &event.terms).map(|term| &term.name).collect();
+        for field in fields {
+            write(&format!("format/{field}"), "config1:0-63")?;
+        }
+    }
+    let machine = Machine { cpu: CpuId::new(cpu_id), watchdog, ..Machine::detect(tree.path())? };
+    plan::plan(&Request::default(), &machine, catalog, &Budget::measure(&machine, catalog))
+}
