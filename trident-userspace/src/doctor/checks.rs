@@ -6,7 +6,7 @@ use anyhow::Result;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
-use super::{Collector, Findings, Kernel, trial::Trial};
+use super::{Collector, Findings, trial::Trial};
 use crate::{
     catalog::Catalog,
     host::{
@@ -37,11 +37,7 @@ const SOURCES: [(&str, &[&str], &str); 6] = [
         &["ethernet_received_bytes_per_second", "infiniband_received_bytes_per_second"],
         "In a container, use the host's network.",
     ),
-    (
-        "pressure",
-        &["cpu_pressure"],
-        "Boot with psi=1, and watch a cgroup v2 with --cgroup or the node with --all.",
-    ),
+    ("pressure", &["cpu_pressure"], "Boot a kernel that has CONFIG_PSI, with psi=1."),
 ];
 const UNCORE_REMEDY: &str = "It takes bare metal, an uncore PMU and a table that has its events.";
 /// Notes that a check of its own says better.
@@ -111,9 +107,11 @@ pub fn examine(collector: &Collector, catalog: &Catalog) -> Result<Diagnosis> {
         descriptors(&plan, &host),
     ];
     let ready = checks.iter().all(|check| check.status == Status::Ok);
-    let trial = ready.then(|| collector.count(Kernel::CpuTime, None));
+    let trial = ready.then(|| collector.glance());
     checks.push(match &trial {
-        Some(Ok(_)) => Check::new("programs", Status::Ok, "they loaded, and counted a short job"),
+        Some(Ok(_)) => {
+            Check::new("programs", Status::Ok, "they loaded, and counted the node for a moment")
+        }
         Some(Err(error)) => Check::failed("programs", error),
         None => Check::new("programs", Status::NotTried, "they need all of the above"),
     });
@@ -168,7 +166,7 @@ fn cgroups() -> Check {
 fn pmu(plan: &Plan, probed: bool) -> Check {
     if plan.cores.is_empty() {
         let reason = plan.absent.get("cycles").map_or("no core event counts", String::as_str);
-        let text = format!("{reason}: no IPC or Top-Down, but CPU time, waiting and I/O work");
+        let text = format!("{reason}, so no IPC or Top-Down; CPU time, waiting and I/O work");
         return Check::new("pmu", Status::Limited, text).remedy(
             "In a virtual machine, have the hypervisor pass the PMU on (QEMU: -cpu host,pmu=on), \
              or use bare metal.",
@@ -226,10 +224,11 @@ fn sources(trial: &Trial, checks: &mut Vec<Check>) {
     let scopes = [&trial.summary["node"], &trial.summary["jobs"][0]];
     for (name, metrics, remedy) in SOURCES {
         let has = |metric: &&str| scopes.iter().any(|scope| scope["metrics"][metric].is_number());
-        checks.push(if metrics.iter().any(has) {
-            Check::new(name, Status::Ok, "measured")
-        } else {
+        let found: Vec<_> = metrics.iter().copied().filter(has).collect();
+        checks.push(if found.is_empty() {
             Check::new(name, Status::Limited, trial.absence(metrics[0])).remedy(remedy)
+        } else {
+            Check::new(name, Status::Ok, format!("it measured {}", found.join(", ")))
         });
     }
     for note in trial.summary["quality"]["notes"].as_array().into_iter().flatten() {
