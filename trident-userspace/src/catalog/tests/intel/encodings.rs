@@ -93,8 +93,8 @@ fn check(table: &Table, event: &Event, intel: &BTreeMap<&str, &Value>) {
         assert!(intel.get(&*event.name).is_none_or(|event| event["Counter"] == "FIXED"));
         return assert_eq!((ours, event.counters), ([("event", 0xff)].into(), 0));
     }
-    let names = event.aliases.iter().chain([&event.name]);
-    let named: Vec<_> = names.filter_map(|name| intel.get(name.as_str())).collect();
+    let spellings = event.aliases.iter().chain([&event.name]);
+    let named: Vec<_> = spellings.filter_map(|name| intel.get(name.as_str())).collect();
     if named.is_empty() {
         let (parts, mut theirs) = composition(&event.name);
         for part in parts.iter().map(|part| intel[part.as_str()]) {

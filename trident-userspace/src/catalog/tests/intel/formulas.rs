@@ -145,12 +145,13 @@ impl Trial<'_> {
             "CPU_CLK_UNHALTED.DISTRIBUTED" if !self.smt => (1.0, 1.0),
             "CPU_CLK_UNHALTED.DISTRIBUTED" | "CPU_CLK_UNHALTED.REF_XCLK" => (0.5, 1.0),
             "instructions" => (1.6, 2.0),
-            "UOPS_RETIRED.RETIRE_SLOTS" | "UOPS_RETIRED.SLOTS" => (1.0, 1.1),
-            "UOPS_RETIRED.MACRO_FUSED" => (1.0, 1.1),
+            "UOPS_RETIRED.RETIRE_SLOTS" | "UOPS_RETIRED.SLOTS" | "UOPS_RETIRED.MACRO_FUSED" => {
+                (1.0, 1.1)
+            }
             "UOPS_ISSUED.ANY" => (1.1, 1.2),
             "TOPDOWN.SLOTS_P" => (4.0, 6.0),
             "IDQ_UOPS_NOT_DELIVERED.CORE" | "IDQ_BUBBLES.CORE" => (0.6, 0.62),
-            _ if name.contains("BACKEND_BOUND") || name.ends_with(".ALL") => (0.6, 1.0),
+            _ if name.contains("BACKEND_BOUND") || name.ends_with("ALL") => (0.6, 1.0),
             _ if name.contains("STALLS_TOTAL") || name.contains("NO_EXECUTE") => (0.4, 0.6),
             _ if name.contains("RECOVERY") => (0.001, 0.02),
             _ => (0.01, 0.12),
