@@ -1,15 +1,16 @@
-//! Formatting, clippy and shellcheck, with every warning an error.
+//! Formatting, clippy, shellcheck and the checks of the page's script, with every warning an error.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{debian, ebpf};
+use crate::{debian, ebpf, page};
 
 const SCRIPTS: [&str; 2] = [".ci/run", "xtask/src/vm/init.sh"];
 
 pub fn everything(sh: &Shell) -> Result<()> {
     debian::install(sh, &["shellcheck"])?;
     cmd!(sh, "shellcheck {SCRIPTS...}").run()?;
+    page::lint(sh)?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
     ebpf::clippy(sh)

@@ -6,6 +6,7 @@ mod debian;
 mod ebpf;
 mod folders;
 mod lint;
+mod page;
 mod run;
 mod rust_src;
 mod spelling;

@@ -86,7 +86,7 @@ impl Suite {
 
     fn packages(self) -> Vec<&'static str> {
         match self.definition().0 {
-            Place::Unprivileged => Vec::new(),
+            Place::Unprivileged => vec!["chromium"],
             Place::Engines => vec!["default-jre-headless", "python3-venv"],
             Place::Root { .. } => HOST_PACKAGES.to_vec(),
             Place::Guest { arch, .. } => arch.packages(),

@@ -5,6 +5,7 @@ mod cells;
 mod combine;
 mod compare;
 mod counter;
+mod curves;
 #[cfg(test)]
 pub mod example;
 mod figure;
@@ -30,6 +31,7 @@ pub use accumulator::Accumulator;
 pub use cells::SCHEDULER_TIMES;
 pub use compare::{Change, Comparison};
 pub use counter::{Amount, Counter};
+pub use curves::{Columns, Curves};
 pub use gauge::Gauge;
 pub use imbalance::Imbalance;
 pub use merge::Merge;

@@ -46,6 +46,7 @@ pub fn compile(file: File, others: &[File]) -> anyhow::Result<Table> {
             share: entry.share.unwrap_or(false),
             basis: entry.basis.or(file.basis).unwrap_or_default(),
             formula,
+            about: entry.about.as_ref().map(|about| about.get_ref().clone()),
             origin: entry.own.then(|| entry.origin.clone()),
         };
         binder.table.metrics.push(metric);

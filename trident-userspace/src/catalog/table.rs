@@ -61,6 +61,8 @@ pub struct Uncore {
 #[derive(Debug)]
 pub struct Metric {
     pub name: Arc<str>,
+    /// What it means, in a sentence. A user's may have none.
+    pub about: Option<String>,
     pub scope: Scope,
     /// A job's tasks list it too.
     pub of_tasks: bool,

@@ -12,6 +12,7 @@ mod progress;
 mod query;
 mod report;
 mod selection;
+mod views;
 mod watch;
 
 use std::{io::Write, process::ExitCode};

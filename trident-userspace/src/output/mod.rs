@@ -2,6 +2,7 @@
 
 mod comparison;
 mod csv;
+pub mod html;
 mod json;
 mod live;
 mod parquet;

@@ -1,0 +1,149 @@
+//! Reads the timelines of the HTML page: each job on each host, as finely as its length allows.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{progress, selection};
+use crate::{
+    analysis::Curves,
+    catalog::Catalog,
+    model::{Job, JobId, Record},
+    output::html::{Subject, View},
+    store::{Detail, Recording, Run, Selection},
+};
+
+const MOST_VIEWS: usize = 100;
+/// Of one view, and of all together.
+const MOST_POINTS: [usize; 2] = [1000, 20_000];
+/// What a sample of [`Detail::Totals`] stands for.
+const TOTALS: SignedDuration = SignedDuration::from_mins(10);
+
+type Extent = (Timestamp, Timestamp);
+
+/// A run, and what it tells of.
+struct Source<'a> {
+    path: &'a Path,
+    run: Run,
+    subjects: Vec<(Subject, Option<JobId>, Extent)>,
+}
+
+/// The views of `jobs` and of nodes that ran none, and how many more there would be.
+pub fn read(
+    files: &[PathBuf],
+    wanted: &selection::Arguments,
+    jobs: &[(&str, usize)],
+    catalog: &Arc<Catalog>,
+) -> Result<(Vec<View>, usize)> {
+    let mut sources = Vec::new();
+    for path in files {
+        let recording = Recording::open(path)?;
+        for run in recording.runs() {
+            let subjects = subjects(&recording, run, wanted, jobs)?;
+            sources.push(Source { path, run: run.clone(), subjects });
+        }
+    }
+    sources.retain(|source| !source.subjects.is_empty());
+    sources.sort_by_key(|source| source.run.header.start);
+
+    let mut extents: IndexMap<&Subject, Extent> = IndexMap::new();
+    for (subject, _, extent) in sources.iter().flat_map(|source| &source.subjects) {
+        widen(extents.entry(subject).or_insert(*extent), *extent);
+    }
+    let left_out = keep_fairly(&mut extents);
+    let points = MOST_POINTS[0].min(MOST_POINTS[1] / extents.len().max(1));
+    let mut curves = BTreeMap::new();
+    for (&subject, (start, end)) in &extents {
+        let width = end.duration_since(*start).div_f64(points as f64);
+        let detail = if width > TOTALS / 2 { Detail::Totals } else { Detail::Intervals };
+        curves.insert(subject, (detail, Curves::new(width, catalog.clone())));
+    }
+
+    let bar = progress::bar("Drawing", sources.len() as u64);
+    for source in bar.wrap_iter(sources.iter()) {
+        let recording = Recording::open(source.path)?;
+        for (subject, id, (start, end)) in &source.subjects {
+            let Some((detail, curves)) = curves.get_mut(subject) else { continue };
+            let selection = Selection {
+                since: wanted.since.max(Some(*start)),
+                until: Some(*end),
+                jobs: Some(&|job: &Job| Some(job.id) == *id),
+                detail: *detail,
+            };
+            recording.read(&source.run, selection, &mut |record| {
+                curves.push(record);
+                Ok(())
+            })?;
+        }
+    }
+    let view = |(subject, (_, mut curves)): (&Subject, (_, Curves))| {
+        curves.close_bin();
+        View { subject: subject.clone(), curves }
+    };
+    Ok((curves.into_iter().map(view).collect(), left_out))
+}
+
+/// Those of `jobs` that the run saw, or else its node, each with its time to within ten minutes.
+fn subjects(
+    recording: &Recording,
+    run: &Run,
+    wanted: &selection::Arguments,
+    jobs: &[(&str, usize)],
+) -> Result<Vec<(Subject, Option<JobId>, Extent)>> {
+    let mut extents: HashMap<Option<JobId>, Extent> = HashMap::new();
+    let wants = |job: &Job| wanted.wants(job);
+    let selection = Selection { jobs: Some(&wants), ..wanted.window(Detail::Totals) };
+    // Totals do not tell where their gaps lay, so they may have begun earlier than they seem to.
+    let slack = TOTALS.unsigned_abs();
+    let earliest = wanted.since.unwrap_or(run.header.start).max(run.header.start);
+    recording.read(run, selection, &mut |record| {
+        if let Record::Sample(sample) = record {
+            let start = sample.end.checked_sub(sample.length.max(slack))?;
+            let extent = (start.max(earliest).min(sample.end), sample.end);
+            for id in sample.jobs.iter().map(|(id, _)| Some(*id)).chain([None]) {
+                widen(extents.entry(id).or_insert(extent), extent);
+            }
+        }
+        Ok(())
+    })?;
+
+    let (host, source) = (&run.header.host.name, &run.header.source);
+    let subject = |job| Subject { job, host: host.clone(), source: source.clone() };
+    let mut found = Vec::new();
+    let mut namesakes: HashMap<&str, usize> = HashMap::new();
+    for job in &run.jobs {
+        let Some(&extent) = extents.get(&Some(job.id)) else { continue };
+        let earlier = namesakes.entry(&job.name).or_default();
+        if let Some(at) = jobs.iter().position(|key| *key == (&*job.name, *earlier)) {
+            found.push((subject(Some(at)), Some(job.id), extent));
+        }
+        *earlier += 1;
+    }
+    if extents.len() == 1 && wanted.jobs.is_empty() && (run.jobs.is_empty() || jobs.is_empty()) {
+        found.push((subject(None), None, extents[&None]));
+    }
+    Ok(found)
+}
+
+fn widen(extent: &mut Extent, other: Extent) {
+    *extent = (extent.0.min(other.0), extent.1.max(other.1));
+}
+
+/// Keeps every job's first host before any job's second, and says how many it dropped.
+fn keep_fairly(extents: &mut IndexMap<&Subject, Extent>) -> usize {
+    let mut hosts: HashMap<Option<usize>, usize> = HashMap::new();
+    extents.sort_keys();
+    let ranks: HashMap<_, _> = (extents.keys())
+        .map(|&subject| (subject, *hosts.entry(subject.job).and_modify(|n| *n += 1).or_default()))
+        .collect();
+    extents.sort_by_cached_key(|subject, _| ranks[subject]);
+    let dropped = extents.len().saturating_sub(MOST_VIEWS);
+    extents.truncate(MOST_VIEWS);
+    dropped
+}

@@ -1,0 +1,94 @@
+//! One page that needs no network: the data, our script and uPlot are all in the file.
+
+mod data;
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use crate::{
+    analysis::{Curves, JobReport, Report},
+    catalog::Catalog,
+};
+
+const MOST_JOBS: usize = 50;
+
+/// Modules, which are joined into one: their top-level names must differ, and `main` comes last.
+const SCRIPTS: [&str; 13] = [
+    include_str!("script/dom.js"),
+    include_str!("script/units.js"),
+    include_str!("script/paint.js"),
+    include_str!("script/figures.js"),
+    include_str!("script/axis.js"),
+    include_str!("script/plot.js"),
+    include_str!("script/chart.js"),
+    include_str!("script/verdict.js"),
+    include_str!("script/ribbon.js"),
+    include_str!("script/timelines.js"),
+    include_str!("script/topdown.js"),
+    include_str!("script/tables.js"),
+    include_str!("script/main.js"),
+];
+
+const STYLES: [&str; 4] = [
+    include_str!("style/page.css"),
+    include_str!("style/timelines.css"),
+    include_str!("style/sections.css"),
+    include_str!("style/print.css"),
+];
+
+/// What a set of timelines is of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Subject {
+    /// Its place in [`Page::job_keys`]; `None` for a node that ran no job.
+    pub job: Option<usize>,
+    pub host: String,
+    /// The program that counted.
+    pub source: String,
+}
+
+pub struct View {
+    pub subject: Subject,
+    pub curves: Curves,
+}
+
+pub struct Page<'a> {
+    report: &'a Report<'a>,
+    catalog: &'a Catalog,
+    /// The busiest first, each with the number of earlier jobs of its name.
+    jobs: Vec<(&'a JobReport<'a>, usize)>,
+}
+
+impl<'a> Page<'a> {
+    pub fn new(report: &'a Report<'a>, catalog: &'a Catalog) -> Self {
+        let mut namesakes: HashMap<&str, usize> = HashMap::new();
+        let mut jobs: Vec<_> = (report.jobs.iter())
+            .map(|job| (job, *namesakes.entry(&job.job.name).and_modify(|n| *n += 1).or_default()))
+            .collect();
+        // The bits of a number that is not negative sort as it does.
+        jobs.sort_by_key(|(job, _)| Reverse(job.figures.cpu_seconds.map(f64::to_bits)));
+        jobs.truncate(MOST_JOBS);
+        Self { report, catalog, jobs }
+    }
+
+    /// The jobs that it shows: each one's name, and how many of that name came before it.
+    pub fn job_keys(&self) -> Vec<(&'a str, usize)> {
+        self.jobs.iter().map(|(job, earlier)| (&*job.job.name, *earlier)).collect()
+    }
+
+    pub fn render(&self, views: &[View], views_left_out: usize) -> String {
+        // Without a `<`, no text can end the element or open a comment in it.
+        let data = data::page(self, views, views_left_out).to_string().replace('<', "\\u003c");
+        format!(
+            include_str!("page.html"),
+            licence = include_str!("vendor/uplot-1.6.32/LICENSE"),
+            uplot_style = include_str!("vendor/uplot-1.6.32/uPlot.min.css"),
+            uplot = include_str!("vendor/uplot-1.6.32/uPlot.iife.min.js"),
+            style = STYLES.concat(),
+            script = SCRIPTS.map(without_imports).concat(),
+            data = data,
+        )
+    }
+}
+
+fn without_imports(module: &str) -> &str {
+    module.rsplit_once(".js\";\n").map_or(module, |(_, body)| body)
+}

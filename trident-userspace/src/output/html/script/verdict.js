@@ -1,0 +1,61 @@
+// A verdict, and the few figures that say how big the job was.
+
+import { el } from "./dom.js";
+import { PAINTS } from "./paint.js";
+import { shown, unitOf } from "./units.js";
+
+/** @import { Job, Metrics, Verdict } from "./data.js" */
+
+/** By how a bottleneck's name begins; the colour is that of its cause in the charts. */
+const CAUSES = Object.entries({
+  efficient: PAINTS.green,
+  compute: PAINTS.green,
+  frontend: PAINTS.blue,
+  speculation: PAINTS.purple,
+  memory: PAINTS.orange,
+  io: PAINTS.blue,
+  remote: PAINTS.purple,
+  lock: PAINTS.orange,
+  cpu: PAINTS.red,
+  underused: PAINTS.yellow,
+});
+
+const KEY_FIGURES = Object.entries({
+  cpu_seconds: "CPU time",
+  cpus_busy: "CPUs busy",
+  cpus_allocated: "CPUs allocated",
+  ipc: "Instructions per cycle",
+  memory_peak_bytes: "Peak memory",
+  energy_joules: "Energy",
+});
+
+/** @param {Verdict} verdict */
+export function accent({ bottleneck }) {
+  const paint = CAUSES.find(([start]) => bottleneck.startsWith(start))?.[1] ?? PAINTS.grey;
+  return `--accent: ${paint.colour}`;
+}
+
+/**
+ * @param {Job} job
+ * @param {Metrics} metrics
+ */
+export function verdictSection({ verdict, values }, metrics) {
+  const figures = KEY_FIGURES.filter(([name]) => values[name]?.value !== undefined).map(
+    ([name, label]) =>
+      el(
+        "div",
+        { title: metrics.job[name]?.about ?? "" },
+        el("dt", {}, label),
+        el("dd", {}, shown(values[name], unitOf(name, metrics.job[name]))),
+      ),
+  );
+  return el(
+    "section",
+    { id: "verdict", style: accent(verdict) },
+    el("h1", {}, verdict.headline),
+    el("span", { class: "confidence" }, `${verdict.confidence} confidence`),
+    el("p", {}, verdict.evidence.join(" ")),
+    el("p", {}, el("b", {}, "What to try: "), verdict.advice),
+    el("dl", {}, ...figures),
+  );
+}
