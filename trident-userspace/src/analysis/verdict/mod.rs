@@ -100,7 +100,7 @@ impl Case<'_> {
                 "It ran {ipc} instructions a cycle, and without Top-Down nothing singles out a cause."
             ),
             (Some(_), None) => {
-                "So the limit is in the core or memory, whose counters were not read.".to_owned()
+                "What limits it on a CPU, the core or memory, was not measured.".to_owned()
             }
             (None, None) => "Neither its waiting nor Top-Down was measured.".to_owned(),
         });

@@ -12,7 +12,7 @@ pub fn judge(case: &Case, times: &Times) -> Option<Finding> {
         return too_few_threads(case, times, evidence);
     }
     let asleep = percent(1.0 - times.active());
-    evidence.push(format!("For at least {asleep} of the time it slept, or had no process."));
+    evidence.push(format!("It slept, or had no process, for {asleep} of the time."));
     evidence.extend(times.lesser_wait());
     // Without the kinds of wait, a socket or a lock looks like sleep.
     let confidence = case.metric("sleep_seconds").map_or(Confidence::Low, |_| Confidence::High);
