@@ -22,7 +22,9 @@ const INTERVAL: f64 = 0.25;
 fn watch(cgroup: &Cgroup, options: &str, mut workloads: Vec<Workload>) -> Run {
     let collector = Collector::watch(cgroup, &format!("-I 250ms {options}"));
     workloads.iter_mut().for_each(Workload::release);
-    workloads.into_iter().for_each(|workload| drop(workload.finish()));
+    for workload in workloads {
+        workload.finish();
+    }
     collector.stop()
 }
 

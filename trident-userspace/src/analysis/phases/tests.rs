@@ -55,7 +55,9 @@ fn records(seconds: impl IntoIterator<Item = (i64, Stage)>) -> Vec<Record> {
 
 fn run(seconds: impl IntoIterator<Item = (i64, Stage)>) -> Accumulator {
     let mut run = Accumulator::new(Per::Job, catalog());
-    records(seconds).iter().for_each(|record| run.push(record));
+    for record in &records(seconds) {
+        run.push(record);
+    }
     run
 }
 
@@ -134,7 +136,9 @@ fn runs_in_any_order_give_the_phases_of_the_whole() {
         let Record::Header(mut header) = records.remove(0) else { panic!() };
         header.start += SignedDuration::from_secs(first);
         let mut intake = merge.begin(&header, header.start + SignedDuration::from_secs(20));
-        records.into_iter().for_each(|record| intake.push(record));
+        for record in records {
+            intake.push(record);
+        }
         intake.finish(true);
     }
     assert_eq!(ends(&merge.report().jobs[0].phases), [30, 60]);

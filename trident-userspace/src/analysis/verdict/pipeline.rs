@@ -43,18 +43,15 @@ fn top_down(case: &Case) -> Option<Finding> {
         .max_by(|a, b| a.0.total_cmp(&b.0));
     let estimated = matches!(case.job.metrics.get("backend_bound"), Some(Value::Estimated(..)));
     let (about, useful) = (if estimated { "about " } else { "" }, percent(retiring));
-    let (mut finding, first, clear) = match worst {
-        Some((share, (_, _, how, read))) => {
-            let lost = percent(share);
-            let text = format!(
-                "The core spent {about}{lost} of its capacity {how}, and {useful} on useful work."
-            );
-            (read(case), text, share >= CLEAR_LOSS * own)
-        }
-        None => {
-            let text = format!("The core spent {about}{useful} of its capacity on useful work.");
-            (efficient(case), text, retiring > RETIRING * own)
-        }
+    let (mut finding, first, clear) = if let Some((share, (_, _, how, read))) = worst {
+        let lost = percent(share);
+        let text = format!(
+            "The core spent {about}{lost} of its capacity {how}, and {useful} on useful work."
+        );
+        (read(case), text, share >= CLEAR_LOSS * own)
+    } else {
+        let text = format!("The core spent {about}{useful} of its capacity on useful work.");
+        (efficient(case), text, retiring > RETIRING * own)
     };
     finding.evidence.insert(0, first);
     finding.evidence.extend(ipc(case));

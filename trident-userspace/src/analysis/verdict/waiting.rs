@@ -112,7 +112,7 @@ fn for_cpu(case: &Case, times: &Times) -> Option<Finding> {
     let crowded = case.cpus_allocated().is_some_and(|cpus| wanted * FULL_EFFICIENCY > cpus);
     let mut evidence = vec![times.spent(times.queued, "ready to run but without a CPU")];
     evidence.extend(case.cpu_use());
-    let (cause, advice) = if by_quota {
+    let (reason, advice) = if by_quota {
         (
             format!("Its cgroup's CPU quota stopped it for {}.", seconds(throttled)),
             "Raise its CPU limit, or run no more threads than the limit allows.",
@@ -128,7 +128,7 @@ fn for_cpu(case: &Case, times: &Times) -> Option<Finding> {
             "Look for other work on its CPUs, for threads pinned to the same CPU, or for a quota.",
         )
     };
-    evidence.push(cause);
+    evidence.push(reason);
     let confidence = if by_quota { Confidence::High } else { times.confidence(times.queued) };
     Some(Finding { bottleneck: Bottleneck::CpuWait, evidence, advice, confidence })
 }
