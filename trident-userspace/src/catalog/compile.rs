@@ -172,8 +172,11 @@ impl<'a> Binder<'a> {
             let mut names = file.events.iter().flat_map(|(name, e)| e.aliases.iter().chain([name]));
             names.any(|name| name.eq_ignore_ascii_case(text))
         };
-        let defines =
-            |file: &File| file.terms.contains_key(text) || file.constants.contains_key(text);
+        let defines = |file: &File| {
+            file.terms.contains_key(text)
+                || file.metrics.contains_key(text)
+                || file.constants.contains_key(text)
+        };
         if let Some((_, series)) = own::TIMES.iter().find(|(time, _)| *time == text) {
             let operands = [self.event(series), Formula::Number(1e9)];
             Ok(Formula::Binary(Operator::Divide, Box::new(operands)))

@@ -117,9 +117,9 @@ fn beyond_the_caches() -> usize {
 /// The first word of each cache line holds the index of the next. By the Hull-Dobell theorem they
 /// form one cycle if `lines` is a power of two.
 pub(super) fn cycle(lines: usize) -> Vec<usize> {
-    let mut links = vec![0; lines * WORDS_IN_A_LINE];
-    for (line, link) in links.iter_mut().step_by(WORDS_IN_A_LINE).enumerate() {
-        *link = (line * 1_664_525 + 1_013_904_223) % lines * WORDS_IN_A_LINE;
+    let mut words = vec![0; lines * WORDS_IN_A_LINE];
+    for (line, next) in words.iter_mut().step_by(WORDS_IN_A_LINE).enumerate() {
+        *next = (line * 1_664_525 + 1_013_904_223) % lines * WORDS_IN_A_LINE;
     }
-    links
+    words
 }
