@@ -18,4 +18,5 @@ mod slow;
 mod table;
 mod tasks;
 mod times;
+mod usage;
 mod verdicts;

@@ -1,8 +1,15 @@
 //! The sources of counts, one file or folder each.
 
 pub mod cost;
+pub mod energy;
+#[cfg(test)]
+mod example;
+mod kept;
+pub mod node;
+mod readings;
 pub mod tasks;
 pub mod uncore;
+pub mod usage;
 
 /// Why counters could not be opened, in the user's terms.
 fn refusal(event: &impl std::fmt::Display, cpu: u32, cause: &std::io::Error) -> String {

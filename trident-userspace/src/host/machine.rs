@@ -66,6 +66,7 @@ impl Machine {
             sockets: self.topology.socket_count(),
             smt: self.topology.smt,
             constants,
+            stacks: BTreeMap::new(),
         }
     }
 }

@@ -9,6 +9,8 @@ pub mod perf;
 pub mod pmu;
 pub mod privileges;
 pub mod probe;
+pub mod stacks;
+pub mod sysfs;
 pub mod topology;
 pub mod tracefs;
 

@@ -27,7 +27,7 @@ pub(super) fn read_cpu_list(path: &Path) -> anyhow::Result<Vec<u32>> {
 }
 
 /// `0-3,8`.
-fn parse_cpu_list(text: &str) -> anyhow::Result<Vec<u32>> {
+pub fn parse_cpu_list(text: &str) -> anyhow::Result<Vec<u32>> {
     let mut cpus = BTreeSet::new();
     for range in text.split(',').map(str::trim).filter(|range| !range.is_empty()) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

@@ -104,6 +104,11 @@ impl Cgroups {
         self.watched.iter().map(|watched| watched.id)
     }
 
+    /// Their paths within the hierarchy, in that order too.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.watched.iter().map(|watched| &*watched.path)
+    }
+
     /// The level of the deepest one, as far as can be seen from this cgroup namespace.
     pub fn depth(&self) -> usize {
         self.watched.iter().map(|watched| watched.path.components().count() - 1).max().unwrap_or(0)

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Group;
+use super::{Group, Place};
 
 /// The first record of a run.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +49,16 @@ pub struct Host {
     pub smt: bool,
     /// Further numbers that formulas may name.
     pub constants: BTreeMap<String, f64>,
+    /// The devices behind each PCIe stack, by the name of its place.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub stacks: BTreeMap<String, Vec<String>>,
+}
+
+impl Host {
+    /// Empty for any place but a stack whose devices are known.
+    pub fn devices_behind(&self, place: &Place) -> &[String] {
+        self.stacks.get(&place.to_string()).map_or(&[], Vec::as_slice)
+    }
 }
 
 /// One line that tells the user what limits the measurement, and the remedy if there is one.

@@ -11,18 +11,23 @@ use crate::{
     catalog::Catalog,
     collect::{
         cost::Meter,
+        energy::Shares,
+        node::Node,
         tasks::{NeverRuns, Tasks},
         uncore::Uncore,
+        usage::Usage,
     },
-    host::Machine,
+    host::{Machine, stacks},
     jobs::Target,
-    model::{Header, Note, Record, Sample},
+    model::{Header, Host, Note, Record, Sample},
     plan::{self, Budget},
 };
 
 pub struct Sources {
     pub tasks: Tasks,
-    uncore: Uncore,
+    node: Node,
+    usage: Usage,
+    shares: Option<Shares>,
     meter: Meter,
     pub started: Instant,
     last_read: Instant,
@@ -44,22 +49,31 @@ impl Sources {
             }
         };
         let uncore = Uncore::open(&plan.uncore, &mut plan.absent, &mut plan.notes);
+        let stacks = stacks::devices(&options.sysfs, &machine);
+        let host = Host { stacks, ..machine.describe(catalog) };
+        let usage = Usage::start(target, &options.sysfs, host.cpus)?;
+        let node = Node::open(&options.sysfs, &machine, uncore);
+        let shares = Shares::start(&node.groups());
+        let mut job_groups = tasks.groups();
+        job_groups.extend(usage.found.iter().chain(shares.as_ref().map(|s| &s.group)).cloned());
         plan.notes.extend(target.note());
         let (start, started) = (now(), Instant::now());
         let header = Header {
-            host: machine.describe(catalog),
+            host,
             source: Header::OWN_SOURCE.to_owned(),
             start,
             interval: options.interval,
-            job_groups: tasks.groups(),
-            node_groups: uncore.groups(),
+            job_groups,
+            node_groups: node.groups(),
             absent: plan.absent,
             notes: plan.notes,
         };
         Ok((
             Self {
                 tasks,
-                uncore,
+                node,
+                usage,
+                shares,
                 meter: Meter::start()?,
                 started,
                 last_read: started,
@@ -78,7 +92,11 @@ impl Sources {
         records.retain(|record| {
             if let Record::Note(note) = record { self.said.insert(note.clone()) } else { true }
         });
-        sample.node = self.uncore.read(sample.length);
+        sample.node = self.node.read(sample.length);
+        self.usage.add_to(&mut sample, &records);
+        if let Some(shares) = &mut self.shares {
+            shares.add_to(&mut sample);
+        }
         sample.cost = Some(self.meter.read()?);
         records.push(Record::Sample(sample));
         Ok(records)

@@ -180,7 +180,9 @@ fn sums(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
         let (list, place) = match place {
             Place::Socket(socket) => (&mut node.sockets, json!({"socket": socket})),
             Place::Stack { socket, stack } => {
-                (&mut node.stacks, json!({"socket": socket, "stack": stack}))
+                let own = report.hosts.iter().find(|own| own.name == *host);
+                let devices = own.map(|own| own.devices_behind(place));
+                (&mut node.stacks, json!({"socket": socket, "stack": stack, "devices": devices}))
             }
             Place::Device { kind, name } => {
                 (&mut node.devices, json!({"kind": kind, "name": name}))

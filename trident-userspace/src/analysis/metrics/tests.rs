@@ -29,12 +29,16 @@ fn absent(reason: &'static str) -> Value {
 }
 
 #[test]
-fn without_a_pmu_every_metric_is_listed_as_absent() {
+fn without_a_pmu_only_the_metrics_that_need_one_blame_it() {
     let host = Host { constants: [(HARDWARE_PMUS.to_owned(), 0.0)].into(), ..Host::default() };
-    for (scope, count) in [(Scope::Job, 5), (Scope::Node, 4)] {
+    for (scope, hardware, other) in [
+        (Scope::Job, "ipc", "the tasks' I/O was not recorded"),
+        (Scope::Node, "memory_read_bytes_per_second", "no disk was seen"),
+    ] {
         let metrics = derive(&Catalog::builtin(), &host, scope, &[], 1.0);
-        let reason = absent("this machine has no hardware counters");
-        assert_eq!(metrics.into_values().collect::<Vec<_>>(), vec![reason; count]);
+        assert!(metrics.values().all(|value| value.number().is_none()));
+        assert_eq!(metrics[hardware], absent("this machine has no hardware counters"));
+        assert_eq!(metrics["disk_read_bytes_per_second"], absent(other));
     }
 }
 

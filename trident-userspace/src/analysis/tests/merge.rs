@@ -105,6 +105,8 @@ fn a_few_more_migrations_do_not_outrank_more_cpu_time() {
     let [a, b] = [[10, 1, 1, 1], [11, 1, 1, 9]].map(|counts| merged(vec![run("a", 0, counts)]));
     let (a, b) = (a.report(), b.report());
     let comparison = Comparison::new(&a, &b, &Catalog::builtin());
-    let names: Vec<_> = comparison.all().map(|(_, change)| change.name).take(2).collect();
-    assert_eq!(names, ["cpu_seconds", "cpu-migrations"]);
+    let names: Vec<_> = comparison.all().map(|(_, change)| change.name).collect();
+    let rank = |name| names.iter().position(|own| *own == name).unwrap();
+    assert_eq!(rank("cpu_seconds"), 0);
+    assert!(rank("cpu-migrations") > rank("cpus_busy"));
 }

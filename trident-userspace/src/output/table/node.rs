@@ -4,6 +4,7 @@ use super::{Detail, job, lines, page::Page, units};
 use crate::{
     analysis::{Figures, Report},
     model::{Place, Value},
+    output::text::clip,
 };
 
 /// A label, and the metrics for reading and writing.
@@ -61,7 +62,13 @@ fn traffic(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
             let name = match place {
                 Place::Socket(socket) if report.hosts[0].sockets > 1 => format!("socket {socket}"),
                 Place::Stack { socket, stack } if metrics.iter().any(busy) => {
-                    format!("socket {socket}, stack {stack}")
+                    match report.hosts[0].devices_behind(place) {
+                        [] => format!("socket {socket}, stack {stack}"),
+                        names => clip(
+                            &format!("socket {socket}, stack {stack}: {}", names.join(", ")),
+                            38,
+                        ),
+                    }
                 }
                 _ => continue,
             };

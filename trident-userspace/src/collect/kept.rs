@@ -1,0 +1,67 @@
+//! A small kernel file that is read again in every interval.
+
+use std::{
+    fs::File,
+    os::{fd::AsRawFd, unix::fs::FileExt},
+    path::PathBuf,
+};
+
+use rustix::process::{Resource, getrlimit};
+
+/// Descriptors that are left for counters and outputs, however many files are wanted.
+const SPARE: u64 = 256;
+
+/// Opening costs several times as much as reading, so it stays open if descriptors allow.
+pub struct Kept {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl Kept {
+    pub fn open(path: PathBuf) -> Option<Self> {
+        let file = File::open(&path).ok()?;
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let has_room = u64::from(file.as_raw_fd().cast_unsigned()) + SPARE < limit;
+        Some(Self { path, file: has_room.then_some(file) })
+    }
+
+    /// `None` once what it describes is gone.
+    pub fn text(&self) -> Option<String> {
+        let Some(file) = &self.file else { return std::fs::read_to_string(&self.path).ok() };
+        let mut bytes = vec![0; 4096];
+        let mut length = file.read_at(&mut bytes, 0).ok()?;
+        // A file of many records stops short of a full page.
+        while length > bytes.len() / 2 {
+            bytes.resize(2 * bytes.len(), 0);
+            length += file.read_at(&mut bytes[length..], length as u64).ok()?;
+        }
+        bytes.truncate(length);
+        String::from_utf8(bytes).ok()
+    }
+
+    pub fn number(&self) -> Option<u64> {
+        self.text()?.trim().parse().ok()
+    }
+}
+
+/// The number on the line of `text` that starts with the word `key`.
+pub fn field(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.trim().parse().ok())
+}
+
+/// Turns totals that only grow into increases. The first ones are the baseline.
+#[derive(Default)]
+pub struct Totals<const N: usize>(Option<[u64; N]>);
+
+impl<const N: usize> Totals<N> {
+    pub fn advance(&mut self, now: Option<[u64; N]>) -> Option<[u64; N]> {
+        let now = now?;
+        let before = self.0.replace(now).unwrap_or(now);
+        Some(std::array::from_fn(|index| now[index].saturating_sub(before[index])))
+    }
+
+    /// As [`Self::advance`], but totals that could be read before and now cannot have stopped.
+    pub fn advance_or_stay(&mut self, now: Option<[u64; N]>) -> Option<[u64; N]> {
+        self.advance(now.or(self.0))
+    }
+}

@@ -1,0 +1,80 @@
+//! A cgroup's memory without the page cache, its limit, and its OOM kills.
+
+use std::{collections::HashMap, fs, path::PathBuf};
+
+use walkdir::WalkDir;
+
+use super::folders::Folders;
+use crate::collect::kept::{Kept, Totals, field};
+
+/// Cgroup v1 gives no limit as a number near 2^63.
+const UNLIMITED: u64 = 1 << 62;
+
+pub struct Memory {
+    stat: Kept,
+    /// On v2, its own and its ancestors'.
+    limits: Vec<Kept>,
+    kills: Kills,
+    /// In bytes. A cgroup that is removed keeps them.
+    pub held: Option<u64>,
+    pub limit: Option<u64>,
+}
+
+enum Kills {
+    V2(Kept, Totals<1>),
+    /// V1 counts a kill only in the victim's own cgroup (`memcg_memory_event`), so those below are
+    /// searched, but only when the node has had one.
+    V1 {
+        top: PathBuf,
+        vmstat: Kept,
+        on_node: Totals<1>,
+        seen: HashMap<PathBuf, u64>,
+    },
+}
+
+impl Memory {
+    pub fn open(folders: &Folders) -> Option<Self> {
+        let top = folders.with("memory.stat")?.to_owned();
+        let limits =
+            folders.lineage("memory.max").filter_map(|at| Kept::open(at.join("memory.max")));
+        let stat = Kept::open(top.join("memory.stat"))?;
+        let kills = if let Some(events) = folders.open("memory.events") {
+            Kills::V2(events, Totals::default())
+        } else {
+            let (vmstat, mut seen) = (Kept::open("/proc/vmstat".into())?, HashMap::new());
+            new_kills(&top, &mut seen);
+            Kills::V1 { top, vmstat, on_node: Totals::default(), seen }
+        };
+        Some(Self { stat, limits: limits.collect(), kills, held: None, limit: None })
+    }
+
+    /// Updates the levels, and returns the kills since the last call.
+    pub fn read(&mut self) -> Option<u64> {
+        if let Some(text) = self.stat.text() {
+            // Shared memory is listed with the cache, but cannot be dropped like it.
+            let sum = |own, shared| Some(field(&text, own)? + field(&text, shared).unwrap_or(0));
+            self.held = sum("anon", "shmem").or_else(|| sum("total_rss", "total_shmem"));
+            let limits = self.limits.iter().filter_map(Kept::number);
+            let limits = limits.chain(field(&text, "hierarchical_memory_limit"));
+            self.limit = limits.min().filter(|limit| *limit < UNLIMITED);
+        }
+        let total = |file: &Kept| Some([field(&file.text()?, "oom_kill")?]);
+        match &mut self.kills {
+            Kills::V2(events, kills) => Some(kills.advance_or_stay(total(events))?[0]),
+            Kills::V1 { top, vmstat, on_node, seen } => {
+                let any = on_node.advance(total(vmstat))? != [0];
+                Some(if any { new_kills(top, seen) } else { 0 })
+            }
+        }
+    }
+}
+
+fn new_kills(top: &PathBuf, seen: &mut HashMap<PathBuf, u64>) -> u64 {
+    let before = std::mem::take(seen);
+    let folders = WalkDir::new(top).into_iter().filter_entry(|entry| entry.file_type().is_dir());
+    seen.extend(folders.flatten().filter_map(|folder| {
+        let text = fs::read_to_string(folder.path().join("memory.oom_control")).ok()?;
+        Some((folder.into_path(), field(&text, "oom_kill")?))
+    }));
+    seen.iter().map(|(at, kills)| kills.saturating_sub(*before.get(at).unwrap_or(&0))).sum()
+}
