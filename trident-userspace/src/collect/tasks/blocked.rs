@@ -9,6 +9,8 @@ use super::slots::Change;
 
 /// A thread with less than this share of the busiest one's activity is a helper.
 const HELPER_BELOW: f64 = 0.02;
+/// Less on a socket: a client library's poller only passes data on, yet the job waits for it.
+const SOCKET_HELPER_BELOW: f64 = 0.002;
 /// What is left of a thread's activity after an interval: little, to follow a job's stages.
 const FADING: f64 = 0.125;
 
@@ -43,7 +45,7 @@ impl Waiter {
             wait::SLEEP => false,
             // Parked for so long that a nanosecond of work would outweigh it.
             wait::FUTEX if self.activity < 1.0 => false,
-            wait::SOCKET | wait::FUTEX => !is_helper(self.activity, busiest),
+            wait::SOCKET | wait::FUTEX => !is_helper(wait.kind, self.activity, busiest),
             _ => true,
         }
     }
@@ -80,17 +82,54 @@ impl Waiter {
     }
 }
 
-fn is_helper(activity: f64, busiest: f64) -> bool {
-    activity < HELPER_BELOW * busiest
+fn is_helper(kind: u32, activity: f64, busiest: f64) -> bool {
+    activity < busiest * if kind == wait::SOCKET { SOCKET_HELPER_BELOW } else { HELPER_BELOW }
 }
 
 /// Turns the waits of a job's helpers for sockets and futexes into sleep.
 pub fn excuse_helpers(changes: &mut [Change], busiest: f64) {
     let busiest = changes.iter().map(|change| change.activity).fold(busiest, f64::max);
-    for change in changes.iter_mut().filter(|change| is_helper(change.activity, busiest)) {
+    for change in changes {
+        let activity = change.activity;
         let blocked = &mut change.counts.sched_mut().blocked_ns;
-        for kind in [wait::SOCKET, wait::FUTEX] {
+        for kind in [wait::SOCKET, wait::FUTEX]
+            .into_iter()
+            .filter(|kind| is_helper(*kind, activity, busiest))
+        {
             blocked[wait::SLEEP as usize] += std::mem::take(&mut blocked[kind as usize]);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    const DISK: Wait = Wait { kind: wait::DISK, in_iowait: true };
+
+    #[test]
+    fn a_long_wait_shows_in_each_interval_and_is_counted_once() {
+        // It runs for 200 of the first 1000, and the kernel charges 2300 halfway through the third.
+        let mut waiter = Waiter::default();
+        let mut interval = |cpu_ns, charged, ongoing| {
+            let mut own = Sched::zeroed();
+            (own.blocked_ns[wait::DISK as usize], own.io_wait_ns) = (charged, charged);
+            waiter.correct(&mut own, cpu_ns, ongoing);
+            (own.blocked_ns[wait::DISK as usize], own.io_wait_ns)
+        };
+        assert_eq!(interval(200, 0, Some((DISK, 1000))), (800, 800));
+        assert_eq!(interval(0, 0, Some((DISK, 1000))), (1000, 1000));
+        assert_eq!(interval(500, 2300, None), (500, 500));
+    }
+
+    #[test]
+    fn the_time_that_a_worker_was_parked_is_sleep_when_it_wakes() {
+        let (mut waiter, mut own) = (Waiter::default(), Sched::zeroed());
+        (0..60).for_each(|_| waiter.defer(1000));
+        own.blocked_ns[wait::FUTEX as usize] = 60_100;
+        waiter.correct(&mut own, 900, None);
+        assert_eq!(own.blocked_ns, [60_000, 0, 0, 0, 100, 0]);
     }
 }
