@@ -18,9 +18,10 @@ fn trident_request(context: RawTracePointContext) -> i32 {
     let operation: u8 = Pointer::<false>(bio as *const u8).read(constant!(OFFSETS.bio_operation));
     if bio != 0
         && let Some(slot) = maps::slot(cpu.slot)
-        && let Some(requests) = slot.sched.disk_requests.get_mut(usize::from(operation))
     {
-        add(requests, 1);
+        // Not by index, whose bound older verifiers lose.
+        add(&mut slot.sched.disk_requests[0], (operation == 0).into());
+        add(&mut slot.sched.disk_requests[1], (operation == 1).into());
     }
     0
 }
