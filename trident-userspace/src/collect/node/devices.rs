@@ -18,12 +18,15 @@ use crate::{
 /// How long a new device may go unnoticed.
 const RESCAN: Duration = Duration::from_secs(15);
 
+/// Devices by name, each with the files that hold its totals.
+type Found = Vec<(String, Vec<PathBuf>)>;
+
 pub struct Kind {
     pub name: &'static str,
     /// Names and units.
     pub series: &'static [(&'static str, &'static str)],
-    /// Each device under this sysfs, with the files that hold its totals.
-    pub find: fn(&Path) -> Vec<(String, Vec<PathBuf>)>,
+    /// Under this sysfs.
+    pub find: fn(&Path) -> Found,
     /// The series' values, from all numbers in those files before and now.
     pub increase: fn(&[u64], &[u64]) -> Option<Vec<u64>>,
 }
