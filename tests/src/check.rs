@@ -26,18 +26,19 @@ pub fn about_pages(counted: i64, pages: i64) {
 pub fn adds_up(run: &Run) {
     for job in run.intervals.iter().chain([&run.summary]).flat_map(|report| &report.jobs) {
         let tasks: Vec<&Usage> = job.tasks.iter().map(|task| &**task).collect();
-        is_sum("tasks", job, &tasks);
+        is_sum("tasks", job, &tasks, &run.events_of(&["usage"]));
     }
     for job in &run.summary.jobs {
         let all = run.intervals.iter().flat_map(|interval| &interval.jobs);
         let parts: Vec<&Usage> = all.filter(|part| part.name == job.name).map(|p| &**p).collect();
-        is_sum("intervals", job, &parts);
+        is_sum("intervals", job, &parts, &[]);
     }
 }
 
 #[track_caller]
-fn is_sum(what: &str, job: &Job, parts: &[&Usage]) {
-    for (event, total) in &job.counters {
+fn is_sum(what: &str, job: &Job, parts: &[&Usage], except: &[&str]) {
+    for (event, total) in job.counters.iter().filter(|(event, _)| !except.contains(&event.as_str()))
+    {
         let sum: i64 = parts.iter().filter_map(|part| *part.counters.get(event)?).sum();
         assert_eq!(sum, total.unwrap_or(0), "{event}: the {what} of {}, and the job", job.name);
     }

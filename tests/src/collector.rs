@@ -99,6 +99,14 @@ impl Run {
         Self { header, intervals: intervals.collect(), summary }
     }
 
+    /// The events of the header's groups that these sources count.
+    pub fn events_of(&self, pmus: &[&str]) -> Vec<&str> {
+        let groups = self.header["groups"].as_array().into_iter().flatten();
+        let groups = groups.filter(|group| pmus.iter().any(|pmu| group["pmu"] == *pmu));
+        let events = groups.flat_map(|group| group["events"].as_array().into_iter().flatten());
+        events.filter_map(|event| event["name"].as_str()).collect()
+    }
+
     /// The summary of the only job.
     #[track_caller]
     pub fn job(&self) -> &Job {

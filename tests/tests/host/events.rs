@@ -40,7 +40,9 @@ fn modifiers_split_user_mode_from_kernel_mode() {
 fn chosen_events_replace_the_default_set_but_not_the_schedulers_counts() {
     require_root!();
     let (run, _) = count("faults 10", "-e minor-faults");
-    let events: Vec<_> = run.job().counters.keys().collect();
+    let always = run.events_of(&["wait", "io", "usage"]);
+    let events: Vec<_> =
+        run.job().counters.keys().filter(|e| !always.contains(&e.as_str())).collect();
     assert_eq!(events, ["context-switches", "cpu-migrations", "minor-faults"]);
 }
 

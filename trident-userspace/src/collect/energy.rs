@@ -23,7 +23,7 @@ impl Shares {
     pub fn start(counted: &[Arc<Group>]) -> Option<Self> {
         counted.iter().flat_map(|group| &group.series).find(|s| s.event == ENERGIES[0])?;
         let mut shares = Self {
-            group: group(usage::PMU, 100, SeriesKind::Counter, &[("energy-share", "joules")]),
+            group: group(usage::PMU, 100, SeriesKind::Counter, &[("energy-share", "microjoules")]),
             stat: Kept::open("/proc/stat".into())?,
             busy: Totals::default(),
         };
