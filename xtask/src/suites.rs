@@ -17,6 +17,8 @@ pub const SLOW: &[Suite] =
 
 /// The programs that tests on the host run.
 const HOST_PACKAGES: [&str; 6] = ["bpftool", "fio", "git", "linux-perf", "strace", "sudo"];
+/// The test targets that need root on this kernel.
+const AS_ROOT: [&str; 2] = ["host", "rehearsal"];
 /// The Python packages that read exported datasets.
 const ENGINES: [&str; 2] = ["duckdb-cli==2.0.1", "pyspark==4.3.0"];
 const GUEST_TIME_LIMIT: Duration = Duration::from_mins(10);
@@ -86,7 +88,7 @@ impl Suite {
 
     fn packages(self) -> Vec<&'static str> {
         match self.definition().0 {
-            Place::Unprivileged => vec!["chromium"],
+            Place::Unprivileged => vec!["chromium", "gcc", "libpfm4-dev"],
             Place::Engines => vec!["default-jre-headless", "python3-venv"],
             Place::Root { .. } => HOST_PACKAGES.to_vec(),
             Place::Guest { arch, .. } => arch.packages(),
@@ -154,7 +156,8 @@ fn unprivileged(sh: &Shell, filter: &[String]) -> Result<()> {
     let _trident = sh.push_env("TRIDENT_BIN", built.binary("trident-bpf")?);
     let _workload = sh.push_env("TRIDENT_WORKLOAD", built.binary("workload")?);
     let mut count = 0;
-    let tests = built.tests.iter().filter(|test| !["host", "guest"].contains(&&*test.name));
+    let tests =
+        built.tests.iter().filter(|test| test.name != "guest" && !AS_ROOT.contains(&&*test.name));
     all(tests.map(|test| {
         let _inside = sh.push_dir(&test.package);
         let command = || sh.cmd(&test.path).env("CARGO_MANIFEST_DIR", &test.package).args(filter);
@@ -179,22 +182,28 @@ fn with_engines(sh: &Shell, filter: &[String]) -> Result<()> {
 
 fn as_root(sh: &Shell, ignored: bool, filter: &[String]) -> Result<()> {
     let built = build_for_host(sh)?;
-    let test = built.test("host")?;
-    let variables = [
-        ("TRIDENT_BIN", built.binary("trident-bpf")?.as_os_str()),
-        ("TRIDENT_WORKLOAD", built.binary("workload")?.as_os_str()),
-        ("CARGO_MANIFEST_DIR", test.package.as_os_str()),
-    ];
-    let _inside = sh.push_dir(&test.package);
     let ignored = ignored.then_some("--ignored");
-    ensure!(
-        count_tests(sh.cmd(&test.path).args(ignored).args(filter))? > 0,
-        "no test matches {filter:?}"
-    );
-    // A shell starts background jobs with SIGINT ignored, which the tests would inherit.
-    let command = sudo::as_root(sh, "env", &variables).arg("--default-signal").arg(&test.path);
-    // Tests that ran side by side would disturb each other's counts.
-    Ok(command.arg("--test-threads=1").args(ignored).args(filter).run()?)
+    let mut count = 0;
+    all(AS_ROOT.into_iter().map(|name| {
+        let test = built.test(name)?;
+        let variables = [
+            ("TRIDENT_BIN", built.binary("trident-bpf")?.as_os_str()),
+            ("TRIDENT_WORKLOAD", built.binary("workload")?.as_os_str()),
+            ("CARGO_MANIFEST_DIR", test.package.as_os_str()),
+        ];
+        let _inside = sh.push_dir(&test.package);
+        let selected = count_tests(sh.cmd(&test.path).args(ignored).args(filter))?;
+        count += selected;
+        if selected > 0 {
+            // A shell starts background jobs with SIGINT ignored, which the tests would inherit.
+            let command = sudo::as_root(sh, "env", &variables).arg("--default-signal");
+            // Tests that ran side by side would disturb each other's counts.
+            command.arg(&test.path).arg("--test-threads=1").args(ignored).args(filter).run()?;
+        }
+        Ok(())
+    }))?;
+    ensure!(count > 0, "no test matches {filter:?}");
+    Ok(())
 }
 
 fn count_tests(test: xshell::Cmd) -> Result<usize> {

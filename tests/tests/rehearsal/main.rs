@@ -1,146 +1,176 @@
-//! Rehearsals of two-socket servers: discovery, grouping, rotation, sockets and output, on real
-//! descriptors. Every event is a clock, so they prove the plumbing and the encodings, not counts.
+//! Rehearsals of two-socket servers and a hybrid: discovery, grouping, rotation, sockets, recording
+//! and reports, on real descriptors. Every event is a clock, so they prove the plumbing and the
+//! encodings, not counts.
 
 mod server;
+mod servers;
 mod vendor;
 
-use std::{collections::BTreeMap, fs, path::Path, process::Command};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
+use rustix::process::Signal;
+use serde_json::Value;
 use server::{CPUS, Server};
-use tempfile::NamedTempFile;
+use tempfile::TempDir;
 use trident_tests::{
     Cgroup, Process, Run, Workload, allowed_cpus, check, require_root, skip, trident, trident_path,
 };
 use vendor::{Definitions, number};
 
-const LEVEL_1: [&str; 4] = ["frontend_bound", "bad_speculation", "retiring", "backend_bound"];
+const JOB_METRICS: [&str; 6] = [
+    "frontend_bound",
+    "bad_speculation",
+    "retiring",
+    "backend_bound",
+    "frequency_hertz",
+    "branch_miss_ratio",
+];
+const RECORDING: &str = "run.trident";
+const TRACE: &str = "opened.txt";
 
-/// What `command` prints for a busy cgroup on `server`.
-fn rehearse(server: &Server, command: &mut Command) -> String {
-    let (sysfs, cgroup) = (server.sysfs(), Cgroup::unique());
+/// Watches a busy cgroup on `server`, and leaves the recording and the trace in `folder`.
+fn rehearse(server: &Server, reference: &Path, folder: &Path) -> String {
+    let (sysfs, cgroup) = (server.sysfs(reference), Cgroup::unique());
     let mut job = Workload::held_in(&cgroup, "spin 60s");
     job.release();
+    let mut command = Command::new("strace");
+    // With -D the collector is our own child, and so gets our signal.
+    command.args(["-D", "-f", "--seccomp-bpf", "-v", "-z", "-e", "perf_event_open", "-o", TRACE]);
+    command.arg(trident_path()).current_dir(folder);
     command.env("PERF_CPUID", server.cpu_id).arg("--sysfs").arg(sysfs.path());
-    command.args(["--cgroup", cgroup.dir(), "-I", "250ms", "-d", "1500ms"]);
-    Process::run(command).expect_status(0).stdout
+    command.args(["--cgroup", cgroup.dir(), "-I", "250ms", "--format", "json", "-o", RECORDING]);
+    let process = Process::spawn(&mut command);
+    process.wait_for("a turn of each group", || {
+        let text = process.stdout();
+        let lines: Vec<Value> = text.lines().filter_map(|l| serde_json::from_str(l).ok()).collect();
+        let has = |name| lines.iter().any(|line| line["jobs"][0]["metrics"][name].is_number());
+        lines.len() > 2 && JOB_METRICS.into_iter().all(has)
+    });
+    process.signal(Signal::INT);
+    process.wait().expect_status(0).stdout
 }
 
-fn has_both_sockets() -> bool {
-    allowed_cpus().starts_with(&[0, 1])
+/// A live summary, or the report on its recording.
+fn check_figures(server: &Server, report: &Value) {
+    let metrics = &report["jobs"][0]["metrics"];
+    check::within("one clock over another", metrics["ipc"].as_f64().unwrap(), 1.0, 0.05);
+    for name in JOB_METRICS {
+        assert!(metrics[name].is_number(), "no {name} in {metrics}");
+    }
+    let node = &report["node"]["metrics"];
+    for (flow, bytes) in server.flows {
+        let name = format!("{flow}_bytes_per_second");
+        // Each event counts 10^9 a second.
+        let expected = server.sockets() as f64 * f64::from(*bytes) * 1e9;
+        check::within(&name, node[&name].as_f64().expect(&name), expected, 0.1);
+    }
+    assert_eq!(node["memory_utilization"].is_number(), !server.flows.is_empty(), "{node}");
 }
 
-fn check_json(server: &Server) {
-    let run = Run::parse(&rehearse(server, &mut trident("--format json")));
-    assert_eq!(run.header["host"]["model"], server.model);
-    assert_eq!(run.header["host"]["sockets"], 2);
-    assert!(run.summary.note("rehearsal").is_some(), "{}", run.summary.quality);
-    assert_eq!(run.summary.note("no_pmu"), None);
+fn check_reports(server: &Server, folder: &Path) {
+    let report = |words: &str| {
+        let mut command = trident(&format!("report {RECORDING} {words}"));
+        Process::run(command.current_dir(folder)).expect_status(0).stdout
+    };
+    check_figures(server, &serde_json::from_str(&report("--format json")).unwrap());
 
-    let metrics = &run.job().metrics;
-    check::within("one clock over another", metrics["ipc"].unwrap(), 1.0, 0.05);
-    assert!(LEVEL_1.iter().all(|name| metrics[*name].is_some()), "{metrics:?}");
-
-    let node = &run.summary.node;
-    let mut counting = server.uncore.iter().filter(|pmu| !pmu.events.is_empty());
-    for source in ["memory", "pcie"] {
-        let pmu = counting.next();
-        for direction in ["read", "write"] {
-            let name = format!("{source}_{direction}_bytes_per_second");
-            let Some(pmu) = pmu else {
-                assert_eq!(node["metrics"].get(&name), Some(&serde_json::Value::Null));
-                continue;
-            };
-            // Each event counts 10^9 a second. Half of a PMU's are for each direction.
-            let events = CPUS.len() * pmu.instances_per_socket() * pmu.event_names().count() / 2;
-            let bytes = if pmu.name == "uncore_iio" { 4.0 } else { 64.0 };
-            let rate = node["metrics"][&name].as_f64().expect(&name);
-            check::within(&name, rate, events as f64 * bytes * 1e9, 0.1);
+    let table = report("--format table");
+    let line = |label: &str| table.lines().rfind(|line| line.trim_start().starts_with(label));
+    assert!(table.contains("rehearsal"), "{table}");
+    assert!(line("Top-Down").is_some_and(|line| !line.contains("not measured")), "{table}");
+    for (label, flow) in [("Memory", "memory_read"), ("PCIe", "pcie_read")] {
+        if server.flows.iter().any(|(own, _)| *own == flow) {
+            let shows = |line: &str| line.trim_start().starts_with(label) && line.contains("B/s");
+            assert!(table.lines().any(shows), "{table}");
         }
     }
 }
 
-fn check_table(server: &Server) {
-    let table = rehearse(server, &mut trident("--format table"));
-    let line = |label: &str| {
-        let found = table.lines().rfind(|line| line.trim_start().starts_with(label));
-        found.unwrap_or_else(|| panic!("no {label} in:\n{table}"))
-    };
-    assert!(table.contains("rehearsal"), "{table}");
-    assert!(!line("Top-Down").contains("not measured"), "{table}");
-    for label in ["Memory", "PCIe"] {
-        assert_eq!(line(label).contains("B/s"), !server.uncore.is_empty(), "{table}");
-    }
-}
-
-/// How often each `config1` was opened on each CPU.
-fn opened(trace: &str) -> BTreeMap<(u64, u64), usize> {
+/// How often each `config1` and `config2` were opened on `cpu`.
+fn opened(trace: &str, cpu: u64) -> BTreeMap<[u64; 2], usize> {
     let mut opened = BTreeMap::new();
     for line in trace.lines().filter(|line| line.contains("config1=")) {
-        let config = line.split_once("config1=").unwrap().1.split(',').next().unwrap();
+        let field = |name| number(line.split_once(name).unwrap().1.split(',').next().unwrap());
         // After the attribute come the pid and the CPU.
-        let cpu = line.rsplit_once("}, ").unwrap().1.split(", ").nth(1).unwrap();
-        if number(config) != 0 {
-            *opened.entry((number(cpu), number(config))).or_default() += 1;
+        if number(line.rsplit_once("}, ").unwrap().1.split(", ").nth(1).unwrap()) == cpu {
+            *opened.entry(["config1=", "config2="].map(field)).or_default() += 1;
         }
     }
     opened
 }
 
-fn check_encodings(server: &Server, reference: &Path) {
-    let trace = NamedTempFile::new().unwrap();
-    let mut strace = Command::new("strace");
-    strace.args(["-f", "-v", "-z", "-e", "perf_event_open", "-o"]).arg(trace.path());
-    rehearse(server, strace.arg(trident_path()));
-    let mut opened = opened(&fs::read_to_string(trace.path()).unwrap());
-
+fn check_encodings(server: &Server, reference: &Path, trace: &str) {
     let vendor = Definitions::read(reference, server);
-    for cpu in CPUS {
-        let mut times = |pmu, name: &str| opened.remove(&(cpu, vendor.config(pmu, name)));
-        for name in server.core.event_names() {
-            assert!(times(&server.core, &name).is_some(), "{name} was not opened on CPU {cpu}");
+    for (cpu, core) in CPUS.into_iter().zip(server.cores.iter().cycle()) {
+        let mut opened = opened(trace, cpu);
+        for name in core.event_names() {
+            assert!(
+                opened.contains_key(&[vendor.config(core, &name), 0]),
+                "no {name} on CPU {cpu}"
+            );
         }
         for pmu in server.uncore {
             for name in pmu.event_names() {
-                assert_eq!(times(pmu, &name), Some(pmu.instances_per_socket()), "{name} on {cpu}");
+                let times = opened.remove(&[0, vendor.config(pmu, &name)]);
+                assert_eq!(times, Some(pmu.instances_per_socket()), "{name} on CPU {cpu}");
             }
         }
+        for ([_, config], times) in opened.into_iter().filter(|([_, config], _)| *config != 0) {
+            let once = server.uncore.iter().any(|pmu| pmu.instances_per_socket() == times);
+            assert!(once, "{config:#x} was opened {times} times on CPU {cpu}");
+        }
     }
-    assert!(opened.is_empty(), "encodings that are not the vendor's: {opened:x?}");
+}
+
+fn check(server: &Server) {
+    require_root!();
+    if !allowed_cpus().starts_with(&[0, 1]) {
+        skip!("needs CPUs 0 and 1");
+    }
+    let reference = std::env::var_os("TRIDENT_REFERENCE").map(PathBuf::from);
+    if reference.is_none() && server.listing.is_some() {
+        skip!("TRIDENT_REFERENCE is not set");
+    }
+    let folder = TempDir::new().unwrap();
+    let live = rehearse(server, &reference.clone().unwrap_or_default(), folder.path());
+    let run = Run::parse(&live);
+    assert_eq!(run.header["host"]["model"], server.model);
+    assert_eq!(run.header["host"]["sockets"], server.sockets());
+    assert!(run.summary.note("rehearsal").is_some(), "{}", run.summary.quality);
+    assert_eq!(run.summary.note("no_pmu"), None);
+    check_figures(server, &serde_json::from_str(live.lines().last().unwrap()).unwrap());
+    check_reports(server, folder.path());
+
+    let Some(reference) = reference else {
+        skip!("the encodings, as TRIDENT_REFERENCE is not set");
+    };
+    check_encodings(server, &reference, &fs::read_to_string(folder.path().join(TRACE)).unwrap());
 }
 
 macro_rules! rehearsals {
-    ($($name:ident: $server:expr),*) => {$(
+    ($($name:ident: $server:ident),*) => {$(
         mod $name {
-            use super::*;
-
             #[test]
-            fn shows_top_down_memory_and_pcie_together() {
-                require_root!();
-                if !has_both_sockets() {
-                    skip!("needs CPUs 0 and 1");
-                }
-                check_json(&$server);
-                check_table(&$server);
-            }
-
-            #[test]
-            fn opens_the_vendors_encodings_and_each_uncore_event_once_per_socket() {
-                require_root!();
-                if !has_both_sockets() {
-                    skip!("needs CPUs 0 and 1");
-                }
-                let Some(reference) = std::env::var_os("TRIDENT_REFERENCE") else {
-                    skip!("TRIDENT_REFERENCE is not set");
-                };
-                check_encodings(&$server, reference.as_ref());
+            fn opens_each_uncore_event_once_per_socket_and_gives_the_whole_report() {
+                crate::check(&crate::servers::$server);
             }
         }
     )*};
 }
 
 rehearsals!(
-    skylakex: server::SKYLAKE,
-    sapphirerapids: server::SAPPHIRE_RAPIDS,
-    amdzen4: server::GENOA,
-    neoverse_n2: server::NEOVERSE_N2
+    broadwell: BROADWELL,
+    skylake: SKYLAKE,
+    sapphire_rapids: SAPPHIRE_RAPIDS,
+    granite_rapids: GRANITE_RAPIDS,
+    alder_lake: ALDER_LAKE,
+    milan_nps1: MILAN,
+    milan_nps4: MILAN_NPS4,
+    genoa: GENOA,
+    neoverse_n2: NEOVERSE_N2
 );

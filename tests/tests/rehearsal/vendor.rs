@@ -22,8 +22,10 @@ pub struct Definitions(BTreeMap<String, Value>);
 impl Definitions {
     pub fn read(reference: &Path, server: &Server) -> Self {
         let mut events = BTreeMap::new();
-        for file in server.definitions {
-            let text = fs::read_to_string(reference.join("vendor").join(file)).expect(file);
+        let (folder, start) = server.definitions;
+        let files = fs::read_dir(reference.join("vendor").join(folder)).unwrap().flatten();
+        for file in files.filter(|file| file.file_name().to_string_lossy().starts_with(start)) {
+            let text = fs::read_to_string(file.path()).unwrap();
             let json: Value = serde_json::from_str(&text).unwrap();
             events.extend(json["events"].as_object().cloned().unwrap_or_default());
             for event in json.get("Events").unwrap_or(&json).as_array().into_iter().flatten() {

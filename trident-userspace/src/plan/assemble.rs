@@ -134,13 +134,12 @@ fn plan_core(
         let fits_beside = |bundle: &Vec<Member>, steady: &[Member]| {
             fits(steady.iter().chain(&rest(bundle, steady)), general)
         };
-        if !chosen {
-            // Each of a table's events is also a bundle of its own.
-            bundles.retain(|bundle| bundle.len() == 1 || fits_beside(bundle, &steady));
-        }
-        while let Some(bundle) = bundles.iter().find(|bundle| !fits_beside(bundle, &steady)) {
+        // Each of a table's events is also a bundle of its own.
+        let whole = || bundles.iter().filter(|bundle| chosen || bundle.len() == 1);
+        while let Some(bundle) = whole().find(|bundle| !fits_beside(bundle, &steady)) {
             steady.pop().ok_or_else(|| too_large(bundle, general))?;
         }
+        bundles.retain(|bundle| fits_beside(bundle, &steady));
         let bundles = bundles.iter().map(|bundle| rest(bundle, &steady)).collect();
         let rotating = pack(bundles, &steady, general);
         (steady, rotating)
@@ -200,7 +199,15 @@ fn plan_uncore(
     if !chosen {
         bundles.retain(|bundle| bundle.len() == 1 || fits(bundle, general));
     }
-    for members in pack(bundles, &[], general) {
+    let mut groups = pack(bundles, &[], general);
+    if !chosen {
+        // Two ratios may share an event. The kernel rotates these groups so fast that one will do.
+        let mut seen = HashSet::new();
+        for members in &mut groups {
+            members.retain(|member| seen.insert(member.counter.series.to_string()));
+        }
+    }
+    for members in groups {
         let (series, encodings): (Vec<Series>, Vec<_>) =
             counters(members).into_iter().map(|counter| (counter.series, counter.encoding)).unzip();
         let groups = || plans.iter().map(|plan| &plan.group).filter(|group| group.pmu == family);

@@ -1,5 +1,7 @@
+mod amd_arm_events;
+mod amd_arm_formulas;
+mod amd_arm_worked;
 mod intel;
-mod vendor;
 
 use std::path::PathBuf;
 

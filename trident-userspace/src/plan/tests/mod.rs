@@ -1,5 +1,8 @@
 mod counters;
 mod encodings;
+mod libpfm;
+mod quirks;
+mod tables;
 mod usage;
 
 use std::fs;
@@ -14,13 +17,17 @@ use crate::{
 
 const SKYLAKE: &str = "GenuineIntel-6-55-4";
 const SAPPHIRE_RAPIDS: &str = "GenuineIntel-6-8F-8";
+const MILAN: &str = "AuthenticAMD-25-1-1";
 const ZEN4: &str = "AuthenticAMD-25-11-1";
+const NEOVERSE_N1: &str = "0x414fd0c1";
 const NEOVERSE_N2: &str = "0x410fd490";
-const UNKNOWN: &str = "GenuineIntel-6-4F-1";
+const UNKNOWN: &str = "GenuineIntel-6-3E-4";
 
 /// A core PMU whose format serves every table.
 const CORE: &str = "cpu/type:4 cpu/format/event:config:0-7,32-35 cpu/format/umask:config:8-15 \
-                    cpu/format/edge:config:18 cpu/format/cmask:config:24-31";
+                    cpu/format/edge:config:18 cpu/format/cmask:config:24-31 \
+                    cpu/format/any:config:21 cpu/format/inv:config:23 \
+                    cpu/format/offcore_rsp:config1:0-63 cpu/format/frontend:config1:0-23";
 
 /// A machine described by a made-up sysfs tree.
 struct Fixture {
@@ -36,7 +43,7 @@ impl Fixture {
         Self::of_files(cpu_id, files)
     }
 
-    /// A real two-socket server.
+    /// A real two-socket server, taken for a CPU without a table.
     fn broadwell() -> Option<Self> {
         let listing = reference("sysfs/bdx-2s-e5-2630v4.txt")?;
         let files = listing.lines().filter_map(|line| line.strip_prefix("/sys/devices/"));
@@ -78,6 +85,12 @@ impl Fixture {
 
 fn names(counters: &[Counter]) -> Vec<String> {
     counters.iter().map(|counter| counter.series.to_string()).collect()
+}
+
+/// The files of an uncore PMU.
+fn uncore(name: &str, format: &str) -> String {
+    let fields = format.split(' ').map(|field| format!("{name}/format/{field}"));
+    format!("{name}/type:20 {name}/cpumask:0 {} ", fields.collect::<Vec<_>>().join(" "))
 }
 
 fn notes(plan: &Plan) -> Vec<&str> {
