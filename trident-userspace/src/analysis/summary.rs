@@ -145,8 +145,10 @@ impl<'a> Summary<'a> {
                 self.run.node_layout.merge_counts(socket, cells);
             }
         }
+        // A formula that goes by the number of sockets must see one here.
+        let part = Host { sockets: 1, ..self.run.host.clone() };
         places.into_iter().map(move |(place, cells)| {
-            let mut figures = self.node_figures(&cells);
+            let mut figures = self.figures_of(&part, &cells);
             figures.metrics.retain(|_, value| value.number().is_some());
             (place, figures)
         })
@@ -194,6 +196,10 @@ impl<'a> Summary<'a> {
     /// Time passes for the node whatever runs, so a group without a reading is not there at all,
     /// where for a job it is zero.
     fn node_figures(self, cells: &Cells) -> Figures<'a> {
+        self.figures_of(&self.run.host, cells)
+    }
+
+    fn figures_of(self, host: &Host, cells: &Cells) -> Figures<'a> {
         let layout = &self.run.node_layout;
         let read = |total: &Total| total.span_ns > 0 || total.values.iter().any(|v| *v != 0);
         let mut totals = layout.totals(cells);
@@ -209,14 +215,18 @@ impl<'a> Summary<'a> {
             io_wait_seconds: None,
             counters,
             gauges,
-            metrics: self.derive(Scope::Node, &totals),
+            metrics: self.derive_for(host, Scope::Node, &totals),
             totals,
         }
     }
 
     fn derive(self, scope: Scope, totals: &[Total]) -> Metrics {
+        self.derive_for(&self.run.host, scope, totals)
+    }
+
+    fn derive_for(self, host: &Host, scope: Scope, totals: &[Total]) -> Metrics {
         let totals: Vec<_> = totals.iter().filter_map(gauge::for_formulas).collect();
-        metrics::derive(&self.run.catalog, &self.run.host, scope, &totals, self.seconds())
+        metrics::derive(&self.run.catalog, host, scope, &totals, self.seconds())
     }
 }
 

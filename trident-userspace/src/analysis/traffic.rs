@@ -15,7 +15,9 @@ pub(super) fn estimate(job: &mut Metrics, node: impl FnOnce() -> Metrics) {
     let (fetched, node) = (misses * LINE_BYTES, node());
     let rate = |name: &str| node.get(name).and_then(Value::number);
     let estimated = |value| Value::Estimated(value, "from the job's last-level misses".into());
-    let (bytes, share) = match rate("memory_read_bytes_per_second").filter(|read| *read > 0.0) {
+    // Where the two are counted together, all are taken for reads, and the job's part reads low.
+    let read = rate("memory_read_bytes_per_second").or(rate("memory_total_bytes_per_second"));
+    let (bytes, share) = match read.filter(|read| *read > 0.0) {
         Some(read) => {
             let share = (fetched / read).min(1.0);
             (

@@ -72,18 +72,17 @@ impl Import {
             Record::Header(_) => self.end_run()?,
             Record::Sample(sample) => {
                 let period = sample.end.as_millisecond().div_euclid(PERIOD_MS);
-                if std::mem::replace(&mut self.period, period) != period
-                    || self.values > BATCH_VALUES
-                {
+                if std::mem::replace(&mut self.period, period) != period {
                     self.flush()?;
                 }
-                self.values += super::queue::weight(&record) / size_of::<i64>();
             }
-            _ if self.batch.len() > BATCH_VALUES / 16 => self.flush()?,
             _ => {}
         }
+        // Not between a task's announcement and its sample.
+        let is_task = matches!(record, Record::Task(_));
+        self.values += super::queue::weight(&record) / size_of::<i64>();
         self.batch.push(record);
-        Ok(())
+        if self.values > BATCH_VALUES && !is_task { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {

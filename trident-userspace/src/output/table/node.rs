@@ -54,6 +54,14 @@ fn traffic(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
     for (label, metrics) in FLOWS {
         if flow(page, label, whole, node, metrics) {
             shown = true;
+        } else if label == "Memory"
+            && let Some(total) = node.number("memory_total_bytes_per_second")
+        {
+            page.sentence(
+                label,
+                &format!("{whole}: about {} read and written", units::bandwidth(total)),
+            );
+            shown = true;
         } else if explain && let Some(Value::Absent(reason)) = node.metrics.get(metrics[0]) {
             page.sentence(label, &format!("not measured: {reason}"));
         }

@@ -82,6 +82,7 @@ function backEnd(view) {
 function memoryAccess() {
   return [
     traffic("Bandwidth", "node", "memory_read_bytes_per_second", "memory_write_bytes_per_second"),
+    lined("Bandwidth in all", "node", ["memory_total_bytes_per_second", "Read and written", blue]),
     stack(
       "DRAM pages",
       "node",

@@ -1,0 +1,64 @@
+//! Which files open: every version of the format, and nothing else.
+
+use super::*;
+
+#[test]
+fn an_older_version_is_migrated_in_a_copy_and_a_newer_one_is_refused_by_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    ten_seconds(&path);
+    let before = std::fs::read(&path).unwrap();
+    let later = [schema::MIGRATIONS, &["UPDATE stored_jobs SET name = upper(name)"]].concat();
+    assert_eq!(Recording::open_with(&path, &later).unwrap().runs()[0].jobs[0].name, "JOB1");
+    assert_eq!(std::fs::read(&path).unwrap(), before);
+
+    Connection::open(&path)
+        .unwrap()
+        .execute_batch("PRAGMA user_version = 99; UPDATE recording SET program = 'trident-bpf 9.9'")
+        .unwrap();
+    let error = format!("{:#}", Recording::open(&path).err().unwrap());
+    assert!(error.contains("version 99") && error.contains("trident-bpf 9.9"), "{error}");
+    assert!(Import::begin(&path, Existing::Append).is_err());
+}
+
+#[test]
+fn what_is_no_whole_recording_is_refused_with_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    ten_seconds(&path("whole"));
+    let whole = std::fs::read(path("whole")).unwrap();
+    std::fs::write(path("cut"), &whole[..whole.len() / 2]).unwrap();
+    std::fs::write(path("empty"), "").unwrap();
+    std::fs::write(path("text"), "1,234 cycles\n".repeat(100)).unwrap();
+    Connection::open(path("other")).unwrap().execute_batch("CREATE TABLE t (a)").unwrap();
+    let cases = [
+        ("cut", "cut short"),
+        ("empty", "is empty"),
+        ("text", "import"),
+        ("other", "not a recording"),
+        ("none", "No such file"),
+        ("", "not a plain file"),
+    ];
+    for (name, cause) in cases {
+        let error = format!("{:#}", Recording::open(&path(name)).err().unwrap());
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+/// The sample was made by `trident-bpf -I 5ms -o v1.trident -- workload tree 20`, and these
+/// figures are those of that run's own live summary.
+#[test]
+fn a_recording_of_version_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    std::fs::write(&path, include_bytes!("v1.trident")).unwrap();
+    for detail in [Detail::Intervals, Detail::Totals] {
+        let records = read(&path, Selection { detail, ..Selection::default() });
+        let sums = sums(samples(&records));
+        let total = |event: &str| sums[&("job1".to_owned(), event.to_owned())][2];
+        assert_eq!((total("page-faults"), total(sched::CPU_TIME)), (1_296, 15_014_329));
+        let tasks: Vec<_> = samples(&records).flat_map(|sample| &sample.tasks).collect();
+        let cpu_ns: i64 = tasks.iter().filter_map(|task| cells::cpu_ns(&task.readings)).sum();
+        assert_eq!((tasks.len(), cpu_ns), (21, 15_014_329));
+    }
+}
