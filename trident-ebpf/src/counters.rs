@@ -44,11 +44,36 @@ pub fn read_all(cpu: &mut Cpu, charge: &Charge) {
 #[inline(always)]
 pub fn read<const SET: usize>(cpu: &mut Cpu, charge: &Charge) {
     if constant!(SETTINGS.most_counters[SET]) != 0 {
-        read_set::<SET>(cpu, charge);
+        let entry = match SET {
+            SOFTWARE => read_software,
+            STEADY => read_steady,
+            _ => read_rotating,
+        };
+        maps::lend(cpu);
+        entry(charge.cpu_ns, charge.pooled, charge.watched.into(), charge.sampled.into());
     }
 }
 
-#[inline(never)]
+macro_rules! global_read {
+    ($name:ident, $set:expr) => {
+        #[unsafe(no_mangle)]
+        #[inline(never)]
+        extern "C" fn $name(cpu_ns: u64, pooled: u64, watched: u64, sampled: u64) -> i32 {
+            if let Some(cpu) = maps::this_cpu() {
+                read_set::<$set>(
+                    cpu,
+                    &Charge { cpu_ns, pooled, watched: watched != 0, sampled: sampled != 0 },
+                );
+            }
+            0
+        }
+    };
+}
+global_read!(read_software, SOFTWARE);
+global_read!(read_steady, STEADY);
+global_read!(read_rotating, ROTATING);
+
+#[inline(always)]
 fn read_set<const SET: usize>(cpu: &mut Cpu, charge: &Charge) {
     let software = constant!(SETTINGS.most_counters[SOFTWARE]);
     let steady = u32::from(cpu.phase.steady);

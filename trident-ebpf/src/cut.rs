@@ -11,7 +11,7 @@ use crate::{
     counters::{self, Charge, WHOLE},
     kernel::{TASK_DEAD, TASK_RUNNING, Task},
     maps::{self, add, constant},
-    owner, slots, unseen, waits,
+    owner, slots, unseen,
 };
 
 /// Switches within a job that come faster than one in this time are a storm…
@@ -36,20 +36,19 @@ pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner
         slice::READ
     };
 
-    if cpu.slice == slice::UNREAD
+    let skips = cpu.slice == slice::UNREAD
         && next_slice == slice::UNREAD
         && ran < LONG_SLICE_NS
-        && state != TASK_DEAD
-    {
+        && state != TASK_DEAD;
+    if skips {
         skip(cpu, ran);
     } else {
         take_totals(cpu, prev);
-        if state != TASK_RUNNING
-            && state != TASK_DEAD
-            && let Some(slot) = own_slot(cpu)
-        {
-            waits::classify(slot, prev);
-        }
+        cpu.blocking = if state != TASK_RUNNING && state != TASK_DEAD && own_slot(cpu).is_some() {
+            cpu.slot.into()
+        } else {
+            0
+        };
         settle(cpu, ran, cpu.slice == slice::SAMPLED);
         cpu.read_for = next.address();
     }
@@ -176,7 +175,9 @@ pub fn end_wait<const TYPED: bool>(slot: &mut Slot, task: Task<TYPED>, now: u64,
             }
         }
     } else {
-        slot.seen_totals = core::array::from_fn(|index| task.total(index));
+        for index in 0..TASK_TOTALS {
+            slot.seen_totals[index] = task.total(index);
+        }
         slot.sched.run_queue_ns += last_delay;
     }
     slot.seen_delay = delay;
@@ -209,8 +210,23 @@ fn skip(cpu: &mut Cpu, ran: u64) {
 }
 
 /// Reads the counters and charges all that they hold.
-#[inline(never)]
+#[inline(always)]
 fn settle(cpu: &mut Cpu, ran: u64, sampled: bool) {
+    maps::lend(cpu);
+    settle_slice(ran, sampled.into());
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn settle_slice(ran: u64, sampled: u64) -> i32 {
+    if let Some(cpu) = maps::this_cpu() {
+        charge_read(cpu, ran, sampled != 0);
+    }
+    0
+}
+
+#[inline(always)]
+fn charge_read(cpu: &mut Cpu, ran: u64, sampled: bool) {
     let mut charge = Charge::NOBODY;
     if cpu.owner != NOBODY {
         charge = Charge { cpu_ns: cpu.unread_ns + ran, pooled: 0, watched: true, sampled };

@@ -1,6 +1,6 @@
 //! Reads the kernel's structs, at the offsets that userspace found in its BTF.
 
-use aya_ebpf::helpers::{bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel};
+use aya_ebpf::helpers::{bpf_get_current_task, bpf_ktime_get_ns, generated::bpf_probe_read_kernel};
 use trident_ebpf::{MAX_TARGET_LEVEL, scope};
 
 use crate::maps::constant;
@@ -20,14 +20,24 @@ impl<const TYPED: bool> Pointer<TYPED> {
     #[inline(always)]
     pub fn read<T: Default>(self, offset: u32) -> T {
         let field = self.0.wrapping_add(offset as usize).cast::<T>();
-        // SAFETY: either way a bad address gives zero, not a fault.
-        unsafe {
-            if TYPED {
-                field.read_volatile()
-            } else {
-                bpf_probe_read_kernel(field).unwrap_or_default()
-            }
+        if TYPED {
+            // SAFETY: a bad address gives zero, not a fault.
+            return unsafe { field.read_volatile() };
         }
+        // The helper zeroes the value if it fails. Testing for that would double the paths that
+        // the verifier follows, with each read.
+        let mut value = T::default();
+        // SAFETY: the buffer has the size given, and any address will do.
+        unsafe {
+            bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, field.cast())
+        };
+        value
+    }
+
+    /// For a global function: once a helper has copied it, the verifier takes it for a number.
+    #[inline(always)]
+    pub fn number(self) -> u64 {
+        if TYPED { Pointer::<false>((&raw const self.0).cast()).read(0) } else { self.0 as u64 }
     }
 
     /// Some kernels' verifiers want the test even of a pointer that is never null.
@@ -249,12 +259,17 @@ impl<const TYPED: bool> Cgroup<TYPED> {
     }
 
     #[inline(always)]
-    pub fn untyped(self) -> Cgroup<false> {
-        Cgroup(Pointer(self.0.0))
+    pub fn address(self) -> u64 {
+        self.0.number()
     }
 }
 
 impl Cgroup<false> {
+    #[inline(always)]
+    pub fn at(address: u64) -> Self {
+        Self(Pointer(address as *const u8))
+    }
+
     #[inline(always)]
     pub fn level(self) -> u32 {
         self.0.read(constant!(OFFSETS.cgroup_level))
@@ -266,8 +281,12 @@ impl Cgroup<false> {
         let entry = level.min(MAX_TARGET_LEVEL) * 8;
         match constant!(OFFSETS.cgroup_ancestors) {
             0 => self.0.read(constant!(OFFSETS.cgroup_ancestor_ids) + entry),
+            // No tests for null, which reads as zero: in a loop, each would multiply the paths
+            // that the verifier of Linux 6.1 follows.
             ancestors => {
-                self.0.follow(ancestors + entry).map_or(0, |ancestor| Cgroup(ancestor).id())
+                let ancestor = Pointer::<false>(self.0.read(ancestors + entry));
+                Pointer::<false>(ancestor.read(constant!(OFFSETS.cgroup_node)))
+                    .read(constant!(OFFSETS.node_id))
             }
         }
     }

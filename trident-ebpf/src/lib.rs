@@ -218,6 +218,8 @@ pub struct Cpu {
     pub task: u64,
     /// The task that came when a watched one last left, at which the counters were read.
     pub read_for: u64,
+    /// Within one switch: the slot of the thread whose wait is yet to be looked at, or zero.
+    pub blocking: u64,
     /// Whose the running task is.
     pub owner: Owner,
     /// The running task's process, watched or not, as the first pid namespace numbers it.

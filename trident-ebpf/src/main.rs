@@ -3,6 +3,9 @@
 //! A *cut* ends the running slice and starts the next. Only `switch`, `flush` and `moved` cut, and
 //! none can interrupt another: `switch` and `moved` run with interrupts off, `flush` runs in an
 //! interrupt or in the collector itself with preemption off.
+//!
+//! The large functions are global (`extern "C"`, and taking only numbers). The verifier checks such a
+//! one once, and any other again for each path that leads to it.
 
 #![no_std]
 #![no_main]

@@ -69,6 +69,14 @@ pub fn this_cpu() -> Option<&'static mut Cpu> {
     entry(CPUS.get_ptr_mut(0))
 }
 
+/// Call before a global function, which finds this CPU's state for itself: the compiler must take
+/// it as shared.
+#[inline(always)]
+pub fn lend(cpu: &mut Cpu) {
+    // SAFETY: it changes nothing. An empty block would leave line information that is refused.
+    unsafe { core::arch::asm!("{0} = {0}", in(reg) core::ptr::from_mut(cpu)) };
+}
+
 #[inline(always)]
 pub fn slot(slot: u32) -> Option<&'static mut Slot> {
     entry(SLOTS.get_ptr_mut(slot))

@@ -39,17 +39,20 @@ fn of_cgroup<const TYPED: bool>(cgroup: Cgroup<TYPED>) -> Owner {
     if known >> OWNER_BITS == id {
         return Owner::from(known as u16);
     }
-    let owner = search_ancestors(cgroup.untyped());
+    let owner = search_ancestors(cgroup.address());
     // SAFETY: as above.
     unsafe { entry.write_volatile(id << OWNER_BITS | u64::from(owner)) };
     owner
 }
 
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn search_ancestors(cgroup: Cgroup<false>) -> Owner {
-    let own_level = cgroup.level();
+extern "C" fn search_ancestors(address: u64) -> Owner {
+    let cgroup = Cgroup::at(address);
     let mut level = 0;
-    while level <= MAX_TARGET_LEVEL && level <= own_level {
+    // Its level is read anew each time. Otherwise the compiler makes one bound of the two, and the
+    // verifier of Linux 6.1 no longer sees the loop end.
+    while level <= MAX_TARGET_LEVEL && level <= cgroup.level() {
         // SAFETY: the map does not change while the programs are attached.
         if let Some(owner) = unsafe { TARGETS.get(cgroup.ancestor_id(level)) } {
             return *owner;

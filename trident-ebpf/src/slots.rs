@@ -37,14 +37,16 @@ pub fn find<const TYPED: bool>(
     {
         return Some((number, slot));
     }
-    let number = look_up(task.untyped(), owner);
+    let number = look_up(task.0.number(), owner);
     // SAFETY: as above.
     unsafe { hint.write_volatile(number) };
     Some((number, maps::slot(number)?))
 }
 
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn look_up(task: Task<false>, owner: Owner) -> u32 {
+extern "C" fn look_up(address: u64, owner: Owner) -> u32 {
+    let task = Task::<false>::at(address as *const u8);
     if let Some((number, slot)) = held_by(task.address()) {
         // A thread whose last switch went unseen has left its address to another.
         let pid = task.visible_pid();

@@ -16,8 +16,23 @@ use crate::{
 };
 
 /// Leaves `cpu` as if `task` had been seen to come. `leaving`: it is making a switch now.
+#[inline(always)]
+pub fn catch_up<const TYPED: bool>(cpu: &mut Cpu, task: Task<TYPED>, leaving: bool) {
+    maps::lend(cpu);
+    catch_up_with(task.0.number(), leaving.into());
+}
+
+#[unsafe(no_mangle)]
 #[inline(never)]
-pub fn catch_up(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
+extern "C" fn catch_up_with(address: u64, leaving: u64) -> i32 {
+    if let Some(cpu) = maps::this_cpu() {
+        recover(cpu, Task::at(address as *const u8), leaving != 0);
+    }
+    0
+}
+
+#[inline(always)]
+fn recover(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
     let owner = owner::of(task, task.tgid());
     let just_read =
         core::mem::take(&mut cpu.read_for) == cpu.task && cpu.task != 0 && cpu.owner == NOBODY;
@@ -38,8 +53,9 @@ pub fn catch_up(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
     let known = slot.seen_runtime != 0 || task.switches() == u64::from(leaving);
     let start = if known { slot.seen_runtime } else { task.slice_start() };
     let ran = runtime.saturating_sub(start);
+    let came = task.clock().saturating_sub(ran);
     if number != overflow_slot(owner) {
-        cut::end_wait(slot, task, task.clock().saturating_sub(ran), known);
+        cut::end_wait(slot, task, came, known);
     }
     if same_job {
         // The counts are the job's whichever thread made them.

@@ -9,7 +9,7 @@ use trident_ebpf::{STORAGE_BYTES, Slot, call, wait};
 
 use crate::{
     kernel::{Pointer, Task},
-    maps::{CALLS, constant},
+    maps::{self, CALLS, constant},
 };
 
 type Probed = Pointer<false>;
@@ -26,62 +26,61 @@ macro_rules! at {
     ($($field:tt)+) => { constant!(OFFSETS.waits.$($field)+) };
 }
 
-/// Sets `slot.wait` for the current task.
+/// Sets `wait` in the slot of the current task.
 #[inline(always)]
-pub fn classify(slot: &mut Slot, task: Task<true>) {
+pub fn classify(number: u32, task: Task<true>) {
     if at!(task_files) == 0 {
         return;
     }
-    let registers = if constant!(SETTINGS.regs_helper) == 0 {
-        let stack = task.untyped().0.follow(at!(task_stack));
-        stack.map_or([u64::MAX, 0], |stack| {
-            call_and_first(Pointer::<false>(stack.0.wrapping_add(at!(stack_regs) as usize)))
-        })
+    if constant!(SETTINGS.regs_helper) == 0 {
+        let stack: *const u8 = task.untyped().0.read(at!(task_stack));
+        classify_call(number, Pointer::<false>(stack.wrapping_add(at!(stack_regs) as usize)));
     } else {
         // SAFETY: the argument is a task that the verifier knows as one.
-        call_and_first(Pointer::<true>(
-            unsafe { bpf_task_pt_regs(task.0.0.cast_mut().cast()) } as *const u8
-        ))
-    };
-    let key = registers[0] << 32 ^ registers[1];
+        let registers = unsafe { bpf_task_pt_regs(task.0.0.cast_mut().cast()) };
+        classify_call(number, Pointer::<true>(registers as *const u8));
+    }
+}
+
+#[inline(always)]
+fn classify_call<const TYPED: bool>(number: u32, registers: Pointer<TYPED>) {
+    let Some(slot) = maps::slot(number) else { return };
+    // Negative in a page fault.
+    let call = u64::from(registers.read::<u32>(at!(regs_call)));
+    let first: u64 = registers.read(at!(regs_arguments[0]));
+    let key = (call << 32) ^ first;
     if key == slot.last_call && slot.alike_waits != 0 {
         slot.alike_waits -= 1;
     } else {
         slot.last_call = key;
-        look(slot, task, registers[0], registers[1]);
+        look_at_call(number, registers.number(), call, first);
     }
 }
 
-/// The call's number, which is negative in a page fault, and its first argument.
-#[inline(always)]
-fn call_and_first<const TYPED: bool>(registers: Pointer<TYPED>) -> [u64; 2] {
-    [registers.read::<u32>(at!(regs_call)).into(), registers.read(at!(regs_arguments[0]))]
-}
-
-#[inline(always)]
-fn argument<const INDEX: usize>(task: Task<true>) -> u64 {
-    let registers = if constant!(SETTINGS.regs_helper) == 0 {
-        task.untyped().0.read::<u64>(at!(task_stack)) + u64::from(at!(stack_regs))
-    } else {
-        // SAFETY: as above.
-        unsafe { bpf_task_pt_regs(task.0.0.cast_mut().cast()) }.cast_unsigned()
-    };
-    Pointer::<false>(registers as *const u8).read(at!(regs_arguments[INDEX]))
-}
-
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn look(slot: &mut Slot, task: Task<true>, number: u64, first: u64) {
+extern "C" fn look_at_call(slot: u32, registers: u64, number: u64, first: u64) -> i32 {
+    if let Some(slot) = maps::slot(slot) {
+        look(slot, Pointer(registers as *const u8), number, first);
+    }
+    0
+}
+
+#[inline(always)]
+fn look(slot: &mut Slot, registers: Probed, number: u64, first: u64) {
     // SAFETY: a reference is valid to read. Volatile, as userspace fills the table in.
     let kind = CALLS
         .get(number as usize)
         .map_or(call::OTHER, |kind| unsafe { core::ptr::read_volatile(kind) });
-    let current = task.untyped().0;
+    let current = Task::current().0;
     let found = match kind {
         call::FILE => file(current, first as u32).map_or(wait::SLEEP, of_file),
-        call::FUTEX if argument::<2>(task) as u32 == CONTENDED => wait::LOCK,
+        call::FUTEX if registers.read::<u32>(at!(regs_arguments[2])) == CONTENDED => wait::LOCK,
         call::FUTEX => wait::FUTEX,
         call::LOCK => wait::LOCK,
-        call::POLL => of_sockets(poll_has_socket(current, first, argument::<1>(task))),
+        call::POLL => {
+            of_sockets(poll_has_socket(current, first, registers.read(at!(regs_arguments[1]))))
+        }
         // The highest descriptor is in the set, or the caller would have given a lower.
         call::SELECT => of_sockets(is_socket(file(current, (first as u32).wrapping_sub(1)))),
         call::EPOLL => of_sockets(epoll_has_socket(current, first as u32)),

@@ -6,7 +6,7 @@ use trident_ebpf::NOBODY;
 use crate::{
     cut,
     kernel::{TASK_DEAD, Task},
-    maps, owner, slots, unseen,
+    maps, owner, slots, unseen, waits,
 };
 
 #[btf_tracepoint(function = "sched_switch")]
@@ -16,16 +16,22 @@ fn trident_switch(context: BtfTracePointContext) -> i32 {
     let prev = Task::<true>::at(context.arg(1));
     let next = Task::<true>::at(context.arg(2));
     if cpu.task != prev.address() {
-        unseen::catch_up(cpu, prev.untyped(), true);
+        unseen::catch_up(cpu, prev, true);
     }
     let tgid = next.tgid();
     (cpu.task, cpu.tgid) = (next.address(), tgid);
     let owner = owner::of(next, tgid);
-    let state = prev.state();
     if cpu.owner | owner != NOBODY {
-        cut::at_switch(cpu, prev, next, owner, state);
+        cut::at_switch(cpu, prev, next, owner, prev.state());
+        // Last, and passed through memory, so that the verifier meets it in one state.
+        // SAFETY: a reference is valid to read.
+        let blocking = unsafe { core::ptr::read_volatile(&raw const cpu.blocking) };
+        if blocking != 0 {
+            cpu.blocking = 0;
+            waits::classify(blocking as u32, prev);
+        }
     }
-    if state == TASK_DEAD {
+    if prev.state() == TASK_DEAD {
         slots::retire(prev.untyped());
     }
     0
