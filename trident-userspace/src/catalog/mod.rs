@@ -149,13 +149,13 @@ impl Catalog {
     fn inherit(&self, name: &str) -> anyhow::Result<file::File> {
         let mut lineage = Vec::from_iter(self.source(name).and_then(|own| own.layer.clone()));
         let mut next = Some(name.to_owned());
-        while let Some(name) = next {
+        while let Some(name) = next.take() {
             let text = self.source(&name).map(|source| source.text);
             let text = text.or((name == SYSTEM.0).then_some(SYSTEM.1));
             let text = text.ok_or_else(|| anyhow::anyhow!("no table {name:?}"))?;
             anyhow::ensure!(lineage.len() < self.sources.len(), "table {name:?} extends itself");
             let file = file::File::parse(&format!("{name}.toml"), text)?;
-            next = file.extends.clone();
+            next.clone_from(&file.extends);
             lineage.push(file);
         }
         Ok(lineage.into_iter().rev().fold(file::File::default(), file::File::overlay))
