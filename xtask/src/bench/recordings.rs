@@ -2,11 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use rusqlite::Connection;
 use serde_json::Value;
 
 use super::Setup;
@@ -14,6 +15,7 @@ use super::figure::Figure;
 
 const JOBS: u64 = 64;
 const DAY: u64 = 86_400;
+const DAYS: u64 = 10;
 const EVENTS: [&str; 4] = ["cycles", "instructions", "branches", "page-faults"];
 
 const LOAD_TARGET_NS: f64 = 1000.0;
@@ -23,20 +25,17 @@ const REPORT_TARGET_MIB: f64 = 200.0;
 pub fn run(setup: &Setup) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = |name: &str| folder.path().join(name);
-    let import = |input: &Path, output: &str| {
-        let mut command = Command::new(&setup.trident);
-        command
-            .arg("import")
-            .arg(input)
-            .args(["--start", "2026-01-01T00:00:00Z", "-o"])
-            .arg(path(output));
-        command.stderr(Stdio::null());
-        command
-    };
-
-    let day_faults = simulate(DAY, File::create(path("day.csv"))?)?;
+    let (text, day) = (path("day.csv"), path("day.trident"));
+    let faults = simulate(File::create(&text)?)?;
     let start = Instant::now();
-    ensure!(import(&path("day.csv"), "day.trident").status()?.success(), "the import failed");
+    let imported = Command::new(&setup.trident)
+        .arg("import")
+        .arg(&text)
+        .args(["--start", "2026-01-01T00:00:00Z", "-o"])
+        .arg(&day)
+        .output()?;
+    let errors = String::from_utf8_lossy(&imported.stderr);
+    ensure!(imported.status.success(), "the import failed: {errors}");
     let values = (DAY * JOBS) as f64 * EVENTS.len() as f64;
     let each = Figure::exact(start.elapsed().as_secs_f64() * 1e9 / values);
     println!("A simulated day of {JOBS} jobs at 1 s, as `perf stat -x,`: {values} values");
@@ -45,18 +44,10 @@ pub fn run(setup: &Setup) -> Result<()> {
         1e3 / each.value,
         each.verdict(LOAD_TARGET_NS)
     );
-    println!(
-        "  stored in {:.2} bytes each",
-        fs::metadata(path("day.trident"))?.len() as f64 / values
-    );
-    fs::remove_file(path("day.csv"))?;
+    println!("  stored in {:.2} bytes each", fs::metadata(&day)?.len() as f64 / values);
+    fs::remove_file(text)?;
 
-    // Through a pipe, as the text would take 13 GB.
-    let mut longer = import(Path::new("-"), "days.trident").stdin(Stdio::piped()).spawn()?;
-    let all_faults = simulate(10 * DAY, longer.stdin.take().context("import has no stdin")?)?;
-    ensure!(longer.wait()?.success(), "the import of ten days failed");
-
-    let (seconds, mib) = report(setup, &path("day.trident"), day_faults)?;
+    let (seconds, mib) = report(setup, std::slice::from_ref(&day), faults)?;
     println!(
         "  report: {seconds:.3} s; at most {REPORT_TARGET_SECONDS}: {}",
         seconds.verdict(REPORT_TARGET_SECONDS)
@@ -65,16 +56,35 @@ pub fn run(setup: &Setup) -> Result<()> {
         "  report: {mib:.1} MiB; at most {REPORT_TARGET_MIB}: {}",
         mib.verdict(REPORT_TARGET_MIB)
     );
-    let (more_seconds, more_mib) = report(setup, &path("days.trident"), all_faults)?;
+    let mut days = vec![day.clone()];
+    for later in 1..DAYS {
+        let copy = path(&format!("day{later}.trident"));
+        fs::copy(&day, &copy)?;
+        postpone(&copy, later)?;
+        days.push(copy);
+    }
+    let (more_seconds, more_mib) = report(setup, &days, DAYS * faults)?;
     let (time, memory) = (more_seconds.over(seconds), more_mib.over(mib));
-    println!("The report on ten such days, as a ratio to one");
-    println!("  time {time:.2}; at most 10: {}", time.verdict(10.0));
+    println!("One report on {DAYS} whole copies of that recording, a day apart, as a ratio to one");
+    println!("  time {time:.2}; at most {DAYS}: {}", time.verdict(DAYS as f64));
     println!("  memory {memory:.2}; flat, at most 1.25: {}", memory.verdict(1.25));
     Ok(())
 }
 
+/// Moves a recording to a later day, in a moment: its rows count their time from its epoch.
+fn postpone(recording: &Path, days: u64) -> Result<()> {
+    const PERIOD_MS: u64 = 600_000;
+    let ms = days * DAY * 1000;
+    let ends = format!("first_ms = first_ms + {ms}, last_ms = last_ms + {ms}");
+    Ok(Connection::open(recording)?.execute_batch(&format!(
+        "UPDATE recording SET epoch_ms = epoch_ms + {ms};
+         UPDATE stored_runs SET start_ms = start_ms + {ms}, {ends};
+         UPDATE blocks SET period = period + {ms} / {PERIOD_MS}, {ends};"
+    ))?)
+}
+
 /// Writes what `perf stat -x, -I 1000 --for-each-cgroup` would, and returns the page faults in it.
-fn simulate(seconds: u64, out: impl Write) -> io::Result<u64> {
+fn simulate(out: impl Write) -> io::Result<u64> {
     let mut out = BufWriter::with_capacity(1 << 16, out);
     let tails: Vec<String> = (EVENTS.iter())
         .flat_map(|event| {
@@ -82,7 +92,7 @@ fn simulate(seconds: u64, out: impl Write) -> io::Result<u64> {
         })
         .collect();
     let (mut noise, mut faults) = (1_u64, 0);
-    for second in 1..=seconds {
+    for second in 1..=DAY {
         let time = format!("{second}.000000000,");
         for (tails, size) in tails.chunks(tails.len() / EVENTS.len()).zip([
             3_000_000_000,
@@ -102,7 +112,7 @@ fn simulate(seconds: u64, out: impl Write) -> io::Result<u64> {
 }
 
 /// The seconds and peak MiB of a report, which must find `faults`.
-fn report(setup: &Setup, recording: &Path, faults: u64) -> Result<(Figure, Figure)> {
+fn report(setup: &Setup, recordings: &[PathBuf], faults: u64) -> Result<(Figure, Figure)> {
     let (mut seconds, mut mib) = (Vec::new(), Vec::new());
     for _ in 0..setup.plan.rounds {
         let start = Instant::now();
@@ -111,7 +121,7 @@ fn report(setup: &Setup, recording: &Path, faults: u64) -> Result<(Figure, Figur
             .arg("--format=%M")
             .arg(&setup.trident)
             .args(["report", "--format", "json"])
-            .arg(recording)
+            .args(recordings)
             .output()?;
         seconds.push(start.elapsed().as_secs_f64());
         let errors = String::from_utf8(output.stderr)?;
