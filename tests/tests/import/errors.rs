@@ -1,5 +1,9 @@
 //! Files that cannot be read.
 
+use std::fs;
+
+use trident_tests::{Process, trident};
+
 use crate::Imported;
 
 #[test]
@@ -14,6 +18,9 @@ fn a_bad_file_is_refused_with_its_cause_and_leaves_nothing() {
         (format!("{title}1.234 msec task-clock\n"), "ambiguous"),
         (format!("{title}99999999999999999999 cycles\n"), "too large"),
         ("5,,cs,9,100.00,,\n6,,cyc".to_owned(), "node7.txt:2: the file seems cut short"),
+        ("5,,cs,9,100,,\n".to_owned(), "a spreadsheet spoils them"),
+        ("5,,cs,9,49.99,,\n5,,cycles,9,100,,\n".to_owned(), "which a spreadsheet drops"),
+        ("5,,cs,9,49.99,,\n3.14E+12,,cycles,9,49.99,,\n".to_owned(), "a spreadsheet has rounded"),
         (r#"{"counter-value" : "5.0", "unit" : "", "event" : "cs""#.to_owned(), "closing brace"),
     ] {
         let imported = Imported::text(text, "");
@@ -21,4 +28,23 @@ fn a_bad_file_is_refused_with_its_cause_and_leaves_nothing() {
         assert!(stderr.contains(cause), "{cause}: {stderr}");
         assert_eq!(imported.folder.path().read_dir().unwrap().count(), 0);
     }
+}
+
+#[test]
+fn a_run_is_not_stored_twice_but_another_of_the_same_second_is() {
+    let run = |count| format!("# started on Mon Mar  2 10:00:00 2026\n{count},,cs,9,100.00,,\n");
+    let imported = Imported::text(run(5), "");
+    let append = |count, files: &str| {
+        fs::write(imported.folder.path().join("node7.txt"), run(count)).unwrap();
+        let mut command = trident(&format!("import --append -o out.trident {files}"));
+        Process::run(command.current_dir(&imported.folder))
+    };
+    for (count, files) in [(5, "node7.txt"), (6, "node7.txt node7.txt")] {
+        let stderr = append(count, files).expect_status(1).stderr;
+        assert!(stderr.contains("node7.txt would be counted twice"), "{stderr}");
+        assert_eq!(imported.total("cs"), 5);
+    }
+    append(6, "node7.txt").expect_status(0);
+    append(6, "node7.txt --host node8").expect_status(0);
+    assert_eq!(imported.total("cs"), 17);
 }

@@ -76,3 +76,17 @@ fn likwids_threads_are_added_and_its_statistics_are_not() {
     assert_eq!(imported.total("INSTR_RETIRED_ANY"), 11);
     assert_eq!(imported.column::<f64>("SELECT interval_seconds FROM runs"), [1.5]);
 }
+
+#[test]
+fn quoted_cells_and_padded_rows_change_nothing() {
+    let text = "# started on Mon Mar  2 10:00:00 2026,,,,,,,,\n,,,,,,,,\n\
+                1.000000000,5,,cs,web,9,100.00,,\n2.000000000,6,,cs,web,9,100.00,,\n";
+    let all_quoted = text.lines().map(|row| format!("\"{}\"\n", row.replace(',', "\",\"")));
+    let names_quoted = text.replace("cs,web", "\"cs\",\"web\"");
+    for text in [text.to_owned(), all_quoted.collect(), names_quoted] {
+        let imported = Imported::text(&text, "");
+        let rows = "SELECT job || ' ' || event || ' ' || value || ' ' ||
+            strftime('%d %S', time, 'unixepoch', 'localtime') FROM job_counters ORDER BY time";
+        assert_eq!(imported.column::<String>(rows), ["web cs 5 02 01", "web cs 6 02 02"], "{text}");
+    }
+}

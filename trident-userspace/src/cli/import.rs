@@ -138,6 +138,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             recording.push(record)
         };
         import::read(&mut lines, &options, &mut sink)?;
+        recording.end_file(&name)?;
     }
     recording.commit()?;
 

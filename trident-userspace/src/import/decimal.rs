@@ -8,19 +8,20 @@ pub fn scaled(text: &str, places: u32) -> Option<i64> {
 
 /// Digits, and at most `places` more after a point: nearly every number, at a fifth of the cost.
 fn plain(text: &[u8], places: u32) -> Option<i64> {
-    let (mut value, mut decimals) = (0_i64, None);
-    for byte in text {
-        match (byte, &mut decimals) {
-            (b'0'..=b'9', decimals) => {
-                value = value.checked_mul(10)?.checked_add((byte - b'0').into())?;
-                *decimals = decimals.map(|count: u32| count + 1);
-            }
-            (b'.', None) => decimals = Some(0),
-            _ => return None,
+    // So few digits cannot overflow.
+    if text.len() > 18 || !text.last()?.is_ascii_digit() {
+        return None;
+    }
+    let (mut value, mut point) = (0_i64, None);
+    for (at, byte) in text.iter().enumerate() {
+        if byte.is_ascii_digit() {
+            value = value * 10 + i64::from(byte - b'0');
+        } else if *byte != b'.' || point.replace(at).is_some() {
+            return None;
         }
     }
-    text.last().filter(|last| last.is_ascii_digit())?;
-    value.checked_mul(10_i64.checked_pow(places.checked_sub(decimals.unwrap_or(0))?)?)
+    let decimals = u32::try_from(point.map_or(0, |at| text.len() - at - 1)).ok()?;
+    value.checked_mul(10_i64.checked_pow(places.checked_sub(decimals)?)?)
 }
 
 fn general(text: &str, places: u32) -> Option<i64> {

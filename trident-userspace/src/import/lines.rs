@@ -73,7 +73,7 @@ impl<'a> Lines<'a> {
         if self.number % 4096 == 1 {
             (self.progress)(self.position, self.size);
         }
-        if bytes.contains(&0) {
+        if memchr::memchr(0, &bytes).is_some() {
             return Err(self.error(NOT_TEXT));
         }
         if length > LONGEST_LINE {
@@ -82,7 +82,7 @@ impl<'a> Lines<'a> {
         self.ended = bytes.ends_with(b"\n");
         self.text = String::from_utf8(bytes)
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-        if self.text().contains('\r') && self.number == 1 && !self.ended {
+        if self.number == 1 && !self.ended && self.text().contains('\r') {
             return Err(self.error("its lines end in CR alone; save it with LF or CRLF line ends"));
         }
         Ok(true)

@@ -7,8 +7,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use rusqlite::Connection;
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension};
 use tempfile::TempPath;
 
 use super::{cells::PERIOD_MS, schema, write::Writer};
@@ -17,6 +18,18 @@ use crate::{host::caller::Caller, model::Record};
 /// A period's samples are stored most tightly when they come at once, and most quickly when they
 /// fit the processor's cache. A batch has up to so many words.
 const BATCH_VALUES: usize = 1 << 16;
+
+/// A run after `?1` that repeats one up to `?1`. Its counts must match too, as perf dates a run
+/// only to the second.
+const REPEATED_RUN: &str = "
+    SELECT host, start_ms FROM stored_runs new CROSS JOIN stored_runs old
+    USING (start_ms, first_ms, last_ms, host, source, job_groups, node_groups)
+    WHERE new.run_id > ?1 AND old.run_id <= ?1 AND NOT EXISTS (
+        SELECT name, cgroup, first_ms, totals FROM blocks b LEFT JOIN stored_jobs USING (job_id)
+        WHERE b.run_id = new.run_id
+        EXCEPT
+        SELECT name, cgroup, first_ms, totals FROM blocks b LEFT JOIN stored_jobs USING (job_id)
+        WHERE b.run_id = old.run_id)";
 
 /// What to do if the file exists.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +49,8 @@ pub struct Import {
     batch: Vec<Record>,
     values: usize,
     period: i64,
+    /// The last run that is not of the current file.
+    earlier: i64,
 }
 
 impl Import {
@@ -51,9 +66,10 @@ impl Import {
             let version = if appends { schema::version(&database, schema::MIGRATIONS)? } else { 0 };
             database.execute_batch("BEGIN IMMEDIATE")?;
             schema::migrate(&database, version, schema::MIGRATIONS)?;
-            Ok((database, draft))
+            let earlier = last_run(&database)?;
+            Ok((database, draft, earlier))
         };
-        let (database, draft) = open().with_context(|| cannot_write(path))?;
+        let (database, draft, earlier) = open().with_context(|| cannot_write(path))?;
         Ok(Self {
             database,
             path: path.to_owned(),
@@ -63,6 +79,7 @@ impl Import {
             batch: Vec::new(),
             values: 0,
             period: 0,
+            earlier,
         })
     }
 
@@ -101,6 +118,25 @@ impl Import {
             .with_context(|| cannot_write(&self.path))
     }
 
+    /// Ends the runs of one file, and refuses it if the recording had one of them already.
+    pub fn end_file(&mut self, name: &str) -> Result<()> {
+        self.end_run()?;
+        let repeated: Option<(String, i64)> = (self.database.prepare_cached(REPEATED_RUN)?)
+            .query_row([self.earlier], |row| row.try_into())
+            .optional()?;
+        if let Some((host, start_ms)) = repeated {
+            bail!(
+                "{name} would be counted twice, so nothing was stored: {} already has its run on \
+                 {host} from {:.0}, with the same counts; leave the file out, or give --host or \
+                 --start if it is another run",
+                self.path.display(),
+                Timestamp::from_millisecond(start_ms)?
+            );
+        }
+        self.earlier = last_run(&self.database)?;
+        Ok(())
+    }
+
     /// Without this call, nothing has changed.
     pub fn commit(mut self) -> Result<()> {
         self.end_run()?;
@@ -119,6 +155,11 @@ impl Import {
         };
         finish().with_context(|| cannot_write(&path))
     }
+}
+
+fn last_run(database: &Connection) -> Result<i64> {
+    let select = "SELECT coalesce(max(run_id), 0) FROM stored_runs";
+    Ok(database.query_row(select, [], |row| row.get(0))?)
 }
 
 fn draft(path: &Path) -> Result<TempPath> {

@@ -89,18 +89,17 @@ pub fn time(text: &str) -> Option<i64> {
 
 /// `S0`, `S0-D0-C1`, `N1`: the number of its CPUs follows.
 pub fn is_aggregate(part: &str) -> bool {
-    let mut pieces = part.split('-');
-    part.starts_with(['S', 'N'])
-        && pieces.next().and_then(|first| first.strip_prefix(['S', 'N'])).is_some_and(is_digits)
-        && pieces.all(|piece| piece.starts_with(['D', 'C', 'L', 'I']))
+    part.strip_prefix(['S', 'N']).is_some_and(|rest| {
+        let mut pieces = rest.split('-');
+        pieces.next().is_some_and(is_digits)
+            && pieces.all(|piece| piece.starts_with(['D', 'C', 'L', 'I']))
+    })
 }
 
 /// `CPU3`, `S0-D0`, or a thread's `name-4242`.
 pub fn is_part(text: &str) -> bool {
     text.strip_prefix("CPU").is_some_and(is_digits)
         || is_aggregate(text)
-        || text
-            .trim_end_matches(|c: char| c.is_ascii_digit())
-            .strip_suffix('-')
-            .is_some_and(|name| name.len() + 1 < text.len())
+        || (text.bytes().rposition(|byte| !byte.is_ascii_digit()))
+            .is_some_and(|at| text.as_bytes()[at] == b'-' && at + 1 < text.len())
 }

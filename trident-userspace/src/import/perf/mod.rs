@@ -56,7 +56,8 @@ pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()>
     ensure!(
         !contents.runs.is_empty(),
         "{} holds no counts of perf stat or likwid-perfctr in its first {} lines; perf writes \
-         them to stderr or to its -o FILE, and other traces need --trace-format",
+         them to stderr or to its -o FILE, a spreadsheet spoils them if it rewrites their \
+         numbers, and other traces need --trace-format",
         lines.name(),
         lines.number()
     );

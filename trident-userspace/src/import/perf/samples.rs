@@ -103,6 +103,7 @@ impl Samples {
         let mut sample = Sample {
             end: self.start.checked_add(duration(self.until))?,
             length: duration(self.until - self.from),
+            jobs: Vec::with_capacity(self.survey.owners.len()),
             ..Sample::default()
         };
         let rows = self.cells.chunks(self.survey.columns.len());
@@ -127,19 +128,23 @@ impl Samples {
     fn readings(&self, cells: &[Option<i64>], cpu_time: Option<i64>) -> Vec<Reading> {
         let span = cpu_time.unwrap_or(self.until - self.from).max(1);
         let groups = self.groups.iter().zip(&self.cycles);
-        groups
-            .filter(|((_, members), _)| members.iter().any(|&column| cells[column].is_some()))
-            .map(|((group, members), cycles)| {
-                // Spans weigh the kinds of core, and perf prints no time for each: cycles stand in.
-                let span =
-                    cycles.and_then(|(column, each)| Some(cells[column]? / each)).unwrap_or(span);
-                whole(
-                    group,
-                    span,
-                    members.iter().map(|&column| cells[column].unwrap_or(0)).collect(),
-                )
-            })
-            .collect()
+        let mut readings = Vec::with_capacity(self.groups.len() + self.sched.iter().len());
+        readings.extend(
+            groups
+                .filter(|((_, members), _)| members.iter().any(|&column| cells[column].is_some()))
+                .map(|((group, members), cycles)| {
+                    // Spans weigh the kinds of core, and perf prints no time for each: cycles stand in.
+                    let span = cycles
+                        .and_then(|(column, each)| Some(cells[column]? / each))
+                        .unwrap_or(span);
+                    whole(
+                        group,
+                        span,
+                        members.iter().map(|&column| cells[column].unwrap_or(0)).collect(),
+                    )
+                }),
+        );
+        readings
     }
 }
 

@@ -13,6 +13,9 @@ use super::{
 pub const PORT_EVENTS: [&str; 4] =
     ["inbound_read", "inbound_write", "outbound_read", "outbound_write"];
 
+/// The separators with which spreadsheets save.
+const CELL_ENDS: [char; 3] = [',', ';', '\t'];
+
 #[derive(Default)]
 pub struct Scanner {
     pub likwid: likwid::Tables,
@@ -35,6 +38,15 @@ impl Scanner {
         if text.is_empty() {
             return Ok(());
         }
+        // Nearly every line of a separated file, which is spared the tests below.
+        if !self.in_table
+            && self.fields.has_separator()
+            && text.as_bytes()[0].is_ascii_alphanumeric()
+            && memchr::memchr2(b' ', b'"', text.as_bytes()).is_none()
+            && let Some(line) = self.fields.parse(whole.trim_start_matches(' '))
+        {
+            return take(line?);
+        }
         if let Some(done) = self.likwid.parse(text, take) {
             return done;
         }
@@ -45,6 +57,15 @@ impl Scanner {
         if self.has_ports && self.in_table && human::footer(text).is_none() {
             return ports(text, take);
         }
+        // perf quotes nothing, but a spreadsheet that saves its file again may.
+        if !self.in_table && has_quoted_cell(text) {
+            let bare = whole.replace('"', "");
+            if let Some(line) = started(bare.trim_ascii())
+                .or_else(|| self.fields.parse(bare.trim_start_matches(' ')))
+            {
+                return take(line?);
+            }
+        }
         take(self.line(whole, text)?)
     }
 
@@ -52,25 +73,14 @@ impl Scanner {
         if let Some(line) = json::parse(text) {
             return line;
         }
-        if let Some(date) = text.strip_prefix("# started on ") {
+        if let Some(line) = started(text) {
             self.in_table = false;
-            let date = date.split_whitespace().skip(1).collect::<Vec<_>>().join(" ");
-            let date =
-                DateTime::strptime("%b %d %H:%M:%S %Y", date).context("its date is wrong")?;
-            return Ok(Line::Started(TimeZone::system().to_timestamp(date)?));
+            return line;
         }
         // A program's last words may lack their line end.
         if text.ends_with(':') && text.contains("Performance counter stats for ") {
             (self.in_table, self.has_ports) = (true, false);
             return Ok(Line::Title);
-        }
-        // Nearly every line of a separated file, which is spared the tests below.
-        if !self.in_table
-            && self.fields.has_separator()
-            && !text.as_bytes().contains(&b' ')
-            && let Some(line) = self.fields.parse(whole.trim_start_matches(' '))
-        {
-            return line;
         }
         if let Some(footer) = human::footer(text) {
             self.in_table = false;
@@ -106,6 +116,19 @@ impl Scanner {
             _ => Line::Foreign,
         })
     }
+}
+
+fn started(text: &str) -> Option<Result<Line<'static>>> {
+    // A spreadsheet pads each row to the length of the longest.
+    let date = text.strip_prefix("# started on ")?.trim_end_matches(CELL_ENDS);
+    let date = date.split_whitespace().skip(1).collect::<Vec<_>>().join(" ");
+    let date = DateTime::strptime("%b %d %H:%M:%S %Y", date).context("its date is wrong");
+    Some(date.and_then(|date| Ok(Line::Started(TimeZone::system().to_timestamp(date)?))))
+}
+
+fn has_quoted_cell(text: &str) -> bool {
+    !text.starts_with('{')
+        && text.match_indices('"').any(|(at, _)| at == 0 || text[..at].ends_with(CELL_ENDS))
 }
 
 fn is_event(name: &str) -> bool {

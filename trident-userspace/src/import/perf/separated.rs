@@ -1,8 +1,6 @@
 //! The form of `perf stat -x`.
 
-use std::ops::Range;
-
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::line::{self, Count, Line, Row, fixed, is_digits};
 
@@ -10,11 +8,17 @@ use super::line::{self, Count, Line, Row, fixed, is_digits};
 #[derive(Default)]
 pub struct Fields {
     separator: String,
-    ranges: Vec<Range<usize>>,
+    /// Where each field ends.
+    ends: Vec<usize>,
+    /// The last line's first field, and the time that it gives: an interval's rows share it.
+    first: (String, Option<i64>),
 }
 
 /// Enough for an event with many terms.
 const MOST_FIELDS: usize = 40;
+
+const LACKS: &str = "it lacks a count, an event, a run time or a percentage with two decimals, \
+                     which a spreadsheet drops";
 
 impl Fields {
     /// `None` if the line is not of this form. The first row settles the separator.
@@ -41,41 +45,54 @@ impl Fields {
         row
     }
 
-    fn split(&mut self, text: &str) {
-        self.ranges.clear();
+    /// Fills the first of `fields`, trimmed.
+    fn split<'a>(&mut self, text: &'a str, fields: &mut [&'a str; MOST_FIELDS]) {
+        self.ends.clear();
         let (bytes, separator) = (text.as_bytes(), self.separator.as_bytes());
-        let (mut start, mut at) = (0, 0);
-        while at < bytes.len() && self.ranges.len() < MOST_FIELDS {
-            if bytes[at] == separator[0]
-                && (separator.len() == 1 || bytes[at..].starts_with(separator))
-            {
-                self.ranges.push(start..at);
-                at += separator.len();
-                start = at;
-            } else {
-                at += 1;
+        let mut start = 0;
+        for field in fields {
+            let mut end = start;
+            loop {
+                let rest = &bytes[end..];
+                end += rest.iter().position(|byte| *byte == separator[0]).unwrap_or(rest.len());
+                if separator.len() == 1 || end == bytes.len() || bytes[end..].starts_with(separator)
+                {
+                    break;
+                }
+                end += 1;
             }
+            *field = text[start..end].trim_ascii();
+            self.ends.push(end);
+            if end == bytes.len() {
+                break;
+            }
+            start = end + separator.len();
         }
-        self.ranges.push(start..text.len());
     }
 
     fn line<'a>(&mut self, text: &'a str) -> Option<Result<Line<'a>>> {
-        self.split(text);
-        let span = |first: usize, last: usize| {
-            let ends = self.ranges.get(first).zip(self.ranges.get(last));
-            ends.map_or("", |(first, last)| text[first.start..last.end].trim_ascii())
+        let mut fields = [""; MOST_FIELDS];
+        self.split(text, &mut fields);
+        if self.ends.len() < 2 {
+            return None;
+        }
+        if fields[0] != self.first.0 {
+            fields[0].clone_into(&mut self.first.0);
+            self.first.1 = line::time(fields[0]);
+        }
+        let field = |at: usize| fields.get(at).copied().unwrap_or("");
+        let join = |first: usize, last: usize| {
+            let start = first.checked_sub(1).map_or(0, |at| self.ends[at] + self.separator.len());
+            text[start..self.ends[last]].trim_ascii()
         };
-        let field = |at| span(at, at);
+        let span = |first, last| if first == last { field(first) } else { join(first, last) };
         // With `-x,` a decimal comma splits a number in two.
         let last_of_number = |at: usize| {
             let is_split =
-                self.separator == "," && is_digits(field(at)) && is_digits(field(at + 1));
-            at + usize::from(is_split && field(at + 1).len() == 2)
+                field(at + 1).len() == 2 && self.separator == "," && is_digits(field(at + 1));
+            at + usize::from(is_split && is_digits(field(at)))
         };
-        if self.ranges.len() < 2 {
-            return None;
-        }
-        let mut row = Row { time: line::time(field(0)), ..Row::default() };
+        let mut row = Row { time: self.first.1, ..Row::default() };
         let mut at = usize::from(row.time.is_some() || field(0) == "summary");
         if line::is_part(field(at)) {
             row.part = field(at);
@@ -97,15 +114,18 @@ impl Fields {
             let text = span(at, last_of_number(at));
             matches!(text.as_bytes(), [.., b'.' | b',', _, _]).then(|| fixed(text, 2))?
         };
-        let run_time = (first + 1..self.ranges.len())
+        let run_time = (first + 1..self.ends.len())
             .find_map(|at| Some((at, is_digits(field(at)).then(|| percentage(at + 1))??)))
             .filter(|_| is_count && is_unit && field(first).starts_with(char::is_alphabetic));
         if run_time.is_none() && !is_perfs {
             return None;
         }
         let finish = || {
-            let (end, running) =
-                run_time.context("it lacks a count, an event, a run time or a percentage")?;
+            let (end, running) = run_time.context(LACKS)?;
+            ensure!(
+                !value.bytes().any(|byte| byte == b'E'),
+                "{value:.40} is a count that a spreadsheet has rounded"
+            );
             let mut last = end - 1;
             if last > first && field(last).ends_with('%') {
                 last -= if field(last).contains(['.', ',']) { 1 } else { 2 };

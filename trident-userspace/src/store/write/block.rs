@@ -6,15 +6,15 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use num_integer::Integer;
-use rusqlite::{Connection, params, params_from_iter};
+use rusqlite::{Connection, params};
 
-use super::keys::Keys;
+use super::{keys::Keys, tables::Tables};
 use crate::{
     model::{Place, Reading},
     store::{
-        cells::{self, Cell, Entry, LANE_BITS, PERIOD_MS, READING_HEAD},
+        cells::{self, Cell, Entry, PERIOD_MS, READING_HEAD},
         schema,
     },
 };
@@ -36,7 +36,18 @@ pub struct Row<'a> {
     pub lane: Lane,
     pub time_ms: i64,
     pub span: i64,
-    pub readings: Vec<(Option<&'a Place>, &'a Reading)>,
+    pub readings: &'a [Placed<'a>],
+}
+
+/// The place is `None` for a job's.
+pub type Placed<'a> = (Option<&'a Place>, &'a Reading);
+
+/// A row as a block lays it out. One serves for many rows, which saves allocating.
+#[derive(Default)]
+pub struct Spread {
+    cells: Vec<Cell>,
+    /// The entry of each reading.
+    indices: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -46,13 +57,24 @@ struct Base {
     step: i64,
 }
 
+impl Base {
+    /// `None` if no whole number of steps leads to `value`.
+    fn steps_to(self, value: i64) -> Option<i64> {
+        let distance = value.checked_sub(self.typical)?;
+        // Dividing is slow, and seldom needed.
+        if self.step <= 1 {
+            return Some(distance);
+        }
+        (distance % self.step == 0).then(|| distance / self.step)
+    }
+}
+
 #[derive(Clone)]
 pub struct Block {
     id: i64,
     width: usize,
     entries: Arc<[Entry]>,
     bases: Arc<[Base]>,
-    insert: Arc<str>,
     /// The earliest and latest of its rows.
     times: (i64, i64),
     span: i64,
@@ -74,7 +96,7 @@ impl Block {
         let coming = rows
             .iter()
             .rev()
-            .flat_map(|row| &row.readings)
+            .flat_map(|row| row.readings)
             .map(|(place, reading)| (*place, &reading.group));
         let earlier = old
             .iter()
@@ -122,31 +144,30 @@ impl Block {
             totals: vec![None; entries.len()],
             entries: entries.into(),
             bases: bases.into(),
-            insert: format!(
-                "INSERT OR IGNORE INTO counts_{width} VALUES (?, ?{})",
-                ", ?".repeat(width)
-            )
-            .into(),
             times: (first.time_ms, first.time_ms),
             span: 0,
         })
     }
 
     /// Stores `row` under the first free id from `id` on, unless it needs a block of another shape.
-    pub fn insert(&mut self, database: &Connection, row: &Row, id: &mut i64) -> Result<bool> {
-        let Some((mut cells, indices)) = spread(&self.entries, self.width, row) else {
+    pub fn insert(
+        &mut self,
+        tables: &mut Tables,
+        spread: &mut Spread,
+        row: &Row,
+        id: &mut i64,
+    ) -> Result<bool> {
+        if !spread.fill(&self.entries, self.width, row) {
             return Ok(false);
-        };
-        for Base { position, typical: base, step } in self.bases.iter() {
-            let Some(cell) = &mut cells[*position] else { continue };
-            let Some(distance) = cell.checked_sub(*base).filter(|distance| distance % step == 0)
-            else {
-                return Ok(false);
-            };
-            *cell = distance / step;
+        }
+        let Spread { cells, indices } = spread;
+        for base in self.bases.iter() {
+            let Some(cell) = &mut cells[base.position] else { continue };
+            let Some(steps) = base.steps_to(*cell) else { return Ok(false) };
+            *cell = steps;
         }
         let pairs =
-            || indices.iter().zip(&row.readings).map(|(index, (_, reading))| (*index, *reading));
+            || indices.iter().zip(row.readings).map(|(index, (_, reading))| (*index, *reading));
         let fits = |(index, reading)| {
             self.totals.get(index).is_none_or(|total: &Option<Reading>| {
                 total.as_ref().is_none_or(|total| cells::can_add(total, reading))
@@ -156,22 +177,7 @@ impl Block {
             return Ok(false);
         };
 
-        // Another run in the file may have rows in the same millisecond.
-        let mut insert = database.prepare_cached(&self.insert)?;
-        let last_id = *id | ((1 << LANE_BITS) - 1);
-        while insert.execute(params_from_iter([Some(*id), Some(self.id)].iter().chain(&cells)))?
-            == 0
-        {
-            let mut taken = database.prepare_cached(&format!(
-                "SELECT max(id) FROM counts_{} WHERE id <= ?",
-                self.width
-            ))?;
-            *id = taken.query_row([last_id], |row| row.get::<_, i64>(0))? + 1;
-            ensure!(*id < last_id, "too many jobs have rows at one moment");
-        }
-        *id += 1;
-        ensure!(*id <= last_id, "too many jobs have rows at one moment");
-
+        tables.insert(id, self.id, cells)?;
         for (index, reading) in pairs() {
             match &mut self.totals[index] {
                 Some(total) => cells::add(total, reading),
@@ -221,30 +227,45 @@ fn find(
     Some(index)
 }
 
-/// The row's cells, and the entry of each of its readings; `None` if one has no entry to itself.
-fn spread(entries: &[Entry], width: usize, row: &Row) -> Option<(Vec<Cell>, Vec<usize>)> {
-    let (mut cells, mut indices, mut cursor) = (vec![None; width], Vec::new(), 0);
-    cells[0] = Some(row.span);
-    for (place, reading) in &row.readings {
-        let index = find(entries, *place, &reading.group, &mut cursor)
-            .filter(|index| cells[entries[*index].position + 1].is_none())?;
-        entries[index].put(reading, &mut cells);
-        indices.push(index);
+impl Spread {
+    /// False if a reading has no entry to itself.
+    fn fill(&mut self, entries: &[Entry], width: usize, row: &Row) -> bool {
+        self.indices.clear();
+        self.cells.clear();
+        self.cells.resize(width, None);
+        self.cells[0] = Some(row.span);
+        let mut cursor = 0;
+        for (place, reading) in row.readings {
+            let index = find(entries, *place, &reading.group, &mut cursor);
+            let is_free = |index: &usize| self.cells[entries[*index].position + 1].is_none();
+            let Some(index) = index.filter(is_free) else { return false };
+            entries[index].put(reading, &mut self.cells);
+            self.indices.push(index);
+        }
+        true
     }
-    Some((cells, indices))
 }
 
 fn choose_bases(entries: &[Entry], width: usize, rows: &[&Row]) -> Vec<Base> {
-    let rows: Vec<_> =
-        rows.iter().filter_map(|row| spread(entries, width, row)).map(|(cells, _)| cells).collect();
+    let (mut spread, mut cells) = (Spread::default(), Vec::new());
+    for row in rows {
+        if spread.fill(entries, width, row) {
+            cells.extend_from_slice(&spread.cells);
+        }
+    }
     let positions = entries.iter().flat_map(|entry| entry.position + READING_HEAD..entry.end());
     let choose = |position: usize| {
-        let mut values: Vec<i64> = rows.iter().filter_map(|cells| cells[position]).collect();
+        let mut values: Vec<i64> = cells.chunks(width).filter_map(|row| row[position]).collect();
         values.sort_unstable();
         // Every distance must fit a cell.
         values.last()?.checked_sub(values[0])?;
         let base = values[values.len() / 2];
-        let common = values.iter().fold(0, |common: i64, value| common.gcd(&(value - base)));
+        let common = values
+            .iter()
+            .try_fold(0, |common: i64, value| {
+                Some(common.gcd(&(value - base))).filter(|gcd| *gcd != 1)
+            })
+            .unwrap_or(1);
         let step = if values.len() < VALUES_FOR_A_STEP { 1 } else { common.max(1) };
         // A small number takes one byte as it is.
         (step > 1 || i8::try_from(base).is_err()).then_some(Base { position, typical: base, step })

@@ -3,6 +3,7 @@
 mod block;
 mod keys;
 mod rows;
+mod tables;
 mod tasks;
 
 use std::collections::{BTreeMap, HashMap};

@@ -1,17 +1,21 @@
 //! Cuts samples into wide rows, and keeps a block open for each job and for the node.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, HashMap},
+};
 
 use anyhow::{Result, ensure};
 use rusqlite::Connection;
 
 use super::{
-    block::{Block, Lane, Row},
+    block::{Block, Lane, Placed, Row, Spread},
     keys::Keys,
     stored_job,
+    tables::Tables,
 };
 use crate::{
-    model::{JobId, Place, Reading, Sample},
+    model::{JobId, Place, Sample},
     store::cells::{self, PERIOD_MS, READING_HEAD},
 };
 
@@ -50,29 +54,25 @@ impl Rows {
             let costs: Vec<_> = (samples.iter().zip(&lengths))
                 .map(|(sample, length)| sample.cost.map(|cost| cells::cost_reading(cost, *length)))
                 .collect();
-            let mut rows = Vec::new();
+            // All the readings lie in one list, of which each row is a slice.
+            let (mut readings, mut wholes) = (Vec::new(), Vec::new());
             for ((sample, length), cost) in samples.iter().zip(lengths).zip(&costs) {
                 let time_ms = sample.end.as_millisecond();
-                let node = sample.node.iter().flat_map(|(place, readings)| {
-                    readings.iter().map(move |one| (Some(place), one))
-                });
-                cut(
-                    &mut rows,
-                    None,
-                    time_ms,
-                    length,
-                    node.chain(cost.iter().map(|cost| (Some(&Place::Node), cost))),
-                )?;
-                for (job, readings) in &sample.jobs {
-                    let span = readings.first().map_or(0, |first| first.span_ns.cast_signed());
-                    cut(
-                        &mut rows,
-                        Some(stored_job(jobs, *job)?),
-                        time_ms,
-                        span,
-                        readings.iter().map(|one| (None, one)),
-                    )?;
+                for (place, own) in &sample.node {
+                    readings.extend(own.iter().map(|one| (Some(place), one)));
                 }
+                readings.extend(cost.iter().map(|cost| (Some(&Place::Node), cost)));
+                wholes.push((None, time_ms, length, readings.len()));
+                for (job, own) in &sample.jobs {
+                    let span = own.first().map_or(0, |first| first.span_ns.cast_signed());
+                    readings.extend(own.iter().map(|one| (None, one)));
+                    wholes.push((Some(stored_job(jobs, *job)?), time_ms, span, readings.len()));
+                }
+            }
+            let (mut rows, mut start) = (Vec::with_capacity(wholes.len()), 0);
+            for (job, time_ms, span, end) in wholes {
+                let readings = &readings[std::mem::replace(&mut start, end)..end];
+                cut(&mut rows, job, time_ms, span, readings)?;
             }
             self.insert(database, &rows, keys)?;
         }
@@ -81,30 +81,35 @@ impl Rows {
 
     /// In the order of time, so that SQLite only appends and its pages are full.
     fn insert(&mut self, database: &Connection, rows: &[Row], keys: &mut Keys) -> Result<()> {
-        let mut to_come: BTreeMap<Lane, Vec<&Row>> = BTreeMap::new();
-        for row in rows.iter().rev() {
-            to_come.entry(row.lane).or_default().push(row);
-        }
-        for simultaneous in rows.chunk_by(|a, b| a.time_ms == b.time_ms) {
-            let mut id = (simultaneous[0].time_ms - self.epoch_ms) << cells::LANE_BITS;
-            for row in simultaneous {
-                let ahead = to_come.entry(row.lane).or_default();
-                let fitted = self
-                    .open
-                    .get_mut(&row.lane)
-                    .map(|block| block.insert(database, row, &mut id))
-                    .transpose()?;
-                if fitted != Some(true) {
-                    let old = self.open.remove(&row.lane);
-                    old.iter().try_for_each(|old| old.close(database))?;
-                    let mut block = Block::open(database, self.run_id, ahead, old.as_ref(), keys)?;
-                    ensure!(block.insert(database, row, &mut id)?, "a sample names a group twice");
-                    self.open.insert(row.lane, block);
-                }
-                ahead.pop();
+        let (mut tables, mut spread) = (Tables::new(database), Spread::default());
+        // Only a new block looks ahead, and most batches open none.
+        let lanes = LazyCell::new(|| {
+            let mut lanes: BTreeMap<Lane, Vec<usize>> = BTreeMap::new();
+            for (index, row) in rows.iter().enumerate() {
+                lanes.entry(row.lane).or_default().push(index);
             }
+            lanes
+        });
+        let (mut time_ms, mut id) = (None, 0);
+        for (index, row) in rows.iter().enumerate() {
+            if time_ms.replace(row.time_ms) != Some(row.time_ms) {
+                id = (row.time_ms - self.epoch_ms) << cells::LANE_BITS;
+            }
+            if let Some(block) = self.open.get_mut(&row.lane)
+                && block.insert(&mut tables, &mut spread, row, &mut id)?
+            {
+                continue;
+            }
+            let old = self.open.remove(&row.lane);
+            old.iter().try_for_each(|old| old.close(database))?;
+            let ahead = lanes[&row.lane].iter().rev().take_while(|later| **later >= index);
+            let ahead: Vec<_> = ahead.map(|later| &rows[*later]).collect();
+            let mut block = Block::open(database, self.run_id, &ahead, old.as_ref(), keys)?;
+            let fits = block.insert(&mut tables, &mut spread, row, &mut id)?;
+            ensure!(fits, "a sample names a group twice");
+            self.open.insert(row.lane, block);
         }
-        Ok(())
+        tables.finish()
     }
 
     pub fn close_all(&mut self, database: &Connection) -> Result<()> {
@@ -118,29 +123,22 @@ fn cut<'a>(
     job: Option<i64>,
     time_ms: i64,
     span: i64,
-    readings: impl Iterator<Item = (Option<&'a Place>, &'a Reading)>,
+    readings: &'a [Placed<'a>],
 ) -> Result<()> {
-    let mut row = Row { lane: Lane { job, part: 0 }, time_ms, span, readings: Vec::new() };
-    let mut cells = 0;
-    for (place, reading) in readings {
+    let row = |part, readings| Row { lane: Lane { job, part }, time_ms, span, readings };
+    let (mut part, mut start, mut cells) = (0, 0, 0);
+    for (index, (_, reading)) in readings.iter().enumerate() {
         ensure!(
             reading.values.len() == reading.group.series.len(),
             "a reading does not fit its group"
         );
         let more = READING_HEAD + reading.values.len();
         if cells != 0 && cells + more > PART_CELLS {
-            let next = Row {
-                lane: Lane { job, part: row.lane.part + 1 },
-                time_ms,
-                span,
-                readings: Vec::new(),
-            };
-            rows.push(std::mem::replace(&mut row, next));
-            cells = 0;
+            rows.push(row(part, &readings[start..index]));
+            (part, start, cells) = (part + 1, index, 0);
         }
         cells += more;
-        row.readings.push((place, reading));
     }
-    rows.push(row);
+    rows.push(row(part, &readings[start..]));
     Ok(())
 }
