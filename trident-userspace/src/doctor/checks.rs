@@ -24,7 +24,7 @@ const BTF: &str = "/sys/kernel/btf/vmlinux";
 
 /// Each source beside the core PMU: metrics of which one shows that it works, and the remedy.
 const SOURCES: [(&str, &[&str], &str); 6] = [
-    ("memory", &["memory_read_bytes_per_second"], UNCORE_REMEDY),
+    ("memory", &["memory_read_bytes_per_second", "memory_total_bytes_per_second"], UNCORE_REMEDY),
     ("pcie", &["pcie_read_bytes_per_second"], UNCORE_REMEDY),
     (
         "power",

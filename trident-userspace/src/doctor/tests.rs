@@ -37,7 +37,14 @@ const COLUMNS: [(&str, &[&str]); 11] = [
         ],
     ),
     ("Floating point", &["flops_per_second", "vector_share"]),
-    ("Memory", &["memory_read_bytes_per_second", "memory_write_bytes_per_second"]),
+    (
+        "Memory",
+        &[
+            "memory_read_bytes_per_second",
+            "memory_write_bytes_per_second",
+            "memory_total_bytes_per_second",
+        ],
+    ),
     ("DRAM pages", &["dram_page_hit", "dram_page_empty", "dram_page_miss"]),
     ("NUMA", &["remote_memory_share", "memory_remote_share"]),
     ("PCIe", &["pcie_read_bytes_per_second", "pcie_write_bytes_per_second"]),
@@ -97,4 +104,9 @@ fn a_figure_passes_fails_or_is_not_measurable() {
     let node = json!({"memory_read_bytes_per_second": 500, "memory_write_bytes_per_second": 1000});
     let expected = [Status::Pass, Status::Fail, Status::NotMeasurable];
     assert_eq!(statuses(Kernel::Copy, json!({}), node), expected);
+    // Reads and writes together, and then with half of the channels missing.
+    for (total, status) in [(1000, Status::Pass), (500, Status::Fail)] {
+        let node = json!({"memory_total_bytes_per_second": total});
+        assert_eq!(statuses(Kernel::Copy, json!({}), node)[0], status);
+    }
 }

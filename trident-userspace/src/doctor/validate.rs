@@ -82,6 +82,11 @@ pub(super) fn judge(kernel: Kernel, trial: &Trial) -> Result<Vec<Check>> {
         Kernel::Instructions => {
             vec![("instructions", around(done, 0.001), count("instructions:u"))]
         }
+        // Zen 2 and 3 cannot tell reads from writes.
+        Kernel::Copy if per_byte("memory_total_bytes_per_second").is_ok() => vec![
+            ("memory_moved_per_byte", [1.45, 3.8], per_byte("memory_total_bytes_per_second")),
+            ("backend_bound", [0.5, 1.0], metric("backend_bound")),
+        ],
         Kernel::Copy => vec![
             // A store may read its line first.
             ("memory_read_per_byte", [0.7, 2.4], per_byte("memory_read_bytes_per_second")),
