@@ -6,7 +6,7 @@ use std::{fs, path::PathBuf};
 
 use browser::Browser;
 use rusqlite::Connection;
-use trident_tests::{Ended, Imported, Process, trident};
+use trident_tests::{Ended, Imported, Process, skip, trident};
 
 /// 2026-01-01T00:00:00Z.
 const START: u64 = 1_767_225_600;
@@ -68,6 +68,26 @@ fn the_verdict_comes_first_and_what_was_not_measured_says_why() {
     assert!(power.contains("Not measured: "), "{power}");
     assert!(browser.texts("#power canvas").is_empty());
     assert!(browser.texts("#core dd").concat().contains("Instructions completed in each clock"));
+}
+
+#[test]
+fn levels_from_intels_files_hang_beneath_their_parents() {
+    let Some(reference) = std::env::var_os("TRIDENT_REFERENCE").map(PathBuf::from) else {
+        skip!("TRIDENT_REFERENCE is not set");
+    };
+    let counts = "1000,,cycles,1000,100.00,,\n\
+                  1200,,IDQ_UOPS_NOT_DELIVERED.CORE,1000,100.00,,\n\
+                  200,,IDQ_UOPS_NOT_DELIVERED.CYCLES_0_UOPS_DELIV.CORE,1000,100.00,,\n\
+                  70,,ICACHE_TAG.STALLS,1000,100.00,,\n";
+    let recorded = Recorded(Imported::text(counts, "--cpu skylakex"));
+    let mut report = trident("report . --html page.html --perfmon");
+    report.arg(reference.join("vendor/intel").canonicalize().unwrap());
+    Process::run(report.current_dir(&recorded.0.folder)).expect_status(0);
+    let mut browser = Browser::open(&recorded.path("page.html"));
+
+    let beneath = "#topdown div:has(> [title=fetch_latency]) + ul";
+    assert_eq!(browser.texts(&format!("{beneath} span[title]")), ["tma_itlb_misses"]);
+    assert!(browser.texts(&format!("{beneath} b"))[0].starts_with('7'));
 }
 
 #[test]

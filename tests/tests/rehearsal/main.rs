@@ -2,6 +2,8 @@
 //! and reports, on real descriptors. Every event is a clock, so they prove the plumbing and the
 //! encodings, not counts.
 
+mod no_uncore;
+mod perfmon;
 mod server;
 mod servers;
 mod vendor;
@@ -34,7 +36,14 @@ const RECORDING: &str = "run.trident";
 const TRACE: &str = "opened.txt";
 
 /// Watches a busy cgroup on `server`, and leaves the recording and the trace in `folder`.
-fn rehearse(server: &Server, reference: &Path, folder: &Path) -> String {
+/// It ends once each metric of `wanted` has had a value.
+fn rehearse(
+    server: &Server,
+    reference: &Path,
+    folder: &Path,
+    flags: &[&str],
+    wanted: &[&str],
+) -> String {
     let (sysfs, cgroup) = (server.sysfs(reference), Cgroup::unique());
     let mut job = Workload::held_in(&cgroup, "spin 60s");
     job.release();
@@ -44,12 +53,12 @@ fn rehearse(server: &Server, reference: &Path, folder: &Path) -> String {
     command.arg(trident_path()).current_dir(folder);
     command.env("PERF_CPUID", server.cpu_id).arg("--sysfs").arg(sysfs.path());
     command.args(["--cgroup", cgroup.dir(), "-I", "250ms", "--format", "json", "-o", RECORDING]);
-    let process = Process::spawn(&mut command);
+    let process = Process::spawn(command.args(flags));
     process.wait_for("a turn of each group", || {
         let text = process.stdout();
         let lines: Vec<Value> = text.lines().filter_map(|l| serde_json::from_str(l).ok()).collect();
         let has = |name| lines.iter().any(|line| line["jobs"][0]["metrics"][name].is_number());
-        lines.len() > 2 && JOB_METRICS.into_iter().all(has)
+        lines.len() > 2 && wanted.iter().copied().all(has)
     });
     process.signal(Signal::INT);
     process.wait().expect_status(0).stdout
@@ -72,14 +81,15 @@ fn check_figures(server: &Server, report: &Value) {
     assert_eq!(node["memory_utilization"].is_number(), !server.flows.is_empty(), "{node}");
 }
 
-fn check_reports(server: &Server, folder: &Path) {
-    let report = |words: &str| {
-        let mut command = trident(&format!("report {RECORDING} {words}"));
-        Process::run(command.current_dir(folder)).expect_status(0).stdout
-    };
-    check_figures(server, &serde_json::from_str(&report("--format json")).unwrap());
+fn report(folder: &Path, words: &str) -> String {
+    let mut command = trident(&format!("report {RECORDING} {words}"));
+    Process::run(command.current_dir(folder)).expect_status(0).stdout
+}
 
-    let table = report("--format table");
+fn check_reports(server: &Server, folder: &Path) {
+    check_figures(server, &serde_json::from_str(&report(folder, "--format json")).unwrap());
+
+    let table = report(folder, "--format table");
     let line = |label: &str| table.lines().rfind(|line| line.trim_start().starts_with(label));
     assert!(table.contains("rehearsal"), "{table}");
     assert!(line("Top-Down").is_some_and(|line| !line.contains("not measured")), "{table}");
@@ -89,6 +99,15 @@ fn check_reports(server: &Server, folder: &Path) {
             assert!(table.lines().any(shows), "{table}");
         }
     }
+}
+
+fn check_doctor(server: &Server, reference: &Path) {
+    let (sysfs, mut doctor) = (server.sysfs(reference), trident("doctor --format json --sysfs"));
+    let found = Process::run(doctor.arg(sysfs.path()).env("PERF_CPUID", server.cpu_id));
+    let found: Value = serde_json::from_str(&found.expect_status(0).stdout).unwrap();
+    let mut checks = found["checks"].as_array().unwrap().iter();
+    let memory = checks.find(|check| check["name"] == "memory").unwrap();
+    assert_eq!(memory["status"] == "ok", !server.flows.is_empty(), "{memory}");
 }
 
 /// How often each `config1` and `config2` were opened on `cpu`.
@@ -137,7 +156,8 @@ fn check(server: &Server) {
         skip!("TRIDENT_REFERENCE is not set");
     }
     let folder = TempDir::new().unwrap();
-    let live = rehearse(server, &reference.clone().unwrap_or_default(), folder.path());
+    let live =
+        rehearse(server, &reference.clone().unwrap_or_default(), folder.path(), &[], &JOB_METRICS);
     let run = Run::parse(&live);
     assert_eq!(run.header["host"]["model"], server.model);
     assert_eq!(run.header["host"]["sockets"], server.sockets());
@@ -145,6 +165,7 @@ fn check(server: &Server) {
     assert_eq!(run.summary.note("no_pmu"), None);
     check_figures(server, &serde_json::from_str(live.lines().last().unwrap()).unwrap());
     check_reports(server, folder.path());
+    check_doctor(server, &reference.clone().unwrap_or_default());
 
     let Some(reference) = reference else {
         skip!("the encodings, as TRIDENT_REFERENCE is not set");

@@ -14,8 +14,9 @@ use super::{
     verdict::Case,
 };
 use crate::{
-    catalog::Metric,
-    model::{Cost, Header, Host, Job, JobId, Note, Place},
+    catalog::{Metric, Scope, Table},
+    model::{Cost, Header, Host, Job, JobId, Note, Place, Value},
+    plan::MissingPmu,
 };
 
 pub struct Report<'a> {
@@ -30,6 +31,8 @@ pub struct Report<'a> {
     pub places: Vec<(&'a str, Place, Figures<'a>)>,
     /// The metrics that the user declared.
     pub own_metrics: Vec<&'a Metric>,
+    /// The metrics from Intel's files, each of which has a parent.
+    pub deeper_metrics: Vec<&'a Metric>,
     pub notes: Vec<Note>,
     pub timeline: Timeline,
     pub cost: Option<Cost>,
@@ -76,19 +79,50 @@ impl Report<'_> {
     }
 }
 
+impl<'a> Summary<'a> {
+    fn cpu_table(self) -> &'a Table {
+        self.run.catalog.table(self.host().model.as_deref())
+    }
+
+    fn deeper_metrics(self) -> impl Iterator<Item = &'a Metric> {
+        self.cpu_table().metrics.iter().filter(|metric| metric.parent.is_some())
+    }
+
+    /// The node's figures. One that lacks for want of a PMU says so, rather than name an event.
+    pub fn explained_node(self) -> Figures<'a> {
+        let (mut node, table) = (self.node(), self.cpu_table());
+        let Some(missing) = self.notes().iter().find(|note| note.code == MissingPmu::NOTE) else {
+            return node;
+        };
+        for metric in table.metrics.iter().filter(|metric| metric.scope == Scope::Node) {
+            let events = metric.formula.preferred_events().into_iter();
+            let mut pmus = events.filter_map(|id| table.events.get(id.0)?.pmu.as_deref());
+            if let Some(family) = pmus.find(|own| missing.text.contains(&MissingPmu(own).fact()))
+                && let Some(Value::Absent(reason)) = node.metrics.get_mut(&metric.name)
+            {
+                *reason = MissingPmu(family).reason().into();
+            }
+        }
+        node
+    }
+}
+
 impl<'a> From<Summary<'a>> for Report<'a> {
     fn from(summary: Summary<'a>) -> Self {
         let (host, seconds) = (summary.host(), summary.seconds());
-        let node = summary.node();
-        let job = |(job, figures): (&'a Job, _)| JobReport {
-            job,
-            end: summary.end(),
-            seconds,
-            verdict: summary.case(job.id, &figures, &node).verdict(),
-            phases: summary.phases(job.id),
-            figures,
-            hosts: Vec::new(),
-            task_sources: vec![(summary, job.id)],
+        let node = summary.explained_node();
+        let job = |(job, figures): (&'a Job, _)| {
+            let phases = summary.phases(job.id);
+            JobReport {
+                job,
+                end: summary.end(),
+                seconds,
+                verdict: summary.case(job.id, &figures, &node).verdict(&phases),
+                phases,
+                figures,
+                hosts: Vec::new(),
+                task_sources: vec![(summary, job.id)],
+            }
         };
         Self {
             per: summary.per(),
@@ -99,6 +133,7 @@ impl<'a> From<Summary<'a>> for Report<'a> {
             node,
             places: summary.places().map(|(at, figures)| (&*host.name, at, figures)).collect(),
             own_metrics: summary.own_metrics().collect(),
+            deeper_metrics: summary.deeper_metrics().collect(),
             notes: summary.notes().to_vec(),
             timeline: summary.timeline().clone(),
             cost: summary.cost(),
@@ -113,11 +148,14 @@ impl Merge {
         // Where two tools saw the same thing, ours is believed.
         parts.sort_by_key(|&p| (&p.header.host.name, p.header.source != Header::OWN_SOURCE));
         let mut partial = IndexSet::new();
-        let node = |&part| self.piece(part, Part::whole(part), part.sums.summary().node());
+        let node =
+            |&part| self.piece(part, Part::whole(part), part.sums.summary().explained_node());
         let nodes: Vec<_> = parts.iter().map(node).collect();
         let jobs = jobs_by_name(&parts);
         let own = parts.iter().flat_map(|part| part.sums.summary().own_metrics());
         let own: IndexMap<_, _> = own.map(|metric| (&metric.name, metric)).collect();
+        let deeper = parts.iter().flat_map(|part| part.sums.summary().deeper_metrics());
+        let deeper: IndexMap<_, _> = deeper.map(|metric| (&metric.name, metric)).collect();
         let mut report = Report {
             per: self.per,
             end: parts.iter().map(|part| part.sums.summary().end()).max().unwrap_or_default(),
@@ -127,6 +165,7 @@ impl Merge {
             node: combine::combine(&nodes, &mut partial),
             places: self.places(&parts),
             own_metrics: own.into_values().collect(),
+            deeper_metrics: deeper.into_values().collect(),
             notes: Vec::new(),
             timeline: Timeline::default(),
             cost: None,
@@ -179,20 +218,27 @@ impl Merge {
             }
         }
         let figures = combine::combine(&pieces, partial);
+        let phases = self.phases(stays, &pieces);
         JobReport {
             job: stays[0].job,
             end: (stays.iter().filter_map(|stay| stay.spans().end()).max())
                 .unwrap_or_else(|| stays[0].summary().end()),
             seconds: job_seconds(&pieces),
-            verdict: self.verdict(stays, &pieces, &figures),
-            phases: self.phases(stays, &pieces),
+            verdict: self.verdict(stays, &pieces, &figures, &phases),
+            phases,
             figures,
             hosts: hosts.filter(|_| self.parts.len() > 1).map(host).collect(),
             task_sources: task_sources.iter().map(|stay| (stay.summary(), stay.job.id)).collect(),
         }
     }
 
-    fn verdict(&self, stays: &[Stay], pieces: &[Piece], figures: &Figures) -> Verdict {
+    fn verdict(
+        &self,
+        stays: &[Stay],
+        pieces: &[Piece],
+        figures: &Figures,
+        phases: &[Phase],
+    ) -> Verdict {
         let nodes = stays
             .iter()
             .map(|Stay { part, .. }| self.piece(part, part.whole(), part.sums.summary().node()));
@@ -206,7 +252,7 @@ impl Merge {
             node_cpus: pieces.iter().map(|piece| piece.host.cpus).min().unwrap_or(0),
             others_cpu_seconds: stays.iter().map(others).sum(),
         };
-        case.verdict()
+        case.verdict(phases)
     }
 
     /// Where two tools saw a job at once, its phases are those of the one that is believed.

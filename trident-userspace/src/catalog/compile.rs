@@ -48,6 +48,7 @@ pub fn compile(file: File, others: &[File]) -> anyhow::Result<Table> {
             formula,
             about: entry.about.as_ref().map(|about| about.get_ref().clone()),
             origin: entry.own.then(|| entry.origin.clone()),
+            parent: entry.parent.clone(),
         };
         binder.table.metrics.push(metric);
     }

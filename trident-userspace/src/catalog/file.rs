@@ -66,6 +66,8 @@ pub struct Definition {
     /// It comes from a user's file.
     #[serde(skip)]
     pub own: bool,
+    #[serde(skip)]
+    pub parent: Option<String>,
 }
 
 /// The processors that a table is for. Only the keys above its first section are parsed, as this is

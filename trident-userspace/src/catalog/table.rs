@@ -76,6 +76,8 @@ pub struct Metric {
     pub formula: Formula,
     /// The file and line, if a user declared it.
     pub origin: Option<String>,
+    /// The metric above it in Top-Down, if it comes from Intel's files.
+    pub parent: Option<String>,
 }
 
 /// What shows that a metric's formula is right.

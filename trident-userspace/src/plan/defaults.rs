@@ -1,6 +1,7 @@
 //! What is counted when the user names no events.
 
 use super::{
+    MissingPmu,
     resolve::{Resolved, Resolver},
     syntax::Spec,
 };
@@ -38,10 +39,22 @@ pub fn default_events(resolver: &Resolver, host: &Host) -> (Vec<Vec<Spec>>, Vec<
     lacking.sort();
     lacking.dedup();
     if has_pmu && !lacking.is_empty() {
-        let text = format!("Some bandwidth is not measured: {}.", lacking.join("; "));
-        notes.push(Note::new("no_uncore", text));
+        notes.push(no_uncore(resolver.table(None), lacking));
     }
     (bundles, notes)
+}
+
+/// Says once, after all the `reasons`, what the missing PMUs would take.
+fn no_uncore(table: &Table, mut reasons: Vec<String>) -> Note {
+    let mut remedy = String::new();
+    for pmu in table.uncore.keys().map(|family| MissingPmu(family)) {
+        if let Some(reason) = reasons.iter_mut().find(|reason| **reason == pmu.reason()) {
+            *reason = pmu.fact();
+            remedy = format!(" Such a PMU takes {}.", pmu.needs());
+        }
+    }
+    let text = format!("Some bandwidth is not measured: {}.{remedy}", reasons.join("; "));
+    Note::new(MissingPmu::NOTE, text)
 }
 
 /// The events of each default metric's best formula that can be counted here: together for a ratio,

@@ -4,6 +4,7 @@ mod assemble;
 mod budget;
 mod defaults;
 mod generic;
+mod missing;
 mod own;
 mod pack;
 mod resolve;
@@ -15,6 +16,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use assemble::plan;
 pub use budget::Budget;
+pub use missing::MissingPmu;
 
 use crate::{
     host::perf::Encoding,

@@ -21,7 +21,7 @@ use super::{
     Summary, Verdict,
     accumulator::Ledger,
     cells::{Layout, Packed},
-    verdict::Case,
+    verdict::{Case, Finding},
 };
 use crate::model::{JobId, Place};
 
@@ -40,6 +40,9 @@ pub struct Phase<'a> {
     pub seconds: f64,
     pub cpu_seconds: Option<f64>,
     pub verdict: Verdict,
+    /// What the job's own verdict may be made from.
+    #[serde(skip)]
+    pub(super) finding: Finding,
 }
 
 #[derive(Clone, Copy)]
@@ -170,7 +173,8 @@ impl<'a> Summary<'a> {
             end: bin.end,
             seconds: summary.seconds(),
             cpu_seconds: figures.cpu_seconds,
-            verdict: case.verdict(),
+            verdict: case.verdict(&[]),
+            finding: case.finding(),
         }
     }
 }

@@ -6,7 +6,7 @@ use proptest::{collection::vec, prelude::*};
 use super::BINS;
 use crate::{
     analysis::{
-        Accumulator, Bottleneck, Merge, Per, Phase,
+        Accumulator, Bottleneck, Merge, Per, Phase, Report, Verdict,
         example::{JOB, SECOND, group, header, job, reading, scheduler, seeded},
     },
     catalog::Catalog,
@@ -125,6 +125,36 @@ fn a_long_run_keeps_few_bins_and_its_early_change_to_the_second() {
     let phases = run.summary().phases(JOB);
     assert_eq!(ends(&phases), [317, 20_000]);
     assert_eq!(phases[0].verdict.bottleneck, Bottleneck::IoLatency);
+}
+
+fn verdict_on(stages: &[(usize, Stage)]) -> Verdict {
+    let seconds = stages.iter().flat_map(|&(seconds, stage)| std::iter::repeat_n(stage, seconds));
+    Report::from(run((0..).zip(seconds)).summary()).jobs.remove(0).verdict
+}
+
+#[test]
+fn the_limit_that_lasted_longest_speaks_for_a_job_of_several() {
+    // The many readers of the longest phase outweigh everything else in the totals.
+    let crowd = [0.5, 20.0, 0.0, 1.0];
+    let verdict = verdict_on(&[(25, FETCHING), (45, crowd), (30, FETCHING)]);
+    let alone = verdict_on(&[(30, FETCHING)]);
+    assert_eq!((verdict.bottleneck, &verdict.advice), (Bottleneck::RemoteIo, &alone.advice));
+    assert_eq!((verdict.confidence.name(), alone.confidence.name()), ("medium", "high"));
+    assert_eq!(
+        verdict.evidence[..2],
+        [
+            "It had 3 phases with different limits: remote data for 55% of its time and disk \
+             latency for 45%.",
+            "In phase 3, its working threads spent 90% of their time waiting on network sockets."
+        ]
+    );
+}
+
+#[test]
+fn phases_with_one_limit_leave_the_verdict_to_the_totals() {
+    let verdict = verdict_on(&[(20, FETCHING), (20, [1.0, 0.0, 9.0, 1.0])]);
+    assert_eq!(verdict.bottleneck, Bottleneck::RemoteIo);
+    assert!(!verdict.text.contains("phase"), "{}", verdict.text);
 }
 
 #[test]

@@ -32,22 +32,33 @@ impl Bottleneck {
         self.words().1
     }
 
-    fn words(self) -> (&'static str, &'static str) {
+    /// As an item in a list of limits.
+    pub(super) fn cause(self) -> &'static str {
+        self.words().2
+    }
+
+    fn words(self) -> (&'static str, &'static str, &'static str) {
         match self {
-            Self::Frontend => ("frontend", "Limited by fetching its code"),
-            Self::Speculation => ("speculation", "Limited by wrong guesses in the core"),
-            Self::Compute => ("compute", "Limited by arithmetic"),
-            Self::MemoryLatency => ("memory_latency", "Limited by memory latency"),
-            Self::MemoryBandwidth => ("memory_bandwidth", "Limited by memory bandwidth"),
-            Self::IoBandwidth => ("io_bandwidth", "Limited by disk bandwidth"),
-            Self::IoLatency => ("io_latency", "Limited by disk latency"),
-            Self::RemoteIo => ("remote_io", "Waiting for remote data"),
-            Self::LockWait => ("lock_wait", "Waiting for locks"),
-            Self::CpuWait => ("cpu_wait", "Waiting for a CPU"),
-            Self::Underused => ("underused", "Leaving its CPUs unused"),
-            Self::Idle => ("idle", "Idle"),
-            Self::Efficient => ("efficient", "Running efficiently"),
-            Self::Unknown => ("unknown", "No bottleneck identified"),
+            Self::Frontend => ("frontend", "Limited by fetching its code", "fetching code"),
+            Self::Speculation => {
+                ("speculation", "Limited by wrong guesses in the core", "wrong guesses")
+            }
+            Self::Compute => ("compute", "Limited by arithmetic", "arithmetic"),
+            Self::MemoryLatency => {
+                ("memory_latency", "Limited by memory latency", "memory latency")
+            }
+            Self::MemoryBandwidth => {
+                ("memory_bandwidth", "Limited by memory bandwidth", "memory bandwidth")
+            }
+            Self::IoBandwidth => ("io_bandwidth", "Limited by disk bandwidth", "disk bandwidth"),
+            Self::IoLatency => ("io_latency", "Limited by disk latency", "disk latency"),
+            Self::RemoteIo => ("remote_io", "Waiting for remote data", "remote data"),
+            Self::LockWait => ("lock_wait", "Waiting for locks", "locks"),
+            Self::CpuWait => ("cpu_wait", "Waiting for a CPU", "too few CPUs"),
+            Self::Underused => ("underused", "Leaving its CPUs unused", "unused CPUs"),
+            Self::Idle => ("idle", "Idle", "idleness"),
+            Self::Efficient => ("efficient", "Running efficiently", "none"),
+            Self::Unknown => ("unknown", "No bottleneck identified", "an unidentified one"),
         }
     }
 }

@@ -5,6 +5,7 @@
 mod kinds;
 mod memory;
 mod pipeline;
+mod stages;
 #[cfg(test)]
 mod tests;
 pub(super) mod thresholds;
@@ -15,7 +16,7 @@ pub use kinds::{Bottleneck, Confidence, Verdict};
 use thresholds::{FEWEST_SECONDS, MANY_MAJOR_FAULTS_PER_SECOND, MEMORY_NEAR_LIMIT};
 use waiting::Times;
 
-use super::{Figures, Summary, units};
+use super::{Figures, Phase, Summary, units};
 use crate::model::JobId;
 
 /// The most sentences of evidence.
@@ -35,11 +36,17 @@ pub(super) struct Case<'a> {
 }
 
 /// A verdict in the making. Its evidence has the most telling sentence first.
-struct Finding {
+#[derive(Clone, Debug)]
+pub(super) struct Finding {
     bottleneck: Bottleneck,
     evidence: Vec<String>,
     advice: &'static str,
     confidence: Confidence,
+}
+
+/// A sentence as the rest of another.
+fn continued(sentence: &str) -> String {
+    sentence[..1].to_lowercase() + &sentence[1..]
 }
 
 impl Summary<'_> {
@@ -50,8 +57,9 @@ impl Summary<'_> {
 }
 
 impl Case<'_> {
-    pub fn verdict(&self) -> Verdict {
-        let Finding { bottleneck, mut evidence, advice, confidence } = self.finding();
+    pub fn verdict(&self, phases: &[Phase]) -> Verdict {
+        let Finding { bottleneck, mut evidence, advice, confidence } =
+            stages::judge(self.finding(), phases);
         let shortage = self.memory_shortage();
         evidence.truncate(SENTENCES - usize::from(shortage.is_some()));
         evidence.extend(shortage);
@@ -60,7 +68,7 @@ impl Case<'_> {
         Verdict::new(bottleneck, evidence, &format!("{first}{advice}"), confidence)
     }
 
-    fn finding(&self) -> Finding {
+    pub fn finding(&self) -> Finding {
         let Some(times) = Times::of(self) else {
             return pipeline::judge(self).unwrap_or_else(|| self.unexplained(None));
         };
@@ -92,7 +100,9 @@ impl Case<'_> {
         }));
         let ipc = self.metric("ipc").map(units::ratio);
         let advice = match (times, &ipc) {
-            (Some(_), None) => "Run it on a machine with hardware counters to tell which.",
+            (Some(_), None) => {
+                "Run it on a machine with hardware counters, to tell the core from memory."
+            }
             _ => "Record it with the default events on a CPU that `trident-bpf list` names.",
         };
         evidence.push(match (times, ipc) {

@@ -4,7 +4,7 @@ use super::{
     Bottleneck, Case, Confidence, Finding, memory,
     thresholds::{
         BACKEND_BOUND, BAD_SPECULATION, CLEAR_LOSS, FRONTEND_BOUND, HEAVY_OPERATIONS, HIGH_IPC,
-        LOW_IPC, MANY_BRANCH_MISSES, MANY_LAST_LEVEL_MISSES, RETIRING,
+        LOW_IPC, MANY_BRANCH_MISSES, MANY_LAST_LEVEL_MISSES, RETIRING, RIVAL,
     },
 };
 use crate::{
@@ -38,17 +38,21 @@ fn top_down(case: &Case) -> Option<Finding> {
     // The limits are for shares of the slots that were this thread's to use.
     let own = 1.0 - case.metric("smt_contention").unwrap_or(0.0);
     let losses = LOSSES.iter().map(|loss| Some((case.metric(loss.0)?, loss)));
-    let worst = (losses.collect::<Option<Vec<_>>>()?.into_iter())
-        .filter(|(share, loss)| *share > loss.1 * own && retiring <= RETIRING * own)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
+    let mut losses = losses.collect::<Option<Vec<_>>>()?;
+    losses.retain(|(share, loss)| *share > loss.1 * own && retiring <= RETIRING * own);
+    losses.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let worst = losses.pop();
     let estimated = matches!(case.job.metrics.get("backend_bound"), Some(Value::Estimated(..)));
     let (about, useful) = (if estimated { "about " } else { "" }, percent(retiring));
     let (mut finding, first, clear) = if let Some((share, (_, _, how, read))) = worst {
         let lost = percent(share);
+        let rival = losses.pop().filter(|(next, _)| *next >= RIVAL * share);
+        let also = rival.map(|(next, (_, _, how, _))| format!(" {} {how},", percent(next)));
         let text = format!(
-            "The core spent {about}{lost} of its capacity {how}, and {useful} on useful work."
+            "The core spent {about}{lost} of its capacity {how},{} and {useful} on useful work.",
+            also.unwrap_or_default()
         );
-        (read(case), text, share >= CLEAR_LOSS * own)
+        (read(case), text, share >= CLEAR_LOSS * own && rival.is_none())
     } else {
         let text = format!("The core spent {about}{useful} of its capacity on useful work.");
         (efficient(case), text, retiring > RETIRING * own)
@@ -144,7 +148,8 @@ fn backend(case: &Case) -> Finding {
         if let Some((memory, core)) = pair(case, "memory_bound", "core_bound") {
             let (data, units) = (percent(memory), percent(core));
             let text = format!("Waiting for data cost {data}, and busy execution units {units}.");
-            (memory > core, Some(text), Confidence::High)
+            let close = memory.min(core) >= RIVAL * memory.max(core);
+            (memory > core, Some(text), if close { Confidence::Medium } else { Confidence::High })
         } else if misses >= Some(MANY_LAST_LEVEL_MISSES) {
             (true, last_level_misses(case), Confidence::Medium)
         } else if let Some((memory, arithmetic)) =

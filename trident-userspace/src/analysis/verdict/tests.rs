@@ -25,7 +25,7 @@ fn judge(job: Numbers, node: Numbers, change: impl Fn(&mut Case)) -> Verdict {
     let mut case =
         Case { job, node, seconds: 10.0, hosts: 1, node_cpus: 2, others_cpu_seconds: 0.0 };
     change(&mut case);
-    let verdict = case.verdict();
+    let verdict = case.verdict(&[]);
     assert!((1..=3).contains(&verdict.evidence.len()), "{verdict:?}");
     assert!(!verdict.text.contains("NaN") && !verdict.text.contains("inf "), "{verdict:?}");
     verdict
@@ -62,10 +62,24 @@ fn some_queueing_hides_neither_sleep_nor_a_disk() {
 }
 
 #[test]
+fn many_threads_are_not_blamed_for_cpus_that_the_job_never_got() {
+    let advice = |cpu| expect(CpuWait, &[("cpu", cpu), ("queue", 25.0)], &[]).advice;
+    assert!(advice(19.0).starts_with("Run fewer threads"));
+    assert!(advice(6.0).starts_with("Look for other work"));
+}
+
+#[test]
 fn a_quota_is_named_and_counts_sooner_than_a_queue() {
     expect(Unknown, &[("cpu", 8.0), ("queue", 2.0)], &[]);
     let verdict = expect(CpuWait, &[("cpu", 8.0), ("queue", 2.0), ("throttled_seconds", 2.0)], &[]);
     assert!(verdict.text.contains("quota stopped it for 2.00 s"), "{}", verdict.text);
+}
+
+#[test]
+fn a_shortage_of_memory_does_not_crowd_out_the_cause_of_a_queue() {
+    let job = [("cpu", 8.0), ("queue", 2.0), ("throttled_seconds", 2.0), ("oom_kills", 1.0)];
+    let text = expect(CpuWait, &job, &[]).text;
+    assert!(text.contains("quota stopped it") && text.contains("lack of memory"), "{text}");
 }
 
 #[test]
@@ -121,6 +135,23 @@ fn level_one_alone_gives_a_verdict() {
     expect(Frontend, &top_down([0.3, 0.1, 0.35, 0.25], &[]), &[]);
     expect(Speculation, &top_down([0.3, 0.4, 0.2, 0.1], &[]), &[]);
     assert_eq!(expect(MemoryLatency, &top_down(STALLED, &[]), &[]).confidence, Confidence::Low);
+}
+
+#[test]
+fn a_near_tie_names_the_rival_and_is_not_sure() {
+    let clear = expect(Frontend, &top_down([0.3, 0.05, 0.44, 0.21], &[]), &[]);
+    assert!(clear.confidence == Confidence::High && !clear.text.contains("21%"), "{}", clear.text);
+    let tie = expect(Frontend, &top_down([0.1, 0.05, 0.44, 0.41], &[]), &[]);
+    assert_eq!(tie.confidence, Confidence::Medium);
+    assert!(tie.text.contains("for instructions, 41% waiting for data"), "{}", tie.text);
+    let halves = top_down(STALLED, &[("memory_bound", 0.34), ("core_bound", 0.36)]);
+    assert_eq!(expect(Compute, &halves, &[]).confidence, Confidence::Medium);
+}
+
+#[test]
+fn a_job_that_hardly_runs_is_not_told_to_shorten_its_locks() {
+    let advice = |cpu| expect(LockWait, &[("cpu", cpu), ("lock_wait_seconds", 10.0)], &[]).advice;
+    assert!(advice(8.0).starts_with("Hold locks") && advice(0.1).contains("has work at all"));
 }
 
 #[test]

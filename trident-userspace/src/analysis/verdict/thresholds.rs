@@ -48,6 +48,8 @@ pub const RETIRING: f64 = 0.7;
 pub const HEAVY_OPERATIONS: f64 = 0.1;
 /// Ours: twice TMA's limit for the back end is beyond doubt.
 pub const CLEAR_LOSS: f64 = 0.4;
+/// Ours: a loss that is this much of the largest is its rival, and neither of them dominates.
+pub const RIVAL: f64 = 0.7;
 /// Ours: DRAM sustains some 80 % of its peak, and its queues grow well before that.
 pub const SATURATED_MEMORY: f64 = 0.6;
 /// Ours: a chain of dependent misses moves 64 bytes in 100 ns. Six times that is a stream.
@@ -87,5 +89,7 @@ pub const PENALTY_MARGIN: f64 = 10.0;
 pub const PHASE_SAMPLES: u64 = 3;
 pub const PHASE_SECONDS: f64 = 300.0;
 pub const PHASE_SHARE: f64 = 0.005;
+/// Ours: a limit that holds for less of a job's time than this is only the largest of several.
+pub const CLEAR_PHASE_SHARE: f64 = 0.6;
 /// Ours: more phases than this tell a reader nothing.
 pub const MOST_PHASES: usize = 16;

@@ -1,7 +1,7 @@
 //! Jobs that nothing holds up, and that leave their CPUs unused.
 
 use super::{
-    Bottleneck, Case, Confidence, Finding, Times, pipeline,
+    Bottleneck, Case, Confidence, Finding, Times, continued, pipeline,
     thresholds::{FEWEST_ACTIVE, IDLE_CPUS, LOW_EFFICIENCY, SPARE_CPUS},
 };
 use crate::analysis::units::percent;
@@ -39,8 +39,7 @@ fn too_few_threads(case: &Case, times: &Times, mut evidence: Vec<String>) -> Opt
     });
     // A serial program's author still wants to know what its one thread met.
     let core = pipeline::judge(case).map(|Finding { bottleneck, evidence, .. }| {
-        let clause = |text: &str| text[..1].to_lowercase() + &text[1..];
-        format!("On a CPU it was {}: {}", clause(bottleneck.headline()), clause(&evidence[0]))
+        format!("On a CPU it was {}: {}", continued(bottleneck.headline()), continued(&evidence[0]))
     });
     evidence.extend(core.or_else(|| times.lesser_wait()));
     Some(Finding {

@@ -4,7 +4,8 @@ use super::{
     Bottleneck, Case, Confidence, Finding,
     thresholds::{
         CLEAR_WAIT_SHARE, FEWEST_ACTIVE, FEWEST_BLOCKED, FULL_EFFICIENCY, IDLE_CPUS,
-        LARGE_REQUEST_BYTES, MENTIONED_SHARE, THROTTLED_SHARE, WAIT_SHARE, WAITS_PER_REQUEST,
+        LARGE_REQUEST_BYTES, LOW_EFFICIENCY, MENTIONED_SHARE, THROTTLED_SHARE, WAIT_SHARE,
+        WAITS_PER_REQUEST,
     },
 };
 use crate::analysis::units::{bandwidth, percent, quantity, seconds};
@@ -109,9 +110,11 @@ fn for_cpu(case: &Case, times: &Times) -> Option<Finding> {
         return None;
     }
     let wanted = times.running + times.queued;
-    let crowded = case.cpus_allocated().is_some_and(|cpus| wanted * FULL_EFFICIENCY > cpus);
+    // More threads than CPUs explain a queue only if the job did get its CPUs.
+    let crowded = case.cpus_allocated().is_some_and(|cpus| {
+        wanted * FULL_EFFICIENCY > cpus && times.running >= LOW_EFFICIENCY * cpus
+    });
     let mut evidence = vec![times.spent(times.queued, "ready to run but without a CPU")];
-    evidence.extend(case.cpu_use());
     let (reason, advice) = if by_quota {
         (
             format!("Its cgroup's CPU quota stopped it for {}.", seconds(throttled)),
@@ -124,29 +127,38 @@ fn for_cpu(case: &Case, times: &Times) -> Option<Finding> {
         )
     } else {
         (
-            format!("Only {wanted:.1} threads wanted to run, so something else was in the way."),
+            format!(
+                "Its own {wanted:.1} runnable threads do not explain that: something was in the way."
+            ),
             "Look for other work on its CPUs, for threads pinned to the same CPU, or for a quota.",
         )
     };
     evidence.push(reason);
+    evidence.extend(case.cpu_use());
     let confidence = if by_quota { Confidence::High } else { times.confidence(times.queued) };
     Some(Finding { bottleneck: Bottleneck::CpuWait, evidence, advice, confidence })
 }
 
 fn for_lock(case: &Case, times: &Times, full: bool) -> Finding {
     let mut evidence = vec![times.spent(times.lock, "waiting for a lock or for each other")];
-    evidence.extend(case.cpu_use());
     let doubt = if full {
         Some("Its CPUs are full, so this matters only once it has more.")
     } else {
         (times.running < IDLE_CPUS).then_some("As so little ran, they may just have had no work.")
     };
     evidence.extend(doubt.map(str::to_owned));
+    evidence.extend(case.cpu_use());
+    let advice = if times.running < IDLE_CPUS {
+        "See whether it has work at all, and if so what the holder of the lock waits for: it may \
+         be a process outside the job."
+    } else {
+        "Hold locks for less time, give each thread its own data, or run several processes with \
+         fewer threads each."
+    };
     Finding {
         bottleneck: Bottleneck::LockWait,
         evidence,
-        advice: "Hold locks for less time, give each thread its own data, or run several \
-                 processes with fewer threads each.",
+        advice,
         confidence: doubt.map_or(times.confidence(times.lock), |_| Confidence::Low),
     }
 }

@@ -113,6 +113,11 @@ impl Builder {
             let mut definition = self.define(metric);
             if ours.is_some() {
                 definition.about = None;
+            } else {
+                let parent = metric.parent_category.to_ascii_lowercase();
+                let common = parent.replace("ifetch_", "fetch_");
+                let is_ours = metric.level <= 3 && base.metrics.contains_key(&common);
+                definition.parent = Some(if is_ours { common } else { format!("tma_{parent}") });
             }
             if metric.level <= DEFAULT_DEPTH && definition.formula.is_some() {
                 collect.push(name.clone());

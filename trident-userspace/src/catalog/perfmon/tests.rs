@@ -85,6 +85,9 @@ fn a_cpu_with_a_table_gains_deeper_levels_and_events() {
     assert_eq!(value(table, "tma_itlb_misses", &counts), Ok(0.05));
     let collects = |name: &str| table.collect.iter().any(|own| own == name);
     assert!(collects("retiring") && collects("tma_l1_bound") && !collects("tma_dtlb_load"));
+    let parents = ["tma_itlb_misses", "tma_l1_bound", "tma_dtlb_load"]
+        .map(|name| table.metric(name).unwrap().parent.as_deref().unwrap());
+    assert_eq!(parents, ["fetch_latency", "memory_bound", "tma_l1_bound"]);
     let Err(Missing::NotMeasured(why)) = value(table, "tma_l3_hit_latency", &[]) else { panic!() };
     assert!(why.contains("clock"), "{why}");
     // As perf's own table of this CPU spells it.

@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 use super::{Page, View};
 use crate::{
     analysis::{Columns, Figures, Imbalance, JobReport, Summary, TaskRow, Verdict},
-    catalog::Scope,
+    catalog::{Metric, Scope},
     model::Value,
     output::printable,
 };
@@ -46,7 +46,8 @@ fn metrics(page: &Page, scope: Scope) -> Json {
     let metrics = tables.flat_map(|table| &table.metrics).filter(|metric| metric.scope == scope);
     let described = metrics.map(|metric| {
         let own = metric.origin.is_some();
-        (&*metric.name, json!({"about": metric.about, "share": metric.share, "own": own}))
+        let Metric { name, about, share, parent, .. } = metric;
+        (&**name, json!({"about": about, "share": share, "own": own, "parent": parent}))
     });
     let times = TIMES.iter().filter(|_| scope == Scope::Job);
     let times =
@@ -113,7 +114,7 @@ fn view(View { subject, curves }: &View) -> Json {
         "seconds": whole.seconds(),
         "points": points.collect::<Json>(),
         "curves": {"job": columns(&curves.job), "node": columns(&curves.node)},
-        "whole": {"job": job, "node": values(&whole.node())},
+        "whole": {"job": job, "node": values(&whole.explained_node())},
         "gaps": gaps.collect::<Json>(),
         "markers": markers.collect::<Json>(),
     })

@@ -3,13 +3,14 @@
 use indexmap::IndexMap;
 
 use super::{
-    Detail, lines,
+    Detail, deeper, lines,
     page::{BODY, DIM, Page, Span},
     topdown::TopDown,
     units,
 };
 use crate::{
-    analysis::{Counter, Figures},
+    analysis::{Counter, Figures, JobReport},
+    catalog::Metric,
     model::sched,
     output::text::{clip, width},
 };
@@ -21,7 +22,8 @@ const BLOCKED: [(&str, &str); 3] = [
 ];
 
 /// With `explain`, it also says what is not measured, and why.
-pub fn write(page: &mut Page, figures: &Figures, seconds: f64, detail: Detail, explain: bool) {
+pub fn write(page: &mut Page, job: &JobReport, deeper: &[&Metric], detail: Detail, explain: bool) {
+    let (figures, seconds) = (&job.figures, job.seconds);
     let mut cpu = Vec::new();
     if let Some(used) = figures.cpu_seconds {
         if seconds > 0.0 {
@@ -55,6 +57,8 @@ pub fn write(page: &mut Page, figures: &Figures, seconds: f64, detail: Detail, e
     }
 
     if detail == Detail::Summary {
+        lines::write(page, lines::LEVEL_2, figures);
+        deeper::write(page, figures, deeper);
         lines::write(page, lines::CORE, figures);
     }
 

@@ -65,7 +65,7 @@ pub const JOB: &[Line] = &[
 ];
 
 #[rustfmt::skip]
-pub const CORE: &[Line] = &[
+pub const LEVEL_2: &[Line] = &[
     ("Level 2", &[
         ("light_operations", percent, "# simple instructions", PERCENT),
         ("heavy_operations", percent, "# complex instructions", PERCENT),
@@ -76,6 +76,10 @@ pub const CORE: &[Line] = &[
         ("memory_bound", percent, "# waiting for data", PERCENT),
         ("core_bound", percent, "# busy units", PERCENT),
     ]),
+];
+
+#[rustfmt::skip]
+pub const CORE: &[Line] = &[
     ("Core", &[
         ("frequency_hertz", giga, "# GHz", ANY),
         ("arithmetic_port_utilization", percent, "arithmetic ports # busy", ANY),

@@ -1,6 +1,7 @@
 //! The table for people: a short block for each interval, and a fuller one for the summary.
 
 mod comparison;
+mod deeper;
 mod hosts;
 mod job;
 mod lines;
@@ -138,7 +139,7 @@ impl Table {
                 Detail::Summary => page.rule('═', &format!("Summary of {}", job.job.name), &when),
             }
             verdict::write(page, job, detail, &self.zone);
-            job::write(page, &job.figures, job.seconds, detail, explain);
+            job::write(page, job, &report.deeper_metrics, detail, explain);
             own::write(page, report, &job.figures, detail);
             hosts::write(page, &job.hosts);
             tasks::write(page, job, report.per, detail);

@@ -35,7 +35,7 @@ pub fn write(page: &mut Page, job: &JobReport, detail: Detail, zone: &TimeZone) 
 /// A host on which the job was steady has nothing to add to the verdict.
 fn phases(page: &mut Page, phases: &[Phase], zone: &TimeZone) {
     let staged = phases.chunk_by(|a, b| a.host == b.host).filter(|own| own.len() > 1);
-    let phases: Vec<_> = staged.flatten().collect();
+    let (numbers, phases): (Vec<u32>, Vec<_>) = staged.flat_map(|own| (1..).zip(own)).unzip();
     let local = |time: Timestamp| time.to_zoned(zone.clone());
     let one_day =
         phases.windows(2).all(|two| local(two[0].start).date() == local(two[1].end).date());
@@ -47,7 +47,8 @@ fn phases(page: &mut Page, phases: &[Phase], zone: &TimeZone) {
         let start = local(phase.start).strftime(if one_day { "%T" } else { "%F %R" });
         let cpus = phase.cpu_seconds.map(|used| units::ratio(used / phase.seconds));
         let line = format!(
-            "{start} {:>8}  {}{}",
+            "{:<2} {start} {:>8}  {}{}",
+            numbers[at],
             units::seconds(phase.seconds),
             cpus.map(|cpus| format!("{cpus} CPUs  ")).unwrap_or_default(),
             phase.verdict.bottleneck.headline()

@@ -8,7 +8,7 @@ use std::{cell::OnceCell, io};
 use anyhow::Context;
 
 use super::{
-    Budget, EventError,
+    Budget, EventError, MissingPmu,
     generic::{self, Generic, TRACEPOINT_TYPE},
     pack::{Member, Seats},
     syntax::{Form, Spec},
@@ -212,5 +212,5 @@ fn free(spec: &Spec, pmu_type: u32, config: u64) -> Resolved<'static> {
 }
 
 fn no_such_pmu(family: &str) -> Resolved<'static> {
-    Resolved::Absent(format!("the kernel offers no {family} PMU"))
+    Resolved::Absent(MissingPmu(family).reason())
 }

@@ -70,4 +70,5 @@ fn io_stacks_are_counted_apart_and_free_running_pmus_not_at_all() {
     assert!(encodings.any(|encoding| encoding.config[0] == 0x7010_0000_0183));
     assert_eq!(notes(&plan), ["no_uncore"]);
     assert!(plan.notes[0].text.contains("uncore_imc"));
+    assert_eq!(plan.notes[0].text.matches("the module intel_uncore").count(), 1);
 }

@@ -49,7 +49,7 @@ fn a_known_event_that_cannot_count_here_is_absent_with_a_note() {
 
     let pmus = format!("{CORE} cpu/events/topdown-retiring:event=0x00,umask=0x80");
     let plan = Fixture::new(SAPPHIRE_RAPIDS, &pmus).plan("unc_m_cas_count.rd,topdown-retiring");
-    assert_eq!(plan.absent["unc_m_cas_count.rd"], "the kernel offers no uncore_imc PMU");
+    assert!(plan.absent["unc_m_cas_count.rd"].starts_with("the kernel offers no uncore_imc PMU"));
     assert_eq!(notes(&plan), ["event_absent", "event_absent"]);
 }
 

@@ -5,7 +5,7 @@ export type Scope = "job" | "node";
 /** `estimated` and `absent` hold the reason. */
 export type Value = { value?: number; estimated?: string; absent?: string };
 export type Values = Record<string, Value>;
-export type Metric = { about: string | null; share: boolean; own: boolean };
+export type Metric = { about: string | null; share: boolean; own: boolean; parent?: string | null };
 export type Metrics = Record<Scope, Record<string, Metric>>;
 
 export type Verdict = {

@@ -15,6 +15,17 @@ const LEVEL_2 = {
 };
 
 /**
+ * The metrics beneath one, each with its label. Those below level 2 come from Intel's files.
+ * @param {string} parent
+ * @param {Metrics} metrics
+ * @returns {[string, string][]}
+ */
+function children(parent, metrics) {
+  const deeper = Object.keys(metrics.job).filter((name) => metrics.job[name]?.parent === parent);
+  return Object.entries({ ...LEVEL_2[parent], ...Object.fromEntries(deeper.map((n) => [n, n])) });
+}
+
+/**
  * @param {Job} job
  * @param {Metrics} metrics
  */
@@ -23,7 +34,7 @@ export function topDownSection({ values }, metrics) {
   const branch = (name, label, colour) => {
     const { value, estimated } = values[name] ?? {};
     if (value === undefined) return [];
-    const below = Object.entries(LEVEL_2[name] ?? {}).flatMap((it) => branch(...it, colour));
+    const below = children(name, metrics).flatMap((it) => branch(...it, colour));
     const row = el(
       "div",
       {},
