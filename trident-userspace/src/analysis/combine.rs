@@ -1,10 +1,10 @@
 //! One set of figures from several: of different hosts, times or tools.
 
-use std::{cell::Cell, sync::Arc};
+use std::cell::Cell;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Amount, Counter, Figures, Gauge, spans::Spans};
+use super::{Amount, Counter, Figures, Gauge, metrics::Metrics, spans::Spans};
 use crate::{
     catalog::{Combine, Metric, Table},
     formula::{Formula, Inputs, Operator},
@@ -86,7 +86,7 @@ pub(super) fn combine<'a>(pieces: &[Piece<'a>], partial: &mut IndexSet<&'a str>)
             Gauge { level, ..*first }
         });
     }
-    let mut metrics: IndexMap<Arc<str>, Value> = IndexMap::new();
+    let mut metrics = Metrics::default();
     for (name, first) in all().flat_map(|figures| &figures.metrics) {
         metrics.entry(name.clone()).or_insert_with(|| {
             let chosen = distinct(pieces, |piece| piece.figures.metrics.get(name)?.number());

@@ -19,27 +19,29 @@ use crate::{
 };
 
 /// Every metric of one scope, by name.
-pub type Metrics = IndexMap<Arc<str>, Value>;
+pub type Metrics = IndexMap<Arc<str>, Value, foldhash::fast::FixedState>;
 
 /// How far outside 0 to 1 the skew between counters can carry a share.
 const SHARE_TOLERANCE: f64 = 0.05;
 
-/// The metrics of `scope` for an entity that counted `totals`, one for each group, in `seconds`.
+/// The `wanted` metrics of an entity that counted `totals`, one for each group, in `seconds`.
 pub fn derive(
     catalog: &Catalog,
     host: &Host,
-    scope: Scope,
+    wanted: impl Fn(&Metric) -> bool,
     totals: &[Total],
     seconds: f64,
 ) -> Metrics {
     let model = host.model.as_deref();
     let table = catalog.table(model);
-    let metrics = table.metrics.iter().filter(|metric| metric.scope == scope);
+    let metrics = table.metrics.iter().filter(|metric| wanted(metric));
     let cores = core_spans(totals);
     if cores.len() < 2 {
         let own = cores.first().map_or(table, |(pmu, _)| catalog.core_table(model, pmu));
         let counts = Counts::new(own, host, totals.iter(), seconds);
-        return metrics.map(|metric| (metric.name.clone(), counts.value(metric))).collect();
+        let mut all = Metrics::with_capacity_and_hasher(metrics.clone().count(), <_>::default());
+        all.extend(metrics.map(|metric| (metric.name.clone(), counts.value(metric))));
+        return all;
     }
     // Kinds of core differ in their events and widths, so each has its own formulas.
     let kind = |(pmu, span): &(&str, u128)| {
@@ -161,7 +163,7 @@ impl<'a> Counts<'a> {
         totals: impl Iterator<Item = &'a Total>,
         seconds: f64,
     ) -> Self {
-        let (mut counts, mut variants) = (Vec::new(), vec![""]);
+        let (mut counts, mut variants) = (Vec::with_capacity(64), vec![""]);
         for (group, total) in totals.enumerate() {
             let coverage = total.coverage();
             for (series, &value) in total.group.series.iter().zip(&total.values) {
@@ -195,7 +197,10 @@ impl<'a> Counts<'a> {
 
     /// By this table's formula for the metric, from events that all have the same modifiers.
     fn value(&self, metric: &'a Metric) -> Value {
-        let metric = self.table.metric_in(metric.scope, &metric.name).unwrap_or(metric);
+        let metric = match self.table.metrics.element_offset(metric) {
+            Some(_) => metric,
+            None => self.table.metric_in(metric.scope, &metric.name).unwrap_or(metric),
+        };
         let mut missing = None;
         for modifiers in &self.variants {
             match self.variant(metric, modifiers) {

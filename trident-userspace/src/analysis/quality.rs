@@ -1,19 +1,20 @@
 //! How far a summary can be trusted, and why.
 
-use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::{Figures, Report, TaskRow, Timeline};
 use crate::model::{Job, Note, Value};
+
+type ByName = indexmap::IndexMap<String, String, foldhash::fast::FixedState>;
 
 /// Gathered while an output goes through a summary, so that no figure is derived twice.
 #[derive(Debug, Serialize)]
 pub struct Quality<'a> {
     pub notes: &'a [Note],
     /// For each name that is not measured somewhere, the first reason met.
-    pub absent: IndexMap<String, String>,
+    pub absent: ByName,
     /// Likewise for each name that is estimated somewhere.
-    pub estimated: IndexMap<String, String>,
+    pub estimated: ByName,
     pub coverage: Vec<GroupTime<'a>>,
     pub overflow: Vec<Overflow<'a>>,
     pub estimated_tasks: u64,
@@ -22,7 +23,7 @@ pub struct Quality<'a> {
     #[serde(flatten)]
     pub timeline: &'a Timeline,
     /// The unit of each counter and gauge that has one.
-    pub units: IndexMap<String, String>,
+    pub units: ByName,
 }
 
 /// The share of a job's or the node's time in which one group counted.
@@ -54,14 +55,14 @@ impl<'a> Quality<'a> {
     pub fn new(report: &'a Report) -> Self {
         Self {
             notes: &report.notes,
-            absent: IndexMap::new(),
-            estimated: IndexMap::new(),
+            absent: ByName::default(),
+            estimated: ByName::default(),
             coverage: Vec::new(),
             overflow: Vec::new(),
             estimated_tasks: 0,
             folded_tasks: report.folded,
             timeline: &report.timeline,
-            units: IndexMap::new(),
+            units: ByName::default(),
             collector: report.cost.map(|cost| Collector {
                 cpu_seconds: cost.cpu.as_secs_f64(),
                 resident_bytes: cost.resident_bytes,
@@ -99,7 +100,7 @@ impl<'a> Quality<'a> {
     }
 
     pub fn add_reasons(&mut self, figures: &Figures) {
-        let keep = |reasons: &mut IndexMap<String, String>, name: &str, reason: &str| {
+        let keep = |reasons: &mut ByName, name: &str, reason: &str| {
             if !reasons.contains_key(name) {
                 reasons.insert(name.to_owned(), reason.to_owned());
             }

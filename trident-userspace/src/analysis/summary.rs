@@ -15,7 +15,7 @@ use super::{
     traffic,
 };
 use crate::{
-    catalog::{Combine, Table},
+    catalog::{Combine, Metric, Table},
     model::{Cost, Host, Job, JobId, Note, Place, TaskId, Total, sched, usage},
 };
 
@@ -66,7 +66,7 @@ impl<'a> Summary<'a> {
     }
 
     /// The metrics that the user declared.
-    pub fn own_metrics(self) -> impl Iterator<Item = &'a crate::catalog::Metric> {
+    pub fn own_metrics(self) -> impl Iterator<Item = &'a Metric> {
         self.table().metrics.iter().filter(|metric| metric.origin.is_some())
     }
 
@@ -97,11 +97,9 @@ impl<'a> Summary<'a> {
     }
 
     pub fn task(self, row: &TaskRow) -> Figures<'a> {
-        let mut figures = self.task_figures(&row.cells.unpack());
-        let of_jobs = self.table().metrics.iter().filter(|metric| metric.scope == Scope::Job);
-        let mut listed = of_jobs.map(|metric| metric.of_tasks);
-        figures.metrics.retain(|_, _| listed.next().unwrap_or(true));
-        figures
+        self.task_figures(&row.cells.unpack(), |metric| {
+            metric.scope == Scope::Job && metric.of_tasks
+        })
     }
 
     pub fn node(self) -> Figures<'a> {
@@ -113,9 +111,10 @@ impl<'a> Summary<'a> {
     /// Gives the node its busiest device's value of the metrics that do not add up.
     fn take_highest(self, metrics: &mut Metrics) {
         let devices = self.ledger.node.iter().filter(|(at, _)| matches!(at, Place::Device { .. }));
-        let devices: Vec<_> = devices.map(|(_, cells)| self.node_figures(cells).metrics).collect();
-        let wanted = self.table().metrics.iter().filter(|m| m.combine == Some(Combine::Highest));
-        for name in wanted.map(|metric| &metric.name) {
+        let wanted = |m: &Metric| m.scope == Scope::Node && m.combine == Some(Combine::Highest);
+        let derive = |(_, cells)| self.derive(self.host(), wanted, &self.node_totals(cells));
+        let devices: Vec<_> = devices.map(derive).collect();
+        for Metric { name, .. } in self.table().metrics.iter().filter(|metric| wanted(metric)) {
             let values = devices.iter().filter_map(|device| {
                 device.get(name).and_then(|value| Some((value.number()?, value)))
             });
@@ -126,7 +125,11 @@ impl<'a> Summary<'a> {
     }
 
     fn node_sums(self) -> Figures<'a> {
-        let mut figures = self.node_figures(&self.ledger.whole_node(&self.run.node_layout));
+        let mut figures = self.node_figures(
+            self.host(),
+            Scope::Node.holds(),
+            &self.ledger.whole_node(&self.run.node_layout),
+        );
         for name in self.run.node_layout.counters.keys() {
             if !figures.counters.iter().any(|counter| counter.name == name) {
                 figures.counters.push(Counter::absent(name, "its counters were not read"));
@@ -148,7 +151,12 @@ impl<'a> Summary<'a> {
         // A formula that goes by the number of sockets must see one here.
         let part = Host { sockets: 1, ..self.run.host.clone() };
         places.into_iter().map(move |(place, cells)| {
-            let mut figures = self.figures_of(&part, &cells);
+            // No PMU counts for a device.
+            let may_apply = |metric: &Metric| {
+                let needs_pmu = metric.absent.is_none() && metric.origin.is_none();
+                metric.scope == Scope::Node && !(needs_pmu && matches!(place, Place::Device { .. }))
+            };
+            let mut figures = self.node_figures(&part, may_apply, &cells);
             figures.metrics.retain(|_, value| value.number().is_some());
             (place, figures)
         })
@@ -159,7 +167,7 @@ impl<'a> Summary<'a> {
     }
 
     fn job_figures(self, cells: &Cells) -> Figures<'a> {
-        let mut figures = self.task_figures(cells);
+        let mut figures = self.task_figures(cells, Scope::Job.holds());
         // The node's counts are of the whole ledger, however short the job's stay in it.
         let whole = Self { length: self.ledger.length, ..self };
         traffic::estimate(&mut figures.metrics, || whole.node_sums().metrics);
@@ -167,7 +175,7 @@ impl<'a> Summary<'a> {
     }
 
     /// What a job and a task have alike.
-    fn task_figures(self, cells: &Cells) -> Figures<'a> {
+    fn task_figures(self, cells: &Cells, wanted: impl Fn(&Metric) -> bool) -> Figures<'a> {
         let layout = &self.run.job_layout;
         let mut totals = layout.totals(cells);
         let is_there = |total: &Total| total.span_ns > 0 || total.group.pmu != usage::PMU;
@@ -188,46 +196,52 @@ impl<'a> Summary<'a> {
             io_wait_seconds: layout.seconds(cells, sched::IO_WAIT_TIME),
             counters,
             gauges,
-            metrics: self.derive(Scope::Job, &totals),
+            metrics: self.derive(self.host(), wanted, &totals),
             totals,
         }
     }
 
     /// Time passes for the node whatever runs, so a group without a reading is not there at all,
     /// where for a job it is zero.
-    fn node_figures(self, cells: &Cells) -> Figures<'a> {
-        self.figures_of(&self.run.host, cells)
+    fn node_totals(self, cells: &Cells) -> Vec<Total> {
+        let mut totals = self.run.node_layout.totals(cells);
+        totals.retain(was_read);
+        totals
     }
 
-    fn figures_of(self, host: &Host, cells: &Cells) -> Figures<'a> {
+    fn node_figures(
+        self,
+        host: &Host,
+        wanted: impl Fn(&Metric) -> bool,
+        cells: &Cells,
+    ) -> Figures<'a> {
         let layout = &self.run.node_layout;
-        let read = |total: &Total| total.span_ns > 0 || total.values.iter().any(|v| *v != 0);
         let mut totals = layout.totals(cells);
         let counters = (layout.counters.iter())
-            .filter(|(_, sources)| sources.iter().any(|source| read(&totals[source.group])))
+            .filter(|(_, sources)| sources.iter().any(|source| was_read(&totals[source.group])))
             .map(|(name, sources)| Counter::sum(name, layout.unit(sources), sources, &totals))
             .collect();
         let gauges = gauges(layout, &totals).filter(|gauge| gauge.level.is_some()).collect();
-        totals.retain(read);
+        totals.retain(was_read);
         Figures {
             cpu_seconds: None,
             run_queue_seconds: None,
             io_wait_seconds: None,
             counters,
             gauges,
-            metrics: self.derive_for(host, Scope::Node, &totals),
+            metrics: self.derive(host, wanted, &totals),
             totals,
         }
     }
 
-    fn derive(self, scope: Scope, totals: &[Total]) -> Metrics {
-        self.derive_for(&self.run.host, scope, totals)
-    }
-
-    fn derive_for(self, host: &Host, scope: Scope, totals: &[Total]) -> Metrics {
+    fn derive(self, host: &Host, wanted: impl Fn(&Metric) -> bool, totals: &[Total]) -> Metrics {
         let totals: Vec<_> = totals.iter().filter_map(gauge::for_formulas).collect();
-        metrics::derive(&self.run.catalog, host, scope, &totals, self.seconds())
+        metrics::derive(&self.run.catalog, host, wanted, &totals, self.seconds())
     }
+}
+
+fn was_read(total: &Total) -> bool {
+    total.span_ns > 0 || total.values.iter().any(|value| *value != 0)
 }
 
 fn gauges<'a>(layout: &'a Layout, totals: &[Total]) -> impl Iterator<Item = Gauge<'a>> {

@@ -43,7 +43,8 @@ mod tests {
 
     fn estimates(misses: f64, node: &[(&str, f64)]) -> [Option<f64>; 2] {
         let names = ["memory_bytes_per_second", "memory_traffic_share"];
-        let mut job: Metrics = names.map(|name| (name.into(), Value::Absent("".into()))).into();
+        let mut job: Metrics =
+            names.map(|name| (name.into(), Value::Absent("".into()))).into_iter().collect();
         job.insert("last_level_misses_per_second".into(), Value::Measured(misses));
         estimate(&mut job, || node.iter().map(|&(n, v)| (n.into(), Value::Measured(v))).collect());
         assert!(matches!(job[names[0]], Value::Estimated(..)));

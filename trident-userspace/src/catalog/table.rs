@@ -1,9 +1,6 @@
 //! A table that is ready for use: inheritance applied and formulas parsed.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 
@@ -34,7 +31,7 @@ pub struct Table {
     /// By id: the events, then those that formulas name in quotes.
     pub(super) names: Vec<String>,
     /// By name or alias, in lower case.
-    pub(super) ids: HashMap<String, EventId>,
+    pub(super) ids: foldhash::HashMap<String, EventId>,
 }
 
 #[derive(Debug)]
@@ -151,6 +148,12 @@ impl Table {
             "sockets" => Some(f64::from(host.sockets)),
             _ => host.constants.get(name).or_else(|| self.constants.get(name)).copied(),
         }
+    }
+}
+
+impl Scope {
+    pub fn holds(self) -> impl Fn(&Metric) -> bool + Copy {
+        move |metric| metric.scope == self
     }
 }
 

@@ -107,22 +107,9 @@ impl Btf {
         Some(offset)
     }
 
-    /// BTF that has only the typedef `name`, under its id here. A loader that wants just that id
-    /// can be given this, and spared the parse of the whole.
-    pub fn excerpt(&self, name: &str) -> Option<Vec<u8>> {
-        let id = *self.named.get(name)?;
-        let strings = [b"\0", name.as_bytes(), b"\0"].concat();
-        let header = [
-            1 << 16 | u32::from(MAGIC),
-            24,
-            0,
-            12 * id,
-            12 * id,
-            u32::try_from(strings.len()).ok()?,
-        ];
-        let filler = [0, kind::PTR << 24, 0].repeat(id as usize - 1);
-        let parts: [&[u32]; 3] = [&header, &filler, &[1, kind::TYPEDEF << 24, 0]];
-        Some([bytemuck::cast_slice(&parts.concat()), &strings[..]].concat())
+    /// Frees all but the ids of the types that were asked for.
+    pub fn into_ids(self) -> Ids {
+        Ids(self.named)
     }
 
     pub fn size(&self, name: &str) -> Option<u32> {
@@ -173,6 +160,22 @@ impl Btf {
         let rest =
             self.strings.get(offset as usize..).and_then(|text| text.strip_prefix(name.as_bytes()));
         rest.is_some_and(|rest| rest.first() == Some(&0))
+    }
+}
+
+pub struct Ids(HashMap<&'static str, u32>);
+
+impl Ids {
+    /// BTF that has only the typedef `name`, under its id in the kernel. A loader that wants just
+    /// that id can be given this, and spared the parse of the whole.
+    pub fn excerpt(&self, name: &str) -> Option<Vec<u8>> {
+        let id = *self.0.get(name)?;
+        let strings = [b"\0", name.as_bytes(), b"\0"].concat();
+        let strings_size = u32::try_from(strings.len()).ok()?;
+        let header = [1 << 16 | u32::from(MAGIC), 24, 0, 12 * id, 12 * id, strings_size];
+        let fillers = (1..id).flat_map(|_| [0, kind::PTR << 24, 0]);
+        let words = header.into_iter().chain(fillers).chain([1, kind::TYPEDEF << 24, 0]);
+        Some(words.flat_map(u32::to_ne_bytes).chain(strings).collect())
     }
 }
 

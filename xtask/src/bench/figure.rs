@@ -16,12 +16,11 @@ impl Figure {
     }
 
     /// The least of the rounds, for a time that disturbance can only lengthen. The noise is how
-    /// far above it the median round lies.
+    /// well that repeats: the distance between the least of the odd rounds and that of the even.
     pub fn least(rounds: &[f64]) -> Self {
-        let mut rounds = rounds.to_vec();
-        rounds.sort_by(f64::total_cmp);
-        let noise = (rounds.len() > 1).then(|| rounds[rounds.len() / 2] - rounds[0]);
-        Self { value: rounds[0], noise }
+        let least = |first| rounds.iter().copied().skip(first).step_by(2).fold(f64::MAX, f64::min);
+        let (odd, even) = (least(0), least(1));
+        Self { value: odd.min(even), noise: (rounds.len() > 1).then(|| (odd - even).abs()) }
     }
 
     /// The mean of the rounds. The noise is how far from it the farthest lies.
@@ -69,7 +68,7 @@ mod tests {
 
     #[test]
     fn one_disturbed_round_moves_neither_the_least_nor_its_noise() {
-        assert_eq!(Figure::least(&[104.0, 900.0, 100.0, 103.0]).to_string(), "100 ± 4");
+        assert_eq!(Figure::least(&[104.0, 900.0, 100.0, 103.0]).to_string(), "100 ± 3");
     }
 
     #[test]

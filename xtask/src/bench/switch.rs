@@ -18,7 +18,9 @@ use super::figure::Figure;
 use super::ping_pong::{self, ROUND_TRIPS_IN_A_BATCH};
 use super::{EVENTS, Setup, perf};
 
-const BATCHES: u32 = 300;
+/// A shared host is slow for seconds at a time, so many short turns find its quiet moments.
+const TURNS_IN_A_ROUND: u32 = 4;
+const BATCHES: u32 = 75;
 /// The kernel keeps perf's hooks in the scheduler for a second after the last event is closed
 /// (`perf_sched_delayed`), and the next tool must not pay for them.
 const PERF_HOOKS_LINGER: Duration = Duration::from_millis(1200);
@@ -90,14 +92,14 @@ impl Tool {
     }
 }
 
-/// Each round's nanoseconds per switch.
+/// Each turn's nanoseconds per switch.
 type Times = BTreeMap<(Case, Tool), Vec<f64>>;
 
 pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
-    let rounds = setup.plan.rounds;
+    let rounds = setup.plan.rounds * TURNS_IN_A_ROUND;
     let mut times = Times::new();
     for round in 1..=rounds {
-        eprintln!("Round {round} of {rounds}");
+        eprintln!("Turn {round} of {rounds}");
         for case in CASES {
             for tool in TOOLS {
                 let time = time(setup, cgroups, case, tool)
@@ -113,7 +115,7 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     }
     println!(
         "Nanoseconds per switch: the best of {rounds} × {BATCHES} batches of {} switches,\n\
-         ± the distance to the median round",
+         ± the distance between the best of the odd and of the even turns",
         2 * ROUND_TRIPS_IN_A_BATCH
     );
     report(&times);

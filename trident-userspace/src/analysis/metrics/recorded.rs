@@ -44,7 +44,8 @@ impl Checks {
 
 fn check_level_1(recording: &str, host: &Host, groups: &[&str], prefix: &str, unit: f64) {
     let Some(checks) = Checks::of(recording) else { return };
-    let metrics = derive(&Catalog::builtin(), host, Scope::Job, &checks.totals("cpu", groups), 1.0);
+    let metrics =
+        derive(&Catalog::builtin(), host, Scope::Job.holds(), &checks.totals("cpu", groups), 1.0);
     assert!(metrics.len() > LEVEL_1.len());
     for (name, value) in metrics.iter().filter(|(name, _)| LEVEL_1.contains(&&***name)) {
         checks.assert(&format!("{prefix}{name}"), unit * value.number().expect(name));
@@ -95,7 +96,8 @@ fn bandwidths_are_those_of_real_machines() {
     ] {
         let Some(checks) = Checks::of(recording) else { return };
         let totals = checks.totals("uncore", &[symbols]);
-        let metrics = derive(&Catalog::builtin(), &host(model), Scope::Node, &totals, seconds);
+        let metrics =
+            derive(&Catalog::builtin(), &host(model), Scope::Node.holds(), &totals, seconds);
         let value = &metrics[format!("{metric}_bytes_per_second").as_str()];
         checks.assert(row, value.number().unwrap() / unit);
     }
@@ -121,7 +123,7 @@ fn neoverse_n2_follows_arms_formulas_before_and_after_the_erratum_was_fixed() {
         let host =
             Host { constants: [("revision".into(), revision)].into(), ..host("neoverse-n2") };
         let totals = [total("armv8_pmuv3", 100, &counts)];
-        let metrics = derive(&Catalog::builtin(), &host, Scope::Job, &totals, 1.0);
+        let metrics = derive(&Catalog::builtin(), &host, Scope::Job.holds(), &totals, 1.0);
         for name in LEVEL_1 {
             let theirs = vendor["metrics"][name]["formula"].as_str().unwrap();
             let theirs = formula::parse(theirs, &mut bind).unwrap();
@@ -144,7 +146,8 @@ fn sapphire_rapids_general_counters_give_the_shares_of_the_topdown_events() {
         "INT_MISC.UOP_DROPPING",
     ];
     let totals = [total("cpu", 100, &events.into_iter().zip(recorded).collect::<Vec<_>>())];
-    let metrics = derive(&Catalog::builtin(), &host("sapphirerapids"), Scope::Job, &totals, 1.0);
+    let metrics =
+        derive(&Catalog::builtin(), &host("sapphirerapids"), Scope::Job.holds(), &totals, 1.0);
     for name in LEVEL_1 {
         let percent: f64 = checks.0[&format!("tma_{name}")].0.parse().unwrap();
         // The topdown events add up to the slots only to 1 part in 255.

@@ -21,7 +21,7 @@ pub fn total(pmu: &str, percent_counted: u128, counts: &[(&str, i128)]) -> Total
 }
 
 fn job(model: &str, totals: &[Total]) -> Metrics {
-    derive(&Catalog::with_hybrid(), &host(model), Scope::Job, totals, 1.0)
+    derive(&Catalog::with_hybrid(), &host(model), Scope::Job.holds(), totals, 1.0)
 }
 
 fn absent(reason: &'static str) -> Value {
@@ -35,7 +35,7 @@ fn without_a_pmu_only_the_metrics_that_need_one_blame_it() {
         (Scope::Job, "ipc", "the tasks' I/O was not recorded"),
         (Scope::Node, "memory_read_bytes_per_second", "no disk was seen"),
     ] {
-        let metrics = derive(&Catalog::builtin(), &host, scope, &[], 1.0);
+        let metrics = derive(&Catalog::builtin(), &host, scope.holds(), &[], 1.0);
         assert!(metrics.values().all(|value| value.number().is_none()));
         assert_eq!(metrics[hardware], absent("this machine has no hardware counters"));
         assert_eq!(metrics["disk_read_bytes_per_second"], absent(other));
@@ -71,7 +71,8 @@ fn a_ratio_across_groups_is_scaled_and_marked() {
 fn a_rate_is_estimated_unless_it_was_counted_throughout() {
     let rate = |percent| {
         let totals = [total("uncore_imc", percent, &[("UNC_M_CAS_COUNT.RD", 10)])];
-        let metrics = derive(&Catalog::builtin(), &host("skylakex"), Scope::Node, &totals, 2.0);
+        let metrics =
+            derive(&Catalog::builtin(), &host("skylakex"), Scope::Node.holds(), &totals, 2.0);
         metrics["memory_read_bytes_per_second"].clone()
     };
     assert_eq!(rate(100), Value::Measured(320.0));
@@ -92,7 +93,7 @@ fn an_impossible_share_is_withheld() {
 fn nothing_from_a_rehearsal_passes_for_measured() {
     let host = Host { constants: [(REHEARSAL.to_owned(), 1.0)].into(), ..host("amdzen4") };
     let totals = [total("cpu", 100, &[("cycles", 1), ("instructions", 1), ("ex_ret_ops", 9)])];
-    let metrics = derive(&Catalog::builtin(), &host, Scope::Job, &totals, 1.0);
+    let metrics = derive(&Catalog::builtin(), &host, Scope::Job.holds(), &totals, 1.0);
     for name in ["ipc", "retiring"] {
         assert!(matches!(metrics[name], Value::Estimated(1.0, _)), "{name}");
     }

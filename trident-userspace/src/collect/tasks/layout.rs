@@ -178,7 +178,7 @@ impl Layout {
         };
 
         let all = 0..self.phases.len();
-        let cpu_ns = time(all.clone());
+        let cpu_ns = counts.cpu_ns();
         let mut readings = self.accounts.readings(counts.sched(), cpu_ns);
         let software_parts: [(usize, &[usize]); 2] =
             [(0, &[SOFTWARE]), (self.faults_first.into(), &[SOFTWARE, UNSEEN_SOFTWARE])];

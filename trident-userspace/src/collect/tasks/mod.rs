@@ -79,12 +79,13 @@ pub struct Tasks {
 impl Tasks {
     /// Starts counting; no other thread may open a file meanwhile. Fails with [`NeverRuns`] if the plan's groups are too large.
     pub fn start(target: &Target, plan: &Plan, sysfs: &Path, options: Options) -> Result<Self> {
-        let (offsets, btf) = offsets::find(if let Target::Cgroups(cgroups) = target {
+        let kernel = offsets::find(if let Target::Cgroups(cgroups) = target {
             Some(cgroups.version)
         } else {
             None
         })?;
-        let layout = Layout::new(plan, &offsets)?;
+        sys::trim_heap();
+        let layout = Layout::new(plan, &kernel.offsets)?;
         // The kernel's own list, whatever machine is rehearsed: it orders the per-CPU maps.
         let possible = topology::possible_cpus(Path::new("/sys"))?;
         let online = topology::online_cpus(sysfs)?;
@@ -95,15 +96,14 @@ impl Tasks {
         let capacity = Capacity { jobs: target.jobs().len().try_into()?, threads };
         let timed_reads = !plan.cores.is_empty() && programs::reads_are_timed();
         let settings =
-            programs::settings(target, &layout, capacity, options.exact, timed_reads, &btf)?;
+            programs::settings(target, &layout, capacity, options.exact, timed_reads, &kernel)?;
         let mut programs = Programs::create(
             &settings,
-            &offsets,
+            &kernel.offsets,
             capacity,
             possible.last().map_or(0, |last| last + 1),
         )?;
-        let flush = programs.load(target, capacity, &btf)?;
-        drop(btf);
+        let flush = programs.load(target, capacity, &kernel.types)?;
         sys::trim_heap();
 
         let mut counters = Counters::new(&mut programs, flush, plan.clone(), possible)?;

@@ -5,10 +5,13 @@ use std::fs;
 use anyhow::{Context, Result};
 use trident_ebpf::{Offsets, WaitOffsets};
 
-use super::programs::TOO_OLD;
-use crate::host::{btf::Btf, cgroup::Version};
+use super::programs::{TOO_OLD, has_regs_helper};
+use crate::host::{
+    btf::{Btf, Ids},
+    cgroup::Version,
+};
 
-pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
 const TYPES: [&str; 26] = [
     "task_struct",
@@ -39,21 +42,36 @@ const TYPES: [&str; 26] = [
     "btf_trace_sched_process_fork",
 ];
 
+/// What the programs must be told of the running kernel.
+pub struct Kernel {
+    pub offsets: Offsets,
+    pub types: Ids,
+    /// See the settings of these names.
+    pub regs_helper: bool,
+    pub bio_second: bool,
+}
+
 /// `hierarchy` is that of the watched cgroups, if any.
-pub fn find(hierarchy: Option<Version>) -> Result<(Offsets, Btf)> {
+pub fn find(hierarchy: Option<Version>) -> Result<Kernel> {
+    let regs_helper = has_regs_helper();
+    let describe = |btf: Btf| {
+        let mut offsets = look_up(&btf, hierarchy)?;
+        offsets.waits = wait_offsets(&btf, regs_helper).unwrap_or(offsets.waits);
+        // The first is the tracepoint's own.
+        let bio_second = btf.parameters("btf_trace_block_getrq") > Some(2);
+        Ok(Kernel { offsets, regs_helper, bio_second, types: btf.into_ids() })
+    };
     let data = fs::read(BTF_PATH).with_context(|| {
         format!(
             "this kernel does not describe its types in {BTF_PATH}; use one built with CONFIG_DEBUG_INFO_BTF=y, \
              as the major distributions' are, and in a container mount /sys"
         )
     })?;
-    Btf::parse(&data.into(), &TYPES)
-        .and_then(|btf| Ok((look_up(&btf, hierarchy)?, btf)))
-        .with_context(|| {
-            format!(
-                "cannot use the kernel's BTF in {BTF_PATH}; {TOO_OLD}, with CONFIG_DEBUG_INFO_BTF=y"
-            )
-        })
+    Btf::parse(&data.into(), &TYPES).and_then(describe).with_context(|| {
+        format!(
+            "cannot use the kernel's BTF in {BTF_PATH}; {TOO_OLD}, with CONFIG_DEBUG_INFO_BTF=y"
+        )
+    })
 }
 
 fn look_up(btf: &Btf, hierarchy: Option<Version>) -> Result<Offsets> {
@@ -86,7 +104,6 @@ fn look_up(btf: &Btf, hierarchy: Option<Version>) -> Result<Offsets> {
         ]
         .map(|name| field(&format!("task_struct.{name}")).unwrap_or(0)),
         bio_operation: field("bio.bi_opf").unwrap_or(0),
-        waits: wait_offsets(btf).unwrap_or_else(bytemuck::Zeroable::zeroed),
         pid_level: field("pid.level")?,
         pid_numbers: field("pid.numbers")?,
         ..bytemuck::Zeroable::zeroed()
@@ -126,7 +143,7 @@ fn look_up(btf: &Btf, hierarchy: Option<Version>) -> Result<Offsets> {
     Ok(offsets)
 }
 
-fn wait_offsets(btf: &Btf) -> Option<WaitOffsets> {
+fn wait_offsets(btf: &Btf, regs_helper: bool) -> Option<WaitOffsets> {
     let field = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
     // On arm64 the first register is the result by now, and the others start the struct.
     let (regs_call, regs_arguments) = if cfg!(target_arch = "aarch64") {
@@ -146,7 +163,7 @@ fn wait_offsets(btf: &Btf) -> Option<WaitOffsets> {
         task_files: field("task_struct.files")?,
         task_nameidata: field("task_struct.nameidata")?,
         task_stack: field("task_struct.stack")?,
-        stack_regs: if super::programs::has_regs_helper() { 0 } else { stack_regs? },
+        stack_regs: if regs_helper { 0 } else { stack_regs? },
         regs_call,
         regs_arguments,
         files_table: field("files_struct.fdt")?,

@@ -23,9 +23,9 @@ use trident_ebpf::{
     MAX_TARGET_LEVEL, Offsets, Owner, PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope,
 };
 
-use super::{calls, layout::Layout, slots::Capacity};
+use super::{calls, layout::Layout, offsets::Kernel, slots::Capacity};
 use crate::{
-    host::{btf::Btf, cgroup::Version},
+    host::{btf::Ids, cgroup::Version},
     jobs::Target,
     sys::{self, Shared},
 };
@@ -62,7 +62,7 @@ pub fn settings(
     capacity: Capacity,
     exact: bool,
     timed_reads: bool,
-    btf: &Btf,
+    kernel: &Kernel,
 ) -> Result<Settings> {
     let scope = match target {
         Target::Cgroups(cgroups) => {
@@ -87,9 +87,8 @@ pub fn settings(
         rows_per_slot: layout.rows_per_slot,
         tallies_per_slot: layout.tallies_per_slot,
         faults_first: layout.faults_first.into(),
-        regs_helper: has_regs_helper().into(),
-        // The first is the tracepoint's own.
-        bio_second: (btf.parameters("btf_trace_block_getrq") > Some(2)).into(),
+        regs_helper: kernel.regs_helper.into(),
+        bio_second: kernel.bio_second.into(),
         slots_per_bell: (capacity.threads / 8).max(1),
     })
 }
@@ -162,11 +161,11 @@ impl Programs {
     }
 
     /// Has the verifier check the programs that this target needs, and fills the maps.
-    pub fn load(&mut self, target: &Target, capacity: Capacity, btf: &Btf) -> Result<Flush> {
+    pub fn load(&mut self, target: &Target, capacity: Capacity, types: &Ids) -> Result<Flush> {
         for &(name, tracepoint, typed) in hooks(target) {
             if typed {
                 let typedef =
-                    btf.excerpt(&format!("btf_trace_{tracepoint}")).with_context(|| {
+                    types.excerpt(&format!("btf_trace_{tracepoint}")).with_context(|| {
                         format!("the kernel has no tracepoint {tracepoint}; {TOO_OLD}")
                     })?;
                 let typedef = aya::Btf::parse(&typedef, Endianness::default())?;
