@@ -86,7 +86,8 @@ fn own_slot(cpu: &Cpu) -> Option<&'static mut Slot> {
     }
 }
 
-/// Charges the running thread's I/O and major faults. They are totals, so a storm can skip this.
+/// Charges the running thread's I/O and major faults, and notes its user. They are totals, so a
+/// storm can skip this.
 #[inline(always)]
 fn take_totals<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>) {
     if let Some(slot) = own_slot(cpu) {
@@ -94,6 +95,9 @@ fn take_totals<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>) {
             let total = task.total(index);
             slot.sched.totals[index] +=
                 total - core::mem::replace(&mut slot.seen_totals[index], total);
+        }
+        if constant!(SETTINGS.discovers) != 0 {
+            slot.user = task.user();
         }
     }
 }

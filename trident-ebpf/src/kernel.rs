@@ -1,7 +1,7 @@
 //! Reads the kernel's structs, at the offsets that userspace found in its BTF.
 
 use aya_ebpf::helpers::{bpf_get_current_task, bpf_ktime_get_ns, generated::bpf_probe_read_kernel};
-use trident_ebpf::{MAX_TARGET_LEVEL, scope};
+use trident_ebpf::MAX_TARGET_LEVEL;
 
 use crate::maps::constant;
 
@@ -141,6 +141,19 @@ impl<const TYPED: bool> Task<TYPED> {
     }
 
     #[inline(always)]
+    pub fn parent(self) -> Self {
+        self.0.follow(constant!(OFFSETS.task_parent)).map_or(self, Self)
+    }
+
+    /// Its real user and group, as the first user namespace numbers them.
+    #[inline(always)]
+    pub fn user(self) -> [u32; 2] {
+        let uid = constant!(OFFSETS.cred_uid);
+        let cred = self.0.follow(constant!(OFFSETS.task_cred));
+        cred.map_or([0; 2], |cred| [cred.read(uid), cred.read(uid + 4)])
+    }
+
+    #[inline(always)]
     pub fn start_time(self) -> u64 {
         self.0.read(constant!(OFFSETS.task_start_time))
     }
@@ -230,14 +243,14 @@ impl<const TYPED: bool> Task<TYPED> {
         (self.0.read(earlier), if queued == 0 { 0 } else { now.saturating_sub(queued) })
     }
 
-    /// Its cgroup in the watched hierarchy.
+    /// Its cgroup in one of the watched hierarchies.
     #[inline(always)]
-    pub fn cgroup(self) -> Option<Cgroup<TYPED>> {
+    pub fn cgroup(self, hierarchy: usize) -> Option<Cgroup<TYPED>> {
         let found = self
             .0
             .follow(constant!(OFFSETS.task_cgroups))?
-            .follow(constant!(OFFSETS.css_set_cgroup))?;
-        if constant!(SETTINGS.scope) == scope::CGROUP_V1 {
+            .follow(constant!(OFFSETS.css_set_cgroup[hierarchy]))?;
+        if constant!(SETTINGS.hierarchy_ids[hierarchy]) != 0 {
             found.follow(constant!(OFFSETS.css_cgroup)).map(Cgroup)
         } else {
             Some(Cgroup(found))
@@ -273,6 +286,13 @@ impl Cgroup<false> {
     #[inline(always)]
     pub fn level(self) -> u32 {
         self.0.read(constant!(OFFSETS.cgroup_level))
+    }
+
+    /// The kernel's id of its hierarchy.
+    #[inline(always)]
+    pub fn hierarchy_id(self) -> u32 {
+        Pointer::<false>(self.0.read(constant!(OFFSETS.cgroup_root)))
+            .read(constant!(OFFSETS.root_id))
     }
 
     /// The id of its ancestor at `level`, itself included.

@@ -12,10 +12,16 @@ use bytemuck::{Pod, Zeroable};
 pub const MAX_COUNTERS: usize = 32;
 /// A watched cgroup lies at most this deep. Its descendants may lie at any depth.
 pub const MAX_TARGET_LEVEL: u32 = 32;
+/// The most cgroup hierarchies in which a task's owner is looked for.
+pub const MAX_HIERARCHIES: usize = 5;
 /// Process ids in one entry of the `MEMBERS` map, a byte each.
 pub const PIDS_PER_PAGE: u32 = 4096;
 /// Slots that one run of the `stock` program frees.
 pub const STOCK_BATCH: u32 = 128;
+
+/// Entries in the cache of cgroups' owners, and those that one run of the `forget` program clears.
+pub const KNOWN_CGROUPS: u32 = 8192;
+pub const FORGET_BATCH: u32 = 256;
 
 /// The three sets of counters that a CPU runs, as indices.
 pub const SOFTWARE: usize = 0;
@@ -26,9 +32,17 @@ pub const ROTATING: usize = 2;
 pub const UNSEEN: usize = 3;
 pub const UNSEEN_SOFTWARE: usize = 4;
 
-/// Which job a task belongs to, counted from 1.
+/// What a task is charged to, counted from 1: a job or, where jobs come and go, one cgroup of it.
 pub type Owner = u32;
 pub const NOBODY: Owner = 0;
+/// Where jobs come and go: the rest of the node.
+pub const OTHER: Owner = 1;
+
+/// A cgroup's key in `TARGETS`. Its id is unique only within its hierarchy, which is given by its
+/// place in [`Settings::hierarchy_ids`].
+pub const fn cgroup_key(hierarchy: usize, id: u64) -> u64 {
+    (hierarchy as u64) << 44 | id
+}
 
 /// The slot for what a job counted over slices that were not read one by one.
 pub const fn pool_slot(owner: Owner) -> u32 {
@@ -42,12 +56,12 @@ pub const fn overflow_slot(owner: Owner) -> u32 {
 
 /// How a task's owner is found: the values of [`Settings::scope`].
 pub mod scope {
-    pub const CGROUP_V2: u32 = 0;
-    pub const CGROUP_V1: u32 = 1;
+    /// The nearest of its cgroup's ancestors in `TARGETS`, in the first hierarchy that has one.
+    pub const CGROUPS: u32 = 0;
     /// The processes marked in `MEMBERS`, which passes to children.
-    pub const PROCESSES: u32 = 2;
-    /// Every task but the idle ones.
-    pub const NODE: u32 = 3;
+    pub const PROCESSES: u32 = 1;
+    /// None: every task has the [`Settings::default_owner`](super::Settings::default_owner).
+    pub const NODE: u32 = 2;
 }
 
 /// What a blocked thread waits for: indices of [`Sched::blocked_ns`].
@@ -91,6 +105,13 @@ pub const STORAGE_BYTES: usize = 4;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Settings {
     pub scope: u32,
+    /// The owner of the tasks that the scope gives none, the idle ones apart.
+    pub default_owner: Owner,
+    /// How many hierarchies are watched, and the kernel's id of each: 0 is that of cgroup v2.
+    pub hierarchies: u32,
+    pub hierarchy_ids: [u32; MAX_HIERARCHIES],
+    /// Non-zero: jobs come and go, so each new cgroup is given an owner.
+    pub discovers: u32,
     /// Non-zero: read the counters at every switch of a watched task, in a storm too.
     pub exact: u32,
     /// Non-zero: the kernel offers `bpf_perf_event_read_value`.
@@ -123,6 +144,10 @@ pub struct Offsets {
     pub task_tgid: u32,
     pub task_comm: u32,
     pub task_leader: u32,
+    pub task_parent: u32,
+    pub task_cred: u32,
+    /// The real group id follows it.
+    pub cred_uid: u32,
     pub task_start_time: u32,
     pub task_thread_pid: u32,
     pub task_runtime: u32,
@@ -140,11 +165,13 @@ pub struct Offsets {
     pub cfs_rq_rq: u32,
     pub rq_clock: u32,
     pub task_cgroups: u32,
-    /// `dfl_cgrp`, or on cgroup v1 the watched controller's entry of `subsys`.
-    pub css_set_cgroup: u32,
+    /// For each hierarchy `dfl_cgrp`, or on cgroup v1 its controller's entry of `subsys`.
+    pub css_set_cgroup: [u32; MAX_HIERARCHIES],
     pub css_cgroup: u32,
     pub cgroup_node: u32,
     pub cgroup_level: u32,
+    pub cgroup_root: u32,
+    pub root_id: u32,
     /// One of these is zero: Linux 6.1 replaced the ids by pointers.
     pub cgroup_ancestors: u32,
     pub cgroup_ancestor_ids: u32,
@@ -261,19 +288,19 @@ pub mod state {
     pub const FREE: u32 = 0;
     pub const LIVE: u32 = 1;
     pub const EXITED: u32 = 2;
-    /// It moved to another job, where it has a new slot.
+    /// It moved to another owner, under which it has a new slot.
     pub const MOVED: u32 = 3;
 }
 
-/// One thread in one job. Only the CPU that runs the thread writes here.
+/// One thread under one owner. Only the CPU that runs the thread writes here.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Slot {
     /// The address of its `task_struct`, the one identity that an exec keeps. Never shown.
     pub task: u64,
+    /// Userspace reads this, `state` and `seen_runtime` of every slot, so they lie together.
     pub owner: Owner,
-    /// So many of its next slices are read, storm or not.
-    pub exact_slices: u32,
+    pub state: u32,
     /// The kernel's totals for it at the last look, to take differences from.
     pub seen_runtime: u64,
     pub seen_delay: u64,
@@ -288,7 +315,8 @@ pub struct Slot {
     pub sched: Sched,
     /// Cuts at which its count could not be told from another thread's of its job.
     pub splits: u64,
-    pub state: u32,
+    /// So many of its next slices are read, storm or not.
+    pub exact_slices: u32,
     pub pid: u32,
     pub tid: u32,
     /// So many more waits in the call `last_call` are taken to be of the kind `wait`.
@@ -297,6 +325,9 @@ pub struct Slot {
     pub seen_totals: [u64; TASK_TOTALS],
     pub process_start: u64,
     pub process_comm: [u64; 2],
+    /// Only where jobs come and go: its real user and group, and its process's first parent.
+    pub user: [u32; 2],
+    pub parent: u64,
 }
 
 /// What a thread did and waited for, by the kernel's own accounts.
@@ -344,12 +375,36 @@ pub struct Bell {
     /// One of [`bell`].
     pub reason: u32,
     pub tgid: u32,
+    pub owner: Owner,
 }
 
 pub mod bell {
-    /// Threads of `tgid` changed cgroup, and may be running on other CPUs.
+    /// Threads of `tgid` changed cgroup, and may be running on other CPUs. Where jobs come and go,
+    /// `owner` is their new one.
     pub const MOVED: u32 = 0;
     /// Slots are going fast: those of exited threads should be freed.
     pub const SLOTS: u32 = 1;
     pub const HOTPLUG: u32 = 2;
+    /// There is [`News`](super::News).
+    pub const NEWS: u32 = 3;
+    /// A cgroup was made while no owner was free.
+    pub const NO_OWNER: u32 = 4;
 }
+
+/// A cgroup that has an owner was made, and its path follows; or it was removed.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct News {
+    /// By the monotonic clock.
+    pub time_ns: u64,
+    pub key: u64,
+    pub owner: Owner,
+    /// The user who made it.
+    pub maker: u32,
+}
+
+/// A path is cut to this, with its last zero.
+pub const NEWS_PATH: usize = 440;
+/// Room in the ring for both items of an owner's news, each with the ring's own eight bytes. The
+/// collector reads those before it frees the owner, so no news is ever lost.
+pub const NEWS_PER_OWNER: usize = 2 * (8 + size_of::<News>()) + NEWS_PATH;

@@ -5,7 +5,9 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf, Stack},
 };
-use trident_ebpf::{Bell, Cpu, Offsets, Owner, PIDS_PER_PAGE, Row, Settings, Slot, Tally, call};
+use trident_ebpf::{
+    Bell, Cpu, NOBODY, Offsets, Owner, PIDS_PER_PAGE, Row, Settings, Slot, Tally, call,
+};
 
 // SAFETY: both structs are plain integers.
 #[unsafe(no_mangle)]
@@ -48,9 +50,13 @@ static TALLIES: Array<Tally> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 pub static TASKS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static FREE_SLOTS: Stack<u32> = Stack::with_max_entries(1, 0);
-/// The ids of the watched cgroups.
+/// The keys of the watched cgroups.
 #[map]
 pub static TARGETS: HashMap<u64, Owner> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static FREE_OWNERS: Stack<Owner> = Stack::with_max_entries(1, 0);
+#[map]
+pub static NEWS: RingBuf = RingBuf::with_byte_size(1, 0);
 /// The owner of each process id. It cannot fill up, so no descendant is ever lost.
 #[map]
 static MEMBERS: Array<[u8; PIDS_PER_PAGE as usize]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -100,8 +106,13 @@ pub fn member(pid: u32) -> Option<&'static mut u8> {
 
 /// Wakes the collector. A full ring means that it is awake already.
 #[inline(always)]
-pub fn ring(reason: u32, tgid: u32) {
-    let _ = BELLS.output::<Bell>(Bell { reason, tgid }, 0);
+pub fn ring(reason: u32) {
+    ring_for(reason, 0, NOBODY);
+}
+
+#[inline(always)]
+pub fn ring_for(reason: u32, tgid: u32, owner: Owner) {
+    let _ = BELLS.output::<Bell>(Bell { reason, tgid, owner }, 0);
 }
 
 /// Adds to a total that several CPUs share. Written out, because the compiler would choose a

@@ -81,6 +81,9 @@ fn take(task: Task<false>, owner: Owner) -> Option<u32> {
     slot.comm = task.comm();
     slot.process_start = leader.start_time();
     slot.process_comm = leader.comm();
+    if constant!(SETTINGS.discovers) != 0 {
+        slot.parent = leader.parent().visible_pid().into();
+    }
     if TASKS.insert(task.address(), number, u64::from(BPF_NOEXIST)).is_err() {
         let _ = FREE_SLOTS.push(number, 0);
         return None;
@@ -93,7 +96,7 @@ fn take(task: Task<false>, owner: Owner) -> Option<u32> {
         TAKEN_SINCE_BELL += 1;
         if TAKEN_SINCE_BELL >= constant!(SETTINGS.slots_per_bell) {
             TAKEN_SINCE_BELL = 0;
-            maps::ring(bell::SLOTS, 0);
+            maps::ring(bell::SLOTS);
         }
     }
     Some(number)

@@ -14,11 +14,16 @@ use std::{
     process::Command,
     ptr::{self, NonNull},
     sync::atomic::{AtomicU8, AtomicU64},
+    time::Duration,
 };
 
 use aya_obj::generated::{BPF_F_TEST_RUN_ON_CPU, bpf_attr, bpf_cmd, bpf_map_type};
 use nix::sys::signal;
-use rustix::{io::DupFlags, mm};
+use rustix::{
+    io::DupFlags,
+    mm,
+    time::{ClockId, clock_gettime},
+};
 use tokio::io::{Interest, unix::AsyncFd};
 
 /// Calls `bpf` with an attribute that `fill` has completed. Its pointers must outlive the call.
@@ -106,6 +111,21 @@ pub fn awaitable(descriptor: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe {
         AsyncFd::register_with_interest(descriptor.try_clone_to_owned()?, Interest::READABLE)
     }?)
+}
+
+/// The time that the kernel programs stamp their news with.
+pub fn monotonic() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// Has large blocks mapped on their own, so that they grow without a copy and go back to the kernel
+/// when freed. Left alone, glibc stops doing so once one has been freed.
+pub fn map_large_blocks() {
+    // SAFETY: it has no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
 }
 
 /// Gives the pages of freed memory back to the kernel.

@@ -21,7 +21,7 @@ fn trident_hotplug(context: RawTracePointContext) -> i32 {
             debug!(&context, "the counters of CPU {} are dead", subject);
         }
         cpu.hotplug_steps += 1;
-        maps::ring(bell::HOTPLUG, 0);
+        maps::ring(bell::HOTPLUG);
     }
     0
 }

@@ -1,6 +1,8 @@
 //! The entry points, one file each.
 
+mod cgroups;
 mod flush;
+mod forget;
 mod fork;
 mod hotplug;
 mod moved;

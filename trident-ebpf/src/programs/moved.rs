@@ -2,14 +2,20 @@
 
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use aya_log_ebpf::debug;
-use trident_ebpf::bell;
+use trident_ebpf::{NOBODY, bell};
 
-use crate::{cut, kernel::Task, maps};
+use crate::{
+    cut,
+    kernel::Task,
+    maps::{self, constant},
+    owner,
+};
 
 #[raw_tracepoint(tracepoint = "cgroup_attach_task")]
 #[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_moved(context: RawTracePointContext) -> i32 {
-    let tgid = Task::<false>::at(context.arg::<u64>(2) as *const u8).tgid();
+    let task = Task::<false>::at(context.arg::<u64>(2) as *const u8);
+    let tgid = task.tgid();
     debug!(&context, "process {} changed cgroup", tgid);
     if let Some(cpu) = maps::this_cpu()
         && Task::current().tgid() == tgid
@@ -17,6 +23,7 @@ fn trident_moved(context: RawTracePointContext) -> i32 {
         cut::while_running(cpu);
     }
     // Only the collector can reach the other CPUs.
-    maps::ring(bell::MOVED, tgid);
+    let owner = if constant!(SETTINGS.discovers) == 0 { NOBODY } else { owner::of(task, tgid) };
+    maps::ring_for(bell::MOVED, tgid, owner);
     0
 }

@@ -49,7 +49,12 @@ pub fn header(job_groups: &[&Arc<Group>]) -> Header {
 }
 
 pub fn job(id: JobId, name: &str) -> Record {
-    Record::Job(Job { id, name: name.to_owned(), cgroup: Some(format!("/{name}")) })
+    Record::Job(Job {
+        id,
+        name: name.to_owned(),
+        cgroup: Some(format!("/{name}")),
+        ..Job::default()
+    })
 }
 
 pub fn thread(id: u64, pid: u32, tid: u32, comm: &str) -> Task {
@@ -72,6 +77,7 @@ pub fn ran(id: u64, readings: Vec<Reading>, exited: bool) -> TaskSample {
 /// One second in which [`JOB`] has the readings of all of `tasks`.
 pub fn sample(tasks: Vec<TaskSample>) -> Sample {
     Sample {
+        parts: Vec::new(),
         end: "2026-12-25T10:00:01Z".parse().unwrap(),
         length: Duration::from_secs(1),
         jobs: vec![(JOB, tasks.iter().flat_map(|task| task.readings.clone()).collect())],

@@ -8,7 +8,7 @@ use clap::{Args, value_parser};
 use crate::{
     analysis::Per,
     collect::tasks,
-    jobs::{Cgroups, Target, Tree},
+    jobs::{Cgroups, Discovery, JobPattern, PartPattern, Rules, Target, Tree},
     monitor,
     output::Format,
     plan::Request,
@@ -44,6 +44,15 @@ pub struct Arguments {
     /// Threads tracked at once; more count as [overflow] [default: 128 a CPU, at least 16384]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 22))]
     max_tasks: Option<u32>,
+
+    #[arg(long, default_value_t = 4096)]
+    max_cgroups: u16,
+    #[arg(long)]
+    wait: bool,
+    #[arg(long)]
+    job_pattern: Vec<JobPattern>,
+    #[arg(long)]
+    part_pattern: Vec<PartPattern>,
 
     /// Describe the machine from this folder instead, to rehearse another one
     #[arg(long, value_name = "DIR", default_value = "/sys", hide_default_value = true)]
@@ -89,6 +98,10 @@ struct TargetArguments {
     #[arg(long, help_heading = "What to watch")]
     all: bool,
 
+    /// Every batch job and container, as they come and go
+    #[arg(long, help_heading = "What to watch")]
+    jobs: bool,
+
     /// A command to run, as the user who called sudo; its exit status becomes ours
     #[arg(last = true, help_heading = "What to watch")]
     command: Vec<OsString>,
@@ -112,6 +125,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         metrics,
         exact,
         max_tasks,
+        max_cgroups,
+        wait,
+        job_pattern,
+        part_pattern,
         sysfs,
         per,
         format,
@@ -122,11 +139,16 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     } = arguments;
     let find_target = || match target {
         TargetArguments { pid: Some(pid), .. } => Tree::find(pid).map(Target::Tree),
+        TargetArguments { jobs: true, .. } => {
+            let rules = Rules { jobs: job_pattern, parts: part_pattern, ..Rules::default() };
+            Discovery::of_jobs(rules).map(Target::Jobs)
+        }
+        TargetArguments { cgroup, .. } if wait => Discovery::of_cgroups(&cgroup).map(Target::Jobs),
         TargetArguments { all: true, .. } => Ok(Target::Node),
         TargetArguments { command, .. } if !command.is_empty() => Ok(Target::Command(command)),
         TargetArguments { cgroup, .. } => Cgroups::find(&cgroup).map(Target::Cgroups),
     };
-    let (request, tasks) = (Request { events }, tasks::Options { exact, max_tasks });
+    let (request, tasks) = (Request { events }, tasks::Options { exact, max_tasks, max_cgroups });
     monitor::run(
         find_target,
         &monitor::Options {

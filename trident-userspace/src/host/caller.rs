@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid, User};
 
-/// The user who called sudo.
+/// The user who called sudo, or another on whose behalf we act.
 #[derive(Clone, Debug)]
 pub struct Caller {
     pub uid: Uid,
@@ -47,6 +47,12 @@ impl Caller {
             None => vec![gid],
         };
         Ok(Some(Self { uid, gid, groups, account }))
+    }
+
+    /// A job's owner, with only their first group.
+    pub fn with_ids(uid: u32, gid: u32) -> Self {
+        let gid = Gid::from_raw(gid);
+        Self { uid: Uid::from_raw(uid), gid, groups: vec![gid], account: None }
     }
 
     /// Makes a file theirs.

@@ -1,9 +1,13 @@
 //! The cgroup hierarchies that are mounted here.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use procfs::process::Process;
+use walkdir::WalkDir;
 
 /// The controllers of cgroup v1, those first under which batch systems most surely keep a job.
 const CONTROLLERS: [&str; 15] = [
@@ -70,6 +74,14 @@ impl Hierarchy {
         Ok(found)
     }
 
+    /// The kernel's number for it, which is 0 for cgroup v2.
+    pub fn id(&self) -> Result<u32> {
+        let Version::V1(controller) = self.version else { return Ok(0) };
+        let own = Process::myself()?.cgroups().context("cannot read /proc/self/cgroup")?.0;
+        let found = own.iter().find(|own| own.controllers.iter().any(|name| name == controller));
+        Ok(found.with_context(|| format!("the kernel lists no {controller} cgroups"))?.hierarchy)
+    }
+
     /// The folder of a cgroup named as in `/proc/PID/cgroup`, if this mount shows it.
     pub fn folder(&self, cgroup: &Path) -> Option<PathBuf> {
         let folder = self.mount.join(cgroup.strip_prefix(&self.root).ok()?);
@@ -80,4 +92,19 @@ impl Hierarchy {
     pub fn cgroup(&self, folder: &Path) -> Option<PathBuf> {
         Some(self.root.join(folder.strip_prefix(&self.mount).ok()?).components().collect())
     }
+}
+
+/// `top` and the cgroups below it, parents first. Those that vanish meanwhile are passed over.
+pub fn folders(top: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    WalkDir::new(top)
+        .into_iter()
+        .filter_entry(|entry| entry.file_type().is_dir())
+        .flatten()
+        .map(walkdir::DirEntry::into_path)
+}
+
+/// The processes in the cgroup at `top` and in those below it.
+pub fn processes(top: &Path) -> impl Iterator<Item = u32> + use<> {
+    let lists = folders(top).filter_map(|at| fs::read_to_string(at.join("cgroup.procs")).ok());
+    lists.flat_map(|list| list.lines().flat_map(str::parse).collect::<Vec<_>>())
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File},
+    fs::File,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::fs::MetadataExt,
@@ -12,10 +12,9 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{AtFlags, inotify, statat};
-use walkdir::WalkDir;
 
 use crate::{
-    host::cgroup::{Hierarchy, Version},
+    host::cgroup::{Hierarchy, Version, folders, processes},
     model::{Job, JobId, Note},
 };
 
@@ -35,7 +34,7 @@ pub struct NestedTargets {
 
 /// Cgroups of one hierarchy, none within another.
 pub struct Cgroups {
-    pub version: Version,
+    pub hierarchy: Hierarchy,
     /// Set if nothing told which of several hierarchies the job will use.
     pub guess: Option<Note>,
     watched: Vec<Watched>,
@@ -96,7 +95,7 @@ impl Cgroups {
                     .with_context(|| format!("cannot open cgroup {}", quoted(&named.path)))
             })
             .collect::<Result<_>>()?;
-        Ok(Self { version: hierarchy.version, guess, watched, removals })
+        Ok(Self { hierarchy: hierarchy.clone(), guess, watched, removals })
     }
 
     /// The kernel's ids, in the order of [`Self::jobs`].
@@ -128,6 +127,7 @@ impl Cgroups {
                 id: JobId(id),
                 name: name.to_string_lossy().into(),
                 cgroup: Some(path.to_string_lossy().into()),
+                ..Job::default()
             }
         };
         (1..).zip(&self.watched).map(job).collect()
@@ -179,7 +179,11 @@ fn resolve<'a>(name: &Path, mounted: &'a [Hierarchy]) -> Result<Named<'a>> {
         all.iter().filter(|path| name.file_name().is_some() && path.ends_with(name)).collect();
     match matches[..] {
         [only] => Ok(locate(only.clone())),
-        [] => bail!("cgroup {} not found; {}", quoted(name), suggest(name, &all)),
+        [] => bail!(
+            "cgroup {} not found (--wait waits for it); {}",
+            quoted(name),
+            suggest(name, &all)
+        ),
         _ => bail!(
             "{} cgroups are named {}; give the path of one:{}",
             matches.len(),
@@ -228,23 +232,13 @@ fn choose<'a>(named: &[Named<'a>]) -> Result<(&'a Hierarchy, bool)> {
         named
             .iter()
             .filter_map(|named| hierarchy.folder(&named.path))
-            .flat_map(|folder| folders(&folder))
-            .any(|folder| fs::read(folder.join("cgroup.procs")).is_ok_and(|pids| !pids.is_empty()))
+            .any(|folder| processes(&folder).next().is_some())
     };
     let sure = shared.iter().find(populated).map(|hierarchy| (*hierarchy, false));
     sure.or(shared.first().map(|first| (*first, shared.len() > 1))).context(
         "that cgroup is in a v1 hierarchy without a controller, which cannot be watched; \
          name it in another hierarchy, or use --pid",
     )
-}
-
-/// `top` and the cgroups below it. Those that vanish meanwhile are passed over.
-fn folders(top: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    WalkDir::new(top)
-        .into_iter()
-        .filter_entry(|entry| entry.file_type().is_dir())
-        .flatten()
-        .map(walkdir::DirEntry::into_path)
 }
 
 /// With control characters escaped: users name their own cgroups.

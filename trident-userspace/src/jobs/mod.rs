@@ -2,6 +2,11 @@
 
 mod cgroups;
 mod command;
+mod discovery;
+mod inquiry;
+mod patterns;
+mod roster;
+mod subtrees;
 mod tree;
 
 use std::{
@@ -12,9 +17,15 @@ use std::{
 use anyhow::Result;
 pub use cgroups::{Cgroups, NestedTargets};
 pub use command::{Command, LaunchError};
+pub use discovery::Discovery;
+pub use patterns::{JobPattern, PartPattern, Rules};
+pub use roster::{Cgroup, Roster, Seat, Stint, Thread};
 pub use tree::Tree;
 
-use crate::model::{Job, JobId, Note};
+use crate::{
+    host::cgroup::Hierarchy,
+    model::{Job, JobId, Note},
+};
 
 /// What the user asked to watch.
 pub enum Target {
@@ -23,18 +34,31 @@ pub enum Target {
     /// A program and its arguments, yet to be started.
     Command(Vec<OsString>),
     Node,
+    /// Jobs that are found as their cgroups appear.
+    Jobs(Discovery),
 }
 
 impl Target {
-    /// The jobs, numbered from 1 as the kernel programs number their owners.
+    /// The jobs that are there throughout, numbered from 1 as the kernel programs number owners.
     pub fn jobs(&self) -> Vec<Job> {
         let name = match self {
             Self::Cgroups(cgroups) => return cgroups.jobs(),
             Self::Tree(tree) => format!("pid-{}", tree.root()),
             Self::Command(_) => "command".to_owned(),
             Self::Node => "all".to_owned(),
+            Self::Jobs(discovery) if discovery.rules.awaited.is_empty() => "other".to_owned(),
+            Self::Jobs(_) => return Vec::new(),
         };
-        vec![Job { id: JobId(1), name, cgroup: None }]
+        vec![Job { id: JobId(1), name, ..Job::default() }]
+    }
+
+    /// Where a task's job is looked for, in this order.
+    pub fn hierarchies(&self) -> &[Hierarchy] {
+        match self {
+            Self::Cgroups(cgroups) => std::slice::from_ref(&cgroups.hierarchy),
+            Self::Jobs(discovery) => &discovery.hierarchies,
+            Self::Tree(_) | Self::Command(_) | Self::Node => &[],
+        }
     }
 
     /// What the user should know of how it was found.
@@ -47,7 +71,7 @@ impl Target {
         match self {
             Self::Cgroups(cgroups) => Some(cgroups.as_fd()),
             Self::Tree(tree) => Some(tree.as_fd()),
-            Self::Command(_) | Self::Node => None,
+            Self::Command(_) | Self::Node | Self::Jobs(_) => None,
         }
     }
 
@@ -55,7 +79,7 @@ impl Target {
         match self {
             Self::Cgroups(cgroups) => Ok(cgroups.are_removed()),
             Self::Tree(tree) => tree.has_ended(),
-            Self::Command(_) | Self::Node => Ok(false),
+            Self::Command(_) | Self::Node | Self::Jobs(_) => Ok(false),
         }
     }
 }

@@ -2,23 +2,54 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// Unique within a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub u64);
 
 /// Unique within a run, which a tid is not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId(pub u64);
 
-#[derive(Clone, Debug, PartialEq)]
+/// A job, or a part of one.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Job {
     pub id: JobId,
-    /// The cgroup's last component, or one of ours: `command`, `pid-N`, `all`.
+    /// The cgroup's last component, one made from the scheduler's id, or one of ours: `command`,
+    /// `pid-N`, `all`, `other`. It can change when the id becomes known.
     pub name: String,
     /// The path within its hierarchy, as in `/proc/PID/cgroup`.
     pub cgroup: Option<String>,
+    /// Set for a part: a step, a container or a payload. Its counts are in its job's too, which
+    /// has its tasks, and whatever is in no part.
+    pub part_of: Option<JobId>,
+    /// Set if it began during the run.
+    pub start: Option<Timestamp>,
+    /// Set in its last announcement, after which no record names it, its parts or its tasks.
+    pub end: Option<Timestamp>,
+    pub batch: Option<Box<Batch>>,
+}
+
+/// What a batch system or container engine says of a job. A job can choose all but `uid` and `gid`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Batch {
+    /// `slurm`, `htcondor`, `kubernetes`, `docker`, `podman`, or `site` for a site's own pattern.
+    pub scheduler: String,
+    /// The scheduler's id, if it is known: the same on each of the job's hosts.
+    pub id: Option<String>,
+    /// What its user calls it.
+    pub title: Option<String>,
+    pub user: Option<String>,
+    pub account: Option<String>,
+    /// Who may read its results, by the kernel's word. `None` is root.
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    /// What it asked for on this host.
+    pub cpus: Option<f64>,
+    pub memory_bytes: Option<u64>,
 }
 
 /// A thread during its stay in one job, or a bucket that stands in for threads.

@@ -12,7 +12,7 @@ mod timeline;
 pub mod usage;
 mod value;
 
-pub use entity::{Job, JobId, Place, Task, TaskId, TaskKind};
+pub use entity::{Batch, Job, JobId, Place, Task, TaskId, TaskKind};
 pub use header::{Header, Host, Note};
 pub use sample::{Cost, Reading, Sample, TaskSample, Total};
 pub use series::{Group, Series, SeriesKind};

@@ -12,8 +12,11 @@ pub struct Sample {
     pub end: Timestamp,
     /// By the monotonic clock.
     pub length: Duration,
-    /// Every live job, idle ones too. A job's readings are the exact sum of its tasks'.
+    /// Every live job, idle ones too, but that a job with an [elapsed time](super::usage::ELAPSED)
+    /// may sit out some samples. A job's readings are the exact sum of its tasks'.
     pub jobs: Vec<(JobId, Vec<Reading>)>,
+    /// The live parts of those jobs.
+    pub parts: Vec<(JobId, Vec<Reading>)>,
     /// The tasks that ran or ended.
     pub tasks: Vec<TaskSample>,
     pub node: Vec<(Place, Vec<Reading>)>,

@@ -8,3 +8,6 @@ pub const PMU: &str = "usage";
 pub const ALLOWED_CPUS: &str = "allowed-cpus";
 /// A gauge: 1 if something confines the job to those CPUs, and 0 if they are just the whole node.
 pub const CPUS_REQUESTED: &str = "cpus-requested";
+/// Where jobs come and go: the nanoseconds that a job or part has lived since the last sample that
+/// it was in. Its rates refer to this, and not to the sample's length.
+pub const ELAPSED: &str = "elapsed-time";

@@ -194,6 +194,7 @@ impl Run<'_> {
                     }
                 }
             }
+            ended |= self.sources.tasks.is_over();
         }
 
         if ended {

@@ -83,22 +83,23 @@ impl Sources {
         ))
     }
 
-    /// Ends an interval. The sample is the last of the records.
+    /// Ends an interval. Only the ends of jobs follow its sample.
     pub fn read(&mut self, last: bool) -> Result<Vec<Record>> {
         let before = std::mem::replace(&mut self.last_read, Instant::now());
         let mut sample =
             Sample { end: now(), length: self.last_read - before, ..Sample::default() };
-        let mut records = self.tasks.read(&mut sample, last)?;
+        let (mut records, ends) = self.tasks.read(&mut sample, last)?;
         records.retain(|record| {
             if let Record::Note(note) = record { self.said.insert(note.clone()) } else { true }
         });
         sample.node = self.node.read(sample.length);
-        self.usage.add_to(&mut sample, &records);
+        self.usage.add_to(&mut sample, &records, &ends);
         if let Some(shares) = &mut self.shares {
             shares.add_to(&mut sample);
         }
         sample.cost = Some(self.meter.read()?);
         records.push(Record::Sample(sample));
+        records.extend(ends);
         Ok(records)
     }
 }

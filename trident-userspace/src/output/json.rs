@@ -253,6 +253,9 @@ impl Formatter for TerminalSafe {
     where
         W: ?Sized + Write,
     {
+        if fragment.bytes().all(|byte| byte < 0x7f) {
+            return out.write_all(fragment.as_bytes());
+        }
         let mut written = 0;
         for (at, unprintable) in fragment.match_indices(is_unprintable) {
             out.write_all(&fragment.as_bytes()[written..at])?;

@@ -2,11 +2,14 @@
 
 mod accounts;
 mod blocked;
+mod books;
 mod calls;
 mod counters;
 mod counts;
 mod layout;
+mod memory;
 mod offsets;
+mod owners;
 mod pool;
 mod programs;
 mod slots;
@@ -25,15 +28,19 @@ pub use counters::NeverRuns;
 use trident_ebpf::{Bell, ROTATING, STEADY, bell};
 
 use self::{
+    books::Books,
     counters::Counters,
+    counts::Counts,
     layout::Layout,
+    memory::{Capacity, Memory},
+    owners::Owners,
     programs::Programs,
-    slots::{Capacity, Change, Role, Slots},
+    slots::{Role, Slots},
 };
 use crate::{
     host::{privileges, topology},
-    jobs::Target,
-    model::{Group, JobId, Note, Record, Sample, TaskSample},
+    jobs::{Rules, Target},
+    model::{Group, Note, Record, Sample},
     plan::Plan,
     sys,
 };
@@ -50,6 +57,8 @@ pub struct Options {
     pub exact: bool,
     /// By default it grows with the number of CPUs.
     pub max_tasks: Option<u32>,
+    /// Where jobs come and go.
+    pub max_cgroups: u16,
 }
 
 pub struct Attended {
@@ -67,24 +76,20 @@ pub struct Tasks {
     /// Dropped first, so that the programs are gone before their counters.
     _programs: Programs,
     counters: Counters,
-    slots: Slots,
+    books: Books,
     bells: RingBuf<MapData>,
     logger: EbpfLogger<&'static dyn log::Log>,
-    /// The threads that exited in this interval, read early to free their slots.
-    waiting: Vec<Change>,
     saw_hotplug: bool,
+    /// A cgroup found no owner free.
+    ran_out: bool,
     revival_failure: Option<String>,
 }
 
 impl Tasks {
     /// Starts counting; no other thread may open a file meanwhile. Fails with [`NeverRuns`] if the plan's groups are too large.
     pub fn start(target: &Target, plan: &Plan, sysfs: &Path, options: Options) -> Result<Self> {
-        let kernel = offsets::find(if let Target::Cgroups(cgroups) = target {
-            Some(cgroups.version)
-        } else {
-            None
-        })?;
-        sys::trim_heap();
+        sys::map_large_blocks();
+        let kernel = offsets::find(target.hierarchies())?;
         let layout = Layout::new(plan, &kernel.offsets)?;
         // The kernel's own list, whatever machine is rehearsed: it orders the per-CPU maps.
         let possible = topology::possible_cpus(Path::new("/sys"))?;
@@ -93,7 +98,10 @@ impl Tasks {
         privileges::require_descriptors(online.len() * layout.counters_per_cpu as usize + uncore)?;
 
         let threads = options.max_tasks.unwrap_or(u32::try_from(online.len() * 128)?.max(1 << 14));
-        let capacity = Capacity { jobs: target.jobs().len().try_into()?, threads };
+        let discovers = matches!(target, Target::Jobs(_));
+        let owners =
+            if discovers { options.max_cgroups.into() } else { target.jobs().len().try_into()? };
+        let capacity = Capacity { owners, threads };
         let timed_reads = !plan.cores.is_empty() && programs::reads_are_timed();
         let settings =
             programs::settings(target, &layout, capacity, options.exact, timed_reads, &kernel)?;
@@ -106,13 +114,18 @@ impl Tasks {
         let flush = programs.load(target, capacity, &kernel.types)?;
         sys::trim_heap();
 
+        let owners = discovers.then(|| Owners::new(&mut programs, target.hierarchies(), owners));
         let mut counters = Counters::new(&mut programs, flush, plan.clone(), possible)?;
-        let mut slots = Slots::new(&mut programs, &layout, capacity)?;
+        let slots = Slots::new(Memory::new(&mut programs, &layout, capacity)?, layout.zero());
+        let mut books = Books::new(target, slots, owners.transpose()?);
         programs.attach(target)?;
+        if let Some(owners) = &mut books.owners {
+            owners.search(&mut books.roster)?;
+        }
         counters.revive(&layout, &online)?;
         // The CPUs started one by one; the run starts here.
         counters.flush()?;
-        slots.discard()?;
+        books.discard()?;
         Ok(Self {
             bells: programs.take("BELLS")?,
             logger: EbpfLogger::init(&mut programs.ebpf)?,
@@ -122,15 +135,27 @@ impl Tasks {
             timed_reads,
             sysfs: sysfs.to_owned(),
             counters,
-            slots,
-            waiting: Vec::new(),
+            books,
             saw_hotplug: false,
+            ran_out: false,
             revival_failure: None,
         })
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {
-        self.layout.groups()
+        self.layout.groups().into_iter().chain(self.books.elapsed.clone()).collect()
+    }
+
+    /// For the cgroups that are no job or part yet, and those to come.
+    pub fn set_rules(&mut self, rules: Rules) -> Result<()> {
+        let Books { roster, owners: Some(owners), .. } = &mut self.books else { return Ok(()) };
+        roster.set_rules(rules);
+        owners.search(roster)
+    }
+
+    /// Whether every cgroup that was waited for has come and gone.
+    pub fn is_over(&self) -> bool {
+        self.books.roster.is_over()
     }
 
     /// A call by which a child makes itself the job.
@@ -150,19 +175,25 @@ impl Tasks {
         while moved.len() < 8 * MANY_MOVES
             && let Some(item) = self.bells.next()
         {
-            let Bell { reason, tgid } = bytemuck::pod_read_unaligned(&item);
+            let Bell { reason, tgid, owner } = bytemuck::pod_read_unaligned(&item);
             match reason {
-                bell::MOVED => moved.push(tgid),
+                bell::MOVED => moved.push((tgid, owner)),
                 bell::SLOTS => slots_wanted = true,
-                _ => hotplug = true,
+                bell::HOTPLUG => hotplug = true,
+                bell::NO_OWNER => self.ran_out = true,
+                _ => {}
             }
         }
         let flooded = moved.len() > MANY_MOVES;
         if !moved.is_empty() {
-            self.counters.cut(|cpu| flooded || moved.contains(&cpu.tgid))?;
+            self.counters.cut(|cpu| flooded || moved.iter().any(|(tgid, _)| *tgid == cpu.tgid))?;
+        }
+        self.books.listen()?;
+        if self.books.owners.is_some() {
+            moved.iter().try_for_each(|(tgid, owner)| self.books.entered(*owner, *tgid))?;
         }
         if slots_wanted || flooded {
-            self.slots.reap(&mut self.waiting)?;
+            self.books.reap()?;
         }
         self.saw_hotplug |= hotplug;
         self.logger.flush();
@@ -182,9 +213,10 @@ impl Tasks {
         Ok(())
     }
 
-    /// Whether so many threads have exited that the interval should end early.
+    /// Whether so many threads or cgroups have gone that the interval should end early.
     pub fn is_brimming(&self) -> bool {
-        self.waiting.len() >= MOST_WAITING
+        self.books.waiting.len() >= MOST_WAITING
+            || self.books.owners.as_ref().is_some_and(Owners::is_brimming)
     }
 
     /// How many groups take turns; fewer than two need no [`Self::rotate`].
@@ -199,19 +231,27 @@ impl Tasks {
 
     /// Whether a thread of process `pid`, or any if `None`, has yet to make its last switch.
     pub fn any_alive(&mut self, pid: Option<u32>) -> Result<bool> {
-        self.slots.any_alive(pid)
+        let census = self.books.slots.census()?;
+        Ok(census
+            .live
+            .iter()
+            .any(|(slot, _)| pid.is_none_or(|pid| self.books.slots.pid(*slot) == pid)))
     }
 
     /// Ends an interval: fills in the sample's jobs and tasks, and returns the records that must
-    /// precede it. A note comes again in every interval that it applies to.
-    pub fn read(&mut self, sample: &mut Sample, last: bool) -> Result<Vec<Record>> {
+    /// precede it and those that follow it. A note comes again in every interval that it applies to.
+    pub fn read(&mut self, sample: &mut Sample, last: bool) -> Result<(Vec<Record>, Vec<Record>)> {
+        if let Some(owners) = &mut self.books.owners {
+            owners.ran_out |= self.ran_out;
+            owners.prepare()?;
+        }
+        let flushed = sys::monotonic();
         if last {
             // There is no later chance to find a task whose coming was not seen.
             self.counters.cut(|cpu| cpu.tgid != 0)?;
         }
         let busy = self.counters.flush()?;
-        let mut changes = std::mem::take(&mut self.waiting);
-        self.slots.read(sample.length, last, &mut changes)?;
+        let (changes, closing) = self.books.gather(sample.length, flushed, last)?;
         self.logger.flush();
         let running = if self.timed_reads || self.layout.core_rows.is_empty() {
             vec![1.0; self.layout.phases.len()]
@@ -219,52 +259,35 @@ impl Tasks {
             self.counters.running_shares(&self.layout, &busy)?
         };
 
-        changes.sort_by_key(|change| (change.job, change.role != Role::Pool));
-        let mut jobs = vec![self.layout.zero(); self.capacity.jobs as usize];
-        for of_job in changes.chunk_by_mut(|a, b| a.job == b.job) {
-            if let [pool @ Change { role: Role::Pool, .. }, threads @ ..] = of_job {
-                let mut threads: Vec<_> =
-                    threads.iter_mut().map(|change| &mut change.counts).collect();
-                pool::share_out(&self.layout, &mut pool.counts, &mut threads);
-            }
-            blocked::excuse_helpers(of_job, self.slots.busiest(of_job[0].job));
-            let total = &mut jobs[usize::try_from(of_job[0].job.0)? - 1];
-            for change in of_job {
-                total.add(&change.counts);
-            }
-        }
-        changes.retain(|change| change.role != Role::Pool || !change.counts.is_zero());
-
-        let mut records: Vec<Record> =
-            self.notes(&changes, &jobs, &running).into_iter().map(Record::Note).collect();
-        sample.jobs = (1..)
-            .zip(&jobs)
-            .map(|(id, counts)| (JobId(id), self.layout.readings(counts, &running)))
-            .collect();
-        for Change { id, role, task, counts, .. } in changes {
-            records.extend(task.map(Record::Task));
-            sample.tasks.push(TaskSample {
-                task: id,
-                readings: self.layout.readings(&counts, &running),
-                estimated: counts.is_estimated() && self.layout.tallies_per_slot != 0,
-                exited: matches!(role, Role::Exited | Role::Moved),
-            });
-        }
-        Ok(records)
+        let overflowed = changes.iter().any(|change| change.role == Role::Overflow);
+        let (before, after, all) =
+            self.books.enter(changes, (&self.layout, &running), flushed, sample);
+        let notes = self.notes(overflowed, &all, &running).into_iter().map(Record::Note);
+        self.books.recycle(&closing)?;
+        Ok((notes.chain(before).collect(), after))
     }
 
-    fn notes(&mut self, changes: &[Change], jobs: &[counts::Counts], running: &[f64]) -> Vec<Note> {
+    fn notes(&mut self, overflowed: bool, all: &Counts, running: &[f64]) -> Vec<Note> {
         let mut notes = Vec::from_iter(
             self.revival_failure.take().map(|text| Note::new("cpu_uncounted", text)),
         );
-        if changes.iter().any(|change| change.role == Role::Overflow) {
+        if std::mem::take(&mut self.ran_out)
+            || self.books.owners.as_ref().is_some_and(|owners| owners.ran_out)
+        {
+            let limit = self.capacity.owners;
+            let text = format!(
+                "More than {limit} cgroups at once: until there was room, a new job counted as other, and a new part only as its job. Raise --max-cgroups."
+            );
+            notes.push(Note::new("cgroup_overflow", text));
+        }
+        if overflowed {
             let limit = self.capacity.threads;
             let text = format!(
                 "More than {limit} threads at once: the rest count as [overflow], and their I/O, blocked time and migrations are missing. Raise --max-tasks."
             );
             notes.push(Note::new("overflow", text));
         }
-        let rows = || jobs.iter().flat_map(counts::Counts::rows);
+        let rows = || all.rows().iter();
         let missed: u64 =
             rows().map(|row| row.missed_ns[STEADY].max(row.missed_ns[ROTATING])).sum();
         let time: u64 = rows().map(|row| row.read_ns + row.unread_ns).sum();

@@ -8,18 +8,20 @@ use trident_ebpf::{Offsets, WaitOffsets};
 use super::programs::{TOO_OLD, has_regs_helper};
 use crate::host::{
     btf::{Btf, Ids},
-    cgroup::Version,
+    cgroup::{Hierarchy, Version},
 };
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
-const TYPES: [&str; 26] = [
+const TYPES: [&str; 28] = [
     "task_struct",
     "cfs_rq",
     "rq",
     "css_set",
     "cgroup_subsys_state",
     "cgroup",
+    "cgroup_root",
+    "cred",
     "kernfs_node",
     "pid",
     "cgroup_subsys_id",
@@ -51,11 +53,11 @@ pub struct Kernel {
     pub bio_second: bool,
 }
 
-/// `hierarchy` is that of the watched cgroups, if any.
-pub fn find(hierarchy: Option<Version>) -> Result<Kernel> {
+/// `hierarchies` are those of the watched cgroups.
+pub fn find(hierarchies: &[Hierarchy]) -> Result<Kernel> {
     let regs_helper = has_regs_helper();
     let describe = |btf: Btf| {
-        let mut offsets = look_up(&btf, hierarchy)?;
+        let mut offsets = look_up(&btf, hierarchies)?;
         offsets.waits = wait_offsets(&btf, regs_helper).unwrap_or(offsets.waits);
         // The first is the tracepoint's own.
         let bio_second = btf.parameters("btf_trace_block_getrq") > Some(2);
@@ -74,7 +76,7 @@ pub fn find(hierarchy: Option<Version>) -> Result<Kernel> {
     })
 }
 
-fn look_up(btf: &Btf, hierarchy: Option<Version>) -> Result<Offsets> {
+fn look_up(btf: &Btf, hierarchies: &[Hierarchy]) -> Result<Offsets> {
     let bits = |path: &str| btf.bit_offset(path).with_context(|| format!("it has no field {path}"));
     let field = |path: &str| bits(path).map(|bits| bits / 8);
     let iowait = bits("task_struct.in_iowait")?;
@@ -121,17 +123,26 @@ fn look_up(btf: &Btf, hierarchy: Option<Version>) -> Result<Offsets> {
         (offsets.task_cfs_rq, offsets.cfs_rq_rq, offsets.rq_clock) = (cfs_rq, rq, clock);
     }
 
-    let Some(hierarchy) = hierarchy else { return Ok(offsets) };
+    if hierarchies.is_empty() {
+        return Ok(offsets);
+    }
+    offsets.task_parent = field("task_struct.real_parent")?;
+    offsets.task_cred = field("task_struct.real_cred")?;
+    offsets.cred_uid = field("cred.uid")?;
     offsets.task_cgroups = field("task_struct.cgroups")?;
-    offsets.css_set_cgroup = if let Version::V1(controller) = hierarchy {
-        let id = format!("{}_cgrp_id", if controller == "blkio" { "io" } else { controller });
-        field("css_set.subsys")?
-            + 8 * btf
-                .enumerator("cgroup_subsys_id", &id)
-                .with_context(|| format!("it has no {id}"))?
-    } else {
-        field("css_set.dfl_cgrp")?
-    };
+    for (offset, hierarchy) in offsets.css_set_cgroup.iter_mut().zip(hierarchies) {
+        *offset = if let Version::V1(controller) = hierarchy.version {
+            let id = format!("{}_cgrp_id", if controller == "blkio" { "io" } else { controller });
+            field("css_set.subsys")?
+                + 8 * btf
+                    .enumerator("cgroup_subsys_id", &id)
+                    .with_context(|| format!("it has no {id}"))?
+        } else {
+            field("css_set.dfl_cgrp")?
+        };
+    }
+    offsets.cgroup_root = field("cgroup.root")?;
+    offsets.root_id = field("cgroup_root.hierarchy_id")?;
     offsets.css_cgroup = field("cgroup_subsys_state.cgroup")?;
     offsets.cgroup_node = field("cgroup.kn")?;
     offsets.cgroup_level = field("cgroup.level")?;

@@ -20,12 +20,13 @@ use aya::{
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use trident_ebpf::{
-    MAX_TARGET_LEVEL, Offsets, Owner, PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope,
+    MAX_HIERARCHIES, MAX_TARGET_LEVEL, NEWS_PER_OWNER, NOBODY, OTHER, Offsets, Owner,
+    PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope,
 };
 
-use super::{calls, layout::Layout, offsets::Kernel, slots::Capacity};
+use super::{calls, layout::Layout, memory::Capacity, offsets::Kernel};
 use crate::{
-    host::{btf::Ids, cgroup::Version},
+    host::btf::Ids,
     jobs::Target,
     sys::{self, Shared},
 };
@@ -70,15 +71,26 @@ pub fn settings(
                 cgroups.depth() <= MAX_TARGET_LEVEL as usize,
                 "a watched cgroup may lie at most {MAX_TARGET_LEVEL} levels deep; watch one of its ancestors"
             );
-            if cgroups.version == Version::V2 { scope::CGROUP_V2 } else { scope::CGROUP_V1 }
+            scope::CGROUPS
         }
+        Target::Jobs(_) => scope::CGROUPS,
         Target::Tree(_) | Target::Command(_) => scope::PROCESSES,
         Target::Node => scope::NODE,
     };
+    let mut hierarchy_ids = [0; MAX_HIERARCHIES];
+    for (id, hierarchy) in hierarchy_ids.iter_mut().zip(target.hierarchies()) {
+        *id = hierarchy.id()?;
+    }
+    let discovers = matches!(target, Target::Jobs(_));
+    let has_rest = matches!(target, Target::Node) || discovers && !target.jobs().is_empty();
     let nested_pids =
         std::fs::metadata("/proc/self/ns/pid").is_ok_and(|link| link.ino() != FIRST_PID_NAMESPACE);
     Ok(Settings {
         scope,
+        default_owner: if has_rest { OTHER } else { NOBODY },
+        hierarchies: target.hierarchies().len().try_into()?,
+        hierarchy_ids,
+        discovers: discovers.into(),
         exact: exact.into(),
         timed_reads: timed_reads.into(),
         nested_pids: nested_pids.into(),
@@ -132,6 +144,8 @@ impl Programs {
         ensure!(tallies.is_some(), "--max-tasks is too large for so many events; lower it");
         let member_pages =
             if settings.scope == scope::PROCESSES { MOST_PIDS / PIDS_PER_PAGE } else { 1 };
+        let news_bytes =
+            (settings.discovers * capacity.owners).max(1) * u32::try_from(NEWS_PER_OWNER)?;
         let calls = calls::table();
         let log_level = log::max_level() as u8;
         let ebpf = bare_loader()?
@@ -144,7 +158,9 @@ impl Programs {
             .map_max_entries("TALLIES", (slots * settings.tallies_per_slot).max(1))
             .map_max_entries("TASKS", capacity.threads)
             .map_max_entries("FREE_SLOTS", capacity.threads)
-            .map_max_entries("TARGETS", capacity.jobs)
+            .map_max_entries("TARGETS", capacity.owners)
+            .map_max_entries("FREE_OWNERS", capacity.owners)
+            .map_max_entries("NEWS", news_bytes.next_power_of_two())
             .map_max_entries("MEMBERS", member_pages)
             .load(OBJECT)
             .map_err(explain)?;
@@ -226,7 +242,8 @@ impl Programs {
         }
     }
 
-    fn unattached(&mut self, name: &str) -> Result<OwnedFd> {
+    /// Loads a program that is only ever run by us.
+    pub fn unattached(&mut self, name: &str) -> Result<OwnedFd> {
         let program = program::<RawTracePoint>(&mut self.ebpf, name)?;
         program.load().map_err(explain)?;
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
@@ -251,6 +268,11 @@ fn hooks(
         Target::Cgroups(_) => &[("trident_moved", "cgroup_attach_task", false)],
         Target::Tree(_) | Target::Command(_) => &[("trident_fork", "sched_process_fork", true)],
         Target::Node => &[],
+        Target::Jobs(_) => &[
+            ("trident_removed", "cgroup_rmdir", false),
+            ("trident_made", "cgroup_mkdir", false),
+            ("trident_moved", "cgroup_attach_task", false),
+        ],
     };
     own.iter().chain(&[
         ("trident_request", "block_getrq", false),

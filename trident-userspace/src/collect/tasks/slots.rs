@@ -1,48 +1,19 @@
-//! Reads the threads' slots from the memory shared with the kernel, and frees those that are done.
+//! Finds what each slot has counted since it was last read, and frees those that are done.
 
-use std::{
-    mem::offset_of,
-    os::fd::AsFd,
-    sync::atomic::{AtomicU64, Ordering},
-    time::Duration,
-};
+use std::{mem::offset_of, time::Duration};
 
-use anyhow::{Context, Result};
-use aya::maps::{MapData, Stack};
-use bytemuck::Zeroable;
-use trident_ebpf::{Slot, overflow_slot, pool_slot, state};
+use anyhow::Result;
+use trident_ebpf::{Owner, Slot, overflow_slot, pool_slot, state};
 
 use super::{
     blocked::{Wait, Waiter},
-    counts::{Counts, HEAD_WORDS, ROW_WORDS, TALLY_WORDS},
-    layout::Layout,
-    programs::Programs,
+    counts::Counts,
+    memory::Memory,
 };
 use crate::{
+    jobs::Seat,
     model::{JobId, Task, TaskId, TaskKind},
-    sys::Shared,
 };
-
-const SLOT_WORDS: usize = size_of::<Slot>() / 8;
-/// Only so many slots are mapped at first, as mapped pages count as our memory.
-const FIRST_MAPPED: usize = 256;
-
-/// How many slots there are: two for each job, then the threads'.
-#[derive(Clone, Copy)]
-pub struct Capacity {
-    pub jobs: u32,
-    pub threads: u32,
-}
-
-impl Capacity {
-    pub fn first_thread(self) -> u32 {
-        overflow_slot(self.jobs) + 1
-    }
-
-    pub fn slots(self) -> u32 {
-        self.first_thread() + self.threads
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -50,25 +21,36 @@ pub enum Role {
     Overflow,
     Running,
     Exited,
-    /// It went on in another job.
+    /// It went on under another owner.
     Moved,
 }
 
 /// What one slot counted since it was last read.
 pub struct Change {
-    pub id: TaskId,
-    pub job: JobId,
+    pub owner: Owner,
+    pub seat: Seat,
     pub role: Role,
-    /// Set when it has not been announced like this.
-    pub task: Option<Task>,
+    /// A bucket's id is its job's to give.
+    pub task: Task,
+    /// It has not been announced like this.
+    pub is_new: bool,
+    pub parent: u32,
+    pub user: [u32; 2],
     pub counts: Counts,
     /// See [`Waiter::activity`].
     pub activity: f64,
 }
 
+impl Change {
+    pub fn is_bucket(&self) -> bool {
+        matches!(self.role, Role::Pool | Role::Overflow)
+    }
+}
+
 /// What we last saw in a slot.
 struct Seen {
     id: TaskId,
+    job: JobId,
     /// The `comm` and `tid` that were announced.
     announced: Option<([u64; 2], u32)>,
     /// Its switches and runtime, one of which moves whenever it runs.
@@ -79,210 +61,169 @@ struct Seen {
     counts: Counts,
 }
 
+/// The slots that are in use, from one look at each.
+#[derive(Default)]
+pub struct Census {
+    pub live: Vec<(u32, Owner)>,
+    /// Those that the kernel has handed back.
+    pub done: Vec<(u32, Owner)>,
+    /// By owner: its live threads, and the sum of their CPU times.
+    owners: Vec<(u32, u64)>,
+}
+
+impl Census {
+    pub fn threads(&self, owner: Owner) -> u32 {
+        self.owners.get(owner as usize).map_or(0, |(threads, _)| *threads)
+    }
+
+    pub fn runtime_ns(&self, owner: Owner) -> u64 {
+        self.owners.get(owner as usize).map_or(0, |(_, runtime)| *runtime)
+    }
+}
+
+/// How a job's live threads are to be read.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub seat: Seat,
+    /// Since the job was last read.
+    pub passed: Duration,
+    /// The highest activity among its threads then.
+    pub busiest: f64,
+    /// Every thread, whether or not it has run or is held up.
+    pub all: bool,
+}
+
 pub struct Slots {
-    /// `SLOTS`, `ROWS` and `TALLIES`, each with the words of one slot in it.
-    maps: [(MapData, usize); 3],
-    memory: Vec<Shared<AtomicU64>>,
-    mapped: usize,
-    free: Stack<MapData, u32>,
-    capacity: Capacity,
-    /// Slots are taken lowest first, so this covers all that have ever been used.
-    seen: Vec<Option<Seen>>,
-    /// By owner.
-    busiest: Vec<f64>,
+    memory: Memory,
+    seen: Vec<Option<Box<Seen>>>,
     zero: Counts,
     last_id: u64,
 }
 
 impl Slots {
-    pub fn new(programs: &mut Programs, layout: &Layout, capacity: Capacity) -> Result<Self> {
-        let mut slots = Self {
-            maps: [
-                (programs.take_data("SLOTS")?, SLOT_WORDS),
-                (programs.take_data("ROWS")?, layout.rows_per_slot as usize * ROW_WORDS),
-                (programs.take_data("TALLIES")?, layout.tallies_per_slot as usize * TALLY_WORDS),
-            ],
-            memory: Vec::new(),
-            mapped: 0,
-            free: programs.take("FREE_SLOTS")?,
-            capacity,
-            seen: (0..capacity.first_thread()).map(|_| None).collect(),
-            busiest: vec![0.0; capacity.jobs as usize + 1],
-            zero: layout.zero(),
-            last_id: 0,
-        };
-        slots.map(capacity.first_thread() as usize + FIRST_MAPPED)?;
-        Ok(slots)
+    pub fn new(memory: Memory, zero: Counts) -> Self {
+        Self { memory, seen: Vec::new(), zero, last_id: 0 }
     }
 
-    fn map(&mut self, slots: usize) -> Result<()> {
-        self.mapped = slots.min(self.capacity.slots() as usize);
-        self.memory = (self
-            .maps
-            .iter()
-            .map(|(map, words)| Shared::map(map.fd().as_fd(), words * self.mapped)))
-        .collect::<Result<_, _>>()
-        .context("cannot map the task counts")?;
-        Ok(())
+    pub fn new_id(&mut self) -> TaskId {
+        self.last_id += 1;
+        TaskId(self.last_id)
     }
 
-    /// Extends `seen` over the slots that have come into use.
-    fn discover(&mut self) -> Result<()> {
-        while self.seen.len() < self.capacity.slots() as usize {
-            if self.seen.len() == self.mapped {
-                self.map(self.mapped * 2)?;
-            }
-            if self.state(self.seen.len()) == state::FREE {
-                break;
-            }
-            self.seen.push(None);
-        }
-        Ok(())
-    }
-
-    fn words(&self, map: usize, slot: usize) -> &[AtomicU64] {
-        let words = self.maps[map].1;
-        &self.memory[map][slot * words..][..words]
-    }
-
-    fn word(&self, slot: usize, offset: usize) -> u64 {
-        self.words(0, slot)[offset / 8].load(Ordering::Acquire)
-    }
-
-    fn state(&self, slot: usize) -> u32 {
-        bytemuck::cast::<u64, [u32; 2]>(self.word(slot, offset_of!(Slot, state)))[0]
-    }
-
-    fn head(&self, slot: usize) -> Slot {
-        let mut head = [Slot::zeroed()];
-        for (own, shared) in
-            bytemuck::cast_slice_mut::<_, u64>(&mut head).iter_mut().zip(self.words(0, slot))
-        {
-            *own = shared.load(Ordering::Relaxed);
-        }
-        head[0]
-    }
-
-    fn threads(&self) -> std::ops::Range<usize> {
-        self.capacity.first_thread() as usize..self.seen.len()
-    }
-
-    /// Whether a thread of process `pid`, or any if `None`, has yet to make its last switch.
-    pub fn any_alive(&mut self, pid: Option<u32>) -> Result<bool> {
-        self.discover()?;
-        Ok(self.threads().any(|slot| {
-            self.state(slot) == state::LIVE && pid.is_none_or(|pid| self.head(slot).pid == pid)
-        }))
-    }
-
-    /// Reads and frees the slots that the kernel has handed back.
-    pub fn reap(&mut self, changes: &mut Vec<Change>) -> Result<()> {
-        self.discover()?;
-        for slot in self.threads() {
-            let role = match self.state(slot) {
-                state::EXITED => Role::Exited,
-                state::MOVED => Role::Moved,
-                _ => continue,
-            };
-            changes.extend(self.change(slot, role, None));
-            self.seen[slot] = None;
-            (0..3)
-                .flat_map(|map| self.words(map, slot))
-                .for_each(|word| word.store(0, Ordering::Relaxed));
-            self.free.push(u32::try_from(slot)?, 0).context("cannot free a task's slot")?;
-        }
-        Ok(())
-    }
-
-    /// Reads the buckets and the live threads that have run or are held up, `passed` after the last
-    /// call; with `all`, every live thread.
-    pub fn read(&mut self, passed: Duration, all: bool, changes: &mut Vec<Change>) -> Result<()> {
-        // The pools first: the kernel writes them last, so their claimants will be seen too.
-        for owner in 1..=self.capacity.jobs {
-            changes.extend(self.change(pool_slot(owner) as usize, Role::Pool, None));
-            changes.extend(self.change(overflow_slot(owner) as usize, Role::Overflow, None));
-        }
-        self.discover()?;
-        let passed_ns = u64::try_from(passed.as_nanos())?;
-        let mut busiest = vec![0.0_f64; self.busiest.len()];
-        for slot in self.threads() {
-            if self.state(slot) != state::LIVE {
-                continue;
-            }
-            let progress = (
-                self.word(slot, offset_of!(Slot, sched.switches)),
-                self.word(slot, offset_of!(Slot, seen_runtime)),
-            );
-            let [kind, in_iowait]: [u32; 2] =
-                bytemuck::cast(self.word(slot, offset_of!(Slot, wait)));
-            let [owner, _]: [u32; 2] = bytemuck::cast(self.word(slot, offset_of!(Slot, owner)));
-            // How much of the interval a thread that is new to us has lived through is not known.
-            let blocked =
-                self.word(slot, offset_of!(Slot, blocked_since)) != 0 && self.seen[slot].is_some();
-            let wait = blocked.then_some(Wait { kind, in_iowait: in_iowait != 0 });
-
-            let (mut ran, mut wanted) = (true, true);
-            if let Some(seen) = &mut self.seen[slot] {
-                ran = seen.progress != progress;
-                let held_up = wait
-                    .is_some_and(|wait| seen.waiter.is_held_up(wait, self.busiest[owner as usize]));
-                wanted = all || ran || held_up;
-                seen.waiter.fade();
-                if !wanted && blocked {
-                    seen.waiter.defer(passed_ns);
+    /// It reads one cache line of each slot, and nothing of our own: most threads are asleep.
+    pub fn census(&mut self) -> Result<Census> {
+        let slots = self.memory.threads()?;
+        self.seen.resize_with(slots.end, || None);
+        let mut census = Census { live: Vec::with_capacity(slots.len()), ..Census::default() };
+        for slot in slots {
+            match self.memory.holder(slot) {
+                (owner, state::LIVE) => {
+                    census.live.push((u32::try_from(slot)?, owner));
+                    if census.owners.len() <= owner as usize {
+                        census.owners.resize(owner as usize + 1, (0, 0));
+                    }
+                    let (threads, runtime) = &mut census.owners[owner as usize];
+                    *threads += 1;
+                    *runtime = runtime
+                        .wrapping_add(self.memory.word(slot, offset_of!(Slot, seen_runtime)));
                 }
-            }
-            if wanted || self.seen[slot].as_ref().is_some_and(|seen| seen.warm) {
-                changes.extend(self.change(
-                    slot,
-                    Role::Running,
-                    wait.filter(|_| wanted).map(|wait| (wait, passed_ns)),
-                ));
-            }
-            if let Some(seen) = &mut self.seen[slot] {
-                (seen.progress, seen.warm) = (progress, ran);
-                busiest[owner as usize] = busiest[owner as usize].max(seen.waiter.activity);
+                (_, state::FREE) => {}
+                (owner, _) => census.done.push((u32::try_from(slot)?, owner)),
             }
         }
-        self.busiest = busiest;
-        self.reap(changes)
+        Ok(census)
     }
 
-    /// The highest activity among a job's live threads.
-    pub fn busiest(&self, job: JobId) -> f64 {
-        usize::try_from(job.0)
-            .ok()
-            .and_then(|owner| self.busiest.get(owner))
-            .copied()
-            .unwrap_or(0.0)
+    pub fn pid(&self, slot: u32) -> u32 {
+        self.memory.head(slot as usize).pid
     }
 
-    /// Takes what has been counted so far as the baseline.
-    pub fn discard(&mut self) -> Result<()> {
-        self.read(Duration::ZERO, true, &mut Vec::new())?;
-        self.seen.iter_mut().flatten().for_each(|seen| seen.announced = None);
-        Ok(())
+    /// Whether it has been in a sample.
+    pub fn was_seen(&self, slot: u32) -> bool {
+        self.seen[slot as usize].is_some()
     }
 
-    fn change(&mut self, slot: usize, role: Role, ongoing: Option<(Wait, u64)>) -> Option<Change> {
+    /// Reads a slot that the kernel has handed back, and frees it.
+    pub fn reap(&mut self, slot: u32, seat: Seat) -> Result<Option<Change>> {
+        let slot = slot as usize;
+        let (owner, state) = self.memory.holder(slot);
+        let role = if state == state::MOVED { Role::Moved } else { Role::Exited };
+        let change = self.change(slot, owner, seat, role, None);
+        self.seen[slot] = None;
+        self.memory.free(slot)?;
+        Ok(change)
+    }
+
+    /// Call before reading the owner's threads: the kernel writes the pool last, so those that have
+    /// a claim on it will be seen too.
+    pub fn read_buckets(&mut self, owner: Owner, seat: Seat) -> impl Iterator<Item = Change> {
+        [(pool_slot(owner), Role::Pool), (overflow_slot(owner), Role::Overflow)]
+            .into_iter()
+            .filter_map(move |(slot, role)| self.change(slot as usize, owner, seat, role, None))
+    }
+
+    /// Reads a thread that was live, if it has run or is held up. Returns its activity too.
+    pub fn read_thread(&mut self, slot: u32, turn: &Turn) -> Result<(Option<Change>, f64)> {
+        let (owner, state) = self.memory.holder(slot as usize);
+        if state != state::LIVE {
+            return Ok((self.reap(slot, turn.seat)?, 0.0));
+        }
+        let (slot, passed_ns) = (slot as usize, u64::try_from(turn.passed.as_nanos())?);
+        let word = |offset| self.memory.word(slot, offset);
+        let progress =
+            (word(offset_of!(Slot, sched.switches)), word(offset_of!(Slot, seen_runtime)));
+        let [kind, in_iowait]: [u32; 2] = bytemuck::cast(word(offset_of!(Slot, wait)));
+        // How much of the interval a thread that is new to us has lived through is not known.
+        let blocked = word(offset_of!(Slot, blocked_since)) != 0 && self.seen[slot].is_some();
+        let wait = blocked.then_some(Wait { kind, in_iowait: in_iowait != 0 });
+
+        let (mut ran, mut wanted, mut warm) = (true, true, false);
+        if let Some(seen) = &mut self.seen[slot] {
+            (ran, warm) = (seen.progress != progress, seen.warm);
+            let held_up = wait.is_some_and(|wait| seen.waiter.is_held_up(wait, turn.busiest));
+            wanted = turn.all || ran || held_up;
+            seen.waiter.fade();
+            if !wanted && blocked {
+                seen.waiter.defer(passed_ns);
+            }
+        }
+        let ongoing = wait.filter(|_| wanted).map(|wait| (wait, passed_ns));
+        let change = (wanted || warm)
+            .then(|| self.change(slot, owner, turn.seat, Role::Running, ongoing))
+            .flatten();
+        let activity = self.seen[slot].as_mut().map_or(0.0, |seen| {
+            (seen.progress, seen.warm) = (progress, ran);
+            seen.waiter.activity
+        });
+        Ok((change, activity))
+    }
+
+    fn change(
+        &mut self,
+        slot: usize,
+        owner: Owner,
+        seat: Seat,
+        role: Role,
+        ongoing: Option<(Wait, u64)>,
+    ) -> Option<Change> {
         let mut seen = self.seen[slot].take().unwrap_or_else(|| {
-            self.last_id += 1;
-            Seen {
-                id: TaskId(self.last_id),
+            Box::new(Seen {
+                id: self.new_id(),
+                job: seat.job,
                 announced: None,
                 progress: (0, 0),
                 warm: true,
                 waiter: Waiter::default(),
                 counts: self.zero.clone(),
-            }
+            })
         });
+        // It has outlived its job.
+        if std::mem::replace(&mut seen.job, seat.job) != seat.job {
+            (seen.id, seen.announced) = (self.new_id(), None);
+        }
         let mut counts = self.zero.clone();
-        let head_words = &self.words(0, slot)[offset_of!(Slot, sched) / 8..][..HEAD_WORDS];
-        let shared = head_words.iter().chain(self.words(1, slot)).chain(self.words(2, slot));
-        for ((delta, before), now) in
-            counts.words.iter_mut().zip(&mut seen.counts.words).zip(shared)
-        {
-            let now = now.load(Ordering::Relaxed);
+        let words = counts.words.iter_mut().zip(&mut seen.counts.words);
+        for ((delta, before), now) in words.zip(self.memory.counts(slot)) {
             *delta = now.wrapping_sub(std::mem::replace(before, now));
         }
 
@@ -290,21 +231,16 @@ impl Slots {
         seen.waiter.correct(counts.sched_mut(), cpu_ns, ongoing);
 
         let change = (matches!(role, Role::Exited | Role::Moved) || !counts.is_zero()).then(|| {
-            let head = self.head(slot);
-            let job = JobId(if matches!(role, Role::Pool | Role::Overflow) {
-                slot as u64 / 2
-            } else {
-                head.owner.into()
-            });
+            let head = self.memory.head(slot);
             let identity = Some((head.comm, head.tid));
-            // A pool is announced only if something stays in it, which is not known here.
-            let is_new =
-                std::mem::replace(&mut seen.announced, identity) != identity || role == Role::Pool;
             Change {
-                id: seen.id,
-                job,
+                owner,
+                seat,
                 role,
-                task: is_new.then(|| describe(seen.id, job, role, &head)),
+                task: describe(seen.id, seat.job, role, &head),
+                is_new: std::mem::replace(&mut seen.announced, identity) != identity,
+                parent: u32::try_from(head.parent).unwrap_or(0),
+                user: head.user,
                 counts,
                 activity: seen.waiter.activity,
             }

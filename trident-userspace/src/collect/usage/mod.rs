@@ -8,7 +8,12 @@ mod stalls;
 #[cfg(test)]
 mod tests;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 
@@ -22,18 +27,20 @@ use self::{
 use super::{
     node::disks,
     readings::{group, reading},
+    scaled,
 };
 use crate::{
     host::cgroup::Hierarchy,
     jobs::Target,
     model::{
-        Group, Reading, Record, Sample,
+        Group, JobId, Reading, Record, Sample,
         SeriesKind::{self, Counter, Gauge, Peak},
         usage,
     },
 };
 
-/// What a job may have or lack as a whole, in the order of [`JobUsage::read`]: names and units.
+/// What a job may have or lack as a whole, by name and unit: the allowed CPUs, and then in the
+/// order of [`JobUsage::read`].
 const GROUPS: [(SeriesKind, &[(&str, &str)]); 8] = [
     (Gauge, &[(usage::ALLOWED_CPUS, "CPUs"), (usage::CPUS_REQUESTED, "")]),
     (
@@ -55,14 +62,33 @@ const GROUPS: [(SeriesKind, &[(&str, &str)]); 8] = [
     (Counter, &[("cgroup-disk-reads", ""), ("cgroup-disk-writes", "")]),
 ];
 
+/// Where jobs come and go, an interval reads the files of so many, or of one for every two CPUs:
+/// a job's take a tenth of a millisecond.
+const JOBS_AT_ONCE: usize = 16;
+
 pub struct Usage {
-    /// In the order of the target's jobs.
-    jobs: Vec<JobUsage>,
+    jobs: BTreeMap<JobId, Watched>,
     groups: Vec<Arc<Group>>,
-    /// Those that some job had at the start.
+    /// Those that some job had at the start, or may have later.
     pub found: Vec<Arc<Group>>,
     node_cpus: u64,
     disks: Vec<String>,
+    /// Set where jobs come and go.
+    mounted: Option<Vec<Hierarchy>>,
+    /// The length of the run so far.
+    clock: Duration,
+}
+
+#[derive(Default)]
+struct Watched {
+    /// `None` until its first turn.
+    usage: Option<Box<JobUsage>>,
+    cgroup: Option<String>,
+    /// In thousandths of a CPU.
+    requested: Option<u64>,
+    /// When it was last read, by the run's clock.
+    read: Duration,
+    parts: Vec<JobId>,
 }
 
 struct JobUsage {
@@ -98,39 +124,108 @@ impl Usage {
                 let free = JobUsage::within(&Folders::default());
                 vec![JobUsage { pressure: Pressure::of_node(), ..free }]
             }
+            Target::Jobs(_) => Vec::new(),
         };
-        Ok(Self::of(jobs, node_cpus, disks::device_numbers(sysfs)))
+        let mut usage = Self::of(jobs, node_cpus, disks::device_numbers(sysfs));
+        if let Target::Jobs(_) = target {
+            (usage.found, usage.mounted) = (usage.groups.clone(), Some(mounted));
+        }
+        Ok(usage)
     }
 
     fn of(jobs: Vec<JobUsage>, node_cpus: u32, disks: Vec<String>) -> Self {
         let groups = (0..).zip(GROUPS).map(|(n, (kind, all))| group(usage::PMU, n, kind, all));
-        let (groups, node_cpus) = (groups.collect(), node_cpus.into());
-        let mut usage = Self { jobs, groups, found: Vec::new(), node_cpus, disks };
+        let watched =
+            |(id, job)| (JobId(id), Watched { usage: Some(Box::new(job)), ..Watched::default() });
+        let mut usage = Self {
+            jobs: (1..).zip(jobs).map(watched).collect(),
+            groups: groups.collect(),
+            found: Vec::new(),
+            node_cpus: node_cpus.into(),
+            disks,
+            mounted: None,
+            clock: Duration::ZERO,
+        };
         // The baselines.
-        for reading in usage.readings(Duration::ZERO).into_iter().flatten() {
-            if !usage.found.contains(&reading.group) {
-                usage.found.push(reading.group);
+        for id in 1..=usage.jobs.len() as u64 {
+            for reading in usage.readings(JobId(id), true) {
+                if !usage.found.contains(&reading.group) {
+                    usage.found.push(reading.group);
+                }
             }
         }
         usage
     }
 
-    /// `records` announce the sample's new tasks.
-    pub fn add_to(&mut self, sample: &mut Sample, records: &[Record]) {
-        for job in &mut self.jobs {
+    /// The records `before` the sample announce its new jobs and tasks, and those `after` it ends.
+    pub fn add_to(&mut self, sample: &mut Sample, before: &[Record], after: &[Record]) {
+        self.clock += sample.length;
+        self.follow(before);
+        for job in self.jobs.values_mut().filter_map(|job| job.usage.as_mut()) {
             let most = job.cpu.allowed.map_or(self.node_cpus, |cpus| cpus.div_ceil(1000));
-            job.processes.iter_mut().for_each(|all| all.update(records, sample, most));
+            job.processes.iter_mut().for_each(|all| all.update(before, sample, most));
         }
-        let readings = self.readings(sample.length);
-        sample.jobs.iter_mut().zip(readings).for_each(|((_, own), more)| own.extend(more));
+        let mut turns: Vec<_> = (sample.jobs.iter())
+            .filter_map(|(id, _)| self.jobs.get(id).map(|job| (job.usage.is_some(), job.read, *id)))
+            .collect();
+        turns.sort_unstable();
+        if self.mounted.is_some() {
+            turns.truncate(JOBS_AT_ONCE.max(usize::try_from(self.node_cpus / 2).unwrap_or(0)));
+        }
+        let turns: BTreeSet<_> = turns.into_iter().map(|(.., id)| id).collect();
+        let mut allowed = BTreeMap::new();
+        for (id, readings) in &mut sample.jobs {
+            let more = self.readings(*id, turns.contains(id));
+            let parts = self.jobs.get(id).into_iter().flat_map(|job| &job.parts);
+            allowed.extend(parts.filter_map(|part| Some((*part, more.first()?.clone()))));
+            readings.extend(more);
+        }
+        // A part may use all the CPUs of its job.
+        sample.parts.iter_mut().for_each(|(id, readings)| readings.extend(allowed.remove(id)));
+        self.follow(after);
     }
 
-    fn readings(&mut self, passed: Duration) -> Vec<Vec<Reading>> {
-        let read = |job: &mut JobUsage| {
-            let values = self.groups.iter().zip(job.read(self.node_cpus, &self.disks));
-            values.filter_map(|(group, values)| Some(reading(group, passed, &values?))).collect()
-        };
-        self.jobs.iter_mut().map(read).collect()
+    fn follow(&mut self, records: &[Record]) {
+        for record in records.iter().filter(|_| self.mounted.is_some()) {
+            let Record::Job(job) = record else { continue };
+            match (job.part_of, job.end) {
+                (None, None) => {
+                    let watched = self.jobs.entry(job.id).or_default();
+                    watched.cgroup.clone_from(&job.cgroup);
+                    let cpus = job.batch.as_ref().and_then(|batch| batch.cpus);
+                    watched.requested = cpus.map(|cpus| scaled(1000, cpus));
+                }
+                (None, Some(_)) => drop(self.jobs.remove(&job.id)),
+                (Some(whole), end) => {
+                    let parts = &mut self.jobs.entry(whole).or_default().parts;
+                    parts.retain(|part| *part != job.id);
+                    parts.extend(end.is_none().then_some(job.id));
+                }
+            }
+        }
+    }
+
+    /// The allowed CPUs first. Unless it is the job's turn, only those, as they last were.
+    fn readings(&mut self, id: JobId, is_turn: bool) -> Vec<Reading> {
+        let Some(job) = self.jobs.get_mut(&id) else { return Vec::new() };
+        if is_turn
+            && job.usage.is_none()
+            && let Some((mounted, path)) = self.mounted.as_ref().zip(job.cgroup.as_ref())
+        {
+            let folders = Folders::of_cgroup(mounted, path.as_ref());
+            (job.usage, job.read) = (Some(Box::new(JobUsage::of_cgroup(&folders))), self.clock);
+        }
+        let own = job.usage.as_mut();
+        let values = own.filter(|_| is_turn).map(|own| own.read(&self.disks)).unwrap_or_default();
+        let whole = 1000 * self.node_cpus;
+        let limits = job.usage.iter().flat_map(|own| own.allowed()).chain(job.requested);
+        let allowed = limits.fold(whole, u64::min);
+        let is_requested = allowed < whole || job.requested.is_some();
+        let passed = self.clock.saturating_sub(job.read);
+        job.read = if is_turn { self.clock } else { job.read };
+        let all = [Some(vec![allowed, is_requested.into()])].into_iter().chain(values);
+        let all = self.groups.iter().zip(all);
+        all.filter_map(|(group, values)| Some(reading(group, passed, &values?))).collect()
     }
 }
 
@@ -151,16 +246,18 @@ impl JobUsage {
         }
     }
 
-    fn read(&mut self, node_cpus: u64, disks: &[String]) -> [Option<Vec<u64>>; GROUPS.len()] {
+    /// Its limits on CPUs, in thousandths.
+    fn allowed(&self) -> impl Iterator<Item = u64> {
+        let affinity = self.processes.as_ref().and_then(|all| all.cpus);
+        self.cpu.allowed.into_iter().chain(affinity.map(|cpus| 1000 * u64::from(cpus)))
+    }
+
+    fn read(&mut self, disks: &[String]) -> [Option<Vec<u64>>; GROUPS.len() - 1] {
         let throttling = self.cpu.read();
         let kills = self.memory.as_mut().and_then(Memory::read);
         let (memory, processes) = (self.memory.as_ref(), self.processes.as_ref());
-        let affinity = processes.and_then(|all| all.cpus).map(|cpus| 1000 * u64::from(cpus));
-        let whole = 1000 * node_cpus;
-        let allowed = self.cpu.allowed.into_iter().chain(affinity).fold(whole, u64::min);
         let one = |value: Option<u64>| value.map(|value| vec![value]);
         [
-            Some(vec![allowed, u64::from(allowed < whole)]),
             throttling.map(Vec::from),
             one(memory.and_then(|memory| memory.held)),
             one(memory.and_then(|memory| memory.limit)),

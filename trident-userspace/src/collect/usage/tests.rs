@@ -17,7 +17,8 @@ fn watch(mounts: &[(Version, &str)], before: &str, after: &str) -> String {
     let job = JobUsage::of_cgroup(&Folders::of_cgroup(&mounted, Path::new("/batch/job")));
     let mut usage = Usage::of(vec![job], 16, vec!["8:0".to_owned()]);
     write(root.path(), after);
-    describe(&usage.readings(Duration::from_secs(1))[0])
+    usage.clock += Duration::from_secs(1);
+    describe(&usage.readings(JobId(1), true))
 }
 
 #[test]

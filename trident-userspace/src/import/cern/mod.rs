@@ -74,7 +74,7 @@ impl Log {
             header.node_groups.retain(|group| !group.series.is_empty());
             sink(Record::Header(header))?;
             let name = options.job.as_deref().unwrap_or("all").to_owned();
-            sink(Record::Job(Job { id: JOB, name, cgroup: None }))?;
+            sink(Record::Job(Job { id: JOB, name, ..Job::default() }))?;
         } else if cells.iter().all(|cell| cell.is_empty()) {
         } else if let Some(columns) = self.columns.as_ref().filter(|_| !starts(text, "#")) {
             let time = |at: usize| cells.get(at).and_then(|cell| millisecond(cell));

@@ -78,7 +78,7 @@ impl Samples {
             let last = cgroup.rsplit('/').find(|name| !name.is_empty());
             let name = last.unwrap_or(if cgroup.is_empty() { job } else { "/" }).to_owned();
             let cgroup = (!cgroup.is_empty()).then(|| format!("/{}", cgroup.trim_matches('/')));
-            sink(Record::Job(Job { id, name, cgroup }))?;
+            sink(Record::Job(Job { id, name, cgroup, ..Job::default() }))?;
         }
         let cells = vec![None; survey.owners.len() * columns.len()];
         Ok(Self { survey, start, groups, sched, clock, cycles, cells, from, until })

@@ -83,7 +83,7 @@ impl Samples<'_> {
                 sink(Record::Job(Job {
                     id: JobId(state.entities.len() as u64),
                     name,
-                    cgroup: None,
+                    ..Job::default()
                 }))?;
             }
             let cell = Cell { level: self.from_zero.then_some(0), since: self.ended, value: None };

@@ -206,8 +206,14 @@ fn runs(database: &Connection, groups: &HashMap<i64, Arc<Group>>) -> Result<Vec<
             absent: json(row, 8)?,
             notes: notes.remove(&id).unwrap_or_default(),
         };
-        let job =
-            |row: &Row| Ok(Job { id: JobId(row.get(0)?), name: row.get(1)?, cgroup: row.get(2)? });
+        let job = |row: &Row| {
+            Ok(Job {
+                id: JobId(row.get(0)?),
+                name: row.get(1)?,
+                cgroup: row.get(2)?,
+                ..Job::default()
+            })
+        };
         let jobs = select(
             database,
             "SELECT job_id, name, cgroup FROM stored_jobs WHERE run_id = ? ORDER BY job_id",

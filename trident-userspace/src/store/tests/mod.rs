@@ -34,7 +34,9 @@ fn opening(jobs: u64) -> Vec<Record> {
         absent: BTreeMap::from([("cycles".to_owned(), "no PMU".to_owned())]),
         notes: vec![Note::new("no_pmu", "none")],
     };
-    let job = |id| Record::Job(Job { id: JobId(id), name: format!("job{id}"), cgroup: None });
+    let job = |id| {
+        Record::Job(Job { id: JobId(id), name: format!("job{id}"), cgroup: None, ..Job::default() })
+    };
     [Record::Header(header)].into_iter().chain((1..=jobs).map(job)).collect()
 }
 

@@ -1,0 +1,81 @@
+//! An `HTCondor` job, by its ad. The job says where that is and can write to it, so it is read with
+//! the job's own rights, and nothing in it is believed about who may read the results.
+
+use std::{collections::HashMap, fs::File, io::Read, os::unix::fs::OpenOptionsExt, path::Path};
+
+use procfs::process::Process;
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+
+use super::{amount, environment, name, processes};
+use crate::{host::caller::Caller, model::Batch};
+
+/// Far above any real ad.
+const MOST_BYTES: u64 = 1 << 20;
+
+pub fn ask(folder: &Path) -> Option<Batch> {
+    processes(folder).iter().find_map(|process| describe(&read_ad(process)?))
+}
+
+fn read_ad(process: &Process) -> Option<String> {
+    let path = environment(process)?.remove("_CONDOR_JOB_AD")?;
+    // The job may have mounts of its own.
+    let mut options = File::options();
+    let root = options.read(true).custom_flags(libc::O_PATH);
+    let root = root.open(format!("/proc/{}/root", process.pid)).ok()?;
+    let status = process.status().ok()?;
+    let _acting = Caller::with_ids(status.ruid, status.rgid).act().ok()?;
+    let open = |flags| {
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let file = File::from(
+            openat2(&root, &path, flags | OFlags::CLOEXEC, Mode::empty(), resolve).ok()?,
+        );
+        file.metadata().ok()?.is_file().then_some(file)
+    };
+    // Merely opening a device can do something, and a pipe would never end.
+    open(OFlags::PATH)?;
+    let mut bytes = Vec::new();
+    let file = open(OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?;
+    file.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Of lines like `Owner = "alice"`, whose names may have any letter case. Only literal values
+/// count: a request can be an expression.
+fn describe(ad: &str) -> Option<Batch> {
+    let pairs = ad.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
+    let ad: HashMap<_, _> = pairs.map(|(key, is)| (key.trim().to_lowercase(), is.trim())).collect();
+    let text = |key: &str| name(ad.get(key)?.strip_prefix('"')?.strip_suffix('"')?);
+    let number = |key: &str| amount(ad.get(key)?);
+    let process: u32 = ad.get("procid")?.parse().ok()?;
+    let mebibytes = number("memoryprovisioned").or(number("requestmemory"));
+    Some(Batch {
+        id: Some(format!("{}.{process}", number("clusterid")?)),
+        title: text("jobbatchname"),
+        user: text("owner"),
+        account: text("acctgroup").or(text("accountinggroup")),
+        cpus: number("cpusprovisioned").or(number("requestcpus")).map(f64::from),
+        memory_bytes: mebibytes.map(|mebibytes| u64::from(mebibytes) << 20),
+        ..Batch::default()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::describe;
+
+    #[test]
+    fn an_ad_gives_its_literal_values_however_it_is_spelt() {
+        let ad = "\u{feff}CLUSTERID=12\r\n\r\n  ProcId = 0\r\nOwner = \"a = b\"\r\n\
+                  RequestCpus = 8\r\nRequestMemory = ifThenElse(MemoryUsage =!= undefined,1,2)";
+        let said = describe(ad).unwrap();
+        assert_eq!((said.id.as_deref(), said.user.as_deref()), (Some("12.0"), Some("a = b")));
+        assert_eq!((said.cpus, said.memory_bytes), (Some(8.0), None));
+    }
+
+    #[test]
+    fn an_id_is_two_numbers_and_a_name_is_short() {
+        assert_eq!(describe("ClusterId = ../../etc\nProcId = 0"), None);
+        let long = format!("ClusterId = 1\nProcId = 0\nOwner = \"{}\"", "x".repeat(99_999));
+        assert_eq!(describe(&long).unwrap().user.unwrap().len(), 128);
+    }
+}

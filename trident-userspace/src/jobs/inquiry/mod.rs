@@ -1,0 +1,142 @@
+//! Asks who a job is, away from the counting: a job's environment, its files and the user database
+//! can each keep a reader waiting for good.
+
+mod condor;
+mod pods;
+mod slurm;
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use nix::unistd::{Uid, User};
+use procfs::process::Process;
+use tokio::{sync::Semaphore, task::JoinHandle};
+
+use super::patterns::{HTCONDOR, KUBERNETES, SLURM};
+use crate::{
+    host::cgroup,
+    model::{Batch, Job, JobId},
+};
+
+/// A cgroup is made before its job's first process has been started: ask again after these.
+const PAUSES_MS: [u64; 7] = [10, 20, 50, 100, 300, 1000, 3000];
+/// So many inquiries can hang before the others must wait.
+const AT_ONCE: usize = 16;
+/// The processes of a job that one attempt looks at.
+const PROCESSES: usize = 16;
+/// The most characters kept of a name that the job could choose.
+const LONGEST_NAME: usize = 128;
+/// How long a sample waits for the name of a user who is new here.
+const USER_WAIT: Duration = Duration::from_millis(20);
+
+pub struct Answer {
+    pub job: JobId,
+    pub said: Batch,
+}
+
+/// An inquiry that is under way, until this is dropped.
+pub struct Pending(JoinHandle<()>);
+
+impl Pending {
+    pub fn is_over(&self) -> bool {
+        self.0.is_finished()
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+enum UserName {
+    Asked(mpsc::Receiver<Option<String>>),
+    Known(Option<String>),
+}
+
+pub struct Inquirer {
+    answers: (mpsc::Sender<Answer>, mpsc::Receiver<Answer>),
+    turns: Arc<Semaphore>,
+    users: HashMap<u32, UserName>,
+}
+
+impl Default for Inquirer {
+    fn default() -> Self {
+        let turns = Arc::new(Semaphore::new(AT_ONCE));
+        Self { answers: mpsc::channel(), turns, users: HashMap::new() }
+    }
+}
+
+impl Inquirer {
+    /// `None` if its scheduler has nothing to add.
+    pub fn ask(&self, job: &Job, folder: &Path) -> Option<Pending> {
+        let batch = job.batch.as_deref()?;
+        let (ask, subject): (fn(&Path) -> Option<Batch>, PathBuf) = match &*batch.scheduler {
+            SLURM => (slurm::ask, folder.into()),
+            HTCONDOR => (condor::ask, folder.into()),
+            KUBERNETES => (pods::ask, batch.id.as_ref()?.into()),
+            _ => return None,
+        };
+        let (job, answers, turns) = (job.id, self.answers.0.clone(), self.turns.clone());
+        Some(Pending(tokio::spawn(async move {
+            for pause in PAUSES_MS {
+                tokio::time::sleep(Duration::from_millis(pause)).await;
+                let (turn, subject) = (turns.clone().acquire_owned().await, subject.clone());
+                let attempt = tokio::task::spawn_blocking(move || (ask(&subject), turn).0);
+                if let Ok(Some(said)) = attempt.await {
+                    let _ = answers.send(Answer { job, said });
+                    return;
+                }
+            }
+        })))
+    }
+
+    pub fn answer(&self) -> Option<Answer> {
+        self.answers.1.try_recv().ok()
+    }
+
+    /// `None` if the user has no name, or none yet.
+    pub fn user(&mut self, uid: u32) -> Option<String> {
+        let mut patience = Duration::ZERO;
+        let name = self.users.entry(uid).or_insert_with(|| {
+            let (sender, receiver) = mpsc::channel();
+            tokio::task::spawn_blocking(move || sender.send(user_name(uid)));
+            patience = USER_WAIT;
+            UserName::Asked(receiver)
+        });
+        if let UserName::Asked(receiver) = name {
+            *name = UserName::Known(receiver.recv_timeout(patience).ok()?);
+        }
+        if let UserName::Known(name) = name { name.clone() } else { None }
+    }
+}
+
+fn user_name(uid: u32) -> Option<String> {
+    Some(User::from_uid(Uid::from_raw(uid)).ok()??.name)
+}
+
+/// The first few processes in a cgroup, the oldest first: the scheduler set up that one itself.
+fn processes(folder: &Path) -> Vec<Process> {
+    let open = |pid: u32| Process::new(pid.cast_signed()).ok();
+    let mut found: Vec<_> = cgroup::processes(folder).take(PROCESSES).filter_map(open).collect();
+    found.sort_by_cached_key(|process| process.stat().map_or(u64::MAX, |stat| stat.starttime));
+    found
+}
+
+fn environment(process: &Process) -> Option<HashMap<String, String>> {
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    Some(process.environ().ok()?.into_iter().map(|(name, is)| (text(name), text(is))).collect())
+}
+
+fn name(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.chars().take(LONGEST_NAME).collect())
+}
+
+/// A plausible number of CPUs or mebibytes.
+fn amount(text: &str) -> Option<u32> {
+    text.trim().parse().ok().filter(|amount| *amount > 0)
+}
