@@ -105,6 +105,19 @@ pub fn expect_children() -> io::Result<()> {
     Ok(())
 }
 
+/// Has the threads and processes that this thread starts begin at no more than normal priority.
+pub fn keep_priority_from_children() -> io::Result<()> {
+    let mut priority: libc::c_int = 0;
+    // SAFETY: the kernel's `sched_param` is one integer, which outlives the calls.
+    let result = unsafe {
+        libc::syscall(libc::SYS_sched_getparam, 0, &raw mut priority);
+        let policy = libc::syscall(libc::SYS_sched_getscheduler, 0);
+        let policy = policy | libc::c_long::from(libc::SCHED_RESET_ON_FORK);
+        libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority)
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
 /// Lets the runtime wait until there is something to read from `descriptor`.
 pub fn awaitable(descriptor: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: it gets a descriptor of its own, which stays open as long as it does.

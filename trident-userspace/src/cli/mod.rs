@@ -1,6 +1,7 @@
 //! The command line: arguments, one file for each command, and exit statuses.
 
 mod compare;
+mod config;
 mod doctor;
 mod export;
 mod files;
@@ -18,7 +19,7 @@ mod watch;
 use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     catalog::Mistake,
@@ -43,6 +44,7 @@ const WRONG_USAGE: u8 = 2;
 #[command(name = "trident-bpf", version, verbatim_doc_comment, arg_required_else_help = true)]
 #[command(
     override_usage = "trident-bpf [OPTIONS] (--cgroup NAME... | --pid PID | --all | -- COMMAND...)
+       trident-bpf [OPTIONS] (--jobs | --config FILE.toml)
        trident-bpf <SUBCOMMAND> ...",
     args_conflicts_with_subcommands = true,
     subcommand_negates_reqs = true,
@@ -77,9 +79,14 @@ enum Task {
 }
 
 /// Returns the exit status.
-fn run(line: CommandLine) -> Result<u8> {
+fn run() -> Result<u8> {
+    let words = std::env::args_os().collect();
+    if let Some(line) = config::Configured::find(CommandLine::command(), words) {
+        return watch::run_configured(&line);
+    }
+    let line = CommandLine::parse();
     match line.task {
-        None => watch::run(line.watch),
+        None => watch::run(&line.watch),
         Some(Task::Report(arguments)) => report::run(&arguments),
         Some(Task::Query(arguments)) => query::run(&arguments),
         Some(Task::Compare(arguments)) => compare::run(&arguments),
@@ -100,7 +107,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 pub fn main() -> ExitCode {
     env_logger::init();
-    ExitCode::from(run(CommandLine::parse()).unwrap_or_else(|error| {
+    ExitCode::from(run().unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return 0;
         }

@@ -3,8 +3,9 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
-use clap::{Args, value_parser};
+use clap::{Args, FromArgMatches, value_parser};
 
+use super::config::Configured;
 use crate::{
     analysis::Per,
     collect::tasks,
@@ -21,6 +22,13 @@ const LONGEST: Duration = Duration::from_hours(24 * 3650);
 pub struct Arguments {
     #[command(flatten)]
     target: TargetArguments,
+
+    #[command(flatten)]
+    discovery: DiscoveryArguments,
+
+    /// Take options from this file, whose keys are these flags' names; SIGHUP reads it again
+    #[arg(long, value_name = "FILE.toml")]
+    config: Option<PathBuf>,
 
     /// How often to report: 100ms, 5s, 1m
     #[arg(short = 'I', long, value_name = "TIME", default_value = "1s", value_parser = length)]
@@ -45,14 +53,9 @@ pub struct Arguments {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 22))]
     max_tasks: Option<u32>,
 
-    #[arg(long, default_value_t = 4096)]
-    max_cgroups: u16,
-    #[arg(long)]
-    wait: bool,
-    #[arg(long)]
-    job_pattern: Vec<JobPattern>,
-    #[arg(long)]
-    part_pattern: Vec<PartPattern>,
+    /// Leave this many general counters free for other profilers
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..=32))]
+    spare_counters: u32,
 
     /// Describe the machine from this folder instead, to rehearse another one
     #[arg(long, value_name = "DIR", default_value = "/sys", hide_default_value = true)]
@@ -69,6 +72,10 @@ pub struct Arguments {
     /// Write the output here [default: stdout, or stderr with a COMMAND]
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     log: Option<PathBuf>,
+
+    /// Write no intervals and no summary, only notes, on stderr
+    #[arg(short, long, conflicts_with = "log", help_heading = "Output")]
+    quiet: bool,
 
     /// Also write the final summary here, as JSON
     #[arg(long, value_name = "FILE.json", help_heading = "Output")]
@@ -107,6 +114,31 @@ struct TargetArguments {
     command: Vec<OsString>,
 }
 
+/// The targets whose jobs are known from the start.
+const FIXED: [&str; 3] = ["pid", "all", "command"];
+
+#[derive(Args)]
+struct DiscoveryArguments {
+    /// With --cgroup: wait for those that do not exist yet
+    #[arg(long, conflicts_with_all = FIXED, conflicts_with = "jobs", help_heading = "Finding jobs")]
+    wait: bool,
+
+    /// With --jobs: a cgroup whose path ends like this is a job too; repeat for more
+    #[arg(long, value_name = "REGEX", help_heading = "Finding jobs")]
+    #[arg(conflicts_with_all = FIXED, conflicts_with = "cgroup")]
+    job_pattern: Vec<JobPattern>,
+
+    /// With --jobs: a process of this name, with its descendants, is a part of its job
+    #[arg(long, value_name = "REGEX", help_heading = "Finding jobs")]
+    #[arg(conflicts_with_all = FIXED, conflicts_with = "cgroup")]
+    part_pattern: Vec<PartPattern>,
+
+    /// Cgroups tracked at once; a job that finds no room counts as other
+    #[arg(long, value_name = "N", default_value_t = 4096, help_heading = "Finding jobs")]
+    #[arg(value_parser = value_parser!(u16).range(2..), conflicts_with_all = FIXED)]
+    max_cgroups: u16,
+}
+
 /// A length of time with its unit. A bare number is refused: perf would take it as milliseconds,
 /// and most other tools as seconds.
 fn length(text: &str) -> Result<Duration> {
@@ -116,54 +148,54 @@ fn length(text: &str) -> Result<Duration> {
     Ok(length)
 }
 
-pub fn run(arguments: Arguments) -> Result<u8> {
-    let Arguments {
-        target,
-        interval,
-        duration,
-        events,
-        metrics,
-        exact,
-        max_tasks,
-        max_cgroups,
-        wait,
-        job_pattern,
-        part_pattern,
-        sysfs,
-        per,
-        format,
-        log,
-        summary,
-        recording,
-        force,
-    } = arguments;
-    let find_target = || match target {
-        TargetArguments { pid: Some(pid), .. } => Tree::find(pid).map(Target::Tree),
-        TargetArguments { jobs: true, .. } => {
-            let rules = Rules { jobs: job_pattern, parts: part_pattern, ..Rules::default() };
-            Discovery::of_jobs(rules).map(Target::Jobs)
+impl Arguments {
+    fn rules(&self) -> Rules {
+        let DiscoveryArguments { job_pattern, part_pattern, .. } = &self.discovery;
+        Rules { jobs: job_pattern.clone(), parts: part_pattern.clone(), ..Rules::default() }
+    }
+
+    fn find_target(&self) -> Result<Target> {
+        match &self.target {
+            TargetArguments { pid: Some(pid), .. } => Tree::find(*pid).map(Target::Tree),
+            TargetArguments { jobs: true, .. } => {
+                Discovery::of_jobs(self.rules()).map(Target::Jobs)
+            }
+            TargetArguments { all: true, .. } => Ok(Target::Node),
+            TargetArguments { command, .. } if !command.is_empty() => {
+                Ok(Target::Command(command.clone()))
+            }
+            TargetArguments { cgroup, .. } if self.discovery.wait => {
+                Discovery::of_cgroups(cgroup).map(Target::Jobs)
+            }
+            TargetArguments { cgroup, .. } => Cgroups::find(cgroup).map(Target::Cgroups),
         }
-        TargetArguments { cgroup, .. } if wait => Discovery::of_cgroups(&cgroup).map(Target::Jobs),
-        TargetArguments { all: true, .. } => Ok(Target::Node),
-        TargetArguments { command, .. } if !command.is_empty() => Ok(Target::Command(command)),
-        TargetArguments { cgroup, .. } => Cgroups::find(&cgroup).map(Target::Cgroups),
-    };
-    let (request, tasks) = (Request { events }, tasks::Options { exact, max_tasks, max_cgroups });
-    monitor::run(
-        find_target,
-        &monitor::Options {
-            catalog: metrics.catalog_here(&sysfs)?,
-            request,
-            tasks,
-            sysfs,
-            interval,
-            duration,
-            per,
-            format,
-            log,
-            summary,
-            recording,
-            force,
-        },
-    )
+    }
+
+    fn options(&self) -> Result<monitor::Options> {
+        let Self { exact, max_tasks, spare_counters, .. } = *self;
+        Ok(monitor::Options {
+            catalog: self.metrics.catalog_here(&self.sysfs)?,
+            request: Request { events: self.events.clone() },
+            spare_counters,
+            tasks: tasks::Options { exact, max_tasks, max_cgroups: self.discovery.max_cgroups },
+            sysfs: self.sysfs.clone(),
+            interval: self.interval,
+            duration: self.duration,
+            per: self.per,
+            format: self.format,
+            log: self.log.clone(),
+            quiet: self.quiet,
+            summary: self.summary.clone(),
+            recording: self.recording.clone(),
+            force: self.force,
+        })
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    monitor::run(|| arguments.find_target(), &arguments.options()?)
+}
+
+pub fn run_configured(line: &Configured) -> Result<u8> {
+    run(&Arguments::from_arg_matches(&line.read()?)?)
 }

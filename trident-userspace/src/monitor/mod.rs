@@ -1,9 +1,11 @@
 //! The running collector: starts the sources, keeps time, and hands the records to the outputs.
 
+mod journal;
 mod outputs;
 mod rotation;
 mod signals;
 mod sources;
+mod systemd;
 mod writer;
 
 use std::{io, os::fd::OwnedFd, path::PathBuf, sync::Arc, time::Duration};
@@ -19,6 +21,7 @@ use self::{
     rotation::Rotation,
     signals::{Event, Signals},
     sources::Sources,
+    systemd::Systemd,
 };
 use crate::{
     analysis::Per,
@@ -45,6 +48,7 @@ const LAST_WRITE_WAIT: Duration = Duration::from_secs(5);
 pub struct Options {
     pub catalog: Arc<Catalog>,
     pub request: Request,
+    pub spare_counters: u32,
     pub tasks: tasks::Options,
     pub sysfs: PathBuf,
     pub interval: Duration,
@@ -52,6 +56,7 @@ pub struct Options {
     pub per: Per,
     pub format: Format,
     pub log: Option<PathBuf>,
+    pub quiet: bool,
     pub summary: Option<PathBuf>,
     pub recording: Option<PathBuf>,
     /// The recording may replace a file.
@@ -80,6 +85,7 @@ async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8>
     let catalog = options.catalog.clone();
     let files = Files::open(options, caller.as_ref(), has_command)?;
     let signals = Signals::catch(has_command)?;
+    let systemd = Systemd::find()?;
     let (sources, header) = Sources::start(target, &catalog, options)?;
     let mut outputs = Outputs::start(files, options, catalog, caller.clone())?;
     outputs.emit(
@@ -101,10 +107,13 @@ async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8>
     };
     // A moved thread is charged to its old job until we run, so we must not queue behind the jobs.
     // This holds for our thread alone, and a lower priority costs only some of that accuracy.
-    let _ = rustix::process::setpriority_process(None, -20);
+    let _ = sys::keep_priority_from_children()
+        .and_then(|()| Ok(rustix::process::setpriority_process(None, -20)?));
+    systemd.ready("Counting");
 
-    let mut run = Run { target, signals, command, sources, outputs };
+    let mut run = Run { target, signals, command, sources, outputs, systemd };
     let counted = run.count(options).await;
+    run.systemd.stopping();
     let Run { signals, mut command, sources, outputs, .. } = run;
     drop(sources);
 
@@ -141,6 +150,7 @@ struct Run<'a> {
     command: Option<Command>,
     sources: Sources,
     outputs: Outputs,
+    systemd: Systemd,
 }
 
 impl Run<'_> {
@@ -165,6 +175,7 @@ impl Run<'_> {
                     Event::Stop => break,
                     Event::CommandEnded => ended = true,
                 },
+                () = until(self.systemd.hungry_at()) => self.systemd.feed(),
                 _ = ticks.tick() => {
                     self.sources.tasks.revive()?;
                     self.sample(false)?;

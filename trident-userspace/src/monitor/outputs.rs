@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Options, writer::Writer};
+use super::{Options, journal::Journal, writer::Writer};
 use crate::{
     catalog::Catalog,
     host::caller::{Caller, open_for},
@@ -53,6 +53,8 @@ impl Files {
 pub struct Outputs {
     live: Live,
     writer: Writer,
+    pub journal: Journal,
+    quiet: bool,
     recorder: Option<Recorder>,
     summary: Option<(File, PathBuf)>,
 }
@@ -74,18 +76,32 @@ impl Outputs {
         }
         let colour = wants_colour(&files.live);
         let live = Live::new(options.format, options.per, colour, catalog);
-        Ok(Self { live, recorder, writer: Writer::start(files.live)?, summary: files.summary })
+        let (writer, journal) = (Writer::start(files.live)?, Journal::start()?);
+        Ok(Self { live, recorder, writer, journal, quiet: options.quiet, summary: files.summary })
     }
 
     pub fn emit(&mut self, records: Vec<Record>) -> Result<()> {
         let mut text = Vec::new();
-        records.iter().try_for_each(|record| self.live.push(record, &mut text))?;
+        records.iter().try_for_each(|record| self.show(record, &mut text))?;
         if let Some(note) = self.recorder.as_mut().and_then(|recorder| recorder.send(records)) {
-            self.live.push(&Record::Note(note), &mut text)?;
+            self.show(&Record::Note(note), &mut text)?;
         }
-        if let Some(note) = self.writer.send(text.into()) {
+        if !text.is_empty()
+            && let Some(note) = self.writer.send(text.into())
+        {
             // It reaches the summary; the reader that it concerns is not listening.
             self.live.push(&Record::Note(note), &mut io::sink())?;
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, record: &Record, text: &mut Vec<u8>) -> io::Result<()> {
+        if !self.quiet {
+            return self.live.push(record, text);
+        }
+        self.journal.push(record);
+        if self.summary.is_some() {
+            self.live.keep(record);
         }
         Ok(())
     }
@@ -108,7 +124,9 @@ impl Outputs {
                 .and_then(|()| out.flush());
             written.with_context(|| format!("cannot write {}", path.display()))
         });
-        recorded.and(saved).and(self.writer.finish(|out| self.live.finish(out)))
+        self.journal.finish();
+        let last = |out: &mut _| if self.quiet { Ok(()) } else { self.live.finish(out) };
+        recorded.and(saved).and(self.writer.finish(last))
     }
 }
 

@@ -37,7 +37,7 @@ pub struct Sources {
 impl Sources {
     pub fn start(target: &Target, catalog: &Catalog, options: &Options) -> Result<(Self, Header)> {
         let machine = Machine::detect(&options.sysfs)?;
-        let mut budget = Budget::measure(&machine, catalog);
+        let mut budget = Budget::measure(&machine, catalog).sparing(options.spare_counters);
         let (tasks, mut plan) = loop {
             let plan = plan::plan(&options.request, &machine, catalog, &budget)?;
             match Tasks::start(target, &plan, &options.sysfs, options.tasks) {

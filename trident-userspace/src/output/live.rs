@@ -49,6 +49,11 @@ impl Live {
         }
     }
 
+    /// Adds a record to the run, for its summary alone.
+    pub fn keep(&mut self, record: &Record) {
+        self.accumulator.push(record);
+    }
+
     /// Writes the summary of the run. It makes many small writes, so give it a buffer.
     pub fn finish(&self, out: &mut impl Write) -> io::Result<()> {
         match &self.writer {

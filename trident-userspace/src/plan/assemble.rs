@@ -56,9 +56,11 @@ pub fn plan(
         let Some(mut bundles) = bundles.remove(pmu.name.as_str()) else { continue };
         if pmu.kind == PmuKind::Core {
             if !chosen {
-                drop_unseated(&mut bundles, budget.counters(pmu).unwrap_or(0), &mut plan);
+                drop_unseated(&mut bundles, budget, pmu, &mut plan);
             }
-            plan.cores.push(plan_core(&resolver, pmu, bundles, chosen)?);
+            if bundles.iter().any(|bundle| !bundle.is_empty()) {
+                plan.cores.push(plan_core(&resolver, pmu, bundles, chosen)?);
+            }
         } else {
             plan_uncore(&resolver, pmu, bundles, chosen, &mut plan.uncore)?;
         }
@@ -106,11 +108,15 @@ fn sort_out<'a>(
 }
 
 /// Leaves out the events that even alone do not fit the counters that are free.
-fn drop_unseated(bundles: &mut [Vec<Member>], general: u32, plan: &mut Plan) {
+fn drop_unseated(bundles: &mut [Vec<Member>], budget: &Budget, pmu: &Pmu, plan: &mut Plan) {
+    let general = budget.counters(pmu).unwrap_or(0);
+    let reason = match budget.spare {
+        0 => "the counters that it needs are not free".to_owned(),
+        spare => format!("too few counters are left beside --spare-counters {spare}"),
+    };
     for bundle in bundles {
         for member in bundle.extract_if(.., |member| !fits([&*member], general)) {
-            let reason = "the counters that it needs are not free".to_owned();
-            plan.absent.insert(member.counter.series.to_string(), reason);
+            plan.absent.insert(member.counter.series.to_string(), reason.clone());
         }
     }
 }
@@ -137,7 +143,7 @@ fn plan_core(
         // Each of a table's events is also a bundle of its own.
         let whole = || bundles.iter().filter(|bundle| chosen || bundle.len() == 1);
         while let Some(bundle) = whole().find(|bundle| !fits_beside(bundle, &steady)) {
-            steady.pop().ok_or_else(|| too_large(bundle, general))?;
+            steady.pop().ok_or_else(|| too_large(bundle, general, resolver.budget.spare))?;
         }
         bundles.retain(|bundle| fits_beside(bundle, &steady));
         let bundles = bundles.iter().map(|bundle| rest(bundle, &steady)).collect();
@@ -168,11 +174,12 @@ fn steady_events(resolver: &Resolver, pmu: &Pmu, members: &[Member]) -> Vec<Memb
     wanted.into_iter().filter_map(first).collect()
 }
 
-fn too_large(bundle: &[Member], general: u32) -> EventError {
+fn too_large(bundle: &[Member], general: u32, spare: u32) -> EventError {
+    let or_spare = if spare == 0 { "" } else { ", or lower --spare-counters" };
     let names: Vec<_> = bundle.iter().map(|member| member.counter.series.to_string()).collect();
     EventError(format!(
         "{{{}}} cannot count at the same time on the {general} general counters that are free; \
-         split the group",
+         split the group{or_spare}",
         names.join(",")
     ))
 }

@@ -14,7 +14,11 @@ use crate::{
 
 /// What each core PMU has to offer, by its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Budget(BTreeMap<String, Offer>);
+pub struct Budget {
+    offers: BTreeMap<String, Offer>,
+    /// The general counters of each that are left to others.
+    pub(super) spare: u32,
+}
 
 /// The general counters that are free, or why the PMU is of no use.
 type Offer = Result<u32, &'static str>;
@@ -27,7 +31,7 @@ impl Budget {
         let real = machine.core_pmus().filter(|_| machine.live);
         let offers: Vec<_> =
             real.filter_map(|pmu| Some((pmu.name.clone(), try_out(&resolver, pmu)?))).collect();
-        budget.0.extend(offers);
+        budget.offers.extend(offers);
         budget
     }
 
@@ -39,27 +43,35 @@ impl Budget {
             let counters = catalog.core_table(model, &pmu.name).counters(machine.topology.smt);
             (pmu.name.clone(), Ok(counters.saturating_sub(machine.watchdog.into())))
         };
-        Self(machine.core_pmus().map(offer).collect())
+        Self { offers: machine.core_pmus().map(offer).collect(), spare: 0 }
+    }
+
+    /// Without `spare` of each PMU's general counters.
+    pub fn sparing(mut self, spare: u32) -> Self {
+        for counters in self.offers.values_mut().flatten() {
+            *counters = counters.saturating_sub(spare);
+        }
+        Self { spare, ..self }
     }
 
     /// One counter fewer, for when a group opens but does not run; `None` if one is all there is.
     pub fn smaller(&self) -> Option<Self> {
         let mut smaller = self.clone();
-        for counters in smaller.0.values_mut().flatten().filter(|counters| **counters > 1) {
+        for counters in smaller.offers.values_mut().flatten().filter(|counters| **counters > 1) {
             *counters -= 1;
         }
         (smaller != *self).then_some(smaller)
     }
 
     pub(super) fn counters(&self, pmu: &Pmu) -> Option<u32> {
-        self.0.get(&pmu.name)?.ok()
+        self.offers.get(&pmu.name)?.ok()
     }
 
     /// Why no core event can be counted, if none can.
     pub(super) fn no_pmu(&self) -> Option<&'static str> {
-        let fault = self.0.values().find_map(|offer| offer.err());
+        let fault = self.offers.values().find_map(|offer| offer.err());
         let reason = fault.unwrap_or("this machine has no hardware counters");
-        self.0.values().all(Result::is_err).then_some(reason)
+        self.offers.values().all(Result::is_err).then_some(reason)
     }
 }
 

@@ -1,0 +1,166 @@
+//! `--config`: a file whose keys are turned into the flags of the same names.
+//!
+//! An option is therefore declared once, as a flag, and checked in one way wherever it is given.
+
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, ffi::OsString, ops::Range, path::PathBuf};
+
+use clap::{
+    Arg, ArgAction, ArgMatches, Command,
+    error::{ContextKind, ErrorKind},
+    parser::ValueSource,
+};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use crate::catalog::{Declaration, Mistake, did_you_mean};
+
+/// Flags that say nothing of a run.
+const NOT_KEYS: [&str; 3] = ["config", "help", "version"];
+
+/// A command line that names a configuration file.
+pub struct Configured {
+    command: Command,
+    words: Vec<OsString>,
+    given: ArgMatches,
+    pub path: PathBuf,
+}
+
+/// One use of a flag, and where the file asks for it.
+struct Setting<'a> {
+    key: &'a str,
+    value: Option<String>,
+    span: Range<usize>,
+}
+
+impl Configured {
+    pub fn find(mut command: Command, words: Vec<OsString>) -> Option<Self> {
+        // Without the file, the line may well be incomplete.
+        let given = command.clone().ignore_errors(true).try_get_matches_from(&words).ok()?;
+        let path = given.get_one::<PathBuf>("config")?.clone();
+        command.build();
+        Some(Self { command, words, given, path })
+    }
+
+    /// The command line, with the file as it is now beneath it.
+    pub fn read(&self) -> Result<ArgMatches, Mistake> {
+        self.lay_over(&Declaration::read(&self.path)?)
+    }
+
+    /// The values of each key, for telling what a reload has changed.
+    pub fn values(&self, matches: &ArgMatches) -> BTreeMap<String, Vec<OsString>> {
+        let values = |flag: &Arg| matches.get_raw(flag.get_id().as_str()).into_iter().flatten();
+        let owned = |(key, flag): (&str, _)| (key.into(), values(flag).map(Into::into).collect());
+        self.keys().map(owned).collect()
+    }
+
+    fn keys(&self) -> impl Iterator<Item = (&str, &Arg)> {
+        let flags = self.command.get_arguments().filter_map(|flag| Some((flag.get_long()?, flag)));
+        flags.filter(|(key, _)| !NOT_KEYS.contains(key))
+    }
+
+    fn lay_over(&self, file: &Declaration) -> Result<ArgMatches, Mistake> {
+        let settings = self.settings(file)?;
+        let flags = settings.iter().map(|Setting { key, value, .. }| match value {
+            Some(value) => OsString::from(format!("--{key}={value}")),
+            None => format!("--{key}").into(),
+        });
+        let (program, own) = self.words.split_at(1);
+        let words = program.iter().cloned().chain(flags).chain(own.iter().cloned());
+        self.command.clone().try_get_matches_from(words).map_err(|e| explain(&e, &settings, file))
+    }
+
+    fn settings(&self, file: &Declaration) -> Result<Vec<Setting<'_>>, Mistake> {
+        let table = DeTable::parse(&file.text).map_err(|error| file.mistake(&error))?;
+        let (mut settings, mut seen) = (Vec::new(), Vec::new());
+        for (written, value) in table.get_ref() {
+            let wrong = |text| Mistake(format!("{}: {text}", file.origin(Some(written.span()))));
+            let name = written.get_ref().trim_start_matches('-').replace('_', "-").to_lowercase();
+            if value.get_ref().is_table() {
+                return Err(wrong(format!("there are no sections; remove [{name}]")));
+            }
+            let Some((key, flag)) = self.keys().find(|(key, _)| *key == name) else {
+                let hint = did_you_mean(&name, self.keys().map(|(key, _)| key));
+                return Err(wrong(format!("there is no key {:?}{hint}", written.get_ref())));
+            };
+            if seen.contains(&key) {
+                return Err(wrong(format!("{key} is set twice")));
+            }
+            seen.push(key);
+            let uses = uses(key, flag, value).map_err(wrong)?;
+            if !self.is_overruled(flag) {
+                settings.extend(uses);
+            }
+        }
+        Ok(settings)
+    }
+
+    /// Whether the command line has this flag, or one that excludes it.
+    fn is_overruled(&self, flag: &Arg) -> bool {
+        let excludes = |one, other| self.command.get_arg_conflicts_with(one).contains(&other);
+        let are_alternatives = |other: &Arg| {
+            self.command.get_groups().any(|group| {
+                let has = |flag: &Arg| group.get_args().any(|id| id == flag.get_id());
+                has(flag) && has(other) && !group.clone().is_multiple()
+            })
+        };
+        let is_given = |other: &&Arg| {
+            self.given.value_source(other.get_id().as_str()) == Some(ValueSource::CommandLine)
+        };
+        self.command.get_arguments().filter(is_given).any(|other| {
+            other == flag
+                || excludes(flag, other)
+                || excludes(other, flag)
+                || are_alternatives(other)
+        })
+    }
+}
+
+fn uses<'a>(
+    key: &'a str,
+    flag: &Arg,
+    value: &Spanned<DeValue>,
+) -> Result<Vec<Setting<'a>>, String> {
+    let text = |value: &Spanned<DeValue>| match value.get_ref() {
+        DeValue::String(text) => Ok(text.to_string()),
+        DeValue::Integer(number) => Ok(number.to_string()),
+        DeValue::Float(number) => Ok(number.to_string()),
+        DeValue::Boolean(truth) => Ok(truth.to_string()),
+        other => Err(format!("{key} takes no {}", other.type_str())),
+    };
+    let setting = |value: &Spanned<DeValue>| {
+        Ok(Setting { key, value: Some(text(value)?), span: value.span() })
+    };
+    match (flag.get_action(), value.get_ref()) {
+        (ArgAction::SetTrue, _) => match text(value)?.to_lowercase().as_str() {
+            "true" => Ok(vec![Setting { key, value: None, span: value.span() }]),
+            "false" => Ok(Vec::new()),
+            _ => Err(format!("{key} is either true or false")),
+        },
+        (ArgAction::Append, DeValue::Array(values)) => values.iter().map(setting).collect(),
+        _ => Ok(vec![setting(value)?]),
+    }
+}
+
+/// clap's complaint, with the line of the file that gave rise to it.
+fn explain(error: &clap::Error, settings: &[Setting], file: &Declaration) -> Mistake {
+    let context = |kind| error.get(kind).map(ToString::to_string);
+    let (flag, value) = (context(ContextKind::InvalidArg), context(ContextKind::InvalidValue));
+    let key = flag.as_ref().and_then(|flag| flag.strip_prefix("--")?.split(' ').next());
+    let culprit = settings
+        .iter()
+        .find(|setting| Some(setting.key) == key && (value.is_none() || setting.value == value));
+    let rendered = error.render().to_string();
+    let complaint = rendered.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    Mistake(match culprit {
+        Some(setting) => format!("{}: {complaint}", file.origin(Some(setting.span.clone()))),
+        None if error.kind() == ErrorKind::MissingRequiredArgument => {
+            format!("{}: {complaint}", file.name)
+        }
+        None => complaint.to_owned(),
+    })
+}
