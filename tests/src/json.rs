@@ -36,6 +36,18 @@ pub struct Job {
     pub verdict: Verdict,
     #[serde(default)]
     pub phases: Vec<Phase>,
+    pub seconds: Option<f64>,
+    pub id: Option<String>,
+    pub scheduler: Option<String>,
+    pub user: Option<String>,
+    pub uid: Option<u32>,
+    pub account: Option<String>,
+    #[serde(default)]
+    pub requests: Value,
+    pub start: Option<String>,
+    pub end: Option<String>,
+    #[serde(default)]
+    pub parts: Vec<Job>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -25,7 +25,7 @@ fn without_privilege_it_says_to_use_sudo() {
     require_root!();
     let folder = confined::public_copy();
     let mut command = Command::new(folder.path().join("trident-bpf"));
-    command.args(["--", "echo", "ran"]).uid(NOBODY).gid(NOBODY).current_dir("/");
+    command.args(["--all"]).uid(NOBODY).gid(NOBODY).current_dir("/");
     fails(&mut command, 1, &[&["root", "CAP_", "privilege"], &["sudo"]]);
 }
 

@@ -102,3 +102,27 @@ fn in_a_pid_namespace_pid_means_the_namespaces_own() {
     assert_eq!(run.job().tasks.len(), 1);
     assert!(run.job().task(2).cpu_seconds > 0.0);
 }
+
+#[test]
+fn a_pid_that_is_reused_is_two_tasks_and_the_total_only_grows() {
+    require_root!();
+    // The file is the pid namespace's own.
+    let script = r#"for pages in 3000 1000; do
+        echo 499 >/proc/sys/kernel/ns_last_pid || exit 9; "$WORK" faults $pages; sleep 0.1; done"#;
+    let mut command = trident("--format json -I 50ms -- sh -c");
+    command.arg(script).env("WORK", workload_path());
+    let run = Run::parse(&Process::run(&mut in_pid_namespace(&command)).expect_status(0).stderr);
+    let mut faults: Vec<_> = run
+        .job()
+        .tasks
+        .iter()
+        .filter(|task| task.pid == Some(500))
+        .map(|task| task.faults())
+        .collect();
+    faults.sort_unstable();
+    assert_eq!(faults.len(), 2);
+    check::about_pages(faults[0], 1000);
+    check::about_pages(faults[1], 3000);
+    assert!(run.intervals.iter().all(|interval| interval.only_job().cpu_seconds >= 0.0));
+    check::adds_up(&run);
+}

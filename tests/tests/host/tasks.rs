@@ -3,8 +3,8 @@
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use trident_tests::{
-    Cgroup, Collector, Outcome, Run, Workload, allowed_cpus, check, figure, require_root, scenario,
-    workload,
+    Cgroup, Collector, Outcome, Process, Run, Workload, allowed_cpus, check, figure, require_root,
+    scenario, workload,
 };
 
 /// Counts one workload in a cgroup of its own.
@@ -100,4 +100,32 @@ fn an_exec_from_a_second_thread_keeps_the_two_threads_apart() {
     let [first, second] = faults[..] else { panic!("{:?}", run.job().tasks) };
     check::about_pages(first, 2000);
     check::about_pages(second, 4000);
+}
+
+#[test]
+fn a_cpu_on_which_no_watched_task_runs_is_not_interrupted() {
+    require_root!();
+    let [isolated, .., busy] = trident_tests::allowed_cpus()[..] else {
+        trident_tests::skip!("it takes two CPUs")
+    };
+    let cgroup = Cgroup::unique();
+    let mut spinner = Workload::held_in(&cgroup, &format!("--cpu {busy} spin 1m"));
+    let _bystander =
+        Process::spawn(std::process::Command::new(trident_tests::workload_path()).args([
+            "--cpu",
+            &isolated.to_string(),
+            "spin",
+            "1m",
+        ]));
+    spinner.release();
+    let mut collector = trident_tests::trident("--format json -I 20ms -d 1s --cgroup");
+    let traced = ["strace", "--follow-forks", "--trace=bpf"];
+    let ended = Process::run(&mut crate::confined::under(&traced, collector.arg(cgroup.dir())));
+    let calls = ended.expect_status(0).stderr;
+    let runs_on = |cpu: usize| {
+        let aimed = |call: &&str| call.contains("TEST_RUN_ON_CPU") || call.contains("flags=0x1");
+        calls.lines().filter(aimed).filter(|call| call.contains(&format!("cpu={cpu}"))).count()
+    };
+    // Once to start its counters, and once at the end.
+    assert!(runs_on(isolated) <= 2 && runs_on(busy) >= 10, "{calls}");
 }

@@ -4,12 +4,19 @@ pub mod cost;
 pub mod energy;
 #[cfg(test)]
 mod example;
+pub mod inherited;
 mod kept;
 pub mod node;
 mod readings;
 pub mod tasks;
 pub mod uncore;
 pub mod usage;
+
+use crate::host::perf::Encoding;
+
+/// In user and kernel mode, which is what the kernel also keeps for each task.
+const PAGE_FAULTS: Encoding =
+    Encoding { pmu_type: 1, config: [2, 0, 0], exclude_user: false, exclude_kernel: false };
 
 /// Why counters could not be opened, in the user's terms.
 fn refusal(event: &impl std::fmt::Display, cpu: u32, cause: &std::io::Error) -> String {

@@ -52,7 +52,7 @@ pub struct GroupCounts {
     pub values: Vec<u64>,
 }
 
-/// Events on one CPU that the kernel schedules as one. Dropping it frees their counters.
+/// Events that the kernel schedules as one. Dropping it frees their counters.
 pub struct PerfGroup {
     leader: Counter,
     members: Vec<Counter>,
@@ -64,9 +64,26 @@ impl PerfGroup {
         encodings: impl IntoIterator<Item = Encoding>,
         cpu: u32,
     ) -> Result<Self, OpenError> {
+        Self::open_with(encodings, |builder| _ = builder.any_pid().one_cpu(cpu as usize))
+    }
+
+    /// Opens a disabled group of the calling thread.
+    pub fn own(encodings: impl IntoIterator<Item = Encoding>) -> Result<Self, OpenError> {
+        Self::open_with(encodings, |_| {})
+    }
+
+    /// Opens a group that counts this thread's later children from their exec, and all theirs.
+    pub fn inherited(encodings: impl IntoIterator<Item = Encoding>) -> Result<Self, OpenError> {
+        Self::open_with(encodings, |builder| _ = builder.inherit(true).enable_on_exec(true))
+    }
+
+    fn open_with(
+        encodings: impl IntoIterator<Item = Encoding>,
+        aim: impl Fn(&mut Builder),
+    ) -> Result<Self, OpenError> {
         let mut builders = encodings.into_iter().map(|encoding| {
             let mut builder = encoding.builder();
-            builder.any_pid().one_cpu(cpu as usize);
+            aim(&mut builder);
             builder
         });
         let mut leader = builders

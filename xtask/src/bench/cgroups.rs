@@ -15,6 +15,9 @@ pub struct Cgroups {
     pub outside: PathBuf,
     /// For the collector, so that the kernel accounts for it.
     pub collector: PathBuf,
+    /// Where Slurm would keep its jobs, and two of those.
+    pub scope: PathBuf,
+    pub batch_jobs: [PathBuf; 2],
 }
 
 impl Cgroups {
@@ -32,7 +35,9 @@ impl Cgroups {
         let parent = mount.join(own).join(format!("trident-bench-{}", process::id()));
         let [job, outside, collector] =
             ["job", "outside", "collector"].map(|name| parent.join(name));
-        let cgroups = Self { mount, parent, job, outside, collector };
+        let scope = parent.join("slurmstepd.scope");
+        let batch_jobs = ["job_900001", "job_900002"].map(|name| scope.join(name));
+        let cgroups = Self { mount, parent, job, outside, collector, scope, batch_jobs };
         for folder in cgroups.leaves() {
             fs::create_dir_all(folder)
                 .with_context(|| format!("cannot create {}", folder.display()))?;
@@ -40,19 +45,24 @@ impl Cgroups {
         Ok(cgroups)
     }
 
-    /// The job's name as perf takes it.
-    pub fn job_below_mount(&self) -> Result<&Path> {
-        Ok(self.job.strip_prefix(&self.mount)?)
+    /// A cgroup's name as perf takes it.
+    pub fn below_mount<'a>(&self, folder: &'a Path) -> Result<&'a Path> {
+        Ok(folder.strip_prefix(&self.mount)?)
     }
 
-    fn leaves(&self) -> [&PathBuf; 3] {
-        [&self.job, &self.outside, &self.collector]
+    /// Moves a process to [`Self::collector`].
+    pub fn account_for(&self, pid: u32) -> Result<()> {
+        Ok(fs::write(self.collector.join("cgroup.procs"), pid.to_string())?)
+    }
+
+    fn leaves(&self) -> [&PathBuf; 5] {
+        [&self.job, &self.outside, &self.collector, &self.batch_jobs[0], &self.batch_jobs[1]]
     }
 }
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
-        for folder in self.leaves().into_iter().chain([&self.parent]) {
+        for folder in self.leaves().into_iter().chain([&self.scope, &self.parent]) {
             // A workload's partner is not our child, and ends a moment after the workload.
             let removed = fs::remove_dir(folder).or_else(|_| {
                 thread::sleep(Duration::from_millis(500));

@@ -21,7 +21,7 @@ const ROUND: Duration = Duration::from_secs(5);
 
 pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     let mut collector = Collector::start(setup, &cgroups.job)?;
-    fs::write(cgroups.collector.join("cgroup.procs"), collector.pid().to_string())?;
+    cgroups.account_for(collector.pid())?;
     let mut job = Vec::new();
     for cpu in ping_pong::cpus()? {
         let words = ping_pong::words(setup, cpu, u32::MAX, [&cgroups.job; 2]);
@@ -29,21 +29,9 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     }
     sleep(WARM_UP);
 
-    let cpu_time = || -> Result<Duration> {
-        let stat = fs::read_to_string(cgroups.collector.join("cpu.stat"))?;
-        Ok(Duration::from_micros(field(&stat, "usage_usec").context("cpu.stat has no usage")?))
-    };
-    let mut percents = Vec::new();
-    for _ in 0..setup.plan.rounds {
-        let (start, before) = (Instant::now(), cpu_time()?);
-        sleep(ROUND);
-        percents.push(100.0 * cpu_time()?.saturating_sub(before).div_duration_f64(start.elapsed()));
-        collector.ensure_running()?;
-    }
-    let status = fs::read_to_string(format!("/proc/{}/status", collector.pid()))?;
-    let mib = |name| field(&status, name).map(|kib| kib as f64 / 1024.0).context("no memory use");
-    let (resident, peak) = (mib("VmRSS:")?, mib("VmHWM:")?);
-    let maps = map_bytes(collector.pid())? as f64 / f64::from(1 << 20);
+    let cpu = share_of_a_core(cgroups, setup.plan.rounds, ROUND, || collector.ensure_running())?;
+    let Memory { resident, peak, maps } = Memory::of(collector.pid())?;
+    ensure!(maps > 0.0, "trident-bpf holds no BPF map open");
 
     let tasks = 2 * job.len();
     for workload in &mut job {
@@ -55,7 +43,6 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
 
     let seconds = (ROUND * setup.plan.rounds).as_secs();
     println!("The collector over {seconds} s, watching {tasks} tasks make {switches} switches");
-    let cpu = Figure::mean(&percents);
     let verdict = cpu.verdict(CPU_TARGET_PERCENT);
     println!("  {:<26}{cpu:14.3} %    at most {CPU_TARGET_PERCENT}: {verdict}", "share of a core");
     for (label, mib) in [("resident", resident), ("peak resident", peak), ("BPF maps", maps)] {
@@ -68,6 +55,44 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     Ok(())
 }
 
+/// The percent of a core that the collector's cgroup takes, with `each` called once in a round.
+pub fn share_of_a_core(
+    cgroups: &Cgroups,
+    rounds: u32,
+    round: Duration,
+    mut each: impl FnMut() -> Result<()>,
+) -> Result<Figure> {
+    let cpu_time = || -> Result<Duration> {
+        let stat = fs::read_to_string(cgroups.collector.join("cpu.stat"))?;
+        Ok(Duration::from_micros(field(&stat, "usage_usec").context("cpu.stat has no usage")?))
+    };
+    let mut percents = Vec::new();
+    for _ in 0..rounds {
+        let (start, before) = (Instant::now(), cpu_time()?);
+        each()?;
+        sleep(round.saturating_sub(start.elapsed()));
+        percents.push(100.0 * cpu_time()?.saturating_sub(before).div_duration_f64(start.elapsed()));
+    }
+    Ok(Figure::mean(&percents))
+}
+
+/// A process's, in MiB.
+pub struct Memory {
+    resident: f64,
+    pub peak: f64,
+    pub maps: f64,
+}
+
+impl Memory {
+    pub fn of(pid: u32) -> Result<Self> {
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let mib =
+            |name| field(&status, name).map(|kib| kib as f64 / 1024.0).context("it has ended");
+        let maps = map_bytes(pid)? as f64 / f64::from(1 << 20);
+        Ok(Self { resident: mib("VmRSS:")?, peak: mib("VmHWM:")?, maps })
+    }
+}
+
 /// The kernel memory of the BPF maps that a process holds open.
 fn map_bytes(pid: u32) -> Result<u64> {
     // By id, since several descriptors can stand for one map.
@@ -77,7 +102,6 @@ fn map_bytes(pid: u32) -> Result<u64> {
         let Ok(info) = fs::read_to_string(entry?.path()) else { continue };
         maps.extend(field(&info, "map_id:").zip(field(&info, "memlock:")));
     }
-    ensure!(!maps.is_empty(), "trident-bpf holds no BPF map open");
     Ok(maps.values().sum())
 }
 

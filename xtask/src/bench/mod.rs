@@ -5,6 +5,7 @@
 
 mod cgroups;
 mod collector;
+mod crowd;
 mod figure;
 mod footprint;
 mod perf;
@@ -38,6 +39,8 @@ enum Benchmark {
     Footprint,
     /// The time until the collector counts
     Startup,
+    /// The whole service among 1,000 jobs, beside perf
+    Crowd,
     /// Loading a recording, and reporting on it
     Recordings,
 }
@@ -71,6 +74,8 @@ pub struct Setup {
     #[arg(long)]
     switch_bench: PathBuf,
     #[arg(long)]
+    workload: PathBuf,
+    #[arg(long)]
     perf: Option<PathBuf>,
 }
 
@@ -85,8 +90,11 @@ pub fn build_and_exec(sh: &Shell, options: &Options) -> Result<ExitCode> {
         .arg("--trident")
         .arg(built.binary("trident-bpf")?)
         .arg("--switch-bench")
-        .arg(built.binary("switch-bench")?);
-    if benchmarks.contains(&Benchmark::Switch) && !options.no_peers {
+        .arg(built.binary("switch-bench")?)
+        .arg("--workload")
+        .arg(built.binary("workload")?);
+    let has_peer = [Benchmark::Switch, Benchmark::Crowd].iter().any(|own| benchmarks.contains(own));
+    if has_peer && !options.no_peers {
         measure = measure.arg("--perf").arg(perf::build(sh)?);
     }
     sudo::exec(measure)
@@ -103,6 +111,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
         match benchmark {
             Benchmark::Switch => switch::run(setup, &cgroups)?,
             Benchmark::Footprint => footprint::run(setup, &cgroups)?,
+            Benchmark::Crowd => crowd::run(setup, &cgroups)?,
             Benchmark::Recordings => recordings::run(setup)?,
             Benchmark::Startup => startup::run(setup, &cgroups)?,
         }

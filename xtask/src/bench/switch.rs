@@ -141,7 +141,7 @@ fn time(setup: &Setup, cgroups: &Cgroups, case: Case, tool: Tool) -> Result<Opti
         (_, Some(perf)) => {
             let counts = tempfile::NamedTempFile::new()?;
             let stat = |options: &[OsString]| perf::stat(perf, options, counts.path());
-            let job = cgroups.job_below_mount()?;
+            let job = cgroups.below_mount(&cgroups.job)?;
             let by_cgroup =
                 ["-a".into(), "--for-each-cgroup".into(), job.into(), "--bpf-counters".into()];
             let words = match (tool, case) {
@@ -165,7 +165,7 @@ fn time(setup: &Setup, cgroups: &Cgroups, case: Case, tool: Tool) -> Result<Opti
     Ok(Some(time))
 }
 
-fn printed_time(words: &[OsString]) -> Result<f64> {
+pub fn printed_time(words: &[OsString]) -> Result<f64> {
     let output = Command::new(&words[0]).args(&words[1..]).stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "{} ended with {}", words[0].display(), output.status);
     String::from_utf8(output.stdout)?.trim().parse().context("the workload printed no time")

@@ -1,6 +1,6 @@
 //! Forked children. Without an exec, the kernel's count of their faults is exactly perf's.
 
-use std::io;
+use std::{fs::File, io, os::fd::AsRawFd};
 
 use anyhow::{Result, ensure};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
@@ -15,7 +15,27 @@ impl Child {
     #[expect(unsafe_code, reason = "the standard library cannot fork without an exec")]
     pub fn fork(name: &str, work: impl FnOnce() -> Result<()>) -> Result<Self> {
         // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
-        let pid = unsafe { libc::fork() };
+        Self::after(unsafe { libc::fork() }, name, work)
+    }
+
+    /// The same, with the child born in a cgroup of v2, as no attach event tells.
+    #[expect(unsafe_code, reason = "no library offers clone3")]
+    pub fn fork_into(cgroup: &File, work: impl FnOnce() -> Result<()>) -> Result<Self> {
+        const CLONE_INTO_CGROUP: u64 = 1 << 33;
+        // `struct clone_args`: the flags first, then the exit signal fifth and the cgroup last.
+        let mut arguments = [0; 11];
+        (arguments[0], arguments[4]) = (CLONE_INTO_CGROUP, libc::SIGCHLD.try_into()?);
+        arguments[10] = cgroup.as_raw_fd().try_into()?;
+        // SAFETY: as for `fork`, and the arguments have the size given.
+        let pid = unsafe {
+            libc::syscall(libc::SYS_clone3, &raw const arguments, size_of_val(&arguments))
+        };
+        Self::after(pid.try_into()?, "job", work)
+    }
+
+    /// Goes on from a fork that returned `pid`.
+    #[expect(unsafe_code, reason = "the standard library has no _exit")]
+    fn after(pid: i32, name: &str, work: impl FnOnce() -> Result<()>) -> Result<Self> {
         ensure!(pid >= 0, "cannot fork: {}", io::Error::last_os_error());
         if let Some(pid) = Pid::from_raw(pid) {
             return Ok(Self(pid));
@@ -28,6 +48,10 @@ impl Child {
         unsafe { libc::_exit(result.is_err().into()) }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.0.as_raw_pid().cast_unsigned()
+    }
+
     pub fn wait(self) -> Result<()> {
         self.exited(WaitIdOptions::empty())
     }
@@ -35,7 +59,7 @@ impl Child {
     /// Waits for it, and returns the kernel's account of its whole life.
     pub fn account(self) -> Result<Truth> {
         self.exited(WaitIdOptions::NOWAIT)?;
-        let truth = Truth::settled(self.0.as_raw_pid().cast_unsigned())?;
+        let truth = Truth::settled(self.pid())?;
         self.wait()?;
         Ok(truth)
     }

@@ -9,6 +9,7 @@ mod faults;
 mod held_up;
 mod hops;
 mod instructions;
+mod jobs;
 mod moves;
 mod names;
 mod orphan;
@@ -114,8 +115,30 @@ enum Work {
         #[arg(value_parser = parse_duration)]
         time: Duration,
     },
+    /// Run brief jobs, each in a new cgroup job_ID below this one; report each
+    Jobs {
+        #[command(flatten)]
+        batch: Batch,
+        /// Move every other one into its cgroup, instead of having it born there
+        #[arg(long)]
+        moved: bool,
+    },
+    /// Keep nearly idle jobs alive, until stdin is closed
+    Crowd(Batch),
     /// List the kernel's BPF programs, maps and links as /proc/PID/fdinfo names them
     BpfObjects,
+}
+
+#[derive(clap::Args)]
+struct Batch {
+    parent: PathBuf,
+    #[arg(long, default_value_t = 1)]
+    first: u32,
+    #[arg(long)]
+    count: u32,
+    /// In each job
+    #[arg(long, default_value_t = 1)]
+    threads: usize,
 }
 
 fn main() -> Result<()> {
@@ -151,6 +174,12 @@ fn main() -> Result<()> {
         Work::Queue { time } => held_up::queue(time),
         Work::Parked { time } => held_up::parked(time),
         Work::Stages { server, time } => held_up::stages(server, time)?,
+        Work::Jobs { batch: Batch { parent, first, count, threads }, moved } => {
+            jobs::brief(&parent, first..first + count, threads, moved)?;
+        }
+        Work::Crowd(Batch { parent, first, count, threads }) => {
+            jobs::crowd(&parent, first..first + count, threads)?;
+        }
         Work::BpfObjects => bpf_objects::list()?,
     }
     Ok(())

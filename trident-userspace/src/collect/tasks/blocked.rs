@@ -87,14 +87,16 @@ fn is_helper(kind: u32, activity: f64, busiest: f64) -> bool {
 }
 
 /// Turns the waits of a job's helpers for sockets and futexes into sleep.
-pub fn excuse_helpers(changes: &mut [Change], busiest: f64) {
+pub fn excuse_helpers(changes: &mut [Change], busiest: f64, passed_ns: f64) {
     let busiest = changes.iter().map(|change| change.activity).fold(busiest, f64::max);
+    // Where nobody works, a futex that is no contended mutex is an event that has yet to come.
+    let busiest = |kind| if kind == wait::FUTEX { busiest.max(passed_ns / 4.0) } else { busiest };
     for change in changes {
         let activity = change.activity;
         let blocked = &mut change.counts.sched_mut().blocked_ns;
         for kind in [wait::SOCKET, wait::FUTEX]
             .into_iter()
-            .filter(|kind| is_helper(*kind, activity, busiest))
+            .filter(|kind| is_helper(*kind, activity, busiest(*kind)))
         {
             blocked[wait::SLEEP as usize] += std::mem::take(&mut blocked[kind as usize]);
         }

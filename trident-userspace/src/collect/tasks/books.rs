@@ -290,7 +290,8 @@ impl Books {
             }
         }
         changes.retain(|change| change.role != Role::Pool || !change.counts.is_zero());
-        blocked::excuse_helpers(changes, self.books.get(&job).map_or(0.0, |book| book.busiest));
+        let book = self.books.entry(job).or_default();
+        blocked::excuse_helpers(changes, book.busiest, book.passed.as_nanos() as f64);
 
         if self.owners.is_some() {
             changes.sort_by_key(|Change { task, .. }| (task.process_start, task.tid != task.pid));

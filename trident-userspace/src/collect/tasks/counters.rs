@@ -31,8 +31,8 @@ const PATIENCE: Duration = Duration::from_millis(100);
      Stop it, or choose software events with -e"
 )]
 pub struct NeverRuns {
-    events: String,
-    cpu: u32,
+    pub events: String,
+    pub cpu: u32,
 }
 
 /// A hardware group, and its times when userspace last read them.

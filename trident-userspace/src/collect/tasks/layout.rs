@@ -12,14 +12,10 @@ use trident_ebpf::{
 
 use super::{accounts::Accounts, counts::Counts};
 use crate::{
-    collect::scaled,
-    host::perf::Encoding,
+    collect::{PAGE_FAULTS, scaled},
     model::{Group, Reading, Series, SeriesKind},
     plan::{Counter, Plan},
 };
-
-const PAGE_FAULTS: Encoding =
-    Encoding { pmu_type: 1, config: [2, 0, 0], exclude_user: false, exclude_kernel: false };
 
 pub struct Layout {
     pub most_counters: [u32; 3],

@@ -66,6 +66,9 @@ const GROUPS: [(SeriesKind, &[(&str, &str)]); 8] = [
 /// a job's take a tenth of a millisecond.
 const JOBS_AT_ONCE: usize = 16;
 
+/// On cgroup v1 a batch system makes a job's cgroups one hierarchy after another, within this.
+const SETTING_UP: Duration = Duration::from_secs(5);
+
 pub struct Usage {
     jobs: BTreeMap<JobId, Watched>,
     groups: Vec<Arc<Group>>,
@@ -88,6 +91,8 @@ struct Watched {
     requested: Option<u64>,
     /// When it was last read, by the run's clock.
     read: Duration,
+    /// When to look for its files once more.
+    settles: Option<Duration>,
     parts: Vec<JobId>,
 }
 
@@ -208,15 +213,24 @@ impl Usage {
     /// The allowed CPUs first. Unless it is the job's turn, only those, as they last were.
     fn readings(&mut self, id: JobId, is_turn: bool) -> Vec<Reading> {
         let Some(job) = self.jobs.get_mut(&id) else { return Vec::new() };
-        if is_turn
-            && job.usage.is_none()
-            && let Some((mounted, path)) = self.mounted.as_ref().zip(job.cgroup.as_ref())
-        {
-            let folders = Folders::of_cgroup(mounted, path.as_ref());
-            (job.usage, job.read) = (Some(Box::new(JobUsage::of_cgroup(&folders))), self.clock);
+        let open = || {
+            let folders = Folders::of_cgroup(self.mounted.as_ref()?, job.cgroup.as_ref()?.as_ref());
+            Some(Box::new(JobUsage::of_cgroup(&folders)))
+        };
+        if is_turn && job.usage.is_none() {
+            (job.usage, job.read) = (open(), self.clock);
+            job.settles = Some(self.clock + SETTING_UP);
         }
-        let own = job.usage.as_mut();
-        let values = own.filter(|_| is_turn).map(|own| own.read(&self.disks)).unwrap_or_default();
+        let own = job.usage.as_mut().filter(|_| is_turn);
+        let values = own.map(|own| own.read(&self.disks)).unwrap_or_default();
+        if is_turn
+            && job.settles.take_if(|time| *time <= self.clock).is_some()
+            && let Some(mut fresh) = open()
+        {
+            // The baselines.
+            fresh.read(&self.disks);
+            job.usage = Some(fresh);
+        }
         let whole = 1000 * self.node_cpus;
         let limits = job.usage.iter().flat_map(|own| own.allowed()).chain(job.requested);
         let allowed = limits.fold(whole, u64::min);

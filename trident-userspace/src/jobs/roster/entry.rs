@@ -104,6 +104,11 @@ impl Entry {
         self.life.job.batch.as_ref().is_some_and(|batch| batch.scheduler == HTCONDOR)
     }
 
+    /// Whoever is in its folder from now on is another job.
+    pub fn stop_asking(&mut self) {
+        (self.known, self.inquiry) = (true, None);
+    }
+
     /// Changes what is known of it, and its name with that.
     pub fn learn(&mut self, change: impl FnOnce(&mut Batch)) {
         let job = &mut self.life.job;

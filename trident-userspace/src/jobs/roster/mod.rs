@@ -171,11 +171,16 @@ impl Roster {
 
     /// The next cgroup at `path` is another job or part.
     pub fn vacate(&mut self, path: &Path) {
-        if let Some((_, hierarchies)) = self.paths.get_mut(path) {
-            *hierarchies -= 1;
-            if *hierarchies == 0 {
-                self.paths.remove(path);
-            }
+        let Some((seat, hierarchies)) = self.paths.get_mut(path) else { return };
+        *hierarchies -= 1;
+        if let (&mut seat, 0) = (seat, *hierarchies) {
+            self.paths.remove(path);
+            let job = self.successors.get(&seat.job).unwrap_or(&seat.job);
+            self.jobs
+                .get_mut(job)
+                .into_iter()
+                .filter(|_| seat.part.is_none())
+                .for_each(Entry::stop_asking);
         }
     }
 
@@ -230,7 +235,9 @@ impl Roster {
 
     /// Ends a job, and hands its slot to the next.
     fn renew(&mut self, old: JobId, now: Duration) {
-        let Some(Entry { life, folder, .. }) = self.jobs.get_mut(&old) else { return };
+        let Some(entry) = self.jobs.get_mut(&old) else { return };
+        entry.stop_asking();
+        let Entry { life, folder, .. } = entry;
         let (holders, folder) = (std::mem::take(&mut life.holders), folder.clone());
         life.vacated = now;
         let batch = Batch { scheduler: patterns::HTCONDOR.to_owned(), ..Batch::default() };
