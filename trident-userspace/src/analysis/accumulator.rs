@@ -1,61 +1,27 @@
 //! Records in; the latest interval and the whole run out.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::{
     Per, Summary, Timeline,
-    cells::{Cells, Layout},
-    phases::{Histories, Layouts},
+    cells::Layout,
+    course::Courses,
+    excerpt::Recent,
+    ledger::Ledger,
+    lives::Lives,
+    marks::Mark,
+    phases::Layouts,
     tasks::{EXITED_LIMIT, FOLDED, Rows, Tasks},
 };
 use crate::{
     catalog::Catalog,
-    model::{Cost, Header, Host, Job, JobId, Note, Place, Record, Sample},
+    model::{Header, Host, Job, JobId, Note, Record, Sample},
 };
 
 /// A note whose text holds a changing number must not pile up for months.
 const NOTES_PER_CODE: usize = 16;
-
-/// The sums of jobs and of the node over a stretch of time.
-#[derive(Default)]
-pub(super) struct Ledger {
-    pub end: Timestamp,
-    pub length: Duration,
-    pub jobs: BTreeMap<JobId, Cells>,
-    pub node: BTreeMap<Place, Cells>,
-    pub cost: Option<Cost>,
-    pub timeline: Timeline,
-    /// Empty for a single interval.
-    pub histories: Histories,
-}
-
-impl Ledger {
-    /// The node's own cells, with the counts of all its parts added.
-    pub fn whole_node(&self, layout: &Layout) -> Cells {
-        let mut sums = self.node.get(&Place::Node).cloned().unwrap_or_default();
-        for (_, cells) in self.node.iter().filter(|(place, _)| **place != Place::Node) {
-            layout.merge_counts(&mut sums, cells);
-        }
-        sums
-    }
-
-    fn add(&mut self, next: &Self, job_layout: &Layout, node_layout: &Layout) {
-        self.histories.add(next, Layouts { job: job_layout, node: node_layout });
-        self.end = next.end;
-        self.length += next.length;
-        for (job, cells) in &next.jobs {
-            job_layout.merge(self.jobs.entry(*job).or_default(), cells);
-        }
-        for (place, cells) in &next.node {
-            node_layout.merge(self.node.entry(place.clone()).or_default(), cells);
-        }
-        if let Some(next) = next.cost {
-            self.cost.get_or_insert_default().add(next);
-        }
-    }
-}
 
 /// Adds up a run. The work for a sample grows with that sample, not with the run so far.
 pub struct Accumulator {
@@ -68,7 +34,13 @@ pub struct Accumulator {
     pub(super) job_layout: Layout,
     pub(super) node_layout: Layout,
     pub(super) tasks: Tasks,
-    run: Ledger,
+    pub(super) lives: Lives,
+    pub(super) courses: Option<Courses>,
+    pub(super) header: Option<Header>,
+    pub(super) recent: Recent,
+    pub(super) run: Ledger,
+    /// The run as it stood after the latest sample.
+    mark: Arc<Mark>,
     interval: Ledger,
     interval_tasks: Rows,
     /// What has happened since the latest sample.
@@ -87,11 +59,21 @@ impl Accumulator {
             job_layout: Layout::default(),
             node_layout: Layout::default(),
             tasks: Tasks::new(per, EXITED_LIMIT),
+            lives: Lives::default(),
+            courses: None,
+            header: None,
+            recent: Recent::default(),
             run: Ledger::default(),
+            mark: Arc::default(),
             interval: Ledger::default(),
             interval_tasks: Rows::new(),
             pending: Timeline::default(),
         }
+    }
+
+    /// Keeps what [`Self::job_records`] needs, and has a [`Self::job_report`] for fixed jobs too.
+    pub fn with_timelines(self) -> Self {
+        Self { courses: Some(Courses::default()), ..self }
     }
 
     #[cfg(test)]
@@ -100,12 +82,10 @@ impl Accumulator {
     }
 
     pub fn push(&mut self, record: &Record) {
+        self.recent.push(record, self.mark.turn);
         match record {
             Record::Header(header) => self.begin(header),
-            Record::Job(job) => {
-                self.jobs.insert(job.id, job.clone());
-                self.run.jobs.entry(job.id).or_default();
-            }
+            Record::Job(job) => self.announce(job),
             Record::Task(task) => self.tasks.announce(task),
             Record::Sample(sample) => self.add(sample),
             Record::Note(note) => self.note(note),
@@ -128,6 +108,7 @@ impl Accumulator {
             rows: &self.interval_tasks,
             folded: 0,
             length: self.interval.length,
+            alone: false,
         }
     }
 
@@ -139,6 +120,7 @@ impl Accumulator {
             rows: &self.tasks.rows,
             folded: self.tasks.folded,
             length: self.run.length,
+            alone: false,
         }
     }
 
@@ -151,6 +133,8 @@ impl Accumulator {
         self.host = header.host.clone();
         self.absent = header.absent.clone();
         self.run.end = header.start;
+        self.header = Some(header.clone());
+        self.mark = Arc::new(Mark::of(&self.run, self.mark.turn));
         for group in &header.job_groups {
             self.job_layout.place(group);
         }
@@ -166,6 +150,7 @@ impl Accumulator {
         let only_tasks =
             sample.length.is_zero() && sample.jobs.is_empty() && sample.node.is_empty();
         if !only_tasks {
+            self.retire();
             self.add_interval(sample);
         }
         self.add_tasks(sample);
@@ -182,11 +167,46 @@ impl Accumulator {
         for (job, readings) in &sample.jobs {
             self.job_layout.add(interval.jobs.entry(*job).or_default(), readings);
         }
+        for (part, readings) in &sample.parts {
+            let Some(job) = self.lives.seats.get(part) else { continue };
+            self.job_layout.add(interval.parts.entry((*job, *part)).or_default(), readings);
+        }
         for (place, readings) in &sample.node {
             self.node_layout.add(interval.node.entry(place.clone()).or_default(), readings);
         }
-        self.run.add(&interval, &self.job_layout, &self.node_layout);
+        let layouts = Layouts { job: &self.job_layout, node: &self.node_layout };
+        interval.cpu_seconds = self.run.histories.cpu_seconds(&interval, layouts.job);
+        self.run.add(&interval, layouts);
+        let before = self.mark.clone();
+        let is_marked = self.job_layout.has_elapsed() || self.courses.is_some();
+        if is_marked {
+            self.mark = Arc::new(Mark::of(&self.run, before.turn + 1));
+        }
+        // A quiet job's reading stands for all the samples since its last.
+        let backdrop = |job| {
+            let [_, last] = self.lives.stays.get(&job).filter(|[_, at]| at.turn < before.turn)?;
+            Some(self.mark.since(last, layouts.node))
+        };
+        self.run.histories.add(&interval, layouts, backdrop);
+        if is_marked {
+            self.follow(&interval, &before);
+        }
         self.interval = interval;
+    }
+
+    /// Extends the stays and the timelines of the jobs in the latest sample.
+    fn follow(&mut self, interval: &Ledger, before: &Arc<Mark>) {
+        self.courses.iter_mut().for_each(|courses| courses.mark(&self.mark));
+        let crowd = self.lives.crowd();
+        for (&job, cells) in &interval.jobs {
+            let new = || [before.clone(), before.clone()];
+            let [first, last] = self.lives.stays.entry(job).or_insert_with(new);
+            *last = self.mark.clone();
+            if let Some(courses) = &mut self.courses {
+                let rows = [(job, cells)].into_iter().chain(interval.parts_of(job));
+                courses.add(job, rows, (first.turn, last.turn), crowd, &self.job_layout);
+            }
+        }
     }
 
     fn add_tasks(&mut self, sample: &Sample) {
@@ -220,6 +240,7 @@ impl Accumulator {
         self.run.end = self.run.end.max(reached);
         self.run.histories.end_run(Layouts { job: &self.job_layout, node: &self.node_layout });
         (self.interval, self.interval_tasks) = Default::default();
+        (self.lives.stays, self.lives.seats) = Default::default();
     }
 }
 

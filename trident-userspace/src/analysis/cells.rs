@@ -1,11 +1,11 @@
 //! Exact sums of readings, in one flat row for each entity.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
 
 use super::gauge::{holds_levels, is_level};
-use crate::model::{Group, Reading, SeriesKind, Total, sched};
+use crate::model::{Group, Reading, Series, SeriesKind, Total, sched, usage};
 
 /// The series that outputs show as seconds, not among the counters.
 pub const SCHEDULER_TIMES: [&str; 3] =
@@ -25,6 +25,10 @@ impl Cells {
 
     pub fn sum(&self, cells: &[usize]) -> f64 {
         cells.iter().map(|cell| self.get(*cell)).sum::<i128>() as f64
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.0.iter().all(|cell| *cell == 0)
     }
 
     fn grow(&mut self, length: usize) {
@@ -71,6 +75,8 @@ pub struct Layout {
     pub gauges: IndexMap<String, Vec<Source>>,
     /// The cell of each peak, and that of its group's number of readings.
     peaks: Vec<(usize, usize)>,
+    /// The first cell of the group that has the elapsed time, and the cell of that time.
+    elapsed: Option<(usize, usize)>,
 }
 
 impl Layout {
@@ -84,6 +90,10 @@ impl Layout {
         let position = self.groups.len();
         for (index, series) in group.series.iter().enumerate() {
             if series.kind == SeriesKind::Reference {
+                continue;
+            }
+            if group.pmu == usage::PMU && series.event == usage::ELAPSED {
+                self.elapsed = Some((self.width, self.width + TIMES + index));
                 continue;
             }
             let is_time =
@@ -146,10 +156,74 @@ impl Layout {
     pub fn merge_counts(&self, whole: &mut Cells, part: &Cells) {
         let mut counts = part.clone();
         counts.grow(self.width);
-        for (group, start) in self.groups.iter().filter(|(group, _)| holds_levels(group)) {
-            counts.0[*start..start + TIMES + group.series.len()].fill(0);
-        }
+        self.ranges(holds_levels).for_each(|levels| counts.0[levels].fill(0));
         self.merge(whole, &counts);
+    }
+
+    /// Takes `other` from `sums`. A peak cannot be taken back, and stays if any reading does.
+    pub fn subtract(&self, sums: &mut Cells, other: &Cells) {
+        sums.grow(self.width);
+        let peaks: Vec<_> = self.peaks.iter().map(|(cell, _)| sums.0[*cell]).collect();
+        sums.0.iter_mut().zip(&other.0).for_each(|(sum, cell)| *sum -= cell);
+        for (&(cell, readings), peak) in self.peaks.iter().zip(peaks) {
+            sums.0[cell] = if sums.0[readings] > 0 { peak } else { 0 };
+        }
+    }
+
+    /// What a job counted outside its `parts`, if anything, over the job's own time. Its use of
+    /// its request is the whole job's, and no part's.
+    pub fn rest(&self, job: &Cells, parts: &Cells) -> Option<Cells> {
+        let mut rest = job.clone();
+        self.subtract(&mut rest, parts);
+        let is_usage = |group: &Group| group.pmu == usage::PMU || holds_levels(group);
+        self.ranges(is_usage).for_each(|usage| rest.0[usage].fill(0));
+        // Spans are rounded one by one, so theirs need not add up to the nanosecond.
+        let counts = |group: Range<usize>| rest.0[group][TIMES..].iter().any(|cell| *cell > 0);
+        if !self.ranges(|_| true).any(counts) {
+            return None;
+        }
+        for cell in self.elapsed.into_iter().flat_map(|(start, cell)| [start, start + 1, cell]) {
+            rest.0[cell] = job.get(cell);
+        }
+        Some(rest)
+    }
+
+    fn ranges(&self, wanted: impl Fn(&Group) -> bool) -> impl Iterator<Item = Range<usize>> {
+        let groups = self.groups.iter().filter(move |(group, _)| wanted(group));
+        groups.map(|(group, start)| *start..start + TIMES + group.series.len())
+    }
+
+    /// Whether jobs come and go, each with a time of its own.
+    pub fn has_elapsed(&self) -> bool {
+        self.elapsed.is_some()
+    }
+
+    /// The time that a job or part lived for these sums, if it has one of its own.
+    pub fn elapsed(&self, cells: &Cells) -> Option<Duration> {
+        let (_, cell) = self.elapsed.filter(|(span, _)| cells.get(*span) > 0)?;
+        let nanoseconds = cells.get(cell).max(0);
+        let (seconds, rest) = (nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000);
+        Some(Duration::new(seconds.try_into().ok()?, rest.try_into().ok()?))
+    }
+
+    /// The sums as readings again, with a gauge's mean as one reading.
+    pub fn readings(&self, cells: &Cells) -> Vec<Reading> {
+        let reading = |Total { group, span_ns, counted_ns, values }: Total| {
+            let levels = holds_levels(&group);
+            if span_ns == 0 && (levels || group.pmu == usage::PMU) {
+                return None;
+            }
+            let count = span_ns.cast_signed();
+            let value = |(series, sum): (&Series, i128)| {
+                let mean = series.kind == SeriesKind::Gauge;
+                let value = if mean { (sum + count / 2).div_euclid(count) } else { sum };
+                i64::try_from(value).unwrap_or(i64::MAX)
+            };
+            let time = |ns: u128| if levels { 1 } else { ns.try_into().unwrap_or(u64::MAX) };
+            let values = group.series.iter().zip(values).map(value).collect();
+            Some(Reading { span_ns: time(span_ns), counted_ns: time(counted_ns), values, group })
+        };
+        self.totals(cells).into_iter().filter_map(reading).collect()
     }
 
     pub fn width(&self) -> usize {

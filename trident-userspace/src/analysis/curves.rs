@@ -1,7 +1,7 @@
 //! Metrics over time, in a bounded number of points. Each point is derived from the counts of its
 //! bin, added up: an average of ratios would give an idle second the weight of a busy one.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
@@ -9,13 +9,15 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Accumulator, Figures, Per, Summary};
 use crate::{
     catalog::Catalog,
-    model::{Header, Job, JobId, Record, Sample},
+    model::{Header, Job, JobId, Record, Sample, usage},
 };
 
 /// A shorter hole between two samples is the rounding of stored times, or the clock's slew.
 const SEAM: SignedDuration = SignedDuration::from_millis(50);
 /// Runs number their jobs differently.
 const JOB: JobId = JobId(0);
+/// More than a quiet job sits out.
+const MOST_SKIPPED: usize = 64;
 
 /// For each name that has a value anywhere, its value at each point.
 pub type Columns = IndexMap<String, Vec<Option<f64>>>;
@@ -35,6 +37,9 @@ pub struct Curves {
     width: SignedDuration,
     header: Option<Header>,
     followed: Option<Job>,
+    /// The latest samples that the job was not in.
+    skipped: VecDeque<Sample>,
+    ended: Option<Timestamp>,
     bin: Option<(Point, Accumulator)>,
     whole: Accumulator,
 }
@@ -49,6 +54,8 @@ impl Curves {
             width,
             header: None,
             followed: None,
+            skipped: VecDeque::new(),
+            ended: None,
             bin: None,
             whole: Accumulator::new(Per::Job, catalog),
         }
@@ -67,8 +74,10 @@ impl Curves {
                 self.header = Some(header.clone());
                 self.whole.push(&Record::Header(header));
             }
+            Record::Job(Job { part_of: Some(_), .. }) => {}
             Record::Job(job) => {
-                let job = self.followed.insert(Job { id: JOB, ..job });
+                self.ended = job.end;
+                let job = self.followed.insert(Job { id: JOB, end: None, ..job });
                 self.whole.push(&Record::Job(job.clone()));
             }
             Record::Sample(sample) => self.add(sample),
@@ -83,7 +92,7 @@ impl Curves {
         let job = summary.jobs().next().map(|(_, figures)| figures);
         extend(&mut self.job, self.points.len(), job.as_ref());
         extend(&mut self.node, self.points.len(), Some(&summary.node()));
-        self.points.push(Point { seconds: summary.seconds(), ..point });
+        self.points.push(Point { seconds: summary.job_seconds(JOB), ..point });
     }
 
     /// All the points as one, with the gaps and markers.
@@ -91,12 +100,26 @@ impl Curves {
         self.whole.summary()
     }
 
+    /// The time that all the points stand for.
+    pub fn seconds(&self) -> f64 {
+        self.whole().job_seconds(JOB)
+    }
+
     fn add(&mut self, mut sample: Sample) {
-        let (end, Ok(mut start)) = (sample.end, sample.end.checked_sub(sample.length)) else {
+        if sample.length.is_zero() {
             return;
-        };
-        if sample.length.is_zero() || self.followed.is_some() && sample.jobs.is_empty() {
-            return;
+        }
+        if self.followed.is_some() && sample.jobs.is_empty() {
+            self.skipped.drain(..usize::from(self.skipped.len() == MOST_SKIPPED));
+            return self.skipped.push_back(sample);
+        }
+        let own = sample.jobs.iter().filter_map(|(_, readings)| usage::elapsed(readings));
+        let length = own.reduce(|a, b| a + b).unwrap_or(sample.length);
+        let end = self.ended.map_or(sample.end, |ended| ended.min(sample.end));
+        let Ok(mut start) = end.checked_sub(length) else { return };
+        for earlier in self.skipped.drain(..).filter(|own| own.end.duration_since(start) > SEAM) {
+            sample.length += earlier.length;
+            sample.node.extend(earlier.node);
         }
         if let Some(last) = self.bin.as_ref().map(|(point, _)| point).or(self.points.last()) {
             let hole = start.duration_since(last.end);

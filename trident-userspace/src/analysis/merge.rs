@@ -1,33 +1,56 @@
 //! Many runs as one. Memory grows with the hosts and jobs, not with the runs or their length.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
 
 use jiff::Timestamp;
 
-use super::{Accumulator, Per, accumulator::add_note, spans::Spans, tasks::EXITED_LIMIT};
+use super::{
+    Accumulator, Identity, Namesakes, Per,
+    accumulator::add_note,
+    lives::{EARLIER, EARLIER_NAME},
+    report::began_earlier,
+    spans::Spans,
+    tasks::EXITED_LIMIT,
+};
 use crate::{
     catalog::Catalog,
-    model::{Header, Host, Job, JobId, Note, Record, Sample, TaskId},
+    model::{Header, Host, Job, JobId, Note, Record, Sample, TaskId, usage},
 };
 
 /// However many hosts share the limit on exited tasks, each lists so many.
 const FEWEST_EXITED: usize = 100;
 /// A run's task ids are told from the next run's above this bit.
 const TASK_BITS: u32 = 40;
+/// A report lists so many ended jobs, each of which takes some 20 kB in it.
+const LISTED_JOBS: usize = 10_000;
+
+/// When a job, or a part of one, was in a [`Part`].
+pub(super) struct Presence {
+    pub identity: Identity,
+    /// The length of the runs that it was in.
+    pub length: Duration,
+    pub spans: Spans,
+    pub began_earlier: bool,
+}
+
+impl Presence {
+    fn new(identity: Identity) -> Self {
+        Self { identity, length: Duration::ZERO, spans: Spans::default(), began_earlier: false }
+    }
+}
 
 /// Successive runs that counted the same events on the same machine, so that their counts add up.
 pub(super) struct Part {
     pub header: Header,
     pub sums: Accumulator,
     pub spans: Spans,
-    /// For each job, the length and the times of the runs that it was in.
-    pub stays: BTreeMap<JobId, (Duration, Spans)>,
-    /// By name, and by how many jobs of that name its run had before it.
-    ids: HashMap<(String, usize), JobId>,
+    pub stays: BTreeMap<JobId, Presence>,
+    /// A job's part is known by that job and its own name.
+    ids: HashMap<(Option<JobId>, Identity), JobId>,
     runs: u64,
 }
 
@@ -88,10 +111,37 @@ impl Merge {
         Intake {
             reached: part.sums.summary().end(),
             part,
-            jobs: HashMap::new(),
+            jobs: BTreeMap::new(),
+            start: header.start,
             length: Duration::ZERO,
             spans: Spans::default(),
-            names: HashMap::new(),
+            names: Namesakes::default(),
+        }
+    }
+
+    /// Adds up all but the latest ended jobs as one. Call it after the last run.
+    pub fn fold_earlier_jobs(&mut self) {
+        let mut ends: HashMap<&Identity, Timestamp> = HashMap::new();
+        for part in self.parts.values().flatten() {
+            for (id, job) in &part.sums.jobs {
+                let end = ends.entry(&part.stays[id].identity).or_insert(Timestamp::MIN);
+                *end = job.end.unwrap_or(Timestamp::MAX).max(*end);
+            }
+        }
+        let mut ended: Vec<_> = ends.into_iter().filter(|(_, end)| *end < Timestamp::MAX).collect();
+        ended.sort_unstable_by_key(|&(identity, end)| (end, identity));
+        ended.truncate(ended.len().saturating_sub(LISTED_JOBS));
+        let earlier: HashSet<_> = ended.into_iter().map(|(identity, _)| identity.clone()).collect();
+        for Part { sums, stays, spans, .. } in self.parts.values_mut().flatten() {
+            let is_earlier = |id: &JobId| earlier.contains(&stays[id].identity);
+            let jobs: Vec<_> = sums.jobs.keys().copied().filter(is_earlier).collect();
+            if !jobs.is_empty() {
+                let identity = Identity::Named(EARLIER_NAME.to_owned(), 0);
+                stays.insert(EARLIER, Presence { spans: spans.clone(), ..Presence::new(identity) });
+            }
+            for job in jobs {
+                sums.fold(job, LISTED_JOBS);
+            }
         }
     }
 
@@ -113,12 +163,23 @@ impl Merge {
     }
 }
 
+/// A job or part in one run.
+struct Guest {
+    /// With the ids that the [`Part`] knows it by.
+    job: Job,
+    identity: Identity,
+    /// The end of its latest sample.
+    sampled: Option<Timestamp>,
+    elapsed: Option<Duration>,
+}
+
 /// Takes the records of one run.
 pub struct Intake<'a> {
     part: &'a mut Part,
-    /// From the run's ids to the part's, and whether the job has been in a sample.
-    jobs: HashMap<JobId, (Job, bool)>,
-    names: HashMap<String, usize>,
+    /// Jobs and their parts, by the run's ids.
+    jobs: BTreeMap<JobId, Guest>,
+    names: Namesakes,
+    start: Timestamp,
     length: Duration,
     spans: Spans,
     /// The end of the latest sample of this run or an earlier one.
@@ -133,7 +194,7 @@ impl Intake<'_> {
             }
             Record::Job(job) => return self.announce(job),
             Record::Task(task) => {
-                let Some((job, _)) = self.jobs.get(&task.job) else { return };
+                let Some(Guest { job, .. }) = self.jobs.get(&task.job) else { return };
                 (task.id, task.job) = (self.task_id(task.id), job.id);
             }
             Record::Sample(sample) => self.translate(sample),
@@ -146,27 +207,68 @@ impl Intake<'_> {
     pub fn finish(self, whole: bool) {
         let part = self.part;
         part.spans = Spans::union([&part.spans, &self.spans]);
-        for (job, _) in self.jobs.into_values().filter(|(_, sampled)| whole || *sampled) {
-            let (length, spans) = part.stays.entry(job.id).or_default();
-            *length += self.length;
-            *spans = Spans::union([&*spans, &self.spans]);
-            part.sums.push(&Record::Job(job));
+        for guest in self.jobs.into_values().filter(|guest| whole || guest.sampled.is_some()) {
+            let Guest { mut job, identity, sampled, elapsed } = guest;
+            let mut spans = Spans::default();
+            match sampled.zip(elapsed) {
+                Some((last, elapsed)) => {
+                    spans.push(job.end.map_or(last, |end| end.min(last)), elapsed)
+                }
+                None if job.batch.is_some() || job.part_of.is_some() => {}
+                None => spans.clone_from(&self.spans),
+            }
+            let stay = part.stays.entry(job.id).or_insert_with(|| Presence::new(identity));
+            let is_first =
+                stay.spans.start().is_none_or(|start| spans.start().is_some_and(|own| own < start));
+            if is_first {
+                stay.began_earlier = elapsed.is_some() && began_earlier(&job, self.start);
+            }
+            let known = match job.part_of {
+                Some(whole) => part.sums.lives.parts.get(&(whole, job.id)),
+                None => part.sums.jobs.get(&job.id),
+            };
+            if let Some(known) = known {
+                let start = if is_first { job.start } else { known.start };
+                if spans.end() < stay.spans.end() {
+                    job = known.clone();
+                }
+                job.start = start;
+            }
+            stay.length += if spans.end().is_some() { self.length } else { Duration::ZERO };
+            stay.spans = Spans::union([&stay.spans, &spans]);
+            part.sums.enrol(job);
         }
         part.sums.end_run(self.reached);
     }
 
     fn announce(&mut self, job: &Job) {
-        let namesakes = self.names.entry(job.name.clone()).or_default();
+        if let Some(Guest { job: known, .. }) = self.jobs.get_mut(&job.id) {
+            *known = Job { id: known.id, part_of: known.part_of, ..job.clone() };
+            return;
+        }
+        let (part_of, identity) = match job.part_of.map(|whole| self.jobs.get(&whole)) {
+            Some(Some(whole)) => (Some(whole.job.id), Identity::Named(job.name.clone(), 0)),
+            Some(None) => return,
+            None => (None, self.names.identify(job)),
+        };
         let next = JobId(self.part.ids.len() as u64);
-        let id = *self.part.ids.entry((job.name.clone(), *namesakes)).or_insert(next);
-        *namesakes += 1;
-        self.jobs.insert(job.id, (Job { id, ..job.clone() }, false));
+        let id = *self.part.ids.entry((part_of, identity.clone())).or_insert(next);
+        self.part.sums.lives.seats.extend(part_of.map(|whole| (id, whole)));
+        let own = Job { id, part_of, ..job.clone() };
+        self.jobs.insert(job.id, Guest { job: own, identity, sampled: None, elapsed: None });
     }
 
     fn translate(&mut self, sample: &mut Sample) {
-        sample.jobs.retain_mut(|(id, _)| {
-            self.jobs.get_mut(id).map(|(job, sampled)| (*id, *sampled) = (job.id, true)).is_some()
-        });
+        for rows in [&mut sample.jobs, &mut sample.parts] {
+            rows.retain_mut(|(id, readings)| {
+                let Some(guest) = self.jobs.get_mut(id) else { return false };
+                (*id, guest.sampled) = (guest.job.id, guest.sampled.max(Some(sample.end)));
+                if let Some(more) = usage::elapsed(readings) {
+                    *guest.elapsed.get_or_insert_default() += more;
+                }
+                true
+            });
+        }
         for task in &mut sample.tasks {
             task.task = self.task_id(task.task);
         }

@@ -1,21 +1,13 @@
 //! What the outputs show: of one interval, one run, or many runs on many hosts.
 
-use std::collections::{BTreeMap, HashMap};
-
-use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 
 use super::{
-    Figures, Merge, Per, Phase, Summary, TaskRow, Timeline, Verdict,
-    accumulator::add_note,
-    combine::{self, Piece},
-    merge::Part,
-    spans::Spans,
-    verdict::Case,
+    Figures, Identity, PartReport, Per, Phase, Summary, TaskRow, Timeline, Verdict, ledger::Places,
 };
 use crate::{
     catalog::{Metric, Scope, Table},
-    model::{Cost, Header, Host, Job, JobId, Note, Place, Value},
+    model::{Cost, Host, Job, JobId, Note, Place, Value, sched},
     plan::MissingPmu,
 };
 
@@ -42,16 +34,25 @@ pub struct Report<'a> {
 
 pub struct JobReport<'a> {
     pub job: &'a Job,
+    /// What joined its runs. `None` in a live report.
+    pub identity: Option<&'a Identity>,
+    /// Its own start and end, over all its hosts, where they were seen.
+    pub life: [Option<Timestamp>; 2],
+    /// It was there before the collector, so its counts start at the run's start.
+    pub began_earlier: bool,
+    /// The end of its counts.
     pub end: Timestamp,
-    /// The time covered by the runs that it was in.
+    /// The time that it lived while it was counted, or else that of the runs that it was in.
     pub seconds: f64,
     pub figures: Figures<'a>,
     pub verdict: Verdict,
     /// In the order of time, host by host. A steady job has one, and an interval none.
     pub phases: Vec<Phase<'a>>,
+    /// They add up to the job, if it has any.
+    pub parts: Vec<PartReport<'a>>,
     /// Empty if the report is of one host.
     pub hosts: Vec<HostReport<'a>>,
-    task_sources: Vec<(Summary<'a>, JobId)>,
+    pub(super) task_sources: Vec<(Summary<'a>, JobId)>,
 }
 
 /// A job on one of its hosts.
@@ -84,13 +85,17 @@ impl<'a> Summary<'a> {
         self.run.catalog.table(self.host().model.as_deref())
     }
 
-    fn deeper_metrics(self) -> impl Iterator<Item = &'a Metric> {
+    pub(super) fn deeper_metrics(self) -> impl Iterator<Item = &'a Metric> {
         self.cpu_table().metrics.iter().filter(|metric| metric.parent.is_some())
     }
 
     /// The node's figures. One that lacks for want of a PMU says so, rather than name an event.
     pub fn explained_node(self) -> Figures<'a> {
-        let (mut node, table) = (self.node(), self.cpu_table());
+        self.explain(self.node())
+    }
+
+    fn explain(self, mut node: Figures<'a>) -> Figures<'a> {
+        let table = self.cpu_table();
         let Some(missing) = self.notes().iter().find(|note| note.code == MissingPmu::NOTE) else {
             return node;
         };
@@ -107,240 +112,88 @@ impl<'a> Summary<'a> {
     }
 }
 
-impl<'a> From<Summary<'a>> for Report<'a> {
-    fn from(summary: Summary<'a>) -> Self {
-        let (host, seconds) = (summary.host(), summary.seconds());
-        let node = summary.explained_node();
-        let job = |(job, figures): (&'a Job, _)| {
-            let phases = summary.phases(job.id);
-            JobReport {
-                job,
-                end: summary.end(),
-                seconds,
-                verdict: summary.case(job.id, &figures, &node).verdict(&phases),
-                phases,
-                figures,
-                hosts: Vec::new(),
-                task_sources: vec![(summary, job.id)],
-            }
-        };
-        Self {
-            per: summary.per(),
-            end: summary.end(),
-            seconds,
+impl<'a> Summary<'a> {
+    /// A report of no job, and of a node with these `places`.
+    pub(super) fn report_of(self, places: &Places) -> Report<'a> {
+        let host = self.host();
+        Report {
+            per: self.per(),
+            end: self.end(),
+            seconds: self.seconds(),
             hosts: vec![host],
-            jobs: summary.jobs().map(job).collect(),
-            node,
-            places: summary.places().map(|(at, figures)| (&*host.name, at, figures)).collect(),
-            own_metrics: summary.own_metrics().collect(),
-            deeper_metrics: summary.deeper_metrics().collect(),
-            notes: summary.notes().to_vec(),
-            timeline: summary.timeline().clone(),
-            cost: summary.cost(),
-            folded: summary.folded,
+            jobs: Vec::new(),
+            node: self.explain(self.node_of(places)),
+            places: self
+                .places_of(places)
+                .map(|(at, figures)| (&*host.name, at, figures))
+                .collect(),
+            own_metrics: self.own_metrics().collect(),
+            deeper_metrics: self.deeper_metrics().collect(),
+            notes: self.notes().to_vec(),
+            timeline: self.timeline().clone(),
+            cost: self.cost(),
+            folded: self.folded,
         }
     }
-}
 
-impl Merge {
-    pub fn report(&self) -> Report<'_> {
-        let mut parts: Vec<&Part> = self.parts.values().flatten().collect();
-        // Where two tools saw the same thing, ours is believed.
-        parts.sort_by_key(|&p| (&p.header.host.name, p.header.source != Header::OWN_SOURCE));
-        let mut partial = IndexSet::new();
-        let node =
-            |&part| self.piece(part, Part::whole(part), part.sums.summary().explained_node());
-        let nodes: Vec<_> = parts.iter().map(node).collect();
-        let jobs = jobs_by_name(&parts);
-        let own = parts.iter().flat_map(|part| part.sums.summary().own_metrics());
-        let own: IndexMap<_, _> = own.map(|metric| (&metric.name, metric)).collect();
-        let deeper = parts.iter().flat_map(|part| part.sums.summary().deeper_metrics());
-        let deeper: IndexMap<_, _> = deeper.map(|metric| (&metric.name, metric)).collect();
-        let mut report = Report {
-            per: self.per,
-            end: parts.iter().map(|part| part.sums.summary().end()).max().unwrap_or_default(),
-            seconds: combine::seconds(nodes.iter()),
-            hosts: self.parts.values().map(|parts| &parts[0].header.host).collect(),
-            jobs: jobs.values().map(|stays| self.job(stays, &mut partial)).collect(),
-            node: combine::combine(&nodes, &mut partial),
-            places: self.places(&parts),
-            own_metrics: own.into_values().collect(),
-            deeper_metrics: deeper.into_values().collect(),
-            notes: Vec::new(),
-            timeline: Timeline::default(),
-            cost: None,
-            folded: 0,
+    /// `node` is that of the whole summary.
+    pub(super) fn job_report(self, job: &'a Job, node: &Figures) -> JobReport<'a> {
+        let during = if self.alone { None } else { self.node_during(job.id) };
+        let node = during.as_ref().unwrap_or(node);
+        let figures = self.figures_beside(&self.ledger.jobs[&job.id], || node.metrics.clone());
+        let phases = self.phases(job.id);
+        let part = |part: (_, f64, _)| {
+            let time = (1, part.1);
+            PartReport::new(part, node, time)
         };
-        for summary in parts.iter().map(|part| part.sums.summary()) {
-            summary.notes().iter().for_each(|note| add_note(&mut report.notes, note));
-            report.timeline.add(summary.timeline());
-            report.folded += summary.folded;
-            if let Some(cost) = summary.cost() {
-                report.cost.get_or_insert_default().add(cost);
-            }
-        }
-        report.notes.extend(self.notes.iter().cloned());
-        report.notes.extend(merge_notes(&partial, jobs.values().any(|stays| seen_twice(stays))));
-        report
-    }
-
-    fn piece<'a>(
-        &'a self,
-        part: &'a Part,
-        time: (f64, &'a Spans),
-        figures: Figures<'a>,
-    ) -> Piece<'a> {
-        let host = &part.header.host;
-        let table = self.catalog.table(host.model.as_deref());
-        Piece { host, table, spans: time.1, seconds: time.0, figures }
-    }
-
-    fn job<'a>(&'a self, stays: &[Stay<'a>], partial: &mut IndexSet<&'a str>) -> JobReport<'a> {
-        let piece = |stay: &Stay<'a>| {
-            let summary = stay.summary();
-            self.piece(stay.part, (summary.seconds(), stay.spans()), summary.job(stay.job.id))
-        };
-        let pieces: Vec<_> = stays.iter().map(piece).collect();
-        let host = |pieces: &[Piece<'a>]| HostReport {
-            name: &pieces[0].host.name,
-            seconds: job_seconds(pieces),
-            figures: Figures {
-                totals: Vec::new(),
-                ..combine::combine(pieces, &mut IndexSet::new())
-            },
-        };
-        let hosts = pieces.chunk_by(|a, b| a.host.name == b.host.name);
-        let mut task_sources: Vec<&Stay> = Vec::new();
-        let has_tasks = |stay: &&Stay| !stay.summary().tasks(stay.job.id).is_empty();
-        for stay in stays.iter().filter(|_| self.lists_tasks()).filter(has_tasks) {
-            if !task_sources.iter().any(|other| other.coincides(stay)) {
-                task_sources.push(stay);
-            }
-        }
-        let figures = combine::combine(&pieces, partial);
-        let phases = self.phases(stays, &pieces);
+        let start = self.run.header.as_ref().map(|header| header.start);
         JobReport {
-            job: stays[0].job,
-            end: (stays.iter().filter_map(|stay| stay.spans().end()).max())
-                .unwrap_or_else(|| stays[0].summary().end()),
-            seconds: job_seconds(&pieces),
-            verdict: self.verdict(stays, &pieces, &figures, &phases),
+            job,
+            identity: None,
+            life: [job.start, job.end],
+            began_earlier: self.run.job_layout.has_elapsed()
+                && start.is_some_and(|start| began_earlier(job, start)),
+            end: job.end.map_or(self.end(), |end| end.min(self.end())),
+            seconds: self.job_seconds(job.id),
+            verdict: self.case(job.id, &figures, node).verdict(&phases),
             phases,
             figures,
-            hosts: hosts.filter(|_| self.parts.len() > 1).map(host).collect(),
-            task_sources: task_sources.iter().map(|stay| (stay.summary(), stay.job.id)).collect(),
+            parts: self.parts(job.id, node).into_iter().map(part).collect(),
+            hosts: Vec::new(),
+            task_sources: vec![(self, job.id)],
         }
     }
 
-    fn verdict(
-        &self,
-        stays: &[Stay],
-        pieces: &[Piece],
-        figures: &Figures,
-        phases: &[Phase],
-    ) -> Verdict {
-        let nodes = stays
-            .iter()
-            .map(|Stay { part, .. }| self.piece(part, part.whole(), part.sums.summary().node()));
-        let hosts = pieces.chunk_by(|a, b| a.host.name == b.host.name);
-        let others = |stay: &Stay| stay.summary().others_cpu_seconds(stay.job.id);
-        let case = Case {
-            job: figures,
-            node: &combine::combine(&nodes.collect::<Vec<_>>(), &mut IndexSet::new()),
-            seconds: hosts.clone().map(job_seconds).sum(),
-            hosts: hosts.count(),
-            node_cpus: pieces.iter().map(|piece| piece.host.cpus).min().unwrap_or(0),
-            others_cpu_seconds: stays.iter().map(others).sum(),
+    pub fn job_count(self) -> usize {
+        self.ledger.jobs.len()
+    }
+
+    /// A report of at most so many jobs: those that kept the most CPUs busy.
+    pub fn busiest(self, most: usize) -> Report<'a> {
+        let busy = |id: &JobId| {
+            let used = self.run.job_layout.seconds(&self.ledger.jobs[id], sched::CPU_TIME);
+            used.unwrap_or(0.0) / self.job_seconds(*id).max(self.seconds())
         };
-        case.verdict(phases)
-    }
-
-    /// Where two tools saw a job at once, its phases are those of the one that is believed.
-    fn phases<'a>(&'a self, stays: &[Stay<'a>], pieces: &[Piece<'a>]) -> Vec<Phase<'a>> {
-        let mut phases = Vec::new();
-        for (piece, ()) in combine::distinct(pieces, |_| Some(())) {
-            let stay = &stays[pieces.element_offset(piece).expect("it is one of them")];
-            let host = (self.parts.len() > 1).then_some(&*piece.host.name);
-            let own = stay.summary().phases(stay.job.id);
-            phases.extend(own.into_iter().map(|phase| Phase { host, ..phase }));
+        let mut jobs: Vec<_> = self.ledger.jobs.keys().map(|id| (busy(id), id)).collect();
+        if jobs.len() > most {
+            jobs.sort_by(|a, b| b.0.total_cmp(&a.0));
+            jobs.truncate(most);
         }
-        phases.sort_by_key(|phase| (phase.host, phase.start));
-        phases
-    }
-
-    fn places<'a>(&'a self, parts: &[&'a Part]) -> Vec<(&'a str, Place, Figures<'a>)> {
-        let mut places: BTreeMap<_, Vec<Piece>> = BTreeMap::new();
-        for &part in parts {
-            for (place, figures) in part.sums.summary().places() {
-                let pieces = places.entry((&*part.header.host.name, place)).or_default();
-                pieces.push(self.piece(part, part.whole(), figures));
-            }
-        }
-        let combined = |pieces: &[Piece<'a>]| combine::combine(pieces, &mut IndexSet::new());
-        places.into_iter().map(|((host, at), pieces)| (host, at, combined(&pieces))).collect()
+        let mut report = self.report_of(&self.ledger.node);
+        let jobs = jobs.iter().filter_map(|(_, id)| self.run.jobs.get(id));
+        report.jobs = jobs.map(|job| self.job_report(job, &report.node)).collect();
+        report
     }
 }
 
-impl Part {
-    fn whole(&self) -> (f64, &Spans) {
-        (self.sums.summary().seconds(), &self.spans)
+impl<'a> From<Summary<'a>> for Report<'a> {
+    fn from(summary: Summary<'a>) -> Self {
+        summary.busiest(usize::MAX)
     }
 }
 
-/// A job in one part.
-struct Stay<'a> {
-    part: &'a Part,
-    job: &'a Job,
-}
-
-impl<'a> Stay<'a> {
-    fn summary(&self) -> Summary<'a> {
-        Summary { length: self.part.stays[&self.job.id].0, ..self.part.sums.summary() }
-    }
-
-    fn spans(&self) -> &'a Spans {
-        &self.part.stays[&self.job.id].1
-    }
-
-    fn coincides(&self, other: &Self) -> bool {
-        self.part.header.host.name == other.part.header.host.name
-            && self.spans().coincides(other.spans())
-    }
-}
-
-/// Jobs that one run kept apart stay apart, though they have one name.
-fn jobs_by_name<'a>(parts: &[&'a Part]) -> IndexMap<(&'a str, usize), Vec<Stay<'a>>> {
-    let mut jobs: IndexMap<_, Vec<_>> = IndexMap::new();
-    for &part in parts {
-        let mut namesakes: HashMap<&str, usize> = HashMap::new();
-        for job in part.sums.jobs.values() {
-            let earlier = namesakes.entry(&job.name).or_default();
-            jobs.entry((&*job.name, *earlier)).or_default().push(Stay { part, job });
-            *earlier += 1;
-        }
-    }
-    jobs
-}
-
-/// The time that goes with the job's CPU time, which a longer trace beside it must not dilute.
-fn job_seconds(pieces: &[Piece]) -> f64 {
-    match combine::distinct(pieces, |piece| piece.figures.cpu_seconds) {
-        timed if timed.is_empty() => combine::seconds(pieces.iter()),
-        timed => combine::seconds(timed.iter().map(|(piece, _)| *piece)),
-    }
-}
-
-fn seen_twice(stays: &[Stay]) -> bool {
-    stays.windows(2).any(|pair| pair[0].coincides(&pair[1]))
-}
-
-fn merge_notes(partial: &IndexSet<&str>, seen_twice: bool) -> impl Iterator<Item = Note> {
-    let names = partial.iter().copied().collect::<Vec<_>>().join(", ");
-    let partial = (!partial.is_empty()).then(|| {
-        let text = format!("Only some runs counted these, and the totals are theirs: {names}.");
-        Note::new("partly_counted", text)
-    });
-    let text =
-        "Several runs saw one job on one host at the same time. What they share counts once.";
-    partial.into_iter().chain(seen_twice.then(|| Note::new("simultaneous_runs", text)))
+/// Whether a job that was found in a cgroup was there before a run's `start`.
+pub(super) fn began_earlier(job: &Job, start: Timestamp) -> bool {
+    job.cgroup.is_some()
+        && job.start.is_none_or(|own| own.as_millisecond() < start.as_millisecond())
 }

@@ -36,6 +36,10 @@ impl Spans {
         Self(spans)
     }
 
+    pub fn start(&self) -> Option<Timestamp> {
+        Timestamp::from_nanosecond(self.0.first()?.0).ok()
+    }
+
     pub fn end(&self) -> Option<Timestamp> {
         Timestamp::from_nanosecond(self.0.last()?.1).ok()
     }

@@ -7,16 +7,16 @@ use jiff::Timestamp;
 
 use super::{
     Accumulator, Counter, Gauge, Per, TaskRow, Timeline,
-    accumulator::Ledger,
     cells::{Cells, Layout, Source},
     gauge,
+    ledger::{Ledger, Places, whole_node},
     metrics::{self, Metrics, Scope},
     tasks::{Key, Rows},
     traffic,
 };
 use crate::{
     catalog::{Combine, Metric, Table},
-    model::{Cost, Host, Job, JobId, Note, Place, TaskId, Total, sched, usage},
+    model::{Cost, Host, Job, JobId, Note, Place, Total, sched, usage},
 };
 
 #[derive(Clone, Copy)]
@@ -24,8 +24,10 @@ pub struct Summary<'a> {
     pub(super) run: &'a Accumulator,
     pub(super) ledger: &'a Ledger,
     pub(super) rows: &'a Rows,
-    /// The time that rates refer to.
+    /// The time that rates refer to, but for those of a job that has a time of its own.
     pub(super) length: Duration,
+    /// Whether it must tell nothing of one job to another.
+    pub(super) alone: bool,
     /// How many exited tasks are listed only as part of a bucket.
     pub folded: u64,
 }
@@ -84,33 +86,42 @@ impl<'a> Summary<'a> {
             .filter_map(move |(id, cells)| Some((self.run.jobs.get(id)?, self.job_figures(cells))))
     }
 
-    pub(super) fn job(self, job: JobId) -> Figures<'a> {
-        self.job_figures(&self.ledger.jobs[&job])
+    /// The time that a job's figures refer to.
+    pub fn job_seconds(self, job: JobId) -> f64 {
+        self.ledger.jobs.get(&job).map_or(self.length, |cells| self.length_of(cells)).as_secs_f64()
+    }
+
+    pub(super) fn length_of(self, cells: &Cells) -> Duration {
+        self.run.job_layout.elapsed(cells).unwrap_or(self.length)
     }
 
     /// A job's tasks, the busiest first.
     pub fn tasks(self, job: JobId) -> Vec<&'a TaskRow> {
-        let keys = (job, Key::Folded)..=(job, Key::Task(TaskId(u64::MAX)));
-        let mut rows: Vec<_> = self.rows.range(keys).map(|(_, row)| row).collect();
+        let mut rows: Vec<_> = self.rows.range(Key::all(job)).map(|(_, row)| row).collect();
         rows.sort_by(|a, b| b.cpu_seconds.total_cmp(&a.cpu_seconds));
         rows
     }
 
     pub fn task(self, row: &TaskRow) -> Figures<'a> {
-        self.task_figures(&row.cells.unpack(), |metric| {
+        let length = self.ledger.jobs.get(&row.job).map_or(self.length, |job| self.length_of(job));
+        Self { length, ..self }.task_figures(&row.cells.unpack(), |metric| {
             metric.scope == Scope::Job && metric.of_tasks
         })
     }
 
     pub fn node(self) -> Figures<'a> {
-        let mut figures = self.node_sums();
-        self.take_highest(&mut figures.metrics);
+        self.node_of(&self.ledger.node)
+    }
+
+    pub(super) fn node_of(self, places: &Places) -> Figures<'a> {
+        let mut figures = self.node_sums(places);
+        self.take_highest(places, &mut figures.metrics);
         figures
     }
 
     /// Gives the node its busiest device's value of the metrics that do not add up.
-    fn take_highest(self, metrics: &mut Metrics) {
-        let devices = self.ledger.node.iter().filter(|(at, _)| matches!(at, Place::Device { .. }));
+    fn take_highest(self, places: &Places, metrics: &mut Metrics) {
+        let devices = places.iter().filter(|(at, _)| matches!(at, Place::Device { .. }));
         let wanted = |m: &Metric| m.scope == Scope::Node && m.combine == Some(Combine::Highest);
         let derive = |(_, cells)| self.derive(self.host(), wanted, &self.node_totals(cells));
         let devices: Vec<_> = devices.map(derive).collect();
@@ -124,11 +135,11 @@ impl<'a> Summary<'a> {
         }
     }
 
-    fn node_sums(self) -> Figures<'a> {
+    fn node_sums(self, places: &Places) -> Figures<'a> {
         let mut figures = self.node_figures(
             self.host(),
             Scope::Node.holds(),
-            &self.ledger.whole_node(&self.run.node_layout),
+            &whole_node(places, &self.run.node_layout),
         );
         for name in self.run.node_layout.counters.keys() {
             if !figures.counters.iter().any(|counter| counter.name == name) {
@@ -140,9 +151,16 @@ impl<'a> Summary<'a> {
 
     /// Each socket, with its stacks included, then each stack and device: with only what it measures.
     pub fn places(self) -> impl Iterator<Item = (Place, Figures<'a>)> {
-        let mut places = self.ledger.node.clone();
+        self.places_of(&self.ledger.node)
+    }
+
+    pub(super) fn places_of(
+        self,
+        all: &Places,
+    ) -> impl Iterator<Item = (Place, Figures<'a>)> + use<'a> {
+        let mut places = all.clone();
         places.remove(&Place::Node);
-        for (place, cells) in &self.ledger.node {
+        for (place, cells) in all {
             if let Place::Stack { socket, .. } = place {
                 let socket = places.entry(Place::Socket(*socket)).or_default();
                 self.run.node_layout.merge_counts(socket, cells);
@@ -167,10 +185,20 @@ impl<'a> Summary<'a> {
     }
 
     fn job_figures(self, cells: &Cells) -> Figures<'a> {
-        let mut figures = self.task_figures(cells, Scope::Job.holds());
         // The node's counts are of the whole ledger, however short the job's stay in it.
         let whole = Self { length: self.ledger.length, ..self };
-        traffic::estimate(&mut figures.metrics, || whole.node_sums().metrics);
+        self.figures_beside(cells, || whole.node_sums(&self.ledger.node).metrics)
+    }
+
+    /// Of a job or part, given the `node`'s metrics meanwhile.
+    pub(super) fn figures_beside(
+        self,
+        cells: &Cells,
+        node: impl FnOnce() -> Metrics,
+    ) -> Figures<'a> {
+        let own = Self { length: self.length_of(cells), ..self };
+        let mut figures = own.task_figures(cells, Scope::Job.holds());
+        traffic::estimate(&mut figures.metrics, node);
         figures
     }
 

@@ -1,7 +1,8 @@
 //! The rows that threads are listed under, and the bound on their number.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::RangeInclusive,
     sync::Arc,
 };
 
@@ -23,6 +24,13 @@ pub enum Key {
     Task(TaskId),
 }
 
+impl Key {
+    /// The keys of a job's rows.
+    pub fn all(job: JobId) -> RangeInclusive<(JobId, Self)> {
+        (job, Self::Folded)..=(job, Self::Task(TaskId(u64::MAX)))
+    }
+}
+
 pub type Rows = BTreeMap<(JobId, Key), TaskRow>;
 
 /// A thread, a process or a bucket, with its sums.
@@ -33,6 +41,9 @@ pub struct TaskRow {
     pub comm: Arc<str>,
     pub bucket: bool,
     pub estimated: bool,
+    pub(super) job: JobId,
+    /// How many rows it stands for, if it is a [`FOLDED`] bucket.
+    pub(super) folded: u64,
     /// Its threads that were seen and have not exited.
     live: u32,
     /// They were seen in an earlier run, whose end did not end them.
@@ -75,7 +86,10 @@ pub struct Tasks {
     pub limit: usize,
     threads: HashMap<TaskId, Thread>,
     main_threads: HashMap<(JobId, Key), Claim>,
-    exited: usize,
+    /// The threads again, by their jobs.
+    members: BTreeSet<(JobId, TaskId)>,
+    /// The rows that may be folded.
+    exited: BTreeSet<(JobId, Key)>,
     /// The sums of the whole run.
     pub rows: Rows,
     /// How many rows went into the [`FOLDED`] buckets.
@@ -89,7 +103,8 @@ impl Tasks {
             limit,
             threads: HashMap::new(),
             main_threads: HashMap::new(),
-            exited: 0,
+            members: BTreeSet::new(),
+            exited: BTreeSet::new(),
             rows: Rows::new(),
             folded: 0,
         }
@@ -98,6 +113,7 @@ impl Tasks {
     /// Keeps the rows, for a process that the next run sees too.
     pub fn next_run(&mut self) {
         self.main_threads.clear();
+        self.members.clear();
         for (_, thread) in self.threads.drain() {
             self.rows.entry(thread.row).and_modify(|row| row.carried = true);
         }
@@ -105,9 +121,36 @@ impl Tasks {
 
     pub fn set_limit(&mut self, limit: usize, layout: &Layout) {
         self.limit = limit;
-        if self.exited > limit {
+        if self.exited.len() > limit {
             self.fold(layout);
         }
+    }
+
+    /// A job's end is that of its threads.
+    pub fn end_job(&mut self, job: JobId) {
+        let own = (job, TaskId(0))..=(job, TaskId(u64::MAX));
+        for (_, task) in self.members.extract_if(own, |_| true) {
+            let Some(Thread { row, .. }) = self.threads.remove(&task) else { continue };
+            self.main_threads.remove(&row);
+            self.rows.entry(row).and_modify(|row| row.live = 0);
+            self.exited.insert(row);
+        }
+    }
+
+    /// Adds up all the rows of `job`, which has ended, as one bucket of the job `into`.
+    pub fn fold_job(&mut self, job: JobId, into: JobId, layout: &Layout) {
+        let rows: Vec<_> = self.rows.extract_if(Key::all(job), |_, _| true).collect();
+        for (key, row) in rows {
+            self.exited.remove(&key);
+            self.put_in_bucket(into, &row, "[all its tasks]", layout);
+        }
+    }
+
+    fn put_in_bucket(&mut self, job: JobId, row: &TaskRow, name: &str, layout: &Layout) {
+        let bucket = || TaskRow { job, comm: name.into(), bucket: true, ..TaskRow::default() };
+        let bucket = self.rows.entry((job, Key::Folded)).or_insert_with(bucket);
+        bucket.add(&row.cells.unpack(), row.estimated, layout);
+        bucket.folded += 1;
     }
 
     pub fn announce(&mut self, task: &Task) {
@@ -121,15 +164,14 @@ impl Tasks {
         let thread = Thread { row: (task.job, key), first_tid: task.tid };
         let thread = self.threads.entry(task.id).or_insert(thread);
         // A process whose other threads have only slept so far looks exited between two workers.
-        if self.rows.get(&thread.row).is_some_and(TaskRow::exited) {
-            self.exited -= 1;
-        }
+        self.exited.remove(&thread.row);
+        self.members.insert((task.job, task.id));
         let row = self.rows.entry(thread.row).or_default();
         if std::mem::take(&mut row.carried) {
             row.live = 0;
         }
         row.live += u32::from(new);
-        (row.pid, row.bucket) = (task.pid, bucket);
+        (row.job, row.pid, row.bucket) = (task.job, task.pid, bucket);
         if let Key::Task(_) = key {
             (row.tid, row.comm) = (task.tid, task.comm.as_str().into());
             return;
@@ -159,6 +201,7 @@ impl Tasks {
             if sample.exited {
                 *exits += 1;
                 self.threads.remove(&sample.task);
+                self.members.remove(&(row.0, sample.task));
                 if self.main_threads.get(&row).is_some_and(|main| main.task == sample.task) {
                     self.main_threads.remove(&row);
                 }
@@ -169,13 +212,13 @@ impl Tasks {
             let row = self.rows.get_mut(&key).expect("a live thread's row is never folded");
             row.add(&cells, estimated, layout);
             row.live -= exits;
-            self.exited += usize::from(row.exited());
+            self.exited.extend(row.exited().then_some(key));
             let mut own =
                 TaskRow { comm: row.comm.clone(), estimated, cells: Packed::default(), ..*row };
             own.add(&cells, estimated, layout);
             interval.insert(key, own);
         }
-        if self.exited > self.limit {
+        if self.exited.len() > self.limit {
             self.fold(layout);
         }
         interval
@@ -183,17 +226,13 @@ impl Tasks {
 
     /// Goes a tenth below the limit, so that one pass over the rows pays for many exits.
     fn fold(&mut self, layout: &Layout) {
-        let mut exited: Vec<_> = (self.rows.iter())
-            .filter(|((_, key), row)| row.exited() && *key != Key::Folded)
-            .map(|(key, row)| (row.cpu_seconds, *key))
-            .collect();
+        let mut exited: Vec<_> =
+            self.exited.iter().map(|key| (self.rows[key].cpu_seconds, *key)).collect();
         exited.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-        self.exited = self.limit - self.limit / 10;
-        for (_, key) in &exited[self.exited..] {
+        for (_, key) in &exited[self.limit - self.limit / 10..] {
             let row = self.rows.remove(key).expect("it was just listed");
-            let bucket = || TaskRow { comm: FOLDED.into(), bucket: true, ..TaskRow::default() };
-            let bucket = self.rows.entry((key.0, Key::Folded)).or_insert_with(bucket);
-            bucket.add(&row.cells.unpack(), row.estimated, layout);
+            self.exited.remove(key);
+            self.put_in_bucket(key.0, &row, FOLDED, layout);
             self.folded += 1;
         }
     }

@@ -68,6 +68,7 @@ pub fn gather(
     };
     seen.check_jobs(&what, wanted, every_job)?;
     seen.check_times(&what)?;
+    merge.fold_earlier_jobs();
     Ok(merge)
 }
 

@@ -14,7 +14,7 @@ const EARLIEST_UNIX_SECONDS: f64 = 1e8;
 #[derive(clap::Args, Clone, Default)]
 #[group(id = "selection")]
 pub struct Arguments {
-    /// Only this job, by its name or cgroup; repeat for more
+    /// Only this job, by its scheduler's id, its name or its cgroup; repeat for more
     #[arg(long = "job", value_name = "ID")]
     pub jobs: Vec<String>,
 
@@ -39,7 +39,9 @@ impl Arguments {
 }
 
 pub fn names(id: &str, job: &Job) -> bool {
-    job.name == id || job.cgroup.as_deref() == Some(id)
+    job.name == id
+        || job.batch.as_ref().is_some_and(|batch| batch.id.as_deref() == Some(id))
+        || job.cgroup.as_deref() == Some(id)
 }
 
 fn time(text: &str) -> Result<Timestamp> {

@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{progress, selection};
 use crate::{
-    analysis::Curves,
+    analysis::{Curves, Identity, Namesakes},
     catalog::Catalog,
     model::{Job, JobId, Record},
     output::html::{Subject, View},
@@ -38,7 +38,7 @@ struct Source<'a> {
 pub fn read(
     files: &[PathBuf],
     wanted: &selection::Arguments,
-    jobs: &[(&str, usize)],
+    jobs: &[Option<&Identity>],
     catalog: &Arc<Catalog>,
 ) -> Result<(Vec<View>, usize)> {
     let mut sources = Vec::new();
@@ -94,7 +94,7 @@ fn subjects(
     recording: &Recording,
     run: &Run,
     wanted: &selection::Arguments,
-    jobs: &[(&str, usize)],
+    jobs: &[Option<&Identity>],
 ) -> Result<Vec<(Subject, Option<JobId>, Extent)>> {
     let mut extents: HashMap<Option<JobId>, Extent> = HashMap::new();
     let wants = |job: &Job| wanted.wants(job);
@@ -116,14 +116,13 @@ fn subjects(
     let (host, source) = (&run.header.host.name, &run.header.source);
     let subject = |job| Subject { job, host: host.clone(), source: source.clone() };
     let mut found = Vec::new();
-    let mut namesakes: HashMap<&str, usize> = HashMap::new();
+    let mut namesakes = Namesakes::default();
     for job in &run.jobs {
         let Some(&extent) = extents.get(&Some(job.id)) else { continue };
-        let earlier = namesakes.entry(&job.name).or_default();
-        if let Some(at) = jobs.iter().position(|key| *key == (&*job.name, *earlier)) {
+        let identity = namesakes.identify(job);
+        if let Some(at) = jobs.iter().position(|key| *key == Some(&identity)) {
             found.push((subject(Some(at)), Some(job.id), extent));
         }
-        *earlier += 1;
     }
     if extents.len() == 1 && wanted.jobs.is_empty() && (run.jobs.is_empty() || jobs.is_empty()) {
         found.push((subject(None), None, extents[&None]));

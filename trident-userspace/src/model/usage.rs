@@ -1,6 +1,10 @@
 //! The series that set a job's use against its request. Tasks do not have them, and a job that has
 //! no reading of one of their groups lacks it: it is not zero.
 
+use std::time::Duration;
+
+use super::Reading;
+
 /// The `pmu` of their groups.
 pub const PMU: &str = "usage";
 
@@ -11,3 +15,11 @@ pub const CPUS_REQUESTED: &str = "cpus-requested";
 /// Where jobs come and go: the nanoseconds that a job or part has lived since the last sample that
 /// it was in. Its rates refer to this, and not to the sample's length.
 pub const ELAPSED: &str = "elapsed-time";
+
+/// The [`ELAPSED`] time among these readings, if they have one.
+pub fn elapsed(readings: &[Reading]) -> Option<Duration> {
+    readings.iter().filter(|reading| reading.group.pmu == PMU).find_map(|reading| {
+        let at = reading.group.series.iter().position(|series| series.event == ELAPSED)?;
+        Some(Duration::from_nanos((*reading.values.get(at)?).try_into().ok()?))
+    })
+}

@@ -47,6 +47,16 @@ fn write(prefix: &str, report: &Report, out: &mut impl Write) -> io::Result<()> 
         rows.job = cell(&job.job.name);
         rows.times_and_values(&job.figures)?;
         rows.flag(&format!("verdict:{}", job.verdict.bottleneck.name()), true)?;
+        if job.hosts.is_empty() && job.seconds.total_cmp(&report.seconds).is_ne() {
+            rows.number("seconds", Some(job.seconds))?;
+        }
+        for part in &job.parts {
+            rows.prefix = format!("{prefix}part:{}:", part.part.name);
+            rows.number("seconds", Some(part.seconds))?;
+            rows.times_and_values(&part.figures)?;
+            rows.flag(&format!("verdict:{}", part.verdict.bottleneck.name()), true)?;
+        }
+        prefix.clone_into(&mut rows.prefix);
         for phase in &job.phases {
             (rows.time, rows.host) =
                 (phase.end.to_string(), phase.host.map_or(whole.clone(), cell));

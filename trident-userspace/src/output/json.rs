@@ -12,8 +12,11 @@ use serde_json::{json, ser::Formatter};
 
 use super::text::is_unprintable;
 use crate::{
-    analysis::{Figures, Imbalance, Per, Phase, Quality, Report, SCHEDULER_TIMES, Verdict},
-    model::{Group, Header, Place, SeriesKind},
+    analysis::{
+        Figures, Imbalance, JobReport, PartReport, Per, Phase, Quality, Report, SCHEDULER_TIMES,
+        Verdict,
+    },
+    model::{Group, Header, Place, SeriesKind, usage},
 };
 
 /// Rises only if a key changes its meaning; keys may be added without it.
@@ -24,7 +27,9 @@ pub fn header(header: &Header, out: &mut impl Write) -> io::Result<()> {
     let groups = jobs.chain(header.node_groups.iter().map(|group| ("node", group)));
     let events: IndexSet<_> = (groups.clone().flat_map(|(_, group)| &group.series))
         .filter(|series| {
-            series.kind != SeriesKind::Reference && !SCHEDULER_TIMES.contains(&&*series.event)
+            series.kind != SeriesKind::Reference
+                && !SCHEDULER_TIMES.contains(&&*series.event)
+                && series.event != usage::ELAPSED
         })
         .map(ToString::to_string)
         .collect();
@@ -73,6 +78,8 @@ struct Line<'a, 'run, Jobs> {
 struct JobObject<'a, Tasks> {
     name: &'a str,
     cgroup: Option<&'a str>,
+    #[serde(flatten)]
+    who: Who<'a>,
     #[serde(flatten, serialize_with = "times_and_values")]
     figures: &'a Figures<'a>,
     verdict: &'a Verdict,
@@ -81,12 +88,71 @@ struct JobObject<'a, Tasks> {
     /// Where it is not the line's, or there are several hosts.
     #[serde(skip_serializing_if = "Option::is_none")]
     seconds: Option<f64>,
+    parts: Vec<PartObject<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     hosts: Vec<HostObject<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     imbalance: Option<Imbalance<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tasks: Option<Tasks>,
+}
+
+#[derive(Serialize)]
+struct Who<'a> {
+    id: Option<&'a str>,
+    scheduler: Option<&'a str>,
+    title: Option<&'a str>,
+    user: Option<&'a str>,
+    uid: Option<u32>,
+    account: Option<&'a str>,
+    requests: Requests,
+    start: Option<Timestamp>,
+    end: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+struct Requests {
+    cpus: Option<f64>,
+    memory_bytes: Option<u64>,
+}
+
+impl<'a> Who<'a> {
+    fn of(job: &'a JobReport) -> Self {
+        let batch = job.job.batch.as_deref();
+        Self {
+            id: batch.and_then(|batch| batch.id.as_deref()),
+            scheduler: batch.map(|batch| &*batch.scheduler),
+            title: batch.and_then(|batch| batch.title.as_deref()),
+            user: batch.and_then(|batch| batch.user.as_deref()),
+            uid: batch.and_then(|batch| batch.uid),
+            account: batch.and_then(|batch| batch.account.as_deref()),
+            requests: Requests {
+                cpus: batch.and_then(|batch| batch.cpus),
+                memory_bytes: batch.and_then(|batch| batch.memory_bytes),
+            },
+            start: job.life[0],
+            end: job.life[1],
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct PartObject<'a> {
+    name: &'a str,
+    cgroup: Option<&'a str>,
+    start: Option<Timestamp>,
+    end: Option<Timestamp>,
+    seconds: f64,
+    #[serde(flatten, serialize_with = "times_and_values")]
+    figures: &'a Figures<'a>,
+    verdict: &'a Verdict,
+}
+
+impl<'a> PartObject<'a> {
+    fn of(PartReport { part, seconds, figures, verdict }: &'a PartReport) -> Self {
+        let (name, cgroup) = (&part.name, part.cgroup.as_deref());
+        Self { name, cgroup, start: part.start, end: part.end, seconds: *seconds, figures, verdict }
+    }
 }
 
 #[derive(Serialize)]
@@ -163,11 +229,15 @@ fn sums(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
         JobObject {
             name: &job.job.name,
             cgroup: job.job.cgroup.as_deref(),
+            who: Who::of(job),
+            parts: job.parts.iter().map(PartObject::of).collect(),
             figures: &job.figures,
             verdict: &job.verdict,
             phases: (kind == "summary").then_some(&job.phases),
-            seconds: (many || job.seconds.total_cmp(&report.seconds).is_ne())
-                .then_some(job.seconds),
+            seconds: (many
+                || job.job.batch.is_some()
+                || job.seconds.total_cmp(&report.seconds).is_ne())
+            .then_some(job.seconds),
             hosts: hosts.collect(),
             imbalance: Imbalance::of(&job.hosts),
             tasks,

@@ -52,7 +52,7 @@ fn continued(sentence: &str) -> String {
 impl Summary<'_> {
     pub(super) fn case<'a>(self, id: JobId, job: &'a Figures, node: &'a Figures) -> Case<'a> {
         let (node_cpus, others_cpu_seconds) = (self.host().cpus, self.others_cpu_seconds(id));
-        Case { job, node, seconds: self.seconds(), hosts: 1, node_cpus, others_cpu_seconds }
+        Case { job, node, seconds: self.job_seconds(id), hosts: 1, node_cpus, others_cpu_seconds }
     }
 }
 

@@ -32,7 +32,7 @@ pub fn page(page: &Page, views: &[View], views_left_out: usize) -> Json {
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "metrics": {"job": metrics(page, Scope::Job), "node": metrics(page, Scope::Node)},
-        "jobs": page.jobs.iter().map(|(report, _)| job(report)).collect::<Json>(),
+        "jobs": page.jobs.iter().copied().map(job).collect::<Json>(),
         "jobsLeftOut": report.jobs.len() - page.jobs.len(),
         "views": views.iter().map(view).collect::<Json>(),
         "viewsLeftOut": views_left_out,
@@ -111,7 +111,7 @@ fn view(View { subject, curves }: &View) -> Json {
         "job": subject.job,
         "source": subject.source,
         "host": {"name": host.name, "cpu": host.cpu, "cpus": host.cpus},
-        "seconds": whole.seconds(),
+        "seconds": curves.seconds(),
         "points": points.collect::<Json>(),
         "curves": {"job": columns(&curves.job), "node": columns(&curves.node)},
         "whole": {"job": job, "node": values(&whole.explained_node())},

@@ -2,10 +2,10 @@
 
 mod data;
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::cmp::Reverse;
 
 use crate::{
-    analysis::{Curves, JobReport, Report},
+    analysis::{Curves, Identity, JobReport, Report},
     catalog::Catalog,
 };
 
@@ -53,25 +53,22 @@ pub struct View {
 pub struct Page<'a> {
     report: &'a Report<'a>,
     catalog: &'a Catalog,
-    /// The busiest first, each with the number of earlier jobs of its name.
-    jobs: Vec<(&'a JobReport<'a>, usize)>,
+    /// The busiest first.
+    jobs: Vec<&'a JobReport<'a>>,
 }
 
 impl<'a> Page<'a> {
     pub fn new(report: &'a Report<'a>, catalog: &'a Catalog) -> Self {
-        let mut namesakes: HashMap<&str, usize> = HashMap::new();
-        let mut jobs: Vec<_> = (report.jobs.iter())
-            .map(|job| (job, *namesakes.entry(&job.job.name).and_modify(|n| *n += 1).or_default()))
-            .collect();
+        let mut jobs: Vec<_> = report.jobs.iter().collect();
         // The bits of a number that is not negative sort as it does.
-        jobs.sort_by_key(|(job, _)| Reverse(job.figures.cpu_seconds.map(f64::to_bits)));
+        jobs.sort_by_key(|job| Reverse(job.figures.cpu_seconds.map(f64::to_bits)));
         jobs.truncate(MOST_JOBS);
         Self { report, catalog, jobs }
     }
 
-    /// The jobs that it shows: each one's name, and how many of that name came before it.
-    pub fn job_keys(&self) -> Vec<(&'a str, usize)> {
-        self.jobs.iter().map(|(job, earlier)| (&*job.job.name, *earlier)).collect()
+    /// The jobs that it shows.
+    pub fn job_keys(&self) -> Vec<Option<&'a Identity>> {
+        self.jobs.iter().map(|job| job.identity).collect()
     }
 
     pub fn render(&self, views: &[View], views_left_out: usize) -> String {

@@ -1,5 +1,6 @@
 //! The table for people: a short block for each interval, and a fuller one for the summary.
 
+mod batch;
 mod comparison;
 mod deeper;
 mod hosts;
@@ -74,7 +75,14 @@ impl Table {
             }
             Record::Sample(sample) => {
                 out.write_all(std::mem::take(&mut self.held).as_bytes())?;
-                self.block(&mut page, &run.interval().into(), Detail::Interval);
+                let interval = run.interval();
+                let jobs = interval.job_count();
+                self.block(
+                    &mut page,
+                    &interval.busiest(batch::lines(Detail::Interval)),
+                    jobs,
+                    Detail::Interval,
+                );
                 if page.has_estimates() && !self.estimates_explained {
                     self.estimates_explained = true;
                     page.aside("~ marks an estimate.");
@@ -108,7 +116,7 @@ impl Table {
 
     pub fn summary(&self, report: &Report, out: &mut impl Write) -> io::Result<()> {
         let mut page = Page::new(self.colour);
-        self.block(&mut page, report, Detail::Summary);
+        self.block(&mut page, report, report.jobs.len(), Detail::Summary);
         if page.has_estimates() || report.cost.is_some() {
             page.blank();
         }
@@ -125,22 +133,31 @@ impl Table {
         out.write_all(page.take().as_bytes())
     }
 
-    fn block(&self, page: &mut Page, report: &Report, detail: Detail) {
+    /// There are so many `jobs`, of which a crowd's report need have only the busiest.
+    fn block(&self, page: &mut Page, report: &Report, jobs: usize, detail: Detail) {
         // That note has said it all; nothing below repeats it.
         let explain =
             detail == Detail::Summary && !report.notes.iter().any(|note| note.code == "no_pmu");
-        for job in &report.jobs {
-            let length = units::seconds(job.seconds);
-            let end = job.end.to_zoned(self.zone.clone());
-            let when = format!("{length} ending {}", end.strftime("%F %T"));
+        let when = |seconds, end: Timestamp| {
+            let end = end.to_zoned(self.zone.clone());
+            format!("{} ending {}", units::seconds(seconds), end.strftime("%F %T"))
+        };
+        let is_crowd = batch::is_crowd(report, jobs, detail);
+        if is_crowd {
+            batch::crowd(page, report, jobs, &when(report.seconds, report.end), detail);
+        }
+        for job in report.jobs.iter().filter(|_| !is_crowd) {
+            let when = when(job.seconds, job.end);
             page.blank();
             match detail {
                 Detail::Interval => page.rule('─', &job.job.name, &when),
                 Detail::Summary => page.rule('═', &format!("Summary of {}", job.job.name), &when),
             }
+            batch::who(page, job, detail);
             verdict::write(page, job, detail, &self.zone);
             job::write(page, job, &report.deeper_metrics, detail, explain);
             own::write(page, report, &job.figures, detail);
+            batch::parts(page, job, detail);
             hosts::write(page, &job.hosts);
             tasks::write(page, job, report.per, detail);
         }

@@ -174,8 +174,13 @@ impl Rows<'_> {
         let (run_id, host) = (self.run_id(), &run.header.host.name);
         let mut accumulator = Accumulator::new(Per::Job, source.catalog.clone());
         recording.read(run, selection, &mut |record| {
-            if metrics {
-                accumulator.push(&record);
+            match &record {
+                // A recording tells of a job's end before its samples.
+                Record::Job(job) if metrics => {
+                    accumulator.push(&Record::Job(Job { end: None, ..job.clone() }))
+                }
+                record if metrics => accumulator.push(record),
+                _ => {}
             }
             match &record {
                 Record::Gap(gap) => {
@@ -259,6 +264,7 @@ impl Rows<'_> {
         let known = |value: &Value| Some((value.number()?, matches!(value, Value::Estimated(..))));
         if self.source.wants(&[Table::JobMetrics]) {
             for (job, figures) in interval.jobs() {
+                let seconds = interval.job_seconds(job.id);
                 let (id, job, cpu) = (self.id(job.id.0), &job.name, figures.cpu_seconds);
                 let times = [
                     ("cpu_seconds", cpu),

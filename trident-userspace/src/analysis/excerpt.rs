@@ -1,0 +1,148 @@
+//! One job alone, for its owner: nothing here tells of any other job.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use jiff::Timestamp;
+
+use super::{
+    Accumulator, Report, Summary, Timeline, cells::Cells, marks::Mark, report::began_earlier,
+    tasks::Key,
+};
+use crate::model::{
+    Gap, Header, Job, JobId, Marker, Note, Record, Sample, Task, TaskId, TaskKind, TaskSample,
+};
+
+/// The notes after the header that concern a job: those that hold from then on, and those that
+/// tell of one moment. Others are about the collector's own outputs.
+const LASTING: [&str; 2] = ["shared_counters", "cpu_uncounted"];
+const PASSING: [&str; 3] = ["overflow", "cgroup_overflow", "cpu_hotplug"];
+const MOST_EVENTS: usize = 1000;
+
+/// What has happened lately, each with the number of samples before it.
+#[derive(Default)]
+pub(super) struct Recent {
+    notes: BTreeMap<String, (u64, Note)>,
+    gaps: VecDeque<Gap>,
+    markers: VecDeque<Marker>,
+}
+
+impl Recent {
+    pub fn push(&mut self, record: &Record, turn: u64) {
+        fn keep<T: Clone>(list: &mut VecDeque<T>, event: &T) {
+            list.drain(..usize::from(list.len() == MOST_EVENTS));
+            list.push_back(event.clone());
+        }
+        match record {
+            Record::Gap(gap) => keep(&mut self.gaps, gap),
+            Record::Marker(marker) => keep(&mut self.markers, marker),
+            Record::Note(note) if LASTING.iter().chain(&PASSING).any(|code| *code == note.code) => {
+                self.notes.insert(note.code.clone(), (turn, note.clone()));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Accumulator {
+    /// A live job, or one that has ended since the latest sample, with the node over its stay.
+    /// `None` for any other, and before its first sample.
+    pub fn job_report(&self, id: JobId) -> Option<Report<'_>> {
+        let (job, [first, last]) = (self.jobs.get(&id)?, self.lives.stays.get(&id)?);
+        let backdrop = last.since(first, &self.node_layout);
+        let summary = Summary { length: backdrop.length, alone: true, ..self.summary() };
+        let mut report = summary.report_of(&backdrop.node);
+        let mut own = summary.job_report(job, &report.node);
+        own.end = own.end.min(last.end);
+        (report.end, report.jobs, report.cost) = (last.end, vec![own], None);
+        report.notes = self.job_notes(first);
+        report.timeline = self.job_timeline(job, first);
+        report.folded = self.tasks.rows.get(&(id, Key::Folded)).map_or(0, |row| row.folded);
+        Some(report)
+    }
+
+    /// The same as a whole run, in steps of one interval or more. Empty where [`Self::job_report`]
+    /// is `None`, and unless it was made [with timelines](Self::with_timelines).
+    pub fn job_records(&self, id: JobId) -> Vec<Record> {
+        let (Some(job), Some([first, last]), Some(courses), Some(header)) =
+            (self.jobs.get(&id), self.lives.stays.get(&id), &self.courses, &self.header)
+        else {
+            return Vec::new();
+        };
+        let own_start = job.start.filter(|_| !began_earlier(job, header.start));
+        let start = own_start.map_or(first.end, |start| start.min(first.end));
+        let header = Header { start, notes: self.job_notes(first), ..header.clone() };
+        let mut records = vec![Record::Header(header)];
+        let parts = self.run.parts_of(id).filter_map(|(part, _)| self.lives.parts.get(&(id, part)));
+        let all: Vec<_> = [job].into_iter().chain(parts).collect();
+        records.extend(all.iter().map(|&job| Record::Job(Job { end: None, ..job.clone() })));
+        let Timeline { gaps, markers, .. } = self.job_timeline(job, first);
+        records.extend(gaps.into_iter().map(Record::Gap));
+        records.extend(markers.into_iter().map(Record::Marker));
+
+        let mut before: &Mark = first;
+        for (mark, rows) in courses.steps(id, last) {
+            records.push(Record::Sample(self.step(id, &rows, before, mark)));
+            before = mark;
+        }
+        self.job_tasks(id, last.end, &mut records);
+        let ended = all.into_iter().rev().filter(|job| job.end.is_some());
+        records.extend(ended.cloned().map(Record::Job));
+        records
+    }
+
+    fn step(&self, job: JobId, rows: &[(JobId, Cells)], start: &Mark, end: &Mark) -> Sample {
+        let backdrop = end.since(start, &self.node_layout);
+        let rows = rows.iter().map(|(id, cells)| (*id, self.job_layout.readings(cells)));
+        let (jobs, parts) = rows.partition(|(id, _)| *id == job);
+        let node = backdrop.node.into_iter().map(|(place, cells)| {
+            let mut readings = self.node_layout.readings(&cells);
+            readings.retain(|own| own.span_ns > 0 || own.values.iter().any(|value| *value != 0));
+            (place, readings)
+        });
+        let node = node.collect();
+        Sample { end: end.end, length: backdrop.length, jobs, parts, node, ..Sample::default() }
+    }
+
+    /// Each row as one task, and their totals in a sample of no length.
+    fn job_tasks(&self, job: JobId, end: Timestamp, records: &mut Vec<Record>) {
+        let mut sample = Sample { end, ..Sample::default() };
+        for (id, ((_, key), row)) in (1..).map(TaskId).zip(self.tasks.rows.range(Key::all(job))) {
+            records.push(Record::Task(Task {
+                id,
+                job,
+                kind: if row.bucket { TaskKind::Bucket } else { TaskKind::Thread },
+                pid: row.pid,
+                tid: row.tid,
+                process_start: if let Key::Process { start, .. } = key { *start } else { 0 },
+                comm: row.comm.to_string(),
+                process_comm: row.comm.to_string(),
+            }));
+            sample.tasks.push(TaskSample {
+                task: id,
+                readings: self.job_layout.readings(&row.cells.unpack()),
+                estimated: row.estimated,
+                exited: row.exited(),
+            });
+        }
+        records.extend((!sample.tasks.is_empty()).then_some(Record::Sample(sample)));
+    }
+
+    fn job_notes(&self, first: &Mark) -> Vec<Note> {
+        let later = (self.recent.notes.values())
+            .filter(|(turn, note)| *turn >= first.turn || LASTING.contains(&&*note.code));
+        let initial = self.header.iter().flat_map(|header| &header.notes);
+        initial.chain(later.map(|(_, note)| note)).cloned().collect()
+    }
+
+    fn job_timeline(&self, job: &Job, first: &Mark) -> Timeline {
+        let (start, end) = (job.start.unwrap_or(first.end), job.end.unwrap_or(Timestamp::MAX));
+        let mut timeline = Timeline::default();
+        for gap in self.recent.gaps.iter().filter(|gap| start < gap.end && gap.start < end) {
+            let (start, end) = (gap.start.max(start), gap.end.min(end));
+            timeline.add_gap(&Gap { start, end, ..gap.clone() });
+        }
+        let markers = self.recent.markers.iter().filter(|at| (start..=end).contains(&at.time));
+        markers.for_each(|marker| timeline.add_marker(marker));
+        timeline
+    }
+}

@@ -1,0 +1,116 @@
+//! Jobs as they come and go. Less is kept of one the longer ago it ended, and in the end nothing.
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::Arc,
+};
+
+use super::{Accumulator, marks::Mark, phases::Layouts};
+use crate::model::{Job, JobId, Note};
+
+/// So many of the jobs that ended last keep their tasks and parts…
+pub(super) const WHOLE: usize = 64;
+/// …and so many their totals and phases.
+pub(super) const LISTED: usize = 1000;
+/// The job that has the counts of the rest.
+pub(super) const EARLIER: JobId = JobId(u64::MAX);
+pub(super) const EARLIER_NAME: &str = "[earlier jobs]";
+
+#[derive(Default)]
+pub(super) struct Lives {
+    /// By the job, and then the part.
+    pub parts: BTreeMap<(JobId, JobId), Job>,
+    /// The job of each live part.
+    pub seats: HashMap<JobId, JobId>,
+    /// The marks before a job's first sample and after its latest.
+    pub stays: HashMap<JobId, [Arc<Mark>; 2]>,
+    /// The oldest first.
+    ended: VecDeque<JobId>,
+    /// How many of those ended since the latest sample, and how many are no longer whole.
+    fresh: usize,
+    trimmed: usize,
+}
+
+impl Lives {
+    /// The number of live jobs and parts, about.
+    pub fn crowd(&self) -> usize {
+        self.stays.len() + self.seats.len()
+    }
+}
+
+impl Accumulator {
+    pub(super) fn announce(&mut self, job: &Job) {
+        self.enrol(job.clone());
+        if job.end.is_none() {
+            return;
+        }
+        if job.part_of.is_some() {
+            self.lives.seats.remove(&job.id);
+            return;
+        }
+        for (part, _) in self.run.parts_of(job.id) {
+            self.lives.seats.remove(&part);
+        }
+        self.tasks.end_job(job.id);
+        self.lives.ended.push_back(job.id);
+        self.lives.fresh += 1;
+    }
+
+    /// Lists a job or part, and does not end it whatever it says.
+    pub(super) fn enrol(&mut self, job: Job) {
+        if let Some(whole) = job.part_of {
+            self.run.parts.entry((whole, job.id)).or_default();
+            self.lives.seats.insert(job.id, whole);
+            self.lives.parts.insert((whole, job.id), job);
+        } else {
+            self.run.jobs.entry(job.id).or_default();
+            self.jobs.insert(job.id, job);
+        }
+    }
+
+    /// Call before a sample: until then, the jobs that have just ended can be asked about.
+    pub(super) fn retire(&mut self) {
+        let fresh = std::mem::take(&mut self.lives.fresh);
+        for job in self.lives.ended.iter().rev().take(fresh) {
+            self.lives.stays.remove(job);
+            self.courses.iter_mut().for_each(|courses| courses.forget(*job));
+        }
+        while self.lives.ended.len() - self.lives.trimmed > WHOLE {
+            let job = self.lives.ended[self.lives.trimmed];
+            self.lives.trimmed += 1;
+            self.drop_parts(job);
+            self.tasks.fold_job(job, job, &self.job_layout);
+            let layouts = Layouts { job: &self.job_layout, node: &self.node_layout };
+            self.run.histories.condense(job, layouts);
+        }
+        while self.lives.ended.len() > LISTED {
+            let Some(job) = self.lives.ended.pop_front() else { break };
+            self.lives.trimmed -= 1;
+            self.fold(job, LISTED);
+        }
+    }
+
+    fn drop_parts(&mut self, job: JobId) {
+        let own = (job, JobId(0))..=(job, JobId(u64::MAX));
+        self.run.parts.extract_if(own.clone(), |_, _| true).for_each(drop);
+        self.lives.parts.extract_if(own, |_, _| true).for_each(drop);
+    }
+
+    /// Moves the counts of `job`, which is not among the `listed` latest, to [`EARLIER`].
+    pub(super) fn fold(&mut self, job: JobId, listed: usize) {
+        if !self.jobs.contains_key(&EARLIER) {
+            self.enrol(Job { id: EARLIER, name: EARLIER_NAME.to_owned(), ..Job::default() });
+            let text = format!(
+                "Over {listed} jobs have ended. The summary adds up all but the latest as \
+                 {EARLIER_NAME}; in a recording, `report --job` finds each."
+            );
+            self.note(&Note::new("folded_jobs", text));
+        }
+        self.jobs.remove(&job);
+        self.drop_parts(job);
+        self.run.histories.forget(job);
+        self.tasks.fold_job(job, EARLIER, &self.job_layout);
+        let cells = self.run.jobs.remove(&job).unwrap_or_default();
+        self.job_layout.merge(self.run.jobs.entry(EARLIER).or_default(), &cells);
+    }
+}
