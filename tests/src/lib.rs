@@ -11,6 +11,7 @@ pub mod json;
 mod process;
 mod remark;
 pub mod scenario;
+mod site;
 mod truth;
 mod workload;
 
@@ -19,5 +20,6 @@ pub use collector::{Collector, Run, trident, trident_path};
 pub use imported::Imported;
 pub use process::{Ended, Process, wait_until};
 pub use remark::{is_root, remark};
+pub use site::Site;
 pub use truth::Truth;
 pub use workload::{Outcome, Workload, allowed_cpus, workload, workload_path};

@@ -108,6 +108,10 @@ impl Process {
         contents(&self.stdout)
     }
 
+    pub fn stderr(&self) -> String {
+        contents(&self.stderr)
+    }
+
     /// Leaves it a zombie, whose accounting can still be read.
     pub fn has_ended(&self) -> bool {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;

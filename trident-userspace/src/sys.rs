@@ -68,6 +68,20 @@ pub fn store_counter(map: BorrowedFd<'_>, index: u32, counter: RawFd) -> io::Res
     .map(drop)
 }
 
+/// Takes a counter out of a perf event array, which would keep it alive.
+pub fn remove_counter(map: BorrowedFd<'_>, index: u32) -> io::Result<()> {
+    let removed = bpf(bpf_cmd::BPF_MAP_DELETE_ELEM, |attr| {
+        // SAFETY: every member of the union is plain integers.
+        let delete = unsafe { &mut attr.__bindgen_anon_2 };
+        delete.map_fd = map.as_raw_fd().cast_unsigned();
+        delete.key = (&raw const index) as u64;
+    });
+    match removed {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
+    }
+}
+
 /// Runs a `raw_tp` program once: on `cpu` by an interrupt, or else in this thread. Unlike aya's
 /// call it needs only a descriptor, and may be used between fork and exec.
 pub fn run_program(

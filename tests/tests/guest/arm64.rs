@@ -1,7 +1,9 @@
 //! One CPU whose emulated PMU counts instructions exactly, on six counters and the cycle counter.
 
 use rustix::process::Signal;
-use trident_tests::{Cgroup, Collector, Run, Workload, check, figure, scenario, wait_until};
+use trident_tests::{
+    Cgroup, Collector, Process, Run, Workload, check, figure, scenario, trident, wait_until,
+};
 
 use crate::require_guest;
 
@@ -126,4 +128,30 @@ fn validation_confirms_the_instruction_count() {
     figure!("{}", ended.stdout.trim_end());
     let found: serde_json::Value = serde_json::from_str(&ended.expect_status(0).stdout).unwrap();
     assert_eq!(found["checks"][0]["status"], "pass");
+}
+
+/// Whether a second profiler's `events` have the PMU all the time, and count a job exactly.
+fn has_the_pmu(events: &str) -> bool {
+    let run = count(400_000_000, &format!("-I 200ms -e {events}"));
+    let error = (run.job().count("r8:u") as f64 / 4e8 - 1.0).abs();
+    figure!("{events}: off by {:.4} %", error * 100.0);
+    run.summary.note("shared_counters").is_none() && error < 0.001
+}
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn a_users_counters_get_the_spare_ones_and_all_of_them_during_a_pause() {
+    require_guest();
+    let folder = tempfile::tempdir().unwrap();
+    let control = format!("--control-dir {}", folder.path().display());
+    let tell = |verb| Process::run(&mut trident(&format!("{verb} {control}"))).expect_status(0);
+    let options = format!("--all --per job --spare-counters 2 -e {SIX_EVENTS} {control}");
+    let service = Collector::start(&options);
+    assert!(has_the_pmu("r8:u,r23"));
+    assert!(!has_the_pmu(SIX_EVENTS));
+    tell("pause");
+    assert!(has_the_pmu(SIX_EVENTS));
+    tell("resume");
+    assert!(!has_the_pmu(SIX_EVENTS));
+    service.stop();
 }

@@ -1,6 +1,7 @@
 //! Cgroup v2 alone, and two CPUs.
 
-use trident_tests::{Hierarchy, check, scenario};
+use rustix::time::{ClockId, Timespec, clock_gettime, clock_settime};
+use trident_tests::{Hierarchy, Site, check, scenario};
 
 fn hierarchy() -> Hierarchy {
     crate::require_guest();
@@ -32,4 +33,28 @@ fn a_thread_that_moves_itself_is_charged_exactly_from_the_move() {
 #[ignore = "needs a cgroup v2 guest"]
 fn a_task_that_never_switches_shows_in_every_interval() {
     scenario::spinner_in_every_interval(&hierarchy().cgroup(), 1);
+}
+
+#[test]
+#[ignore = "needs a cgroup v2 guest"]
+fn steps_of_the_clock_lose_nothing_and_are_marked() {
+    hierarchy();
+    let site = Site::new("");
+    let [before, ahead, behind] = site.work();
+    let service = site.start();
+    let marks = || site.ask::<String>("SELECT label FROM markers WHERE label LIKE 'the clock%'");
+    let mut faults = before.finish().faults();
+    // The second step comes back to times that are recorded already.
+    for (done, (seconds, work)) in [(600, ahead), (-605, behind)].into_iter().enumerate() {
+        let now = clock_gettime(ClockId::Realtime);
+        clock_settime(ClockId::Realtime, Timespec { tv_sec: now.tv_sec + seconds, ..now }).unwrap();
+        faults += work.finish().faults();
+        service.wait_for("a mark", || marks().len() > done);
+    }
+    site.stop(service);
+
+    assert_eq!(site.faults(), faults);
+    for way in ["forward", "back"] {
+        assert!(marks().iter().any(|label| label.contains(way)), "{:?}", marks());
+    }
 }

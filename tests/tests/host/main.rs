@@ -1,6 +1,7 @@
 //! End-to-end tests on the running kernel. They need root, and change nothing on the host.
 
 mod accuracy;
+mod archive;
 mod cgroups;
 mod command;
 mod confined;
@@ -11,15 +12,18 @@ mod formats;
 mod jobs;
 mod lifetime;
 mod own_metrics;
+mod pause;
 mod perf_peer;
 mod processes;
 mod recording;
 mod report;
+mod service;
 mod slow;
 mod soak;
 mod table;
 mod tasks;
 mod times;
+mod trouble;
 mod usage;
 mod verdicts;
 mod without_root;

@@ -56,6 +56,13 @@ fn after_kill_9_at_200_seeded_moments_the_recording_is_intact_and_lacks_at_most_
 
 #[test]
 #[ignore = "takes a minute"]
+fn a_minute_of_sigstop_loses_nothing_and_is_marked() {
+    require_root!();
+    crate::trouble::stopped_for(60);
+}
+
+#[test]
+#[ignore = "takes a minute"]
 fn one_busy_job_with_the_defaults_takes_at_most_30_mib_a_day() {
     require_root!();
     let folder = tempfile::tempdir().unwrap();

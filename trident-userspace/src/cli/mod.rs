@@ -9,6 +9,7 @@ mod gather;
 mod import;
 mod list;
 mod metrics;
+mod pause;
 mod progress;
 mod query;
 mod report;
@@ -73,6 +74,10 @@ enum Task {
     Doctor(doctor::Arguments),
     /// Show a CPU's events, groups and metrics
     List(list::Arguments),
+    /// Have every collector close its counters, for another profiler
+    Pause(pause::Arguments),
+    /// End a pause
+    Resume(pause::ResumeArguments),
     /// One of the jobs of `doctor --validate`
     #[command(hide = true)]
     ValidationKernel { kernel: crate::doctor::Kernel },
@@ -82,7 +87,7 @@ enum Task {
 fn run() -> Result<u8> {
     let words = std::env::args_os().collect();
     if let Some(line) = config::Configured::find(CommandLine::command(), words) {
-        return watch::run_configured(&line);
+        return watch::run_configured(line);
     }
     let line = CommandLine::parse();
     match line.task {
@@ -94,6 +99,8 @@ fn run() -> Result<u8> {
         Some(Task::Export(arguments)) => export::run(&arguments),
         Some(Task::Doctor(arguments)) => doctor::run(arguments),
         Some(Task::List(arguments)) => list::run(&arguments),
+        Some(Task::Pause(arguments)) => pause::pause(&arguments),
+        Some(Task::Resume(arguments)) => pause::resume(&arguments),
         Some(Task::ValidationKernel { kernel }) => doctor::run_kernel(kernel),
     }
 }

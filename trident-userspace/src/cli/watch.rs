@@ -1,6 +1,6 @@
 //! The command without a name: watch a target.
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, FromArgMatches, value_parser};
@@ -13,6 +13,7 @@ use crate::{
     monitor,
     output::Format,
     plan::Request,
+    store::Archive,
 };
 
 const SHORTEST: Duration = Duration::from_millis(1);
@@ -57,6 +58,10 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..=32))]
     spare_counters: u32,
 
+    /// Where pause and resume find this collector
+    #[arg(long, value_name = "DIR", default_value = super::pause::CONTROL_DIR)]
+    control_dir: PathBuf,
+
     /// Describe the machine from this folder instead, to rehearse another one
     #[arg(long, value_name = "DIR", default_value = "/sys", hide_default_value = true)]
     sysfs: PathBuf,
@@ -88,6 +93,18 @@ pub struct Arguments {
     /// Let the recording replace an existing file
     #[arg(long, requires = "recording", help_heading = "Output")]
     force: bool,
+
+    /// Also record into this folder, in one file for each day
+    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    output_dir: Option<PathBuf>,
+
+    /// Delete its recordings when they are this old: 30d
+    #[arg(long, value_name = "TIME", value_parser = length, requires = "output_dir", help_heading = "Output")]
+    keep_for: Option<Duration>,
+
+    /// Delete its oldest recordings, to stay within this size: 500MB, 2GiB
+    #[arg(long, value_name = "SIZE", value_parser = size, requires = "output_dir", help_heading = "Output")]
+    keep_bytes: Option<u64>,
 }
 
 #[derive(Args)]
@@ -148,6 +165,13 @@ fn length(text: &str) -> Result<Duration> {
     Ok(length)
 }
 
+fn size(text: &str) -> Result<u64> {
+    let bytes = parse_size::parse_size(text)
+        .map_err(|_| anyhow!("give a number and its unit, such as 500MB or 2GiB"))?;
+    ensure!(bytes >= 1_000_000, "it must be at least 1MB");
+    Ok(bytes)
+}
+
 impl Arguments {
     fn rules(&self) -> Rules {
         let DiscoveryArguments { job_pattern, part_pattern, .. } = &self.discovery;
@@ -172,7 +196,7 @@ impl Arguments {
     }
 
     fn options(&self) -> Result<monitor::Options> {
-        let Self { exact, max_tasks, spare_counters, .. } = *self;
+        let Self { exact, max_tasks, spare_counters, keep_for, keep_bytes, .. } = *self;
         Ok(monitor::Options {
             catalog: self.metrics.catalog_here(&self.sysfs)?,
             request: Request { events: self.events.clone() },
@@ -188,14 +212,25 @@ impl Arguments {
             summary: self.summary.clone(),
             recording: self.recording.clone(),
             force: self.force,
+            archive: self.output_dir.clone().map(|folder| Archive { folder, keep_for, keep_bytes }),
+            rules: self.rules(),
+            control_dir: self.control_dir.clone(),
         })
     }
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    monitor::run(|| arguments.find_target(), &arguments.options()?)
+    monitor::run(|| arguments.find_target(), &arguments.options()?, None)
 }
 
-pub fn run_configured(line: &Configured) -> Result<u8> {
-    run(&Arguments::from_arg_matches(&line.read()?)?)
+pub fn run_configured(line: Configured) -> Result<u8> {
+    let read = move || -> Result<_> {
+        let matches = line.read()?;
+        let arguments = Arguments::from_arg_matches(&matches)?;
+        Ok((arguments.options()?, line.values(&matches), arguments))
+    };
+    let (options, values, arguments) = read()?;
+    let again = Arc::new(move || read().map(|(options, values, _)| (options, values)));
+    let configuration = monitor::Configuration::new(again, values);
+    monitor::run(|| arguments.find_target(), &options, Some(configuration))
 }

@@ -13,10 +13,13 @@ struct Bank {
     group: Arc<Group>,
     place: Place,
     units: Vec<(PerfGroup, GroupCounts)>,
+    /// Opened again during this interval.
+    resumed: bool,
 }
 
 pub struct Uncore {
     banks: Vec<Bank>,
+    plans: Vec<UncorePlan>,
 }
 
 impl Uncore {
@@ -45,6 +48,7 @@ impl Uncore {
                             group: plan.group.clone(),
                             place: plan.place.clone(),
                             units: vec![unit],
+                            resumed: false,
                         }),
                     }
                 }
@@ -65,7 +69,23 @@ impl Uncore {
             unit.enable()
                 .unwrap_or_else(|error| log::warn!("cannot start an uncore group: {error}"));
         }
-        Self { banks }
+        Self { banks, plans: plans.to_vec() }
+    }
+
+    pub fn pause(&mut self) {
+        self.banks.iter_mut().for_each(|bank| bank.units.clear());
+    }
+
+    pub fn resume(&mut self) -> anyhow::Result<()> {
+        for plan in &self.plans {
+            let is_its = |bank: &&mut Bank| bank.group == plan.group && bank.place == plan.place;
+            let Some(bank) = self.banks.iter_mut().find(is_its) else { continue };
+            let mut unit = PerfGroup::open(plan.encodings.iter().copied(), plan.cpu)?;
+            unit.enable()?;
+            bank.units.push((unit, GroupCounts::default()));
+            bank.resumed = true;
+        }
+        Ok(())
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {
@@ -93,6 +113,7 @@ impl Bank {
     fn read(&mut self, span_ns: u64) -> Reading {
         let mut values = vec![0; self.group.series.len()];
         let mut coverage = 0.0;
+        let least = if std::mem::take(&mut self.resumed) { span_ns } else { 0 };
         for (unit, before) in &mut self.units {
             let Some(now) = unit.read().ok().filter(|now| now.values.len() == values.len()) else {
                 continue;
@@ -102,12 +123,12 @@ impl Bank {
                     .saturating_sub(before.values.get(index).copied().unwrap_or(0))
                     .cast_signed();
             }
-            let enabled = now.enabled_ns.saturating_sub(before.enabled_ns);
+            let enabled = now.enabled_ns.saturating_sub(before.enabled_ns).max(least);
             coverage += now.running_ns.saturating_sub(before.running_ns).min(enabled) as f64
                 / enabled.max(1) as f64;
             *before = now;
         }
-        let counted_ns = super::scaled(span_ns, coverage / self.units.len() as f64);
+        let counted_ns = super::scaled(span_ns, coverage / self.units.len().max(1) as f64);
         Reading { group: self.group.clone(), span_ns, counted_ns, values }
     }
 }

@@ -32,6 +32,11 @@ impl Journal {
         self.writer.send(format!("trident-bpf: {}\n", lines.join("\n")).into());
     }
 
+    pub fn has_said(&mut self, note: &Note) {
+        self.said.retain(|_, when| when.elapsed() < REPEAT_AFTER);
+        self.said.insert(note.clone(), Instant::now());
+    }
+
     /// Says the notes that a record holds.
     pub fn push(&mut self, record: &Record) {
         let notes = match record {
@@ -39,10 +44,9 @@ impl Journal {
             Record::Note(note) => std::slice::from_ref(note),
             _ => return,
         };
-        self.said.retain(|_, when| when.elapsed() < REPEAT_AFTER);
         for note in notes {
-            if !self.said.contains_key(note) {
-                self.said.insert(note.clone(), Instant::now());
+            if self.said.get(note).is_none_or(|when| when.elapsed() >= REPEAT_AFTER) {
+                self.has_said(note);
                 self.say(&note.text);
             }
         }

@@ -1,28 +1,39 @@
 //! The running collector: starts the sources, keeps time, and hands the records to the outputs.
 
+mod control;
+mod daily;
 mod journal;
 mod outputs;
+mod pause;
+mod reload;
+mod roll;
 mod rotation;
 mod signals;
 mod sources;
 mod systemd;
+mod timekeeper;
 mod writer;
 
 use std::{io, os::fd::OwnedFd, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
+use nix::unistd::Uid;
 use tokio::{
     io::unix::{AsyncFd, AsyncFdReadyGuard},
     time::{self, Instant, MissedTickBehavior},
 };
 
 use self::{
+    control::Control,
+    daily::Daily,
     outputs::{Files, Outputs},
+    roll::Roll,
     rotation::Rotation,
     signals::{Event, Signals},
     sources::Sources,
     systemd::Systemd,
 };
+pub use self::{control::Folder as ControlFolder, reload::Configuration};
 use crate::{
     analysis::Per,
     catalog::Catalog,
@@ -31,10 +42,11 @@ use crate::{
         caller::Caller,
         privileges::{self, Limits},
     },
-    jobs::{Command, Target},
-    model::Record,
+    jobs::{Command, Rules, Target},
+    model::{Note, Record},
     output::Format,
     plan::Request,
+    store::Archive,
     sys,
 };
 
@@ -61,22 +73,35 @@ pub struct Options {
     pub recording: Option<PathBuf>,
     /// The recording may replace a file.
     pub force: bool,
+    pub archive: Option<Archive>,
+    /// The target has them already; they are here for a reload.
+    pub rules: Rules,
+    pub control_dir: PathBuf,
 }
 
 /// Watches `target` to its end. Returns the exit status.
-pub fn run(find_target: impl FnOnce() -> Result<Target>, options: &Options) -> Result<u8> {
+pub fn run(
+    find_target: impl FnOnce() -> Result<Target>,
+    options: &Options,
+    configuration: Option<Configuration>,
+) -> Result<u8> {
     let limits = Limits::raise().context("cannot raise the resource limits")?;
     privileges::require_descriptors(0)?;
     let target = find_target()?;
     privileges::require_tracing()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let status = runtime.block_on(watch(&target, options, limits));
+    let status = runtime.block_on(watch(&target, options, configuration, limits));
     // A write that we gave up on may never return.
     runtime.shutdown_background();
     status
 }
 
-async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8> {
+async fn watch(
+    target: &Target,
+    options: &Options,
+    configuration: Option<Configuration>,
+    limits: Limits,
+) -> Result<u8> {
     let has_command = matches!(target, Target::Command(_));
     if let Target::Command(words) = target {
         Command::look_for(words)?;
@@ -84,9 +109,19 @@ async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8>
     let caller = Caller::find()?;
     let catalog = options.catalog.clone();
     let files = Files::open(options, caller.as_ref(), has_command)?;
-    let signals = Signals::catch(has_command)?;
+    options.archive.iter().try_for_each(|archive| archive.prepare(caller.as_ref()))?;
+    let signals = Signals::catch(has_command, configuration.is_some())?;
     let systemd = Systemd::find()?;
-    let (sources, header) = Sources::start(target, &catalog, options)?;
+    let control = Uid::effective().is_root().then(|| Control::listen(&options.control_dir));
+    let (sources, mut header) = Sources::start(target, &catalog, options)?;
+    let control = control.transpose().unwrap_or_else(|error| {
+        header.notes.push(Note::new("no_control", format!("It cannot be paused: {error:#}.")));
+        None
+    });
+    let mut roll = Roll::new(header.clone());
+    target.jobs().into_iter().for_each(|job| roll.push(&Record::Job(job)));
+    let daily = options.archive.clone().map(|archive| Daily::start(archive, caller.clone()));
+    let daily = daily.transpose()?;
     let mut outputs = Outputs::start(files, options, catalog, caller.clone())?;
     outputs.emit(
         [Record::Header(header)]
@@ -98,7 +133,7 @@ async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8>
     let command = match target {
         Target::Command(words) => Some(Command::launch(
             words,
-            caller,
+            caller.clone(),
             limits,
             signals.inherited_mask,
             sources.tasks.joiner()?,
@@ -109,24 +144,41 @@ async fn watch(target: &Target, options: &Options, limits: Limits) -> Result<u8>
     // This holds for our thread alone, and a lower priority costs only some of that accuracy.
     let _ = sys::keep_priority_from_children()
         .and_then(|()| Ok(rustix::process::setpriority_process(None, -20)?));
-    systemd.ready("Counting");
 
-    let mut run = Run { target, signals, command, sources, outputs, systemd };
+    let mut run = Run {
+        target,
+        signals,
+        command,
+        caller,
+        sources,
+        outputs,
+        daily,
+        roll,
+        notes: Vec::new(),
+        systemd,
+        configuration,
+        control,
+        paused: false,
+        retry_resume: None,
+    };
     let counted = run.count(options).await;
     run.systemd.stopping();
-    let Run { signals, mut command, sources, outputs, .. } = run;
-    drop(sources);
+    let Run { signals, mut command, sources, outputs, daily, control, .. } = run;
+    drop((sources, control));
 
     // What was counted is reported even after a failure.
-    let mut finishing = tokio::task::spawn_blocking(|| outputs.finish());
+    let mut finishing = tokio::task::spawn_blocking(|| {
+        daily.map_or(Ok(()), |daily| daily.recorder.finish()).and(outputs.finish())
+    });
     let mut give_up = None;
     let reported = loop {
         tokio::select! {
             finished = &mut finishing => break finished?,
             () = until(give_up) => break Err(anyhow!("stopped while waiting to write the summary")),
             event = signals.next(command.as_mut()) => {
-                event?;
-                give_up = give_up.or(Some(Instant::now() + LAST_WRITE_WAIT));
+                if !matches!(event?, Event::Reload) {
+                    give_up = give_up.or(Some(Instant::now() + LAST_WRITE_WAIT));
+                }
             }
         }
     };
@@ -150,7 +202,16 @@ struct Run<'a> {
     command: Option<Command>,
     sources: Sources,
     outputs: Outputs,
+    daily: Option<Daily>,
+    roll: Roll,
+    /// For the next sample.
+    notes: Vec<Note>,
+    caller: Option<Caller>,
     systemd: Systemd,
+    configuration: Option<Configuration>,
+    control: Option<Control>,
+    paused: bool,
+    retry_resume: Option<Instant>,
 }
 
 impl Run<'_> {
@@ -158,23 +219,33 @@ impl Run<'_> {
     async fn count(&mut self, options: &Options) -> Result<()> {
         let start = self.sources.started;
         let stop = options.duration.map(|duration| start + duration);
-        let mut ticks = time::interval_at(start + options.interval, options.interval);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let mut rotation = Rotation::new(self.sources.tasks.turns(), start, options.interval);
+        let (mut ticks, mut rotation) = self.pace(start);
         let mut revival = None;
         let bell = Some(sys::awaitable(self.sources.tasks.bell())?);
         let alarm = self.target.alarm().map(sys::awaitable).transpose()?;
+
+        self.follow_pauses(None)?;
+        self.report_ready();
 
         let mut ended = self.target.has_ended()?;
         while !ended {
             tokio::select! {
                 biased;
                 () = until(stop) => break,
-                () = self.outputs.are_unwanted() => break,
+                () = self.outputs.are_unwanted(), if self.daily.is_none() => break,
                 event = self.signals.next(self.command.as_mut()) => match event? {
                     Event::Stop => break,
                     Event::CommandEnded => ended = true,
+                    Event::Reload => self.begin_reload(),
                 },
+                read = Configuration::next(self.configuration.as_mut()) => {
+                    self.reload(read)?;
+                    if ticks.period() != self.roll.header.interval {
+                        (ticks, rotation) = self.pace(Instant::now());
+                    }
+                }
+                asker = Control::next(self.control.as_ref()) => self.follow_pauses(Some(asker))?,
+                () = until(self.retry_resume) => self.follow_pauses(None)?,
                 () = until(self.systemd.hungry_at()) => self.systemd.feed(),
                 _ = ticks.tick() => {
                     self.sources.tasks.revive()?;
@@ -222,8 +293,26 @@ impl Run<'_> {
         self.sample(true)
     }
 
+    fn pace(&self, start: Instant) -> (time::Interval, Rotation) {
+        let interval = self.roll.header.interval;
+        let mut ticks = time::interval_at(start + interval, interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        (ticks, Rotation::new(self.sources.tasks.turns(), start, interval))
+    }
+
     fn sample(&mut self, last: bool) -> Result<()> {
-        let records = self.sources.read(last)?;
+        let read = self.sources.read(last)?;
+        let mut records: Vec<_> = self.notes.drain(..).map(Record::Note).collect();
+        for record in read {
+            if let Record::Sample(sample) = &record {
+                let Roll { now, header, .. } = &self.roll;
+                records.extend(timekeeper::remarks(sample, *now, header.interval, self.paused));
+            }
+            records.push(record);
+        }
+        let trouble = self.daily.as_mut().and_then(|daily| daily.send(records.clone(), &self.roll));
+        records.iter().for_each(|record| self.roll.push(record));
+        records.splice(..0, trouble.map(Record::Note));
         self.outputs.emit(records)
     }
 }

@@ -13,6 +13,7 @@ use crate::{jobs::Command, sys};
 
 pub enum Event {
     Stop,
+    Reload,
     CommandEnded,
 }
 
@@ -21,15 +22,17 @@ pub struct Signals {
     queue: SignalFd,
     waiting: AsyncFd<OwnedFd>,
     pub inherited_mask: SigSet,
+    reloads: bool,
 }
 
 impl Signals {
     /// Call before any thread is started.
-    pub fn catch(has_command: bool) -> Result<Self> {
+    pub fn catch(has_command: bool, has_configuration: bool) -> Result<Self> {
         let mut caught = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+        let reloads = has_configuration && !has_command;
         // A blocked signal is queued even where `nohup` has it ignored.
         let ignored = procfs::process::Process::myself()?.status()?.sigign;
-        if ignored & 1 << (Signal::SIGHUP as i32 - 1) == 0 {
+        if reloads || ignored & 1 << (Signal::SIGHUP as i32 - 1) == 0 {
             caught.add(Signal::SIGHUP);
         }
         if has_command {
@@ -42,10 +45,11 @@ impl Signals {
             waiting: sys::awaitable(queue.as_fd()).context("cannot wait for signals")?,
             queue,
             inherited_mask,
+            reloads,
         })
     }
 
-    /// Waits for a reason to end the run. With a command, only its own end is one.
+    /// Waits for a reason to reload, or to end the run. With a command, only its own end is one.
     pub async fn next(&self, mut command: Option<&mut Command>) -> Result<Event> {
         loop {
             let mut ready = self.waiting.readable().await?;
@@ -53,6 +57,9 @@ impl Signals {
                 ready.clear_ready();
                 continue;
             };
+            if self.reloads && info.ssi_signo == Signal::SIGHUP as u32 {
+                return Ok(Event::Reload);
+            }
             let Some(command) = &mut command else { return Ok(Event::Stop) };
             if command.status()?.is_some() {
                 return Ok(Event::CommandEnded);

@@ -83,6 +83,17 @@ impl Sources {
         ))
     }
 
+    /// Closes every perf event. Times and waits are still counted.
+    pub fn pause(&mut self) -> Result<()> {
+        self.node.uncore.pause();
+        self.tasks.pause()
+    }
+
+    pub fn resume(&mut self) -> Result<()> {
+        self.tasks.resume()?;
+        self.node.uncore.resume()
+    }
+
     /// Ends an interval. Only the ends of jobs follow its sample.
     pub fn read(&mut self, last: bool) -> Result<Vec<Record>> {
         let before = std::mem::replace(&mut self.last_read, Instant::now());

@@ -13,6 +13,7 @@ use super::{
     pack::{Member, fits, pack, union},
     resolve::{Resolved, Resolver},
     syntax::{self, Spec},
+    turns,
 };
 use crate::{
     catalog::Catalog,
@@ -20,7 +21,7 @@ use crate::{
         Machine,
         pmu::{Pmu, PmuKind},
     },
-    model::{Group, Note, Place, Series},
+    model::{Group, Host, Note, Place, Series},
 };
 
 /// What the kernel side can read at one switch.
@@ -59,7 +60,7 @@ pub fn plan(
                 drop_unseated(&mut bundles, budget, pmu, &mut plan);
             }
             if bundles.iter().any(|bundle| !bundle.is_empty()) {
-                plan.cores.push(plan_core(&resolver, pmu, bundles, chosen)?);
+                plan.cores.push(plan_core(&resolver, &host, pmu, bundles, chosen)?);
             }
         } else {
             plan_uncore(&resolver, pmu, bundles, chosen, &mut plan.uncore)?;
@@ -124,6 +125,7 @@ fn drop_unseated(bundles: &mut [Vec<Member>], budget: &Budget, pmu: &Pmu, plan: 
 /// A group that the user `chose` stays whole; a table's is split if it must be.
 fn plan_core(
     resolver: &Resolver,
+    host: &Host,
     pmu: &Pmu,
     mut bundles: Vec<Vec<Member>>,
     chosen: bool,
@@ -152,11 +154,13 @@ fn plan_core(
     };
     // Two kinds of core may differ only in their number, as `armv8_pmuv3_0` and `_1` do.
     let alone = resolver.machine.core_pmus().count() == 1;
+    let rotating: Vec<_> = rotating.into_iter().map(counters).collect();
     Ok(CorePlan {
         pmu: if alone { pmu.family() } else { &pmu.name }.to_owned(),
         cpus: if alone { None } else { pmu.cpus()? },
         steady: counters(steady),
-        rotating: rotating.into_iter().map(counters).collect(),
+        round: turns::round(resolver, host, resolver.table(Some(pmu)), &rotating),
+        rotating,
     })
 }
 

@@ -6,13 +6,14 @@ use super::{
     syntax::Spec,
 };
 use crate::{
-    catalog::{Scope, Table},
-    formula::{EventId, Inputs, Missing},
+    catalog::{Metric, Scope, Table},
+    formula::{EventId, Inputs, Missing, Outcome},
     model::{Host, Note},
 };
 
 /// Exact on every machine, so that a run always shows something counted.
 const ALWAYS: &str = "page-faults";
+const LEVEL_1: [&str; 4] = ["frontend_bound", "bad_speculation", "retiring", "backend_bound"];
 
 /// The default events, in lists that should count at the same time, and notes on what is lacking.
 pub fn default_events(resolver: &Resolver, host: &Host) -> (Vec<Vec<Spec>>, Vec<Note>) {
@@ -67,17 +68,10 @@ fn for_metrics(
     lacking: &mut Vec<String>,
 ) -> Vec<Vec<Spec>> {
     let spec = |id: EventId| Spec::named(table.name(id));
-    let inputs = Inputs {
-        constant: &|name| table.constant(name, host).or((name == "seconds").then_some(1.0)),
-        event: &|id| match resolver.resolve(&spec(id)) {
-            Ok(Resolved::Absent(_)) | Err(_) => None,
-            Ok(_) => Some(1.0),
-        },
-    };
     let (mut needed, mut ratios) = (Vec::<EventId>::new(), Vec::new());
     let metrics = table.collect.iter().filter_map(|name| table.metric(name));
     for metric in metrics.filter(|metric| metric.scope == scope) {
-        match metric.formula.evaluate(inputs) {
+        match evaluate(resolver, host, table, metric) {
             Ok(outcome) => {
                 needed.extend(&outcome.events);
                 if outcome.is_ratio {
@@ -96,4 +90,28 @@ fn for_metrics(
         group.iter().filter(|id| needed.contains(id)).map(|id| spec(*id)).collect::<Vec<_>>()
     });
     groups.chain(ratios).chain(needed.iter().map(|id| vec![spec(*id)])).collect()
+}
+
+/// The names of the events from which Top-Down's first level is derived here.
+pub fn level_1_events(resolver: &Resolver, host: &Host, table: &Table) -> Vec<String> {
+    let metrics = LEVEL_1.iter().filter_map(|name| table.metric(name));
+    let outcomes = metrics.filter_map(|metric| evaluate(resolver, host, table, metric).ok());
+    outcomes.flat_map(|outcome| outcome.events).map(|id| table.name(id).to_owned()).collect()
+}
+
+/// As if each event that can be counted here had been.
+fn evaluate<'a>(
+    resolver: &Resolver,
+    host: &Host,
+    table: &Table,
+    metric: &'a Metric,
+) -> Result<Outcome<'a>, Missing<'a>> {
+    let inputs = Inputs {
+        constant: &|name| table.constant(name, host).or((name == "seconds").then_some(1.0)),
+        event: &|id| match resolver.resolve(&Spec::named(table.name(id))) {
+            Ok(Resolved::Absent(_)) | Err(_) => None,
+            Ok(_) => Some(1.0),
+        },
+    };
+    metric.formula.evaluate(inputs)
 }

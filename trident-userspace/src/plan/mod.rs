@@ -11,6 +11,7 @@ mod resolve;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -69,6 +70,8 @@ pub struct CorePlan {
     pub steady: Vec<Counter>,
     /// Perf groups that take turns, each of which fits beside `steady`.
     pub rotating: Vec<Vec<Counter>>,
+    /// The order of their turns, in which one may come more than once.
+    pub round: Vec<usize>,
 }
 
 /// One group to open on one uncore PMU instance. Readings of one group and place are summed.

@@ -1,5 +1,6 @@
 //! The recording: one SQLite file of raw counts. `docs/recordings.md` describes its format.
 
+mod archive;
 mod cells;
 mod import;
 mod queue;
@@ -8,6 +9,7 @@ mod recorder;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod volumes;
 mod write;
 
 use std::{
@@ -16,6 +18,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+pub use archive::Archive;
 pub use cells::{cost_reading, cpu_ns};
 pub use import::{Existing, Import};
 pub use read::{Detail, Recording, Run, Selection};

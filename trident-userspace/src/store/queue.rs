@@ -39,7 +39,7 @@ pub struct Queue {
 impl Queue {
     /// Takes the records of one interval, and says whether its sample was kept.
     pub fn push(&mut self, records: Vec<Record>) -> bool {
-        let has_room = self.load.samples < MOST_SAMPLES && self.load.bytes < MOST_BYTES;
+        let has_room = self.has_room();
         if has_room {
             self.end_gap();
         }
@@ -51,6 +51,10 @@ impl Queue {
             }
         }
         has_room
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.load.samples < MOST_SAMPLES && self.load.bytes < MOST_BYTES
     }
 
     fn keep(&mut self, record: Record) {

@@ -1,34 +1,33 @@
 //! Records a live run from a thread of its own, so that no disk or lock ever stalls counting.
 
 use std::{
-    path::{Path, PathBuf},
+    io,
+    path::PathBuf,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow};
-use rusqlite::Connection;
 
 use super::{
+    Archive,
     queue::{GAP_REASON, Queue},
-    schema,
-    write::Writer,
+    volumes::{MOVED, Volumes, is_moved},
 };
 use crate::{
-    host::caller::{Acting, Caller, create_for},
+    host::caller::Caller,
     model::{Note, Record},
 };
 
 /// A crash loses at most this, and the interval that was running.
 const COMMIT_EVERY: Duration = Duration::from_secs(2);
-/// How long one attempt waits for another client's lock, during which new readers wait too.
-const LOCK_WAIT: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// How long the end of a run waits for a disk that fails.
 const LAST_TRIES: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a message of its own")]
 struct Shared {
     queue: Queue,
     /// Write now.
@@ -36,6 +35,12 @@ struct Shared {
     ending: bool,
     /// Why writing fails, until the collector has been told.
     failure: Option<String>,
+    /// An archive's new settings.
+    archive: Option<Archive>,
+    /// Its next file should begin; the queue holds the header with which one does.
+    wants_header: bool,
+    has_header: bool,
+    undeleted: Option<io::Error>,
 }
 
 #[derive(Default)]
@@ -59,13 +64,47 @@ pub struct Recorder {
 impl Recorder {
     /// Returns once the file is a valid, empty recording.
     pub fn start(path: PathBuf, force: bool, caller: Option<Caller>) -> Result<Self> {
+        let own_path = path.clone();
+        Self::spawn(path, move || Volumes::one(own_path, force, caller.as_ref()))
+    }
+
+    /// Touches no disk: the first file is made for [`Self::begin_file`].
+    pub fn start_archive(archive: Archive, caller: Option<Caller>) -> Result<Self> {
+        let mut recorder = Self::spawn(PathBuf::new(), || Ok(Volumes::many(caller)))?;
+        recorder.keep_in(archive);
+        Ok(recorder)
+    }
+
+    /// Changes an archive's folder or limits.
+    pub fn keep_in(&mut self, archive: Archive) {
+        self.path.clone_from(&archive.folder);
+        self.mailbox.lock().archive = Some(archive);
+    }
+
+    /// Has an archive begin its next file with `opening`, if that is `due` or the present one is
+    /// full or gone, and unless the disk is far behind. Says whether it did.
+    pub fn begin_file(&mut self, due: bool, opening: impl FnOnce() -> Vec<Record>) -> bool {
+        let mut shared = self.mailbox.lock();
+        let begins = (due || shared.wants_header) && shared.queue.has_room();
+        if begins {
+            shared.queue.push(opening());
+            (shared.urgent, shared.wants_header, shared.has_header) = (true, false, true);
+            self.mailbox.changed.notify_one();
+        }
+        begins
+    }
+
+    fn spawn(
+        path: PathBuf,
+        open: impl FnOnce() -> Result<Volumes> + Send + 'static,
+    ) -> Result<Self> {
         let mailbox = Arc::new(Mailbox::default());
         let (ready, is_ready) = mpsc::channel();
-        let (own_path, own_mailbox) = (path.clone(), mailbox.clone());
+        let own_mailbox = mailbox.clone();
         let thread = thread::Builder::new().name("recorder".to_owned()).spawn(move || {
-            let (database, _acting) = create(&own_path, force, caller.as_ref())?;
+            let volumes = open()?;
             let _ = ready.send(());
-            record(database, &own_mailbox)
+            record(volumes, &own_mailbox)
         })?;
         let recorder = Self { path, mailbox, thread };
         match is_ready.recv() {
@@ -98,6 +137,10 @@ impl Recorder {
         if !kept {
             return Some(Note::new("recording_gap", format!("{name} has a gap: {GAP_REASON}.")));
         }
+        if let Some(error) = shared.undeleted.take() {
+            let text = format!("Cannot delete old recordings in {name}: {error}.");
+            return Some(Note::new("recording_kept", text));
+        }
         let failure = shared.failure.take()?;
         Some(Note::new("recording_delayed", format!("Cannot write {name}: {failure}.")))
     }
@@ -114,35 +157,8 @@ impl Recorder {
     }
 }
 
-/// The rights that made the file are those that can make its journal, so the thread keeps them.
-fn create(
-    path: &Path,
-    force: bool,
-    caller: Option<&Caller>,
-) -> Result<(Connection, Option<Acting>)> {
-    let acting =
-        create_for(caller, path, || if force { super::remove_if_there(path) } else { Ok(()) })?;
-    let prepare = || -> Result<Connection> {
-        let mut database = schema::connect(path, LAST_TRIES)?;
-        let transaction =
-            database.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
-        schema::migrate(&transaction, 0, schema::MIGRATIONS)?;
-        transaction.commit()?;
-        database.busy_timeout(LOCK_WAIT)?;
-        Ok(database)
-    };
-    let database = prepare().inspect_err(|_| drop(super::remove_if_there(path)))?;
-    Ok((database, acting))
-}
-
-/// SQLite writes no more then, as its journal would not be found after a crash.
-fn is_moved(error: &anyhow::Error) -> bool {
-    let cause = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error);
-    cause.is_some_and(|cause| cause.extended_code == rusqlite::ffi::SQLITE_READONLY_DBMOVED)
-}
-
-fn record(mut database: Connection, mailbox: &Mailbox) -> Result<()> {
-    let (mut writer, mut batch) = (Writer::default(), Vec::new());
+fn record(mut volumes: Volumes, mailbox: &Mailbox) -> Result<()> {
+    let mut batch = Vec::new();
     let (mut failing, mut deadline) = (false, None);
     loop {
         if failing {
@@ -153,27 +169,29 @@ fn record(mut database: Connection, mailbox: &Mailbox) -> Result<()> {
             .wait_timeout_while(mailbox.lock(), COMMIT_EVERY, |shared| !(shared.urgent || failing));
         let mut shared = waited.unwrap_or_else(PoisonError::into_inner).0;
         batch.append(&mut shared.queue.take());
-        shared.urgent = false;
+        (shared.urgent, shared.wants_header, shared.has_header) = (false, false, false);
         let ending = shared.ending;
-        drop(shared);
-        if batch.is_empty() && !ending {
-            continue;
+        if let Some(archive) = shared.archive.take() {
+            volumes.keep_in(archive);
         }
+        drop(shared);
 
-        let outcome = writer.transaction(&mut database, |writer, database| {
-            writer.write(database, &batch)?;
-            if ending { writer.finish(database) } else { Ok(()) }
-        });
+        let outcome =
+            if batch.is_empty() && !ending { Ok(()) } else { volumes.write(&mut batch, ending) };
+        if let Err(error) = volumes.prune() {
+            mailbox.lock().undeleted = Some(error);
+        }
         match outcome {
             Err(error) if is_moved(&error) => {
-                let reason = "it was moved, replaced or deleted during the run";
-                mailbox.lock().failure = Some(reason.to_owned());
-                return Err(anyhow!("{reason}, so the rest of the run is not recorded"));
+                mailbox.lock().failure = Some(MOVED.to_owned());
+                return Err(anyhow!("{MOVED}, so the rest of the run is not recorded"));
             }
             Ok(()) if ending => return Ok(()),
             Ok(()) => {
-                batch.clear();
-                mailbox.lock().queue.written();
+                let wants_header = volumes.want_header();
+                let mut shared = mailbox.lock();
+                shared.queue.written();
+                shared.wants_header = wants_header && !shared.has_header;
                 failing = false;
             }
             Err(error)

@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub struct Node {
-    uncore: Uncore,
+    pub uncore: Uncore,
     rapl: Rapl,
     meters: Option<Meters>,
     devices: [Devices; 3],

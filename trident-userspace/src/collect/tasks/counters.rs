@@ -1,7 +1,7 @@
 //! The perf events on each CPU: opening them, rotating them, and opening them again after hotplug.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     os::fd::AsFd,
     time::{Duration, Instant},
 };
@@ -49,7 +49,8 @@ struct OpenCpu {
     rotating: Vec<Hardware>,
     /// Its phase while no rotating group is on.
     steady_row: usize,
-    turn: usize,
+    /// The order of the rotating groups, from the one that is on.
+    round: VecDeque<usize>,
     /// The state's `reads` at the last rotation, and at the last end of an interval.
     rotated_at: u32,
     flushed_at: u32,
@@ -63,6 +64,7 @@ pub struct Counters {
     possible: Vec<u32>,
     open: BTreeMap<u32, OpenCpu>,
     pub flush: Flush,
+    pub paused: bool,
 }
 
 impl Counters {
@@ -73,7 +75,7 @@ impl Counters {
         possible: Vec<u32>,
     ) -> Result<Self> {
         let (map, states) = (programs.take_data("COUNTERS")?, programs.take("CPUS")?);
-        Ok(Self { plan, map, states, possible, open: BTreeMap::new(), flush })
+        Ok(Self { plan, map, states, possible, open: BTreeMap::new(), flush, paused: false })
     }
 
     /// What each CPU is doing, learnt without interrupting it.
@@ -98,7 +100,7 @@ impl Counters {
         self.check_that_groups_run(layout, &mut opened)?;
 
         for (cpu, steps, mut open) in opened {
-            let row = match open.rotating.get_mut(open.turn) {
+            let row = match open.round.front().map(|turn| &mut open.rotating[*turn]) {
                 Some(group) => group.events.enable().map(|()| group.row)?,
                 None => open.steady_row,
             };
@@ -108,6 +110,28 @@ impl Counters {
             {
                 self.open.insert(cpu, open);
             }
+        }
+        Ok(())
+    }
+
+    /// Closes every counter until the next [`Self::revive`]. The programs' reads then fail, and they
+    /// count that time as missed.
+    pub fn pause(&mut self, layout: &Layout) -> Result<()> {
+        self.paused = true;
+        let mut open = std::mem::take(&mut self.open);
+        for cpu in &self.possible {
+            for entry in cpu * layout.counters_per_cpu..(cpu + 1) * layout.counters_per_cpu {
+                sys::remove_counter(self.map.fd().as_fd(), entry)
+                    .context("cannot free a counter")?;
+            }
+            let Some(mut open) = open.remove(cpu) else { continue };
+            // The map lets go only after a grace period, and the PMU is wanted now.
+            for group in open.steady.iter_mut().chain(&mut open.rotating) {
+                group.events.disable()?;
+            }
+            // The failed read voids the baselines, which the next counters must not meet.
+            let steady = bytemuck::cast(layout.phases[open.steady_row]);
+            self.flush.on(*cpu, [request::ROTATE, steady, 0])?;
         }
         Ok(())
     }
@@ -149,7 +173,7 @@ impl Counters {
                 steady: None,
                 rotating: Vec::new(),
                 steady_row: 0,
-                turn: 0,
+                round: VecDeque::new(),
                 rotated_at: 0,
                 flushed_at: 0,
             };
@@ -167,7 +191,8 @@ impl Counters {
                     result.rotating.push(hardware(open(counters, false)?, row));
                 }
                 // Staggered, so that a parallel job is in every group at once.
-                result.turn = cpu as usize % core.rotating.len().max(1);
+                result.round.extend(&core.round);
+                result.round.rotate_left(cpu as usize % core.round.len().max(1));
             }
             Ok(result)
         };
@@ -239,9 +264,9 @@ impl Counters {
         Ok(busy)
     }
 
-    /// The most groups that take turns on one CPU.
+    /// The most turns in one CPU's round.
     pub fn turns(&self) -> usize {
-        self.plan.cores.iter().map(|core| core.rotating.len()).max().unwrap_or(0)
+        self.plan.cores.iter().map(|core| core.round.len()).max().unwrap_or(0)
     }
 
     /// Gives the next group its turn, where a watched task has run. Returns on how many CPUs.
@@ -259,10 +284,11 @@ impl Counters {
                 self.flush.on(cpu, [request::ROTATE, bytemuck::cast(layout.phases[row]), 0])
             };
             enter(open.steady_row)?;
-            open.rotating[open.turn].events.disable()?;
-            open.turn = (open.turn + 1) % open.rotating.len();
-            open.rotating[open.turn].events.enable()?;
-            enter(open.rotating[open.turn].row)?;
+            open.rotating[open.round[0]].events.disable()?;
+            open.round.rotate_left(1);
+            let next = &mut open.rotating[open.round[0]];
+            next.events.enable()?;
+            enter(next.row)?;
             rotated += 1;
         }
         Ok(rotated)

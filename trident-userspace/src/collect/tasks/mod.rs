@@ -80,6 +80,7 @@ pub struct Tasks {
     bells: RingBuf<MapData>,
     logger: EbpfLogger<&'static dyn log::Log>,
     saw_hotplug: bool,
+    saw_pause: bool,
     /// A cgroup found no owner free.
     ran_out: bool,
     revival_failure: Option<String>,
@@ -137,6 +138,7 @@ impl Tasks {
             counters,
             books,
             saw_hotplug: false,
+            saw_pause: false,
             ran_out: false,
             revival_failure: None,
         })
@@ -203,7 +205,7 @@ impl Tasks {
     /// Opens the counters of the CPUs that have come online. A failure costs only their coverage,
     /// until the next call.
     pub fn revive(&mut self) -> Result<()> {
-        if self.counters.any_dead()? {
+        if !self.counters.paused && self.counters.any_dead()? {
             let revived = topology::online_cpus(&self.sysfs)
                 .and_then(|online| self.counters.revive(&self.layout, &online));
             self.revival_failure = revived
@@ -211,6 +213,16 @@ impl Tasks {
                 .map(|error| format!("A CPU that came online is not counted: {error:#}"));
         }
         Ok(())
+    }
+
+    pub fn pause(&mut self) -> Result<()> {
+        self.saw_pause = true;
+        self.counters.pause(&self.layout)
+    }
+
+    pub fn resume(&mut self) -> Result<()> {
+        self.counters.paused = false;
+        self.counters.revive(&self.layout, &topology::online_cpus(&self.sysfs)?)
     }
 
     /// Whether so many threads or cgroups have gone that the interval should end early.
@@ -291,6 +303,9 @@ impl Tasks {
         let missed: u64 =
             rows().map(|row| row.missed_ns[STEADY].max(row.missed_ns[ROTATING])).sum();
         let time: u64 = rows().map(|row| row.read_ns + row.unread_ns).sum();
+        if std::mem::replace(&mut self.saw_pause, self.counters.paused) {
+            return notes;
+        }
         if std::mem::take(&mut self.saw_hotplug) {
             notes.push(Note::new(
                 "cpu_hotplug",

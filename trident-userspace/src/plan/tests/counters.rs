@@ -32,6 +32,43 @@ fn events_that_need_the_same_counter_take_turns() {
 }
 
 #[test]
+fn spare_counters_stay_free_and_what_no_longer_fits_says_why() {
+    // Six general counters, and one for cycles alone.
+    let fixture = Fixture::new(NEOVERSE_N1, CORE);
+    let sparing = |spare| fixture.try_plan("", &fixture.budget().sparing(spare)).unwrap();
+    let taken = |spare| {
+        let core = &sparing(spare).cores[0];
+        core.steady.len() + core.rotating.iter().map(Vec::len).max().unwrap_or(0)
+    };
+    assert_eq!([0, 2, 5, 6].map(taken), [7, 5, 2, 1]);
+    assert_eq!(sparing(2).absent, sparing(0).absent);
+    assert!(sparing(6).absent["instructions"].contains("--spare-counters 6"));
+
+    // Without a fixed counter, nothing is left to open.
+    let fixture = Fixture::new(MILAN, CORE);
+    assert!(fixture.try_plan("", &fixture.budget().sparing(6)).unwrap().cores.is_empty());
+}
+
+#[test]
+fn with_intels_files_level_1_has_every_other_turn() {
+    let mut fixture = Fixture::new(SKYLAKE, CORE);
+    let plain = &fixture.plan("").cores[0];
+    assert_eq!(plain.round, Vec::from_iter(0..plain.rotating.len()));
+
+    let Some(_) = reference("vendor/intel/mapfile.csv") else { return };
+    let folder = std::path::PathBuf::from(std::env::var_os("TRIDENT_REFERENCE").unwrap());
+    let catalog = Catalog::builtin().with_perfmon(&folder.join("vendor/intel"), Some(SKYLAKE));
+    fixture.catalog = catalog.unwrap();
+    let core = &fixture.plan("").cores[0];
+    assert!((0..core.rotating.len()).all(|group| core.round.contains(&group)));
+    let counts = |group: &&usize| {
+        names(&core.rotating[**group]).contains(&"IDQ_UOPS_NOT_DELIVERED.CORE".to_owned())
+    };
+    let turns = core.round.iter().filter(counts).count();
+    assert!(core.rotating.len() > 8 && turns * 2 >= core.round.len(), "{:?}", core.round);
+}
+
+#[test]
 fn braces_keep_events_together_beside_the_steady_ones() {
     let plan = Fixture::new(UNKNOWN, CORE).plan("r1,r2,{cycles,r3,r4,r5}:u,instructions,r1");
     let core = &plan.cores[0];

@@ -82,9 +82,14 @@ impl Writer {
                 Record::Gap(Gap { start, end, reason }) => {
                     let values =
                         params![state.run_id, start.as_millisecond(), end.as_millisecond(), reason];
-                    database
-                        .prepare_cached("INSERT INTO stored_gaps VALUES (?, ?, ?, ?)")?
-                        .execute(values)?;
+                    // A pause is marked an interval at a time.
+                    let prolong = "UPDATE stored_gaps SET end_ms = ?3 WHERE run_id = ?1 AND end_ms = ?2
+                                   AND reason = ?4 AND rowid = (SELECT max(rowid) FROM stored_gaps)";
+                    if database.prepare_cached(prolong)?.execute(values)? == 0 {
+                        database
+                            .prepare_cached("INSERT INTO stored_gaps VALUES (?, ?, ?, ?)")?
+                            .execute(values)?;
+                    }
                 }
                 Record::Marker(Marker { time, label }) => {
                     let values = params![state.run_id, time.as_millisecond(), label];

@@ -1,0 +1,153 @@
+//! A node as the service finds it: a configuration, a systemd to notify, and one running job.
+
+use std::{
+    fs,
+    os::unix::net::UnixDatagram,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use rusqlite::{Connection, types::FromSql};
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::{Cgroup, Ended, Process, Workload, trident};
+
+pub struct Site {
+    pub job: Cgroup,
+    pub batch: Cgroup,
+    folder: TempDir,
+    systemd: UnixDatagram,
+}
+
+impl Site {
+    /// `keys` go into the configuration.
+    pub fn new(keys: &str) -> Self {
+        let (batch, folder) = (Cgroup::unique(), TempDir::new().expect("a folder"));
+        let systemd = UnixDatagram::bind(folder.path().join("notify")).expect("a socket");
+        systemd.set_nonblocking(true).expect("a socket");
+        let site = Self { job: batch.child("run-1"), batch, folder, systemd };
+        site.configure(keys);
+        site
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// `keys` are lines of TOML, which replace the usual ones of the same names.
+    pub fn configure(&self, keys: &str) {
+        let usual = [
+            ("jobs", "true".to_owned()),
+            ("quiet", "true".to_owned()),
+            ("interval", "'100ms'".to_owned()),
+            ("job-pattern", format!(r"'{}/run-\d+'", self.batch.name())),
+            ("output-dir", format!("'{}'", self.path("recordings").display())),
+            ("control-dir", format!("'{}'", self.path("control").display())),
+        ];
+        let is_given = |key| keys.lines().any(|line| line.split(' ').next() == Some(key));
+        let usual = usual.iter().filter(|(key, _)| !is_given(*key));
+        let lines: Vec<_> = usual.map(|(key, value)| format!("{key} = {value}")).collect();
+        let text = format!("{keys}\n{}\n", lines.join("\n"));
+        fs::write(self.path("config.toml"), text).expect("the folder is ours");
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = trident("--config");
+        command.arg(self.path("config.toml")).env("NOTIFY_SOCKET", self.path("notify"));
+        command
+    }
+
+    pub fn start(&self) -> Process {
+        self.ready(Process::spawn(&mut self.command()))
+    }
+
+    pub fn ready(&self, service: Process) -> Process {
+        self.hear(&service, "READY=1");
+        service
+    }
+
+    /// Waits until systemd is told `state`, and forgets what it was told before.
+    pub fn hear(&self, service: &Process, state: &str) {
+        let mut message = [0; 256];
+        service.wait_for(state, || {
+            while let Ok(length) = self.systemd.recv(&mut message) {
+                if message[..length].starts_with(state.as_bytes()) {
+                    return true;
+                }
+            }
+            false
+        });
+    }
+
+    pub fn reload(&self, service: &Process, keys: &str) {
+        self.configure(keys);
+        service.signal(Signal::HUP);
+        self.hear(service, "RELOADING=1\nMONOTONIC_USEC=");
+        self.hear(service, "READY=1");
+    }
+
+    pub fn stop(&self, service: Process) -> Ended {
+        service.signal(Signal::TERM);
+        self.hear(&service, "STOPPING=1");
+        service.wait().expect_status(0)
+    }
+
+    /// Runs `pause` or `resume`, and returns what it says.
+    pub fn control(&self, words: &str) -> String {
+        let mut command = trident(words);
+        Process::run(command.arg("--control-dir").arg(self.path("control"))).expect_status(0).stdout
+    }
+
+    /// Processes of the job, each of which takes its own number of faults when it is let go.
+    pub fn work<const N: usize>(&self) -> [Workload; N] {
+        std::array::from_fn(|n| Workload::held_in(&self.job, &format!("faults {}", 1000 << n)))
+    }
+
+    /// The recordings in a folder, by name.
+    pub fn files(folder: &Path) -> Vec<PathBuf> {
+        let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_recording = |path: &PathBuf| path.extension().is_some_and(|end| end == "trident");
+        let mut files: Vec<_> = paths.filter(is_recording).collect();
+        files.sort();
+        files
+    }
+
+    pub fn recordings(&self) -> Vec<PathBuf> {
+        Self::files(&self.path("recordings"))
+    }
+
+    /// The first column of the rows of every recording.
+    pub fn ask<T: FromSql>(&self, sql: &str) -> Vec<T> {
+        self.recordings().iter().flat_map(|path| Self::ask_file(path, sql)).collect()
+    }
+
+    /// A file that is still being made has no rows.
+    pub fn ask_file<T: FromSql>(path: &Path, sql: &str) -> Vec<T> {
+        let rows = || -> rusqlite::Result<_> {
+            let database = Connection::open(path)?;
+            database.busy_timeout(Duration::from_mins(1))?;
+            if database.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? == 0 {
+                return Ok(Vec::new());
+            }
+            database.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
+        };
+        rows().unwrap_or_else(|error| panic!("{}: {sql}: {error}", path.display()))
+    }
+
+    /// What one recording has of an event in a job.
+    pub fn count(path: &Path, job: &Cgroup, event: &str) -> i64 {
+        let sql = format!(
+            "SELECT value FROM job_counters JOIN jobs USING (job_id)
+             WHERE event = '{event}' AND cgroup = '{}'",
+            job.path()
+        );
+        Self::ask_file::<i64>(path, &sql).iter().sum()
+    }
+
+    /// The job's, in all recordings.
+    pub fn faults(&self) -> i64 {
+        self.recordings().iter().map(|path| Self::count(path, &self.job, "page-faults")).sum()
+    }
+}

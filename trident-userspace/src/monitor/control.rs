@@ -1,0 +1,156 @@
+//! The folder through which `pause` and `resume` reach every collector.
+//!
+//! A pause is a file, so it outlasts any collector, and overlapping ones need no lock. Each collector
+//! listens on a socket there. A connection only bids it look at the files again, and it answers
+//! when its counters are as they say.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::{
+        fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+        net::UnixStream,
+    },
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::unistd::Uid;
+use tokio::net::UnixListener;
+
+use crate::sys;
+
+const PAUSE: &str = "pause-";
+const SOCKET: &str = "collector-";
+const DONE: &str = "done";
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Folder(PathBuf);
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self> {
+        ensure!(Uid::effective().is_root(), "only root may pause or resume; use sudo");
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+        let found = made.and_then(|()| path.metadata());
+        let found = found.with_context(|| format!("cannot make {}", path.display()))?;
+        ensure!(
+            found.uid() == 0 && found.mode() & 0o022 == 0,
+            "others than root may write to {}; give --control-dir a folder of root's alone",
+            path.display()
+        );
+        Ok(Self(path.to_owned()))
+    }
+
+    /// The keys of the pauses that hold.
+    pub fn keys(&self) -> io::Result<Vec<String>> {
+        self.names(PAUSE)
+    }
+
+    pub fn hold(&self, key: &str) -> io::Result<()> {
+        File::create(self.0.join(format!("{PAUSE}{key}"))).map(drop)
+    }
+
+    pub fn release(&self, key: &str) -> io::Result<()> {
+        match fs::remove_file(self.0.join(format!("{PAUSE}{key}"))) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
+    }
+
+    /// Waits until every collector has followed the pauses, and returns how many there are.
+    pub fn tell_collectors(&self) -> Result<usize> {
+        let answers: Vec<_> = (self.names(SOCKET)?.iter())
+            .map(|name| {
+                let pid = name.split('-').next().unwrap_or_default();
+                self.tell(name).with_context(|| format!("the collector with pid {pid}"))
+            })
+            .collect();
+        answers.into_iter().map(|answered| answered.map(usize::from)).sum()
+    }
+
+    /// False if that collector is gone.
+    fn tell(&self, name: &str) -> Result<bool> {
+        let path = self.0.join(format!("{SOCKET}{name}"));
+        let mut answer = String::new();
+        let asked = UnixStream::connect(&path).and_then(|mut stream| {
+            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.read_to_string(&mut answer)
+        });
+        match asked.map_err(|error| (error.kind(), error)) {
+            Ok(0) | Err((ErrorKind::NotFound | ErrorKind::ConnectionReset, _)) => Ok(false),
+            Ok(_) if answer == DONE => Ok(true),
+            Ok(_) => Err(anyhow!(answer)),
+            Err((ErrorKind::ConnectionRefused, _)) => {
+                // It was killed. Another client may be clearing up after it too.
+                let _ = fs::remove_file(path);
+                Ok(false)
+            }
+            Err((ErrorKind::WouldBlock, _)) => Err(anyhow!(
+                "no answer in {PATIENCE:?}; if it is stopped, it follows when it wakes"
+            )),
+            Err((_, error)) => Err(error.into()),
+        }
+    }
+
+    fn names(&self, prefix: &str) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(&self.0)? {
+            let name = entry?.file_name();
+            names.extend(name.to_str().and_then(|name| name.strip_prefix(prefix)).map(Into::into));
+        }
+        names.sort();
+        Ok(names)
+    }
+}
+
+/// A collector's end.
+pub struct Control {
+    pub folder: Folder,
+    socket: PathBuf,
+    listener: UnixListener,
+}
+
+/// A client that waits.
+pub struct Asker(UnixStream);
+
+impl Control {
+    pub fn listen(path: &Path) -> Result<Self> {
+        let folder = Folder::open(path)?;
+        // Collectors in containers can have the same pid.
+        let name = format!("{}-{:x}", std::process::id(), sys::monotonic().as_nanos());
+        let (early, socket) = (path.join(&name), path.join(format!("{SOCKET}{name}")));
+        let bind = || -> io::Result<_> {
+            // Until it listens, a client would take it for a dead collector's.
+            let listener = UnixListener::bind(&early)?;
+            fs::set_permissions(&early, Permissions::from_mode(0o600))?;
+            fs::rename(&early, &socket).map(|()| listener)
+        };
+        let listener = bind().with_context(|| format!("cannot listen in {}", path.display()))?;
+        Ok(Self { folder, socket, listener })
+    }
+
+    pub async fn next(control: Option<&Self>) -> Asker {
+        let Some(control) = control else { return std::future::pending().await };
+        loop {
+            match control.listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
+                Ok(stream) => return Asker(stream),
+                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+        }
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        // If it stays, the next client removes it.
+        let _ = fs::remove_file(&self.socket);
+    }
+}
+
+impl Asker {
+    pub fn answer(mut self, failure: Option<&str>) {
+        // It need not have waited.
+        let _ = self.0.write_all(failure.unwrap_or(DONE).as_bytes());
+    }
+}
