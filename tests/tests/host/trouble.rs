@@ -153,6 +153,10 @@ fn a_full_disk_loses_only_what_is_marked_as_a_gap() {
     copy();
 
     assert_eq!(site.ask::<String>("PRAGMA integrity_check"), ["ok"]);
-    assert_eq!(site.faults(), faults);
+    let rows = format!(
+        "SELECT time || ' ' || value FROM job_counters JOIN jobs USING (job_id) WHERE event='page-faults' AND value > 0 AND cgroup = '{}' UNION ALL SELECT start_time || ' ' || end_time FROM gaps UNION ALL SELECT count(*) || '' FROM jobs",
+        site.job.path()
+    );
+    assert_eq!(site.faults(), faults, "{:?}", site.ask::<String>(&rows));
     assert!(site.ask::<f64>("SELECT sum(end_time - start_time) FROM gaps")[0] > 0.3);
 }

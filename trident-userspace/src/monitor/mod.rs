@@ -105,6 +105,9 @@ async fn watch(
     let has_command = matches!(target, Target::Command(_));
     if let Target::Command(words) = target {
         Command::look_for(words)?;
+    } else {
+        // A service may be started at our priority already.
+        let _ = sys::keep_priority_from_children();
     }
     let caller = Caller::find()?;
     let catalog = options.catalog.clone();
@@ -225,7 +228,7 @@ impl Run<'_> {
         let alarm = self.target.alarm().map(sys::awaitable).transpose()?;
 
         self.follow_pauses(None)?;
-        self.report_ready();
+        self.systemd.ready();
 
         let mut ended = self.target.has_ended()?;
         while !ended {

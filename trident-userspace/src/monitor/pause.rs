@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::{Run, control::Asker};
+use crate::model::Note;
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
@@ -20,6 +21,8 @@ impl Run<'_> {
             self.sample(false)?;
             self.sources.pause()?;
             self.paused = true;
+            let text = "Counters were paused: only times and waits were measured meanwhile.";
+            self.notes.push(Note::new("paused", text));
             self.outputs.journal.say(&format!("Paused, for {}.", keys.join(", ")));
         } else if keys.is_empty() && self.paused {
             if let Err(error) = self.sources.resume() {
@@ -34,14 +37,10 @@ impl Run<'_> {
                 self.outputs.journal.say("Resumed.");
             }
         }
-        self.report_ready();
+        self.systemd.status(if self.paused { "Paused" } else { "Counting" });
         if let Some(asker) = asker {
             asker.answer(failure.as_deref());
         }
         Ok(())
-    }
-
-    pub(super) fn report_ready(&self) {
-        self.systemd.ready(if self.paused { "Paused" } else { "Counting" });
     }
 }

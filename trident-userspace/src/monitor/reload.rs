@@ -74,7 +74,7 @@ impl Run<'_> {
             self.outputs.journal.has_said(&note);
             self.notes.push(note);
         }
-        self.report_ready();
+        self.systemd.ready();
         Ok(())
     }
 

@@ -45,8 +45,12 @@ impl Systemd {
         })
     }
 
-    pub fn ready(&self, status: &str) {
-        self.tell(&format!("READY=1\nSTATUS={status}"));
+    pub fn ready(&self) {
+        self.tell("READY=1");
+    }
+
+    pub fn status(&self, status: &str) {
+        self.tell(&format!("STATUS={status}"));
     }
 
     pub fn reloading(&self) {

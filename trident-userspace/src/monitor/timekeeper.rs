@@ -38,8 +38,6 @@ pub fn remarks(
         mark("long_interval", text, label);
     }
     if paused {
-        let text = "Counters were paused: only times and waits were measured meanwhile.";
-        records.push(Record::Note(Note::new("paused", text)));
         let reason = "the counters were paused".to_owned();
         records.push(Record::Gap(Gap { start, end: sample.end, reason }));
     }

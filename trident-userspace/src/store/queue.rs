@@ -1,10 +1,10 @@
 //! The records that wait for the disk. When it is full, samples are left out and that is a gap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use crate::model::{Gap, Reading, Record, Sample, Task, TaskId, TaskSample};
+use crate::model::{Gap, Job, JobId, Note, Reading, Record, Sample, Task, TaskId, TaskSample};
 
 pub const MOST_SAMPLES: usize = 1024;
 const MOST_BYTES: usize = 32 << 20;
@@ -20,10 +20,13 @@ pub struct Load {
 /// What must still be said of the time that is left out, so that later samples make sense.
 struct Skipped {
     gap: Gap,
+    /// The last word on each job, but for those that came and went in it.
+    jobs: BTreeMap<JobId, Job>,
     /// The tasks announced in it that have not exited.
     tasks: BTreeMap<TaskId, Task>,
     /// The tasks announced before it that have.
     exits: Vec<TaskId>,
+    notes: BTreeSet<Note>,
 }
 
 #[derive(Default)]
@@ -34,6 +37,7 @@ pub struct Queue {
     skipped: Option<Skipped>,
     /// Ids only grow, so this tells the tasks that the recording knows.
     last_task: Option<TaskId>,
+    last_job: Option<JobId>,
 }
 
 impl Queue {
@@ -47,6 +51,10 @@ impl Queue {
             match record {
                 Record::Sample(sample) if !has_room => self.skip(&sample),
                 Record::Task(task) if !has_room => drop(self.skipped().tasks.insert(task.id, task)),
+                Record::Job(job) if !has_room => self.skip_job(job),
+                // One comes with each interval of a pause, and lies within this gap.
+                Record::Gap(_) if !has_room => {}
+                Record::Note(note) if !has_room => drop(self.skipped().notes.insert(note)),
                 record => self.keep(record),
             }
         }
@@ -60,6 +68,7 @@ impl Queue {
     fn keep(&mut self, record: Record) {
         match &record {
             Record::Sample(_) => self.load.samples += 1,
+            Record::Job(job) => self.last_job = self.last_job.max(Some(job.id)),
             Record::Task(task) => self.last_task = self.last_task.max(Some(task.id)),
             _ => {}
         }
@@ -70,14 +79,16 @@ impl Queue {
     fn skipped(&mut self) -> &mut Skipped {
         self.skipped.get_or_insert_with(|| Skipped {
             gap: Gap { start: Timestamp::MAX, end: Timestamp::MIN, reason: GAP_REASON.to_owned() },
+            jobs: BTreeMap::new(),
             tasks: BTreeMap::new(),
             exits: Vec::new(),
+            notes: BTreeSet::new(),
         })
     }
 
     fn skip(&mut self, sample: &Sample) {
         let last_task = self.last_task;
-        let Skipped { gap, tasks, exits } = self.skipped();
+        let Skipped { gap, tasks, exits, .. } = self.skipped();
         gap.start = gap.start.min(sample.end.checked_sub(sample.length).unwrap_or(sample.end));
         gap.end = gap.end.max(sample.end);
         for ended in sample.tasks.iter().filter(|task| task.exited) {
@@ -86,9 +97,24 @@ impl Queue {
         }
     }
 
+    fn skip_job(&mut self, job: Job) {
+        let is_unknown = Some(job.id) > self.last_job;
+        let Skipped { jobs, tasks, .. } = self.skipped();
+        if is_unknown && job.end.is_some() {
+            jobs.retain(|id, other| *id != job.id && other.part_of != Some(job.id));
+            tasks.retain(|_, task| task.job != job.id);
+        } else {
+            jobs.insert(job.id, job);
+        }
+    }
+
     /// Queues the mark of a gap, if one is open.
     pub fn end_gap(&mut self) {
-        let Some(Skipped { gap, tasks, exits }) = self.skipped.take() else { return };
+        let Some(Skipped { gap, jobs, tasks, exits, notes }) = self.skipped.take() else { return };
+        let (ended, live): (Vec<_>, Vec<_>) = jobs.into_values().partition(|job| job.end.is_some());
+        for record in live.into_iter().map(Record::Job).chain(notes.into_iter().map(Record::Note)) {
+            self.keep(record);
+        }
         for task in tasks.into_values() {
             self.keep(Record::Task(task));
         }
@@ -99,6 +125,10 @@ impl Queue {
             ..Sample::default()
         }));
         self.keep(Record::Gap(gap));
+        // Parts end before their jobs.
+        for job in ended.into_iter().rev() {
+            self.keep(Record::Job(job));
+        }
     }
 
     /// Whether the writer should not wait for its usual time.
