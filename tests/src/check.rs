@@ -42,7 +42,9 @@ fn is_sum(what: &str, job: &Job, parts: &[&Usage], except: &[&str]) {
         let sum: i64 = parts.iter().filter_map(|part| *part.counters.get(event)?).sum();
         assert_eq!(sum, total.unwrap_or(0), "{event}: the {what} of {}, and the job", job.name);
     }
-    let times = |usage: &Usage| [usage.cpu_seconds, usage.run_queue_seconds, usage.io_wait_seconds];
+    let times = |usage: &Usage| {
+        [usage.cpu_seconds, usage.run_queue_seconds, usage.io_wait_seconds.unwrap_or(0.0)]
+    };
     for (index, total) in times(job).into_iter().enumerate() {
         let sum: f64 = parts.iter().map(|part| times(part)[index]).sum();
         assert!((sum - total).abs() < 1e-7, "{what} add up to {sum} s, the job has {total} s");

@@ -82,7 +82,8 @@ pub struct Task {
 pub struct Usage {
     pub cpu_seconds: f64,
     pub run_queue_seconds: f64,
-    pub io_wait_seconds: f64,
+    /// Not measured without root.
+    pub io_wait_seconds: Option<f64>,
     pub counters: BTreeMap<String, Option<i64>>,
     #[serde(default)]
     pub estimates: BTreeMap<String, Option<f64>>,

@@ -1,5 +1,7 @@
 //! One CPU whose emulated PMU counts instructions exactly, on six counters and the cycle counter.
 
+use std::os::unix::process::CommandExt;
+
 use rustix::process::Signal;
 use trident_tests::{
     Cgroup, Collector, Process, Run, Workload, check, figure, scenario, trident, wait_until,
@@ -154,4 +156,19 @@ fn a_users_counters_get_the_spare_ones_and_all_of_them_during_a_pause() {
     tell("resume");
     assert!(!has_the_pmu(SIX_EVENTS));
     service.stop();
+}
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn without_root_a_command_is_counted_on_the_counters_that_the_service_spares() {
+    require_guest();
+    std::fs::write("/proc/sys/kernel/perf_event_paranoid", "2").unwrap();
+    let service = Collector::start(&format!("--jobs --per job --spare-counters 2 -e {SIX_EVENTS}"));
+    let mut command = trident("--format json -e cycles,instructions,r23,r24,r3c --");
+    command.arg(trident_tests::workload_path()).args(["instructions", "1000000000"]);
+    let ended = Process::run(command.uid(65534).gid(65534)).expect_status(0);
+    service.stop();
+    let run = Run::parse(&ended.stderr);
+    check::within("instructions:u", best_figure(&run, "instructions:u"), 1e9, 0.02);
+    assert!(run.job().metrics["ipc"].is_some());
 }

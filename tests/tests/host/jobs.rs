@@ -371,7 +371,7 @@ fn among_many_jobs_a_quiet_one_is_read_less_often_and_still_whole() {
     let stat = fs::read_to_string(format!("{}/job_80/cpu.stat", scope.dir())).unwrap();
     let run = collector.stop();
     crowd.close_stdin();
-crowd.wait().expect_status(0);
+    crowd.wait().expect_status(0);
 
     assert!(run.intervals[run.intervals.len() - 3].jobs.len() < 40);
     let microseconds: f64 = stat.split_whitespace().nth(1).unwrap().parse().unwrap();

@@ -31,7 +31,7 @@ fn sleeping_is_neither_run_queue_wait_nor_io_wait() {
     figure!("run-queue seconds: {} against {}", job.run_queue_seconds, truth.run_queue_seconds);
     // Of at least 0.2 s asleep, less than a tenth is mistaken for either.
     assert!((job.run_queue_seconds - truth.run_queue_seconds).abs() < 0.02);
-    assert!(job.io_wait_seconds < 0.02, "{} s", job.io_wait_seconds);
+    assert!(job.io_wait_seconds.unwrap() < 0.02, "{:?} s", job.io_wait_seconds);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn time_blocked_on_direct_reads_is_io_wait() {
 
     let reading = &outcome.reported[0];
     let blocked = reading.wall_seconds - reading.cpu_seconds - reading.run_queue_seconds;
-    let counted = run.job().task(outcome.own.id).io_wait_seconds;
+    let counted = run.job().task(outcome.own.id).io_wait_seconds.unwrap();
     figure!("{counted} s of I/O wait; {blocked} s neither running nor ready to run");
     // `blocked` also holds whatever time a hypervisor took away, so it is only an upper bound.
     assert!(counted > blocked * 0.3 && counted < blocked * 1.1 + 0.005);

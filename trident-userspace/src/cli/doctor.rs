@@ -11,6 +11,7 @@ use clap::ValueEnum;
 use super::{FAILURE, metrics::Perfmon};
 use crate::{
     doctor::{self, Collector, Findings, Kernel},
+    host::privileges,
     output::{self, Page},
 };
 
@@ -57,6 +58,7 @@ pub fn run(Arguments { validate, format, sysfs, perfmon }: Arguments) -> Result<
     let catalog = perfmon.catalog_here(&sysfs)?;
     let collector = Collector { sysfs, perfmon: perfmon.folder };
     let is_well = if let Some(chosen) = validate {
+        privileges::require_tracing()?;
         let kernels = if chosen.is_empty() { Kernel::value_variants() } else { &chosen };
         let validation = doctor::validate(&collector, kernels)?;
         format.print(&validation)?;

@@ -24,7 +24,8 @@ pub fn require_tracing() -> Result<()> {
         );
     }
     bail!(
-        "counting in the kernel needs root; run this with sudo, or grant it CAP_BPF and CAP_PERFMON"
+        "counting in the kernel needs root; run this with sudo, or grant it CAP_BPF and CAP_PERFMON. \
+         Only `trident-bpf -- COMMAND` works without"
     )
 }
 

@@ -37,7 +37,7 @@ pub use self::{control::Folder as ControlFolder, reload::Configuration};
 use crate::{
     analysis::Per,
     catalog::Catalog,
-    collect::tasks,
+    collect::tasks::{self, Tasks},
     host::{
         caller::Caller,
         privileges::{self, Limits},
@@ -88,7 +88,6 @@ pub fn run(
     let limits = Limits::raise().context("cannot raise the resource limits")?;
     privileges::require_descriptors(0)?;
     let target = find_target()?;
-    privileges::require_tracing()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(watch(&target, options, configuration, limits));
     // A write that we gave up on may never return.
@@ -109,6 +108,10 @@ async fn watch(
         // A service may be started at our priority already.
         let _ = sys::keep_priority_from_children();
     }
+    if !has_command {
+        // Before any file is made.
+        privileges::require_tracing()?;
+    }
     let caller = Caller::find()?;
     let catalog = options.catalog.clone();
     let files = Files::open(options, caller.as_ref(), has_command)?;
@@ -116,7 +119,7 @@ async fn watch(
     let signals = Signals::catch(has_command, configuration.is_some())?;
     let systemd = Systemd::find()?;
     let control = Uid::effective().is_root().then(|| Control::listen(&options.control_dir));
-    let (sources, mut header) = Sources::start(target, &catalog, options)?;
+    let (mut sources, mut header) = Sources::start(target, &catalog, options)?;
     let control = control.transpose().unwrap_or_else(|error| {
         header.notes.push(Note::new("no_control", format!("It cannot be paused: {error:#}.")));
         None
@@ -134,13 +137,14 @@ async fn watch(
     )?;
 
     let command = match target {
-        Target::Command(words) => Some(Command::launch(
-            words,
-            caller.clone(),
-            limits,
-            signals.inherited_mask,
-            sources.tasks.joiner()?,
-        )?),
+        Target::Command(words) => {
+            let joiner = sources.tasks().map(|tasks| tasks.joiner()).transpose()?;
+            let join = move || joiner.as_ref().map_or(Ok(()), |join| join());
+            let command =
+                Command::launch(words, caller.clone(), limits, signals.inherited_mask, join)?;
+            sources.follow(command.pid());
+            Some(command)
+        }
         _ => None,
     };
     // A moved thread is charged to its old job until we run, so we must not queue behind the jobs.
@@ -224,7 +228,7 @@ impl Run<'_> {
         let stop = options.duration.map(|duration| start + duration);
         let (mut ticks, mut rotation) = self.pace(start);
         let mut revival = None;
-        let bell = Some(sys::awaitable(self.sources.tasks.bell())?);
+        let bell = self.sources.tasks().map(|tasks| sys::awaitable(tasks.bell())).transpose()?;
         let alarm = self.target.alarm().map(sys::awaitable).transpose()?;
 
         self.follow_pauses(None)?;
@@ -251,13 +255,13 @@ impl Run<'_> {
                 () = until(self.retry_resume) => self.follow_pauses(None)?,
                 () = until(self.systemd.hungry_at()) => self.systemd.feed(),
                 _ = ticks.tick() => {
-                    self.sources.tasks.revive()?;
+                    self.sources.with_tasks(Tasks::revive)?;
                     self.sample(false)?;
                 }
-                () = until(rotation.due()) => rotation.advance(self.sources.tasks.rotate()?),
+                () = until(rotation.due()) => rotation.advance(self.sources.with_tasks(Tasks::rotate)?),
                 () = until(revival) => {
                     revival = None;
-                    self.sources.tasks.revive()?;
+                    self.sources.with_tasks(Tasks::revive)?;
                 }
                 woken = readable(alarm.as_ref()) => {
                     woken?.clear_ready();
@@ -265,7 +269,7 @@ impl Run<'_> {
                 }
                 woken = readable(bell.as_ref()) => {
                     let mut ready = woken?;
-                    let attended = self.sources.tasks.attend()?;
+                    let attended = self.sources.with_tasks(Tasks::attend)?;
                     if attended.more {
                         tokio::task::yield_now().await;
                     } else {
@@ -274,12 +278,12 @@ impl Run<'_> {
                     if attended.hotplug {
                         revival = Some(Instant::now() + HOTPLUG_QUIET);
                     }
-                    if self.sources.tasks.is_brimming() {
+                    if attended.brimming {
                         self.sample(false)?;
                     }
                 }
             }
-            ended |= self.sources.tasks.is_over();
+            ended |= self.sources.tasks().is_some_and(|tasks| tasks.is_over());
         }
 
         if ended {
@@ -289,18 +293,21 @@ impl Run<'_> {
                 self.command.as_ref().map(Command::pid)
             };
             let deadline = Instant::now() + LAST_SWITCH_WAIT;
-            while self.sources.tasks.any_alive(root)? && Instant::now() < deadline {
+            while self.sources.with_tasks(|tasks| tasks.any_alive(root))?
+                && Instant::now() < deadline
+            {
                 time::sleep(Duration::from_millis(1)).await;
             }
         }
         self.sample(true)
     }
 
-    fn pace(&self, start: Instant) -> (time::Interval, Rotation) {
+    fn pace(&mut self, start: Instant) -> (time::Interval, Rotation) {
         let interval = self.roll.header.interval;
         let mut ticks = time::interval_at(start + interval, interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        (ticks, Rotation::new(self.sources.tasks.turns(), start, interval))
+        let turns = self.sources.tasks().map_or(0, |tasks| tasks.turns());
+        (ticks, Rotation::new(turns, start, interval))
     }
 
     fn sample(&mut self, last: bool) -> Result<()> {

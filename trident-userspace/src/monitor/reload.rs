@@ -90,7 +90,7 @@ impl Run<'_> {
             && discovery.rules.awaited.is_empty()
             && configuration.adopt(new, &PATTERNS)
         {
-            self.sources.tasks.set_rules(options.rules)?;
+            self.sources.with_tasks(|tasks| tasks.set_rules(options.rules))?;
         }
         if configuration.adopt(new, &ARCHIVE) {
             match (self.daily.take(), options.archive) {

@@ -12,19 +12,27 @@ use crate::{
     collect::{
         cost::Meter,
         energy::Shares,
+        inherited::Inherited,
         node::Node,
         tasks::{NeverRuns, Tasks},
         uncore::Uncore,
         usage::Usage,
     },
-    host::{Machine, stacks},
+    host::{Machine, privileges, stacks},
     jobs::Target,
     model::{Header, Host, Note, Record, Sample},
     plan::{self, Budget},
 };
 
+/// What counts for the jobs.
+enum Counting {
+    Kernel(Box<Tasks>),
+    /// For a command, without privilege.
+    Inherited(Inherited),
+}
+
 pub struct Sources {
-    pub tasks: Tasks,
+    counting: Counting,
     node: Node,
     usage: Usage,
     shares: Option<Shares>,
@@ -36,11 +44,19 @@ pub struct Sources {
 
 impl Sources {
     pub fn start(target: &Target, catalog: &Catalog, options: &Options) -> Result<(Self, Header)> {
+        let is_privileged =
+            !matches!(target, Target::Command(_)) || privileges::require_tracing().is_ok();
         let machine = Machine::detect(&options.sysfs)?;
         let mut budget = Budget::measure(&machine, catalog).sparing(options.spare_counters);
-        let (tasks, mut plan) = loop {
-            let plan = plan::plan(&options.request, &machine, catalog, &budget)?;
-            match Tasks::start(target, &plan, &options.sysfs, options.tasks) {
+        let (counting, mut plan) = loop {
+            let mut plan = plan::plan(&options.request, &machine, catalog, &budget)?;
+            let started = if is_privileged {
+                let tasks = Tasks::start(target, &plan, &options.sysfs, options.tasks);
+                tasks.map(|tasks| Counting::Kernel(tasks.into()))
+            } else {
+                Inherited::start(&mut plan).map(Counting::Inherited)
+            };
+            match started {
                 Err(error) if error.is::<NeverRuns>() => {
                     log::info!("planning smaller groups: {error}");
                     budget = budget.smaller().ok_or(error)?;
@@ -54,7 +70,10 @@ impl Sources {
         let usage = Usage::start(target, &options.sysfs, host.cpus)?;
         let node = Node::open(&options.sysfs, &machine, uncore);
         let shares = Shares::start(&node.groups());
-        let mut job_groups = tasks.groups();
+        let mut job_groups = match &counting {
+            Counting::Kernel(tasks) => tasks.groups(),
+            Counting::Inherited(inherited) => inherited.groups(),
+        };
         job_groups.extend(usage.found.iter().chain(shares.as_ref().map(|s| &s.group)).cloned());
         plan.notes.extend(target.note());
         let (start, started) = (now(), Instant::now());
@@ -70,7 +89,7 @@ impl Sources {
         };
         Ok((
             Self {
-                tasks,
+                counting,
                 node,
                 usage,
                 shares,
@@ -83,14 +102,34 @@ impl Sources {
         ))
     }
 
+    /// The kernel programs, unless we count without them.
+    pub fn tasks(&mut self) -> Option<&mut Tasks> {
+        if let Counting::Kernel(tasks) = &mut self.counting { Some(tasks) } else { None }
+    }
+
+    /// Does `work` with the kernel programs, if there are any.
+    pub fn with_tasks<T: Default>(
+        &mut self,
+        work: impl FnOnce(&mut Tasks) -> Result<T>,
+    ) -> Result<T> {
+        self.tasks().map_or_else(|| Ok(T::default()), work)
+    }
+
+    /// Call once the command has been started.
+    pub fn follow(&mut self, command: u32) {
+        if let Counting::Inherited(inherited) = &mut self.counting {
+            inherited.follow(command);
+        }
+    }
+
     /// Closes every perf event. Times and waits are still counted.
     pub fn pause(&mut self) -> Result<()> {
         self.node.uncore.pause();
-        self.tasks.pause()
+        self.with_tasks(Tasks::pause)
     }
 
     pub fn resume(&mut self) -> Result<()> {
-        self.tasks.resume()?;
+        self.with_tasks(Tasks::resume)?;
         self.node.uncore.resume()
     }
 
@@ -99,7 +138,10 @@ impl Sources {
         let before = std::mem::replace(&mut self.last_read, Instant::now());
         let mut sample =
             Sample { end: now(), length: self.last_read - before, ..Sample::default() };
-        let (mut records, ends) = self.tasks.read(&mut sample, last)?;
+        let (mut records, ends) = match &mut self.counting {
+            Counting::Kernel(tasks) => tasks.read(&mut sample, last)?,
+            Counting::Inherited(inherited) => (inherited.read(&mut sample)?, Vec::new()),
+        };
         records.retain(|record| {
             if let Record::Note(note) = record { self.said.insert(note.clone()) } else { true }
         });

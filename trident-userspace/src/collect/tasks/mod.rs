@@ -61,11 +61,14 @@ pub struct Options {
     pub max_cgroups: u16,
 }
 
+#[derive(Default)]
 pub struct Attended {
     /// A CPU went through a step of hotplug.
     pub hotplug: bool,
     /// Requests are left, and the kernel wakes only a reader that has caught up.
     pub more: bool,
+    /// So many threads or cgroups have gone that the interval should end early.
+    pub brimming: bool,
 }
 
 pub struct Tasks {
@@ -199,7 +202,9 @@ impl Tasks {
         }
         self.saw_hotplug |= hotplug;
         self.logger.flush();
-        Ok(Attended { hotplug, more: moved.len() == 8 * MANY_MOVES })
+        let brimming = self.books.waiting.len() >= MOST_WAITING
+            || self.books.owners.as_ref().is_some_and(Owners::is_brimming);
+        Ok(Attended { hotplug, brimming, more: moved.len() == 8 * MANY_MOVES })
     }
 
     /// Opens the counters of the CPUs that have come online. A failure costs only their coverage,
@@ -223,12 +228,6 @@ impl Tasks {
     pub fn resume(&mut self) -> Result<()> {
         self.counters.paused = false;
         self.counters.revive(&self.layout, &topology::online_cpus(&self.sysfs)?)
-    }
-
-    /// Whether so many threads or cgroups have gone that the interval should end early.
-    pub fn is_brimming(&self) -> bool {
-        self.books.waiting.len() >= MOST_WAITING
-            || self.books.owners.as_ref().is_some_and(Owners::is_brimming)
     }
 
     /// How many groups take turns; fewer than two need no [`Self::rotate`].
