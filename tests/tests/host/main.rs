@@ -12,6 +12,7 @@ mod formats;
 mod jobs;
 mod lifetime;
 mod own_metrics;
+mod parts;
 mod pause;
 mod perf_peer;
 mod processes;

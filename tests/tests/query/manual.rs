@@ -31,7 +31,7 @@ fn the_page_lists_each_table_with_its_columns() {
         "SELECT t.name, group_concat(c.name, ', ' ORDER BY cid) AS columns
          FROM sqlite_schema t, pragma_table_info(t.name) c GROUP BY t.name",
     );
-    assert_eq!(tables.len(), 11);
+    assert_eq!(tables.len(), 13);
     for table in tables {
         let [name, columns] = ["name", "columns"].map(|key| table[key].as_str().unwrap());
         let line = PAGE.lines().find(|line| line.starts_with(&format!("| `{name}` |")));

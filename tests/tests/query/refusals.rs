@@ -48,5 +48,5 @@ fn an_error_shows_its_place_and_the_names_that_exist() {
     assert!(message.contains("  line 2:   nmae FROM jobs\n            ^\n"), "{message}");
     assert!(message.contains("jobs are job_id, host, name,"), "{message}");
     let message = site.error("SELECT * FROM job");
-    assert!(message.contains('^') && message.contains("runs, jobs, tasks"), "{message}");
+    assert!(message.contains('^') && message.contains("runs, jobs, parts"), "{message}");
 }

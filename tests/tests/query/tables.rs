@@ -13,7 +13,15 @@ fn each_table_equals_the_view_that_a_plain_client_reads() {
     let site = Site::new(1);
     site.enrich();
     let client = Connection::open(&site.files[0]).unwrap();
-    let views = "runs jobs tasks job_counters node_counters task_counters notes gaps markers";
+    let batch = r#"
+        UPDATE stored_jobs SET start_ms = 1772409598001, end_ms = 1772409599002, batch = '{"scheduler":
+            "slurm", "id": "42", "title": "fit", "user": "ada", "account": "physics", "uid": 1000,
+            "cpus": 2.0, "memory_bytes": 4096}';
+        UPDATE stored_jobs SET batch = NULL, part_of = (SELECT min(job_id) FROM stored_jobs)
+        WHERE name = 'beta'"#;
+    client.execute_batch(batch).unwrap();
+    let views = "runs jobs parts tasks job_counters part_counters node_counters task_counters \
+                 notes gaps markers";
     for view in views.split(' ') {
         let sql = format!("SELECT * FROM {view}");
         let mut statement = client.prepare(&sql).unwrap();

@@ -33,7 +33,13 @@ impl Recent {
             list.push_back(event.clone());
         }
         match record {
-            Record::Gap(gap) => keep(&mut self.gaps, gap),
+            Record::Gap(gap) => match self.gaps.back_mut() {
+                // A pause is marked an interval at a time.
+                Some(last) if (last.end, &last.reason) == (gap.start, &gap.reason) => {
+                    last.end = gap.end
+                }
+                _ => keep(&mut self.gaps, gap),
+            },
             Record::Marker(marker) => keep(&mut self.markers, marker),
             Record::Note(note) if LASTING.iter().chain(&PASSING).any(|code| *code == note.code) => {
                 self.notes.insert(note.code.clone(), (turn, note.clone()));

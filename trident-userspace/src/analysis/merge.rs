@@ -214,7 +214,7 @@ impl Intake<'_> {
                 Some((last, elapsed)) => {
                     spans.push(job.end.map_or(last, |end| end.min(last)), elapsed)
                 }
-                None if job.batch.is_some() || job.part_of.is_some() => {}
+                None if sampled.is_none() && (job.batch.is_some() || job.part_of.is_some()) => {}
                 None => spans.clone_from(&self.spans),
             }
             let stay = part.stays.entry(job.id).or_insert_with(|| Presence::new(identity));

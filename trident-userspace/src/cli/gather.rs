@@ -77,9 +77,19 @@ fn detail(run: &Run, wanted: &selection::Arguments, rows: f64) -> Detail {
     let Some((first, last)) = run.times else { return Detail::Totals };
     let first = wanted.since.map_or(first, |since| since.max(first));
     let last = wanted.until.map_or(last, |until| until.min(last));
-    let intervals = last.duration_since(first).as_secs_f64() / run.header.interval.as_secs_f64();
-    let jobs = run.jobs.iter().filter(|job| wanted.wants(job)).count();
-    if intervals * (jobs as f64 + NODE_ROWS) > rows { Detail::Totals } else { Detail::Intervals }
+    let intervals = |start: Option<Timestamp>, end: Option<Timestamp>| {
+        let length =
+            end.unwrap_or(last).min(last).duration_since(start.unwrap_or(first).max(first));
+        (length.as_secs_f64() / run.header.interval.as_secs_f64()).max(0.0)
+    };
+    let wants = |job: &Job| wanted.wants(job);
+    let jobs = Selection { jobs: Some(&wants), ..Selection::default() }.jobs_and_parts(run);
+    let of_jobs: f64 = jobs.iter().map(|job| intervals(job.start, job.end)).sum();
+    if of_jobs + intervals(None, None) * NODE_ROWS > rows {
+        Detail::Totals
+    } else {
+        Detail::Intervals
+    }
 }
 
 /// Says whether the run has any interval of a wanted job in the window.

@@ -71,6 +71,8 @@ fn json_is_a_header_then_each_intervals_deltas_then_their_sums() {
         "name": "athena", "cgroup": "/athena",
         "cpu_seconds": 1.0, "run_queue_seconds": 0.04, "io_wait_seconds": 0.0,
         "counters": counters, "metrics": metrics,
+        "id": null, "scheduler": null, "title": null, "user": null, "uid": null, "account": null,
+        "requests": {"cpus": null, "memory_bytes": null}, "start": null, "end": null, "parts": [],
         "verdict": verdict,
         "phases": [{
             "start": "2026-12-25T10:00:00Z", "end": "2026-12-25T10:00:01Z",

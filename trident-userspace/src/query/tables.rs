@@ -5,10 +5,12 @@
 pub enum Table {
     Runs,
     Jobs,
+    Parts,
     Tasks,
     JobMetrics,
     NodeMetrics,
     JobCounters,
+    PartCounters,
     NodeCounters,
     TaskCounters,
     Notes,
@@ -26,13 +28,15 @@ pub enum Type {
 }
 
 impl Table {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::Runs,
         Self::Jobs,
+        Self::Parts,
         Self::Tasks,
         Self::JobMetrics,
         Self::NodeMetrics,
         Self::JobCounters,
+        Self::PartCounters,
         Self::NodeCounters,
         Self::TaskCounters,
         Self::Notes,
@@ -54,7 +58,14 @@ impl Table {
                 "runs",
                 "run_id host source start_time end_time interval_seconds finished cpu model cpus kernel",
             ),
-            Self::Jobs => ("jobs", "job_id host name cgroup cpu_seconds run_id"),
+            Self::Jobs => (
+                "jobs",
+                "job_id host name cgroup cpu_seconds run_id scheduler id title user uid account \
+                 requested_cpus requested_memory_bytes job_start_time job_end_time",
+            ),
+            Self::Parts => {
+                ("parts", "part_id job_id host job part cgroup cpu_seconds start_time end_time")
+            }
             Self::Tasks => (
                 "tasks",
                 "task_id job_id host job pid tid comm cpu_seconds exited estimated bucket",
@@ -68,6 +79,10 @@ impl Table {
             Self::JobCounters => {
                 ("job_counters", "job_id host job time pmu group_id event value coverage kind unit")
             }
+            Self::PartCounters => (
+                "part_counters",
+                "part_id job_id host job part time pmu group_id event value coverage kind unit",
+            ),
             Self::NodeCounters => {
                 ("node_counters", "host place time pmu group_id event value coverage kind unit")
             }
@@ -84,10 +99,16 @@ impl Table {
         match column {
             "value" if matches!(self, Self::JobMetrics | Self::NodeMetrics) => Type::Real,
             "value" => Type::Amount,
-            "coverage" => Type::Real,
-            "pid" | "tid" | "cpus" | "finished" | "exited" | "estimated" | "bucket" => {
-                Type::Integer
-            }
+            "coverage" | "requested_cpus" => Type::Real,
+            "pid"
+            | "tid"
+            | "uid"
+            | "requested_memory_bytes"
+            | "cpus"
+            | "finished"
+            | "exited"
+            | "estimated"
+            | "bucket" => Type::Integer,
             _ if column.ends_with("_id") => Type::Integer,
             _ if column.ends_with("time") || column.ends_with("seconds") => Type::Real,
             _ => Type::Text,

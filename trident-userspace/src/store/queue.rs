@@ -1,6 +1,6 @@
 //! The records that wait for the disk. When it is full, samples are left out and that is a gap.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
@@ -20,13 +20,25 @@ pub struct Load {
 /// What must still be said of the time that is left out, so that later samples make sense.
 struct Skipped {
     gap: Gap,
-    /// The last word on each job, but for those that came and went in it.
-    jobs: BTreeMap<JobId, Job>,
     /// The tasks announced in it that have not exited.
     tasks: BTreeMap<TaskId, Task>,
     /// The tasks announced before it that have.
     exits: Vec<TaskId>,
+    /// How many tasks were left when those of ended jobs were last dropped.
+    sifted: usize,
+    /// The last word on each live job or part, and on each ended one that the recording knows.
+    jobs: BTreeMap<JobId, Job>,
+    /// The jobs that began and ended in it.
+    lost_jobs: u64,
     notes: BTreeSet<Note>,
+}
+
+/// A job or part that has not ended.
+#[derive(Default)]
+struct Live {
+    /// Whether the recording knows it.
+    is_kept: bool,
+    parts: Vec<JobId>,
 }
 
 #[derive(Default)]
@@ -37,7 +49,7 @@ pub struct Queue {
     skipped: Option<Skipped>,
     /// Ids only grow, so this tells the tasks that the recording knows.
     last_task: Option<TaskId>,
-    last_job: Option<JobId>,
+    live: HashMap<JobId, Live>,
 }
 
 impl Queue {
@@ -52,8 +64,8 @@ impl Queue {
                 Record::Sample(sample) if !has_room => self.skip(&sample),
                 Record::Task(task) if !has_room => drop(self.skipped().tasks.insert(task.id, task)),
                 Record::Job(job) if !has_room => self.skip_job(job),
-                // One comes with each interval of a pause, and lies within this gap.
-                Record::Gap(_) if !has_room => {}
+                // One comes with each interval of a pause.
+                Record::Gap(gap) if !has_room => self.widen_gap(gap.start, gap.end),
                 Record::Note(note) if !has_room => drop(self.skipped().notes.insert(note)),
                 record => self.keep(record),
             }
@@ -68,53 +80,90 @@ impl Queue {
     fn keep(&mut self, record: Record) {
         match &record {
             Record::Sample(_) => self.load.samples += 1,
-            Record::Job(job) => self.last_job = self.last_job.max(Some(job.id)),
             Record::Task(task) => self.last_task = self.last_task.max(Some(task.id)),
+            Record::Job(job) => drop(self.follow(job, true)),
             _ => {}
         }
         self.load.bytes += weight(&record);
         self.records.push(record);
     }
 
+    /// Notes an announcement, which is `kept` or not. Returns what it ends that the recording
+    /// does not know.
+    fn follow(&mut self, job: &Job, kept: bool) -> Vec<JobId> {
+        if !self.live.contains_key(&job.id)
+            && let Some(whole) = job.part_of.and_then(|whole| self.live.get_mut(&whole))
+        {
+            whole.parts.push(job.id);
+        }
+        let live = self.live.entry(job.id).or_default();
+        live.is_kept |= kept;
+        if job.end.is_none() {
+            return Vec::new();
+        }
+        let mut ended = std::mem::take(&mut live.parts);
+        ended.push(job.id);
+        ended.retain(|id| self.live.remove(id).is_some_and(|live| !live.is_kept));
+        ended
+    }
+
+    fn skip_job(&mut self, job: Job) {
+        let unknown = self.follow(&job, false);
+        let Skipped { jobs, lost_jobs, .. } = self.skipped();
+        *lost_jobs += u64::from(job.part_of.is_none() && unknown.contains(&job.id));
+        jobs.insert(job.id, job);
+        for id in unknown {
+            jobs.remove(&id);
+        }
+        // Seldom, so that each job's end does not cost a pass over all tasks.
+        if let Some(Skipped { tasks, sifted, .. }) = &mut self.skipped
+            && tasks.len() > 2 * *sifted
+        {
+            tasks.retain(|_, task| self.live.contains_key(&task.job));
+            *sifted = tasks.len();
+        }
+    }
+
     fn skipped(&mut self) -> &mut Skipped {
         self.skipped.get_or_insert_with(|| Skipped {
             gap: Gap { start: Timestamp::MAX, end: Timestamp::MIN, reason: GAP_REASON.to_owned() },
-            jobs: BTreeMap::new(),
             tasks: BTreeMap::new(),
             exits: Vec::new(),
+            sifted: 0,
+            jobs: BTreeMap::new(),
+            lost_jobs: 0,
             notes: BTreeSet::new(),
         })
     }
 
+    fn widen_gap(&mut self, start: Timestamp, end: Timestamp) {
+        let gap = &mut self.skipped().gap;
+        (gap.start, gap.end) = (gap.start.min(start), gap.end.max(end));
+    }
+
     fn skip(&mut self, sample: &Sample) {
+        self.widen_gap(sample.end.checked_sub(sample.length).unwrap_or(sample.end), sample.end);
         let last_task = self.last_task;
-        let Skipped { gap, tasks, exits, .. } = self.skipped();
-        gap.start = gap.start.min(sample.end.checked_sub(sample.length).unwrap_or(sample.end));
-        gap.end = gap.end.max(sample.end);
+        let Skipped { tasks, exits, .. } = self.skipped();
         for ended in sample.tasks.iter().filter(|task| task.exited) {
             tasks.remove(&ended.task);
             exits.extend(Some(ended.task).filter(|id| Some(*id) <= last_task));
         }
     }
 
-    fn skip_job(&mut self, job: Job) {
-        let is_unknown = Some(job.id) > self.last_job;
-        let Skipped { jobs, tasks, .. } = self.skipped();
-        if is_unknown && job.end.is_some() {
-            jobs.retain(|id, other| *id != job.id && other.part_of != Some(job.id));
-            tasks.retain(|_, task| task.job != job.id);
-        } else {
-            jobs.insert(job.id, job);
-        }
-    }
-
     /// Queues the mark of a gap, if one is open.
     pub fn end_gap(&mut self) {
-        let Some(Skipped { gap, jobs, tasks, exits, notes }) = self.skipped.take() else { return };
-        let (ended, live): (Vec<_>, Vec<_>) = jobs.into_values().partition(|job| job.end.is_some());
-        for record in live.into_iter().map(Record::Job).chain(notes.into_iter().map(Record::Note)) {
-            self.keep(record);
-        }
+        let Some(Skipped { gap, mut tasks, exits, jobs, lost_jobs, notes, .. }) =
+            self.skipped.take()
+        else {
+            return;
+        };
+        // A part has a higher id than its job, so it begins after it and ends before it.
+        let (mut ends, news): (Vec<_>, Vec<_>) = jobs
+            .into_values()
+            .partition(|job| job.end.is_some() || !self.live.contains_key(&job.id));
+        news.into_iter().for_each(|job| self.keep(Record::Job(job)));
+        tasks.retain(|_, task| self.live.contains_key(&task.job));
         for task in tasks.into_values() {
             self.keep(Record::Task(task));
         }
@@ -124,10 +173,19 @@ impl Queue {
             tasks: exits.into_iter().map(exit).collect(),
             ..Sample::default()
         }));
-        self.keep(Record::Gap(gap));
-        // Parts end before their jobs.
-        for job in ended.into_iter().rev() {
-            self.keep(Record::Job(job));
+        ends.retain(|job| job.end.is_some());
+        ends.into_iter().rev().for_each(|job| self.keep(Record::Job(job)));
+        // Announcements can be left out without any sample.
+        if gap.start <= gap.end {
+            self.keep(Record::Gap(gap));
+        }
+        for note in notes {
+            self.keep(Record::Note(note));
+        }
+        if lost_jobs > 0 {
+            let text =
+                format!("Jobs that began and ended within a gap are not listed: {lost_jobs}.");
+            self.keep(Record::Note(Note::new("jobs_in_gap", text)));
         }
     }
 
@@ -154,7 +212,7 @@ impl Queue {
 /// Roughly the memory that a record takes.
 pub fn weight(record: &Record) -> usize {
     let Record::Sample(sample) = record else { return size_of::<Record>() };
-    let readings = (sample.jobs.iter().map(|(_, readings)| readings))
+    let readings = (sample.jobs.iter().chain(&sample.parts).map(|(_, readings)| readings))
         .chain(sample.tasks.iter().map(|task| &task.readings))
         .chain(sample.node.iter().map(|(_, readings)| readings));
     let bytes = |reading: &Reading| size_of::<Reading>() + size_of_val(&reading.values[..]);

@@ -1,4 +1,6 @@
+mod batch;
 mod counters;
+mod lives;
 mod merge;
 mod tasks;
 

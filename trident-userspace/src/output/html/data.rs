@@ -65,8 +65,13 @@ fn job(report: &JobReport) -> Json {
         .hosts
         .iter()
         .map(|host| json!({"name": host.name, "values": measured(&host.figures)}));
+    let parts = report.parts.iter().map(|own| {
+        let detail = own.verdict.bottleneck.headline();
+        json!({"name": printable(&own.part.name), "detail": detail, "values": measured(&own.figures)})
+    });
     json!({
         "name": printable(&report.job.name),
+        "parts": parts.collect::<Json>(),
         "values": values(&report.figures),
         "verdict": verdict(&report.verdict),
         "phases": phases.collect::<Json>(),

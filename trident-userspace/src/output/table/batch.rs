@@ -11,7 +11,7 @@ pub fn lines(detail: Detail) -> usize {
     if detail == Detail::Interval { 20 } else { 100 }
 }
 
-/// Whether there are too many `jobs` for a block each. Those that the user named all have one.
+/// Whether there are too many `jobs` for a block each. A few more have one if the user named them.
 pub fn is_crowd(report: &Report, jobs: usize, detail: Detail) -> bool {
     let blocks = if detail == Detail::Interval { 5 } else { 20 };
     let were_found = report.jobs.iter().any(|job| job.job.batch.is_some());

@@ -1,6 +1,7 @@
 //! The rows of each table, from the records of a run.
 
 mod cell;
+mod jobs;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -25,7 +26,7 @@ pub struct Source<'a> {
     pub catalog: Arc<Catalog>,
     pub selection: Selection<'a>,
     pub tables: Vec<Table>,
-    /// Whether to fill `jobs.cpu_seconds`, which takes a pass over the run.
+    /// Whether to fill the `cpu_seconds` of jobs and parts, which takes a pass over the run.
     pub job_totals: bool,
 }
 
@@ -51,8 +52,7 @@ impl Source<'_> {
     /// Hands over the rows of one run, and returns the highest id among them.
     pub fn rows(&self, visit: &Visit, ids: Ids, sink: Sink) -> Result<i64> {
         let Visit { recording, run, progress, .. } = *visit;
-        let selected = |job: &&Job| self.selection.jobs.is_none_or(|wanted| wanted(job));
-        let jobs: Vec<_> = run.jobs.iter().filter(selected).collect();
+        let jobs = self.selection.jobs_and_parts(run);
         let mut rows = Rows {
             source: self,
             run,
@@ -70,9 +70,7 @@ impl Source<'_> {
         let cpu = rows.timeline(recording)?;
         rows.filed = run.header.start;
         for job in jobs {
-            let (id, host, run) = (rows.id(job.id.0), &run.header.host.name, rows.run_id());
-            let seconds = cpu.get(&job.id).map(|ns| *ns as f64 / 1e9);
-            row!(rows, Table::Jobs, id, host, &job.name, job.cgroup.as_ref(), seconds, run)?;
+            rows.job(job, cpu.get(&job.id).map(|ns| *ns as f64 / 1e9))?;
         }
         Ok(rows.highest_id)
     }
@@ -160,15 +158,17 @@ impl Rows<'_> {
     fn timeline(&mut self, recording: &Recording) -> Result<HashMap<JobId, i128>> {
         let (source, run) = (self.source, self.run);
         let metrics = source.wants(&[Table::JobMetrics, Table::NodeMetrics]);
-        let intervals = metrics || source.wants(&[Table::JobCounters, Table::NodeCounters]);
-        let totals = source.job_totals && source.wants(&[Table::Jobs]);
+        let intervals = metrics
+            || source.wants(&[Table::JobCounters, Table::PartCounters, Table::NodeCounters]);
+        let totals = source.job_totals && source.wants(&[Table::Jobs, Table::Parts]);
         let mut cpu = HashMap::new();
         if !(intervals || totals || source.wants(&[Table::Gaps, Table::Markers])) {
             return Ok(cpu);
         }
         let mut selection = source.selection;
         selection.detail = if intervals { Detail::Intervals } else { Detail::Totals };
-        if !(totals || source.wants(&[Table::JobMetrics, Table::JobCounters])) {
+        if !(totals || source.wants(&[Table::JobMetrics, Table::JobCounters, Table::PartCounters]))
+        {
             selection.jobs = Some(&|_| false);
         }
         let (run_id, host) = (self.run_id(), &run.header.host.name);
@@ -192,7 +192,7 @@ impl Rows<'_> {
                     row!(self, Table::Markers, host, marker.time, &marker.label, run_id)
                 }
                 Record::Sample(sample) => {
-                    for (job, readings) in &sample.jobs {
+                    for (job, readings) in sample.jobs.iter().chain(&sample.parts) {
                         if let Some(ns) = cpu_ns(readings) {
                             *cpu.entry(*job).or_default() += i128::from(ns);
                         }
@@ -218,6 +218,12 @@ impl Rows<'_> {
             let Some(&job) = self.jobs.get(job) else { continue };
             let owner = [self.id(job.id.0).into(), host, Cell::Text(&job.name), time];
             self.counters(Table::JobCounters, &owner, readings)?;
+        }
+        for (part, readings) in &sample.parts {
+            let Some(owner) = self.jobs.get(part).copied().and_then(|part| self.part(part)) else {
+                continue;
+            };
+            self.counters(Table::PartCounters, &[&owner[..], &[time]].concat(), readings)?;
         }
         let cost = sample.cost.map(|cost| (Place::Node, vec![cost_reading(cost, 0)]));
         sample.node.iter().chain(&cost).try_for_each(|(place, readings)| {

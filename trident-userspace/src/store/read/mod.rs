@@ -8,7 +8,7 @@ mod samples;
 mod tasks;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use rusqlite::{Connection, Params, Row};
+use rusqlite::{Connection, Params, Row, types::ValueRef};
 
 use super::schema;
 use crate::model::{Gap, Group, Header, Job, JobId, Marker, Note, Place, Record};
@@ -41,7 +41,9 @@ pub struct Run {
     pub id: i64,
     /// With all the notes of the run.
     pub header: Header,
+    /// As they were last known.
     pub jobs: Vec<Job>,
+    pub parts: Vec<Job>,
     /// The earliest and the latest end of an interval, if it has any.
     pub times: Option<(Timestamp, Timestamp)>,
     /// False if it is still being written, or its collector was killed.
@@ -62,7 +64,7 @@ pub struct Selection<'a> {
     /// The intervals that end after `since`, and no later than `until`.
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
-    /// The jobs to read; all if `None`. The node is always read.
+    /// The jobs to read, with their parts; all if `None`. The node is always read.
     pub jobs: Option<&'a dyn Fn(&Job) -> bool>,
     pub detail: Detail,
 }
@@ -70,6 +72,14 @@ pub struct Selection<'a> {
 impl Selection<'_> {
     fn jobs<'r>(&self, run: &'r Run) -> impl Iterator<Item = &'r Job> {
         run.jobs.iter().filter(|job| self.jobs.is_none_or(|wanted| wanted(job)))
+    }
+
+    /// The jobs that it takes in, and then their parts.
+    pub fn jobs_and_parts<'r>(&self, run: &'r Run) -> Vec<&'r Job> {
+        let mut all: Vec<_> = self.jobs(run).collect();
+        let jobs: HashSet<_> = all.iter().map(|job| Some(job.id)).collect();
+        all.extend(run.parts.iter().filter(|part| jobs.contains(&part.part_of)));
+        all
     }
 
     /// The milliseconds that it takes in, both ends included.
@@ -132,10 +142,13 @@ impl Recording {
     }
 
     /// Hands over a run's header, jobs, gaps and markers, and then its samples in the order of
-    /// time. The samples hold no tasks.
+    /// time. The samples hold no tasks. Each job and part comes once, with its end if it has one.
     pub fn read(&self, run: &Run, selection: Selection, sink: Sink) -> Result<()> {
         sink(Record::Header(run.header.clone()))?;
-        selection.jobs(run).try_for_each(|job| sink(Record::Job(job.clone())))?;
+        selection
+            .jobs_and_parts(run)
+            .into_iter()
+            .try_for_each(|job| sink(Record::Job(job.clone())))?;
         self.checked(self.timeline(run, selection))?.into_iter().try_for_each(&mut *sink)?;
         samples::read(self, run, selection, sink)
     }
@@ -211,21 +224,21 @@ fn runs(database: &Connection, groups: &HashMap<i64, Arc<Group>>) -> Result<Vec<
                 id: JobId(row.get(0)?),
                 name: row.get(1)?,
                 cgroup: row.get(2)?,
-                ..Job::default()
+                part_of: row.get::<_, Option<u64>>(3)?.map(JobId),
+                start: optional(row, 4, time)?,
+                end: optional(row, 5, time)?,
+                batch: optional(row, 6, json)?,
             })
         };
-        let jobs = select(
+        let jobs: Vec<Job> = select(
             database,
-            "SELECT job_id, name, cgroup FROM stored_jobs WHERE run_id = ? ORDER BY job_id",
+            "SELECT job_id, name, cgroup, part_of, start_ms, end_ms, batch FROM stored_jobs WHERE run_id = ? ORDER BY job_id",
             [id],
             job,
         )?;
-        let times = if row.get::<_, Option<i64>>(3)?.is_some() {
-            Some((time(row, 3)?, time(row, 4)?))
-        } else {
-            None
-        };
-        Ok(Run { id, header, jobs, times, finished: row.get(6)? })
+        let (jobs, parts) = jobs.into_iter().partition(|job| job.part_of.is_none());
+        let times = optional(row, 3, time)?.zip(optional(row, 4, time)?);
+        Ok(Run { id, header, jobs, parts, times, finished: row.get(6)? })
     })
 }
 
@@ -240,6 +253,10 @@ fn select<T, C: FromIterator<T>>(
 
 fn json<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
     serde_json::from_slice(row.get_ref(column)?.as_bytes()?).context("it is damaged")
+}
+
+fn optional<T>(row: &Row, column: usize, get: fn(&Row, usize) -> Result<T>) -> Result<Option<T>> {
+    (row.get_ref(column)? != ValueRef::Null).then(|| get(row, column)).transpose()
 }
 
 fn time(row: &Row, column: usize) -> Result<Timestamp> {

@@ -1,7 +1,7 @@
 //! Puts the wide rows of a run together again as samples, a period at a time.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -21,6 +21,8 @@ const CELLS_AT_ONCE: usize = 200_000;
 struct Block {
     /// `None` for the node.
     job: Option<JobId>,
+    /// Whether that is a part of a job.
+    is_part: bool,
     part: u32,
     width: usize,
     /// Its first and last time and its totals, once it is closed.
@@ -34,7 +36,8 @@ pub fn read(recording: &Recording, run: &Run, selection: Selection, sink: Sink) 
     let Some((first, last)) = run.times else { return Ok(()) };
     let (from, to) = selection.milliseconds();
     let (mut from, to) = (from.max(first.as_millisecond()), to.min(last.as_millisecond()));
-    let jobs: HashSet<JobId> = selection.jobs(run).map(|job| job.id).collect();
+    let jobs = selection.jobs_and_parts(run).into_iter();
+    let jobs = jobs.map(|job| (job.id, job.part_of.is_some())).collect();
 
     while from <= to {
         let Some((period, mut blocks)) =
@@ -63,11 +66,12 @@ pub fn read(recording: &Recording, run: &Run, selection: Selection, sink: Sink) 
     Ok(())
 }
 
-/// The first period between two times that has blocks, and those of the node and of `jobs`.
+/// The first period between two times that has blocks, and those of the node and of `jobs`, each of
+/// which says whether it is a part.
 fn next_period(
     recording: &Recording,
     run: &Run,
-    jobs: &HashSet<JobId>,
+    jobs: &HashMap<JobId, bool>,
     from: i64,
     to: i64,
 ) -> Result<Option<(i64, BTreeMap<i64, Block>)>> {
@@ -95,9 +99,9 @@ fn next_period(
     let sql = "SELECT block_id, job_id, part, width, first_ms, last_ms, totals FROM blocks WHERE run_id = ? AND period = ?";
     let blocks: Vec<_> = select(&database, sql, [run.id, period], |row| {
         let (id, job): (i64, _) = (row.get(0)?, row.get::<_, Option<u64>>(1)?.map(JobId));
-        if job.is_some_and(|job| !jobs.contains(&job)) {
+        let Some(&is_part) = job.map_or(Some(&false), |job| jobs.get(&job)) else {
             return Ok(None);
-        }
+        };
         let closed = row
             .get::<_, Option<i64>>(4)?
             .map(|first| anyhow::Ok((first, row.get(5)?, json(row, 6)?)))
@@ -106,7 +110,10 @@ fn next_period(
         let entries =
             select::<_, Vec<_>>(&database, sql, [id], entry)?.into_iter().flatten().collect();
         let width = usize::from(row.get::<_, u16>(3)?).max(1);
-        Ok(Some((id, Block { job, part: row.get(2)?, width, closed, entries, bases: Vec::new() })))
+        Ok(Some((
+            id,
+            Block { job, is_part, part: row.get(2)?, width, closed, entries, bases: Vec::new() },
+        )))
     })?;
     Ok(Some((period, blocks.into_iter().flatten().collect())))
 }
@@ -187,6 +194,7 @@ fn intervals(
     }
     for sample in samples.values_mut() {
         sample.jobs.sort_by_key(|(job, _)| *job);
+        sample.parts.sort_by_key(|(part, _)| *part);
     }
     Ok((samples, to))
 }
@@ -207,6 +215,7 @@ fn add(sample: &mut Sample, block: &Block, row: &[Cell]) -> Result<()> {
         }
     }
     match block.job {
+        Some(part) if block.is_part => sample.parts.push((part, readings)),
         Some(job) => sample.jobs.push((job, readings)),
         None if block.part == 0 => {
             sample.length =

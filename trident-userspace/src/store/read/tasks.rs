@@ -29,7 +29,7 @@ impl Snapshot {
     pub fn take(database: &Connection, groups: &HashMap<i64, Arc<Group>>) -> Result<Self> {
         let sql = format!(
             "SELECT {COLUMNS} FROM stored_runs CROSS JOIN stored_tasks
-             WHERE NOT finished AND NOT exited AND job_id IN (SELECT job_id FROM stored_jobs j WHERE j.run_id = stored_runs.run_id)"
+             WHERE NOT finished AND NOT exited AND run_id = (SELECT j.run_id FROM stored_jobs j WHERE j.job_id = stored_tasks.job_id)"
         );
         let live = select(database, &sql, [], |row| {
             decode(row, groups).map(|stored| (stored.0.id, stored))

@@ -62,3 +62,26 @@ fn a_recording_of_version_1_opens_whole() {
         assert_eq!((tasks.len(), cpu_ns), (21, 15_014_329));
     }
 }
+
+/// The sample was made by `trident-bpf --jobs -I 200ms -o v2.trident` around a job of two steps,
+/// and the tasks of `other` were deleted. The CPU times are those of the cgroups' `cpu.stat`.
+#[test]
+fn a_recording_of_version_2_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    std::fs::write(&path, include_bytes!("v2.trident")).unwrap();
+    let recording = Recording::open(&path).unwrap();
+    let Run { jobs, parts, .. } = &recording.runs()[0];
+    let batch = jobs[1].batch.as_ref().unwrap();
+    assert_eq!((batch.id.as_deref(), batch.account.as_deref()), (Some("9142"), Some("physics")));
+    assert!(jobs[1].start.is_some() && jobs[1].start < jobs[1].end);
+    for detail in [Detail::Intervals, Detail::Totals] {
+        let records = read(&path, Selection { detail, ..Selection::default() });
+        let microseconds = |job: &Job| {
+            let rows = samples(&records).flat_map(|sample| sample.jobs.iter().chain(&sample.parts));
+            let own = rows.filter(|(id, _)| *id == job.id);
+            own.filter_map(|(_, readings)| cells::cpu_ns(readings)).sum::<i64>() / 1000
+        };
+        assert_eq!([&jobs[1], &parts[0], &parts[1]].map(microseconds), [27_810, 13_689, 14_120]);
+    }
+}

@@ -8,6 +8,7 @@ use super::{queue::Queue, write::Writer, *};
 use crate::model::*;
 
 mod formats;
+mod jobs;
 mod size;
 
 /// Five seconds before a period ends.

@@ -21,6 +21,8 @@ use crate::{
 
 /// Fewer values than this may share a divisor by chance, and a row that lacks it costs a new block.
 const VALUES_FOR_A_STEP: usize = 32;
+/// Fewer rows than this save less than their bases take.
+const ROWS_FOR_BASES: usize = 8;
 /// A block makes room for groups that other rows have, up to so many cells.
 const MOST_CELLS: usize = 1900;
 
@@ -32,11 +34,14 @@ pub struct Lane {
     pub part: u32,
 }
 
+#[derive(Clone, Copy)]
 pub struct Row<'a> {
     pub lane: Lane,
     pub time_ms: i64,
     pub span: i64,
     pub readings: &'a [Placed<'a>],
+    /// Its job has no rows but those at hand.
+    pub is_ending: bool,
 }
 
 /// The place is `None` for a job's.
@@ -132,7 +137,8 @@ impl Block {
                 .prepare_cached("INSERT INTO block_groups VALUES (?, ?, ?, ?)")?
                 .execute(values)?;
         }
-        let bases = choose_bases(&entries, width, rows);
+        let is_short = first.is_ending && rows.len() < ROWS_FOR_BASES;
+        let bases = if is_short { Vec::new() } else { choose_bases(&entries, width, rows) };
         for Base { position, typical: base, step } in &bases {
             database
                 .prepare_cached("INSERT INTO block_bases VALUES (?, ?, ?, ?)")?

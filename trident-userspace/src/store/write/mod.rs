@@ -1,33 +1,33 @@
 //! Turns the records of one run into rows. The caller owns the transaction.
 
 mod block;
+mod jobs;
 mod keys;
 mod rows;
 mod tables;
 mod tasks;
-
-use std::collections::{BTreeMap, HashMap};
+mod undoable;
 
 use anyhow::{Context, Result};
 use rusqlite::{Connection, params};
 
-use self::{keys::Keys, rows::Rows, tasks::Tasks};
-use super::cells;
-use crate::model::{Gap, Header, Job, JobId, Marker, Note, Record, Sample};
+use self::{jobs::Jobs, keys::Keys, rows::Rows, tasks::Tasks};
+use crate::model::{Gap, Header, Marker, Note, Record, Sample};
 
-/// What is remembered between transactions, but for the tasks, which may be too many to copy.
+/// What is remembered between transactions, and is small enough to copy for each.
 #[derive(Clone)]
 struct State {
     run_id: i64,
     keys: Keys,
-    jobs: HashMap<JobId, i64>,
-    rows: Rows,
+    epoch_ms: i64,
 }
 
 #[derive(Default)]
 pub struct Writer {
     /// `None` before the header.
     state: Option<State>,
+    jobs: Jobs,
+    rows: Rows,
     tasks: Tasks,
 }
 
@@ -46,7 +46,7 @@ impl Writer {
             Ok(transaction.commit()?)
         };
         let outcome = attempt();
-        self.tasks.end_transaction(outcome.is_ok());
+        self.end_transaction(outcome.is_ok());
         if outcome.is_err() {
             self.state = before;
         }
@@ -55,12 +55,18 @@ impl Writer {
 
     /// For a caller with one long transaction: forgets how to undo what has been written.
     pub fn keep(&mut self) {
-        self.tasks.end_transaction(true);
+        self.end_transaction(true);
+    }
+
+    fn end_transaction(&mut self, committed: bool) {
+        self.jobs.end_transaction(committed);
+        self.rows.end_transaction(committed);
+        self.tasks.end_transaction(committed);
     }
 
     /// The more samples come at once, the more tightly they are stored.
     pub fn write(&mut self, database: &Connection, records: &[Record]) -> Result<()> {
-        let mut samples: Vec<&Sample> = Vec::new();
+        let (mut samples, mut ended) = (Vec::new(), Vec::new());
         for record in records {
             if let Record::Header(header) = record {
                 self.state = Some(State::begin(database, header)?);
@@ -68,7 +74,10 @@ impl Writer {
             let state = self.state.as_mut().context("a run must start with its header")?;
             match record {
                 Record::Header(_) => {}
-                Record::Job(job) => state.job(database, job)?,
+                Record::Job(job) => {
+                    self.jobs.announce(database, state.run_id, job)?;
+                    ended.extend(job.end.map(|end| (job.id, end)));
+                }
                 Record::Task(task) => self.tasks.announce(task),
                 Record::Sample(sample) => {
                     self.tasks.add(&sample.tasks)?;
@@ -100,13 +109,22 @@ impl Writer {
             }
         }
         let Some(state) = &mut self.state else { return Ok(()) };
-        state.samples(database, &samples)?;
-        self.tasks.store(database, &mut state.keys, &state.jobs)
+        self.rows.write(database, &samples, state, &self.jobs)?;
+        state.extend_run(database, &samples)?;
+        self.jobs.add_cpu_time(database, &samples)?;
+        self.tasks.end_jobs(&ended.iter().map(|(job, _)| *job).collect());
+        self.tasks.store(database, &mut state.keys, &self.jobs)?;
+        for (job, end) in ended {
+            for row in self.jobs.forget(database, job, end)? {
+                self.rows.close_job(database, row)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn finish(&mut self, database: &Connection) -> Result<()> {
-        if let Some(state) = &mut self.state {
-            state.rows.close_all(database)?;
+        if let Some(state) = &self.state {
+            self.rows.close_all(database)?;
             database
                 .execute("UPDATE stored_runs SET finished = 1 WHERE run_id = ?", [state.run_id])?;
         }
@@ -143,20 +161,9 @@ impl State {
                 "INSERT INTO stored_runs VALUES (NULL, ?, ?, ?, NULL, NULL, ?, 0, ?, ?, ?, ?)",
             )?
             .insert(values)?;
-        let state = Self { run_id, keys, jobs: HashMap::new(), rows: Rows::new(run_id, epoch_ms) };
+        let state = Self { run_id, keys, epoch_ms };
         header.notes.iter().try_for_each(|note| state.note(database, note))?;
         Ok(state)
-    }
-
-    fn job(&mut self, database: &Connection, job: &Job) -> Result<()> {
-        let stored = database
-            .prepare_cached(
-                "INSERT INTO stored_jobs (job_id, run_id, name, cgroup) VALUES (?, ?, ?, ?)
-                 ON CONFLICT DO UPDATE SET name = excluded.name, cgroup = excluded.cgroup RETURNING job_id",
-            )?
-            .query_row(params![self.jobs.get(&job.id), self.run_id, job.name, job.cgroup], |row| row.get(0))?;
-        self.jobs.insert(job.id, stored);
-        Ok(())
     }
 
     fn note(&self, database: &Connection, note: &Note) -> Result<()> {
@@ -165,33 +172,15 @@ impl State {
         Ok(())
     }
 
-    fn samples(&mut self, database: &Connection, samples: &[&Sample]) -> Result<()> {
+    fn extend_run(&self, database: &Connection, samples: &[&Sample]) -> Result<()> {
         let times = || samples.iter().map(|sample| sample.end.as_millisecond());
         let Some((first, last)) = times().min().zip(times().max()) else { return Ok(()) };
-        self.rows.write(database, samples, &mut self.keys, &self.jobs)?;
         database
             .prepare_cached(
                 "UPDATE stored_runs SET first_ms = min(coalesce(first_ms, ?1), ?1), last_ms = max(coalesce(last_ms, ?2), ?2)
                  WHERE run_id = ?3",
             )?
             .execute([first, last, self.run_id])?;
-
-        let mut cpu_ns: BTreeMap<JobId, i64> = BTreeMap::new();
-        for (job, readings) in samples.iter().flat_map(|sample| &sample.jobs) {
-            if let Some(more) = cells::cpu_ns(readings) {
-                let sum = cpu_ns.entry(*job).or_default();
-                *sum = sum.saturating_add(more);
-            }
-        }
-        let mut add = database.prepare_cached(
-            "UPDATE stored_jobs SET cpu_ns = coalesce(cpu_ns, 0) + ? WHERE job_id = ?",
-        )?;
-        cpu_ns.into_iter().try_for_each(|(job, cpu_ns)| {
-            add.execute([cpu_ns, stored_job(&self.jobs, job)?]).map(drop).map_err(Into::into)
-        })
+        Ok(())
     }
-}
-
-fn stored_job(jobs: &HashMap<JobId, i64>, job: JobId) -> Result<i64> {
-    jobs.get(&job).copied().context("a job was not announced")
 }

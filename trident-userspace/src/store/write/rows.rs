@@ -1,46 +1,39 @@
 //! Cuts samples into wide rows, and keeps a block open for each job and for the node.
 
-use std::{
-    cell::LazyCell,
-    collections::{BTreeMap, HashMap},
-};
+use std::{cell::LazyCell, collections::BTreeMap};
 
 use anyhow::{Result, ensure};
 use rusqlite::Connection;
 
 use super::{
-    block::{Block, Lane, Placed, Row, Spread},
-    keys::Keys,
-    stored_job,
+    State,
+    block::{Block, Lane, Row, Spread},
+    jobs::Jobs,
     tables::Tables,
+    undoable::Undoable,
 };
 use crate::{
-    model::{JobId, Place, Sample},
+    model::{Place, Sample},
     store::cells::{self, PERIOD_MS, READING_HEAD},
 };
 
 /// A row with more cells than this goes on in another part, well short of SQLite's 2,000 columns.
 const PART_CELLS: usize = 900;
 
-#[derive(Clone)]
+#[derive(Default)]
 pub struct Rows {
-    run_id: i64,
-    epoch_ms: i64,
     period: i64,
-    open: BTreeMap<Lane, Block>,
+    committed_period: i64,
+    open: Undoable<Lane, Block>,
 }
 
 impl Rows {
-    pub fn new(run_id: i64, epoch_ms: i64) -> Self {
-        Self { run_id, epoch_ms, period: 0, open: BTreeMap::new() }
-    }
-
     pub fn write(
         &mut self,
         database: &Connection,
         samples: &[&Sample],
-        keys: &mut Keys,
-        jobs: &HashMap<JobId, i64>,
+        state: &mut State,
+        jobs: &Jobs,
     ) -> Result<()> {
         let period = |sample: &Sample| sample.end.as_millisecond().div_euclid(PERIOD_MS);
         for samples in samples.chunk_by(|a, b| period(a) == period(b)) {
@@ -62,25 +55,27 @@ impl Rows {
                     readings.extend(own.iter().map(|one| (Some(place), one)));
                 }
                 readings.extend(cost.iter().map(|cost| (Some(&Place::Node), cost)));
-                wholes.push((None, time_ms, length, readings.len()));
-                for (job, own) in &sample.jobs {
+                wholes.push((None, time_ms, length, readings.len(), false));
+                for (job, own) in sample.jobs.iter().chain(&sample.parts) {
                     let span = own.first().map_or(0, |first| first.span_ns.cast_signed());
                     readings.extend(own.iter().map(|one| (None, one)));
-                    wholes.push((Some(stored_job(jobs, *job)?), time_ms, span, readings.len()));
+                    let (row, is_ending) = (jobs.row(*job)?, jobs.is_ending(*job));
+                    wholes.push((Some(row), time_ms, span, readings.len(), is_ending));
                 }
             }
             let (mut rows, mut start) = (Vec::with_capacity(wholes.len()), 0);
-            for (job, time_ms, span, end) in wholes {
+            for (job, time_ms, span, end, is_ending) in wholes {
                 let readings = &readings[std::mem::replace(&mut start, end)..end];
-                cut(&mut rows, job, time_ms, span, readings)?;
+                let lane = Lane { job, part: 0 };
+                cut(&mut rows, Row { lane, time_ms, span, readings, is_ending })?;
             }
-            self.insert(database, &rows, keys)?;
+            self.insert(database, &rows, state)?;
         }
         Ok(())
     }
 
     /// In the order of time, so that SQLite only appends and its pages are full.
-    fn insert(&mut self, database: &Connection, rows: &[Row], keys: &mut Keys) -> Result<()> {
+    fn insert(&mut self, database: &Connection, rows: &[Row], state: &mut State) -> Result<()> {
         let (mut tables, mut spread) = (Tables::new(database), Spread::default());
         // Only a new block looks ahead, and most batches open none.
         let lanes = LazyCell::new(|| {
@@ -93,18 +88,19 @@ impl Rows {
         let (mut time_ms, mut id) = (None, 0);
         for (index, row) in rows.iter().enumerate() {
             if time_ms.replace(row.time_ms) != Some(row.time_ms) {
-                id = (row.time_ms - self.epoch_ms) << cells::LANE_BITS;
+                id = (row.time_ms - state.epoch_ms) << cells::LANE_BITS;
             }
-            if let Some(block) = self.open.get_mut(&row.lane)
+            if let Some(block) = self.open.get_mut(row.lane)
                 && block.insert(&mut tables, &mut spread, row, &mut id)?
             {
                 continue;
             }
-            let old = self.open.remove(&row.lane);
+            let old = self.open.remove(row.lane);
             old.iter().try_for_each(|old| old.close(database))?;
             let ahead = lanes[&row.lane].iter().rev().take_while(|later| **later >= index);
             let ahead: Vec<_> = ahead.map(|later| &rows[*later]).collect();
-            let mut block = Block::open(database, self.run_id, &ahead, old.as_ref(), keys)?;
+            let mut block =
+                Block::open(database, state.run_id, &ahead, old.as_ref(), &mut state.keys)?;
             let fits = block.insert(&mut tables, &mut spread, row, &mut id)?;
             ensure!(fits, "a sample names a group twice");
             self.open.insert(row.lane, block);
@@ -113,19 +109,32 @@ impl Rows {
     }
 
     pub fn close_all(&mut self, database: &Connection) -> Result<()> {
-        std::mem::take(&mut self.open).values().try_for_each(|block| block.close(database))
+        self.close(database, self.open.keys(..))
+    }
+
+    pub fn close_job(&mut self, database: &Connection, row: i64) -> Result<()> {
+        let lane = |part| Lane { job: Some(row), part };
+        self.close(database, self.open.keys(lane(0)..=lane(u32::MAX)))
+    }
+
+    fn close(&mut self, database: &Connection, lanes: Vec<Lane>) -> Result<()> {
+        let mut blocks = lanes.into_iter().filter_map(|lane| self.open.remove(lane));
+        blocks.try_for_each(|block| block.close(database))
+    }
+
+    pub fn end_transaction(&mut self, committed: bool) {
+        self.open.end_transaction(committed);
+        if committed {
+            self.committed_period = self.period;
+        }
+        self.period = self.committed_period;
     }
 }
 
 /// Adds the row of one job or of the node, in as many parts as it takes.
-fn cut<'a>(
-    rows: &mut Vec<Row<'a>>,
-    job: Option<i64>,
-    time_ms: i64,
-    span: i64,
-    readings: &'a [Placed<'a>],
-) -> Result<()> {
-    let row = |part, readings| Row { lane: Lane { job, part }, time_ms, span, readings };
+fn cut<'a>(rows: &mut Vec<Row<'a>>, whole: Row<'a>) -> Result<()> {
+    let readings = whole.readings;
+    let row = |part, readings| Row { lane: Lane { part, ..whole.lane }, readings, ..whole };
     let (mut part, mut start, mut cells) = (0, 0, 0);
     for (index, (_, reading)) in readings.iter().enumerate() {
         ensure!(

@@ -1,11 +1,11 @@
 //! Each thread's totals, in a row that is rewritten until it exits.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use rusqlite::{Connection, params};
 
-use super::{keys::Keys, stored_job};
+use super::{jobs::Jobs, keys::Keys};
 use crate::{
     model::{JobId, Reading, Task, TaskId, TaskKind, TaskSample},
     store::cells,
@@ -55,6 +55,8 @@ impl Totals {
 pub struct Tasks {
     /// The live ones as the file has them, and how many have exited.
     committed: (HashMap<Key, Totals>, u64),
+    /// The same live ones, by their jobs.
+    members: BTreeSet<(JobId, Key)>,
     /// What the open transaction has changed.
     changed: BTreeMap<Key, Totals>,
     exits: u64,
@@ -77,8 +79,11 @@ impl Tasks {
 
     pub fn add(&mut self, samples: &[TaskSample]) -> Result<()> {
         for sample in samples {
-            let totals =
-                self.change(Key::Thread(sample.task)).context("a task was not announced")?;
+            let Some(totals) = self.change(Key::Thread(sample.task)) else {
+                // One that began and exited within a gap.
+                ensure!(sample.exited && sample.readings.is_empty(), "a task was not announced");
+                continue;
+            };
             totals.add(&sample.readings, sample.estimated);
             totals.exited = sample.exited;
             let brief = cells::cpu_ns(&totals.readings).is_some_and(|cpu_ns| cpu_ns < BRIEF_NS);
@@ -89,6 +94,19 @@ impl Tasks {
             }
         }
         Ok(())
+    }
+
+    /// A job's end is that of its tasks.
+    pub fn end_jobs(&mut self, jobs: &BTreeSet<JobId>) {
+        for &job in jobs {
+            let own = self.members.range((job, Key::Thread(TaskId(0)))..=(job, Key::Folded(job)));
+            for key in own.map(|(_, key)| *key).collect::<Vec<_>>() {
+                self.change(key);
+            }
+        }
+        for totals in self.changed.values_mut().filter(|own| jobs.contains(&own.task.job)) {
+            totals.exited = true;
+        }
     }
 
     fn fold(&mut self, id: TaskId) {
@@ -110,12 +128,7 @@ impl Tasks {
         self.changed.entry(key).or_insert_with(|| Totals::new(bucket)).add(&readings, estimated);
     }
 
-    pub fn store(
-        &mut self,
-        database: &Connection,
-        keys: &mut Keys,
-        jobs: &HashMap<JobId, i64>,
-    ) -> Result<()> {
+    pub fn store(&mut self, database: &Connection, keys: &mut Keys, jobs: &Jobs) -> Result<()> {
         let mut store = database.prepare_cached(
             "REPLACE INTO stored_tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?;
@@ -131,7 +144,7 @@ impl Tasks {
             let counts: Vec<_> = readings.iter().map(cells).collect::<Result<_>>()?;
             *row = Some(store.insert(params![
                 *row,
-                stored_job(jobs, task.job)?,
+                jobs.row(task.job)?,
                 task.pid,
                 task.tid,
                 task.comm,
@@ -153,8 +166,10 @@ impl Tasks {
             self.committed.1 += exits;
             for (key, totals) in changed {
                 if totals.exited {
+                    self.members.remove(&(totals.task.job, key));
                     self.committed.0.remove(&key);
                 } else {
+                    self.members.insert((totals.task.job, key));
                     self.committed.0.insert(key, totals);
                 }
             }

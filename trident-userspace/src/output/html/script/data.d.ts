@@ -33,6 +33,7 @@ export type Job = {
   phases: Phase[];
   tasks: Task[];
   taskCount: number;
+  parts: { name: string; detail: string; values: Values }[];
   hosts: { name: string; values: Values }[];
   imbalance: number | null;
 };

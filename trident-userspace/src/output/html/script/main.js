@@ -2,7 +2,7 @@
 
 import { TimeAxis } from "./axis.js";
 import { el, section } from "./dom.js";
-import { hostsSection, metricsSection, tasksSection } from "./tables.js";
+import { hostsSection, metricsSection, partsSection, tasksSection } from "./tables.js";
 import { phasesSection, timelinesSection } from "./timelines.js";
 import { topDownSection } from "./topdown.js";
 import { stretch } from "./units.js";
@@ -89,6 +89,7 @@ function show(jobIndex, viewIndex) {
     shownAxis && timelinesSection(REPORT, shownAxis),
     shownAxis && phasesSection(shownAxis),
     job && topDownSection(job, metrics),
+    job && partsSection(job, metrics),
     job && tasksSection(job, metrics),
     job && hostsSection(job, metrics),
     metricsSection(REPORT, job, view),

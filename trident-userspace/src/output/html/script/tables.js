@@ -1,4 +1,4 @@
-// The tasks, the hosts, and every metric.
+// The parts, the tasks, the hosts, and every metric.
 
 import { aside, bar, el, folded, section } from "./dom.js";
 import { THREAD_TIMES, TOP_DOWN } from "./figures.js";
@@ -58,6 +58,14 @@ function comparison(kind, rows, metrics) {
   const head = el("thead", {}, el("tr", {}, el("th", {}, kind), el("td"), ...heads));
   const table = el("table", {}, head, el("tbody", {}, ...body));
   return el("div", { class: "scroll" }, table, rest.length > 0 && more);
+}
+
+/**
+ * @param {Job} job
+ * @param {Metrics} metrics
+ */
+export function partsSection({ parts }, metrics) {
+  return parts.length > 0 && section("parts", "Parts", comparison("Part", parts, metrics));
 }
 
 /**
