@@ -183,14 +183,19 @@ fn with_engines(sh: &Shell, filter: &[String]) -> Result<()> {
 fn as_root(sh: &Shell, ignored: bool, filter: &[String]) -> Result<()> {
     let built = build_for_host(sh)?;
     let ignored = ignored.then_some("--ignored");
+    // Unpacked and not installed, which would start its server.
+    let architecture = cmd!(sh, "dpkg --print-architecture").quiet().read();
+    let prometheus = architecture.ok().map(|own| debian::unpacked(sh, "prometheus", &own));
+    let prometheus = prometheus.transpose()?.map(|files| files.join("usr/bin"));
     let mut count = 0;
     all(AS_ROOT.into_iter().map(|name| {
         let test = built.test(name)?;
-        let variables = [
+        let mut variables = vec![
             ("TRIDENT_BIN", built.binary("trident-bpf")?.as_os_str()),
             ("TRIDENT_WORKLOAD", built.binary("workload")?.as_os_str()),
             ("CARGO_MANIFEST_DIR", test.package.as_os_str()),
         ];
+        variables.extend(prometheus.as_ref().map(|bin| ("TRIDENT_PROMETHEUS", bin.as_os_str())));
         let _inside = sh.push_dir(&test.package);
         let selected = count_tests(sh.cmd(&test.path).args(ignored).args(filter))?;
         count += selected;

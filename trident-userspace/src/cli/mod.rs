@@ -2,6 +2,7 @@
 
 mod compare;
 mod config;
+mod delivered;
 mod doctor;
 mod export;
 mod files;

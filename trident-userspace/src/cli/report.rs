@@ -3,12 +3,19 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Read, Write},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 
-use super::{files, gather::gather, metrics, selection, views};
+use super::{
+    delivered::{self, Found},
+    files,
+    gather::gather,
+    metrics, selection, views,
+};
 use crate::{
     analysis::Per,
     output::{self, Format, html::Page},
@@ -16,8 +23,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Recordings, or folders of them
-    #[arg(required = true, value_name = "FILE")]
+    /// Recordings, or folders of them; without any, --job is looked for among the jobs' summaries
+    #[arg(required_unless_present = "jobs", value_name = "FILE")]
     files: Vec<PathBuf>,
 
     #[command(flatten)]
@@ -43,10 +50,64 @@ pub struct Arguments {
 
     #[command(flatten)]
     metrics: metrics::Arguments,
+
+    #[command(flatten)]
+    delivered: delivered::Arguments,
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let Arguments { files, selection, per, format, html, metrics } = arguments;
+    let Arguments { files, selection, format, html, delivered, .. } = arguments;
+    if !files.is_empty() {
+        return summarise(files, selection, arguments).map(|()| 0);
+    }
+    let Found { recordings, running } = delivered.find(&selection.jobs)?;
+    ensure!(
+        !recordings.is_empty() || html.is_none() && *format != Format::Csv,
+        "the job has no recording until it ends, which a page and CSV need; give --wait, or \
+         --format table or json for its summary so far"
+    );
+    if !recordings.is_empty() {
+        // Each holds that job alone.
+        let window = selection::Arguments { jobs: Vec::new(), ..selection.clone() };
+        summarise(&recordings, &window, arguments)?;
+    }
+    running.iter().try_for_each(|json| show_running(json, *format)).map(|()| 0)
+}
+
+fn show_running(json: &Path, format: Format) -> Result<()> {
+    let path = if format == Format::Json { json.to_owned() } else { json.with_extension("txt") };
+    let read = || -> io::Result<_> {
+        // Its owner may have put a link or a pipe there for root to read.
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        let file = File::options().read(true).custom_flags(flags).open(&path)?;
+        Ok((file.metadata()?.modified()?, io::read_to_string(file)?))
+    };
+    let (written, summary) = read().with_context(|| format!("cannot read {}", path.display()))?;
+    let age = Duration::from_secs(written.elapsed().unwrap_or_default().as_secs());
+    writeln!(
+        io::stderr(),
+        "trident-bpf: {} is {} old: the job is still running there, or its collector was killed",
+        output::printable(&path.to_string_lossy()),
+        humantime::format_duration(age)
+    )?;
+    let mut out = io::stdout().lock();
+    match format {
+        Format::Table => {
+            summary.lines().try_for_each(|l| writeln!(out, "{}", output::printable(l)))?
+        }
+        // Its owner can edit it, and must not reach root's terminal that way.
+        Format::Json => writeln!(out, "{}", summary.replace(char::is_control, ""))?,
+        Format::Csv => {}
+    }
+    Ok(())
+}
+
+fn summarise(
+    files: &[PathBuf],
+    selection: &selection::Arguments,
+    arguments: &Arguments,
+) -> Result<()> {
+    let Arguments { per, format, html, metrics, .. } = arguments;
     if let Some(path) = html {
         ensure!(
             !is_database(path),
@@ -67,8 +128,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let mut out = BufWriter::new(io::stdout().lock());
     output::report(&report, *format, output::wants_colour(&io::stdout()), &mut out)?;
-    out.flush()?;
-    Ok(0)
+    Ok(out.flush()?)
 }
 
 /// It need not be an input: `report --html *.trident` gives the first recording to the flag.

@@ -11,7 +11,7 @@ use crate::{
     collect::tasks,
     jobs::{Cgroups, Discovery, JobPattern, PartPattern, Rules, Target, Tree},
     monitor,
-    output::Format,
+    output::{Format, prometheus::By},
     plan::Request,
     store::Archive,
 };
@@ -20,6 +20,7 @@ const SHORTEST: Duration = Duration::from_millis(1);
 const LONGEST: Duration = Duration::from_hours(24 * 3650);
 
 #[derive(Args)]
+#[command(group = clap::ArgGroup::new("folders").multiple(true))]
 pub struct Arguments {
     #[command(flatten)]
     target: TargetArguments,
@@ -95,16 +96,28 @@ pub struct Arguments {
     force: bool,
 
     /// Also record into this folder, in one file for each day
-    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    #[arg(long, value_name = "DIR", group = "folders", help_heading = "Output")]
     output_dir: Option<PathBuf>,
 
-    /// Delete its recordings when they are this old: 30d
-    #[arg(long, value_name = "TIME", value_parser = length, requires = "output_dir", help_heading = "Output")]
+    /// Delete its recordings, and the jobs' summaries, when they are this old: 30d
+    #[arg(long, value_name = "TIME", value_parser = length, requires = "folders", help_heading = "Output")]
     keep_for: Option<Duration>,
 
     /// Delete its oldest recordings, to stay within this size: 500MB, 2GiB
     #[arg(long, value_name = "SIZE", value_parser = size, requires = "output_dir", help_heading = "Output")]
     keep_bytes: Option<u64>,
+
+    /// Keep each job's summary and recording here, for its owner and `report --job`
+    #[arg(long, value_name = "DIR", group = "folders", help_heading = "Output")]
+    summary_dir: Option<PathBuf>,
+
+    /// Serve Prometheus here: 9464 for this host alone, or 0.0.0.0:9464
+    #[arg(long, value_name = "ADDR", help_heading = "Output")]
+    listen: Option<monitor::Address>,
+
+    /// What has series of its own there
+    #[arg(long, value_enum, default_value = "job", help_heading = "Output")]
+    listen_by: By,
 }
 
 #[derive(Args)]
@@ -213,6 +226,12 @@ impl Arguments {
             recording: self.recording.clone(),
             force: self.force,
             archive: self.output_dir.clone().map(|folder| Archive { folder, keep_for, keep_bytes }),
+            outlets: monitor::OutletSettings {
+                listen: self.listen,
+                listen_by: self.listen_by,
+                summary_dir: self.summary_dir.clone(),
+                keep_for,
+            },
             rules: self.rules(),
             control_dir: self.control_dir.clone(),
         })

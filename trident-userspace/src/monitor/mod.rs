@@ -2,7 +2,10 @@
 
 mod control;
 mod daily;
+mod delivery;
 mod journal;
+mod listen;
+mod outlets;
 mod outputs;
 mod pause;
 mod reload;
@@ -33,7 +36,10 @@ use self::{
     sources::Sources,
     systemd::Systemd,
 };
-pub use self::{control::Folder as ControlFolder, reload::Configuration};
+pub use self::{
+    control::Folder as ControlFolder, delivery::name as summary_names, listen::Address,
+    outlets::Settings as OutletSettings, reload::Configuration,
+};
 use crate::{
     analysis::Per,
     catalog::Catalog,
@@ -74,6 +80,7 @@ pub struct Options {
     /// The recording may replace a file.
     pub force: bool,
     pub archive: Option<Archive>,
+    pub outlets: OutletSettings,
     /// The target has them already; they are here for a reload.
     pub rules: Rules,
     pub control_dir: PathBuf,
@@ -128,7 +135,8 @@ async fn watch(
     target.jobs().into_iter().for_each(|job| roll.push(&Record::Job(job)));
     let daily = options.archive.clone().map(|archive| Daily::start(archive, caller.clone()));
     let daily = daily.transpose()?;
-    let mut outputs = Outputs::start(files, options, catalog, caller.clone())?;
+    let mut outputs =
+        Outputs::start(files, options, configuration.is_some(), catalog, caller.clone())?;
     outputs.emit(
         [Record::Header(header)]
             .into_iter()
@@ -258,6 +266,7 @@ impl Run<'_> {
                     self.sources.with_tasks(Tasks::revive)?;
                     self.sample(false)?;
                 }
+                () = self.outputs.outlets.are_asked() => self.outputs.answer(),
                 () = until(rotation.due()) => rotation.advance(self.sources.with_tasks(Tasks::rotate)?),
                 () = until(revival) => {
                     revival = None;

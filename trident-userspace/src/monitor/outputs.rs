@@ -10,7 +10,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Options, journal::Journal, writer::Writer};
+use super::{
+    Options,
+    journal::Journal,
+    outlets::{Outlets, Settings},
+    writer::Writer,
+};
 use crate::{
     catalog::Catalog,
     host::caller::{Caller, open_for},
@@ -54,6 +59,9 @@ pub struct Outputs {
     live: Live,
     writer: Writer,
     pub journal: Journal,
+    pub outlets: Outlets,
+    /// Outlets are open, or a reload may open them.
+    feeds_outlets: bool,
     quiet: bool,
     recorder: Option<Recorder>,
     summary: Option<(File, PathBuf)>,
@@ -63,9 +71,16 @@ impl Outputs {
     pub fn start(
         files: Files,
         options: &Options,
+        may_reload: bool,
         catalog: Arc<Catalog>,
         caller: Option<Caller>,
     ) -> Result<Self> {
+        let colour = wants_colour(&files.live);
+        let live = Live::new(options.format, options.per, colour, catalog.clone());
+        let mut outlets = Outlets::new(catalog, caller.clone());
+        outlets.configure(&options.outlets, &[], live.run())?;
+        let feeds_outlets = may_reload || outlets.are_open();
+        let live = if feeds_outlets { live.with_timelines() } else { live };
         let recorder = options
             .recording
             .clone()
@@ -74,10 +89,19 @@ impl Outputs {
         if options.log.is_some() {
             empty(&files.live)?;
         }
-        let colour = wants_colour(&files.live);
-        let live = Live::new(options.format, options.per, colour, catalog);
         let (writer, journal) = (Writer::start(files.live)?, Journal::start()?);
-        Ok(Self { live, recorder, writer, journal, quiet: options.quiet, summary: files.summary })
+        let (quiet, summary) = (options.quiet, files.summary);
+        Ok(Self { live, writer, journal, outlets, feeds_outlets, quiet, recorder, summary })
+    }
+
+    /// `present` is the header, and who is there now. After a failure nothing has changed.
+    pub fn configure(&mut self, settings: &Settings, present: &[Record]) -> Result<()> {
+        self.outlets.configure(settings, present, self.live.run())
+    }
+
+    /// Call when the outlets [are asked](Outlets::are_asked).
+    pub fn answer(&mut self) {
+        self.outlets.answer(self.live.run());
     }
 
     pub fn emit(&mut self, records: Vec<Record>) -> Result<()> {
@@ -96,19 +120,21 @@ impl Outputs {
     }
 
     fn show(&mut self, record: &Record, text: &mut Vec<u8>) -> io::Result<()> {
-        if !self.quiet {
-            return self.live.push(record, text);
+        if self.quiet {
+            self.journal.push(record);
+            if self.summary.is_some() || self.feeds_outlets {
+                self.live.keep(record);
+            }
+        } else {
+            self.live.push(record, text)?;
         }
-        self.journal.push(record);
-        if self.summary.is_some() {
-            self.live.keep(record);
-        }
-        Ok(())
+        let mut notes = self.outlets.push(record, self.live.run()).into_iter();
+        notes.try_for_each(|note| self.show(&Record::Note(note), text))
     }
 
     /// Returns once the live output is closed, unless a file still wants the whole run.
     pub async fn are_unwanted(&self) {
-        if self.summary.is_some() || self.recorder.is_some() {
+        if self.summary.is_some() || self.recorder.is_some() || self.outlets.are_open() {
             std::future::pending::<()>().await;
         }
         self.writer.closed().await;
@@ -124,9 +150,10 @@ impl Outputs {
                 .and_then(|()| out.flush());
             written.with_context(|| format!("cannot write {}", path.display()))
         });
+        let delivered = self.outlets.finish(self.live.run());
         self.journal.finish();
         let last = |out: &mut _| if self.quiet { Ok(()) } else { self.live.finish(out) };
-        recorded.and(saved).and(self.writer.finish(last))
+        recorded.and(saved).and(delivered).and(self.writer.finish(last))
     }
 }
 

@@ -10,6 +10,7 @@ use crate::{host::caller::Caller, jobs::Target, model::Note};
 
 const PATTERNS: [&str; 2] = ["job-pattern", "part-pattern"];
 const ARCHIVE: [&str; 3] = ["output-dir", "keep-for", "keep-bytes"];
+const OUTLETS: [&str; 3] = ["listen", "listen-by", "summary-dir"];
 
 /// The values of each key of the configuration.
 pub type Values = BTreeMap<String, Vec<OsString>>;
@@ -53,6 +54,10 @@ impl Configuration {
     }
 }
 
+fn failure(error: &anyhow::Error) -> Note {
+    Note::new("reload_failed", format!("Not reloaded, so nothing changes: {error:#}"))
+}
+
 impl Run<'_> {
     pub(super) fn begin_reload(&mut self) {
         if let Some(configuration) = &mut self.configuration {
@@ -64,10 +69,7 @@ impl Run<'_> {
     pub(super) fn reload(&mut self, read: Result<(Options, Values)>) -> Result<()> {
         let note = match read {
             Ok((options, values)) => self.apply(options, &values)?,
-            Err(error) => Some(Note::new(
-                "reload_failed",
-                format!("Not reloaded, so nothing changes: {error:#}"),
-            )),
+            Err(error) => Some(failure(&error)),
         };
         self.outputs.journal.say(note.as_ref().map_or("Reloaded.", |note| &note.text));
         if let Some(note) = note {
@@ -83,6 +85,11 @@ impl Run<'_> {
         // What has been counted so far belongs to the old settings.
         self.sample(false)?;
         let Some(configuration) = &mut self.configuration else { return Ok(None) };
+        // First, as a port may turn out to be taken.
+        if let Err(error) = self.outputs.configure(&options.outlets, &self.roll.call()) {
+            return Ok(Some(failure(&error)));
+        }
+        configuration.adopt(new, &OUTLETS);
         if configuration.adopt(new, &["interval"]) {
             self.roll.header.interval = options.interval;
         }

@@ -35,6 +35,15 @@ impl Live {
         Self { accumulator: Accumulator::new(per, catalog), writer }
     }
 
+    /// Keeps what it takes to tell of each job alone.
+    pub fn with_timelines(self) -> Self {
+        Self { accumulator: self.accumulator.with_timelines(), ..self }
+    }
+
+    pub fn run(&self) -> &Accumulator {
+        &self.accumulator
+    }
+
     /// Adds a record to the run, and writes the whole lines that it gives rise to, if any.
     pub fn push(&mut self, record: &Record, out: &mut impl Write) -> io::Result<()> {
         self.accumulator.push(record);

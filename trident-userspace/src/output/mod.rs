@@ -6,6 +6,7 @@ pub mod html;
 mod json;
 mod live;
 mod parquet;
+pub mod prometheus;
 mod report;
 mod rows;
 mod table;

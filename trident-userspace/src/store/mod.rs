@@ -2,6 +2,7 @@
 
 mod archive;
 mod cells;
+mod image;
 mod import;
 mod queue;
 mod read;
@@ -20,7 +21,9 @@ use std::{
 use anyhow::{Result, ensure};
 pub use archive::Archive;
 pub use cells::{cost_reading, cpu_ns};
+pub use image::image;
 pub use import::{Existing, Import};
+pub use queue::weight;
 pub use read::{Detail, Recording, Run, Selection};
 pub use recorder::Recorder;
 

@@ -1,0 +1,98 @@
+//! Debian's Prometheus on the loopback interface, and the dashboard's queries.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    fmt::Write as _,
+    fs,
+    io::{self, Read, Write},
+    net::{TcpListener, TcpStream},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use trident_tests::Process;
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// The status and the body.
+pub fn get(port: u16, path: &str) -> io::Result<(u16, String)> {
+    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    stream.read_to_string(&mut answer)?;
+    let (head, body) = answer.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok((head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned()))
+}
+
+pub fn shipped(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../dist/prometheus").join(name)
+}
+
+/// The folder of `prometheus` and `promtool`.
+pub fn programs() -> Option<PathBuf> {
+    env::var_os("TRIDENT_PROMETHEUS").map(PathBuf::from)
+}
+
+/// By the panel's title and the query's letter, as `CPUs B`.
+pub fn dashboard() -> BTreeMap<String, String> {
+    let all: Value = serde_json::from_slice(&fs::read(shipped("dashboard.json")).unwrap()).unwrap();
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let mut queries = BTreeMap::new();
+    for panel in all["panels"].as_array().unwrap() {
+        for target in panel["targets"].as_array().into_iter().flatten() {
+            let name = format!("{} {}", text(&panel["title"]), text(&target["refId"]));
+            assert!(queries.insert(name, text(&target["expr"])).is_none(), "{panel}");
+        }
+    }
+    queries
+}
+
+/// As Grafana would send it.
+pub fn filled(query: &str, instance: &str, user: &str) -> String {
+    query.replace("$instance", instance).replace("$user", user).replace("$__rate_interval", "5m")
+}
+
+pub struct Prometheus {
+    port: u16,
+    _process: Process,
+    _folder: TempDir,
+}
+
+impl Prometheus {
+    /// Scrapes each port, as the instance of that name.
+    pub fn start(programs: &Path, targets: &[(&str, u16)]) -> Self {
+        let (folder, port) = (TempDir::new().unwrap(), free_port());
+        let target = |(name, port): &(&str, u16)| json!({"targets": [format!("127.0.0.1:{port}")], "labels": {"instance": name}});
+        let config = json!({
+            "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
+            "rule_files": [shipped("rules.yml")],
+            "scrape_configs": [
+                {"job_name": "trident", "static_configs": Vec::from_iter(targets.iter().map(target))}
+            ],
+        });
+        fs::write(folder.path().join("prometheus.yml"), config.to_string()).unwrap();
+        let mut command = Command::new(programs.join("prometheus"));
+        command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
+        command.arg(format!("--web.listen-address=127.0.0.1:{port}")).current_dir(&folder);
+        let process = Process::spawn(&mut command);
+        process.wait_for("readiness", || get(port, "/-/ready").is_ok_and(|got| got.0 == 200));
+        Self { port, _process: process, _folder: folder }
+    }
+
+    /// Each series' labels and value.
+    pub fn ask(&self, query: &str) -> Vec<(Value, f64)> {
+        let mut path = "/api/v1/query?query=".to_owned();
+        query.bytes().for_each(|byte| write!(path, "%{byte:02X}").unwrap());
+        let (status, body) = get(self.port, &path).unwrap();
+        assert_eq!(status, 200, "{query}: {body}");
+        let answer: Value = serde_json::from_str(&body).unwrap();
+        let series = |one: &Value| {
+            (one["metric"].clone(), one["value"][1].as_str().unwrap().parse().unwrap())
+        };
+        answer["data"]["result"].as_array().unwrap().iter().map(series).collect()
+    }
+}

@@ -1,0 +1,261 @@
+//! `--summary-dir`, and `report --job` without files.
+
+use std::{
+    fs::{self, File, Permissions},
+    os::unix::{
+        fs::{MetadataExt, PermissionsExt, chown, symlink},
+        process::CommandExt,
+    },
+    path::{Path, PathBuf},
+    process::Command,
+    time::{Duration, SystemTime},
+};
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+use trident_tests::{
+    Cgroup, Collector, Ended, Process, Workload, json::Report, require_root, trident, trident_path,
+    wait_until,
+};
+
+const OWNER: u32 = 54321;
+const STRANGER: u32 = 54322;
+
+/// A folder that all can reach, with a copy of the program and the summaries in it.
+struct Site {
+    jobs: Cgroup,
+    top: Cgroup,
+    folder: TempDir,
+}
+
+impl Site {
+    fn new() -> Self {
+        let (top, folder) = (Cgroup::unique(), TempDir::new().unwrap());
+        fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+        let copy = folder.path().join("trident-bpf");
+        let linked = fs::hard_link(trident_path(), &copy);
+        linked.or_else(|_| fs::copy(trident_path(), &copy).map(drop)).unwrap();
+        Self { jobs: top.child(&format!("u{OWNER}")), top, folder }
+    }
+
+    fn summaries(&self) -> PathBuf {
+        self.folder.path().join("summaries")
+    }
+
+    fn own(&self) -> PathBuf {
+        self.summaries().join(OWNER.to_string())
+    }
+
+    /// As `/tmp` is.
+    fn share(&self) {
+        fs::create_dir(self.summaries()).unwrap();
+        fs::set_permissions(self.summaries(), Permissions::from_mode(0o1777)).unwrap();
+    }
+
+    fn words(&self) -> String {
+        let pattern = format!(r"{}/u(?<uid>\d+)/(?<id>[^/]+)", self.top.name());
+        let folder = self.summaries();
+        format!("--jobs -I 100ms --job-pattern {pattern} --summary-dir {}", folder.display())
+    }
+
+    fn report(&self, uid: u32, words: &str) -> Ended {
+        let mut command = Command::new(self.folder.path().join("trident-bpf"));
+        command.args(["report", "--summary-dir"]).arg(self.summaries());
+        Process::run(command.args(words.split(' ')).uid(uid).gid(uid))
+    }
+
+    fn faults(&self, uid: u32, words: &str) -> i64 {
+        let text = self.report(uid, &format!("--format json {words}")).expect_status(0).stdout;
+        serde_json::from_str::<Report>(&text).unwrap().only_job().faults()
+    }
+
+    /// Runs a job to its end, and returns its faults.
+    fn run(&self, id: &str, pages: u32) -> i64 {
+        let cgroup = self.jobs.child(id);
+        let faults = Workload::held_in(&cgroup, &format!("faults {pages}")).finish().faults();
+        cgroup.remove();
+        faults
+    }
+}
+
+fn names(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+fn recordings(folder: &Path) -> usize {
+    names(folder).iter().filter(|name| name.ends_with("trident")).count()
+}
+
+#[test]
+fn the_owner_and_nobody_else_reads_a_job_while_it_runs_and_after() {
+    require_root!();
+    let site = Site::new();
+    let _collector = Collector::start(&site.words());
+    let cgroup = site.jobs.child("71");
+    let job = Workload::held_in(&cgroup, "faults 4000");
+    wait_until("a first summary", || site.report(OWNER, "--job 71 --format json").status.success());
+    let faults = job.finish().faults();
+    wait_until("a current summary", || site.faults(OWNER, "--job 71") == faults);
+    let running = site.report(OWNER, "--job 71").expect_status(0);
+    assert!(
+        running.stdout.contains("71") && running.stderr.contains("still running"),
+        "{running:?}"
+    );
+    assert_eq!(recordings(&site.own()), 0);
+
+    cgroup.remove();
+    assert_eq!(site.faults(OWNER, "--job 71 --wait 1m"), faults);
+    assert_eq!(recordings(&site.own()), 1);
+    assert_eq!(site.faults(0, "--job 71"), faults);
+    let rights =
+        |path: PathBuf| fs::metadata(path).map(|is| (is.uid(), is.mode() & 0o777)).unwrap();
+    assert_eq!(rights(site.own()), (OWNER, 0o700));
+    let files: Vec<_> =
+        names(&site.own()).iter().map(|name| rights(site.own().join(name))).collect();
+    assert_eq!(files, [(OWNER, 0o600); 3]);
+    let said = site.report(STRANGER, "--job 71").expect_status(1).stderr;
+    assert!(said.contains("no summary of the job \"71\""), "{said}");
+
+    let config = site.folder.path().join("config.toml");
+    fs::write(&config, format!("jobs = true\nsummary-dir = '{}'", site.summaries().display()))
+        .unwrap();
+    Process::run(trident("report --job 71 --config").arg(config)).expect_status(0);
+}
+
+#[test]
+fn a_restart_and_a_requeue_add_stretches_that_are_reported_as_one() {
+    require_root!();
+    let site = Site::new();
+    site.share();
+    let collector = Collector::start(&site.words());
+    let mut faults = site.run("72", 1000) + site.run("72", 2000);
+    let cgroup = site.jobs.child("72");
+    faults += Workload::held_in(&cgroup, "faults 3000").finish().faults();
+    collector.stop();
+    assert_eq!(recordings(&site.own()), 3);
+
+    let job = Workload::held_in(&cgroup, "faults 4000");
+    let collector = Collector::start(&site.words());
+    faults += job.finish().faults();
+    cgroup.remove();
+    collector.stop();
+    assert_eq!(names(&site.own()).len(), 12);
+    assert_eq!(site.faults(OWNER, "--job 72"), faults);
+}
+
+#[test]
+fn a_link_or_anothers_folder_under_the_owners_name_is_refused_and_noted() {
+    require_root!();
+    let site = Site::new();
+    site.share();
+    let elsewhere = site.folder.path().join("elsewhere");
+    fs::create_dir(&elsewhere).unwrap();
+    chown(&elsewhere, Some(OWNER), None).unwrap();
+    symlink(&elsewhere, site.own()).unwrap();
+    let collector = Collector::start(&site.words());
+    let is_lost = |why: &str| {
+        let text = collector.process().stdout();
+        text.split("summary is lost")
+            .skip(1)
+            .any(|rest| rest.split('"').next().unwrap().contains(why))
+    };
+    site.run("73", 1);
+    wait_until("a note of the link", || is_lost("it is a link"));
+    assert!(names(&elsewhere).is_empty());
+
+    fs::remove_file(site.own()).unwrap();
+    fs::set_permissions(&elsewhere, Permissions::from_mode(0o777)).unwrap();
+    chown(&elsewhere, Some(STRANGER), None).unwrap();
+    fs::rename(&elsewhere, site.own()).unwrap();
+    site.run("74", 1);
+    wait_until("a note of the folder", || is_lost(&format!("belongs to user {STRANGER}")));
+    assert!(names(&site.own()).is_empty());
+}
+
+/// Root is then a user like any other to the file system, as it is to one that squashes it.
+#[test]
+fn a_sticky_folder_takes_no_rights_of_root() {
+    require_root!();
+    let site = Site::new();
+    site.share();
+    chown(site.summaries(), Some(STRANGER), None).unwrap();
+    let mut command = Command::new("setpriv");
+    command.arg("--bounding-set=-chown,-dac_override,-dac_read_search,-fowner");
+    command.arg(site.folder.path().join("trident-bpf")).args(site.words().split(' '));
+    let collector = Collector::spawn(command.arg("--format=json"));
+    let faults = site.run("79", 1000);
+    collector.stop();
+    assert_eq!(site.faults(OWNER, "--job 79"), faults);
+}
+
+#[test]
+fn a_full_disk_is_tried_again() {
+    require_root!();
+    let site = Site::new();
+    site.share();
+    let script =
+        r#"mount -t tmpfs -o size=2m none "$0" && fallocate -l 2M "$0/filler" && exec "$@""#;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", script]).arg(site.summaries()).arg(trident_path());
+    let collector = Collector::spawn(command.args(site.words().split(' ')).arg("--format=json"));
+    site.run("75", 1);
+    wait_until("a note", || collector.process().stdout().contains("No space left"));
+    collector.wait_intervals(5);
+
+    let inside = format!("/proc/{}/root{}", collector.process().pid(), site.summaries().display());
+    let own = Path::new(&inside).join(OWNER.to_string());
+    assert_eq!(recordings(&own), 0);
+    fs::remove_file(Path::new(&inside).join("filler")).unwrap();
+    wait_until("the recording", || recordings(&own) == 1);
+    assert_eq!(names(&own).len(), 3, "no draft is left");
+}
+
+#[test]
+fn files_move_when_the_owner_becomes_known() {
+    require_root!();
+    let site = Site::new();
+    let pattern = format!("--job-pattern {}/late(?<id>[0-9]+)", site.top.name());
+    let _collector = Collector::start(&format!("{} {pattern}", site.words()));
+    let cgroup = site.top.child("late76");
+    let files = |folder: &Path| names(folder).iter().filter(|name| name.starts_with("76.")).count();
+    wait_until("root's summary", || files(&site.summaries().join("0")) == 2);
+    let mut command = Command::new("cat");
+    let mut job = Process::spawn(command.uid(OWNER).gid(OWNER));
+    cgroup.add(job.pid());
+    job.write("some work\n");
+    wait_until("the owner's summary", || files(&site.own()) == 2);
+    assert_eq!(files(&site.summaries().join("0")), 0);
+}
+
+#[test]
+fn old_summaries_are_removed_and_the_owners_other_files_stay() {
+    require_root!();
+    let site = Site::new();
+    let collector = Collector::start(&site.words());
+    site.run("77", 1);
+    site.run("78", 1);
+    collector.stop();
+    fs::write(site.own().join("77.notes.txt"), "mine").unwrap();
+    for name in names(&site.own()).iter().filter(|name| name.starts_with("77.")) {
+        let long_ago = SystemTime::now() - Duration::from_hours(48);
+        File::open(site.own().join(name)).unwrap().set_modified(long_ago).unwrap();
+    }
+    let collector = Collector::start(&format!("{} --keep-for 1d", site.words()));
+    wait_until("the sweep", || names(&site.own()).len() <= 4);
+    collector.process().signal(Signal::TERM);
+    collector.finish();
+    let mut left = names(&site.own());
+    left.retain(|name| !name.starts_with("78."));
+    assert_eq!((left, recordings(&site.own())), (vec!["77.notes.txt".to_owned()], 1));
+}
+
+#[test]
+fn a_command_leaves_its_summary_too() {
+    require_root!();
+    let site = Site::new();
+    let mut command = trident("--summary-dir");
+    command.arg(site.summaries()).arg("--").arg(trident_tests::workload_path());
+    Process::run(command.args(["faults", "3000"])).expect_status(0);
+    trident_tests::check::about_pages(site.faults(0, "--job command"), 3000);
+}

@@ -1,0 +1,162 @@
+//! Finds a job's files in the folder of summaries.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    io::ErrorKind,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::Uid;
+
+use crate::monitor::summary_names::{self as name, Name};
+
+const CONFIG: &str = "/etc/trident-bpf/config.toml";
+const SUMMARIES: &str = "/var/lib/trident-bpf/summaries";
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// What makes a job's name of its id.
+const PREFIXES: [&str; 5] = ["job_", "condor_", "pod_", "docker_", "podman_"];
+/// A container's id is shown by so many of its digits.
+const SHORT_ID: usize = 12;
+
+#[derive(clap::Args)]
+#[group(id = "delivered", conflicts_with = "files")]
+#[command(next_help_heading = "Without FILE")]
+pub struct Arguments {
+    /// Look for --job here [default: as in the configuration, or /var/lib/trident-bpf/summaries]
+    #[arg(long, value_name = "DIR")]
+    summary_dir: Option<PathBuf>,
+
+    /// The configuration that names that folder [default: /etc/trident-bpf/config.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Wait up to this long for the job's end to be written
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(num_args = 0..=1, default_missing_value = "10s")]
+    wait: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct Found {
+    /// Of the stretches that are over.
+    pub recordings: Vec<PathBuf>,
+    /// The JSON summaries of the others, the oldest first.
+    pub running: Vec<PathBuf>,
+}
+
+impl Arguments {
+    /// Fails unless each of `jobs` is there.
+    pub fn find(&self, jobs: &[String]) -> Result<Found> {
+        let (top, began, mut all) = (self.folder()?, Instant::now(), Found::default());
+        for job in jobs {
+            let found = loop {
+                let found = look(&top, job)?;
+                let is_over = !found.recordings.is_empty() && found.running.is_empty();
+                if is_over || began.elapsed() >= self.wait.unwrap_or_default() {
+                    break found;
+                }
+                thread::sleep(LOOK_EVERY);
+            };
+            let uid = Uid::effective();
+            let folder = if uid.is_root() { top.clone() } else { top.join(uid.to_string()) };
+            ensure!(
+                !(found.recordings.is_empty() && found.running.is_empty()),
+                "no summary of the job {job:?} in {}\nOnly its owner and root can read one, and \
+                 only where the collector's --summary-dir can be reached: name that with \
+                 --summary-dir. For a job that has just ended, give --wait.",
+                folder.display()
+            );
+            all.recordings.extend(found.recordings);
+            all.running.extend(found.running);
+        }
+        Ok(all)
+    }
+
+    fn folder(&self) -> Result<PathBuf> {
+        if let Some(folder) = &self.summary_dir {
+            return Ok(folder.clone());
+        }
+        let path = self.config.as_deref().unwrap_or(CONFIG.as_ref());
+        let read = || -> Result<Option<PathBuf>> {
+            let text = match fs::read_to_string(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound && self.config.is_none() => {
+                    return Ok(None);
+                }
+                text => text?,
+            };
+            let keys: toml::Table = text.trim_start_matches('\u{feff}').parse()?;
+            let Some(folder) = keys.get("summary-dir").or(keys.get("summary_dir")) else {
+                return Ok(None);
+            };
+            Ok(Some(folder.as_str().context("summary-dir must be a path in quotes")?.into()))
+        };
+        let folder = read().with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(folder.unwrap_or_else(|| SUMMARIES.into()))
+    }
+}
+
+fn is_named(id: &str, wanted: &str) -> bool {
+    let bare = PREFIXES.iter().find_map(|prefix| wanted.strip_prefix(prefix)).unwrap_or(wanted);
+    let is_short_id = bare.len() >= SHORT_ID && id.len() == 64 && id.starts_with(bare);
+    id == wanted || id == bare || is_short_id
+}
+
+/// In the user's own folder, or for root in everybody's.
+fn look(top: &Path, job: &str) -> Result<Found> {
+    let cannot_read = |path: &Path| format!("cannot read {}", path.display());
+    let own = Uid::effective();
+    let mut uids = BTreeSet::from([own.as_raw()]);
+    if own.is_root() && top.exists() {
+        let entries = fs::read_dir(top).with_context(|| cannot_read(top))?.flatten();
+        uids.extend(entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()));
+    }
+    let (wanted, mut owners) = (name::id(job), BTreeSet::new());
+    // For each stretch, a file and whether that is its recording.
+    let mut stretches = BTreeMap::new();
+    for uid in uids {
+        let folder = top.join(uid.to_string());
+        // Anybody may have made one under that name, and root may be squashed.
+        let is_theirs = fs::symlink_metadata(&folder).map(|is| is.is_dir() && is.uid() == uid);
+        let entries = match is_theirs.and_then(|is| is.then(|| fs::read_dir(&folder)).transpose()) {
+            Ok(Some(entries)) => entries,
+            Err(error) if uid == own.as_raw() && error.kind() != ErrorKind::NotFound => {
+                return Err(error).with_context(|| cannot_read(&folder));
+            }
+            _ => continue,
+        };
+        for entry in entries {
+            let entry = entry.with_context(|| cannot_read(&folder))?;
+            let file = entry.file_name();
+            let Some(Name { id, host, start, kind }) = file.to_str().and_then(Name::parse) else {
+                continue;
+            };
+            if kind != name::TEXT
+                && is_named(id, &wanted)
+                && entry.file_type().is_ok_and(|kind| kind.is_file())
+            {
+                let (key, is_over) = (format!("{start}.{host}.{id}"), kind == name::RECORDING);
+                if is_over || !stretches.contains_key(&key) {
+                    stretches.insert(key, (entry.path(), is_over));
+                }
+                owners.extend((uid != 0).then_some(uid));
+            }
+        }
+    }
+    if let [one, other, ..] = Vec::from_iter(owners)[..] {
+        bail!(
+            "the users {one} and {other} both have a job {job:?}; run this as the one that you \
+             mean, or name their folder: trident-bpf report {} --job {job}",
+            top.join(one.to_string()).display()
+        );
+    }
+    let mut found = Found::default();
+    for (path, is_over) in stretches.into_values() {
+        if is_over { &mut found.recordings } else { &mut found.running }.push(path);
+    }
+    Ok(found)
+}

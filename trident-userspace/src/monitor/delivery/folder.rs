@@ -1,0 +1,226 @@
+//! One owner's folder, reached with that owner's rights alone.
+//!
+//! Whoever can write to the folder above can put anything under its name, and its owner anything
+//! within it. So it is opened once, without following a link, and all else is relative to that.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, ErrorKind, Write},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::{MetadataExt, PermissionsExt},
+    },
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use nix::unistd::{Gid, Uid};
+use rustix::{
+    fs::{self as at, AtFlags, Dir, Mode, OFlags},
+    io::Errno,
+};
+
+use super::name::{self, Name};
+use crate::host::caller::{Acting, Caller};
+
+/// For an owner whose group is not known. The files give their group no rights.
+const NO_GROUP: u32 = 65534;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub uid: u32,
+    gid: u32,
+    /// The folder above may be open to one of these alone.
+    groups: Vec<Gid>,
+}
+
+impl From<&Caller> for Owner {
+    fn from(caller: &Caller) -> Self {
+        Self { uid: caller.uid.as_raw(), gid: caller.gid.as_raw(), groups: caller.groups.clone() }
+    }
+}
+
+impl Owner {
+    pub fn us() -> Self {
+        (&Caller::with_ids(Uid::effective().as_raw(), Gid::effective().as_raw())).into()
+    }
+
+    /// `None` for an id that to the kernel means "unchanged", which would leave us root.
+    pub fn of_job(uid: u32, gid: Option<u32>) -> Option<Self> {
+        let gid = gid.filter(|gid| *gid != u32::MAX).unwrap_or(NO_GROUP);
+        (uid != u32::MAX).then(|| (&Caller::with_ids(uid, gid)).into())
+    }
+
+    fn act(&self) -> io::Result<Option<Acting>> {
+        let caller = Caller { groups: self.groups.clone(), ..Caller::with_ids(self.uid, self.gid) };
+        (self.uid != Uid::effective().as_raw()).then(|| caller.act()).transpose()
+    }
+}
+
+/// Makes the folder above the owners', if it is missing, so that each can reach their own.
+pub fn prepare(top: &Path, caller: Option<&Caller>) -> io::Result<()> {
+    let make = || {
+        let missing = |at: &&Path| !at.as_os_str().is_empty() && !at.exists();
+        let missing: Vec<_> = top.ancestors().take_while(missing).collect();
+        fs::create_dir_all(top)?;
+        // The umask of a service may be 077.
+        missing.iter().try_for_each(|at| fs::set_permissions(at, Permissions::from_mode(0o755)))
+    };
+    match caller.map(|caller| caller.act().and_then(|_acting| make())) {
+        Some(Ok(())) => Ok(()),
+        _ => make(),
+    }
+}
+
+/// This thread has the owner's rights while it is open.
+pub struct Folder {
+    handle: File,
+    uid: u32,
+    _acting: Option<Acting>,
+}
+
+impl Folder {
+    pub fn open_or_make(top: &Path, owner: &Owner) -> io::Result<Self> {
+        let top = open_top(top, owner)?;
+        match Self::enter(&top, owner) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            entered => return entered,
+        }
+        let name = owner.uid.to_string();
+        match owner.act().map(|_acting| at::mkdirat(&top, &name, Mode::RWXU))? {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(Errno::ACCESS) if owner.uid != Uid::effective().as_raw() => give(&top, owner)?,
+            Err(error) => return Err(error.into()),
+        }
+        Self::enter(&top, owner)
+    }
+
+    pub fn open(top: &Path, owner: &Owner) -> io::Result<Self> {
+        Self::enter(&open_top(top, owner)?, owner)
+    }
+
+    fn enter(top: &OwnedFd, owner: &Owner) -> io::Result<Self> {
+        let (acting, name) = (owner.act()?, owner.uid.to_string());
+        let refuse = |why: String| io::Error::new(ErrorKind::PermissionDenied, why);
+        let maker = |uid| refuse(format!("it belongs to user {uid}; remove it"));
+        let handle = match open_folder(top, &name) {
+            Err(Errno::LOOP | Errno::NOTDIR) => {
+                return Err(refuse("it is a link or a file, and no folder; remove it".into()));
+            }
+            Err(Errno::ACCESS) => match at::statat(top, &name, AtFlags::SYMLINK_NOFOLLOW)?.st_uid {
+                uid if uid == owner.uid => return Err(Errno::ACCESS.into()),
+                uid => return Err(maker(uid)),
+            },
+            opened => opened?,
+        };
+        let found = handle.metadata()?;
+        if found.uid() != owner.uid {
+            return Err(maker(found.uid()));
+        }
+        if found.mode() & 0o777 != 0o700 {
+            handle.set_permissions(Permissions::from_mode(0o700))?;
+        }
+        Ok(Self { handle, uid: owner.uid, _acting: acting })
+    }
+
+    /// `stem`, or the first after it that no file has.
+    pub fn vacant(&self, stem: &str) -> io::Result<String> {
+        const MOST_TRIES: u32 = 1000;
+        let is_taken = |stem: &str| {
+            let found =
+                |kind| at::statat(&self.handle, file(stem, kind), AtFlags::SYMLINK_NOFOLLOW);
+            name::KINDS.into_iter().any(|kind| found(kind).is_ok())
+        };
+        let others = (2..=MOST_TRIES).map(|number| format!("{stem}-{number}"));
+        let mut stems = [stem.to_owned()].into_iter().chain(others);
+        stems.find(|stem| !is_taken(stem)).ok_or(ErrorKind::AlreadyExists.into())
+    }
+
+    /// A reader finds the old contents or the new. With `durable`, so does one after a power cut.
+    pub fn write(&self, stem: &str, kind: &str, bytes: &[u8], durable: bool) -> io::Result<()> {
+        let name = file(stem, kind);
+        let draft = name::draft(&name);
+        let discard = || _ = at::unlinkat(&self.handle, &draft, AtFlags::empty());
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let create = || at::openat(&self.handle, &draft, flags, Mode::RUSR | Mode::WUSR);
+        let write = || -> io::Result<()> {
+            let mut file = File::from(create().or_else(|_| (discard(), create()).1)?);
+            // Without CAP_SETUID, `setfsuid` does nothing and says nothing.
+            if file.metadata()?.uid() != self.uid {
+                let why = "the collector cannot act as its owner; give it CAP_SETUID";
+                return Err(io::Error::new(ErrorKind::PermissionDenied, why));
+            }
+            file.write_all(bytes)?;
+            if durable {
+                file.sync_data()?;
+            }
+            // NFS tells of a full disk only here.
+            nix::unistd::close(file)?;
+            Ok(at::renameat(&self.handle, &draft, &self.handle, &name)?)
+        };
+        write().inspect_err(|_| discard())
+    }
+
+    pub fn remove(&self, stem: &str) {
+        for kind in name::KINDS {
+            // One that is not there is as wanted, and the owner can remove one that we cannot.
+            let _ = at::unlinkat(&self.handle, file(stem, kind), AtFlags::empty());
+        }
+    }
+
+    /// Removes the files of `host` that were last written more than `age` ago. Each host sees to
+    /// its own, so that in a shared folder the others cost it no look at their times.
+    pub fn sweep(&self, host: &str, age: Duration) -> io::Result<()> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let oldest = i64::try_from(now.saturating_sub(age).as_secs()).unwrap_or(0);
+        for entry in Dir::read_from(&self.handle)? {
+            let entry = entry?;
+            let Ok(file) = entry.file_name().to_str() else { continue };
+            let found = || at::statat(&self.handle, file, AtFlags::SYMLINK_NOFOLLOW);
+            if Name::parse(name::without_draft(file)).is_some_and(|name| name.host == host)
+                && found().is_ok_and(|found| found.st_mtime < oldest)
+            {
+                let _ = at::unlinkat(&self.handle, file, AtFlags::empty());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn file(stem: &str, kind: &str) -> String {
+    format!("{stem}.{kind}")
+}
+
+/// Anew each time, as it may have been mounted since. Where root is squashed, only the owner may
+/// be able to reach it.
+fn open_top(top: &Path, owner: &Owner) -> io::Result<OwnedFd> {
+    let open = || at::open(top, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    open().or_else(|_| Ok(owner.act().map(|_acting| open())??))
+}
+
+fn open_folder(top: impl AsFd, name: &str) -> rustix::io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    at::openat(top, name, flags, Mode::empty()).map(File::from)
+}
+
+/// Makes the folder as root. It gets its name last, or a crash would leave one that is refused.
+fn give(top: &OwnedFd, owner: &Owner) -> io::Result<()> {
+    let name = owner.uid.to_string();
+    let draft = name::draft(&format!("{name}.{}", std::process::id()));
+    let discard = || _ = at::unlinkat(top, &draft, AtFlags::REMOVEDIR);
+    discard();
+    at::mkdirat(top, &draft, Mode::RWXU)?;
+    let hand_over = || -> io::Result<()> {
+        let folder = open_folder(top, &draft)?;
+        if folder.metadata()?.uid() != Uid::effective().as_raw() {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        Caller::with_ids(owner.uid, owner.gid).adopt(&folder)?;
+        match at::renameat(top, &draft, top, &name) {
+            // Another host was quicker.
+            Err(Errno::EXIST | Errno::NOTEMPTY) => Ok(discard()),
+            renamed => Ok(renamed?),
+        }
+    };
+    hand_over().inspect_err(|_| discard())
+}

@@ -1,0 +1,69 @@
+use std::{fs, os::unix::fs::symlink, sync::Arc};
+
+use proptest::prelude::*;
+
+use super::{
+    folder::{Folder, Owner},
+    name::{self, Name},
+    *,
+};
+use crate::{
+    analysis::{Per, example},
+    catalog::Catalog,
+    model::Sample,
+};
+
+proptest! {
+    #![proptest_config(example::seeded())]
+    #[test]
+    fn any_id_makes_a_plain_name_that_tells_its_parts(id in r"(\.\.?|/|-|%|\x00|\PC){0,150}") {
+        let host = name::host("node1.example.org");
+        let file = format!("{}.trident", name::stem(&id, &host, Timestamp::UNIX_EPOCH));
+        prop_assert!(!file.contains(['/', '\0']) && !file.starts_with(['.', '-']));
+        prop_assert!(name::draft(&file).len() <= 255);
+        let (id, start) = (&*name::id(&id), "19700101T000000Z");
+        let parts = Name { id, host: "node1_example_org", start, kind: "trident" };
+        prop_assert_eq!(Name::parse(&file), Some(parts));
+    }
+}
+
+#[test]
+fn ids_that_differ_have_names_that_differ() {
+    let long = "x".repeat(200);
+    let ids = ["a/b", "a%2Fb", "a_b", "", &long, &format!("{long}y")];
+    assert_eq!(BTreeSet::from(ids.map(name::id)).len(), ids.len());
+    assert_eq!(name::id("1234.0"), "1234.0");
+}
+
+#[test]
+fn a_link_in_a_files_place_is_replaced_and_not_followed() {
+    let (top, owner) = (tempfile::tempdir().unwrap(), Owner::us());
+    let folder = Folder::open_or_make(top.path(), &owner).unwrap();
+    let (own, target) = (top.path().join(owner.uid.to_string()), top.path().join("target"));
+    fs::write(&target, "untouched").unwrap();
+    symlink(&target, own.join("job.txt")).unwrap();
+    symlink(&target, own.join(name::draft("job.txt"))).unwrap();
+    folder.write("job", "txt", b"summary", false).unwrap();
+    assert_eq!(fs::read_to_string(target).unwrap(), "untouched");
+    assert_eq!(fs::read_to_string(own.join("job.txt")).unwrap(), "summary");
+}
+
+#[test]
+fn an_interval_makes_few_summaries_and_the_end_all() {
+    let top = tempfile::tempdir().unwrap();
+    let mut delivery = Delivery::start(top.path().into(), None).unwrap();
+    let mut run = Accumulator::new(Per::Job, Arc::new(Catalog::builtin())).with_timelines();
+    let (times, jobs) = (example::scheduler(), (1..=30).map(JobId));
+    let readings = jobs.clone().map(|id| (id, vec![example::reading(&times, 1, 1, &[1; 5])]));
+    let sample = Sample { jobs: readings.collect(), ..example::sample(Vec::new()) };
+    let announced = jobs.map(|id| example::job(id, "namesake"));
+    let header = Record::Header(example::header(&[&times]));
+    for record in [header].into_iter().chain(announced).chain([Record::Sample(sample)]) {
+        run.push(&record);
+        delivery.push(&record, &run);
+    }
+    assert_eq!(delivery.due.len(), NEW_AT_ONCE);
+    delivery.finish(&run).unwrap();
+    let own = top.path().join(Owner::us().uid.to_string());
+    assert_eq!(fs::read_dir(own).unwrap().count(), 30 * 3);
+}

@@ -1,0 +1,183 @@
+//! Serves `/metrics` from a thread of its own. All that clients can have of the counting thread is
+//! one snapshot a second.
+
+use std::{
+    collections::VecDeque,
+    io,
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    str::FromStr,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use bytes::Bytes;
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    task::AbortHandle,
+    time::{self, Instant},
+};
+use tower_service::Service;
+
+use crate::output::prometheus::{CONTENT_TYPE, Snapshot};
+
+/// A page is served again for so long.
+const FRESH: Duration = Duration::from_secs(1);
+/// A further connection closes the oldest, so that idle ones cannot keep a scraper out.
+const MOST_CONNECTIONS: usize = 32;
+/// For the request and its answer, after which the connection is closed.
+const CONNECTION_TIME: Duration = Duration::from_secs(10);
+const SNAPSHOT_WAIT: Duration = Duration::from_secs(5);
+/// Bounds what a flood of connections costs.
+const BETWEEN_CONNECTIONS: Duration = Duration::from_millis(5);
+const REQUEST_BYTES: usize = 16 << 10;
+
+/// A port alone is one on the loopback interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address(pub SocketAddr);
+
+impl FromStr for Address {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+        let loopback = port.parse::<u16>().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+        let address = loopback.ok().or(text.parse().ok());
+        address.filter(|address: &SocketAddr| address.port() != 0).map(Self).ok_or_else(|| {
+            anyhow!(
+                "give a port such as 9464 for this host alone, or an IP address and a port, such \
+                 as 0.0.0.0:9464 or [::]:9464"
+            )
+        })
+    }
+}
+
+/// It stops listening when it is dropped.
+pub struct Listener {
+    pub address: Address,
+    asked: Arc<Notify>,
+    /// Closing it ends the thread.
+    answers: Option<mpsc::Sender<Snapshot>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Pages {
+    wanted: Notify,
+    latest: watch::Sender<Option<(Instant, Bytes)>>,
+}
+
+impl Listener {
+    pub fn start(address: Address) -> Result<Self> {
+        let start = || -> io::Result<Self> {
+            let socket = TcpListener::bind(address.0)?;
+            socket.set_nonblocking(true)?;
+            let (asked, (answers, answered)) = (Arc::new(Notify::new()), mpsc::channel(1));
+            let ask = asked.clone();
+            let (ready, is_ready) = std::sync::mpsc::channel();
+            let thread = thread::Builder::new().name("listen".to_owned()).spawn(move || {
+                let serve = async {
+                    let socket = tokio::net::TcpListener::from_std(socket)?;
+                    let _ = ready.send(Ok(()));
+                    let pages = Arc::new(Pages { wanted: Notify::new(), latest: <_>::default() });
+                    tokio::spawn(accept(socket, pages.clone()));
+                    make_pages(&pages, &ask, answered).await;
+                    Ok(())
+                };
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+                let _ = ready.send(runtime.and_then(|runtime| runtime.block_on(serve)));
+            })?;
+            is_ready.recv().map_err(io::Error::other)??;
+            Ok(Self { address, asked, answers: Some(answers), thread: Some(thread) })
+        };
+        start().with_context(|| format!("cannot listen on {}", address.0))
+    }
+
+    /// Returns when a client waits for [an answer](Self::answer).
+    pub async fn is_asked(&self) {
+        self.asked.notified().await;
+    }
+
+    pub fn answer(&self, snapshot: Snapshot) {
+        // Each question has one answer, so there is room.
+        self.answers.as_ref().map(|answers| answers.try_send(snapshot));
+    }
+}
+
+impl Drop for Listener {
+    /// Waits until the port is free, which takes no more than the making of one page.
+    fn drop(&mut self) {
+        self.answers = None;
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+/// Returns when no more snapshots can come.
+async fn make_pages(pages: &Pages, ask: &Notify, mut answered: mpsc::Receiver<Snapshot>) {
+    let mut earliest = Instant::now();
+    loop {
+        let question = async {
+            time::sleep_until(earliest).await;
+            pages.wanted.notified().await;
+            ask.notify_one();
+            std::future::pending().await
+        };
+        let answer = tokio::select! {
+            answer = answered.recv() => answer,
+            never = question => never,
+        };
+        let Some(snapshot) = answer else { return };
+        earliest = Instant::now() + FRESH;
+        pages.latest.send_replace(Some((earliest, snapshot.render().into())));
+    }
+}
+
+async fn accept(socket: tokio::net::TcpListener, pages: Arc<Pages>) {
+    let router = Router::new()
+        .route("/", get(async || "trident-bpf serves Prometheus at /metrics\n"))
+        .route("/metrics", get(metrics))
+        .with_state(pages);
+    let mut open = VecDeque::<AbortHandle>::new();
+    loop {
+        // A failure is the client's, or a lack of descriptors that may pass.
+        if let Ok((stream, _)) = socket.accept().await {
+            open.retain(|connection| !connection.is_finished());
+            if open.len() == MOST_CONNECTIONS {
+                open.pop_front().inspect(AbortHandle::abort);
+            }
+            let router = router.clone();
+            let service = service_fn(move |request| router.clone().call(request));
+            let connection = (http1::Builder::new().keep_alive(false).half_close(true))
+                .max_buf_size(REQUEST_BYTES)
+                .serve_connection(TokioIo::new(stream), service);
+            open.push_back(tokio::spawn(time::timeout(CONNECTION_TIME, connection)).abort_handle());
+        }
+        time::sleep(BETWEEN_CONNECTIONS).await;
+    }
+}
+
+async fn metrics(State(pages): State<Arc<Pages>>) -> Response {
+    let (now, mut latest) = (Instant::now(), pages.latest.subscribe());
+    let is_fresh =
+        |page: &Option<(Instant, Bytes)>| page.as_ref().is_some_and(|(end, _)| now < *end);
+    if !is_fresh(&latest.borrow()) {
+        pages.wanted.notify_one();
+    }
+    let page = time::timeout(SNAPSHOT_WAIT, latest.wait_for(is_fresh)).await;
+    match page.ok().and_then(|page| page.ok()?.clone()) {
+        Some((_, text)) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response(),
+        None => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the collector is not counting\n").into_response()
+        }
+    }
+}
