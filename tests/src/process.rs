@@ -112,6 +112,13 @@ impl Process {
         contents(&self.stderr)
     }
 
+    /// How many it has open.
+    pub fn perf_events(&self) -> usize {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid())).expect("it is running");
+        let targets = descriptors.flatten().flat_map(|entry| fs::read_link(entry.path()));
+        targets.filter(|target| target.as_os_str() == "anon_inode:[perf_event]").count()
+    }
+
     /// Leaves it a zombie, whose accounting can still be read.
     pub fn has_ended(&self) -> bool {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;

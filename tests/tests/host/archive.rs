@@ -9,6 +9,21 @@ use trident_tests::{Process, Site, Workload, require_root, trident};
 
 const DAY: u64 = 86_400;
 
+/// In a time zone whose day has `left` seconds. `None` if they were too few to start in.
+fn start_before_midnight(site: &Site, left: u64) -> Option<Process> {
+    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let midnight = now() + left;
+    let zone =
+        format!("XXX{}:{:02}:{:02}", midnight % DAY / 3600, midnight / 60 % 60, midnight % 60);
+    let service = site.ready(Process::spawn(site.command().env("TZ", zone)));
+    if now() + 1 < midnight {
+        return Some(service);
+    }
+    site.stop(service);
+    fs::remove_dir_all(site.path("recordings")).unwrap();
+    None
+}
+
 #[test]
 fn at_midnight_a_file_begins_that_knows_the_running_jobs_parts_and_tasks() {
     require_root!();
@@ -16,10 +31,7 @@ fn at_midnight_a_file_begins_that_knows_the_running_jobs_parts_and_tasks() {
     let step = site.job.child("step");
     let ([before], after) = (site.work(), Workload::held_in(&step, "faults 3000"));
     let mut busy = Workload::held_in(&step, "sleeps 100000000");
-    // A time zone in which the day has five seconds left.
-    let west = (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 5) % DAY;
-    let zone = format!("XXX{}:{:02}:{:02}", west / 3600, west / 60 % 60, west % 60);
-    let service = site.ready(Process::spawn(site.command().env("TZ", zone)));
+    let service = [4, 30].into_iter().find_map(|left| start_before_midnight(&site, left)).unwrap();
     busy.release();
     let before = before.finish().faults();
     service.wait_for("the next day's file", || site.recordings().len() == 2);
@@ -83,7 +95,7 @@ fn only_its_own_files_are_deleted_for_their_age_and_size() {
 #[test]
 fn one_day_that_outgrows_the_limit_is_cut_into_files() {
     require_root!();
-    let site = Site::new("keep-bytes = '1MB'\ninterval = '2ms'");
+    let site = Site::new("keep-bytes = '1MB'\ninterval = '20ms'");
     let service = site.start();
     service.wait_for("a second file", || site.recordings().len() > 1);
     site.stop(service);

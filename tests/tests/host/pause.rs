@@ -7,12 +7,6 @@ use trident_tests::{Process, Site, check, require_root};
 
 use crate::confined::{self, NOBODY};
 
-fn perf_events(process: &Process) -> usize {
-    let descriptors = fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap().flatten();
-    let targets = descriptors.flat_map(|entry| fs::read_link(entry.path()));
-    targets.filter(|target| target.as_os_str() == "anon_inode:[perf_event]").count()
-}
-
 #[test]
 fn every_collector_closes_its_counters_until_the_last_key_is_gone_and_cpu_time_goes_on() {
     require_root!();
@@ -21,7 +15,7 @@ fn every_collector_closes_its_counters_until_the_last_key_is_gone_and_cpu_time_g
     let unseen = site.job.cpu_seconds();
     let service = site.start();
     let second = site.ready(Process::spawn(site.command().arg("--output-dir").arg(site.path("b"))));
-    let open = || [&service, &second].map(perf_events);
+    let open = || [&service, &second].map(Process::perf_events);
     let all = open();
     assert!(all[0] > 0);
 
@@ -61,9 +55,9 @@ fn a_pause_outlasts_kill_9_and_a_restart() {
     killed.signal(Signal::KILL);
     killed.wait();
     let service = site.start();
-    assert_eq!(perf_events(&service), 0);
+    assert_eq!(service.perf_events(), 0);
     assert_eq!(site.control("resume --all"), "Not paused (1 collector).\n");
-    assert!(perf_events(&service) > 0);
+    assert!(service.perf_events() > 0);
     site.stop(service);
     assert_eq!(fs::read_dir(site.path("control")).unwrap().count(), 0);
 }

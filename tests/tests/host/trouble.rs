@@ -114,7 +114,7 @@ fn a_reader_that_stalls_stalls_nothing_else() {
 #[test]
 fn a_full_disk_loses_only_what_is_marked_as_a_gap() {
     require_root!();
-    let site = Site::new("interval = '2ms'");
+    let site = Site::new("");
     let [before, during, after] = site.work();
     let folder = site.path("recordings");
     fs::create_dir(&folder).unwrap();
@@ -126,16 +126,23 @@ fn a_full_disk_loses_only_what_is_marked_as_a_gap() {
 
     let mut faults = before.finish().faults();
     let mut filler = fs::File::create(on_disk.join("filler")).unwrap();
-    service.wait_for("a gap", || {
-        io::copy(&mut io::repeat(0), &mut filler).unwrap_err();
-        service.stderr().contains("has a gap")
-    });
+    let mut fill_until = |said| {
+        service.wait_for(said, || {
+            // A journal comes and goes.
+            io::copy(&mut io::repeat(0), &mut filler).unwrap_err();
+            service.stderr().contains(said)
+        });
+    };
+    fill_until("disk is full");
+    // Only to fill the queue soon: a busy machine could not record at this rate.
+    site.reload(&service, "interval = '2ms'");
+    fill_until("has a gap");
     // A job that comes and goes within the gap must not upset what follows.
     let brief = site.batch.child("run-2");
     Workload::held_in(&brief, "faults 500").finish();
     brief.remove();
     during.finish();
-    thread::sleep(Duration::from_millis(300));
+    site.reload(&service, "");
     filler.set_len(0).unwrap();
     let copy = || {
         for file in Site::files(&on_disk) {
@@ -153,10 +160,6 @@ fn a_full_disk_loses_only_what_is_marked_as_a_gap() {
     copy();
 
     assert_eq!(site.ask::<String>("PRAGMA integrity_check"), ["ok"]);
-    let rows = format!(
-        "SELECT time || ' ' || value FROM job_counters JOIN jobs USING (job_id) WHERE event='page-faults' AND value > 0 AND cgroup = '{}' UNION ALL SELECT start_time || ' ' || end_time FROM gaps UNION ALL SELECT count(*) || '' FROM jobs",
-        site.job.path()
-    );
-    assert_eq!(site.faults(), faults, "{:?}", site.ask::<String>(&rows));
-    assert!(site.ask::<f64>("SELECT sum(end_time - start_time) FROM gaps")[0] > 0.3);
+    assert_eq!(site.faults(), faults);
+    assert!(site.ask::<f64>("SELECT sum(end_time - start_time) FROM gaps")[0] > 0.0);
 }

@@ -3,6 +3,7 @@
 //! encodings, not counts.
 
 mod no_uncore;
+mod pause;
 mod perfmon;
 mod server;
 mod servers;
