@@ -11,7 +11,9 @@ pub fn round(
     table: &Table,
     rotating: &[Vec<Counter>],
 ) -> Vec<usize> {
-    let mut wanted = level_1_events(resolver, host, table);
+    let has_deeper_levels = table.collect.iter().any(|name| name.starts_with("tma_"));
+    let mut wanted =
+        if has_deeper_levels { level_1_events(resolver, host, table) } else { Vec::new() };
     let (mut first, mut others): (Vec<usize>, Vec<usize>) = (vec![], (0..rotating.len()).collect());
     let has = |group: usize, event: &str| rotating[group].iter().any(|c| c.series.event == event);
     // A ratio is taken from the group that holds most of its events.
@@ -24,8 +26,7 @@ pub fn round(
         others.retain(|other| *other != group);
         first.push(group);
     }
-    let has_deeper_levels = table.collect.iter().any(|name| name.starts_with("tma_"));
-    if !has_deeper_levels || first.is_empty() || first.len() >= others.len() {
+    if first.is_empty() || first.len() >= others.len() {
         return (0..rotating.len()).collect();
     }
     first.into_iter().cycle().zip(others).flat_map(<[usize; 2]>::from).collect()
