@@ -53,8 +53,8 @@ fn at_midnight_a_file_begins_that_knows_the_running_jobs_parts_and_tasks() {
     }
     assert_eq!(site.ask::<bool>("SELECT finished FROM runs"), [true, true]);
     assert_eq!(
-        site.ask::<f64>("SELECT end_time FROM runs")[0],
-        site.ask::<f64>("SELECT start_time FROM runs")[1]
+        site.ask::<f64>("SELECT end_time FROM runs")[..1],
+        site.ask::<f64>("SELECT start_time FROM runs")[1..]
     );
     assert_eq!(site.ask::<String>("SELECT reason FROM gaps"), [""; 0]);
 }

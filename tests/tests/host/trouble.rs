@@ -81,7 +81,7 @@ fn a_restart_finds_the_running_job_again_overwrites_nothing_and_marks_the_time_b
     site.stop(service);
 
     let faults = site.recordings().into_iter().map(|at| Site::count(&at, &site.job, "page-faults"));
-    assert_eq!(Vec::from_iter(faults), [before, after]);
+    assert_eq!(faults.collect::<Vec<_>>(), [before, after]);
     let times =
         |column: &str, table: &str| site.ask::<f64>(&format!("SELECT {column} FROM {table}"));
     assert_eq!(times("start_time", "gaps"), times("end_time", "runs")[..1]);

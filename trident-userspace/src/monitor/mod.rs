@@ -330,7 +330,9 @@ impl Run<'_> {
             records.push(record);
         }
         let trouble = self.daily.as_mut().and_then(|daily| daily.send(records.clone(), &self.roll));
-        records.iter().for_each(|record| self.roll.push(record));
+        for record in &records {
+            self.roll.push(record);
+        }
         records.splice(..0, trouble.map(Record::Note));
         self.outputs.emit(records)
     }

@@ -122,12 +122,12 @@ impl Volumes {
             }
             outcome?;
             volume.has_header = true;
-            let ends = batch.drain(..own.len()).filter_map(|record| match record {
+            let end = batch.drain(..own.len()).rev().find_map(|record| match record {
                 Record::Sample(sample) => Some(sample.end),
                 Record::Header(header) => Some(header.start),
                 _ => None,
             });
-            self.written_until = ends.last().or(self.written_until);
+            self.written_until = end.or(self.written_until);
             if next.is_none() {
                 return Ok(());
             }

@@ -65,6 +65,7 @@ pub struct Counters {
     open: BTreeMap<u32, OpenCpu>,
     pub flush: Flush,
     pub paused: bool,
+    saw_pause: bool,
 }
 
 impl Counters {
@@ -75,7 +76,16 @@ impl Counters {
         possible: Vec<u32>,
     ) -> Result<Self> {
         let (map, states) = (programs.take_data("COUNTERS")?, programs.take("CPUS")?);
-        Ok(Self { plan, map, states, possible, open: BTreeMap::new(), flush, paused: false })
+        Ok(Self {
+            plan,
+            map,
+            states,
+            possible,
+            open: BTreeMap::new(),
+            flush,
+            paused: false,
+            saw_pause: false,
+        })
     }
 
     /// What each CPU is doing, learnt without interrupting it.
@@ -117,7 +127,7 @@ impl Counters {
     /// Closes every counter until the next [`Self::revive`]. The programs' reads then fail, and they
     /// count that time as missed.
     pub fn pause(&mut self, layout: &Layout) -> Result<()> {
-        self.paused = true;
+        (self.paused, self.saw_pause) = (true, true);
         let mut open = std::mem::take(&mut self.open);
         for cpu in &self.possible {
             for entry in cpu * layout.counters_per_cpu..(cpu + 1) * layout.counters_per_cpu {
@@ -134,6 +144,11 @@ impl Counters {
             self.flush.on(*cpu, [request::ROTATE, steady, 0])?;
         }
         Ok(())
+    }
+
+    /// Whether there has been a pause since the last call.
+    pub fn was_paused(&mut self) -> bool {
+        std::mem::replace(&mut self.saw_pause, self.paused)
     }
 
     /// Whether a CPU has been through hotplug since its counters were opened, or is still offline.

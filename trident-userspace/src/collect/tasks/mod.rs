@@ -83,7 +83,6 @@ pub struct Tasks {
     bells: RingBuf<MapData>,
     logger: EbpfLogger<&'static dyn log::Log>,
     saw_hotplug: bool,
-    saw_pause: bool,
     /// A cgroup found no owner free.
     ran_out: bool,
     revival_failure: Option<String>,
@@ -141,7 +140,7 @@ impl Tasks {
             counters,
             books,
             saw_hotplug: false,
-            saw_pause: false,
+
             ran_out: false,
             revival_failure: None,
         })
@@ -221,7 +220,6 @@ impl Tasks {
     }
 
     pub fn pause(&mut self) -> Result<()> {
-        self.saw_pause = true;
         self.counters.pause(&self.layout)
     }
 
@@ -302,7 +300,7 @@ impl Tasks {
         let missed: u64 =
             rows().map(|row| row.missed_ns[STEADY].max(row.missed_ns[ROTATING])).sum();
         let time: u64 = rows().map(|row| row.read_ns + row.unread_ns).sum();
-        if std::mem::replace(&mut self.saw_pause, self.counters.paused) {
+        if self.counters.was_paused() {
             return notes;
         }
         if std::mem::take(&mut self.saw_hotplug) {

@@ -53,7 +53,7 @@ fn spare_counters_stay_free_and_what_no_longer_fits_says_why() {
 fn with_intels_files_level_1_has_every_other_turn() {
     let mut fixture = Fixture::new(SKYLAKE, CORE);
     let plain = &fixture.plan("").cores[0];
-    assert_eq!(plain.round, Vec::from_iter(0..plain.rotating.len()));
+    assert_eq!(plain.round, (0..plain.rotating.len()).collect::<Vec<_>>());
 
     let Some(_) = reference("vendor/intel/mapfile.csv") else { return };
     let folder = std::path::PathBuf::from(std::env::var_os("TRIDENT_REFERENCE").unwrap());
