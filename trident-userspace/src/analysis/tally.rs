@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     catalog::{Catalog, Metric},
-    model::{Header, Host, Place, Reading, Total, sched, usage},
+    model::{Header, Host, Place, Reading, Total, Value, sched, usage},
 };
 
 pub const TOP_DOWN: [&str; 4] = ["frontend_bound", "bad_speculation", "retiring", "backend_bound"];
@@ -182,7 +182,7 @@ impl Tallies {
             };
             let rates = metrics::derive(&self.catalog, &self.host, wanted, &totals, seconds);
             for flow in &mut self.flows {
-                let rate = rates.get(flow.rate).and_then(|rate| rate.number());
+                let rate = rates.get(flow.rate).and_then(Value::number);
                 grow(&mut flow.total, rate.map(|rate| rate * seconds));
             }
         }

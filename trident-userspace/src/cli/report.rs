@@ -93,7 +93,7 @@ fn show_running(json: &Path, format: Format) -> Result<()> {
     let mut out = io::stdout().lock();
     match format {
         Format::Table => {
-            summary.lines().try_for_each(|l| writeln!(out, "{}", output::printable(l)))?
+            summary.lines().try_for_each(|l| writeln!(out, "{}", output::printable(l)))?;
         }
         // Its owner can edit it, and must not reach root's terminal that way.
         Format::Json => writeln!(out, "{}", summary.replace(char::is_control, ""))?,

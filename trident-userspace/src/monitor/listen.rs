@@ -110,7 +110,9 @@ impl Listener {
 
     pub fn answer(&self, snapshot: Snapshot) {
         // Each question has one answer, so there is room.
-        self.answers.as_ref().map(|answers| answers.try_send(snapshot));
+        if let Some(answers) = &self.answers {
+            let _ = answers.try_send(snapshot);
+        }
     }
 }
 

@@ -67,11 +67,12 @@ impl Prometheus {
     pub fn start(programs: &Path, targets: &[(&str, u16)]) -> Self {
         let (folder, port) = (TempDir::new().unwrap(), free_port());
         let target = |(name, port): &(&str, u16)| json!({"targets": [format!("127.0.0.1:{port}")], "labels": {"instance": name}});
+        let targets: Vec<_> = targets.iter().map(target).collect();
         let config = json!({
             "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
             "rule_files": [shipped("rules.yml")],
             "scrape_configs": [
-                {"job_name": "trident", "static_configs": Vec::from_iter(targets.iter().map(target))}
+                {"job_name": "trident", "static_configs": targets}
             ],
         });
         fs::write(folder.path().join("prometheus.yml"), config.to_string()).unwrap();

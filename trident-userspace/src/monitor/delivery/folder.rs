@@ -218,7 +218,10 @@ fn give(top: &OwnedFd, owner: &Owner) -> io::Result<()> {
         Caller::with_ids(owner.uid, owner.gid).adopt(&folder)?;
         match at::renameat(top, &draft, top, &name) {
             // Another host was quicker.
-            Err(Errno::EXIST | Errno::NOTEMPTY) => Ok(discard()),
+            Err(Errno::EXIST | Errno::NOTEMPTY) => {
+                discard();
+                Ok(())
+            }
             renamed => Ok(renamed?),
         }
     };

@@ -63,7 +63,7 @@ fn busy(jobs: impl IntoIterator<Item = u64>, length: Duration) -> Record {
     let times =
         example::reading(&example::scheduler(), SECOND, SECOND, &[1_000_000_000, 0, 0, 0, 0]);
     let jobs = jobs.into_iter().map(|id| (JobId(id), vec![times.clone()])).collect();
-    Record::Sample(Sample { jobs, length, ..example::sample(Vec::new()) })
+    Record::Sample(Sample { length, jobs, ..example::sample(Vec::new()) })
 }
 
 fn started(by: By) -> Scraped {
