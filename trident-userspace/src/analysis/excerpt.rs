@@ -36,7 +36,7 @@ impl Recent {
             Record::Gap(gap) => match self.gaps.back_mut() {
                 // A pause is marked an interval at a time.
                 Some(last) if (last.end, &last.reason) == (gap.start, &gap.reason) => {
-                    last.end = gap.end
+                    last.end = gap.end;
                 }
                 _ => keep(&mut self.gaps, gap),
             },

@@ -212,7 +212,7 @@ impl Intake<'_> {
             let mut spans = Spans::default();
             match sampled.zip(elapsed) {
                 Some((last, elapsed)) => {
-                    spans.push(job.end.map_or(last, |end| end.min(last)), elapsed)
+                    spans.push(job.end.map_or(last, |end| end.min(last)), elapsed);
                 }
                 None if sampled.is_none() && (job.batch.is_some() || job.part_of.is_some()) => {}
                 None => spans.clone_from(&self.spans),

@@ -162,7 +162,9 @@ impl Queue {
         let (mut ends, news): (Vec<_>, Vec<_>) = jobs
             .into_values()
             .partition(|job| job.end.is_some() || !self.live.contains_key(&job.id));
-        news.into_iter().for_each(|job| self.keep(Record::Job(job)));
+        for job in news {
+            self.keep(Record::Job(job));
+        }
         tasks.retain(|_, task| self.live.contains_key(&task.job));
         for task in tasks.into_values() {
             self.keep(Record::Task(task));

@@ -164,7 +164,9 @@ impl Histories {
 
     /// Keeps only the phases of the run so far.
     pub fn end_run(&mut self, layouts: Layouts) {
-        std::mem::take(&mut self.open).into_iter().for_each(|job| self.condense(job, layouts));
+        while let Some(job) = self.open.pop_first() {
+            self.condense(job, layouts);
+        }
     }
 
     /// Keeps only the phases of `job`.

@@ -158,7 +158,9 @@ fn a_job_alone_has_the_node_over_its_stay_and_its_recording_agrees() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a");
     let mut import = Import::begin(&path, Existing::Refuse).unwrap();
-    records.into_iter().for_each(|record| import.push(record).unwrap());
+    for record in records {
+        import.push(record).unwrap();
+    }
     import.commit().unwrap();
     let (recording, mut merged) = (Recording::open(&path).unwrap(), merge());
     let run = &recording.runs()[0];

@@ -177,7 +177,7 @@ impl Rows<'_> {
             match &record {
                 // A recording tells of a job's end before its samples.
                 Record::Job(job) if metrics => {
-                    accumulator.push(&Record::Job(Job { end: None, ..job.clone() }))
+                    accumulator.push(&Record::Job(Job { end: None, ..job.clone() }));
                 }
                 record if metrics => accumulator.push(record),
                 _ => {}
