@@ -150,6 +150,7 @@ struct Counts<'a> {
     table: &'a Table,
     host: &'a Host,
     seconds: f64,
+    lacks_pmu: bool,
     /// Those with the best coverage come first.
     series: Vec<Count<'a>>,
     /// The modifiers that occur, starting with none.
@@ -192,7 +193,8 @@ impl<'a> Counts<'a> {
             }
         }
         counts.sort_by(|a, b| b.coverage.total_cmp(&a.coverage));
-        Self { table, host, seconds, series: counts, variants }
+        let lacks_pmu = host.constants.get(HARDWARE_PMUS) == Some(&0.0);
+        Self { table, host, seconds, lacks_pmu, series: counts, variants }
     }
 
     /// By this table's formula for the metric, from events that all have the same modifiers.
@@ -201,6 +203,9 @@ impl<'a> Counts<'a> {
             Some(_) => metric,
             None => self.table.metric_in(metric.scope, &metric.name).unwrap_or(metric),
         };
+        if self.lacks_pmu && metric.origin.is_none() && metric.absent.is_none() {
+            return Value::Absent("this machine has no hardware counters".into());
+        }
         let mut missing = None;
         for modifiers in &self.variants {
             match self.variant(metric, modifiers) {
@@ -212,11 +217,6 @@ impl<'a> Counts<'a> {
             return Value::Absent(reason.clone().into());
         }
         Value::Absent(match missing {
-            _ if metric.origin.is_none()
-                && self.host.constants.get(HARDWARE_PMUS) == Some(&0.0) =>
-            {
-                "this machine has no hardware counters".into()
-            }
             Some(Missing::Event(id)) => format!("{} was not counted", self.table.name(id)).into(),
             Some(Missing::Constant(name)) => format!("{name} is not known for this host").into(),
             Some(Missing::NotMeasured(reason)) => reason.to_owned().into(),

@@ -18,9 +18,11 @@ use super::{EVENTS, Setup, ping_pong};
 
 const JOBS: u32 = 1000;
 const THREADS: u32 = 10;
-const TURNS: usize = 3;
+const TURNS: usize = 5;
 const BATCHES: u32 = 75;
-/// Between two scrapes, and the time in which each quiet job is read once.
+/// Until every job has had its first summary, and its cgroup's files have been opened.
+const STARTING: Duration = Duration::from_secs(130);
+/// Between two scrapes.
 const ROUND: Duration = Duration::from_secs(30);
 
 const SWITCH_TARGET: f64 = 1.1;
@@ -40,16 +42,16 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     let mut service = start_service(setup, folder.path(), address)?;
     cgroups.account_for(service.0.id())?;
     let mut crowd = None;
-    for _ in 0..setup.plan.rounds {
+    for _ in 0..setup.plan.rounds.min(2) {
         drop(crowd.take());
         // Until the ends of the last crowd have been written.
-        sleep(Duration::from_secs(5));
+        sleep(Duration::from_secs(20));
         time(setup, cgroups, &mut alone)?;
         crowd = Some(Crowd::start(setup, cgroups)?);
         sleep(Duration::from_secs(2));
         time(setup, cgroups, &mut crowded)?;
     }
-    sleep(ROUND);
+    sleep(STARTING);
     let scrape = || {
         let jobs = scrape(address)?.matches("\ntrident_job_cpu_seconds_total").count();
         ensure!(jobs > JOBS as usize, "the service knows {jobs} jobs, so its cost is void");

@@ -1,6 +1,6 @@
 //! Adds up what the slots counted by job and by part, and decides which jobs are read.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use trident_ebpf::Owner;
@@ -25,8 +25,8 @@ use crate::{
 const CROWD: usize = 64;
 /// A job is quiet until it has run for this part of an interval…
 const QUIET_BELOW: u32 = 50;
-/// …and is then read once in so many.
-const QUIET_TURNS: u64 = 30;
+/// …and so many quiet ones are read in each, in turn.
+const QUIET_AT_ONCE: usize = 8;
 
 /// Where the counts go that belong to no watched job.
 const UNWATCHED: Seat = Seat { job: JobId(0), part: None };
@@ -55,7 +55,6 @@ pub struct Books {
     /// The threads that exited in this interval, read early to free their slots.
     pub waiting: Vec<Change>,
     pub elapsed: Option<Arc<Group>>,
-    turn: u64,
 }
 
 impl Books {
@@ -68,7 +67,6 @@ impl Books {
             owners,
             books: BTreeMap::new(),
             waiting: Vec::new(),
-            turn: 0,
         }
     }
 
@@ -191,14 +189,11 @@ impl Books {
         length: Duration,
         last: bool,
     ) {
-        self.turn += 1;
         let is_crowd = self.owners.is_some() && self.roster.ids().len() > CROWD && !last;
         for job in self.roster.ids() {
             let book = self.books.entry(job).or_default();
             (book.passed, book.threads, book.runtime_ns) = (book.passed + length, 0, 0);
-            book.is_due = !is_crowd
-                || (self.turn + job.0).is_multiple_of(QUIET_TURNS)
-                || self.roster.has_news(job);
+            book.is_due = !is_crowd || self.roster.has_news(job);
         }
         for (owner, seat) in seats {
             let Some(book) = self.books.get_mut(&seat.job) else { continue };
@@ -213,6 +208,11 @@ impl Books {
             let ran = Duration::from_nanos(book.runtime_ns.abs_diff(book.runtime_read_ns));
             book.is_due |= ran >= length / QUIET_BELOW;
         }
+        let mut quiet: Vec<_> = self.books.values_mut().filter(|book| !book.is_due).collect();
+        if quiet.len() > QUIET_AT_ONCE {
+            quiet.select_nth_unstable_by_key(QUIET_AT_ONCE, |book| Reverse(book.passed));
+        }
+        quiet.into_iter().take(QUIET_AT_ONCE).for_each(|book| book.is_due = true);
     }
 
     /// Fills in the sample's jobs, parts and tasks. Returns the records that go before it, those

@@ -5,6 +5,7 @@
 //! cgroup above. An owner is free again when neither a slot nor a cached answer can name it.
 
 use std::{
+    collections::HashSet,
     ffi::OsStr,
     os::{
         fd::{AsFd, OwnedFd},
@@ -29,6 +30,10 @@ use crate::{
 /// A removed cgroup's threads have exited, and are about to make their last switch. One that is
 /// left after this long was moved away in its sleep.
 const LAST_SWITCH_WAIT: Duration = Duration::from_secs(1);
+
+/// While there are owners to spare, an interval ends at most so many jobs: an array whose jobs are
+/// cancelled together must not outrun the writing of their summaries.
+const ENDS_AT_ONCE: usize = 64;
 
 struct Holder {
     key: u64,
@@ -188,7 +193,7 @@ impl Owners {
             && (holder.key, holder.stage) == (key, Stage::Kept)
         {
             holder.stage = Stage::Removed(time);
-            roster.vacate(&holder.path);
+            roster.vacate(&holder.path, time);
         }
     }
 
@@ -224,23 +229,32 @@ impl Owners {
         last: bool,
         roster: &mut Roster,
     ) -> Result<Vec<Owner>> {
-        let mut closing = Vec::new();
-        for owner in 0..u32::try_from(self.holders.len())? {
-            let Some(Holder { stage, seat, .. }) = self.holders[owner as usize] else { continue };
+        let (mut closing, mut removed) = (Vec::new(), Vec::new());
+        for (owner, holder) in (0..).zip(&self.holders) {
+            let Some(Holder { stage, seat, .. }) = *holder else { continue };
             let is_empty = census.threads(owner) == 0;
+            let has_settled =
+                |time| time < flushed && (is_empty || time + LAST_SWITCH_WAIT < flushed);
             match (stage, seat) {
-                (Stage::Removed(time), Some(seat))
-                    if last
-                        || time < flushed && (is_empty || time + LAST_SWITCH_WAIT < flushed) =>
-                {
-                    roster.release(seat, time);
-                    self.withdraw(owner)?;
-                    closing.push(owner);
+                (Stage::Removed(time), Some(seat)) if last || has_settled(time) => {
+                    removed.push((time, owner, seat));
                 }
                 (Stage::Forgotten, _) if is_empty => closing.push(owner),
                 _ => {}
             }
         }
+        removed.sort_unstable_by_key(|(time, ..)| *time);
+        let mut jobs = HashSet::new();
+        let is_hurried = last || self.held > self.capacity / 2;
+        for (time, owner, seat) in removed {
+            if is_hurried || jobs.len() < ENDS_AT_ONCE || jobs.contains(&seat.job) {
+                jobs.insert(seat.job);
+                roster.release(seat, time);
+                self.withdraw(owner)?;
+                closing.push(owner);
+            }
+        }
+        closing.sort_unstable();
         Ok(closing)
     }
 

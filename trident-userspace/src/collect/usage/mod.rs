@@ -195,7 +195,9 @@ impl Usage {
             let Record::Job(job) = record else { continue };
             match (job.part_of, job.end) {
                 (None, None) => {
-                    let watched = self.jobs.entry(job.id).or_default();
+                    let settles = job.start.map(|_| self.clock + SETTING_UP);
+                    let new = || Watched { settles, ..Watched::default() };
+                    let watched = self.jobs.entry(job.id).or_insert_with(new);
                     watched.cgroup.clone_from(&job.cgroup);
                     let cpus = job.batch.as_ref().and_then(|batch| batch.cpus);
                     watched.requested = cpus.map(|cpus| scaled(1000, cpus));
@@ -219,7 +221,7 @@ impl Usage {
         };
         if is_turn && job.usage.is_none() {
             (job.usage, job.read) = (open(), self.clock);
-            job.settles = Some(self.clock + SETTING_UP);
+            job.settles.take_if(|time| *time <= self.clock);
         }
         let own = job.usage.as_mut().filter(|_| is_turn);
         let values = own.map(|own| own.read(&self.disks)).unwrap_or_default();

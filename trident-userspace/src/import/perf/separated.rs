@@ -45,36 +45,35 @@ impl Fields {
         row
     }
 
-    /// Fills the first of `fields`, trimmed.
-    fn split<'a>(&mut self, text: &'a str, fields: &mut [&'a str; MOST_FIELDS]) {
+    fn split(&mut self, text: &str) {
         self.ends.clear();
-        let (bytes, separator) = (text.as_bytes(), self.separator.as_bytes());
-        let mut start = 0;
-        for field in fields {
-            let mut end = start;
-            loop {
-                let rest = &bytes[end..];
-                end += rest.iter().position(|byte| *byte == separator[0]).unwrap_or(rest.len());
-                if separator.len() == 1 || end == bytes.len() || bytes[end..].starts_with(separator)
-                {
-                    break;
-                }
-                end += 1;
+        if let [separator] = *self.separator.as_bytes() {
+            // Without a branch, which would be mispredicted at the end of every field.
+            let (mut ends, mut found) = ([0; MOST_FIELDS + 1], 0);
+            for (at, byte) in text.bytes().enumerate() {
+                ends[found.min(MOST_FIELDS)] = at;
+                found += usize::from(byte == separator);
             }
-            *field = text[start..end].trim_ascii();
-            self.ends.push(end);
-            if end == bytes.len() {
-                break;
-            }
-            start = end + separator.len();
+            self.ends.extend(&ends[..found.min(MOST_FIELDS)]);
+        } else {
+            let found = text.match_indices(&self.separator).take(MOST_FIELDS);
+            self.ends.extend(found.map(|(at, _)| at));
+        }
+        if self.ends.len() < MOST_FIELDS {
+            self.ends.push(text.len());
         }
     }
 
     fn line<'a>(&mut self, text: &'a str) -> Option<Result<Line<'a>>> {
-        let mut fields = [""; MOST_FIELDS];
-        self.split(text, &mut fields);
+        self.split(text);
         if self.ends.len() < 2 {
             return None;
+        }
+        let mut fields = [""; MOST_FIELDS];
+        let (mut start, is_padded) = (0, memchr::memchr2(b' ', b'\t', text.as_bytes()).is_some());
+        for (field, &end) in fields.iter_mut().zip(&self.ends) {
+            *field = if is_padded { text[start..end].trim_ascii() } else { &text[start..end] };
+            start = end + self.separator.len();
         }
         if fields[0] != self.first.0 {
             fields[0].clone_into(&mut self.first.0);

@@ -29,6 +29,8 @@ pub struct Life {
     pub holders: u32,
     /// When the last of them so far was seen to go.
     pub vacated: Duration,
+    /// When it lost its folder, which can be before its last count.
+    left: Option<Duration>,
     /// The end of its last sample.
     reported: Duration,
 }
@@ -40,6 +42,7 @@ impl Life {
             told: false,
             holders: 0,
             vacated: Duration::ZERO,
+            left: None,
             reported: start.unwrap_or_else(sys::monotonic),
         }
     }
@@ -55,7 +58,8 @@ impl Life {
 
     /// What it has lived since the last call.
     pub fn elapse(&mut self, now: Duration) -> Duration {
-        let until = if self.holders == 0 { self.vacated } else { now }.max(self.reported);
+        let until = if self.holders == 0 { self.vacated } else { self.left.unwrap_or(now) };
+        let until = until.max(self.reported);
         until.saturating_sub(std::mem::replace(&mut self.reported, until))
     }
 
@@ -105,8 +109,8 @@ impl Entry {
     }
 
     /// Whoever is in its folder from now on is another job.
-    pub fn stop_asking(&mut self) {
-        (self.known, self.inquiry) = (true, None);
+    pub fn leave(&mut self, time: Duration) {
+        (self.known, self.inquiry, self.life.left) = (true, None, Some(time));
     }
 
     /// Changes what is known of it, and its name with that.

@@ -170,7 +170,7 @@ impl Roster {
     }
 
     /// The next cgroup at `path` is another job or part.
-    pub fn vacate(&mut self, path: &Path) {
+    pub fn vacate(&mut self, path: &Path, time: Duration) {
         let Some((seat, hierarchies)) = self.paths.get_mut(path) else { return };
         *hierarchies -= 1;
         if let (&mut seat, 0) = (seat, *hierarchies) {
@@ -180,7 +180,7 @@ impl Roster {
                 .get_mut(job)
                 .into_iter()
                 .filter(|_| seat.part.is_none())
-                .for_each(Entry::stop_asking);
+                .for_each(|entry| entry.leave(time));
         }
     }
 
@@ -236,7 +236,7 @@ impl Roster {
     /// Ends a job, and hands its slot to the next.
     fn renew(&mut self, old: JobId, now: Duration) {
         let Some(entry) = self.jobs.get_mut(&old) else { return };
-        entry.stop_asking();
+        entry.leave(now);
         let Entry { life, folder, .. } = entry;
         let (holders, folder) = (std::mem::take(&mut life.holders), folder.clone());
         life.vacated = now;

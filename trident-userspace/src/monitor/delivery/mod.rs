@@ -30,7 +30,7 @@ use crate::{
 /// So many jobs that are new, or have a new name or owner, get a summary in one interval.
 const NEW_AT_ONCE: usize = 8;
 /// Summaries are renewed at this rate, and no more than so many in one interval.
-const RENEWALS_PER_SECOND: f64 = 2.0;
+const RENEWALS_PER_SECOND: f64 = 1.0;
 const RENEWALS_AT_ONCE: f64 = 32.0;
 /// A summary is renewed when its job has run for a quarter longer, or after this.
 const LONGEST_REST: Duration = Duration::from_mins(1);
@@ -176,7 +176,9 @@ impl Entry {
         let report = run.job_report(job)?;
         let [text, json] = [Format::Table, Format::Json].map(|format| {
             let mut bytes = Vec::new();
-            output::report(&report, format, false, &mut bytes).ok().map(|()| bytes)
+            output::report(&report, format, false, &mut bytes).ok()?;
+            bytes.shrink_to_fit();
+            Some(bytes)
         });
         let (address, receipt) = (self.address.clone(), self.receipt.clone());
         Some(Parcel { address, receipt, text: text?, json: json?, records: None })
