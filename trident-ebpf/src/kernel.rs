@@ -153,6 +153,18 @@ impl<const TYPED: bool> Task<TYPED> {
         cred.map_or([0; 2], |cred| [cred.read(uid), cred.read(uid + 4)])
     }
 
+    /// As `tsk_is_oom_victim`.
+    #[inline(always)]
+    pub fn is_oom_victim(self) -> bool {
+        let signal = constant!(OFFSETS.task_signal);
+        signal != 0
+            && self
+                .0
+                .follow(signal)
+                .and_then(|own| own.follow(constant!(OFFSETS.signal_oom_mm)))
+                .is_some()
+    }
+
     #[inline(always)]
     pub fn start_time(self) -> u64 {
         self.0.read(constant!(OFFSETS.task_start_time))

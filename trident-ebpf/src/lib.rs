@@ -181,6 +181,9 @@ pub struct Offsets {
     /// Each is zero if the kernel does not keep that total.
     pub task_totals: [u32; TASK_TOTALS],
     pub bio_operation: u32,
+    /// Both zero if the kernel lacks either.
+    pub task_signal: u32,
+    pub signal_oom_mm: u32,
     /// All zero if the kernel lacks any.
     pub waits: WaitOffsets,
 }
@@ -340,6 +343,8 @@ pub struct Sched {
     pub io_wait_ns: u64,
     pub blocked_ns: [u64; wait::KINDS],
     pub disk_waits: u64,
+    /// One, if it led a process that the kernel killed for lack of memory.
+    pub oom_victims: u64,
     /// Reads, and writes.
     pub disk_requests: [u64; 2],
     pub totals: [u64; TASK_TOTALS],
@@ -372,10 +377,13 @@ pub struct Tally {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Bell {
+    /// By the monotonic clock.
+    pub time_ns: u64,
     /// One of [`bell`].
     pub reason: u32,
     pub tgid: u32,
     pub owner: Owner,
+    pub padding: u32,
 }
 
 pub mod bell {

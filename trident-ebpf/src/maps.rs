@@ -2,6 +2,7 @@
 
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
+    helpers::bpf_ktime_get_ns,
     macros::map,
     maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf, Stack},
 };
@@ -112,7 +113,9 @@ pub fn ring(reason: u32) {
 
 #[inline(always)]
 pub fn ring_for(reason: u32, tgid: u32, owner: Owner) {
-    let _ = BELLS.output::<Bell>(Bell { reason, tgid, owner }, 0);
+    // SAFETY: the helper has no preconditions.
+    let time_ns = unsafe { bpf_ktime_get_ns() };
+    let _ = BELLS.output::<Bell>(Bell { time_ns, reason, tgid, owner, padding: 0 }, 0);
 }
 
 /// Adds to a total that several CPUs share. Written out, because the compiler would choose a

@@ -107,6 +107,8 @@ fn take(task: Task<false>, owner: Owner) -> Option<u32> {
 #[inline(never)]
 pub fn retire(task: Task<false>) {
     if let Some((_, slot)) = held_by(task.address()) {
+        // The cgroup, which counts these too, is often gone before the collector can ask it.
+        slot.sched.oom_victims = (task.tid() == task.tgid() && task.is_oom_victim()).into();
         release(slot, state::EXITED);
     }
 }

@@ -256,6 +256,60 @@ fn successive_jobs_of_one_htcondor_slot_stay_apart_and_an_ad_cannot_name_the_own
 }
 
 #[test]
+fn jobs_that_pass_through_a_slot_while_the_collector_is_held_up_stay_apart() {
+    require_root!();
+    let top = Cgroup::unique();
+    let slot = Nest::new(&top, "htcondor/condor_execute_slot1_1@node1");
+    let collector = Collector::start("--jobs --exact -I 100ms");
+    let first = Workload::held_in(slot.leaf(), "tree 3");
+    collector.wait_intervals(2);
+    collector.process().signal(Signal::STOP);
+    let mut faults = vec![first.finish().faults()];
+    faults.extend(
+        ["tree 5", "tree 7"].map(|work| Workload::held_in(slot.leaf(), work).finish().faults()),
+    );
+    std::thread::sleep(std::time::Duration::from_millis(150));
+    collector.process().signal(Signal::CONT);
+    let run = collector.stop();
+    assert_eq!(below(&run, &top).iter().map(|job| job.faults()).collect::<Vec<_>>(), faults);
+}
+
+#[test]
+fn a_job_that_makes_cgroups_without_end_does_not_crowd_out_the_next() {
+    require_root!();
+    let top = Cgroup::unique();
+    let scope = top.child("slurmstepd.scope");
+    let collector = Collector::start("--jobs --max-cgroups 64 -I 50ms");
+    let greedy = scope.child("job_1");
+    let make = |step: u32| {
+        collector.wait_intervals(usize::from(step.is_multiple_of(8)) * 2);
+        greedy.child(&format!("step_{step}"))
+    };
+    let _steps: Vec<_> = (0..72).map(make).collect();
+    collector.wait_intervals(3);
+    let next = Workload::held_in(&scope.child("job_2"), "faults 100").finish();
+    assert_eq!(below(&collector.stop(), &top)[1].faults(), next.faults());
+}
+
+#[test]
+fn an_oom_kill_is_counted_though_the_cgroup_goes_with_it() {
+    require_root!();
+    let Some(memory) = Hierarchy::v1("memory") else {
+        skip!("this host has no v1 memory controller")
+    };
+    let top = memory.cgroup();
+    let collector = Collector::start("--jobs -I 1m");
+    let job = Nest::new(&top, "slurm/uid_0/job_3");
+    fs::write(format!("{}/memory.limit_in_bytes", job.leaf().dir()), "20M").unwrap();
+    fs::write(format!("{}/memory.swappiness", job.leaf().dir()), "0").unwrap();
+    let script = r#"echo 0 >"$0/cgroup.procs"; exec dd if=/dev/zero of=/dev/null bs=200M count=1"#;
+    let killed = Process::run(Command::new("sh").args(["-c", script, job.leaf().dir()]));
+    assert!(!killed.status.success());
+    drop(job);
+    assert_eq!(only(&collector.stop(), &top).metrics["oom_kills"], Some(1.0));
+}
+
+#[test]
 fn an_ad_that_is_a_pipe_or_roots_secret_tells_nothing_and_stalls_nothing() {
     require_root!();
     let top = Cgroup::unique();

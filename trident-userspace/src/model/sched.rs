@@ -40,3 +40,5 @@ pub const TASK_TOTALS: [&str; 7] = [
 ];
 /// Requests to block devices that the threads made themselves; writeback is a kernel thread's.
 pub const DISK_REQUESTS: [&str; 2] = ["disk-reads", "disk-writes"];
+/// Processes that the kernel killed for lack of memory.
+pub const OOM_VICTIMS: &str = "oom-victims";

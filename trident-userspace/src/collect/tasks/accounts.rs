@@ -68,6 +68,10 @@ impl Accounts {
             io.push(count(sched::DISK_REQUESTS[1], |own| own.disk_requests[1]));
         }
 
+        io.extend(
+            (offsets.task_signal != 0).then(|| count(sched::OOM_VICTIMS, |own| own.oom_victims)),
+        );
+
         let group = |(pmu, members): (&str, Vec<(Series, Source)>)| {
             let (series, sources) = members.into_iter().unzip();
             (Arc::new(Group { pmu: pmu.to_owned(), number: 0, series }), sources)

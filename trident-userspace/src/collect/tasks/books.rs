@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use trident_ebpf::Owner;
+use trident_ebpf::{Bell, Owner};
 
 use super::{
     blocked,
@@ -17,7 +17,6 @@ use crate::{
     collect::readings::{group, reading},
     jobs::{Roster, Seat, Stint, Target, Thread},
     model::{Group, JobId, Record, Sample, SeriesKind, TaskId, TaskSample, usage},
-    sys,
 };
 
 /// Among more jobs than this, a quiet one is read less often, so that the collector's cost grows
@@ -100,28 +99,37 @@ impl Books {
         Ok(census)
     }
 
-    /// Process `pid` was moved to `owner`: if that is a slot that had emptied, it starts a new job.
-    pub fn entered(&mut self, owner: Owner, pid: u32) -> Result<()> {
+    /// A process was moved. If that was into a slot that had emptied, it starts a new job, which
+    /// also has every process born since. Call for each move in turn: many jobs may have followed.
+    pub fn entered(&mut self, &Bell { time_ns, tgid, owner, .. }: &Bell) -> Result<()> {
         let job = self.seat(owner).job;
         if !self.roster.may_be_over(job) {
             return Ok(());
         }
         let census = self.reap()?;
-        let is_older = |&(slot, owner): &(u32, Owner)| {
-            self.seat(owner).job == job && self.slots.was_seen(slot) && self.slots.pid(slot) != pid
+        let is_older = |pid: u32, process_start: u64| pid != tgid && process_start < time_ns;
+        let stays = |&(slot, owner): &(u32, Owner)| {
+            let (pid, process_start) = self.slots.process(slot);
+            self.seat(owner).job == job && is_older(pid, process_start)
         };
-        if !census.live.iter().any(is_older) {
-            let is_gone = |change: &Change| {
-                change.seat.job == job
-                    && change.role == Role::Exited
-                    && change.parent != pid
-                    && change.task.pid != pid
-            };
-            let had_threads = self.waiting.iter().any(is_gone);
-            for (owner, seat) in self.seats().into_iter().filter(|(_, seat)| seat.job == job) {
-                self.waiting.extend(self.slots.read_buckets(owner, seat));
+        if census.live.iter().any(stays) {
+            return Ok(());
+        }
+        let is_of_job = |change: &Change| change.seat.job == job && !change.is_bucket();
+        let was_there = |change: &Change| is_older(change.task.pid, change.task.process_start);
+        let had_threads = self.waiting.iter().any(|change| is_of_job(change) && was_there(change));
+        for (owner, seat) in self.seats().into_iter().filter(|(_, seat)| seat.job == job) {
+            self.waiting.extend(self.slots.read_buckets(owner, seat));
+        }
+        self.roster.entered(job, had_threads, Duration::from_nanos(time_ns));
+        for at in 0..self.waiting.len() {
+            let change = &self.waiting[at];
+            let seat = self.seat(change.owner);
+            if is_of_job(change) && !was_there(change) && seat.job != job {
+                let change = &mut self.waiting[at];
+                (change.seat, change.is_new) = (seat, true);
+                (change.task.id, change.task.job) = (self.slots.new_id(), seat.job);
             }
-            self.roster.entered(job, had_threads, sys::monotonic());
         }
         Ok(())
     }

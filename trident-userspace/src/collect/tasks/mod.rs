@@ -83,6 +83,8 @@ pub struct Tasks {
     bells: RingBuf<MapData>,
     logger: EbpfLogger<&'static dyn log::Log>,
     saw_hotplug: bool,
+    /// Its bell was taken by [`Self::read`].
+    untold_hotplug: bool,
     /// A cgroup found no owner free.
     ran_out: bool,
     revival_failure: Option<String>,
@@ -140,6 +142,7 @@ impl Tasks {
             counters,
             books,
             saw_hotplug: false,
+            untold_hotplug: false,
 
             ran_out: false,
             revival_failure: None,
@@ -174,14 +177,15 @@ impl Tasks {
 
     /// Does what the kernel programs asked for.
     pub fn attend(&mut self) -> Result<Attended> {
-        let (mut moved, mut slots_wanted, mut hotplug) = (Vec::new(), false, false);
+        let (mut moved, mut slots_wanted) = (Vec::new(), false);
+        let mut hotplug = std::mem::take(&mut self.untold_hotplug);
         // Bounded, so that a job that keeps moving tasks cannot keep us here.
         while moved.len() < 8 * MANY_MOVES
             && let Some(item) = self.bells.next()
         {
-            let Bell { reason, tgid, owner } = bytemuck::pod_read_unaligned(&item);
-            match reason {
-                bell::MOVED => moved.push((tgid, owner)),
+            let rung: Bell = bytemuck::pod_read_unaligned(&item);
+            match rung.reason {
+                bell::MOVED => moved.push(rung),
                 bell::SLOTS => slots_wanted = true,
                 bell::HOTPLUG => hotplug = true,
                 bell::NO_OWNER => self.ran_out = true,
@@ -190,11 +194,11 @@ impl Tasks {
         }
         let flooded = moved.len() > MANY_MOVES;
         if !moved.is_empty() {
-            self.counters.cut(|cpu| flooded || moved.iter().any(|(tgid, _)| *tgid == cpu.tgid))?;
+            self.counters.cut(|cpu| flooded || moved.iter().any(|rung| rung.tgid == cpu.tgid))?;
         }
         self.books.listen()?;
         if self.books.owners.is_some() {
-            moved.iter().try_for_each(|(tgid, owner)| self.books.entered(*owner, *tgid))?;
+            moved.iter().try_for_each(|rung| self.books.entered(rung))?;
         }
         if slots_wanted || flooded {
             self.books.reap()?;
@@ -244,12 +248,16 @@ impl Tasks {
         Ok(census
             .live
             .iter()
-            .any(|(slot, _)| pid.is_none_or(|pid| self.books.slots.pid(*slot) == pid)))
+            .any(|(slot, _)| pid.is_none_or(|pid| self.books.slots.process(*slot).0 == pid)))
     }
 
     /// Ends an interval: fills in the sample's jobs and tasks, and returns the records that must
     /// precede it and those that follow it. A note comes again in every interval that it applies to.
     pub fn read(&mut self, sample: &mut Sample, last: bool) -> Result<(Vec<Record>, Vec<Record>)> {
+        if self.books.owners.is_some() {
+            // After a hold-up, the moves tell whose the threads are that have come and gone.
+            self.untold_hotplug = self.attend()?.hotplug;
+        }
         if let Some(owners) = &mut self.books.owners {
             owners.ran_out |= self.ran_out;
             owners.prepare()?;
@@ -285,7 +293,7 @@ impl Tasks {
         {
             let limit = self.capacity.owners;
             let text = format!(
-                "More than {limit} cgroups at once: until there was room, a new job counted as other, and a new part only as its job. Raise --max-cgroups."
+                "More than {limit} cgroups at once: until there was room, a new job counted as other. Raise --max-cgroups."
             );
             notes.push(Note::new("cgroup_overflow", text));
         }

@@ -13,7 +13,7 @@ use crate::host::{
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
-const TYPES: [&str; 28] = [
+const TYPES: [&str; 29] = [
     "task_struct",
     "cfs_rq",
     "rq",
@@ -22,6 +22,7 @@ const TYPES: [&str; 28] = [
     "cgroup",
     "cgroup_root",
     "cred",
+    "signal_struct",
     "kernfs_node",
     "pid",
     "cgroup_subsys_id",
@@ -111,6 +112,9 @@ fn look_up(btf: &Btf, hierarchies: &[Hierarchy]) -> Result<Offsets> {
         ..bytemuck::Zeroable::zeroed()
     };
 
+    if let [Ok(signal), Ok(oom_mm)] = ["task_struct.signal", "signal_struct.oom_mm"].map(field) {
+        (offsets.task_signal, offsets.signal_oom_mm) = (signal, oom_mm);
+    }
     let run_queue = [
         "task_struct.sched_info.run_delay",
         "task_struct.sched_info.last_queued",

@@ -107,6 +107,10 @@ impl Owners {
         self.held > self.kept.midpoint(self.capacity) && self.held > self.kept + self.capacity / 8
     }
 
+    fn has_room(&self) -> bool {
+        self.held <= self.capacity / 2
+    }
+
     /// Gives owners to the jobs and parts that exist and have none.
     pub fn search(&mut self, roster: &mut Roster) -> Result<()> {
         self.ran_out = false;
@@ -145,7 +149,9 @@ impl Owners {
             self.ran_out = true;
             return Ok(());
         };
-        let (seat, true) = roster.admit(cgroup) else { return Ok(self.free.push(owner, 0)?) };
+        let (seat, true) = roster.admit(cgroup, self.has_room()) else {
+            return Ok(self.free.push(owner, 0)?);
+        };
         self.targets.insert(key, owner, 0).context("cannot watch a cgroup")?;
         self.changed = true;
         self.hold(owner, Holder { key, path: cgroup.path.clone(), seat, stage: Stage::Kept });
@@ -179,7 +185,7 @@ impl Owners {
                 &self.hierarchies[usize::try_from(key / cgroup_key(1, 0))?];
             let folder = path.strip_prefix(root).map(|below| mount.join(below)).unwrap_or_default();
             let cgroup = Cgroup { path, folder, maker, made: Some(time) };
-            let (seat, is_own) = roster.admit(&cgroup);
+            let (seat, is_own) = roster.admit(&cgroup, self.has_room());
             self.hold(owner, Holder { key, path: cgroup.path, seat, stage: Stage::Kept });
             if !is_own {
                 self.withdraw(owner)?;
@@ -245,7 +251,7 @@ impl Owners {
         }
         removed.sort_unstable_by_key(|(time, ..)| *time);
         let mut jobs = HashSet::new();
-        let is_hurried = last || self.held > self.capacity / 2;
+        let is_hurried = last || !self.has_room();
         for (time, owner, seat) in removed {
             if is_hurried || jobs.len() < ENDS_AT_ONCE || jobs.contains(&seat.job) {
                 jobs.insert(seat.job);

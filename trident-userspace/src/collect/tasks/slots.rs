@@ -134,13 +134,10 @@ impl Slots {
         Ok(census)
     }
 
-    pub fn pid(&self, slot: u32) -> u32 {
-        self.memory.head(slot as usize).pid
-    }
-
-    /// Whether it has been in a sample.
-    pub fn was_seen(&self, slot: u32) -> bool {
-        self.seen[slot as usize].is_some()
+    /// The id and the start of a thread's process.
+    pub fn process(&self, slot: u32) -> (u32, u64) {
+        let head = self.memory.head(slot as usize);
+        (head.pid, head.process_start)
     }
 
     /// Reads a slot that the kernel has handed back, and frees it.

@@ -170,7 +170,11 @@ impl Usage {
             let most = job.cpu.allowed.map_or(self.node_cpus, |cpus| cpus.div_ceil(1000));
             job.processes.iter_mut().for_each(|all| all.update(before, sample, most));
         }
-        let mut turns: Vec<_> = (sample.jobs.iter())
+        // The folder of a job that has ended is gone, or the next job's.
+        let ended =
+            |record: &Record| if let Record::Job(job) = record { Some(job.id) } else { None };
+        let ended: BTreeSet<_> = after.iter().filter_map(ended).collect();
+        let mut turns: Vec<_> = (sample.jobs.iter().filter(|(id, _)| !ended.contains(id)))
             .filter_map(|(id, _)| self.jobs.get(id).map(|job| (job.usage.is_some(), job.read, *id)))
             .collect();
         turns.sort_unstable();

@@ -18,6 +18,8 @@ pub fn ask(folder: &Path) -> Option<Batch> {
 
 fn read_ad(process: &Process) -> Option<String> {
     let path = environment(process)?.remove("_CONDOR_JOB_AD")?;
+    // A set-user-id program has the job's environment, and more than its rights.
+    process.auxv().ok()?.get(&libc::AT_SECURE).filter(|secure| **secure == 0)?;
     // The job may have mounts of its own.
     let mut options = File::options();
     let root = options.read(true).custom_flags(libc::O_PATH);

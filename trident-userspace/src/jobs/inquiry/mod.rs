@@ -9,7 +9,7 @@ use std::{
     collections::HashMap,
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use nix::unistd::{Uid, User};
@@ -30,8 +30,10 @@ const AT_ONCE: usize = 16;
 const PROCESSES: usize = 16;
 /// The most characters kept of a name that the job could choose.
 const LONGEST_NAME: usize = 128;
-/// How long a sample waits for the name of a user who is new here.
+/// How long a sample waits for the name of a user who is new here; for one only.
 const USER_WAIT: Duration = Duration::from_millis(20);
+/// A user without a name is looked up again after this: the directory may have been down.
+const USER_RETRY: Duration = Duration::from_mins(10);
 
 pub struct Answer {
     pub job: JobId,
@@ -55,19 +57,21 @@ impl Drop for Pending {
 
 enum UserName {
     Asked(mpsc::Receiver<Option<String>>),
-    Known(Option<String>),
+    Known(String),
+    Unknown(Instant),
 }
 
 pub struct Inquirer {
     answers: (mpsc::Sender<Answer>, mpsc::Receiver<Answer>),
     turns: Arc<Semaphore>,
     users: HashMap<u32, UserName>,
+    patience: Duration,
 }
 
 impl Default for Inquirer {
     fn default() -> Self {
         let turns = Arc::new(Semaphore::new(AT_ONCE));
-        Self { answers: mpsc::channel(), turns, users: HashMap::new() }
+        Self { answers: mpsc::channel(), turns, users: HashMap::new(), patience: Duration::ZERO }
     }
 }
 
@@ -99,19 +103,29 @@ impl Inquirer {
         self.answers.1.try_recv().ok()
     }
 
+    /// Call once an interval.
+    pub fn regain_patience(&mut self) {
+        self.patience = USER_WAIT;
+    }
+
     /// `None` if the user has no name, or none yet.
     pub fn user(&mut self, uid: u32) -> Option<String> {
+        if matches!(self.users.get(&uid), Some(UserName::Unknown(at)) if at.elapsed() > USER_RETRY)
+        {
+            self.users.remove(&uid);
+        }
         let mut patience = Duration::ZERO;
         let name = self.users.entry(uid).or_insert_with(|| {
             let (sender, receiver) = mpsc::channel();
             tokio::task::spawn_blocking(move || sender.send(user_name(uid)));
-            patience = USER_WAIT;
+            patience = std::mem::take(&mut self.patience);
             UserName::Asked(receiver)
         });
         if let UserName::Asked(receiver) = name {
-            *name = UserName::Known(receiver.recv_timeout(patience).ok()?);
+            let found = receiver.recv_timeout(patience).ok()?;
+            *name = found.map_or_else(|| UserName::Unknown(Instant::now()), UserName::Known);
         }
-        if let UserName::Known(name) = name { name.clone() } else { None }
+        if let UserName::Known(name) = name { Some(name.clone()) } else { None }
     }
 }
 

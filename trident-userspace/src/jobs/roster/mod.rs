@@ -22,6 +22,9 @@ use crate::{
     model::{Batch, Job, JobId},
 };
 
+/// A job that has so many cgroups of its own and its parts at once gets no further part.
+const MOST_CGROUPS: u32 = 256;
+
 /// What counts are charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seat {
@@ -105,14 +108,16 @@ impl Roster {
     }
 
     /// The seat of a cgroup's tasks, and whether that is its own. If so, call [`Self::vacate`] when
-    /// the cgroup is removed, and [`Self::release`] after its last count.
-    pub fn admit(&mut self, cgroup: &Cgroup) -> (Option<Seat>, bool) {
+    /// the cgroup is removed, and [`Self::release`] after its last count. Unless there is `room`,
+    /// only what root makes is a job, so that no user can crowd out the batch system.
+    pub fn admit(&mut self, cgroup: &Cgroup, room: bool) -> (Option<Seat>, bool) {
         let path = &*cgroup.path;
         let above = path.ancestors().find_map(|at| Some((at, self.paths.get(at)?.0)));
         let own = match above {
             Some((at, seat)) if at == path => Some(seat),
-            Some((at, seat)) => self.new_part(cgroup, at, seat),
-            None => self.new_job(cgroup),
+            Some((at, seat)) if room => self.new_part(cgroup, at, seat),
+            None if room || cgroup.maker == 0 => self.new_job(cgroup),
+            _ => None,
         };
         let Some(seat) = own else { return (above.map(|(_, seat)| seat), false) };
         self.paths.entry(path.to_owned()).or_insert((seat, 0)).1 += 1;
@@ -147,6 +152,9 @@ impl Roster {
     fn new_part(&mut self, cgroup: &Cgroup, above: &Path, seat: Seat) -> Option<Seat> {
         let job = self.seat(Some(seat))?.job;
         let entry = self.jobs.get_mut(&job).filter(|entry| entry.life.job.batch.is_some())?;
+        if entry.life.holders >= MOST_CGROUPS {
+            return None;
+        }
         let path = &*cgroup.path;
         // HTCondor runs the job of `NAME.slice` in `NAME.scope`.
         let is_the_job = |at: &Path| {
@@ -279,6 +287,7 @@ impl Roster {
 
     /// Takes in what the schedulers have said meanwhile.
     pub fn listen(&mut self) {
+        self.inquirer.regain_patience();
         while let Some(Answer { job, said }) = self.inquirer.answer() {
             let Some(entry) = self.jobs.get_mut(&job) else { continue };
             entry.known = true;
