@@ -1,11 +1,13 @@
 //! How far a summary can be trusted, and why.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::{Figures, Report, TaskRow, Timeline};
-use crate::model::{Job, Note, Value};
+use crate::model::{Job, Note, Reason, Value};
 
-type ByName = indexmap::IndexMap<String, String, foldhash::fast::FixedState>;
+type ByName = indexmap::IndexMap<Arc<str>, Reason, foldhash::fast::FixedState>;
 
 /// Gathered while an output goes through a summary, so that no figure is derived twice.
 #[derive(Debug, Serialize)]
@@ -55,7 +57,7 @@ impl<'a> Quality<'a> {
     pub fn new(report: &'a Report) -> Self {
         Self {
             notes: &report.notes,
-            absent: ByName::default(),
+            absent: ByName::with_capacity_and_hasher(128, <_>::default()),
             estimated: ByName::default(),
             coverage: Vec::new(),
             overflow: Vec::new(),
@@ -102,7 +104,7 @@ impl<'a> Quality<'a> {
     pub fn add_reasons(&mut self, figures: &Figures) {
         let keep = |reasons: &mut ByName, name: &str, reason: &str| {
             if !reasons.contains_key(name) {
-                reasons.insert(name.to_owned(), reason.to_owned());
+                reasons.insert(name.into(), reason.to_owned().into());
             }
         };
         let units = figures.counters.iter().map(|counter| (counter.name, counter.unit));
@@ -121,10 +123,13 @@ impl<'a> Quality<'a> {
             }
         }
         for (name, value) in &figures.metrics {
-            match value {
-                Value::Measured(_) => {}
-                Value::Estimated(_, reason) => keep(&mut self.estimated, name, reason),
-                Value::Absent(reason) => keep(&mut self.absent, name, reason),
+            let (reasons, reason) = match value {
+                Value::Measured(_) => continue,
+                Value::Estimated(_, reason) => (&mut self.estimated, reason),
+                Value::Absent(reason) => (&mut self.absent, reason),
+            };
+            if !reasons.contains_key(name) {
+                reasons.insert(name.clone(), reason.clone());
             }
         }
     }

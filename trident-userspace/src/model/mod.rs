@@ -17,7 +17,7 @@ pub use header::{Header, Host, Note};
 pub use sample::{Cost, Reading, Sample, TaskSample, Total};
 pub use series::{Group, Series, SeriesKind};
 pub use timeline::{Gap, Marker};
-pub use value::Value;
+pub use value::{Reason, Value};
 
 /// One item in the stream of a run.
 #[derive(Clone, Debug, PartialEq)]

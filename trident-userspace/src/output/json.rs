@@ -323,7 +323,7 @@ impl Formatter for TerminalSafe {
     where
         W: ?Sized + Write,
     {
-        if fragment.bytes().all(|byte| byte < 0x7f) {
+        if fragment.bytes().fold(0, u8::max) < 0x7f {
             return out.write_all(fragment.as_bytes());
         }
         let mut written = 0;
