@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod debian;
+mod dist;
 mod ebpf;
 mod folders;
 mod lint;
@@ -40,6 +41,8 @@ enum Task {
     /// The part of `bench` that runs as root
     #[command(hide = true)]
     Measure(bench::Setup),
+    /// Build a .deb, an .rpm and a tarball, in target/dist
+    Dist(dist::Options),
     /// Boot a guest that holds trident-bpf and the tests, and run a command in it
     Vm(vm::Options),
     /// Rebuild the committed BPF objects
@@ -65,6 +68,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Accept(selection) => suites::run(&sh, &selection, suites::SLOW)?,
         Task::Bench(options) => return bench::build_and_exec(&sh, &options),
         Task::Measure(setup) => bench::measure(&setup)?,
+        Task::Dist(options) => dist::run(&sh, &options)?,
         Task::Vm(options) => return vm::run(&sh, &options).map(ExitCode::from),
         Task::BuildEbpf { check: false } => ebpf::update(&sh)?,
         Task::BuildEbpf { check: true } => ebpf::check(&sh)?,

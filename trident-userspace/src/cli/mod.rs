@@ -9,6 +9,7 @@ mod files;
 mod gather;
 mod import;
 mod list;
+mod manual;
 mod metrics;
 mod pause;
 mod progress;
@@ -82,6 +83,9 @@ enum Task {
     /// One of the jobs of `doctor --validate`
     #[command(hide = true)]
     ValidationKernel { kernel: crate::doctor::Kernel },
+    /// Write the man pages and shell completions, for a package
+    #[command(hide = true)]
+    WriteManual { share: std::path::PathBuf },
 }
 
 /// Returns the exit status.
@@ -103,6 +107,7 @@ fn run() -> Result<u8> {
         Some(Task::Pause(arguments)) => pause::pause(&arguments),
         Some(Task::Resume(arguments)) => pause::resume(&arguments),
         Some(Task::ValidationKernel { kernel }) => doctor::run_kernel(kernel),
+        Some(Task::WriteManual { share }) => manual::write(CommandLine::command(), &share),
     }
 }
 

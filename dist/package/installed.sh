@@ -1,0 +1,21 @@
+#!/bin/sh
+# After an installation or an upgrade: dpkg's postinst, and rpm's %post.
+set -eu
+
+# Removal leaves this mark, as dpkg calls the next installation an upgrade.
+removed=/var/lib/trident-bpf/.removed
+action=try-restart
+if [ "$1:${2:-}" = configure: ] || [ "$1" = 1 ] || [ -e $removed ]; then
+    action=start
+    rm -f $removed
+    if command -v systemctl >/dev/null; then systemctl --no-reload enable trident-bpf.service; fi
+fi
+
+# Not while a node's image is being built.
+if [ -d /run/systemd/system ]; then
+    systemctl daemon-reload
+    # Debian's helper also heeds policy-rc.d.
+    starter=$(command -v deb-systemd-invoke || echo systemctl)
+    "$starter" $action trident-bpf.service ||
+        echo "trident-bpf did not start; see: journalctl -u trident-bpf" >&2
+fi
