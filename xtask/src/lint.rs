@@ -5,7 +5,16 @@ use xshell::{Shell, cmd};
 
 use crate::{debian, ebpf, page};
 
-const SCRIPTS: [&str; 2] = [".ci/run", "xtask/src/vm/init.sh"];
+const SCRIPTS: &[&str] = &[
+    ".ci/run",
+    "dist/htcondor/job-exit",
+    "dist/package/installed.sh",
+    "dist/package/removing.sh",
+    "dist/slurm/epilog",
+    "dist/slurm/prolog",
+    "xtask/src/vm/init.sh",
+    "xtask/src/vm/node-init.sh",
+];
 
 pub fn everything(sh: &Shell) -> Result<()> {
     debian::install(sh, &["shellcheck"])?;

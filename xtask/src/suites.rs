@@ -8,12 +8,23 @@ use xshell::{Shell, cmd};
 
 use crate::cargo::{self, Built};
 use crate::spelling::name;
+use crate::vm::node::{self, Debian};
 use crate::vm::{self, Arch, Cgroups, Image, Kernel, Machine};
 use crate::{debian, folders, sudo};
 
 pub const QUICK: &[Suite] = &[Suite::Unit, Suite::Host, Suite::Arm64];
-pub const SLOW: &[Suite] =
-    &[Suite::CgroupV1, Suite::CgroupV2, Suite::ManyCpus, Suite::Hotplug, Suite::Slow, Suite::Fleet];
+pub const SLOW: &[Suite] = &[
+    Suite::CgroupV1,
+    Suite::CgroupV2,
+    Suite::ManyCpus,
+    Suite::Hotplug,
+    Suite::Slow,
+    Suite::Fleet,
+    Suite::Service,
+    Suite::SlurmV1,
+    Suite::SlurmV2,
+    Suite::Htcondor,
+];
 
 /// The programs that tests on the host run.
 const HOST_PACKAGES: [&str; 6] = ["bpftool", "fio", "git", "linux-perf", "strace", "sudo"];
@@ -52,6 +63,14 @@ pub enum Suite {
     Slow,
     /// An exported dataset, read by other SQL engines
     Fleet,
+    /// The package's unit under systemd
+    Service,
+    /// The package and Debian's Slurm under systemd, with cgroup v1
+    SlurmV1,
+    /// The package and Debian's Slurm under systemd, with cgroup v2
+    SlurmV2,
+    /// The package and Debian's `HTCondor` under systemd
+    Htcondor,
 }
 
 enum Place {
@@ -67,6 +86,7 @@ enum Place {
         cpus: u16,
         cgroups: Cgroups,
     },
+    Node(Debian, Kernel, Cgroups),
 }
 
 impl Suite {
@@ -83,6 +103,19 @@ impl Suite {
             Self::CgroupV2 => (guest(Arch::X86, 2, Cgroups::V2), "cgroup_v2::"),
             Self::ManyCpus => (guest(Arch::X86, 32, Cgroups::V2), "many_cpus::"),
             Self::Hotplug => (guest(Arch::X86, 4, Cgroups::V2), "hotplug::"),
+            Self::Service => {
+                (Place::Node(Debian::Bookworm, Kernel::Linux6_1, Cgroups::V2), "service::")
+            }
+            // Debian's 6.12 has no v1 memory or cpuset controller.
+            Self::SlurmV1 => {
+                (Place::Node(Debian::Bookworm, Kernel::Linux6_1, Cgroups::V1), "slurm::")
+            }
+            Self::SlurmV2 => {
+                (Place::Node(Debian::Bookworm, Kernel::Linux6_12, Cgroups::V2), "slurm::")
+            }
+            Self::Htcondor => {
+                (Place::Node(Debian::Trixie, Kernel::Linux6_12, Cgroups::V2), "htcondor::")
+            }
         }
     }
 
@@ -92,6 +125,7 @@ impl Suite {
             Place::Engines => vec!["default-jre-headless", "python3-venv"],
             Place::Root { .. } => HOST_PACKAGES.to_vec(),
             Place::Guest { arch, .. } => arch.packages(),
+            Place::Node(..) => node::packages(),
         }
     }
 
@@ -107,6 +141,10 @@ impl Suite {
                 all(Kernel::value_variants().iter().map(|&kernel| {
                     in_guest(sh, Machine { arch, kernel, cpus, cgroups }, &image, filter)
                 }))
+            }
+            Place::Node(release, kernel, cgroups) => {
+                let machine = Machine { arch: Arch::X86, kernel, cpus: 2, cgroups };
+                in_guest(sh, machine, &node::image(sh, release)?, filter)
             }
         }
     }

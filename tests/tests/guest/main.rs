@@ -5,7 +5,11 @@ mod arm64;
 mod cgroup_v1;
 mod cgroup_v2;
 mod hotplug;
+mod htcondor;
 mod many_cpus;
+mod node;
+mod service;
+mod slurm;
 
 /// Some of these tests change the machine, and all depend on how it was booted.
 fn require_guest() {

@@ -16,24 +16,32 @@ const GROUP: &str = "root:x:0:\nnogroup:x:65534:\n";
 /// A root file system, as a folder on this machine.
 pub struct Image {
     scratch: TempDir,
+    /// A file that the guest sees as a disk, and whose changes are thrown away.
+    pub(super) disk: Option<PathBuf>,
 }
 
 impl Image {
     /// Installs and builds whatever a guest of this architecture needs.
     pub fn new(sh: &Shell, arch: Arch) -> Result<Self> {
         debian::install(sh, &arch.packages())?;
-        let busybox = debian::unpacked(sh, "busybox-static", arch.debian())?;
+        let image = Self::bare(sh, arch, include_str!("init.sh"))?;
         let built = cross_compile(sh, arch)?;
-
-        let image = Self { scratch: tempfile::tempdir()? };
-        image.add(sh, &busybox.join("bin/busybox"), Path::new("/bin/busybox"))?;
         for executable in built.binaries.iter().chain(&built.tests) {
             image.add(sh, &executable.path, &Path::new("/bin").join(&executable.name))?;
         }
         let root = image.root();
         sh.write_file(root.join("etc/passwd"), PASSWD)?;
         sh.write_file(root.join("etc/group"), GROUP)?;
-        sh.write_file(root.join("init"), include_str!("init.sh"))?;
+        Ok(image)
+    }
+
+    /// With only busybox, and the script `init`.
+    pub(super) fn bare(sh: &Shell, arch: Arch, init: &str) -> Result<Self> {
+        let busybox = debian::unpacked(sh, "busybox-static", arch.debian())?;
+        let image = Self { scratch: tempfile::tempdir()?, disk: None };
+        image.add(sh, &busybox.join("bin/busybox"), Path::new("/bin/busybox"))?;
+        let root = image.root();
+        sh.write_file(root.join("init"), init)?;
         cmd!(sh, "chmod +x {root}/init").quiet().run()?;
         Ok(image)
     }

@@ -50,6 +50,19 @@ pub enum Cgroups {
     Hybrid,
 }
 
+impl Cgroups {
+    /// The kernel parameters that have systemd mount them so.
+    pub fn for_systemd(self) -> &'static str {
+        match self {
+            Self::V1 => {
+                "systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
+            }
+            Self::V2 => "systemd.unified_cgroup_hierarchy=1",
+            Self::Hybrid => "systemd.unified_cgroup_hierarchy=0",
+        }
+    }
+}
+
 impl Arch {
     /// Its name to Rust, GCC and QEMU.
     pub fn gnu(self) -> &'static str {

@@ -2,12 +2,13 @@
 
 mod image;
 mod machine;
+pub mod node;
 mod qemu;
 
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use xshell::Shell;
 
 pub use image::Image;
@@ -18,6 +19,9 @@ pub use qemu::boot;
 pub struct Options {
     #[command(flatten)]
     machine: Machine,
+    /// Boot this Debian, with systemd, schedulers and /root/trident-bpf.deb; needs --arch x86
+    #[arg(long)]
+    debian: Option<node::Debian>,
     /// Copy a file or folder into the guest (repeatable)
     #[arg(long, value_name = "HERE:THERE", value_parser = parse_copy)]
     copy: Vec<(PathBuf, PathBuf)>,
@@ -36,9 +40,13 @@ fn parse_copy(text: &str) -> Result<(PathBuf, PathBuf)> {
 
 /// Runs the command in a new guest, and returns its exit status.
 pub fn run(sh: &Shell, options: &Options) -> Result<u8> {
-    let image = Image::new(sh, options.machine.arch)?;
+    let (image, root) = match (options.debian, options.machine.arch) {
+        (None, arch) => (Image::new(sh, arch)?, Path::new("/")),
+        (Some(release), Arch::X86) => (node::image(sh, release)?, Path::new("/node")),
+        (Some(_), Arch::Arm64) => bail!("--debian needs --arch x86"),
+    };
     for (here, there) in &options.copy {
-        image.add(sh, here, there)?;
+        image.add(sh, here, &root.join(there.strip_prefix("/").unwrap_or(there)))?;
     }
     let script = shlex::try_join(options.command.iter().map(String::as_str))?;
     boot(sh, options.machine, &image, &script, Duration::from_secs(options.timeout))

@@ -26,16 +26,29 @@ pub fn boot(
     let (board, console) = match machine.arch {
         // Counting instructions is what gives the PMU its events.
         Arch::Arm64 => ("-M virt -cpu neoverse-n1 -icount shift=0,sleep=off", "ttyAMA0"),
+        // A whole distribution runs faster without the newer instructions to emulate.
+        Arch::X86 if image.disk.is_some() => ("-M q35 -cpu qemu64", "ttyS0"),
         Arch::X86 => ("-M q35 -cpu max", "ttyS0"),
     };
     let (gnu, cpus, cgroups) =
         (machine.arch.gnu(), machine.cpus.to_string(), name(&machine.cgroups));
+    let node = image.disk.as_ref().map(|_| {
+        format!("mitigations=off systemd.unit=guest.service {}", machine.cgroups.for_systemd())
+    });
+    let node = node.unwrap_or_default();
     let parameters =
-        format!("console={console} quiet oops=panic panic=-1 trident_cgroups={cgroups}");
+        format!("console={console} quiet oops=panic panic=-1 trident_cgroups={cgroups} {node}");
+    // The only kind of disk that Debian's cloud kernels know without a module.
+    let disk = image.disk.iter().flat_map(|disk| {
+        let file = disk.to_string_lossy().replace(',', ",,");
+        let drive = format!("file={file},id=disk,if=none,format=raw,snapshot=on");
+        ["-drive", &drive, "-device", "nvme,drive=disk,serial=1"].map(str::to_owned)
+    });
     let (vmlinuz, initramfs) = (machine.vmlinuz(sh)?, image.pack(sh, script)?);
     let qemu = cmd!(sh, "qemu-system-{gnu} -accel tcg -smp {cpus} -m 2G -no-reboot")
         .args(board.split(' '))
         .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio"])
+        .args(disk)
         .args(["-append", &parameters, "-kernel"])
         .arg(vmlinuz)
         .arg("-initrd")
