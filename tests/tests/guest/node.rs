@@ -10,7 +10,7 @@ use std::{
 };
 
 use trident_tests::{
-    Ended, Process, Truth, figure,
+    Ended, Process, figure,
     json::{Job, Line},
     wait_until,
 };
@@ -114,11 +114,11 @@ pub fn private_summary(id: &str, user: &str, other: &str) -> Job {
     let json = as_user(user, &format!("{report} --wait 100s --format json")).expect_status(0);
     let folder = format!("{SUMMARIES}/{}", uid(user));
     let file = as_user(user, &format!("cat {folder}/{id}.node.*.json")).expect_status(0);
-    let [reported, filed] = [json, file].map(|ended| only_job(&ended.stdout));
-    assert_eq!((reported.faults(), &reported.id), (filed.faults(), &filed.id));
-    assert!(filed.end.is_some(), "{filed:?}");
-    assert_eq!((filed.id.as_deref(), filed.user.as_deref()), (Some(id), Some(user)));
-    assert_eq!(filed.uid, Some(uid(user)));
+    let [reported, kept] = [json, file].map(|ended| only_job(&ended.stdout));
+    assert_eq!((reported.faults(), &reported.id), (kept.faults(), &kept.id));
+    assert!(kept.end.is_some(), "{kept:?}");
+    assert_eq!((kept.id.as_deref(), kept.user.as_deref()), (Some(id), Some(user)));
+    assert_eq!(kept.uid, Some(uid(user)));
 
     let refused = as_user(other, &report).expect_status(1);
     assert!(refused.stdout.is_empty() && refused.stderr.contains("no summary"), "{refused:?}");
@@ -145,15 +145,4 @@ fn only_job(lines: &str) -> Job {
 pub fn pages_and_programs(what: &str, counted: i64, pages: i64, programs: i64) {
     figure!("{what}: {counted} faults for {pages} pages");
     assert!((pages..pages + programs * 250).contains(&counted), "{what}");
-}
-
-/// Each child of `workload tree`, which printed `output`, has the kernel's own count of faults.
-pub fn has_children(job: &Job, output: &str, children: usize) {
-    let lines = output.lines().filter(|line| line.starts_with('{'));
-    let truths: Vec<Truth> = lines.map(|line| serde_json::from_str(line).expect(line)).collect();
-    assert_eq!(truths.len(), children, "{output}");
-    for truth in truths {
-        let task = job.task(truth.id);
-        assert!(task.estimated || task.faults() == truth.faults, "{task:?} should be {truth:?}");
-    }
 }

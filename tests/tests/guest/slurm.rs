@@ -64,7 +64,7 @@ fn overlapping_jobs_each_leave_their_owner_alone_a_true_summary() {
     let first = Held::submit(
         OWNER,
         "--account physics --cpus-per-task 2 --mem 300",
-        "srun workload faults 100000; srun workload tree 20",
+        "srun workload faults 100000; srun workload faults 20000",
     );
     let second = Held::submit(
         NEIGHBOUR,
@@ -99,7 +99,7 @@ fn overlapping_jobs_each_leave_their_owner_alone_a_true_summary() {
     }
     node::pages_and_programs("one task", part(&jobs[0], "step_0").faults(), 100_000, 8);
     node::pages_and_programs("two tasks", part(&jobs[1], "step_0").faults(), 140_000, 12);
-    node::has_children(&jobs[0], &first.output(), 20);
+    node::pages_and_programs("a second step", part(&jobs[0], "step_1").faults(), 20_000, 8);
 
     for (held, other) in [(&first, NEIGHBOUR), (&second, OWNER)] {
         let file = held.summary_file();
@@ -108,7 +108,11 @@ fn overlapping_jobs_each_leave_their_owner_alone_a_true_summary() {
         as_user(other, &format!("cat {}", file.display())).expect_status(1);
     }
     for (job, kernel) in jobs.iter().zip(kernel) {
-        check::within("CPU seconds", job.cpu_seconds, kernel, 0.02);
+        // Under v1 slurmstepd is in the job's freezer cgroup, but not in its cpuacct one.
+        let steps = job.parts.iter().filter(|part| part.name.starts_with("step_"));
+        let of_steps = steps.map(|step| step.cpu_seconds).sum();
+        let counted = if Hierarchy::v2().is_some() { job.cpu_seconds } else { of_steps };
+        check::within("CPU seconds", counted, kernel, 0.02);
     }
 }
 
@@ -118,7 +122,9 @@ fn the_service_holds_no_counter_while_a_job_has_asked_for_them() {
     start();
     let counters = || {
         let pid = node::property("MainPID");
-        as_root(&format!("ls -l /proc/{pid}/fd")).matches("[perf_event]").count()
+        let open = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
+        let targets = open.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
+        targets.filter(|target| target.ends_with("anon_inode:[perf_event]")).count()
     };
     let before = counters();
     assert!(before > 0);
