@@ -19,6 +19,7 @@ pub const SLOW: &[Suite] = &[
     Suite::ManyCpus,
     Suite::Hotplug,
     Suite::Slow,
+    Suite::Soak,
     Suite::Fleet,
     Suite::Service,
     Suite::SlurmV1,
@@ -61,6 +62,8 @@ pub enum Suite {
     Hotplug,
     /// The long tests on this kernel, as root
     Slow,
+    /// 100,000 jobs on this kernel, as root
+    Soak,
     /// An exported dataset, read by other SQL engines
     Fleet,
     /// The package's unit under systemd
@@ -79,6 +82,8 @@ enum Place {
     Engines,
     Root {
         ignored: bool,
+        /// With the binaries of a release.
+        optimised: bool,
     },
     /// On each kernel.
     Guest {
@@ -95,8 +100,9 @@ impl Suite {
         let guest = |arch, cpus, cgroups| Place::Guest { arch, cpus, cgroups };
         match self {
             Self::Unit => (Place::Unprivileged, ""),
-            Self::Host => (Place::Root { ignored: false }, ""),
-            Self::Slow => (Place::Root { ignored: true }, "slow::"),
+            Self::Host => (Place::Root { ignored: false, optimised: false }, ""),
+            Self::Slow => (Place::Root { ignored: true, optimised: false }, "slow::"),
+            Self::Soak => (Place::Root { ignored: true, optimised: true }, "soak::"),
             Self::Fleet => (Place::Engines, "fleet::"),
             Self::Arm64 => (guest(Arch::Arm64, 1, Cgroups::V2), "arm64::"),
             Self::CgroupV1 => (guest(Arch::X86, 2, Cgroups::V1), "cgroup_v1::"),
@@ -135,7 +141,7 @@ impl Suite {
         match place {
             Place::Unprivileged => unprivileged(sh, filter),
             Place::Engines => with_engines(sh, filter),
-            Place::Root { ignored } => as_root(sh, ignored, filter),
+            Place::Root { ignored, optimised } => as_root(sh, ignored, optimised, filter),
             Place::Guest { arch, cpus, cgroups } => {
                 let image = Image::new(sh, arch)?;
                 all(Kernel::value_variants().iter().map(|&kernel| {
@@ -218,8 +224,10 @@ fn with_engines(sh: &Shell, filter: &[String]) -> Result<()> {
     unprivileged(sh, &[filter, &["--ignored".to_owned()]].concat())
 }
 
-fn as_root(sh: &Shell, ignored: bool, filter: &[String]) -> Result<()> {
+fn as_root(sh: &Shell, ignored: bool, optimised: bool, filter: &[String]) -> Result<()> {
     let built = build_for_host(sh)?;
+    let release = optimised.then(|| cargo::build(cargo::binaries(sh, "release"))).transpose()?;
+    let binaries = release.as_ref().unwrap_or(&built);
     let ignored = ignored.then_some("--ignored");
     // Unpacked and not installed, which would start its server.
     let architecture = cmd!(sh, "dpkg --print-architecture").quiet().read();
@@ -229,8 +237,8 @@ fn as_root(sh: &Shell, ignored: bool, filter: &[String]) -> Result<()> {
     all(AS_ROOT.into_iter().map(|name| {
         let test = built.test(name)?;
         let mut variables = vec![
-            ("TRIDENT_BIN", built.binary("trident-bpf")?.as_os_str()),
-            ("TRIDENT_WORKLOAD", built.binary("workload")?.as_os_str()),
+            ("TRIDENT_BIN", binaries.binary("trident-bpf")?.as_os_str()),
+            ("TRIDENT_WORKLOAD", binaries.binary("workload")?.as_os_str()),
             ("CARGO_MANIFEST_DIR", test.package.as_os_str()),
         ];
         variables.extend(prometheus.as_ref().map(|bin| ("TRIDENT_PROMETHEUS", bin.as_os_str())));

@@ -75,7 +75,10 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
         let mut perf = start_perf(perf, cgroups)?;
         cgroups.account_for(perf.0.id())?;
         sleep(Duration::from_secs(10));
-        let is_running = || Ok(ensure!(perf.0.try_wait()?.is_none(), "perf ended early"));
+        let is_running = || {
+            ensure!(perf.0.try_wait()?.is_none(), "perf ended early");
+            Ok(())
+        };
         let cpu = share_of_a_core(cgroups, 2, Duration::from_secs(5), is_running)?;
         let mib = Memory::of(perf.0.id())?.peak;
         println!(
