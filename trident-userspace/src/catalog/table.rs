@@ -120,7 +120,9 @@ impl Table {
 
     /// By name or alias, in any letter case.
     pub fn id(&self, name: &str) -> Option<EventId> {
-        self.ids.get(name).or_else(|| self.ids.get(&name.to_ascii_lowercase())).copied()
+        let has_capitals = || name.bytes().any(|byte| byte.is_ascii_uppercase());
+        let lowered = || has_capitals().then(|| self.ids.get(&name.to_ascii_lowercase()))?;
+        self.ids.get(name).or_else(lowered).copied()
     }
 
     pub fn name(&self, id: EventId) -> &str {

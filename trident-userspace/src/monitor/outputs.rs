@@ -105,7 +105,7 @@ impl Outputs {
     }
 
     pub fn emit(&mut self, records: Vec<Record>) -> Result<()> {
-        let mut text = Vec::new();
+        let mut text = Vec::with_capacity(if self.quiet { 0 } else { 1 << 14 });
         records.iter().try_for_each(|record| self.show(record, &mut text))?;
         if let Some(note) = self.recorder.as_mut().and_then(|recorder| recorder.send(records)) {
             self.show(&Record::Note(note), &mut text)?;

@@ -28,7 +28,7 @@ use crate::{
 enum Counting {
     Kernel(Box<Tasks>),
     /// For a command, without privilege.
-    Inherited(Inherited),
+    Inherited(Box<Inherited>),
 }
 
 pub struct Sources {
@@ -54,7 +54,7 @@ impl Sources {
                 let tasks = Tasks::start(target, &plan, &options.sysfs, options.tasks);
                 tasks.map(|tasks| Counting::Kernel(tasks.into()))
             } else {
-                Inherited::start(&mut plan).map(Counting::Inherited)
+                Inherited::start(&mut plan).map(|inherited| Counting::Inherited(inherited.into()))
             };
             match started {
                 Err(error) if error.is::<NeverRuns>() => {

@@ -53,7 +53,7 @@ pub fn brief(parent: &Path, ids: Range<u32>, threads: usize, moved: bool) -> Res
 /// Keeps the jobs alive until stdin is closed. In each, one thread wakes once a second and the
 /// others are parked. It prints a line when they are all there.
 pub fn crowd(parent: &Path, ids: Range<u32>, threads: usize) -> Result<()> {
-    let (mut started, starter) = io::pipe()?;
+    let (mut arrivals, doorway) = io::pipe()?;
     let mut jobs = Vec::new();
     for id in ids {
         let folder = make(parent, id)?;
@@ -71,10 +71,10 @@ pub fn crowd(parent: &Path, ids: Range<u32>, threads: usize) -> Result<()> {
                     }
                 })?;
             }
-            (&starter).write_all(&[0])?;
+            (&doorway).write_all(&[0])?;
             Ok(io::stdin().read(&mut [0]).map(drop)?)
         })?;
-        started.read_exact(&mut [0])?;
+        arrivals.read_exact(&mut [0])?;
         jobs.push((child, folder));
     }
     println!("all there");

@@ -115,7 +115,7 @@ enum Work {
         #[arg(value_parser = parse_duration)]
         time: Duration,
     },
-    /// Run brief jobs, each in a new cgroup job_ID below this one; report each
+    /// Run brief jobs, each in a new cgroup `job_ID` below this one; report each
     Jobs {
         #[command(flatten)]
         batch: Batch,

@@ -50,7 +50,7 @@ pub struct Books {
     pub slots: Slots,
     /// `None` if the jobs are fixed: each has the owner of its own number then.
     pub owners: Option<Owners>,
-    books: BTreeMap<JobId, Book>,
+    jobs: BTreeMap<JobId, Book>,
     /// The threads that exited in this interval, read early to free their slots.
     pub waiting: Vec<Change>,
     pub elapsed: Option<Arc<Group>>,
@@ -64,7 +64,7 @@ impl Books {
             slots,
             elapsed: owners.as_ref().map(|_| group(usage::PMU, 99, SeriesKind::Counter, &elapsed)),
             owners,
-            books: BTreeMap::new(),
+            jobs: BTreeMap::new(),
             waiting: Vec::new(),
         }
     }
@@ -165,7 +165,7 @@ impl Books {
         let mut changes = std::mem::take(&mut self.waiting);
         let mut turns = vec![None; seats.last().map_or(0, |(owner, _)| *owner as usize + 1)];
         for (owner, seat) in seats {
-            let (passed, busiest) = match self.books.get(&seat.job) {
+            let (passed, busiest) = match self.jobs.get(&seat.job) {
                 Some(book) if book.is_due => (book.passed, book.busiest),
                 Some(_) => continue,
                 None => (length, 0.0),
@@ -179,9 +179,9 @@ impl Books {
             changes.extend(change);
             *busiest = busiest.max(activity);
         }
-        self.books.values_mut().filter(|book| book.is_due).for_each(|book| book.busiest = 0.0);
+        self.jobs.values_mut().filter(|book| book.is_due).for_each(|book| book.busiest = 0.0);
         for (turn, busiest) in turns.into_iter().flatten() {
-            self.books
+            self.jobs
                 .entry(turn.seat.job)
                 .and_modify(|book| book.busiest = book.busiest.max(busiest));
         }
@@ -199,24 +199,24 @@ impl Books {
     ) {
         let is_crowd = self.owners.is_some() && self.roster.ids().len() > CROWD && !last;
         for job in self.roster.ids() {
-            let book = self.books.entry(job).or_default();
+            let book = self.jobs.entry(job).or_default();
             (book.passed, book.threads, book.runtime_ns) = (book.passed + length, 0, 0);
             book.is_due = !is_crowd || self.roster.has_news(job);
         }
         for (owner, seat) in seats {
-            let Some(book) = self.books.get_mut(&seat.job) else { continue };
+            let Some(book) = self.jobs.get_mut(&seat.job) else { continue };
             book.threads += census.threads(*owner);
             book.runtime_ns = book.runtime_ns.wrapping_add(census.runtime_ns(*owner));
             book.is_due |= closing.binary_search(owner).is_ok();
         }
         for change in &self.waiting {
-            self.books.entry(change.seat.job).and_modify(|book| book.is_due = true);
+            self.jobs.entry(change.seat.job).and_modify(|book| book.is_due = true);
         }
-        for book in self.books.values_mut() {
+        for book in self.jobs.values_mut() {
             let ran = Duration::from_nanos(book.runtime_ns.abs_diff(book.runtime_read_ns));
             book.is_due |= ran >= length / QUIET_BELOW;
         }
-        let mut quiet: Vec<_> = self.books.values_mut().filter(|book| !book.is_due).collect();
+        let mut quiet: Vec<_> = self.jobs.values_mut().filter(|book| !book.is_due).collect();
         if quiet.len() > QUIET_AT_ONCE {
             quiet.select_nth_unstable_by_key(QUIET_AT_ONCE, |book| Reverse(book.passed));
         }
@@ -236,12 +236,12 @@ impl Books {
         changes.sort_by_key(|change| (change.seat.job, change.owner, change.role != Role::Pool));
         let mut changes = changes.into_iter().peekable();
         let due: Vec<_> =
-            self.books.iter().filter(|(_, book)| book.is_due).map(|(job, _)| *job).collect();
+            self.jobs.iter().filter(|(_, book)| book.is_due).map(|(job, _)| *job).collect();
         for job in due {
             let mut own: Vec<_> =
                 std::iter::from_fn(|| changes.next_if(|change| change.seat.job == job)).collect();
             let sums = self.add_up(job, &mut own, layout, now);
-            let book = self.books.entry(job).or_default();
+            let book = self.jobs.entry(job).or_default();
             (book.passed, book.runtime_read_ns) = (Duration::ZERO, book.runtime_ns);
             if book.threads == 0 {
                 self.roster.emptied(job, now);
@@ -275,7 +275,7 @@ impl Books {
             }
             after.extend(ended.into_iter().map(Record::Job));
             if !self.roster.has(job) {
-                self.books.remove(&job);
+                self.jobs.remove(&job);
             }
         }
         (before, after, all)
@@ -298,7 +298,7 @@ impl Books {
             }
         }
         changes.retain(|change| change.role != Role::Pool || !change.counts.is_zero());
-        let book = self.books.entry(job).or_default();
+        let book = self.jobs.entry(job).or_default();
         blocked::excuse_helpers(changes, book.busiest, book.passed.as_nanos() as f64);
 
         if self.owners.is_some() {

@@ -45,7 +45,7 @@ use crate::{
     sys,
 };
 
-/// Past this many moves at once, the ring may have dropped some, and every CPU is flushed.
+/// Past this many bells at once, the ring may have dropped some, and every CPU is flushed.
 const MANY_MOVES: usize = 1024;
 /// The exited threads that may wait for the end of an interval.
 const MOST_WAITING: usize = 1 << 15;
@@ -71,6 +71,16 @@ pub struct Attended {
     pub brimming: bool,
 }
 
+/// Whether a CPU has gone through a step of hotplug.
+#[derive(Default)]
+struct Hotplug {
+    in_interval: bool,
+    /// Its bell was taken by [`Tasks::read`].
+    untold: bool,
+    /// Until then, no CPU needs looking after.
+    ever: bool,
+}
+
 pub struct Tasks {
     layout: Layout,
     capacity: Capacity,
@@ -82,9 +92,7 @@ pub struct Tasks {
     books: Books,
     bells: RingBuf<MapData>,
     logger: EbpfLogger<&'static dyn log::Log>,
-    saw_hotplug: bool,
-    /// Its bell was taken by [`Self::read`].
-    untold_hotplug: bool,
+    hotplug: Hotplug,
     /// A cgroup found no owner free.
     ran_out: bool,
     revival_failure: Option<String>,
@@ -141,8 +149,7 @@ impl Tasks {
             sysfs: sysfs.to_owned(),
             counters,
             books,
-            saw_hotplug: false,
-            untold_hotplug: false,
+            hotplug: Hotplug::default(),
 
             ran_out: false,
             revival_failure: None,
@@ -177,12 +184,13 @@ impl Tasks {
 
     /// Does what the kernel programs asked for.
     pub fn attend(&mut self) -> Result<Attended> {
-        let (mut moved, mut slots_wanted) = (Vec::new(), false);
-        let mut hotplug = std::mem::take(&mut self.untold_hotplug);
+        let (mut moved, mut slots_wanted, mut bells) = (Vec::new(), false, 0);
+        let mut hotplug = std::mem::take(&mut self.hotplug.untold);
         // Bounded, so that a job that keeps moving tasks cannot keep us here.
         while moved.len() < 8 * MANY_MOVES
             && let Some(item) = self.bells.next()
         {
+            bells += 1;
             let rung: Bell = bytemuck::pod_read_unaligned(&item);
             match rung.reason {
                 bell::MOVED => moved.push(rung),
@@ -192,8 +200,8 @@ impl Tasks {
                 _ => {}
             }
         }
-        let flooded = moved.len() > MANY_MOVES;
-        if !moved.is_empty() {
+        let flooded = bells > MANY_MOVES;
+        if flooded || !moved.is_empty() {
             self.counters.cut(|cpu| flooded || moved.iter().any(|rung| rung.tgid == cpu.tgid))?;
         }
         self.books.listen()?;
@@ -203,7 +211,9 @@ impl Tasks {
         if slots_wanted || flooded {
             self.books.reap()?;
         }
-        self.saw_hotplug |= hotplug;
+        self.hotplug.in_interval |= hotplug;
+        // A ring that was full may have dropped such a bell.
+        self.hotplug.ever |= hotplug || flooded;
         self.logger.flush();
         let brimming = self.books.waiting.len() >= MOST_WAITING
             || self.books.owners.as_ref().is_some_and(Owners::is_brimming);
@@ -213,7 +223,7 @@ impl Tasks {
     /// Opens the counters of the CPUs that have come online. A failure costs only their coverage,
     /// until the next call.
     pub fn revive(&mut self) -> Result<()> {
-        if !self.counters.paused && self.counters.any_dead()? {
+        if !self.counters.paused && self.hotplug.ever && self.counters.any_dead()? {
             let revived = topology::online_cpus(&self.sysfs)
                 .and_then(|online| self.counters.revive(&self.layout, &online));
             self.revival_failure = revived
@@ -256,7 +266,7 @@ impl Tasks {
     pub fn read(&mut self, sample: &mut Sample, last: bool) -> Result<(Vec<Record>, Vec<Record>)> {
         if self.books.owners.is_some() {
             // After a hold-up, the moves tell whose the threads are that have come and gone.
-            self.untold_hotplug = self.attend()?.hotplug;
+            self.hotplug.untold = self.attend()?.hotplug;
         }
         if let Some(owners) = &mut self.books.owners {
             owners.ran_out |= self.ran_out;
@@ -311,7 +321,7 @@ impl Tasks {
         if self.counters.was_paused() {
             return notes;
         }
-        if std::mem::take(&mut self.saw_hotplug) {
+        if std::mem::take(&mut self.hotplug.in_interval) {
             notes.push(Note::new(
                 "cpu_hotplug",
                 "A CPU went offline or came online; counts missed meanwhile are estimated.",

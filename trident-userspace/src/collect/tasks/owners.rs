@@ -156,7 +156,7 @@ impl Owners {
         self.changed = true;
         self.hold(owner, Holder { key, path: cgroup.path.clone(), seat, stage: Stage::Kept });
         // The kernel tells of a removal only from now on.
-        if !cgroup.folder.metadata().is_ok_and(|now| key & cgroup_key(1, 0) - 1 == now.ino()) {
+        if !cgroup.folder.metadata().is_ok_and(|now| key % cgroup_key(1, 0) == now.ino()) {
             self.removed(owner, key, sys::monotonic(), roster);
         }
         Ok(())

@@ -10,6 +10,7 @@ mod human;
 mod json;
 mod likwid;
 mod line;
+mod repeat;
 mod samples;
 mod scan;
 mod separated;

@@ -2,7 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::line::{self, Count, Line, Row, fixed, is_digits};
+use super::{
+    line::{self, Count, Line, Row, fixed, is_digits},
+    repeat::Repeats,
+};
 
 /// A line's fields. perf quotes nothing, so a value or a name may span several.
 #[derive(Default)]
@@ -12,6 +15,7 @@ pub struct Fields {
     ends: Vec<usize>,
     /// The last line's first field, and the time that it gives: an interval's rows share it.
     first: (String, Option<i64>),
+    repeats: Repeats,
 }
 
 /// Enough for an event with many terms.
@@ -24,12 +28,27 @@ impl Fields {
     /// `None` if the line is not of this form. The first row settles the separator.
     pub fn parse<'a>(&mut self, text: &'a str) -> Option<Result<Line<'a>>> {
         if !self.separator.is_empty() {
-            return self.line(text);
+            if let Some(rest) = self.after_time(text)
+                && let Some(row) = self.repeats.follow(rest, &self.separator)
+            {
+                return Some(Ok(Line::Row(Row { time: self.first.1, ..row })));
+            }
+            let line = self.line(text);
+            if let Some(rest) = self.after_time(text) {
+                let row = if let Some(Ok(Line::Row(row))) = &line { Some(row) } else { None };
+                self.repeats.learn(rest, &self.separator, row);
+            }
+            return line;
         }
         let end = text.find(|c: char| !c.is_alphanumeric() && !"<>.-_ ".contains(c))?;
         let marks = text[end..].char_indices().take_while(|(_, c)| !c.is_alphanumeric()).take(8);
         let found = marks.map(|(at, c)| &text[end..end + at + c.len_utf8()]);
         found.chain([";", "\t", "|"]).find_map(|separator| self.attempt(text, separator))
+    }
+
+    /// `None` unless the line has the time of the last.
+    fn after_time<'a>(&self, text: &'a str) -> Option<&'a str> {
+        self.first.1.and(text.strip_prefix(&self.first.0)?.strip_prefix(&self.separator))
     }
 
     pub fn has_separator(&self) -> bool {
@@ -41,6 +60,9 @@ impl Fields {
         let row = self.line(text).filter(|line| matches!(line, Ok(Line::Row(_))));
         if row.is_none() {
             self.separator = known;
+        } else if known != separator {
+            self.repeats = Repeats::default();
+            self.repeats.learn(text, separator, None);
         }
         row
     }
@@ -78,6 +100,7 @@ impl Fields {
         if fields[0] != self.first.0 {
             fields[0].clone_into(&mut self.first.0);
             self.first.1 = line::time(fields[0]);
+            self.repeats.begin_interval();
         }
         let field = |at: usize| fields.get(at).copied().unwrap_or("");
         let join = |first: usize, last: usize| {
