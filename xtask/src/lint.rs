@@ -7,7 +7,7 @@ use crate::{debian, ebpf, page};
 
 const SCRIPTS: &[&str] = &[
     ".ci/run",
-    "dist/htcondor/job-exit",
+    "dist/htcondor/summary",
     "dist/package/installed.sh",
     "dist/package/removing.sh",
     "dist/slurm/epilog",

@@ -11,6 +11,7 @@ use crate::node::{self, NEIGHBOUR, OWNER, as_root, as_user, home};
 const SCRIPT: &str = "#!/bin/sh -e
 mkfifo $1/gate-$2; cat /proc/self/cgroup >$1/cgroup-$2; cat $1/gate-$2
 /usr/local/bin/workload faults $3
+/usr/share/trident-bpf/htcondor/summary
 ";
 
 /// Returns the cluster's id.
@@ -46,7 +47,6 @@ fn run(user: &str, id: &str) -> (String, f64) {
 fn successive_jobs_in_one_slot_stay_apart_and_each_bring_back_their_summary() {
     node::install_without_sys_admin();
     figure!("{}", as_root("condor_version | head -1"));
-    as_root("cp /usr/share/trident-bpf/htcondor/*.config /etc/condor/config.d");
     as_root("systemctl start condor");
     wait_until("the queue", || fs::exists("/var/spool/condor/.schedd_address").unwrap());
 
@@ -66,7 +66,7 @@ fn successive_jobs_in_one_slot_stay_apart_and_each_bring_back_their_summary() {
         assert_eq!(job.scheduler.as_deref(), Some("htcondor"));
         assert_eq!(job.account.as_deref(), Some(*account));
         assert_eq!(job.requests, json!({"cpus": 1.0, "memory_bytes": 512 << 20}));
-        node::pages_and_programs(id, job.faults(), *pages, 6);
+        node::pages_and_programs(id, job.faults(), *pages, 14);
         check::within("CPU seconds", job.cpu_seconds, *kernel, 0.02);
         let error = node::written(&home(user).join(format!("error-{id}")));
         assert!(error.contains(&format!("condor_{id}")), "{error}");
