@@ -4,10 +4,12 @@ use std::{
     fs::Permissions,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread::{self, JoinHandle},
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension};
 use tempfile::TempPath;
@@ -39,13 +41,59 @@ pub enum Existing {
     Append,
 }
 
-pub struct Import {
+struct Store {
     database: Connection,
+    writer: Writer,
+}
+
+/// Stores one batch on a thread of its own, while the next is being read.
+struct Background {
+    store: Arc<Mutex<Store>>,
+    /// The batch comes back, as freeing it on another thread would contend for the allocator.
+    writing: Option<JoinHandle<Result<Vec<Record>>>>,
+}
+
+impl Background {
+    /// The store, once the last batch is in it.
+    fn wait(&mut self) -> Result<MutexGuard<'_, Store>> {
+        self.join()?;
+        Ok(lock(&self.store))
+    }
+
+    fn join(&mut self) -> Result<Vec<Record>> {
+        let joined = self.writing.take().map_or(Ok(Ok(Vec::new())), JoinHandle::join);
+        joined.map_err(|_| anyhow!("its thread panicked"))?
+    }
+
+    fn write(&mut self, batch: Vec<Record>) -> Result<()> {
+        let (_stored, store) = (self.join()?, self.store.clone());
+        self.writing = Some(thread::Builder::new().name("import".to_owned()).spawn(move || {
+            let Store { database, writer } = &mut *lock(&store);
+            writer.write(database, &batch)?;
+            writer.keep();
+            Ok(batch)
+        })?);
+        Ok(())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // The transaction is about to be rolled back, whatever became of the batch.
+        let _ = self.join();
+    }
+}
+
+fn lock(store: &Mutex<Store>) -> MutexGuard<'_, Store> {
+    store.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Import {
+    store: Background,
     path: PathBuf,
     existing: Existing,
     /// A new recording gets its name only when it is whole.
     draft: Option<TempPath>,
-    writer: Writer,
     batch: Vec<Record>,
     values: usize,
     period: i64,
@@ -70,12 +118,12 @@ impl Import {
             Ok((database, draft, earlier))
         };
         let (database, draft, earlier) = open().with_context(|| cannot_write(path))?;
+        let store = Arc::new(Mutex::new(Store { database, writer: Writer::default() }));
         Ok(Self {
-            database,
+            store: Background { store, writing: None },
             path: path.to_owned(),
             existing,
             draft,
-            writer: Writer::default(),
             batch: Vec::new(),
             values: 0,
             period: 0,
@@ -104,24 +152,22 @@ impl Import {
 
     fn flush(&mut self) -> Result<()> {
         self.values = 0;
-        self.writer
-            .write(&self.database, &std::mem::take(&mut self.batch))
-            .with_context(|| cannot_write(&self.path))?;
-        self.writer.keep();
-        Ok(())
+        self.store.write(std::mem::take(&mut self.batch)).with_context(|| cannot_write(&self.path))
     }
 
     fn end_run(&mut self) -> Result<()> {
         self.flush()?;
-        std::mem::take(&mut self.writer)
-            .finish(&self.database)
-            .with_context(|| cannot_write(&self.path))
+        let finish = |mut store: MutexGuard<Store>| {
+            std::mem::take(&mut store.writer).finish(&store.database)
+        };
+        self.store.wait().and_then(finish).with_context(|| cannot_write(&self.path))
     }
 
     /// Ends the runs of one file, and refuses it if the recording had one of them already.
     pub fn end_file(&mut self, name: &str) -> Result<()> {
         self.end_run()?;
-        let repeated: Option<(String, i64)> = (self.database.prepare_cached(REPEATED_RUN)?)
+        let store = self.store.wait()?;
+        let repeated: Option<(String, i64)> = (store.database.prepare_cached(REPEATED_RUN)?)
             .query_row([self.earlier], |row| row.try_into())
             .optional()?;
         if let Some((host, start_ms)) = repeated {
@@ -133,17 +179,17 @@ impl Import {
                 Timestamp::from_millisecond(start_ms)?
             );
         }
-        self.earlier = last_run(&self.database)?;
+        self.earlier = last_run(&store.database)?;
         Ok(())
     }
 
     /// Without this call, nothing has changed.
     pub fn commit(mut self) -> Result<()> {
         self.end_run()?;
-        let Self { database, path, existing, draft, .. } = self;
+        let Self { mut store, path, existing, draft, .. } = self;
         let finish = || -> Result<()> {
-            database.execute_batch("COMMIT")?;
-            drop(database);
+            store.wait()?.database.execute_batch("COMMIT")?;
+            drop(store);
             let Some(draft) = draft else { return Ok(()) };
             // What a crash left of the old file would be rolled into the new.
             super::remove_if_there(&super::journal(&path))?;

@@ -7,6 +7,8 @@ use std::{
 
 use anyhow::{Context, Result};
 
+use super::survey::MOST_COLUMNS;
+
 const NO_ROOM: &str = "cannot keep the counts in a temporary file; set TMPDIR";
 
 /// One row. Neither its time nor its value is ever negative.
@@ -17,31 +19,54 @@ pub struct Located {
     pub value: Option<i64>,
 }
 
-pub struct Spool(BufWriter<File>);
+/// In the place of a row's cell: the number is the time of the rows that follow.
+const TIME: u32 = u32::MAX;
+
+/// Each item is a cell, which is an owner and a column, and then a number or -1.
+pub struct Spool {
+    file: BufWriter<File>,
+    time: Option<i64>,
+}
 
 impl Spool {
     pub fn new() -> Result<Self> {
-        Ok(Self(BufWriter::with_capacity(1 << 16, tempfile::tempfile().context(NO_ROOM)?)))
+        let file = BufWriter::with_capacity(1 << 16, tempfile::tempfile().context(NO_ROOM)?);
+        Ok(Self { file, time: None })
     }
 
     pub fn push(&mut self, row: &Located) -> Result<()> {
-        let place = bytemuck::cast([u32::try_from(row.owner)?, u32::try_from(row.column)?]);
-        let words: [i64; 3] = [row.time.unwrap_or(-1), place, row.value.unwrap_or(-1)];
-        self.0.write_all(bytemuck::bytes_of(&words)).context(NO_ROOM)
+        if std::mem::replace(&mut self.time, row.time) != row.time {
+            self.put(TIME, row.time)?;
+        }
+        self.put(u32::try_from(row.owner * MOST_COLUMNS + row.column)?, row.value)
+    }
+
+    fn put(&mut self, cell: u32, number: Option<i64>) -> Result<()> {
+        let [low, high]: [u32; 2] = bytemuck::cast(number.unwrap_or(-1));
+        self.file.write_all(bytemuck::bytes_of(&[cell, low, high])).context(NO_ROOM)
     }
 
     /// A call that gives the rows back, one at a time.
     pub fn replay(self) -> Result<impl FnMut() -> Result<Located>> {
-        let mut file = self.0.into_inner().context(NO_ROOM)?;
+        let mut file = self.file.into_inner().context(NO_ROOM)?;
         file.rewind()?;
-        let mut file = BufReader::with_capacity(1 << 16, file);
+        let (mut file, mut time) = (BufReader::with_capacity(1 << 16, file), None);
         Ok(move || {
-            let mut words = [0_i64; 3];
-            file.read_exact(bytemuck::bytes_of_mut(&mut words))?;
-            let [owner, column] =
-                bytemuck::cast::<i64, [u32; 2]>(words[1]).map(|index| index as usize);
-            let given = |word: i64| (word >= 0).then_some(word);
-            Ok(Located { time: given(words[0]), owner, column, value: given(words[2]) })
+            loop {
+                let mut words = [0_u32; 3];
+                file.read_exact(bytemuck::bytes_of_mut(&mut words))?;
+                let number: i64 = bytemuck::cast([words[1], words[2]]);
+                let (cell, value) = (words[0] as usize, (number >= 0).then_some(number));
+                if words[0] != TIME {
+                    return Ok(Located {
+                        time,
+                        owner: cell / MOST_COLUMNS,
+                        column: cell % MOST_COLUMNS,
+                        value,
+                    });
+                }
+                time = value;
+            }
         })
     }
 }

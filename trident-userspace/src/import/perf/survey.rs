@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{Place, Series};
 
-const MOST_COLUMNS: usize = 4096;
+pub const MOST_COLUMNS: usize = 4096;
 const MOST_ROWS: usize = 1 << 20;
 const MOST_CELLS: usize = 1 << 22;
 
