@@ -1,20 +1,22 @@
 //! Writes whole runs at once: all of them, or on any failure none.
 
+mod background;
+
 use std::{
     fs::Permissions,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    thread::{self, JoinHandle},
+    sync::MutexGuard,
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension};
 use tempfile::TempPath;
 
-use super::{cells::PERIOD_MS, schema, write::Writer};
+use self::background::{Background, Store};
+use super::{cells::PERIOD_MS, schema};
 use crate::{host::caller::Caller, model::Record};
 
 /// A period's samples are stored most tightly when they come at once, and most quickly when they
@@ -39,53 +41,6 @@ pub enum Existing {
     Refuse,
     Replace,
     Append,
-}
-
-struct Store {
-    database: Connection,
-    writer: Writer,
-}
-
-/// Stores one batch on a thread of its own, while the next is being read.
-struct Background {
-    store: Arc<Mutex<Store>>,
-    /// The batch comes back, as freeing it on another thread would contend for the allocator.
-    writing: Option<JoinHandle<Result<Vec<Record>>>>,
-}
-
-impl Background {
-    /// The store, once the last batch is in it.
-    fn wait(&mut self) -> Result<MutexGuard<'_, Store>> {
-        self.join()?;
-        Ok(lock(&self.store))
-    }
-
-    fn join(&mut self) -> Result<Vec<Record>> {
-        let joined = self.writing.take().map_or(Ok(Ok(Vec::new())), JoinHandle::join);
-        joined.map_err(|_| anyhow!("its thread panicked"))?
-    }
-
-    fn write(&mut self, batch: Vec<Record>) -> Result<()> {
-        let (_stored, store) = (self.join()?, self.store.clone());
-        self.writing = Some(thread::Builder::new().name("import".to_owned()).spawn(move || {
-            let Store { database, writer } = &mut *lock(&store);
-            writer.write(database, &batch)?;
-            writer.keep();
-            Ok(batch)
-        })?);
-        Ok(())
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        // The transaction is about to be rolled back, whatever became of the batch.
-        let _ = self.join();
-    }
-}
-
-fn lock(store: &Mutex<Store>) -> MutexGuard<'_, Store> {
-    store.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub struct Import {
@@ -118,9 +73,8 @@ impl Import {
             Ok((database, draft, earlier))
         };
         let (database, draft, earlier) = open().with_context(|| cannot_write(path))?;
-        let store = Arc::new(Mutex::new(Store { database, writer: Writer::default() }));
         Ok(Self {
-            store: Background { store, writing: None },
+            store: Background::new(database),
             path: path.to_owned(),
             existing,
             draft,
