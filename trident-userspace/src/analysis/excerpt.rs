@@ -34,10 +34,7 @@ impl Recent {
         }
         match record {
             Record::Gap(gap) => match self.gaps.back_mut() {
-                // A pause is marked an interval at a time.
-                Some(last) if (last.end, &last.reason) == (gap.start, &gap.reason) => {
-                    last.end = gap.end;
-                }
+                Some(last) if last.goes_on_in(gap) => last.end = gap.end,
                 _ => keep(&mut self.gaps, gap),
             },
             Record::Marker(marker) => keep(&mut self.markers, marker),

@@ -112,7 +112,7 @@ impl Tallies {
             let (series, value) = values.find(|(series, _)| series.event == event)?;
             Some(*value as f64 * series.scale)
         };
-        let seconds = used(usage::ELAPSED).map_or(length.as_secs_f64(), |time| time / 1e9);
+        let seconds = usage::elapsed(readings).unwrap_or(length).as_secs_f64();
         grow(&mut tally.allocated_cpu_seconds, used(usage::ALLOWED_CPUS).map(|n| n * seconds));
         tally.memory_bytes =
             used("memory-held").or_else(|| used("process-memory")).or(tally.memory_bytes);

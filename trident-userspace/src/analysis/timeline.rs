@@ -26,9 +26,7 @@ impl Timeline {
 
     pub(super) fn add_gap(&mut self, gap: &Gap) {
         self.gap_seconds += gap.end.duration_since(gap.start).as_secs_f64();
-        // A pause is marked an interval at a time.
-        let goes_on = |last: &&mut Gap| last.end == gap.start && last.reason == gap.reason;
-        if let Some(last) = self.gaps.last_mut().filter(goes_on) {
+        if let Some(last) = self.gaps.last_mut().filter(|last| last.goes_on_in(gap)) {
             last.end = gap.end;
             return;
         }

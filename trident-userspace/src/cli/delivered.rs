@@ -13,15 +13,14 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Uid;
 
-use crate::monitor::summary_names::{self as name, Name};
+use crate::{
+    jobs::is_named,
+    monitor::summary_names::{self as name, Name},
+};
 
 const CONFIG: &str = "/etc/trident-bpf/config.toml";
 const SUMMARIES: &str = "/var/lib/trident-bpf/summaries";
 const LOOK_EVERY: Duration = Duration::from_millis(200);
-/// What makes a job's name of its id.
-const PREFIXES: [&str; 5] = ["job_", "condor_", "pod_", "docker_", "podman_"];
-/// A container's id is shown by so many of its digits.
-const SHORT_ID: usize = 12;
 
 #[derive(clap::Args)]
 #[group(id = "delivered", conflicts_with = "files")]
@@ -98,12 +97,6 @@ impl Arguments {
         let folder = read().with_context(|| format!("cannot read {}", path.display()))?;
         Ok(folder.unwrap_or_else(|| SUMMARIES.into()))
     }
-}
-
-fn is_named(id: &str, wanted: &str) -> bool {
-    let bare = PREFIXES.iter().find_map(|prefix| wanted.strip_prefix(prefix)).unwrap_or(wanted);
-    let is_short_id = bare.len() >= SHORT_ID && id.len() == 64 && id.starts_with(bare);
-    id == wanted || id == bare || is_short_id
 }
 
 /// In the user's own folder, or for root in everybody's.

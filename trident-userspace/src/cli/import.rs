@@ -127,12 +127,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         }
         let name = lines.name().to_owned();
         let mut sink = |record: Record| {
-            let notes = match &record {
-                Record::Header(header) => header.notes.as_slice(),
-                Record::Note(note) => std::slice::from_ref(note),
-                _ => &[],
-            };
-            remarks.extend(notes.iter().map(|note| format!("{name}: {}", note.text)));
+            remarks.extend(record.notes().iter().map(|note| format!("{name}: {}", note.text)));
             runs += u64::from(matches!(record, Record::Header(_)));
             intervals += u64::from(matches!(record, Record::Sample(_)));
             recording.push(record)

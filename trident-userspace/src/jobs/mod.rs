@@ -18,7 +18,7 @@ use anyhow::Result;
 pub use cgroups::{Cgroups, NestedTargets};
 pub use command::{Command, LaunchError};
 pub use discovery::Discovery;
-pub use patterns::{JobPattern, PartPattern, Rules};
+pub use patterns::{JobPattern, PartPattern, Rules, is_named};
 pub use roster::{Cgroup, Roster, Seat, Stint, Thread};
 pub use tree::Tree;
 

@@ -18,6 +18,17 @@ const DOCKER: &str = "docker";
 const PODMAN: &str = "podman";
 pub const SITE: &str = "site";
 
+/// What makes a job's name of its id.
+const PREFIXES: [(&str, &str); 5] = [
+    (SLURM, "job_"),
+    (HTCONDOR, "condor_"),
+    (KUBERNETES, "pod_"),
+    (DOCKER, "docker_"),
+    (PODMAN, "podman_"),
+];
+/// A container's id is shown by so many of its digits.
+const SHORT_ID: usize = 12;
+
 const GROUPS: [&str; 4] = ["id", "user", "uid", "account"];
 
 static BUILT_IN: LazyLock<Vec<(&str, JobPattern)>> = LazyLock::new(|| {
@@ -109,13 +120,19 @@ impl Rules {
 
 /// The name of the job at `path`.
 pub fn name(batch: &Batch, path: &Path) -> String {
-    match (&*batch.scheduler, &batch.id) {
-        (SLURM, Some(id)) => format!("job_{id}"),
-        (HTCONDOR, Some(id)) => format!("condor_{id}"),
-        (KUBERNETES, Some(id)) => format!("pod_{id}"),
-        (engine @ (DOCKER | PODMAN), Some(id)) => format!("{engine}_{id:.12}"),
+    match (PREFIXES.into_iter().find(|(scheduler, _)| *scheduler == batch.scheduler), &batch.id) {
+        (Some((DOCKER | PODMAN, prefix)), Some(id)) => format!("{prefix}{id:.SHORT_ID$}"),
+        (Some((_, prefix)), Some(id)) => format!("{prefix}{id}"),
         _ => last_component(path),
     }
+}
+
+/// Whether `wanted` is this `id`, or the [`name`] that is made of it.
+pub fn is_named(id: &str, wanted: &str) -> bool {
+    let bare =
+        PREFIXES.iter().find_map(|(_, prefix)| wanted.strip_prefix(prefix)).unwrap_or(wanted);
+    let is_short_id = bare.len() >= SHORT_ID && id.len() == 64 && id.starts_with(bare);
+    id == wanted || id == bare || is_short_id
 }
 
 pub fn last_component(path: &Path) -> String {

@@ -34,3 +34,13 @@ pub enum Record {
     Gap(Gap),
     Marker(Marker),
 }
+
+impl Record {
+    pub fn notes(&self) -> &[Note] {
+        match self {
+            Self::Header(header) => &header.notes,
+            Self::Note(note) => std::slice::from_ref(note),
+            _ => &[],
+        }
+    }
+}

@@ -11,6 +11,13 @@ pub struct Gap {
     pub reason: String,
 }
 
+impl Gap {
+    /// Whether `next` is more of the same: a pause is marked an interval at a time.
+    pub fn goes_on_in(&self, next: &Self) -> bool {
+        self.end == next.start && self.reason == next.reason
+    }
+}
+
 /// A moment that the user labelled.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Marker {

@@ -19,7 +19,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::Uid;
 use tokio::net::UnixListener;
 
-use crate::sys;
+use crate::{store::remove_if_there, sys};
 
 const PAUSE: &str = "pause-";
 const SOCKET: &str = "collector-";
@@ -52,10 +52,7 @@ impl Folder {
     }
 
     pub fn release(&self, key: &str) -> io::Result<()> {
-        match fs::remove_file(self.0.join(format!("{PAUSE}{key}"))) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed,
-        }
+        remove_if_there(&self.0.join(format!("{PAUSE}{key}")))
     }
 
     /// Waits until every collector has followed the pauses, and returns how many there are.

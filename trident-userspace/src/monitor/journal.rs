@@ -39,12 +39,7 @@ impl Journal {
 
     /// Says the notes that a record holds.
     pub fn push(&mut self, record: &Record) {
-        let notes = match record {
-            Record::Header(header) => &header.notes[..],
-            Record::Note(note) => std::slice::from_ref(note),
-            _ => return,
-        };
-        for note in notes {
+        for note in record.notes() {
             if self.said.get(note).is_none_or(|when| when.elapsed() >= REPEAT_AFTER) {
                 self.has_said(note);
                 self.say(&note.text);

@@ -114,8 +114,6 @@ async fn watch(
     } else {
         // A service may be started at our priority already.
         let _ = sys::keep_priority_from_children();
-    }
-    if !has_command {
         // Before any file is made.
         privileges::require_tracing()?;
     }
@@ -131,18 +129,13 @@ async fn watch(
         header.notes.push(Note::new("no_control", format!("It cannot be paused: {error:#}.")));
         None
     });
-    let mut roll = Roll::new(header.clone());
+    let mut roll = Roll::new(header);
     target.jobs().into_iter().for_each(|job| roll.push(&Record::Job(job)));
     let daily = options.archive.clone().map(|archive| Daily::start(archive, caller.clone()));
     let daily = daily.transpose()?;
     let mut outputs =
         Outputs::start(files, options, configuration.is_some(), catalog, caller.clone())?;
-    outputs.emit(
-        [Record::Header(header)]
-            .into_iter()
-            .chain(target.jobs().into_iter().map(Record::Job))
-            .collect(),
-    )?;
+    outputs.emit(roll.call())?;
 
     let command = match target {
         Target::Command(words) => {

@@ -233,6 +233,7 @@ impl Books {
         sample: &mut Sample,
     ) -> (Vec<Record>, Vec<Record>, Counts) {
         let (mut before, mut after, mut all) = (Vec::new(), Vec::new(), layout.zero());
+        let zero = layout.zero();
         changes.sort_by_key(|change| (change.seat.job, change.owner, change.role != Role::Pool));
         let mut changes = changes.into_iter().peekable();
         let due: Vec<_> =
@@ -246,11 +247,9 @@ impl Books {
             if book.threads == 0 {
                 self.roster.emptied(job, now);
             }
-            let stint = self.roster.report(job, now);
-            let Stint { announced, elapsed, ended } = stint.unwrap_or_default();
+            let Stint { announced, elapsed, ended } = self.roster.report(job, now);
             before.extend(announced.into_iter().map(Record::Job));
             for (id, time) in elapsed {
-                let zero = layout.zero();
                 let mut readings = layout.readings(sums.get(&id).unwrap_or(&zero), running);
                 let nanoseconds = [u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)];
                 // An empty span would say that it is not measured.

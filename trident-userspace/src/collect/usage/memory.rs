@@ -1,11 +1,16 @@
 //! A cgroup's memory without the page cache, its limit, and its OOM kills.
 
-use std::{collections::HashMap, fs, path::PathBuf};
-
-use walkdir::WalkDir;
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::folders::Folders;
-use crate::collect::kept::{Kept, Totals, field};
+use crate::{
+    collect::kept::{Kept, Totals, field},
+    host::cgroup,
+};
 
 /// Cgroup v1 gives no limit as a number near 2^63.
 const UNLIMITED: u64 = 1 << 62;
@@ -69,12 +74,11 @@ impl Memory {
     }
 }
 
-fn new_kills(top: &PathBuf, seen: &mut HashMap<PathBuf, u64>) -> u64 {
+fn new_kills(top: &Path, seen: &mut HashMap<PathBuf, u64>) -> u64 {
     let before = std::mem::take(seen);
-    let folders = WalkDir::new(top).into_iter().filter_entry(|entry| entry.file_type().is_dir());
-    seen.extend(folders.flatten().filter_map(|folder| {
-        let text = fs::read_to_string(folder.path().join("memory.oom_control")).ok()?;
-        Some((folder.into_path(), field(&text, "oom_kill")?))
+    seen.extend(cgroup::folders(top).filter_map(|folder| {
+        let text = fs::read_to_string(folder.join("memory.oom_control")).ok()?;
+        Some((folder, field(&text, "oom_kill")?))
     }));
     seen.iter().map(|(at, kills)| kills.saturating_sub(*before.get(at).unwrap_or(&0))).sum()
 }

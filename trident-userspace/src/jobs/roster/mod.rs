@@ -183,12 +183,9 @@ impl Roster {
         *hierarchies -= 1;
         if let (&mut seat, 0) = (seat, *hierarchies) {
             self.paths.remove(path);
-            let job = self.successors.get(&seat.job).unwrap_or(&seat.job);
-            self.jobs
-                .get_mut(job)
-                .into_iter()
-                .filter(|_| seat.part.is_none())
-                .for_each(|entry| entry.leave(time));
+            if seat.part.is_none() {
+                self.jobs.entry(self.latest(seat.job)).and_modify(|entry| entry.leave(time));
+            }
         }
     }
 
@@ -197,9 +194,14 @@ impl Roster {
         self.lives(seat).for_each(|life| life.release(time));
     }
 
+    /// The job that has the slot of `first` now, or else that one itself.
+    fn latest(&self, first: JobId) -> JobId {
+        *self.successors.get(&first).unwrap_or(&first)
+    }
+
     fn lives(&mut self, seat: Seat) -> impl Iterator<Item = &mut Life> {
-        let job = self.successors.get(&seat.job).unwrap_or(&seat.job);
-        self.jobs.get_mut(job).into_iter().flat_map(move |Entry { life, parts, .. }| {
+        let job = self.latest(seat.job);
+        self.jobs.get_mut(&job).into_iter().flat_map(move |Entry { life, parts, .. }| {
             seat.part.and_then(|part| parts.get_mut(&part)).into_iter().chain([life])
         })
     }
@@ -208,7 +210,7 @@ impl Roster {
     /// next in its slot or to the rest of the node.
     pub fn seat(&self, seat: Option<Seat>) -> Option<Seat> {
         let live = seat.and_then(|Seat { job, part }| {
-            let job = *self.successors.get(&job).unwrap_or(&job);
+            let job = self.latest(job);
             let entry = self.jobs.get(&job)?;
             Some(Seat { job, part: part.filter(|part| entry.parts.contains_key(part)) })
         });
@@ -307,10 +309,10 @@ impl Roster {
         self.jobs.get(&job).is_some_and(has_news)
     }
 
-    /// Ends an interval of `job`. `None` if it is no job yet.
-    pub fn report(&mut self, job: JobId, now: Duration) -> Option<Stint> {
-        let entry = self.jobs.get_mut(&job)?;
+    /// Ends an interval of `job`. It is empty if that is no job yet.
+    pub fn report(&mut self, job: JobId, now: Duration) -> Stint {
         let mut stint = Stint::default();
+        let Some(entry) = self.jobs.get_mut(&job) else { return stint };
         if !entry.dormant {
             if let Some(Batch { user: None, uid: Some(uid), .. }) = entry.life.job.batch.as_deref()
             {
@@ -329,12 +331,12 @@ impl Roster {
             let parts = entry.parts.extract_if(.., |_, part| part.holders == 0);
             stint.ended.extend(parts.map(|(_, part)| part.ended()));
         }
-        let is_job = !entry.dormant;
         if entry.life.holders == 0 {
-            stint.ended.extend(self.jobs.remove(&job).map(|entry| entry.life.ended()));
+            let ended = self.jobs.remove(&job).filter(|entry| !entry.dormant);
+            stint.ended.extend(ended.map(|entry| entry.life.ended()));
             self.successors.retain(|_, next| *next != job);
         }
-        is_job.then_some(stint)
+        stint
     }
 }
 
