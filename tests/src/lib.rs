@@ -18,7 +18,7 @@ mod workload;
 pub use cgroup::{Cgroup, Hierarchy};
 pub use collector::{Collector, Run, trident, trident_path};
 pub use imported::Imported;
-pub use process::{Ended, Process, wait_until};
+pub use process::{Ended, Process, perf_events, wait_until};
 pub use remark::{is_root, remark};
 pub use site::Site;
 pub use truth::Truth;

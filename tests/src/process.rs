@@ -114,9 +114,7 @@ impl Process {
 
     /// How many it has open.
     pub fn perf_events(&self) -> usize {
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid())).expect("it is running");
-        let targets = descriptors.flatten().flat_map(|entry| fs::read_link(entry.path()));
-        targets.filter(|target| target.as_os_str() == "anon_inode:[perf_event]").count()
+        perf_events(self.pid())
     }
 
     /// Leaves it a zombie, whose accounting can still be read.
@@ -167,4 +165,11 @@ impl Ended {
 
 fn contents(file: &NamedTempFile) -> String {
     String::from_utf8_lossy(&fs::read(file.path()).expect("the file is ours")).into_owned()
+}
+
+/// How many the process `pid` has open.
+pub fn perf_events(pid: u32) -> usize {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).expect("it is running");
+    let targets = descriptors.flatten().flat_map(|entry| fs::read_link(entry.path()));
+    targets.filter(|target| target.as_os_str() == "anon_inode:[perf_event]").count()
 }

@@ -36,3 +36,14 @@ macro_rules! require_root {
         }
     };
 }
+
+/// The folder of vendors' files and other machines' recordings. Without it, skips the test.
+#[macro_export]
+macro_rules! require_reference {
+    () => {
+        match std::env::var_os("TRIDENT_REFERENCE") {
+            Some(folder) => std::path::PathBuf::from(folder),
+            None => $crate::skip!("TRIDENT_REFERENCE is not set"),
+        }
+    };
+}

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, sync::Once};
 
 use serde_json::json;
-use trident_tests::{Hierarchy, check, figure, json::Job, wait_until};
+use trident_tests::{Hierarchy, check, figure, json::Job, perf_events, wait_until};
 
 use crate::node::{self, NEIGHBOUR, OWNER, as_root, as_user, home};
 
@@ -120,12 +120,7 @@ fn overlapping_jobs_each_leave_their_owner_alone_a_true_summary() {
 #[ignore = "needs a batch node"]
 fn the_service_holds_no_counter_while_a_job_has_asked_for_them() {
     start();
-    let counters = || {
-        let pid = node::property("MainPID");
-        let open = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
-        let targets = open.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
-        targets.filter(|target| target.ends_with("anon_inode:[perf_event]")).count()
-    };
+    let counters = || perf_events(node::property("MainPID").parse().unwrap());
     let before = counters();
     assert!(before > 0);
     let job = Held::submit(OWNER, "--mem 100 --constraint counters", "true");

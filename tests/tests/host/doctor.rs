@@ -3,7 +3,7 @@
 use std::{os::unix::process::CommandExt, process::Command};
 
 use serde_json::Value;
-use trident_tests::{Process, require_root, skip, trident};
+use trident_tests::{Process, require_reference, require_root, trident};
 
 use crate::confined::{self, NOBODY};
 
@@ -99,10 +99,8 @@ fn a_wrong_model_or_folder_is_wrong_usage_with_the_remedy() {
 
 #[test]
 fn intels_files_add_level_3_to_the_planned_groups() {
-    let Ok(reference) = std::env::var("TRIDENT_REFERENCE") else {
-        skip!("TRIDENT_REFERENCE is not set")
-    };
+    let reference = require_reference!();
     let mut list = trident("list --cpu sapphirerapids --format json --perfmon");
-    let found = json(list.arg(format!("{reference}/vendor/intel")), 0);
+    let found = json(list.arg(reference.join("vendor/intel")), 0);
     assert!(found["groups"].to_string().contains("ICACHE_TAG.STALLS"), "{}", found["groups"]);
 }

@@ -1,18 +1,14 @@
 //! A month of a busy node's jobs in minutes: nothing may pile up.
 
-use std::{
-    fs,
-    io::{Read, Write},
-    net::{TcpListener, TcpStream},
-    process::Command,
-    time::Duration,
-};
+use std::{fs, process::Command, time::Duration};
 
 use rustix::process::Signal;
 use serde_json::Value;
 use trident_tests::{
     Hierarchy, Process, Workload, figure, json::Report, require_root, trident, wait_until, workload,
 };
+
+use crate::prometheus::{free_port, get};
 
 const ROUNDS: u32 = 100;
 const JOBS_IN_A_ROUND: u32 = 1000;
@@ -62,17 +58,16 @@ fn after_100_000_jobs_and_a_million_tasks_nothing_has_piled_up_and_the_totals_ar
     let scope = top.child("slurmstepd.scope");
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let port = free_port();
     let mut command = trident("--jobs --quiet -I 20ms --keep-for 20s");
-    command.arg("--listen").arg(address.to_string()).arg("--summary-dir").arg(path("summaries"));
+    command
+        .arg("--listen")
+        .arg(format!("127.0.0.1:{port}"))
+        .arg("--summary-dir")
+        .arg(path("summaries"));
     command.arg("--summary").arg(path("all.json")).arg("-o").arg(path("all.trident"));
     let collector = Process::spawn(command.arg("--control-dir").arg(path("control")));
-    let scrape = || {
-        let mut server = TcpStream::connect(address).ok()?;
-        server.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").ok()?;
-        let mut page = String::new();
-        server.read_to_string(&mut page).ok().map(|_| page)
-    };
+    let scrape = || get(port, "/metrics").ok().map(|(_, page)| page);
     wait_until("the collector to count", || scrape().is_some_and(|page| page.contains("other")));
 
     let (mut faults, mut course) = (0, Vec::new());

@@ -18,6 +18,8 @@ use trident_tests::{
     wait_until,
 };
 
+use crate::confined;
+
 const OWNER: u32 = 54321;
 const STRANGER: u32 = 54322;
 
@@ -30,11 +32,7 @@ struct Site {
 
 impl Site {
     fn new() -> Self {
-        let (top, folder) = (Cgroup::unique(), TempDir::new().unwrap());
-        fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-        let copy = folder.path().join("trident-bpf");
-        let linked = fs::hard_link(trident_path(), &copy);
-        linked.or_else(|_| fs::copy(trident_path(), &copy).map(drop)).unwrap();
+        let (top, folder) = (Cgroup::unique(), confined::public_copy());
         Self { jobs: top.child(&format!("u{OWNER}")), top, folder }
     }
 

@@ -1,9 +1,9 @@
 //! The values that were worked out by hand from real machines' files, through `import` and `report`.
 
-use std::{env, fs, path::PathBuf};
+use std::fs;
 
 use serde_json::Value;
-use trident_tests::{Process, figure, skip, trident};
+use trident_tests::{Process, figure, require_reference, trident};
 
 use crate::Imported;
 
@@ -138,9 +138,7 @@ fn reports(text: &str, options: &str) -> Vec<Value> {
 
 /// With `--cpu` every row must come out; without it, a row may be absent but never wrong.
 fn check(name_the_cpu: bool) {
-    let Some(folder) = env::var_os("TRIDENT_REFERENCE").map(PathBuf::from) else {
-        skip!("TRIDENT_REFERENCE is not set");
-    };
+    let folder = require_reference!();
     let read = |path: &str| fs::read_to_string(folder.join(path)).unwrap();
     let (checks, cases) = (read("checks.tsv"), read("cases.tsv"));
     let rows = Row::all(&checks);

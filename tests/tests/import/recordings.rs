@@ -1,8 +1,8 @@
 //! Real machines' files, from the folder that `TRIDENT_REFERENCE` names.
 
-use std::{env, fs, path::PathBuf};
+use std::fs;
 
-use trident_tests::skip;
+use trident_tests::require_reference;
 
 use crate::Imported;
 
@@ -15,9 +15,7 @@ fn counts(imported: &Imported) -> Vec<(String, f64)> {
 
 #[test]
 fn every_recording_has_the_counts_that_were_checked_by_hand() {
-    let Some(folder) = env::var_os("TRIDENT_REFERENCE").map(PathBuf::from) else {
-        skip!("TRIDENT_REFERENCE is not set");
-    };
+    let folder = require_reference!();
     let checks = fs::read_to_string(folder.join("checks.tsv")).unwrap();
     let mut checked = 0;
     for file in folder.join("recordings").read_dir().unwrap().flatten() {
@@ -42,9 +40,7 @@ fn every_recording_has_the_counts_that_were_checked_by_hand() {
 /// Reads the files in its own, crude way: a count's digits stand just before its unit and event.
 #[test]
 fn every_row_of_perfs_tables_is_stored() {
-    let Some(folder) = env::var_os("TRIDENT_REFERENCE").map(PathBuf::from) else {
-        skip!("TRIDENT_REFERENCE is not set");
-    };
+    let folder = require_reference!();
     for file in folder.join("recordings").read_dir().unwrap().flatten() {
         let name = file.file_name().into_string().unwrap();
         if file.path().extension().unwrap() != "txt"

@@ -6,7 +6,7 @@ use std::{fs, path::PathBuf};
 
 use browser::Browser;
 use rusqlite::Connection;
-use trident_tests::{Ended, Imported, Process, skip, trident};
+use trident_tests::{Ended, Imported, Process, require_reference, trident};
 
 /// 2026-01-01T00:00:00Z.
 const START: u64 = 1_767_225_600;
@@ -72,9 +72,7 @@ fn the_verdict_comes_first_and_what_was_not_measured_says_why() {
 
 #[test]
 fn levels_from_intels_files_hang_beneath_their_parents() {
-    let Some(reference) = std::env::var_os("TRIDENT_REFERENCE").map(PathBuf::from) else {
-        skip!("TRIDENT_REFERENCE is not set");
-    };
+    let reference = require_reference!();
     let counts = "1000,,cycles,1000,100.00,,\n\
                   1200,,IDQ_UOPS_NOT_DELIVERED.CORE,1000,100.00,,\n\
                   200,,IDQ_UOPS_NOT_DELIVERED.CYCLES_0_UOPS_DELIV.CORE,1000,100.00,,\n\

@@ -2,6 +2,16 @@
 //! and reports, on real descriptors. Every event is a clock, so they prove the plumbing and the
 //! encodings, not counts.
 
+/// Skips the test unless this machine can stand in for a server.
+macro_rules! require_stage {
+    () => {
+        trident_tests::require_root!();
+        if !trident_tests::allowed_cpus().starts_with(&[0, 1]) {
+            trident_tests::skip!("needs CPUs 0 and 1");
+        }
+    };
+}
+
 mod no_uncore;
 mod pause;
 mod perfmon;
@@ -20,9 +30,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use server::{CPUS, Server};
 use tempfile::TempDir;
-use trident_tests::{
-    Cgroup, Process, Run, Workload, allowed_cpus, check, require_root, skip, trident, trident_path,
-};
+use trident_tests::{Cgroup, Process, Run, Workload, check, skip, trident, trident_path};
 use vendor::{Definitions, number};
 
 const JOB_METRICS: [&str; 6] = [
@@ -148,10 +156,7 @@ fn check_encodings(server: &Server, reference: &Path, trace: &str) {
 }
 
 fn check(server: &Server) {
-    require_root!();
-    if !allowed_cpus().starts_with(&[0, 1]) {
-        skip!("needs CPUs 0 and 1");
-    }
+    require_stage!();
     let reference = std::env::var_os("TRIDENT_REFERENCE").map(PathBuf::from);
     if reference.is_none() && server.listing.is_some() {
         skip!("TRIDENT_REFERENCE is not set");

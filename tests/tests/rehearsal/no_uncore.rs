@@ -3,16 +3,12 @@
 use std::{fs, path::Path};
 
 use tempfile::TempDir;
-use trident_tests::{allowed_cpus, require_root, skip};
 
 use crate::{rehearse, report, server::Server, servers::SAPPHIRE_RAPIDS};
 
 #[test]
 fn missing_bandwidth_names_the_pmu_and_what_it_takes() {
-    require_root!();
-    if !allowed_cpus().starts_with(&[0, 1]) {
-        skip!("needs CPUs 0 and 1");
-    }
+    require_stage!();
     let (server, folder) = (Server { uncore: &[], ..SAPPHIRE_RAPIDS }, TempDir::new().unwrap());
     let live = rehearse(&server, Path::new(""), folder.path(), &[], &["ipc"]);
     report(folder.path(), "--html page.html");

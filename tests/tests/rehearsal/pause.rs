@@ -1,23 +1,14 @@
 //! A pause on a server with rotating groups and uncore PMUs.
 
-use std::path::PathBuf;
-
 use tempfile::TempDir;
-use trident_tests::{
-    Cgroup, Collector, Process, Workload, allowed_cpus, require_root, skip, trident,
-};
+use trident_tests::{Cgroup, Collector, Process, Workload, require_reference, trident};
 
 use crate::{check_figures, servers::SAPPHIRE_RAPIDS};
 
 #[test]
 fn a_pause_closes_the_uncore_too_and_no_rate_suffers() {
-    require_root!();
-    if !allowed_cpus().starts_with(&[0, 1]) {
-        skip!("needs CPUs 0 and 1");
-    }
-    let Some(reference) = std::env::var_os("TRIDENT_REFERENCE").map(PathBuf::from) else {
-        skip!("TRIDENT_REFERENCE is not set");
-    };
+    require_stage!();
+    let reference = require_reference!();
     let (server, folder, cgroup) = (&SAPPHIRE_RAPIDS, TempDir::new().unwrap(), Cgroup::unique());
     let (sysfs, control) = (server.sysfs(&reference), folder.path().display());
     let mut job = Workload::held_in(&cgroup, "spin 2m");

@@ -1,22 +1,17 @@
 //! `--perfmon` in a live run, with Intel's own files.
 
-use std::{fs, os::unix::fs::symlink, path::PathBuf};
+use std::{fs, os::unix::fs::symlink};
 
 use serde_json::Value;
 use tempfile::TempDir;
-use trident_tests::{allowed_cpus, check, require_root, skip};
+use trident_tests::{check, require_reference};
 
 use crate::{TRACE, opened, rehearse, report, servers::SAPPHIRE_RAPIDS, vendor::Definitions};
 
 #[test]
 fn intels_files_add_deeper_levels_to_a_run_and_to_its_report() {
-    require_root!();
-    if !allowed_cpus().starts_with(&[0, 1]) {
-        skip!("needs CPUs 0 and 1");
-    }
-    let Some(reference) = std::env::var_os("TRIDENT_REFERENCE").map(PathBuf::from) else {
-        skip!("TRIDENT_REFERENCE is not set");
-    };
+    require_stage!();
+    let reference = require_reference!();
     let (server, folder) = (&SAPPHIRE_RAPIDS, TempDir::new().unwrap());
     let folder = folder.path();
     symlink(reference.join("vendor/intel").canonicalize().unwrap(), folder.join("intel")).unwrap();

@@ -13,7 +13,8 @@ use std::{
 };
 
 use rustix::process::Signal;
-use server::{free_port, get, programs, shipped};
+pub use server::{free_port, get};
+use server::{programs, shipped};
 use trident_tests::{Cgroup, Process, Workload, check, require_root, skip, trident, wait_until};
 
 /// A collector that listens.
