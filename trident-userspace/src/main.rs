@@ -16,6 +16,8 @@ mod jobs;
 
 mod plan;
 
+mod symbols;
+
 mod collect;
 
 mod import;

@@ -89,6 +89,7 @@ impl Accumulator {
             Record::Task(task) => self.tasks.announce(task),
             Record::Sample(sample) => self.add(sample),
             Record::Note(note) => self.note(note),
+            Record::Profile(_) => {}
             Record::Gap(gap) => {
                 self.run.timeline.add_gap(gap);
                 self.pending.add_gap(gap);

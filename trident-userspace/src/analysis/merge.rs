@@ -198,7 +198,7 @@ impl Intake<'_> {
                 (task.id, task.job) = (self.task_id(task.id), job.id);
             }
             Record::Sample(sample) => self.translate(sample),
-            Record::Note(_) | Record::Gap(_) | Record::Marker(_) => {}
+            Record::Note(_) | Record::Gap(_) | Record::Marker(_) | Record::Profile(_) => {}
         }
         self.part.sums.push(&record);
     }

@@ -5,6 +5,7 @@
 
 mod entity;
 mod header;
+pub mod profile;
 mod sample;
 pub mod sched;
 mod series;
@@ -14,6 +15,7 @@ mod value;
 
 pub use entity::{Batch, Job, JobId, Place, Task, TaskId, TaskKind};
 pub use header::{Header, Host, Note};
+pub use profile::Profile;
 pub use sample::{Cost, Reading, Sample, TaskSample, Total};
 pub use series::{Group, Series, SeriesKind};
 pub use timeline::{Gap, Marker};
@@ -33,6 +35,8 @@ pub enum Record {
     Note(Note),
     Gap(Gap),
     Marker(Marker),
+    /// It comes after its job's first sample, and before its end.
+    Profile(Profile),
 }
 
 impl Record {

@@ -53,7 +53,11 @@ impl Roll {
                     home.and_then(|members| members.tasks.remove(&gone.task));
                 }
             }
-            Record::Header(_) | Record::Note(_) | Record::Gap(_) | Record::Marker(_) => {}
+            Record::Header(_)
+            | Record::Note(_)
+            | Record::Gap(_)
+            | Record::Marker(_)
+            | Record::Profile(_) => {}
         }
     }
 

@@ -73,7 +73,7 @@ impl Writer {
             }
             let state = self.state.as_mut().context("a run must start with its header")?;
             match record {
-                Record::Header(_) => {}
+                Record::Header(_) | Record::Profile(_) => {}
                 Record::Job(job) => {
                     self.jobs.announce(database, state.run_id, job)?;
                     ended.extend(job.end.map(|end| (job.id, end)));

@@ -1,0 +1,18 @@
+//! What a job's binaries say: how to find a function's caller, and what an address is in the source.
+
+mod root;
+
+use std::{fs::File, path::PathBuf, sync::Arc};
+
+pub use root::Root;
+
+/// A file that a job has mapped as code. It may since have been deleted, and may hold anything.
+pub struct Binary {
+    /// Never reused.
+    pub id: u64,
+    pub file: File,
+    /// Within `root`.
+    pub path: PathBuf,
+    /// Of the first process that was seen to run it.
+    pub root: Arc<Root>,
+}

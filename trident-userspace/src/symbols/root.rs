@@ -1,0 +1,59 @@
+//! The file system as a job's process sees it, which outlives the process.
+
+use std::{
+    fs::File,
+    io,
+    os::fd::{AsRawFd, OwnedFd},
+    path::Path,
+};
+
+use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+
+pub struct Root {
+    folder: OwnedFd,
+    /// The process's real user and group.
+    pub user: [u32; 2],
+}
+
+impl Root {
+    /// That of process `pid`, or our own if it has gone.
+    pub fn of(pid: u32, user: [u32; 2]) -> io::Result<Self> {
+        let open = |path: &str| {
+            rustix::fs::open(
+                path,
+                OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+        };
+        Ok(Self { folder: open(&format!("/proc/{pid}/root")).or_else(|_| open("/"))?, user })
+    }
+
+    /// Opens a plain file with the rights of the process's user: a job must not learn of other
+    /// files through us, and NFS gives root fewer. It blocks for as long as the file system does.
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        self.as_user(|| {
+            let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+            let flags = OFlags::PATH | OFlags::CLOEXEC;
+            open_plain(&rustix::fs::openat2(&self.folder, path, flags, Mode::empty(), resolve)?)
+        })
+    }
+
+    /// These ids hold for the calling thread alone.
+    pub(super) fn as_user<T>(&self, work: impl FnOnce() -> T) -> T {
+        let group = setfsgid(Gid::from_raw(self.user[1]));
+        let user = setfsuid(Uid::from_raw(self.user[0]));
+        let result = work();
+        setfsuid(user);
+        setfsgid(group);
+        result
+    }
+}
+
+/// Opens what an `O_PATH` descriptor names, unless that is a pipe or a device, which would notice.
+pub(super) fn open_plain(place: &OwnedFd) -> io::Result<File> {
+    if FileType::from_raw_mode(rustix::fs::fstat(place)?.st_mode) != FileType::RegularFile {
+        return Err(io::Error::other("it is not a plain file"));
+    }
+    File::open(format!("/proc/self/fd/{}", place.as_raw_fd()))
+}
