@@ -12,12 +12,13 @@ use super::{
     ledger::Ledger,
     lives::Lives,
     marks::Mark,
+    paths::Limits,
     phases::Layouts,
     tasks::{EXITED_LIMIT, FOLDED, Rows, Tasks},
 };
 use crate::{
     catalog::Catalog,
-    model::{Header, Host, Job, JobId, Note, Record, Sample},
+    model::{Header, Host, Job, JobId, Note, Profile, Record, Sample},
 };
 
 /// A note whose text holds a changing number must not pile up for months.
@@ -89,7 +90,7 @@ impl Accumulator {
             Record::Task(task) => self.tasks.announce(task),
             Record::Sample(sample) => self.add(sample),
             Record::Note(note) => self.note(note),
-            Record::Profile(_) => {}
+            Record::Profile(profile) => self.add_profile(profile),
             Record::Gap(gap) => {
                 self.run.timeline.add_gap(gap);
                 self.pending.add_gap(gap);
@@ -207,6 +208,17 @@ impl Accumulator {
                 let rows = [(job, cells)].into_iter().chain(interval.parts_of(job));
                 courses.add(job, rows, (first.turn, last.turn), crowd, &self.job_layout);
             }
+        }
+    }
+
+    fn add_profile(&mut self, more: &Profile) {
+        if !self.jobs.contains_key(&more.job) || more.weights.is_empty() {
+            return;
+        }
+        let empty = || Profile { job: more.job, ..Profile::default() };
+        let sum = self.run.profiles.entry(more.job).or_insert_with(empty);
+        if let Err(note) = Limits::LIVE.add(sum, more) {
+            self.note(&note);
         }
     }
 

@@ -88,6 +88,7 @@ impl Accumulator {
             before = mark;
         }
         self.job_tasks(id, last.end, &mut records);
+        records.extend(self.run.profiles.get(&id).cloned().map(Record::Profile));
         let ended = all.into_iter().rev().filter(|job| job.end.is_some());
         records.extend(ended.cloned().map(Record::Job));
         records

@@ -9,7 +9,7 @@ use super::{
     cells::{Cells, Layout},
     phases::{Histories, Layouts},
 };
-use crate::model::{Cost, JobId, Place};
+use crate::model::{Cost, JobId, Place, Profile};
 
 pub(super) type Places = BTreeMap<Place, Cells>;
 
@@ -27,6 +27,7 @@ pub(super) struct Ledger {
     pub timeline: Timeline,
     /// Empty for a single interval.
     pub histories: Histories,
+    pub profiles: BTreeMap<JobId, Profile>,
 }
 
 impl Ledger {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Accumulator, marks::Mark, phases::Layouts};
+use super::{Accumulator, marks::Mark, paths::Limits, phases::Layouts};
 use crate::model::{Job, JobId, Note};
 
 /// So many of the jobs that ended last keep their tasks and parts…
@@ -75,6 +75,9 @@ impl Accumulator {
             self.lives.stays.remove(job);
             self.courses.iter_mut().for_each(|courses| courses.forget(*job));
         }
+        if fresh > 0 {
+            self.drop_profiles();
+        }
         while self.lives.ended.len() - self.lives.trimmed > WHOLE {
             let job = self.lives.ended[self.lives.trimmed];
             self.lives.trimmed += 1;
@@ -87,6 +90,26 @@ impl Accumulator {
             let Some(job) = self.lives.ended.pop_front() else { break };
             self.lives.trimmed -= 1;
             self.fold(job, LISTED);
+        }
+    }
+
+    /// The jobs that ended last keep their call paths, in the room that one live job may take.
+    fn drop_profiles(&mut self) {
+        let mut size = 0;
+        let mut dropped = false;
+        for (age, job) in self.lives.ended.iter().skip(self.lives.trimmed).rev().enumerate() {
+            let Some(profile) = self.run.profiles.get(job) else { continue };
+            let is_latest = size == 0;
+            size += profile.paths.len() + profile.weights.len();
+            if age >= WHOLE || (size > Limits::LIVE.weights && !is_latest) {
+                self.run.profiles.remove(job);
+                dropped = true;
+            }
+        }
+        if dropped {
+            let text = "The summary has the call paths of only the jobs that ended last; in a \
+                        recording, `report --job` finds those of each.";
+            self.note(&Note::new("dropped_call_paths", text));
         }
     }
 

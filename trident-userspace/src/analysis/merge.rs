@@ -12,6 +12,7 @@ use super::{
     Accumulator, Identity, Namesakes, Per,
     accumulator::add_note,
     lives::{EARLIER, EARLIER_NAME},
+    paths::Profiles,
     report::began_earlier,
     spans::Spans,
     tasks::EXITED_LIMIT,
@@ -72,11 +73,18 @@ pub struct Merge {
     /// By the host's name.
     pub(super) parts: BTreeMap<String, Vec<Part>>,
     pub(super) notes: Vec<Note>,
+    pub(super) profiles: Profiles,
 }
 
 impl Merge {
     pub fn new(per: Per, catalog: Arc<Catalog>) -> Self {
-        Self { catalog, per, parts: BTreeMap::new(), notes: Vec::new() }
+        Self {
+            catalog,
+            per,
+            parts: BTreeMap::new(),
+            notes: Vec::new(),
+            profiles: Profiles::default(),
+        }
     }
 
     pub fn note(&mut self, note: &Note) {
@@ -108,9 +116,11 @@ impl Merge {
         let part = &mut parts[position];
         part.sums.tasks.next_run();
         part.runs += 1;
+        self.profiles.begin(&header.host.name, extent);
         Intake {
             reached: part.sums.summary().end(),
             part,
+            profiles: &mut self.profiles,
             jobs: BTreeMap::new(),
             start: header.start,
             length: Duration::ZERO,
@@ -132,6 +142,7 @@ impl Merge {
         ended.sort_unstable_by_key(|&(identity, end)| (end, identity));
         ended.truncate(ended.len().saturating_sub(LISTED_JOBS));
         let earlier: HashSet<_> = ended.into_iter().map(|(identity, _)| identity.clone()).collect();
+        earlier.iter().for_each(|identity| self.profiles.forget(identity));
         for Part { sums, stays, spans, .. } in self.parts.values_mut().flatten() {
             let is_earlier = |id: &JobId| earlier.contains(&stays[id].identity);
             let jobs: Vec<_> = sums.jobs.keys().copied().filter(is_earlier).collect();
@@ -176,6 +187,7 @@ struct Guest {
 /// Takes the records of one run.
 pub struct Intake<'a> {
     part: &'a mut Part,
+    profiles: &'a mut Profiles,
     /// Jobs and their parts, by the run's ids.
     jobs: BTreeMap<JobId, Guest>,
     names: Namesakes,
@@ -198,7 +210,12 @@ impl Intake<'_> {
                 (task.id, task.job) = (self.task_id(task.id), job.id);
             }
             Record::Sample(sample) => self.translate(sample),
-            Record::Note(_) | Record::Gap(_) | Record::Marker(_) | Record::Profile(_) => {}
+            Record::Profile(profile) => {
+                let guest = self.jobs.get(&profile.job).filter(|own| own.job.part_of.is_none());
+                let Some(Guest { identity, .. }) = guest else { return };
+                return self.profiles.add(identity, profile);
+            }
+            Record::Note(_) | Record::Gap(_) | Record::Marker(_) => {}
         }
         self.part.sums.push(&record);
     }

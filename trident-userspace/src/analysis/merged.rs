@@ -51,7 +51,7 @@ impl Merge {
                 report.cost.get_or_insert_default().add(cost);
             }
         }
-        report.notes.extend(self.notes.iter().cloned());
+        report.notes.extend(self.notes.iter().chain(&self.profiles.notes).cloned());
         report.notes.extend(merge_notes(&partial, jobs.values().any(|stays| seen_twice(stays))));
         report
     }
@@ -121,6 +121,7 @@ impl Merge {
             phases,
             figures,
             hosts: hosts.filter(|_| self.parts.len() > 1).map(host).collect(),
+            profile: self.profiles.of(&first.presence.identity),
             task_sources: task_sources.iter().map(|stay| (stay.summary(), stay.job.id)).collect(),
         }
     }

@@ -21,6 +21,7 @@ mod merge;
 mod merged;
 pub mod metrics;
 mod parts;
+pub mod paths;
 mod phases;
 mod quality;
 mod report;

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     catalog::{Metric, Scope, Table},
-    model::{Cost, Host, Job, JobId, Note, Place, Value, sched},
+    model::{Cost, Host, Job, JobId, Note, Place, Profile, Value, sched},
     plan::MissingPmu,
 };
 
@@ -52,6 +52,8 @@ pub struct JobReport<'a> {
     pub parts: Vec<PartReport<'a>>,
     /// Empty if the report is of one host.
     pub hosts: Vec<HostReport<'a>>,
+    /// Its call paths, over all its runs and hosts. An interval has none.
+    pub profile: Option<&'a Profile>,
     pub(super) task_sources: Vec<(Summary<'a>, JobId)>,
 }
 
@@ -160,6 +162,7 @@ impl<'a> Summary<'a> {
             figures,
             parts: self.parts(job.id, node).into_iter().map(part).collect(),
             hosts: Vec::new(),
+            profile: self.ledger.profiles.get(&job.id),
             task_sources: vec![(self, job.id)],
         }
     }
