@@ -27,6 +27,8 @@ const ROWS: f64 = 100_000.0;
 const NODE_ROWS: f64 = 2.0;
 /// An error lists so many jobs.
 const CANDIDATES: usize = 20;
+pub const CALL_PATHS_LEFT_OUT: &str = "Call paths are left out: they are stored as totals of a whole \
+                                       run, and --since or --until cuts a run.";
 
 /// Fails, saying what there is, if the selection leaves nothing. With `every_job`, each `--job`
 /// must match.
@@ -128,6 +130,11 @@ fn read(
                     --until cuts a run.";
         merge.note(&Note::new("tasks_left_out", text));
     }
+    for job in selection.jobs(run).filter(|_| !whole) {
+        if recording.has_call_paths(job.id)? {
+            merge.note(&Note::new("call_paths_left_out", CALL_PATHS_LEFT_OUT));
+        }
+    }
     let with_tasks = merge.lists_tasks();
     let mut intake = merge.begin(&run.header, last);
     let mut sampled = false;
@@ -143,6 +150,11 @@ fn read(
     recording.read(run, selection, &mut take)?;
     if with_tasks {
         recording.read_tasks(run, selection, &mut take)?;
+    }
+    for job in selection.jobs(run).filter(|_| whole) {
+        if let Some(paths) = recording.call_paths(run, job.id)? {
+            intake.push(Record::Profile(paths.profile));
+        }
     }
     intake.finish(whole);
     Ok(sampled)

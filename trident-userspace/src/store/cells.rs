@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::model::{Cost, Group, Place, Reading, Series, SeriesKind, sched};
+use crate::model::{Cost, Group, Place, Reading, Series, SeriesKind, profile::FrameKind, sched};
 
 /// A row's id is its time in milliseconds, above this many bits that tell simultaneous rows apart.
 /// So the time takes no column and no index.
@@ -22,6 +22,16 @@ pub const LANE_BITS: u32 = 16;
 pub const PERIOD_MS: i64 = 600_000;
 /// The cells of a group before its values.
 pub const READING_HEAD: usize = 2;
+
+/// By the numbers that the file has for them.
+pub const FRAME_KINDS: [FrameKind; FrameKind::ALL.len()] = [
+    FrameKind::Function,
+    FrameKind::Inlined,
+    FrameKind::Loop,
+    FrameKind::Line,
+    FrameKind::Kernel,
+    FrameKind::Mark,
+];
 
 pub type Cell = Option<i64>;
 

@@ -24,7 +24,7 @@ pub use cells::{cost_reading, cpu_ns};
 pub use image::image;
 pub use import::{Existing, Import};
 pub use queue::weight;
-pub use read::{Detail, Recording, Run, Selection};
+pub use read::{CallPaths, Detail, Recording, Run, Selection};
 pub use recorder::Recorder;
 
 /// Fails unless a new recording may be put at `path`.

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
-use crate::model::{Gap, Job, JobId, Note, Reading, Record, Sample, Task, TaskId, TaskSample};
+use crate::model::{
+    Gap, Job, JobId, Note, Profile, Reading, Record, Sample, Task, TaskId, TaskSample,
+};
 
 pub const MOST_SAMPLES: usize = 1024;
 const MOST_BYTES: usize = 32 << 20;
@@ -67,6 +69,10 @@ impl Queue {
                 // One comes with each interval of a pause.
                 Record::Gap(gap) if !has_room => self.widen_gap(gap.start, gap.end),
                 Record::Note(note) if !has_room => drop(self.skipped().notes.insert(note)),
+                Record::Profile(_) if !has_room => {
+                    let text = "The call paths sampled in a gap, and just before it, are left out.";
+                    self.skipped().notes.insert(Note::new("call_paths_in_gap", text));
+                }
                 record => self.keep(record),
             }
         }
@@ -213,10 +219,30 @@ impl Queue {
 
 /// Roughly the memory that a record takes.
 pub fn weight(record: &Record) -> usize {
-    let Record::Sample(sample) = record else { return size_of::<Record>() };
-    let readings = (sample.jobs.iter().chain(&sample.parts).map(|(_, readings)| readings))
-        .chain(sample.tasks.iter().map(|task| &task.readings))
-        .chain(sample.node.iter().map(|(_, readings)| readings));
     let bytes = |reading: &Reading| size_of::<Reading>() + size_of_val(&reading.values[..]);
-    size_of::<Record>() + readings.flatten().map(bytes).sum::<usize>()
+    let held = match record {
+        Record::Sample(sample) => (sample.jobs.iter().chain(&sample.parts))
+            .map(|(_, readings)| readings)
+            .chain(sample.tasks.iter().map(|task| &task.readings))
+            .chain(sample.node.iter().map(|(_, readings)| readings))
+            .flatten()
+            .map(bytes)
+            .sum(),
+        Record::Profile(Profile { frames, paths, threads, weights, .. }) => {
+            let readings = weights.values().flat_map(|weight| &weight.readings);
+            // Files and modules are shared by many frames.
+            frames.iter().map(|frame| entry(frame) + frame.name.len()).sum::<usize>()
+                + paths.iter().map(entry).sum::<usize>()
+                + threads.iter().map(entry).sum::<usize>()
+                + weights.iter().map(|(key, own)| entry(key) + size_of_val(own)).sum::<usize>()
+                + readings.map(bytes).sum::<usize>()
+        }
+        _ => 0,
+    };
+    size_of::<Record>() + held
+}
+
+/// An item of a hash table, with its hash and its index.
+fn entry<T>(item: &T) -> usize {
+    size_of_val(item) + 2 * size_of::<usize>()
 }

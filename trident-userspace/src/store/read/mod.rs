@@ -4,6 +4,7 @@
 //! slow the consumer, a collector that is writing the file is not held up.
 
 mod open;
+mod profiles;
 mod samples;
 mod tasks;
 
@@ -14,12 +15,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use rusqlite::{Connection, Params, Row, types::ValueRef};
 
-use super::schema;
-use crate::model::{Gap, Group, Header, Job, JobId, Marker, Note, Place, Record};
+pub use self::profiles::CallPaths;
+use super::{cells, schema};
+use crate::model::{Gap, Group, Header, Job, JobId, Marker, Note, Place, Reading, Record};
 
 pub struct Recording {
     path: PathBuf,
@@ -70,7 +72,7 @@ pub struct Selection<'a> {
 }
 
 impl Selection<'_> {
-    fn jobs<'r>(&self, run: &'r Run) -> impl Iterator<Item = &'r Job> {
+    pub fn jobs<'r>(&self, run: &'r Run) -> impl Iterator<Item = &'r Job> {
         run.jobs.iter().filter(|job| self.jobs.is_none_or(|wanted| wanted(job)))
     }
 
@@ -157,6 +159,18 @@ impl Recording {
     /// samples of no length that hold only tasks.
     pub fn read_tasks(&self, run: &Run, selection: Selection, sink: Sink) -> Result<()> {
         tasks::read(self, run, selection, sink)
+    }
+
+    /// The totals of a job's call paths, if it has any.
+    pub fn call_paths(&self, run: &Run, job: JobId) -> Result<Option<CallPaths>> {
+        self.checked(profiles::read(self, run, job))
+    }
+
+    /// As [`Self::call_paths`] would tell, without reading them.
+    pub fn has_call_paths(&self, job: JobId) -> Result<bool> {
+        let sql = "SELECT 1 FROM stored_jobs WHERE job_id = ? AND sample_event NOT NULL";
+        let found = self.database.prepare_cached(sql).and_then(|mut find| find.exists([job.0]));
+        self.checked(found.map_err(Into::into))
     }
 
     fn timeline(&self, run: &Run, selection: Selection) -> Result<Vec<Record>> {
@@ -253,6 +267,17 @@ fn select<T, C: FromIterator<T>>(
 
 fn json<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
     serde_json::from_slice(row.get_ref(column)?.as_bytes()?).context("it is damaged")
+}
+
+/// The totals of a task or a call path.
+fn readings(row: &Row, column: usize, groups: &HashMap<i64, Arc<Group>>) -> Result<Vec<Reading>> {
+    let reading = |cells: Vec<i64>| match &cells[..] {
+        [key, span, missed, values @ ..] if group(groups, *key)?.series.len() == values.len() => {
+            Ok(cells::reading(group(groups, *key)?, *span, *missed, values.to_vec()))
+        }
+        _ => bail!("it is damaged: counts do not fit their group"),
+    };
+    json::<Vec<Vec<i64>>>(row, column)?.into_iter().map(reading).collect()
 }
 
 fn optional<T>(row: &Row, column: usize, get: fn(&Row, usize) -> Result<T>) -> Result<Option<T>> {

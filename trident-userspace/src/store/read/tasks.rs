@@ -5,14 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use rusqlite::{Connection, Row};
 
-use super::{Recording, Run, Selection, Sink, group, json, select};
-use crate::{
-    model::{Group, JobId, Record, Sample, Task, TaskId, TaskKind, TaskSample},
-    store::cells,
-};
+use super::{Recording, Run, Selection, Sink, readings, select};
+use crate::model::{Group, JobId, Record, Sample, Task, TaskId, TaskKind, TaskSample};
 
 const PAGE: i64 = 4096;
 const COLUMNS: &str = "task_id, job_id, pid, tid, comm, process_start, process_comm, bucket, estimated, exited, counts";
@@ -89,14 +86,7 @@ fn decode(row: &Row, groups: &HashMap<i64, Arc<Group>>) -> Result<Stored> {
         process_comm: row.get::<_, Option<String>>(6)?.unwrap_or_else(|| comm.clone()),
         comm,
     };
-    let reading = |cells: Vec<i64>| match &cells[..] {
-        [key, span, missed, values @ ..] if group(groups, *key)?.series.len() == values.len() => {
-            Ok(cells::reading(group(groups, *key)?, *span, *missed, values.to_vec()))
-        }
-        _ => bail!("it is damaged: a task's counts do not fit their group"),
-    };
-    let readings =
-        json::<Vec<Vec<i64>>>(row, 10)?.into_iter().map(reading).collect::<Result<_>>()?;
+    let readings = readings(row, 10, groups)?;
     let totals =
         TaskSample { task: task.id, readings, estimated: row.get(8)?, exited: row.get(9)? };
     Ok((task, totals))

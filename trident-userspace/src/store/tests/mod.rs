@@ -9,6 +9,7 @@ use crate::model::*;
 
 mod formats;
 mod jobs;
+mod profiles;
 mod size;
 
 /// Five seconds before a period ends.

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, params};
 
-use crate::model::{Group, Place};
+use crate::model::{Group, Place, Reading};
 
 #[derive(Clone, Default)]
 pub struct Keys {
@@ -29,6 +29,16 @@ impl Keys {
         };
         self.groups.push((group.clone(), key));
         Ok(key)
+    }
+
+    /// A total as the file has it: its group's key, its span, the time that it missed, its values.
+    pub fn cells(&mut self, database: &Connection, reading: &Reading) -> Result<Vec<i64>> {
+        let head = [
+            self.group(database, &reading.group)?,
+            reading.span_ns.cast_signed(),
+            reading.span_ns.wrapping_sub(reading.counted_ns).cast_signed(),
+        ];
+        Ok([&head[..], &reading.values].concat())
     }
 
     pub fn place(&mut self, database: &Connection, place: &Place) -> Result<i64> {

@@ -3,6 +3,7 @@
 mod block;
 mod jobs;
 mod keys;
+mod profiles;
 mod rows;
 mod tables;
 mod tasks;
@@ -73,7 +74,10 @@ impl Writer {
             }
             let state = self.state.as_mut().context("a run must start with its header")?;
             match record {
-                Record::Header(_) | Record::Profile(_) => {}
+                Record::Header(_) => {}
+                Record::Profile(profile) => {
+                    profiles::add(database, &mut state.keys, self.jobs.row(profile.job)?, profile)?;
+                }
                 Record::Job(job) => {
                     self.jobs.announce(database, state.run_id, job)?;
                     ended.extend(job.end.map(|end| (job.id, end)));

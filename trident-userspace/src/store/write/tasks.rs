@@ -133,14 +133,7 @@ impl Tasks {
             "REPLACE INTO stored_tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?;
         for Totals { task, row, readings, estimated, exited } in self.changed.values_mut() {
-            let cells = |reading: &Reading| -> Result<Vec<i64>> {
-                let head = [
-                    keys.group(database, &reading.group)?,
-                    reading.span_ns.cast_signed(),
-                    reading.span_ns.wrapping_sub(reading.counted_ns).cast_signed(),
-                ];
-                Ok([&head[..], &reading.values].concat())
-            };
+            let cells = |reading| keys.cells(database, reading);
             let counts: Vec<_> = readings.iter().map(cells).collect::<Result<_>>()?;
             *row = Some(store.insert(params![
                 *row,
