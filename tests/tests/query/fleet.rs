@@ -39,7 +39,7 @@ fn duckdb_spark_and_query_find_what_was_simulated_on_100_hosts() {
         vec![name, "2".to_owned(), format!("{:?}", instructions(host) as f64 / CYCLES as f64)]
     };
     let known: Vec<_> = hosts.into_iter().map(known).collect();
-    assert_eq!(answers(&site, blocks("sql")[10]), [known.clone(), known.clone(), known]);
+    assert_eq!(answers(&site, blocks("sql")[13]), [known.clone(), known.clone(), known]);
 
     let exact = "SELECT count(DISTINCT job_id), count(*), min(exact_value), max(exact_value)
                  FROM read_parquet('fleet/job_counters/*/*/*') c JOIN read_parquet('fleet/jobs/*/*/*') j

@@ -4,6 +4,7 @@ mod export;
 mod fleet;
 mod formats;
 mod manual;
+mod paths;
 mod refusals;
 mod site;
 mod tables;

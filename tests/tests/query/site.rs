@@ -37,6 +37,13 @@ impl Site {
         site
     }
 
+    /// With the call paths of `paths.sql` on each host.
+    pub fn with_paths(hosts: u64) -> Self {
+        let site = Self::new(hosts);
+        site.files.iter().for_each(|file| plant_paths(file));
+        site
+    }
+
     pub fn add(&mut self, host: &str, number: u64) {
         let mut text = String::new();
         for second in 1..=3 {
@@ -78,6 +85,7 @@ impl Site {
                    '[[' || group_key || ',900,300,' || group_concat(7) || ']]'
             FROM stored_series GROUP BY group_key";
         Connection::open(&self.files[0]).unwrap().execute_batch(rows).unwrap();
+        plant_paths(&self.files[0]);
     }
 
     pub fn path(&self) -> &Path {
@@ -105,6 +113,10 @@ impl Site {
         assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]), "{sql}");
         String::from_utf8(output.stderr).unwrap()
     }
+}
+
+fn plant_paths(file: &Path) {
+    Connection::open(file).unwrap().execute_batch(include_str!("paths.sql")).unwrap();
 }
 
 #[track_caller]

@@ -21,7 +21,7 @@ fn each_table_equals_the_view_that_a_plain_client_reads() {
         WHERE name = 'beta'"#;
     client.execute_batch(batch).unwrap();
     let views = "runs jobs parts tasks job_counters part_counters node_counters task_counters \
-                 notes gaps markers";
+                 call_paths path_frames path_counters notes gaps markers";
     for view in views.split(' ') {
         let sql = format!("SELECT * FROM {view}");
         let mut statement = client.prepare(&sql).unwrap();

@@ -27,7 +27,7 @@ enum Target {
 
 pub fn run(Arguments { input, to, output }: &Arguments) -> Result<u8> {
     match to {
-        Target::Parquet => input.read("Exporting", Table::ALL.to_vec(), true, |source, run| {
+        Target::Parquet => input.read("Exporting", Table::ALL.to_vec(), &|_| true, |source, run| {
             export_run(output, source, run)
         })?,
     }

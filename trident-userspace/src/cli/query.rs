@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use super::{files, gather::Seen, metrics, progress, selection};
 use crate::{
     output::{Format, write_rows},
-    query::{Query, Source, Table, Visit, each_run},
+    query::{Query, Source, Table, Visit, each_run, may_read},
     store::{Detail, Selection},
 };
 
@@ -41,19 +41,22 @@ pub struct Input {
 }
 
 impl Input {
-    /// Visits each run, behind a progress bar. `tables` and `job_totals` are those of [`Source`].
+    /// Visits each run, behind a progress bar. The columns that cost time are filled only if they
+    /// are `needed`.
     pub fn read(
         &self,
         doing: &'static str,
         tables: Vec<Table>,
-        job_totals: bool,
+        needed: &dyn Fn(&str) -> bool,
         mut visit: impl FnMut(&Source, &Visit) -> Result<()>,
     ) -> Result<()> {
         let selection = Selection {
             jobs: Some(&|job| self.selection.wants(job)),
             ..self.selection.window(Detail::Intervals)
         };
-        let source = Source { catalog: self.metrics.catalog()?, selection, tables, job_totals };
+        let (catalog, job_totals, path_texts) =
+            (self.metrics.catalog()?, needed("cpu_seconds"), needed("path"));
+        let source = Source { catalog, selection, tables, job_totals, path_texts };
         let bar = progress::bar(doing, 10_000);
         #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to 1")]
         let show = |done: f64| bar.set_position((done * 10_000.0) as u64);
@@ -70,8 +73,9 @@ pub fn run(Arguments { input, sql, format }: &Arguments) -> Result<u8> {
         "{sql} is a file; the last argument must be the SQL itself, such as 'SELECT * FROM jobs'"
     );
     let mut query = Query::new(sql)?;
-    let (tables, job_totals) = (query.tables(), query.may_read("cpu_seconds"));
-    input.read("Reading", tables, job_totals, |source, run| query.load(source, run))?;
+    input.read("Reading", query.tables(), &|column| may_read(sql, column), |source, run| {
+        query.load(source, run)
+    })?;
     write_rows(&mut query.statement()?, *format, &mut BufWriter::new(stdout().lock()))?;
     Ok(0)
 }

@@ -48,12 +48,6 @@ impl<'a> Query<'a> {
         Table::ALL.into_iter().filter(|table| explain::mentions(self.sql, table.name())).collect()
     }
 
-    /// False only if it certainly does not read `column`.
-    pub fn may_read(&self, column: &str) -> bool {
-        self.sql.replace("(*)", "").contains('*')
-            || [column, "natural"].iter().any(|word| explain::mentions(self.sql, word))
-    }
-
     pub fn load(&mut self, source: &Source, visit: &Visit) -> Result<()> {
         self.database.authorizer(None::<fn(AuthContext) -> Authorization>);
         let transaction = self.database.transaction()?;
@@ -83,6 +77,12 @@ impl<'a> Query<'a> {
         ensure!(statement.parameter_count() == 0, "the SQL has a parameter; write its value there");
         Ok(statement)
     }
+}
+
+/// False only if `sql` certainly does not read `column`.
+pub fn may_read(sql: &str, column: &str) -> bool {
+    sql.replace("(*)", "").contains('*')
+        || [column, "natural"].iter().any(|word| explain::mentions(sql, word))
 }
 
 fn declared(kind: Type) -> &'static str {

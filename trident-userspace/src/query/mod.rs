@@ -7,7 +7,7 @@ mod identity;
 mod rows;
 mod tables;
 
-pub use database::Query;
+pub use database::{Query, may_read};
 pub use files::{Visit, each_run};
 pub use identity::{Ids, fingerprint};
 pub use rows::{Cell, Source};

@@ -13,6 +13,9 @@ pub enum Table {
     PartCounters,
     NodeCounters,
     TaskCounters,
+    CallPaths,
+    PathFrames,
+    PathCounters,
     Notes,
     Gaps,
     Markers,
@@ -28,7 +31,7 @@ pub enum Type {
 }
 
 impl Table {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 16] = [
         Self::Runs,
         Self::Jobs,
         Self::Parts,
@@ -39,6 +42,9 @@ impl Table {
         Self::PartCounters,
         Self::NodeCounters,
         Self::TaskCounters,
+        Self::CallPaths,
+        Self::PathFrames,
+        Self::PathCounters,
         Self::Notes,
         Self::Gaps,
         Self::Markers,
@@ -89,6 +95,18 @@ impl Table {
             Self::TaskCounters => {
                 ("task_counters", "task_id job_id host job pmu group_id event value coverage")
             }
+            Self::CallPaths => (
+                "call_paths",
+                "job_id host job pid tid comm rank path_id path function file line module whole \
+                 event samples events cpu_seconds blocked_seconds run_queue_seconds",
+            ),
+            Self::PathFrames => {
+                ("path_frames", "path_id job_id host distance kind label function file line module")
+            }
+            Self::PathCounters => (
+                "path_counters",
+                "path_id job_id host job pid tid function seconds pmu group_id event value coverage",
+            ),
             Self::Notes => ("notes", "host code text run_id"),
             Self::Gaps => ("gaps", "host start_time end_time reason run_id"),
             Self::Markers => ("markers", "host time label run_id"),
@@ -108,7 +126,13 @@ impl Table {
             | "finished"
             | "exited"
             | "estimated"
-            | "bucket" => Type::Integer,
+            | "bucket"
+            | "rank"
+            | "line"
+            | "whole"
+            | "samples"
+            | "events"
+            | "distance" => Type::Integer,
             _ if column.ends_with("_id") => Type::Integer,
             _ if column.ends_with("time") || column.ends_with("seconds") => Type::Real,
             _ => Type::Text,

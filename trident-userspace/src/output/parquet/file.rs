@@ -18,13 +18,15 @@ use tempfile::TempPath;
 
 use crate::query::{Cell, Table, Type};
 
-/// So many rows are held in memory.
+/// So many rows are held in memory, or fewer with so many bytes of text.
 const ROW_GROUP: usize = 65_536;
+const TEXT_BYTES: usize = 32 << 20;
 
 pub struct TableFile {
     path: PathBuf,
     columns: Vec<Column>,
     rows: usize,
+    text_bytes: usize,
     /// Opened for the first row group, so that small files hold no descriptor while they wait.
     draft: Option<(SerializedFileWriter<File>, TempPath)>,
 }
@@ -63,14 +65,16 @@ impl TableFile {
                 }
             }
         }
-        Self { path, columns, rows: 0, draft: None }
+        Self { path, columns, rows: 0, text_bytes: 0, draft: None }
     }
 
     pub fn push(&mut self, row: &[Cell]) -> Result<()> {
-        if self.rows == ROW_GROUP {
+        if self.rows == ROW_GROUP || self.text_bytes > TEXT_BYTES {
             self.draft = Some(self.flush()?);
         }
         self.rows += 1;
+        let length = |cell: &Cell| if let Cell::Text(text) = cell { text.len() } else { 0 };
+        self.text_bytes += row.iter().map(length).sum::<usize>();
         self.columns.iter_mut().try_for_each(|column| column.push(row[column.position]))
     }
 
@@ -100,7 +104,7 @@ impl TableFile {
             out.close()?;
         }
         group.close()?;
-        self.rows = 0;
+        (self.rows, self.text_bytes) = (0, 0);
         Ok((writer, draft))
     }
 

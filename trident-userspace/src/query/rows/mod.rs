@@ -2,6 +2,7 @@
 
 mod cell;
 mod jobs;
+mod paths;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -28,6 +29,8 @@ pub struct Source<'a> {
     pub tables: Vec<Table>,
     /// Whether to fill the `cpu_seconds` of jobs and parts, which takes a pass over the run.
     pub job_totals: bool,
+    /// Whether to fill the `path` of call paths, which is far longer than the rest of a row.
+    pub path_texts: bool,
 }
 
 struct Rows<'a> {
@@ -66,6 +69,13 @@ impl Source<'_> {
         rows.header()?;
         if self.wants(&[Table::Tasks, Table::TaskCounters]) {
             rows.tasks(recording)?;
+        }
+        if self.wants(&[Table::CallPaths, Table::PathFrames, Table::PathCounters]) {
+            for job in self.selection.jobs(run) {
+                if let Some(paths) = recording.call_paths(run, job.id)? {
+                    rows.call_paths(job, &paths)?;
+                }
+            }
         }
         let cpu = rows.timeline(recording)?;
         rows.filed = run.header.start;
@@ -258,7 +268,7 @@ impl Rows<'_> {
                     Cell::Text(kind),
                     Cell::Text(&series.unit),
                 ];
-                // A task's table ends before the kind.
+                // The tables of tasks and paths end before the kind.
                 self.put(table, &[owner, &own].concat()[..width])?;
             }
         }
