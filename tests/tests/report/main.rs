@@ -1,6 +1,7 @@
 //! `report` and `compare` on imported traces whose sums are worked by hand. No privilege is needed.
 
 mod compare;
+mod delivered;
 mod summary;
 
 use std::fs;

@@ -5,7 +5,12 @@
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, ffi::OsString, ops::Range, path::PathBuf};
+use std::{
+    collections::{BTreeMap, HashSet},
+    ffi::OsString,
+    ops::Range,
+    path::PathBuf,
+};
 
 use clap::{
     Arg, ArgAction, ArgMatches, Command,
@@ -14,7 +19,7 @@ use clap::{
 };
 use toml::{
     Spanned,
-    de::{DeTable, DeValue},
+    de::{DeString, DeTable, DeValue},
 };
 
 use crate::catalog::{Declaration, Mistake, did_you_mean};
@@ -28,6 +33,14 @@ pub struct Configured {
     words: Vec<OsString>,
     given: ArgMatches,
     pub path: PathBuf,
+}
+
+/// A key and its value.
+struct Entry<'a> {
+    /// As its flag is spelt.
+    name: String,
+    written: Spanned<DeString<'a>>,
+    value: Spanned<DeValue<'a>>,
 }
 
 /// One use of a flag, and where the file asks for it.
@@ -75,23 +88,14 @@ impl Configured {
     }
 
     fn settings(&self, file: &Declaration) -> Result<Vec<Setting<'_>>, Mistake> {
-        let table = DeTable::parse(&file.text).map_err(|error| file.mistake(&error))?;
-        let (mut settings, mut seen) = (Vec::new(), Vec::new());
-        for (written, value) in table.get_ref() {
-            let wrong = |text| Mistake(format!("{}: {text}", file.origin(Some(written.span()))));
-            let name = written.get_ref().trim_start_matches('-').replace('_', "-").to_lowercase();
-            if value.get_ref().is_table() {
-                return Err(wrong(format!("there are no sections; remove [{name}]")));
-            }
+        let mut settings = Vec::new();
+        for Entry { name, written, value } in entries(file)? {
+            let wrong = |text: String| mistake_at(file, &written, &text);
             let Some((key, flag)) = self.keys().find(|(key, _)| *key == name) else {
                 let hint = did_you_mean(&name, self.keys().map(|(key, _)| key));
                 return Err(wrong(format!("there is no key {:?}{hint}", written.get_ref())));
             };
-            if seen.contains(&key) {
-                return Err(wrong(format!("{key} is set twice")));
-            }
-            seen.push(key);
-            let uses = uses(key, flag, value).map_err(wrong)?;
+            let uses = uses(key, flag, &value).map_err(wrong)?;
             if !self.is_overruled(flag) {
                 settings.extend(uses);
             }
@@ -120,23 +124,59 @@ impl Configured {
     }
 }
 
-fn uses<'a>(
-    key: &'a str,
-    flag: &Arg,
-    value: &Spanned<DeValue>,
-) -> Result<Vec<Setting<'a>>, String> {
-    let text = |value: &Spanned<DeValue>| match value.get_ref() {
+/// One key of a file, for a command that takes no others from it.
+pub fn value_of(file: &Declaration, key: &str) -> Result<Option<String>, Mistake> {
+    let entry = entries(file)?.into_iter().find(|entry| entry.name == key);
+    let value = |Entry { written, value, .. }| {
+        text(key, &value).map_err(|text| mistake_at(file, &written, &text))
+    };
+    entry.map(value).transpose()
+}
+
+fn entries(file: &Declaration) -> Result<Vec<Entry<'_>>, Mistake> {
+    let table = DeTable::parse(&file.text).map_err(|error| file.mistake(&error))?;
+    let (mut entries, mut seen) = (Vec::new(), HashSet::new());
+    for (written, value) in table.into_inner() {
+        let name = written.get_ref().trim_start_matches('-').replace('_', "-").to_lowercase();
+        if value.get_ref().is_table() {
+            return Err(mistake_at(
+                file,
+                &written,
+                &format!("there are no sections; remove [{name}]"),
+            ));
+        }
+        if !seen.insert(name.clone()) {
+            return Err(mistake_at(file, &written, &format!("{name} is set twice")));
+        }
+        entries.push(Entry { name, written, value });
+    }
+    Ok(entries)
+}
+
+fn mistake_at(file: &Declaration, key: &Spanned<DeString>, text: &str) -> Mistake {
+    Mistake(format!("{}: {text}", file.origin(Some(key.span()))))
+}
+
+fn text(key: &str, value: &Spanned<DeValue>) -> Result<String, String> {
+    match value.get_ref() {
         DeValue::String(text) => Ok(text.to_string()),
         DeValue::Integer(number) => Ok(number.to_string()),
         DeValue::Float(number) => Ok(number.to_string()),
         DeValue::Boolean(truth) => Ok(truth.to_string()),
         other => Err(format!("{key} takes no {}", other.type_str())),
-    };
+    }
+}
+
+fn uses<'a>(
+    key: &'a str,
+    flag: &Arg,
+    value: &Spanned<DeValue>,
+) -> Result<Vec<Setting<'a>>, String> {
     let setting = |value: &Spanned<DeValue>| {
-        Ok(Setting { key, value: Some(text(value)?), span: value.span() })
+        Ok(Setting { key, value: Some(text(key, value)?), span: value.span() })
     };
     match (flag.get_action(), value.get_ref()) {
-        (ArgAction::SetTrue, _) => match text(value)?.to_lowercase().as_str() {
+        (ArgAction::SetTrue, _) => match text(key, value)?.to_lowercase().as_str() {
             "true" => Ok(vec![Setting { key, value: None, span: value.span() }]),
             "false" => Ok(Vec::new()),
             _ => Err(format!("{key} is either true or false")),

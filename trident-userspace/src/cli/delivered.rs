@@ -13,7 +13,9 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Uid;
 
+use super::config;
 use crate::{
+    catalog::Declaration,
     jobs::is_named,
     monitor::summary_names::{self as name, Name},
 };
@@ -81,21 +83,11 @@ impl Arguments {
             return Ok(folder.clone());
         }
         let path = self.config.as_deref().unwrap_or(CONFIG.as_ref());
-        let read = || -> Result<Option<PathBuf>> {
-            let text = match fs::read_to_string(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound && self.config.is_none() => {
-                    return Ok(None);
-                }
-                text => text?,
-            };
-            let keys: toml::Table = text.trim_start_matches('\u{feff}').parse()?;
-            let Some(folder) = keys.get("summary-dir").or(keys.get("summary_dir")) else {
-                return Ok(None);
-            };
-            Ok(Some(folder.as_str().context("summary-dir must be a path in quotes")?.into()))
-        };
-        let folder = read().with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(folder.unwrap_or_else(|| SUMMARIES.into()))
+        if self.config.is_none() && path.try_exists().is_ok_and(|exists| !exists) {
+            return Ok(SUMMARIES.into());
+        }
+        let folder = config::value_of(&Declaration::read(path)?, "summary-dir")?;
+        Ok(folder.as_deref().unwrap_or(SUMMARIES).into())
     }
 }
 

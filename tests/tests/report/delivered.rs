@@ -1,0 +1,21 @@
+//! Where `report --job` looks without a file.
+
+use std::fs;
+
+use trident_tests::{Process, trident};
+
+#[test]
+fn the_folder_of_summaries_may_be_spelt_as_the_collector_takes_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let error = |text: &str, status| {
+        fs::write(folder.path().join("c.toml"), text).unwrap();
+        let mut report = trident("report --job 7 --config c.toml");
+        Process::run(report.current_dir(&folder)).expect_status(status).stderr
+    };
+    for key in ["summary-dir", "summary_dir", "Summary_Dir", "--summary-dir"] {
+        let said = error(&format!("\u{feff}jobs = true\r{key} = 'elsewhere'\r"), 1);
+        assert!(said.contains("no summary of the job \"7\" in elsewhere"), "{said}");
+    }
+    let said = error("summary-dir = 'a'\nsummary_dir = 'b'", 2);
+    assert!(said.contains("c.toml, line 2: summary-dir is set twice"), "{said}");
+}
