@@ -12,7 +12,7 @@ use crate::vm::node::{self, Debian};
 use crate::vm::{self, Arch, Cgroups, Image, Kernel, Machine};
 use crate::{debian, folders, sudo};
 
-pub const QUICK: &[Suite] = &[Suite::Unit, Suite::Host, Suite::Arm64];
+pub const QUICK: &[Suite] = &[Suite::Unit, Suite::Pprof, Suite::Host, Suite::Arm64];
 pub const SLOW: &[Suite] = &[
     Suite::CgroupV1,
     Suite::CgroupV2,
@@ -66,6 +66,8 @@ pub enum Suite {
     Soak,
     /// An exported dataset, read by other SQL engines
     Fleet,
+    /// An exported profile, read by pprof
+    Pprof,
     /// The package's unit under systemd
     Service,
     /// The package and Debian's Slurm under systemd, with cgroup v1
@@ -80,6 +82,8 @@ enum Place {
     Unprivileged,
     /// Unprivileged, with the [`ENGINES`].
     Engines,
+    /// Unprivileged, with pprof.
+    Pprof,
     Root {
         ignored: bool,
         /// With the binaries of a release.
@@ -104,6 +108,7 @@ impl Suite {
             Self::Slow => (Place::Root { ignored: true, optimised: false }, "slow::"),
             Self::Soak => (Place::Root { ignored: true, optimised: true }, "soak::"),
             Self::Fleet => (Place::Engines, "fleet::"),
+            Self::Pprof => (Place::Pprof, "profiles::pprof"),
             Self::Arm64 => (guest(Arch::Arm64, 1, Cgroups::V2), "arm64::"),
             Self::CgroupV1 => (guest(Arch::X86, 2, Cgroups::V1), "cgroup_v1::"),
             Self::CgroupV2 => (guest(Arch::X86, 2, Cgroups::V2), "cgroup_v2::"),
@@ -129,6 +134,7 @@ impl Suite {
         match self.definition().0 {
             Place::Unprivileged => vec!["chromium", "gcc", "libpfm4-dev"],
             Place::Engines => vec!["default-jre-headless", "python3-venv"],
+            Place::Pprof => vec!["golang-github-google-pprof-dev", "golang-go"],
             Place::Root { .. } => HOST_PACKAGES.to_vec(),
             Place::Guest { arch, .. } => arch.packages(),
             Place::Node(..) => node::packages(),
@@ -141,6 +147,7 @@ impl Suite {
         match place {
             Place::Unprivileged => unprivileged(sh, filter),
             Place::Engines => with_engines(sh, filter),
+            Place::Pprof => with_pprof(sh, filter),
             Place::Root { ignored, optimised } => as_root(sh, ignored, optimised, filter),
             Place::Guest { arch, cpus, cgroups } => {
                 let image = Image::new(sh, arch)?;
@@ -221,6 +228,18 @@ fn with_engines(sh: &Shell, filter: &[String]) -> Result<()> {
     cmd!(sh, "python3 -m venv {environment}").run()?;
     cmd!(sh, "{environment}/bin/pip install --quiet").args(ENGINES).run()?;
     let _engines = sh.push_env("TRIDENT_ENGINES", environment.join("bin"));
+    unprivileged(sh, &[filter, &["--ignored".to_owned()]].concat())
+}
+
+fn with_pprof(sh: &Shell, filter: &[String]) -> Result<()> {
+    let folder = folders::cached("pprof", |folder| {
+        // Debian ships only its source, in a GOPATH with all that it needs.
+        let build = cmd!(sh, "go build -o {folder}/pprof github.com/google/pprof");
+        let settings =
+            [("GO111MODULE", "off"), ("GOPATH", "/usr/share/gocode"), ("CGO_ENABLED", "0")];
+        Ok(build.envs(settings).run()?)
+    })?;
+    let _pprof = sh.push_env("TRIDENT_PPROF", folder.join("pprof"));
     unprivileged(sh, &[filter, &["--ignored".to_owned()]].concat())
 }
 

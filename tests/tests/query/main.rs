@@ -5,6 +5,7 @@ mod fleet;
 mod formats;
 mod manual;
 mod paths;
+mod profiles;
 mod refusals;
 mod site;
 mod tables;

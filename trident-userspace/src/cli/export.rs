@@ -1,11 +1,20 @@
 //! `trident-bpf export`.
 
-use std::path::PathBuf;
+use std::{
+    fs::File,
+    io::{self, BufWriter, IsTerminal, Write},
+    path::PathBuf,
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail, ensure};
 
-use super::query::Input;
-use crate::{output::export_run, query::Table};
+use super::{files::is_database, query::Input};
+use crate::{
+    model::Profile,
+    output::{Folded, Measure, Pprof, export_run},
+    query::Table,
+    store::{CallPaths, Run},
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -14,22 +23,119 @@ pub struct Arguments {
     /// What to write
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     to: Target,
-    /// The dataset's folder; one that exists is added to
+    /// The file, or - for stdout; for parquet the dataset's folder, which is added to
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    /// With folded: what the number after each path is [default: samples]
+    #[arg(long, value_name = "WHAT")]
+    weight: Option<Measure>,
+    /// With folded: loops and source lines are frames too
+    #[arg(long)]
+    loops: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Target {
     /// The tables of `query`, partitioned by date and host
     Parquet,
+    /// Call paths, for pprof and the viewers that read its format
+    Pprof,
+    /// Call paths, one on each line, for flame graph tools
+    Folded,
 }
 
-pub fn run(Arguments { input, to, output }: &Arguments) -> Result<u8> {
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let Arguments { input, to, output, weight, loops } = arguments;
+    if *to != Target::Folded && (weight.is_some() || *loops) {
+        let text = "--weight and --loops go only with --to folded\n";
+        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, text).exit();
+    }
+    ensure!(
+        !is_database(output),
+        "{} is a recording or another database, which the export would overwrite; give -o another name",
+        output.display()
+    );
     match to {
-        Target::Parquet => input.read("Exporting", Table::ALL.to_vec(), &|_| true, |source, run| {
-            export_run(output, source, run)
-        })?,
+        Target::Parquet => {
+            input.read("Exporting", Table::ALL.to_vec(), &|_| true, |source, run| {
+                export_run(output, source, run)
+            })?;
+        }
+        Target::Pprof => {
+            ensure!(
+                !(arguments.is_piped() && io::stdout().is_terminal()),
+                "a pprof profile is no text; give -o a file, such as profile.pb.gz"
+            );
+            // In memory, so that a failure leaves an earlier file as it was.
+            let mut pprof = Pprof::new(Vec::new());
+            arguments.each_job(|run, job, paths| Ok(pprof.add(run, job, paths)?))?;
+            let bytes = pprof.finish()?;
+            arguments.write(|out| out.write_all(&bytes))?;
+        }
+        Target::Folded => {
+            let mut folded = Folded::new(weight.unwrap_or_default(), *loops);
+            arguments.each_job(|_, job, paths| {
+                let event = &paths.profile.event;
+                ensure!(
+                    *weight != Some(Measure::Cpu) || Profile::measures_time(event),
+                    "{job} was sampled by {event}, which is no measure of time; give --weight events"
+                );
+                folded.add(job, paths);
+                Ok(())
+            })?;
+            arguments.write(|out| folded.write(out))?;
+        }
     }
     Ok(0)
+}
+
+impl Arguments {
+    /// Fails unless some job has call paths, and all are of one event.
+    fn each_job(&self, mut take: impl FnMut(&Run, &str, &CallPaths) -> Result<()>) -> Result<()> {
+        let mut first: Option<(String, String)> = None;
+        self.input.read("Exporting", Vec::new(), &|_| false, |source, visit| {
+            let (selection, run) = (source.selection, visit.run);
+            for job in selection.jobs(run).filter(|_| selection.meets(run)) {
+                let Some(paths) = visit.recording.call_paths(run, job.id)? else { continue };
+                ensure!(
+                    selection.covers(run),
+                    "call paths are stored as totals of a whole run, which --since or --until cuts; \
+                     leave it out"
+                );
+                let (name, own) = (&job.name, &paths.profile.event);
+                let (other, event) = first.get_or_insert_with(|| (name.clone(), own.clone()));
+                ensure!(
+                    event == own,
+                    "{other} was sampled by {event} and {name} by {own}, which do not add up; \
+                     export them one at a time"
+                );
+                take(run, name, &paths)?;
+            }
+            Ok(())
+        })?;
+        if first.is_none() {
+            bail!("there are no call paths to export; record the job with --stacks");
+        }
+        Ok(())
+    }
+
+    fn is_piped(&self) -> bool {
+        self.output.as_os_str() == "-"
+    }
+
+    fn write(
+        &self,
+        fill: impl FnOnce(&mut BufWriter<Box<dyn Write>>) -> io::Result<()>,
+    ) -> Result<()> {
+        let write = || {
+            let out: Box<dyn Write> = if self.is_piped() {
+                Box::new(io::stdout().lock())
+            } else {
+                Box::new(File::create(&self.output)?)
+            };
+            let mut out = BufWriter::new(out);
+            fill(&mut out).and_then(|()| out.flush())
+        };
+        write().with_context(|| format!("cannot write {}", self.output.display()))
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufWriter, Read, Write},
+    io::{self, BufWriter, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -110,7 +110,7 @@ fn summarise(
     let Arguments { per, format, html, metrics, .. } = arguments;
     if let Some(path) = html {
         ensure!(
-            !is_database(path),
+            !files::is_database(path),
             "{} is a recording or another database, which the page would overwrite; give --html \
              another name, such as report.html",
             path.display()
@@ -129,12 +129,4 @@ fn summarise(
     let mut out = BufWriter::new(io::stdout().lock());
     output::report(&report, *format, output::wants_colour(&io::stdout()), &mut out)?;
     Ok(out.flush()?)
-}
-
-/// It need not be an input: `report --html *.trident` gives the first recording to the flag.
-fn is_database(path: &Path) -> bool {
-    let mut magic = [0; 16];
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-        && magic == *b"SQLite format 3\0"
 }

@@ -2,10 +2,12 @@
 
 mod comparison;
 mod csv;
+mod folded;
 pub mod html;
 mod json;
 mod live;
 mod parquet;
+mod pprof;
 pub mod prometheus;
 mod report;
 mod rows;
@@ -17,8 +19,10 @@ mod text;
 use std::{env, io::IsTerminal};
 
 pub use comparison::Compared;
+pub use folded::{Folded, Measure};
 pub use live::Live;
 pub use parquet::export_run;
+pub use pprof::Pprof;
 pub use report::report;
 pub use rows::write_rows;
 pub use table::describe_check;

@@ -90,6 +90,14 @@ impl Selection<'_> {
         (since + 1, self.until.unwrap_or(Timestamp::MAX).as_millisecond())
     }
 
+    /// Whether it takes in any of the time of `run`.
+    pub fn meets(&self, run: &Run) -> bool {
+        let (from, to) = self.milliseconds();
+        run.times.is_none_or(|(first, last)| {
+            from <= last.as_millisecond() && first.as_millisecond() <= to
+        })
+    }
+
     /// Whether it takes in every interval of `run`, so that its tasks add up to what is read.
     pub fn covers(&self, run: &Run) -> bool {
         let (from, to) = self.milliseconds();
