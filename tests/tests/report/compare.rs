@@ -32,3 +32,17 @@ fn a_threshold_decides_the_status() {
     let misspelt = folder.run("compare a.trident b.trident --fail-above evnets=5%");
     assert!(misspelt.expect_status(2).stderr.contains("did you mean \"events\""));
 }
+
+#[test]
+fn a_scaling_loss_needs_call_paths_and_two_sizes() {
+    let folder = runs();
+    for (options, status, cause) in [
+        ("--scaling weak", 1, "A has no call paths; record both runs with --stacks"),
+        ("--scaling strong --workers 4,4", 2, "two different numbers"),
+        ("--scaling strong --workers 0,4", 2, "above zero"),
+        ("--workers 1,4", 2, "--scaling"),
+    ] {
+        let ended = folder.run(&format!("compare a.trident b.trident {options}"));
+        assert!(ended.expect_status(status).stderr.contains(cause), "{options}");
+    }
+}

@@ -3,7 +3,11 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{JobReport, Report, figure::Figure};
+use super::{
+    JobReport, Report,
+    figure::Figure,
+    scaling::{Question, Scaling},
+};
 use crate::{catalog::Catalog, model::Note};
 
 #[derive(Serialize)]
@@ -22,6 +26,14 @@ pub struct Pair<'a> {
     pub a: &'a str,
     pub b: &'a str,
     pub changes: Vec<Change<'a>>,
+    /// If a scaling loss was asked for: that, or why there is none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scaling: Option<Scaling<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_scaling: Option<String>,
+    /// It was not asked for, but there would be one.
+    #[serde(skip)]
+    pub could_scale: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -43,7 +55,12 @@ pub struct Change<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(a: &'a Report, b: &'a Report, catalog: &Catalog) -> Self {
+    pub fn new(
+        a: &'a Report,
+        b: &'a Report,
+        catalog: &Catalog,
+        question: Option<Question>,
+    ) -> Self {
         let tables =
             a.hosts.iter().chain(&b.hosts).map(|host| catalog.table(host.model.as_deref()));
         let is_share = |name: &str| tables.clone().any(|t| t.metric(name).is_some_and(|m| m.share));
@@ -60,7 +77,15 @@ impl<'a> Comparison<'a> {
             let new = unmatched.remove(at);
             let sides = [old, new].map(|job| job.figures.list(job.seconds));
             let changes = changes(sides, old.seconds.max(new.seconds), &is_share);
-            jobs.push(Pair { a: name(old), b: name(new), changes });
+            let answer = Scaling::new([old, new], question.unwrap_or_default());
+            jobs.push(Pair {
+                a: name(old),
+                b: name(new),
+                changes,
+                could_scale: question.is_none() && answer.is_ok(),
+                no_scaling: question.and(answer.as_ref().err()).map(ToString::to_string),
+                scaling: question.and(answer.ok()),
+            });
         }
         Self {
             jobs,

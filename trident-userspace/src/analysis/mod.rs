@@ -25,6 +25,7 @@ pub mod paths;
 mod phases;
 mod quality;
 mod report;
+pub mod scaling;
 mod spans;
 mod summary;
 mod tally;
@@ -39,7 +40,7 @@ mod verdict;
 
 pub use accumulator::Accumulator;
 pub use cells::SCHEDULER_TIMES;
-pub use compare::{Change, Comparison};
+pub use compare::{Change, Comparison, Pair};
 pub use counter::{Amount, Counter};
 pub use curves::{Columns, Curves};
 pub use gauge::Gauge;

@@ -6,11 +6,14 @@ use std::{
     slice,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{FAILURE, WRONG_USAGE, gather::gather, metrics, selection};
 use crate::{
-    analysis::{Comparison, Direction, Outcome, Per, Threshold},
+    analysis::{
+        Comparison, Direction, Outcome, Per, Threshold,
+        scaling::{Kind, Question},
+    },
     catalog::{Catalog, did_you_mean},
     output::{self, Compared, Format, printable},
 };
@@ -38,6 +41,14 @@ pub struct Arguments {
     #[arg(long, value_name = "METRIC=FRACTION", value_parser = |text: &str| threshold(text, Direction::Below))]
     fail_below: Vec<Threshold>,
 
+    /// Rank call paths by what they lose on more threads or ranks; both runs need --stacks
+    #[arg(long, value_enum, value_name = "KIND", ignore_case = true)]
+    scaling: Option<Kind>,
+
+    /// The threads or ranks of A and B, such as 4,16 [default: those that worked]
+    #[arg(long, value_name = "A,B", requires = "scaling", value_parser = workers)]
+    workers: Option<[u32; 2]>,
+
     /// The form of the comparison
     #[arg(
         long,
@@ -62,6 +73,12 @@ fn threshold(text: &str, direction: Direction) -> Result<Threshold> {
     Ok(Threshold { name: name.trim().to_owned(), direction, limit })
 }
 
+fn workers(text: &str) -> Result<[u32; 2]> {
+    let count = |text: &str| text.trim().parse().ok().filter(|count| *count > 0);
+    let counts = text.split_once(',').and_then(|(a, b)| Some([count(a)?, count(b)?]));
+    counts.filter(|[a, b]| a != b).context("give two different numbers above zero, such as 4,16")
+}
+
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let catalog = arguments.metrics.catalog()?;
     let wanted = selection::Arguments { jobs: arguments.jobs.clone(), since: None, until: None };
@@ -72,13 +89,18 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         let found = a.jobs.iter().chain(&b.jobs).any(|job| selection::names(id, job.job));
         ensure!(found, "neither run has a job {id:?}");
     }
-    let comparison = Comparison::new(&a, &b, &catalog);
+    let question = arguments.scaling.map(|kind| Question { kind, workers: arguments.workers });
+    let comparison = Comparison::new(&a, &b, &catalog, question);
     ensure!(
         !comparison.jobs.is_empty() || a.jobs.is_empty() || b.jobs.is_empty(),
         "the runs have no job in common; pick one of each with --job X --job Y\nA has: {}\nB has: {}",
         comparison.only_in_a.join(", "),
         comparison.only_in_b.join(", ")
     );
+    if question.is_some() && comparison.jobs.iter().all(|job| job.scaling.is_none()) {
+        let reason = comparison.jobs.iter().find_map(|job| job.no_scaling.as_deref());
+        bail!("cannot tell the scaling loss: {}", reason.unwrap_or("a run has no job"));
+    }
     let thresholds = || arguments.fail_above.iter().chain(&arguments.fail_below);
     if let Some(message) = thresholds().find_map(|t| misspelling(&t.name, &comparison, &catalog)) {
         complain(&message);

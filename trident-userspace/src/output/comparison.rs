@@ -23,6 +23,9 @@ impl Compared<'_> {
         match format {
             Format::Table => out.write_all(table::comparison(self, colour).as_bytes()),
             Format::Json => json::write_line(self, out),
+            Format::Csv if self.comparison.jobs.iter().any(|job| job.scaling.is_some()) => {
+                self.places(out)
+            }
             Format::Csv => {
                 out.write_all(b"job,name,unit,a,b,difference,fraction,points,estimated\n")?;
                 let mut writer = ::csv::Writer::from_writer(out);
@@ -36,5 +39,24 @@ impl Compared<'_> {
                 writer.flush()
             }
         }
+    }
+
+    /// The places of the scaling losses, as CSV.
+    fn places(&self, out: &mut impl Write) -> io::Result<()> {
+        out.write_all(b"job,kind,path,function,file,module,line,rest,seconds_a,seconds_b,excess_seconds,loss,error\n")?;
+        let mut writer = ::csv::Writer::from_writer(out);
+        for job in &self.comparison.jobs {
+            let Some(scaling) = &job.scaling else { continue };
+            for (kind, places) in [("work", &scaling.places), ("idleness", &scaling.idleness)] {
+                for p in places {
+                    let path = p.path.join(";");
+                    let names = [job.b, kind, &path, p.function, p.file.unwrap_or(""), p.module];
+                    let numbers = [p.seconds_a, p.seconds_b, p.excess_seconds, p.loss, p.error];
+                    let row = (names.map(csv::cell), p.line, u8::from(p.rest), numbers);
+                    writer.serialize(row).map_err(csv::io_error)?;
+                }
+            }
+        }
+        writer.flush()
     }
 }

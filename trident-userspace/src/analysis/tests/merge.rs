@@ -104,7 +104,7 @@ fn another_tools_view_of_the_same_time_doubles_nothing() {
 fn a_few_more_migrations_do_not_outrank_more_cpu_time() {
     let [a, b] = [[10, 1, 1, 1], [11, 1, 1, 9]].map(|counts| merged(vec![run("a", 0, counts)]));
     let (a, b) = (a.report(), b.report());
-    let comparison = Comparison::new(&a, &b, &Catalog::builtin());
+    let comparison = Comparison::new(&a, &b, &Catalog::builtin(), None);
     let names: Vec<_> = comparison.all().map(|(_, change)| change.name).collect();
     let rank = |name| names.iter().position(|own| *own == name).unwrap();
     assert_eq!(rank("cpu_seconds"), 0);

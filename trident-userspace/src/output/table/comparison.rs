@@ -1,8 +1,8 @@
 //! Two runs side by side.
 
-use super::{page::Page, units};
+use super::{page::Page, scaling, units};
 use crate::{
-    analysis::{Amount, Change, Check, Direction, Outcome},
+    analysis::{Amount, Change, Check, Direction, Outcome, Pair},
     output::{
         Compared,
         text::{clip, pad},
@@ -22,9 +22,15 @@ pub fn write(compared: &Compared, colour: bool) -> String {
         }
     }
     for job in &comparison.jobs {
-        let title =
-            if job.a == job.b { job.a.to_owned() } else { format!("{} → {}", job.a, job.b) };
-        section(&mut page, &title, &job.changes);
+        section(&mut page, &title(job), &job.changes);
+        if job.could_scale {
+            let text = "The runs have different numbers of threads or ranks. To see where the larger \
+                        loses, add --scaling strong (the same problem) or weak (one that grows).";
+            page.sentence("Scaling", text);
+        }
+        if let Some(reason) = &job.no_scaling {
+            page.sentence("Scaling", &format!("Unknown: {reason}."));
+        }
     }
     if comparison.node.iter().any(|change| change.a.or(change.b).is_some()) {
         section(&mut page, "Whole node", &comparison.node);
@@ -35,6 +41,11 @@ pub fn write(compared: &Compared, colour: bool) -> String {
         if !jobs.is_empty() {
             page.blank();
             page.sentence(label, &jobs.join(", "));
+        }
+    }
+    for job in &comparison.jobs {
+        if let Some(own) = &job.scaling {
+            scaling::write(&mut page, &title(job), own);
         }
     }
     if page.has_estimates() {
@@ -48,6 +59,10 @@ pub fn write(compared: &Compared, colour: bool) -> String {
         page.sentence(label, &describe(check));
     }
     page.take()
+}
+
+fn title(job: &Pair) -> String {
+    if job.a == job.b { job.a.to_owned() } else { format!("{} → {}", job.a, job.b) }
 }
 
 fn section(page: &mut Page, title: &str, changes: &[Change]) {

@@ -9,6 +9,7 @@ mod lines;
 mod node;
 mod own;
 pub mod page;
+mod scaling;
 mod tasks;
 #[cfg(test)]
 mod tests;

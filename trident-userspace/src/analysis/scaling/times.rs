@@ -1,0 +1,111 @@
+//! The time that one run's working threads spent in each place.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::tree::{Position, Tree};
+use crate::model::Profile;
+
+/// A thread works if it ran for this part of what the busiest did, or in a parallel region.
+const WORKING: f64 = 0.05;
+
+/// What is compared of a job.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub profile: &'a Profile,
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+}
+
+/// Seconds in a place and beneath it, running or blocked.
+#[derive(Clone, Copy, Default)]
+pub struct Time {
+    /// On the thread that has the most.
+    pub slowest: f64,
+    pub sum: f64,
+    /// The threads that have any.
+    pub threads: u32,
+}
+
+pub struct Times {
+    /// For each node of the tree. A call into a runtime is no part of its caller's.
+    pub nodes: Vec<Time>,
+    pub workers: u32,
+    /// Whether each worker is a rank of its own.
+    pub are_ranks: bool,
+    pub run_queue_seconds: f64,
+    /// What one sample stands for.
+    pub sample_seconds: f64,
+}
+
+#[derive(Default)]
+struct Worker {
+    rank: Option<u32>,
+    running: f64,
+    run_queue: f64,
+    in_region: bool,
+    places: Vec<(usize, f64)>,
+}
+
+impl Times {
+    pub fn new(side: Side, positions: &[Position], tree: &Tree) -> Self {
+        let workers = workers(side, positions);
+        let mut nodes = vec![Time::default(); tree.len()];
+        for worker in &workers {
+            let mut own: BTreeMap<usize, f64> = BTreeMap::new();
+            for (node, seconds) in &worker.places {
+                *own.entry(*node).or_default() += seconds;
+            }
+            // Children first.
+            while let Some((index, seconds)) = own.pop_last() {
+                let (time, node) = (&mut nodes[index], tree.node(index));
+                time.slowest = time.slowest.max(seconds);
+                time.sum += seconds;
+                time.threads += 1;
+                if let Some(parent) = node.parent.filter(|_| node.runtime.is_none()) {
+                    *own.entry(parent).or_default() += seconds;
+                }
+            }
+        }
+        let samples: f64 = side.profile.weights.values().map(|own| own.samples as f64).sum();
+        let ranks: HashSet<_> = workers.iter().filter_map(|worker| worker.rank).collect();
+        Self {
+            nodes,
+            workers: workers.len().try_into().unwrap_or(u32::MAX),
+            are_ranks: ranks.len() == workers.len(),
+            run_queue_seconds: workers.iter().map(|worker| worker.run_queue).sum(),
+            sample_seconds: side.cpu_seconds / samples.max(1.0),
+        }
+    }
+}
+
+fn workers(Side { profile, cpu_seconds, .. }: Side, positions: &[Position]) -> Vec<Worker> {
+    let events: f64 = profile.weights.values().map(|weight| weight.events as f64).sum();
+    let mut threads: BTreeMap<_, Worker> = BTreeMap::new();
+    for ((path, thread), weight) in &profile.weights {
+        let (thread, position) = (&profile.threads[thread.0], positions[path.0]);
+        // Nothing is known of the slowest among those that share a row.
+        if thread.pid == 0 {
+            continue;
+        }
+        // Whatever names it has had.
+        let own = threads.entry((&thread.host, thread.pid, thread.tid)).or_default();
+        let running = cpu_seconds * weight.events as f64 / events.max(1.0);
+        own.rank = own.rank.or(thread.rank);
+        own.running += running;
+        own.run_queue += weight.run_queue_ns as f64 / 1e9;
+        own.in_region |= position.in_region;
+        let seconds = running + weight.blocked_ns as f64 / 1e9;
+        own.places.extend(position.node.filter(|_| seconds > 0.0).map(|node| (node, seconds)));
+    }
+    let mut busiest: HashMap<Option<u32>, f64> = HashMap::new();
+    for Worker { rank, running, .. } in threads.values() {
+        busiest.entry(*rank).and_modify(|most| *most = most.max(*running)).or_insert(*running);
+    }
+    // Beside ranks, the rest is their launcher.
+    let has_ranks = busiest.keys().any(Option::is_some);
+    let works = |own: &Worker| {
+        own.rank.is_some() == has_ranks
+            && (own.in_region || own.running > WORKING * busiest[&own.rank])
+    };
+    threads.into_values().filter(works).collect()
+}
