@@ -44,7 +44,21 @@ fn duckdb_spark_and_query_find_what_was_simulated_on_100_hosts() {
     let exact = "SELECT count(DISTINCT job_id), count(*), min(exact_value), max(exact_value)
                  FROM read_parquet('fleet/job_counters/*/*/*') c JOIN read_parquet('fleet/jobs/*/*/*') j
                  USING (job_id) WHERE event = 'branches'";
+    assert_eq!(duckdb(&site, exact), format!("200,600,{BRANCHES},{BRANCHES}"));
+}
+
+#[test]
+#[ignore = "needs DuckDB: cargo xtask accept fleet"]
+fn duckdb_joins_the_call_paths_of_two_hosts_with_their_frames() {
+    let site = Site::with_paths(2);
+    succeed(&mut site.command("export --to parquet -o fleet"));
+    let sql = "SELECT count(DISTINCT path_id), sum(samples), round(sum(cpu_seconds), 9), max(path)
+               FROM read_parquet('fleet/call_paths/*/*/*') p JOIN read_parquet('fleet/path_frames/*/*/*') f
+               USING (path_id) WHERE kind = 'inlined'";
+    assert_eq!(duckdb(&site, sql), "4,24,2.4,main;app.c:33;solve;loop at app.c:12;dot;app.c:6");
+}
+
+fn duckdb(site: &Site, sql: &str) -> String {
     let mut duckdb = Command::new(env::var("TRIDENT_ENGINES").unwrap() + "/duckdb");
-    let found = succeed(duckdb.args(["-csv", "-noheader", "-c", exact]).current_dir(site.path()));
-    assert_eq!(found.trim(), format!("200,600,{BRANCHES},{BRANCHES}"));
+    succeed(duckdb.args(["-csv", "-noheader", "-c", sql]).current_dir(site.path())).trim().into()
 }
