@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 
 use super::{
-    Accumulator, Report, Summary, Timeline, cells::Cells, marks::Mark, report::began_earlier,
-    tasks::Key,
+    Accumulator, Bottleneck, Report, Summary, Timeline, cells::Cells, marks::Mark,
+    report::began_earlier, tasks::Key,
 };
 use crate::model::{
     Gap, Header, Job, JobId, Marker, Note, Record, Sample, Task, TaskId, TaskKind, TaskSample,
@@ -51,9 +51,7 @@ impl Accumulator {
     /// `None` for any other, and before its first sample.
     pub fn job_report(&self, id: JobId) -> Option<Report<'_>> {
         let (job, [first, last]) = (self.jobs.get(&id)?, self.lives.stays.get(&id)?);
-        let backdrop = last.since(first, &self.node_layout);
-        let summary = Summary { length: backdrop.length, alone: true, ..self.summary() };
-        let mut report = summary.report_of(&backdrop.node);
+        let (summary, mut report) = self.between(first, last);
         let mut own = summary.job_report(job, &report.node);
         own.end = own.end.min(last.end);
         (report.end, report.jobs, report.cost) = (last.end, vec![own], None);
@@ -63,7 +61,20 @@ impl Accumulator {
         Some(report)
     }
 
-    /// The same as a whole run, in steps of one interval or more. Empty where [`Self::job_report`]
+    /// Of [`Self::job_report`], the bottleneck alone.
+    pub fn bottleneck(&self, id: JobId) -> Option<Bottleneck> {
+        let (job, [first, last]) = (self.jobs.get(&id)?, self.lives.stays.get(&id)?);
+        let (summary, report) = self.between(first, last);
+        Some(summary.job_totals(job, &report.node).verdict.bottleneck)
+    }
+
+    fn between(&self, first: &Mark, last: &Mark) -> (Summary<'_>, Report<'_>) {
+        let backdrop = last.since(first, &self.node_layout);
+        let summary = Summary { length: backdrop.length, alone: true, ..self.summary() };
+        (summary, summary.report_of(&backdrop.node))
+    }
+
+    /// A job's report as a whole run, in steps of one interval or more. Empty where [`Self::job_report`]
     /// is `None`, and unless it was made [with timelines](Self::with_timelines).
     pub fn job_records(&self, id: JobId) -> Vec<Record> {
         let (Some(job), Some([first, last]), Some(courses), Some(header)) =

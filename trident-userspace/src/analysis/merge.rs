@@ -142,7 +142,9 @@ impl Merge {
         ended.sort_unstable_by_key(|&(identity, end)| (end, identity));
         ended.truncate(ended.len().saturating_sub(LISTED_JOBS));
         let earlier: HashSet<_> = ended.into_iter().map(|(identity, _)| identity.clone()).collect();
-        earlier.iter().for_each(|identity| self.profiles.forget(identity));
+        for identity in &earlier {
+            self.profiles.forget(identity);
+        }
         for Part { sums, stays, spans, .. } in self.parts.values_mut().flatten() {
             let is_earlier = |id: &JobId| earlier.contains(&stays[id].identity);
             let jobs: Vec<_> = sums.jobs.keys().copied().filter(is_earlier).collect();

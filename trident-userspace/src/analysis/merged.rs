@@ -108,6 +108,8 @@ impl Merge {
                 .map(|stay| stay.summary().others_cpu_seconds(stay.job.id))
                 .sum(),
         };
+        let cpu = pieces[0].host;
+        let alike = pieces.iter().all(|it| (&it.host.model, it.host.smt) == (&cpu.model, cpu.smt));
         JobReport {
             job: stays[0].job,
             identity: Some(&first.presence.identity),
@@ -122,8 +124,10 @@ impl Merge {
             figures,
             hosts: hosts.filter(|_| self.parts.len() > 1).map(host).collect(),
             profile: self.profiles.of(&first.presence.identity),
+            overview: None,
             task_sources: task_sources.iter().map(|stay| (stay.summary(), stay.job.id)).collect(),
         }
+        .located(alike.then_some((&self.catalog, cpu)))
     }
 
     fn node_beside<'a>(&'a self, stay: &Stay<'a>) -> Piece<'a> {

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     Figures, Identity, PartReport, Per, Phase, Summary, TaskRow, Timeline, Verdict, ledger::Places,
+    paths::Overview,
 };
 use crate::{
     catalog::{Metric, Scope, Table},
@@ -54,6 +55,7 @@ pub struct JobReport<'a> {
     pub hosts: Vec<HostReport<'a>>,
     /// Its call paths, over all its runs and hosts. An interval has none.
     pub profile: Option<&'a Profile>,
+    pub overview: Option<Overview<'a>>,
     pub(super) task_sources: Vec<(Summary<'a>, JobId)>,
 }
 
@@ -140,6 +142,11 @@ impl<'a> Summary<'a> {
 
     /// `node` is that of the whole summary.
     pub(super) fn job_report(self, job: &'a Job, node: &Figures) -> JobReport<'a> {
+        self.job_totals(job, node).located(Some((&self.run.catalog, self.host())))
+    }
+
+    /// The same without the look at its call paths, which takes as long as they are many.
+    pub(super) fn job_totals(self, job: &'a Job, node: &Figures) -> JobReport<'a> {
         let during = if self.alone { None } else { self.node_during(job.id) };
         let node = during.as_ref().unwrap_or(node);
         let figures = self.figures_beside(&self.ledger.jobs[&job.id], || node.metrics.clone());
@@ -163,6 +170,7 @@ impl<'a> Summary<'a> {
             parts: self.parts(job.id, node).into_iter().map(part).collect(),
             hosts: Vec::new(),
             profile: self.ledger.profiles.get(&job.id),
+            overview: None,
             task_sources: vec![(self, job.id)],
         }
     }

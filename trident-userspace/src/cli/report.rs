@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
+    num::NonZeroUsize,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -17,9 +18,17 @@ use super::{
     metrics, selection, views,
 };
 use crate::{
-    analysis::Per,
+    analysis::{
+        Per, Report,
+        paths::{By, Pruning, View},
+    },
     output::{self, Format, html::Page},
 };
+
+const CALL_PATHS: &str = "Call paths";
+/// A whole bottom-up view has a row for each step of each path.
+const MOST_ROWS: usize = 500_000;
+const BOTTOM_UP_LEVELS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -48,6 +57,29 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 
+    /// Show the call paths of a run with --stacks, instead of the summary
+    #[arg(long, value_enum, help_heading = CALL_PATHS)]
+    view: Option<View>,
+
+    /// What the view goes by
+    #[arg(long, value_enum, default_value = "cpu", requires = "view", help_heading = CALL_PATHS)]
+    by: By,
+
+    /// Leave out rows with less of the whole, as 0.5% or 0.005; 0 shows all
+    #[arg(
+        long,
+        default_value = "1%",
+        value_parser = share,
+        value_name = "SHARE",
+        requires = "view",
+        help_heading = CALL_PATHS
+    )]
+    min_share: f64,
+
+    /// Show so many levels [default: all, but 5 in a bottom-up table]
+    #[arg(long, value_name = "LEVELS", requires = "view", help_heading = CALL_PATHS)]
+    depth: Option<NonZeroUsize>,
+
     #[command(flatten)]
     metrics: metrics::Arguments,
 
@@ -62,8 +94,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let Found { recordings, running } = delivered.find(&selection.jobs)?;
     ensure!(
-        !recordings.is_empty() || html.is_none() && *format != Format::Csv,
-        "the job has no recording until it ends, which a page and CSV need; give --wait, or \
+        !recordings.is_empty()
+            || html.is_none() && arguments.view.is_none() && *format != Format::Csv,
+        "the job has no recording until it ends, which a page, a view and CSV need; give --wait, or \
          --format table or json for its summary so far"
     );
     if !recordings.is_empty() {
@@ -71,7 +104,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         let window = selection::Arguments { jobs: Vec::new(), ..selection.clone() };
         summarise(&recordings, &window, arguments)?;
     }
-    running.iter().try_for_each(|json| show_running(json, *format)).map(|()| 0)
+    let mut running = running.iter().filter(|_| arguments.view.is_none());
+    running.try_for_each(|json| show_running(json, *format)).map(|()| 0)
 }
 
 fn show_running(json: &Path, format: Format) -> Result<()> {
@@ -127,6 +161,41 @@ fn summarise(
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     let mut out = BufWriter::new(io::stdout().lock());
-    output::report(&report, *format, output::wants_colour(&io::stdout()), &mut out)?;
+    let colour = output::wants_colour(&io::stdout());
+    if let Some(view) = arguments.view {
+        require_paths(&report)?;
+        output::view(&report, (view, arguments.pruning(view)), *format, colour, &mut out)?;
+    } else {
+        output::report(&report, *format, colour, &mut out)?;
+    }
     Ok(out.flush()?)
+}
+
+impl Arguments {
+    fn pruning(&self, view: View) -> Pruning<'_> {
+        let is_brief = view == View::BottomUp && self.format == Format::Table;
+        let levels = if is_brief { BOTTOM_UP_LEVELS } else { usize::MAX };
+        Pruning {
+            by: std::slice::from_ref(&self.by),
+            least: self.min_share,
+            rows: MOST_ROWS,
+            levels: self.depth.map_or(levels, NonZeroUsize::get),
+        }
+    }
+}
+
+fn require_paths(report: &Report) -> Result<()> {
+    let cut = report.notes.iter().find(|note| note.code == "call_paths_left_out");
+    ensure!(
+        report.jobs.iter().any(|job| job.profile.is_some()),
+        "there are no call paths to show. {}",
+        cut.map_or("Record the job with --stacks.", |note| &note.text)
+    );
+    Ok(())
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    let share = number.parse().ok().map(|number: f64| number / whole);
+    share.filter(|it| (0.0..=1.0).contains(it)).ok_or("give a share from 0 to 100%, such as 0.5%")
 }

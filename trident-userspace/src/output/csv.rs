@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::text::printable;
+use super::{paths, text::printable};
 use crate::{
     analysis::{Amount, Figures, Imbalance, Report},
     model::Value,
@@ -49,6 +49,9 @@ fn write(prefix: &str, report: &Report, out: &mut impl Write) -> io::Result<()> 
         rows.flag(&format!("verdict:{}", job.verdict.bottleneck.name()), true)?;
         if job.hosts.is_empty() && job.seconds.total_cmp(&report.seconds).is_ne() {
             rows.number("seconds", Some(job.seconds))?;
+        }
+        for (name, count) in job.overview.iter().flat_map(paths::samples) {
+            rows.row(&format!("profile:{name}"), Some(Amount::Whole(count.into())))?;
         }
         for part in &job.parts {
             rows.prefix = format!("{prefix}part:{}:", part.part.name);

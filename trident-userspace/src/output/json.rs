@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::{json, ser::Formatter};
 
-use super::text::is_unprintable;
+use super::{paths, text::is_unprintable};
 use crate::{
     analysis::{
         Figures, Imbalance, JobReport, PartReport, Per, Phase, Quality, Report, SCHEDULER_TIMES,
@@ -93,6 +93,8 @@ struct JobObject<'a, Tasks> {
     hosts: Vec<HostObject<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     imbalance: Option<Imbalance<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tasks: Option<Tasks>,
 }
@@ -240,6 +242,7 @@ fn sums(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
             .then_some(job.seconds),
             hosts: hosts.collect(),
             imbalance: Imbalance::of(&job.hosts),
+            profile: job.overview.as_ref().map(paths::overview),
             tasks,
         }
     });

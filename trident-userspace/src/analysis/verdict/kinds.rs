@@ -118,4 +118,10 @@ impl Verdict {
         let text = format!("{}{sure}. {} {advice}", bottleneck.headline(), evidence.join(" "));
         Self { bottleneck, text, evidence, advice: advice.to_owned(), confidence }
     }
+
+    /// With one more sentence of evidence.
+    pub(in crate::analysis) fn with(mut self, sentence: String) -> Self {
+        self.evidence.push(sentence);
+        Self::new(self.bottleneck, self.evidence, &self.advice, self.confidence)
+    }
 }

@@ -187,7 +187,7 @@ impl Board {
         }
         if self.last_verdicts < VERDICTS_AT_ONCE {
             self.last_verdicts += 1;
-            entry.verdict = verdict(run, id).or(entry.verdict);
+            entry.verdict = run.bottleneck(id).or(entry.verdict);
         }
         let row = Row { memory_bytes: None, is_running: false, ..entry.row() };
         self.ended.push_back((self.clock, row));
@@ -254,7 +254,7 @@ impl Board {
         let mut entries: Vec<_> = self.live.iter_mut().collect();
         entries.sort_by_key(|(_, entry)| entry.judged);
         for (id, entry) in entries.into_iter().take(VERDICTS_AT_ONCE) {
-            (entry.verdict, entry.judged) = (verdict(run, *id), self.scrapes);
+            (entry.verdict, entry.judged) = (run.bottleneck(*id), self.scrapes);
         }
     }
 }
@@ -269,10 +269,6 @@ impl Entry {
             memory_bytes: self.tally.memory_bytes,
         }
     }
-}
-
-fn verdict(run: &Accumulator, job: JobId) -> Option<Bottleneck> {
-    Some(run.job_report(job)?.jobs.first()?.verdict.bottleneck)
 }
 
 fn label(text: &str) -> String {

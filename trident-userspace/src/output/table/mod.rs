@@ -9,12 +9,14 @@ mod lines;
 mod node;
 mod own;
 pub mod page;
+mod places;
 mod scaling;
 mod tasks;
 #[cfg(test)]
 mod tests;
 mod topdown;
 mod verdict;
+mod view;
 
 use std::{
     io::{self, Write},
@@ -25,6 +27,7 @@ use jiff::{Timestamp, tz::TimeZone};
 
 pub use self::comparison::{describe as describe_check, write as comparison};
 use self::page::Page;
+pub use self::view::view;
 use crate::{
     analysis::{Accumulator, Report, Timeline, units},
     model::{Host, Record},
@@ -156,6 +159,9 @@ impl Table {
             }
             batch::who(page, job, detail);
             verdict::write(page, job, detail, &self.zone);
+            if let Some(overview) = &job.overview {
+                places::write(page, overview);
+            }
             job::write(page, job, &report.deeper_metrics, detail, explain);
             own::write(page, report, &job.figures, detail);
             batch::parts(page, job, detail);

@@ -11,9 +11,19 @@ use crate::{
         Amount::Whole,
         Per,
         example::{group, reading, seeded, server, virtual_machine},
+        paths::{
+            self, By, Pruning, View,
+            example::{charge, frames, ran, thread},
+        },
     },
-    model::{Note, Record, Series},
-    output::tests::{acts_on_a_terminal, catalog, names},
+    model::{
+        Note, Record, Series,
+        profile::{Thread, Weight},
+    },
+    output::{
+        self, Format,
+        tests::{acts_on_a_terminal, catalog, names},
+    },
 };
 
 fn table(colour: bool, records: &[Record]) -> String {
@@ -29,6 +39,37 @@ fn table(colour: bool, records: &[Record]) -> String {
 
 fn columns(line: &str) -> usize {
     line.chars().map(|c| c.width().unwrap()).sum()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 16, ..seeded() })]
+
+    #[test]
+    fn symbols_stay_text_and_fit_the_width(name in names(), file in names(), depth in 0..40_usize) {
+        let mut profile = paths::example::profile(&[]);
+        for level in 0..=depth {
+            let mut frames = frames(&("a @2 :3 ".repeat(level) + "b :4 c/read"));
+            for frame in &mut frames {
+                (frame.name, frame.file) = (format!("{name}{}", frame.name).into(), file.clone().into());
+            }
+            let weight = Weight { blocked_ns: 1 << 30, ..ran(100) };
+            charge(&mut profile, &frames, &Thread { comm: name.clone().into(), ..thread(1 + u32::from(level == 0), None) }, &weight);
+        }
+        let mut records = server(&["athena"]);
+        records.push(Record::Profile(profile));
+        let mut text = table(false, &records).into_bytes();
+        let mut run = Accumulator::new(Per::Process, catalog());
+        for record in &records {
+            run.push(record);
+        }
+        for view in [View::TopDown, View::BottomUp, View::Flat] {
+            let pruning = Pruning { by: &[By::Cpu], least: 0.01, rows: 100, levels: 99 };
+            output::view(&run.summary().into(), (view, pruning), Format::Table, false, &mut text)?;
+        }
+        let text = String::from_utf8(text)?;
+        prop_assert!(text.contains("Hot path") && !text.contains(acts_on_a_terminal), "{text}");
+        prop_assert!(text.lines().all(|line| columns(line) <= 80), "{text}");
+    }
 }
 
 #[test]

@@ -1,0 +1,80 @@
+//! Whose code a frame is. Everything waits in the kernel's `schedule`, so to say where a job waited
+//! is to find the last frame that its author wrote.
+
+use serde::Serialize;
+
+use crate::model::profile::{Frame, FrameKind};
+
+/// In the order of how much it tells the user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Mark,
+    Kernel,
+    Libc,
+    /// Of a language, OpenMP or MPI.
+    Runtime,
+    Own,
+}
+
+/// Each list has how a name begins, separated by spaces.
+const LIBC_MODULES: &str = "libc.so libc-2. libm.so libm-2. libmvec libpthread librt.so librt-2. \
+    libdl.so libdl-2. ld-linux ld-2. ld-musl [vdso] linux-vdso";
+const RUNTIME_MODULES: &str = "libstdc++ libc++ libgcc_s libgfortran libifcore libgomp libomp \
+    libiomp libtbb libmpi.so libmpi_ libmpich libmpifort libopen-pal libopen-rte libpmix mca_ \
+    libucp libucs libuct libfabric libaio liburing libstd-";
+/// For code that was linked statically, or inlined.
+const LIBC_NAMES: &str = "pthread_ __pthread ___pthread __futex __lll_ __libc_ __GI_ __syscall_";
+const RUNTIME_NAMES: &str = "std:: <std:: __gnu_cxx:: __gthread GOMP_ gomp_ __kmp _gfortran_";
+const RUNTIME_FILES: [&str; 4] = ["/include/c++/", "/rustc/", "/rustlib/", "-linux-gnu/bits/"];
+
+impl Origin {
+    pub fn of(frame: &Frame) -> Self {
+        let begins = |text: &str, list: &str| list.split(' ').any(|it| text.starts_with(it));
+        let Frame { name, file, module, .. } = frame;
+        match frame.kind {
+            FrameKind::Mark => Self::Mark,
+            FrameKind::Kernel => Self::Kernel,
+            _ if begins(module, LIBC_MODULES) || begins(name, LIBC_NAMES) => Self::Libc,
+            _ if &**name == "_start" => Self::Libc,
+            _ if begins(module, RUNTIME_MODULES) || begins(name, RUNTIME_NAMES) => Self::Runtime,
+            _ if RUNTIME_FILES.iter().any(|part| file.contains(part)) => Self::Runtime,
+            _ => Self::Own,
+        }
+    }
+}
+
+/// What a blocked thread waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Wait {
+    Disk,
+    Remote,
+    Lock,
+    /// For another thread to end, which the kernel does with a futex too.
+    Join,
+}
+
+/// Parts of the names of the kernel's functions.
+const WAITS: [(Wait, &str); 3] = [
+    (Wait::Disk, "io_schedule submit_bio_wait balance_dirty_pages jbd2_ xlog_ io_getevents"),
+    (
+        Wait::Remote,
+        "nfs rpc_wait ptlrpc ceph_ fuse_ sock_recvmsg sock_read_iter sock_sendmsg sock_write_iter \
+         sk_wait sk_stream_wait inet_wait ep_poll do_select do_sys_poll",
+    ),
+    (Wait::Lock, "futex locks_lock fcntl_setlk semtimedop"),
+];
+
+impl Wait {
+    pub(super) const EACH: [Self; 4] = [Self::Disk, Self::Remote, Self::Lock, Self::Join];
+
+    /// Of the frames on a path that tell, the outermost is right.
+    pub fn of(frame: &Frame) -> Option<Self> {
+        let has = |parts: &str| parts.split(' ').any(|part| frame.name.contains(part));
+        if frame.kind != FrameKind::Kernel {
+            return has("pthread_join pthread_clockjoin thread::join").then_some(Self::Join);
+        }
+        WAITS.iter().find(|(_, parts)| has(parts)).map(|(wait, _)| *wait)
+    }
+}
