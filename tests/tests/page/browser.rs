@@ -83,6 +83,19 @@ impl Browser {
         self.settle();
     }
 
+    /// Clicks the middle of an element with the mouse.
+    pub fn click(&mut self, selector: &str) {
+        self.each::<Value>(selector, "it.scrollIntoView({block: 'nearest'}) ?? null");
+        self.drag(selector, 0.5, 0.5);
+    }
+
+    /// Replaces what a field holds, as if by the keyboard.
+    pub fn fill(&mut self, selector: &str, text: &str) {
+        self.each::<Value>(selector, "(it.focus(), it.select(), null)");
+        self.call("Input.insertText", &json!({"text": text}));
+        self.settle();
+    }
+
     /// Waits until what has changed is drawn.
     pub fn settle(&mut self) {
         self.evaluate("new Promise(go => requestAnimationFrame(() => requestAnimationFrame(go)))");

@@ -1,6 +1,7 @@
 //! `report --html`, opened in Chromium. The recordings are imports of invented logs.
 
 mod browser;
+mod paths;
 
 use std::{fs, path::PathBuf};
 
@@ -66,7 +67,7 @@ fn the_verdict_comes_first_and_what_was_not_measured_says_why() {
     assert!(browser.texts("#verdict").concat().contains("What to try: "));
     let power = browser.texts("#power").remove(0);
     assert!(power.contains("Not measured: "), "{power}");
-    assert!(browser.texts("#power canvas").is_empty());
+    assert!(browser.texts("#power canvas, #paths, #balance").is_empty());
     assert!(browser.texts("#core dd").concat().contains("Instructions completed in each clock"));
 }
 

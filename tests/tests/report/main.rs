@@ -3,6 +3,7 @@
 mod compare;
 mod delivered;
 mod summary;
+mod views;
 
 use std::fs;
 

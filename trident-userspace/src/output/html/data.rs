@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
-use super::{Page, View};
+use super::{Page, View, paths};
 use crate::{
     analysis::{Columns, Figures, Imbalance, JobReport, Summary, TaskRow, Verdict},
     catalog::{Metric, Scope},
@@ -29,10 +29,11 @@ pub fn page(page: &Page, views: &[View], views_left_out: usize) -> Json {
     let places = places.take(MOST_ROWS).map(|(host, place, figures)| {
         json!({"host": host, "name": place.to_string(), "values": measured(figures)})
     });
+    let profiles = page.jobs.iter().filter(|job| job.profile.is_some()).count();
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "metrics": {"job": metrics(page, Scope::Job), "node": metrics(page, Scope::Node)},
-        "jobs": page.jobs.iter().copied().map(job).collect::<Json>(),
+        "jobs": page.jobs.iter().map(|own| job(own, profiles)).collect::<Json>(),
         "jobsLeftOut": report.jobs.len() - page.jobs.len(),
         "views": views.iter().map(view).collect::<Json>(),
         "viewsLeftOut": views_left_out,
@@ -55,7 +56,8 @@ fn metrics(page: &Page, scope: Scope) -> Json {
     times.chain(described).collect()
 }
 
-fn job(report: &JobReport) -> Json {
+/// `profiles` is how many of the page's jobs have call paths.
+fn job(report: &JobReport, profiles: usize) -> Json {
     let tasks = report.tasks();
     let phases = report.phases.iter().map(|phase| {
         let (start, end) = (unix(phase.start), unix(phase.end));
@@ -77,6 +79,7 @@ fn job(report: &JobReport) -> Json {
         "phases": phases.collect::<Json>(),
         "tasks": tasks.iter().take(MOST_ROWS).map(|&(of, row)| task(of, row)).collect::<Json>(),
         "taskCount": tasks.len(),
+        "paths": paths::of(report, profiles),
         "hosts": hosts.collect::<Json>(),
         "imbalance": Imbalance::of(&report.hosts).and_then(|imbalance| imbalance.max_over_mean),
     })
@@ -86,7 +89,7 @@ fn verdict(verdict: &Verdict) -> Json {
     json!({
         "bottleneck": verdict.bottleneck,
         "headline": verdict.bottleneck.headline(),
-        "evidence": verdict.evidence,
+        "evidence": verdict.evidence.iter().map(|it| printable(it)).collect::<Json>(),
         "advice": verdict.advice,
         "confidence": verdict.confidence,
     })
@@ -154,7 +157,7 @@ fn measured(figures: &Figures) -> Json {
 }
 
 /// To five digits, which is more than the page shows, and a third of the bytes.
-fn rounded(number: f64) -> f64 {
+pub(super) fn rounded(number: f64) -> f64 {
     format!("{number:.4e}").parse().unwrap_or(number)
 }
 

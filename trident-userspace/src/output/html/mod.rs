@@ -1,6 +1,7 @@
 //! One page that needs no network: the data, our script and uPlot are all in the file.
 
 mod data;
+mod paths;
 
 use std::cmp::Reverse;
 
@@ -12,7 +13,7 @@ use crate::{
 const MOST_JOBS: usize = 50;
 
 /// Modules, which are joined into one: their top-level names must differ, and `main` comes last.
-const SCRIPTS: [&str; 13] = [
+const SCRIPTS: [&str; 19] = [
     include_str!("script/dom.js"),
     include_str!("script/units.js"),
     include_str!("script/paint.js"),
@@ -25,13 +26,20 @@ const SCRIPTS: [&str; 13] = [
     include_str!("script/timelines.js"),
     include_str!("script/topdown.js"),
     include_str!("script/tables.js"),
+    include_str!("script/paths/tree.js"),
+    include_str!("script/paths/causes.js"),
+    include_str!("script/paths/flame.js"),
+    include_str!("script/paths/outline.js"),
+    include_str!("script/paths/balance.js"),
+    include_str!("script/paths/section.js"),
     include_str!("script/main.js"),
 ];
 
-const STYLES: [&str; 4] = [
+const STYLES: [&str; 5] = [
     include_str!("style/page.css"),
     include_str!("style/timelines.css"),
     include_str!("style/sections.css"),
+    include_str!("style/paths.css"),
     include_str!("style/print.css"),
 ];
 

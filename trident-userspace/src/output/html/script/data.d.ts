@@ -36,6 +36,67 @@ export type Job = {
   parts: { name: string; detail: string; values: Values }[];
   hosts: { name: string; values: Values }[];
   imbalance: number | null;
+  paths: Paths | null;
+};
+
+export type PathView = "top-down" | "bottom-up" | "flat";
+
+/** In seconds; but `cpu` counts events if those are no measure of time. */
+export type Amounts = [cpu: number, blocked: number, queueing: number];
+
+export type Frame = {
+  kind: "function" | "inlined" | "loop" | "line" | "kernel" | "mark";
+  origin: "own" | "runtime" | "libc" | "kernel" | "mark";
+  label: string;
+  /** Indices into `texts`. */
+  source: number;
+  file: number;
+  module: number;
+};
+
+/** Each row is followed by those beneath it. */
+export type PathRow = [
+  depth: number,
+  frame: number,
+  calledAt: number | null,
+  total: Amounts,
+  own: Amounts,
+  /** A bit for each measure by which it is on the hot path. */
+  hot: number,
+  pruned: number,
+  wait: "disk" | "remote" | "lock" | "join" | null,
+  estimates: Record<string, number> | null,
+];
+
+export type Spread = {
+  name: string;
+  source: string;
+  min: number;
+  mean: number;
+  max: number;
+  busiest: string;
+  uneven: boolean;
+  /** The most that any worker of each bin has. */
+  bins: number[];
+};
+
+/** The first spread is of the whole job. */
+export type Balance = { workers: number; bins: string[]; spreads: Spread[] };
+
+export type Paths = {
+  event: string;
+  timed: boolean;
+  total: Amounts;
+  samples: number;
+  wholeSamples: number;
+  warnings: string[];
+  texts: string[];
+  frames: Frame[];
+  views: Record<PathView, PathRow[]>;
+  /** Whether any row is left out. */
+  pruned: boolean;
+  threads: Balance | null;
+  ranks: Balance | null;
 };
 
 export type Point = [start: number, end: number, seconds: number];

@@ -2,6 +2,8 @@
 
 import { TimeAxis } from "./axis.js";
 import { el, section } from "./dom.js";
+import { balanceSection } from "./paths/balance.js";
+import { pathsSection } from "./paths/section.js";
 import { hostsSection, metricsSection, partsSection, tasksSection } from "./tables.js";
 import { phasesSection, timelinesSection } from "./timelines.js";
 import { topDownSection } from "./topdown.js";
@@ -86,6 +88,8 @@ function show(jobIndex, viewIndex) {
     "main",
     {},
     job && verdictSection(job, metrics),
+    job?.paths && pathsSection(job.paths, job.verdict),
+    job?.paths && balanceSection(job.paths),
     shownAxis && timelinesSection(REPORT, shownAxis),
     shownAxis && phasesSection(shownAxis),
     job && topDownSection(job, metrics),

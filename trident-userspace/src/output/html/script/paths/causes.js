@@ -1,0 +1,68 @@
+// What held a call up, which gives it its colour: the same as that cause has in the timelines.
+
+import { TOP_DOWN } from "../figures.js";
+import { PAINTS } from "../paint.js";
+
+/** @import { Paint } from "../paint.js" */
+/** @import { Call, Measure } from "./tree.js" */
+/** @typedef {{ label: string, paint: Paint }} Cause */
+
+export const SLOTS = TOP_DOWN.slice(0, 4).map(([name, label, paint]) => ({
+  name,
+  label: `≈ ${label}`,
+  paint,
+}));
+
+const UNJUDGED = { label: "Too few samples", paint: PAINTS.grey };
+const RUNNING = { label: "Running", paint: PAINTS.green };
+const QUEUEING = { label: "Queueing for a CPU", paint: PAINTS.red };
+const ASLEEP = { label: "Asleep, or another wait", paint: PAINTS.grey };
+const LIBRARY = { label: "System libraries", paint: PAINTS.sky };
+
+const WAIT_CAUSES = {
+  disk: { label: "Disk", paint: PAINTS.blue },
+  remote: { label: "Remote files or sockets", paint: PAINTS.purple },
+  lock: { label: "Locks", paint: PAINTS.orange },
+  join: { label: "Waiting for a thread to end", paint: PAINTS.sky },
+};
+
+const ORIGINS = {
+  own: { label: "The job's code", paint: PAINTS.green },
+  runtime: LIBRARY,
+  libc: LIBRARY,
+  kernel: { label: "The kernel", paint: PAINTS.yellow },
+  mark: { label: "Unknown", paint: PAINTS.grey },
+};
+
+/** @param {Call} call */
+export function hasSlots({ estimates }) {
+  return SLOTS.every(({ name }) => name in estimates);
+}
+
+/**
+ * The largest Top-Down share of a call and all that it called.
+ * @param {Call} call
+ */
+function mainSlots(call) {
+  const share = (/** @type {{ name: string }} */ { name }) => call.estimates[name] ?? 0;
+  return hasSlots(call) ? SLOTS.reduce((a, b) => (share(b) > share(a) ? b : a)) : UNJUDGED;
+}
+
+/**
+ * @param {Measure} measure
+ * @param {boolean} topDown Whether any call has its Top-Down shares.
+ * @returns {{ title: string, of: (call: Call) => Cause }}
+ */
+export function colouring({ id }, topDown) {
+  const waited = (/** @type {Call} */ { wait }) => (wait ? WAIT_CAUSES[wait] : ASLEEP);
+  const mostly = (/** @type {Call} */ call) => {
+    const [ran, blocked, queued] = call.total;
+    if (ran >= Math.max(blocked, queued)) return RUNNING;
+    return blocked >= queued ? waited(call) : QUEUEING;
+  };
+  if (id === "blocked") return { title: "Mostly:", of: waited };
+  if (id === "run-queue") return { title: "", of: () => QUEUEING };
+  if (id === "all") return { title: "Mostly:", of: mostly };
+  if (topDown) return { title: "Largest Top-Down share:", of: mainSlots };
+  return { title: "Without Top-Down, colours show:", of: ({ frame }) => ORIGINS[frame.origin] };
+}

@@ -1,0 +1,137 @@
+// A view's rows as a tree, and what they are measured by. No depth is too great for its loops.
+
+import { duration, prefixed } from "../units.js";
+
+/** @import { Amounts, Frame, PathRow, Paths, PathView } from "../data.js" */
+/** @import { Unit } from "../units.js" */
+/**
+ * @typedef {object} Call
+ * @property {Frame} frame
+ * @property {string} source Where it is, or else its binary.
+ * @property {string} site The line of the call between it and its parent, if there is just one.
+ * @property {string} file
+ * @property {string} module
+ * @property {number} depth
+ * @property {Call | undefined} parent
+ * @property {Call[]} children
+ * @property {Amounts} total
+ * @property {Amounts} own
+ * @property {number} hot
+ * @property {number} pruned
+ * @property {PathRow[7]} wait
+ * @property {Record<string, number>} estimates
+ */
+/** @typedef {{ roots: Call[], calls: Call[] }} Tree Among `calls`, a parent is before its children. */
+/**
+ * @typedef {object} Measure
+ * @property {string} id
+ * @property {string} label
+ * @property {number} bit Its own, in a call's `hot`.
+ * @property {(amounts: Amounts) => number} of
+ * @property {number} whole
+ * @property {Unit} unit
+ */
+
+/**
+ * @param {Paths} paths
+ * @param {PathView} view
+ * @returns {Tree}
+ */
+export function treeOf({ views, frames, texts }, view) {
+  /** @type {Tree} */
+  const tree = { roots: [], calls: [] };
+  /** @type {Call[]} */
+  const above = [];
+  for (const [depth, index, calledAt, total, own, hot, pruned, wait, estimates] of views[view]) {
+    const [frame, parent] = [frames[index], above[depth - 1]];
+    if (!frame) continue;
+    /** @type {Call} */
+    const call = {
+      ...{ frame, depth, parent, total, own, hot, pruned, wait },
+      source: texts[frame.source] ?? "",
+      site: frames[calledAt ?? -1]?.label ?? "",
+      file: texts[frame.file] ?? "",
+      module: texts[frame.module] ?? "",
+      children: [],
+      estimates: estimates ?? {},
+    };
+    above[depth] = call;
+    (parent?.children ?? tree.roots).push(call);
+    tree.calls.push(call);
+  }
+  return tree;
+}
+
+/** @param {Paths} paths */
+export function sampledUnit({ timed }) {
+  return timed ? duration : prefixed("");
+}
+
+/**
+ * Those of which the job has any.
+ * @param {Paths} paths
+ * @returns {Measure[]}
+ */
+export function measuresOf(paths) {
+  const { timed, event, total } = paths;
+  /** @type {[id: string, label: string, of: Measure["of"], unit: Unit][]} */
+  const all = [
+    ["cpu", timed ? "CPU time" : event, (it) => it[0], sampledUnit(paths)],
+    ["blocked", "Blocked", (it) => it[1], duration],
+    ["run-queue", "Queueing for a CPU", (it) => it[2], duration],
+    ["all", "All together", (it) => (timed ? it[0] + it[1] + it[2] : 0), duration],
+  ];
+  const some = all
+    .map(([id, label, of, unit], at) => ({ id, label, of, unit, bit: 1 << at, whole: of(total) }))
+    .filter(({ whole }) => whole > 0);
+  return some.filter(({ id }) => id !== "all" || some.length > 2);
+}
+
+/**
+ * Those that have any of the measure, the largest first.
+ * @param {Call[]} calls
+ * @param {Measure} measure
+ * @param {"total" | "own"} key
+ */
+export function ranked(calls, { of }, key) {
+  return calls
+    .filter((call) => of(call.total) > 0)
+    .sort((a, b) => of(b[key]) - of(a[key]) || of(b.total) - of(a.total));
+}
+
+/**
+ * From its root to itself.
+ * @param {Call | undefined} call
+ */
+export function lineage(call) {
+  const calls = [];
+  for (let step = call; step; step = step.parent) calls.push(step);
+  return calls.reverse();
+}
+
+/**
+ * @param {Call} call
+ * @param {string} query In lower case.
+ */
+export function isMatch({ frame, source, module }, query) {
+  return [frame.label, source, module].some((text) => text.toLowerCase().includes(query));
+}
+
+/**
+ * The matches that lie beneath no other, so that their totals add up.
+ * @param {Tree} tree
+ * @param {string} query
+ */
+export function outermostMatches({ calls }, query) {
+  const covered = new Set();
+  return calls.filter((call) => {
+    const beneath = covered.has(call.parent);
+    if (beneath || isMatch(call, query)) covered.add(call);
+    return !beneath && covered.has(call);
+  });
+}
+
+/** @param {number} share */
+export function tenths(share) {
+  return share < 0.0005 ? "< 0.1 %" : `${(100 * share).toFixed(1)} %`;
+}
