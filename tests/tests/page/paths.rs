@@ -71,7 +71,7 @@ fn the_tables_open_on_the_hot_path_and_are_as_worked_by_hand() {
 
     assert_eq!(browser.texts("#ranks tbody .name")[..3], ["The whole job", "dot", "solve"]);
     assert_eq!(browser.texts("#ranks .ratio")[..3], ["1.00", "1.23", "1.23"]);
-    assert_eq!(browser.texts("#ranks .busiest")[..3], ["even", "rank 1", "even"]);
+    assert_eq!(browser.texts("#ranks .busiest")[..3], ["–", "rank 1", "–"]);
     assert_eq!(browser.complaints(), [""; 0]);
 }
 

@@ -105,7 +105,10 @@ fn balance(balance: &Balance, places: &[Place]) -> Json {
         })
     };
     let places = places.iter().zip(&balance.places);
-    let places = places.map(|(place, own)| spread(&place.function.name, &place.source(), own));
+    let places = places.map(|(place, own)| {
+        let callee = place.callee.map(|callee| format!(", calling {}", callee.name));
+        spread(&place.function.name, &(place.source() + &callee.unwrap_or_default()), own)
+    });
     let spreads = [spread("The whole job", "", &balance.whole)].into_iter().chain(places);
     json!({
         "workers": balance.workers.len(),

@@ -33,7 +33,11 @@ pub fn write(page: &mut Page, overview: &Overview) {
         page.sentence("Blocked", &format!("For {time} over all threads, asleep or waiting:"));
         list(page, &overview.waits, By::Blocked, WAITS);
     }
-    for (label, balance) in [("Ranks", &overview.ranks), ("Threads", &overview.threads)] {
+    let (ranks, threads) = (overview.ranks.as_ref(), overview.threads.as_ref());
+    // With one thread in each rank, the two say the same.
+    let threads =
+        threads.filter(|own| ranks.is_none_or(|it| it.workers.len() != own.workers.len()));
+    for (label, balance) in [("Ranks", ranks), ("Threads", threads)] {
         if let Some(balance) = balance {
             page.sentence(label, &evenness(balance, &overview.places));
         }

@@ -24,7 +24,9 @@ pub fn view(
     let (mut page, by, total) = (Page::new(colour), pruning.by[0], &overview.total);
     let (title, reading) = match view {
         View::TopDown => ("Top-down", "Beneath each row is what it called; ├ and └ mark a choice."),
-        View::BottomUp => ("Bottom-up", "Beneath each function is what called it, with its part."),
+        View::BottomUp => {
+            ("Bottom-up", "Beneath each function is what called it (←), with its part.")
+        }
         View::Flat => ("Flat", "Beneath each function are its loops and lines."),
     };
     let what = match by {
@@ -42,12 +44,13 @@ pub fn view(
         page.aside("None was sampled.");
         return page.take();
     }
+    let unit = if by == By::Cpu && total.cpu_seconds.is_none() { "Events" } else { "Time" };
     let with_ipc = by == By::Cpu && rows.iter().any(|row| row.estimates.ipc.is_some());
     let columns = |cells: [&str; 4]| {
         let ipc = if with_ipc { format!("{:>6}", cells[3]) } else { String::new() };
         format!("{:>6} {:>6} {:>8}{ipc} ", cells[0], cells[1], cells[2])
     };
-    page.aside(&columns(["Total", "Own", view.leading("Total", "Own"), "IPC"]));
+    page.aside(&columns(["Total", "Own", unit, "IPC"]));
     for (at, (row, guide)) in rows.iter().zip(guides(rows, view)).enumerate() {
         if row.depth == 0 && at > 0 && view != View::Flat {
             page.blank();
@@ -87,14 +90,14 @@ pub fn view(
 fn name(page: &Page, row: &Row, by: By, room: usize) -> Span {
     let position = match row.frame.kind {
         FrameKind::Loop | FrameKind::Line => String::new(),
-        FrameKind::Inlined => format!("inlined, {}", source(row.frame)),
+        FrameKind::Inlined if row.called_at.is_none() => "inlined".to_owned(),
         _ => row.called_at.map_or_else(|| source(row.frame), |line| format!("at {}", source(line))),
     };
     let (label, position) = (row.frame.label(), fitted(&position, room / 2));
     let name = fitted(&label, room);
     // The name comes first, but a long one gives up its arguments for its position.
     let shorter = fitted(&label, room.saturating_sub(width(&position) + 2));
-    let keeps_position = !shorter.contains('…') || name.contains('…');
+    let keeps_position = !shorter.replace("(…)", "").contains('…');
     let style = if row.is_hot(by) { BOLD } else { PLAIN };
     if keeps_position && !position.is_empty() {
         page.paint(style, &shorter).then("  ").then(page.paint(DIM, &position))
@@ -124,6 +127,9 @@ fn guides(rows: &[Row], view: View) -> Vec<String> {
         if row.depth > 0 && (has_next[at] || rows[at - 1].depth >= row.depth) {
             guide.push_str(if has_next[at] { "├ " } else { "└ " });
             open.push((row.depth, if has_next[at] { "│ " } else { "  " }));
+        }
+        if row.depth > 0 && view == View::BottomUp {
+            guide.push_str("← ");
         }
         guides.push(guide);
     }

@@ -28,7 +28,7 @@ function balanceTable(kind, { workers, bins, spreads }, unit) {
       el("td", {}, el("div", { class: "workers" }, ...bars)),
       ...[min, mean, max].map((value) => el("td", {}, unit(value))),
       el("td", { class: "ratio" }, (max / mean).toFixed(2)),
-      el("td", { class: "busiest" }, uneven ? busiest : el("span", { class: "dim" }, "even")),
+      el("td", { class: "busiest" }, uneven ? busiest : "–"),
     );
   };
   const large = spreads.filter(({ mean }) => mean > LEAST_PLACE * (spreads[0]?.mean ?? 0));

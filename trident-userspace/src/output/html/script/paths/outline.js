@@ -186,7 +186,7 @@ export class Outline {
       const parts = [
         el("span", { class: "dim" }, unit(value)),
         el("span", {}, tenths(value / whole)),
-        bar(value / whole, (call.hot & bit ? PAINTS.red : PAINTS.grey).colour),
+        bar(value / whole, call.hot & bit ? "var(--text)" : PAINTS.grey.colour),
       ];
       return el("td", { class: key }, value > 0 && el("div", {}, ...parts));
     };
