@@ -255,3 +255,80 @@ pub struct Plain<T>(pub T);
 
 // SAFETY: both traits promise the same: no padding, and no invalid bit pattern.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+/// Maps a whole file for reading. Only for the child that parses binaries: if the file is changed
+/// or cut short meanwhile, that may compute nonsense or die.
+pub fn map_file(file: &std::fs::File) -> io::Result<bytes::Bytes> {
+    let length = usize::try_from(rustix::fs::fstat(file)?.st_size).map_err(io::Error::other)?;
+    // SAFETY: nothing can make it safe, so the caller is confined, and its answers are checked.
+    Ok(bytes::Bytes::from_owner(unsafe { memmap2::MmapOptions::new().len(length).map(file) }?))
+}
+
+/// Bytes that gimli's readers can share.
+#[derive(Clone, Debug)]
+pub struct Stable(std::rc::Rc<bytes::Bytes>);
+
+impl Stable {
+    pub fn new(bytes: bytes::Bytes) -> Self {
+        Self(bytes.into())
+    }
+}
+
+impl Deref for Stable {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+// SAFETY: the bytes stay where they are until the last clone is dropped.
+unsafe impl gimli::StableDeref for Stable {}
+// SAFETY: as above.
+unsafe impl gimli::CloneStableDeref for Stable {}
+
+/// Reads from a Unix socket, with the descriptor that was sent along, if any.
+pub fn receive_descriptor(
+    socket: BorrowedFd<'_>,
+    buffer: &mut [u8],
+) -> io::Result<(usize, Option<OwnedFd>)> {
+    use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+    let (mut parts, mut space) = ([io::IoSliceMut::new(buffer)], nix::cmsg_space!(RawFd));
+    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut space), flags)?;
+    let descriptor = message.cmsgs()?.find_map(|control| match control {
+        ControlMessageOwned::ScmRights(descriptors) => descriptors.first().copied(),
+        _ => None,
+    });
+    // SAFETY: the kernel has just made it for us.
+    Ok((message.bytes, descriptor.map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) })))
+}
+
+/// Closes all but the standard descriptors. Call before the process has opened any.
+pub fn close_inherited() {
+    // SAFETY: nothing owns them yet.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
+}
+
+/// Has all other system calls of this thread fail from now on.
+pub fn allow_only(calls: &[libc::c_long]) -> io::Result<()> {
+    // `AUDIT_ARCH_*`: another instruction set's calls have other numbers.
+    const ARCH: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
+    // Classic BPF: load a word of `seccomp_data`, jump if equal, return.
+    let load = |k| libc::sock_filter { code: 0x20, jt: 0, jf: 0, k };
+    let skip = |k, jt, jf| libc::sock_filter { code: 0x15, jt, jf, k };
+    let answer = |k| libc::sock_filter { code: 0x06, jt: 0, jf: 0, k };
+    let refuse = answer(libc::SECCOMP_RET_ERRNO | libc::EPERM as u32);
+    let mut filter = vec![load(4), skip(ARCH, 1, 0), refuse, load(0)];
+    for call in calls {
+        let call = u32::try_from(*call).map_err(io::Error::other)?;
+        filter.extend([skip(call, 0, 1), answer(libc::SECCOMP_RET_ALLOW)]);
+    }
+    filter.push(refuse);
+    let len = filter.len().try_into().map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: filter.as_mut_ptr() };
+    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+    // SAFETY: the kernel copies the program. systemd's filter allows `prctl`, but not `seccomp`.
+    let result = unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}

@@ -29,6 +29,9 @@ pub const SLOW: &[Suite] = &[
 
 /// The programs that tests on the host run.
 const HOST_PACKAGES: [&str; 6] = ["bpftool", "fio", "git", "linux-perf", "strace", "sudo"];
+/// What makes the binaries whose symbols are read.
+const SYMBOL_PACKAGES: [&str; 7] =
+    ["clang", "dwz", "g++", "gcc-aarch64-linux-gnu", "gfortran", "libc6-dbg", "xz-utils"];
 /// The test targets that need root on this kernel.
 const AS_ROOT: [&str; 2] = ["host", "rehearsal"];
 /// The Python packages that read exported datasets.
@@ -132,7 +135,9 @@ impl Suite {
 
     fn packages(self) -> Vec<&'static str> {
         match self.definition().0 {
-            Place::Unprivileged => vec!["chromium", "gcc", "libpfm4-dev"],
+            Place::Unprivileged => {
+                [&["chromium", "gcc", "libpfm4-dev"], &SYMBOL_PACKAGES[..]].concat()
+            }
             Place::Engines => vec!["default-jre-headless", "python3-venv"],
             Place::Pprof => vec!["golang-github-google-pprof-dev", "golang-go"],
             Place::Root { .. } => HOST_PACKAGES.to_vec(),

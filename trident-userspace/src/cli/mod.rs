@@ -83,6 +83,9 @@ enum Task {
     /// One of the jobs of `doctor --validate`
     #[command(hide = true)]
     ValidationKernel { kernel: crate::doctor::Kernel },
+    /// The confined child of `--stacks`, which parses binaries
+    #[command(hide = true)]
+    ReadSymbols,
     /// Write the man pages and shell completions, for a package
     #[command(hide = true)]
     WriteManual { share: std::path::PathBuf },
@@ -107,6 +110,7 @@ fn run() -> Result<u8> {
         Some(Task::Pause(arguments)) => pause::pause(&arguments),
         Some(Task::Resume(arguments)) => pause::resume(&arguments),
         Some(Task::ValidationKernel { kernel }) => doctor::run_kernel(kernel),
+        Some(Task::ReadSymbols) => crate::symbols::serve(),
         Some(Task::WriteManual { share }) => manual::write(CommandLine::command(), &share),
     }
 }

@@ -1,9 +1,12 @@
 //! What a job's binaries say: how to find a function's caller, and what an address is in the source.
 
+mod naming;
 mod root;
+mod source;
 
 use std::{fs::File, path::PathBuf, sync::Arc};
 
+pub use naming::{Namer, serve};
 pub use root::Root;
 
 /// A file that a job has mapped as code. It may since have been deleted, and may hold anything.

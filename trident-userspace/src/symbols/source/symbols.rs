@@ -1,0 +1,125 @@
+//! Where functions begin and end, and what the linker calls them.
+
+use std::{cell::OnceCell, ops::Range, rc::Rc};
+
+use bytes::Bytes;
+use gimli::{BaseAddresses, CieOrFde, EhFrame, UnwindSection};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+
+use super::{
+    elf::{Elf, Spans},
+    plt,
+};
+
+pub struct Symbols {
+    binary: Rc<Elf>,
+    /// In order of address, one for each.
+    table: Vec<Symbol>,
+    stubs: OnceCell<Spans<String>>,
+    unwound: OnceCell<Spans<()>>,
+}
+
+struct Symbol {
+    start: u64,
+    size: u64,
+    name: Bytes,
+}
+
+impl Symbols {
+    pub fn read(binary: Rc<Elf>, debug: Option<&Elf>) -> Self {
+        let mut table = Vec::new();
+        for elf in [Some(&*binary), debug].into_iter().flatten() {
+            let Some(file) = elf.parse() else { continue };
+            for symbol in file.symbols().chain(file.dynamic_symbols()) {
+                if symbol.kind() == SymbolKind::Text
+                    && !symbol.is_undefined()
+                    && let Ok(name @ [_, ..]) = symbol.name_bytes()
+                {
+                    let (start, size) = (symbol.address(), symbol.size());
+                    let name = elf.bytes.slice_ref(name);
+                    table.push((Symbol { start, size, name }, symbol.is_local()));
+                }
+            }
+        }
+        table.sort_unstable_by_key(|(symbol, _)| symbol.start);
+        // Of aliases, the one that programs call: `free`, not `__libc_free` or `cfree`.
+        let rank = |(symbol, is_local): &(Symbol, bool)| {
+            let underscores = symbol.name.iter().take_while(|byte| **byte == b'_').count();
+            (symbol.size == 0, *is_local, underscores, symbol.name.len(), symbol.name.clone())
+        };
+        table.dedup_by(|next, kept| {
+            let is_alias = next.0.start == kept.0.start;
+            if is_alias && rank(next) < rank(kept) {
+                std::mem::swap(next, kept);
+            }
+            is_alias
+        });
+        let mut table: Vec<_> = table.into_iter().map(|(symbol, _)| symbol).collect();
+        table.shrink_to_fit();
+        Self { binary, table, stubs: OnceCell::new(), unwound: OnceCell::new() }
+    }
+
+    /// The function around `address`, and its symbol if it has one.
+    pub fn find(&self, address: u64) -> Option<(Range<u64>, Option<String>)> {
+        let before = self.table.partition_point(|symbol| symbol.start <= address);
+        let symbol = self.table[..before].last();
+        if let Some(symbol) = symbol.filter(|symbol| address - symbol.start < symbol.size) {
+            let end = symbol.start.saturating_add(symbol.size);
+            return Some((symbol.start..end, Some(symbol.text())));
+        }
+        if let Some((range, name)) = self.stub(address) {
+            return Some((range.clone(), Some(name.clone())));
+        }
+        // Assembly often gives no size.
+        let sizeless = symbol.filter(|symbol| symbol.size == 0);
+        let unwound =
+            self.unwound.get_or_init(|| Spans::new(unwound(&self.binary).unwrap_or_default()));
+        if let Some((range, ())) = unwound.find(address) {
+            let symbol = sizeless.filter(|symbol| symbol.start == range.start);
+            return Some((range.clone(), symbol.map(Symbol::text)));
+        }
+        Some((sizeless?.start..self.table.get(before)?.start, sizeless.map(Symbol::text)))
+    }
+
+    /// The symbol of the function that begins at `address`.
+    pub fn at(&self, address: u64) -> Option<String> {
+        let index = self.table.binary_search_by_key(&address, |symbol| symbol.start).ok()?;
+        Some(self.table[index].text())
+    }
+
+    /// The entry of the procedure linkage table around `address`, and the symbol that it leads to.
+    pub fn stub(&self, address: u64) -> Option<&(Range<u64>, String)> {
+        let read = || plt::stubs(&self.binary, |resolver| self.at(resolver)).unwrap_or_default();
+        self.stubs.get_or_init(|| Spans::new(read())).find(address)
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.table)
+            + self.stubs.get().map_or(0, |stubs| 2 * stubs.bytes())
+            + self.unwound.get().map_or(0, Spans::bytes)
+    }
+}
+
+impl Symbol {
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&self.name).into_owned()
+    }
+}
+
+/// The functions that the unwind tables describe, which stripping leaves.
+fn unwound(binary: &Elf) -> Option<Vec<(Range<u64>, ())>> {
+    let file = binary.parse()?;
+    let section = file.section_by_name(".eh_frame")?;
+    let mut frames = EhFrame::new(section.data().ok()?, gimli::LittleEndian);
+    frames.set_address_size(if file.is_64() { 8 } else { 4 });
+    let bases = BaseAddresses::default().set_eh_frame(section.address());
+    let (mut entries, mut functions) = (frames.entries(&bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        if let CieOrFde::Fde(entry) = entry
+            && let Ok(entry) = entry.parse(EhFrame::cie_from_offset)
+        {
+            functions.push((entry.initial_address()..entry.end_address(), ()));
+        }
+    }
+    Some(functions)
+}
