@@ -64,8 +64,8 @@ impl Function {
             let shared = |own| described.map_or(0, |(scopes, _)| scopes.common(own, innermost));
             while let Some(own) = loops.pop_if(|own| shared(own.scope) <= scope) {
                 let frame = self.within(dwarf, own.scope, FrameKind::Loop, own.line);
-                // Compilers make nests of what is one loop in the source.
-                if own.line.is_none() || frames.last() != Some(&frame) {
+                // Compilers make nests of one loop, and without lines the levels tell nothing.
+                if frames.last() != Some(&frame) {
                     frames.push(frame);
                 }
             }

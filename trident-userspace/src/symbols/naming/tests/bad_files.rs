@@ -88,6 +88,19 @@ fn a_binary_that_takes_too_long_keeps_the_names_of_its_functions() {
 }
 
 #[test]
+fn a_section_that_claims_more_than_the_limit_on_memory_costs_only_the_lines() {
+    let program = Program::build(&format!("{C} -gz"), "loops.c");
+    let (all, mut bytes) = (program.instructions(".text"), fs::read(&program.path).unwrap());
+    let file = object::File::parse(&*bytes).unwrap();
+    let (start, _) = file.section_by_name(".debug_info").unwrap().file_range().unwrap();
+    // `Elf64_Chdr::ch_size`
+    bytes[usize::try_from(start).unwrap() + 8..][..8].copy_from_slice(&(3_u64 << 30).to_le_bytes());
+    fs::write(&program.path, bytes).unwrap();
+    let frames = program.name(&all).pop().unwrap();
+    assert_eq!((&*frames[0].name, frames[0].line), (&*all.last().unwrap().function, 0));
+}
+
+#[test]
 fn the_child_has_no_privilege_and_outlasts_the_signals_that_end_a_run() {
     let program = Program::build(C, "loops.c");
     let mut namer = Namer::default();

@@ -60,14 +60,14 @@ fn a_loop_over_an_iterator_or_an_array_has_the_line_of_its_statement() {
 }
 
 #[test]
-fn a_stripped_function_keeps_its_loops() {
+fn a_stripped_function_has_one_frame_for_all_its_loops() {
     let program = Program::build(C, "loops.c");
     let all = program.instructions(".text");
     let depths = || -> Vec<_> {
         program.name(&all).iter().map(|frames| of_kind(frames, FrameKind::Loop).count()).collect()
     };
-    let before = depths();
-    assert!(before.contains(&2));
+    assert!(depths().contains(&2));
+    let expected: Vec<_> = depths().into_iter().map(|depth| depth.min(1)).collect();
     program.run("strip program");
-    assert_eq!(depths(), before);
+    assert_eq!(depths(), expected);
 }
