@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     bindings::bpf_perf_event_value,
-    helpers::{bpf_perf_event_read, bpf_perf_event_read_value},
+    helpers::{bpf_ktime_get_ns, bpf_perf_event_read, bpf_perf_event_read_value},
 };
 use trident_ebpf::{Cpu, MAX_COUNTERS, ROTATING, SOFTWARE, STEADY, pool_slot};
 
@@ -35,9 +35,44 @@ impl Charge {
 /// Reads every counter.
 #[inline(always)]
 pub fn read_all(cpu: &mut Cpu, charge: &Charge) {
+    mark_unread(cpu);
     read::<SOFTWARE>(cpu, charge);
     read::<STEADY>(cpu, charge);
     read::<ROTATING>(cpu, charge);
+    mark_read(cpu);
+}
+
+/// Tells a sample that interrupts us not to trust the baselines.
+#[inline(always)]
+pub fn mark_unread(cpu: &mut Cpu) {
+    if constant!(SETTINGS.wait_period_ns) != 0 {
+        cpu.read_at = 0;
+        maps::lend(cpu);
+    }
+}
+
+#[inline(always)]
+pub fn mark_read(cpu: &mut Cpu) {
+    if constant!(SETTINGS.wait_period_ns) != 0 {
+        // SAFETY: the helper has no preconditions.
+        cpu.read_at = unsafe { bpf_ktime_get_ns() };
+    }
+}
+
+/// The present value of the counter that has this place among the baselines, or a negative error.
+#[inline(always)]
+pub fn peek(cpu: &Cpu, position: u32) -> u64 {
+    let steady = constant!(SETTINGS.most_counters[SOFTWARE]) + u32::from(cpu.phase.steady);
+    let entry = match position.checked_sub(steady) {
+        None => position,
+        Some(member) if member < cpu.phase.rotating.into() => {
+            u32::from(cpu.phase.first_rotating) + member
+        }
+        Some(_) => return u64::MAX,
+    };
+    let entry = cpu.cpu * constant!(SETTINGS.counters_per_cpu) + entry;
+    // SAFETY: the map is a perf event array.
+    unsafe { bpf_perf_event_read(counters(), entry.into()) }
 }
 
 /// Reads one set of counters.

@@ -150,7 +150,10 @@ fn arrive<const TYPED: bool>(
     }
     // Otherwise it has run unwatched since we last saw it. A newborn's totals are zero, as are a
     // new slot's.
-    end_wait(slot, task, now, slot.seen_runtime == runtime);
+    let waited = end_wait(slot, task, now, slot.seen_runtime == runtime);
+    if TYPED && constant!(SETTINGS.wait_period_ns) != 0 {
+        cpu.waited = waited;
+    }
 
     let may_skip = slot.exact_slices == 0;
     if !may_skip {
@@ -160,18 +163,23 @@ fn arrive<const TYPED: bool>(
 }
 
 /// Notes that a thread got a CPU at `now`, and charges what happened since it was last seen if
-/// that was in this job.
+/// that was in this job. Returns the time charged as blocked, and as queued.
 #[inline(always)]
-pub fn end_wait<const TYPED: bool>(slot: &mut Slot, task: Task<TYPED>, now: u64, in_job: bool) {
+pub fn end_wait<const TYPED: bool>(
+    slot: &mut Slot,
+    task: Task<TYPED>,
+    now: u64,
+    in_job: bool,
+) -> [u64; 2] {
     let (earlier_delay, last_delay) = task.run_delay(now);
     let delay = earlier_delay + last_delay;
     let migrations = task.migrations();
+    let (mut blocked, mut queued) = (0, last_delay);
     if in_job {
-        let queued = delay.saturating_sub(slot.seen_delay);
-        slot.sched.run_queue_ns += queued;
+        queued = delay.saturating_sub(slot.seen_delay);
         slot.sched.migrations += migrations - slot.seen_migrations;
         if slot.blocked_since != 0 {
-            let blocked = now.saturating_sub(slot.blocked_since + queued);
+            blocked = now.saturating_sub(slot.blocked_since + queued);
             slot.sched.io_wait_ns += blocked * u64::from(slot.in_iowait);
             slot.sched.disk_waits += u64::from(slot.wait == wait::DISK);
             if let Some(total) = slot.sched.blocked_ns.get_mut(slot.wait as usize) {
@@ -182,10 +190,11 @@ pub fn end_wait<const TYPED: bool>(slot: &mut Slot, task: Task<TYPED>, now: u64,
         for index in 0..TASK_TOTALS {
             slot.seen_totals[index] = task.total(index);
         }
-        slot.sched.run_queue_ns += last_delay;
     }
+    slot.sched.run_queue_ns += queued;
     slot.seen_delay = delay;
     slot.seen_migrations = migrations;
+    [blocked, queued]
 }
 
 /// Decides what kind of slice follows a switch within a job.

@@ -6,6 +6,8 @@
 
 #![no_std]
 
+pub mod stacks;
+
 use bytemuck::{Pod, Zeroable};
 
 /// The most counters that one cut reads.
@@ -132,6 +134,8 @@ pub struct Settings {
     pub bio_second: u32,
     /// The collector is woken each time that this many slots have been taken.
     pub slots_per_bell: u32,
+    /// With `--stacks`: one wait is sampled for so much waiting. Otherwise zero.
+    pub wait_period_ns: u32,
 }
 
 /// Where this kernel keeps the fields that the programs read, in bytes, from its BTF. Zero stands
@@ -186,6 +190,7 @@ pub struct Offsets {
     pub signal_oom_mm: u32,
     /// All zero if the kernel lacks any.
     pub waits: WaitOffsets,
+    pub stacks: stacks::StackOffsets,
 }
 
 /// The way from a task to the system call that it is in, and to the file that it is for.
@@ -265,6 +270,10 @@ pub struct Cpu {
     pub random: u64,
     /// The CPU time of the slices that have ended since the last read, plus one for each.
     pub unread_ns: u64,
+    /// Only with `--stacks`: when the baselines were read, and zero while they are.
+    pub read_at: u64,
+    /// Likewise, within one switch: how long the next task was blocked, and how long it queued.
+    pub waited: [u64; 2],
     pub phase: Phase,
     /// Moves whenever a watched task comes or goes here.
     pub reads: u32,

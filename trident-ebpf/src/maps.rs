@@ -65,7 +65,7 @@ static MEMBERS: Array<[u8; PIDS_PER_PAGE as usize]> = Array::with_max_entries(1,
 static BELLS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 
 #[inline(always)]
-fn entry<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
+pub fn entry<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: array entries live as long as the program. Where two CPUs may write to one, they
     // use `add`.
     pointer.map(|pointer| unsafe { &mut *pointer })

@@ -16,7 +16,6 @@ mod jobs;
 
 mod plan;
 
-#[cfg_attr(not(test), expect(dead_code, unused_imports, reason = "nothing samples yet"))]
 mod symbols;
 
 mod collect;

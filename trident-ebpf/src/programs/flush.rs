@@ -26,11 +26,13 @@ fn trident_flush(context: RawTracePointContext) -> i32 {
     cut::while_running(cpu);
 
     if request == request::ROTATE || request == request::START {
+        counters::mark_unread(cpu);
         cpu.phase = bytemuck::must_cast(context.arg::<u64>(1));
     }
     if request == request::ROTATE {
         // The other counters keep their baselines, so none of their counts is lost.
         counters::read::<ROTATING>(cpu, &Charge::NOBODY);
+        counters::mark_read(cpu);
     } else if request == request::START {
         // SAFETY: the helper has no preconditions.
         cpu.cpu = unsafe { bpf_get_smp_processor_id() };

@@ -1,5 +1,6 @@
 //! The entry points, one file each.
 
+mod blocked;
 mod cgroups;
 mod flush;
 mod forget;
@@ -7,5 +8,7 @@ mod fork;
 mod hotplug;
 mod moved;
 mod request;
+mod sample;
 mod stock;
 mod switch;
+mod woken;

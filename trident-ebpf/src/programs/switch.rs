@@ -6,7 +6,8 @@ use trident_ebpf::NOBODY;
 use crate::{
     cut,
     kernel::{TASK_DEAD, Task},
-    maps, owner, slots, unseen, waits,
+    maps::{self, constant},
+    owner, sampler, slots, unseen, waits,
 };
 
 #[btf_tracepoint(function = "sched_switch")]
@@ -29,6 +30,10 @@ fn trident_switch(context: BtfTracePointContext) -> i32 {
         if blocking != 0 {
             cpu.blocking = 0;
             waits::classify(blocking as u32, prev);
+        }
+        if constant!(SETTINGS.wait_period_ns) != 0 {
+            maps::lend(cpu);
+            sampler::wait::consider_wait();
         }
     }
     if prev.state() == TASK_DEAD {

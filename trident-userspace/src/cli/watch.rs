@@ -12,7 +12,7 @@ use crate::{
     jobs::{Cgroups, Discovery, JobPattern, PartPattern, Rules, Target, Tree},
     monitor,
     output::{Format, prometheus::By},
-    plan::Request,
+    plan::{Pace, Request, SamplingRequest},
     store::Archive,
 };
 
@@ -27,6 +27,9 @@ pub struct Arguments {
 
     #[command(flatten)]
     discovery: DiscoveryArguments,
+
+    #[command(flatten)]
+    stacks: StackArguments,
 
     /// Take options from this file, whose keys are these flags' names; SIGHUP reads it again
     #[arg(long, value_name = "FILE.toml")]
@@ -169,6 +172,40 @@ struct DiscoveryArguments {
     max_cgroups: u16,
 }
 
+#[derive(Args)]
+struct StackArguments {
+    /// Sample call paths too, to show where in the code a job runs and waits
+    #[arg(long, help_heading = "Call paths")]
+    stacks: bool,
+
+    /// Take samples at this event, in perf's syntax [default: cycles, or else cpu-clock]
+    #[arg(long, value_name = "EVENT", requires = "stacks", help_heading = "Call paths")]
+    sample_event: Option<String>,
+
+    /// Samples a second on each CPU
+    #[arg(long, value_name = "HZ", default_value_t = Pace::USUAL_RATE, requires = "stacks", help_heading = "Call paths")]
+    #[arg(value_parser = value_parser!(u32).range(1..=Pace::HIGHEST_RATE.into()))]
+    sample_rate: u32,
+
+    /// Instead of a rate: one sample for so many of --sample-event
+    #[arg(
+        long,
+        value_name = "N",
+        requires = "sample_event",
+        conflicts_with = "sample_rate",
+        help_heading = "Call paths"
+    )]
+    #[arg(value_parser = value_parser!(u64).range(1..1 << 63))]
+    sample_period: Option<u64>,
+}
+
+impl StackArguments {
+    fn request(&self) -> Option<SamplingRequest> {
+        let pace = self.sample_period.map_or(Pace::Rate(self.sample_rate), Pace::Period);
+        self.stacks.then(|| SamplingRequest { event: self.sample_event.clone(), pace })
+    }
+}
+
 /// A length of time with its unit. A bare number is refused: perf would take it as milliseconds,
 /// and most other tools as seconds.
 fn length(text: &str) -> Result<Duration> {
@@ -212,7 +249,7 @@ impl Arguments {
         let Self { exact, max_tasks, spare_counters, keep_for, keep_bytes, .. } = *self;
         Ok(monitor::Options {
             catalog: self.metrics.catalog_here(&self.sysfs)?,
-            request: Request { events: self.events.clone() },
+            request: Request { events: self.events.clone(), sampling: self.stacks.request() },
             spare_counters,
             tasks: tasks::Options { exact, max_tasks, max_cgroups: self.discovery.max_cgroups },
             sysfs: self.sysfs.clone(),

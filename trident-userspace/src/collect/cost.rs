@@ -33,12 +33,12 @@ impl Meter {
         Ok(Self { statm: File::open("/proc/self/statm")?, cpu: cpu_time()?, map_bytes })
     }
 
-    /// The cost since the last call.
-    pub fn read(&mut self) -> Result<Cost> {
+    /// The cost since the last call. `children` is the CPU time that our helpers have taken in all.
+    pub fn read(&mut self, children: Duration) -> Result<Cost> {
         let mut text = [0; 128];
         let length = self.statm.read_at(&mut text, 0)?;
         let resident_bytes = StatM::from_read(&text[..length])?.resident * procfs::page_size();
-        let before = std::mem::replace(&mut self.cpu, cpu_time()?);
+        let before = std::mem::replace(&mut self.cpu, cpu_time()? + children);
         Ok(Cost { cpu: self.cpu.saturating_sub(before), resident_bytes, map_bytes: self.map_bytes })
     }
 }

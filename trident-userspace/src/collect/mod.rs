@@ -8,6 +8,7 @@ pub mod inherited;
 mod kept;
 pub mod node;
 mod readings;
+pub mod stacks;
 pub mod tasks;
 pub mod uncore;
 pub mod usage;

@@ -23,7 +23,6 @@ pub use value::{Reason, Value};
 
 /// One item in the stream of a run.
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "records stream by, and few are held at once")]
 pub enum Record {
     Header(Header),
     /// A job is first seen, or what is known of it has changed.

@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::{JobId, Reading};
 
 /// Call paths and what was sampled on them. As a record it holds what came since the job's last
-/// one, and needs no earlier record: any number of them [add up](Self::add).
+/// one, and needs no earlier record: any number of them add up.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     pub job: JobId,
@@ -177,18 +177,8 @@ impl Profile {
         *self.weights.entry((path, thread)).or_default() += weight;
     }
 
-    pub fn add(&mut self, other: &Self) {
-        let mut own: Vec<PathId> = Vec::with_capacity(other.paths.len());
-        for path in &other.paths {
-            let parent = path.parent.map(|parent| own[parent.0]);
-            own.push(self.path(parent, &other.frames[path.frame.0]));
-        }
-        for ((path, thread), weight) in &other.weights {
-            self.charge(own[path.0], &other.threads[thread.0], weight);
-        }
-    }
-
     /// The frames of a path, from its end to its root.
+    #[cfg(test)]
     pub fn upwards(&self, path: PathId) -> impl Iterator<Item = &Frame> {
         std::iter::successors(Some(path), |path| self.paths[path.0].parent)
             .map(|path| &self.frames[self.paths[path.0].frame.0])

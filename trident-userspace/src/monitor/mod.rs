@@ -259,6 +259,7 @@ impl Run<'_> {
                     self.sources.with_tasks(Tasks::revive)?;
                     self.sample(false)?;
                 }
+                records = self.sources.named() => self.publish(records)?,
                 () = self.outputs.outlets.are_asked() => self.outputs.answer(),
                 () = until(rotation.due()) => rotation.advance(self.sources.with_tasks(Tasks::rotate)?),
                 () = until(revival) => {
@@ -321,6 +322,13 @@ impl Run<'_> {
                 records.extend(timekeeper::remarks(sample, *now, header.interval, self.paused));
             }
             records.push(record);
+        }
+        self.publish(records)
+    }
+
+    fn publish(&mut self, mut records: Vec<Record>) -> Result<()> {
+        if records.is_empty() {
+            return Ok(());
         }
         let trouble = self.daily.as_mut().and_then(|daily| daily.send(records.clone(), &self.roll));
         for record in &records {

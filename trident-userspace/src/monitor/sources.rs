@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -14,6 +14,7 @@ use crate::{
         energy::Shares,
         inherited::Inherited,
         node::Node,
+        stacks::Stacks,
         tasks::{NeverRuns, Tasks},
         uncore::Uncore,
         usage::Usage,
@@ -44,6 +45,9 @@ pub struct Sources {
 
 impl Sources {
     pub fn start(target: &Target, catalog: &Catalog, options: &Options) -> Result<(Self, Header)> {
+        if options.request.sampling.is_some() {
+            privileges::require_tracing().context("--stacks samples in the kernel")?;
+        }
         let is_privileged =
             !matches!(target, Target::Command(_)) || privileges::require_tracing().is_ok();
         let machine = Machine::detect(&options.sysfs)?;
@@ -51,7 +55,7 @@ impl Sources {
         let (counting, mut plan) = loop {
             let mut plan = plan::plan(&options.request, &machine, catalog, &budget)?;
             let started = if is_privileged {
-                let tasks = Tasks::start(target, &plan, &options.sysfs, options.tasks);
+                let tasks = Tasks::start(target, &mut plan, &options.sysfs, options.tasks);
                 tasks.map(|tasks| Counting::Kernel(tasks.into()))
             } else {
                 Inherited::start(&mut plan).map(|inherited| Counting::Inherited(inherited.into()))
@@ -115,6 +119,17 @@ impl Sources {
         self.tasks().map_or_else(|| Ok(T::default()), work)
     }
 
+    fn stacks(&mut self) -> Option<&mut Stacks> {
+        self.tasks()?.stacks()
+    }
+
+    /// The call paths that have been named since the last sample, and the ends that waited for them.
+    pub async fn named(&mut self) -> Vec<Record> {
+        let Some(stacks) = self.stacks() else { return std::future::pending().await };
+        stacks.answered().await;
+        stacks.take(false)
+    }
+
     /// Call once the command has been started.
     pub fn follow(&mut self, command: u32) {
         if let Counting::Inherited(inherited) = &mut self.counting {
@@ -133,12 +148,12 @@ impl Sources {
         self.node.uncore.resume()
     }
 
-    /// Ends an interval. Only the ends of jobs follow its sample.
+    /// Ends an interval. Only call paths and the ends of jobs follow its sample.
     pub fn read(&mut self, last: bool) -> Result<Vec<Record>> {
         let before = std::mem::replace(&mut self.last_read, Instant::now());
         let mut sample =
             Sample { end: now(), length: self.last_read - before, ..Sample::default() };
-        let (mut records, ends) = match &mut self.counting {
+        let (mut records, mut ends) = match &mut self.counting {
             Counting::Kernel(tasks) => tasks.read(&mut sample, last)?,
             Counting::Inherited(inherited) => (inherited.read(&mut sample)?, Vec::new()),
         };
@@ -150,7 +165,13 @@ impl Sources {
         if let Some(shares) = &mut self.shares {
             shares.add_to(&mut sample);
         }
-        sample.cost = Some(self.meter.read()?);
+        let mut children = std::time::Duration::ZERO;
+        if let Some(stacks) = self.stacks() {
+            stacks.hold(&mut ends);
+            ends.extend(stacks.take(last));
+            children = stacks.child_cpu;
+        }
+        sample.cost = Some(self.meter.read(children)?);
         records.push(Record::Sample(sample));
         records.extend(ends);
         Ok(records)

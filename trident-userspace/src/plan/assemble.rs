@@ -12,6 +12,7 @@ use super::{
     own::own_events,
     pack::{Member, fits, pack, union},
     resolve::{Resolved, Resolver},
+    sampling,
     syntax::{self, Spec},
     turns,
 };
@@ -43,6 +44,12 @@ pub fn plan(
     budget: &Budget,
 ) -> anyhow::Result<Plan> {
     let resolver = Resolver::new(machine, catalog, budget);
+    let sampling =
+        request.sampling.as_ref().map(|own| sampling::plan(own, &resolver)).transpose()?;
+    let smaller =
+        budget.smaller().filter(|_| sampling.as_ref().is_some_and(|own| own.takes_counter));
+    let budget = smaller.as_ref().unwrap_or(budget);
+    let resolver = Resolver::new(machine, catalog, budget);
     let chosen = !request.events.is_empty();
     let host = machine.describe(catalog);
     let (mut specs, notes) = if chosen {
@@ -51,7 +58,7 @@ pub fn plan(
         default_events(&resolver, &host)
     };
     specs.extend(own_events(&resolver, catalog, &host)?);
-    let mut plan = Plan { notes, ..Plan::default() };
+    let mut plan = Plan { sampling, notes, ..Plan::default() };
     let mut bundles = sort_out(&resolver, &specs, &mut plan)?;
     for pmu in &machine.pmus {
         let Some(mut bundles) = bundles.remove(pmu.name.as_str()) else { continue };

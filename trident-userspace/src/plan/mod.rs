@@ -8,6 +8,7 @@ mod missing;
 mod own;
 mod pack;
 mod resolve;
+mod sampling;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use assemble::plan;
 pub use budget::Budget;
 pub use missing::MissingPmu;
+pub use sampling::{Pace, Sampling, SamplingRequest};
 
 use crate::{
     host::perf::Encoding,
@@ -29,6 +31,7 @@ use crate::{
 pub struct Request {
     /// The arguments of `-e`, as typed. With none, the CPU table's default set is counted.
     pub events: Vec<String>,
+    pub sampling: Option<SamplingRequest>,
 }
 
 /// The events were asked for wrongly: a matter of usage, not a failure of the machine.
@@ -55,6 +58,7 @@ pub struct Plan {
     /// One for each kind of core; none without a PMU.
     pub cores: Vec<CorePlan>,
     pub uncore: Vec<UncorePlan>,
+    pub sampling: Option<Sampling>,
     /// Events that were wanted and cannot be counted here, with the reason.
     pub absent: BTreeMap<String, String>,
     pub notes: Vec<Note>,

@@ -1,13 +1,17 @@
 //! What a job's binaries say: how to find a function's caller, and what an address is in the source.
 
+mod mapped;
 mod naming;
 mod root;
 mod source;
+mod unwind;
 
 use std::{fs::File, path::PathBuf, sync::Arc};
 
+pub use mapped::{MappedFile, own_vdso};
 pub use naming::{Namer, serve};
 pub use root::Root;
+pub use unwind::{Code, End, Registers, Sampled, Table, Unwinder};
 
 /// A file that a job has mapped as code. It may since have been deleted, and may hold anything.
 pub struct Binary {

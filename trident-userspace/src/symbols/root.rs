@@ -29,14 +29,27 @@ impl Root {
         Ok(Self { folder: open(&format!("/proc/{pid}/root")).or_else(|_| open("/"))?, user })
     }
 
+    /// Its folder's device and inode.
+    pub fn identity(&self) -> io::Result<[u64; 2]> {
+        let status = rustix::fs::fstat(&self.folder)?;
+        Ok([status.st_dev, status.st_ino])
+    }
+
     /// Opens a plain file with the rights of the process's user: a job must not learn of other
     /// files through us, and NFS gives root fewer. It blocks for as long as the file system does.
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        self.as_user(|| {
-            let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-            let flags = OFlags::PATH | OFlags::CLOEXEC;
-            open_plain(&rustix::fs::openat2(&self.folder, path, flags, Mode::empty(), resolve)?)
-        })
+        self.as_user(|| open_plain(&self.find(path)?))
+    }
+
+    /// Its `/tmp`, which this keeps even if that is a container's own and the container ends.
+    pub fn temporary(&self) -> io::Result<Self> {
+        Ok(Self { folder: self.as_user(|| self.find("/tmp".as_ref()))?, user: self.user })
+    }
+
+    fn find(&self, path: &Path) -> io::Result<OwnedFd> {
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat2(&self.folder, path, flags, Mode::empty(), resolve)?)
     }
 
     /// These ids hold for the calling thread alone.

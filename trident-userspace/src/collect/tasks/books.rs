@@ -14,7 +14,10 @@ use super::{
     slots::{Census, Change, Role, Slots, Turn},
 };
 use crate::{
-    collect::readings::{group, reading},
+    collect::{
+        readings::{group, reading},
+        stacks::Seating,
+    },
     jobs::{Roster, Seat, Stint, Target, Thread},
     model::{Group, JobId, Record, Sample, SeriesKind, TaskId, TaskSample, usage},
 };
@@ -82,6 +85,20 @@ impl Books {
             Some(owners) => owners.all().map(seated).collect(),
             None => (1..).take(self.roster.ids().len()).map(seated).collect(),
         }
+    }
+
+    /// Whose each owner's samples are, given the `changes` just gathered.
+    pub fn seating(&self, changes: &[Change]) -> Seating {
+        let job = |(owner, seat): (Owner, Seat)| (owner, (seat != UNWATCHED).then_some(seat.job));
+        let mut seating =
+            Seating { owners: self.seats().into_iter().map(job).collect(), ..Seating::default() };
+        for Change { owner, seat, task, .. } in changes.iter().filter(|change| !change.is_bucket())
+        {
+            if seating.owners.get(owner) != Some(&Some(seat.job)) {
+                seating.processes.insert((*owner, task.pid), seat.job);
+            }
+        }
+        seating
     }
 
     pub fn listen(&mut self) -> Result<()> {

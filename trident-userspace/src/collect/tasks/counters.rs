@@ -94,8 +94,8 @@ impl Counters {
         Ok(self.possible.iter().copied().zip(states.iter().map(|state| state.0)).collect())
     }
 
-    /// Opens the counters of those of `online` that have none, or dead ones.
-    pub fn revive(&mut self, layout: &Layout, online: &[u32]) -> Result<()> {
+    /// Opens the counters of those of `online` that have none, or dead ones, and lists those CPUs.
+    pub fn revive(&mut self, layout: &Layout, online: &[u32]) -> Result<Vec<u32>> {
         let mut opened = Vec::new();
         for (cpu, state) in self.states()? {
             if state.hotplug_steps != state.opened_at_step {
@@ -109,6 +109,7 @@ impl Counters {
         }
         self.check_that_groups_run(layout, &mut opened)?;
 
+        let cpus = opened.iter().map(|(cpu, ..)| *cpu).collect();
         for (cpu, steps, mut open) in opened {
             let row = match open.round.front().map(|turn| &mut open.rotating[*turn]) {
                 Some(group) => group.events.enable().map(|()| group.row)?,
@@ -121,7 +122,7 @@ impl Counters {
                 self.open.insert(cpu, open);
             }
         }
-        Ok(())
+        Ok(cpus)
     }
 
     /// Closes every counter until the next [`Self::revive`]. The programs' reads then fail, and they

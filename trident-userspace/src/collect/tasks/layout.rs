@@ -10,7 +10,7 @@ use trident_ebpf::{
     MAX_COUNTERS, Offsets, Phase, ROTATING, Row, SOFTWARE, STEADY, UNSEEN, UNSEEN_SOFTWARE,
 };
 
-use super::{accounts::Accounts, counts::Counts};
+use super::{accounts::Accounts, counts::Counts, sampled::Placed};
 use crate::{
     collect::{PAGE_FAULTS, scaled},
     model::{Group, Reading, Series, SeriesKind},
@@ -145,6 +145,25 @@ impl Layout {
         let Phase { first_tally, steady, rotating, .. } = self.phases[row];
         let first = usize::from(first_tally);
         first..first + self.most_counters[SOFTWARE] as usize + usize::from(steady + rotating)
+    }
+
+    /// The groups of the CPUs that have this row, each with its places among the row's tallies.
+    pub fn placed(&self, row: usize) -> Vec<Placed> {
+        let software = self.most_counters[SOFTWARE] as usize;
+        let from = |first: usize, group: &Option<Arc<Group>>, is_on: bool| {
+            let group = group.clone()?;
+            let places = is_on.then_some(first..first + group.series.len());
+            Some((group, places))
+        };
+        let firsts = [0, self.faults_first.into()].into_iter().zip(&self.software_groups);
+        let mut placed: Vec<_> =
+            firsts.filter_map(|(first, group)| from(first, group, true)).collect();
+        for rows in self.core_rows.iter().filter(|rows| rows.contains(&row)) {
+            let hardware =
+                |own| from(software, &self.row_groups[own], own == rows.start || own == row);
+            placed.extend(rows.clone().filter_map(hardware));
+        }
+        placed
     }
 
     /// `running` holds, for each row's group, the share of the time that it had the PMU, where the

@@ -12,6 +12,8 @@ mod offsets;
 mod owners;
 mod pool;
 mod programs;
+mod sampled;
+mod sampling;
 mod slots;
 
 use std::{
@@ -35,9 +37,11 @@ use self::{
     memory::{Capacity, Memory},
     owners::Owners,
     programs::Programs,
+    sampling::{Events, Sampler},
     slots::{Role, Slots},
 };
 use crate::{
+    collect::stacks::Stacks,
     host::{privileges, topology},
     jobs::{Rules, Target},
     model::{Group, Note, Record, Sample},
@@ -88,6 +92,7 @@ pub struct Tasks {
     sysfs: PathBuf,
     /// Dropped first, so that the programs are gone before their counters.
     _programs: Programs,
+    sampler: Option<Sampler>,
     counters: Counters,
     books: Books,
     bells: RingBuf<MapData>,
@@ -100,15 +105,16 @@ pub struct Tasks {
 
 impl Tasks {
     /// Starts counting; no other thread may open a file meanwhile. Fails with [`NeverRuns`] if the plan's groups are too large.
-    pub fn start(target: &Target, plan: &Plan, sysfs: &Path, options: Options) -> Result<Self> {
+    pub fn start(target: &Target, plan: &mut Plan, sysfs: &Path, options: Options) -> Result<Self> {
         sys::map_large_blocks();
-        let kernel = offsets::find(target.hierarchies())?;
+        let kernel = offsets::find(target.hierarchies(), plan.sampling.is_some())?;
         let layout = Layout::new(plan, &kernel.offsets)?;
         // The kernel's own list, whatever machine is rehearsed: it orders the per-CPU maps.
         let possible = topology::possible_cpus(Path::new("/sys"))?;
         let online = topology::online_cpus(sysfs)?;
         let uncore: usize = plan.uncore.iter().map(|uncore| uncore.encodings.len()).sum();
-        privileges::require_descriptors(online.len() * layout.counters_per_cpu as usize + uncore)?;
+        let each = layout.counters_per_cpu as usize + 2 * plan.sampling.iter().count();
+        privileges::require_descriptors(online.len() * each + uncore)?;
 
         let threads = options.max_tasks.unwrap_or(u32::try_from(online.len() * 128)?.max(1 << 14));
         let discovers = matches!(target, Target::Jobs(_));
@@ -116,8 +122,16 @@ impl Tasks {
             if discovers { options.max_cgroups.into() } else { target.jobs().len().try_into()? };
         let capacity = Capacity { owners, threads };
         let timed_reads = !plan.cores.is_empty() && programs::reads_are_timed();
-        let settings =
-            programs::settings(target, &layout, capacity, options.exact, timed_reads, &kernel)?;
+        let pace = plan.sampling.as_ref().map(|sampling| sampling.pace);
+        let settings = programs::settings(
+            target,
+            &layout,
+            capacity,
+            options.exact,
+            timed_reads,
+            &kernel,
+            pace,
+        )?;
         let mut programs = Programs::create(
             &settings,
             &kernel.offsets,
@@ -135,11 +149,15 @@ impl Tasks {
         if let Some(owners) = &mut books.owners {
             owners.search(&mut books.roster)?;
         }
+        let start = |sampling| Events::start(&mut programs, sampling, &online, &mut plan.notes);
+        let events = plan.sampling.as_ref().map(start).transpose()?;
         counters.revive(&layout, &online)?;
         // The CPUs started one by one; the run starts here.
         counters.flush()?;
         books.discard()?;
+        let sampler = events.map(|events| Sampler::start(&mut programs, events, &layout, capacity));
         Ok(Self {
+            sampler: sampler.transpose()?,
             bells: programs.take("BELLS")?,
             logger: EbpfLogger::init(&mut programs.ebpf)?,
             _programs: programs,
@@ -150,7 +168,6 @@ impl Tasks {
             counters,
             books,
             hotplug: Hotplug::default(),
-
             ran_out: false,
             revival_failure: None,
         })
@@ -224,22 +241,31 @@ impl Tasks {
     /// until the next call.
     pub fn revive(&mut self) -> Result<()> {
         if !self.counters.paused && self.hotplug.ever && self.counters.any_dead()? {
-            let revived = topology::online_cpus(&self.sysfs)
-                .and_then(|online| self.counters.revive(&self.layout, &online));
-            self.revival_failure = revived
+            self.revival_failure = self
+                .open_counters()
                 .err()
                 .map(|error| format!("A CPU that came online is not counted: {error:#}"));
         }
         Ok(())
     }
 
+    fn open_counters(&mut self) -> Result<()> {
+        let opened = self.counters.revive(&self.layout, &topology::online_cpus(&self.sysfs)?)?;
+        self.sampler.as_mut().map_or(Ok(()), |sampler| sampler.revive(&opened))
+    }
+
+    pub fn stacks(&mut self) -> Option<&mut Stacks> {
+        self.sampler.as_mut().map(|sampler| &mut sampler.stacks)
+    }
+
     pub fn pause(&mut self) -> Result<()> {
+        self.sampler.iter_mut().for_each(Sampler::pause);
         self.counters.pause(&self.layout)
     }
 
     pub fn resume(&mut self) -> Result<()> {
         self.counters.paused = false;
-        self.counters.revive(&self.layout, &topology::online_cpus(&self.sysfs)?)
+        self.open_counters()
     }
 
     /// How many groups take turns; fewer than two need no [`Self::rotate`].
@@ -286,10 +312,20 @@ impl Tasks {
             self.counters.running_shares(&self.layout, &busy)?
         };
 
+        let seating = self.sampler.is_some().then(|| self.books.seating(&changes));
         let overflowed = changes.iter().any(|change| change.role == Role::Overflow);
         let (before, after, all) =
             self.books.enter(changes, (&self.layout, &running), flushed, sample);
         let notes = self.notes(overflowed, &all, &running).into_iter().map(Record::Note);
+        if let Some((sampler, mut seating)) = self.sampler.as_mut().zip(seating) {
+            if last {
+                sampler.finish(self.books.slots.census()?.live.iter().map(|(slot, _)| *slot))?;
+            }
+            let unsent = |owner: &u32| Some((*owner, sampler.take_lost(*owner)?));
+            seating.lost = seating.owners.keys().filter_map(unsent).collect();
+            seating.live = self.books.roster.ids().collect();
+            sampler.stacks.cut(seating, sample, &after, last);
+        }
         self.books.recycle(&closing)?;
         Ok((notes.chain(before).collect(), after))
     }

@@ -3,18 +3,22 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use trident_ebpf::{Offsets, WaitOffsets};
+use trident_ebpf::{Offsets, WaitOffsets, stacks::StackOffsets};
 
 use super::programs::{TOO_OLD, has_regs_helper};
-use crate::host::{
-    btf::{Btf, Ids},
-    cgroup::{Hierarchy, Version},
+use crate::{
+    host::{
+        btf::{Btf, Ids},
+        cgroup::{Hierarchy, Version},
+    },
+    symbols::Registers,
 };
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
-const TYPES: [&str; 29] = [
+const TYPES: [&str; 30] = [
     "task_struct",
+    "mm_struct",
     "cfs_rq",
     "rq",
     "css_set",
@@ -55,11 +59,15 @@ pub struct Kernel {
 }
 
 /// `hierarchies` are those of the watched cgroups.
-pub fn find(hierarchies: &[Hierarchy]) -> Result<Kernel> {
+pub fn find(hierarchies: &[Hierarchy], samples_stacks: bool) -> Result<Kernel> {
     let regs_helper = has_regs_helper();
     let describe = |btf: Btf| {
         let mut offsets = look_up(&btf, hierarchies)?;
         offsets.waits = wait_offsets(&btf, regs_helper).unwrap_or(offsets.waits);
+        if samples_stacks {
+            offsets.stacks =
+                stack_offsets(&btf, &offsets).context("it lacks what --stacks needs")?;
+        }
         // The first is the tracepoint's own.
         let bio_second = btf.parameters("btf_trace_block_getrq") > Some(2);
         Ok(Kernel { offsets, regs_helper, bio_second, types: btf.into_ids() })
@@ -127,12 +135,12 @@ fn look_up(btf: &Btf, hierarchies: &[Hierarchy]) -> Result<Offsets> {
         (offsets.task_cfs_rq, offsets.cfs_rq_rq, offsets.rq_clock) = (cfs_rq, rq, clock);
     }
 
+    offsets.task_cred = field("task_struct.real_cred")?;
+    offsets.cred_uid = field("cred.uid")?;
     if hierarchies.is_empty() {
         return Ok(offsets);
     }
     offsets.task_parent = field("task_struct.real_parent")?;
-    offsets.task_cred = field("task_struct.real_cred")?;
-    offsets.cred_uid = field("cred.uid")?;
     offsets.task_cgroups = field("task_struct.cgroups")?;
     for (offset, hierarchy) in offsets.css_set_cgroup.iter_mut().zip(hierarchies) {
         *offset = if let Version::V1(controller) = hierarchy.version {
@@ -156,6 +164,19 @@ fn look_up(btf: &Btf, hierarchies: &[Hierarchy]) -> Result<Offsets> {
         Err(_) => offsets.cgroup_ancestor_ids = field("cgroup.ancestor_ids")?,
     }
     Ok(offsets)
+}
+
+fn stack_offsets(btf: &Btf, offsets: &Offsets) -> Option<StackOffsets> {
+    let field = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
+    let pointer = if cfg!(target_arch = "aarch64") { "uw.tp_value" } else { "fsbase" };
+    let found = StackOffsets {
+        task_mm: field("task_struct.mm")?,
+        mm_start_stack: field("mm_struct.start_stack")?,
+        task_thread_pointer: field(&format!("task_struct.thread.{pointer}"))?,
+        stack_pointer: Registers::STACK_WORD.try_into().ok()?,
+    };
+    // The way to a thread's registers.
+    (offsets.waits.task_stack != 0).then_some(found)
 }
 
 fn wait_offsets(btf: &Btf, regs_helper: bool) -> Option<WaitOffsets> {

@@ -15,19 +15,20 @@ use anyhow::{Context, Result, anyhow, ensure};
 use aya::{
     Ebpf, EbpfLoader, Endianness,
     maps::{HashMap, Map, MapData},
-    programs::{BtfTracePoint, ProgramType, RawTracePoint},
+    programs::{BtfTracePoint, PerfEvent, ProgramType, RawTracePoint},
     sys::{BpfHelper, is_helper_supported},
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use trident_ebpf::{
     MAX_HIERARCHIES, MAX_TARGET_LEVEL, NEWS_PER_OWNER, NOBODY, OTHER, Offsets, Owner,
-    PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope,
+    PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope, stacks::WANTING_THREADS,
 };
 
 use super::{calls, layout::Layout, memory::Capacity, offsets::Kernel};
 use crate::{
     host::btf::Ids,
     jobs::Target,
+    plan::Pace,
     sys::{self, Shared},
 };
 
@@ -64,6 +65,7 @@ pub fn settings(
     exact: bool,
     timed_reads: bool,
     kernel: &Kernel,
+    pace: Option<Pace>,
 ) -> Result<Settings> {
     let scope = match target {
         Target::Cgroups(cgroups) => {
@@ -102,6 +104,7 @@ pub fn settings(
         regs_helper: kernel.regs_helper.into(),
         bio_second: kernel.bio_second.into(),
         slots_per_bell: (capacity.threads / 8).max(1),
+        wait_period_ns: pace.map_or(0, Pace::wait_period_ns),
     })
 }
 
@@ -146,6 +149,7 @@ impl Programs {
             if settings.scope == scope::PROCESSES { MOST_PIDS / PIDS_PER_PAGE } else { 1 };
         let news_bytes =
             (settings.discovers * capacity.owners).max(1) * u32::try_from(NEWS_PER_OWNER)?;
+        let sized = |entries: u32| if settings.wait_period_ns == 0 { 1 } else { entries };
         let calls = calls::table();
         let log_level = log::max_level() as u8;
         let ebpf = bare_loader()?
@@ -162,6 +166,9 @@ impl Programs {
             .map_max_entries("FREE_OWNERS", capacity.owners)
             .map_max_entries("NEWS", news_bytes.next_power_of_two())
             .map_max_entries("MEMBERS", member_pages)
+            .map_max_entries("TRACES", sized(cpus.next_power_of_two().clamp(16, 256) << 20))
+            .map_max_entries("WANTED", sized(WANTING_THREADS))
+            .map_max_entries("LOST", sized(capacity.owners + 1))
             .load(OBJECT)
             .map_err(explain)?;
         let Some(Map::PerfEventArray(counters)) = ebpf.map("COUNTERS") else {
@@ -227,6 +234,21 @@ impl Programs {
             tree.mark_members(|pid| members[pid as usize].swap(1, Ordering::SeqCst) == 0)?;
         }
         Ok(())
+    }
+
+    /// Loads the program for the events that take samples.
+    pub fn sampler(&mut self) -> Result<OwnedFd> {
+        let program = program::<PerfEvent>(&mut self.ebpf, "trident_sample")?;
+        program.load().map_err(explain)?;
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    /// From here on, the waits that the switch program chooses are sampled.
+    pub fn attach_woken(&mut self) -> Result<()> {
+        let tracepoint = if cfg!(target_arch = "aarch64") { "ipi_entry" } else { "irq_work_entry" };
+        let program = program::<RawTracePoint>(&mut self.ebpf, "trident_woken")?;
+        program.load().map_err(explain)?;
+        Ok(program.attach(tracepoint).map(drop)?)
     }
 
     /// Takes a map as one of aya's types. Call only once the programs are loaded.

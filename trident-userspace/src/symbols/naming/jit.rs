@@ -30,14 +30,14 @@ pub struct Maps(IndexMap<(u64, u64), Map>);
 impl Maps {
     pub fn name(
         &mut self,
-        root: &Root,
+        folder: &Root,
         pid: u32,
         addresses: &[u64],
     ) -> io::Result<Vec<Option<Frame>>> {
-        let file = root.open(format!("/tmp/perf-{pid}.map").as_ref())?;
+        let file = folder.open(format!("perf-{pid}.map").as_ref())?;
         let status = file.metadata()?;
         // Anyone can put a file in /tmp.
-        if ![0, root.user[0]].contains(&status.uid()) {
+        if ![0, folder.user[0]].contains(&status.uid()) {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let key = (status.dev(), status.ino());

@@ -109,9 +109,9 @@ impl Namer {
         self.kernel.name(addresses)
     }
 
-    /// Code that a process has generated. `pid` is as the process itself sees it.
-    pub fn jit(&mut self, root: &Root, pid: u32, addresses: &[u64]) -> Vec<Option<Frame>> {
-        self.maps.name(root, pid, addresses).unwrap_or_else(|_| vec![None; addresses.len()])
+    /// Code that a process has generated. `folder` is its `/tmp`, and `pid` is as it sees it.
+    pub fn jit(&mut self, folder: &Root, pid: u32, addresses: &[u64]) -> Vec<Option<Frame>> {
+        self.maps.name(folder, pid, addresses).unwrap_or_else(|_| vec![None; addresses.len()])
     }
 
     /// Of the children, ended ones included.

@@ -39,7 +39,7 @@ fn a_perf_map_is_followed_as_it_grows_and_is_rewritten() {
     let name = format!("perf-{pid}.map");
     let mut namer = Namer::default();
     let mut labels = |addresses: &[u64]| -> Vec<_> {
-        let frames = namer.jit(&root(), pid, addresses);
+        let frames = namer.jit(&root().temporary().unwrap(), pid, addresses);
         frames.iter().map(|frame| frame.as_ref().map(Frame::label).unwrap_or_default()).collect()
     };
     assert_eq!(labels(&[0x1000]), [""]);

@@ -1,0 +1,118 @@
+//! `--stacks`: samples of running threads and of waits, each with a copy of the thread's stack.
+//!
+//! Unwinding here would need each binary's tables before its first sample, which a short process
+//! and a library loaded later do not wait for. A sample can come in an NMI, within any other
+//! program, so this only reads what those keep.
+
+pub mod send;
+pub mod wait;
+
+use aya_ebpf::{
+    bindings::BPF_F_MMAPABLE,
+    helpers::{
+        bpf_get_current_task_btf, bpf_get_stack, bpf_ktime_get_ns, bpf_task_pt_regs,
+        generated::bpf_probe_read_kernel,
+    },
+    macros::map,
+    maps::{Array, PerCpuArray},
+};
+use trident_ebpf::{
+    MAX_COUNTERS, NOBODY, OTHER, Owner,
+    stacks::{Trace, Worth},
+};
+
+use crate::{
+    kernel::{Pointer, Task},
+    maps::{add, constant, entry},
+};
+
+/// What a CPU remembers between two samples.
+#[repr(C)]
+pub struct State {
+    /// When the counters had these values.
+    pub sampled_at: u64,
+    pub values: [u64; MAX_COUNTERS],
+    /// The task whose wait has been chosen, until its stack has been copied.
+    pub waiter: u64,
+    pub owner: u64,
+    pub wait: Worth,
+    /// When the chosen waits would have ended, had they come at the sampling rate.
+    pub calm_at: u64,
+}
+
+#[map]
+static SAMPLERS: PerCpuArray<State> = PerCpuArray::with_max_entries(1, 0);
+/// One for each kind, as one kind can interrupt another.
+#[map]
+static DRAFTS: PerCpuArray<Trace> = PerCpuArray::with_max_entries(3, 0);
+/// By owner: what could not be sent.
+#[map]
+static LOST: Array<Worth> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+#[inline(always)]
+pub fn state() -> Option<&'static mut State> {
+    entry(SAMPLERS.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn draft(kind: u32) -> Option<&'static mut Trace> {
+    entry(DRAFTS.get_ptr_mut(kind))
+}
+
+/// The rest of a node whose jobs are watched is counted, but not sampled.
+#[inline(always)]
+pub fn is_sampled(owner: Owner) -> bool {
+    owner != NOBODY && (owner != OTHER || constant!(SETTINGS.discovers) == 0)
+}
+
+#[inline(always)]
+pub fn lose(owner: Owner, worth: &Worth) {
+    if let Some(lost) = entry(LOST.get_ptr_mut(owner)) {
+        add(&mut lost.samples, worth.samples);
+        add(&mut lost.events, worth.events);
+        add(&mut lost.blocked_ns, worth.blocked_ns);
+        add(&mut lost.run_queue_ns, worth.run_queue_ns);
+    }
+}
+
+/// Fills in who `task` is, and where it stands in user mode.
+#[inline(always)]
+pub fn describe(trace: &mut Trace, kind: u32, task: Task<false>, owner: Owner) {
+    // SAFETY: the helper has no preconditions.
+    trace.time_ns = unsafe { bpf_ktime_get_ns() };
+    (trace.kind, trace.owner) = (kind, owner);
+    (trace.pid, trace.tid) = (task.visible_pid(), task.visible_tid());
+    (trace.user, trace.comm) = (task.user(), task.comm());
+    trace.has_user_mode = task.0.follow(constant!(OFFSETS.stacks.task_mm)).is_some().into();
+    trace.kernel_frames = 0;
+    let registers = kernel_stack(task).wrapping_add(registers_offset());
+    // What follows `pt_regs` is not mapped.
+    let size = ((constant!(OFFSETS.stacks.stack_pointer) + 2) * 8)
+        .min(size_of_val(&trace.registers) as u32);
+    // SAFETY: the buffer has the size given, and any address will do.
+    unsafe { bpf_probe_read_kernel((&raw mut trace.registers).cast(), size, registers as _) };
+}
+
+#[inline(always)]
+fn kernel_stack(task: Task<false>) -> u64 {
+    task.0.read(constant!(OFFSETS.waits.task_stack))
+}
+
+/// Where in its kernel stack any task keeps its user-mode registers.
+#[inline(always)]
+fn registers_offset() -> u64 {
+    if constant!(SETTINGS.regs_helper) == 0 {
+        return constant!(OFFSETS.waits.stack_regs).into();
+    }
+    // SAFETY: the argument is a task that the verifier knows as one.
+    let own = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
+    Pointer::<true>(own as *const u8).number().wrapping_sub(kernel_stack(Task::current()))
+}
+
+#[inline(always)]
+pub fn add_kernel_frames(trace: &mut Trace, context: *mut core::ffi::c_void) {
+    let size = size_of_val(&trace.kernel) as u32;
+    // SAFETY: the buffer has the size given.
+    let bytes = unsafe { bpf_get_stack(context, (&raw mut trace.kernel).cast(), size, 0) };
+    trace.kernel_frames = u32::try_from(bytes).unwrap_or(0) / 8;
+}

@@ -1,0 +1,174 @@
+//! Puts a trace into the ring, with the pages of the stack that may hold its callers.
+
+use aya_ebpf::{
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
+    helpers::generated::{
+        bpf_probe_read_kernel, bpf_probe_read_user, bpf_ringbuf_reserve, bpf_ringbuf_submit,
+    },
+    macros::map,
+    maps::{HashMap, PerCpuArray, RingBuf},
+};
+use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, WANTED_PAGES, Wanted, kind};
+
+use crate::{
+    kernel::Task,
+    maps::{constant, entry},
+};
+
+/// Nobody sleeps on this one: the collector looks ten times a second, or when `HURRY` rings.
+#[map]
+static TRACES: RingBuf = RingBuf::with_byte_size(1, 0);
+#[map]
+static HURRY: RingBuf = RingBuf::with_byte_size(1, 0);
+#[map]
+static WANTED: HashMap<u32, Wanted> = HashMap::with_max_entries(1, 0);
+
+/// On x86-64 a function's saved registers can lie this far below the stack pointer.
+const RED_ZONE: u64 = 128;
+/// Of a stack that is too deep, so many pages come from its top.
+const OUTER_PAGES: u64 = 16;
+/// A top that is further away is another stack's: this is a coroutine's, or one for signals.
+const DEEPEST: u64 = 1 << 32;
+const UNKNOWN_STACK_PAGES: u64 = 16;
+const PROGRAM_COUNT: usize = 1024;
+
+/// The address space last sampled for a process id's low bits.
+static mut PROGRAMS: [u64; PROGRAM_COUNT] = [0; PROGRAM_COUNT];
+
+/// The pages to copy: `inner` from `bottom` up, the rest of `usual` from `top` down, and then the
+/// wanted ones up to `count`.
+#[repr(C)]
+struct Extent {
+    bottom: u64,
+    top: u64,
+    inner: u64,
+    usual: u64,
+    count: u64,
+    tid: u64,
+}
+
+/// One for each kind of trace.
+#[map]
+static EXTENTS: PerCpuArray<Extent> = PerCpuArray::with_max_entries(3, 0);
+
+/// Interrupts this CPU as soon as it takes interrupts again, as waking a ring's reader does.
+#[inline(always)]
+pub fn interrupt_self() -> bool {
+    TRACES.output::<u64>(0, BPF_RB_FORCE_WAKEUP.into()).is_ok()
+}
+
+/// Sends the draft of that kind.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn send_trace(kind: u32) -> i32 {
+    let Some(trace) = super::draft(kind) else { return 0 };
+    let is_new = plan_pages(kind) != 0;
+    if !copy(trace) {
+        super::lose(trace.owner, &trace.worth);
+    }
+    // A new process's files must be opened while it lives.
+    if is_new || TRACES.query(BPF_RB_AVAIL_DATA.into()) > TRACES.query(BPF_RB_RING_SIZE.into()) / 4
+    {
+        let _ = HURRY.output::<u64>(0, 0);
+    }
+    0
+}
+
+/// Fills in the extent, and says whether the process is running another program than it was.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn plan_pages(kind: u32) -> i32 {
+    let (Some(trace), Some(extent)) = (super::draft(kind), entry(EXTENTS.get_ptr_mut(kind))) else {
+        return 0;
+    };
+    if kind == kind::BLOCKED || trace.has_user_mode == 0 {
+        extent.count = 0;
+        return 0;
+    }
+    let task = Task::current();
+    let memory = task.0.read::<u64>(constant!(OFFSETS.stacks.task_mm));
+    *extent = find_extent(trace, task, memory);
+    // SAFETY: an entry that is replaced meanwhile stays readable, and any address will do.
+    extent.count += unsafe { WANTED.get(trace.tid) }.map_or(0, |wanted| wanted.count);
+    // SAFETY: the index is in range, and a lost update costs only a wake-up.
+    let before = unsafe { (&raw mut PROGRAMS[trace.pid as usize % PROGRAM_COUNT]).replace(memory) };
+    (before != memory).into()
+}
+
+/// Zero for a page that is not to be copied.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn page_address(kind: u32, index: u64) -> u64 {
+    let Some(extent) = entry(EXTENTS.get_ptr_mut(kind)) else { return 0 };
+    if index >= extent.count {
+        0
+    } else if index < extent.inner {
+        extent.bottom + index * PAGE
+    } else if index < extent.usual {
+        extent.top - (index - extent.inner) * PAGE
+    } else {
+        // SAFETY: as in `plan_pages`.
+        let wanted = unsafe { WANTED.get(extent.tid as u32) };
+        wanted.map_or(0, |wanted| wanted.pages[(index - extent.usual) as usize % WANTED_PAGES])
+    }
+}
+
+/// The first thread's stack ends where the kernel began it. The C library puts any other thread's
+/// control block on top of its stack.
+#[inline(always)]
+fn find_extent(trace: &Trace, task: Task<false>, memory: u64) -> Extent {
+    let pointer = trace.registers[constant!(OFFSETS.stacks.stack_pointer) as usize % 32];
+    let bottom = pointer.wrapping_sub(RED_ZONE) & !(PAGE - 1);
+    let first: u64 =
+        Task::<false>::at(memory as _).0.read(constant!(OFFSETS.stacks.mm_start_stack));
+    let other: u64 = task.0.read(constant!(OFFSETS.stacks.task_thread_pointer));
+    let depth = first.wrapping_sub(bottom).min(other.wrapping_sub(bottom));
+    let pages = if depth > DEEPEST { UNKNOWN_STACK_PAGES } else { depth / PAGE + 1 };
+    let usual = pages.min(USUAL_PAGES as u64);
+    let inner = if pages == usual { usual } else { usual - OUTER_PAGES };
+    let top = bottom.wrapping_add(depth) & !(PAGE - 1);
+    Extent { bottom, top, inner, usual, count: usual, tid: trace.tid.into() }
+}
+
+/// Hides a value from the compiler, which would otherwise lose what the verifier knows of it.
+#[inline(always)]
+fn opaque(mut value: u64) -> u64 {
+    // SAFETY: it changes nothing.
+    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value) };
+    value
+}
+
+#[inline(always)]
+fn copy(trace: &Trace) -> bool {
+    let Some(&mut Extent { count, .. }) = entry(EXTENTS.get_ptr_mut(trace.kind)) else {
+        return false;
+    };
+    // The verifier follows each turn apart, and so sees a constant size.
+    let mut room = 1;
+    while opaque(room) < (USUAL_PAGES + WANTED_PAGES) as u64 && opaque(room) < count {
+        room = opaque(room * 2);
+    }
+    let size = size_of::<Trace>() as u64 + room * size_of::<Page>() as u64;
+    // SAFETY: the map is a ring; all writes are within the size reserved, which is then submitted.
+    unsafe {
+        let item = bpf_ringbuf_reserve((&raw const TRACES).cast_mut().cast(), size, 0);
+        if item.is_null() {
+            return false;
+        }
+        bpf_probe_read_kernel(item, size_of::<Trace>() as u32, core::ptr::from_ref(trace).cast());
+        let pages = item.cast::<Trace>().add(1).cast::<Page>();
+        let mut index = 0;
+        while index < room {
+            let page = pages.add(index as usize);
+            let address = page_address(trace.kind, index);
+            // A page that was never touched is not there, and holds no caller.
+            let copied = address != 0
+                && bpf_probe_read_user((&raw mut (*page).words).cast(), PAGE as u32, address as _)
+                    == 0;
+            (*page).address = if copied { address } else { 0 };
+            index = opaque(index + 1);
+        }
+        bpf_ringbuf_submit(item, BPF_RB_NO_WAKEUP.into());
+    }
+    true
+}

@@ -1,0 +1,158 @@
+//! The node's processes as they were at a sample. What is forgotten is read from `/proc` again.
+
+use std::{
+    rc::Rc,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use trident_ebpf::stacks::Trace;
+
+use super::{
+    changes::{Change, Changes},
+    errands::Errands,
+    identity::{self, View},
+    space::{Mapping, Space},
+    tally::Origin,
+};
+use crate::symbols::Root;
+
+/// A process is kept so long after its exit, after its last change, and after its last sample.
+const KEPT_EXITED: Duration = Duration::from_secs(1);
+const KEPT: Duration = Duration::from_mins(1);
+const KEPT_SAMPLED: Duration = Duration::from_mins(10);
+const MOST_BYTES: usize = 64 << 20;
+
+#[derive(Clone)]
+pub struct Identity {
+    pub view: View,
+    pub root: Arc<Root>,
+    pub rank: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Process {
+    pub space: Rc<Space>,
+    /// Otherwise it has code from before we watched.
+    is_complete: bool,
+    parent: u32,
+    pub identity: Option<Identity>,
+    /// Otherwise that is its parent's, or from before an exec.
+    is_identified: bool,
+    /// Of the code that it has generated.
+    pub generated: Option<Arc<Origin>>,
+    expires: Duration,
+    has_exited: bool,
+}
+
+impl Process {
+    /// Whether it is certain to have no code at `address`.
+    pub fn has_left(&self, address: u64) -> bool {
+        self.is_complete && self.space.find(address).is_none()
+    }
+}
+
+#[derive(Default)]
+pub struct Processes {
+    all: HashMap<u32, Process>,
+    roots: HashMap<View, Weak<Root>>,
+    /// What has been added since the last sweep.
+    bytes: usize,
+}
+
+impl Processes {
+    pub fn apply(&mut self, change: Change, now: Duration) {
+        let expires = now + KEPT;
+        match change {
+            Change::Mapped { pid, mapping } => {
+                let process = self.all.entry(pid).or_default();
+                if process.space.is_full() {
+                    (process.space, process.is_complete) = Default::default();
+                }
+                let is_shared = Rc::strong_count(&process.space) > 1;
+                self.bytes += mapping.bytes() + if is_shared { process.space.bytes() } else { 0 };
+                Rc::make_mut(&mut process.space).map(mapping);
+                process.expires = process.expires.max(expires);
+            }
+            Change::Forked { pid, parent } => {
+                let inherit = |own: &Process| Process {
+                    space: own.space.clone(),
+                    is_complete: own.is_complete,
+                    identity: own.identity.clone(),
+                    ..Process::default()
+                };
+                let child = self.all.get(&parent).map(inherit).unwrap_or_default();
+                self.all.insert(pid, Process { parent, expires, ..child });
+                self.bytes += size_of::<Process>();
+            }
+            Change::Executed { pid } => {
+                let Process { parent, identity, .. } = self.all.remove(&pid).unwrap_or_default();
+                let process = Process { parent, identity, expires, ..Process::default() };
+                self.all.insert(pid, Process { is_complete: true, ..process });
+            }
+            Change::Exited { pid, tid } => {
+                if let Some(process) = self.all.get_mut(&pid).filter(|_| pid == tid) {
+                    (process.has_exited, process.expires) = (true, now + KEPT_EXITED);
+                }
+            }
+            Change::Lost => self.all.clear(),
+        }
+        if self.bytes > MOST_BYTES / 4 {
+            self.sweep(now);
+        }
+    }
+
+    pub fn sweep(&mut self, now: Duration) {
+        self.all.retain(|_, process| process.expires > now);
+        let bytes =
+            |own: &Process| size_of::<Process>() + own.space.bytes() / Rc::strong_count(&own.space);
+        if self.all.values().map(bytes).sum::<usize>() > MOST_BYTES {
+            self.all.clear();
+        }
+        self.roots.retain(|_, root| root.strong_count() > 0);
+        self.bytes = 0;
+    }
+
+    /// The process of `trace`, to which all earlier changes have been applied.
+    pub fn sampled(
+        &mut self,
+        trace: &Trace,
+        changes: &mut Changes,
+        errands: &mut Errands,
+    ) -> &mut Process {
+        let Trace { pid, tid, user, time_ns, .. } = *trace;
+        let process = self.all.entry(pid).or_default();
+        let kept = if process.has_exited { KEPT_EXITED } else { KEPT_SAMPLED };
+        process.expires = Duration::from_nanos(time_ns) + kept;
+        let parent = process.parent;
+
+        if !process.is_complete {
+            let mut read = |pid| errands.run(user[0], move || Mapping::all_of(pid)).done();
+            // A process that has only forked is much like its parent.
+            let found = [pid, tid, parent].into_iter().find_map(|id| {
+                let is_same =
+                    |changes: &mut Changes| !changes.has_executed(if id == tid { pid } else { id });
+                read(id).filter(|mappings| !mappings.is_empty() && is_same(changes))
+            });
+            if let Some(mappings) = found {
+                self.bytes += mappings.iter().map(Mapping::bytes).sum::<usize>();
+                Rc::make_mut(&mut process.space).underlay(mappings);
+                process.is_complete = true;
+            }
+        }
+
+        let is_known = process.identity.as_ref().is_some_and(|own| own.view.1 == user);
+        if !(is_known && process.is_identified)
+            && let Some(Some(found)) =
+                errands.run(user[0], move || identity::find([pid, tid, parent], user)).done()
+        {
+            let known = self.roots.entry(found.view).or_default();
+            let root = known.upgrade().unwrap_or_else(|| found.root.into());
+            *known = Arc::downgrade(&root);
+            process.identity = Some(Identity { view: found.view, root, rank: found.rank });
+            process.is_identified = true;
+        }
+        process
+    }
+}

@@ -1,0 +1,163 @@
+//! The thread that turns tallies into profiles, within the limits of each job.
+
+use std::{
+    hash::BuildHasher,
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::Duration,
+};
+
+use foldhash::{HashMap, HashSet, quality::RandomState};
+
+use super::{
+    names::{Frames, Names},
+    tally::{Origin, Runner, Site, Tally},
+};
+use crate::model::{
+    JobId, Profile,
+    profile::{Frame, FrameKind, PathId, Thread, mark},
+};
+
+/// Over a job's life. Past the first, a new path keeps only its function, and past the second nothing.
+const MOST_PATHS: [usize; 2] = [100_000, 110_000];
+const MOST_THREADS: usize = 1024;
+const SWEEP_EVERY: Duration = Duration::from_secs(10);
+/// A waiter's own frames end before the first of these.
+const SWITCHES: [&str; 5] =
+    ["__schedule", "schedule_tail", "finish_task_switch", "asm_sysvec_irq_work", "el1h_64_irq"];
+
+pub struct Parcel {
+    pub job: JobId,
+    pub tally: Tally,
+    /// The job has ended.
+    pub is_final: bool,
+}
+
+pub struct Answer {
+    pub profile: Profile,
+    pub is_final: bool,
+    pub child_cpu: Duration,
+}
+
+pub fn run(event: &str, batches: &Receiver<Vec<Parcel>>, answer: impl Fn(Answer)) {
+    let host: Arc<str> = rustix::system::uname().nodename().to_string_lossy().into();
+    let (mut names, mut jobs) = (Names::default(), HashMap::<JobId, Seen>::default());
+    loop {
+        let parcels = match batches.recv_timeout(SWEEP_EVERY) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            parcels => parcels.unwrap_or_default(),
+        };
+        for Parcel { job, tally, is_final } in parcels {
+            let mut profile = Profile { job, event: event.to_owned(), ..Profile::default() };
+            jobs.entry(job).or_default().fill(&mut profile, &tally, &names.of(&tally), &host);
+            if is_final {
+                jobs.remove(&job);
+            }
+            answer(Answer { profile, is_final, child_cpu: names.namer.cpu_time() });
+        }
+        names.sweep();
+    }
+}
+
+/// What a job's profiles have named so far.
+#[derive(Default)]
+struct Seen {
+    hasher: RandomState,
+    paths: HashSet<u64>,
+    threads: HashSet<Runner>,
+}
+
+/// A path, and its hash over the job's life.
+type Known = (PathId, u64);
+
+#[derive(Clone, Copy)]
+enum Place {
+    At(Known),
+    /// Below this path there is only the switch that ended a wait.
+    Switched(Known),
+    PastLimit,
+}
+
+impl Seen {
+    fn fill(
+        &mut self,
+        profile: &mut Profile,
+        tally: &Tally,
+        names: &HashMap<&Site, Frames>,
+        host: &Arc<str>,
+    ) {
+        let mut places: Vec<Place> = Vec::with_capacity(tally.nodes.len());
+        for (caller, site) in &tally.nodes {
+            let frames = &names[site];
+            let is_switch =
+                matches!(*site.origin, Origin::Scheduler) && SWITCHES.contains(&&*frames[0].name);
+            // Without its symbols, the kernel is one frame.
+            let repeats = |caller: usize| {
+                *frames[0].name == *frames[0].module && names[&tally.nodes[caller].1] == *frames
+            };
+            let mut enter = |parent| {
+                self.extend(profile, parent, frames, MOST_PATHS[0])
+                    .map_or(Place::PastLimit, Place::At)
+            };
+            let place = match caller.map(|caller| (caller, places[caller])) {
+                None => enter(None),
+                Some((_, Place::At(known))) if is_switch => Place::Switched(known),
+                Some((caller, Place::At(known))) if !repeats(caller) => enter(Some(known)),
+                Some((_, place)) => place,
+            };
+            places.push(place);
+        }
+        for (&(node, runner), weight) in &tally.weights {
+            let path = match places[node] {
+                Place::At((path, _)) | Place::Switched((path, _)) => path,
+                Place::PastLimit => self.other_path(profile, &names[&tally.nodes[node].1][0]),
+            };
+            profile.charge(path, &self.thread(runner, host), weight);
+        }
+    }
+
+    fn extend(
+        &mut self,
+        profile: &mut Profile,
+        mut known: Option<Known>,
+        frames: &[Frame],
+        limit: usize,
+    ) -> Option<Known> {
+        for frame in frames {
+            let hash = self.hasher.hash_one((known.map(|(_, hash)| hash), frame));
+            if self.paths.len() < limit {
+                self.paths.insert(hash);
+            } else if !self.paths.contains(&hash) {
+                return None;
+            }
+            known = Some((profile.path(known.map(|(path, _)| path), frame), hash));
+        }
+        known
+    }
+
+    fn other_path(&mut self, profile: &mut Profile, function: &Frame) -> PathId {
+        if function.kind == FrameKind::Mark {
+            return profile.path(None, function);
+        }
+        let frames = [Frame::mark(mark::OTHER_PATHS), function.clone()];
+        let known = self.extend(profile, None, &frames, MOST_PATHS[1]);
+        known.map_or_else(|| profile.path(None, &frames[0]), |(path, _)| path)
+    }
+
+    fn thread(&mut self, runner: Runner, host: &Arc<str>) -> Thread {
+        let has_room = self.threads.len() < MOST_THREADS || self.threads.contains(&runner);
+        if runner.pid == 0 || !has_room {
+            return Thread {
+                host: host.clone(),
+                comm: "[other threads]".into(),
+                ..Thread::default()
+            };
+        }
+        self.threads.insert(runner);
+        let Runner { pid, tid, comm, rank } = runner;
+        let name = bytemuck::bytes_of(&comm).split(|byte| *byte == 0).next().unwrap_or_default();
+        Thread { host: host.clone(), pid, tid, comm: String::from_utf8_lossy(name).into(), rank }
+    }
+}

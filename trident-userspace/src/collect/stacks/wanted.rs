@@ -1,0 +1,48 @@
+//! Asks the kernel program for the pages that a thread's unwinding lacked: those between the ends
+//! of a very deep stack, and those of another stack.
+
+use std::collections::{HashMap, VecDeque};
+
+use aya::maps::{self, MapData};
+use trident_ebpf::stacks::{PAGE, WANTED_PAGES, WANTING_THREADS, Wanted};
+
+use crate::sys::Plain;
+
+/// One frame's callers are mostly close above it.
+const PAGES_AT_ONCE: u64 = 4;
+
+pub struct Wishes {
+    map: maps::HashMap<MapData, u32, Plain<Wanted>>,
+    /// By thread, the oldest first.
+    pages: HashMap<u32, VecDeque<u64>>,
+}
+
+impl Wishes {
+    pub fn new(map: maps::HashMap<MapData, u32, Plain<Wanted>>) -> Self {
+        Self { map, pages: HashMap::new() }
+    }
+
+    pub fn add(&mut self, tid: u32, address: u64) {
+        if self.pages.len() >= WANTING_THREADS as usize
+            && !self.pages.contains_key(&tid)
+            && let Some(&other) = self.pages.keys().next()
+        {
+            self.remove(other);
+        }
+        let (pages, first) = (self.pages.entry(tid).or_default(), address & !(PAGE - 1));
+        if pages.contains(&first) {
+            return;
+        }
+        pages.extend((0..PAGES_AT_ONCE).map(|page| first.wrapping_add(page * PAGE)));
+        pages.drain(..pages.len().saturating_sub(WANTED_PAGES));
+        let own = std::array::from_fn(|index| pages.get(index).copied().unwrap_or(0));
+        // A failure costs only what was lacking already.
+        let _ = self.map.insert(tid, Plain(Wanted { count: pages.len() as u64, pages: own }), 0);
+    }
+
+    pub fn remove(&mut self, tid: u32) {
+        if self.pages.remove(&tid).is_some() {
+            let _ = self.map.remove(&tid);
+        }
+    }
+}
