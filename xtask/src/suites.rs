@@ -19,6 +19,7 @@ pub const SLOW: &[Suite] = &[
     Suite::ManyCpus,
     Suite::Hotplug,
     Suite::Slow,
+    Suite::Peer,
     Suite::Soak,
     Suite::Fleet,
     Suite::Service,
@@ -28,7 +29,8 @@ pub const SLOW: &[Suite] = &[
 ];
 
 /// The programs that tests on the host run.
-const HOST_PACKAGES: [&str; 6] = ["bpftool", "fio", "git", "linux-perf", "strace", "sudo"];
+const HOST_PACKAGES: [&str; 9] =
+    ["bpftool", "fio", "g++", "gfortran", "git", "libc6-dbg", "linux-perf", "strace", "sudo"];
 /// What makes the binaries whose symbols are read.
 const SYMBOL_PACKAGES: [&str; 7] =
     ["clang", "dwz", "g++", "gcc-aarch64-linux-gnu", "gfortran", "libc6-dbg", "xz-utils"];
@@ -65,6 +67,8 @@ pub enum Suite {
     Hotplug,
     /// The long tests on this kernel, as root
     Slow,
+    /// Call paths of Debian's programs beside perf's, as root
+    Peer,
     /// 100,000 jobs on this kernel, as root
     Soak,
     /// An exported dataset, read by other SQL engines
@@ -109,6 +113,7 @@ impl Suite {
             Self::Unit => (Place::Unprivileged, ""),
             Self::Host => (Place::Root { ignored: false, optimised: false }, ""),
             Self::Slow => (Place::Root { ignored: true, optimised: false }, "slow::"),
+            Self::Peer => (Place::Root { ignored: true, optimised: true }, "stacks::peer::"),
             Self::Soak => (Place::Root { ignored: true, optimised: true }, "soak::"),
             Self::Fleet => (Place::Engines, "fleet::"),
             Self::Pprof => (Place::Pprof, "profiles::pprof"),
@@ -140,6 +145,9 @@ impl Suite {
             }
             Place::Engines => vec!["default-jre-headless", "python3-venv"],
             Place::Pprof => vec!["golang-github-google-pprof-dev", "golang-go"],
+            Place::Root { .. } if matches!(self, Self::Peer) => {
+                [&HOST_PACKAGES[..], &["hpcc", "python3", "xz-utils"]].concat()
+            }
             Place::Root { .. } => HOST_PACKAGES.to_vec(),
             Place::Guest { arch, .. } => arch.packages(),
             Place::Node(..) => node::packages(),

@@ -4,7 +4,8 @@ use std::os::unix::process::CommandExt;
 
 use rustix::process::Signal;
 use trident_tests::{
-    Cgroup, Collector, Process, Run, Workload, check, figure, scenario, trident, wait_until,
+    CallPaths, Cgroup, Collector, Process, Run, Workload, check, figure, scenario, trident,
+    wait_until, workload_path,
 };
 
 use crate::require_guest;
@@ -171,4 +172,50 @@ fn without_root_a_command_is_counted_on_the_counters_that_the_service_spares() {
     let run = Run::parse(&ended.stderr);
     check::within("instructions:u", best_figure(&run, "instructions:u"), 1e9, 0.02);
     assert!(run.job().metrics["ipc"].is_some());
+}
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn sampled_instructions_match_two_loops_of_known_length() {
+    require_guest();
+    let (cgroup, folder) = (Cgroup::unique(), tempfile::tempdir().unwrap());
+    let recording = folder.path().join("run.trident");
+    let lengths = [("first_loop", 3_000_000_000_u64), ("second_loop", 1_000_000_000)];
+    let job = Workload::held_in(&cgroup, &format!("two-loops {} {}", lengths[0].1, lengths[1].1));
+    let sampling = "--stacks --sample-event instructions:u --sample-period 4100000";
+    let words = format!("{sampling} -e cycles,instructions -o {}", recording.display());
+    let collector = Collector::watch(&cgroup, &words);
+    job.finish();
+    collector.stop();
+    let paths = CallPaths::of(&recording);
+    for (function, length) in lengths {
+        let own = paths.through(&["main", function]).filter(|path| path.whole);
+        assert!(!own.0.is_empty(), "{}", paths.folded());
+        check::within(function, own.sum(|path| path.events), length as f64, 0.02);
+    }
+}
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn samples_of_cycles_give_a_function_its_ipc_and_a_sleep_its_path() {
+    require_guest();
+    let folder = tempfile::tempdir().unwrap();
+    let run = |command: &mut std::process::Command| {
+        Process::run(command.current_dir(&folder)).expect_status(0)
+    };
+    let script = format!("{0} two-loops 600000000 4; {0} sleeps 3000", workload_path().display());
+    run(trident("--stacks --summary run.json -o run.trident -- sh -c").arg(script));
+    let summary = std::fs::read_to_string(folder.path().join("run.json")).unwrap();
+    let summary: serde_json::Value = serde_json::from_str(&summary).unwrap();
+    let profile = &summary["jobs"][0]["profile"];
+    assert_eq!(profile["event"], "cycles");
+    // The emulator takes one cycle for each instruction.
+    check::within("IPC", profile["places"][0]["estimates"]["ipc"].as_f64().unwrap(), 1.0, 0.02);
+    let paths = CallPaths::of(&folder.path().join("run.trident"));
+    let slept = paths.through(&["main", "sleeps", "nanosleep"]).filter(|path| path.whole);
+    assert!(
+        slept.sum(|path| path.blocked_seconds + path.run_queue_seconds) > 0.05,
+        "{}",
+        paths.folded()
+    );
 }

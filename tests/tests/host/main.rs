@@ -22,6 +22,7 @@ mod report;
 mod service;
 mod slow;
 mod soak;
+mod stacks;
 mod summaries;
 mod table;
 mod tasks;

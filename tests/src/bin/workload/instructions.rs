@@ -2,7 +2,23 @@
 
 use std::arch::asm;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+
+/// Two functions take turns, and execute these many instructions in all.
+pub fn in_two_functions([first, second]: [u64; 2], rounds: u64) -> Result<()> {
+    (0..rounds)
+        .try_for_each(|_| first_loop(first / rounds).and_then(|()| second_loop(second / rounds)))
+}
+
+#[inline(never)]
+fn first_loop(count: u64) -> Result<()> {
+    execute(count).context("in the first")
+}
+
+#[inline(never)]
+fn second_loop(count: u64) -> Result<()> {
+    execute(count).context("in the second")
+}
 
 #[expect(unsafe_code, reason = "only assembly has a known number of instructions")]
 pub fn execute(count: u64) -> Result<()> {

@@ -65,6 +65,8 @@ enum Work {
     Alternate { rounds: u32 },
     /// Execute this many instructions in user mode
     Instructions { count: u64 },
+    /// Execute these many instructions in `first_loop` and in `second_loop`
+    TwoLoops { first: u64, second: u64 },
     /// Visit cgroups in turn, fault in each, and end in the first
     Moves {
         #[arg(required = true)]
@@ -163,6 +165,7 @@ fn main() -> Result<()> {
         Work::Syscalls { count } => pace::syscalls(count),
         Work::Alternate { rounds } => alternate::run(rounds)?,
         Work::Instructions { count } => instructions::execute(count)?,
+        Work::TwoLoops { first, second } => instructions::in_two_functions([first, second], 2)?,
         Work::Moves { cgroups, pages, rounds } => moves::run(&cgroups, &pages, rounds)?,
         Work::Hops { cpus, rounds, pages } => hops::run(&cpus, rounds, pages)?,
         Work::Rename { names } => names::run(&names)?,

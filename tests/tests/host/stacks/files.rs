@@ -1,0 +1,74 @@
+//! Binaries that are gone, elsewhere, replaced or broken.
+
+use std::{fs, process::Command};
+
+use trident_tests::{Collector, Process, require_root};
+
+use super::{Bench, SAMPLING, burns_in};
+
+const CALLBACK: [&str; 5] = ["_start", "main", "by_callback", "burn", "loop at ways.c"];
+
+#[test]
+fn a_running_program_whose_file_was_replaced_keeps_its_own_names() {
+    require_root!();
+    let bench = Bench::with_ways();
+    let mut job = Process::spawn(Command::new(bench.path("ways")).args(["input", "callback"]));
+    job.wait_for("being ready", || !job.stdout().is_empty());
+    bench.shell("rm ways; cp plugin ways");
+    let recording = bench.path("run.trident");
+    let collector =
+        Collector::start(&format!("{SAMPLING} --pid {} -o {}", job.pid(), recording.display()));
+    job.close_stdin();
+    collector.finish();
+    burns_in(&bench.paths(), &CALLBACK);
+}
+
+#[test]
+fn a_program_in_a_container_that_has_gone_is_named() {
+    require_root!();
+    let inside = "mount -t tmpfs none private; cp ways private; mount -t tmpfs none /tmp; \
+                  private/ways callback jit";
+    let script = format!("mkdir private; unshare --mount --pid --fork sh -ec '{inside}'");
+    let (paths, _) = Bench::with_ways().sample(&script);
+    burns_in(&paths, &CALLBACK);
+    burns_in(&paths, &["_start", "main", "by_jit", "Script.compiled method", "burn"]);
+}
+
+#[test]
+fn a_file_that_is_overwritten_in_place_is_read_again() {
+    require_root!();
+    let script = "objcopy --strip-debug --redefine-sym burn=glow ways other; \
+                  ./ways callback; sleep 0.5; cat other >ways; ./ways fork";
+    let (paths, _) = Bench::with_ways().sample(script);
+    burns_in(&paths, &["_start", "main", "by_fork"]);
+    let wrong = paths.through(&["by_fork", "ways.c"]);
+    assert!(wrong.0.is_empty(), "{}", wrong.folded());
+}
+
+#[test]
+fn a_broken_binary_costs_only_its_own_names() {
+    require_root!();
+    let bench = Bench::with_ways();
+    let noise: Vec<u8> =
+        (0..50_000_u32).map(|at| at.wrapping_mul(2_654_435_761).to_be_bytes()[0]).collect();
+    fs::write(bench.path("noise"), noise).unwrap();
+    let (paths, _) = bench.sample(
+        "objcopy --update-section .debug_info=noise --update-section .debug_line=noise ways bad; \
+         cp ways worse; dd if=noise of=worse bs=1 seek=40 count=8 conv=notrunc status=none; \
+         ./bad callback; ./worse callback; ./ways callback",
+    );
+    let of = |comm: &str| paths.filter(|path| path.comm == comm);
+    burns_in(&of("bad"), &CALLBACK[..4]);
+    burns_in(&of("worse"), &["__libc_start_main", "qsort"]);
+    burns_in(&of("ways"), &CALLBACK);
+}
+
+#[test]
+fn a_program_that_its_user_may_not_read_stays_unread() {
+    require_root!();
+    let script =
+        "chmod 711 ways; setpriv --reuid=65534 --regid=65534 --clear-groups ./ways callback";
+    let (paths, _) = Bench::with_ways().sample(script);
+    let unread = paths.filter(|path| path.frames.last().unwrap() == "[ways]").samples();
+    assert!(unread > 120.0 && paths.through(&["burn"]).0.is_empty(), "{}", paths.folded());
+}

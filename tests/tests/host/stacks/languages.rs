@@ -1,0 +1,62 @@
+//! A known split of 3 to 1, in each language.
+
+use std::{fs, path::Path};
+
+use trident_tests::{figure, require_root};
+
+use super::{Bench, FLAGS, source};
+
+fn split(compiler: &Path, file: &str, flags: &str, [heavy, light, chain]: [&str; 3]) {
+    let bench = Bench::new();
+    bench.build(compiler, file, &format!("{flags} -o split"));
+    let paths = bench.sample("exec ./split").0.filter(|path| path.comm == "split");
+    let (all, folded) = (paths.samples(), paths.folded());
+
+    let rooted = paths.filter(|path| path.whole && path.frames[0] == "_start").samples();
+    figure!("{rooted} of {all} samples reach the entry point");
+    assert!(all > 300.0 && rooted >= 0.99 * all, "{folded}");
+
+    let text = fs::read_to_string(source(file)).unwrap();
+    let (at, marked) = (1..).zip(text.lines()).find(|(_, line)| line.contains("the loop")).unwrap();
+    let line = at + usize::from(marked.ends_with("next"));
+    let place = format!("loop at {}:{line}", file.rsplit('/').next().unwrap());
+    let [three, one] = [heavy, light].map(|own| {
+        let is_there = |frames: &[String]| {
+            let mut frames = frames.iter();
+            [own, chain, &place].iter().all(|label| frames.any(|frame| frame == label))
+        };
+        paths.filter(|path| is_there(&path.frames)).samples()
+    });
+    assert!(three + one >= 0.97 * all, "{three} and {one} in {place}:\n{folded}");
+    let (share, error) = (three / (three + one), (0.75 * 0.25 / all).sqrt());
+    figure!("heavy has {share:.3} of both, with a standard error of {error:.3}");
+    assert!((share - 0.75).abs() < 4.0 * error, "{folded}");
+}
+
+#[test]
+fn c() {
+    require_root!();
+    split("gcc".as_ref(), "programs/split.c", FLAGS, ["heavy", "light", "chain"]);
+}
+
+#[test]
+fn cpp() {
+    require_root!();
+    let names = ["heavy", "light", "chain"].map(|own| format!("physics::Solver<double>::{own}"));
+    split("g++".as_ref(), "programs/split.cpp", FLAGS, names.each_ref().map(String::as_str));
+}
+
+#[test]
+fn fortran() {
+    require_root!();
+    let names = ["physics::heavy", "physics::light", "physics::chain"];
+    split("gfortran".as_ref(), "programs/split.f90", FLAGS, names);
+}
+
+#[test]
+fn rust() {
+    require_root!();
+    let compiler = Path::new(env!("CARGO")).with_file_name("rustc");
+    let flags = "-Copt-level=2 -g -Cforce-frame-pointers=no --edition=2024";
+    split(&compiler, "examples/split.rs", flags, ["split::heavy", "split::light", "split::chain"]);
+}

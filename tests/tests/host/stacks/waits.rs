@@ -1,0 +1,62 @@
+//! Time off the CPU is charged to the path that waited.
+
+use std::process::Command;
+
+use trident_tests::{Collector, Process, allowed_cpus, check, require_root};
+
+use super::Bench;
+
+#[test]
+fn one_long_sleep_and_many_short_ones_each_get_their_length() {
+    require_root!();
+    let (paths, printed) = Bench::with_ways().sample("exec ./ways long_nap short_naps");
+    let slept = printed.lines().map(|line| line.parse::<f64>().unwrap());
+    // The short ones are 500 samples of 2,000.
+    for ((way, tolerance), slept) in
+        [("by_long_nap", 0.02), ("by_short_naps", 0.2)].into_iter().zip(slept)
+    {
+        let own = paths.through(&["_start", "main", way, "usleep", "nanosleep"]);
+        check::within(
+            way,
+            own.sum(|path| path.blocked_seconds + path.run_queue_seconds),
+            slept,
+            tolerance,
+        );
+        assert!(own.sum(|path| path.blocked_seconds) > 0.3, "{}", own.folded());
+    }
+    let ours = paths.filter(|path| path.blocked_seconds > 0.0 && path.passes(&["irq_work"]));
+    assert!(ours.0.is_empty(), "{}", ours.folded());
+}
+
+#[test]
+fn two_threads_on_one_cpu_each_queue_while_the_other_runs() {
+    require_root!();
+    let script = format!("exec taskset -c {} ./ways openmp", allowed_cpus()[0]);
+    let (paths, _) = Bench::with_ways().sample(&script);
+    let queued = paths.through(&["_omp_fn", "burn"]).sum(|path| path.run_queue_seconds);
+    // More, if others want that CPU too.
+    assert!(queued > 0.3, "{queued} s in\n{}", paths.folded());
+}
+
+#[test]
+fn a_wait_that_outlasts_the_run_is_shown() {
+    require_root!();
+    let bench = Bench::with_ways();
+    let mut job = Process::spawn(Command::new(bench.path("ways")).args(["input", "input"]));
+    job.wait_for("being ready", || job.stdout().lines().count() == 1);
+    let recording = bench.path("run.trident");
+    let collector = Collector::start(&format!(
+        "--stacks -I 100ms --pid {} -o {}",
+        job.pid(),
+        recording.display()
+    ));
+    job.write("\n");
+    job.wait_for("the second wait", || job.stdout().lines().count() == 2);
+    collector.wait_intervals(6);
+    let run = collector.stop();
+    let paths = bench.paths();
+    let blocked =
+        paths.through(&["_start", "main", "by_input", "read"]).sum(|path| path.blocked_seconds);
+    let most = 0.1 * run.intervals.len() as f64 + 1.0;
+    assert!((0.4..most).contains(&blocked), "{blocked} s in\n{}", paths.folded());
+}
