@@ -36,9 +36,10 @@ fn emptied(name: &str, [open, close]: [char; 2]) -> Option<String> {
     (depth == 0).then_some(short)
 }
 
-/// `solver.c:42`, or failing that the binary.
+/// `solver.c:42`, or failing that the binary, unless the name is only an address in that.
 pub fn source(frame: &Frame) -> String {
     match (frame.file.rsplit('/').next().unwrap_or_default(), frame.line) {
+        ("", _) if frame.name.starts_with(&format!("{}+", frame.module)) => String::new(),
         ("", _) => frame.module.to_string(),
         (file, 0) => file.to_owned(),
         (file, line) => format!("{file}:{line}"),

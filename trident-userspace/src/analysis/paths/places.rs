@@ -73,13 +73,16 @@ impl<'a> Calls<'a> {
             let anchor = self.anchors[anchor.map_or(paths[0], |(at, _)| at)];
             let callee = largest(sized(), |at| Some(self.function(callees[at]?)));
             let callee = callee.filter(|(_, sum)| *sum > size(&weight) / 2.0);
+            // A thread loses its CPU in an interrupt, which it did not call.
+            let callee = (callee.and_then(|(at, _)| Some(self.frame(callees[at]?))))
+                .filter(|callee| by != By::RunQueue || callee.kind != FrameKind::Kernel);
             let frames = self.upwards(anchor).map(|up| self.frame(up));
             Place {
                 function: &self.profile.frames[function],
                 line: Some(self.frame(anchor)).filter(|frame| frame.kind == FrameKind::Line),
                 in_loop: (frames.take_while(|frame| frame.kind != FrameKind::Function))
                     .find(|frame| frame.kind == FrameKind::Loop),
-                callee: callee.and_then(|(at, _)| Some(self.frame(callees[at]?))),
+                callee,
                 amounts: self.scale.amounts(&weight),
                 share: size(&weight) / whole,
                 estimates: self.scale.estimates(&weight),

@@ -155,6 +155,14 @@ fn a_wait_is_named_by_the_users_line_and_fits_the_verdict() {
 }
 
 #[test]
+fn an_interrupt_is_no_callee() {
+    let queued = Weight { run_queue_ns: 1 << 30, ..Weight::default() };
+    let profile = profile(&[("main :5 !asm_sysvec_apic_timer_interrupt !schedule", queued)]);
+    let told = sentence(&calls(&profile), Bottleneck::CpuWait).unwrap();
+    assert_eq!(told, "Of its waiting for a CPU, 100% was in main (main.c:5).");
+}
+
+#[test]
 fn a_place_has_its_own_top_down_if_it_has_the_samples() {
     let events = [
         "cycles",

@@ -16,6 +16,8 @@ use crate::{
 /// In one view: of one job, and of all together.
 const MOST_ROWS: [usize; 2] = [4000, 10_000];
 const LONGEST_TEXT: usize = 200;
+/// A longer name is shown without its arguments, and in full only on request.
+const LONGEST_LABEL: usize = 60;
 /// More threads or ranks than this share their bars.
 const MOST_BARS: usize = 64;
 const MEASURES: [By; 3] = [By::Cpu, By::Blocked, By::RunQueue];
@@ -75,10 +77,12 @@ fn row<'a>(row: &Row<'a>, frames: &mut IndexSet<&'a Frame>) -> Json {
 
 fn frame(frame: &Frame, texts: &mut IndexSet<String>) -> Json {
     let mut index = |own: &str| texts.insert_full(text(own)).0;
+    let [short, full] = [label, text].map(|cut| cut(&frame.label()));
     json!({
         "kind": frame.kind.name(),
         "origin": Origin::of(frame),
-        "label": text(&frame.label()),
+        "label": short,
+        "full": (full != short).then_some(&full),
         "source": index(&source(frame)),
         "file": index(&frame.file),
         "module": index(&frame.module),
@@ -94,7 +98,7 @@ fn balance(balance: &Balance, places: &[Place]) -> Json {
     let spread = |name: &str, source: &str, spread: &Spread| {
         let most = |values: &[f64]| rounded(values.iter().copied().fold(0.0, f64::max));
         json!({
-            "name": text(name),
+            "name": label(name),
             "source": text(source),
             "min": rounded(spread.min),
             "mean": rounded(spread.mean),
@@ -106,7 +110,7 @@ fn balance(balance: &Balance, places: &[Place]) -> Json {
     };
     let places = places.iter().zip(&balance.places);
     let places = places.map(|(place, own)| {
-        let callee = place.callee.map(|callee| format!(", calling {}", callee.name));
+        let callee = place.callee.map(|callee| format!(", calling {}", label(&callee.name)));
         spread(&place.function.name, &(place.source() + &callee.unwrap_or_default()), own)
     });
     let spreads = [spread("The whole job", "", &balance.whole)].into_iter().chain(places);
@@ -119,6 +123,10 @@ fn balance(balance: &Balance, places: &[Place]) -> Json {
 
 fn amounts(amounts: &Amounts) -> [f64; 3] {
     MEASURES.map(|by| rounded(amounts.by(by)))
+}
+
+fn label(name: &str) -> String {
+    brief(&printable(name), LONGEST_LABEL)
 }
 
 fn text(text: &str) -> String {

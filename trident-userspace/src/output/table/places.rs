@@ -7,7 +7,7 @@ use super::{
 use crate::{
     analysis::{
         Amount,
-        paths::{Amounts, Balance, By, Overview, Place, Spread, brief},
+        paths::{Amounts, Balance, By, Origin, Overview, Place, Spread, brief},
     },
     model::profile::FrameKind,
     output::text::{clip, printable, width},
@@ -75,7 +75,10 @@ fn list(page: &mut Page, places: &[Place], by: By, most: usize) {
         let name = fitted(&place.function.name, room - width(&source) - 2);
         page.items("", [start.then(page.paint(BOLD, &name)).then("  ").then(source)]);
 
-        let in_loop = place.in_loop.map(|frame| format!("in the {}", frame.label()));
+        let in_loop = place.in_loop.map(|frame| match frame.line {
+            0 => "in a loop".to_owned(),
+            _ => format!("in the {}", frame.label()),
+        });
         let callee = place.callee.map(|frame| format!("calling {}", brief(&frame.name, 40)));
         let ipc = place.estimates.ipc.filter(|_| by == By::Cpu);
         let ipc = ipc.map(|ipc| format!("IPC {}", page.mark(true, &units::ratio(ipc))));
@@ -93,8 +96,11 @@ fn hot_path(page: &mut Page, overview: &Overview) {
     // What comes before `main` is the same in every program.
     let main =
         path.iter().position(|(it, _)| it.kind == FrameKind::Function && &*it.name == "main");
-    let mut steps: Vec<_> =
-        path[main.unwrap_or(0)..].iter().map(|(frame, _)| fitted(&frame.label(), 40)).collect();
+    let own = || path.iter().position(|(frame, _)| Origin::of(frame) == Origin::Own);
+    let frames = path[main.or_else(own).unwrap_or(0)..].iter().map(|(frame, _)| frame);
+    let named = frames.filter(|frame| frame.kind != FrameKind::Loop || frame.line != 0);
+    let mut steps: Vec<_> = named.map(|frame| fitted(&frame.label(), 40)).collect();
+    steps.dedup();
     let middle = STEPS[0]..steps.len().saturating_sub(STEPS[1]);
     if middle.len() > 1 {
         steps.splice(middle.clone(), [format!("({} more)", middle.len())]);

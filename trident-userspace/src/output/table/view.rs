@@ -93,8 +93,9 @@ fn name(page: &Page, row: &Row, by: By, room: usize) -> Span {
         FrameKind::Inlined if row.called_at.is_none() => "inlined".to_owned(),
         _ => row.called_at.map_or_else(|| source(row.frame), |line| format!("at {}", source(line))),
     };
-    let (label, position) = (row.frame.label(), fitted(&position, room / 2));
+    let label = row.frame.label();
     let name = fitted(&label, room);
+    let position = fitted(&position, (room / 2).max(room.saturating_sub(width(&name) + 2)));
     // The name comes first, but a long one gives up its arguments for its position.
     let shorter = fitted(&label, room.saturating_sub(width(&position) + 2));
     let keeps_position = !shorter.replace("(…)", "").contains('…');

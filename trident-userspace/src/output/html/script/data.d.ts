@@ -48,6 +48,8 @@ export type Frame = {
   kind: "function" | "inlined" | "loop" | "line" | "kernel" | "mark";
   origin: "own" | "runtime" | "libc" | "kernel" | "mark";
   label: string;
+  /** The name, if the label is only part of it. */
+  full: string | null;
   /** Indices into `texts`. */
   source: number;
   file: number;

@@ -55,14 +55,15 @@ function mainSlots(call) {
  */
 export function colouring({ id }, topDown) {
   const waited = (/** @type {Call} */ { wait }) => (wait ? WAIT_CAUSES[wait] : ASLEEP);
+  const origin = (/** @type {Call} */ { frame }) => ORIGINS[frame.origin];
   const mostly = (/** @type {Call} */ call) => {
     const [ran, blocked, queued] = call.total;
     if (ran >= Math.max(blocked, queued)) return RUNNING;
     return blocked >= queued ? waited(call) : QUEUEING;
   };
   if (id === "blocked") return { title: "Mostly:", of: waited };
-  if (id === "run-queue") return { title: "", of: () => QUEUEING };
+  if (id === "run-queue") return { title: "Whose code:", of: origin };
   if (id === "all") return { title: "Mostly:", of: mostly };
   if (topDown) return { title: "Largest Top-Down share:", of: mainSlots };
-  return { title: "Without Top-Down, colours show:", of: ({ frame }) => ORIGINS[frame.origin] };
+  return { title: "Without Top-Down, colours show:", of: origin };
 }

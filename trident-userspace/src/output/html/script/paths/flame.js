@@ -99,6 +99,7 @@ export class Flame {
       const box = el("button", { class: kind, "aria-label": label }, named && label);
       box.style.cssText = `left: ${100 * left}%; width: ${100 * width}%;
         top: ${FLAME_ROW * call.depth}px; --paint: ${cause.paint.colour}`;
+      if (call.frame.full) box.title = call.frame.full;
       box.tabIndex = named ? 0 : -1;
       box.dataset.cause = cause.label;
       box.classList.toggle("above", call.depth < depth);
@@ -132,9 +133,9 @@ export class Flame {
     const facts = [
       `Total ${unit(of(total))} (${tenths(of(total) / whole)}), own ${unit(of(own))}`,
       id === "cpu" && estimates.ipc !== undefined && `IPC ≈ ${hundredths(estimates.ipc)}`,
-      id === "cpu"
-        ? hasSlots(call) && slots.join(", ")
-        : colouring(this.#measure, false).of(call).label,
+      id === "cpu" && hasSlots(call)
+        ? slots.join(", ")
+        : colouring(this.#measure, this.#topDown).of(call).label,
     ];
     const places = [
       frame.kind === "inlined" && "inlined",

@@ -114,7 +114,9 @@ export function lineage(call) {
  * @param {string} query In lower case.
  */
 export function isMatch({ frame, source, module }, query) {
-  return [frame.label, source, module].some((text) => text.toLowerCase().includes(query));
+  return [frame.full ?? frame.label, source, module].some((text) =>
+    text.toLowerCase().includes(query),
+  );
 }
 
 /**
