@@ -76,17 +76,10 @@ fn row<'a>(row: &Row<'a>, frames: &mut IndexSet<&'a Frame>) -> Json {
 }
 
 fn frame(frame: &Frame, texts: &mut IndexSet<String>) -> Json {
-    let mut index = |own: &str| texts.insert_full(text(own)).0;
-    let [short, full] = [label, text].map(|cut| cut(&frame.label()));
-    json!({
-        "kind": frame.kind.name(),
-        "origin": Origin::of(frame),
-        "label": short,
-        "full": (full != short).then_some(&full),
-        "source": index(&source(frame)),
-        "file": index(&frame.file),
-        "module": index(&frame.module),
-    })
+    let name = frame.label();
+    let own =
+        [label(&name), text(&name), text(&source(frame)), text(&frame.file), text(&frame.module)];
+    json!([frame.kind.name(), Origin::of(frame), own.map(|it| texts.insert_full(it).0)])
 }
 
 fn balance(balance: &Balance, places: &[Place]) -> Json {

@@ -44,17 +44,12 @@ export type PathView = "top-down" | "bottom-up" | "flat";
 /** In seconds; but `cpu` counts events if those are no measure of time. */
 export type Amounts = [cpu: number, blocked: number, queueing: number];
 
-export type Frame = {
-  kind: "function" | "inlined" | "loop" | "line" | "kernel" | "mark";
-  origin: "own" | "runtime" | "libc" | "kernel" | "mark";
-  label: string;
-  /** The name, if the label is only part of it. */
-  full: string | null;
-  /** Indices into `texts`. */
-  source: number;
-  file: number;
-  module: number;
-};
+export type PathFrame = [
+  kind: "function" | "inlined" | "loop" | "line" | "kernel" | "mark",
+  origin: "own" | "runtime" | "libc" | "kernel" | "mark",
+  /** Indices into `texts`. The label is the full name, shortened if that is long. */
+  texts: [label: number, full: number, source: number, file: number, module: number],
+];
 
 /** Each row is followed by those beneath it. */
 export type PathRow = [
@@ -93,7 +88,7 @@ export type Paths = {
   wholeSamples: number;
   warnings: string[];
   texts: string[];
-  frames: Frame[];
+  frames: PathFrame[];
   views: Record<PathView, PathRow[]>;
   /** Whether any row is left out. */
   pruned: boolean;

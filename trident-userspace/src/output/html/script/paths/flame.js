@@ -99,7 +99,7 @@ export class Flame {
       const box = el("button", { class: kind, "aria-label": label }, named && label);
       box.style.cssText = `left: ${100 * left}%; width: ${100 * width}%;
         top: ${FLAME_ROW * call.depth}px; --paint: ${cause.paint.colour}`;
-      if (call.frame.full) box.title = call.frame.full;
+      if (call.frame.full !== label) box.title = call.frame.full;
       box.tabIndex = named ? 0 : -1;
       box.dataset.cause = cause.label;
       box.classList.toggle("above", call.depth < depth);

@@ -180,7 +180,7 @@ export class Outline {
     const calling = this.#view === "top-down" ? "called" : "calls";
     const place = site ? `${calling} at ${site}` : !frame.label.endsWith(source) && source;
     const details = [frame.kind === "inlined" && "inlined", place].filter(Boolean).join(", ");
-    const title = [frame.full ?? frame.label, file, module].filter(Boolean).join("\n");
+    const title = [frame.full, file, module].filter(Boolean).join("\n");
     const amount = (/** @type {"total" | "own"} */ key) => {
       const value = of(call[key]);
       const parts = [

@@ -2,11 +2,11 @@
 
 import { duration, prefixed } from "../units.js";
 
-/** @import { Amounts, Frame, PathRow, Paths, PathView } from "../data.js" */
+/** @import { Amounts, PathFrame, PathRow, Paths, PathView } from "../data.js" */
 /** @import { Unit } from "../units.js" */
 /**
  * @typedef {object} Call
- * @property {Frame} frame
+ * @property {{ kind: PathFrame[0], origin: PathFrame[1], label: string, full: string }} frame
  * @property {string} source Where it is, or else its binary.
  * @property {string} site The line of the call between it and its parent, if there is just one.
  * @property {string} file
@@ -42,16 +42,19 @@ export function treeOf({ views, frames, texts }, view) {
   const tree = { roots: [], calls: [] };
   /** @type {Call[]} */
   const above = [];
+  const text = (/** @type {number} */ at) => texts[at] ?? "";
   for (const [depth, index, calledAt, total, own, hot, pruned, wait, estimates] of views[view]) {
-    const [frame, parent] = [frames[index], above[depth - 1]];
-    if (!frame) continue;
+    const [packed, parent] = [frames[index], above[depth - 1]];
+    if (!packed) continue;
+    const [kind, origin, [label, full, source, file, module]] = packed;
+    const frame = { kind, origin, label: text(label), full: text(full) };
     /** @type {Call} */
     const call = {
       ...{ frame, depth, parent, total, own, hot, pruned, wait },
-      source: texts[frame.source] ?? "",
-      site: frames[calledAt ?? -1]?.label ?? "",
-      file: texts[frame.file] ?? "",
-      module: texts[frame.module] ?? "",
+      source: text(source),
+      site: text(frames[calledAt ?? -1]?.[2][0] ?? -1),
+      file: text(file),
+      module: text(module),
       children: [],
       estimates: estimates ?? {},
     };
@@ -114,9 +117,7 @@ export function lineage(call) {
  * @param {string} query In lower case.
  */
 export function isMatch({ frame, source, module }, query) {
-  return [frame.full ?? frame.label, source, module].some((text) =>
-    text.toLowerCase().includes(query),
-  );
+  return [frame.full, source, module].some((text) => text.toLowerCase().includes(query));
 }
 
 /**
