@@ -32,7 +32,8 @@ pub struct ThreadId(pub usize);
 /// One step of a call path. Its texts come from the job's files, and may hold any character.
 ///
 /// A function on the stack is a `Function`, then the `Loop`s and `Inlined` calls around the
-/// instruction from the outside in, then the instruction's `Line` if that is known.
+/// instruction from the outside in, then the instruction's `Line` if that is known. Every call,
+/// inlined or not, thus follows the `Line` that makes it, if that is known.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Frame {
     pub kind: FrameKind,

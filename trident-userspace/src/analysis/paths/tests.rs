@@ -125,6 +125,18 @@ fn a_path_of_any_depth_needs_no_stack() {
 }
 
 #[test]
+fn a_wait_in_an_inlined_library_call_is_at_the_calling_line() {
+    let profile = profile(&[("work :14 +std::lock :3 c/pthread_mutex_lock !futex", blocked(3))]);
+    assert_eq!(
+        sentence(&calls(&profile), Bottleneck::LockWait).unwrap(),
+        "Of its waiting for locks, 100% was in work (work.c:14, calling std::lock)."
+    );
+    let rows = calls(&profile).rows(View::TopDown, Pruning { by: &[By::Blocked], ..ALL });
+    let sites: Vec<_> = rows.iter().map(|row| row.called_at.map(|at| at.line)).collect();
+    assert_eq!(sites, [None, Some(14), Some(3), None]);
+}
+
+#[test]
 fn a_wait_is_named_by_the_users_line_and_fits_the_verdict() {
     let profile = profile(&[
         ("main :9 c/pthread_join c/__futex_abstimed_wait !futex_wait !schedule", blocked(50)),

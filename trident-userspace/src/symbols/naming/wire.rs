@@ -25,7 +25,7 @@ use crate::{
 const MESSAGE_BYTES: usize = 16 << 20;
 /// Longer names are cut, and deeper inlining loses its middle.
 const TEXT_BYTES: usize = 1024;
-const FRAMES: usize = 64;
+const FRAMES: usize = 128;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {

@@ -56,6 +56,9 @@ impl Function {
                 && scope > 0
                 && !scopes.is_rejoined(dwarf, scope)
             {
+                if let (caller, line @ Some(_)) = scopes.call(scope) {
+                    frames.push(self.within(Some(dwarf), caller, FrameKind::Line, line));
+                }
                 let Declaration { name, file, line } = scopes.declaration(dwarf, scope).clone();
                 let module = self.frame.module.clone();
                 frames.push(Frame { kind: FrameKind::Inlined, name, file, line, module });

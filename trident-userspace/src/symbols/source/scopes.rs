@@ -100,7 +100,13 @@ impl Scopes {
         }
         let called =
             self.outwards(innermost).find(|own| *own > 0 && self.all[*own].parent == scope);
-        Some(self.all[called?].call).filter(|call| call.number != 0)
+        self.call(called?).1
+    }
+
+    /// The scope that `scope` was inlined into, and the line of the call.
+    pub fn call(&self, scope: usize) -> (usize, Option<Line>) {
+        let Scope { parent, call, .. } = self.all[scope];
+        (parent, Some(call).filter(|call| call.number != 0))
     }
 
     pub fn declaration(&self, dwarf: &Dwarf, scope: usize) -> &Declaration {

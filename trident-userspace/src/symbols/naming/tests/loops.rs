@@ -14,7 +14,8 @@ fn check_marks(compiler: &str) {
             program.line_of(name).map_or(name.to_owned(), |line| format!("loop at loops.c:{line}"))
         };
         let expected: Vec<_> = listed.split_whitespace().map(label).collect();
-        let found: Vec<_> = between.iter().map(Frame::label).collect();
+        let around = between.iter().filter(|frame| frame.kind != FrameKind::Line);
+        let found: Vec<_> = around.map(Frame::label).collect();
         assert_eq!(found, expected, "{compiler}: {:#x} in {}", mark.address, function.name);
     }
 }

@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, fmt::Write as _, fs::File, io::Write, os::unix:
 use object::{Object, ObjectSymbol};
 use procfs::process::{MMapPath, Process};
 
-use super::{Binary, C, FrameKind, Namer, Program, binary, of_kind};
+use super::{Binary, C, FrameKind, Namer, Program, binary};
 use crate::symbols::source::demangle;
 
 #[test]
@@ -22,35 +22,47 @@ fn lines_and_inlined_calls_are_those_of_addr2line() {
             write!(command, " {:#x}", own.address).unwrap();
         }
         let answers = format!("\n{}", program.run(&command));
-        let mut with_lines = 0;
+        let (mut with_lines, mut calls) = (0, 0);
         for (answer, frames) in answers.split("\n0x").skip(1).zip(program.name(&all)) {
             // The address, then a name and a place for each call from the inside out.
             let answer: Vec<_> = answer.lines().collect();
-            let (file, line) = answer[2].split(' ').next().unwrap().rsplit_once(':').unwrap();
-            let Ok(line @ 1..) = line.parse::<u32>() else {
-                assert_eq!(of_kind(&frames, FrameKind::Line).count(), 0, "{answer:?}");
+            if place(answer[2]).is_none() {
+                assert_ne!(frames.last().unwrap().kind, FrameKind::Line, "{answer:?}");
                 continue;
-            };
+            }
             with_lines += 1;
-            let last = frames.last().unwrap();
-            assert_eq!((last.kind, &*last.file, last.line), (FrameKind::Line, file, line));
             let mut theirs: Vec<_> =
-                answer[1..].iter().step_by(2).rev().map(|name| demangle(name)).collect();
-            let ours = frames
-                .iter()
-                .filter(|own| matches!(own.kind, FrameKind::Function | FrameKind::Inlined));
-            let mut ours: Vec<_> = ours.map(|own| &*own.name).collect();
+                answer[1..].chunks(2).map(|call| (demangle(call[0]), place(call[1]))).collect();
+            let (mut ours, mut line) = (Vec::new(), None);
+            for own in frames.iter().rev().filter(|own| own.kind != FrameKind::Loop) {
+                if own.kind == FrameKind::Line {
+                    assert!(line.replace(own).is_none(), "{frames:?}");
+                } else {
+                    assert!(line.is_none_or(|line| line.name == own.name), "{frames:?}");
+                    ours.push((&*own.name, line.take().map(|line| (&*line.file, line.line))));
+                }
+            }
             // It shows the two parts of a split function as a call.
-            theirs.dedup();
-            ours.dedup();
-            assert_eq!(ours.len(), theirs.len(), "{compiler}: {answer:?} {ours:?}");
+            theirs.dedup_by(|outer, inner| outer.0 == inner.0);
+            ours.dedup_by_key(|own| own.0);
+            let places: Vec<_> = ours.iter().map(|own| own.1).collect();
+            let expected: Vec<_> = theirs.iter().map(|own| own.1).collect();
+            assert_eq!(places, expected, "{compiler}: {answer:?}");
             // It leaves out the namespaces of a function without a mangled name.
-            for (ours, theirs) in ours.iter().zip(&theirs).skip(1) {
+            for ((ours, _), (theirs, _)) in ours.iter().zip(&theirs).rev().skip(1) {
                 assert!(ours.ends_with(theirs), "{compiler}: {ours} is not {theirs}");
+                calls += 1;
             }
         }
         assert!(with_lines > all.len() / 2, "{compiler}");
+        assert!(calls > 0 || source == "heat.f90", "{compiler}");
     }
+}
+
+/// Of addr2line's `file:line (discriminator 1)`.
+fn place(text: &str) -> Option<(&str, u32)> {
+    let (file, line) = text.split(' ').next()?.rsplit_once(':')?;
+    Some((file, line.parse().ok().filter(|line| *line > 0)?))
 }
 
 #[test]
