@@ -98,7 +98,7 @@ fn name(page: &Page, row: &Row, by: By, room: usize) -> Span {
     let position = fitted(&position, (room / 2).max(room.saturating_sub(width(&name) + 2)));
     // The name comes first, but a long one gives up its arguments for its position.
     let shorter = fitted(&label, room.saturating_sub(width(&position) + 2));
-    let keeps_position = !shorter.replace("(…)", "").contains('…');
+    let keeps_position = !shorter.replace("(…)", "").replace("<…>", "").contains('…');
     let style = if row.is_hot(by) { BOLD } else { PLAIN };
     if keeps_position && !position.is_empty() {
         page.paint(style, &shorter).then("  ").then(page.paint(DIM, &position))
