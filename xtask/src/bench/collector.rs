@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -13,6 +13,14 @@ use super::{EVENTS, Setup};
 
 /// A child that does not outlive a benchmark that fails.
 pub struct Running(pub Child);
+
+impl Running {
+    /// Ends it as Ctrl-C does.
+    pub fn interrupt(mut self) -> Result<ExitStatus> {
+        kill_process(Pid::from_child(&self.0), Signal::INT)?;
+        Ok(self.0.wait()?)
+    }
+}
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -57,8 +65,7 @@ impl Collector {
     /// Stops it, and returns the job's context switches from its summary.
     pub fn stop(mut self) -> Result<u64> {
         self.ensure_running()?;
-        kill_process(Pid::from_child(&self.process.0), Signal::INT)?;
-        let status = self.process.0.wait()?;
+        let status = self.process.interrupt()?;
         ensure!(status.success(), "trident-bpf ended with {status}");
         let line = self.last_line.join().map_err(|_| anyhow!("cannot read trident-bpf"))??;
         let switches =

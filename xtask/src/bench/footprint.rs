@@ -78,7 +78,7 @@ pub fn share_of_a_core(
 
 /// A process's, in MiB.
 pub struct Memory {
-    resident: f64,
+    pub resident: f64,
     pub peak: f64,
     pub maps: f64,
 }

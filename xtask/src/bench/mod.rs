@@ -11,6 +11,7 @@ mod footprint;
 mod perf;
 mod ping_pong;
 mod recordings;
+mod stacks;
 mod startup;
 mod switch;
 
@@ -43,6 +44,8 @@ enum Benchmark {
     Crowd,
     /// Loading a recording, and reporting on it
     Recordings,
+    /// Sampling call paths, beside perf
+    Stacks,
 }
 
 #[derive(clap::Args)]
@@ -82,7 +85,7 @@ pub struct Setup {
 /// Builds as the user, and goes on to [`measure`] as root.
 pub fn build_and_exec(sh: &Shell, options: &Options) -> Result<ExitCode> {
     let Plan { benchmarks, rounds } = &options.plan;
-    debian::install(sh, &["time"])?;
+    debian::install(sh, &["linux-perf", "python3", "time"])?;
     let built = cargo::build(cargo::binaries(sh, "release"))?;
     let mut measure = sudo::as_root(sh, env::current_exe()?, &[])
         .args(["measure", "--rounds", &rounds.to_string()])
@@ -113,6 +116,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Benchmark::Footprint => footprint::run(setup, &cgroups)?,
             Benchmark::Crowd => crowd::run(setup, &cgroups)?,
             Benchmark::Recordings => recordings::run(setup)?,
+            Benchmark::Stacks => stacks::run(setup, &cgroups)?,
             Benchmark::Startup => startup::run(setup, &cgroups)?,
         }
     }

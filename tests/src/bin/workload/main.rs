@@ -2,6 +2,7 @@
 
 mod alternate;
 mod bpf_objects;
+mod calls;
 mod child;
 mod demo;
 mod direct_io;
@@ -67,6 +68,13 @@ enum Work {
     Instructions { count: u64 },
     /// Execute these many instructions in `first_loop` and in `second_loop`
     TwoLoops { first: u64, second: u64 },
+    /// Time batches of work below so many frames, on every CPU
+    Batches { frames: u32, count: u32 },
+    /// Take ever new call paths
+    Wander {
+        #[arg(value_parser = parse_duration)]
+        time: Duration,
+    },
     /// Visit cgroups in turn, fault in each, and end in the first
     Moves {
         #[arg(required = true)]
@@ -166,6 +174,8 @@ fn main() -> Result<()> {
         Work::Alternate { rounds } => alternate::run(rounds)?,
         Work::Instructions { count } => instructions::execute(count)?,
         Work::TwoLoops { first, second } => instructions::in_two_functions([first, second], 2)?,
+        Work::Batches { frames, count } => calls::batches(frames, count),
+        Work::Wander { time } => calls::wander(time),
         Work::Moves { cgroups, pages, rounds } => moves::run(&cgroups, &pages, rounds)?,
         Work::Hops { cpus, rounds, pages } => hops::run(&cpus, rounds, pages)?,
         Work::Rename { names } => names::run(&names)?,

@@ -43,7 +43,8 @@ fn functions(bench: &Bench, binary: &str) -> (Vec<Range<u64>>, u64) {
 }
 
 fn of_perf(bench: &Bench, comm: &str) -> Sampled {
-    let script = bench.shell(&format!("perf script --no-inline --comms {comm} -F ip,sym,dso"));
+    let script =
+        bench.shell(&format!("perf script -i perf.data --no-inline --comms {comm} -F ip,sym,dso"));
     let (mut sampled, mut binaries) = (Sampled::default(), HashMap::new());
     for sample in script.split("\n\n").map(str::trim) {
         let frames: Vec<Vec<_>> =
@@ -91,7 +92,7 @@ fn ours(bench: &Bench, comm: &str) -> Sampled {
 fn agrees(comm: &str, preparation: &str, command: &str) {
     let bench = Bench::new();
     bench.shell(preparation);
-    let record = "perf record --quiet --no-buildid-cache -e cpu-clock -F 1009 --call-graph dwarf";
+    let record = "perf record -o perf.data --quiet --no-buildid-cache -e cpu-clock -F 1009 --call-graph dwarf";
     bench.sample(&format!("{record} -- {command} >/dev/null"));
     let (perf, ours) = (of_perf(&bench, comm), ours(&bench, comm));
     assert!(

@@ -1,0 +1,236 @@
+//! What `--stacks` costs at 99 Hz, beside `perf record --call-graph dwarf`, with every CPU busy.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rusqlite::Connection;
+
+use super::cgroups::Cgroups;
+use super::collector::Running;
+use super::figure::Figure;
+use super::footprint::{Memory, share_of_a_core};
+use super::{Setup, ping_pong};
+
+const TARGET_PERCENT: f64 = 1.0;
+const BYTES_TARGET: f64 = 0.1;
+const GROWTH_TARGET: f64 = 1.1;
+/// One of these has one naming of the paths.
+const ROUND: Duration = Duration::from_secs(10);
+/// An interpreter has deep stacks, and many different ones.
+const PYTHON: &str = "import ast, inspect, json, pydoc, re
+text = inspect.getsource(pydoc)
+while True:
+    json.loads(json.dumps(sorted(re.findall('[a-z]+', ast.dump(ast.parse(text)))), indent=1))";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tool {
+    Trident {
+        rate: u32,
+    },
+    /// Debian's, which can unwind.
+    Perf {
+        stacks: bool,
+    },
+}
+
+const OURS: Tool = Tool::Trident { rate: 99 };
+const PERF: Tool = Tool::Perf { stacks: true };
+
+impl Tool {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Trident { .. } => "trident-bpf --stacks",
+            Self::Perf { stacks: true } => "perf record --call-graph dwarf",
+            Self::Perf { stacks: false } => "perf record, without stacks",
+        }
+    }
+
+    /// Returns once it samples the job.
+    fn start(self, setup: &Setup, cgroups: &Cgroups, file: &Path) -> Result<Running> {
+        let _ = fs::remove_file(file);
+        let mut command;
+        match self {
+            Self::Trident { rate } => {
+                command = inside(&cgroups.collector, &setup.trident);
+                command.args(["--stacks", "--sample-event", "cpu-clock", "--sample-rate"]);
+                command.arg(rate.to_string()).args(["--quiet", "--cgroup"]).arg(&cgroups.job);
+            }
+            Self::Perf { stacks } => {
+                command = inside(&cgroups.collector, "perf".as_ref());
+                command.args("record --quiet --no-buildid-cache -a -e cpu-clock -F 99".split(' '));
+                command.args(stacks.then_some("--call-graph=dwarf"));
+                command.arg("--cgroup").arg(cgroups.below_mount(&cgroups.job)?);
+            }
+        }
+        let mut running = Running(command.arg("-o").arg(file).stderr(Stdio::null()).spawn()?);
+        while !fs::metadata(file).is_ok_and(|status| status.len() > 0) {
+            ensure!(running.0.try_wait()?.is_none(), "{} ended early", self.label());
+            sleep(Duration::from_millis(20));
+        }
+        sleep(Duration::from_millis(500));
+        Ok(running)
+    }
+
+    /// Stops it, and returns how many samples it took.
+    fn stop(self, running: Running, file: &Path) -> Result<f64> {
+        running.interrupt()?;
+        let samples = if let Self::Perf { .. } = self {
+            let script =
+                Command::new("perf").args(["script", "-F", "pid", "-i"]).arg(file).output()?;
+            String::from_utf8(script.stdout)?.split_whitespace().count() as f64
+        } else {
+            let sql = "SELECT total(samples) FROM call_paths WHERE function != '[lost]'";
+            Connection::open(file)?.query_row(sql, [], |row| row.get(0))?
+        };
+        ensure!(samples > 100.0, "{} took only {samples} samples", self.label());
+        Ok(samples)
+    }
+}
+
+/// A program that starts in that cgroup.
+fn inside(cgroup: &Path, program: &Path) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"echo $$ >"$0/cgroup.procs" && exec "$@""#]).arg(cgroup).arg(program);
+    command
+}
+
+pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    slowdown(setup, cgroups, &folder.path().join("samples"))?;
+    recording(setup, cgroups, folder.path())?;
+    growth(setup, cgroups, folder.path())
+}
+
+fn slowdown(setup: &Setup, cgroups: &Cgroups, file: &Path) -> Result<()> {
+    // The last has as much stack as is usually copied.
+    let cases = [
+        (None, 20),
+        (Some(Tool::Perf { stacks: false }), 20),
+        (Some(PERF), 20),
+        (Some(OURS), 20),
+        (Some(OURS), 1000),
+    ];
+    let mut times = cases.map(|_| Vec::new());
+    for _ in 0..2 * setup.plan.rounds {
+        for ((tool, frames), times) in cases.iter().zip(&mut times) {
+            let running = tool.map(|tool| tool.start(setup, cgroups, file)).transpose()?;
+            let mut job = inside(&cgroups.job, &setup.workload);
+            let output = job.args(["batches", &frames.to_string(), "8"]).output()?;
+            times.push(String::from_utf8(output.stdout)?.trim().parse()?);
+            tool.zip(running).map(|(tool, running)| tool.stop(running, file)).transpose()?;
+        }
+    }
+    let bare = Figure::least(&times[0]);
+    println!("The slowdown of a batch of {bare:.4} s on every CPU, at 99 Hz");
+    for ((tool, frames), times) in cases.iter().zip(&times) {
+        let Some(tool) = tool else { continue };
+        let percent = Figure::least(times).minus(bare).over(Figure::exact(bare.value / 100.0));
+        let target = format!("at most {TARGET_PERCENT}: {}", percent.verdict(TARGET_PERCENT));
+        let target = if *tool == OURS { &target } else { "" };
+        println!("  {:<32}{frames:>5} frames{percent:14.2} %  {target}", tool.label());
+    }
+    Ok(())
+}
+
+fn recording(setup: &Setup, cgroups: &Cgroups, folder: &Path) -> Result<()> {
+    let start = |_| inside(&cgroups.job, "/usr/bin/python3".as_ref()).args(["-c", PYTHON]).spawn();
+    let job = ping_pong::cpus()?.into_iter().map(|cpu| start(cpu).map(Running));
+    let job = job.collect::<Result<Vec<_>, _>>()?;
+    let (cpus, rounds) = (Figure::exact(job.len() as f64), setup.plan.rounds);
+    println!("Python on {} CPUs for {} s", job.len(), (ROUND * (rounds + 1)).as_secs());
+    let [ours, theirs] = ["run.trident", "perf.data"].map(|name| folder.join(name));
+    let mut sizes = Vec::new();
+    for (tool, file) in [(OURS, &ours), (PERF, &theirs)] {
+        let running = tool.start(setup, cgroups, file)?;
+        // Symbols are first read at the end of this, and in the first round.
+        sleep(ROUND / 2);
+        let share = share_of_a_core(cgroups, rounds, ROUND, || Ok(()))?.over(cpus);
+        sleep(ROUND / 2);
+        let samples = tool.stop(running, file)?;
+        let bytes = fs::metadata(file)?.len() as f64;
+        sizes.push(Figure::exact(bytes));
+        let (label, kib) = (tool.label(), bytes / 1024.0);
+        println!(
+            "  {label:<32}{share:14.3} % of a core for each, {samples} samples in {kib:.0} KiB"
+        );
+        if tool == OURS {
+            println!("    at most {TARGET_PERCENT} %: {}", share.verdict(TARGET_PERCENT));
+        }
+    }
+    drop(job);
+    let size = sizes[0].over(sizes[1]);
+    println!(
+        "  bytes, as a ratio {:.4}; at most {BYTES_TARGET}: {}",
+        size.value,
+        size.verdict(BYTES_TARGET)
+    );
+
+    let mut perf = Command::new("perf");
+    let perf = time(rounds, perf.args(["report", "--stdio", "--no-inline", "-i"]).arg(theirs))?;
+    println!("  {:<32}{perf:14.3} s", "perf report --no-inline");
+    let page = folder.join("page.html").display().to_string();
+    for words in [["--view", "top-down"], ["--html", &page]] {
+        let own = time(rounds, Command::new(&setup.trident).arg("report").arg(&ours).args(words))?;
+        let ratio = own.over(perf);
+        println!(
+            "  report {:<25}{own:14.3} s, as a ratio {ratio:.2}; at most 1: {}",
+            words[0],
+            ratio.verdict(1.0)
+        );
+    }
+    Ok(())
+}
+
+fn time(rounds: u32, command: &mut Command) -> Result<Figure> {
+    let once = |_| {
+        let start = Instant::now();
+        let output = command.output()?;
+        ensure!(
+            output.status.success(),
+            "{command:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(start.elapsed().as_secs_f64())
+    };
+    Ok(Figure::least(&(0..rounds).map(once).collect::<Result<Vec<_>>>()?))
+}
+
+/// Every process is another binary, and every sample is on another path.
+fn growth(setup: &Setup, cgroups: &Cgroups, folder: &Path) -> Result<()> {
+    const RATE: u32 = 2000;
+    const STEPS: usize = 9;
+    let (tool, file) = (Tool::Trident { rate: RATE }, folder.join("long.trident"));
+    let running = tool.start(setup, cgroups, &file)?;
+    let (copy, pid) = (folder.join("copy"), running.0.id());
+    let (mut peaks, mut processes) = (Vec::new(), 0);
+    for _ in 0..STEPS {
+        let (start, mut peak) = (Instant::now(), [0.0_f64; 2]);
+        while start.elapsed() < ROUND {
+            fs::copy(&setup.workload, &copy)?;
+            let status = inside(&cgroups.job, &copy).args(["wander", "100ms"]).status()?;
+            ensure!(status.success(), "the job failed");
+            fs::remove_file(&copy)?;
+            let descriptors =
+                fs::read_dir(format!("/proc/{pid}/fd")).context("it has ended")?.count();
+            peak = [peak[0].max(Memory::of(pid)?.resident), peak[1].max(descriptors as f64)];
+            processes += 1;
+        }
+        peaks.push(peak);
+    }
+    let samples = tool.stop(running, &file)?;
+    println!("{processes} binaries and {samples} samples on paths of their own, at {RATE} Hz");
+    for (at, label) in ["resident MiB", "descriptors"].into_iter().enumerate() {
+        let thirds =
+            peaks.chunks(STEPS / 3).map(|own| own.iter().map(|peak| peak[at]).fold(0.0, f64::max));
+        let thirds: Vec<_> = thirds.collect();
+        let verdict = Figure::exact(thirds[2] / thirds[1]).verdict(GROWTH_TARGET);
+        println!(
+            "  {label} at the peak of each third: {thirds:.0?}; flat, the last at most {GROWTH_TARGET} of the second: {verdict}"
+        );
+    }
+    Ok(())
+}
