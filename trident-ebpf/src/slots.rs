@@ -63,7 +63,7 @@ extern "C" fn look_up(address: u64, owner: Owner) -> u32 {
 }
 
 #[inline(always)]
-fn held_by(address: u64) -> Option<(u32, &'static mut Slot)> {
+pub fn held_by(address: u64) -> Option<(u32, &'static mut Slot)> {
     // SAFETY: only the CPU that runs a task changes its entry.
     let number = *unsafe { TASKS.get(address) }?;
     Some((number, maps::slot(number)?))

@@ -8,7 +8,7 @@ pub const PAGE: u64 = 4096;
 /// A stack is copied whole if it has no more pages than this, and otherwise at both its ends.
 pub const USUAL_PAGES: usize = 64;
 /// Userspace can ask for so many further pages of a thread, where its unwinding fell short.
-pub const WANTED_PAGES: usize = 64;
+pub const WANTED_PAGES: usize = 192;
 pub const WANTING_THREADS: u32 = 1024;
 /// The kernel's default `perf_event_max_stack`.
 pub const KERNEL_FRAMES: usize = 127;
@@ -16,6 +16,9 @@ pub const KERNEL_FRAMES: usize = 127;
 pub const REGISTERS: usize = 33;
 /// In [`Trace::counts`]: the counter could not be read.
 pub const UNCOUNTED: u64 = u64::MAX;
+
+/// As a [`Worth::blocked_ns`]: the thread has not run during the run.
+pub const SINCE_THE_START: u64 = u64::MAX;
 
 /// The values of [`Trace::kind`].
 pub mod kind {

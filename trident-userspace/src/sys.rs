@@ -132,6 +132,12 @@ pub fn keep_priority_from_children() -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
+/// Puts this thread, but none that it starts, ahead of the jobs, if we may.
+pub fn hurry() {
+    let _ = keep_priority_from_children()
+        .and_then(|()| Ok(rustix::process::setpriority_process(None, -20)?));
+}
+
 /// Lets the runtime wait until there is something to read from `descriptor`.
 pub fn awaitable(descriptor: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: it gets a descriptor of its own, which stays open as long as it does.
@@ -143,6 +149,11 @@ pub fn awaitable(descriptor: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
 /// The time that the kernel programs stamp their news with.
 pub fn monotonic() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// The CPU time of this thread.
+pub fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 /// Has large blocks mapped on their own, so that they grow without a copy and go back to the kernel

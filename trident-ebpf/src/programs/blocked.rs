@@ -1,30 +1,48 @@
-//! Run by the collector at the end, for the waits that have none. It is attached to nothing.
+//! Run by the collector on every task at the end, for the waits that have none.
 
-use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
-use trident_ebpf::stacks::{Worth, kind};
+use trident_ebpf::stacks::{SINCE_THE_START, Worth, kind};
 
 use crate::{
     kernel::{TASK_RUNNING, Task},
-    maps,
+    owner,
     sampler::{self, send::send_trace},
+    slots,
 };
 
-/// Sends a trace if the thread of the slot in the first argument is blocked.
-#[raw_tracepoint]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
-fn trident_blocked(context: RawTracePointContext) -> i32 {
-    let Some(slot) = maps::slot(context.arg::<u64>(0) as u32) else { return 0 };
-    let task = Task::<false>::at(slot.task as *const u8);
-    if slot.task != 0
-        && slot.blocked_since != 0
-        && task.state() != TASK_RUNNING
-        && sampler::is_sampled(slot.owner)
+/// The kernel's `bpf_iter__task`.
+#[repr(C)]
+struct Visit {
+    meta: *const u8,
+    /// Null after the last.
+    task: *const u8,
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn trident_blocked(visit: &Visit) -> i32 {
+    // SAFETY: a reference is valid to read.
+    let typed = unsafe { core::ptr::read_volatile(&raw const visit.task) };
+    if typed.is_null() {
+        return 0;
+    }
+    let task = Task::<false>::at(Task::<true>::at(typed).0.number() as *const u8);
+    let owner = owner::of(task, task.tgid());
+    // A thread without a slot has not run since we began.
+    let blocked_ns = match slots::held_by(task.address()) {
+        None => SINCE_THE_START,
+        Some((_, slot)) if slot.blocked_since == 0 => return 0,
+        Some((_, slot)) => Task::current().clock().saturating_sub(slot.blocked_since),
+    };
+    if task.state() != TASK_RUNNING
+        && sampler::is_sampled(owner)
         && let Some(trace) = sampler::draft(kind::BLOCKED)
     {
-        sampler::describe(trace, kind::BLOCKED, task, slot.owner);
-        let blocked_ns = Task::current().clock().saturating_sub(slot.blocked_since);
-        trace.worth = Worth { samples: 0, events: 0, blocked_ns, run_queue_ns: 0 };
-        send_trace(kind::BLOCKED);
+        sampler::describe(trace, kind::BLOCKED, task, owner);
+        if trace.has_user_mode != 0 {
+            trace.worth = Worth { samples: 0, events: 0, blocked_ns, run_queue_ns: 0 };
+            sampler::add_frames_of(trace, typed);
+            send_trace(kind::BLOCKED);
+        }
     }
     0
 }

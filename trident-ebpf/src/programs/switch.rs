@@ -1,6 +1,6 @@
 //! At every context switch on the node.
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use trident_ebpf::NOBODY;
 
 use crate::{
@@ -33,7 +33,7 @@ fn trident_switch(context: BtfTracePointContext) -> i32 {
         }
         if constant!(SETTINGS.wait_period_ns) != 0 {
             maps::lend(cpu);
-            sampler::wait::consider_wait();
+            sampler::wait::consider(context.as_ptr());
         }
     }
     if prev.state() == TASK_DEAD {

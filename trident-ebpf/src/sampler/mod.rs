@@ -11,7 +11,7 @@ use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
     helpers::{
         bpf_get_current_task_btf, bpf_get_stack, bpf_ktime_get_ns, bpf_task_pt_regs,
-        generated::bpf_probe_read_kernel,
+        generated::{bpf_get_task_stack, bpf_probe_read_kernel},
     },
     macros::map,
     maps::{Array, PerCpuArray},
@@ -114,5 +114,16 @@ pub fn add_kernel_frames(trace: &mut Trace, context: *mut core::ffi::c_void) {
     let size = size_of_val(&trace.kernel) as u32;
     // SAFETY: the buffer has the size given.
     let bytes = unsafe { bpf_get_stack(context, (&raw mut trace.kernel).cast(), size, 0) };
+    trace.kernel_frames = u32::try_from(bytes).unwrap_or(0) / 8;
+}
+
+/// `task` is blocked, and the verifier knows it as a task.
+#[inline(always)]
+pub fn add_frames_of(trace: &mut Trace, task: *const u8) {
+    let size = size_of_val(&trace.kernel) as u32;
+    // SAFETY: the buffer has the size given.
+    let bytes = unsafe {
+        bpf_get_task_stack(task.cast_mut().cast(), (&raw mut trace.kernel).cast(), size, 0)
+    };
     trace.kernel_frames = u32::try_from(bytes).unwrap_or(0) / 8;
 }

@@ -1,14 +1,16 @@
 //! Puts a trace into the ring, with the pages of the stack that may hold its callers.
 
 use aya_ebpf::{
-    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
     helpers::generated::{
         bpf_probe_read_kernel, bpf_probe_read_user, bpf_ringbuf_reserve, bpf_ringbuf_submit,
     },
     macros::map,
     maps::{HashMap, PerCpuArray, RingBuf},
 };
-use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, WANTED_PAGES, Wanted, kind};
+use trident_ebpf::stacks::{
+    PAGE, Page, SINCE_THE_START, Trace, USUAL_PAGES, WANTED_PAGES, Wanted, kind,
+};
 
 use crate::{
     kernel::Task,
@@ -51,19 +53,14 @@ struct Extent {
 #[map]
 static EXTENTS: PerCpuArray<Extent> = PerCpuArray::with_max_entries(3, 0);
 
-/// Interrupts this CPU as soon as it takes interrupts again, as waking a ring's reader does.
-#[inline(always)]
-pub fn interrupt_self() -> bool {
-    TRACES.output::<u64>(0, BPF_RB_FORCE_WAKEUP.into()).is_ok()
-}
-
 /// Sends the draft of that kind.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn send_trace(kind: u32) -> i32 {
     let Some(trace) = super::draft(kind) else { return 0 };
     let is_new = plan_pages(kind) != 0;
-    if !copy(trace) {
+    // The collector can make up for no wait of unknown length.
+    if !copy(trace) && trace.worth.blocked_ns != SINCE_THE_START {
         super::lose(trace.owner, &trace.worth);
     }
     // A new process's files must be opened while it lives.
@@ -109,7 +106,9 @@ extern "C" fn page_address(kind: u32, index: u64) -> u64 {
     } else {
         // SAFETY: as in `plan_pages`.
         let wanted = unsafe { WANTED.get(extent.tid as u32) };
-        wanted.map_or(0, |wanted| wanted.pages[(index - extent.usual) as usize % WANTED_PAGES])
+        wanted
+            .and_then(|own| own.pages.get(opaque(index - extent.usual) as usize))
+            .map_or(0, |page| *page)
     }
 }
 

@@ -3,10 +3,16 @@
 //! A wait's length is known only then, and the waiter's memory is not yet mapped then. So the CPU
 //! interrupts itself, which takes effect in `finish_task_switch`, with the waiter current.
 
-use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns};
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    bindings::BPF_F_CURRENT_CPU,
+    helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns, generated::bpf_perf_event_output},
+    macros::map,
+    maps::PerfEventArray,
+};
 use trident_ebpf::{Owner, stacks::Worth};
 
-use super::send::interrupt_self;
 use crate::maps::{self, constant};
 
 /// A thousand idle threads wait a thousand times as long as one. So for each so many waits that a
@@ -15,12 +21,27 @@ const WAITS_PER_HALVING: u64 = 8;
 /// …but not without end.
 const MOST_HALVINGS: u64 = 24;
 
+/// Each CPU's ring of news, which wakes its reader at every output, and so interrupts that CPU.
+#[map]
+static WATCHES: PerfEventArray<u32> = PerfEventArray::new(0);
+
 /// Call after a switch that concerned a watched task.
+#[inline(always)]
+pub fn consider(context: *mut c_void) {
+    if choose_wait() != 0 {
+        let (map, mut nothing) = ((&raw const WATCHES).cast_mut().cast(), 0_u32);
+        // SAFETY: the map is a perf event array, and the data has the size given.
+        unsafe {
+            bpf_perf_event_output(context, map, BPF_F_CURRENT_CPU, (&raw mut nothing).cast(), 4)
+        };
+    }
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn consider_wait() -> i32 {
+extern "C" fn choose_wait() -> i32 {
     let (Some(cpu), Some(state)) = (maps::this_cpu(), super::state()) else { return 0 };
-    // The interrupt was being sent to another CPU for the same ring, and so never came here.
+    // The interrupt for the last one never came.
     if core::mem::take(&mut state.waiter) != 0 {
         super::lose(state.owner as Owner, &state.wait);
     }
@@ -49,10 +70,6 @@ pub extern "C" fn consider_wait() -> i32 {
         (state.wait.blocked_ns, state.wait.run_queue_ns) =
             if draw < blocked { (period, 0) } else { (0, period) };
     }
-    if interrupt_self() {
-        (state.waiter, state.owner) = (cpu.task, cpu.owner.into());
-    } else {
-        super::lose(cpu.owner, &state.wait);
-    }
-    0
+    (state.waiter, state.owner) = (cpu.task, cpu.owner.into());
+    1
 }

@@ -19,6 +19,7 @@ mod kind {
     pub const ENUM: u32 = 6;
     pub const TYPEDEF: u32 = 8;
     pub const RESTRICT: u32 = 11;
+    pub const FUNC: u32 = 12;
     pub const FUNC_PROTO: u32 = 13;
     pub const VAR: u32 = 14;
     pub const DATASEC: u32 = 15;
@@ -65,7 +66,7 @@ impl<'a> Type<'a> {
 }
 
 impl Btf {
-    /// Indexes `data`, for look-ups in the types `wanted`.
+    /// Indexes `data`, for look-ups in the types `wanted`. A function is named with `()`.
     pub fn parse(data: &Bytes, wanted: &[&'static str]) -> Result<Self> {
         let mut header = &data[..];
         ensure!(header.try_get_u16_ne()? == MAGIC, "it is not BTF");
@@ -84,13 +85,19 @@ impl Btf {
             named: HashMap::new(),
         };
 
+        let (functions, types): (Vec<&str>, Vec<&str>) =
+            wanted.iter().partition(|name| name.ends_with("()"));
         let mut rest = &btf.types[..];
         while !rest.is_empty() {
             btf.starts.push(u32::try_from(btf.types.len() - rest.len())?);
             let found = Type::take(&mut rest)?;
-            if matches!(found.kind, kind::STRUCT | kind::UNION | kind::ENUM | kind::TYPEDEF)
-                && let Some(name) = wanted.iter().find(|name| btf.is_named(found.name, name))
-            {
+            let (wanted, suffix) = match found.kind {
+                kind::STRUCT | kind::UNION | kind::ENUM | kind::TYPEDEF => (&types, 0),
+                kind::FUNC => (&functions, 2),
+                _ => continue,
+            };
+            let is_it = |name: &&&str| btf.is_named(found.name, &name[..name.len() - suffix]);
+            if let Some(name) = wanted.iter().find(is_it) {
                 btf.named.entry(name).or_insert(u32::try_from(btf.starts.len())?);
             }
         }
@@ -168,13 +175,21 @@ pub struct Ids(HashMap<&'static str, u32>);
 impl Ids {
     /// BTF that has only the typedef `name`, under its id in the kernel. A loader that wants just
     /// that id can be given this, and spared the parse of the whole.
-    pub fn excerpt(&self, name: &str) -> Option<Vec<u8>> {
-        let id = *self.0.get(name)?;
+    pub fn typedef(&self, name: &str) -> Option<Vec<u8>> {
+        Self::excerpt(name, *self.0.get(name)?, kind::TYPEDEF)
+    }
+
+    /// Likewise.
+    pub fn function(&self, name: &str) -> Option<Vec<u8>> {
+        Self::excerpt(name, *self.0.get(&*format!("{name}()"))?, kind::FUNC)
+    }
+
+    fn excerpt(name: &str, id: u32, own_kind: u32) -> Option<Vec<u8>> {
         let strings = [b"\0", name.as_bytes(), b"\0"].concat();
         let strings_size = u32::try_from(strings.len()).ok()?;
         let header = [1 << 16 | u32::from(MAGIC), 24, 0, 12 * id, 12 * id, strings_size];
         let fillers = (1..id).flat_map(|_| [0, kind::PTR << 24, 0]);
-        let words = header.into_iter().chain(fillers).chain([1, kind::TYPEDEF << 24, 0]);
+        let words = header.into_iter().chain(fillers).chain([1, own_kind << 24, 0]);
         Some(words.flat_map(u32::to_ne_bytes).chain(strings).collect())
     }
 }

@@ -149,9 +149,7 @@ async fn watch(
         _ => None,
     };
     // A moved thread is charged to its old job until we run, so we must not queue behind the jobs.
-    // This holds for our thread alone, and a lower priority costs only some of that accuracy.
-    let _ = sys::keep_priority_from_children()
-        .and_then(|()| Ok(rustix::process::setpriority_process(None, -20)?));
+    sys::hurry();
 
     let mut run = Run {
         target,

@@ -1,5 +1,6 @@
 //! What a job's binaries say: how to find a function's caller, and what an address is in the source.
 
+mod errands;
 mod mapped;
 mod naming;
 mod root;
@@ -8,6 +9,7 @@ mod unwind;
 
 use std::{fs::File, path::PathBuf, sync::Arc};
 
+pub use errands::{Errands, Late, Outcome};
 pub use mapped::{MappedFile, own_vdso};
 pub use naming::{Namer, serve};
 pub use root::Root;

@@ -8,12 +8,18 @@ use std::{
 };
 
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::{
+    fs::{FileType, Mode, OFlags, ResolveFlags},
+    process::getgroups,
+    thread::set_thread_groups,
+};
 
 pub struct Root {
     folder: OwnedFd,
     /// The process's real user and group.
     pub user: [u32; 2],
+    /// Its further groups.
+    pub groups: Vec<u32>,
 }
 
 impl Root {
@@ -26,7 +32,11 @@ impl Root {
                 Mode::empty(),
             )
         };
-        Ok(Self { folder: open(&format!("/proc/{pid}/root")).or_else(|_| open("/"))?, user })
+        Ok(Self {
+            folder: open(&format!("/proc/{pid}/root")).or_else(|_| open("/"))?,
+            user,
+            groups: Vec::new(),
+        })
     }
 
     /// Its folder's device and inode.
@@ -43,7 +53,11 @@ impl Root {
 
     /// Its `/tmp`, which this keeps even if that is a container's own and the container ends.
     pub fn temporary(&self) -> io::Result<Self> {
-        Ok(Self { folder: self.as_user(|| self.find("/tmp".as_ref()))?, user: self.user })
+        Ok(Self {
+            folder: self.as_user(|| self.find("/tmp".as_ref()))?,
+            user: self.user,
+            groups: self.groups.clone(),
+        })
     }
 
     fn find(&self, path: &Path) -> io::Result<OwnedFd> {
@@ -54,11 +68,15 @@ impl Root {
 
     /// These ids hold for the calling thread alone.
     pub(super) fn as_user<T>(&self, work: impl FnOnce() -> T) -> T {
+        let own = getgroups().unwrap_or_default();
+        let groups: Vec<_> = self.groups.iter().copied().map(rustix::fs::Gid::from_raw).collect();
+        let _ = set_thread_groups(&groups);
         let group = setfsgid(Gid::from_raw(self.user[1]));
         let user = setfsuid(Uid::from_raw(self.user[0]));
         let result = work();
         setfsuid(user);
         setfsgid(group);
+        let _ = set_thread_groups(&own);
         result
     }
 }
@@ -68,5 +86,8 @@ pub(super) fn open_plain(place: &OwnedFd) -> io::Result<File> {
     if FileType::from_raw_mode(rustix::fs::fstat(place)?.st_mode) != FileType::RegularFile {
         return Err(io::Error::other("it is not a plain file"));
     }
-    File::open(format!("/proc/self/fd/{}", place.as_raw_fd()))
+    // Otherwise its owner could keep us waiting, with a lease.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(format!("/proc/self/fd/{}", place.as_raw_fd()), flags, Mode::empty())?
+        .into())
 }

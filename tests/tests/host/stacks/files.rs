@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use trident_tests::{Collector, Process, require_root};
+use trident_tests::{Collector, Process, require_root, trident};
 
 use super::{Bench, SAMPLING, burns_in};
 
@@ -37,11 +37,13 @@ fn a_program_in_a_container_that_has_gone_is_named() {
 #[test]
 fn a_file_that_is_overwritten_in_place_is_read_again() {
     require_root!();
-    let script = "objcopy --strip-debug --redefine-sym burn=glow ways other; \
-                  ./ways callback; sleep 0.5; cat other >ways; ./ways fork";
+    let script = "objcopy --strip-debug ways bare; cp ways full; cp bare ways; \
+                  ./ways callback; sleep 0.5; cat full >ways; ./ways fork";
     let (paths, _) = Bench::with_ways().sample(script);
-    burns_in(&paths, &["_start", "main", "by_fork"]);
-    let wrong = paths.through(&["by_fork", "ways.c"]);
+    burns_in(&paths, &["_start", "main", "by_fork", "loop at ways.c"]);
+    // The first program was gone before it was named, and must not get the names of the second.
+    burns_in(&paths, &["[ways]", "qsort", "[ways]"]);
+    let wrong = paths.through(&["qsort", "ways.c"]);
     assert!(wrong.0.is_empty(), "{}", wrong.folded());
 }
 
@@ -61,6 +63,19 @@ fn a_broken_binary_costs_only_its_own_names() {
     burns_in(&of("bad"), &CALLBACK[..4]);
     burns_in(&of("worse"), &["__libc_start_main", "qsort"]);
     burns_in(&of("ways"), &CALLBACK);
+}
+
+#[test]
+fn a_library_that_only_a_group_may_read_is_named() {
+    require_root!();
+    let script = "chgrp 4242 plugin; chmod 640 plugin; \
+                  setpriv --reuid=65534 --regid=65534 --groups=4242 ./ways plugin";
+    let bench = Bench::with_ways();
+    let mut command = trident(&format!("{SAMPLING} -o run.trident -- sh -ec"));
+    // Without it, nothing can be opened through `/proc/PID/map_files`.
+    let confined = ["setpriv", "--bounding-set=-sys_admin,-checkpoint_restore"];
+    bench.run(&mut crate::confined::under(&confined, command.arg(script)));
+    burns_in(&bench.paths(), &["_start", "by_plugin", "from_plugin", "burn"]);
 }
 
 #[test]

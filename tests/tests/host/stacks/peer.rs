@@ -55,6 +55,8 @@ fn of_perf(bench: &Bench, comm: &str) -> Sampled {
         let binary = binary.trim_matches(['(', ')']);
         // Without the version, and the suffix of a compiler's clone.
         let mut name = symbol.split(['@', '.']).next().unwrap().to_owned();
+        // One function has both names.
+        name = name.replace("__memmove_", "__memcpy_");
         if symbol.ends_with("@plt") {
             name += "@plt";
         }

@@ -47,6 +47,16 @@ fn each_job_gets_its_own_paths_in_its_summary_and_bystanders_get_none() {
 }
 
 #[test]
+fn a_crowd_of_short_compilers_loses_no_samples() {
+    require_root!();
+    let file = super::source("programs/split.c");
+    let script = format!("seq 96 | xargs -P24 -I% gcc -O2 -c {} -o %.o", file.display());
+    let (paths, _) = Bench::new().sample(&script);
+    let whole = paths.filter(|path| path.whole).samples();
+    assert!(whole > 0.97 * paths.samples(), "{}", paths.filter(|path| !path.whole).folded());
+}
+
+#[test]
 fn samples_of_another_event_add_up_to_its_count() {
     require_root!();
     let (bench, cgroup) = (Bench::new(), Cgroup::unique());

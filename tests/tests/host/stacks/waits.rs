@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use trident_tests::{Collector, Process, allowed_cpus, check, require_root};
+use trident_tests::{Collector, Process, allowed_cpus, check, require_root, trident};
 
 use super::Bench;
 
@@ -36,6 +36,18 @@ fn two_threads_on_one_cpu_each_queue_while_the_other_runs() {
     let queued = paths.through(&["_omp_fn", "burn"]).sum(|path| path.run_queue_seconds);
     // More, if others want that CPU too.
     assert!(queued > 0.3, "{queued} s in\n{}", paths.folded());
+}
+
+#[test]
+fn a_job_that_hung_before_the_run_shows_where() {
+    require_root!();
+    let bench = Bench::with_ways();
+    let job = Process::spawn(Command::new(bench.path("ways")).arg("input"));
+    job.wait_for("being ready", || !job.stdout().is_empty());
+    bench.run(&mut trident(&format!("--stacks -d 500ms --pid {} -o run.trident", job.pid())));
+    let paths = bench.paths();
+    let own = paths.through(&["_start", "main", "by_input", "read", "pipe_read"]);
+    assert!((0.5..2.0).contains(&own.sum(|path| path.blocked_seconds)), "{}", paths.folded());
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
-        mpsc::{Receiver, TryRecvError},
+        mpsc::TryRecvError,
     },
     time::Duration,
 };
@@ -16,13 +16,12 @@ use foldhash::HashMap;
 use rustix::fs::{AtFlags, StatxFlags};
 
 use super::{
-    errands::{Errands, Outcome},
     identity::View,
     processes::Identity,
     space::{Content, Region},
     tally::Origin,
 };
-use crate::symbols::{self, Binary, MappedFile, Root, Table};
+use crate::symbols::{self, Binary, Errands, Late, MappedFile, Outcome, Root, Table};
 
 /// An open file keeps its file system busy. So one is closed so long after its last sample if no
 /// process that we know has it, and in any case.
@@ -32,13 +31,12 @@ const MOST_FILES: usize = 1024;
 const MOST_BYTES: usize = 512 << 20;
 
 /// A file's size, and the time of its last change.
-type Stamp = Option<(u64, i64, u32)>;
+pub type Stamp = Option<(u64, i64, u32)>;
 
 pub struct Loaded {
     pub origin: Arc<Origin>,
     /// `None` if the file, or its table, cannot be read.
     pub table: Option<Table>,
-    stamp: Stamp,
     used: Cell<Duration>,
 }
 
@@ -57,7 +55,7 @@ impl Default for Link {
 
 enum Entry {
     Ready(Rc<Loaded>),
-    Late(Receiver<Option<Loaded>>),
+    Late(Late<Option<Loaded>>),
 }
 
 #[derive(Default)]
@@ -125,7 +123,7 @@ impl Binaries {
             Some(Entry::Ready(loaded)) if loaded.is_current() => {
                 return Outcome::Done(Some(loaded.clone()));
             }
-            Some(Entry::Late(answer)) => match answer.try_recv() {
+            Some(Entry::Late(answer)) => match answer.try_take() {
                 Err(TryRecvError::Empty) => return Outcome::Refused,
                 answer => Outcome::Done(answer.ok().flatten()),
             },
@@ -161,7 +159,7 @@ impl Binaries {
         let mut ready = Vec::new();
         self.files.retain(|key, entry| {
             if let Entry::Late(answer) = entry {
-                match answer.try_recv() {
+                match answer.try_take() {
                     Ok(Some(loaded)) => {
                         *entry = Entry::Ready(Loaded { used: now.into(), ..loaded }.into());
                     }
@@ -189,20 +187,14 @@ impl Loaded {
         let table = table.inspect_err(|error| log::info!("{}: {error:#}", binary.path.display()));
         let stamp = stamp(&binary.file);
         Self {
-            origin: Origin::File(binary).into(),
+            origin: Origin::File(binary, stamp).into(),
             table: table.ok(),
-            stamp,
             used: Cell::default(),
         }
     }
 
     fn unread(name: &str) -> Self {
-        Self {
-            origin: Origin::Unread(name.into()).into(),
-            table: None,
-            stamp: None,
-            used: Cell::default(),
-        }
+        Self { origin: Origin::Unread(name.into()).into(), table: None, used: Cell::default() }
     }
 
     /// It can block.
@@ -215,7 +207,7 @@ impl Loaded {
     }
 
     fn is_current(&self) -> bool {
-        matches!(&*self.origin, Origin::File(binary) if stamp(&binary.file) == self.stamp)
+        matches!(&*self.origin, Origin::File(binary, then) if stamp(&binary.file) == *then)
     }
 
     fn bytes(&self) -> usize {
@@ -236,7 +228,7 @@ fn new_id() -> u64 {
 }
 
 /// It asks no server.
-fn stamp(file: &File) -> Stamp {
+pub fn stamp(file: &File) -> Stamp {
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
     let status = rustix::fs::statx(file, "", flags, StatxFlags::SIZE | StatxFlags::MTIME).ok()?;
     Some((status.stx_size, status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec))

@@ -2,7 +2,11 @@
 //!
 //! `/proc` shows a process as it is now. A sample needs it as it was, and it may have gone.
 
-use std::{collections::BTreeMap, io};
+use std::{
+    collections::BTreeMap,
+    io,
+    os::fd::{AsRawFd, RawFd},
+};
 
 use perf_event::{Builder, Clock, SampleFlag, data::Record, events::Software};
 
@@ -13,7 +17,8 @@ const RING_BYTES: usize = 256 << 10;
 /// The kernel's `PERF_RECORD_MISC_COMM_EXEC`.
 const BY_EXEC: u16 = 1 << 13;
 
-/// One CPU's ring of such news. It takes no counter.
+/// One CPU's ring of such news. It takes no counter. A kernel program that writes to it has that
+/// CPU interrupted.
 pub struct Watch {
     cpu: u32,
     ring: perf_event::Sampler,
@@ -21,11 +26,17 @@ pub struct Watch {
 
 impl Watch {
     pub fn open(cpu: u32) -> io::Result<Self> {
-        let mut builder = Builder::new(Software::DUMMY);
+        let mut builder = Builder::new(Software::BPF_OUTPUT);
         builder.any_pid().one_cpu(cpu as usize).clockid(Clock::MONOTONIC).enabled(true);
         builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
-        builder.sample_id_all(true).sample(SampleFlag::TIME);
+        builder.sample_id_all(true).sample(SampleFlag::TIME).sample_period(1).wakeup_events(1);
         Ok(Self { cpu, ring: builder.build()?.sampled(RING_BYTES)? })
+    }
+}
+
+impl AsRawFd for Watch {
+    fn as_raw_fd(&self) -> RawFd {
+        self.ring.as_raw_fd()
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::{
     fs::{self, File},
+    hash::{BuildHasher, RandomState},
     io::Read,
     os::unix::fs::MetadataExt,
+    sync::LazyLock,
 };
 
 use crate::symbols::Root;
@@ -12,26 +14,48 @@ const LONGEST_ENVIRONMENT: u64 = 1 << 20;
 /// In the order of trust: a launcher within a step of Slurm's leaves Slurm's in place.
 const RANKS: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
 
-/// Processes with the same view find the same files: the mount namespace, the device and inode of
-/// the root, and the user.
-pub type View = ([u64; 3], [u32; 2]);
+/// Processes with the same view find the same files. It is a hash, with a secret key, of the mount
+/// namespace, the root, the user and the groups.
+pub type View = u64;
 
 pub struct Found {
     pub view: View,
     pub root: Root,
     pub rank: Option<u32>,
+    pub inner_pid: u32,
+    /// It is the process's own, and that had an environment.
+    pub is_sure: bool,
 }
 
-/// Of the first of `pids` that is still there, or else of ourselves.
-pub fn find(pids: [u32; 3], user: [u32; 2]) -> Option<Found> {
-    let of = |pid: u32| {
-        let mounts = fs::metadata(format!("/proc/{pid}/ns/mnt")).ok()?;
-        let root = Root::of(pid, user).ok()?;
-        let [device, inode] = root.identity().ok()?;
-        Some(Found { view: ([mounts.ino(), device, inode], user), root, rank: None })
+/// Of a process, or its thread, or its parent, whichever is still there; or else of ourselves.
+pub fn find([pid, tid, parent]: [u32; 3], user: [u32; 2]) -> Option<Found> {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let of = |id: u32| {
+        let mounts = fs::metadata(format!("/proc/{id}/ns/mnt")).ok()?.ino();
+        let status = fs::read(format!("/proc/{id}/status")).ok()?;
+        // Not procfs's parser: a name need not be UTF-8.
+        let status = String::from_utf8_lossy(&status);
+        let numbers = |name: &str| {
+            let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+            line.split_whitespace().filter_map(|number| number.parse().ok()).collect::<Vec<u32>>()
+        };
+        let mut root = Root::of(id, user).ok()?;
+        if numbers("Uid:").first() == Some(&user[0]) {
+            root.groups = numbers("Groups:");
+        }
+        let view = KEY.hash_one((mounts, root.identity().ok()?, user, &root.groups));
+        let is_own = id == pid || id == tid;
+        let inner_pid = numbers("NStgid:").pop().filter(|_| is_own).unwrap_or(pid);
+        let environment = if is_own || id == parent { environment(id) } else { Vec::new() };
+        Some(Found {
+            view,
+            root,
+            rank: rank(&environment),
+            inner_pid,
+            is_sure: is_own && !environment.is_empty(),
+        })
     };
-    let own = |pid| Some(Found { rank: rank(&environment(pid)), ..of(pid)? });
-    pids.into_iter().find_map(own).or_else(|| of(std::process::id()))
+    [pid, tid, parent, std::process::id()].into_iter().find_map(of)
 }
 
 fn environment(pid: u32) -> Vec<u8> {
@@ -53,12 +77,6 @@ fn rank(environment: &[u8]) -> Option<u32> {
         .into_iter()
         .find_map(number)
         .or_else(|| number("SLURM_STEP_ID").and(number("SLURM_PROCID")))
-}
-
-/// The id that a process has in its own namespace.
-pub fn inner_pid(pid: u32) -> Option<u32> {
-    let status = procfs::process::Process::new(pid.cast_signed()).ok()?.status().ok()?;
-    Some(status.nstgid?.last()?.cast_unsigned())
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@
 
 mod binaries;
 mod changes;
-mod errands;
 mod identity;
 mod names;
 mod processes;

@@ -4,7 +4,10 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 
-use super::tally::{Origin, Site, Tally};
+use super::{
+    binaries::{Stamp, stamp},
+    tally::{Origin, Site, Tally},
+};
 use crate::{
     model::profile::{Frame, FrameKind},
     symbols::{Binary, Namer},
@@ -41,9 +44,9 @@ impl Names {
     fn within(&mut self, origin: &Arc<Origin>, addresses: &[u64]) -> Vec<Frames> {
         let unknown = |kind, name, module: &str| Frame::named(kind, name, module.into());
         let (found, otherwise) = match &**origin {
-            Origin::File(binary) => {
+            Origin::File(binary, then) => {
                 self.binaries.insert(binary.id, Arc::downgrade(origin));
-                return self.in_file(binary, addresses);
+                return self.in_file(binary, *then, addresses);
             }
             Origin::Generated(map) => {
                 let otherwise = unknown(FrameKind::Function, "[generated code]", "[jit]");
@@ -62,13 +65,15 @@ impl Names {
         found.map(|frame| [frame.unwrap_or_else(|| otherwise.clone())].into()).collect()
     }
 
-    fn in_file(&mut self, binary: &Binary, offsets: &[u64]) -> Vec<Frames> {
+    fn in_file(&mut self, binary: &Binary, then: Stamp, offsets: &[u64]) -> Vec<Frames> {
         if self.known.len() > MOST_KNOWN {
             self.known.clear();
         }
         let is_new = |offset: &u64| !self.known.contains_key(&(binary.id, *offset));
         let new: Vec<_> = offsets.iter().copied().filter(is_new).collect();
-        match self.namer.name(binary, &new) {
+        let named = self.namer.name(binary, &new);
+        match if stamp(&binary.file) == then { named } else { Err("it was overwritten".to_owned()) }
+        {
             Ok(named) => {
                 let keys = new.iter().map(|offset| (binary.id, *offset));
                 self.known.extend(keys.zip(named.into_iter().map(Frames::from)));

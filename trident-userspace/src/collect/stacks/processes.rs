@@ -11,17 +11,17 @@ use trident_ebpf::stacks::Trace;
 
 use super::{
     changes::{Change, Changes},
-    errands::Errands,
     identity::{self, View},
     space::{Mapping, Space},
     tally::Origin,
 };
-use crate::symbols::Root;
+use crate::symbols::{Errands, Root};
 
 /// A process is kept so long after its exit, after its last change, and after its last sample.
 const KEPT_EXITED: Duration = Duration::from_secs(1);
 const KEPT: Duration = Duration::from_mins(1);
 const KEPT_SAMPLED: Duration = Duration::from_mins(10);
+const LOOKS: u8 = 3;
 const MOST_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
@@ -29,6 +29,8 @@ pub struct Identity {
     pub view: View,
     pub root: Arc<Root>,
     pub rank: Option<u32>,
+    /// Its id in its own namespace.
+    pub inner_pid: u32,
 }
 
 #[derive(Default)]
@@ -38,8 +40,8 @@ pub struct Process {
     is_complete: bool,
     parent: u32,
     pub identity: Option<Identity>,
-    /// Otherwise that is its parent's, or from before an exec.
-    is_identified: bool,
+    /// Until there are [`LOOKS`], that may be its parent's, or from before or within an exec.
+    looks: u8,
     /// Of the code that it has generated.
     pub generated: Option<Arc<Origin>>,
     expires: Duration,
@@ -142,16 +144,21 @@ impl Processes {
             }
         }
 
-        let is_known = process.identity.as_ref().is_some_and(|own| own.view.1 == user);
-        if !(is_known && process.is_identified)
+        let is_known = process.identity.as_ref().is_some_and(|own| own.root.user == user);
+        if !(is_known && process.looks >= LOOKS)
             && let Some(Some(found)) =
                 errands.run(user[0], move || identity::find([pid, tid, parent], user)).done()
         {
             let known = self.roots.entry(found.view).or_default();
             let root = known.upgrade().unwrap_or_else(|| found.root.into());
             *known = Arc::downgrade(&root);
-            process.identity = Some(Identity { view: found.view, root, rank: found.rank });
-            process.is_identified = true;
+            process.identity = Some(Identity {
+                view: found.view,
+                root,
+                rank: found.rank,
+                inner_pid: found.inner_pid,
+            });
+            process.looks = if found.is_sure { LOOKS } else { process.looks.saturating_add(1) };
         }
         process
     }

@@ -6,7 +6,7 @@ use std::{
         Arc,
         mpsc::{Receiver, RecvTimeoutError},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use foldhash::{HashMap, HashSet, quality::RandomState};
@@ -20,9 +20,13 @@ use crate::model::{
     profile::{Frame, FrameKind, PathId, Thread, mark},
 };
 
-/// Over a job's life. Past the first, a new path keeps only its function, and past the second nothing.
+/// The limits hold for so long, and then begin again.
+const DAY: Duration = Duration::from_hours(24);
+/// Past the first, a new path keeps only its function, and past the second nothing.
 const MOST_PATHS: [usize; 2] = [100_000, 110_000];
-const MOST_THREADS: usize = 1024;
+/// Past the first, a thread needs a rank or [`BUSY`] samples at once to be told apart.
+const MOST_THREADS: [usize; 2] = [512, 1024];
+const BUSY: u64 = 10;
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 /// A waiter's own frames end before the first of these.
 const SWITCHES: [&str; 5] =
@@ -44,7 +48,12 @@ pub struct Answer {
 pub fn run(event: &str, batches: &Receiver<Vec<Parcel>>, answer: impl Fn(Answer)) {
     let host: Arc<str> = rustix::system::uname().nodename().to_string_lossy().into();
     let (mut names, mut jobs) = (Names::default(), HashMap::<JobId, Seen>::default());
+    let mut day = Instant::now();
     loop {
+        if day.elapsed() > DAY {
+            day = Instant::now();
+            jobs.clear();
+        }
         let parcels = match batches.recv_timeout(SWEEP_EVERY) {
             Err(RecvTimeoutError::Disconnected) => return,
             parcels => parcels.unwrap_or_default(),
@@ -69,7 +78,7 @@ struct Seen {
     threads: HashSet<Runner>,
 }
 
-/// A path, and its hash over the job's life.
+/// A path, and a hash that it has in every profile.
 type Known = (PathId, u64);
 
 #[derive(Clone, Copy)]
@@ -109,6 +118,7 @@ impl Seen {
             };
             places.push(place);
         }
+        self.admit(tally);
         for (&(node, runner), weight) in &tally.weights {
             let path = match places[node] {
                 Place::At((path, _)) | Place::Switched((path, _)) => path,
@@ -146,16 +156,31 @@ impl Seen {
         known.map_or_else(|| profile.path(None, &frames[0]), |(path, _)| path)
     }
 
-    fn thread(&mut self, runner: Runner, host: &Arc<str>) -> Thread {
-        let has_room = self.threads.len() < MOST_THREADS || self.threads.contains(&runner);
-        if runner.pid == 0 || !has_room {
+    /// The busiest first.
+    fn admit(&mut self, tally: &Tally) {
+        let mut samples = HashMap::<Runner, u64>::default();
+        for ((_, runner), weight) in &tally.weights {
+            *samples.entry(*runner).or_default() += weight.samples;
+        }
+        let mut samples = Vec::from_iter(samples);
+        samples.sort_unstable_by_key(|(_, count)| std::cmp::Reverse(*count));
+        for (runner, count) in samples {
+            if self.threads.len()
+                < MOST_THREADS[usize::from(count >= BUSY || runner.rank.is_some())]
+            {
+                self.threads.insert(runner);
+            }
+        }
+    }
+
+    fn thread(&self, runner: Runner, host: &Arc<str>) -> Thread {
+        if runner.pid == 0 || !self.threads.contains(&runner) {
             return Thread {
                 host: host.clone(),
                 comm: "[other threads]".into(),
                 ..Thread::default()
             };
         }
-        self.threads.insert(runner);
         let Runner { pid, tid, comm, rank } = runner;
         let name = bytemuck::bytes_of(&comm).split(|byte| *byte == 0).next().unwrap_or_default();
         Thread { host: host.clone(), pid, tid, comm: String::from_utf8_lossy(name).into(), rank }

@@ -12,11 +12,11 @@ use foldhash::HashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use trident_ebpf::{
     Owner,
-    stacks::{Trace, Wanted, Worth},
+    stacks::{SINCE_THE_START, Trace, Wanted, Worth},
 };
 
 use super::{
-    Seating,
+    JOB_PATIENCE, Seating,
     changes::{Watch, now_ns},
     profiles::Parcel,
     tally::{LOST, Runner, Site, Tally},
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     model::{JobId, Reading, profile::Weight},
-    sys::Plain,
+    sys::{self, Plain},
 };
 
 const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -61,8 +61,8 @@ struct Tallies {
     /// Since the last cut.
     owners: HashMap<Owner, Tally>,
     jobs: HashMap<JobId, Tally>,
-    /// Each with whether it has ended.
-    due: BTreeMap<JobId, bool>,
+    /// Each with when it ended, if it has.
+    due: BTreeMap<JobId, Option<Duration>>,
 }
 
 /// Returns after the last cut, or when nobody is left to give `orders` and ring their `bell`.
@@ -74,6 +74,7 @@ pub fn run(
     (orders, bell): (&Receiver<Order>, &OwnedFd),
     namer: SyncSender<Vec<Parcel>>,
 ) {
+    sys::hurry();
     let (mut walker, mut tallies) = (Walker::new(watches, Wishes::new(wanted)), Tallies::default());
     let (mut cuts, mut path, mut unsent) = (VecDeque::<Cut>::new(), Vec::new(), Vec::new());
     loop {
@@ -90,13 +91,8 @@ pub fn run(
         }
         let looked = now_ns();
         let item = traces.next();
-        let split = item.as_deref().map(|item| item.split_at_checked(size_of::<Trace>()));
-        let next = match split {
-            Some(Some((trace, pages))) => Some((bytemuck::from_bytes::<Trace>(trace), pages)),
-            // A short one only served to raise an interrupt.
-            Some(None) => continue,
-            None => None,
-        };
+        let next = item.as_deref().map(|item| item.split_at(size_of::<Trace>()));
+        let next = next.map(|(trace, pages)| (bytemuck::from_bytes::<Trace>(trace), pages));
         let time = next.map_or(Duration::MAX, |(trace, _)| Duration::from_nanos(trace.time_ns));
         while let Some(cut) = cuts.pop_front_if(|cut| cut.time < time) {
             tallies.cut(&cut);
@@ -118,7 +114,11 @@ pub fn run(
             Some(_) if time < since => {}
             Some((trace, pages)) => {
                 let runner = walker.walk(trace, bytemuck::cast_slice(pages), &mut path);
-                let weight = Weight { readings: readings(trace), ..weight(trace.worth) };
+                let mut weight = Weight { readings: readings(trace), ..weight(trace.worth) };
+                if weight.blocked_ns == SINCE_THE_START {
+                    weight.blocked_ns =
+                        time.saturating_sub(since).as_nanos().try_into().unwrap_or(0);
+                }
                 tallies.owners.entry(trace.owner).or_default().charge(&path, runner, &weight);
             }
             None => {
@@ -140,7 +140,7 @@ fn weight(Worth { samples, events, blocked_ns, run_queue_ns }: Worth) -> Weight 
 }
 
 impl Tallies {
-    fn cut(&mut self, Cut { seating, due, .. }: &Cut) {
+    fn cut(&mut self, Cut { seating, due, time, .. }: &Cut) {
         for (owner, worth) in &seating.lost {
             let tally = self.owners.entry(*owner).or_default();
             tally.charge(&[Site::new(&LOST, 0)], Runner::default(), &weight(*worth));
@@ -154,13 +154,17 @@ impl Tallies {
                 }
             });
         }
-        self.due.extend(due.iter().map(|job| (*job, !seating.live.contains(job))));
+        self.due
+            .extend(due.iter().map(|job| (*job, (!seating.live.contains(job)).then_some(*time))));
+        // The namer is stuck, and nobody waits for them any more.
+        self.due.retain(|_, ended| ended.is_none_or(|ended| *time < ended + JOB_PATIENCE));
         self.jobs.retain(|job, _| seating.live.contains(job) || self.due.contains_key(job));
     }
 
     fn take_due(&mut self) -> Vec<Parcel> {
-        let parcel = |(job, is_final)| {
-            let tally = self.jobs.remove(&job).or_else(|| bool::then(is_final, Tally::default))?;
+        let parcel = |(job, ended): (_, Option<_>)| {
+            let is_final = ended.is_some();
+            let tally = self.jobs.remove(&job).or_else(|| is_final.then(Tally::default))?;
             Some(Parcel { job, tally, is_final })
         };
         std::mem::take(&mut self.due).into_iter().filter_map(parcel).collect()

@@ -8,6 +8,7 @@ use std::{
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
+use super::binaries::Stamp;
 use crate::{
     model::profile::{Weight, mark},
     symbols::{Binary, Root},
@@ -19,7 +20,8 @@ const MOST_WEIGHTS: usize = 1 << 17;
 
 /// What an address is within.
 pub enum Origin {
-    File(Binary),
+    /// With its stamp when it was opened.
+    File(Binary, Stamp),
     /// The `/tmp` and the process id that name its map file.
     Generated(Option<(Root, u32)>),
     /// A file of this name that could not be opened.

@@ -1,10 +1,6 @@
 //! From a trace to the sites of its call path.
 
-use std::{
-    fs::File,
-    os::unix::fs::FileExt,
-    time::{Duration, Instant},
-};
+use std::{fs::File, os::unix::fs::FileExt, time::Duration};
 
 use bytemuck::Zeroable;
 use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, kind};
@@ -12,16 +8,17 @@ use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, kind};
 use super::{
     binaries::{Binaries, Visit},
     changes::{Change, Changes, Watch},
-    errands::Errands,
-    identity,
     processes::{Process, Processes},
-    tally::{KERNEL, LOST, Origin, Runner, SCHEDULER, Site, TRUNCATED, UNMAPPED},
+    tally::{KERNEL, Origin, Runner, SCHEDULER, Site, TRUNCATED, UNMAPPED},
     wanted::Wishes,
 };
-use crate::symbols::{Code, End, Registers, Sampled, Unwinder};
+use crate::{
+    symbols::{Code, End, Errands, Registers, Sampled, Unwinder},
+    sys,
+};
 
 /// A walk takes microseconds. One that takes this long counts against its user.
-const SLOW: Duration = Duration::from_millis(5);
+const SLOW: Duration = Duration::from_millis(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Walker {
@@ -74,10 +71,7 @@ impl Walker {
         self.advance(trace.time_ns);
         path.clear();
         let user = trace.user[0];
-        if self.errands.is_over_budget(user) {
-            path.push(Site::new(&LOST, 0));
-            return runner;
-        }
+
         let kernel = if trace.kind == kind::RUNNING { &KERNEL } else { &SCHEDULER };
         // A caller's address lies within its call.
         let frames = trace.kernel.iter().take(trace.kernel_frames as usize).enumerate();
@@ -98,18 +92,23 @@ impl Walker {
             let read = (trace.kind == kind::BLOCKED)
                 .then(|| self.errands.run(user, move || read_stack(tid, pointer)).done());
             let read = read.flatten();
+            let may_interpret = !self.errands.is_over_budget(user);
             let (binaries, errands) = (&mut self.binaries, &mut self.errands);
             let pages = read.as_deref().unwrap_or(pages);
-            let start = Instant::now();
-            end = self
-                .unwinder
-                .walk(registers, &mut Walk { trace, pages, process, binaries, errands, path });
-            if start.elapsed() > SLOW {
-                self.errands.charge(user, SLOW);
+            let start = sys::thread_time();
+            end = self.unwinder.walk(
+                registers,
+                may_interpret,
+                &mut Walk { trace, pages, process, binaries, errands, path },
+            );
+            if let Some(excess) = sys::thread_time().checked_sub(start + SLOW) {
+                self.errands.charge(user, excess);
             }
         }
         if let End::Wants(address) = end {
-            self.wishes.add(trace.tid, address);
+            // Past a large frame, the next may be as far again.
+            let is_near = |page: &Page| address.wrapping_sub(page.address) < 3 * PAGE;
+            self.wishes.add(trace.tid, address, pages.iter().any(is_near));
         }
         if end != End::Whole {
             path.push(Site::new(&TRUNCATED, 0));
@@ -159,16 +158,15 @@ impl Sampled for Walk<'_> {
         let visit = Visit { identity: identity.as_ref(), ids: [pid, tid], address, now };
         let Some(loaded) = self.binaries.find(region, &visit, self.errands) else {
             if let (None, Some(identity)) = (&generated, identity) {
-                let root = identity.root.clone();
-                let find =
-                    move || Some((root.temporary().ok()?, identity::inner_pid(pid).unwrap_or(pid)));
+                let (root, inner) = (identity.root.clone(), identity.inner_pid);
+                let find = move || Some((root.temporary().ok()?, inner));
                 *generated =
                     self.errands.run(user[0], find).done().map(|map| Origin::Generated(map).into());
             }
             push(generated.as_ref().unwrap_or(&UNMAPPED), address);
             return look(Code::Generated);
         };
-        let is_read = matches!(*loaded.origin, Origin::File(_));
+        let is_read = matches!(*loaded.origin, Origin::File(..));
         self.path
             .extend(is_frame.then(|| Site::new(&loaded.origin, if is_read { offset } else { 0 })));
         // Some JITs map their code from a file that is no binary.

@@ -8,8 +8,8 @@ use trident_ebpf::stacks::{PAGE, WANTED_PAGES, WANTING_THREADS, Wanted};
 
 use crate::sys::Plain;
 
-/// One frame's callers are mostly close above it.
-const PAGES_AT_ONCE: u64 = 4;
+/// Where frames are small.
+const PAGES_AT_ONCE: u64 = 32;
 
 pub struct Wishes {
     map: maps::HashMap<MapData, u32, Plain<Wanted>>,
@@ -22,7 +22,7 @@ impl Wishes {
         Self { map, pages: HashMap::new() }
     }
 
-    pub fn add(&mut self, tid: u32, address: u64) {
+    pub fn add(&mut self, tid: u32, address: u64, is_dense: bool) {
         if self.pages.len() >= WANTING_THREADS as usize
             && !self.pages.contains_key(&tid)
             && let Some(&other) = self.pages.keys().next()
@@ -33,7 +33,10 @@ impl Wishes {
         if pages.contains(&first) {
             return;
         }
-        pages.extend((0..PAGES_AT_ONCE).map(|page| first.wrapping_add(page * PAGE)));
+        pages.extend(
+            (0..if is_dense { PAGES_AT_ONCE } else { 1 })
+                .map(|page| first.wrapping_add(page * PAGE)),
+        );
         pages.drain(..pages.len().saturating_sub(WANTED_PAGES));
         let own = std::array::from_fn(|index| pages.get(index).copied().unwrap_or(0));
         // A failure costs only what was lacking already.

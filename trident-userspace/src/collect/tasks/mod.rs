@@ -155,7 +155,8 @@ impl Tasks {
         // The CPUs started one by one; the run starts here.
         counters.flush()?;
         books.discard()?;
-        let sampler = events.map(|events| Sampler::start(&mut programs, events, &layout, capacity));
+        let sampler = events
+            .map(|events| Sampler::start(&mut programs, events, &layout, capacity, &kernel.types));
         Ok(Self {
             sampler: sampler.transpose()?,
             bells: programs.take("BELLS")?,
@@ -319,7 +320,7 @@ impl Tasks {
         let notes = self.notes(overflowed, &all, &running).into_iter().map(Record::Note);
         if let Some((sampler, mut seating)) = self.sampler.as_mut().zip(seating) {
             if last {
-                sampler.finish(self.books.slots.census()?.live.iter().map(|(slot, _)| *slot))?;
+                sampler.finish()?;
             }
             let unsent = |owner: &u32| Some((*owner, sampler.take_lost(*owner)?));
             seating.lost = seating.owners.keys().filter_map(unsent).collect();

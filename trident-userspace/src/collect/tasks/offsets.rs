@@ -16,7 +16,7 @@ use crate::{
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
-const TYPES: [&str; 30] = [
+const TYPES: [&str; 31] = [
     "task_struct",
     "mm_struct",
     "cfs_rq",
@@ -44,6 +44,7 @@ const TYPES: [&str; 30] = [
     "epitem",
     "pt_regs",
     "thread_union",
+    "bpf_iter_task()",
     "btf_trace_block_getrq",
     "btf_trace_sched_switch",
     "btf_trace_sched_process_fork",

@@ -3,6 +3,7 @@
 //! Nothing is pinned: programs, links, maps and counters all go with our descriptors.
 
 use std::{
+    fs::File,
     io,
     os::{
         fd::{AsFd, OwnedFd},
@@ -15,7 +16,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use aya::{
     Ebpf, EbpfLoader, Endianness,
     maps::{HashMap, Map, MapData},
-    programs::{BtfTracePoint, PerfEvent, ProgramType, RawTracePoint},
+    programs::{BtfTracePoint, Iter, PerfEvent, ProgramType, RawTracePoint},
     sys::{BpfHelper, is_helper_supported},
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -188,7 +189,7 @@ impl Programs {
         for &(name, tracepoint, typed) in hooks(target) {
             if typed {
                 let typedef =
-                    types.excerpt(&format!("btf_trace_{tracepoint}")).with_context(|| {
+                    types.typedef(&format!("btf_trace_{tracepoint}")).with_context(|| {
                         format!("the kernel has no tracepoint {tracepoint}; {TOO_OLD}")
                     })?;
                 let typedef = aya::Btf::parse(&typedef, Endianness::default())?;
@@ -249,6 +250,17 @@ impl Programs {
         let program = program::<RawTracePoint>(&mut self.ebpf, "trident_woken")?;
         program.load().map_err(explain)?;
         Ok(program.attach(tracepoint).map(drop)?)
+    }
+
+    /// A file whose reading samples every blocked thread, once.
+    pub fn blocked(&mut self, types: &Ids) -> Result<File> {
+        let function = types.function("bpf_iter_task").context(TOO_OLD)?;
+        let program = program::<Iter>(&mut self.ebpf, "trident_blocked")?;
+        program
+            .load("task", &aya::Btf::parse(&function, Endianness::default())?)
+            .map_err(explain)?;
+        let link = program.attach().map_err(explain)?;
+        Ok(program.take_link(link)?.into_file()?)
     }
 
     /// Takes a map as one of aya's types. Call only once the programs are loaded.

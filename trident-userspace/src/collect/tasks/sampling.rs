@@ -2,18 +2,21 @@
 
 use std::{
     collections::BTreeMap,
-    io,
+    fs::File,
+    io::{self, Read},
     os::fd::{AsFd, AsRawFd, OwnedFd},
     sync::atomic::{AtomicU64, Ordering},
 };
 
 use anyhow::{Context, Result, anyhow};
+use aya::maps::MapData;
 use perf_event::{Counter, ReadFormat};
 use trident_ebpf::{Owner, stacks::Worth};
 
 use super::{layout::Layout, memory::Capacity, programs::Programs, sampled::Meaning};
 use crate::{
     collect::stacks::{Feed, Stacks, Watch},
+    host::btf::Ids,
     model::Note,
     plan::{Pace, Sampling},
     sys::{self, Shared},
@@ -23,7 +26,7 @@ const WORTH_WORDS: usize = size_of::<Worth>() / 8;
 
 pub struct Sampler {
     events: Events,
-    blocked: OwnedFd,
+    blocked: File,
     lost: Shared<AtomicU64>,
     pub stacks: Stacks,
 }
@@ -32,6 +35,8 @@ pub struct Events {
     plan: Sampling,
     program: OwnedFd,
     open: BTreeMap<u32, Counter>,
+    /// `WATCHES`.
+    map: MapData,
     /// Until the threads have them.
     watches: Vec<Watch>,
 }
@@ -50,8 +55,13 @@ impl Events {
             let text = "This kernel cannot show where threads wait: that time counts as [lost].";
             notes.push(Note::new("no_wait_paths", text));
         }
-        let mut events =
-            Self { plan: plan.clone(), program, open: BTreeMap::new(), watches: Vec::new() };
+        let mut events = Self {
+            plan: plan.clone(),
+            program,
+            map: programs.take_data("WATCHES")?,
+            open: BTreeMap::new(),
+            watches: Vec::new(),
+        };
         match events.open(cpus) {
             // Some hypervisors count, but do not interrupt.
             Err(error) if plan.is_default => {
@@ -71,6 +81,7 @@ impl Events {
             self.open.remove(&cpu);
             match Watch::open(cpu).and_then(|watch| Ok((watch, self.open_one(cpu)?))) {
                 Ok((watch, event)) => {
+                    sys::store_counter(self.map.fd().as_fd(), cpu, watch.as_raw_fd())?;
                     self.watches.push(watch);
                     self.open.extend(event.map(|event| (cpu, event)));
                 }
@@ -122,8 +133,9 @@ impl Sampler {
         mut events: Events,
         layout: &Layout,
         capacity: Capacity,
+        types: &Ids,
     ) -> Result<Self> {
-        let blocked = programs.unattached("trident_blocked")?;
+        let blocked = programs.blocked(types)?;
         let words = (capacity.owners as usize + 1) * WORTH_WORDS;
         let lost = Shared::<AtomicU64>::map(programs.take_data("LOST")?.fd().as_fd(), words)?;
         lost.iter().for_each(|word| word.store(0, Ordering::Relaxed));
@@ -153,14 +165,10 @@ impl Sampler {
         self.events.open.clear();
     }
 
-    /// Samples the waits of these slots' threads that have not ended.
-    pub fn finish(&mut self, slots: impl Iterator<Item = u32>) -> Result<()> {
+    /// Samples the waits that have not ended.
+    pub fn finish(&mut self) -> Result<()> {
         self.pause();
-        for slot in slots {
-            sys::run_program(self.blocked.as_fd(), None, [slot.into(), 0, 0])
-                .context("cannot sample a blocked thread")?;
-        }
-        Ok(())
+        self.blocked.read_to_end(&mut Vec::new()).map(drop).context("cannot sample blocked threads")
     }
 
     /// What the kernel could not send since the last call.

@@ -18,7 +18,7 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use super::wire::{Channel, Detail, Place, Reply, Request, shorten};
 use crate::{
     model::profile::Frame,
-    symbols::{Binary, Root, source::module_name},
+    symbols::{Binary, Errands, Root, source::module_name},
 };
 
 /// More than there are places for a debug file and its supplement.
@@ -40,6 +40,7 @@ pub enum Fault {
 pub struct Child {
     process: process::Child,
     channel: Channel,
+    errands: Errands,
 }
 
 impl Child {
@@ -57,7 +58,7 @@ impl Child {
             .stderr(Stdio::null())
             .spawn()?;
         let channel = Channel { socket, deadline: Some(Instant::now() + patience) };
-        let mut child = Self { process, channel };
+        let mut child = Self { process, channel, errands: Errands::default() };
         if let Reply::Started(Err(reason)) = child.channel.receive()? {
             bail!(reason);
         }
@@ -96,7 +97,9 @@ impl Child {
         for _ in 0..OPENS {
             match self.channel.receive()? {
                 Reply::Open(place, path) => {
-                    let file = open_debug_file(&binary.root, place, path.as_ref());
+                    let root = binary.root.clone();
+                    let open = move || open_debug_file(&root, place, path.as_ref());
+                    let file = self.errands.run(binary.root.user[0], open).done().flatten();
                     self.channel.send(&Request::Opened, file.as_ref())?;
                 }
                 Reply::Named(Ok(named)) => {

@@ -57,15 +57,22 @@ pub struct Unwinder {
 enum Way {
     Rule(std::sync::Arc<Rule>, usize),
     Generated,
-    /// In a binary that describes no function at all, as Go's.
+    /// See [`Found::Undescribed`].
     Undescribed,
     Ends(End),
 }
 
 impl Unwinder {
     /// Tells `process` of each frame, from the innermost. A caller's address lies within its call.
-    pub fn walk(&mut self, mut registers: Registers, process: &mut impl Sampled) -> End {
-        let (mut allowance, mut was_interrupted, mut last_table) = (MOST_BYTES, true, 0);
+    /// Unless it `may_interpret`, it uses only the rules that earlier walks found.
+    pub fn walk(
+        &mut self,
+        mut registers: Registers,
+        may_interpret: bool,
+        process: &mut impl Sampled,
+    ) -> End {
+        let mut allowance = if may_interpret { MOST_BYTES } else { 0 };
+        let (mut was_interrupted, mut last_table) = (true, 0);
         for _ in 0..MOST_FRAMES {
             let address = registers.pc.wrapping_sub((!was_interrupted).into());
             let way = process.code(address, true, |code| match code {
@@ -73,7 +80,7 @@ impl Unwinder {
                     match table.find(offset, was_interrupted, &mut self.context, &mut allowance) {
                         Found::Rule(rule) => Way::Rule(rule, table.identity()),
                         Found::Entry => Way::Ends(End::Whole),
-                        Found::Nothing if table.is_empty() => Way::Undescribed,
+                        Found::Undescribed => Way::Undescribed,
                         Found::Nothing => Way::Ends(End::Truncated),
                     }
                 }

@@ -20,6 +20,7 @@ const LARGEST: u64 = 128 << 20;
 const MOST_HEADERS: usize = 4096;
 const LONGEST_ENTRY: usize = 256 << 10;
 const LONGEST_COMMON_ENTRY: usize = 256;
+const UNDESCRIBED_BYTES: u64 = 256 << 10;
 const MOST_RULES: usize = 1 << 14;
 /// The dynamic loader does not describe its entry point, which is shorter than this.
 const ENTRY_BYTES: u64 = 128;
@@ -29,6 +30,9 @@ const SIGNAL_RETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
 pub(super) enum Found {
     Rule(Arc<Rule>),
     Entry,
+    /// Among much code without tables. That is no handwritten assembly, but Go or V8's built-in
+    /// functions, which keep frame pointers.
+    Undescribed,
     Nothing,
 }
 
@@ -158,8 +162,12 @@ impl Table {
         self.section.len() + size_of_val(&*self.functions) + self.rules.borrow().len() * 256
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.functions.is_empty() && !self.segments.is_empty()
+    /// Whether no function starts anywhere near `address`, in its `segment`.
+    fn is_in_gap(&self, address: u64, segment: Range<u64>) -> bool {
+        let next = self.functions.partition_point(|(start, _)| *start <= address);
+        let start = next.checked_sub(1).map_or(0, |last| self.functions[last].0).max(segment.start);
+        let end = self.functions.get(next).map_or(u64::MAX, |(start, _)| *start).min(segment.end);
+        self.functions.is_empty() || end.saturating_sub(start) > UNDESCRIBED_BYTES
     }
 
     /// Tells it from other tables while it stays in place, and is not zero.
@@ -200,6 +208,11 @@ impl Table {
             None if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES => {
                 let before = |at: u64| self.functions.partition_point(|(start, _)| *start <= at);
                 if before(address) == before(self.entry) { Found::Entry } else { Found::Nothing }
+            }
+            None if self
+                .is_in_gap(address, *start..start.saturating_add(range.end - range.start)) =>
+            {
+                Found::Undescribed
             }
             None => Found::Nothing,
         }

@@ -29,7 +29,7 @@ fn walk(table: &Table, pc: u64, word: impl Fn(u64) -> Option<u64>) -> (End, Vec<
     let mut registers = Registers::of(&[STACK; 33]);
     registers.pc = pc;
     let mut thread = Thread { table, word, frames: Vec::new() };
-    (Unwinder::default().walk(registers, &mut thread), thread.frames)
+    (Unwinder::default().walk(registers, true, &mut thread), thread.frames)
 }
 
 #[test]

@@ -2,16 +2,20 @@
 
 use std::{
     collections::HashMap,
-    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
+
+use nix::sys::resource::{UsageWho, getrusage};
+
+use crate::sys;
 
 /// After this long an errand is left to finish alone.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// So many of those for a user, and for all.
 const MOST_LATE: [usize; 2] = [4, 64];
-/// A user may take up one part in so many of the unwinder's time…
+/// A user may take up one part in so many of the caller's time…
 const SHARE: u32 = 4;
 /// …and so much at once.
 const BURST: Duration = Duration::from_secs(3);
@@ -20,8 +24,16 @@ type Work = Box<dyn FnOnce() + Send>;
 
 pub enum Outcome<T> {
     Done(T),
-    Late(Receiver<T>),
+    Late(Late<T>),
     Refused,
+}
+
+pub struct Late<T>(Receiver<(T, Option<Duration>)>);
+
+impl<T> Late<T> {
+    pub fn try_take(&self) -> Result<T, TryRecvError> {
+        self.0.try_recv().map(|(result, _)| result)
+    }
 }
 
 impl<T> Outcome<T> {
@@ -53,19 +65,21 @@ impl Errands {
             return Outcome::Refused;
         };
         let ((result, results), start) = (mpsc::sync_channel(1), Instant::now());
-        let _ = runner.send(Box::new(move || _ = result.send(work())));
+        let _ = runner.send(Box::new(move || _ = result.send(timed(work))));
+        let mut taken = None;
         let outcome = match results.recv_timeout(PATIENCE) {
-            Ok(result) => {
+            Ok((result, cpu)) => {
+                taken = cpu;
                 self.runner = Some((runner, thread));
                 Outcome::Done(result)
             }
             Err(RecvTimeoutError::Timeout) => {
                 self.late.push((user, thread));
-                Outcome::Late(results)
+                Outcome::Late(Late(results))
             }
             Err(RecvTimeoutError::Disconnected) => Outcome::Refused,
         };
-        self.charge(user, start.elapsed());
+        self.charge(user, taken.unwrap_or_else(|| start.elapsed()));
         outcome
     }
 
@@ -80,9 +94,24 @@ impl Errands {
     }
 }
 
+/// With its CPU time, unless it blocked. A wait for a CPU is not the user's doing.
+fn timed<T>(work: impl FnOnce() -> T) -> (T, Option<Duration>) {
+    let blocks =
+        || getrusage(UsageWho::RUSAGE_THREAD).map(|usage| usage.voluntary_context_switches());
+    let (before, start) = (blocks(), sys::thread_time());
+    let result = work();
+    (result, (blocks() == before).then(|| sys::thread_time().saturating_sub(start)))
+}
+
 fn start_runner() -> Option<(Sender<Work>, JoinHandle<()>)> {
     let (runner, errands) = mpsc::channel::<Work>();
-    let run = move || errands.iter().for_each(|work| work());
+    let run = move || {
+        // Whoever waits for it must not fall behind.
+        sys::hurry();
+        for work in errands {
+            work();
+        }
+    };
     Some((runner, thread::Builder::new().name("errands".to_owned()).spawn(run).ok()?))
 }
 
@@ -98,7 +127,7 @@ mod tests {
         };
         assert_eq!(errands.run(2, || 7).done(), Some(7));
         release.send(5).unwrap();
-        assert_eq!(answer.recv(), Ok(5));
+        assert_eq!(answer.0.recv().unwrap().0, 5);
     }
 
     #[test]
