@@ -29,6 +29,8 @@ use crate::{
 };
 
 const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// After pages were asked for: they may show that more are needed.
+const SHORT_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 15_000_000 };
 /// A trace is in the ring this soon after its time.
 const SLACK_NS: u64 = 50_000_000;
 
@@ -123,10 +125,11 @@ pub fn run(
             }
             None => {
                 path.clear();
-                walker.rest(looked.saturating_sub(SLACK_NS));
+                let pause =
+                    if walker.rest(looked.saturating_sub(SLACK_NS)) { SHORT_PAUSE } else { PAUSE };
                 let mut sources =
                     [PollFd::new(&hurry, PollFlags::IN), PollFd::new(bell, PollFlags::IN)];
-                if poll(&mut sources, Some(&PAUSE)).is_ok_and(|ready| ready > 0) {
+                if poll(&mut sources, Some(&pause)).is_ok_and(|ready| ready > 0) {
                     let _ = rustix::io::read(bell, &mut [0; 8]);
                     while hurry.next().is_some() {}
                 }

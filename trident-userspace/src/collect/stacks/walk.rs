@@ -44,10 +44,11 @@ impl Walker {
         self.processes.apply(Change::Lost, Duration::ZERO);
     }
 
-    /// Call when no trace is left from before `time`.
-    pub fn rest(&mut self, time: u64) {
+    /// Call when no trace is left from before `time`. Says whether pages were asked for meanwhile.
+    pub fn rest(&mut self, time: u64) -> bool {
         self.changes.read();
         self.advance(time);
+        std::mem::take(&mut self.wishes.are_new)
     }
 
     fn advance(&mut self, time: u64) {

@@ -15,11 +15,13 @@ pub struct Wishes {
     map: maps::HashMap<MapData, u32, Plain<Wanted>>,
     /// By thread, the oldest first.
     pages: HashMap<u32, VecDeque<u64>>,
+    /// One has been added.
+    pub are_new: bool,
 }
 
 impl Wishes {
     pub fn new(map: maps::HashMap<MapData, u32, Plain<Wanted>>) -> Self {
-        Self { map, pages: HashMap::new() }
+        Self { map, pages: HashMap::new(), are_new: false }
     }
 
     pub fn add(&mut self, tid: u32, address: u64, is_dense: bool) {
@@ -38,6 +40,7 @@ impl Wishes {
                 .map(|page| first.wrapping_add(page * PAGE)),
         );
         pages.drain(..pages.len().saturating_sub(WANTED_PAGES));
+        self.are_new = true;
         let own = std::array::from_fn(|index| pages.get(index).copied().unwrap_or(0));
         // A failure costs only what was lacking already.
         let _ = self.map.insert(tid, Plain(Wanted { count: pages.len() as u64, pages: own }), 0);
