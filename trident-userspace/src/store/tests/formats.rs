@@ -85,3 +85,23 @@ fn a_recording_of_version_2_opens_whole() {
         assert_eq!([&jobs[1], &parts[0], &parts[1]].map(microseconds), [27_810, 13_689, 14_120]);
     }
 }
+
+/// The sample was made by `trident-bpf --stacks -I 500ms -o v3.trident` on `tests/programs/split.c`.
+/// The sums are those that Python's SQLite gave then.
+#[test]
+fn a_recording_of_version_3_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    std::fs::write(&path, include_bytes!("v3.trident")).unwrap();
+    let recording = Recording::open(&path).unwrap();
+    let run = &recording.runs()[0];
+    let profile = recording.call_paths(run, run.jobs[0].id).unwrap().unwrap().profile;
+    let below = |label: &str| -> u64 {
+        let weights = profile.weights.iter();
+        let own = weights
+            .filter(|((path, _), _)| profile.upwards(*path).any(|frame| frame.label() == label));
+        own.map(|(_, weight)| weight.samples).sum()
+    };
+    assert_eq!(["heavy", "light", "loop at split.c:7"].map(below), [90, 37, 127]);
+    assert_eq!(profile.weights.values().map(|weight| weight.samples).sum::<u64>(), 128);
+}
