@@ -180,7 +180,7 @@ fn sampled_instructions_match_two_loops_of_known_length() {
     require_guest();
     let (cgroup, folder) = (Cgroup::unique(), tempfile::tempdir().unwrap());
     let recording = folder.path().join("run.trident");
-    let lengths = [("first_loop", 3_000_000_000_u64), ("second_loop", 1_000_000_000)];
+    let lengths = [("first_loop", 4_500_000_000_u64), ("second_loop", 1_500_000_000)];
     let job = Workload::held_in(&cgroup, &format!("two-loops {} {}", lengths[0].1, lengths[1].1));
     let sampling = "--stacks --sample-event instructions:u --sample-period 4100000";
     let words = format!("{sampling} -e cycles,instructions -o {}", recording.display());

@@ -119,16 +119,22 @@ fn slowdown(setup: &Setup, cgroups: &Cgroups, file: &Path) -> Result<()> {
         for ((tool, frames), times) in cases.iter().zip(&mut times) {
             let running = tool.map(|tool| tool.start(setup, cgroups, file)).transpose()?;
             let mut job = inside(&cgroups.job, &setup.workload);
-            let output = job.args(["batches", &frames.to_string(), "8"]).output()?;
-            times.push(String::from_utf8(output.stdout)?.trim().parse()?);
+            let output = job.args(["batches", &frames.to_string(), "9"]).output()?;
+            let delays = String::from_utf8(output.stdout)?;
+            let mut delays = delays.lines().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+            ensure!(!delays.is_empty(), "the job failed");
+            delays.sort_by(f64::total_cmp);
+            times.push(100.0 * delays[delays.len() / 2]);
             tool.zip(running).map(|(tool, running)| tool.stop(running, file)).transpose()?;
         }
     }
     let bare = Figure::least(&times[0]);
-    println!("The slowdown of a batch of {bare:.4} s on every CPU, at 99 Hz");
+    println!(
+        "The slowdown of work on every CPU at 99 Hz, beyond the {bare:.2} % that it loses anyway"
+    );
     for ((tool, frames), times) in cases.iter().zip(&times) {
         let Some(tool) = tool else { continue };
-        let percent = Figure::least(times).minus(bare).over(Figure::exact(bare.value / 100.0));
+        let percent = Figure::least(times).minus(bare);
         let target = format!("at most {TARGET_PERCENT}: {}", percent.verdict(TARGET_PERCENT));
         let target = if *tool == OURS { &target } else { "" };
         println!("  {:<32}{frames:>5} frames{percent:14.2} %  {target}", tool.label());

@@ -7,28 +7,48 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-/// About a fifth of a second.
-const BATCH_STEPS: u64 = 80_000_000;
+/// A batch is so many equal pieces of about 20 µs.
+const PIECES: usize = 10_000;
+const PIECE_STEPS: u64 = 10_000;
 
-/// A thread for each CPU works below so many frames, and all meet after each batch. Prints the
-/// seconds of the quickest.
+/// A thread for each CPU works below so many frames. Prints for each batch how much longer it took
+/// than if no piece had been interrupted, which a change in the CPU's speed hardly moves.
 pub fn batches(frames: u32, count: u32) {
     let threads = thread::available_parallelism().map_or(1, NonZero::get);
-    let batch = |_| {
-        let start = Instant::now();
-        thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(|| descend(frames))));
-        start.elapsed()
-    };
-    println!("{}", (0..count).map(batch).min().unwrap_or_default().as_secs_f64());
+    let work = || (0..count).map(|_| descend(frames)).collect::<Vec<_>>();
+    let delays: Vec<_> = thread::scope(|scope| {
+        let all: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        all.into_iter().filter_map(|thread| thread.join().ok()).collect()
+    });
+    for batch in 0..count as usize {
+        println!("{}", delays.iter().map(|own| own[batch]).sum::<f64>() / threads as f64);
+    }
 }
 
 /// Each frame takes a quarter of a KiB.
 #[inline(never)]
 fn descend(frames: u32) -> f64 {
     let room = [0_u8; 232];
-    let result = if frames > 1 { descend(frames - 1) } else { chain(BATCH_STEPS) };
+    let result = if frames > 1 { descend(frames - 1) } else { batch() };
     black_box(&room);
     result
+}
+
+#[inline(never)]
+fn batch() -> f64 {
+    let mut last = Instant::now();
+    let piece = |_| {
+        chain(PIECE_STEPS);
+        let now = Instant::now();
+        (now - std::mem::replace(&mut last, now)).as_secs_f64()
+    };
+    let mut times: Vec<_> = (0..PIECES).map(piece).collect();
+    let taken: f64 = times.iter().sum();
+    // The median of a few pieces is what each would take alone, at the speed of that moment.
+    let usual = |few: &mut [f64]| {
+        *few.select_nth_unstable_by(few.len() / 2, f64::total_cmp).1 * few.len() as f64
+    };
+    taken / times.chunks_mut(25).map(usual).sum::<f64>() - 1.0
 }
 
 /// Dependent operations, whose speed a busy neighbour on the core hardly changes.

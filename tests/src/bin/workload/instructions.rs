@@ -4,10 +4,8 @@ use std::arch::asm;
 
 use anyhow::{Context, Result, ensure};
 
-/// Two functions take turns, and execute these many instructions in all.
-pub fn in_two_functions([first, second]: [u64; 2], rounds: u64) -> Result<()> {
-    (0..rounds)
-        .try_for_each(|_| first_loop(first / rounds).and_then(|()| second_loop(second / rounds)))
+pub fn in_two_functions(first: u64, second: u64) -> Result<()> {
+    first_loop(first).and_then(|()| second_loop(second))
 }
 
 #[inline(never)]

@@ -173,7 +173,7 @@ fn main() -> Result<()> {
         Work::Syscalls { count } => pace::syscalls(count),
         Work::Alternate { rounds } => alternate::run(rounds)?,
         Work::Instructions { count } => instructions::execute(count)?,
-        Work::TwoLoops { first, second } => instructions::in_two_functions([first, second], 2)?,
+        Work::TwoLoops { first, second } => instructions::in_two_functions(first, second)?,
         Work::Batches { frames, count } => calls::batches(frames, count),
         Work::Wander { time } => calls::wander(time),
         Work::Moves { cgroups, pages, rounds } => moves::run(&cgroups, &pages, rounds)?,
