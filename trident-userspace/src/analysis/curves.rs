@@ -71,7 +71,7 @@ impl Curves {
                 if self.header.as_ref().is_some_and(differs) {
                     self.close_bin();
                 }
-                self.header = Some(header.clone());
+                self.header = Some(Header::clone(&header));
                 self.whole.push(&Record::Header(header));
             }
             Record::Job(Job { part_of: Some(_), .. }) => {}
@@ -138,7 +138,7 @@ impl Curves {
         self.whole.push(&record);
         let (point, sums) = self.bin.get_or_insert_with(|| {
             let mut sums = Accumulator::new(Per::Job, self.whole.catalog.clone());
-            let header = self.header.clone().map(Record::Header);
+            let header = self.header.clone().map(|own| Record::Header(own.into()));
             let job = self.followed.clone().map(Record::Job);
             header.iter().chain(&job).for_each(|record| sums.push(record));
             (Point { start, end, seconds: 0.0 }, sums)

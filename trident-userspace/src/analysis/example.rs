@@ -103,7 +103,13 @@ pub fn virtual_machine(name: &str) -> Vec<Record> {
         Record::Sample(sample(vec![ran(1, vec![times, faults], exited)]))
     };
     let task = Record::Task(thread(1, 7, 7, name));
-    vec![Record::Header(header), job(JOB, name), task, second(1000, false), second(234, true)]
+    vec![
+        Record::Header(header.into()),
+        job(JOB, name),
+        task,
+        second(1000, false),
+        second(234, true),
+    ]
 }
 
 /// A second of one process for each name on a two-socket Skylake, with Top-Down counted half the
@@ -126,7 +132,7 @@ pub fn server(names: &[&str]) -> Vec<Record> {
     let mut header = header(&[&times, &always, &slots]);
     (header.host.model, header.host.sockets) = (Some("skylakex".into()), 2);
     header.node_groups = vec![memory.clone(), pcie.clone()];
-    let mut records = vec![Record::Header(header), job(JOB, "job42")];
+    let mut records = vec![Record::Header(header.into()), job(JOB, "job42")];
     let mut tasks = Vec::new();
     for (pid, name) in (4001..).zip(names) {
         records.push(Record::Task(thread(pid.into(), pid, pid, name)));

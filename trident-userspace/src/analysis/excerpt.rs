@@ -85,7 +85,7 @@ impl Accumulator {
         let own_start = job.start.filter(|_| !began_earlier(job, header.start));
         let start = own_start.map_or(first.end, |start| start.min(first.end));
         let header = Header { start, notes: self.job_notes(first), ..header.clone() };
-        let mut records = vec![Record::Header(header)];
+        let mut records = vec![Record::Header(header.into())];
         let parts = self.run.parts_of(id).filter_map(|(part, _)| self.lives.parts.get(&(id, part)));
         let all: Vec<_> = [job].into_iter().chain(parts).collect();
         records.extend(all.iter().map(|&job| Record::Job(Job { end: None, ..job.clone() })));
@@ -99,7 +99,7 @@ impl Accumulator {
             before = mark;
         }
         self.job_tasks(id, last.end, &mut records);
-        records.extend(self.run.profiles.get(&id).cloned().map(Record::Profile));
+        records.extend(self.run.profiles.get(&id).cloned().map(|own| Record::Profile(own.into())));
         let ended = all.into_iter().rev().filter(|job| job.end.is_some());
         records.extend(ended.cloned().map(Record::Job));
         records

@@ -160,7 +160,7 @@ impl Merge {
 
     fn add_part(&mut self, header: &Header) {
         let mut sums = Accumulator::new(self.per, self.catalog.clone());
-        sums.push(&Record::Header(header.clone()));
+        sums.push(&Record::Header(header.clone().into()));
         self.parts.entry(header.host.name.clone()).or_default().push(Part {
             header: header.clone(),
             sums,

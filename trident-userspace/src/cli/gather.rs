@@ -153,7 +153,7 @@ fn read(
     }
     for job in selection.jobs(run).filter(|_| whole) {
         if let Some(paths) = recording.call_paths(run, job.id)? {
-            intake.push(Record::Profile(paths.profile));
+            intake.push(Record::Profile(paths.profile.into()));
         }
     }
     intake.finish(whole);

@@ -24,7 +24,8 @@ pub use value::{Reason, Value};
 /// One item in the stream of a run.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
-    Header(Header),
+    /// The large and rare ones are boxed: a crowd of new tasks is many thousand records at once.
+    Header(Box<Header>),
     /// A job is first seen, or what is known of it has changed.
     Job(Job),
     /// A task is first seen, or has a new name.
@@ -35,7 +36,7 @@ pub enum Record {
     Gap(Gap),
     Marker(Marker),
     /// It comes after its job's first sample, and before its end.
-    Profile(Profile),
+    Profile(Box<Profile>),
 }
 
 impl Record {

@@ -63,7 +63,8 @@ impl Roll {
 
     /// The records with which a run that began now would start.
     pub fn call(&self) -> Vec<Record> {
-        let mut records = vec![Record::Header(Header { start: self.now, ..self.header.clone() })];
+        let mut records =
+            vec![Record::Header(Header { start: self.now, ..self.header.clone() }.into())];
         for Members { job, parts, tasks } in self.jobs.values() {
             records.extend(job.iter().chain(parts.values()).cloned().map(Record::Job));
             records.extend(tasks.values().cloned().map(Record::Task));

@@ -228,7 +228,8 @@ pub fn weight(record: &Record) -> usize {
             .flatten()
             .map(bytes)
             .sum(),
-        Record::Profile(Profile { frames, paths, threads, weights, .. }) => {
+        Record::Profile(profile) => {
+            let Profile { frames, paths, threads, weights, .. } = &**profile;
             let readings = weights.values().flat_map(|weight| &weight.readings);
             // Files and modules are shared by many frames.
             frames.iter().map(|frame| entry(frame) + frame.name.len()).sum::<usize>()

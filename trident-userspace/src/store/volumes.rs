@@ -140,7 +140,7 @@ impl Volumes {
         let (Some(archive), Some(Record::Header(header))) = (&self.archive, batch.first()) else {
             return Ok(());
         };
-        if self.header.replace(header.clone()).is_none() {
+        if self.header.replace(Header::clone(header)).is_none() {
             self.break_off =
                 archive.last_end(header).map(|end| (end, "no collector was recording"));
         }

@@ -235,9 +235,9 @@ fn a_jobs_own_report_and_recording_have_its_paths() {
     for record in &virtual_machine("app") {
         run.push(record);
     }
-    run.push(&Record::Profile(solver()));
+    run.push(&Record::Profile(solver().into()));
 
-    assert!(run.job_records(JOB).contains(&Record::Profile(solver())));
+    assert!(run.job_records(JOB).contains(&Record::Profile(solver().into())));
     let verdict = run.job_report(JOB).unwrap().jobs.remove(0).verdict;
     assert!(verdict.text.contains("65% was in dot (dot.c:21) and 26% in solve"), "{verdict:?}");
     assert_eq!(run.bottleneck(JOB), Some(verdict.bottleneck));

@@ -50,7 +50,7 @@ fn records(seconds: impl IntoIterator<Item = (i64, Stage)>) -> Vec<Record> {
         })
     };
     let samples = seconds.into_iter().map(sample);
-    [Record::Header(header), job(JOB, "job")].into_iter().chain(samples).collect()
+    [Record::Header(header.into()), job(JOB, "job")].into_iter().chain(samples).collect()
 }
 
 fn run(seconds: impl IntoIterator<Item = (i64, Stage)>) -> Accumulator {

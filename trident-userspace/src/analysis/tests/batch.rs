@@ -45,7 +45,7 @@ impl Node {
         header.node_groups = vec![group("net", 0, &["ticks"])];
         let run = accumulator(Per::Process).with_timelines();
         let mut node = Self { run, records: Vec::new(), now: header.start, seconds: 0 };
-        node.push(Record::Header(header));
+        node.push(Record::Header(header.into()));
         node
     }
 

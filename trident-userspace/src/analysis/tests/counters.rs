@@ -12,7 +12,7 @@ use crate::{
 
 /// The count and estimate of the event `x` for a job, and its one task, with these readings.
 fn x(groups: &[&Arc<Group>], readings: Vec<Reading>) -> (Option<Amount>, Option<Amount>) {
-    let mut records = vec![Record::Header(header(groups)), job(JOB, "job")];
+    let mut records = vec![Record::Header(header(groups).into()), job(JOB, "job")];
     records.push(Record::Task(thread(1, 7, 7, "task")));
     records
         .extend(readings.into_iter().map(|r| Record::Sample(sample(vec![ran(1, vec![r], false)]))));

@@ -38,7 +38,7 @@ fn run(host: &str, start: u64, [cpu, cycles, instructions, migrations]: [i64; 4]
     ];
     let (end, jobs) = (header.start + length, vec![(JOB, readings)]);
     let sample = Sample { end, length, jobs, ..Sample::default() };
-    vec![Record::Header(header), job(JOB, "job42"), Record::Sample(sample)]
+    vec![Record::Header(header.into()), job(JOB, "job42"), Record::Sample(sample)]
 }
 
 #[track_caller]

@@ -12,7 +12,7 @@ use crate::{
 };
 
 fn start(per: Per) -> Accumulator {
-    after(per, &[Record::Header(header(&[&scheduler()])), job(JOB, "job")])
+    after(per, &[Record::Header(header(&[&scheduler()]).into()), job(JOB, "job")])
 }
 
 /// A task that ran for as many nanoseconds as it made switches.
@@ -112,7 +112,7 @@ proptest! {
         let jobs = [JobId(0), JobId(1)];
         for per in [Per::Job, Per::Process, Per::Thread] {
             let mut run = accumulator(per).with_exited_limit(LIMIT);
-            run.push(&Record::Header(header(&[&scheduler()])));
+            run.push(&Record::Header(header(&[&scheduler()]).into()));
             for id in jobs {
                 run.push(&job(id, "job"));
             }

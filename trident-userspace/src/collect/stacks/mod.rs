@@ -156,7 +156,7 @@ impl Stacks {
         let job = profile.job;
         self.child_cpu = child_cpu;
         if self.asked.contains_key(&job) && !profile.weights.is_empty() {
-            out.push(Record::Profile(profile));
+            out.push(Record::Profile(profile.into()));
         }
         if is_final {
             self.asked.remove(&job);

@@ -72,7 +72,7 @@ impl Log {
             header.job_groups = vec![columns.core.clone()];
             header.node_groups = vec![columns.memory.clone(), columns.disk.clone()];
             header.node_groups.retain(|group| !group.series.is_empty());
-            sink(Record::Header(header))?;
+            sink(Record::Header(header.into()))?;
             let name = options.job.as_deref().unwrap_or("all").to_owned();
             sink(Record::Job(Job { id: JOB, name, ..Job::default() }))?;
         } else if cells.iter().all(|cell| cell.is_empty()) {

@@ -72,7 +72,7 @@ impl Samples {
         (header.node_groups, header.job_groups) = all.partition(|group| event::is_node(&group.pmu));
         describe(&mut header, &survey);
         let start = header.start;
-        sink(Record::Header(header))?;
+        sink(Record::Header(header.into()))?;
         for (id, owner) in (0..).map(JobId).zip(&survey.owners) {
             let Owner::Job(cgroup) = owner else { continue };
             let last = cgroup.rsplit('/').find(|name| !name.is_empty());

@@ -65,7 +65,7 @@ pub fn read(lines: &mut Lines, format: &Format, options: &Options, sink: &mut Si
     let is_job = format.kind == "job";
     *if is_job { &mut header.job_groups } else { &mut header.node_groups } =
         columns.iter().map(|(.., group)| group.clone()).collect();
-    sink(Record::Header(header))?;
+    sink(Record::Header(header.into()))?;
 
     let given = options.job.as_ref().filter(|_| is_job).or(format.entity_name.as_ref());
     let mut samples = Samples {

@@ -57,7 +57,7 @@ fn an_interval_makes_few_summaries_and_the_end_all() {
     let readings = jobs.clone().map(|id| (id, vec![example::reading(&times, 1, 1, &[1; 5])]));
     let sample = Sample { jobs: readings.collect(), ..example::sample(Vec::new()) };
     let announced = jobs.map(|id| example::job(id, "namesake"));
-    let header = Record::Header(example::header(&[&times]));
+    let header = Record::Header(example::header(&[&times]).into());
     for record in [header].into_iter().chain(announced).chain([Record::Sample(sample)]) {
         run.push(&record);
         delivery.push(&record, &run);

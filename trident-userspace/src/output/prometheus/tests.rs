@@ -67,7 +67,7 @@ fn busy(jobs: impl IntoIterator<Item = u64>, length: Duration) -> Record {
 }
 
 fn started(by: By) -> Scraped {
-    Scraped::new(by, vec![Record::Header(example::header(&[&example::scheduler()]))])
+    Scraped::new(by, vec![Record::Header(example::header(&[&example::scheduler()]).into())])
 }
 
 const ONE: Duration = Duration::from_secs(1);

@@ -56,7 +56,7 @@ proptest! {
             charge(&mut profile, &frames, &Thread { comm: name.clone().into(), ..thread(1 + u32::from(level == 0), None) }, &weight);
         }
         let mut records = server(&["athena"]);
-        records.push(Record::Profile(profile));
+        records.push(Record::Profile(profile.into()));
         let mut text = table(false, &records).into_bytes();
         let mut run = Accumulator::new(Per::Process, catalog());
         for record in &records {

@@ -154,7 +154,7 @@ impl Recording {
     /// Hands over a run's header, jobs, gaps and markers, and then its samples in the order of
     /// time. The samples hold no tasks. Each job and part comes once, with its end if it has one.
     pub fn read(&self, run: &Run, selection: Selection, sink: Sink) -> Result<()> {
-        sink(Record::Header(run.header.clone()))?;
+        sink(Record::Header(run.header.clone().into()))?;
         selection
             .jobs_and_parts(run)
             .into_iter()

@@ -39,7 +39,7 @@ fn opening(jobs: u64) -> Vec<Record> {
     let job = |id| {
         Record::Job(Job { id: JobId(id), name: format!("job{id}"), cgroup: None, ..Job::default() })
     };
-    [Record::Header(header)].into_iter().chain((1..=jobs).map(job)).collect()
+    [Record::Header(header.into())].into_iter().chain((1..=jobs).map(job)).collect()
 }
 
 fn whole(group: &Arc<Group>, values: Vec<i64>) -> Reading {

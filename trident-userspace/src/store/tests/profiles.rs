@@ -49,7 +49,7 @@ fn stored(path: &Path, job: u64) -> anyhow::Result<Option<CallPaths>> {
 }
 
 fn record(path: &Path, profiles: impl IntoIterator<Item = Profile>) {
-    let profiles = profiles.into_iter().map(Record::Profile);
+    let profiles = profiles.into_iter().map(|own| Record::Profile(own.into()));
     import(path, Existing::Append, opening(1).into_iter().chain(profiles));
 }
 
@@ -68,7 +68,7 @@ proptest! {
         database.pragma_update(None, "synchronous", 0).unwrap();
         writer.transaction(&mut database, |writer, database| writer.write(database, &opening(3))).unwrap();
         for hits in hits.chunks(batch) {
-            let batch = [profile(1, hits), profile(2, &hits[..1])].map(Record::Profile);
+            let batch = [profile(1, hits), profile(2, &hits[..1])].map(|own| Record::Profile(own.into()));
             writer.transaction(&mut database, |writer, database| writer.write(database, &batch).and(Err(anyhow::anyhow!("full")))).unwrap_err();
             writer.transaction(&mut database, |writer, database| writer.write(database, &batch)).unwrap();
         }
@@ -144,7 +144,7 @@ fn damaged_call_paths_are_refused() {
 
 #[test]
 fn profiles_fill_the_queue_and_those_left_out_are_noted() {
-    let large = Record::Profile(profile(1, &[(vec![0; 50_000], 1, 1)]));
+    let large = Record::Profile(profile(1, &[(vec![0; 50_000], 1, 1)]).into());
     let mut queue = Queue::default();
     queue.push(opening(1));
     // Each takes 2 MB.
