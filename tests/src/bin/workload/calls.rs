@@ -62,16 +62,26 @@ pub fn wander(time: Duration) {
     let start = Instant::now();
     while start.elapsed() < time {
         turns = turns.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        turn::<0>(turns >> 32 | 1 << 32);
+        turn(turns >> 32 | 1 << 32);
+    }
+}
+
+fn turn(turns: u64) {
+    match turns {
+        1 => _ = chain(10_000),
+        _ if turns.is_multiple_of(2) => left(turns / 2),
+        _ => right(turns / 2),
     }
 }
 
 #[inline(never)]
-fn turn<const SIDE: u8>(turns: u64) {
-    match turns {
-        1 => _ = chain(10_000),
-        _ if turns.is_multiple_of(2) => turn::<0>(turns / 2),
-        _ => turn::<1>(turns / 2),
-    }
-    black_box(SIDE);
+fn left(turns: u64) {
+    turn(turns);
+    black_box("left");
+}
+
+#[inline(never)]
+fn right(turns: u64) {
+    turn(turns);
+    black_box("right");
 }

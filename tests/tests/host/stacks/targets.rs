@@ -57,6 +57,21 @@ fn a_crowd_of_short_compilers_loses_no_samples() {
 }
 
 #[test]
+fn past_the_limit_on_paths_a_sample_keeps_its_function() {
+    require_root!();
+    let bench = Bench::new();
+    let mut command = trident("--stacks --sample-rate 1999 -o run.trident --");
+    bench.run(command.arg(workload_path()).args(["wander", "2s"]));
+    let database = rusqlite::Connection::open(bench.path("run.trident")).unwrap();
+    let paths: u32 =
+        database.query_row("SELECT count(*) FROM stored_paths", [], |row| row.get(0)).unwrap();
+    assert!((90_000..=110_010).contains(&paths), "{paths}");
+    let others = bench.paths().filter(|path| path.frames[0] == "[other paths]");
+    let kept = others.filter(|path| path.frames.len() == 2 && path.module == "workload").samples();
+    assert!(kept > 0.9 * others.samples(), "{}", others.folded());
+}
+
+#[test]
 fn samples_of_another_event_add_up_to_its_count() {
     require_root!();
     let (bench, cgroup) = (Bench::new(), Cgroup::unique());

@@ -159,6 +159,11 @@ impl Tallies {
         }
         self.due
             .extend(due.iter().map(|job| (*job, (!seating.live.contains(job)).then_some(*time))));
+        for (job, _) in
+            self.jobs.iter().filter(|(job, own)| own.is_large() && seating.live.contains(job))
+        {
+            self.due.entry(*job).or_default();
+        }
         // The namer is stuck, and nobody waits for them any more.
         self.due.retain(|_, ended| ended.is_none_or(|ended| *time < ended + JOB_PATIENCE));
         self.jobs.retain(|job, _| seating.live.contains(job) || self.due.contains_key(job));

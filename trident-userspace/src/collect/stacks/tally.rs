@@ -123,6 +123,11 @@ impl Tally {
         node
     }
 
+    /// Whether it should be named now, before it is full.
+    pub fn is_large(&self) -> bool {
+        self.nodes.len() > MOST_NODES / 4 || self.weights.len() > MOST_WEIGHTS / 4
+    }
+
     /// Calls `take` with what was charged.
     pub fn for_each(&self, mut take: impl FnMut(&[Site], Runner, &Weight)) {
         let mut path = Vec::new();
