@@ -37,6 +37,9 @@ fn submit(user: &str, account: &str, pages: &str) -> String {
 fn run(user: &str, id: &str) -> (String, f64) {
     let membership = node::written(&home(user).join(format!("cgroup-{id}")));
     let cgroup = membership.trim().strip_prefix("0::").expect("cgroup v2").to_owned();
+    // The rest of the job may be shorter than an interval.
+    let report = format!("trident-bpf report --job {id}");
+    wait_until("a first summary", || !as_user(user, &report).stdout.is_empty());
     let kernel = node::last_cpu_time(format!("/sys/fs/cgroup{cgroup}").into());
     fs::write(home(user).join(format!("gate-{id}")), "").unwrap();
     (cgroup, kernel.join().unwrap())

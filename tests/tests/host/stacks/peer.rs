@@ -121,7 +121,7 @@ fn agrees(comm: &str, preparation: &str, command: &str) {
     let [a, b] = [&ours, &perf].map(|own| own.whole / own.all());
     figure!("whole paths: {:.2} % against perf's {:.2} %", a * 100.0, b * 100.0);
     // The two take different samples of the moments in which a process has no stack.
-    assert!(a >= b - 3.0 / ours.all());
+    assert!(a >= b - 3.0 / ours.all() && a > 0.99);
 }
 
 #[test]
