@@ -203,14 +203,19 @@ fn samples_of_cycles_give_a_function_its_ipc_and_a_sleep_its_path() {
     let run = |command: &mut std::process::Command| {
         Process::run(command.current_dir(&folder)).expect_status(0)
     };
-    let script = format!("{0} two-loops 600000000 4; {0} sleeps 3000", workload_path().display());
-    run(trident("--stacks --summary run.json -o run.trident -- sh -c").arg(script));
-    let summary = std::fs::read_to_string(folder.path().join("run.json")).unwrap();
-    let summary: serde_json::Value = serde_json::from_str(&summary).unwrap();
-    let profile = &summary["jobs"][0]["profile"];
-    assert_eq!(profile["event"], "cycles");
-    // The emulator takes one cycle for each instruction.
-    check::within("IPC", profile["places"][0]["estimates"]["ipc"].as_f64().unwrap(), 1.0, 0.02);
+    let profile = |options: &str, work: &str| {
+        let mut command = trident(&format!("--stacks {options} --summary run.json --"));
+        run(command.arg(workload_path()).args(work.split(' ')));
+        let summary = std::fs::read_to_string(folder.path().join("run.json")).unwrap();
+        serde_json::from_str::<serde_json::Value>(&summary).unwrap()["jobs"][0]["profile"].take()
+    };
+    // The emulator interrupts at most once in 4 ms, so only a fixed period gives a known number of
+    // samples. It takes one cycle for each instruction.
+    let looped = profile("--sample-event cycles --sample-period 4100000", "two-loops 600000000 4");
+    let ipc = looped["places"][0]["estimates"]["ipc"].as_f64();
+    check::within("IPC", ipc.unwrap_or_else(|| panic!("{looped}")), 1.0, 0.02);
+
+    assert_eq!(profile("-o run.trident", "sleeps 3000")["event"], "cycles");
     let paths = CallPaths::of(&folder.path().join("run.trident"));
     let slept = paths.through(&["main", "sleeps", "nanosleep"]).filter(|path| path.whole);
     assert!(
