@@ -13,6 +13,8 @@ pub mod tasks;
 pub mod uncore;
 pub mod usage;
 
+use std::borrow::Cow;
+
 use crate::host::perf::Encoding;
 
 /// In user and kernel mode, which is what the kernel also keeps for each task.
@@ -32,6 +34,12 @@ fn refusal(event: &impl std::fmt::Display, cpu: u32, cause: &std::io::Error) -> 
         _ => "this CPU or kernel does not offer it in that form",
     };
     format!("the kernel refused to count {event} on CPU {cpu} ({cause}): {remedy}")
+}
+
+/// A task's name, from the words that the kernel programs keep it in.
+fn task_name(comm: &[u64; 2]) -> Cow<'_, str> {
+    let bytes = bytemuck::bytes_of(comm);
+    String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or(bytes))
 }
 
 /// `amount` times a factor that is not negative, and exactly `amount` when that is 1.

@@ -41,6 +41,11 @@ impl Machine {
         self.pmus.iter().filter(|pmu| pmu.kind == PmuKind::Core)
     }
 
+    /// The CPUs on which to open a core PMU; `None` for all.
+    pub fn cpus_of(&self, core: &Pmu) -> anyhow::Result<Option<Vec<u32>>> {
+        if self.core_pmus().count() == 1 { Ok(None) } else { core.cpus() }
+    }
+
     /// Clocks stand in for the hardware.
     pub fn is_rehearsal(&self) -> bool {
         !self.live && self.pmus.iter().any(Pmu::is_rehearsed)

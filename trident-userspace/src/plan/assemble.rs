@@ -43,11 +43,9 @@ pub fn plan(
     catalog: &Catalog,
     budget: &Budget,
 ) -> anyhow::Result<Plan> {
-    let resolver = Resolver::new(machine, catalog, budget);
-    let sampling =
-        request.sampling.as_ref().map(|own| sampling::plan(own, &resolver)).transpose()?;
-    let smaller =
-        budget.smaller().filter(|_| sampling.as_ref().is_some_and(|own| own.takes_counter));
+    let sample = |own| sampling::plan(own, &Resolver::new(machine, catalog, budget));
+    let sampling = request.sampling.as_ref().map(sample).transpose()?;
+    let smaller = sampling.as_ref().filter(|own| own.takes_counter).and_then(|_| budget.smaller());
     let budget = smaller.as_ref().unwrap_or(budget);
     let resolver = Resolver::new(machine, catalog, budget);
     let chosen = !request.events.is_empty();
@@ -164,7 +162,7 @@ fn plan_core(
     let rotating: Vec<_> = rotating.into_iter().map(counters).collect();
     Ok(CorePlan {
         pmu: if alone { pmu.family() } else { &pmu.name }.to_owned(),
-        cpus: if alone { None } else { pmu.cpus()? },
+        cpus: resolver.machine.cpus_of(pmu)?,
         steady: counters(steady),
         round: turns::round(resolver, host, resolver.table(Some(pmu)), &rotating),
         rotating,

@@ -83,10 +83,9 @@ pub(super) fn plan(request: &SamplingRequest, resolver: &Resolver) -> anyhow::Re
     let refuse = |reason: &str| Err(spec.error(format!("it cannot take samples: {reason}")).into());
     let (encodings, takes_counter) = match resolver.resolve(spec)? {
         Resolved::Hardware(members) if members.iter().all(|(pmu, _)| pmu.kind == PmuKind::Core) => {
-            let alone = resolver.machine.core_pmus().count() == 1;
             let mut encodings = Vec::new();
             for (pmu, member) in members {
-                encodings.push((member.counter.encoding, if alone { None } else { pmu.cpus()? }));
+                encodings.push((member.counter.encoding, resolver.machine.cpus_of(pmu)?));
             }
             (encodings, true)
         }

@@ -9,13 +9,14 @@ use std::{
         fs::{FileExt, MetadataExt},
     },
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
 use procfs::process::{MMapPath, Process};
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
-use super::{Binary, Root, root::open_plain};
+use super::{Binary, Root, module_name, root::open_plain};
 
 #[derive(Clone)]
 pub struct MappedFile {
@@ -32,8 +33,8 @@ impl MappedFile {
         Self { device, inode, path }
     }
 
-    pub fn name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    pub fn name(&self) -> Arc<str> {
+        module_name(&self.path)
     }
 
     /// By its name if that still is its own, or else through a process or thread of `ids`, which

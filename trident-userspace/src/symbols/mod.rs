@@ -13,6 +13,7 @@ pub use errands::{Errands, Late, Outcome};
 pub use mapped::{MappedFile, own_vdso};
 pub use naming::{Namer, serve};
 pub use root::Root;
+pub use source::module_name;
 pub use unwind::{Code, End, Registers, Sampled, Table, Unwinder};
 
 /// A file that a job has mapped as code. It may since have been deleted, and may hold anything.

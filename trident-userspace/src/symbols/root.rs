@@ -67,7 +67,7 @@ impl Root {
     }
 
     /// These ids hold for the calling thread alone.
-    pub(super) fn as_user<T>(&self, work: impl FnOnce() -> T) -> T {
+    fn as_user<T>(&self, work: impl FnOnce() -> T) -> T {
         let own = getgroups().unwrap_or_default();
         let groups: Vec<_> = self.groups.iter().copied().map(rustix::fs::Gid::from_raw).collect();
         let _ = set_thread_groups(&groups);

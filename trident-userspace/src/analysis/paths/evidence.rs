@@ -47,11 +47,11 @@ pub(super) fn sentence(calls: &Calls, bottleneck: Bottleneck) -> Option<String> 
 fn losses<'a>(calls: &Calls<'a>, metrics: &[&str]) -> Option<Vec<Place<'a>>> {
     calls.total.cpu_seconds?;
     let mut places = calls.places(By::Cpu, &[], SEARCHED);
-    let value = |weight, metric| calls.scale.metrics(weight, [metric])[0];
+    let value = |weight: &_, metric| calls.scale.metrics(weight, [metric])[0];
     let (busiest, whole) = (places.first()?.weight.clone(), calls.whole());
     let metric = *metrics.iter().find(|metric| value(&busiest, metric).is_some())?;
     for place in &mut places {
-        place.share *= calls.scale.metrics(&place.weight, [metric])[0].unwrap_or(0.0);
+        place.share *= value(&place.weight, metric).unwrap_or(0.0);
     }
     let listed: f64 = places.iter().map(|place| place.share).sum();
     let all = Some(value(&whole, metric)?.max(listed)).filter(|all| *all > 0.0)?;

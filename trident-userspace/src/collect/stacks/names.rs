@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::profile::{Frame, FrameKind},
-    symbols::{Binary, Namer},
+    symbols::{Binary, Namer, module_name},
 };
 
 const MOST_KNOWN: usize = 1 << 16;
@@ -80,8 +80,7 @@ impl Names {
             }
             Err(reason) => log::info!("{}: {reason}", binary.path.display()),
         }
-        let module = binary.path.file_name().unwrap_or_default().to_string_lossy();
-        let otherwise = Frames::from([unnamed(&module)]);
+        let otherwise = Frames::from([unnamed(&module_name(&binary.path))]);
         offsets
             .iter()
             .map(|at| self.known.get(&(binary.id, *at)).unwrap_or(&otherwise).clone())

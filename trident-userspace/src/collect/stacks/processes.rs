@@ -90,8 +90,9 @@ impl Processes {
             }
             Change::Executed { pid } => {
                 let Process { parent, identity, .. } = self.all.remove(&pid).unwrap_or_default();
-                let process = Process { parent, identity, expires, ..Process::default() };
-                self.all.insert(pid, Process { is_complete: true, ..process });
+                let process =
+                    Process { parent, identity, expires, is_complete: true, ..Process::default() };
+                self.all.insert(pid, process);
             }
             Change::Exited { pid, tid } => {
                 if let Some(process) = self.all.get_mut(&pid).filter(|_| pid == tid) {

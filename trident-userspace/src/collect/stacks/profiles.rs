@@ -15,9 +15,12 @@ use super::{
     names::{Frames, Names},
     tally::{Origin, Runner, Site, Tally},
 };
-use crate::model::{
-    JobId, Profile,
-    profile::{Frame, FrameKind, PathId, Thread, mark},
+use crate::{
+    collect::task_name,
+    model::{
+        JobId, Profile,
+        profile::{Frame, FrameKind, PathId, Thread, mark},
+    },
 };
 
 /// The limits hold for so long, and then begin again.
@@ -182,7 +185,6 @@ impl Seen {
             };
         }
         let Runner { pid, tid, comm, rank } = runner;
-        let name = bytemuck::bytes_of(&comm).split(|byte| *byte == 0).next().unwrap_or_default();
-        Thread { host: host.clone(), pid, tid, comm: String::from_utf8_lossy(name).into(), rank }
+        Thread { host: host.clone(), pid, tid, comm: task_name(&comm).into(), rank }
     }
 }

@@ -98,8 +98,8 @@ pub struct Tally {
 impl Tally {
     /// `path` runs from the innermost site, and is not empty.
     pub fn charge(&mut self, path: &[Site], mut runner: Runner, weight: &Weight) {
-        let other = [Site::new(&OTHER_PATHS, 0)];
         let node = self.enter(path, MOST_NODES).or_else(|| {
+            let other = [Site::new(&OTHER_PATHS, 0)];
             let alone: Vec<_> = path.iter().take(1).chain(&other).cloned().collect();
             self.enter(&alone, 2 * MOST_NODES).or_else(|| self.enter(&other, usize::MAX))
         });

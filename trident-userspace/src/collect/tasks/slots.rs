@@ -11,6 +11,7 @@ use super::{
     memory::Memory,
 };
 use crate::{
+    collect::task_name,
     jobs::Seat,
     model::{JobId, Task, TaskId, TaskKind},
 };
@@ -248,14 +249,10 @@ impl Slots {
 }
 
 fn describe(id: TaskId, job: JobId, role: Role, head: &Slot) -> Task {
-    let name = |comm: &[u64; 2]| {
-        let bytes = bytemuck::bytes_of(comm);
-        String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or(bytes)).into_owned()
-    };
     let (kind, comm, process_comm) = match role {
         Role::Pool => (TaskKind::Bucket, "[unassigned]".to_owned(), "[unassigned]".to_owned()),
         Role::Overflow => (TaskKind::Bucket, "[overflow]".to_owned(), "[overflow]".to_owned()),
-        _ => (TaskKind::Thread, name(&head.comm), name(&head.process_comm)),
+        _ => (TaskKind::Thread, task_name(&head.comm).into(), task_name(&head.process_comm).into()),
     };
     Task {
         id,

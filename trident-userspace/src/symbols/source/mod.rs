@@ -89,7 +89,7 @@ impl Module {
         let unit = self.dwarf.as_ref().and_then(|dwarf| dwarf.unit_around(address));
         let described = unit.as_ref().and_then(|unit| unit.outline().functions.find(address));
         let code = described.map(|(code, _)| code.clone());
-        let Some(code) = code.or_else(|| Some(self.symbols.find(address)?.0)) else {
+        let Some(code) = code.or_else(|| self.symbols.find(address)) else {
             return vec![self.unnamed(address)];
         };
         if !self.functions.contains_key(&code.start) {

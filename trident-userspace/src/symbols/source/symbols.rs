@@ -59,32 +59,30 @@ impl Symbols {
         Self { binary, table, stubs: OnceCell::new(), unwound: OnceCell::new() }
     }
 
-    /// The function around `address`, and its symbol if it has one.
-    pub fn find(&self, address: u64) -> Option<(Range<u64>, Option<String>)> {
+    /// The function around `address`.
+    pub fn find(&self, address: u64) -> Option<Range<u64>> {
         let before = self.table.partition_point(|symbol| symbol.start <= address);
         let symbol = self.table[..before].last();
         if let Some(symbol) = symbol.filter(|symbol| address - symbol.start < symbol.size) {
-            let end = symbol.start.saturating_add(symbol.size);
-            return Some((symbol.start..end, Some(symbol.text())));
+            return Some(symbol.start..symbol.start.saturating_add(symbol.size));
         }
-        if let Some((range, name)) = self.stub(address) {
-            return Some((range.clone(), Some(name.clone())));
+        if let Some((range, _)) = self.stub(address) {
+            return Some(range.clone());
         }
-        // Assembly often gives no size.
-        let sizeless = symbol.filter(|symbol| symbol.size == 0);
         let unwound =
             self.unwound.get_or_init(|| Spans::new(unwound(&self.binary).unwrap_or_default()));
         if let Some((range, ())) = unwound.find(address) {
-            let symbol = sizeless.filter(|symbol| symbol.start == range.start);
-            return Some((range.clone(), symbol.map(Symbol::text)));
+            return Some(range.clone());
         }
-        Some((sizeless?.start..self.table.get(before)?.start, sizeless.map(Symbol::text)))
+        // Assembly often gives no size.
+        let sizeless = symbol.filter(|symbol| symbol.size == 0)?;
+        Some(sizeless.start..self.table.get(before)?.start)
     }
 
     /// The symbol of the function that begins at `address`.
     pub fn at(&self, address: u64) -> Option<String> {
         let index = self.table.binary_search_by_key(&address, |symbol| symbol.start).ok()?;
-        Some(self.table[index].text())
+        Some(String::from_utf8_lossy(&self.table[index].name).into_owned())
     }
 
     /// The entry of the procedure linkage table around `address`, and the symbol that it leads to.
@@ -97,12 +95,6 @@ impl Symbols {
         size_of_val(&*self.table)
             + self.stubs.get().map_or(0, |stubs| 2 * stubs.bytes())
             + self.unwound.get().map_or(0, Spans::bytes)
-    }
-}
-
-impl Symbol {
-    fn text(&self) -> String {
-        String::from_utf8_lossy(&self.name).into_owned()
     }
 }
 
