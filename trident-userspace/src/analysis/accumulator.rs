@@ -90,6 +90,7 @@ impl Accumulator {
             Record::Task(task) => self.tasks.announce(task),
             Record::Sample(sample) => self.add(sample),
             Record::Note(note) => self.note(note),
+            Record::MpiCalls(_) => {}
             Record::Profile(profile) => self.add_profile(profile),
             Record::Gap(gap) => {
                 self.run.timeline.add_gap(gap);

@@ -212,6 +212,7 @@ impl Intake<'_> {
                 (task.id, task.job) = (self.task_id(task.id), job.id);
             }
             Record::Sample(sample) => self.translate(sample),
+            Record::MpiCalls(_) => {}
             Record::Profile(profile) => {
                 let guest = self.jobs.get(&profile.job).filter(|own| own.job.part_of.is_none());
                 let Some(Guest { identity, .. }) = guest else { return };

@@ -5,6 +5,7 @@
 
 mod entity;
 mod header;
+pub mod mpi;
 pub mod profile;
 mod sample;
 pub mod sched;
@@ -15,6 +16,7 @@ mod value;
 
 pub use entity::{Batch, Job, JobId, Place, Task, TaskId, TaskKind};
 pub use header::{Header, Host, Note};
+pub use mpi::MpiCalls;
 pub use profile::Profile;
 pub use sample::{Cost, Reading, Sample, TaskSample, Total};
 pub use series::{Group, Series, SeriesKind};
@@ -37,6 +39,8 @@ pub enum Record {
     Marker(Marker),
     /// It comes after its job's first sample, and before its end.
     Profile(Box<Profile>),
+    /// As a profile does.
+    MpiCalls(Box<MpiCalls>),
 }
 
 impl Record {

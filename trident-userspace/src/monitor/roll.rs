@@ -57,7 +57,8 @@ impl Roll {
             | Record::Note(_)
             | Record::Gap(_)
             | Record::Marker(_)
-            | Record::Profile(_) => {}
+            | Record::Profile(_)
+            | Record::MpiCalls(_) => {}
         }
     }
 

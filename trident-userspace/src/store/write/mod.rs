@@ -75,6 +75,7 @@ impl Writer {
             let state = self.state.as_mut().context("a run must start with its header")?;
             match record {
                 Record::Header(_) => {}
+                Record::MpiCalls(_) => {}
                 Record::Profile(profile) => {
                     profiles::add(database, &mut state.keys, self.jobs.row(profile.job)?, profile)?;
                 }

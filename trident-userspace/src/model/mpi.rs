@@ -1,0 +1,199 @@
+//! What the ranks of a job did inside their MPI library, and between their calls to it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::AddAssign,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+
+use super::{JobId, Note, Reading};
+
+/// What came since the job's last such record. It needs no earlier one: any number of them add up.
+/// A job that is watched for MPI has at least one, even if that is empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MpiCalls {
+    pub job: JobId,
+    pub ranks: BTreeMap<Process, Rank>,
+    /// With `--mpi-trace`. Each call's process is among `ranks`.
+    pub trace: Vec<Call>,
+    /// Why some processes could not be measured.
+    pub obstacles: BTreeSet<Note>,
+}
+
+/// A process that has called MPI. A job that runs `mpirun` twice has two of each rank.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Process {
+    /// In `MPI_COMM_WORLD`.
+    pub rank: u32,
+    pub host: Arc<str>,
+    pub pid: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rank {
+    /// The size of its `MPI_COMM_WORLD`, if that is known.
+    pub world: Option<u32>,
+    /// `Open MPI`, or `MPICH` for any of that family.
+    pub library: Arc<str>,
+    /// Set if its `MPI_Init` was missed: when its probes were in place.
+    pub since: Option<Timestamp>,
+    pub fate: Fate,
+    /// How long the thread that called first spent between calls and inside them, from the return
+    /// of `MPI_Init` to the call of `MPI_Finalize`.
+    pub application_ns: u64,
+    pub mpi_ns: u64,
+    /// In user mode, of all threads but the library's own. `None` without a counter.
+    pub application_instructions: Option<u64>,
+    /// What the job's counters counted between calls: estimates. A reading's span is the time that
+    /// was seen of the application, and it counted for the part of it with its group on.
+    pub readings: Vec<Reading>,
+    /// By the function's name, such as `MPI_Send`.
+    pub operations: BTreeMap<Arc<str>, Operation>,
+    /// The communicators that it joined, if [`Peer::Member`]s may name them.
+    pub seats: BTreeMap<Communicator, Seat>,
+    /// It polled so often that those probes were taken off. From then on polls were not counted,
+    /// and their time and instructions were found by sampling, under [`Rank::SAMPLED_POLLS`].
+    pub polls_sampled: bool,
+    /// What its probes took, at the cost measured when the collector started.
+    pub probe_ns: u64,
+    /// Entries for which the kernel had no room: its sizes, peers or seats are not whole.
+    pub lost_entries: u64,
+    /// Calls that are counted, but missing from the trace.
+    pub untraced_calls: u64,
+}
+
+/// Later ones replace earlier ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    #[default]
+    Running,
+    /// It ended without calling `MPI_Finalize`.
+    Crashed,
+    Finalized,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Operation {
+    pub kind: Kind,
+    pub calls: u64,
+    /// Inside it, over all threads.
+    pub ns: u64,
+    pub instructions: Option<u64>,
+    /// A call moves one message, or none, or with `MPI_Startall` several.
+    pub sizes: BTreeMap<Size, Traffic>,
+    /// The destination, source, target or root of those messages, if the operation has one.
+    pub peers: BTreeMap<Peer, Traffic>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    /// Point to point. Of `MPI_Sendrecv` and `MPI_Start`, only the sends are messages.
+    Send,
+    Receive,
+    /// Its size is what this rank hands in; for a broadcast or scatter, what it is to have.
+    Collective,
+    OneSided,
+    /// Waits for other calls or ranks, and moves nothing itself.
+    Wait,
+    /// Returns at once, and is often called in a loop.
+    Poll,
+    /// `MPI_Init` and `MPI_Finalize`, which lie outside a rank's times.
+    Lifetime,
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Size {
+    /// The bytes take so many bits: 0 is empty, 1 is one byte, 11 is 1,024 to 2,047.
+    Bits(u8),
+    /// Its messages add nothing to any bytes.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+/// The same in every member, on every host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Communicator(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Peer {
+    World(u32),
+    /// A rank within a communicator. Only the [`Seat`]s of the job's ranks, which may be on other
+    /// hosts, tell which world rank that is.
+    Member(Communicator, u32),
+    Unknown,
+}
+
+/// Where a rank sits in a communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seat {
+    At(u32),
+    /// As `MPI_Comm_split` orders: by `key`, and then by rank in `parent`. `None` is the world.
+    Sorted {
+        key: i32,
+        parent: Option<Communicator>,
+    },
+}
+
+/// One call of the trace. `MPI_Startall` gives one more for each message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub process: Process,
+    pub tid: u32,
+    pub operation: Arc<str>,
+    pub start: Timestamp,
+    pub ns: u64,
+    /// `None` if the operation has none.
+    pub peer: Option<Peer>,
+    /// `None` if it moved nothing, or an unknown amount.
+    pub bytes: Option<u64>,
+    /// Of its thread, since that last returned from MPI.
+    pub application_instructions: Option<u64>,
+}
+
+impl Kind {
+    pub const ALL: [Self; 8] = [
+        Self::Send,
+        Self::Receive,
+        Self::Collective,
+        Self::OneSided,
+        Self::Wait,
+        Self::Poll,
+        Self::Lifetime,
+        Self::Other,
+    ];
+
+    /// As JSON and SQL name it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Send => "send",
+            Self::Receive => "receive",
+            Self::Collective => "collective",
+            Self::OneSided => "one_sided",
+            Self::Wait => "wait",
+            Self::Poll => "poll",
+            Self::Lifetime => "lifetime",
+            Self::Other => "other",
+        }
+    }
+}
+
+impl Rank {
+    /// The operation, of [`Kind::Poll`] and with no calls, that holds what sampling found.
+    pub const SAMPLED_POLLS: &str = "[sampled polls]";
+}
+
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, other: Self) {
+        self.messages = self.messages.saturating_add(other.messages);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+    }
+}
