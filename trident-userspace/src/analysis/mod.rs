@@ -20,6 +20,7 @@ mod marks;
 mod merge;
 mod merged;
 pub mod metrics;
+pub mod mpi;
 mod parts;
 pub mod paths;
 mod phases;
