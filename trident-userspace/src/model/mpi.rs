@@ -1,5 +1,7 @@
 //! What the ranks of a job did inside their MPI library, and between their calls to it.
 
+mod sum;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::AddAssign,
@@ -8,6 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 
+pub use self::sum::{add, add_operation};
 use super::{JobId, Note, Reading};
 
 /// What came since the job's last such record. It needs no earlier one: any number of them add up.

@@ -1,0 +1,73 @@
+//! Adds up records of MPI calls. Their order does not matter.
+
+use std::collections::BTreeMap;
+
+use super::{MpiCalls, Operation, Rank, Reading, Traffic};
+
+/// Adds the totals and the obstacles. The trace is left out, as it has no bound.
+pub fn add(sum: &mut MpiCalls, more: &MpiCalls) {
+    for (process, rank) in &more.ranks {
+        add_rank(sum.ranks.entry(process.clone()).or_default(), rank);
+    }
+    sum.obstacles.extend(more.obstacles.iter().cloned());
+}
+
+fn add_rank(sum: &mut Rank, more: &Rank) {
+    sum.world = sum.world.or(more.world);
+    if sum.library.is_empty() {
+        sum.library = more.library.clone();
+    }
+    sum.since = sum.since.into_iter().chain(more.since).min();
+    sum.fate = sum.fate.max(more.fate);
+    sum.polls_sampled |= more.polls_sampled;
+    grow(&mut sum.application_ns, more.application_ns);
+    grow(&mut sum.mpi_ns, more.mpi_ns);
+    grow(&mut sum.probe_ns, more.probe_ns);
+    grow(&mut sum.lost_entries, more.lost_entries);
+    grow(&mut sum.untraced_calls, more.untraced_calls);
+    grow_known(&mut sum.application_instructions, more.application_instructions);
+    for reading in &more.readings {
+        add_reading(&mut sum.readings, reading);
+    }
+    for (name, operation) in &more.operations {
+        add_operation(sum.operations.entry(name.clone()).or_default(), operation);
+    }
+    sum.seats.extend(&more.seats);
+}
+
+pub fn add_operation(sum: &mut Operation, more: &Operation) {
+    // `Other` is both the default and the last.
+    sum.kind = sum.kind.min(more.kind);
+    grow(&mut sum.calls, more.calls);
+    grow(&mut sum.ns, more.ns);
+    grow_known(&mut sum.instructions, more.instructions);
+    add_traffic(&mut sum.sizes, &more.sizes);
+    add_traffic(&mut sum.peers, &more.peers);
+}
+
+fn add_traffic<K: Copy + Ord>(sum: &mut BTreeMap<K, Traffic>, more: &BTreeMap<K, Traffic>) {
+    for (key, traffic) in more {
+        *sum.entry(*key).or_default() += *traffic;
+    }
+}
+
+fn add_reading(sums: &mut Vec<Reading>, more: &Reading) {
+    let Some(sum) = sums.iter_mut().find(|sum| sum.group == more.group) else {
+        return sums.push(more.clone());
+    };
+    grow(&mut sum.span_ns, more.span_ns);
+    grow(&mut sum.counted_ns, more.counted_ns);
+    for (value, more) in sum.values.iter_mut().zip(&more.values) {
+        *value = value.saturating_add(*more);
+    }
+}
+
+fn grow(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}
+
+fn grow_known(sum: &mut Option<u64>, more: Option<u64>) {
+    if let Some(more) = more {
+        grow(sum.get_or_insert(0), more);
+    }
+}
