@@ -12,17 +12,20 @@ use super::{
     ledger::Ledger,
     lives::Lives,
     marks::Mark,
+    mpi,
     paths::Limits,
     phases::Layouts,
     tasks::{EXITED_LIMIT, FOLDED, Rows, Tasks},
 };
 use crate::{
     catalog::Catalog,
-    model::{Header, Host, Job, JobId, Note, Profile, Record, Sample},
+    model::{Header, Host, Job, JobId, MpiCalls, Note, Profile, Record, Sample},
 };
 
 /// A note whose text holds a changing number must not pile up for months.
 const NOTES_PER_CODE: usize = 16;
+/// More MPI processes than any node runs at once.
+const MPI_PROCESSES: usize = 4096;
 
 /// Adds up a run. The work for a sample grows with that sample, not with the run so far.
 pub struct Accumulator {
@@ -90,7 +93,7 @@ impl Accumulator {
             Record::Task(task) => self.tasks.announce(task),
             Record::Sample(sample) => self.add(sample),
             Record::Note(note) => self.note(note),
-            Record::MpiCalls(_) => {}
+            Record::MpiCalls(calls) => self.add_mpi(calls),
             Record::Profile(profile) => self.add_profile(profile),
             Record::Gap(gap) => {
                 self.run.timeline.add_gap(gap);
@@ -220,6 +223,22 @@ impl Accumulator {
         let sum = self.run.profiles.entry(more.job).or_insert_with(empty);
         if let Err(note) = Limits::LIVE.add(sum, more) {
             self.note(&note);
+        }
+    }
+
+    fn add_mpi(&mut self, more: &MpiCalls) {
+        if !self.jobs.contains_key(&more.job) {
+            return;
+        }
+        let empty = || MpiCalls { job: more.job, ..MpiCalls::default() };
+        let sum = self.run.mpi.entry(more.job).or_insert_with(empty);
+        mpi::add(sum, more);
+        if mpi::condense(sum, MPI_PROCESSES) {
+            let text = format!(
+                "Over {MPI_PROCESSES} processes have called MPI. Ended ones of the same rank are \
+                 added up under one pid; the totals stay exact."
+            );
+            sum.obstacles.insert(Note::new("mpi_folded", text));
         }
     }
 

@@ -100,6 +100,7 @@ impl Accumulator {
         }
         self.job_tasks(id, last.end, &mut records);
         records.extend(self.run.profiles.get(&id).cloned().map(|own| Record::Profile(own.into())));
+        records.extend(self.run.mpi.get(&id).cloned().map(|own| Record::MpiCalls(own.into())));
         let ended = all.into_iter().rev().filter(|job| job.end.is_some());
         records.extend(ended.cloned().map(Record::Job));
         records

@@ -9,7 +9,7 @@ use super::{
     cells::{Cells, Layout},
     phases::{Histories, Layouts},
 };
-use crate::model::{Cost, JobId, Place, Profile};
+use crate::model::{Cost, JobId, MpiCalls, Place, Profile};
 
 pub(super) type Places = BTreeMap<Place, Cells>;
 
@@ -28,6 +28,7 @@ pub(super) struct Ledger {
     /// Empty for a single interval.
     pub histories: Histories,
     pub profiles: BTreeMap<JobId, Profile>,
+    pub mpi: BTreeMap<JobId, MpiCalls>,
 }
 
 impl Ledger {

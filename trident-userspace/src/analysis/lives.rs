@@ -82,6 +82,7 @@ impl Accumulator {
             let job = self.lives.ended[self.lives.trimmed];
             self.lives.trimmed += 1;
             self.drop_parts(job);
+            self.drop_mpi(job);
             self.tasks.fold_job(job, job, &self.job_layout);
             let layouts = Layouts { job: &self.job_layout, node: &self.node_layout };
             self.run.histories.condense(job, layouts);
@@ -110,6 +111,14 @@ impl Accumulator {
             let text = "The summary has the call paths of only the jobs that ended last; in a \
                         recording, `report --job` finds those of each.";
             self.note(&Note::new("dropped_call_paths", text));
+        }
+    }
+
+    fn drop_mpi(&mut self, job: JobId) {
+        if self.run.mpi.remove(&job).is_some_and(|calls| !calls.ranks.is_empty()) {
+            let text = "The summary has the MPI calls of only the jobs that ended last; in a \
+                        recording, `report --job` finds those of each.";
+            self.note(&Note::new("dropped_mpi_calls", text));
         }
     }
 

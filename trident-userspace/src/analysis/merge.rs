@@ -12,6 +12,7 @@ use super::{
     Accumulator, Identity, Namesakes, Per,
     accumulator::add_note,
     lives::{EARLIER, EARLIER_NAME},
+    mpi,
     paths::Profiles,
     report::began_earlier,
     spans::Spans,
@@ -74,6 +75,7 @@ pub struct Merge {
     pub(super) parts: BTreeMap<String, Vec<Part>>,
     pub(super) notes: Vec<Note>,
     pub(super) profiles: Profiles,
+    pub(super) mpi: mpi::Runs,
 }
 
 impl Merge {
@@ -84,6 +86,7 @@ impl Merge {
             parts: BTreeMap::new(),
             notes: Vec::new(),
             profiles: Profiles::default(),
+            mpi: mpi::Runs::default(),
         }
     }
 
@@ -116,11 +119,13 @@ impl Merge {
         let part = &mut parts[position];
         part.sums.tasks.next_run();
         part.runs += 1;
+        self.mpi.begin(extent.clone());
         self.profiles.begin(&header.host.name, extent);
         Intake {
             reached: part.sums.summary().end(),
             part,
             profiles: &mut self.profiles,
+            mpi: &mut self.mpi,
             jobs: BTreeMap::new(),
             start: header.start,
             length: Duration::ZERO,
@@ -144,6 +149,7 @@ impl Merge {
         let earlier: HashSet<_> = ended.into_iter().map(|(identity, _)| identity.clone()).collect();
         for identity in &earlier {
             self.profiles.forget(identity);
+            self.mpi.forget(identity);
         }
         for Part { sums, stays, spans, .. } in self.parts.values_mut().flatten() {
             let is_earlier = |id: &JobId| earlier.contains(&stays[id].identity);
@@ -190,6 +196,7 @@ struct Guest {
 pub struct Intake<'a> {
     part: &'a mut Part,
     profiles: &'a mut Profiles,
+    mpi: &'a mut mpi::Runs,
     /// Jobs and their parts, by the run's ids.
     jobs: BTreeMap<JobId, Guest>,
     names: Namesakes,
@@ -212,7 +219,11 @@ impl Intake<'_> {
                 (task.id, task.job) = (self.task_id(task.id), job.id);
             }
             Record::Sample(sample) => self.translate(sample),
-            Record::MpiCalls(_) => {}
+            Record::MpiCalls(calls) => {
+                let guest = self.jobs.get(&calls.job).filter(|own| own.job.part_of.is_none());
+                let Some(Guest { identity, .. }) = guest else { return };
+                return self.mpi.add(identity, std::mem::take(calls));
+            }
             Record::Profile(profile) => {
                 let guest = self.jobs.get(&profile.job).filter(|own| own.job.part_of.is_none());
                 let Some(Guest { identity, .. }) = guest else { return };

@@ -125,9 +125,13 @@ impl Merge {
             hosts: hosts.filter(|_| self.parts.len() > 1).map(host).collect(),
             profile: self.profiles.of(&first.presence.identity),
             overview: None,
+            mpi: None,
             task_sources: task_sources.iter().map(|stay| (stay.summary(), stay.job.id)).collect(),
         }
         .located(alike.then_some((&self.catalog, cpu)))
+        .with_mpi(self.mpi.of(&first.presence.identity), &self.catalog, |name| {
+            self.parts.get(name).map_or(cpu, |parts| &Part::own(parts).header.host)
+        })
     }
 
     fn node_beside<'a>(&'a self, stay: &Stay<'a>) -> Piece<'a> {
@@ -195,6 +199,11 @@ impl Merge {
 }
 
 impl Part {
+    /// Of a host's parts, one that the collector recorded, if there is any.
+    fn own(parts: &[Self]) -> &Self {
+        parts.iter().find(|part| part.header.source == Header::OWN_SOURCE).unwrap_or(&parts[0])
+    }
+
     fn whole(&self) -> (f64, &Spans) {
         (self.sums.summary().seconds(), &self.spans)
     }

@@ -113,7 +113,7 @@ fn core_spans(totals: &[Total]) -> Vec<(&str, u128)> {
 }
 
 /// The mean of the kinds of core, weighted by the time on each.
-fn blend(kinds: impl Iterator<Item = (Value, f64)>) -> Value {
+pub(super) fn blend(kinds: impl Iterator<Item = (Value, f64)>) -> Value {
     let (mut sum, mut weights, mut estimate, mut absence) = (0.0, 0.0, None, None);
     for (value, weight) in kinds {
         if let Some(number) = value.number() {

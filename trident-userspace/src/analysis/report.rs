@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     Figures, Identity, PartReport, Per, Phase, Summary, TaskRow, Timeline, Verdict, ledger::Places,
-    paths::Overview,
+    mpi::MpiReport, paths::Overview,
 };
 use crate::{
     catalog::{Metric, Scope, Table},
@@ -56,6 +56,8 @@ pub struct JobReport<'a> {
     /// Its call paths, over all its runs and hosts. An interval has none.
     pub profile: Option<&'a Profile>,
     pub overview: Option<Overview<'a>>,
+    /// If it was watched with `--mpi`. An interval has none.
+    pub mpi: Option<MpiReport<'a>>,
     pub(super) task_sources: Vec<(Summary<'a>, JobId)>,
 }
 
@@ -81,6 +83,17 @@ impl<'a> JobReport<'a> {
 impl Report<'_> {
     pub fn has_many_hosts(&self) -> bool {
         self.hosts.len() > 1
+    }
+
+    /// Asks what network each MPI job needs if a rank runs so many instructions a second.
+    pub fn set_processor_speed(&mut self, speed: f64) {
+        for mpi in self.jobs.iter_mut().filter_map(|job| job.mpi.as_mut()) {
+            mpi.processor_speed = Some(speed);
+        }
+        if self.jobs.iter().all(|job| job.mpi.is_none()) {
+            let text = "--processor-speed needs the MPI calls of a whole run recorded with --mpi.";
+            self.notes.push(Note::new("no_mpi", text));
+        }
     }
 }
 
@@ -142,10 +155,14 @@ impl<'a> Summary<'a> {
 
     /// `node` is that of the whole summary.
     pub(super) fn job_report(self, job: &'a Job, node: &Figures) -> JobReport<'a> {
-        self.job_totals(job, node).located(Some((&self.run.catalog, self.host())))
+        self.job_totals(job, node).located(Some((&self.run.catalog, self.host()))).with_mpi(
+            self.ledger.mpi.get(&job.id),
+            &self.run.catalog,
+            |_| self.host(),
+        )
     }
 
-    /// The same without the look at its call paths, which takes as long as they are many.
+    /// The same without the look at its call paths and ranks, which may be many.
     pub(super) fn job_totals(self, job: &'a Job, node: &Figures) -> JobReport<'a> {
         let during = if self.alone { None } else { self.node_during(job.id) };
         let node = during.as_ref().unwrap_or(node);
@@ -171,6 +188,7 @@ impl<'a> Summary<'a> {
             hosts: Vec::new(),
             profile: self.ledger.profiles.get(&job.id),
             overview: None,
+            mpi: None,
             task_sources: vec![(self, job.id)],
         }
     }

@@ -54,3 +54,24 @@ impl Spans {
         own + others - Self::union([self, other]).seconds() > own.min(others) / 2.0
     }
 }
+
+/// The runs that saw one thing, so that of those that saw it at the same time only the first counts.
+#[derive(Default)]
+pub struct Covered {
+    spans: Spans,
+    /// The number of the latest run, and whether it counts.
+    latest: Option<(u64, bool)>,
+}
+
+impl Covered {
+    pub fn admits(&mut self, run: u64, extent: &Spans) -> bool {
+        if self.latest.is_none_or(|(latest, _)| latest != run) {
+            let counts = !self.spans.coincides(extent);
+            if counts {
+                self.spans = Spans::union([&self.spans, extent]);
+            }
+            self.latest = Some((run, counts));
+        }
+        self.latest == Some((run, true))
+    }
+}

@@ -44,6 +44,11 @@ pub fn short(amount: Amount) -> String {
     digits + prefix
 }
 
+/// With a noun whose plural ends in s: `1 rank`, `1.23M calls`.
+pub fn counted(amount: Amount, noun: &str) -> String {
+    format!("{} {noun}{}", short(amount), if amount == Amount::Whole(1) { "" } else { "s" })
+}
+
 pub fn ratio(number: f64) -> String {
     short(Amount::Scaled(number))
 }

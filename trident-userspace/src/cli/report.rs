@@ -57,6 +57,11 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 
+    /// Tell the network that an MPI job needs if each rank runs so many instructions a second, as
+    /// 5G or 5e9
+    #[arg(long, value_parser = speed, value_name = "SPEED", conflicts_with = "view")]
+    processor_speed: Option<f64>,
+
     /// Show the call paths of a run with --stacks, instead of the summary
     #[arg(long, value_enum, help_heading = CALL_PATHS)]
     view: Option<View>,
@@ -93,6 +98,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         return summarise(files, selection, arguments).map(|()| 0);
     }
     let Found { recordings, running } = delivered.find(&selection.jobs)?;
+    ensure!(
+        !recordings.is_empty() || arguments.processor_speed.is_none(),
+        "the job has no recording until it ends, which --processor-speed needs; give --wait"
+    );
     ensure!(
         !recordings.is_empty()
             || html.is_none() && arguments.view.is_none() && *format != Format::Csv,
@@ -152,7 +161,10 @@ fn summarise(
     }
     let catalog = metrics.catalog()?;
     let merge = gather(files, selection, true, *per, catalog.clone())?;
-    let report = merge.report();
+    let mut report = merge.report();
+    if let Some(speed) = arguments.processor_speed {
+        report.set_processor_speed(speed);
+    }
     if let Some(path) = html {
         let page = Page::new(&report, &catalog);
         let (views, left_out) =
@@ -198,4 +210,32 @@ fn share(text: &str) -> Result<f64, &'static str> {
     let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
     let share = number.parse().ok().map(|number: f64| number / whole);
     share.filter(|it| (0.0..=1.0).contains(it)).ok_or("give a share from 0 to 100%, such as 0.5%")
+}
+
+fn speed(text: &str) -> Result<f64, &'static str> {
+    let prefixes = [('k', 1e3), ('M', 1e6), ('G', 1e9), ('T', 1e12)];
+    let strip = |(prefix, factor): (char, f64)| {
+        let cases = [prefix.to_ascii_lowercase(), prefix.to_ascii_uppercase()];
+        Some((text.strip_suffix(cases)?, factor))
+    };
+    let (number, factor) = prefixes.into_iter().find_map(strip).unwrap_or((text, 1.0));
+    let speed = number.trim_end().parse().ok().map(|number: f64| number * factor);
+    // A bare 3.5 is likely a clock in GHz.
+    (speed.filter(|speed| (1e3..=1e18).contains(speed)))
+        .ok_or("give one rank's instructions a second (its clock times its IPC), such as 5G or 5e9")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::speed;
+
+    #[test]
+    fn a_speed_is_instructions_a_second_with_or_without_a_prefix() {
+        for text in ["5G", "5g", "5 G", "5e9", "5000M", "0.005T", "5000000k", "5000000000"] {
+            assert_eq!(speed(text), Ok(5e9), "{text}");
+        }
+        for text in ["", "G", "0", "-5G", "3.5", "3GHz", "inf", "NaN", "1e400"] {
+            assert!(speed(text).is_err(), "{text}");
+        }
+    }
 }

@@ -10,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 
-pub use self::sum::{add, add_operation};
+pub use self::sum::{add, add_operation, add_rank};
 use super::{JobId, Note, Reading};
 
 /// What came since the job's last such record. It needs no earlier one: any number of them add up.

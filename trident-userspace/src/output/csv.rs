@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::{paths, text::printable};
 use crate::{
-    analysis::{Amount, Figures, Imbalance, Report},
+    analysis::{Amount, Figures, Imbalance, Report, mpi::MpiReport},
     model::Value,
 };
 
@@ -52,6 +52,9 @@ fn write(prefix: &str, report: &Report, out: &mut impl Write) -> io::Result<()> 
         }
         for (name, count) in job.overview.iter().flat_map(paths::samples) {
             rows.row(&format!("profile:{name}"), Some(Amount::Whole(count.into())))?;
+        }
+        if let Some(mpi) = &job.mpi {
+            rows.mpi(mpi)?;
         }
         for part in &job.parts {
             rows.prefix = format!("{prefix}part:{}:", part.part.name);
@@ -131,6 +134,18 @@ impl<W: Write> Rows<W> {
             }
         }
         Ok(())
+    }
+
+    fn mpi(&mut self, mpi: &MpiReport) -> io::Result<()> {
+        for (name, amount) in mpi.figures() {
+            self.row(&format!("mpi:{name}"), amount)?;
+        }
+        if let Some(network) = mpi.network() {
+            self.number("mpi:network:bytes_per_second", Some(network.bytes_per_second))?;
+            self.number("mpi:network:messages_per_second", Some(network.messages_per_second))?;
+        }
+        self.flag("mpi:estimated", mpi.is_estimated())?;
+        mpi.notes.iter().try_for_each(|note| self.flag(&format!("mpi:note:{}", note.code), true))
     }
 
     fn flag(&mut self, name: &str, set: bool) -> io::Result<()> {

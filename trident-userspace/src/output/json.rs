@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::{json, ser::Formatter};
 
-use super::{paths, text::is_unprintable};
+use super::{mpi::MpiObject, paths, text::is_unprintable};
 use crate::{
     analysis::{
         Figures, Imbalance, JobReport, PartReport, Per, Phase, Quality, Report, SCHEDULER_TIMES,
@@ -95,6 +95,8 @@ struct JobObject<'a, Tasks> {
     imbalance: Option<Imbalance<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     profile: Option<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mpi: Option<MpiObject<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tasks: Option<Tasks>,
 }
@@ -243,6 +245,7 @@ fn sums(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
             hosts: hosts.collect(),
             imbalance: Imbalance::of(&job.hosts),
             profile: job.overview.as_ref().map(paths::overview),
+            mpi: job.mpi.as_ref().map(MpiObject),
             tasks,
         }
     });
@@ -297,7 +300,7 @@ fn end_with_values<M: SerializeMap>(figures: &Figures, mut map: M) -> Result<M::
 }
 
 /// An array whose items are made as they are written.
-struct Array<I>(RefCell<I>);
+pub(super) struct Array<I>(pub RefCell<I>);
 
 impl<I: Iterator<Item: Serialize>> Serialize for Array<I> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -6,6 +6,7 @@ mod folded;
 pub mod html;
 mod json;
 mod live;
+mod mpi;
 mod parquet;
 mod paths;
 mod pprof;

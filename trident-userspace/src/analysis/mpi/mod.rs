@@ -1,7 +1,21 @@
-//! What a job's MPI calls add up to.
+//! What a job's MPI calls add up to, and what that says of the program.
 
+mod condense;
+mod efficiency;
+mod network;
+mod notes;
+mod outside;
+mod rank;
+mod report;
+mod runs;
 mod seating;
-mod sum;
 
+pub(super) use condense::condense;
+pub use efficiency::Efficiency;
+pub use network::Network;
+pub use rank::{RankReport, Volume, byte_range, moved};
+pub use report::MpiReport;
+pub(super) use runs::Runs;
 pub use seating::Seating;
-pub use sum::add;
+
+pub use crate::model::mpi::add;

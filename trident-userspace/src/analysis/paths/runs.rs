@@ -4,7 +4,11 @@ use std::collections::HashMap;
 
 use super::Limits;
 use crate::{
-    analysis::{Identity, accumulator::add_note, spans::Spans},
+    analysis::{
+        Identity,
+        accumulator::add_note,
+        spans::{Covered, Spans},
+    },
     model::{Note, Profile},
 };
 
@@ -12,9 +16,7 @@ use crate::{
 struct Sum {
     profile: Profile,
     /// The runs that it is of, by their host.
-    covered: HashMap<String, Spans>,
-    /// The latest run that had paths of the job, and whether they count.
-    latest: Option<(u64, bool)>,
+    covered: HashMap<String, Covered>,
 }
 
 #[derive(Default)]
@@ -34,15 +36,7 @@ impl Profiles {
     pub fn add(&mut self, job: &Identity, more: &Profile) {
         let (run, host, extent) = &self.run;
         let sum = self.sums.entry(job.clone()).or_default();
-        if sum.latest.is_none_or(|(latest, _)| latest != *run) {
-            let covered = sum.covered.entry(host.clone()).or_default();
-            let counts = !covered.coincides(extent);
-            if counts {
-                *covered = Spans::union([&*covered, extent]);
-            }
-            sum.latest = Some((*run, counts));
-        }
-        if sum.latest == Some((*run, true))
+        if sum.covered.entry(host.clone()).or_default().admits(*run, extent)
             && let Err(note) = Limits::MERGED.add(&mut sum.profile, more)
         {
             add_note(&mut self.notes, &note);

@@ -4,6 +4,7 @@
 
 mod kinds;
 mod memory;
+mod mpi;
 mod pipeline;
 mod stages;
 #[cfg(test)]

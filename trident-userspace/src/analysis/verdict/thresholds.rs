@@ -13,6 +13,8 @@ pub const FEWEST_SECONDS: f64 = 0.15;
 pub const WAIT_SHARE: f64 = 0.3;
 /// Ours: a wait with this share is beyond doubt.
 pub const CLEAR_WAIT_SHARE: f64 = 0.6;
+/// Ours: ranks that are on a CPU for this much of their time inside MPI spin rather than sleep.
+pub const SPINNING_SHARE: f64 = 0.5;
 /// Ours: a smaller wait is worth a mention from here on.
 pub const MENTIONED_SHARE: f64 = 0.1;
 /// Ours: throttling counts sooner than other waits, as it has one cause and one cure.

@@ -12,7 +12,7 @@ pub fn add(sum: &mut MpiCalls, more: &MpiCalls) {
     sum.obstacles.extend(more.obstacles.iter().cloned());
 }
 
-fn add_rank(sum: &mut Rank, more: &Rank) {
+pub fn add_rank(sum: &mut Rank, more: &Rank) {
     sum.world = sum.world.or(more.world);
     if sum.library.is_empty() {
         sum.library = more.library.clone();

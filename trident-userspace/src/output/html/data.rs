@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
-use super::{Page, View, paths};
+use super::{Page, View, mpi, paths};
 use crate::{
     analysis::{Columns, Figures, Imbalance, JobReport, Summary, TaskRow, Verdict},
     catalog::{Metric, Scope},
@@ -80,6 +80,7 @@ fn job(report: &JobReport, profiles: usize) -> Json {
         "tasks": tasks.iter().take(MOST_ROWS).map(|&(of, row)| task(of, row)).collect::<Json>(),
         "taskCount": tasks.len(),
         "paths": paths::of(report, profiles),
+        "mpi": report.mpi.as_ref().map(mpi::of),
         "hosts": hosts.collect::<Json>(),
         "imbalance": Imbalance::of(&report.hosts).and_then(|imbalance| imbalance.max_over_mean),
     })

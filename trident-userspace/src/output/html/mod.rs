@@ -1,6 +1,7 @@
 //! One page that needs no network: the data, our script and uPlot are all in the file.
 
 mod data;
+mod mpi;
 mod paths;
 
 use std::cmp::Reverse;
@@ -13,7 +14,7 @@ use crate::{
 const MOST_JOBS: usize = 50;
 
 /// Modules, which are joined into one: their top-level names must differ, and `main` comes last.
-const SCRIPTS: [&str; 19] = [
+const SCRIPTS: [&str; 24] = [
     include_str!("script/dom.js"),
     include_str!("script/units.js"),
     include_str!("script/paint.js"),
@@ -32,14 +33,20 @@ const SCRIPTS: [&str; 19] = [
     include_str!("script/paths/outline.js"),
     include_str!("script/paths/balance.js"),
     include_str!("script/paths/section.js"),
+    include_str!("script/mpi/bins.js"),
+    include_str!("script/mpi/matrix.js"),
+    include_str!("script/mpi/ranks.js"),
+    include_str!("script/mpi/operations.js"),
+    include_str!("script/mpi/section.js"),
     include_str!("script/main.js"),
 ];
 
-const STYLES: [&str; 5] = [
+const STYLES: [&str; 6] = [
     include_str!("style/page.css"),
     include_str!("style/timelines.css"),
     include_str!("style/sections.css"),
     include_str!("style/paths.css"),
+    include_str!("style/mpi.css"),
     include_str!("style/print.css"),
 ];
 

@@ -51,7 +51,7 @@ pub fn write(page: &mut Page, job: &JobReport, deeper: &[&Metric], detail: Detai
 
     let top_down = TopDown::of(figures);
     if let Some(top_down) = &top_down {
-        top_down.write(page, detail);
+        top_down.write(page, "Top-Down", detail);
     } else if explain && let Some(reason) = TopDown::reason(figures) {
         page.sentence("Top-Down", &format!("not measured: {reason}"));
     }

@@ -6,6 +6,7 @@ mod deeper;
 mod hosts;
 mod job;
 mod lines;
+mod mpi;
 mod node;
 mod own;
 pub mod page;
@@ -164,6 +165,9 @@ impl Table {
             }
             job::write(page, job, &report.deeper_metrics, detail, explain);
             own::write(page, report, &job.figures, detail);
+            if let Some(mpi) = &job.mpi {
+                mpi::write(page, mpi);
+            }
             batch::parts(page, job, detail);
             hosts::write(page, &job.hosts);
             tasks::write(page, job, report.per, detail);

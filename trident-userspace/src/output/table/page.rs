@@ -64,6 +64,20 @@ impl Page {
         Span { text: format!("{style}{text}{style:#}"), width: width(text) }
     }
 
+    /// Each part in its own glyph and colour. It rounds where each ends rather than its length, so
+    /// that the bar is always as long.
+    pub fn bar(&self, parts: &[(f64, &str, AnsiColor)], columns: usize) -> Span {
+        let whole: f64 = parts.iter().map(|(size, ..)| size.max(0.0)).sum();
+        let (mut bar, mut sum) = (Span::default(), 0.0);
+        for (size, glyph, colour) in parts {
+            sum += size.max(0.0);
+            let end = sum / whole * columns as f64;
+            let length = (bar.width..columns).filter(|column| *column as f64 + 0.5 <= end).count();
+            bar = bar.then(self.paint(colour.on_default(), &glyph.repeat(length)));
+        }
+        bar
+    }
+
     /// `number`, marked if it is an estimate.
     pub fn mark(&mut self, estimated: bool, number: &str) -> String {
         self.estimates |= estimated;

@@ -7,7 +7,10 @@ use super::{
     page::{BODY, DIM, Page, Span},
     units,
 };
-use crate::{analysis::Figures, model::Value};
+use crate::{
+    analysis::{Figures, metrics::Metrics},
+    model::Value,
+};
 
 struct Share {
     metric: &'static str,
@@ -64,8 +67,11 @@ pub struct TopDown<'a>(Vec<(&'static Share, &'a Value)>);
 
 impl<'a> TopDown<'a> {
     pub fn of(figures: &'a Figures) -> Option<Self> {
-        let value =
-            |share: &Share| figures.metrics.get(share.metric).filter(|v| v.number().is_some());
+        Self::among(&figures.metrics)
+    }
+
+    pub fn among(metrics: &'a Metrics) -> Option<Self> {
+        let value = |share: &Share| metrics.get(share.metric).filter(|v| v.number().is_some());
         let shares: Vec<_> =
             SHARES.iter().map_while(|share| Some((share, value(share)?))).collect();
         (shares.len() >= REQUIRED).then_some(Self(shares))
@@ -83,22 +89,15 @@ impl<'a> TopDown<'a> {
         self.0.iter().any(|(_, value)| matches!(value, Value::Estimated(..)))
     }
 
-    /// Rounds where each share ends rather than its length, so that the bar is always as long.
     pub fn bar(&self, page: &Page, columns: usize) -> Span {
-        let size = |value: &Value| value.number().unwrap_or(0.0).clamp(0.0, 1.0);
-        let whole: f64 = self.0.iter().map(|(_, value)| size(value)).sum();
-        let (mut bar, mut sum) = (Span::default(), 0.0);
-        for (share, value) in &self.0 {
-            sum += size(value);
-            let end = sum / whole * columns as f64;
-            let length = (bar.width..columns).filter(|column| *column as f64 + 0.5 <= end).count();
-            bar = bar.then(page.paint(share.colour.on_default(), &share.glyph.repeat(length)));
-        }
-        bar
+        let part = |(share, value): &(&'static Share, &Value)| {
+            (value.number().unwrap_or(0.0).min(1.0), share.glyph, share.colour)
+        };
+        page.bar(&self.0.iter().map(part).collect::<Vec<_>>(), columns)
     }
 
-    pub fn write(&self, page: &mut Page, detail: Detail) {
-        page.items("Top-Down", [self.bar(page, BODY)]);
+    pub fn write(&self, page: &mut Page, label: &str, detail: Detail) {
+        page.items(label, [self.bar(page, BODY)]);
         let mut legend = Vec::new();
         for (share, value) in &self.0 {
             let percent = page.metric(Some(value), units::percent).unwrap_or_default();

@@ -37,6 +37,48 @@ export type Job = {
   hosts: { name: string; values: Values }[];
   imbalance: number | null;
   paths: Paths | null;
+  mpi: Mpi | null;
+};
+
+/** Of its ranks: the least and the most time outside MPI, and the longest time in all. */
+export type MpiBin = {
+  index: number;
+  least: number;
+  most: number;
+  length: number;
+  busiest: number;
+  host: string;
+  crashed: boolean;
+};
+
+export type MpiCell = [fromBin: number, toBin: number, messages: number, bytes: number];
+
+export type MpiOperation = {
+  name: string;
+  calls: number;
+  bytes: number;
+  seconds: number;
+  sizes: [leastBytes: number, messages: number][];
+};
+
+export type Mpi = {
+  library: string | null;
+  ranks: number;
+  /** Summed over the ranks. */
+  seconds: number;
+  estimated: boolean;
+  figures: Record<string, number | null>;
+  /** IPC and Top-Down between calls. */
+  outside: Record<string, number>;
+  network: string | null;
+  notes: string[];
+  lastRank: number;
+  /** So many neighbouring ranks share a bin. */
+  binWidth: number;
+  bins: MpiBin[];
+  matrix: MpiCell[];
+  operations: MpiOperation[];
+  operationCount: number;
 };
 
 export type PathView = "top-down" | "bottom-up" | "flat";

@@ -2,6 +2,7 @@
 
 import { TimeAxis } from "./axis.js";
 import { el, section } from "./dom.js";
+import { mpiSection } from "./mpi/section.js";
 import { balanceSection } from "./paths/balance.js";
 import { pathsSection } from "./paths/section.js";
 import { hostsSection, metricsSection, partsSection, tasksSection } from "./tables.js";
@@ -88,6 +89,7 @@ function show(jobIndex, viewIndex) {
     "main",
     {},
     job && verdictSection(job, metrics),
+    job?.mpi && mpiSection(job.mpi),
     job?.paths && pathsSection(job.paths, job.verdict),
     job?.paths && balanceSection(job.paths),
     shownAxis && timelinesSection(REPORT, shownAxis),

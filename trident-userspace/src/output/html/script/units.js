@@ -26,6 +26,9 @@ export function prefixed(symbol) {
 }
 
 /** @type {Unit} */
+export const tally = (value) => (value < 1000 ? plain(value) : prefixed("")(value));
+
+/** @type {Unit} */
 export function duration(seconds) {
   if (seconds >= 172_800) return `${plain(seconds / 86_400)} days`;
   if (seconds >= 7200) return `${plain(seconds / 3600)} h`;

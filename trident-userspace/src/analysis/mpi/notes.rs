@@ -1,0 +1,139 @@
+//! What limits a job's MPI figures, in plain words.
+
+use std::collections::BTreeSet;
+
+use super::{MpiReport, rank::positions};
+use crate::{
+    analysis::{Amount, accumulator::add_note, units},
+    model::{
+        Note,
+        mpi::{Fate, Kind, Rank, Size},
+    },
+};
+
+/// A note names so many ranks.
+const NAMED: usize = 4;
+
+pub(super) fn of(mpi: &MpiReport, obstacles: &BTreeSet<Note>) -> Vec<Note> {
+    let mut notes = Vec::new();
+    for note in obstacles {
+        add_note(&mut notes, note);
+    }
+    if mpi.ranks.is_empty() && notes.is_empty() {
+        return vec![Note::new("no_mpi", "No process of this job was seen to call MPI.")];
+    }
+    let all = [
+        ("mpi_crashed", crashed(mpi)),
+        ("mpi_missing_ranks", missing(mpi)),
+        ("mpi_late", late(mpi)),
+        ("mpi_several_runs", several_runs(mpi)),
+        ("mpi_polls_sampled", polls_sampled(mpi)),
+        ("mpi_lost", lost(mpi)),
+        ("mpi_lost", untraced(mpi)),
+        ("mpi_unknown_peers", unknown_peers(mpi)),
+        ("mpi_unknown_sizes", unknown_sizes(mpi)),
+        ("mpi_no_instructions", no_instructions(mpi)),
+    ];
+    notes.extend(all.into_iter().filter_map(|(code, text)| Some(Note::new(code, text?))));
+    notes
+}
+
+fn crashed(mpi: &MpiReport) -> Option<String> {
+    let who = who(mpi, |rank| rank.fate == Fate::Crashed)?;
+    Some(format!(
+        "{who} ended without calling MPI_Finalize, as after a crash, an abort or a kill. The calls \
+         until then are counted."
+    ))
+}
+
+fn missing(mpi: &MpiReport) -> Option<String> {
+    let missing = count(mpi.missing_ranks(), "rank")?;
+    Some(format!(
+        "The figures leave out {missing} of the job. If it ran on several nodes, give `report` the \
+         recordings of them all."
+    ))
+}
+
+fn late(mpi: &MpiReport) -> Option<String> {
+    let who = who(mpi, |rank| rank.since.is_some())?;
+    let since = mpi.ranks.iter().filter_map(|rank| rank.totals.since).max()?;
+    Some(format!(
+        "{who} had started before the probes were in place, so calls before {} are missing.",
+        since.strftime("%F %T UTC")
+    ))
+}
+
+fn several_runs(mpi: &MpiReport) -> Option<String> {
+    let positions = positions(&mpi.ranks);
+    let sizes: BTreeSet<_> = positions.keys().filter_map(|(size, _)| *size).collect();
+    (sizes.len() > 1 || positions.len() < mpi.ranks.len()).then(|| {
+        "The job started MPI more than once. The figures add up the runs, rank by rank.".to_owned()
+    })
+}
+
+fn polls_sampled(mpi: &MpiReport) -> Option<String> {
+    let who = who(mpi, |rank| rank.polls_sampled)?;
+    Some(format!(
+        "{who} polled too often to probe each MPI_Test or MPI_Iprobe. Polls are not all counted, \
+         and times and instructions are estimates; messages and bytes are exact. --mpi-exact \
+         probes every poll."
+    ))
+}
+
+fn lost(mpi: &MpiReport) -> Option<String> {
+    let who = who(mpi, |rank| rank.lost_entries > 0)?;
+    Some(format!("{who} overflowed the kernel's tables, so some sizes and peers are missing."))
+}
+
+fn untraced(mpi: &MpiReport) -> Option<String> {
+    let calls = mpi.ranks.iter().map(|rank| rank.totals.untraced_calls);
+    let calls = count(calls.fold(0, u64::saturating_add), "call")?;
+    Some(format!("The trace lacks {calls}, which the totals include."))
+}
+
+fn unknown_peers(mpi: &MpiReport) -> Option<String> {
+    let messages = count(mpi.strays, "message")?;
+    Some(format!(
+        "The destination of {messages} is not known. A rank in a communicator is known only if \
+         its members were all measured from the start."
+    ))
+}
+
+fn unknown_sizes(mpi: &MpiReport) -> Option<String> {
+    let moves = [Kind::Send, Kind::Collective, Kind::OneSided];
+    let operations = mpi.operations.values().filter(|own| moves.contains(&own.kind));
+    let unknown = operations.filter_map(|own| Some(own.sizes.get(&Size::Unknown)?.messages));
+    let messages = count(unknown.fold(0, u64::saturating_add), "message")?;
+    Some(format!("The bytes leave out {messages} of unknown size."))
+}
+
+fn no_instructions(mpi: &MpiReport) -> Option<String> {
+    let who = who(mpi, |rank| rank.application_instructions.is_none())?;
+    Some(format!(
+        "{who} had no hardware counter for instructions, so the work for each byte and the \
+         network needed are not known."
+    ))
+}
+
+/// The ranks of which something is true, as the subject of a sentence.
+fn who(mpi: &MpiReport, is_so: impl Fn(&Rank) -> bool) -> Option<String> {
+    let chosen = mpi.ranks.iter().filter(|rank| is_so(rank.totals));
+    let mut names: Vec<_> = chosen.map(|rank| rank.process.rank.to_string()).collect();
+    if names.len() > 1 && names.len() == mpi.ranks.len() {
+        return Some("All ranks".to_owned());
+    }
+    names.dedup();
+    if names.len() > NAMED {
+        let others = format!("{} others", names.len() - (NAMED - 1));
+        names.splice(NAMED - 1.., [others]);
+    }
+    Some(match names.split_last()? {
+        (only, []) => format!("Rank {only}"),
+        (last, others) => format!("Ranks {} and {last}", others.join(", ")),
+    })
+}
+
+/// `None` for none.
+fn count(number: u64, noun: &str) -> Option<String> {
+    (number > 0).then(|| units::counted(Amount::Whole(number.into()), noun))
+}

@@ -1,0 +1,64 @@
+//! A job that spends much of its time inside MPI.
+//!
+//! MPI libraries wait in a loop. To the scheduler that is a busy CPU, and to Top-Down useful work.
+
+use super::{
+    Bottleneck, Confidence, Verdict,
+    thresholds::{CLEAR_WAIT_SHARE, SPINNING_SHARE, WAIT_SHARE},
+};
+use crate::analysis::{
+    mpi::MpiReport,
+    units::{percent, ratio},
+};
+
+impl Verdict {
+    pub(in crate::analysis) fn beside_mpi(self, mpi: &MpiReport, cpu_seconds: Option<f64>) -> Self {
+        let Some(share) = mpi.mpi_share().filter(|share| *share >= WAIT_SHARE) else { return self };
+        let spent = format!("Its ranks spent {} of their time inside MPI", percent(share));
+        let (inside, outside) = (share * mpi.seconds(), (1.0 - share) * mpi.seconds());
+        let spins = cpu_seconds.is_some_and(|cpu| cpu - outside >= SPINNING_SHARE * inside);
+        if !spins || !self.bottleneck.is_of_a_busy_cpu() {
+            return self.with(format!("{spent}."));
+        }
+        let metrics = mpi.metrics(&mpi.ranks);
+        let outside = match ["retiring", "ipc"].map(|name| metrics.get(name)?.number()) {
+            [Some(useful), _] => {
+                format!("; outside it, {} of the core's capacity did useful work", percent(useful))
+            }
+            [None, Some(ipc)] => {
+                format!("; outside it, they ran {} instructions a cycle", ratio(ipc))
+            }
+            [None, None] => String::new(),
+        };
+        let mut evidence = self.evidence;
+        evidence.insert(0, format!("{spent}, where a busy wait looks like work{outside}."));
+        let is_uneven =
+            mpi.efficiency.is_some_and(|it| it.lost_to_imbalance() > it.lost_to_communication());
+        let remedy = if is_uneven {
+            "Share the work more evenly: most ranks wait for the busiest."
+        } else {
+            "Send fewer and larger messages, overlap them with work, or use fewer ranks."
+        };
+        let advice = match self.bottleneck {
+            Bottleneck::Efficient | Bottleneck::Unknown => remedy.to_owned(),
+            _ => format!("{remedy} {}", self.advice),
+        };
+        let most = if share >= CLEAR_WAIT_SHARE { Confidence::Low } else { Confidence::Medium };
+        Self::new(self.bottleneck, evidence, &advice, self.confidence.min(most))
+    }
+}
+
+impl Bottleneck {
+    fn is_of_a_busy_cpu(self) -> bool {
+        matches!(
+            self,
+            Self::Frontend
+                | Self::Speculation
+                | Self::Compute
+                | Self::MemoryLatency
+                | Self::MemoryBandwidth
+                | Self::Efficient
+                | Self::Unknown
+        )
+    }
+}

@@ -1,0 +1,220 @@
+//! A job's MPI calls: where its ranks' time went, what they sent, and the network that they need.
+
+use std::cmp::Reverse;
+
+use anstyle::AnsiColor;
+
+use super::{
+    Detail,
+    page::{BODY, DIM, Page, Span},
+    topdown::TopDown,
+    units,
+};
+use crate::{
+    analysis::{
+        Amount,
+        mpi::{Efficiency, MpiReport, RankReport, moved},
+    },
+    model::mpi::{Fate, Kind, Operation, Size},
+    output::text::pad,
+};
+
+const OPERATIONS: usize = 8;
+/// Of a longer list of ranks, so many are shown from each end.
+const EACH_END: usize = 4;
+const RANK_BAR: usize = 16;
+
+pub fn write(page: &mut Page, mpi: &MpiReport) {
+    page.blank();
+    let mut label = "MPI";
+    if !mpi.ranks.is_empty() {
+        introduction(page, std::mem::take(&mut label), mpi);
+        if let Some(efficiency) = mpi.efficiency {
+            shares(page, efficiency, mpi.is_estimated());
+        }
+        traffic(page, mpi);
+        work(page, mpi);
+        outside(page, mpi);
+        label = "Caution";
+    }
+    for note in &mpi.notes {
+        page.sentence(std::mem::take(&mut label), &note.text);
+    }
+    if !mpi.ranks.is_empty() {
+        operations(page, mpi);
+        ranks(page, mpi);
+    }
+}
+
+fn whole(count: u64) -> Amount {
+    Amount::Whole(count.into())
+}
+
+fn bytes(count: u64) -> String {
+    if count < 1000 { format!("{count} B") } else { units::quantity(count as f64, "bytes") }
+}
+
+fn introduction(page: &mut Page, label: &str, mpi: &MpiReport) {
+    let ranks = units::counted(whole(mpi.ranks.len() as u64), "rank");
+    let library = mpi.library().map(|name| format!(" of {name}")).unwrap_or_default();
+    let probes = mpi.perturbation().map(|share| match share {
+        ..0.001 => " Probing the calls took under 0.1% of the time.".to_owned(),
+        _ => format!(" Probing the calls took about {:.1}% of the time.", 100.0 * share),
+    });
+    page.sentence(label, &format!("{ranks}{library}.{}", probes.unwrap_or_default()));
+}
+
+fn shares(page: &mut Page, efficiency: Efficiency, estimated: bool) {
+    let balance = units::percent(efficiency.load_balance);
+    let communication = units::percent(efficiency.communication);
+    let shares = [
+        (efficiency.parallel(), "█", AnsiColor::Green, "computing"),
+        (efficiency.lost_to_imbalance(), "▒", AnsiColor::Red, "uneven work"),
+        (efficiency.lost_to_communication(), "░", AnsiColor::Blue, "communicating"),
+    ];
+    let meanings = [
+        "outside MPI (parallel efficiency)".to_owned(),
+        format!("waiting for the busiest (load balance {balance})"),
+        format!("the rest (communication efficiency {communication})"),
+    ];
+    let parts = shares.map(|(share, glyph, colour, _)| (share, glyph, colour));
+    page.items("", [page.bar(&parts, BODY)]);
+    for ((share, glyph, colour, words), meaning) in shares.into_iter().zip(meanings) {
+        let percent = page.mark(estimated, &units::percent(share));
+        let line = page.paint(colour.on_default(), glyph).then(format!(" {percent:>5} {words:16}"));
+        page.items("", [line.then(page.paint(DIM, &meaning))]);
+    }
+}
+
+fn traffic(page: &mut Page, mpi: &MpiReport) {
+    let kinds = [
+        (Kind::Send, "message"),
+        (Kind::Collective, "collective call"),
+        (Kind::OneSided, "one-sided call"),
+    ];
+    let items = kinds.into_iter().filter_map(|(kind, noun)| {
+        let volume = mpi.volume(kind)?;
+        let count = if kind == Kind::Send { volume.messages } else { volume.calls };
+        (count > 0)
+            .then(|| format!("{} in {}", bytes(volume.bytes), units::counted(whole(count), noun)))
+    });
+    page.items("Sent", items);
+}
+
+fn work(page: &mut Page, mpi: &MpiReport) {
+    let Some(instructions) = mpi.application_instructions() else { return };
+    let mut show = |number: &str| page.mark(mpi.is_estimated(), number);
+    let each =
+        [(mpi.instructions_per_byte(), "byte sent"), (mpi.instructions_per_message(), "message")];
+    let each: Vec<_> = (each.into_iter())
+        .filter_map(|(ratio, what)| {
+            Some(format!("{} for each {what}", show(&units::ratio(ratio?))))
+        })
+        .collect();
+    let each = if each.is_empty() { String::new() } else { format!(": {}", each.join(", and ")) };
+    let text =
+        format!("{} instructions outside MPI{each}.", show(&units::short(whole(instructions))));
+    page.sentence("Work", &text);
+    match mpi.network() {
+        Some(network) => page.sentence("Needs", &network.sentence()),
+        None if mpi.processor_speed.is_none() => {
+            let hint = "`report --processor-speed 5G` tells the network that it needs.";
+            page.items("", [page.paint(DIM, hint)]);
+        }
+        None => {}
+    }
+}
+
+fn outside(page: &mut Page, mpi: &MpiReport) {
+    let metrics = mpi.metrics(&mpi.ranks);
+    let ipc = page.metric(metrics.get("ipc"), units::ratio);
+    let top_down = TopDown::among(&metrics);
+    if ipc.is_some() || top_down.is_some() {
+        let ipc = ipc.map(|ipc| format!(" {ipc} instructions/cycle (IPC)")).unwrap_or_default();
+        page.sentence("Own code", &format!("Without the time in MPI:{ipc}"));
+    }
+    if let Some(top_down) = top_down {
+        top_down.write(page, "", Detail::Interval);
+    }
+}
+
+fn operations(page: &mut Page, mpi: &MpiReport) {
+    let operations = mpi.longest_operations();
+    if operations.is_empty() {
+        return;
+    }
+    let row = |name: &str, cells: [String; 5]| {
+        cells.iter().fold(format!("  {}", pad(name, 27)), |row, cell| format!("{row}{cell:>10}"))
+    };
+    page.blank();
+    page.aside(&row(
+        "Operation",
+        ["Calls", "Bytes", "Mean size", "Time", "Of all"].map(str::to_owned),
+    ));
+    let all = mpi.seconds();
+    for (name, operation) in operations.iter().take(OPERATIONS) {
+        let (seconds, known) = (operation.ns as f64 / 1e9, of_known_size(operation));
+        let total = moved(operation).bytes;
+        let cells = [
+            (operation.calls > 0).then(|| units::short(whole(operation.calls))),
+            (known > 0).then(|| bytes(total)),
+            total.checked_div(known).map(bytes),
+            Some(page.mark(operation.calls == 0, &units::seconds(seconds))),
+            (all > 0.0).then(|| units::percent(seconds / all)),
+        ];
+        page.line(&row(name, cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))).into());
+    }
+    if operations.len() > OPERATIONS {
+        page.aside(&format!("  and {} more, which JSON lists", operations.len() - OPERATIONS));
+    }
+}
+
+fn of_known_size(operation: &Operation) -> u64 {
+    let unknown = operation.sizes.get(&Size::Unknown).map_or(0, |own| own.messages);
+    moved(operation).messages - unknown
+}
+
+/// Those that computed the longest come first.
+fn ranks(page: &mut Page, mpi: &MpiReport) {
+    let mut ranks: Vec<_> = mpi.ranks.iter().collect();
+    ranks.sort_by_key(|rank| Reverse(rank.totals.application_ns));
+    let longest = ranks.iter().map(|rank| rank.seconds()).fold(0.0, f64::max);
+    let has_hosts = ranks.iter().any(|rank| rank.process.host != ranks[0].process.host);
+    let start = |rank: &str, host: &str| {
+        format!("  {} {}", pad(rank, 6), pad(if has_hosts { host } else { "" }, 12))
+    };
+    let cells = |[computing, mpi, sent, ipc]: [String; 4]| {
+        format!("{computing:>10}{mpi:>10}{sent:>10}{ipc:>9}  ")
+    };
+    page.blank();
+    let headings = cells(["Computing", "In MPI", "Sent", "Own IPC"].map(str::to_owned));
+    page.aside(&format!("{}{headings}█ own  ░ MPI", start("Rank", "Host")));
+    let hidden = EACH_END..ranks.len().saturating_sub(EACH_END);
+    for (at, &rank) in ranks.iter().enumerate() {
+        if hidden.len() > 1 && hidden.contains(&at) {
+            if at == hidden.start {
+                page.aside(&format!("  … {} more ranks", hidden.len()));
+            }
+            continue;
+        }
+        let RankReport { process, totals, sent, .. } = rank;
+        let (own, inside) = (rank.application_seconds(), rank.mpi_seconds());
+        let metrics = mpi.metrics(std::slice::from_ref(rank));
+        let values = cells([
+            page.mark(totals.polls_sampled, &units::seconds(own)),
+            page.mark(totals.polls_sampled, &units::seconds(inside)),
+            bytes(sent.bytes),
+            page.metric(metrics.get("ipc"), units::ratio).unwrap_or_else(|| "-".to_owned()),
+        ]);
+        let parts = [
+            (own, "█", AnsiColor::Green),
+            (inside, "░", AnsiColor::Blue),
+            (longest - own - inside, " ", AnsiColor::Blue),
+        ];
+        let end = match totals.fate {
+            Fate::Crashed => page.paint(AnsiColor::Red.on_default(), "crashed"),
+            Fate::Running | Fate::Finalized => page.bar(&parts, RANK_BAR),
+        };
+        page.line(&Span::from(start(&process.rank.to_string(), &process.host) + &values).then(end));
+    }
+}
