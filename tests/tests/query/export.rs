@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use trident_tests::trident;
 
-use crate::site::{Site, succeed};
+use crate::site::{START, Site, succeed};
 
 const EXPORT: &str = "export --to parquet -o fleet";
 
@@ -47,6 +47,21 @@ fn exports_add_up_to_the_same_dataset_however_they_are_repeated() {
     let dataset = files(&site.path().join("fleet"));
     assert_eq!(dataset.keys().filter(|path| path.starts_with("runs/")).count(), 3);
     assert!(dataset == files(&site.path().join("whole")));
+}
+
+/// Each rank's calls cross midnight, so the trace comes back to the first day.
+#[test]
+fn a_trace_is_the_same_exported_whole_or_a_day_at_a_time() {
+    let mut site = Site::new(0);
+    site.add_ring();
+    succeed(&mut site.command("export --to parquet -o whole"));
+    for side in ["--until", "--since"] {
+        succeed(&mut site.command(&format!("{EXPORT} {side} {}", START + 2)));
+    }
+    let [whole, days] =
+        ["whole", "fleet"].map(|top| files(&site.path().join(top).join("mpi_calls")));
+    assert_eq!(whole.len(), 4);
+    assert!(whole == days);
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn duckdb_spark_and_query_find_what_was_simulated_on_100_hosts() {
         vec![name, "2".to_owned(), format!("{:?}", instructions(host) as f64 / CYCLES as f64)]
     };
     let known: Vec<_> = hosts.into_iter().map(known).collect();
-    assert_eq!(answers(&site, blocks("sql")[13]), [known.clone(), known.clone(), known]);
+    assert_eq!(answers(&site, blocks("sql")[16]), [known.clone(), known.clone(), known]);
 
     let exact = "SELECT count(DISTINCT job_id), count(*), min(exact_value), max(exact_value)
                  FROM read_parquet('fleet/job_counters/*/*/*') c JOIN read_parquet('fleet/jobs/*/*/*') j
@@ -56,6 +56,18 @@ fn duckdb_joins_the_call_paths_of_two_hosts_with_their_frames() {
                FROM read_parquet('fleet/call_paths/*/*/*') p JOIN read_parquet('fleet/path_frames/*/*/*') f
                USING (path_id) WHERE kind = 'inlined'";
     assert_eq!(duckdb(&site, sql), "4,24,2.4,main;app.c:33;solve;loop at app.c:12;dot;app.c:6");
+}
+
+#[test]
+#[ignore = "needs DuckDB: cargo xtask accept fleet"]
+fn duckdb_finds_each_pair_of_ranks_alike_in_the_totals_and_the_trace() {
+    let mut site = Site::new(0);
+    site.add_ring();
+    succeed(&mut site.command("export --to parquet -o fleet"));
+    let sql = "SELECT count(*), sum(c.bytes), sum(DISTINCT p.bytes), count(DISTINCT peer)
+               FROM read_parquet('fleet/mpi_calls/*/*/*') c JOIN read_parquet('fleet/mpi_peers/*/*/*') p
+               USING (job_id, rank, operation, peer) WHERE kind = 'send'";
+    assert_eq!(duckdb(&site, sql), "24,12000,3000,4");
 }
 
 fn duckdb(site: &Site, sql: &str) -> String {

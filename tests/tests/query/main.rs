@@ -4,6 +4,7 @@ mod export;
 mod fleet;
 mod formats;
 mod manual;
+mod mpi;
 mod paths;
 mod profiles;
 mod refusals;

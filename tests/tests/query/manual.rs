@@ -13,13 +13,14 @@ pub fn blocks(language: &str) -> Vec<&'static str> {
 
 #[test]
 fn every_question_has_an_answer() {
-    let site = Site::new(2);
+    let mut site = Site::new(2);
     site.enrich();
+    site.add_ring();
     // Only a collector measures the waits, so two of the imported events stand in for them.
     let waits = "UPDATE stored_groups SET pmu = 'sched', definition = json_set(replace(replace(definition,
                  '\"branches\"', '\"run-queue-time\"'), '\"cache-misses\"', '\"io-wait-time\"'), '$.pmu', 'sched')";
     Connection::open(&site.files[1]).unwrap().execute_batch(waits).unwrap();
-    assert_eq!(blocks("sql").len(), 14);
+    assert_eq!(blocks("sql").len(), 17);
     for sql in blocks("sql") {
         assert!(!site.rows(sql).is_empty(), "{sql}");
     }
@@ -31,7 +32,7 @@ fn the_page_lists_each_table_with_its_columns() {
         "SELECT t.name, group_concat(c.name, ', ' ORDER BY cid) AS columns
          FROM sqlite_schema t, pragma_table_info(t.name) c GROUP BY t.name",
     );
-    assert_eq!(tables.len(), 16);
+    assert_eq!(tables.len(), 21);
     for table in tables {
         let [name, columns] = ["name", "columns"].map(|key| table[key].as_str().unwrap());
         let line = PAGE.lines().find(|line| line.starts_with(&format!("| `{name}` |")));

@@ -33,4 +33,5 @@ fn recordings_of_earlier_formats_have_empty_tables() {
     }
     let count = |table| site.rows(&format!("SELECT * FROM {table}")).len();
     assert_eq!(["runs", "call_paths", "path_frames", "path_counters"].map(count), [2, 0, 0, 0]);
+    assert_eq!(["mpi_ranks", "mpi_peers", "mpi_calls"].map(count), [0; 3]);
 }

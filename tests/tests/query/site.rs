@@ -67,6 +67,24 @@ impl Site {
         self.files.push(file);
     }
 
+    /// Adds the job `ring`, with ranks 0 and 1 on `node0` and 2 and 3 on `node1`, in a file for
+    /// each. They have split off a communicator in which their order is reversed.
+    ///
+    /// In each of three seconds a rank makes five calls, 125 ms apart, of 1 ms and 500 instructions:
+    /// `MPI_Irecv` of an unknown size from anybody; `MPI_Send` to the next rank, of 1,000 bytes in
+    /// the world and of none in that communicator; `MPI_Bcast` of 8 bytes from the first there; and
+    /// `MPI_Wait`. Before each, rank n runs 1,000 × (n + 1) instructions.
+    pub fn add_ring(&mut self) {
+        let both = include_bytes!("../../../trident-userspace/src/store/tests/v4.trident");
+        for other in ["node1", "node0"] {
+            let file = self.path().join(format!("{}.trident", self.files.len()));
+            fs::write(&file, both).unwrap();
+            let database = Connection::open(&file).unwrap();
+            database.execute("DELETE FROM stored_runs WHERE host = ?", [other]).unwrap();
+            self.files.push(file);
+        }
+    }
+
     /// Gives the first file what only a collector records, and a run with counts of the node.
     pub fn enrich(&self) {
         let text = "1.000000000,S0,1,64.00,MiB,uncore_imc/cas_count_read/,1000000000,100.00,,\n\

@@ -22,6 +22,25 @@ fn each_table_equals_the_view_that_a_plain_client_reads() {
     client.execute_batch(batch).unwrap();
     let views = "runs jobs parts tasks job_counters part_counters node_counters task_counters \
                  call_paths path_frames path_counters notes gaps markers";
+    compare_views(&site, &client, views);
+}
+
+#[test]
+fn the_mpi_totals_equal_their_views_too() {
+    let mut site = Site::new(0);
+    site.add_ring();
+    site.files.pop();
+    let client = Connection::open(&site.files[0]).unwrap();
+    let odd = "
+        UPDATE stored_ranks SET since_ms = 1772409598001, library = '', fate = rank, world = NULL;
+        UPDATE stored_operations SET kind = 3 + operation_id, instructions = NULL WHERE rank_id = 1;
+        UPDATE stored_operations SET kind = 7 WHERE rank_id = 2 AND name = 'MPI_Wait';
+        UPDATE stored_traffic SET number = 64 WHERE rank_id = 1 AND class = 0 AND number = 4";
+    client.execute_batch(odd).unwrap();
+    compare_views(&site, &client, "mpi_ranks mpi_operations mpi_sizes");
+}
+
+fn compare_views(site: &Site, client: &Connection, views: &str) {
     for view in views.split(' ') {
         let sql = format!("SELECT * FROM {view}");
         let mut statement = client.prepare(&sql).unwrap();

@@ -134,6 +134,11 @@ fn read(
         if recording.has_call_paths(job.id)? {
             merge.note(&Note::new("call_paths_left_out", CALL_PATHS_LEFT_OUT));
         }
+        if recording.has_mpi_ranks(job.id)? {
+            let text = "MPI calls are left out: they are stored as totals of a whole run, and \
+                        --since or --until cuts a run.";
+            merge.note(&Note::new("mpi_left_out", text));
+        }
     }
     let with_tasks = merge.lists_tasks();
     let mut intake = merge.begin(&run.header, last);
@@ -154,6 +159,9 @@ fn read(
     for job in selection.jobs(run).filter(|_| whole) {
         if let Some(paths) = recording.call_paths(run, job.id)? {
             intake.push(Record::Profile(paths.profile.into()));
+        }
+        if let Some(totals) = recording.mpi_totals(run, job.id)? {
+            intake.push(Record::MpiCalls(totals.into()));
         }
     }
     intake.finish(whole);

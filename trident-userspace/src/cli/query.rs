@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use super::{files, gather::Seen, metrics, progress, selection};
 use crate::{
     output::{Format, write_rows},
-    query::{Query, Source, Table, Visit, each_run, may_read},
+    query::{Query, Seatings, Source, Table, Visit, each_run, may_read},
     store::{Detail, Selection},
 };
 
@@ -56,13 +56,15 @@ impl Input {
         };
         let (catalog, job_totals, path_texts) =
             (self.metrics.catalog()?, needed("cpu_seconds"), needed("path"));
-        let source = Source { catalog, selection, tables, job_totals, path_texts };
+        let files = files::recordings(&self.files)?;
+        let seatings = Seatings::new(&files);
+        let source = Source { catalog, selection, tables, job_totals, path_texts, seatings };
         let bar = progress::bar(doing, 10_000);
         #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to 1")]
         let show = |done: f64| bar.set_position((done * 10_000.0) as u64);
         let mut seen = Seen::default();
         let is_new = |recording: &_, run: &_| seen.is_new(recording, run, &self.selection);
-        each_run(&files::recordings(&self.files)?, &show, is_new, |run| visit(&source, run))?;
+        each_run(&files, &show, is_new, |run| visit(&source, run))?;
         seen.check_jobs("the recordings", &self.selection, true)
     }
 }

@@ -5,10 +5,12 @@ mod explain;
 mod files;
 mod identity;
 mod rows;
+mod seatings;
 mod tables;
 
 pub use database::{Query, may_read};
 pub use files::{Visit, each_run};
 pub use identity::{Ids, fingerprint};
 pub use rows::{Cell, Source};
+pub use seatings::Seatings;
 pub use tables::{Table, Type};

@@ -1,6 +1,6 @@
 //! The tables that users see. `docs/sql.md` describes them.
 
-/// All but the metrics are also views of a recording, with the same columns.
+/// All but the metrics, `MpiPeers` and `MpiCalls` are also views of a recording, with the same columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Table {
     Runs,
@@ -16,6 +16,11 @@ pub enum Table {
     CallPaths,
     PathFrames,
     PathCounters,
+    MpiRanks,
+    MpiOperations,
+    MpiSizes,
+    MpiPeers,
+    MpiCalls,
     Notes,
     Gaps,
     Markers,
@@ -30,8 +35,11 @@ pub enum Type {
     Amount,
 }
 
+/// A column with one of these in its name holds integers.
+const INTEGER_WORDS: [&str; 4] = ["calls", "messages", "bytes", "instructions"];
+
 impl Table {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 21] = [
         Self::Runs,
         Self::Jobs,
         Self::Parts,
@@ -45,6 +53,11 @@ impl Table {
         Self::CallPaths,
         Self::PathFrames,
         Self::PathCounters,
+        Self::MpiRanks,
+        Self::MpiOperations,
+        Self::MpiSizes,
+        Self::MpiPeers,
+        Self::MpiCalls,
         Self::Notes,
         Self::Gaps,
         Self::Markers,
@@ -107,6 +120,29 @@ impl Table {
                 "path_counters",
                 "path_id job_id host job pid tid function seconds pmu group_id event value coverage",
             ),
+            Self::MpiRanks => (
+                "mpi_ranks",
+                "job_id host job rank pid world_size library fate since_time messages_sent \
+                 bytes_sent application_instructions application_seconds mpi_seconds \
+                 probe_seconds polls_sampled lost_entries untraced_calls",
+            ),
+            Self::MpiOperations => (
+                "mpi_operations",
+                "job_id host job rank pid operation kind calls messages bytes unknown_sizes \
+                 seconds instructions",
+            ),
+            Self::MpiSizes => (
+                "mpi_sizes",
+                "job_id host job rank pid operation kind min_bytes max_bytes messages bytes",
+            ),
+            Self::MpiPeers => {
+                ("mpi_peers", "job_id host job rank pid operation kind peer messages bytes")
+            }
+            Self::MpiCalls => (
+                "mpi_calls",
+                "job_id host job rank pid tid time seconds operation peer bytes \
+                 application_instructions",
+            ),
             Self::Notes => ("notes", "host code text run_id"),
             Self::Gaps => ("gaps", "host start_time end_time reason run_id"),
             Self::Markers => ("markers", "host time label run_id"),
@@ -118,22 +154,11 @@ impl Table {
             "value" if matches!(self, Self::JobMetrics | Self::NodeMetrics) => Type::Real,
             "value" => Type::Amount,
             "coverage" | "requested_cpus" => Type::Real,
-            "pid"
-            | "tid"
-            | "uid"
-            | "requested_memory_bytes"
-            | "cpus"
-            | "finished"
-            | "exited"
-            | "estimated"
-            | "bucket"
-            | "rank"
-            | "line"
-            | "whole"
-            | "samples"
-            | "events"
-            | "distance" => Type::Integer,
+            "pid" | "tid" | "uid" | "cpus" | "finished" | "exited" | "estimated" | "bucket"
+            | "rank" | "line" | "whole" | "samples" | "events" | "distance" | "peer"
+            | "world_size" | "unknown_sizes" | "polls_sampled" | "lost_entries" => Type::Integer,
             _ if column.ends_with("_id") => Type::Integer,
+            _ if column.split('_').any(|word| INTEGER_WORDS.contains(&word)) => Type::Integer,
             _ if column.ends_with("time") || column.ends_with("seconds") => Type::Real,
             _ => Type::Text,
         }

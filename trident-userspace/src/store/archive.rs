@@ -18,6 +18,8 @@ use crate::{host::caller::Caller, model::Header};
 const TIME: &str = "%Y-%m-%dT%H%M%S";
 /// Only whole files are deleted, so none may be more than this part of what is kept.
 const FILES_IN_LIMIT: u64 = 8;
+/// But a file must have room for more than its empty tables, or each write would begin another.
+const LEAST_FILE_BYTES: u64 = 192 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Archive {
@@ -56,8 +58,7 @@ impl Archive {
 
     /// Whether the next file should begin.
     pub(super) fn is_full(&self, current: &Path) -> bool {
-        let is_past =
-            |most| current.metadata().is_ok_and(|file| file.len() > most / FILES_IN_LIMIT);
+        let is_past = |most| current.metadata().is_ok_and(|file| file.len() > file_bytes(most));
         self.keep_bytes.is_some_and(is_past)
     }
 
@@ -74,7 +75,7 @@ impl Archive {
 
     /// Deletes what is too old, and the oldest of what leaves `current` no room to fill.
     pub(super) fn prune(&self, header: &Header, current: Option<&Path>) -> io::Result<()> {
-        let room = self.keep_bytes.map_or(u64::MAX, |most| most - most / FILES_IN_LIMIT);
+        let room = self.keep_bytes.map_or(u64::MAX, |most| most.saturating_sub(file_bytes(most)));
         let (mut bytes, mut outcome) = (0, Ok(()));
         for (written, size, path) in self.own_files(header)? {
             if Some(&*path) == current {
@@ -108,6 +109,11 @@ impl Archive {
         files.sort_by(|a, b| (b.0, &b.2).cmp(&(a.0, &a.2)));
         Ok(files)
     }
+}
+
+/// When a file is full, if `most` bytes are kept.
+fn file_bytes(most: u64) -> u64 {
+    (most / FILES_IN_LIMIT).max(LEAST_FILE_BYTES)
 }
 
 fn prefix(header: &Header) -> String {

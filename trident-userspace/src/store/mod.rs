@@ -4,12 +4,14 @@ mod archive;
 mod cells;
 mod image;
 mod import;
+mod mpi;
 mod queue;
 mod read;
 mod recorder;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod volumes;
 mod write;
 

@@ -87,7 +87,7 @@ impl Recorder {
         let mut shared = self.mailbox.lock();
         let begins = (due || shared.wants_header) && shared.queue.has_room();
         if begins {
-            shared.queue.push(opening());
+            shared.queue.begin_file(opening());
             (shared.urgent, shared.wants_header, shared.has_header) = (true, false, true);
             self.mailbox.changed.notify_one();
         }

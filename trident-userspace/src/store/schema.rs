@@ -12,8 +12,12 @@ const APPLICATION_ID: i32 = 0x5452_4454;
 
 /// The nth entry turns a file of version n into one of version n + 1, and a new file is version 0.
 /// An entry that has been released never changes.
-pub const MIGRATIONS: &[&str] =
-    &[include_str!("v1.sql"), include_str!("v2.sql"), include_str!("v3.sql")];
+pub const MIGRATIONS: &[&str] = &[
+    include_str!("v1.sql"),
+    include_str!("v2.sql"),
+    include_str!("v3.sql"),
+    include_str!("v4.sql"),
+];
 
 /// Opens an existing file; for writing too, if that is allowed. `patience` is for others' locks.
 pub fn connect(path: &Path, patience: Duration) -> Result<Connection> {

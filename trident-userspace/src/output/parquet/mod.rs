@@ -26,8 +26,8 @@ pub fn export_run(folder: &Path, source: &Source, visit: &Visit) -> Result<()> {
     let mut files: BTreeMap<(Table, Date), TableFile> = BTreeMap::new();
     source.rows(visit, Ids::Hashed(key), &mut |table, time, row| {
         let date = Offset::UTC.to_datetime(time).date();
-        // Gaps and markers are few, and may come in any order; for the rest, earlier days are over.
-        if !matches!(table, Table::Gaps | Table::Markers) {
+        // Gaps, markers and calls may come in any order; for the rest, earlier days are over.
+        if !matches!(table, Table::Gaps | Table::Markers | Table::MpiCalls) {
             (files.extract_if((table, Date::MIN)..(table, date), |_, _| true))
                 .try_for_each(|(_, file)| file.finish())
                 .with_context(failed)?;

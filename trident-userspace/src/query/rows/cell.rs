@@ -17,6 +17,10 @@ pub enum Cell<'a> {
 }
 
 impl Cell<'_> {
+    pub(super) fn seconds(nanoseconds: u64) -> Self {
+        Self::Real(nanoseconds as f64 / 1e9)
+    }
+
     /// A stored value in its event's own unit, by SQLite's arithmetic as in a recording's views.
     pub(super) fn amount(value: i64, series: &Series) -> Self {
         #[expect(clippy::cast_possible_truncation, reason = "it is whole and in range")]

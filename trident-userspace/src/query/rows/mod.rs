@@ -2,6 +2,7 @@
 
 mod cell;
 mod jobs;
+mod mpi;
 mod paths;
 
 use std::{collections::HashMap, sync::Arc};
@@ -10,7 +11,7 @@ use anyhow::Result;
 pub use cell::Cell;
 use jiff::Timestamp;
 
-use super::{Ids, Table, Visit};
+use super::{Ids, Seatings, Table, Visit};
 use crate::{
     analysis::{Accumulator, Per, Summary},
     catalog::Catalog,
@@ -19,7 +20,7 @@ use crate::{
 };
 
 /// Takes a row, and the time that it is filed under: the last millisecond of its interval, or the
-/// start of its run. For one table and run, intervals come in the order of time.
+/// start of its MPI call or its run. For one table and run, intervals come in the order of time.
 type Sink<'a> = &'a mut dyn FnMut(Table, Timestamp, &[Cell]) -> Result<()>;
 
 /// What to make rows of.
@@ -31,6 +32,7 @@ pub struct Source<'a> {
     pub job_totals: bool,
     /// Whether to fill the `path` of call paths, which is far longer than the rest of a row.
     pub path_texts: bool,
+    pub seatings: Seatings<'a>,
 }
 
 struct Rows<'a> {
@@ -76,6 +78,9 @@ impl Source<'_> {
                     rows.call_paths(job, &paths)?;
                 }
             }
+        }
+        if self.wants(&mpi::TABLES) {
+            rows.mpi(recording)?;
         }
         let cpu = rows.timeline(recording)?;
         rows.filed = run.header.start;

@@ -47,12 +47,12 @@ impl Rows<'_> {
                 weight.samples.cast_signed().into(),
                 weight.events.cast_signed().into(),
                 paths.cpu_seconds(weight).into(),
-                seconds(weight.blocked_ns),
-                seconds(weight.run_queue_ns),
+                Cell::seconds(weight.blocked_ns),
+                Cell::seconds(weight.run_queue_ns),
             ];
             self.put(Table::CallPaths, &[&owner[..], &task, &names, &end, &amounts].concat())?;
             for reading in &weight.readings {
-                let owner = [&[id][..], &owner, &task, &[end[0], seconds(reading.span_ns)]];
+                let owner = [&[id][..], &owner, &task, &[end[0], Cell::seconds(reading.span_ns)]];
                 self.counters(Table::PathCounters, &owner.concat(), slice::from_ref(reading))?;
             }
             if std::mem::take(&mut lacks_frames[path.0]) {
@@ -71,8 +71,4 @@ impl Rows<'_> {
 fn place(Frame { name, file, line, module, .. }: &Frame) -> [Cell<'_>; 4] {
     let [file, module] = [file, module].map(|text| (!text.is_empty()).then_some(text).into());
     [Cell::Text(name), file, (*line != 0).then_some(*line).into(), module]
-}
-
-fn seconds(nanoseconds: u64) -> Cell<'static> {
-    Cell::Real(nanoseconds as f64 / 1e9)
 }

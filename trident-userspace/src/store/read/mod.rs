@@ -3,6 +3,7 @@
 //! Every transaction reads a bounded piece and ends before its records are handed on, so however
 //! slow the consumer, a collector that is writing the file is not held up.
 
+mod mpi;
 mod open;
 mod profiles;
 mod samples;
@@ -21,7 +22,9 @@ use rusqlite::{Connection, Params, Row, types::ValueRef};
 
 pub use self::profiles::CallPaths;
 use super::{cells, schema};
-use crate::model::{Gap, Group, Header, Job, JobId, Marker, Note, Place, Reading, Record};
+use crate::model::{
+    Gap, Group, Header, Job, JobId, Marker, MpiCalls, Note, Place, Reading, Record, mpi::Call,
+};
 
 pub struct Recording {
     path: PathBuf,
@@ -34,6 +37,8 @@ pub struct Recording {
     runs: Vec<Run>,
     /// The tasks that may still change, as they were when the file was opened.
     live_tasks: tasks::Snapshot,
+    /// The last piece of a trace by then, or a reader might never catch up.
+    last_trace: i64,
 }
 
 /// One collector's or one imported file's records, as they stood when the file was opened.
@@ -131,6 +136,8 @@ impl Recording {
                 })?;
             let runs = runs(&snapshot, &groups)?;
             let live_tasks = tasks::Snapshot::take(&snapshot, &groups)?;
+            let sql = "SELECT coalesce(max(trace_id), 0) FROM stored_traces";
+            let last_trace = snapshot.query_row(sql, [], |row| row.get(0))?;
             drop(snapshot);
             let epoch_ms = Timestamp::from_millisecond(epoch_ms.unwrap_or(0))?.as_millisecond();
             Ok(Self {
@@ -142,6 +149,7 @@ impl Recording {
                 places,
                 runs,
                 live_tasks,
+                last_trace,
             })
         };
         open().map_err(|error| unreadable(path, error))
@@ -177,6 +185,32 @@ impl Recording {
     /// As [`Self::call_paths`] would tell, without reading them.
     pub fn has_call_paths(&self, job: JobId) -> Result<bool> {
         let sql = "SELECT 1 FROM stored_jobs WHERE job_id = ? AND sample_event NOT NULL";
+        self.has_row(sql, job)
+    }
+
+    /// The totals of a job's MPI calls, without the trace. `None` unless it was watched for them.
+    pub fn mpi_totals(&self, run: &Run, job: JobId) -> Result<Option<MpiCalls>> {
+        self.checked(mpi::totals(self, run, job))
+    }
+
+    /// Whether [`Self::mpi_totals`] would have any rank, without reading them.
+    pub fn has_mpi_ranks(&self, job: JobId) -> Result<bool> {
+        self.has_row("SELECT 1 FROM stored_ranks WHERE job_id = ?", job)
+    }
+
+    /// Hands over a job's traced calls that began within the selection's times. Those of one thread
+    /// keep their order.
+    pub fn mpi_trace(
+        &self,
+        run: &Run,
+        job: JobId,
+        selection: Selection,
+        take: &mut dyn FnMut(&Call) -> Result<()>,
+    ) -> Result<()> {
+        mpi::trace(self, run, job, selection, take)
+    }
+
+    fn has_row(&self, sql: &str, job: JobId) -> Result<bool> {
         let found = self.database.prepare_cached(sql).and_then(|mut find| find.exists([job.0]));
         self.checked(found.map_err(Into::into))
     }

@@ -1,6 +1,7 @@
 //! Which files open: every version of the format, and nothing else.
 
 use super::*;
+use crate::model::mpi::{Call, Peer};
 
 #[test]
 fn an_older_version_is_migrated_in_a_copy_and_a_newer_one_is_refused_by_name() {
@@ -104,4 +105,30 @@ fn a_recording_of_version_3_opens_whole() {
     };
     assert_eq!(["heavy", "light", "loop at split.c:7"].map(below), [90, 37, 127]);
     assert_eq!(profile.weights.values().map(|weight| weight.samples).sum::<u64>(), 128);
+}
+
+/// The sample was written from records made up for it. `Site::add_ring` in `tests/tests/query` says
+/// what its four ranks did.
+#[test]
+fn a_recording_of_version_4_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    std::fs::write(&path, include_bytes!("v4.trident")).unwrap();
+    let recording = Recording::open(&path).unwrap();
+    let (mut totals, mut traced) = (Vec::new(), Vec::new());
+    for run in recording.runs() {
+        let job = run.jobs[0].id;
+        for (process, rank) in recording.mpi_totals(run, job).unwrap().unwrap().ranks {
+            let sent = rank.operations["MPI_Send"].peers[&Peer::World((process.rank + 1) % 4)];
+            totals.push((process.rank, sent.bytes, rank.seats.len()));
+        }
+        let mut keep = |call: &Call| {
+            traced.push((call.start, call.bytes.unwrap_or(0)));
+            Ok(())
+        };
+        recording.mpi_trace(run, job, Selection::default(), &mut keep).unwrap();
+    }
+    assert_eq!(totals, [0, 1, 2, 3].map(|rank| (rank, 3000, 1)));
+    assert_eq!((traced.len(), traced.iter().map(|(_, bytes)| bytes).sum()), (60, 12_096_u64));
+    assert_eq!(traced[59].0.to_string(), "2026-03-02T00:00:00.625Z");
 }

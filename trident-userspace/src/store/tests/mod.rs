@@ -9,6 +9,7 @@ use crate::model::*;
 
 mod formats;
 mod jobs;
+mod mpi;
 mod profiles;
 mod size;
 

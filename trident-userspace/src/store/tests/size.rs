@@ -109,3 +109,12 @@ fn a_servers_full_set_takes_6_bytes_a_value() {
     let node = [vec![&socket[..]; 2], vec![&stack[..]; 12], vec![&device[..]; 3]].concat();
     assert!(measure("a server's set", &job, &node).0 <= 6.0);
 }
+
+#[test]
+fn a_new_file_is_not_yet_full_under_the_lowest_limit() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    ten_seconds(&path);
+    let keep_bytes = Some(1_000_000);
+    assert!(!Archive { folder: folder.path().into(), keep_for: None, keep_bytes }.is_full(&path));
+}

@@ -41,6 +41,25 @@ impl Keys {
         Ok([&head[..], &reading.values].concat())
     }
 
+    /// Adds to a JSON list of [totals](Self::cells).
+    pub fn add_counts(
+        &mut self,
+        database: &Connection,
+        before: &str,
+        readings: &[Reading],
+    ) -> Result<String> {
+        let mut counts: Vec<Vec<i64>> = serde_json::from_str(before)?;
+        for reading in readings {
+            let cells = self.cells(database, reading)?;
+            match counts.iter_mut().find(|sums| sums.first() == cells.first()) {
+                Some(sums) => (sums.iter_mut().zip(cells).skip(1))
+                    .for_each(|(sum, cell)| *sum = sum.saturating_add(cell)),
+                None => counts.push(cells),
+            }
+        }
+        Ok(serde_json::to_string(&counts)?)
+    }
+
     pub fn place(&mut self, database: &Connection, place: &Place) -> Result<i64> {
         if let Some(key) = self.places.get(place) {
             return Ok(*key);

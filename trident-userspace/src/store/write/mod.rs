@@ -3,6 +3,7 @@
 mod block;
 mod jobs;
 mod keys;
+mod mpi;
 mod profiles;
 mod rows;
 mod tables;
@@ -75,7 +76,9 @@ impl Writer {
             let state = self.state.as_mut().context("a run must start with its header")?;
             match record {
                 Record::Header(_) => {}
-                Record::MpiCalls(_) => {}
+                Record::MpiCalls(calls) => {
+                    mpi::add(database, &mut state.keys, self.jobs.row(calls.job)?, calls)?;
+                }
                 Record::Profile(profile) => {
                     profiles::add(database, &mut state.keys, self.jobs.row(profile.job)?, profile)?;
                 }

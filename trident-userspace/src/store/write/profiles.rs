@@ -33,15 +33,6 @@ pub fn add(database: &Connection, keys: &mut Keys, job: i64, profile: &Profile) 
         let before: Option<(i64, i64, i64, i64, String)> =
             find.query_row(key, |row| row.try_into()).optional()?;
         let before = before.unwrap_or_else(|| (0, 0, 0, 0, "[]".to_owned()));
-        let mut counts: Vec<Vec<i64>> = serde_json::from_str(&before.4)?;
-        for reading in readings {
-            let cells = keys.cells(database, reading)?;
-            match counts.iter_mut().find(|sums| sums.first() == cells.first()) {
-                Some(sums) => (sums.iter_mut().zip(cells).skip(1))
-                    .for_each(|(sum, cell)| *sum = sum.saturating_add(cell)),
-                None => counts.push(cells),
-            }
-        }
         store.execute(params![
             key[0],
             key[1],
@@ -49,7 +40,7 @@ pub fn add(database: &Connection, keys: &mut Keys, job: i64, profile: &Profile) 
             before.1.saturating_add_unsigned(*events),
             before.2.saturating_add_unsigned(*blocked_ns),
             before.3.saturating_add_unsigned(*run_queue_ns),
-            serde_json::to_string(&counts)?,
+            keys.add_counts(database, &before.4, readings)?,
         ])?;
         all_events = i64::saturating_add_unsigned(all_events, *events);
     }

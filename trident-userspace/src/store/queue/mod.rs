@@ -1,11 +1,15 @@
 //! The records that wait for the disk. When it is full, samples are left out and that is a gap.
 
+mod mpi;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
+use self::mpi::MOST_CALLS;
 use crate::model::{
-    Gap, Job, JobId, Note, Profile, Reading, Record, Sample, Task, TaskId, TaskSample,
+    self, Gap, Job, JobId, MpiCalls, Note, Profile, Reading, Record, Sample, Task, TaskId,
+    TaskSample,
 };
 
 pub const MOST_SAMPLES: usize = 1024;
@@ -17,6 +21,7 @@ pub const GAP_REASON: &str = "the recording could not be written for too long";
 pub struct Load {
     samples: usize,
     bytes: usize,
+    traced_calls: usize,
 }
 
 /// What must still be said of the time that is left out, so that later samples make sense.
@@ -33,6 +38,8 @@ struct Skipped {
     /// The jobs that began and ended in it.
     lost_jobs: u64,
     notes: BTreeSet<Note>,
+    /// The totals of each job that is watched for MPI.
+    mpi: BTreeMap<JobId, MpiCalls>,
 }
 
 /// A job or part that has not ended.
@@ -41,6 +48,8 @@ struct Live {
     /// Whether the recording knows it.
     is_kept: bool,
     parts: Vec<JobId>,
+    /// What [lasts](mpi::remember) of its MPI calls.
+    mpi: Option<Box<MpiCalls>>,
 }
 
 #[derive(Default)]
@@ -73,10 +82,45 @@ impl Queue {
                     let text = "The call paths sampled in a gap, and just before it, are left out.";
                     self.skipped().notes.insert(Note::new("call_paths_in_gap", text));
                 }
+                Record::MpiCalls(calls) => self.push_mpi(calls, has_room),
                 record => self.keep(record),
             }
         }
         has_room
+    }
+
+    /// Takes the records with which a later file of the run begins. Call it only if there is room.
+    pub fn begin_file(&mut self, opening: Vec<Record>) {
+        self.push(opening);
+        let lasting = self.live.values().filter_map(|live| live.mpi.as_deref());
+        let mut reminders: Vec<_> = lasting.map(mpi::reminder).collect();
+        reminders.sort_unstable_by_key(|calls| calls.job);
+        for calls in reminders {
+            self.keep(Record::MpiCalls(calls.into()));
+        }
+    }
+
+    fn push_mpi(&mut self, mut calls: Box<MpiCalls>, has_room: bool) {
+        let job = calls.job;
+        let empty = || MpiCalls { job, ..MpiCalls::default() };
+        if !has_room || self.load.traced_calls >= MOST_CALLS {
+            mpi::drop_trace(&mut calls);
+        }
+        let is_kept = self.live.get_mut(&job).is_some_and(|live| {
+            mpi::remember(live.mpi.get_or_insert_with(|| empty().into()), &calls);
+            live.is_kept
+        });
+        if has_room {
+            return self.keep(Record::MpiCalls(calls));
+        }
+        // Its totals must have a job to go to, even if that ends within the gap.
+        if !is_kept
+            && !calls.ranks.is_empty()
+            && let Some(announcement) = self.skipped().jobs.remove(&job)
+        {
+            self.keep(Record::Job(announcement));
+        }
+        model::mpi::add(self.skipped().mpi.entry(job).or_insert_with(empty), &calls);
     }
 
     pub fn has_room(&self) -> bool {
@@ -88,6 +132,7 @@ impl Queue {
             Record::Sample(_) => self.load.samples += 1,
             Record::Task(task) => self.last_task = self.last_task.max(Some(task.id)),
             Record::Job(job) => drop(self.follow(job, true)),
+            Record::MpiCalls(calls) => self.load.traced_calls += calls.trace.len(),
             _ => {}
         }
         self.load.bytes += weight(&record);
@@ -115,11 +160,12 @@ impl Queue {
 
     fn skip_job(&mut self, job: Job) {
         let unknown = self.follow(&job, false);
-        let Skipped { jobs, lost_jobs, .. } = self.skipped();
+        let Skipped { jobs, lost_jobs, mpi, .. } = self.skipped();
         *lost_jobs += u64::from(job.part_of.is_none() && unknown.contains(&job.id));
         jobs.insert(job.id, job);
         for id in unknown {
             jobs.remove(&id);
+            mpi.remove(&id);
         }
         // Seldom, so that each job's end does not cost a pass over all tasks.
         if let Some(Skipped { tasks, sifted, .. }) = &mut self.skipped
@@ -139,6 +185,7 @@ impl Queue {
             jobs: BTreeMap::new(),
             lost_jobs: 0,
             notes: BTreeSet::new(),
+            mpi: BTreeMap::new(),
         })
     }
 
@@ -159,7 +206,7 @@ impl Queue {
 
     /// Queues the mark of a gap, if one is open.
     pub fn end_gap(&mut self) {
-        let Some(Skipped { gap, mut tasks, exits, jobs, lost_jobs, notes, .. }) =
+        let Some(Skipped { gap, mut tasks, exits, jobs, lost_jobs, notes, mpi, .. }) =
             self.skipped.take()
         else {
             return;
@@ -181,6 +228,9 @@ impl Queue {
             tasks: exits.into_iter().map(exit).collect(),
             ..Sample::default()
         }));
+        for calls in mpi.into_values() {
+            self.keep(Record::MpiCalls(calls.into()));
+        }
         ends.retain(|job| job.end.is_some());
         ends.into_iter().rev().for_each(|job| self.keep(Record::Job(job)));
         // Announcements can be left out without any sample.
@@ -199,7 +249,9 @@ impl Queue {
 
     /// Whether the writer should not wait for its usual time.
     pub fn is_filling(&self) -> bool {
-        self.load.samples > MOST_SAMPLES / 4 || self.load.bytes > MOST_BYTES / 4
+        self.load.samples > MOST_SAMPLES / 4
+            || self.load.bytes > MOST_BYTES / 4
+            || self.load.traced_calls > MOST_CALLS / 4
     }
 
     /// Hands over what has come. It counts against the limits until [`Self::written`].
@@ -213,20 +265,20 @@ impl Queue {
         self.load = Load {
             samples: self.load.samples - taken.samples,
             bytes: self.load.bytes - taken.bytes,
+            traced_calls: self.load.traced_calls - taken.traced_calls,
         };
     }
 }
 
-/// Roughly the memory that a record takes.
+/// Roughly the memory that a record takes, without any trace.
 pub fn weight(record: &Record) -> usize {
-    let bytes = |reading: &Reading| size_of::<Reading>() + size_of_val(&reading.values[..]);
     let held = match record {
         Record::Sample(sample) => (sample.jobs.iter().chain(&sample.parts))
             .map(|(_, readings)| readings)
             .chain(sample.tasks.iter().map(|task| &task.readings))
             .chain(sample.node.iter().map(|(_, readings)| readings))
             .flatten()
-            .map(bytes)
+            .map(reading_weight)
             .sum(),
         Record::Profile(profile) => {
             let Profile { frames, paths, threads, weights, .. } = &**profile;
@@ -236,11 +288,16 @@ pub fn weight(record: &Record) -> usize {
                 + paths.iter().map(entry).sum::<usize>()
                 + threads.iter().map(entry).sum::<usize>()
                 + weights.iter().map(|(key, own)| entry(key) + size_of_val(own)).sum::<usize>()
-                + readings.map(bytes).sum::<usize>()
+                + readings.map(reading_weight).sum::<usize>()
         }
+        Record::MpiCalls(calls) => mpi::weight(calls),
         _ => 0,
     };
     size_of::<Record>() + held
+}
+
+fn reading_weight(reading: &Reading) -> usize {
+    size_of::<Reading>() + size_of_val(&reading.values[..])
 }
 
 /// An item of a hash table, with its hash and its index.
