@@ -11,6 +11,7 @@ use crate::{
     analysis::{
         Per,
         example::{seeded, server, virtual_machine},
+        mpi,
     },
     catalog::Catalog,
     model::{Record, TaskKind},
@@ -199,4 +200,50 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn the_summary_has_each_ranks_mpi_calls() {
+    let records = mpi::example::run("a", 0, mpi::example::ring("a", 0..4));
+    let lines = json_lines(Per::Job, &records);
+    assert_eq!(lines[1]["jobs"][0].get("mpi"), None);
+    let mut job = lines[2]["jobs"][0]["mpi"].clone();
+    let mut rank = job["ranks"][3].take();
+    let (send, all_sends) = (rank["operations"][2].take(), job["operations"][2].take());
+    for object in [&mut job, &mut rank] {
+        assert_eq!(object["metrics"]["retiring"], 0.25);
+        let lists = ["metrics", "operations", "ranks"];
+        object.as_object_mut().unwrap().retain(|key, _| !lists.contains(&&**key));
+    }
+    let (gigabyte, peers) =
+        (1_000_000_000_u64, json!([{"rank": 0, "messages": 1000, "bytes": 1_000_000_000}]));
+    let expected = json!({
+        "library": "Open MPI", "world_size": 4, "messages_sent": 4000, "bytes_sent": 4 * gigabyte,
+        "application_instructions": 20 * gigabyte, "instructions_per_byte": 5.0,
+        "instructions_per_message": 5e6, "load_balance": 0.625, "communication_efficiency": 0.8,
+        "parallel_efficiency": 0.5, "perturbation": 0.005, "estimated": false,
+        "collectives": {"calls": 400, "bytes": 3200}, "one_sided": {"calls": 0, "bytes": 0},
+        "network": null, "notes": [],
+    });
+    assert_eq!(job, expected);
+    let expected = json!({
+        "rank": 3, "host": "a", "pid": 103, "fate": "finalized", "since": null,
+        "messages_sent": 1000, "bytes_sent": gigabyte, "messages_received": 1000,
+        "bytes_received": gigabyte, "application_instructions": 4 * gigabyte,
+        "application_seconds": 4.0, "mpi_seconds": 6.0, "mpi_instructions": 18 * gigabyte,
+        "instructions_per_byte": 4.0, "instructions_per_message": 4e6, "estimated": false,
+        "perturbation": 0.005, "untraced_calls": 0, "peers": peers,
+    });
+    assert_eq!(rank, expected);
+    let expected = json!({
+        "name": "MPI_Send", "kind": "send", "calls": 1000, "messages": 1000, "bytes": gigabyte,
+        "unknown_sizes": 0, "seconds": 1.0, "instructions": 3 * gigabyte, "peers": peers,
+        "sizes": [{"min_bytes": 524_288, "max_bytes": 1_048_575, "messages": 1000, "bytes": gigabyte}],
+    });
+    assert_eq!(send, expected);
+    assert_eq!((&all_sends["calls"], all_sends.get("peers")), (&json!(4000), None));
+    assert!(
+        write(Format::Csv, Per::Job, &records)
+            .contains(",a,job42,,,total:mpi:bytes_sent,4000000000\n")
+    );
 }

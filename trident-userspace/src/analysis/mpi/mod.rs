@@ -2,6 +2,8 @@
 
 mod condense;
 mod efficiency;
+#[cfg(test)]
+pub mod example;
 mod network;
 mod notes;
 mod outside;

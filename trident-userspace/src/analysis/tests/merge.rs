@@ -12,11 +12,13 @@ use crate::{
     model::{Record, Sample, Value},
 };
 
-fn merged(runs: Vec<Vec<Record>>) -> Merge {
+pub fn merged(runs: Vec<Vec<Record>>) -> Merge {
     let mut merge = Merge::new(Per::Process, Arc::new(Catalog::builtin()));
     for run in runs {
-        let [Record::Header(header), .., Record::Sample(last)] = &run[..] else { panic!("no run") };
-        let mut intake = merge.begin(header, last.end);
+        let Record::Header(header) = &run[0] else { panic!("no run") };
+        let end =
+            |record: &Record| if let Record::Sample(it) = record { Some(it.end) } else { None };
+        let mut intake = merge.begin(header, run.iter().rev().find_map(end).unwrap());
         for record in run {
             intake.push(record);
         }
@@ -42,7 +44,7 @@ fn run(host: &str, start: u64, [cpu, cycles, instructions, migrations]: [i64; 4]
 }
 
 #[track_caller]
-fn near(found: Option<f64>, expected: f64) {
+pub fn near(found: Option<f64>, expected: f64) {
     assert!((found.unwrap() / expected - 1.0).abs() < 1e-9, "{found:?} is not {expected}");
 }
 

@@ -2,6 +2,7 @@ mod batch;
 mod counters;
 mod lives;
 mod merge;
+mod mpi;
 mod tasks;
 
 use std::sync::{Arc, LazyLock};

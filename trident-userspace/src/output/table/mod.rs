@@ -163,11 +163,11 @@ impl Table {
             if let Some(overview) = &job.overview {
                 places::write(page, overview);
             }
-            job::write(page, job, &report.deeper_metrics, detail, explain);
-            own::write(page, report, &job.figures, detail);
             if let Some(mpi) = &job.mpi {
                 mpi::write(page, mpi);
             }
+            job::write(page, job, &report.deeper_metrics, detail, explain);
+            own::write(page, report, &job.figures, detail);
             batch::parts(page, job, detail);
             hosts::write(page, &job.hosts);
             tasks::write(page, job, report.per, detail);

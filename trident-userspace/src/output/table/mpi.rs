@@ -25,7 +25,6 @@ const EACH_END: usize = 4;
 const RANK_BAR: usize = 16;
 
 pub fn write(page: &mut Page, mpi: &MpiReport) {
-    page.blank();
     let mut label = "MPI";
     if !mpi.ranks.is_empty() {
         introduction(page, std::mem::take(&mut label), mpi);
@@ -44,6 +43,7 @@ pub fn write(page: &mut Page, mpi: &MpiReport) {
         operations(page, mpi);
         ranks(page, mpi);
     }
+    page.blank();
 }
 
 fn whole(count: u64) -> Amount {

@@ -9,8 +9,9 @@ use crate::{
     analysis::{
         Accumulator,
         Amount::Whole,
-        Per,
+        Per, Report,
         example::{group, reading, seeded, server, virtual_machine},
+        mpi,
         paths::{
             self, By, Pruning, View,
             example::{charge, frames, ran, thread},
@@ -18,6 +19,7 @@ use crate::{
     },
     model::{
         Note, Record, Series,
+        mpi::Kind,
         profile::{Thread, Weight},
     },
     output::{
@@ -43,6 +45,21 @@ fn columns(line: &str) -> usize {
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 16, ..seeded() })]
+
+    #[test]
+    fn mpi_names_stay_text_and_fit_the_width(name in names(), ranks in 0..20_u32, count in any::<u64>()) {
+        let mut calls = mpi::example::ring(&name, 0..ranks);
+        for rank in calls.ranks.values_mut() {
+            (rank.library, rank.polls_sampled, rank.mpi_ns) = (name.clone().into(), true, count >> 4);
+            let many = mpi::example::operation(Kind::OneSided, count, 1, None);
+            rank.operations.insert(name.clone().into(), many);
+        }
+        calls.ranks.extend(mpi::example::ring("b", ranks..ranks + 1).ranks);
+        calls.obstacles.insert(Note::new("mpi_static", name));
+        let text = table(false, &mpi::example::run("a", 0, calls));
+        prop_assert!(!text.contains(acts_on_a_terminal), "{text}");
+        prop_assert!(text.lines().all(|line| columns(line) <= 80), "{text}");
+    }
 
     #[test]
     fn symbols_stay_text_and_fit_the_width(name in names(), file in names(), depth in 0..40_usize) {
@@ -182,4 +199,42 @@ proptest! {
         let ends: Vec<_> = rows.map(|row| columns(row.rsplit_once("1.50").unwrap().0)).collect();
         prop_assert_eq!(&ends, &[ends[0]; 4], "{}", text);
     }
+}
+
+#[test]
+fn the_mpi_section_reads_as_worked_by_hand() {
+    let mut run = Accumulator::new(Per::Job, catalog());
+    for record in mpi::example::run("a", 0, mpi::example::ring("a", 0..4)) {
+        run.push(&record);
+    }
+    let (mut report, mut out) = (Report::from(run.summary()), Vec::new());
+    report.set_processor_speed(4e9);
+    Table::new(false, TimeZone::UTC).summary(&report, &mut out).unwrap();
+    let text = String::from_utf8(out).unwrap();
+    let expected = "
+MPI       4 ranks of Open MPI. Probing the calls took about 0.5% of the time.
+          ███████████████████████████████████▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒░░░░░░░░░░░░░░
+          █   50% computing       outside MPI (parallel efficiency)
+          ▒   30% uneven work     waiting for the busiest (load balance 62%)
+          ░   20% communicating   the rest (communication efficiency 80%)
+Sent      4.00 GB in 4,000 messages   3.20 kB in 400 collective calls
+Work      20.0G instructions outside MPI: 5.00 for each byte sent, and 5.00M for
+          each message.
+Needs     To keep up with ranks that each run 4.00G instructions a second, the
+          network must carry at least 500 MB/s and 550 messages a second for
+          each rank.
+Own code  Without the time in MPI: ~1.00 instructions/cycle (IPC)
+          ██████████████████░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░░
+          █  ~25% useful work        ×   ~0% bad guesses
+          ▒   ~0% code fetch         ░  ~75% memory or core
+
+  Operation                       Calls     Bytes Mean size      Time    Of all
+  MPI_Allreduce                     400   3.20 kB       8 B    16.0 s       40%
+  MPI_Send                        4,000   4.00 GB   1.00 MB    4.00 s       10%
+
+  Rank                Computing    In MPI      Sent  Own IPC  █ own  ░ MPI
+  0                      8.00 s    2.00 s   1.00 GB    ~1.00  █████████████░░░
+  1                      4.00 s    6.00 s   1.00 GB    ~1.00  ██████░░░░░░░░░░
+";
+    assert!(text.contains(expected), "{text}");
 }

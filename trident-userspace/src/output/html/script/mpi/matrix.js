@@ -13,7 +13,12 @@ const FAINTEST_CELL = 0.12;
 export function matrixFigure(mpi) {
   const title = el("h3", {}, "Who sends to whom");
   if (mpi.matrix.length === 0) {
-    return el("figure", { id: "matrix" }, title, aside("No point-to-point message to a known rank."));
+    return el(
+      "figure",
+      { id: "matrix" },
+      title,
+      aside("No point-to-point message to a known rank."),
+    );
   }
   const side = rankBinCount(mpi);
   const canvas = el("canvas", { role: "img", "aria-label": "The communication matrix" });
@@ -59,7 +64,14 @@ export function matrixFigure(mpi) {
     { id: "matrix" },
     title,
     aside("Point-to-point messages, from a row's ranks to a column's."),
-    el("div", { class: "frame" }, rankAxis(mpi, "down"), canvas, el("span"), rankAxis(mpi, "across")),
+    el(
+      "div",
+      { class: "frame" },
+      rankAxis(mpi, "down"),
+      canvas,
+      el("span"),
+      rankAxis(mpi, "across"),
+    ),
     el("div", { class: "key" }, menu, scale),
     readout,
   );

@@ -40,8 +40,18 @@ export function ranksFigure(mpi) {
     "figure",
     { id: "rank-times" },
     el("h3", {}, "Each rank's time"),
-    aside(mpi.binWidth > 1 && `A column holds ${mpi.binWidth} ranks. `, "Even work has a level top."),
-    el("div", { class: "frame" }, el("div", { class: "times" }, ...times), chart, el("span"), rankAxis(mpi, "across")),
+    aside(
+      mpi.binWidth > 1 && `A column holds ${mpi.binWidth} ranks. `,
+      "Even work has a level top.",
+    ),
+    el(
+      "div",
+      { class: "frame" },
+      el("div", { class: "times" }, ...times),
+      chart,
+      el("span"),
+      rankAxis(mpi, "across"),
+    ),
     el(
       "div",
       { class: "key" },

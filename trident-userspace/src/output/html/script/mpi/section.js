@@ -12,13 +12,43 @@ import { ranksFigure } from "./ranks.js";
 
 /** @type {[name: string, label: string, unit: Unit, exact: boolean, about: string][]} */
 const MPI_FIGURES = [
-  ["parallel_efficiency", "Parallel efficiency", percent, false, "The share of the ranks' time that went to their own code: the product of the next two."],
-  ["load_balance", "Load balance", percent, false, "The mean time outside MPI, over the busiest rank's."],
-  ["communication_efficiency", "Communication efficiency", percent, false, "The busiest rank's time outside MPI, over the length of the run."],
+  [
+    "parallel_efficiency",
+    "Parallel efficiency",
+    percent,
+    false,
+    "The share of the ranks' time that went to their own code: the product of the next two.",
+  ],
+  [
+    "load_balance",
+    "Load balance",
+    percent,
+    false,
+    "The mean time outside MPI, over the busiest rank's.",
+  ],
+  [
+    "communication_efficiency",
+    "Communication efficiency",
+    percent,
+    false,
+    "The busiest rank's time outside MPI, over the length of the run.",
+  ],
   ["bytes_sent", "Sent", prefixed("B"), true, "Point to point."],
   ["messages_sent", "Messages", tally, true, "Point to point."],
-  ["instructions_per_byte", "Instructions per byte", tally, false, "Outside MPI, for each byte sent."],
-  ["instructions_per_message", "Instructions per message", tally, false, "Outside MPI, for each message sent."],
+  [
+    "instructions_per_byte",
+    "Instructions per byte",
+    tally,
+    false,
+    "Outside MPI, for each byte sent.",
+  ],
+  [
+    "instructions_per_message",
+    "Instructions per message",
+    tally,
+    false,
+    "Outside MPI, for each message sent.",
+  ],
 ];
 
 /** @param {Mpi} mpi */

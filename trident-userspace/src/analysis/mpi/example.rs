@@ -1,0 +1,101 @@
+//! An invented MPI job, whose figures can be worked by hand.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use crate::{
+    analysis::example::{JOB, SECOND, group, header, job, reading, scheduler},
+    model::{
+        Group, MpiCalls, Reading, Record, Sample,
+        mpi::{Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic},
+    },
+};
+
+fn core() -> Arc<Group> {
+    let events = [
+        "cycles",
+        "instructions",
+        "IDQ_UOPS_NOT_DELIVERED.CORE",
+        "UOPS_ISSUED.ANY",
+        "UOPS_RETIRED.RETIRE_SLOTS",
+        "INT_MISC.RECOVERY_CYCLES",
+    ];
+    group("cpu", 0, &events)
+}
+
+/// Of a Skylake at 1 GHz, where each instruction takes one of the four slots of a cycle.
+pub fn counted(seconds: u64, ipc: i64) -> Reading {
+    let cycles = (seconds * SECOND).cast_signed();
+    let work = ipc * cycles;
+    reading(&core(), seconds * SECOND, seconds * SECOND, &[cycles, work, 0, work, work, 0])
+}
+
+/// So many calls, each of which moves `bytes`.
+pub fn operation(kind: Kind, calls: u64, bytes: u64, peer: Option<Peer>) -> Operation {
+    let traffic = Traffic { messages: calls, bytes: calls * bytes };
+    let bits = u8::try_from(u64::BITS - bytes.leading_zeros()).unwrap();
+    let (sizes, peers) = ([(Size::Bits(bits), traffic)], peer.map(|peer| (peer, traffic)));
+    Operation {
+        kind,
+        calls,
+        sizes: sizes.into(),
+        peers: peers.into_iter().collect(),
+        ..<_>::default()
+    }
+}
+
+/// Some of four ranks that run for 10 s. Rank 0 computes for 8 s and the others for 4 s, at 10⁹
+/// instructions a second. Each sends 1,000 messages of 1 MB to the next, in 1 s, and waits for the
+/// rest of the time in 100 reductions of 8 bytes, at three times that pace.
+pub fn ring(host: &str, ranks: Range<u32>) -> MpiCalls {
+    let rank = |rank: u32| {
+        let computing = if rank == 0 { 8 } else { 4 };
+        let lasting = |seconds, operation| Operation {
+            ns: seconds * SECOND,
+            instructions: Some(3 * seconds * SECOND),
+            ..operation
+        };
+        let send = operation(Kind::Send, 1000, 1_000_000, Some(Peer::World((rank + 1) % 4)));
+        let init = Operation { kind: Kind::Lifetime, calls: 1, ..Operation::default() };
+        let operations = [
+            ("MPI_Init".into(), lasting(20, init)),
+            ("MPI_Send".into(), lasting(1, send)),
+            (
+                "MPI_Allreduce".into(),
+                lasting(9 - computing, operation(Kind::Collective, 100, 8, None)),
+            ),
+        ];
+        let totals = Rank {
+            world: Some(4),
+            library: "Open MPI".into(),
+            fate: Fate::Finalized,
+            application_ns: computing * SECOND,
+            mpi_ns: (10 - computing) * SECOND,
+            application_instructions: Some(computing * SECOND),
+            readings: vec![counted(computing, 1)],
+            operations: operations.into(),
+            probe_ns: SECOND / 20,
+            ..Rank::default()
+        };
+        (Process { rank, host: host.into(), pid: 100 + rank }, totals)
+    };
+    MpiCalls { job: JOB, ranks: ranks.map(rank).collect(), ..MpiCalls::default() }
+}
+
+pub fn rank(calls: &mut MpiCalls, rank: usize) -> &mut Rank {
+    calls.ranks.values_mut().nth(rank).unwrap()
+}
+
+/// Ten seconds from `start` in which a job keeps all 4 CPUs of a Skylake busy, and looks efficient.
+pub fn run(host: &str, start: u64, calls: MpiCalls) -> Vec<Record> {
+    let times = scheduler();
+    let mut header = header(&[&times, &core()]);
+    (header.host.name, header.host.model, header.host.cpus) =
+        (host.into(), Some("skylakex".into()), 4);
+    header.start += Duration::from_secs(start);
+    let (span, length) = (40 * SECOND, Duration::from_secs(10));
+    let readings =
+        vec![reading(&times, span, span, &[span.cast_signed(), 0, 0, 0, 0]), counted(40, 3)];
+    let (end, jobs) = (header.start + length, vec![(JOB, readings)]);
+    let sample = Record::Sample(Sample { end, length, jobs, ..Sample::default() });
+    vec![Record::Header(header.into()), job(JOB, "job42"), sample, Record::MpiCalls(calls.into())]
+}
