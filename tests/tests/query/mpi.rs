@@ -1,7 +1,7 @@
 //! MPI calls in SQL. `Site::add_ring` says what the ranks did.
 
 use rusqlite::Connection;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::site::{START, Site, succeed};
 
@@ -95,6 +95,15 @@ fn only_a_query_of_the_trace_reads_it() {
     assert!(site.error("SELECT * FROM mpi_calls").contains("0.trident: it is damaged"));
     assert_eq!(site.rows(PEERS).len(), 4);
     succeed(&mut site.command("report"));
+}
+
+#[test]
+fn a_report_joins_the_ranks_of_both_recordings() {
+    let text = succeed(&mut ring().command("report --format json"));
+    let mpi = &serde_json::from_str::<Value>(&text).unwrap()["jobs"][0]["mpi"];
+    let totals = ["messages_sent", "bytes_sent", "application_instructions"];
+    assert_eq!(totals.map(|key| mpi[key].as_u64()), [24, 12_000, 150_000].map(Some));
+    assert_eq!(mpi["ranks"][3]["peers"], json!([{"rank": 0, "messages": 6, "bytes": 3000}]));
 }
 
 #[test]

@@ -355,7 +355,7 @@ fn totals_outlast_a_gap_even_if_their_job_does_not() {
     let mut queue = Queue::default();
     queue.push(opening(1));
     queue.push(vec![record(sends(1, 1, 1))]);
-    let full = (1..).find(|n| !queue.push(vec![Record::Sample(second(*n))])).unwrap();
+    let full = (1..2000).find(|n| !queue.push(vec![Record::Sample(second(*n))])).unwrap();
     let idle = MpiCalls { job: JobId(3), ..MpiCalls::default() };
     queue.push(vec![job(2, None), job(3, None), record(idle)]);
     for _ in 0..1000 {

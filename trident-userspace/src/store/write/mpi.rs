@@ -107,7 +107,7 @@ fn add_rank(
 }
 
 fn add_operation(database: &Connection, rank: i64, name: &str, more: &Operation) -> Result<()> {
-    let before: Option<(i64, Option<usize>, i64, i64, Option<i64>)> = database
+    let before = database
         .prepare_cached(
             "SELECT operation_id, kind, calls, ns, instructions FROM stored_operations WHERE rank_id = ? AND name = ?",
         )?
@@ -119,7 +119,8 @@ fn add_operation(database: &Connection, rank: i64, name: &str, more: &Operation)
             .query_row([rank], |row| row.get(0))?;
         Ok((id, None, 0, 0, None))
     };
-    let (id, kind, calls, ns, instructions) = before.map_or_else(new, Ok)?;
+    let (id, kind, calls, ns, instructions): (i64, Option<usize>, i64, i64, _) =
+        before.map_or_else(new, Ok)?;
     let values = params![
         rank,
         name,
