@@ -1,6 +1,7 @@
 //! `report --html`, opened in Chromium. The recordings are imports of invented logs.
 
 mod browser;
+mod mpi;
 mod paths;
 
 use std::{fs, path::PathBuf};

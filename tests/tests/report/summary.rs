@@ -63,3 +63,13 @@ fn names_stay_text_and_tables_fit() {
         assert!(table.lines().all(|line| line.chars().count() <= 80), "{table}");
     }
 }
+
+#[test]
+fn a_processor_speed_needs_a_number_and_an_mpi_job() {
+    let folder = Folder::new();
+    folder.record("a.trident", "a", "simulation", 0, 30);
+    let error = folder.run("report a.trident --processor-speed 3GHz").expect_status(2).stderr;
+    assert!(error.contains("such as 5G or 5e9"), "{error}");
+    let table = folder.run("report a.trident --processor-speed 5G").expect_status(0).stdout;
+    assert!(table.contains("--processor-speed needs the MPI calls"), "{table}");
+}

@@ -40,7 +40,11 @@ impl MpiReport<'_> {
                 messages: sent.messages.max(received.messages),
                 bytes: sent.bytes.max(received.bytes),
             };
-            load += Traffic { messages: collective.calls, bytes: collective.bytes };
+            // A barrier has no message, and a persistent collective has many for one call.
+            load += Traffic {
+                messages: collective.calls.max(collective.messages),
+                bytes: collective.bytes,
+            };
             load += Traffic { messages: one_sided.messages, bytes: one_sided.bytes };
             let counts =
                 ranks.iter().map(|rank| Some(rank.totals.application_instructions? as f64));

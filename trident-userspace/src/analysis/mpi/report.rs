@@ -45,7 +45,7 @@ impl<'a> JobReport<'a> {
     ) -> Self {
         self.mpi = calls.map(|calls| MpiReport::new(calls, catalog, host));
         if let Some(mpi) = &self.mpi {
-            self.verdict = self.verdict.beside_mpi(mpi, self.figures.cpu_seconds);
+            self.verdict = self.verdict.beside_mpi(mpi, self.seconds, self.figures.cpu_seconds);
         }
         self
     }

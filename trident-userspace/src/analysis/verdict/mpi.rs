@@ -4,7 +4,7 @@
 
 use super::{
     Bottleneck, Confidence, Verdict,
-    thresholds::{CLEAR_WAIT_SHARE, SPINNING_SHARE, WAIT_SHARE},
+    thresholds::{CLEAR_WAIT_SHARE, MENTIONED_SHARE, SPINNING_SHARE, WAIT_SHARE},
 };
 use crate::analysis::{
     mpi::MpiReport,
@@ -12,10 +12,20 @@ use crate::analysis::{
 };
 
 impl Verdict {
-    pub(in crate::analysis) fn beside_mpi(self, mpi: &MpiReport, cpu_seconds: Option<f64>) -> Self {
+    pub(in crate::analysis) fn beside_mpi(
+        self,
+        mpi: &MpiReport,
+        seconds: f64,
+        cpu_seconds: Option<f64>,
+    ) -> Self {
         let Some(share) = mpi.mpi_share().filter(|share| *share >= WAIT_SHARE) else { return self };
         let spent = format!("Its ranks spent {} of their time inside MPI", percent(share));
         let (inside, outside) = (share * mpi.seconds(), (1.0 - share) * mpi.seconds());
+        let ranks = mpi.ranks.chunk_by(|a, b| a.process.rank == b.process.rank).count();
+        // A short run of `mpirun` does not speak for a long job.
+        if inside < MENTIONED_SHARE * seconds * ranks as f64 {
+            return self;
+        }
         let spins = cpu_seconds.is_some_and(|cpu| cpu - outside >= SPINNING_SHARE * inside);
         if !spins || !self.bottleneck.is_of_a_busy_cpu() {
             return self.with(format!("{spent}."));

@@ -15,7 +15,7 @@ use crate::{
         Amount,
         mpi::{Efficiency, MpiReport, RankReport, moved},
     },
-    model::mpi::{Fate, Kind, Operation, Size},
+    model::mpi::{Fate, Kind, Operation, Rank, Size},
     output::text::pad,
 };
 
@@ -159,7 +159,7 @@ fn operations(page: &mut Page, mpi: &MpiReport) {
             (operation.calls > 0).then(|| units::short(whole(operation.calls))),
             (known > 0).then(|| bytes(total)),
             total.checked_div(known).map(bytes),
-            Some(page.mark(operation.calls == 0, &units::seconds(seconds))),
+            Some(page.mark(*name == Rank::SAMPLED_POLLS, &units::seconds(seconds))),
             (all > 0.0).then(|| units::percent(seconds / all)),
         ];
         page.line(&row(name, cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))).into());

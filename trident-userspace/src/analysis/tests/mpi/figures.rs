@@ -42,7 +42,7 @@ fn the_efficiencies_are_pops() {
 fn the_network_carries_a_ranks_traffic_while_the_busiest_computes() {
     // Rank 0 takes 2 s.
     let network = live(ring("a", 0..4), |mpi| mpi.network().unwrap());
-    near(Some(network.bytes_per_second), (1e9 + 800.0) / 2.0);
+    near(Some(network.bytes_per_second), 500_000_400.0);
     near(Some(network.messages_per_second), 550.0);
 }
 
@@ -100,6 +100,11 @@ fn a_busy_wait_in_mpi_is_not_passed_off_as_efficient_work() {
     let plain = verdict(&run("a", 0, MpiCalls::default()));
     assert_eq!(plain.bottleneck, Bottleneck::Efficient);
     assert_eq!(verdict(&run("a", 0, even(9))), plain);
+    let mut brief = ring("a", 0..4);
+    for rank in brief.ranks.values_mut() {
+        (rank.application_ns, rank.mpi_ns) = (SECOND / 10, SECOND / 2);
+    }
+    assert_eq!(verdict(&run("a", 0, brief)), plain);
 
     let uneven = verdict(&run("a", 0, ring("a", 0..4)));
     let told = "Its ranks spent 50% of their time inside MPI, where a busy wait looks like work; \

@@ -33,7 +33,7 @@ fn the_recordings_of_two_nodes_give_the_figures_of_the_whole_job() {
     let merge = merged(vec![run("b", 0, ring("b", 2..4)), run("a", 0, ring("a", 0..2))]);
     let report = merge.report();
     let mpi = report.jobs[0].mpi.as_ref().unwrap();
-    assert_eq!(mpi.figures(), live(ring("a", 0..4), |whole| whole.figures()));
+    live(ring("a", 0..4), |whole| assert_eq!(mpi.figures(), whole.figures()));
     assert_eq!(mpi.notes, []);
     let second = &mpi.ranks[2];
     assert_eq!((&*second.process.host, second.received.unwrap().bytes), ("b", 1_000_000_000));

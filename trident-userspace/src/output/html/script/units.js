@@ -26,7 +26,10 @@ export function prefixed(symbol) {
 }
 
 /** @type {Unit} */
-export const tally = (value) => (value < 1000 ? plain(value) : prefixed("")(value));
+export const tally = (value) => {
+  if (value >= 100_000) return prefixed("")(value);
+  return value < 1000 ? plain(value) : Math.round(value).toLocaleString("en");
+};
 
 /** @type {Unit} */
 export function duration(seconds) {

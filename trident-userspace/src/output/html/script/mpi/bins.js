@@ -25,7 +25,8 @@ export function rankBinName({ lastRank, binWidth }, index) {
  */
 export function rankAxis(mpi, direction) {
   const count = rankBinCount(mpi);
-  const step = 2 ** Math.max(0, Math.ceil(Math.log2(count / 8)));
+  const most = mpi.lastRank < 10_000 ? 8 : 4;
+  const step = 2 ** Math.max(0, Math.ceil(Math.log2(count / most)));
   const labels = Array.from({ length: count }, (_, index) =>
     el("span", {}, index % step === 0 && String(index * mpi.binWidth)),
   );

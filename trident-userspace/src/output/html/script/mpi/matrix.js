@@ -7,7 +7,7 @@ import { rankAxis, rankBinCount, rankBinName } from "./bins.js";
 /** @import { Mpi, MpiCell } from "../data.js" */
 
 /** So that the least traffic is still told from none. */
-const FAINTEST_CELL = 0.12;
+const FAINTEST_CELL = 0.2;
 
 /** @param {Mpi} mpi */
 export function matrixFigure(mpi) {

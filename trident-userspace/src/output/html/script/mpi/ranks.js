@@ -42,7 +42,7 @@ export function ranksFigure(mpi) {
     el("h3", {}, "Each rank's time"),
     aside(
       mpi.binWidth > 1 && `A column holds ${mpi.binWidth} ranks. `,
-      "Even work has a level top.",
+      "With even work, all compute for as long.",
     ),
     el(
       "div",
@@ -58,6 +58,7 @@ export function ranksFigure(mpi) {
       entry(PAINTS.green.colour, "Computing"),
       mpi.binWidth > 1 && entry(PAINTS.yellow.colour, "Some of the ranks computing"),
       entry(PAINTS.sky.colour, "In MPI"),
+      mpi.bins.some((bin) => bin.crashed) && el("span", {}, "× Crashed"),
     ),
     readout,
   );
