@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, ops::Deref};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::mpi::Mpi;
+
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Line {
@@ -48,6 +50,7 @@ pub struct Job {
     pub end: Option<String>,
     #[serde(default)]
     pub parts: Vec<Job>,
+    mpi: Option<Mpi>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -111,6 +114,11 @@ impl Report {
 }
 
 impl Job {
+    #[track_caller]
+    pub fn mpi(&self) -> &Mpi {
+        self.mpi.as_ref().unwrap_or_else(|| panic!("{} has no \"mpi\"", self.name))
+    }
+
     /// The one task with this tid, which for a process is its pid.
     #[track_caller]
     pub fn task(&self, id: u32) -> &Task {

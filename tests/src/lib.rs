@@ -8,6 +8,7 @@ pub mod check;
 mod collector;
 mod imported;
 pub mod json;
+pub mod mpi;
 mod paths;
 mod planted;
 mod process;

@@ -31,8 +31,18 @@ pub fn install(sh: &Shell, packages: &[&str]) -> Result<()> {
 
 /// The files of `package` for `architecture`, which need not be this machine's.
 pub fn unpacked(sh: &Shell, package: &str, architecture: &str) -> Result<PathBuf> {
-    folders::cached(&format!("{package}_{architecture}"), |folder| {
-        eprintln!("Downloading Debian's {package} for {architecture}.");
+    unpacked_together(sh, package, &[package], architecture)
+}
+
+/// The files of all these in one folder, which the cache knows by `name`.
+pub fn unpacked_together(
+    sh: &Shell,
+    name: &str,
+    packages: &[&str],
+    architecture: &str,
+) -> Result<PathBuf> {
+    folders::cached(&format!("{name}_{architecture}"), |folder| {
+        eprintln!("Downloading Debian's {} for {architecture}.", packages.join(" "));
         // Lists of our own leave the machine's apt as it is, and need no root.
         let state = sh.create_dir(folders::cache()?.join(format!("apt_{architecture}")))?;
         sh.create_dir(state.join("lists/partial"))?;
@@ -48,19 +58,21 @@ pub fn unpacked(sh: &Shell, package: &str, architecture: &str) -> Result<PathBuf
         update_lists(cmd!(sh, "apt-get {options...}").quiet())?;
 
         // A kernel's name changes with each upload; a meta-package depends on the latest.
-        let relations = cmd!(sh, "apt-cache {options...} depends {package}").read()?;
+        let relations = cmd!(sh, "apt-cache {options...} depends {packages...}").read()?;
         let kernel = relations.lines().find_map(|line| {
             line.trim().strip_prefix("Depends: ").filter(|name| name.starts_with("linux-image-"))
         });
-        let name = kernel.unwrap_or(package);
+        let names = kernel.as_ref().map_or(packages, std::slice::from_ref);
 
         let download = sh.create_temp_dir()?;
         let _inside = sh.push_dir(download.path());
-        cmd!(sh, "apt-get -qq {options...} download {name}").quiet().run()?;
-        let archive = sh.read_dir(".")?;
-        Ok(cmd!(sh, "dpkg-deb --extract {archive...} {folder}").quiet().run()?)
+        cmd!(sh, "apt-get -qq {options...} download {names...}").quiet().run()?;
+        for archive in sh.read_dir(".")? {
+            cmd!(sh, "dpkg-deb --extract {archive} {folder}").quiet().run()?;
+        }
+        Ok(())
     })
-    .with_context(|| format!("cannot get {package}; guests need apt with Debian 12's sources"))
+    .with_context(|| format!("cannot get {name}; guests need apt with Debian 12's sources"))
 }
 
 /// An unrelated source that is down fails the update, so only a missing package is an error.

@@ -12,6 +12,7 @@ const SCRIPTS: &[&str] = &[
     "dist/package/removing.sh",
     "dist/slurm/epilog",
     "dist/slurm/prolog",
+    "tests/programs/launch.sh",
     "xtask/src/vm/init.sh",
     "xtask/src/vm/node-init.sh",
 ];

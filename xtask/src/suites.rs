@@ -12,7 +12,8 @@ use crate::vm::node::{self, Debian};
 use crate::vm::{self, Arch, Cgroups, Image, Kernel, Machine};
 use crate::{debian, folders, sudo};
 
-pub const QUICK: &[Suite] = &[Suite::Unit, Suite::Pprof, Suite::Host, Suite::Arm64];
+pub const QUICK: &[Suite] =
+    &[Suite::Unit, Suite::Pprof, Suite::Host, Suite::Arm64, Suite::MpiSmall];
 pub const SLOW: &[Suite] = &[
     Suite::CgroupV1,
     Suite::CgroupV2,
@@ -20,6 +21,8 @@ pub const SLOW: &[Suite] = &[
     Suite::Hotplug,
     Suite::Slow,
     Suite::Peer,
+    Suite::MpiLong,
+    Suite::MpiFull,
     Suite::Soak,
     Suite::Fleet,
     Suite::Service,
@@ -31,6 +34,8 @@ pub const SLOW: &[Suite] = &[
 /// The programs that tests on the host run.
 const HOST_PACKAGES: [&str; 9] =
     ["bpftool", "fio", "g++", "gfortran", "git", "libc6-dbg", "linux-perf", "strace", "sudo"];
+/// What builds and runs MPI programs, with either library.
+pub const MPI_PACKAGES: [&str; 4] = ["libmpich-dev", "libopenmpi-dev", "mpich", "openmpi-bin"];
 /// What makes the binaries whose symbols are read.
 const SYMBOL_PACKAGES: [&str; 7] =
     ["clang", "dwz", "g++", "gcc-aarch64-linux-gnu", "gfortran", "libc6-dbg", "xz-utils"];
@@ -57,6 +62,12 @@ pub enum Suite {
     Host,
     /// The emulated PMU, in arm64 guests
     Arm64,
+    /// An MPI program's instructions, in arm64 guests
+    MpiSmall,
+    /// The same with a billion instructions, five times in each way
+    MpiFull,
+    /// hpcc and 128 ranks on this kernel, as root
+    MpiLong,
     /// Pure cgroup v1, in x86 guests
     CgroupV1,
     /// Pure cgroup v2, in x86 guests
@@ -102,6 +113,8 @@ enum Place {
         cpus: u16,
         cgroups: Cgroups,
     },
+    /// An arm64 guest with MPI, on these kernels.
+    Mpi(&'static [Kernel]),
     Node(Debian, Kernel, Cgroups),
 }
 
@@ -118,6 +131,9 @@ impl Suite {
             Self::Fleet => (Place::Engines, "fleet::"),
             Self::Pprof => (Place::Pprof, "profiles::pprof"),
             Self::Arm64 => (guest(Arch::Arm64, 1, Cgroups::V2), "arm64::"),
+            Self::MpiSmall => (Place::Mpi(Kernel::value_variants()), "mpi::small::"),
+            Self::MpiFull => (Place::Mpi(&[Kernel::Linux6_12]), "mpi::full::"),
+            Self::MpiLong => (Place::Root { ignored: true, optimised: true }, "mpi::long::"),
             Self::CgroupV1 => (guest(Arch::X86, 2, Cgroups::V1), "cgroup_v1::"),
             Self::CgroupV2 => (guest(Arch::X86, 2, Cgroups::V2), "cgroup_v2::"),
             Self::ManyCpus => (guest(Arch::X86, 32, Cgroups::V2), "many_cpus::"),
@@ -148,7 +164,11 @@ impl Suite {
             Place::Root { .. } if matches!(self, Self::Peer) => {
                 [&HOST_PACKAGES[..], &["hpcc", "python3", "xz-utils"]].concat()
             }
-            Place::Root { .. } => HOST_PACKAGES.to_vec(),
+            Place::Root { .. } if matches!(self, Self::MpiLong) => {
+                [&HOST_PACKAGES[..], &MPI_PACKAGES, &["hpcc"]].concat()
+            }
+            Place::Root { .. } => [&HOST_PACKAGES[..], &MPI_PACKAGES].concat(),
+            Place::Mpi(_) => Arch::Arm64.packages(),
             Place::Guest { arch, .. } => arch.packages(),
             Place::Node(..) => node::packages(),
         }
@@ -166,6 +186,12 @@ impl Suite {
                 let image = Image::new(sh, arch)?;
                 all(Kernel::value_variants().iter().map(|&kernel| {
                     in_guest(sh, Machine { arch, kernel, cpus, cgroups }, &image, filter)
+                }))
+            }
+            Place::Mpi(kernels) => {
+                let (image, arch, cgroups) = (vm::mpi::image(sh)?, Arch::Arm64, Cgroups::V2);
+                all(kernels.iter().map(|&kernel| {
+                    in_guest(sh, Machine { arch, kernel, cpus: 1, cgroups }, &image, filter)
                 }))
             }
             Place::Node(release, kernel, cgroups) => {

@@ -7,6 +7,7 @@ mod cgroup_v2;
 mod hotplug;
 mod htcondor;
 mod many_cpus;
+mod mpi;
 mod node;
 mod service;
 mod slurm;

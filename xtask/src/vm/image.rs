@@ -59,6 +59,12 @@ impl Image {
         Ok(cp.quiet().run()?)
     }
 
+    /// Copies the files of unpacked packages to their places, with their links as they are.
+    pub(super) fn overlay(&self, sh: &Shell, files: &Path) -> Result<()> {
+        let root = self.root();
+        Ok(cmd!(sh, "cp --archive --no-target-directory {files} {root}").quiet().run()?)
+    }
+
     /// Packs the files into an initramfs whose `init` runs `script`.
     pub(super) fn pack(&self, sh: &Shell, script: &str) -> Result<PathBuf> {
         let archive = self.scratch.path().join("initramfs");

@@ -4,15 +4,17 @@
 set -eu
 
 /bin/busybox --install -s /bin
-export PATH=/bin HOME=/root TERM=dumb
+export PATH=/bin:/usr/bin HOME=/root TERM=dumb
 export TRIDENT_GUEST=1 TRIDENT_BIN=/bin/trident-bpf TRIDENT_WORKLOAD=/bin/workload
 
 mkdir -p /dev /proc /root /sys /tmp
 chmod 1777 /tmp
 mount -t devtmpfs devtmpfs /dev
+mkdir -m 1777 /dev/shm
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t tracefs tracefs /sys/kernel/tracing
+hostname localhost
 ip link set lo up
 stty -onlcr
 

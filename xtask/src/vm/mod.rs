@@ -2,6 +2,7 @@
 
 mod image;
 mod machine;
+pub mod mpi;
 pub mod node;
 mod qemu;
 
@@ -22,6 +23,9 @@ pub struct Options {
     /// Boot this Debian, with systemd, schedulers and /root/trident-bpf.deb; needs --arch x86
     #[arg(long)]
     debian: Option<node::Debian>,
+    /// Add Open MPI, MPICH, and the tests' launch, halo.openmpi and halo.mpich; for arm64
+    #[arg(long, conflicts_with_all = ["debian", "arch"])]
+    mpi: bool,
     /// Copy a file or folder into the guest (repeatable)
     #[arg(long, value_name = "HERE:THERE", value_parser = parse_copy)]
     copy: Vec<(PathBuf, PathBuf)>,
@@ -41,6 +45,7 @@ fn parse_copy(text: &str) -> Result<(PathBuf, PathBuf)> {
 /// Runs the command in a new guest, and returns its exit status.
 pub fn run(sh: &Shell, options: &Options) -> Result<u8> {
     let (image, root) = match (options.debian, options.machine.arch) {
+        (None, _) if options.mpi => (mpi::image(sh)?, Path::new("/")),
         (None, arch) => (Image::new(sh, arch)?, Path::new("/")),
         (Some(release), Arch::X86) => (node::image(sh, release)?, Path::new("/node")),
         (Some(_), Arch::Arm64) => bail!("--debian needs --arch x86"),

@@ -1,0 +1,168 @@
+//! An MPI program's own instructions, which the arm64 guest's one CPU counts exactly.
+
+use std::fs;
+
+use trident_tests::{
+    Process, check, figure,
+    json::{Job, Report},
+    skip, trident,
+};
+
+use crate::require_guest;
+
+const STEPS: u64 = 10;
+/// In each step a rank sends two of these.
+const MESSAGE_BYTES: u64 = 8192;
+const SETTINGS: [(&str, &str); 4] =
+    [("openmpi", "shm"), ("openmpi", "tcp"), ("mpich", "shm"), ("mpich", "tcp")];
+
+/// Probes on many functions at once came with Linux 6.6.
+fn can_probe() -> bool {
+    require_guest();
+    !rustix::system::uname().release().to_string_lossy().starts_with("6.1.")
+}
+
+fn loopback_bytes() -> u64 {
+    fs::read_to_string("/sys/class/net/lo/statistics/tx_bytes").unwrap().trim().parse().unwrap()
+}
+
+/// Runs `halo` in a folder, which is returned too.
+fn launch(options: &str, words: &str) -> (Job, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = trident(&format!("--mpi {options} --summary run.json -- launch {words}"));
+    Process::run(command.current_dir(&folder)).expect_status(0);
+    let summary = fs::read_to_string(folder.path().join("run.json")).unwrap();
+    (serde_json::from_str::<Report>(&summary).unwrap().jobs.remove(0), folder)
+}
+
+/// The instructions of one run.
+struct Counts {
+    application: f64,
+    /// Of the whole job, in user mode.
+    total: f64,
+}
+
+fn count((library, transport): (&str, &str), ranks: u32, work: u64) -> Counts {
+    let before = loopback_bytes();
+    let words = format!("{library} {transport} {ranks} halo.{library} {work} {STEPS}");
+    let (job, _) = launch("-e instructions:u", &words);
+    let (mpi, messages) = (job.mpi(), 2 * STEPS * u64::from(ranks));
+    mpi.assert_whole(ranks);
+    let bytes = messages * MESSAGE_BYTES;
+    assert_eq!((mpi.messages_sent, mpi.bytes_sent), (Some(messages), Some(bytes)));
+    assert_eq!(loopback_bytes() - before > bytes, transport == "tcp", "the transport was used");
+
+    let application = mpi.application_instructions.expect("instructions are counted") as f64;
+    let total = job.count("instructions:u") as f64;
+    figure!("{library}, {transport}, {ranks} ranks: {application} of {total} instructions");
+    // Beside the loop of known length, a step has a few dozen and the dynamic linker's.
+    assert!((0.0..5000.0).contains(&((application - work as f64) / f64::from(ranks))));
+    assert!((mpi.instructions_per_byte.unwrap() * bytes as f64 - application).abs() < 1.0);
+    assert!((mpi.instructions_per_message.unwrap() * messages as f64 - application).abs() < 1.0);
+    Counts { application, total }
+}
+
+/// The distance from the least to the greatest, as a fraction of the least.
+fn spread(values: impl Iterator<Item = f64> + Clone) -> f64 {
+    values.clone().fold(0.0, f64::max) / values.fold(f64::MAX, f64::min) - 1.0
+}
+
+#[track_caller]
+fn agree(what: &str, runs: &[Counts], tolerance: f64) {
+    let application = spread(runs.iter().map(|run| run.application));
+    let total = spread(runs.iter().map(|run| run.total));
+    figure!(
+        "{what}: the application's vary by {:.6} %, all by {:.3} %",
+        application * 100.0,
+        total * 100.0
+    );
+    assert!(application <= tolerance, "beyond {} %", tolerance * 100.0);
+}
+
+/// Each of the `repeated` settings is run so many times, and the others once.
+fn describes_the_program_alone(work: u64, repeated: usize, times: usize) {
+    let mut firsts = Vec::new();
+    for (index, setting) in SETTINGS.into_iter().enumerate() {
+        let times = if index < repeated { times } else { 1 };
+        let mut runs: Vec<_> = (0..times).map(|_| count(setting, 2, work)).collect();
+        if times > 1 {
+            agree(&format!("{times} runs"), &runs, 0.000_002);
+            agree("2 and 4 ranks", &[runs.remove(1), count(setting, 4, work)], 0.001);
+        }
+        firsts.push(runs.remove(0));
+    }
+    agree("libraries and transports", &firsts, 0.0001);
+    assert!(spread(firsts.iter().map(|run| run.total)) > 0.01, "the totals differ");
+}
+
+mod full {
+    #[test]
+    #[ignore = "needs the arm64 guest"]
+    fn a_billion_instructions_repeat_whatever_the_library_transport_and_ranks() {
+        assert!(super::can_probe());
+        super::describes_the_program_alone(1_000_000_000, 4, 5);
+    }
+}
+
+mod small {
+    use super::{Process, STEPS, can_probe, check, figure, launch, skip, trident};
+
+    #[test]
+    #[ignore = "needs the arm64 guest"]
+    fn instructions_repeat_whatever_the_library_transport_and_ranks() {
+        if !can_probe() {
+            skip!("this kernel cannot probe MPI");
+        }
+        super::describes_the_program_alone(100_000_000, 1, 2);
+    }
+
+    #[test]
+    #[ignore = "needs the arm64 guest"]
+    fn each_rank_and_each_step_has_its_own_instructions() {
+        if !can_probe() {
+            skip!("this kernel cannot probe MPI");
+        }
+        let words = format!("mpich shm 2 halo.mpich 300000000 {STEPS} uneven");
+        let (job, folder) = launch("--mpi-trace -o run.trident", &words);
+        for (rank, work) in job.mpi().ranks.iter().zip([1e8, 2e8]) {
+            check::within("a rank", rank.application_instructions.unwrap() as f64, work, 0.0001);
+            // The emulator takes one cycle for each instruction.
+            check::within("its IPC outside MPI", rank.metrics["ipc"].unwrap(), 1.0, 0.02);
+        }
+        let spun = job.mpi().ranks[0].mpi_instructions.unwrap();
+        assert!(spun > 30_000_000, "the first spins while the second works, but for {spun}");
+
+        let mut query = trident("query --format csv run.trident");
+        query.arg(
+            "SELECT count(*) FROM mpi_calls WHERE operation = 'MPI_Irecv' \
+             AND application_instructions - (rank + 1) * 10000000 BETWEEN 0 AND 5000",
+        );
+        let rows = Process::run(query.current_dir(&folder)).expect_status(0).stdout;
+        assert_eq!(rows.lines().last(), Some(&*(2 * STEPS).to_string()));
+    }
+
+    #[test]
+    #[ignore = "needs the arm64 guest"]
+    fn a_thread_that_never_calls_mpi_is_the_applications_and_the_librarys_is_not() {
+        if !can_probe() {
+            skip!("this kernel cannot probe MPI");
+        }
+        let words = format!("mpich shm 2 halo.mpich 200000000 {STEPS} threads");
+        // With this, MPICH starts a thread that spins for as long as the rank runs.
+        let (job, _) = launch("", &words.replace("halo", "env MPIR_CVAR_ASYNC_PROGRESS=1 halo"));
+        let counted = job.mpi().application_instructions.unwrap();
+        check::within("both threads", counted as f64, 2e8, 0.001);
+    }
+
+    #[test]
+    #[ignore = "needs the arm64 guest"]
+    fn an_old_kernel_is_named_as_the_reason_and_the_job_is_still_counted() {
+        if can_probe() {
+            skip!("this kernel can probe MPI");
+        }
+        let (job, _) = launch("-e instructions:u", "mpich shm 2 halo.mpich 100000000 2");
+        figure!("{}", job.mpi().note("mpi_unavailable"));
+        assert_eq!(job.mpi().codes(), ["mpi_unavailable"]);
+        assert!(job.count("instructions:u") > 100_000_000);
+    }
+}
