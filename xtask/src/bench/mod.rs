@@ -8,6 +8,7 @@ mod collector;
 mod crowd;
 mod figure;
 mod footprint;
+mod mpi;
 mod perf;
 mod ping_pong;
 mod recordings;
@@ -27,7 +28,7 @@ use xshell::Shell;
 
 use self::cgroups::Cgroups;
 use crate::spelling::name;
-use crate::{cargo, debian, sudo};
+use crate::{cargo, debian, sudo, suites};
 
 /// What every tool counts: software events, which any machine has.
 const EVENTS: &str = "cpu-clock,page-faults,context-switches,cpu-migrations";
@@ -46,6 +47,8 @@ enum Benchmark {
     Recordings,
     /// Sampling call paths, beside perf
     Stacks,
+    /// Probing MPI calls
+    Mpi,
 }
 
 #[derive(clap::Args)]
@@ -86,6 +89,9 @@ pub struct Setup {
 pub fn build_and_exec(sh: &Shell, options: &Options) -> Result<ExitCode> {
     let Plan { benchmarks, rounds } = &options.plan;
     debian::install(sh, &["linux-perf", "python3", "time"])?;
+    if benchmarks.contains(&Benchmark::Mpi) {
+        debian::install(sh, &[&suites::MPI_PACKAGES[..], &["hpcc"]].concat())?;
+    }
     let built = cargo::build(cargo::binaries(sh, "release"))?;
     let mut measure = sudo::as_root(sh, env::current_exe()?, &[])
         .args(["measure", "--rounds", &rounds.to_string()])
@@ -117,6 +123,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Benchmark::Crowd => crowd::run(setup, &cgroups)?,
             Benchmark::Recordings => recordings::run(setup)?,
             Benchmark::Stacks => stacks::run(setup, &cgroups)?,
+            Benchmark::Mpi => mpi::run(setup, &cgroups)?,
             Benchmark::Startup => startup::run(setup, &cgroups)?,
         }
     }
