@@ -53,7 +53,7 @@ contains
         n = 100 * from + 7 * to
         do round = 0, to
           if (rank == from) call MPI_Send(out, n, INT, to, 0, WORLD, e)
-          if (rank == to) call MPI_Recv(in, n, INT, from, 0, WORLD, MPI_STATUS_IGNORE, e)
+          if (rank == to) call MPI_Recv(in, n, INT, from, 0, WORLD, STATUS, e)
         end do
       end do
     end do
@@ -67,7 +67,7 @@ contains
     call MPI_Wait(requests(1), STATUS, e)
     call MPI_Buffer_attach(buffer, 4096, e)
     call MPI_Bsend(out, 1023, MPI_BYTE, right, 3, WORLD, e)
-    call MPI_Recv(in, 1023, MPI_BYTE, left, 3, WORLD, STATUS, e)
+    call MPI_Recv(in, 1023, MPI_BYTE, left, 3, WORLD, MPI_STATUS_IGNORE, e)
     call MPI_Buffer_detach(detached, n, e)
   end subroutine
 

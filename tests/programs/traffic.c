@@ -7,6 +7,8 @@
 #include <stdio.h>
 
 #define WORLD MPI_COMM_WORLD
+// The count of a receive is only a bound, so without a status its call does not tell its size.
+#define UNKNOWN -1
 // Makes a call that moves nothing, or one message.
 #define CALL(function, ...) (function(__VA_ARGS__), fputs(#function "\n", ledger))
 #define MOVE(bytes, peer, function, ...) \
@@ -26,29 +28,29 @@ static void blocking(void) {
                 if (rank == from)
                     MOVE(4 * n, to, MPI_Send, out, n, MPI_INT, to, 0, WORLD);
                 if (rank == to)
-                    MOVE(4 * n, from, MPI_Recv, in, n, MPI_INT, from, 0, WORLD, MPI_STATUS_IGNORE);
+                    MOVE(4 * n, from, MPI_Recv, in, n, MPI_INT, from, 0, WORLD, statuses);
             }
 
     static char buffer[4096];
     void *detached;
     int size;
-    MOVE(1 << 20, left, MPI_Irecv, in, 1 << 17, MPI_DOUBLE, left, 1, WORLD, requests);
+    MOVE(UNKNOWN, left, MPI_Irecv, in, 1 << 17, MPI_DOUBLE, left, 1, WORLD, requests);
     MOVE(1 << 20, right, MPI_Ssend, out, 1 << 17, MPI_DOUBLE, right, 1, WORLD);
     CALL(MPI_Wait, requests, statuses);
-    MOVE(0, left, MPI_Irecv, in, 0, MPI_BYTE, left, 2, WORLD, requests);
+    MOVE(UNKNOWN, left, MPI_Irecv, in, 0, MPI_BYTE, left, 2, WORLD, requests);
     CALL(MPI_Barrier, WORLD);
     MOVE(0, right, MPI_Rsend, out, 0, MPI_BYTE, right, 2, WORLD);
     CALL(MPI_Wait, requests, statuses);
     MPI_Buffer_attach(buffer, sizeof buffer);
     MOVE(1023, right, MPI_Bsend, out, 1023, MPI_BYTE, right, 3, WORLD);
-    MOVE(1023, left, MPI_Recv, in, 1023, MPI_BYTE, left, 3, WORLD, statuses);
+    MOVE(UNKNOWN, left, MPI_Recv, in, 1023, MPI_BYTE, left, 3, WORLD, MPI_STATUS_IGNORE);
     MPI_Buffer_detach(&detached, &size);
 }
 
 static void nonblocking(void) {
-    MOVE(1024, left, MPI_Irecv, in, 128, MPI_DOUBLE, left, 4, WORLD, &requests[0]);
-    MOVE(1, right, MPI_Irecv, in + 128, 1, MPI_BYTE, right, 5, WORLD, &requests[1]);
-    MOVE(12, rank, MPI_Irecv, in + 129, 3, MPI_INT, rank, 6, WORLD, &requests[2]);
+    MOVE(UNKNOWN, left, MPI_Irecv, in, 128, MPI_DOUBLE, left, 4, WORLD, &requests[0]);
+    MOVE(UNKNOWN, right, MPI_Irecv, in + 128, 1, MPI_BYTE, right, 5, WORLD, &requests[1]);
+    MOVE(UNKNOWN, rank, MPI_Irecv, in + 129, 3, MPI_INT, rank, 6, WORLD, &requests[2]);
     MOVE(1024, right, MPI_Isend, out, 128, MPI_DOUBLE, right, 4, WORLD, &requests[3]);
     MOVE(1, left, MPI_Issend, out, 1, MPI_BYTE, left, 5, WORLD, &requests[4]);
     MOVE(12, rank, MPI_Isend, out, 3, MPI_INT, rank, 6, WORLD, &requests[5]);
@@ -101,7 +103,7 @@ static void wildcards(void) {
 // Sends two of `type`, which holds so many bytes, and frees it so that its handle is used again.
 static void shift_type(MPI_Datatype type, int bytes) {
     MPI_Type_commit(&type);
-    MOVE(2 * bytes, left, MPI_Irecv, in, 2, type, left, 16, WORLD, requests);
+    MOVE(UNKNOWN, left, MPI_Irecv, in, 2, type, left, 16, WORLD, requests);
     MOVE(2 * bytes, right, MPI_Send, out, 2, type, right, 16, WORLD);
     CALL(MPI_Wait, requests, statuses);
     MPI_Type_free(&type);
@@ -140,7 +142,7 @@ static void shift_in(MPI_Comm comm, int bytes, int size, const int members[]) {
     int next = (own + 1) % size, previous = (own + size - 1) % size;
     if (members[own] != rank)
         MPI_Abort(WORLD, 1);
-    MOVE(bytes, members[previous], MPI_Irecv, in, bytes, MPI_BYTE, previous, 18, comm, requests);
+    MOVE(UNKNOWN, members[previous], MPI_Irecv, in, bytes, MPI_BYTE, previous, 18, comm, requests);
     MOVE(bytes, members[next], MPI_Send, out, bytes, MPI_BYTE, next, 18, comm);
     CALL(MPI_Wait, requests, statuses);
     MOVE(bytes, members[size - 1], MPI_Bcast, in, bytes, MPI_BYTE, size - 1, comm);

@@ -1,0 +1,115 @@
+//! Calls that are nested, concurrent, long or very frequent.
+
+use trident_tests::{check, figure, json::Job, require_root};
+
+use super::{Bench, LIBRARIES, ring};
+
+#[test]
+fn a_call_inside_another_counts_once() {
+    require_root!();
+    for library in LIBRARIES {
+        let script = format!("./launch {library} shm 2 ./steps init nested=20");
+        let job = Bench::with(library, "steps").measure("", &script);
+        job.mpi().assert_whole(2);
+        for rank in &job.mpi().ranks {
+            let names = ["MPI_Wait", "MPI_Barrier", "MPI_Sendrecv_replace", "MPI_Sendrecv"];
+            assert_eq!(names.map(|name| rank.calls(name)), [20, 20, 20, 0], "{library}");
+            assert_eq!((rank.messages_sent, rank.bytes_sent), (20, 0));
+        }
+    }
+}
+
+#[test]
+fn the_calls_of_all_threads_count() {
+    require_root!();
+    for library in LIBRARIES {
+        let bench = Bench::with(library, "steps");
+        let script = format!("./launch {library} shm 2 ./steps init threads=500");
+        let job = bench.measure("--mpi-trace -o run.trident", &script);
+        job.mpi().assert_whole(2);
+        for rank in &job.mpi().ranks {
+            for name in ["MPI_Isend", "MPI_Recv"] {
+                let sizes = rank.operation(name).sizes.iter().map(|it| (it.min_bytes, it.messages));
+                assert_eq!(sizes.collect::<Vec<_>>(), [(4, 500), (8, 500), (16, 500), (32, 500)]);
+            }
+            assert_eq!(rank.calls("MPI_Wait"), 2000);
+        }
+        let threads = bench.query(
+            "SELECT sum(bytes) AS bytes FROM mpi_calls WHERE rank = 1 AND operation = 'MPI_Isend' \
+             GROUP BY tid ORDER BY 1",
+        );
+        let bytes: Vec<_> = threads.iter().map(|row| row["bytes"].clone()).collect();
+        assert_eq!(bytes, [2000, 4000, 8000, 16000]);
+    }
+}
+
+#[test]
+fn waiting_for_a_slow_rank_is_time_in_mpi() {
+    require_root!();
+    let script = "./launch openmpi shm 2 ./steps init barrier rest=2000 barrier";
+    let job = Bench::with("openmpi", "steps").measure("", script);
+    let mpi = job.mpi();
+    let (slow, waiting) = (&mpi.ranks[0], &mpi.ranks[1]);
+    check::within("outside MPI", slow.application_seconds, 2.0, 0.05);
+    check::within("inside MPI", waiting.mpi_seconds, 2.0, 0.05);
+    check::within("in barriers", waiting.operation("MPI_Barrier").seconds, 2.0, 0.05);
+    assert!(slow.mpi_seconds < 0.1 && waiting.application_seconds < 0.1, "{mpi:?}");
+    // The mean of the ranks' useful times over the longest, and the longest over the run's.
+    check::within("load balance", mpi.load_balance.unwrap(), 0.5, 0.05);
+    check::within("communication efficiency", mpi.communication_efficiency.unwrap(), 1.0, 0.05);
+}
+
+#[test]
+fn a_flood_of_calls_is_counted_whole_and_what_the_trace_lacks_is_told() {
+    require_root!();
+    let bench = Bench::with("mpich", "steps");
+    let script = "./launch mpich shm 1 ./steps init ring=400000";
+    let job = bench.measure("--mpi-trace -I 10s -o run.trident", script);
+    assert_eq!(job.mpi().matrix(), ring(1, 400_000));
+    let rank = &job.mpi().ranks[0];
+    let traced = bench.query("SELECT count(*) AS n FROM mpi_calls")[0]["n"].as_u64().unwrap();
+    figure!("{traced} calls traced and {} not", rank.untraced_calls);
+    assert_eq!(
+        traced + rank.untraced_calls,
+        rank.operations.iter().map(|it| it.calls).sum::<u64>()
+    );
+    assert_eq!(job.mpi().codes().contains(&"mpi_lost"), rank.untraced_calls > 0);
+    assert!(job.mpi().perturbation.unwrap() > 0.1, "{:?}", job.mpi().perturbation);
+}
+
+/// Also the polls that rank 1 made, and their CPU time. A ring follows them.
+fn polling(library: &str, options: &str, pause_us: u32) -> (Job, u64, f64) {
+    let script = format!("./launch {library} shm 2 ./steps init poll={pause_us} ring=50");
+    let (job, ended) = Bench::with(library, "steps").attempt(options, &script);
+    let printed = ended.expect_status(0).stdout;
+    let (polls, seconds) = printed.trim().split_once(' ').unwrap();
+    let mut sent = ring(2, 50);
+    sent.insert((0, Some(1)), (51, 20_008));
+    assert_eq!(job.mpi().matrix(), sent);
+    figure!("{} of {polls} polls were probed", job.mpi().ranks[1].calls("MPI_Iprobe"));
+    (job, polls.parse().unwrap(), seconds.parse().unwrap())
+}
+
+#[test]
+fn a_polling_loop_loses_its_probes_and_still_is_not_taken_for_work() {
+    require_root!();
+    for library in LIBRARIES {
+        let (job, polls, seconds) = polling(library, "", 0);
+        assert_eq!(job.mpi().codes(), ["mpi_polls_sampled"]);
+        assert!(job.mpi().estimated);
+        let rank = &job.mpi().ranks[1];
+        assert!(rank.calls("MPI_Iprobe") < polls / 10);
+        figure!("{} s in MPI, of {seconds} s of polling", rank.mpi_seconds);
+        assert!((0.7 * seconds..2.5).contains(&rank.mpi_seconds), "{rank:?}");
+    }
+}
+
+#[test]
+fn every_poll_is_counted_if_they_are_rare_or_if_that_is_asked_for() {
+    require_root!();
+    for (options, pause_us) in [("", 2000), ("--mpi-exact", 0)] {
+        let (job, polls, _) = polling("openmpi", options, pause_us);
+        assert_eq!(job.mpi().ranks[1].calls("MPI_Iprobe"), polls);
+        assert!(!job.mpi().estimated);
+    }
+}

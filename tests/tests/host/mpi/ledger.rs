@@ -1,0 +1,122 @@
+//! The calls that the ranks of `traffic.c` say that they made.
+
+use std::{collections::BTreeMap, fs};
+
+use trident_tests::mpi::{Matrix, Mpi, Operation};
+
+use super::Bench;
+
+const SENDS: &str = "Send Ssend Rsend Bsend Isend Issend Sendrecv Sendrecv_replace Start Startall";
+
+pub struct Call {
+    pub name: String,
+    /// The bytes of each if the call tells them, and its peer if it has one.
+    pub messages: Vec<(Option<u64>, Option<u32>)>,
+}
+
+/// By rank.
+pub struct Ledger(pub Vec<Vec<Call>>);
+
+/// One rank's use of one operation. The pairs are messages and bytes.
+#[derive(Debug, Default, PartialEq)]
+struct Totals {
+    calls: u64,
+    moved: (u64, u64),
+    unknown_sizes: u64,
+    /// By the least and the greatest size.
+    sizes: BTreeMap<(u64, u64), (u64, u64)>,
+    peers: BTreeMap<Option<u32>, (u64, u64)>,
+}
+
+impl Ledger {
+    /// Of the last run in that folder.
+    pub fn read(bench: &Bench) -> Self {
+        let call = |line: &str| {
+            let words: Vec<_> = line.split(' ').collect();
+            let messages = words[1..].chunks(2).map(|it| (it[0].parse().ok(), it[1].parse().ok()));
+            Call { name: words[0].to_owned(), messages: messages.collect() }
+        };
+        let text = |rank| fs::read_to_string(bench.path(&format!("ledger.{rank}"))).unwrap();
+        Self((0..4).map(|rank| text(rank).lines().map(call).collect()).collect())
+    }
+
+    pub fn matrix(&self) -> Matrix {
+        let mut matrix = Matrix::new();
+        for (rank, calls) in (0..).zip(&self.0) {
+            let is_send = |call: &&Call| SENDS.split(' ').any(|name| call.name[4..] == *name);
+            for &(bytes, peer) in calls.iter().filter(is_send).flat_map(|call| &call.messages) {
+                count(matrix.entry((rank, peer)).or_default(), bytes);
+            }
+        }
+        matrix
+    }
+
+    /// Every rank's calls, bytes, sizes and peers are these, and nothing else moved anything.
+    #[track_caller]
+    pub fn assert_same(&self, mpi: &Mpi) {
+        let mut wrong = Vec::new();
+        for (rank, calls) in mpi.ranks.iter().zip(&self.0) {
+            let mut expected = totals(calls);
+            let mut compare = |name: &str, found: Totals, expected: Totals| {
+                if found != expected {
+                    wrong.push(format!("{name} of {}: {found:?}\n  not {expected:?}", rank.rank));
+                }
+            };
+            for operation in &rank.operations {
+                let idle = Totals { calls: operation.calls, ..Totals::default() };
+                let own = expected.remove(&*operation.name).unwrap_or(idle);
+                compare(&operation.name, operation.into(), own);
+            }
+            for (name, own) in expected {
+                compare(name, Totals::default(), own);
+            }
+        }
+        assert!(wrong.is_empty(), "{:?}\n{}", mpi.notes, wrong.join("\n"));
+        mpi.assert_whole(4);
+
+        let matrix = self.matrix();
+        assert_eq!(mpi.matrix(), matrix);
+        assert_eq!(mpi.messages_sent, Some(matrix.values().map(|pair| pair.0).sum()));
+        assert_eq!(mpi.bytes_sent, Some(matrix.values().map(|pair| pair.1).sum()));
+    }
+}
+
+fn totals(calls: &[Call]) -> BTreeMap<&str, Totals> {
+    let mut all = BTreeMap::<_, Totals>::new();
+    for call in calls {
+        let totals = all.entry(&*call.name).or_default();
+        totals.calls += 1;
+        for &(bytes, peer) in &call.messages {
+            count(&mut totals.moved, bytes);
+            match bytes.map(|bytes| (bytes + 1).next_power_of_two()) {
+                Some(above) => {
+                    count(totals.sizes.entry((above / 2, above - 1)).or_default(), bytes)
+                }
+                None => totals.unknown_sizes += 1,
+            }
+            if peer.is_some() {
+                count(totals.peers.entry(peer).or_default(), bytes);
+            }
+        }
+    }
+    all
+}
+
+fn count(pair: &mut (u64, u64), bytes: Option<u64>) {
+    *pair = (pair.0 + 1, pair.1 + bytes.unwrap_or(0));
+}
+
+impl From<&Operation> for Totals {
+    fn from(operation: &Operation) -> Self {
+        let sizes = operation.sizes.iter();
+        Self {
+            calls: operation.calls,
+            moved: (operation.messages, operation.bytes),
+            unknown_sizes: operation.unknown_sizes,
+            sizes: sizes
+                .map(|it| ((it.min_bytes, it.max_bytes), (it.messages, it.bytes)))
+                .collect(),
+            peers: operation.peers.iter().map(|it| (it.rank, (it.messages, it.bytes))).collect(),
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Open MPI's own count of the messages between ranks.
+
+use std::fs;
+
+use trident_tests::mpi::Matrix;
+
+use super::Bench;
+
+/// Options of `mpirun`. The linear all-to-alls would have their messages counted as the program's,
+/// so the pairwise ones are chosen.
+pub const OPTIONS: &str = "--mca pml_monitoring_enable 2 --mca pml_monitoring_enable_output 3 \
+    --mca pml_monitoring_filename monitored --mca coll_tuned_use_dynamic_rules 1 \
+    --mca coll_tuned_alltoall_algorithm 2 --mca coll_tuned_alltoallv_algorithm 2";
+
+/// Of the last run in that folder, which had four ranks.
+pub fn matrix(bench: &Bench) -> Matrix {
+    let text = |rank| fs::read_to_string(bench.path(&format!("monitored.{rank}.prof"))).unwrap();
+    let text: String = (0..4).map(text).collect();
+    // The program's messages are "external": `E 0 1 1052 bytes 20 msgs sent`.
+    let pairs = text.lines().filter_map(|line| {
+        let ["E", from, to, bytes, "bytes", messages, ..] =
+            line.split_whitespace().collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let pair = (from.parse().unwrap(), Some(to.parse().unwrap()));
+        Some((pair, (messages.parse().unwrap(), bytes.parse().unwrap())))
+    });
+    pairs.collect()
+}

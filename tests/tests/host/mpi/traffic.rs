@@ -1,0 +1,104 @@
+//! A program of known traffic, in each library and language.
+
+use trident_tests::{Process, require_root};
+
+use super::{Bench, ledger::Ledger, monitoring};
+
+#[test]
+fn each_pair_has_the_messages_and_bytes_of_open_mpis_own_monitoring() {
+    require_root!();
+    let bench = Bench::with("openmpi", "traffic");
+    let script = format!("./launch openmpi shm 4 {} ./traffic plain", monitoring::OPTIONS);
+    let job = bench.measure("", &script);
+    let monitored = monitoring::matrix(&bench);
+    assert_eq!(monitored, Ledger::read(&bench).matrix(), "the two references disagree");
+    assert_eq!(job.mpi().matrix(), monitored);
+}
+
+fn from_c(library: &str, name: &str) {
+    let bench = Bench::with(library, "traffic");
+    let job = bench.measure("-o run.trident", &format!("./launch {library} shm 4 ./traffic"));
+    let ledger = Ledger::read(&bench);
+    ledger.assert_same(job.mpi());
+    ledger.assert_same(bench.report("run.trident").mpi());
+    assert_eq!(job.mpi().library.as_deref(), Some(name));
+}
+
+/// The ledger is that of the program in C.
+fn from_fortran(library: &str, flags: &str) {
+    let bench = Bench::with(library, "traffic");
+    // MPICH's module `mpi` has no interfaces for buffers, which gfortran warns of.
+    bench.build(&format!("mpif90.{library} -w"), "traffic.F90", &format!("{flags} -o twin"));
+    Process::run(&mut bench.shell(&format!("./launch {library} shm 4 ./traffic"))).expect_status(0);
+    let job = bench.measure("", &format!("./launch {library} shm 4 ./twin"));
+    Ledger::read(&bench).assert_same(job.mpi());
+}
+
+#[test]
+fn every_call_is_right_with_open_mpi_from_c() {
+    require_root!();
+    from_c("openmpi", "Open MPI");
+}
+
+#[test]
+fn every_call_is_right_with_mpich_from_c() {
+    require_root!();
+    from_c("mpich", "MPICH");
+}
+
+#[test]
+fn every_call_is_right_with_open_mpi_from_fortran() {
+    require_root!();
+    from_fortran("openmpi", "");
+}
+
+#[test]
+fn every_call_is_right_with_mpich_from_fortran() {
+    require_root!();
+    from_fortran("mpich", "");
+}
+
+#[test]
+fn every_call_is_right_with_open_mpi_from_fortran_2008() {
+    require_root!();
+    from_fortran("openmpi", "-DF08");
+}
+
+#[test]
+fn every_call_is_right_with_mpich_from_fortran_2008() {
+    require_root!();
+    from_fortran("mpich", "-DF08");
+}
+
+#[test]
+fn the_trace_has_each_message_in_its_order() {
+    require_root!();
+    for library in super::LIBRARIES {
+        let bench = Bench::with(library, "traffic");
+        let script = format!("./launch {library} shm 4 ./traffic");
+        let job = bench.measure("--mpi-trace -o run.trident", &script);
+        let ledger = Ledger::read(&bench);
+        ledger.assert_same(job.mpi());
+        for (rank, calls) in ledger.0.iter().enumerate() {
+            let rows = bench.query(&format!(
+                "SELECT operation, bytes, peer FROM mpi_calls \
+                 WHERE rank = {rank} AND coalesce(bytes, peer) IS NOT NULL ORDER BY time"
+            ));
+            let messages = calls.iter().flat_map(|call| {
+                call.messages.iter().map(|(bytes, peer)| {
+                    serde_json::json!({"operation": call.name, "bytes": bytes, "peer": peer})
+                })
+            });
+            assert_eq!(rows, messages.collect::<Vec<_>>(), "rank {rank} of {library}");
+        }
+
+        let sends = bench.query(
+            "SELECT rank, peer, sum(messages) AS messages, sum(bytes) AS bytes FROM mpi_peers \
+             WHERE kind = 'send' GROUP BY rank, peer ORDER BY rank, peer",
+        );
+        let pairs = ledger.matrix().into_iter().map(|((rank, peer), (messages, bytes))| {
+            serde_json::json!({"rank": rank, "peer": peer, "messages": messages, "bytes": bytes})
+        });
+        assert_eq!(sends, pairs.collect::<Vec<_>>());
+    }
+}
