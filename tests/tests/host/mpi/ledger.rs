@@ -90,7 +90,7 @@ fn totals(calls: &[Call]) -> BTreeMap<&str, Totals> {
             count(&mut totals.moved, bytes);
             match bytes.map(|bytes| (bytes + 1).next_power_of_two()) {
                 Some(above) => {
-                    count(totals.sizes.entry((above / 2, above - 1)).or_default(), bytes)
+                    count(totals.sizes.entry((above / 2, above - 1)).or_default(), bytes);
                 }
                 None => totals.unknown_sizes += 1,
             }
