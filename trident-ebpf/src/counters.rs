@@ -45,7 +45,7 @@ pub fn read_all(cpu: &mut Cpu, charge: &Charge) {
 /// Tells a sample that interrupts us not to trust the baselines.
 #[inline(always)]
 pub fn mark_unread(cpu: &mut Cpu) {
-    if constant!(SETTINGS.wait_period_ns) != 0 {
+    if constant!(SETTINGS.shares_counters) != 0 {
         cpu.read_at = 0;
         maps::lend(cpu);
     }
@@ -53,7 +53,7 @@ pub fn mark_unread(cpu: &mut Cpu) {
 
 #[inline(always)]
 pub fn mark_read(cpu: &mut Cpu) {
-    if constant!(SETTINGS.wait_period_ns) != 0 {
+    if constant!(SETTINGS.shares_counters) != 0 {
         // SAFETY: the helper has no preconditions.
         cpu.read_at = unsafe { bpf_ktime_get_ns() };
     }

@@ -48,6 +48,30 @@ impl<const TYPED: bool> Pointer<TYPED> {
     }
 }
 
+/// The kernel's `bpf_iter__task`.
+#[repr(C)]
+pub struct Visit {
+    /// Starts with the `seq_file`.
+    meta: *const *mut u8,
+    task: *const u8,
+}
+
+impl Visit {
+    /// `None` after the last.
+    #[inline(always)]
+    pub fn task(&self) -> Option<Task<true>> {
+        // SAFETY: a reference is valid to read.
+        let task = unsafe { core::ptr::read_volatile(&raw const self.task) };
+        (!task.is_null()).then_some(Task::at(task))
+    }
+
+    #[inline(always)]
+    pub fn output(&self) -> *mut u8 {
+        // SAFETY: the verifier checks the access.
+        unsafe { self.meta.read_volatile() }
+    }
+}
+
 /// A `task_struct`.
 #[derive(Clone, Copy)]
 pub struct Task<const TYPED: bool>(pub Pointer<TYPED>);
@@ -106,6 +130,12 @@ impl<const TYPED: bool> Task<TYPED> {
     #[inline(always)]
     pub fn untyped(self) -> Task<false> {
         Task::at(self.0.0)
+    }
+
+    /// For a global function.
+    #[inline(always)]
+    pub fn numbered(self) -> Task<false> {
+        Task::at(self.0.number() as *const u8)
     }
 
     #[inline(always)]

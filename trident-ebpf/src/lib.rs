@@ -6,6 +6,7 @@
 
 #![no_std]
 
+pub mod mpi;
 pub mod stacks;
 
 use bytemuck::{Pod, Zeroable};
@@ -136,6 +137,8 @@ pub struct Settings {
     pub slots_per_bell: u32,
     /// With `--stacks`: one wait is sampled for so much waiting. Otherwise zero.
     pub wait_period_ns: u32,
+    /// Non-zero: another program reads the counters too, and needs [`Cpu::read_at`].
+    pub shares_counters: u32,
 }
 
 /// Where this kernel keeps the fields that the programs read, in bytes, from its BTF. Zero stands
@@ -270,9 +273,9 @@ pub struct Cpu {
     pub random: u64,
     /// The CPU time of the slices that have ended since the last read, plus one for each.
     pub unread_ns: u64,
-    /// Only with `--stacks`: when the baselines were read, and zero while they are.
+    /// Only with `--stacks` or `--mpi`: when the baselines were read, and zero while they are.
     pub read_at: u64,
-    /// Likewise, within one switch: how long the next task was blocked, and how long it queued.
+    /// Only with `--stacks`, within one switch: how long the next task was blocked, and how long it queued.
     pub waited: [u64; 2],
     pub phase: Phase,
     /// Moves whenever a watched task comes or goes here.

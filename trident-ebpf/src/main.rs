@@ -29,6 +29,7 @@ mod kernel;
 mod maps;
 mod owner;
 mod programs;
+mod ranks;
 mod sampler;
 mod slots;
 mod unseen;

@@ -1,12 +1,14 @@
 //! The entry points, one file each.
 
 mod blocked;
+mod census;
 mod cgroups;
 mod flush;
 mod forget;
 mod fork;
 mod hotplug;
 mod moved;
+mod probes;
 mod request;
 mod sample;
 mod stock;

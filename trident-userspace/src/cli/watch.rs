@@ -12,7 +12,7 @@ use crate::{
     jobs::{Cgroups, Discovery, JobPattern, PartPattern, Rules, Target, Tree},
     monitor,
     output::{Format, prometheus::By},
-    plan::{Pace, Request, SamplingRequest},
+    plan::{MpiRequest, Pace, Request, SamplingRequest},
     store::Archive,
 };
 
@@ -30,6 +30,9 @@ pub struct Arguments {
 
     #[command(flatten)]
     stacks: StackArguments,
+
+    #[command(flatten)]
+    mpi: MpiArguments,
 
     /// Take options from this file, whose keys are these flags' names; SIGHUP reads it again
     #[arg(long, value_name = "FILE.toml")]
@@ -206,6 +209,29 @@ impl StackArguments {
     }
 }
 
+#[derive(Args)]
+struct MpiArguments {
+    /// Count each rank's MPI calls, their bytes and peers, and the instructions between them
+    #[arg(long, help_heading = "MPI")]
+    mpi: bool,
+
+    /// The same, and put every call into the recording, for SQL
+    #[arg(long, help_heading = "MPI")]
+    mpi_trace: bool,
+
+    /// The same, and count every poll, however much that slows a loop of MPI_Test
+    #[arg(long, help_heading = "MPI")]
+    #[expect(clippy::doc_markdown, reason = "it is help text")]
+    mpi_exact: bool,
+}
+
+impl MpiArguments {
+    fn request(&self) -> Option<MpiRequest> {
+        let Self { mpi, mpi_trace: trace, mpi_exact: exact } = *self;
+        (mpi || trace || exact).then_some(MpiRequest { trace, exact })
+    }
+}
+
 /// A length of time with its unit. A bare number is refused: perf would take it as milliseconds,
 /// and most other tools as seconds.
 fn length(text: &str) -> Result<Duration> {
@@ -249,7 +275,11 @@ impl Arguments {
         let Self { exact, max_tasks, spare_counters, keep_for, keep_bytes, .. } = *self;
         Ok(monitor::Options {
             catalog: self.metrics.catalog_here(&self.sysfs)?,
-            request: Request { events: self.events.clone(), sampling: self.stacks.request() },
+            request: Request {
+                events: self.events.clone(),
+                sampling: self.stacks.request(),
+                mpi: self.mpi.request(),
+            },
             spare_counters,
             tasks: tasks::Options { exact, max_tasks, max_cgroups: self.discovery.max_cgroups },
             sysfs: self.sysfs.clone(),

@@ -11,6 +11,7 @@ use nix::{
     sys::signal::{self, SigSet, Signal},
     unistd::{self, Pid},
 };
+use rustix::process::{WaitId, WaitIdOptions, waitid};
 
 use crate::{
     host::{caller::Caller, privileges::Limits},
@@ -89,6 +90,12 @@ impl Command {
 
     /// Its exit status as a shell would give it, once it has ended.
     pub fn status(&mut self) -> io::Result<Option<u8>> {
+        // While we hold it still for its probes, any wait reports that stop, whatever it asks for.
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let seen = waitid(WaitId::Pid(rustix::process::Pid::from_child(&self.0)), peek);
+        if seen.is_ok_and(|seen| seen.is_none_or(|seen| seen.trapped())) {
+            return Ok(None);
+        }
         let number = self
             .0
             .try_wait()?

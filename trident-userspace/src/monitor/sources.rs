@@ -48,6 +48,9 @@ impl Sources {
         if options.request.sampling.is_some() {
             privileges::require_tracing().context("--stacks samples in the kernel")?;
         }
+        if options.request.mpi.is_some() {
+            privileges::require_tracing().context("--mpi puts probes into the job's processes")?;
+        }
         let is_privileged =
             !matches!(target, Target::Command(_)) || privileges::require_tracing().is_ok();
         let machine = Machine::detect(&options.sysfs)?;
@@ -148,7 +151,7 @@ impl Sources {
         self.node.uncore.resume()
     }
 
-    /// Ends an interval. Only call paths and the ends of jobs follow its sample.
+    /// Ends an interval. Only MPI's calls, call paths and the ends of jobs follow its sample.
     pub fn read(&mut self, last: bool) -> Result<Vec<Record>> {
         let before = std::mem::replace(&mut self.last_read, Instant::now());
         let mut sample =

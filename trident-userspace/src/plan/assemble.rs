@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Budget, CorePlan, Counter, EventError, Plan, Request, UncorePlan,
+    Budget, CorePlan, Counter, EventError, MpiPlan, Plan, Request, UncorePlan,
     defaults::default_events,
     generic::{self, Generic, HARDWARE_TYPE},
     own::own_events,
@@ -20,6 +20,7 @@ use crate::{
     catalog::Catalog,
     host::{
         Machine,
+        perf::Encoding,
         pmu::{Pmu, PmuKind},
     },
     model::{Group, Host, Note, Place, Series},
@@ -47,6 +48,10 @@ pub fn plan(
     let sampling = request.sampling.as_ref().map(sample).transpose()?;
     let smaller = sampling.as_ref().filter(|own| own.takes_counter).and_then(|_| budget.smaller());
     let budget = smaller.as_ref().unwrap_or(budget);
+    let instructions = || user_instructions(&Resolver::new(machine, catalog, budget));
+    let mpi = request.mpi.map(|request| MpiPlan { request, instructions: instructions() });
+    let smaller = mpi.and_then(|own| own.instructions).and_then(|_| budget.smaller());
+    let budget = smaller.as_ref().unwrap_or(budget);
     let resolver = Resolver::new(machine, catalog, budget);
     let chosen = !request.events.is_empty();
     let host = machine.describe(catalog);
@@ -56,7 +61,7 @@ pub fn plan(
         default_events(&resolver, &host)
     };
     specs.extend(own_events(&resolver, catalog, &host)?);
-    let mut plan = Plan { sampling, notes, ..Plan::default() };
+    let mut plan = Plan { sampling, mpi, notes, ..Plan::default() };
     let mut bundles = sort_out(&resolver, &specs, &mut plan)?;
     for pmu in &machine.pmus {
         let Some(mut bundles) = bundles.remove(pmu.name.as_str()) else { continue };
@@ -74,6 +79,14 @@ pub fn plan(
     check_reads(&plan)?;
     add_notes(&mut plan, machine, budget, chosen);
     Ok(plan)
+}
+
+fn user_instructions(resolver: &Resolver) -> Option<Encoding> {
+    let Resolved::Hardware(members) = resolver.resolve(&Spec::named("instructions")).ok()? else {
+        return None;
+    };
+    let [(_, only)] = &members[..] else { return None };
+    Some(Encoding { exclude_kernel: true, ..only.counter.encoding })
 }
 
 /// Puts the events that take no counter into `plan`, and returns the others.

@@ -32,6 +32,23 @@ pub struct Request {
     /// The arguments of `-e`, as typed. With none, the CPU table's default set is counted.
     pub events: Vec<String>,
     pub sampling: Option<SamplingRequest>,
+    pub mpi: Option<MpiRequest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MpiRequest {
+    /// Each call is recorded.
+    pub trace: bool,
+    /// Polls keep their probes, however fast they come.
+    pub exact: bool,
+}
+
+/// How MPI's ranks are measured.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MpiPlan {
+    pub request: MpiRequest,
+    /// What each of their threads gets a counter of, if the machine has one kind of core that can.
+    pub instructions: Option<Encoding>,
 }
 
 /// The events were asked for wrongly: a matter of usage, not a failure of the machine.
@@ -59,6 +76,7 @@ pub struct Plan {
     pub cores: Vec<CorePlan>,
     pub uncore: Vec<UncorePlan>,
     pub sampling: Option<Sampling>,
+    pub mpi: Option<MpiPlan>,
     /// Events that were wanted and cannot be counted here, with the reason.
     pub absent: BTreeMap<String, String>,
     pub notes: Vec<Note>,

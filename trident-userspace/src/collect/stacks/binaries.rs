@@ -15,13 +15,11 @@ use std::{
 use foldhash::HashMap;
 use rustix::fs::{AtFlags, StatxFlags};
 
-use super::{
-    identity::View,
-    processes::Identity,
-    space::{Content, Region},
-    tally::Origin,
+use super::{processes::Identity, space::Region, tally::Origin};
+use crate::{
+    collect::process::{Content, identity::View},
+    symbols::{self, Binary, Errands, Late, MappedFile, Outcome, Root, Table},
 };
-use crate::symbols::{self, Binary, Errands, Late, MappedFile, Outcome, Root, Table};
 
 /// An open file keeps its file system busy. So one is closed so long after its last sample if no
 /// process that we know has it, and in any case.

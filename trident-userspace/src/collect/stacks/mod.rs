@@ -4,8 +4,6 @@
 //! copy to addresses within binaries, and [`profiles`] has those named.
 
 mod binaries;
-mod changes;
-mod identity;
 mod names;
 mod processes;
 mod profiles;
@@ -28,9 +26,10 @@ use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::Notify;
 use trident_ebpf::{Owner, stacks::Worth};
 
-pub use self::{changes::Watch, sampler::Feed};
+pub use self::sampler::Feed;
 use self::{profiles::Answer, sampler::Order};
 use crate::{
+    collect::process::Watch,
     model::{Job, JobId, Note, Record, Sample},
     sys,
 };
@@ -165,7 +164,7 @@ impl Stacks {
     }
 }
 
-fn whole_job(record: &Record) -> Option<&Job> {
+pub fn whole_job(record: &Record) -> Option<&Job> {
     match record {
         Record::Job(job) if job.part_of.is_none() => Some(job),
         _ => None,

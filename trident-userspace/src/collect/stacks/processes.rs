@@ -9,13 +9,14 @@ use std::{
 use foldhash::HashMap;
 use trident_ebpf::stacks::Trace;
 
-use super::{
-    changes::{Change, Changes},
-    identity::{self, View},
-    space::{Mapping, Space},
-    tally::Origin,
+use super::{space::Space, tally::Origin};
+use crate::{
+    collect::process::{
+        Change, Changes, Mapping,
+        identity::{self, View},
+    },
+    symbols::{Errands, Root},
 };
-use crate::symbols::{Errands, Root};
 
 /// A process is kept so long after its exit, after its last change, and after its last sample.
 const KEPT_EXITED: Duration = Duration::from_secs(1);
@@ -99,6 +100,7 @@ impl Processes {
                     (process.has_exited, process.expires) = (true, now + KEPT_EXITED);
                 }
             }
+            Change::Threaded { .. } => {}
             Change::Lost => self.all.clear(),
         }
         if self.bytes > MOST_BYTES / 4 {

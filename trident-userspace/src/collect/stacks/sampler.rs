@@ -17,13 +17,13 @@ use trident_ebpf::{
 
 use super::{
     JOB_PATIENCE, Seating,
-    changes::{Watch, now_ns},
     profiles::Parcel,
     tally::{LOST, Runner, Site, Tally},
     walk::Walker,
     wanted::Wishes,
 };
 use crate::{
+    collect::process::{Watch, now_ns},
     model::{JobId, Reading, profile::Weight},
     sys::{self, Plain},
 };

@@ -7,12 +7,12 @@ use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, kind};
 
 use super::{
     binaries::{Binaries, Visit},
-    changes::{Change, Changes, Watch},
     processes::{Process, Processes},
     tally::{KERNEL, Origin, Runner, SCHEDULER, Site, TRUNCATED, UNMAPPED},
     wanted::Wishes,
 };
 use crate::{
+    collect::process::{Change, Changes, Watch},
     symbols::{Code, End, Errands, Registers, Sampled, Unwinder},
     sys,
 };

@@ -11,6 +11,7 @@ mod memory;
 mod offsets;
 mod owners;
 mod pool;
+mod probing;
 mod programs;
 mod sampled;
 mod sampling;
@@ -27,7 +28,7 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub use counters::NeverRuns;
-use trident_ebpf::{Bell, ROTATING, STEADY, bell};
+use trident_ebpf::{Bell, OTHER, ROTATING, STEADY, bell};
 
 use self::{
     books::Books,
@@ -41,7 +42,10 @@ use self::{
     slots::{Role, Slots},
 };
 use crate::{
-    collect::stacks::Stacks,
+    collect::{
+        mpi::{Mpi, Room},
+        stacks::Stacks,
+    },
     host::{privileges, topology},
     jobs::{Rules, Target},
     model::{Group, Note, Record, Sample},
@@ -93,6 +97,7 @@ pub struct Tasks {
     /// Dropped first, so that the programs are gone before their counters.
     _programs: Programs,
     sampler: Option<Sampler>,
+    mpi: Option<Mpi>,
     counters: Counters,
     books: Books,
     bells: RingBuf<MapData>,
@@ -122,7 +127,6 @@ impl Tasks {
             if discovers { options.max_cgroups.into() } else { target.jobs().len().try_into()? };
         let capacity = Capacity { owners, threads };
         let timed_reads = !plan.cores.is_empty() && programs::reads_are_timed();
-        let pace = plan.sampling.as_ref().map(|sampling| sampling.pace);
         let settings = programs::settings(
             target,
             &layout,
@@ -130,15 +134,18 @@ impl Tasks {
             options.exact,
             timed_reads,
             &kernel,
-            pace,
+            plan,
         )?;
+        let room = plan.mpi.map_or(Room::NONE, |own| Room::new(online.len(), own.request));
         let mut programs = Programs::create(
             &settings,
             &kernel.offsets,
             capacity,
             possible.last().map_or(0, |last| last + 1),
+            room,
         )?;
         let flush = programs.load(target, capacity, &kernel.types)?;
+        let probes = plan.mpi.map(|own| (own, probing::load(&mut programs, &kernel.types)));
         sys::trim_heap();
 
         let owners = discovers.then(|| Owners::new(&mut programs, target.hierarchies(), owners));
@@ -152,6 +159,11 @@ impl Tasks {
         let start = |sampling| Events::start(&mut programs, sampling, &online, &mut plan.notes);
         let events = plan.sampling.as_ref().map(start).transpose()?;
         counters.revive(&layout, &online)?;
+        let mpi = probes.map(|(own, probes)| {
+            let feed =
+                probes.and_then(|probes| probing::feed(&mut programs, probes, &layout, room));
+            Mpi::start(feed, own, &online, &mut plan.notes)
+        });
         // The CPUs started one by one; the run starts here.
         counters.flush()?;
         books.discard()?;
@@ -159,6 +171,7 @@ impl Tasks {
             .map(|events| Sampler::start(&mut programs, events, &layout, capacity, &kernel.types));
         Ok(Self {
             sampler: sampler.transpose()?,
+            mpi,
             bells: programs.take("BELLS")?,
             logger: EbpfLogger::init(&mut programs.ebpf)?,
             _programs: programs,
@@ -261,11 +274,13 @@ impl Tasks {
 
     pub fn pause(&mut self) -> Result<()> {
         self.sampler.iter_mut().for_each(Sampler::pause);
+        self.mpi.iter().for_each(|mpi| mpi.set_paused(true));
         self.counters.pause(&self.layout)
     }
 
     pub fn resume(&mut self) -> Result<()> {
         self.counters.paused = false;
+        self.mpi.iter().for_each(|mpi| mpi.set_paused(false));
         self.open_counters()
     }
 
@@ -313,11 +328,17 @@ impl Tasks {
             self.counters.running_shares(&self.layout, &busy)?
         };
 
-        let seating = self.sampler.is_some().then(|| self.books.seating(&changes));
+        let seating =
+            (self.sampler.is_some() || self.mpi.is_some()).then(|| self.books.seating(&changes));
         let overflowed = changes.iter().any(|change| change.role == Role::Overflow);
-        let (before, after, all) =
+        let (before, mut after, all) =
             self.books.enter(changes, (&self.layout, &running), flushed, sample);
         let notes = self.notes(overflowed, &all, &running).into_iter().map(Record::Note);
+        if let Some((mpi, seating)) = self.mpi.as_mut().zip(seating.as_ref()) {
+            let other = self.books.owners.as_ref().and_then(|_| *seating.owners.get(&OTHER)?);
+            let calls = mpi.cut(seating, other, sample, &after, last)?;
+            after.splice(..0, calls);
+        }
         if let Some((sampler, mut seating)) = self.sampler.as_mut().zip(seating) {
             if last {
                 sampler.finish()?;

@@ -3,7 +3,6 @@
 //! Nothing is pinned: programs, links, maps and counters all go with our descriptors.
 
 use std::{
-    fs::File,
     io,
     os::{
         fd::{AsFd, OwnedFd},
@@ -27,18 +26,19 @@ use trident_ebpf::{
 
 use super::{calls, layout::Layout, memory::Capacity, offsets::Kernel};
 use crate::{
+    collect::mpi::Room,
     host::btf::Ids,
     jobs::Target,
-    plan::Pace,
+    plan::Plan,
     sys::{self, Shared},
 };
 
 pub const TOO_OLD: &str = "trident-bpf needs Linux 5.10 or later, or Enterprise Linux 8.5";
 
 #[cfg(target_arch = "x86_64")]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
 #[cfg(target_arch = "aarch64")]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
 
 /// The kernel's `PID_MAX_LIMIT`; `pid_max` can be raised to it at any time.
 const MOST_PIDS: u32 = 1 << 22;
@@ -66,7 +66,7 @@ pub fn settings(
     exact: bool,
     timed_reads: bool,
     kernel: &Kernel,
-    pace: Option<Pace>,
+    plan: &Plan,
 ) -> Result<Settings> {
     let scope = match target {
         Target::Cgroups(cgroups) => {
@@ -105,7 +105,8 @@ pub fn settings(
         regs_helper: kernel.regs_helper.into(),
         bio_second: kernel.bio_second.into(),
         slots_per_bell: (capacity.threads / 8).max(1),
-        wait_period_ns: pace.map_or(0, Pace::wait_period_ns),
+        wait_period_ns: plan.sampling.as_ref().map_or(0, |own| own.pace.wait_period_ns()),
+        shares_counters: (plan.sampling.is_some() || plan.mpi.is_some()).into(),
     })
 }
 
@@ -142,6 +143,7 @@ impl Programs {
         offsets: &Offsets,
         capacity: Capacity,
         cpus: u32,
+        mpi: Room,
     ) -> Result<Self> {
         let slots = capacity.slots();
         let tallies = slots.checked_mul(settings.tallies_per_slot.max(settings.rows_per_slot));
@@ -170,17 +172,20 @@ impl Programs {
             .map_max_entries("TRACES", sized(cpus.next_power_of_two().clamp(16, 256) << 20))
             .map_max_entries("WANTED", sized(WANTING_THREADS))
             .map_max_entries("LOST", sized(capacity.owners + 1))
+            .map_max_entries("MPI_RANKS", mpi.ranks)
+            .map_max_entries("MPI_ENLISTED", mpi.threads)
+            .map_max_entries("MPI_THREADS", mpi.threads)
+            .map_max_entries("MPI_HANDLES", mpi.entries)
+            .map_max_entries("MPI_TOTALS", mpi.entries)
+            .map_max_entries("MPI_TRACE", mpi.trace_bytes)
             .load(OBJECT)
             .map_err(explain)?;
-        let Some(Map::PerfEventArray(counters)) = ebpf.map("COUNTERS") else {
-            return Err(missing("COUNTERS"));
-        };
-        sys::resize_perf_array(
-            counters.fd().as_fd(),
-            "COUNTERS",
-            (cpus * settings.counters_per_cpu).max(1),
-        )
-        .map_err(explain)?;
+        for (name, entries) in
+            [("COUNTERS", cpus * settings.counters_per_cpu), ("MPI_COUNTERS", mpi.threads)]
+        {
+            let Some(Map::PerfEventArray(map)) = ebpf.map(name) else { return Err(missing(name)) };
+            sys::resize_perf_array(map.fd().as_fd(), name, entries.max(1)).map_err(explain)?;
+        }
         Ok(Self { ebpf })
     }
 
@@ -237,9 +242,9 @@ impl Programs {
         Ok(())
     }
 
-    /// Loads the program for the events that take samples.
-    pub fn sampler(&mut self) -> Result<OwnedFd> {
-        let program = program::<PerfEvent>(&mut self.ebpf, "trident_sample")?;
+    /// Loads a program for events that take samples.
+    pub fn sampler(&mut self, name: &str) -> Result<OwnedFd> {
+        let program = program::<PerfEvent>(&mut self.ebpf, name)?;
         program.load().map_err(explain)?;
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
@@ -252,15 +257,14 @@ impl Programs {
         Ok(program.attach(tracepoint).map(drop)?)
     }
 
-    /// A file whose reading samples every blocked thread, once.
-    pub fn blocked(&mut self, types: &Ids) -> Result<File> {
+    /// Loads a program that visits tasks.
+    pub fn visitor(&mut self, name: &str, types: &Ids) -> Result<OwnedFd> {
         let function = types.function("bpf_iter_task").context(TOO_OLD)?;
-        let program = program::<Iter>(&mut self.ebpf, "trident_blocked")?;
+        let program = program::<Iter>(&mut self.ebpf, name)?;
         program
             .load("task", &aya::Btf::parse(&function, Endianness::default())?)
             .map_err(explain)?;
-        let link = program.attach().map_err(explain)?;
-        Ok(program.take_link(link)?.into_file()?)
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     /// Takes a map as one of aya's types. Call only once the programs are loaded.
@@ -322,7 +326,7 @@ where
     Ok(ebpf.program_mut(name).ok_or_else(|| missing(name))?.try_into()?)
 }
 
-fn missing(name: &str) -> anyhow::Error {
+pub fn missing(name: &str) -> anyhow::Error {
     anyhow!("the BPF object has no {name}; rebuild it with `cargo xtask build-ebpf`")
 }
 

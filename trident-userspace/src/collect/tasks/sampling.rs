@@ -15,7 +15,10 @@ use trident_ebpf::{Owner, stacks::Worth};
 
 use super::{layout::Layout, memory::Capacity, programs::Programs, sampled::Meaning};
 use crate::{
-    collect::stacks::{Feed, Stacks, Watch},
+    collect::{
+        process::Watch,
+        stacks::{Feed, Stacks},
+    },
     host::btf::Ids,
     model::Note,
     plan::{Pace, Sampling},
@@ -49,7 +52,7 @@ impl Events {
         cpus: &[u32],
         notes: &mut Vec<Note>,
     ) -> Result<Self> {
-        let program = programs.sampler()?;
+        let program = programs.sampler("trident_sample")?;
         if let Err(error) = programs.attach_woken() {
             log::info!("{error:#}");
             let text = "This kernel cannot show where threads wait: that time counts as [lost].";
@@ -135,7 +138,7 @@ impl Sampler {
         capacity: Capacity,
         types: &Ids,
     ) -> Result<Self> {
-        let blocked = programs.blocked(types)?;
+        let blocked = sys::visit_tasks(programs.visitor("trident_blocked", types)?.as_fd(), 0)?;
         let words = (capacity.owners as usize + 1) * WORTH_WORDS;
         let lost = Shared::<AtomicU64>::map(programs.take_data("LOST")?.fd().as_fd(), words)?;
         lost.iter().for_each(|word| word.store(0, Ordering::Relaxed));

@@ -69,7 +69,7 @@ impl Fixture {
 
     fn try_plan(&self, events: &str, budget: &Budget) -> anyhow::Result<Plan> {
         let events = events.split_whitespace().map(str::to_owned).collect();
-        plan(&Request { events, sampling: None }, &self.machine, &self.catalog, budget)
+        plan(&Request { events, ..Request::default() }, &self.machine, &self.catalog, budget)
     }
 
     /// Each word is the argument of one `-e`.

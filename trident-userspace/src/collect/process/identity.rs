@@ -1,4 +1,4 @@
-//! What `/proc` says of a sampled process. Every call here can block.
+//! What `/proc` says of a process. Every call here can block.
 
 use std::{
     fs::{self, File},
@@ -13,6 +13,7 @@ use crate::symbols::Root;
 const LONGEST_ENVIRONMENT: u64 = 1 << 20;
 /// In the order of trust: a launcher within a step of Slurm's leaves Slurm's in place.
 const RANKS: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
+const WORLD_SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 /// Processes with the same view find the same files. It is a hash, with a secret key, of the mount
 /// namespace, the root, the user and the groups.
@@ -22,6 +23,8 @@ pub struct Found {
     pub view: View,
     pub root: Root,
     pub rank: Option<u32>,
+    /// How many ranks its launcher started.
+    pub world: Option<u32>,
     pub inner_pid: u32,
     /// It is the process's own, and that had an environment.
     pub is_sure: bool,
@@ -51,6 +54,7 @@ pub fn find([pid, tid, parent]: [u32; 3], user: [u32; 2]) -> Option<Found> {
             view,
             root,
             rank: rank(&environment),
+            world: WORLD_SIZES.into_iter().find_map(|name| number(&environment, name)),
             inner_pid,
             is_sure: is_own && !environment.is_empty(),
         })
@@ -65,13 +69,14 @@ fn environment(pid: u32) -> Vec<u8> {
     text
 }
 
+fn number(environment: &[u8], name: &str) -> Option<u32> {
+    let mut entries = environment.split(|byte| *byte == 0);
+    let value = entries.find_map(|own| own.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    str::from_utf8(value).ok()?.parse().ok()
+}
+
 fn rank(environment: &[u8]) -> Option<u32> {
-    let number = |name: &str| {
-        let mut entries = environment.split(|byte| *byte == 0);
-        let value =
-            entries.find_map(|own| own.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-        str::from_utf8(value).ok()?.parse().ok()
-    };
+    let number = |name| number(environment, name);
     // A batch script has a `SLURM_PROCID` too, but no step.
     RANKS
         .into_iter()

@@ -10,7 +10,7 @@ use std::{
 
 use perf_event::{Builder, Clock, SampleFlag, data::Record, events::Software};
 
-use super::space::Mapping;
+use super::Mapping;
 use crate::sys;
 
 const RING_BYTES: usize = 256 << 10;
@@ -26,11 +26,24 @@ pub struct Watch {
 
 impl Watch {
     pub fn open(cpu: u32) -> io::Result<Self> {
+        Self::open_with(cpu, RING_BYTES, |builder| builder.wakeup_events(1))
+    }
+
+    /// One that becomes readable at each change, and so needs less room.
+    pub fn open_waking(cpu: u32) -> io::Result<Self> {
+        Self::open_with(cpu, RING_BYTES / 4, |builder| builder.wakeup_watermark(1))
+    }
+
+    fn open_with(
+        cpu: u32,
+        bytes: usize,
+        wake: impl for<'a> FnOnce(&'a mut Builder<'static>) -> &'a mut Builder<'static>,
+    ) -> io::Result<Self> {
         let mut builder = Builder::new(Software::BPF_OUTPUT);
         builder.any_pid().one_cpu(cpu as usize).clockid(Clock::MONOTONIC).enabled(true);
         builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
-        builder.sample_id_all(true).sample(SampleFlag::TIME).sample_period(1).wakeup_events(1);
-        Ok(Self { cpu, ring: builder.build()?.sampled(RING_BYTES)? })
+        builder.sample_id_all(true).sample(SampleFlag::TIME).sample_period(1);
+        Ok(Self { cpu, ring: wake(&mut builder).build()?.sampled(bytes)? })
     }
 }
 
@@ -48,6 +61,13 @@ pub enum Change {
     Forked {
         pid: u32,
         parent: u32,
+    },
+    /// Thread `creator` started thread `tid`.
+    Threaded {
+        pid: u32,
+        tid: u32,
+        creator: u32,
+        time_ns: u64,
     },
     Executed {
         pid: u32,
@@ -104,6 +124,12 @@ impl Changes {
         Some(self.pending.first_entry().filter(|first| first.key().0 <= time)?.remove())
     }
 
+    /// All that have come.
+    pub fn take(&mut self) -> impl Iterator<Item = Change> + use<> {
+        self.read();
+        std::mem::take(&mut self.pending).into_values()
+    }
+
     /// Whether process `pid` has since become another program.
     pub fn has_executed(&mut self, pid: u32) -> bool {
         self.read();
@@ -123,6 +149,9 @@ fn change(record: Record, flags: u16) -> Option<Change> {
         }
         Record::Fork(own) if own.pid != own.ppid => {
             Change::Forked { pid: own.pid, parent: own.ppid }
+        }
+        Record::Fork(own) => {
+            Change::Threaded { pid: own.pid, tid: own.tid, creator: own.ptid, time_ns: own.time }
         }
         Record::Comm(own) if flags & BY_EXEC != 0 => Change::Executed { pid: own.pid },
         Record::Exit(own) => Change::Exited { pid: own.pid, tid: own.tid },

@@ -2,10 +2,11 @@
 
 #![expect(unsafe_code, reason = "raw system calls and memory shared with the kernel")]
 
+mod bpf;
+
 use std::{
-    arch::asm,
+    arch::{asm, naked_asm},
     io,
-    mem::ManuallyDrop,
     ops::Deref,
     os::{
         fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
@@ -17,90 +18,14 @@ use std::{
     time::Duration,
 };
 
-use aya_obj::generated::{BPF_F_TEST_RUN_ON_CPU, bpf_attr, bpf_cmd, bpf_map_type};
 use nix::sys::signal;
 use rustix::{
-    io::DupFlags,
     mm,
     time::{ClockId, clock_gettime},
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
-/// Calls `bpf` with an attribute that `fill` has completed. Its pointers must outlive the call.
-fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<RawFd> {
-    // SAFETY: the union is plain integers, and the kernel wants the unused ones zero.
-    let mut attr: bpf_attr = unsafe { std::mem::zeroed() };
-    fill(&mut attr);
-    // SAFETY: the attribute has the size given, and the callers below keep its pointers valid.
-    let result = unsafe {
-        libc::syscall(libc::SYS_bpf, command as libc::c_int, &raw mut attr, size_of::<bpf_attr>())
-    };
-    RawFd::try_from(result).ok().filter(|result| *result >= 0).ok_or_else(io::Error::last_os_error)
-}
-
-/// Puts a perf event array of any size in the place of `map`, before the programs that name it are
-/// loaded. aya would clamp it to one entry a CPU, which takes a map for each counter, an unrolled
-/// loop over them, and map updates at each rotation.
-pub fn resize_perf_array(map: BorrowedFd<'_>, name: &str, entries: u32) -> io::Result<()> {
-    let created = bpf(bpf_cmd::BPF_MAP_CREATE, |attr| {
-        // SAFETY: every member of the union is plain integers.
-        let create = unsafe { &mut attr.__bindgen_anon_1 };
-        create.map_type = bpf_map_type::BPF_MAP_TYPE_PERF_EVENT_ARRAY as u32;
-        (create.key_size, create.value_size, create.max_entries) = (4, 4, entries);
-        create.map_name[..name.len()].copy_from_slice(bytemuck::cast_slice(name.as_bytes()));
-    })?;
-    // SAFETY: the first is new and ours. The second stays open, and its owner closes it.
-    let (created, mut place) = unsafe {
-        (OwnedFd::from_raw_fd(created), ManuallyDrop::new(OwnedFd::from_raw_fd(map.as_raw_fd())))
-    };
-    Ok(rustix::io::dup3(created, &mut place, DupFlags::CLOEXEC)?)
-}
-
-/// Stores a counter in a perf event array.
-pub fn store_counter(map: BorrowedFd<'_>, index: u32, counter: RawFd) -> io::Result<()> {
-    bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |attr| {
-        // SAFETY: every member of the union is plain integers.
-        let update = unsafe { &mut attr.__bindgen_anon_2 };
-        update.map_fd = map.as_raw_fd().cast_unsigned();
-        update.key = (&raw const index) as u64;
-        update.__bindgen_anon_1.value = (&raw const counter) as u64;
-    })
-    .map(drop)
-}
-
-/// Takes a counter out of a perf event array, which would keep it alive.
-pub fn remove_counter(map: BorrowedFd<'_>, index: u32) -> io::Result<()> {
-    let removed = bpf(bpf_cmd::BPF_MAP_DELETE_ELEM, |attr| {
-        // SAFETY: every member of the union is plain integers.
-        let delete = unsafe { &mut attr.__bindgen_anon_2 };
-        delete.map_fd = map.as_raw_fd().cast_unsigned();
-        delete.key = (&raw const index) as u64;
-    });
-    match removed {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        _ => Ok(()),
-    }
-}
-
-/// Runs a `raw_tp` program once: on `cpu` by an interrupt, or else in this thread. Unlike aya's
-/// call it needs only a descriptor, and may be used between fork and exec.
-pub fn run_program(
-    program: BorrowedFd<'_>,
-    cpu: Option<u32>,
-    arguments: [u64; 3],
-) -> io::Result<()> {
-    bpf(bpf_cmd::BPF_PROG_TEST_RUN, |attr| {
-        // SAFETY: every member of the union is plain integers.
-        let test = unsafe { &mut attr.test };
-        test.prog_fd = program.as_raw_fd().cast_unsigned();
-        test.ctx_in = arguments.as_ptr() as u64;
-        test.ctx_size_in = 3 * u64::BITS / 8;
-        if let Some(cpu) = cpu {
-            (test.flags, test.cpu) = (BPF_F_TEST_RUN_ON_CPU, cpu);
-        }
-    })
-    .map(drop)
-}
+pub use self::bpf::*;
 
 /// Has the child call `prepare` between fork and exec. It may only make system calls: another
 /// thread could have held the allocator's lock at the fork.
@@ -146,6 +71,12 @@ pub fn awaitable(descriptor: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
     }?)
 }
 
+/// For a crate's type that gives only the number.
+pub fn descriptor(open: &impl AsRawFd) -> BorrowedFd<'_> {
+    // SAFETY: it stays open as long as its owner is borrowed.
+    unsafe { BorrowedFd::borrow_raw(open.as_raw_fd()) }
+}
+
 /// The time that the kernel programs stamp their news with.
 pub fn monotonic() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
@@ -187,6 +118,33 @@ pub fn count_down(turns: u64) {
     }
 }
 
+/// A function to put a probe on. It starts as a compiled one does.
+#[unsafe(naked)]
+pub extern "C" fn do_nothing() {
+    #[cfg(target_arch = "aarch64")]
+    naked_asm!("stp x29, x30, [sp, #-16]!", "ldp x29, x30, [sp], #16", "ret");
+    #[cfg(target_arch = "x86_64")]
+    naked_asm!("push rbp", "pop rbp", "ret");
+}
+
+/// Calls [`do_nothing`] `turns` times, and at least once, with three instructions for each.
+pub fn call_nothing(turns: u64) {
+    let turns = turns.max(1);
+    // SAFETY: the function changes nothing, and the count is in a register that calls keep.
+    unsafe {
+        #[cfg(target_arch = "aarch64")]
+        asm!(
+            "2: bl {}", "subs x20, x20, #1", "b.ne 2b",
+            sym do_nothing, inout("x20") turns => _, clobber_abi("C"),
+        );
+        #[cfg(target_arch = "x86_64")]
+        asm!(
+            "2: call {}", "dec r12", "jnz 2b",
+            sym do_nothing, inout("r12") turns => _, clobber_abi("C"),
+        );
+    }
+}
+
 /// Branches `turns` times, and at least once, on a bit of a xorshift generator, whose new state it
 /// returns. A compiler would replace the branch by a conditional move.
 pub fn branch_at_random(mut state: u64, turns: u64) -> u64 {
@@ -216,7 +174,7 @@ pub fn branch_at_random(mut state: u64, turns: u64) -> u64 {
 }
 
 /// A cell that the kernel may change at any time, to any value.
-pub trait Cell {}
+pub trait Cell: Sync {}
 impl Cell for AtomicU8 {}
 impl Cell for AtomicU64 {}
 
@@ -242,6 +200,11 @@ impl<T: Cell> Shared<T> {
         Ok(Self(NonNull::slice_from_raw_parts(start, cells)))
     }
 }
+
+// SAFETY: it is a slice of atomics.
+unsafe impl<T: Cell> Send for Shared<T> {}
+// SAFETY: as above.
+unsafe impl<T: Cell> Sync for Shared<T> {}
 
 impl<T: Cell> Deref for Shared<T> {
     type Target = [T];

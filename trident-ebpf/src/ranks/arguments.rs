@@ -1,0 +1,153 @@
+//! Reads a call's arguments, by the calling convention and the library's binary interface.
+#![expect(unexpected_cfgs, reason = "the build names the architecture")]
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use trident_ebpf::mpi::{Probe, Role, family};
+
+use super::Caller;
+
+/// Places in `pt_regs`, in words.
+#[cfg(bpf_target_arch = "x86_64")]
+mod place {
+    pub const ARGUMENTS: [usize; 6] = [14, 13, 12, 11, 9, 8];
+    pub const RESULT: usize = 10;
+    pub const ADDRESS: usize = 16;
+    pub const STACK: usize = 19;
+    /// What a call pushes.
+    pub const PUSHED: u64 = 8;
+}
+#[cfg(not(bpf_target_arch = "x86_64"))]
+mod place {
+    pub const ARGUMENTS: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
+    pub const RESULT: usize = 0;
+    pub const ADDRESS: usize = 32;
+    pub const STACK: usize = 31;
+    pub const PUSHED: u64 = 0;
+}
+
+/// No role is further back than this.
+const LAST_PLACE: usize = 13;
+
+/// A program's context, which starts with the registers of user mode.
+#[derive(Clone, Copy)]
+pub struct Registers(pub *mut core::ffi::c_void);
+
+impl Registers {
+    #[inline(always)]
+    fn word(self, place: usize) -> u64 {
+        // SAFETY: the verifier checks the access.
+        unsafe { self.0.cast::<u64>().add(place).read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.word(place::ADDRESS)
+    }
+
+    #[inline(always)]
+    pub fn stack(self) -> u64 {
+        self.word(place::STACK)
+    }
+
+    /// At a return.
+    #[inline(always)]
+    pub fn stack_at_entry(self) -> u64 {
+        self.stack().wrapping_sub(place::PUSHED)
+    }
+
+    /// At a return.
+    #[inline(always)]
+    pub fn has_succeeded(self) -> bool {
+        self.word(place::RESULT) as u32 == 0
+    }
+
+    /// At an entry.
+    #[inline(always)]
+    pub fn save(self, arguments: &mut [u64; 16]) {
+        for (argument, place) in arguments[1..].iter_mut().zip(place::ARGUMENTS) {
+            *argument = self.word(place);
+        }
+        let rest = &mut arguments[place::ARGUMENTS.len() + 1..=LAST_PLACE];
+        let (size, first) = (size_of_val(rest) as u32, self.stack() + place::PUSHED);
+        // SAFETY: the buffer has the size given, and any address will do.
+        unsafe { bpf_probe_read_user(rest.as_mut_ptr().cast(), size, first as _) };
+    }
+}
+
+#[inline(always)]
+pub fn read<T: Default>(address: u64) -> Option<T> {
+    let mut value = T::default();
+    // SAFETY: the buffer has the size given, and any address will do.
+    let status = unsafe {
+        bpf_probe_read_user((&raw mut value).cast(), size_of::<T>() as u32, address as _)
+    };
+    (status == 0).then_some(value)
+}
+
+/// An `int` that must not be negative.
+#[inline(always)]
+pub fn natural(word: u64) -> Option<u64> {
+    (word & 1 << 31 == 0).then_some(word & 0x7fff_ffff)
+}
+
+#[inline(always)]
+pub fn read_natural(address: u64) -> Option<u64> {
+    natural(read::<u32>(address)?.into())
+}
+
+impl Caller {
+    #[inline(always)]
+    pub fn is_open_mpi(&self) -> bool {
+        self.rank.family == family::OPEN_MPI
+    }
+
+    #[inline(always)]
+    pub fn has(&self, role: Role) -> bool {
+        self.thread.probe.place(role) != 0
+    }
+
+    /// Zero if it has none.
+    #[inline(always)]
+    pub fn argument(&self, role: Role) -> u64 {
+        self.thread.arguments[self.thread.probe.place(role)]
+    }
+
+    /// One if it has none.
+    #[inline(always)]
+    pub fn count(&self, role: Role) -> Option<u64> {
+        match self.argument(role) {
+            _ if !self.has(role) => Some(1),
+            count if self.thread.probe.has(Probe::LARGE) => Some(count),
+            count => natural(count),
+        }
+    }
+
+    #[inline(always)]
+    pub fn count_in(&self, list: u64, index: u64) -> Option<u64> {
+        if self.thread.probe.has(Probe::LARGE) {
+            read(list + index * 8)
+        } else {
+            read_natural(list + index * 4)
+        }
+    }
+
+    /// Open MPI's handles are pointers, and MPICH's are `int`s.
+    #[inline(always)]
+    pub fn handle_argument(&self, role: Role) -> u64 {
+        self.argument(role) & if self.is_open_mpi() { u64::MAX } else { u32::MAX.into() }
+    }
+
+    #[inline(always)]
+    pub fn handle_in(&self, list: u64, index: u64) -> Option<u64> {
+        if self.is_open_mpi() {
+            read(list + index * 8)
+        } else {
+            read::<u32>(list + index * 4).map(u64::from)
+        }
+    }
+
+    #[inline(always)]
+    pub fn handle_out(&self) -> Option<u64> {
+        self.handle_in(self.argument(Role::Out), 0)
+    }
+}

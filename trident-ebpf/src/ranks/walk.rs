@@ -1,0 +1,84 @@
+//! Passes over a call's lists, which are as long as a communicator is large.
+
+use aya_ebpf::helpers::generated::bpf_loop;
+use trident_ebpf::mpi::{Rank, Thread, UNKNOWN};
+
+use super::{Caller, arguments::read_natural, checked_once, known, mpich::mix};
+
+/// What is made of the entries.
+pub mod pass {
+    pub const SUM: u64 = 0;
+    pub const PRODUCT: u64 = 1;
+    /// Counts times the sizes of the second list's types.
+    pub const BYTES: u64 = 2;
+    /// Each is a request, and is started.
+    pub const START: u64 = 3;
+    /// A hash, and where [`Walk::sought`](trident_ebpf::mpi::Walk::sought) stands.
+    pub const RANKS: u64 = 4;
+}
+
+/// Of a longer list the result is unknown.
+const LONGEST: u64 = 1 << 20;
+
+struct Pass {
+    rank: *mut Rank,
+    thread: *mut Thread,
+    what: u64,
+}
+
+impl Caller {
+    #[inline(always)]
+    pub fn walk(&mut self, what: u64, length: u64, lists: [u64; 2]) -> Option<u64> {
+        self.thread.walk.lists = lists;
+        known(self.walk_lists(what, length))
+    }
+}
+
+checked_once! {
+    mpi_walk fn walk_lists(caller, what, length) {
+        if length > LONGEST {
+            return None;
+        }
+        caller.thread.walk.result = (what == pass::PRODUCT).into();
+        let mut pass = Pass { rank: caller.rank, thread: caller.thread, what };
+        // SAFETY: the function takes that context.
+        unsafe { bpf_loop(length as u32, each as _, (&raw mut pass).cast(), 0) };
+        // SAFETY: a reference is valid to read.
+        Some(unsafe { core::ptr::read_volatile(&raw const caller.thread.walk.result) })
+    }
+}
+
+/// Returns whether to stop.
+extern "C" fn each(index: u64, pass: &Pass) -> u64 {
+    let Some(mut caller) = Caller::at(pass.rank, pass.thread) else { return 1 };
+    caller.thread.walk.result = caller.step(pass.what, index);
+    (caller.thread.walk.result == UNKNOWN).into()
+}
+
+checked_once! {
+    mpi_step fn step(caller, what, index) {
+        let ([list, types], so_far) = (caller.thread.walk.lists, caller.thread.walk.result);
+        match what {
+            pass::SUM => Some(so_far + caller.count_in(list, index)?),
+            pass::PRODUCT => Some(so_far * caller.count_in(list, index)?),
+            pass::BYTES => {
+                let (count, datatype) = (caller.count_in(list, index)?, caller.handle_in(types, index)?);
+                Some(so_far + known(caller.bytes(count, datatype))?)
+            }
+            pass::START => {
+                if caller.start(caller.handle_in(list, index)?) == 1 {
+                    caller.trace(0, 0);
+                }
+                Some(0)
+            }
+            _ => {
+                let (rank, walk) = (read_natural(list + index * 4)?, &mut caller.thread.walk);
+                walk.lower += u64::from(rank < walk.sought);
+                if rank == walk.sought {
+                    walk.found = index;
+                }
+                Some(mix(so_far, rank))
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Looks at what one process has mapped, and puts probes on its MPI. All of it can block.
+
+use std::{
+    fs::{self, File},
+    io,
+    sync::mpsc,
+    thread,
+    time::Duration,
+};
+
+use nix::{errno::Errno, sys::ptrace, unistd::Pid};
+use rustix::process::{PidfdFlags, pidfd_open};
+use trident_ebpf::mpi::{Handle, Rank, UNKNOWN, Watched, among, family};
+
+use super::{
+    Common,
+    functions::Set,
+    library::{Finding, Library},
+    links::Links,
+    polls,
+};
+use crate::{
+    collect::process::{
+        Content, Mapping,
+        identity::{self, Found},
+    },
+    model::Note,
+    symbols::MappedFile,
+};
+
+/// The longest that a process is kept waiting for its probes.
+const LONGEST_HOLD: Duration = Duration::from_secs(20);
+
+pub enum Errand {
+    /// It has just started this program, or loaded this library.
+    Program(Mapping),
+    Library(Mapping),
+    /// It was found running.
+    Whole,
+    SamplePolls,
+}
+
+/// Only a library of such a name is opened.
+pub fn may_be_mpi(file: &MappedFile) -> bool {
+    file.name().contains("mpi")
+}
+
+/// Keeps a process from running while it lives, if that is allowed.
+///
+/// A thread of its own is the tracer. When that ends the kernel lets go, with any signal that came
+/// meanwhile; so it does when we are killed. Neither the process nor its parent sees a signal.
+pub struct Hold {
+    _release: mpsc::Sender<()>,
+}
+
+impl Hold {
+    pub fn new(pid: u32) -> io::Result<Self> {
+        let (release, released) = mpsc::channel();
+        let pid = Pid::from_raw(pid.cast_signed());
+        thread::Builder::new().name("hold".to_owned()).stack_size(64 << 10).spawn(move || {
+            // Our last hold of it may be just ending.
+            for _ in 0..5 {
+                match ptrace::seize(pid, ptrace::Options::empty()) {
+                    Ok(()) => drop((ptrace::interrupt(pid), released.recv_timeout(LONGEST_HOLD))),
+                    Err(Errno::EPERM) => {
+                        thread::sleep(Duration::from_micros(100));
+                        continue;
+                    }
+                    Err(_) => {}
+                }
+                break;
+            }
+        })?;
+        Ok(Self { _release: release })
+    }
+}
+
+/// Returns whether it found any MPI.
+pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
+    let (program, libraries) = match errand {
+        Errand::Program(mapping) => (Some(mapping), Vec::new()),
+        Errand::Library(mapping) => (None, vec![mapping]),
+        Errand::Whole => {
+            let mut all = Mapping::all_of(who.pid).into_iter();
+            let is_candidate =
+                |own: &Mapping| matches!(&own.content, Content::File(file) if may_be_mpi(file));
+            (all.next(), all.filter(is_candidate).collect())
+        }
+        Errand::SamplePolls => {
+            let code = polls::code(&Mapping::all_of(who.pid));
+            common.ranks().sample_polls(who.pid, &code);
+            return true;
+        }
+    };
+    let Some(found) = identity::find([who.pid; 3], who.user) else { return false };
+    let mut has_mpi = false;
+    let program = program.iter().map(|own| (own, true));
+    for (mapping, is_program) in program.chain(libraries.iter().map(|own| (own, false))) {
+        let Content::File(mapped) = &mapping.content else { continue };
+        let opened = mapped.open(&found.root, [who.pid; 2], mapping.addresses.start);
+        let examined = opened.and_then(|file| Ok((common.findings.of(&file)?, file)));
+        let name = mapped.name();
+        let obstacle = match examined.as_ref().map(|(finding, file)| (&**finding, file)) {
+            Ok((Finding::Nothing, _)) => continue,
+            Err(_) if is_program || !name.starts_with("libmpi") => continue,
+            Err(error) => Some(unavailable(&name, error)),
+            Ok(_) if is_program => {
+                let text = format!(
+                    "{name} has its MPI linked in statically, so its calls are not measured. Link it to a shared Open MPI or MPICH."
+                );
+                Some(Note::new("mpi_static", text))
+            }
+            Ok((Finding::Unknown, _)) => {
+                let text = format!(
+                    "{name} is neither Open MPI nor of MPICH's family, so its calls are not measured."
+                );
+                Some(Note::new("mpi_unknown", text))
+            }
+            Ok((Finding::Known(library), file)) => {
+                let first = first_state(common, library, mapping, &found);
+                let failure = attach(common, who, (library, file), &first).err();
+                let is_gone = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
+                failure.filter(|error| !is_gone(error)).map(|error| unavailable(&name, &error))
+            }
+        };
+        common.ranks().obstacles.extend(obstacle.map(|note| (who, note)));
+        has_mpi = true;
+    }
+    has_mpi
+}
+
+fn unavailable(name: &str, error: &io::Error) -> Note {
+    let text =
+        format!("Probes could not be put on {name} ({error}), so some ranks are not measured.");
+    Note::new("mpi_unavailable", text)
+}
+
+fn first_state(common: &Common, library: &Library, mapping: &Mapping, found: &Found) -> Rank {
+    // A process that no launcher has started is a world of its own.
+    let size = found.world.or(found.rank.is_none().then_some(1)).map_or(UNKNOWN, u64::from);
+    let rank = found.rank.unwrap_or(0).into();
+    Rank {
+        family: library.family,
+        world_slot: library.world_slot(mapping.addresses.start, mapping.offset),
+        // So two worlds of one job differ in the names of their communicators, if in their size.
+        world: Handle { among: among::WORLD, rank, size, name: size << 32, children: 0, grid: 0 },
+        ..common.template
+    }
+}
+
+fn attach(
+    common: &Common,
+    who: Watched,
+    (library, file): (&Library, &File),
+    first: &Rank,
+) -> io::Result<()> {
+    let pid =
+        rustix::process::Pid::from_raw(who.pid.cast_signed()).ok_or(io::ErrorKind::NotFound)?;
+    let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
+    let number = match common.ranks() {
+        ranks if ranks.has(who.pid) => return Ok(()),
+        mut ranks => ranks.admit(who, pidfd, library.name(), first),
+    };
+    let number = number.ok_or_else(|| io::Error::other("there are too many ranks at once"))?;
+    for thread in fs::read_dir(format!("/proc/{}/task", who.pid)).into_iter().flatten().flatten() {
+        if let Some(tid) = thread.file_name().to_str().and_then(|name| name.parse().ok()) {
+            common.ranks().enlist(who.pid, tid);
+        }
+    }
+    for set in Set::ALL {
+        if set == Set::Questions && library.family != family::MPICH {
+            continue;
+        }
+        let probes = library.probes.iter().copied().filter(|(_, probe)| Set::of(*probe) == set);
+        let links = Links::attach(&common.probes, (file, who.pid), number, probes)?;
+        let unwanted = common.ranks().keep(who.pid, set, links);
+        drop(unwanted);
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! What a file's symbols say of the MPI in it.
+//!
+//! The file is a job's, and may hold anything. Only its tables are read, and none past a limit.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io,
+    os::unix::fs::{FileExt, MetadataExt},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+};
+
+use anyhow::{Context, Result, ensure};
+use object::{
+    LittleEndian as Le, Pod,
+    elf::{self, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64},
+    read::{
+        StringTable,
+        elf::{FileHeader, ProgramHeader, SectionHeader, Sym},
+    },
+};
+use trident_ebpf::mpi::{Probe, family};
+
+use super::functions::FUNCTIONS;
+
+/// Of one table, in bytes: ten times those of the largest MPI library.
+const LARGEST_TABLE: u64 = 16 << 20;
+const MOST_REMEMBERED: usize = 1024;
+const MACHINE: u16 = if cfg!(target_arch = "x86_64") { elf::EM_X86_64 } else { elf::EM_AARCH64 };
+const WORLD: &[u8] = b"ompi_mpi_comm_world";
+/// MPICH's binary interface promises this one.
+const OF_MPICH: &[u8] = b"MPIR_Dup_fn";
+
+pub enum Finding {
+    Nothing,
+    /// It has an `MPI_Init` of its own.
+    Unknown,
+    Known(Library),
+}
+
+pub struct Library {
+    pub family: u64,
+    /// By offset in the file.
+    pub probes: Vec<(u64, Probe)>,
+    /// Open MPI: the address of the word that points to its world. The symbol's own will not do,
+    /// as the linker may have moved the object into the program.
+    world_slot: Option<u64>,
+    /// From an offset in its code to that code's address.
+    shift: u64,
+}
+
+impl Library {
+    pub fn name(&self) -> &'static str {
+        if self.family == family::OPEN_MPI { "Open MPI" } else { "MPICH" }
+    }
+
+    /// In a process that has the code from `offset` at `start`.
+    pub fn world_slot(&self, start: u64, offset: u64) -> u64 {
+        let bias = start.wrapping_sub(offset.wrapping_add(self.shift));
+        self.world_slot.map_or(0, |slot| slot.wrapping_add(bias))
+    }
+}
+
+/// Each file is read once, however many ranks start together.
+#[derive(Default)]
+pub struct Findings(Mutex<HashMap<Version, Arc<OnceLock<Arc<Finding>>>>>);
+
+/// A file's device, inode, size and last change. A stale offset would put a probe within an instruction.
+type Version = (u64, u64, u64, i64, i64);
+
+impl Findings {
+    pub fn of(&self, file: &File) -> io::Result<Arc<Finding>> {
+        let status = file.metadata()?;
+        let version =
+            (status.dev(), status.ino(), status.len(), status.ctime(), status.ctime_nsec());
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if all.len() >= MOST_REMEMBERED {
+            all.clear();
+        }
+        let own = all.entry(version).or_default().clone();
+        drop(all);
+        Ok(own.get_or_init(|| inspect(file).unwrap_or(Finding::Nothing).into()).clone())
+    }
+}
+
+fn bytes(file: &File, (offset, size): (u64, u64)) -> Result<Vec<u8>> {
+    ensure!(size <= LARGEST_TABLE, "a table is too large");
+    let mut bytes = vec![0; size.try_into()?];
+    file.read_exact_at(&mut bytes, offset)?;
+    Ok(bytes)
+}
+
+fn table<T: Pod>(file: &File, range: (u64, u64)) -> Result<Vec<T>> {
+    let bytes = bytes(file, range)?;
+    Ok(object::slice_from_all_bytes(&bytes).ok().context("a table is cut short")?.to_vec())
+}
+
+fn counted<T: Pod>(file: &File, offset: u64, count: u16) -> Result<Vec<T>> {
+    table(file, (offset, u64::from(count) * size_of::<T>() as u64))
+}
+
+/// Of the symbols that tell of MPI: each one's index, and its address if it is defined.
+fn symbols(file: &File, sections: &[SectionHeader64<Le>], kind: u32) -> Result<Symbols> {
+    let Some(section) = sections.iter().find(|own| own.sh_type(Le) == kind) else {
+        return Ok(Symbols::new());
+    };
+    let names = sections.get(section.sh_link(Le) as usize).context("it has no names")?;
+    let names = bytes(file, names.file_range(Le).unwrap_or_default())?;
+    let all = table::<Sym64<Le>>(file, section.file_range(Le).unwrap_or_default())?;
+    let telling = (0..).zip(all).filter_map(|(index, symbol)| {
+        // A name that never ends must not be searched to the table's end for each symbol.
+        let start = u64::from(symbol.st_name(Le));
+        let end = (start + 64).min(names.len() as u64);
+        let name = StringTable::new(&names[..], start, end).get(0).ok()?;
+        let is_telling =
+            name.starts_with(b"PMPI_") || [b"MPI_Init", WORLD, OF_MPICH].contains(&name);
+        let address = (!symbol.is_undefined(Le)).then(|| symbol.st_value(Le));
+        is_telling.then(|| (name.to_vec(), (index, address)))
+    });
+    Ok(telling.collect())
+}
+
+type Symbols = HashMap<Vec<u8>, (u32, Option<u64>)>;
+
+fn inspect(file: &File) -> Result<Finding> {
+    let header = bytes(file, (0, size_of::<FileHeader64<Le>>() as u64))?;
+    let header = FileHeader64::<Le>::parse(&header[..])?;
+    ensure!(header.e_machine(Le) == MACHINE, "it is for another machine");
+    let sections: Vec<SectionHeader64<Le>> = counted(file, header.e_shoff(Le), header.e_shnum(Le))?;
+    let exported = symbols(file, &sections, elf::SHT_DYNSYM)?;
+    let address = |name: &[u8]| exported.get(name)?.1;
+    let family = match (address(b"PMPI_Init"), address(WORLD), address(OF_MPICH)) {
+        (Some(_), Some(_), _) => family::OPEN_MPI,
+        (Some(_), _, Some(_)) => family::MPICH,
+        // It calls MPI, or wraps it.
+        (None, ..) if exported.contains_key(&b"PMPI_Init"[..]) => return Ok(Finding::Nothing),
+        _ => {
+            let own = symbols(file, &sections, elf::SHT_SYMTAB).unwrap_or_default();
+            let is_init = |name: &[u8]| name == b"MPI_Init" || name == b"PMPI_Init";
+            let mut all = exported.iter().chain(&own);
+            let has_init = all.any(|(name, (_, address))| is_init(name) && address.is_some());
+            return Ok(if has_init { Finding::Unknown } else { Finding::Nothing });
+        }
+    };
+
+    let segments: Vec<ProgramHeader64<Le>> = counted(file, header.e_phoff(Le), header.e_phnum(Le))?;
+    let is_code = |own: &&ProgramHeader64<Le>| {
+        own.p_type(Le) == elf::PT_LOAD && own.p_flags(Le) & elf::PF_X != 0
+    };
+    let code = segments.iter().find(is_code).context("it has no code")?;
+    let shift = code.p_vaddr(Le).wrapping_sub(code.p_offset(Le));
+    let mut probes = Vec::new();
+    for function in &FUNCTIONS[1..] {
+        for (suffix, flag) in [("", 0), ("_c", Probe::LARGE)] {
+            let found = address(format!("P{}{suffix}", function.name).as_bytes());
+            let found = found.filter(|at| at.wrapping_sub(code.p_vaddr(Le)) < code.p_filesz(Le));
+            probes.extend(found.map(|at| (at.wrapping_sub(shift), Probe(function.probe.0 | flag))));
+        }
+    }
+    // Two names may be one function.
+    probes.sort_by_key(|(offset, _)| *offset);
+    probes.dedup_by_key(|(offset, _)| *offset);
+
+    let world = exported.get(WORLD).map(|(index, _)| *index);
+    let relocations = sections.iter().find(|own| own.sh_type(Le) == elf::SHT_RELA);
+    let relocations: Vec<Rela64<Le>> =
+        table(file, relocations.and_then(|own| own.file_range(Le)).unwrap_or_default())?;
+    let is_world =
+        |own: &&Rela64<Le>| Some(own.r_sym(Le, false)) == world && own.r_addend.get(Le) == 0;
+    let world_slot = relocations.iter().find(is_world).map(|own| own.r_offset.get(Le));
+    Ok(Finding::Known(Library { family, probes, world_slot, shift }))
+}

@@ -1,0 +1,236 @@
+//! The commands of `bpf` that aya lacks, or offers in a form that does not serve.
+
+use std::{
+    ffi::{CStr, CString},
+    fs::File,
+    io,
+    mem::ManuallyDrop,
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    ptr,
+};
+
+use aya_obj::{
+    Function,
+    generated::{
+        BPF_F_TEST_RUN_ON_CPU, BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type, bpf_attr, bpf_cmd,
+        bpf_map_type, bpf_prog_type,
+    },
+};
+use bytemuck::Pod;
+use rustix::io::DupFlags;
+
+/// Entries of a map that one call reads.
+const BATCH: u32 = 1024;
+
+/// Calls `bpf` with an attribute that `fill` has completed. Its pointers must outlive the call.
+fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<RawFd> {
+    // SAFETY: the union is plain integers, and the kernel wants the unused ones zero.
+    let mut attr: bpf_attr = unsafe { std::mem::zeroed() };
+    fill(&mut attr);
+    call(command, &mut attr)
+}
+
+fn call(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<RawFd> {
+    // SAFETY: the attribute has the size given, and the callers below keep its pointers valid.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            command as libc::c_int,
+            ptr::from_mut(attr),
+            size_of::<bpf_attr>(),
+        )
+    };
+    RawFd::try_from(result).ok().filter(|result| *result >= 0).ok_or_else(io::Error::last_os_error)
+}
+
+/// For the commands that give a descriptor.
+fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
+    // SAFETY: it is new, and ours.
+    bpf(command, fill).map(|made| unsafe { OwnedFd::from_raw_fd(made) })
+}
+
+/// Puts a perf event array of any size in the place of `map`, before the programs that name it are
+/// loaded. aya would clamp it to one entry a CPU, which takes a map for each counter, an unrolled
+/// loop over them, and map updates at each rotation.
+pub fn resize_perf_array(map: BorrowedFd<'_>, name: &str, entries: u32) -> io::Result<()> {
+    let created = create(bpf_cmd::BPF_MAP_CREATE, |attr| {
+        // SAFETY: every member of the union is plain integers.
+        let create = unsafe { &mut attr.__bindgen_anon_1 };
+        create.map_type = bpf_map_type::BPF_MAP_TYPE_PERF_EVENT_ARRAY as u32;
+        (create.key_size, create.value_size, create.max_entries) = (4, 4, entries);
+        create.map_name[..name.len()].copy_from_slice(bytemuck::cast_slice(name.as_bytes()));
+    })?;
+    // SAFETY: it stays open, and its owner closes it.
+    let mut place = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(map.as_raw_fd()) });
+    Ok(rustix::io::dup3(created, &mut place, DupFlags::CLOEXEC)?)
+}
+
+/// Stores a counter in a perf event array.
+pub fn store_counter(map: BorrowedFd<'_>, index: u32, counter: RawFd) -> io::Result<()> {
+    bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |attr| {
+        // SAFETY: every member of the union is plain integers.
+        let update = unsafe { &mut attr.__bindgen_anon_2 };
+        update.map_fd = map.as_raw_fd().cast_unsigned();
+        update.key = (&raw const index) as u64;
+        update.__bindgen_anon_1.value = (&raw const counter) as u64;
+    })
+    .map(drop)
+}
+
+/// Takes a counter out of a perf event array, which would keep it alive.
+pub fn remove_counter(map: BorrowedFd<'_>, index: u32) -> io::Result<()> {
+    let removed = bpf(bpf_cmd::BPF_MAP_DELETE_ELEM, |attr| {
+        // SAFETY: every member of the union is plain integers.
+        let delete = unsafe { &mut attr.__bindgen_anon_2 };
+        delete.map_fd = map.as_raw_fd().cast_unsigned();
+        delete.key = (&raw const index) as u64;
+    });
+    match removed {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Runs a `raw_tp` program once: on `cpu` by an interrupt, or else in this thread. Unlike aya's
+/// call it needs only a descriptor, and may be used between fork and exec.
+pub fn run_program(
+    program: BorrowedFd<'_>,
+    cpu: Option<u32>,
+    arguments: [u64; 3],
+) -> io::Result<()> {
+    bpf(bpf_cmd::BPF_PROG_TEST_RUN, |attr| {
+        // SAFETY: every member of the union is plain integers.
+        let test = unsafe { &mut attr.test };
+        test.prog_fd = program.as_raw_fd().cast_unsigned();
+        test.ctx_in = arguments.as_ptr() as u64;
+        test.ctx_size_in = 3 * u64::BITS / 8;
+        if let Some(cpu) = cpu {
+            (test.flags, test.cpu) = (BPF_F_TEST_RUN_ON_CPU, cpu);
+        }
+    })
+    .map(drop)
+}
+
+fn length<T>(items: &[T]) -> io::Result<u32> {
+    items.len().try_into().map_err(io::Error::other)
+}
+
+pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
+    let size = length(btf)?;
+    create(bpf_cmd::BPF_BTF_LOAD, |attr| {
+        // SAFETY: every member of the union is plain integers.
+        let load = unsafe { &mut attr.__bindgen_anon_7 };
+        (load.btf, load.btf_size) = (btf.as_ptr() as u64, size);
+    })
+}
+
+/// Loads a relocated function for [`attach_probes`]. The end of the verifier's words goes to `log`,
+/// if that has room.
+pub fn load_probe(
+    function: &Function,
+    license: &CStr,
+    btf: BorrowedFd<'_>,
+    log: &mut [u8],
+) -> io::Result<OwnedFd> {
+    let (functions, lines) =
+        (function.func_info.func_info_bytes(), function.line_info.line_info_bytes());
+    let number = |count: usize| u32::try_from(count).map_err(io::Error::other);
+    let function_sizes = (number(function.func_info.len())?, number(function.func_info_rec_size)?);
+    let line_sizes = (number(function.line_info.len())?, number(function.line_info_rec_size)?);
+    let (instructions, log_size) = (length(&function.instructions)?, length(log)?);
+    create(bpf_cmd::BPF_PROG_LOAD, |attr| {
+        // SAFETY: every member of the union is plain integers.
+        let load = unsafe { &mut attr.__bindgen_anon_3 };
+        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+        load.expected_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+        let name = &function.name.as_bytes()[..function.name.len().min(load.prog_name.len() - 1)];
+        load.prog_name[..name.len()].copy_from_slice(bytemuck::cast_slice(name));
+        (load.insns, load.insn_cnt) = (function.instructions.as_ptr() as u64, instructions);
+        (load.license, load.prog_btf_fd) =
+            (license.as_ptr() as u64, btf.as_raw_fd().cast_unsigned());
+        (load.func_info, load.line_info) = (functions.as_ptr() as u64, lines.as_ptr() as u64);
+        (load.func_info_cnt, load.func_info_rec_size) = function_sizes;
+        (load.line_info_cnt, load.line_info_rec_size) = line_sizes;
+        if log_size != 0 {
+            (load.log_buf, load.log_size, load.log_level) = (log.as_mut_ptr() as u64, log_size, 1);
+        }
+    })
+}
+
+/// Has process `pid` alone run `program` at these offsets of `file`, or where the functions there
+/// return, until the link is closed. Each offset comes with its cookie.
+pub fn attach_probes(
+    program: BorrowedFd<'_>,
+    (file, pid): (&File, u32),
+    probes: &[(u64, u64)],
+    at_return: bool,
+) -> io::Result<OwnedFd> {
+    let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    let (offsets, cookies): (Vec<u64>, Vec<u64>) = probes.iter().copied().unzip();
+    let count = length(probes)?;
+    // Zero would be every process.
+    if pid == 0 {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    create(bpf_cmd::BPF_LINK_CREATE, |attr| {
+        // SAFETY: every member of the unions is plain integers.
+        let link = unsafe { &mut attr.link_create };
+        link.__bindgen_anon_1.prog_fd = program.as_raw_fd().cast_unsigned();
+        link.attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+        // SAFETY: as above.
+        let all = unsafe { &mut link.__bindgen_anon_3.uprobe_multi };
+        (all.offsets, all.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
+        (all.path, all.cnt, all.pid) = (path.as_ptr() as u64, count, pid);
+        all.flags = if at_return { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
+    })
+}
+
+/// A file whose reading runs `program` on thread `tid`, or if that is zero on every thread.
+pub fn visit_tasks(program: BorrowedFd<'_>, tid: u32) -> io::Result<File> {
+    let which = [tid, 0, 0];
+    let link = create(bpf_cmd::BPF_LINK_CREATE, |attr| {
+        // SAFETY: every member of the unions is plain integers.
+        let link = unsafe { &mut attr.link_create };
+        link.__bindgen_anon_1.prog_fd = program.as_raw_fd().cast_unsigned();
+        link.attach_type = bpf_attach_type::BPF_TRACE_ITER as u32;
+        // SAFETY: as above.
+        let only = unsafe { &mut link.__bindgen_anon_3.__bindgen_anon_1 };
+        if tid != 0 {
+            (only.iter_info, only.iter_info_len) = (which.as_ptr() as u64, 3 * u32::BITS / 8);
+        }
+    })?;
+    let visit = |attr: &mut bpf_attr| attr.iter_create.link_fd = link.as_raw_fd().cast_unsigned();
+    create(bpf_cmd::BPF_ITER_CREATE, visit).map(File::from)
+}
+
+/// All entries of a hash map, with one call for many where aya makes two for each.
+pub fn entries<K: Pod, V: Pod>(map: &aya::maps::MapData) -> io::Result<Vec<(K, V)>> {
+    let info = map.info().map_err(io::Error::other)?;
+    assert_eq!(
+        [info.key_size(), info.value_size()].map(|size| size as usize),
+        [size_of::<K>(), size_of::<V>()]
+    );
+    let (mut keys, mut values) =
+        (vec![K::zeroed(); BATCH as usize], vec![V::zeroed(); BATCH as usize]);
+    let (mut all, mut bucket) = (Vec::new(), 0_u64);
+    // SAFETY: the union is plain integers, and the kernel wants the unused ones zero.
+    let mut attr: bpf_attr = unsafe { std::mem::zeroed() };
+    attr.batch.map_fd = std::os::fd::AsFd::as_fd(map.fd()).as_raw_fd().cast_unsigned();
+    (attr.batch.in_batch, attr.batch.out_batch) =
+        ((&raw mut bucket) as u64, (&raw mut bucket) as u64);
+    loop {
+        (attr.batch.keys, attr.batch.values) =
+            (keys.as_mut_ptr() as u64, values.as_mut_ptr() as u64);
+        attr.batch.count = BATCH;
+        let is_last = match call(bpf_cmd::BPF_MAP_LOOKUP_BATCH, &mut attr) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => true,
+            other => other.map(|_| false)?,
+        };
+        // SAFETY: every member of the union is plain integers.
+        let count = unsafe { attr.batch.count } as usize;
+        all.extend(keys.iter().copied().zip(values.iter().copied()).take(count));
+        if is_last {
+            return Ok(all);
+        }
+    }
+}
