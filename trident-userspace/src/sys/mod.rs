@@ -63,6 +63,15 @@ pub fn hurry() {
         .and_then(|()| Ok(rustix::process::setpriority_process(None, -20)?));
 }
 
+/// Has this thread, and those that it starts, take a CPU from a job the moment that they wake, if
+/// we may. Niceness alone lets the job finish its slice, and counts only within a cgroup.
+pub fn preempt_jobs() {
+    let _ = rustix::process::setpriority_process(None, -20);
+    let lowest: libc::c_int = 1;
+    // SAFETY: the kernel's `sched_param` is one integer, which outlives the call.
+    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const lowest) };
+}
+
 /// Lets the runtime wait until there is something to read from `descriptor`.
 pub fn awaitable(descriptor: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: it gets a descriptor of its own, which stays open as long as it does.

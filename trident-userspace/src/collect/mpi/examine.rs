@@ -2,13 +2,10 @@
 
 use std::{
     fs::{self, File},
-    io,
-    sync::mpsc,
-    thread,
+    io, thread,
     time::Duration,
 };
 
-use nix::{errno::Errno, sys::ptrace, unistd::Pid};
 use rustix::process::{PidfdFlags, pidfd_open};
 use trident_ebpf::mpi::{Handle, Rank, UNKNOWN, Watched, among, family};
 
@@ -28,9 +25,6 @@ use crate::{
     symbols::MappedFile,
 };
 
-/// The longest that a process is kept waiting for its probes.
-const LONGEST_HOLD: Duration = Duration::from_secs(20);
-
 pub enum Errand {
     /// It has just started this program, or loaded this library.
     Program(Mapping),
@@ -43,36 +37,6 @@ pub enum Errand {
 /// Only a library of such a name is opened.
 pub fn may_be_mpi(file: &MappedFile) -> bool {
     file.name().contains("mpi")
-}
-
-/// Keeps a process from running while it lives, if that is allowed.
-///
-/// A thread of its own is the tracer. When that ends the kernel lets go, with any signal that came
-/// meanwhile; so it does when we are killed. Neither the process nor its parent sees a signal.
-pub struct Hold {
-    _release: mpsc::Sender<()>,
-}
-
-impl Hold {
-    pub fn new(pid: u32) -> io::Result<Self> {
-        let (release, released) = mpsc::channel();
-        let pid = Pid::from_raw(pid.cast_signed());
-        thread::Builder::new().name("hold".to_owned()).stack_size(64 << 10).spawn(move || {
-            // Our last hold of it may be just ending.
-            for _ in 0..5 {
-                match ptrace::seize(pid, ptrace::Options::empty()) {
-                    Ok(()) => drop((ptrace::interrupt(pid), released.recv_timeout(LONGEST_HOLD))),
-                    Err(Errno::EPERM) => {
-                        thread::sleep(Duration::from_micros(100));
-                        continue;
-                    }
-                    Err(_) => {}
-                }
-                break;
-            }
-        })?;
-        Ok(Self { _release: release })
-    }
 }
 
 /// Returns whether it found any MPI.
@@ -157,11 +121,29 @@ fn attach(
     let pid =
         rustix::process::Pid::from_raw(who.pid.cast_signed()).ok_or(io::ErrorKind::NotFound)?;
     let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
-    let number = match common.ranks() {
-        ranks if ranks.has(who.pid) => return Ok(()),
-        mut ranks => ranks.admit(who, pidfd, library.name(), first),
-    };
+    let mut ranks = common.ranks();
+    if ranks.has(who.pid) {
+        drop(ranks);
+        // Another errand is at it, and ours may be the one that holds the process.
+        while matches!(common.ranks(), ranks if ranks.has(who.pid) && !ranks.is_ready(who.pid)) {
+            thread::sleep(Duration::from_millis(5));
+        }
+        return Ok(());
+    }
+    let number = ranks.admit(who, pidfd, library.name(), first);
+    drop(ranks);
     let number = number.ok_or_else(|| io::Error::other("there are too many ranks at once"))?;
+    let outcome = probe(common, (who, number), library, file);
+    common.ranks().set_ready(who.pid);
+    outcome
+}
+
+fn probe(
+    common: &Common,
+    (who, number): (Watched, u16),
+    library: &Library,
+    file: &File,
+) -> io::Result<()> {
     for thread in fs::read_dir(format!("/proc/{}/task", who.pid)).into_iter().flatten().flatten() {
         if let Some(tid) = thread.file_name().to_str().and_then(|name| name.parse().ok()) {
             common.ranks().enlist(who.pid, tid);

@@ -1,40 +1,37 @@
-//! The thread that notices a job's processes load MPI, and looks after those that have.
+//! The thread that decides which of a job's processes to examine, and looks after the ranks.
 //!
-//! It must be quicker than a process is from mapping a library to calling it, so it never touches
-//! a job's files: each errand has a thread of its own.
+//! It never touches a job's files: each errand has a thread of its own.
 
 use std::{
     collections::{HashMap, HashSet},
-    io::{self, Read},
-    os::fd::{AsFd, OwnedFd},
-    sync::{Arc, Weak, mpsc},
+    io,
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
     time::{Duration, Instant},
 };
 
-use rustix::{buffer::spare_capacity, event::epoll};
 use trident_ebpf::mpi::Watched;
 
 use super::{
     Common,
-    examine::{self, Errand, Hold},
+    examine::{self, Errand},
+    sentry::{Hold, News, census},
 };
-use crate::{
-    collect::process::{Change, Changes, Content, Mapping, Watch},
-    sys,
-};
+use crate::collect::process::{Change, Content, Mapping};
 
 /// How often ranks are looked after…
 const LOOK: Duration = Duration::from_millis(50);
 /// …and processes looked for that were missed, or moved into a job.
 const SCAN: Duration = Duration::from_secs(2);
-/// Woken more often than this between two looks, it lets news gather for a moment.
-const MOST_WAKINGS: u32 = 100;
-const GATHERING: Duration = Duration::from_millis(1);
 /// Errands under way for one user: in all, and before those that can wait do.
 const MOST_ERRANDS: usize = 1024;
 const MOST_LEISURELY: usize = 16;
 const MOST_PLAIN: usize = 4096;
+/// The changes that are attended to before anything else is.
+const MOST_AT_ONCE: usize = 1024;
 
 /// A file's device and inode.
 type Inode = ([u32; 2], u64);
@@ -44,68 +41,36 @@ type Done = (u32, Option<Inode>);
 
 pub struct Finder {
     common: Arc<Common>,
-    changes: Changes,
-    epoll: OwnedFd,
     /// The processes whose next mapping is their program.
     fresh: HashSet<u32>,
     /// Programs that are not looked at again until the next scan.
     plain: HashSet<Inode>,
     scanned: HashSet<u32>,
     waiting: Vec<Watched>,
-    holds: HashMap<u32, Weak<Hold>>,
     errands: HashMap<u32, usize>,
     done: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
     sheds_polls: bool,
 }
 
 impl Finder {
-    /// It runs until `stop` can be read.
+    /// It runs until the `news` ends.
     pub fn start(
         common: Arc<Common>,
-        cpus: &[u32],
-        stop: &OwnedFd,
+        news: mpsc::Receiver<News>,
         sheds_polls: bool,
     ) -> io::Result<thread::JoinHandle<()>> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let watches = cpus.iter().map(|cpu| Watch::open_waking(*cpu));
-        let watches = watches.collect::<io::Result<Vec<_>>>()?;
-        for watch in &watches {
-            epoll::add(
-                &epoll,
-                sys::descriptor(watch),
-                epoll::EventData::new_u64(0),
-                epoll::EventFlags::IN,
-            )?;
-        }
-        epoll::add(&epoll, stop, epoll::EventData::new_u64(1), epoll::EventFlags::IN)?;
         thread::Builder::new().name("mpi".to_owned()).spawn(move || {
             // The errands too: a process waits for each.
             let _ = rustix::process::setpriority_process(None, -20);
-            let (mut changes, done) = (Changes::default(), mpsc::channel());
-            changes.add(watches);
-            let (fresh, plain, scanned, waiting, holds, errands) = Default::default();
-            Self {
-                common,
-                changes,
-                epoll,
-                fresh,
-                plain,
-                scanned,
-                waiting,
-                holds,
-                errands,
-                done,
-                sheds_polls,
-            }
-            .run();
+            let (fresh, plain, scanned, waiting, errands) = Default::default();
+            let done = mpsc::channel();
+            Self { common, fresh, plain, scanned, waiting, errands, done, sheds_polls }.run(&news);
         })
     }
 
-    fn run(mut self) {
-        let (mut looked, mut scan_at, mut wakings) = (Instant::now(), Instant::now(), 0);
-        let mut events = Vec::with_capacity(64);
+    fn run(mut self, news: &mpsc::Receiver<News>) {
+        let (mut looked, mut scan_at) = (Instant::now(), Instant::now());
         loop {
-            self.changes.take().for_each(|change| self.attend(change));
             let now = Instant::now();
             if now >= scan_at {
                 self.scan();
@@ -114,36 +79,24 @@ impl Finder {
             self.go_on();
             if now - looked >= LOOK {
                 self.look(now - looked);
-                (looked, wakings) = (now, 0);
-            }
-            wakings += 1;
-            if wakings > MOST_WAKINGS {
-                thread::sleep(GATHERING);
+                looked = now;
             }
             let is_busy = !self.errands.is_empty() || !self.common.ranks().all.is_empty();
             let next = if is_busy { looked + LOOK } else { scan_at };
-            let timeout = next.saturating_duration_since(Instant::now()).try_into().ok();
-            events.clear();
-            let _ = epoll::wait(&self.epoll, spare_capacity(&mut events), timeout.as_ref());
-            if events.iter().any(|event| event.data.u64() == 1) {
-                return;
+            match news.recv_timeout(next.saturating_duration_since(Instant::now())) {
+                Ok(first) => self.attend(first),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
             }
+            news.try_iter().take(MOST_AT_ONCE).for_each(|news| self.attend(news));
         }
     }
 
-    /// The watched processes: all, or only `pid` unless that is zero.
-    fn census(&self, pid: u32) -> Vec<Watched> {
-        let mut bytes = Vec::new();
-        let _ = sys::visit_tasks(self.common.probes.census.as_fd(), pid)
-            .and_then(|mut file| file.read_to_end(&mut bytes));
-        bytes.chunks_exact(size_of::<Watched>()).map(bytemuck::pod_read_unaligned).collect()
-    }
-
-    fn attend(&mut self, change: Change) {
+    fn attend(&mut self, (change, hold): News) {
         match change {
             // Zero is a process that our namespace does not show.
             Change::Mapped { pid: 0, .. } | Change::Forked { .. } => {}
-            Change::Mapped { pid, mapping } => self.mapped(pid, mapping),
+            Change::Mapped { pid, mapping } => self.mapped(pid, mapping, hold),
             Change::Executed { pid } => {
                 self.fresh.insert(pid);
                 self.common.ranks().end(pid);
@@ -162,24 +115,21 @@ impl Finder {
         }
     }
 
-    fn mapped(&mut self, pid: u32, mapping: Mapping) {
+    fn mapped(&mut self, pid: u32, mapping: Mapping, hold: Option<Arc<Hold>>) {
         let Content::File(file) = &mapping.content else { return };
         let is_program = self.fresh.remove(&pid);
         let is_wanted = if is_program {
             !self.plain.contains(&(file.device, file.inode))
         } else {
-            examine::may_be_mpi(file) && !self.common.ranks().has(pid)
+            examine::may_be_mpi(file) && !self.common.ranks().is_ready(pid)
         };
-        let Some(who) = is_wanted.then(|| self.census(pid).pop()).flatten() else { return };
+        let who = is_wanted.then(|| census(&self.common.probes, pid).pop());
+        let Some(who) = who.flatten() else { return };
         if self.errands.get(&who.user[0]) >= Some(&MOST_ERRANDS) {
             self.scanned.remove(&pid);
         } else if is_program {
             self.send(who, Errand::Program(mapping), None);
         } else {
-            let hold = self.holds.get(&pid).and_then(Weak::upgrade).or_else(|| {
-                file.name().starts_with("libmpi").then(|| Hold::new(pid).ok().map(Arc::new))?
-            });
-            self.holds.extend(hold.as_ref().map(|hold| (pid, Arc::downgrade(hold))));
             self.send(who, Errand::Library(mapping), hold);
         }
     }
@@ -209,11 +159,8 @@ impl Finder {
             self.plain.extend(program.filter(|_| self.plain.len() < MOST_PLAIN));
         }
         self.errands.retain(|_, count| *count != 0);
-        self.holds.retain(|_, hold| hold.strong_count() != 0);
         for who in std::mem::take(&mut self.waiting) {
-            if self.errands.get(&who.user[0]) >= Some(&MOST_LEISURELY)
-                || self.holds.contains_key(&who.pid)
-            {
+            if self.errands.get(&who.user[0]) >= Some(&MOST_LEISURELY) {
                 self.waiting.push(who);
             } else if !self.common.ranks().has(who.pid) {
                 self.send(who, Errand::Whole, None);
@@ -222,7 +169,7 @@ impl Finder {
     }
 
     fn scan(&mut self) {
-        let all = self.census(0);
+        let all = census(&self.common.probes, 0);
         let live: HashSet<_> = all.iter().map(|who| who.pid).collect();
         self.waiting.retain(|who| live.contains(&who.pid) && self.scanned.contains(&who.pid));
         let is_new = |who: &Watched| who.pid != 0 && !self.scanned.contains(&who.pid);

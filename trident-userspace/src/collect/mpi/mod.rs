@@ -1,7 +1,7 @@
 //! `--mpi`: probes on the MPI library of each of a job's processes.
 //!
-//! The [`finder`] thread sees a process map its library, and has it [`examine`]d and probed while
-//! it is held still. The kernel programs add up its calls, and at the end of an interval the
+//! The [`sentry`] sees a process map its library and holds it still, while the [`finder`] has it
+//! [`examine`]d and probed. The kernel programs add up its calls, and at the end of an interval the
 //! [`ledger`] makes records of that.
 
 mod board;
@@ -14,6 +14,7 @@ mod library;
 mod links;
 mod polls;
 mod ranks;
+mod sentry;
 mod threads;
 mod totals;
 
@@ -203,7 +204,8 @@ impl Probing {
         let ranks = Ranks::new((board, numbers), probes.clone(), threads, feed.trace).into();
         let common = Arc::new(Common { probes, findings: Findings::default(), template, ranks });
         let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
-        let finder = Finder::start(common.clone(), cpus, &stop, !plan.request.exact)?;
+        let news = sentry::start(common.probes.clone(), cpus, &stop)?;
+        let finder = Finder::start(common.clone(), news, !plan.request.exact)?;
         let totals = Totals::new(feed.totals);
         let ledger = Ledger::new(totals, feed.handles, feed.rows, (cost, host), plan.request.trace);
         Ok(Self { common, ledger, stop, finder: Some(finder) })

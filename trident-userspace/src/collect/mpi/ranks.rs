@@ -41,6 +41,7 @@ pub struct Probed {
     /// Of the threads that have ended: see [`Threads::dismiss`].
     pub last_instructions: u64,
     pub has_uncounted_threads: bool,
+    is_ready: bool,
     pidfd: OwnedFd,
     threads: HashMap<u32, Thread>,
     library_threads: HashSet<u32>,
@@ -79,6 +80,11 @@ impl Ranks {
         self.by_pid.contains_key(&pid)
     }
 
+    /// Whether all its probes are in place.
+    pub fn is_ready(&self, pid: u32) -> bool {
+        self.by_pid.get(&pid).is_some_and(|number| self.all[number].is_ready)
+    }
+
     /// Gives a process its number, if one is free.
     pub fn admit(
         &mut self,
@@ -97,6 +103,7 @@ impl Ranks {
             attached: Timestamp::now(),
             links: Default::default(),
             is_gone: false,
+            is_ready: false,
             trace: Vec::new(),
             untraced: 0,
             last_instructions: 0,
@@ -122,6 +129,10 @@ impl Ranks {
         let Some((_, own)) = self.of(pid) else { return links };
         own.attached = Timestamp::now();
         std::mem::replace(&mut own.links[set as usize], links)
+    }
+
+    pub fn set_ready(&mut self, pid: u32) {
+        self.of(pid).into_iter().for_each(|(_, own)| own.is_ready = true);
     }
 
     pub fn enlist(&mut self, pid: u32, tid: u32) {

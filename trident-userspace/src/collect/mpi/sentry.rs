@@ -1,0 +1,148 @@
+//! The thread that stops a job's process when it maps MPI, until its probes are in place.
+//!
+//! The process is a millisecond or two from its first call. So this thread takes no lock, touches
+//! no job's files, and hands all that it learns to the [`finder`](super::finder).
+
+use std::{
+    collections::HashMap,
+    io::{self, Read},
+    os::fd::{AsFd, OwnedFd},
+    sync::{Arc, Weak, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::{errno::Errno, sys::ptrace, unistd::Pid};
+use rustix::{buffer::spare_capacity, event::epoll};
+use trident_ebpf::mpi::Watched;
+
+use super::Probes;
+use crate::{
+    collect::process::{Change, Changes, Content, Watch},
+    sys,
+};
+
+/// The longest that a process is kept waiting for its probes.
+const LONGEST_HOLD: Duration = Duration::from_secs(20);
+const MOST_HOLDS: usize = 4096;
+/// Woken more often than this in a second, it lets news gather for a moment.
+const MOST_WAKINGS: u32 = 2000;
+const GATHERING: Duration = Duration::from_micros(200);
+/// The changes that may wait for the finder.
+const MOST_WAITING: usize = 8192;
+const STOP: u64 = 1;
+
+/// A change, and the hold on its process if that has mapped MPI.
+pub type News = (Change, Option<Arc<Hold>>);
+
+/// Keeps a process from running while it lives, if that is allowed.
+///
+/// A thread of its own is the tracer. When that ends the kernel lets go, with any signal that came
+/// meanwhile; so it does when we are killed. Neither the process nor its parent sees a signal.
+pub struct Hold {
+    _release: mpsc::Sender<()>,
+}
+
+impl Hold {
+    fn new(pid: u32) -> io::Result<Self> {
+        let (release, released) = mpsc::channel();
+        let pid = Pid::from_raw(pid.cast_signed());
+        thread::Builder::new().name("hold".to_owned()).stack_size(64 << 10).spawn(move || {
+            // Our last hold of it may be just ending.
+            for _ in 0..5 {
+                match ptrace::seize(pid, ptrace::Options::empty()) {
+                    Ok(()) => drop((ptrace::interrupt(pid), released.recv_timeout(LONGEST_HOLD))),
+                    Err(Errno::EPERM) => {
+                        thread::sleep(Duration::from_micros(100));
+                        continue;
+                    }
+                    Err(_) => {}
+                }
+                break;
+            }
+        })?;
+        Ok(Self { _release: release })
+    }
+}
+
+/// The watched processes: all, or only `pid` unless that is zero.
+pub fn census(probes: &Probes, pid: u32) -> Vec<Watched> {
+    let mut bytes = Vec::new();
+    let _ = sys::visit_tasks(probes.census.as_fd(), pid)
+        .and_then(|mut file| file.read_to_end(&mut bytes));
+    bytes.chunks_exact(size_of::<Watched>()).map(bytemuck::pod_read_unaligned).collect()
+}
+
+/// It runs until `stop` can be read.
+pub fn start(
+    probes: Arc<Probes>,
+    cpus: &[u32],
+    stop: &OwnedFd,
+) -> io::Result<mpsc::Receiver<News>> {
+    let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    let watches: Vec<_> =
+        cpus.iter().map(|cpu| Watch::open_waking(*cpu)).collect::<Result<_, _>>()?;
+    let sources = watches.iter().map(|watch| (sys::descriptor(watch), 0));
+    for (source, name) in sources.chain([(stop.as_fd(), STOP)]) {
+        epoll::add(&epoll, source, epoll::EventData::new_u64(name), epoll::EventFlags::IN)?;
+    }
+    let (finder, news) = mpsc::sync_channel(MOST_WAITING);
+    thread::Builder::new().name("sentry".to_owned()).spawn(move || {
+        sys::preempt_jobs();
+        let mut changes = Changes::default();
+        changes.add(watches);
+        Sentry { probes, finder, holds: HashMap::new(), has_lost: false }.run(&epoll, changes);
+    })?;
+    Ok(news)
+}
+
+struct Sentry {
+    probes: Arc<Probes>,
+    finder: mpsc::SyncSender<News>,
+    holds: HashMap<u32, Weak<Hold>>,
+    has_lost: bool,
+}
+
+impl Sentry {
+    fn run(mut self, epoll: &OwnedFd, mut changes: Changes) {
+        let (mut events, mut second, mut wakings) = (Vec::with_capacity(64), Instant::now(), 0);
+        loop {
+            events.clear();
+            let _ = epoll::wait(epoll, spare_capacity(&mut events), None);
+            if events.iter().any(|event| event.data.u64() == STOP) {
+                return;
+            }
+            for change in changes.take() {
+                let hold = self.hold(&change);
+                self.has_lost = self.has_lost && self.tell((Change::Lost, None)).is_err();
+                self.has_lost |= self.tell((change, hold)).is_err();
+            }
+            if second.elapsed() >= Duration::from_secs(1) {
+                (second, wakings) = (Instant::now(), 0);
+            }
+            wakings += 1;
+            if wakings > MOST_WAKINGS {
+                thread::sleep(GATHERING);
+            }
+        }
+    }
+
+    fn tell(&self, news: News) -> Result<(), ()> {
+        self.finder.try_send(news).map_err(drop)
+    }
+
+    fn hold(&mut self, change: &Change) -> Option<Arc<Hold>> {
+        // Zero is a process that our namespace does not show.
+        let Change::Mapped { pid: pid @ 1.., mapping } = change else { return None };
+        if !matches!(&mapping.content, Content::File(file) if file.name().starts_with("libmpi")) {
+            return None;
+        }
+        self.holds.retain(|_, hold| hold.strong_count() != 0);
+        self.holds.get(pid).and_then(Weak::upgrade).or_else(|| {
+            census(&self.probes, *pid).pop().filter(|_| self.holds.len() < MOST_HOLDS)?;
+            let hold = Arc::new(Hold::new(*pid).ok()?);
+            self.holds.insert(*pid, Arc::downgrade(&hold));
+            Some(hold)
+        })
+    }
+}
