@@ -80,7 +80,7 @@ impl Bench {
 
     /// Runs a script as the collector's command, however it ends.
     fn attempt(&self, options: &str, script: &str) -> (Job, Ended) {
-        let mut command = self.trident(&format!("--mpi {options} --force --summary run.json"));
+        let mut command = self.trident(&format!("--mpi {options} --summary run.json"));
         let ended =
             Process::run(command.args(["--", "sh", "-ec", &entering(&self.cgroup, script)]));
         let summary = fs::read_to_string(self.path("run.json"));

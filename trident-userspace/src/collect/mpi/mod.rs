@@ -190,8 +190,9 @@ impl Probing {
         let cost = calibrate::measure(&probes, &board, &mut threads)?;
         log::info!("a probed call costs {cost:?}");
         let host: Arc<str> = rustix::system::uname().nodename().to_string_lossy().into();
+        // Ranks that can share memory run on one kernel.
         let mut hasher = twox_hash::XxHash64::default();
-        hasher.write(host.as_bytes());
+        hasher.write(procfs::sys::kernel::random::boot_id()?.as_bytes());
         let template = Rank {
             host: hasher.finish(),
             is_traced: plan.request.trace.into(),

@@ -328,12 +328,15 @@ impl Tasks {
             self.counters.running_shares(&self.layout, &busy)?
         };
 
-        let seating =
+        let mut seating =
             (self.sampler.is_some() || self.mpi.is_some()).then(|| self.books.seating(&changes));
         let overflowed = changes.iter().any(|change| change.role == Role::Overflow);
         let (before, mut after, all) =
             self.books.enter(changes, (&self.layout, &running), flushed, sample);
         let notes = self.notes(overflowed, &all, &running).into_iter().map(Record::Note);
+        if let Some(seating) = &mut seating {
+            seating.live = self.books.roster.ids().collect();
+        }
         if let Some((mpi, seating)) = self.mpi.as_mut().zip(seating.as_ref()) {
             let other = self.books.owners.as_ref().and_then(|_| *seating.owners.get(&OTHER)?);
             let calls = mpi.cut(seating, other, sample, &after, last)?;
@@ -345,7 +348,6 @@ impl Tasks {
             }
             let unsent = |owner: &u32| Some((*owner, sampler.take_lost(*owner)?));
             seating.lost = seating.owners.keys().filter_map(unsent).collect();
-            seating.live = self.books.roster.ids().collect();
             sampler.stacks.cut(seating, sample, &after, last);
         }
         self.books.recycle(&closing)?;
