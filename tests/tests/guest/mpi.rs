@@ -96,11 +96,30 @@ fn describes_the_program_alone(work: u64, repeated: usize, times: usize) {
 }
 
 mod full {
+    use super::{Process, check, figure, launch, trident};
+
     #[test]
     #[ignore = "needs the arm64 guest"]
     fn a_billion_instructions_repeat_whatever_the_library_transport_and_ranks() {
         assert!(super::can_probe());
         super::describes_the_program_alone(1_000_000_000, 4, 5);
+    }
+
+    /// Each of four ranks runs a quarter of the work, and has two sends and a collective in a step.
+    #[test]
+    #[ignore = "needs the arm64 guest"]
+    fn the_manuals_example_needs_the_network_that_is_worked_out_there() {
+        let (_, folder) = launch("-o run.trident", "mpich shm 4 halo.mpich 1000000000 250");
+        let report = |options: &str| {
+            let mut report = trident(&format!("report run.trident --processor-speed 4G {options}"));
+            Process::run(report.current_dir(&folder)).expect_status(0).stdout
+        };
+        figure!("{}", report(""));
+        let summary: serde_json::Value = serde_json::from_str(&report("--format json")).unwrap();
+        let needed = |key: &str| summary["jobs"][0]["mpi"]["network"][key].as_f64().unwrap();
+        let steps_per_second = 250.0 / (250e6 / 4e9);
+        check::within("bytes", needed("bytes_per_second"), steps_per_second * 16_392.0, 0.001);
+        check::within("messages", needed("messages_per_second"), steps_per_second * 3.0, 0.001);
     }
 }
 

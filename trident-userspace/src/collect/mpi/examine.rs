@@ -62,7 +62,8 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
     for (mapping, is_program) in program.chain(libraries.iter().map(|own| (own, false))) {
         let Content::File(mapped) = &mapping.content else { continue };
         let opened = mapped.open(&found.root, [who.pid; 2], mapping.addresses.start);
-        let examined = opened.and_then(|file| Ok((common.findings.of(&file)?, file)));
+        let is_rank = is_program && found.rank.is_some();
+        let examined = opened.and_then(|file| Ok((common.findings.of(&file, is_rank)?, file)));
         let name = mapped.name();
         let obstacle = match examined.as_ref().map(|(finding, file)| (&**finding, file)) {
             Ok((Finding::Nothing, _)) => continue,

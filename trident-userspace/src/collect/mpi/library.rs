@@ -30,6 +30,9 @@ const MACHINE: u16 = if cfg!(target_arch = "x86_64") { elf::EM_X86_64 } else { e
 const WORLD: &[u8] = b"ompi_mpi_comm_world";
 /// MPICH's binary interface promises this one.
 const OF_MPICH: &[u8] = b"MPIR_Dup_fn";
+const INITS: [&[u8]; 4] = [b"MPI_Init", b"MPI_Init_thread", b"PMPI_Init", b"PMPI_Init_thread"];
+/// What MPICH's and Open MPI's error messages name, which stay in a stripped program.
+const IN_MESSAGES: [&[u8]; 2] = [b"MPID_Init", b"ompi_mpi_init"];
 
 pub enum Finding {
     Nothing,
@@ -63,13 +66,14 @@ impl Library {
 
 /// Each file is read once, however many ranks start together.
 #[derive(Default)]
-pub struct Findings(Mutex<HashMap<Version, Arc<OnceLock<Arc<Finding>>>>>);
+pub struct Findings(Mutex<HashMap<(Version, bool), Arc<OnceLock<Arc<Finding>>>>>);
 
 /// A file's device, inode, size and last change. A stale offset would put a probe within an instruction.
 type Version = (u64, u64, u64, i64, i64);
 
 impl Findings {
-    pub fn of(&self, file: &File) -> io::Result<Arc<Finding>> {
+    /// `is_rank` if it is a program that a launcher has started, and so worth a longer look.
+    pub fn of(&self, file: &File, is_rank: bool) -> io::Result<Arc<Finding>> {
         let status = file.metadata()?;
         let version =
             (status.dev(), status.ino(), status.len(), status.ctime(), status.ctime_nsec());
@@ -77,9 +81,9 @@ impl Findings {
         if all.len() >= MOST_REMEMBERED {
             all.clear();
         }
-        let own = all.entry(version).or_default().clone();
+        let own = all.entry((version, is_rank)).or_default().clone();
         drop(all);
-        Ok(own.get_or_init(|| inspect(file).unwrap_or(Finding::Nothing).into()).clone())
+        Ok(own.get_or_init(|| inspect(file, is_rank).unwrap_or(Finding::Nothing).into()).clone())
     }
 }
 
@@ -112,8 +116,9 @@ fn symbols(file: &File, sections: &[SectionHeader64<Le>], kind: u32) -> Result<S
         let start = u64::from(symbol.st_name(Le));
         let end = (start + 64).min(names.len() as u64);
         let name = StringTable::new(&names[..], start, end).get(0).ok()?;
-        let is_telling =
-            name.starts_with(b"PMPI_") || [b"MPI_Init", WORLD, OF_MPICH].contains(&name);
+        let is_telling = name.starts_with(b"PMPI_")
+            || INITS.contains(&name)
+            || [WORLD, OF_MPICH].contains(&name);
         let address = (!symbol.is_undefined(Le)).then(|| symbol.st_value(Le));
         is_telling.then(|| (name.to_vec(), (index, address)))
     });
@@ -122,7 +127,18 @@ fn symbols(file: &File, sections: &[SectionHeader64<Le>], kind: u32) -> Result<S
 
 type Symbols = HashMap<Vec<u8>, (u32, Option<u64>)>;
 
-fn inspect(file: &File) -> Result<Finding> {
+/// Whether MPI's own text is among its constants, of which a table's worth are read.
+fn has_messages(file: &File, sections: &[SectionHeader64<Le>]) -> Result<bool> {
+    let constants = sections.iter().filter(|own| {
+        own.sh_type(Le) == elf::SHT_PROGBITS && own.sh_flags(Le) == u64::from(elf::SHF_ALLOC)
+    });
+    let largest = constants.filter_map(|own| own.file_range(Le)).max_by_key(|(_, size)| *size);
+    let (offset, size) = largest.unwrap_or_default();
+    let text = bytes(file, (offset, size.min(LARGEST_TABLE)))?;
+    Ok(IN_MESSAGES.iter().any(|word| memchr::memmem::find(&text, word).is_some()))
+}
+
+fn inspect(file: &File, is_rank: bool) -> Result<Finding> {
     let header = bytes(file, (0, size_of::<FileHeader64<Le>>() as u64))?;
     let header = FileHeader64::<Le>::parse(&header[..])?;
     ensure!(header.e_machine(Le) == MACHINE, "it is for another machine");
@@ -136,10 +152,12 @@ fn inspect(file: &File) -> Result<Finding> {
         (None, ..) if exported.contains_key(&b"PMPI_Init"[..]) => return Ok(Finding::Nothing),
         _ => {
             let own = symbols(file, &sections, elf::SHT_SYMTAB).unwrap_or_default();
-            let is_init = |name: &[u8]| name == b"MPI_Init" || name == b"PMPI_Init";
+            let is_init = |name: &[u8]| INITS.contains(&name);
             let mut all = exported.iter().chain(&own);
             let has_init = all.any(|(name, (_, address))| is_init(name) && address.is_some());
-            return Ok(if has_init { Finding::Unknown } else { Finding::Nothing });
+            let is_stripped = is_rank && own.is_empty() && exported.is_empty();
+            let has_mpi = has_init || is_stripped && has_messages(file, &sections)?;
+            return Ok(if has_mpi { Finding::Unknown } else { Finding::Nothing });
         }
     };
 
