@@ -11,12 +11,16 @@
 //   poll=US    rank 1 polls, with such pauses, for a message that rank 0 sends after 2 s; it
 //              prints the number of polls and their CPU time
 //   rest=MS    rank 0 sleeps so long
+//   escape=N   leaves a failing call by longjmp, and then takes `ring=N` from deeper in the stack
+//   fork       goes on in a child, for which it waits
 //   crash      rank 1 aborts
 #include <mpi.h>
 #include <pthread.h>
+#include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -111,6 +115,26 @@ static void polls(void) {
     }
 }
 
+static jmp_buf way_out;
+
+static void leave(MPI_Comm *, int *, ...) { longjmp(way_out, 1); }
+
+__attribute__((noinline)) static void fail(void) {
+    MPI_Errhandler handler;
+    MPI_Comm_create_errhandler(leave, &handler);
+    MPI_Comm_set_errhandler(WORLD, handler);
+    if (!setjmp(way_out))
+        MPI_Send(NULL, 0, MPI_INT, 99, 0, WORLD);
+}
+
+__attribute__((noinline)) static void deep_ring(void) {
+    volatile char frame[4096];
+    for (size_t at = 0; at < sizeof frame; at++)
+        frame[at] = 1;
+    ring();
+    frame[0] = 0;
+}
+
 int main(int, char **words) {
     while (*++words) {
         char *word = strsep(words, "=");
@@ -138,6 +162,13 @@ int main(int, char **words) {
             polls();
         } else if (!strcmp(word, "rest")) {
             usleep(rank == 0 ? 1000 * number : 0);
+        } else if (!strcmp(word, "escape")) {
+            fail();
+            deep_ring();
+        } else if (!strcmp(word, "fork")) {
+            int status;
+            if (fork())
+                return wait(&status) < 0 || status;
         } else if (!strcmp(word, "crash")) {
             if (rank == 1)
                 abort();

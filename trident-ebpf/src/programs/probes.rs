@@ -12,7 +12,10 @@ use crate::{
     kernel::Task,
     maps::{add, constant},
     ranks::{
-        Caller, MPI_ENLISTED, accounts::at, arguments::Registers, messages::NO_MESSAGE,
+        Caller, MPI_ENLISTED,
+        accounts::at,
+        arguments::{Registers, was_abandoned},
+        messages::NO_MESSAGE,
         mpich::is_question,
     },
 };
@@ -50,7 +53,10 @@ fn trident_call(context: ProbeContext) -> u32 {
     let outer = caller.thread.probe;
     let may_be_over =
         is_question(outer) || outer.shape() == shape::POLL && caller.rank.polls_sampled != 0;
-    if registers.stack() < caller.thread.stack && !may_be_over {
+    if registers.stack() < caller.thread.stack
+        && !may_be_over
+        && !was_abandoned(caller.thread.stack)
+    {
         return 0;
     }
     if caller.thread.window.weight != 0 {

@@ -4,7 +4,7 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use trident_ebpf::mpi::{Probe, Role, family};
 
-use super::Caller;
+use super::{Caller, opaque};
 
 /// Places in `pt_regs`, in words.
 #[cfg(bpf_target_arch = "x86_64")]
@@ -35,8 +35,10 @@ pub struct Registers(pub *mut core::ffi::c_void);
 impl Registers {
     #[inline(always)]
     fn word(self, place: usize) -> u64 {
+        // The compiler must not keep the word's address for a second read: the verifier allows
+        // only the context plus a constant.
         // SAFETY: the verifier checks the access.
-        unsafe { self.0.cast::<u64>().add(place).read_volatile() }
+        unsafe { opaque(self.0).cast::<u64>().add(place).read_volatile() }
     }
 
     #[inline(always)]
@@ -72,6 +74,13 @@ impl Registers {
         // SAFETY: the buffer has the size given, and any address will do.
         unsafe { bpf_probe_read_user(rest.as_mut_ptr().cast(), size, first as _) };
     }
+}
+
+/// Whether the call that was entered with this stack pointer was left by `longjmp`. While it lasts,
+/// its return address is the start of the kernel's page for probes. On arm64 that is in a register.
+#[inline(always)]
+pub fn was_abandoned(stack: u64) -> bool {
+    place::PUSHED != 0 && read::<u64>(stack).is_some_and(|address| address & 0xfff != 0)
 }
 
 #[inline(always)]

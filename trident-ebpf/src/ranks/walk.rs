@@ -27,24 +27,19 @@ struct Pass {
 }
 
 impl Caller {
+    /// Not a function of its own: the kernel allows eight frames, and those beneath it take five.
     #[inline(always)]
     pub fn walk(&mut self, what: u64, length: u64, lists: [u64; 2]) -> Option<u64> {
-        self.thread.walk.lists = lists;
-        known(self.walk_lists(what, length))
-    }
-}
-
-checked_once! {
-    mpi_walk fn walk_lists(caller, what, length) {
         if length > LONGEST {
             return None;
         }
-        caller.thread.walk.result = (what == pass::PRODUCT).into();
-        let mut pass = Pass { rank: caller.rank, thread: caller.thread, what };
+        self.thread.walk.lists = lists;
+        self.thread.walk.result = (what == pass::PRODUCT).into();
+        let mut pass = Pass { rank: self.rank, thread: self.thread, what };
         // SAFETY: the function takes that context.
         unsafe { bpf_loop(length as u32, each as _, (&raw mut pass).cast(), 0) };
         // SAFETY: a reference is valid to read.
-        Some(unsafe { core::ptr::read_volatile(&raw const caller.thread.walk.result) })
+        known(unsafe { core::ptr::read_volatile(&raw const self.thread.walk.result) })
     }
 }
 

@@ -98,3 +98,51 @@ fn kill_9_while_ranks_are_starting_leaves_none_of_them_stopped() {
         launcher.wait().expect_status(0);
     }
 }
+
+#[test]
+fn a_program_that_throws_through_mpi_is_left_alone_and_any_other_in_cpp_is_probed() {
+    require_root!();
+    for library in LIBRARIES {
+        let (bench, compiler) = (Bench::new(), format!("mpicxx.{library} -O2 -w"));
+        let script = format!("./launch {library} shm 2 ./throws");
+        bench.build(&compiler, "throws.cpp", "-o throws");
+        bench.measure("", &script).mpi().assert_whole(2);
+        bench.build(&compiler, "throws.cpp", "-DHANDLER -o throws");
+        only_tells(&bench, &script, "mpi_throws", "throws");
+    }
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "the return address is not on the stack")]
+fn calls_after_a_longjmp_out_of_one_are_counted() {
+    require_root!();
+    let script = "./launch openmpi shm 2 ./steps init escape=30";
+    assert_eq!(Bench::with("openmpi", "steps").measure("", script).mpi().matrix(), ring(2, 30));
+}
+
+#[test]
+fn a_rank_that_sleeps_until_the_end_of_the_measurement_was_outside_mpi() {
+    require_root!();
+    let bench = Bench::with("mpich", "steps");
+    let collector = Collector::watch(&bench.cgroup, "--mpi");
+    let launcher = bench.start("./launch mpich shm 2 ./steps init barrier stall barrier");
+    bench.held(&launcher, 2);
+    sleep(Duration::from_secs(1));
+    let run = collector.stop();
+    let ranks = &run.job().mpi().ranks;
+    assert!(ranks[0].application_seconds > 0.9 && ranks[1].mpi_seconds > 0.9, "{ranks:?}");
+
+    // One that comes now finds both where they were, and no call begins.
+    let run = Collector::watch(&bench.cgroup, "--mpi -I 200ms");
+    run.wait_intervals(3);
+    assert_eq!(run.stop().job().mpi().codes(), ["mpi_silent"]);
+    bench.release();
+    launcher.wait().expect_status(0);
+}
+
+#[test]
+fn a_rank_that_was_forked_before_mpi_init_is_found() {
+    require_root!();
+    let script = "./launch openmpi shm 2 ./steps fork init rest=300 barrier ring=20";
+    assert_eq!(Bench::with("openmpi", "steps").measure("", script).mpi().matrix(), ring(2, 20));
+}

@@ -95,7 +95,7 @@ fn unknown_peers(mpi: &MpiReport) -> Option<String> {
     let messages = count(mpi.strays, "message")?;
     Some(format!(
         "The destination of {messages} is not known. A rank in a communicator is known only if \
-         its members were all measured from the start."
+         its members were all measured from the start, and with MPICH not in an inter-communicator."
     ))
 }
 
@@ -110,8 +110,8 @@ fn unknown_sizes(mpi: &MpiReport) -> Option<String> {
 fn no_instructions(mpi: &MpiReport) -> Option<String> {
     let who = who(mpi, |rank| rank.application_instructions.is_none())?;
     Some(format!(
-        "{who} had no hardware counter for instructions, so the work for each byte and the \
-         network needed are not known."
+        "{who} ran without a hardware counter for instructions, so the work for each byte and \
+         the network needed are not known."
     ))
 }
 

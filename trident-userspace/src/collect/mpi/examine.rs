@@ -43,7 +43,7 @@ pub fn may_be_mpi(file: &MappedFile) -> bool {
 pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
     let (program, libraries) = match errand {
         Errand::Program(mapping) => (Some(mapping), Vec::new()),
-        Errand::Library(mapping) => (None, vec![mapping]),
+        Errand::Library(mapping) => (Mapping::all_of(who.pid).into_iter().next(), vec![mapping]),
         Errand::Whole => {
             let mut all = Mapping::all_of(who.pid).into_iter();
             let is_candidate =
@@ -56,8 +56,8 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
             return true;
         }
     };
-    let Some(found) = identity::find([who.pid; 3], who.user) else { return false };
-    let mut has_mpi = false;
+    let Some(found) = identify(who) else { return false };
+    let (mut has_mpi, mut thrower) = (false, None);
     let program = program.iter().map(|own| (own, true));
     for (mapping, is_program) in program.chain(libraries.iter().map(|own| (own, false))) {
         let Content::File(mapped) = &mapping.content else { continue };
@@ -66,7 +66,11 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
         let examined = opened.and_then(|file| Ok((common.findings.of(&file, is_rank)?, file)));
         let name = mapped.name();
         let obstacle = match examined.as_ref().map(|(finding, file)| (&**finding, file)) {
-            Ok((Finding::Nothing, _)) => continue,
+            Ok((Finding::Throws, _)) if is_program && !common.is_exact => {
+                thrower = Some(name);
+                continue;
+            }
+            Ok((Finding::Nothing | Finding::Throws, _)) => continue,
             Err(_) if is_program || !name.starts_with("libmpi") => continue,
             Err(error) => Some(unavailable(&name, error)),
             Ok(_) if is_program => {
@@ -81,6 +85,12 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
                 );
                 Some(Note::new("mpi_unknown", text))
             }
+            Ok((Finding::Known(_), _)) if let Some(program) = &thrower => {
+                let text = format!(
+                    "{program} may throw exceptions from a handler of MPI's errors, which a probe would make fatal, so its calls are not measured. --mpi-exact takes that risk."
+                );
+                Some(Note::new("mpi_throws", text))
+            }
             Ok((Finding::Known(library), file)) => {
                 let first = first_state(common, library, mapping, &found);
                 let failure = attach(common, who, (library, file), &first).err();
@@ -88,10 +98,26 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
                 failure.filter(|error| !is_gone(error)).map(|error| unavailable(&name, &error))
             }
         };
-        common.ranks().obstacles.extend(obstacle.map(|note| (who, note)));
+        let is_failure =
+            matches!(&examined, Ok((finding, _)) if matches!(**finding, Finding::Known(_)));
+        let mut ranks = common.ranks();
+        // A wrapper has an `MPI_Init` too, and passes its calls on to the library.
+        let obstacle = obstacle.filter(|_| is_failure || !ranks.has(who.pid));
+        ranks.obstacles.extend(obstacle.map(|note| (who, note)));
         has_mpi = true;
     }
     has_mpi
+}
+
+/// `execve` maps the program before it has set up the environment.
+fn identify(who: Watched) -> Option<Found> {
+    for _ in 0..10 {
+        match identity::find([who.pid; 3], who.user)? {
+            found if found.is_sure => return Some(found),
+            _ => thread::sleep(Duration::from_millis(1)),
+        }
+    }
+    identity::find([who.pid; 3], who.user)
 }
 
 fn unavailable(name: &str, error: &io::Error) -> Note {

@@ -49,7 +49,6 @@ pub struct Finder {
     waiting: Vec<Watched>,
     errands: HashMap<u32, usize>,
     done: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
-    sheds_polls: bool,
 }
 
 impl Finder {
@@ -57,14 +56,13 @@ impl Finder {
     pub fn start(
         common: Arc<Common>,
         news: mpsc::Receiver<News>,
-        sheds_polls: bool,
     ) -> io::Result<thread::JoinHandle<()>> {
         thread::Builder::new().name("mpi".to_owned()).spawn(move || {
             // The errands too: a process waits for each.
             let _ = rustix::process::setpriority_process(None, -20);
             let (fresh, plain, scanned, waiting, errands) = Default::default();
             let done = mpsc::channel();
-            Self { common, fresh, plain, scanned, waiting, errands, done, sheds_polls }.run(&news);
+            Self { common, fresh, plain, scanned, waiting, errands, done }.run(&news);
         })
     }
 
@@ -95,7 +93,12 @@ impl Finder {
     fn attend(&mut self, (change, hold): News) {
         match change {
             // Zero is a process that our namespace does not show.
-            Change::Mapped { pid: 0, .. } | Change::Forked { .. } => {}
+            Change::Mapped { pid: 0, .. } | Change::Forked { pid: 0, .. } => {}
+            // Its parent has left `MPI_Init` to it, perhaps.
+            Change::Forked { pid, parent } if self.common.ranks().is_silent(parent) => {
+                self.waiting.extend(census(&self.common.probes, pid));
+            }
+            Change::Forked { .. } => {}
             Change::Mapped { pid, mapping } => self.mapped(pid, mapping, hold),
             Change::Executed { pid } => {
                 self.fresh.insert(pid);
@@ -182,7 +185,7 @@ impl Finder {
         let mut ranks = self.common.ranks();
         ranks.drain_trace();
         ranks.reap();
-        let polling = ranks.adapt(passed, self.sheds_polls);
+        let polling = ranks.adapt(passed, !self.common.is_exact);
         drop(ranks);
         for who in polling {
             self.send(who, Errand::SamplePolls, None);

@@ -125,15 +125,28 @@ impl Ledger {
         ranks.drain_trace();
         self.read(ranks, is_old)?;
         let clock = Timestamp::now() - sys::monotonic();
+        let states: HashMap<_, _> =
+            ranks.all.keys().map(|&own| (own, ranks.board.read(own))).collect();
+        for &number in &over {
+            let unseen_ns = ranks.unseen_ns(number);
+            let probed = ranks.all.get_mut(&number).filter(|own| !own.is_gone);
+            probed.into_iter().for_each(|own| own.last_ns = unseen_ns);
+        }
         for (&number, probed) in &mut ranks.all {
             let Some(account) = self.accounts.get_mut(&number) else { continue };
             let Some(job) = account.job.filter(|job| jobs.known.contains(job)) else { continue };
-            let now = ranks.board.read(number);
+            let now = states[&number];
             let is_final = probed.is_gone || over.contains(&number);
             // Only then does it know which rank it is.
             if now.stage >= stage::RUNNING || now.stage == stage::STARTING && is_final {
                 let record = records.entry(job).or_default();
                 account.report(probed, &now, (&self.rows, self.cost, &self.host, clock), record);
+            } else if is_final && !probed.is_gone {
+                let text = format!(
+                    "Some processes had {} loaded, but began no call while they were measured. They may be waiting inside one that began earlier.",
+                    probed.library
+                );
+                records.entry(job).or_default().obstacles.insert(Note::new("mpi_silent", text));
             }
             if probed.is_gone {
                 over.push(number);
@@ -198,6 +211,7 @@ impl Account {
             pid: probed.who.pid,
         });
         let instructions = now.application_instructions - before.application_instructions;
+        let [last_application_ns, last_mpi_ns] = take(&mut probed.last_ns);
         let rank = Rank {
             world: now.world.size.try_into().ok(),
             library: probed.library.into(),
@@ -207,8 +221,8 @@ impl Account {
                 _ if probed.is_gone => Fate::Crashed,
                 _ => Fate::Running,
             },
-            application_ns: now.application_ns - before.application_ns,
-            mpi_ns: now.mpi_ns - before.mpi_ns,
+            application_ns: now.application_ns - before.application_ns + last_application_ns,
+            mpi_ns: now.mpi_ns - before.mpi_ns + last_mpi_ns,
             application_instructions: is_counted
                 .then(|| instructions + take(&mut probed.last_instructions)),
             polls_sampled: now.polls_sampled != 0,

@@ -33,12 +33,17 @@ const OF_MPICH: &[u8] = b"MPIR_Dup_fn";
 const INITS: [&[u8]; 4] = [b"MPI_Init", b"MPI_Init_thread", b"PMPI_Init", b"PMPI_Init_thread"];
 /// What MPICH's and Open MPI's error messages name, which stay in a stripped program.
 const IN_MESSAGES: [&[u8]; 2] = [b"MPID_Init", b"ompi_mpi_init"];
+const THROW: &[u8] = b"__cxa_throw";
+/// Open MPI's own handler that throws.
+const THROWING_HANDLER: &[u8] = b"_ZN3MPI23ERRORS_THROW_EXCEPTIONSE";
 
 pub enum Finding {
     Nothing,
     /// It has an `MPI_Init` of its own.
     Unknown,
     Known(Library),
+    /// It may throw from a handler of MPI's errors. A probed call cannot be unwound.
+    Throws,
 }
 
 pub struct Library {
@@ -118,11 +123,25 @@ fn symbols(file: &File, sections: &[SectionHeader64<Le>], kind: u32) -> Result<S
         let name = StringTable::new(&names[..], start, end).get(0).ok()?;
         let is_telling = name.starts_with(b"PMPI_")
             || INITS.contains(&name)
-            || [WORLD, OF_MPICH].contains(&name);
+            || makes_handler(name)
+            || [WORLD, OF_MPICH, THROW, THROWING_HANDLER].contains(&name);
         let address = (!symbol.is_undefined(Le)).then(|| symbol.st_value(Le));
         is_telling.then(|| (name.to_vec(), (index, address)))
     });
     Ok(telling.collect())
+}
+
+fn makes_handler(name: &[u8]) -> bool {
+    name.starts_with(b"MPI_") && name.ends_with(b"_create_errhandler")
+        || name == b"MPI_Errhandler_create"
+}
+
+fn may_throw(symbols: &Symbols) -> bool {
+    let calls = |(name, (_, address)): (&Vec<u8>, &(u32, Option<u64>))| {
+        address.is_none() && makes_handler(name)
+    };
+    symbols.contains_key(THROWING_HANDLER)
+        || symbols.contains_key(THROW) && symbols.iter().any(calls)
 }
 
 type Symbols = HashMap<Vec<u8>, (u32, Option<u64>)>;
@@ -148,6 +167,7 @@ fn inspect(file: &File, is_rank: bool) -> Result<Finding> {
     let family = match (address(b"PMPI_Init"), address(WORLD), address(OF_MPICH)) {
         (Some(_), Some(_), _) => family::OPEN_MPI,
         (Some(_), _, Some(_)) => family::MPICH,
+        _ if may_throw(&exported) => return Ok(Finding::Throws),
         // It calls MPI, or wraps it.
         (None, ..) if exported.contains_key(&b"PMPI_Init"[..]) => return Ok(Finding::Nothing),
         _ => {
@@ -155,7 +175,8 @@ fn inspect(file: &File, is_rank: bool) -> Result<Finding> {
             let is_init = |name: &[u8]| INITS.contains(&name);
             let mut all = exported.iter().chain(&own);
             let has_init = all.any(|(name, (_, address))| is_init(name) && address.is_some());
-            let is_stripped = is_rank && own.is_empty() && exported.is_empty();
+            let is_stripped =
+                is_rank && own.is_empty() && exported.keys().all(|name| name == THROW);
             let has_mpi = has_init || is_stripped && has_messages(file, &sections)?;
             return Ok(if has_mpi { Finding::Unknown } else { Finding::Nothing });
         }

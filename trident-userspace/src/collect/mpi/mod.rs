@@ -102,6 +102,8 @@ struct Common {
     findings: Findings,
     /// How every rank starts.
     template: Rank,
+    /// Every call is probed, whatever that costs or risks.
+    is_exact: bool,
     /// Never held over a call that a job can make block.
     ranks: Mutex<Ranks>,
 }
@@ -203,10 +205,16 @@ impl Probing {
         };
         let numbers = (OWN_NUMBER + 1..feed.room.ranks.try_into()?).rev().collect();
         let ranks = Ranks::new((board, numbers), probes.clone(), threads, feed.trace).into();
-        let common = Arc::new(Common { probes, findings: Findings::default(), template, ranks });
+        let common = Arc::new(Common {
+            probes,
+            findings: Findings::default(),
+            template,
+            is_exact: plan.request.exact,
+            ranks,
+        });
         let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
         let news = sentry::start(common.probes.clone(), cpus, &stop)?;
-        let finder = Finder::start(common.clone(), news, !plan.request.exact)?;
+        let finder = Finder::start(common.clone(), news)?;
         let totals = Totals::new(feed.totals);
         let ledger = Ledger::new(totals, feed.handles, feed.rows, (cost, host), plan.request.trace);
         Ok(Self { common, ledger, stop, finder: Some(finder) })

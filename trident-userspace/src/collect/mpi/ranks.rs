@@ -11,7 +11,7 @@ use std::{
 use aya::maps::{MapData, RingBuf};
 use jiff::Timestamp;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use trident_ebpf::mpi::{CODE_RANGES, Call, Code, Rank, Watched, owner, stage};
+use trident_ebpf::mpi::{CODE_RANGES, Call, Code, Rank, Watched, owned, owner, stage};
 
 use super::{
     Probes,
@@ -21,7 +21,11 @@ use super::{
     polls::Allowance,
     threads::{Thread, Threads},
 };
-use crate::{collect::scaled, model::Note, sys};
+use crate::{
+    collect::{process::now_ns, scaled},
+    model::Note,
+    sys::{self, Plain},
+};
 
 /// The calls that may wait for the end of an interval.
 const MOST_TRACED: usize = 1 << 20;
@@ -40,6 +44,8 @@ pub struct Probed {
     pub untraced: u64,
     /// Of the threads that have ended: see [`Threads::dismiss`].
     pub last_instructions: u64,
+    /// See [`Ranks::unseen_ns`]: as it was at the end.
+    pub last_ns: [u64; 2],
     pub has_uncounted_threads: bool,
     is_ready: bool,
     pidfd: OwnedFd,
@@ -85,6 +91,22 @@ impl Ranks {
         self.by_pid.get(&pid).is_some_and(|number| self.all[number].is_ready)
     }
 
+    /// Whether it has probes, and has yet to call.
+    pub fn is_silent(&self, pid: u32) -> bool {
+        self.by_pid.get(&pid).is_some_and(|number| self.board.read(*number).stage == stage::SILENT)
+    }
+
+    /// The time since its first thread was last seen by a probe or a tick: outside MPI, and inside.
+    pub fn unseen_ns(&self, number: u16) -> [u64; 2] {
+        let Rank { stage: stage::RUNNING, first_thread, .. } = self.board.read(number) else {
+            return [0; 2];
+        };
+        self.threads.states.get(&owned(number, first_thread), 0).map_or([0; 2], |Plain(own)| {
+            let ns = now_ns().saturating_sub(own.settled_ns);
+            if own.stack == 0 { [ns, 0] } else { [0, ns] }
+        })
+    }
+
     /// Gives a process its number, if one is free.
     pub fn admit(
         &mut self,
@@ -96,6 +118,7 @@ impl Ranks {
         let number = self.free.pop()?;
         self.board.write(number, 0, *first);
         self.by_pid.insert(who.pid, number);
+        self.obstacles.retain(|(own, _)| own.pid != who.pid);
         let probed = Probed {
             who,
             library,
@@ -107,6 +130,7 @@ impl Ranks {
             trace: Vec::new(),
             untraced: 0,
             last_instructions: 0,
+            last_ns: [0; 2],
             has_uncounted_threads: false,
             threads: HashMap::new(),
             library_threads: HashSet::new(),
@@ -163,7 +187,10 @@ impl Ranks {
 
     pub fn thread_ended(&mut self, pid: u32, tid: u32) {
         let Some(&number) = self.by_pid.get(&pid) else { return };
+        let is_first = self.board.read(number).first_thread == u64::from(tid);
+        let unseen_ns = is_first.then(|| self.unseen_ns(number)).filter(|ns| *ns != [0; 2]);
         let Some(own) = self.all.get_mut(&number) else { return };
+        own.last_ns = unseen_ns.unwrap_or(own.last_ns);
         own.library_threads.remove(&tid);
         let last = own.threads.remove(&tid).map_or(0, |thread| self.threads.dismiss(thread));
         if self.board.read(number).stage >= stage::RUNNING {

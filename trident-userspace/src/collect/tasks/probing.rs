@@ -3,7 +3,10 @@
 //! aya has no links of many uprobes, and one link for each would take a grace period to close. So
 //! the two probes are relocated a second time, against aya's maps, and loaded by hand.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::{
+    ffi::CStr,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::Map;
@@ -45,7 +48,10 @@ pub fn load(programs: &mut Programs, types: &Ids) -> Result<Probes> {
             object.functions.get(&program.function_key()).ok_or_else(|| missing(name))?;
         let mut log = vec![0; if log::log_enabled!(log::Level::Debug) { 1 << 24 } else { 0 }];
         sys::load_probe(function, &program.license, btf.as_fd(), &mut log).map_err(|error| {
-            log::debug!("{}", String::from_utf8_lossy(&log).trim_end_matches('\0'));
+            log::debug!(
+                "{}",
+                CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy()
+            );
             anyhow!("it refused {name}: {error}")
         })
     };
