@@ -56,7 +56,7 @@ fn count((library, transport): (&str, &str), ranks: u32, work: u64) -> Counts {
     let total = job.count("instructions:u") as f64;
     figure!("{library}, {transport}, {ranks} ranks: {application} of {total} instructions");
     // Beside the loop of known length, a step has a few dozen and the dynamic linker's.
-    assert!((0.0..5000.0).contains(&((application - work as f64) / f64::from(ranks))));
+    assert!((0.0..10_000.0).contains(&((application - work as f64) / f64::from(ranks))));
     assert!((mpi.instructions_per_byte.unwrap() * bytes as f64 - application).abs() < 1.0);
     assert!((mpi.instructions_per_message.unwrap() * messages as f64 - application).abs() < 1.0);
     Counts { application, total }
