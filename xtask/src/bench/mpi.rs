@@ -63,6 +63,7 @@ impl Bench<'_> {
                 .args(options.split(' '))
                 .args("--quiet --force -o run.trident --summary run.json --".split(' '))
                 .args(job)
+                .ignore_stderr()
                 .read()?;
             let summary: Value = serde_json::from_str(&sh.read_file("run.json")?)?;
             let mpi = &summary["jobs"][0]["mpi"];

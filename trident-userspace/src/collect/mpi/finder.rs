@@ -36,13 +36,16 @@ const MOST_AT_ONCE: usize = 1024;
 /// A file's device and inode.
 type Inode = ([u32; 2], u64);
 
+fn inode(mapping: &Mapping) -> Option<Inode> {
+    let Content::File(file) = &mapping.content else { return None };
+    Some((file.device, file.inode))
+}
+
 /// The user of an errand that has ended, and its program if that has no MPI in it.
 type Done = (u32, Option<Inode>);
 
 pub struct Finder {
     common: Arc<Common>,
-    /// The processes whose next mapping is their program.
-    fresh: HashSet<u32>,
     /// Programs that are not looked at again until the next scan.
     plain: HashSet<Inode>,
     scanned: HashSet<u32>,
@@ -60,9 +63,9 @@ impl Finder {
         thread::Builder::new().name("mpi".to_owned()).spawn(move || {
             // The errands too: a process waits for each.
             let _ = rustix::process::setpriority_process(None, -20);
-            let (fresh, plain, scanned, waiting, errands) = Default::default();
+            let (plain, scanned, waiting, errands) = Default::default();
             let done = mpsc::channel();
-            Self { common, fresh, plain, scanned, waiting, errands, done }.run(&news);
+            Self { common, plain, scanned, waiting, errands, done }.run(&news);
         })
     }
 
@@ -90,60 +93,45 @@ impl Finder {
         }
     }
 
-    fn attend(&mut self, (change, hold): News) {
-        match change {
-            // Zero is a process that our namespace does not show.
-            Change::Mapped { pid: 0, .. } | Change::Forked { pid: 0, .. } => {}
+    fn attend(&mut self, news: News) {
+        match news {
+            News::Program(pid, mapping) => {
+                if inode(&mapping).is_some_and(|own| !self.plain.contains(&own)) {
+                    self.examine(pid, Errand::Program(mapping), None);
+                }
+            }
+            News::Library(pid, mapping, hold) => {
+                if !self.common.ranks().is_ready(pid) {
+                    self.examine(pid, Errand::Library(mapping), hold);
+                }
+            }
             // Its parent has left `MPI_Init` to it, perhaps.
-            Change::Forked { pid, parent } if self.common.ranks().is_silent(parent) => {
-                self.waiting.extend(census(&self.common.probes, pid));
+            News::Other(Change::Forked { pid, parent }) => {
+                if self.common.ranks().is_silent(parent) {
+                    self.waiting.extend(census(&self.common.probes, pid));
+                }
             }
-            Change::Forked { .. } => {}
-            Change::Mapped { pid, mapping } => self.mapped(pid, mapping, hold),
-            Change::Executed { pid } => {
-                self.fresh.insert(pid);
-                self.common.ranks().end(pid);
-            }
-            Change::Threaded { pid, tid, creator, time_ns } => {
+            News::Other(Change::Executed { pid }) => self.common.ranks().end(pid),
+            News::Other(Change::Threaded { pid, tid, creator, time_ns }) => {
                 self.common.ranks().thread_started(pid, tid, creator, time_ns);
             }
-            Change::Exited { pid, tid } => {
-                self.fresh.remove(&tid);
-                self.common.ranks().thread_ended(pid, tid);
-            }
-            Change::Lost => {
-                self.fresh.clear();
-                self.scanned.clear();
-            }
+            News::Other(Change::Exited { pid, tid }) => self.common.ranks().thread_ended(pid, tid),
+            News::Other(Change::Lost) => self.scanned.clear(),
+            News::Other(Change::Mapped { .. }) => {}
         }
     }
 
-    fn mapped(&mut self, pid: u32, mapping: Mapping, hold: Option<Arc<Hold>>) {
-        let Content::File(file) = &mapping.content else { return };
-        let is_program = self.fresh.remove(&pid);
-        let is_wanted = if is_program {
-            !self.plain.contains(&(file.device, file.inode))
-        } else {
-            examine::may_be_mpi(file) && !self.common.ranks().is_ready(pid)
-        };
-        let who = is_wanted.then(|| census(&self.common.probes, pid).pop());
-        let Some(who) = who.flatten() else { return };
+    fn examine(&mut self, pid: u32, errand: Errand, hold: Option<Arc<Hold>>) {
+        let Some(who) = census(&self.common.probes, pid).pop() else { return };
         if self.errands.get(&who.user[0]) >= Some(&MOST_ERRANDS) {
             self.scanned.remove(&pid);
-        } else if is_program {
-            self.send(who, Errand::Program(mapping), None);
         } else {
-            self.send(who, Errand::Library(mapping), hold);
+            self.send(who, errand, hold);
         }
     }
 
     fn send(&mut self, who: Watched, errand: Errand, hold: Option<Arc<Hold>>) {
-        let program = match &errand {
-            Errand::Program(Mapping { content: Content::File(file), .. }) => {
-                Some((file.device, file.inode))
-            }
-            _ => None,
-        };
+        let program = if let Errand::Program(mapping) = &errand { inode(mapping) } else { None };
         let (common, done, user) = (self.common.clone(), self.done.0.clone(), who.user[0]);
         let spawned = thread::Builder::new().name("examine".to_owned()).spawn(move || {
             let has_mpi = examine::run(&common, who, errand);

@@ -4,7 +4,7 @@
 //! no job's files, and hands all that it learns to the [`finder`](super::finder).
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     io::{self, Read},
     os::fd::{AsFd, OwnedFd},
     sync::{Arc, Weak, mpsc},
@@ -16,9 +16,9 @@ use nix::{errno::Errno, sys::ptrace, unistd::Pid};
 use rustix::{buffer::spare_capacity, event::epoll};
 use trident_ebpf::mpi::Watched;
 
-use super::Probes;
+use super::{Probes, examine::may_be_mpi};
 use crate::{
-    collect::process::{Change, Changes, Content, Watch},
+    collect::process::{Change, Changes, Content, Mapping, Watch},
     sys,
 };
 
@@ -32,8 +32,13 @@ const GATHERING: Duration = Duration::from_micros(200);
 const MOST_WAITING: usize = 8192;
 const STOP: u64 = 1;
 
-/// A change, and the hold on its process if that has mapped MPI.
-pub type News = (Change, Option<Arc<Hold>>);
+pub enum News {
+    /// A process has started this program.
+    Program(u32, Mapping),
+    /// It has mapped a library that may be MPI.
+    Library(u32, Mapping, Option<Arc<Hold>>),
+    Other(Change),
+}
 
 /// Keeps a process from running while it lives, if that is allowed.
 ///
@@ -91,7 +96,8 @@ pub fn start(
         sys::preempt_jobs();
         let mut changes = Changes::default();
         changes.add(watches);
-        Sentry { probes, finder, holds: HashMap::new(), has_lost: false }.run(&epoll, changes);
+        let (holds, fresh) = Default::default();
+        Sentry { probes, finder, holds, fresh, has_lost: false }.run(&epoll, changes);
     })?;
     Ok(news)
 }
@@ -100,6 +106,8 @@ struct Sentry {
     probes: Arc<Probes>,
     finder: mpsc::SyncSender<News>,
     holds: HashMap<u32, Weak<Hold>>,
+    /// The processes whose next mapping is their program.
+    fresh: HashSet<u32>,
     has_lost: bool,
 }
 
@@ -113,9 +121,9 @@ impl Sentry {
                 return;
             }
             for change in changes.take() {
-                let hold = self.hold(&change);
-                self.has_lost = self.has_lost && self.tell((Change::Lost, None)).is_err();
-                self.has_lost |= self.tell((change, hold)).is_err();
+                let Some(news) = self.consider(change) else { continue };
+                self.has_lost = self.has_lost && self.tell(News::Other(Change::Lost)).is_err();
+                self.has_lost |= self.tell(news).is_err();
             }
             if second.elapsed() >= Duration::from_secs(1) {
                 (second, wakings) = (Instant::now(), 0);
@@ -131,17 +139,32 @@ impl Sentry {
         self.finder.try_send(news).map_err(drop)
     }
 
-    fn hold(&mut self, change: &Change) -> Option<Arc<Hold>> {
-        // Zero is a process that our namespace does not show.
-        let Change::Mapped { pid: pid @ 1.., mapping } = change else { return None };
-        if !matches!(&mapping.content, Content::File(file) if file.name().starts_with("libmpi")) {
-            return None;
+    fn consider(&mut self, change: Change) -> Option<News> {
+        match change {
+            // Zero is a process that our namespace does not show.
+            Change::Mapped { pid: 0, .. } | Change::Forked { pid: 0, .. } => return None,
+            Change::Mapped { pid, mapping } => {
+                let Content::File(file) = &mapping.content else { return None };
+                if self.fresh.remove(&pid) {
+                    return Some(News::Program(pid, mapping));
+                }
+                let hold = file.name().starts_with("libmpi").then(|| self.hold(pid)).flatten();
+                return may_be_mpi(file).then_some(News::Library(pid, mapping, hold));
+            }
+            Change::Executed { pid } => drop(self.fresh.insert(pid)),
+            Change::Exited { tid, .. } => drop(self.fresh.remove(&tid)),
+            Change::Lost => self.fresh.clear(),
+            Change::Forked { .. } | Change::Threaded { .. } => {}
         }
+        Some(News::Other(change))
+    }
+
+    fn hold(&mut self, pid: u32) -> Option<Arc<Hold>> {
         self.holds.retain(|_, hold| hold.strong_count() != 0);
-        self.holds.get(pid).and_then(Weak::upgrade).or_else(|| {
-            census(&self.probes, *pid).pop().filter(|_| self.holds.len() < MOST_HOLDS)?;
-            let hold = Arc::new(Hold::new(*pid).ok()?);
-            self.holds.insert(*pid, Arc::downgrade(&hold));
+        self.holds.get(&pid).and_then(Weak::upgrade).or_else(|| {
+            census(&self.probes, pid).pop().filter(|_| self.holds.len() < MOST_HOLDS)?;
+            let hold = Arc::new(Hold::new(pid).ok()?);
+            self.holds.insert(pid, Arc::downgrade(&hold));
             Some(hold)
         })
     }
