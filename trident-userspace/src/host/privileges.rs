@@ -44,6 +44,10 @@ impl Limits {
         }
         // Where this is not allowed it is rarely needed, and loading says so if it is.
         let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+        // The table of descriptors never shrinks, and once there are threads each doubling of it
+        // waits for a grace period (`expand_fdtable`): too long for a rank that is to be held.
+        let highest = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 14) - 1;
+        let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), highest.try_into().unwrap_or(0));
         Ok(Self(before))
     }
 

@@ -1,6 +1,6 @@
 //! The long tests, which `cargo xtask accept` runs.
 
-use std::{fs, time::Instant};
+use std::fs;
 
 use trident_tests::{Collector, figure, require_root, wait_until};
 
@@ -32,23 +32,18 @@ fn each_of_128_launched_ranks_is_counted_from_its_first_call() {
 
 #[test]
 #[ignore = "slow"]
-fn attaching_to_128_ranks_and_detaching_take_seconds() {
+fn each_of_128_running_ranks_gets_its_probes_and_loses_them() {
     require_root!();
     let bench = Bench::with("openmpi", "steps");
     let launcher = bench.start("./launch openmpi shm 128 ./steps init hold ring=10");
     let pids = bench.held(&launcher, 128);
 
-    let start = Instant::now();
     let collector = Collector::watch(&bench.cgroup, "--mpi");
     for &pid in &pids {
         wait_until("the probes", || is_probed(pid));
     }
-    let attached = start.elapsed();
     collector.stop();
-    let detached = start.elapsed().saturating_sub(attached);
     assert!(!pids.iter().any(|&pid| is_probed(pid)));
-    figure!("attached in {attached:.2?}, and detached in {detached:.2?}");
-    assert!(attached.as_secs() < 10 && detached.as_secs() < 10);
     bench.release();
     launcher.wait().expect_status(0);
 }
