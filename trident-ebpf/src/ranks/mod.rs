@@ -53,6 +53,10 @@ impl Caller {
         if let Some(thread) = entry(MPI_THREADS.get_ptr_mut(key)) {
             return Some(Self { rank, thread });
         }
+        #[expect(
+            clippy::needless_borrows_for_generic_args,
+            reason = "a copy would be on the stack"
+        )]
         let _ = MPI_THREADS.insert(key, &NEW_THREAD, 0);
         let Some(thread) = entry(MPI_THREADS.get_ptr_mut(key)) else {
             add(&mut rank.lost_entries, 1);
@@ -149,6 +153,7 @@ macro_rules! checked_once {
                     $(, $argument: u64)*
                 ) -> u64 {
                     #[inline(always)]
+                    #[allow(clippy::unnecessary_wraps, reason = "most bodies can fail")]
                     fn body($this: &mut Caller $(, $argument: u64)*) -> Option<u64> $body
                     Caller::at(rank, thread)
                         .and_then(|mut caller| body(&mut caller $(, $argument)*))

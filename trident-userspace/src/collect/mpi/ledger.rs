@@ -129,8 +129,9 @@ impl Ledger {
             ranks.all.keys().map(|&own| (own, ranks.board.read(own))).collect();
         for &number in &over {
             let unseen_ns = ranks.unseen_ns(number);
-            let probed = ranks.all.get_mut(&number).filter(|own| !own.is_gone);
-            probed.into_iter().for_each(|own| own.last_ns = unseen_ns);
+            if let Some(own) = ranks.all.get_mut(&number).filter(|own| !own.is_gone) {
+                own.last_ns = unseen_ns;
+            }
         }
         for (&number, probed) in &mut ranks.all {
             let Some(account) = self.accounts.get_mut(&number) else { continue };

@@ -71,7 +71,9 @@ impl Library {
 
 /// Each file is read once, however many ranks start together.
 #[derive(Default)]
-pub struct Findings(Mutex<HashMap<(Version, bool), Arc<OnceLock<Arc<Finding>>>>>);
+pub struct Findings(Mutex<HashMap<(Version, bool), Pending>>);
+
+type Pending = Arc<OnceLock<Arc<Finding>>>;
 
 /// A file's device, inode, size and last change. A stale offset would put a probe within an instruction.
 type Version = (u64, u64, u64, i64, i64);

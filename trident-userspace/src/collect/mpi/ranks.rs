@@ -32,6 +32,7 @@ const MOST_TRACED: usize = 1 << 20;
 /// How often a second a rank has the job's counters read, at most.
 const WINDOW_RATE: f64 = 250.0;
 
+#[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]
 pub struct Probed {
     pub who: Watched,
     pub library: &'static str,
