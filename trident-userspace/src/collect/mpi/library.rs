@@ -148,15 +148,18 @@ fn may_throw(symbols: &Symbols) -> bool {
 
 type Symbols = HashMap<Vec<u8>, (u32, Option<u64>)>;
 
-/// Whether MPI's own text is among its constants, of which a table's worth are read.
+/// Whether MPI's own text is in its first sections of constants, as far as a table may go.
 fn has_messages(file: &File, sections: &[SectionHeader64<Le>]) -> Result<bool> {
     let constants = sections.iter().filter(|own| {
         own.sh_type(Le) == elf::SHT_PROGBITS && own.sh_flags(Le) == u64::from(elf::SHF_ALLOC)
     });
-    let largest = constants.filter_map(|own| own.file_range(Le)).max_by_key(|(_, size)| *size);
-    let (offset, size) = largest.unwrap_or_default();
-    let text = bytes(file, (offset, size.min(LARGEST_TABLE)))?;
-    Ok(IN_MESSAGES.iter().any(|word| memchr::memmem::find(&text, word).is_some()))
+    for (offset, size) in constants.filter_map(|own| own.file_range(Le)).take(4) {
+        let text = bytes(file, (offset, size.min(LARGEST_TABLE)))?;
+        if IN_MESSAGES.iter().any(|word| memchr::memmem::find(&text, word).is_some()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn inspect(file: &File, is_rank: bool) -> Result<Finding> {

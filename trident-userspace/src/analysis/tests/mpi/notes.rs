@@ -37,7 +37,7 @@ fn each_trouble_has_its_note() {
         (|it| it.polls_sampled = true, "mpi_polls_sampled", "Rank 2 polled"),
         (|it| it.lost_entries = 1, "mpi_lost", "Rank 2 overflowed"),
         (|it| it.untraced_calls = 1200, "mpi_lost", "lacks 1,200 calls"),
-        (|it| it.application_instructions = None, "mpi_no_instructions", "Rank 2 had no"),
+        (|it| it.application_instructions = None, "mpi_no_instructions", "Rank 2 ran without a"),
         (
             |it| {
                 let stray = operation(Kind::Send, 1, 8, Some(Peer::Unknown));
