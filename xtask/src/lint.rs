@@ -13,6 +13,7 @@ const SCRIPTS: &[&str] = &[
     "dist/slurm/epilog",
     "dist/slurm/prolog",
     "tests/programs/launch.sh",
+    "xtask/src/bench/instructions.sh",
     "xtask/src/vm/init.sh",
     "xtask/src/vm/node-init.sh",
 ];

@@ -19,6 +19,11 @@ enum Side {
     Ping(Ping),
     /// Be the partner: send stdin back on stdout
     Pong { cpu: usize, cgroup: PathBuf },
+    /// Run a command while a BPF program that does nothing runs at every switch
+    Empty {
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -45,7 +50,34 @@ fn main() -> Result<()> {
     match Side::parse() {
         Side::Ping(options) => ping(options),
         Side::Pong { cpu, cgroup } => pong(cpu, &cgroup),
+        Side::Empty { command } => with_empty_program(&command),
     }
+}
+
+fn with_empty_program(command: &[OsString]) -> Result<()> {
+    const PROG_LOAD: libc::c_long = 5;
+    const RAW_TRACEPOINT_OPEN: libc::c_long = 17;
+    const RAW_TRACEPOINT: u64 = 17;
+    // `r0 = 0` and `exit`.
+    let code: [u64; 2] = [0xb7, 0x95];
+    let load = [2 << 32 | RAW_TRACEPOINT, code.as_ptr() as u64, c"GPL".as_ptr() as u64];
+    let program = bpf(PROG_LOAD, &load).context("cannot load the program")?;
+    bpf(RAW_TRACEPOINT_OPEN, &[c"sched_switch".as_ptr() as u64, program])
+        .context("cannot attach the program")?;
+    ensure!(
+        Command::new(&command[0]).args(&command[1..]).status()?.success(),
+        "the command failed"
+    );
+    Ok(())
+}
+
+/// Returns a descriptor, which stays open.
+#[expect(unsafe_code, reason = "libc has no wrapper for the bpf system call")]
+fn bpf(command: libc::c_long, words: &[u64]) -> io::Result<u64> {
+    // SAFETY: these commands only read the words, and what they point to.
+    let result =
+        unsafe { libc::syscall(libc::SYS_bpf, command, words.as_ptr(), size_of_val(words)) };
+    result.try_into().map_err(|_| io::Error::last_os_error())
 }
 
 fn settle_in(cpu: usize, cgroup: &Path) -> Result<()> {

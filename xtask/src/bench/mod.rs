@@ -8,6 +8,7 @@ mod collector;
 mod crowd;
 mod figure;
 mod footprint;
+mod instructions;
 mod mpi;
 mod perf;
 mod ping_pong;
@@ -37,6 +38,8 @@ const EVENTS: &str = "cpu-clock,page-faults,context-switches,cpu-migrations";
 enum Benchmark {
     /// The time added to a context switch, beside perf
     Switch,
+    /// The instructions added to it, in the arm64 guest
+    Instructions,
     /// The collector's own CPU time and memory
     Footprint,
     /// The time until the collector counts
@@ -88,6 +91,13 @@ pub struct Setup {
 /// Builds as the user, and goes on to [`measure`] as root.
 pub fn build_and_exec(sh: &Shell, options: &Options) -> Result<ExitCode> {
     let Plan { benchmarks, rounds } = &options.plan;
+    // A guest needs no root.
+    if benchmarks.contains(&Benchmark::Instructions) {
+        instructions::run(sh)?;
+        if benchmarks.len() == 1 {
+            return Ok(ExitCode::SUCCESS);
+        }
+    }
     debian::install(sh, &["linux-perf", "python3", "time"])?;
     if benchmarks.contains(&Benchmark::Mpi) {
         debian::install(sh, &[&suites::MPI_PACKAGES[..], &["hpcc"]].concat())?;
@@ -119,6 +129,7 @@ pub fn measure(setup: &Setup) -> Result<()> {
         println!();
         match benchmark {
             Benchmark::Switch => switch::run(setup, &cgroups)?,
+            Benchmark::Instructions => {}
             Benchmark::Footprint => footprint::run(setup, &cgroups)?,
             Benchmark::Crowd => crowd::run(setup, &cgroups)?,
             Benchmark::Recordings => recordings::run(setup)?,

@@ -60,7 +60,7 @@ impl Image {
     }
 
     /// Copies the files of unpacked packages to their places, with their links as they are.
-    pub(super) fn overlay(&self, sh: &Shell, files: &Path) -> Result<()> {
+    pub fn overlay(&self, sh: &Shell, files: &Path) -> Result<()> {
         let root = self.root();
         Ok(cmd!(sh, "cp --archive --no-target-directory {files} {root}").quiet().run()?)
     }
