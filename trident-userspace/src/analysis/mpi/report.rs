@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub struct MpiReport<'a> {
-    /// In the order of their world ranks. Empty if none was measured.
+    /// One for each process, in the order of their world ranks. Empty if none was measured.
     pub ranks: Vec<RankReport<'a>>,
     /// Over all ranks.
     pub operations: BTreeMap<Arc<str>, Operation>,
@@ -46,6 +46,10 @@ impl<'a> JobReport<'a> {
         self.mpi = calls.map(|calls| MpiReport::new(calls, catalog, host));
         if let Some(mpi) = &self.mpi {
             self.verdict = self.verdict.beside_mpi(mpi, self.seconds, self.figures.cpu_seconds);
+        }
+        if self.verdict.is_about_mpi() {
+            self.phases.iter_mut().for_each(|phase| phase.verdict.doubt_efficiency());
+            self.parts.iter_mut().for_each(|part| part.verdict.doubt_efficiency());
         }
         self
     }
@@ -117,6 +121,11 @@ impl<'a> MpiReport<'a> {
             *left = left.saturating_sub(1);
         }
         missing.into_values().sum()
+    }
+
+    /// The processes that had each world rank: several if the job started MPI more than once.
+    pub fn by_rank(&self) -> impl Iterator<Item = &[RankReport<'a>]> {
+        self.ranks.chunk_by(|a, b| a.process.rank == b.process.rank)
     }
 
     pub fn library(&self) -> Option<String> {

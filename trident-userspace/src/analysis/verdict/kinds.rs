@@ -28,7 +28,7 @@ impl Bottleneck {
     }
 
     /// A few plain words, without a full stop.
-    pub fn headline(self) -> &'static str {
+    pub(super) fn headline(self) -> &'static str {
         self.words().1
     }
 
@@ -92,9 +92,19 @@ impl Serialize for Confidence {
     }
 }
 
+/// A busy wait in MPI, which the bottleneck takes for work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Spin {
+    Measured,
+    /// In a phase or part of a job that spins: calls are summed only for the whole job.
+    Possible,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Verdict {
     pub bottleneck: Bottleneck,
+    #[serde(skip)]
+    pub(super) spin: Option<Spin>,
     /// The headline, the evidence and the advice as one paragraph, which reads on its own.
     pub text: String,
     /// Whole sentences.
@@ -111,17 +121,41 @@ impl Verdict {
         advice: &str,
         confidence: Confidence,
     ) -> Self {
-        let sure = match bottleneck {
-            Bottleneck::Unknown => String::new(),
-            _ => format!(" ({} confidence)", confidence.name()),
-        };
-        let text = format!("{}{sure}. {} {advice}", bottleneck.headline(), evidence.join(" "));
-        Self { bottleneck, text, evidence, advice: advice.to_owned(), confidence }
+        let (text, advice) = (String::new(), advice.to_owned());
+        Self { bottleneck, spin: None, text, evidence, advice, confidence }.retold()
+    }
+
+    /// A few plain words, without a full stop.
+    pub fn headline(&self) -> &'static str {
+        match self.spin {
+            Some(Spin::Measured) => "Waiting in MPI",
+            Some(Spin::Possible) => "Busy, or waiting in MPI",
+            None => self.bottleneck.headline(),
+        }
+    }
+
+    /// If so, the headline is not the bottleneck's, and the confidence does not apply to it.
+    pub fn is_about_mpi(&self) -> bool {
+        self.spin.is_some()
+    }
+
+    /// What follows the headline: the confidence in brackets, or nothing.
+    pub fn qualifier(&self) -> String {
+        if self.bottleneck == Bottleneck::Unknown || self.is_about_mpi() {
+            return String::new();
+        }
+        format!(" ({} confidence)", self.confidence.name())
     }
 
     /// With one more sentence of evidence.
     pub(in crate::analysis) fn with(mut self, sentence: String) -> Self {
         self.evidence.push(sentence);
-        Self::new(self.bottleneck, self.evidence, &self.advice, self.confidence)
+        self.retold()
+    }
+
+    /// With the text that its other fields make.
+    pub(super) fn retold(self) -> Self {
+        let (headline, evidence) = (self.headline(), self.evidence.join(" "));
+        Self { text: format!("{headline}{}. {evidence} {}", self.qualifier(), self.advice), ..self }
     }
 }

@@ -3,7 +3,8 @@
 //! MPI libraries wait in a loop. To the scheduler that is a busy CPU, and to Top-Down useful work.
 
 use super::{
-    Bottleneck, Confidence, Verdict,
+    Bottleneck, Confidence, Verdict, continued,
+    kinds::Spin,
     thresholds::{CLEAR_WAIT_SHARE, MENTIONED_SHARE, SPINNING_SHARE, WAIT_SHARE},
 };
 use crate::analysis::{
@@ -21,13 +22,17 @@ impl Verdict {
         let Some(share) = mpi.mpi_share().filter(|share| *share >= WAIT_SHARE) else { return self };
         let spent = format!("Its ranks spent {} of their time inside MPI", percent(share));
         let (inside, outside) = (share * mpi.seconds(), (1.0 - share) * mpi.seconds());
-        let ranks = mpi.ranks.chunk_by(|a, b| a.process.rank == b.process.rank).count();
+        let whole = seconds * mpi.by_rank().count() as f64;
         // A short run of `mpirun` does not speak for a long job.
-        if inside < MENTIONED_SHARE * seconds * ranks as f64 {
+        if inside < MENTIONED_SHARE * whole {
             return self;
         }
         let spins = cpu_seconds.is_some_and(|cpu| cpu - outside >= SPINNING_SHARE * inside);
-        if !spins || !self.bottleneck.is_of_a_busy_cpu() {
+        if !spins {
+            return self.with(format!("{spent}."));
+        }
+        let spent = format!("{spent}, where a busy wait looks like work");
+        if !self.bottleneck.is_of_a_busy_cpu() {
             return self.with(format!("{spent}."));
         }
         let metrics = mpi.metrics(&mpi.ranks);
@@ -41,7 +46,8 @@ impl Verdict {
             [None, None] => String::new(),
         };
         let mut evidence = self.evidence;
-        evidence.insert(0, format!("{spent}, where a busy wait looks like work{outside}."));
+        evidence[0] = format!("With that wait counted as work, {}", continued(&evidence[0]));
+        evidence.insert(0, format!("{spent}{outside}."));
         let is_uneven =
             mpi.efficiency.is_some_and(|it| it.lost_to_imbalance() > it.lost_to_communication());
         let remedy = if is_uneven {
@@ -54,7 +60,17 @@ impl Verdict {
             _ => format!("{remedy} {}", self.advice),
         };
         let most = if share >= CLEAR_WAIT_SHARE { Confidence::Low } else { Confidence::Medium };
-        Self::new(self.bottleneck, evidence, &advice, self.confidence.min(most))
+        let spin = (inside >= WAIT_SHARE * whole).then_some(Spin::Measured);
+        Self { spin, evidence, advice, confidence: self.confidence.min(most), ..self }.retold()
+    }
+
+    /// For a phase or part of a job that waits in MPI, where a spin is what looks most efficient.
+    pub(in crate::analysis) fn doubt_efficiency(&mut self) {
+        if self.bottleneck == Bottleneck::Efficient {
+            let advice = "Go by the whole job's verdict, which tells its work from its waiting.";
+            let (spin, advice) = (Some(Spin::Possible), advice.to_owned());
+            *self = Self { spin, advice, confidence: Confidence::Low, ..self.clone() }.retold();
+        }
     }
 }
 

@@ -68,7 +68,7 @@ fn job(report: &JobReport, profiles: usize) -> Json {
         .iter()
         .map(|host| json!({"name": host.name, "values": measured(&host.figures)}));
     let parts = report.parts.iter().map(|own| {
-        let detail = own.verdict.bottleneck.headline();
+        let detail = own.verdict.headline();
         json!({"name": printable(&own.part.name), "detail": detail, "values": measured(&own.figures)})
     });
     json!({
@@ -89,7 +89,8 @@ fn job(report: &JobReport, profiles: usize) -> Json {
 fn verdict(verdict: &Verdict) -> Json {
     json!({
         "bottleneck": verdict.bottleneck,
-        "headline": verdict.bottleneck.headline(),
+        "headline": verdict.headline(),
+        "aboutMpi": verdict.is_about_mpi(),
         "evidence": verdict.evidence.iter().map(|it| printable(it)).collect::<Json>(),
         "advice": verdict.advice,
         "confidence": verdict.confidence,

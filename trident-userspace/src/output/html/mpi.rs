@@ -31,7 +31,7 @@ pub fn of(mpi: &MpiReport) -> Json {
     let operations = mpi.longest_operations();
     json!({
         "library": mpi.library().as_deref().map(printable),
-        "ranks": mpi.ranks.len(),
+        "ranks": mpi.by_rank().count(),
         "seconds": rounded(mpi.seconds()),
         "estimated": mpi.is_estimated(),
         "figures": figures.collect::<Json>(),

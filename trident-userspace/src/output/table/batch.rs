@@ -101,7 +101,7 @@ fn heading(name: &str) -> String {
 fn line(page: &mut Page, name: &str, seconds: f64, figures: &Figures, verdict: &Verdict) {
     let cpus = figures.cpu_seconds.map(|used| used / seconds).filter(|cpus| cpus.is_finite());
     let cpus = cpus.map_or("-".to_owned(), units::ratio);
-    let (time, headline) = (units::seconds(seconds), verdict.bottleneck.headline());
+    let (time, headline) = (units::seconds(seconds), verdict.headline());
     page.line(
         &clip(&format!("  {name} {time:>8} {cpus:>6}  {headline}"), super::page::WIDTH).into(),
     );

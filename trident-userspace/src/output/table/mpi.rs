@@ -1,7 +1,5 @@
 //! A job's MPI calls: where its ranks' time went, what they sent, and the network that they need.
 
-use std::cmp::Reverse;
-
 use anstyle::AnsiColor;
 
 use super::{
@@ -55,7 +53,7 @@ fn bytes(count: u64) -> String {
 }
 
 fn introduction(page: &mut Page, label: &str, mpi: &MpiReport) {
-    let ranks = units::counted(whole(mpi.ranks.len() as u64), "rank");
+    let ranks = units::counted(whole(mpi.by_rank().count() as u64), "rank");
     let library = mpi.library().map(|name| format!(" of {name}")).unwrap_or_default();
     let probes = mpi.perturbation().map(|share| match share {
         ..0.001 => " Probing the calls took under 0.1% of the time.".to_owned(),
@@ -174,12 +172,15 @@ fn of_known_size(operation: &Operation) -> u64 {
     moved(operation).messages - unknown
 }
 
-/// Those that computed the longest come first.
+/// A row for each rank, over all the runs that had it. Those that computed the longest come first.
 fn ranks(page: &mut Page, mpi: &MpiReport) {
-    let mut ranks: Vec<_> = mpi.ranks.iter().collect();
-    ranks.sort_by_key(|rank| Reverse(rank.totals.application_ns));
-    let longest = ranks.iter().map(|rank| rank.seconds()).fold(0.0, f64::max);
-    let has_hosts = ranks.iter().any(|rank| rank.process.host != ranks[0].process.host);
+    let computing =
+        |runs: &[RankReport]| runs.iter().map(RankReport::application_seconds).sum::<f64>();
+    let in_mpi = |runs: &[RankReport]| runs.iter().map(RankReport::mpi_seconds).sum::<f64>();
+    let mut ranks: Vec<_> = mpi.by_rank().collect();
+    ranks.sort_by(|a, b| computing(b).total_cmp(&computing(a)));
+    let longest = ranks.iter().map(|runs| computing(runs) + in_mpi(runs)).fold(0.0, f64::max);
+    let has_hosts = sole_host(&mpi.ranks).is_none();
     let start = |rank: &str, host: &str| {
         format!("  {} {}", pad(rank, 6), pad(if has_hosts { host } else { "" }, 12))
     };
@@ -190,20 +191,19 @@ fn ranks(page: &mut Page, mpi: &MpiReport) {
     let headings = cells(["Computing", "In MPI", "Sent", "Own IPC"].map(str::to_owned));
     page.aside(&format!("{}{headings}█ own  ░ MPI", start("Rank", "Host")));
     let hidden = EACH_END..ranks.len().saturating_sub(EACH_END);
-    for (at, &rank) in ranks.iter().enumerate() {
+    for (at, &runs) in ranks.iter().enumerate() {
         if hidden.len() > 1 && hidden.contains(&at) {
             if at == hidden.start {
                 page.aside(&format!("  … {} more ranks", hidden.len()));
             }
             continue;
         }
-        let RankReport { process, totals, sent, .. } = rank;
-        let (own, inside) = (rank.application_seconds(), rank.mpi_seconds());
-        let metrics = mpi.metrics(std::slice::from_ref(rank));
+        let (own, inside, metrics) = (computing(runs), in_mpi(runs), mpi.metrics(runs));
+        let estimated = runs.iter().any(|run| run.totals.polls_sampled);
         let values = cells([
-            page.mark(totals.polls_sampled, &units::seconds(own)),
-            page.mark(totals.polls_sampled, &units::seconds(inside)),
-            bytes(sent.bytes),
+            page.mark(estimated, &units::seconds(own)),
+            page.mark(estimated, &units::seconds(inside)),
+            bytes(runs.iter().map(|run| run.sent.bytes).fold(0, u64::saturating_add)),
             page.metric(metrics.get("ipc"), units::ratio).unwrap_or_else(|| "-".to_owned()),
         ]);
         let parts = [
@@ -211,10 +211,17 @@ fn ranks(page: &mut Page, mpi: &MpiReport) {
             (inside, "░", AnsiColor::Blue),
             (longest - own - inside, " ", AnsiColor::Blue),
         ];
-        let end = match totals.fate {
-            Fate::Crashed => page.paint(AnsiColor::Red.on_default(), "crashed"),
-            Fate::Running | Fate::Finalized => page.bar(&parts, RANK_BAR),
+        let end = if runs.iter().any(|run| run.totals.fate == Fate::Crashed) {
+            page.paint(AnsiColor::Red.on_default(), "crashed")
+        } else {
+            page.bar(&parts, RANK_BAR)
         };
-        page.line(&Span::from(start(&process.rank.to_string(), &process.host) + &values).then(end));
+        let (rank, host) = (runs[0].process.rank.to_string(), sole_host(runs).unwrap_or("several"));
+        page.line(&Span::from(start(&rank, host) + &values).then(end));
     }
+}
+
+fn sole_host<'a>(ranks: &[RankReport<'a>]) -> Option<&'a str> {
+    let host = &ranks.first()?.process.host;
+    ranks.iter().all(|rank| rank.process.host == *host).then_some(host)
 }

@@ -238,3 +238,23 @@ Own code  Without the time in MPI: ~1.00 instructions/cycle (IPC)
 ";
     assert!(text.contains(expected), "{text}");
 }
+
+#[test]
+fn two_runs_of_mpirun_share_a_row_for_each_rank() {
+    let mut calls = mpi::example::ring("a", 0..2);
+    for (mut process, mut rank) in std::mem::take(&mut calls.ranks) {
+        rank.world = Some(2);
+        calls.ranks.insert(process.clone(), rank.clone());
+        process.pid += 10;
+        calls.ranks.insert(process, rank);
+    }
+    let text = table(false, &mpi::example::run("a", 0, calls));
+    let rows = "█ own  ░ MPI
+  0                      16.0 s    4.00 s   2.00 GB    ~1.00  █████████████░░░
+  1                      8.00 s    12.0 s   2.00 GB    ~1.00  ██████░░░░░░░░░░
+
+";
+    for expected in ["MPI       2 ranks of", "more than once", rows, "Verdict   Waiting in MPI\n"] {
+        assert!(text.contains(expected), "{expected}\n{text}");
+    }
+}

@@ -16,16 +16,13 @@ use crate::{
 const PHASES: usize = 16;
 
 pub fn write(page: &mut Page, job: &JobReport, detail: Detail, zone: &TimeZone) {
-    let Verdict { bottleneck, evidence, advice, confidence, .. } = &job.verdict;
+    let verdict @ Verdict { bottleneck, evidence, advice, .. } = &job.verdict;
     if detail == Detail::Interval {
-        page.items("Verdict", (*bottleneck != Bottleneck::Unknown).then(|| bottleneck.headline()));
+        page.items("Verdict", (*bottleneck != Bottleneck::Unknown).then(|| verdict.headline()));
         return;
     }
-    let sure = match bottleneck {
-        Bottleneck::Unknown => String::new(),
-        _ => format!(" ({} confidence)", confidence.name()),
-    };
-    page.items("Verdict", [page.paint(BOLD, bottleneck.headline()).then(page.paint(DIM, &sure))]);
+    let qualifier = page.paint(DIM, &verdict.qualifier());
+    page.items("Verdict", [page.paint(BOLD, verdict.headline()).then(qualifier)]);
     page.sentence("", &evidence.join(" "));
     page.sentence("Try", advice);
     phases(page, &job.phases, zone);
@@ -51,7 +48,7 @@ fn phases(page: &mut Page, phases: &[Phase], zone: &TimeZone) {
             numbers[at],
             units::seconds(phase.seconds),
             cpus.map(|cpus| format!("{cpus} CPUs  ")).unwrap_or_default(),
-            phase.verdict.bottleneck.headline()
+            phase.verdict.headline()
         );
         page.items(std::mem::take(&mut label), [clip(&line, BODY)]);
     }

@@ -111,10 +111,35 @@ fn a_busy_wait_in_mpi_is_not_passed_off_as_efficient_work() {
                 outside it, 25% of the core's capacity did useful work.";
     assert_eq!(uneven.evidence[0], told);
     assert!(uneven.advice.starts_with("Share the work") && uneven.text.contains(told));
+    assert!(uneven.text.starts_with("Waiting in MPI. Its ranks"), "{}", uneven.text);
+    assert!(uneven.evidence[1].starts_with("With that wait counted as work, "));
+    assert_eq!((plain.headline(), uneven.bottleneck), ("Running efficiently", plain.bottleneck));
 
     let talkative = verdict(&run("a", 0, even(2)));
     assert!(talkative.advice.starts_with("Send fewer"), "{}", talkative.advice);
     assert_eq!(talkative.confidence, Confidence::Low);
+}
+
+#[test]
+fn a_spin_in_a_fifth_of_the_job_is_told_but_is_not_the_headline() {
+    let mut calls = ring("a", 0..4);
+    for rank in calls.ranks.values_mut() {
+        (rank.application_ns, rank.mpi_ns) = (SECOND, 2 * SECOND);
+    }
+    let verdict = verdict(&run("a", 0, calls));
+    assert_eq!(verdict.headline(), "Running efficiently");
+    assert!(verdict.evidence[0].starts_with("Its ranks spent 67% of their time inside MPI"));
+}
+
+#[test]
+fn no_phase_of_a_job_that_spins_is_called_efficient() {
+    let run = after(Per::Job, &run("a", 0, even(2)));
+    let report = Report::from(run.summary());
+    let texts: Vec<_> = report.jobs[0].phases.iter().map(|phase| &phase.verdict.text).collect();
+    assert!(
+        matches!(texts[..], [text] if text.starts_with("Busy, or waiting in MPI.")),
+        "{texts:?}"
+    );
 }
 
 #[test]

@@ -11,6 +11,8 @@ export type Metrics = Record<Scope, Record<string, Metric>>;
 export type Verdict = {
   bottleneck: string;
   headline: string;
+  /** The headline is of a wait in MPI, to which the bottleneck and confidence do not apply. */
+  aboutMpi: boolean;
   evidence: string[];
   advice: string;
   confidence: string;

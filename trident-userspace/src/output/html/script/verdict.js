@@ -30,8 +30,9 @@ const KEY_FIGURES = Object.entries({
 });
 
 /** @param {Verdict} verdict */
-export function accent({ bottleneck }) {
-  const paint = CAUSES.find(([start]) => bottleneck.startsWith(start))?.[1] ?? PAINTS.grey;
+export function accent({ bottleneck, aboutMpi }) {
+  const cause = CAUSES.find(([start]) => bottleneck.startsWith(start))?.[1] ?? PAINTS.grey;
+  const paint = aboutMpi ? PAINTS.blue : cause;
   return `--accent: ${paint.colour}`;
 }
 
@@ -53,7 +54,7 @@ export function verdictSection({ verdict, values }, metrics) {
     "section",
     { id: "verdict", style: accent(verdict) },
     el("h1", {}, verdict.headline),
-    el("span", { class: "confidence" }, `${verdict.confidence} confidence`),
+    !verdict.aboutMpi && el("span", { class: "confidence" }, `${verdict.confidence} confidence`),
     el("p", {}, verdict.evidence.join(" ")),
     el("p", {}, el("b", {}, "What to try: "), verdict.advice),
     el("dl", {}, ...figures),
