@@ -2,6 +2,7 @@
 
 mod formats;
 mod glibc;
+mod notices;
 mod tree;
 
 use std::path::PathBuf;

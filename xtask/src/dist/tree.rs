@@ -6,6 +6,9 @@ use anyhow::Result;
 use tempfile::TempDir;
 use xshell::{Shell, cmd};
 
+use super::notices;
+
+const DOCUMENTS: &str = "usr/share/doc/trident-bpf";
 pub const CONFIGURATION: &str = "/etc/trident-bpf/config.toml";
 
 /// Files and folders of the checkout, by the folder that they go into.
@@ -16,7 +19,7 @@ const COPIED: [(&str, &[&str]); 4] = [
         "usr/share/trident-bpf",
         &["dist/htcondor", "dist/prometheus", "dist/slurm", "dist/sys-admin.conf"],
     ),
-    ("usr/share/doc/trident-bpf", &["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"]),
+    (DOCUMENTS, &["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"]),
 ];
 
 pub struct Tree {
@@ -32,6 +35,7 @@ impl Tree {
             let folder = sh.create_dir(root.join(folder))?;
             cmd!(sh, "cp --recursive {sources...} {folder}").quiet().run()?;
         }
+        notices::write(sh, &root.join(DOCUMENTS))?;
         cmd!(sh, "{binary} write-manual {root}/usr/share").quiet().run()?;
         cmd!(sh, "gzip --best --no-name --recursive {root}/usr/share/man").quiet().run()?;
         // Whatever our umask is.
