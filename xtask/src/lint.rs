@@ -1,9 +1,9 @@
-//! Formatting, clippy, shellcheck and the checks of the page's script, with every warning an error.
+//! Formatting, licences, clippy, shellcheck and the page's script, with every warning an error.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{debian, ebpf, page};
+use crate::{debian, ebpf, licences, page};
 
 const SCRIPTS: &[&str] = &[
     ".ci/run",
@@ -22,6 +22,7 @@ pub fn everything(sh: &Shell) -> Result<()> {
     debian::install(sh, &["shellcheck"])?;
     cmd!(sh, "shellcheck {SCRIPTS...}").run()?;
     page::lint(sh)?;
+    licences::check_if_quick(sh)?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
     ebpf::clippy(sh)

@@ -2,10 +2,12 @@
 
 mod bench;
 mod cargo;
+mod conda;
 mod debian;
 mod dist;
 mod ebpf;
 mod folders;
+mod licences;
 mod lint;
 mod page;
 mod run;
@@ -51,7 +53,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Check the formatting, and run clippy and shellcheck on everything
+    /// Check the formatting and the licences, and run clippy and shellcheck on everything
     Lint {
         /// Run clippy on the kernel programs, and nothing else
         #[arg(long)]

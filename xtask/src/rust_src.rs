@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::folders;
+use crate::{conda, folders};
 
 /// Where both rustup and conda-forge put the source, below their own root.
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
@@ -30,11 +30,7 @@ pub fn build_std<'a>(sh: &Shell, cargo: Cmd<'a>, crates: &str) -> Result<Cmd<'a>
         }
     }
     let folder = folders::cached(&name, |folder| {
-        let prefix = folder.join("conda");
-        cmd!(sh, "micromamba create --yes --quiet --no-deps --prefix {prefix}")
-            .args(["--channel", "conda-forge", &format!("rust-src={version}")])
-            .run()
-            .context("neither rustup nor micromamba could install rust-src")
+        conda::install(sh, "rust-src", version, folder).context("rustup could not install rust-src")
     })?;
-    Ok(cargo.env(SOURCE_ROOT, folder.join("conda").join(LIBRARY)))
+    Ok(cargo.env(SOURCE_ROOT, folder.join(conda::PREFIX).join(LIBRARY)))
 }

@@ -10,11 +10,12 @@ use crate::cargo::{self, Built};
 use crate::spelling::name;
 use crate::vm::node::{self, Debian};
 use crate::vm::{self, Arch, Cgroups, Image, Kernel, Machine};
-use crate::{debian, folders, sudo};
+use crate::{debian, folders, licences, sudo};
 
 pub const QUICK: &[Suite] =
     &[Suite::Unit, Suite::Pprof, Suite::Host, Suite::Arm64, Suite::MpiSmall];
 pub const SLOW: &[Suite] = &[
+    Suite::Licences,
     Suite::CgroupV1,
     Suite::CgroupV2,
     Suite::ManyCpus,
@@ -94,9 +95,12 @@ pub enum Suite {
     SlurmV2,
     /// The package and Debian's `HTCondor` under systemd
     Htcondor,
+    /// The dependencies' licences and sources, with cargo-deny
+    Licences,
 }
 
 enum Place {
+    CargoDeny,
     Unprivileged,
     /// Unprivileged, with the [`ENGINES`].
     Engines,
@@ -123,6 +127,7 @@ impl Suite {
     fn definition(self) -> (Place, &'static str) {
         let guest = |arch, cpus, cgroups| Place::Guest { arch, cpus, cgroups };
         match self {
+            Self::Licences => (Place::CargoDeny, ""),
             Self::Unit => (Place::Unprivileged, ""),
             Self::Host => (Place::Root { ignored: false, optimised: false }, ""),
             Self::Slow => (Place::Root { ignored: true, optimised: false }, "slow::"),
@@ -159,6 +164,7 @@ impl Suite {
             Place::Unprivileged => {
                 [&["chromium", "gcc", "libpfm4-dev"], &SYMBOL_PACKAGES[..]].concat()
             }
+            Place::CargoDeny => vec!["gcc"],
             Place::Engines => vec!["default-jre-headless", "python3-venv"],
             Place::Pprof => vec!["golang-github-google-pprof-dev", "golang-go"],
             Place::Root { .. } if matches!(self, Self::Peer) => {
@@ -179,6 +185,7 @@ impl Suite {
         let filter = if filter.is_empty() { &[own_filter.to_owned()] } else { filter };
         match place {
             Place::Unprivileged => unprivileged(sh, filter),
+            Place::CargoDeny => licences::check(sh),
             Place::Engines => with_engines(sh, filter),
             Place::Pprof => with_pprof(sh, filter),
             Place::Root { ignored, optimised } => as_root(sh, ignored, optimised, filter),
