@@ -31,9 +31,16 @@ pub struct Pair<'a> {
     pub scaling: Option<Scaling<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_scaling: Option<String>,
-    /// It was not asked for, but there would be one.
+    /// The two jobs, if none was asked for.
     #[serde(skip)]
-    pub could_scale: bool,
+    unasked: Option<[&'a JobReport<'a>; 2]>,
+}
+
+impl Pair<'_> {
+    /// Whether a scaling loss was not asked for, but there would be one.
+    pub fn could_scale(&self) -> bool {
+        self.unasked.is_some_and(Scaling::is_known)
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -77,14 +84,14 @@ impl<'a> Comparison<'a> {
             let new = unmatched.remove(at);
             let sides = [old, new].map(|job| job.figures.list(job.seconds));
             let changes = changes(sides, old.seconds.max(new.seconds), &is_share);
-            let answer = Scaling::new([old, new], question.unwrap_or_default());
+            let answer = question.map(|question| Scaling::new([old, new], question));
             jobs.push(Pair {
                 a: name(old),
                 b: name(new),
                 changes,
-                could_scale: question.is_none() && answer.is_ok(),
-                no_scaling: question.and(answer.as_ref().err()).map(ToString::to_string),
-                scaling: question.and(answer.ok()),
+                unasked: question.is_none().then_some([old, new]),
+                no_scaling: answer.as_ref().and_then(|it| Some(it.as_ref().err()?.to_string())),
+                scaling: answer.and_then(Result::ok),
             });
         }
         Self {

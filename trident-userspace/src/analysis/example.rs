@@ -26,6 +26,19 @@ pub fn group(pmu: &str, number: u32, events: &[&str]) -> Arc<Group> {
     Arc::new(Group { pmu: pmu.to_owned(), number, series })
 }
 
+/// Cycles, instructions, and the four events of a Skylake's Top-Down.
+pub fn skylake_core() -> Arc<Group> {
+    let events = [
+        "cycles",
+        "instructions",
+        "IDQ_UOPS_NOT_DELIVERED.CORE",
+        "UOPS_ISSUED.ANY",
+        "UOPS_RETIRED.RETIRE_SLOTS",
+        "INT_MISC.RECOVERY_CYCLES",
+    ];
+    group("cpu", 0, &events)
+}
+
 pub fn scheduler() -> Arc<Group> {
     use sched::{CPU_TIME, IO_WAIT_TIME, MIGRATIONS, PMU, RUN_QUEUE_TIME, SWITCHES};
     group(PMU, 0, &[CPU_TIME, RUN_QUEUE_TIME, IO_WAIT_TIME, SWITCHES, MIGRATIONS])

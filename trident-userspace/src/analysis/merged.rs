@@ -14,8 +14,19 @@ use super::{
 };
 use crate::model::{Header, Job, Note, Place};
 
+type Locate<'a> = fn(JobReport<'a>) -> JobReport<'a>;
+
 impl Merge {
     pub fn report(&self) -> Report<'_> {
+        self.report_with(JobReport::located)
+    }
+
+    /// Without the overviews of call paths, for a caller that builds each job's tree itself.
+    pub fn report_for_views(&self) -> Report<'_> {
+        self.report_with(|job| job)
+    }
+
+    fn report_with<'a>(&'a self, locate: Locate<'a>) -> Report<'a> {
         let mut parts: Vec<&Part> = self.parts.values().flatten().collect();
         // Where two tools saw the same thing, ours is believed.
         parts.sort_by_key(|&p| (&p.header.host.name, p.header.source != Header::OWN_SOURCE));
@@ -33,7 +44,7 @@ impl Merge {
             end: parts.iter().map(|part| part.sums.summary().end()).max().unwrap_or_default(),
             seconds: combine::seconds(nodes.iter()),
             hosts: self.parts.values().map(|parts| &parts[0].header.host).collect(),
-            jobs: jobs.values().map(|stays| self.job(stays, &mut partial)).collect(),
+            jobs: jobs.values().map(|stays| self.job(stays, locate, &mut partial)).collect(),
             node: combine::combine(&nodes, &mut partial),
             places: self.places(&parts),
             own_metrics: own.into_values().collect(),
@@ -67,7 +78,12 @@ impl Merge {
         Piece { host, table, spans: time.1, seconds: time.0, figures }
     }
 
-    fn job<'a>(&'a self, stays: &[Stay<'a>], partial: &mut IndexSet<&'a str>) -> JobReport<'a> {
+    fn job<'a>(
+        &'a self,
+        stays: &[Stay<'a>],
+        locate: Locate<'a>,
+        partial: &mut IndexSet<&'a str>,
+    ) -> JobReport<'a> {
         let nodes: Vec<_> = stays.iter().map(|stay| self.node_beside(stay)).collect();
         let piece = |(stay, node): (&Stay<'a>, &Piece)| {
             let (summary, id) = (stay.summary(), stay.job.id);
@@ -110,7 +126,7 @@ impl Merge {
         };
         let cpu = pieces[0].host;
         let alike = pieces.iter().all(|it| (&it.host.model, it.host.smt) == (&cpu.model, cpu.smt));
-        JobReport {
+        locate(JobReport {
             job: stays[0].job,
             identity: Some(&first.presence.identity),
             life: [first.job.start, last.job.end],
@@ -126,9 +142,9 @@ impl Merge {
             profile: self.profiles.of(&first.presence.identity),
             overview: None,
             mpi: None,
+            formulas: alike.then_some((&self.catalog, cpu)),
             task_sources: task_sources.iter().map(|stay| (stay.summary(), stay.job.id)).collect(),
-        }
-        .located(alike.then_some((&self.catalog, cpu)))
+        })
         .with_mpi(self.mpi.of(&first.presence.identity), &self.catalog, |name| {
             self.parts.get(name).map_or(cpu, |parts| &Part::own(parts).header.host)
         })

@@ -15,6 +15,7 @@ mod gauge;
 mod identity;
 mod imbalance;
 mod ledger;
+mod libraries;
 mod lives;
 mod marks;
 mod merge;

@@ -7,7 +7,7 @@ use super::{
     mpi::MpiReport, paths::Overview,
 };
 use crate::{
-    catalog::{Metric, Scope, Table},
+    catalog::{Catalog, Metric, Scope, Table},
     model::{Cost, Host, Job, JobId, Note, Place, Profile, Value, sched},
     plan::MissingPmu,
 };
@@ -58,6 +58,8 @@ pub struct JobReport<'a> {
     pub overview: Option<Overview<'a>>,
     /// If it was watched with `--mpi`. An interval has none.
     pub mpi: Option<MpiReport<'a>>,
+    /// What gives its call paths their metrics. `None` if it ran on CPUs that differ.
+    pub(super) formulas: Option<(&'a Catalog, &'a Host)>,
     pub(super) task_sources: Vec<(Summary<'a>, JobId)>,
 }
 
@@ -155,7 +157,7 @@ impl<'a> Summary<'a> {
 
     /// `node` is that of the whole summary.
     pub(super) fn job_report(self, job: &'a Job, node: &Figures) -> JobReport<'a> {
-        self.job_totals(job, node).located(Some((&self.run.catalog, self.host()))).with_mpi(
+        self.job_totals(job, node).located().with_mpi(
             self.ledger.mpi.get(&job.id),
             &self.run.catalog,
             |_| self.host(),
@@ -189,6 +191,7 @@ impl<'a> Summary<'a> {
             profile: self.ledger.profiles.get(&job.id),
             overview: None,
             mpi: None,
+            formulas: Some((&self.run.catalog, self.host())),
             task_sources: vec![(self, job.id)],
         }
     }

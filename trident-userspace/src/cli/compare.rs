@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{FAILURE, WRONG_USAGE, gather::gather, metrics, selection};
+use super::{FAILURE, WRONG_USAGE, format, gather::gather, metrics, numbers, selection};
 use crate::{
     analysis::{
         Comparison, Direction, Outcome, Per, Threshold,
@@ -21,6 +21,7 @@ use crate::{
 const THRESHOLD_CROSSED: u8 = 3;
 
 #[derive(clap::Args)]
+#[command(mut_arg("format", |format| format.help("The form of the comparison")))]
 pub struct Arguments {
     /// The earlier run: a recording, or a folder of them
     a: PathBuf,
@@ -49,15 +50,8 @@ pub struct Arguments {
     #[arg(long, value_name = "A,B", requires = "scaling", value_parser = workers)]
     workers: Option<[u32; 2]>,
 
-    /// The form of the comparison
-    #[arg(
-        long,
-        value_enum,
-        default_value = "table",
-        hide_possible_values = true,
-        value_name = "table|json|csv"
-    )]
-    format: Format,
+    #[command(flatten)]
+    form: format::Arguments,
 
     #[command(flatten)]
     metrics: metrics::Arguments,
@@ -67,8 +61,7 @@ fn threshold(text: &str, direction: Direction) -> Result<Threshold> {
     const FORM: &str = "give a name and a fraction, such as cpu_seconds=0.05 or cpu_seconds=5%";
     // A raw event's name has equals signs of its own.
     let (name, limit) = text.rsplit_once('=').context(FORM)?;
-    let (number, whole) = limit.trim().strip_suffix('%').map_or((limit, 1.0), |n| (n, 100.0));
-    let limit = number.trim().parse::<f64>().ok().context(FORM)? / whole;
+    let limit = numbers::fraction(limit).context(FORM)?;
     ensure!(limit.is_finite() && limit >= 0.0, "the fraction must be zero or more");
     Ok(Threshold { name: name.trim().to_owned(), direction, limit })
 }
@@ -112,13 +105,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let compared = Compared { a: &a, b: &b, comparison: &comparison, checks: &checks };
     let mut out = BufWriter::new(io::stdout().lock());
     let colour = output::wants_colour(&io::stdout());
-    match compared.write(arguments.format, colour, &mut out).and_then(|()| out.flush()) {
+    match compared.write(arguments.form.format, colour, &mut out).and_then(|()| out.flush()) {
         // A reader that leaves early must not turn a failure into a pass.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         written => written?,
     }
     let failed: Vec<_> = checks.iter().filter(|check| check.outcome != Outcome::Passed).collect();
-    if arguments.format != Format::Table || !io::IsTerminal::is_terminal(&io::stdout()) {
+    if arguments.form.format != Format::Table || !io::IsTerminal::is_terminal(&io::stdout()) {
         for check in &failed {
             complain(&output::describe_check(check));
         }

@@ -7,25 +7,24 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use super::{files, gather::Seen, metrics, progress, selection};
+use super::{files, format, gather::Seen, metrics, progress, selection};
 use crate::{
-    output::{Format, write_rows},
+    output::write_rows,
     query::{Query, Seatings, Source, Table, Visit, each_run, may_read},
     store::{Detail, Selection},
 };
 
 #[derive(clap::Args)]
 #[command(after_help = format!("The tables are {}.", Table::ALL.map(Table::name).join(", ")))]
+#[command(mut_arg("format", |format| format.help("json has one object on each line")))]
 pub struct Arguments {
     #[command(flatten)]
     input: Input,
     /// One statement in SQLite's dialect, such as 'SELECT * FROM jobs'
     #[arg(value_name = "SQL")]
     sql: String,
-    /// json has one object on each line
-    #[arg(long, value_enum, default_value_t, hide_possible_values = true)]
-    #[arg(value_name = "table|json|csv")]
-    format: Format,
+    #[command(flatten)]
+    form: format::Arguments,
 }
 
 /// What `query` and `export` make their tables of.
@@ -69,7 +68,7 @@ impl Input {
     }
 }
 
-pub fn run(Arguments { input, sql, format }: &Arguments) -> Result<u8> {
+pub fn run(Arguments { input, sql, form }: &Arguments) -> Result<u8> {
     ensure!(
         !Path::new(sql).is_file(),
         "{sql} is a file; the last argument must be the SQL itself, such as 'SELECT * FROM jobs'"
@@ -78,6 +77,6 @@ pub fn run(Arguments { input, sql, format }: &Arguments) -> Result<u8> {
     input.read("Reading", query.tables(), &|column| may_read(sql, column), |source, run| {
         query.load(source, run)
     })?;
-    write_rows(&mut query.statement()?, *format, &mut BufWriter::new(stdout().lock()))?;
+    write_rows(&mut query.statement()?, form.format, &mut BufWriter::new(stdout().lock()))?;
     Ok(0)
 }

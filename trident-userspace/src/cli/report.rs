@@ -1,21 +1,19 @@
 //! `trident-bpf report`.
 
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, BufWriter, Write},
     num::NonZeroUsize,
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
-    time::Duration,
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, ensure};
 
 use super::{
     delivered::{self, Found},
-    files,
+    files, format,
     gather::gather,
-    metrics, selection, views,
+    metrics, numbers, running, selection, views,
 };
 use crate::{
     analysis::{
@@ -31,6 +29,7 @@ const MOST_ROWS: usize = 500_000;
 const BOTTOM_UP_LEVELS: usize = 5;
 
 #[derive(clap::Args)]
+#[command(mut_arg("format", |format| format.help("The form of the summary")))]
 pub struct Arguments {
     /// Recordings, or folders of them; without any, --job is looked for among the jobs' summaries
     #[arg(required_unless_present = "jobs", value_name = "FILE")]
@@ -43,15 +42,8 @@ pub struct Arguments {
     #[arg(long, value_enum, default_value = "process")]
     per: Per,
 
-    /// The form of the summary
-    #[arg(
-        long,
-        value_enum,
-        default_value = "table",
-        hide_possible_values = true,
-        value_name = "table|json|csv"
-    )]
-    format: Format,
+    #[command(flatten)]
+    form: format::Arguments,
 
     /// Also write a page with charts, which needs no network
     #[arg(long, value_name = "FILE")]
@@ -59,7 +51,7 @@ pub struct Arguments {
 
     /// Tell the network that an MPI job needs if each rank runs so many instructions a second, as
     /// 5G or 5e9
-    #[arg(long, value_parser = speed, value_name = "SPEED", conflicts_with = "view")]
+    #[arg(long, value_parser = numbers::speed, value_name = "SPEED", conflicts_with = "view")]
     processor_speed: Option<f64>,
 
     /// Show the call paths of a run with --stacks, instead of the summary
@@ -74,7 +66,7 @@ pub struct Arguments {
     #[arg(
         long,
         default_value = "1%",
-        value_parser = share,
+        value_parser = numbers::share,
         value_name = "SHARE",
         requires = "view",
         help_heading = CALL_PATHS
@@ -93,7 +85,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let Arguments { files, selection, format, html, delivered, .. } = arguments;
+    let Arguments { files, selection, form, html, delivered, .. } = arguments;
     if !files.is_empty() {
         return summarise(files, selection, arguments).map(|()| 0);
     }
@@ -104,7 +96,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     );
     ensure!(
         !recordings.is_empty()
-            || html.is_none() && arguments.view.is_none() && *format != Format::Csv,
+            || html.is_none() && arguments.view.is_none() && form.format != Format::Csv,
         "the job has no recording until it ends, which a page, a view and CSV need; give --wait, or \
          --format table or json for its summary so far"
     );
@@ -114,35 +106,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         summarise(&recordings, &window, arguments)?;
     }
     let mut running = running.iter().filter(|_| arguments.view.is_none());
-    running.try_for_each(|json| show_running(json, *format)).map(|()| 0)
-}
-
-fn show_running(json: &Path, format: Format) -> Result<()> {
-    let path = if format == Format::Json { json.to_owned() } else { json.with_extension("txt") };
-    let read = || -> io::Result<_> {
-        // Its owner may have put a link or a pipe there for root to read.
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        let file = File::options().read(true).custom_flags(flags).open(&path)?;
-        Ok((file.metadata()?.modified()?, io::read_to_string(file)?))
-    };
-    let (written, summary) = read().with_context(|| format!("cannot read {}", path.display()))?;
-    let age = Duration::from_secs(written.elapsed().unwrap_or_default().as_secs());
-    writeln!(
-        io::stderr(),
-        "trident-bpf: {} is {} old: the job is still running there, or its collector was killed",
-        output::printable(&path.to_string_lossy()),
-        humantime::format_duration(age)
-    )?;
-    let mut out = io::stdout().lock();
-    match format {
-        Format::Table => {
-            summary.lines().try_for_each(|l| writeln!(out, "{}", output::printable(l)))?;
-        }
-        // Its owner can edit it, and must not reach root's terminal that way.
-        Format::Json => writeln!(out, "{}", summary.replace(char::is_control, ""))?,
-        Format::Csv => {}
-    }
-    Ok(())
+    running.try_for_each(|json| running::show(json, form.format)).map(|()| 0)
 }
 
 fn summarise(
@@ -150,7 +114,7 @@ fn summarise(
     selection: &selection::Arguments,
     arguments: &Arguments,
 ) -> Result<()> {
-    let Arguments { per, format, html, metrics, .. } = arguments;
+    let Arguments { per, form, html, metrics, .. } = arguments;
     if let Some(path) = html {
         ensure!(
             !files::is_database(path),
@@ -161,7 +125,8 @@ fn summarise(
     }
     let catalog = metrics.catalog()?;
     let merge = gather(files, selection, true, *per, catalog.clone())?;
-    let mut report = merge.report();
+    let is_only_a_view = arguments.view.is_some() && html.is_none();
+    let mut report = if is_only_a_view { merge.report_for_views() } else { merge.report() };
     if let Some(speed) = arguments.processor_speed {
         report.set_processor_speed(speed);
     }
@@ -176,16 +141,16 @@ fn summarise(
     let colour = output::wants_colour(&io::stdout());
     if let Some(view) = arguments.view {
         require_paths(&report)?;
-        output::view(&report, (view, arguments.pruning(view)), *format, colour, &mut out)?;
+        output::view(&report, (view, arguments.pruning(view)), form.format, colour, &mut out)?;
     } else {
-        output::report(&report, *format, colour, &mut out)?;
+        output::report(&report, form.format, colour, &mut out)?;
     }
     Ok(out.flush()?)
 }
 
 impl Arguments {
     fn pruning(&self, view: View) -> Pruning<'_> {
-        let is_brief = view == View::BottomUp && self.format == Format::Table;
+        let is_brief = view == View::BottomUp && self.form.format == Format::Table;
         let levels = if is_brief { BOTTOM_UP_LEVELS } else { usize::MAX };
         Pruning {
             by: std::slice::from_ref(&self.by),
@@ -204,38 +169,4 @@ fn require_paths(report: &Report) -> Result<()> {
         cut.map_or("Record the job with --stacks.", |note| &note.text)
     );
     Ok(())
-}
-
-fn share(text: &str) -> Result<f64, &'static str> {
-    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
-    let share = number.parse().ok().map(|number: f64| number / whole);
-    share.filter(|it| (0.0..=1.0).contains(it)).ok_or("give a share from 0 to 100%, such as 0.5%")
-}
-
-fn speed(text: &str) -> Result<f64, &'static str> {
-    let prefixes = [('k', 1e3), ('M', 1e6), ('G', 1e9), ('T', 1e12)];
-    let strip = |(prefix, factor): (char, f64)| {
-        let cases = [prefix.to_ascii_lowercase(), prefix.to_ascii_uppercase()];
-        Some((text.strip_suffix(cases)?, factor))
-    };
-    let (number, factor) = prefixes.into_iter().find_map(strip).unwrap_or((text, 1.0));
-    let speed = number.trim_end().parse().ok().map(|number: f64| number * factor);
-    // A bare 3.5 is likely a clock in GHz.
-    (speed.filter(|speed| (1e3..=1e18).contains(speed)))
-        .ok_or("give one rank's instructions a second (its clock times its IPC), such as 5G or 5e9")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::speed;
-
-    #[test]
-    fn a_speed_is_instructions_a_second_with_or_without_a_prefix() {
-        for text in ["5G", "5g", "5 G", "5e9", "5000M", "0.005T", "5000000k", "5000000000"] {
-            assert_eq!(speed(text), Ok(5e9), "{text}");
-        }
-        for text in ["", "G", "0", "-5G", "3.5", "3GHz", "inf", "NaN", "1e400"] {
-            assert!(speed(text).is_err(), "{text}");
-        }
-    }
 }

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::catalog::tests::seeded;
+use crate::model::seeded;
 
 /// `a` to `e` are events, of which `a` = 8, `b` = 2 and `c` = 0 were counted. `smt` is on.
 fn formula(text: &str) -> Result<Formula, String> {

@@ -9,6 +9,8 @@ pub mod mpi;
 pub mod profile;
 mod sample;
 pub mod sched;
+#[cfg(test)]
+mod seeded;
 mod series;
 mod timeline;
 pub mod usage;
@@ -19,6 +21,8 @@ pub use header::{Header, Host, Note};
 pub use mpi::MpiCalls;
 pub use profile::Profile;
 pub use sample::{Cost, Reading, Sample, TaskSample, Total};
+#[cfg(test)]
+pub use seeded::seeded;
 pub use series::{Group, Series, SeriesKind};
 pub use timeline::{Gap, Marker};
 pub use value::{Reason, Value};

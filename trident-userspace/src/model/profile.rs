@@ -106,16 +106,22 @@ impl AddAssign<&Self> for Weight {
         self.blocked_ns = self.blocked_ns.saturating_add(other.blocked_ns);
         self.run_queue_ns = self.run_queue_ns.saturating_add(other.run_queue_ns);
         for reading in &other.readings {
-            let Some(own) = self.readings.iter_mut().find(|own| own.group == reading.group) else {
-                self.readings.push(reading.clone());
-                continue;
-            };
-            own.span_ns = own.span_ns.saturating_add(reading.span_ns);
-            own.counted_ns = own.counted_ns.saturating_add(reading.counted_ns);
-            for (sum, value) in own.values.iter_mut().zip(&reading.values) {
-                *sum = sum.saturating_add(*value);
-            }
+            reading.add_to(&mut self.readings);
         }
+    }
+}
+
+/// A job's CPU time, which is exact, shared out by the events that were sampled.
+#[derive(Clone, Copy)]
+pub struct CpuTime {
+    seconds: f64,
+    events: f64,
+}
+
+impl CpuTime {
+    /// The seconds that `weight` stands for.
+    pub fn of(self, weight: &Weight) -> f64 {
+        self.seconds * weight.events as f64 / self.events.max(1.0)
     }
 }
 
@@ -163,6 +169,11 @@ impl Profile {
     /// its share of the other.
     pub fn measures_time(event: &str) -> bool {
         matches!(event, "cycles" | "cpu-cycles" | "ref-cycles" | "cpu-clock" | "task-clock")
+    }
+
+    /// For a profile whose event [measures time](Self::measures_time).
+    pub fn share_out(&self, seconds: f64) -> CpuTime {
+        CpuTime { seconds, events: self.weights.values().map(|weight| weight.events as f64).sum() }
     }
 
     /// The path that `frame` continues `parent` to.

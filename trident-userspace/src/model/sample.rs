@@ -48,6 +48,20 @@ pub struct Reading {
     pub values: Vec<i64>,
 }
 
+impl Reading {
+    /// Adds it to the one of its group among `sums`, or else becomes that.
+    pub fn add_to(&self, sums: &mut Vec<Self>) {
+        let Some(sum) = sums.iter_mut().find(|sum| sum.group == self.group) else {
+            return sums.push(self.clone());
+        };
+        sum.span_ns = sum.span_ns.saturating_add(self.span_ns);
+        sum.counted_ns = sum.counted_ns.saturating_add(self.counted_ns);
+        for (value, more) in sum.values.iter_mut().zip(&self.values) {
+            *value = value.saturating_add(*more);
+        }
+    }
+}
+
 /// Readings of one group, added up. A month of slots on a large node does not fit 64 bits.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Total {

@@ -37,12 +37,13 @@ pub fn view(
         out.write_all(COLUMNS.as_bytes())?;
     }
     for job in &report.jobs {
-        let (Some(calls), Some(overview)) = (job.calls(), &job.overview) else { continue };
+        let Some(calls) = job.calls() else { continue };
         let rows = calls.rows(view, pruning);
         let by = pruning.by[0];
         match format {
             Format::Table => {
-                let text = table::view(&job.job.name, overview, &rows, (view, pruning), colour);
+                let overview = Overview::of(&calls);
+                let text = table::view(&job.job.name, &overview, &rows, (view, pruning), colour);
                 out.write_all(text.as_bytes())?;
             }
             Format::Json => {
@@ -51,8 +52,8 @@ pub fn view(
                     view,
                     by,
                     job: &job.job.name,
-                    event: overview.event,
-                    total: overview.total,
+                    event: &calls.profile.event,
+                    total: calls.total,
                     rows: rows.iter().map(|row| RowObject::of(row, by)).collect(),
                 };
                 write_line(&line, out)?;

@@ -1,32 +1,20 @@
 //! An invented MPI job, whose figures can be worked by hand.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{ops::Range, time::Duration};
 
 use crate::{
-    analysis::example::{JOB, SECOND, group, header, job, reading, scheduler},
+    analysis::example::{JOB, SECOND, header, job, reading, scheduler, skylake_core},
     model::{
-        Group, MpiCalls, Reading, Record, Sample,
+        MpiCalls, Reading, Record, Sample,
         mpi::{Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic},
     },
 };
-
-fn core() -> Arc<Group> {
-    let events = [
-        "cycles",
-        "instructions",
-        "IDQ_UOPS_NOT_DELIVERED.CORE",
-        "UOPS_ISSUED.ANY",
-        "UOPS_RETIRED.RETIRE_SLOTS",
-        "INT_MISC.RECOVERY_CYCLES",
-    ];
-    group("cpu", 0, &events)
-}
 
 /// Of a Skylake at 1 GHz, where each instruction takes one of the four slots of a cycle.
 pub fn counted(seconds: u64, ipc: i64) -> Reading {
     let cycles = (seconds * SECOND).cast_signed();
     let work = ipc * cycles;
-    reading(&core(), seconds * SECOND, seconds * SECOND, &[cycles, work, 0, work, work, 0])
+    reading(&skylake_core(), seconds * SECOND, seconds * SECOND, &[cycles, work, 0, work, work, 0])
 }
 
 /// So many calls, each of which moves `bytes`.
@@ -88,7 +76,7 @@ pub fn rank(calls: &mut MpiCalls, rank: usize) -> &mut Rank {
 /// Ten seconds from `start` in which a job keeps all 4 CPUs of a Skylake busy, and looks efficient.
 pub fn run(host: &str, start: u64, calls: MpiCalls) -> Vec<Record> {
     let times = scheduler();
-    let mut header = header(&[&times, &core()]);
+    let mut header = header(&[&times, &skylake_core()]);
     (header.host.name, header.host.model, header.host.cpus) =
         (host.into(), Some("skylakex".into()), 4);
     header.start += Duration::from_secs(start);

@@ -3,7 +3,10 @@
 
 use serde::Serialize;
 
-use crate::model::profile::{Frame, FrameKind};
+use crate::{
+    analysis::libraries::{self, begins},
+    model::profile::{Frame, FrameKind},
+};
 
 /// In the order of how much it tells the user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -17,20 +20,26 @@ pub enum Origin {
     Own,
 }
 
-/// Each list has how a name begins, separated by spaces.
-const LIBC_MODULES: &str = "libc.so libc-2. libm.so libm-2. libmvec libpthread librt.so librt-2. \
-    libdl.so libdl-2. ld-linux ld-2. ld-musl [vdso] linux-vdso";
-const RUNTIME_MODULES: &str = "libstdc++ libc++ libgcc_s libgfortran libifcore libgomp libomp \
-    libiomp libtbb libmpi.so libmpi_ libmpich libmpifort libopen-pal libopen-rte libpmix mca_ \
-    libucp libucs libuct libfabric libaio liburing libstd-";
+const LIBC_MODULES: &[&str] = &[
+    libraries::LIBC_MODULES,
+    "libc-2. libm-2. librt.so librt-2. libdl.so libdl-2. ld-linux ld-2. ld-musl",
+];
+const RUNTIME_MODULES: &[&str] = &[
+    libraries::LANGUAGE_MODULES,
+    libraries::OPENMP_MODULES,
+    libraries::MPI_BASE_MODULES,
+    "libmpi.so libmpi_ libmpich libmpifort libopen-rte mca_ libucp libucs libuct libfabric",
+    "libifcore libtbb libaio liburing libstd-",
+];
 /// For code that was linked statically, or inlined.
-const LIBC_NAMES: &str = "pthread_ __pthread ___pthread __futex __lll_ __libc_ __GI_ __syscall_";
-const RUNTIME_NAMES: &str = "std:: <std:: __gnu_cxx:: __gthread GOMP_ gomp_ __kmp _gfortran_";
+const LIBC_NAMES: &[&str] =
+    &["pthread_ __pthread ___pthread __futex __lll_ __libc_ __GI_ __syscall_"];
+const RUNTIME_NAMES: &[&str] =
+    &[libraries::OPENMP_NAMES, "std:: <std:: __gnu_cxx:: __gthread _gfortran_"];
 const RUNTIME_FILES: [&str; 4] = ["/include/c++/", "/rustc/", "/rustlib/", "-linux-gnu/bits/"];
 
 impl Origin {
     pub fn of(frame: &Frame) -> Self {
-        let begins = |text: &str, list: &str| list.split(' ').any(|it| text.starts_with(it));
         let Frame { name, file, module, .. } = frame;
         match frame.kind {
             FrameKind::Mark => Self::Mark,

@@ -3,11 +3,7 @@
 use super::{Amounts, Balance, By, Calls, Place, Pruning, Scale, View, evidence, views::LEAST_HOT};
 use crate::{
     analysis::{JobReport, units::percent},
-    catalog::Catalog,
-    model::{
-        Host,
-        profile::{Frame, mark},
-    },
+    model::profile::{Frame, mark},
 };
 
 const PLACES: usize = 10;
@@ -28,18 +24,12 @@ pub struct Overview<'a> {
     pub hot_path: Vec<(&'a Frame, f64)>,
     pub threads: Option<Balance>,
     pub ranks: Option<Balance>,
-    scale: Scale<'a>,
 }
 
 impl<'a> JobReport<'a> {
     /// With the overview of its call paths, and their places in its verdict.
-    pub(in crate::analysis) fn located(
-        mut self,
-        formulas: Option<(&'a Catalog, &'a Host)>,
-    ) -> Self {
-        if let Some(profile) = self.profile {
-            let calls =
-                Calls::new(profile, Scale::new(profile, self.figures.cpu_seconds, formulas));
+    pub(in crate::analysis) fn located(mut self) -> Self {
+        if let Some(calls) = self.calls() {
             if let Some(places) = evidence::sentence(&calls, self.verdict.bottleneck) {
                 self.verdict = self.verdict.with(places);
             }
@@ -48,14 +38,15 @@ impl<'a> JobReport<'a> {
         self
     }
 
-    /// For the views. It is as large as the profile, and so is not kept.
+    /// It is as large as the profile, and so is not kept.
     pub fn calls(&self) -> Option<Calls<'a>> {
-        Some(Calls::new(self.profile?, self.overview.as_ref()?.scale))
+        let profile = self.profile?;
+        Some(Calls::new(profile, Scale::new(profile, self.figures.cpu_seconds, self.formulas)))
     }
 }
 
 impl<'a> Overview<'a> {
-    pub(super) fn of(calls: &Calls<'a>) -> Self {
+    pub fn of(calls: &Calls<'a>) -> Self {
         let beneath = |name| {
             let root = calls.roots.iter().find(|root| *calls.frame(**root) == Frame::mark(name));
             root.map_or(0, |root| calls.inclusive[*root].samples)
@@ -77,7 +68,6 @@ impl<'a> Overview<'a> {
             threads: Balance::of_threads(calls, &places),
             ranks: Balance::of_ranks(calls, &places),
             places,
-            scale: calls.scale,
         }
     }
 

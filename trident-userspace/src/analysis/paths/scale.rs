@@ -5,7 +5,10 @@ use serde::Serialize;
 use crate::{
     analysis::{TOP_DOWN, metrics},
     catalog::{Catalog, Metric, Scope},
-    model::{Host, Profile, Reading, Total, profile::Weight},
+    model::{
+        Host, Profile, Reading, Total,
+        profile::{CpuTime, Weight},
+    },
 };
 
 /// A sample's counts are those since the last one, wherever the thread was meanwhile. With fewer
@@ -71,7 +74,7 @@ pub struct Estimates {
 
 #[derive(Clone, Copy)]
 pub struct Scale<'a> {
-    seconds_per_event: Option<f64>,
+    cpu_time: Option<CpuTime>,
     /// `None` if the job ran on CPUs that have different ones.
     formulas: Option<(&'a Catalog, &'a Host)>,
 }
@@ -83,16 +86,15 @@ impl<'a> Scale<'a> {
         cpu_seconds: Option<f64>,
         formulas: Option<(&'a Catalog, &'a Host)>,
     ) -> Self {
-        let events: f64 = profile.weights.values().map(|weight| weight.events as f64).sum();
         let seconds = cpu_seconds.filter(|_| Profile::measures_time(&profile.event));
-        Self { seconds_per_event: seconds.map(|all| all / events.max(1.0)), formulas }
+        Self { cpu_time: seconds.map(|all| profile.share_out(all)), formulas }
     }
 
     pub(super) fn amounts(&self, weight: &Weight) -> Amounts {
         Amounts {
             samples: weight.samples,
             events: weight.events,
-            cpu_seconds: self.seconds_per_event.map(|each| each * weight.events as f64),
+            cpu_seconds: self.cpu_time.map(|time| time.of(weight)),
             blocked_seconds: weight.blocked_ns as f64 / 1e9,
             run_queue_seconds: weight.run_queue_ns as f64 / 1e9,
         }

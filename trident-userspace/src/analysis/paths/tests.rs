@@ -10,7 +10,7 @@ use super::{
 use crate::{
     analysis::{
         Accumulator, Bottleneck, Per,
-        example::{JOB, group, reading, seeded, virtual_machine},
+        example::{JOB, reading, seeded, skylake_core, virtual_machine},
     },
     catalog::Catalog,
     model::{Host, Profile, Record, profile::Weight},
@@ -176,15 +176,7 @@ fn an_interrupt_is_no_callee() {
 
 #[test]
 fn a_place_has_its_own_top_down_if_it_has_the_samples() {
-    let events = [
-        "cycles",
-        "instructions",
-        "IDQ_UOPS_NOT_DELIVERED.CORE",
-        "UOPS_ISSUED.ANY",
-        "UOPS_RETIRED.RETIRE_SLOTS",
-        "INT_MISC.RECOVERY_CYCLES",
-    ];
-    let group = group("cpu", 0, &events);
+    let group = skylake_core();
     // Of Skylake's 400 slots in 100 cycles, `retired` do work and the back end loses the rest.
     let counted = |samples: u64, retired: i64| {
         let values = [100, retired, 0, retired, retired, 0].map(|it| it * samples.cast_signed());

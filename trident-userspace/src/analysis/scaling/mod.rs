@@ -97,31 +97,49 @@ pub struct Place<'a> {
     pub error: f64,
 }
 
+fn sides<'a>([a, b]: [&JobReport<'a>; 2]) -> Result<[Side<'a>; 2], Unanswered> {
+    let side = |job: &JobReport<'a>, name| {
+        let profile = job.profile.ok_or(Unanswered::NoPaths(name))?;
+        if !Profile::measures_time(&profile.event) {
+            return Err(Unanswered::NotTimed(name, profile.event.clone()));
+        }
+        let cpu_seconds = job.figures.cpu_seconds.filter(|_| job.seconds > 0.0);
+        let cpu_seconds = cpu_seconds.ok_or(Unanswered::NoWork(name))?;
+        Ok(Side { profile, seconds: job.seconds, cpu_seconds })
+    };
+    Ok([side(a, "A")?, side(b, "B")?])
+}
+
+/// The two runs on one tree, each with its times and its number of workers.
+fn align(
+    sides: [Side<'_>; 2],
+    workers: Option<[u32; 2]>,
+) -> Result<(Tree<'_>, [Times; 2], [u32; 2]), Unanswered> {
+    let mut tree = Tree::new(sides.map(|side| side.profile));
+    let positions = sides.map(|side| tree.add(side.profile));
+    let times = [0, 1].map(|side| Times::new(sides[side], &positions[side], &tree));
+    if let Some(side) = times.iter().position(|own| own.workers == 0) {
+        return Err(Unanswered::NoWork(["A", "B"][side]));
+    }
+    let counts = workers.unwrap_or([times[0].workers, times[1].workers]);
+    if counts[0] == counts[1] {
+        return Err(Unanswered::SameSize(counts[0]));
+    }
+    Ok((tree, times, counts))
+}
+
 impl<'a> Scaling<'a> {
-    pub fn new([a, b]: [&JobReport<'a>; 2], question: Question) -> Result<Self, Unanswered> {
-        let side = |job: &JobReport<'a>, name| {
-            let profile = job.profile.ok_or(Unanswered::NoPaths(name))?;
-            if !Profile::measures_time(&profile.event) {
-                return Err(Unanswered::NotTimed(name, profile.event.clone()));
-            }
-            let cpu_seconds = job.figures.cpu_seconds.filter(|_| job.seconds > 0.0);
-            let cpu_seconds = cpu_seconds.ok_or(Unanswered::NoWork(name))?;
-            Ok(Side { profile, seconds: job.seconds, cpu_seconds })
-        };
-        Self::between([side(a, "A")?, side(b, "B")?], question)
+    pub fn new(jobs: [&JobReport<'a>; 2], question: Question) -> Result<Self, Unanswered> {
+        Self::between(sides(jobs)?, question)
+    }
+
+    /// Whether [`Self::new`] has an answer, without the search for its places.
+    pub fn is_known(jobs: [&JobReport<'a>; 2]) -> bool {
+        sides(jobs).and_then(|sides| align(sides, None)).is_ok()
     }
 
     fn between(sides: [Side<'a>; 2], question: Question) -> Result<Self, Unanswered> {
-        let mut tree = Tree::new(sides.map(|side| side.profile));
-        let positions = sides.map(|side| tree.add(side.profile));
-        let times = [0, 1].map(|side| Times::new(sides[side], &positions[side], &tree));
-        if let Some(side) = times.iter().position(|own| own.workers == 0) {
-            return Err(Unanswered::NoWork(["A", "B"][side]));
-        }
-        let counts = question.workers.unwrap_or([times[0].workers, times[1].workers]);
-        if counts[0] == counts[1] {
-            return Err(Unanswered::SameSize(counts[0]));
-        }
+        let (tree, times, counts) = align(sides, question.workers)?;
         // It turns A and B into the smaller and the larger, and back.
         let order = if counts[0] < counts[1] { [0, 1] } else { [1, 0] };
         let workers = order.map(|side| counts[side]);

@@ -3,7 +3,10 @@
 
 use serde::Serialize;
 
-use crate::model::profile::{Frame, FrameKind};
+use crate::{
+    analysis::libraries::{self, OPENMP_NAMES, begins},
+    model::profile::{Frame, FrameKind},
+};
 
 /// Where a thread waits for others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -24,30 +27,28 @@ pub enum Role {
     Own,
 }
 
-const OPENMP_MODULES: &str = "libgomp libomp libiomp libnvomp";
-const OPENMP_NAMES: &str = "GOMP_ gomp_ __kmp";
-const MPI_MODULES: &str = "libmpi libopen-pal libpmix";
+const OPENMP_MODULES: &[&str] = &[libraries::OPENMP_MODULES, "libnvomp"];
+const MPI_MODULES: &[&str] = &[libraries::MPI_BASE_MODULES, "libmpi"];
 const MPI_NAMES: &str = "MPI_ PMPI_ pmpi_";
 /// Without the underscores that the C library puts before them.
 const WAITS: &str = "pthread_join pthread_clockjoin pthread_cond_ pthread_barrier_wait \
                      pthread_mutex_lock pthread_rwlock_ pthread_spin_lock lll_lock_wait \
                      futex_abstimed_wait sem_wait wait4 waitpid";
 const THREAD_STARTS: [&str; 4] = ["clone", "clone3", "thread_start", "start_thread"];
-const SYSTEM_MODULES: &str = "libc.so libc- libm.so libm- libmvec libpthread ld- libstdc++ libc++ \
-                              libgcc_s libgfortran [vdso] linux-vdso";
+const SYSTEM_MODULES: &[&str] =
+    &[libraries::LIBC_MODULES, libraries::LANGUAGE_MODULES, "libc- libm- ld-"];
 
 impl Role {
     pub fn of(frame: &Frame) -> Self {
-        let begins = |text: &str, list: &str| list.split(' ').any(|start| text.starts_with(start));
         let (name, module) = (&*frame.name, &*frame.module);
         let plain = name.trim_start_matches("__GI_").trim_start_matches('_');
         if matches!(frame.kind, FrameKind::Kernel | FrameKind::Line) {
             Self::Support
-        } else if begins(module, OPENMP_MODULES) || begins(name, OPENMP_NAMES) {
+        } else if begins(module, OPENMP_MODULES) || begins(name, &[OPENMP_NAMES]) {
             Self::Runtime(Runtime::OpenMp)
-        } else if begins(module, MPI_MODULES) || begins(name, MPI_NAMES) {
+        } else if begins(module, MPI_MODULES) || begins(name, &[MPI_NAMES]) {
             Self::Runtime(Runtime::Mpi)
-        } else if begins(plain, WAITS) {
+        } else if begins(plain, &[WAITS]) {
             Self::Runtime(Runtime::Threads)
         } else if begins(module, SYSTEM_MODULES) {
             if THREAD_STARTS.contains(&plain) { Self::ThreadStart } else { Self::Support }

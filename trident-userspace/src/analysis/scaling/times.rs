@@ -79,7 +79,7 @@ impl Times {
 }
 
 fn workers(Side { profile, cpu_seconds, .. }: Side, positions: &[Position]) -> Vec<Worker> {
-    let events: f64 = profile.weights.values().map(|weight| weight.events as f64).sum();
+    let cpu_time = profile.share_out(cpu_seconds);
     let mut threads: BTreeMap<_, Worker> = BTreeMap::new();
     for ((path, thread), weight) in &profile.weights {
         let (thread, position) = (&profile.threads[thread.0], positions[path.0]);
@@ -89,7 +89,7 @@ fn workers(Side { profile, cpu_seconds, .. }: Side, positions: &[Position]) -> V
         }
         // Whatever names it has had.
         let own = threads.entry((&thread.host, thread.pid, thread.tid)).or_default();
-        let running = cpu_seconds * weight.events as f64 / events.max(1.0);
+        let running = cpu_time.of(weight);
         own.rank = own.rank.or(thread.rank);
         own.running += running;
         own.run_queue += weight.run_queue_ns as f64 / 1e9;

@@ -5,9 +5,8 @@ mod intel;
 
 use std::path::PathBuf;
 
-use proptest::test_runner::{Config, RngSeed};
-
 use super::*;
+pub use crate::model::seeded;
 
 /// A file of the reference data; without that data, says that the test is skipped.
 pub fn reference(path: &str) -> Option<String> {
@@ -19,10 +18,6 @@ pub fn reference(path: &str) -> Option<String> {
         return None;
     };
     Some(std::fs::read_to_string(PathBuf::from(root).join(path)).expect(path))
-}
-
-pub fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 impl Catalog {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{MpiCalls, Operation, Rank, Reading, Traffic};
+use super::{MpiCalls, Operation, Rank, Traffic};
 
 /// Adds the totals and the obstacles. The trace is left out, as it has no bound.
 pub fn add(sum: &mut MpiCalls, more: &MpiCalls) {
@@ -27,7 +27,7 @@ pub fn add_rank(sum: &mut Rank, more: &Rank) {
     grow(&mut sum.untraced_calls, more.untraced_calls);
     grow_known(&mut sum.application_instructions, more.application_instructions);
     for reading in &more.readings {
-        add_reading(&mut sum.readings, reading);
+        reading.add_to(&mut sum.readings);
     }
     for (name, operation) in &more.operations {
         add_operation(sum.operations.entry(name.clone()).or_default(), operation);
@@ -48,17 +48,6 @@ pub fn add_operation(sum: &mut Operation, more: &Operation) {
 fn add_traffic<K: Copy + Ord>(sum: &mut BTreeMap<K, Traffic>, more: &BTreeMap<K, Traffic>) {
     for (key, traffic) in more {
         *sum.entry(*key).or_default() += *traffic;
-    }
-}
-
-fn add_reading(sums: &mut Vec<Reading>, more: &Reading) {
-    let Some(sum) = sums.iter_mut().find(|sum| sum.group == more.group) else {
-        return sums.push(more.clone());
-    };
-    grow(&mut sum.span_ns, more.span_ns);
-    grow(&mut sum.counted_ns, more.counted_ns);
-    for (value, more) in sum.values.iter_mut().zip(&more.values) {
-        *value = value.saturating_add(*more);
     }
 }
 

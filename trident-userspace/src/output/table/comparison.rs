@@ -23,7 +23,7 @@ pub fn write(compared: &Compared, colour: bool) -> String {
     }
     for job in &comparison.jobs {
         section(&mut page, &title(job), &job.changes);
-        if job.could_scale {
+        if job.could_scale() {
             let text = "The runs have different numbers of threads or ranks. To see where the larger \
                         loses, add --scaling strong (the same problem) or weak (one that grows).";
             page.sentence("Scaling", text);

@@ -9,7 +9,7 @@ use super::{Recording, Run, readings, select};
 use crate::{
     model::{
         JobId, Profile,
-        profile::{Frame, FrameId, Path, PathId, Thread, Weight},
+        profile::{CpuTime, Frame, FrameId, Path, PathId, Thread, Weight},
     },
     store::cells::FRAME_KINDS,
 };
@@ -23,14 +23,13 @@ pub struct CallPaths {
     /// The file's id for each of the profile's paths.
     pub path_ids: Vec<u64>,
     /// The job's CPU time, if the events are spread as that is.
-    cpu_ns: Option<i64>,
-    events: f64,
+    cpu_time: Option<CpuTime>,
 }
 
 impl CallPaths {
     /// The part of the job's CPU time that `weight` stands for.
     pub fn cpu_seconds(&self, weight: &Weight) -> Option<f64> {
-        Some(self.cpu_ns? as f64 / 1e9 * weight.events as f64 / self.events.max(1.0))
+        Some(self.cpu_time?.of(weight))
     }
 }
 
@@ -73,8 +72,8 @@ pub fn read(recording: &Recording, run: &Run, job: JobId) -> Result<Option<CallP
         }
     }
     let Tree { profile, path_ids, .. } = tree;
-    let events = profile.weights.values().map(|weight| weight.events as f64).sum();
-    Ok(Some(CallPaths { profile, path_ids, cpu_ns, events }))
+    let cpu_time = cpu_ns.map(|ns| profile.share_out(ns as f64 / 1e9));
+    Ok(Some(CallPaths { profile, path_ids, cpu_time }))
 }
 
 /// The paths read so far, and what the file's ids stand for.

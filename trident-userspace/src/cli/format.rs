@@ -1,0 +1,11 @@
+//! `--format`, for the commands that read recordings. Each gives it its own help.
+
+use crate::output::Format;
+
+#[derive(clap::Args)]
+#[group(id = "form")]
+pub struct Arguments {
+    #[arg(long, value_enum, default_value_t, hide_possible_values = true)]
+    #[arg(value_name = "table|json|csv")]
+    pub format: Format,
+}

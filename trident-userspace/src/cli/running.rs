@@ -1,0 +1,41 @@
+//! Shows the summary so far of a job that has no recording yet.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+
+use crate::output::{self, Format};
+
+pub fn show(json: &Path, format: Format) -> Result<()> {
+    let path = if format == Format::Json { json.to_owned() } else { json.with_extension("txt") };
+    let read = || -> io::Result<_> {
+        // Its owner may have put a link or a pipe there for root to read.
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        let file = File::options().read(true).custom_flags(flags).open(&path)?;
+        Ok((file.metadata()?.modified()?, io::read_to_string(file)?))
+    };
+    let (written, summary) = read().with_context(|| format!("cannot read {}", path.display()))?;
+    let age = Duration::from_secs(written.elapsed().unwrap_or_default().as_secs());
+    writeln!(
+        io::stderr(),
+        "trident-bpf: {} is {} old: the job is still running there, or its collector was killed",
+        output::printable(&path.to_string_lossy()),
+        humantime::format_duration(age)
+    )?;
+    let mut out = io::stdout().lock();
+    match format {
+        Format::Table => {
+            summary.lines().try_for_each(|l| writeln!(out, "{}", output::printable(l)))?;
+        }
+        // Its owner can edit it, and must not reach root's terminal that way.
+        Format::Json => writeln!(out, "{}", summary.replace(char::is_control, ""))?,
+        Format::Csv => {}
+    }
+    Ok(())
+}
