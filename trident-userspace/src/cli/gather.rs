@@ -1,20 +1,22 @@
 //! Reads any number of recordings into one merge, a file at a time.
 
 use std::{
-    collections::{BTreeSet, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::{Result, bail, ensure};
-use jiff::{Timestamp, tz::TimeZone};
+use anyhow::Result;
+use jiff::Timestamp;
 
-use super::{files, progress, selection};
+use super::{
+    files, progress,
+    seen::{Seen, local},
+    selection,
+};
 use crate::{
     analysis::{Merge, Per},
-    catalog::{Catalog, did_you_mean},
+    catalog::Catalog,
     model::{Job, Note, Record},
-    query::fingerprint,
     store::{Detail, Recording, Run, Selection},
 };
 
@@ -25,8 +27,6 @@ const STEPS: u64 = 1000;
 const ROWS: f64 = 100_000.0;
 /// The node's interval takes as long to read as so many rows.
 const NODE_ROWS: f64 = 2.0;
-/// An error lists so many jobs.
-const CANDIDATES: usize = 20;
 pub const CALL_PATHS_LEFT_OUT: &str = "Call paths are left out: they are stored as totals of a whole \
                                        run, and --since or --until cuts a run.";
 
@@ -166,72 +166,4 @@ fn read(
     }
     intake.finish(whole);
     Ok(sampled)
-}
-
-/// What the recordings hold, to explain an empty selection.
-#[derive(Default)]
-pub struct Seen {
-    runs: HashSet<(u64, Option<(Timestamp, Timestamp)>)>,
-    jobs: BTreeSet<String>,
-    matched: HashSet<String>,
-    /// Of the runs that have a wanted job.
-    times: Option<(Timestamp, Timestamp)>,
-    sampled: bool,
-}
-
-impl Seen {
-    /// False for a copy of an earlier run.
-    pub fn is_new(
-        &mut self,
-        recording: &Recording,
-        run: &Run,
-        wanted: &selection::Arguments,
-    ) -> Result<bool> {
-        self.jobs.extend(run.jobs.iter().map(|job| job.name.clone()));
-        let matches = |id: &&String| run.jobs.iter().any(|job| selection::names(id, job));
-        self.matched.extend(wanted.jobs.iter().filter(matches).cloned());
-        if let Some((_, last)) = run.times
-            && (wanted.jobs.is_empty() || wanted.jobs.iter().any(|id| matches(&id)))
-        {
-            let (start, end) = self.times.unwrap_or((run.header.start, last));
-            self.times = Some((start.min(run.header.start), end.max(last)));
-        }
-        Ok(self.runs.insert((fingerprint(recording, run)?, run.times)))
-    }
-
-    pub fn check_jobs(
-        &self,
-        what: &str,
-        wanted: &selection::Arguments,
-        every_job: bool,
-    ) -> Result<()> {
-        if let Some(id) = wanted.jobs.iter().find(|id| !self.matched.contains(*id))
-            && (every_job || self.matched.is_empty())
-        {
-            let mut names: Vec<_> = self.jobs.iter().map(String::as_str).collect();
-            names.sort_by_key(|name| !name.contains(id));
-            let more = format!("and {} more", names.len().saturating_sub(CANDIDATES));
-            if names.len() > CANDIDATES {
-                names.splice(CANDIDATES.., [&*more]);
-            }
-            let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-            bail!("no job {id:?} in {what}{}\nThe jobs are: {names}", did_you_mean(id, &self.jobs));
-        }
-        Ok(())
-    }
-
-    fn check_times(&self, what: &str) -> Result<()> {
-        let Some((start, end)) = self.times else { bail!("there are no intervals in {what}") };
-        ensure!(
-            self.sampled,
-            "no interval of {what} ends between --since and --until\nThe time recorded is {} to {}",
-            local(start),
-            local(end)
-        );
-        Ok(())
-    }
-}
-
-fn local(time: Timestamp) -> String {
-    time.to_zoned(TimeZone::system()).strftime("%F %T%:z").to_string()
 }

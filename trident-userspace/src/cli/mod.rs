@@ -18,6 +18,7 @@ mod progress;
 mod query;
 mod report;
 mod running;
+mod seen;
 mod selection;
 mod views;
 mod watch;

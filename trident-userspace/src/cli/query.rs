@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use super::{files, format, gather::Seen, metrics, progress, selection};
+use super::{files, format, metrics, progress, seen::Seen, selection};
 use crate::{
     output::write_rows,
     query::{Query, Seatings, Source, Table, Visit, each_run, may_read},

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{Format, csv, json, table};
+use super::{Format, csv, json_line, table};
 use crate::analysis::{Check, Comparison};
 
 #[derive(Serialize)]
@@ -22,7 +22,7 @@ impl Compared<'_> {
     pub fn write(&self, format: Format, colour: bool, out: &mut impl Write) -> io::Result<()> {
         match format {
             Format::Table => out.write_all(table::comparison(self, colour).as_bytes()),
-            Format::Json => json::write_line(self, out),
+            Format::Json => json_line::write_line(self, out),
             Format::Csv if self.comparison.jobs.iter().any(|job| job.scaling.is_some()) => {
                 self.places(out)
             }

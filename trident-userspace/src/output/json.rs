@@ -8,9 +8,13 @@ use std::{
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer, ser::SerializeMap};
-use serde_json::{json, ser::Formatter};
+use serde_json::json;
 
-use super::{mpi::MpiObject, paths, text::is_unprintable};
+use super::{
+    json_line::{Array, Object, write_line},
+    mpi::MpiObject,
+    paths,
+};
 use crate::{
     analysis::{
         Figures, Imbalance, JobReport, PartReport, Per, Phase, Quality, Report, SCHEDULER_TIMES,
@@ -297,47 +301,4 @@ fn end_with_values<M: SerializeMap>(figures: &Figures, mut map: M) -> Result<M::
     let metrics = figures.metrics.iter().map(|(name, value)| (&**name, value.number()));
     map.serialize_entry("metrics", &Object(metrics))?;
     map.end()
-}
-
-/// An array whose items are made as they are written.
-pub(super) struct Array<I>(pub RefCell<I>);
-
-impl<I: Iterator<Item: Serialize>> Serialize for Array<I> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(&mut *self.0.borrow_mut())
-    }
-}
-
-struct Object<I>(I);
-
-impl<K: Serialize, V: Serialize, I: Iterator<Item = (K, V)> + Clone> Serialize for Object<I> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.clone())
-    }
-}
-
-pub(super) fn write_line(line: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
-    line.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
-    out.write_all(b"\n")
-}
-
-/// JSON requires only the C0 controls to be escaped, and a terminal acts on more than those.
-struct TerminalSafe;
-
-impl Formatter for TerminalSafe {
-    fn write_string_fragment<W>(&mut self, out: &mut W, fragment: &str) -> io::Result<()>
-    where
-        W: ?Sized + Write,
-    {
-        if fragment.bytes().fold(0, u8::max) < 0x7f {
-            return out.write_all(fragment.as_bytes());
-        }
-        let mut written = 0;
-        for (at, unprintable) in fragment.match_indices(is_unprintable) {
-            out.write_all(&fragment.as_bytes()[written..at])?;
-            unprintable.encode_utf16().try_for_each(|unit| write!(out, "\\u{unit:04x}"))?;
-            written = at + unprintable.len();
-        }
-        out.write_all(&fragment.as_bytes()[written..])
-    }
 }

@@ -5,6 +5,7 @@ mod csv;
 mod folded;
 pub mod html;
 mod json;
+mod json_line;
 mod live;
 mod mpi;
 mod parquet;

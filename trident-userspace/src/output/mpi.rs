@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::{Value as Json, json};
 
-use super::json::Array;
+use super::json_line::Array;
 use crate::{
     analysis::{
         metrics::Metrics,

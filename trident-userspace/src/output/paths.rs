@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Format,
     csv::{cell, io_error},
-    json::write_line,
+    json_line::write_line,
     table,
 };
 use crate::{
