@@ -75,18 +75,23 @@ fn holders(package: &Value, folder: &Path) -> String {
     let source = fs::read_to_string(folder.join("src/lib.rs")).unwrap_or_default();
     let comments = source.lines().filter_map(|line| line.strip_prefix("// "));
     let authors = package["authors"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    Vec::from_iter(comments.filter(|line| line.starts_with("Copyright")).chain(authors)).join("\n")
+    let copyrights = comments.filter(|line| line.starts_with("Copyright"));
+    copyrights.chain(authors).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Shell, text};
+    use super::{Shell, write};
 
     #[test]
     fn what_is_linked_has_its_notice_and_what_only_builds_has_none() {
         let sh = Shell::new().unwrap();
         sh.change_dir(crate::folders::checkout());
-        let text = text(&sh).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        write(&sh, folder.path()).unwrap();
+        let read = |name| sh.read_file(folder.path().join(name)).unwrap();
+        assert!(read("LICENSE-RUST.html").contains("Rust Standard Library"));
+        let text = read("LICENSE-THIRD-PARTY");
         // The page's charts, a NOTICE, code within a crate, a crate without a file, the kernel's side.
         for notice in
             ["Leon Sorokin", "Apache Arrow", "Julien Schmidt", "iced project", "= aya-ebpf v"]
