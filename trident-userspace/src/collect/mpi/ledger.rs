@@ -20,7 +20,7 @@ use super::{
     totals::{Counted, Rows, Totals, peer},
 };
 use crate::{
-    collect::stacks::Seating,
+    collect::seating::Seating,
     model::{
         JobId, Note,
         mpi::{Call, Fate, MpiCalls, Process, Rank},

@@ -44,7 +44,7 @@ use self::{
     totals::{Rows, Totals},
 };
 use crate::{
-    collect::stacks::{Seating, whole_job},
+    collect::seating::{Seating, whole_job},
     model::{JobId, Note, Record, Sample, mpi::MpiCalls},
     plan::{MpiPlan, MpiRequest},
     sys::Plain,

@@ -14,7 +14,7 @@ mod walk;
 mod wanted;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     os::fd::OwnedFd,
     sync::{Arc, mpsc},
     thread,
@@ -24,12 +24,14 @@ use std::{
 use anyhow::Result;
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::Notify;
-use trident_ebpf::{Owner, stacks::Worth};
 
 pub use self::sampler::Feed;
 use self::{profiles::Answer, sampler::Order};
 use crate::{
-    collect::process::Watch,
+    collect::{
+        process::Watch,
+        seating::{Seating, whole_job},
+    },
     model::{Job, JobId, Note, Record, Sample},
     sys,
 };
@@ -39,18 +41,6 @@ const EVERY: Duration = Duration::from_secs(10);
 /// How long the end of a job waits for its last paths, and the end of the run for all.
 const JOB_PATIENCE: Duration = Duration::from_secs(30);
 const LAST_PATIENCE: Duration = Duration::from_mins(1);
-
-/// Whose the samples were, up to the end of an interval.
-#[derive(Default)]
-pub struct Seating {
-    /// `None` is nobody's that is watched. Those of an owner that is not listed wait.
-    pub owners: HashMap<Owner, Option<JobId>>,
-    /// The processes that belong to another job than their owner does now.
-    pub processes: HashMap<(Owner, u32), JobId>,
-    pub lost: Vec<(Owner, Worth)>,
-    /// The jobs that go on.
-    pub live: HashSet<JobId>,
-}
 
 pub struct Stacks {
     orders: mpsc::Sender<Order>,
@@ -161,12 +151,5 @@ impl Stacks {
             self.asked.remove(&job);
             out.extend(self.held.remove(&job).map(|(job, _)| Record::Job(job)));
         }
-    }
-}
-
-pub fn whole_job(record: &Record) -> Option<&Job> {
-    match record {
-        Record::Job(job) if job.part_of.is_none() => Some(job),
-        _ => None,
     }
 }

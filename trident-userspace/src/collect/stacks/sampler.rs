@@ -16,14 +16,17 @@ use trident_ebpf::{
 };
 
 use super::{
-    JOB_PATIENCE, Seating,
+    JOB_PATIENCE,
     profiles::Parcel,
     tally::{LOST, Runner, Site, Tally},
     walk::Walker,
     wanted::Wishes,
 };
 use crate::{
-    collect::process::{Watch, now_ns},
+    collect::{
+        process::{Watch, now_ns},
+        seating::Seating,
+    },
     model::{JobId, Reading, profile::Weight},
     sys::{self, Plain},
 };

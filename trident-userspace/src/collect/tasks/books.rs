@@ -16,7 +16,7 @@ use super::{
 use crate::{
     collect::{
         readings::{group, reading},
-        stacks::Seating,
+        seating::Seating,
     },
     jobs::{Roster, Seat, Stint, Target, Thread},
     model::{Group, JobId, Record, Sample, SeriesKind, TaskId, TaskSample, usage},
