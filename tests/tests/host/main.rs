@@ -24,6 +24,7 @@ mod service;
 mod slow;
 mod soak;
 mod stacks;
+mod strangers;
 mod summaries;
 mod table;
 mod tasks;

@@ -188,6 +188,10 @@ fn a_user_who_may_not_write_it_can_read_one_that_a_crash_left_with_a_journal() {
     client.execute_batch(spoil).unwrap();
     fs::copy(file("a"), file("crashed")).unwrap();
     fs::copy(file("a-journal"), file("crashed-journal")).unwrap();
+    // A recording of the whole node starts closed to others.
+    for name in ["crashed", "crashed-journal"] {
+        fs::set_permissions(file(name), PermissionsExt::from_mode(0o644)).unwrap();
+    }
 
     let mut report = std::process::Command::new(file("trident-bpf"));
     let ended = Process::run(

@@ -1,7 +1,6 @@
 //! `trident-bpf export`.
 
 use std::{
-    fs::File,
     io::{self, BufWriter, IsTerminal, Write},
     path::PathBuf,
 };
@@ -10,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{files::is_database, query::Input};
 use crate::{
+    host::caller,
     model::Profile,
     output::{Folded, Measure, Pprof, export_run},
     query::Table,
@@ -127,15 +127,14 @@ impl Arguments {
         &self,
         fill: impl FnOnce(&mut BufWriter<Box<dyn Write>>) -> io::Result<()>,
     ) -> Result<()> {
-        let write = || {
-            let out: Box<dyn Write> = if self.is_piped() {
-                Box::new(io::stdout().lock())
-            } else {
-                Box::new(File::create(&self.output)?)
-            };
-            let mut out = BufWriter::new(out);
-            fill(&mut out).and_then(|()| out.flush())
+        let out: Box<dyn Write> = if self.is_piped() {
+            Box::new(io::stdout().lock())
+        } else {
+            Box::new(caller::create(&self.output)?)
         };
-        write().with_context(|| format!("cannot write {}", self.output.display()))
+        let mut out = BufWriter::new(out);
+        fill(&mut out)
+            .and_then(|()| out.flush())
+            .with_context(|| format!("cannot write {}", self.output.display()))
     }
 }

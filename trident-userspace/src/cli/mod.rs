@@ -97,6 +97,7 @@ enum Task {
 
 /// Returns the exit status.
 fn run() -> Result<u8> {
+    crate::host::privileges::refuse_set_id()?;
     let words = std::env::args_os().collect();
     if let Some(line) = config::Configured::find(CommandLine::command(), words) {
         return watch::run_configured(line);
@@ -127,7 +128,13 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 pub fn main() -> ExitCode {
-    env_logger::init();
+    // A message can hold a path that a job chose.
+    env_logger::Builder::from_default_env()
+        .format(|out, line| {
+            let text = line.args().to_string();
+            writeln!(out, "[{:5} {}] {}", line.level(), line.target(), printable(&text))
+        })
+        .init();
     ExitCode::from(run().unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return 0;

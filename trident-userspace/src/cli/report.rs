@@ -1,7 +1,6 @@
 //! `trident-bpf report`.
 
 use std::{
-    fs,
     io::{self, BufWriter, Write},
     num::NonZeroUsize,
     path::PathBuf,
@@ -20,6 +19,7 @@ use crate::{
         Per, Report,
         paths::{By, Pruning, View},
     },
+    host::caller,
     output::{self, Format, html::Page},
 };
 
@@ -134,7 +134,8 @@ fn summarise(
         let page = Page::new(&report, &catalog);
         let (views, left_out) =
             views::read(&files::recordings(files)?, selection, &page.job_keys(), &catalog)?;
-        fs::write(path, page.render(&views, left_out))
+        caller::create(path)?
+            .write_all(page.render(&views, left_out).as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     let mut out = BufWriter::new(io::stdout().lock());

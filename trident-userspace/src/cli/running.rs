@@ -12,13 +12,20 @@ use anyhow::{Context, Result};
 
 use crate::output::{self, Format};
 
+/// Far above any real summary.
+const MOST_BYTES: u64 = 64 << 20;
+
 pub fn show(json: &Path, format: Format) -> Result<()> {
     let path = if format == Format::Json { json.to_owned() } else { json.with_extension("txt") };
     let read = || -> io::Result<_> {
         // Its owner may have put a link or a pipe there for root to read.
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
         let file = File::options().read(true).custom_flags(flags).open(&path)?;
-        Ok((file.metadata()?.modified()?, io::read_to_string(file)?))
+        let status = file.metadata()?;
+        if status.len() > MOST_BYTES {
+            return Err(io::Error::other("it is too large to be a summary"));
+        }
+        Ok((status.modified()?, io::read_to_string(io::Read::take(file, status.len()))?))
     };
     let (written, summary) = read().with_context(|| format!("cannot read {}", path.display()))?;
     let age = Duration::from_secs(written.elapsed().unwrap_or_default().as_secs());

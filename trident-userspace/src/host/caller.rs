@@ -1,23 +1,19 @@
 //! On whose behalf we run, and the files that we write for them.
 
-use std::{
-    env,
-    ffi::CString,
-    fs::File,
-    io,
-    os::unix::fs::{OpenOptionsExt, fchown},
-    path::Path,
-};
+use std::{env, ffi::CString, fs::File, io, path::Path};
 
 use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid, User};
 
-/// The user who called sudo, or another on whose behalf we act.
+use super::{
+    place::Place,
+    rights::{Acting, Rights},
+};
+
+/// The user who called sudo.
 #[derive(Clone, Debug)]
 pub struct Caller {
-    pub uid: Uid,
-    pub gid: Gid,
-    pub groups: Vec<Gid>,
+    pub rights: Rights,
     /// Missing if the user database does not know them.
     pub account: Option<User>,
 }
@@ -25,107 +21,90 @@ pub struct Caller {
 impl Caller {
     /// `None` unless we are root through sudo.
     pub fn find() -> Result<Option<Self>> {
-        let id = |name: &str| -> Result<Option<u32>> {
-            let Some(text) = env::var_os(name) else { return Ok(None) };
-            Ok(Some(
-                text.to_string_lossy()
-                    .parse()
-                    .with_context(|| format!("{name} is not a number"))?,
-            ))
-        };
-        let Some(uid) = id("SUDO_UID")?
-            .map(Uid::from_raw)
-            .filter(|uid| !uid.is_root() && Uid::effective().is_root())
+        let Some(uid) = id("SUDO_UID")?.filter(|uid| *uid != 0 && Uid::effective().is_root())
         else {
             return Ok(None);
         };
-        let gid = Gid::from_raw(id("SUDO_GID")?.context("SUDO_UID is set, but SUDO_GID is not")?);
-        let account = User::from_uid(uid).context("cannot look up the user who called sudo")?;
+        let gid = id("SUDO_GID")?.context("SUDO_UID is set, but SUDO_GID is not")?;
+        let account = User::from_uid(uid.into());
+        let account = account.context("cannot look up the user who called sudo")?;
         let groups = match &account {
-            Some(account) => unistd::getgrouplist(&CString::new(account.name.as_str())?, gid)
+            Some(account) => unistd::getgrouplist(&CString::new(&*account.name)?, gid.into())
                 .context("cannot look up the groups of the user who called sudo")?,
-            None => vec![gid],
+            None => vec![gid.into()],
         };
-        Ok(Some(Self { uid, gid, groups, account }))
+        let groups = groups.into_iter().map(Gid::as_raw).collect();
+        Ok(Some(Self { rights: Rights { uid, gid, groups }, account }))
     }
 
-    /// A job's owner, with only their first group.
-    pub fn with_ids(uid: u32, gid: u32) -> Self {
-        let gid = Gid::from_raw(gid);
-        Self { uid: Uid::from_raw(uid), gid, groups: vec![gid], account: None }
-    }
-
-    /// Makes a file theirs.
-    pub fn adopt(&self, file: &File) -> io::Result<()> {
-        fchown(file, Some(self.uid.as_raw()), Some(self.gid.as_raw()))
-    }
-
-    /// Has this thread reach files with the caller's rights until the guard is dropped. Root has
-    /// none in a home folder on NFS, and too many to follow a stranger's symbolic link.
-    pub fn act(&self) -> io::Result<Acting> {
-        let before =
-            Acting { uid: Uid::effective(), gid: Gid::effective(), groups: unistd::getgroups()? };
-        take_rights(self.uid, self.gid, &self.groups)?;
-        Ok(before)
+    /// Whether this user is root, or has called sudo and so is as good as root.
+    pub(super) fn is_trusted(uid: u32) -> bool {
+        uid == 0 || id("SUDO_UID").is_ok_and(|caller| caller == Some(uid))
     }
 }
 
-/// The rights to go back to.
-pub struct Acting {
-    uid: Uid,
-    gid: Gid,
-    groups: Vec<Gid>,
+fn id(name: &str) -> Result<Option<u32>> {
+    let number = env::var_os(name).map(|text| text.to_string_lossy().parse()).transpose();
+    number.with_context(|| format!("{name} is not a number"))
 }
 
-impl Drop for Acting {
-    fn drop(&mut self) {
-        take_rights(self.uid, self.gid, &self.groups)
-            .unwrap_or_else(|error| log::warn!("cannot take root's groups back: {error}"));
-    }
-}
-
-/// For this thread alone, which the C library's `setgroups` is not.
-fn take_rights(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
-    let groups: Vec<_> =
-        groups.iter().map(|group| rustix::thread::Gid::from_raw(group.as_raw())).collect();
-    rustix::thread::set_thread_groups(&groups)?;
-    unistd::setfsgid(gid);
-    unistd::setfsuid(uid);
-    Ok(())
-}
-
-/// Makes a new file that belongs to the caller. `prepare` clears its place. If the caller's rights
-/// sufficed, this thread keeps them while it keeps the result.
-pub fn create_for(
+/// Does `work` with the caller's rights, or else with our own if we are not root. `None` if it
+/// takes root's, which may be used only at a [`Place`].
+pub fn without_root<T>(
     caller: Option<&Caller>,
-    path: &Path,
-    prepare: impl Fn() -> io::Result<()>,
-) -> io::Result<Option<Acting>> {
-    let create = || prepare().and_then(|()| File::create_new(path));
-    let Some(caller) = caller else { return create().map(|_| None) };
-    match caller.act().and_then(|acting| create().map(|_| acting)) {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            caller.adopt(&create()?).map(|()| None)
+    work: impl FnOnce() -> io::Result<T>,
+) -> Option<io::Result<(T, Acting)>> {
+    let own = Rights::own();
+    let rights = caller.map_or(&own, |caller| &caller.rights);
+    let done = (rights.uid != 0).then(|| rights.act().and_then(|acting| Ok((work()?, acting))))?;
+    let is_denied = done.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::PermissionDenied);
+    (caller.is_none() || !is_denied).then_some(done)
+}
+
+/// Makes a new file that SQLite will open by name, like the journal beside it. This thread has the
+/// rights for that while it keeps the result.
+pub fn create_for(caller: Option<&Caller>, path: &Path, replace: bool) -> io::Result<Acting> {
+    let create = || {
+        match replace.then(|| std::fs::remove_file(path)) {
+            Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
         }
-        created => created.map(Some),
+        File::create_new(path)
+    };
+    if let Some(created) = without_root(caller, create) {
+        return created.map(|(_, acting)| acting);
     }
+    let place = Place::of_name(path)?;
+    if replace && place.act_by_name().is_ok() {
+        place.clear();
+    }
+    let acting = place.act_by_name()?;
+    let file = create().map_err(|error| place.explain(error))?;
+    caller.filter(|_| !place.is_exposed()).map(|caller| caller.rights.adopt(&file)).transpose()?;
+    Ok(acting)
 }
 
 /// Opens an output file without emptying it, with the caller's rights if those suffice. A new one
 /// belongs to the caller either way.
 pub fn open_for(caller: Option<&Caller>, path: &Path) -> Result<File> {
-    let mut options = File::options();
-    options.write(true).create(true).truncate(false);
-    let mut open = || -> io::Result<File> {
-        let Some(caller) = caller else { return options.open(path) };
-        match caller.act().and_then(|_acting| options.open(path)) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
-            opened => return opened,
-        }
-        match File::create_new(path) {
-            Ok(file) => caller.adopt(&file).map(|()| file),
-            Err(_) => options.custom_flags(libc::O_NOFOLLOW).open(path),
-        }
+    let open = || File::options().write(true).create(true).truncate(false).open(path);
+    let as_root = || match caller {
+        // Their programs can make links too, and do not have their password.
+        Some(caller) => Place::of_name(path)?.open(Some(&caller.rights)),
+        None => Place::of_file(path)?.open(None),
     };
-    open().with_context(|| format!("cannot write {}", path.display()))
+    let opened = without_root(caller, open).map_or_else(as_root, |done| done.map(|(file, _)| file));
+    opened.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// As [`File::create`], for a command that needs no root but may have been given it.
+pub fn create(path: &Path) -> Result<File> {
+    let file = open_for(Caller::find()?.as_ref(), path)?;
+    empty(&file).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(file)
+}
+
+/// A pipe or a terminal is left as it is.
+pub fn empty(file: &File) -> io::Result<()> {
+    if file.metadata()?.is_file() { file.set_len(0) } else { Ok(()) }
 }

@@ -5,7 +5,8 @@ use std::io;
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Uid;
 use rustix::{
-    process::{Resource, Rlimit, getrlimit, setrlimit},
+    fs::Mode,
+    process::{Resource, Rlimit, getrlimit, setrlimit, umask},
     thread::{CapabilitySet, capabilities},
 };
 
@@ -27,6 +28,20 @@ pub fn require_tracing() -> Result<()> {
         "counting in the kernel needs root; run this with sudo, or grant it CAP_BPF and CAP_PERFMON. \
          Only `trident-bpf -- COMMAND` works without"
     )
+}
+
+/// Whoever may start a set-user-id copy could run any COMMAND, and write any file, as its owner.
+pub fn refuse_set_id() -> Result<()> {
+    ensure!(
+        Uid::current() == Uid::effective(),
+        "it must not be installed set-user-id; remove that bit (`chmod u-s`), and use sudo"
+    );
+    Ok(())
+}
+
+/// For files that tell of every user's jobs. Call before any is made.
+pub fn close_files_to_others() {
+    umask(umask(Mode::RWXO) | Mode::RWXO);
 }
 
 /// The resource limits that we were started with, which a COMMAND gets back.

@@ -7,24 +7,19 @@ use std::{
     path::Path,
 };
 
-use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
-use rustix::{
-    fs::{FileType, Mode, OFlags, ResolveFlags},
-    process::getgroups,
-    thread::set_thread_groups,
-};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+
+use super::rights::Rights;
 
 pub struct Root {
     folder: OwnedFd,
-    /// The process's real user and group.
-    pub user: [u32; 2],
-    /// Its further groups.
-    pub groups: Vec<u32>,
+    /// The process's real user, and its groups.
+    pub user: Rights,
 }
 
 impl Root {
     /// That of process `pid`, or our own if it has gone.
-    pub fn of(pid: u32, user: [u32; 2]) -> io::Result<Self> {
+    pub fn of(pid: u32, user: Rights) -> io::Result<Self> {
         let open = |path: &str| {
             rustix::fs::open(
                 path,
@@ -32,11 +27,7 @@ impl Root {
                 Mode::empty(),
             )
         };
-        Ok(Self {
-            folder: open(&format!("/proc/{pid}/root")).or_else(|_| open("/"))?,
-            user,
-            groups: Vec::new(),
-        })
+        Ok(Self { folder: open(&format!("/proc/{pid}/root")).or_else(|_| open("/"))?, user })
     }
 
     /// Its folder's device and inode.
@@ -48,16 +39,14 @@ impl Root {
     /// Opens a plain file with the rights of the process's user: a job must not learn of other
     /// files through us, and NFS gives root fewer. It blocks for as long as the file system does.
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        self.as_user(|| open_plain(&self.find(path)?))
+        let _acting = self.user.act()?;
+        open_plain(&self.find(path)?)
     }
 
     /// Its `/tmp`, which this keeps even if that is a container's own and the container ends.
     pub fn temporary(&self) -> io::Result<Self> {
-        Ok(Self {
-            folder: self.as_user(|| self.find("/tmp".as_ref()))?,
-            user: self.user,
-            groups: self.groups.clone(),
-        })
+        let _acting = self.user.act()?;
+        Ok(Self { folder: self.find("/tmp".as_ref())?, user: self.user.clone() })
     }
 
     fn find(&self, path: &Path) -> io::Result<OwnedFd> {
@@ -65,24 +54,10 @@ impl Root {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         Ok(rustix::fs::openat2(&self.folder, path, flags, Mode::empty(), resolve)?)
     }
-
-    /// These ids hold for the calling thread alone.
-    fn as_user<T>(&self, work: impl FnOnce() -> T) -> T {
-        let own = getgroups().unwrap_or_default();
-        let groups: Vec<_> = self.groups.iter().copied().map(rustix::fs::Gid::from_raw).collect();
-        let _ = set_thread_groups(&groups);
-        let group = setfsgid(Gid::from_raw(self.user[1]));
-        let user = setfsuid(Uid::from_raw(self.user[0]));
-        let result = work();
-        setfsuid(user);
-        setfsgid(group);
-        let _ = set_thread_groups(&own);
-        result
-    }
 }
 
 /// Opens what an `O_PATH` descriptor names, unless that is a pipe or a device, which would notice.
-pub(super) fn open_plain(place: &OwnedFd) -> io::Result<File> {
+pub fn open_plain(place: &OwnedFd) -> io::Result<File> {
     if FileType::from_raw_mode(rustix::fs::fstat(place)?.st_mode) != FileType::RegularFile {
         return Err(io::Error::other("it is not a plain file"));
     }

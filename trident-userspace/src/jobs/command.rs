@@ -9,7 +9,7 @@ use std::{
 
 use nix::{
     sys::signal::{self, SigSet, Signal},
-    unistd::{self, Pid},
+    unistd::{self, Gid, Pid, Uid},
 };
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 
@@ -66,15 +66,19 @@ impl Command {
                 .env("USER", &account.name)
                 .env("LOGNAME", &account.name);
         }
+        let user = caller.map(|Caller { rights, .. }| {
+            let groups: Vec<_> = rights.groups.into_iter().map(Gid::from_raw).collect();
+            (Uid::from_raw(rights.uid), Gid::from_raw(rights.gid), groups)
+        });
         sys::before_exec(&mut command, move || {
             limits.restore()?;
             mask.thread_set_mask()?;
-            if let Some(caller) = &caller {
-                unistd::setgroups(&caller.groups)?;
-                unistd::setgid(caller.gid)?;
+            if let Some((_, gid, groups)) = &user {
+                unistd::setgroups(groups)?;
+                unistd::setgid(*gid)?;
             }
             join()?;
-            Ok(caller.as_ref().map_or(Ok(()), |caller| unistd::setuid(caller.uid))?)
+            Ok(user.as_ref().map_or(Ok(()), |(uid, ..)| unistd::setuid(*uid))?)
         });
         command.spawn().map(Self).map_err(|cause| LaunchError { program, cause })
     }

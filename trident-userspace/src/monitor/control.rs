@@ -5,10 +5,10 @@
 //! when its counters are as they say.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, File, Permissions},
     io::{self, ErrorKind, Read, Write},
     os::unix::{
-        fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+        fs::{MetadataExt, PermissionsExt},
         net::UnixStream,
     },
     path::{Path, PathBuf},
@@ -19,7 +19,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::Uid;
 use tokio::net::UnixListener;
 
-use crate::{store::remove_if_there, sys};
+use crate::{
+    host::place::{Missing, Place},
+    store::remove_if_there,
+    sys,
+};
 
 const PAUSE: &str = "pause-";
 const SOCKET: &str = "collector-";
@@ -31,12 +35,12 @@ pub struct Folder(PathBuf);
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
         ensure!(Uid::effective().is_root(), "only root may pause or resume; use sudo");
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-        let found = made.and_then(|()| path.metadata());
-        let found = found.with_context(|| format!("cannot make {}", path.display()))?;
+        let place = Place::of_folder(path, Missing::Make(0o700));
+        let place = place.with_context(|| format!("cannot make {}", path.display()))?;
+        let found = File::from(place.folder.try_clone()?).metadata()?;
         ensure!(
-            found.uid() == 0 && found.mode() & 0o022 == 0,
-            "others than root may write to {}; give --control-dir a folder of root's alone",
+            found.uid() == 0 && found.mode() & 0o022 == 0 && !place.is_exposed(),
+            "others than root may write to {} or above it; give --control-dir a folder of root's alone",
             path.display()
         );
         Ok(Self(path.to_owned()))

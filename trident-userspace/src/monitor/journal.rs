@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fs::File,
     io,
     os::fd::AsFd,
     time::{Duration, Instant},
@@ -15,6 +16,8 @@ use crate::{
 
 /// Trouble that lasts is noted in every interval, and said this often.
 const REPEAT_AFTER: Duration = Duration::from_hours(1);
+/// Within that time. A note can hold a name that a job chose, so there is no end to them.
+const MOST_PER_CODE: usize = 16;
 
 pub struct Journal {
     writer: Writer,
@@ -23,26 +26,36 @@ pub struct Journal {
 
 impl Journal {
     pub fn start() -> io::Result<Self> {
-        let writer = Writer::start(io::stderr().as_fd().try_clone_to_owned()?.into())?;
-        Ok(Self { writer, said: BTreeMap::new() })
+        Self::to(io::stderr().as_fd().try_clone_to_owned()?.into())
+    }
+
+    fn to(file: File) -> io::Result<Self> {
+        Ok(Self { writer: Writer::start(file)?, said: BTreeMap::new() })
     }
 
     pub fn say(&self, text: &str) {
         let lines: Vec<_> = text.lines().map(printable).collect();
-        self.writer.send(format!("trident-bpf: {}\n", lines.join("\n")).into());
+        self.writer.send(format!("trident-bpf: {}\n", lines.join("\n")).as_bytes());
     }
 
     pub fn has_said(&mut self, note: &Note) {
-        self.said.retain(|_, when| when.elapsed() < REPEAT_AFTER);
+        self.forget_old();
         self.said.insert(note.clone(), Instant::now());
+    }
+
+    fn forget_old(&mut self) {
+        self.said.retain(|_, when| when.elapsed() < REPEAT_AFTER);
     }
 
     /// Says the notes that a record holds.
     pub fn push(&mut self, record: &Record) {
         for note in record.notes() {
-            if self.said.get(note).is_none_or(|when| when.elapsed() >= REPEAT_AFTER) {
+            self.forget_old();
+            let alike = self.said.keys().filter(|said| said.code == note.code).count();
+            if alike < MOST_PER_CODE && !self.said.contains_key(note) {
                 self.has_said(note);
-                self.say(&note.text);
+                // On one line, so that no name in it can pass for a line of ours.
+                self.say(&printable(&note.text));
             }
         }
     }
@@ -51,5 +64,25 @@ impl Journal {
     pub fn finish(self) {
         // There is nowhere else to say that it failed.
         let _ = self.writer.finish(|_| Ok(()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_a_job_chose_neither_flood_it_nor_begin_a_line() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut journal = Journal::to(file.reopen().unwrap()).unwrap();
+        for number in 0..1000 {
+            journal.push(&Record::Note(Note::new("named", format!("{number}\n<0>\x1b[2J"))));
+        }
+        journal.push(&Record::Note(Note::new("other", "Still heard.")));
+        assert_eq!(journal.said.len(), 17);
+        journal.finish();
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        assert!(text.lines().all(|line| line.starts_with("trident-bpf: ")), "{text}");
+        assert!(text.ends_with("Still heard.\n") && !text.contains('\x1b'), "{text}");
     }
 }

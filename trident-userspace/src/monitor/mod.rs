@@ -117,6 +117,9 @@ async fn watch(
         // Before any file is made.
         privileges::require_tracing()?;
     }
+    if matches!(target, Target::Node | Target::Jobs(_)) {
+        privileges::close_files_to_others();
+    }
     let caller = Caller::find()?;
     let catalog = options.catalog.clone();
     let files = Files::open(options, caller.as_ref(), has_command)?;

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     catalog::Catalog,
-    host::caller::{Caller, open_for},
+    host::caller::{Caller, empty, open_for},
     model::Record,
     output::{Live, wants_colour},
     store::{self, Recorder},
@@ -111,7 +111,7 @@ impl Outputs {
             self.show(&Record::Note(note), &mut text)?;
         }
         if !text.is_empty()
-            && let Some(note) = self.writer.send(text.into())
+            && let Some(note) = self.writer.send(&text)
         {
             // It reaches the summary; the reader that it concerns is not listening.
             self.live.push(&Record::Note(note), &mut io::sink())?;
@@ -155,8 +155,4 @@ impl Outputs {
         let last = |out: &mut _| if self.quiet { Ok(()) } else { self.live.finish(out) };
         recorded.and(saved).and(delivered).and(self.writer.finish(last))
     }
-}
-
-fn empty(file: &File) -> io::Result<()> {
-    if file.metadata()?.is_file() { file.set_len(0) } else { Ok(()) }
 }

@@ -10,10 +10,16 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
-use rustix::fs::Access;
+use rustix::fs::{Access, AtFlags};
 
 use super::{journal, remove_if_there, schema};
-use crate::{host::caller::Caller, model::Header};
+use crate::{
+    host::{
+        caller::{Caller, without_root},
+        place::{Missing, Place},
+    },
+    model::Header,
+};
 
 const TIME: &str = "%Y-%m-%dT%H%M%S";
 /// Only whole files are deleted, so none may be more than this part of what is kept.
@@ -32,13 +38,22 @@ impl Archive {
     /// Makes the folder if need be, closed to others, as it tells of every user's jobs.
     pub fn prepare(&self, caller: Option<&Caller>) -> Result<()> {
         let make = || DirBuilder::new().recursive(true).mode(0o750).create(&self.folder);
-        let as_caller =
-            caller.is_some_and(|caller| caller.act().and_then(|_acting| make()).is_ok());
-        if as_caller {
-            return Ok(());
-        }
-        make()
-            .and_then(|()| Ok(rustix::fs::access(&self.folder, Access::WRITE_OK)?))
+        let may_write = || {
+            Ok(rustix::fs::accessat(
+                rustix::fs::CWD,
+                &self.folder,
+                Access::WRITE_OK,
+                AtFlags::EACCESS,
+            )?)
+        };
+        let as_root = || {
+            let place = Place::of_folder(&self.folder, Missing::MakeForKeeper(0o750))?;
+            place
+                .act_by_name()
+                .and_then(|_acting| may_write().map_err(|error| place.explain(error)))
+        };
+        without_root(caller, || make().and_then(|()| may_write()))
+            .map_or_else(as_root, |made| made.map(drop))
             .with_context(|| format!("cannot keep recordings in {}", self.folder.display()))
     }
 
@@ -67,7 +82,7 @@ impl Archive {
         let end = |path: &Path| -> Result<Timestamp> {
             let sql = "SELECT max(coalesce(last_ms, start_ms)) FROM stored_runs";
             // Opening it also undoes a transaction that a crash left.
-            let database = schema::connect(path, Duration::from_secs(1))?;
+            let database = schema::connect_to_read(path, Duration::from_secs(1))?;
             Ok(Timestamp::from_millisecond(database.query_row(sql, [], |row| row.get(0))?)?)
         };
         self.own_files(header).ok()?.iter().find_map(|(_, _, path)| end(path).ok())

@@ -4,6 +4,7 @@ mod archive;
 mod cells;
 mod image;
 mod import;
+mod journal;
 mod mpi;
 mod queue;
 mod read;
@@ -15,16 +16,14 @@ mod trace;
 mod volumes;
 mod write;
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{fs, io, path::Path};
 
 use anyhow::{Result, ensure};
 pub use archive::Archive;
 pub use cells::{cost_reading, cpu_ns};
 pub use image::image;
 pub use import::{Existing, Import};
+use journal::journal;
 pub use queue::weight;
 pub use read::{CallPaths, Detail, Recording, Run, Selection};
 pub use recorder::Recorder;
@@ -39,13 +38,6 @@ pub fn check_vacant(path: &Path, force: bool) -> Result<()> {
     );
     ensure!(force, "{name} exists; give the recording another name, or --force to replace it");
     Ok(())
-}
-
-/// Where SQLite keeps the journal of `path`.
-fn journal(path: &Path) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push("-journal");
-    name.into()
 }
 
 pub fn remove_if_there(path: &Path) -> io::Result<()> {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig};
 
 use super::cells::{LANE_BITS, READING_HEAD};
+use crate::host::place::Place;
 
 /// "TRDT", in the file's header.
 const APPLICATION_ID: i32 = 0x5452_4454;
@@ -21,8 +22,21 @@ pub const MIGRATIONS: &[&str] = &[
 
 /// Opens an existing file; for writing too, if that is allowed. `patience` is for others' locks.
 pub fn connect(path: &Path, patience: Duration) -> Result<Connection> {
+    open(path, OpenFlags::SQLITE_OPEN_READ_WRITE, patience)
+}
+
+/// As [`connect`], but root does not play back a journal that a stranger can have put there.
+pub fn connect_to_read(path: &Path, patience: Duration) -> Result<Connection> {
+    if Place::of_file(path).is_ok_and(|place| !place.is_exposed()) {
+        return connect(path, patience);
+    }
+    open(path, OpenFlags::SQLITE_OPEN_READ_ONLY, patience)
+}
+
+fn open(path: &Path, access: OpenFlags, patience: Duration) -> Result<Connection> {
+    super::journal::check(path)?;
     // Absolute, so that SQLite takes no name for one of its special ones.
-    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let flags = access | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let database = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
     database.busy_timeout(patience)?;
     database.set_prepared_statement_cache_capacity(128);

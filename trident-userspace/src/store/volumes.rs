@@ -11,7 +11,10 @@ use rusqlite::Connection;
 
 use super::{Archive, journal, remove_if_there, schema, write::Writer};
 use crate::{
-    host::caller::{Acting, Caller, create_for},
+    host::{
+        caller::{Caller, create_for},
+        rights::Acting,
+    },
     model::{Gap, Header, Record},
 };
 
@@ -27,13 +30,12 @@ struct Volume {
     writer: Writer,
     has_header: bool,
     /// The rights that made the file are those that can make its journal, so the thread keeps them.
-    _acting: Option<Acting>,
+    _acting: Acting,
 }
 
 impl Volume {
     fn create(path: PathBuf, force: bool, caller: Option<&Caller>) -> Result<Self> {
-        let clear = || if force { remove_if_there(&path) } else { Ok(()) };
-        let acting = create_for(caller, &path, clear)?;
+        let acting = create_for(caller, &path, force)?;
         let prepare = || -> Result<Connection> {
             let mut database = schema::connect(&path, FIRST_LOCK_WAIT)?;
             let transaction =

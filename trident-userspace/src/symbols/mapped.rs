@@ -16,7 +16,8 @@ use anyhow::{Context, Result};
 use procfs::process::{MMapPath, Process};
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
-use super::{Binary, Root, module_name, root::open_plain};
+use super::{Binary, Root, module_name};
+use crate::host::{rights::Rights, root::open_plain};
 
 #[derive(Clone)]
 pub struct MappedFile {
@@ -88,6 +89,6 @@ pub fn own_vdso(id: u64) -> Result<(Binary, Vec<u8>)> {
     process.mem()?.read_exact_at(&mut image, start)?;
     let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC)?);
     file.write_all(&image)?;
-    let root = Root::of(std::process::id(), [0, 0])?.into();
+    let root = Root::of(std::process::id(), Rights::own())?.into();
     Ok((Binary { id, file, path: "[vdso]".into(), root }, image))
 }

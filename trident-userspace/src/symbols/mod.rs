@@ -3,7 +3,7 @@
 mod errands;
 mod mapped;
 mod naming;
-mod root;
+mod ranges;
 mod source;
 mod unwind;
 
@@ -12,9 +12,11 @@ use std::{fs::File, path::PathBuf, sync::Arc};
 pub use errands::{Errands, Late, Outcome};
 pub use mapped::{MappedFile, own_vdso};
 pub use naming::{Namer, serve};
-pub use root::Root;
+pub use ranges::Ranges;
 pub use source::module_name;
 pub use unwind::{Code, End, Registers, Sampled, Table, Unwinder};
+
+pub use crate::host::root::Root;
 
 /// A file that a job has mapped as code. It may since have been deleted, and may hold anything.
 pub struct Binary {

@@ -1,16 +1,14 @@
 //! What `/proc` says of a process. Every call here can block.
 
 use std::{
-    fs::{self, File},
+    fs,
     hash::{BuildHasher, RandomState},
-    io::Read,
     os::unix::fs::MetadataExt,
     sync::LazyLock,
 };
 
-use crate::symbols::Root;
+use crate::host::{environment::Environment, rights::Rights, root::Root};
 
-const LONGEST_ENVIRONMENT: u64 = 1 << 20;
 /// In the order of trust: a launcher within a step of Slurm's leaves Slurm's in place.
 const RANKS: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
 const WORLD_SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
@@ -42,14 +40,14 @@ pub fn find([pid, tid, parent]: [u32; 3], user: [u32; 2]) -> Option<Found> {
             let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
             line.split_whitespace().filter_map(|number| number.parse().ok()).collect::<Vec<u32>>()
         };
-        let mut root = Root::of(id, user).ok()?;
-        if numbers("Uid:").first() == Some(&user[0]) {
-            root.groups = numbers("Groups:");
-        }
-        let view = KEY.hash_one((mounts, root.identity().ok()?, user, &root.groups));
+        let is_user = numbers("Uid:").first() == Some(&user[0]);
+        let groups = if is_user { numbers("Groups:") } else { Vec::new() };
+        let root = Root::of(id, Rights { uid: user[0], gid: user[1], groups }).ok()?;
+        let view = KEY.hash_one((mounts, root.identity().ok()?, &root.user));
         let is_own = id == pid || id == tid;
         let inner_pid = numbers("NStgid:").pop().filter(|_| is_own).unwrap_or(pid);
-        let environment = if is_own || id == parent { environment(id) } else { Vec::new() };
+        let environment =
+            if is_own || id == parent { Environment::of(id) } else { Environment::default() };
         Some(Found {
             view,
             root,
@@ -62,20 +60,11 @@ pub fn find([pid, tid, parent]: [u32; 3], user: [u32; 2]) -> Option<Found> {
     [pid, tid, parent, std::process::id()].into_iter().find_map(of)
 }
 
-fn environment(pid: u32) -> Vec<u8> {
-    let mut text = Vec::with_capacity(8192);
-    let _ = File::open(format!("/proc/{pid}/environ"))
-        .and_then(|file| file.take(LONGEST_ENVIRONMENT).read_to_end(&mut text));
-    text
+fn number(environment: &Environment, name: &str) -> Option<u32> {
+    str::from_utf8(environment.get(name)?).ok()?.parse().ok()
 }
 
-fn number(environment: &[u8], name: &str) -> Option<u32> {
-    let mut entries = environment.split(|byte| *byte == 0);
-    let value = entries.find_map(|own| own.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-    str::from_utf8(value).ok()?.parse().ok()
-}
-
-fn rank(environment: &[u8]) -> Option<u32> {
+fn rank(environment: &Environment) -> Option<u32> {
     let number = |name| number(environment, name);
     // A batch script has a `SLURM_PROCID` too, but no step.
     RANKS
@@ -86,7 +75,9 @@ fn rank(environment: &[u8]) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
-    use super::rank;
+    fn rank(text: &[u8]) -> Option<u32> {
+        super::rank(&super::Environment::read(text))
+    }
 
     #[test]
     fn the_innermost_launcher_gives_the_rank() {

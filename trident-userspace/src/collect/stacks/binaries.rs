@@ -129,7 +129,7 @@ impl Binaries {
                 let (file, root, Visit { ids, address, .. }) =
                     (file.clone(), identity.root.clone(), visit);
                 let (ids, address) = (*ids, *address);
-                errands.run(root.user[0], move || Loaded::read(&file, root, ids, address))
+                errands.run(root.user.uid, move || Loaded::read(&file, root, ids, address))
             }
         };
         self.files.remove(&key);

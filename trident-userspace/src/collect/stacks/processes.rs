@@ -147,7 +147,10 @@ impl Processes {
             }
         }
 
-        let is_known = process.identity.as_ref().is_some_and(|own| own.root.user == user);
+        let is_known = process
+            .identity
+            .as_ref()
+            .is_some_and(|own| [own.root.user.uid, own.root.user.gid] == user);
         if !(is_known && process.looks >= LOOKS)
             && let Some(Some(found)) =
                 errands.run(user[0], move || identity::find([pid, tid, parent], user)).done()

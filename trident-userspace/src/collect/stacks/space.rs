@@ -1,9 +1,12 @@
 //! Which code a process has at which address.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::{cell::RefCell, rc::Rc};
 
 use super::binaries::Link;
-use crate::collect::process::{Content, Mapping};
+use crate::{
+    collect::process::{Content, Mapping},
+    symbols::Ranges,
+};
 
 /// A space with more has lost track of what was unmapped, of which the kernel does not tell.
 const MOST_PIECES: usize = 2 * Mapping::MOST;
@@ -16,35 +19,19 @@ pub struct Region {
 
 #[derive(Clone)]
 struct Piece {
-    end: u64,
     /// From an address to its offset in the file.
     shift: u64,
     region: Rc<Region>,
 }
 
-/// By their starts. None overlap.
 #[derive(Clone, Default)]
-pub struct Space(BTreeMap<u64, Piece>);
+pub struct Space(Ranges<Piece>);
 
 impl Space {
     pub fn map(&mut self, Mapping { addresses, offset, content }: Mapping) {
         let region = Rc::new(Region { content, link: RefCell::default() });
         let shift = offset.wrapping_sub(addresses.start);
-        self.place(addresses.start, Piece { end: addresses.end, shift, region });
-    }
-
-    fn place(&mut self, start: u64, new: Piece) {
-        while let Some((&first, old)) = self.0.range_mut(..new.end).next_back()
-            && old.end > start
-        {
-            let tail = (old.end > new.end).then(|| old.clone());
-            old.end = start;
-            if first >= start {
-                self.0.remove(&first);
-            }
-            self.0.extend(tail.map(|tail| (new.end, tail)));
-        }
-        self.0.insert(start, new);
+        self.0.insert(addresses, Piece { shift, region });
     }
 
     /// Adds what it does not have itself.
@@ -53,19 +40,16 @@ impl Space {
         for mapping in mappings {
             self.map(mapping);
         }
-        for (start, piece) in own {
-            self.place(start, piece);
-        }
+        self.0.overlay(own);
     }
 
     /// What lies at `address`, and the offset in it.
     pub fn find(&self, address: u64) -> Option<(&Region, u64)> {
-        let (_, piece) = self.0.range(..=address).next_back()?;
-        (address < piece.end).then(|| (&*piece.region, address.wrapping_add(piece.shift)))
+        self.0.get(address).map(|piece| (&*piece.region, address.wrapping_add(piece.shift)))
     }
 
     pub fn is_full(&self) -> bool {
-        self.0.len() >= MOST_PIECES
+        self.0.values().len() >= MOST_PIECES
     }
 
     pub fn bytes(&self) -> usize {

@@ -1,13 +1,15 @@
 //! An `HTCondor` job, by its ad. The job says where that is and can write to it, so it is read with
 //! the job's own rights, and nothing in it is believed about who may read the results.
 
-use std::{collections::HashMap, fs::File, io::Read, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{collections::HashMap, ffi::OsStr, io::Read, os::unix::ffi::OsStrExt, path::Path};
 
 use procfs::process::Process;
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::{amount, environment, name, processes};
-use crate::{host::caller::Caller, model::Batch};
+use crate::{
+    host::{rights::Rights, root::Root},
+    model::Batch,
+};
 
 /// Far above any real ad.
 const MOST_BYTES: u64 = 1 << 20;
@@ -17,26 +19,15 @@ pub fn ask(folder: &Path) -> Option<Batch> {
 }
 
 fn read_ad(process: &Process) -> Option<String> {
-    let path = environment(process)?.remove("_CONDOR_JOB_AD")?;
+    let environment = environment(process);
+    let path = OsStr::from_bytes(environment.get("_CONDOR_JOB_AD")?);
     // A set-user-id program has the job's environment, and more than its rights.
     process.auxv().ok()?.get(&libc::AT_SECURE).filter(|secure| **secure == 0)?;
-    // The job may have mounts of its own.
-    let mut options = File::options();
-    let root = options.read(true).custom_flags(libc::O_PATH);
-    let root = root.open(format!("/proc/{}/root", process.pid)).ok()?;
     let status = process.status().ok()?;
-    let _acting = Caller::with_ids(status.ruid, status.rgid).act().ok()?;
-    let open = |flags| {
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let file = File::from(
-            openat2(&root, &path, flags | OFlags::CLOEXEC, Mode::empty(), resolve).ok()?,
-        );
-        file.metadata().ok()?.is_file().then_some(file)
-    };
-    // Merely opening a device can do something, and a pipe would never end.
-    open(OFlags::PATH)?;
+    let user = Rights { uid: status.ruid, gid: status.rgid, groups: status.groups };
+    // The job may have mounts of its own.
+    let file = Root::of(process.pid.cast_unsigned(), user).ok()?.open(path.as_ref()).ok()?;
     let mut bytes = Vec::new();
-    let file = open(OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?;
     file.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }

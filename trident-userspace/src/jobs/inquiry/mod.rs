@@ -18,7 +18,7 @@ use tokio::{sync::Semaphore, task::JoinHandle};
 
 use super::patterns::{HTCONDOR, KUBERNETES, SLURM};
 use crate::{
-    host::cgroup,
+    host::{cgroup, environment::Environment},
     model::{Batch, Job, JobId},
 };
 
@@ -141,9 +141,8 @@ fn processes(folder: &Path) -> Vec<Process> {
     found
 }
 
-fn environment(process: &Process) -> Option<HashMap<String, String>> {
-    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    Some(process.environ().ok()?.into_iter().map(|(name, is)| (text(name), text(is))).collect())
+fn environment(process: &Process) -> Environment {
+    Environment::of(process.pid.cast_unsigned())
 }
 
 fn name(text: &str) -> Option<String> {

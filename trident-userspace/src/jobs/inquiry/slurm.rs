@@ -1,21 +1,22 @@
 //! A Slurm job, by the environment that it was started in.
 
-use std::{collections::HashMap, path::Path};
+use std::path::Path;
 
 use super::{amount, environment, name, processes, user_name};
-use crate::model::Batch;
+use crate::{host::environment::Environment, model::Batch};
 
 pub fn ask(folder: &Path) -> Option<Batch> {
     processes(folder).iter().find_map(|process| {
-        let mut said = describe(&environment(process)?)?;
+        let mut said = describe(&environment(process))?;
         let uid = process.status().ok()?.ruid;
         said.user = (uid != 0).then(|| user_name(uid)).flatten().or(said.user);
         Some(said)
     })
 }
 
-fn describe(environment: &HashMap<String, String>) -> Option<Batch> {
-    let text = |key: &str| environment.get(&format!("SLURM_{key}")).and_then(|text| name(text));
+fn describe(environment: &Environment) -> Option<Batch> {
+    let text =
+        |key: &str| name(&String::from_utf8_lossy(environment.get(&format!("SLURM_{key}"))?));
     let number = |key: &str| amount(&text(key)?);
     // The first is a list for a job of several nodes; the second is a step's own within a step.
     let cpus = number("JOB_CPUS_PER_NODE").or(number("CPUS_ON_NODE"));

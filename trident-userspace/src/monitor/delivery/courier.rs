@@ -13,12 +13,9 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{
-    folder::{self, Owner},
-    round::Round,
-};
+use super::{folder, round::Round};
 use crate::{
-    host::caller::Caller,
+    host::{caller::Caller, rights::Rights},
     model::{Note, Record},
     store,
 };
@@ -34,7 +31,7 @@ const STALLED: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
-    pub owner: Owner,
+    pub owner: Rights,
     pub stem: String,
 }
 

@@ -4,7 +4,7 @@
 //! within it. So it is opened once, without following a link, and all else is relative to that.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{File, Permissions},
     io::{self, ErrorKind, Write},
     os::{
         fd::{AsFd, OwnedFd},
@@ -14,73 +14,40 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use nix::unistd::{Gid, Uid};
+use nix::unistd::Uid;
 use rustix::{
     fs::{self as at, AtFlags, Dir, Mode, OFlags},
     io::Errno,
 };
 
 use super::name::{self, Name};
-use crate::host::caller::{Acting, Caller};
+use crate::host::{
+    caller::{Caller, without_root},
+    place::{Missing, Place},
+    rights::{Acting, NOBODY, Rights},
+};
 
-/// For an owner whose group is not known. The files give their group no rights.
-const NO_GROUP: u32 = 65534;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owner {
-    pub uid: u32,
-    gid: u32,
-    /// The folder above may be open to one of these alone.
-    groups: Vec<Gid>,
-}
-
-impl From<&Caller> for Owner {
-    fn from(caller: &Caller) -> Self {
-        Self { uid: caller.uid.as_raw(), gid: caller.gid.as_raw(), groups: caller.groups.clone() }
-    }
-}
-
-impl Owner {
-    pub fn us() -> Self {
-        (&Caller::with_ids(Uid::effective().as_raw(), Gid::effective().as_raw())).into()
-    }
-
-    /// `None` for an id that to the kernel means "unchanged", which would leave us root.
-    pub fn of_job(uid: u32, gid: Option<u32>) -> Option<Self> {
-        let gid = gid.filter(|gid| *gid != u32::MAX).unwrap_or(NO_GROUP);
-        (uid != u32::MAX).then(|| (&Caller::with_ids(uid, gid)).into())
-    }
-
-    fn act(&self) -> io::Result<Option<Acting>> {
-        let caller = Caller { groups: self.groups.clone(), ..Caller::with_ids(self.uid, self.gid) };
-        (self.uid != Uid::effective().as_raw()).then(|| caller.act()).transpose()
-    }
+/// The owner of a job, whose group may not be known: the files give their group no rights. `None`
+/// for the id that is no user's.
+pub fn owner(uid: u32, gid: Option<u32>) -> Option<Rights> {
+    let gid = gid.filter(|gid| *gid != u32::MAX).unwrap_or(NOBODY);
+    (uid != u32::MAX).then(|| Rights::of(uid, gid))
 }
 
 /// Makes the folder above the owners', if it is missing, so that each can reach their own.
 pub fn prepare(top: &Path, caller: Option<&Caller>) -> io::Result<()> {
-    let make = || {
-        let missing = |at: &&Path| !at.as_os_str().is_empty() && !at.exists();
-        let missing: Vec<_> = top.ancestors().take_while(missing).collect();
-        fs::create_dir_all(top)?;
-        // The umask of a service may be 077.
-        missing.iter().try_for_each(|at| fs::set_permissions(at, Permissions::from_mode(0o755)))
-    };
-    match caller.map(|caller| caller.act().and_then(|_acting| make())) {
-        Some(Ok(())) => Ok(()),
-        _ => make(),
-    }
+    let make = || Place::of_folder(top, Missing::Make(0o755)).map(drop);
+    without_root(caller, make).map_or_else(make, |made| made.map(drop))
 }
 
 /// This thread has the owner's rights while it is open.
 pub struct Folder {
     handle: File,
-    uid: u32,
-    _acting: Option<Acting>,
+    _acting: Acting,
 }
 
 impl Folder {
-    pub fn open_or_make(top: &Path, owner: &Owner) -> io::Result<Self> {
+    pub fn open_or_make(top: &Path, owner: &Rights) -> io::Result<Self> {
         let top = open_top(top, owner)?;
         match Self::enter(&top, owner) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -95,11 +62,11 @@ impl Folder {
         Self::enter(&top, owner)
     }
 
-    pub fn open(top: &Path, owner: &Owner) -> io::Result<Self> {
+    pub fn open(top: &Path, owner: &Rights) -> io::Result<Self> {
         Self::enter(&open_top(top, owner)?, owner)
     }
 
-    fn enter(top: &OwnedFd, owner: &Owner) -> io::Result<Self> {
+    fn enter(top: &OwnedFd, owner: &Rights) -> io::Result<Self> {
         let (acting, name) = (owner.act()?, owner.uid.to_string());
         let refuse = |why: String| io::Error::new(ErrorKind::PermissionDenied, why);
         let maker = |uid| refuse(format!("it belongs to user {uid}; remove it"));
@@ -120,7 +87,7 @@ impl Folder {
         if found.mode() & 0o777 != 0o700 {
             handle.set_permissions(Permissions::from_mode(0o700))?;
         }
-        Ok(Self { handle, uid: owner.uid, _acting: acting })
+        Ok(Self { handle, _acting: acting })
     }
 
     /// `stem`, or the first after it that no file has.
@@ -145,11 +112,6 @@ impl Folder {
         let create = || at::openat(&self.handle, &draft, flags, Mode::RUSR | Mode::WUSR);
         let write = || -> io::Result<()> {
             let mut file = File::from(create().or_else(|_| (discard(), create()).1)?);
-            // Without CAP_SETUID, `setfsuid` does nothing and says nothing.
-            if file.metadata()?.uid() != self.uid {
-                let why = "the collector cannot act as its owner; give it CAP_SETUID";
-                return Err(io::Error::new(ErrorKind::PermissionDenied, why));
-            }
             file.write_all(bytes)?;
             if durable {
                 file.sync_data()?;
@@ -193,9 +155,9 @@ fn file(stem: &str, kind: &str) -> String {
 
 /// Anew each time, as it may have been mounted since. Where root is squashed, only the owner may
 /// be able to reach it.
-fn open_top(top: &Path, owner: &Owner) -> io::Result<OwnedFd> {
-    let open = || at::open(top, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-    open().or_else(|_| Ok(owner.act().map(|_acting| open())??))
+fn open_top(top: &Path, owner: &Rights) -> io::Result<OwnedFd> {
+    let open = || Place::of_folder(top, Missing::Fail).map(|place| place.folder);
+    open().or_else(|_| owner.act().and_then(|_acting| open()))
 }
 
 fn open_folder(top: impl AsFd, name: &str) -> rustix::io::Result<File> {
@@ -204,7 +166,7 @@ fn open_folder(top: impl AsFd, name: &str) -> rustix::io::Result<File> {
 }
 
 /// Makes the folder as root. It gets its name last, or a crash would leave one that is refused.
-fn give(top: &OwnedFd, owner: &Owner) -> io::Result<()> {
+fn give(top: &OwnedFd, owner: &Rights) -> io::Result<()> {
     let name = owner.uid.to_string();
     let draft = name::draft(&format!("{name}.{}", std::process::id()));
     let discard = || _ = at::unlinkat(top, &draft, AtFlags::REMOVEDIR);
@@ -215,7 +177,7 @@ fn give(top: &OwnedFd, owner: &Owner) -> io::Result<()> {
         if folder.metadata()?.uid() != Uid::effective().as_raw() {
             return Err(ErrorKind::PermissionDenied.into());
         }
-        Caller::with_ids(owner.uid, owner.gid).adopt(&folder)?;
+        owner.adopt(&folder)?;
         match at::renameat(top, &draft, top, &name) {
             // Another host was quicker.
             Err(Errno::EXIST | Errno::NOTEMPTY) => {

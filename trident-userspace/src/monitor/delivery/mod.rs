@@ -16,13 +16,10 @@ use std::{
 use anyhow::Result;
 use jiff::Timestamp;
 
-use self::{
-    courier::{Address, Courier, Parcel, Receipt},
-    folder::Owner,
-};
+use self::courier::{Address, Courier, Parcel, Receipt};
 use crate::{
     analysis::Accumulator,
-    host::caller::Caller,
+    host::{caller::Caller, rights::Rights},
     model::{Job, JobId, Note, Record},
     output::{self, Format},
 };
@@ -50,7 +47,7 @@ pub struct Delivery {
     pub folder: PathBuf,
     courier: Courier,
     /// Of a job that has no other.
-    default_owner: Owner,
+    default_owner: Rights,
     host: String,
     run_start: Timestamp,
     clock: Duration,
@@ -62,7 +59,8 @@ pub struct Delivery {
 
 impl Delivery {
     pub fn start(folder: PathBuf, caller: Option<Caller>) -> Result<Self> {
-        let default_owner = caller.as_ref().map_or_else(Owner::us, Owner::from);
+        let default_owner =
+            caller.as_ref().map_or_else(Rights::own, |caller| caller.rights.clone());
         Ok(Self {
             courier: Courier::start(folder.clone(), caller)?,
             folder,
@@ -106,7 +104,7 @@ impl Delivery {
     fn announce(&mut self, job: &Job) {
         let batch = job.batch.as_deref();
         let id = batch.and_then(|batch| batch.id.as_deref()).unwrap_or(&job.name);
-        let owner = batch.and_then(|batch| Owner::of_job(batch.uid?, batch.gid));
+        let owner = batch.and_then(|batch| folder::owner(batch.uid?, batch.gid));
         let address = Address {
             owner: owner.unwrap_or_else(|| self.default_owner.clone()),
             stem: name::stem(id, &self.host, job.start.unwrap_or(self.run_start)),

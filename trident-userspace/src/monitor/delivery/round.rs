@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     courier::{Mailbox, Parcel},
-    folder::{Folder, Owner},
+    folder::{self, Folder},
     name,
 };
 use crate::{model::Note, store};
@@ -143,7 +143,7 @@ impl<'a> Round<'a> {
         drop(shared);
         let every = age.clamp(RETRY_AFTER, SWEEP_EVERY);
         if let Some(uid) = self.unswept.pop() {
-            let owner = Owner::of_job(uid, None).ok_or(io::Error::from(ErrorKind::NotFound));
+            let owner = folder::owner(uid, None).ok_or(io::Error::from(ErrorKind::NotFound));
             let swept = owner.and_then(|owner| Folder::open(top, &owner)?.sweep(&host, age));
             swept.unwrap_or_else(|error| log::info!("cannot sweep user {uid}'s folder: {error}"));
         } else if self.swept.is_none_or(|swept| swept.elapsed() >= every) {

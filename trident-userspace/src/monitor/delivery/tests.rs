@@ -3,7 +3,7 @@ use std::{fs, os::unix::fs::symlink, sync::Arc};
 use proptest::prelude::*;
 
 use super::{
-    folder::{Folder, Owner},
+    folder::Folder,
     name::{self, Name},
     *,
 };
@@ -37,7 +37,7 @@ fn ids_that_differ_have_names_that_differ() {
 
 #[test]
 fn a_link_in_a_files_place_is_replaced_and_not_followed() {
-    let (top, owner) = (tempfile::tempdir().unwrap(), Owner::us());
+    let (top, owner) = (tempfile::tempdir().unwrap(), Rights::own());
     let folder = Folder::open_or_make(top.path(), &owner).unwrap();
     let (own, target) = (top.path().join(owner.uid.to_string()), top.path().join("target"));
     fs::write(&target, "untouched").unwrap();
@@ -64,6 +64,6 @@ fn an_interval_makes_few_summaries_and_the_end_all() {
     }
     assert_eq!(delivery.due.len(), NEW_AT_ONCE);
     delivery.finish(&run).unwrap();
-    let own = top.path().join(Owner::us().uid.to_string());
+    let own = top.path().join(Rights::own().uid.to_string());
     assert_eq!(fs::read_dir(own).unwrap().count(), 30 * 3);
 }

@@ -17,7 +17,10 @@ use tempfile::TempPath;
 
 use self::background::{Background, Store};
 use super::{cells::PERIOD_MS, schema};
-use crate::{host::caller::Caller, model::Record};
+use crate::{
+    host::{caller::Caller, place},
+    model::Record,
+};
 
 /// A period's samples are stored most tightly when they come at once, and most quickly when they
 /// fit the processor's cache. A batch has up to so many words.
@@ -164,11 +167,12 @@ fn last_run(database: &Connection) -> Result<i64> {
 
 fn draft(path: &Path) -> Result<TempPath> {
     let folder = std::path::absolute(path)?.parent().context("it names no file")?.to_owned();
+    place::check(&folder)?;
     let file = tempfile::Builder::new()
         .prefix(".import-")
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(folder)?;
-    Caller::find()?.map_or(Ok(()), |caller| caller.adopt(file.as_file()))?;
+    Caller::find()?.map_or(Ok(()), |caller| caller.rights.adopt(file.as_file()))?;
     Ok(file.into_temp_path())
 }
 

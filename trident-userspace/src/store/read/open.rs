@@ -1,6 +1,11 @@
 //! Opens a recording in the current format, without needing the right to change it.
 
-use std::{fs, path::Path, time::Duration};
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, ErrorCode};
@@ -18,8 +23,10 @@ pub fn current(path: &Path, migrations: &[&str]) -> Result<(Connection, Option<T
     // For the system's own words on why not. Any later close would drop SQLite's locks.
     drop(fs::File::open(path)?);
     let path = &path.canonicalize()?;
-    let database = schema::connect(path, LOCK_WAIT)?;
-    let folder = || tempfile::tempdir().context("cannot make a temporary copy of it; set TMPDIR");
+    let database = schema::connect_to_read(path, LOCK_WAIT)?;
+    // Others may not be meant to read it.
+    let private = || tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
+    let folder = || private().context("cannot make a temporary copy of it; set TMPDIR");
 
     let folder = match schema::version(&database, migrations) {
         Ok(version) if version == migrations.len() => {
@@ -57,4 +64,17 @@ pub fn current(path: &Path, migrations: &[&str]) -> Result<(Connection, Option<T
 fn needs_rollback(error: &anyhow::Error) -> bool {
     let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
     matches!(code, Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::SystemIoFailure))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_copy_of_an_old_recording_is_closed_to_others() {
+        let old = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&old, include_bytes!("../tests/v1.trident")).unwrap();
+        let copy = current(old.path(), schema::MIGRATIONS).unwrap().1.unwrap();
+        assert_eq!(copy.path().metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    }
 }

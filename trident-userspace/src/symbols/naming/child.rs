@@ -99,7 +99,7 @@ impl Child {
                 Reply::Open(place, path) => {
                     let root = binary.root.clone();
                     let open = move || open_debug_file(&root, place, path.as_ref());
-                    let file = self.errands.run(binary.root.user[0], open).done().flatten();
+                    let file = self.errands.run(binary.root.user.uid, open).done().flatten();
                     self.channel.send(&Request::Opened, file.as_ref())?;
                 }
                 Reply::Named(Ok(named)) => {
@@ -157,8 +157,35 @@ impl Drop for Child {
 fn open_debug_file(root: &Root, place: Place, path: &Path) -> Option<File> {
     let file = match place {
         Place::Job => root.open(path),
-        Place::Host => Root::of(process::id(), root.user).and_then(|host| host.open(path)),
+        Place::Host => Root::of(process::id(), root.user.clone()).and_then(|host| host.open(path)),
     };
     let mut magic = [0; 4];
     file.ok().filter(|file| file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"\x7fELF")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        fs::{self, Permissions},
+        os::unix::fs::PermissionsExt,
+    };
+
+    use super::*;
+    use crate::host::rights::Rights;
+
+    #[test]
+    fn a_debug_file_on_the_host_is_opened_with_the_groups_of_the_jobs_user() {
+        if Rights::own().uid != 0 {
+            return eprintln!("skipped: only root can act as another user");
+        }
+        let file = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+        fs::write(&file, b"\x7fELF").unwrap();
+        Rights::of(0, 61235).adopt(file.as_file()).unwrap();
+        fs::set_permissions(&file, Permissions::from_mode(0o640)).unwrap();
+        let opens = |groups| {
+            let root = Root::of(process::id(), Rights { uid: 61234, gid: 61234, groups }).unwrap();
+            open_debug_file(&root, Place::Host, file.path()).is_some()
+        };
+        assert_eq!([opens(vec![61235]), opens(Vec::new())], [true, false]);
+    }
 }

@@ -10,11 +10,10 @@ use rustix::{
     thread::{self, CapabilitySet, CapabilitySets},
 };
 
-use crate::sys;
+use crate::{host::rights::NOBODY, sys};
 
 /// Of the heap. Mapped files do not count: the kernel can drop their pages.
 const MEMORY_BYTES: u64 = 2 << 30;
-const NOBODY: u32 = 65534;
 
 const CALLS: &[libc::c_long] = &[
     libc::SYS_recvmsg,

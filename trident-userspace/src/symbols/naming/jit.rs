@@ -2,7 +2,6 @@
 //! `START SIZE name`, in hexadecimal.
 
 use std::{
-    collections::BTreeMap,
     fs::File,
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
     os::unix::fs::{FileExt, MetadataExt},
@@ -13,7 +12,7 @@ use indexmap::IndexMap;
 use super::wire::shorten;
 use crate::{
     model::profile::{Frame, FrameKind},
-    symbols::Root,
+    symbols::{Ranges, Root},
 };
 
 /// Over all files. Names stay in the files, so an entry takes some 50 bytes.
@@ -37,7 +36,7 @@ impl Maps {
         let file = folder.open(format!("perf-{pid}.map").as_ref())?;
         let status = file.metadata()?;
         // Anyone can put a file in /tmp.
-        if ![0, folder.user[0]].contains(&status.uid()) {
+        if ![0, folder.user.uid].contains(&status.uid()) {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let key = (status.dev(), status.ino());
@@ -45,9 +44,10 @@ impl Maps {
         map.catch_up(&file, status.len())?;
         let named = addresses.iter().map(|address| map.name(&file, *address)).collect();
         self.0.insert(key, map);
-        let mut entries: usize = self.0.values().map(|map| map.code.len()).sum();
+        let mut entries: usize = self.0.values().map(|map| map.code.values().len()).sum();
         while self.0.len() > 1 && (entries > ENTRIES || self.0.len() > FILES) {
-            entries -= self.0.shift_remove_index(0).map_or(0, |(_, oldest)| oldest.code.len());
+            entries -=
+                self.0.shift_remove_index(0).map_or(0, |(_, oldest)| oldest.code.values().len());
         }
         Ok(named)
     }
@@ -55,8 +55,7 @@ impl Maps {
 
 #[derive(Default)]
 struct Map {
-    /// By start. None overlap.
-    code: BTreeMap<u64, Entry>,
+    code: Ranges<Entry>,
     /// The end of the last whole line read, and that line.
     read: u64,
     last: Vec<u8>,
@@ -64,7 +63,6 @@ struct Map {
 
 #[derive(Clone, Copy)]
 struct Entry {
-    end: u64,
     name_at: u64,
     name_bytes: usize,
 }
@@ -110,32 +108,20 @@ impl Map {
         let start = number()?;
         let end = start.checked_add(number()?).filter(|end| *end > start)?;
         let name_bytes = fields.next()?.len();
-        // The new code has replaced whatever it overlaps.
-        while let Some((&old, &entry)) = self.code.range(..end).next_back()
-            && entry.end > start
-        {
-            self.code.remove(&old);
-            if entry.end > end {
-                self.code.insert(end, entry);
-            }
-            if old < start {
-                self.code.insert(old, Entry { end: start, ..entry });
-            }
-        }
         let name_at = at + (line.len() - name_bytes) as u64;
-        self.code.insert(start, Entry { end, name_at, name_bytes });
-        if self.code.len() > ENTRIES {
+        self.code.insert(start..end, Entry { name_at, name_bytes });
+        if self.code.values().len() > ENTRIES {
             let mut ages: Vec<u64> = self.code.values().map(|entry| entry.name_at).collect();
             let median = *ages.select_nth_unstable(ENTRIES / 2).1;
-            self.code.retain(|_, entry| entry.name_at > median);
+            self.code.retain(|entry| entry.name_at > median);
         }
         Some(())
     }
 
     fn name(&self, file: &File, address: u64) -> Option<Frame> {
-        let entry = self.code.range(..=address).next_back()?.1;
+        let entry = self.code.get(address)?;
         let mut name = vec![0; entry.name_bytes];
-        (address < entry.end).then(|| file.read_exact_at(&mut name, entry.name_at))?.ok()?;
+        file.read_exact_at(&mut name, entry.name_at).ok()?;
         let name = String::from_utf8_lossy(&name);
         let name = shorten(&name);
         Some(match name.strip_prefix("py::").and_then(|rest| rest.split_once(':')) {

@@ -110,8 +110,7 @@ fn offsets(instructions: &[Instruction]) -> Vec<u64> {
 }
 
 fn root() -> Root {
-    let user = [rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw()];
-    Root::of(process::id(), user).unwrap()
+    Root::of(process::id(), crate::host::rights::Rights::own()).unwrap()
 }
 
 fn binary(path: &Path) -> Binary {

@@ -1,0 +1,182 @@
+//! Root's outputs in folders that another user can write, as `docs/security.md` describes them.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink},
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{CWD, FileType, Mode, mknodat};
+use tempfile::TempDir;
+use trident_tests::{Ended, Planted, Process, Sampled, require_root, trident};
+
+use crate::confined::{self, NOBODY};
+
+const STRANGER: u32 = 61234;
+
+/// `ours` is root's and holds the file `precious`; `theirs` is the stranger's; `all` is as `/tmp`.
+struct Folders(TempDir);
+
+impl Folders {
+    fn new() -> Self {
+        let folders = Self(TempDir::new().unwrap());
+        for (name, mode) in [("", 0o755), ("ours", 0o755), ("theirs", 0o755), ("all", 0o1777)] {
+            fs::create_dir_all(folders.path(name)).unwrap();
+            fs::set_permissions(folders.path(name), Permissions::from_mode(mode)).unwrap();
+        }
+        chown(folders.path("theirs"), Some(STRANGER), Some(STRANGER)).unwrap();
+        fs::write(folders.path("ours/precious"), "root's").unwrap();
+        folders
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn link(&self, name: &str, target: &str) {
+        symlink(self.path(target), self.path(name)).unwrap();
+        lchown(self.path(name), Some(STRANGER), None).unwrap();
+    }
+
+    fn run(&self, words: &str) -> Ended {
+        Process::run(trident(words).current_dir(&self.0))
+    }
+
+    #[track_caller]
+    fn refuses(&self, words: &str, why: &str) {
+        let error = self.run(words).expect_status(1).stderr;
+        assert!(error.contains(why), "{words}: {error}");
+        assert_eq!(fs::read_to_string(self.path("ours/precious")).unwrap(), "root's");
+        assert_eq!(fs::read_dir(self.path("ours")).unwrap().count(), 1, "{words}");
+    }
+}
+
+fn owner(path: &Path) -> u32 {
+    path.metadata().unwrap().uid()
+}
+
+#[test]
+fn no_output_of_a_run_follows_a_strangers_link() {
+    require_root!();
+    let folders = Folders::new();
+    folders.link("theirs/file", "ours/precious");
+    folders.link("theirs/folder", "ours");
+    // One of root's own is followed, but only as far as the stranger's.
+    symlink("theirs/folder", folders.path("own")).unwrap();
+    for words in [
+        "--log theirs/file -- true",
+        "--summary theirs/folder/precious -- true",
+        "--log own/new -- true",
+        "--force -o theirs/folder/precious -- true",
+        "--output-dir theirs/folder/new -- true",
+        "--summary-dir theirs/folder -- true",
+        "pause --control-dir theirs/folder/new",
+    ] {
+        folders.refuses(words, "is a link of user 61234's");
+    }
+}
+
+#[test]
+fn nor_does_a_page_an_export_or_an_import() {
+    require_root!();
+    let (folders, planted) = (Folders::new(), Planted::new(&[Sampled::ran("main", 5)]));
+    fs::copy(planted.path("out.trident"), folders.path("run.trident")).unwrap();
+    fs::write(folders.path("perf.txt"), "1.000000000,6,,cycles,10,100.00,,\n").unwrap();
+    folders.link("theirs/file", "ours/precious");
+    folders.link("theirs/folder", "ours");
+    for words in [
+        "report run.trident --html theirs/file",
+        "export run.trident --to folded -o theirs/file",
+        "export run.trident --to parquet -o theirs/folder/new",
+        "import perf.txt -o theirs/folder/new.trident",
+    ] {
+        folders.refuses(words, "is a link of user 61234's");
+    }
+}
+
+#[test]
+fn a_hard_link_a_pipe_or_a_file_that_a_stranger_left_is_refused() {
+    require_root!();
+    let folders = Folders::new();
+    fs::hard_link(folders.path("ours/precious"), folders.path("theirs/hard")).unwrap();
+    folders.refuses("--log theirs/hard -- true", "has another name");
+    for (name, kind) in [("theirs/pipe", FileType::Fifo), ("all/file", FileType::RegularFile)] {
+        mknodat(CWD, folders.path(name), kind, Mode::RWXU, 0).unwrap();
+        chown(folders.path(name), Some(STRANGER), None).unwrap();
+        folders.refuses(&format!("--summary {name} -- true"), "belongs to user 61234");
+    }
+}
+
+#[test]
+fn roots_own_links_and_the_standard_output_are_written() {
+    require_root!();
+    let folders = Folders::new();
+    symlink("../theirs/summary", folders.path("all/own")).unwrap();
+    let ended = folders.run("--format json --log /dev/stdout --summary all/own -- true");
+    assert!(ended.expect_status(0).stdout.contains(r#""type":"summary""#));
+    assert!(fs::read_to_string(folders.path("theirs/summary")).unwrap().contains("cpu_seconds"));
+}
+
+#[test]
+fn a_recording_among_strangers_is_written_without_roots_rights() {
+    require_root!();
+    let folders = Folders::new();
+    fs::write(folders.path("all/run.trident"), "root's earlier one").unwrap();
+    folders.run("--force -o all/run.trident --output-dir theirs/days -- true").expect_status(0);
+    assert_eq!(owner(&folders.path("all/run.trident")), NOBODY);
+    let day = fs::read_dir(folders.path("theirs/days")).unwrap().next().unwrap().unwrap();
+    assert_eq!(owner(&day.path()), STRANGER);
+    folders.run("report all/run.trident").expect_status(0);
+
+    // The stranger could swap this folder for another at any time.
+    fs::create_dir(folders.path("theirs/roots")).unwrap();
+    folders.refuses("--output-dir theirs/roots -- true", "others than root may write");
+    folders.refuses("pause --control-dir theirs/roots", "others than root may write");
+}
+
+#[test]
+fn root_leaves_a_journal_in_a_strangers_folder_alone() {
+    require_root!();
+    let folders = Folders::new();
+    fs::write(folders.path("perf.txt"), "1.000000000,6,,cycles,10,100.00,,\n").unwrap();
+    folders.run("import perf.txt -o run.trident").expect_status(0);
+    for (folder, stays) in [("theirs", true), ("ours", false)] {
+        let journal = folders.path(folder).join("run.trident-journal");
+        fs::copy(folders.path("run.trident"), folders.path(folder).join("run.trident")).unwrap();
+        // SQLite takes any that does not start with a zero for a crash's.
+        fs::write(&journal, [1; 512]).unwrap();
+        folders.run(&format!("report {folder}/run.trident")).expect_status(0);
+        assert_eq!(journal.exists(), stays, "{folder}");
+    }
+}
+
+#[test]
+fn files_about_the_whole_node_are_closed_to_others_whatever_the_umask() {
+    require_root!();
+    let folders = Folders::new();
+    let run = trident("--all -d 10ms --log log --summary summary -o run --summary-dir all/a/b");
+    let mut run = confined::under(&["sh", "-c", r#"umask 0 && exec "$@""#, "sh"], &run);
+    Process::run(run.current_dir(&folders.0)).expect_status(0);
+    let others = |name| folders.path(name).metadata().unwrap().mode() & 0o7;
+    assert_eq!(["log", "summary", "run", "all/a", "all/a/b"].map(others), [0, 0, 0, 5, 5]);
+}
+
+#[test]
+fn with_the_ids_of_a_set_user_id_copy_it_runs_nothing() {
+    require_root!();
+    let mut run = confined::under(&["setpriv", "--ruid=65534"], &trident("-- echo ran"));
+    let ended = Process::run(&mut run).expect_status(1);
+    assert!(ended.stdout.is_empty() && ended.stderr.contains("set-user-id"), "{}", ended.stderr);
+}
+
+#[test]
+fn a_summary_that_its_owner_has_blown_up_is_not_read() {
+    require_root!();
+    let folders = Folders::new();
+    let own = folders.path("all").join(STRANGER.to_string());
+    fs::create_dir(&own).unwrap();
+    chown(&own, Some(STRANGER), None).unwrap();
+    let summary = fs::File::create(own.join("7.node.20260101T000000Z.json")).unwrap();
+    summary.set_len(65 << 20).unwrap();
+    folders.refuses("report --job 7 --summary-dir all --format json", "too large");
+}

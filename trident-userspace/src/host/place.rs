@@ -1,0 +1,242 @@
+//! Where a path leads, for root, who must not be led elsewhere by whoever can write along it.
+//!
+//! The path is walked one name at a time, each relative to the open folder before it, so nothing
+//! can be swapped between a check and its use. A stranger is any user but root and sudo's caller.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io::{self, ErrorKind},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{self, Path, PathBuf},
+};
+
+use nix::unistd::Uid;
+use rustix::{
+    fs::{self as at, FileType, Mode, OFlags},
+    io::Errno,
+};
+
+use super::{
+    caller::Caller,
+    rights::{Acting, NOBODY, Rights},
+};
+
+/// The kernel's `MAXSYMLINKS`.
+const MOST_LINKS: usize = 40;
+const LOOK: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+/// An open folder, and a name in it that need not exist.
+pub struct Place {
+    pub folder: OwnedFd,
+    name: OsString,
+    /// Of the folder, for messages.
+    path: PathBuf,
+    /// The last folder on the way in which strangers can replace what is there, and their rights.
+    keeper: Option<(PathBuf, Rights)>,
+    /// The same if they can only add names to this one, as to `/tmp`.
+    guest: Option<(PathBuf, Rights)>,
+}
+
+/// What to do about a folder on the way that is not there.
+#[derive(Clone, Copy)]
+pub enum Missing {
+    Fail,
+    /// With this mode, whatever the umask.
+    Make(u32),
+    /// The same, but one below a stranger's folder is theirs: see [`Place::act_by_name`].
+    MakeForKeeper(u32),
+}
+
+impl Place {
+    /// Of the last name in `path`, even if that is a link.
+    pub fn of_name(path: &Path) -> io::Result<Self> {
+        Self::walk(path, false, Missing::Fail)
+    }
+
+    /// Of the file that `path` leads to.
+    pub fn of_file(path: &Path) -> io::Result<Self> {
+        Self::walk(path, true, Missing::Fail)
+    }
+
+    /// Within the folder at `path`.
+    pub fn of_folder(path: &Path, missing: Missing) -> io::Result<Self> {
+        Self::walk(&path.join("any"), false, missing)
+    }
+
+    fn walk(path: &Path, follows_last: bool, missing: Missing) -> io::Result<Self> {
+        let backwards = |path: &Path| Vec::from_iter(path.iter().rev().map(OsStr::to_owned));
+        let mut names = backwards(&path::absolute(path)?);
+        let folder = at::open("/", LOOK, Mode::empty())?;
+        let (name, path) = Default::default();
+        let (mut place, mut links) = (Self { folder, name, path, keeper: None, guest: None }, 0);
+        while let Some(name) = names.pop() {
+            place.name = name;
+            let is_last = names.is_empty();
+            let link = if is_last && !follows_last { None } else { place.link()? };
+            if let Some(target) = link {
+                links += 1;
+                if links > MOST_LINKS {
+                    return Err(Errno::LOOP.into());
+                }
+                names.extend(backwards(&target));
+            } else if !is_last {
+                place.enter(missing)?;
+            }
+        }
+        Ok(place)
+    }
+
+    /// Where the name leads, if it is a link.
+    fn link(&self) -> io::Result<Option<PathBuf>> {
+        let Ok(link) = at::openat(&self.folder, &self.name, LOOK, Mode::empty()) else {
+            return Ok(None);
+        };
+        let found = at::fstat(&link)?;
+        if FileType::from_raw_mode(found.st_mode) != FileType::Symlink || self.is_in_proc()? {
+            return Ok(None);
+        }
+        if is_stranger(found.st_uid) {
+            return Err(self.refusal(&format!("is a link of user {}'s", found.st_uid)));
+        }
+        Ok(Some(OsStr::from_bytes(at::readlinkat(&link, "", Vec::new())?.as_bytes()).into()))
+    }
+
+    /// Only the kernel makes links there, and only it can follow one such as `/proc/self/fd/1`.
+    fn is_in_proc(&self) -> io::Result<bool> {
+        Ok(self.path.starts_with("/proc")
+            && at::fstatfs(&self.folder)?.f_type == at::PROC_SUPER_MAGIC)
+    }
+
+    fn enter(&mut self, missing: Missing) -> io::Result<()> {
+        let flags = if self.is_in_proc()? { LOOK - OFlags::NOFOLLOW } else { LOOK };
+        let open =
+            || at::openat(&self.folder, &self.name, flags | OFlags::DIRECTORY, Mode::empty());
+        self.folder = match (open(), missing) {
+            (Err(Errno::NOENT), Missing::Make(mode)) => self.make(mode).and_then(|()| Ok(open()?)),
+            (Err(Errno::NOENT), Missing::MakeForKeeper(mode)) => {
+                let _acting = self.keeper.as_ref().map(|(_, rights)| rights.act()).transpose()?;
+                self.make(mode).and_then(|()| Ok(open()?)).map_err(|error| self.explain(error))
+            }
+            (opened, _) => opened.map_err(io::Error::from),
+        }?;
+        self.path.push(&self.name);
+        let at::Stat { st_uid: uid, st_gid: gid, st_mode: mode, .. } = at::fstat(&self.folder)?;
+        // A user's own group has their number.
+        let is_shared = mode & 0o020 != 0 && is_stranger(gid);
+        self.guest = None;
+        if is_stranger(uid) {
+            self.keeper =
+                Some((self.path.clone(), Rights::of(uid, if gid == 0 { NOBODY } else { gid })));
+        } else if is_shared || mode & 0o002 != 0 && Uid::effective().is_root() {
+            let rights = Rights::of(NOBODY, if is_shared { gid } else { NOBODY });
+            let is_sticky = mode & 0o1000 != 0;
+            *(if is_sticky { &mut self.guest } else { &mut self.keeper }) =
+                Some((self.path.clone(), rights));
+        }
+        Ok(())
+    }
+
+    fn make(&self, mode: u32) -> io::Result<()> {
+        match at::mkdirat(&self.folder, &self.name, Mode::from(mode)) {
+            Err(Errno::EXIST) => return Ok(()),
+            made => made?,
+        }
+        let flags = (LOOK - OFlags::PATH) | OFlags::DIRECTORY;
+        let made = at::openat(&self.folder, &self.name, flags, Mode::empty())?;
+        // A set-group-id bit is inherited, and stays.
+        let inherited = at::fstat(&made)?.st_mode & 0o2000;
+        Ok(at::fchmod(made, Mode::from(mode | inherited))?)
+    }
+
+    fn strangers(&self) -> Option<&(PathBuf, Rights)> {
+        self.guest.as_ref().or(self.keeper.as_ref())
+    }
+
+    /// Whether a stranger can put something here, or have the path lead elsewhere.
+    pub fn is_exposed(&self) -> bool {
+        self.strangers().is_some()
+    }
+
+    /// Gives this thread rights with which it is safe to use the path, and others beside it, by
+    /// name: those that the strangers have anyway, or else our own.
+    pub fn act_by_name(&self) -> io::Result<Acting> {
+        let acting = self.strangers().map_or_else(|| Rights::own().act(), |(_, them)| them.act());
+        acting.map_err(|error| self.explain(error))
+    }
+
+    /// Removes the name where only root can: strangers may not, in a folder such as `/tmp`.
+    pub fn clear(&self) {
+        // Whoever makes the new file learns of a failure.
+        let _ = self
+            .guest
+            .as_ref()
+            .map(|_| at::unlinkat(&self.folder, &self.name, at::AtFlags::empty()));
+    }
+
+    /// Says why root was denied, after [`Self::act_by_name`].
+    pub fn explain(&self, error: io::Error) -> io::Error {
+        match self.strangers() {
+            Some((path, Rights { uid, .. })) if error.kind() == ErrorKind::PermissionDenied => {
+                let why = format!(
+                    "{error}, as user {uid}: others than root may write to {}, so root's rights \
+                     are not used below it; choose another folder",
+                    path.display()
+                );
+                io::Error::new(error.kind(), why)
+            }
+            _ => error,
+        }
+    }
+
+    /// Opens the file for writing, without emptying it. A new one is given to `owner`.
+    pub fn open(&self, owner: Option<&Rights>) -> io::Result<File> {
+        let write = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let open = |flags| at::openat(&self.folder, &self.name, flags, Mode::from(0o666));
+        if self.is_in_proc()? {
+            return Ok(open(write)?.into());
+        }
+        match open(write | OFlags::CREATE | OFlags::EXCL).map(File::from) {
+            Ok(new) => return owner.map_or(Ok(()), |owner| owner.adopt(&new)).map(|()| new),
+            Err(Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let old = open(LOOK)?;
+        let found = at::fstat(&old)?;
+        if FileType::from_raw_mode(found.st_mode) == FileType::Symlink {
+            return Err(self.refusal("is a link"));
+        }
+        if let Some((_, strangers)) = self.strangers() {
+            let is_plain = FileType::from_raw_mode(found.st_mode) == FileType::RegularFile;
+            if is_stranger(found.st_uid) && !(is_plain && found.st_uid == strangers.uid) {
+                return Err(self.refusal(&format!("belongs to user {}", found.st_uid)));
+            }
+            if is_plain && found.st_nlink > 1 {
+                return Err(self.refusal("has another name too, which anybody may have linked"));
+            }
+        }
+        Ok(at::open(format!("/proc/self/fd/{}", old.as_raw_fd()), write, Mode::empty())?.into())
+    }
+
+    fn refusal(&self, what: &str) -> io::Error {
+        let path = self.path.join(&self.name);
+        let why = format!("{} {what}, so root does not write there; remove it", path.display());
+        io::Error::new(ErrorKind::PermissionDenied, why)
+    }
+}
+
+/// Fails if a stranger's link is on the way to `folder` now, as far as that exists.
+pub fn check(folder: &Path) -> io::Result<()> {
+    match Place::of_folder(folder, Missing::Fail) {
+        Err(error) if error.raw_os_error().is_none() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Without root we have no rights to lend, and the kernel's rules suffice.
+fn is_stranger(id: u32) -> bool {
+    Uid::effective().is_root() && !Caller::is_trusted(id)
+}

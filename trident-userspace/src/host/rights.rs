@@ -1,0 +1,95 @@
+//! Reaches files as another user, on one thread. Root has no rights in a home folder on NFS, and
+//! too many to open a path that a stranger chose.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind},
+    marker::PhantomData,
+    os::unix::fs::fchown,
+};
+
+use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
+
+/// The user and the group that own nothing.
+pub const NOBODY: u32 = 65534;
+/// To the kernel this id means "unchanged".
+const UNCHANGED: u32 = u32::MAX;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Rights {
+    pub uid: u32,
+    pub gid: u32,
+    /// The further groups.
+    pub groups: Vec<u32>,
+}
+
+impl Rights {
+    /// With no further group.
+    pub fn of(uid: u32, gid: u32) -> Self {
+        Self { uid, gid, groups: Vec::new() }
+    }
+
+    pub fn own() -> Self {
+        Self::of(Uid::effective().as_raw(), Gid::effective().as_raw())
+    }
+
+    /// Makes a file theirs.
+    pub fn adopt(&self, file: &File) -> io::Result<()> {
+        fchown(file, Some(self.uid), Some(self.gid))
+    }
+
+    /// Has this thread reach files with these rights until the guard is dropped, or fails.
+    pub fn act(&self) -> io::Result<Acting> {
+        let [uid, gid] = present_ids();
+        if uid == self.uid {
+            return Ok(Acting(None, PhantomData));
+        }
+        let groups = rustix::process::getgroups()?.iter().map(|group| group.as_raw()).collect();
+        let acting = Acting(Some(Self { uid, gid, groups }), PhantomData);
+        self.take().map(|()| acting)
+    }
+
+    fn take(&self) -> io::Result<()> {
+        let groups = self.groups.iter().copied().filter(|group| *group != UNCHANGED);
+        let groups: Vec<_> = groups.map(rustix::thread::Gid::from_raw).collect();
+        // For this thread alone, which the C library's `setgroups` is not.
+        let has_groups = rustix::thread::set_thread_groups(&groups).is_ok();
+        // These two do not say when they fail.
+        setfsgid(Gid::from_raw(self.gid));
+        setfsuid(Uid::from_raw(self.uid));
+        if has_groups && present_ids() == [self.uid, self.gid] {
+            return Ok(());
+        }
+        let why = format!("cannot act as user {}, which takes CAP_SETUID and CAP_SETGID", self.uid);
+        Err(io::Error::new(ErrorKind::PermissionDenied, why))
+    }
+}
+
+fn present_ids() -> [u32; 2] {
+    [setfsuid(Uid::from_raw(UNCHANGED)).as_raw(), setfsgid(Gid::from_raw(UNCHANGED)).as_raw()]
+}
+
+/// The rights to go back to. It cannot leave its thread.
+#[must_use]
+pub struct Acting(Option<Rights>, PhantomData<*const ()>);
+
+impl Drop for Acting {
+    fn drop(&mut self) {
+        // It fails only where nothing could be changed in the first place.
+        self.0.as_ref().map(Rights::take);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rights_that_the_kernel_does_not_grant_are_an_error_and_change_nothing() {
+        let before = (present_ids(), rustix::process::getgroups().unwrap());
+        for rights in [Rights::of(UNCHANGED, NOBODY), Rights::of(NOBODY - 1, UNCHANGED)] {
+            assert_eq!(rights.act().err().unwrap().kind(), ErrorKind::PermissionDenied);
+            assert_eq!((present_ids(), rustix::process::getgroups().unwrap()), before);
+        }
+    }
+}
