@@ -111,7 +111,8 @@ fn no_instructions(mpi: &MpiReport) -> Option<String> {
     let who = who(mpi, |rank| rank.application_instructions.is_none())?;
     Some(format!(
         "{who} ran without a hardware counter for instructions, so the work for each byte and \
-         the network needed are not known."
+         the network needed are not known. For those, run it where `trident-bpf doctor` finds a \
+         PMU; any machine with this instruction set will do."
     ))
 }
 
