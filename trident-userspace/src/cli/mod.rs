@@ -41,12 +41,14 @@ const WRONG_USAGE: u8 = 2;
 /// Tells what limits a job: the core, memory, I/O or waiting.
 ///
 /// Examples:
-///   sudo trident-bpf -- ./simulate input.dat    run a command and measure it
-///   sudo trident-bpf --cgroup job42             watch a running job
-///   sudo trident-bpf --pid 4242 --per thread    watch a process, thread by thread
-///   sudo trident-bpf --all -d 10s               the whole node for ten seconds
-///   sudo trident-bpf --all -o node.trident      record it too
-///   trident-bpf report node.trident             read the recording, without sudo
+///   sudo trident-bpf -- ./simulate input.dat        # run a command and measure it
+///   sudo trident-bpf --stacks -- ./simulate         # and show where in its code
+///   sudo trident-bpf --mpi -- mpirun -n 4 ./solver  # each rank's work and traffic
+///   sudo trident-bpf --cgroup job42                 # watch a running job
+///   sudo trident-bpf --pid 4242 --per thread        # a process, thread by thread
+///   sudo trident-bpf --jobs                         # every batch job and container
+///   sudo trident-bpf --all -d 10s -o node.trident   # record the whole node
+///   trident-bpf report node.trident                 # read that, without sudo
 #[derive(Parser)]
 #[command(name = "trident-bpf", version, verbatim_doc_comment, arg_required_else_help = true)]
 #[command(
@@ -67,22 +69,72 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum Task {
     /// Summarise one recording, or many as one
+    ///
+    /// Examples:
+    ///   trident-bpf report run.trident --html run.html   # the summary, and charts
+    ///   trident-bpf report run.trident --view top-down   # call paths, after --stacks
+    ///   trident-bpf report nodes --job job42 --since 2h  # a folder of recordings
+    ///   trident-bpf report --job 4242                    # your job, from the service
+    #[command(verbatim_doc_comment)]
     Report(report::Arguments),
     /// Run read-only SQL over recordings
+    ///
+    /// Examples:
+    ///   trident-bpf query run.trident 'SELECT name, cpu_seconds FROM jobs'
+    ///   trident-bpf query nodes 'SELECT * FROM job_metrics' --since 2h --format csv
+    ///   trident-bpf query run.trident 'PRAGMA table_list'
+    #[command(verbatim_doc_comment)]
     Query(query::Arguments),
     /// Show what changed between two runs
+    ///
+    /// Examples:
+    ///   trident-bpf compare before.trident after.trident
+    ///   trident-bpf compare main.trident branch.trident --fail-below ipc=5%
+    #[command(verbatim_doc_comment)]
     Compare(compare::Arguments),
     /// Make a recording from other tools' output
+    ///
+    /// Examples:
+    ///   perf stat -o run.txt -- ./simulate
+    ///   trident-bpf import run.txt -o run.trident
+    ///   trident-bpf import prmon.txt -o run.trident --append
+    #[command(verbatim_doc_comment)]
     Import(import::Arguments),
     /// Write recordings in another format
+    ///
+    /// Examples:
+    ///   trident-bpf export nodes --to parquet -o fleet          # for DuckDB or Spark
+    ///   trident-bpf export run.trident --to pprof -o run.pb.gz  # after --stacks
+    ///   trident-bpf export run.trident --to folded -o -         # for a flame graph
+    #[command(verbatim_doc_comment)]
     Export(export::Arguments),
     /// Show what works on this host, what does not, and the remedy
+    ///
+    /// Examples:
+    ///   sudo trident-bpf doctor
+    ///   sudo trident-bpf doctor --validate faults  # check the counts of known work
+    #[command(verbatim_doc_comment)]
     Doctor(doctor::Arguments),
     /// Show a CPU's events, groups and metrics
+    ///
+    /// Examples:
+    ///   trident-bpf list                # this machine's CPU
+    ///   trident-bpf list --cpu amdzen4  # any other
+    #[command(verbatim_doc_comment)]
     List(list::Arguments),
     /// Have every collector close its counters, for another profiler
+    ///
+    /// Examples:
+    ///   sudo trident-bpf pause             # until `resume`
+    ///   sudo trident-bpf pause --key 4242  # until `resume --key 4242`
+    #[command(verbatim_doc_comment)]
     Pause(pause::Arguments),
     /// End a pause
+    ///
+    /// Examples:
+    ///   sudo trident-bpf resume --key 4242  # end that job's pause
+    ///   sudo trident-bpf resume --all       # end every pause
+    #[command(verbatim_doc_comment)]
     Resume(pause::ResumeArguments),
     /// One of the jobs of `doctor --validate`
     #[command(hide = true)]
