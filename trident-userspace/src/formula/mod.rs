@@ -1,4 +1,4 @@
-//! The language in which CPU tables define metrics. `docs/events.md` describes it for users.
+//! The language in which CPU tables define metrics. `docs/metrics.md` describes it for users.
 //!
 //! Names are bound while parsing, so a formula is a tree whose leaves are numbers, constants and
 //! events, and evaluating it compares no event names.

@@ -1,4 +1,4 @@
-//! Where a run on more threads or ranks loses against one on fewer. `docs/scaling.md` has the method.
+//! Where a run on more threads or ranks loses against one on fewer. `docs/views.md` has the method.
 
 mod places;
 mod runtime;

@@ -1,4 +1,4 @@
-//! A trace format, as its TOML file declares it. `docs/traces.md` describes it for users.
+//! A trace format, as its TOML file declares it. `docs/import.md` describes it for users.
 
 use std::{path::Path, time::Duration};
 
