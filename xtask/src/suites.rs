@@ -33,8 +33,19 @@ pub const SLOW: &[Suite] = &[
 ];
 
 /// The programs that tests on the host run.
-const HOST_PACKAGES: [&str; 9] =
-    ["bpftool", "fio", "g++", "gfortran", "git", "libc6-dbg", "linux-perf", "strace", "sudo"];
+const HOST_PACKAGES: [&str; 11] = [
+    "bpftool",
+    "curl",
+    "fio",
+    "g++",
+    "gfortran",
+    "git",
+    "jq",
+    "libc6-dbg",
+    "linux-perf",
+    "strace",
+    "sudo",
+];
 /// What builds and runs MPI programs, with either library.
 pub const MPI_PACKAGES: [&str; 4] = ["libmpich-dev", "libopenmpi-dev", "mpich", "openmpi-bin"];
 /// What makes the binaries whose symbols are read.

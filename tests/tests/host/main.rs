@@ -11,6 +11,7 @@ mod events;
 mod formats;
 mod jobs;
 mod lifetime;
+mod manual;
 mod mpi;
 mod own_metrics;
 mod parts;

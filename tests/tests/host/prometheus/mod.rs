@@ -13,8 +13,8 @@ use std::{
 };
 
 use rustix::process::Signal;
-pub use server::{free_port, get};
-use server::{programs, shipped};
+use server::shipped;
+pub use server::{Prometheus, free_port, get, programs};
 use trident_tests::{Cgroup, Process, Workload, check, require_root, skip, trident, wait_until};
 
 /// A collector that listens.
