@@ -22,6 +22,7 @@ mod prometheus;
 mod recording;
 mod report;
 mod service;
+mod shuffled;
 mod slow;
 mod soak;
 mod stacks;

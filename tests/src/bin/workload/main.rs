@@ -15,6 +15,7 @@ mod moves;
 mod names;
 mod orphan;
 mod pace;
+mod shuffle;
 mod threads;
 mod tree;
 
@@ -84,6 +85,16 @@ enum Work {
         pages: Vec<usize>,
         #[arg(long)]
         rounds: u32,
+    },
+    /// From the first cgroup, processes fork, move, fault, sleep and exit at random; report each
+    Shuffle {
+        #[arg(long)]
+        seed: u64,
+        /// Gets a line for each stay: the pid, the cgroup's index, and the faults taken there
+        #[arg(long)]
+        ledger: PathBuf,
+        #[arg(required = true)]
+        cgroups: Vec<PathBuf>,
     },
     /// Visit CPUs in turn, and fault on each
     Hops {
@@ -177,6 +188,7 @@ fn main() -> Result<()> {
         Work::Batches { frames, count } => calls::batches(frames, count),
         Work::Wander { time } => calls::wander(time),
         Work::Moves { cgroups, pages, rounds } => moves::run(&cgroups, &pages, rounds)?,
+        Work::Shuffle { seed, ledger, cgroups } => shuffle::run(seed, &ledger, &cgroups)?,
         Work::Hops { cpus, rounds, pages } => hops::run(&cpus, rounds, pages)?,
         Work::Rename { names } => names::run(&names)?,
         Work::Threads { count } => threads::run(count)?,

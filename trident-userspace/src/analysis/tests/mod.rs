@@ -3,6 +3,7 @@ mod counters;
 mod lives;
 mod merge;
 mod mpi;
+mod shares;
 mod tasks;
 
 use std::sync::{Arc, LazyLock};

@@ -25,6 +25,19 @@ impl Catalog {
         Self::of(tables.iter().chain(BUILTIN).copied())
     }
 
+    /// With one short table, for Skylake servers, as users' files are laid over every table.
+    pub fn small() -> Self {
+        let text = "cpu_ids = ['GenuineIntel-6-55']\ncounters = 4\n[events]\n\
+                    cycles = { encoding = 'event=0x3c', fixed = 1 }\n\
+                    instructions = { encoding = 'event=0xc0', fixed = 0 }\n[metrics]\n\
+                    ipc = { formula = 'instructions / cycles', about = '', scope = 'job' }";
+        Self::of([(GENERIC, "counters = 4"), ("skylakex", text)].into_iter())
+    }
+
+    pub fn models(&self) -> Vec<&'static str> {
+        self.sources.iter().map(|source| source.name).collect()
+    }
+
     /// With `hybrid`: Sapphire Rapids cores beside 5-wide ones that have events of their own.
     pub fn with_hybrid() -> Self {
         let hybrid = "extends = 'intel'\ncpu_ids = ['GenuineIntel-6-97']\n\

@@ -12,6 +12,7 @@ mod jobs;
 mod mpi;
 mod profiles;
 mod size;
+mod tasks;
 
 /// Five seconds before a period ends.
 const START_MS: i64 = 1_800_000_000_000 - 5000;

@@ -1,0 +1,78 @@
+//! Processes that fork, move, fault, sleep and exit in a random order, and keep a ledger.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+    process, thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+
+use crate::{child::Child, faults, hops};
+
+const CHILDREN: usize = 8;
+const GENERATIONS: u32 = 3;
+
+struct Stage<'a> {
+    cgroups: &'a [PathBuf],
+    ledger: File,
+    cpus: Vec<usize>,
+}
+
+pub fn run(seed: u64, ledger: &Path, cgroups: &[PathBuf]) -> Result<()> {
+    let ledger = File::options().append(true).open(ledger)?;
+    let stage = Stage { cgroups, ledger, cpus: trident_tests::allowed_cpus() };
+    let mut random = Rng::with_seed(seed);
+    let children = (0..CHILDREN).map(|_| stage.fork(random.fork(), 0, 1));
+    report(children.collect::<Result<_>>()?)
+}
+
+impl Stage<'_> {
+    fn fork(&self, random: Rng, place: usize, generation: u32) -> Result<Child> {
+        Child::fork("shuffled", || self.live(random, place, generation))
+    }
+
+    fn live(&self, mut random: Rng, mut place: usize, generation: u32) -> Result<()> {
+        let (mut children, mut arrived) = (Vec::new(), 0);
+        for _ in 0..random.u32(..20) {
+            let pages = random.usize(..300);
+            match random.u32(..10) {
+                0 if generation < GENERATIONS => {
+                    children.push(self.fork(random.fork(), place, generation + 1)?);
+                }
+                1 | 2 => {
+                    self.leave(place, arrived)?;
+                    place = random.usize(..self.cgroups.len());
+                    fs::write(self.cgroups[place].join("cgroup.procs"), "0")?;
+                    arrived = own_faults()?;
+                }
+                3 => thread::spawn(move || faults::take(pages)).join().expect("no panic")?,
+                4 => thread::sleep(Duration::from_micros(random.u64(..15_000))),
+                5 => hops::pin(self.cpus[random.usize(..self.cpus.len())])?,
+                6 => (0..pages).for_each(|_| thread::sleep(Duration::from_micros(1))),
+                _ => faults::take(pages)?,
+            }
+        }
+        report(children)?;
+        self.leave(place, arrived)
+    }
+
+    /// The few faults between this and the arrival may fall on either side, and are in no line.
+    fn leave(&self, place: usize, arrived: i64) -> Result<()> {
+        let line = format!("{} {place} {}\n", process::id(), own_faults()? - arrived);
+        Ok((&self.ledger).write_all(line.as_bytes())?)
+    }
+}
+
+fn report(children: Vec<Child>) -> Result<()> {
+    children.into_iter().try_for_each(|child| child.account().map(|truth| truth.report()))
+}
+
+/// The minor faults of all threads, ended ones too.
+fn own_faults() -> Result<i64> {
+    let stat = fs::read_to_string("/proc/self/stat")?;
+    Ok(stat.split(' ').nth(9).context("it is cut short")?.parse()?)
+}
