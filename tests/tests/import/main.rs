@@ -3,6 +3,7 @@
 mod checks;
 mod errors;
 mod forms;
+mod limits;
 mod recordings;
 
 use trident_tests::Imported;

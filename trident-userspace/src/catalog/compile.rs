@@ -14,6 +14,8 @@ use crate::formula::{self, EventId, Formula, Name, Operator};
 
 /// How long a chain of definitions, each naming the next, may be.
 const MAX_CHAIN: usize = 16;
+/// Of all of a user's formulas together, each of which holds a copy of those that it names.
+const MAX_OWN_PARTS: usize = 1 << 16;
 
 /// A user's formula may also name what only one of the `others` defines.
 pub fn compile(file: File, others: &[File]) -> anyhow::Result<Table> {
@@ -29,6 +31,7 @@ pub fn compile(file: File, others: &[File]) -> anyhow::Result<Table> {
         bound: HashMap::new(),
         chain: Vec::new(),
         fault: None,
+        own_parts: 0,
     };
     for (name, term) in &file.terms {
         binder.definition(name, term).map_err(|message| binder.locate(&message))?;
@@ -102,6 +105,7 @@ struct Binder<'a> {
     chain: Vec<&'a str>,
     /// The innermost definition that failed, which is where the mistake is.
     fault: Option<String>,
+    own_parts: usize,
 }
 
 impl<'a> Binder<'a> {
@@ -124,6 +128,13 @@ impl<'a> Binder<'a> {
             _ => Err("give either `formula` or `not_measured`".to_owned()),
         };
         self.chain.pop();
+        let parsed = parsed.and_then(|formula| {
+            self.own_parts += if entry.own { formula.size() } else { 0 };
+            if self.own_parts > MAX_OWN_PARTS {
+                return Err(format!("the formulas have more than {MAX_OWN_PARTS} parts in all"));
+            }
+            Ok(formula)
+        });
         let mut formula = parsed.inspect_err(|_| {
             self.fault.get_or_insert_with(|| format!("{}: {name}", entry.origin));
         })?;
@@ -135,22 +146,29 @@ impl<'a> Binder<'a> {
     }
 
     fn bind(&mut self, name: Name) -> Result<Formula, String> {
-        let name = match name {
-            Name::Bare(name) => name,
-            Name::Quoted(name) => return Ok(Formula::Event(self.quoted(name))),
-        };
+        match name {
+            Name::Bare(name) => self.declared(name).unwrap_or_else(|| Err(self.unknown(name))),
+            Name::Quoted(name) => Ok(Formula::Event(self.quoted(name))),
+        }
+    }
+
+    /// `None` if this table has no such name.
+    fn declared(&mut self, name: &str) -> Option<Result<Formula, String>> {
         let File { terms, metrics, constants, .. } = self.file;
         if let Some((name, entry)) = terms.get_key_value(name).or(metrics.get_key_value(name)) {
-            self.definition(name, entry)
+            Some(self.definition(name, entry))
         } else if HOST_CONSTANTS.contains(&name) || constants.contains_key(name) {
-            Ok(Formula::Constant(name.into()))
-        } else if let Some(id) = self.table.id(name) {
-            Ok(Formula::Event(id))
+            Some(Ok(Formula::Constant(name.into())))
         } else {
-            let declared = terms.keys().chain(metrics.keys()).chain(constants.keys());
-            let known = declared.chain(&self.table.names).map(String::as_str).chain(HOST_CONSTANTS);
-            Err(format!("unknown name {name:?}{}", did_you_mean(name, known)))
+            self.table.id(name).map(|id| Ok(Formula::Event(id)))
         }
+    }
+
+    fn unknown(&self, name: &str) -> String {
+        let File { terms, metrics, constants, .. } = self.file;
+        let declared = terms.keys().chain(metrics.keys()).chain(constants.keys());
+        let known = declared.chain(&self.table.names).map(String::as_str).chain(HOST_CONSTANTS);
+        format!("unknown name \"{name:.80}\"{}", did_you_mean(name, known))
     }
 
     /// As `bind`, for a formula that has to hold on every CPU and on any recording.
@@ -165,10 +183,9 @@ impl<'a> Binder<'a> {
                 Ok(self.event(text.trim()))
             };
         }
-        let unknown = match self.bind(Name::Bare(text)) {
-            Err(unknown) if self.fault.is_none() && !self.chain.contains(&text) => unknown,
-            bound => return bound,
-        };
+        if let Some(bound) = self.declared(text) {
+            return bound;
+        }
         let has_event = |file: &File| {
             let mut names = file.events.iter().flat_map(|(name, e)| e.aliases.iter().chain([name]));
             names.any(|name| name.eq_ignore_ascii_case(text))
@@ -185,12 +202,10 @@ impl<'a> Binder<'a> {
             Ok(self.event(text))
         } else if self.others.iter().any(defines) {
             Ok(Formula::NotMeasured(format!("this CPU's table has no {text}").into()))
-        } else if unknown.ends_with('?') || !unknown.starts_with("unknown") {
-            Err(unknown)
         } else {
-            Err(format!(
-                "{unknown}; put an event or a trace's series in quotes, as in 'page-faults'"
-            ))
+            let unknown = self.unknown(text);
+            let hint = "; put an event or a trace's series in quotes, as in 'page-faults'";
+            Err(if unknown.ends_with('?') { unknown } else { unknown + hint })
         }
     }
 

@@ -100,7 +100,9 @@ impl Catalog {
         if declarations.is_empty() {
             return Ok(self);
         }
-        let own = declarations.iter().map(own::parse).collect::<Result<Vec<_>, _>>()?;
+        let mut names = 0;
+        let own = declarations.iter().map(|source| own::parse(source, &mut names));
+        let own = own.collect::<Result<Vec<_>, _>>()?;
         let files = self.sources.iter().map(|source| self.inherit(source.name));
         let files = files.collect::<Result<Vec<_>, _>>()?;
         for (source, file) in self.sources.iter_mut().zip(&files) {

@@ -12,6 +12,10 @@ use super::{
 };
 use crate::model::sched;
 
+/// Metrics, terms, constants, events and their aliases, in all files together.
+const MAX_NAMES: usize = 4096;
+const MAX_ENCODING_BYTES: usize = 512;
+
 /// The keys that a table may have above its sections, and whose values are strings.
 const HEAD_KEYS: [&str; 2] = ["title", "extends"];
 
@@ -63,7 +67,8 @@ pub fn counts_for_node(event: &str) -> bool {
     NODE_PREFIXES.iter().any(|prefix| event.starts_with(prefix))
 }
 
-pub fn parse(source: &Declaration) -> Result<File, Mistake> {
+/// `names` counts what this file and those before it declare.
+pub fn parse(source: &Declaration, names: &mut usize) -> Result<File, Mistake> {
     let mut document = DeTable::parse(&source.text).map_err(|error| source.mistake(&error))?;
     expand(document.get_mut());
     for section in ["metrics", "terms"] {
@@ -79,9 +84,19 @@ pub fn parse(source: &Declaration) -> Result<File, Mistake> {
     }
     let file = File::deserialize(Deserializer::from(document));
     let mut file = file.map_err(|error| source.mistake(&error))?.located(source);
+    *names += file.metrics.len() + file.terms.len() + file.constants.len();
+    *names += file.events.values().map(|event| 1 + event.aliases.len()).sum::<usize>();
+    if *names > MAX_NAMES {
+        let limit = format!("the limit is {MAX_NAMES} metrics, terms, constants and events");
+        return Err(Mistake(format!("{}: {limit} in all files", source.name)));
+    }
     // An event in perf's spelling needs no entry in the table: its name is a term for that spelling.
     for (name, event) in std::mem::take(&mut file.events) {
         let encoding = event.encoding.get_ref().trim();
+        if encoding.len() + event.pmu.as_ref().map_or(0, String::len) > MAX_ENCODING_BYTES {
+            let limit = format!("an event is longer than {MAX_ENCODING_BYTES} bytes");
+            return Err(Mistake(format!("{}: {limit}", event.origin)));
+        }
         let spelling = match &event.pmu {
             _ if encoding.contains('/') => encoding.to_owned(),
             Some(pmu) if pmu != "cpu" && !file.uncore.contains_key(pmu) => {

@@ -1,7 +1,13 @@
 //! Help with a misspelt name.
 
+/// A comparison takes time by the square of the length.
+const LONGEST: usize = 256;
+
 /// `; did you mean "x"?` for the candidate closest to `name`, or nothing if none is close.
 pub fn did_you_mean(name: &str, candidates: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    if name.len() > LONGEST {
+        return String::new();
+    }
     let name = name.to_ascii_lowercase();
     let allowed = name.len().div_ceil(3);
     candidates

@@ -65,7 +65,8 @@ impl Formula {
         }
     }
 
-    fn size(&self) -> usize {
+    /// Its numbers, names and operations.
+    pub fn size(&self) -> usize {
         1 + self.operands().iter().map(Self::size).sum::<usize>()
     }
 

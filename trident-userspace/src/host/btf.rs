@@ -9,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes};
 
 const MAGIC: u16 = 0xeb9f;
+/// The types that one look-up passes through. Damaged ones may hold or name themselves.
+const MOST_STEPS: u32 = 512;
 
 mod kind {
     pub const INT: u32 = 1;
@@ -109,7 +111,8 @@ impl Btf {
         let mut names = path.split('.');
         let root = *self.named.get(names.next()?)?;
         let (offset, _) = names.try_fold((0, root), |(offset, id), name| {
-            self.member(id, name).map(|(inner, id)| (offset + inner, id))
+            let (inner, id) = self.member(id, name, &mut 0)?;
+            Some((inner.checked_add(offset)?, id))
         })?;
         Some(offset)
     }
@@ -137,7 +140,8 @@ impl Btf {
     }
 
     /// A member's offset and type. Enterprise kernels wrap members in anonymous unions.
-    fn member(&self, id: u32, name: &str) -> Option<(u32, u32)> {
+    fn member(&self, id: u32, name: &str, steps: &mut u32) -> Option<(u32, u32)> {
+        *steps = Some(*steps + 1).filter(|steps| *steps <= MOST_STEPS)?;
         let parent =
             self.resolve(id).filter(|parent| matches!(parent.kind, kind::STRUCT | kind::UNION))?;
         parent.rest.chunks_exact(12).find_map(|mut member| {
@@ -145,7 +149,8 @@ impl Btf {
                 (member.get_u32_ne(), member.get_u32_ne(), member.get_u32_ne());
             let offset = if parent.bit_fields { offset & 0xff_ffff } else { offset };
             if own_name == 0 {
-                self.member(id, name).map(|(inner, id)| (offset + inner, id))
+                let (inner, id) = self.member(id, name, steps)?;
+                Some((inner.checked_add(offset)?, id))
             } else {
                 self.is_named(own_name, name).then_some((offset, id))
             }
@@ -153,14 +158,16 @@ impl Btf {
     }
 
     /// The type behind any typedefs and qualifiers.
-    fn resolve(&self, id: u32) -> Option<Type<'_>> {
-        let start = *self.starts.get(id.checked_sub(1)? as usize)?;
-        let found = Type::take(&mut &self.types[start as usize..]).ok()?;
-        if (kind::TYPEDEF..=kind::RESTRICT).contains(&found.kind) {
-            self.resolve(found.target)
-        } else {
-            Some(found)
+    fn resolve(&self, mut id: u32) -> Option<Type<'_>> {
+        for _ in 0..MOST_STEPS {
+            let start = *self.starts.get(id.checked_sub(1)? as usize)?;
+            let found = Type::take(&mut &self.types[start as usize..]).ok()?;
+            if !(kind::TYPEDEF..=kind::RESTRICT).contains(&found.kind) {
+                return Some(found);
+            }
+            id = found.target;
         }
+        None
     }
 
     fn is_named(&self, offset: u32, name: &str) -> bool {

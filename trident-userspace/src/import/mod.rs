@@ -38,7 +38,7 @@ pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()>
     } else if cern::recognise(lines)? {
         return cern::read(lines, options, sink);
     } else if let Some(format) = trace::recognise(lines)? {
-        return trace::read(lines, &format, options, sink);
+        return trace::read(lines, format, options, sink);
     }
     perf::read(lines, options, sink)
 }

@@ -7,6 +7,7 @@ use rusqlite::{
     Connection, Statement,
     config::DbConfig,
     hooks::{AuthAction, AuthContext, Authorization},
+    limits::Limit,
     params_from_iter,
 };
 
@@ -14,6 +15,9 @@ use super::{Ids, Source, Table, Type, Visit, explain};
 
 const NO_ROOM: &str = "cannot fill the temporary database; narrow the query with --job, --since \
                        or --until, or set TMPDIR to a folder with more room";
+
+/// Of one text, blob or row.
+const MOST_BYTES: i32 = 64 << 20;
 
 /// One reading statement, and the rows for it so far.
 pub struct Query<'a> {
@@ -32,6 +36,7 @@ impl<'a> Query<'a> {
         database.execute_batch("PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE")?;
         // Or a misspelt "column" would quietly be a string.
         database.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+        database.set_limit(Limit::SQLITE_LIMIT_LENGTH, MOST_BYTES)?;
         for table in Table::ALL {
             let columns: Vec<_> =
                 table.columns().map(|(name, kind)| format!("{name} {}", declared(kind))).collect();

@@ -35,6 +35,8 @@ const DISK: [(&str, &str, u32); 5] = [
     ("busy-time", "ns", 6),
 ];
 
+const MOST_COLUMNS: usize = 4096;
+
 pub const JOB: JobId = JobId(0);
 
 pub struct Columns {
@@ -52,6 +54,7 @@ pub struct Columns {
 
 impl Columns {
     pub fn of(header: &[&str], smt: bool) -> Result<Self> {
+        ensure!(header.len() <= MOST_COLUMNS, "the limit is {MOST_COLUMNS} columns");
         let mut core = indexmap::IndexMap::<String, Vec<usize>>::new();
         let mut channels = BTreeMap::<String, BTreeMap<usize, usize>>::new();
         let mut disks: Vec<usize> = Vec::new();

@@ -7,13 +7,16 @@ use indexmap::IndexMap;
 use super::{line::ALWAYS, survey::Column};
 use crate::model::{Group, Series, SeriesKind};
 
+/// A recording keeps a group in one row, and SQLite has only so many columns.
+const MOST_MEMBERS: usize = 1024;
+
 /// Each group with its columns. An event's first count is its counter, and the repeats are
 /// references, so that no total adds them up.
 pub fn infer(columns: &[&Column]) -> Vec<(Arc<Group>, Vec<usize>)> {
     let mut pmus: IndexMap<&str, Vec<Vec<usize>>> = IndexMap::new();
     for (index, column) in columns.iter().enumerate().filter(|(_, column)| column.counted) {
         let groups = pmus.entry(&column.pmu).or_default();
-        let Some(open) = groups.last_mut() else {
+        let Some(open) = groups.last_mut().filter(|open| open.len() < MOST_MEMBERS) else {
             groups.push(vec![index]);
             continue;
         };

@@ -92,7 +92,7 @@ fn split_part(text: &str) -> Option<(&str, &str)> {
     while !rest.is_empty() {
         let (last, after) = word(rest);
         let part = text[..text.len() - after.len()].trim_end();
-        if line::is_aggregate(part) && is_digits(word(after).0) {
+        if rest.len() == text.len() && line::is_aggregate(part) && is_digits(word(after).0) {
             return Some((part, word(after).1));
         }
         if line::is_part(last) && (after.is_empty() || starts_count(after)) {

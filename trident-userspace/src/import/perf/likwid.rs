@@ -80,7 +80,7 @@ impl Tables {
         if self.table != Table::Events {
             return Ok(());
         }
-        let counter = cells[1];
+        let counter = *cells.get(1).context("it names no counter")?;
         // A temperature is no count.
         if counter.starts_with("TMP") {
             return take(Line::Foreign);

@@ -15,6 +15,8 @@ const BUILTIN: [(&str, &str); 2] = [
     ("nvidia-smi", include_str!("../../../traces/nvidia-smi.toml")),
 ];
 const MAX_SERIES: usize = 256;
+/// In `missing`, and among the names of one column. Each is compared with every cell.
+const MAX_WORDS: usize = 64;
 
 pub struct Format {
     pub name: String,
@@ -195,7 +197,7 @@ impl Format {
         }
         let stem = Path::new(&source.name).file_stem().unwrap_or_default().to_string_lossy();
         let zone = file.time.zone.map_or_else(|| Ok(TimeZone::system()), zone)?;
-        Ok(Self {
+        let format = Self {
             name: file.name.unwrap_or_else(|| stem.into_owned()),
             separator: file.separator.map(separator).transpose()?,
             columns: file.columns,
@@ -208,6 +210,15 @@ impl Format {
             entity: file.entity.column.map(Names::list).unwrap_or_default(),
             entity_name: file.entity.name,
             measures,
-        })
+        };
+        let lists = [&format.missing, &format.time, &format.elapsed, &format.entity];
+        let columns = format.measures.iter().map(|measure| &measure.columns);
+        if let Some(list) = columns.chain(lists).find(|list| list.len() > MAX_WORDS) {
+            return Err(Mistake(format!(
+                "{}: the list that starts with {:?} is past the limit of {MAX_WORDS} words",
+                source.name, list[0]
+            )));
+        }
+        Ok(format)
     }
 }

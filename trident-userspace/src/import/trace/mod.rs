@@ -8,7 +8,10 @@ mod samples;
 mod survey;
 mod units;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use anyhow::Result;
 pub use format::Format;
@@ -25,9 +28,10 @@ use super::{Lines, Options, Sink};
 use crate::model::{Group, Note, Record, Series, SeriesKind};
 
 /// The built-in format whose header the file has.
-pub fn recognise(lines: &mut Lines) -> Result<Option<Format>> {
-    for format in Format::builtin() {
-        let mut rows = Rows::new(&format);
+pub fn recognise(lines: &mut Lines) -> Result<Option<&'static Format>> {
+    static BUILTIN: LazyLock<Vec<Format>> = LazyLock::new(|| Format::builtin().collect());
+    for format in &*BUILTIN {
+        let mut rows = Rows::new(format);
         // What is wrong below a header is reported when the file is read.
         let _ = rows.advance(lines);
         let known = rows.is_known();

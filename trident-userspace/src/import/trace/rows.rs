@@ -138,7 +138,7 @@ impl<'a> Rows<'a> {
                 && !unit.eq_ignore_ascii_case(&measure.unit)
                 && units::base(unit) != units::base(&measure.unit)
             {
-                bail!("{name} is in {unit}, but the format declares {}", measure.unit);
+                bail!("{name} is in {unit:.40}, but the format declares {}", measure.unit);
             }
         }
         let width = found.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);

@@ -11,6 +11,7 @@ use super::{
 use crate::import::{Lines, decimal};
 
 const MAX_ENTITIES: usize = 65_536;
+const MAX_CELLS: usize = 1 << 22;
 const MAX_PLACES: u32 = 9;
 /// The interval is the median of this many first steps.
 const STEPS: usize = 1000;
@@ -57,6 +58,10 @@ impl Tally {
             self.latest.insert(row[ENTITY].clone(), time);
         }
         ensure!(self.latest.len() <= MAX_ENTITIES, "the limit is {MAX_ENTITIES} jobs or devices");
+        ensure!(
+            self.latest.len() * format.measures.len() <= MAX_CELLS,
+            "the limit is {MAX_CELLS} series times jobs or devices; split the file"
+        );
         let measures = format.measures.iter().zip(&row[MEASURES..]);
         for ((measure, cell), extent) in measures.zip(&mut self.extents) {
             let number = cells::number(cell, &measure.unit, &format.missing);

@@ -29,18 +29,17 @@ const PREFIXES: [(&str, f64); 14] = [
 
 /// The base unit, and how many of it make one `unit`. An unknown unit is its own base.
 pub fn base(unit: &str) -> (String, f64) {
+    let (unit, rate) = unit.split_at(unit.trim_end_matches("/s").len());
     let prefixed = |&(prefix, factor): &(&str, f64)| {
         let rest = unit.strip_prefix(prefix)?;
         let (base, _) = BASES.iter().find(|(_, spellings)| spellings.contains(&rest))?;
         Some(((*base).to_owned(), factor))
     };
-    match unit {
+    let (base, factor) = match unit {
         "%" | "percent" => ("share".to_owned(), 0.01),
         "min" => ("seconds".to_owned(), 60.0),
         "h" => ("seconds".to_owned(), 3600.0),
-        _ => match (unit.strip_suffix("/s").map(base), PREFIXES.iter().find_map(prefixed)) {
-            (Some((base, factor)), _) => (format!("{base}/s"), factor),
-            (None, known) => known.unwrap_or_else(|| (unit.to_owned(), 1.0)),
-        },
-    }
+        _ => PREFIXES.iter().find_map(prefixed).unwrap_or_else(|| (unit.to_owned(), 1.0)),
+    };
+    (base + rate, factor)
 }

@@ -2,7 +2,7 @@
 
 use std::{cell::LazyCell, collections::BTreeMap};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 
 use super::{
@@ -19,6 +19,7 @@ use crate::{
 
 /// A row with more cells than this goes on in another part, well short of SQLite's 2,000 columns.
 const PART_CELLS: usize = 900;
+const TOO_FAR: &str = "a time lies over 4,400 years from the recording's start; correct its date";
 
 #[derive(Default)]
 pub struct Rows {
@@ -88,7 +89,9 @@ impl Rows {
         let (mut time_ms, mut id) = (None, 0);
         for (index, row) in rows.iter().enumerate() {
             if time_ms.replace(row.time_ms) != Some(row.time_ms) {
-                id = (row.time_ms - state.epoch_ms) << cells::LANE_BITS;
+                id = (row.time_ms - state.epoch_ms)
+                    .checked_mul(1 << cells::LANE_BITS)
+                    .context(TOO_FAR)?;
             }
             if let Some(block) = self.open.get_mut(row.lane)
                 && block.insert(&mut tables, &mut spread, row, &mut id)?
