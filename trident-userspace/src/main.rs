@@ -36,6 +36,9 @@ mod doctor;
 
 mod cli;
 
+#[cfg(test)]
+mod fuzz;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

@@ -26,6 +26,7 @@ pub const SLOW: &[Suite] = &[
     Suite::MpiFull,
     Suite::Soak,
     Suite::Fleet,
+    Suite::Fuzz,
     Suite::Service,
     Suite::SlurmV1,
     Suite::SlurmV2,
@@ -96,6 +97,8 @@ pub enum Suite {
     Soak,
     /// An exported dataset, read by other SQL engines
     Fleet,
+    /// Each parser on damaged input, for 45 s of CPU time or `TRIDENT_FUZZ_SECONDS`
+    Fuzz,
     /// An exported profile, read by pprof
     Pprof,
     /// The package's unit under systemd
@@ -113,6 +116,8 @@ pub enum Suite {
 enum Place {
     CargoDeny,
     Unprivileged,
+    /// Unprivileged, and ignored unless asked for.
+    Ignored,
     /// Unprivileged, with the [`ENGINES`].
     Engines,
     /// Unprivileged, with pprof.
@@ -145,6 +150,7 @@ impl Suite {
             Self::Peer => (Place::Root { ignored: true, optimised: true }, "stacks::peer::"),
             Self::Soak => (Place::Root { ignored: true, optimised: true }, "soak::"),
             Self::Fleet => (Place::Engines, "fleet::"),
+            Self::Fuzz => (Place::Ignored, "fuzz::long::"),
             Self::Pprof => (Place::Pprof, "profiles::pprof"),
             Self::Arm64 => (guest(Arch::Arm64, 1, Cgroups::V2), "arm64::"),
             Self::MpiSmall => (Place::Mpi(Kernel::value_variants()), "mpi::small::"),
@@ -176,6 +182,7 @@ impl Suite {
                 [&["chromium", "gcc", "libpfm4-dev"], &SYMBOL_PACKAGES[..]].concat()
             }
             Place::CargoDeny => vec!["gcc"],
+            Place::Ignored => Vec::new(),
             Place::Engines => vec!["default-jre-headless", "python3-venv"],
             Place::Pprof => vec!["golang-github-google-pprof-dev", "golang-go"],
             Place::Root { .. } if matches!(self, Self::Peer) => {
@@ -197,6 +204,10 @@ impl Suite {
         match place {
             Place::Unprivileged => unprivileged(sh, filter),
             Place::CargoDeny => licences::check(sh),
+            Place::Ignored => unprivileged(
+                sh,
+                &[filter, &["--ignored", "--nocapture"].map(str::to_owned)].concat(),
+            ),
             Place::Engines => with_engines(sh, filter),
             Place::Pprof => with_pprof(sh, filter),
             Place::Root { ignored, optimised } => as_root(sh, ignored, optimised, filter),

@@ -1,0 +1,89 @@
+//! Binary tables: a program's unwind tables, and the kernel's types.
+
+use std::fs;
+
+use anyhow::Result;
+use object::{Object, ObjectSection};
+
+use super::{Input, kept};
+use crate::{
+    host::btf::Btf,
+    symbols::{Code, Registers, Sampled, Table, Unwinder},
+};
+
+const STACK: u64 = 1 << 40;
+/// Where the seeds' code lies.
+const CODE: std::ops::Range<u64> = 0x1000..0x8000;
+
+/// One binary, mapped at zero, and a stack full of addresses in its code.
+struct Thread<'a>(&'a Table);
+
+impl Sampled for Thread<'_> {
+    fn word(&self, address: u64) -> Option<u64> {
+        let scattered = CODE.start + address.wrapping_mul(0x9e37_79b9) % (CODE.end - CODE.start);
+        (address.wrapping_sub(STACK) < 512).then_some(scattered)
+    }
+
+    fn code<T>(&mut self, address: u64, _: bool, look: impl FnOnce(Code) -> T) -> T {
+        look(if address < STACK { Code::File(self.0, address) } else { Code::Unknown })
+    }
+}
+
+pub fn unwind(input: &Input) -> Result<()> {
+    let table = Table::read(&fs::File::open(input.path)?)?;
+    let mut unwinder = Unwinder::default();
+    for pc in CODE.step_by(397) {
+        let mut registers = Registers::of(&[STACK; 33]);
+        registers.pc = pc;
+        unwinder.walk(registers, true, &mut Thread(&table));
+    }
+    Ok(())
+}
+
+/// A real program, and one that has little but that program's table, so that damage falls there.
+pub fn unwind_seeds() -> Vec<Vec<u8>> {
+    let whole = fs::read("/usr/bin/env").unwrap();
+    let program = object::File::parse(&whole[..]).unwrap();
+    let frames = program.section_by_name(".eh_frame").unwrap();
+    let (table, address) = (frames.data().unwrap(), frames.address());
+    // After the file's header come three segments' headers and an index that only points onwards.
+    let (index, size) = (64 + 3 * 56, table.len() as u64);
+    let segment = |kind, offset, address, size| [kind, offset, address, address, size, size, 8];
+    let segments =
+        [segment(1, CODE.start, CODE.start, CODE.end), segment(0x6474_e550, index, 0, 12)];
+    let mut small = whole[..64].to_vec();
+    small[32..48].copy_from_slice(bytemuck::cast_slice(&[64_u64, 0]));
+    small[56..58].copy_from_slice(&3_u16.to_ne_bytes());
+    small.extend(bytemuck::cast_slice::<u64, u8>(&segment(1, index + 12, address, size)));
+    small.extend(bytemuck::cast_slice::<u64, u8>(segments.as_flattened()));
+    small.extend([&[1, 4, 0xff, 0xff], &address.to_ne_bytes()[..], table].concat());
+    [vec![small.clone(), small, whole.clone()], kept("unwind")].concat()
+}
+
+pub fn btf(input: &Input) -> Result<()> {
+    let btf = Btf::parse(&input.bytes.to_vec().into(), &["task", "call", "kind"])?;
+    for path in ["task.state", "task.inner.state", "task.inner.inner.absent"] {
+        btf.bit_offset(path);
+    }
+    let _ = (btf.size("task"), btf.parameters("call"), btf.enumerator("kind", "state"));
+    Ok(())
+}
+
+/// A struct with an anonymous union and a member of a typedef's type, an enum, and a callback.
+pub fn btf_seeds() -> Vec<Vec<u8>> {
+    let strings = b"\0task\0state\0inner\0call\0kind\0";
+    #[rustfmt::skip]
+    let types: [u32; 38] = [
+        0, 1 << 24, 4, 32,
+        0, 5 << 24 | 1, 4, /**/ 6, 1, 0,
+        1, 4 << 24 | 2, 8, /**/ 0, 2, 32, /**/ 12, 4, 64,
+        12, 8 << 24, 2,
+        23, 6 << 24 | 1, 4, /**/ 6, 7,
+        18, 8 << 24, 7,
+        0, 2 << 24, 8,
+        0, 13 << 24 | 1, 1, /**/ 0, 1,
+    ];
+    let header: [u32; 6] = [0x1_eb9f, 24, 0, 152, 152, 28];
+    let seed = [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &strings[..]].concat();
+    [vec![seed], kept("btf")].concat()
+}
