@@ -50,7 +50,7 @@ fn edit(bytes: &mut Vec<u8>, other: &[u8], random: &mut Rng) {
             let times = random.choice([2, 2, 2, 3, 3, 40, 40, 5000]).unwrap();
             bytes[place.clone()].repeat(times.min(LONGEST / place.len().max(1)))
         }
-        8 | 9 => random.choice(Vec::from_iter(MARKS.chars())).unwrap().to_string().into(),
+        8 | 9 => random.choice(MARKS.chars().collect::<Vec<_>>()).unwrap().to_string().into(),
         10 => vec![random.u8(1..)],
         11 => {
             place.end = run(bytes, place.start, |byte| byte != b'\n').end.max(place.start);
@@ -58,9 +58,9 @@ fn edit(bytes: &mut Vec<u8>, other: &[u8], random: &mut Rng) {
         }
         _ => {
             let digits = (0..bytes.len()).filter(|at| bytes[*at].is_ascii_digit());
-            let at = random.choice(Vec::from_iter(digits)).unwrap_or(0);
+            let at = random.choice(digits.collect::<Vec<_>>()).unwrap_or(0);
             place = run(bytes, at, |byte| byte.is_ascii_digit() || byte == b'.');
-            random.choice(Vec::from_iter(NUMBERS.split(' '))).unwrap().into()
+            random.choice(NUMBERS.split(' ').collect::<Vec<_>>()).unwrap().into()
         }
     };
     bytes.splice(place, with);

@@ -18,10 +18,10 @@ const SHARES: &str = "frontend_bound bad_speculation retiring backend_bound smt_
 
 /// Most of the events that the table's formulas name, in a few groups that took turns.
 fn totals(table: &Table, pmu: &str, random: &mut Rng) -> Vec<Total> {
-    let named = table.metrics.iter().flat_map(|metric| metric.formula.preferred_events());
+    let ids = table.metrics.iter().flat_map(|metric| metric.formula.preferred_events());
     let events = table.events.iter().map(|event| event.name.as_str());
-    let mut names =
-        Vec::from_iter(events.chain(named.map(|id| table.name(id))).collect::<BTreeSet<_>>());
+    let names: BTreeSet<_> = events.chain(ids.map(|id| table.name(id))).collect();
+    let mut names = Vec::from_iter(names);
     random.shuffle(&mut names);
     names.truncate(names.len() - random.usize(..=names.len() / 8));
     let (size, wildness) = (random.usize(1..=names.len()), random.u32(..4));

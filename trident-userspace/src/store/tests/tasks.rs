@@ -52,7 +52,7 @@ proptest! {
         found.sort_by_key(|(task, ..)| task.tid);
         prop_assert_eq!(found, expected);
         let markers = |all: Vec<Record>| {
-            Vec::from_iter(all.into_iter().filter(|record| matches!(record, Record::Marker(_))))
+            all.into_iter().filter(|record| matches!(record, Record::Marker(_))).collect::<Vec<_>>()
         };
         prop_assert_eq!(markers(stored), markers(records));
     }
