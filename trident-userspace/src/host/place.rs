@@ -68,7 +68,7 @@ impl Place {
     }
 
     fn walk(path: &Path, follows_last: bool, missing: Missing) -> io::Result<Self> {
-        let backwards = |path: &Path| Vec::from_iter(path.iter().rev().map(OsStr::to_owned));
+        let backwards = |path: &Path| path.iter().rev().map(OsStr::to_owned).collect::<Vec<_>>();
         let mut names = backwards(&path::absolute(path)?);
         let folder = at::open("/", LOOK, Mode::empty())?;
         let (name, path) = Default::default();
@@ -143,13 +143,17 @@ impl Place {
     fn make(&self, mode: u32) -> io::Result<()> {
         match at::mkdirat(&self.folder, &self.name, Mode::from(mode)) {
             Err(Errno::EXIST) => return Ok(()),
-            made => made?,
+            outcome => outcome?,
         }
         let flags = (LOOK - OFlags::PATH) | OFlags::DIRECTORY;
-        let made = at::openat(&self.folder, &self.name, flags, Mode::empty())?;
+        let folder = at::openat(&self.folder, &self.name, flags, Mode::empty())?;
+        // Beside `.` and `..`: a stranger may have put a closed one of root's there meanwhile.
+        if self.keeper.is_some() && at::Dir::read_from(&folder)?.nth(2).is_some() {
+            return Ok(());
+        }
         // A set-group-id bit is inherited, and stays.
-        let inherited = at::fstat(&made)?.st_mode & 0o2000;
-        Ok(at::fchmod(made, Mode::from(mode | inherited))?)
+        let inherited = at::fstat(&folder)?.st_mode & 0o2000;
+        Ok(at::fchmod(folder, Mode::from(mode | inherited))?)
     }
 
     fn strangers(&self) -> Option<&(PathBuf, Rights)> {
