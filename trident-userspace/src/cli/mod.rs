@@ -84,6 +84,7 @@ enum Task {
     ///   trident-bpf query nodes 'SELECT * FROM job_metrics' --since 2h --format csv
     ///   trident-bpf query run.trident 'PRAGMA table_list'
     #[command(verbatim_doc_comment)]
+    #[expect(clippy::doc_markdown, reason = "this is help text")]
     Query(query::Arguments),
     /// Show what changed between two runs
     ///

@@ -40,6 +40,9 @@ const FILES: &str = r#"
     printf '2000,,cycles,1000,100.00,,\n3000,,instructions,1000,100.00,,\n9,msec,task-clock,1000,100.00,,\n' > counts
     trident-bpf import counts -o main.trident && cp main.trident branch.trident
     ln -s "$SITE/recordings" nodes
+    for job in "--job 4242" "--job 1234.0" "nodes --job 4711"; do
+        until trident-bpf report $job; do sleep 0.2; done
+    done
     rm collector.pid
     if [ "${TRIDENT_REFERENCE-}" ]; then ln -s "$TRIDENT_REFERENCE/vendor/intel" perfmon; fi
 "#;
@@ -58,7 +61,10 @@ impl Stage {
         let batch = site.batch.name();
         let summaries = site.path("summaries");
         let keys = format!("job-pattern = ['{batch}/job42', '{batch}/ended-(?<id>.+)']");
-        site.configure(&format!("{keys}\nsummary-dir = '{}'", summaries.display()));
+        site.configure(&format!(
+            "{keys}\ninterval = '1s'\nsummary-dir = '{}'",
+            summaries.display()
+        ));
         let service = site.start();
 
         let job42 = site.batch.child("job42");
