@@ -40,8 +40,8 @@ fn shuffle(seed: u64, options: &str, has_outside: bool) {
     }
     let jobs: Vec<_> = jobs.iter().map(|job| run.summary.job(job.name())).collect();
     for (index, job) in jobs.iter().enumerate() {
-        let least: i64 = stays.iter().filter(|((_, own), _)| *own == index).map(|(_, n)| n).sum();
-        assert!(least > 0 && job.faults() >= least, "seed {seed}: {} < {least}", job.faults());
+        let known: i64 = stays.iter().filter(|((_, own), _)| *own == index).map(|(_, n)| n).sum();
+        assert!(known > 0 && job.faults() >= known, "seed {seed}: {} < {known}", job.faults());
     }
     figure!(
         "seed {seed}: {} processes, {} stays, {} intervals",
