@@ -6,7 +6,10 @@ use aya_ebpf::{
 };
 use trident_ebpf::{Cpu, MAX_COUNTERS, ROTATING, SOFTWARE, STEADY, pool_slot};
 
-use crate::maps::{self, COUNTERS, add, constant};
+use crate::{
+    constants::constant,
+    maps::{self, COUNTERS, add},
+};
 
 /// Shares are fixed-point fractions of this.
 pub const WHOLE: u64 = 1 << 16;

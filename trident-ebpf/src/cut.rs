@@ -8,9 +8,10 @@
 use trident_ebpf::{Cpu, NOBODY, Owner, Slot, TASK_TOTALS, overflow_slot, slice, wait};
 
 use crate::{
+    constants::{constant, unrolled},
     counters::{self, Charge, WHOLE},
     kernel::{TASK_DEAD, TASK_RUNNING, Task},
-    maps::{self, add, constant},
+    maps::{self, add},
     owner, slots, unseen,
 };
 
@@ -86,15 +87,19 @@ fn own_slot(cpu: &Cpu) -> Option<&'static mut Slot> {
     }
 }
 
-/// Charges the running thread's I/O and major faults, and notes its user. They are totals, so a
-/// storm can skip this.
+/// Charges the running thread's I/O and major faults, and notes its name and user. None of that
+/// depends on when it is done, so a storm can skip it.
 #[inline(always)]
 fn take_totals<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>) {
     if let Some(slot) = own_slot(cpu) {
-        for index in 0..TASK_TOTALS {
-            let total = task.total(index);
-            slot.sched.totals[index] +=
-                total - core::mem::replace(&mut slot.seen_totals[index], total);
+        unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6] of TASK_TOTALS => {
+            let total = task.total::<INDEX>();
+            slot.sched.totals[INDEX] += total - core::mem::replace(&mut slot.seen_totals[INDEX], total);
+        });
+        slot.comm = task.comm();
+        // An exec by another thread than the first makes it the first (`de_thread`).
+        if slot.tid != slot.pid && task.tid() == task.tgid() {
+            slot.tid = slot.pid;
         }
         if constant!(SETTINGS.discovers) != 0 {
             slot.user = task.user();
@@ -117,15 +122,10 @@ fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, state: Optio
     slot.sched.switches += switches;
     slot.seen_runtime = runtime;
     slot.seen_faults = task.faults();
-    slot.comm = task.comm();
     slot.blocked_since = if state.is_some_and(|state| state != TASK_RUNNING) { now } else { 0 };
     slot.in_iowait = task.in_iowait().into();
     if ran >= LONG_SLICE_NS && slot.exact_slices < AFTER_LONG_SLICE {
         slot.exact_slices = AFTER_LONG_SLICE;
-    }
-    // An exec by another thread than the first makes it the first (`de_thread`).
-    if slot.tid != slot.pid && task.tid() == task.tgid() {
-        slot.tid = slot.pid;
     }
     ran
 }
@@ -187,9 +187,9 @@ pub fn end_wait<const TYPED: bool>(
             }
         }
     } else {
-        for index in 0..TASK_TOTALS {
-            slot.seen_totals[index] = task.total(index);
-        }
+        unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6] of TASK_TOTALS => {
+            slot.seen_totals[INDEX] = task.total::<INDEX>();
+        });
     }
     slot.sched.run_queue_ns += queued;
     slot.seen_delay = delay;

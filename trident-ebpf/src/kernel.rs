@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::{bpf_get_current_task, bpf_ktime_get_ns, generated::bpf_probe_read_kernel};
 use trident_ebpf::MAX_TARGET_LEVEL;
 
-use crate::maps::constant;
+use crate::constants::{self, constant, word};
 
 pub const TASK_RUNNING: u32 = 0;
 pub const TASK_DEAD: u32 = 0x80;
@@ -16,7 +16,30 @@ const MAX_PID_NS_LEVEL: u32 = 32;
 #[derive(Clone, Copy)]
 pub struct Pointer<const TYPED: bool>(pub *const u8);
 
+/// A field of the struct that a [`Pointer`] points to, by its name in `OFFSETS`.
+macro_rules! field {
+    ($pointer:expr, $name:ident $(: $type:ty)?) => { field!($pointer, $name[0] $(: $type)?) };
+    ($pointer:expr, $name:ident[$index:expr]) => { field!($pointer, $name[$index]: _) };
+    ($pointer:expr, $name:ident[$index:expr]: $type:ty) => {
+        $pointer.field::<$type, { word!(OFFSETS.$name) }, $index>()
+    };
+}
+
+/// The same for a field that is a pointer, unless it is null.
+macro_rules! follow {
+    ($pointer:expr, $($name:tt)+) => { $pointer.to(field!($pointer, $($name)+: u64) as *const u8) };
+}
+
 impl<const TYPED: bool> Pointer<TYPED> {
+    #[inline(always)]
+    fn field<T: Default + TryFrom<u64>, const WORD: usize, const INDEX: usize>(self) -> T {
+        if TYPED {
+            constants::load::<T, WORD, INDEX>(self.0).try_into().unwrap_or_default()
+        } else {
+            self.read(constants::value::<WORD, INDEX>())
+        }
+    }
+
     #[inline(always)]
     pub fn read<T: Default>(self, offset: u32) -> T {
         let field = self.0.wrapping_add(offset as usize).cast::<T>();
@@ -40,10 +63,15 @@ impl<const TYPED: bool> Pointer<TYPED> {
         if TYPED { Pointer::<false>((&raw const self.0).cast()).read(0) } else { self.0 as u64 }
     }
 
-    /// Some kernels' verifiers want the test even of a pointer that is never null.
     #[inline(always)]
     pub fn follow(self, offset: u32) -> Option<Self> {
-        let pointer: *const u8 = self.read(offset);
+        self.to(self.read(offset))
+    }
+
+    /// Some kernels' verifiers want the test even of a pointer that is never null.
+    #[inline(always)]
+    #[expect(clippy::unused_self, reason = "it gives the type")]
+    fn to(self, pointer: *const u8) -> Option<Self> {
         (!pointer.is_null()).then_some(Self(pointer))
     }
 }
@@ -140,13 +168,13 @@ impl<const TYPED: bool> Task<TYPED> {
 
     #[inline(always)]
     pub fn tid(self) -> u32 {
-        self.0.read(constant!(OFFSETS.task_pid))
+        field!(self.0, task_pid)
     }
 
     /// Zero for the idle tasks.
     #[inline(always)]
     pub fn tgid(self) -> u32 {
-        self.0.read(constant!(OFFSETS.task_tgid))
+        field!(self.0, task_tgid)
     }
 
     /// Its thread id in the collector's namespace.
@@ -197,7 +225,7 @@ impl<const TYPED: bool> Task<TYPED> {
 
     #[inline(always)]
     pub fn start_time(self) -> u64 {
-        self.0.read(constant!(OFFSETS.task_start_time))
+        field!(self.0, task_start_time)
     }
 
     #[inline(always)]
@@ -209,91 +237,92 @@ impl<const TYPED: bool> Task<TYPED> {
     /// The field is a `long` before Linux 5.14; its low half serves.
     #[inline(always)]
     pub fn state(self) -> u32 {
-        self.0.read(constant!(OFFSETS.task_state))
+        field!(self.0, task_state)
     }
 
     #[inline(always)]
     pub fn in_iowait(self) -> bool {
-        u32::from(self.0.read::<u8>(constant!(OFFSETS.task_iowait)))
-            & constant!(OFFSETS.task_iowait_mask)
-            != 0
+        u32::from(field!(self.0, task_iowait: u8)) & constant!(OFFSETS.task_iowait_mask) != 0
     }
 
     /// Its CPU time as `cpu.stat` counts it: exact at a switch, else up to a tick old.
     #[inline(always)]
     pub fn runtime(self) -> u64 {
-        self.0.read(constant!(OFFSETS.task_runtime))
+        field!(self.0, task_runtime)
     }
 
     /// Its [`Self::runtime`] when the fair scheduler last picked it.
     #[inline(always)]
     pub fn slice_start(self) -> u64 {
-        self.0.read(constant!(OFFSETS.task_slice_start))
+        field!(self.0, task_slice_start)
     }
 
     /// The switch that it is making counts already.
     #[inline(always)]
     pub fn switches(self) -> u64 {
-        self.0.read::<u64>(constant!(OFFSETS.task_switches[0]))
-            + self.0.read::<u64>(constant!(OFFSETS.task_switches[1]))
+        field!(self.0, task_switches[0]: u64) + field!(self.0, task_switches[1]: u64)
     }
 
     #[inline(always)]
     pub fn faults(self) -> u64 {
-        self.0.read::<u64>(constant!(OFFSETS.task_faults[0]))
-            + self.0.read::<u64>(constant!(OFFSETS.task_faults[1]))
+        field!(self.0, task_faults[0]: u64) + field!(self.0, task_faults[1]: u64)
     }
 
     /// One of [`trident_ebpf::TASK_TOTALS`], or zero if the kernel does not keep it.
     #[inline(always)]
-    pub fn total(self, index: usize) -> u64 {
-        match constant!(OFFSETS.task_totals[index]) {
-            0 => 0,
-            offset => self.0.read(offset),
+    pub fn total<const INDEX: usize>(self) -> u64 {
+        if constant!(OFFSETS.task_totals[INDEX]) == 0 {
+            0
+        } else {
+            field!(self.0, task_totals[INDEX])
         }
     }
 
     #[inline(always)]
     pub fn migrations(self) -> u64 {
-        self.0.read(constant!(OFFSETS.task_migrations))
+        field!(self.0, task_migrations)
     }
 
     /// The clock of its run queue, which `__schedule` has just set: cheaper than reading a clock,
     /// and the one that `sched_info` uses.
     #[inline(always)]
     pub fn clock(self) -> u64 {
-        let cfs_rq = constant!(OFFSETS.task_cfs_rq);
-        if cfs_rq == 0 {
+        if constant!(OFFSETS.task_cfs_rq) == 0 {
             // SAFETY: the helper has no preconditions.
             return unsafe { bpf_ktime_get_ns() };
         }
-        self.0
-            .follow(cfs_rq)
-            .and_then(|cfs_rq| cfs_rq.follow(constant!(OFFSETS.cfs_rq_rq)))
-            .map_or(0, |rq| rq.read(constant!(OFFSETS.rq_clock)))
+        follow!(self.0, task_cfs_rq)
+            .and_then(|cfs_rq| follow!(cfs_rq, cfs_rq_rq))
+            .map_or(0, |rq| field!(rq, rq_clock))
     }
 
     /// Its earlier waits on run queues, and the one that ends now, which `sched_info_arrive` has
     /// yet to add.
     #[inline(always)]
     pub fn run_delay(self, now: u64) -> (u64, u64) {
-        let earlier = constant!(OFFSETS.task_run_delay);
-        if earlier == 0 {
+        if constant!(OFFSETS.task_run_delay) == 0 {
             return (0, 0);
         }
-        let queued: u64 = self.0.read(constant!(OFFSETS.task_last_queued));
-        (self.0.read(earlier), if queued == 0 { 0 } else { now.saturating_sub(queued) })
+        let queued: u64 = field!(self.0, task_last_queued);
+        (field!(self.0, task_run_delay), if queued == 0 { 0 } else { now.saturating_sub(queued) })
+    }
+
+    /// The id of its cgroup, where only cgroup v2 is watched. Every verifier knows that no pointer
+    /// on the way is null.
+    #[inline(always)]
+    pub fn cgroup_v2_id(self) -> u64 {
+        let at = |address: u64| Pointer::<TYPED>(address as *const u8);
+        let cgroup = at(field!(at(field!(self.0, task_cgroups)), css_set_cgroup[0]));
+        field!(at(field!(cgroup, cgroup_node)), node_id)
     }
 
     /// Its cgroup in one of the watched hierarchies.
     #[inline(always)]
-    pub fn cgroup(self, hierarchy: usize) -> Option<Cgroup<TYPED>> {
-        let found = self
-            .0
-            .follow(constant!(OFFSETS.task_cgroups))?
-            .follow(constant!(OFFSETS.css_set_cgroup[hierarchy]))?;
-        if constant!(SETTINGS.hierarchy_ids[hierarchy]) != 0 {
-            found.follow(constant!(OFFSETS.css_cgroup)).map(Cgroup)
+    pub fn cgroup<const HIERARCHY: usize>(self) -> Option<Cgroup<TYPED>> {
+        let set = follow!(self.0, task_cgroups)?;
+        let found = follow!(set, css_set_cgroup[HIERARCHY])?;
+        if constant!(SETTINGS.hierarchy_ids[HIERARCHY]) != 0 {
+            follow!(found, css_cgroup).map(Cgroup)
         } else {
             Some(Cgroup(found))
         }
@@ -308,9 +337,7 @@ impl<const TYPED: bool> Cgroup<TYPED> {
     /// Never reused within a hierarchy.
     #[inline(always)]
     pub fn id(self) -> u64 {
-        self.0
-            .follow(constant!(OFFSETS.cgroup_node))
-            .map_or(0, |node| node.read(constant!(OFFSETS.node_id)))
+        follow!(self.0, cgroup_node).map_or(0, |node| field!(node, node_id))
     }
 
     #[inline(always)]
@@ -327,7 +354,7 @@ impl Cgroup<false> {
 
     #[inline(always)]
     pub fn level(self) -> u32 {
-        self.0.read(constant!(OFFSETS.cgroup_level))
+        field!(self.0, cgroup_level)
     }
 
     /// The kernel's id of its hierarchy.

@@ -103,7 +103,22 @@ pub const TASK_TOTALS: usize = 7;
 /// Where the bytes from storage are among them; those to storage follow.
 pub const STORAGE_BYTES: usize = 4;
 
-/// Fixed at load time. The verifier takes these as constants and drops the branches not taken.
+/// Fixed at load time. The verifier drops the branches that these rule out.
+///
+/// In the object, an instruction that moves [`VALUE_MARK`] + n into a register stands for the nth
+/// word here, and a load at the offset [`FIELD_MARK`] + n for one at the offset that it holds.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Constants {
+    pub settings: Settings,
+    pub offsets: Offsets,
+}
+
+/// No other operand is in the range of either.
+pub const VALUE_MARK: usize = 0x5EED_0000;
+pub const FIELD_MARK: usize = 0x7800;
+
+/// What this run is to do.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Settings {
@@ -113,6 +128,8 @@ pub struct Settings {
     /// How many hierarchies are watched, and the kernel's id of each: 0 is that of cgroup v2.
     pub hierarchies: u32,
     pub hierarchy_ids: [u32; MAX_HIERARCHIES],
+    /// Non-zero: only cgroups of v2 are watched, and not its root, which takes the shortest path.
+    pub one_hierarchy: u32,
     /// Non-zero: jobs come and go, so each new cgroup is given an owner.
     pub discovers: u32,
     /// Non-zero: read the counters at every switch of a watched task, in a storm too.
@@ -284,6 +301,9 @@ pub struct Cpu {
     /// The counters are dead while these two differ.
     pub hotplug_steps: u32,
     pub opened_at_step: u32,
+    /// How often a task was found running that was not seen to come: once at the start, and
+    /// more only where the kernel hides switches.
+    pub catch_ups: u64,
     /// Enabled and running time of each set at the last read.
     pub times: [[u64; 2]; 3],
     pub baselines: [u64; MAX_COUNTERS],

@@ -23,6 +23,7 @@
     reason = "arguments and helper results are 64-bit words"
 )]
 
+mod constants;
 mod counters;
 mod cut;
 mod kernel;

@@ -1,4 +1,4 @@
-//! The maps and load-time constants, which userspace knows by these names.
+//! The maps, which userspace knows by these names.
 
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
@@ -6,33 +6,12 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf, Stack},
 };
-use trident_ebpf::{
-    Bell, Cpu, NOBODY, Offsets, Owner, PIDS_PER_PAGE, Row, Settings, Slot, Tally, call,
-};
+use trident_ebpf::{Bell, Cpu, NOBODY, Owner, PIDS_PER_PAGE, Row, Slot, Tally, call};
 
-// SAFETY: both structs are plain integers.
-#[unsafe(no_mangle)]
-pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
-// SAFETY: as above.
-#[unsafe(no_mangle)]
-pub static OFFSETS: Offsets = unsafe { core::mem::zeroed() };
+use crate::constants::constant;
 
 #[unsafe(no_mangle)]
 pub static CALLS: [u8; call::NUMBERS] = [call::OTHER; call::NUMBERS];
-
-/// A field of [`SETTINGS`] or [`OFFSETS`], read so that the compiler cannot fold the zero in.
-macro_rules! constant {
-    ($($field:tt)+) => {
-        $crate::maps::load(&$crate::maps::$($field)+)
-    };
-}
-pub(crate) use constant;
-
-#[inline(always)]
-pub fn load(field: &'static u32) -> u32 {
-    // SAFETY: a reference is valid to read.
-    unsafe { core::ptr::read_volatile(field) }
-}
 
 // Userspace sets the size of every map that is given one entry here, `CPUS` apart.
 

@@ -8,8 +8,9 @@ use aya_log_ebpf::debug;
 use trident_ebpf::{Owner, Slot, bell, overflow_slot, state};
 
 use crate::{
+    constants::constant,
     kernel::Task,
-    maps::{self, FREE_SLOTS, TASKS, constant},
+    maps::{self, FREE_SLOTS, TASKS},
 };
 
 /// A new thread is read for this many slices, so that a short life is exact even in a storm.

@@ -8,10 +8,11 @@
 use trident_ebpf::{Cpu, NOBODY, SOFTWARE, UNSEEN, UNSEEN_SOFTWARE, overflow_slot, slice};
 
 use crate::{
+    constants::constant,
     counters::{self, Charge},
     cut,
     kernel::Task,
-    maps::{self, add, constant},
+    maps::{self, add},
     owner, slots,
 };
 
@@ -33,6 +34,7 @@ extern "C" fn catch_up_with(address: u64, leaving: u64) -> i32 {
 
 #[inline(always)]
 fn recover(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
+    cpu.catch_ups += 1;
     let owner = owner::of(task, task.tgid());
     let just_read =
         core::mem::take(&mut cpu.read_for) == cpu.task && cpu.task != 0 && cpu.owner == NOBODY;

@@ -8,8 +8,9 @@ use aya_ebpf::helpers::{bpf_probe_read_user, bpf_task_pt_regs};
 use trident_ebpf::{STORAGE_BYTES, Slot, call, wait};
 
 use crate::{
+    constants::constant,
     kernel::{Pointer, Task},
-    maps::{self, CALLS, constant},
+    maps::{self, CALLS},
 };
 
 type Probed = Pointer<false>;

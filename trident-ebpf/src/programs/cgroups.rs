@@ -16,8 +16,9 @@ use aya_ebpf::{
 use trident_ebpf::{MAX_HIERARCHIES, NEWS_PATH, News, Owner, bell, cgroup_key};
 
 use crate::{
+    constants::{constant, unrolled},
     kernel::Cgroup,
-    maps::{self, FREE_OWNERS, NEWS, TARGETS, constant},
+    maps::{self, FREE_OWNERS, NEWS, TARGETS},
 };
 
 const HEAD_WORDS: usize = size_of::<News>() / 8;
@@ -65,11 +66,15 @@ fn trident_removed(context: RawTracePointContext) -> i32 {
 fn key_of(address: u64) -> Option<u64> {
     let cgroup = Cgroup::at(address);
     let id = cgroup.hierarchy_id();
-    let is_it = |&hierarchy: &usize| {
-        (hierarchy as u32) < constant!(SETTINGS.hierarchies)
-            && constant!(SETTINGS.hierarchy_ids[hierarchy]) == id
-    };
-    Some(cgroup_key((0..MAX_HIERARCHIES).find(is_it)?, cgroup.id()))
+    unrolled!(HIERARCHY in [0, 1, 2, 3, 4] of MAX_HIERARCHIES => {
+        if constant!(SETTINGS.hierarchies) == HIERARCHY as u32 {
+            return None;
+        }
+        if constant!(SETTINGS.hierarchy_ids[HIERARCHY]) == id {
+            return Some(cgroup_key(HIERARCHY, cgroup.id()));
+        }
+    });
+    None
 }
 
 #[inline(always)]

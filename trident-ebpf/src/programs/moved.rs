@@ -4,12 +4,7 @@ use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use aya_log_ebpf::debug;
 use trident_ebpf::{NOBODY, bell};
 
-use crate::{
-    cut,
-    kernel::Task,
-    maps::{self, constant},
-    owner,
-};
+use crate::{constants::constant, cut, kernel::Task, maps, owner};
 
 #[raw_tracepoint(tracepoint = "cgroup_attach_task")]
 #[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]

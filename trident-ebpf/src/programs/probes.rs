@@ -9,8 +9,9 @@ use aya_ebpf::{
 use trident_ebpf::mpi::{Probe, shape, stage};
 
 use crate::{
+    constants::constant,
     kernel::Task,
-    maps::{add, constant},
+    maps::add,
     ranks::{
         Caller, MPI_ENLISTED,
         accounts::at,

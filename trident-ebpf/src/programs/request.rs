@@ -4,8 +4,9 @@ use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use trident_ebpf::NOBODY;
 
 use crate::{
+    constants::constant,
     kernel::Pointer,
-    maps::{self, add, constant},
+    maps::{self, add},
 };
 
 #[raw_tracepoint(tracepoint = "block_getrq")]

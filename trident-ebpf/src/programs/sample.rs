@@ -7,10 +7,10 @@ use trident_ebpf::{
 };
 
 use crate::{
+    constants::constant,
     counters,
     kernel::Task,
-    maps::{self, constant},
-    owner,
+    maps, owner,
     sampler::{self, send::send_trace},
 };
 

@@ -10,11 +10,7 @@ use trident_ebpf::{
 };
 
 use super::{Caller, checked_once};
-use crate::{
-    counters,
-    kernel::Task,
-    maps::{self, constant},
-};
+use crate::{constants::constant, counters, kernel::Task, maps};
 
 #[inline(always)]
 fn positions() -> u64 {

@@ -22,8 +22,9 @@ use trident_ebpf::{
 };
 
 use crate::{
+    constants::constant,
     kernel::{Pointer, Task},
-    maps::{add, constant, entry},
+    maps::{add, entry},
 };
 
 /// What a CPU remembers between two samples.

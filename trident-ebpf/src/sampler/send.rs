@@ -12,10 +12,7 @@ use trident_ebpf::stacks::{
     PAGE, Page, SINCE_THE_START, Trace, USUAL_PAGES, WANTED_PAGES, Wanted, kind,
 };
 
-use crate::{
-    kernel::Task,
-    maps::{constant, entry},
-};
+use crate::{constants::constant, kernel::Task, maps::entry};
 
 /// Nobody sleeps on this one: the collector looks ten times a second, or when `HURRY` rings.
 #[map]

@@ -13,7 +13,7 @@ use aya_ebpf::{
 };
 use trident_ebpf::{Owner, stacks::Worth};
 
-use crate::maps::{self, constant};
+use crate::{constants::constant, maps};
 
 /// A thousand idle threads wait a thousand times as long as one. So for each so many waits that a
 /// CPU has sampled ahead of the rate, it chooses half as often…

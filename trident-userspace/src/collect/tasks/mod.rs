@@ -9,6 +9,7 @@ mod counts;
 mod layout;
 mod memory;
 mod offsets;
+mod operands;
 mod owners;
 mod pool;
 mod probing;
@@ -28,7 +29,7 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub use counters::NeverRuns;
-use trident_ebpf::{Bell, OTHER, ROTATING, STEADY, bell};
+use trident_ebpf::{Bell, Cpu, OTHER, ROTATING, STEADY, bell};
 
 use self::{
     books::Books,
@@ -233,7 +234,10 @@ impl Tasks {
         }
         let flooded = bells > MANY_MOVES;
         if flooded || !moved.is_empty() {
-            self.counters.cut(|cpu| flooded || moved.iter().any(|rung| rung.tgid == cpu.tgid))?;
+            // Where switches are hidden, a CPU may not know whom it is running.
+            let may_run =
+                |cpu: &Cpu| cpu.catch_ups > 1 || moved.iter().any(|rung| rung.tgid == cpu.tgid);
+            self.counters.cut(|cpu| flooded || may_run(cpu))?;
         }
         self.books.listen()?;
         if self.books.owners.is_some() {

@@ -14,7 +14,8 @@ use aya_obj::Object;
 
 use super::{
     layout::Layout,
-    programs::{OBJECT, Programs, missing},
+    operands,
+    programs::{Programs, missing},
 };
 use crate::{
     collect::mpi::{Feed, Probes, Room},
@@ -24,7 +25,7 @@ use crate::{
 
 /// Call before any map is taken.
 pub fn load(programs: &mut Programs, types: &Ids) -> Result<Probes> {
-    let mut object = Object::parse(OBJECT)?;
+    let mut object = Object::parse(&operands::object(&programs.constants)?)?;
     let features = aya::features().btf().context("the kernel takes no BTF")?;
     let btf = object.fixup_and_sanitize_btf(features)?.ok_or_else(|| missing("BTF"))?;
     let btf = sys::load_btf(&btf.to_bytes())?;

@@ -20,11 +20,11 @@ use aya::{
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use trident_ebpf::{
-    MAX_HIERARCHIES, MAX_TARGET_LEVEL, NEWS_PER_OWNER, NOBODY, OTHER, Offsets, Owner,
+    Constants, MAX_HIERARCHIES, MAX_TARGET_LEVEL, NEWS_PER_OWNER, NOBODY, OTHER, Offsets, Owner,
     PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope, stacks::WANTING_THREADS,
 };
 
-use super::{calls, layout::Layout, memory::Capacity, offsets::Kernel};
+use super::{calls, layout::Layout, memory::Capacity, offsets::Kernel, operands};
 use crate::{
     collect::mpi::Room,
     host::btf::Ids,
@@ -35,13 +35,10 @@ use crate::{
 
 pub const TOO_OLD: &str = "trident-bpf needs Linux 5.10 or later, or Enterprise Linux 8.5";
 
-#[cfg(target_arch = "x86_64")]
-pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
-#[cfg(target_arch = "aarch64")]
-pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
-
 /// The kernel's `PID_MAX_LIMIT`; `pid_max` can be raised to it at any time.
 const MOST_PIDS: u32 = 1 << 22;
+/// The id of a hierarchy's root.
+const ROOT_CGROUP: u64 = 1;
 /// The kernel's `PROC_PID_INIT_INO`.
 const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
@@ -86,6 +83,9 @@ pub fn settings(
     }
     let discovers = matches!(target, Target::Jobs(_));
     let has_rest = matches!(target, Target::Node) || discovers && !target.jobs().is_empty();
+    let has_root = matches!(target, Target::Cgroups(own) if own.ids().any(|id| id == ROOT_CGROUP));
+    let is_v2 = target.hierarchies().len() == 1 && hierarchy_ids[0] == 0;
+    let one_hierarchy = scope == scope::CGROUPS && is_v2 && !has_rest && !has_root;
     let nested_pids =
         std::fs::metadata("/proc/self/ns/pid").is_ok_and(|link| link.ino() != FIRST_PID_NAMESPACE);
     Ok(Settings {
@@ -93,6 +93,7 @@ pub fn settings(
         default_owner: if has_rest { OTHER } else { NOBODY },
         hierarchies: target.hierarchies().len().try_into()?,
         hierarchy_ids,
+        one_hierarchy: one_hierarchy.into(),
         discovers: discovers.into(),
         exact: exact.into(),
         timed_reads: timed_reads.into(),
@@ -134,6 +135,7 @@ impl Flush {
 
 pub struct Programs {
     pub ebpf: Ebpf,
+    pub constants: Constants,
 }
 
 impl Programs {
@@ -155,9 +157,8 @@ impl Programs {
         let sized = |entries: u32| if settings.wait_period_ns == 0 { 1 } else { entries };
         let calls = calls::table();
         let log_level = log::max_level() as u8;
+        let constants = Constants { settings: *settings, offsets: *offsets };
         let ebpf = bare_loader()?
-            .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
-            .override_global("OFFSETS", bytemuck::bytes_of(offsets), true)
             .override_global("CALLS", &calls, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("SLOTS", slots)
@@ -178,7 +179,7 @@ impl Programs {
             .map_max_entries("MPI_HANDLES", mpi.entries)
             .map_max_entries("MPI_TOTALS", mpi.entries)
             .map_max_entries("MPI_TRACE", mpi.trace_bytes)
-            .load(OBJECT)
+            .load(&operands::object(&constants)?)
             .map_err(explain)?;
         for (name, entries) in
             [("COUNTERS", cpus * settings.counters_per_cpu), ("MPI_COUNTERS", mpi.threads)]
@@ -186,7 +187,7 @@ impl Programs {
             let Some(Map::PerfEventArray(map)) = ebpf.map(name) else { return Err(missing(name)) };
             sys::resize_perf_array(map.fd().as_fd(), name, entries.max(1)).map_err(explain)?;
         }
-        Ok(Self { ebpf })
+        Ok(Self { ebpf, constants })
     }
 
     /// Has the verifier check the programs that this target needs, and fills the maps.
