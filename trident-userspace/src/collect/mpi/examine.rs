@@ -25,6 +25,9 @@ use crate::{
     symbols::MappedFile,
 };
 
+/// Of one job in an interval.
+const MOST_OBSTACLES: usize = 1024;
+
 pub enum Errand {
     /// It has just started this program, or loaded this library.
     Program(Mapping),
@@ -63,7 +66,8 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
         let Content::File(mapped) = &mapping.content else { continue };
         let opened = mapped.open(&found.root, [who.pid; 2], mapping.addresses.start);
         let is_rank = is_program && found.rank.is_some();
-        let examined = opened.and_then(|file| Ok((common.findings.of(&file, is_rank)?, file)));
+        let examined =
+            opened.and_then(|file| Ok((common.findings.of(&file, who.user[0], is_rank)?, file)));
         let name = mapped.name();
         let obstacle = match examined.as_ref().map(|(finding, file)| (&**finding, file)) {
             Ok((Finding::Throws, _)) if is_program && !common.is_exact => {
@@ -103,7 +107,10 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
         let mut ranks = common.ranks();
         // A wrapper has an `MPI_Init` too, and passes its calls on to the library.
         let obstacle = obstacle.filter(|_| is_failure || !ranks.has(who.pid));
-        ranks.obstacles.extend(obstacle.map(|note| (who, note)));
+        let waiting = ranks.obstacles.iter().filter(|(own, _)| own.owner == who.owner).count();
+        ranks
+            .obstacles
+            .extend(obstacle.filter(|_| waiting < MOST_OBSTACLES).map(|note| (who, note)));
         has_mpi = true;
     }
     has_mpi

@@ -71,7 +71,11 @@ impl Library {
 
 /// Each file is read once, however many ranks start together.
 #[derive(Default)]
-pub struct Findings(Mutex<HashMap<(Version, bool), Pending>>);
+pub struct Findings {
+    files: Mutex<HashMap<(Version, bool), Pending>>,
+    /// One file is read at a time for a user, which bounds the memory and the CPU that it takes.
+    turns: Mutex<HashMap<u32, Arc<Mutex<()>>>>,
+}
 
 type Pending = Arc<OnceLock<Arc<Finding>>>;
 
@@ -80,16 +84,21 @@ type Version = (u64, u64, u64, i64, i64);
 
 impl Findings {
     /// `is_rank` if it is a program that a launcher has started, and so worth a longer look.
-    pub fn of(&self, file: &File, is_rank: bool) -> io::Result<Arc<Finding>> {
+    pub fn of(&self, file: &File, user: u32, is_rank: bool) -> io::Result<Arc<Finding>> {
         let status = file.metadata()?;
         let version =
             (status.dev(), status.ino(), status.len(), status.ctime(), status.ctime_nsec());
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.files.lock().unwrap_or_else(PoisonError::into_inner);
         if all.len() >= MOST_REMEMBERED {
             all.clear();
         }
         let own = all.entry((version, is_rank)).or_default().clone();
         drop(all);
+        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+        turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+        let turn = turns.entry(user).or_default().clone();
+        drop(turns);
+        let _turn = turn.lock();
         Ok(own.get_or_init(|| inspect(file, is_rank).unwrap_or(Finding::Nothing).into()).clone())
     }
 }

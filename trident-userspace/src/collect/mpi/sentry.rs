@@ -24,7 +24,8 @@ use crate::{
 
 /// The longest that a process is kept waiting for its probes.
 const LONGEST_HOLD: Duration = Duration::from_secs(20);
-const MOST_HOLDS: usize = 4096;
+/// For one user.
+const MOST_HOLDS: usize = 1024;
 /// Woken more often than this in a second, it lets news gather for a moment.
 const MOST_WAKINGS: u32 = 2000;
 const GATHERING: Duration = Duration::from_micros(200);
@@ -105,7 +106,8 @@ pub fn start(
 struct Sentry {
     probes: Arc<Probes>,
     finder: mpsc::SyncSender<News>,
-    holds: HashMap<u32, Weak<Hold>>,
+    /// By process, each with its user.
+    holds: HashMap<u32, (Weak<Hold>, u32)>,
     /// The processes whose next mapping is their program.
     fresh: HashSet<u32>,
     has_lost: bool,
@@ -160,11 +162,13 @@ impl Sentry {
     }
 
     fn hold(&mut self, pid: u32) -> Option<Arc<Hold>> {
-        self.holds.retain(|_, hold| hold.strong_count() != 0);
-        self.holds.get(&pid).and_then(Weak::upgrade).or_else(|| {
-            census(&self.probes, pid).pop().filter(|_| self.holds.len() < MOST_HOLDS)?;
+        self.holds.retain(|_, (hold, _)| hold.strong_count() != 0);
+        self.holds.get(&pid).and_then(|(hold, _)| hold.upgrade()).or_else(|| {
+            let [user, _] = census(&self.probes, pid).pop()?.user;
+            let held = self.holds.values().filter(|(_, own)| *own == user).count();
+            (held < MOST_HOLDS).then_some(())?;
             let hold = Arc::new(Hold::new(pid).ok()?);
-            self.holds.insert(pid, Arc::downgrade(&hold));
+            self.holds.insert(pid, (Arc::downgrade(&hold), user));
             Some(hold)
         })
     }
