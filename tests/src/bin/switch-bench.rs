@@ -35,6 +35,9 @@ struct Ping {
     /// Round trips in a batch, each of two switches
     #[arg(long)]
     round_trips: u32,
+    /// Run both under the first-in, first-out policy
+    #[arg(long)]
+    real_time: bool,
     /// The cgroup to run in
     #[arg(long)]
     cgroup: PathBuf,
@@ -80,6 +83,17 @@ fn bpf(command: libc::c_long, words: &[u64]) -> io::Result<u64> {
     result.try_into().map_err(|_| io::Error::last_os_error())
 }
 
+#[expect(unsafe_code, reason = "rustix has no wrapper for it")]
+fn enter_real_time() -> Result<()> {
+    let lowest: libc::c_int = 1;
+    // SAFETY: the kernel's `sched_param` is one integer, which outlives the call.
+    let result = unsafe {
+        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const lowest)
+    };
+    ensure!(result == 0, "cannot run in real time: {}", io::Error::last_os_error());
+    Ok(())
+}
+
 fn settle_in(cpu: usize, cgroup: &Path) -> Result<()> {
     fs::write(cgroup.join("cgroup.procs"), "0")
         .with_context(|| format!("cannot enter {}", cgroup.display()))?;
@@ -89,6 +103,9 @@ fn settle_in(cpu: usize, cgroup: &Path) -> Result<()> {
 }
 
 fn ping(options: Ping) -> Result<()> {
+    if options.real_time {
+        enter_real_time()?;
+    }
     let mut words = options.partner_prefix;
     words.push(std::env::current_exe()?.into());
     let mut partner = Command::new(&words[0])

@@ -6,6 +6,8 @@ use std::{fs, process, thread};
 
 use anyhow::{Context, Result};
 
+use super::footprint::field;
+
 pub struct Cgroups {
     mount: PathBuf,
     parent: PathBuf,
@@ -53,6 +55,15 @@ impl Cgroups {
     /// Moves a process to [`Self::collector`].
     pub fn account_for(&self, pid: u32) -> Result<()> {
         Ok(fs::write(self.collector.join("cgroup.procs"), pid.to_string())?)
+    }
+
+    pub fn collector_time(&self) -> Result<Duration> {
+        Self::cpu_time(&self.collector)
+    }
+
+    pub fn cpu_time(cgroup: &Path) -> Result<Duration> {
+        let stat = fs::read_to_string(cgroup.join("cpu.stat"))?;
+        Ok(Duration::from_micros(field(&stat, "usage_usec").context("cpu.stat has no usage")?))
     }
 
     fn leaves(&self) -> [&PathBuf; 5] {

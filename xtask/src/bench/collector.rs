@@ -42,8 +42,12 @@ impl Collector {
     }
 
     pub fn counting(setup: &Setup, job: &Path, events: &str) -> Result<Self> {
+        Self::with(setup, job, &["-e", events])
+    }
+
+    pub fn with(setup: &Setup, job: &Path, options: &[&str]) -> Result<Self> {
         let mut command = Command::new(&setup.trident);
-        command.arg("--cgroup").arg(job).args(["-e", events, "-I", "1s", "--format", "json"]);
+        command.arg("--cgroup").arg(job).args(options).args(["--format", "json"]);
         let child = command.stdout(Stdio::piped()).spawn().context("cannot run trident-bpf")?;
         let mut process = Running(child);
         let stdout = process.0.stdout.take().context("trident-bpf has no stdout")?;

@@ -41,6 +41,10 @@ impl Figure {
         Self { value, noise: noise.map(|(a, b)| a.hypot(value * b) / other.value.abs()) }
     }
 
+    pub fn percent_above(self, bare: Self) -> Self {
+        self.minus(bare).over(bare).over(Self::exact(0.01))
+    }
+
     /// Whether it is at most `target`, and whether the noise could turn that around.
     pub fn verdict(self, target: f64) -> &'static str {
         let is_clear = self.noise.is_some_and(|noise| (self.value - target).abs() >= noise);

@@ -62,10 +62,7 @@ pub fn share_of_a_core(
     round: Duration,
     mut each: impl FnMut() -> Result<()>,
 ) -> Result<Figure> {
-    let cpu_time = || -> Result<Duration> {
-        let stat = fs::read_to_string(cgroups.collector.join("cpu.stat"))?;
-        Ok(Duration::from_micros(field(&stat, "usage_usec").context("cpu.stat has no usage")?))
-    };
+    let cpu_time = || cgroups.collector_time();
     let mut percents = Vec::new();
     for _ in 0..rounds {
         let (start, before) = (Instant::now(), cpu_time()?);
@@ -76,7 +73,7 @@ pub fn share_of_a_core(
     Ok(Figure::mean(&percents))
 }
 
-/// A process's, in MiB.
+/// A process's, in MiB. Maps that it has mapped count only as maps.
 pub struct Memory {
     pub resident: f64,
     pub peak: f64,
@@ -89,8 +86,15 @@ impl Memory {
         let mib =
             |name| field(&status, name).map(|kib| kib as f64 / 1024.0).context("it has ended");
         let maps = map_bytes(pid)? as f64 / f64::from(1 << 20);
-        Ok(Self { resident: mib("VmRSS:")?, peak: mib("VmHWM:")?, maps })
+        let mapped = mapped_kib(pid)? as f64 / 1024.0;
+        Ok(Self { resident: mib("VmRSS:")? - mapped, peak: mib("VmHWM:")? - mapped, maps })
     }
+}
+
+/// The pages of BPF maps that are among a process's resident ones.
+fn mapped_kib(pid: u32) -> Result<u64> {
+    let all = fs::read_to_string(format!("/proc/{pid}/smaps"))?;
+    Ok(all.split("anon_inode:bpf-map").skip(1).filter_map(|rest| field(rest, "Rss:")).sum())
 }
 
 /// The kernel memory of the BPF maps that a process holds open.
@@ -106,6 +110,6 @@ fn map_bytes(pid: u32) -> Result<u64> {
 }
 
 /// The number after `name`, in one of the kernel's files of names and values.
-fn field(text: &str, name: &str) -> Option<u64> {
+pub fn field(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
 }

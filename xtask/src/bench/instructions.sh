@@ -7,12 +7,13 @@ cd /sys/fs/cgroup
 mkdir job outside
 events=cycles,instructions
 
-# switches CGROUP PARTNER_CGROUP [-- PARTNER_PREFIX...], under the words in $tool
+# switches CGROUP PARTNER_CGROUP [-- PARTNER_PREFIX...], under the words in $tool. In real time, as
+# the fair scheduler's own work varies by some 40 instructions.
 switches() {
     own=$1 partner=$2
     shift 2
     # shellcheck disable=SC2086
-    $tool switch-bench ping --cpu=0 --batches=6 --round-trips=5000 \
+    $tool switch-bench ping --real-time --cpu=0 --batches=2 --round-trips=2000 \
         --cgroup "$own" --partner-cgroup "$partner" "$@"
 }
 
@@ -22,15 +23,8 @@ cases() {
 
 # A tool that counted fewer than half of the job's instructions was not at work.
 counted() {
-    [ "$1" -gt "$(echo "$bare" | awk '{ printf "%d", $1 * 30000 }')" ] ||
+    [ "$1" -gt "$(echo "$bare" | awk '{ printf "%d", $1 * 4000 }')" ] ||
         { echo "Only $1 instructions were counted." >&2 && exit 1; }
-}
-
-perf_counted() {
-    counted "$(awk -F, '$3 ~ /^instructions/ { n += $1 } END { printf "%d", n }' /tmp/perf)"
-    rm /tmp/perf
-    # The kernel keeps perf's hooks in the scheduler for a second (`perf_sched_delayed`).
-    sleep 2
 }
 
 trident() {
@@ -42,12 +36,13 @@ trident() {
     wait $!
     counted "$(tail -n 1 /tmp/log | grep -o '"instructions":[0-9]*' | head -n 1 | cut -d: -f2)"
     rm /tmp/log
+    # The kernel keeps perf's hooks in the scheduler for a second (`perf_sched_delayed`).
     sleep 2
 }
 
 tool=
 # The first seconds after the boot are busy.
-sleep 5
+sleep 2
 bare=$(cases)
 ours=$(trident -e $events)
 exact=$(trident -e $events --exact)
@@ -56,11 +51,11 @@ empty=$(cases)
 
 stat="perf stat -x, -e $events -o /tmp/perf --append"
 # shellcheck disable=SC2086
-inherited="$(tool="$stat --" switches job job) $(tool='' switches outside job -- $stat --) -"
-perf_counted
-tool="$stat -a --for-each-cgroup job --"
-by_cgroup=$(cases)
-perf_counted
+inherited="$(tool="$stat --" switches job job) $(tool='' switches outside job -- $stat --)"
+counted "$(awk -F, '$3 ~ /^instructions/ { n += $1 } END { printf "%d", n }' /tmp/perf)"
+$stat -- sleep 1000 &
+sleep 1
+inherited="$inherited $(tool='' switches outside outside)"
 
 awk -F'|' '
     function verdict(is_met) { return is_met ? "met" : "missed" }
@@ -72,7 +67,7 @@ awk -F'|' '
         for (at = 1; at <= 3; at++) {
             if (NR == 1) bare[at] = own[at]
             added[NR, at] = own[at] - (NR == 1 ? 0 : bare[at])
-            printf "%15s", own[at] == "-" ? "-" : sprintf("%.0f", added[NR, at])
+            printf "%15.0f", added[NR, at]
         }
         printf "\n"
     }
@@ -86,5 +81,4 @@ a bare switch|$bare
 + trident-bpf|$ours
 +   with --exact|$exact
 + perf stat COMMAND|$inherited
-+ perf stat --for-each-cgroup|$by_cgroup
 END

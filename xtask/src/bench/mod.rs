@@ -9,6 +9,7 @@ mod crowd;
 mod figure;
 mod footprint;
 mod instructions;
+mod large_node;
 mod mpi;
 mod perf;
 mod ping_pong;
@@ -16,6 +17,7 @@ mod recordings;
 mod stacks;
 mod startup;
 mod switch;
+mod work;
 
 use std::env;
 use std::path::PathBuf;
@@ -25,7 +27,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::{ValueEnum, value_parser};
 use signal_hook::consts::SIGINT;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use self::cgroups::Cgroups;
 use crate::spelling::name;
@@ -42,6 +44,10 @@ enum Benchmark {
     Instructions,
     /// The collector's own CPU time and memory
     Footprint,
+    /// The same on 256 busy CPUs, extrapolated
+    LargeNode,
+    /// The slowdown of hpcc, a compile and Redis, beside perf
+    Work,
     /// The time until the collector counts
     Startup,
     /// The whole service among 1,000 jobs, beside perf
@@ -86,6 +92,9 @@ pub struct Setup {
     workload: PathBuf,
     #[arg(long)]
     perf: Option<PathBuf>,
+    /// The files of its packages
+    #[arg(long)]
+    redis: Option<PathBuf>,
 }
 
 /// Builds as the user, and goes on to [`measure`] as root.
@@ -99,7 +108,7 @@ pub fn build_and_exec(sh: &Shell, options: &Options) -> Result<ExitCode> {
         }
     }
     debian::install(sh, &["linux-perf", "python3", "time"])?;
-    if benchmarks.contains(&Benchmark::Mpi) {
+    if benchmarks.contains(&Benchmark::Mpi) || benchmarks.contains(&Benchmark::Work) {
         debian::install(sh, &[&suites::MPI_PACKAGES[..], &["hpcc"]].concat())?;
     }
     let built = cargo::build(cargo::binaries(sh, "release"))?;
@@ -116,6 +125,13 @@ pub fn build_and_exec(sh: &Shell, options: &Options) -> Result<ExitCode> {
     if has_peer && !options.no_peers {
         measure = measure.arg("--perf").arg(perf::build(sh)?);
     }
+    if benchmarks.contains(&Benchmark::Work) {
+        // Unpacked and not installed, which would start its server.
+        let packages = ["libatomic1", "libjemalloc2", "liblzf1", "redis-server", "redis-tools"];
+        let architecture = cmd!(sh, "dpkg --print-architecture").read()?;
+        let files = debian::unpacked_together(sh, "redis", &packages, &architecture)?;
+        measure = measure.arg("--redis").arg(files);
+    }
     sudo::exec(measure)
 }
 
@@ -131,6 +147,8 @@ pub fn measure(setup: &Setup) -> Result<()> {
             Benchmark::Switch => switch::run(setup, &cgroups)?,
             Benchmark::Instructions => {}
             Benchmark::Footprint => footprint::run(setup, &cgroups)?,
+            Benchmark::LargeNode => large_node::run(setup, &cgroups)?,
+            Benchmark::Work => work::run(setup, &cgroups)?,
             Benchmark::Crowd => crowd::run(setup, &cgroups)?,
             Benchmark::Recordings => recordings::run(setup)?,
             Benchmark::Stacks => stacks::run(setup, &cgroups)?,

@@ -35,13 +35,10 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     let (sh, programs) = (Shell::new()?, folders::checkout().join("tests/programs"));
     let folder = sh.create_temp_dir()?;
     sh.change_dir(folder.path());
-    sh.copy_file(programs.join("launch.sh"), "launch")?;
+    prepare(&sh)?;
     for library in LIBRARIES {
         cmd!(sh, "mpicc.{library} -O2 {programs}/calls.c -o calls.{library}").quiet().run()?;
     }
-    // Debian's example, for two ranks and 2,000 rows.
-    let input = cmd!(sh, "sed '6s/^[0-9]*/2000/; 11s/^2/1/'");
-    sh.write_file("hpccinf.txt", input.arg("/usr/share/doc/hpcc/examples/_hpccinf.txt").read()?)?;
 
     let bench = Bench { sh, setup };
     bench.cost()?;
@@ -49,6 +46,14 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     bench.polls()?;
     bench.hpcc()?;
     bench.many_ranks(&cgroups.job)
+}
+
+/// Puts `launch` into the shell's folder, and Debian's input of hpcc, for two ranks and 2,000 rows.
+pub fn prepare(sh: &Shell) -> Result<()> {
+    sh.copy_file(folders::checkout().join("tests/programs/launch.sh"), "launch")?;
+    let input = cmd!(sh, "sed '6s/^[0-9]*/2000/; 11s/^2/1/'");
+    let input = input.arg("/usr/share/doc/hpcc/examples/_hpccinf.txt").read()?;
+    Ok(sh.write_file("hpccinf.txt", input)?)
 }
 
 impl Bench<'_> {
@@ -118,9 +123,9 @@ impl Bench<'_> {
         let rate = 10_000.0 / Figure::least(&bare_seconds).value;
         println!("The slowdown of two ranks that each make {rate:.0} calls a second");
         for (options, [ratios, seconds]) in [PROBED, TRACED].into_iter().zip(others) {
-            let percent = percent_more(Figure::mean(&ratios), Figure::mean(&bare_ratios));
+            let percent = Figure::mean(&ratios).percent_above(Figure::mean(&bare_ratios));
             let verdict = percent.verdict(TARGET_PERCENT);
-            let whole = percent_more(Figure::least(&seconds), Figure::least(&bare_seconds));
+            let whole = Figure::least(&seconds).percent_above(Figure::least(&bare_seconds));
             println!("  {options:<20}{percent:14.2} %  at most {TARGET_PERCENT}: {verdict}");
             println!("    by the time of whole runs, with the collector's own work: {whole:.2} %");
         }
@@ -139,18 +144,24 @@ impl Bench<'_> {
 
     fn hpcc(&self) -> Result<()> {
         let job = "/usr/bin/time --format=%e --output=/dev/stdout ./launch openmpi shm 2 hpcc";
-        let times = self.rounds([BARE, PROBED, EXACT], job, 1000)?;
-        let [bare, probed, exact] = times.map(|[rounds]| Figure::least(&rounds));
+        // Its runs are short and noisy, so they get three times the rounds.
+        let mut times = [Vec::new(), Vec::new()];
+        for _ in 0..3 {
+            let more = self.rounds([BARE, PROBED], job, 1000)?;
+            times.iter_mut().zip(more).for_each(|(own, [rounds])| own.extend(rounds));
+        }
+        let [bare, probed] = times.map(|rounds| Figure::least(&rounds));
+        let exact = Figure::least(&self.once(EXACT, job, 1000)?);
         println!("The slowdown of hpcc on two ranks, which takes {bare:.2} s");
         for (options, seconds) in [(PROBED, probed), (EXACT, exact)] {
-            println!("  {options:<20}{:14.1} %", percent_more(seconds, bare));
+            println!("  {options:<20}{:14.1} %", seconds.percent_above(bare));
         }
         Ok(())
     }
 
     fn many_ranks(&self, cgroup: &Path) -> Result<()> {
         let (mut attached, mut detached, mut ended) = (Vec::new(), Vec::new(), Vec::new());
-        for _ in 0..self.setup.plan.rounds {
+        for _ in 0..self.setup.plan.rounds.min(2) {
             let [attach, detach, end] = self.attach_and_detach(cgroup)?;
             attached.push(attach);
             detached.push(detach);
@@ -197,8 +208,4 @@ impl Bench<'_> {
         ensure!(job.0.wait()?.success(), "the job failed");
         Ok([attached, detached, ended])
     }
-}
-
-fn percent_more(ours: Figure, bare: Figure) -> Figure {
-    ours.minus(bare).over(bare).over(Figure::exact(0.01))
 }

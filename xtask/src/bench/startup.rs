@@ -9,15 +9,20 @@ use super::cgroups::Cgroups;
 use super::collector::Collector;
 use super::figure::Figure;
 
+const TARGET_MS: f64 = 100.0;
+
 pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
-    let mut milliseconds = Vec::new();
-    for _ in 0..setup.plan.rounds {
+    let (mut milliseconds, rounds) = (Vec::new(), 4 * setup.plan.rounds);
+    for _ in 0..rounds {
         let start = Instant::now();
-        let collector = Collector::start(setup, &cgroups.job)?;
+        let collector = Collector::with(setup, &cgroups.job, &[])?;
         milliseconds.push(start.elapsed().as_secs_f64() * 1e3);
         collector.stop()?;
     }
-    let (best, rounds) = (Figure::least(&milliseconds), setup.plan.rounds);
-    println!("From start to counting: {best} ms, the best of {rounds}");
+    let best = Figure::least(&milliseconds);
+    let verdict = best.verdict(TARGET_MS);
+    println!(
+        "From start to counting: {best} ms, the best of {rounds}; at most {TARGET_MS}: {verdict}"
+    );
     Ok(())
 }

@@ -23,7 +23,7 @@ const TURNS_IN_A_ROUND: u32 = 4;
 const BATCHES: u32 = 75;
 /// The kernel keeps perf's hooks in the scheduler for a second after the last event is closed
 /// (`perf_sched_delayed`), and the next tool must not pay for them.
-const PERF_HOOKS_LINGER: Duration = Duration::from_millis(1200);
+pub const PERF_HOOKS_LINGER: Duration = Duration::from_millis(1200);
 
 /// Which of the two tasks are in the job.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,9 +56,9 @@ const TOOLS: [Tool; 6] = [
 
 /// What trident-bpf may add, as a multiple of what a peer adds or of the bare switch.
 const TARGETS: [(Case, Tool, f64); 3] = [
-    (Case::Inside, Tool::PerfInherited, 0.6),
-    (Case::Boundary, Tool::PerfBpf, 0.7),
-    (Case::Bystanders, Tool::Bare, 0.06),
+    (Case::Inside, Tool::PerfInherited, 0.33),
+    (Case::Boundary, Tool::PerfBpf, 0.5),
+    (Case::Bystanders, Tool::Bare, 0.04),
 ];
 
 impl Case {
@@ -120,6 +120,17 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     );
     report(&times);
     Ok(())
+}
+
+/// The nanoseconds that trident-bpf adds where it reads the counters: at a job's boundary.
+pub fn dearest(setup: &Setup, cgroups: &Cgroups) -> Result<f64> {
+    let mut least = [f64::MAX; 2];
+    for _ in 0..setup.plan.rounds * TURNS_IN_A_ROUND {
+        for (own, tool) in least.iter_mut().zip([Tool::Bare, Tool::Trident]) {
+            *own = own.min(time(setup, cgroups, Case::Boundary, tool)?.unwrap_or(f64::MAX));
+        }
+    }
+    Ok(least[1] - least[0])
 }
 
 /// Nanoseconds per switch under `tool`, if that is at hand and has such a case.
