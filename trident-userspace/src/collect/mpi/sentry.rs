@@ -165,8 +165,8 @@ impl Sentry {
         self.holds.retain(|_, (hold, _)| hold.strong_count() != 0);
         self.holds.get(&pid).and_then(|(hold, _)| hold.upgrade()).or_else(|| {
             let [user, _] = census(&self.probes, pid).pop()?.user;
-            let held = self.holds.values().filter(|(_, own)| *own == user).count();
-            (held < MOST_HOLDS).then_some(())?;
+            let others = self.holds.values().filter(|(_, own)| *own == user).count();
+            (others < MOST_HOLDS).then_some(())?;
             let hold = Arc::new(Hold::new(pid).ok()?);
             self.holds.insert(pid, (Arc::downgrade(&hold), user));
             Some(hold)

@@ -120,6 +120,10 @@ fn value(change: &Change, value: Option<f64>) -> String {
         #[expect(clippy::cast_possible_truncation, reason = "it was a whole number")]
         Some(count) if change.is_count => units::short(Amount::Whole(count as i128)),
         Some(rate) if change.name.ends_with("bytes_per_second") => units::bandwidth(rate),
+        Some(time) if change.name.ends_with("_seconds") => units::quantity(time, "seconds"),
+        Some(time) if matches!(change.unit, "ns" | "nanoseconds") => {
+            units::quantity(time / 1e9, "seconds")
+        }
         Some(number) => units::quantity(number, change.unit),
     }
 }
