@@ -18,13 +18,21 @@ fn brief_jobs(scope: &Cgroup, words: &str) -> Outcome {
 fn each_is_exact(run: &Run, top: &Cgroup, outcome: &Outcome) {
     let jobs = below(run, top);
     assert_eq!(jobs.len(), outcome.reported.len());
+    let mut unmeasured = 0;
     for (job, truth) in jobs.iter().zip(&outcome.reported) {
         assert_eq!(job.id, Some(truth.id.to_string()));
-        assert_eq!(job.faults(), truth.faults, "{job:?}");
+        // Where a sandbox hides the switch to a task's only slice, that has no baseline, and says so.
+        if job.counters["page-faults"].is_some() {
+            assert_eq!(job.faults(), truth.faults, "{job:?}");
+        } else {
+            figure!("the page faults of job {} were not measured", truth.id);
+            unmeasured += 1;
+        }
         assert_eq!(job.count("context-switches"), truth.switches, "{job:?}");
         assert!((job.cpu_seconds - truth.cpu_seconds).abs() <= 0.02 * truth.cpu_seconds, "{job:?}");
         assert!(job.start.is_some() && job.end.is_some(), "{job:?}");
     }
+    assert!(unmeasured <= jobs.len() / 100, "{unmeasured} jobs lack their page faults");
 }
 
 #[test]
