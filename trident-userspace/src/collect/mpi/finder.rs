@@ -20,7 +20,10 @@ use super::{
     examine::{self, Errand},
     sentry::{Hold, News, census},
 };
-use crate::collect::process::{Change, Content, Mapping};
+use crate::{
+    collect::process::{Change, Content, Mapping},
+    sys,
+};
 
 /// How often ranks are looked after…
 const LOOK: Duration = Duration::from_millis(50);
@@ -61,8 +64,9 @@ impl Finder {
         news: mpsc::Receiver<News>,
     ) -> io::Result<thread::JoinHandle<()>> {
         thread::Builder::new().name("mpi".to_owned()).spawn(move || {
-            // The errands too: a process waits for each.
-            let _ = rustix::process::setpriority_process(None, -20);
+            // A rank's new thread is not counted until this one has seen it.
+            sys::preempt_jobs();
+            let _ = sys::keep_priority_from_children();
             let (plain, scanned, waiting, errands) = Default::default();
             let done = mpsc::channel();
             Self { common, plain, scanned, waiting, errands, done }.run(&news);
@@ -134,6 +138,8 @@ impl Finder {
         let program = if let Errand::Program(mapping) = &errand { inode(mapping) } else { None };
         let (common, done, user) = (self.common.clone(), self.done.0.clone(), who.user[0]);
         let spawned = thread::Builder::new().name("examine".to_owned()).spawn(move || {
+            // A process may be waiting for it.
+            sys::hurry();
             let has_mpi = examine::run(&common, who, errand);
             drop(hold);
             let _ = done.send((user, program.filter(|_| !has_mpi)));
