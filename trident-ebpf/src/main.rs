@@ -23,6 +23,7 @@
     reason = "arguments and helper results are 64-bit words"
 )]
 
+#[expect(clippy::pointers_in_nomem_asm_block, reason = "they point to no memory of ours")]
 mod constants;
 mod counters;
 mod cut;
