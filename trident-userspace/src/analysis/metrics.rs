@@ -7,7 +7,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 pub use crate::catalog::Scope;
 use crate::{
@@ -135,9 +135,11 @@ pub(super) fn blend(kinds: impl Iterator<Item = (Value, f64)>) -> Value {
 }
 
 /// One series that a formula may name.
-struct Count<'a> {
+struct Count {
     event: EventId,
-    modifiers: &'a str,
+    /// Its modifiers, as a place among the variants. Comparing the strings, which are mostly empty
+    /// and so point nowhere, is very slow with AVX-512's masked loads.
+    variant: usize,
     kind: SeriesKind,
     group: usize,
     of_core: bool,
@@ -152,9 +154,9 @@ struct Counts<'a> {
     seconds: f64,
     lacks_pmu: bool,
     /// Those with the best coverage come first.
-    series: Vec<Count<'a>>,
-    /// The modifiers that occur, starting with none.
-    variants: Vec<&'a str>,
+    series: Vec<Count>,
+    /// How many sets of modifiers occur. The first is the empty one.
+    variants: usize,
 }
 
 impl<'a> Counts<'a> {
@@ -164,7 +166,7 @@ impl<'a> Counts<'a> {
         totals: impl Iterator<Item = &'a Total>,
         seconds: f64,
     ) -> Self {
-        let (mut counts, mut variants) = (Vec::with_capacity(64), vec![""]);
+        let (mut counts, mut variants) = (Vec::with_capacity(64), IndexSet::new());
         for (group, total) in totals.enumerate() {
             let coverage = total.coverage();
             for (series, &value) in total.group.series.iter().zip(&total.values) {
@@ -172,9 +174,9 @@ impl<'a> Counts<'a> {
                 let value = value as f64 * series.scale;
                 let value = if coverage > 0.0 { value / coverage } else { f64::NAN };
                 let modifiers = series.modifiers.as_str();
-                let count = |event, modifiers| Count {
+                let count = |event, variant| Count {
                     event,
-                    modifiers,
+                    variant,
                     kind: series.kind,
                     group,
                     of_core: is_core(&total.group.pmu),
@@ -183,18 +185,17 @@ impl<'a> Counts<'a> {
                 };
                 // A user's formula may spell an event in full, with its PMU and its modifiers.
                 if name != series.event || !modifiers.is_empty() {
-                    counts.extend(table.id(&series.to_string()).map(|event| count(event, "")));
+                    counts.extend(table.id(&series.to_string()).map(|event| count(event, 0)));
                 }
                 let Some(event) = table.id(name) else { continue };
-                counts.push(count(event, modifiers));
-                if !variants.contains(&modifiers) {
-                    variants.push(modifiers);
-                }
+                let variant =
+                    if modifiers.is_empty() { 0 } else { variants.insert_full(modifiers).0 + 1 };
+                counts.push(count(event, variant));
             }
         }
         counts.sort_by(|a, b| b.coverage.total_cmp(&a.coverage));
         let lacks_pmu = host.constants.get(HARDWARE_PMUS) == Some(&0.0);
-        Self { table, host, seconds, lacks_pmu, series: counts, variants }
+        Self { table, host, seconds, lacks_pmu, series: counts, variants: variants.len() + 1 }
     }
 
     /// By this table's formula for the metric, from events that all have the same modifiers.
@@ -207,8 +208,8 @@ impl<'a> Counts<'a> {
             return Value::Absent("this machine has no hardware counters".into());
         }
         let mut missing = None;
-        for modifiers in &self.variants {
-            match self.variant(metric, modifiers) {
+        for variant in 0..self.variants {
+            match self.variant(metric, variant) {
                 Ok(value) => return value,
                 Err(lack) => missing = missing.or(Some(lack)),
             }
@@ -246,8 +247,8 @@ impl<'a> Counts<'a> {
         metric.origin.is_none() && own.is_some_and(|own| own.formula.evaluate(inputs).is_err())
     }
 
-    fn variant(&self, metric: &'a Metric, modifiers: &str) -> Result<Value, Missing<'a>> {
-        let counts = || self.series.iter().filter(|count| count.modifiers == modifiers);
+    fn variant(&self, metric: &'a Metric, variant: usize) -> Result<Value, Missing<'a>> {
+        let counts = || self.series.iter().filter(|count| count.variant == variant);
         let best = |event| counts().find(|c| c.event == event && c.kind == SeriesKind::Counter);
         let within = |group, event| counts().find(|c| c.event == event && c.group == group);
         let constant = |name: &str| match name {
