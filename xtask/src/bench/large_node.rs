@@ -3,6 +3,7 @@
 //! Such a node has a process for each CPU, and that many can run here too. What a further CPU adds
 //! is too little to show once a second, so it is measured at a short interval.
 
+use std::path::Path;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
@@ -25,17 +26,17 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     let cpus = ping_pong::cpus()?;
     let [own, other, ..] = cpus[..] else { bail!("this benchmark needs two CPUs") };
     let rounds = setup.plan.rounds;
-    let share = |interval: &str, places: &[usize], rounds, round| -> Result<Figure> {
+    let share = |interval: &str, places: &[(usize, &Path)], rounds, round| -> Result<Figure> {
         let mut collector = Collector::with(setup, &cgroups.job, &["-I", interval])?;
         cgroups.account_for(collector.pid())?;
         let mut only = CpuSet::new();
         only.set(own);
         sched_setaffinity(Pid::from_raw(collector.pid().cast_signed()), &only)?;
-        let spin = |cpu: &usize| {
+        let spin = |(cpu, cgroup): &(usize, &Path)| {
             let script = r#"echo $$ >"$0/cgroup.procs"; while :; do :; done"#;
             let mut command = Command::new("taskset");
             command.args(["-c", &cpu.to_string(), "nice", "-n19", "sh", "-c", script]);
-            Ok(Running(command.arg(&cgroups.job).spawn()?))
+            Ok(Running(command.arg(cgroup).spawn()?))
         };
         let job = places.iter().map(spin).collect::<Result<Vec<_>>>()?;
         sleep(Duration::from_millis(500 + 20 * places.len() as u64));
@@ -45,15 +46,21 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
         Ok(share)
     };
 
-    let places: Vec<_> = cpus.iter().copied().cycle().take(CPUS).collect();
+    let (job, outside) = (&*cgroups.job, &*cgroups.outside);
+    let places: Vec<_> = cpus.iter().copied().cycle().take(CPUS).map(|cpu| (cpu, job)).collect();
     let processes = share("1s", &places, rounds, Duration::from_secs(4))?;
     let mut further = Vec::new();
     for _ in 0..rounds {
-        let one = share("10ms", &[own, own], 1, Duration::from_secs(2))?;
-        let two = share("10ms", &[own, other], 1, Duration::from_secs(2))?;
+        // The same load both times, but only once is the other CPU's task watched.
+        let one =
+            share("10ms", &[(own, job), (own, job), (other, outside)], 1, Duration::from_secs(2))?;
+        let two =
+            share("10ms", &[(own, job), (own, outside), (other, job)], 1, Duration::from_secs(2))?;
         further.push((two.value - one.value) / SHORT_INTERVALS_A_SECOND);
     }
     let further = Figure::mean(&further);
+    // Noise must not be credited 254 times.
+    let further = Figure { value: further.value.max(0.0), ..further };
     let times = |factor: f64| further.over(Figure::exact(1.0 / factor));
     let whole = processes.minus(times(-(CPUS.saturating_sub(cpus.len()) as f64)));
     println!("The collector at 1 s, with the default events, writing JSON for each process");
