@@ -65,11 +65,14 @@ pub fn hurry() {
 
 /// Has this thread, and those that it starts, take a CPU from a job the moment that they wake, if
 /// we may. Niceness alone lets the job finish its slice, and counts only within a cgroup.
-pub fn preempt_jobs() {
+///
+/// They take it as well from our own threads of a lower `priority`, of which the least is one.
+pub fn preempt_jobs(priority: libc::c_int) {
     let _ = rustix::process::setpriority_process(None, -20);
-    let lowest: libc::c_int = 1;
     // SAFETY: the kernel's `sched_param` is one integer, which outlives the call.
-    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const lowest) };
+    unsafe {
+        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const priority)
+    };
 }
 
 /// Lets the runtime wait until there is something to read from `descriptor`.

@@ -65,7 +65,7 @@ impl Finder {
     ) -> io::Result<thread::JoinHandle<()>> {
         thread::Builder::new().name("mpi".to_owned()).spawn(move || {
             // A rank's new thread is not counted until this one has seen it.
-            sys::preempt_jobs();
+            sys::preempt_jobs(1);
             let _ = sys::keep_priority_from_children();
             let (plain, scanned, waiting, errands) = Default::default();
             let done = mpsc::channel();

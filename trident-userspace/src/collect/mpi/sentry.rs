@@ -94,7 +94,8 @@ pub fn start(
     }
     let (finder, news) = mpsc::sync_channel(MOST_WAITING);
     thread::Builder::new().name("sentry".to_owned()).spawn(move || {
-        sys::preempt_jobs();
+        // A hold must not wait for the finder, which the same news wakes.
+        sys::preempt_jobs(2);
         let mut changes = Changes::default();
         changes.add(watches);
         let (holds, fresh) = Default::default();
