@@ -49,8 +49,8 @@ impl Bench {
     }
 
     fn build(&self, compiler: &str, file: &str, flags: &str) {
-        let mut command = self.shell(&format!(r#"{compiler} "$0" {flags}"#));
-        Process::run(command.arg(source(file))).expect_status(0);
+        let mut command = self.shell(&format!(r#"{compiler} "$0" "$1" {flags}"#));
+        Process::run(command.arg(source(file)).arg(source("pause.c"))).expect_status(0);
     }
 
     fn path(&self, name: &str) -> PathBuf {
