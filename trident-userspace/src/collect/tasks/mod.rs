@@ -145,6 +145,8 @@ impl Tasks {
             possible.last().map_or(0, |last| last + 1),
             room,
         )?;
+        // Loading is the peak of the collector's memory.
+        sys::trim_heap();
         let flush = programs.load(target, capacity, &kernel.types)?;
         let probes = plan.mpi.map(|own| (own, probing::load(&mut programs, &kernel.types)));
         sys::trim_heap();
