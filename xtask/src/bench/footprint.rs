@@ -55,13 +55,23 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     Ok(())
 }
 
-/// The percent of a core that the collector's cgroup takes, with `each` called once in a round.
+/// The mean of [`shares`].
 pub fn share_of_a_core(
     cgroups: &Cgroups,
     rounds: u32,
     round: Duration,
-    mut each: impl FnMut() -> Result<()>,
+    each: impl FnMut() -> Result<()>,
 ) -> Result<Figure> {
+    Ok(Figure::mean(&shares(cgroups, rounds, round, each)?))
+}
+
+/// The percent of a core that the collector's cgroup takes in each round, with `each` called once.
+pub fn shares(
+    cgroups: &Cgroups,
+    rounds: u32,
+    round: Duration,
+    mut each: impl FnMut() -> Result<()>,
+) -> Result<Vec<f64>> {
     let cpu_time = || cgroups.collector_time();
     let mut percents = Vec::new();
     for _ in 0..rounds {
@@ -70,7 +80,7 @@ pub fn share_of_a_core(
         sleep(round.saturating_sub(start.elapsed()));
         percents.push(100.0 * cpu_time()?.saturating_sub(before).div_duration_f64(start.elapsed()));
     }
-    Ok(Figure::mean(&percents))
+    Ok(percents)
 }
 
 /// A process's, in MiB. Maps that it has mapped count only as maps.

@@ -15,7 +15,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use super::cgroups::Cgroups;
 use super::collector::{Collector, Running};
 use super::figure::Figure;
-use super::footprint::share_of_a_core;
+use super::footprint::shares;
 use super::{Setup, ping_pong};
 
 const CPUS: usize = 256;
@@ -26,7 +26,7 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     let cpus = ping_pong::cpus()?;
     let [own, other, ..] = cpus[..] else { bail!("this benchmark needs two CPUs") };
     let rounds = setup.plan.rounds;
-    let share = |interval: &str, places: &[(usize, &Path)], rounds, round| -> Result<Figure> {
+    let measure = |interval: &str, places: &[(usize, &Path)], rounds, round| -> Result<Vec<f64>> {
         let mut collector = Collector::with(setup, &cgroups.job, &["-I", interval])?;
         cgroups.account_for(collector.pid())?;
         let mut only = CpuSet::new();
@@ -40,23 +40,25 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
         };
         let job = places.iter().map(spin).collect::<Result<Vec<_>>>()?;
         sleep(Duration::from_millis(500 + 20 * places.len() as u64));
-        let share = share_of_a_core(cgroups, rounds, round, || collector.ensure_running())?;
+        let shares = shares(cgroups, rounds, round, || collector.ensure_running())?;
         drop(job);
         ensure!(collector.stop()? > 0, "trident-bpf counted none of the job's switches");
-        Ok(share)
+        Ok(shares)
     };
 
     let (job, outside) = (&*cgroups.job, &*cgroups.outside);
     let places: Vec<_> = cpus.iter().copied().cycle().take(CPUS).map(|cpu| (cpu, job)).collect();
-    let processes = share("1s", &places, rounds, Duration::from_secs(4))?;
+    let processes = Figure::mean(&measure("1s", &places, rounds, Duration::from_secs(4))?);
+    // The least, since a hypervisor's pauses are charged to whoever runs.
+    let least = |places: &[(usize, &Path)]| -> Result<f64> {
+        Ok(Figure::least(&measure("10ms", places, 8, Duration::from_millis(250))?).value)
+    };
     let mut further = Vec::new();
     for _ in 0..rounds {
         // The same load both times, but only once is the other CPU's task watched.
-        let one =
-            share("10ms", &[(own, job), (own, job), (other, outside)], 1, Duration::from_secs(2))?;
-        let two =
-            share("10ms", &[(own, job), (own, outside), (other, job)], 1, Duration::from_secs(2))?;
-        further.push((two.value - one.value) / SHORT_INTERVALS_A_SECOND);
+        let one = least(&[(own, job), (own, job), (other, outside)])?;
+        let two = least(&[(own, job), (own, outside), (other, job)])?;
+        further.push((two - one) / SHORT_INTERVALS_A_SECOND);
     }
     let further = Figure::mean(&further);
     // Noise must not be credited 254 times.
