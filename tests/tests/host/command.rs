@@ -156,16 +156,3 @@ fn one_that_cannot_start_leaves_an_earlier_summary_alone() {
         .expect_status(127);
     assert_eq!(std::fs::read_to_string(&summary).unwrap(), "earlier");
 }
-
-#[test]
-fn under_sudo_a_link_does_not_lead_the_log_into_a_file_of_roots() {
-    require_root!();
-    let folder = tempfile::tempdir().unwrap();
-    let (precious, link) = (folder.path().join("precious"), folder.path().join("log"));
-    std::fs::write(&precious, "root's").unwrap();
-    std::os::unix::fs::symlink(&precious, &link).unwrap();
-    let mut command = trident("--log");
-    command.arg(&link).args(["--", "true"]).env("SUDO_UID", "65534").env("SUDO_GID", "65534");
-    Process::run(&mut command).expect_status(1);
-    assert_eq!(std::fs::read_to_string(&precious).unwrap(), "root's");
-}

@@ -46,8 +46,13 @@ impl Folders {
     fn refuses(&self, words: &str, why: &str) {
         let error = self.run(words).expect_status(1).stderr;
         assert!(error.contains(why), "{words}: {error}");
+        self.assert_ours_untouched();
+    }
+
+    #[track_caller]
+    fn assert_ours_untouched(&self) {
         assert_eq!(fs::read_to_string(self.path("ours/precious")).unwrap(), "root's");
-        assert_eq!(fs::read_dir(self.path("ours")).unwrap().count(), 1, "{words}");
+        assert_eq!(fs::read_dir(self.path("ours")).unwrap().count(), 1);
     }
 }
 
@@ -84,7 +89,9 @@ fn nor_does_a_page_an_export_or_an_import() {
     fs::write(folders.path("perf.txt"), "1.000000000,6,,cycles,10,100.00,,\n").unwrap();
     folders.link("theirs/file", "ours/precious");
     folders.link("theirs/folder", "ours");
+    folders.link("theirs/recording", "run.trident");
     for words in [
+        "import perf.txt --append -o theirs/recording",
         "report run.trident --html theirs/file",
         "export run.trident --to folded -o theirs/file",
         "export run.trident --to parquet -o theirs/folder/new",
@@ -92,6 +99,33 @@ fn nor_does_a_page_an_export_or_an_import() {
     ] {
         folders.refuses(words, "is a link of user 61234's");
     }
+}
+
+#[test]
+fn under_sudo_the_callers_links_lead_only_where_they_can_write() {
+    require_root!();
+    let folders = Folders::new();
+    folders.link("theirs/file", "ours/precious");
+    folders.link("theirs/folder", "ours");
+    folders.link("theirs/open", "all");
+    let under_sudo = |words| {
+        let ids = ["SUDO_UID", "SUDO_GID"].map(|name| (name, STRANGER.to_string()));
+        Process::run(trident(words).current_dir(&folders.0).envs(ids))
+    };
+    for words in [
+        "--log theirs/file -- true",
+        "--log theirs/folder/new -- true",
+        "--force -o theirs/folder/precious -- true",
+    ] {
+        let error = under_sudo(words).expect_status(1).stderr;
+        assert!(error.contains("is a link of user 61234's"), "{words}: {error}");
+        folders.assert_ours_untouched();
+    }
+    under_sudo("-o theirs/open/run.trident -- true").expect_status(0);
+    assert_eq!(owner(&folders.path("all/run.trident")), STRANGER);
+    // The pipe is root's, which the caller cannot open anew.
+    let ended = under_sudo("--format json --log /dev/stdout -- true").expect_status(0);
+    assert!(ended.stdout.contains(r#""type":"summary""#));
 }
 
 #[test]
@@ -148,6 +182,23 @@ fn root_leaves_a_journal_in_a_strangers_folder_alone() {
         folders.run(&format!("report {folder}/run.trident")).expect_status(0);
         assert_eq!(journal.exists(), stays, "{folder}");
     }
+}
+
+#[test]
+fn root_neither_appends_beside_a_strangers_journal_nor_reads_beside_their_log() {
+    require_root!();
+    let folders = Folders::new();
+    fs::write(folders.path("perf.txt"), "1.000000000,6,,cycles,10,100.00,,\n").unwrap();
+    folders.run("import perf.txt -o all/run.trident").expect_status(0);
+    fs::write(folders.path("all/run.trident-journal"), [1; 512]).unwrap();
+    let append = "import perf.txt --host other --append -o all/run.trident";
+    folders.refuses(append, "root does not use it");
+    fs::remove_file(folders.path("all/run.trident-journal")).unwrap();
+    folders.run(append).expect_status(0);
+
+    fs::write(folders.path("all/run.trident-wal"), [1; 512]).unwrap();
+    fs::hard_link(folders.path("ours/precious"), folders.path("all/run.trident-shm")).unwrap();
+    folders.refuses("report all/run.trident", "root does not use it");
 }
 
 #[test]

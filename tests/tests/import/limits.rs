@@ -64,7 +64,10 @@ fn a_file_past_a_limit_is_refused() {
         folder.with("rows", &text).refuses("import rows -o new.trident", &[], 1, cause);
     }
     let far = "import rows --append -o a.trident --start 9026-03-01T12:00:00Z";
+    let recording = || fs::read(folder.0.path().join("a.trident")).unwrap();
+    let before = recording();
     folder.with("rows", ROW).refuses(far, &[], 1, "4,400 years");
+    assert!(recording() == before);
     folder.refuses("import /dev/zero -o new.trident", &[], 1, "not UTF-8 text");
 }
 
@@ -137,5 +140,6 @@ fn an_argument_past_a_limit_is_refused() {
     ] {
         folder.refuses(option, &[&value, "--", "true"], 2, cause);
     }
+    folder.refuses("--config /dev/zero", &[], 2, "larger than 1 MiB");
     folder.refuses("query a.trident", &["SELECT zeroblob(900000000)"], 1, "too big");
 }

@@ -56,6 +56,7 @@ targets! {
     events: languages::events, || kept("events"), 300;
     pmu: languages::pmu, || kept("pmu"), 500;
     unwind: tables::unwind, tables::unwind_seeds, 200;
+    mpi: tables::mpi, tables::mpi_seeds, 500;
     btf: tables::btf, tables::btf_seeds, 2000;
 }
 

@@ -1,12 +1,13 @@
-//! Binary tables: a program's unwind tables, and the kernel's types.
+//! Binary tables: a program's unwind tables, an MPI library's symbols, and the kernel's types.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use anyhow::Result;
 use object::{Object, ObjectSection};
 
 use super::{Input, kept};
 use crate::{
+    collect::mpi::library::{self, Finding},
     host::btf::Btf,
     symbols::{Code, Registers, Sampled, Table, Unwinder},
 };
@@ -58,6 +59,28 @@ pub fn unwind_seeds() -> Vec<Vec<u8>> {
     small.extend(bytemuck::cast_slice::<u64, u8>(segments.as_flattened()));
     small.extend([&[1, 4, 0xff, 0xff], &address.to_ne_bytes()[..], table].concat());
     [vec![small.clone(), small, whole.clone()], kept("unwind")].concat()
+}
+
+pub fn mpi(input: &Input) -> Result<()> {
+    if let Finding::Known(library) = library::inspect(&fs::File::open(input.path)?, true)? {
+        library.world_slot(STACK, CODE.start);
+    }
+    Ok(())
+}
+
+/// A library that passes for Open MPI and is mostly tables, and a program.
+pub fn mpi_seeds() -> Vec<Vec<u8>> {
+    let folder = tempfile::tempdir().unwrap();
+    let source = "int ompi_mpi_comm_world; int *PMPI_Init() { return &ompi_mpi_comm_world; }
+        int PMPI_Send() { return 1; } int PMPI_Recv_c() { return 2; }";
+    fs::write(folder.path().join("mpi.c"), source).unwrap();
+    let flags = "mpi.c -o mpi.so -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro";
+    let status = Command::new("cc").args(flags.split(' ')).current_dir(&folder).status();
+    assert!(status.unwrap().success());
+    let path = folder.path().join("mpi.so");
+    let found = library::inspect(&fs::File::open(&path).unwrap(), true).unwrap();
+    assert!(matches!(found, Finding::Known(library) if library.name() == "Open MPI"));
+    [vec![fs::read(path).unwrap(), fs::read("/usr/bin/env").unwrap()], kept("mpi")].concat()
 }
 
 pub fn btf(input: &Input) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid, User};
 
 use super::{
-    place::Place,
+    destination::Destination,
     rights::{Acting, Rights},
 };
 
@@ -41,6 +41,11 @@ impl Caller {
     pub(super) fn is_trusted(uid: u32) -> bool {
         uid == 0 || id("SUDO_UID").is_ok_and(|caller| caller == Some(uid))
     }
+
+    /// Whether it is root's group or the caller's own, which has their number.
+    pub(super) fn is_trusted_group(gid: u32) -> bool {
+        gid == 0 || Self::is_trusted(gid) && id("SUDO_GID").is_ok_and(|own| own == Some(gid))
+    }
 }
 
 fn id(name: &str) -> Result<Option<u32>> {
@@ -49,7 +54,7 @@ fn id(name: &str) -> Result<Option<u32>> {
 }
 
 /// Does `work` with the caller's rights, or else with our own if we are not root. `None` if it
-/// takes root's, which may be used only at a [`Place`].
+/// takes root's, which may be used only at a [`Destination`].
 pub fn without_root<T>(
     caller: Option<&Caller>,
     work: impl FnOnce() -> io::Result<T>,
@@ -74,13 +79,16 @@ pub fn create_for(caller: Option<&Caller>, path: &Path, replace: bool) -> io::Re
     if let Some(created) = without_root(caller, create) {
         return created.map(|(_, acting)| acting);
     }
-    let place = Place::of_name(path)?;
-    if replace && place.act_by_name().is_ok() {
-        place.clear();
+    let destination = Destination::of_name(path)?;
+    if replace && destination.act_by_name().is_ok() {
+        destination.clear();
     }
-    let acting = place.act_by_name()?;
-    let file = create().map_err(|error| place.explain(error))?;
-    caller.filter(|_| !place.is_exposed()).map(|caller| caller.rights.adopt(&file)).transpose()?;
+    let acting = destination.act_by_name()?;
+    let file = create().map_err(|error| destination.explain(error))?;
+    caller
+        .filter(|_| !destination.is_exposed())
+        .map(|caller| caller.rights.adopt(&file))
+        .transpose()?;
     Ok(acting)
 }
 
@@ -88,11 +96,7 @@ pub fn create_for(caller: Option<&Caller>, path: &Path, replace: bool) -> io::Re
 /// belongs to the caller either way.
 pub fn open_for(caller: Option<&Caller>, path: &Path) -> Result<File> {
     let open = || File::options().write(true).create(true).truncate(false).open(path);
-    let as_root = || match caller {
-        // Their programs can make links too, and do not have their password.
-        Some(caller) => Place::of_name(path)?.open(Some(&caller.rights)),
-        None => Place::of_file(path)?.open(None),
-    };
+    let as_root = || Destination::of_file(path)?.open(caller.map(|caller| &caller.rights));
     let opened = without_root(caller, open).map_or_else(as_root, |done| done.map(|(file, _)| file));
     opened.with_context(|| format!("cannot write {}", path.display()))
 }

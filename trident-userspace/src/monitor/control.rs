@@ -20,7 +20,7 @@ use nix::unistd::Uid;
 use tokio::net::UnixListener;
 
 use crate::{
-    host::place::{Missing, Place},
+    host::destination::{Destination, Missing},
     store::remove_if_there,
     sys,
 };
@@ -35,11 +35,11 @@ pub struct Folder(PathBuf);
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
         ensure!(Uid::effective().is_root(), "only root may pause or resume; use sudo");
-        let place = Place::of_folder(path, Missing::Make(0o700));
-        let place = place.with_context(|| format!("cannot make {}", path.display()))?;
-        let found = File::from(place.folder.try_clone()?).metadata()?;
+        let destination = Destination::of_folder(path, Missing::Make(0o700));
+        let destination = destination.with_context(|| format!("cannot make {}", path.display()))?;
+        let found = File::from(destination.folder.try_clone()?).metadata()?;
         ensure!(
-            found.uid() == 0 && found.mode() & 0o022 == 0 && !place.is_exposed(),
+            found.uid() == 0 && found.mode() & 0o022 == 0 && !destination.is_exposed(),
             "others than root may write to {} or above it; give --control-dir a folder of root's alone",
             path.display()
         );

@@ -16,7 +16,7 @@ use super::{journal, remove_if_there, schema};
 use crate::{
     host::{
         caller::{Caller, without_root},
-        place::{Missing, Place},
+        destination::{Destination, Missing},
     },
     model::Header,
 };
@@ -47,10 +47,10 @@ impl Archive {
             )?)
         };
         let as_root = || {
-            let place = Place::of_folder(&self.folder, Missing::MakeForKeeper(0o750))?;
-            place
+            let destination = Destination::of_folder(&self.folder, Missing::MakeForKeeper(0o750))?;
+            destination
                 .act_by_name()
-                .and_then(|_acting| may_write().map_err(|error| place.explain(error)))
+                .and_then(|_acting| may_write().map_err(|error| destination.explain(error)))
         };
         without_root(caller, || make().and_then(|()| may_write()))
             .map_or_else(as_root, |made| made.map(drop))

@@ -8,14 +8,41 @@ use std::{
 
 use anyhow::{Result, ensure};
 
+use crate::host::destination::Destination;
+
 /// It also ends a journal that names a super-journal.
 const MAGIC: [u8; 8] = [0xd9, 0xd5, 0x05, 0xf9, 0x20, 0xa1, 0x63, 0xd7];
 
 /// Where SQLite keeps the journal of `path`.
 pub fn journal(path: &Path) -> PathBuf {
+    beside(path, "-journal")
+}
+
+fn beside(path: &Path, ending: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
-    name.push("-journal");
+    name.push(ending);
     name.into()
+}
+
+/// We write no write-ahead log. SQLite uses one even to read, and as root it gives these files to
+/// the recording's owner.
+pub const LOG: [&str; 2] = ["-wal", "-shm"];
+pub const ALL: [&str; 3] = ["-journal", LOG[0], LOG[1]];
+
+/// Fails if we are root, a stranger can put files beside `path`, and one has any of the `endings`.
+pub fn check_strangers(path: &Path, endings: &[&str]) -> Result<()> {
+    let path = path.canonicalize()?;
+    if Destination::of_file(&path)?.is_exposed() {
+        for other in endings.iter().map(|ending| beside(&path, ending)) {
+            ensure!(
+                other.symlink_metadata().is_err(),
+                "{} lies in a folder that others can write, so root does not use it; run this \
+                 without root",
+                other.display()
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Fails if the journal of `path` is of a kind that we never write: SQLite would wait on a pipe,

@@ -5,8 +5,11 @@ use std::{fmt::Write, path::Path, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig};
 
-use super::cells::{LANE_BITS, READING_HEAD};
-use crate::host::place::Place;
+use super::{
+    cells::{LANE_BITS, READING_HEAD},
+    journal,
+};
+use crate::host::destination::Destination;
 
 /// "TRDT", in the file's header.
 const APPLICATION_ID: i32 = 0x5452_4454;
@@ -27,14 +30,15 @@ pub fn connect(path: &Path, patience: Duration) -> Result<Connection> {
 
 /// As [`connect`], but root does not play back a journal that a stranger can have put there.
 pub fn connect_to_read(path: &Path, patience: Duration) -> Result<Connection> {
-    if Place::of_file(path).is_ok_and(|place| !place.is_exposed()) {
+    if Destination::of_file(path).is_ok_and(|place| !place.is_exposed()) {
         return connect(path, patience);
     }
+    journal::check_strangers(path, &journal::LOG)?;
     open(path, OpenFlags::SQLITE_OPEN_READ_ONLY, patience)
 }
 
 fn open(path: &Path, access: OpenFlags, patience: Duration) -> Result<Connection> {
-    super::journal::check(path)?;
+    journal::check(path)?;
     // Absolute, so that SQLite takes no name for one of its special ones.
     let flags = access | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let database = Connection::open_with_flags(std::path::absolute(path)?, flags)?;

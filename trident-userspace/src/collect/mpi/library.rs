@@ -94,6 +94,9 @@ impl Findings {
         }
         let own = all.entry((version, is_rank)).or_default().clone();
         drop(all);
+        if let Some(known) = own.get() {
+            return Ok(known.clone());
+        }
         let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
         turns.retain(|_, turn| Arc::strong_count(turn) > 1);
         let turn = turns.entry(user).or_default().clone();
@@ -171,7 +174,7 @@ fn has_messages(file: &File, sections: &[SectionHeader64<Le>]) -> Result<bool> {
     Ok(false)
 }
 
-fn inspect(file: &File, is_rank: bool) -> Result<Finding> {
+pub fn inspect(file: &File, is_rank: bool) -> Result<Finding> {
     let header = bytes(file, (0, size_of::<FileHeader64<Le>>() as u64))?;
     let header = FileHeader64::<Le>::parse(&header[..])?;
     ensure!(header.e_machine(Le) == MACHINE, "it is for another machine");

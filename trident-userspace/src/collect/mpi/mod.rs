@@ -10,7 +10,7 @@ mod examine;
 mod finder;
 mod functions;
 mod ledger;
-mod library;
+pub mod library;
 mod links;
 mod polls;
 mod ranks;

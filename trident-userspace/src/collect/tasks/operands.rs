@@ -43,3 +43,39 @@ fn fill_in(instruction: &mut [u8; 8], words: &[u32]) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each instruction's offset and value.
+    fn operands(object: &[u8]) -> Vec<(usize, usize)> {
+        let file = ElfFile64::<object::LittleEndian>::parse(object).unwrap();
+        let code = file.sections().filter(|section| section.kind() == SectionKind::Text);
+        let words = code.flat_map(|section| section.data().unwrap().as_chunks().0);
+        let split = |word: u64| ((word >> 16 & 0xffff) as usize, (word >> 32) as usize);
+        words.map(|word| split(u64::from_le_bytes(*word))).collect()
+    }
+
+    #[test]
+    fn no_mark_is_left_whatever_instruction_the_compiler_put_it_in() {
+        let marks = |object: &[u8]| {
+            let is_near = |operand, mark| (mark..mark + 0x400).contains(&operand);
+            let all = operands(object);
+            let fields = all.iter().filter(|(offset, _)| is_near(*offset, FIELD_MARK)).count();
+            (fields, all.iter().filter(|(_, value)| is_near(*value, VALUE_MARK)).count())
+        };
+        let (fields, values) = marks(OBJECT);
+        assert!(fields > 0 && values > 0);
+        assert_eq!(marks(&object(&bytemuck::Zeroable::zeroed()).unwrap()), (0, 0));
+    }
+
+    #[test]
+    fn a_field_that_no_load_can_reach_is_refused() {
+        let [low, high] = u16::try_from(FIELD_MARK + 1).unwrap().to_le_bytes();
+        let mut load = [0x79, 0x21, low, high, 0, 0, 0, 0];
+        assert!(fill_in(&mut load, &[0, 0x8000]).is_err());
+        fill_in(&mut load, &[0, 0x0b18]).unwrap();
+        assert_eq!(load, [0x79, 0x21, 0x18, 0x0b, 0, 0, 0, 0]);
+    }
+}

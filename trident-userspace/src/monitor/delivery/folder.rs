@@ -23,7 +23,7 @@ use rustix::{
 use super::name::{self, Name};
 use crate::host::{
     caller::{Caller, without_root},
-    place::{Missing, Place},
+    destination::{Destination, Missing},
     rights::{Acting, NOBODY, Rights},
 };
 
@@ -36,7 +36,7 @@ pub fn owner(uid: u32, gid: Option<u32>) -> Option<Rights> {
 
 /// Makes the folder above the owners', if it is missing, so that each can reach their own.
 pub fn prepare(top: &Path, caller: Option<&Caller>) -> io::Result<()> {
-    let make = || Place::of_folder(top, Missing::Make(0o755)).map(drop);
+    let make = || Destination::of_folder(top, Missing::Make(0o755)).map(drop);
     without_root(caller, make).map_or_else(make, |made| made.map(drop))
 }
 
@@ -156,7 +156,7 @@ fn file(stem: &str, kind: &str) -> String {
 /// Anew each time, as it may have been mounted since. Where root is squashed, only the owner may
 /// be able to reach it.
 fn open_top(top: &Path, owner: &Rights) -> io::Result<OwnedFd> {
-    let open = || Place::of_folder(top, Missing::Fail).map(|place| place.folder);
+    let open = || Destination::of_folder(top, Missing::Fail).map(|destination| destination.folder);
     open().or_else(|_| owner.act().and_then(|_acting| open()))
 }
 

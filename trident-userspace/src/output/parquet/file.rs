@@ -110,7 +110,7 @@ impl TableFile {
 
     fn create(&self) -> Result<(SerializedFileWriter<File>, TempPath)> {
         let folder = self.path.parent().context("the file has no folder")?;
-        crate::host::place::check(folder)?;
+        crate::host::destination::check(folder)?;
         fs::create_dir_all(folder)?;
         // Its name starts with a dot, which readers pass over. The umask narrows its mode.
         let (file, draft) = tempfile::Builder::new()

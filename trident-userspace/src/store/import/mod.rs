@@ -16,9 +16,12 @@ use rusqlite::{Connection, OptionalExtension};
 use tempfile::TempPath;
 
 use self::background::{Background, Store};
-use super::{cells::PERIOD_MS, schema};
+use super::{cells::PERIOD_MS, journal, schema};
 use crate::{
-    host::{caller::Caller, place},
+    host::{
+        caller::{self, Caller},
+        destination,
+    },
     model::Record,
 };
 
@@ -62,7 +65,10 @@ pub struct Import {
 impl Import {
     pub fn begin(path: &Path, existing: Existing) -> Result<Self> {
         let appends = existing == Existing::Append && path.exists();
-        if !appends {
+        if appends {
+            caller::open_for(Caller::find()?.as_ref(), path)?;
+            journal::check_strangers(path, &journal::ALL).with_context(|| cannot_write(path))?;
+        } else {
             super::check_vacant(path, existing == Existing::Replace)?;
         }
         let open = || -> Result<_> {
@@ -149,7 +155,7 @@ impl Import {
             drop(store);
             let Some(draft) = draft else { return Ok(()) };
             // What a crash left of the old file would be rolled into the new.
-            super::remove_if_there(&super::journal(&path))?;
+            super::remove_if_there(&journal(&path))?;
             Ok(if existing == Existing::Replace {
                 draft.persist(&path)
             } else {
@@ -167,7 +173,7 @@ fn last_run(database: &Connection) -> Result<i64> {
 
 fn draft(path: &Path) -> Result<TempPath> {
     let folder = std::path::absolute(path)?.parent().context("it names no file")?.to_owned();
-    place::check(&folder)?;
+    destination::check(&folder)?;
     let file = tempfile::Builder::new()
         .prefix(".import-")
         .permissions(Permissions::from_mode(0o666))

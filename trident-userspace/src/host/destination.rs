@@ -30,7 +30,7 @@ const MOST_LINKS: usize = 40;
 const LOOK: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// An open folder, and a name in it that need not exist.
-pub struct Place {
+pub struct Destination {
     pub folder: OwnedFd,
     name: OsString,
     /// Of the folder, for messages.
@@ -47,36 +47,47 @@ pub enum Missing {
     Fail,
     /// With this mode, whatever the umask.
     Make(u32),
-    /// The same, but one below a stranger's folder is theirs: see [`Place::act_by_name`].
+    /// The same, but one below a stranger's folder is theirs: see [`Destination::act_by_name`].
     MakeForKeeper(u32),
 }
 
-impl Place {
+/// What a walk is for. For a file it follows only root's links: sudo's caller has tried with their
+/// own rights by then, and their programs can make links without having their password.
+#[derive(Clone, Copy)]
+enum Goal {
+    Name,
+    File,
+    Folder(Missing),
+}
+
+impl Destination {
     /// Of the last name in `path`, even if that is a link.
     pub fn of_name(path: &Path) -> io::Result<Self> {
-        Self::walk(path, false, Missing::Fail)
+        Self::walk(path, Goal::Name)
     }
 
     /// Of the file that `path` leads to.
     pub fn of_file(path: &Path) -> io::Result<Self> {
-        Self::walk(path, true, Missing::Fail)
+        Self::walk(path, Goal::File)
     }
 
     /// Within the folder at `path`.
     pub fn of_folder(path: &Path, missing: Missing) -> io::Result<Self> {
-        Self::walk(&path.join("any"), false, missing)
+        Self::walk(&path.join("any"), Goal::Folder(missing))
     }
 
-    fn walk(path: &Path, follows_last: bool, missing: Missing) -> io::Result<Self> {
+    fn walk(path: &Path, goal: Goal) -> io::Result<Self> {
         let backwards = |path: &Path| path.iter().rev().map(OsStr::to_owned).collect::<Vec<_>>();
         let mut names = backwards(&path::absolute(path)?);
         let folder = at::open("/", LOOK, Mode::empty())?;
         let (name, path) = Default::default();
-        let (mut place, mut links) = (Self { folder, name, path, keeper: None, guest: None }, 0);
+        let (mut destination, mut links) =
+            (Self { folder, name, path, keeper: None, guest: None }, 0);
         while let Some(name) = names.pop() {
-            place.name = name;
+            destination.name = name;
             let is_last = names.is_empty();
-            let link = if is_last && !follows_last { None } else { place.link()? };
+            let follows = !is_last || matches!(goal, Goal::File);
+            let link = if follows { destination.link(goal)? } else { None };
             if let Some(target) = link {
                 links += 1;
                 if links > MOST_LINKS {
@@ -84,14 +95,18 @@ impl Place {
                 }
                 names.extend(backwards(&target));
             } else if !is_last {
-                place.enter(missing)?;
+                destination.enter(if let Goal::Folder(missing) = goal {
+                    missing
+                } else {
+                    Missing::Fail
+                })?;
             }
         }
-        Ok(place)
+        Ok(destination)
     }
 
     /// Where the name leads, if it is a link.
-    fn link(&self) -> io::Result<Option<PathBuf>> {
+    fn link(&self, goal: Goal) -> io::Result<Option<PathBuf>> {
         let Ok(link) = at::openat(&self.folder, &self.name, LOOK, Mode::empty()) else {
             return Ok(None);
         };
@@ -99,7 +114,11 @@ impl Place {
         if FileType::from_raw_mode(found.st_mode) != FileType::Symlink || self.is_in_proc()? {
             return Ok(None);
         }
-        if is_stranger(found.st_uid) {
+        let is_refused = match goal {
+            Goal::Name | Goal::File => Uid::effective().is_root() && found.st_uid != 0,
+            Goal::Folder(_) => is_stranger(found.st_uid),
+        };
+        if is_refused {
             return Err(self.refusal(&format!("is a link of user {}'s", found.st_uid)));
         }
         Ok(Some(OsStr::from_bytes(at::readlinkat(&link, "", Vec::new())?.as_bytes()).into()))
@@ -125,8 +144,8 @@ impl Place {
         }?;
         self.path.push(&self.name);
         let at::Stat { st_uid: uid, st_gid: gid, st_mode: mode, .. } = at::fstat(&self.folder)?;
-        // A user's own group has their number.
-        let is_shared = mode & 0o020 != 0 && is_stranger(gid);
+        let is_shared =
+            mode & 0o020 != 0 && Uid::effective().is_root() && !Caller::is_trusted_group(gid);
         self.guest = None;
         if is_stranger(uid) {
             self.keeper =
@@ -227,14 +246,15 @@ impl Place {
 
     fn refusal(&self, what: &str) -> io::Error {
         let path = self.path.join(&self.name);
-        let why = format!("{} {what}, so root does not write there; remove it", path.display());
+        let why =
+            format!("{} {what}, so root does not write there; name another path", path.display());
         io::Error::new(ErrorKind::PermissionDenied, why)
     }
 }
 
 /// Fails if a stranger's link is on the way to `folder` now, as far as that exists.
 pub fn check(folder: &Path) -> io::Result<()> {
-    match Place::of_folder(folder, Missing::Fail) {
+    match Destination::of_folder(folder, Missing::Fail) {
         Err(error) if error.raw_os_error().is_none() => Err(error),
         _ => Ok(()),
     }
