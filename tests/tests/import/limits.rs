@@ -89,6 +89,7 @@ fn a_trace_or_its_format_past_a_limit_is_refused() {
     for (format, rows, status, cause) in [
         (gauges(257), jobs(1), 2, "256 series"),
         (words + &gauges(1), jobs(1), 2, "64 words"),
+        (gauges(0) + &format!("g0.column = [{}]", "'x',".repeat(65)), jobs(1), 2, "64 words"),
         (gauges(1), jobs(65_537), 1, "65536 jobs or devices"),
         (gauges(256), jobs(16_385), 1, "series times jobs"),
         (gauges(1), "title\n".repeat(101) + &jobs(1), 1, "no line near its top"),
@@ -118,6 +119,14 @@ fn metrics_past_a_limit_are_refused() {
         folder.with("own.toml", &text).refuses(report, &[], 2, cause);
     }
     folder.refuses("report a.trident --metrics /dev/zero", &[], 2, "larger than 1 MiB");
+}
+
+#[test]
+fn a_file_of_perfmon_past_the_limit_is_refused() {
+    let folder = Folder::new();
+    folder.with("mapfile.csv", "Family-model,Filename,EventType\nGenuineIntel-6-8F,/a.json,core\n");
+    fs::File::create(folder.0.path().join("a.json")).unwrap().set_len(65 << 20).unwrap();
+    folder.refuses("list --cpu GenuineIntel-6-8F --perfmon .", &[], 1, "larger than 64 MiB");
 }
 
 #[test]
