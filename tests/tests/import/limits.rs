@@ -126,7 +126,7 @@ fn a_file_of_perfmon_past_the_limit_is_refused() {
     let folder = Folder::new();
     folder.with("mapfile.csv", "Family-model,Filename,EventType\nGenuineIntel-6-8F,/a.json,core\n");
     fs::File::create(folder.0.path().join("a.json")).unwrap().set_len(65 << 20).unwrap();
-    folder.refuses("list --cpu GenuineIntel-6-8F --perfmon .", &[], 1, "larger than 64 MiB");
+    folder.refuses("list --cpu GenuineIntel-6-8F --perfmon .", &[], 2, "larger than 64 MiB");
 }
 
 #[test]
