@@ -14,8 +14,11 @@ pub fn run(count: usize) -> Result<()> {
         Truth::own()?.report();
         Ok(())
     };
-    let workers: Vec<_> = (1..=count).map(|number| thread::spawn(move || work(number))).collect();
-    workers.into_iter().try_for_each(|worker| worker.join().expect("a worker does not panic"))
+    // In turn, so that no fault sleeps on another thread's `mmap`. The event counts a fault as it
+    // begins and the task's total as it ends, and after an unreported switch the two are mixed.
+    (1..=count).try_for_each(|number| {
+        thread::spawn(move || work(number)).join().expect("a worker does not panic")
+    })
 }
 
 /// The exec ends the main thread, and the second takes over its tid (`de_thread`).
