@@ -25,7 +25,12 @@ const STEPS: [usize; 2] = [2, 6];
 pub fn write(page: &mut Page, overview: &Overview) {
     let Overview { event, total, .. } = overview;
     let what = total.cpu_seconds.map_or(*event, |_| "CPU time");
-    page.sentence("Where", &format!("Its {what}, from {}:", samples(total)));
+    let heading = if overview.places.is_empty() {
+        format!("No sample of its {what} has a place.")
+    } else {
+        format!("Its {what}, from {}:", samples(total))
+    };
+    page.sentence("Where", &heading);
     list(page, &overview.places, By::Cpu, PLACES);
     hot_path(page, overview);
     if total.blocked_seconds > LEAST_BLOCKED * total.by(By::All) {
