@@ -3,7 +3,7 @@
 use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use super::glibc;
@@ -21,12 +21,15 @@ pub fn deb(sh: &Shell, tree: &Tree, folder: &Path) -> Result<PathBuf> {
     let root = tree.copy(sh, "deb")?;
     let drop_in = root.join("usr/lib/systemd/system/trident-bpf.service.d/sys-admin.conf");
     cmd!(sh, "install -D --mode=644 dist/sys-admin.conf {drop_in}").quiet().run()?;
+    let usage = cmd!(sh, "du --summarize --apparent-size -k {root}").quiet().read()?;
+    let (kib, _) = usage.split_once('\t').context("du gave no size")?;
     let control = root.join("DEBIAN");
     let fields = [
         "Package: trident-bpf",
         &format!("Version: {VERSION}"),
         &format!("Architecture: {architecture}"),
         "Maintainer: The trident-bpf authors",
+        &format!("Installed-Size: {kib}"),
         &format!("Depends: libc6 (>= {})", glibc::OLDEST),
         "Section: admin",
         "Priority: optional",
