@@ -12,7 +12,8 @@ use crate::{
     counters::{self, Charge, WHOLE},
     kernel::{TASK_DEAD, TASK_RUNNING, Task},
     maps::{self, add},
-    owner, slots, unseen,
+    owner, slotless, slots, unseen,
+    waits::IN_STORM,
 };
 
 /// Switches within a job that come faster than one in this time are a storm…
@@ -39,15 +40,13 @@ pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner
         && next_slice == slice::UNREAD
         && ran < LONG_SLICE_NS
         && state != TASK_DEAD;
+    let blocks = state != TASK_RUNNING && cpu.owner != NOBODY;
     if skips {
+        cpu.blocking = if blocks { IN_STORM | u64::from(cpu.slot) } else { 0 };
         skip(cpu, ran);
     } else {
         take_totals(cpu, prev);
-        cpu.blocking = if state != TASK_RUNNING && state != TASK_DEAD && own_slot(cpu).is_some() {
-            cpu.slot.into()
-        } else {
-            0
-        };
+        cpu.blocking = if blocks && state != TASK_DEAD { cpu.slot.into() } else { 0 };
         settle(cpu, ran, cpu.slice == slice::SAMPLED);
         (cpu.read_for, cpu.last_owner) = (next.address(), cpu.owner.into());
     }
@@ -115,6 +114,7 @@ fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, state: Optio
     let switches = u64::from(state.is_some());
     if cpu.slot == overflow_slot(cpu.owner) {
         add(&mut slot.sched.switches, switches);
+        slotless::take_slotless_totals();
         return ran;
     }
     slot.sched.switches += switches;

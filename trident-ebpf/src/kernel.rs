@@ -211,11 +211,12 @@ impl<const TYPED: bool> Task<TYPED> {
         cred.map_or([0; 2], |cred| [cred.read(uid), cred.read(uid + 4)])
     }
 
-    /// As `tsk_is_oom_victim`.
+    /// As `tsk_is_oom_victim`, but for only one thread of a process.
     #[inline(always)]
-    pub fn is_oom_victim(self) -> bool {
+    pub fn leads_oom_victim(self) -> bool {
         let signal = constant!(OFFSETS.task_signal);
         signal != 0
+            && self.tid() == self.tgid()
             && self
                 .0
                 .follow(signal)

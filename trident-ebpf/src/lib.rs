@@ -94,7 +94,20 @@ pub mod call {
     pub const EPOLL: u8 = 6;
     /// For asynchronous I/O to complete.
     pub const REAP: u8 = 7;
+    /// Copies between the descriptors in its first and second arguments…
+    pub const SENDFILE: u8 = 8;
+    /// …or in its first and third.
+    pub const SPLICE: u8 = 9;
+    /// On futexes that its arguments do not show.
+    pub const FUTEXES: u8 = 10;
+    /// On the pages of a file that its arguments do not show.
+    pub const PAGES: u8 = 11;
+    /// On 32-bit x86: the socket call, or the System V one, that its first argument names.
+    pub const SOCKETCALL: u8 = 12;
+    pub const IPC: u8 = 13;
     pub const NUMBERS: usize = 512;
+    /// For the machine's own programs, and for 32-bit ones.
+    pub type Tables = [[u8; NUMBERS]; 2];
 }
 
 /// The totals that the kernel keeps for each task, in the order of [`Sched::totals`]: bytes read
@@ -152,6 +165,8 @@ pub struct Settings {
     pub regs_helper: u32,
     /// The collector is woken each time that this many slots have been taken.
     pub slots_per_bell: u32,
+    /// The threads' slots if several jobs share them, and otherwise zero.
+    pub shared_slots: u32,
     /// With `--stacks`: one wait is sampled for so much waiting. Otherwise zero.
     pub wait_period_ns: u32,
     /// Non-zero: another program reads the counters too, and needs [`Cpu::read_at`].
@@ -210,8 +225,9 @@ pub struct Offsets {
     /// Both zero if the kernel lacks either.
     pub task_signal: u32,
     pub signal_oom_mm: u32,
-    /// All zero if the kernel lacks any.
+    /// Each of these is all zero if the kernel lacks any of it.
     pub waits: WaitOffsets,
+    pub memory: MemoryOffsets,
     pub stacks: stacks::StackOffsets,
 }
 
@@ -222,6 +238,12 @@ pub struct WaitOffsets {
     pub task_files: u32,
     pub task_nameidata: u32,
     pub task_stack: u32,
+    pub task_memory: u32,
+    pub task_jobctl: u32,
+    /// The word that tells a 32-bit system call, and its bit.
+    pub task_compat: u32,
+    pub compat_mask: u32,
+    pub compat_arguments: [u32; 3],
     /// From the stack's base to the user's registers, for a kernel without the helper.
     pub stack_regs: u32,
     pub regs_call: u32,
@@ -238,8 +260,36 @@ pub struct WaitOffsets {
     pub mount_super: u32,
     pub socket_sock: u32,
     pub sock_family: u32,
+    pub sock_state: u32,
     pub epoll_root: u32,
     pub epitem_file: u32,
+    pub fault_area: u32,
+    pub fault_address: u32,
+    pub area_memory: u32,
+    pub area_start: u32,
+    pub area_end: u32,
+    pub area_file: u32,
+    /// Of a `wait_page_queue`.
+    pub waiter_page: u32,
+    pub waiter_task: u32,
+    pub waiter_entry: u32,
+    pub page_mapping: u32,
+    pub mapping_inode: u32,
+}
+
+/// The way from a task to the size of its memory.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct MemoryOffsets {
+    pub task_memory: u32,
+    pub task_flags: u32,
+    pub task_vfork_done: u32,
+    pub task_signal: u32,
+    pub signal_live: u32,
+    pub mm_high_water: u32,
+    pub mm_file_pages: u32,
+    pub mm_anonymous_pages: u32,
+    pub mm_shared_pages: u32,
 }
 
 /// The counters that a CPU is running: the software ones, a steady set, and one rotating set.
@@ -311,6 +361,8 @@ pub struct Cpu {
     /// Enabled and running time of each set at the last read.
     pub times: [[u64; 2]; 3],
     pub baselines: [u64; MAX_COUNTERS],
+    /// Only while a thread without a slot runs: its totals when it came.
+    pub seen_totals: [u64; TASK_TOTALS],
 }
 
 /// What was decided when the running slice began.
@@ -358,8 +410,10 @@ pub struct Slot {
     pub exact_slices: u32,
     pub pid: u32,
     pub tid: u32,
-    /// So many more waits in the call `last_call` are taken to be of the kind `wait`.
-    pub alike_waits: u32,
+    /// The user whose share of the slots it counts against.
+    pub taker: u32,
+    /// Waits in the call `last_call` that begin before this time are taken to be of the kind `wait`.
+    pub alike_until: u64,
     pub last_call: u64,
     pub seen_totals: [u64; TASK_TOTALS],
     pub process_start: u64,
@@ -369,6 +423,73 @@ pub struct Slot {
     pub parent: u64,
     /// Only with `--stacks`: a sample that fell as it was switched out, until it runs again.
     pub late_sample: stacks::Hit,
+    /// The largest of the address spaces that it has ended: of those that came from an exec, and
+    /// of those that came from a fork.
+    pub memory_marks: [MemoryMark; 2],
+}
+
+/// An address space as it ended, in pages.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct MemoryMark {
+    /// The most that it ever had resident, of any kind.
+    pub high_water: u32,
+    /// Resident at the end: of files, and anonymous or shared.
+    pub file: u32,
+    pub held: u32,
+    pub pid: u32,
+}
+
+/// A thread that has no slot, by its id. The numbers are the low bits of the kernel's totals.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Slotless {
+    pub owner: u16,
+    /// Zero unless it is blocked.
+    pub wait: u8,
+    pub migrations: u8,
+    pub delay: u32,
+}
+
+/// An owner's use of the slots, and what its overflow slot cannot hold.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Overflow {
+    /// Counted only where jobs share the slots.
+    pub slots: u64,
+    /// Its threads that have none.
+    pub threads: u64,
+    /// For each kind of [`wait`], and for I/O wait: the sum of an [`Overflow::edge`] for each
+    /// wait's start, less one for each end. One word, so that it is read whole.
+    pub waits: [u64; 8],
+}
+
+impl Overflow {
+    pub const IO_WAIT: usize = 7;
+    /// The low bits of a word count the threads that are waiting; the rest is time, in ticks of
+    /// 2 to this power of nanoseconds.
+    const COUNT_BITS: u32 = 22;
+    const TICK_BITS: u32 = 12;
+
+    /// One thread more, and less this time by the monotonic clock.
+    pub const fn edge(time_ns: u64) -> u64 {
+        1_u64.wrapping_sub(time_ns >> Self::TICK_BITS << Self::COUNT_BITS)
+    }
+
+    /// A word of `waits` as it would be if every wait ended at this time. It wraps.
+    pub const fn ended(word: u64, time_ns: u64) -> u64 {
+        word.wrapping_sub((word % (1 << Self::COUNT_BITS)).wrapping_mul(Self::edge(time_ns)))
+    }
+
+    /// The nanoseconds of waiting between two such totals, unless the second is the lower.
+    pub const fn waited_ns(before: u64, after: u64) -> Option<u64> {
+        let more = after.wrapping_sub(before);
+        if more.cast_signed() < 0 {
+            None
+        } else {
+            Some(more >> Self::COUNT_BITS << Self::TICK_BITS)
+        }
+    }
 }
 
 /// What a thread did and waited for, by the kernel's own accounts.

@@ -33,6 +33,7 @@ mod owner;
 mod programs;
 mod ranks;
 mod sampler;
+mod slotless;
 mod slots;
 mod unseen;
 mod waits;

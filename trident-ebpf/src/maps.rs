@@ -6,12 +6,12 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf, Stack},
 };
-use trident_ebpf::{Bell, Cpu, NOBODY, Owner, PIDS_PER_PAGE, Row, Slot, Tally, call};
+use trident_ebpf::{Bell, Cpu, NOBODY, Overflow, Owner, PIDS_PER_PAGE, Row, Slot, Tally, call};
 
 use crate::constants::constant;
 
 #[unsafe(no_mangle)]
-pub static CALLS: [u8; call::NUMBERS] = [call::OTHER; call::NUMBERS];
+pub static CALLS: call::Tables = [[call::OTHER; call::NUMBERS]; 2];
 
 // Userspace sets the size of every map that is given one entry here, `CPUS` apart.
 
@@ -25,6 +25,9 @@ static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 static ROWS: Array<Row> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static TALLIES: Array<Tally> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// By owner.
+#[map]
+static JOB_OVERFLOWS: Array<Overflow> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// A task's address to its slot.
 #[map]
 pub static TASKS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
@@ -66,6 +69,11 @@ pub fn lend(cpu: &mut Cpu) {
 #[inline(always)]
 pub fn slot(slot: u32) -> Option<&'static mut Slot> {
     entry(SLOTS.get_ptr_mut(slot))
+}
+
+#[inline(always)]
+pub fn overflow(owner: Owner) -> Option<&'static mut Overflow> {
+    entry(JOB_OVERFLOWS.get_ptr_mut(owner))
 }
 
 #[inline(always)]

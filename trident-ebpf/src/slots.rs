@@ -1,26 +1,33 @@
 //! Gives a watched thread a slot, finds it again, and hands it back to userspace.
 //!
+//! Where there are several jobs, one job can take three quarters of the slots that the others
+//! leave, and one user seven eighths, so that some are left for the next.
+//!
 //! BPF has no memory barrier. A slot's `state` is written after an operation on `TASKS`, whose
 //! locks order it behind the rest of the slot on a weakly ordered CPU.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_log_ebpf::debug;
-use trident_ebpf::{Owner, Slot, bell, overflow_slot, state};
+use trident_ebpf::{NOBODY, Owner, Slot, bell, overflow_slot, state};
 
 use crate::{
     constants::constant,
     kernel::Task,
-    maps::{self, FREE_SLOTS, TASKS},
+    maps::{self, FREE_SLOTS, TASKS, add},
+    slotless,
 };
 
 /// A new thread is read for this many slices, so that a short life is exact even in a storm.
 const FIRST_SLICES: u32 = 16;
 const HINT_COUNT: usize = 1 << 15;
+const USER_COUNT: usize = 1 << 11;
 
 /// The slot last found for a thread id's low bits. It spares the hash look-up when it is right.
 static mut HINTS: [u32; HINT_COUNT] = [0; HINT_COUNT];
 /// Only paces a bell, so a lost update does no harm.
 static mut TAKEN_SINCE_BELL: u32 = 0;
+
+/// The slots that are held: by each user, going by the low bits of their id, and by all.
+static mut HELD: [u64; USER_COUNT + 1] = [0; USER_COUNT + 1];
 
 /// The task's slot in this job and its number, or the job's overflow slot.
 #[inline(always)]
@@ -57,10 +64,39 @@ extern "C" fn look_up(address: u64, owner: Owner) -> u32 {
         }
         release(slot, if replaced { state::EXITED } else { state::MOVED });
     }
-    take(task, owner).unwrap_or_else(|| {
-        debug!((), "no slot is free for thread {}", task.tid());
-        overflow_slot(owner)
-    })
+    let taken = take(task, owner);
+    slotless::resume_slotless(address, if taken.is_some() { NOBODY } else { owner });
+    taken.unwrap_or_else(|| overflow_slot(owner))
+}
+
+/// The slots that this job holds, that this user does, and that all do.
+#[inline(always)]
+fn held(owner: Owner, user: u32) -> Option<[&'static mut u64; 3]> {
+    // SAFETY: the indices are in range, and the totals change only by `add`.
+    let (by_user, by_all) = unsafe {
+        (&mut *(&raw mut HELD[user as usize % USER_COUNT]), &mut *(&raw mut HELD[USER_COUNT]))
+    };
+    Some([&mut maps::overflow(owner)?.slots, by_user, by_all])
+}
+
+#[inline(always)]
+fn count_held(slot: &Slot, step: u64) {
+    if constant!(SETTINGS.shared_slots) != 0
+        && let Some([by_job, by_user, by_all]) = held(slot.owner, slot.taker)
+    {
+        add(by_job, step);
+        add(by_user, step);
+        add(by_all, step);
+    }
+}
+
+#[inline(always)]
+fn has_had_its_share(owner: Owner, user: u32) -> bool {
+    constant!(SETTINGS.shared_slots) != 0
+        && held(owner, user).is_some_and(|[by_job, by_user, by_all]| {
+            let free = u64::from(constant!(SETTINGS.shared_slots)).saturating_sub(*by_all);
+            *by_job >= 3 * free || *by_user >= 7 * free
+        })
 }
 
 #[inline(always)]
@@ -72,10 +108,14 @@ pub fn held_by(address: u64) -> Option<(u32, &'static mut Slot)> {
 
 #[inline(always)]
 fn take(task: Task<false>, owner: Owner) -> Option<u32> {
+    let user = if constant!(SETTINGS.shared_slots) == 0 { 0 } else { task.user()[0] };
+    if has_had_its_share(owner, user) {
+        return None;
+    }
     let number = FREE_SLOTS.pop().ok()??;
     let slot = maps::slot(number)?;
     let leader = task.leader();
-    slot.owner = owner;
+    (slot.owner, slot.taker) = (owner, user);
     slot.exact_slices = FIRST_SLICES;
     slot.pid = task.visible_pid();
     slot.tid = task.visible_tid();
@@ -89,6 +129,7 @@ fn take(task: Task<false>, owner: Owner) -> Option<u32> {
         let _ = FREE_SLOTS.push(number, 0);
         return None;
     }
+    count_held(slot, 1);
     slot.task = task.address();
     slot.state = state::LIVE;
 
@@ -109,14 +150,17 @@ fn take(task: Task<false>, owner: Owner) -> Option<u32> {
 pub fn retire(task: Task<false>) {
     if let Some((_, slot)) = held_by(task.address()) {
         // The cgroup, which counts these too, is often gone before the collector can ask it.
-        slot.sched.oom_victims = (task.tid() == task.tgid() && task.is_oom_victim()).into();
+        slot.sched.oom_victims = task.leads_oom_victim().into();
         release(slot, state::EXITED);
+    } else {
+        slotless::retire_slotless();
     }
 }
 
 #[inline(always)]
 fn release(slot: &mut Slot, state: u32) {
     let address = slot.task;
+    count_held(slot, u64::MAX);
     slot.task = 0;
     let _ = TASKS.remove(address);
     // SAFETY: a reference is valid to write. Volatile, as userspace may free the slot at once.

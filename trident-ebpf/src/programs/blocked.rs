@@ -6,7 +6,7 @@ use crate::{
     kernel::{TASK_RUNNING, Task, Visit},
     owner,
     sampler::{self, send::send_trace},
-    slots,
+    slotless, slots,
 };
 
 #[unsafe(no_mangle)]
@@ -15,8 +15,9 @@ extern "C" fn trident_blocked(visit: &Visit) -> i32 {
     let Some(typed) = visit.task() else { return 0 };
     let task = typed.numbered();
     let owner = owner::of(task, task.tgid());
-    // A thread without a slot has not run since we began.
     let blocked_ns = match slots::held_by(task.address()) {
+        // When its wait began is not known.
+        None if slotless::has_run(task) => return 0,
         None => SINCE_THE_START,
         Some((_, slot)) if slot.blocked_since == 0 => return 0,
         Some((_, slot)) => Task::current().clock().saturating_sub(slot.blocked_since),

@@ -8,6 +8,7 @@ mod forget;
 mod fork;
 mod hotplug;
 mod interrupt;
+mod memory;
 mod moved;
 mod probes;
 mod request;

@@ -69,7 +69,7 @@ fn watched(
     let blocking = unsafe { core::ptr::read_volatile(&raw const cpu.blocking) };
     if blocking != 0 {
         cpu.blocking = 0;
-        waits::classify(blocking as u32, prev);
+        waits::classify(blocking, prev);
     }
     if constant!(SETTINGS.wait_period_ns) != 0 {
         maps::lend(cpu);

@@ -56,7 +56,7 @@ impl Sources {
             !matches!(target, Target::Command(_)) || privileges::require_tracing().is_ok();
         let machine = Machine::detect(&options.sysfs)?;
         let mut budget = Budget::measure(&machine, catalog).sparing(options.spare_counters);
-        let (counting, mut plan) = loop {
+        let (mut counting, mut plan) = loop {
             let mut plan = plan::plan(&options.request, &machine, catalog, &budget)?;
             let started = if is_privileged {
                 let tasks = Tasks::start(target, &mut plan, &options.sysfs, options.tasks);
@@ -79,8 +79,8 @@ impl Sources {
         let stacks = stacks::devices(&options.sysfs, &machine);
         let mut host = Host { stacks, ..machine.describe(catalog) };
         host.constants.extend(plan.is_filtered.then(|| (FILTERED_EVENTS.to_owned(), 1.0)));
+        let mut node = Node::open(&options.sysfs, &machine, uncore);
         let usage = Usage::start(target, &options.sysfs, host.cpus)?;
-        let node = Node::open(&options.sysfs, &machine, uncore);
         let shares = Shares::start(&node.groups());
         let mut job_groups = match &counting {
             Counting::Kernel(tasks) => tasks.groups(),
@@ -88,7 +88,13 @@ impl Sources {
         };
         job_groups.extend(usage.found.iter().chain(shares.as_ref().map(|s| &s.group)).cloned());
         plan.notes.extend(target.note());
+        // The sources started one by one. The run begins here, and they are read as at any other
+        // end of an interval.
         let (start, started) = (now(), Instant::now());
+        if let Counting::Kernel(tasks) = &mut counting {
+            tasks.begin()?;
+        }
+        node.read(options.interval);
         let header = Header {
             host,
             source: Header::OWN_SOURCE.to_owned(),

@@ -23,6 +23,8 @@ use rustix::io::DupFlags;
 /// Entries of a map that one call reads.
 const BATCH: u32 = 1024;
 const STORING_THREADS: u32 = 32;
+/// Lets the maps in an array of maps differ in length.
+const BPF_F_INNER_MAP: u32 = 1 << 12;
 
 /// Calls `bpf` with an attribute that `fill` has completed. Its pointers must outlive the call.
 fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<RawFd> {
@@ -57,16 +59,14 @@ fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<Owne
 pub fn resize_perf_array(map: BorrowedFd<'_>, name: &str, entries: u32) -> io::Result<()> {
     replace(
         map,
-        create_array(bpf_map_type::BPF_MAP_TYPE_PERF_EVENT_ARRAY, name, (entries, 4), None)?,
+        create_array(bpf_map_type::BPF_MAP_TYPE_PERF_EVENT_ARRAY, name, (entries, 4), None, 0)?,
     )
 }
 
 /// Likewise puts an array of maps there, each of which holds one buffer of `bytes`.
 pub fn make_buffers(map: BorrowedFd<'_>, name: &str, entries: u32, bytes: u32) -> io::Result<()> {
-    let buffer = || create_array(bpf_map_type::BPF_MAP_TYPE_ARRAY, name, (1, bytes), None);
-    let kind = bpf_map_type::BPF_MAP_TYPE_ARRAY_OF_MAPS;
-    replace(map, create_array(kind, name, (entries, 4), Some(&buffer()?))?)?;
-    let store = |index| store_descriptor(map, index, buffer()?.as_raw_fd());
+    make_tables(map, name, entries, bytes)?;
+    let store = |index| store_descriptor(map, index, table(name, (1, bytes))?.as_raw_fd());
     // Each store waits for a grace period (`maybe_wait_bpf_programs`), which threads can share.
     let threads = entries.min(STORING_THREADS);
     let share = |first| (first..entries).step_by(threads as usize).try_for_each(store);
@@ -77,17 +77,33 @@ pub fn make_buffers(map: BorrowedFd<'_>, name: &str, entries: u32, bytes: u32) -
     })
 }
 
+/// Likewise puts an empty array of maps there, for tables of any number of values of `bytes`.
+pub fn make_tables(map: BorrowedFd<'_>, name: &str, entries: u32, bytes: u32) -> io::Result<()> {
+    let kind = bpf_map_type::BPF_MAP_TYPE_ARRAY_OF_MAPS;
+    replace(map, create_array(kind, name, (entries, 4), Some(&table(name, (1, bytes))?), 0)?)
+}
+
+/// Gives such an array its first table, of so many values of this size.
+pub fn fill_table(map: BorrowedFd<'_>, name: &str, size: (u32, u32)) -> io::Result<()> {
+    store_descriptor(map, 0, table(name, size)?.as_raw_fd())
+}
+
+fn table(name: &str, size: (u32, u32)) -> io::Result<OwnedFd> {
+    create_array(bpf_map_type::BPF_MAP_TYPE_ARRAY, name, size, None, BPF_F_INNER_MAP)
+}
+
 /// `inner` is like the maps that it is to hold.
 fn create_array(
     kind: bpf_map_type,
     name: &str,
     (entries, value_size): (u32, u32),
     inner: Option<&OwnedFd>,
+    flags: u32,
 ) -> io::Result<OwnedFd> {
     create(bpf_cmd::BPF_MAP_CREATE, |attr| {
         // SAFETY: every member of the union is plain integers.
         let create = unsafe { &mut attr.__bindgen_anon_1 };
-        create.map_type = kind as u32;
+        (create.map_type, create.map_flags) = (kind as u32, flags);
         (create.key_size, create.value_size, create.max_entries) = (4, value_size, entries);
         create.inner_map_fd = inner.map_or(0, |own| own.as_raw_fd().cast_unsigned());
         create.map_name[..name.len()].copy_from_slice(bytemuck::cast_slice(name.as_bytes()));

@@ -10,18 +10,21 @@ use std::{
     ops::Deref,
     os::{
         fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
-        unix::process::CommandExt,
+        unix::process::{CommandExt, parent_id},
     },
     process::Command,
     ptr::{self, NonNull},
-    sync::atomic::{AtomicU8, AtomicU64},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU8, AtomicU64},
+    },
     time::Duration,
 };
 
 use nix::sys::signal;
 use rustix::{
     mm,
-    time::{ClockId, clock_gettime},
+    time::{ClockId, Timespec, clock_gettime},
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -99,9 +102,23 @@ pub fn descriptor(open: &impl AsRawFd) -> BorrowedFd<'_> {
     unsafe { BorrowedFd::borrow_raw(open.as_raw_fd()) }
 }
 
-/// The time that the kernel programs stamp their news with.
+/// The time that the kernel programs and perf stamp their news with. They know no time namespace.
 pub fn monotonic() -> Duration {
-    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+    static OFFSET: LazyLock<Timespec> = LazyLock::new(|| namespace_offset().unwrap_or_default());
+    (clock_gettime(ClockId::Monotonic) - *OFFSET).try_into().unwrap_or_default()
+}
+
+/// How far our time namespace has moved the monotonic clock.
+fn namespace_offset() -> Option<Timespec> {
+    // The file describes the namespace of a process's children, which on older kernels an exec
+    // does not enter.
+    let [own, next] = ["time", "time_for_children"]
+        .map(|name| std::fs::read_link(format!("/proc/self/ns/{name}")).ok());
+    let process = if own == next { "self".to_owned() } else { parent_id().to_string() };
+    let text = std::fs::read_to_string(format!("/proc/{process}/timens_offsets")).ok()?;
+    let mut numbers =
+        text.lines().find_map(|line| line.strip_prefix("monotonic"))?.split_whitespace();
+    Some(Timespec { tv_sec: numbers.next()?.parse().ok()?, tv_nsec: numbers.next()?.parse().ok()? })
 }
 
 /// The CPU time of this thread.

@@ -56,16 +56,15 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    /// Takes the traces from now on.
     pub fn start(feed: Feed, watches: Vec<Watch>, event: String) -> Result<Self> {
         let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let ((orders, ordered), (answer, answers)) = (mpsc::channel(), mpsc::channel());
         let (batch, batches) = mpsc::sync_channel(1);
         let answered = Arc::new(Notify::new());
-        let (rung, notify, since) = (bell.clone(), answered.clone(), sys::monotonic());
+        let (rung, notify) = (bell.clone(), answered.clone());
         thread::Builder::new()
             .name("unwinder".to_owned())
-            .spawn(move || sampler::run(feed, watches, since, (&ordered, &rung), batch))?;
+            .spawn(move || sampler::run(feed, watches, (&ordered, &rung), batch))?;
         thread::Builder::new().name("namer".to_owned()).spawn(move || {
             profiles::run(&event, &batches, |own| {
                 let _ = answer.send(own);
@@ -74,6 +73,11 @@ impl Stacks {
         })?;
         let (asked, held) = Default::default();
         Ok(Self { orders, bell, answers, answered, asked, held, child_cpu: Duration::ZERO })
+    }
+
+    /// Takes the traces from now on.
+    pub fn begin(&self) {
+        self.order(Order::Begin(sys::monotonic()));
     }
 
     /// For CPUs that have come online.

@@ -48,6 +48,8 @@ pub struct Feed {
 }
 
 pub enum Order {
+    /// The first: the run began at this time.
+    Begin(Duration),
     Cut(Cut),
     Watch(Vec<Watch>),
 }
@@ -75,17 +77,18 @@ struct Tallies {
 pub fn run(
     Feed { mut traces, mut hurry, wanted, readings }: Feed,
     watches: Vec<Watch>,
-    since: Duration,
     (orders, bell): (&Receiver<Order>, &OwnedFd),
     namer: SyncSender<Vec<Parcel>>,
 ) {
     sys::hurry();
     let (mut walker, mut tallies) = (Walker::new(watches, Wishes::new(wanted)), Tallies::default());
     let (mut cuts, mut path, mut unsent) = (VecDeque::<Cut>::new(), Vec::new(), Vec::new());
+    let Ok(Order::Begin(since)) = orders.recv() else { return };
     loop {
         match orders.try_recv() {
             Ok(order) => {
                 match order {
+                    Order::Begin(_) => {}
                     Order::Cut(cut) => cuts.push_back(cut),
                     Order::Watch(watches) => walker.watch(watches),
                 }

@@ -82,6 +82,22 @@ impl Waiter {
     }
 }
 
+/// Cuts the waits of a thread down to the `room_ns` that the run has had for them. The kernel
+/// charges a wait whole when it ends, though a thread's first may have begun before the run.
+/// Returns their length.
+pub fn limit_waits(own: &mut Sched, room_ns: u64) -> u64 {
+    let total = own.run_queue_ns + own.blocked_ns.iter().sum::<u64>();
+    let mut excess = total.saturating_sub(room_ns);
+    while excess != 0
+        && let Some(longest) = own.blocked_ns.iter_mut().chain([&mut own.run_queue_ns]).max()
+    {
+        let cut = excess.min(*longest);
+        (*longest, excess) = (*longest - cut, excess - cut);
+    }
+    own.io_wait_ns = own.io_wait_ns.min(room_ns);
+    total.min(room_ns)
+}
+
 fn is_helper(kind: u32, activity: f64, busiest: f64) -> bool {
     activity < busiest * if kind == wait::SOCKET { SOCKET_HELPER_BELOW } else { HELPER_BELOW }
 }

@@ -152,15 +152,20 @@ impl Books {
         Ok(true)
     }
 
-    /// Takes what has been counted so far as the baseline.
-    pub fn discard(&mut self) -> Result<()> {
+    /// The run begins: takes what has been counted so far as the baseline.
+    pub fn begin(&mut self) -> Result<()> {
         let census = self.reap()?;
         self.waiting.clear();
         for (owner, _) in self.seats() {
             self.slots.read_buckets(owner, UNWATCHED).for_each(drop);
         }
         let turn = Turn { seat: UNWATCHED, passed: Duration::ZERO, busiest: 0.0, all: true };
-        census.live.iter().try_for_each(|(slot, _)| self.slots.read_thread(*slot, &turn).map(drop))
+        for (slot, _) in census.live {
+            self.slots.read_thread(slot, &turn)?;
+        }
+        self.slots.begin();
+        self.roster.begin();
+        Ok(())
     }
 
     /// Reads the jobs that are due after an interval of this `length`, which the flush at `flushed`

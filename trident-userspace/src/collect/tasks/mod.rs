@@ -8,6 +8,7 @@ mod counters;
 mod counts;
 mod hardware;
 mod layout;
+mod marks;
 mod memory;
 mod offsets;
 mod operands;
@@ -18,6 +19,7 @@ mod probing;
 mod programs;
 mod sampled;
 mod sampling;
+mod slotless;
 mod slots;
 
 use std::{
@@ -31,6 +33,7 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub use counters::{NeverRuns, Rotated};
+pub use marks::MemoryMark;
 use trident_ebpf::{Bell, Cpu, OTHER, ROTATING, STEADY, bell};
 
 use self::{
@@ -42,6 +45,7 @@ use self::{
     owners::Owners,
     programs::Programs,
     sampling::{Events, Sampler},
+    slotless::Slotless,
     slots::{Role, Slots},
 };
 use crate::{
@@ -108,13 +112,14 @@ pub struct Tasks {
     bells: RingBuf<MapData>,
     logger: EbpfLogger<&'static dyn log::Log>,
     hotplug: Hotplug,
+    marks_memory: bool,
     /// A cgroup found no owner free.
     ran_out: bool,
     revival_failure: Option<String>,
 }
 
 impl Tasks {
-    /// Starts counting; no other thread may open a file meanwhile. Fails with [`NeverRuns`] if the plan's groups are too large.
+    /// Starts counting, for [`Self::begin`]; no other thread may open a file meanwhile. Fails with [`NeverRuns`] if the plan's groups are too large.
     pub fn start(target: &Target, plan: &mut Plan, sysfs: &Path, options: Options) -> Result<Self> {
         sys::map_large_blocks();
         let kernel = offsets::find(target.hierarchies(), plan.sampling.is_some())?;
@@ -152,6 +157,9 @@ impl Tasks {
         // Loading is the peak of the collector's memory.
         sys::trim_heap();
         let flush = programs.load(target, capacity, &kernel.types)?;
+        let marks_memory = (programs.attach_releases(kernel.releases))
+            .inspect_err(|error| log::info!("no marks of memory at an exit: {error:#}"))
+            .is_ok();
         let probes = plan.mpi.map(|own| (own, probing::load(&mut programs, &kernel.types)));
         sys::trim_heap();
 
@@ -162,7 +170,8 @@ impl Tasks {
         if discovers {
             counters.pass_over(OTHER);
         }
-        let slots = Slots::new(Memory::new(&mut programs, &layout, capacity)?, layout.zero());
+        let memory = Memory::new(&mut programs, &layout, capacity)?;
+        let slots = Slots::new(memory, Slotless::new(&mut programs, capacity)?, layout.zero());
         let mut books = Books::new(target, slots, owners.transpose()?);
         programs.attach(target)?;
         if let Some(owners) = &mut books.owners {
@@ -176,9 +185,6 @@ impl Tasks {
                 probes.and_then(|probes| probing::feed(&mut programs, probes, &layout, room));
             Mpi::start(feed, own, &online, &mut plan.notes)
         });
-        // The CPUs started one by one; the run starts here.
-        counters.flush()?;
-        books.discard()?;
         let sampler = events.map(|events| {
             Sampler::start(&mut programs, events, &layout, capacity, &kernel.types, watch_cpus)
         });
@@ -194,9 +200,25 @@ impl Tasks {
             counters,
             books,
             hotplug: Hotplug::default(),
+            marks_memory,
             ran_out: false,
             revival_failure: None,
         })
+    }
+
+    /// The run begins: whatever was counted until now is dropped.
+    pub fn begin(&mut self) -> Result<()> {
+        self.sampler.iter().for_each(Sampler::begin);
+        let busy = self.counters.flush()?;
+        self.counters.running_shares(&self.layout, &busy)?;
+        self.books.begin()
+    }
+
+    /// The address spaces that ended up to the last [`Self::read`], since the last call. `None` if
+    /// this kernel cannot tell.
+    pub fn take_memory_marks(&mut self) -> Option<Vec<MemoryMark>> {
+        let marks = std::mem::take(&mut self.books.slots.marks);
+        self.marks_memory.then_some(marks)
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {
@@ -389,7 +411,7 @@ impl Tasks {
         if overflowed {
             let limit = self.capacity.threads;
             let text = format!(
-                "More than {limit} threads at once: the rest count as [overflow], and their I/O, blocked time and migrations are missing. Raise --max-tasks."
+                "Not every thread found one of the {limit} slots: the rest count together, as [overflow]. To tell them apart, raise --max-tasks."
             );
             notes.push(Note::new("overflow", text));
         }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use trident_ebpf::{Offsets, WaitOffsets, stacks::StackOffsets};
+use trident_ebpf::{MemoryOffsets, Offsets, WaitOffsets, stacks::StackOffsets};
 
 use super::programs::{TOO_OLD, has_regs_helper};
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
-const TYPES: [&str; 30] = [
+const TYPES: &[&str] = &[
     "task_struct",
     "mm_struct",
     "cfs_rq",
@@ -43,10 +43,18 @@ const TYPES: [&str; 30] = [
     "eventpoll",
     "epitem",
     "pt_regs",
+    "vm_fault",
+    "vm_area_struct",
+    "wait_page_queue",
+    "page",
+    "address_space",
+    "percpu_counter",
     "bpf_iter_task()",
     "btf_trace_block_getrq",
     "btf_trace_sched_switch",
     "btf_trace_sched_process_fork",
+    "btf_trace_sched_process_exit",
+    "btf_trace_sched_prepare_exec",
 ];
 
 /// What the programs must be told of the running kernel.
@@ -55,6 +63,14 @@ pub struct Kernel {
     pub types: Ids,
     /// See the setting of this name.
     pub regs_helper: bool,
+    /// Where a process is about to give up its memory, at an exit and at an exec.
+    pub releases: [Hook; 2],
+}
+
+#[derive(Clone, Copy)]
+pub enum Hook {
+    Tracepoint(&'static str),
+    Function(&'static str),
 }
 
 /// `hierarchies` are those of the watched cgroups.
@@ -63,11 +79,12 @@ pub fn find(hierarchies: &[Hierarchy], samples_stacks: bool) -> Result<Kernel> {
     let describe = |btf: Btf| {
         let mut offsets = look_up(&btf, hierarchies)?;
         offsets.waits = wait_offsets(&btf, regs_helper).unwrap_or(offsets.waits);
+        offsets.memory = memory_offsets(&btf).unwrap_or(offsets.memory);
         if samples_stacks {
             offsets.stacks =
                 stack_offsets(&btf, &offsets).context("it lacks what --stacks needs")?;
         }
-        Ok(Kernel { offsets, regs_helper, types: btf.into_ids() })
+        Ok(Kernel { offsets, regs_helper, releases: releases(&btf), types: btf.into_ids() })
     };
     let data = fs::read(BTF_PATH).with_context(|| {
         format!(
@@ -75,7 +92,7 @@ pub fn find(hierarchies: &[Hierarchy], samples_stacks: bool) -> Result<Kernel> {
              as the major distributions' are, and in a container mount /sys"
         )
     })?;
-    Btf::parse(&data.into(), &TYPES).and_then(describe).with_context(|| {
+    Btf::parse(&data.into(), TYPES).and_then(describe).with_context(|| {
         format!(
             "cannot use the kernel's BTF in {BTF_PATH}; {TOO_OLD}, with CONFIG_DEBUG_INFO_BTF=y"
         )
@@ -165,6 +182,44 @@ fn look_up(btf: &Btf, hierarchies: &[Hierarchy]) -> Result<Offsets> {
     Ok(offsets)
 }
 
+fn releases(btf: &Btf) -> [Hook; 2] {
+    [
+        // It gained its second argument as it was moved before `exit_mm`.
+        match btf.parameters("btf_trace_sched_process_exit") {
+            Some(3..) => Hook::Tracepoint("sched_process_exit"),
+            _ => Hook::Function("exit_mm_release"),
+        },
+        match btf.parameters("btf_trace_sched_prepare_exec") {
+            Some(_) => Hook::Tracepoint("sched_prepare_exec"),
+            None => Hook::Function("exec_mm_release"),
+        },
+    ]
+}
+
+fn memory_offsets(btf: &Btf) -> Option<MemoryOffsets> {
+    let field = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
+    // Linux 6.2 made an array of longs one of per-CPU counters.
+    let (first, step) = match field("mm_struct.rss_stat.count") {
+        Some(first) => (first, 8),
+        None => (
+            field("mm_struct.rss_stat")? + field("percpu_counter.count")?,
+            btf.size("percpu_counter")?,
+        ),
+    };
+    Some(MemoryOffsets {
+        task_memory: field("task_struct.mm")?,
+        task_flags: field("task_struct.flags")?,
+        task_vfork_done: field("task_struct.vfork_done")?,
+        task_signal: field("task_struct.signal")?,
+        signal_live: field("signal_struct.live")?,
+        mm_high_water: field("mm_struct.hiwater_rss")?,
+        // `MM_FILEPAGES`, `MM_ANONPAGES` and `MM_SHMEMPAGES`.
+        mm_file_pages: first,
+        mm_anonymous_pages: first + step,
+        mm_shared_pages: first + 3 * step,
+    })
+}
+
 fn stack_offsets(btf: &Btf, offsets: &Offsets) -> Option<StackOffsets> {
     let field = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
     let pointer = if cfg!(target_arch = "aarch64") { "uw.tp_value" } else { "fsbase" };
@@ -198,12 +253,26 @@ fn wait_offsets(btf: &Btf, regs_helper: bool) -> Option<WaitOffsets> {
             [field("pt_regs.di")?, field("pt_regs.si")?, field("pt_regs.dx")?],
         )
     };
+    // `TIF_32BIT`, and `TS_COMPAT`, which is set in a 64-bit program's `int 0x80` too.
+    let (task_compat, compat_mask, compat_arguments) = if cfg!(target_arch = "aarch64") {
+        (field("task_struct.thread_info.flags")?, 1 << 22, regs_arguments)
+    } else {
+        let arguments = [field("pt_regs.bx")?, field("pt_regs.cx")?, field("pt_regs.dx")?];
+        (field("task_struct.thread_info.status")?, 2, arguments)
+    };
+    // Where one of these is missing, no word of a stack passes for its struct.
+    let on_stack = |path: &str| field(path).unwrap_or(0);
     // As `task_pt_regs`.
     let stack_regs = kernel_stack_size(btf).checked_sub(btf.size("pt_regs")?);
     Some(WaitOffsets {
         task_files: field("task_struct.files")?,
         task_nameidata: field("task_struct.nameidata")?,
         task_stack: field("task_struct.stack")?,
+        task_memory: field("task_struct.mm")?,
+        task_jobctl: field("task_struct.jobctl")?,
+        task_compat,
+        compat_mask,
+        compat_arguments,
         stack_regs: if regs_helper { 0 } else { stack_regs? },
         regs_call,
         regs_arguments,
@@ -219,7 +288,19 @@ fn wait_offsets(btf: &Btf, regs_helper: bool) -> Option<WaitOffsets> {
         mount_super: field("vfsmount.mnt_sb")?,
         socket_sock: field("socket.sk")?,
         sock_family: field("sock.__sk_common.skc_family")?,
+        sock_state: field("sock.__sk_common.skc_state")?,
         epoll_root: field("eventpoll.rbr.rb_root.rb_node")?,
         epitem_file: field("epitem.ffd.file")?,
+        fault_area: on_stack("vm_fault.vma"),
+        fault_address: on_stack("vm_fault.address"),
+        area_memory: on_stack("vm_area_struct.vm_mm"),
+        area_start: on_stack("vm_area_struct.vm_start"),
+        area_end: on_stack("vm_area_struct.vm_end"),
+        area_file: on_stack("vm_area_struct.vm_file"),
+        waiter_page: field("wait_page_queue.folio").unwrap_or(on_stack("wait_page_queue.page")),
+        waiter_task: on_stack("wait_page_queue.wait.private"),
+        waiter_entry: on_stack("wait_page_queue.wait.entry"),
+        page_mapping: on_stack("page.mapping"),
+        mapping_inode: on_stack("address_space.host"),
     })
 }

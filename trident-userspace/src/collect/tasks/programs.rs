@@ -15,17 +15,23 @@ use anyhow::{Context, Result, anyhow, ensure};
 use aya::{
     Ebpf, EbpfLoader, Endianness,
     maps::{HashMap, Map, MapData, PerCpuArray},
-    programs::{BtfTracePoint, Iter, PerfEvent, ProgramType, RawTracePoint},
+    programs::{BtfTracePoint, Iter, KProbe, PerfEvent, ProgramType, RawTracePoint},
     sys::{BpfHelper, is_helper_supported},
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use trident_ebpf::{
     Constants, Cpu, MAX_HIERARCHIES, MAX_TARGET_LEVEL, NEWS_PER_OWNER, NOBODY, OTHER, Offsets,
-    Owner, PIDS_PER_PAGE, STOCK_BATCH, Settings, request, scope,
+    Owner, PIDS_PER_PAGE, STOCK_BATCH, Settings, Slotless, request, scope,
     stacks::{PAGE, WANTING_THREADS},
 };
 
-use super::{calls, layout::Layout, memory::Capacity, offsets::Kernel, operands};
+use super::{
+    calls,
+    layout::Layout,
+    memory::Capacity,
+    offsets::{Hook, Kernel},
+    operands,
+};
 use crate::{
     collect::mpi::Room,
     host::btf::Ids,
@@ -37,7 +43,7 @@ use crate::{
 pub const TOO_OLD: &str = "trident-bpf needs Linux 5.10 or later, or Enterprise Linux 8.5";
 
 /// The kernel's `PID_MAX_LIMIT`; `pid_max` can be raised to it at any time.
-const MOST_PIDS: u32 = 1 << 22;
+pub const MOST_PIDS: u32 = 1 << 22;
 /// The id of a hierarchy's root.
 const ROOT_CGROUP: u64 = 1;
 /// The kernel's `PROC_PID_INIT_INO`.
@@ -107,6 +113,7 @@ pub fn settings(
         faults_first: layout.faults_first.into(),
         regs_helper: kernel.regs_helper.into(),
         slots_per_bell: (capacity.threads / 8).max(1),
+        shared_slots: if capacity.owners > 1 { capacity.threads } else { 0 },
         wait_period_ns: plan.sampling.as_ref().map_or(0, |own| own.pace.wait_period_ns()),
         shares_counters: (plan.sampling.is_some() || plan.mpi.is_some()).into(),
     })
@@ -156,7 +163,7 @@ impl Programs {
         let news_bytes =
             (settings.discovers * capacity.owners).max(1) * u32::try_from(NEWS_PER_OWNER)?;
         let sized = |entries: u32| if settings.wait_period_ns == 0 { 1 } else { entries };
-        let calls = calls::table();
+        let calls = calls::tables();
         let log_level = log::max_level() as u8;
         let constants = Constants { settings: *settings, offsets: *offsets };
         let ebpf = bare_loader()?
@@ -165,6 +172,7 @@ impl Programs {
             .map_max_entries("SLOTS", slots)
             .map_max_entries("ROWS", slots * settings.rows_per_slot)
             .map_max_entries("TALLIES", (slots * settings.tallies_per_slot).max(1))
+            .map_max_entries("JOB_OVERFLOWS", capacity.owners + 1)
             .map_max_entries("TASKS", capacity.threads)
             .map_max_entries("FREE_SLOTS", capacity.threads)
             .map_max_entries("TARGETS", capacity.owners)
@@ -188,6 +196,9 @@ impl Programs {
             let Some(Map::PerfEventArray(map)) = ebpf.map(name) else { return Err(missing(name)) };
             sys::resize_perf_array(map.fd().as_fd(), name, entries.max(1)).map_err(explain)?;
         }
+        let Some(Map::Array(map)) = ebpf.map("SLOTLESS") else { return Err(missing("SLOTLESS")) };
+        sys::make_tables(map.fd().as_fd(), "SLOTLESS", 1, size_of::<Slotless>().try_into()?)
+            .map_err(explain)?;
         if settings.wait_period_ns != 0 {
             let Some(Map::Array(map)) = ebpf.map("BUFFERS") else { return Err(missing("BUFFERS")) };
             sys::make_buffers(map.fd().as_fd(), "BUFFERS", cpus, PAGE.try_into()?)
@@ -245,6 +256,26 @@ impl Programs {
             };
             let members = Shared::<AtomicU8>::map(members.fd().as_fd(), MOST_PIDS as usize)?;
             tree.mark_members(|pid| members[pid as usize].swap(1, Ordering::SeqCst) == 0)?;
+        }
+        Ok(())
+    }
+
+    /// From here on, slots get the marks of the address spaces that end. Call before maps are taken.
+    pub fn attach_releases(&mut self, hooks: [Hook; 2]) -> Result<()> {
+        ensure!(self.constants.offsets.memory.task_memory != 0, "its memory's size is not known");
+        for hook in hooks {
+            match hook {
+                Hook::Tracepoint(name) => {
+                    let program = program::<RawTracePoint>(&mut self.ebpf, "trident_release")?;
+                    program.fd().map(drop).or_else(|_| program.load())?;
+                    program.attach(name)?;
+                }
+                Hook::Function(name) => {
+                    let program = program::<KProbe>(&mut self.ebpf, "trident_release_probe")?;
+                    program.fd().map(drop).or_else(|_| program.load())?;
+                    program.attach(name, 0)?;
+                }
+            }
         }
         Ok(())
     }

@@ -149,7 +149,6 @@ impl Events {
 }
 
 impl Sampler {
-    /// The run starts here.
     pub fn start(
         programs: &mut Programs,
         mut events: Events,
@@ -161,7 +160,6 @@ impl Sampler {
         let blocked = sys::visit_tasks(programs.visitor("trident_blocked", types)?.as_fd(), 0)?;
         let words = (capacity.owners as usize + 1) * WORTH_WORDS;
         let lost = Shared::<AtomicU64>::map(programs.take_data("LOST")?.fd().as_fd(), words)?;
-        lost.iter().for_each(|word| word.store(0, Ordering::Relaxed));
         if let (Pace::Rate(rate), false) = (events.plan.pace, events.plan.is_clock()) {
             events.open.keep_at(rate, programs.take("BURSTS")?, cpus)?;
         }
@@ -175,6 +173,12 @@ impl Sampler {
         let stacks =
             Stacks::start(feed, std::mem::take(&mut events.watches), events.plan.event.clone())?;
         Ok(Self { events, blocked, lost, stacks })
+    }
+
+    /// The run begins.
+    pub fn begin(&self) {
+        self.lost.iter().for_each(|word| word.store(0, Ordering::Relaxed));
+        self.stacks.begin();
     }
 
     /// For CPUs whose counters have been opened again.

@@ -6,12 +6,14 @@ use anyhow::Result;
 use trident_ebpf::{Owner, Slot, overflow_slot, pool_slot, state};
 
 use super::{
-    blocked::{Wait, Waiter},
+    blocked::{self, Wait, Waiter},
     counts::Counts,
+    marks::MemoryMark,
     memory::Memory,
+    slotless::Slotless,
 };
 use crate::{
-    collect::task_name,
+    collect::{process::now_ns, task_name},
     jobs::Seat,
     model::{JobId, Task, TaskId, TaskKind},
 };
@@ -59,6 +61,9 @@ struct Seen {
     /// It had run when we last looked, and the kernel may have been halfway through writing.
     warm: bool,
     waiter: Waiter,
+    /// The time that has been reported of it, running and waiting.
+    lived_ns: u64,
+    marks: [trident_ebpf::MemoryMark; 2],
     counts: Counts,
 }
 
@@ -68,11 +73,19 @@ pub struct Census {
     pub live: Vec<(u32, Owner)>,
     /// Those that the kernel has handed back.
     pub done: Vec<(u32, Owner)>,
-    /// By owner: its live threads, and the sum of their CPU times.
+    /// By owner: its live threads, with a slot or without, and the sum of their CPU times.
     owners: Vec<(u32, u64)>,
 }
 
 impl Census {
+    fn add(&mut self, owner: Owner, threads: u32, runtime_ns: u64) {
+        if self.owners.len() <= owner as usize {
+            self.owners.resize(owner as usize + 1, (0, 0));
+        }
+        let own = &mut self.owners[owner as usize];
+        *own = (own.0 + threads, own.1.wrapping_add(runtime_ns));
+    }
+
     pub fn threads(&self, owner: Owner) -> u32 {
         self.owners.get(owner as usize).map_or(0, |(threads, _)| *threads)
     }
@@ -96,14 +109,27 @@ pub struct Turn {
 
 pub struct Slots {
     memory: Memory,
+    slotless: Slotless,
+    /// When the run began.
+    began_ns: u64,
+    /// Those that have been read, until they are taken.
+    pub marks: Vec<MemoryMark>,
     seen: Vec<Option<Box<Seen>>>,
     zero: Counts,
     last_id: u64,
 }
 
 impl Slots {
-    pub fn new(memory: Memory, zero: Counts) -> Self {
-        Self { memory, seen: Vec::new(), zero, last_id: 0 }
+    pub fn new(memory: Memory, slotless: Slotless, zero: Counts) -> Self {
+        Self {
+            memory,
+            slotless,
+            began_ns: 0,
+            marks: Vec::new(),
+            seen: Vec::new(),
+            zero,
+            last_id: 0,
+        }
     }
 
     pub fn new_id(&mut self) -> TaskId {
@@ -120,19 +146,24 @@ impl Slots {
             match self.memory.holder(slot) {
                 (owner, state::LIVE) => {
                     census.live.push((u32::try_from(slot)?, owner));
-                    if census.owners.len() <= owner as usize {
-                        census.owners.resize(owner as usize + 1, (0, 0));
-                    }
-                    let (threads, runtime) = &mut census.owners[owner as usize];
-                    *threads += 1;
-                    *runtime = runtime
-                        .wrapping_add(self.memory.word(slot, offset_of!(Slot, seen_runtime)));
+                    census.add(owner, 1, self.memory.word(slot, offset_of!(Slot, seen_runtime)));
                 }
                 (_, state::FREE) => {}
                 (owner, _) => census.done.push((u32::try_from(slot)?, owner)),
             }
         }
+        for (owner, threads) in self.slotless.owners() {
+            census.add(owner, threads, 0);
+        }
+        self.slotless.prepare((census.live.len() + census.done.len()).try_into()?)?;
         Ok(census)
+    }
+
+    /// The run begins: what has been read so far was its baseline.
+    pub fn begin(&mut self) {
+        self.began_ns = now_ns();
+        self.marks.clear();
+        self.seen.iter_mut().flatten().for_each(|seen| seen.lived_ns = 0);
     }
 
     /// The id and the start of a thread's process.
@@ -212,6 +243,8 @@ impl Slots {
                 progress: (0, 0),
                 warm: true,
                 waiter: Waiter::default(),
+                lived_ns: 0,
+                marks: Default::default(),
                 counts: self.zero.clone(),
             })
         });
@@ -226,10 +259,24 @@ impl Slots {
         }
 
         let cpu_ns = counts.cpu_ns();
-        seen.waiter.correct(counts.sched_mut(), cpu_ns, ongoing);
+        if role == Role::Overflow {
+            let threads = self.slotless.add_waits(owner, counts.sched_mut());
+            seen.waiter.activity = cpu_ns as f64 / f64::from(threads.max(1));
+        } else if role != Role::Pool {
+            seen.waiter.correct(counts.sched_mut(), cpu_ns, ongoing);
+            let room_ns = (now_ns() - self.began_ns).saturating_sub(seen.lived_ns + cpu_ns);
+            seen.lived_ns += cpu_ns + blocked::limit_waits(counts.sched_mut(), room_ns);
+        }
 
         let change = (matches!(role, Role::Exited | Role::Moved) || !counts.is_zero()).then(|| {
             let head = self.memory.head(slot);
+            for ((before, mark), is_forked) in
+                seen.marks.iter_mut().zip(head.memory_marks).zip([false, true])
+            {
+                if std::mem::replace(before, mark) != mark {
+                    self.marks.push(MemoryMark::new(seat.job, is_forked, mark));
+                }
+            }
             let identity = Some((head.comm, head.tid));
             Change {
                 owner,

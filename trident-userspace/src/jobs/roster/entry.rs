@@ -56,6 +56,11 @@ impl Life {
         self.vacated = self.vacated.max(at);
     }
 
+    /// What it lived before `now` is no part of the run.
+    pub fn begin(&mut self, now: Duration) {
+        self.reported = self.reported.max(now);
+    }
+
     /// What it has lived since the last call.
     pub fn elapse(&mut self, now: Duration) -> Duration {
         let until = if self.holders == 0 { self.vacated } else { self.left.unwrap_or(now) };

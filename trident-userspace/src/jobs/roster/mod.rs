@@ -20,6 +20,7 @@ use super::{
 use crate::{
     host::cgroup,
     model::{Batch, Job, JobId},
+    sys,
 };
 
 /// A job that has so many cgroups of its own and its parts at once gets no further part.
@@ -97,6 +98,14 @@ impl Roster {
     /// Whether every awaited cgroup has come and been removed.
     pub fn is_over(&self) -> bool {
         !self.rules.awaited.is_empty() && self.to_come.is_empty() && self.paths.is_empty()
+    }
+
+    /// The run begins.
+    pub fn begin(&mut self) {
+        let now = sys::monotonic();
+        for Entry { life, parts, .. } in self.jobs.values_mut() {
+            parts.values_mut().chain([life]).for_each(|life| life.begin(now));
+        }
     }
 
     pub fn has(&self, job: JobId) -> bool {

@@ -1,0 +1,177 @@
+//! What a thread that is blocking will wait for, told from its system call and that call's file.
+//!
+//! The kernel's `in_iowait` alone cannot tell a disk from NFS, and misses sockets, FUSE and locks.
+
+use aya_ebpf::helpers::{bpf_probe_read_user, bpf_task_pt_regs};
+use trident_ebpf::{STORAGE_BYTES, call, wait};
+
+use crate::{
+    constants::constant,
+    kernel::{Pointer, Task},
+    maps::{self, CALLS},
+    slotless,
+};
+
+macro_rules! at {
+    ($($field:tt)+) => { $crate::constants::constant!(OFFSETS.waits.$($field)+) };
+}
+
+mod files;
+mod pages;
+mod sets;
+
+type Probed = Pointer<false>;
+
+/// Finding the file takes ten helper calls, so the answer serves for the waits that follow within
+/// this time in the same call on the same descriptor. Not for longer, as its number is reused.
+const ALIKE_NS: u64 = 200_000;
+/// Above a slot's number: its slice was not read, so an answer serves until the next that is.
+pub const IN_STORM: u64 = 1 << 32;
+/// The value that glibc's and Rust's mutexes wait on, and their conditions do only by chance.
+const CONTENDED: u32 = 2;
+const FUTEX_LOCK_PI: u64 = 6;
+const FUTEX_LOCK_PI2: u64 = 13;
+/// `__TASK_STOPPED` and `__TASK_TRACED`, and in `jobctl` the freezer's `JOBCTL_TRAP_FREEZE`.
+const STOPPED: u32 = 0x4 | 0x8;
+const FROZEN: u32 = 1 << 23;
+
+/// Notes the kind of wait of the current task. `blocking` is the number of its slot.
+#[inline(always)]
+pub fn classify(blocking: u64, task: Task<true>) {
+    if at!(task_files) == 0 {
+        return;
+    }
+    if constant!(SETTINGS.regs_helper) == 0 {
+        let stack: *const u8 = task.untyped().0.read(at!(task_stack));
+        classify_call(blocking, Pointer::<false>(stack.wrapping_add(at!(stack_regs) as usize)));
+    } else {
+        // SAFETY: the argument is a task that the verifier knows as one.
+        let registers = unsafe { bpf_task_pt_regs(task.0.0.cast_mut().cast()) };
+        classify_call(blocking, Pointer::<true>(registers as *const u8));
+    }
+}
+
+#[inline(always)]
+fn classify_call<const TYPED: bool>(blocking: u64, registers: Pointer<TYPED>) {
+    let number = blocking as u32;
+    let Some(slot) = maps::slot(number) else { return };
+    let call: u32 = registers.read(at!(regs_call));
+    let key = (u64::from(call) << 32) ^ registers.read::<u64>(at!(regs_arguments[0]));
+    if key != slot.last_call || blocking < IN_STORM && slot.blocked_since >= slot.alike_until {
+        slot.last_call = key;
+        look_at_call(number, registers.number(), call);
+    }
+}
+
+/// A kind of wait, and for how many times [`ALIKE_NS`] that answer serves.
+#[derive(Clone, Copy)]
+struct Answer(u32, u32);
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn look_at_call(number: u32, registers: u64, call: u32) -> i32 {
+    let Some(slot) = maps::slot(number) else { return 0 };
+    let task = Task::current();
+    let packed = answer(registers, call);
+    let (mut kind, serves) = (packed as u32, packed >> 32);
+    let in_iowait = task.in_iowait();
+    if kind == wait::SLEEP && in_iowait {
+        kind = wait::DISK;
+    }
+    // Only an overflow slot has no task.
+    if slot.task == 0 {
+        slotless::block_slotless(kind, in_iowait.into());
+    } else {
+        (slot.wait, slot.alike_until) = (kind, slot.blocked_since + serves * ALIKE_NS);
+    }
+    0
+}
+
+/// An [`Answer`] in one word. `number` is that of the system call, or negative outside one.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn answer(registers: u64, number: u32) -> u64 {
+    let task = Task::current();
+    // A thread that is stopped within a call keeps that call's registers.
+    if task.state() & STOPPED != 0 || task.0.read::<u32>(at!(task_jobctl)) & FROZEN != 0 {
+        return wait::SLEEP.into();
+    }
+    if number.cast_signed() < 0 {
+        return pages::of_fault(registers).into();
+    }
+    let is_32_bit = task.0.read::<u32>(at!(task_compat)) & at!(compat_mask) != 0;
+    let read = |offset| Pointer::<false>(registers as *const u8).read::<u64>(offset);
+    let (table, arguments) = if is_32_bit {
+        let offsets =
+            [at!(compat_arguments[0]), at!(compat_arguments[1]), at!(compat_arguments[2])];
+        (&CALLS[1], offsets.map(|offset| u64::from(read(offset) as u32)))
+    } else {
+        let offsets = [at!(regs_arguments[0]), at!(regs_arguments[1]), at!(regs_arguments[2])];
+        (&CALLS[0], offsets.map(read))
+    };
+    // SAFETY: a reference is valid to read. Volatile, as userspace fills the table in.
+    let kind =
+        unsafe { core::ptr::read_volatile(&raw const table[number as usize % call::NUMBERS]) };
+    let kind = if (number as usize) < call::NUMBERS { kind } else { call::OTHER };
+    let packed = of_call(kind.into(), arguments[0], arguments[1], arguments[2], registers);
+    // A 32-bit call's descriptor is not in the register that tells alike calls.
+    if is_32_bit { u64::from(packed as u32) } else { packed }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn of_call(kind: u32, first: u64, second: u64, third: u64, registers: u64) -> u64 {
+    let Answer(found, serves) = match kind as u8 {
+        call::FILE => Answer(files::of_descriptor(first as u32), 1),
+        call::SENDFILE => Answer(of_copy(first as u32, second as u32), 0),
+        call::SPLICE => Answer(of_copy(first as u32, third as u32), 0),
+        call::FUTEX if is_lock(second, third) => Answer(wait::LOCK, 1),
+        call::FUTEX | call::FUTEXES => Answer(wait::FUTEX, 1),
+        call::LOCK => Answer(wait::LOCK, 1),
+        call::POLL => sets::of_poll(first, second as u32),
+        call::SELECT => sets::of_select(first as u32, second, third),
+        call::EPOLL => sets::of_epoll(first as u32),
+        call::REAP if has_used_storage() => Answer(wait::DISK, 1),
+        call::PAGES if Task::current().in_iowait() => Answer(pages::of_page(registers), 0),
+        // But for `SYS_ACCEPT` and `SYS_ACCEPT4`.
+        call::SOCKETCALL if first != 5 && first != 18 => {
+            // SAFETY: the helper takes any address.
+            let descriptor = unsafe { bpf_probe_read_user(second as *const u32) };
+            Answer(descriptor.map_or(wait::SLEEP, |own| files::of_descriptor(own)), 0)
+        }
+        // `SEMOP` and `SEMTIMEDOP`.
+        call::IPC if matches!(first as u16, 1 | 4) => Answer(wait::LOCK, 0),
+        // A path is another one each time.
+        _ => Answer(files::of_path(), 0),
+    };
+    u64::from(serves) << 32 | u64::from(found)
+}
+
+#[inline(always)]
+fn is_lock(operation: u64, value: u64) -> bool {
+    value as u32 == CONTENDED || matches!(operation & 0x7f, FUTEX_LOCK_PI | FUTEX_LOCK_PI2)
+}
+
+#[inline(always)]
+fn has_used_storage() -> bool {
+    let task = Task::current();
+    task.total::<STORAGE_BYTES>() | task.total::<{ STORAGE_BYTES + 1 }>() != 0
+}
+
+/// Of a copy between two descriptors. A wait for storage is an I/O wait; any other is for the end
+/// that is furthest away.
+#[inline(never)]
+fn of_copy(one: u32, other: u32) -> u32 {
+    let ends = 1_u32 << (files::of_descriptor(one) % 8) | 1 << (files::of_descriptor(other) % 8);
+    let has = |kind: u32| ends & 1 << kind != 0;
+    let in_iowait = Task::current().in_iowait();
+    if has(wait::SOCKET) && !in_iowait {
+        wait::SOCKET
+    } else if has(wait::REMOTE_FILE) {
+        wait::REMOTE_FILE
+    } else if has(wait::SLEEP) {
+        wait::SLEEP
+    } else {
+        wait::DISK
+    }
+}
