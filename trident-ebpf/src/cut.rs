@@ -28,7 +28,7 @@ const AFTER_LONG_SLICE: u32 = 4;
 #[inline(always)]
 pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner, state: u32) {
     let now = prev.clock();
-    let ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, prev, now, Some(state)) };
+    let ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, prev, now, Some(state), 0) };
     let (slot, may_skip) = if owner == NOBODY { (0, false) } else { arrive(cpu, next, owner, now) };
     let next_slice = if owner == cpu.owner && constant!(SETTINGS.exact) == 0 {
         choose(cpu, now, may_skip)
@@ -54,8 +54,11 @@ pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner
 }
 
 /// Cuts the slice of whatever this CPU is running, and looks again at whose that is.
+///
+/// The scheduler adds to a running task's CPU time only at a tick, which on an isolated CPU comes
+/// once a second. The task is charged the `unaccounted` rest now, and so much less at its next cut.
 #[inline(always)]
-pub fn while_running(cpu: &mut Cpu) {
+pub fn while_running(cpu: &mut Cpu, unaccounted: u64) {
     let task = Task::current();
     if cpu.task != task.address() {
         unseen::catch_up(cpu, task, false);
@@ -66,11 +69,16 @@ pub fn while_running(cpu: &mut Cpu) {
         return;
     }
     let now = task.clock();
-    let ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, task, now, None) };
+    let mut ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, task, now, None, unaccounted) };
+    if let Some(slot) = own_slot(cpu) {
+        let repaid = slot.overcharged_ns.min(ran);
+        (slot.overcharged_ns, ran) = (slot.overcharged_ns - repaid, ran - repaid);
+    }
     take_totals(cpu, task);
     // Before it arrives: if its job has changed, that hands its old slot back.
     settle(cpu, ran, false);
     let slot = if owner == NOBODY { 0 } else { arrive(cpu, task, owner, now).0 };
+    cpu.runtime += unaccounted;
     (cpu.owner, cpu.slot, cpu.slice) = (owner, slot, slice::READ);
 }
 
@@ -107,9 +115,16 @@ fn take_totals<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>) {
 /// Notes how a watched thread stops running, and returns the slice's CPU time. `state` is the
 /// thread's at a switch, and `None` if it runs on.
 #[inline(always)]
-fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, state: Option<u32>) -> u64 {
+fn leave<const TYPED: bool>(
+    cpu: &Cpu,
+    task: Task<TYPED>,
+    now: u64,
+    state: Option<u32>,
+    unaccounted: u64,
+) -> u64 {
     let runtime = task.runtime();
-    let ran = runtime.saturating_sub(cpu.runtime);
+    let (ran, is_overcharged) = (runtime + unaccounted).overflowing_sub(cpu.runtime);
+    let ran = if is_overcharged { overcharge(cpu, ran.wrapping_neg()) } else { ran };
     let Some(slot) = maps::slot(cpu.slot) else { return ran };
     let switches = u64::from(state.is_some());
     if cpu.slot == overflow_slot(cpu.owner) {
@@ -126,6 +141,16 @@ fn leave<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>, now: u64, state: Optio
         slot.exact_slices = AFTER_LONG_SLICE;
     }
     ran
+}
+
+/// Some of the time that was charged ahead has turned out to be an interrupt's or a hypervisor's.
+/// Returns what is left for this slice: nothing.
+#[inline(always)]
+fn overcharge(cpu: &Cpu, excess_ns: u64) -> u64 {
+    if let Some(slot) = maps::slot(cpu.slot) {
+        slot.overcharged_ns += excess_ns;
+    }
+    0
 }
 
 /// Charges a watched thread the wait that ends now. Returns its slot, and whether its slice may go

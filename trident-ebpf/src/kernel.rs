@@ -297,6 +297,18 @@ impl<const TYPED: bool> Task<TYPED> {
             .map_or(0, |rq| field!(rq, rq_clock))
     }
 
+    /// For a running task: its CPU time that the scheduler has yet to add at its next tick, if
+    /// that scheduler's clock says `now`.
+    #[inline(always)]
+    pub fn unaccounted(self, now: u64) -> u64 {
+        let queue = follow!(self.0, task_cfs_rq).and_then(|cfs_rq| follow!(cfs_rq, cfs_rq_rq));
+        queue.filter(|_| constant!(OFFSETS.task_cfs_rq) != 0).map_or(0, |rq| {
+            let since_update = now.saturating_sub(field!(rq, rq_clock));
+            field!(rq, rq_task_clock: u64).saturating_sub(field!(self.0, task_accounted_at))
+                + since_update
+        })
+    }
+
     /// Its earlier waits on run queues, and the one that ends now, which `sched_info_arrive` has
     /// yet to add.
     #[inline(always)]

@@ -197,12 +197,14 @@ pub struct Offsets {
     /// The byte that holds the `in_iowait` bit, and the bit.
     pub task_iowait: u32,
     pub task_iowait_mask: u32,
-    /// These five are zero unless the kernel has them all (`SCHED_INFO`, `FAIR_GROUP_SCHED`).
+    /// These seven are zero unless the kernel has them all (`SCHED_INFO`, `FAIR_GROUP_SCHED`).
     pub task_run_delay: u32,
     pub task_last_queued: u32,
     pub task_cfs_rq: u32,
     pub cfs_rq_rq: u32,
     pub rq_clock: u32,
+    pub rq_task_clock: u32,
+    pub task_accounted_at: u32,
     pub task_cgroups: u32,
     /// For each hierarchy `dfl_cgrp`, or on cgroup v1 its controller's entry of `subsys`.
     pub css_set_cgroup: [u32; MAX_HIERARCHIES],
@@ -315,6 +317,8 @@ pub mod request {
     pub const START: u64 = 2;
     /// Make the calling process a member.
     pub const JOIN: u64 = 3;
+    /// Instead of a cut: the scheduler's clock has just been read on this CPU.
+    pub const SET_CLOCK: u64 = 4;
 }
 
 /// What a CPU remembers between two cuts.
@@ -337,7 +341,7 @@ pub struct Cpu {
     pub slot: u32,
     /// One of [`slice`].
     pub slice: u32,
-    /// The running task's `sum_exec_runtime` at the last cut.
+    /// The running task's CPU time at the last cut.
     pub runtime: u64,
     /// When the switches so far would have ended, had they come at the calm rate.
     pub calm_at: u64,
@@ -394,6 +398,8 @@ pub struct Slot {
     pub state: u32,
     /// The kernel's totals for it at the last look, to take differences from.
     pub seen_runtime: u64,
+    /// CPU time that it was charged ahead of the kernel's account, which then left it out.
+    pub overcharged_ns: u64,
     pub seen_delay: u64,
     pub seen_migrations: u64,
     pub seen_faults: u64,

@@ -15,7 +15,7 @@ fn trident_moved(context: RawTracePointContext) -> i32 {
     if let Some(cpu) = maps::this_cpu()
         && Task::current().tgid() == tgid
     {
-        cut::while_running(cpu);
+        cut::while_running(cpu, 0);
     }
     // Only the collector can reach the other CPUs.
     let owner = if constant!(SETTINGS.discovers) == 0 { NOBODY } else { owner::of(task, tgid) };

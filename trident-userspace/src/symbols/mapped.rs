@@ -90,5 +90,5 @@ pub fn own_vdso(id: u64) -> Result<(Binary, Vec<u8>)> {
     let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC)?);
     file.write_all(&image)?;
     let root = Root::of(std::process::id(), Rights::own())?.into();
-    Ok((Binary { id, file, path: "[vdso]".into(), root }, image))
+    Ok((Binary { id, file, path: "[vdso]".into(), root, copies: Arc::default() }, image))
 }

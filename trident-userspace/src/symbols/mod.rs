@@ -1,6 +1,7 @@
 //! What a job's binaries say: how to find a function's caller, and what an address is in the source.
 
 mod errands;
+mod held;
 mod mapped;
 mod naming;
 mod ranges;
@@ -10,6 +11,7 @@ mod unwind;
 use std::{fs::File, path::PathBuf, sync::Arc};
 
 pub use errands::{Errands, Late, Outcome};
+pub use held::Copies;
 pub use mapped::{MappedFile, own_vdso};
 pub use naming::{Namer, serve};
 pub use ranges::Ranges;
@@ -27,4 +29,5 @@ pub struct Binary {
     pub path: PathBuf,
     /// Of the first process that was seen to run it.
     pub root: Arc<Root>,
+    pub copies: Arc<Copies>,
 }

@@ -18,6 +18,7 @@ mod pace;
 mod shuffle;
 mod threads;
 mod tree;
+mod writers;
 
 use std::{ffi::OsString, io, net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -108,6 +109,8 @@ enum Work {
     Rename { names: Vec<OsString> },
     /// Thread N, named worker-N, takes N thousand faults; report each
     Threads { count: usize },
+    /// Once stdin is closed, many threads each write 1,000 bytes and sleep for 50 ms, in rounds
+    Writers { count: usize, rounds: u32 },
     /// Take the faults in the main thread, in a second one, and in a program that the second execs
     ThreadExec { pages: usize },
     /// A process named orphan takes the faults after its parent has gone
@@ -192,6 +195,7 @@ fn main() -> Result<()> {
         Work::Hops { cpus, rounds, pages } => hops::run(&cpus, rounds, pages)?,
         Work::Rename { names } => names::run(&names)?,
         Work::Threads { count } => threads::run(count)?,
+        Work::Writers { count, rounds } => writers::run(count, rounds)?,
         Work::ThreadExec { pages } => threads::exec_from_second(pages)?,
         Work::Orphan { pages } => orphan::run(pages)?,
         Work::DirectIo { file } => direct_io::run(&file)?,

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use trident_tests::{Collector, Process, require_root, trident};
+use trident_tests::{CallPaths, Collector, Process, require_root, trident};
 
 use super::{Bench, SAMPLING, burns_in};
 
@@ -39,10 +39,14 @@ fn a_file_that_is_overwritten_in_place_is_read_again() {
     require_root!();
     let script = "objcopy --strip-debug ways bare; cp ways full; cp bare ways; \
                   ./ways callback; sleep 0.5; cat full >ways; ./ways fork";
-    let (paths, _) = Bench::with_ways().sample(script);
+    let bench = Bench::with_ways();
+    let (paths, _) = bench.sample(script);
     burns_in(&paths, &["_start", "main", "by_fork", "loop at ways.c"]);
     // The first program was gone before it was named, and must not get the names of the second.
-    burns_in(&paths, &["[ways]", "qsort", "[ways]"]);
+    // Off the root's file system, its own were kept in a copy.
+    let is_copied = bench.shell("stat --format=%m .") != "/\n";
+    let name = if is_copied { "by_callback" } else { "[ways]" };
+    burns_in(&paths, &[name, "qsort", if is_copied { "burn" } else { name }]);
     let wrong = paths.through(&["qsort", "ways.c"]);
     assert!(wrong.0.is_empty(), "{}", wrong.folded());
 }
@@ -86,4 +90,34 @@ fn a_program_that_its_user_may_not_read_stays_unread() {
     let (paths, _) = Bench::with_ways().sample(script);
     let unread = paths.filter(|path| path.frames.last().unwrap() == "[ways]").samples();
     assert!(unread > 120.0 && paths.through(&["burn"]).0.is_empty(), "{}", paths.folded());
+}
+
+/// Samples `script` in a mount namespace of its own, in which `scratch` is a new file system.
+fn sample_with_scratch(bench: &Bench, script: &str) -> CallPaths {
+    let mut inner = trident(&format!("{SAMPLING} --force -o run.trident -- sh -ec"));
+    inner.arg(format!("mkdir -p scratch; mount -t tmpfs none scratch; {script}; umount scratch"));
+    bench.run(&mut crate::confined::under(&["unshare", "--mount"], &inner));
+    bench.paths()
+}
+
+#[test]
+fn a_file_system_can_be_unmounted_as_soon_as_the_job_has_left_it() {
+    require_root!();
+    let bench = Bench::with_ways();
+    let small = "cp ways scratch; scratch/ways callback";
+    let large = "cp ways scratch; truncate --size=100M scratch/ways; scratch/ways callback";
+    let rooted = "cp ways scratch; cp --parents $(ldd ways | grep -o '/[^ ]*') scratch; chroot scratch /ways callback";
+    for script in [small, large, rooted] {
+        burns_in(&sample_with_scratch(&bench, script), &CALLBACK);
+    }
+}
+
+#[test]
+fn a_program_that_replaces_another_on_such_a_file_system_gets_its_own_names() {
+    require_root!();
+    let script = "objcopy --strip-debug ways scratch/ways; scratch/ways callback; \
+                  cat ways >scratch/ways; scratch/ways fork";
+    let paths = sample_with_scratch(&Bench::with_ways(), script);
+    burns_in(&paths, &["_start", "main", "by_callback", "burn"]);
+    burns_in(&paths, &["_start", "main", "by_fork", "loop at ways.c"]);
 }

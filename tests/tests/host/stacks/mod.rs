@@ -2,6 +2,7 @@
 
 mod files;
 mod languages;
+mod namespaces;
 mod peer;
 mod scaling;
 mod targets;

@@ -43,7 +43,7 @@ pub fn find([pid, tid, parent]: [u32; 3], user: [u32; 2]) -> Option<Found> {
         let is_user = numbers("Uid:").first() == Some(&user[0]);
         let groups = if is_user { numbers("Groups:") } else { Vec::new() };
         let root = Root::of(id, Rights { uid: user[0], gid: user[1], groups }).ok()?;
-        let view = KEY.hash_one((mounts, root.identity().ok()?, &root.user));
+        let view = KEY.hash_one((mounts, root.identity, &root.user));
         let is_own = id == pid || id == tid;
         let inner_pid = numbers("NStgid:").pop().filter(|_| is_own).unwrap_or(pid);
         let environment =

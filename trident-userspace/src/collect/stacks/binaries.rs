@@ -18,11 +18,11 @@ use rustix::fs::{AtFlags, StatxFlags};
 use super::{processes::Identity, space::Region, tally::Origin};
 use crate::{
     collect::process::{Content, identity::View},
-    symbols::{self, Binary, Errands, Late, MappedFile, Outcome, Root, Table},
+    symbols::{self, Binary, Copies, Errands, Late, MappedFile, Outcome, Root, Table},
 };
 
-/// An open file keeps its file system busy. So one is closed so long after its last sample if no
-/// process that we know has it, and in any case.
+/// A binary is closed so long after its last sample if no process that we know has it, and in any
+/// case.
 const KEPT_UNUSED: Duration = Duration::from_secs(10);
 const KEPT: Duration = Duration::from_mins(10);
 const MOST_FILES: usize = 1024;
@@ -35,6 +35,8 @@ pub struct Loaded {
     pub origin: Arc<Origin>,
     /// `None` if the file, or its table, cannot be read.
     pub table: Option<Table>,
+    /// Of the file that it is a copy of, if it is one.
+    original: Stamp,
     used: Cell<Duration>,
 }
 
@@ -118,7 +120,7 @@ impl Binaries {
         let key = (identity.view, file.device, file.inode);
         let outcome = match self.files.get(&key) {
             // `cp` and `install` may write a new program into the old file.
-            Some(Entry::Ready(loaded)) if loaded.is_current() => {
+            Some(Entry::Ready(loaded)) if loaded.is_current(file, visit, errands) => {
                 return Outcome::Done(Some(loaded.clone()));
             }
             Some(Entry::Late(answer)) => match answer.try_take() {
@@ -187,12 +189,18 @@ impl Loaded {
         Self {
             origin: Origin::File(binary, stamp).into(),
             table: table.ok(),
+            original: None,
             used: Cell::default(),
         }
     }
 
     fn unread(name: &str) -> Self {
-        Self { origin: Origin::Unread(name.into()).into(), table: None, used: Cell::default() }
+        Self {
+            origin: Origin::Unread(name.into()).into(),
+            table: None,
+            original: None,
+            used: Cell::default(),
+        }
     }
 
     /// It can block.
@@ -200,12 +208,28 @@ impl Loaded {
         let file = mapped.open(&root, ids, address);
         let file =
             file.inspect_err(|error| log::info!("{}: {error}", mapped.path.display())).ok()?;
+        let (original, copies) = (stamp(&file), Arc::<Copies>::default());
+        let file = copies.hold(file, &root);
+        let original = original.filter(|_| stamp(&file) != original);
         let table = Table::read(&file);
-        Some(Self::new(Binary { id: new_id(), file, path: mapped.path.clone(), root }, table))
+        let binary = Binary { id: new_id(), file, path: mapped.path.clone(), root, copies };
+        Some(Self { original, ..Self::new(binary, table) })
     }
 
-    fn is_current(&self) -> bool {
-        matches!(&*self.origin, Origin::File(binary, then) if stamp(&binary.file) == *then)
+    /// Whether it is what `mapped` has in it now.
+    fn is_current(&self, mapped: &MappedFile, visit: &Visit, errands: &mut Errands) -> bool {
+        let Origin::File(binary, then) = &*self.origin else { return false };
+        if self.original.is_none() {
+            return stamp(&binary.file) == *then;
+        }
+        let (file, root, ids, address) =
+            (mapped.clone(), binary.root.clone(), visit.ids, visit.address);
+        let look = move || stamp(&file.open(&root, ids, address).ok()?);
+        match errands.run(binary.root.user.uid, look).done().flatten() {
+            // It has gone, and its inode may have been given to another file.
+            None => binary.path == mapped.path,
+            now => now == self.original,
+        }
     }
 
     fn bytes(&self) -> usize {

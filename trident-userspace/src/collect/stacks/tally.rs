@@ -41,6 +41,7 @@ macro_rules! origins {
 
 origins! {
     UNMAPPED: Origin::Unmapped;
+    OUTSIDE: Origin::Unread("outside this pid namespace".into());
     KERNEL: Origin::Kernel;
     INTERRUPTED: Origin::Interrupted;
     TRUNCATED: Origin::Mark(mark::TRUNCATED);

@@ -8,7 +8,7 @@ use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, kind};
 use super::{
     binaries::{Binaries, Visit},
     processes::{Process, Processes},
-    tally::{INTERRUPTED, KERNEL, Origin, Runner, Site, TRUNCATED, UNMAPPED},
+    tally::{INTERRUPTED, KERNEL, OUTSIDE, Origin, Runner, Site, TRUNCATED, UNMAPPED},
     wanted::Wishes,
 };
 use crate::{
@@ -78,7 +78,13 @@ impl Walker {
         let registers = Registers::of(&trace.registers);
         let mut end = if path.is_empty() { End::Truncated } else { End::Whole };
         // The workers of `io_uring` have memory, but never run in it.
-        let process = (trace.has_user_mode != 0 && registers.pc != 0)
+        let has_code = trace.has_user_mode != 0 && registers.pc != 0;
+        // Neither procfs nor perf tells such processes apart.
+        if has_code && trace.pid == 0 {
+            path.push(Site::new(&OUTSIDE, 0));
+            end = End::Truncated;
+        }
+        let process = (has_code && trace.pid != 0)
             .then(|| self.processes.sampled(trace, &mut self.changes, &mut self.errands));
         runner.rank = process.as_ref().and_then(|own| own.identity.as_ref()?.rank);
         // Within `execve`, the registers outlast the program that they are of.

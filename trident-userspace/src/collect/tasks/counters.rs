@@ -119,8 +119,9 @@ impl Counters {
         })
     }
 
-    /// What each CPU is doing, learnt without interrupting it.
+    /// What each CPU is doing, learnt without interrupting it. Any of them can then be cut.
     fn states(&self) -> Result<Vec<(u32, Cpu)>> {
+        self.flush.set_clock()?;
         let states = self.states.get(&0, 0).context("cannot read the CPUs' states")?;
         Ok(self.possible.iter().copied().zip(states.iter().map(|state| state.0)).collect())
     }
@@ -163,6 +164,7 @@ impl Counters {
     pub fn pause(&mut self, layout: &Layout) -> Result<()> {
         (self.paused, self.saw_pause) = (true, true);
         let mut open = std::mem::take(&mut self.open);
+        self.flush.set_clock()?;
         for cpu in &self.possible {
             for entry in cpu * layout.counters_per_cpu..(cpu + 1) * layout.counters_per_cpu {
                 sys::remove_counter(self.map.fd().as_fd(), entry)

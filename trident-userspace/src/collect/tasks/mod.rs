@@ -46,7 +46,7 @@ use self::{
     programs::Programs,
     sampling::{Events, Sampler},
     slotless::Slotless,
-    slots::{Role, Slots},
+    slots::{Change, Role, Slots},
 };
 use crate::{
     collect::{
@@ -369,9 +369,15 @@ impl Tasks {
         let mut seating =
             (self.sampler.is_some() || self.mpi.is_some()).then(|| self.books.seating(&changes));
         let overflowed = changes.iter().any(|change| change.role == Role::Overflow);
+        let is_outside = |change: &Change| !change.is_bucket() && change.task.pid == 0;
+        let outside = (self.sampler.is_some() && changes.iter().any(is_outside)).then(|| {
+            let text = "The code of tasks outside this pid namespace cannot be named. Run trident-bpf in the host's: for a container, with --pid=host.";
+            Note::new("pid_namespace", text)
+        });
         let (before, mut after, all) =
             self.books.enter(changes, (&self.layout, &running), flushed, sample);
-        let notes = self.notes(overflowed, &all, &running).into_iter().map(Record::Note);
+        let notes =
+            self.notes(overflowed, &all, &running).into_iter().chain(outside).map(Record::Note);
         if let Some(seating) = &mut seating {
             seating.live = self.books.roster.ids().collect();
         }

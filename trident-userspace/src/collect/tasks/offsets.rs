@@ -145,10 +145,22 @@ fn look_up(btf: &Btf, hierarchies: &[Hierarchy]) -> Result<Offsets> {
         "task_struct.se.cfs_rq",
         "cfs_rq.rq",
         "rq.clock",
+        "rq.clock_task",
+        "task_struct.se.exec_start",
     ];
-    if let [Ok(run_delay), Ok(last_queued), Ok(cfs_rq), Ok(rq), Ok(clock)] = run_queue.map(field) {
+    if let [
+        Ok(run_delay),
+        Ok(last_queued),
+        Ok(cfs_rq),
+        Ok(rq),
+        Ok(clock),
+        Ok(task_clock),
+        Ok(accounted_at),
+    ] = run_queue.map(field)
+    {
         (offsets.task_run_delay, offsets.task_last_queued) = (run_delay, last_queued);
         (offsets.task_cfs_rq, offsets.cfs_rq_rq, offsets.rq_clock) = (cfs_rq, rq, clock);
+        (offsets.rq_task_clock, offsets.task_accounted_at) = (task_clock, accounted_at);
     }
 
     offsets.task_cred = field("task_struct.real_cred")?;

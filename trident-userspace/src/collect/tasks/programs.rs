@@ -134,6 +134,13 @@ impl Flush {
         }
     }
 
+    /// Call before cutting or rotating: the two clocks drift apart.
+    pub fn set_clock(&self) -> Result<()> {
+        // This has the scheduler read its own (`task_sched_runtime`).
+        sys::thread_time();
+        Ok(sys::run_program(self.0.as_fd(), None, [request::SET_CLOCK, 0, 0])?)
+    }
+
     /// A call by which a child makes itself the job.
     pub fn joiner(&self) -> io::Result<impl Fn() -> io::Result<()> + Send + Sync + use<>> {
         let program = self.0.try_clone()?;

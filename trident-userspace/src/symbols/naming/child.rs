@@ -97,8 +97,10 @@ impl Child {
         for _ in 0..OPENS {
             match self.channel.receive()? {
                 Reply::Open(place, path) => {
-                    let root = binary.root.clone();
-                    let open = move || open_debug_file(&root, place, path.as_ref());
+                    let (root, copies) = (binary.root.clone(), binary.copies.clone());
+                    let open = move || {
+                        Some(copies.hold(open_debug_file(&root, place, path.as_ref())?, &root))
+                    };
                     let file = self.errands.run(binary.root.user.uid, open).done().flatten();
                     self.channel.send(&Request::Opened, file.as_ref())?;
                 }

@@ -116,7 +116,13 @@ fn root() -> Root {
 fn binary(path: &Path) -> Binary {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     let id = NEXT.fetch_add(1, Ordering::Relaxed);
-    Binary { id, file: File::open(path).unwrap(), path: path.into(), root: root().into() }
+    Binary {
+        id,
+        file: File::open(path).unwrap(),
+        path: path.into(),
+        root: root().into(),
+        copies: std::sync::Arc::default(),
+    }
 }
 
 fn of_kind(frames: &[Frame], kind: FrameKind) -> impl Iterator<Item = &Frame> {

@@ -1,0 +1,37 @@
+//! The collector in a namespace of its own.
+
+use std::{path::Path, process::Command};
+
+use trident_tests::{Cgroup, Process, Run, require_root, skip, trident};
+
+use super::{Bench, SAMPLING, burns_in};
+use crate::confined::under;
+
+#[test]
+fn a_time_namespace_changes_nothing() {
+    require_root!();
+    if !Path::new("/proc/self/ns/time").exists() {
+        skip!("this kernel has no time namespaces");
+    }
+    let bench = Bench::with_ways();
+    for offset in ["--monotonic=100000", "--monotonic=-5"] {
+        let inner = trident(&format!("{SAMPLING} --force -o run.trident -- ./ways callback"));
+        bench.run(&mut under(&["unshare", "--time", "--fork", offset], &inner));
+        burns_in(&bench.paths(), &["_start", "main", "by_callback", "burn"]);
+    }
+}
+
+#[test]
+fn code_outside_the_pid_namespace_is_said_to_be_there() {
+    require_root!();
+    let (bench, cgroup) = (Bench::with_ways(), Cgroup::unique());
+    let job = Process::spawn(Command::new("sha1sum").arg("/dev/zero"));
+    cgroup.add(job.pid());
+    let words = format!("{SAMPLING} --format json -d 1s -o run.trident --cgroup {}", cgroup.dir());
+    let unshare = ["unshare", "--pid", "--fork", "--mount-proc"];
+    let run = Run::parse(&bench.run(&mut under(&unshare, &trident(&words))));
+    assert!(run.summary.note("pid_namespace").is_some_and(|text| text.contains("--pid=host")));
+    let paths = bench.paths();
+    assert!(paths.through(&["[outside this pid namespace]"]).samples() > 0.0, "{}", paths.folded());
+    assert!(paths.through(&["[unknown]"]).0.is_empty(), "{}", paths.folded());
+}

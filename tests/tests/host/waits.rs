@@ -1,0 +1,90 @@
+//! What a blocked thread is said to wait for.
+
+use std::{fs, process::Command};
+
+use tempfile::TempDir;
+use trident_tests::{Process, Run, require_root, skip, trident};
+
+/// Each program waits for 0.5 s.
+const MOST_OF_IT_NS: i64 = 400_000_000;
+/// Those that are no sleep.
+const KINDS: [&str; 4] = ["disk", "remote-file", "socket", "lock"];
+
+struct Programs(TempDir);
+
+impl Programs {
+    fn build(names: &[&str]) -> Self {
+        let folder = TempDir::new().unwrap();
+        for name in names {
+            let source = format!("{}/programs/{name}.c", env!("CARGO_MANIFEST_DIR"));
+            let mut gcc = Command::new("gcc");
+            gcc.args(["-O2", "-Wall", "-Wextra", "-Werror", &source, "-o", name]);
+            Process::run(gcc.current_dir(&folder)).expect_status(0);
+        }
+        Self(folder)
+    }
+
+    /// The kinds of wait, sleep apart, in which `waits WORDS` spends its half second.
+    fn kinds(&self, wrapper: &[&str], words: &str) -> Vec<&'static str> {
+        let inner = trident(&format!("--format json -- ./waits {words}"));
+        let mut command = crate::confined::under(&[&["env"], wrapper].concat(), &inner);
+        let run = Run::parse(&Process::run(command.current_dir(&self.0)).expect_status(0).stderr);
+        let is_it = |kind: &&str| run.job().count(&format!("{kind}-wait-time")) > MOST_OF_IT_NS;
+        KINDS.into_iter().filter(is_it).collect()
+    }
+}
+
+#[test]
+fn a_connection_is_found_anywhere_in_a_set_of_descriptors() {
+    require_root!();
+    let programs = Programs::build(&["waits"]);
+    for call in ["poll", "select", "epoll"] {
+        for place in [4, 150, 299] {
+            assert_eq!(programs.kinds(&[], &format!("{call} {place} connection")), ["socket"]);
+        }
+        assert_eq!(programs.kinds(&[], &format!("{call} 0 pipe")), [""; 0], "{call}");
+        assert_eq!(programs.kinds(&[], &format!("{call} 0 listener")), [""; 0], "{call}");
+    }
+}
+
+#[test]
+fn the_calls_of_a_32_bit_program_are_told_apart() {
+    require_root!();
+    let programs = Programs::build(&["waits"]);
+    let runs = |mut command: Command| command.args(["32-bit", "futex"]).status().unwrap().success();
+    if !cfg!(target_arch = "x86_64") || !runs(Command::new(programs.0.path().join("waits"))) {
+        skip!("this kernel takes no calls of 32-bit x86");
+    }
+    assert_eq!(programs.kinds(&[], "32-bit futex"), ["lock"]);
+    assert_eq!(programs.kinds(&[], "32-bit recv"), ["socket"]);
+}
+
+#[test]
+fn a_wait_that_follows_a_storm_has_its_own_kind() {
+    require_root!();
+    let cpu = trident_tests::allowed_cpus()[0].to_string();
+    assert_eq!(Programs::build(&["waits"]).kinds(&["taskset", "-c", &cpu], "storm"), ["socket"]);
+}
+
+#[test]
+fn a_thread_that_is_stopped_within_a_call_is_asleep() {
+    require_root!();
+    assert_eq!(Programs::build(&["waits"]).kinds(&[], "stop"), [""; 0]);
+}
+
+#[test]
+fn a_wait_for_the_pages_of_a_remote_file_is_not_for_a_disk() {
+    require_root!();
+    if fs::File::open("/dev/fuse").is_err() {
+        skip!("FUSE cannot be used here");
+    }
+    let programs = Programs::build(&["waits", "slow_files"]);
+    let mut server = Command::new("unshare");
+    server.args(["--mount", "sh", "-c", "mkdir slow && exec ./slow_files slow"]);
+    let server = Process::spawn(server.current_dir(&programs.0));
+    server.wait_for("its mount", || !server.stdout().is_empty());
+    for way in ["fault", "populate", "sendfile"] {
+        let words = format!("{way} /proc/{}/cwd/slow/{way}", server.pid());
+        assert_eq!(programs.kinds(&[], &words), ["remote-file"], "{way}");
+    }
+}
