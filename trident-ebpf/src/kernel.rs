@@ -1,6 +1,9 @@
 //! Reads the kernel's structs, at the offsets that userspace found in its BTF.
 
-use aya_ebpf::helpers::{bpf_get_current_task, bpf_ktime_get_ns, generated::bpf_probe_read_kernel};
+use aya_ebpf::helpers::{
+    bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_task_pt_regs,
+    generated::bpf_probe_read_kernel,
+};
 use trident_ebpf::MAX_TARGET_LEVEL;
 
 use crate::constants::{self, constant, word};
@@ -114,6 +117,20 @@ impl Task<false> {
     pub fn current() -> Self {
         // SAFETY: the helper has no preconditions.
         Self::at(unsafe { bpf_get_current_task() } as *const u8)
+    }
+
+    /// The address of its user-mode registers, which every task keeps at one place in its stack.
+    #[inline(always)]
+    pub fn registers(self) -> u64 {
+        let stack = |task: Self| task.0.read::<u64>(constant!(OFFSETS.waits.task_stack));
+        let offset = if constant!(SETTINGS.regs_helper) == 0 {
+            constant!(OFFSETS.waits.stack_regs).into()
+        } else {
+            // SAFETY: the argument is a task that the verifier knows as one.
+            let own = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
+            Pointer::<true>(own as *const u8).number().wrapping_sub(stack(Self::current()))
+        };
+        stack(self).wrapping_add(offset)
     }
 
     /// From now on, ids are those that this task sees.

@@ -385,6 +385,8 @@ pub mod state {
     pub const EXITED: u32 = 2;
     /// It moved to another owner, under which it has a new slot.
     pub const MOVED: u32 = 3;
+    /// It was filled in for a thread that had just got another.
+    pub const UNUSED: u32 = 4;
 }
 
 /// One thread under one owner. Only the CPU that runs the thread writes here.

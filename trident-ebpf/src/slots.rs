@@ -7,10 +7,10 @@
 //! locks order it behind the rest of the slot on a weakly ordered CPU.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use trident_ebpf::{NOBODY, Owner, Slot, bell, overflow_slot, state};
+use trident_ebpf::{NOBODY, Owner, Slot, TASK_TOTALS, bell, overflow_slot, state};
 
 use crate::{
-    constants::constant,
+    constants::{constant, unrolled},
     kernel::Task,
     maps::{self, FREE_SLOTS, TASKS, add},
     slotless,
@@ -64,7 +64,8 @@ extern "C" fn look_up(address: u64, owner: Owner) -> u32 {
         }
         release(slot, if replaced { state::EXITED } else { state::MOVED });
     }
-    let taken = take(task, owner);
+    // The collector may just have given it one, as it slept.
+    let taken = take(task, owner, |_| {}).or_else(|| Some(held_by(address)?.0));
     slotless::resume_slotless(address, if taken.is_some() { NOBODY } else { owner });
     taken.unwrap_or_else(|| overflow_slot(owner))
 }
@@ -106,8 +107,30 @@ pub fn held_by(address: u64) -> Option<(u32, &'static mut Slot)> {
     Some((number, maps::slot(number)?))
 }
 
+/// Gives a slot to a thread that is blocked in a wait of this kind, as if that began now.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn take_for_sleeper(address: u64, owner: Owner, kind: u32) -> i32 {
+    let task = Task::<false>::at(address as *const u8);
+    if held_by(address).is_none() && !slotless::has_run(task) {
+        take(task, owner, |slot| {
+            // It may wake on another CPU as soon as it can find the slot.
+            (slot.task, slot.state) = (address, state::LIVE);
+            (slot.blocked_since, slot.wait) = (Task::current().clock(), kind);
+            slot.in_iowait = task.in_iowait().into();
+            (slot.seen_runtime, slot.seen_faults) = (task.runtime(), task.faults());
+            (slot.seen_delay, slot.seen_migrations) = (task.run_delay(0).0, task.migrations());
+            unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6] of TASK_TOTALS => {
+                slot.seen_totals[INDEX] = task.total::<INDEX>();
+            });
+            slot.user = task.user();
+        });
+    }
+    0
+}
+
 #[inline(always)]
-fn take(task: Task<false>, owner: Owner) -> Option<u32> {
+fn take(task: Task<false>, owner: Owner, prepare: impl FnOnce(&mut Slot)) -> Option<u32> {
     let user = if constant!(SETTINGS.shared_slots) == 0 { 0 } else { task.user()[0] };
     if has_had_its_share(owner, user) {
         return None;
@@ -125,13 +148,18 @@ fn take(task: Task<false>, owner: Owner) -> Option<u32> {
     if constant!(SETTINGS.discovers) != 0 {
         slot.parent = leader.parent().visible_pid().into();
     }
+    prepare(slot);
+    let is_prepared = slot.task != 0;
     if TASKS.insert(task.address(), number, u64::from(BPF_NOEXIST)).is_err() {
-        let _ = FREE_SLOTS.push(number, 0);
+        // Only userspace can clear it.
+        (slot.task, slot.state) = (0, state::UNUSED);
         return None;
     }
     count_held(slot, 1);
-    slot.task = task.address();
-    slot.state = state::LIVE;
+    if !is_prepared {
+        slot.task = task.address();
+        slot.state = state::LIVE;
+    }
 
     // SAFETY: see the static.
     unsafe {

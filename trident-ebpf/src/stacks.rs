@@ -17,9 +17,6 @@ pub const REGISTERS: usize = 33;
 /// In [`Trace::counts`]: the counter could not be read.
 pub const UNCOUNTED: u64 = u64::MAX;
 
-/// As a [`Worth::blocked_ns`]: the thread has not run during the run.
-pub const SINCE_THE_START: u64 = u64::MAX;
-
 /// The values of [`Trace::kind`].
 pub mod kind {
     /// The sampled event has overflowed.

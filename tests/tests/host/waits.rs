@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use tempfile::TempDir;
-use trident_tests::{Process, Run, require_root, skip, trident};
+use trident_tests::{Collector, Process, Run, check, json::Job, require_root, skip, trident};
 
 /// Each program waits for 0.5 s.
 const MOST_OF_IT_NS: i64 = 400_000_000;
@@ -87,4 +87,23 @@ fn a_wait_for_the_pages_of_a_remote_file_is_not_for_a_disk() {
         let words = format!("{way} /proc/{}/cwd/slow/{way}", server.pid());
         assert_eq!(programs.kinds(&[], &words), ["remote-file"], "{way}");
     }
+}
+
+#[test]
+fn a_wait_that_began_before_the_run_counts_from_its_start() {
+    require_root!();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().lock().unwrap();
+    let job = Process::spawn(Command::new("flock").arg(file.path()).arg("true"));
+    let is_queued = |line: &str| line.contains("->") && line.contains(&format!(" {} ", job.pid()));
+    job.wait_for("its wait", || fs::read_to_string("/proc/locks").unwrap().lines().any(is_queued));
+    let collector = Collector::start(&format!("--pid {} -I 100ms", job.pid()));
+    collector.wait_intervals(5);
+    file.as_file().unlock().unwrap();
+    let run = collector.finish();
+    let waited = |job: &Job| job.count("lock-wait-time") as f64 / 1e9;
+    for interval in &run.intervals[..5] {
+        check::within("an interval's wait", waited(interval.only_job()), interval.seconds, 0.02);
+    }
+    assert!(waited(run.job()) <= run.summary.seconds);
 }

@@ -1,12 +1,12 @@
 //! Run by the collector on every task at the end, for the waits that have none.
 
-use trident_ebpf::stacks::{SINCE_THE_START, Worth, kind};
+use trident_ebpf::stacks::{Worth, kind};
 
 use crate::{
     kernel::{TASK_RUNNING, Task, Visit},
     owner,
     sampler::{self, send::send_trace},
-    slotless, slots,
+    slots,
 };
 
 #[unsafe(no_mangle)]
@@ -15,13 +15,11 @@ extern "C" fn trident_blocked(visit: &Visit) -> i32 {
     let Some(typed) = visit.task() else { return 0 };
     let task = typed.numbered();
     let owner = owner::of(task, task.tgid());
-    let blocked_ns = match slots::held_by(task.address()) {
-        // When its wait began is not known.
-        None if slotless::has_run(task) => return 0,
-        None => SINCE_THE_START,
-        Some((_, slot)) if slot.blocked_since == 0 => return 0,
-        Some((_, slot)) => Task::current().clock().saturating_sub(slot.blocked_since),
+    let Some((_, slot)) = slots::held_by(task.address()).filter(|(_, own)| own.blocked_since != 0)
+    else {
+        return 0;
     };
+    let blocked_ns = Task::current().clock().saturating_sub(slot.blocked_since);
     if task.state() != TASK_RUNNING
         && sampler::is_sampled(owner)
         && let Some(trace) = sampler::draft(kind::BLOCKED)

@@ -13,5 +13,6 @@ mod moved;
 mod probes;
 mod request;
 mod sample;
+mod sleepers;
 mod stock;
 mod switch;

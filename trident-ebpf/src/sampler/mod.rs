@@ -15,7 +15,7 @@ use core::ffi::c_void;
 use aya_ebpf::{
     bindings::{BPF_F_CURRENT_CPU, BPF_F_MMAPABLE},
     helpers::{
-        bpf_get_current_task_btf, bpf_get_stack, bpf_ktime_get_ns, bpf_task_pt_regs,
+        bpf_get_stack, bpf_ktime_get_ns,
         generated::{bpf_get_task_stack, bpf_perf_event_output, bpf_probe_read_kernel},
     },
     macros::map,
@@ -28,7 +28,7 @@ use trident_ebpf::{
 
 use crate::{
     constants::constant,
-    kernel::{Pointer, Task},
+    kernel::Task,
     maps::{add, entry},
 };
 
@@ -110,28 +110,12 @@ pub fn describe(trace: &mut Trace, kind: u32, task: Task<false>, owner: Owner) {
     (trace.user, trace.comm) = (task.user(), task.comm());
     trace.has_user_mode = task.0.follow(constant!(OFFSETS.stacks.task_mm)).is_some().into();
     (trace.kernel_frames, trace.kernel_address, trace.counted_ns) = (0, 0, 0);
-    let registers = kernel_stack(task).wrapping_add(registers_offset());
+    let registers = task.registers();
     // What follows `pt_regs` is not mapped.
     let size = ((constant!(OFFSETS.stacks.stack_pointer) + 2) * 8)
         .min(size_of_val(&trace.registers) as u32);
     // SAFETY: the buffer has the size given, and any address will do.
     unsafe { bpf_probe_read_kernel((&raw mut trace.registers).cast(), size, registers as _) };
-}
-
-#[inline(always)]
-fn kernel_stack(task: Task<false>) -> u64 {
-    task.0.read(constant!(OFFSETS.waits.task_stack))
-}
-
-/// Where in its kernel stack any task keeps its user-mode registers.
-#[inline(always)]
-fn registers_offset() -> u64 {
-    if constant!(SETTINGS.regs_helper) == 0 {
-        return constant!(OFFSETS.waits.stack_regs).into();
-    }
-    // SAFETY: the argument is a task that the verifier knows as one.
-    let own = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
-    Pointer::<true>(own as *const u8).number().wrapping_sub(kernel_stack(Task::current()))
 }
 
 #[inline(always)]

@@ -15,9 +15,7 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, HashMap, PerCpuArray, RingBuf},
 };
-use trident_ebpf::stacks::{
-    PAGE, Page, SINCE_THE_START, Trace, USUAL_PAGES, WANTED_PAGES, Wanted, kind,
-};
+use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, WANTED_PAGES, Wanted, kind};
 
 use crate::{constants::constant, kernel::Task, maps::entry};
 
@@ -67,8 +65,7 @@ static EXTENTS: PerCpuArray<Extent> = PerCpuArray::with_max_entries(3, 0);
 pub extern "C" fn send_trace(kind: u32) -> i32 {
     let Some(trace) = super::draft(kind) else { return 0 };
     let is_new = plan_pages(kind) != 0;
-    // The collector can make up for no wait of unknown length.
-    if !copy(trace) && trace.worth.blocked_ns != SINCE_THE_START {
+    if !copy(trace) {
         super::lose(trace.owner, &trace.worth);
     }
     // A new process's files must be opened while it lives.

@@ -8,7 +8,7 @@ use crate::kernel::{Pointer, Task};
 /// The `skc_state` of a socket that only waits for clients.
 const TCP_LISTEN: u8 = 10;
 
-/// The open files of the current task.
+/// The open files of a task.
 #[derive(Clone, Copy)]
 pub struct Table {
     files: u64,
@@ -18,8 +18,8 @@ pub struct Table {
 impl Table {
     /// A null pointer on the way reads as zero, and so gives an empty table.
     #[inline(always)]
-    pub fn current() -> Self {
-        let files = Pointer::<false>(Task::current().0.read(at!(task_files)));
+    pub fn of(task: Task<false>) -> Self {
+        let files = Pointer::<false>(task.0.read(at!(task_files)));
         let table = Pointer::<false>(files.read(at!(files_table)));
         Self { files: table.read(at!(table_files)), size: table.read(at!(table_size)) }
     }
@@ -34,8 +34,8 @@ impl Table {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn of_descriptor(descriptor: u32) -> u32 {
-    of_file(Table::current().file(descriptor))
+pub extern "C" fn of_descriptor(task: u64, descriptor: u32) -> u32 {
+    of_file(Table::of(Task::at(task as *const u8)).file(descriptor))
 }
 
 #[unsafe(no_mangle)]
@@ -63,8 +63,8 @@ pub extern "C" fn of_file(address: u64) -> u32 {
 
 /// While a path is looked up or opened, the task points to where the walk has got.
 #[inline(never)]
-pub fn of_path() -> u32 {
-    let Some(walk) = Task::current().0.follow(at!(task_nameidata)) else { return wait::SLEEP };
+pub fn of_path(task: Task<false>) -> u32 {
+    let Some(walk) = task.0.follow(at!(task_nameidata)) else { return wait::SLEEP };
     let mount = Pointer::<false>(walk.read(at!(nameidata_mount)));
     remote_or(Pointer(mount.read(at!(mount_super))), wait::SLEEP)
 }

@@ -59,7 +59,7 @@ fn classify_call<const TYPED: bool>(blocking: u64, registers: Pointer<TYPED>) {
     let key = (u64::from(call) << 32) ^ registers.read::<u64>(at!(regs_arguments[0]));
     if key != slot.last_call || blocking < IN_STORM && slot.blocked_since >= slot.alike_until {
         slot.last_call = key;
-        look_at_call(number, registers.number(), call);
+        look_at_call(number);
     }
 }
 
@@ -67,40 +67,51 @@ fn classify_call<const TYPED: bool>(blocking: u64, registers: Pointer<TYPED>) {
 #[derive(Clone, Copy)]
 struct Answer(u32, u32);
 
+/// The kind of wait of a task that is blocked, and not the current one.
+#[inline(always)]
+pub fn kind_of(task: Task<false>) -> u32 {
+    if at!(task_files) == 0 { wait::SLEEP } else { of_task(task).0 }
+}
+
+#[inline(always)]
+fn of_task(task: Task<false>) -> Answer {
+    let packed = answer(task.address());
+    let is_io = packed as u32 == wait::SLEEP && task.in_iowait();
+    Answer(if is_io { wait::DISK } else { packed as u32 }, (packed >> 32) as u32)
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn look_at_call(number: u32, registers: u64, call: u32) -> i32 {
+extern "C" fn look_at_call(number: u32) -> i32 {
     let Some(slot) = maps::slot(number) else { return 0 };
     let task = Task::current();
-    let packed = answer(registers, call);
-    let (mut kind, serves) = (packed as u32, packed >> 32);
-    let in_iowait = task.in_iowait();
-    if kind == wait::SLEEP && in_iowait {
-        kind = wait::DISK;
-    }
+    let Answer(kind, serves) = of_task(task);
     // Only an overflow slot has no task.
     if slot.task == 0 {
-        slotless::block_slotless(kind, in_iowait.into());
+        slotless::block_slotless(kind, task.in_iowait().into());
     } else {
-        (slot.wait, slot.alike_until) = (kind, slot.blocked_since + serves * ALIKE_NS);
+        (slot.wait, slot.alike_until) = (kind, slot.blocked_since + u64::from(serves) * ALIKE_NS);
     }
     0
 }
 
-/// An [`Answer`] in one word. `number` is that of the system call, or negative outside one.
+/// An [`Answer`] in one word.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn answer(registers: u64, number: u32) -> u64 {
-    let task = Task::current();
+extern "C" fn answer(address: u64) -> u64 {
+    let task = Task::<false>::at(address as *const u8);
     // A thread that is stopped within a call keeps that call's registers.
     if task.state() & STOPPED != 0 || task.0.read::<u32>(at!(task_jobctl)) & FROZEN != 0 {
         return wait::SLEEP.into();
     }
+    let registers = Pointer::<false>(task.registers() as *const u8);
+    let number: u32 = registers.read(at!(regs_call));
+    // It is in no call.
     if number.cast_signed() < 0 {
-        return pages::of_fault(registers).into();
+        return pages::of_fault(task).into();
     }
     let is_32_bit = task.0.read::<u32>(at!(task_compat)) & at!(compat_mask) != 0;
-    let read = |offset| Pointer::<false>(registers as *const u8).read::<u64>(offset);
+    let read = |offset| registers.read::<u64>(offset);
     let (table, arguments) = if is_32_bit {
         let offsets =
             [at!(compat_arguments[0]), at!(compat_arguments[1]), at!(compat_arguments[2])];
@@ -113,36 +124,39 @@ extern "C" fn answer(registers: u64, number: u32) -> u64 {
     let kind =
         unsafe { core::ptr::read_volatile(&raw const table[number as usize % call::NUMBERS]) };
     let kind = if (number as usize) < call::NUMBERS { kind } else { call::OTHER };
-    let packed = of_call(kind.into(), arguments[0], arguments[1], arguments[2], registers);
+    let packed = of_call(kind.into(), arguments[0], arguments[1], arguments[2], address);
     // A 32-bit call's descriptor is not in the register that tells alike calls.
     if is_32_bit { u64::from(packed as u32) } else { packed }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn of_call(kind: u32, first: u64, second: u64, third: u64, registers: u64) -> u64 {
+extern "C" fn of_call(kind: u32, first: u64, second: u64, third: u64, address: u64) -> u64 {
+    let task = Task::<false>::at(address as *const u8);
+    // Only its memory can be read.
+    let is_current = address == Task::current().address();
     let Answer(found, serves) = match kind as u8 {
-        call::FILE => Answer(files::of_descriptor(first as u32), 1),
-        call::SENDFILE => Answer(of_copy(first as u32, second as u32), 0),
-        call::SPLICE => Answer(of_copy(first as u32, third as u32), 0),
+        call::FILE => Answer(files::of_descriptor(address, first as u32), 1),
+        call::SENDFILE => Answer(of_copy(task, first as u32, second as u32), 0),
+        call::SPLICE => Answer(of_copy(task, first as u32, third as u32), 0),
         call::FUTEX if is_lock(second, third) => Answer(wait::LOCK, 1),
         call::FUTEX | call::FUTEXES => Answer(wait::FUTEX, 1),
         call::LOCK => Answer(wait::LOCK, 1),
-        call::POLL => sets::of_poll(first, second as u32),
-        call::SELECT => sets::of_select(first as u32, second, third),
-        call::EPOLL => sets::of_epoll(first as u32),
-        call::REAP if has_used_storage() => Answer(wait::DISK, 1),
-        call::PAGES if Task::current().in_iowait() => Answer(pages::of_page(registers), 0),
+        call::POLL if is_current => sets::of_poll(first, second as u32),
+        call::SELECT if is_current => sets::of_select(first as u32, second, third),
+        call::EPOLL => sets::of_epoll(task, first as u32),
+        call::REAP if has_used_storage(task) => Answer(wait::DISK, 1),
+        call::PAGES if task.in_iowait() => Answer(pages::of_page(task), 0),
         // But for `SYS_ACCEPT` and `SYS_ACCEPT4`.
-        call::SOCKETCALL if first != 5 && first != 18 => {
+        call::SOCKETCALL if is_current && first != 5 && first != 18 => {
             // SAFETY: the helper takes any address.
             let descriptor = unsafe { bpf_probe_read_user(second as *const u32) };
-            Answer(descriptor.map_or(wait::SLEEP, |own| files::of_descriptor(own)), 0)
+            Answer(descriptor.map_or(wait::SLEEP, |own| files::of_descriptor(address, own)), 0)
         }
         // `SEMOP` and `SEMTIMEDOP`.
         call::IPC if matches!(first as u16, 1 | 4) => Answer(wait::LOCK, 0),
         // A path is another one each time.
-        _ => Answer(files::of_path(), 0),
+        _ => Answer(files::of_path(task), 0),
     };
     u64::from(serves) << 32 | u64::from(found)
 }
@@ -153,19 +167,18 @@ fn is_lock(operation: u64, value: u64) -> bool {
 }
 
 #[inline(always)]
-fn has_used_storage() -> bool {
-    let task = Task::current();
+fn has_used_storage(task: Task<false>) -> bool {
     task.total::<STORAGE_BYTES>() | task.total::<{ STORAGE_BYTES + 1 }>() != 0
 }
 
 /// Of a copy between two descriptors. A wait for storage is an I/O wait; any other is for the end
 /// that is furthest away.
 #[inline(never)]
-fn of_copy(one: u32, other: u32) -> u32 {
-    let ends = 1_u32 << (files::of_descriptor(one) % 8) | 1 << (files::of_descriptor(other) % 8);
+fn of_copy(task: Task<false>, one: u32, other: u32) -> u32 {
+    let ends = 1_u32 << (files::of_descriptor(task.address(), one) % 8)
+        | 1 << (files::of_descriptor(task.address(), other) % 8);
     let has = |kind: u32| ends & 1 << kind != 0;
-    let in_iowait = Task::current().in_iowait();
-    if has(wait::SOCKET) && !in_iowait {
+    if has(wait::SOCKET) && !task.in_iowait() {
         wait::SOCKET
     } else if has(wait::REMOTE_FILE) {
         wait::REMOTE_FILE

@@ -23,26 +23,26 @@ fn word(address: u64, offset: u32) -> u64 {
 
 /// For a thread that is outside any system call.
 #[inline(always)]
-pub fn of_fault(registers: u64) -> u32 {
-    match word(Task::current().address(), at!(task_memory)) {
+pub fn of_fault(task: Task<false>) -> u32 {
+    match word(task.address(), at!(task_memory)) {
         // A kernel thread.
         0 => wait::SLEEP,
-        memory => search_stack(registers, memory),
+        memory => search_stack(task.registers(), task.address(), memory),
     }
 }
 
 /// For a thread that is in an I/O wait, within a call that reads or writes back a file's pages.
 #[inline(always)]
-pub fn of_page(registers: u64) -> u32 {
-    search_stack(registers, 0)
+pub fn of_page(task: Task<false>) -> u32 {
+    search_stack(task.registers(), task.address(), 0)
 }
 
 /// Looks for a fault in the address space `memory`, or if that is zero for a wait on a page.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn search_stack(top: u64, memory: u64) -> u32 {
+extern "C" fn search_stack(top: u64, task: u64, memory: u64) -> u32 {
     for batch in 0..BATCHES {
-        let found = search_batch(top.wrapping_sub(batch * BATCH * 8), memory);
+        let found = search_batch(top.wrapping_sub(batch * BATCH * 8), task, memory);
         if found != NOT_HERE {
             return found;
         }
@@ -52,9 +52,9 @@ extern "C" fn search_stack(top: u64, memory: u64) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn search_batch(top: u64, memory: u64) -> u32 {
+extern "C" fn search_batch(top: u64, task: u64, memory: u64) -> u32 {
     for index in 1..=BATCH {
-        let found = examine_word(top.wrapping_sub(index * 8), memory);
+        let found = examine_word(top.wrapping_sub(index * 8), task, memory);
         if found != NOT_HERE {
             return found;
         }
@@ -64,8 +64,8 @@ extern "C" fn search_batch(top: u64, memory: u64) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn examine_word(address: u64, memory: u64) -> u32 {
-    if memory == 0 { as_page_waiter(address) } else { as_fault(address, memory) }
+extern "C" fn examine_word(address: u64, task: u64, memory: u64) -> u32 {
+    if memory == 0 { as_page_waiter(address, task) } else { as_fault(address, memory) }
 }
 
 /// A `vm_fault` names an area of this address space, and a page within that area.
@@ -88,8 +88,8 @@ fn as_fault(fault: u64, memory: u64) -> u32 {
 
 /// A `wait_page_queue` names this task, and is in a list, which one left by an earlier wait is not.
 #[inline(always)]
-fn as_page_waiter(waiter: u64) -> u32 {
-    if word(waiter, at!(waiter_task)) != Task::current().address() {
+fn as_page_waiter(waiter: u64, task: u64) -> u32 {
+    if word(waiter, at!(waiter_task)) != task {
         return NOT_HERE;
     }
     let entry = waiter.wrapping_add(at!(waiter_entry).into());

@@ -10,7 +10,7 @@ use super::{
     Answer,
     files::{Table, of_file},
 };
-use crate::kernel::Pointer;
+use crate::kernel::{Pointer, Task};
 
 /// Together they cover 1,024 descriptors, which is all that `select` can name.
 const BATCH: u32 = 32;
@@ -63,7 +63,7 @@ pub fn of_poll(entries: u64, count: u32) -> Answer {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn polled_socket(entries: u64, first: u32, count: u32) -> u32 {
-    let table = Table::current();
+    let table = Table::of(Task::current());
     for step in 0..BATCH {
         let index = first.wrapping_add(step);
         if index >= opaque(count) {
@@ -89,7 +89,7 @@ extern "C" fn selected_socket(readers: u64, writers: u64, first: u32, count: u32
     let bits =
         |set: u64| if set == 0 { 0 } else { user_word(set + u64::from(first / 8)).unwrap_or(0) };
     let chosen = bits(readers) | bits(writers);
-    let table = Table::current();
+    let table = Table::of(Task::current());
     for step in 0..BATCH {
         let descriptor = first.wrapping_add(step);
         if descriptor >= opaque(count) {
@@ -103,8 +103,8 @@ extern "C" fn selected_socket(readers: u64, writers: u64, first: u32, count: u32
 }
 
 #[inline(always)]
-pub fn of_epoll(descriptor: u32) -> Answer {
-    let mut position = epoll_root(descriptor);
+pub fn of_epoll(task: Task<false>, descriptor: u32) -> Answer {
+    let mut position = epoll_root(task, descriptor);
     for batch in 0..BATCHES {
         position = walk_batch(position);
         if position <= FOUND {
@@ -115,8 +115,8 @@ pub fn of_epoll(descriptor: u32) -> Answer {
 }
 
 #[inline(never)]
-fn epoll_root(descriptor: u32) -> u64 {
-    let file = Pointer::<false>(Table::current().file(descriptor) as *const u8);
+fn epoll_root(task: Task<false>, descriptor: u32) -> u64 {
+    let file = Pointer::<false>(Table::of(task).file(descriptor) as *const u8);
     Pointer::<false>(file.read(at!(file_private))).read(at!(epoll_root))
 }
 

@@ -32,6 +32,12 @@ enum Counting {
     Inherited(Box<Inherited>),
 }
 
+impl Counting {
+    fn tasks(&mut self) -> Option<&mut Tasks> {
+        if let Self::Kernel(tasks) = self { Some(tasks) } else { None }
+    }
+}
+
 pub struct Sources {
     counting: Counting,
     node: Node,
@@ -88,12 +94,12 @@ impl Sources {
         };
         job_groups.extend(usage.found.iter().chain(shares.as_ref().map(|s| &s.group)).cloned());
         plan.notes.extend(target.note());
+        let mut tasks = counting.tasks();
+        tasks.as_deref_mut().map(Tasks::find_sleepers).transpose()?;
         // The sources started one by one. The run begins here, and they are read as at any other
         // end of an interval.
         let (start, started) = (now(), Instant::now());
-        if let Counting::Kernel(tasks) = &mut counting {
-            tasks.begin()?;
-        }
+        tasks.map(Tasks::begin).transpose()?;
         node.read(options.interval);
         let header = Header {
             host,
@@ -123,7 +129,7 @@ impl Sources {
 
     /// The kernel programs, unless we count without them.
     pub fn tasks(&mut self) -> Option<&mut Tasks> {
-        if let Counting::Kernel(tasks) = &mut self.counting { Some(tasks) } else { None }
+        self.counting.tasks()
     }
 
     /// Does `work` with the kernel programs, if there are any.

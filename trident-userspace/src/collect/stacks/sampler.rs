@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use trident_ebpf::{
     Owner,
-    stacks::{SINCE_THE_START, Trace, Wanted, Worth},
+    stacks::{Trace, Wanted, Worth},
 };
 
 use super::{
@@ -122,11 +122,7 @@ pub fn run(
             Some(_) if time < since => {}
             Some((trace, pages)) => {
                 let runner = walker.walk(trace, bytemuck::cast_slice(pages), &mut path);
-                let mut weight = Weight { readings: readings(trace), ..weight(trace.worth) };
-                if weight.blocked_ns == SINCE_THE_START {
-                    weight.blocked_ns =
-                        time.saturating_sub(since).as_nanos().try_into().unwrap_or(0);
-                }
+                let weight = Weight { readings: readings(trace), ..weight(trace.worth) };
                 tallies.owners.entry(trace.owner).or_default().charge(&path, runner, &weight);
             }
             None => {

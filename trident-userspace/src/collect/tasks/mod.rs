@@ -23,13 +23,14 @@ mod slotless;
 mod slots;
 
 use std::{
-    io,
+    fs::File,
+    io::{self, Read},
     os::fd::{AsFd, BorrowedFd},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub use counters::{NeverRuns, Rotated};
@@ -113,6 +114,8 @@ pub struct Tasks {
     logger: EbpfLogger<&'static dyn log::Log>,
     hotplug: Hotplug,
     marks_memory: bool,
+    /// Until the run begins. Reading it gives slots to the threads that are blocked.
+    sleepers: Option<File>,
     /// A cgroup found no owner free.
     ran_out: bool,
     revival_failure: Option<String>,
@@ -160,6 +163,11 @@ impl Tasks {
         let marks_memory = (programs.attach_releases(kernel.releases))
             .inspect_err(|error| log::info!("no marks of memory at an exit: {error:#}"))
             .is_ok();
+        // A command has no threads yet.
+        let sleepers = (!matches!(target, Target::Command(_))).then(|| -> Result<File> {
+            Ok(sys::visit_tasks(programs.visitor("trident_sleepers", &kernel.types)?.as_fd(), 0)?)
+        });
+        let sleepers = sleepers.transpose()?;
         let probes = plan.mpi.map(|own| (own, probing::load(&mut programs, &kernel.types)));
         sys::trim_heap();
 
@@ -201,9 +209,19 @@ impl Tasks {
             books,
             hotplug: Hotplug::default(),
             marks_memory,
+            sleepers,
             ran_out: false,
             revival_failure: None,
         })
+    }
+
+    /// Call just before [`Self::begin`], so that the waits that are going on count from there.
+    pub fn find_sleepers(&mut self) -> Result<()> {
+        if let Some(mut sleepers) = self.sleepers.take() {
+            self.counters.flush.set_clock()?;
+            sleepers.read_to_end(&mut Vec::new()).context("cannot look at blocked threads")?;
+        }
+        Ok(())
     }
 
     /// The run begins: whatever was counted until now is dropped.

@@ -177,7 +177,8 @@ impl Slots {
         let slot = slot as usize;
         let (owner, state) = self.memory.holder(slot);
         let role = if state == state::MOVED { Role::Moved } else { Role::Exited };
-        let change = self.change(slot, owner, seat, role, None);
+        let change =
+            (state != state::UNUSED).then(|| self.change(slot, owner, seat, role, None)).flatten();
         self.seen[slot] = None;
         self.memory.free(slot)?;
         Ok(change)
