@@ -1,6 +1,8 @@
 //! What a thread that is blocking will wait for, told from its system call and that call's file.
 //!
 //! The kernel's `in_iowait` alone cannot tell a disk from NFS, and misses sockets, FUSE and locks.
+//!
+//! The deepest calls here are the eighth frame of a program, which is all that a verifier allows.
 
 use aya_ebpf::helpers::{bpf_probe_read_user, bpf_task_pt_regs};
 use trident_ebpf::{STORAGE_BYTES, call, wait};

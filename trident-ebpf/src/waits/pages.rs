@@ -38,9 +38,8 @@ pub fn of_page(task: Task<false>) -> u32 {
 }
 
 /// Looks for a fault in the address space `memory`, or if that is zero for a wait on a page.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn search_stack(top: u64, task: u64, memory: u64) -> u32 {
+#[inline(always)]
+fn search_stack(top: u64, task: u64, memory: u64) -> u32 {
     for batch in 0..BATCHES {
         let found = search_batch(top.wrapping_sub(batch * BATCH * 8), task, memory);
         if found != NOT_HERE {
