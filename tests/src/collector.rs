@@ -58,6 +58,10 @@ impl Collector {
         &self.process
     }
 
+    pub fn into_process(self) -> Process {
+        self.process
+    }
+
     /// How many intervals it has written.
     pub fn intervals(&self) -> usize {
         self.process.stdout().matches('\n').count() - 1

@@ -1,8 +1,7 @@
 //! `-- COMMAND`: counted, and otherwise as if the user had run it themselves.
 
-use std::{os::unix::process::CommandExt, process::Command};
+use std::process::Command;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use trident_tests::{Process, Run, check, require_root, trident, workload_path};
 
 use crate::confined::{self, NOBODY};
@@ -56,8 +55,9 @@ fn it_has_stdin_and_stdout_to_itself() {
 #[test]
 fn its_exit_status_is_passed_on_after_a_summary() {
     require_root!();
-    for (script, status) in [("exit 42", 42), ("kill -KILL $$", 128 + 9)] {
-        Run::parse(&Process::run(&mut shell(script)).expect_status(status).stderr);
+    for status in [42, 130] {
+        let ended = Process::run(&mut shell(&format!("exit {status}")));
+        Run::parse(&ended.expect_status(status).stderr);
     }
 }
 
@@ -68,41 +68,6 @@ fn a_command_that_cannot_be_found_or_run_has_the_shells_status() {
         let error = Process::run(trident("--").arg(program)).expect_status(status).stderr;
         assert!(error.contains(program), "{error}");
     }
-}
-
-/// Says which signals reach it, and ends with status 7 a moment after the first.
-fn listener() -> Process {
-    let script = r#"for s in INT TERM HUP; do trap "echo $s; heard=1" $s; done; echo ready
-        i=0; until [ "$heard" ] || [ $((i += 1)) -gt 1200 ]; do sleep 0.1; done; sleep 0.2; exit 7"#;
-    // A shell starts background jobs, such as this test may be, with SIGINT ignored.
-    let mut command = Command::new("env");
-    command
-        .arg("--default-signal")
-        .arg(trident_tests::trident_path())
-        .args(shell(script).get_args());
-    let process = Process::spawn(command.env_remove("SUDO_UID").process_group(0));
-    process.wait_for("being ready", || process.stdout() == "ready\n");
-    process
-}
-
-#[test]
-fn a_signal_sent_to_the_collector_reaches_the_command() {
-    require_root!();
-    for (signal, name) in [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::HUP, "HUP")] {
-        let process = listener();
-        process.signal(signal);
-        let ended = process.wait().expect_status(7);
-        assert_eq!(ended.stdout, format!("ready\n{name}\n"));
-        Run::parse(&ended.stderr);
-    }
-}
-
-#[test]
-fn a_signal_to_the_whole_process_group_leaves_the_status_to_the_command() {
-    require_root!();
-    let process = listener();
-    kill_process_group(Pid::from_raw(process.pid().cast_signed()).unwrap(), Signal::INT).unwrap();
-    Run::parse(&process.wait().expect_status(7).stderr);
 }
 
 #[test]

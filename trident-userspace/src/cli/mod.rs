@@ -151,6 +151,9 @@ enum Task {
 /// Returns the exit status.
 fn run() -> Result<u8> {
     crate::host::privileges::refuse_set_id()?;
+    if crate::monitor::is_witness() {
+        return crate::monitor::run_witness();
+    }
     let words = std::env::args_os().collect();
     if let Some(line) = config::Configured::find(CommandLine::command(), words) {
         return watch::run_configured(line);

@@ -1,9 +1,13 @@
 //! The command without a name: watch a target.
 
-use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    ffi::OsString, os::unix::process::ExitStatusExt, path::PathBuf, process::ExitStatus, sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, FromArgMatches, value_parser};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use super::config::Configured;
 use crate::{
@@ -14,6 +18,7 @@ use crate::{
     output::{Format, prometheus::By},
     plan::{MpiRequest, Pace, Request, SamplingRequest},
     store::Archive,
+    sys,
 };
 
 const SHORTEST: Duration = Duration::from_millis(1);
@@ -306,7 +311,7 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    monitor::run(|| arguments.find_target(), &arguments.options()?, None)
+    monitor::run(|| arguments.find_target(), &arguments.options()?, None).map(end_as)
 }
 
 pub fn run_configured(line: Configured) -> Result<u8> {
@@ -318,5 +323,17 @@ pub fn run_configured(line: Configured) -> Result<u8> {
     let (options, values, arguments) = read()?;
     let again = Arc::new(move || read().map(|(options, values, _)| (options, values)));
     let configuration = monitor::Configuration::new(again, values);
-    monitor::run(|| arguments.find_target(), &options, Some(configuration))
+    monitor::run(|| arguments.find_target(), &options, Some(configuration)).map(end_as)
+}
+
+/// Ends this process by the signal in `status`, or returns its exit status. A shell leaves its
+/// loop only if Ctrl-C has killed what it waited for, and a status of 130 does not say that.
+fn end_as(status: ExitStatus) -> u8 {
+    if let Some(signal) = status.signal() {
+        // Our core would take the place of the command's. A limit does not stop one that is piped.
+        let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+        sys::signal::take_default_action(signal);
+    }
+    let number = status.code().or(status.signal().map(|signal| 128 + signal));
+    number.and_then(|number| number.try_into().ok()).unwrap_or(u8::MAX)
 }

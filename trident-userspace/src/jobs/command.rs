@@ -3,15 +3,11 @@
 use std::{
     ffi::OsString,
     io,
-    os::unix::process::ExitStatusExt,
-    process::{self, Child},
+    process::{self, Child, ExitStatus},
 };
 
-use nix::{
-    sys::signal::{self, SigSet, Signal},
-    unistd::{self, Gid, Pid, Uid},
-};
-use rustix::process::{WaitId, WaitIdOptions, waitid};
+use nix::unistd::{self, Gid, Uid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, getpgid, waitid};
 
 use crate::{
     host::{caller::Caller, privileges::Limits},
@@ -32,6 +28,15 @@ impl LaunchError {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommandState {
+    Running,
+    /// By this signal.
+    Stopped(i32),
+    Ended,
+}
+
+/// Its pid cannot be another process's before [`Self::wait`].
 pub struct Command(Child);
 
 impl Command {
@@ -48,14 +53,14 @@ impl Command {
         Err(LaunchError { program, cause: io::Error::from_raw_os_error(libc::ENOENT) })
     }
 
-    /// Starts `words` with the limits and signal mask that we were given. The child calls `join`
-    /// as late as its privileges allow, so that little of our own work is counted as its.
+    /// Starts `words` with the limits that we were given. The child calls `join` as late as its
+    /// privileges allow, so that little of our own work is counted as its, and `last` after all.
     pub fn launch(
         words: &[OsString],
         caller: Option<Caller>,
         limits: Limits,
-        mask: SigSet,
         join: impl Fn() -> io::Result<()> + Send + Sync + 'static,
+        last: impl Fn() -> io::Result<()> + Send + Sync + 'static,
     ) -> Result<Self, LaunchError> {
         let program = words.first().cloned().unwrap_or_default();
         let mut command = process::Command::new(&program);
@@ -72,13 +77,13 @@ impl Command {
         });
         sys::before_exec(&mut command, move || {
             limits.restore()?;
-            mask.thread_set_mask()?;
             if let Some((_, gid, groups)) = &user {
                 unistd::setgroups(groups)?;
                 unistd::setgid(*gid)?;
             }
             join()?;
-            Ok(user.as_ref().map_or(Ok(()), |(uid, ..)| unistd::setuid(*uid))?)
+            user.as_ref().map_or(Ok(()), |(uid, ..)| unistd::setuid(*uid))?;
+            last()
         });
         command.spawn().map(Self).map_err(|cause| LaunchError { program, cause })
     }
@@ -87,23 +92,31 @@ impl Command {
         self.0.id()
     }
 
-    /// Call only while [`Self::status`] is `None`: until then the id cannot be another process's.
-    pub fn send(&self, signal: Signal) -> io::Result<()> {
-        Ok(signal::kill(Pid::from_raw(self.pid().cast_signed()), signal)?)
+    /// Its process group.
+    pub fn group(&self) -> Option<Pid> {
+        getpgid(Some(Pid::from_child(&self.0))).ok()
     }
 
-    /// Its exit status as a shell would give it, once it has ended.
-    pub fn status(&mut self) -> io::Result<Option<u8>> {
-        // While we hold it still for its probes, any wait reports that stop, whatever it asks for.
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let seen = waitid(WaitId::Pid(rustix::process::Pid::from_child(&self.0)), peek);
-        if seen.is_ok_and(|seen| seen.is_none_or(|seen| seen.trapped())) {
-            return Ok(None);
-        }
-        let number = self
-            .0
-            .try_wait()?
-            .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
-        Ok(number.map(|number| u8::try_from(number).unwrap_or(u8::MAX)))
+    pub fn send(&self, signal: i32, value: Option<usize>) -> io::Result<()> {
+        sys::signal::send(self.pid().cast_signed(), signal, value)
+    }
+
+    /// To the process group that it leads.
+    pub fn send_to_its_group(&self, signal: i32) -> io::Result<()> {
+        sys::signal::send(-self.pid().cast_signed(), signal, None)
+    }
+
+    pub fn state(&self) -> io::Result<CommandState> {
+        let changes = WaitIdOptions::EXITED | WaitIdOptions::STOPPED;
+        let peek = changes | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        // While we hold it still for its probes, it is trapped, which nobody else is to see.
+        let seen = waitid(WaitId::Pid(Pid::from_child(&self.0)), peek)?;
+        Ok(seen.filter(|seen| !seen.trapped()).map_or(CommandState::Running, |seen| {
+            seen.stopping_signal().map_or(CommandState::Ended, CommandState::Stopped)
+        }))
+    }
+
+    pub fn wait(mut self) -> io::Result<ExitStatus> {
+        self.0.wait()
     }
 }

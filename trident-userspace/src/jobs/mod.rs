@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::Result;
 pub use cgroups::{Cgroups, NestedTargets};
-pub use command::{Command, LaunchError};
+pub use command::{Command, CommandState, LaunchError};
 pub use discovery::Discovery;
 pub use patterns::{JobPattern, PartPattern, Rules, is_named};
 pub use roster::{Cgroup, Roster, Seat, Stint, Thread};

@@ -17,7 +17,7 @@ mod systemd;
 mod timekeeper;
 mod writer;
 
-use std::{io, os::fd::OwnedFd, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, os::fd::OwnedFd, path::PathBuf, process::ExitStatus, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use nix::unistd::Uid;
@@ -37,8 +37,12 @@ use self::{
     systemd::Systemd,
 };
 pub use self::{
-    control::Folder as ControlFolder, delivery::name as summary_names, listen::Address,
-    outlets::Settings as OutletSettings, reload::Configuration,
+    control::Folder as ControlFolder,
+    delivery::name as summary_names,
+    listen::Address,
+    outlets::Settings as OutletSettings,
+    reload::Configuration,
+    signals::{is_witness, run_witness},
 };
 use crate::{
     analysis::Per,
@@ -86,12 +90,12 @@ pub struct Options {
     pub control_dir: PathBuf,
 }
 
-/// Watches `target` to its end. Returns the exit status.
+/// Watches `target` to its end. Returns how this process is to end.
 pub fn run(
     find_target: impl FnOnce() -> Result<Target>,
     options: &Options,
     configuration: Option<Configuration>,
-) -> Result<u8> {
+) -> Result<ExitStatus> {
     let limits = Limits::raise().context("cannot raise the resource limits")?;
     privileges::require_descriptors(0)?;
     let target = find_target()?;
@@ -107,9 +111,10 @@ async fn watch(
     options: &Options,
     configuration: Option<Configuration>,
     limits: Limits,
-) -> Result<u8> {
-    let has_command = matches!(target, Target::Command(_));
-    if let Target::Command(words) = target {
+) -> Result<ExitStatus> {
+    let words = if let Target::Command(words) = target { Some(&words[..]) } else { None };
+    let has_command = words.is_some();
+    if let Some(words) = words {
         Command::look_for(words)?;
     } else {
         // A service may be started at our priority already.
@@ -124,8 +129,9 @@ async fn watch(
     let catalog = options.catalog.clone();
     let files = Files::open(options, caller.as_ref(), has_command)?;
     options.archive.iter().try_for_each(|archive| archive.prepare(caller.as_ref()))?;
-    let signals = Signals::catch(has_command, configuration.is_some())?;
     let systemd = Systemd::find()?;
+    let has_watchdog = systemd.hungry_at().is_some();
+    let mut signals = Signals::catch(words, configuration.is_some(), has_watchdog)?;
     let control = Uid::effective().is_root().then(|| Control::listen(&options.control_dir));
     let (mut sources, mut header) = Sources::start(target, &catalog, options)?;
     let control = control.transpose().unwrap_or_else(|error| {
@@ -140,17 +146,13 @@ async fn watch(
         Outputs::start(files, options, configuration.is_some(), catalog, caller.clone())?;
     outputs.emit(roll.call())?;
 
-    let command = match target {
-        Target::Command(words) => {
-            let joiner = sources.tasks().map(|tasks| tasks.joiner()).transpose()?;
-            let join = move || joiner.as_ref().map_or(Ok(()), |join| join());
-            let command =
-                Command::launch(words, caller.clone(), limits, signals.inherited_mask, join)?;
-            sources.follow(command.pid());
-            Some(command)
-        }
-        _ => None,
-    };
+    let mut command = None;
+    if let Some(words) = words {
+        let joiner = sources.tasks().map(|tasks| tasks.joiner()).transpose()?;
+        let join = move || joiner.as_ref().map_or(Ok(()), |join| join());
+        let launch = |restore| Command::launch(words, caller.clone(), limits, join, restore);
+        sources.follow(*command.insert(signals.launch(launch)?));
+    }
     // A moved thread is charged to its old job until we run, so we must not queue behind the jobs.
     sys::hurry();
 
@@ -172,7 +174,7 @@ async fn watch(
     };
     let counted = run.count(options).await;
     run.systemd.stopping();
-    let Run { signals, mut command, sources, outputs, daily, control, .. } = run;
+    let Run { mut signals, sources, outputs, daily, control, .. } = run;
     drop((sources, control));
 
     // What was counted is reported even after a failure.
@@ -184,8 +186,8 @@ async fn watch(
         tokio::select! {
             finished = &mut finishing => break finished?,
             () = until(give_up) => break Err(anyhow!("stopped while waiting to write the summary")),
-            event = signals.next(command.as_mut()) => {
-                if !matches!(event?, Event::Reload) {
+            event = signals.next() => {
+                if matches!(event?, Event::Stop | Event::CommandEnded) {
                     give_up = give_up.or(Some(Instant::now() + LAST_WRITE_WAIT));
                 }
             }
@@ -193,22 +195,15 @@ async fn watch(
     };
 
     // The command outlives a time limit, a closed pipe and a failure of ours.
-    let mut status = 0;
-    if let Some(command) = &mut command {
-        status = loop {
-            match command.status()? {
-                Some(status) => break status,
-                None => signals.next(Some(command)).await?,
-            };
-        };
-    }
+    let status = signals.finish().await?;
     counted.and(reported).map(|()| status)
 }
 
 struct Run<'a> {
     target: &'a Target,
     signals: Signals,
-    command: Option<Command>,
+    /// Its pid.
+    command: Option<u32>,
     sources: Sources,
     outputs: Outputs,
     daily: Option<Daily>,
@@ -242,9 +237,15 @@ impl Run<'_> {
                 biased;
                 () = until(stop) => break,
                 () = self.outputs.are_unwanted(), if self.daily.is_none() => break,
-                event = self.signals.next(self.command.as_mut()) => match event? {
+                event = self.signals.next() => match event? {
                     Event::Stop => break,
                     Event::CommandEnded => ended = true,
+                    Event::OutOfTime => {
+                        let text = "Counting ended before the command did: the collector has \
+                                    used the CPU time that `ulimit -t` allows.";
+                        self.notes.push(Note::new("cpu_limit", text));
+                        break;
+                    }
                     Event::Reload => self.begin_reload(),
                 },
                 read = Configuration::next(self.configuration.as_mut()) => {
@@ -301,11 +302,8 @@ impl Run<'_> {
         }
 
         if ended {
-            let root = if let Target::Tree(tree) = self.target {
-                Some(tree.root())
-            } else {
-                self.command.as_ref().map(Command::pid)
-            };
+            let root =
+                if let Target::Tree(tree) = self.target { Some(tree.root()) } else { self.command };
             let deadline = Instant::now() + LAST_SWITCH_WAIT;
             while self.sources.with_tasks(|tasks| tasks.any_alive(root))?
                 && Instant::now() < deadline

@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "raw system calls and memory shared with the kernel")]
 
 mod bpf;
+pub mod signal;
 
 use std::{
     arch::{asm, naked_asm},
@@ -21,7 +22,6 @@ use std::{
     time::Duration,
 };
 
-use nix::sys::signal;
 use rustix::{
     mm,
     time::{ClockId, Timespec, clock_gettime},
@@ -38,13 +38,6 @@ pub fn before_exec(
 ) {
     // SAFETY: see above.
     unsafe { command.pre_exec(prepare) };
-}
-
-/// Undoes an inherited `SIG_IGN`, under which the kernel reaps a child without telling us.
-pub fn expect_children() -> io::Result<()> {
-    // SAFETY: the default action runs none of our code.
-    unsafe { signal::signal(signal::SIGCHLD, signal::SigHandler::SigDfl) }?;
-    Ok(())
 }
 
 /// Has the threads and processes that this thread starts begin at no more than normal priority.

@@ -16,6 +16,7 @@ mod names;
 mod orphan;
 mod pace;
 mod shuffle;
+mod signals;
 mod threads;
 mod tree;
 mod writers;
@@ -62,6 +63,8 @@ enum Work {
         #[arg(value_parser = parse_duration)]
         time: Duration,
     },
+    /// Print each signal that comes, until SIGTERM
+    Signals,
     /// Call getppid, many times
     Syscalls { count: u32 },
     /// Two processes take strict turns and fault 3 to 1; report both
@@ -184,6 +187,7 @@ fn main() -> Result<()> {
         Work::Churn { time } => tree::churn(time)?,
         Work::Sleeps { count } => pace::sleeps(count)?,
         Work::Spin { time } => pace::spin(time),
+        Work::Signals => signals::list(),
         Work::Syscalls { count } => pace::syscalls(count),
         Work::Alternate { rounds } => alternate::run(rounds)?,
         Work::Instructions { count } => instructions::execute(count)?,

@@ -28,6 +28,8 @@ pub struct Member {
 pub struct Family {
     /// What we had reaped before the command: a shell that ran us by exec leaves some.
     baseline: Amounts,
+    /// Our children from before the command, which are no part of it.
+    earlier: Vec<i32>,
     /// Left for whoever waits for its status.
     pub command: Option<u32>,
 }
@@ -35,7 +37,10 @@ pub struct Family {
 impl Family {
     pub fn adopt_orphans() -> Result<Self> {
         set_child_subreaper(Some(getpid())).context("cannot adopt the command's orphans")?;
-        Ok(Self { baseline: reaped()?, command: None })
+        let all = all_processes().context("cannot list /proc")?.flatten();
+        let all = all.filter_map(|process| process.stat().ok());
+        let earlier = all.filter(|stat| stat.ppid == getpid().as_raw_pid()).map(|stat| stat.pid);
+        Ok(Self { baseline: reaped()?, earlier: earlier.collect(), command: None })
     }
 
     /// The live descendants, and the totals of all that there have been. A process that is reaped
@@ -50,6 +55,7 @@ impl Family {
             children.entry(stat.ppid).or_default().push(stat.pid);
         }
         let mut pending = children.remove(&getpid().as_raw_pid()).unwrap_or_default();
+        pending.retain(|pid| !self.earlier.contains(pid));
         for orphan in pending.iter().filter(|pid| Some(pid.cast_unsigned()) != self.command) {
             // It fails only for one that has gone.
             let _ = waitpid(Pid::from_raw(*orphan), WaitOptions::NOHANG);

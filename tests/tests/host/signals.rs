@@ -1,0 +1,323 @@
+//! Signals reach a COMMAND as they would without the collector, and none costs the summary.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::{
+        fs::PermissionsExt,
+        process::{CommandExt, ExitStatusExt},
+    },
+    path::PathBuf,
+    process::Command,
+};
+
+use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tempfile::TempDir;
+use trident_tests::{
+    Cgroup, Collector, Process, Run, figure, json::Report, require_root, trident, wait_until,
+    workload_path,
+};
+
+use crate::confined::{self, NOBODY};
+
+/// Copies of the programs that any user can run, and a folder in which any can write.
+pub struct Stage(TempDir);
+
+impl Stage {
+    pub fn new() -> Self {
+        let stage = Self(confined::public_copy());
+        let mut install = Command::new("install");
+        Process::run(install.arg(workload_path()).arg(stage.path("workload"))).expect_status(0);
+        fs::create_dir(stage.path("out")).unwrap();
+        fs::set_permissions(stage.path("out"), Permissions::from_mode(0o1777)).unwrap();
+        stage
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The words before a COMMAND: for root, without root, and under sudo.
+    pub fn ways(&self) -> Vec<String> {
+        let mut ways = vec![
+            "env -u SUDO_UID".to_owned(),
+            format!("setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups"),
+        ];
+        if Command::new("sudo").args(["-n", "true"]).output().is_ok_and(|run| run.status.success())
+        {
+            ways.push(format!("sudo -n env SUDO_UID={NOBODY} SUDO_GID={NOBODY}"));
+        } else {
+            figure!("SKIPPED under sudo: root cannot run it here");
+        }
+        let (program, summary) = (self.path("trident-bpf"), self.path("out/summary"));
+        let rest = format!("{} -q --summary {} --", program.display(), summary.display());
+        ways.iter().map(|way| format!("{way} {rest}")).collect()
+    }
+
+    /// In a session of its own, and with no signal ignored.
+    fn start(&self, way: &str, command: &[&str]) -> Process {
+        let mut all = Command::new("setsid");
+        all.args(["env", "--default-signal"]).args(way.split(' ')).args(command);
+        Process::spawn(all.current_dir(self.path("out")))
+    }
+
+    /// Insists on a whole summary, and removes it.
+    #[track_caller]
+    pub fn take_summary(&self) -> Report {
+        let text = fs::read_to_string(self.path("out/summary")).unwrap();
+        fs::remove_file(self.path("out/summary")).unwrap();
+        serde_json::from_str(&text).unwrap_or_else(|error| panic!("{error} in {text:?}"))
+    }
+}
+
+#[expect(unsafe_code, reason = "no library has the real-time signals")]
+pub fn kill(pid: i32, number: i32) {
+    // SAFETY: it touches no memory.
+    assert_eq!(unsafe { libc::kill(pid, number) }, 0);
+}
+
+#[expect(unsafe_code, reason = "no library has sigqueue")]
+fn queue(pid: i32, number: i32, value: usize) {
+    let value = libc::sigval { sival_ptr: std::ptr::without_provenance_mut(value) };
+    // SAFETY: it touches no memory.
+    assert_eq!(unsafe { libc::sigqueue(pid, number, value) }, 0);
+}
+
+/// The letter that `ps` shows.
+pub fn state(pid: i32) -> char {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    stat.rsplit_once(") ").unwrap().1.chars().next().unwrap()
+}
+
+/// `pid` and all below it, parents first.
+fn family(pid: i32) -> Vec<i32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let lists = threads.flat_map(|thread| fs::read_to_string(thread.path().join("children")));
+    let lists = lists.collect::<String>();
+    let below = lists.split_whitespace().flat_map(|child| family(child.parse().unwrap()));
+    [pid].into_iter().chain(below).collect()
+}
+
+/// A process group that is killed if the test fails, as some of it may be stopped.
+struct Group(i32);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(group) = Pid::from_raw(self.0).filter(|_| std::thread::panicking()) {
+            kill_process_group(group, Signal::KILL).ok();
+        }
+    }
+}
+
+/// A command that lists its signals.
+struct Listener {
+    _group: Group,
+    process: Process,
+    /// The first process, which leads the group: the collector, or sudo.
+    top: i32,
+    collector: i32,
+    command: i32,
+    expected: Vec<String>,
+}
+
+impl Listener {
+    fn start(stage: &Stage, way: &str, before: &[&str]) -> Self {
+        let process = stage.start(way, &[before, &["../workload", "signals"]].concat());
+        process.wait_for("being ready", || process.stdout().contains('\n'));
+        let ids = process.stdout();
+        let ids: Vec<_> = ids.split_whitespace().flat_map(str::parse).collect();
+        let top = process.pid().cast_signed();
+        let (command, collector) = (ids[0], ids[1]);
+        Self { _group: Group(top), process, top, command, collector, expected: Vec::new() }
+    }
+
+    fn heard(&self) -> Vec<String> {
+        self.process.stdout().lines().skip(1).map(str::to_owned).collect()
+    }
+
+    #[track_caller]
+    fn hears(&mut self, signal: impl std::fmt::Display) {
+        self.expected.push(signal.to_string());
+        self.process.wait_for("a signal", || self.heard().len() >= self.expected.len());
+        assert_eq!(self.heard(), self.expected);
+    }
+
+    /// Signals are passed on in their order, so any copy too many comes before this SIGTERM.
+    #[track_caller]
+    fn hears_no_more(self, stage: &Stage) {
+        kill(self.top, SIGTERM);
+        self.process.wait_for("an exit", || self.process.has_ended());
+        assert_eq!(self.heard(), self.expected);
+        self.process.wait().expect_status(7);
+        let summary = stage.take_summary();
+        let mut tasks = summary.only_job().tasks.iter();
+        assert!(!tasks.any(|task| task.comm.contains("witness")), "{summary:?}");
+    }
+}
+
+#[test]
+fn one_sent_to_the_group_or_to_every_process_arrives_once() {
+    require_root!();
+    let stage = Stage::new();
+    for way in stage.ways() {
+        let mut listener = Listener::start(&stage, &way, &[]);
+        for number in [SIGUSR1, SIGINT, SIGQUIT] {
+            kill(-listener.top, number);
+            listener.hears(number);
+        }
+        let mut all = family(listener.top);
+        for number in [SIGUSR2, SIGHUP] {
+            for pid in &all {
+                kill(*pid, number);
+            }
+            listener.hears(number);
+            all.reverse();
+        }
+        listener.hears_no_more(&stage);
+    }
+}
+
+#[test]
+fn signals_in_quick_succession_arrive_once_each() {
+    require_root!();
+    let stage = Stage::new();
+    let mut listener = Listener::start(&stage, &stage.ways()[0], &[]);
+    for _ in 0..20 {
+        kill(-listener.top, SIGUSR1);
+        listener.hears(SIGUSR1);
+    }
+    // These are queued, and never merged.
+    let number = libc::SIGRTMIN();
+    for target in [-listener.top, listener.top].repeat(50) {
+        kill(target, number);
+    }
+    listener.expected.extend(vec![number.to_string(); 99]);
+    listener.hears(number);
+    listener.hears_no_more(&stage);
+}
+
+#[test]
+fn any_signal_sent_to_the_collector_alone_is_passed_on_once_with_its_value() {
+    require_root!();
+    let stage = Stage::new();
+    let uncatchable = [libc::SIGKILL, libc::SIGSTOP];
+    let numbers = (1..32).filter(|number| !uncatchable.contains(number) && *number != SIGTERM);
+    for way in stage.ways() {
+        let mut listener = Listener::start(&stage, &way, &[]);
+        for number in numbers.clone().chain([libc::SIGRTMIN(), libc::SIGRTMAX()]) {
+            kill(listener.collector, number);
+            listener.hears(number);
+        }
+        let (number, value) = (libc::SIGRTMIN() + 3, 0x1234_5678_9abc);
+        queue(listener.collector, number, value);
+        listener.hears(format!("{number}={value}"));
+        listener.hears_no_more(&stage);
+    }
+}
+
+#[test]
+fn a_command_that_makes_a_group_of_its_own_gets_each_once() {
+    require_root!();
+    let stage = Stage::new();
+    let mut listener = Listener::start(&stage, &stage.ways()[0], &["setsid"]);
+    kill(-listener.top, SIGUSR1);
+    listener.hears(SIGUSR1);
+    for pid in family(listener.top) {
+        kill(pid, SIGUSR2);
+    }
+    listener.hears(SIGUSR2);
+    kill(listener.top, SIGHUP);
+    listener.hears(SIGHUP);
+    listener.hears_no_more(&stage);
+}
+
+#[test]
+fn the_collector_stops_and_goes_on_with_a_command_that_is_signalled_by_its_own_pid() {
+    require_root!();
+    let stage = Stage::new();
+    for way in &stage.ways()[..2] {
+        let mut listener = Listener::start(&stage, way, &[]);
+        for continued in [listener.command, listener.collector, -listener.top] {
+            kill(listener.command, libc::SIGSTOP);
+            wait_until("the collector to stop", || state(listener.collector) == 'T');
+            kill(continued, SIGCONT);
+            listener.hears(SIGCONT);
+            wait_until("the collector to go on", || state(listener.collector) != 'T');
+        }
+        kill(listener.command, libc::SIGSTOP);
+        wait_until("the collector to stop", || state(listener.collector) == 'T');
+        kill(listener.command, libc::SIGKILL);
+        assert_eq!(listener.process.wait().status.signal(), Some(libc::SIGKILL));
+        stage.take_summary();
+    }
+}
+
+#[test]
+fn the_collector_ends_by_the_commands_signal_after_the_summary_and_without_a_core() {
+    require_root!();
+    let stage = Stage::new();
+    for way in stage.ways() {
+        for number in [SIGINT, libc::SIGSEGV, libc::SIGKILL, libc::SIGPIPE, libc::SIGRTMAX()] {
+            let script = format!("ulimit -c 0; kill -{number} $$");
+            let way = format!("prlimit --core=unlimited {way}");
+            let status = stage.start(&way, &["sh", "-c", &script]).wait().status;
+            assert_eq!((status.signal(), status.core_dumped()), (Some(number), false), "{way}");
+            stage.take_summary();
+        }
+    }
+}
+
+#[test]
+fn nothing_but_the_command_outlives_a_killed_collector() {
+    require_root!();
+    let stage = Stage::new();
+    let listener = Listener::start(&stage, &stage.ways()[0], &[]);
+    let all = family(listener.top);
+    kill(listener.top, libc::SIGKILL);
+    let runs = |pid: &i32| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| !it.is_empty());
+    wait_until("the others to end", || all.iter().copied().filter(runs).eq([listener.command]));
+    kill(listener.command, SIGTERM);
+}
+
+#[test]
+fn the_command_keeps_its_group_and_the_signals_that_were_blocked_or_ignored() {
+    require_root!();
+    let stage = Stage::new();
+    let look = ["grep", "-hE", "^(SigBlk|SigIgn|NSpgid|NSsid)", "/proc/self/status"];
+    let altered = "--ignore-signal=HUP,INT,PIPE,CHLD,TSTP,RTMIN+1 --block-signal=USR1,TERM,RTMAX";
+    let output = |words: String| {
+        let mut command = Command::new("env");
+        let seen = Process::run(command.args(words.split_whitespace()).args(look));
+        seen.expect_status(0).stdout
+    };
+    for way in &stage.ways()[..2] {
+        for options in ["--default-signal", altered] {
+            assert_eq!(output(format!("{options} {way}")), output(options.to_owned()));
+            stage.take_summary();
+        }
+    }
+}
+
+#[test]
+fn another_target_gets_its_summary_before_any_signal_ends_the_collector() {
+    require_root!();
+    let cgroup = Cgroup::unique();
+    let start = |options: &str| {
+        let mut watch = trident("--format json -I 20ms --cgroup");
+        let mut command = confined::under(&["env", options], watch.arg(cgroup.dir()));
+        Collector::spawn(command.process_group(0))
+    };
+    for number in [SIGALRM, SIGXCPU, SIGUSR1, SIGQUIT, libc::SIGPROF, libc::SIGRTMIN()] {
+        let collector = start("--default-signal");
+        kill(collector.process().pid().cast_signed(), number);
+        let ended = collector.into_process().wait();
+        assert_eq!(ended.status.signal(), Some(number));
+        Run::parse(&ended.stdout);
+    }
+    let collector = start("--ignore-signal=HUP,USR1");
+    for number in [SIGHUP, SIGUSR1, libc::SIGWINCH, libc::SIGPIPE] {
+        kill(collector.process().pid().cast_signed(), number);
+    }
+    collector.wait_intervals(5);
+    collector.stop();
+}

@@ -1,0 +1,186 @@
+//! Signals: they stop a run, or belong to its COMMAND. None ends us before the summary is written.
+
+mod queue;
+mod relay;
+mod terminal;
+mod witness;
+
+use std::{
+    ffi::OsString,
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::ExitStatusExt,
+    },
+    process::ExitStatus,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use nix::sys::{
+    signal::{SigSet, SigmaskHow, Signal},
+    signalfd::SignalFd,
+};
+use procfs::process::Process;
+use tokio::{io::unix::AsyncFd, task::JoinHandle};
+
+pub use self::witness::{is_witness, run_witness};
+use self::{
+    queue::Received,
+    relay::{Outcome, Relay},
+};
+use crate::{
+    jobs::{Command, LaunchError},
+    sys::{self, signal::was_ignored},
+};
+
+pub enum Event {
+    Stop,
+    Reload,
+    CommandEnded,
+    /// We have used up the CPU time that we may, and the command goes on.
+    OutOfTime,
+}
+
+/// For a child to call last before its exec.
+pub type Restore = Box<dyn Fn() -> io::Result<()> + Send + Sync>;
+
+pub struct Signals {
+    queue: Arc<SignalFd>,
+    waiting: AsyncFd<OwnedFd>,
+    inherited_mask: SigSet,
+    reloads: bool,
+    /// Before and after the command. Its witnesses end last, or their time would be the job's.
+    relay: Option<Relay>,
+    relaying: Option<JoinHandle<(Relay, Command, Result<Outcome>)>>,
+    /// How we are to end, once that is known.
+    ending: Option<ExitStatus>,
+}
+
+impl Signals {
+    /// Call before any thread is started.
+    pub fn catch(
+        command: Option<&[OsString]>,
+        has_configuration: bool,
+        has_watchdog: bool,
+    ) -> Result<Self> {
+        // A fault of our own ends us all the same (`force_sig_info_to_task`), as `abort` does.
+        let mut caught = SigSet::all();
+        if command.is_some() {
+            // Or the kernel would reap the command without telling us.
+            sys::signal::set_ignored(libc::SIGCHLD, false);
+        } else {
+            for stop in [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU] {
+                caught.remove(stop);
+            }
+            if has_watchdog {
+                // It is how systemd ends a service that hangs, and so reads no signal.
+                caught.remove(Signal::SIGABRT);
+            }
+        }
+        let inherited_mask = caught.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let queue = Arc::new(queue::open(&caught)?);
+        Ok(Self {
+            waiting: sys::awaitable(queue.as_fd()).context("cannot wait for signals")?,
+            relay: command.map(|words| Relay::start(queue.clone(), words)).transpose()?,
+            queue,
+            inherited_mask,
+            reloads: has_configuration && command.is_none(),
+            relaying: None,
+            ending: None,
+        })
+    }
+
+    /// Has `launch` start the command, and stands in for that from then on. Returns its pid.
+    pub fn launch(
+        &mut self,
+        launch: impl FnOnce(Restore) -> Result<Command, LaunchError>,
+    ) -> Result<u32> {
+        let mut relay = self.relay.take().context("no command was expected")?;
+        let (early, mask) = (relay.take_early()?, self.inherited_mask);
+        let command = launch(Box::new(move || {
+            sys::signal::restore_ignored();
+            for signal in &early {
+                sys::signal::send(std::process::id().cast_signed(), signal.number, signal.value)?;
+            }
+            Ok(mask.thread_set_mask()?)
+        }))?;
+        let pid = command.pid();
+        self.follow(relay, command);
+        Ok(pid)
+    }
+
+    /// On a thread of its own, so that a signal never waits for an interval or a summary.
+    fn follow(&mut self, mut relay: Relay, command: Command) {
+        self.relaying = Some(tokio::task::spawn_blocking(move || {
+            let outcome = relay.run(&command);
+            (relay, command, outcome)
+        }));
+    }
+
+    /// Waits for a reason to reload, or to end the run. While a command runs, no signal is one.
+    pub async fn next(&mut self) -> Result<Event> {
+        if let Some(relaying) = &mut self.relaying {
+            let returned = relaying.await;
+            self.relaying = None;
+            let (relay, command, outcome) = returned?;
+            if let Ok(Outcome::OutOfTime) = outcome {
+                self.follow(relay, command);
+                return Ok(Event::OutOfTime);
+            }
+            self.relay = Some(relay);
+            self.ending = Some(command.wait()?);
+            return outcome.map(|_| Event::CommandEnded);
+        }
+        loop {
+            while let Some(signal) = queue::read(&self.queue)? {
+                if let Some(event) = self.take(signal) {
+                    return Ok(event);
+                }
+            }
+            self.waiting.readable().await?.clear_ready();
+        }
+    }
+
+    /// A signal that no command is there to get.
+    fn take(&mut self, signal: Received) -> Option<Event> {
+        let number = signal.number;
+        if self.reloads && number == libc::SIGHUP {
+            return Some(Event::Reload);
+        }
+        // A blocked signal is queued even where `nohup` has it ignored. Those two are not left so,
+        // since a script starts its background jobs with SIGINT ignored.
+        let is_unwanted = number == libc::SIGPIPE
+            || was_ignored(number) && !matches!(number, libc::SIGINT | libc::SIGTERM);
+        if !signal.ends() || is_unwanted || signal.is_from_ourselves() {
+            return None;
+        }
+        let ends_by_it = if self.relay.is_some() {
+            // Without us the shell would have had this Ctrl-C, and left its loop.
+            (number, signal.code) == (libc::SIGINT, libc::SI_KERNEL) && !was_ignored(number)
+        } else {
+            !matches!(number, libc::SIGINT | libc::SIGTERM | libc::SIGHUP)
+        };
+        if ends_by_it {
+            self.ending = Some(ExitStatus::from_raw(number));
+        }
+        Some(Event::Stop)
+    }
+
+    /// Waits for the command, if there is one, and says how we are to end.
+    pub async fn finish(mut self) -> Result<ExitStatus> {
+        while self.relaying.is_some() {
+            self.next().await?;
+        }
+        for signal in queue::drain(&self.queue)? {
+            self.take(signal);
+        }
+        Ok(self.ending.unwrap_or_default())
+    }
+}
+
+/// The letter that `ps` shows for each thread of a process.
+fn thread_states(pid: i32) -> Option<String> {
+    let threads = Process::new(pid).and_then(|process| process.tasks()).ok()?;
+    Some(threads.filter_map(|thread| Some(thread.ok()?.stat().ok()?.state)).collect())
+}

@@ -1,0 +1,247 @@
+//! Stands in for a COMMAND towards whoever signals it or waits for it.
+//!
+//! The command shares our process group, so the terminal and the shell reach it as they would
+//! without us. That leaves two things to do: pass on the signals that only we got, and stop
+//! when it stops. Two [witnesses](super::witness) tell which signals those are. One is in our
+//! group. The other has a group of its own, for a command that has left ours, as `timeout` does.
+
+use std::{
+    collections::VecDeque,
+    ffi::OsString,
+    os::fd::AsFd,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use nix::sys::signalfd::SignalFd;
+use procfs::process::Process;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{getpgrp, getpid},
+};
+
+use super::{
+    queue::{self, Received},
+    terminal::Terminal,
+    witness::Witness,
+};
+use crate::{
+    jobs::{Command, CommandState},
+    sys,
+};
+
+/// A batch system signals a job's processes one by one. So a signal waits this long for a witness
+/// to get it too, and up to the longer time while its sender is at work.
+const SHORTEST_WAIT: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
+const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+/// Nothing tells us when the command makes a group of its own.
+const LOOK_AT_GROUP_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
+
+/// A signal that a witness got.
+struct Sighting {
+    signal: Received,
+    time: Instant,
+    /// Our own copy has been found.
+    matched: bool,
+    /// The sudo processes that may have got it too, and have yet to pass it to us.
+    echoes: usize,
+}
+
+struct Observer {
+    witness: Witness,
+    sightings: Vec<Sighting>,
+}
+
+impl Observer {
+    /// Whether the witness got `signal` too. One sighting answers for one of ours.
+    fn saw(&mut self, signal: Received, is_from_sudo: bool) -> bool {
+        let all = &mut self.sightings;
+        if let Some(same) = all.iter_mut().find(|seen| !seen.matched && seen.signal == signal) {
+            same.matched = true;
+            return true;
+        }
+        let is_echoed = |seen: &&mut Sighting| {
+            is_from_sudo && seen.echoes > 0 && seen.signal.number == signal.number
+        };
+        all.iter_mut().find(is_echoed).map(|seen| seen.echoes -= 1).is_some()
+    }
+}
+
+/// Why [`Relay::run`] has returned.
+pub enum Outcome {
+    CommandEnded,
+    /// We have used up the CPU time that we may.
+    OutOfTime,
+}
+
+pub struct Relay {
+    queue: Arc<SignalFd>,
+    in_group: Observer,
+    apart: Observer,
+    terminal: Option<Terminal>,
+    /// The sudo processes directly above us, the nearest first.
+    sudo: Vec<u32>,
+    /// Ours, until it is known whether the command got them too.
+    waiting: VecDeque<(Received, Instant)>,
+}
+
+impl Relay {
+    pub fn start(queue: Arc<SignalFd>, command: &[OsString]) -> Result<Self> {
+        let observer = |in_our_group| {
+            let witness = Witness::start(command, in_our_group);
+            witness.map(|witness| Observer { witness, sightings: Vec::new() })
+        };
+        let (in_group, apart) = (observer(true)?, observer(false)?);
+        let stat = |pid| Process::new(pid).and_then(|process| process.stat()).ok();
+        let parent = stat(std::os::unix::process::parent_id().cast_signed());
+        let sudo = std::iter::successors(parent, |below| stat(below.ppid))
+            .take_while(|above| above.comm == "sudo")
+            .map(|above| above.pid.cast_unsigned());
+        let (terminal, sudo) = (Terminal::find(), sudo.collect());
+        Ok(Self { queue, in_group, apart, terminal, sudo, waiting: VecDeque::new() })
+    }
+
+    /// Call just before the command starts. Returns the signals that came while we were starting,
+    /// and that it must have before it runs; one that would stop it there is passed on later.
+    pub fn take_early(&mut self) -> Result<Vec<Received>> {
+        self.gather()?;
+        self.in_group.sightings.clear();
+        self.apart.sightings.clear();
+        let early = self.waiting.iter().map(|(signal, _)| *signal).filter(|own| !own.stops());
+        let early = early.collect();
+        self.waiting.retain(|(signal, _)| signal.stops());
+        Ok(early)
+    }
+
+    /// It blocks, so give it a thread.
+    pub fn run(&mut self, command: &Command) -> Result<Outcome> {
+        loop {
+            // The state first: the signal that ended the command is then not left for later.
+            let before = command.state()?;
+            self.gather()?;
+            if before == CommandState::Ended {
+                self.terminal.iter_mut().for_each(Terminal::take_back);
+                return Ok(Outcome::CommandEnded);
+            }
+            let is_own_limit = |(signal, _): &(Received, _)| {
+                (signal.number, signal.code) == (libc::SIGXCPU, libc::SI_KERNEL)
+            };
+            if let Some(at) = self.waiting.iter().position(is_own_limit) {
+                self.waiting.remove(at);
+                return Ok(Outcome::OutOfTime);
+            }
+            self.lend_terminal(command, before);
+            self.pass_on(command);
+            match command.state()? {
+                CommandState::Ended => {}
+                CommandState::Stopped(number) if self.waiting.is_empty() => {
+                    // Whoever stopped it by its own pid will not think of continuing us.
+                    self.apart.witness.wake_us_with(command.pid());
+                    sys::signal::take_default_action(number);
+                    // Where the kernel lets us not stop, the answer would ring at once.
+                    self.sleep(&[])?;
+                }
+                _ => self.sleep(&[&self.in_group.witness, &self.apart.witness])?,
+            }
+        }
+    }
+
+    fn lend_terminal(&mut self, command: &Command, state: CommandState) {
+        let is_lent = self.terminal.as_mut().is_some_and(|terminal| terminal.lend(command));
+        let is_held = matches!(state, CommandState::Stopped(libc::SIGSTOP | libc::SIGTSTP));
+        let is_to_be_continued = self.waiting.iter().any(|(own, _)| own.number == libc::SIGCONT);
+        if is_lent && !is_held && !is_to_be_continued {
+            // One of its group may have tried to read meanwhile. If not, all is well.
+            let _ = command.send_to_its_group(libc::SIGCONT);
+        }
+    }
+
+    fn sleep(&self, witnesses: &[&Witness]) -> Result<()> {
+        let bells = witnesses.iter().filter_map(|witness| witness.bell());
+        let mut sources: Vec<_> = (bells.chain([self.queue.as_fd()]))
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
+            .collect();
+        let timeout = (!self.waiting.is_empty()).then_some(&LOOK_EVERY);
+        let timeout = timeout.or(self.terminal.as_ref().map(|_| &LOOK_AT_GROUP_EVERY));
+        rustix::io::retry_on_intr(|| poll(&mut sources, timeout))?;
+        Ok(())
+    }
+
+    /// Reads our signals and the witnesses'.
+    ///
+    /// Two signals in quick succession can be one to one process, and two to another. So it goes on
+    /// until all three have had the same, and then makes one of them for all three.
+    fn gather(&mut self) -> Result<()> {
+        let oldest = self.waiting.front().map_or_else(Instant::now, |(_, time)| *time);
+        let (began, mut ours) = (Instant::now(), queue::drain(&self.queue)?);
+        let mut theirs = [Vec::new(), Vec::new()];
+        loop {
+            theirs[0].extend(self.in_group.witness.ask());
+            theirs[1].extend(self.apart.witness.ask());
+            let more = queue::drain(&self.queue)?;
+            ours.extend(&more);
+            if more.is_empty() || began.elapsed() > LONGEST_WAIT {
+                break;
+            }
+        }
+        let (time, echoes) = (Instant::now(), self.sudo.len());
+        for (observer, signals) in [&mut self.in_group, &mut self.apart].into_iter().zip(theirs) {
+            let sighting = |signal| Sighting { signal, time, matched: false, echoes };
+            observer.sightings.retain(|seen| seen.time + LONGEST_WAIT > oldest);
+            observer.sightings.extend(merged(signals).into_iter().map(sighting));
+        }
+        ours.retain(|signal| {
+            let is_about_a_child = signal.number == libc::SIGCHLD && signal.code > 0;
+            !is_about_a_child && signal.sender != self.apart.witness.pid()
+        });
+        for signal in merged(ours) {
+            // As `prepare_signal` does: a stop and a continuation cancel whichever is pending.
+            let cancels = |a: Received, b: Received| a.stops() && b.number == libc::SIGCONT;
+            self.waiting.retain(|(old, _)| !cancels(*old, signal) && !cancels(signal, *old));
+            self.waiting.push_back((signal, time));
+        }
+        Ok(())
+    }
+
+    /// In the order of their coming.
+    fn pass_on(&mut self, command: &Command) {
+        while let Some(&(signal, time)) = self.waiting.front() {
+            let shares_group = command.group() == Some(getpgrp());
+            let is_from_sudo = self.sudo.contains(&signal.sender);
+            let alike = if shares_group { &mut self.in_group } else { &mut self.apart };
+            if !alike.saw(signal, is_from_sudo) && signal.sender != command.pid() {
+                let waited = time.elapsed();
+                if waited < SHORTEST_WAIT || waited < LONGEST_WAIT && is_at_work(signal.sender) {
+                    return;
+                }
+                let sent = if shares_group || !self.in_group.saw(signal, is_from_sudo) {
+                    command.send(signal.number, signal.value)
+                } else if getpgrp() == getpid() {
+                    // Alone it would lead our group, and to make its own would have changed nothing.
+                    command.send_to_its_group(signal.number)
+                } else {
+                    Ok(())
+                };
+                // It may have become another user's, whom the sender could not signal either.
+                sent.unwrap_or_else(|error| log::warn!("cannot pass on {signal:?}: {error}"));
+            }
+            self.waiting.pop_front();
+        }
+    }
+}
+
+/// Without our own, and with one for all that the kernel may merge.
+fn merged(signals: Vec<Received>) -> Vec<Received> {
+    let mut kept: Vec<Received> = Vec::new();
+    for signal in signals.into_iter().filter(|signal| !signal.is_from_ourselves()) {
+        kept.retain(|earlier| !earlier.merges_with(signal) || earlier.sender != signal.sender);
+        kept.push(signal);
+    }
+    kept
+}
+
+fn is_at_work(pid: u32) -> bool {
+    super::thread_states(pid.cast_signed()).is_some_and(|states| states.contains(['R', 'D']))
+}

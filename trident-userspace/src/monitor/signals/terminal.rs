@@ -1,0 +1,46 @@
+//! Lends the terminal to a command that has made a process group of its own.
+//!
+//! An interactive shell makes each job lead a group, so to a program such as `timeout` that call
+//! changes nothing. Below us it would put the program in the background, where it may not read.
+
+use std::{fs::File, io, os::fd::AsFd};
+
+use rustix::{
+    fs::{FileType, fstat},
+    process::{Pid, getpgrp, getpid},
+};
+
+use crate::{jobs::Command, sys};
+
+pub struct Terminal {
+    file: File,
+    /// The group that it was last lent to.
+    borrower: Option<Pid>,
+}
+
+impl Terminal {
+    /// `None` unless we lead our group, and no pipeline in it may need the terminal too.
+    pub fn find() -> Option<Self> {
+        let output = FileType::from_raw_mode(fstat(io::stdout()).ok()?.st_mode);
+        let is_ours = getpgrp() == getpid() && output != FileType::Fifo;
+        Some(Self { file: is_ours.then(|| File::open("/dev/tty"))?.ok()?, borrower: None })
+    }
+
+    /// Returns whether the command's group has just got it.
+    pub fn lend(&mut self, command: &Command) -> bool {
+        let own = command.group().filter(|own| own.as_raw_pid().cast_unsigned() == command.pid());
+        let is_lent = own.is_some_and(|own| self.pass(getpgrp(), own));
+        if is_lent {
+            self.borrower = own;
+        }
+        is_lent
+    }
+
+    pub fn take_back(&mut self) {
+        self.borrower.take().map(|borrower| self.pass(borrower, getpgrp()));
+    }
+
+    fn pass(&self, from: Pid, to: Pid) -> bool {
+        sys::signal::pass_foreground(self.file.as_fd(), from.as_raw_pid(), to.as_raw_pid())
+    }
+}
