@@ -14,8 +14,9 @@ use std::{
 use rustix::process::Signal;
 use tempfile::TempDir;
 use trident_tests::{
-    Cgroup, Collector, Ended, Process, Workload, json::Report, require_root, trident, trident_path,
-    wait_until,
+    Cgroup, Collector, Ended, Hierarchy, Process, Workload,
+    json::{Job, Report},
+    require_root, skip, trident, trident_path, wait_until, workload,
 };
 
 use crate::confined;
@@ -143,7 +144,7 @@ fn a_restart_and_a_requeue_add_stretches_that_are_reported_as_one() {
 }
 
 #[test]
-fn a_link_or_anothers_folder_under_the_owners_name_is_refused_and_noted() {
+fn a_link_or_anothers_folder_under_the_owners_name_is_refused_until_it_is_removed() {
     require_root!();
     let site = Site::new();
     site.share();
@@ -152,14 +153,14 @@ fn a_link_or_anothers_folder_under_the_owners_name_is_refused_and_noted() {
     chown(&elsewhere, Some(OWNER), None).unwrap();
     symlink(&elsewhere, site.own()).unwrap();
     let collector = Collector::start(&site.words());
-    let is_lost = |why: &str| {
+    let waits = |why: &str| {
         let text = collector.process().stdout();
-        text.split("summary is lost")
+        text.split("summary has to wait")
             .skip(1)
             .any(|rest| rest.split('"').next().unwrap().contains(why))
     };
     site.run("73", 1);
-    wait_until("a note of the link", || is_lost("it is a link"));
+    wait_until("a note of the link", || waits("it is a link"));
     assert!(names(&elsewhere).is_empty());
 
     fs::remove_file(site.own()).unwrap();
@@ -167,8 +168,12 @@ fn a_link_or_anothers_folder_under_the_owners_name_is_refused_and_noted() {
     chown(&elsewhere, Some(STRANGER), None).unwrap();
     fs::rename(&elsewhere, site.own()).unwrap();
     site.run("74", 1);
-    wait_until("a note of the folder", || is_lost(&format!("belongs to user {STRANGER}")));
+    wait_until("a note of the folder", || waits(&format!("belongs to user {STRANGER}")));
+    collector.wait_intervals(5);
     assert!(names(&site.own()).is_empty());
+
+    fs::remove_dir(site.own()).unwrap();
+    wait_until("both recordings", || recordings(&site.own()) == 2);
 }
 
 /// Root is then a user like any other to the file system, as it is to one that squashes it.
@@ -207,6 +212,93 @@ fn a_full_disk_is_tried_again() {
     fs::remove_file(Path::new(&inside).join("filler")).unwrap();
     wait_until("the recording", || recordings(&own) == 1);
     assert_eq!(names(&own).len(), 3, "no draft is left");
+}
+
+/// Their files take twice as much as may wait in memory.
+#[test]
+fn no_summary_of_a_burst_is_lost_while_their_folder_takes_none() {
+    const JOBS: usize = 800;
+    require_root!();
+    if Hierarchy::v2().is_none() {
+        skip!("jobs are born in cgroups of v2");
+    }
+    let site = Site::new();
+    site.share();
+    let temporary = tempfile::tempdir().unwrap();
+    let script = r#"mount -t tmpfs -o size=4k none "$0" && echo > "$0/filler" && exec "$@""#;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", script]).arg(site.summaries()).arg(trident_path());
+    command.args(site.words().split(' ')).arg("--format=json").env("TMPDIR", temporary.path());
+    let collector = Collector::spawn(&mut command);
+    let pid = collector.process().pid();
+    let mut burst = workload("jobs");
+    let jobs = Workload::hold(burst.arg(site.jobs.dir()).arg(format!("--count={JOBS}"))).finish();
+    collector.wait_intervals(30);
+    assert_eq!(names(temporary.path()), [""; 0], "what waits has no name");
+
+    let inside = |words: &[&str]| {
+        let mut command = Command::new("nsenter");
+        command.args(["--mount", "--target", &pid.to_string()]).args(words);
+        Process::run(command.arg(site.summaries())).expect_status(0).stdout
+    };
+    inside(&["mount", "-o", "remount,size=1g"]);
+    let own = PathBuf::from(format!("/proc/{pid}/root{}", site.own().display()));
+    wait_until("every recording", || {
+        assert!(!collector.process().stdout().contains("summary_lost"));
+        recordings(&own) == JOBS
+    });
+    assert_eq!(names(&own).len(), 3 * JOBS);
+    let program = trident_path();
+    let switches = |id: &str| {
+        let report = ["report", "--format=json", "--job", id, "--summary-dir"];
+        let text = inside(&[&[program.to_str().unwrap()], &report[..]].concat());
+        serde_json::from_str::<Report>(&text).unwrap().only_job().count("context-switches")
+    };
+    let middle = &jobs.reported[JOBS / 2];
+    assert_eq!(switches(&format!("job_{}", middle.id)), middle.switches);
+}
+
+#[test]
+fn any_number_of_jobs_end_in_one_interval() {
+    require_root!();
+    if Hierarchy::v2().is_none() {
+        skip!("jobs are born in cgroups of v2");
+    }
+    let site = Site::new();
+    let collector = Collector::start(&site.words());
+    collector.process().signal(Signal::STOP);
+    Workload::hold(workload("jobs").arg(site.jobs.dir()).arg("--count=100")).finish();
+    collector.process().signal(Signal::CONT);
+    wait_until("every recording", || recordings(&site.own()) == 100);
+    let run = collector.stop();
+    let is_ours =
+        |job: &&Job| job.cgroup.as_ref().is_some_and(|at| at.starts_with(site.jobs.path()));
+    let mut ours =
+        run.intervals.iter().map(|interval| interval.jobs.iter().filter(is_ours).count());
+    assert_eq!(ours.rfind(|count| *count > 0), Some(100), "in the last interval that has any");
+}
+
+#[test]
+fn a_job_of_very_many_tasks_has_a_short_summary_that_adds_up() {
+    require_root!();
+    let site = Site::new();
+    let collector = Collector::start(&site.words());
+    let cgroup = site.jobs.child("81");
+    Workload::held_in(&cgroup, "tree 600").finish();
+    cgroup.remove();
+    let whole = collector.stop().summary;
+    let whole =
+        whole.jobs.iter().find(|job| job.cgroup.as_ref().is_some_and(|at| at.ends_with("/81")));
+    let json = names(&site.own()).into_iter().find(|name| name.ends_with("json")).unwrap();
+    let json = fs::read_to_string(site.own().join(json)).unwrap();
+    for text in [json, site.report(OWNER, "--job 81 --format json").expect_status(0).stdout] {
+        let report: Report = serde_json::from_str(&text).unwrap();
+        let job = report.only_job();
+        assert_eq!(job.tasks.iter().filter(|task| !task.bucket).count(), 500);
+        assert!(job.task_named("[small tasks]").bucket);
+        let sum = job.tasks.iter().filter_map(|task| task.counters["page-faults"]).sum::<i64>();
+        assert_eq!([sum, job.faults()], [whole.unwrap().faults(); 2]);
+    }
 }
 
 #[test]

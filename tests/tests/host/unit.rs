@@ -27,8 +27,8 @@ const DIRECTIVES: &str = "After Before CapabilityBoundingSet Description Documen
 const SYSTEM_SERVICE: &str = "\
     accept4 access arch_prctl bind brk capget capset chdir chmod clock_gettime clock_nanosleep \
     clone close connect dup2 dup3 epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 execve \
-    exit exit_group faccessat fchmod fchown fchownat fcntl fdatasync flock fstat fstatfs fsync \
-    ftruncate futex getcwd getdents64 getegid geteuid getgid getgroups getpid getpriority \
+    exit exit_group faccessat fallocate fchmod fchown fchownat fcntl fdatasync flock fstat fstatfs \
+    fsync ftruncate futex getcwd getdents64 getegid geteuid getgid getgroups getpid getpriority \
     getrandom getrusage getsockname getsockopt gettid getuid ioctl kill linkat listen lseek \
     lstat madvise memfd_create mkdir mkdirat mmap mprotect mremap munmap newfstatat open openat \
     pipe2 poll ppoll prctl pread64 prlimit64 pwrite64 read readlink readlinkat recvfrom recvmsg \

@@ -3,7 +3,10 @@
 //! A job's steps end at every 2^k-th sample of the run, and k rises as the job goes on. So all jobs
 //! can share the node's [`Mark`]s, of which the older are kept only at the rounder numbers.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     cells::{Cells, Layout, Packed},
@@ -60,6 +63,20 @@ impl Courses {
             }
         }
         rows.for_each(|(id, cells)| course.add(turn, id, cells, layout));
+    }
+
+    /// Moves what these `parts` of `job` have counted to the part `into`.
+    pub fn fold_parts(
+        &mut self,
+        job: JobId,
+        parts: &BTreeSet<JobId>,
+        into: JobId,
+        layout: &Layout,
+    ) {
+        let Some(course) = self.jobs.get_mut(&job) else { return };
+        for (turn, id, cells) in std::mem::take(&mut course.rows) {
+            course.add(turn, if parts.contains(&id) { into } else { id }, &cells.unpack(), layout);
+        }
     }
 
     pub fn forget(&mut self, job: JobId) {

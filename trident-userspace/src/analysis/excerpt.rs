@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 
 use super::{
-    Accumulator, Bottleneck, Report, Summary, Timeline, cells::Cells, marks::Mark,
-    report::began_earlier, tasks::Key,
+    Accumulator, Bottleneck, Report, Summary, Timeline,
+    cells::Cells,
+    marks::Mark,
+    report::began_earlier,
+    tasks::{Key, Rows},
 };
 use crate::model::{
     Gap, Header, Job, JobId, Marker, Note, Record, Sample, Task, TaskId, TaskKind, TaskSample,
@@ -17,6 +20,8 @@ use crate::model::{
 const LASTING: [&str; 2] = ["shared_counters", "cpu_uncounted"];
 const PASSING: [&str; 3] = ["overflow", "cgroup_overflow", "cpu_hotplug"];
 const MOST_EVENTS: usize = 1000;
+/// More than the largest nodes have ranks, and about a megabyte of JSON.
+const MAX_TASKS: usize = 500;
 
 /// What has happened lately, each with the number of samples before it.
 #[derive(Default)]
@@ -46,7 +51,22 @@ impl Recent {
     }
 }
 
+impl<'a> Report<'a> {
+    /// Of one job, with its [busiest tasks](Accumulator::busiest_tasks) in place of all.
+    pub fn listing(mut self, tasks: &'a Rows) -> Self {
+        for (summary, _) in self.jobs.iter_mut().flat_map(|job| &mut job.task_sources) {
+            summary.rows = tasks;
+        }
+        self
+    }
+}
+
 impl Accumulator {
+    /// A bounded number of rows that add up to the job.
+    pub fn busiest_tasks(&self, job: JobId) -> Rows {
+        self.tasks.busiest(job, MAX_TASKS, &self.job_layout)
+    }
+
     /// A live job, or one that has ended since the latest sample, with the node over its stay.
     /// `None` for any other, and before its first sample.
     pub fn job_report(&self, id: JobId) -> Option<Report<'_>> {
@@ -119,10 +139,10 @@ impl Accumulator {
         Sample { end: end.end, length: backdrop.length, jobs, parts, node, ..Sample::default() }
     }
 
-    /// Each row as one task, and their totals in a sample of no length.
+    /// Each listed row as one task, and their totals in a sample of no length.
     fn job_tasks(&self, job: JobId, end: Timestamp, records: &mut Vec<Record>) {
         let mut sample = Sample { end, ..Sample::default() };
-        for (id, ((_, key), row)) in (1..).map(TaskId).zip(self.tasks.rows.range(Key::all(job))) {
+        for (id, ((_, key), row)) in (1..).map(TaskId).zip(&self.busiest_tasks(job)) {
             records.push(Record::Task(Task {
                 id,
                 job,

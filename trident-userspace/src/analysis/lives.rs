@@ -1,12 +1,12 @@
 //! Jobs as they come and go. Less is kept of one the longer ago it ended, and in the end nothing.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
 };
 
 use super::{Accumulator, marks::Mark, paths::Limits, phases::Layouts};
-use crate::model::{Job, JobId, Note};
+use crate::model::{Job, JobId, Note, sched};
 
 /// So many of the jobs that ended last keep their tasks and parts…
 pub(super) const WHOLE: usize = 64;
@@ -15,6 +15,9 @@ pub(super) const LISTED: usize = 1000;
 /// The job that has the counts of the rest.
 pub(super) const EARLIER: JobId = JobId(u64::MAX);
 pub(super) const EARLIER_NAME: &str = "[earlier jobs]";
+/// So many of a live job's ended parts are listed, and one more has the counts of the rest.
+const MAX_ENDED_PARTS: usize = 200;
+const SMALL_PARTS: JobId = JobId(u64::MAX - 1);
 
 #[derive(Default)]
 pub(super) struct Lives {
@@ -24,6 +27,8 @@ pub(super) struct Lives {
     pub seats: HashMap<JobId, JobId>,
     /// The marks before a job's first sample and after its latest.
     pub stays: HashMap<JobId, [Arc<Mark>; 2]>,
+    /// The jobs of which a part has ended since the latest sample.
+    with_ended_part: BTreeSet<JobId>,
     /// The oldest first.
     ended: VecDeque<JobId>,
     /// How many of those ended since the latest sample, and how many are no longer whole.
@@ -44,8 +49,9 @@ impl Accumulator {
         if job.end.is_none() {
             return;
         }
-        if job.part_of.is_some() {
+        if let Some(whole) = job.part_of {
             self.lives.seats.remove(&job.id);
+            self.lives.with_ended_part.insert(whole);
             return;
         }
         for (part, _) in self.run.parts_of(job.id) {
@@ -70,6 +76,9 @@ impl Accumulator {
 
     /// Call before a sample: until then, the jobs that have just ended can be asked about.
     pub(super) fn retire(&mut self) {
+        while let Some(job) = self.lives.with_ended_part.pop_first() {
+            self.fold_parts(job);
+        }
         let fresh = std::mem::take(&mut self.lives.fresh);
         for job in self.lives.ended.iter().rev().take(fresh) {
             self.lives.stays.remove(job);
@@ -91,6 +100,32 @@ impl Accumulator {
             let Some(job) = self.lives.ended.pop_front() else { break };
             self.lives.trimmed -= 1;
             self.fold(job, LISTED);
+        }
+    }
+
+    /// Adds up the ended parts with the least CPU time: a job can run steps without end.
+    fn fold_parts(&mut self, job: JobId) {
+        let has_ended = |part| part != SMALL_PARTS && !self.lives.seats.contains_key(&part);
+        let seconds = |cells| self.job_layout.seconds(cells, sched::CPU_TIME).unwrap_or(0.0);
+        let ended = self.run.parts_of(job).filter(|(part, _)| has_ended(*part));
+        let mut ended: Vec<_> = ended.map(|(part, cells)| (seconds(cells), part)).collect();
+        if ended.len() <= MAX_ENDED_PARTS {
+            return;
+        }
+        ended.sort_by(|a, b| b.0.total_cmp(&a.0));
+        // A tenth below the limit, so that one pass over the job's steps pays for many parts.
+        let small: BTreeSet<_> =
+            ended.iter().skip(MAX_ENDED_PARTS * 9 / 10).map(|(_, part)| *part).collect();
+        for part in &small {
+            self.lives.parts.remove(&(job, *part));
+            let cells = self.run.parts.remove(&(job, *part)).unwrap_or_default();
+            self.job_layout.merge(self.run.parts.entry((job, SMALL_PARTS)).or_default(), &cells);
+        }
+        let name = "[small ended parts]".to_owned();
+        let sum = Job { id: SMALL_PARTS, name, part_of: Some(job), ..Job::default() };
+        self.lives.parts.insert((job, SMALL_PARTS), sum);
+        if let Some(courses) = &mut self.courses {
+            courses.fold_parts(job, &small, SMALL_PARTS, &self.job_layout);
         }
     }
 

@@ -16,6 +16,8 @@ use crate::model::{JobId, Task, TaskId, TaskKind, TaskSample, sched};
 pub const EXITED_LIMIT: usize = 20_000;
 /// The bucket that takes the rest.
 pub const FOLDED: &str = "[small exited tasks]";
+/// The bucket of those that [`Tasks::busiest`] leaves out.
+pub const UNLISTED: &str = "[small tasks]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
@@ -144,6 +146,29 @@ impl Tasks {
             self.exited.remove(&key);
             self.put_in_bucket(into, &row, "[all its tasks]", layout);
         }
+    }
+
+    /// The buckets of `job`, the `most` other rows with the most CPU time, and the rest as one.
+    pub fn busiest(&self, job: JobId, most: usize, layout: &Layout) -> Rows {
+        let (mut listed, mut tasks): (Vec<_>, Vec<_>) =
+            self.rows.range(Key::all(job)).partition(|(_, row)| row.bucket);
+        tasks.sort_by(|a, b| b.1.cpu_seconds.total_cmp(&a.1.cpu_seconds));
+        let small = tasks.split_off(most.min(tasks.len()));
+        listed.extend(tasks);
+        let mut rows: Rows = listed.into_iter().map(|(key, row)| (*key, row.clone())).collect();
+        if !small.is_empty() {
+            let bucket = rows.entry((job, Key::Folded)).or_default();
+            (bucket.job, bucket.comm, bucket.bucket) = (job, UNLISTED.into(), true);
+            let mut sums = Cells::default();
+            for (_, row) in small {
+                layout.merge(&mut sums, &row.cells.unpack());
+                bucket.estimated |= row.estimated;
+                bucket.live += row.live;
+                bucket.folded += 1;
+            }
+            bucket.add(&sums, false, layout);
+        }
+        rows
     }
 
     fn put_in_bucket(&mut self, job: JobId, row: &TaskRow, name: &str, layout: &Layout) {

@@ -65,6 +65,9 @@ impl Outlets {
             }
         }
         if delivery.is_some() || settings.summary_dir.is_none() {
+            if let Some((new, old)) = delivery.as_ref().zip(self.delivery.as_ref()) {
+                new.take_over(old);
+            }
             self.delivery = delivery;
             if let Some(delivery) = &mut self.delivery {
                 for record in missed {

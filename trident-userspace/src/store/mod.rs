@@ -21,7 +21,7 @@ use std::{fs, io, path::Path};
 use anyhow::{Result, ensure};
 pub use archive::Archive;
 pub use cells::{cost_reading, cpu_ns};
-pub use image::image;
+pub use image::Images;
 pub use import::{Existing, Import};
 use journal::journal;
 pub use queue::weight;

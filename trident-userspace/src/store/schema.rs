@@ -106,12 +106,17 @@ pub fn table_width(cells: usize) -> Result<usize> {
     }))
 }
 
-/// Makes the table `counts_WIDTH` if there is none.
-pub fn provide_table(database: &Connection, width: usize) -> Result<()> {
-    let mut widths: Vec<usize> = database
+/// Of the tables of counts that there are.
+pub fn table_widths(database: &Connection) -> Result<Vec<usize>> {
+    Ok(database
         .prepare_cached("SELECT CAST(substr(name, 8) AS INTEGER) FROM sqlite_master WHERE name GLOB 'counts_[0-9]*'")?
         .query_map([], |row| row.get(0))?
-        .collect::<Result<_, _>>()?;
+        .collect::<Result<_, _>>()?)
+}
+
+/// Makes the table `counts_WIDTH` if there is none.
+pub fn provide_table(database: &Connection, width: usize) -> Result<()> {
+    let mut widths = table_widths(database)?;
     if !widths.contains(&width) {
         widths.push(width);
         let columns = (0..width).fold(String::new(), |text, cell| text + &format!(", c{cell}"));

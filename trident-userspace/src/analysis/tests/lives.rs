@@ -93,6 +93,32 @@ fn ended_jobs_are_forgotten_and_still_add_up() {
 }
 
 #[test]
+fn a_job_of_endless_steps_keeps_the_largest_and_still_adds_up() {
+    let mut node = Node::new("a", 0);
+    let job = node.start(1, 41);
+    for id in 2..=1001 {
+        let (name, cpu) = (format!("step_{id}"), if id == 7 { 900 } else { 3 });
+        node.part(id, &job, &name);
+        node.second(&[(1, 1000, cpu)], &[(id, 1000, cpu)]);
+        node.end(&Job { id: JobId(id), name, part_of: Some(job.id), ..Job::default() });
+    }
+    node.end(&job);
+    assert!(node.run.lives.parts.len() <= 202);
+    let (records, mut merged) = (node.run.job_records(job.id), merge());
+    let Record::Header(header) = &records[0] else { panic!("no header") };
+    let mut intake = merged.begin(header, node.now);
+    records.iter().cloned().for_each(|record| intake.push(record));
+    intake.finish(true);
+    for report in [node.run.job_report(job.id).unwrap(), merged.report()] {
+        let parts = parts(&report.jobs[0]);
+        assert!(parts.len() <= 202 && parts.contains(&("step_7", 1.0, 900.0)));
+        assert!(parts.iter().all(|(name, ..)| *name != "[rest]"));
+        let sum = parts.iter().map(|(.., faults)| *faults).reduce(|a, b| a + b);
+        assert_eq!(sum, Some(900.0 + 999.0 * 3.0));
+    }
+}
+
+#[test]
 fn one_id_is_one_job_within_a_run_and_across_runs_and_hosts() {
     let mut merged = merge();
     for (host, second, number) in [("a", 0, 41), ("a", 4, 41), ("b", 0, 41), ("b", 4, 42)] {

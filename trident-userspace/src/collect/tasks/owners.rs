@@ -5,7 +5,6 @@
 //! cgroup above. An owner is free again when neither a slot nor a cached answer can name it.
 
 use std::{
-    collections::HashSet,
     ffi::OsStr,
     os::{
         fd::{AsFd, OwnedFd},
@@ -30,10 +29,6 @@ use crate::{
 /// A removed cgroup's threads have exited, and are about to make their last switch. One that is
 /// left after this long was moved away in its sleep.
 const LAST_SWITCH_WAIT: Duration = Duration::from_secs(1);
-
-/// While there are owners to spare, an interval ends at most so many jobs: an array whose jobs are
-/// cancelled together must not outrun the writing of their summaries.
-const ENDS_AT_ONCE: usize = 64;
 
 struct Holder {
     key: u64,
@@ -250,15 +245,10 @@ impl Owners {
             }
         }
         removed.sort_unstable_by_key(|(time, ..)| *time);
-        let mut jobs = HashSet::new();
-        let is_hurried = last || !self.has_room();
         for (time, owner, seat) in removed {
-            if is_hurried || jobs.len() < ENDS_AT_ONCE || jobs.contains(&seat.job) {
-                jobs.insert(seat.job);
-                roster.release(seat, time);
-                self.withdraw(owner)?;
-                closing.push(owner);
-            }
+            roster.release(seat, time);
+            self.withdraw(owner)?;
+            closing.push(owner);
         }
         closing.sort_unstable();
         Ok(closing)

@@ -1,32 +1,35 @@
-//! Writes summaries from a thread of its own, so that no file system ever stalls counting.
+//! Has summaries written by two threads, so that their folder never stalls counting.
+//!
+//! A [`Draft`] waits in memory for the packer, which makes a [`Parcel`] of it. That waits in the
+//! spool for the writer, for as long as it takes.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     path::PathBuf,
     sync::{
         Arc, Condvar, Mutex, MutexGuard, PoisonError,
         mpsc::{self, RecvTimeoutError},
     },
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{folder, round::Round};
+use super::{folder, packer::Packer, round::Round, spool::Held};
 use crate::{
     host::{caller::Caller, rights::Rights},
     model::{Note, Record},
     store,
 };
 
-/// What may wait for the disk. Past this, ended jobs lose their last summary.
-const QUEUE_BYTES: usize = 16 << 20;
+/// What may wait for the packer. Past this, the counting thread waits too.
+const DRAFT_BYTES: usize = 8 << 20;
 /// With so many waiting, running jobs are not renewed.
 const BEHIND: usize = 64;
 /// A folder that takes longer to make is taken to be sound: the counting thread is waiting.
 const START_WAIT: Duration = Duration::from_secs(1);
-/// How long the end of a run waits for a disk that does not answer.
+/// How long we wait for a disk that does not answer.
 const STALLED: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,7 +42,7 @@ pub struct Address {
 #[derive(Clone, Default)]
 pub struct Receipt(pub Arc<Mutex<Option<(Address, String)>>>);
 
-pub struct Parcel {
+pub struct Draft {
     pub address: Address,
     pub receipt: Receipt,
     pub text: Vec<u8>,
@@ -48,26 +51,52 @@ pub struct Parcel {
     pub records: Option<Vec<Record>>,
 }
 
-impl Parcel {
+impl Draft {
     pub fn bytes(&self) -> usize {
         let records = self.records.iter().flatten().map(store::weight);
         self.text.capacity() + self.json.capacity() + records.sum::<usize>()
     }
 }
 
+pub struct Parcel {
+    pub address: Address,
+    pub receipt: Receipt,
+    /// Each with its kind, in the order of their writing.
+    pub files: Vec<(&'static str, Held)>,
+    pub is_last: bool,
+    pub made: Instant,
+}
+
 #[derive(Default)]
 pub struct Shared {
+    pub drafts: VecDeque<Draft>,
+    /// With that of the one that is being packed.
+    pub draft_bytes: usize,
     pub queue: VecDeque<Parcel>,
-    pub bytes: usize,
+    /// Jobs' last parcels that could not be written, by their owners. They are apart from the
+    /// queue, so that one user's full quota costs the others nothing.
+    pub failed: BTreeMap<u32, VecDeque<Parcel>>,
     pub host: String,
     pub keep_for: Option<Duration>,
     pub notes: BTreeSet<Note>,
     /// Jobs whose last summary was given up, and why the latest was.
     lost: (u64, String),
-    /// Parcels that the thread has dealt with, which shows that it moves.
+    /// How often a thread has dealt with a summary, which shows that they move.
     pub handled: u64,
     pub ending: bool,
+    pub packed_all: bool,
     ended: bool,
+}
+
+impl Shared {
+    pub fn lose(&mut self, why: String) {
+        self.notes.insert(Note::new("summary_lost", format!("A job's summary is lost: {why}.")));
+        self.lost = (self.lost.0 + 1, why);
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.drafts.len() + self.queue.len()
+    }
 }
 
 #[derive(Default)]
@@ -92,15 +121,9 @@ impl Mailbox {
         let waited = self.changed.wait_timeout_while(self.lock(), time, |shared| !until(shared));
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
-
-    pub fn lose(&self, why: String) {
-        let mut shared = self.lock();
-        shared.notes.insert(Note::new("summary_lost", format!("A job's summary is lost: {why}.")));
-        shared.lost = (shared.lost.0 + 1, why);
-    }
 }
 
-/// When it is dropped, its thread delivers what is left and ends.
+/// When it is dropped, its threads deliver what is left and end.
 pub struct Courier {
     mailbox: Arc<Mailbox>,
     thread: JoinHandle<()>,
@@ -116,7 +139,12 @@ impl Courier {
             Round::new(&own).run();
             own.change(|shared| shared.ended = true);
         })?;
+        let own = mailbox.clone();
         let courier = Self { mailbox, thread, stalled: false };
+        thread::Builder::new().name("packer".to_owned()).spawn(move || {
+            Packer::new(&own).run();
+            own.change(|shared| shared.packed_all = true);
+        })?;
         match is_ready.recv_timeout(START_WAIT) {
             Ok(made) => made.map_err(anyhow::Error::from),
             Err(RecvTimeoutError::Timeout) => Ok(()),
@@ -136,25 +164,35 @@ impl Courier {
 
     pub fn is_behind(&self) -> bool {
         let shared = self.mailbox.lock();
-        shared.queue.len() > BEHIND || shared.bytes > QUEUE_BYTES / 2
+        shared.waiting() > BEHIND || shared.draft_bytes > DRAFT_BYTES / 2
     }
 
-    /// Whether there is no room for a job's last parcel. Its loss is then noted.
-    pub fn refuses_last(&self) -> bool {
-        let is_full = self.mailbox.lock().bytes > QUEUE_BYTES;
-        if is_full {
-            let top = self.mailbox.top.display();
-            self.mailbox.lose(format!("jobs ended faster than {top} took their files"));
+    /// Waits until there is room for a job's last draft. False, with a note of the loss, if the
+    /// packer has stalled.
+    pub fn wait_for_room(&mut self) -> bool {
+        let patience = if self.stalled { Duration::ZERO } else { STALLED };
+        self.stalled = !self.mailbox.wait(patience, |shared| shared.draft_bytes <= DRAFT_BYTES);
+        if self.stalled {
+            self.mailbox.lock().lose("the disk on which summaries wait does not answer".into());
         }
-        is_full
+        !self.stalled
     }
 
-    pub fn send(&self, parcel: Parcel) {
-        let bytes = parcel.bytes();
+    pub fn send(&self, draft: Draft) {
+        let bytes = draft.bytes();
         self.mailbox.change(|shared| {
-            shared.bytes += bytes;
-            shared.queue.push_back(parcel);
+            shared.draft_bytes += bytes;
+            shared.drafts.push_back(draft);
         });
+    }
+
+    /// Takes the jobs' last parcels that wait for another folder.
+    pub fn take_over(&self, other: &Self) {
+        let mut theirs = other.mailbox.lock();
+        let failed = std::mem::take(&mut theirs.failed).into_values().flatten();
+        let last: Vec<_> = failed.chain(theirs.queue.drain(..).filter(|own| own.is_last)).collect();
+        drop(theirs);
+        self.mailbox.change(|shared| shared.queue.extend(last));
     }
 
     /// What has gone wrong since the last call.
@@ -164,10 +202,6 @@ impl Courier {
         std::mem::take(&mut shared.notes).into_iter().collect()
     }
 
-    pub fn wait_for_room(&mut self) {
-        self.stalled = self.stalled || !self.mailbox.wait(STALLED, |own| own.bytes <= QUEUE_BYTES);
-    }
-
     /// Fails if a summary was lost that no note has told of.
     pub fn finish(self) -> Result<()> {
         self.mailbox.change(|shared| shared.ending = true);
@@ -175,7 +209,7 @@ impl Courier {
             let handled = self.mailbox.lock().handled;
             let moved = |shared: &Shared| shared.ended || shared.handled > handled;
             ensure!(
-                !self.stalled && !self.thread.is_finished() && self.mailbox.wait(STALLED, moved)
+                !self.thread.is_finished() && self.mailbox.wait(STALLED, moved)
                     || self.mailbox.lock().ended,
                 "{} does not answer, so the last summaries are lost",
                 self.mailbox.top.display()

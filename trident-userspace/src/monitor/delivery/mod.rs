@@ -3,7 +3,9 @@
 mod courier;
 mod folder;
 pub mod name;
+mod packer;
 mod round;
+mod spool;
 #[cfg(test)]
 mod tests;
 
@@ -16,7 +18,7 @@ use std::{
 use anyhow::Result;
 use jiff::Timestamp;
 
-use self::courier::{Address, Courier, Parcel, Receipt};
+use self::courier::{Address, Courier, Draft, Receipt};
 use crate::{
     analysis::Accumulator,
     host::{caller::Caller, rights::Rights},
@@ -75,6 +77,11 @@ impl Delivery {
         })
     }
 
+    /// A folder is often replaced because it takes no more files.
+    pub fn take_over(&self, earlier: &Self) {
+        self.courier.take_over(&earlier.courier);
+    }
+
     pub fn keep_for(&self, age: Option<Duration>) {
         self.courier.keep_for(age);
     }
@@ -124,11 +131,11 @@ impl Delivery {
         self.new.remove(&job);
         let Some(entry) = self.jobs.remove(&job) else { return };
         entry.due.inspect(|due| _ = self.due.remove(&(*due, job)));
-        if self.courier.refuses_last() {
+        if !self.courier.wait_for_room() {
             return;
         }
-        if let Some(parcel) = entry.parcel(job, run) {
-            self.courier.send(Parcel { records: Some(run.job_records(job)), ..parcel });
+        if let Some(draft) = entry.draft(job, run) {
+            self.courier.send(Draft { records: Some(run.job_records(job)), ..draft });
         }
     }
 
@@ -149,8 +156,8 @@ impl Delivery {
         }
         for job in turns {
             let (Some(entry), began) = (self.jobs.get_mut(&job), Instant::now()) else { continue };
-            if let Some(parcel) = entry.parcel(job, run) {
-                self.courier.send(parcel);
+            if let Some(draft) = entry.draft(job, run) {
+                self.courier.send(draft);
             }
             let rest = (self.clock.saturating_sub(entry.born) / 4).min(LONGEST_REST);
             let due = self.clock + rest.max(began.elapsed() * REST_PER_WORK);
@@ -162,7 +169,6 @@ impl Delivery {
     /// Ends the stretch of every job that is still running, and waits for the courier.
     pub fn finish(mut self, run: &Accumulator) -> Result<()> {
         while let Some(&job) = self.jobs.keys().next() {
-            self.courier.wait_for_room();
             self.end(job, run);
         }
         self.courier.finish()
@@ -170,8 +176,9 @@ impl Delivery {
 }
 
 impl Entry {
-    fn parcel(&self, job: JobId, run: &Accumulator) -> Option<Parcel> {
-        let report = run.job_report(job)?;
+    fn draft(&self, job: JobId, run: &Accumulator) -> Option<Draft> {
+        let tasks = run.busiest_tasks(job);
+        let report = run.job_report(job)?.listing(&tasks);
         let [text, json] = [Format::Table, Format::Json].map(|format| {
             let mut bytes = Vec::new();
             output::report(&report, format, false, &mut bytes).ok()?;
@@ -179,6 +186,6 @@ impl Entry {
             Some(bytes)
         });
         let (address, receipt) = (self.address.clone(), self.receipt.clone());
-        Some(Parcel { address, receipt, text: text?, json: json?, records: None })
+        Some(Draft { address, receipt, text: text?, json: json?, records: None })
     }
 }

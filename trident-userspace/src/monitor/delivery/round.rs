@@ -1,4 +1,4 @@
-//! The courier's thread: it delivers parcels, tries failed ones again, and removes old files.
+//! The thread that writes to the summaries' folder: it delivers parcels, tries failed ones again, and removes old files.
 
 use std::{
     collections::VecDeque,
@@ -11,22 +11,14 @@ use std::{
 use super::{
     courier::{Mailbox, Parcel},
     folder::{self, Folder},
-    name,
 };
-use crate::{model::Note, store};
+use crate::model::Note;
 
-/// What may wait for another try. It is apart from the queue, so that one user's full quota costs
-/// the others nothing.
-const RETRY_BYTES: usize = 8 << 20;
 const RETRY_AFTER: Duration = Duration::from_secs(2);
-/// A round of tries takes the first so many, and puts those that fail last.
-const RETRIES_AT_ONCE: usize = 16;
 const SWEEP_EVERY: Duration = Duration::from_hours(1);
 
 pub struct Round<'a> {
     mailbox: &'a Mailbox,
-    failed: VecDeque<Parcel>,
-    failed_bytes: usize,
     retried: Instant,
     swept: Option<Instant>,
     /// The owners whose folders this sweep has yet to visit, one between any two parcels.
@@ -35,82 +27,90 @@ pub struct Round<'a> {
 
 impl<'a> Round<'a> {
     pub fn new(mailbox: &'a Mailbox) -> Self {
-        let (failed, retried) = (VecDeque::new(), Instant::now());
-        Self { mailbox, failed, failed_bytes: 0, retried, swept: None, unswept: Vec::new() }
+        Self { mailbox, retried: Instant::now(), swept: None, unswept: Vec::new() }
     }
 
     pub fn run(mut self) {
         loop {
             if self.unswept.is_empty() {
-                self.mailbox.wait(RETRY_AFTER, |shared| shared.ending || !shared.queue.is_empty());
+                self.mailbox.wait(RETRY_AFTER, |own| own.packed_all || !own.queue.is_empty());
             }
             let mut shared = self.mailbox.lock();
-            let (parcel, ending) = (shared.queue.pop_front(), shared.ending);
-            // In a rush, waiting for the disk would lose more than a power cut does.
-            let durable = shared.queue.is_empty();
+            let (parcel, ending) = (shared.queue.pop_front(), shared.packed_all);
+            // A rush cannot wait for the disk at every file.
+            let durable = shared.waiting() == 0;
             drop(shared);
             match parcel {
-                Some(parcel) => {
-                    let bytes = parcel.bytes();
-                    self.attempt(parcel, durable, true);
-                    self.mailbox.change(|shared| shared.bytes -= bytes);
+                Some(parcel) => _ = self.attempt(parcel, durable, true),
+                None if ending => {
+                    let failed = std::mem::take(&mut self.mailbox.lock().failed);
+                    for parcel in failed.into_values().flatten() {
+                        self.attempt(parcel, false, false);
+                    }
+                    return;
                 }
-                None if ending => return self.retry(usize::MAX, false),
                 None => {}
             }
-            if self.retried.elapsed() >= RETRY_AFTER {
-                self.retry(RETRIES_AT_ONCE, true);
-            }
             if !ending {
+                self.retry();
                 self.sweep();
             }
         }
     }
 
-    fn retry(&mut self, most: usize, may_wait: bool) {
-        for _ in 0..self.failed.len().min(most) {
-            let Some(parcel) = self.failed.pop_front() else { break };
-            self.failed_bytes -= parcel.bytes();
-            self.attempt(parcel, false, may_wait);
+    /// Tries one parcel of each owner. If that can be written, the others go back into the queue.
+    fn retry(&mut self) {
+        if self.retried.elapsed() < RETRY_AFTER {
+            return;
+        }
+        let mut shared = self.mailbox.lock();
+        // Had it been written, it would have been removed by now.
+        let age = shared.keep_for.unwrap_or(Duration::MAX);
+        shared.failed.retain(|_, own| {
+            own.retain(|parcel| parcel.made.elapsed() < age);
+            !own.is_empty()
+        });
+        let firsts: Vec<_> = shared.failed.values_mut().filter_map(VecDeque::pop_front).collect();
+        drop(shared);
+        for parcel in firsts {
+            let uid = parcel.address.owner.uid;
+            if self.attempt(parcel, false, true) {
+                let mut shared = self.mailbox.lock();
+                let others = shared.failed.remove(&uid);
+                shared.queue.extend(others.into_iter().flatten());
+            }
         }
         self.retried = Instant::now();
     }
 
-    fn attempt(&mut self, parcel: Parcel, durable: bool, may_wait: bool) {
-        let outcome = self.deliver(&parcel, durable && parcel.records.is_some());
+    /// Returns whether it was written.
+    fn attempt(&self, parcel: Parcel, durable: bool, may_wait: bool) -> bool {
+        let outcome = self.deliver(&parcel, durable && parcel.is_last);
         self.mailbox.change(|shared| shared.handled += 1);
-        let Err(error) = outcome else { return };
-        let folder = self.mailbox.top.join(parcel.address.owner.uid.to_string());
+        let Err(error) = outcome else { return true };
+        let uid = parcel.address.owner.uid;
+        let folder = self.mailbox.top.join(uid.to_string());
         let why = format!("cannot write in {}: {error}", folder.display());
-        let may_pass =
-            !matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData);
-        if error.kind() == ErrorKind::PermissionDenied && parcel.address.owner.uid == 0 {
+        let mut shared = self.mailbox.lock();
+        if error.kind() == ErrorKind::PermissionDenied && uid == 0 {
             // As is usual where root is squashed, and no reason for the run to fail.
-            let note =
-                Note::new("summary_refused", format!("Root's summaries are not kept: {why}."));
-            self.mailbox.lock().notes.insert(note);
-            return;
+            let text = format!("Root's summaries are not kept: {why}.");
+            shared.notes.insert(Note::new("summary_refused", text));
+        } else if may_wait {
+            let text = format!("A job's summary has to wait: {why}.");
+            shared.notes.insert(Note::new("summary_delayed", text));
+            // A running job's next summary is its next try.
+            if parcel.is_last {
+                shared.failed.entry(uid).or_default().push_back(parcel);
+            }
+        } else {
+            shared.lose(why);
         }
-        if parcel.records.is_some() && !(may_wait && may_pass) {
-            return self.mailbox.lose(why);
-        }
-        let note = Note::new("summary_delayed", format!("A job's summary has to wait: {why}."));
-        self.mailbox.lock().notes.insert(note);
-        // A running job's next summary is its next try.
-        if parcel.records.is_some() {
-            self.failed_bytes += parcel.bytes();
-            self.failed.push_back(parcel);
-        }
-        while self.failed_bytes > RETRY_BYTES
-            && let Some(oldest) = self.failed.pop_front()
-        {
-            self.failed_bytes -= oldest.bytes();
-            self.mailbox.lose(format!("too many wait for room in {}", self.mailbox.top.display()));
-        }
+        false
     }
 
     fn deliver(&self, parcel: &Parcel, durable: bool) -> io::Result<()> {
-        let Parcel { address, receipt, text, json, records } = parcel;
+        let Parcel { address, receipt, files, .. } = parcel;
         let top = &self.mailbox.top;
         let mut receipt = receipt.0.lock().unwrap_or_else(PoisonError::into_inner);
         // Another owner's files go even if the new cannot be written.
@@ -124,14 +124,12 @@ impl<'a> Round<'a> {
             Some((_, stem)) => stem.clone(),
             None => folder.vacant(&address.stem)?,
         };
-        folder.write(&stem, name::TEXT, text, durable)?;
-        // The name is taken only once a file has it.
-        *receipt = Some((address.clone(), stem.clone()));
-        folder.write(&stem, name::JSON, json, durable)?;
-        // Last, as it tells a reader that the others are final.
-        let Some(records) = records else { return Ok(()) };
-        let image = store::image(records).map_err(|e| io::Error::new(ErrorKind::InvalidData, e))?;
-        folder.write(&stem, name::RECORDING, &image, durable)
+        for (kind, held) in files {
+            folder.write(&stem, kind, &held.read()?, durable)?;
+            // The name is taken only once a file has it.
+            *receipt = Some((address.clone(), stem.clone()));
+        }
+        Ok(())
     }
 
     fn sweep(&mut self) {

@@ -67,3 +67,23 @@ fn an_interval_makes_few_summaries_and_the_end_all() {
     let own = top.path().join(Rights::own().uid.to_string());
     assert_eq!(fs::read_dir(own).unwrap().count(), 30 * 3);
 }
+
+#[test]
+fn what_waits_for_one_folder_goes_to_the_one_that_replaces_it() {
+    let [old, new] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [earlier, later] = [&old, &new].map(|top| Courier::start(top.path().into(), None).unwrap());
+    old.close().unwrap();
+    let address = Address { owner: Rights::own(), stem: "job".into() };
+    let records = Some(vec![Record::Header(example::header(&[]).into())]);
+    let (receipt, text, json) = (Receipt::default(), b"text".into(), b"json".into());
+    earlier.send(Draft { address, receipt, text, json, records });
+    let deadline = Instant::now() + Duration::from_mins(2);
+    while !earlier.notes().iter().any(|note| note.code == "summary_delayed") {
+        assert!(Instant::now() < deadline, "it was never tried");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    later.take_over(&earlier);
+    earlier.finish().and(later.finish()).unwrap();
+    let own = new.path().join(Rights::own().uid.to_string());
+    assert_eq!(fs::read_to_string(own.join("job.json")).unwrap(), "json");
+}

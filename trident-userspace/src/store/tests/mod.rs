@@ -345,3 +345,30 @@ fn an_import_that_is_not_committed_changes_nothing() {
     assert_eq!(std::fs::read(&path).unwrap(), before);
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
+
+#[test]
+fn an_image_holds_nothing_of_those_before_it() {
+    let run = |name: &str, width: usize, seconds: i64| {
+        let mut records = opening(0);
+        records.push(Record::Job(Job { id: JobId(1), name: name.repeat(50), ..Job::default() }));
+        let (counts, values) = (group("cpu", 0, width), |at| vec![at; width]);
+        let jobs = |at| vec![(JobId(1), vec![whole(&counts, values(at))])];
+        let all = (1..=seconds).map(|at| Record::Sample(Sample { jobs: jobs(at), ..second(at) }));
+        records.into_iter().chain(all).collect::<Vec<_>>()
+    };
+    let (folder, mut images) = (tempfile::tempdir().unwrap(), Images::default());
+    for width in (1..12).chain([1, 11]) {
+        if width == 2 {
+            assert!(images.of(&[Record::Sample(second(1))]).is_err());
+        }
+        images.of(&run("secret", width, 300)).unwrap();
+        let (own, path) = (run("mine", width, 3), folder.path().join(width.to_string()));
+        let image = images.of(&own).unwrap();
+        assert!(!image.windows(6).any(|bytes| bytes == b"secret"));
+        std::fs::write(&path, image).unwrap();
+        assert_eq!(facts(samples(&read(&path, Selection::default()))), facts(samples(&own)));
+        let check = |row: &rusqlite::Row| row.get::<_, String>(0);
+        let database = Connection::open(&path).unwrap();
+        assert_eq!(database.query_row("PRAGMA integrity_check", [], check).unwrap(), "ok");
+    }
+}

@@ -201,7 +201,7 @@ fn an_empty_record_says_that_its_job_was_watched() {
     let (path, empty) =
         (folder.path().join("a"), MpiCalls { job: JobId(1), ..MpiCalls::default() });
     let records = [opening(2), vec![record(empty.clone())]].concat();
-    std::fs::write(&path, image(&records).unwrap()).unwrap();
+    std::fs::write(&path, Images::default().of(&records).unwrap()).unwrap();
     assert_eq!([1, 2].map(|job| all_of(&path, job)), [Some(empty), None]);
 }
 

@@ -1,0 +1,173 @@
+//! Where summaries wait for their folder: a few in memory, and any more on this node's disk.
+//!
+//! The file there has no name. So nobody else can open it, and the kernel frees it however we end.
+
+use std::{
+    borrow::Cow,
+    env,
+    fs::{File, Permissions},
+    io,
+    os::unix::fs::{FileExt, PermissionsExt},
+    path::PathBuf,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use rustix::fs::{FallocateFlags, fallocate, fstatfs};
+
+/// What waits in memory before a disk is tried, and what does where no disk has room.
+const USUAL_MEMORY_BYTES: u64 = 4 << 20;
+const MAX_MEMORY_BYTES: u64 = 32 << 20;
+/// A `tmpfs` takes the jobs' memory.
+const MAX_TMPFS_BYTES: u64 = 256 << 20;
+/// Only whole blocks can be given back.
+const BLOCK_BYTES: u64 = 4096;
+
+pub struct Spool {
+    in_memory: Arc<AtomicU64>,
+    /// The best first.
+    places: Vec<Place>,
+}
+
+struct Place {
+    folder: PathBuf,
+    /// It is closed whenever nothing waits in it.
+    file: Weak<SpoolFile>,
+    end: u64,
+}
+
+pub struct SpoolFile {
+    file: File,
+    held: AtomicU64,
+}
+
+/// Bytes that wait. Their room is given back when this is dropped.
+pub enum Held {
+    InMemory { bytes: Vec<u8>, total: Arc<AtomicU64> },
+    OnDisk { file: Arc<SpoolFile>, offset: u64, length: usize },
+}
+
+impl Spool {
+    /// `/var/tmp` is on a disk more often than `/tmp` is. The service has its own of each.
+    pub fn in_temporary_folders() -> Self {
+        let folders = env::var_os("TMPDIR").into_iter().chain(["/var/tmp".into(), "/tmp".into()]);
+        Self::new(folders.map(PathBuf::from))
+    }
+
+    pub fn new(folders: impl IntoIterator<Item = PathBuf>) -> Self {
+        let place = |folder| Place { folder, file: Weak::new(), end: 0 };
+        Self { in_memory: Arc::default(), places: folders.into_iter().map(place).collect() }
+    }
+
+    /// `None` if there is no room anywhere.
+    pub fn hold(&mut self, bytes: &[u8]) -> Option<Held> {
+        let in_memory = self.in_memory.load(Relaxed);
+        if in_memory + bytes.len() as u64 > USUAL_MEMORY_BYTES {
+            for place in &mut self.places {
+                match place.hold(bytes) {
+                    Ok(held) => return Some(held),
+                    Err(error) => log::info!("no room in {}: {error}", place.folder.display()),
+                }
+            }
+        }
+        (in_memory <= MAX_MEMORY_BYTES).then(|| {
+            self.in_memory.fetch_add(bytes.len() as u64, Relaxed);
+            Held::InMemory { bytes: bytes.to_vec(), total: self.in_memory.clone() }
+        })
+    }
+}
+
+impl Place {
+    fn hold(&mut self, bytes: &[u8]) -> io::Result<Held> {
+        let file = self.file.upgrade().map_or_else(|| self.open(), Ok)?;
+        let (room, disk) = (blocks(bytes.len()), fstatfs(&file.file)?);
+        // So we take at most half of what is free.
+        let mut most = disk.f_bavail.saturating_mul(disk.f_bsize.try_into().unwrap_or(0));
+        if disk.f_type == libc::TMPFS_MAGIC {
+            most = most.min(MAX_TMPFS_BYTES);
+        }
+        if file.held.load(Relaxed) + room > most {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        file.file.write_all_at(bytes, self.end)?;
+        file.held.fetch_add(room, Relaxed);
+        self.end += room;
+        Ok(Held::OnDisk { file, offset: self.end - room, length: bytes.len() })
+    }
+
+    fn open(&mut self) -> io::Result<Arc<SpoolFile>> {
+        let file = tempfile::tempfile_in(&self.folder)?;
+        file.set_permissions(Permissions::from_mode(0o600))?;
+        let file = Arc::new(SpoolFile { file, held: AtomicU64::new(0) });
+        (self.file, self.end) = (Arc::downgrade(&file), 0);
+        Ok(file)
+    }
+}
+
+fn blocks(length: usize) -> u64 {
+    (length as u64).next_multiple_of(BLOCK_BYTES)
+}
+
+impl Held {
+    pub fn read(&self) -> io::Result<Cow<'_, [u8]>> {
+        match self {
+            Self::InMemory { bytes, .. } => Ok(bytes.into()),
+            Self::OnDisk { file, offset, length } => {
+                let mut bytes = vec![0; *length];
+                file.file.read_exact_at(&mut bytes, *offset).map(|()| bytes.into())
+            }
+        }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        match self {
+            Self::InMemory { bytes, total } => _ = total.fetch_sub(bytes.len() as u64, Relaxed),
+            Self::OnDisk { file, offset, length } => {
+                // Where a file cannot have holes, its room comes back when it is closed.
+                let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+                if fallocate(&file.file, hole, *offset, blocks(*length)).is_ok() {
+                    file.held.fetch_sub(blocks(*length), Relaxed);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::MetadataExt};
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    #[test]
+    fn more_than_memory_may_hold_waits_without_a_name_and_gives_its_room_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut spool = Spool::new([folder.path().join("missing"), folder.path().into()]);
+        let bytes = |number| vec![number; MIB + 1];
+        let mut held: Vec<_> = (0..50).map(|number| spool.hold(&bytes(number)).unwrap()).collect();
+        assert!(spool.in_memory.load(Relaxed) <= 4 << 20);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+        assert!((0..).zip(&held).all(|(number, held)| held.read().unwrap() == bytes(number)));
+
+        let stays = held.swap_remove(25);
+        drop(held);
+        let Held::OnDisk { file, .. } = &stays else { panic!("it is in memory") };
+        assert!(file.file.metadata().unwrap().blocks() * 512 < 2 << 20);
+        assert!(stays.read().unwrap() == bytes(25));
+    }
+
+    #[test]
+    fn without_a_disk_memory_is_bounded() {
+        let mut spool = Spool::new([]);
+        let mut held: Vec<_> = (0..100).map_while(|_| spool.hold(&vec![0; MIB])).collect();
+        assert!((30..40).contains(&held.len()));
+        held.pop();
+        assert!(spool.hold(&vec![0; MIB]).is_some());
+    }
+}
