@@ -7,6 +7,7 @@ pub mod cpu_id;
 pub mod destination;
 pub mod environment;
 pub mod machine;
+pub mod own_proc;
 pub mod perf;
 pub mod pmu;
 pub mod privileges;

@@ -50,6 +50,7 @@ use crate::{
     collect::tasks::{self, Tasks},
     host::{
         caller::Caller,
+        own_proc,
         privileges::{self, Limits},
     },
     jobs::{Command, Rules, Target},
@@ -98,9 +99,10 @@ pub fn run(
 ) -> Result<ExitStatus> {
     let limits = Limits::raise().context("cannot raise the resource limits")?;
     privileges::require_descriptors(0)?;
+    let outer = own_proc::mount_own()?;
     let target = find_target()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let status = runtime.block_on(watch(&target, options, configuration, limits));
+    let status = runtime.block_on(watch(&target, options, configuration, limits, outer));
     // A write that we gave up on may never return.
     runtime.shutdown_background();
     status
@@ -111,6 +113,7 @@ async fn watch(
     options: &Options,
     configuration: Option<Configuration>,
     limits: Limits,
+    outer: Option<own_proc::Outer>,
 ) -> Result<ExitStatus> {
     let words = if let Target::Command(words) = target { Some(&words[..]) } else { None };
     let has_command = words.is_some();
@@ -149,7 +152,10 @@ async fn watch(
     let mut command = None;
     if let Some(words) = words {
         let joiner = sources.tasks().map(|tasks| tasks.joiner()).transpose()?;
-        let join = move || joiner.as_ref().map_or(Ok(()), |join| join());
+        let join = move || {
+            outer.iter().try_for_each(own_proc::Outer::enter)?;
+            joiner.as_ref().map_or(Ok(()), |join| join())
+        };
         let launch = |restore| Command::launch(words, caller.clone(), limits, join, restore);
         sources.follow(*command.insert(signals.launch(launch)?));
     }

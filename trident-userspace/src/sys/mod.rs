@@ -114,6 +114,12 @@ fn namespace_offset() -> Option<Timespec> {
     Some(Timespec { tv_sec: numbers.next()?.parse().ok()?, tv_nsec: numbers.next()?.parse().ok()? })
 }
 
+/// Gives this thread a mount namespace of its own.
+pub fn unshare_mounts() -> io::Result<()> {
+    // SAFETY: it is unsharing the table of descriptors that would not be.
+    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }?)
+}
+
 /// The CPU time of this thread.
 pub fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()

@@ -35,3 +35,15 @@ fn code_outside_the_pid_namespace_is_said_to_be_there() {
     assert!(paths.through(&["[outside this pid namespace]"]).samples() > 0.0, "{}", paths.folded());
     assert!(paths.through(&["[unknown]"]).0.is_empty(), "{}", paths.folded());
 }
+
+#[test]
+fn a_pid_namespace_needs_no_proc_of_its_own_and_its_command_gets_none() {
+    require_root!();
+    let bench = Bench::with_ways();
+    let script = "pwd; readlink /proc/self/ns/mnt; OMPI_COMM_WORLD_RANK=7 ./ways callback";
+    let mut inner = trident(&format!("{SAMPLING} -o run.trident -- sh -ec"));
+    let printed = bench.run(&mut under(&["unshare", "--pid", "--fork"], inner.arg(script)));
+    assert!(printed.starts_with(&bench.shell("pwd; readlink /proc/self/ns/mnt")), "{printed}");
+    // The rank is read from `/proc`.
+    burns_in(&bench.paths().filter(|path| path.rank == Some(7)), &["main", "by_callback"]);
+}
