@@ -3,6 +3,7 @@
 mod found;
 mod htcondor;
 mod load;
+mod slurm;
 
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 

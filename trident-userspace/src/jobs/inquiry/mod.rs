@@ -2,6 +2,7 @@
 //! can each keep a reader waiting for good.
 
 mod condor;
+mod hostlist;
 mod pods;
 mod slurm;
 
@@ -35,10 +36,30 @@ const USER_WAIT: Duration = Duration::from_millis(20);
 /// A user without a name is looked up again after this: the directory may have been down.
 const USER_RETRY: Duration = Duration::from_mins(10);
 
-pub struct Answer {
-    pub job: JobId,
+/// Where an answer comes from. Each knows more of the job than those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Witness {
+    Cgroup,
+    /// A login that was put into the job.
+    Session,
+    Prolog,
+    Step,
+    /// The job's own script, ad or pod.
+    Job,
+}
+
+pub struct Finding {
+    pub witness: Witness,
     pub said: Batch,
 }
+
+impl From<Batch> for Finding {
+    fn from(said: Batch) -> Self {
+        Self { witness: Witness::Job, said }
+    }
+}
+
+pub type Answer = (JobId, Finding);
 
 /// An inquiry that is under way, until this is dropped.
 pub struct Pending(JoinHandle<()>);
@@ -79,10 +100,10 @@ impl Inquirer {
     /// `None` if its scheduler has nothing to add.
     pub fn ask(&self, job: &Job, folder: &Path) -> Option<Pending> {
         let batch = job.batch.as_deref()?;
-        let (ask, subject): (fn(&Path) -> Option<Batch>, PathBuf) = match &*batch.scheduler {
+        let (ask, subject): (fn(&Path) -> Option<Finding>, PathBuf) = match &*batch.scheduler {
             SLURM => (slurm::ask, folder.into()),
-            HTCONDOR => (condor::ask, folder.into()),
-            KUBERNETES => (pods::ask, batch.id.as_ref()?.into()),
+            HTCONDOR => (|folder| condor::ask(folder).map(Finding::from), folder.into()),
+            KUBERNETES => (|uid| pods::ask(uid).map(Finding::from), batch.id.as_ref()?.into()),
             _ => return None,
         };
         let (job, answers, turns) = (job.id, self.answers.0.clone(), self.turns.clone());
@@ -91,8 +112,9 @@ impl Inquirer {
                 tokio::time::sleep(Duration::from_millis(pause)).await;
                 let (turn, subject) = (turns.clone().acquire_owned().await, subject.clone());
                 let attempt = tokio::task::spawn_blocking(move || (ask(&subject), turn).0);
-                if let Ok(Some(said)) = attempt.await {
-                    let _ = answers.send(Answer { job, said });
+                let Ok(Some(finding)) = attempt.await else { continue };
+                let is_final = finding.witness == Witness::Job;
+                if answers.send((job, finding)).is_err() || is_final {
                     return;
                 }
             }

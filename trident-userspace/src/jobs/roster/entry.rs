@@ -8,7 +8,7 @@ use super::Thread;
 use crate::{
     jobs::{
         Rules,
-        inquiry::Pending,
+        inquiry::{Pending, Witness},
         patterns::{self, HTCONDOR},
         subtrees::Subtrees,
     },
@@ -87,6 +87,8 @@ pub struct Entry {
     pub had_exit: bool,
     /// The scheduler has said all that it will.
     pub known: bool,
+    /// The best that has been heard so far.
+    pub witness: Witness,
     pub inquiry: Option<Pending>,
 }
 
@@ -101,7 +103,7 @@ impl Entry {
             subtrees: Subtrees::default(),
             dormant: false,
             had_exit: false,
-
+            witness: Witness::Cgroup,
             inquiry: None,
         };
         entry.dormant = entry.is_slot();

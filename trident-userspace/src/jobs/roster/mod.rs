@@ -14,7 +14,7 @@ use std::{
 use self::entry::{Entry, Life};
 use super::{
     Rules, Target,
-    inquiry::{Answer, Inquirer, Pending},
+    inquiry::{Finding, Inquirer, Pending, Witness},
     patterns,
 };
 use crate::{
@@ -299,14 +299,19 @@ impl Roster {
     /// Takes in what the schedulers have said meanwhile.
     pub fn listen(&mut self) {
         self.inquirer.regain_patience();
-        while let Some(Answer { job, said }) = self.inquirer.answer() {
-            let Some(entry) = self.jobs.get_mut(&job) else { continue };
-            entry.known = true;
+        while let Some((job, Finding { witness, said })) = self.inquirer.answer() {
+            let entry = self.jobs.get_mut(&job).filter(|entry| witness >= entry.witness);
+            let Some(entry) = entry else { continue };
+            entry.witness = witness;
+            // A node that has a step and no script will get none.
+            entry.known |= witness >= Witness::Step;
             entry.learn(|batch| {
                 batch.id = batch.id.take().or(said.id);
                 batch.user = said.user.or(batch.user.take());
-                (batch.title, batch.account) = (said.title, said.account);
-                (batch.cpus, batch.memory_bytes) = (said.cpus, said.memory_bytes);
+                batch.title = said.title.or(batch.title.take());
+                batch.account = said.account.or(batch.account.take());
+                batch.cpus = said.cpus.or(batch.cpus);
+                batch.memory_bytes = said.memory_bytes.or(batch.memory_bytes);
             });
         }
     }
