@@ -1,5 +1,9 @@
 //! Imports of traces, read back through the recording's views. They need no privilege.
 
+mod gpus;
+mod prmon;
+mod saved;
+
 use std::{fs, path::Path};
 
 use rusqlite::Connection;
@@ -17,7 +21,7 @@ fn run(folder: &Path, words: &str) -> Ended {
 }
 
 /// `format` is the text of a declaration; without one, the trace must be recognised.
-fn try_import(trace: &str, format: &str) -> (TempDir, Ended) {
+fn try_import(trace: impl AsRef<[u8]>, format: &str) -> (TempDir, Ended) {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("trace"), trace).unwrap();
     fs::write(folder.path().join("format.toml"), format).unwrap();
@@ -26,9 +30,20 @@ fn try_import(trace: &str, format: &str) -> (TempDir, Ended) {
     (folder, ended)
 }
 
-fn import(trace: &str, format: &str) -> TempDir {
+#[track_caller]
+fn import(trace: impl AsRef<[u8]>, format: &str) -> TempDir {
     let (folder, ended) = try_import(trace, format);
     ended.expect_status(0);
+    folder
+}
+
+/// Imports it, and expects the message to say so.
+#[track_caller]
+fn import_saying(trace: &str, format: &str, status: i32, words: &str) -> TempDir {
+    let (folder, ended) = try_import(trace, format);
+    let message = ended.expect_status(status).stderr;
+    assert!(message.contains(words), "{words}: {message}");
+    assert_eq!(folder.path().join("out.trident").exists(), status == 0);
     folder
 }
 
@@ -87,8 +102,8 @@ fn cerns_log_gives_core_channels_disks_and_markers() {
 #[test]
 fn what_cannot_be_read_is_named_and_nothing_is_stored() {
     let cases: [(&str, &str, i32, &str); 9] = [
-        (&PRMON.replace("\t2\t", "\ttwo\t"), "", 1, "trace:2: \"two\" is not a number"),
-        (&PRMON[..PRMON.len() - 8], "", 1, "trace:4: the line has 4 cells"),
+        (&PRMON.replace("\t2\t", "\ttwo\t"), "", 1, "trace:2: wtime: \"two\" is not a number"),
+        (&PRMON.replace("\t59", ""), "", 1, "trace:4: the line has 4 cells"),
         (&PRMON.replace("300", "3x0"), "", 1, "trace:3: pss: \"3x0\" is not a number"),
         (&CERN.replace("500;", "oops;"), "", 1, "trace:5: cell 4"),
         (&GPU.replace("index", "other"), "", 1, "no column \"index\""),
@@ -98,10 +113,7 @@ fn what_cannot_be_read_is_named_and_nothing_is_stored() {
         (QUEUE, &QUEUE_FORMAT.replace("rfc3339", "soon"), 2, "format.toml, line 3"),
     ];
     for (trace, format, status, cause) in cases {
-        let (folder, ended) = try_import(trace, format);
-        let message = ended.expect_status(status).stderr;
-        assert!(message.contains(cause), "{cause}: {message}");
-        assert!(!folder.path().join("out.trident").exists());
+        import_saying(trace, format, status, cause);
     }
 }
 

@@ -3,11 +3,12 @@
 use std::{
     fmt::Display,
     fs::File,
-    io::{self, BufRead, BufReader, Read, Seek},
+    io::{self, BufRead, BufReader, Read, Seek, Write},
     path::Path,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs_io::DecodeReaderBytes;
 use jiff::Timestamp;
 
 const LONGEST_LINE: usize = 1 << 20;
@@ -35,10 +36,11 @@ impl<'a> Lines<'a> {
             if !file.metadata()?.is_file() {
                 file = spool(file)?;
             }
-            let metadata = file.metadata()?;
-            Ok((file, metadata.len(), Timestamp::try_from(metadata.modified()?)?))
+            let modified = Timestamp::try_from(file.metadata()?.modified()?)?;
+            let file = as_utf8_with_line_feeds(file)?;
+            Ok((file.metadata()?.len(), file, modified))
         };
-        let (file, size, modified) = open().with_context(|| format!("cannot read {name}"))?;
+        let (size, file, modified) = open().with_context(|| format!("cannot read {name}"))?;
         ensure!(size > 0, "{name} is empty");
         let stem = Path::new(&name).file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
@@ -82,9 +84,6 @@ impl<'a> Lines<'a> {
         self.ended = bytes.ends_with(b"\n");
         self.text = String::from_utf8(bytes)
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-        if self.number == 1 && !self.ended && self.text().contains('\r') {
-            return Err(self.error("its lines end in CR alone; save it with LF or CRLF line ends"));
-        }
         Ok(true)
     }
 
@@ -132,13 +131,36 @@ impl<'a> Lines<'a> {
     }
 }
 
-const NOT_TEXT: &str =
-    "this is not UTF-8 text; unpack it if it is compressed, or save it as UTF-8 if it is UTF-16";
+const NOT_TEXT: &str = "this is not UTF-8 text; unpack it if it is compressed, or save it as CSV \
+                        if it is a spreadsheet";
+
+fn is_utf16(start: &[u8]) -> bool {
+    matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+}
+
+/// The file, or a copy if it is UTF-16, as PowerShell's `>` writes, or has the old Mac's line ends.
+fn as_utf8_with_line_feeds(mut file: File) -> Result<File> {
+    let mut start = Vec::new();
+    (&file).take(LONGEST_LINE as u64).read_to_end(&mut start)?;
+    file.rewind()?;
+    if is_utf16(&start) {
+        return spool(DecodeReaderBytes::new(file));
+    } else if start.contains(&b'\n') || !start.contains(&b'\r') {
+        return Ok(file);
+    }
+    let mut copy = io::BufWriter::new(tempfile::tempfile()?);
+    for byte in BufReader::new(file).bytes() {
+        copy.write_all(&[byte.map(|byte| if byte == b'\r' { b'\n' } else { byte })?])?;
+    }
+    copy.rewind()?;
+    Ok(copy.into_inner()?)
+}
 
 /// Copies a pipe to a temporary file.
 fn spool(source: impl Read) -> Result<File> {
     let mut source = BufReader::new(source);
-    ensure!(!source.fill_buf()?.contains(&0), NOT_TEXT);
+    let start = source.fill_buf()?;
+    ensure!(is_utf16(start) || !start.contains(&0), NOT_TEXT);
     let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
     io::copy(&mut source, &mut file)?;
     file.rewind()?;

@@ -1,11 +1,14 @@
 //! Other tools' output, as records.
 
+mod cells;
 mod cern;
 mod decimal;
 mod holes;
 mod lines;
+mod numbers;
 mod perf;
 pub mod trace;
+mod unread;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -37,10 +40,12 @@ pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()>
         return trace::read(lines, format, options, sink);
     } else if cern::recognise(lines)? {
         return cern::read(lines, options, sink);
-    } else if let Some(format) = trace::recognise(lines)? {
+    } else if let Some(format) = trace::recognise(lines)?
+        && !unread::has_counts(lines)?
+    {
         return trace::read(lines, format, options, sink);
     }
-    perf::read(lines, options, sink)
+    perf::read(lines, options, sink).map_err(|error| unread::refusal(lines).unwrap_or(error))
 }
 
 impl Options {
@@ -74,6 +79,11 @@ impl Options {
             notes,
         })
     }
+}
+
+/// For a last line that its writer did not finish.
+fn cut_line_note(lines: &Lines) -> Note {
+    Note::new("cut_short", format!("left out line {}, which is cut short", lines.number()))
 }
 
 /// Lines that were passed over, so that none goes unmentioned.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
-    import::decimal,
+    import::{decimal, numbers},
     model::{Group, JobId, Place, Reading, Sample, Series},
 };
 
@@ -122,8 +122,15 @@ impl Columns {
             let cell = row.get(at).with_context(|| {
                 format!("the line ends after {} cells; if it was cut short, remove it", row.len())
             })?;
-            decimal::scaled(cell, places)
-                .or_else(|| decimal::scaled(&cell.replace(',', "."), places))
+            // Counts are whole, so a mark before three digits is not a decimal one. A disk's
+            // kilobytes may have three decimals.
+            let mark = match (places, cell.contains('.')) {
+                (0, true) => Some(','),
+                (0, false) | (_, true) => Some('.'),
+                (_, false) => None,
+            };
+            let plain = numbers::plain(cell, mark).with_context(|| numbers::doubt(cell))?;
+            decimal::scaled(&plain, places)
                 .with_context(|| format!("cell {}, \"{cell:.40}\", is not a number", at + 1))
         };
         let width = self.disks.last().map_or(self.width, |at| at + DISK.len() + 1);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
 use self::columns::{Columns, JOB};
-use super::{Lines, Options, Sink, Skipped, decimal, holes::hole};
+use super::{Lines, Options, Sink, Skipped, cells, cut_line_note, decimal, holes::hole};
 use crate::model::{Header, Job, Marker, Note, Record, Sample};
 
 const SPECIFICATIONS: &str = "trident with specs";
@@ -40,6 +40,11 @@ struct Log {
     shift: i64,
     ended: i64,
     rows: u64,
+    /// The header shows it. A spreadsheet may have changed the log's semicolons.
+    separator: Option<char>,
+    /// Whether a separator follows the last cell of a row, as the last one showed.
+    closes_rows: bool,
+    cut: Option<Note>,
     has_trailer: bool,
     skipped: Skipped,
 }
@@ -52,14 +57,20 @@ pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()>
     ensure!(log.rows > 0, "{} is a log of CERN's Trident without any rows", lines.name());
     let text = "the log has no closing line, so it was cut short or is still being written";
     let cut = (!log.has_trailer).then(|| Note::new("truncated", text));
-    let notes = log.skipped.note("of title or comment").into_iter().chain(cut);
+    let notes = log.skipped.note("of title or comment").into_iter().chain(log.cut).chain(cut);
     notes.map(Record::Note).try_for_each(sink)
 }
 
 impl Log {
     fn take(&mut self, lines: &Lines, options: &Options, sink: &mut Sink) -> Result<()> {
         let text = lines.text();
-        let cells: Vec<_> = text.split(';').map(|cell| cell.trim().trim_matches('"')).collect();
+        if starts(text, "timestamp") {
+            self.separator = text.chars().find(|c| [';', ',', '\t'].contains(c));
+        }
+        let separator = self.separator.unwrap_or(';');
+        let cells = cells::split(text, separator);
+        let cells: Vec<&str> = cells.iter().map(AsRef::as_ref).collect();
+        let is_closed = cells.last() == Some(&"");
         if starts(text, SPECIFICATIONS) {
             self.begin(lines, options)?;
         } else if starts(text, "trident profiled for") || starts(text, "trident resource usage") {
@@ -67,7 +78,8 @@ impl Log {
         } else if starts(text, "timestamp") {
             let mut header =
                 self.header.take().context("a second header follows no specifications")?;
-            ensure!(cells.len() > 2, "the columns are not separated by semicolons");
+            ensure!(cells.len() > 2, "the columns are not separated by semicolons, commas or tabs");
+            self.closes_rows = is_closed;
             let columns = self.columns.insert(Columns::of(&cells, header.host.smt)?);
             header.job_groups = vec![columns.core.clone()];
             header.node_groups = vec![columns.memory.clone(), columns.disk.clone()];
@@ -75,13 +87,14 @@ impl Log {
             sink(Record::Header(header.into()))?;
             let name = options.job.as_deref().unwrap_or("all").to_owned();
             sink(Record::Job(Job { id: JOB, name, ..Job::default() }))?;
-        } else if cells.iter().all(|cell| cell.is_empty()) {
+        } else if cells::is_blank(text) {
+        } else if !lines.is_whole() && self.is_cut(&cells) {
+            self.cut = Some(cut_line_note(lines));
         } else if let Some(columns) = self.columns.as_ref().filter(|_| !starts(text, "#")) {
             let time = |at: usize| cells.get(at).and_then(|cell| millisecond(cell));
             if starts(text, "[mkr]") {
                 let time = time(1).context("the marker's time cannot be read")? + self.shift;
-                let label = text.splitn(3, ';').nth(2).unwrap_or_default();
-                let label = label.trim_end_matches([';', ' ', '\t']).trim().to_owned();
+                let label = cells[2..].join(";").trim_end_matches(';').to_owned();
                 return sink(Record::Marker(Marker {
                     time: Timestamp::from_millisecond(time)?,
                     label,
@@ -104,7 +117,7 @@ impl Log {
             };
             columns.fill(&cells, &mut sample)?;
             hole(self.ended, end, self.interval)?.map_or(Ok(()), &mut *sink)?;
-            (self.ended, self.rows) = (end, self.rows + 1);
+            (self.ended, self.rows, self.closes_rows) = (end, self.rows + 1, is_closed);
             sink(Record::Sample(sample))?;
         } else if self.header.is_some() && millisecond(cells[0]).is_some() {
             bail!("a row comes before the header, which starts with TIMESTAMP");
@@ -114,10 +127,20 @@ impl Log {
         Ok(())
     }
 
+    /// Whether a last line without an end is less than a row.
+    fn is_cut(&self, cells: &[&str]) -> bool {
+        let Some(columns) = &self.columns else { return false };
+        let is_marker = starts(cells[0], "[mkr]");
+        (self.closes_rows && cells.last() != Some(&""))
+            || (!is_marker && columns.fill(cells, &mut Sample::default()).is_err())
+    }
+
     fn begin(&mut self, lines: &Lines, options: &Options) -> Result<()> {
         let field = |key: &str| {
-            let pairs = lines.text().split(',').filter_map(|field| field.split_once('='));
-            let mut pairs = pairs.filter(|(name, _)| name.trim().eq_ignore_ascii_case(key));
+            let pairs =
+                lines.text().split([',', ';', '\t']).filter_map(|field| field.split_once('='));
+            let mut pairs =
+                pairs.filter(|(name, _)| name.trim_matches([' ', '"']).eq_ignore_ascii_case(key));
             pairs.next().map(|(_, value)| value.trim_matches([' ', '\t', ';', '"']))
         };
         let number = |key| {
@@ -154,6 +177,6 @@ impl Log {
 
 /// From RFC 3339 or Unix seconds.
 fn millisecond(text: &str) -> Option<i64> {
-    let unix = || Timestamp::from_microsecond(decimal::scaled(text, 6)?).ok();
+    let unix = || Timestamp::from_microsecond(decimal::scaled(&text.replace(',', "."), 6)?).ok();
     text.parse().ok().or_else(unix).map(Timestamp::as_millisecond)
 }

@@ -1,12 +1,20 @@
 //! The ways in which traces spell time.
 
-use anyhow::{Context, Result};
-use jiff::{Timestamp, civil::DateTime, fmt::strtime, tz::TimeZone};
+use std::{collections::HashSet, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use jiff::{
+    Timestamp,
+    civil::{DateTime, Time},
+    fmt::strtime,
+    tz::TimeZone,
+};
 
 use crate::import::decimal;
 
 /// 2000 years: more is another unit than the declared one.
-const MAX_MS: i64 = 2000 * 365 * 86_400_000;
+const MAX_MS: i64 = 2000 * 365 * DAY_MS;
+const DAY_MS: i64 = 86_400_000;
 
 #[derive(PartialEq, Eq)]
 pub enum Spelling {
@@ -22,6 +30,8 @@ pub struct Clock {
     pub spelling: Spelling,
     /// For times that state no offset.
     pub zone: TimeZone,
+    /// What is taken to lie between the rows of a file that has no times.
+    pub step: Option<Duration>,
 }
 
 impl Spelling {
@@ -49,7 +59,12 @@ impl Spelling {
 impl Clock {
     /// In milliseconds, since 1970 or the start. The time of the row `before` decides in the hour
     /// that comes twice when summer time ends.
-    pub fn read(&self, text: &str, before: Option<i64>) -> Result<i64> {
+    fn read(&self, text: &str, before: Option<i64>) -> Result<i64> {
+        ensure!(
+            !(matches!(self.spelling, Spelling::Unix(_)) && is_rounded(text)),
+            "the time \"{text:.40}\" has lost its last digits, as in a spreadsheet; import the \
+             original file"
+        );
         let local = |time: DateTime| {
             let either = self.zone.to_ambiguous_timestamp(time);
             let first = either.compatible().ok()?.as_millisecond();
@@ -78,5 +93,67 @@ impl Clock {
         };
         time.filter(|time| (0..MAX_MS).contains(time))
             .with_context(|| format!("cannot read the time \"{text:.40}\": expected {expected}"))
+    }
+}
+
+/// As `1.53E+09`: it takes ten digits to tell the second.
+fn is_rounded(text: &str) -> bool {
+    let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
+    text.split_once(['e', 'E']).is_some_and(|(mantissa, _)| digits(mantissa) < 7)
+}
+
+/// How much of their time a file's rows tell.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Timing {
+    #[default]
+    Stated,
+    /// They lack the column of the date.
+    TimeOfDay,
+    /// They have no time: a step passes whenever a job or device comes again.
+    Counted,
+}
+
+/// Gives each row of a file its time.
+#[derive(Default)]
+pub struct Timer {
+    pub timing: Timing,
+    last: Option<i64>,
+    of_day: Option<i64>,
+    round: HashSet<String>,
+}
+
+impl Timer {
+    pub fn has_begun(&self) -> bool {
+        self.last.is_some()
+    }
+
+    /// In milliseconds: since 1970 if the rows state that, and otherwise since the start.
+    pub fn next(&mut self, clock: &Clock, date: &str, time: &str, entity: &str) -> Result<i64> {
+        let now = match self.timing {
+            Timing::Stated if date.is_empty() => clock.read(time, self.last)?,
+            Timing::Stated => clock.read(&format!("{date} {time}"), self.last)?,
+            Timing::TimeOfDay => {
+                let parsed = time.parse::<Time>().ok();
+                let parsed = parsed.with_context(|| format!("\"{time:.40}\" is no time of day"))?;
+                let now = i64::try_from(parsed.duration_since(Time::midnight()).as_millis())?;
+                let step = self.of_day.replace(now).map_or(1000, |before| now - before);
+                ensure!(
+                    step >= 0 || step < -DAY_MS / 2,
+                    "the time goes back; sort the rows by time"
+                );
+                self.last.unwrap_or(0) + step.rem_euclid(DAY_MS)
+            }
+            Timing::Counted => {
+                let step = i64::try_from(clock.step.unwrap_or_default().as_millis())?;
+                let is_again = self.round.contains(entity);
+                if is_again {
+                    self.round.clear();
+                }
+                self.round.insert(entity.to_owned());
+                self.last.map_or(step, |last| last + if is_again { step } else { 0 })
+            }
+        };
+        ensure!(now < MAX_MS, "the trace is longer than 2000 years");
+        Ok(*self.last.insert(now))
     }
 }

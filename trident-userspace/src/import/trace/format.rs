@@ -1,4 +1,4 @@
-//! A trace format, as its TOML file declares it. `docs/import.md` describes it for users.
+//! A trace format, as its TOML file declares it. `docs/traces.md` describes it for users.
 
 use std::{path::Path, time::Duration};
 
@@ -7,26 +7,35 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::clock::{Clock, Spelling};
-use crate::catalog::{Declaration, Mistake};
+use super::{
+    builtin,
+    clock::{Clock, Spelling},
+    units,
+};
+use crate::{
+    catalog::{Declaration, Mistake},
+    model::sched,
+};
 
-const BUILTIN: [(&str, &str); 2] = [
-    ("prmon", include_str!("../../../traces/prmon.toml")),
-    ("nvidia-smi", include_str!("../../../traces/nvidia-smi.toml")),
-];
 const MAX_SERIES: usize = 256;
 /// In `missing`, and among the names of one column. Each is compared with every cell.
 const MAX_WORDS: usize = 64;
 
 pub struct Format {
     pub name: String,
+    /// It lists all that its tool may write, so a file need not have every column.
+    pub is_builtin: bool,
     pub separator: Option<char>,
+    /// The decimal mark.
+    pub decimal: Option<char>,
     /// The names of the columns of a file that has no header.
     pub columns: Vec<String>,
     pub missing: Vec<String>,
     pub interval: Option<Duration>,
     pub clock: Clock,
     pub time: Vec<String>,
+    /// The column of the date, if it has its own.
+    pub date: Vec<String>,
     /// The column of seconds since the cumulative counters were zero.
     pub elapsed: Vec<String>,
     /// `job`, `node` or a kind of device.
@@ -38,8 +47,10 @@ pub struct Format {
 
 pub struct Measure {
     pub name: String,
-    /// The first of these that the trace has.
+    /// The first of these that has a value.
     pub columns: Vec<String>,
+    /// For the CPU time, which has no column: the positions of the measures that it adds up.
+    pub parts: Vec<usize>,
     pub unit: String,
     pub scale: f64,
     pub kind: Kind,
@@ -64,6 +75,9 @@ pub enum Kind {
 struct File {
     name: Option<String>,
     separator: Option<Spanned<String>>,
+    decimal: Option<Spanned<String>>,
+    #[serde(default)]
+    cpu_time: Vec<Spanned<String>>,
     #[serde(default)]
     columns: Vec<String>,
     #[serde(default)]
@@ -84,7 +98,9 @@ struct Time {
     column: Names,
     format: Spanned<String>,
     zone: Option<Spanned<String>>,
+    date: Option<Names>,
     elapsed: Option<Names>,
+    step: Option<Spanned<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -134,22 +150,19 @@ impl Names {
 impl Format {
     /// A file, or the name of a format that is compiled in.
     pub fn load(path: &Path) -> Result<Self, Mistake> {
-        if let Some(format) = Self::builtin().find(|format| path == Path::new(&format.name)) {
+        if let Some(format) = builtin::formats().find(|format| path == Path::new(&format.name)) {
             return Ok(format);
         }
         let hint = if path.exists() { "" } else { "; give a file, prmon or nvidia-smi" };
         Self::parse(&Declaration::read(path).map_err(|error| Mistake(format!("{error}{hint}")))?)
     }
 
-    pub fn builtin() -> impl Iterator<Item = Self> {
-        let parse = |(name, text)| Self::parse(&Declaration::new(name, text));
-        BUILTIN.into_iter().map(parse).map(|format| format.expect("a built-in format is right"))
-    }
-
-    fn parse(source: &Declaration) -> Result<Self, Mistake> {
+    pub(super) fn parse(source: &Declaration) -> Result<Self, Mistake> {
         let file: File = toml::from_str(&source.text).map_err(|error| source.mistake(&error))?;
-        let wrong = |at: &Spanned<String>, why: &str| {
-            Mistake(format!("{}: {:?} {why}", source.origin(Some(at.span())), at.get_ref()))
+        let wrong = |at: &Spanned<String>, why: &str| mistake(source, at, why);
+        let decimal = |text: Spanned<String>| {
+            let mark = text.get_ref().parse().ok().filter(|mark| ['.', ','].contains(mark));
+            mark.ok_or_else(|| wrong(&text, "is not a point or a comma"))
         };
         let separator = |text: Spanned<String>| match text.get_ref().as_str() {
             "whitespace" => Ok(' '),
@@ -190,20 +203,25 @@ impl Format {
                 return Err(wrong(&key, "needs a scale above 0"));
             }
             let columns = column.map_or_else(|| vec![name.clone()], Names::list);
-            measures.push(Measure { name, columns, unit: unit.unwrap_or_default(), scale, kind });
+            let unit = unit.unwrap_or_default();
+            measures.push(Measure { name, columns, parts: Vec::new(), unit, scale, kind });
         }
         if measures.is_empty() {
             return Err(Mistake(format!("{} declares no [counters] or [gauges]", source.name)));
         }
+        measures.extend(cpu_time(source, &file.cpu_time, &measures)?);
         let stem = Path::new(&source.name).file_stem().unwrap_or_default().to_string_lossy();
         let zone = file.time.zone.map_or_else(|| Ok(TimeZone::system()), zone)?;
         let format = Self {
             name: file.name.unwrap_or_else(|| stem.into_owned()),
+            is_builtin: false,
+            decimal: file.decimal.map(decimal).transpose()?,
             separator: file.separator.map(separator).transpose()?,
             columns: file.columns,
             missing: file.missing,
             interval: file.interval.map(interval).transpose()?,
-            clock: Clock { spelling, zone },
+            clock: Clock { spelling, zone, step: file.time.step.map(interval).transpose()? },
+            date: file.time.date.map(Names::list).unwrap_or_default(),
             time: file.time.column.list(),
             elapsed: file.time.elapsed.map(Names::list).unwrap_or_default(),
             kind: file.entity.kind.map_or_else(|| "job".to_owned(), |kind| kind.to_lowercase()),
@@ -211,7 +229,7 @@ impl Format {
             entity_name: file.entity.name,
             measures,
         };
-        let lists = [&format.missing, &format.time, &format.elapsed, &format.entity];
+        let lists = [&format.missing, &format.time, &format.date, &format.elapsed, &format.entity];
         let columns = format.measures.iter().map(|measure| &measure.columns);
         if let Some(list) = columns.chain(lists).find(|list| list.len() > MAX_WORDS) {
             return Err(Mistake(format!(
@@ -221,4 +239,37 @@ impl Format {
         }
         Ok(format)
     }
+}
+
+fn mistake(source: &Declaration, at: &Spanned<String>, why: &str) -> Mistake {
+    Mistake(format!("{}: {:?} {why}", source.origin(Some(at.span())), at.get_ref()))
+}
+
+/// The sum of the counters with these names. Time passes from one to another, as when a parent
+/// reaps its child, so the sum is followed as a counter of its own.
+fn cpu_time(
+    source: &Declaration,
+    names: &[Spanned<String>],
+    measures: &[Measure],
+) -> Result<Option<Measure>, Mistake> {
+    let mut parts: Vec<usize> = Vec::new();
+    for name in names {
+        let fits = |&at: &usize| {
+            let Measure { kind, unit, .. } = &measures[at];
+            !matches!(kind, Kind::Mean | Kind::Peak)
+                && units::base(unit).0 == "seconds"
+                && parts.iter().all(|other| *other != at && measures[*other].kind == *kind)
+        };
+        let at = measures.iter().position(|measure| measure.name == *name.get_ref()).filter(fits);
+        let why = "is not another counter of the same kind with a unit of time";
+        parts.push(at.ok_or_else(|| mistake(source, name, why))?);
+    }
+    Ok(parts.first().copied().map(|first| Measure {
+        name: sched::CPU_TIME.to_owned(),
+        columns: Vec::new(),
+        parts,
+        unit: "nanoseconds".to_owned(),
+        scale: 1.0,
+        kind: measures[first].kind,
+    }))
 }

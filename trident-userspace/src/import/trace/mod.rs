@@ -1,61 +1,49 @@
 //! Delimited and JSON Lines traces, in a format that a TOML file declares.
 
-mod cells;
+mod builtin;
 mod clock;
+mod ending;
 mod format;
+mod json;
 mod rows;
 mod samples;
 mod survey;
+mod table;
 mod units;
 
-use std::{
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+pub use builtin::recognise;
 pub use format::Format;
 use jiff::Timestamp;
 
 use self::{
-    clock::Spelling,
+    clock::{Spelling, Timing},
     format::{Kind, Measure},
-    rows::{Rows, TIME, fault},
+    rows::Rows,
     samples::{Samples, State},
     survey::Survey,
 };
 use super::{Lines, Options, Sink};
-use crate::model::{Group, Note, Record, Series, SeriesKind};
-
-/// The built-in format whose header the file has.
-pub fn recognise(lines: &mut Lines) -> Result<Option<&'static Format>> {
-    static BUILTIN: LazyLock<Vec<Format>> = LazyLock::new(|| Format::builtin().collect());
-    for format in &*BUILTIN {
-        let mut rows = Rows::new(format);
-        // What is wrong below a header is reported when the file is read.
-        let _ = rows.advance(lines);
-        let known = rows.is_known();
-        lines.rewind()?;
-        if known {
-            return Ok(Some(format));
-        }
-    }
-    Ok(None)
-}
+use crate::model::{Group, Note, Record, Series, SeriesKind, sched};
 
 pub fn read(lines: &mut Lines, format: &Format, options: &Options, sink: &mut Sink) -> Result<()> {
-    let survey = survey::survey(lines, format)?;
+    let is_job = format.kind == "job";
+    let given = options.job.as_ref().filter(|_| is_job).or(format.entity_name.as_ref());
+    let survey = survey::survey(lines, format, format.decimal, given.is_some())?;
     lines.rewind()?;
     let mut columns = Vec::new();
     for ((position, measure), number) in format.measures.iter().enumerate().zip(0..) {
         let Some(places) = survey.places[position] else { continue };
         // Any cell may be missing, so no two series are sure to cover the same time.
-        let group =
-            Group { pmu: format.name.clone(), number, series: vec![series(measure, places)] };
+        let (pmu, number) =
+            if measure.parts.is_empty() { (&*format.name, number) } else { (sched::PMU, 0) };
+        let group = Group { pmu: pmu.to_owned(), number, series: vec![series(measure, places)] };
         columns.push((position, places, Arc::new(group)));
     }
 
-    let is_relative = format.clock.spelling == Spelling::Elapsed;
+    let is_relative = format.clock.spelling == Spelling::Elapsed || survey.timing != Timing::Stated;
     let start = survey.first - lead(format, &survey);
     let millis = |ms: i64| Duration::from_millis(ms.unsigned_abs());
     let own_start = (!is_relative).then(|| Timestamp::from_millisecond(start)).transpose()?;
@@ -66,12 +54,11 @@ pub fn read(lines: &mut Lines, format: &Format, options: &Options, sink: &mut Si
         header.host.name.clone_from(name);
     }
     header.interval = millis(survey.interval);
-    let is_job = format.kind == "job";
+    header.notes.extend(lacks(format, &survey));
     *if is_job { &mut header.job_groups } else { &mut header.node_groups } =
         columns.iter().map(|(.., group)| group.clone()).collect();
     sink(Record::Header(header.into()))?;
 
-    let given = options.job.as_ref().filter(|_| is_job).or(format.entity_name.as_ref());
     let mut samples = Samples {
         format,
         columns,
@@ -81,23 +68,52 @@ pub fn read(lines: &mut Lines, format: &Format, options: &Options, sink: &mut Si
         ended: start + shift,
         state: State::default(),
     };
-    let (mut rows, mut before) = (Rows::new(format), None);
+    let mut rows = Rows::new(format, survey.decimal);
     while rows.advance(lines)? {
-        let time = *before.insert(format.clock.read(&rows.cells[TIME], before)?) + shift;
+        let time = rows.time + shift;
         if samples.is_next(time, &rows.cells) {
             samples.emit(sink)?;
         }
-        samples.add(time, &rows.cells, sink).map_err(|error| fault(lines, &error))?;
+        samples.add(time, &rows.cells, sink).map_err(|error| lines.error(error))?;
     }
     samples.emit(sink)?;
 
-    let resets = samples.state.resets;
+    let State { resets, restarts, .. } = samples.state;
+    let again =
+        format!("the elapsed time starts again, so the file's {} runs are added up", restarts + 1);
     let text = format!("falls of a counter, each taken as a new start from zero: {resets}");
     let notes = [
         rows.skipped.note("of title or comment"),
+        rows.ending.note,
+        (restarts > 0).then(|| Note::new("counter_reset", again)),
         (resets > 0).then(|| Note::new("counter_reset", text)),
     ];
     notes.into_iter().flatten().try_for_each(|note| sink(Record::Note(note)))
+}
+
+/// What the format expects and the file does not have.
+fn lacks(format: &Format, survey: &Survey) -> Vec<Note> {
+    let mut notes = Vec::new();
+    if let (Timing::Counted, Some(step)) = (survey.timing, format.clock.step) {
+        let text = format!("the rows have no time, so they are taken to be {step:?} apart");
+        notes.push(Note::new("assumed_interval", text));
+    }
+    let has = |at: usize| survey.places[at].is_some();
+    let mut empty = Vec::new();
+    for (at, measure) in format.measures.iter().enumerate() {
+        let parts: Vec<_> = measure.parts.iter().filter(|part| has(**part)).collect();
+        if let ([only], 2..) = (&parts[..], measure.parts.len()) {
+            let text = format!("the CPU time is {} alone", format.measures[**only].name);
+            notes.push(Note::new("missing_column", text));
+        }
+        empty.extend(measure.columns.first().filter(|_| !has(at)).cloned());
+    }
+    empty.extend(format.elapsed.first().filter(|_| survey.elapsed.is_none()).cloned());
+    if !format.is_builtin && !empty.is_empty() {
+        let text = format!("declared columns that are missing or empty: {}", empty.join(", "));
+        notes.push(Note::new("missing_column", text));
+    }
+    notes
 }
 
 /// The milliseconds that the first row stands for.

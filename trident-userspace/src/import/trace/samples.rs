@@ -7,9 +7,9 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 
 use super::{
-    Format, cells,
+    Format,
     format::Kind,
-    rows::{ENTITY, MEASURES},
+    rows::{ELAPSED, ENTITY, MEASURES},
 };
 use crate::{
     import::{Sink, decimal, holes::hole},
@@ -39,11 +39,14 @@ pub struct State {
     opened: i64,
     sampled: bool,
     pub resets: u64,
+    pub restarts: u64,
 }
 
 struct Entity {
     /// The time of its row in this round.
     seen: Option<i64>,
+    /// The seconds since its counters were zero, as of its last row.
+    elapsed: f64,
     cells: Vec<Cell>,
 }
 
@@ -53,6 +56,8 @@ struct Cell {
     level: Option<i64>,
     since: i64,
     value: Option<i64>,
+    /// For a mean, how many values are added up in `value`: rows may share a time.
+    count: i64,
 }
 
 impl Samples<'_> {
@@ -86,23 +91,38 @@ impl Samples<'_> {
                     ..Job::default()
                 }))?;
             }
-            let cell = Cell { level: self.from_zero.then_some(0), since: self.ended, value: None };
-            let entity = Entity { seen: None, cells: vec![cell; self.columns.len()] };
+            let cell = Cell {
+                level: self.from_zero.then_some(0),
+                since: self.ended,
+                value: None,
+                count: 0,
+            };
+            let entity = Entity { seen: None, elapsed: 0.0, cells: vec![cell; self.columns.len()] };
             state.entities.insert_full(key.clone(), entity).0
         };
         let entity = &mut state.entities[index];
         if entity.seen.replace(time).is_none() {
             state.round.push(index);
         }
+        // Another run of the monitor was added to the file.
+        if let Ok(elapsed) = row[ELAPSED].parse::<f64>()
+            && elapsed < std::mem::replace(&mut entity.elapsed, elapsed)
+        {
+            state.restarts += 1;
+            entity.cells.iter_mut().for_each(|cell| cell.level = Some(0));
+        }
         for ((position, places, _), cell) in self.columns.iter().zip(&mut entity.cells) {
-            let measure = &self.format.measures[*position];
-            let text =
-                cells::number(&row[MEASURES + position], &measure.unit, &self.format.missing)?;
-            let Some(text) = text else { continue };
-            let number = decimal::scaled(&text, *places).context("a number has too many digits")?;
+            let (measure, text) = (&self.format.measures[*position], &row[MEASURES + position]);
+            if text.is_empty() {
+                continue;
+            }
+            let number = decimal::scaled(text, *places).context("a number has too many digits")?;
             let sum = |more: i64| Some(cell.value.unwrap_or(0).saturating_add(more));
             cell.value = match (measure.kind, cell.level) {
-                (Kind::Mean, _) => Some(number),
+                (Kind::Mean, _) => {
+                    cell.count += 1;
+                    sum(number)
+                }
                 (Kind::Peak, _) => cell.value.max(Some(number)),
                 (Kind::PerInterval, _) => sum(number),
                 (Kind::Cumulative { .. }, None) => {
@@ -151,7 +171,9 @@ impl Samples<'_> {
             for (((.., group), kind), cell) in
                 self.columns.iter().zip(kinds()).zip(&mut entity.cells)
             {
-                let value = cell.value.take();
+                let count = std::mem::take(&mut cell.count).max(1);
+                let value =
+                    cell.value.take().map(|sum| sum.saturating_add(count / 2).div_euclid(count));
                 let (span_ns, counted_ns) = match (kind, value) {
                     (Kind::Mean | Kind::Peak, Some(_)) => (1, 1),
                     (Kind::PerInterval, Some(_)) => (ns(length), ns(covered)),

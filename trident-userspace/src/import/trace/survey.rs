@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Format, cells,
-    rows::{ELAPSED, ENTITY, MEASURES, Rows, TIME, fault},
+    Format,
+    clock::Timing,
+    rows::{ELAPSED, ENTITY, MEASURES, Rows},
 };
-use crate::import::{Lines, decimal};
+use crate::import::{Lines, decimal, numbers};
 
 const MAX_ENTITIES: usize = 65_536;
 const MAX_CELLS: usize = 1 << 22;
@@ -17,6 +18,8 @@ const MAX_PLACES: u32 = 9;
 const STEPS: usize = 1000;
 /// Rows that follow each other within this many milliseconds may be one poll of several devices.
 const BURST_MS: i64 = 50;
+/// So may these, if a longer step keeps coming between them: an idle GPU is slow to answer.
+const SLOW_BURST_MS: i64 = 500;
 
 /// Times are in milliseconds.
 pub struct Survey {
@@ -27,6 +30,9 @@ pub struct Survey {
     pub elapsed: Option<i64>,
     /// The decimal places that keep each measure exact; `None` for one that never has a value.
     pub places: Vec<Option<u32>>,
+    pub timing: Timing,
+    /// The decimal mark, if a number needs it.
+    pub decimal: Option<char>,
 }
 
 #[derive(Default)]
@@ -41,12 +47,12 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, format: &Format, row: &[String]) -> Result<()> {
-        let time = format.clock.read(&row[TIME], self.last)?;
+    fn add(&mut self, format: &Format, time: i64, row: &[String]) -> Result<()> {
         if self.first.is_none() {
             self.first = Some(time);
-            if let Some(seconds) = cells::number(&row[ELAPSED], "s", &format.missing)? {
-                let elapsed = decimal::scaled(&seconds, 3).filter(|ms| (0..=time).contains(ms));
+            if !row[ELAPSED].is_empty() {
+                let elapsed =
+                    decimal::scaled(&row[ELAPSED], 3).filter(|ms| (0..=time).contains(ms));
                 self.elapsed = Some(elapsed.context("the elapsed time is out of range")?);
             }
         }
@@ -62,12 +68,10 @@ impl Tally {
             self.latest.len() * format.measures.len() <= MAX_CELLS,
             "the limit is {MAX_CELLS} series times jobs or devices; split the file"
         );
-        let measures = format.measures.iter().zip(&row[MEASURES..]);
-        for ((measure, cell), extent) in measures.zip(&mut self.extents) {
-            let number = cells::number(cell, &measure.unit, &format.missing);
-            if let Some(number) = number.with_context(|| measure.columns.join(" or "))? {
+        for (number, extent) in row[MEASURES..].iter().zip(&mut self.extents) {
+            if !number.is_empty() {
                 let (places, size) = extent.get_or_insert_default();
-                *places = cells::places(&number).max(*places);
+                *places = numbers::places(number).max(*places);
                 *size = size.max(number.parse::<f64>()?.abs());
             }
         }
@@ -75,23 +79,52 @@ impl Tally {
     }
 }
 
-pub fn survey(lines: &mut Lines, format: &Format) -> Result<Survey> {
+/// `decimal` is the decimal mark, if it is known. `is_named`: rows need not name their job.
+pub fn survey(
+    lines: &mut Lines,
+    format: &Format,
+    decimal: Option<char>,
+    is_named: bool,
+) -> Result<Survey> {
+    lines.rewind()?;
     let mut tally = Tally { extents: vec![None; format.measures.len()], ..Tally::default() };
-    let mut rows = Rows::new(format);
+    let mut rows = Rows::new(format, decimal);
     while rows.advance(lines)? {
-        tally.add(format, &rows.cells).map_err(|error| fault(lines, &error))?;
+        if !is_named && !format.entity.is_empty() && rows.cells[ENTITY].is_empty() {
+            let (column, kind) = (format.entity.join(" or "), &format.kind);
+            let what = if rows.has(ENTITY) { "is empty" } else { "is missing" };
+            return Err(lines.error(format!(
+                "the declared column {column:?}, which names the {kind}, {what}; correct \
+                 entity.column, or name the {kind} of such rows in entity.name"
+            )));
+        }
+        tally.add(format, rows.time, &rows.cells).map_err(|error| lines.error(error))?;
     }
+    if let Some(doubt) = rows.doubt.take() {
+        return survey(lines, format, Some(rows.marks.shown().ok_or(doubt)?), is_named);
+    }
+    let timing = rows.timing();
     let Tally { first, last, elapsed, latest, mut steps, extents } = tally;
     let name = lines.name();
     let (first, last) = first.zip(last).with_context(|| format!("{name} has no rows"))?;
     ensure!(extents.iter().any(Option::is_some), "{name} has no value that the format declares");
     steps.sort_unstable();
-    if let (Some(column), Some(&longest)) = (format.entity.first(), steps.last()) {
-        let short = steps[steps.len() / 4];
+    if let Some(column) = format.entity.first()
+        && !steps.is_empty()
+        && latest.contains_key("")
+    {
         ensure!(
-            !(latest.contains_key("")
-                && short < BURST_MS
-                && (short * 5 <= longest || steps.len() < 16)),
+            timing != Timing::Counted,
+            "{name} is a trace of {} with neither the column {:?} nor {column:?}, so nothing tells \
+             the next {} from the next time; record it with both",
+            format.name,
+            format.time.join(" or "),
+            format.kind,
+        );
+        let (short, long) = (steps[steps.len() / 4], steps[steps.len() * 19 / 20]);
+        let has_bursts = short < SLOW_BURST_MS && short * 4 <= long;
+        ensure!(
+            !(has_bursts || short < BURST_MS && steps.len() < 16),
             "{name} seems to hold more than one {}, but has no column {column:?} to tell them apart",
             format.kind,
         );
@@ -108,6 +141,8 @@ pub fn survey(lines: &mut Lines, format: &Format) -> Result<Survey> {
         last,
         interval: format.interval.map_or(Ok(usual), |given| i64::try_from(given.as_millis()))?,
         elapsed,
+        timing,
+        decimal,
         places: extents.into_iter().map(|extent| extent.map(fitting)).collect(),
     })
 }

@@ -1,0 +1,109 @@
+//! The header of a delimited trace, and where it puts the cells that a format names.
+
+use std::borrow::Cow;
+
+use anyhow::{Result, bail, ensure};
+
+use super::{
+    Format,
+    rows::{MEASURES, TIME},
+    units,
+};
+use crate::import::cells;
+
+pub struct Table {
+    pub separator: char,
+    /// Without their units, and without empty ones at the end.
+    pub headings: Vec<String>,
+    /// For each wanted cell, the columns that may hold it, the first choice first.
+    pub positions: Vec<Vec<usize>>,
+    pub has_rows: bool,
+}
+
+impl Table {
+    /// `None` unless `found` names a measure, and the time if the format needs one.
+    pub fn of(
+        format: &Format,
+        wanted: &[&[String]],
+        found: &[Cow<str>],
+        separator: char,
+    ) -> Option<Self> {
+        let found = without_hash(found, separator);
+        let position = |name: &String| {
+            let is_it = |text: &str| text.eq_ignore_ascii_case(name);
+            found.iter().position(|cell| is_it(cell) || is_it(cells::heading(cell).0))
+        };
+        let positions: Vec<Vec<_>> =
+            wanted.iter().map(|names| names.iter().filter_map(position).collect()).collect();
+        // A command line above the header names the columns too.
+        let is_command = || found.iter().any(|cell| cell.contains("--"));
+        let lacks_time =
+            positions[TIME].is_empty() && (format.clock.step.is_none() || is_command());
+        if lacks_time || positions[MEASURES..].iter().all(Vec::is_empty) {
+            return None;
+        }
+        let width = found.iter().rposition(|cell| !cell.is_empty())? + 1;
+        let headings = found[..width].iter().map(|cell| cells::heading(cell).0.to_owned());
+        Some(Self { separator, headings: headings.collect(), positions, has_rows: false })
+    }
+
+    /// `found` is the header that it was made of.
+    pub fn check_units(&self, format: &Format, found: &[Cow<str>]) -> Result<()> {
+        for (measure, positions) in format.measures.iter().zip(&self.positions[MEASURES..]) {
+            for at in positions {
+                if let (name, Some(unit)) =
+                    cells::heading(&without_hash(found, self.separator)[*at])
+                    && !measure.unit.is_empty()
+                    && !unit.replace(' ', "").eq_ignore_ascii_case(&measure.unit)
+                    && units::base(unit) != units::base(&measure.unit)
+                {
+                    bail!("{name} is in {unit:.40}, but the format declares {}", measure.unit);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Tools repeat their header, and a file that is added to has one for each start.
+    pub fn may_be_header(found: &[Cow<str>]) -> bool {
+        !found.iter().any(|cell| cell.starts_with(|c: char| c.is_ascii_digit()))
+    }
+
+    /// Checks that a row has a cell for each heading.
+    pub fn fit(&mut self, row: &[Cow<str>]) -> Result<()> {
+        if !std::mem::replace(&mut self.has_rows, true) {
+            self.close_gap(row);
+        }
+        let width = self.headings.len();
+        ensure!(
+            row.len() >= width && row[width..].iter().all(|cell| cell.is_empty()),
+            "the line has {} cells, and the header has {width}",
+            row.len(),
+        );
+        Ok(())
+    }
+
+    /// The first versions of prmon put several tabs after `Time`, to line the header up for the
+    /// eye. A spreadsheet then pads the rows, which leaves each value under another's heading.
+    fn close_gap(&mut self, row: &[Cow<str>]) {
+        let Some(after) = self.positions[TIME].first().map(|time| time + 1) else { return };
+        let gap = self.headings[after..].iter().take_while(|name| name.is_empty()).count();
+        let filled = row.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+        if row.get(after).is_some_and(|cell| !cell.is_empty())
+            && filled + gap <= self.headings.len()
+        {
+            self.headings.drain(after..after + gap);
+            let later = self.positions.iter_mut().flatten().filter(|at| **at >= after + gap);
+            later.for_each(|at| *at -= gap);
+        }
+    }
+}
+
+/// A header may be written as a comment: `# gpu pwr`.
+fn without_hash<'a, 'b>(found: &'a [Cow<'b, str>], separator: char) -> &'a [Cow<'b, str>] {
+    if separator == ' ' && found.first().is_some_and(|cell| cell == "#") {
+        &found[1..]
+    } else {
+        found
+    }
+}

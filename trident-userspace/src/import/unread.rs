@@ -1,0 +1,75 @@
+//! Forms of nvidia-smi's and prmon's output that are not read, so that each is refused by its name.
+
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use regex_lite::Regex;
+
+use super::Lines;
+
+/// A form shows itself near the top, and a job's log may have its counts much further down.
+const LINES_FOR_FORM: u64 = 100;
+const LINES_FOR_COUNTS: u64 = 100_000;
+/// Enough of a line to know it by.
+const CHARACTERS: usize = 400;
+
+const RECORD: &str = "record with nvidia-smi --query-gpu=timestamp,index,utilization.gpu,\
+                      memory.used,power.draw --format=csv -l 1, or with nvidia-smi dmon -o DT";
+const ADD_HEADER: &str = "add a first line that names the fields as they were given to \
+                          --query-gpu, or declare `columns` in a --trace-format";
+
+/// What a line of the form looks like, what the form is, and what to do.
+const FORMS: [(&str, &str, &str); 11] = [
+    (r"\bgpu\W+pid\W+type\b", "nvidia-smi pmon, which lists processes", RECORD),
+    (r"\bgpu\W+vgpu\b", "nvidia-smi vgpu", RECORD),
+    (r"\bused_(gpu_)?memory \[", "nvidia-smi --query-compute-apps, which lists processes", RECORD),
+    (r"NVSMI LOG", "nvidia-smi -q", RECORD),
+    (r"nvidia_smi_log", "nvidia-smi -q -x", RECORD),
+    (r"\|\s+NVIDIA-SMI \d", "plain nvidia-smi, a table for the eye", RECORD),
+    (r"^\W*GPU \d+: .*\(UUID: ", "nvidia-smi -L, nvlink or c2c", RECORD),
+    (r"^\W*\d+, *(pwrDraw|gpuUtil|memUtil|procClk|memClk) *,", "nvidia-smi stats", RECORD),
+    (
+        r"^\W*(timestamp|index|name|uuid)\W.*\b(driver_version|pstate|pci\.bus_id|ecc\.|pcie\.)",
+        "nvidia-smi --query-gpu without a field of use, memory, power, temperature or clocks",
+        RECORD,
+    ),
+    (
+        r#"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}"?([,;\t]|$)|^[^#(]*\d (%|MiB|W|MHz)"?([,;\t]|$)"#,
+        "nvidia-smi --format=csv,noheader, it seems: the header is missing",
+        ADD_HEADER,
+    ),
+    (
+        r"^\W*1\d{9}(\t\d+){8,}\s*$",
+        "prmon, it seems, but the header is missing",
+        "add the line that starts with Time",
+    ),
+];
+
+/// Whether it is the output of perf or likwid, in which the program may have printed anything.
+pub fn has_counts(lines: &mut Lines) -> Result<bool> {
+    let signs = ["Performance counter stats", "CPU clock:"];
+    let mut found = false;
+    lines.rewind()?;
+    while !found && lines.number() < LINES_FOR_COUNTS && lines.advance()? {
+        found = signs.iter().any(|sign| lines.text().trim_start().starts_with(sign));
+    }
+    lines.rewind()?;
+    Ok(found)
+}
+
+/// For a file that no reader took.
+pub fn refusal(lines: &mut Lines) -> Option<anyhow::Error> {
+    static PATTERNS: LazyLock<[Regex; FORMS.len()]> =
+        LazyLock::new(|| FORMS.map(|form| Regex::new(form.0).expect("the pattern is right")));
+    if has_counts(lines).ok()? {
+        return None;
+    }
+    while lines.number() < LINES_FOR_FORM && lines.advance().ok()? {
+        let start: String = lines.text().chars().take(CHARACTERS).collect();
+        if let Some(found) = PATTERNS.iter().position(|pattern| pattern.is_match(&start)) {
+            let (_, form, remedy) = FORMS[found];
+            return Some(lines.error(format!("cannot read the output of {form}; {remedy}")));
+        }
+    }
+    None
+}
