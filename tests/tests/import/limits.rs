@@ -58,7 +58,7 @@ fn a_file_past_a_limit_is_refused() {
         (format!("# started on Mon Mar  2 10:00:00 2026\n{ROW}").repeat(10_001), "10000 runs"),
         (format!("{cern}{}\n", ";INST".repeat(4095)), "4096 columns"),
         // Their shapes invite a recursion, and a search from each word.
-        (format!("timestamp, power.draw [W{}]\n", "/s".repeat(400_000)), "holds no counts"),
+        (format!("timestamp, power.draw [W{}]\n", "/s".repeat(400_000)), "declares W"),
         (format!("S0-D{}\n", " a-D".repeat(100_000)), "holds no counts"),
     ] {
         folder.with("rows", &text).refuses("import rows -o new.trident", &[], 1, cause);

@@ -93,6 +93,7 @@ fn a_form_that_is_not_read_is_refused_by_its_name() {
     let forms = [
         (GPU.split_once('\n').unwrap().1, "header is missing"),
         ("2026/03/01 12:00:01.100, 0, 50, 100.00\n", "header is missing"),
+        ("0, Some GPU, 50, 1024\n", "header is missing"),
         ("0, 50 %, 1024 MiB\n", "header is missing"),
         ("# gpu pid type sm mem command\n# Idx # C/G % % name\n0 77 C 90 30 python\n", "pmon"),
         ("pid, used_gpu_memory [MiB]\n77, 100 MiB\n", "--query-compute-apps"),

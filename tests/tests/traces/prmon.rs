@@ -42,6 +42,13 @@ fn two_runs_in_one_file_add_up() {
 }
 
 #[test]
+fn what_was_counted_before_the_first_row_is_kept_or_said_to_be_left_out() {
+    check(&import(TRACE.replace("\t10\t", "\t\t"), ""), CPU, 60.0);
+    let timeless = "Time\tVMEM\tPSS\trchar\n1520000010\t9\t3\t7\n1520000020\t9\t3\t8\n";
+    import_saying(timeless, "", 0, "there is no wtime");
+}
+
+#[test]
 fn the_json_summary_gives_totals_means_and_peaks() {
     let indented = "{\n  \"Avg\": {\n    \"pss\": 200.5,\n    \"rchar\": 10\n  },\n  \"Max\": {\n    \
                     \"pss\": 300,\n    \"rchar\": 400,\n    \"stime\": 5,\n    \"utime\": 55,\n    \
@@ -56,6 +63,7 @@ fn the_json_summary_gives_totals_means_and_peaks() {
             check(&folder, &format!("value FROM job_counters WHERE event = '{event}'"), value);
         }
     }
+    import_saying(&indented.replace("wtime", "other"), "", 1, "prmon --json-summary");
 }
 
 #[test]

@@ -9,7 +9,7 @@ fn utf_16_the_old_macs_line_ends_and_a_markdown_fence_change_nothing() {
     let wide = format!("\u{feff}{}", GPU.replace('\n', "\r\n"));
     let wide = wide.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts: [Vec<u8>; 3] =
-        [wide, GPU.replace('\n', "\r").into(), format!("```csv\n{GPU}```\n").into()];
+        [wide, GPU.replace('\n', "\r").into(), format!("```csv\n{GPU}^C\n```\n").into()];
     for text in texts {
         check(&import(text, ""), "sum(value) FROM node_counters WHERE event = 'gpu-power'", 301.0);
     }
@@ -46,6 +46,12 @@ fn a_declared_column_that_the_file_lacks_is_named() {
 }
 
 #[test]
+fn a_heading_may_be_written_as_words() {
+    let folder = import(PRMON.replace("rchar", "Read Bytes"), "");
+    check(&folder, "sum(value) FROM job_counters WHERE event = 'read_bytes'", 5000.0);
+}
+
+#[test]
 fn json_objects_may_be_indented_and_in_a_list() {
     let objects: Vec<serde_json::Value> = QUEUE.lines().map(|line| line.parse().unwrap()).collect();
     let folder = import(serde_json::to_string_pretty(&objects).unwrap(), QUEUE_FORMAT);
@@ -57,6 +63,7 @@ fn cerns_log_is_read_as_a_spreadsheet_saves_it_and_without_a_line_that_is_cut() 
     let counts = "sum(value) FROM node_counters WHERE event = 'UNC_M_CAS_COUNT.RD'";
     let texts = [
         CERN.replace(';', ","),
+        CERN.replace("%util;", "%util;Remarks").replace(";12;", ";12;checked"),
         CERN.replace([';', ','], "\t"),
         CERN.replace("1.23E+06", "1.230.000").replace("1E+06", "1,000,000"),
     ];

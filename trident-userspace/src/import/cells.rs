@@ -37,8 +37,9 @@ pub fn heading(cell: &str) -> (&str, Option<&str>) {
     }
 }
 
-/// A spreadsheet's empty row, or the fence of a block that was copied from Markdown.
+/// A spreadsheet's empty row, or what comes with text that is copied from Markdown or a terminal.
 pub fn is_blank(line: &str) -> bool {
     line.starts_with("```")
+        || line.trim() == "^C"
         || line.chars().all(|c| c.is_whitespace() || c == '"' || SEPARATORS.contains(&c))
 }

@@ -19,7 +19,7 @@ const ADD_HEADER: &str = "add a first line that names the fields as they were gi
                           --query-gpu, or declare `columns` in a --trace-format";
 
 /// What a line of the form looks like, what the form is, and what to do.
-const FORMS: [(&str, &str, &str); 11] = [
+const FORMS: [(&str, &str, &str); 13] = [
     (r"\bgpu\W+pid\W+type\b", "nvidia-smi pmon, which lists processes", RECORD),
     (r"\bgpu\W+vgpu\b", "nvidia-smi vgpu", RECORD),
     (r"\bused_(gpu_)?memory \[", "nvidia-smi --query-compute-apps, which lists processes", RECORD),
@@ -37,6 +37,16 @@ const FORMS: [(&str, &str, &str); 11] = [
         r#"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}"?([,;\t]|$)|^[^#(]*\d (%|MiB|W|MHz)"?([,;\t]|$)"#,
         "nvidia-smi --format=csv,noheader, it seems: the header is missing",
         ADD_HEADER,
+    ),
+    (
+        r"^([\w .:-]+, )+[\d.]+$",
+        "nvidia-smi --format=csv,noheader,nounits, it seems: the header is missing",
+        ADD_HEADER,
+    ),
+    (
+        r#""(Max|Avg)": *\{"#,
+        "prmon --json-summary if it has no wtime, or has lost its indentation",
+        "import prmon's text output",
     ),
     (
         r"^\W*1\d{9}(\t\d+){8,}\s*$",

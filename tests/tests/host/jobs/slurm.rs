@@ -39,6 +39,9 @@ impl Member {
     }
 }
 
+/// The name of a job's cgroup, the step and variables of each member, and its request.
+type Case<'a> = (&'a str, &'a [(&'a str, &'a [&'a str])], Value);
+
 fn requests(cpus: Option<u32>, mebibytes: Option<u64>) -> Value {
     json!({"cpus": cpus.map(f64::from), "memory_bytes": mebibytes.map(|all| all << 20)})
 }
@@ -49,9 +52,9 @@ fn wait_for(collector: &Collector, top: &Cgroup, is_ready: impl Fn(&Value) -> bo
     let top = format!("{}/", top.path());
     wait_until("the job to be known", || {
         let output = collector.process().stdout();
-        let mut lines = output.lines().rev().filter_map(|line| line.parse::<Value>().ok());
+        let lines = output.lines().rev().filter_map(|line| line.parse::<Value>().ok());
         let is_it = |job: &Value| job["cgroup"].as_str().is_some_and(|at| at.starts_with(&top));
-        let mut jobs = lines.by_ref().flat_map(|line| line["jobs"].as_array().cloned()).flatten();
+        let mut jobs = lines.filter_map(|line| line["jobs"].as_array().cloned()).flatten();
         jobs.find(is_it).is_some_and(|job| is_ready(&job))
     });
 }
@@ -66,7 +69,7 @@ fn the_request_is_the_jobs_on_this_node_and_never_a_steps() {
     let alike = "SLURM_JOB_CPUS_PER_NODE=128(x5)";
     let (script, step) = (("step_batch", &[JOB, SCRIPT][..]), ("step_0", &[JOB, STEP][..]));
     // The members of each job, the oldest first.
-    let cases: [(&str, &[(&str, &[&str])], Value); 10] = [
+    let cases: [Case; 10] = [
         ("job_7", &[script], requests(Some(64), Some(6400))),
         ("job_7", &[step, script], requests(Some(64), Some(6400))),
         ("job_7", &[("step_extern", &["SLURM_JOB_ID=7"]), script], requests(Some(64), Some(6400))),
@@ -79,7 +82,7 @@ fn the_request_is_the_jobs_on_this_node_and_never_a_steps() {
         ("job_7", &[("step_0", &[STEP, COMPONENTS])], requests(Some(12), None)),
         ("s5K1KKYAYG5D00", &[("step_0", &[STEP, COMPONENTS])], requests(Some(12), None)),
     ];
-    let make = |(name, members, _): &(&str, &[(&str, &[&str])], Value)| {
+    let make = |(name, members, _): &Case| {
         let top = Cgroup::unique();
         let job = Nest::new(&top, &format!("slurmstepd.scope/{name}"));
         let start = |(step, variables): &(&str, &[&str])| Member::start(&job, step, variables);
@@ -122,9 +125,11 @@ fn the_job_cgroups_own_limits_tell_what_no_process_does() {
     let set = |at: &Cgroup, file, value: &str| {
         fs::write(format!("{}/{file}", at.dir()), value).unwrap();
     };
-    // As with `--mem=300` and `AllowedRAMSpace=150`.
+    // As with `--mem=300`, and `AllowedRAMSpace=150` on a kernel that still keeps v1's soft limit.
     set(limited.leaf(), "memory.soft_limit_in_bytes", "300M");
-    set(limited.leaf(), "memory.limit_in_bytes", "450M");
+    let soft = fs::read_to_string(format!("{}/memory.soft_limit_in_bytes", limited.leaf().dir()));
+    let is_kept = soft.unwrap().trim() == (300 << 20).to_string();
+    set(limited.leaf(), "memory.limit_in_bytes", if is_kept { "450M" } else { "300M" });
     let cpu = trident_tests::allowed_cpus()[0].to_string();
     [&tops[1]].into_iter().chain(&confined.0).for_each(|at| set(at, "cpuset.cpus", &cpu));
     let _step = Member::start(&limited, "step_0", &[JOB, STEP]);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::{
     import::{decimal, numbers},
@@ -49,6 +49,8 @@ pub struct Columns {
     channels: BTreeMap<String, Vec<usize>>,
     /// The columns that name a disk.
     disks: Vec<usize>,
+    /// The headings that are not the log's, as of a column that somebody added.
+    pub unknown: Vec<String>,
     width: usize,
 }
 
@@ -58,6 +60,7 @@ impl Columns {
         let mut core = indexmap::IndexMap::<String, Vec<usize>>::new();
         let mut channels = BTreeMap::<String, BTreeMap<usize, usize>>::new();
         let mut disks: Vec<usize> = Vec::new();
+        let mut unknown = Vec::new();
         for (at, cell) in header.iter().enumerate().skip(2) {
             let cell = cell.to_ascii_uppercase();
             if cell.is_empty() || disks.last().is_some_and(|disk| at <= disk + DISK.len()) {
@@ -79,7 +82,7 @@ impl Columns {
                 let socket = socket.strip_prefix('S').map(|n| format!("{n}.")).unwrap_or_default();
                 channels.entry(format!("{socket}{channel}")).or_default().insert(series, at);
             } else {
-                bail!("the column \"{cell:.40}\" is not one of CERN Trident's");
+                unknown.push(format!("{cell:.40}"));
             }
         }
         let counted: Vec<_> = channels.values().take(1).flat_map(BTreeMap::keys).copied().collect();
@@ -90,10 +93,11 @@ impl Columns {
         let group = |pmu: &str, series| Arc::new(Group { pmu: pmu.to_owned(), number: 0, series });
         let disk =
             DISK.map(|(name, unit, _)| Series { unit: unit.to_owned(), ..Series::counter(name) });
-        let last =
-            core.values().flatten().chain(channels.values().flat_map(BTreeMap::values)).max();
+        ensure!(!(core.is_empty() && channels.is_empty()), "the header names no counter");
+        let named = header.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
         Ok(Self {
-            width: last.context("the header names no counter")? + 1,
+            width: named.max(disks.last().map_or(0, |at| at + DISK.len() + 1)),
+            unknown,
             core: group("cpu", core.keys().map(Series::counter).collect()),
             memory: group(
                 "uncore_imc",
@@ -133,9 +137,8 @@ impl Columns {
             decimal::scaled(&plain, places)
                 .with_context(|| format!("cell {}, \"{cell:.40}\", is not a number", at + 1))
         };
-        let width = self.disks.last().map_or(self.width, |at| at + DISK.len() + 1);
         ensure!(
-            row.iter().skip(width).all(|cell| cell.is_empty()),
+            row.iter().skip(self.width).all(|cell| cell.is_empty()),
             "the line has more cells than the header"
         );
         let sum = |columns: &Vec<usize>| {

@@ -54,7 +54,11 @@ pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()>
     while lines.advance()? {
         log.take(lines, options, sink).map_err(|error| lines.error(error))?;
     }
-    ensure!(log.rows > 0, "{} is a log of CERN's Trident without any rows", lines.name());
+    ensure!(
+        log.rows > 0,
+        "{} is a log of CERN's Trident without rows below a header that starts with TIMESTAMP",
+        lines.name()
+    );
     let text = "the log has no closing line, so it was cut short or is still being written";
     let cut = (!log.has_trailer).then(|| Note::new("truncated", text));
     let notes = log.skipped.note("of title or comment").into_iter().chain(log.cut).chain(cut);
@@ -81,6 +85,10 @@ impl Log {
             ensure!(cells.len() > 2, "the columns are not separated by semicolons, commas or tabs");
             self.closes_rows = is_closed;
             let columns = self.columns.insert(Columns::of(&cells, header.host.smt)?);
+            if !columns.unknown.is_empty() {
+                let text = format!("left out unknown columns: {:.400}", columns.unknown.join(", "));
+                header.notes.push(Note::new("unknown_column", text));
+            }
             header.job_groups = vec![columns.core.clone()];
             header.node_groups = vec![columns.memory.clone(), columns.disk.clone()];
             header.node_groups.retain(|group| !group.series.is_empty());
@@ -94,7 +102,8 @@ impl Log {
             let time = |at: usize| cells.get(at).and_then(|cell| millisecond(cell));
             if starts(text, "[mkr]") {
                 let time = time(1).context("the marker's time cannot be read")? + self.shift;
-                let label = cells[2..].join(";").trim_end_matches(';').to_owned();
+                let label = cells[2..].join(&separator.to_string());
+                let label = label.trim_end_matches(separator).to_owned();
                 return sink(Record::Marker(Marker {
                     time: Timestamp::from_millisecond(time)?,
                     label,

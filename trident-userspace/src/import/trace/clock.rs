@@ -138,7 +138,7 @@ impl Timer {
                 let now = i64::try_from(parsed.duration_since(Time::midnight()).as_millis())?;
                 let step = self.of_day.replace(now).map_or(1000, |before| now - before);
                 ensure!(
-                    step >= 0 || step < -DAY_MS / 2,
+                    !(-DAY_MS / 2..0).contains(&step),
                     "the time goes back; sort the rows by time"
                 );
                 self.last.unwrap_or(0) + step.rem_euclid(DAY_MS)

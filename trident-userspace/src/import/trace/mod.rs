@@ -108,7 +108,11 @@ fn lacks(format: &Format, survey: &Survey) -> Vec<Note> {
         }
         empty.extend(measure.columns.first().filter(|_| !has(at)).cloned());
     }
-    empty.extend(format.elapsed.first().filter(|_| survey.elapsed.is_none()).cloned());
+    if let (Some(column), None) = (format.elapsed.first(), survey.elapsed) {
+        let text =
+            format!("there is no {column}, so what was counted before the first row is left out");
+        notes.push(Note::new("missing_column", text));
+    }
     if !format.is_builtin && !empty.is_empty() {
         let text = format!("declared columns that are missing or empty: {}", empty.join(", "));
         notes.push(Note::new("missing_column", text));

@@ -48,13 +48,11 @@ struct Tally {
 
 impl Tally {
     fn add(&mut self, format: &Format, time: i64, row: &[String]) -> Result<()> {
-        if self.first.is_none() {
-            self.first = Some(time);
-            if !row[ELAPSED].is_empty() {
-                let elapsed =
-                    decimal::scaled(&row[ELAPSED], 3).filter(|ms| (0..=time).contains(ms));
-                self.elapsed = Some(elapsed.context("the elapsed time is out of range")?);
-            }
+        let first = *self.first.get_or_insert(time);
+        if self.elapsed.is_none() && !row[ELAPSED].is_empty() {
+            let elapsed = decimal::scaled(&row[ELAPSED], 3).filter(|ms| (0..=time).contains(ms));
+            let elapsed = elapsed.context("the elapsed time is out of range")?;
+            self.elapsed = Some((elapsed - (time - first)).max(0));
         }
         self.last = Some(time);
         if self.steps.len() < STEPS {

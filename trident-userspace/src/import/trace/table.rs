@@ -31,7 +31,9 @@ impl Table {
         let found = without_hash(found, separator);
         let position = |name: &String| {
             let is_it = |text: &str| text.eq_ignore_ascii_case(name);
-            found.iter().position(|cell| is_it(cell) || is_it(cells::heading(cell).0))
+            let as_words = |cell: &Cow<str>| letters(cells::heading(cell).0).eq(letters(name));
+            (found.iter().position(|cell| is_it(cell) || is_it(cells::heading(cell).0)))
+                .or_else(|| found.iter().position(as_words))
         };
         let positions: Vec<Vec<_>> =
             wanted.iter().map(|names| names.iter().filter_map(position).collect()).collect();
@@ -97,6 +99,12 @@ impl Table {
             later.for_each(|at| *at -= gap);
         }
     }
+}
+
+/// What `read_bytes` and `Read Bytes` have in common.
+fn letters(name: &str) -> impl Iterator<Item = char> {
+    let joins = |c: &char| c.is_whitespace() || ['_', '-', '.'].contains(c);
+    name.chars().filter(move |c| !joins(c)).map(|c| c.to_ascii_lowercase())
 }
 
 /// A header may be written as a comment: `# gpu pwr`.
