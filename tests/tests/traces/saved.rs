@@ -63,6 +63,7 @@ fn cerns_log_is_read_as_a_spreadsheet_saves_it_and_without_a_line_that_is_cut() 
     let counts = "sum(value) FROM node_counters WHERE event = 'UNC_M_CAS_COUNT.RD'";
     let texts = [
         CERN.replace(';', ","),
+        CERN.replace("_READ_CNT", " Read Cnt"),
         CERN.replace("%util;", "%util;Remarks").replace(";12;", ";12;checked"),
         CERN.replace([';', ','], "\t"),
         CERN.replace("1.23E+06", "1.230.000").replace("1E+06", "1,000,000"),

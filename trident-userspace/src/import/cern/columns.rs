@@ -70,7 +70,11 @@ impl Columns {
                 disks.push(at);
                 continue;
             }
-            let (socket, name) = cell.split_once(' ').unwrap_or(("", &cell));
+            let (socket, name) = cell
+                .split_once(' ')
+                .filter(|(first, _)| first.starts_with('S'))
+                .unwrap_or(("", &cell));
+            let name = name.replace(' ', "_");
             let channel = name.strip_prefix('C').and_then(|rest| rest.split_once('_'));
             if let Some((_, events)) = CORE.iter().find(|(column, _)| *column == name) {
                 core.entry(events[usize::from(smt)].to_owned()).or_default().push(at);

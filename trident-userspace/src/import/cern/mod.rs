@@ -102,8 +102,8 @@ impl Log {
             let time = |at: usize| cells.get(at).and_then(|cell| millisecond(cell));
             if starts(text, "[mkr]") {
                 let time = time(1).context("the marker's time cannot be read")? + self.shift;
-                let label = cells[2..].join(&separator.to_string());
-                let label = label.trim_end_matches(separator).to_owned();
+                let label = cells[2..].split(|cell| cell.is_empty()).next().unwrap_or_default();
+                let label = label.join(&separator.to_string());
                 return sink(Record::Marker(Marker {
                     time: Timestamp::from_millisecond(time)?,
                     label,
