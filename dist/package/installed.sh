@@ -2,6 +2,8 @@
 # After an installation or an upgrade: dpkg's postinst, and rpm's %post.
 set -eu
 
+/usr/share/trident-bpf/prometheus/make-token
+
 # Removal leaves this mark, as dpkg calls the next installation an upgrade.
 removed=/var/lib/trident-bpf/.removed
 action=try-restart

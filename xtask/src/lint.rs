@@ -10,6 +10,7 @@ const SCRIPTS: &[&str] = &[
     "dist/htcondor/summary",
     "dist/package/installed.sh",
     "dist/package/removing.sh",
+    "dist/prometheus/make-token",
     "dist/slurm/epilog",
     "dist/slurm/prolog",
     "tests/programs/launch.sh",

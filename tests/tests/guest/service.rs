@@ -43,6 +43,8 @@ fn it_feeds_the_watchdog_and_has_only_the_rights_that_the_manual_names() {
     wait_until("a sign of life", || property("WatchdogTimestampMonotonic") != fed);
     assert_eq!(property("NRestarts"), "0");
 
+    assert_eq!(as_root("wc -c < /etc/trident-bpf/listen-token").trim(), "65");
+    as_user(OWNER, "cat /etc/trident-bpf/listen-token").expect_status(1);
     node::holds_only(node::CAPABILITIES | node::SYS_ADMIN);
     figure!("{}", as_root("systemd-analyze security trident-bpf | tail -1"));
     figure!("{}", journal());

@@ -14,6 +14,7 @@ mod jobs;
 mod lifetime;
 mod manual;
 mod mpi;
+mod outputs;
 mod own_metrics;
 mod parts;
 mod pause;

@@ -8,7 +8,7 @@ use trident_tests::{
     Hierarchy, Process, Workload, figure, json::Report, require_root, trident, wait_until, workload,
 };
 
-use crate::prometheus::{free_port, get};
+use crate::prometheus::{free_port, get, token_file};
 
 const ROUNDS: u32 = 100;
 const JOBS_IN_A_ROUND: u32 = 1000;
@@ -58,13 +58,14 @@ fn after_100_000_jobs_and_a_million_tasks_nothing_has_piled_up_and_the_totals_ar
     let scope = top.child("slurmstepd.scope");
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
-    let port = free_port();
+    let (port, token) = (free_port(), token_file());
     let mut command = trident("--jobs --quiet -I 20ms --keep-for 20s");
     command
         .arg("--listen")
         .arg(format!("127.0.0.1:{port}"))
         .arg("--summary-dir")
         .arg(path("summaries"));
+    command.arg("--listen-token").arg(token.path());
     command.arg("--summary").arg(path("all.json")).arg("-o").arg(path("all.trident"));
     let collector = Process::spawn(command.arg("--control-dir").arg(path("control")));
     let scrape = || get(port, "/metrics").ok().map(|(_, page)| page);

@@ -8,11 +8,14 @@ use std::{
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use tempfile::TempDir;
-use trident_tests::{Ended, Planted, Process, Sampled, require_root, trident};
+use trident_tests::{Ended, Planted, Process, Sampled, require_root, skip, trident};
 
-use crate::confined::{self, NOBODY};
+use crate::confined;
 
 const STRANGER: u32 = 61234;
+/// No process runs as this user.
+const NO_USER: u32 = 65535;
+const PERF: &str = "1.000000000,6,,cycles,10,100.00,,\n";
 
 /// `ours` is root's and holds the file `precious`; `theirs` is the stranger's; `all` is as `/tmp`.
 struct Folders(TempDir);
@@ -86,7 +89,7 @@ fn nor_does_a_page_an_export_or_an_import() {
     require_root!();
     let (folders, planted) = (Folders::new(), Planted::new(&[Sampled::ran("main", 5)]));
     fs::copy(planted.path("out.trident"), folders.path("run.trident")).unwrap();
-    fs::write(folders.path("perf.txt"), "1.000000000,6,,cycles,10,100.00,,\n").unwrap();
+    fs::write(folders.path("perf.txt"), PERF).unwrap();
     folders.link("theirs/file", "ours/precious");
     folders.link("theirs/folder", "ours");
     folders.link("theirs/recording", "run.trident");
@@ -96,6 +99,7 @@ fn nor_does_a_page_an_export_or_an_import() {
         "export run.trident --to folded -o theirs/file",
         "export run.trident --to parquet -o theirs/folder/new",
         "import perf.txt -o theirs/folder/new.trident",
+        "report theirs/recording",
     ] {
         folders.refuses(words, "is a link of user 61234's");
     }
@@ -157,7 +161,7 @@ fn a_recording_among_strangers_is_written_without_roots_rights() {
     let folders = Folders::new();
     fs::write(folders.path("all/run.trident"), "root's earlier one").unwrap();
     folders.run("--force -o all/run.trident --output-dir theirs/days -- true").expect_status(0);
-    assert_eq!(owner(&folders.path("all/run.trident")), NOBODY);
+    assert_eq!(owner(&folders.path("all/run.trident")), NO_USER);
     let day = fs::read_dir(folders.path("theirs/days")).unwrap().next().unwrap().unwrap();
     assert_eq!(owner(&day.path()), STRANGER);
     folders.run("report all/run.trident").expect_status(0);
@@ -172,7 +176,7 @@ fn a_recording_among_strangers_is_written_without_roots_rights() {
 fn root_leaves_a_journal_in_a_strangers_folder_alone() {
     require_root!();
     let folders = Folders::new();
-    fs::write(folders.path("perf.txt"), "1.000000000,6,,cycles,10,100.00,,\n").unwrap();
+    fs::write(folders.path("perf.txt"), PERF).unwrap();
     folders.run("import perf.txt -o run.trident").expect_status(0);
     for (folder, stays) in [("theirs", true), ("ours", false)] {
         let journal = folders.path(folder).join("run.trident-journal");
@@ -184,32 +188,129 @@ fn root_leaves_a_journal_in_a_strangers_folder_alone() {
     }
 }
 
+/// The calls that name a file or change rights, of a command that succeeds.
+fn calls(folders: &Folders, words: &str) -> String {
+    let strace = ["strace", "--follow-forks", "--quiet=all", "--trace=%file,setfsuid"];
+    let mut traced = confined::under(&strace, &trident(words));
+    Process::run(traced.current_dir(&folders.0)).expect_status(0).stderr
+}
+
+/// What a stranger could redirect, by swapping a folder at the right moment.
 #[test]
-fn root_neither_appends_beside_a_strangers_journal_nor_reads_beside_their_log() {
+fn root_opens_makes_and_removes_nothing_by_a_path_through_a_strangers_folder() {
     require_root!();
     let folders = Folders::new();
-    fs::write(folders.path("perf.txt"), "1.000000000,6,,cycles,10,100.00,,\n").unwrap();
-    folders.run("import perf.txt -o all/run.trident").expect_status(0);
-    fs::write(folders.path("all/run.trident-journal"), [1; 512]).unwrap();
-    let append = "import perf.txt --host other --append -o all/run.trident";
-    folders.refuses(append, "root does not use it");
-    fs::remove_file(folders.path("all/run.trident-journal")).unwrap();
-    folders.run(append).expect_status(0);
-
-    fs::write(folders.path("all/run.trident-wal"), [1; 512]).unwrap();
-    fs::hard_link(folders.path("ours/precious"), folders.path("all/run.trident-shm")).unwrap();
-    folders.refuses("report all/run.trident", "root does not use it");
+    fs::write(folders.path("perf.txt"), PERF).unwrap();
+    for words in [
+        "import perf.txt -o theirs/run.trident",
+        "import perf.txt --force -o theirs/run.trident",
+        "import perf.txt --host other --append -o theirs/run.trident",
+        "report theirs/run.trident",
+        "export theirs/run.trident --to parquet -o theirs/fleet",
+    ] {
+        let (mut is_root, mut seen) = (true, false);
+        for call in calls(&folders, words).lines() {
+            if call.contains("setfsuid(") && !call.contains("(-1") {
+                is_root = call.contains("setfsuid(0");
+            }
+            let acts = ["open", "mkdir", "rename", "link"].iter().any(|name| call.contains(name));
+            let only_looks = call.contains("readlink") || call.contains("O_PATH");
+            let is_theirs = call.contains("theirs/");
+            seen |= is_theirs;
+            assert!(!(is_root && is_theirs && acts && !only_looks), "{words}: {call}");
+        }
+        assert!(seen, "{words}");
+    }
+    assert_eq!(
+        ["theirs/run.trident", "theirs/fleet"].map(|at| owner(&folders.path(at))),
+        [STRANGER; 2]
+    );
 }
 
 #[test]
-fn files_about_the_whole_node_are_closed_to_others_whatever_the_umask() {
+fn root_imports_and_reads_among_strangers_whatever_they_leave_beside_the_recording() {
     require_root!();
     let folders = Folders::new();
-    let run = trident("--all -d 10ms --log log --summary summary -o run --summary-dir all/a/b");
-    let mut run = confined::under(&["sh", "-c", r#"umask 0 && exec "$@""#, "sh"], &run);
+    fs::write(folders.path("perf.txt"), PERF).unwrap();
+    fs::write(folders.path("all/run.trident"), "root's earlier one").unwrap();
+    folders.run("import perf.txt --force -o all/run.trident").expect_status(0);
+    folders.run("import perf.txt --host other --append -o all/run.trident").expect_status(0);
+    fs::write(folders.path("bad.txt"), "no counts").unwrap();
+    folders.run("import bad.txt -o all/bad.trident").expect_status(1);
+    assert_eq!(fs::read_dir(folders.path("all")).unwrap().count(), 1, "a draft is left");
+
+    fs::write(folders.path("all/run.trident-wal"), [1; 512]).unwrap();
+    fs::hard_link(folders.path("ours/precious"), folders.path("all/run.trident-shm")).unwrap();
+    let mut query = trident("query all/run.trident --format csv");
+    let ended = Process::run(query.arg("SELECT count(*) AS n FROM runs").current_dir(&folders.0));
+    assert_eq!(ended.expect_status(0).stdout, "n\n2\n");
+    folders.assert_ours_untouched();
+}
+
+#[test]
+fn roots_copy_of_a_recording_waits_for_a_writer_and_is_rolled_back_after_a_crash() {
+    require_root!();
+    let folders = Folders::new();
+    fs::write(folders.path("perf.txt"), PERF).unwrap();
+    folders.run("import perf.txt -o theirs/run.trident").expect_status(0);
+    let jobs = |name: &str| {
+        let mut query = trident("query --format csv");
+        Process::spawn(query.arg(folders.path(name)).arg("SELECT count(*) AS n FROM jobs"))
+    };
+    // Too large for the cache, so the file itself changes.
+    let writer = rusqlite::Connection::open(folders.path("theirs/run.trident")).unwrap();
+    let change = "PRAGMA cache_size = 1; PRAGMA foreign_keys = OFF; BEGIN; DELETE FROM stored_jobs;
+                  INSERT INTO stored_notes VALUES (1, '', hex(zeroblob(500000)))";
+    writer.execute_batch(change).unwrap();
+    // By another process, as closing the file here would drop the lock.
+    let copy = "cp run.trident crashed && cp run.trident-journal crashed-journal";
+    let mut shell = std::process::Command::new("sh");
+    Process::run(shell.args(["-c", copy]).current_dir(folders.path("theirs"))).expect_status(0);
+    assert_eq!(jobs("theirs/crashed").wait().expect_status(0).stdout, "n\n1\n");
+
+    let reader = jobs("theirs/run.trident");
+    reader.wait_for("its wait for the lock", || {
+        let sleeps_in = fs::read_to_string(format!("/proc/{}/syscall", reader.pid()));
+        sleeps_in.is_ok_and(|call| call.starts_with(&format!("{} ", libc::SYS_clock_nanosleep)))
+    });
+    writer.execute_batch("COMMIT").unwrap();
+    assert_eq!(reader.wait().expect_status(0).stdout, "n\n0\n");
+}
+
+#[test]
+fn a_folder_that_an_access_control_list_opens_to_a_stranger_is_exposed() {
+    require_root!();
+    let folders = Folders::new();
+    // As `setfacl -m u:STRANGER:RIGHTS,m::rwx`: the tags of owner, user, group, mask and others.
+    let allow_stranger = |rights: u16| {
+        let entries = [(1, 7), (2, rights), (4, 5), (0x10, 7), (0x20, 5)];
+        let mut list = 2_u32.to_le_bytes().to_vec();
+        for (tag, rights) in entries {
+            list.extend([tag, rights].map(u16::to_le_bytes).concat());
+            list.extend(if tag == 2 { STRANGER } else { u32::MAX }.to_le_bytes());
+        }
+        let flags = rustix::fs::XattrFlags::empty();
+        rustix::fs::setxattr(folders.path("listed"), "system.posix_acl_access", &list, flags)
+    };
+    fs::create_dir(folders.path("listed")).unwrap();
+    if let Err(error) = allow_stranger(5) {
+        skip!("TMPDIR takes no access control list: {error}");
+    }
+    folders.run("-o listed/first -- true").expect_status(0);
+    allow_stranger(7).unwrap();
+    folders.refuses("-o listed/second -- true", "others than root may write");
+    folders.refuses("pause --control-dir listed", "others than root may write");
+}
+
+#[test]
+fn the_way_to_the_summaries_is_open_to_their_owners_whatever_the_umask() {
+    require_root!();
+    let folders = Folders::new();
+    let run = trident("--all -d 10ms --summary-dir all/a/b");
+    let mut run = confined::under(&["sh", "-c", r#"umask 77 && exec "$@""#, "sh"], &run);
     Process::run(run.current_dir(&folders.0)).expect_status(0);
     let others = |name| folders.path(name).metadata().unwrap().mode() & 0o7;
-    assert_eq!(["log", "summary", "run", "all/a", "all/a/b"].map(others), [0, 0, 0, 5, 5]);
+    assert_eq!(["all/a", "all/a/b"].map(others), [5, 5]);
 }
 
 #[test]

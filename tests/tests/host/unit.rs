@@ -29,7 +29,7 @@ const SYSTEM_SERVICE: &str = "\
     clone close connect dup2 dup3 epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 execve \
     exit exit_group faccessat fallocate fchmod fchown fchownat fcntl fdatasync flock fstat fstatfs \
     fsync ftruncate futex getcwd getdents64 getegid geteuid getgid getgroups getpid getpriority \
-    getrandom getrusage getsockname getsockopt gettid getuid ioctl kill linkat listen lseek \
+    getrandom getrusage getsockname getsockopt gettid getuid getxattr ioctl kill linkat listen lseek \
     lstat madvise memfd_create mkdir mkdirat mmap mprotect mremap munmap newfstatat open openat \
     pipe2 poll ppoll prctl pread64 prlimit64 pwrite64 read readlink readlinkat recvfrom recvmsg \
     rename renameat renameat2 restart_syscall rt_sigaction rt_sigprocmask rt_sigreturn \

@@ -3,6 +3,7 @@
 mod export;
 mod fleet;
 mod formats;
+mod limits;
 mod manual;
 mod mpi;
 mod paths;

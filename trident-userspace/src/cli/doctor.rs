@@ -1,7 +1,6 @@
 //! `trident-bpf doctor`.
 
 use std::{
-    fs,
     io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
@@ -14,7 +13,8 @@ use super::{FAILURE, metrics::Perfmon};
 use crate::{
     doctor::{self, Collector, Findings, Kernel},
     host::{
-        caller::{self, Caller},
+        caller::Caller,
+        outfile::{self, Readers},
         privileges,
     },
     output::{self, Page},
@@ -89,8 +89,8 @@ pub fn run(Arguments { validate, output, format, sysfs, perfmon }: Arguments) ->
 }
 
 fn write_new(path: &Path, text: &str) -> Result<()> {
-    let _rights = caller::create_for(Caller::find()?.as_ref(), path, false)?;
-    Ok(fs::write(path, text)?)
+    let (mut file, _) = outfile::create_for(Caller::find()?.as_ref(), path, false, Readers::All)?;
+    Ok(file.write_all(text.as_bytes())?)
 }
 
 pub fn run_kernel(kernel: Kernel) -> Result<u8> {

@@ -7,11 +7,11 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{files::is_database, query::Input};
+use super::query::Input;
 use crate::{
-    host::caller,
+    host::{caller::Caller, outfile},
     model::Profile,
-    output::{Folded, Measure, Pprof, export_run},
+    output::{Dataset, Folded, Measure, Pprof, export_run},
     query::Table,
     store::{CallPaths, Run},
 };
@@ -50,15 +50,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         let text = "--weight and --loops go only with --to folded\n";
         clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, text).exit();
     }
-    ensure!(
-        !is_database(output),
-        "{} is a recording or another database, which the export would overwrite; give -o another name",
-        output.display()
-    );
+    outfile::refuse_recording(output).with_context(|| outfile::cannot_write(output))?;
     match to {
         Target::Parquet => {
+            let dataset =
+                Dataset { folder: output, caller: Caller::find()?, readers: input.readers()? };
             input.read("Exporting", Table::ALL.to_vec(), &|_| true, |source, run| {
-                export_run(output, source, run)
+                export_run(&dataset, source, run)
             })?;
         }
         Target::Pprof => {
@@ -130,7 +128,7 @@ impl Arguments {
         let out: Box<dyn Write> = if self.is_piped() {
             Box::new(io::stdout().lock())
         } else {
-            Box::new(caller::create(&self.output)?)
+            Box::new(outfile::create(&self.output, self.input.readers()?)?)
         };
         let mut out = BufWriter::new(out);
         fill(&mut out)

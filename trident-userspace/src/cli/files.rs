@@ -2,8 +2,7 @@
 
 use std::{
     collections::HashSet,
-    fs::{self, File},
-    io::{self, Read},
+    fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -13,14 +12,6 @@ use anyhow::{Context, Result, ensure};
 /// The same for all the names of one file.
 pub fn identity(path: &Path) -> io::Result<(u64, u64)> {
     fs::metadata(path).map(|file| (file.dev(), file.ino()))
-}
-
-/// It need not be an input: `report --html *.trident` gives the first recording to the flag.
-pub fn is_database(path: &Path) -> bool {
-    let mut magic = [0; 16];
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-        && magic == *b"SQLite format 3\0"
 }
 
 /// Each file once, and for a folder the recordings in and below it.

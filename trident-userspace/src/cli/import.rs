@@ -8,6 +8,7 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use super::progress;
 use crate::{
+    host::outfile::Readers,
     import::{self, Lines, Options},
     model::Record,
     output::printable,
@@ -116,7 +117,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         "{} is also a file to import; give the recording another name",
         arguments.output.display()
     );
-    let mut recording = Import::begin(&arguments.output, existing)?;
+    let mut recording =
+        Import::begin(&arguments.output, existing, Readers::of_sources(&arguments.files))?;
     let mut remarks = Vec::new();
     let (mut runs, mut intervals) = (0_u64, 0_u64);
     for path in &arguments.files {

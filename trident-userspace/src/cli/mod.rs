@@ -162,7 +162,7 @@ fn run() -> Result<u8> {
     match line.task {
         None => watch::run(&line.watch),
         Some(Task::Report(arguments)) => report::run(&arguments),
-        Some(Task::Query(arguments)) => query::run(&arguments),
+        Some(Task::Query(arguments)) => query::run(arguments),
         Some(Task::Compare(arguments)) => compare::run(&arguments),
         Some(Task::Import(arguments)) => import::run(&arguments),
         Some(Task::Export(arguments)) => export::run(&arguments),

@@ -2,13 +2,14 @@
 
 use std::{
     io::{BufWriter, stdout},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{files, format, metrics, progress, seen::Seen, selection};
 use crate::{
+    host::outfile::Readers,
     output::write_rows,
     query::{Query, Seatings, Source, Table, Visit, each_run, may_read},
     store::{Detail, Selection},
@@ -17,12 +18,15 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = format!("The tables are {}.", Table::ALL.map(Table::name).join(", ")))]
 #[command(mut_arg("format", |format| format.help("json has one object on each line")))]
+// As clap allows no option before an argument that follows a list, the SQL is part of the list.
+#[command(override_usage = "trident-bpf query [OPTIONS] <FILE>... <SQL>")]
+#[command(mut_arg("files", |files| files.help(
+    "The recordings, or folders of them; and then SQL: one statement in SQLite's dialect, such as \
+     'SELECT * FROM jobs'"
+)))]
 pub struct Arguments {
     #[command(flatten)]
     input: Input,
-    /// One statement in SQLite's dialect, such as 'SELECT * FROM jobs'
-    #[arg(value_name = "SQL")]
-    sql: String,
     #[command(flatten)]
     form: format::Arguments,
 }
@@ -40,6 +44,11 @@ pub struct Input {
 }
 
 impl Input {
+    /// Who may read what is made of them.
+    pub fn readers(&self) -> Result<Readers> {
+        Ok(Readers::of_sources(&files::recordings(&self.files)?))
+    }
+
     /// Visits each run, behind a progress bar. The columns that cost time are filled only if they
     /// are `needed`.
     pub fn read(
@@ -68,15 +77,31 @@ impl Input {
     }
 }
 
-pub fn run(Arguments { input, sql, form }: &Arguments) -> Result<u8> {
+/// Takes the SQL out of `words`. It is the last, unless that is a file and another looks like SQL.
+fn take_sql(words: &mut Vec<PathBuf>) -> Result<String> {
+    if words.len() < 2 {
+        let text = "give a recording and the SQL, as in: query run.trident 'SELECT * FROM jobs'\n";
+        clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, text).exit();
+    }
+    let last = words.len() - 1;
+    let is_sql =
+        |word: &PathBuf| !word.exists() && word.to_string_lossy().contains(char::is_whitespace);
+    let elsewhere = words.iter().position(is_sql).filter(|_| words[last].exists());
+    let sql = words.remove(elsewhere.unwrap_or(last));
     ensure!(
-        !Path::new(sql).is_file(),
-        "{sql} is a file; the last argument must be the SQL itself, such as 'SELECT * FROM jobs'"
+        !sql.exists(),
+        "{} is a file; the last argument must be the SQL itself, such as 'SELECT * FROM jobs'",
+        sql.display()
     );
+    Ok(sql.to_str().context("the SQL is not UTF-8")?.to_owned())
+}
+
+pub fn run(Arguments { mut input, form }: Arguments) -> Result<u8> {
+    let sql = &take_sql(&mut input.files)?;
     let mut query = Query::new(sql)?;
     input.read("Reading", query.tables(), &|column| may_read(sql, column), |source, run| {
         query.load(source, run)
     })?;
-    write_rows(&mut query.statement()?, form.format, &mut BufWriter::new(stdout().lock()))?;
+    write_rows(&mut query.start()?, form.format, &mut BufWriter::new(stdout().lock()))?;
     Ok(0)
 }

@@ -19,7 +19,7 @@ use crate::{
         Per, Report,
         paths::{By, Pruning, View},
     },
-    host::caller,
+    host::outfile::{self, Readers},
     output::{self, Format, html::Page},
 };
 
@@ -116,12 +116,7 @@ fn summarise(
 ) -> Result<()> {
     let Arguments { per, form, html, metrics, .. } = arguments;
     if let Some(path) = html {
-        ensure!(
-            !files::is_database(path),
-            "{} is a recording or another database, which the page would overwrite; give --html \
-             another name, such as report.html",
-            path.display()
-        );
+        outfile::refuse_recording(path).with_context(|| outfile::cannot_write(path))?;
     }
     let catalog = metrics.catalog()?;
     let merge = gather(files, selection, true, *per, catalog.clone())?;
@@ -132,9 +127,9 @@ fn summarise(
     }
     if let Some(path) = html {
         let page = Page::new(&report, &catalog);
-        let (views, left_out) =
-            views::read(&files::recordings(files)?, selection, &page.job_keys(), &catalog)?;
-        caller::create(path)?
+        let files = files::recordings(files)?;
+        let (views, left_out) = views::read(&files, selection, &page.job_keys(), &catalog)?;
+        outfile::create(path, Readers::of_sources(&files))?
             .write_all(page.render(&views, left_out).as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
     }

@@ -129,6 +129,10 @@ pub struct Arguments {
     /// What has series of its own there
     #[arg(long, value_enum, default_value = "job", help_heading = "Output")]
     listen_by: By,
+
+    /// Only a client with the bearer token in this file gets those; others get the totals
+    #[arg(long, value_name = "FILE", default_value = monitor::Token::USUAL_FILE, help_heading = "Output")]
+    listen_token: PathBuf,
 }
 
 #[derive(Args)]
@@ -301,6 +305,9 @@ impl Arguments {
             outlets: monitor::OutletSettings {
                 listen: self.listen,
                 listen_by: self.listen_by,
+                listen_token: self
+                    .listen
+                    .map_or(Ok(None), |_| monitor::Token::read(&self.listen_token))?,
                 summary_dir: self.summary_dir.clone(),
                 keep_for,
             },

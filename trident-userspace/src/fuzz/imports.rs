@@ -13,6 +13,7 @@ use super::Input;
 use crate::{
     analysis::{Merge, Per},
     catalog::Catalog,
+    host::outfile::Readers,
     import::{self, Lines, Options, trace},
     model::Record,
     output::{self, Format},
@@ -43,7 +44,7 @@ fn read(input: &Input, path: &Path, options: &Options) -> Result<()> {
 }
 
 fn store(records: &[Record], path: &Path) -> Result<()> {
-    let mut import = Import::begin(path, Existing::Replace)?;
+    let mut import = Import::begin(path, Existing::Replace, Readers::All)?;
     records.iter().try_for_each(|record| import.push(record.clone()))?;
     import.commit()?;
 

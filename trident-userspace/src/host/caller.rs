@@ -1,14 +1,11 @@
-//! On whose behalf we run, and the files that we write for them.
+//! On whose behalf we run.
 
-use std::{env, ffi::CString, fs::File, io, path::Path};
+use std::{env, ffi::CString, io};
 
 use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid, User};
 
-use super::{
-    destination::Destination,
-    rights::{Acting, Rights},
-};
+use super::rights::{Acting, Rights};
 
 /// The user who called sudo.
 #[derive(Clone, Debug)]
@@ -42,9 +39,12 @@ impl Caller {
         uid == 0 || id("SUDO_UID").is_ok_and(|caller| caller == Some(uid))
     }
 
-    /// Whether it is root's group or the caller's own, which has their number.
+    /// Whether it is root's group, or the caller's or our own, which has the user's number.
     pub(super) fn is_trusted_group(gid: u32) -> bool {
-        gid == 0 || Self::is_trusted(gid) && id("SUDO_GID").is_ok_and(|own| own == Some(gid))
+        let is_ours = gid == Uid::effective().as_raw() && gid == Gid::effective().as_raw();
+        gid == 0
+            || is_ours
+            || Self::is_trusted(gid) && id("SUDO_GID").is_ok_and(|own| own == Some(gid))
     }
 }
 
@@ -54,7 +54,7 @@ fn id(name: &str) -> Result<Option<u32>> {
 }
 
 /// Does `work` with the caller's rights, or else with our own if we are not root. `None` if it
-/// takes root's, which may be used only at a [`Destination`].
+/// takes root's, which may be used only at a [`Destination`](super::destination::Destination).
 pub fn without_root<T>(
     caller: Option<&Caller>,
     work: impl FnOnce() -> io::Result<T>,
@@ -64,51 +64,4 @@ pub fn without_root<T>(
     let done = (rights.uid != 0).then(|| rights.act().and_then(|acting| Ok((work()?, acting))))?;
     let is_denied = done.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::PermissionDenied);
     (caller.is_none() || !is_denied).then_some(done)
-}
-
-/// Makes a new file that SQLite will open by name, like the journal beside it. This thread has the
-/// rights for that while it keeps the result.
-pub fn create_for(caller: Option<&Caller>, path: &Path, replace: bool) -> io::Result<Acting> {
-    let create = || {
-        match replace.then(|| std::fs::remove_file(path)) {
-            Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            _ => {}
-        }
-        File::create_new(path)
-    };
-    if let Some(created) = without_root(caller, create) {
-        return created.map(|(_, acting)| acting);
-    }
-    let destination = Destination::of_name(path)?;
-    if replace && destination.act_by_name().is_ok() {
-        destination.clear();
-    }
-    let acting = destination.act_by_name()?;
-    let file = create().map_err(|error| destination.explain(error))?;
-    caller
-        .filter(|_| !destination.is_exposed())
-        .map(|caller| caller.rights.adopt(&file))
-        .transpose()?;
-    Ok(acting)
-}
-
-/// Opens an output file without emptying it, with the caller's rights if those suffice. A new one
-/// belongs to the caller either way.
-pub fn open_for(caller: Option<&Caller>, path: &Path) -> Result<File> {
-    let open = || File::options().write(true).create(true).truncate(false).open(path);
-    let as_root = || Destination::of_file(path)?.open(caller.map(|caller| &caller.rights));
-    let opened = without_root(caller, open).map_or_else(as_root, |done| done.map(|(file, _)| file));
-    opened.with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// As [`File::create`], for a command that needs no root but may have been given it.
-pub fn create(path: &Path) -> Result<File> {
-    let file = open_for(Caller::find()?.as_ref(), path)?;
-    empty(&file).with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(file)
-}
-
-/// A pipe or a terminal is left as it is.
-pub fn empty(file: &File) -> io::Result<()> {
-    if file.metadata()?.is_file() { file.set_len(0) } else { Ok(()) }
 }

@@ -5,13 +5,14 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    fs::File,
+    fs::{self, File},
     io::{self, ErrorKind},
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
     path::{self, Path, PathBuf},
+    sync::LazyLock,
 };
 
 use nix::unistd::Uid;
@@ -21,8 +22,9 @@ use rustix::{
 };
 
 use super::{
+    acl::{self, Writer},
     caller::Caller,
-    rights::{Acting, NOBODY, Rights},
+    rights::{Acting, NO_USER, NOBODY, Rights},
 };
 
 /// The kernel's `MAXSYMLINKS`.
@@ -51,12 +53,13 @@ pub enum Missing {
     MakeForKeeper(u32),
 }
 
-/// What a walk is for. For a file it follows only root's links: sudo's caller has tried with their
+/// What a walk is for. For a file to write it follows only root's links: sudo's caller has tried with their
 /// own rights by then, and their programs can make links without having their password.
 #[derive(Clone, Copy)]
 enum Goal {
     Name,
     File,
+    Input,
     Folder(Missing),
 }
 
@@ -69,6 +72,19 @@ impl Destination {
     /// Of the file that `path` leads to.
     pub fn of_file(path: &Path) -> io::Result<Self> {
         Self::walk(path, Goal::File)
+    }
+
+    /// The same, of a file that is only read.
+    pub fn of_input(path: &Path) -> io::Result<Self> {
+        if !fs::metadata(path)?.is_file() {
+            return Err(not_plain());
+        }
+        let given = Self::walk(path, Goal::Input)?;
+        // A link in `/proc` does not tell by which folders its target is reached.
+        if given.path.starts_with("/proc") && !given.is_exposed() {
+            return Self::walk(&path.canonicalize()?, Goal::Input);
+        }
+        Ok(given)
     }
 
     /// Within the folder at `path`.
@@ -86,7 +102,7 @@ impl Destination {
         while let Some(name) = names.pop() {
             destination.name = name;
             let is_last = names.is_empty();
-            let follows = !is_last || matches!(goal, Goal::File);
+            let follows = !is_last || matches!(goal, Goal::File | Goal::Input);
             let link = if follows { destination.link(goal)? } else { None };
             if let Some(target) = link {
                 links += 1;
@@ -115,8 +131,8 @@ impl Destination {
             return Ok(None);
         }
         let is_refused = match goal {
-            Goal::Name | Goal::File => Uid::effective().is_root() && found.st_uid != 0,
-            Goal::Folder(_) => is_stranger(found.st_uid),
+            Goal::Name | Goal::File => is_root() && found.st_uid != 0,
+            Goal::Input | Goal::Folder(_) => is_stranger(found.st_uid),
         };
         if is_refused {
             return Err(self.refusal(&format!("is a link of user {}'s", found.st_uid)));
@@ -137,26 +153,39 @@ impl Destination {
         self.folder = match (open(), missing) {
             (Err(Errno::NOENT), Missing::Make(mode)) => self.make(mode).and_then(|()| Ok(open()?)),
             (Err(Errno::NOENT), Missing::MakeForKeeper(mode)) => {
-                let _acting = self.keeper.as_ref().map(|(_, rights)| rights.act()).transpose()?;
+                let keeper = self.keeper.as_ref().filter(|_| is_root());
+                let _acting = keeper.map(|(_, rights)| rights.act()).transpose()?;
                 self.make(mode).and_then(|()| Ok(open()?)).map_err(|error| self.explain(error))
             }
             (opened, _) => opened.map_err(io::Error::from),
         }?;
         self.path.push(&self.name);
         let at::Stat { st_uid: uid, st_gid: gid, st_mode: mode, .. } = at::fstat(&self.folder)?;
-        let is_shared =
-            mode & 0o020 != 0 && Uid::effective().is_root() && !Caller::is_trusted_group(gid);
+        let shared_with = (mode & 0o020 != 0).then(|| self.sharing_group(gid)).flatten();
         self.guest = None;
-        if is_stranger(uid) {
+        if is_other(uid) {
             self.keeper =
                 Some((self.path.clone(), Rights::of(uid, if gid == 0 { NOBODY } else { gid })));
-        } else if is_shared || mode & 0o002 != 0 && Uid::effective().is_root() {
-            let rights = Rights::of(NOBODY, if is_shared { gid } else { NOBODY });
+        } else if shared_with.is_some() || mode & 0o002 != 0 {
+            let rights = Rights::of(NO_USER, shared_with.unwrap_or(NOBODY));
             let is_sticky = mode & 0o1000 != 0;
             *(if is_sticky { &mut self.guest } else { &mut self.keeper }) =
                 Some((self.path.clone(), rights));
         }
         Ok(())
+    }
+
+    /// The group with whose rights others can write here: the folder's own, or one in its access
+    /// control list. Where that names only users, it is one without rights.
+    fn sharing_group(&self, own: u32) -> Option<u32> {
+        let mut writers = acl::writers(&self.folder);
+        writers.push(Writer::Group(own));
+        let group = writers.iter().find_map(|writer| match *writer {
+            Writer::Group(gid) if !Caller::is_trusted_group(gid) => Some(gid),
+            _ => None,
+        });
+        let is_other = |writer: &Writer| matches!(*writer, Writer::User(uid) if is_other(uid));
+        group.or(writers.iter().any(is_other).then_some(NOBODY))
     }
 
     fn make(&self, mode: u32) -> io::Result<()> {
@@ -176,7 +205,17 @@ impl Destination {
     }
 
     fn strangers(&self) -> Option<&(PathBuf, Rights)> {
-        self.guest.as_ref().or(self.keeper.as_ref())
+        self.guest.as_ref().or(self.keeper.as_ref()).filter(|_| is_root())
+    }
+
+    /// As [`Self::is_exposed`], whether or not we are root.
+    pub fn others_can_write(&self) -> bool {
+        self.guest.is_some() || self.keeper.is_some()
+    }
+
+    /// It has no links.
+    pub fn path(&self) -> PathBuf {
+        self.path.join(&self.name)
     }
 
     /// Whether a stranger can put something here, or have the path lead elsewhere.
@@ -215,10 +254,19 @@ impl Destination {
         }
     }
 
+    /// Opens the plain file whose name is this one and `ending`.
+    pub fn open_to_read(&self, ending: &str) -> io::Result<File> {
+        let mut name = self.name.clone();
+        name.push(ending);
+        let flags = (LOOK - OFlags::PATH) | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let file = File::from(at::openat(&self.folder, name, flags, Mode::empty())?);
+        if file.metadata()?.is_file() { Ok(file) } else { Err(not_plain()) }
+    }
+
     /// Opens the file for writing, without emptying it. A new one is given to `owner`.
-    pub fn open(&self, owner: Option<&Rights>) -> io::Result<File> {
+    pub fn open(&self, owner: Option<&Rights>, mode: u32) -> io::Result<File> {
         let write = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let open = |flags| at::openat(&self.folder, &self.name, flags, Mode::from(0o666));
+        let open = |flags| at::openat(&self.folder, &self.name, flags, Mode::from(mode));
         if self.is_in_proc()? {
             return Ok(open(write)?.into());
         }
@@ -245,22 +293,30 @@ impl Destination {
     }
 
     fn refusal(&self, what: &str) -> io::Error {
-        let path = self.path.join(&self.name);
-        let why =
-            format!("{} {what}, so root does not write there; name another path", path.display());
+        let path = self.path();
+        let why = format!("{} {what}, so root does not use it; name another path", path.display());
         io::Error::new(ErrorKind::PermissionDenied, why)
     }
 }
 
-/// Fails if a stranger's link is on the way to `folder` now, as far as that exists.
-pub fn check(folder: &Path) -> io::Result<()> {
-    match Destination::of_folder(folder, Missing::Fail) {
-        Err(error) if error.raw_os_error().is_none() => Err(error),
-        _ => Ok(()),
-    }
+fn not_plain() -> io::Error {
+    io::Error::other("it is not a plain file")
 }
 
 /// Without root we have no rights to lend, and the kernel's rules suffice.
-fn is_stranger(id: u32) -> bool {
-    Uid::effective().is_root() && !Caller::is_trusted(id)
+pub fn is_stranger(id: u32) -> bool {
+    is_root() && is_other(id)
+}
+
+fn is_other(id: u32) -> bool {
+    id != Uid::effective().as_raw() && !Caller::is_trusted(id)
+}
+
+/// An ordinary user is root too in a namespace of their own, as under `unshare -r`, with one id.
+fn is_root() -> bool {
+    static IS_ORDINARY: LazyLock<bool> = LazyLock::new(|| {
+        let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+        matches!(map.split_whitespace().collect::<Vec<_>>()[..], ["0", outside, "1"] if outside != "0")
+    });
+    Uid::effective().is_root() && !*IS_ORDINARY
 }

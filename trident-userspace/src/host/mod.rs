@@ -1,5 +1,6 @@
 //! What this machine is.
 
+mod acl;
 pub mod btf;
 pub mod caller;
 pub mod cgroup;
@@ -7,6 +8,7 @@ pub mod cpu_id;
 pub mod destination;
 pub mod environment;
 pub mod machine;
+pub mod outfile;
 pub mod own_proc;
 pub mod perf;
 pub mod pmu;

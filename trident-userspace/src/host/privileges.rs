@@ -5,8 +5,7 @@ use std::io;
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Uid;
 use rustix::{
-    fs::Mode,
-    process::{Resource, Rlimit, getrlimit, setrlimit, umask},
+    process::{Resource, Rlimit, getrlimit, setrlimit},
     thread::{CapabilitySet, capabilities},
 };
 
@@ -37,11 +36,6 @@ pub fn refuse_set_id() -> Result<()> {
         "it must not be installed set-user-id; remove that bit (`chmod u-s`), and use sudo"
     );
     Ok(())
-}
-
-/// For files that tell of every user's jobs. Call before any is made.
-pub fn close_files_to_others() {
-    umask(umask(Mode::RWXO) | Mode::RWXO);
 }
 
 /// The resource limits that we were started with, which a COMMAND gets back.

@@ -12,6 +12,8 @@ use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 
 /// The user and the group that own nothing.
 pub const NOBODY: u32 = 65534;
+/// The user that no process runs as, which `nobody` is not: it was -1 when ids had 16 bits.
+pub const NO_USER: u32 = 65535;
 /// To the kernel this id means "unchanged".
 const UNCHANGED: u32 = u32::MAX;
 
@@ -33,6 +35,13 @@ impl Rights {
         Self::of(Uid::effective().as_raw(), Gid::effective().as_raw())
     }
 
+    /// Those with which this thread reaches files now.
+    pub fn present() -> io::Result<Self> {
+        let [uid, gid] = present_ids();
+        let groups = rustix::process::getgroups()?.iter().map(|group| group.as_raw()).collect();
+        Ok(Self { uid, gid, groups })
+    }
+
     /// Makes a file theirs.
     pub fn adopt(&self, file: &File) -> io::Result<()> {
         fchown(file, Some(self.uid), Some(self.gid))
@@ -40,12 +49,10 @@ impl Rights {
 
     /// Has this thread reach files with these rights until the guard is dropped, or fails.
     pub fn act(&self) -> io::Result<Acting> {
-        let [uid, gid] = present_ids();
-        if uid == self.uid {
+        if present_ids()[0] == self.uid {
             return Ok(Acting(None, PhantomData));
         }
-        let groups = rustix::process::getgroups()?.iter().map(|group| group.as_raw()).collect();
-        let acting = Acting(Some(Self { uid, gid, groups }), PhantomData);
+        let acting = Acting(Some(Self::present()?), PhantomData);
         self.take().map(|()| acting)
     }
 

@@ -33,7 +33,7 @@ impl Journal {
         Ok(Self { writer: Writer::start(file)?, said: BTreeMap::new() })
     }
 
-    pub fn say(&self, text: &str) {
+    pub fn say(&mut self, text: &str) {
         let lines: Vec<_> = text.lines().map(printable).collect();
         self.writer.send(format!("trident-bpf: {}\n", lines.join("\n")).as_bytes());
     }

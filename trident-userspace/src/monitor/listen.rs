@@ -1,12 +1,12 @@
 //! Serves `/metrics` from a thread of its own. All that clients can have of the counting thread is
-//! one snapshot a second.
+//! one snapshot a second. Without the token they get only its totals.
 
 use std::{
     collections::VecDeque,
     io,
     net::{Ipv4Addr, SocketAddr, TcpListener},
     str::FromStr,
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -15,7 +15,7 @@ use anyhow::{Context, Result, anyhow};
 use axum::{
     Router,
     extract::State,
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -29,6 +29,7 @@ use tokio::{
 };
 use tower_service::Service;
 
+use super::token::Token;
 use crate::output::prometheus::{CONTENT_TYPE, Snapshot};
 
 /// A page is served again for so long.
@@ -72,13 +73,36 @@ pub struct Listener {
     thread: Option<JoinHandle<()>>,
 }
 
+/// A reload changes it while the port stays open.
+#[derive(Clone, Default)]
+pub struct SharedToken(Arc<Mutex<Option<Token>>>);
+
+impl SharedToken {
+    /// Returns the one before.
+    pub fn replace(&self, token: Option<Token>) -> Option<Token> {
+        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), token)
+    }
+
+    fn is(&self, offered: &[u8]) -> bool {
+        self.0.lock().is_ok_and(|token| token.as_ref().is_some_and(|token| token.is(offered)))
+    }
+}
+
 struct Pages {
+    token: SharedToken,
     wanted: Notify,
-    latest: watch::Sender<Option<(Instant, Bytes)>>,
+    latest: watch::Sender<Option<Page>>,
+}
+
+#[derive(Clone)]
+struct Page {
+    fresh_until: Instant,
+    totals: Bytes,
+    whole: Bytes,
 }
 
 impl Listener {
-    pub fn start(address: Address) -> Result<Self> {
+    pub fn start(address: Address, token: SharedToken) -> Result<Self> {
         let start = || -> io::Result<Self> {
             let socket = TcpListener::bind(address.0)?;
             socket.set_nonblocking(true)?;
@@ -89,7 +113,8 @@ impl Listener {
                 let serve = async {
                     let socket = tokio::net::TcpListener::from_std(socket)?;
                     let _ = ready.send(Ok(()));
-                    let pages = Arc::new(Pages { wanted: Notify::new(), latest: <_>::default() });
+                    let pages =
+                        Arc::new(Pages { token, wanted: Notify::new(), latest: <_>::default() });
                     tokio::spawn(accept(socket, pages.clone()));
                     make_pages(&pages, &ask, answered).await;
                     Ok(())
@@ -140,7 +165,8 @@ async fn make_pages(pages: &Pages, ask: &Notify, mut answered: mpsc::Receiver<Sn
         };
         let Some(snapshot) = answer else { return };
         earliest = Instant::now() + FRESH;
-        pages.latest.send_replace(Some((earliest, snapshot.render().into())));
+        let (totals, whole) = (snapshot.totals().render().into(), snapshot.render().into());
+        pages.latest.send_replace(Some(Page { fresh_until: earliest, totals, whole }));
     }
 }
 
@@ -168,16 +194,31 @@ async fn accept(socket: tokio::net::TcpListener, pages: Arc<Pages>) {
     }
 }
 
-async fn metrics(State(pages): State<Arc<Pages>>) -> Response {
+/// Credentials of another scheme are meant for a proxy.
+fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
+    let credentials = headers.get(header::AUTHORIZATION)?.as_bytes();
+    let (scheme, token) = credentials.split_at_checked("bearer".len())?;
+    scheme.eq_ignore_ascii_case(b"bearer").then_some(token.trim_ascii())
+}
+
+async fn metrics(State(pages): State<Arc<Pages>>, headers: HeaderMap) -> Response {
+    let offered = bearer(&headers);
+    if offered.is_some_and(|token| !pages.token.is(token)) {
+        let challenge = [(header::WWW_AUTHENTICATE, r#"Bearer error="invalid_token""#)];
+        let why = "that is not the token in this collector's listen-token file\n";
+        return (StatusCode::UNAUTHORIZED, challenge, why).into_response();
+    }
     let (now, mut latest) = (Instant::now(), pages.latest.subscribe());
-    let is_fresh =
-        |page: &Option<(Instant, Bytes)>| page.as_ref().is_some_and(|(end, _)| now < *end);
+    let is_fresh = |page: &Option<Page>| page.as_ref().is_some_and(|page| now < page.fresh_until);
     if !is_fresh(&latest.borrow()) {
         pages.wanted.notify_one();
     }
     let page = time::timeout(SNAPSHOT_WAIT, latest.wait_for(is_fresh)).await;
     match page.ok().and_then(|page| page.ok()?.clone()) {
-        Some((_, text)) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response(),
+        Some(Page { totals, whole, .. }) => {
+            let text = if offered.is_some() { whole } else { totals };
+            ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response()
+        }
         None => {
             (StatusCode::SERVICE_UNAVAILABLE, "the collector is not counting\n").into_response()
         }

@@ -15,6 +15,7 @@ mod signals;
 mod sources;
 mod systemd;
 mod timekeeper;
+mod token;
 mod writer;
 
 use std::{io, os::fd::OwnedFd, path::PathBuf, process::ExitStatus, sync::Arc, time::Duration};
@@ -43,6 +44,7 @@ pub use self::{
     outlets::Settings as OutletSettings,
     reload::Configuration,
     signals::{is_witness, run_witness},
+    token::Token,
 };
 use crate::{
     analysis::Per,
@@ -124,9 +126,6 @@ async fn watch(
         let _ = sys::keep_priority_from_children();
         // Before any file is made.
         privileges::require_tracing()?;
-    }
-    if matches!(target, Target::Node | Target::Jobs(_)) {
-        privileges::close_files_to_others();
     }
     let caller = Caller::find()?;
     let catalog = options.catalog.clone();

@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::{
     delivery::Delivery,
-    listen::{Address, Listener},
+    listen::{Address, Listener, SharedToken},
+    token::Token,
 };
 use crate::{
     analysis::Accumulator,
@@ -19,6 +20,7 @@ use crate::{
 pub struct Settings {
     pub listen: Option<Address>,
     pub listen_by: By,
+    pub listen_token: Option<Token>,
     pub summary_dir: Option<PathBuf>,
     /// How long summaries stay.
     pub keep_for: Option<Duration>,
@@ -28,13 +30,14 @@ pub struct Outlets {
     catalog: Arc<Catalog>,
     caller: Option<Caller>,
     listener: Option<Listener>,
+    token: SharedToken,
     board: Option<Board>,
     delivery: Option<Delivery>,
 }
 
 impl Outlets {
     pub fn new(catalog: Arc<Catalog>, caller: Option<Caller>) -> Self {
-        Self { catalog, caller, listener: None, board: None, delivery: None }
+        Self { catalog, caller, listener: None, token: <_>::default(), board: None, delivery: None }
     }
 
     pub fn are_open(&self) -> bool {
@@ -52,7 +55,8 @@ impl Outlets {
             .filter(|folder| self.delivery.as_ref().is_none_or(|own| own.folder != **folder))
             .map(|folder| Delivery::start(folder.clone(), self.caller.clone()))
             .transpose()?;
-        self.listen(settings.listen)?;
+        let before = self.token.replace(settings.listen_token.clone());
+        self.listen(settings.listen).inspect_err(|_| _ = self.token.replace(before))?;
 
         if settings.listen.is_none() {
             self.board = None;
@@ -88,9 +92,10 @@ impl Outlets {
         if old.map(|old| old.0.port()) == address.map(|new| new.0.port()) {
             self.listener = None;
         }
-        let started = address.map(Listener::start).transpose();
+        let start = |address| Listener::start(address, self.token.clone());
+        let started = address.map(start).transpose();
         if started.is_err() && self.listener.is_none() {
-            self.listener = old.map(Listener::start).transpose()?;
+            self.listener = old.map(start).transpose()?;
         }
         self.listener = started?;
         Ok(())

@@ -1,14 +1,16 @@
 //! Where a run's records go.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, BufWriter, Write},
     os::{fd::AsFd, unix::fs::MetadataExt},
-    path::PathBuf,
+    path::{self, Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::Uid;
+use rustix::fs::{OFlags, fcntl_setfl};
 
 use super::{
     Options,
@@ -18,8 +20,11 @@ use super::{
 };
 use crate::{
     catalog::Catalog,
-    host::caller::{Caller, empty, open_for},
-    model::Record,
+    host::{
+        caller::Caller,
+        outfile::{Readers, cannot_write, empty, open_for},
+    },
+    model::{Note, Record},
     output::{Live, wants_colour},
     store::{self, Recorder},
 };
@@ -29,30 +34,53 @@ use crate::{
 pub struct Files {
     live: File,
     summary: Option<(File, PathBuf)>,
+    readers: Readers,
 }
 
 impl Files {
     pub fn open(options: &Options, caller: Option<&Caller>, has_command: bool) -> Result<Self> {
+        // Only a command that runs as an ordinary user is sure to hold no job of another.
+        let is_own_job = has_command && (caller.is_some() || !Uid::effective().is_root());
+        let readers = if is_own_job { Readers::All } else { Readers::Owner };
         if let Some(path) = &options.recording {
             store::check_vacant(path, options.force)?;
-            let others = [&options.log, &options.summary];
-            ensure!(!others.contains(&&options.recording), "give the recording a file of its own");
         }
+        // Before, so that no file is made in vain; and after, when no link dangles any more.
+        check_apart(options)?;
         let live = match &options.log {
-            Some(path) => open_for(caller, path)?,
+            Some(path) => open_for(caller, path, readers)?,
             None if has_command => io::stderr().as_fd().try_clone_to_owned()?.into(),
             None => io::stdout().as_fd().try_clone_to_owned()?.into(),
         };
-        let Some(path) = &options.summary else { return Ok(Self { live, summary: None }) };
-        let summary = open_for(caller, path)?;
-        let (one, other) = (live.metadata()?, summary.metadata()?);
-        ensure!(
-            !one.is_file() || (one.dev(), one.ino()) != (other.dev(), other.ino()),
-            "the live output goes to {} too; give --summary a file of its own",
-            path.display()
-        );
-        Ok(Self { live, summary: Some((summary, path.clone())) })
+        let open =
+            |path: &PathBuf| open_for(caller, path, readers).map(|file| (file, path.clone()));
+        let summary = options.summary.as_ref().map(open).transpose()?;
+        check_apart(options)?;
+        if let Some((summary, path)) = &summary {
+            let (one, other) = (live.metadata()?, summary.metadata()?);
+            ensure!(
+                !one.is_file() || (one.dev(), one.ino()) != (other.dev(), other.ino()),
+                "the live output goes to {} too; give --summary a file of its own",
+                path.display()
+            );
+        }
+        Ok(Self { live, summary, readers })
     }
+}
+
+/// Fails if another output is the recording or its journal.
+fn check_apart(options: &Options) -> Result<()> {
+    let Some(recording) = &options.recording else { return Ok(()) };
+    let real = |path: &Path| fs::canonicalize(path).or_else(|_| path::absolute(path)).ok();
+    let taken = [real(recording), real(&store::journal(recording))];
+    for other in [&options.log, &options.summary].into_iter().flatten() {
+        ensure!(
+            !taken.contains(&real(other)),
+            "another output goes to {}; give the recording a file of its own",
+            other.display()
+        );
+    }
+    Ok(())
 }
 
 pub struct Outputs {
@@ -63,6 +91,8 @@ pub struct Outputs {
     /// Outlets are open, or a reload may open them.
     feeds_outlets: bool,
     quiet: bool,
+    /// The live output is not on stdout or stderr, where its trouble can then be told.
+    has_log: bool,
     recorder: Option<Recorder>,
     summary: Option<(File, PathBuf)>,
 }
@@ -84,14 +114,26 @@ impl Outputs {
         let recorder = options
             .recording
             .clone()
-            .map(|path| Recorder::start(path, options.force, caller))
+            .map(|path| Recorder::start(path, options.force, caller, files.readers))
             .transpose()?;
-        if options.log.is_some() {
-            empty(&files.live)?;
+        if let Some(path) = &options.log {
+            empty(&files.live).with_context(|| cannot_write(path))?;
+            // Or whoever empties it to make room would find a hole of its old length.
+            fcntl_setfl(&files.live, OFlags::APPEND)?;
         }
         let (writer, journal) = (Writer::start(files.live)?, Journal::start()?);
-        let (quiet, summary) = (options.quiet, files.summary);
-        Ok(Self { live, writer, journal, outlets, feeds_outlets, quiet, recorder, summary })
+        let (quiet, has_log, summary) = (options.quiet, options.log.is_some(), files.summary);
+        Ok(Self {
+            live,
+            writer,
+            journal,
+            outlets,
+            feeds_outlets,
+            quiet,
+            has_log,
+            recorder,
+            summary,
+        })
     }
 
     /// `present` is the header, and who is there now. After a failure nothing has changed.
@@ -113,10 +155,18 @@ impl Outputs {
         if !text.is_empty()
             && let Some(note) = self.writer.send(&text)
         {
-            // It reaches the summary; the reader that it concerns is not listening.
-            self.live.push(&Record::Note(note), &mut io::sink())?;
+            self.note_on_output(note);
         }
         Ok(())
+    }
+
+    /// It shows in later intervals and the summary, as what it concerns is not being written.
+    fn note_on_output(&mut self, note: Note) {
+        let record = Record::Note(note);
+        if self.has_log {
+            self.journal.push(&record);
+        }
+        self.live.keep(&record);
     }
 
     fn show(&mut self, record: &Record, text: &mut Vec<u8>) -> io::Result<()> {
@@ -141,14 +191,19 @@ impl Outputs {
     }
 
     /// Writes the summaries, and waits for whoever reads them.
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
+        if let Some(note) = self.writer.take_left_out() {
+            self.note_on_output(note);
+        }
         let recorded = self.recorder.map_or(Ok(()), Recorder::finish);
         let saved = self.summary.map_or(Ok(()), |(file, path)| {
             let mut out = BufWriter::new(&file);
             let written = empty(&file)
                 .and_then(|()| self.live.summary_json(&mut out))
                 .and_then(|()| out.flush());
-            written.with_context(|| format!("cannot write {}", path.display()))
+            drop(out);
+            // Half a summary is no JSON.
+            written.inspect_err(|_| _ = empty(&file)).with_context(|| cannot_write(&path))
         });
         let delivered = self.outlets.finish(self.live.run());
         self.journal.finish();

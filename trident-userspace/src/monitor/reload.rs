@@ -10,7 +10,7 @@ use crate::{host::caller::Caller, jobs::Target, model::Note};
 
 const PATTERNS: [&str; 2] = ["job-pattern", "part-pattern"];
 const ARCHIVE: [&str; 3] = ["output-dir", "keep-for", "keep-bytes"];
-const OUTLETS: [&str; 3] = ["listen", "listen-by", "summary-dir"];
+const OUTLETS: [&str; 4] = ["listen", "listen-by", "listen-token", "summary-dir"];
 
 /// The values of each key of the configuration.
 pub type Values = BTreeMap<String, Vec<OsString>>;

@@ -24,7 +24,7 @@ use std::{env, io::IsTerminal};
 pub use comparison::Compared;
 pub use folded::{Folded, Measure};
 pub use live::Live;
-pub use parquet::export_run;
+pub use parquet::{Dataset, export_run};
 pub use paths::view;
 pub use pprof::Pprof;
 pub use report::report;

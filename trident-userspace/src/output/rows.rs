@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, fmt::Write as _, io::Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow, ensure};
 use rusqlite::{Statement, types::ValueRef};
 use serde_json::{Map, Value};
 
@@ -11,9 +11,11 @@ use super::{
     csv::cell,
     text::{printable, width},
 };
+use crate::query::limits;
 
-/// A table's columns are as wide as these first rows need.
+/// A table's columns are as wide as these first rows need, or fewer with so much text.
 const ROWS_MEASURED: usize = 1000;
+const BYTES_MEASURED: usize = 4 << 20;
 /// One long text does not widen its whole column; it is shown in full all the same.
 const WIDEST: usize = 60;
 
@@ -21,9 +23,12 @@ type Row = Vec<Value>;
 
 pub fn write_rows(statement: &mut Statement, format: Format, out: &mut impl Write) -> Result<()> {
     let names = distinct(&statement.column_names());
-    let rows = statement
-        .query_map([], |row| (0..names.len()).map(|at| row.get_ref(at).map(value)).collect())?
-        .map(|row| row.context("the query failed"));
+    let mut found = statement.query([])?;
+    let failed =
+        |error| limits::exceeded(&error).unwrap_or_else(|| anyhow!("the query failed: {error}"));
+    let rows = std::iter::from_fn(|| {
+        found.next().map_err(failed).transpose().map(|row| values(row?, names.len()))
+    });
     match format {
         Format::Table => table(&names, rows, out)?,
         Format::Json => {
@@ -66,6 +71,18 @@ fn heading(names: &[String]) -> Row {
     names.iter().cloned().map(Value::String).collect()
 }
 
+/// SQLite limits each value of a result, and not their sum.
+fn values(row: &rusqlite::Row, columns: usize) -> Result<Row> {
+    let mut bytes = 0;
+    let read = |at| {
+        let cell = row.get_ref(at)?;
+        bytes += cell.as_bytes().map_or(0, <[u8]>::len);
+        ensure!(bytes <= limits::MAX_ROW_BYTES, limits::row_too_large());
+        Ok(value(cell))
+    };
+    (0..columns).map(read).collect()
+}
+
 fn value(cell: ValueRef) -> Value {
     match cell {
         ValueRef::Null => Value::Null,
@@ -86,7 +103,15 @@ fn table(
     mut rows: impl Iterator<Item = Result<Row>>,
     out: &mut impl Write,
 ) -> Result<()> {
-    let first: Vec<Row> = rows.by_ref().take(ROWS_MEASURED).collect::<Result<_>>()?;
+    let (mut first, mut bytes) = (Vec::new(), 0);
+    while first.len() < ROWS_MEASURED
+        && bytes < BYTES_MEASURED
+        && let Some(row) = rows.next().transpose()?
+    {
+        let size = |value: &Value| size_of::<Value>() + value.as_str().map_or(0, str::len);
+        bytes += row.iter().map(size).sum::<usize>();
+        first.push(row);
+    }
     let column = |(at, name): (usize, &String)| {
         let widest = first.iter().map(|row| width(&shown(&row[at]))).max().unwrap_or(0);
         (

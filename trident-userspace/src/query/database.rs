@@ -7,17 +7,13 @@ use rusqlite::{
     Connection, Statement,
     config::DbConfig,
     hooks::{AuthAction, AuthContext, Authorization},
-    limits::Limit,
     params_from_iter,
 };
 
-use super::{Ids, Source, Table, Type, Visit, explain};
+use super::{Ids, Source, Table, Type, Visit, explain, limits};
 
 const NO_ROOM: &str = "cannot fill the temporary database; narrow the query with --job, --since \
                        or --until, or set TMPDIR to a folder with more room";
-
-/// Of one text, blob or row.
-const MOST_BYTES: i32 = 64 << 20;
 
 /// One reading statement, and the rows for it so far.
 pub struct Query<'a> {
@@ -36,7 +32,7 @@ impl<'a> Query<'a> {
         database.execute_batch("PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE")?;
         // Or a misspelt "column" would quietly be a string.
         database.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
-        database.set_limit(Limit::SQLITE_LIMIT_LENGTH, MOST_BYTES)?;
+        limits::limit_memory(&database)?;
         for table in Table::ALL {
             let columns: Vec<_> =
                 table.columns().map(|(name, kind)| format!("{name} {}", declared(kind))).collect();
@@ -72,10 +68,17 @@ impl<'a> Query<'a> {
         transaction.commit().context(NO_ROOM)
     }
 
-    pub fn statement(&self) -> Result<Statement<'_>> {
+    /// The statement, once all the rows are loaded.
+    pub fn start(&self) -> Result<Statement<'_>> {
+        limits::limit_files(&self.database);
+        self.statement()
+    }
+
+    fn statement(&self) -> Result<Statement<'_>> {
         self.database.authorizer(Some(only_reading));
-        let statement =
-            self.database.prepare(self.sql).map_err(|error| explain::error(self.sql, &error))?;
+        let explain =
+            |error| limits::exceeded(&error).unwrap_or_else(|| explain::error(self.sql, &error));
+        let statement = self.database.prepare(self.sql).map_err(explain)?;
         // VACUUM asks the authorizer only once it runs.
         ensure!(statement.readonly(), explain::ONLY_READING);
         ensure!(statement.column_count() > 0, "the SQL is empty; try 'SELECT * FROM jobs'");

@@ -4,6 +4,7 @@ mod database;
 mod explain;
 mod files;
 mod identity;
+pub mod limits;
 mod rows;
 mod seatings;
 mod tables;

@@ -1,22 +1,20 @@
 //! A folder of recordings: what each is called, and which have had their time.
 
 use std::{
-    fs::{self, DirBuilder},
-    io,
-    os::unix::fs::DirBuilderExt,
+    fs, io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
-use rustix::fs::{Access, AtFlags};
 
-use super::{journal, remove_if_there, schema};
+use super::{journal, read::open, remove_if_there, schema};
 use crate::{
     host::{
-        caller::{Caller, without_root},
-        destination::{Destination, Missing},
+        caller::Caller,
+        outfile::{Readers, make_folder},
     },
     model::Header,
 };
@@ -37,24 +35,14 @@ pub struct Archive {
 impl Archive {
     /// Makes the folder if need be, closed to others, as it tells of every user's jobs.
     pub fn prepare(&self, caller: Option<&Caller>) -> Result<()> {
-        let make = || DirBuilder::new().recursive(true).mode(0o750).create(&self.folder);
-        let may_write = || {
-            Ok(rustix::fs::accessat(
-                rustix::fs::CWD,
-                &self.folder,
-                Access::WRITE_OK,
-                AtFlags::EACCESS,
-            )?)
-        };
-        let as_root = || {
-            let destination = Destination::of_folder(&self.folder, Missing::MakeForKeeper(0o750))?;
-            destination
-                .act_by_name()
-                .and_then(|_acting| may_write().map_err(|error| destination.explain(error)))
-        };
-        without_root(caller, || make().and_then(|()| may_write()))
-            .map_or_else(as_root, |made| made.map(drop))
+        make_folder(caller, &self.folder, 0o700)
             .with_context(|| format!("cannot keep recordings in {}", self.folder.display()))
+    }
+
+    /// Root opens the files to a group by giving it the folder, with the set-group-id bit.
+    pub(super) fn readers(&self, caller: Option<&Caller>) -> Readers {
+        let is_for_group = self.folder.metadata().is_ok_and(|folder| folder.mode() & 0o2000 != 0);
+        if is_for_group && caller.is_none() { Readers::Group } else { Readers::Owner }
     }
 
     /// A name that no file has yet: `HOST.TIME.trident`, or `HOST.TIME_2.trident`.
@@ -82,7 +70,7 @@ impl Archive {
         let end = |path: &Path| -> Result<Timestamp> {
             let sql = "SELECT max(coalesce(last_ms, start_ms)) FROM stored_runs";
             // Opening it also undoes a transaction that a crash left.
-            let database = schema::connect_to_read(path, Duration::from_secs(1))?;
+            let (database, _copy) = open::current(path, schema::MIGRATIONS)?;
             Ok(Timestamp::from_millisecond(database.query_row(sql, [], |row| row.get(0))?)?)
         };
         self.own_files(header).ok()?.iter().find_map(|(_, _, path)| end(path).ok())

@@ -8,41 +8,14 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::host::destination::Destination;
-
 /// It also ends a journal that names a super-journal.
 const MAGIC: [u8; 8] = [0xd9, 0xd5, 0x05, 0xf9, 0x20, 0xa1, 0x63, 0xd7];
 
 /// Where SQLite keeps the journal of `path`.
 pub fn journal(path: &Path) -> PathBuf {
-    beside(path, "-journal")
-}
-
-fn beside(path: &Path, ending: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
-    name.push(ending);
+    name.push("-journal");
     name.into()
-}
-
-/// We write no write-ahead log. SQLite uses one even to read, and as root it gives these files to
-/// the recording's owner.
-pub const LOG: [&str; 2] = ["-wal", "-shm"];
-pub const ALL: [&str; 3] = ["-journal", LOG[0], LOG[1]];
-
-/// Fails if we are root, a stranger can put files beside `path`, and one has any of the `endings`.
-pub fn check_strangers(path: &Path, endings: &[&str]) -> Result<()> {
-    let path = path.canonicalize()?;
-    if Destination::of_file(&path)?.is_exposed() {
-        for other in endings.iter().map(|ending| beside(&path, ending)) {
-            ensure!(
-                other.symlink_metadata().is_err(),
-                "{} lies in a folder that others can write, so root does not use it; run this \
-                 without root",
-                other.display()
-            );
-        }
-    }
-    Ok(())
 }
 
 /// Fails if the journal of `path` is of a kind that we never write: SQLite would wait on a pipe,
@@ -50,17 +23,23 @@ pub fn check_strangers(path: &Path, endings: &[&str]) -> Result<()> {
 pub fn check(path: &Path) -> Result<()> {
     let path = journal(&path.canonicalize().unwrap_or_else(|_| path.to_owned()));
     let Ok(found) = path.symlink_metadata() else { return Ok(()) };
-    let names_a_file = || -> std::io::Result<bool> {
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        let (file, mut end) = (File::options().read(true).custom_flags(flags).open(&path)?, [0; 8]);
-        file.read_exact_at(&mut end, found.len().saturating_sub(8)).map(|()| end == MAGIC)
-    };
-    ensure!(
-        found.is_file() && !names_a_file().unwrap_or(false),
-        "{} is no journal of a recording; remove it",
-        path.display()
-    );
+    ensure!(found.is_file(), foreign(&path));
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    let opened = File::options().read(true).custom_flags(flags).open(&path);
+    opened.map_or(Ok(()), |file| check_open(&file, &path))
+}
+
+/// The same, of the journal at `path` itself.
+pub fn check_open(file: &File, path: &Path) -> Result<()> {
+    let (mut end, length) = ([0; 8], file.metadata()?.len());
+    let names_a_file =
+        file.read_exact_at(&mut end, length.saturating_sub(8)).is_ok() && end == MAGIC;
+    ensure!(!names_a_file, foreign(path));
     Ok(())
+}
+
+fn foreign(path: &Path) -> String {
+    format!("{} is no journal of a recording; remove it", path.display())
 }
 
 #[cfg(test)]

@@ -23,7 +23,7 @@ pub use archive::Archive;
 pub use cells::{cost_reading, cpu_ns};
 pub use image::Images;
 pub use import::{Existing, Import};
-use journal::journal;
+pub use journal::journal;
 pub use queue::weight;
 pub use read::{CallPaths, Detail, Recording, Run, Selection};
 pub use recorder::Recorder;

@@ -16,7 +16,7 @@ use super::{
     volumes::{MOVED, Volumes, is_moved},
 };
 use crate::{
-    host::caller::Caller,
+    host::{caller::Caller, outfile::Readers},
     model::{Note, Record},
 };
 
@@ -63,9 +63,14 @@ pub struct Recorder {
 
 impl Recorder {
     /// Returns once the file is a valid, empty recording.
-    pub fn start(path: PathBuf, force: bool, caller: Option<Caller>) -> Result<Self> {
+    pub fn start(
+        path: PathBuf,
+        force: bool,
+        caller: Option<Caller>,
+        readers: Readers,
+    ) -> Result<Self> {
         let own_path = path.clone();
-        Self::spawn(path, move || Volumes::one(own_path, force, caller.as_ref()))
+        Self::spawn(path, move || Volumes::one(own_path, force, caller.as_ref(), readers))
     }
 
     /// Touches no disk: the first file is made for [`Self::begin_file`].

@@ -9,7 +9,6 @@ use super::{
     cells::{LANE_BITS, READING_HEAD},
     journal,
 };
-use crate::host::destination::Destination;
 
 /// "TRDT", in the file's header.
 const APPLICATION_ID: i32 = 0x5452_4454;
@@ -28,12 +27,8 @@ pub fn connect(path: &Path, patience: Duration) -> Result<Connection> {
     open(path, OpenFlags::SQLITE_OPEN_READ_WRITE, patience)
 }
 
-/// As [`connect`], but root does not play back a journal that a stranger can have put there.
-pub fn connect_to_read(path: &Path, patience: Duration) -> Result<Connection> {
-    if Destination::of_file(path).is_ok_and(|place| !place.is_exposed()) {
-        return connect(path, patience);
-    }
-    journal::check_strangers(path, &journal::LOG)?;
+/// As [`connect`], but it plays back no journal.
+pub fn connect_read_only(path: &Path, patience: Duration) -> Result<Connection> {
     open(path, OpenFlags::SQLITE_OPEN_READ_ONLY, patience)
 }
 

@@ -12,7 +12,8 @@ use rusqlite::Connection;
 use super::{Archive, journal, remove_if_there, schema, write::Writer};
 use crate::{
     host::{
-        caller::{Caller, create_for},
+        caller::Caller,
+        outfile::{Readers, create_for},
         rights::Acting,
     },
     model::{Gap, Header, Record},
@@ -34,8 +35,13 @@ struct Volume {
 }
 
 impl Volume {
-    fn create(path: PathBuf, force: bool, caller: Option<&Caller>) -> Result<Self> {
-        let acting = create_for(caller, &path, force)?;
+    fn create(
+        path: PathBuf,
+        force: bool,
+        caller: Option<&Caller>,
+        readers: Readers,
+    ) -> Result<Self> {
+        let (_, acting) = create_for(caller, &path, force, readers)?;
         let prepare = || -> Result<Connection> {
             let mut database = schema::connect(&path, FIRST_LOCK_WAIT)?;
             let transaction =
@@ -65,8 +71,13 @@ pub struct Volumes {
 }
 
 impl Volumes {
-    pub fn one(path: PathBuf, force: bool, caller: Option<&Caller>) -> Result<Self> {
-        Ok(Self { current: Some(Volume::create(path, force, caller)?), ..Self::default() })
+    pub fn one(
+        path: PathBuf,
+        force: bool,
+        caller: Option<&Caller>,
+        readers: Readers,
+    ) -> Result<Self> {
+        Ok(Self { current: Some(Volume::create(path, force, caller, readers)?), ..Self::default() })
     }
 
     /// Call [`Self::keep_in`] before writing.
@@ -146,8 +157,10 @@ impl Volumes {
             self.break_off =
                 archive.last_end(header).map(|end| (end, "no collector was recording"));
         }
-        archive.prepare(self.caller.as_ref())?;
-        self.current = Some(Volume::create(archive.vacancy(header), false, self.caller.as_ref())?);
+        let caller = self.caller.as_ref();
+        archive.prepare(caller)?;
+        let (path, readers) = (archive.vacancy(header), archive.readers(caller));
+        self.current = Some(Volume::create(path, false, caller, readers)?);
         self.pruned = None;
         let end = header.start;
         if let Some((start, reason)) = self.break_off.take().filter(|(start, _)| *start < end) {

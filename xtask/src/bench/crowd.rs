@@ -16,6 +16,7 @@ use super::footprint::{Memory, share_of_a_core};
 use super::switch::printed_time;
 use super::{EVENTS, Setup, ping_pong};
 
+const TOKEN: &str = "benchmark";
 const JOBS: u32 = 1000;
 const THREADS: u32 = 10;
 const TURNS: usize = 5;
@@ -128,7 +129,10 @@ fn start_service(setup: &Setup, folder: &Path, address: SocketAddr) -> Result<Ru
     for name in ["output-dir", "summary-dir", "control-dir"] {
         command.arg(format!("--{name}")).arg(folder.join(name));
     }
-    let service = Running(command.spawn()?);
+    // So that a scrape gets every job's series. It is read at the start.
+    let mut token = tempfile::NamedTempFile::new()?;
+    token.write_all(TOKEN.as_bytes())?;
+    let service = Running(command.arg("--listen-token").arg(token.path()).spawn()?);
     let deadline = Instant::now() + Duration::from_secs(10);
     while let Err(error) = scrape(address) {
         ensure!(Instant::now() < deadline, "the service does not answer: {error}");
@@ -139,7 +143,8 @@ fn start_service(setup: &Setup, folder: &Path, address: SocketAddr) -> Result<Ru
 
 fn scrape(address: SocketAddr) -> Result<String> {
     let mut server = TcpStream::connect(address)?;
-    server.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+    let request = format!("GET /metrics HTTP/1.0\r\nAuthorization: Bearer {TOKEN}\r\n\r\n");
+    server.write_all(request.as_bytes())?;
     let mut page = String::new();
     server.read_to_string(&mut page)?;
     Ok(page)

@@ -13,7 +13,7 @@ use trident_tests::{
 };
 
 use self::{elsewhere::ELSEWHERE, page::Page, reader::program, stage::Stage};
-use crate::prometheus::{Prometheus, free_port, programs};
+use crate::prometheus::{Prometheus, free_port, programs, token_file};
 
 /// The programs whose commands are run.
 const RUN: [&str; 4] = ["curl", "mpicc", "perf", "trident-bpf"];
@@ -91,8 +91,9 @@ fn every_relative_link_leads_to_a_file_and_its_heading() {
 fn the_recipe_names_the_job_that_leaves_the_most_cpus_idle() {
     require_root!();
     let Some(programs) = programs() else { skip!("TRIDENT_PROMETHEUS is not set") };
-    let port = free_port();
-    let site = Site::new(&format!("listen = '{port}'"));
+    let (port, token) = (free_port(), token_file());
+    let site =
+        Site::new(&format!("listen = '{port}'\nlisten-token = '{}'", token.path().display()));
     let service = site.start();
     let server = Prometheus::start(&programs, &[("node", port)]);
 

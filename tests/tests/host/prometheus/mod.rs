@@ -2,6 +2,7 @@
 
 mod dashboard;
 mod server;
+mod token;
 
 use std::{
     collections::BTreeSet,
@@ -14,13 +15,14 @@ use std::{
 
 use rustix::process::Signal;
 use server::shipped;
-pub use server::{Prometheus, free_port, get, programs};
+pub use server::{Prometheus, free_port, get, programs, token_file};
 use trident_tests::{Cgroup, Process, Workload, check, require_root, skip, trident, wait_until};
 
 /// A collector that listens.
 struct Served {
     process: Process,
     port: u16,
+    _token: tempfile::NamedTempFile,
 }
 
 impl Served {
@@ -30,9 +32,11 @@ impl Served {
     }
 
     fn on(port: u16, words: &str) -> Self {
-        let process = Process::spawn(&mut trident(&format!("--quiet {words}")));
+        let token = token_file();
+        let mut command = trident(&format!("--quiet {words} --listen-token"));
+        let process = Process::spawn(command.arg(token.path()));
         process.wait_for("a page", || get(port, "/metrics").is_ok_and(|got| got.0 == 200));
-        Self { process, port }
+        Self { process, port, _token: token }
     }
 
     fn page(&self) -> String {

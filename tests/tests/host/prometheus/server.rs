@@ -12,17 +12,31 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 use trident_tests::Process;
 
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-/// The status and the body.
+pub const TOKEN: &str = "a-token-for-these-tests";
+
+/// For `--listen-token`.
+pub fn token_file() -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, format!("{TOKEN}\n")).unwrap();
+    file
+}
+
+/// The status and the body, for a client with the token.
 pub fn get(port: u16, path: &str) -> io::Result<(u16, String)> {
+    get_with(port, path, Some(&format!("Bearer {TOKEN}")))
+}
+
+pub fn get_with(port: u16, path: &str, authorization: Option<&str>) -> io::Result<(u16, String)> {
     let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    let header = authorization.map(|text| format!("Authorization: {text}\r\n")).unwrap_or_default();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n{header}\r\n").as_bytes())?;
     stream.read_to_string(&mut answer)?;
     let (head, body) = answer.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
     Ok((head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned()))
@@ -72,9 +86,10 @@ impl Prometheus {
             "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
             "rule_files": [shipped("rules.yml")],
             "scrape_configs": [
-                {"job_name": "trident", "static_configs": targets}
+                {"job_name": "trident", "authorization": {"credentials_file": "token"}, "static_configs": targets}
             ],
         });
+        fs::write(folder.path().join("token"), format!("{TOKEN}\n")).unwrap();
         fs::write(folder.path().join("prometheus.yml"), config.to_string()).unwrap();
         let mut command = Command::new(programs.join("prometheus"));
         command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     analysis::{Amount, Bottleneck, Curves, JobReport, Merge, Per, Report, lives},
+    host::outfile::Readers,
     model::{Gap, Job, JobId, Note, Record},
     store::{Existing, Import, Recording, Selection},
 };
@@ -183,7 +184,7 @@ fn a_job_alone_has_the_node_over_its_stay_and_its_recording_agrees() {
     assert!(!format!("{records:?}").contains("job_41"));
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a");
-    let mut import = Import::begin(&path, Existing::Refuse).unwrap();
+    let mut import = Import::begin(&path, Existing::Refuse, Readers::All).unwrap();
     for record in records {
         import.push(record).unwrap();
     }

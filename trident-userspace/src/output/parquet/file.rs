@@ -1,11 +1,6 @@
 //! One Parquet file, which appears whole or not at all.
 
-use std::{
-    fs::{self, File, Permissions},
-    os::unix::fs::PermissionsExt,
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{fs::File, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use parquet::{
@@ -14,21 +9,25 @@ use parquet::{
     file::{properties::WriterProperties, writer::SerializedFileWriter},
     schema::parser::parse_message_type,
 };
-use tempfile::TempPath;
 
-use crate::query::{Cell, Table, Type};
+use super::Dataset;
+use crate::{
+    host::outfile::{Draft, make_folder},
+    query::{Cell, Table, Type},
+};
 
 /// So many rows are held in memory, or fewer with so many bytes of text.
 const ROW_GROUP: usize = 65_536;
 const TEXT_BYTES: usize = 32 << 20;
 
-pub struct TableFile {
+pub struct TableFile<'a> {
+    dataset: &'a Dataset<'a>,
     path: PathBuf,
     columns: Vec<Column>,
     rows: usize,
     text_bytes: usize,
     /// Opened for the first row group, so that small files hold no descriptor while they wait.
-    draft: Option<(SerializedFileWriter<File>, TempPath)>,
+    draft: Option<(SerializedFileWriter<File>, Draft)>,
 }
 
 struct Column {
@@ -46,8 +45,8 @@ enum Values {
     Texts(Vec<ByteArray>),
 }
 
-impl TableFile {
-    pub fn new(path: PathBuf, table: Table) -> Self {
+impl<'a> TableFile<'a> {
+    pub fn new(dataset: &'a Dataset, path: PathBuf, table: Table) -> Self {
         let mut columns = Vec::new();
         for (position, (name, kind)) in table.columns().enumerate() {
             let mut add =
@@ -65,7 +64,7 @@ impl TableFile {
                 }
             }
         }
-        Self { path, columns, rows: 0, text_bytes: 0, draft: None }
+        Self { dataset, path, columns, rows: 0, text_bytes: 0, draft: None }
     }
 
     pub fn push(&mut self, row: &[Cell]) -> Result<()> {
@@ -81,10 +80,10 @@ impl TableFile {
     pub fn finish(mut self) -> Result<()> {
         let (writer, draft) = self.flush()?;
         writer.into_inner()?.sync_all()?;
-        Ok(draft.persist(&self.path)?)
+        Ok(draft.finish(&self.path, true)?)
     }
 
-    fn flush(&mut self) -> Result<(SerializedFileWriter<File>, TempPath)> {
+    fn flush(&mut self) -> Result<(SerializedFileWriter<File>, Draft)> {
         let (mut writer, draft) = self.draft.take().map_or_else(|| self.create(), Ok)?;
         let mut group = writer.next_row_group()?;
         for Column { values, levels, .. } in &mut self.columns {
@@ -108,15 +107,11 @@ impl TableFile {
         Ok((writer, draft))
     }
 
-    fn create(&self) -> Result<(SerializedFileWriter<File>, TempPath)> {
+    fn create(&self) -> Result<(SerializedFileWriter<File>, Draft)> {
         let folder = self.path.parent().context("the file has no folder")?;
-        crate::host::destination::check(folder)?;
-        fs::create_dir_all(folder)?;
-        // Its name starts with a dot, which readers pass over. The umask narrows its mode.
-        let (file, draft) = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)?
-            .into_parts();
+        let (caller, readers) = (self.dataset.caller.as_ref(), self.dataset.readers);
+        make_folder(caller, folder, 0o777)?;
+        let (file, draft) = Draft::beside(caller, &self.path, readers)?;
         let field = |Column { name, values, .. }: &Column| match values {
             Values::Integers(_) => format!("optional int64 {name};"),
             Values::Reals(_) => format!("optional double {name};"),

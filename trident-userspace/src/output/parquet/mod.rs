@@ -12,10 +12,21 @@ use anyhow::{Context, Result};
 use file::TableFile;
 use jiff::{civil::Date, tz::Offset};
 
-use crate::query::{Ids, Source, Table, Visit, fingerprint};
+use crate::{
+    host::{caller::Caller, outfile::Readers},
+    query::{Ids, Source, Table, Visit, fingerprint},
+};
 
-/// Adds a run to the dataset in `folder`, in place of the files that it had there for these days.
-pub fn export_run(folder: &Path, source: &Source, visit: &Visit) -> Result<()> {
+pub struct Dataset<'a> {
+    pub folder: &'a Path,
+    pub caller: Option<Caller>,
+    /// Of its files. The names of its folders tell only of days and hosts.
+    pub readers: Readers,
+}
+
+/// Adds a run to the dataset, in place of the files that it had there for these days.
+pub fn export_run(dataset: &Dataset, source: &Source, visit: &Visit) -> Result<()> {
+    let folder = dataset.folder;
     let Visit { recording, run, .. } = *visit;
     // Its fingerprint is settled only by its first interval.
     if run.times.is_none() && !run.finished {
@@ -36,7 +47,7 @@ pub fn export_run(folder: &Path, source: &Source, visit: &Visit) -> Result<()> {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let path = format!("{}/date={date}/host={host}/{key:016x}.parquet", table.name());
-                entry.insert(TableFile::new(folder.join(path), table))
+                entry.insert(TableFile::new(dataset, folder.join(path), table))
             }
         };
         file.push(row).with_context(failed)

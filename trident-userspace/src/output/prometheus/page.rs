@@ -47,7 +47,7 @@ pub struct Row {
 }
 
 /// Of many jobs.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Totals {
     pub amounts: Amounts,
     memory_bytes: Option<f64>,
@@ -92,6 +92,18 @@ impl Snapshot {
     pub(super) fn new(by: By, host: &Host, notes: &[Note]) -> Self {
         let notes = notes.iter().map(|note| note.code.clone()).collect();
         Self { by, host: host.clone(), notes, ..Self::default() }
+    }
+
+    /// What anybody may see: nothing that tells one job, user or account from another.
+    pub fn totals(&self) -> Self {
+        Self {
+            host: self.host.clone(),
+            notes: self.notes.clone(),
+            all_jobs: self.all_jobs.clone(),
+            flows: self.flows.clone(),
+            collector: self.collector,
+            ..Self::default()
+        }
     }
 
     pub fn render(self) -> String {

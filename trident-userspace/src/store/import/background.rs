@@ -8,29 +8,38 @@ use std::{
 use anyhow::{Result, anyhow};
 use rusqlite::Connection;
 
-use crate::{model::Record, store::write::Writer};
+use crate::{
+    host::rights::{Acting, Rights},
+    model::Record,
+    store::write::Writer,
+};
 
 pub struct Store {
     pub database: Connection,
     pub writer: Writer,
 }
 
+/// SQLite uses the file's and its journal's names with the rights of the thread that calls it.
 pub struct Background {
     store: Arc<Mutex<Store>>,
+    rights: Rights,
     /// The batch comes back, as freeing it on another thread would contend for the allocator.
     writing: Option<JoinHandle<Result<Vec<Record>>>>,
+    /// For the rollback when `store` is dropped, which comes first.
+    closing: Option<Acting>,
 }
 
 impl Background {
-    pub fn new(database: Connection) -> Self {
+    pub fn new(database: Connection, rights: Rights) -> Self {
         let store = Arc::new(Mutex::new(Store { database, writer: Writer::default() }));
-        Self { store, writing: None }
+        Self { store, rights, writing: None, closing: None }
     }
 
-    /// The store, once the last batch is in it.
-    pub fn wait(&mut self) -> Result<MutexGuard<'_, Store>> {
+    /// Does `work` once the last batch is in the store.
+    pub fn then<T>(&mut self, work: impl FnOnce(&mut Store) -> Result<T>) -> Result<T> {
         self.join()?;
-        Ok(lock(&self.store))
+        let _acting = self.rights.act()?;
+        work(&mut lock(&self.store))
     }
 
     fn join(&mut self) -> Result<Vec<Record>> {
@@ -39,8 +48,9 @@ impl Background {
     }
 
     pub fn write(&mut self, batch: Vec<Record>) -> Result<()> {
-        let (_stored, store) = (self.join()?, self.store.clone());
+        let (_stored, store, rights) = (self.join()?, self.store.clone(), self.rights.clone());
         self.writing = Some(thread::Builder::new().name("import".to_owned()).spawn(move || {
+            let _acting = rights.act()?;
             let Store { database, writer } = &mut *lock(&store);
             writer.write(database, &batch)?;
             writer.keep();
@@ -54,6 +64,7 @@ impl Drop for Background {
     fn drop(&mut self) {
         // The transaction is about to be rolled back, whatever became of the batch.
         let _ = self.join();
+        self.closing = self.rights.act().ok();
     }
 }
 

@@ -3,24 +3,21 @@
 mod background;
 
 use std::{
-    fs::Permissions,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::MutexGuard,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension};
-use tempfile::TempPath;
 
 use self::background::{Background, Store};
 use super::{cells::PERIOD_MS, journal, schema};
 use crate::{
     host::{
-        caller::{self, Caller},
-        destination,
+        caller::Caller,
+        outfile::{Draft, Readers, cannot_write, reopen_for},
+        rights::Rights,
     },
     model::Record,
 };
@@ -54,7 +51,7 @@ pub struct Import {
     path: PathBuf,
     existing: Existing,
     /// A new recording gets its name only when it is whole.
-    draft: Option<TempPath>,
+    draft: Option<Draft>,
     batch: Vec<Record>,
     values: usize,
     period: i64,
@@ -63,27 +60,29 @@ pub struct Import {
 }
 
 impl Import {
-    pub fn begin(path: &Path, existing: Existing) -> Result<Self> {
+    pub fn begin(path: &Path, existing: Existing, readers: Readers) -> Result<Self> {
         let appends = existing == Existing::Append && path.exists();
-        if appends {
-            caller::open_for(Caller::find()?.as_ref(), path)?;
-            journal::check_strangers(path, &journal::ALL).with_context(|| cannot_write(path))?;
-        } else {
+        if !appends {
             super::check_vacant(path, existing == Existing::Replace)?;
         }
+        let caller = Caller::find()?;
         let open = || -> Result<_> {
-            let draft = (!appends).then(|| draft(path)).transpose()?;
-            let database =
-                schema::connect(draft.as_deref().unwrap_or(path), Duration::from_secs(30))?;
+            let draft = (!appends).then(|| Draft::beside(caller.as_ref(), path, readers));
+            let draft = draft.transpose()?.map(|(_, draft)| draft);
+            let (file, _acting) = match &draft {
+                Some(draft) => (draft.path(), draft.rights.act()?),
+                None => (path, reopen_for(caller.as_ref(), path, readers)?),
+            };
+            let database = schema::connect(file, Duration::from_secs(30))?;
             let version = if appends { schema::version(&database, schema::MIGRATIONS)? } else { 0 };
             database.execute_batch("BEGIN IMMEDIATE")?;
             schema::migrate(&database, version, schema::MIGRATIONS)?;
             let earlier = last_run(&database)?;
-            Ok((database, draft, earlier))
+            Ok((Background::new(database, Rights::present()?), draft, earlier))
         };
-        let (database, draft, earlier) = open().with_context(|| cannot_write(path))?;
+        let (store, draft, earlier) = open().with_context(|| cannot_write(path))?;
         Ok(Self {
-            store: Background::new(database),
+            store,
             path: path.to_owned(),
             existing,
             draft,
@@ -120,19 +119,17 @@ impl Import {
 
     fn end_run(&mut self) -> Result<()> {
         self.flush()?;
-        let finish = |mut store: MutexGuard<Store>| {
-            std::mem::take(&mut store.writer).finish(&store.database)
-        };
-        self.store.wait().and_then(finish).with_context(|| cannot_write(&self.path))
+        let finish = |store: &mut Store| std::mem::take(&mut store.writer).finish(&store.database);
+        self.store.then(finish).with_context(|| cannot_write(&self.path))
     }
 
     /// Ends the runs of one file, and refuses it if the recording had one of them already.
     pub fn end_file(&mut self, name: &str) -> Result<()> {
         self.end_run()?;
-        let store = self.store.wait()?;
-        let repeated: Option<(String, i64)> = (store.database.prepare_cached(REPEATED_RUN)?)
-            .query_row([self.earlier], |row| row.try_into())
-            .optional()?;
+        let repeated: Option<(String, i64)> = self.store.then(|store| {
+            let mut find = store.database.prepare_cached(REPEATED_RUN)?;
+            Ok(find.query_row([self.earlier], |row| row.try_into()).optional()?)
+        })?;
         if let Some((host, start_ms)) = repeated {
             bail!(
                 "{name} would be counted twice, so nothing was stored: {} already has its run on \
@@ -142,7 +139,7 @@ impl Import {
                 Timestamp::from_millisecond(start_ms)?
             );
         }
-        self.earlier = last_run(&store.database)?;
+        self.earlier = self.store.then(|store| last_run(&store.database))?;
         Ok(())
     }
 
@@ -151,16 +148,12 @@ impl Import {
         self.end_run()?;
         let Self { mut store, path, existing, draft, .. } = self;
         let finish = || -> Result<()> {
-            store.wait()?.database.execute_batch("COMMIT")?;
+            store.then(|store| Ok(store.database.execute_batch("COMMIT")?))?;
             drop(store);
             let Some(draft) = draft else { return Ok(()) };
             // What a crash left of the old file would be rolled into the new.
-            super::remove_if_there(&journal(&path))?;
-            Ok(if existing == Existing::Replace {
-                draft.persist(&path)
-            } else {
-                draft.persist_noclobber(&path)
-            }?)
+            draft.rights.act().and_then(|_acting| super::remove_if_there(&journal(&path)))?;
+            Ok(draft.finish(&path, existing == Existing::Replace)?)
         };
         finish().with_context(|| cannot_write(&path))
     }
@@ -169,19 +162,4 @@ impl Import {
 fn last_run(database: &Connection) -> Result<i64> {
     let select = "SELECT coalesce(max(run_id), 0) FROM stored_runs";
     Ok(database.query_row(select, [], |row| row.get(0))?)
-}
-
-fn draft(path: &Path) -> Result<TempPath> {
-    let folder = std::path::absolute(path)?.parent().context("it names no file")?.to_owned();
-    destination::check(&folder)?;
-    let file = tempfile::Builder::new()
-        .prefix(".import-")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder)?;
-    Caller::find()?.map_or(Ok(()), |caller| caller.rights.adopt(file.as_file()))?;
-    Ok(file.into_temp_path())
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }

@@ -4,7 +4,7 @@
 //! slow the consumer, a collector that is writing the file is not held up.
 
 mod mpi;
-mod open;
+pub(super) mod open;
 mod profiles;
 mod samples;
 mod tasks;

@@ -19,7 +19,7 @@ fn an_older_version_is_migrated_in_a_copy_and_a_newer_one_is_refused_by_name() {
         .unwrap();
     let error = format!("{:#}", Recording::open(&path).err().unwrap());
     assert!(error.contains("version 99") && error.contains("trident-bpf 9.9"), "{error}");
-    assert!(Import::begin(&path, Existing::Append).is_err());
+    assert!(Import::begin(&path, Existing::Append, Readers::All).is_err());
 }
 
 #[test]

@@ -5,6 +5,7 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use rusqlite::Connection;
 
 use super::{queue::Queue, write::Writer, *};
+use crate::host::outfile::Readers;
 use crate::model::*;
 
 mod formats;
@@ -69,7 +70,7 @@ fn task(id: u64) -> Task {
 }
 
 fn import(path: &Path, existing: Existing, records: impl IntoIterator<Item = Record>) {
-    let mut import = Import::begin(path, existing).unwrap();
+    let mut import = Import::begin(path, existing, Readers::All).unwrap();
     records.into_iter().for_each(|record| import.push(record).unwrap());
     import.commit().unwrap();
 }
@@ -335,13 +336,13 @@ fn an_import_that_is_not_committed_changes_nothing() {
     ten_seconds(&path);
     let before = std::fs::read(&path).unwrap();
     for existing in [Existing::Append, Existing::Replace] {
-        let mut import = Import::begin(&path, existing).unwrap();
+        let mut import = Import::begin(&path, existing, Readers::All).unwrap();
         opening(1)
             .into_iter()
             .chain((1..=10).map(second).map(Record::Sample))
             .for_each(|record| import.push(record).unwrap());
     }
-    assert!(Import::begin(&path, Existing::Refuse).is_err());
+    assert!(Import::begin(&path, Existing::Refuse, Readers::All).is_err());
     assert_eq!(std::fs::read(&path).unwrap(), before);
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }

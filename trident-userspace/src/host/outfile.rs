@@ -1,0 +1,246 @@
+//! The files that we write: whose rights make them, who may read them, and what they may replace.
+//!
+//! A file is reached either through the descriptors of a [`Destination`], or by its name with rights
+//! that are not worth stealing: the caller's, or those of whoever can change the path anyway.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions},
+    io::{self, ErrorKind, Read},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    },
+    path::{self, Path},
+};
+
+use anyhow::{Context, Result};
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use tempfile::TempPath;
+
+use super::{
+    caller::{Caller, without_root},
+    destination::{Destination, Missing},
+    rights::{Acting, Rights},
+};
+
+/// Who may read a file that we write, unless the umask is stricter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readers {
+    Owner,
+    Group,
+    All,
+}
+
+impl Readers {
+    /// Of what is made from `sources`: it is private if one of them is. A pipe's mode says nothing.
+    pub fn of_sources(sources: &[impl AsRef<Path>]) -> Self {
+        let mut found = sources.iter().flat_map(fs::metadata);
+        let is_private = found.any(|file| file.is_file() && file.mode() & 0o004 == 0);
+        if is_private { Self::Owner } else { Self::All }
+    }
+
+    fn mode(self) -> u32 {
+        match self {
+            Self::Owner => 0o600,
+            Self::Group => 0o640,
+            Self::All => 0o666,
+        }
+    }
+
+    /// Closes an existing file that everybody can read. Any other has the mode that its owner chose.
+    pub fn restrict(self, file: &File) -> io::Result<()> {
+        let found = file.metadata()?;
+        if self == Self::All || !found.is_file() || found.mode() & 0o004 == 0 {
+            return Ok(());
+        }
+        match file.set_permissions(Permissions::from_mode(found.mode() & self.mode())) {
+            // If it is our own, its file system has no modes.
+            Err(error) if found.uid() != Rights::present()?.uid => Err(io::Error::new(
+                error.kind(),
+                format!("it belongs to user {}, and cannot be closed to others", found.uid()),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Fails if `path` leads to an SQLite database. It need not be an input: `report --html *.trident`
+/// gives the first recording to the flag.
+pub fn refuse_recording(path: &Path) -> io::Result<()> {
+    // Opened so, a device or a pipe does nothing.
+    let found = File::options().read(true).custom_flags(libc::O_PATH).open(path);
+    found.map_or(Ok(()), |file| refuse_open_recording(&file))
+}
+
+fn refuse_open_recording(file: &File) -> io::Result<()> {
+    let (mut magic, again) = ([0; 16], format!("/proc/self/fd/{}", file.as_raw_fd()));
+    if file.metadata()?.is_file()
+        && File::open(again).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == *b"SQLite format 3\0"
+    {
+        let why = "it is a recording or another database, which this would overwrite; give the \
+                   output another name";
+        return Err(io::Error::new(ErrorKind::AlreadyExists, why));
+    }
+    Ok(())
+}
+
+/// Opens an output file without emptying it, with the caller's rights if those suffice. A new one
+/// belongs to the caller either way.
+pub fn open_for(caller: Option<&Caller>, path: &Path, readers: Readers) -> Result<File> {
+    let open = || {
+        // SQLite would take the output for a journal, or has a crash's in this file.
+        if let Some(recording) = path.to_str().and_then(|name| name.strip_suffix("-journal")) {
+            refuse_recording(recording.as_ref())?;
+        }
+        let by_name = || {
+            File::options().write(true).create(true).truncate(false).mode(readers.mode()).open(path)
+        };
+        let (file, _acting) = without_root(caller, by_name).unwrap_or_else(|| {
+            let owner = caller.map(|caller| &caller.rights);
+            Ok((Destination::of_file(path)?.open(owner, readers.mode())?, Rights::own().act()?))
+        })?;
+        refuse_open_recording(&file)?;
+        readers.restrict(&file).map(|()| file)
+    };
+    open().with_context(|| cannot_write(path))
+}
+
+/// As [`File::create`], for a command that needs no root but may have been given it.
+pub fn create(path: &Path, readers: Readers) -> Result<File> {
+    let file = open_for(Caller::find()?.as_ref(), path, readers)?;
+    empty(&file).with_context(|| cannot_write(path))?;
+    Ok(file)
+}
+
+/// A pipe or a terminal is left as it is, and so is a recording that was put there meanwhile.
+pub fn empty(file: &File) -> io::Result<()> {
+    refuse_open_recording(file)?;
+    if file.metadata()?.is_file() { file.set_len(0) } else { Ok(()) }
+}
+
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+/// Makes a new file. While it keeps the result, this thread has the rights with which to use the
+/// name, and others beside it, as SQLite does.
+pub fn create_for(
+    caller: Option<&Caller>,
+    path: &Path,
+    replace: bool,
+    readers: Readers,
+) -> io::Result<(File, Acting)> {
+    let create = || {
+        match replace.then(|| fs::remove_file(path)) {
+            Some(Err(error)) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        File::options().write(true).create_new(true).mode(readers.mode()).open(path)
+    };
+    if let Some(created) = without_root(caller, create) {
+        return created;
+    }
+    let destination = Destination::of_name(path)?;
+    if replace && destination.act_by_name().is_ok() {
+        destination.clear();
+    }
+    let acting = destination.act_by_name()?;
+    let file = create().map_err(|error| destination.explain(error))?;
+    caller
+        .filter(|_| !destination.is_exposed())
+        .map(|caller| caller.rights.adopt(&file))
+        .transpose()?;
+    Ok((file, acting))
+}
+
+/// As [`create_for`], for a file that exists.
+pub fn reopen_for(caller: Option<&Caller>, path: &Path, readers: Readers) -> io::Result<Acting> {
+    let open = || {
+        may_write(&path.canonicalize()?.with_file_name(""))?;
+        readers.restrict(&File::options().write(true).open(path)?)
+    };
+    by_name(caller, open, || Destination::of_file(path), open)
+}
+
+/// Makes a folder for [`create_for`], and those above it, and fails unless it can be written.
+pub fn make_folder(caller: Option<&Caller>, path: &Path, mode: u32) -> io::Result<()> {
+    let make = || DirBuilder::new().recursive(true).mode(mode).create(path);
+    // A walk makes folders whatever the umask.
+    let walk = || Destination::of_folder(path, Missing::MakeForKeeper(mode & 0o755));
+    by_name(caller, || make().and_then(|()| may_write(path)), walk, || may_write(path)).map(drop)
+}
+
+/// Does `as_user` if the caller's rights suffice, and else `as_root` with those of `destination`.
+fn by_name(
+    caller: Option<&Caller>,
+    as_user: impl FnOnce() -> io::Result<()>,
+    destination: impl FnOnce() -> io::Result<Destination>,
+    as_root: impl FnOnce() -> io::Result<()>,
+) -> io::Result<Acting> {
+    if let Some(done) = without_root(caller, as_user) {
+        return done.map(|((), acting)| acting);
+    }
+    let destination = destination()?;
+    let acting = destination.act_by_name()?;
+    as_root().map(|()| acting).map_err(|error| destination.explain(error))
+}
+
+fn may_write(folder: &Path) -> io::Result<()> {
+    Ok(accessat(CWD, folder, Access::WRITE_OK, AtFlags::EACCESS)?)
+}
+
+/// A new file that gets its name only when it is whole, and is removed otherwise. Until then its
+/// name starts with a dot, which readers of datasets pass over.
+pub struct Draft {
+    /// `None` once it has its name.
+    path: Option<TempPath>,
+    /// Those that made it, and with which its name may be used.
+    pub rights: Rights,
+}
+
+impl Draft {
+    pub fn beside(
+        caller: Option<&Caller>,
+        path: &Path,
+        readers: Readers,
+    ) -> io::Result<(File, Self)> {
+        let create = |path: &Path| create_for(caller, path, false, readers);
+        let folder = path::absolute(path)?.with_file_name("");
+        let made = tempfile::Builder::new().prefix(".draft-").make_in(folder, create)?;
+        let ((file, _acting), path) = made.into_parts();
+        Ok((file, Self { path: Some(path), rights: Rights::present()? }))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.path.as_deref().expect("only `finish` takes it")
+    }
+
+    /// Call with our own rights.
+    pub fn finish(mut self, path: &Path, replace: bool) -> io::Result<()> {
+        let rename = |draft: TempPath| {
+            if replace { draft.persist(path) } else { draft.persist_noclobber(path) }
+        };
+        let mut attempt = || {
+            let _acting = self.rights.act()?;
+            rename(self.path.take().expect("a failure puts it back")).map_err(|failed| {
+                self.path = Some(failed.path);
+                failed.error
+            })
+        };
+        match attempt() {
+            Err(error) if replace && error.kind() == ErrorKind::PermissionDenied => {
+                Destination::of_name(path)?.clear();
+                attempt()
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _acting = self.rights.act();
+        self.path = None;
+    }
+}

@@ -1,0 +1,72 @@
+//! What a query may take. SQLite moves sorts, groups and recursion to temporary files, and `TMPDIR`
+//! may be memory too, so both its memory and those files have a limit.
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    time::{Duration, Instant},
+};
+
+use anyhow::anyhow;
+use rusqlite::{Connection, Error, ErrorCode, limits::Limit};
+
+/// Of one text, blob or row.
+pub const MAX_ROW_BYTES: usize = 64 << 20;
+const MAX_MEMORY_BYTES: usize = 512 << 20;
+/// The temporary files may grow by this, and by so many times the tables that were copied.
+const SPILL_BYTES: u64 = 1 << 30;
+const SPILL_PER_TABLE_BYTE: u64 = 4;
+/// Few, as one step of a statement can write a whole row.
+const STEPS_PER_CALL: i32 = 100;
+const MEASURE_EVERY: Duration = Duration::from_millis(20);
+
+pub fn limit_memory(database: &Connection) -> anyhow::Result<()> {
+    database.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES.try_into()?)?;
+    // It holds for the whole process.
+    Ok(database.pragma_update_and_check(None, "hard_heap_limit", MAX_MEMORY_BYTES, |_| Ok(()))?)
+}
+
+/// Call once the tables are filled.
+pub fn limit_files(database: &Connection) {
+    let (limit, mut measured) =
+        (SPILL_BYTES + (1 + SPILL_PER_TABLE_BYTE) * temporary_bytes(), Instant::now());
+    let is_over = move || {
+        measured.elapsed() >= MEASURE_EVERY && {
+            measured = Instant::now();
+            temporary_bytes() > limit
+        }
+    };
+    database.progress_handler(STEPS_PER_CALL, Some(is_over));
+}
+
+/// SQLite does not count them. They are unlinked, and their names had its `SQLITE_TEMP_FILE_PREFIX`.
+fn temporary_bytes() -> u64 {
+    let open = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().map(|fd| fd.path());
+    open.filter(|fd| fs::read_link(fd).is_ok_and(|to| to.to_string_lossy().contains("/etilqs_")))
+        .flat_map(fs::metadata)
+        .map(|file| file.blocks() * 512)
+        .sum()
+}
+
+pub fn row_too_large() -> anyhow::Error {
+    anyhow!("a text, blob or row of the query is too big: the limit is {} MiB", MAX_ROW_BYTES >> 20)
+}
+
+/// Which limit a statement has met, if any.
+pub fn exceeded(error: &Error) -> Option<anyhow::Error> {
+    let remedy = "see that each recursion ends and each join has its condition, or narrow it with \
+                  --job, --since or --until";
+    Some(match error.sqlite_error_code()? {
+        ErrorCode::TooBig => row_too_large(),
+        ErrorCode::OutOfMemory => {
+            anyhow!("the query needs over {} MiB of memory; {remedy}", MAX_MEMORY_BYTES >> 20)
+        }
+        ErrorCode::OperationInterrupted => anyhow!(
+            "the query needs more temporary files than {} GiB and {SPILL_PER_TABLE_BYTE} times its \
+             tables; {remedy}",
+            SPILL_BYTES >> 30
+        ),
+        ErrorCode::DiskFull => anyhow!("the query has filled TMPDIR; set another, or {remedy}"),
+        _ => return None,
+    })
+}
