@@ -147,7 +147,8 @@ fn a_restart_and_a_requeue_add_stretches_that_are_reported_as_one() {
 fn a_link_or_anothers_folder_under_the_owners_name_is_refused_until_it_is_removed() {
     require_root!();
     let site = Site::new();
-    site.share();
+    fs::create_dir(site.summaries()).unwrap();
+    fs::set_permissions(site.summaries(), Permissions::from_mode(0o755)).unwrap();
     let elsewhere = site.folder.path().join("elsewhere");
     fs::create_dir(&elsewhere).unwrap();
     chown(&elsewhere, Some(OWNER), None).unwrap();
@@ -174,6 +175,23 @@ fn a_link_or_anothers_folder_under_the_owners_name_is_refused_until_it_is_remove
 
     fs::remove_dir(site.own()).unwrap();
     wait_until("both recordings", || recordings(&site.own()) == 2);
+}
+
+#[test]
+fn a_stranger_who_takes_the_owners_name_in_a_sticky_folder_costs_no_summary() {
+    require_root!();
+    let site = Site::new();
+    site.share();
+    fs::create_dir(site.own()).unwrap();
+    fs::set_permissions(site.own(), Permissions::from_mode(0o777)).unwrap();
+    chown(site.own(), Some(STRANGER), None).unwrap();
+    let collector = Collector::start(&site.words());
+    let faults = site.run("80", 1000) + site.run("80", 2000);
+    collector.stop();
+    assert_eq!(site.faults(OWNER, "--job 80"), faults);
+    assert!(names(&site.own()).is_empty());
+    let is_spare = |name: &&String| name.starts_with(&format!("{OWNER}-"));
+    assert_eq!(names(&site.summaries()).iter().filter(is_spare).count(), 1);
 }
 
 /// Root is then a user like any other to the file system, as it is to one that squashes it.

@@ -95,16 +95,22 @@ impl Arguments {
 fn look(top: &Path, job: &str) -> Result<Found> {
     let cannot_read = |path: &Path| format!("cannot read {}", path.display());
     let own = Uid::effective();
-    let mut uids = BTreeSet::from([own.as_raw()]);
-    if own.is_root() && top.exists() {
-        let entries = fs::read_dir(top).with_context(|| cannot_read(top))?.flatten();
-        uids.extend(entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()));
+    let mut folders = BTreeSet::from([(own.as_raw(), top.join(own.to_string()))]);
+    match fs::read_dir(top) {
+        Ok(entries) => folders.extend(entries.flatten().filter_map(|entry| {
+            let uid = name::owner(entry.file_name().to_str()?)?;
+            (own.is_root() || uid == own.as_raw()).then(|| (uid, entry.path()))
+        })),
+        Err(error) if own.is_root() && error.kind() != ErrorKind::NotFound => {
+            return Err(error).with_context(|| cannot_read(top));
+        }
+        // A user needs no list to reach the folder of the usual name.
+        Err(_) => {}
     }
     let (wanted, mut owners) = (name::id(job), BTreeSet::new());
     // For each stretch, a file and whether that is its recording.
     let mut stretches = BTreeMap::new();
-    for uid in uids {
-        let folder = top.join(uid.to_string());
+    for (uid, folder) in folders {
         // Anybody may have made one under that name, and root may be squashed.
         let is_theirs = fs::symlink_metadata(&folder).map(|is| is.is_dir() && is.uid() == uid);
         let entries = match is_theirs.and_then(|is| is.then(|| fs::read_dir(&folder)).transpose()) {

@@ -5,6 +5,7 @@
 
 use std::{
     fs::{File, Permissions},
+    hash::{BuildHasher, RandomState},
     io::{self, ErrorKind, Write},
     os::{
         fd::{AsFd, OwnedFd},
@@ -49,32 +50,56 @@ pub struct Folder {
 impl Folder {
     pub fn open_or_make(top: &Path, owner: &Rights) -> io::Result<Self> {
         let top = open_top(top, owner)?;
-        match Self::enter(&top, owner) {
+        let name = owner.uid.to_string();
+        match Self::find(&top, owner) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(taken) if taken.kind() == ErrorKind::AlreadyExists => {
+                // Nobody can take a name first that nobody can guess.
+                let spare = format!("{name}-{:016x}", RandomState::new().hash_one(owner.uid));
+                let made = owner.act().map(|_acting| at::mkdirat(&top, &spare, Mode::RWXU))?;
+                return made.map_or(Err(taken), |()| Self::enter(&top, &spare, owner));
+            }
             entered => return entered,
         }
-        let name = owner.uid.to_string();
         match owner.act().map(|_acting| at::mkdirat(&top, &name, Mode::RWXU))? {
             Ok(()) | Err(Errno::EXIST) => {}
             Err(Errno::ACCESS) if owner.uid != Uid::effective().as_raw() => give(&top, owner)?,
             Err(error) => return Err(error.into()),
         }
-        Self::enter(&top, owner)
+        Self::enter(&top, &name, owner)
     }
 
     pub fn open(top: &Path, owner: &Rights) -> io::Result<Self> {
-        Self::enter(&open_top(top, owner)?, owner)
+        Self::find(&open_top(top, owner)?, owner)
     }
 
-    fn enter(top: &OwnedFd, owner: &Rights) -> io::Result<Self> {
-        let (acting, name) = (owner.act()?, owner.uid.to_string());
-        let refuse = |why: String| io::Error::new(ErrorKind::PermissionDenied, why);
+    /// The one of the usual name or, if a stranger has taken that, one of a spare name.
+    fn find(top: &OwnedFd, owner: &Rights) -> io::Result<Self> {
+        Self::enter(top, &owner.uid.to_string(), owner).or_else(|error| {
+            if error.kind() != ErrorKind::AlreadyExists {
+                return Err(error);
+            }
+            let listing = owner.act().map(|_acting| open_folder(top, "."))??;
+            let entries = Dir::new(listing)?.map_while(Result::ok);
+            let mut names =
+                entries.filter_map(|entry| entry.file_name().to_str().ok().map(str::to_owned));
+            let enter = |name: String| {
+                (name::owner(&name)? == owner.uid).then(|| Self::enter(top, &name, owner).ok())?
+            };
+            names.find_map(enter).ok_or(error)
+        })
+    }
+
+    /// Fails with [`ErrorKind::AlreadyExists`] if something else has the name.
+    fn enter(top: &OwnedFd, name: &str, owner: &Rights) -> io::Result<Self> {
+        let acting = owner.act()?;
+        let refuse = |why: String| io::Error::new(ErrorKind::AlreadyExists, why);
         let maker = |uid| refuse(format!("it belongs to user {uid}; remove it"));
-        let handle = match open_folder(top, &name) {
+        let handle = match open_folder(top, name) {
             Err(Errno::LOOP | Errno::NOTDIR) => {
                 return Err(refuse("it is a link or a file, and no folder; remove it".into()));
             }
-            Err(Errno::ACCESS) => match at::statat(top, &name, AtFlags::SYMLINK_NOFOLLOW)?.st_uid {
+            Err(Errno::ACCESS) => match at::statat(top, name, AtFlags::SYMLINK_NOFOLLOW)?.st_uid {
                 uid if uid == owner.uid => return Err(Errno::ACCESS.into()),
                 uid => return Err(maker(uid)),
             },

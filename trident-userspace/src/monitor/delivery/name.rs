@@ -40,6 +40,11 @@ pub fn stem(job: &str, host: &str, start: Timestamp) -> String {
     format!("{}.{host}.{}", id(job), start.strftime("%Y%m%dT%H%M%SZ"))
 }
 
+/// Whose a folder of this name should be: `UID`, or `UID-` and anything where that was taken.
+pub fn owner(folder: &str) -> Option<u32> {
+    folder.split('-').next()?.parse().ok()
+}
+
 pub fn draft(name: &str) -> String {
     format!(".{name}{DRAFT}")
 }

@@ -148,7 +148,7 @@ impl<'a> Round<'a> {
             self.swept = Some(Instant::now());
             match fs::read_dir(top) {
                 Ok(all) => self.unswept.extend(
-                    all.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok()),
+                    all.filter_map(|entry| super::name::owner(entry.ok()?.file_name().to_str()?)),
                 ),
                 Err(error) => {
                     let text = format!("Cannot list {}: {error}.", top.display());
