@@ -13,6 +13,7 @@ mod intervals;
 mod jobs;
 mod lifetime;
 mod manual;
+mod memory;
 mod mpi;
 mod outputs;
 mod own_metrics;

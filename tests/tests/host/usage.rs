@@ -2,7 +2,10 @@
 
 use std::{fs, path::Path, process::Command};
 
-use trident_tests::{Cgroup, Collector, Hierarchy, Process, Run, require_root, skip, trident};
+use trident_tests::{
+    Cgroup, Collector, Hierarchy, Process, Run, allowed_cpus, check, require_root, skip, trident,
+    wait_until,
+};
 
 const MIB: f64 = 1_048_576.0;
 /// Keeps one CPU busy, and holds a buffer of 64 MiB.
@@ -98,4 +101,49 @@ fn the_nodes_disks_write_what_diskstats_says() {
     }
     let counted = run.summary.node["counters"]["write-bytes"].as_i64().unwrap();
     assert!((least..=written() - before).contains(&counted), "{counted} against {least}");
+}
+
+#[test]
+fn what_a_cgroup_counted_since_the_last_interval_outlasts_it() {
+    require_root!();
+    let Some(cgroup) = Hierarchy::v2().map(|own| own.cgroup()) else { skip!("no cgroup v2") };
+    let pressure = Path::new(cgroup.dir()).join("cpu.pressure");
+    if fs::read_to_string(&pressure).is_err() {
+        skip!("pressure accounting is off");
+    }
+    let collector = Collector::watch(&cgroup, "--interval 1h");
+    let spin = format!("taskset -c {} timeout 0.5 sh -c 'while :; do :; done'", allowed_cpus()[0]);
+    run_in(&cgroup, &format!("{spin} & {spin}; wait"));
+    let text = fs::read_to_string(pressure).unwrap();
+    let microseconds: f64 =
+        text.lines().next().unwrap().rsplit('=').next().unwrap().parse().unwrap();
+    remove_after_the_last_reading(cgroup, &collector);
+    let counted = collector.finish().job().count("cpu-stall-time") as f64;
+    check::within("stalled", counted, microseconds * 1000.0, 0.02);
+}
+
+#[test]
+fn what_a_v1_cgroup_counted_since_the_last_interval_outlasts_it() {
+    require_root!();
+    let Some(cgroup) = Hierarchy::v1("cpu").map(|own| own.cgroup()) else { skip!("no cgroup v1") };
+    fs::write(Path::new(cgroup.dir()).join("cpu.cfs_quota_us"), "2000").unwrap();
+    let script = "read go; timeout 1 sh -c 'while :; do :; done'; true";
+    let mut job = Process::spawn(Command::new("sh").args(["-c", script]));
+    cgroup.add(job.pid());
+    let collector = Collector::watch(&cgroup, "--interval 1h");
+    job.close_stdin();
+    job.wait().expect_status(0);
+    remove_after_the_last_reading(cgroup, &collector);
+    assert!(collector.finish().job().count("throttled-periods") > 0);
+}
+
+/// The reading has been taken once its alarm is gone from the collector's descriptors.
+fn remove_after_the_last_reading(cgroup: Cgroup, collector: &Collector) {
+    wait_until("the last reading", || {
+        let open = fs::read_dir(format!("/proc/{}/fd", collector.process().pid())).unwrap();
+        let mut open = open.flatten().flat_map(|entry| fs::read_link(entry.path()));
+        !open
+            .any(|file| file.ends_with("cgroup.events") || file.to_string_lossy().contains("pidfd"))
+    });
+    cgroup.remove();
 }

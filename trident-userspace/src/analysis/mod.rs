@@ -24,6 +24,7 @@ pub mod metrics;
 pub mod mpi;
 mod parts;
 pub mod paths;
+mod peak;
 mod phases;
 mod quality;
 mod report;

@@ -237,7 +237,7 @@ impl<'a> Summary<'a> {
             io_wait_seconds: layout.seconds(cells, sched::IO_WAIT_TIME),
             counters,
             gauges,
-            metrics: self.derive(self.host(), wanted, &totals),
+            metrics: super::peak::marked(self.derive(self.host(), wanted, &totals)),
             totals,
         }
     }

@@ -20,9 +20,7 @@ pub struct Kept {
 impl Kept {
     pub fn open(path: PathBuf) -> Option<Self> {
         let file = File::open(&path).ok()?;
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let has_room = u64::from(file.as_raw_fd().cast_unsigned()) + SPARE < limit;
-        Some(Self { path, file: has_room.then_some(file) })
+        Some(Self { path, file: Some(file).filter(has_room) })
     }
 
     /// `None` once what it describes is gone.
@@ -42,6 +40,12 @@ impl Kept {
     pub fn number(&self) -> Option<u64> {
         self.text()?.trim().parse().ok()
     }
+}
+
+/// Whether descriptors allow it to stay open.
+pub fn has_room(file: &File) -> bool {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    u64::from(file.as_raw_fd().cast_unsigned()) + SPARE < limit
 }
 
 /// The number on the line of `text` that starts with the word `key`.

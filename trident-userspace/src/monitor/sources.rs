@@ -17,7 +17,7 @@ use crate::{
         stacks::Stacks,
         tasks::{NeverRuns, Tasks},
         uncore::Uncore,
-        usage::Usage,
+        usage::{Exits, Usage},
     },
     host::{Machine, machine::FILTERED_EVENTS, privileges, stacks},
     jobs::Target,
@@ -157,6 +157,7 @@ impl Sources {
 
     /// Call once the command has been started.
     pub fn follow(&mut self, command: u32) {
+        self.usage.command = Some(command);
         if let Counting::Inherited(inherited) = &mut self.counting {
             inherited.follow(command);
         }
@@ -186,7 +187,13 @@ impl Sources {
             if let Record::Note(note) = record { self.said.insert(note.clone()) } else { true }
         });
         sample.node = self.node.read(sample.length);
-        self.usage.add_to(&mut sample, &records, &ends);
+        let exits = match &mut self.counting {
+            Counting::Kernel(tasks) => {
+                Exits::of_marks(tasks.take_memory_marks().unwrap_or_default())
+            }
+            Counting::Inherited(inherited) => std::mem::take(&mut inherited.exits),
+        };
+        self.usage.add_to(&mut sample, (&records, &ends), exits, last);
         if let Some(shares) = &mut self.shares {
             shares.add_to(&mut sample);
         }

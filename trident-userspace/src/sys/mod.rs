@@ -89,6 +89,14 @@ pub fn set_period(event: &impl AsRawFd, period: u64) -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
+/// Whether two threads have one address space.
+pub fn have_same_memory(tid: u32, other: u32) -> io::Result<bool> {
+    const KCMP_VM: libc::c_int = 1;
+    // SAFETY: it takes only numbers.
+    let order = unsafe { libc::syscall(libc::SYS_kcmp, tid, other, KCMP_VM, 0_usize, 0_usize) };
+    if order < 0 { Err(io::Error::last_os_error()) } else { Ok(order == 0) }
+}
+
 /// For a crate's type that gives only the number.
 pub fn descriptor(open: &impl AsRawFd) -> BorrowedFd<'_> {
     // SAFETY: it stays open as long as its owner is borrowed.
@@ -118,6 +126,12 @@ fn namespace_offset() -> Option<Timespec> {
 pub fn unshare_mounts() -> io::Result<()> {
     // SAFETY: it is unsharing the table of descriptors that would not be.
     Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }?)
+}
+
+/// The clock by which procfs gives a process's start.
+pub fn since_boot_ns() -> u64 {
+    let now = clock_gettime(ClockId::Boottime);
+    now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
 }
 
 /// The CPU time of this thread.

@@ -12,10 +12,16 @@ pub fn judge(case: &Case, times: &Times) -> Option<Finding> {
         return too_few_threads(case, times, evidence);
     }
     let asleep = percent(1.0 - times.active());
-    evidence.push(format!("It slept, or had no process, for {asleep} of the time."));
+    let (sentence, confidence) = if case.metric("sleep_seconds").is_some() {
+        (format!("It slept, or had no process, for {asleep} of the time."), Confidence::High)
+    } else {
+        let disk = if case.metric("disk_wait_seconds").is_some() { "" } else { "a disk, " };
+        let text =
+            format!("For {asleep} of the time it waited for something that was not measured");
+        (format!("{text}, such as {disk}a timer, a socket or a lock."), Confidence::Low)
+    };
+    evidence.push(sentence);
     evidence.extend(times.lesser_wait());
-    // Without the kinds of wait, a socket or a lock looks like sleep.
-    let confidence = case.metric("sleep_seconds").map_or(Confidence::Low, |_| Confidence::High);
     let bottleneck =
         if times.running < IDLE_CPUS { Bottleneck::Idle } else { Bottleneck::Underused };
     let advice = "See whether it waits for a timer, for input, or for a process outside the job; \

@@ -10,18 +10,18 @@ use nix::sys::{
     resource::{UsageWho, getrusage},
     time::TimeValLike,
 };
-use procfs::process::{Process, all_processes};
+use procfs::process::{Process, Stat, all_processes};
 use rustix::process::{Pid, WaitOptions, getpid, getuid, set_child_subreaper, waitpid};
 
-/// CPU time, run-queue time, switches, faults, major faults, and bytes from and to storage.
-pub type Amounts = [u64; 7];
-/// How many of those are known for each process.
-pub const OF_EACH: usize = 4;
+use super::amounts::{
+    Amounts, CPU, FAULTS, MAJOR_FAULTS, READ_BYTES, SWITCHES, WRITTEN_BYTES, add, tick_ns,
+};
 
 pub struct Member {
     pub pid: u32,
     pub start_ns: u64,
     pub comm: String,
+    /// Its CPU time and its faults.
     pub own: Amounts,
 }
 
@@ -66,24 +66,27 @@ impl Family {
         while let Some(pid) = pending.pop() {
             pending.extend(children.remove(&pid).unwrap_or_default());
             let Some((member, with_reaped)) = describe(pid) else { continue };
-            totals.iter_mut().zip(with_reaped).for_each(|(total, more)| *total += more);
+            add(&mut totals, &with_reaped);
             members.push(member);
         }
         Ok((members, totals))
     }
 }
 
+/// The highest resident size of any process that we or our reaped descendants have reaped.
+pub fn highest_mark() -> Result<u64> {
+    Ok(getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss().cast_unsigned() * 1024)
+}
+
 fn reaped() -> Result<Amounts> {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-    let amounts = [
-        (usage.user_time() + usage.system_time()).num_nanoseconds(),
-        0,
-        usage.voluntary_context_switches() + usage.involuntary_context_switches(),
-        usage.minor_page_faults() + usage.major_page_faults(),
-        usage.major_page_faults(),
-        usage.block_reads() * 512,
-        usage.block_writes() * 512,
-    ];
+    let mut amounts = Amounts::default().map(u64::cast_signed);
+    amounts[CPU] = (usage.user_time() + usage.system_time()).num_nanoseconds();
+    amounts[SWITCHES] = usage.voluntary_context_switches() + usage.involuntary_context_switches();
+    amounts[FAULTS] = usage.minor_page_faults() + usage.major_page_faults();
+    amounts[MAJOR_FAULTS] = usage.major_page_faults();
+    amounts[READ_BYTES] = usage.block_reads() * 512;
+    amounts[WRITTEN_BYTES] = usage.block_writes() * 512;
     Ok(amounts.map(i64::cast_unsigned))
 }
 
@@ -91,26 +94,26 @@ fn reaped() -> Result<Amounts> {
 fn describe(pid: i32) -> Option<(Member, Amounts)> {
     let process = Process::new(pid).ok()?;
     let stat = process.stat().ok()?;
-    let tick_ns = 1_000_000_000 / procfs::ticks_per_second();
+    let mut own = Amounts::default();
+    (own[CPU], own[FAULTS]) = ((stat.utime + stat.stime) * tick_ns(), stat.minflt + stat.majflt);
+    let mut all = with_reaped(&stat);
     let threads = process.tasks().ok()?.flatten().filter_map(|thread| thread.schedstat().ok());
-    let (queued, switches) =
-        threads.fold((0, 0), |sum, own| (sum.0 + own.run_delay, sum.1 + own.pcount));
-    let (read, written) = process.io().map_or((0, 0), |io| (io.read_bytes, io.write_bytes));
-    let (cpu_ns, faults) = ((stat.utime + stat.stime) * tick_ns, stat.minflt + stat.majflt);
-    let with_reaped = [
-        cpu_ns + (stat.cutime + stat.cstime).cast_unsigned() * tick_ns,
-        queued,
-        switches,
-        faults + stat.cminflt + stat.cmajflt,
-        stat.majflt + stat.cmajflt,
-        read,
-        written,
-    ];
-    let member = Member {
-        pid: pid.cast_unsigned(),
-        start_ns: stat.starttime * tick_ns,
-        comm: stat.comm,
-        own: [cpu_ns, queued, switches, faults, 0, 0, 0],
-    };
-    Some((member, with_reaped))
+    all[SWITCHES] = threads.map(|thread| thread.pcount).sum();
+    (all[READ_BYTES], all[WRITTEN_BYTES]) = storage_bytes(&process).unwrap_or_default();
+    let (pid, start_ns) = (pid.cast_unsigned(), stat.starttime * tick_ns());
+    Some((Member { pid, start_ns, comm: stat.comm, own }, all))
+}
+
+/// The CPU time and the faults of a process and of the children that it has reaped.
+pub fn with_reaped(stat: &Stat) -> Amounts {
+    let mut all = Amounts::default();
+    all[CPU] = (stat.utime + stat.stime + (stat.cutime + stat.cstime).cast_unsigned()) * tick_ns();
+    all[MAJOR_FAULTS] = stat.majflt + stat.cmajflt;
+    all[FAULTS] = stat.minflt + stat.cminflt + all[MAJOR_FAULTS];
+    all
+}
+
+/// Read and written, by the children that it has reaped too.
+pub fn storage_bytes(process: &Process) -> Option<(u64, u64)> {
+    process.io().ok().map(|io| (io.read_bytes, io.write_bytes))
 }

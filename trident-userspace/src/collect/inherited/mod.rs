@@ -1,20 +1,34 @@
 //! Counts of a command that is run without privilege: inherited perf counters for the whole job,
 //! and procfs for its processes.
 
+mod amounts;
 mod counters;
 mod family;
 mod groups;
 mod room;
+mod sampler;
+mod thread;
+mod totals;
+mod waits;
 
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 
 use self::{
+    amounts::{
+        Amounts, CPU, DISK_WAIT, DISK_WAITS, FAULTS, MAJOR_FAULTS, OF_EACH, READ_BYTES,
+        REMOTE_FILE_WAIT, RUN_QUEUE, SWITCHES, WRITTEN_BYTES, add,
+    },
     counters::Counters,
-    family::{Amounts, Family, Member, OF_EACH},
+    family::{Family, Member},
+    sampler::Sampler,
+    totals::Totals,
 };
-use super::PAGE_FAULTS;
+use super::{
+    PAGE_FAULTS,
+    usage::{Exits, peak::Resident},
+};
 use crate::{
     catalog::Catalog,
     model::{
@@ -36,6 +50,12 @@ struct Known {
 pub struct Inherited {
     counters: Counters,
     family: Family,
+    sampler: Sampler,
+    totals: Totals,
+    /// A mark up to this may be an earlier child's, or that of our own copy before its exec.
+    foreign_mark: u64,
+    /// Of the last interval.
+    pub exits: Exits,
     /// Those from procfs, each with the place of its series among the [`Amounts`].
     accounts: Vec<(Arc<Group>, Vec<usize>)>,
     /// By pid and start.
@@ -51,9 +71,9 @@ impl Inherited {
     pub fn start(plan: &mut Plan, catalog: &Catalog, host: &Host, chosen: bool) -> Result<Self> {
         let time = |name| Series { unit: "nanoseconds".to_owned(), ..Series::counter(name) };
         let mut scheduler = vec![
-            (time(sched::CPU_TIME), 0),
-            (time(sched::RUN_QUEUE_TIME), 1),
-            (Series::counter(sched::SWITCHES), 2),
+            (time(sched::CPU_TIME), CPU),
+            (time(sched::RUN_QUEUE_TIME), RUN_QUEUE),
+            (Series::counter(sched::SWITCHES), SWITCHES),
         ];
         for (alias, name) in &plan.sched_aliases {
             let own = scheduler.iter().find(|(series, _)| series.event == *name);
@@ -65,11 +85,21 @@ impl Inherited {
         plan.absent.insert(sched::MIGRATIONS.to_owned(), "it takes root".to_owned());
         // Perf would leave out those that the kernel takes on the job's behalf.
         let faults = plan.software.extract_if(.., |counter| counter.encoding == PAGE_FAULTS);
-        let faults = faults.map(|counter| (counter.series, 3)).collect();
+        let faults = faults.map(|counter| (counter.series, FAULTS)).collect();
         let [.., read, written, major] = sched::TASK_TOTALS;
-        let io =
-            [(major, 4), (read, 5), (written, 6)].map(|(name, at)| (Series::counter(name), at));
-        let groups = [(sched::PMU, scheduler), ("software", faults), (sched::IO_PMU, io.into())];
+        let io = [(major, MAJOR_FAULTS), (read, READ_BYTES), (written, WRITTEN_BYTES)]
+            .map(|(name, at)| (Series::counter(name), at));
+        let waits = vec![
+            (time("sampled-disk-wait-time"), DISK_WAIT),
+            (time("sampled-remote-file-wait-time"), REMOTE_FILE_WAIT),
+            (Series::counter("sampled-disk-waits"), DISK_WAITS),
+        ];
+        let groups = [
+            (sched::PMU, scheduler),
+            ("software", faults),
+            (sched::WAIT_PMU, waits),
+            (sched::IO_PMU, io.into()),
+        ];
         let account = |(pmu, members): (&str, Vec<_>)| {
             let (series, places) = members.into_iter().unzip();
             (Arc::new(Group { pmu: pmu.to_owned(), number: 0, series }), places)
@@ -86,15 +116,18 @@ impl Inherited {
             "counters are of the whole job"
         };
         let text = format!(
-            "Without root: {counted}; processes are looked at once an \
-             interval, so the wait for a CPU reads low; and what it blocks on, memory and PCIe \
-             traffic are not measured. Run it with sudo for those."
+            "Without root: {counted}; waits for a CPU and for files are sampled; and other \
+             waits, and memory and PCIe traffic, are not measured. Run it with sudo for those."
         );
         plan.uncore.clear();
         plan.notes.push(Note::new("unprivileged", text));
         Ok(Self {
             counters,
             family: Family::adopt_orphans()?,
+            sampler: Sampler::start()?,
+            totals: Totals::open(),
+            foreign_mark: family::highest_mark()?,
+            exits: Exits::default(),
             accounts: groups.into_iter().filter(|own| !own.1.is_empty()).map(account).collect(),
             known: HashMap::new(),
             given: Amounts::default(),
@@ -114,6 +147,10 @@ impl Inherited {
     /// Call once the command has been started.
     pub fn follow(&mut self, command: u32) {
         self.family.command = Some(command);
+        self.sampler.add([command]);
+        if let Some((own, _)) = Resident::of_process(std::process::id()) {
+            self.foreign_mark = self.foreign_mark.max(own.held() + own.files / 2);
+        }
     }
 
     /// Ends an interval: fills in the sample's job and tasks, and returns the records that must
@@ -125,18 +162,24 @@ impl Inherited {
             let task = Task { kind: TaskKind::Bucket, ..task(REST.0, 0, 0, REST.1) };
             records.push(Record::Task(task));
         }
-        let (members, totals) = self.family.read()?;
+        // In this order, so that no process is counted both as lost and as live.
+        let counted = self.totals.read_counters();
+        let mut sampled = self.sampler.read();
+        let (members, known) = self.family.read()?;
+        self.sampler.add(members.iter().map(|member| member.pid));
+        let totals = Totals::combine(known, &sampled, counted);
         let (mut gone, mut job) = (std::mem::take(&mut self.known), Amounts::default());
-        for Member { pid, start_ns, comm, own } in members {
+        for Member { pid, start_ns, comm, mut own } in members {
+            add(&mut own, &sampled.live.remove(&pid).unwrap_or_default());
             let before = gone.remove(&(pid, start_ns));
             self.last_id += u64::from(before.is_none());
             let id = before.as_ref().map_or(TaskId(self.last_id), |known| known.task.id);
             let task = task(id, pid, start_ns, &comm);
             let (is_new, earlier) =
-                before.map_or((true, [0; 7]), |own| (own.task != task, own.amounts));
+                before.map_or((true, Amounts::default()), |own| (own.task != task, own.amounts));
             records.extend(is_new.then(|| Record::Task(task.clone())));
             let increase: Amounts = std::array::from_fn(|at| own[at].saturating_sub(earlier[at]));
-            job.iter_mut().zip(increase).for_each(|(sum, more)| *sum += more);
+            add(&mut job, &increase);
             if is_new || increase != Amounts::default() {
                 sample.tasks.push(self.of_process(id, &increase, false));
             }
@@ -152,7 +195,12 @@ impl Inherited {
             job[at] += rest[at];
             self.given[at] += job[at];
         }
-        let counted = self.counters.read(job[0])?;
+        self.exits = Exits {
+            spaces: sampled.ended.into_iter().map(|space| (JOB, space)).collect(),
+            faults: Some(job[FAULTS]),
+            highest_mark: Some(family::highest_mark()?).filter(|mark| *mark > self.foreign_mark),
+        };
+        let counted = self.counters.read(job[CPU])?;
         let readings = |amounts| [self.accounted(amounts), counted.clone()].concat();
         sample.jobs.push((JOB, readings(&job)));
         let readings = readings(&rest);
@@ -163,8 +211,8 @@ impl Inherited {
     fn accounted(&self, amounts: &Amounts) -> Vec<Reading> {
         let reading = |(group, places): &(Arc<Group>, Vec<usize>)| Reading {
             group: group.clone(),
-            span_ns: amounts[0],
-            counted_ns: amounts[0],
+            span_ns: amounts[CPU],
+            counted_ns: amounts[CPU],
             values: places.iter().map(|at| amounts[*at].cast_signed()).collect(),
         };
         self.accounts.iter().map(reading).collect()
@@ -177,7 +225,7 @@ impl Inherited {
         readings.truncate(known);
         readings.extend(self.groups().into_iter().skip(known).map(|group| {
             let values = vec![0; group.series.len()];
-            Reading { group, span_ns: amounts[0].max(1), counted_ns: 0, values }
+            Reading { group, span_ns: amounts[CPU].max(1), counted_ns: 0, values }
         }));
         TaskSample { task, readings, estimated: false, exited }
     }

@@ -6,7 +6,7 @@ use procfs::process::Process;
 
 use crate::{
     collect::kept::Kept,
-    host::cgroup::{Hierarchy, Version},
+    host::cgroup::{self, Hierarchy, Version},
 };
 
 /// Each folder with the mount that it lies under.
@@ -44,6 +44,11 @@ impl Folders {
 
     pub fn open(&self, file: &str) -> Option<Kept> {
         Kept::open(self.with(file)?.join(file))
+    }
+
+    /// Those in the job's own folders and below. Each may come once for each hierarchy.
+    pub fn processes(&self) -> impl Iterator<Item = u32> {
+        self.0.iter().flat_map(|(folder, _)| cgroup::processes(folder))
     }
 
     /// Its own and its ancestors' folders that have this file, the nearest first.

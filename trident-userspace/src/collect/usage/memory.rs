@@ -23,6 +23,24 @@ pub struct Memory {
     /// In bytes. A cgroup that is removed keeps them.
     pub held: Option<u64>,
     pub limit: Option<u64>,
+    /// All that is charged to it, and the high-water mark of that, which v2 has from Linux 5.19.
+    marks: Option<[Kept; 2]>,
+    charge: Charge,
+    is_removed: bool,
+}
+
+/// What is charged to a cgroup, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Charge {
+    pub held: u64,
+    /// The page cache and the kernel's memory.
+    pub other: u64,
+    /// Of both together, since the cgroup was made.
+    pub high_water: Option<u64>,
+    /// That mark has come close to a limit.
+    pub is_near_limit: bool,
+    /// The job can have run after this was read.
+    pub is_stale: bool,
 }
 
 enum Kills {
@@ -48,20 +66,51 @@ impl Memory {
         } else {
             let (vmstat, mut seen) = (Kept::open("/proc/vmstat".into())?, HashMap::new());
             new_kills(&top, &mut seen);
-            Kills::V1 { top, vmstat, on_node: Totals::default(), seen }
+            Kills::V1 { top: top.clone(), vmstat, on_node: Totals::default(), seen }
         };
-        Some(Self { stat, limits: limits.collect(), kills, held: None, limit: None })
+        let both = |now, most| Some([Kept::open(top.join(now))?, Kept::open(top.join(most))?]);
+        let marks = both("memory.current", "memory.peak")
+            .or_else(|| both("memory.usage_in_bytes", "memory.max_usage_in_bytes"));
+        Some(Self {
+            stat,
+            limits: limits.collect(),
+            kills,
+            held: None,
+            limit: None,
+            marks,
+            charge: Charge::default(),
+            is_removed: false,
+        })
+    }
+
+    /// As last read. A job that `is_over` holds nothing, and may have gone higher since.
+    pub fn charge(&self, is_over: bool) -> Option<Charge> {
+        self.held?;
+        let gone = Charge { held: 0, is_stale: true, ..self.charge };
+        Some(if is_over || self.is_removed { gone } else { self.charge })
     }
 
     /// Updates the levels, and returns the kills since the last call.
     pub fn read(&mut self) -> Option<u64> {
-        if let Some(text) = self.stat.text() {
+        let text = self.stat.text();
+        self.is_removed = text.is_none();
+        if let Some(text) = text {
             // Shared memory is listed with the cache, but cannot be dropped like it.
             let sum = |own, shared| Some(field(&text, own)? + field(&text, shared).unwrap_or(0));
             self.held = sum("anon", "shmem").or_else(|| sum("total_rss", "total_shmem"));
             let limits = self.limits.iter().filter_map(Kept::number);
             let limits = limits.chain(field(&text, "hierarchical_memory_limit"));
             self.limit = limits.min().filter(|limit| *limit < UNLIMITED);
+            let held = self.held.unwrap_or(0);
+            let [all, high_water] =
+                self.marks.as_ref().map_or([None; 2], |files| files.each_ref().map(Kept::number));
+            self.charge = Charge {
+                held,
+                other: all.unwrap_or(0).saturating_sub(held),
+                high_water,
+                is_near_limit: self.limit.is_some_and(|most| high_water >= Some(most - most / 8)),
+                is_stale: false,
+            };
         }
         let total = |file: &Kept| Some([field(&file.text()?, "oom_kill")?]);
         match &mut self.kills {

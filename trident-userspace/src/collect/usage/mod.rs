@@ -1,15 +1,20 @@
 //! Each job's use against its request, as further readings of the job.
 
+mod activity;
+mod affinity;
 mod cpu;
+mod files;
 mod folders;
+mod job;
+mod last_reading;
 mod memory;
-mod processes;
+pub mod peak;
 mod stalls;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     path::Path,
     sync::Arc,
     time::Duration,
@@ -17,12 +22,15 @@ use std::{
 
 use anyhow::Result;
 
+pub use self::activity::Exits;
 use self::{
-    cpu::Cpu,
+    activity::Thread,
+    files::Files,
     folders::Folders,
-    memory::Memory,
-    processes::Processes,
-    stalls::{Pressure, Requests},
+    job::{GROUPS, Values, Watched},
+    last_reading::{LastReadings, lock},
+    peak::{Context, Tracker},
+    stalls::Pressure,
 };
 use super::{
     node::disks,
@@ -32,35 +40,8 @@ use super::{
 use crate::{
     host::cgroup::Hierarchy,
     jobs::Target,
-    model::{
-        Group, JobId, Reading, Record, Sample,
-        SeriesKind::{self, Counter, Gauge, Peak},
-        usage,
-    },
+    model::{Group, JobId, Reading, Record, Sample, TaskId, usage},
 };
-
-/// What a job may have or lack as a whole, by name and unit: the allowed CPUs, and then in the
-/// order of [`JobUsage::read`].
-const GROUPS: [(SeriesKind, &[(&str, &str)]); 8] = [
-    (Gauge, &[(usage::ALLOWED_CPUS, "CPUs"), (usage::CPUS_REQUESTED, "")]),
-    (
-        Counter,
-        &[("quota-periods", ""), ("throttled-periods", ""), ("throttled-time", "nanoseconds")],
-    ),
-    (Peak, &[("memory-held", "bytes")]),
-    (Peak, &[("memory-limit", "bytes")]),
-    (Counter, &[("oom-kills", "")]),
-    (Peak, &[("process-memory", "bytes")]),
-    (
-        Counter,
-        &[
-            ("cpu-stall-time", "nanoseconds"),
-            ("memory-stall-time", "nanoseconds"),
-            ("io-stall-time", "nanoseconds"),
-        ],
-    ),
-    (Counter, &[("cgroup-disk-reads", ""), ("cgroup-disk-writes", "")]),
-];
 
 /// Where jobs come and go, an interval reads the files of so many, or of one for every two CPUs:
 /// a job's take a tenth of a millisecond.
@@ -69,122 +50,129 @@ const JOBS_AT_ONCE: usize = 16;
 /// On cgroup v1 a batch system makes a job's cgroups one hierarchy after another, within this.
 const SETTING_UP: Duration = Duration::from_secs(5);
 
+#[derive(PartialEq)]
+enum Turn {
+    Skipped,
+    Taken,
+    /// The job has ended, so its folder is gone, or the next job's.
+    Last,
+}
+
 pub struct Usage {
     jobs: BTreeMap<JobId, Watched>,
+    /// The live ones of the jobs whose memory is followed.
+    threads: HashMap<TaskId, Thread>,
+    /// Until its exec, this process is a copy of ours.
+    pub command: Option<u32>,
+    context: Context,
+    last_readings: LastReadings,
     groups: Vec<Arc<Group>>,
     /// Those that some job had at the start, or may have later.
     pub found: Vec<Arc<Group>>,
     node_cpus: u64,
-    disks: Vec<String>,
+    disks: Arc<[String]>,
     /// Set where jobs come and go.
     mounted: Option<Vec<Hierarchy>>,
     /// The length of the run so far.
     clock: Duration,
 }
 
-#[derive(Default)]
-struct Watched {
-    /// `None` until its first turn.
-    usage: Option<Box<JobUsage>>,
-    cgroup: Option<String>,
-    /// In thousandths of a CPU.
-    requested: Option<u64>,
-    /// When it was last read, by the run's clock.
-    read: Duration,
-    /// When to look for its files once more.
-    settles: Option<Duration>,
-    parts: Vec<JobId>,
-}
-
-struct JobUsage {
-    cpu: Cpu,
-    memory: Option<Memory>,
-    pressure: Option<Pressure>,
-    requests: Option<Requests>,
-    processes: Option<Processes>,
-}
-
 impl Usage {
     pub fn start(target: &Target, sysfs: &Path, node_cpus: u32) -> Result<Self> {
         let mounted = Hierarchy::mounted()?;
-        let like = |pid| JobUsage {
-            processes: Some(Processes::like(pid)),
-            ..JobUsage::within(&Folders::of_process(&mounted, pid))
+        let mut usage = Self::new(node_cpus, disks::device_numbers(sysfs));
+        let like = |pid| Watched {
+            affinity: affinity::cpus([pid], u64::MAX),
+            peak: Some(Tracker::of_older_job(&usage.context).into()),
+            ..Watched::with(Files::within(&Folders::of_process(&mounted, pid)))
         };
-        let jobs = match target {
+        match target {
             Target::Cgroups(cgroups) => {
-                let folders = cgroups.paths().map(|path| Folders::of_cgroup(&mounted, path));
-                folders.map(|folders| JobUsage::of_cgroup(&folders)).collect()
+                for path in cgroups.paths() {
+                    usage.add_cgroup(Folders::of_cgroup(&mounted, path));
+                }
             }
             Target::Tree(tree) => {
                 let mut job = like(tree.root());
-                if let Some(processes) = &mut job.processes {
-                    tree.mark_members(|pid| processes.measure(pid))?;
+                if let Some(peak) = &mut job.peak {
+                    tree.mark_members(|pid| peak.processes.add(pid))?;
                 }
-                vec![job]
+                usage.add(job);
             }
             // It will inherit our cgroups and affinity.
-            Target::Command(_) => vec![like(std::process::id())],
+            Target::Command(_) => usage.add(like(std::process::id())),
             Target::Node => {
-                let free = JobUsage::within(&Folders::default());
-                vec![JobUsage { pressure: Pressure::of_node(), ..free }]
+                let mut files = Files::within(&Folders::default());
+                files.pressure = Pressure::of_node();
+                usage.add(Watched::with(files));
             }
-            Target::Jobs(_) => Vec::new(),
-        };
-        let mut usage = Self::of(jobs, node_cpus, disks::device_numbers(sysfs));
-        if let Target::Jobs(_) = target {
-            (usage.found, usage.mounted) = (usage.groups.clone(), Some(mounted));
+            Target::Jobs(_) => (usage.found, usage.mounted) = (usage.groups.clone(), Some(mounted)),
         }
         Ok(usage)
     }
 
-    fn of(jobs: Vec<JobUsage>, node_cpus: u32, disks: Vec<String>) -> Self {
+    fn new(node_cpus: u32, disks: Vec<String>) -> Self {
         let groups = (0..).zip(GROUPS).map(|(n, (kind, all))| group(usage::PMU, n, kind, all));
-        let watched =
-            |(id, job)| (JobId(id), Watched { usage: Some(Box::new(job)), ..Watched::default() });
-        let mut usage = Self {
-            jobs: (1..).zip(jobs).map(watched).collect(),
+        Self {
+            jobs: BTreeMap::new(),
+            threads: HashMap::new(),
+            command: None,
+            context: Context::new(),
+            last_readings: LastReadings::default(),
             groups: groups.collect(),
             found: Vec::new(),
             node_cpus: node_cpus.into(),
-            disks,
+            disks: disks.into(),
             mounted: None,
             clock: Duration::ZERO,
-        };
-        // The baselines.
-        for id in 1..=usage.jobs.len() as u64 {
-            for reading in usage.readings(JobId(id), true) {
-                if !usage.found.contains(&reading.group) {
-                    usage.found.push(reading.group);
-                }
+        }
+    }
+
+    fn add_cgroup(&mut self, folders: Folders) {
+        let peak = Some(Tracker::of_older_job(&self.context).into());
+        let mut job = Watched { peak, ..Watched::default() };
+        job.open(folders, &self.disks);
+        self.add(job);
+    }
+
+    /// Adds a job that is there throughout, and reads its baselines.
+    fn add(&mut self, job: Watched) {
+        let id = JobId(self.jobs.len() as u64 + 1);
+        self.jobs.insert(id, job);
+        for reading in self.readings(id, &Turn::Taken) {
+            if !self.found.contains(&reading.group) {
+                self.found.push(reading.group);
             }
         }
-        usage
     }
 
     /// The records `before` the sample announce its new jobs and tasks, and those `after` it ends.
-    pub fn add_to(&mut self, sample: &mut Sample, before: &[Record], after: &[Record]) {
+    pub fn add_to(
+        &mut self,
+        sample: &mut Sample,
+        (before, after): (&[Record], &[Record]),
+        exits: Exits,
+        is_last: bool,
+    ) {
         self.clock += sample.length;
+        self.context.next_interval(is_last);
         self.follow(before);
-        for job in self.jobs.values_mut().filter_map(|job| job.usage.as_mut()) {
-            let most = job.cpu.allowed.map_or(self.node_cpus, |cpus| cpus.div_ceil(1000));
-            job.processes.iter_mut().for_each(|all| all.update(before, sample, most));
-        }
-        // The folder of a job that has ended is gone, or the next job's.
+        self.follow_tasks(before, sample, exits);
         let ended =
             |record: &Record| if let Record::Job(job) = record { Some(job.id) } else { None };
         let ended: BTreeSet<_> = after.iter().filter_map(ended).collect();
         let mut turns: Vec<_> = (sample.jobs.iter().filter(|(id, _)| !ended.contains(id)))
-            .filter_map(|(id, _)| self.jobs.get(id).map(|job| (job.usage.is_some(), job.read, *id)))
+            .filter_map(|(id, _)| self.jobs.get(id).map(|job| (job.files.is_some(), job.read, *id)))
             .collect();
         turns.sort_unstable();
-        if self.mounted.is_some() {
+        if self.mounted.is_some() && !is_last {
             turns.truncate(JOBS_AT_ONCE.max(usize::try_from(self.node_cpus / 2).unwrap_or(0)));
         }
         let turns: BTreeSet<_> = turns.into_iter().map(|(.., id)| id).collect();
         let mut allowed = BTreeMap::new();
         for (id, readings) in &mut sample.jobs {
-            let more = self.readings(*id, turns.contains(id));
+            let turn = if turns.contains(id) { Turn::Taken } else { Turn::Skipped };
+            let more = self.readings(*id, &if ended.contains(id) { Turn::Last } else { turn });
             let parts = self.jobs.get(id).into_iter().flat_map(|job| &job.parts);
             allowed.extend(parts.filter_map(|part| Some((*part, more.first()?.clone()))));
             readings.extend(more);
@@ -192,6 +180,9 @@ impl Usage {
         // A part may use all the CPUs of its job.
         sample.parts.iter_mut().for_each(|(id, readings)| readings.extend(allowed.remove(id)));
         self.follow(after);
+        if !ended.is_empty() {
+            self.threads.retain(|_, thread| self.jobs.contains_key(&thread.job));
+        }
     }
 
     fn follow(&mut self, records: &[Record]) {
@@ -203,6 +194,11 @@ impl Usage {
                     let new = || Watched { settles, ..Watched::default() };
                     let watched = self.jobs.entry(job.id).or_insert_with(new);
                     watched.cgroup.clone_from(&job.cgroup);
+                    if job.cgroup.is_some() && watched.peak.is_none() {
+                        let new =
+                            if job.start.is_some() { Tracker::new } else { Tracker::of_older_job };
+                        watched.peak = Some(new(&self.context).into());
+                    }
                     let cpus = job.batch.as_ref().and_then(|batch| batch.cpus);
                     watched.requested = cpus.map(|cpus| scaled(1000, cpus));
                 }
@@ -216,75 +212,51 @@ impl Usage {
         }
     }
 
-    /// The allowed CPUs first. Unless it is the job's turn, only those, as they last were.
-    fn readings(&mut self, id: JobId, is_turn: bool) -> Vec<Reading> {
-        let Some(job) = self.jobs.get_mut(&id) else { return Vec::new() };
-        let open = || {
-            let folders = Folders::of_cgroup(self.mounted.as_ref()?, job.cgroup.as_ref()?.as_ref());
-            Some(Box::new(JobUsage::of_cgroup(&folders)))
+    /// The allowed CPUs first. If the job's turn is skipped, only those, as they last were.
+    fn readings(&mut self, id: JobId, turn: &Turn) -> Vec<Reading> {
+        let values = match turn {
+            Turn::Skipped => None,
+            Turn::Taken => self.read(id),
+            Turn::Last => {
+                self.jobs.get_mut(&id).map(|job| job.take_values(true, &mut self.context))
+            }
         };
-        if is_turn && job.usage.is_none() {
-            (job.usage, job.read) = (open(), self.clock);
-            job.settles.take_if(|time| *time <= self.clock);
-        }
-        let own = job.usage.as_mut().filter(|_| is_turn);
-        let values = own.map(|own| own.read(&self.disks)).unwrap_or_default();
-        if is_turn
-            && job.settles.take_if(|time| *time <= self.clock).is_some()
-            && let Some(mut fresh) = open()
-        {
-            // The baselines.
-            fresh.read(&self.disks);
-            job.usage = Some(fresh);
-        }
+        let Some(job) = self.jobs.get_mut(&id) else { return Vec::new() };
         let whole = 1000 * self.node_cpus;
-        let limits = job.usage.iter().flat_map(|own| own.allowed()).chain(job.requested);
-        let allowed = limits.fold(whole, u64::min);
+        let affinity = job.affinity.map(|cpus| 1000 * u64::from(cpus));
+        let limits = [job.allowed_by_cgroups(), affinity, job.requested];
+        let allowed = limits.into_iter().flatten().fold(whole, u64::min);
         let is_requested = allowed < whole || job.requested.is_some();
         let passed = self.clock.saturating_sub(job.read);
-        job.read = if is_turn { self.clock } else { job.read };
-        let all = [Some(vec![allowed, is_requested.into()])].into_iter().chain(values);
-        let all = self.groups.iter().zip(all);
+        job.read = if *turn == Turn::Skipped { job.read } else { self.clock };
+        let all = [Some(vec![allowed, is_requested.into()])].into_iter();
+        let all = self.groups.iter().zip(all.chain(values.unwrap_or_default()));
         all.filter_map(|(group, values)| Some(reading(group, passed, &values?))).collect()
     }
-}
 
-impl JobUsage {
-    /// A job that shares these cgroups with others: their limits on CPUs hold for it, but their
-    /// memory, stalls and requests are not its alone.
-    fn within(folders: &Folders) -> Self {
-        let cpu = Cpu::open(folders);
-        Self { cpu, memory: None, pressure: None, requests: None, processes: None }
-    }
-
-    fn of_cgroup(folders: &Folders) -> Self {
-        Self {
-            memory: Memory::open(folders),
-            pressure: Pressure::of_cgroup(folders),
-            requests: Requests::open(folders),
-            ..Self::within(folders)
+    fn read(&mut self, id: JobId) -> Option<Values> {
+        let job = self.jobs.get_mut(&id)?;
+        let open = |job: &mut Watched| {
+            if let Some((mounted, cgroup)) = self.mounted.as_ref().zip(job.cgroup.as_ref()) {
+                job.open(Folders::of_cgroup(mounted, cgroup.as_ref()), &self.disks);
+            }
+        };
+        let has_settled = job.settles.take_if(|time| *time <= self.clock).is_some();
+        let is_first = job.files.is_none();
+        if is_first {
+            open(job);
+            job.read = self.clock;
         }
-    }
-
-    /// Its limits on CPUs, in thousandths.
-    fn allowed(&self) -> impl Iterator<Item = u64> {
-        let affinity = self.processes.as_ref().and_then(|all| all.cpus);
-        self.cpu.allowed.into_iter().chain(affinity.map(|cpus| 1000 * u64::from(cpus)))
-    }
-
-    fn read(&mut self, disks: &[String]) -> [Option<Vec<u64>>; GROUPS.len() - 1] {
-        let throttling = self.cpu.read();
-        let kills = self.memory.as_mut().and_then(Memory::read);
-        let (memory, processes) = (self.memory.as_ref(), self.processes.as_ref());
-        let one = |value: Option<u64>| value.map(|value| vec![value]);
-        [
-            throttling.map(Vec::from),
-            one(memory.and_then(|memory| memory.held)),
-            one(memory.and_then(|memory| memory.limit)),
-            one(kills),
-            one(processes.and_then(Processes::bytes)),
-            self.pressure.as_mut().and_then(Pressure::read).map(Vec::from),
-            self.requests.as_mut().and_then(|requests| requests.read(disks)).map(Vec::from),
-        ]
+        lock(job.files.as_ref()?).read();
+        let values = job.take_values(false, &mut self.context);
+        if has_settled && !is_first {
+            open(job);
+            // The baselines.
+            lock(job.files.as_ref()?).read();
+        }
+        if let Some((files, folders)) = job.files.as_ref().zip(job.folders.as_ref()) {
+            self.last_readings.arrange(files, folders);
+        }
+        Some(values)
     }
 }

@@ -14,11 +14,11 @@ fn watch(mounts: &[(Version, &str)], before: &str, after: &str) -> String {
         root: "/".into(),
     };
     let mounted: Vec<_> = mounts.iter().map(hierarchy).collect();
-    let job = JobUsage::of_cgroup(&Folders::of_cgroup(&mounted, Path::new("/batch/job")));
-    let mut usage = Usage::of(vec![job], 16, vec!["8:0".to_owned()]);
+    let mut usage = Usage::new(16, vec!["8:0".to_owned()]);
+    usage.add_cgroup(Folders::of_cgroup(&mounted, Path::new("/batch/job")));
     write(root.path(), after);
     usage.clock += Duration::from_secs(1);
-    describe(&usage.readings(JobId(1), true))
+    describe(&usage.readings(JobId(1), &Turn::Taken))
 }
 
 #[test]
@@ -43,7 +43,8 @@ fn a_v2_job_is_bound_by_its_ancestors_and_counted_from_the_start() {
         watch(&[(Version::V2, "v2")], before, after),
         "allowed-cpus=2.5 cpus-requested=1 quota-periods=10 throttled-periods=4 \
          throttled-time=2000 memory-held=1024 memory-limit=4096 oom-kills=1 cpu-stall-time=5000 \
-         memory-stall-time=0 io-stall-time=0 cgroup-disk-reads=10 cgroup-disk-writes=20"
+         memory-stall-time=0 io-stall-time=0 cgroup-disk-reads=10 cgroup-disk-writes=20 \
+         memory-peak=1024 memory-peak-min=1024 memory-peak-max=1024"
     );
 }
 
@@ -61,12 +62,17 @@ fn a_v1_job_is_found_in_each_sibling_hierarchy() {
     assert_eq!(
         watch(&mounts, before, after),
         "allowed-cpus=4 cpus-requested=1 quota-periods=0 throttled-periods=0 throttled-time=0 \
-         memory-held=512 oom-kills=0 cgroup-disk-reads=3 cgroup-disk-writes=4"
+         memory-held=512 oom-kills=0 cgroup-disk-reads=3 cgroup-disk-writes=4 memory-peak=512 \
+         memory-peak-min=512 memory-peak-max=512"
     );
 }
 
 #[test]
 fn a_job_without_controllers_has_the_node_and_no_request() {
-    let bare = watch(&[(Version::V2, "v2")], "v2/batch/job/cgroup.procs: 1", "");
-    assert_eq!(bare, "allowed-cpus=16 cpus-requested=0");
+    let bare = watch(&[(Version::V2, "v2")], "v2/batch/job/cgroup.type: domain", "");
+    assert_eq!(
+        bare,
+        "allowed-cpus=16 cpus-requested=0 process-memory=0 memory-peak=0 memory-peak-min=0 \
+         memory-peak-max=0"
+    );
 }

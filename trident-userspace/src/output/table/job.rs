@@ -11,7 +11,7 @@ use super::{
 use crate::{
     analysis::{Counter, Figures, JobReport},
     catalog::Metric,
-    model::sched,
+    model::{Value, sched},
     output::text::{clip, width},
 };
 
@@ -36,13 +36,20 @@ pub fn write(page: &mut Page, job: &JobReport, deeper: &[&Metric], detail: Detai
     page.items("CPU", cpu);
 
     let disk = figures.number("disk_wait_seconds").or(figures.io_wait_seconds);
-    let waits = [(figures.run_queue_seconds, "a free CPU"), (disk, "disk I/O")];
-    let wait =
-        |(time, what): (Option<f64>, _)| Some(format!("{} for {what}", units::seconds(time?)));
+    let is_sampled = |name| matches!(figures.metrics.get(name), Some(Value::Estimated(..)));
+    let waits = [
+        (figures.run_queue_seconds, "a free CPU", false),
+        (disk, "disk I/O", is_sampled("disk_wait_seconds")),
+    ];
     // Less than a hundredth of one thread's time is not worth the room.
-    let blocked = BLOCKED
-        .map(|(name, what)| (figures.number(name).filter(|time| *time >= seconds / 100.0), what));
-    page.items("Waiting", waits.into_iter().chain(blocked).filter_map(wait));
+    let blocked = BLOCKED.map(|(name, what)| {
+        (figures.number(name).filter(|time| *time >= seconds / 100.0), what, is_sampled(name))
+    });
+    let waits = waits.into_iter().chain(blocked).filter_map(|(time, what, is_sampled)| {
+        Some(format!("{} for {what}", page.mark(is_sampled, &units::seconds(time?))))
+    });
+    let waits: Vec<_> = waits.collect();
+    page.items("Waiting", waits);
     lines::write(
         page,
         if detail == Detail::Summary { lines::JOB } else { lines::JOB_BRIEFLY },

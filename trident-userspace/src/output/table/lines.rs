@@ -131,7 +131,11 @@ pub fn write(page: &mut Page, lines: &[Line], figures: &Figures) {
             // The latency of next to no requests says nothing.
             let lone = *name == "disk_latency_seconds" && texts.is_empty();
             let value = figures.metrics.get(*name).filter(|v| !lone && v.number() >= Some(*least));
-            let number = page.metric(value, *show);
+            let number = match figures.memory_peak_range().filter(|_| *name == "memory_peak_bytes")
+            {
+                Some([least, most]) => Some(format!("{} to {}", show(least), show(most))),
+                None => page.metric(value, *show),
+            };
             texts.extend(number.map(|number| clip(&words.replace('#', &number), BODY)));
         }
         if *label == "Misses" && !texts.is_empty() {

@@ -37,6 +37,22 @@ export function accent({ bottleneck, aboutMpi }) {
 }
 
 /**
+ * A peak that is an estimate is shown as its bounds, if it has them.
+ * @param {string} name
+ * @param {Job["values"]} values
+ * @param {Metrics} metrics
+ */
+function figure(name, values, metrics) {
+  const unit = unitOf(name, metrics.job[name]);
+  const bounds = [values.memory_peak_min_bytes, values.memory_peak_max_bytes];
+  const isRange =
+    name === "memory_peak_bytes" &&
+    values[name]?.estimated &&
+    bounds.every((bound) => bound?.value != null);
+  return (isRange ? bounds : [values[name]]).map((value) => shown(value, unit)).join(" to ");
+}
+
+/**
  * @param {Job} job
  * @param {Metrics} metrics
  */
@@ -47,7 +63,7 @@ export function verdictSection({ verdict, values }, metrics) {
         "div",
         { title: metrics.job[name]?.about ?? "" },
         el("dt", {}, label),
-        el("dd", {}, shown(values[name], unitOf(name, metrics.job[name]))),
+        el("dd", {}, figure(name, values, metrics)),
       ),
   );
   return el(

@@ -1,0 +1,249 @@
+//! A job's peak memory, against programs that use known amounts.
+
+use std::{
+    fs,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use tempfile::TempDir;
+use trident_tests::{
+    Cgroup, Collector, Hierarchy, Process, Run, check, json::Job, require_root, skip, trident,
+};
+
+use crate::{confined::NOBODY, without_root::public_copy_with};
+
+const BLOCK: f64 = 209_715_200.0;
+/// No interval ends in such a run, so all of it lies between two looks.
+const UNSEEN: &str = "--interval 1h";
+
+struct Bench(TempDir);
+
+impl Bench {
+    fn new() -> Self {
+        Self(public_copy_with("memory"))
+    }
+
+    fn program(&self) -> PathBuf {
+        self.0.path().join("memory")
+    }
+
+    /// What the collector writes of a command, once with root and once without.
+    fn outputs(&self, options: &str, steps: &str) -> [String; 2] {
+        let mut user = Command::new(self.0.path().join("trident-bpf"));
+        user.uid(NOBODY).gid(NOBODY);
+        [trident(""), user].map(|mut command| {
+            command.args(options.split(' ')).arg("--").arg(self.program()).args(steps.split(' '));
+            Process::run(command.current_dir(&self.0)).expect_status(0).stderr
+        })
+    }
+
+    fn runs(&self, options: &str, steps: &str) -> [Run; 2] {
+        self.outputs(&format!("{options} --format json"), steps).map(|text| Run::parse(&text))
+    }
+
+    /// Returns at its first `pause`.
+    fn start(&self, cgroup: Option<&Cgroup>, steps: &str) -> Process {
+        let enter = cgroup.map(|own| format!("echo $$ > {}/cgroup.procs; ", own.dir()));
+        let script = format!("{}exec ./memory {steps}", enter.unwrap_or_default());
+        let process = Process::spawn(Command::new("sh").args(["-c", &script]).current_dir(&self.0));
+        process.wait_for("a pause", || process.stdout().contains("paused"));
+        process
+    }
+
+    /// Of the steps after the first `pause`: as `--pid`, and in each kind of cgroup that is here.
+    fn attached(&self, steps: &str) -> Vec<Run> {
+        let hierarchies = [Hierarchy::v1("memory"), Hierarchy::v2()];
+        let cgroups = hierarchies.into_iter().flatten().map(|own| Some(own.cgroup()));
+        let watch = |cgroup: Option<Cgroup>| {
+            let mut process = self.start(cgroup.as_ref(), steps);
+            let collector = match &cgroup {
+                Some(cgroup) => Collector::watch(cgroup, UNSEEN),
+                None => Collector::start(&format!("{UNSEEN} --pid {}", process.pid())),
+            };
+            process.close_stdin();
+            process.wait().expect_status(0);
+            cgroup.into_iter().for_each(Cgroup::remove);
+            collector.finish()
+        };
+        cgroups.chain([None]).map(watch).collect()
+    }
+}
+
+/// The least, the peak and the most, in blocks.
+#[track_caller]
+fn peak(job: &Job) -> [f64; 3] {
+    let figure = |name| job.metrics.get(name).copied().flatten().expect(name) / BLOCK;
+    ["memory_peak_min_bytes", "memory_peak_bytes", "memory_peak_max_bytes"].map(figure)
+}
+
+/// The peak is that many blocks, and the bounds allow that.
+#[track_caller]
+fn is_known(what: &str, job: &Job, blocks: f64) {
+    let counted = job.metrics["memory_peak_bytes"].unwrap_or(0.0);
+    check::within(&format!("{what}, {}", job.name), counted, blocks * BLOCK, 0.1);
+    is_bounded(job, blocks);
+}
+
+#[track_caller]
+fn is_bounded(job: &Job, blocks: f64) {
+    let [least, peak, most] = peak(job);
+    let holds = least <= peak && peak <= most && least < 1.03 * blocks && most > 0.98 * blocks;
+    assert!(holds, "{}: {blocks} against {least}, {peak} and {most}", job.name);
+}
+
+#[test]
+fn a_page_counts_once_however_many_processes_have_it() {
+    require_root!();
+    let bench = Bench::new();
+    for steps in ["fork", "vfork", "shared", "leader"] {
+        for run in bench.runs("--interval 500ms", steps) {
+            is_known(steps, run.job(), 1.0);
+        }
+    }
+}
+
+#[test]
+fn spikes_of_processes_that_follow_each_other_are_not_added_up() {
+    require_root!();
+    for run in Bench::new().runs(UNSEEN, &["child-spike"; 5].join(" ")) {
+        is_known("one after another", run.job(), 1.0);
+        // On a busy machine a process can still be leaving as the next one starts.
+        assert!(peak(run.job())[2] < 3.5, "{:?}", peak(run.job()));
+    }
+}
+
+#[test]
+fn pages_that_children_have_copied_count_for_each() {
+    require_root!();
+    for run in Bench::new().runs("--interval 200ms", "copies") {
+        is_known("copies", run.job(), 5.0);
+    }
+}
+
+#[test]
+fn a_command_that_is_shorter_than_an_interval_has_its_peak() {
+    require_root!();
+    let bench = Bench::new();
+    for steps in ["spike", "child-spike", "fork"] {
+        for run in bench.runs(UNSEEN, steps) {
+            is_known(steps, run.job(), 1.0);
+            assert!(peak(run.job())[0] > 0.9, "{steps}: {:?}", peak(run.job()));
+        }
+    }
+}
+
+#[test]
+fn a_spike_of_a_process_that_lives_on_is_seen() {
+    require_root!();
+    let bench = Bench::new();
+    let mut process = bench.start(None, "pause spike pause");
+    let collector = Collector::start(&format!("{UNSEEN} --pid {}", process.pid()));
+    process.write("\n");
+    process.wait_for("the spike", || process.stdout().lines().count() == 2);
+    is_known("spike", collector.stop().job(), 1.0);
+}
+
+#[test]
+fn a_childs_spike_adds_to_what_the_job_holds() {
+    require_root!();
+    let bench = Bench::new();
+    let mut process = bench.start(None, "hold pause child-spike pause");
+    let collector = Collector::start(&format!("{UNSEEN} --pid {}", process.pid()));
+    process.write("\n");
+    process.wait_for("the spike", || process.stdout().lines().count() == 2);
+    is_known("hold and spike", collector.stop().job(), 2.0);
+}
+
+#[test]
+fn the_spike_of_a_job_that_has_gone_by_the_next_look_is_seen() {
+    require_root!();
+    for run in Bench::new().attached("pause child-spike") {
+        is_known("child-spike", run.job(), 1.0);
+    }
+}
+
+#[test]
+fn a_found_job_that_no_look_met_has_its_peak() {
+    require_root!();
+    let (bench, parent) = (Bench::new(), Cgroup::unique());
+    let pattern = format!("{}/(?<id>brief)", parent.name());
+    let collector = Collector::start(&format!("{UNSEEN} --jobs --job-pattern {pattern}"));
+    let cgroup = parent.child("brief");
+    let mut process = bench.start(Some(&cgroup), "spike pause");
+    process.close_stdin();
+    process.wait().expect_status(0);
+    let path = cgroup.path().to_owned();
+    cgroup.remove();
+    let run = collector.stop();
+    let job = run.summary.jobs.iter().find(|job| job.cgroup.as_ref() == Some(&path));
+    is_known("spike", job.unwrap(), 1.0);
+}
+
+#[test]
+fn a_peak_from_before_the_run_is_not_the_runs() {
+    require_root!();
+    for run in Bench::new().attached("double-spike hold pause") {
+        is_known("held", run.job(), 1.0);
+        assert!(peak(run.job())[2] < 1.1, "{:?}", peak(run.job()));
+    }
+}
+
+#[test]
+fn a_mapped_file_is_no_peak() {
+    require_root!();
+    let huge_pages = || {
+        let text = fs::read_to_string("/proc/vmstat").unwrap();
+        let lines = text.lines().filter(|line| line.starts_with("thp_f") && line.contains("alloc"));
+        lines.collect::<String>()
+    };
+    let bench = Bench::new();
+    let kind = Process::run(Command::new("stat").args(["-fc", "%T"]).arg(bench.0.path())).stdout;
+    if kind.trim() == "tmpfs" {
+        skip!("temporary files are memory here");
+    }
+    let before = huge_pages();
+    let mut runs = bench.attached("pause file");
+    runs.extend(bench.runs(UNSEEN, "file"));
+    let is_quiet = huge_pages() == before;
+    for run in runs {
+        let [least, peak, _] = peak(run.job());
+        assert!(least < 0.05 && (peak < 0.2 || !is_quiet), "{least} and {peak}");
+    }
+    if !is_quiet {
+        skip!("only the lower bound was checked: others took huge pages meanwhile");
+    }
+}
+
+#[test]
+fn spikes_of_several_processes_are_shown_as_a_range() {
+    require_root!();
+    let bench = Bench::new();
+    bench.runs(UNSEEN, "together").iter().for_each(|run| is_bounded(run.job(), 3.0));
+    bench.attached("pause together").iter().for_each(|run| is_bounded(run.job(), 3.0));
+    for table in bench.outputs(UNSEEN, "together") {
+        let before = table.split_once(" of memory at the peak").expect(&table).0;
+        let words: Vec<_> = before.rsplit(' ').take(4).collect();
+        assert!(matches!(words[..], ["MB", _, "to", "MB"]), "{table}");
+    }
+}
+
+#[test]
+fn a_cgroups_own_mark_tells_that_spikes_coincided() {
+    require_root!();
+    let Some(cgroup) = Hierarchy::v1("memory").or_else(Hierarchy::v2).map(|own| own.cgroup())
+    else {
+        skip!("no cgroups are mounted");
+    };
+    let has = |file| Path::new(cgroup.dir()).join(file).exists();
+    if !has("memory.peak") && !has("memory.max_usage_in_bytes") {
+        skip!("no memory controller is delegated");
+    }
+    let bench = Bench::new();
+    let mut process = bench.start(Some(&cgroup), "pause together");
+    let collector = Collector::watch(&cgroup, UNSEEN);
+    process.close_stdin();
+    process.wait().expect_status(0);
+    is_known("together", collector.stop().job(), 3.0);
+}

@@ -1,0 +1,87 @@
+//! A process's resident memory, from the files of procfs that walk no page table.
+
+use std::fs;
+
+use procfs::{
+    FromRead,
+    process::{Stat, StatFlags},
+};
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Resident {
+    pub anonymous: u64,
+    pub shmem: u64,
+    pub files: u64,
+    /// The kernel's mark of the three together, since the last exec.
+    pub high_water: u64,
+}
+
+impl Resident {
+    /// With the thread through which it was read: a main thread that has exited shows no memory.
+    pub fn of_process(pid: u32) -> Option<(Self, u32)> {
+        let of_thread = |tid: u32| {
+            let text = fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
+            let text = String::from_utf8_lossy(&text);
+            let resident = Self {
+                anonymous: bytes(&text, "RssAnon:")?,
+                shmem: bytes(&text, "RssShmem:")?,
+                files: bytes(&text, "RssFile:")?,
+                high_water: bytes(&text, "VmHWM:")?,
+            };
+            Some((resident, tid))
+        };
+        of_thread(pid).or_else(|| threads(pid).find_map(of_thread))
+    }
+
+    /// Without the page cache.
+    pub fn held(self) -> u64 {
+        self.anonymous + self.shmem
+    }
+}
+
+/// What is known of a process at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Look {
+    pub resident: Resident,
+    /// A live one of its threads.
+    pub tid: u32,
+    pub parent: u32,
+    /// In clock ticks since boot.
+    pub start: u64,
+    /// In its whole life.
+    pub faults: u64,
+    /// It has not called exec, so it may share anonymous pages with its parent.
+    pub is_forked: bool,
+}
+
+impl Look {
+    pub fn at(pid: u32) -> Option<Self> {
+        let (resident, tid) = Resident::of_process(pid)?;
+        // Second, so that its faults cover all those pages.
+        let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
+        Some(Self {
+            resident,
+            tid,
+            parent: stat.ppid.cast_unsigned(),
+            start: stat.starttime,
+            faults: stat.minflt + stat.majflt,
+            is_forked: is_forked(&stat),
+        })
+    }
+}
+
+pub fn is_forked(stat: &Stat) -> bool {
+    stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0
+}
+
+pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Of the line `KEY N kB`.
+pub fn bytes(text: &str, key: &str) -> Option<u64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(key))?;
+    Some(rest.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+}
