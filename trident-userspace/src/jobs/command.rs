@@ -7,7 +7,7 @@ use std::{
 };
 
 use nix::unistd::{self, Gid, Uid};
-use rustix::process::{Pid, WaitId, WaitIdOptions, getpgid, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use crate::{
     host::{caller::Caller, privileges::Limits},
@@ -92,9 +92,9 @@ impl Command {
         self.0.id()
     }
 
-    /// Its process group.
-    pub fn group(&self) -> Option<Pid> {
-        getpgid(Some(Pid::from_child(&self.0))).ok()
+    /// Its process group, which is 0 if that is led from outside our pid namespace.
+    pub fn group(&self) -> Option<unistd::Pid> {
+        unistd::getpgid(Some(unistd::Pid::from_raw(self.pid().cast_signed()))).ok()
     }
 
     pub fn send(&self, signal: i32, value: Option<usize>) -> io::Result<()> {

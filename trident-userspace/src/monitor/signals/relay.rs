@@ -14,12 +14,12 @@ use std::{
 };
 
 use anyhow::Result;
-use nix::sys::signalfd::SignalFd;
-use procfs::process::Process;
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    process::{getpgrp, getpid},
+use nix::{
+    sys::signalfd::SignalFd,
+    unistd::{getpgrp, getpid},
 };
+use procfs::process::Process;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{
     queue::{self, Received},

@@ -5,10 +5,8 @@
 
 use std::{fs::File, io, os::fd::AsFd};
 
-use rustix::{
-    fs::{FileType, fstat},
-    process::{Pid, getpgrp, getpid},
-};
+use nix::unistd::{Pid, getpgrp, getpid};
+use rustix::fs::{FileType, fstat};
 
 use crate::{jobs::Command, sys};
 
@@ -28,7 +26,7 @@ impl Terminal {
 
     /// Returns whether the command's group has just got it.
     pub fn lend(&mut self, command: &Command) -> bool {
-        let own = command.group().filter(|own| own.as_raw_pid().cast_unsigned() == command.pid());
+        let own = command.group().filter(|own| own.as_raw().cast_unsigned() == command.pid());
         let is_lent = own.is_some_and(|own| self.pass(getpgrp(), own));
         if is_lent {
             self.borrower = own;
@@ -41,6 +39,6 @@ impl Terminal {
     }
 
     fn pass(&self, from: Pid, to: Pid) -> bool {
-        sys::signal::pass_foreground(self.file.as_fd(), from.as_raw_pid(), to.as_raw_pid())
+        sys::signal::pass_foreground(self.file.as_fd(), from.as_raw(), to.as_raw())
     }
 }
