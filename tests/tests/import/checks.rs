@@ -67,6 +67,7 @@ struct Row<'a> {
     name: &'a str,
     repeat: usize,
     has_prefix: bool,
+    printed: &'a str,
     expected: &'a str,
     formula: &'a str,
 }
@@ -81,6 +82,7 @@ impl<'a> Row<'a> {
                 name: name.trim_start_matches("tma_"),
                 repeat: repeat.parse().unwrap(),
                 has_prefix: name.starts_with("tma_"),
+                printed: cells[2],
                 expected: cells[3],
                 formula: cells[5],
             }
@@ -107,6 +109,13 @@ impl<'a> Row<'a> {
         } else {
             sum
         })
+    }
+
+    /// Whether the report gives the tool's own figure for it, and says so.
+    fn is_as_printed(&self, report: &Value, value: Option<f64>) -> bool {
+        let difference = self.printed.parse::<f64>().ok().zip(value).map(|(a, b)| (a - b).abs());
+        report["quality"]["estimated"].to_string().contains("perf derived it")
+            && difference.is_some_and(|difference| difference < 1e-5)
     }
 
     /// To the row's last digit.
@@ -136,7 +145,8 @@ fn reports(text: &str, options: &str) -> Vec<Value> {
     ends.windows(2).map(report).collect()
 }
 
-/// With `--cpu` every row must come out; without it, a row may be absent but never wrong.
+/// With `--cpu` every row must come out; without it, a row may be absent or as perf printed it, but
+/// never wrong.
 fn check(name_the_cpu: bool) {
     let folder = require_reference!();
     let read = |path: &str| fs::read_to_string(folder.join(path)).unwrap();
@@ -171,6 +181,7 @@ fn check(name_the_cpu: bool) {
                 Some(why) if name_the_cpu => figure!("unusable: {} {}: {why}", row.file, row.name),
                 Some(_) => {}
                 None if row.agrees_with(value) => reproduced += 1,
+                None if !name_the_cpu && row.is_as_printed(report, value) => {}
                 None if !name_the_cpu && (value.is_none() || lacks_its_kind) => {}
                 None => wrong
                     .push(format!("{} {}: {value:?}, not {}", row.file, row.name, row.expected)),

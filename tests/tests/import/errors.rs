@@ -18,8 +18,18 @@ fn a_bad_file_is_refused_with_its_cause_and_leaves_nothing() {
         (format!("{title}1.234 msec task-clock\n"), "ambiguous"),
         (format!("{title}99999999999999999999 cycles\n"), "too large"),
         ("5,,cs,9,100.00,,\n6,,cyc".to_owned(), "node7.txt:2: the file seems cut short"),
-        ("5,,cs,9,100,,\n".to_owned(), "a spreadsheet spoils them"),
-        ("5,,cs,9,49.99,,\n5,,cycles,9,100,,\n".to_owned(), "which a spreadsheet drops"),
+        (format!("{title} foo bar\n 1.0 2.0\n"), "--metric-only or --topdown"),
+        (
+            format!("{title} retiring   bad speculation   backend bound\n 1.0% 2.0%\n"),
+            "cannot be matched",
+        ),
+        (format!("{title} %  tma_retiring %  tma_retiring\n 1.0 2.0\n"), "which kind of core"),
+        ("{}\n{\"metric-value\" : \"1\"}{\"metric-value\" : \"2\"}\n".to_owned(), "--metric-only"),
+        (
+            "1 2 1 0.5 0.49 1800.5\n1 2 1 1.0 0.5 1799.5\n".to_owned(),
+            "a timeline of likwid-perfctr",
+        ),
+        ("# Samples: 4K of event 'cycles'\n".to_owned(), "perf report"),
         ("5,,cs,9,49.99,,\n3.14E+12,,cycles,9,49.99,,\n".to_owned(), "a spreadsheet has rounded"),
         (r#"{"counter-value" : "5.0", "unit" : "", "event" : "cs""#.to_owned(), "closing brace"),
     ] {

@@ -2,7 +2,7 @@
 
 use crate::Imported;
 
-fn table(rows: &str) -> String {
+pub fn table(rows: &str) -> String {
     format!(" Performance counter stats for 'a':\n\n{rows}\n\n 2.000000000 seconds time elapsed\n")
 }
 

@@ -3,7 +3,31 @@
 mod checks;
 mod errors;
 mod forms;
+mod likwid;
 mod limits;
+mod printed;
 mod recordings;
+mod runs;
 
-use trident_tests::Imported;
+use serde_json::Value;
+use trident_tests::{Imported, Process, trident};
+
+#[track_caller]
+fn report(imported: &Imported) -> Value {
+    assert!(imported.ended.status.success(), "{}", imported.ended.stderr);
+    let mut command = trident("report out.trident --format json");
+    let ended = Process::run(command.current_dir(&imported.folder)).expect_status(0);
+    serde_json::from_str(&ended.stdout).unwrap()
+}
+
+/// Of the first job.
+fn metric(report: &Value, name: &str) -> Option<f64> {
+    report["jobs"][0]["metrics"][name].as_f64()
+}
+
+/// To four digits.
+#[track_caller]
+fn assert_near(value: Option<f64>, expected: f64, what: &str) {
+    let is_near = value.is_some_and(|value| (value - expected).abs() <= 1e-4 * expected);
+    assert!(is_near, "{value:?}, not {expected}: {what}");
+}

@@ -134,7 +134,7 @@ impl Merge {
             parts: self.job_parts(stays, &nodes, &node),
             end: (stays.iter().filter_map(|stay| stay.spans().end()).max())
                 .unwrap_or_else(|| stays[0].summary().end()),
-            seconds: job_seconds(&pieces),
+            seconds: whole_seconds(&pieces),
             verdict: case.verdict(&phases),
             phases,
             figures,
@@ -263,6 +263,19 @@ fn job_seconds(pieces: &[Piece]) -> f64 {
     match combine::distinct(pieces, |piece| piece.figures.cpu_seconds) {
         timed if timed.is_empty() => combine::seconds(pieces.iter()),
         timed => combine::seconds(timed.iter().map(|(piece, _)| *piece)),
+    }
+}
+
+/// That time, and the time of the runs that measured no CPU time and ran beside none that did.
+fn whole_seconds(pieces: &[Piece]) -> f64 {
+    let (timed, mut others): (Vec<_>, Vec<_>) =
+        pieces.iter().partition(|piece| piece.figures.cpu_seconds.is_some());
+    let beside = Spans::union(timed.iter().map(|piece| piece.spans));
+    others.retain(|piece| !piece.spans.coincides(&beside));
+    if others.is_empty() {
+        job_seconds(pieces)
+    } else {
+        combine::seconds(timed.into_iter().chain(others))
     }
 }
 

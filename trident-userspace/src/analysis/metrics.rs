@@ -1,6 +1,8 @@
 //! Derives metrics from raw counts, by the formulas of the CPU's table.
 
 pub mod filtered;
+mod modes;
+mod printed;
 #[cfg(test)]
 mod recorded;
 #[cfg(test)]
@@ -8,9 +10,9 @@ mod tests;
 
 use std::{cell::OnceCell, sync::Arc};
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 
-use self::filtered::Doubt;
+use self::{filtered::Doubt, modes::Modes};
 pub use crate::catalog::Scope;
 use crate::{
     catalog::{Catalog, LEVEL_1, Metric, Table},
@@ -30,6 +32,18 @@ const SUM_TOLERANCE: f64 = 0.005;
 
 /// The `wanted` metrics of an entity that counted `totals`, one for each group, in `seconds`.
 pub fn derive(
+    catalog: &Catalog,
+    host: &Host,
+    wanted: impl Fn(&Metric) -> bool,
+    totals: &[Total],
+    seconds: f64,
+) -> Metrics {
+    let mut all = from_counts(catalog, host, wanted, totals, seconds);
+    printed::fill(&mut all, catalog.table(host.model.as_deref()), totals);
+    all
+}
+
+fn from_counts(
     catalog: &Catalog,
     host: &Host,
     wanted: impl Fn(&Metric) -> bool,
@@ -142,9 +156,7 @@ pub(super) fn blend(kinds: impl Iterator<Item = (Value, f64)>) -> Value {
 /// One series that a formula may name.
 struct Count {
     event: EventId,
-    /// Its modifiers, as a place among the variants. Comparing the strings, which are mostly empty
-    /// and so point nowhere, is very slow with AVX-512's masked loads.
-    variant: usize,
+    modes: Modes,
     kind: SeriesKind,
     group: usize,
     of_core: bool,
@@ -160,8 +172,8 @@ struct Counts<'a> {
     lacks_pmu: bool,
     /// Those with the best coverage come first.
     series: Vec<Count>,
-    /// How many sets of modifiers occur. The first is the empty one.
-    variants: usize,
+    /// Those that occur, in the order in which they are tried.
+    modes: Vec<Modes>,
     /// The events whose counts are [not believed](filtered), and so not among `series`.
     dead: Vec<EventId>,
     adds_up: OnceCell<bool>,
@@ -175,7 +187,7 @@ impl<'a> Counts<'a> {
         seconds: f64,
         doubt: Doubt,
     ) -> Self {
-        let (mut counts, mut variants) = (Vec::with_capacity(64), IndexSet::new());
+        let mut counts = Vec::with_capacity(64);
         for (group, total) in totals.enumerate() {
             let coverage = total.coverage();
             for (series, &value) in total.group.series.iter().zip(&total.values) {
@@ -183,9 +195,9 @@ impl<'a> Counts<'a> {
                 let value = value as f64 * series.scale;
                 let value = if coverage > 0.0 { value / coverage } else { f64::NAN };
                 let modifiers = series.modifiers.as_str();
-                let count = |event, variant| Count {
+                let count = |event, modes| Count {
                     event,
-                    variant,
+                    modes,
                     kind: series.kind,
                     group,
                     of_core: is_core(&total.group.pmu),
@@ -194,20 +206,25 @@ impl<'a> Counts<'a> {
                 };
                 // A user's formula may spell an event in full, with its PMU and its modifiers.
                 if name != series.event || !modifiers.is_empty() {
-                    counts.extend(table.id(&series.to_string()).map(|event| count(event, 0)));
+                    counts.extend(
+                        table.id(&series.to_string()).map(|event| count(event, Modes::ALL)),
+                    );
                 }
                 let Some(event) = table.id(name) else { continue };
-                let variant =
-                    if modifiers.is_empty() { 0 } else { variants.insert_full(modifiers).0 + 1 };
-                counts.push(count(event, variant));
+                counts.push(count(event, Modes::of(modifiers)));
             }
         }
         let is_dead = |own: &mut Count| own.of_core && doubt.falls_on(table, own.event, own.value);
         let dead = counts.extract_if(.., is_dead).map(|count| count.event).collect();
+        modes::add_sums(&mut counts);
         counts.sort_by(|a, b| b.coverage.total_cmp(&a.coverage));
         let lacks_pmu = host.constants.get(HARDWARE_PMUS) == Some(&0.0);
-        let (variants, adds_up) = (variants.len() + 1, OnceCell::new());
-        Self { table, host, seconds, lacks_pmu, series: counts, variants, dead, adds_up }
+        let mut modes = vec![Modes::ALL];
+        modes.extend(counts.iter().map(|count| count.modes).filter(|own| *own != Modes::ALL));
+        modes.sort_unstable();
+        modes.dedup();
+        let adds_up = OnceCell::new();
+        Self { table, host, seconds, lacks_pmu, series: counts, modes, dead, adds_up }
     }
 
     /// Each share of level 1 may be exact for the time in which its own events counted. If they do
@@ -229,7 +246,7 @@ impl<'a> Counts<'a> {
         }
     }
 
-    /// By this table's formula for the metric, from events that all have the same modifiers.
+    /// By this table's formula for the metric, from events that all count in the same modes.
     fn value_alone(&self, metric: &'a Metric) -> Value {
         let metric = match self.table.metrics.element_offset(metric) {
             Some(_) => metric,
@@ -239,8 +256,8 @@ impl<'a> Counts<'a> {
             return Value::Absent("this machine has no hardware counters".into());
         }
         let mut missing = None;
-        for variant in 0..self.variants {
-            match self.variant(metric, variant) {
+        for &modes in &self.modes {
+            match self.in_modes(metric, modes) {
                 Ok(value) => return value,
                 Err(lack) => missing = missing.or(Some(lack)),
             }
@@ -281,8 +298,8 @@ impl<'a> Counts<'a> {
         metric.origin.is_none() && own.is_some_and(|own| own.formula.evaluate(inputs).is_err())
     }
 
-    fn variant(&self, metric: &'a Metric, variant: usize) -> Result<Value, Missing<'a>> {
-        let counts = || self.series.iter().filter(|count| count.variant == variant);
+    fn in_modes(&self, metric: &'a Metric, modes: Modes) -> Result<Value, Missing<'a>> {
+        let counts = || self.series.iter().filter(|count| count.modes == modes);
         let best = |event| counts().find(|c| c.event == event && c.kind == SeriesKind::Counter);
         let within = |group, event| counts().find(|c| c.event == event && c.group == group);
         let constant = |name: &str| match name {

@@ -6,6 +6,7 @@
 mod entity;
 mod header;
 pub mod mpi;
+pub mod printed;
 pub mod profile;
 mod sample;
 pub mod sched;

@@ -47,6 +47,61 @@ const NODE_PMUS: [&str; 11] = [
     "ali_drw", "tool",
 ];
 
+/// Without its modifiers.
+fn stem(printed: &str) -> &str {
+    printed.split(':').next().unwrap_or(printed)
+}
+
+pub fn is_software(printed: &str) -> bool {
+    SOFTWARE.iter().any(|name| name.eq_ignore_ascii_case(stem(printed)))
+}
+
+pub fn is_clock(printed: &str) -> bool {
+    printed.starts_with("task-clock") || printed.starts_with("cpu-clock")
+}
+
+/// Whether it is one of the events that perf has on every CPU.
+pub fn is_generic(printed: &str) -> bool {
+    let hardware = [
+        "cycles",
+        "cpu-cycles",
+        "instructions",
+        "branches",
+        "branch-misses",
+        "cache-references",
+        "cache-misses",
+    ];
+    is_software(printed) || is_clock(printed) || hardware.contains(&stem(printed))
+}
+
+/// Whether a word looks like the name of an event.
+pub fn is_name(word: &str) -> bool {
+    let is_raw = word.strip_prefix('r').is_some_and(|code| u64::from_str_radix(code, 16).is_ok());
+    word.trim_end_matches(['.', ':']).contains(['.', '_', '-', '/', ':'])
+        || is_generic(word)
+        || is_raw
+        || word == "slots"
+}
+
+/// How many of this event there are in a core's cycle, if that is fixed.
+pub fn cycles_in(name: &str) -> Option<i64> {
+    /// Of Intel's performance cores from Alder Lake to Meteor Lake, where it matters.
+    const SLOTS_PER_CYCLE: i64 = 6;
+    match &*name.to_ascii_lowercase() {
+        "cycles"
+        | "cpu-cycles"
+        | "cpu_cycles"
+        | "ls_not_halted_cyc"
+        | "cpu_clk_unhalted.thread"
+        | "cpu_clk_unhalted.core"
+        | "cpu_clk_unhalted_core"
+        | "cpu_clocks_unhalted"
+        | "actual_cpu_clock" => Some(1),
+        "slots" | "topdown.slots" => Some(SLOTS_PER_CYCLE),
+        _ => None,
+    }
+}
+
 pub fn series(printed: &str, unit: &str) -> Series {
     let is_modifiers = |text: &str| text.chars().all(|c| "ukhIGHpPSDWebR".contains(c));
     let (event, modifiers) = match (printed.rsplit_once(':'), printed.rfind('/')) {

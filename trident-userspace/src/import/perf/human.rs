@@ -2,7 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::line::{self, Count, Line, Row, fixed, is_digits};
+use super::{
+    line::{self, Count, Line, Row, fixed, is_digits},
+    metric_only,
+};
 
 /// Locales put these between groups of digits.
 const SEPARATORS: [char; 8] = [',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}', '\u{2009}'];
@@ -32,22 +35,19 @@ pub fn split_time(text: &str) -> (Option<i64>, &str) {
 
 /// A line of a table, after its time. `digits` is scratch space.
 pub fn parse<'a>(time: Option<i64>, text: &'a str, digits: &mut String) -> Result<Line<'a>> {
-    let percentage = text.strip_suffix("%)").and_then(|text| text.rsplit_once('('));
-    let running = percentage.and_then(|(_, number)| fixed(number, 2));
+    let (text, running) = split_running(text).map_or((text, None), |(text, own)| (text, Some(own)));
     let (text, has_metric) = text.split_once('#').map_or((text, false), |(text, _)| (text, true));
-    if text.is_empty() {
-        return Ok(Line::Metric(running));
-    }
-    let Some((part, text)) = split_part(text) else {
-        // The name of a group of metrics stands where a count would.
-        let is_heading = has_metric && text.split_whitespace().count() <= 3;
-        return Ok(if is_heading { Line::Nothing } else { Line::Foreign });
+    let (part, text) = match split_part(text) {
+        Some(found) => found,
+        None if !has_metric => return Ok(Line::Foreign),
+        None if line::is_part(word(text).0) => word(text),
+        None => ("", text),
     };
-    if text.starts_with('#') || text.is_empty() {
-        return Ok(Line::Metric(running));
+    let mut row = Row { time, part, running, has_metric, ..Row::default() };
+    if text.is_empty() || (has_metric && !starts_count(text)) {
+        return Ok(heading(row, text).map_or(Line::Foreign, Line::Metric));
     }
     let (number, mut rest) = split_count(text);
-    let mut row = Row { time, part, running, has_metric, ..Row::default() };
     let (first, after) = word(rest);
     let has_fraction = fraction_at(number).is_some();
     let is_named = !after.is_empty() && !after.starts_with(['(', '[']);
@@ -66,6 +66,12 @@ pub fn parse<'a>(time: Option<i64>, text: &'a str, digits: &mut String) -> Resul
     if !after.starts_with('(') {
         (row.cgroup, after) = word(after);
     }
+    ensure!(
+        !row.event.is_empty(),
+        "no event follows the count; if it is a row of {}, its heading is missing or names no \
+         metric that is read",
+        metric_only::NAME
+    );
     ensure!(row.event.starts_with(char::is_alphabetic), "no event follows the count");
     ensure!(
         after.is_empty()
@@ -73,8 +79,39 @@ pub fn parse<'a>(time: Option<i64>, text: &'a str, digits: &mut String) -> Resul
             || (after.starts_with("( +-") && after.trim_end().ends_with(')')),
         "{after:.40} follows the event"
     );
+    if has_fraction {
+        row.settle_clock(number);
+    }
     row.count = Count::parse(ungroup(number, row.unit, digits)?, row.unit)?;
     Ok(Line::Row(row))
+}
+
+/// Takes off the running percentage: `(49.77%)`, `[49.77%]` or `(scaled from 49.77%)`.
+fn split_running(text: &str) -> Option<(&str, i64)> {
+    let (text, number) =
+        text.strip_suffix([')', ']'])?.strip_suffix('%')?.rsplit_once(['(', '['])?;
+    Some((text, fixed(number.trim_start_matches("scaled from").trim_start(), 2)?))
+}
+
+/// What stands before a metric where a count would: a cgroup, and `TopdownL1 (cpu_core)`.
+fn heading<'a>(mut row: Row<'a>, text: &'a str) -> Option<Row<'a>> {
+    for (at, word) in text.split_whitespace().enumerate() {
+        match word.strip_prefix('(') {
+            _ if at > 2 => return None,
+            Some(pmu) => row.event = pmu,
+            None if line::is_metric_group(word) => row.event = "cpu",
+            None => row.cgroup = word,
+        }
+    }
+    Some(row)
+}
+
+/// The number and the label of each metric on a line.
+pub fn metrics(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.split('#').skip(1).map(|metric| {
+        let (number, label) = word(metric.trim_ascii_start());
+        (number, label.split(['(', '[', '<']).next().unwrap_or_default().trim_ascii_end())
+    })
 }
 
 fn starts_count(text: &str) -> bool {

@@ -3,7 +3,10 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::line::{Count, Line, Row, fixed};
+use super::{
+    line::{self, Count, Line, Row, Take, fixed},
+    metric_only, printed,
+};
 
 /// `None` if the line is some other program's.
 pub fn parse(text: &str) -> Option<Result<Line<'_>>> {
@@ -11,11 +14,34 @@ pub fn parse(text: &str) -> Option<Result<Line<'_>>> {
     if text.contains("\"counter-value\"") {
         return Some(row(body).map(Line::Row));
     }
-    let is_metric = text.contains("\"metric-value\"") || text.contains("\"metricgroup\"");
+    let is_metric = ["\"metric-value\"", "\"metric-unit\"", "\"metricgroup\""];
+    let is_metric = is_metric.iter().any(|key| text.contains(key));
     if !text.ends_with('}') && (is_metric || text.starts_with("{\"interval\" :")) {
         return Some(Err(anyhow::anyhow!(CUT)));
     }
-    is_metric.then_some(Ok(Line::Nothing))
+    is_metric.then(|| Ok(Line::Metric(members(body)?.0)))
+}
+
+/// Whether the line was one of `--metric-only`, in which each metric's label is a key.
+pub fn metric_only(text: &str, take: &mut Take) -> Result<bool> {
+    ensure!(
+        !text.contains("}{\"metric-value\""),
+        "the JSON of {} before version 6.5 is not read; leave out -j, or --metric-only",
+        metric_only::NAME
+    );
+    // Another program's JSON may well have a key named `ipc`.
+    if text.contains("\"metric-") || !(text.contains("\"%") || text.contains("insn")) {
+        return Ok(false);
+    }
+    let Ok((row, others)) = members(&text[1..]) else { return Ok(false) };
+    let mut is_perfs = false;
+    for (key, number) in others {
+        let Some(mut label) = printed::identify(key) else { continue };
+        let value = label.read(number);
+        label.give(value, &row, take)?;
+        is_perfs = true;
+    }
+    Ok(is_perfs)
 }
 
 const CUT: &str = "it ends before its closing brace";
@@ -26,8 +52,17 @@ fn until_quote(text: &str) -> Option<(&str, &str)> {
 }
 
 fn row(body: &str) -> Result<Row<'_>> {
+    let (mut row, others) = members(body)?;
+    let count = others.iter().find(|(key, _)| *key == "counter-value").map_or("", |own| own.1);
+    ensure!(!row.event.is_empty(), "it names no event");
+    row.count = Count::parse(count, row.unit)?;
+    Ok(row)
+}
+
+/// The row without its count, and the keys and values that it has no field for.
+fn members(body: &str) -> Result<(Row<'_>, Vec<(&str, &str)>)> {
     let mut rest = body.strip_suffix('}').context(CUT)?;
-    let (mut row, mut count) = (Row::default(), "");
+    let (mut row, mut others) = (Row::default(), Vec::new());
     while let Some((_, after)) = until_quote(rest) {
         let (key, after) = until_quote(after).context("a key is not closed")?;
         let after = after.trim_ascii_start().strip_prefix(':').context("a key has no value")?;
@@ -43,20 +78,21 @@ fn row(body: &str) -> Result<Row<'_>> {
             "interval" => {
                 row.time = Some(fixed(value, 9).filter(|t| *t >= 0).context("its time is wrong")?);
             }
-            "counter-value" => count = value,
             "unit" => row.unit = value,
             "event" => row.event = value,
             "cgroup" => row.cgroup = value,
             "event-runtime" => row.run_time = value,
             "pcnt-running" => row.running = fixed(value, 2),
-            "metric-unit" => row.has_metric = !matches!(value, "" | "(null)"),
+            "metricgroup" => row.event = line::pmu_of_metric_group(value),
+            "metric-value" => row.metric.0 = value,
+            "metric-unit" => {
+                (row.has_metric, row.metric.1) = (!matches!(value, "" | "(null)"), value)
+            }
             "cpu" | "core" | "cache" | "cluster" | "die" | "socket" | "node" | "thread" => {
                 row.part = value;
             }
-            _ => {}
+            _ => others.push((key, value)),
         }
     }
-    ensure!(!row.event.is_empty(), "it names no event");
-    row.count = Count::parse(count, row.unit)?;
-    Ok(row)
+    Ok((row, others))
 }

@@ -3,16 +3,21 @@
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
+use super::{event, likwid::Machine, printed::Label, saved};
 use crate::import::decimal;
+
+/// Takes what the lines say.
+pub type Take<'a> = dyn FnMut(Line) -> Result<()> + 'a;
 
 pub enum Line<'a> {
     Row(Row<'a>),
-    /// A further metric of the last row, perhaps with that row's running percentage.
-    Metric(Option<i64>),
+    /// A line of metrics without a count, perhaps with the last row's running percentage. If it is
+    /// the heading of a group of metrics, its event is their PMU.
+    Metric(Row<'a>),
     /// The date of the run that follows.
     Started(Timestamp),
     /// The heading of a table of totals.
-    Title,
+    Title(Title),
     Elapsed(i64),
     /// Nanoseconds in user mode, or in the kernel.
     CpuTime(i64),
@@ -21,8 +26,24 @@ pub enum Line<'a> {
     Foreign,
 }
 
+#[derive(Clone, Default)]
+pub struct Title {
+    pub scope: Scope,
+    pub likwid: Option<Machine>,
+}
+
+/// What was counted.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    Unknown,
+    Tasks,
+    /// All that ran on them, as with `-a` and `-C`.
+    Cpus,
+}
+
 /// One event's count.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Row<'a> {
     /// The end of its interval, in nanoseconds since the start.
     pub time: Option<i64>,
@@ -36,6 +57,25 @@ pub struct Row<'a> {
     pub running: Option<i64>,
     pub run_time: &'a str,
     pub has_metric: bool,
+    /// The number and the label of that metric, in the forms that have fields for them.
+    pub metric: (&'a str, &'a str),
+    /// A spreadsheet has dropped the count's last digits.
+    pub is_rounded: bool,
+    /// Set if it is no count but a metric, in the steps in which that is kept.
+    pub printed: Option<Label>,
+}
+
+impl Row<'_> {
+    /// perf long printed its clocks in milliseconds and named no unit, or named it in the event. It
+    /// prints nanoseconds without decimals.
+    pub fn settle_clock(&mut self, count: &str) {
+        if self.unit.is_empty() && event::is_clock(self.event) {
+            self.event = self.event.trim_end_matches("-msecs").trim_end_matches(" (msec)");
+            if saved::plain(count, false).contains('.') {
+                self.unit = "msec";
+            }
+        }
+    }
 }
 
 pub const ALWAYS: i64 = 10_000;
@@ -102,4 +142,14 @@ pub fn is_part(text: &str) -> bool {
         || is_aggregate(text)
         || (text.bytes().rposition(|byte| !byte.is_ascii_digit()))
             .is_some_and(|at| text.as_bytes()[at] == b'-' && at + 1 < text.len())
+}
+
+/// The names under which perf prints metrics without their counts.
+pub fn is_metric_group(text: &str) -> bool {
+    ["Topdown", "Pipeline", "Default"].iter().any(|start| text.starts_with(start))
+}
+
+/// The PMU in `TopdownL1 (cpu_atom)`.
+pub fn pmu_of_metric_group(text: &str) -> &str {
+    text.split_once('(').map_or("cpu", |(_, pmu)| pmu)
 }

@@ -3,7 +3,10 @@
 
 use std::ops::Range;
 
-use super::line::{Count, Row, is_digits};
+use super::{
+    line::{Count, Row, is_digits},
+    printed::Beside,
+};
 
 /// The rows of an interval that are remembered.
 const MOST_ROWS: usize = 1 << 16;
@@ -44,7 +47,11 @@ impl Repeats {
         let pattern = self.patterns.get(self.next)?.as_ref()?;
         let (count, middle) = digits(text)?;
         let (run_time, tail) = digits(middle.strip_prefix(&pattern.middle)?)?;
-        let metric = tail.strip_prefix(&pattern.tail).filter(|rest| !rest.starts_with(' '))?;
+        let metric = tail.strip_prefix(&pattern.tail)?;
+        // A share may be printed in only some of the intervals.
+        if metric.starts_with(' ') || metric.contains('%') {
+            return None;
+        }
         let [unit, event, cgroup] = pattern.names.clone().map(|name| &middle[name]);
         let count = Count::parse(count, unit).ok()?;
         self.next += 1;
@@ -57,6 +64,9 @@ impl Repeats {
 impl Pattern {
     fn of(text: &str, separator: &str, row: &Row) -> Option<Self> {
         let (_, rest) = digits(text).filter(|_| row.part.is_empty() && is_digits(row.run_time))?;
+        if Beside::wanted(row.metric.1).is_some() {
+            return None;
+        }
         let place = |name: &str| {
             let start =
                 name.as_bytes().first().map_or(Some(0), |at| rest.as_bytes().element_offset(at));

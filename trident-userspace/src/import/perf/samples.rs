@@ -8,12 +8,16 @@ use jiff::Timestamp;
 use super::{
     describe::describe,
     event, groups,
+    hybrid::Kinds,
+    line::Scope,
+    means::{self, Means, Sum},
     spool::Located,
     survey::{Owner, Survey},
 };
 use crate::{
+    catalog::Catalog,
     import::Sink,
-    model::{Group, Header, Job, JobId, Reading, Record, Sample, Series, sched},
+    model::{Group, Header, Job, JobId, Note, Reading, Record, Sample, Series, sched},
 };
 
 pub struct Samples {
@@ -27,6 +31,11 @@ pub struct Samples {
     cycles: Vec<Option<(usize, i64)>>,
     /// For each owner, one for each column.
     cells: Vec<Option<i64>>,
+    /// Likewise for the printed metrics, of the jobs and of the node.
+    sums: Vec<Sum>,
+    means: [Option<Means>; 2],
+    kinds: Option<Kinds>,
+    last_count: i64,
     /// The open interval, in nanoseconds since the start.
     from: i64,
     until: i64,
@@ -42,6 +51,7 @@ impl Samples {
         mut survey: Survey,
         mut header: Header,
         job: &str,
+        catalog: &Catalog,
         sink: &mut Sink,
     ) -> Result<Self> {
         if !survey.owners.iter().any(|owner| matches!(owner, Owner::Job(_))) {
@@ -49,17 +59,20 @@ impl Samples {
         }
         let columns: Vec<_> = survey.columns.values().collect();
         let groups = groups::infer(&columns);
-        let clock = ["task-clock", "cpu-clock"].iter().find_map(|name| {
-            columns.iter().position(|column| column.counted && column.series.event == *name)
-        });
+        let clock = survey.clock().filter(|_| !survey.clock_includes_idle());
         // perf's user and sys lines are those of its command over the whole run, not a cgroup's.
         let is_cgroup = |owner: &Owner| matches!(owner, Owner::Job(cgroup) if !cgroup.is_empty());
-        let is_command = survey.last_time.is_none() && !survey.owners.iter().any(is_cgroup);
-        let sched = (clock.is_some() || (is_command && survey.cpu_time.is_some())).then(|| {
+        let is_command = survey.last_time.is_none()
+            && !survey.owners.iter().any(is_cgroup)
+            && survey.title.scope != Scope::Cpus;
+        let cpu_time = survey.cpu_time.filter(|_| is_command);
+        let sched = (clock.is_some() || cpu_time.is_some()).then(|| {
             let series = vec![Series::counter(sched::CPU_TIME)];
             Arc::new(Group { pmu: sched::PMU.to_owned(), number: 0, series })
         });
-        let cycles = groups.iter().map(|(group, _)| cycles(&survey, &group.pmu)).collect();
+        let cycles = (groups.iter())
+            .map(|(group, _)| survey.cycles(&group.pmu).filter(|_| group.pmu.starts_with("cpu_")))
+            .collect();
 
         let until = survey.first_times.first().copied().unwrap_or(survey.length());
         // An excerpt starts in the middle of a run.
@@ -71,17 +84,47 @@ impl Samples {
         let all = sched.iter().chain(groups.iter().map(|(group, _)| group)).cloned();
         (header.node_groups, header.job_groups) = all.partition(|group| event::is_node(&group.pmu));
         describe(&mut header, &survey);
+        let means = means::choose(&survey, &mut header, catalog);
+        for (groups, means) in
+            [&mut header.job_groups, &mut header.node_groups].into_iter().zip(&means)
+        {
+            groups.extend(means.iter().map(|means| means.group.clone()));
+        }
         let start = header.start;
         sink(Record::Header(header.into()))?;
         for (id, owner) in (0..).map(JobId).zip(&survey.owners) {
             let Owner::Job(cgroup) = owner else { continue };
-            let last = cgroup.rsplit('/').find(|name| !name.is_empty());
-            let name = last.unwrap_or(if cgroup.is_empty() { job } else { "/" }).to_owned();
-            let cgroup = (!cgroup.is_empty()).then(|| format!("/{}", cgroup.trim_matches('/')));
+            // What stands in a cgroup's place in likwid's rows is a region.
+            let (name, cgroup) = if cgroup.is_empty() {
+                (job.to_owned(), None)
+            } else if survey.title.likwid.is_some() {
+                (cgroup.clone(), None)
+            } else {
+                let last = cgroup.rsplit('/').find(|name| !name.is_empty()).unwrap_or("/");
+                (last.to_owned(), Some(format!("/{}", cgroup.trim_matches('/'))))
+            };
             sink(Record::Job(Job { id, name, cgroup, ..Job::default() }))?;
         }
         let cells = vec![None; survey.owners.len() * columns.len()];
-        Ok(Self { survey, start, groups, sched, clock, cycles, cells, from, until })
+        let has_printed = columns.iter().any(|column| column.printed.is_some());
+        let sums = vec![Sum::default(); if has_printed { cells.len() } else { 0 }];
+        let kinds = Kinds::of(&survey);
+        survey.cpu_time = cpu_time;
+        Ok(Self {
+            survey,
+            start,
+            groups,
+            sched,
+            clock,
+            cycles,
+            cells,
+            sums,
+            means,
+            kinds,
+            last_count: 0,
+            from,
+            until,
+        })
     }
 
     pub fn add(&mut self, row: &Located, sink: &mut Sink) -> Result<()> {
@@ -89,8 +132,19 @@ impl Samples {
             self.flush(sink)?;
             (self.from, self.until) = (self.until, time);
         }
-        let Some(value) = row.value else { return Ok(()) };
-        let cell = &mut self.cells[row.owner * self.survey.columns.len() + row.column];
+        let index = row.owner * self.survey.columns.len() + row.column;
+        let Some(value) = row.value else {
+            if let Some((kinds, running)) = self.kinds.as_mut().zip(row.weight) {
+                kinds.add(index, self.last_count, running);
+            }
+            return Ok(());
+        };
+        if self.survey.columns[row.column].printed.is_some() {
+            self.sums[index].add(value, row.weight.unwrap_or(1));
+            return Ok(());
+        }
+        self.last_count = value;
+        let cell = &mut self.cells[index];
         let name = self.survey.columns.get_index(row.column).map(|((name, _), _)| name.as_str());
         // Each cgroup and socket repeats the one duration.
         let sum = if name == Some(event::DURATION) { 0 } else { cell.unwrap_or(0) };
@@ -98,22 +152,51 @@ impl Samples {
         Ok(())
     }
 
+    /// Ends the run.
+    pub fn finish(mut self, sink: &mut Sink) -> Result<()> {
+        self.flush(sink)?;
+        if self.kinds.is_some_and(|kinds| kinds.has_corrected) {
+            let text = "perf scaled the counts of each kind of core up to the whole time; they are \
+                        stored for the time that the job ran on that kind";
+            sink(Record::Note(Note::new("hybrid_counts", text)))?;
+        }
+        Ok(())
+    }
+
     /// Ends the open interval.
-    pub fn flush(&mut self, sink: &mut Sink) -> Result<()> {
+    fn flush(&mut self, sink: &mut Sink) -> Result<()> {
         let mut sample = Sample {
             end: self.start.checked_add(duration(self.until))?,
             length: duration(self.until - self.from),
             jobs: Vec::with_capacity(self.survey.owners.len()),
             ..Sample::default()
         };
-        let rows = self.cells.chunks(self.survey.columns.len());
-        for ((id, owner), cells) in (0..).map(JobId).zip(&self.survey.owners).zip(rows) {
+        let width = self.survey.columns.len();
+        if let Some(kinds) = &mut self.kinds {
+            kinds.correct(&mut self.cells, width);
+        }
+        for (index, (owner, cells)) in
+            self.survey.owners.iter().zip(self.cells.chunks(width)).enumerate()
+        {
+            let with_printed = |mut readings: Vec<_>, means: &Option<Means>| {
+                let (sums, length) = (self.sums.get(index * width..), self.until - self.from);
+                readings.extend(means.as_ref().and_then(|own| own.reading(sums?, cells, length)));
+                readings
+            };
+            let [of_jobs, of_node] = &self.means;
             match owner {
-                Owner::Job(_) => sample.jobs.push((id, self.job_readings(cells))),
-                Owner::Node(place) => sample.node.push((place.clone(), self.readings(cells, None))),
+                Owner::Job(_) => {
+                    let readings = with_printed(self.job_readings(cells), of_jobs);
+                    sample.jobs.push((JobId(index as u64), readings));
+                }
+                Owner::Node(place) => {
+                    let readings = with_printed(self.readings(cells, None), of_node);
+                    sample.node.push((place.clone(), readings));
+                }
             }
         }
         self.cells.fill(None);
+        self.sums.fill(Sum::default());
         sink(Record::Sample(sample))
     }
 
@@ -152,20 +235,4 @@ impl Samples {
 fn whole(group: &Arc<Group>, span: i64, values: Vec<i64>) -> Reading {
     let span_ns = span.unsigned_abs();
     Reading { group: group.clone(), span_ns, counted_ns: span_ns, values }
-}
-
-fn cycles(survey: &Survey, pmu: &str) -> Option<(usize, i64)> {
-    /// Of Intel's performance cores from Alder Lake to Meteor Lake.
-    const SLOTS_PER_CYCLE: i64 = 6;
-    if !pmu.starts_with("cpu_") {
-        return None;
-    }
-    let ends = ["/cycles/", "/cpu-cycles/", "unhalted.thread/", "unhalted.core/"];
-    let find = |ends: &[&str]| {
-        survey.columns.values().position(|column| {
-            let name = column.series.event.to_ascii_lowercase();
-            column.counted && column.pmu == pmu && ends.iter().any(|end| name.ends_with(end))
-        })
-    };
-    find(&ends).map(|column| (column, 1)).or_else(|| Some((find(&["slots/"])?, SLOTS_PER_CYCLE)))
 }

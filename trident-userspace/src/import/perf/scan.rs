@@ -4,26 +4,43 @@ use anyhow::{Context, Result, ensure};
 use jiff::{civil::DateTime, tz::TimeZone};
 
 use super::{
-    human, json, likwid,
-    line::{Count, Line, Row},
+    event, human, json, likwid,
+    line::{Count, Line, Row, Scope, Take, Title},
+    metric_only,
+    printed::Beside,
+    saved,
     separated::Fields,
+    short,
 };
 
 /// The columns of `perf iostat`, which prints no raw counts but their bytes, in MiB.
 pub const PORT_EVENTS: [&str; 4] =
     ["inbound_read", "inbound_write", "outbound_read", "outbound_write"];
 
-/// The separators with which spreadsheets save.
-const CELL_ENDS: [char; 3] = [',', ';', '\t'];
+/// Texts that only other forms hold, and the names of those.
+const OTHER_FORMS: [(&str, &str); 8] = [
+    ("# Samples: ", "the output of perf report; import what perf stat prints"),
+    ("Source code & Disassembly", "the output of perf annotate; import what perf stat prints"),
+    ("% Slots", "the output of toplev; import what perf stat -M TopdownL1 prints"),
+    ("Hardware Thread Topology", "the output of likwid-topology, which holds no counts"),
+    ("LIKWID MICRO BENCHMARK", "the output of likwid-bench; run it under likwid-perfctr"),
+    ("Energy consumed:", "the output of likwid-powermeter; use likwid-perfctr -g ENERGY"),
+    ("<perfctr", "likwid-perfctr's XML; import its tables, or the CSV of -O"),
+    ("\"CPU type\"", "likwid-perfctr's JSON; import its tables, or the CSV of -O"),
+];
 
 #[derive(Default)]
 pub struct Scanner {
-    pub likwid: likwid::Tables,
+    likwid: likwid::Tables,
+    pub metric_only: metric_only::Table,
+    other_form: Option<&'static str>,
     /// The file is an excerpt without a heading, so rows must be known by their looks.
     excerpt: bool,
     in_table: bool,
     has_ports: bool,
     fields: Fields,
+    short: short::Rows,
+    beside: Beside,
     digits: String,
 }
 
@@ -32,23 +49,42 @@ impl Scanner {
         Self { excerpt, ..Self::default() }
     }
 
-    pub fn scan(&mut self, text: &str, take: &mut dyn FnMut(Line) -> Result<()>) -> Result<()> {
+    /// What the file seems to be, if that is a form that is not read.
+    pub fn other_form(&self) -> Option<&'static str> {
+        let timeline = "a timeline of likwid-perfctr -t without the heading that names its \
+                        columns; keep the line that starts with \"# GID\", which likwid 5 writes \
+                        to stdout, or write it with -O";
+        self.likwid.timeline.has_unnamed_rows.then_some(timeline).or(self.other_form)
+    }
+
+    /// Gives what was held back until the end of the file.
+    pub fn finish(&mut self, take: &mut Take) -> Result<()> {
+        self.likwid.finish(take)
+    }
+
+    pub fn scan(&mut self, text: &str, take: &mut Take) -> Result<()> {
         let whole = text.trim_ascii_end();
-        let text = whole.trim_ascii_start();
-        if text.is_empty() {
-            return Ok(());
-        }
+        let bare = whole.trim_ascii_start();
         // Nearly every line of a separated file, which is spared the tests below.
         if !self.in_table
             && self.fields.has_separator()
-            && text.as_bytes()[0].is_ascii_alphanumeric()
-            && memchr::memchr2(b' ', b'"', text.as_bytes()).is_none()
+            && bare.as_bytes().first().is_some_and(u8::is_ascii_alphanumeric)
+            && memchr::memchr2(b' ', b'"', bare.as_bytes()).is_none()
             && let Some(line) = self.fields.parse(whole.trim_start_matches(' '))
         {
-            return take(line?);
+            return self.give(line?, "", take);
         }
-        if let Some(done) = self.likwid.parse(text, take) {
-            return done;
+        let whole = saved::tidy(whole);
+        // Neither tool quotes anything, but a spreadsheet that saves its file again may.
+        let unquoted = (!self.in_table).then(|| saved::unquote(&whole)).flatten();
+        let whole = unquoted.as_deref().unwrap_or(&whole);
+        // It also pads each row to the length of the longest.
+        let text = whole.trim_ascii_start().trim_end_matches([',', ';', '\t', ' ']);
+        if text.is_empty() || self.likwid.parse(text, take)? {
+            return Ok(());
+        }
+        if text.starts_with('{') && json::metric_only(text, take)? {
+            return Ok(());
         }
         if self.in_table && text.starts_with("port") && text.contains("Inbound Read(MB)") {
             self.has_ports = true;
@@ -57,16 +93,28 @@ impl Scanner {
         if self.has_ports && self.in_table && human::footer(text).is_none() {
             return ports(text, take);
         }
-        // perf quotes nothing, but a spreadsheet that saves its file again may.
-        if !self.in_table && has_quoted_cell(text) {
-            let bare = whole.replace('"', "");
-            if let Some(line) = started(bare.trim_ascii())
-                .or_else(|| self.fields.parse(bare.trim_start_matches(' ')))
-            {
-                return take(line?);
-            }
+        if self.metric_only.parse(whole.trim_matches(' '), self.in_table, take)? {
+            return Ok(());
         }
-        take(self.line(whole, text)?)
+        let line = self.line(whole, text)?;
+        if let Line::Title(_) | Line::Started(_) | Line::Elapsed(_) = line {
+            self.metric_only.close();
+            self.likwid.finish(take)?;
+        } else if matches!(line, Line::Foreign) && self.other_form.is_none() {
+            let form = OTHER_FORMS.iter().find(|(sign, _)| text.contains(sign));
+            self.other_form = form.map(|(_, name)| *name);
+        }
+        self.give(line, text, take)
+    }
+
+    /// The line, and then the metrics on it.
+    fn give(&mut self, line: Line, text: &str, take: &mut Take) -> Result<()> {
+        let (Line::Row(row) | Line::Metric(row)) = line else { return take(line) };
+        let is_heading = matches!(line, Line::Metric(_)) && !row.event.is_empty();
+        take(if is_heading { Line::Nothing } else { line })?;
+        self.beside.follow(&row);
+        self.beside.give(&row, row.metric, take)?;
+        human::metrics(text).try_for_each(|metric| self.beside.give(&row, metric, take))
     }
 
     fn line<'a>(&mut self, whole: &'a str, text: &'a str) -> Result<Line<'a>> {
@@ -78,9 +126,13 @@ impl Scanner {
             return line;
         }
         // A program's last words may lack their line end.
-        if text.ends_with(':') && text.contains("Performance counter stats for ") {
+        if let Some((_, target)) = text.split_once("Performance counter stats for ")
+            && (target.ends_with(':') || target.starts_with('\''))
+        {
             (self.in_table, self.has_ports) = (true, false);
-            return Ok(Line::Title);
+            let is_cpus = target.starts_with("'system wide") || target.starts_with("'CPU(s) ");
+            let scope = if is_cpus { Scope::Cpus } else { Scope::Tasks };
+            return Ok(Line::Title(Title { scope, likwid: None }));
         }
         if let Some(footer) = human::footer(text) {
             self.in_table = false;
@@ -104,14 +156,18 @@ impl Scanner {
             if let Some(row) = (!is_padded).then(|| self.fields.attempt(text, blank)).flatten() {
                 return row;
             }
+            if let Some(row) = self.excerpt.then(|| self.short.parse(text)).flatten() {
+                return row;
+            }
         }
         let line = human::parse(time, rest, &mut self.digits);
         if time.is_some() || self.in_table {
             return line;
         }
         Ok(match line {
-            Ok(Line::Row(row)) if self.excerpt && is_event(row.event) => Line::Row(row),
-            Ok(Line::Metric(running)) if text.starts_with('#') => Line::Metric(running),
+            Ok(Line::Row(row)) if self.excerpt && event::is_name(row.event) => Line::Row(row),
+            Ok(Line::Metric(row)) if self.excerpt && row.cgroup.is_empty() => Line::Metric(row),
+            Ok(Line::Metric(_)) if text.starts_with('#') => Line::Nothing,
             Err(error) if self.excerpt && text.contains("  #") => return Err(error),
             _ => Line::Foreign,
         })
@@ -119,25 +175,13 @@ impl Scanner {
 }
 
 fn started(text: &str) -> Option<Result<Line<'static>>> {
-    // A spreadsheet pads each row to the length of the longest.
-    let date = text.strip_prefix("# started on ")?.trim_end_matches(CELL_ENDS);
+    let date = text.strip_prefix("# started on ")?;
     let date = date.split_whitespace().skip(1).collect::<Vec<_>>().join(" ");
     let date = DateTime::strptime("%b %d %H:%M:%S %Y", date).context("its date is wrong");
     Some(date.and_then(|date| Ok(Line::Started(TimeZone::system().to_timestamp(date)?))))
 }
 
-fn has_quoted_cell(text: &str) -> bool {
-    !text.starts_with('{')
-        && text.match_indices('"').any(|(at, _)| at == 0 || text[..at].ends_with(CELL_ENDS))
-}
-
-fn is_event(name: &str) -> bool {
-    name.trim_end_matches(['.', ':']).contains(['.', '_', '-', '/', ':'])
-        || ["cycles", "instructions", "branches", "slots", "faults", "cs", "migrations"]
-            .contains(&name)
-}
-
-fn ports(text: &str, take: &mut dyn FnMut(Line) -> Result<()>) -> Result<()> {
+fn ports(text: &str, take: &mut Take) -> Result<()> {
     let words: Vec<_> = text.split_whitespace().collect();
     ensure!(words.len() == 1 + PORT_EVENTS.len(), "it is not a port with four numbers");
     PORT_EVENTS.iter().zip(&words[1..]).try_for_each(|(event, value)| {

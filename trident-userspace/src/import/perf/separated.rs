@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    line::{self, Count, Line, Row, fixed, is_digits},
+    line::{self, ALWAYS, Count, Line, Row, fixed, is_digits},
     repeat::Repeats,
+    saved::{self, CELL_ENDS},
 };
 
 /// A line's fields. perf quotes nothing, so a value or a name may span several.
@@ -21,8 +22,10 @@ pub struct Fields {
 /// Enough for an event with many terms.
 const MOST_FIELDS: usize = 40;
 
-const LACKS: &str = "it lacks a count, an event, a run time or a percentage with two decimals, \
-                     which a spreadsheet drops";
+const LACKS: &str = "it lacks a count, an event, a run time or a running percentage";
+
+/// What perf says of a metric's value, after its label.
+const THRESHOLDS: [&str; 4] = ["good", "less good", "nearly bad", "bad"];
 
 impl Fields {
     /// `None` if the line is not of this form. The first row settles the separator.
@@ -99,7 +102,7 @@ impl Fields {
         }
         if fields[0] != self.first.0 {
             fields[0].clone_into(&mut self.first.0);
-            self.first.1 = line::time(fields[0]);
+            self.first.1 = line::time(fields[0]).or_else(|| shortened_time(&fields));
             self.repeats.begin_interval();
         }
         let field = |at: usize| fields.get(at).copied().unwrap_or("");
@@ -120,8 +123,8 @@ impl Fields {
             row.part = field(at);
             at += 1 + usize::from(line::is_aggregate(row.part));
         }
-        if field(at).is_empty() && field(at + 1).is_empty() {
-            return Some(Ok(Line::Nothing));
+        if field(at).is_empty() {
+            return metric(row, &fields[at..]).map(Ok);
         }
         let value_end = last_of_number(at);
         let value = span(at, value_end);
@@ -131,26 +134,35 @@ impl Fields {
             value.starts_with("<not ") || value.starts_with(|c: char| c.is_ascii_digit());
         let is_unit = !row.unit.contains(|c: char| c.is_ascii_digit() || c == ' ');
         let is_perfs = row.time.is_some()
-            || (is_count && (row.unit.is_empty() || ["msec", "Joules"].contains(&row.unit)));
-        let percentage = |at| {
+            || (is_count && ["", "msec", "ns", "Joules", "MiB"].contains(&row.unit));
+        // The running percentage, and its last field.
+        let as_printed = |at| {
             let text = span(at, last_of_number(at));
-            matches!(text.as_bytes(), [.., b'.' | b',', _, _]).then(|| fixed(text, 2))?
+            let has_decimals = matches!(text.as_bytes(), [.., b'.' | b',', _, _]);
+            Some((has_decimals.then(|| fixed(text, 2))??, last_of_number(at)))
+        };
+        // A spreadsheet drops the zeros. A cgroup's name may be a number too, which 0 then follows.
+        let may_be_saved = is_perfs && self.separator.starts_with(CELL_ENDS);
+        let as_saved = |at| {
+            let follows_cgroup = field(at) == "0" && field(at - 1) != "0";
+            Some((fixed(field(at), 2).filter(|_| may_be_saved && !follows_cgroup)?, at))
+        };
+        let percentage = |at| {
+            let is_possible = |(running, _): &(i64, usize)| (0..=ALWAYS).contains(running);
+            as_printed(at).filter(is_possible).or_else(|| as_saved(at).filter(is_possible))
         };
         let run_time = (first + 1..self.ends.len())
-            .find_map(|at| Some((at, is_digits(field(at)).then(|| percentage(at + 1))??)))
+            .find_map(|at| Some((at, is_run_time(field(at)).then(|| percentage(at + 1))??)))
             .filter(|_| is_count && is_unit && field(first).starts_with(char::is_alphabetic));
         if run_time.is_none() && !is_perfs {
             return None;
         }
-        let finish = || {
-            let (end, running) = run_time.context(LACKS)?;
-            ensure!(
-                !value.bytes().any(|byte| byte == b'E'),
-                "{value:.40} is a count that a spreadsheet has rounded"
-            );
+        let mut finish = || {
+            let (end, (running, running_end)) = run_time.context(LACKS)?;
             let mut last = end - 1;
             if last > first && field(last).ends_with('%') {
-                last -= if field(last).contains(['.', ',']) { 1 } else { 2 };
+                let is_split = self.separator == "," && !field(last).contains('.');
+                last -= if is_split && is_digits(field(last - 1)) { 2 } else { 1 };
             }
             let is_closed = |at: &usize| {
                 span(first, *at).bytes().fold(true, |closed, byte| closed != (byte == b'/'))
@@ -158,11 +170,61 @@ impl Fields {
             let event_end = (first..last).find(is_closed).filter(|_| self.separator != ":");
             row.event = span(first, event_end.unwrap_or(last).max(first));
             row.cgroup = event_end.map_or("", |event_end| span(event_end + 1, last));
-            row.count = Count::parse(value, row.unit)?;
+            set_count(&mut row, value)?;
             (row.running, row.run_time) = (Some(running), field(end));
-            row.has_metric = !field(last_of_number(end + 1) + 1).is_empty();
+            row.metric = (field(running_end + 1), field(running_end + 2));
+            row.has_metric = !row.metric.0.is_empty();
             Ok(Line::Row(row))
         };
         Some(finish())
     }
+}
+
+fn set_count(row: &mut Row, value: &str) -> Result<()> {
+    if let Some((digits, _)) = value.split_once('E') {
+        // Spreadsheets keep six digits of a large number, less the zeros at their end.
+        ensure!(digits.len() > 4, "{value:.40} is a count that a spreadsheet has rounded");
+        row.is_rounded = true;
+    } else {
+        row.settle_clock(value);
+    }
+    row.count = Count::parse(&saved::plain(value, line::places(row.unit) == 0), row.unit)?;
+    Ok(())
+}
+
+fn is_run_time(text: &str) -> bool {
+    is_digits(text)
+        || (text.starts_with(|first: char| first.is_ascii_digit())
+            && (text.contains("E+") || is_digits(&saved::plain(text, true))))
+}
+
+/// The time of an interval that a spreadsheet has taken decimals from. A count has a unit and an
+/// event after it, where a time has a CPU, a count, or the empty fields of a line of metrics.
+fn shortened_time(fields: &[&str]) -> Option<i64> {
+    let next = fields[1];
+    let is_time = next.starts_with(|first: char| first.is_ascii_digit() || first == '<')
+        || line::is_part(next)
+        || (next.is_empty() && !fields[2].starts_with(char::is_alphabetic));
+    let has_more = fields[3..].iter().any(|field| field.contains(char::is_alphabetic));
+    fixed(fields[0], 9)
+        .filter(|time| *time >= 0 && is_time && has_more && fields[0].contains(['.', ',']))
+}
+
+/// A line without a count: a further metric, or the heading of a group of them.
+fn metric<'a>(mut row: Row<'a>, fields: &[&'a str]) -> Option<Line<'a>> {
+    let Some(last) = fields.iter().rposition(|own| !own.is_empty() && !THRESHOLDS.contains(own))
+    else {
+        return Some(Line::Nothing);
+    };
+    if !is_run_time(fields[1]) && last > 2 {
+        row.cgroup = fields[1];
+    }
+    if line::is_metric_group(fields[last]) {
+        row.event = line::pmu_of_metric_group(fields[last]);
+    } else if fields[1].is_empty() || fields[1..last].iter().any(|own| is_run_time(own)) {
+        row.metric = (fields[last - 1], fields[last]);
+    } else {
+        return None;
+    }
+    Some(Line::Metric(row))
 }

@@ -11,18 +11,24 @@ use super::survey::MOST_COLUMNS;
 
 const NO_ROOM: &str = "cannot keep the counts in a temporary file; set TMPDIR";
 
-/// One row. Neither its time nor its value is ever negative.
+/// One row.
 pub struct Located {
     pub time: Option<i64>,
     pub owner: usize,
     pub column: usize,
     pub value: Option<i64>,
+    /// For a printed metric, its CPU's cycles. Without a value, the running percentage of the
+    /// column's last count.
+    pub weight: Option<i64>,
 }
 
 /// In the place of a row's cell: the number is the time of the rows that follow.
 const TIME: u32 = u32::MAX;
+/// Likewise for the weight of the next row.
+const WEIGHT: u32 = u32::MAX - 1;
+const NONE: i64 = i64::MIN;
 
-/// Each item is a cell, which is an owner and a column, and then a number or -1.
+/// Each item is a cell, which is an owner and a column, and then a number or [`NONE`].
 pub struct Spool {
     file: BufWriter<File>,
     time: Option<i64>,
@@ -38,11 +44,14 @@ impl Spool {
         if std::mem::replace(&mut self.time, row.time) != row.time {
             self.put(TIME, row.time)?;
         }
+        if row.weight.is_some() {
+            self.put(WEIGHT, row.weight)?;
+        }
         self.put(u32::try_from(row.owner * MOST_COLUMNS + row.column)?, row.value)
     }
 
     fn put(&mut self, cell: u32, number: Option<i64>) -> Result<()> {
-        let [low, high]: [u32; 2] = bytemuck::cast(number.unwrap_or(-1));
+        let [low, high]: [u32; 2] = bytemuck::cast(number.unwrap_or(NONE));
         self.file.write_all(bytemuck::bytes_of(&[cell, low, high])).context(NO_ROOM)
     }
 
@@ -52,20 +61,20 @@ impl Spool {
         file.rewind()?;
         let (mut file, mut time) = (BufReader::with_capacity(1 << 16, file), None);
         Ok(move || {
+            let mut weight = None;
             loop {
                 let mut words = [0_u32; 3];
                 file.read_exact(bytemuck::bytes_of_mut(&mut words))?;
                 let number: i64 = bytemuck::cast([words[1], words[2]]);
-                let (cell, value) = (words[0] as usize, (number >= 0).then_some(number));
-                if words[0] != TIME {
-                    return Ok(Located {
-                        time,
-                        owner: cell / MOST_COLUMNS,
-                        column: cell % MOST_COLUMNS,
-                        value,
-                    });
+                let (cell, value) = (words[0] as usize, (number != NONE).then_some(number));
+                match words[0] {
+                    TIME => time = value,
+                    WEIGHT => weight = value,
+                    _ => {
+                        let (owner, column) = (cell / MOST_COLUMNS, cell % MOST_COLUMNS);
+                        return Ok(Located { time, owner, column, value, weight });
+                    }
                 }
-                time = value;
             }
         })
     }

@@ -1,12 +1,15 @@
 //! A survey of a run: its events, jobs and places, and its length.
 
+use std::collections::HashMap;
+
 use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 
 use super::{
     event,
-    line::{ALWAYS, Count, Row},
+    line::{self, ALWAYS, Count, Row, Scope, Title},
+    printed::{self, Label, Nature},
     spool::Located,
 };
 use crate::model::{Place, Series};
@@ -14,6 +17,10 @@ use crate::model::{Place, Series};
 pub const MOST_COLUMNS: usize = 4096;
 const MOST_ROWS: usize = 1 << 20;
 const MOST_CELLS: usize = 1 << 22;
+/// No core runs at so few cycles a nanosecond, so a clock that gives fewer includes idle time.
+const MIN_GIGAHERTZ: f64 = 0.2;
+/// How far the clocks of whole CPUs may be from a multiple of the run's length.
+const CLOCK_TOLERANCE: f64 = 0.01;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Owner {
@@ -32,6 +39,15 @@ pub struct Column {
     pub has_metric: bool,
     pub counted: bool,
     pub supported: bool,
+    /// It counts on one kind of core of a hybrid CPU.
+    pub is_of_one_kind: bool,
+    /// How many of it there are in a cycle, if that is fixed.
+    in_a_cycle: Option<i64>,
+    /// Set for a metric, which is never `counted`.
+    pub printed: Option<Label>,
+    /// The number of its values, and their sum.
+    pub values: u64,
+    pub total: f64,
 }
 
 /// The rows that have one part, cgroup and event.
@@ -45,6 +61,7 @@ struct Source {
 
 #[derive(Default)]
 pub struct Survey {
+    pub title: Title,
     pub started: Option<Timestamp>,
     pub elapsed: Option<i64>,
     pub cpu_time: Option<i64>,
@@ -58,13 +75,57 @@ pub struct Survey {
     key: String,
     next: usize,
     interval: u64,
-    /// The column of the last row, and whether that was its first count.
-    last: Option<(usize, bool)>,
+    /// The owner and column of the last count, and whether that was the column's first.
+    last: Option<(usize, usize, bool)>,
+    /// This interval's cycles, by CPU or thread, cgroup and kind of core.
+    cycles: HashMap<[String; 3], i64>,
+    pub has_unweighted_parts: bool,
+    pub has_rounded_counts: bool,
+    has_cpus: bool,
+    has_threads: bool,
 }
 
 impl Survey {
     pub fn length(&self) -> i64 {
         self.last_time.or(self.elapsed).unwrap_or(0)
+    }
+
+    /// The column of perf's clock.
+    pub fn clock(&self) -> Option<usize> {
+        ["task-clock", "cpu-clock"].iter().find_map(|name| {
+            self.columns.values().position(|column| column.counted && column.series.event == *name)
+        })
+    }
+
+    /// The clock of a whole CPU runs while it is idle, unless it is limited to a cgroup.
+    pub fn clock_includes_idle(&self) -> bool {
+        let is_cgroup =
+            |owner: &Owner| matches!(owner, Owner::Job(own) if !matches!(&**own, "" | "/"));
+        let Some(clock) = self.clock().map(|column| &self.columns[column]) else { return false };
+        if self.has_threads || self.owners.iter().any(is_cgroup) {
+            return false;
+        }
+        let cpus = clock.total / self.length() as f64;
+        let fills_cpus = cpus.round() >= 1.0 && (cpus / cpus.round() - 1.0).abs() < CLOCK_TOLERANCE;
+        let is_cycles =
+            |own: &&Column| own.in_a_cycle == Some(1) && own.series.modifiers.is_empty();
+        let cycles: f64 = self.columns.values().filter(is_cycles).map(|own| own.total).sum();
+        let is_slow = fills_cpus && cycles > 0.0 && cycles < MIN_GIGAHERTZ * clock.total;
+        // By default perf counts cpu-clock on CPUs, and task-clock on tasks.
+        let is_cpus_clock = clock.series.event == "cpu-clock" && (fills_cpus || self.length() == 0);
+        match self.title.scope {
+            Scope::Cpus => true,
+            // Before version 3.13, the title of `-a` named the command.
+            Scope::Tasks => is_slow,
+            Scope::Unknown => is_slow || is_cpus_clock || self.has_cpus,
+        }
+    }
+
+    /// A column that counts the cycles of this PMU, and how often it counts each.
+    pub fn cycles(&self, pmu: &str) -> Option<(usize, i64)> {
+        let own =
+            self.columns.values().enumerate().filter(|(_, own)| own.counted && own.pmu == pmu);
+        own.filter_map(|(index, own)| Some((index, own.in_a_cycle?))).min_by_key(|(_, each)| *each)
     }
 
     /// The row's owner and column.
@@ -98,7 +159,17 @@ impl Survey {
     }
 
     fn add_source(&mut self, row: &Row) -> usize {
-        let owner = if event::is_node(&Column::new(row).pmu) {
+        let is_thread = row.part.contains('-') && !line::is_aggregate(row.part);
+        self.has_threads |= is_thread;
+        self.has_cpus |= !is_thread && !row.part.is_empty();
+        let is_node = match row.printed {
+            Some(label) => label.metric.nature == Nature::NodeRate,
+            None => event::is_node(&Column::new(row).pmu),
+        };
+        // A rate of the node is the quotient of two sums, so the sockets' must be added first.
+        let owner = if is_node && row.printed.is_some() {
+            Owner::Node(Place::Node)
+        } else if is_node {
             Owner::Node(event::place(row.event, row.part))
         } else {
             Owner::Job(row.cgroup.to_owned())
@@ -112,40 +183,58 @@ impl Survey {
         if row.time != self.last_time {
             (self.interval, self.next) = (self.interval + 1, 0);
             self.last_time = row.time;
+            self.cycles.clear();
             self.first_times.extend(row.time.filter(|_| self.first_times.len() < 3));
         }
         let (owner, index) = self.locate(row)?;
         let column = &mut self.columns[index];
+        let value = if let Count::Value(value) = row.count { Some(value) } else { None };
+        column.values += u64::from(value.is_some());
+        column.total += value.unwrap_or(0) as f64;
+        let located = Located { time: row.time, owner, column: index, value, weight: None };
+        let place = |kind: &str| [row.part, row.cgroup, kind].map(str::to_owned);
+        if let Some(label) = row.printed {
+            let weight = self.cycles.get(&place(label.kind)).copied().filter(|_| value.is_some());
+            let is_mean = matches!(label.metric.nature, Nature::Share | Nature::Ratio);
+            self.has_unweighted_parts |=
+                is_mean && value.is_some() && weight.is_none() && !row.part.is_empty();
+            column.printed = column.printed.filter(|_| value.is_none()).or(Some(label));
+            return Ok(Located { weight, ..located });
+        }
         column.supported |= !matches!(row.count, Count::NotSupported);
+        self.has_rounded_counts |= row.is_rounded;
         self.last = None;
-        if let Count::Value(value) = row.count {
+        if let Some(value) = value {
             let is_first = !std::mem::replace(&mut column.counted, true);
             if is_first {
                 row.run_time.clone_into(&mut column.turn.1);
                 column.has_metric = row.has_metric;
             }
+            if let Some(each) = column.in_a_cycle.filter(|_| !row.part.is_empty()) {
+                self.cycles.insert(place(printed::kind(row.event)), value / each);
+            }
             if row.event == event::DURATION {
                 self.elapsed = self.elapsed.or(Some(value));
             }
-            self.last = Some((index, is_first));
-            self.add_metric(row.running, false);
+            self.last = Some((owner, index, is_first));
         }
-        let value = if let Count::Value(value) = row.count { Some(value) } else { None };
-        Ok(Located { time: row.time, owner, column: index, value })
+        Ok(located)
     }
 
-    /// A row's running percentage follows the last of its metrics.
-    pub fn add_metric(&mut self, running: Option<i64>, is_own_line: bool) {
-        let Some((index, is_first)) = self.last else { return };
+    /// A row's running percentage follows the last of its metrics. On a hybrid CPU it is given back,
+    /// to be kept.
+    pub fn add_metric(&mut self, running: Option<i64>, is_own_line: bool) -> Option<Located> {
+        let (owner, index, is_first) = self.last?;
         let column = &mut self.columns[index];
         column.has_metric |= is_own_line && is_first;
-        if let Some(running) = running {
-            column.least_running = column.least_running.min(running);
-            if is_first {
-                column.turn.0 = running;
-            }
-            self.last = None;
+        let running = running?;
+        column.least_running = column.least_running.min(running);
+        if is_first {
+            column.turn.0 = running;
         }
+        self.last = None;
+        let (time, weight) = (self.last_time, Some(running));
+        column.is_of_one_kind.then_some(Located { time, owner, column: index, value: None, weight })
     }
 
     pub fn end_row(&mut self) {
@@ -156,14 +245,29 @@ impl Survey {
 impl Column {
     fn new(row: &Row) -> Self {
         let series = event::series(row.event, row.unit);
-        Self {
-            pmu: event::pmu(&series, row.part),
+        let pmu = event::pmu(&series, row.part);
+        let mut column = Self {
+            is_of_one_kind: !printed::kind(&pmu).is_empty(),
+            pmu,
             series,
             turn: (ALWAYS, String::new()),
             least_running: ALWAYS,
             has_metric: false,
             counted: false,
             supported: false,
-        }
+            in_a_cycle: None,
+            printed: row.printed,
+            values: 0,
+            total: 0.0,
+        };
+        column.in_a_cycle = event::cycles_in(column.name_in_table());
+        column
+    }
+
+    /// Without its PMU, unless that is one of several instances.
+    pub fn name_in_table(&self) -> &str {
+        let event = &self.series.event;
+        let inner = || event.strip_prefix(&self.pmu)?.strip_prefix('/')?.strip_suffix('/');
+        inner().unwrap_or(event)
     }
 }

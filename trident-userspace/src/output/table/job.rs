@@ -27,7 +27,11 @@ pub fn write(page: &mut Page, job: &JobReport, deeper: &[&Metric], detail: Detai
     let mut cpu = Vec::new();
     if let Some(used) = figures.cpu_seconds {
         if seconds > 0.0 {
-            cpu.push(format!("{} CPUs busy", units::ratio(used / seconds)));
+            // Only some of a job's runs may have measured its CPU time.
+            let partly =
+                figures.metrics.get("cpus_busy").filter(|own| matches!(own, Value::Estimated(..)));
+            let busy = page.metric(partly, units::ratio);
+            cpu.push(format!("{} CPUs busy", busy.unwrap_or_else(|| units::ratio(used / seconds))));
         }
         cpu.push(format!("{} CPU time", units::seconds(used)));
     }

@@ -26,6 +26,10 @@ fn whole(number: f64) -> String {
     if number < 1000.0 { format!("{number:.0}") } else { ratio(number) }
 }
 
+fn flops(number: f64) -> String {
+    if number < 1e8 { format!("{} M", ratio(number / 1e6)) } else { format!("{} G", giga(number)) }
+}
+
 fn giga(number: f64) -> String {
     ratio(number / 1e9)
 }
@@ -85,7 +89,7 @@ pub const CORE: &[Line] = &[
         ("arithmetic_port_utilization", percent, "arithmetic ports # busy", ANY),
         ("memory_port_utilization", percent, "memory ports # busy", ANY),
         ("dispatch_stall_share", percent, "# of cycles stalled", ANY),
-        ("flops_per_second", giga, "# GFLOP/s", 1e7),
+        ("flops_per_second", flops, "#FLOP/s", 1e5),
         ("vector_share", percent, "# in vectors", PERCENT),
     ]),
     ("Misses", &[

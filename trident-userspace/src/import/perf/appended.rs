@@ -1,0 +1,103 @@
+//! Finds where one run ends and the next begins, in a file that does not say.
+//!
+//! `perf stat -x, 2>> FILE` in a loop writes neither a date nor a heading. One run may also list an
+//! event several times, once for each group. What tells the two apart is that a loop repeats all its
+//! rows in order, and that no run has a use for a software event twice.
+
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, RandomState},
+};
+
+use anyhow::{Result, ensure};
+
+use super::{event, line::Line};
+
+const MAX_ROWS: usize = 1 << 22;
+
+struct Seen {
+    line: u64,
+    /// Hashes of its place and event, and of its run time if it has one.
+    key: u64,
+    run_time: Option<u64>,
+    is_software: bool,
+}
+
+#[derive(Default)]
+pub struct Starts {
+    /// The lines on which a run starts without a heading, in order.
+    pub lines: Vec<u64>,
+    pub has_rows: bool,
+    /// Intervals tell their runs by their times, so the search ends with the first.
+    pub has_intervals: bool,
+    /// Those since the last heading or footer.
+    rows: Vec<Seen>,
+    has_heading: bool,
+    follows_footer: bool,
+    hasher: RandomState,
+}
+
+impl Starts {
+    pub fn add(&mut self, line: &Line, number: u64) -> Result<()> {
+        match line {
+            Line::Row(row) => {
+                self.has_rows = true;
+                self.has_intervals |= row.time.is_some();
+                if std::mem::take(&mut self.follows_footer) {
+                    self.lines.push(number);
+                }
+                if !self.has_heading && !self.has_intervals {
+                    ensure!(
+                        self.rows.len() < MAX_ROWS,
+                        "over {MAX_ROWS} rows have no time or heading"
+                    );
+                    let is_timed = !matches!(row.run_time, "" | "0") && !row.run_time.contains('E');
+                    self.rows.push(Seen {
+                        line: number,
+                        key: self.hasher.hash_one((row.part, row.cgroup, row.event)),
+                        run_time: is_timed.then(|| self.hasher.hash_one(row.run_time)),
+                        is_software: event::is_software(row.event),
+                    });
+                }
+            }
+            Line::Title(_) | Line::Started(_) | Line::Elapsed(_) => {
+                self.end_stretch();
+                self.has_heading = matches!(line, Line::Title(_));
+                self.follows_footer = matches!(line, Line::Elapsed(_));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn end_stretch(&mut self) {
+        let rows = std::mem::take(&mut self.rows);
+        let Some(first) = rows.first() else { return };
+        let period = period(&rows);
+        let mut keys = HashSet::new();
+        let starts: Vec<_> = if rows.len() >= 2 * period {
+            rows.iter().step_by(period).collect()
+        } else if rows.iter().any(|row| row.is_software && !keys.insert(row.key)) {
+            rows.iter().filter(|row| row.key == first.key).collect()
+        } else {
+            return;
+        };
+        // Two runs never take the same number of nanoseconds.
+        if first.run_time.is_none() || starts.iter().any(|row| row.run_time != first.run_time) {
+            self.lines.extend(starts[1..].iter().map(|row| row.line));
+        }
+    }
+}
+
+/// The fewest rows that the others repeat, by the borders of Knuth, Morris and Pratt.
+fn period(rows: &[Seen]) -> usize {
+    let (mut borders, mut border) = (vec![0; rows.len()], 0);
+    for (at, row) in rows.iter().enumerate().skip(1) {
+        while border > 0 && rows[border].key != row.key {
+            border = borders[border - 1];
+        }
+        border += usize::from(rows[border].key == row.key);
+        borders[at] = border;
+    }
+    rows.len() - border
+}
