@@ -39,7 +39,7 @@ fn a_region_has_its_time_ipc_and_rates_in_tables_and_in_csv() {
         assert!(!imported.ended.stderr.contains("own output"), "{}", imported.ended.stderr);
         let report = report(&imported);
         assert_eq!(report["jobs"][0]["name"], "solve/inner");
-        assert_eq!(report["jobs"][0]["seconds"], 0.012_345);
+        assert_eq!(report["seconds"], 0.012_345);
         assert_near(metric(&report, "ipc"), 1.4, &text);
         assert_near(metric(&report, "flops_per_second"), 1500.5e6, &text);
         assert_near(
@@ -76,6 +76,14 @@ fn the_tma_counters_are_shares_weighted_by_each_threads_cycles() {
     {
         assert_near(metric(&report, name), share, name);
     }
+}
+
+#[test]
+fn a_rate_of_events_that_were_not_counted_is_not_zero() {
+    let text = "| Event | Counter | Core 0 |\n| CAS_CMD_RD | UMC0C0 | - |\n\
+                | Metric | Core 0 |\n| Runtime (RDTSC) [s] | 1 |\n| Memory read bandwidth [MBytes/s] | 0 |\n";
+    let report = report(&Imported::text(text, ""));
+    assert!(report["node"]["metrics"]["memory_read_bytes_per_second"].is_null());
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn printed_shares_reach_sql_and_the_verdict_and_name_their_tool() {
     assert!(report["quality"]["estimated"]["retiring"].as_str().unwrap().contains("perf derived"));
     assert!(imported.ended.stderr.contains("perf derived these"));
     let sql = "SELECT round(value, 3) FROM job_metrics WHERE metric = 'core_bound'";
-    let mut query = trident_tests::trident("query out.trident --format csv");
+    let mut query = trident_tests::trident("query --format csv out.trident");
     let ended = trident_tests::Process::run(query.arg(sql).current_dir(&imported.folder));
     assert_eq!(ended.expect_status(0).stdout.lines().last(), Some("0.62"));
 }

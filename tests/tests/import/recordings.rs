@@ -8,7 +8,7 @@ use crate::Imported;
 
 /// Every stored count, repeats too, with its event in lower case.
 fn counts(imported: &Imported) -> Vec<(String, f64)> {
-    let from = "FROM stored_counts WHERE event != 'cpu-time'";
+    let from = "FROM stored_counts WHERE event != 'cpu-time' AND event NOT LIKE 'printed/%'";
     let events = imported.column(&format!("SELECT lower(event) {from}"));
     events.into_iter().zip(imported.column(&format!("SELECT value {from}"))).collect()
 }

@@ -51,14 +51,26 @@ fn runs_of_one_second_all_count() {
     let run = format!("# started on Mon Mar  2 10:00:00 2026\n{}", table("50.00 msec task-clock"));
     let report = report(&Imported::text(run.replace("2.0", "0.2").repeat(3), ""));
     assert_near(report["jobs"][0]["cpu_seconds"].as_f64(), 0.15, "CPU time");
-    assert_near(report["jobs"][0]["seconds"].as_f64(), 0.6, "length");
+    assert_near(report["seconds"].as_f64(), 0.6, "length");
 }
 
 #[test]
 fn a_run_without_a_clock_counts_in_the_length() {
     let report = report(&Imported::text(table("1000.00 msec task-clock") + &table("7 cycles"), ""));
-    assert_near(report["jobs"][0]["seconds"].as_f64(), 4.0, "length");
+    // A job has a length of its own only if it differs from the whole.
+    assert_near(
+        report["jobs"][0].get("seconds").unwrap_or(&report["seconds"]).as_f64(),
+        4.0,
+        "length",
+    );
     assert_near(metric(&report, "cpus_busy"), 0.5, "while it was measured");
+}
+
+#[test]
+fn a_run_without_a_length_is_in_no_rate() {
+    let text = table("1000.00 msec task-clock")
+        + "Performance counter stats for 'a':\n9000.00 msec task-clock\n";
+    assert_near(metric(&report(&Imported::text(&text, "")), "cpus_busy"), 0.5, &text);
 }
 
 #[test]
@@ -100,6 +112,7 @@ fn a_tasks_counts_on_a_hybrid_cpu_are_not_scaled_to_the_whole_time() {
 fn numbers_that_a_spreadsheet_has_rewritten_are_read() {
     for text in [
         "1.5,1234.5,msec,task-clock,1234500000,100,0.82,CPUs utilized\n1.5,2.46900E+11,,cycles,1.2345E+11,50,200,GHz\n",
+        "1.5,1.2345E+03,MSEC,task-clock,9.0,100.00\n1.5,246900000000.0,,cycles,9.0,50.00\n",
         "1,5;1.234,50;msec;task-clock;1.234.500.000;100\n1,5;246.900.000.000;;cycles;1.234;49,9\n",
         "1.5,\"1,234.50\",msec,task-clock,\"1,234,500,000\",100.00\n1.5,\"246,900,000,000\",,cycles,9,50.00\n",
     ] {

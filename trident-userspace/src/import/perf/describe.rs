@@ -1,7 +1,15 @@
 //! What a run's header says of its counts.
 
-use super::{MULTIPLEXED, event, line::ALWAYS, printed::Label, survey::Survey};
+use super::{
+    MULTIPLEXED, event,
+    line::ALWAYS,
+    printed::Label,
+    survey::{MIN_GIGAHERTZ, Survey},
+};
 use crate::model::{Header, Note};
+
+/// A constant that keeps a run's counts from being divided by the length of other runs.
+const UNKNOWN_LENGTH: &str = "unknown_length";
 
 pub fn describe(header: &mut Header, survey: &Survey) {
     let all = survey.columns.iter().map(|((name, repeat), column)| (name, *repeat, column));
@@ -31,14 +39,22 @@ pub fn describe(header: &mut Header, survey: &Survey) {
         note("repeated_events", text);
     }
     if survey.length() == 0 {
+        header.host.constants.insert(UNKNOWN_LENGTH.to_owned(), 1.0);
         let text = "the file does not say how long the run took, so it has no rates; keep perf's \
                     last lines, or add -e duration_time or -I";
         note("unknown_length", text.to_owned());
     }
     if survey.clock_includes_idle() {
-        let text = "perf counted whole CPUs, whose clocks also run while they are idle, so the \
-                    CPU time is not known; cycles_per_second tells how busy they were";
-        note("whole_cpus", text.to_owned());
+        let rate = survey.gigahertz().map(|rate| {
+            let idle = if rate < MIN_GIGAHERTZ { ", so they were mostly idle" } else { "" };
+            format!("; each ran {:.1} million cycles a second{idle}", rate * 1e3)
+        });
+        let text = format!(
+            "perf counted whole CPUs, whose clocks also run while they are idle, so the CPU time \
+             is not known{}",
+            rate.unwrap_or_default()
+        );
+        note("whole_cpus", text);
     }
     let of_core = || columns().filter(|(_, _, own)| own.counted && own.pmu.starts_with("cpu"));
     let is_kernels = |modifiers: &str| modifiers.contains('k') && !modifiers.contains('u');

@@ -80,7 +80,7 @@ pub fn parse<'a>(time: Option<i64>, text: &'a str, digits: &mut String) -> Resul
         "{after:.40} follows the event"
     );
     if has_fraction {
-        row.settle_clock(number);
+        row.settle_clock(number)?;
     }
     row.count = Count::parse(ungroup(number, row.unit, digits)?, row.unit)?;
     Ok(Line::Row(row))

@@ -26,7 +26,7 @@ pub fn parse(text: &str) -> Option<Result<Line<'_>>> {
 pub fn metric_only(text: &str, take: &mut Take) -> Result<bool> {
     ensure!(
         !text.contains("}{\"metric-value\""),
-        "the JSON of {} before version 6.5 is not read; leave out -j, or --metric-only",
+        "this JSON of {} does not name its numbers; leave out -j, or --metric-only",
         metric_only::NAME
     );
     // Another program's JSON may well have a key named `ipc`.

@@ -1,6 +1,6 @@
 //! What one line says, whichever form it has.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 
 use super::{event, likwid::Machine, printed::Label, saved};
@@ -68,13 +68,24 @@ pub struct Row<'a> {
 impl Row<'_> {
     /// perf long printed its clocks in milliseconds and named no unit, or named it in the event. It
     /// prints nanoseconds without decimals.
-    pub fn settle_clock(&mut self, count: &str) {
-        if self.unit.is_empty() && event::is_clock(self.event) {
-            self.event = self.event.trim_end_matches("-msecs").trim_end_matches(" (msec)");
-            if saved::plain(count, false).contains('.') {
-                self.unit = "msec";
-            }
+    pub fn settle_clock(&mut self, count: &str) -> Result<()> {
+        if !event::is_clock(self.event) {
+            return Ok(());
         }
+        self.event = self.event.trim_end_matches("-msecs").trim_end_matches(" (msec)");
+        let has_decimals = || match saved::plain(count, false) {
+            count if count.contains('E') => {
+                saved::real(&count).is_some_and(|own| own.fract() > 0.0)
+            }
+            count => count.contains('.') && !count.ends_with(".0"),
+        };
+        self.unit = match self.unit.trim_end_matches('.') {
+            "" if has_decimals() => "msec",
+            "" | "ns" => "",
+            unit if unit.eq_ignore_ascii_case("msec") => "msec",
+            unit => bail!("{unit:.40} is no unit of {:.40}", self.event),
+        };
+        Ok(())
     }
 }
 

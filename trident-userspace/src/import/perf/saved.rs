@@ -79,6 +79,14 @@ pub fn plain(text: &str, is_count: bool) -> Cow<'_, str> {
     (groups.concat() + &fraction.replacen(',', ".", 1)).into()
 }
 
+/// Whether a spreadsheet has written it with an exponent, and with fewer digits than it had.
+pub fn is_rounded(text: &str) -> bool {
+    text.split_once("E+").is_some_and(|(mantissa, exponent)| {
+        let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();
+        exponent.parse().is_ok_and(|exponent: usize| digits <= exponent)
+    })
+}
+
 pub fn real(text: &str) -> Option<f64> {
     plain(text, false).parse().ok().filter(|number: &f64| number.is_finite())
 }

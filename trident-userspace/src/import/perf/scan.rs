@@ -54,7 +54,9 @@ impl Scanner {
         let timeline = "a timeline of likwid-perfctr -t without the heading that names its \
                         columns; keep the line that starts with \"# GID\", which likwid 5 writes \
                         to stdout, or write it with -O";
-        self.likwid.timeline.has_unnamed_rows.then_some(timeline).or(self.other_form)
+        let gpus = "likwid-perfctr's counts of a GPU alone; record GPUs with nvidia-smi";
+        let likwids = self.likwid.timeline.has_unnamed_rows.then_some(timeline);
+        likwids.or(self.likwid.has_gpus.then_some(gpus)).or(self.other_form)
     }
 
     /// Gives what was held back until the end of the file.
@@ -100,7 +102,7 @@ impl Scanner {
         if let Line::Title(_) | Line::Started(_) | Line::Elapsed(_) = line {
             self.metric_only.close();
             self.likwid.finish(take)?;
-        } else if matches!(line, Line::Foreign) && self.other_form.is_none() {
+        } else if !matches!(line, Line::Row(_)) && self.other_form.is_none() {
             let form = OTHER_FORMS.iter().find(|(sign, _)| text.contains(sign));
             self.other_form = form.map(|(_, name)| *name);
         }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{
+    event,
     line::{self, ALWAYS, Count, Line, Row, fixed, is_digits},
     repeat::Repeats,
     saved::{self, CELL_ENDS},
@@ -36,7 +37,7 @@ impl Fields {
             {
                 return Some(Ok(Line::Row(Row { time: self.first.1, ..row })));
             }
-            let line = self.line(text);
+            let line = self.line(text, true);
             if let Some(rest) = self.after_time(text) {
                 let row = if let Some(Ok(Line::Row(row))) = &line { Some(row) } else { None };
                 self.repeats.learn(rest, &self.separator, row);
@@ -60,7 +61,7 @@ impl Fields {
 
     pub fn attempt<'a>(&mut self, text: &'a str, separator: &str) -> Option<Result<Line<'a>>> {
         let known = std::mem::replace(&mut self.separator, separator.to_owned());
-        let row = self.line(text).filter(|line| matches!(line, Ok(Line::Row(_))));
+        let row = self.line(text, false).filter(|line| matches!(line, Ok(Line::Row(_)) | Err(_)));
         if row.is_none() {
             self.separator = known;
         } else if known != separator {
@@ -89,7 +90,8 @@ impl Fields {
         }
     }
 
-    fn line<'a>(&mut self, text: &'a str) -> Option<Result<Line<'a>>> {
+    /// Unless the separator `is_settled`, a line that lacks a row's fields is no error.
+    fn line<'a>(&mut self, text: &'a str, is_settled: bool) -> Option<Result<Line<'a>>> {
         self.split(text);
         if self.ends.len() < 2 {
             return None;
@@ -123,15 +125,17 @@ impl Fields {
             row.part = field(at);
             at += 1 + usize::from(line::is_aggregate(row.part));
         }
-        if field(at).is_empty() {
+        if field(at).is_empty() && !event::is_generic(field(at + 2)) {
             return metric(row, &fields[at..]).map(Ok);
         }
         let value_end = last_of_number(at);
         let value = span(at, value_end);
         row.unit = field(value_end + 1);
         let first = value_end + 2;
-        let is_count =
-            value.starts_with("<not ") || value.starts_with(|c: char| c.is_ascii_digit());
+        // Before one of perf's own events stands its count, whatever has become of that.
+        let is_count = value.starts_with("<not ")
+            || value.starts_with(|c: char| c.is_ascii_digit())
+            || (self.separator.starts_with(CELL_ENDS) && event::is_generic(field(first)));
         let is_unit = !row.unit.contains(|c: char| c.is_ascii_digit() || c == ' ');
         let is_perfs = row.time.is_some()
             || (is_count && ["", "msec", "ns", "Joules", "MiB"].contains(&row.unit));
@@ -154,7 +158,7 @@ impl Fields {
         let run_time = (first + 1..self.ends.len())
             .find_map(|at| Some((at, is_run_time(field(at)).then(|| percentage(at + 1))??)))
             .filter(|_| is_count && is_unit && field(first).starts_with(char::is_alphabetic));
-        if run_time.is_none() && !is_perfs {
+        if run_time.is_none() && !(is_perfs && is_settled) {
             return None;
         }
         let mut finish = || {
@@ -181,21 +185,19 @@ impl Fields {
 }
 
 fn set_count(row: &mut Row, value: &str) -> Result<()> {
-    if let Some((digits, _)) = value.split_once('E') {
-        // Spreadsheets keep six digits of a large number, less the zeros at their end.
-        ensure!(digits.len() > 4, "{value:.40} is a count that a spreadsheet has rounded");
-        row.is_rounded = true;
-    } else {
-        row.settle_clock(value);
-    }
+    row.settle_clock(value)?;
     row.count = Count::parse(&saved::plain(value, line::places(row.unit) == 0), row.unit)?;
+    row.is_rounded = saved::is_rounded(value);
+    // Spreadsheets keep six digits of a large number, less the zeros at their end.
+    let is_coarse = row.is_rounded && value.find('E') < Some(5) && saved::real(value) >= Some(1e11);
+    ensure!(!is_coarse, "{value:.40} is a count that a spreadsheet has rounded");
     Ok(())
 }
 
 fn is_run_time(text: &str) -> bool {
     is_digits(text)
         || (text.starts_with(|first: char| first.is_ascii_digit())
-            && (text.contains("E+") || is_digits(&saved::plain(text, true))))
+            && (text.contains("E+") || is_digits(saved::plain(text, true).trim_end_matches(".0"))))
 }
 
 /// The time of an interval that a spreadsheet has taken decimals from. A count has a unit and an

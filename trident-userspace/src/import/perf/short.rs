@@ -1,5 +1,5 @@
-//! The form of `perf stat -x` before version 4.1, which ends a row with its event. Before 3.14 it
-//! has no unit either.
+//! The form of `perf stat -x` in old versions, which end a row with its event. The oldest have no
+//! unit either.
 
 use anyhow::Result;
 
@@ -47,7 +47,7 @@ impl Rows {
         self.is_perfs |=
             is_row && (event::is_generic(row.event) || (has_unit && event::is_name(row.event)));
         (is_row && self.is_perfs).then(|| {
-            row.settle_clock(value);
+            row.settle_clock(value)?;
             row.count = Count::parse(value, row.unit)?;
             Ok(Line::Row(row))
         })

@@ -18,7 +18,7 @@ pub const MOST_COLUMNS: usize = 4096;
 const MOST_ROWS: usize = 1 << 20;
 const MOST_CELLS: usize = 1 << 22;
 /// No core runs at so few cycles a nanosecond, so a clock that gives fewer includes idle time.
-const MIN_GIGAHERTZ: f64 = 0.2;
+pub const MIN_GIGAHERTZ: f64 = 0.2;
 /// How far the clocks of whole CPUs may be from a multiple of the run's length.
 const CLOCK_TOLERANCE: f64 = 0.01;
 
@@ -97,6 +97,14 @@ impl Survey {
         })
     }
 
+    /// The cycles in a nanosecond of that clock.
+    pub fn gigahertz(&self) -> Option<f64> {
+        let is_cycles =
+            |own: &&Column| own.in_a_cycle == Some(1) && own.series.modifiers.is_empty();
+        let cycles: f64 = self.columns.values().filter(is_cycles).map(|own| own.total).sum();
+        Some(cycles / self.columns[self.clock()?].total).filter(|_| cycles > 0.0)
+    }
+
     /// The clock of a whole CPU runs while it is idle, unless it is limited to a cgroup.
     pub fn clock_includes_idle(&self) -> bool {
         let is_cgroup =
@@ -107,15 +115,12 @@ impl Survey {
         }
         let cpus = clock.total / self.length() as f64;
         let fills_cpus = cpus.round() >= 1.0 && (cpus / cpus.round() - 1.0).abs() < CLOCK_TOLERANCE;
-        let is_cycles =
-            |own: &&Column| own.in_a_cycle == Some(1) && own.series.modifiers.is_empty();
-        let cycles: f64 = self.columns.values().filter(is_cycles).map(|own| own.total).sum();
-        let is_slow = fills_cpus && cycles > 0.0 && cycles < MIN_GIGAHERTZ * clock.total;
+        let is_slow = fills_cpus && self.gigahertz().is_some_and(|rate| rate < MIN_GIGAHERTZ);
         // By default perf counts cpu-clock on CPUs, and task-clock on tasks.
         let is_cpus_clock = clock.series.event == "cpu-clock" && (fills_cpus || self.length() == 0);
         match self.title.scope {
             Scope::Cpus => true,
-            // Before version 3.13, the title of `-a` named the command.
+            // In old versions, the title of `-a` named the command.
             Scope::Tasks => is_slow,
             Scope::Unknown => is_slow || is_cpus_clock || self.has_cpus,
         }

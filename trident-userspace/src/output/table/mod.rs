@@ -125,7 +125,9 @@ impl Table {
         if page.has_estimates() || report.cost.is_some() {
             page.blank();
         }
-        if page.has_estimates() {
+        if page.has_estimates() && report.notes.iter().any(|note| note.code == "printed_metrics") {
+            page.aside("~ marks an estimate, or a figure that another tool derived.");
+        } else if page.has_estimates() {
             page.aside("~ marks an estimate, made from a part of the time or of the switches.");
         }
         if let Some(cost) = report.cost {

@@ -24,11 +24,11 @@ pub enum Kind {
 pub struct Heading {
     kind: Kind,
     pub width: usize,
-    /// The first column of numbers. Before version 4, no column named the counter.
+    /// The first column of numbers. In old versions, no column names the counter.
     first: usize,
     /// The place of the mean among the numbers, in a table of statistics. Their sum is the first.
     mean: Option<usize>,
-    is_gpus: bool,
+    pub is_gpus: bool,
 }
 
 impl Heading {
@@ -162,7 +162,7 @@ impl Block {
         };
         let owner = counter.rsplit_once('C').map_or(counter, |(owner, _)| owner);
         let part = if is_core { String::new() } else { format!("{BOX}{owner}") };
-        let is_rounded = values.iter().any(|value| value.contains('E'));
+        let is_rounded = values.iter().any(|value| saved::is_rounded(value));
         self.events.push(Event { name: name.to_owned(), part, unit, sum, is_rounded });
         Ok(())
     }
@@ -180,7 +180,9 @@ impl Block {
             (Nature::Ratio, true) => None,
             (Nature::Share | Nature::Ratio, false) => self.mean(&numbers),
         };
-        let Some(value) = value else { return };
+        // likwid takes an event that it could not count for zero.
+        let lacks_counts = self.events.iter().any(|event| event.sum.is_none());
+        let Some(value) = value.filter(|value| *value != 0.0 || !lacks_counts) else { return };
         // The rates of single and double precision add up. Any other repeat says nothing new.
         let more = if label.metric.name == printed::FLOPS { value } else { 0.0 };
         self.printed

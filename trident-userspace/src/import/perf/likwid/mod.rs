@@ -55,6 +55,7 @@ pub struct Machine {
 #[derive(Default)]
 pub struct Tables {
     pub timeline: Timeline,
+    pub has_gpus: bool,
     machine: Machine,
     region: String,
     block: Block,
@@ -125,6 +126,7 @@ impl Tables {
             if self.block.ends_at(&heading) {
                 self.finish(take)?;
             }
+            self.has_gpus |= heading.is_gpus;
             self.block.open(&heading);
             self.heading = Some((heading, separator));
             return Ok(true);
