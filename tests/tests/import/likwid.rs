@@ -32,7 +32,8 @@ fn a_region_has_its_time_ipc_and_rates_in_tables_and_in_csv() {
         "Region solve/inner, Group 1: MEM_DP",
         "TABLE,Region solve/inner,Group 1 Raw,MEM_DP,2",
     );
-    let quoted = csv.lines().map(|row| format!("\"{}\"\n", row.replace(',', "\",\""))).collect();
+    let quoted =
+        csv.lines().map(|row| ["\"", &row.replace(',', "\",\""), "\"\n"].concat()).collect();
     for text in [ZEN.to_owned(), csv.replace(',', ";").replace('.', ","), quoted, csv] {
         let imported = Imported::text(&text, "");
         assert_eq!(imported.column::<String>("SELECT model FROM runs"), ["amdzen3"], "{text}");

@@ -23,6 +23,15 @@ struct Seen {
     is_software: bool,
 }
 
+/// The last line that tells where a run starts or ends.
+#[derive(Default, PartialEq, Eq)]
+enum After {
+    #[default]
+    Other,
+    Title,
+    Footer,
+}
+
 #[derive(Default)]
 pub struct Starts {
     /// The lines on which a run starts without a heading, in order.
@@ -32,8 +41,7 @@ pub struct Starts {
     pub has_intervals: bool,
     /// Those since the last heading or footer.
     rows: Vec<Seen>,
-    has_heading: bool,
-    follows_footer: bool,
+    after: After,
     hasher: RandomState,
 }
 
@@ -43,10 +51,11 @@ impl Starts {
             Line::Row(row) => {
                 self.has_rows = true;
                 self.has_intervals |= row.time.is_some();
-                if std::mem::take(&mut self.follows_footer) {
+                if self.after == After::Footer {
+                    self.after = After::Other;
                     self.lines.push(number);
                 }
-                if !self.has_heading && !self.has_intervals {
+                if self.after != After::Title && !self.has_intervals {
                     ensure!(
                         self.rows.len() < MAX_ROWS,
                         "over {MAX_ROWS} rows have no time or heading"
@@ -60,14 +69,17 @@ impl Starts {
                     });
                 }
             }
-            Line::Title(_) | Line::Started(_) | Line::Elapsed(_) => {
-                self.end_stretch();
-                self.has_heading = matches!(line, Line::Title(_));
-                self.follows_footer = matches!(line, Line::Elapsed(_));
-            }
+            Line::Started(_) => self.begin_stretch(After::Other),
+            Line::Title(_) => self.begin_stretch(After::Title),
+            Line::Elapsed(_) => self.begin_stretch(After::Footer),
             _ => {}
         }
         Ok(())
+    }
+
+    fn begin_stretch(&mut self, after: After) {
+        self.end_stretch();
+        self.after = after;
     }
 
     pub fn end_stretch(&mut self) {

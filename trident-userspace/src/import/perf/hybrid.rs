@@ -15,7 +15,7 @@ const TOLERANCE: f64 = 0.025;
 
 pub struct Kinds {
     /// For each kind, the column whose running time stands for the kind's, and all its columns.
-    kinds: Vec<(usize, Vec<usize>)>,
+    columns: Vec<(usize, Vec<usize>)>,
     /// Counters of whole CPUs are enabled only on their own kind, and are scaled rightly.
     is_of_tasks: bool,
     /// For each cell, the part of its count that perf added.
@@ -28,7 +28,7 @@ impl Kinds {
     pub fn of(survey: &Survey) -> Option<Self> {
         let mut pmus = indexmap::IndexMap::<&str, Vec<usize>>::new();
         for (index, column) in survey.columns.values().enumerate() {
-            if column.counted && column.is_of_one_kind {
+            if column.counted && column.is_of_one_kind() {
                 pmus.entry(&column.pmu).or_default().push(index);
             }
         }
@@ -39,7 +39,7 @@ impl Kinds {
             (survey.cycles(pmu).map_or(columns[0], |(column, _)| column), columns)
         };
         Some(Self {
-            kinds: pmus.into_iter().map(kind).collect(),
+            columns: pmus.into_iter().map(kind).collect(),
             is_of_tasks: survey.title.scope == Scope::Tasks || survey.clock().is_some(),
             added: vec![0.0; survey.owners.len() * survey.columns.len()],
             has_corrected: false,
@@ -58,13 +58,13 @@ impl Kinds {
                 let count = cells[column].filter(|count| *count > 0);
                 count.map_or(0.0, |count| (1.0 - added[column] / count as f64).max(0.0))
             };
-            let times: Vec<_> = self.kinds.iter().map(|(column, _)| running(*column)).collect();
+            let times: Vec<_> = self.columns.iter().map(|(column, _)| running(*column)).collect();
             let sum: f64 = times.iter().sum();
             let least = if self.is_of_tasks { 0.0 } else { 1.0 - TOLERANCE };
             if sum <= least || sum > 1.0 + TOLERANCE {
                 continue;
             }
-            for ((_, columns), time) in self.kinds.iter().zip(times) {
+            for ((_, columns), time) in self.columns.iter().zip(times) {
                 for &column in columns.iter().filter(|_| time < sum) {
                     self.has_corrected |= cells[column].is_some();
                     cells[column] = cells[column].map(|count| whole(count as f64 * time / sum));

@@ -86,7 +86,7 @@ fn members(body: &str) -> Result<(Row<'_>, Vec<(&str, &str)>)> {
             "metricgroup" => row.event = line::pmu_of_metric_group(value),
             "metric-value" => row.metric.0 = value,
             "metric-unit" => {
-                (row.has_metric, row.metric.1) = (!matches!(value, "" | "(null)"), value)
+                (row.has_metric, row.metric.1) = (!matches!(value, "" | "(null)"), value);
             }
             "cpu" | "core" | "cache" | "cluster" | "die" | "socket" | "node" | "thread" => {
                 row.part = value;

@@ -166,7 +166,7 @@ impl Contents {
                     && !row.has_metric
                     && run.title.likwid.is_none();
                 let located = [Some(run.add(&row)?), run.add_metric(row.running, false)];
-                self.keep(located, spool)?;
+                self.keep(&located, spool)?;
             }
             (Line::Row(row), _) => {
                 ensure!(self.runs.len() < MOST_RUNS, "a file may hold {MOST_RUNS} runs");
@@ -174,7 +174,7 @@ impl Contents {
                 let located = [Some(run.add(&row)?), run.add_metric(row.running, false)];
                 self.rows = [0, u64::from(row.printed.is_none())];
                 self.runs.push((0, run));
-                self.keep(located, spool)?;
+                self.keep(&located, spool)?;
             }
             (Line::Started(time), _) => self.next.insert(Survey::default()).started = Some(time),
             // The title of `--summary`.
@@ -190,7 +190,7 @@ impl Contents {
             }
             (Line::Metric(row), Some(run)) => {
                 let located = run.add_metric(row.running, true);
-                self.keep([located, None], spool)?;
+                self.keep(&[located], spool)?;
             }
             (Line::Nothing, Some(run)) => run.end_row(),
             (Line::Foreign, _) => self.foreign.add(lines),
@@ -200,7 +200,7 @@ impl Contents {
     }
 
     /// As rows of the last run.
-    fn keep(&mut self, located: [Option<Located>; 2], spool: &mut Spool) -> Result<()> {
+    fn keep(&mut self, located: &[Option<Located>], spool: &mut Spool) -> Result<()> {
         let Some((rows, _)) = self.runs.last_mut() else { return Ok(()) };
         located.iter().flatten().try_for_each(|row| spool.push(row).map(|()| *rows += 1))
     }

@@ -39,8 +39,6 @@ pub struct Column {
     pub has_metric: bool,
     pub counted: bool,
     pub supported: bool,
-    /// It counts on one kind of core of a hybrid CPU.
-    pub is_of_one_kind: bool,
     /// How many of it there are in a cycle, if that is fixed.
     in_a_cycle: Option<i64>,
     /// Set for a metric, which is never `counted`.
@@ -81,8 +79,8 @@ pub struct Survey {
     cycles: HashMap<[String; 3], i64>,
     pub has_unweighted_parts: bool,
     pub has_rounded_counts: bool,
-    has_cpus: bool,
-    has_threads: bool,
+    /// What the rows that name a part are of.
+    parts: Scope,
 }
 
 impl Survey {
@@ -110,7 +108,7 @@ impl Survey {
         let is_cgroup =
             |owner: &Owner| matches!(owner, Owner::Job(own) if !matches!(&**own, "" | "/"));
         let Some(clock) = self.clock().map(|column| &self.columns[column]) else { return false };
-        if self.has_threads || self.owners.iter().any(is_cgroup) {
+        if self.parts == Scope::Tasks || self.owners.iter().any(is_cgroup) {
             return false;
         }
         let cpus = clock.total / self.length() as f64;
@@ -122,7 +120,7 @@ impl Survey {
             Scope::Cpus => true,
             // In old versions, the title of `-a` named the command.
             Scope::Tasks => is_slow,
-            Scope::Unknown => is_slow || is_cpus_clock || self.has_cpus,
+            Scope::Unknown => is_slow || is_cpus_clock || self.parts == Scope::Cpus,
         }
     }
 
@@ -164,9 +162,10 @@ impl Survey {
     }
 
     fn add_source(&mut self, row: &Row) -> usize {
-        let is_thread = row.part.contains('-') && !line::is_aggregate(row.part);
-        self.has_threads |= is_thread;
-        self.has_cpus |= !is_thread && !row.part.is_empty();
+        if !row.part.is_empty() {
+            let is_thread = row.part.contains('-') && !line::is_aggregate(row.part);
+            self.parts = if is_thread { Scope::Tasks } else { Scope::Cpus };
+        }
         let is_node = match row.printed {
             Some(label) => label.metric.nature == Nature::NodeRate,
             None => event::is_node(&Column::new(row).pmu),
@@ -239,7 +238,13 @@ impl Survey {
         }
         self.last = None;
         let (time, weight) = (self.last_time, Some(running));
-        column.is_of_one_kind.then_some(Located { time, owner, column: index, value: None, weight })
+        column.is_of_one_kind().then_some(Located {
+            time,
+            owner,
+            column: index,
+            value: None,
+            weight,
+        })
     }
 
     pub fn end_row(&mut self) {
@@ -252,7 +257,6 @@ impl Column {
         let series = event::series(row.event, row.unit);
         let pmu = event::pmu(&series, row.part);
         let mut column = Self {
-            is_of_one_kind: !printed::kind(&pmu).is_empty(),
             pmu,
             series,
             turn: (ALWAYS, String::new()),
@@ -267,6 +271,11 @@ impl Column {
         };
         column.in_a_cycle = event::cycles_in(column.name_in_table());
         column
+    }
+
+    /// Whether it counts on one kind of core of a hybrid CPU.
+    pub fn is_of_one_kind(&self) -> bool {
+        !printed::kind(&self.pmu).is_empty()
     }
 
     /// Without its PMU, unless that is one of several instances.

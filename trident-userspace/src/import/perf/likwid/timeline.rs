@@ -43,9 +43,9 @@ impl Timeline {
         };
         let cells: Vec<_> = cells.skip(3).collect();
         let time = cells.first().and_then(|time| line::fixed(time, 9)).filter(|time| *time >= 0);
-        let named = self.groups.get(group - 1).filter(|(_, names)| names.len() == count);
+        let known = self.groups.get(group - 1).filter(|(_, names)| names.len() == count);
         let is_whole = cells.len() == 1 + count * threads;
-        let Some((kind, names)) = named.filter(|_| time.is_some()) else {
+        let Some((kind, names)) = known.filter(|_| time.is_some()) else {
             self.has_unnamed_rows |= is_whole && time.is_some();
             return Ok(false);
         };
