@@ -29,7 +29,7 @@ fn a_bad_file_is_refused_with_its_cause_and_leaves_nothing() {
             "1 2 1 0.5 0.49 1800.5\n1 2 1 1.0 0.5 1799.5\n".to_owned(),
             "a timeline of likwid-perfctr",
         ),
-        ("n/a,,cycles,9,100.00,,\n5,,cs,9,100.00,,\n".to_owned(), "n/a is no count"),
+        ("n/a,,cycles,9,100.00,,\n5,,cs,9,100.00,,\n".to_owned(), "\"n/a\" is no count"),
         ("5.00,sec,task-clock,9,100.00,,\n".to_owned(), "sec is no unit"),
         ("# Samples: 4K of event 'cycles'\n".to_owned(), "perf report"),
         ("5,,cs,9,49.99,,\n3.14E+12,,cycles,9,49.99,,\n".to_owned(), "a spreadsheet has rounded"),

@@ -43,6 +43,14 @@ fn runs_that_were_appended_without_a_heading_are_kept_apart() {
             &text,
         );
     }
+    let threads = |order: [(&str, u32); 3]| {
+        order
+            .map(|(name, n)| format!("{name},{n}.00,msec,task-clock,{n}000000,100.00,,\n"))
+            .concat()
+    };
+    let sorted = threads([("a/0-1", 6), ("b-2", 5), ("c-3", 4)])
+        + &threads([("c-3", 3), ("b-2", 2), ("a/0-1", 1)]);
+    assert_eq!(Imported::text(sorted, "").total("task-clock"), 21_000_000);
     assert_eq!([runs(&grouped(5)), runs(&(grouped(5) + &grouped(6)))], [1, 2]);
 }
 
@@ -113,6 +121,7 @@ fn numbers_that_a_spreadsheet_has_rewritten_are_read() {
     for text in [
         "1.5,1234.5,msec,task-clock,1234500000,100,0.82,CPUs utilized\n1.5,2.46900E+11,,cycles,1.2345E+11,50,200,GHz\n",
         "1.5,1.2345E+03,MSEC,task-clock,9.0,100.00\n1.5,246900000000.0,,cycles,9.0,50.00\n",
+        "1.2345E+03,msec,task-clock,9,100\n2.469E+11,,cycles,9,50\n1.5E+09,ns,duration_time,9,100\n",
         "1,5;1.234,50;msec;task-clock;1.234.500.000;100\n1,5;246.900.000.000;;cycles;1.234;49,9\n",
         "1.5,\"1,234.50\",msec,task-clock,\"1,234,500,000\",100.00\n1.5,\"246,900,000,000\",,cycles,9,50.00\n",
     ] {

@@ -86,19 +86,34 @@ impl Starts {
         let rows = std::mem::take(&mut self.rows);
         let Some(first) = rows.first() else { return };
         let period = period(&rows);
-        let mut keys = HashSet::new();
         let starts: Vec<_> = if rows.len() >= 2 * period {
             rows.iter().step_by(period).collect()
-        } else if rows.iter().any(|row| row.is_software && !keys.insert(row.key)) {
-            rows.iter().filter(|row| row.key == first.key).collect()
         } else {
-            return;
+            starts_by_software_events(&rows)
         };
         // Two runs never take the same number of nanoseconds.
         if first.run_time.is_none() || starts.iter().any(|row| row.run_time != first.run_time) {
             self.lines.extend(starts[1..].iter().map(|row| row.line));
         }
     }
+}
+
+/// The first row of each run. Once a software event comes again, a new run has begun: where the last
+/// one's first row came again, or else here, as `--per-thread` sorts each run's rows anew.
+fn starts_by_software_events(rows: &[Seen]) -> Vec<&Seen> {
+    let (mut starts, mut again, mut keys) = (vec![&rows[0]], None, HashSet::new());
+    let mut first = 0;
+    for (at, row) in rows.iter().enumerate() {
+        if at > first && row.key == rows[first].key {
+            again = again.or(Some(at));
+        }
+        if row.is_software && !keys.insert(row.key) {
+            first = again.take().unwrap_or(at);
+            starts.push(&rows[first]);
+            keys = rows[first..=at].iter().map(|row| row.key).collect();
+        }
+    }
+    starts
 }
 
 /// The fewest rows that the others repeat, by the borders of Knuth, Morris and Pratt.

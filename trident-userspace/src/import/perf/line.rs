@@ -108,7 +108,7 @@ impl Count {
             _ => Self::Value(
                 fixed(text, places(unit))
                     .filter(|count| *count >= 0)
-                    .with_context(|| format!("{text:.40} is no count, or is too large"))?,
+                    .with_context(|| format!("\"{text:.40}\" is no count, or is too large"))?,
             ),
         })
     }

@@ -47,7 +47,7 @@ impl Fields {
         let end = text.find(|c: char| !c.is_alphanumeric() && !"<>.-_ ".contains(c))?;
         let marks = text[end..].char_indices().take_while(|(_, c)| !c.is_alphanumeric()).take(8);
         let found = marks.map(|(at, c)| &text[end..end + at + c.len_utf8()]);
-        found.chain([";", "\t", "|"]).find_map(|separator| self.attempt(text, separator))
+        found.chain([";", "\t", "|", ","]).find_map(|separator| self.attempt(text, separator))
     }
 
     /// `None` unless the line has the time of the last.
