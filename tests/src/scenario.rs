@@ -1,6 +1,9 @@
 //! Whole tests that are repeated on several cgroup layouts and machines.
 
-use crate::{Cgroup, Collector, Hierarchy, Run, Workload, check, figure, workload};
+use crate::{
+    Cgroup, Collector, Hierarchy, Process, Run, Workload, check, figure, trident, workload,
+    workload_path,
+};
 
 /// A job of short-lived processes is counted right beside a neighbour that forks and faults too.
 pub fn short_lived_processes(cgroup: &Cgroup, children: u32, options: &str) -> Run {
@@ -70,6 +73,24 @@ pub fn spinner_in_every_interval(cgroup: &Cgroup, cpu: usize) {
     }
     let task = run.job().task(spinner.pid());
     figure!("{} s on a CPU, {} switches", task.cpu_seconds, task.count("context-switches"));
+}
+
+/// Memory that a process takes and gives back just before it exits, within one interval, is the
+/// peak of a command, and of a cgroup in `hierarchy`.
+pub fn spike_in_a_brief_process(hierarchy: &Hierarchy) {
+    const BYTES: u32 = 64_000_000;
+    let work = format!("spike {BYTES}");
+    let mut command = trident("--format json -I 1h --");
+    let ended = Process::run(command.arg(workload_path()).args(work.split(' '))).expect_status(0);
+
+    let cgroup = hierarchy.cgroup();
+    let job = Workload::held_in(&cgroup, &work);
+    let collector = Collector::watch(&cgroup, "-I 1h");
+    job.finish();
+    for run in [Run::parse(&ended.stderr), collector.stop()] {
+        let peak = run.job().metrics["memory_peak_bytes"].expect("a peak");
+        check::within(&format!("the peak of {}", run.job().name), peak, BYTES.into(), 0.1);
+    }
 }
 
 /// Repeats `attempt` while the collector says that it missed part of the job, which on a kernel

@@ -224,3 +224,10 @@ fn samples_of_cycles_give_a_function_its_ipc_and_a_sleep_its_path() {
         paths.folded()
     );
 }
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn a_spike_of_memory_is_seen_by_the_kprobes() {
+    require_guest();
+    scenario::spike_in_a_brief_process(&trident_tests::Hierarchy::usual());
+}

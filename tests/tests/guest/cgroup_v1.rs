@@ -42,3 +42,9 @@ fn a_job_in_several_controllers_is_one_job() {
 fn a_thread_that_moves_itself_is_charged_exactly_from_the_move() {
     scenario::self_moves(&hierarchy("cpuacct"));
 }
+
+#[test]
+#[ignore = "needs a cgroup v1 guest"]
+fn a_spike_is_the_peak_with_the_memory_controller() {
+    scenario::spike_in_a_brief_process(&hierarchy("memory"));
+}

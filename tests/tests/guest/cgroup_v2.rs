@@ -58,3 +58,10 @@ fn steps_of_the_clock_lose_nothing_and_are_marked() {
         assert!(marks().iter().any(|label| label.contains(way)), "{:?}", marks());
     }
 }
+
+#[test]
+#[ignore = "needs a cgroup v2 guest"]
+fn a_spike_is_the_peak_with_the_memory_controller() {
+    std::fs::write(hierarchy().home().join("cgroup.subtree_control"), "+memory").unwrap();
+    scenario::spike_in_a_brief_process(&hierarchy());
+}

@@ -132,3 +132,21 @@ fn user_memory_is_never_copied_into_vmalloc_space() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs Linux 5.10"]
+fn a_spike_of_memory_is_seen_by_the_kprobes() {
+    require_oldest();
+    trident_tests::scenario::spike_in_a_brief_process(&trident_tests::Hierarchy::usual());
+}
+
+#[test]
+#[ignore = "needs Linux 5.10"]
+fn threads_without_slots_lose_no_byte_and_no_wait() {
+    require_oldest();
+    let run = count("--max-tasks 2 -I 100ms", "writers 20 10");
+    let job = run.job();
+    assert_eq!(job.count("file-write-bytes"), 20 * 10 * 1000 + 8, "with the line `started`");
+    let waited = job.count("sleep-time") as f64 / 1e9 + job.run_queue_seconds;
+    assert!((20.0 * 10.0 * 0.05..21.0 * run.summary.seconds).contains(&waited), "{waited} s");
+}

@@ -49,6 +49,8 @@ enum Work {
     Demo,
     /// Take one page fault for each page
     Faults { pages: usize },
+    /// Fill this much memory, and give it back at once
+    Spike { bytes: usize },
     /// Run short-lived processes, and report the kernel's account of each
     Tree { children: usize },
     /// Keep forking and faulting: a busy neighbour
@@ -183,6 +185,7 @@ fn main() -> Result<()> {
     match arguments.work {
         Work::Demo => demo::run()?,
         Work::Faults { pages } => faults::take(pages)?,
+        Work::Spike { bytes } => memmap2::MmapMut::map_anon(bytes)?.fill(1),
         Work::Tree { children } => tree::run(children)?,
         Work::Churn { time } => tree::churn(time)?,
         Work::Sleeps { count } => pace::sleeps(count)?,
