@@ -67,12 +67,23 @@ static void map_file(void) {
     close(file);
 }
 
+// Holds a block in a file that it never maps.
+static void write_to_memory(void) {
+    static char piece[1 << 20];
+    int file = memfd_create("block", 0);
+    for (size_t at = 0; at < BLOCK; at += sizeof piece)
+        if (write(file, piece, sizeof piece) < 0) exit(1);
+    nap(0);
+}
+
 int main(int argc, char **argv) {
     for (int at = 1; at < argc; at++) {
 #define STEP(name) if (!strcmp(argv[at], name))
         STEP("hold") take(BLOCK, MAP_PRIVATE);
         STEP("spike") spike(BLOCK);
         STEP("double-spike") spike(2 * BLOCK);
+        STEP("populate") munmap(take(BLOCK, MAP_PRIVATE | MAP_POPULATE), BLOCK);
+        STEP("memfd") write_to_memory();
         STEP("fork") family(MAP_PRIVATE, 0);
         STEP("shared") family(MAP_SHARED, 1);
         STEP("copies") family(MAP_PRIVATE, 1);

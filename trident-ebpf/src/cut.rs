@@ -69,6 +69,9 @@ pub fn while_running(cpu: &mut Cpu, unaccounted: u64) {
         return;
     }
     let now = task.clock();
+    // What has been charged ahead stays charged, also if it goes on in another job.
+    let ahead = if cpu.owner == NOBODY { 0 } else { cpu.runtime.saturating_sub(task.runtime()) };
+    let unaccounted = unaccounted.max(ahead);
     let mut ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, task, now, None, unaccounted) };
     if let Some(slot) = own_slot(cpu) {
         let repaid = slot.overcharged_ns.min(ran);
@@ -92,12 +95,12 @@ fn own_slot(cpu: &Cpu) -> Option<&'static mut Slot> {
     }
 }
 
-/// Charges the running thread's I/O and major faults, and notes its name and user. None of that
+/// Charges the running thread's I/O and faults, and notes its name and user. None of that
 /// depends on when it is done, so a storm can skip it.
 #[inline(always)]
 fn take_totals<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>) {
     if let Some(slot) = own_slot(cpu) {
-        unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6] of TASK_TOTALS => {
+        unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6, 7] of TASK_TOTALS => {
             let total = task.total::<INDEX>();
             slot.sched.totals[INDEX] += total - core::mem::replace(&mut slot.seen_totals[INDEX], total);
         });
@@ -210,7 +213,7 @@ pub fn end_wait<const TYPED: bool>(
             }
         }
     } else {
-        unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6] of TASK_TOTALS => {
+        unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6, 7] of TASK_TOTALS => {
             slot.seen_totals[INDEX] = task.total::<INDEX>();
         });
     }

@@ -111,8 +111,8 @@ pub mod call {
 }
 
 /// The totals that the kernel keeps for each task, in the order of [`Sched::totals`]: bytes read
-/// and written, calls to read and write, bytes from and to storage, and major faults.
-pub const TASK_TOTALS: usize = 7;
+/// and written, calls to read and write, bytes from and to storage, and major and minor faults.
+pub const TASK_TOTALS: usize = 8;
 /// Where the bytes from storage are among them; those to storage follow.
 pub const STORAGE_BYTES: usize = 4;
 
@@ -367,6 +367,8 @@ pub struct Cpu {
     pub baselines: [u64; MAX_COUNTERS],
     /// Only while a thread without a slot runs: its totals when it came.
     pub seen_totals: [u64; TASK_TOTALS],
+    /// When the searches of sets of descriptors so far will have been made up for.
+    pub searches_paid_at: u64,
 }
 
 /// What was decided when the running slice began.
@@ -477,7 +479,7 @@ impl Overflow {
     /// The low bits of a word count the threads that are waiting; the rest is time, in ticks of
     /// 2 to this power of nanoseconds.
     const COUNT_BITS: u32 = 22;
-    const TICK_BITS: u32 = 12;
+    const TICK_BITS: u32 = 16;
 
     /// One thread more, and less this time by the monotonic clock.
     pub const fn edge(time_ns: u64) -> u64 {

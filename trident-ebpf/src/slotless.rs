@@ -58,13 +58,6 @@ pub fn has_run(task: Task<false>) -> bool {
 #[inline(never)]
 pub extern "C" fn resume_slotless(address: u64, owner: Owner) -> i32 {
     let task = Task::<false>::at(address as *const u8);
-    if owner != NOBODY
-        && let Some(cpu) = maps::this_cpu()
-    {
-        unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6] of TASK_TOTALS => {
-            cpu.seen_totals[INDEX] = task.total::<INDEX>();
-        });
-    }
     let Some(record) = record(task) else { return 0 };
     let earlier = Owner::from(record.owner);
     if earlier | owner == NOBODY {
@@ -94,25 +87,38 @@ pub extern "C" fn resume_slotless(address: u64, owner: Owner) -> i32 {
     0
 }
 
-/// Charges the I/O of the running thread, which has no slot, since it resumed.
+/// Notes the totals of a thread that is about to run without a slot.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn note_slotless_totals(address: u64) -> i32 {
+    let Some(cpu) = maps::this_cpu() else { return 0 };
+    let task = Task::<false>::at(address as *const u8);
+    unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6, 7] of TASK_TOTALS => {
+        cpu.seen_totals[INDEX] = task.total::<INDEX>();
+    });
+    0
+}
+
+/// Charges the I/O of the running thread, which has no slot, since those were noted.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn take_slotless_totals() -> i32 {
     let Some(cpu) = maps::this_cpu() else { return 0 };
     let Some(slot) = maps::slot(cpu.slot) else { return 0 };
     let task = Task::current();
-    unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6] of TASK_TOTALS => {
+    unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6, 7] of TASK_TOTALS => {
         add(&mut slot.sched.totals[INDEX], task.total::<INDEX>() - cpu.seen_totals[INDEX]);
     });
     0
 }
 
-/// The running thread, which has no slot, begins a wait of this kind.
+/// The thread at `address`, which has no slot, begins a wait of this kind.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn block_slotless(kind: u32, in_iowait: u32) -> i32 {
-    if let Some(record) = record(Task::current()).filter(|own| own.owner != 0 && own.wait == 0) {
-        record.wait = kind as u8 | BLOCKED | if in_iowait == 0 { 0 } else { IN_IOWAIT };
+pub extern "C" fn block_slotless(address: u64, kind: u32) -> i32 {
+    let task = Task::<false>::at(address as *const u8);
+    if let Some(record) = record(task).filter(|own| own.owner != 0 && own.wait == 0) {
+        record.wait = kind as u8 | BLOCKED | if task.in_iowait() { IN_IOWAIT } else { 0 };
         // SAFETY: the helper has no preconditions.
         let now = unsafe { bpf_ktime_get_ns() };
         add_to_waits(record.owner.into(), record.wait.into(), Overflow::edge(now));

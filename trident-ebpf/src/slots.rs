@@ -67,7 +67,10 @@ extern "C" fn look_up(address: u64, owner: Owner) -> u32 {
     // The collector may just have given it one, as it slept.
     let taken = take(task, owner, |_| {}).or_else(|| Some(held_by(address)?.0));
     slotless::resume_slotless(address, if taken.is_some() { NOBODY } else { owner });
-    taken.unwrap_or_else(|| overflow_slot(owner))
+    taken.unwrap_or_else(|| {
+        slotless::note_slotless_totals(address);
+        overflow_slot(owner)
+    })
 }
 
 /// The slots that this job holds, that this user does, and that all do.
@@ -113,18 +116,22 @@ pub fn held_by(address: u64) -> Option<(u32, &'static mut Slot)> {
 pub extern "C" fn take_for_sleeper(address: u64, owner: Owner, kind: u32) -> i32 {
     let task = Task::<false>::at(address as *const u8);
     if held_by(address).is_none() && !slotless::has_run(task) {
-        take(task, owner, |slot| {
+        let taken = take(task, owner, |slot| {
             // It may wake on another CPU as soon as it can find the slot.
             (slot.task, slot.state) = (address, state::LIVE);
             (slot.blocked_since, slot.wait) = (Task::current().clock(), kind);
             slot.in_iowait = task.in_iowait().into();
             (slot.seen_runtime, slot.seen_faults) = (task.runtime(), task.faults());
             (slot.seen_delay, slot.seen_migrations) = (task.run_delay(0).0, task.migrations());
-            unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6] of TASK_TOTALS => {
+            unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6, 7] of TASK_TOTALS => {
                 slot.seen_totals[INDEX] = task.total::<INDEX>();
             });
             slot.user = task.user();
         });
+        if taken.is_none() && held_by(address).is_none() {
+            slotless::resume_slotless(address, owner);
+            slotless::block_slotless(address, kind);
+        }
     }
     0
 }

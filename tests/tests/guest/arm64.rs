@@ -231,3 +231,18 @@ fn a_spike_of_memory_is_seen_by_the_kprobes() {
     require_guest();
     scenario::spike_in_a_brief_process(&trident_tests::Hierarchy::usual());
 }
+
+#[test]
+#[ignore = "needs the arm64 guest"]
+fn every_interval_of_a_busy_cpu_has_its_own_length_in_cpu_time() {
+    require_guest();
+    let mut spinner = Workload::held("spin 1m");
+    spinner.release();
+    for options in ["", "--stacks"] {
+        // No multiple of the tick.
+        let run = Collector::start(&format!("--all -I 25ms -d 200ms {options}")).finish();
+        for interval in &run.intervals[..6] {
+            check::within("CPU seconds", interval.only_job().cpu_seconds, interval.seconds, 0.02);
+        }
+    }
+}

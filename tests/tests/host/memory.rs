@@ -247,3 +247,27 @@ fn a_cgroups_own_mark_tells_that_spikes_coincided() {
     process.wait().expect_status(0);
     is_known("together", collector.stop().job(), 3.0);
 }
+
+#[test]
+fn a_spike_that_the_kernel_faulted_in_is_seen() {
+    require_root!();
+    for run in Bench::new().runs(UNSEEN, "populate") {
+        is_known("populate", run.job(), 1.0);
+    }
+}
+
+#[test]
+fn a_file_in_memory_is_within_the_bounds() {
+    require_root!();
+    for run in Bench::new().runs("--interval 500ms", "memfd") {
+        // The node's total is all that shows it, and other jobs move that.
+        assert!(peak(run.job())[2] > 0.5, "{:?}", peak(run.job()));
+    }
+}
+
+#[test]
+fn processes_without_a_slot_have_their_memory_too() {
+    require_root!();
+    let [run, _] = Bench::new().runs("--max-tasks 1 --interval 500ms", "copies");
+    is_known("copies", run.job(), 5.0);
+}

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use trident_tests::{Cgroup, Collector, Process, check, json::Job, require_root, workload_path};
+use trident_tests::{
+    Cgroup, Collector, Process, Workload, check, json::Job, require_root, workload_path,
+};
 
 use crate::confined::{self, NOBODY};
 
@@ -72,12 +74,9 @@ fn the_migrations_of_a_thread_without_a_slot_are_counted() {
         trident_tests::skip!("needs two CPUs")
     };
     let cgroup = Cgroup::unique();
-    let hops = trident_tests::Workload::held_in(
-        &cgroup,
-        &format!("--cpu {home} hops {away} {home} --rounds 50"),
-    );
-    let collector = Collector::watch(&cgroup, "--max-tasks 1");
     let holder = start(&cgroup, 0, 0, 0);
+    let collector = Collector::watch(&cgroup, "--max-tasks 1");
+    let hops = Workload::held_in(&cgroup, &format!("--cpu {home} hops {away} {home} --rounds 50"));
     hops.finish();
     let run = collector.stop();
     assert_eq!(run.job().task_named("[overflow]").count("cpu-migrations"), 100);

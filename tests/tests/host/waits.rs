@@ -3,11 +3,12 @@
 use std::{fs, process::Command};
 
 use tempfile::TempDir;
-use trident_tests::{Collector, Process, Run, check, json::Job, require_root, skip, trident};
+use trident_tests::{
+    Cgroup, Collector, Process, Run, check, json::Job, require_root, skip, trident,
+};
 
 /// Each program waits for 0.5 s.
 const MOST_OF_IT_NS: i64 = 400_000_000;
-/// Those that are no sleep.
 const KINDS: [&str; 4] = ["disk", "remote-file", "socket", "lock"];
 
 struct Programs(TempDir);
@@ -24,13 +25,15 @@ impl Programs {
         Self(folder)
     }
 
-    /// The kinds of wait, sleep apart, in which `waits WORDS` spends its half second.
+    /// The kinds of wait in which `waits WORDS` spends its half second: sleep if in no other.
     fn kinds(&self, wrapper: &[&str], words: &str) -> Vec<&'static str> {
         let inner = trident(&format!("--format json -- ./waits {words}"));
         let mut command = crate::confined::under(&[&["env"], wrapper].concat(), &inner);
         let run = Run::parse(&Process::run(command.current_dir(&self.0)).expect_status(0).stderr);
         let is_it = |kind: &&str| run.job().count(&format!("{kind}-wait-time")) > MOST_OF_IT_NS;
-        KINDS.into_iter().filter(is_it).collect()
+        let kinds: Vec<_> = KINDS.into_iter().filter(is_it).collect();
+        let slept = run.job().count("sleep-time") > MOST_OF_IT_NS;
+        if kinds.is_empty() && slept { vec!["sleep"] } else { kinds }
     }
 }
 
@@ -42,8 +45,8 @@ fn a_connection_is_found_anywhere_in_a_set_of_descriptors() {
         for place in [4, 150, 299] {
             assert_eq!(programs.kinds(&[], &format!("{call} {place} connection")), ["socket"]);
         }
-        assert_eq!(programs.kinds(&[], &format!("{call} 0 pipe")), [""; 0], "{call}");
-        assert_eq!(programs.kinds(&[], &format!("{call} 0 listener")), [""; 0], "{call}");
+        assert_eq!(programs.kinds(&[], &format!("{call} 0 pipe")), ["sleep"], "{call}");
+        assert_eq!(programs.kinds(&[], &format!("{call} 0 listener")), ["sleep"], "{call}");
     }
 }
 
@@ -69,7 +72,7 @@ fn a_wait_that_follows_a_storm_has_its_own_kind() {
 #[test]
 fn a_thread_that_is_stopped_within_a_call_is_asleep() {
     require_root!();
-    assert_eq!(Programs::build(&["waits"]).kinds(&[], "stop"), [""; 0]);
+    assert_eq!(Programs::build(&["waits"]).kinds(&[], "stop"), ["sleep"]);
 }
 
 #[test]
@@ -90,20 +93,25 @@ fn a_wait_for_the_pages_of_a_remote_file_is_not_for_a_disk() {
 }
 
 #[test]
-fn a_wait_that_began_before_the_run_counts_from_its_start() {
+fn waits_that_began_before_the_run_count_from_its_start_with_a_slot_or_without() {
     require_root!();
-    let file = tempfile::NamedTempFile::new().unwrap();
+    let (file, cgroup) = (tempfile::NamedTempFile::new().unwrap(), Cgroup::unique());
     file.as_file().lock().unwrap();
-    let job = Process::spawn(Command::new("flock").arg(file.path()).arg("true"));
-    let is_queued = |line: &str| line.contains("->") && line.contains(&format!(" {} ", job.pid()));
-    job.wait_for("its wait", || fs::read_to_string("/proc/locks").unwrap().lines().any(is_queued));
-    let collector = Collector::start(&format!("--pid {} -I 100ms", job.pid()));
-    collector.wait_intervals(5);
-    file.as_file().unlock().unwrap();
-    let run = collector.finish();
-    let waited = |job: &Job| job.count("lock-wait-time") as f64 / 1e9;
-    for interval in &run.intervals[..5] {
-        check::within("an interval's wait", waited(interval.only_job()), interval.seconds, 0.02);
+    let jobs = [(); 3].map(|()| {
+        let job = Process::spawn(Command::new("flock").arg(file.path()).arg("true"));
+        let is_queued =
+            |line: &str| line.contains("->") && line.contains(&format!(" {} ", job.pid()));
+        job.wait_for("its wait", || {
+            fs::read_to_string("/proc/locks").unwrap().lines().any(is_queued)
+        });
+        cgroup.add(job.pid());
+        job
+    });
+    for options in ["", "--max-tasks 1"] {
+        let run = Collector::watch(&cgroup, &format!("-I 500ms -d 2s {options}")).finish();
+        let waited = |job: &Job| job.count("lock-wait-time") as f64 / 1e9;
+        assert!(waited(run.intervals[0].only_job()) > 1.0, "it shows before it ends");
+        check::within("the waits", waited(run.job()), 3.0 * run.summary.seconds, 0.05);
     }
-    assert!(waited(run.job()) <= run.summary.seconds);
+    drop(jobs);
 }

@@ -4,7 +4,7 @@ use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use aya_log_ebpf::debug;
 use trident_ebpf::{NOBODY, bell};
 
-use crate::{constants::constant, cut, kernel::Task, maps, owner};
+use crate::{constants::constant, cut, kernel::Task, maps, owner, slots};
 
 #[raw_tracepoint(tracepoint = "cgroup_attach_task")]
 #[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
@@ -17,8 +17,13 @@ fn trident_moved(context: RawTracePointContext) -> i32 {
     {
         cut::while_running(cpu, 0);
     }
+    let owner = owner::of(task, tgid);
+    // The rest of its wait is not its old job's.
+    if let Some((_, slot)) = slots::held_by(task.address()).filter(|(_, own)| own.owner != owner) {
+        slot.blocked_since = 0;
+    }
     // Only the collector can reach the other CPUs.
-    let owner = if constant!(SETTINGS.discovers) == 0 { NOBODY } else { owner::of(task, tgid) };
+    let owner = if constant!(SETTINGS.discovers) == 0 { NOBODY } else { owner };
     maps::ring_for(bell::MOVED, tgid, owner);
     0
 }

@@ -65,7 +65,7 @@ fn classify_call<const TYPED: bool>(blocking: u64, registers: Pointer<TYPED>) {
     }
 }
 
-/// A kind of wait, and for how many times [`ALIKE_NS`] that answer serves.
+/// A kind of wait, and 1 if that answer serves for [`ALIKE_NS`], or else 0.
 #[derive(Clone, Copy)]
 struct Answer(u32, u32);
 
@@ -90,7 +90,7 @@ extern "C" fn look_at_call(number: u32) -> i32 {
     let Answer(kind, serves) = of_task(task);
     // Only an overflow slot has no task.
     if slot.task == 0 {
-        slotless::block_slotless(kind, task.in_iowait().into());
+        slotless::block_slotless(task.address(), kind);
     } else {
         (slot.wait, slot.alike_until) = (kind, slot.blocked_since + u64::from(serves) * ALIKE_NS);
     }
@@ -144,9 +144,9 @@ extern "C" fn of_call(kind: u32, first: u64, second: u64, third: u64, address: u
         call::FUTEX if is_lock(second, third) => Answer(wait::LOCK, 1),
         call::FUTEX | call::FUTEXES => Answer(wait::FUTEX, 1),
         call::LOCK => Answer(wait::LOCK, 1),
-        call::POLL if is_current => sets::of_poll(first, second as u32),
-        call::SELECT if is_current => sets::of_select(first as u32, second, third),
-        call::EPOLL => sets::of_epoll(task, first as u32),
+        call::POLL if is_current => Answer(sets::of_poll(task, first, second as u32), 1),
+        call::SELECT if is_current => Answer(sets::of_select(task, first as u32, second, third), 1),
+        call::EPOLL => Answer(sets::of_epoll(task, first as u32), 1),
         call::REAP if has_used_storage(task) => Answer(wait::DISK, 1),
         call::PAGES if task.in_iowait() => Answer(pages::of_page(task), 0),
         // But for `SYS_ACCEPT` and `SYS_ACCEPT4`.

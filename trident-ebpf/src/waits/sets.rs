@@ -1,20 +1,26 @@
 //! Whether a set of descriptors, as `poll`, `select` or `epoll` waits on it, holds an IP socket.
 //!
 //! A set is searched in batches, each by a global function, which the verifier checks only once.
-//! The longer a search took, the longer its answer serves, so that it costs a thread little.
+//! A search of 1,000 descriptors takes 0.3 ms, so each CPU gives searches only a share of its time.
+//! Past that, a thread's last answer for the same set serves again.
 
-use aya_ebpf::helpers::bpf_probe_read_user;
+use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_user};
 use trident_ebpf::wait;
 
-use super::{
-    Answer,
-    files::{Table, of_file},
+use super::files::{Table, of_file};
+use crate::{
+    kernel::{Pointer, Task},
+    maps,
 };
-use crate::kernel::{Pointer, Task};
 
 /// Together they cover 1,024 descriptors, which is all that `select` can name.
 const BATCH: u32 = 32;
 const BATCHES: u32 = 32;
+/// Searches take one part in so many of a CPU's time, and can run this far ahead of that.
+const SHARE: u64 = 200;
+const AHEAD_NS: u64 = 500_000_000;
+/// So many descriptors are looked at where there is neither time nor an earlier answer.
+const GLANCE: u32 = 4;
 /// In place of a position in a tree.
 const NOT_FOUND: u64 = 0;
 const FOUND: u64 = 1;
@@ -24,21 +30,47 @@ const BOTH_DONE: u64 = 2;
 /// The members of `struct rb_node` after its parent.
 const RIGHT: u32 = 8;
 const LEFT: u32 = 16;
+const ANSWER_BITS: u32 = 10;
 
+/// Each is a hash of a thread and a set, with the answer in its lowest bit.
+static mut ANSWERS: [u64; 1 << ANSWER_BITS] = [0; 1 << ANSWER_BITS];
+
+/// The kind of wait of `task` on the set that is known by `name`. `has_socket` searches it, up to
+/// the number of descriptors that it is given.
 #[inline(always)]
-fn answer(found: bool, batches: u32) -> Answer {
-    Answer(if found { wait::SOCKET } else { wait::SLEEP }, 1 + 4 * batches)
+fn rationed(task: Task<false>, name: u64, has_socket: impl FnOnce(u32) -> bool) -> u32 {
+    let Some(cpu) = maps::this_cpu() else { return wait::SLEEP };
+    let hash = (task.address() ^ name << 20).wrapping_mul(0x9E37_79B9_7F4A_7C15) & !1;
+    // SAFETY: the index is in range, an answer is one word, and the helper has no preconditions.
+    let found = unsafe {
+        let answer = &raw mut ANSWERS[(hash >> (64 - ANSWER_BITS)) as usize];
+        let (earlier, start) = (answer.read_volatile(), bpf_ktime_get_ns());
+        let has_time = cpu.searches_paid_at < start + AHEAD_NS;
+        if !has_time && earlier & !1 == hash {
+            earlier & 1 != 0
+        } else {
+            let found = has_socket(opaque(if has_time { BATCH * BATCHES } else { GLANCE }));
+            if has_time {
+                let cost = bpf_ktime_get_ns() - start;
+                cpu.searches_paid_at = cpu.searches_paid_at.max(start) + SHARE * cost;
+            }
+            answer.write_volatile(hash | u64::from(found));
+            found
+        }
+    };
+    if found { wait::SOCKET } else { wait::SLEEP }
 }
 
 #[inline(always)]
-fn search(count: u32, has_socket: impl Fn(u32) -> u32) -> Answer {
+fn in_batches(count: u32, has_socket: impl Fn(u32, u32) -> u32) -> bool {
     for batch in 0..BATCHES {
-        let found = has_socket(batch * BATCH) != 0;
-        if found || (batch + 1) * BATCH >= opaque(count) {
-            return answer(found, batch);
+        if has_socket(batch * BATCH, count) != 0 {
+            return true;
+        } else if (batch + 1) * BATCH >= opaque(count) {
+            break;
         }
     }
-    answer(false, BATCHES)
+    false
 }
 
 /// Keeps the compiler from making one bound of two, of which older verifiers lose track.
@@ -56,8 +88,10 @@ fn user_word(address: u64) -> Option<u32> {
 }
 
 #[inline(always)]
-pub fn of_poll(entries: u64, count: u32) -> Answer {
-    search(count, |first| polled_socket(entries, first, count))
+pub fn of_poll(task: Task<false>, entries: u64, count: u32) -> u32 {
+    rationed(task, entries, |most| {
+        in_batches(count.min(most), |first, count| polled_socket(entries, first, count))
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -79,8 +113,12 @@ extern "C" fn polled_socket(entries: u64, first: u32, count: u32) -> u32 {
 }
 
 #[inline(always)]
-pub fn of_select(count: u32, readers: u64, writers: u64) -> Answer {
-    search(count, |first| selected_socket(readers, writers, first, count))
+pub fn of_select(task: Task<false>, count: u32, readers: u64, writers: u64) -> u32 {
+    // A glance takes in a whole batch, as a set is seldom dense.
+    let count = |most: u32| count.min(most.max(BATCH));
+    rationed(task, readers, |most| {
+        in_batches(count(most), |first, count| selected_socket(readers, writers, first, count))
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -103,15 +141,17 @@ extern "C" fn selected_socket(readers: u64, writers: u64, first: u32, count: u32
 }
 
 #[inline(always)]
-pub fn of_epoll(task: Task<false>, descriptor: u32) -> Answer {
-    let mut position = epoll_root(task, descriptor);
-    for batch in 0..BATCHES {
-        position = walk_batch(position);
-        if position <= FOUND {
-            return answer(position == FOUND, batch);
+pub fn of_epoll(task: Task<false>, descriptor: u32) -> u32 {
+    rationed(task, descriptor.into(), |most| {
+        let mut position = epoll_root(task, descriptor);
+        for _ in 0..BATCHES {
+            position = walk_batch(position, most);
+            if position <= FOUND || opaque(most) <= BATCH {
+                break;
+            }
         }
-    }
-    answer(false, BATCHES)
+        position == FOUND
+    })
 }
 
 #[inline(never)]
@@ -123,9 +163,9 @@ fn epoll_root(task: Task<false>, descriptor: u32) -> u64 {
 /// Each node takes two steps at most: one down to it, and one up from it.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn walk_batch(mut position: u64) -> u64 {
-    for _ in 0..2 * BATCH {
-        if position <= FOUND {
+extern "C" fn walk_batch(mut position: u64, most: u32) -> u64 {
+    for step in 0..2 * BATCH {
+        if position <= FOUND || step / 2 >= opaque(most) {
             break;
         }
         position = walk_step(position);

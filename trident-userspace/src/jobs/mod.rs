@@ -20,7 +20,7 @@ pub use command::{Command, CommandState, LaunchError};
 pub use discovery::Discovery;
 pub use patterns::{JobPattern, PartPattern, Rules, is_named};
 pub use roster::{Cgroup, Roster, Seat, Stint, Thread};
-pub use tree::Tree;
+pub use tree::{Tree, descendants};
 
 use crate::{
     host::cgroup::Hierarchy,

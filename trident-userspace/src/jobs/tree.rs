@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    fs,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
@@ -43,32 +44,36 @@ impl Tree {
     /// those born just before.
     pub fn mark_members(&self, mut mark: impl FnMut(u32) -> bool) -> Result<()> {
         mark(self.root);
-        loop {
-            let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
-            // A process that ends meanwhile no longer matters.
-            for stat in all_processes()
-                .context("cannot list /proc")?
-                .filter_map(|process| process.ok()?.stat().ok())
-            {
-                children
-                    .entry(stat.ppid.cast_unsigned())
-                    .or_default()
-                    .push(stat.pid.cast_unsigned());
-            }
-            let (mut pending, mut found_new) = (vec![self.root], false);
-            while let Some(pid) = pending.pop() {
-                found_new |= mark(pid);
-                pending.extend(children.remove(&pid).unwrap_or_default());
-            }
-            if !found_new {
-                return Ok(());
-            }
-        }
+        while descendants(self.root)?.into_iter().filter(|pid| mark(*pid)).count() > 0 {}
+        Ok(())
     }
 
     pub fn has_ended(&self) -> Result<bool> {
         Ok(poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&Timespec::default()))? > 0)
     }
+}
+
+/// A process, and its descendants.
+pub fn descendants(root: u32) -> Result<Vec<u32>> {
+    // Not from `stat`, whose reader can be made to wait for an exec.
+    let parent = |process: &Process| {
+        let status = fs::read(format!("/proc/{}/status", process.pid)).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+    };
+    let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
+    // A process that ends meanwhile no longer matters.
+    for process in all_processes().context("cannot list /proc")?.flatten() {
+        if let Some(parent) = parent(&process) {
+            children.entry(parent).or_default().push(process.pid.cast_unsigned());
+        }
+    }
+    let (mut pending, mut all) = (vec![root], Vec::new());
+    while let Some(pid) = pending.pop() {
+        all.push(pid);
+        pending.extend(children.remove(&pid).unwrap_or_default());
+    }
+    Ok(all)
 }
 
 impl AsFd for Tree {

@@ -28,8 +28,9 @@ pub const DISK_WAITS: &str = "disk-waits";
 /// The `pmu` of the group of what threads read and wrote. A kernel may lack any of its series.
 pub const IO_PMU: &str = "io";
 /// As `/proc/PID/io` has them: through `read`, `write` and their kin from any file or pipe, the
-/// number of such calls, and from and to storage. Then the faults that needed I/O.
-pub const TASK_TOTALS: [&str; 7] = [
+/// number of such calls, and from and to storage. Then the faults that needed I/O and those that
+/// did not, which unlike the event `page-faults` include those that the kernel took for the thread.
+pub const TASK_TOTALS: [&str; 8] = [
     "file-read-bytes",
     "file-write-bytes",
     "read-calls",
@@ -37,6 +38,7 @@ pub const TASK_TOTALS: [&str; 7] = [
     "disk-read-bytes",
     "disk-write-bytes",
     "major-page-faults",
+    "minor-page-faults",
 ];
 /// Requests to block devices that the threads made themselves; writeback is a kernel thread's.
 pub const DISK_REQUESTS: [&str; 2] = ["disk-reads", "disk-writes"];

@@ -1,6 +1,6 @@
 //! What is counted without privilege, as one row of numbers. Times are in nanoseconds.
 
-pub type Amounts = [u64; 10];
+pub type Amounts = [u64; 11];
 
 pub const CPU: usize = 0;
 pub const RUN_QUEUE: usize = 1;
@@ -14,6 +14,8 @@ pub const OF_EACH: usize = 7;
 pub const MAJOR_FAULTS: usize = 7;
 pub const READ_BYTES: usize = 8;
 pub const WRITTEN_BYTES: usize = 9;
+/// To any file or pipe. It has the collector's own too, and serves only as a bound.
+pub const ALL_WRITTEN_BYTES: usize = 10;
 
 pub fn add(sums: &mut Amounts, more: &Amounts) {
     sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);

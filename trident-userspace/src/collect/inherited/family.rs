@@ -14,7 +14,8 @@ use procfs::process::{Process, Stat, all_processes};
 use rustix::process::{Pid, WaitOptions, getpid, getuid, set_child_subreaper, waitpid};
 
 use super::amounts::{
-    Amounts, CPU, FAULTS, MAJOR_FAULTS, READ_BYTES, SWITCHES, WRITTEN_BYTES, add, tick_ns,
+    ALL_WRITTEN_BYTES, Amounts, CPU, FAULTS, MAJOR_FAULTS, READ_BYTES, SWITCHES, WRITTEN_BYTES,
+    add, tick_ns,
 };
 
 pub struct Member {
@@ -87,6 +88,7 @@ fn reaped() -> Result<Amounts> {
     amounts[MAJOR_FAULTS] = usage.major_page_faults();
     amounts[READ_BYTES] = usage.block_reads() * 512;
     amounts[WRITTEN_BYTES] = usage.block_writes() * 512;
+    amounts[ALL_WRITTEN_BYTES] = Process::myself()?.io().map_or(0, |io| io.wchar.cast_signed());
     Ok(amounts.map(i64::cast_unsigned))
 }
 
@@ -99,7 +101,10 @@ fn describe(pid: i32) -> Option<(Member, Amounts)> {
     let mut all = with_reaped(&stat);
     let threads = process.tasks().ok()?.flatten().filter_map(|thread| thread.schedstat().ok());
     all[SWITCHES] = threads.map(|thread| thread.pcount).sum();
-    (all[READ_BYTES], all[WRITTEN_BYTES]) = storage_bytes(&process).unwrap_or_default();
+    if let Ok(io) = process.io() {
+        (all[READ_BYTES], all[WRITTEN_BYTES]) = (io.read_bytes, io.write_bytes);
+        all[ALL_WRITTEN_BYTES] = io.wchar;
+    }
     let (pid, start_ns) = (pid.cast_unsigned(), stat.starttime * tick_ns());
     Some((Member { pid, start_ns, comm: stat.comm, own }, all))
 }

@@ -17,8 +17,8 @@ use anyhow::Result;
 
 use self::{
     amounts::{
-        Amounts, CPU, DISK_WAIT, DISK_WAITS, FAULTS, MAJOR_FAULTS, OF_EACH, READ_BYTES,
-        REMOTE_FILE_WAIT, RUN_QUEUE, SWITCHES, WRITTEN_BYTES, add,
+        ALL_WRITTEN_BYTES, Amounts, CPU, DISK_WAIT, DISK_WAITS, FAULTS, MAJOR_FAULTS, OF_EACH,
+        READ_BYTES, REMOTE_FILE_WAIT, RUN_QUEUE, SWITCHES, WRITTEN_BYTES, add,
     },
     counters::Counters,
     family::{Family, Member},
@@ -86,7 +86,7 @@ impl Inherited {
         // Perf would leave out those that the kernel takes on the job's behalf.
         let faults = plan.software.extract_if(.., |counter| counter.encoding == PAGE_FAULTS);
         let faults = faults.map(|counter| (counter.series, FAULTS)).collect();
-        let [.., read, written, major] = sched::TASK_TOTALS;
+        let [.., read, written, major, _] = sched::TASK_TOTALS;
         let io = [(major, MAJOR_FAULTS), (read, READ_BYTES), (written, WRITTEN_BYTES)]
             .map(|(name, at)| (Series::counter(name), at));
         let waits = vec![
@@ -198,6 +198,7 @@ impl Inherited {
         self.exits = Exits {
             spaces: sampled.ended.into_iter().map(|space| (JOB, space)).collect(),
             faults: Some(job[FAULTS]),
+            written_to_no_disk: Some(job[ALL_WRITTEN_BYTES].saturating_sub(job[WRITTEN_BYTES])),
             highest_mark: Some(family::highest_mark()?).filter(|mark| *mark > self.foreign_mark),
         };
         let counted = self.counters.read(job[CPU])?;

@@ -20,6 +20,8 @@ const REMOTE_FUNCTIONS: [&str; 10] = [
     "wait_for_response",
     "p9_",
 ];
+/// Where a FUSE server waits for requests.
+const FUSE_SERVER: &str = "fuse_dev_";
 /// These wait for asynchronous I/O, and can be interrupted.
 const ASYNCHRONOUS: [&str; 3] = ["read_events", "do_io_getevents", "io_cqring_wait"];
 /// These cannot be interrupted, and yet wait for no disk: for a child of vfork, or a thaw.
@@ -61,9 +63,11 @@ impl Classifier {
     /// `folder` is the thread's in procfs, and `state` the letter that it has there.
     pub fn classify(&self, folder: &str, state: char) -> Wait {
         let function = fs::read_to_string(format!("{folder}/wchan")).unwrap_or_default();
-        if starts_with_any(&function, &REMOTE_FUNCTIONS) {
+        if function.starts_with(FUSE_SERVER) {
+            Wait::Other
+        } else if starts_with_any(&function, &REMOTE_FUNCTIONS) {
             Wait::RemoteFile
-        } else if starts_with_any(&function, &ASYNCHRONOUS) {
+        } else if starts_with_any(&function, &ASYNCHRONOUS) && has_used_storage(folder) {
             Wait::Disk
         } else if state != 'D' || starts_with_any(&function, &NO_DISK) {
             Wait::Other
@@ -79,6 +83,14 @@ impl Classifier {
 
 fn starts_with_any(name: &str, starts: &[&str]) -> bool {
     starts.iter().any(|start| name.starts_with(start))
+}
+
+/// Otherwise its asynchronous I/O is on sockets and the like, or it has none.
+fn has_used_storage(folder: &str) -> bool {
+    let text = fs::read_to_string(format!("{folder}/io")).unwrap_or_default();
+    let is_used =
+        |key| text.lines().any(|line| line.strip_prefix(key).is_some_and(|rest| rest != "0"));
+    is_used("read_bytes: ") || is_used("write_bytes: ")
 }
 
 /// The mount of the file on which the thread's system call works.
@@ -102,7 +114,8 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let call = libc::SYS_pread64;
             let files = format!(
-                "wchan: {function}\nsyscall: {call} 0xb 0x7f00 0x1000\nfdinfo/11: pos:\t0|mnt_id:\t{mount}"
+                "wchan: {function}\nsyscall: {call} 0xb 0x7f00 0x1000\nio: read_bytes: {}\nfdinfo/11: pos:\t0|mnt_id:\t{mount}",
+                u32::from(mount != 0)
             );
             write(folder.path(), &files);
             Classifier { remote_mounts: vec![77] }.classify(folder.path().to_str().unwrap(), state)
@@ -111,6 +124,8 @@ mod tests {
         assert_eq!(classify('D', "folio_wait_bit_common", 77), Wait::RemoteFile);
         assert_eq!(classify('S', "request_wait_answer", 30), Wait::RemoteFile);
         assert_eq!(classify('S', "read_events", 30), Wait::Disk);
+        assert_eq!(classify('S', "read_events", 0), Wait::Other, "it has read nothing");
+        assert_eq!(classify('S', "fuse_dev_do_read", 30), Wait::Other);
         assert_eq!(classify('S', "pipe_read", 30), Wait::Other);
         assert_eq!(classify('D', "kernel_clone", 30), Wait::Other);
     }

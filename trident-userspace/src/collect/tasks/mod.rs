@@ -35,6 +35,7 @@ use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub use counters::{NeverRuns, Rotated};
 pub use marks::MemoryMark;
+pub use slots::OVERFLOW;
 use trident_ebpf::{Bell, Cpu, OTHER, ROTATING, STEADY, bell};
 
 use self::{

@@ -126,6 +126,7 @@ fn look_up(btf: &Btf, hierarchies: &[Hierarchy]) -> Result<Offsets> {
             "ioac.read_bytes",
             "ioac.write_bytes",
             "maj_flt",
+            "min_flt",
         ]
         .map(|name| field(&format!("task_struct.{name}")).unwrap_or(0)),
         // The first parameter is the tracepoint's own.

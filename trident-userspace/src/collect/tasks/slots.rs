@@ -18,6 +18,9 @@ use crate::{
     model::{JobId, Task, TaskId, TaskKind},
 };
 
+/// The name of the task that stands for a job's threads without a slot.
+pub const OVERFLOW: &str = "[overflow]";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Pool,
@@ -155,7 +158,12 @@ impl Slots {
         for (owner, threads) in self.slotless.owners() {
             census.add(owner, threads, 0);
         }
-        self.slotless.prepare((census.live.len() + census.done.len()).try_into()?)?;
+        // Without the table they lose only their waits and migrations, until a later try.
+        if let Err(error) =
+            self.slotless.prepare((census.live.len() + census.done.len()).try_into()?)
+        {
+            log::warn!("{error:#}");
+        }
         Ok(census)
     }
 
@@ -299,7 +307,7 @@ impl Slots {
 fn describe(id: TaskId, job: JobId, role: Role, head: &Slot) -> Task {
     let (kind, comm, process_comm) = match role {
         Role::Pool => (TaskKind::Bucket, "[unassigned]".to_owned(), "[unassigned]".to_owned()),
-        Role::Overflow => (TaskKind::Bucket, "[overflow]".to_owned(), "[overflow]".to_owned()),
+        Role::Overflow => (TaskKind::Bucket, OVERFLOW.to_owned(), OVERFLOW.to_owned()),
         _ => (TaskKind::Thread, task_name(&head.comm).into(), task_name(&head.process_comm).into()),
     };
     Task {

@@ -7,7 +7,8 @@ use super::{
     peak::{EndedSpace, Life, Tracker},
 };
 use crate::{
-    collect::tasks::MemoryMark,
+    collect::tasks::{MemoryMark, OVERFLOW},
+    jobs::descendants,
     model::{JobId, Reading, Record, Sample, TaskKind, sched},
 };
 
@@ -17,6 +18,8 @@ pub struct Exits {
     pub spaces: Vec<(JobId, EndedSpace)>,
     /// Without root: the command's page faults, whatever the events are.
     pub faults: Option<u64>,
+    /// Without root: what it wrote, less what went to a disk.
+    pub written_to_no_disk: Option<u64>,
     /// Without root: the highest mark of the processes that have been reaped, in bytes.
     pub highest_mark: Option<u64>,
 }
@@ -70,6 +73,7 @@ impl Usage {
                 }
             }
         }
+        self.follow_overflows(records, sample);
         // Of the processes that have ended. One with further threads may have outlived its first.
         let mut lives = HashMap::new();
         for task in &sample.tasks {
@@ -96,6 +100,8 @@ impl Usage {
             let Some(job) = self.jobs.get_mut(id) else { continue };
             if let Some(peak) = &mut job.peak {
                 peak.add_faults(exits.faults.or_else(|| faults(readings)));
+                peak.written +=
+                    exits.written_to_no_disk.or(written_to_no_disk(readings)).unwrap_or(0);
                 peak.highest_mark = exits.highest_mark;
             }
             if job.affinity.is_some() {
@@ -106,14 +112,45 @@ impl Usage {
         }
     }
 
+    /// Where threads without a slot ran, any of the job's processes may have changed.
+    fn follow_overflows(&mut self, records: &[Record], sample: &Sample) {
+        for record in records {
+            if let Record::Task(task) = record
+                && task.kind == TaskKind::Bucket
+                && task.comm == OVERFLOW
+                && let Some(job) = self.jobs.get_mut(&task.job)
+            {
+                job.overflow = Some(task.id);
+            }
+        }
+        let has_faults =
+            |id| sample.tasks.iter().any(|own| own.task == id && faults(&own.readings) != Some(0));
+        for job in self.jobs.values_mut().filter(|job| job.overflow.is_some_and(has_faults)) {
+            let Some(peak) = &mut job.peak else { continue };
+            let pids: Vec<_> = match (&job.folders, job.root.or(self.command)) {
+                (Some(folders), _) => folders.processes().collect(),
+                (None, Some(root)) => descendants(root).unwrap_or_default(),
+                (None, None) => Vec::new(),
+            };
+            pids.into_iter().for_each(|pid| _ = peak.processes.add(pid));
+        }
+    }
+
     fn peak(&mut self, job: JobId) -> Option<&mut Tracker> {
         self.jobs.get_mut(&job)?.peak.as_deref_mut()
     }
 }
 
-/// The page faults in user and kernel mode, if they were all counted.
+/// By the kernel's account, as the event leaves out those of `MAP_POPULATE`, `mlock` and pinning.
 fn faults(readings: &[Reading]) -> Option<u64> {
-    count(readings, "page-faults")
+    let [.., major, minor] = sched::TASK_TOTALS.map(|name| count(readings, name));
+    major.zip(minor).map(|(major, minor)| major + minor).or_else(|| count(readings, "page-faults"))
+}
+
+/// To pipes, and to files that are held in memory.
+fn written_to_no_disk(readings: &[Reading]) -> Option<u64> {
+    let [_, all, _, _, _, to_disk, ..] = sched::TASK_TOTALS;
+    Some(count(readings, all)?.saturating_sub(count(readings, to_disk)?))
 }
 
 fn count(readings: &[Reading], event: &str) -> Option<u64> {

@@ -14,7 +14,7 @@ use super::{
 use crate::model::{
     JobId,
     SeriesKind::{self, Counter, Gauge, Peak},
-    usage,
+    TaskId, usage,
 };
 
 /// What a job may have or lack as a whole, by name and unit: the allowed CPUs, and then in the
@@ -52,6 +52,10 @@ pub struct Watched {
     pub folders: Option<Folders>,
     pub cgroup: Option<String>,
     pub peak: Option<Box<Tracker>>,
+    /// The task that stands for its threads without a slot.
+    pub overflow: Option<TaskId>,
+    /// For a tree of processes: its root, unless that is a command.
+    pub root: Option<u32>,
     /// For a tree of processes: how many CPUs its threads may use between them.
     pub affinity: Option<u32>,
     /// In thousandths of a CPU.

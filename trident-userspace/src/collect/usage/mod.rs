@@ -93,7 +93,7 @@ impl Usage {
                 }
             }
             Target::Tree(tree) => {
-                let mut job = like(tree.root());
+                let mut job = Watched { root: Some(tree.root()), ..like(tree.root()) };
                 if let Some(peak) = &mut job.peak {
                     tree.mark_members(|pid| peak.processes.add(pid))?;
                 }

@@ -2,9 +2,10 @@
 
 use super::amount;
 
-/// The job writes these lists. Both are far above any real one.
+/// The job writes these lists. Each is far above any real one.
 const MAX_NODES: usize = 100_000;
 const MAX_NAME: usize = 255;
+const MAX_BRACKETS: usize = 5;
 
 /// The CPUs of `node`, from lists that are in the same order.
 pub fn cpus_of(node: Option<&str>, nodes: Option<&str>, cpus: &str) -> Option<u32> {
@@ -33,6 +34,7 @@ pub fn expand(list: &str) -> Option<Vec<String>> {
     });
     let mut nodes = Vec::new();
     for pattern in patterns {
+        (pattern.matches('[').count() <= MAX_BRACKETS).then_some(())?;
         add("", pattern, &mut nodes)?;
     }
     Some(nodes)
@@ -67,7 +69,7 @@ mod tests {
     fn a_list_of_nodes_keeps_its_order_and_its_zeros() {
         let nodes = expand("n[09-10,3],login,r[1-2]c[8-10]-ib").unwrap().join(" ");
         assert_eq!(nodes, "n09 n10 n3 login r1c8-ib r1c9-ib r1c10-ib r2c8-ib r2c9-ib r2c10-ib");
-        for list in ["n[1-99999999999]", "n[1-", "n[3-1]", "n[a]", &"[1]".repeat(9999)] {
+        for list in ["n[1-99999999999]", "n[1-", "n[3-1]", "n[a]", &"[1]".repeat(6)] {
             assert_eq!(expand(list), None);
         }
     }

@@ -23,7 +23,7 @@ use self::{
     sharing::{Shares, Walker},
 };
 use super::memory::Charge;
-use crate::sys;
+use crate::{collect::kept::Kept, symbols::Errands, sys};
 
 /// A doubt of fewer bytes is not worth resolving.
 const NEGLIGIBLE: u64 = 1 << 20;
@@ -58,6 +58,10 @@ pub struct Context {
     huge_before: HugePages,
     huge: Option<HugePages>,
     walker: Walker,
+    errands: Errands,
+    meminfo: Option<Kept>,
+    /// The node's shared memory when the run began.
+    shmem_before: u64,
     /// Of the run, in clock ticks since boot.
     start: u64,
     is_last: bool,
@@ -66,7 +70,11 @@ pub struct Context {
 impl Context {
     pub fn new() -> Self {
         let counters = HugePageCounters::open();
+        let meminfo = Kept::open("/proc/meminfo".into());
         Self {
+            shmem_before: shmem(meminfo.as_ref()),
+            meminfo,
+            errands: Errands::default(),
             huge_before: counters.read(),
             huge: None,
             counters,
@@ -84,6 +92,10 @@ impl Context {
     fn huge(&mut self) -> HugePages {
         *self.huge.get_or_insert_with(|| self.counters.read())
     }
+}
+
+fn shmem(meminfo: Option<&Kept>) -> u64 {
+    meminfo.and_then(|file| resident::bytes(&file.text()?, "Shmem:")).unwrap_or(0)
 }
 
 /// A walk that was asked for. The upper bound waits for it, as a summary cannot take one back.
@@ -113,6 +125,8 @@ pub struct Tracker {
     walk: Option<Walk>,
     /// From `getrusage`, which tells only the highest mark, and that long after it was reached.
     pub highest_mark: Option<u64>,
+    /// What it has written to no disk, in all.
+    pub written: u64,
     /// The highest bound that has been reported, and the highest that faults alone gave.
     reported: u64,
     possible: Growth,
@@ -139,6 +153,7 @@ impl Tracker {
             charge: Some(Charge::default()),
             walk: None,
             highest_mark: None,
+            written: 0,
             reported: 0,
             possible: Growth::default(),
         }
@@ -169,7 +184,7 @@ impl Tracker {
         // A cgroup's level needs none of its processes, only its spikes do.
         let each = self.level.most / PRECISION / (self.processes.len() as u64 + 1);
         let threshold = if charge.is_some() { each.max(NEGLIGIBLE) } else { 0 };
-        let changes = self.processes.look(threshold, huge, context.start);
+        let changes = self.processes.look(threshold, huge, context.start, &mut context.errands);
         let faults = self.faults.replace(0).map(|all| all.max(changes.faults_of_live));
         let growth = huge.growth(faults);
         let unseen = huge.growth(Some(faults.map_or(0, |all| all.saturating_sub(changes.faults))));
@@ -215,7 +230,18 @@ impl Tracker {
         }
         // This interval's bound waits. An earlier one's does not, as walk may follow walk.
         let waits = self.walk.as_ref().is_some_and(|walk| walk.most > self.reported);
-        self.report(peak, if waits { owed } else { owed.max(Some(peak.most)) }, charge)
+        let most = if waits { owed } else { owed.max(Some(peak.most)) };
+        let in_files = if charge.is_some() { 0 } else { self.in_files(context) };
+        self.report(peak, most.map(|most| most.saturating_add(in_files)), charge)
+    }
+
+    /// The most that it can hold in files of `tmpfs` that it wrote. No process shows those unless it
+    /// maps them, and only a cgroup knows whose they are.
+    fn in_files(&self, context: &Context) -> u64 {
+        if self.written < NEGLIGIBLE {
+            return 0;
+        }
+        shmem(context.meminfo.as_ref()).saturating_sub(context.shmem_before).min(self.written)
     }
 
     /// Unless the level is clear without one, or it is too soon.

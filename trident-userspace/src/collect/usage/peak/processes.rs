@@ -9,6 +9,7 @@ use super::{
     resident::{Look, Resident},
     sharing::{self, Share, Shares},
 };
+use crate::{symbols::Errands, sys};
 
 #[derive(Default)]
 struct Process {
@@ -99,22 +100,40 @@ impl Processes {
 
     /// Reads those that may have grown by `threshold` bytes or more. The run began at `start`, in clock
     /// ticks since boot.
-    pub fn look(&mut self, threshold: u64, huge: HugePages, start: u64) -> Changes {
+    pub fn look(
+        &mut self,
+        threshold: u64,
+        huge: HugePages,
+        start: u64,
+        errands: &mut Errands,
+    ) -> Changes {
         let mut sizes: Vec<_> = self.live().map(|(_, look)| look.resident.anonymous).collect();
         let shmem = self.live().map(|(_, look)| look.resident.shmem).max().unwrap_or(0);
         let ended = std::mem::take(&mut self.ended);
         let ended: Vec<_> = ended.into_iter().map(|space| self.take_ended(space)).collect();
 
+        let is_due = |own: &Process| {
+            own.activity.is_some_and(|activity| {
+                huge.growth(activity.faults).at_most >= threshold
+                    || activity.lost_a_thread && own.last.is_some()
+            })
+        };
+        let due = self.by_pid.iter().filter(|(_, own)| is_due(own)).map(|(pid, _)| *pid);
+        let looks = look_at(due.collect(), errands);
+
         let mut changes = Changes::default();
         self.by_pid.retain(|pid, own| {
             let Some(activity) = own.activity else { return !own.is_gone };
-            if huge.growth(activity.faults).at_most < threshold
-                && !(activity.lost_a_thread && own.last.is_some())
-            {
+            if !is_due(own) {
                 return !activity.lost_a_thread;
             }
+            // It stays due.
+            let Some(looks) = &looks else { return true };
             // A main thread that has left the job and lives was moved, with its process.
-            let now = Look::at(*pid).filter(|now| !(activity.lost_main_thread && now.tid == *pid));
+            let now = looks
+                .get(pid)
+                .copied()
+                .filter(|now| !(activity.lost_main_thread && now.tid == *pid));
             let Some(now) = now else {
                 if let Some(last) = own.last.filter(|_| !own.is_gone) {
                     changes.all.push(Change { before: last.resident.held(), ..Change::default() });
@@ -184,6 +203,17 @@ impl Changes {
         self.faults += faults.unwrap_or(0);
         self.all.push(Change { growth: huge.growth(faults), ..change });
     }
+}
+
+/// Of those that still live. `None` if that takes too long: on some kernels a reader of `stat` waits
+/// for the process's exec, which can wait for a file system.
+fn look_at(pids: Vec<u32>, errands: &mut Errands) -> Option<HashMap<u32, Look>> {
+    let Some(oldest) = pids.iter().min().copied() else { return Some(HashMap::new()) };
+    let look = move || {
+        sys::hurry();
+        pids.into_iter().filter_map(|pid| Some((pid, Look::at(pid)?))).collect()
+    };
+    errands.run(oldest, look).done()
 }
 
 fn is_same_space(earlier: &Look, later: &Look) -> bool {
