@@ -67,6 +67,20 @@ static void map_file(void) {
     close(file);
 }
 
+// Four children fill a shared block in turn. The parent keeps it, and never touches it.
+static void filled_by_workers(void) {
+    char *block = mmap(0, BLOCK, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_SHARED, -1, 0);
+    for (int i = 0; i < 4; i++) {
+        if (!fork()) {
+            memset(block + i * (BLOCK / 4), 1, BLOCK / 4);
+            usleep(100000);
+            _exit(0);
+        }
+        reap();
+    }
+    nap(0);
+}
+
 // Holds a block in a file that it never maps.
 static void write_to_memory(void) {
     static char piece[1 << 20];
@@ -84,6 +98,7 @@ int main(int argc, char **argv) {
         STEP("double-spike") spike(2 * BLOCK);
         STEP("populate") munmap(take(BLOCK, MAP_PRIVATE | MAP_POPULATE), BLOCK);
         STEP("memfd") write_to_memory();
+        STEP("filled") filled_by_workers();
         STEP("fork") family(MAP_PRIVATE, 0);
         STEP("shared") family(MAP_SHARED, 1);
         STEP("copies") family(MAP_PRIVATE, 1);

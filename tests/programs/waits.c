@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <linux/io_uring.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -69,6 +70,8 @@ static void among_many(const char *call, int place, const char *kind) {
         poll(polled, COUNT, MS);
     else if (!strcmp(call, "select"))
         select(FD_SETSIZE, &selected, 0, 0, &(struct timeval){0, MS * 1000});
+    else if (!strcmp(call, "nested"))
+        poll(&(struct pollfd){epoll, POLLIN, 0}, 1, MS);
     else
         epoll_wait(epoll, &(struct epoll_event){0}, 1, MS);
 }
@@ -129,6 +132,19 @@ static void stopped(void) {
     waitpid(child, 0, 0);
 }
 
+// Waits for a timer, with a read from a pipe that never ends under way.
+static void in_io_uring(void) {
+    struct io_uring_params setup = {0};
+    int ring = syscall(SYS_io_uring_setup, 1, &setup);
+    check(ring >= 0);
+    char byte, *queue = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, ring, IORING_OFF_SQ_RING);
+    struct io_uring_sqe *entry = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, ring, IORING_OFF_SQES);
+    *entry = (struct io_uring_sqe){.opcode = IORING_OP_READ, .fd = empty_pipe(), .addr = (long)&byte, .len = 1};
+    *(unsigned *)(queue + setup.sq_off.tail) = 1;
+    struct io_uring_getevents_arg until = {.ts = (long)&(struct timespec){0, MS * 1000000}};
+    syscall(SYS_io_uring_enter, ring, 1, 1, IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG, &until, sizeof until);
+}
+
 static void on_file(const char *way, const char *path) {
     int file = open(path, O_RDONLY);
     check(file >= 0);
@@ -151,6 +167,8 @@ int main(int argc, char **argv) {
         on_file(argv[1], argv[2]);
     else if (!strcmp(argv[1], "storm"))
         after_storm();
+    else if (!strcmp(argv[1], "io_uring"))
+        in_io_uring();
     else
         stopped();
 }

@@ -264,6 +264,7 @@ pub struct WaitOffsets {
     pub sock_family: u32,
     pub sock_state: u32,
     pub epoll_root: u32,
+    pub epoll_file: u32,
     pub epitem_file: u32,
     pub fault_area: u32,
     pub fault_address: u32,
@@ -277,6 +278,11 @@ pub struct WaitOffsets {
     pub waiter_entry: u32,
     pub page_mapping: u32,
     pub mapping_inode: u32,
+    /// Of a `poll_table_entry`, and of the `poll_wqueues` that it points to.
+    pub polled_file: u32,
+    pub polled_queues: u32,
+    pub polled_entry: u32,
+    pub queues_task: u32,
 }
 
 /// The way from a task to the size of its memory.
@@ -369,6 +375,8 @@ pub struct Cpu {
     pub seen_totals: [u64; TASK_TOTALS],
     /// When the searches of sets of descriptors so far will have been made up for.
     pub searches_paid_at: u64,
+    /// Within one such search: the `epoll` instances that are yet to be searched.
+    pub noted_trees: [u64; 4],
 }
 
 /// What was decided when the running slice began.
@@ -425,6 +433,9 @@ pub struct Slot {
     /// Waits in the call `last_call` that begin before this time are taken to be of the kind `wait`.
     pub alike_until: u64,
     pub last_call: u64,
+    /// Its bytes from and to storage at its last wait, and when asynchronous I/O last added to them.
+    pub seen_storage: u64,
+    pub submitted_at: u64,
     pub seen_totals: [u64; TASK_TOTALS],
     pub process_start: u64,
     pub process_comm: [u64; 2],
@@ -448,6 +459,8 @@ pub struct MemoryMark {
     pub file: u32,
     pub held: u32,
     pub pid: u32,
+    /// The shared part of `held`.
+    pub shared: u64,
 }
 
 /// A thread that has no slot, by its id. The numbers are the low bits of the kernel's totals.

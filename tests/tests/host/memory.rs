@@ -257,11 +257,14 @@ fn a_spike_that_the_kernel_faulted_in_is_seen() {
 }
 
 #[test]
-fn a_file_in_memory_is_within_the_bounds() {
+fn shared_memory_that_no_process_has_mapped_is_within_the_bounds() {
     require_root!();
-    for run in Bench::new().runs("--interval 500ms", "memfd") {
-        // The node's total is all that shows it, and other jobs move that.
-        assert!(peak(run.job())[2] > 0.5, "{:?}", peak(run.job()));
+    let bench = Bench::new();
+    for steps in ["memfd", "filled"] {
+        for run in bench.runs("--interval 500ms", steps) {
+            // The node's total is all that shows it, and other jobs move that.
+            assert!(peak(run.job())[2] > 0.9, "{steps}: {:?}", peak(run.job()));
+        }
     }
 }
 

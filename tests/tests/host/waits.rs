@@ -41,7 +41,7 @@ impl Programs {
 fn a_connection_is_found_anywhere_in_a_set_of_descriptors() {
     require_root!();
     let programs = Programs::build(&["waits"]);
-    for call in ["poll", "select", "epoll"] {
+    for call in ["poll", "select", "epoll", "nested"] {
         for place in [4, 150, 299] {
             assert_eq!(programs.kinds(&[], &format!("{call} {place} connection")), ["socket"]);
         }
@@ -114,4 +114,33 @@ fn waits_that_began_before_the_run_count_from_its_start_with_a_slot_or_without()
         check::within("the waits", waited(run.job()), 3.0 * run.summary.seconds, 0.05);
     }
     drop(jobs);
+}
+
+#[test]
+fn a_wait_in_io_uring_that_is_not_for_a_disk_is_not_called_so() {
+    require_root!();
+    let programs = Programs::build(&["waits"]);
+    if !Command::new(programs.0.path().join("waits")).arg("io_uring").status().unwrap().success() {
+        skip!("io_uring cannot be used here");
+    }
+    assert_eq!(programs.kinds(&[], "io_uring"), ["sleep"]);
+}
+
+#[test]
+fn a_job_that_hangs_in_select_is_found_to_wait_for_the_network() {
+    require_root!();
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let script = format!(
+        "exec 3<>/dev/tcp/127.0.0.1/{}; read -t 600 -u 3",
+        server.local_addr().unwrap().port()
+    );
+    let job = Process::spawn(Command::new("bash").args(["-c", &script]));
+    let _connection = server.accept().unwrap();
+    let wchan = format!("/proc/{}/wchan", job.pid());
+    let is_selecting =
+        || ["select", "poll"].iter().any(|name| fs::read_to_string(&wchan).unwrap().contains(name));
+    job.wait_for("its wait", is_selecting);
+    let run = Collector::start(&format!("--pid {} -d 1s", job.pid())).finish();
+    let waited = run.job().count("socket-wait-time") as f64 / 1e9;
+    check::within("its wait", waited, run.summary.seconds, 0.05);
 }

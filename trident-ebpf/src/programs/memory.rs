@@ -57,9 +57,11 @@ fn note_mark() -> i32 {
     // The CPUs' shares of these counts are not added in, so one can be slightly negative.
     let pages = |offset| u32::try_from(memory.read::<i64>(offset)).unwrap_or(0);
     let file = pages(at!(mm_file_pages));
-    let held = pages(at!(mm_anonymous_pages)).saturating_add(pages(at!(mm_shared_pages)));
+    let shared = pages(at!(mm_shared_pages));
+    let held = pages(at!(mm_anonymous_pages)).saturating_add(shared);
     let high_water = pages(at!(mm_high_water)).max(file.saturating_add(held));
-    let mark = MemoryMark { high_water, file, held, pid: task.visible_pid() };
+    let mark =
+        MemoryMark { high_water, file, held, pid: task.visible_pid(), shared: shared.into() };
     let keep_larger = |kept: &mut MemoryMark| {
         if high_water - file > kept.high_water - kept.file {
             *kept = mark;

@@ -19,8 +19,8 @@ macro_rules! at {
 }
 
 mod files;
-mod pages;
 mod sets;
+mod stack;
 
 type Probed = Pointer<false>;
 
@@ -29,6 +29,10 @@ type Probed = Pointer<false>;
 const ALIKE_NS: u64 = 200_000;
 /// Above a slot's number: its slice was not read, so an answer serves until the next that is.
 pub const IN_STORM: u64 = 1 << 32;
+/// In place of a kind of wait, until it is known what the I/O is for.
+const ASYNCHRONOUS: u32 = wait::KINDS as u32;
+/// For so long after a thread has submitted I/O to a disk, it may be waiting for that.
+const IN_FLIGHT_NS: u64 = 1_000_000_000;
 /// The value that glibc's and Rust's mutexes wait on, and their conditions do only by chance.
 const CONTENDED: u32 = 2;
 const FUTEX_LOCK_PI: u64 = 6;
@@ -72,7 +76,11 @@ struct Answer(u32, u32);
 /// The kind of wait of a task that is blocked, and not the current one.
 #[inline(always)]
 pub fn kind_of(task: Task<false>) -> u32 {
-    if at!(task_files) == 0 { wait::SLEEP } else { of_task(task).0 }
+    if at!(task_files) == 0 {
+        wait::SLEEP
+    } else {
+        resolve(of_task(task).0, storage_bytes(task) != 0)
+    }
 }
 
 #[inline(always)]
@@ -90,10 +98,15 @@ extern "C" fn look_at_call(number: u32) -> i32 {
     let Answer(kind, serves) = of_task(task);
     // Only an overflow slot has no task.
     if slot.task == 0 {
-        slotless::block_slotless(task.address(), kind);
-    } else {
-        (slot.wait, slot.alike_until) = (kind, slot.blocked_since + u64::from(serves) * ALIKE_NS);
+        return slotless::block_slotless(task.address(), resolve(kind, storage_bytes(task) != 0));
     }
+    let (now, storage) =
+        (slot.blocked_since, slot.seen_totals[STORAGE_BYTES] + slot.seen_totals[STORAGE_BYTES + 1]);
+    if core::mem::replace(&mut slot.seen_storage, storage) != storage && kind == ASYNCHRONOUS {
+        slot.submitted_at = now;
+    }
+    slot.wait = resolve(kind, slot.submitted_at != 0 && now < slot.submitted_at + IN_FLIGHT_NS);
+    slot.alike_until = now + u64::from(serves) * ALIKE_NS;
     0
 }
 
@@ -110,7 +123,7 @@ extern "C" fn answer(address: u64) -> u64 {
     let number: u32 = registers.read(at!(regs_call));
     // It is in no call.
     if number.cast_signed() < 0 {
-        return pages::of_fault(task).into();
+        return stack::of_fault(task).into();
     }
     let is_32_bit = task.0.read::<u32>(at!(task_compat)) & at!(compat_mask) != 0;
     let read = |offset| registers.read::<u64>(offset);
@@ -144,11 +157,12 @@ extern "C" fn of_call(kind: u32, first: u64, second: u64, third: u64, address: u
         call::FUTEX if is_lock(second, third) => Answer(wait::LOCK, 1),
         call::FUTEX | call::FUTEXES => Answer(wait::FUTEX, 1),
         call::LOCK => Answer(wait::LOCK, 1),
-        call::POLL if is_current => Answer(sets::of_poll(task, first, second as u32), 1),
-        call::SELECT if is_current => Answer(sets::of_select(task, first as u32, second, third), 1),
-        call::EPOLL => Answer(sets::of_epoll(task, first as u32), 1),
-        call::REAP if has_used_storage(task) => Answer(wait::DISK, 1),
-        call::PAGES if task.in_iowait() => Answer(pages::of_page(task), 0),
+        call::POLL | call::SELECT if !is_current => Answer(stack::of_polled(task), 0),
+        call @ (call::POLL | call::SELECT | call::EPOLL) => {
+            Answer(sets::of_set(task, call, [first, second, third]), 1)
+        }
+        call::REAP => Answer(ASYNCHRONOUS, 1),
+        call::PAGES if task.in_iowait() => Answer(stack::of_page(task), 0),
         // But for `SYS_ACCEPT` and `SYS_ACCEPT4`.
         call::SOCKETCALL if is_current && first != 5 && first != 18 => {
             // SAFETY: the helper takes any address.
@@ -169,8 +183,19 @@ fn is_lock(operation: u64, value: u64) -> bool {
 }
 
 #[inline(always)]
-fn has_used_storage(task: Task<false>) -> bool {
-    task.total::<STORAGE_BYTES>() | task.total::<{ STORAGE_BYTES + 1 }>() != 0
+fn storage_bytes(task: Task<false>) -> u64 {
+    task.total::<STORAGE_BYTES>() + task.total::<{ STORAGE_BYTES + 1 }>()
+}
+
+/// A wait for asynchronous I/O is for a disk if the thread has `submitted` I/O to one. The kernel
+/// calls it I/O wait even if it is for a timer.
+#[inline(always)]
+fn resolve(kind: u32, submitted: bool) -> u32 {
+    match kind {
+        ASYNCHRONOUS if submitted => wait::DISK,
+        ASYNCHRONOUS => wait::SLEEP,
+        kind => kind,
+    }
 }
 
 /// Of a copy between two descriptors. A wait for storage is an I/O wait; any other is for the end

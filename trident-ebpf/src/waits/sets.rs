@@ -3,9 +3,12 @@
 //! A set is searched in batches, each by a global function, which the verifier checks only once.
 //! A search of 1,000 descriptors takes 0.3 ms, so each CPU gives searches only a share of its time.
 //! Past that, a thread's last answer for the same set serves again.
+//!
+//! An `epoll` instance can be a member of a set. The search notes those that it meets, and goes
+//! through them afterwards.
 
 use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_user};
-use trident_ebpf::wait;
+use trident_ebpf::{call, wait};
 
 use super::files::{Table, of_file};
 use crate::{
@@ -24,6 +27,7 @@ const GLANCE: u32 = 4;
 /// In place of a position in a tree.
 const NOT_FOUND: u64 = 0;
 const FOUND: u64 = 1;
+const NONE_LEFT: u64 = 2;
 /// A position in a tree is a node's address, with in its low bits the children that are done.
 const LEFT_DONE: u64 = 1;
 const BOTH_DONE: u64 = 2;
@@ -34,6 +38,50 @@ const ANSWER_BITS: u32 = 10;
 
 /// Each is a hash of a thread and a set, with the answer in its lowest bit.
 static mut ANSWERS: [u64; 1 << ANSWER_BITS] = [0; 1 << ANSWER_BITS];
+
+/// The kind of wait of `task` in a `call` with these arguments. Unless that is `EPOLL`, the task
+/// must be the current one.
+#[inline(always)]
+pub fn of_set(task: Task<false>, call: u8, [first, second, third]: [u64; 3]) -> u32 {
+    rationed(task, if call == call::SELECT { second } else { first }, |most| {
+        let found = match call {
+            call::POLL => {
+                in_batches(most.min(second as u32), |from, count| polled_socket(first, from, count))
+            }
+            // A glance takes in a whole batch, as such a set is seldom dense.
+            call::SELECT => in_batches(most.max(BATCH).min(first as u32), |from, count| {
+                selected_socket(second, third, from, count)
+            }),
+            _ => is_socket(Table::of(task).file(first as u32)),
+        };
+        found || noted_socket(most)
+    })
+}
+
+/// Notes the file if it is an `epoll` instance.
+#[inline(always)]
+fn is_socket(file: u64) -> bool {
+    let kind = of_file(file);
+    if file != 0 && kind == wait::SLEEP {
+        note_instance(file);
+    }
+    kind == wait::SOCKET
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn note_instance(file: u64) -> i32 {
+    let instance = Pointer::<false>(Pointer::<false>(file as *const u8).read(at!(file_private)));
+    if instance.read::<u64>(at!(epoll_file)) == file
+        && let root @ 1.. = instance.read::<u64>(at!(epoll_root))
+        && let Some(cpu) = maps::this_cpu()
+    {
+        // The last four are kept.
+        let [first, second, third, _] = cpu.noted_trees;
+        cpu.noted_trees = [root, first, second, third];
+    }
+    0
+}
 
 /// The kind of wait of `task` on the set that is known by `name`. `has_socket` searches it, up to
 /// the number of descriptors that it is given.
@@ -49,9 +97,12 @@ fn rationed(task: Task<false>, name: u64, has_socket: impl FnOnce(u32) -> bool) 
         if !has_time && earlier & !1 == hash {
             earlier & 1 != 0
         } else {
+            cpu.noted_trees = [NOT_FOUND; 4];
+            maps::lend(cpu);
             let found = has_socket(opaque(if has_time { BATCH * BATCHES } else { GLANCE }));
             if has_time {
-                let cost = bpf_ktime_get_ns() - start;
+                // Any longer, and a hypervisor has taken the CPU away.
+                let cost = (bpf_ktime_get_ns() - start).min(1_000_000);
                 cpu.searches_paid_at = cpu.searches_paid_at.max(start) + SHARE * cost;
             }
             answer.write_volatile(hash | u64::from(found));
@@ -87,13 +138,6 @@ fn user_word(address: u64) -> Option<u32> {
     unsafe { bpf_probe_read_user(address as *const u32) }.ok()
 }
 
-#[inline(always)]
-pub fn of_poll(task: Task<false>, entries: u64, count: u32) -> u32 {
-    rationed(task, entries, |most| {
-        in_batches(count.min(most), |first, count| polled_socket(entries, first, count))
-    })
-}
-
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn polled_socket(entries: u64, first: u32, count: u32) -> u32 {
@@ -105,20 +149,11 @@ extern "C" fn polled_socket(entries: u64, first: u32, count: u32) -> u32 {
         }
         // A `struct pollfd` starts with its descriptor.
         let descriptor = user_word(entries.wrapping_add(u64::from(index) * 8)).unwrap_or(u32::MAX);
-        if of_file(table.file(descriptor)) == wait::SOCKET {
+        if is_socket(table.file(descriptor)) {
             return 1;
         }
     }
     0
-}
-
-#[inline(always)]
-pub fn of_select(task: Task<false>, count: u32, readers: u64, writers: u64) -> u32 {
-    // A glance takes in a whole batch, as a set is seldom dense.
-    let count = |most: u32| count.min(most.max(BATCH));
-    rationed(task, readers, |most| {
-        in_batches(count(most), |first, count| selected_socket(readers, writers, first, count))
-    })
 }
 
 #[unsafe(no_mangle)]
@@ -133,37 +168,40 @@ extern "C" fn selected_socket(readers: u64, writers: u64, first: u32, count: u32
         if descriptor >= opaque(count) {
             break;
         }
-        if opaque(chosen) >> step & 1 != 0 && of_file(table.file(descriptor)) == wait::SOCKET {
+        if opaque(chosen) >> step & 1 != 0 && is_socket(table.file(descriptor)) {
             return 1;
         }
     }
     0
 }
 
+/// Searches the trees of the instances that have been noted.
 #[inline(always)]
-pub fn of_epoll(task: Task<false>, descriptor: u32) -> u32 {
-    rationed(task, descriptor.into(), |most| {
-        let mut position = epoll_root(task, descriptor);
-        for _ in 0..BATCHES {
-            position = walk_batch(position, most);
-            if position <= FOUND || opaque(most) <= BATCH {
-                break;
-            }
+fn noted_socket(most: u32) -> bool {
+    let mut position = NOT_FOUND;
+    for _ in 0..BATCHES + 4 {
+        position = walk_batch(position, most);
+        if position == FOUND {
+            return true;
+        } else if position == NONE_LEFT || opaque(most) <= BATCH {
+            break;
         }
-        position == FOUND
-    })
+    }
+    false
 }
 
-#[inline(never)]
-fn epoll_root(task: Task<false>, descriptor: u32) -> u64 {
-    let file = Pointer::<false>(Table::of(task).file(descriptor) as *const u8);
-    Pointer::<false>(file.read(at!(file_private))).read(at!(epoll_root))
-}
-
-/// Each node takes two steps at most: one down to it, and one up from it.
+/// Begins the next tree if there is no `position`. Each node takes two steps at most: one down to it, and one up from it.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn walk_batch(mut position: u64, most: u32) -> u64 {
+    if position == NOT_FOUND {
+        let Some(cpu) = maps::this_cpu() else { return NONE_LEFT };
+        let [root, second, third, fourth] = cpu.noted_trees;
+        if root == NOT_FOUND {
+            return NONE_LEFT;
+        }
+        (position, cpu.noted_trees) = (root, [second, third, fourth, NOT_FOUND]);
+    }
     for step in 0..2 * BATCH {
         if position <= FOUND || step / 2 >= opaque(most) {
             break;
@@ -179,7 +217,7 @@ extern "C" fn walk_batch(mut position: u64, most: u32) -> u64 {
 extern "C" fn walk_step(position: u64) -> u64 {
     let (address, done) = (position & !3, position & 3);
     let node = Pointer::<false>(address as *const u8);
-    if done == 0 && of_file(node.read(at!(epitem_file))) == wait::SOCKET {
+    if done == 0 && is_socket(node.read(at!(epitem_file))) {
         return FOUND;
     }
     let left: u64 = if done == 0 { node.read(LEFT) } else { 0 };

@@ -231,7 +231,16 @@ impl Process {
         let is_forked = peak::is_forked(stat);
         let faults = Some(stat.minflt + stat.majflt);
         let life = Life { start: (stat.starttime + 1) * tick_ns(), end: sys::since_boot_ns() };
-        let now = EndedSpace { pid, high_water, files, held, is_forked, faults, life };
+        let now = EndedSpace {
+            pid,
+            high_water,
+            files,
+            held,
+            shmem: resident.shmem,
+            is_forked,
+            faults,
+            life,
+        };
         let last = self.space.replace(now)?;
         // The kernel's sums are rough, so a mark can fall a little.
         if last.is_forked != is_forked || high_water < last.high_water / 2 {

@@ -17,18 +17,21 @@ pub struct MemoryMark {
     /// What it had resident at its end: `RssFile`, and `RssAnon` with `RssShmem`.
     pub file_bytes: u64,
     pub held_bytes: u64,
+    /// `RssShmem` alone.
+    pub shared_bytes: u64,
 }
 
 impl MemoryMark {
     pub(super) fn new(job: JobId, is_forked: bool, mark: trident_ebpf::MemoryMark) -> Self {
-        let bytes = |pages: u32| u64::from(pages) * rustix::param::page_size() as u64;
+        let bytes = |pages: u64| pages * rustix::param::page_size() as u64;
         Self {
             job,
             pid: mark.pid,
             is_forked,
-            high_water_bytes: bytes(mark.high_water),
-            file_bytes: bytes(mark.file),
-            held_bytes: bytes(mark.held),
+            high_water_bytes: bytes(mark.high_water.into()),
+            file_bytes: bytes(mark.file.into()),
+            held_bytes: bytes(mark.held.into()),
+            shared_bytes: bytes(mark.shared),
         }
     }
 }

@@ -47,6 +47,8 @@ const TYPES: &[&str] = &[
     "vm_area_struct",
     "wait_page_queue",
     "page",
+    "poll_table_entry",
+    "poll_wqueues",
     "address_space",
     "percpu_counter",
     "bpf_iter_task()",
@@ -302,6 +304,7 @@ fn wait_offsets(btf: &Btf, regs_helper: bool) -> Option<WaitOffsets> {
         socket_sock: field("socket.sk")?,
         sock_family: field("sock.__sk_common.skc_family")?,
         sock_state: field("sock.__sk_common.skc_state")?,
+        epoll_file: field("eventpoll.file")?,
         epoll_root: field("eventpoll.rbr.rb_root.rb_node")?,
         epitem_file: field("epitem.ffd.file")?,
         fault_area: on_stack("vm_fault.vma"),
@@ -315,5 +318,9 @@ fn wait_offsets(btf: &Btf, regs_helper: bool) -> Option<WaitOffsets> {
         waiter_entry: on_stack("wait_page_queue.wait.entry"),
         page_mapping: on_stack("page.mapping"),
         mapping_inode: on_stack("address_space.host"),
+        polled_file: on_stack("poll_table_entry.filp"),
+        polled_queues: on_stack("poll_table_entry.wait.private"),
+        polled_entry: on_stack("poll_table_entry.wait.entry"),
+        queues_task: on_stack("poll_wqueues.polling_task"),
     })
 }

@@ -36,6 +36,7 @@ impl Exits {
                     high_water,
                     files,
                     held,
+                    shmem: mark.shared_bytes,
                     is_forked,
                     faults: None,
                     life: Life::default(),

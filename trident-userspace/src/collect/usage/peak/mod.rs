@@ -43,6 +43,8 @@ pub struct EndedSpace {
     /// The bytes that were resident at its end: of files, and of the rest.
     pub files: u64,
     pub held: u64,
+    /// The shared part of `held`.
+    pub shmem: u64,
     /// It began as a copy of the parent's.
     pub is_forked: bool,
     /// In its process's whole life, where the samples do not tell them.
@@ -231,17 +233,25 @@ impl Tracker {
         // This interval's bound waits. An earlier one's does not, as walk may follow walk.
         let waits = self.walk.as_ref().is_some_and(|walk| walk.most > self.reported);
         let most = if waits { owed } else { owed.max(Some(peak.most)) };
-        let in_files = if charge.is_some() { 0 } else { self.in_files(context) };
-        self.report(peak, most.map(|most| most.saturating_add(in_files)), charge)
+        let unmapped = if charge.is_some() { Level::default() } else { self.unmapped(context) };
+        if unmapped.least != 0 {
+            peak.likely = peak.likely.max(now.least + unmapped.least);
+        }
+        self.report(peak, most.map(|most| most.saturating_add(unmapped.most)), charge)
     }
 
-    /// The most that it can hold in files of `tmpfs` that it wrote. No process shows those unless it
-    /// maps them, and only a cgroup knows whose they are.
-    fn in_files(&self, context: &Context) -> u64 {
-        if self.written < NEGLIGIBLE {
-            return 0;
+    /// The shared memory that it probably holds in no process's page tables, and the most that it
+    /// can: files of `tmpfs` that it wrote, and areas that were filled by processes that have gone.
+    /// Only a cgroup knows whose those are, so this goes by the growth of the node's total.
+    fn unmapped(&self, context: &Context) -> Level {
+        let possible = self.written + self.processes.released_shmem;
+        if possible < NEGLIGIBLE {
+            return Level::default();
         }
-        shmem(context.meminfo.as_ref()).saturating_sub(context.shmem_before).min(self.written)
+        let mapped = self.processes.live().map(|(_, look)| look.resident.shmem).max().unwrap_or(0);
+        let grown = shmem(context.meminfo.as_ref()).saturating_sub(context.shmem_before + mapped);
+        let most = grown.min(possible);
+        Level { least: if grown.abs_diff(possible) < possible / 16 { most } else { 0 }, most }
     }
 
     /// Unless the level is clear without one, or it is too soon.

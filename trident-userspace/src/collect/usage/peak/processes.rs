@@ -36,6 +36,8 @@ pub struct Processes {
     ended: Vec<EndedSpace>,
     /// The one that had the highest mark.
     pub highest: Resident,
+    /// The shared memory that they have unmapped or exited with, in all. It may live on.
+    pub released_shmem: u64,
 }
 
 /// What a look at a job's processes found.
@@ -69,6 +71,7 @@ impl Processes {
     }
 
     pub fn ended(&mut self, space: EndedSpace) {
+        self.released_shmem += space.shmem;
         self.ended.push(space);
     }
 
@@ -152,6 +155,8 @@ impl Processes {
                 None => (None, Some(now.faults)),
             };
             own.share = own.share.filter(|_| last.is_some());
+            self.released_shmem +=
+                last.map_or(0, |last| last.resident.shmem.saturating_sub(now.resident.shmem));
             (own.activity, own.is_gone) = (None, false);
             let inherited = if last.is_none() && now.is_forked { now.resident.held() } else { 0 };
             let change = change(last.map(|last| last.resident), now.resident, shmem);
