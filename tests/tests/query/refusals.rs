@@ -50,3 +50,13 @@ fn an_error_shows_its_place_and_the_names_that_exist() {
     let message = site.error("SELECT * FROM job");
     assert!(message.contains('^') && message.contains("runs, jobs, parts"), "{message}");
 }
+
+#[test]
+fn sql_may_start_with_a_comment() {
+    let site = Site::new(1);
+    for comment in ["-- hi", "--hi", "--x=1", "---", "--"] {
+        let rows = site.rows(&format!("{comment}\nSELECT 7 AS n"));
+        assert_eq!(rows, [serde_json::json!({"n": 7})], "{comment}");
+    }
+    assert!(site.error("-- hi\nDELETE FROM jobs").contains("query only reads"));
+}

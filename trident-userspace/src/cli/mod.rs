@@ -158,7 +158,7 @@ fn run() -> Result<u8> {
     if let Some(line) = config::Configured::find(CommandLine::command(), words) {
         return watch::run_configured(line);
     }
-    let line = CommandLine::parse();
+    let line = CommandLine::parse_from(query::words(&CommandLine::command()));
     match line.task {
         None => watch::run(&line.watch),
         Some(Task::Report(arguments)) => report::run(&arguments),

@@ -1,6 +1,7 @@
 //! `trident-bpf query`.
 
 use std::{
+    ffi::OsString,
     io::{BufWriter, stdout},
     path::PathBuf,
 };
@@ -75,6 +76,22 @@ impl Input {
         each_run(&files, &show, is_new, |run| visit(&source, run))?;
         seen.check_jobs("the recordings", &self.selection, true)
     }
+}
+
+/// The program's arguments. SQL that starts with a `--` comment gets a space before it, or clap
+/// would take it for an option.
+pub fn words(program: &clap::Command) -> Vec<OsString> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    let task = words.get(1).filter(|task| *task == "query");
+    let Some(query) = task.and_then(|task| program.find_subcommand(task)) else { return words };
+    for word in &mut words {
+        let Some(text) = word.to_str().and_then(|text| text.strip_prefix("--")) else { continue };
+        let is_option = |(name, _)| query.get_arguments().any(|own| own.get_long() == Some(name));
+        if text.contains('\n') && !text.split_once('=').is_some_and(is_option) {
+            *word = format!(" --{text}").into();
+        }
+    }
+    words
 }
 
 /// Takes the SQL out of `words`. It is the last, unless that is a file and another looks like SQL.
