@@ -6,6 +6,8 @@ mod forms;
 mod likwid;
 mod limits;
 mod printed;
+mod privacy;
+mod ranks;
 mod recordings;
 mod runs;
 

@@ -114,3 +114,28 @@ fn the_printed_shares_tell_zen_4_from_zen_5() {
     let rows = "7 de_no_dispatch_per_slot.backend_stalls\n10 ls_not_halted_cyc";
     assert!(Imported::text(table(rows), "").ended.stderr.contains("amdzen4 and amdzen5"));
 }
+
+#[test]
+fn hard_spaces_change_nothing_in_utf_8_or_windows_1252() {
+    let separated = "9000000,,slots,9,100.00,25.0,%  tma_retiring\n".to_owned();
+    for text in [table(" 9000000      slots    #     25.0 %  tma_retiring"), separated] {
+        let text = text.replace(' ', "\u{a0}");
+        let windows = text.chars().map(|c| u8::try_from(c).unwrap()).collect();
+        for bytes in [windows, text.clone().into_bytes()] {
+            assert_near(metric(&report(&Imported::text(bytes, "")), "retiring"), 0.25, &text);
+        }
+    }
+}
+
+#[test]
+fn a_metric_that_is_nan_or_negative_is_no_heading() {
+    for number in ["nan", "-nan", "-0.5"] {
+        let rows = format!(
+            "900 slots # 25.0 %  tma_retiring\n   #   {number} %  tma_frontend_bound  (0.00%)\n\
+             7 page-faults"
+        );
+        let imported = Imported::text(table(&rows), "");
+        assert_eq!(imported.total("page-faults"), 7);
+        assert!(!imported.ended.stderr.contains("left out"), "{}", imported.ended.stderr);
+    }
+}

@@ -131,3 +131,53 @@ fn numbers_that_a_spreadsheet_has_rewritten_are_read() {
         assert_eq!(imported.column::<f64>("SELECT interval_seconds FROM runs"), [1.5], "{text}");
     }
 }
+
+#[test]
+fn a_task_clock_that_fills_whole_cpus_is_cpu_time_only_if_the_file_shows_a_job() {
+    let run = |ms: &str, more: &str| {
+        format!("{ms},msec,task-clock,9,100.00,,\n{more}2000000000,ns,duration_time,9,100.00,,\n")
+    };
+    let interval = |time, ms| format!("{time}00000000,{ms},msec,task-clock,9,100.00,,\n");
+    for text in [
+        run("4000.10", ""),
+        run("4000.10", "4000000000,,cycles,9,100.00,,\n"),
+        run("4000.10", "2000000,ns,user_time,9,100.00,,\n"),
+        interval("0.1", "211.00") + &interval("0.2", "200.00"),
+        interval("7.1", "200.00") + &interval("7.2", "200.00") + &interval("7.3", "200.00"),
+        "4000.10,msec,task-clock,9,100.00,2.000,CPUs utilized\n".to_owned(),
+        "4000.10 msec task-clock # 2.000 CPUs utilized\n".to_owned(),
+    ] {
+        let imported = Imported::text(&text, "");
+        assert!(report(&imported)["jobs"][0]["cpu_seconds"].is_null(), "{text}");
+        assert!(imported.ended.stderr.contains("of a busy job or of whole CPUs"), "{text}");
+    }
+    let defaults = ["context-switches", "cpu-migrations", "page-faults"];
+    for (text, seconds) in [
+        (run("3900.00", ""), 3.9),
+        (run("4000.00", "3990000000,ns,user_time,9,100.00,,\n"), 4.0),
+        (run("4000.00", "12000000000,,cycles,9,100.00,,\n"), 4.0),
+        (run("4000.00", &defaults.map(|name| format!("1,,{name},9,100.00,,\n")).concat()), 4.0),
+        (run("4000.00", "").replace("clock", "clock:u"), 4.0),
+        (table("4000.00 msec task-clock"), 4.0),
+    ] {
+        assert_eq!(report(&Imported::text(&text, ""))["jobs"][0]["cpu_seconds"], seconds, "{text}");
+    }
+}
+
+#[test]
+fn run_times_divide_a_hybrid_cpus_counts_where_the_percentages_are_too_coarse() {
+    // 4 ms of a second on an E-core, at an instruction a nanosecond.
+    let rows = |thread: &str| {
+        format!(
+            "{thread}1000000000,,cpu_atom/instructions/,4000000,0.00,,\n\
+             {thread}3000000000,,cpu_core/instructions/,996000000,99.00,,\n"
+        )
+    };
+    let other = "b-2,1000,,cpu_atom/instructions/,500,50.00,,\n\
+                 b-2,2000,,cpu_core/instructions/,500,50.00,,\n";
+    for (text, more) in [(rows(""), 0), (rows("a-1,") + other, 500)] {
+        let imported = Imported::text(text, "");
+        assert_eq!(imported.total("cpu_atom/instructions/"), 4_000_000 + more);
+        assert_eq!(imported.total("cpu_core/instructions/"), 2_988_000_000 + 2 * more);
+    }
+}

@@ -114,3 +114,74 @@ fn what_a_job_printed_of_its_gpus_does_not_hide_perfs_counts() {
         check(&import(format!("{printed}{counts}"), ""), "sum(value) FROM job_counters", 1234.0);
     }
 }
+
+#[test]
+fn a_cut_line_is_left_out_after_an_editor_or_a_spreadsheet_has_ended_it() {
+    let header = "timestamp, index, utilization.gpu [%], power.draw [W]\n";
+    for (percent, watts) in [(" %", " W"), ("", "")] {
+        let row = |second| format!("2026/03/01 12:00:0{second}.100, 0, 50{percent}, 250.00{watts}");
+        let (above, last) = (format!("{header}{}\n{}\n", row(1), row(2)), row(3));
+        for length in 1..=last.len() {
+            let cut = &last[..length];
+            let padding = ",".repeat(3 - cut.matches(',').count());
+            for end in ["\n".to_owned(), format!("{padding}\r\n,,,\r\n")] {
+                let folder = import(format!("{above}{cut}{end}"), "");
+                check_power(&folder, 0, 250.0);
+                check(
+                    &folder,
+                    "min(value) FROM node_counters WHERE event = 'gpu-utilization'",
+                    0.5,
+                );
+            }
+        }
+        let cut = format!("{above}{}\n", last.split_once("50.00").unwrap().0);
+        import_saying(&cut, "", 0, "cut short: line 4");
+        check(&import(format!("{above}{last}\n"), ""), "count(*) FROM node_counters", 6.0);
+    }
+    let rows = |cells: [&str; 3]| {
+        let row = |(cell, second)| format!("2026/03/01 12:00:0{second}, {cell}\n");
+        format!("timestamp, power.draw\n{}", cells.iter().zip(1..).map(row).collect::<String>())
+    };
+    check_power(&import_saying(&rows(["90 W", "9", "90 W"]), "", 0, "short: line 3"), 0, 90.0);
+    // A spreadsheet has dropped the zeros of a whole line.
+    check_power(&import(rows(["10.25", "10.75", "39"]), ""), 0, 20.0);
+}
+
+#[test]
+fn dates_that_a_spreadsheet_has_rewritten_are_read_or_refused_with_the_remedy() {
+    let trace = |[a, b]: [&str; 2]| format!("timestamp;index;power.draw\n{a};0;10\n{b};0;30\n");
+    // Each ends at midnight on 13 September 2024.
+    for times in [
+        ["12.09.2024 23:59:59", "13.09.2024 00:00:00"],
+        ["12.09.24 23:59:59,000", "13.09.24 0:00:00,000"],
+        ["12/09/2024 23:59:59", "13/09/2024 00:00:00"],
+        ["9/12/2024 11:59:59 PM", "9/13/2024 12:00:00 AM"],
+        ["12-9-2024 23:59:59", "13-9-2024 00:00:00"],
+        ["2024-09-12 23:59:59", "2024-09-13 0:00:00"],
+    ] {
+        let folder = import(trace(times), "");
+        check(&folder, "min(time) FROM node_counters", 1_726_185_599.0);
+        check(&folder, "max(time) FROM node_counters", 1_726_185_600.0);
+    }
+    let points = trace(["08.09.2024 00:00:00", "08.09.2024 00:00:01"]);
+    check(&import(points, ""), "min(time) FROM node_counters", 1_725_753_600.0);
+    for (time, cause) in [
+        ("9/8/2024 13:03", "seconds are lost"),
+        ("2024-09-08 13:03", "seconds are lost"),
+        ("9/8/2024 13:03:31", "the day from the month"),
+        ("9/13/24 13:03:31", "may be the year"),
+        ("03:31.0", "not a whole date"),
+        ("45543.5441", "not a whole date"),
+    ] {
+        import_saying(&trace([time; 2]), "", 1, cause);
+        import_saying(&trace([time; 2]), "", 1, "import the original file");
+    }
+}
+
+#[test]
+fn one_ranks_trace_is_read_without_its_labels() {
+    let of =
+        |rank| GPU.lines().map(|line| format!("{rank}: {line}\n")).collect::<Vec<_>>().concat();
+    check_power(&import(of(0), ""), 0, 150.5);
+    import_saying(&(of(0) + &of(1)), "", 1, "several ranks");
+}

@@ -103,7 +103,7 @@ fn cerns_log_gives_core_channels_disks_and_markers() {
 fn what_cannot_be_read_is_named_and_nothing_is_stored() {
     let cases: [(&str, &str, i32, &str); 9] = [
         (&PRMON.replace("\t2\t", "\ttwo\t"), "", 1, "trace:2: wtime: \"two\" is not a number"),
-        (&PRMON.replace("\t59", ""), "", 1, "trace:4: the line has 4 cells"),
+        (&PRMON.replace("\t30\n", "\n"), "", 1, "trace:3: the line has 4 cells"),
         (&PRMON.replace("300", "3x0"), "", 1, "trace:3: pss: \"3x0\" is not a number"),
         (&CERN.replace("500;", "oops;"), "", 1, "trace:5: cell 4"),
         (&GPU.replace("index", "other"), "", 1, "no column \"index\""),

@@ -1,6 +1,11 @@
 //! `trident-bpf import`.
 
-use std::{io::Write, path::PathBuf};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
@@ -86,10 +91,18 @@ fn parse_start(text: &str) -> Result<Timestamp> {
 }
 
 /// What is wrong with the recording is reported when it is opened for writing.
-fn only_host(path: &std::path::Path) -> Option<String> {
+fn only_host(path: &Path) -> Option<String> {
     let recording = crate::store::Recording::open(path).ok()?;
     let mut hosts = recording.runs().iter().map(|run| &run.header.host.name);
     hosts.next().filter(|first| hosts.all(|host| host == *first)).cloned()
+}
+
+/// `-` is stdin, which the shell may have opened on a file.
+fn metadata(path: &PathBuf) -> io::Result<fs::Metadata> {
+    if path == Path::new("-") {
+        return File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata();
+    }
+    fs::metadata(path)
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
@@ -117,8 +130,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         "{} is also a file to import; give the recording another name",
         arguments.output.display()
     );
-    let mut recording =
-        Import::begin(&arguments.output, existing, Readers::of_sources(&arguments.files))?;
+    let readers = Readers::of_files(arguments.files.iter().flat_map(metadata));
+    let mut recording = Import::begin(&arguments.output, existing, readers)?;
     let mut remarks = Vec::new();
     let (mut runs, mut intervals) = (0_u64, 0_u64);
     for path in &arguments.files {
@@ -156,7 +169,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     ));
     for remark in remarks.into_iter().collect::<indexmap::IndexSet<_>>() {
         // The recording is safe, whether or not anybody listens.
-        let _ = writeln!(std::io::stderr(), "trident-bpf: {}", printable(&remark));
+        let _ = writeln!(io::stderr(), "trident-bpf: {}", printable(&remark));
     }
     Ok(0)
 }

@@ -34,7 +34,11 @@ pub enum Readers {
 impl Readers {
     /// Of what is made from `sources`: it is private if one of them is. A pipe's mode says nothing.
     pub fn of_sources(sources: &[impl AsRef<Path>]) -> Self {
-        let mut found = sources.iter().flat_map(fs::metadata);
+        Self::of_files(sources.iter().flat_map(fs::metadata))
+    }
+
+    /// Likewise, for sources that may have no path.
+    pub fn of_files(mut found: impl Iterator<Item = fs::Metadata>) -> Self {
         let is_private = found.any(|file| file.is_file() && file.mode() & 0o004 == 0);
         if is_private { Self::Owner } else { Self::All }
     }

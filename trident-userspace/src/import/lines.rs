@@ -4,20 +4,30 @@ use std::{
     fmt::Display,
     fs::File,
     io::{self, BufRead, BufReader, Read, Seek, Write},
+    os::unix::fs::FileExt,
     path::Path,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs::WINDOWS_1252;
 use encoding_rs_io::DecodeReaderBytes;
 use jiff::Timestamp;
 
+use super::{cells, ranks::Ranks};
+
 const LONGEST_LINE: usize = 1 << 20;
+/// How many bytes at the end of a file are searched for its last line that is not blank.
+const TAIL: u64 = 1 << 16;
 
 pub struct Lines<'a> {
     name: String,
     stem: String,
     modified: Timestamp,
     size: u64,
+    /// Where the blank lines at the end start.
+    content_size: u64,
+    /// If set, lines lose their rank's label, and those of other ranks read as empty.
+    pub(super) ranks: Option<Ranks>,
     reader: BufReader<File>,
     text: String,
     number: u64,
@@ -38,9 +48,11 @@ impl<'a> Lines<'a> {
             }
             let modified = Timestamp::try_from(file.metadata()?.modified()?)?;
             let file = as_utf8_with_line_feeds(file)?;
-            Ok((file.metadata()?.len(), file, modified))
+            let size = file.metadata()?.len();
+            Ok((size, content_size(&file, size)?, file, modified))
         };
-        let (size, file, modified) = open().with_context(|| format!("cannot read {name}"))?;
+        let (size, content_size, file, modified) =
+            open().with_context(|| format!("cannot read {name}"))?;
         ensure!(size > 0, "{name} is empty");
         let stem = Path::new(&name).file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
@@ -48,6 +60,8 @@ impl<'a> Lines<'a> {
             stem,
             modified,
             size,
+            content_size,
+            ranks: None,
             reader: BufReader::with_capacity(1 << 16, file),
             text: String::new(),
             number: 0,
@@ -82,8 +96,17 @@ impl<'a> Lines<'a> {
             return Err(self.error("the line is longer than 1 MiB, which is the limit"));
         }
         self.ended = bytes.ends_with(b"\n");
-        self.text = String::from_utf8(bytes)
-            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        // Windows saves "ANSI" text so, and no byte is wrong in it.
+        self.text = String::from_utf8(bytes).unwrap_or_else(|error| {
+            WINDOWS_1252.decode_without_bom_handling(error.as_bytes()).0.into_owned()
+        });
+        // Web pages and mail keep columns aligned with hard spaces.
+        if !self.text.is_ascii() {
+            self.text = self.text.replace('\u{a0}', " ");
+        }
+        if let Some(ranks) = self.ranks {
+            self.text = ranks.keep(self.text()).map_err(|error| self.error(error))?;
+        }
         Ok(true)
     }
 
@@ -100,6 +123,11 @@ impl<'a> Lines<'a> {
     /// False for a last line that has no line end, and so may have been cut short.
     pub fn is_whole(&self) -> bool {
         self.ended
+    }
+
+    /// Whether only blank lines follow.
+    pub fn is_last(&self) -> bool {
+        self.position >= self.content_size
     }
 
     /// Goes back to before the first line.
@@ -133,6 +161,14 @@ impl<'a> Lines<'a> {
 
 const NOT_TEXT: &str = "this is not UTF-8 text; unpack it if it is compressed, or save it as CSV \
                         if it is a spreadsheet";
+
+fn content_size(file: &File, size: u64) -> Result<u64> {
+    let mut tail = vec![0; usize::try_from(size.min(TAIL))?];
+    file.read_exact_at(&mut tail, size.saturating_sub(TAIL))?;
+    let lines = tail.split_inclusive(|byte| *byte == b'\n').rev();
+    let blank = lines.take_while(|line| cells::is_blank(&String::from_utf8_lossy(line)));
+    Ok(size - blank.map(|line| line.len() as u64).sum::<u64>())
+}
 
 fn is_utf16(start: &[u8]) -> bool {
     matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])

@@ -7,6 +7,7 @@ mod holes;
 mod lines;
 mod numbers;
 mod perf;
+mod ranks;
 pub mod trace;
 mod unread;
 
@@ -36,6 +37,12 @@ pub struct Options {
 
 /// Reads a file in whichever of the built-in formats it has.
 pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()> {
+    let note = ranks::choose(lines, options.trace_format.as_ref())?;
+    read_format(lines, options, sink)?;
+    note.map_or(Ok(()), |note| sink(Record::Note(note)))
+}
+
+fn read_format(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()> {
     if let Some(format) = &options.trace_format {
         return trace::read(lines, format, options, sink);
     } else if cern::recognise(lines)? {

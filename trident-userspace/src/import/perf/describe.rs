@@ -1,10 +1,12 @@
 //! What a run's header says of its counts.
 
 use super::{
-    MULTIPLEXED, event,
+    MULTIPLEXED,
+    clock::{Clock, MIN_GIGAHERTZ},
+    event,
     line::ALWAYS,
     printed::Label,
-    survey::{MIN_GIGAHERTZ, Survey},
+    survey::Survey,
 };
 use crate::model::{Header, Note};
 
@@ -44,7 +46,13 @@ pub fn describe(header: &mut Header, survey: &Survey) {
                     last lines, or add -e duration_time or -I";
         note("unknown_length", text.to_owned());
     }
-    if survey.clock_includes_idle() {
+    let clock = Clock::of(survey);
+    if clock == Some(Clock::Either) {
+        let text = "the file does not say whether task-clock is that of a busy job or of whole CPUs \
+                    (-a, -C), which may have been idle, so the CPU time is not known; for a job, add \
+                    -e user_time,system_time, or leave out -x and -j and keep perf's title";
+        note("whole_cpus", text.to_owned());
+    } else if clock == Some(Clock::Cpus) {
         let rate = survey.gigahertz().map(|rate| {
             let idle = if rate < MIN_GIGAHERTZ { ", so they were mostly idle" } else { "" };
             format!("; each ran {:.1} million cycles a second{idle}", rate * 1e3)

@@ -36,6 +36,7 @@ pub fn split_time(text: &str) -> (Option<i64>, &str) {
 /// A line of a table, after its time. `digits` is scratch space.
 pub fn parse<'a>(time: Option<i64>, text: &'a str, digits: &mut String) -> Result<Line<'a>> {
     let (text, running) = split_running(text).map_or((text, None), |(text, own)| (text, Some(own)));
+    let with_metrics = text;
     let (text, has_metric) = text.split_once('#').map_or((text, false), |(text, _)| (text, true));
     let (part, text) = match split_part(text) {
         Some(found) => found,
@@ -81,6 +82,8 @@ pub fn parse<'a>(time: Option<i64>, text: &'a str, digits: &mut String) -> Resul
     );
     if has_fraction {
         row.settle_clock(number)?;
+        let utilized = metrics(with_metrics).find(|(_, label)| label.ends_with("utilized"));
+        row.metric = utilized.unwrap_or_default();
     }
     row.count = Count::parse(ungroup(number, row.unit, digits)?, row.unit)?;
     Ok(Line::Row(row))

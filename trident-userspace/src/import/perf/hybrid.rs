@@ -2,37 +2,52 @@
 //!
 //! An event of one kind of core does not run while the task is on another kind. perf takes that for
 //! multiplexing, and scales each kind's counts up to the whole time, so that they add up to about
-//! twice the truth. The running percentages of the kinds tell how the time was really divided.
+//! twice the truth. The kinds' run times tell how the time was really divided; where perf printed
+//! none, their running percentages do.
+
+use indexmap::IndexMap;
 
 use super::{
+    clock::Clock,
     line::{ALWAYS, Scope},
     printed::whole,
+    spool::Located,
     survey::Survey,
 };
 
 /// The kinds' running times may miss the whole by so much, as perf rounds them.
 const TOLERANCE: f64 = 0.025;
 
+/// One row of one kind of core.
+struct Count {
+    column: usize,
+    value: i64,
+    running: i64,
+    run_time: Option<i64>,
+}
+
 pub struct Kinds {
     /// For each kind, the column whose running time stands for the kind's, and all its columns.
     columns: Vec<(usize, Vec<usize>)>,
     /// Counters of whole CPUs are enabled only on their own kind, and are scaled rightly.
     is_of_tasks: bool,
-    /// For each cell, the part of its count that perf added.
-    added: Vec<f64>,
+    /// The open interval's rows, by owner and thread, and which of those had the latest.
+    counts: IndexMap<(usize, i64), Vec<Count>>,
+    latest: usize,
     pub has_corrected: bool,
 }
 
 impl Kinds {
     /// `None` unless several kinds of core have counted.
     pub fn of(survey: &Survey) -> Option<Self> {
-        let mut pmus = indexmap::IndexMap::<&str, Vec<usize>>::new();
+        let mut pmus = IndexMap::<&str, Vec<usize>>::new();
         for (index, column) in survey.columns.values().enumerate() {
             if column.counted && column.is_of_one_kind() {
                 pmus.entry(&column.pmu).or_default().push(index);
             }
         }
-        if pmus.len() < 2 || survey.title.scope == Scope::Cpus || survey.clock_includes_idle() {
+        let clock = Clock::of(survey);
+        if pmus.len() < 2 || survey.title.scope == Scope::Cpus || clock == Some(Clock::Cpus) {
             return None;
         }
         let kind = |(pmu, columns): (&str, Vec<usize>)| {
@@ -40,37 +55,55 @@ impl Kinds {
         };
         Some(Self {
             columns: pmus.into_iter().map(kind).collect(),
-            is_of_tasks: survey.title.scope == Scope::Tasks || survey.clock().is_some(),
-            added: vec![0.0; survey.owners.len() * survey.columns.len()],
+            is_of_tasks: survey.title.scope == Scope::Tasks || clock == Some(Clock::Tasks),
+            counts: IndexMap::new(),
+            latest: 0,
             has_corrected: false,
         })
     }
 
-    /// A cell's latest `count` was scaled up from this `running` percentage.
-    pub fn add(&mut self, cell: usize, count: i64, running: i64) {
-        self.added[cell] += count as f64 * (1.0 - running as f64 / ALWAYS as f64);
+    /// Takes a count, or the running percentage of the latest.
+    pub fn add(&mut self, row: &Located) {
+        if let Some((value, part)) = row.value.zip(row.part) {
+            let entry = self.counts.entry((row.owner, part));
+            self.latest = entry.index();
+            let (column, run_time) = (row.column, row.run_time);
+            entry.or_default().push(Count { column, value, running: ALWAYS, run_time });
+        } else if let (None, Some(running)) = (row.value, row.weight)
+            && let Some((_, counts)) = self.counts.get_index_mut(self.latest)
+            && let Some(count) = counts.last_mut()
+        {
+            count.running = running;
+        }
     }
 
     /// Corrects the counts of an interval, which has `width` cells for each owner.
     pub fn correct(&mut self, cells: &mut [Option<i64>], width: usize) {
-        for (cells, added) in cells.chunks_mut(width).zip(self.added.chunks(width)) {
-            let running = |column: usize| {
-                let count = cells[column].filter(|count| *count > 0);
-                count.map_or(0.0, |count| (1.0 - added[column] / count as f64).max(0.0))
+        for ((owner, _), counts) in self.counts.drain(..) {
+            let leader = |kind: &(usize, _)| {
+                counts.iter().find(|count| count.column == kind.0 && count.value > 0)
             };
-            let times: Vec<_> = self.columns.iter().map(|(column, _)| running(*column)).collect();
-            let sum: f64 = times.iter().sum();
+            let leaders = || self.columns.iter().filter_map(leader);
+            let running = leaders().map(|own| own.running as f64).sum::<f64>() / ALWAYS as f64;
             let least = if self.is_of_tasks { 0.0 } else { 1.0 - TOLERANCE };
-            if sum <= least || sum > 1.0 + TOLERANCE {
+            if running <= least || running > 1.0 + TOLERANCE {
                 continue;
             }
-            for ((_, columns), time) in self.columns.iter().zip(times) {
-                for &column in columns.iter().filter(|_| time < sum) {
-                    self.has_corrected |= cells[column].is_some();
-                    cells[column] = cells[column].map(|count| whole(count as f64 * time / sum));
+            // Some versions of perf cut the percentages to whole numbers.
+            let is_timed = leaders().all(|own| own.run_time > Some(0));
+            let time =
+                |own: &Count| own.run_time.filter(|_| is_timed).unwrap_or(own.running) as f64;
+            let sum: f64 = leaders().map(time).sum();
+            for kind in &self.columns {
+                let share = leader(kind).map_or(0.0, time) / sum;
+                for count in counts.iter().filter(|own| share < 1.0 && kind.1.contains(&own.column))
+                {
+                    let added = count.value - whole(count.value as f64 * share);
+                    let cell = &mut cells[owner * width + count.column];
+                    *cell = cell.map(|total| total - added);
+                    self.has_corrected = true;
                 }
             }
         }
-        self.added.fill(0.0);
     }
 }

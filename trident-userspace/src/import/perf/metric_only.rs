@@ -46,7 +46,10 @@ impl Table {
         {
             rest = after;
         }
-        let has_number = rest.split(ends_word).any(|word| word.starts_with(char::is_numeric));
+        let has_number = rest.split(ends_word).any(|word| {
+            let word = word.trim_start_matches('-').trim_end_matches('%');
+            word.starts_with(char::is_numeric) || ["nan", "inf"].contains(&word)
+        });
         if has_number || rest.contains('#') || rest.len() > 32 * MAX_COLUMNS {
             return Ok(false);
         }

@@ -4,6 +4,7 @@
 //! first, and their rows become samples afterwards.
 
 mod appended;
+mod clock;
 mod describe;
 mod event;
 mod groups;
@@ -93,15 +94,24 @@ pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()>
     notes.into_iter().try_for_each(|note| sink(Record::Note(note)))
 }
 
+pub fn has_rows(lines: &mut Lines) -> Result<bool> {
+    Ok(find_starts(lines, false)?.0.has_rows || find_starts(lines, true)?.0.has_rows)
+}
+
+fn find_starts(lines: &mut Lines, excerpt: bool) -> Result<(Starts, Scanner)> {
+    let mut starts = Starts::default();
+    let scanner = scan(lines, excerpt, &mut |line, lines| {
+        starts.add(&line, lines.number())?;
+        Ok(!starts.has_intervals && (starts.has_rows || lines.number() < MOST_LINES_BEFORE))
+    })?;
+    starts.end_stretch();
+    Ok((starts, scanner))
+}
+
 fn survey(lines: &mut Lines, spool: &mut Spool) -> Result<(Contents, Scanner)> {
     let mut other_form = None;
     for excerpt in [false, true] {
-        let mut starts = Starts::default();
-        let scanner = scan(lines, excerpt, &mut |line, lines| {
-            starts.add(&line, lines.number())?;
-            Ok(!starts.has_intervals && (starts.has_rows || lines.number() < MOST_LINES_BEFORE))
-        })?;
-        starts.end_stretch();
+        let (starts, scanner) = find_starts(lines, excerpt)?;
         other_form = other_form.or(scanner.other_form());
         if starts.has_rows {
             let (mut contents, mut starts) = (Contents::default(), starts.lines.iter().peekable());

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::{
+    clock::Clock,
     describe::describe,
     event, groups,
     hybrid::Kinds,
@@ -35,7 +36,6 @@ pub struct Samples {
     sums: Vec<Sum>,
     means: [Option<Means>; 2],
     kinds: Option<Kinds>,
-    last_count: i64,
     /// The open interval, in nanoseconds since the start.
     from: i64,
     until: i64,
@@ -59,7 +59,7 @@ impl Samples {
         }
         let columns: Vec<_> = survey.columns.values().collect();
         let groups = groups::infer(&columns);
-        let clock = survey.clock().filter(|_| !survey.clock_includes_idle());
+        let clock = survey.clock().filter(|_| Clock::of(&survey) == Some(Clock::Tasks));
         // perf's user and sys lines are those of its command over the whole run, not a cgroup's.
         let is_cgroup = |owner: &Owner| matches!(owner, Owner::Job(cgroup) if !cgroup.is_empty());
         let is_command = survey.last_time.is_none()
@@ -75,11 +75,7 @@ impl Samples {
             .collect();
 
         let until = survey.first_times.first().copied().unwrap_or(survey.length());
-        // An excerpt starts in the middle of a run.
-        let from = match survey.first_times[..] {
-            [first, second, _] if first / 2 > second - first => first - (second - first),
-            _ => 0,
-        };
+        let from = survey.start();
         header.interval = duration(until - from);
         let all = sched.iter().chain(groups.iter().map(|(group, _)| group)).cloned();
         (header.node_groups, header.job_groups) = all.partition(|group| event::is_node(&group.pmu));
@@ -121,7 +117,6 @@ impl Samples {
             sums,
             means,
             kinds,
-            last_count: 0,
             from,
             until,
         })
@@ -133,17 +128,14 @@ impl Samples {
             (self.from, self.until) = (self.until, time);
         }
         let index = row.owner * self.survey.columns.len() + row.column;
-        let Some(value) = row.value else {
-            if let Some((kinds, running)) = self.kinds.as_mut().zip(row.weight) {
-                kinds.add(index, self.last_count, running);
-            }
-            return Ok(());
-        };
+        if let Some(kinds) = &mut self.kinds {
+            kinds.add(row);
+        }
+        let Some(value) = row.value else { return Ok(()) };
         if self.survey.columns[row.column].printed.is_some() {
             self.sums[index].add(value, row.weight.unwrap_or(1));
             return Ok(());
         }
-        self.last_count = value;
         let cell = &mut self.cells[index];
         let name = self.survey.columns.get_index(row.column).map(|((name, _), _)| name.as_str());
         // Each cgroup and socket repeats the one duration.

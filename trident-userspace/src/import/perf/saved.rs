@@ -11,7 +11,7 @@ pub const CELL_ENDS: [char; 3] = [',', ';', '\t'];
 /// Locales put these between groups of digits, besides points and commas.
 const BLANKS: [char; 6] = [' ', '\'', '’', '\u{a0}', '\u{202f}', '\u{2009}'];
 
-/// Without colours, a mail's `>`, a web page's hard spaces, and quotes around the whole line.
+/// Without colours, a mail's `>`, and quotes around the whole line.
 pub fn tidy(text: &str) -> Cow<'_, str> {
     static ESCAPE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*[A-Za-z]").expect("it is a pattern"));
@@ -24,7 +24,7 @@ pub fn tidy(text: &str) -> Cow<'_, str> {
     if text.contains('\x1b') {
         text = ESCAPE.replace_all(&text, "").into_owned().into();
     }
-    if text.contains('\u{a0}') { text.replace('\u{a0}', " ").into() } else { text }
+    text
 }
 
 /// The cells of a row, without their quotes and blanks. A quoted number loses its commas.

@@ -12,6 +12,7 @@ use super::survey::MOST_COLUMNS;
 const NO_ROOM: &str = "cannot keep the counts in a temporary file; set TMPDIR";
 
 /// One row.
+#[derive(Default)]
 pub struct Located {
     pub time: Option<i64>,
     pub owner: usize,
@@ -20,12 +21,17 @@ pub struct Located {
     /// For a printed metric, its CPU's cycles. Without a value, the running percentage of the
     /// column's last count.
     pub weight: Option<i64>,
+    /// For a count of one kind of core: the number of its thread or CPU, and its run time.
+    pub part: Option<i64>,
+    pub run_time: Option<i64>,
 }
 
 /// In the place of a row's cell: the number is the time of the rows that follow.
 const TIME: u32 = u32::MAX;
-/// Likewise for the weight of the next row.
+/// Likewise for these fields of the next row.
 const WEIGHT: u32 = u32::MAX - 1;
+const PART: u32 = u32::MAX - 2;
+const RUN_TIME: u32 = u32::MAX - 3;
 const NONE: i64 = i64::MIN;
 
 /// Each item is a cell, which is an owner and a column, and then a number or [`NONE`].
@@ -44,8 +50,10 @@ impl Spool {
         if std::mem::replace(&mut self.time, row.time) != row.time {
             self.put(TIME, row.time)?;
         }
-        if row.weight.is_some() {
-            self.put(WEIGHT, row.weight)?;
+        for (field, number) in [(WEIGHT, row.weight), (PART, row.part), (RUN_TIME, row.run_time)] {
+            if number.is_some() {
+                self.put(field, number)?;
+            }
         }
         self.put(u32::try_from(row.owner * MOST_COLUMNS + row.column)?, row.value)
     }
@@ -61,7 +69,7 @@ impl Spool {
         file.rewind()?;
         let (mut file, mut time) = (BufReader::with_capacity(1 << 16, file), None);
         Ok(move || {
-            let mut weight = None;
+            let mut row = Located::default();
             loop {
                 let mut words = [0_u32; 3];
                 file.read_exact(bytemuck::bytes_of_mut(&mut words))?;
@@ -69,10 +77,12 @@ impl Spool {
                 let (cell, value) = (words[0] as usize, (number != NONE).then_some(number));
                 match words[0] {
                     TIME => time = value,
-                    WEIGHT => weight = value,
+                    WEIGHT => row.weight = value,
+                    PART => row.part = value,
+                    RUN_TIME => row.run_time = value,
                     _ => {
                         let (owner, column) = (cell / MOST_COLUMNS, cell % MOST_COLUMNS);
-                        return Ok(Located { time, owner, column, value, weight });
+                        return Ok(Located { time, owner, column, value, ..row });
                     }
                 }
             }

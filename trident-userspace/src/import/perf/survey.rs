@@ -10,6 +10,7 @@ use super::{
     event,
     line::{self, ALWAYS, Count, Row, Scope, Title},
     printed::{self, Label, Nature},
+    saved,
     spool::Located,
 };
 use crate::model::{Place, Series};
@@ -17,10 +18,6 @@ use crate::model::{Place, Series};
 pub const MOST_COLUMNS: usize = 4096;
 const MOST_ROWS: usize = 1 << 20;
 const MOST_CELLS: usize = 1 << 22;
-/// No core runs at so few cycles a nanosecond, so a clock that gives fewer includes idle time.
-pub const MIN_GIGAHERTZ: f64 = 0.2;
-/// How far the clocks of whole CPUs may be from a multiple of the run's length.
-const CLOCK_TOLERANCE: f64 = 0.01;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Owner {
@@ -80,12 +77,23 @@ pub struct Survey {
     pub has_unweighted_parts: bool,
     pub has_rounded_counts: bool,
     /// What the rows that name a part are of.
-    parts: Scope,
+    pub parts: Scope,
+    part_names: IndexSet<String>,
+    /// The "CPUs utilized" that perf printed beside its clock.
+    pub utilized: Option<f64>,
 }
 
 impl Survey {
     pub fn length(&self) -> i64 {
         self.last_time.or(self.elapsed).unwrap_or(0)
+    }
+
+    /// Where the first interval starts. An excerpt starts in the middle of a run.
+    pub fn start(&self) -> i64 {
+        match self.first_times[..] {
+            [first, second, _] if first / 2 > second - first => first - (second - first),
+            _ => 0,
+        }
     }
 
     /// The column of perf's clock.
@@ -101,27 +109,6 @@ impl Survey {
             |own: &&Column| own.in_a_cycle == Some(1) && own.series.modifiers.is_empty();
         let cycles: f64 = self.columns.values().filter(is_cycles).map(|own| own.total).sum();
         Some(cycles / self.columns[self.clock()?].total).filter(|_| cycles > 0.0)
-    }
-
-    /// The clock of a whole CPU runs while it is idle, unless it is limited to a cgroup.
-    pub fn clock_includes_idle(&self) -> bool {
-        let is_cgroup =
-            |owner: &Owner| matches!(owner, Owner::Job(own) if !matches!(&**own, "" | "/"));
-        let Some(clock) = self.clock().map(|column| &self.columns[column]) else { return false };
-        if self.parts == Scope::Tasks || self.owners.iter().any(is_cgroup) {
-            return false;
-        }
-        let cpus = clock.total / self.length() as f64;
-        let fills_cpus = cpus.round() >= 1.0 && (cpus / cpus.round() - 1.0).abs() < CLOCK_TOLERANCE;
-        let is_slow = fills_cpus && self.gigahertz().is_some_and(|rate| rate < MIN_GIGAHERTZ);
-        // By default perf counts cpu-clock on CPUs, and task-clock on tasks.
-        let is_cpus_clock = clock.series.event == "cpu-clock" && (fills_cpus || self.length() == 0);
-        match self.title.scope {
-            Scope::Cpus => true,
-            // In old versions, the title of `-a` named the command.
-            Scope::Tasks => is_slow,
-            Scope::Unknown => is_slow || is_cpus_clock || self.parts == Scope::Cpus,
-        }
     }
 
     /// A column that counts the cycles of this PMU, and how often it counts each.
@@ -195,7 +182,8 @@ impl Survey {
         let value = if let Count::Value(value) = row.count { Some(value) } else { None };
         column.values += u64::from(value.is_some());
         column.total += value.unwrap_or(0) as f64;
-        let located = Located { time: row.time, owner, column: index, value, weight: None };
+        let mut located =
+            Located { time: row.time, owner, column: index, value, ..Located::default() };
         let place = |kind: &str| [row.part, row.cgroup, kind].map(str::to_owned);
         if let Some(label) = row.printed {
             let weight = self.cycles.get(&place(label.kind)).copied().filter(|_| value.is_some());
@@ -216,6 +204,14 @@ impl Survey {
             }
             if let Some(each) = column.in_a_cycle.filter(|_| !row.part.is_empty()) {
                 self.cycles.insert(place(printed::kind(row.event)), value / each);
+            }
+            if column.is_of_one_kind() {
+                let part = self.part_names.insert_full(row.part.to_owned()).0;
+                located.part = Some(i64::try_from(part)?);
+                located.run_time = line::fixed(&saved::plain(row.run_time, true), 0);
+            }
+            if is_first && row.metric.1.ends_with("utilized") {
+                self.utilized = self.utilized.or(saved::real(row.metric.0));
             }
             if row.event == event::DURATION {
                 self.elapsed = self.elapsed.or(Some(value));
@@ -242,8 +238,8 @@ impl Survey {
             time,
             owner,
             column: index,
-            value: None,
             weight,
+            ..Located::default()
         })
     }
 

@@ -32,7 +32,9 @@ fn count(found: &[String], names: &[&str]) -> usize {
 pub fn formats() -> impl Iterator<Item = Format> {
     BUILTIN.into_iter().map(|(text, _)| {
         let format = Format::parse(&Declaration::new("a built-in format", text));
-        Format { is_builtin: true, ..format.expect("a built-in format is right") }
+        let mut format = format.expect("a built-in format is right");
+        (format.is_builtin, format.clock.is_builtin) = (true, true);
+        format
     })
 }
 

@@ -10,6 +10,7 @@ use jiff::{
     tz::TimeZone,
 };
 
+use super::dates::{self, Dates};
 use crate::import::decimal;
 
 /// 2000 years: more is another unit than the declared one.
@@ -32,6 +33,8 @@ pub struct Clock {
     pub zone: TimeZone,
     /// What is taken to lie between the rows of a file that has no times.
     pub step: Option<Duration>,
+    /// The spelling is a tool's and not the user's, so any other is a spreadsheet's.
+    pub is_builtin: bool,
 }
 
 impl Spelling {
@@ -59,7 +62,7 @@ impl Spelling {
 impl Clock {
     /// In milliseconds, since 1970 or the start. The time of the row `before` decides in the hour
     /// that comes twice when summer time ends.
-    fn read(&self, text: &str, before: Option<i64>) -> Result<i64> {
+    fn read(&self, text: &str, before: Option<i64>, dates: &mut Dates) -> Result<i64> {
         ensure!(
             !(matches!(self.spelling, Spelling::Unix(_)) && is_rounded(text)),
             "the time \"{text:.40}\" has lost its last digits, as in a spreadsheet; import the \
@@ -86,8 +89,19 @@ impl Clock {
                         Ok(time) => Some(time.as_millisecond()),
                         Err(_) => time.to_datetime().ok().and_then(local),
                     },
+                    Err(_) if self.is_builtin => None,
                     Err(_) => standard(),
                 };
+                if self.is_builtin && time.is_none_or(|time| time < 0) {
+                    let time = dates.read(text).transpose()?.map_or_else(standard, local);
+                    return time.filter(|time| (0..MAX_MS).contains(time)).with_context(|| {
+                        format!(
+                            "\"{text:.40}\" is not a whole date and time, as a spreadsheet may \
+                             have rewritten it; {}",
+                            dates::REMEDY
+                        )
+                    });
+                }
                 (time, pattern.as_str())
             }
         };
@@ -117,6 +131,7 @@ pub enum Timing {
 #[derive(Default)]
 pub struct Timer {
     pub timing: Timing,
+    pub dates: Dates,
     last: Option<i64>,
     of_day: Option<i64>,
     round: HashSet<String>,
@@ -130,8 +145,8 @@ impl Timer {
     /// In milliseconds: since 1970 if the rows state that, and otherwise since the start.
     pub fn next(&mut self, clock: &Clock, date: &str, time: &str, entity: &str) -> Result<i64> {
         let now = match self.timing {
-            Timing::Stated if date.is_empty() => clock.read(time, self.last)?,
-            Timing::Stated => clock.read(&format!("{date} {time}"), self.last)?,
+            Timing::Stated if date.is_empty() => clock.read(time, self.last, &mut self.dates)?,
+            Timing::Stated => clock.read(&format!("{date} {time}"), self.last, &mut self.dates)?,
             Timing::TimeOfDay => {
                 let parsed = time.parse::<Time>().ok();
                 let parsed = parsed.with_context(|| format!("\"{time:.40}\" is no time of day"))?;

@@ -1,7 +1,8 @@
-//! A last line that has no line end. An editor leaves a whole line so, but a monitor that is killed
-//! leaves a part of one, in which `100.00 W` may have become `1`. The cells above help to tell.
+//! A line that its writer did not finish. A monitor that is killed leaves a part of one, in which
+//! `100.00 W` may have become `1`. It has no line end until an editor adds one, and an editor may
+//! also leave a whole line without. The cells above help to tell.
 
-use crate::model::Note;
+use crate::{import::Skipped, model::Note};
 
 #[derive(PartialEq, Eq)]
 pub enum Cell {
@@ -18,6 +19,8 @@ pub struct Ending {
     numbers: u64,
     places_vary: bool,
     pub note: Option<Note>,
+    /// Those that were left out although they have a line end.
+    pub cut: Skipped,
 }
 
 impl Ending {
@@ -30,7 +33,32 @@ impl Ending {
         }
     }
 
-    /// `rises`: the column is of totals.
+    /// The rows that follow may be written otherwise.
+    pub fn forget(&mut self) {
+        (self.numbers, self.places_vary) = (0, false);
+        self.above.clear();
+    }
+
+    /// Whether it lacks all or part of the unit above, and perhaps digits too.
+    pub fn lacks_unit(&self, cell: &str) -> bool {
+        let (own, above) = (unit(cell), unit(&self.above));
+        cell.starts_with(|c: char| c.is_ascii_digit())
+            && own.len() < above.len()
+            && above.starts_with(own)
+            && !(own.is_empty() && places(cell) > 0 && places(cell) >= places(&self.above))
+    }
+
+    /// For the last line of a tool that fills every cell and keeps its decimal places, if it has a
+    /// line end. A spreadsheet pads a short row, and drops the zeros after a decimal mark.
+    pub fn lacks_digits(&self, cell: &str, rises: bool) -> bool {
+        let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
+        let has_decimals = self.numbers > 1 && !self.places_vary && places(&self.above) > 0;
+        digits(cell) == cell.len()
+            && cell.len() < digits(&self.above)
+            && (cell.is_empty() || has_decimals || rises)
+    }
+
+    /// For a line without an end. `rises`: the column is of totals.
     pub fn judge(&self, cell: &str, rises: bool) -> Cell {
         let is_open = |text: &str| text.ends_with(|c: char| c.is_ascii_digit() || c == '.');
         let fixed = if self.numbers > 1 && !self.places_vary { places(&self.above) } else { 0 };
@@ -45,6 +73,12 @@ impl Ending {
             Cell::Doubtful
         }
     }
+}
+
+/// What follows the last digit.
+fn unit(cell: &str) -> &str {
+    let end = cell.rsplit(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
+    end.trim_start_matches(['.', ',', ' '])
 }
 
 fn places(cell: &str) -> usize {

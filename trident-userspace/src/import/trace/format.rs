@@ -220,7 +220,12 @@ impl Format {
             columns: file.columns,
             missing: file.missing,
             interval: file.interval.map(interval).transpose()?,
-            clock: Clock { spelling, zone, step: file.time.step.map(interval).transpose()? },
+            clock: Clock {
+                spelling,
+                zone,
+                step: file.time.step.map(interval).transpose()?,
+                is_builtin: false,
+            },
             date: file.time.date.map(Names::list).unwrap_or_default(),
             time: file.time.column.list(),
             elapsed: file.time.elapsed.map(Names::list).unwrap_or_default(),

@@ -2,6 +2,7 @@
 
 mod builtin;
 mod clock;
+mod dates;
 mod ending;
 mod format;
 mod json;
@@ -28,10 +29,15 @@ use self::{
 use super::{Lines, Options, Sink};
 use crate::model::{Group, Note, Record, Series, SeriesKind, sched};
 
+pub fn has_rows(lines: &mut Lines, format: &Format) -> bool {
+    let mut rows = Rows::new(format, None);
+    rows.advance(lines).unwrap_or(false) || rows.headings().is_some()
+}
+
 pub fn read(lines: &mut Lines, format: &Format, options: &Options, sink: &mut Sink) -> Result<()> {
     let is_job = format.kind == "job";
     let given = options.job.as_ref().filter(|_| is_job).or(format.entity_name.as_ref());
-    let survey = survey::survey(lines, format, format.decimal, given.is_some())?;
+    let survey = survey::survey(lines, format, format.decimal, None, given.is_some())?;
     lines.rewind()?;
     let mut columns = Vec::new();
     for ((position, measure), number) in format.measures.iter().enumerate().zip(0..) {
@@ -69,6 +75,7 @@ pub fn read(lines: &mut Lines, format: &Format, options: &Options, sink: &mut Si
         state: State::default(),
     };
     let mut rows = Rows::new(format, survey.decimal);
+    rows.timer.dates.order = survey.order;
     while rows.advance(lines)? {
         let time = rows.time + shift;
         if samples.is_next(time, &rows.cells) {
@@ -84,6 +91,7 @@ pub fn read(lines: &mut Lines, format: &Format, options: &Options, sink: &mut Si
     let text = format!("falls of a counter, each taken as a new start from zero: {resets}");
     let notes = [
         rows.skipped.note("of title or comment"),
+        rows.ending.cut.note("cut short"),
         rows.ending.note,
         (restarts > 0).then(|| Note::new("counter_reset", again)),
         (resets > 0).then(|| Note::new("counter_reset", text)),

@@ -45,7 +45,7 @@ pub struct Rows<'a> {
     /// The names that each cell may have.
     wanted: Vec<&'a [String]>,
     layout: Option<Layout>,
-    timer: Timer,
+    pub timer: Timer,
     decimal: Option<char>,
     /// Those of the current row; empty where the trace has none. From [`ELAPSED`] on, they are
     /// plain numbers.
@@ -122,10 +122,6 @@ impl<'a> Rows<'a> {
         }
     }
 
-    pub fn timing(&self) -> Timing {
-        self.timer.timing
-    }
-
     /// Whether the line ends a row.
     fn take(&mut self, lines: &Lines) -> Result<bool> {
         if cells::is_blank(lines.text()) || (self.layout.is_none() && self.begin(lines.text())?) {
@@ -195,6 +191,7 @@ impl<'a> Rows<'a> {
         let has_no_number = Table::may_be_header(&found);
         let is_remark = is_comment(text) && table.headings.len() > found.len() + 1;
         if has_no_number && !is_remark && self.header(&found, table.separator)? {
+            self.ending.forget();
             return Ok(false);
         } else if !has_rows && !text.contains(|c: char| c.is_ascii_digit()) {
             // The units, under the header.
@@ -204,6 +201,10 @@ impl<'a> Rows<'a> {
             return Ok(false);
         }
         let Some(Layout::Table(table)) = &mut self.layout else { return Ok(false) };
+        if lines.is_last() && lines.is_whole() && has_rows && found.len() < table.headings.len() {
+            self.ending.cut.add(lines);
+            return Ok(false);
+        }
         table.fit(&found)?;
         for (at, (cell, positions)) in self.cells.iter_mut().zip(&table.positions).enumerate() {
             let mut choices = positions.iter().map(|at| &*found[*at]);
@@ -211,12 +212,19 @@ impl<'a> Rows<'a> {
             choice.unwrap_or_default().clone_into(cell);
         }
 
-        let last = found.len() - 1;
-        if lines.is_whole() {
-            self.ending.remember(&found[last]);
-        } else if let Some(at) = table.positions.iter().position(|all| all.contains(&last))
-            && text.ends_with(&*found[last])
-        {
+        let last = table.headings.len() - 1;
+        let at = table.positions.iter().position(|all| all.contains(&last));
+        if lines.is_whole() || found.len() > last + 1 || !text.ends_with(&*found[last]) {
+            let (cell, is_final) = (&*found[last], format.is_builtin && lines.is_last());
+            if (at >= Some(ELAPSED) && self.ending.lacks_unit(cell))
+                || (is_final && self.ending.lacks_digits(cell, at == Some(ELAPSED)))
+            {
+                self.ending.cut.add(lines);
+                self.ending.forget();
+                return Ok(false);
+            }
+            self.ending.remember(cell);
+        } else if let Some(at) = at {
             let is_total = |at: usize| matches!(format.measures[at].kind, Kind::Cumulative { .. });
             let rises = at == ELAPSED || at.checked_sub(MEASURES).is_some_and(is_total);
             let cell = self.ending.judge(&found[last], rises && format.entity.is_empty());

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::{
     Format,
     clock::Timing,
+    dates::{self, Order},
     rows::{ELAPSED, ENTITY, MEASURES, Rows},
 };
 use crate::import::{Lines, decimal, numbers};
@@ -33,6 +34,7 @@ pub struct Survey {
     pub timing: Timing,
     /// The decimal mark, if a number needs it.
     pub decimal: Option<char>,
+    pub order: Option<Order>,
 }
 
 #[derive(Default)]
@@ -77,17 +79,29 @@ impl Tally {
     }
 }
 
-/// `decimal` is the decimal mark, if it is known. `is_named`: rows need not name their job.
+/// `decimal` is the decimal mark and `order` that of dates, if they are known. `is_named`: rows need
+/// not name their job.
 pub fn survey(
     lines: &mut Lines,
     format: &Format,
     decimal: Option<char>,
+    order: Option<Order>,
     is_named: bool,
 ) -> Result<Survey> {
     lines.rewind()?;
     let mut tally = Tally { extents: vec![None; format.measures.len()], ..Tally::default() };
     let mut rows = Rows::new(format, decimal);
-    while rows.advance(lines)? {
+    rows.timer.dates.order = order;
+    loop {
+        match rows.advance(lines) {
+            Ok(true) => {}
+            Ok(false) => break,
+            Err(error) if rows.timer.dates.needs_order => {
+                let order = dates::find_order(lines)?.ok_or(error)?;
+                return survey(lines, format, decimal, Some(order), is_named);
+            }
+            Err(error) => return Err(error),
+        }
         if !is_named && !format.entity.is_empty() && rows.cells[ENTITY].is_empty() {
             let (column, kind) = (format.entity.join(" or "), &format.kind);
             let what = if rows.has(ENTITY) { "is empty" } else { "is missing" };
@@ -99,9 +113,9 @@ pub fn survey(
         tally.add(format, rows.time, &rows.cells).map_err(|error| lines.error(error))?;
     }
     if let Some(doubt) = rows.doubt.take() {
-        return survey(lines, format, Some(rows.marks.shown().ok_or(doubt)?), is_named);
+        return survey(lines, format, Some(rows.marks.shown().ok_or(doubt)?), order, is_named);
     }
-    let timing = rows.timing();
+    let timing = rows.timer.timing;
     let Tally { first, last, elapsed, latest, mut steps, extents } = tally;
     let name = lines.name();
     let (first, last) = first.zip(last).with_context(|| format!("{name} has no rows"))?;
@@ -141,6 +155,7 @@ pub fn survey(
         elapsed,
         timing,
         decimal,
+        order,
         places: extents.into_iter().map(|extent| extent.map(fitting)).collect(),
     })
 }
