@@ -43,19 +43,24 @@ static mut ANSWERS: [u64; 1 << ANSWER_BITS] = [0; 1 << ANSWER_BITS];
 /// must be the current one.
 #[inline(always)]
 pub fn of_set(task: Task<false>, call: u8, [first, second, third]: [u64; 3]) -> u32 {
-    rationed(task, if call == call::SELECT { second } else { first }, |most| {
-        let found = match call {
-            call::POLL => {
-                in_batches(most.min(second as u32), |from, count| polled_socket(first, from, count))
-            }
-            // A glance takes in a whole batch, as such a set is seldom dense.
-            call::SELECT => in_batches(most.max(BATCH).min(first as u32), |from, count| {
-                selected_socket(second, third, from, count)
-            }),
-            _ => is_socket(Table::of(task).file(first as u32)),
-        };
-        found || noted_socket(most)
-    })
+    rationed(
+        task,
+        if call == call::SELECT { second } else { first },
+        #[inline(always)]
+        |most| {
+            let found = match call {
+                call::POLL => in_batches(most.min(second as u32), |from, count| {
+                    polled_socket(first, from, count)
+                }),
+                // A glance takes in a whole batch, as such a set is seldom dense.
+                call::SELECT => in_batches(most.max(BATCH).min(first as u32), |from, count| {
+                    selected_socket(second, third, from, count)
+                }),
+                _ => is_socket(Table::of(task).file(first as u32)),
+            };
+            found || noted_socket(most)
+        },
+    )
 }
 
 /// Notes the file if it is an `epoll` instance.

@@ -133,7 +133,9 @@ impl Usage {
                 (None, Some(root)) => descendants(root).unwrap_or_default(),
                 (None, None) => Vec::new(),
             };
-            pids.into_iter().for_each(|pid| _ = peak.processes.add(pid));
+            for pid in pids {
+                peak.processes.add(pid);
+            }
         }
     }
 
