@@ -1,10 +1,18 @@
 //! `-- COMMAND`: counted, and otherwise as if the user had run it themselves.
 
-use std::process::Command;
+use std::{fs::File, io, process::Command};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::{FlockOperation, fcntl_lock},
+};
 
 use trident_tests::{Process, Run, check, require_root, trident, workload_path};
 
-use crate::confined::{self, NOBODY};
+use crate::{
+    confined::{self, NOBODY},
+    without_root::public_copy_with,
+};
 
 /// The command keeps stdout; the JSON goes to stderr.
 fn shell(script: &str) -> Command {
@@ -50,6 +58,69 @@ fn it_has_stdin_and_stdout_to_itself() {
     process.write("one\ntwo\n");
     process.close_stdin();
     assert_eq!(process.wait().expect_status(0).stdout, "ONE\nTWO\n");
+}
+
+#[test]
+fn a_pipe_that_it_closes_is_closed_while_it_runs() {
+    require_root!();
+    // The test's pipe is the command's descriptor 0, 1 or 5, and its own stdin is 6.
+    for (number, options) in [(0, "-q"), (1, "-q"), (5, "-q"), (5, "-q --stacks")] {
+        let (reader, writer) = io::pipe().unwrap();
+        let mut command = trident(options);
+        command.args(["--", "sh", "-c", &format!("exec {number}>&-; read _ <&6")]);
+        let script = format!(r#"exec 6<&0 7>&1 >/dev/null; exec "$@" {number}>&7 7>&-"#);
+        let mut process = Process::spawn_writing_to(
+            &mut confined::under(&["sh", "-c", &script, "sh"], &command),
+            writer,
+        );
+        process.wait_for("the pipe's end", || {
+            let mut pipe = [PollFd::new(&reader, PollFlags::IN)];
+            poll(&mut pipe, Some(&Timespec::default())) == Ok(1)
+        });
+        process.write("\n");
+        process.wait().expect_status(0);
+    }
+}
+
+#[test]
+fn outputs_may_be_named_by_the_descriptors_that_it_inherits() {
+    require_root!();
+    let folder = tempfile::tempdir().unwrap();
+    let options = "--format json --log /dev/stdout --summary /dev/fd/5 -o /dev/fd/6/run.trident";
+    let mut command = trident(options);
+    command.args(["--", "sh", "-c", "exec >&- 5>&- 6>&-; sleep 0.2"]);
+    let mut command = confined::under(&["sh", "-c", r#"exec "$@" 5>summary 6<."#, "sh"], &command);
+    Run::parse(&Process::run(command.current_dir(&folder)).expect_status(0).stdout);
+    assert!(std::fs::read_to_string(folder.path().join("summary")).unwrap().contains("verdict"));
+    Process::run(trident("report").arg(folder.path().join("run.trident"))).expect_status(0);
+}
+
+#[test]
+fn a_record_lock_that_was_taken_for_it_lasts_while_it_runs() {
+    require_root!();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let folder = public_copy_with("locked");
+    let path = file.path().to_str().unwrap();
+    let command = trident("--format json -I 50ms -- cat");
+    let mut process =
+        Process::spawn(confined::under(&["./locked", path], &command).current_dir(&folder));
+    process.wait_for("an interval", || process.stderr().lines().count() > 1);
+    let other = File::options().write(true).open(path).unwrap();
+    assert!(fcntl_lock(other, FlockOperation::NonBlockingLockExclusive).is_err());
+    process.close_stdin();
+    process.wait().expect_status(0);
+}
+
+#[test]
+fn a_standard_descriptor_that_is_closed_stays_closed_for_it() {
+    require_root!();
+    let probe =
+        "for n in 0 1 2; do [ -e /proc/$$/fd/$n ] || sum=$((sum + (1 << n))); done; exit $sum";
+    for (closing, status) in [("<&-", 1), (">&-", 2), ("2>&-", 4), ("<&- >&- 2>&-", 7)] {
+        let script = format!(r#"exec "$@" {closing}"#);
+        let mut command = confined::under(&["sh", "-c", &script, "sh"], &shell(probe));
+        Process::run(&mut command).expect_status(status);
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod control;
 mod daily;
 mod delivery;
+mod descriptors;
 mod journal;
 mod listen;
 mod outlets;
@@ -128,6 +129,8 @@ async fn watch(
         privileges::require_tracing()?;
     }
     let caller = Caller::find()?;
+    let inherited = has_command.then(|| descriptors::Inherited::take(options)).transpose();
+    let inherited = inherited.context("cannot open /dev/null")?;
     let catalog = options.catalog.clone();
     let files = Files::open(options, caller.as_ref(), has_command)?;
     options.archive.iter().try_for_each(|archive| archive.prepare(caller.as_ref()))?;
@@ -149,7 +152,7 @@ async fn watch(
     outputs.emit(roll.call())?;
 
     let mut command = None;
-    if let Some(words) = words {
+    if let Some((words, inherited)) = words.zip(inherited) {
         let joiner = sources.tasks().map(|tasks| tasks.joiner()).transpose()?;
         let join = move || {
             outer.iter().try_for_each(own_proc::Outer::enter)?;
@@ -157,6 +160,7 @@ async fn watch(
         };
         let launch = |restore| Command::launch(words, caller.clone(), limits, join, restore);
         sources.follow(*command.insert(signals.launch(launch)?));
+        inherited.release();
     }
     // A moved thread is charged to its old job until we run, so we must not queue behind the jobs.
     sys::hurry();

@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "raw system calls and memory shared with the kernel")]
 
 mod bpf;
+mod descriptors;
 pub mod signal;
 
 use std::{
@@ -28,7 +29,7 @@ use rustix::{
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
-pub use self::bpf::*;
+pub use self::{bpf::*, descriptors::*};
 
 /// Has the child call `prepare` between fork and exec. It may only make system calls: another
 /// thread could have held the allocator's lock at the fork.
@@ -328,22 +329,6 @@ pub fn receive_descriptor(
     });
     // SAFETY: the kernel has just made it for us.
     Ok((message.bytes, descriptor.map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) })))
-}
-
-/// Closes all but the standard descriptors. Call before the process has opened any.
-pub fn close_inherited() {
-    // SAFETY: nothing owns them yet.
-    if unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) } == 0 {
-        return;
-    }
-    // An old libseccomp does not know that call, so the service's filter cannot allow it.
-    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let open: Vec<RawFd> =
-        entries.filter_map(|own| own.file_name().to_str()?.parse().ok()).collect();
-    for descriptor in open.into_iter().filter(|descriptor| *descriptor >= 3) {
-        // SAFETY: as above. The listing's own is closed already, which is only an error.
-        unsafe { libc::close(descriptor) };
-    }
 }
 
 /// Has all other system calls of this thread fail from now on.

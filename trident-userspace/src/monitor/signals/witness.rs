@@ -25,6 +25,7 @@ use rustix::{
 };
 
 use super::queue::{self, Received};
+use crate::sys;
 
 const NAME: &CStr = c"signal-witness";
 /// How often it looks at a stopped command.
@@ -132,6 +133,8 @@ pub fn is_witness() -> bool {
 
 /// The witness's whole life, which ends with the collector's end of the socket.
 pub fn run_witness() -> Result<u8> {
+    // They are the command's.
+    sys::close_inherited();
     rustix::thread::set_name(NAME)?;
     let collector = getppid().context("it has no parent")?;
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);

@@ -1,0 +1,78 @@
+//! Leaves to a COMMAND the descriptors that we were started with.
+//!
+//! The other end of a pipe learns that the command has closed its own only if we hold no copy, and
+//! an `flock` lasts as long as any copy does. Stderr stays, for our output and errors. `--log` and
+//! `--summary` have descriptors of their own, even if they name one of these.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    path::Path,
+};
+
+use nix::unistd::{dup2_stdin, dup2_stdout};
+
+use super::Options;
+use crate::sys;
+
+/// Dropping it closes all but the standard ones.
+pub struct Inherited {
+    others: Vec<OwnedFd>,
+    /// In place of stdin, and of stdout.
+    null: [Option<File>; 2],
+}
+
+/// A device and an inode.
+type FileId = (u64, u64);
+
+impl Inherited {
+    /// Call once, before any thread is started.
+    pub fn take(options: &Options) -> io::Result<Self> {
+        let (others, stdin, stdout) = (sys::take_inherited(), io::stdin(), io::stdout());
+        let standard = [stdin.as_fd(), stdout.as_fd()];
+        // Closing any descriptor of its file would end such a lock, which a child does not inherit.
+        let all = others.iter().map(AsFd::as_fd).chain(standard);
+        let mut needed: Vec<_> =
+            all.filter(|own| has_process_lock(*own)).filter_map(file_id).collect();
+        // These are opened by name later on, and the name may be `/dev/fd/N`, or lead through it.
+        let archive = options.archive.as_ref().map(|archive| &archive.folder);
+        let named = [options.recording.as_ref(), options.outlets.summary_dir.as_ref(), archive];
+        let named = named.into_iter().flatten().flat_map(|path| path.ancestors());
+        needed.extend(named.filter_map(path_id));
+
+        let is_needed = |own: BorrowedFd<'_>| file_id(own).is_some_and(|id| needed.contains(&id));
+        let (kept, others): (Vec<_>, _) =
+            others.into_iter().partition(|own| is_needed(own.as_fd()));
+        // They stay open until we exit.
+        std::mem::forget(kept);
+        let open_null = || File::options().read(true).write(true).open("/dev/null");
+        let [input, output] = standard.map(|own| (!is_needed(own)).then(open_null).transpose());
+        Ok(Self { others, null: [input?, output?] })
+    }
+
+    /// Call once the command has been started.
+    pub fn release(self) {
+        drop(self.others);
+        let [input, output] = self.null;
+        // Neither can fail, as both descriptors are open.
+        let _ = (input.map(dup2_stdin), output.map(dup2_stdout));
+    }
+}
+
+/// Whether we hold a lock of `fcntl` or `lockf` by it.
+fn has_process_lock(descriptor: BorrowedFd<'_>) -> bool {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd()));
+    info.is_ok_and(|info| info.lines().any(|it| it.starts_with("lock:") && it.contains(" POSIX ")))
+}
+
+fn file_id(descriptor: BorrowedFd<'_>) -> Option<FileId> {
+    path_id(format!("/proc/self/fd/{}", descriptor.as_raw_fd()).as_ref())
+}
+
+fn path_id(path: &Path) -> Option<FileId> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+}
