@@ -7,7 +7,7 @@ use std::{
 };
 
 use tempfile::TempDir;
-use trident_tests::{Collector, Process, Run, check, require_root, skip, workload_path};
+use trident_tests::{Collector, Hierarchy, Process, Run, check, require_root, skip, workload_path};
 
 use crate::confined::{self, NOBODY};
 
@@ -40,6 +40,11 @@ fn run(options: &str, script: &str) -> (Run, String) {
     command.env("WORK", work).uid(NOBODY).gid(NOBODY).current_dir("/");
     let ended = Process::run(&mut command).expect_status(7);
     (Run::parse(&ended.stderr), ended.stdout)
+}
+
+fn may_count() -> bool {
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    level.trim().parse::<i32>().unwrap() <= 2
 }
 
 #[test]
@@ -92,13 +97,112 @@ fn children_that_nobody_reaps_are_counted() {
 #[test]
 fn unreaped_children_that_no_look_meets_are_counted_by_perf() {
     require_root!();
-    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
-    if level.trim().parse::<i32>().unwrap() > 2 {
+    if !may_count() {
         skip!("perf_event_paranoid allows a user no events here");
     }
     let words = "./trident-bpf --format json -- ./unreaped ignore 100 2";
     let (run, _) = run_in(&public_copy_with("unreaped"), words, 7);
     assert!(run.job().cpu_seconds >= 0.2, "{:?}", run.job());
+}
+
+#[test]
+fn what_unreaped_children_take_with_them_is_never_exact_nor_idleness() {
+    require_root!();
+    let folder = public_copy_with("unreaped");
+    let mut cases = vec![("", "ignore"), ("./unreaped without-perf", "ignore")];
+    cases.extend(may_count().then_some(("", "nowait")));
+    for (refusal, way) in cases {
+        let words = format!("{refusal} ./trident-bpf --format json -- ./unreaped {way} 30 write");
+        let (run, _) = run_in(&folder, &words, 7);
+        let (job, quality) = (run.job(), &run.summary.quality);
+        let counted = job.counters["disk-write-bytes"];
+        assert!(counted != Some(0) && job.metrics["disk_wait_seconds"] != Some(0.0), "{job:?}");
+        assert_eq!(job.estimates.contains_key("disk-write-bytes"), counted.is_some());
+        for name in ["disk-write-bytes", "disk_write_bytes_per_second", "disk_wait_seconds"] {
+            let has_value = job.metrics.get(name).map_or(counted.is_some(), Option::is_some);
+            let reason = quality[if has_value { "estimated" } else { "absent" }][name].as_str();
+            assert!(reason.is_some_and(|it| it.contains("nobody reaped")), "{name}: {quality}");
+        }
+        // Without perf events, nothing bounds the memory of children that no look met.
+        assert!(refusal.is_empty() || quality["estimated"]["memory_peak_max_bytes"].is_string());
+        assert_ne!(job.verdict.bottleneck, "idle", "{words}");
+        check::adds_up(&run);
+    }
+}
+
+#[test]
+fn a_cgroup_that_has_only_the_command_gives_the_bytes_of_its_unreaped_children() {
+    require_root!();
+    let folder = public_copy_with("unreaped");
+    let cgroup = Hierarchy::v1("blkio").unwrap_or_else(Hierarchy::usual).cgroup();
+    let inside = |script: &str| {
+        let script = format!("echo $$ > {}/cgroup.procs; {script}", cgroup.dir());
+        Process::run(Command::new("sh").args(["-c", &script]).current_dir(&folder))
+    };
+    let accounts = "blkio.throttle.io_service_bytes_recursive io.stat";
+    let probe =
+        format!("./unreaped reap 1 write; cd {}; grep -sE 'Write|wbytes' {accounts}", cgroup.dir());
+    if inside(&probe).stdout.is_empty() {
+        skip!("a cgroup does not count the writing of temporary files here");
+    }
+    let user = format!("setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups");
+    let written = |before: &str, children: u32| {
+        let command = format!("./trident-bpf --format json -- ./unreaped ignore {children} write");
+        let ended = inside(&format!("{before} exec {user} {command}")).expect_status(7);
+        let run = Run::parse(&ended.stderr);
+        run.job().estimates.get("disk-write-bytes").copied().flatten().unwrap_or(0.0)
+            / f64::from(4 << 20)
+    };
+    check::within("blocks written", written("", 20), 20.0, 0.1);
+    // Another process's writing is not the command's.
+    let blocks = written("./unreaped reap 40 write &", 5);
+    assert!(blocks < 5.5, "{blocks}");
+}
+
+#[test]
+fn children_that_are_reaped_stay_exact_however_many_end_during_a_reading() {
+    require_root!();
+    let script = "for _ in 1 2 3; do seq 150 | xargs -n1 true & done; (true &); wait; exit 7";
+    let (run, _) = run("-I 10ms", script);
+    assert!(run.job().counters["disk-write-bytes"].is_some(), "{:?}", run.job().counters);
+    assert!(run.job().estimates.is_empty(), "{:?}", run.job().estimates);
+}
+
+#[test]
+fn switches_of_unreaped_children_are_counted_where_the_kernel_may_be() {
+    require_root!();
+    let folder = public_copy_with("unreaped");
+    let switches = |capabilities: &str| {
+        let words = format!(
+            "--reuid={NOBODY} --regid={NOBODY} --clear-groups {capabilities} \
+             ./trident-bpf --format json -- ./unreaped ignore 30 nap"
+        );
+        let mut command = Command::new("setpriv");
+        let ended = Process::run(command.args(words.split_whitespace()).current_dir(&folder));
+        let run = Run::parse(&ended.expect_status(7).stderr);
+        (run.job().count("context-switches"), run.job().estimates.contains_key("context-switches"))
+    };
+    // Each child sleeps 20 times. The capability does what perf_event_paranoid=1 would.
+    let (counted, is_estimate) = switches("--inh-caps=+perfmon --ambient-caps=+perfmon");
+    assert!(counted >= 600 && !is_estimate, "{counted}");
+    let (counted, is_estimate) = switches("");
+    assert!(counted >= 600 || is_estimate, "{counted}");
+}
+
+#[test]
+fn the_peak_does_not_add_up_brief_children_that_follow_each_other() {
+    require_root!();
+    if !may_count() {
+        skip!("perf_event_paranoid allows a user no events here");
+    }
+    let folder = public_copy_with("unreaped");
+    for way in ["ignore", "reap"] {
+        let words = format!("./trident-bpf -I 1h --format json -- ./unreaped {way} 100 fill");
+        let (run, _) = run_in(&folder, &words, 7);
+        // Each has one block of 4 MiB. Those between the same two looks may have coincided.
+        let blocks = run.job().metrics["memory_peak_max_bytes"].unwrap() / f64::from(4 << 20);
+        assert!((1.0..30.0).contains(&blocks), "{way}: {blocks}");
+    }
 }
 
 #[test]

@@ -36,7 +36,7 @@ pub struct Counter<'a> {
     pub unit: &'a str,
     /// As counted, or why it was not.
     pub counted: Result<Amount, &'a str>,
-    /// Scaled to the whole time, if it was counted for only a part.
+    /// Scaled to the whole time, if it was counted for only a part; or a [lower bound](Self::is_lower_bound).
     pub estimate: Option<Amount>,
     pub coverage: f64,
 }
@@ -53,6 +53,11 @@ impl<'a> Counter<'a> {
     /// The number to show: its estimate, if it has one.
     pub fn best(&self) -> Option<Amount> {
         self.estimate.or(self.counted.ok())
+    }
+
+    /// It was counted throughout, but [not for every process](super::unreaped).
+    pub fn is_lower_bound(&self) -> bool {
+        self.estimate.is_some() && self.coverage >= 1.0
     }
 
     pub(super) fn absent(name: &'a str, reason: &'a str) -> Self {

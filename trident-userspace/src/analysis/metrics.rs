@@ -13,6 +13,7 @@ use std::{cell::OnceCell, sync::Arc};
 use indexmap::IndexMap;
 
 use self::{filtered::Doubt, modes::Modes};
+use super::unreaped;
 pub use crate::catalog::Scope;
 use crate::{
     catalog::{Catalog, LEVEL_1, Metric, Table},
@@ -176,6 +177,8 @@ struct Counts<'a> {
     modes: Vec<Modes>,
     /// The events whose counts are [not believed](filtered), and so not among `series`.
     dead: Vec<EventId>,
+    /// Those that lack a part of the [processes that nobody reaped](unreaped).
+    too_low: Vec<EventId>,
     adds_up: OnceCell<bool>,
 }
 
@@ -188,7 +191,9 @@ impl<'a> Counts<'a> {
         doubt: Doubt,
     ) -> Self {
         let mut counts = Vec::with_capacity(64);
+        let mut too_low = Vec::new();
         for (group, total) in totals.enumerate() {
+            too_low.extend(unreaped::events([total]).into_iter().filter_map(|name| table.id(name)));
             let coverage = total.coverage();
             for (series, &value) in total.group.series.iter().zip(&total.values) {
                 let name = unqualified(&series.event, &total.group.pmu);
@@ -224,7 +229,7 @@ impl<'a> Counts<'a> {
         modes.sort_unstable();
         modes.dedup();
         let adds_up = OnceCell::new();
-        Self { table, host, seconds, lacks_pmu, series: counts, modes, dead, adds_up }
+        Self { table, host, seconds, lacks_pmu, series: counts, modes, dead, too_low, adds_up }
     }
 
     /// Each share of level 1 may be exact for the time in which its own events counted. If they do
@@ -315,6 +320,9 @@ impl<'a> Counts<'a> {
         let coverage = coverages.fold(1.0, f64::min);
         if coverage == 0.0 {
             return Ok(Value::Absent("its events had no turn on the counters".into()));
+        }
+        if scaled.events.iter().any(|event| self.too_low.contains(event)) {
+            return Ok(unreaped::metric(&self.judge(metric, &scaled, false)));
         }
         let holds_all = |count: &&Count| {
             Some(&count.event) == scaled.events.first()

@@ -39,6 +39,7 @@ mod threshold;
 mod timeline;
 mod traffic;
 pub mod units;
+mod unreaped;
 mod verdict;
 
 pub use accumulator::Accumulator;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Figures, Report, TaskRow, Timeline};
+use super::{Figures, Report, TaskRow, Timeline, unreaped};
 use crate::model::{Job, Note, Reason, Value};
 
 type ByName = indexmap::IndexMap<Arc<str>, Reason, foldhash::fast::FixedState>;
@@ -118,6 +118,8 @@ impl<'a> Quality<'a> {
         for counter in &figures.counters {
             if let Err(reason) = counter.counted {
                 keep(&mut self.absent, counter.name, reason);
+            } else if counter.is_lower_bound() {
+                keep(&mut self.estimated, counter.name, unreaped::REASON);
             } else if counter.estimate.is_some() {
                 keep(&mut self.estimated, counter.name, "counted for part of the time, and scaled");
             }

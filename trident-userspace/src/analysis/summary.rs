@@ -216,9 +216,12 @@ impl<'a> Summary<'a> {
             let total = &totals[at.group];
             is_filtered && metrics::is_core(&total.group.pmu) && total.values[at.series] == 0
         };
+        let too_low = super::unreaped::events(&totals);
         let counted = layout.counters.iter().filter(|(_, at)| has(at)).map(|(name, at)| {
             if at.iter().all(is_dead) {
                 Counter::absent(name, filtered::REASON)
+            } else if too_low.contains(&name.as_str()) {
+                super::unreaped::counter(&Counter::sum(name, layout.unit(at), at, &totals))
             } else {
                 Counter::sum(name, layout.unit(at), at, &totals)
             }

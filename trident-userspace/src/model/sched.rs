@@ -42,5 +42,28 @@ pub const TASK_TOTALS: [&str; 8] = [
 ];
 /// Requests to block devices that the threads made themselves; writeback is a kernel thread's.
 pub const DISK_REQUESTS: [&str; 2] = ["disk-reads", "disk-writes"];
+/// The `pmu` of the group of the following.
+pub const UNREAPED_PMU: &str = "unreaped";
+/// Without root, the kernel tells nothing of a process that has ended unreaped. Each of these series
+/// is the length of the intervals in which one did, in nanoseconds. Where it is not zero, the events
+/// beside it may lack what such processes did after the last look at them.
+pub const UNREAPED: [(&str, &[&str]); 3] = [
+    (
+        "unreaped-io-time",
+        &[
+            "disk-read-bytes",
+            "disk-write-bytes",
+            "major-page-faults",
+            "sampled-disk-wait-time",
+            "sampled-remote-file-wait-time",
+            "sampled-disk-waits",
+        ],
+    ),
+    ("unreaped-switches-time", &[SWITCHES, "cs"]),
+    (
+        "unreaped-usage-time",
+        &[CPU_TIME, "task-clock", "cpu-clock", "page-faults", "faults", "memory-peak-max"],
+    ),
+];
 /// Processes that the kernel killed for lack of memory.
 pub const OOM_VICTIMS: &str = "oom-victims";

@@ -70,7 +70,7 @@ impl Sources {
             } else {
                 let (host, chosen) =
                     (machine.describe(catalog), !options.request.events.is_empty());
-                let inherited = Inherited::start(&mut plan, catalog, &host, chosen);
+                let inherited = Inherited::start(&mut plan, catalog, &host, chosen, &options.sysfs);
                 inherited.map(|inherited| Counting::Inherited(inherited.into()))
             };
             match started {

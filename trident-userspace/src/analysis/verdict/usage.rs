@@ -4,12 +4,22 @@ use super::{
     Bottleneck, Case, Confidence, Finding, Times, continued, pipeline,
     thresholds::{FEWEST_ACTIVE, IDLE_CPUS, LOW_EFFICIENCY, SPARE_CPUS},
 };
-use crate::analysis::units::percent;
+use crate::analysis::{units::percent, unreaped};
 
 pub fn judge(case: &Case, times: &Times) -> Option<Finding> {
     let mut evidence = Vec::from_iter(case.cpu_use());
     if times.active() >= FEWEST_ACTIVE {
         return too_few_threads(case, times, evidence);
+    }
+    if times.active() + unreaped::seconds(case.job) / case.seconds >= FEWEST_ACTIVE {
+        evidence.push(
+            "It had processes that nobody reaped, and what those waited for was not measured."
+                .to_owned(),
+        );
+        let advice =
+            "Run it with sudo, or have the parent wait for its children and not ignore SIGCHLD.";
+        let (bottleneck, confidence) = (Bottleneck::Unknown, Confidence::Low);
+        return Some(Finding { bottleneck, evidence, advice, confidence });
     }
     let asleep = percent(1.0 - times.active());
     let (sentence, confidence) = if case.metric("sleep_seconds").is_some() {

@@ -1,6 +1,6 @@
 //! What is counted without privilege, as one row of numbers. Times are in nanoseconds.
 
-pub type Amounts = [u64; 11];
+pub type Amounts = [u64; 12];
 
 pub const CPU: usize = 0;
 pub const RUN_QUEUE: usize = 1;
@@ -16,6 +16,8 @@ pub const READ_BYTES: usize = 8;
 pub const WRITTEN_BYTES: usize = 9;
 /// To any file or pipe. It has the collector's own too, and serves only as a bound.
 pub const ALL_WRITTEN_BYTES: usize = 10;
+/// The length of the intervals in which a process ended unreaped.
+pub const UNREAPED: usize = 11;
 
 pub fn add(sums: &mut Amounts, more: &Amounts) {
     sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);

@@ -26,11 +26,20 @@ pub struct Member {
     pub own: Amounts,
 }
 
+pub struct Census {
+    /// The live descendants.
+    pub members: Vec<Member>,
+    /// Of those, and of all that have been reaped.
+    pub totals: Amounts,
+    /// Otherwise a process went meanwhile, and can be missing from the totals until the next census.
+    pub is_whole: bool,
+}
+
 pub struct Family {
     /// What we had reaped before the command: a shell that ran us by exec leaves some.
     baseline: Amounts,
     /// Our children from before the command, which are no part of it.
-    earlier: Vec<i32>,
+    pub earlier: Vec<i32>,
     /// Left for whoever waits for its status.
     pub command: Option<u32>,
 }
@@ -44,9 +53,7 @@ impl Family {
         Ok(Self { baseline: reaped()?, earlier: earlier.collect(), command: None })
     }
 
-    /// The live descendants, and the totals of all that there have been. A process that is reaped
-    /// meanwhile can be missing from those until the next call.
-    pub fn read(&self) -> Result<(Vec<Member>, Amounts)> {
+    pub fn read(&self) -> Result<Census> {
         let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
         let all = all_processes().context("cannot list /proc")?.flatten();
         // Root owns the entry of a set-user-id program, and of a zombie.
@@ -57,20 +64,24 @@ impl Family {
         }
         let mut pending = children.remove(&getpid().as_raw_pid()).unwrap_or_default();
         pending.retain(|pid| !self.earlier.contains(pid));
-        for orphan in pending.iter().filter(|pid| Some(pid.cast_unsigned()) != self.command) {
-            // It fails only for one that has gone.
-            let _ = waitpid(Pid::from_raw(*orphan), WaitOptions::NOHANG);
-        }
+        let reap =
+            |orphan| matches!(waitpid(Pid::from_raw(orphan), WaitOptions::NOHANG), Ok(Some(_)));
+        let orphans = pending.iter().filter(|pid| Some(pid.cast_unsigned()) != self.command);
+        let ended: Vec<_> = orphans.copied().filter(|pid| reap(*pid)).collect();
+        let mut is_whole = true;
         let (mut members, mut totals) = (Vec::new(), reaped()?);
         totals.iter_mut().zip(self.baseline).for_each(|(total, before)| *total -= before);
         // Parents first, so that none is counted both for itself and as reaped.
         while let Some(pid) = pending.pop() {
             pending.extend(children.remove(&pid).unwrap_or_default());
-            let Some((member, with_reaped)) = describe(pid) else { continue };
+            let Some((member, with_reaped)) = describe(pid) else {
+                is_whole &= ended.contains(&pid);
+                continue;
+            };
             add(&mut totals, &with_reaped);
             members.push(member);
         }
-        Ok((members, totals))
+        Ok(Census { members, totals, is_whole })
     }
 }
 

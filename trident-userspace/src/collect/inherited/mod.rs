@@ -2,6 +2,8 @@
 //! and procfs for its processes.
 
 mod amounts;
+mod ceiling;
+mod cgroup;
 mod counters;
 mod family;
 mod groups;
@@ -11,19 +13,20 @@ mod thread;
 mod totals;
 mod waits;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use anyhow::Result;
 
 use self::{
     amounts::{
         ALL_WRITTEN_BYTES, Amounts, CPU, DISK_WAIT, DISK_WAITS, FAULTS, MAJOR_FAULTS, OF_EACH,
-        READ_BYTES, REMOTE_FILE_WAIT, RUN_QUEUE, SWITCHES, WRITTEN_BYTES, add,
+        READ_BYTES, REMOTE_FILE_WAIT, RUN_QUEUE, SWITCHES, UNREAPED, WRITTEN_BYTES, add,
     },
+    cgroup::OwnCgroup,
     counters::Counters,
     family::{Family, Member},
     sampler::Sampler,
-    totals::Totals,
+    totals::{Events, Totals},
 };
 use super::{
     PAGE_FAULTS,
@@ -68,7 +71,13 @@ pub struct Inherited {
 impl Inherited {
     /// Call on the thread that will start the command. It takes from `plan` what cannot be had, and
     /// adds a note that says so. `chosen` is whether the user named the events.
-    pub fn start(plan: &mut Plan, catalog: &Catalog, host: &Host, chosen: bool) -> Result<Self> {
+    pub fn start(
+        plan: &mut Plan,
+        catalog: &Catalog,
+        host: &Host,
+        chosen: bool,
+        sysfs: &Path,
+    ) -> Result<Self> {
         let time = |name| Series { unit: "nanoseconds".to_owned(), ..Series::counter(name) };
         let mut scheduler = vec![
             (time(sched::CPU_TIME), CPU),
@@ -94,11 +103,14 @@ impl Inherited {
             (time("sampled-remote-file-wait-time"), REMOTE_FILE_WAIT),
             (Series::counter("sampled-disk-waits"), DISK_WAITS),
         ];
+        let mut events = Events::open();
+        let markers = events.markers().into_iter().map(|name| (time(name), UNREAPED)).collect();
         let groups = [
             (sched::PMU, scheduler),
             ("software", faults),
             (sched::WAIT_PMU, waits),
             (sched::IO_PMU, io.into()),
+            (sched::UNREAPED_PMU, markers),
         ];
         let account = |(pmu, members): (&str, Vec<_>)| {
             let (series, places) = members.into_iter().unzip();
@@ -121,11 +133,12 @@ impl Inherited {
         );
         plan.uncore.clear();
         plan.notes.push(Note::new("unprivileged", text));
+        let family = Family::adopt_orphans()?;
         Ok(Self {
             counters,
-            family: Family::adopt_orphans()?,
-            sampler: Sampler::start()?,
-            totals: Totals::open(),
+            sampler: Sampler::start(events, family.earlier.clone())?,
+            totals: Totals::new(OwnCgroup::open(sysfs, &family.earlier)),
+            family,
             foreign_mark: family::highest_mark()?,
             exits: Exits::default(),
             accounts: groups.into_iter().filter(|own| !own.1.is_empty()).map(account).collect(),
@@ -163,13 +176,17 @@ impl Inherited {
             records.push(Record::Task(task));
         }
         // In this order, so that no process is counted both as lost and as live.
-        let counted = self.totals.read_counters();
+        self.totals.read_cgroup();
         let mut sampled = self.sampler.read();
-        let (members, known) = self.family.read()?;
-        self.sampler.add(members.iter().map(|member| member.pid));
-        let totals = Totals::combine(known, &sampled, counted);
+        let census = self.family.read()?;
+        self.sampler.add(census.members.iter().map(|member| member.pid));
+        let has_lost = self.totals.find_loss(&census, &sampled);
+        let mut totals = self.totals.combine(&census, &sampled);
+        if has_lost {
+            totals[UNREAPED] = self.given[UNREAPED] + u64::try_from(sample.length.as_nanos())?;
+        }
         let (mut gone, mut job) = (std::mem::take(&mut self.known), Amounts::default());
-        for Member { pid, start_ns, comm, mut own } in members {
+        for Member { pid, start_ns, comm, mut own } in census.members {
             add(&mut own, &sampled.live.remove(&pid).unwrap_or_default());
             let before = gone.remove(&(pid, start_ns));
             self.last_id += u64::from(before.is_none());
@@ -198,6 +215,7 @@ impl Inherited {
         self.exits = Exits {
             spaces: sampled.ended.into_iter().map(|space| (JOB, space)).collect(),
             faults: Some(job[FAULTS]),
+            ceiling: sampled.gaps.map(|gaps| gaps.ceiling(job[FAULTS])),
             written_to_no_disk: Some(job[ALL_WRITTEN_BYTES].saturating_sub(job[WRITTEN_BYTES])),
             highest_mark: Some(family::highest_mark()?).filter(|mark| *mark > self.foreign_mark),
         };

@@ -12,12 +12,14 @@ use procfs::{FromRead, process::Stat};
 
 use super::{
     amounts::{Amounts, CPU, READ_BYTES, RUN_QUEUE, SWITCHES, WRITTEN_BYTES, add, tick_ns},
+    ceiling::{Gaps, Moment, Survey},
     family,
     thread::{self, Thread},
+    totals::{Counted, Events},
     waits::Classifier,
 };
 use crate::{
-    collect::usage::peak::{self, EndedSpace, Life, Resident},
+    collect::usage::peak::{self, EndedSpace, HugePageCounters, Life, Resident},
     sys,
 };
 
@@ -35,9 +37,15 @@ pub struct Sampled {
     pub live: HashMap<u32, Amounts>,
     /// The totals of the processes that nobody reaped.
     pub lost: Amounts,
+    /// At the start of the last look.
+    pub counted: Option<Counted>,
+    /// This and the following are since the last call.
     pub has_lost: bool,
-    /// Since the last call.
+    /// A process that ignores `SIGCHLD` has run, and may have had children that no look met.
+    pub ignoring_parent_ran: bool,
     pub ended: Vec<EndedSpace>,
+    /// `None` where the kernel lists no children, as the looks then miss processes that live.
+    pub gaps: Option<Gaps>,
 }
 
 pub struct Sampler(Arc<Mutex<State>>);
@@ -47,7 +55,13 @@ struct State {
     /// To be looked at for the first time.
     found: Vec<u32>,
     classifier: Classifier,
+    events: Events,
+    /// Our children that are no part of the command.
+    strangers: Vec<i32>,
     last_look: Duration,
+    /// What that found.
+    survey: Survey,
+    huge_pages: HugePageCounters,
     /// Of the processes that have gone.
     past: Sampled,
 }
@@ -63,16 +77,26 @@ struct Process {
     stat: Option<Stat>,
     storage_bytes: (u64, u64),
     space: Option<EndedSpace>,
+    /// Between the last two looks.
+    has_run: bool,
+    new_faults: u64,
 }
 
 impl Sampler {
-    pub fn start() -> Result<Self> {
+    pub fn start(events: Events, strangers: Vec<i32>) -> Result<Self> {
+        let huge_pages = HugePageCounters::open();
+        let start = Moment { faults: 0, huge: huge_pages.read() };
+        let lists_children = std::path::Path::new("/proc/thread-self/children").exists();
         let state = Arc::new(Mutex::new(State {
             processes: HashMap::new(),
             found: Vec::new(),
             classifier: Classifier::new(),
             last_look: sys::monotonic(),
-            past: Sampled::default(),
+            events,
+            strangers,
+            survey: Survey { start, end: start, ..Survey::default() },
+            huge_pages,
+            past: Sampled { gaps: lists_children.then(Gaps::default), ..Sampled::default() },
         }));
         let shared = Arc::downgrade(&state);
         let builder = std::thread::Builder::new().name("sampler".to_owned());
@@ -96,8 +120,11 @@ impl Sampler {
             own[CPU] = 0;
             (*pid, own)
         });
-        let (live, ended) = (live.collect(), std::mem::take(&mut past.ended));
-        Sampled { all, live, lost: past.lost, has_lost: past.has_lost, ended }
+        let live = live.collect();
+        let Sampled { lost, counted, gaps, .. } = *past;
+        let gaps = gaps.map(|_| Gaps::default());
+        let next = Sampled { all: past.all, lost, counted, gaps, ..Sampled::default() };
+        Sampled { all, live, ..std::mem::replace(past, next) }
     }
 }
 
@@ -120,14 +147,37 @@ fn keep_looking(state: &Weak<Mutex<State>>) {
 
 impl State {
     fn look(&mut self) {
+        self.past.counted = self.events.read();
+        let last = self.survey.end;
+        let faults = self.past.counted.map_or(last.faults, |counted| counted.faults);
+        // An older count of huge pages only widens the bound, and reading one is slow.
+        let huge = if faults == last.faults { last.huge } else { self.huge_pages.read() };
+        let mut survey = Survey { start: Moment { faults, huge }, ..Survey::default() };
+        self.look_at_processes();
+        for process in self.processes.values() {
+            survey.held += process.space.map_or(0, |space| space.held);
+            survey.new_faults += process.new_faults;
+            self.past.ignoring_parent_ran |=
+                process.has_run && process.stat.as_ref().is_some_and(ignores_children);
+        }
+        let faults = self.events.read().map_or(faults, |counted| counted.faults);
+        survey.end = Moment { faults, huge: self.huge_pages.read() };
+        if let Some(gaps) = &mut self.past.gaps {
+            gaps.add(&self.survey, &survey);
+        }
+        self.survey = survey;
+    }
+
+    fn look_at_processes(&mut self) {
         let before = std::mem::replace(&mut self.last_look, sys::monotonic());
-        let Self { processes, found, classifier, past, .. } = self;
-        // The command is our main thread's child, and so are the orphans.
-        found.extend(thread::children(&format!("/proc/self/task/{}", std::process::id())));
+        let Self { processes, found, classifier, past, strangers, .. } = self;
         let mut look = |pid: u32, process: &mut Process, found: &mut Vec<u32>| {
             process.look(pid, before, classifier, found, &mut past.ended).is_some()
         };
         let gone: Vec<_> = processes.extract_if(|pid, own| !look(*pid, own, found)).collect();
+        // The command is our main thread's child, and so are the orphans of those that have gone.
+        let ours = thread::children(&format!("/proc/self/task/{}", std::process::id()));
+        found.extend(ours.into_iter().filter(|pid| !strangers.contains(&pid.cast_signed())));
         while let Some(pid) = found.pop() {
             if let Entry::Vacant(entry) = processes.entry(pid) {
                 let mut process = Process::default();
@@ -147,7 +197,9 @@ impl State {
             let parent = stat.ppid.cast_unsigned();
             // A parent that has reaped a child has that child's faults.
             let is_lost = match Stat::from_file(format!("/proc/{parent}/stat")) {
-                Ok(now) if now.state != 'Z' => ignores_children(&now) || now.cminflt == 0,
+                Ok(now) if !matches!(now.state, 'Z' | 'X') => {
+                    ignores_children(&now) || now.cminflt < stat.minflt
+                }
                 _ => last_seen(parent).is_some_and(|stat| ignores_children(&stat)),
             };
             if is_lost && parent != std::process::id() {
@@ -191,6 +243,7 @@ impl Process {
         if let Some(space) = self.space.as_mut().filter(|_| !self.threads.is_empty()) {
             space.life.end = sys::since_boot_ns();
         }
+        (self.has_run, self.new_faults) = (has_run, 0);
         // Without `schedstat` it has no threads, and is read every time.
         if !has_run && !self.threads.is_empty() {
             return Some(());
@@ -211,7 +264,9 @@ impl Process {
             }
         }
         let last = self.stat.replace(stat.clone());
-        if last.is_none_or(|last| (last.minflt, last.flags) != (stat.minflt, stat.flags)) {
+        let faults = |stat: &Stat| stat.minflt + stat.majflt;
+        self.new_faults = faults(&stat).saturating_sub(last.as_ref().map_or(0, faults));
+        if self.new_faults > 0 || last.is_none_or(|last| last.flags != stat.flags) {
             ended.extend(self.look_at_memory(pid, &stat));
         }
         // A zombie has given up its memory, and may not be reaped for long.

@@ -22,6 +22,8 @@ pub struct Exits {
     pub written_to_no_disk: Option<u64>,
     /// Without root: the highest mark of the processes that have been reaped, in bytes.
     pub highest_mark: Option<u64>,
+    /// Without root: the most bytes that the looks within the interval allow.
+    pub ceiling: Option<u64>,
 }
 
 impl Exits {
@@ -103,7 +105,7 @@ impl Usage {
                 peak.add_faults(exits.faults.or_else(|| faults(readings)));
                 peak.written +=
                     exits.written_to_no_disk.or(written_to_no_disk(readings)).unwrap_or(0);
-                peak.highest_mark = exits.highest_mark;
+                (peak.highest_mark, peak.ceiling) = (exits.highest_mark, exits.ceiling);
             }
             if job.affinity.is_some() {
                 let most = job.allowed_by_cgroups().map_or(self.node_cpus, |n| n.div_ceil(1000));

@@ -22,11 +22,10 @@ use std::{
 
 use anyhow::Result;
 
-pub use self::activity::Exits;
+pub use self::{activity::Exits, folders::Folders, stalls::Requests};
 use self::{
     activity::Thread,
     files::Files,
-    folders::Folders,
     job::{GROUPS, Values, Watched},
     last_reading::{LastReadings, lock},
     peak::{Context, Tracker},

@@ -32,19 +32,29 @@ impl Pressure {
     }
 }
 
-pub struct Requests(Kept, Totals<2>);
+/// With the names that reads and writes have in its file.
+pub struct Requests(Kept, Totals<2>, [[&'static str; 2]; 2]);
 
 impl Requests {
+    pub const V1_BYTES: &str = "blkio.throttle.io_service_bytes_recursive";
+
     pub fn open(folders: &Folders) -> Option<Self> {
         let v1 = || folders.open("blkio.throttle.io_serviced_recursive");
-        Some(Self(folders.open("io.stat").or_else(v1)?, Totals::default()))
+        let keys = [["rios", "Read"], ["wios", "Write"]];
+        Some(Self(folders.open("io.stat").or_else(v1)?, Totals::default(), keys))
+    }
+
+    /// Their bytes, in place of their number.
+    pub fn of_bytes(folders: &Folders) -> Option<Self> {
+        let file = folders.open("io.stat").or_else(|| folders.open(Self::V1_BYTES))?;
+        Some(Self(file, Totals::default(), [["rbytes", "Read"], ["wbytes", "Write"]]))
     }
 
     /// The reads and writes on `disks`. A stacked device lists the same ones again.
     pub fn read(&mut self, disks: &[String]) -> Option<[u64; 2]> {
         let totals = self.0.text().map(|text| {
             // V2 has `8:0 rios=1 wios=2`, and v1 has `8:0 Read 1` and `8:0 Write 2`.
-            [["rios", "Read"], ["wios", "Write"]].map(|keys| {
+            self.2.map(|keys| {
                 let count = |line: &str| {
                     let mut words = line.split([' ', '=']);
                     words.next().filter(|device| disks.iter().any(|disk| disk == device))?;

@@ -155,7 +155,11 @@ pub fn full_counts<'a>(
     for (amount, counter) in rows {
         let mut line = Span::from(clip(&format!("{amount:>digits$}  {}", titled(counter)), BODY));
         // Rounded down, so that an estimate never claims the whole time.
-        let remark = format!(" (counted {}% of the time)", (counter.coverage * 100.0).floor());
+        let remark = if counter.is_lower_bound() {
+            " (at least)".to_owned()
+        } else {
+            format!(" (counted {}% of the time)", (counter.coverage * 100.0).floor())
+        };
         if counter.estimate.is_some() && line.width + remark.len() <= BODY {
             line = line.then(page.paint(DIM, &remark));
         }

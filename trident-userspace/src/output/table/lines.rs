@@ -151,8 +151,16 @@ pub fn write(page: &mut Page, lines: &[Line], figures: &Figures) {
 
 /// Whether `series` is the operating system's accounting, which these lines put into words.
 pub fn is_accounting(figures: &Figures, series: &str) -> bool {
-    const SOURCES: [&str; 7] =
-        [sched::WAIT_PMU, sched::IO_PMU, usage::PMU, "disk", "ethernet", "infiniband", "hwmon"];
+    const SOURCES: [&str; 8] = [
+        sched::WAIT_PMU,
+        sched::IO_PMU,
+        sched::UNREAPED_PMU,
+        usage::PMU,
+        "disk",
+        "ethernet",
+        "infiniband",
+        "hwmon",
+    ];
     const ENERGY: [&str; 3] = ["power/energy-pkg/", "power/energy-ram/", "power/energy-psys/"];
     ENERGY.contains(&series)
         || (figures.totals.iter().filter(|total| SOURCES.contains(&&*total.group.pmu)))

@@ -15,10 +15,11 @@ use std::{
 };
 
 pub use self::bounds::Life;
+pub use self::growth::{HugePageCounters, HugePages};
 pub use self::resident::{Look, Resident, is_forked, threads};
 use self::{
     bounds::{Level, Peak, believed},
-    growth::{Growth, HugePageCounters, HugePages},
+    growth::Growth,
     processes::Processes,
     sharing::{Shares, Walker},
 };
@@ -127,6 +128,8 @@ pub struct Tracker {
     walk: Option<Walk>,
     /// From `getrusage`, which tells only the highest mark, and that long after it was reached.
     pub highest_mark: Option<u64>,
+    /// The most bytes that looks within this interval allow.
+    pub ceiling: Option<u64>,
     /// What it has written to no disk, in all.
     pub written: u64,
     /// The highest bound that has been reported, and the highest that faults alone gave.
@@ -155,6 +158,7 @@ impl Tracker {
             charge: Some(Charge::default()),
             walk: None,
             highest_mark: None,
+            ceiling: None,
             written: 0,
             reported: 0,
             possible: Growth::default(),
@@ -203,7 +207,8 @@ impl Tracker {
 
         let (least, likely) = bounds::least_and_likely(before, now, &changes.all);
         let excess = bounds::excess(&changes.all) + unseen.at_most;
-        let most = by_faults.min(now.most + excess).max(before.least).max(likely);
+        let by_looks = self.ceiling.take().unwrap_or(u64::MAX);
+        let most = by_faults.min(by_looks).min(now.most + excess).max(before.least).max(likely);
         let mut peak = Peak { least, likely, most };
         if let Some((earlier, charge)) = self.charge.zip(charge) {
             narrow(&mut peak, earlier, charge);
