@@ -23,6 +23,7 @@ use crate::{
     jobs::Target,
     model::{Header, Host, Note, Record, Sample},
     plan::{self, Budget},
+    sys,
 };
 
 /// What counts for the jobs.
@@ -94,6 +95,10 @@ impl Sources {
         };
         job_groups.extend(usage.found.iter().chain(shares.as_ref().map(|s| &s.group)).cloned());
         plan.notes.extend(target.note());
+        // What its threads count while we queue behind them would go into the baselines.
+        if !matches!(target, Target::Command(_)) {
+            sys::hurry();
+        }
         let mut tasks = counting.tasks();
         tasks.as_deref_mut().map(Tasks::find_sleepers).transpose()?;
         // The sources started one by one. The run begins here, and they are read as at any other

@@ -3,6 +3,9 @@
 //! The scheduler gives its time on a CPU and in a run queue, and the rest of its life it was blocked.
 //! Whenever a look finds it blocked, the blocked time since the last such look goes to what it now
 //! waits for. So the sum is exact, and only its split is sampled.
+//!
+//! Brief waits are seldom met, as they end while the look itself holds the CPU. So a look that finds
+//! the thread able to run takes it to have gone on waiting for the same as before.
 
 use std::{fs, time::Duration};
 
@@ -23,7 +26,9 @@ pub struct Thread {
     times: [u64; 3],
     /// `None` if it could run.
     wait: Option<Wait>,
-    /// Its blocked time and its turns on a CPU when it was last found blocked.
+    /// What it was last found blocked on.
+    last_wait: Option<Wait>,
+    /// The blocked time that has been given a kind, and its turns on a CPU until then.
     settled: (u64, u64),
 }
 
@@ -32,7 +37,15 @@ impl Thread {
         let folder = format!("/proc/{pid}/task/{tid}");
         let schedstat = Kept::open(format!("{folder}/schedstat").into())?;
         let born = nanoseconds(born);
-        Some(Self { folder, schedstat, born, times: [0; 3], wait: None, settled: (0, 0) })
+        Some(Self {
+            folder,
+            schedstat,
+            born,
+            times: [0; 3],
+            wait: None,
+            last_wait: None,
+            settled: (0, 0),
+        })
     }
 
     /// Adds what it did since the last look to `sums`, and says whether it may have run. `None` if
@@ -53,16 +66,23 @@ impl Thread {
         {
             sums[at] += now.saturating_sub(before);
         }
-        if let Some(wait) = self.wait {
+        self.last_wait = self.wait.or(self.last_wait);
+        if let Some(wait) = self.last_wait {
             let [cpu, queued, turns] = times;
             let blocked = nanoseconds(now).saturating_sub(self.born + cpu + queued);
             let (blocked_before, turns_before) = self.settled;
-            self.settled = (blocked.max(blocked_before), turns);
-            let more = blocked.saturating_sub(blocked_before);
+            let mut more = blocked.saturating_sub(blocked_before);
+            if self.wait.is_none() {
+                // Its present wait for a CPU, and a hypervisor's time, look like blocked time too.
+                let usual = blocked_before / turns_before.max(1);
+                more = more.min(2 * usual * turns.saturating_sub(turns_before));
+            }
+            self.settled = (blocked_before + more, turns);
             match wait {
                 Wait::Disk => {
                     sums[DISK_WAIT] += more;
-                    sums[DISK_WAITS] += turns.saturating_sub(turns_before);
+                    sums[DISK_WAITS] +=
+                        if more == 0 { 0 } else { turns.saturating_sub(turns_before) };
                 }
                 Wait::RemoteFile => sums[REMOTE_FILE_WAIT] += more,
                 Wait::Other => {}

@@ -227,10 +227,11 @@ impl Tasks {
 
     /// The run begins: whatever was counted until now is dropped.
     pub fn begin(&mut self) -> Result<()> {
-        self.sampler.iter().for_each(Sampler::begin);
         let busy = self.counters.flush()?;
         self.counters.running_shares(&self.layout, &busy)?;
-        self.books.begin()
+        self.books.begin()?;
+        self.sampler.iter().for_each(Sampler::begin);
+        Ok(())
     }
 
     /// The address spaces that ended up to the last [`Self::read`], since the last call. `None` if
