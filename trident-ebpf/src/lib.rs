@@ -7,9 +7,13 @@
 #![no_std]
 
 pub mod mpi;
+mod offsets;
+mod overflow;
 pub mod stacks;
 
 use bytemuck::{Pod, Zeroable};
+pub use offsets::{MemoryOffsets, Offsets, WaitOffsets};
+pub use overflow::{Overflow, Slotless};
 
 /// The most counters that one cut reads.
 pub const MAX_COUNTERS: usize = 32;
@@ -173,133 +177,6 @@ pub struct Settings {
     pub shares_counters: u32,
 }
 
-/// Where this kernel keeps the fields that the programs read, in bytes, from its BTF. Zero stands
-/// for a field that it lacks, where the comment allows that.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Offsets {
-    pub task_state: u32,
-    pub task_pid: u32,
-    pub task_tgid: u32,
-    pub task_comm: u32,
-    pub task_leader: u32,
-    pub task_parent: u32,
-    pub task_cred: u32,
-    /// The real group id follows it.
-    pub cred_uid: u32,
-    pub task_start_time: u32,
-    pub task_thread_pid: u32,
-    pub task_runtime: u32,
-    pub task_slice_start: u32,
-    pub task_migrations: u32,
-    pub task_switches: [u32; 2],
-    pub task_faults: [u32; 2],
-    /// The byte that holds the `in_iowait` bit, and the bit.
-    pub task_iowait: u32,
-    pub task_iowait_mask: u32,
-    /// These seven are zero unless the kernel has them all (`SCHED_INFO`, `FAIR_GROUP_SCHED`).
-    pub task_run_delay: u32,
-    pub task_last_queued: u32,
-    pub task_cfs_rq: u32,
-    pub cfs_rq_rq: u32,
-    pub rq_clock: u32,
-    pub rq_task_clock: u32,
-    pub task_accounted_at: u32,
-    pub task_cgroups: u32,
-    /// For each hierarchy `dfl_cgrp`, or on cgroup v1 its controller's entry of `subsys`.
-    pub css_set_cgroup: [u32; MAX_HIERARCHIES],
-    pub css_cgroup: u32,
-    pub cgroup_node: u32,
-    pub cgroup_level: u32,
-    pub cgroup_root: u32,
-    pub root_id: u32,
-    /// One of these is zero: Linux 6.1 replaced the ids by pointers.
-    pub cgroup_ancestors: u32,
-    pub cgroup_ancestor_ids: u32,
-    pub node_id: u32,
-    pub pid_level: u32,
-    pub pid_numbers: u32,
-    /// Each is zero if the kernel does not keep that total.
-    pub task_totals: [u32; TASK_TOTALS],
-    /// Among the arguments of `block_getrq`, which began with the queue before Linux 5.11.
-    pub request_bio: u32,
-    pub bio_operation: u32,
-    /// Both zero if the kernel lacks either.
-    pub task_signal: u32,
-    pub signal_oom_mm: u32,
-    /// Each of these is all zero if the kernel lacks any of it.
-    pub waits: WaitOffsets,
-    pub memory: MemoryOffsets,
-    pub stacks: stacks::StackOffsets,
-}
-
-/// The way from a task to the system call that it is in, and to the file that it is for.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct WaitOffsets {
-    pub task_files: u32,
-    pub task_nameidata: u32,
-    pub task_stack: u32,
-    pub task_memory: u32,
-    pub task_jobctl: u32,
-    /// The word that tells a 32-bit system call, and its bit.
-    pub task_compat: u32,
-    pub compat_mask: u32,
-    pub compat_arguments: [u32; 3],
-    /// From the stack's base to the user's registers, for a kernel without the helper.
-    pub stack_regs: u32,
-    pub regs_call: u32,
-    pub regs_arguments: [u32; 3],
-    pub files_table: u32,
-    pub table_size: u32,
-    pub table_files: u32,
-    pub file_inode: u32,
-    pub file_private: u32,
-    pub inode_mode: u32,
-    pub inode_super: u32,
-    pub super_magic: u32,
-    pub nameidata_mount: u32,
-    pub mount_super: u32,
-    pub socket_sock: u32,
-    pub sock_family: u32,
-    pub sock_state: u32,
-    pub epoll_root: u32,
-    pub epoll_file: u32,
-    pub epitem_file: u32,
-    pub fault_area: u32,
-    pub fault_address: u32,
-    pub area_memory: u32,
-    pub area_start: u32,
-    pub area_end: u32,
-    pub area_file: u32,
-    /// Of a `wait_page_queue`.
-    pub waiter_page: u32,
-    pub waiter_task: u32,
-    pub waiter_entry: u32,
-    pub page_mapping: u32,
-    pub mapping_inode: u32,
-    /// Of a `poll_table_entry`, and of the `poll_wqueues` that it points to.
-    pub polled_file: u32,
-    pub polled_queues: u32,
-    pub polled_entry: u32,
-    pub queues_task: u32,
-}
-
-/// The way from a task to the size of its memory.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct MemoryOffsets {
-    pub task_memory: u32,
-    pub task_flags: u32,
-    pub task_vfork_done: u32,
-    pub task_signal: u32,
-    pub signal_live: u32,
-    pub mm_high_water: u32,
-    pub mm_file_pages: u32,
-    pub mm_anonymous_pages: u32,
-    pub mm_shared_pages: u32,
-}
-
 /// The counters that a CPU is running: the software ones, a steady set, and one rotating set.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -461,58 +338,6 @@ pub struct MemoryMark {
     pub pid: u32,
     /// The shared part of `held`.
     pub shared: u64,
-}
-
-/// A thread that has no slot, by its id. The numbers are the low bits of the kernel's totals.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Slotless {
-    pub owner: u16,
-    /// Zero unless it is blocked.
-    pub wait: u8,
-    pub migrations: u8,
-    pub delay: u32,
-}
-
-/// An owner's use of the slots, and what its overflow slot cannot hold.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Overflow {
-    /// Counted only where jobs share the slots.
-    pub slots: u64,
-    /// Its threads that have none.
-    pub threads: u64,
-    /// For each kind of [`wait`], and for I/O wait: the sum of an [`Overflow::edge`] for each
-    /// wait's start, less one for each end. One word, so that it is read whole.
-    pub waits: [u64; 8],
-}
-
-impl Overflow {
-    pub const IO_WAIT: usize = 7;
-    /// The low bits of a word count the threads that are waiting; the rest is time, in ticks of
-    /// 2 to this power of nanoseconds.
-    const COUNT_BITS: u32 = 22;
-    const TICK_BITS: u32 = 16;
-
-    /// One thread more, and less this time by the monotonic clock.
-    pub const fn edge(time_ns: u64) -> u64 {
-        1_u64.wrapping_sub(time_ns >> Self::TICK_BITS << Self::COUNT_BITS)
-    }
-
-    /// A word of `waits` as it would be if every wait ended at this time. It wraps.
-    pub const fn ended(word: u64, time_ns: u64) -> u64 {
-        word.wrapping_sub((word % (1 << Self::COUNT_BITS)).wrapping_mul(Self::edge(time_ns)))
-    }
-
-    /// The nanoseconds of waiting between two such totals, unless the second is the lower.
-    pub const fn waited_ns(before: u64, after: u64) -> Option<u64> {
-        let more = after.wrapping_sub(before);
-        if more.cast_signed() < 0 {
-            None
-        } else {
-            Some(more >> Self::COUNT_BITS << Self::TICK_BITS)
-        }
-    }
 }
 
 /// What a thread did and waited for, by the kernel's own accounts.

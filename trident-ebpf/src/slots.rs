@@ -76,10 +76,9 @@ extern "C" fn look_up(address: u64, owner: Owner) -> u32 {
 /// The slots that this job holds, that this user does, and that all do.
 #[inline(always)]
 fn held(owner: Owner, user: u32) -> Option<[&'static mut u64; 3]> {
-    // SAFETY: the indices are in range, and the totals change only by `add`.
-    let (by_user, by_all) = unsafe {
-        (&mut *(&raw mut HELD[user as usize % USER_COUNT]), &mut *(&raw mut HELD[USER_COUNT]))
-    };
+    // SAFETY: the index is in range. The totals change only by `add`.
+    let total = |index: usize| maps::entry(Some(unsafe { &raw mut HELD[index] }));
+    let (by_user, by_all) = (total(user as usize % USER_COUNT)?, total(USER_COUNT)?);
     Some([&mut maps::overflow(owner)?.slots, by_user, by_all])
 }
 

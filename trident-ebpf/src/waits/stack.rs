@@ -88,7 +88,10 @@ fn as_fault(fault: u64, memory: u64) -> u32 {
         return NOT_HERE;
     }
     let page = word(fault, at!(fault_address));
-    if page % 4096 != 0 || page < word(area, at!(area_start)) || page >= word(area, at!(area_end)) {
+    if !page.is_multiple_of(4096)
+        || page < word(area, at!(area_start))
+        || page >= word(area, at!(area_end))
+    {
         return NOT_HERE;
     }
     if of_file(word(area, at!(area_file))) == wait::REMOTE_FILE {

@@ -10,6 +10,7 @@ mod hardware;
 mod layout;
 mod marks;
 mod memory;
+mod notes;
 mod offsets;
 mod operands;
 mod owners;
@@ -19,6 +20,7 @@ mod probing;
 mod programs;
 mod sampled;
 mod sampling;
+mod settings;
 mod slotless;
 mod slots;
 
@@ -36,19 +38,18 @@ use aya_log::EbpfLogger;
 pub use counters::{NeverRuns, Rotated};
 pub use marks::MemoryMark;
 pub use slots::OVERFLOW;
-use trident_ebpf::{Bell, Cpu, OTHER, ROTATING, STEADY, bell};
+use trident_ebpf::{Bell, Cpu, OTHER, bell};
 
 use self::{
     books::Books,
     counters::Counters,
-    counts::Counts,
-    layout::{Layout, Running},
+    layout::Layout,
     memory::{Capacity, Memory},
     owners::Owners,
     programs::Programs,
     sampling::{Events, Sampler},
     slotless::Slotless,
-    slots::{Change, Role, Slots},
+    slots::Slots,
 };
 use crate::{
     collect::{
@@ -57,7 +58,7 @@ use crate::{
     },
     host::{privileges, topology},
     jobs::{Rules, Target},
-    model::{Group, Note, Record, Sample},
+    model::{Group, Record, Sample},
     plan::Plan,
     sys,
 };
@@ -66,8 +67,6 @@ use crate::{
 const MANY_MOVES: usize = 1024;
 /// The exited threads that may wait for the end of an interval.
 const MOST_WAITING: usize = 1 << 15;
-/// Counters that were off the PMU for more than this share of their time are being shared.
-const SHARED_ABOVE: f64 = 0.02;
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -141,15 +140,8 @@ impl Tasks {
             if discovers { options.max_cgroups.into() } else { target.jobs().len().try_into()? };
         let capacity = Capacity { owners, threads };
         let timed_reads = !plan.cores.is_empty() && programs::reads_are_timed();
-        let settings = programs::settings(
-            target,
-            &layout,
-            capacity,
-            options.exact,
-            timed_reads,
-            &kernel,
-            plan,
-        )?;
+        let settings =
+            settings::choose(target, &layout, capacity, options.exact, timed_reads, &kernel, plan)?;
         let room = plan.mpi.map_or(Room::NONE, |own| Room::new(online.len(), own.request));
         let mut programs = Programs::create(
             &settings,
@@ -388,16 +380,10 @@ impl Tasks {
 
         let mut seating =
             (self.sampler.is_some() || self.mpi.is_some()).then(|| self.books.seating(&changes));
-        let overflowed = changes.iter().any(|change| change.role == Role::Overflow);
-        let is_outside = |change: &Change| !change.is_bucket() && change.task.pid == 0;
-        let outside = (self.sampler.is_some() && changes.iter().any(is_outside)).then(|| {
-            let text = "The code of tasks outside this pid namespace cannot be named. Run trident-bpf in the host's: for a container, with --pid=host.";
-            Note::new("pid_namespace", text)
-        });
+        let of_tasks = self.notes_of_tasks(&changes);
         let (before, mut after, all) =
             self.books.enter(changes, (&self.layout, &running), flushed, sample);
-        let notes =
-            self.notes(overflowed, &all, &running).into_iter().chain(outside).map(Record::Note);
+        let notes = self.notes(&all, &running).into_iter().chain(of_tasks).map(Record::Note);
         if let Some(seating) = &mut seating {
             seating.live = self.books.roster.ids().collect();
         }
@@ -419,46 +405,5 @@ impl Tasks {
             self.counters.renew(owner);
         }
         Ok((notes.chain(before).collect(), after))
-    }
-
-    fn notes(&mut self, overflowed: bool, all: &Counts, running: &[Running]) -> Vec<Note> {
-        let mut notes = Vec::from_iter(
-            self.revival_failure.take().map(|text| Note::new("cpu_uncounted", text)),
-        );
-        if std::mem::take(&mut self.ran_out)
-            || self.books.owners.as_ref().is_some_and(|owners| owners.ran_out)
-        {
-            let limit = self.capacity.owners;
-            let text = format!(
-                "More than {limit} cgroups at once: until there was room, a new job counted as other. Raise --max-cgroups."
-            );
-            notes.push(Note::new("cgroup_overflow", text));
-        }
-        if overflowed {
-            let limit = self.capacity.threads;
-            let text = format!(
-                "Not every thread found one of the {limit} slots: the rest count together, as [overflow]. To tell them apart, raise --max-tasks."
-            );
-            notes.push(Note::new("overflow", text));
-        }
-        let rows = || all.rows().iter();
-        let missed: u64 =
-            rows().map(|row| row.missed_ns[STEADY].max(row.missed_ns[ROTATING])).sum();
-        let time: u64 = rows().map(|row| row.read_ns + row.unread_ns).sum();
-        if self.counters.was_paused() {
-            return notes;
-        }
-        if std::mem::take(&mut self.hotplug.in_interval) {
-            notes.push(Note::new(
-                "cpu_hotplug",
-                "A CPU went offline or came online; counts missed meanwhile are estimated.",
-            ));
-        } else if missed as f64 > SHARED_ABOVE * time as f64
-            || running.iter().any(|row| row.steady.min(row.rotating) < 1.0 - SHARED_ABOVE)
-        {
-            let text = "The counters are shared with another profiler or collector, so counts are estimated.";
-            notes.push(Note::new("shared_counters", text));
-        }
-        notes
     }
 }
