@@ -46,7 +46,11 @@ pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner
         skip(cpu, ran);
     } else {
         take_totals(cpu, prev);
-        cpu.blocking = if blocks && state != TASK_DEAD { cpu.slot.into() } else { 0 };
+        cpu.blocking = if blocks && state != TASK_DEAD {
+            u64::from(cpu.slot) | if cpu.slice == slice::READ { 0 } else { IN_STORM }
+        } else {
+            0
+        };
         settle(cpu, ran, cpu.slice == slice::SAMPLED);
         (cpu.read_for, cpu.last_owner) = (next.address(), cpu.owner.into());
     }

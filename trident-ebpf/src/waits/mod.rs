@@ -27,8 +27,8 @@ type Probed = Pointer<false>;
 /// Finding the file takes ten helper calls, so the answer serves for the waits that follow within
 /// this time in the same call on the same descriptor. Not for longer, as its number is reused.
 const ALIKE_NS: u64 = 200_000;
-/// Above a slot's number: its slice was not read, so an answer serves until the next that is.
-pub const IN_STORM: u64 = 1 << 32;
+/// Above a slot's number: the nanoseconds for which an answer serves longer in a storm.
+pub const IN_STORM: u64 = 10_000_000 << 32;
 /// In place of a kind of wait, until it is known what the I/O is for.
 const ASYNCHRONOUS: u32 = wait::KINDS as u32;
 /// For so long after a thread has submitted I/O to a disk, it may be waiting for that.
@@ -63,7 +63,7 @@ fn classify_call<const TYPED: bool>(blocking: u64, registers: Pointer<TYPED>) {
     let Some(slot) = maps::slot(number) else { return };
     let call: u32 = registers.read(at!(regs_call));
     let key = (u64::from(call) << 32) ^ registers.read::<u64>(at!(regs_arguments[0]));
-    if key != slot.last_call || blocking < IN_STORM && slot.blocked_since >= slot.alike_until {
+    if key != slot.last_call || slot.blocked_since >= slot.alike_until + (blocking >> 32) {
         slot.last_call = key;
         look_at_call(number);
     }

@@ -156,11 +156,8 @@ impl Tasks {
         let marks_memory = (programs.attach_releases(kernel.releases))
             .inspect_err(|error| log::info!("no marks of memory at an exit: {error:#}"))
             .is_ok();
-        // A command has no threads yet.
-        let sleepers = (!matches!(target, Target::Command(_))).then(|| -> Result<File> {
-            Ok(sys::visit_tasks(programs.visitor("trident_sleepers", &kernel.types)?.as_fd(), 0)?)
-        });
-        let sleepers = sleepers.transpose()?;
+        let sleepers = programs.loaded("trident_sleepers")?;
+        let sleepers = sleepers.map(|own| sys::visit_tasks(own.as_fd(), 0)).transpose()?;
         let probes = plan.mpi.map(|own| (own, probing::load(&mut programs, &kernel.types)));
         sys::trim_heap();
 

@@ -3,9 +3,12 @@
 //! Nothing is pinned: programs, links, maps and counters all go with our descriptors.
 
 use std::{
+    collections::BTreeMap,
     io,
     os::fd::{AsFd, OwnedFd},
+    panic::resume_unwind,
     sync::atomic::{AtomicU8, Ordering},
+    thread,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -146,21 +149,7 @@ impl Programs {
 
     /// Has the verifier check the programs that this target needs, and fills the maps.
     pub fn load(&mut self, target: &Target, capacity: Capacity, types: &Ids) -> Result<Flush> {
-        for &(name, tracepoint, typed) in hooks(target) {
-            if typed {
-                let typedef =
-                    types.typedef(&format!("btf_trace_{tracepoint}")).with_context(|| {
-                        format!("the kernel has no tracepoint {tracepoint}; {TOO_OLD}")
-                    })?;
-                let typedef = aya::Btf::parse(&typedef, Endianness::default())?;
-                program::<BtfTracePoint>(&mut self.ebpf, name)?
-                    .load(tracepoint, &typedef)
-                    .map_err(explain)?;
-            } else {
-                program::<RawTracePoint>(&mut self.ebpf, name)?.load().map_err(explain)?;
-            }
-        }
-
+        self.verify(target, types)?;
         let stock = self.unattached("trident_stock")?;
         for top in
             (capacity.first_thread() + 1..=capacity.slots()).rev().step_by(STOCK_BATCH as usize)
@@ -173,7 +162,45 @@ impl Programs {
             let mut targets: HashMap<_, u64, Owner> = map.try_into()?;
             cgroups.ids().zip(1..).try_for_each(|(id, owner)| targets.insert(id, owner, 0))?;
         }
-        self.unattached("trident_flush").map(Flush)
+        self.loaded("trident_flush")?.map(Flush).ok_or_else(|| missing("trident_flush"))
+    }
+
+    /// Verifying takes most of the start-up, so a second thread does half. The programs that need
+    /// BTF are on one, as each has its own for a while.
+    fn verify(&mut self, target: &Target, types: &Ids) -> Result<()> {
+        let mut all: BTreeMap<_, _> = self.ebpf.programs_mut().collect();
+        let mut take = |name| all.remove(name).ok_or_else(|| missing(name));
+        let raw = hooks(target).filter(|(.., typed)| !typed).map(|(name, ..)| *name);
+        let raw: Vec<_> = raw.chain(["trident_flush"]).map(&mut take).collect::<Result<_>>()?;
+        thread::scope(|scope| {
+            let others = thread::Builder::new().spawn_scoped(scope, || -> Result<()> {
+                for program in raw {
+                    <&mut RawTracePoint>::try_from(program)?.load().map_err(explain)?;
+                }
+                Ok(())
+            })?;
+            for &(name, tracepoint, _) in hooks(target).filter(|(.., typed)| *typed) {
+                let typedef =
+                    types.typedef(&format!("btf_trace_{tracepoint}")).with_context(|| {
+                        format!("the kernel has no tracepoint {tracepoint}; {TOO_OLD}")
+                    })?;
+                let typedef = aya::Btf::parse(&typedef, Endianness::default())?;
+                <&mut BtfTracePoint>::try_from(take(name)?)?
+                    .load(tracepoint, &typedef)
+                    .map_err(explain)?;
+            }
+            // A command has no threads yet.
+            if !matches!(target, Target::Command(_)) {
+                load_visitor(take("trident_sleepers")?.try_into()?, types)?;
+            }
+            others.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
+    }
+
+    /// The descriptor of a program, if it has been loaded.
+    pub fn loaded(&self, name: &str) -> Result<Option<OwnedFd>> {
+        let program = self.ebpf.program(name).ok_or_else(|| missing(name))?;
+        Ok(program.fd().ok().map(|own| own.as_fd().try_clone_to_owned()).transpose()?)
     }
 
     /// From here on, tasks are charged.
@@ -234,11 +261,8 @@ impl Programs {
 
     /// Loads a program that visits tasks.
     pub fn visitor(&mut self, name: &str, types: &Ids) -> Result<OwnedFd> {
-        let function = types.function("bpf_iter_task").context(TOO_OLD)?;
         let program = program::<Iter>(&mut self.ebpf, name)?;
-        program
-            .load("task", &aya::Btf::parse(&function, Endianness::default())?)
-            .map_err(explain)?;
+        load_visitor(program, types)?;
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
@@ -307,6 +331,11 @@ fn hooks(
         ("trident_hotplug", "cpuhp_exit", false),
         ("trident_switch", "sched_switch", true),
     ])
+}
+
+fn load_visitor(program: &mut Iter, types: &Ids) -> Result<()> {
+    let function = types.function("bpf_iter_task").context(TOO_OLD)?;
+    program.load("task", &aya::Btf::parse(&function, Endianness::default())?).map_err(explain)
 }
 
 fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>

@@ -189,7 +189,9 @@ impl Tracker {
         });
         // A cgroup's level needs none of its processes, only its spikes do.
         let each = self.level.most / PRECISION / (self.processes.len() as u64 + 1);
-        let threshold = if charge.is_some() { each.max(NEGLIGIBLE) } else { 0 };
+        // Without a fault nothing has grown, and what has shrunk can wait until something does.
+        let is_still = self.faults == Some(0);
+        let threshold = if charge.is_some() { each.max(NEGLIGIBLE) } else { is_still.into() };
         let changes = self.processes.look(threshold, huge, context.start, &mut context.errands);
         let faults = self.faults.replace(0).map(|all| all.max(changes.faults_of_live));
         let growth = huge.growth(faults);
