@@ -46,5 +46,9 @@ fn a_thread_that_moves_itself_is_charged_exactly_from_the_move() {
 #[test]
 #[ignore = "needs a cgroup v1 guest"]
 fn a_spike_is_the_peak_with_the_memory_controller() {
-    scenario::spike_in_a_brief_process(&hierarchy("memory"));
+    crate::require_guest();
+    let Some(memory) = Hierarchy::v1("memory") else {
+        trident_tests::skip!("this kernel has no memory controller for cgroup v1")
+    };
+    scenario::spike_in_a_brief_process(&memory);
 }

@@ -17,7 +17,7 @@ fn a_mistake_in_the_file_is_wrong_usage_and_names_its_line() {
 }
 
 #[test]
-fn quiet_it_feeds_the_watchdog_between_intervals_and_only_its_counting_thread_is_urgent() {
+fn quiet_it_feeds_the_watchdog_between_intervals_and_only_the_threads_that_count_are_urgent() {
     require_root!();
     let site = Site::new("interval = '1h'");
     let service = site.ready(Process::spawn(site.command().env("WATCHDOG_USEC", "600000")));
@@ -28,7 +28,10 @@ fn quiet_it_feeds_the_watchdog_between_intervals_and_only_its_counting_thread_is
     let threads = fs::read_dir(format!("/proc/{}/task", service.pid())).unwrap().flatten();
     let stats: Vec<_> = threads.flat_map(|at| fs::read_to_string(at.path().join("stat"))).collect();
     assert!(stats.iter().any(|stat| stat.contains("(tokio")), "{stats:?}");
-    for stat in stats {
+    // These two read a job's files for the counting thread, and raise their own priority.
+    let reads_for_it =
+        |stat: &&String| stat.contains("(last-readings)") || stat.contains("(errands)");
+    for stat in stats.iter().filter(|stat| !reads_for_it(stat)) {
         let nice = stat.rsplit_once(") ").unwrap().1.split(' ').nth(16).unwrap();
         assert_eq!(nice == "-20", stat.starts_with(&format!("{} ", service.pid())), "{stat}");
     }
