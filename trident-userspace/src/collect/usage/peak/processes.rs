@@ -9,7 +9,7 @@ use super::{
     resident::{Look, Resident},
     sharing::{self, Share, Shares},
 };
-use crate::{symbols::Errands, sys};
+use crate::symbols::Errands;
 
 #[derive(Default)]
 struct Process {
@@ -214,10 +214,7 @@ impl Changes {
 /// for the process's exec, which can wait for a file system.
 fn look_at(pids: Vec<u32>, errands: &mut Errands) -> Option<HashMap<u32, Look>> {
     let Some(oldest) = pids.iter().min().copied() else { return Some(HashMap::new()) };
-    let look = move || {
-        sys::hurry();
-        pids.into_iter().filter_map(|pid| Some((pid, Look::at(pid)?))).collect()
-    };
+    let look = move || pids.into_iter().filter_map(|pid| Some((pid, Look::at(pid)?))).collect();
     errands.run(oldest, look).done()
 }
 
