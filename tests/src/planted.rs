@@ -71,7 +71,7 @@ impl Planted {
     fn on(model: &str, counts: Counts, sampled: &[Sampled]) -> Self {
         let mut log = String::new();
         for second in 1..=10 {
-            writeln!(log, "{second}.000000000,1000.00,msec,task-clock:u,1000000000,100.00,,")
+            writeln!(log, "{second}.000000000,1000.00,msec,task-clock,1000000000,100.00,,")
                 .unwrap();
             for (event, count) in counts(30) {
                 let count = 10_000_000 * count;

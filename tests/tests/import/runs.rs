@@ -154,6 +154,7 @@ fn a_task_clock_that_fills_whole_cpus_is_cpu_time_only_if_the_file_shows_a_job()
     let defaults = ["context-switches", "cpu-migrations", "page-faults"];
     for (text, seconds) in [
         (run("3900.00", ""), 3.9),
+        (run("2000.00", ""), 2.0),
         (run("4000.00", "3990000000,ns,user_time,9,100.00,,\n"), 4.0),
         (run("4000.00", "12000000000,,cycles,9,100.00,,\n"), 4.0),
         (run("4000.00", &defaults.map(|name| format!("1,,{name},9,100.00,,\n")).concat()), 4.0),

@@ -55,6 +55,8 @@ impl Clock {
             _ if is_slow => Self::Cpus,
             Scope::Unknown if survey.parts == Scope::Cpus => Self::Cpus,
             Scope::Unknown if is_cpu_clock && (fills_cpus || survey.length() == 0) => Self::Cpus,
+            // Just one is filled by any busy thread, and seldom is the whole machine.
+            Scope::Unknown if cpus < 1.5 => Self::Tasks,
             Scope::Unknown if fills_exactly && !shows_work(survey, clock.total) => Self::Either,
             _ => Self::Tasks,
         })
