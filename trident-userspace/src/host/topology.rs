@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 const CPUS: &str = "devices/system/cpu";
 /// Well above any kernel's `NR_CPUS`.
@@ -19,6 +20,22 @@ pub fn online_cpus(sysfs: &Path) -> anyhow::Result<Vec<u32>> {
 /// Every CPU that can ever come online.
 pub fn possible_cpus(sysfs: &Path) -> anyhow::Result<Vec<u32>> {
     read_cpu_list(&sysfs.join(CPUS).join("possible"))
+}
+
+/// Keeps this thread, and those that it starts, off the CPUs that run without a tick, if it may use
+/// any other. The scheduler would put them there like any task, and each wake-up is an interrupt.
+pub fn avoid_tickless_cpus() {
+    let tickless =
+        read_cpu_list(&Path::new("/sys").join(CPUS).join("nohz_full")).unwrap_or_default();
+    let Ok(mut allowed) = sched_getaffinity(None) else { return };
+    let before = allowed.count();
+    for cpu in tickless.into_iter().map(|cpu| cpu as usize).filter(|cpu| *cpu < CpuSet::MAX_CPU) {
+        allowed.unset(cpu);
+    }
+    if (1..before).contains(&allowed.count()) {
+        // It is only a courtesy.
+        let _ = sched_setaffinity(None, &allowed);
+    }
 }
 
 pub(super) fn read_cpu_list(path: &Path) -> anyhow::Result<Vec<u32>> {
