@@ -55,6 +55,7 @@ use crate::{
         caller::Caller,
         own_proc,
         privileges::{self, Limits},
+        topology,
     },
     jobs::{Command, Rules, Target},
     model::{Note, Record},
@@ -123,6 +124,8 @@ async fn watch(
     if let Some(words) = words {
         Command::look_for(words)?;
     } else {
+        // Not for a command, which would inherit it.
+        topology::avoid_tickless_cpus();
         // A service may be started at our priority already.
         let _ = sys::keep_priority_from_children();
         // Before any file is made.

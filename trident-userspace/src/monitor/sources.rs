@@ -19,7 +19,7 @@ use crate::{
         uncore::Uncore,
         usage::{Exits, Usage},
     },
-    host::{Machine, machine::FILTERED_EVENTS, privileges, stacks, topology},
+    host::{Machine, machine::FILTERED_EVENTS, privileges, stacks},
     jobs::Target,
     model::{Header, Host, Note, Record, Sample},
     plan::{self, Budget},
@@ -63,10 +63,6 @@ impl Sources {
             !matches!(target, Target::Command(_)) || privileges::require_tracing().is_ok();
         let machine = Machine::detect(&options.sysfs)?;
         let mut budget = Budget::measure(&machine, catalog).sparing(options.spare_counters);
-        // A command would inherit that.
-        if !matches!(target, Target::Command(_)) {
-            topology::avoid_tickless_cpus();
-        }
         let (mut counting, mut plan) = loop {
             let mut plan = plan::plan(&options.request, &machine, catalog, &budget)?;
             let started = if is_privileged {

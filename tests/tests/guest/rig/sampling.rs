@@ -158,6 +158,10 @@ fn an_isolated_cpu_gets_no_tick_and_no_call() {
     let cgroup = Cgroup::unique();
     let _stranger = Process::spawn(&mut simload("spin compute 100"));
     let collector = Collector::watch(&cgroup, "--stacks");
+    // Otherwise this thread may run there itself, and turn the tick on.
+    let mut first = rustix::thread::CpuSet::new();
+    first.set(0);
+    rustix::thread::sched_setaffinity(None, &first).unwrap();
     let before = interrupts(&["LOC:", "CAL:"]);
     thread::sleep(Duration::from_secs(1));
     let taken = interrupts(&["LOC:", "CAL:"]) - before;
