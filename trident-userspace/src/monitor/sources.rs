@@ -193,9 +193,7 @@ impl Sources {
         });
         sample.node = self.node.read(sample.length);
         let exits = match &mut self.counting {
-            Counting::Kernel(tasks) => {
-                Exits::of_marks(tasks.take_memory_marks().unwrap_or_default())
-            }
+            Counting::Kernel(tasks) => Exits::of_marks(tasks.take_memory_marks()),
             Counting::Inherited(inherited) => std::mem::take(&mut inherited.exits),
         };
         self.usage.add_to(&mut sample, (&records, &ends), exits, last);

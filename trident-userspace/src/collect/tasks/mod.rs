@@ -113,7 +113,6 @@ pub struct Tasks {
     bells: RingBuf<MapData>,
     logger: EbpfLogger<&'static dyn log::Log>,
     hotplug: Hotplug,
-    marks_memory: bool,
     /// Until the run begins. Reading it gives slots to the threads that are blocked.
     sleepers: Option<File>,
     /// A cgroup found no owner free.
@@ -153,9 +152,9 @@ impl Tasks {
         // Loading is the peak of the collector's memory.
         sys::trim_heap();
         let flush = programs.load(target, capacity, &kernel.types)?;
-        let marks_memory = (programs.attach_releases(kernel.releases))
-            .inspect_err(|error| log::info!("no marks of memory at an exit: {error:#}"))
-            .is_ok();
+        if let Err(error) = programs.attach_releases(kernel.releases) {
+            log::info!("no marks of memory at an exit: {error:#}");
+        }
         let sleepers = programs.loaded("trident_sleepers")?;
         let sleepers = sleepers.map(|own| sys::visit_tasks(own.as_fd(), 0)).transpose()?;
         let probes = plan.mpi.map(|own| (own, probing::load(&mut programs, &kernel.types)));
@@ -198,7 +197,6 @@ impl Tasks {
             counters,
             books,
             hotplug: Hotplug::default(),
-            marks_memory,
             sleepers,
             ran_out: false,
             revival_failure: None,
@@ -223,11 +221,9 @@ impl Tasks {
         Ok(())
     }
 
-    /// The address spaces that ended up to the last [`Self::read`], since the last call. `None` if
-    /// this kernel cannot tell.
-    pub fn take_memory_marks(&mut self) -> Option<Vec<MemoryMark>> {
-        let marks = std::mem::take(&mut self.books.slots.marks);
-        self.marks_memory.then_some(marks)
+    /// The address spaces that ended up to the last [`Self::read`], since the last call.
+    pub fn take_memory_marks(&mut self) -> Vec<MemoryMark> {
+        std::mem::take(&mut self.books.slots.marks)
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {
