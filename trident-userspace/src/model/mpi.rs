@@ -9,6 +9,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+pub use trident_mpi::functions::Kind;
 
 pub use self::sum::{add, add_operation, add_rank};
 use super::{JobId, Note, Reading};
@@ -90,24 +91,6 @@ pub struct Operation {
     pub peers: BTreeMap<Peer, Traffic>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    /// Point to point. Of `MPI_Sendrecv` and `MPI_Start`, only the sends are messages.
-    Send,
-    Receive,
-    /// Its size is what this rank hands in; for a broadcast or scatter, what it is to have.
-    Collective,
-    OneSided,
-    /// Waits for other calls or ranks, and moves nothing itself.
-    Wait,
-    /// Returns at once, and is often called in a loop.
-    Poll,
-    /// `MPI_Init` and `MPI_Finalize`, which lie outside a rank's times.
-    Lifetime,
-    #[default]
-    Other,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Size {
     /// The bytes take so many bits: 0 is empty, 1 is one byte, 11 is 1,024 to 2,047.
@@ -160,33 +143,6 @@ pub struct Call {
     pub bytes: Option<u64>,
     /// Of its thread, since that last returned from MPI.
     pub application_instructions: Option<u64>,
-}
-
-impl Kind {
-    pub const ALL: [Self; 8] = [
-        Self::Send,
-        Self::Receive,
-        Self::Collective,
-        Self::OneSided,
-        Self::Wait,
-        Self::Poll,
-        Self::Lifetime,
-        Self::Other,
-    ];
-
-    /// As JSON and SQL name it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Send => "send",
-            Self::Receive => "receive",
-            Self::Collective => "collective",
-            Self::OneSided => "one_sided",
-            Self::Wait => "wait",
-            Self::Poll => "poll",
-            Self::Lifetime => "lifetime",
-            Self::Other => "other",
-        }
-    }
 }
 
 impl Rank {

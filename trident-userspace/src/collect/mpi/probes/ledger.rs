@@ -1,7 +1,7 @@
 //! Turns the kernel's totals for the ranks into each job's records.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     mem::{offset_of, take},
     sync::Arc,
     time::{Duration, Instant},
@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use aya::maps::{self, IterableMap, MapData};
 use bytemuck::Zeroable;
 use jiff::Timestamp;
-use trident_ebpf::mpi::{self, Handle, Key, UNKNOWN, Watched, owner, stage};
+use trident_ebpf::mpi::{self, Handle, Key, UNKNOWN, owner, stage};
 
 use super::{
     calibrate::{Cost, OWN_NUMBER},
@@ -20,7 +20,7 @@ use super::{
     totals::{Counted, Rows, Totals, peer},
 };
 use crate::{
-    collect::seating::Seating,
+    collect::mpi::Jobs,
     model::{
         JobId, Note,
         mpi::{Call, Fate, MpiCalls, Process, Rank},
@@ -32,27 +32,6 @@ use crate::{
 const EVERY: Duration = Duration::from_secs(10);
 /// So many ranks that have gone are not left to wait for that.
 const MOST_GONE: usize = 64;
-
-/// Which jobs a record may name after this interval's sample, and which never again.
-pub struct Jobs<'a> {
-    pub seating: &'a Seating,
-    pub known: &'a HashSet<JobId>,
-    pub ending: &'a HashSet<JobId>,
-    pub last: bool,
-}
-
-impl Jobs<'_> {
-    /// `None` until that is known, and `Some(None)` for a process of no job that is watched.
-    #[expect(clippy::option_option, reason = "as in the seating")]
-    fn of(&self, who: Watched) -> Option<Option<JobId>> {
-        let own = self.seating.processes.get(&(who.owner, who.pid));
-        own.map(|job| Some(*job)).or_else(|| self.seating.owners.get(&who.owner).copied())
-    }
-
-    fn is_over(&self, job: JobId) -> bool {
-        self.last || self.ending.contains(&job) || !self.seating.live.contains(&job)
-    }
-}
 
 struct Account {
     job: Option<JobId>,

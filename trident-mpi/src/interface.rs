@@ -1,0 +1,62 @@
+//! The constants in which MPI's binary interfaces differ.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interface {
+    pub name: &'static str,
+    /// Only a library of this interface, or of one before it in [`INTERFACES`], defines it.
+    pub telltale: &'static core::ffi::CStr,
+    /// Handles are `int`s, and not pointers.
+    pub has_narrow_handles: bool,
+    /// `MPI_COMM_WORLD` and `MPI_BYTE`; for Open MPI, whose own are addresses, those of Fortran.
+    pub world: u64,
+    pub byte: u64,
+    pub no_process: i32,
+    /// The root of a collective between two groups, which passes no data of its own.
+    pub root: i32,
+    pub in_place: u64,
+    pub no_status: u64,
+    /// In `MPI_Status`.
+    pub source_at: u64,
+}
+
+pub const OPEN_MPI: Interface = Interface {
+    name: "Open MPI",
+    telltale: c"ompi_mpi_comm_world",
+    has_narrow_handles: false,
+    world: 0,
+    byte: 1,
+    no_process: -2,
+    root: -4,
+    in_place: 1,
+    no_status: 0,
+    source_at: 0,
+};
+
+pub const MPICH: Interface = Interface {
+    name: "MPICH",
+    telltale: c"MPIR_Dup_fn",
+    has_narrow_handles: true,
+    world: 0x4400_0000,
+    byte: 0x4c00_010d,
+    no_process: -1,
+    root: -3,
+    in_place: u64::MAX,
+    no_status: 1,
+    source_at: 8,
+};
+
+/// That of the standard, from MPI 5 on.
+pub const STANDARD: Interface = Interface {
+    name: "MPI ABI",
+    telltale: c"MPI_Abi_get_version",
+    has_narrow_handles: false,
+    world: 0x101,
+    byte: 0x247,
+    no_process: -3,
+    root: -4,
+    in_place: 1,
+    no_status: 0,
+    source_at: 0,
+};
+
+pub const INTERFACES: [Interface; 3] = [OPEN_MPI, MPICH, STANDARD];
