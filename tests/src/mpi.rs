@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 #[derive(Debug, Deserialize)]
 pub struct Mpi {
@@ -34,7 +34,11 @@ pub struct Rank {
     pub pid: u32,
     pub fate: String,
     pub since: Option<String>,
+    pub probed: bool,
+    pub estimated: bool,
     pub messages_sent: u64,
+    /// Of the messages whose size is known, which may be none.
+    #[serde(deserialize_with = "zero_if_null")]
     pub bytes_sent: u64,
     pub application_instructions: Option<u64>,
     pub application_seconds: f64,
@@ -54,6 +58,7 @@ pub struct Operation {
     pub bytes: u64,
     pub unknown_sizes: u64,
     pub seconds: f64,
+    pub estimated: bool,
     pub sizes: Vec<Size>,
     pub peers: Vec<Peer>,
 }
@@ -71,6 +76,10 @@ pub struct Peer {
     pub rank: Option<u32>,
     pub messages: u64,
     pub bytes: u64,
+}
+
+fn zero_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 /// Point-to-point messages and bytes, by sender and by receiver if that is known.

@@ -13,7 +13,7 @@ const RANKS: &str = "
     WITH RECURSIVE numbers(r) AS (SELECT :first UNION ALL SELECT r + 1 FROM numbers WHERE r + 1 < :end),
                    ranks AS (SELECT r, iif(r = 1, 8, 4) * 1000000000 AS own FROM numbers)
     INSERT INTO stored_ranks
-    SELECT r, job_id, r, r + 100, :world, 'MPICH', NULL, 2, 0, own, 10000000000 - own, 20000000, 0, 0, own, '[]'
+    SELECT r, job_id, r, r + 100, :world, 'MPICH', NULL, 2, 0, own, 10000000000 - own, 20000000, 0, 0, own, '[]', 0
     FROM ranks, stored_jobs;
     INSERT INTO stored_operations SELECT rank, 'MPI_Send', 0, 0, 100, mpi_ns, NULL FROM stored_ranks;
     INSERT INTO stored_traffic SELECT rank, 0, 0, 0, 12, 100, (rank + 1) * 100000 FROM stored_ranks;
@@ -81,6 +81,24 @@ fn two_nodes_give_one_matrix_and_the_figures_worked_by_hand() {
 }
 
 #[test]
+fn probed_ranks_have_their_times_marked_and_unknown_sizes_are_not_zero() {
+    let recorded = ring(4, &[0..2, 2..4]);
+    let unknown = "UPDATE stored_traffic SET bytes = 0, class = max(class, 1)";
+    let probed = "UPDATE stored_ranks SET probed = 1, application_instructions = NULL";
+    database(&recorded, 0).execute_batch(unknown).unwrap();
+    database(&recorded, 1).execute_batch(&format!("{unknown}; {probed}")).unwrap();
+    let mut browser = Browser::open(&recorded.page());
+
+    assert_eq!(browser.texts("#mpi dd"), ["≈ 50 %", "≈ 63 %", "≈ 80 %", "400"]);
+    let told =
+        ["rank 1 on n0: computing for 8 s of 10 s", "rank 2 on n1: computing for ≈ 4 s of 10 s"];
+    assert_eq!(columns(&mut browser)[1..3], told);
+    assert_eq!(browser.texts("#operations td")[1..5], ["≈ 20 s", "≈ 50 %", "400", "–"]);
+    assert_eq!(browser.texts("#matrix .readout"), ["Most: rank 0 → rank 1: 100 messages"]);
+    assert_eq!(browser.complaints(), [""; 0]);
+}
+
+#[test]
 fn pointing_at_a_cell_tells_its_traffic() {
     let mut browser = Browser::open(&ring(3, &[0..1, 1..3]).page());
     for (across, told) in [(0.9, "rank 2: 200 kB in 100 messages"), (0.1, "rank 0: nothing")] {
@@ -132,5 +150,6 @@ fn a_job_without_mpi_says_so_only_if_it_was_watched_for_it() {
     database.execute("UPDATE stored_jobs SET mpi_obstacles = '[]'", []).unwrap();
     drop(database);
     let told = Browser::open(&recorded.page()).texts("#mpi > :not(h2)");
-    assert_eq!(told, ["No process of this job was seen to call MPI."]);
+    let expected = "No process of this job was seen to call MPI. An MPI that is linked statically is not seen.";
+    assert_eq!(told, [expected]);
 }

@@ -31,7 +31,7 @@ fn ranks_operations_and_sizes_have_the_totals() {
         "library": "Open MPI", "fate": "finalized", "since_time": null, "messages_sent": 6,
         "bytes_sent": 3000, "application_instructions": 30_000, "application_seconds": 2.985,
         "mpi_seconds": 0.015, "probe_seconds": 0.000_039, "polls_sampled": 0, "lost_entries": 0,
-        "untraced_calls": 0,
+        "untraced_calls": 0, "estimated": 0, "probed": 0,
     });
     assert_eq!(site.rows("SELECT * FROM mpi_ranks WHERE rank = 1"), [rank]);
     let sql = "SELECT operation, kind, calls, messages, bytes, unknown_sizes, seconds, instructions
@@ -43,6 +43,18 @@ fn ranks_operations_and_sizes_have_the_totals() {
     );
     let sql = "SELECT min_bytes, max_bytes, sum(messages), sum(bytes) FROM mpi_sizes GROUP BY 1";
     assert_eq!(answer(&site, "", sql), ",,12, 0,0,12,0 8,15,12,96 512,1023,12,12000");
+}
+
+#[test]
+fn a_rank_is_estimated_if_probed_or_sampled_and_unknown_bytes_are_null() {
+    let site = ring();
+    site.upgrade(0);
+    let sql = "UPDATE stored_ranks SET probed = rank = 0, polls_sampled = rank = 1;
+               DELETE FROM stored_traffic WHERE rank_id = 1 AND class = 0 AND bytes = 0;
+               UPDATE stored_traffic SET class = 1, bytes = 0 WHERE rank_id = 1 AND class = 0";
+    change(&site, 0, sql);
+    let sql = "SELECT rank, probed, estimated, messages_sent, bytes_sent FROM mpi_ranks";
+    assert_eq!(answer(&site, "", sql), "0,1,1,3, 1,0,1,6,3000 2,0,0,6,3000 3,0,0,6,3000");
 }
 
 #[test]

@@ -85,6 +85,14 @@ impl Site {
         }
     }
 
+    /// Brings a file to the current format, by appending a run to it.
+    pub fn upgrade(&self, file: usize) {
+        fs::write(self.path().join("more.csv"), "1.000000000,5,,page-faults,1000,100.00,,\n")
+            .unwrap();
+        let words = format!("import more.csv --append --start 2026-03-04T00:00Z -o {file}.trident");
+        succeed(trident(&words).current_dir(self.path()));
+    }
+
     /// Gives the first file what only a collector records, and a run with counts of the node.
     pub fn enrich(&self) {
         let text = "1.000000000,S0,1,64.00,MiB,uncore_imc/cas_count_read/,1000000000,100.00,,\n\

@@ -30,9 +30,13 @@ fn the_mpi_totals_equal_their_views_too() {
     let mut site = Site::new(0);
     site.add_ring();
     site.files.pop();
+    site.upgrade(0);
     let client = Connection::open(&site.files[0]).unwrap();
     let odd = "
         UPDATE stored_ranks SET since_ms = 1772409598001, library = '', fate = rank, world = NULL;
+        UPDATE stored_ranks SET probed = rank;
+        INSERT INTO stored_traffic SELECT rank_id, operation_id, 1, 0, 0, 2, 0 FROM stored_operations WHERE kind = 0;
+        UPDATE stored_traffic SET bytes = 0 WHERE rank_id = 2;
         UPDATE stored_operations SET kind = 3 + operation_id, instructions = NULL WHERE rank_id = 1;
         UPDATE stored_operations SET kind = 7 WHERE rank_id = 2 AND name = 'MPI_Wait';
         UPDATE stored_traffic SET number = 64 WHERE rank_id = 1 AND class = 0 AND number = 4";

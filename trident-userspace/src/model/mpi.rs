@@ -39,9 +39,12 @@ pub struct Process {
 pub struct Rank {
     /// The size of its `MPI_COMM_WORLD`, if that is known.
     pub world: Option<u32>,
-    /// `Open MPI`, or `MPICH` for any of that family.
+    /// `Open MPI`, `MPICH` for any of that family, or `MPI ABI` for the standard one.
     pub library: Arc<str>,
-    /// Set if its `MPI_Init` was missed: when its probes were in place.
+    /// It was measured by entry probes alone. Its calls are exact, some sizes and peers are
+    /// unknown, its times are estimated from samples, and it has no instructions.
+    pub is_probed: bool,
+    /// Set if its `MPI_Init` was missed: when counting began.
     pub since: Option<Timestamp>,
     pub fate: Fate,
     /// How long the thread that called first spent between calls and inside them, from the return
@@ -57,12 +60,12 @@ pub struct Rank {
     pub operations: BTreeMap<Arc<str>, Operation>,
     /// The communicators that it joined, if [`Peer::Member`]s may name them.
     pub seats: BTreeMap<Communicator, Seat>,
-    /// It polled so often that those probes were taken off. From then on polls were not counted,
-    /// and their time and instructions were found by sampling, under [`Rank::SAMPLED_POLLS`].
+    /// It polled so often that the time and instructions of its polls were found by sampling. The
+    /// wrapper still counted them all; for probes, see [`Rank::has_uncounted_polls`].
     pub polls_sampled: bool,
-    /// What its probes took, at the cost measured when the collector started.
+    /// What counting its calls took, at the cost measured when the collector started.
     pub probe_ns: u64,
-    /// Entries for which the kernel had no room: its sizes, peers or seats are not whole.
+    /// Entries for which a table had no room: its sizes, peers or seats are not whole.
     pub lost_entries: u64,
     /// Calls that are counted, but missing from the trace.
     pub untraced_calls: u64,
@@ -136,7 +139,8 @@ pub struct Call {
     pub tid: u32,
     pub operation: Arc<str>,
     pub start: Timestamp,
-    pub ns: u64,
+    /// `None` if only its entry was seen.
+    pub ns: Option<u64>,
     /// `None` if the operation has none.
     pub peer: Option<Peer>,
     /// `None` if it moved nothing, or an unknown amount.
@@ -148,6 +152,28 @@ pub struct Call {
 impl Rank {
     /// The operation, of [`Kind::Poll`] and with no calls, that holds what sampling found.
     pub const SAMPLED_POLLS: &str = "[sampled polls]";
+
+    /// Whether its times, and its instructions if it has any, are partly from samples.
+    pub fn is_estimated(&self) -> bool {
+        self.is_probed || self.polls_sampled
+    }
+
+    /// Whether the time of this operation of its own is partly from samples.
+    pub fn estimates(&self, operation: &Operation) -> bool {
+        self.is_probed || self.polls_sampled && operation.kind == Kind::Poll
+    }
+
+    /// Whether the probes were taken off its polls, which were not counted from then on.
+    pub fn has_uncounted_polls(&self) -> bool {
+        self.polls_sampled && (self.is_probed || self.operations.contains_key(Self::SAMPLED_POLLS))
+    }
+}
+
+impl Operation {
+    /// Its messages that add nothing to any bytes.
+    pub fn unknown_sizes(&self) -> u64 {
+        self.sizes.get(&Size::Unknown).map_or(0, |own| own.messages)
+    }
 }
 
 impl AddAssign for Traffic {

@@ -9,9 +9,9 @@ use super::json_line::Array;
 use crate::{
     analysis::{
         metrics::Metrics,
-        mpi::{MpiReport, RankReport, byte_range, moved},
+        mpi::{MpiReport, RankReport, Volume, byte_range, moved},
     },
-    model::mpi::{Fate, Kind, Operation, Size},
+    model::mpi::{Fate, Kind, Operation},
 };
 
 /// Its ranks are made one by one, as they are written.
@@ -26,10 +26,11 @@ impl Serialize for MpiObject<'_> {
             map.serialize_entry(name, &amount)?;
         }
         map.serialize_entry("estimated", &mpi.is_estimated())?;
-        map.serialize_entry("collectives", &mpi.volume(Kind::Collective))?;
-        map.serialize_entry("one_sided", &mpi.volume(Kind::OneSided))?;
+        map.serialize_entry("collectives", &mpi.volume(Kind::Collective).map(volume))?;
+        map.serialize_entry("one_sided", &mpi.volume(Kind::OneSided).map(volume))?;
         map.serialize_entry("metrics", &numbers(&mpi.metrics(&mpi.ranks)))?;
-        let operations = mpi.operations.iter().map(|(name, own)| operation(name, own));
+        let operations =
+            mpi.operations.iter().map(|(name, own)| operation(name, own, mpi.estimates(name)));
         map.serialize_entry("operations", &operations.collect::<Json>())?;
         map.serialize_entry("network", &mpi.network())?;
         map.serialize_entry("notes", &mpi.notes)?;
@@ -42,7 +43,7 @@ impl Serialize for MpiObject<'_> {
 fn rank(mpi: &MpiReport, rank: &RankReport) -> Json {
     let RankReport { process, totals, sent, received, .. } = rank;
     let operations = totals.operations.iter().map(|(name, own)| {
-        let mut object = operation(name, own);
+        let mut object = operation(name, own, totals.estimates(own));
         object["peers"] = peers(mpi, [own]);
         object
     });
@@ -57,16 +58,17 @@ fn rank(mpi: &MpiReport, rank: &RankReport) -> Json {
         },
         "since": totals.since,
         "messages_sent": sent.messages,
-        "bytes_sent": sent.bytes,
+        "bytes_sent": sent.known_bytes(),
         "messages_received": received.map(|it| it.messages),
-        "bytes_received": received.map(|it| it.bytes),
+        "bytes_received": mpi.bytes_received(rank),
         "application_instructions": totals.application_instructions,
         "application_seconds": rank.application_seconds(),
         "mpi_seconds": rank.mpi_seconds(),
         "mpi_instructions": rank.mpi_instructions(),
         "instructions_per_byte": rank.instructions_per_byte(),
         "instructions_per_message": rank.instructions_per_message(),
-        "estimated": totals.polls_sampled,
+        "estimated": totals.is_estimated(),
+        "probed": totals.is_probed,
         "perturbation": rank.perturbation(),
         "untraced_calls": totals.untraced_calls,
         "metrics": numbers(&mpi.metrics(std::slice::from_ref(rank))),
@@ -75,7 +77,11 @@ fn rank(mpi: &MpiReport, rank: &RankReport) -> Json {
     })
 }
 
-fn operation(name: &str, operation: &Operation) -> Json {
+fn volume(volume: Volume) -> Json {
+    json!({"calls": volume.calls, "bytes": volume.known_bytes()})
+}
+
+fn operation(name: &str, operation: &Operation, is_estimated: bool) -> Json {
     let sizes = operation.sizes.iter().filter_map(|(size, own)| {
         let (min, max) = byte_range(*size)?.into_inner();
         Some(json!({"min_bytes": min, "max_bytes": max, "messages": own.messages, "bytes": own.bytes}))
@@ -87,8 +93,9 @@ fn operation(name: &str, operation: &Operation) -> Json {
         "calls": operation.calls,
         "messages": moved.messages,
         "bytes": moved.bytes,
-        "unknown_sizes": operation.sizes.get(&Size::Unknown).map_or(0, |own| own.messages),
+        "unknown_sizes": operation.unknown_sizes(),
         "seconds": operation.ns as f64 / 1e9,
+        "estimated": is_estimated,
         "instructions": operation.instructions,
         "sizes": sizes.collect::<Json>(),
     })

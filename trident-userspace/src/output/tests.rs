@@ -232,11 +232,12 @@ fn the_summary_has_each_ranks_mpi_calls() {
         "bytes_received": gigabyte, "application_instructions": 4 * gigabyte,
         "application_seconds": 4.0, "mpi_seconds": 6.0, "mpi_instructions": 18 * gigabyte,
         "instructions_per_byte": 4.0, "instructions_per_message": 4e6, "estimated": false,
-        "perturbation": 0.005, "untraced_calls": 0, "peers": peers,
+        "probed": false, "perturbation": 0.005, "untraced_calls": 0, "peers": peers,
     });
     assert_eq!(rank, expected);
     let expected = json!({
         "name": "MPI_Send", "kind": "send", "calls": 1000, "messages": 1000, "bytes": gigabyte,
+        "estimated": false,
         "unknown_sizes": 0, "seconds": 1.0, "instructions": 3 * gigabyte, "peers": peers,
         "sizes": [{"min_bytes": 524_288, "max_bytes": 1_048_575, "messages": 1000, "bytes": gigabyte}],
     });
@@ -246,4 +247,23 @@ fn the_summary_has_each_ranks_mpi_calls() {
         write(Format::Csv, Per::Job, &records)
             .contains(",a,job42,,,total:mpi:bytes_sent,4000000000\n")
     );
+}
+
+#[test]
+fn probed_ranks_are_estimated_and_their_unknown_bytes_are_null() {
+    let mut calls = mpi::example::ring("a", 0..4);
+    calls.ranks.values_mut().for_each(mpi::example::probe);
+    let lines = json_lines(Per::Job, &mpi::example::run("a", 0, calls));
+    let job = &lines[2]["jobs"][0]["mpi"];
+    for object in [job, &job["ranks"][3]] {
+        let found = json!([
+            object["estimated"],
+            object["operations"][2]["estimated"],
+            object["bytes_sent"]
+        ]);
+        assert_eq!(found, json!([true, true, null]));
+    }
+    assert_eq!(job["collectives"], json!({"calls": 400, "bytes": null}));
+    let rank = ["probed", "messages_received", "bytes_received"].map(|key| &job["ranks"][3][key]);
+    assert_eq!(json!(rank), json!([true, 1000, null]));
 }

@@ -124,7 +124,7 @@ impl Table {
                 "mpi_ranks",
                 "job_id host job rank pid world_size library fate since_time messages_sent \
                  bytes_sent application_instructions application_seconds mpi_seconds \
-                 probe_seconds polls_sampled lost_entries untraced_calls",
+                 probe_seconds polls_sampled lost_entries untraced_calls estimated probed",
             ),
             Self::MpiOperations => (
                 "mpi_operations",
@@ -156,7 +156,9 @@ impl Table {
             "coverage" | "requested_cpus" => Type::Real,
             "pid" | "tid" | "uid" | "cpus" | "finished" | "exited" | "estimated" | "bucket"
             | "rank" | "line" | "whole" | "samples" | "events" | "distance" | "peer"
-            | "world_size" | "unknown_sizes" | "polls_sampled" | "lost_entries" => Type::Integer,
+            | "world_size" | "unknown_sizes" | "polls_sampled" | "lost_entries" | "probed" => {
+                Type::Integer
+            }
             _ if column.ends_with("_id") => Type::Integer,
             _ if column.split('_').any(|word| INTEGER_WORDS.contains(&word)) => Type::Integer,
             _ if column.ends_with("time") || column.ends_with("seconds") => Type::Real,

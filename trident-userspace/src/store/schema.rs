@@ -20,6 +20,7 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("v2.sql"),
     include_str!("v3.sql"),
     include_str!("v4.sql"),
+    include_str!("v5.sql"),
 ];
 
 /// Opens an existing file; for writing too, if that is allowed. `patience` is for others' locks.

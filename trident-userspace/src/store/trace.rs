@@ -20,6 +20,8 @@ use crate::model::mpi::{Call, Process};
 pub const PIECE_CALLS: usize = 1 << 14;
 /// No piece unpacks to more. The file may come from anybody.
 const MOST_BYTES: u64 = 256 * PIECE_CALLS as u64;
+/// In place of a call's length. A run of these packs to next to nothing.
+const UNKNOWN_NS: u64 = u64::MAX;
 
 /// The order and the types of the fields are part of the format.
 #[derive(Default, Serialize, Deserialize)]
@@ -32,7 +34,7 @@ struct Columns {
     target: Vec<usize>,
     bytes: Vec<Option<u64>>,
     instructions: Vec<Option<u64>>,
-    /// From the end of the call before it, or for the first from 1970.
+    /// From the end of the call before it, or its start if the end is unknown; the first from 1970.
     pause_ns: Vec<i64>,
     ns: Vec<u64>,
 }
@@ -56,8 +58,9 @@ pub fn pack(calls: &[&Call]) -> Result<Vec<u8>> {
         columns.bytes.push(call.bytes);
         columns.instructions.push(call.application_instructions);
         columns.pause_ns.push(start.wrapping_sub(end));
-        columns.ns.push(call.ns);
-        end = start.wrapping_add_unsigned(call.ns);
+        let ns = call.ns.map(|ns| ns.min(UNKNOWN_NS - 1));
+        columns.ns.push(ns.unwrap_or(UNKNOWN_NS));
+        end = start.wrapping_add_unsigned(ns.unwrap_or(0));
     }
     columns.targets = (targets.into_iter())
         .map(|(name, peer)| (name.clone(), peer.map(|peer| Class::Peer(peer).cells())))
@@ -87,8 +90,9 @@ impl Columns {
                     Some(Some(Class::Peer(peer))) => Some(peer),
                     Some(_) => return None,
                 };
-                let (start, ns) = (self.pause_ns.get(at)?.wrapping_add(end), *self.ns.get(at)?);
-                end = start.wrapping_add_unsigned(ns);
+                let start = self.pause_ns.get(at)?.wrapping_add(end);
+                let ns = Some(*self.ns.get(at)?).filter(|ns| *ns != UNKNOWN_NS);
+                end = start.wrapping_add_unsigned(ns.unwrap_or(0));
                 calls.push(Call {
                     process: Process { rank, host: host.clone(), pid },
                     tid,

@@ -73,6 +73,17 @@ pub fn rank(calls: &mut MpiCalls, rank: usize) -> &mut Rank {
     calls.ranks.values_mut().nth(rank).unwrap()
 }
 
+/// As entry probes would have seen it, with no datatype known.
+pub fn probe(rank: &mut Rank) {
+    (rank.is_probed, rank.application_instructions) = (true, None);
+    rank.readings.clear();
+    for operation in rank.operations.values_mut().filter(|own| !own.sizes.is_empty()) {
+        operation.instructions = None;
+        operation.sizes = [(Size::Unknown, Traffic { messages: operation.calls, bytes: 0 })].into();
+        operation.peers.values_mut().for_each(|traffic| traffic.bytes = 0);
+    }
+}
+
 /// Ten seconds from `start` in which a job keeps all 4 CPUs of a Skylake busy, and looks efficient.
 pub fn run(host: &str, start: u64, calls: MpiCalls) -> Vec<Record> {
     let times = scheduler();

@@ -16,6 +16,9 @@ use crate::{
     model::mpi::{Kind, Traffic},
 };
 
+/// What a rank receives is taken from its senders.
+const MOVING: [Kind; 3] = [Kind::Send, Kind::Collective, Kind::OneSided];
+
 /// The rates are those of one rank, in one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[expect(clippy::struct_field_names, reason = "they are the keys in JSON")]
@@ -26,15 +29,25 @@ pub struct Network {
 }
 
 impl MpiReport<'_> {
-    /// `None` without a processor speed, or without every rank's instructions.
+    /// The messages that are missing from the bytes that the ranks moved.
+    pub(super) fn unknown_sizes(&self) -> u64 {
+        let volumes = MOVING.into_iter().filter_map(|kind| self.volume(kind));
+        volumes.map(|volume| volume.unknown_sizes).fold(0, u64::saturating_add)
+    }
+
+    /// `None` without a processor speed, without every rank's instructions, or without the sizes
+    /// of the messages.
     pub fn network(&self) -> Option<Network> {
         let speed = self.processor_speed?;
+        let mut moved = MOVING.into_iter().filter_map(|kind| self.volume(kind));
+        if self.unknown_sizes() > 0 && moved.all(|volume| volume.bytes == 0) {
+            return None;
+        }
         // The most instructions, bytes and messages of any rank in each world.
         let mut worlds: BTreeMap<_, [f64; 3]> = BTreeMap::new();
         for (position, ranks) in positions(&self.ranks) {
             let operations = || ranks.iter().flat_map(|rank| rank.totals.operations.values());
-            let [sent, collective, one_sided] = [Kind::Send, Kind::Collective, Kind::OneSided]
-                .map(|kind| Volume::of(kind, operations()));
+            let [sent, collective, one_sided] = MOVING.map(|kind| Volume::of(kind, operations()));
             let received = self.arrivals.get(&position).copied().unwrap_or_default();
             let mut load = Traffic {
                 messages: sent.messages.max(received.messages),

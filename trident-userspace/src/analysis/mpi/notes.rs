@@ -7,7 +7,7 @@ use crate::{
     analysis::{Amount, accumulator::add_note, units},
     model::{
         Note,
-        mpi::{Fate, Kind, Rank, Size},
+        mpi::{Fate, Rank},
     },
 };
 
@@ -20,14 +20,18 @@ pub(super) fn of(mpi: &MpiReport, obstacles: &BTreeSet<Note>) -> Vec<Note> {
         add_note(&mut notes, note);
     }
     if mpi.ranks.is_empty() && notes.is_empty() {
-        return vec![Note::new("no_mpi", "No process of this job was seen to call MPI.")];
+        let text = "No process of this job was seen to call MPI. An MPI that is linked statically \
+                    is not seen.";
+        return vec![Note::new("no_mpi", text)];
     }
     let all = [
         ("mpi_crashed", crashed(mpi)),
         ("mpi_missing_ranks", missing(mpi)),
         ("mpi_late", late(mpi)),
         ("mpi_several_runs", several_runs(mpi)),
-        ("mpi_polls_sampled", polls_sampled(mpi)),
+        ("mpi_probed", probed(mpi)),
+        ("mpi_polls_sampled", untimed_polls(mpi)),
+        ("mpi_polls_sampled", uncounted_polls(mpi)),
         ("mpi_lost", lost(mpi)),
         ("mpi_lost", untraced(mpi)),
         ("mpi_unknown_peers", unknown_peers(mpi)),
@@ -58,7 +62,7 @@ fn late(mpi: &MpiReport) -> Option<String> {
     let who = who(mpi, |rank| rank.since.is_some())?;
     let since = mpi.ranks.iter().filter_map(|rank| rank.totals.since).max()?;
     Some(format!(
-        "{who} had started before the probes were in place, so calls before {} are missing.",
+        "{who} had started before counting began, so calls before {} are missing.",
         since.strftime("%F %T UTC")
     ))
 }
@@ -71,18 +75,35 @@ fn several_runs(mpi: &MpiReport) -> Option<String> {
     })
 }
 
-fn polls_sampled(mpi: &MpiReport) -> Option<String> {
-    let who = who(mpi, |rank| rank.polls_sampled)?;
+fn probed(mpi: &MpiReport) -> Option<String> {
+    let who = who(mpi, |rank| rank.is_probed)?;
+    Some(format!(
+        "{who} had probes attached, so times are estimates from samples, and instructions are not \
+         counted. To measure them, launch the job under `trident-bpf --mpi --`, or have the site \
+         preload the wrapper."
+    ))
+}
+
+fn untimed_polls(mpi: &MpiReport) -> Option<String> {
+    let who = who(mpi, |rank| rank.polls_sampled && !rank.has_uncounted_polls())?;
+    Some(format!(
+        "{who} polled too often to time each MPI_Test or MPI_Iprobe. Every poll is counted and a \
+         sample is timed, so times and instructions are estimates. --mpi-exact times every poll."
+    ))
+}
+
+fn uncounted_polls(mpi: &MpiReport) -> Option<String> {
+    let who = who(mpi, Rank::has_uncounted_polls)?;
     Some(format!(
         "{who} polled too often to probe each MPI_Test or MPI_Iprobe. Polls are not all counted, \
-         and times and instructions are estimates; messages and bytes are exact. --mpi-exact \
-         probes every poll."
+         and what they took is an estimate; no other call is missed for that. --mpi-exact probes \
+         every poll."
     ))
 }
 
 fn lost(mpi: &MpiReport) -> Option<String> {
     let who = who(mpi, |rank| rank.lost_entries > 0)?;
-    Some(format!("{who} overflowed the kernel's tables, so some sizes and peers are missing."))
+    Some(format!("{who} overflowed the tables of counts, so some sizes and peers are missing."))
 }
 
 fn untraced(mpi: &MpiReport) -> Option<String> {
@@ -94,21 +115,18 @@ fn untraced(mpi: &MpiReport) -> Option<String> {
 fn unknown_peers(mpi: &MpiReport) -> Option<String> {
     let messages = count(mpi.strays, "message")?;
     Some(format!(
-        "The destination of {messages} is not known. A rank in a communicator is known only if \
-         its members were all measured from the start, and with MPICH not in an inter-communicator."
+        "The destination of {messages} is not known. It is outside MPI_COMM_WORLD, or in a \
+         communicator whose members could not be found."
     ))
 }
 
 fn unknown_sizes(mpi: &MpiReport) -> Option<String> {
-    let moves = [Kind::Send, Kind::Collective, Kind::OneSided];
-    let operations = mpi.operations.values().filter(|own| moves.contains(&own.kind));
-    let unknown = operations.filter_map(|own| Some(own.sizes.get(&Size::Unknown)?.messages));
-    let messages = count(unknown.fold(0, u64::saturating_add), "message")?;
+    let messages = count(mpi.unknown_sizes(), "message")?;
     Some(format!("The bytes leave out {messages} of unknown size."))
 }
 
 fn no_instructions(mpi: &MpiReport) -> Option<String> {
-    let who = who(mpi, |rank| rank.application_instructions.is_none())?;
+    let who = who(mpi, |rank| !rank.is_probed && rank.application_instructions.is_none())?;
     Some(format!(
         "{who} ran without a hardware counter for instructions, so the work for each byte and \
          the network needed are not known. For those, run it where `trident-bpf doctor` finds a \

@@ -2,8 +2,6 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use serde::Serialize;
-
 use crate::model::{
     Host,
     mpi::{Kind, Operation, Process, Rank, Size, Traffic},
@@ -13,19 +11,20 @@ pub struct RankReport<'a> {
     pub process: &'a Process,
     pub totals: &'a Rank,
     /// Point to point.
-    pub sent: Traffic,
+    pub sent: Volume,
     /// What the others sent to it, if all of that is known.
     pub received: Option<Traffic>,
     pub(super) host: &'a Host,
 }
 
 /// Of all operations of one kind.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Volume {
     pub calls: u64,
-    pub bytes: u64,
-    #[serde(skip)]
     pub messages: u64,
+    /// Of the messages whose size is known.
+    pub bytes: u64,
+    pub unknown_sizes: u64,
 }
 
 /// The size of a world, and a rank in it. Successive runs of `mpirun` fill it in turn.
@@ -33,8 +32,8 @@ pub(super) type Position = (Option<u32>, u32);
 
 impl<'a> RankReport<'a> {
     pub(super) fn new(process: &'a Process, totals: &'a Rank, host: &'a Host) -> Self {
-        let Volume { messages, bytes, .. } = Volume::of(Kind::Send, totals.operations.values());
-        Self { process, totals, sent: Traffic { messages, bytes }, received: None, host }
+        let sent = Volume::of(Kind::Send, totals.operations.values());
+        Self { process, totals, sent, received: None, host }
     }
 
     pub(super) fn position(&self) -> Position {
@@ -68,7 +67,7 @@ impl<'a> RankReport<'a> {
         per(self.totals.application_instructions, self.sent.messages)
     }
 
-    /// The share of its time that the probes took.
+    /// The share of its time that counting its calls took.
     pub fn perturbation(&self) -> Option<f64> {
         ratio(self.totals.probe_ns as f64 / 1e9, self.seconds())
     }
@@ -79,13 +78,19 @@ impl<'a> RankReport<'a> {
 }
 
 impl Volume {
-    pub(super) fn of<'a>(kind: Kind, operations: impl Iterator<Item = &'a Operation>) -> Self {
-        let (mut calls, mut traffic) = (0_u64, Traffic::default());
+    pub fn of<'a>(kind: Kind, operations: impl Iterator<Item = &'a Operation>) -> Self {
+        let (mut calls, mut unknown_sizes, mut traffic) = (0_u64, 0_u64, Traffic::default());
         for operation in operations.filter(|own| own.kind == kind) {
             calls = calls.saturating_add(operation.calls);
+            unknown_sizes = unknown_sizes.saturating_add(operation.unknown_sizes());
             traffic += moved(operation);
         }
-        Self { calls, bytes: traffic.bytes, messages: traffic.messages }
+        Self { calls, bytes: traffic.bytes, messages: traffic.messages, unknown_sizes }
+    }
+
+    /// `None` in place of a zero that may be due to unknown sizes.
+    pub fn known_bytes(self) -> Option<u64> {
+        (self.bytes > 0 || self.unknown_sizes == 0).then_some(self.bytes)
     }
 }
 

@@ -23,6 +23,8 @@ pub struct MpiReport<'a> {
     pub ranks: Vec<RankReport<'a>>,
     /// Over all ranks.
     pub operations: BTreeMap<Arc<str>, Operation>,
+    /// The operations whose time is partly from samples.
+    estimated: BTreeSet<&'a str>,
     pub efficiency: Option<Efficiency>,
     pub notes: Vec<Note>,
     /// Each rank's instructions a second, on the machine that the user asks about.
@@ -60,14 +62,18 @@ impl<'a> MpiReport<'a> {
         let ranks: Vec<_> = (calls.ranks.iter())
             .map(|(process, totals)| RankReport::new(process, totals, host(&process.host)))
             .collect();
-        let mut operations = BTreeMap::new();
-        for (name, operation) in calls.ranks.values().flat_map(|rank| &rank.operations) {
-            add_operation(operations.entry(name.clone()).or_default(), operation);
+        let (mut operations, mut estimated) = (BTreeMap::new(), BTreeSet::new());
+        for rank in calls.ranks.values() {
+            for (name, operation) in &rank.operations {
+                add_operation(operations.entry(name.clone()).or_default(), operation);
+                estimated.extend(rank.estimates(operation).then_some(&**name));
+            }
         }
         let mut report = Self {
             efficiency: Efficiency::of(&ranks),
             ranks,
             operations,
+            estimated,
             notes: Vec::new(),
             processor_speed: None,
             arrivals: BTreeMap::new(),
@@ -168,14 +174,30 @@ impl<'a> MpiReport<'a> {
         ratio(self.ranks.iter().map(RankReport::mpi_seconds).sum(), self.seconds())
     }
 
-    /// The share of the ranks' time that the probes took.
+    /// The share of the ranks' time that counting their calls took.
     pub fn perturbation(&self) -> Option<f64> {
         ratio(self.ranks.iter().map(|rank| rank.totals.probe_ns as f64 / 1e9).sum(), self.seconds())
     }
 
     /// Whether times and instructions are partly from sampling.
     pub fn is_estimated(&self) -> bool {
-        self.ranks.iter().any(|rank| rank.totals.polls_sampled)
+        self.ranks.iter().any(|rank| rank.totals.is_estimated())
+    }
+
+    /// Whether the time of the operation of this name is partly from samples.
+    pub fn estimates(&self, operation: &str) -> bool {
+        self.estimated.contains(operation)
+    }
+
+    /// Whether a peer's traffic may lack bytes.
+    pub fn has_sends_of_unknown_size(&self) -> bool {
+        self.volume(Kind::Send).is_some_and(|sent| sent.unknown_sizes > 0)
+    }
+
+    /// `None` also in place of a zero that may be due to unknown sizes.
+    pub fn bytes_received(&self, rank: &RankReport) -> Option<u64> {
+        let Traffic { messages, bytes } = rank.received?;
+        (bytes > 0 || messages == 0 || !self.has_sends_of_unknown_size()).then_some(bytes)
     }
 
     /// The operations that lie within the ranks' times, the longest first.
@@ -194,7 +216,7 @@ impl<'a> MpiReport<'a> {
         [
             ("world_size", whole(self.world_size().map(u64::from))),
             ("messages_sent", whole(sent.map(|sent| sent.messages))),
-            ("bytes_sent", whole(sent.map(|sent| sent.bytes))),
+            ("bytes_sent", whole(sent.and_then(Volume::known_bytes))),
             ("application_instructions", whole(self.application_instructions())),
             ("instructions_per_byte", scaled(self.instructions_per_byte())),
             ("instructions_per_message", scaled(self.instructions_per_message())),

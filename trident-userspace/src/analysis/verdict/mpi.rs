@@ -20,7 +20,8 @@ impl Verdict {
         cpu_seconds: Option<f64>,
     ) -> Self {
         let Some(share) = mpi.mpi_share().filter(|share| *share >= WAIT_SHARE) else { return self };
-        let spent = format!("Its ranks spent {} of their time inside MPI", percent(share));
+        let about = if mpi.is_estimated() { "about " } else { "" };
+        let spent = format!("Its ranks spent {about}{} of their time inside MPI", percent(share));
         let (inside, outside) = (share * mpi.seconds(), (1.0 - share) * mpi.seconds());
         let whole = seconds * mpi.by_rank().count() as f64;
         // A short run of `mpirun` does not speak for a long job.

@@ -19,6 +19,7 @@ pub fn add_rank(sum: &mut Rank, more: &Rank) {
     }
     sum.since = sum.since.into_iter().chain(more.since).min();
     sum.fate = sum.fate.max(more.fate);
+    sum.is_probed |= more.is_probed;
     sum.polls_sampled |= more.polls_sampled;
     grow(&mut sum.application_ns, more.application_ns);
     grow(&mut sum.mpi_ns, more.mpi_ns);

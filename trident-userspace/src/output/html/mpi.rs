@@ -35,6 +35,7 @@ pub fn of(mpi: &MpiReport) -> Json {
         "ranks": mpi.by_rank().count(),
         "seconds": rounded(mpi.seconds()),
         "estimated": mpi.is_estimated(),
+        "unknownSizes": mpi.has_sends_of_unknown_size(),
         "figures": figures.collect::<Json>(),
         "outside": outside.collect::<Json>(),
         "network": mpi.network().map(Network::sentence),
@@ -43,7 +44,7 @@ pub fn of(mpi: &MpiReport) -> Json {
         "binWidth": width,
         "bins": bins.map(|ranks| bin(ranks, width)).collect::<Json>(),
         "matrix": matrix(mpi, width, last),
-        "operations": operations.iter().take(MOST_OPERATIONS).map(|(name, own)| operation(name, own)).collect::<Json>(),
+        "operations": operations.iter().take(MOST_OPERATIONS).map(|(name, own)| operation(mpi, name, own)).collect::<Json>(),
         "operationCount": operations.len(),
     })
 }
@@ -62,6 +63,7 @@ fn bin(ranks: &[RankReport], width: u32) -> Json {
         "length": rounded(times.map(|own| own.1).fold(0.0, f64::max)),
         "busiest": busiest.2.rank,
         "host": printable(&busiest.2.host),
+        "estimated": ranks.iter().any(|rank| rank.totals.is_estimated()),
         "crashed": ranks.iter().any(|rank| rank.totals.fate == Fate::Crashed),
     })
 }
@@ -79,7 +81,7 @@ fn matrix(mpi: &MpiReport, width: u32, last: u32) -> Json {
     cells.into_iter().map(|((from, to), own)| json!([from, to, own.messages, own.bytes])).collect()
 }
 
-fn operation(name: &str, operation: &Operation) -> Json {
+fn operation(mpi: &MpiReport, name: &str, operation: &Operation) -> Json {
     let sizes = (operation.sizes.iter())
         .filter_map(|(size, own)| Some(json!([byte_range(*size)?.start(), own.messages])));
     json!({
@@ -87,6 +89,7 @@ fn operation(name: &str, operation: &Operation) -> Json {
         "calls": operation.calls,
         "bytes": moved(operation).bytes,
         "seconds": rounded(operation.ns as f64 / 1e9),
+        "estimated": mpi.estimates(name),
         "sizes": sizes.collect::<Json>(),
     })
 }

@@ -11,9 +11,9 @@ use super::{
 use crate::{
     analysis::{
         Amount,
-        mpi::{Efficiency, MpiReport, RankReport, moved},
+        mpi::{Efficiency, MpiReport, RankReport, Volume, moved},
     },
-    model::mpi::{Fate, Kind, Operation, Rank, Size},
+    model::mpi::{Fate, Kind, Traffic},
     output::text::pad,
 };
 
@@ -55,16 +55,16 @@ fn bytes(count: u64) -> String {
 fn introduction(page: &mut Page, label: &str, mpi: &MpiReport) {
     let ranks = units::counted(whole(mpi.by_rank().count() as u64), "rank");
     let library = mpi.library().map(|name| format!(" of {name}")).unwrap_or_default();
-    let probes = mpi.perturbation().map(|share| match share {
-        ..0.001 => " Probing the calls took under 0.1% of the time.".to_owned(),
-        _ => format!(" Probing the calls took about {:.1}% of the time.", 100.0 * share),
+    let cost = mpi.perturbation().map(|share| match share {
+        ..0.001 => " Counting the calls took under 0.1% of the time.".to_owned(),
+        _ => format!(" Counting the calls took about {:.1}% of the time.", 100.0 * share),
     });
-    page.sentence(label, &format!("{ranks}{library}.{}", probes.unwrap_or_default()));
+    page.sentence(label, &format!("{ranks}{library}.{}", cost.unwrap_or_default()));
 }
 
 fn shares(page: &mut Page, efficiency: Efficiency, estimated: bool) {
-    let balance = units::percent(efficiency.load_balance);
-    let communication = units::percent(efficiency.communication);
+    let balance = page.mark(estimated, &units::percent(efficiency.load_balance));
+    let communication = page.mark(estimated, &units::percent(efficiency.communication));
     let shares = [
         (efficiency.parallel(), "█", AnsiColor::Green, "computing"),
         (efficiency.lost_to_imbalance(), "▒", AnsiColor::Red, "uneven work"),
@@ -93,8 +93,11 @@ fn traffic(page: &mut Page, mpi: &MpiReport) {
     let items = kinds.into_iter().filter_map(|(kind, noun)| {
         let volume = mpi.volume(kind)?;
         let count = if kind == Kind::Send { volume.messages } else { volume.calls };
-        (count > 0)
-            .then(|| format!("{} in {}", bytes(volume.bytes), units::counted(whole(count), noun)))
+        let counted = units::counted(whole(count), noun);
+        (count > 0).then(|| match volume.known_bytes() {
+            Some(known) => format!("{} in {counted}", bytes(known)),
+            None => format!("{counted} of unknown size"),
+        })
     });
     page.items("Sent", items);
 }
@@ -151,25 +154,21 @@ fn operations(page: &mut Page, mpi: &MpiReport) {
     ));
     let all = mpi.seconds();
     for (name, operation) in operations.iter().take(OPERATIONS) {
-        let (seconds, known) = (operation.ns as f64 / 1e9, of_known_size(operation));
-        let total = moved(operation).bytes;
+        let (seconds, estimated) = (operation.ns as f64 / 1e9, mpi.estimates(name));
+        let Traffic { messages, bytes: total } = moved(operation);
+        let known = messages - operation.unknown_sizes();
         let cells = [
             (operation.calls > 0).then(|| units::short(whole(operation.calls))),
             (known > 0).then(|| bytes(total)),
             total.checked_div(known).map(bytes),
-            Some(page.mark(*name == Rank::SAMPLED_POLLS, &units::seconds(seconds))),
-            (all > 0.0).then(|| units::percent(seconds / all)),
+            Some(page.mark(estimated, &units::seconds(seconds))),
+            (all > 0.0).then(|| page.mark(estimated, &units::percent(seconds / all))),
         ];
         page.line(&row(name, cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))).into());
     }
     if operations.len() > OPERATIONS {
         page.aside(&format!("  and {} more, which JSON lists", operations.len() - OPERATIONS));
     }
-}
-
-fn of_known_size(operation: &Operation) -> u64 {
-    let unknown = operation.sizes.get(&Size::Unknown).map_or(0, |own| own.messages);
-    moved(operation).messages - unknown
 }
 
 /// A row for each rank, over all the runs that had it. Those that computed the longest come first.
@@ -199,11 +198,12 @@ fn ranks(page: &mut Page, mpi: &MpiReport) {
             continue;
         }
         let (own, inside, metrics) = (computing(runs), in_mpi(runs), mpi.metrics(runs));
-        let estimated = runs.iter().any(|run| run.totals.polls_sampled);
+        let estimated = runs.iter().any(|run| run.totals.is_estimated());
+        let sent = Volume::of(Kind::Send, runs.iter().flat_map(RankReport::sends));
         let values = cells([
             page.mark(estimated, &units::seconds(own)),
             page.mark(estimated, &units::seconds(inside)),
-            bytes(runs.iter().map(|run| run.sent.bytes).fold(0, u64::saturating_add)),
+            sent.known_bytes().map_or_else(|| "-".to_owned(), bytes),
             page.metric(metrics.get("ipc"), units::ratio).unwrap_or_else(|| "-".to_owned()),
         ]);
         let parts = [

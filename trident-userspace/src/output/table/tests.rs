@@ -212,7 +212,7 @@ fn the_mpi_section_reads_as_worked_by_hand() {
     Table::new(false, TimeZone::UTC).summary(&report, &mut out).unwrap();
     let text = String::from_utf8(out).unwrap();
     let expected = "
-MPI       4 ranks of Open MPI. Probing the calls took about 0.5% of the time.
+MPI       4 ranks of Open MPI. Counting the calls took about 0.5% of the time.
           ███████████████████████████████████▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒▒░░░░░░░░░░░░░░
           █   50% computing       outside MPI (parallel efficiency)
           ▒   30% uneven work     waiting for the busiest (load balance 62%)
@@ -255,6 +255,22 @@ fn two_runs_of_mpirun_share_a_row_for_each_rank() {
 
 ";
     for expected in ["MPI       2 ranks of", "more than once", rows, "Verdict   Waiting in MPI\n"] {
+        assert!(text.contains(expected), "{expected}\n{text}");
+    }
+}
+
+#[test]
+fn probed_ranks_have_their_times_marked_and_unknown_sizes_are_not_zero() {
+    let mut calls = mpi::example::ring("a", 0..4);
+    calls.ranks.values_mut().for_each(mpi::example::probe);
+    let text = table(false, &mpi::example::run("a", 0, calls));
+    for expected in [
+        "spent about 50% of their time inside MPI",
+        "~30% uneven work     waiting for the busiest (load balance ~62%)",
+        "Sent      4,000 messages of unknown size   400 collective calls of unknown size",
+        "  MPI_Send                        4,000         -         -   ~4.00 s      ~10%",
+        "  0                     ~8.00 s   ~2.00 s         -        -  █",
+    ] {
         assert!(text.contains(expected), "{expected}\n{text}");
     }
 }

@@ -6,7 +6,10 @@ use anyhow::Result;
 
 use super::{Cell, Rows, Table};
 use crate::{
-    analysis::{Identity, Namesakes, mpi::Seating},
+    analysis::{
+        Identity, Namesakes,
+        mpi::{Seating, Volume, moved},
+    },
     model::{
         Job,
         mpi::{Call, Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic},
@@ -62,8 +65,7 @@ impl<'a> Rows<'a> {
     }
 
     fn rank(&mut self, owner: &[Cell], rank: &Rank) -> Result<()> {
-        let sends = rank.operations.values().filter(|operation| operation.kind == Kind::Send);
-        let sent = sum(sends.flat_map(|operation| operation.sizes.values()));
+        let sent = Volume::of(Kind::Send, rank.operations.values());
         let fate = match rank.fate {
             Fate::Running => "running",
             Fate::Crashed => "crashed",
@@ -75,7 +77,7 @@ impl<'a> Rows<'a> {
             fate.into(),
             rank.since.into(),
             count(sent.messages),
-            count(sent.bytes),
+            sent.known_bytes().map(count).into(),
             rank.application_instructions.map(count).into(),
             Cell::seconds(rank.application_ns),
             Cell::seconds(rank.mpi_ns),
@@ -83,6 +85,8 @@ impl<'a> Rows<'a> {
             rank.polls_sampled.into(),
             count(rank.lost_entries),
             count(rank.untraced_calls),
+            rank.is_estimated().into(),
+            rank.is_probed.into(),
         ];
         self.put(Table::MpiRanks, &[owner, &own].concat())
     }
@@ -93,12 +97,12 @@ impl<'a> Rows<'a> {
         operation: &Operation,
         world_rank: &dyn Fn(Peer) -> Option<u32>,
     ) -> Result<()> {
-        let all = sum(operation.sizes.values());
+        let all = moved(operation);
         let own = [
             count(operation.calls),
             count(all.messages),
             count(all.bytes),
-            count(sum(operation.sizes.get(&Size::Unknown)).messages),
+            count(operation.unknown_sizes()),
             Cell::seconds(operation.ns),
             operation.instructions.map(count).into(),
         ];
@@ -132,7 +136,7 @@ impl<'a> Rows<'a> {
         let own = [
             call.tid.into(),
             call.start.as_duration().as_secs_f64().into(),
-            Cell::seconds(call.ns),
+            call.ns.map(Cell::seconds).into(),
             Cell::Text(&call.operation),
             peer.into(),
             call.bytes.map(count).into(),
@@ -144,14 +148,6 @@ impl<'a> Rows<'a> {
 
 fn is_member(peer: &Peer) -> bool {
     matches!(peer, Peer::Member(..))
-}
-
-fn sum<'t>(all: impl IntoIterator<Item = &'t Traffic>) -> Traffic {
-    let mut sum = Traffic::default();
-    for traffic in all {
-        sum += *traffic;
-    }
-    sum
 }
 
 fn count(number: u64) -> Cell<'static> {

@@ -22,6 +22,7 @@ pub fn remember(lasting: &mut MpiCalls, calls: &MpiCalls) {
     let who = |rank: &Rank| Rank {
         world: rank.world,
         library: rank.library.clone(),
+        is_probed: rank.is_probed,
         since: rank.since,
         fate: rank.fate,
         seats: rank.seats.clone(),

@@ -39,7 +39,7 @@ pub fn totals(recording: &Recording, run: &Run, job: JobId) -> Result<Option<Mpi
 fn rank(recording: &Recording, id: i64) -> Result<Rank> {
     let database = &recording.database.unchecked_transaction()?;
     let sql = "SELECT world, library, fate, polls_sampled, application_ns, mpi_ns, probe_ns, lost_entries,
-                      untraced_calls, application_instructions, since_ms, counts
+                      untraced_calls, application_instructions, since_ms, counts, probed
                FROM stored_ranks WHERE rank_id = ?";
     let mut found: Vec<_> = select(database, sql, [id], |row| {
         let count = |column| row.get::<_, u64>(column).context(BROKEN);
@@ -50,6 +50,7 @@ fn rank(recording: &Recording, id: i64) -> Result<Rank> {
             library,
             fate: *FATES.get(fate).context(BROKEN)?,
             polls_sampled,
+            is_probed: row.get(12).context(BROKEN)?,
             application_ns: count(4)?,
             mpi_ns: count(5)?,
             probe_ns: count(6)?,

@@ -18,7 +18,7 @@ fn call(rank: u32, start_ns: i64) -> Call {
         tid: 100 + rank,
         operation: "MPI_Send".into(),
         start: at(0) + SignedDuration::from_nanos(start_ns),
-        ns: 900,
+        ns: Some(900),
         peer: Some(Peer::World(1)),
         bytes: Some(8),
         application_instructions: None,
@@ -107,41 +107,43 @@ fn any_rank() -> impl Strategy<Value = Rank> {
     let fate = select(&[Fate::Running, Fate::Crashed, Fate::Finalized][..]);
     let who = (option::of(1..9_u32), select(&["", "MPICH"][..]), option::of(0..99_i64), fate);
     let counts = (vec(any_count(), 5), option::of(any_count()), option::of((0..2_u32, 0..99_i64)));
-    (who, any::<bool>(), counts, btree_map(any_name(), any_operation(), 0..3), seats).prop_map(
-        |(
-            (world, library, since, fate),
-            polls_sampled,
-            (counts, instructions, read),
-            operations,
-            seats,
-        )| {
-            let reading = |(number, value)| Reading {
-                counted_ns: 5,
-                ..whole(&group("cpu", number, 2), vec![1, value])
-            };
-            Rank {
-                world,
-                library: library.into(),
-                since: since.map(at),
-                fate,
-                application_ns: counts[0],
-                mpi_ns: counts[1],
-                application_instructions: instructions,
-                readings: read.map(reading).into_iter().collect(),
+    (who, any::<(bool, bool)>(), counts, btree_map(any_name(), any_operation(), 0..3), seats)
+        .prop_map(
+            |(
+                (world, library, since, fate),
+                (is_probed, polls_sampled),
+                (counts, instructions, read),
                 operations,
                 seats,
-                polls_sampled,
-                probe_ns: counts[2],
-                lost_entries: counts[3],
-                untraced_calls: counts[4],
-            }
-        },
-    )
+            )| {
+                let reading = |(number, value)| Reading {
+                    counted_ns: 5,
+                    ..whole(&group("cpu", number, 2), vec![1, value])
+                };
+                Rank {
+                    world,
+                    library: library.into(),
+                    is_probed,
+                    since: since.map(at),
+                    fate,
+                    application_ns: counts[0],
+                    mpi_ns: counts[1],
+                    application_instructions: instructions,
+                    readings: read.map(reading).into_iter().collect(),
+                    operations,
+                    seats,
+                    polls_sampled,
+                    probe_ns: counts[2],
+                    lost_entries: counts[3],
+                    untraced_calls: counts[4],
+                }
+            },
+        )
 }
 
 fn any_call() -> impl Strategy<Value = Call> {
     let amount = || option::of(any::<u64>());
-    let times = (-(1_i64 << 50)..1 << 50, any::<u64>());
+    let times = (-(1_i64 << 50)..1 << 50, option::of(0..u64::MAX));
     (0..3_u32, 0..2_u32, times, any_name(), option::of(any_peer()), amount(), amount()).prop_map(
         |(rank, tid, (start, ns), operation, peer, bytes, application_instructions)| Call {
             tid,
@@ -253,7 +255,14 @@ fn a_traced_call_takes_under_8_bytes() {
             now[rank as usize] = start + ns;
             let application_instructions = counted.then(|| pause * 5 + below(pause));
             let own = call(rank, start.cast_signed());
-            Call { operation: name.into(), ns, peer, bytes, application_instructions, ..own }
+            Call {
+                operation: name.into(),
+                ns: Some(ns),
+                peer,
+                bytes,
+                application_instructions,
+                ..own
+            }
         };
         let mut trace: Vec<_> = (0..CALLS).map(next).collect();
         let ranks: BTreeMap<_, _> = (0..RANKS).map(|n| (process(n), Rank::default())).collect();
@@ -385,6 +394,7 @@ fn the_next_file_knows_the_running_ranks_and_their_seats_but_not_their_counts() 
     let seated = Rank {
         world: Some(2),
         library: "MPICH".into(),
+        is_probed: true,
         seats: [(Communicator(7), Seat::Sorted { key: -1, parent: None })].into(),
         ..Rank::default()
     };

@@ -94,13 +94,15 @@ fn add_rank(
         sums[4].saturating_add_unsigned(rank.untraced_calls),
         add_known(instructions, rank.application_instructions),
         keys.add_counts(database, &counts, &rank.readings)?,
+        rank.is_probed,
     ];
     let mut store = database.prepare_cached(
-        "INSERT INTO stored_ranks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)
+        "INSERT INTO stored_ranks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17)
          ON CONFLICT DO UPDATE SET world = coalesce(world, ?5), library = coalesce(nullif(library, ''), ?6),
              since_ms = coalesce(min(since_ms, ?7), since_ms, ?7), fate = max(fate, ?8),
              polls_sampled = polls_sampled OR ?9, application_ns = ?10, mpi_ns = ?11, probe_ns = ?12,
-             lost_entries = ?13, untraced_calls = ?14, application_instructions = ?15, counts = ?16
+             lost_entries = ?13, untraced_calls = ?14, application_instructions = ?15, counts = ?16,
+             probed = probed OR ?17
          RETURNING rank_id",
     )?;
     Ok(store.query_row(values, |row| row.get(0))?)

@@ -2,7 +2,7 @@ use super::{codes, live};
 use crate::{
     analysis::{
         example::JOB,
-        mpi::example::{operation, rank, ring},
+        mpi::example::{operation, probe, rank, ring},
     },
     model::{
         MpiCalls, Note,
@@ -27,14 +27,27 @@ fn a_job_without_ranks_says_why_and_has_no_figures() {
 #[test]
 fn each_trouble_has_its_note() {
     type Trouble = fn(&mut Rank);
-    let troubles: [(Trouble, _, _); 8] = [
+    let troubles: [(Trouble, _, _); 10] = [
         (|it| it.fate = Fate::Crashed, "mpi_crashed", "Rank 2 ended without"),
         (
             |it| it.since = "2026-12-25T10:00:03Z".parse().ok(),
             "mpi_late",
             "2026-12-25 10:00:03 UTC",
         ),
-        (|it| it.polls_sampled = true, "mpi_polls_sampled", "Rank 2 polled"),
+        (|it| it.polls_sampled = true, "mpi_polls_sampled", "Every poll is counted"),
+        (
+            |it| {
+                it.polls_sampled = true;
+                it.operations.insert(Rank::SAMPLED_POLLS.into(), operation(Kind::Poll, 0, 0, None));
+            },
+            "mpi_polls_sampled",
+            "Polls are not all counted",
+        ),
+        (
+            |it| (it.is_probed, it.application_instructions) = (true, None),
+            "mpi_probed",
+            "Rank 2 had probes attached",
+        ),
         (|it| it.lost_entries = 1, "mpi_lost", "Rank 2 overflowed"),
         (|it| it.untraced_calls = 1200, "mpi_lost", "lacks 1,200 calls"),
         (|it| it.application_instructions = None, "mpi_no_instructions", "Rank 2 ran without a"),
@@ -64,6 +77,38 @@ fn each_trouble_has_its_note() {
             "{notes:?}"
         );
     }
+}
+
+#[test]
+fn a_probed_rank_that_polls_too_often_is_not_said_to_count_them_all() {
+    let mut calls = ring("a", 0..4);
+    probe(rank(&mut calls, 1));
+    rank(&mut calls, 1).polls_sampled = true;
+    live(calls, |mpi| {
+        assert_eq!(codes(mpi), ["mpi_probed", "mpi_polls_sampled", "mpi_unknown_sizes"]);
+        assert!(mpi.notes[1].text.contains("Polls are not all counted"));
+    });
+}
+
+#[test]
+fn sampled_polls_make_only_the_time_of_polls_an_estimate() {
+    let mut calls = ring("a", 0..4);
+    let polling = rank(&mut calls, 2);
+    polling.polls_sampled = true;
+    polling.operations.insert("MPI_Test".into(), operation(Kind::Poll, 9000, 0, None));
+    live(calls, |mpi| {
+        assert_eq!(["MPI_Test", "MPI_Send"].map(|name| mpi.estimates(name)), [true, false]);
+    });
+}
+
+#[test]
+fn no_network_is_worked_out_from_unknown_sizes_alone() {
+    let mut calls = ring("a", 0..4);
+    for rank in calls.ranks.values_mut() {
+        probe(rank);
+        (rank.is_probed, rank.application_instructions) = (false, Some(1000));
+    }
+    live(calls, |mpi| assert_eq!((mpi.network(), mpi.instructions_per_byte()), (None, None)));
 }
 
 #[test]

@@ -221,7 +221,7 @@ impl Account {
                 tid: call.tid,
                 operation: FUNCTIONS.get(usize::from(call.probe.operation()))?.name.clone(),
                 start: clock + Duration::from_nanos(call.start_ns),
-                ns: call.ns,
+                ns: Some(call.ns),
                 peer: peer(call.among, call.peer),
                 bytes: (call.bytes != UNKNOWN).then_some(call.bytes),
                 application_instructions: is_counted.then_some(call.application_instructions),

@@ -50,6 +50,7 @@ export type MpiBin = {
   length: number;
   busiest: number;
   host: string;
+  estimated: boolean;
   crashed: boolean;
 };
 
@@ -60,6 +61,7 @@ export type MpiOperation = {
   calls: number;
   bytes: number;
   seconds: number;
+  estimated: boolean;
   sizes: [leastBytes: number, messages: number][];
 };
 
@@ -69,6 +71,8 @@ export type Mpi = {
   /** Summed over the ranks. */
   seconds: number;
   estimated: boolean;
+  /** Whether some sends add no bytes to the matrix. */
+  unknownSizes: boolean;
   figures: Record<string, number | null>;
   /** IPC and Top-Down between calls. */
   outside: Record<string, number>;

@@ -26,10 +26,12 @@ export function matrixFigure(mpi) {
   const [readout, scale] = [el("p", { class: "readout" }), el("p", { class: "scale" })];
   const menu = el("select", { "aria-label": "Colour by" }, el("option", {}, "Bytes"));
   menu.append(el("option", {}, "Messages"));
+  if (mpi.figures.bytes_sent == null) menu.selectedIndex = 1;
 
   /** @param {MpiCell} cell */
   const describe = ([from, to, messages, bytes]) => {
-    const amount = `${prefixed("B")(bytes)} in ${tally(messages)} message${messages === 1 ? "" : "s"}`;
+    const size = bytes === 0 && mpi.unknownSizes ? "" : `${prefixed("B")(bytes)} in `;
+    const amount = `${size}${tally(messages)} message${messages === 1 ? "" : "s"}`;
     return `${rankBinName(mpi, from)} → ${rankBinName(mpi, to)}: ${messages ? amount : "nothing"}`;
   };
   const amount = (/** @type {MpiCell} */ cell) => (menu.selectedIndex === 0 ? cell[3] : cell[2]);

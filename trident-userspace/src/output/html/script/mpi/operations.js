@@ -26,14 +26,14 @@ export function operationsTable({ operations, operationCount, seconds: all }) {
     return el("div", { class: "workers" }, ...bars);
   };
   /** @param {MpiOperation} operation */
-  const row = ({ name, calls, bytes, seconds, sizes }) =>
+  const row = ({ name, calls, bytes, seconds, estimated, sizes }) =>
     el(
       "tr",
       {},
       el("th", { scope: "row" }, el("code", {}, name)),
       el("td", {}, bar(seconds / (operations[0]?.seconds || 1), PAINTS.sky.colour)),
-      el("td", {}, calls === 0 && "≈ ", duration(seconds)),
-      el("td", {}, all > 0 ? percent(seconds / all) : "–"),
+      el("td", {}, estimated && "≈ ", duration(seconds)),
+      el("td", {}, estimated && all > 0 && "≈ ", all > 0 ? percent(seconds / all) : "–"),
       el("td", {}, calls > 0 ? tally(calls) : "–"),
       el("td", {}, sizes.length > 0 ? inBytes(bytes) : "–"),
       el("td", {}, sizes.length > 0 && histogram(sizes)),

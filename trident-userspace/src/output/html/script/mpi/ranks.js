@@ -7,18 +7,22 @@ import { rankAxis, rankBinCount, rankBinName } from "./bins.js";
 
 /** @import { Mpi, MpiBin } from "../data.js" */
 
+/** @type {(bin: MpiBin) => string} */
+const estimateMark = (bin) => (bin.estimated ? "≈ " : "");
+
 /** @param {Mpi} mpi */
 export function ranksFigure(mpi) {
   const longest = Math.max(...mpi.bins.map((bin) => bin.length));
   const busiest = mpi.bins.reduce((a, b) => (b.most > a.most ? b : a));
-  const summary = `Busiest: rank ${busiest.busiest} on ${busiest.host}, computing for ${duration(busiest.most)}`;
+  const summary = `Busiest: rank ${busiest.busiest} on ${busiest.host}, computing for ${estimateMark(busiest)}${duration(busiest.most)}`;
   const readout = el("p", { class: "readout" }, summary);
 
   /** @param {MpiBin} bin */
-  const describe = ({ least, most, length, host, crashed }) => {
+  const describe = (bin) => {
+    const { least, most, length, host, crashed } = bin;
     const computing = least < most ? `${duration(least)} to ${duration(most)}` : duration(most);
     const where = mpi.binWidth === 1 ? ` on ${host}` : "";
-    return `${where}: computing for ${computing} of ${duration(length)}${crashed ? "; crashed" : ""}`;
+    return `${where}: computing for ${estimateMark(bin)}${computing} of ${duration(length)}${crashed ? "; crashed" : ""}`;
   };
   const columns = Array.from({ length: rankBinCount(mpi) }, (_, index) => {
     const bin = mpi.bins.find((it) => it.index === index);

@@ -73,13 +73,13 @@ export function mpiSection(mpi) {
     const number = el("dd", {}, estimated && !exact && "≈ ", unit(value));
     return el("div", { title: about }, el("dt", {}, label), number);
   });
-  const probes = figures.perturbation;
+  const cost = figures.perturbation;
   return section(
     "mpi",
     "MPI",
     aside(
       `${tally(ranks)} rank${ranks === 1 ? "" : "s"}${library ? ` of ${library}` : ""}.`,
-      probes != null && ` Probing the calls took about ${percent(probes)} of the time.`,
+      cost != null && ` Counting the calls took about ${percent(cost)} of the time.`,
     ),
     el("dl", {}, ...listed),
     network && el("p", { id: "network" }, el("b", {}, "Network: "), network),
