@@ -85,12 +85,14 @@ impl Site {
         }
     }
 
-    /// Brings a file to the current format, by appending a run to it.
+    /// Brings a file to the current format, by appending a run and deleting that again.
     pub fn upgrade(&self, file: usize) {
         fs::write(self.path().join("more.csv"), "1.000000000,5,,page-faults,1000,100.00,,\n")
             .unwrap();
         let words = format!("import more.csv --append --start 2026-03-04T00:00Z -o {file}.trident");
         succeed(trident(&words).current_dir(self.path()));
+        let sql = "DELETE FROM stored_runs WHERE run_id = (SELECT max(run_id) FROM stored_runs)";
+        Connection::open(&self.files[file]).unwrap().execute_batch(sql).unwrap();
     }
 
     /// Gives the first file what only a collector records, and a run with counts of the node.

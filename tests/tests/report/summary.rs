@@ -1,5 +1,6 @@
 use std::fs;
 
+use rusqlite::Connection;
 use serde_json::json;
 use trident_tests::check;
 
@@ -27,6 +28,30 @@ fn a_file_named_twice_or_copied_counts_once() {
     folder.record("a.trident", "a", "sim", 0, 30);
     fs::copy(folder.0.path().join("a.trident"), folder.0.path().join("copy.trident")).unwrap();
     assert_eq!(folder.json("report a.trident ./a.trident ."), folder.json("report a.trident"));
+}
+
+#[test]
+fn commands_that_ran_side_by_side_are_one_job_and_a_collector_around_them_doubles_nothing() {
+    let folder = Folder::new();
+    // Imports, made to look like a collector's recordings of so many processes.
+    let runs = [("outer", 50, "[1, 11, 21]"), ("0", 30, "[11]"), ("1", 20, "[21]")];
+    for (start, (file, rate, pids)) in (0..).zip(runs) {
+        folder.record(&format!("{file}.trident"), "a", "command", start, rate);
+        let sql = format!(
+            "UPDATE stored_runs SET source = 'trident-bpf';
+             INSERT INTO stored_tasks SELECT NULL, job_id, value, value, 'solver', 0, NULL, 0, 0, 1, NULL, '[]'
+             FROM stored_jobs, json_each('{pids}')"
+        );
+        let path = folder.0.path().join(format!("{file}.trident"));
+        Connection::open(path).unwrap().execute_batch(&sql).unwrap();
+    }
+    for files in ["0.trident 1.trident", "outer.trident 0.trident 1.trident", "."] {
+        let report = folder.json(&format!("report {files}"));
+        assert_eq!(report["jobs"][0]["counters"]["events"], 500, "{files}");
+    }
+    folder.run("report 0.trident 1.trident --html page.html").expect_status(0);
+    let page = fs::read_to_string(folder.0.path().join("page.html")).unwrap();
+    assert!(page.contains("trident-bpf, run 1") && page.contains("trident-bpf, run 2"));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Amount, Counter, Figures, Gauge, metrics::Metrics, spans::Spans};
+use super::{Amount, Counter, Figures, Gauge, lanes, metrics::Metrics, spans::Spans};
 use crate::{
     catalog::{Combine, Metric, Table},
     formula::{Formula, Inputs, Operator},
@@ -15,13 +15,15 @@ use crate::{
 pub(super) struct Piece<'a> {
     pub host: &'a Host,
     pub table: &'a Table,
+    /// Pieces of different [`lanes`] saw different processes.
+    pub lane: usize,
     pub spans: &'a Spans,
     pub seconds: f64,
     pub figures: Figures<'a>,
 }
 
-/// The pieces that have a figure, each with it. Of those that saw one host at one time, only the
-/// first counts. A host's pieces must be neighbours.
+/// The pieces that have a figure, each with it. Of those that saw one lane of a host at one time,
+/// only the first counts. A host's pieces must be neighbours.
 pub(super) fn distinct<'p, 'a, T>(
     pieces: &'p [Piece<'a>],
     figure: impl Fn(&'p Piece<'a>) -> Option<T>,
@@ -30,7 +32,8 @@ pub(super) fn distinct<'p, 'a, T>(
     for piece in pieces {
         let mut same_host = chosen.iter().rev().take_while(|(p, _)| p.host.name == piece.host.name);
         if let Some(figure) = figure(piece)
-            && !same_host.any(|(other, _)| other.spans.coincides(piece.spans))
+            && !same_host
+                .any(|(other, _)| other.lane == piece.lane && other.spans.coincides(piece.spans))
         {
             chosen.push((piece, figure));
         }
@@ -103,6 +106,9 @@ pub(super) fn combine<'a>(pieces: &[Piece<'a>], partial: &mut IndexSet<&'a str>)
                 None => Value::Measured(number),
             }
         });
+    }
+    if lanes::are_several(pieces) {
+        lanes::share_hosts(pieces, &mut metrics);
     }
     Figures {
         cpu_seconds: time(|figures| figures.cpu_seconds),

@@ -1,7 +1,8 @@
-//! Many runs as one. Memory grows with the hosts and jobs, not with the runs or their length.
+//! Many runs as one. Memory grows with the hosts, the jobs and the processes of launched commands,
+//! not with the runs' length.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -11,6 +12,7 @@ use jiff::Timestamp;
 use super::{
     Accumulator, Identity, Namesakes, Per,
     accumulator::add_note,
+    lanes::Lanes,
     lives::{EARLIER, EARLIER_NAME},
     mpi,
     paths::Profiles,
@@ -48,6 +50,7 @@ impl Presence {
 /// Successive runs that counted the same events on the same machine, so that their counts add up.
 pub(super) struct Part {
     pub header: Header,
+    pub lane: usize,
     pub sums: Accumulator,
     pub spans: Spans,
     pub stays: BTreeMap<JobId, Presence>,
@@ -73,6 +76,7 @@ pub struct Merge {
     pub(super) per: Per,
     /// By the host's name.
     pub(super) parts: BTreeMap<String, Vec<Part>>,
+    lanes: Lanes,
     pub(super) notes: Vec<Note>,
     pub(super) profiles: Profiles,
     pub(super) mpi: mpi::Runs,
@@ -84,6 +88,7 @@ impl Merge {
             catalog,
             per,
             parts: BTreeMap::new(),
+            lanes: Lanes::default(),
             notes: Vec::new(),
             profiles: Profiles::default(),
             mpi: mpi::Runs::default(),
@@ -104,15 +109,17 @@ impl Merge {
         self.per = Per::Job;
     }
 
-    /// Starts a run whose last interval ends at `end`.
-    pub fn begin(&mut self, header: &Header, end: Timestamp) -> Intake<'_> {
-        let mut extent = Spans::default();
-        extent.push(end, end.duration_since(header.start).try_into().unwrap_or_default());
-        let continues = |part: &Part| part.is_like(header) && !part.spans.coincides(&extent);
+    /// Starts a run whose last interval ends at `end`. If it launched a command, that had `pids`.
+    pub fn begin(&mut self, header: &Header, end: Timestamp, pids: BTreeSet<u32>) -> Intake<'_> {
+        let extent = Spans::between(header.start, end);
+        let lane = self.lanes.assign(header, end, pids);
+        let continues = |part: &Part| {
+            part.lane == lane && part.is_like(header) && !part.spans.coincides(&extent)
+        };
         let known =
             self.parts.get(&header.host.name).and_then(|own| own.iter().position(continues));
         if known.is_none() {
-            self.add_part(header);
+            self.add_part(header, lane);
         }
         let parts = self.parts.get_mut(&header.host.name).expect("the host has a part");
         let position = known.unwrap_or(parts.len() - 1);
@@ -120,7 +127,7 @@ impl Merge {
         part.sums.tasks.next_run();
         part.runs += 1;
         self.mpi.begin(extent.clone());
-        self.profiles.begin(&header.host.name, extent);
+        self.profiles.begin(&header.host.name, lane, extent);
         Intake {
             reached: part.sums.summary().end(),
             part,
@@ -164,11 +171,12 @@ impl Merge {
         }
     }
 
-    fn add_part(&mut self, header: &Header) {
+    fn add_part(&mut self, header: &Header, lane: usize) {
         let mut sums = Accumulator::new(self.per, self.catalog.clone());
         sums.push(&Record::Header(header.clone().into()));
         self.parts.entry(header.host.name.clone()).or_default().push(Part {
             header: header.clone(),
+            lane,
             sums,
             spans: Spans::default(),
             stays: BTreeMap::new(),

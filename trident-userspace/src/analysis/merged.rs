@@ -8,6 +8,7 @@ use super::{
     Figures, HostReport, Identity, JobReport, Merge, PartReport, Phase, Report, Summary, Timeline,
     accumulator::add_note,
     combine::{self, Piece},
+    lanes,
     merge::{Part, Presence},
     spans::Spans,
     verdict::Case,
@@ -29,7 +30,8 @@ impl Merge {
     fn report_with<'a>(&'a self, locate: Locate<'a>) -> Report<'a> {
         let mut parts: Vec<&Part> = self.parts.values().flatten().collect();
         // Where two tools saw the same thing, ours is believed.
-        parts.sort_by_key(|&p| (&p.header.host.name, p.header.source != Header::OWN_SOURCE));
+        parts
+            .sort_by_key(|&p| (&p.header.host.name, p.lane, p.header.source != Header::OWN_SOURCE));
         let mut partial = IndexSet::new();
         let node =
             |&part| self.piece(part, Part::whole(part), part.sums.summary().explained_node());
@@ -75,7 +77,7 @@ impl Merge {
     ) -> Piece<'a> {
         let host = &part.header.host;
         let table = self.catalog.table(host.model.as_deref());
-        Piece { host, table, spans: time.1, seconds: time.0, figures }
+        Piece { host, table, lane: 0, spans: time.1, seconds: time.0, figures }
     }
 
     fn job<'a>(
@@ -89,7 +91,8 @@ impl Merge {
             let (summary, id) = (stay.summary(), stay.job.id);
             let figures =
                 summary.figures_beside(&summary.ledger.jobs[&id], || node.figures.metrics.clone());
-            self.piece(stay.part, (summary.job_seconds(id), stay.spans()), figures)
+            let time = (summary.job_seconds(id), stay.spans());
+            Piece { lane: stay.part.lane, ..self.piece(stay.part, time, figures) }
         };
         let pieces: Vec<_> = stays.iter().zip(&nodes).map(piece).collect();
         let node = combine::combine(&nodes, &mut IndexSet::new());
@@ -188,8 +191,12 @@ impl Merge {
         parts.into_values().map(report).collect()
     }
 
-    /// Where two tools saw a job at once, its phases are those of the one that is believed.
+    /// Where two tools saw a job at once, its phases are those of the one that is believed. Commands
+    /// that ran side by side have none: those of each would pass for the whole job's.
     fn phases<'a>(&'a self, stays: &[Stay<'a>], pieces: &[Piece<'a>]) -> Vec<Phase<'a>> {
+        if lanes::are_several(pieces) {
+            return Vec::new();
+        }
         let mut phases = Vec::new();
         for (piece, ()) in combine::distinct(pieces, |_| Some(())) {
             let stay = &stays[pieces.element_offset(piece).expect("it is one of them")];
@@ -243,6 +250,7 @@ impl<'a> Stay<'a> {
 
     fn coincides(&self, other: &Self) -> bool {
         self.part.header.host.name == other.part.header.host.name
+            && self.part.lane == other.part.lane
             && self.spans().coincides(other.spans())
     }
 }

@@ -12,6 +12,12 @@ const SEAM_NS: i128 = 20_000_000;
 pub struct Spans(Vec<(i128, i128)>);
 
 impl Spans {
+    pub fn between(start: Timestamp, end: Timestamp) -> Self {
+        let mut spans = Self::default();
+        spans.push(end, end.duration_since(start).try_into().unwrap_or_default());
+        spans
+    }
+
     /// A stretch that continues the last one joins it, and their lengths add up exactly.
     pub fn push(&mut self, end: Timestamp, length: Duration) {
         let (end, length) = (end.as_nanosecond(), length.as_nanos().cast_signed());

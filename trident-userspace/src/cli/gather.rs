@@ -141,7 +141,7 @@ fn read(
         }
     }
     let with_tasks = merge.lists_tasks();
-    let mut intake = merge.begin(&run.header, last);
+    let mut intake = merge.begin(&run.header, last, recording.command_pids(run)?);
     let mut sampled = false;
     let mut take = |record: Record| {
         if let Record::Sample(sample) = &record {

@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{progress, selection};
 use crate::{
-    analysis::{Curves, Identity, Namesakes},
+    analysis::{Curves, Identity, Lanes, Namesakes},
     catalog::Catalog,
     model::{Job, JobId, Record},
     output::html::{Subject, View},
@@ -31,6 +31,7 @@ type Extent = (Timestamp, Timestamp);
 struct Source<'a> {
     path: &'a Path,
     run: Run,
+    lane: usize,
     subjects: Vec<(Subject, Option<JobId>, Extent)>,
 }
 
@@ -41,16 +42,26 @@ pub fn read(
     jobs: &[Option<&Identity>],
     catalog: &Arc<Catalog>,
 ) -> Result<(Vec<View>, usize)> {
-    let mut sources = Vec::new();
+    let (mut sources, mut lanes) = (Vec::new(), Lanes::default());
     for path in files {
         let recording = Recording::open(path)?;
         for run in recording.runs() {
             let subjects = subjects(&recording, run, wanted, jobs)?;
-            sources.push(Source { path, run: run.clone(), subjects });
+            let end = run.times.map_or(run.header.start, |(_, last)| last);
+            let lane = lanes.assign(&run.header, end, recording.command_pids(run)?);
+            sources.push(Source { path, run: run.clone(), lane, subjects });
         }
     }
     sources.retain(|source| !source.subjects.is_empty());
     sources.sort_by_key(|source| source.run.header.start);
+    // Commands that ran side by side each have a view of their own.
+    if sources.iter().any(|source| source.lane > 0) {
+        for Source { lane, subjects, .. } in &mut sources {
+            for (subject, ..) in subjects {
+                subject.source = format!("{}, run {}", subject.source, *lane + 1);
+            }
+        }
+    }
 
     let mut extents: IndexMap<&Subject, Extent> = IndexMap::new();
     for (subject, _, extent) in sources.iter().flat_map(|source| &source.subjects) {

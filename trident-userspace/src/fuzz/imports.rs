@@ -52,8 +52,11 @@ fn store(records: &[Record], path: &Path) -> Result<()> {
     for detail in [Detail::Intervals, Detail::Totals] {
         let (mut merge, mut stored) = (Merge::new(Per::Process, CATALOG.clone()), Vec::new());
         for run in recording.runs() {
-            let mut intake =
-                merge.begin(&run.header, run.times.map_or(run.header.start, |(_, last)| last));
+            let mut intake = merge.begin(
+                &run.header,
+                run.times.map_or(run.header.start, |(_, last)| last),
+                [].into(),
+            );
             let mut take = |record: Record| {
                 stored.push(record.clone());
                 intake.push(record);

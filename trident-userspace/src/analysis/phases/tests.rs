@@ -165,7 +165,8 @@ fn runs_in_any_order_give_the_phases_of_the_whole() {
         let mut records = records((first..first + 20).map(stage));
         let Record::Header(mut header) = records.remove(0) else { panic!() };
         header.start += SignedDuration::from_secs(first);
-        let mut intake = merge.begin(&header, header.start + SignedDuration::from_secs(20));
+        let mut intake =
+            merge.begin(&header, header.start + SignedDuration::from_secs(20), [].into());
         for record in records {
             intake.push(record);
         }

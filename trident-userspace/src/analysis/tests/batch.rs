@@ -102,7 +102,7 @@ impl Node {
 
     pub fn merge_into(self, merge: &mut Merge) {
         let Record::Header(header) = &self.records[0] else { panic!("no header") };
-        let mut intake = merge.begin(header, self.now);
+        let mut intake = merge.begin(header, self.now, [].into());
         self.records.into_iter().for_each(|record| intake.push(record));
         intake.finish(true);
     }

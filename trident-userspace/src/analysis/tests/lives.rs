@@ -107,7 +107,7 @@ fn a_job_of_endless_steps_keeps_the_largest_and_still_adds_up() {
     assert!(node.run.lives.parts.len() <= 202);
     let (records, mut merged) = (node.run.job_records(job.id), merge());
     let Record::Header(header) = &records[0] else { panic!("no header") };
-    let mut intake = merged.begin(header, node.now);
+    let mut intake = merged.begin(header, node.now, [].into());
     records.iter().cloned().for_each(|record| intake.push(record));
     intake.finish(true);
     for report in [node.run.job_report(job.id).unwrap(), merged.report()] {
@@ -191,7 +191,7 @@ fn a_job_alone_has_the_node_over_its_stay_and_its_recording_agrees() {
     import.commit().unwrap();
     let (recording, mut merged) = (Recording::open(&path).unwrap(), merge());
     let run = &recording.runs()[0];
-    let mut intake = merged.begin(&run.header, node.now);
+    let mut intake = merged.begin(&run.header, node.now, [].into());
     let mut take = |record| {
         intake.push(record);
         Ok(())

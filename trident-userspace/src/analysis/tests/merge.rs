@@ -9,16 +9,22 @@ use crate::{
         example::{JOB, SECOND, group, header, job, reading, scheduler, server},
     },
     catalog::Catalog,
-    model::{Record, Sample, Value},
+    model::{Record, Sample, SeriesKind, Value},
 };
 
 pub fn merged(runs: Vec<Vec<Record>>) -> Merge {
+    launched(runs.into_iter().map(|run| (run, &[][..])).collect())
+}
+
+/// Each run comes with the pids of its command.
+fn launched(runs: Vec<(Vec<Record>, &[u32])>) -> Merge {
     let mut merge = Merge::new(Per::Process, Arc::new(Catalog::builtin()));
-    for run in runs {
+    for (run, pids) in runs {
         let Record::Header(header) = &run[0] else { panic!("no run") };
         let end =
             |record: &Record| if let Record::Sample(it) = record { Some(it.end) } else { None };
-        let mut intake = merge.begin(header, run.iter().rev().find_map(end).unwrap());
+        let end = run.iter().rev().find_map(end).unwrap();
+        let mut intake = merge.begin(header, end, pids.iter().copied().collect());
         for record in run {
             intake.push(record);
         }
@@ -100,6 +106,53 @@ fn another_tools_view_of_the_same_time_doubles_nothing() {
     near(Some(report.seconds), 10.0);
     near(report.jobs[0].figures.cpu_seconds, 8.0);
     assert_eq!(count(&report.jobs[0].figures, "cycles").0, Some(Amount::Whole(100)));
+}
+
+#[test]
+fn commands_side_by_side_add_up_unless_they_share_a_process() {
+    let total = |runs: &[(u64, i64, &[u32])]| {
+        let one = |&(start, cpu, pids)| (run("a", start, [cpu, 10 * cpu, 1, 0]), pids);
+        let merge = launched(runs.iter().map(one).collect());
+        let report = merge.report();
+        let figures = &report.jobs[0].figures;
+        near(count(figures, "cycles").0.map(Amount::number), 10.0 * figures.cpu_seconds.unwrap());
+        let is_noted = report.notes.iter().any(|note| note.code == "simultaneous_runs");
+        (figures.cpu_seconds.unwrap(), report.jobs[0].seconds, is_noted)
+    };
+    let (first, second) = ((0, 8, &[11, 12][..]), (0, 5, &[21][..]));
+    assert_eq!(total(&[first, second]), (13.0, 10.0, false));
+    // Later steps may get the pids of earlier ones.
+    assert_eq!(total(&[first, second, (10, 1, &[21]), (10, 2, &[31])]), (16.0, 20.0, false));
+    // A collector around both of them, in whichever order they are read.
+    let outer = (0, 13, &[1, 11, 12, 21][..]);
+    for runs in [[outer, first, second], [first, outer, second], [first, second, outer]] {
+        assert_eq!(total(&runs), (13.0, 10.0, true));
+    }
+}
+
+#[test]
+fn commands_side_by_side_add_their_memory_and_have_at_most_the_hosts_cpus() {
+    let figures = |allowed: i64| {
+        let one = |pids| {
+            let mut records = run("a", 0, [5, 1, 1, 0]);
+            let [Record::Header(header), _, Record::Sample(sample)] = &mut records[..] else {
+                panic!("no run")
+            };
+            let mut usage =
+                Arc::unwrap_or_clone(group("usage", 0, &["allowed-cpus", "memory-peak"]));
+            (usage.series[0].kind, usage.series[1].kind) = (SeriesKind::Gauge, SeriesKind::Peak);
+            let usage = Arc::new(usage);
+            sample.jobs[0].1.push(reading(&usage, 1, 1, &[allowed, 3000]));
+            header.job_groups.push(usage);
+            header.host.cpus = 4;
+            (records, pids)
+        };
+        let merge = launched(vec![one(&[11][..]), one(&[21][..])]);
+        let names = ["cpus_busy", "cpus_allocated", "cpu_efficiency", "memory_peak_bytes"];
+        names.map(|name| merge.report().jobs[0].figures.number(name))
+    };
+    assert_eq!(figures(1), [1.0, 2.0, 0.5, 6000.0].map(Some));
+    assert_eq!(figures(4), [1.0, 4.0, 0.25, 6000.0].map(Some));
 }
 
 #[test]

@@ -10,7 +10,7 @@ mod samples;
 mod tasks;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -175,6 +175,17 @@ impl Recording {
     /// samples of no length that hold only tasks.
     pub fn read_tasks(&self, run: &Run, selection: Selection, sink: Sink) -> Result<()> {
         tasks::read(self, run, selection, sink)
+    }
+
+    /// The processes of the command that the run's collector launched. Empty if it launched none.
+    pub fn command_pids(&self, run: &Run) -> Result<BTreeSet<u32>> {
+        let is_own = run.header.source == Header::OWN_SOURCE;
+        let job = match &run.jobs[..] {
+            [job] if is_own && job.name == "command" && job.cgroup.is_none() => job,
+            _ => return Ok(BTreeSet::new()),
+        };
+        let sql = "SELECT pid FROM stored_tasks WHERE job_id = ? AND NOT bucket";
+        self.checked(select(&self.database, sql, [job.id.0], |row| Ok(row.get(0)?)))
     }
 
     /// The totals of a job's call paths, if it has any.
