@@ -59,6 +59,7 @@ impl Kind {
 ///
 /// A signature has a letter for each argument that plays a [`Role`], and a dot for any other:
 /// `b`uffer, `c`ount, `t`ype, second `C`ount and `T`ype, `p`eer, co`m`municator or `w`indow, `o`ut.
+/// It goes to the last argument if the function has more than six.
 type Row = (Kind, u8, &'static str, &'static str);
 
 #[rustfmt::skip]
@@ -69,23 +70,27 @@ const ROWS: &[Row] = &[
     (Kind::Lifetime, shape::FINALIZE, "", "Finalize"),
     (Kind::Lifetime, shape::FINALIZE, "o", "Session_finalize"),
 
-    (Kind::Send, shape::MESSAGE, ".ctp.m", "Send Bsend Rsend Ssend Isend Ibsend Irsend Issend"),
+    (Kind::Send, shape::MESSAGE, ".ctp.m", "Send Bsend Rsend Ssend"),
+    (Kind::Send, shape::MESSAGE, ".ctp.m.", "Isend Ibsend Irsend Issend"),
     (Kind::Send, shape::MESSAGE, ".ctp.mo", "Send_init Bsend_init Rsend_init Ssend_init"),
-    (Kind::Send, shape::MESSAGE, ".ctp......m", "Sendrecv Isendrecv"),
-    (Kind::Send, shape::MESSAGE, ".ctp...m", "Sendrecv_replace Isendrecv_replace"),
+    (Kind::Send, shape::MESSAGE, ".ctp......m.", "Sendrecv Isendrecv"),
+    (Kind::Send, shape::MESSAGE, ".ctp...m.", "Sendrecv_replace Isendrecv_replace"),
     (Kind::Send, shape::START, "o", "Start"),
     (Kind::Send, shape::START, "co", "Startall"),
     (Kind::Receive, shape::RECEIVE, "...p.mo", "Recv"),
-    (Kind::Receive, shape::RECEIVE, "...p.m", "Irecv"),
+    (Kind::Receive, shape::RECEIVE, "...p.m.", "Irecv"),
     (Kind::Receive, shape::RECEIVE, "....o", "Mrecv"),
     (Kind::Receive, shape::RECEIVE, "", "Imrecv"),
     (Kind::Receive, shape::IDLE, "......o", "Recv_init"),
     (Kind::Receive, shape::IDLE, "........o", "Precv_init"),
     (Kind::Wait, shape::PLAIN, "", "Wait Waitall Waitany Waitsome Probe Mprobe"),
 
-    (Kind::OneSided, shape::MESSAGE, "...p.ctw", "Put Get Rput Rget"),
-    (Kind::OneSided, shape::MESSAGE, "...p.ct.w", "Accumulate Raccumulate"),
-    (Kind::OneSided, shape::MESSAGE, "......p.ct.w", "Get_accumulate Rget_accumulate"),
+    (Kind::OneSided, shape::MESSAGE, "...p.ctw", "Put Get"),
+    (Kind::OneSided, shape::MESSAGE, "...p.ctw.", "Rput Rget"),
+    (Kind::OneSided, shape::MESSAGE, "...p.ct.w", "Accumulate"),
+    (Kind::OneSided, shape::MESSAGE, "...p.ct.w.", "Raccumulate"),
+    (Kind::OneSided, shape::MESSAGE, "......p.ct.w", "Get_accumulate"),
+    (Kind::OneSided, shape::MESSAGE, "......p.ct.w.", "Rget_accumulate"),
     (Kind::OneSided, shape::MESSAGE, "..tp..w", "Fetch_and_op"),
     (Kind::OneSided, shape::MESSAGE, "...tp.w", "Compare_and_swap"),
     (Kind::Wait, shape::PLAIN, "", "Win_fence Win_start Win_complete Win_post Win_wait Win_lock Win_unlock Win_lock_all \
@@ -95,11 +100,15 @@ const ROWS: &[Row] = &[
     (Kind::Other, shape::PLAIN, "", "Win_create Win_allocate Win_allocate_shared Win_create_dynamic Type_contiguous \
         Type_vector Type_hvector Type_create_hvector Type_create_indexed_block Type_create_hindexed_block \
         Type_create_resized Type_dup Type_indexed Type_hindexed Type_create_hindexed Type_struct Type_create_struct \
-        Type_create_subarray Type_free Comm_dup Comm_idup Comm_dup_with_info Comm_idup_with_info Graph_create \
-        Dist_graph_create Dist_graph_create_adjacent Cart_create Cart_sub Comm_split Comm_split_type Comm_group \
+        Type_free Comm_dup Comm_idup Comm_dup_with_info Comm_idup_with_info Graph_create \
+        Cart_create Cart_sub Comm_split Comm_split_type Comm_group \
         Group_incl Group_excl Group_free Comm_create Comm_create_group"),
-    (Kind::Other, shape::PLAIN, "", "Abort Cancel Type_commit Buffer_detach Alloc_mem Free_mem Psend_init Pready Pready_list \
-        Pready_range Intercomm_create Intercomm_merge Comm_create_from_group Comm_spawn Comm_spawn_multiple Comm_accept \
+    (Kind::Other, shape::PLAIN, ".......", "Type_create_subarray"),
+    (Kind::Other, shape::PLAIN, "........", "Comm_spawn"),
+    (Kind::Other, shape::PLAIN, ".........", "Comm_spawn_multiple Dist_graph_create Psend_init"),
+    (Kind::Other, shape::PLAIN, "..........", "Dist_graph_create_adjacent"),
+    (Kind::Other, shape::PLAIN, "", "Abort Cancel Type_commit Buffer_detach Alloc_mem Free_mem Pready Pready_list \
+        Pready_range Intercomm_create Intercomm_merge Comm_create_from_group Comm_accept \
         Comm_connect File_open File_close File_sync File_set_view File_set_size File_read File_read_all File_read_at \
         File_read_at_all File_read_shared File_read_ordered File_write File_write_all File_write_at File_write_at_all \
         File_write_shared File_write_ordered File_iread File_iread_all File_iread_at File_iread_at_all File_iwrite \
@@ -142,6 +151,8 @@ enum Form {
 pub struct Function {
     pub kind: Kind,
     pub signature: Signature,
+    /// Six if it has no more than that.
+    pub arguments: usize,
     stem: &'static str,
     form: Form,
 }
@@ -158,14 +169,19 @@ pub fn all() -> impl Iterator<Item = Function> {
         })
     });
     (1..).zip(plain.chain(collective)).map(|(number, (kind, shape, letters, stem, form))| {
-        let more = if form == Form::Persistent { ".o" } else { "" };
+        let more = match form {
+            Form::Plain => "",
+            Form::NonBlocking => ".",
+            Form::Persistent => ".o",
+        };
+        let arguments = (letters.len() + more.len()).max(6);
         let letters = (1..).zip(letters.chars().chain(more.chars()));
         let mut signature = letters.fold(Signature::new(number, shape), cast);
         let makes_request = form == Form::Persistent || stem.ends_with("_init");
         if makes_request && matches!(shape, shape::MESSAGE..=shape::IDLE) {
             signature.0 |= Signature::PERSISTENT;
         }
-        Function { kind, signature, stem, form }
+        Function { kind, signature, arguments, stem, form }
     })
 }
 

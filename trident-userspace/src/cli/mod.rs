@@ -22,6 +22,7 @@ mod seen;
 mod selection;
 mod views;
 mod watch;
+mod wrapper;
 
 use std::{io::Write, process::ExitCode};
 
@@ -43,7 +44,7 @@ const WRONG_USAGE: u8 = 2;
 /// Examples:
 ///   sudo trident-bpf -- ./simulate input.dat        # run a command and measure it
 ///   sudo trident-bpf --stacks -- ./simulate         # and show where in its code
-///   sudo trident-bpf --mpi -- mpirun -n 4 ./solver  # each rank's work and traffic
+///   trident-bpf --mpi -- mpirun -n 4 ./solver       # each rank's work and traffic
 ///   sudo trident-bpf --cgroup job42                 # watch a running job
 ///   sudo trident-bpf --pid 4242 --per thread        # a process, thread by thread
 ///   sudo trident-bpf --jobs                         # every batch job and container
@@ -137,6 +138,16 @@ enum Task {
     ///   sudo trident-bpf resume --all       # end every pause
     #[command(verbatim_doc_comment)]
     Resume(pause::ResumeArguments),
+    /// Write the MPI wrapper for jobs to preload, and print the value for LD_PRELOAD
+    ///
+    /// Examples:
+    ///   trident-bpf mpi-wrapper wrapper  # the service then needs no probes
+    #[command(verbatim_doc_comment)]
+    #[expect(clippy::doc_markdown, reason = "this is help text")]
+    MpiWrapper {
+        /// Every node must have it, at the same path
+        folder: std::path::PathBuf,
+    },
     /// One of the jobs of `doctor --validate`
     #[command(hide = true)]
     ValidationKernel { kernel: crate::doctor::Kernel },
@@ -170,6 +181,7 @@ fn run() -> Result<u8> {
         Some(Task::List(arguments)) => list::run(&arguments),
         Some(Task::Pause(arguments)) => pause::pause(&arguments),
         Some(Task::Resume(arguments)) => pause::resume(&arguments),
+        Some(Task::MpiWrapper { folder }) => wrapper::run(&folder),
         Some(Task::ValidationKernel { kernel }) => doctor::run_kernel(kernel),
         Some(Task::ReadSymbols) => crate::symbols::serve(),
         Some(Task::WriteManual { share }) => manual::write(CommandLine::command(), &share),

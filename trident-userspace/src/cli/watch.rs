@@ -228,7 +228,7 @@ struct MpiArguments {
     #[arg(long, help_heading = "MPI")]
     mpi_trace: bool,
 
-    /// The same, and probe every poll and every rank, whatever that costs a loop of MPI_Test
+    /// The same, and time every poll, whatever that costs a loop of MPI_Test
     #[arg(long, help_heading = "MPI")]
     #[expect(clippy::doc_markdown, reason = "it is help text")]
     mpi_exact: bool,

@@ -10,7 +10,7 @@ pub mod mpi;
 pub mod node;
 mod process;
 mod readings;
-mod seating;
+pub mod seating;
 pub mod stacks;
 pub mod tasks;
 pub mod uncore;

@@ -53,10 +53,11 @@ impl Command {
         Err(LaunchError { program, cause: io::Error::from_raw_os_error(libc::ENOENT) })
     }
 
-    /// Starts `words` with the limits that we were given. The child calls `join` as late as its
+    /// Starts `words` with the limits that we were given, and perhaps one more `variable`. The child calls `join` as late as its
     /// privileges allow, so that little of our own work is counted as its, and `last` after all.
     pub fn launch(
         words: &[OsString],
+        variable: Option<(&str, OsString)>,
         caller: Option<Caller>,
         limits: Limits,
         join: impl Fn() -> io::Result<()> + Send + Sync + 'static,
@@ -64,7 +65,7 @@ impl Command {
     ) -> Result<Self, LaunchError> {
         let program = words.first().cloned().unwrap_or_default();
         let mut command = process::Command::new(&program);
-        command.args(words.iter().skip(1));
+        command.args(words.iter().skip(1)).envs(variable);
         if let Some(account) = caller.as_ref().and_then(|caller| caller.account.as_ref()) {
             command
                 .env("HOME", &account.dir)

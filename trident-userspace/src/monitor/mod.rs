@@ -50,7 +50,10 @@ pub use self::{
 use crate::{
     analysis::Per,
     catalog::Catalog,
-    collect::tasks::{self, Tasks},
+    collect::{
+        mpi::Preload,
+        tasks::{self, Tasks},
+    },
     host::{
         caller::Caller,
         own_proc,
@@ -141,7 +144,9 @@ async fn watch(
     let has_watchdog = systemd.hungry_at().is_some();
     let mut signals = Signals::catch(words, configuration.is_some(), has_watchdog)?;
     let control = Uid::effective().is_root().then(|| Control::listen(&options.control_dir));
-    let (mut sources, mut header) = Sources::start(target, &catalog, options)?;
+    let (mut sources, mut header) = Sources::start(target, &catalog, options, caller.as_ref())?;
+    // It stays for as long as the command may start programs.
+    let preload = sources.preload.take();
     let control = control.transpose().unwrap_or_else(|error| {
         header.notes.push(Note::new("no_control", format!("It cannot be paused: {error:#}.")));
         None
@@ -161,7 +166,8 @@ async fn watch(
             outer.iter().try_for_each(own_proc::Outer::enter)?;
             joiner.as_ref().map_or(Ok(()), |join| join())
         };
-        let launch = |restore| Command::launch(words, caller.clone(), limits, join, restore);
+        let variable = preload.as_ref().map(Preload::variable);
+        let launch = |last| Command::launch(words, variable, caller.clone(), limits, join, last);
         sources.follow(*command.insert(signals.launch(launch)?));
         inherited.release();
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use nix::unistd::Uid;
 use tokio::time::Instant;
 
 use super::Options;
@@ -13,13 +14,15 @@ use crate::{
         cost::Meter,
         energy::Shares,
         inherited::Inherited,
+        mpi::{Mpi, Preload},
         node::Node,
+        seating::Seating,
         stacks::Stacks,
         tasks::{NeverRuns, Tasks},
         uncore::Uncore,
         usage::{Exits, Usage},
     },
-    host::{Machine, machine::FILTERED_EVENTS, privileges, stacks},
+    host::{Machine, caller::Caller, machine::FILTERED_EVENTS, privileges, stacks},
     jobs::Target,
     model::{Header, Host, Note, Record, Sample},
     plan::{self, Budget},
@@ -40,6 +43,9 @@ impl Counting {
 }
 
 pub struct Sources {
+    mpi: Option<Mpi>,
+    /// For the command, which is yet to be started.
+    pub preload: Option<Preload>,
     counting: Counting,
     node: Node,
     usage: Usage,
@@ -52,12 +58,14 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn start(target: &Target, catalog: &Catalog, options: &Options) -> Result<(Self, Header)> {
+    pub fn start(
+        target: &Target,
+        catalog: &Catalog,
+        options: &Options,
+        caller: Option<&Caller>,
+    ) -> Result<(Self, Header)> {
         if options.request.sampling.is_some() {
             privileges::require_tracing().context("--stacks samples in the kernel")?;
-        }
-        if options.request.mpi.is_some() {
-            privileges::require_tracing().context("--mpi puts probes into the job's processes")?;
         }
         let is_privileged =
             !matches!(target, Target::Command(_)) || privileges::require_tracing().is_ok();
@@ -106,6 +114,16 @@ impl Sources {
         let (start, started) = (now(), Instant::now());
         tasks.map(Tasks::begin).transpose()?;
         node.read(options.interval);
+        let kernel = counting.tasks().and_then(|tasks| tasks.mpi.take());
+        let (mpi, preload) = match (plan.mpi, target) {
+            (Some(own), Target::Command(_)) => {
+                let user = caller.map_or(Uid::effective(), |own| own.rights.uid.into());
+                let (mpi, preload) = Mpi::of_command(own, kernel, user);
+                (Some(mpi), preload)
+            }
+            (own, _) => (own.zip(kernel).map(|(own, kernel)| Mpi::of_node(own, kernel)), None),
+        };
+        plan.notes.extend(mpi.as_ref().and_then(Mpi::obstacle));
         let header = Header {
             host,
             source: Header::OWN_SOURCE.to_owned(),
@@ -118,6 +136,8 @@ impl Sources {
         };
         Ok((
             Self {
+                mpi,
+                preload,
                 counting,
                 node,
                 usage,
@@ -171,11 +191,13 @@ impl Sources {
     /// Closes every perf event. Times and waits are still counted.
     pub fn pause(&mut self) -> Result<()> {
         self.node.pause();
+        self.mpi.iter().for_each(|mpi| mpi.set_paused(true));
         self.with_tasks(Tasks::pause)
     }
 
     pub fn resume(&mut self) -> Result<()> {
         self.with_tasks(Tasks::resume)?;
+        self.mpi.iter().for_each(|mpi| mpi.set_paused(false));
         self.node.resume()
     }
 
@@ -185,8 +207,14 @@ impl Sources {
         let mut sample =
             Sample { end: now(), length: self.last_read - before, ..Sample::default() };
         let (mut records, mut ends) = match &mut self.counting {
-            Counting::Kernel(tasks) => tasks.read(&mut sample, last)?,
-            Counting::Inherited(inherited) => (inherited.read(&mut sample)?, Vec::new()),
+            Counting::Kernel(tasks) => tasks.read(&mut sample, self.mpi.as_mut(), last)?,
+            Counting::Inherited(inherited) => {
+                let records = inherited.read(&mut sample)?;
+                let live = sample.jobs.iter().map(|(job, _)| *job).collect();
+                let seating = Seating { live, ..Seating::default() };
+                let cut = |mpi: &mut Mpi| mpi.cut(&seating, None, &sample, &[], last);
+                (records, self.mpi.as_mut().map(cut).transpose()?.unwrap_or_default())
+            }
         };
         records.retain(|record| {
             if let Record::Note(note) = record { self.said.insert(note.clone()) } else { true }

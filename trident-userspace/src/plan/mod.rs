@@ -42,7 +42,7 @@ pub struct Request {
 pub struct MpiRequest {
     /// Each call is recorded.
     pub trace: bool,
-    /// Polls keep their probes, however fast they come.
+    /// Every poll is timed, however fast they come.
     pub exact: bool,
 }
 

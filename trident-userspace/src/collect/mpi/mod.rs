@@ -1,9 +1,114 @@
-//! `--mpi`: each rank's calls.
+//! `--mpi`: each rank's calls, from the [wrapper](wrapped) in it or else from [`probes`].
 
 mod jobs;
 mod probes;
+mod wrapped;
 
-use self::jobs::Jobs;
+use std::{
+    collections::{BTreeMap, HashSet},
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixListener},
+    },
+};
+
+use anyhow::Result;
+use nix::unistd::Uid;
+use trident_mpi::talk::NODE_SOCKET;
+
 #[cfg(test)]
 pub use self::probes::library;
-pub use self::probes::{Feed, Mpi, Probes, Room};
+use self::{jobs::Jobs, wrapped::Wrapped};
+pub use self::{
+    probes::{Census, Feed, Probes, Probing, Room},
+    wrapped::files::{Preload, write_wrapper},
+};
+use super::seating::{Seating, whole_job};
+use crate::{
+    model::{JobId, MpiCalls, Note, Record, Sample},
+    plan::MpiPlan,
+};
+
+/// What root's kernel programs add.
+pub struct Kernel {
+    pub census: Option<Census>,
+    pub probing: Result<Probing>,
+}
+
+pub struct Mpi {
+    wrapped: Option<Wrapped>,
+    probing: Option<Probing>,
+    /// For every job: why its ranks may go unmeasured.
+    obstacle: Option<Note>,
+    /// The live jobs that have had a record.
+    known: HashSet<JobId>,
+}
+
+impl Mpi {
+    /// For a command that will run as `user`, with the folder that it is to preload from.
+    pub fn of_command(plan: MpiPlan, kernel: Option<Kernel>, user: Uid) -> (Self, Option<Preload>) {
+        let (census, probing) =
+            kernel.map(|own| (own.census, own.probing.ok())).unwrap_or_default();
+        let helpers = (census, probing.as_ref().map(Probing::adopter));
+        let started = Preload::make().and_then(|(preload, socket)| {
+            Ok((Wrapped::start(socket, plan, Some(user), helpers)?, preload))
+        });
+        let obstacle = started.as_ref().err().map(|error| {
+            let rest = if probing.is_some() { "only probed" } else { "not measured" };
+            let text = format!("MPI calls are {rest}: the wrapper found no folder ({error:#}).");
+            Note::new("mpi_unavailable", text)
+        });
+        let (wrapped, preload) = started.ok().unzip();
+        (Self { wrapped, probing, obstacle, known: HashSet::new() }, preload)
+    }
+
+    /// For jobs that others start. If the kernel refuses probes, that is a note.
+    pub fn of_node(plan: MpiPlan, Kernel { census, probing }: Kernel) -> Self {
+        let obstacle = probing.as_ref().err().map(|error| {
+            let text = format!(
+                "MPI calls are measured only in jobs that have the wrapper preloaded. Probes take \
+                 Linux 6.6 or later, with uprobes; here {error:#}."
+            );
+            Note::new("mpi_unavailable", text)
+        });
+        let helpers = (census, probing.as_ref().ok().map(Probing::adopter));
+        let wrapped = SocketAddr::from_abstract_name(NODE_SOCKET)
+            .and_then(|address| UnixListener::bind_addr(&address))
+            .and_then(|socket| Wrapped::start(socket, plan, None, helpers))
+            .inspect_err(|error| log::info!("not listening for MPI wrappers: {error}"));
+        Self { wrapped: wrapped.ok(), probing: probing.ok(), obstacle, known: HashSet::new() }
+    }
+
+    pub fn obstacle(&self) -> Option<Note> {
+        self.obstacle.clone()
+    }
+
+    /// Calls are still counted.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.wrapped.iter().for_each(|own| own.set_paused(is_paused));
+    }
+
+    /// The records that go between `sample` and the `ends` of jobs. The job `other` has none.
+    pub fn cut(
+        &mut self,
+        seating: &Seating,
+        other: Option<JobId>,
+        sample: &Sample,
+        ends: &[Record],
+        last: bool,
+    ) -> Result<Vec<Record>> {
+        let mut records = BTreeMap::<_, MpiCalls>::new();
+        for &(job, _) in &sample.jobs {
+            if Some(job) != other && self.known.insert(job) {
+                records.entry(job).or_default().obstacles.extend(self.obstacle());
+            }
+        }
+        let ending = ends.iter().filter_map(whole_job).map(|job| job.id).collect();
+        let jobs = Jobs { seating, known: &self.known, ending: &ending, last };
+        self.probing.iter_mut().try_for_each(|own| own.close(&jobs, &mut records))?;
+        self.wrapped.iter_mut().for_each(|own| own.close(&jobs, &mut records));
+        self.known.retain(|job| !ending.contains(job));
+        let record = |(job, own)| Record::MpiCalls(MpiCalls { job, ..own }.into());
+        Ok(records.into_iter().map(record).collect())
+    }
+}

@@ -1,0 +1,97 @@
+//! What takes assembly.
+//!
+//! Every export is a stub that puts its number into a register and jumps to `trident_mpi_call`. That
+//! saves the arguments in a [`Frame`], asks [`before`](super::calls::before) where to go, and either
+//! jumps there or calls and then tells [`after`](super::calls::after).
+//!
+//! So no frame of Rust's is on the stack while MPI runs, and any exception, `longjmp` or
+//! cancellation may pass. `extern "C-unwind"` would need the standard library for that, and with it
+//! `libgcc_s` and one release of glibc in every process of the job.
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod native;
+
+pub use self::native::*;
+
+/// On the stack, just below the arguments that the caller has put there.
+#[repr(C)]
+pub struct Frame {
+    pub registers: [u64; REGISTERS],
+    pub export: usize,
+    _padding: usize,
+    _frame_pointer: usize,
+    pub return_address: usize,
+}
+
+/// As a number of words: jump, and do not come back.
+const JUMP: usize = usize::MAX;
+
+/// Where a call goes on, and the words of arguments to copy for it.
+#[repr(C)]
+pub struct Onward(usize, usize);
+
+impl Onward {
+    pub fn jump(to: usize) -> Self {
+        Self(to, JUMP)
+    }
+
+    pub fn call(to: usize, arguments: u8) -> Self {
+        Self(to, usize::from(arguments).saturating_sub(REGISTERS))
+    }
+
+    /// Goes nowhere, and returns `result` to the caller.
+    pub fn answer(frame: &mut Frame, result: i32) -> Self {
+        extern "C" fn same(result: i32) -> i32 {
+            result
+        }
+        frame.registers[0] = result as u64;
+        Self::jump(same as *const () as usize)
+    }
+}
+
+impl Frame {
+    pub fn address(&self) -> usize {
+        core::ptr::from_ref(self).expose_provenance()
+    }
+
+    /// Places are counted from 1, and the function must have so many arguments.
+    pub fn argument(&self, place: usize) -> u64 {
+        self.registers.get(place.wrapping_sub(1)).copied().unwrap_or_else(|| {
+            let first = self.address() + size_of::<Self>();
+            // SAFETY: the caller has put it there.
+            unsafe { *((first + 8 * (place - REGISTERS - 1)) as *const u64) }
+        })
+    }
+}
+
+/// Called by an unwinder for a frame of ours.
+extern "C" fn personality(_version: i32, actions: i32) -> i32 {
+    const CLEANUP_PHASE: i32 = 2;
+    const CONTINUE_UNWIND: i32 = 8;
+    if actions & CLEANUP_PHASE != 0 {
+        super::calls::abandon();
+    }
+    CONTINUE_UNWIND
+}
+
+/// Defines a function that goes to `trident_mpi_call` or `trident_mpi_poll` with this number.
+macro_rules! stub {
+    ($(#[$export:meta])* $name:ident, $path:literal, $number:expr) => {
+        $(#[$export])*
+        #[unsafe(naked)]
+        pub extern "C" fn $name() {
+            #[cfg(target_arch = "aarch64")]
+            core::arch::naked_asm!(
+                ".cfi_startproc", "mov x9, {}", concat!("b trident_mpi_", $path), ".cfi_endproc",
+                const $number,
+            );
+            #[cfg(target_arch = "x86_64")]
+            core::arch::naked_asm!(
+                ".cfi_startproc", "mov r11d, {}", concat!("jmp trident_mpi_", $path), ".cfi_endproc",
+                const $number,
+            );
+        }
+    };
+}
+pub(crate) use stub;

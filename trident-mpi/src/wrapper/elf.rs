@@ -1,0 +1,270 @@
+//! The objects that the loader has mapped, and their symbols.
+//!
+//! `dlsym` would not do: before glibc 2.34 most programs have not loaded it, and it allocates.
+
+use core::{
+    ffi::{CStr, c_char, c_void},
+    ops::Range,
+    slice,
+};
+
+use super::{
+    arch,
+    system::{self, call},
+};
+
+const LOAD: u32 = 1;
+const DYNAMIC: u32 = 2;
+const READ_ONLY_AFTER_RELOCATION: u32 = 0x6474_e552;
+
+mod tag {
+    pub const CALL_RELOCATION_BYTES: u64 = 2;
+    pub const HASH: u64 = 4;
+    pub const NAMES: u64 = 5;
+    pub const SYMBOLS: u64 = 6;
+    pub const RELOCATIONS: u64 = 7;
+    pub const RELOCATION_BYTES: u64 = 8;
+    pub const CALL_RELOCATIONS: u64 = 23;
+    pub const GNU_HASH: u64 = 0x6fff_fef5;
+    pub const VERSIONS: u64 = 0x6fff_fff0;
+    pub const RELATIVE_RELOCATIONS: u64 = 0x6fff_fff9;
+}
+
+/// The start of `dl_phdr_info`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Object {
+    base: usize,
+    path: *const c_char,
+    segments: *const Segment,
+    segment_count: u16,
+}
+
+#[repr(C)]
+struct Segment {
+    kind: u32,
+    flags: u32,
+    _offset: u64,
+    start: usize,
+    _physical_and_file_bytes: [u64; 2],
+    bytes: usize,
+    _alignment: u64,
+}
+
+#[repr(C)]
+pub struct Symbol {
+    name_at: u32,
+    pub info: u8,
+    _visibility: u8,
+    section: u16,
+    value: usize,
+    _bytes: u64,
+}
+
+#[repr(C)]
+struct Relocation {
+    place: usize,
+    kind: u32,
+    symbol: u32,
+    _addend: i64,
+}
+
+/// A word in which an object has the address of another's function.
+pub struct Reference {
+    pub place: usize,
+    pub is_weak: bool,
+    name: *const c_char,
+}
+
+impl Reference {
+    pub fn name(&self) -> &'static CStr {
+        // SAFETY: it is in the object's table of names.
+        unsafe { CStr::from_ptr(self.name) }
+    }
+}
+
+#[link(name = "c")]
+unsafe extern "C" {
+    fn dl_iterate_phdr(
+        each: extern "C" fn(&Object, usize, *mut c_void) -> i32,
+        data: *mut c_void,
+    ) -> i32;
+}
+
+/// Goes through them in the order of loading, which is that of a search, and under the loader's lock.
+pub fn find_map<T>(mut look: impl FnMut(&Object) -> Option<T>) -> Option<T> {
+    type Stop<'a> = &'a mut dyn FnMut(&Object) -> bool;
+    extern "C" fn each(object: &Object, _: usize, stop: *mut c_void) -> i32 {
+        // SAFETY: it is the one from below.
+        (unsafe { &mut *stop.cast::<Stop>() })(object).into()
+    }
+    let mut found = None;
+    let mut stop: Stop = &mut |object| {
+        found = look(object);
+        found.is_some()
+    };
+    // SAFETY: the closure outlives the call.
+    unsafe { dl_iterate_phdr(each, (&raw mut stop).cast()) };
+    found
+}
+
+pub fn holding(address: usize) -> Option<Object> {
+    find_map(|object| object.holds(address).then_some(*object))
+}
+
+pub fn own() -> Option<Object> {
+    holding(own as *const () as usize)
+}
+
+/// The addresses of the first two definitions that come after ours.
+pub fn definitions(name: &CStr) -> [Option<usize>; 2] {
+    let (mut is_past_us, mut first) = (false, None);
+    let second = find_map(|object| {
+        let found = is_past_us.then(|| object.address_of(name)).flatten();
+        is_past_us |= object.is_ours();
+        let second = first.and(found);
+        first = first.or(found);
+        second
+    });
+    [first, second]
+}
+
+impl Object {
+    pub fn path(&self) -> &'static CStr {
+        // SAFETY: the loader keeps it.
+        if self.path.is_null() { c"" } else { unsafe { CStr::from_ptr(self.path) } }
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.holds(own as *const () as usize)
+    }
+
+    pub fn holds(&self, address: usize) -> bool {
+        self.segment(LOAD, address).is_some()
+    }
+
+    fn segments(&self) -> &[Segment] {
+        // SAFETY: the loader keeps them.
+        unsafe { slice::from_raw_parts(self.segments, self.segment_count.into()) }
+    }
+
+    fn segment(&self, kind: u32, address: usize) -> Option<&Segment> {
+        let offset = address.wrapping_sub(self.base);
+        let mut all = self.segments().iter();
+        all.find(|own| own.kind == kind && offset.wrapping_sub(own.start) < own.bytes)
+    }
+
+    fn value(&self, tag: u64) -> Option<usize> {
+        let dynamic = self.segments().iter().find(|own| own.kind == DYNAMIC)?;
+        let start = self.base.wrapping_add(dynamic.start) as *const [u64; 2];
+        // SAFETY: the loader has read the same.
+        let entries = unsafe { slice::from_raw_parts(start, dynamic.bytes / 16) };
+        let mut entries = entries.iter().take_while(|[own, _]| *own != 0);
+        entries.find(|[own, _]| *own == tag).map(|[_, value]| *value as usize)
+    }
+
+    /// glibc has added the base to most, and musl to none.
+    fn table<T>(&self, tag: u64) -> Option<*const T> {
+        let value = self.value(tag)?;
+        Some(if self.holds(value) { value } else { self.base.wrapping_add(value) } as *const T)
+    }
+
+    pub fn address_of(&self, name: &CStr) -> Option<usize> {
+        self.definition(name).map(|symbol| self.base.wrapping_add(symbol.value))
+    }
+
+    /// Of its default version.
+    pub fn definition(&self, name: &CStr) -> Option<&'static Symbol> {
+        const HIDDEN_VERSION: u16 = 0x8000;
+        let defines = |index: usize| {
+            let (symbols, names) = self.symbols_and_names()?;
+            // SAFETY: the index is from the object's own tables.
+            let (symbol, own) = unsafe {
+                let symbol = &*symbols.add(index);
+                (symbol, CStr::from_ptr(names.add(symbol.name_at as usize)))
+            };
+            // SAFETY: there is one for each symbol.
+            let version = self.table::<u16>(tag::VERSIONS).map(|all| unsafe { *all.add(index) });
+            let is_default = version.unwrap_or(0) & HIDDEN_VERSION == 0;
+            (symbol.section != 0 && symbol.info != 0 && is_default && own == name).then_some(symbol)
+        };
+        // SAFETY: the loader goes through these tables in the same way.
+        unsafe {
+            let Some(table) = self.table::<u32>(tag::GNU_HASH) else {
+                let count = *self.table::<u32>(tag::HASH)?.add(1);
+                return (0..count as usize).find_map(defines);
+            };
+            let step = |hash: u32, byte: &u8| hash.wrapping_mul(33).wrapping_add((*byte).into());
+            let hash = name.to_bytes().iter().fold(5381, step);
+            let [bucket_count, first, filter_words] = *table.cast::<[u32; 3]>();
+            let buckets = table.add(4 + 2 * filter_words as usize);
+            let chains = buckets.add(bucket_count as usize);
+            let mut index = *buckets.add(hash.checked_rem(bucket_count)? as usize);
+            while index != 0 {
+                let link = *chains.add(index.checked_sub(first)? as usize);
+                if link | 1 == hash | 1
+                    && let Some(symbol) = defines(index as usize)
+                {
+                    return Some(symbol);
+                }
+                index = if link & 1 == 0 { index + 1 } else { 0 };
+            }
+            None
+        }
+    }
+
+    fn symbols_and_names(&self) -> Option<(*const Symbol, *const c_char)> {
+        self.table(tag::SYMBOLS).zip(self.table(tag::NAMES))
+    }
+
+    /// Those that it only calls through are the most, and can be left out.
+    pub fn references(&self, with_calls: bool) -> impl Iterator<Item = Reference> {
+        const WEAK: u8 = 2;
+        let list = |start, bytes| {
+            let count = self.value(bytes).unwrap_or(0) / size_of::<Relocation>();
+            // SAFETY: the loader has read the same.
+            let all = |start| unsafe { slice::from_raw_parts::<Relocation>(start, count) };
+            self.table(start).map_or(&[][..], all)
+        };
+        let data = list(tag::RELOCATIONS, tag::RELOCATION_BYTES).iter();
+        let data = data.skip(self.value(tag::RELATIVE_RELOCATIONS).unwrap_or(0));
+        let calls = list(tag::CALL_RELOCATIONS, tag::CALL_RELOCATION_BYTES);
+        let tables = self.symbols_and_names();
+        data.chain(if with_calls { calls } else { &[] }).filter_map(move |own| {
+            let (symbols, names) =
+                tables.filter(|_| arch::ADDRESS_RELOCATIONS.contains(&own.kind))?;
+            // SAFETY: the index is from the object's own tables.
+            let symbol = unsafe { &*symbols.add(own.symbol as usize) };
+            let name = names.wrapping_add(symbol.name_at as usize);
+            let place = self.base.wrapping_add(own.place);
+            Some(Reference { place, is_weak: symbol.info >> 4 == WEAK, name })
+        })
+    }
+
+    /// Where its symbols begin, up to the end of their segment.
+    pub fn symbols(&self) -> Option<Range<usize>> {
+        let start = self.table::<Symbol>(tag::SYMBOLS)?.addr();
+        let segment = self.segment(LOAD, start)?;
+        Some(start..self.base.wrapping_add(segment.start) + segment.bytes)
+    }
+
+    /// Runs `change` with these addresses of one segment writable, if the system allows that.
+    pub fn unlock(&self, addresses: Range<usize>, change: impl FnOnce()) -> Option<()> {
+        let flags = self.segment(LOAD, addresses.start)?.flags as usize;
+        // A segment's flags have the order of the bits reversed.
+        let mut protection = flags >> 2 & 1 | flags & 2 | (flags & 1) << 2;
+        let page = super::libc::page_bytes();
+        let protect = |protection| {
+            let start = addresses.start & !(page - 1);
+            // SAFETY: the pages keep all the rights that they had.
+            unsafe { system::make(call::MPROTECT, [start, addresses.end - start, protection]) }
+        };
+        protect(protection | system::WRITE).ok()?;
+        change();
+        // The loader protects only the whole pages of that segment.
+        if self.segment(READ_ONLY_AFTER_RELOCATION, addresses.start | (page - 1)).is_some() {
+            protection = system::READ;
+        }
+        protect(protection).ok().map(drop)
+    }
+}

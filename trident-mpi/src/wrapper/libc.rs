@@ -1,0 +1,85 @@
+//! The functions of the C library that we stand in front of, or that a process may lack.
+
+use core::{
+    ffi::{CStr, c_char, c_void},
+    mem::transmute_copy,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use super::{elf, system};
+
+pub type Strings = *const *const c_char;
+
+#[link(name = "c")]
+unsafe extern "C" {
+    pub static mut environ: Strings;
+    pub safe fn calloc(count: usize, bytes: usize) -> *mut c_void;
+    pub fn free(memory: *mut c_void);
+    safe fn getpagesize() -> i32;
+}
+
+pub fn page_bytes() -> usize {
+    getpagesize() as usize
+}
+
+/// `F` is a pointer to a function.
+pub struct Next<F> {
+    address: AtomicUsize,
+    name: &'static CStr,
+    _kind: core::marker::PhantomData<F>,
+}
+
+impl<F> Next<F> {
+    const fn new(name: &'static CStr) -> Self {
+        Self { address: AtomicUsize::new(0), name, _kind: core::marker::PhantomData }
+    }
+
+    pub fn find(&self) -> Option<F> {
+        if self.address.load(Relaxed) == 0 {
+            self.address.store(elf::definitions(self.name)[0]?, Relaxed);
+        }
+        // SAFETY: the name tells the type.
+        Some(unsafe { transmute_copy(&self.address.load(Relaxed)) })
+    }
+
+    /// For one that the program has called, and so must have.
+    pub fn get(&self) -> F {
+        self.find().unwrap_or_else(|| system::fail(b"a function of the C library is missing\n"))
+    }
+}
+
+type Exec = unsafe extern "C" fn(*const c_char, Strings, Strings) -> i32;
+type Spawn = unsafe extern "C" fn(usize, usize, usize, usize, Strings, Strings) -> i32;
+type Destructor = extern "C" fn(usize);
+
+pub static EXECVE: Next<Exec> = Next::new(c"execve");
+pub static EXECVPE: Next<Exec> = Next::new(c"execvpe");
+pub static SPAWN: Next<Spawn> = Next::new(c"posix_spawn");
+pub static SPAWNP: Next<Spawn> = Next::new(c"posix_spawnp");
+pub static SYSTEM: Next<unsafe extern "C" fn(*const c_char) -> i32> = Next::new(c"system");
+pub static POPEN: Next<unsafe extern "C" fn(*const c_char, usize) -> usize> = Next::new(c"popen");
+pub static START_THREAD: Next<unsafe extern "C" fn(usize, usize, usize, usize) -> i32> =
+    Next::new(c"pthread_create");
+pub static MAKE_KEY: Next<extern "C" fn(&mut u32, Destructor) -> i32> =
+    Next::new(c"pthread_key_create");
+pub static SET_KEY: Next<extern "C" fn(u32, usize) -> i32> = Next::new(c"pthread_setspecific");
+pub static DLOPEN: Next<unsafe extern "C" fn(*const c_char, i32) -> usize> = Next::new(c"dlopen");
+pub static DLSYM: Next<unsafe extern "C" fn(usize, *const c_char) -> usize> = Next::new(c"dlsym");
+pub static DLCLOSE: Next<unsafe extern "C" fn(usize) -> i32> = Next::new(c"dlclose");
+pub static DLERROR: Next<extern "C" fn() -> usize> = Next::new(c"dlerror");
+/// The ways to leave a call without a return or an exception.
+pub static JUMPS: [Next<usize>; 6] = [
+    Next::new(c"longjmp"),
+    Next::new(c"_longjmp"),
+    Next::new(c"siglongjmp"),
+    Next::new(c"__longjmp_chk"),
+    Next::new(c"setcontext"),
+    Next::new(c"swapcontext"),
+];
+
+/// Those that may be called in a signal handler or after a fork, where the loader's lock may be held.
+pub fn find_all() {
+    let _ = (EXECVE.find(), EXECVPE.find(), SPAWN.find(), SPAWNP.find());
+    let _ = (SYSTEM.find(), POPEN.find(), START_THREAD.find());
+    let _ = JUMPS.each_ref().map(Next::find);
+}

@@ -1,0 +1,84 @@
+//! The library that is preloaded into a job, and counts its MPI calls.
+//!
+//! It lives in other people's processes, most of which never call MPI. So it has no runtime, takes
+//! no lock, leaves `errno` alone, and imports only a few old symbols of the C library.
+
+#![expect(unsafe_code, reason = "it works on a C program's memory, and on the loader's")]
+#![expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_possible_wrap,
+    clippy::cast_sign_loss,
+    reason = "arguments come as whole registers, and the machine has 64 bits"
+)]
+
+mod arch;
+mod bytes;
+mod calls;
+mod children;
+mod collectors;
+mod counter;
+mod elf;
+mod environment;
+mod handles;
+mod libc;
+mod library;
+mod messages;
+mod next;
+mod polls;
+mod rank;
+mod stretches;
+mod system;
+mod tally;
+mod threads;
+
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::{board::Word, signature::Signature};
+
+/// One of MPI's functions under one of its names.
+struct Export {
+    signature: Signature,
+    /// In `NAMES`. A pointer would take a relocation in every process.
+    name_at: u16,
+    /// It has no more.
+    arguments: u8,
+}
+
+// `NAMES`, `EXPORTS` and a stub for each. The polls come first.
+include!(env!("TRIDENT_MPI_EXPORTS"));
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn start() {
+        libc::find_all();
+        environment::hide_ourselves();
+        next::mend_weak_references();
+    }
+    start
+};
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    system::fail(b"trident-bpf: a fault in the MPI wrapper\n")
+}
+
+/// For a word that one thread writes, and others may read.
+trait Owned {
+    fn get(&self) -> u64;
+    fn set(&self, value: u64);
+
+    fn grow(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+}
+
+impl Owned for Word {
+    fn get(&self) -> u64 {
+        self.load(Acquire)
+    }
+
+    fn set(&self, value: u64) {
+        self.store(value, Release);
+    }
+}

@@ -1,0 +1,44 @@
+//! Marks some of the stretches between calls, around which root's collector reads the job's counters.
+
+use core::cell::Cell;
+
+use super::{arch, threads::Thread};
+
+/// About so far apart, as each mark is a trap.
+const MILLISECONDS: u64 = 4;
+
+/// See [`STRETCH_MARK`](crate::STRETCH_MARK).
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn trident_mpi_stretch(weight: u64) {
+    // SAFETY: it does nothing, but keeps the call from being left out.
+    unsafe { core::arch::asm!("nop /* {} */", in(reg) weight, options(nomem, nostack)) };
+}
+
+pub struct Stretches {
+    /// A thread's first is open.
+    is_closed: Cell<bool>,
+    last_at: Cell<u64>,
+    /// The ticks from one to the next, of late.
+    spacing: Cell<u64>,
+}
+
+impl Stretches {
+    pub fn end(&self) {
+        if !self.is_closed.replace(true) {
+            trident_mpi_stretch(0);
+        }
+    }
+
+    pub fn begin(&self, thread: &Thread, now: u64) {
+        let wanted = MILLISECONDS * arch::ticks_per_millisecond();
+        let passed = now.saturating_sub(self.last_at.replace(now)).min(8 * wanted);
+        self.spacing.update(|own| own - own / 8 + passed / 8);
+        let halvings = self.spacing.get().leading_zeros().saturating_sub(wanted.leading_zeros());
+        let one_in = 1 << halvings;
+        if thread.random() & (one_in - 1) == 0 {
+            self.is_closed.set(false);
+            trident_mpi_stretch(one_in);
+        }
+    }
+}
