@@ -103,17 +103,6 @@ impl Sources {
         };
         job_groups.extend(usage.found.iter().chain(shares.as_ref().map(|s| &s.group)).cloned());
         plan.notes.extend(target.note());
-        // What its threads count while we queue behind them would go into the baselines.
-        if !matches!(target, Target::Command(_)) {
-            sys::hurry();
-        }
-        let mut tasks = counting.tasks();
-        tasks.as_deref_mut().map(Tasks::find_sleepers).transpose()?;
-        // The sources started one by one. The run begins here, and they are read as at any other
-        // end of an interval.
-        let (start, started) = (now(), Instant::now());
-        tasks.map(Tasks::begin).transpose()?;
-        node.read(options.interval);
         let kernel = counting.tasks().and_then(|tasks| tasks.mpi.take());
         let (mpi, preload) = match (plan.mpi, target) {
             (Some(own), Target::Command(_)) => {
@@ -124,6 +113,18 @@ impl Sources {
             (own, _) => (own.zip(kernel).map(|(own, kernel)| Mpi::of_node(own, kernel)), None),
         };
         plan.notes.extend(mpi.as_ref().and_then(Mpi::obstacle));
+        // What its threads count while we queue behind them would go into the baselines.
+        if !matches!(target, Target::Command(_)) {
+            sys::hurry();
+        }
+        let mut tasks = counting.tasks();
+        tasks.as_deref_mut().map(Tasks::find_sleepers).transpose()?;
+        // The sources started one by one. The run begins here, and they are read as at any other
+        // end of an interval.
+        let (start, started) = (now(), Instant::now());
+        tasks.map(Tasks::begin).transpose()?;
+        mpi.iter().for_each(Mpi::begin);
+        node.read(options.interval);
         let header = Header {
             host,
             source: Header::OWN_SOURCE.to_owned(),

@@ -79,6 +79,11 @@ impl Mpi {
         Self { wrapped: wrapped.ok(), probing: probing.ok(), obstacle, known: HashSet::new() }
     }
 
+    /// The run begins.
+    pub fn begin(&self) {
+        self.probing.iter().for_each(Probing::begin);
+    }
+
     pub fn obstacle(&self) -> Option<Note> {
         self.obstacle.clone()
     }
