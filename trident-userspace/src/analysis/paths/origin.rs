@@ -29,6 +29,7 @@ const RUNTIME_MODULES: &[&str] = &[
     libraries::OPENMP_MODULES,
     libraries::MPI_BASE_MODULES,
     "libmpi.so libmpi_ libmpich libmpifort libopen-rte mca_ libucp libucs libuct libfabric",
+    trident_mpi::WRAPPER_FILE,
     "libifcore libtbb libaio liburing libstd-",
 ];
 /// For code that was linked statically, or inlined.

@@ -35,8 +35,12 @@ const WAITS: &str = "pthread_join pthread_clockjoin pthread_cond_ pthread_barrie
                      pthread_mutex_lock pthread_rwlock_ pthread_spin_lock lll_lock_wait \
                      futex_abstimed_wait sem_wait wait4 waitpid";
 const THREAD_STARTS: [&str; 4] = ["clone", "clone3", "thread_start", "start_thread"];
-const SYSTEM_MODULES: &[&str] =
-    &[libraries::LIBC_MODULES, libraries::LANGUAGE_MODULES, "libc- libm- ld-"];
+const SYSTEM_MODULES: &[&str] = &[
+    libraries::LIBC_MODULES,
+    libraries::LANGUAGE_MODULES,
+    "libc- libm- ld-",
+    trident_mpi::WRAPPER_FILE,
+];
 
 impl Role {
     pub fn of(frame: &Frame) -> Self {

@@ -10,6 +10,8 @@ pub mod files;
 mod listener;
 mod ranks;
 mod requests;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use std::{
