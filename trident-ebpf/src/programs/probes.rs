@@ -1,12 +1,14 @@
-//! At the entry and the return of each probed MPI function, and at a tick of each thread's clock.
+//! At the entry of each probed MPI function, at a tick of each thread's clock, and as a thread
+//! leaves its CPU.
 
 use aya_ebpf::{
     EbpfContext,
     helpers::{bpf_get_current_pid_tgid, generated::bpf_get_attach_cookie},
-    macros::{perf_event, uprobe, uretprobe},
-    programs::{PerfEventContext, ProbeContext, RetProbeContext},
+    macros::{perf_event, uprobe},
+    programs::{PerfEventContext, ProbeContext},
 };
-use trident_ebpf::mpi::{Probe, shape, stage};
+use trident_ebpf::mpi::{APPLICATION, code, family, owner, shape, stage, total};
+use trident_mpi::signature::{Role, Signature};
 
 use crate::{
     constants::constant,
@@ -14,10 +16,9 @@ use crate::{
     maps::add,
     ranks::{
         Caller, MPI_ENLISTED,
-        accounts::at,
-        arguments::{Registers, was_abandoned},
+        arguments::{Registers, user_frame},
         messages::NO_MESSAGE,
-        mpich::is_question,
+        window::BY_LENGTH,
     },
 };
 
@@ -30,118 +31,137 @@ fn tid() -> u32 {
     }
 }
 
-#[inline(always)]
-fn probe(registers: Registers) -> Probe {
-    // SAFETY: it is the program's context.
-    Probe(unsafe { bpf_get_attach_cookie(registers.0) })
-}
-
-/// A call that is deeper in the stack than one that goes on is part of that. One at the same depth
-/// takes its place: that one has ended in a jump to it, or its return was never seen.
 #[uprobe]
 #[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_call(context: ProbeContext) -> u32 {
     let registers = Registers(context.as_ptr());
-    let probe = probe(registers);
-    let Some(mut caller) = Caller::find(probe.rank(), tid()) else { return 0 };
-    add(&mut caller.rank.probed, 1);
-    if probe.shape() == shape::POLL {
-        add(&mut caller.rank.polls, 1);
-    } else if is_question(probe) {
-        add(&mut caller.rank.questions, 1);
-    }
-    // The probes of these may have been taken off while it was inside.
-    let outer = caller.thread.probe;
-    let may_be_over =
-        is_question(outer) || outer.shape() == shape::POLL && caller.rank.polls_sampled != 0;
-    if registers.stack() < caller.thread.stack
-        && !may_be_over
-        && !was_abandoned(caller.thread.stack)
-    {
-        return 0;
-    }
+    // SAFETY: it is the program's context.
+    let signature = Signature(unsafe { bpf_get_attach_cookie(registers.0) });
+    let Some(mut caller) = Caller::find(owner(signature.0), tid()) else { return 0 };
+    caller.set_busy(true);
     if caller.thread.window.weight != 0 {
         caller.close_window();
     }
-    caller.settle(at::ENTRY);
-    let (rank, thread) = (&mut *caller.rank, &mut *caller.thread);
-    (thread.stack, thread.probe, thread.entered_ns) = (registers.stack(), probe, thread.settled_ns);
-    if rank.stage == stage::SILENT {
-        (rank.stage, rank.first_thread) = (stage::RUNNING, thread.tid.into());
+    if signature.shape() == shape::MARK {
+        caller.thread.signature = signature;
+        let weight = registers.first_argument();
+        if weight != 0 {
+            caller.open_window(weight);
+        }
+    } else {
+        enter(&mut caller, signature, registers);
     }
-    match probe.shape() {
-        shape::INIT => (rank.stage, rank.init_ns) = (stage::STARTING, [thread.entered_ns, 0]),
-        shape::FINALIZE => rank.stage = stage::FINALIZED,
-        shape::PLAIN | shape::POLL => {}
-        _ => registers.save(&mut thread.arguments),
-    }
-    if probe.shape() == shape::FREE
-        && let Some(handle) = caller.handle_out()
-    {
-        caller.forget(handle);
-    }
+    caller.set_busy(false);
     0
 }
 
-#[uretprobe]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
-fn trident_return(context: RetProbeContext) -> u32 {
-    let registers = Registers(context.as_ptr());
-    let probe = probe(registers);
-    let Some(mut caller) = Caller::find(probe.rank(), tid()) else { return 0 };
-    if caller.thread.stack != registers.stack_at_entry() || caller.thread.probe.0 != probe.0 {
-        return 0;
+#[inline(always)]
+fn enter(caller: &mut Caller, signature: Signature, registers: Registers) {
+    add(&mut caller.rank.probed, 1);
+    if signature.shape() == shape::POLL {
+        add(&mut caller.rank.polls, 1);
     }
-    if caller.is_open_mpi() && caller.rank.groups_at == 0 {
+    caller.thread.now = registers.at_entry();
+    if caller.is_nested(signature.operation().into()) == 1 {
+        return;
+    }
+    if signature.shape() == shape::OWN_REQUEST {
+        caller.rank.has_own_requests = 1;
+        return;
+    }
+    if caller.thread.request_at != 0 {
+        caller.remember_request();
+    }
+
+    let (rank, thread) = (&mut *caller.rank, &mut *caller.thread);
+    (thread.signature, thread.entry, thread.message) = (signature, thread.now, NO_MESSAGE);
+    if rank.stage == stage::SILENT {
+        rank.first_thread = thread.tid.into();
+    }
+    match signature.shape() {
+        shape::INIT => (rank.stage, rank.saw_init) = (stage::STARTING, 1),
+        shape::FINALIZE => rank.stage = stage::FINALIZED,
+        _ if rank.stage < stage::RUNNING => rank.stage = stage::RUNNING,
+        _ => {}
+    }
+    if caller.has(Role::Out) || matches!(signature.shape(), shape::MESSAGE..=shape::IDLE) {
+        registers.save(&mut caller.thread.arguments);
+    }
+    if caller.is_open_mpi() && caller.rank.groups_at == 0 && signature.shape() != shape::INIT {
         caller.find_world();
     }
-    caller.thread.message = NO_MESSAGE;
-    if registers.has_succeeded() {
-        caller.interpret();
-    }
-    caller.settle(at::RETURN);
-    caller.thread.stack = 0;
-    let now = caller.thread.settled_ns;
-    if !is_question(probe) {
-        let between = core::mem::take(&mut caller.thread.between);
-        caller.trace(now - caller.thread.entered_ns, between);
-    }
-    if probe.shape() == shape::INIT {
-        (caller.rank.stage, caller.rank.init_ns[1]) = (stage::RUNNING, now);
-        caller.thread.was_running = 1;
-    }
-    if caller.rank.stage == stage::RUNNING {
-        caller.choose_window();
-    }
-    0
+    caller.tally(&caller.key(total::CALLS, 0), [1, 0]);
+    caller.interpret();
+    caller.trace();
 }
 
-/// It comes only in user mode, so never within the other two.
+/// The current thread, if userspace has given it a tick.
+#[inline(always)]
+fn enlisted() -> Option<Caller> {
+    let tid = tid();
+    // SAFETY: an entry that is removed meanwhile stays readable.
+    Caller::find(*unsafe { MPI_ENLISTED.get(tid) }?, tid)
+}
+
 #[perf_event]
 #[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_tick(context: PerfEventContext) -> u32 {
-    let tid = tid();
-    // SAFETY: an entry that is removed meanwhile stays readable.
-    let enlisted = unsafe { MPI_ENLISTED.get(tid) };
-    let Some(mut caller) = enlisted.and_then(|own| Caller::find(own.rank as u16, tid)) else {
-        return 0;
-    };
-    let is_outside = caller.thread.stack == 0 && caller.rank.stage == stage::RUNNING;
-    let address = Registers(context.as_ptr()).address();
-    let is_polling =
-        is_outside && caller.rank.polls_sampled != 0 && caller.is_polling(address) != 0;
-    caller.settle(if is_polling { at::POLLING_TICK } else { at::TICK });
+    let Some(mut caller) = enlisted() else { return 0 };
+    if caller.rank.family == family::WRAPPED {
+        renew_marked_window(&mut caller);
+    } else if caller.thread.is_busy != 0 {
+        let place = caller.last_operation();
+        caller.account(&context, place, true);
+    } else {
+        caller.thread.now = user_frame();
+        let is_in_kernel = Registers(context.as_ptr()).address() != caller.thread.now.address;
+        let running = caller.running_code();
+        let place = caller.place(running, is_in_kernel.into());
+        caller.account(&context, place, true);
+        // The library's own threads make no calls, but they run its code.
+        let is_own = place == APPLICATION && running != code::LIBRARY && running != code::SUPPORT;
+        if is_own && caller.thread.window.weight != 0 {
+            caller.close_window();
+        }
+        caller.thread.window.weight = 0;
+        if is_own && caller.rank.has_windows != 0 && caller.rank.stage == stage::RUNNING {
+            caller.open_window(BY_LENGTH);
+        }
+    }
+    // The kernel is to write no sample of its own.
+    0
+}
+
+/// A window is kept only from its CPU's last cut, so a long one is taken in pieces.
+#[inline(always)]
+fn renew_marked_window(caller: &mut Caller) {
+    if caller.thread.is_busy != 0 {
+        return;
+    }
     let mut weight = caller.thread.window.weight;
-    if weight != 0 && !is_polling {
+    if weight != 0 {
         caller.close_window();
     }
     // A thread that makes no calls has one long stretch.
-    if caller.thread.entered_ns == 0 {
-        weight = caller.rank.one_in.min(1);
+    if caller.thread.signature.shape() != shape::MARK {
+        weight = 1;
     }
-    if weight != 0 && is_outside {
+    if weight != 0 {
         caller.open_window(weight);
     }
-    // The kernel is to write no sample of its own.
+}
+
+#[perf_event]
+#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
+fn trident_leave(context: PerfEventContext) -> u32 {
+    let Some(mut caller) = enlisted() else { return 0 };
+    let place = if caller.thread.is_busy != 0 || caller.thread.entry.stack == 0 {
+        caller.last_operation()
+    } else {
+        caller.thread.now = user_frame();
+        let running = caller.running_code();
+        caller.place(running, 0)
+    };
+    caller.account(&context, place, false);
     0
 }

@@ -1,91 +1,103 @@
-//! Divides a thread's time and instructions between the application and MPI.
+//! Divides a thread's time between the application and MPI's operations, by samples.
+//!
+//! A tick charges the CPU time since the last one to where it finds the thread. The time off the
+//! CPU is known exactly, and goes to where the thread was when it left.
 
-use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_perf_event_read};
-use trident_ebpf::mpi::{CODE_RANGES, Key, SAMPLED_POLLS, stage, total};
+use aya_ebpf::{
+    EbpfContext,
+    bindings::bpf_perf_event_value,
+    helpers::{bpf_ktime_get_ns, generated::bpf_perf_prog_read_value},
+    programs::PerfEventContext,
+};
+use trident_ebpf::mpi::{APPLICATION, Key, SAMPLED_POLLS, code, shape, stage, total};
 
-use super::{Caller, MPI_COUNTERS, MPI_ENLISTED, checked_once};
+use super::{Caller, checked_once};
 use crate::maps::add;
 
-/// Why a thread's accounts are settled.
-pub mod at {
-    pub const ENTRY: u64 = 0;
-    pub const RETURN: u64 = 1;
-    pub const TICK: u64 = 2;
-    /// One that fell into a poll without a probe.
-    pub const POLLING_TICK: u64 = 3;
+impl Caller {
+    #[inline(always)]
+    pub fn last_operation(&self) -> u64 {
+        let signature = self.thread.signature;
+        if self.thread.entry.stack == 0 {
+            APPLICATION
+        } else if signature.shape() == shape::POLL && self.rank.polls_sampled != 0 {
+            SAMPLED_POLLS.into()
+        } else {
+            signature.operation().into()
+        }
+    }
+
+    /// At a sample that has found the thread at `place`.
+    #[inline(always)]
+    pub fn account(&mut self, context: &PerfEventContext, place: u64, is_tick: bool) {
+        let mut value = bpf_perf_event_value { counter: 0, enabled: 0, running: 0 };
+        let size = size_of_val(&value) as u32;
+        // SAFETY: it is the program's context, and the buffer has the size given.
+        if unsafe { bpf_perf_prog_read_value(context.as_ptr().cast(), &raw mut value, size) } == 0 {
+            // A thread's event runs only while the thread does.
+            self.settle(place, value.running, is_tick.into());
+        }
+    }
 }
 
 checked_once! {
-    /// Charges what has passed to the call that it is in, or else to the application.
-    mpi_settle fn settle(caller, moment) {
+    /// The operation that the thread is in, or `APPLICATION`, if it is running such `code`.
+    mpi_place fn place(caller, running, is_in_kernel) {
+        let last = caller.last_operation();
+        let is_mpi = running == code::LIBRARY || running == code::SUPPORT;
+        // Starting and ending run all manner of libraries.
+        let is_lifetime = matches!(caller.thread.signature.shape(), shape::INIT | shape::FINALIZE);
+        Some(if last == APPLICATION {
+            APPLICATION
+        } else if (running != code::APPLICATION || is_lifetime) && caller.may_be_in_call() == 1 {
+            last
+        } else if is_in_kernel != 0 && caller.code_at(caller.thread.now.address) == code::LIBRARY {
+            // It has hit the probe of its next call. Each call is charged one such trap.
+            last
+        } else if is_mpi && caller.rank.polls_sampled != 0 {
+            SAMPLED_POLLS.into()
+        } else {
+            APPLICATION
+        })
+    }
+}
+
+checked_once! {
+    mpi_settle fn settle(caller, place, cpu_ns, is_tick) {
         // SAFETY: the helper has no preconditions.
         let now = unsafe { bpf_ktime_get_ns() };
-        let before = core::mem::replace(&mut caller.thread.settled_ns, now);
-        let (ns, mut instructions) = (now - before, caller.instructions());
-        let is_running = caller.rank.stage == stage::RUNNING;
-        let is_timed = is_running && caller.rank.first_thread == caller.thread.tid.into();
-        caller.thread.was_running = is_running.into();
-        if caller.thread.stack != 0 || moment == at::POLLING_TICK {
-            let mut key = caller.key(total::CALLS, 0, 0);
-            if moment == at::POLLING_TICK {
-                key = Key { operation: SAMPLED_POLLS, ..key };
-            }
-            if is_timed {
-                caller.rank.mpi_ns += ns;
-            }
-            let totals = caller.totals(&key)?;
-            add(&mut totals[0], (moment == at::RETURN).into());
-            add(&mut totals[1], if before == 0 { 0 } else { ns });
-            add(&mut totals[2], instructions);
-        } else if is_running {
-            if is_timed {
-                caller.rank.application_ns += ns;
-            }
-            if moment == at::ENTRY {
-                instructions = instructions.saturating_sub(caller.rank.probe_instructions);
-            }
-            add(&mut caller.rank.application_instructions, instructions);
-            caller.thread.between += instructions;
+        let before = caller.thread.clocks;
+        if before.sampled_ns != 0 {
+            let on_cpu = cpu_ns.saturating_sub(before.sampled_cpu_ns);
+            caller.charge((now - before.sampled_ns).saturating_sub(on_cpu));
+        }
+        let is_first = caller.rank.first_thread == caller.thread.tid.into();
+        if is_first && place == APPLICATION && caller.rank.stage == stage::STARTING {
+            caller.rank.stage = stage::RUNNING;
+        }
+        let clocks = &mut caller.thread.clocks;
+        (clocks.sampled_ns, clocks.sampled_cpu_ns, clocks.place) = (now, cpu_ns, place);
+        clocks.was_timed = (is_first && caller.rank.stage == stage::RUNNING).into();
+        if is_tick != 0 {
+            clocks.ticked_cpu_ns = cpu_ns;
+            caller.charge(cpu_ns.saturating_sub(before.ticked_cpu_ns));
         }
         None
     }
 }
 
 checked_once! {
-    /// Since it was last asked. A thread's counter starts at zero.
-    mpi_instructions fn instructions(caller) {
-        let thread = &mut *caller.thread;
-        if caller.rank.is_counted != 0 && thread.counter == 0 {
-            // SAFETY: an entry that is removed meanwhile stays readable.
-            thread.counter = unsafe { MPI_ENLISTED.get(thread.tid) }.map_or(0, |own| own.counter);
+    /// To where the last sample found the thread.
+    mpi_charge fn charge(caller, ns) {
+        let clocks = caller.thread.clocks;
+        let timed = if clocks.was_timed == 0 { 0 } else { ns };
+        if clocks.place == APPLICATION {
+            add(&mut caller.rank.application_ns, timed);
+        } else {
+            add(&mut caller.rank.mpi_ns, timed);
+            let key = Key { operation: clocks.place as u16, ..caller.key(total::CALLS, 0) };
+            caller.tally(&key, [0, ns]);
         }
-        if thread.counter == 0 {
-            return Some(0);
-        }
-        let counters = (&raw const MPI_COUNTERS).cast_mut().cast();
-        // SAFETY: the map is a perf event array.
-        let value = unsafe { bpf_perf_event_read(counters, thread.counter.into()) };
-        if value.cast_signed() < 0 {
-            add(&mut caller.rank.failed_reads, 1);
-            // Its next counter is another.
-            (thread.counter, thread.settled_instructions) = (0, 0);
-            return Some(0);
-        }
-        Some(value.saturating_sub(core::mem::replace(&mut thread.settled_instructions, value)))
-    }
-}
-
-checked_once! {
-    /// Non-zero if code at this address is taken to be run by a poll.
-    mpi_is_polling fn is_polling(caller, address) {
-        for index in 0..CODE_RANGES {
-            let code = &caller.rank.code[index];
-            if code.start <= address && address < code.end {
-                caller.thread.was_polling |= code.is_mpi;
-                return Some(caller.thread.was_polling);
-            }
-        }
-        caller.thread.was_polling = 0;
-        Some(0)
+        None
     }
 }

@@ -2,15 +2,18 @@
 #![expect(unexpected_cfgs, reason = "the build names the architecture")]
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use trident_ebpf::mpi::{Probe, Role, family};
+use trident_ebpf::mpi::{Frame, family};
+use trident_mpi::signature::{Role, Signature};
 
 use super::{Caller, opaque};
+use crate::kernel::{Pointer, Task};
 
 /// Places in `pt_regs`, in words.
 #[cfg(bpf_target_arch = "x86_64")]
 mod place {
     pub const ARGUMENTS: [usize; 6] = [14, 13, 12, 11, 9, 8];
-    pub const RESULT: usize = 10;
+    pub const FRAME_POINTER: usize = 4;
+    pub const LINK: Option<usize> = None;
     pub const ADDRESS: usize = 16;
     pub const STACK: usize = 19;
     /// What a call pushes.
@@ -19,16 +22,14 @@ mod place {
 #[cfg(not(bpf_target_arch = "x86_64"))]
 mod place {
     pub const ARGUMENTS: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
-    pub const RESULT: usize = 0;
+    pub const FRAME_POINTER: usize = 29;
+    pub const LINK: Option<usize> = Some(30);
     pub const ADDRESS: usize = 32;
     pub const STACK: usize = 31;
     pub const PUSHED: u64 = 0;
 }
 
-/// No role is further back than this.
-const LAST_PLACE: usize = 13;
-
-/// A program's context, which starts with the registers of user mode.
+/// A program's context, which starts with the registers that were interrupted.
 #[derive(Clone, Copy)]
 pub struct Registers(pub *mut core::ffi::c_void);
 
@@ -47,20 +48,23 @@ impl Registers {
     }
 
     #[inline(always)]
-    pub fn stack(self) -> u64 {
+    fn stack(self) -> u64 {
         self.word(place::STACK)
     }
 
-    /// At a return.
     #[inline(always)]
-    pub fn stack_at_entry(self) -> u64 {
-        self.stack().wrapping_sub(place::PUSHED)
+    pub fn first_argument(self) -> u64 {
+        self.word(place::ARGUMENTS[0])
     }
 
-    /// At a return.
     #[inline(always)]
-    pub fn has_succeeded(self) -> bool {
-        self.word(place::RESULT) as u32 == 0
+    pub fn at_entry(self) -> Frame {
+        let (address, stack) = (self.address(), self.stack());
+        let returns_to = match place::LINK {
+            Some(link) => self.word(link),
+            None => read(stack).unwrap_or(0),
+        };
+        Frame { address, stack, frame_pointer: self.word(place::FRAME_POINTER), returns_to }
     }
 
     /// At an entry.
@@ -69,18 +73,24 @@ impl Registers {
         for (argument, place) in arguments[1..].iter_mut().zip(place::ARGUMENTS) {
             *argument = self.word(place);
         }
-        let rest = &mut arguments[place::ARGUMENTS.len() + 1..=LAST_PLACE];
+        let rest = &mut arguments[place::ARGUMENTS.len() + 1..=Signature::MOST_ARGUMENTS];
         let (size, first) = (size_of_val(rest) as u32, self.stack() + place::PUSHED);
         // SAFETY: the buffer has the size given, and any address will do.
         unsafe { bpf_probe_read_user(rest.as_mut_ptr().cast(), size, first as _) };
     }
 }
 
-/// Whether the call that was entered with this stack pointer was left by `longjmp`. While it lasts,
-/// its return address is the start of the kernel's page for probes. On arm64 that is in a register.
+/// Of the current thread, even while that is in the kernel.
 #[inline(always)]
-pub fn was_abandoned(stack: u64) -> bool {
-    place::PUSHED != 0 && read::<u64>(stack).is_some_and(|address| address & 0xfff != 0)
+pub fn user_frame() -> Frame {
+    let registers = Pointer::<false>(Task::current().registers() as *const u8);
+    let word = |place: usize| registers.read(8 * place as u32);
+    Frame {
+        address: word(place::ADDRESS),
+        stack: word(place::STACK),
+        frame_pointer: word(place::FRAME_POINTER),
+        returns_to: place::LINK.map_or(0, word),
+    }
 }
 
 #[inline(always)]
@@ -112,13 +122,13 @@ impl Caller {
 
     #[inline(always)]
     pub fn has(&self, role: Role) -> bool {
-        self.thread.probe.place(role) != 0
+        self.thread.signature.place(role) != 0
     }
 
     /// Zero if it has none.
     #[inline(always)]
     pub fn argument(&self, role: Role) -> u64 {
-        self.thread.arguments[self.thread.probe.place(role)]
+        self.thread.arguments[self.thread.signature.place(role)]
     }
 
     /// One if it has none.
@@ -126,32 +136,35 @@ impl Caller {
     pub fn count(&self, role: Role) -> Option<u64> {
         match self.argument(role) {
             _ if !self.has(role) => Some(1),
-            count if self.thread.probe.has(Probe::LARGE) => Some(count),
+            count if self.thread.signature.has(Signature::LARGE) => {
+                (count >> 63 == 0).then_some(count)
+            }
             count => natural(count),
         }
     }
 
     #[inline(always)]
     pub fn count_in(&self, list: u64, index: u64) -> Option<u64> {
-        if self.thread.probe.has(Probe::LARGE) {
+        if self.thread.signature.has(Signature::LARGE) {
             read(list + index * 8)
         } else {
             read_natural(list + index * 4)
         }
     }
 
-    /// Open MPI's handles are pointers, and MPICH's are `int`s.
+    /// MPICH's handles are `int`s, and the others' are pointers.
     #[inline(always)]
     pub fn handle_argument(&self, role: Role) -> u64 {
-        self.argument(role) & if self.is_open_mpi() { u64::MAX } else { u32::MAX.into() }
+        self.argument(role)
+            & if self.rank.family == family::MPICH { u32::MAX.into() } else { u64::MAX }
     }
 
     #[inline(always)]
     pub fn handle_in(&self, list: u64, index: u64) -> Option<u64> {
-        if self.is_open_mpi() {
-            read(list + index * 8)
-        } else {
+        if self.rank.family == family::MPICH {
             read::<u32>(list + index * 4).map(u64::from)
+        } else {
+            read(list + index * 8)
         }
     }
 

@@ -1,124 +1,113 @@
-//! Finds the size and the peer of what a call has moved, and counts it.
+//! Finds the size and the peer of what a call is about to move, and counts it.
 
-use trident_ebpf::mpi::{Handle, Key, Probe, Role, UNKNOWN, among, shape, total};
+use trident_ebpf::mpi::{Key, Message, NO_PEER, UNKNOWN, code, family, shape, total};
+use trident_mpi::signature::{Role, Signature};
 
-use super::{
-    Caller,
-    arguments::{natural, read},
-    checked_once, known,
-    mpich::COMM_SELF,
-    walk::pass,
-};
+use super::{Caller, arguments::natural, checked_once, handles::Predefined, known, walk::pass};
+use crate::maps::add;
 
-/// The constants of a binary interface.
-struct Interface {
-    no_process: i32,
-    /// The root of a collective between two groups, which passes no data of its own.
-    root: i32,
-    in_place: u64,
-    /// In `MPI_Status`.
-    source_at: u64,
-}
-
-const OPEN_MPI: Interface = Interface { no_process: -2, root: -4, in_place: 1, source_at: 0 };
-const MPICH: Interface = Interface { no_process: -1, root: -3, in_place: u64::MAX, source_at: 8 };
-const OPEN_MPI_BYTES_AT: u64 = 16;
-
-pub const NO_MESSAGE: Handle =
-    Handle { among: among::NO_PEER, rank: 0, size: UNKNOWN, name: 0, children: 0, grid: 0 };
 /// As a request's operation: its start moves nothing, or counts as that of the starting call.
 const IDLE: u64 = UNKNOWN;
 const STARTER: u64 = 0;
+pub const NO_MESSAGE: Message = Message { bytes: UNKNOWN, peer: NO_PEER, operation: IDLE };
+/// The frame of a binding for another language is no larger.
+const BINDING_FRAME: u64 = 512;
 
 impl Caller {
-    #[inline(always)]
-    fn interface(&self) -> Interface {
-        if self.is_open_mpi() { OPEN_MPI } else { MPICH }
-    }
-
-    /// At the return of a call that has succeeded. Leaves its message for the trace.
+    /// Leaves the call's message for the trace.
     #[inline(always)]
     pub fn interpret(&mut self) {
-        match self.thread.probe.shape() {
+        match self.thread.signature.shape() {
             shape::MESSAGE..=shape::IDLE => _ = self.post(),
             shape::START => _ = self.start_all(),
-            shape::WINDOW => _ = self.make_window(),
-            shape::TYPE_BLOCKS.. if !self.is_open_mpi() => {
-                self.follow();
-                self.thread.message = NO_MESSAGE;
+            shape if self.has(Role::Out) => {
+                self.thread.handle = self.handle_out().unwrap_or(UNKNOWN);
+                if shape == shape::FREE {
+                    self.forget(self.thread.handle);
+                }
             }
             _ => {}
         }
     }
 
+    /// Fills in the message. `None` if the call moves none, or is bound to fail.
+    #[inline(always)]
+    fn describe(&mut self) -> Option<()> {
+        let shape = self.thread.signature.shape();
+        if self.has(Role::Peer) {
+            let peer = self.argument(Role::Peer);
+            self.thread.message.peer = UNKNOWN;
+            if let Some(peer) = natural(peer) {
+                self.thread.message.peer =
+                    Some(self.address(peer)).filter(|own| *own != NO_PEER)?;
+            } else if self.has(Role::Buffer) && peer as i32 == self.rank.root {
+                return Some(());
+            } else if shape != shape::RECEIVE || peer as i32 == self.rank.no_process {
+                return None;
+            }
+        }
+        // A negative count is an error, unless the call may be in place and ignore it.
+        if shape == shape::MESSAGE && !self.has(Role::SecondCount) {
+            self.count(Role::Count)?;
+        }
+        if shape != shape::RECEIVE {
+            self.thread.message.bytes = self.handed_in();
+        }
+        Some(())
+    }
+
     /// The size of the call's communicator, and our rank in it.
     #[inline(always)]
-    fn seat(&mut self) -> Option<[Option<u64>; 2]> {
-        match self.handle_argument(Role::Communicator) {
-            handle if self.is_open_mpi() => self.group_of(handle).map(Self::seat_in),
-            COMM_SELF => Some([Some(1), Some(0)]),
-            _ => self.communicator().map(|own| [known(own.size), known(own.rank)]),
+    fn seat(&self) -> Option<[Option<u64>; 2]> {
+        let handle = self.handle_argument(Role::Communicator);
+        if self.is_open_mpi() {
+            return self.group_of(handle).map(Self::seat_in);
         }
+        Some(match self.predefined(handle)? {
+            Predefined::World => [known(self.rank.world_size), Some(self.rank.world_rank)],
+            Predefined::Own => [Some(1), Some(0)],
+        })
     }
 }
 
 checked_once! {
     mpi_post fn post(caller) {
-        let (probe, interface) = (caller.thread.probe, caller.interface());
-        let (mut peer, status) = (caller.argument(Role::Peer), caller.argument(Role::Out));
-        let mut size = UNKNOWN;
-        if probe.shape() == shape::RECEIVE {
-            // `MPI_STATUS_IGNORE` cannot be read.
-            if let Some(source) = read::<u32>(status + interface.source_at) {
-                (peer, size) = (source.into(), caller.received(status));
-            }
-        } else if probe.shape() != shape::IDLE && peer as i32 != interface.root {
-            size = caller.handed_in();
+        let signature = caller.thread.signature;
+        let moves = signature.shape() != shape::IDLE && caller.describe().is_some();
+        if !moves {
+            caller.thread.message = NO_MESSAGE;
         }
-        let is_idle = probe.shape() == shape::IDLE || peer as i32 == interface.no_process;
-        if !is_idle {
-            caller.thread.message.size = size;
-            if caller.has(Role::Peer) {
-                caller.thread.message.among = among::UNKNOWN;
-                caller.address(peer);
-            }
+        if !signature.has(Signature::PERSISTENT) {
+            return moves.then(|| caller.count_message(signature.operation().into()));
         }
-        if probe.has(Probe::PERSISTENT) {
-            let mut request = core::mem::replace(&mut caller.thread.message, NO_MESSAGE);
+        if moves {
             // Only a collective has a buffer that can be in place.
             let is_collective = caller.has(Role::Buffer);
-            request.name =
-                if is_idle { IDLE } else if is_collective { probe.operation().into() } else { STARTER };
-            caller.remember(caller.handle_out()?, &request);
-        } else if !is_idle {
-            caller.count_message(probe.operation().into());
+            caller.thread.message.operation =
+                if is_collective { signature.operation().into() } else { STARTER };
+        }
+        // A binding's own variable holds another request by the time of the next call. MPICH's
+        // bindings need none, as its handles are the same in Fortran.
+        let (out, entry) = (caller.argument(Role::Out), caller.thread.entry);
+        let is_near = out.wrapping_sub(entry.stack) < BINDING_FRAME;
+        if !is_near || caller.rank.family == family::MPICH || caller.code_at(entry.returns_to) != code::SUPPORT {
+            caller.thread.request_at = out;
         }
         None
     }
 }
 
 checked_once! {
-    mpi_received fn received(caller, status) {
-        if caller.is_open_mpi() {
-            return read(status + OPEN_MPI_BYTES_AT);
-        }
-        // One bit of the upper word says whether it was cancelled.
-        let [lower, upper]: [u32; 2] = read(status)?;
-        Some(u64::from(upper >> 1) << 32 | u64::from(lower))
-    }
-}
-
-checked_once! {
     mpi_handed_in fn handed_in(caller) {
-        let in_place = caller.has(Role::SecondCount)
-            && caller.argument(Role::Buffer) == caller.interface().in_place;
+        let in_place =
+            caller.has(Role::SecondCount) && caller.argument(Role::Buffer) == caller.rank.in_place;
         let (count, datatype) =
             if in_place { (Role::SecondCount, Role::SecondType) } else { (Role::Count, Role::Type) };
         if !caller.has(datatype) {
             return None;
         }
         let lists = [caller.argument(count), caller.argument(datatype)];
-        let elements = match caller.thread.probe.shape() {
+        let elements = match caller.thread.signature.shape() {
             shape::GATHERV if in_place => {
                 let rank = caller.seat()?[1]?;
                 caller.count_in(lists[0], rank)?
@@ -142,42 +131,35 @@ checked_once! {
         let size = match count {
             0 => 0,
             _ if caller.is_open_mpi() => caller.open_mpi_size(datatype)?,
-            _ => known(caller.mpich_size(datatype)?)?,
+            _ => caller.predefined_size(datatype)?,
         };
         Some(count * size)
     }
 }
 
 checked_once! {
-    /// Puts a rank of the call's communicator or window into its message.
+    /// The world's rank for one of the call's communicator or window; `NO_PEER` if it has no such.
     mpi_address fn address(caller, peer) {
-        let (peer, handle) = (natural(peer)?, caller.handle_argument(Role::Communicator));
-        let (among, rank) = if caller.is_open_mpi() {
-            // Only a one-sided call has a second type and no buffer: its target's.
-            let is_window = caller.has(Role::SecondType) && !caller.has(Role::Buffer);
-            let group = if is_window { caller.handle(handle)?.among } else { caller.group_of(handle)? };
-            (among::WORLD, caller.world_rank(group, peer)?)
-        } else if handle == COMM_SELF {
-            (among::WORLD, known(caller.rank.world.rank)?)
-        } else {
-            (caller.communicator()?.among, peer)
-        };
-        (caller.thread.message.among, caller.thread.message.rank) = (among, rank);
-        None
+        let handle = caller.handle_argument(Role::Communicator);
+        let is_window = caller.thread.signature.has(Signature::WINDOW);
+        if caller.is_open_mpi() {
+            let group = if is_window { known(caller.group_of_window(handle))? } else { caller.group_of(handle)? };
+            let size = Caller::seat_in(group)[0]?;
+            return if peer < size { caller.world_rank(group, peer) } else { Some(NO_PEER) };
+        }
+        Some(match caller.predefined(handle).filter(|_| !is_window)? {
+            Predefined::World if peer < caller.rank.world_size => peer,
+            Predefined::Own if peer == 0 => caller.rank.world_rank,
+            _ => NO_PEER,
+        })
     }
 }
 
 checked_once! {
-    mpi_make_window fn make_window(caller) {
-        let made = caller.handle_out()?;
-        caller.forget(made);
-        let window = if caller.is_open_mpi() {
-            // The window keeps the group alive.
-            Handle { among: caller.group_of(caller.argument(Role::Communicator))?, ..NO_MESSAGE }
-        } else {
-            *caller.communicator()?
-        };
-        caller.remember(made, &window);
+    /// At the call after one that made a persistent request, whose handle has now been written.
+    mpi_remember fn remember_request(caller) {
+        let address = core::mem::take(&mut caller.thread.request_at);
+        caller.remember(caller.handle_in(address, 0)?);
         None
     }
 }
@@ -195,13 +177,22 @@ checked_once! {
 }
 
 checked_once! {
-    /// Returns one if that moves a message. A request whose making was missed may.
+    /// Returns one if that is known to move a message.
     mpi_start fn start(caller, request) {
-        let unknown = Handle { among: among::UNKNOWN, ..NO_MESSAGE };
-        caller.thread.message = caller.handle(request).map_or(unknown, |own| *own);
-        let operation = match caller.thread.message.name {
+        caller.thread.message = match caller.request(request) {
+            Some(known) => *known,
+            None => match caller.is_open_mpi_send(request) {
+                Some(true) => Message { bytes: UNKNOWN, peer: UNKNOWN, operation: STARTER },
+                Some(false) => NO_MESSAGE,
+                None => {
+                    add(&mut caller.rank.unknown_starts, 1);
+                    NO_MESSAGE
+                }
+            },
+        };
+        let operation = match caller.thread.message.operation {
             IDLE => return None,
-            STARTER => caller.thread.probe.operation().into(),
+            STARTER => caller.thread.signature.operation().into(),
             own => own,
         };
         caller.count_message(operation);
@@ -211,14 +202,13 @@ checked_once! {
 
 checked_once! {
     mpi_count fn count_message(caller, operation) {
-        let Handle { among, rank, size, .. } = caller.thread.message;
-        let bits = known(size).map_or(u32::MAX, |size| u64::BITS - size.leading_zeros());
-        let amounts = [1, known(size).unwrap_or(0)];
-        let key = Key { operation: operation as u16, ..caller.key(total::SIZE, 0, bits) };
+        let Message { bytes, peer, .. } = caller.thread.message;
+        let bits = known(bytes).map_or(u32::MAX, |bytes| u64::BITS - bytes.leading_zeros());
+        let amounts = [1, known(bytes).unwrap_or(0)];
+        let key = Key { operation: operation as u16, ..caller.key(total::SIZE, bits) };
         caller.tally(&key, amounts);
-        if among != among::NO_PEER {
-            let number = if among == among::UNKNOWN { 0 } else { rank as u32 };
-            caller.tally(&Key { what: total::PEER, among, number, ..key }, amounts);
+        if peer != NO_PEER {
+            caller.tally(&Key { what: total::PEER, number: peer as u32, ..key }, amounts);
         }
         None
     }

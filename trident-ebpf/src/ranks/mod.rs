@@ -5,33 +5,35 @@
 
 pub mod accounts;
 pub mod arguments;
+pub mod handles;
 pub mod messages;
-pub mod mpich;
 pub mod open_mpi;
+pub mod stack;
 pub mod walk;
 pub mod window;
 
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_NO_WAKEUP},
+    helpers::bpf_ktime_get_ns,
     macros::map,
-    maps::{Array, HashMap, PerfEventArray, RingBuf},
+    maps::{Array, HashMap, RingBuf},
 };
-use trident_ebpf::mpi::{Call, Enlisted, Handle, Key, Rank, Thread, owned};
+use trident_ebpf::mpi::{Call, Key, Message, Rank, Thread, owned, owner};
+use trident_mpi::signature::Signature;
 
 use crate::maps::{add, entry};
 
 #[map]
 static MPI_RANKS: Array<Rank> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// The rank of each thread that has a tick.
 #[map]
-pub static MPI_ENLISTED: HashMap<u32, Enlisted> = HashMap::with_max_entries(1, 0);
-#[map]
-static MPI_COUNTERS: PerfEventArray<u32> = PerfEventArray::new(0);
+pub static MPI_ENLISTED: HashMap<u32, u16> = HashMap::with_max_entries(1, 0);
 #[map]
 static MPI_THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
-static MPI_HANDLES: HashMap<u64, Handle> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+static MPI_REQUESTS: HashMap<u64, Message> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
-static MPI_TOTALS: HashMap<Key, [u64; 3]> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+static MPI_TOTALS: HashMap<Key, [u64; 2]> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
 static MPI_TRACE: RingBuf = RingBuf::with_byte_size(1, 0);
 
@@ -62,7 +64,7 @@ impl Caller {
             add(&mut rank.lost_entries, 1);
             return None;
         };
-        (thread.probe, thread.tid) = (thread.probe.of(number), tid);
+        (thread.signature, thread.tid) = (Signature(owned(number, 0)), tid);
         Some(Self { rank, thread })
     }
 
@@ -73,17 +75,29 @@ impl Caller {
         unsafe { Some(Self { rank: opaque(rank).as_mut()?, thread: opaque(thread).as_mut()? }) }
     }
 
-    /// Of the operation that it is in.
     #[inline(always)]
-    pub fn key(&self, what: u32, among: u64, number: u32) -> Key {
-        let (rank, operation) = (self.thread.probe.rank(), self.thread.probe.operation());
-        Key { among, number, epoch: self.rank.epoch as u32, rank, operation, what }
+    pub fn set_busy(&mut self, is_busy: bool) {
+        // SAFETY: a reference is valid to write. Nothing moves across the empty instructions.
+        unsafe { opaque(&raw mut self.thread.is_busy).write_volatile(is_busy.into()) };
+        opaque(&raw mut *self.thread);
     }
 
     #[inline(always)]
-    pub fn totals(&mut self, key: &Key) -> Option<&'static mut [u64; 3]> {
+    fn number(&self) -> u16 {
+        owner(self.thread.signature.0)
+    }
+
+    /// Of its last operation.
+    #[inline(always)]
+    pub fn key(&self, what: u32, number: u32) -> Key {
+        let (rank, operation) = (self.number(), self.thread.signature.operation());
+        Key { number, epoch: self.rank.epoch as u32, rank, operation, what }
+    }
+
+    #[inline(always)]
+    fn totals(&mut self, key: &Key) -> Option<&'static mut [u64; 2]> {
         entry(MPI_TOTALS.get_ptr_mut(key)).or_else(|| {
-            let _ = MPI_TOTALS.insert(key, [0; 3], BPF_NOEXIST.into());
+            let _ = MPI_TOTALS.insert(key, [0; 2], BPF_NOEXIST.into());
             let totals = entry(MPI_TOTALS.get_ptr_mut(key));
             add(&mut self.rank.lost_entries, totals.is_none().into());
             totals
@@ -99,31 +113,37 @@ impl Caller {
     }
 
     #[inline(always)]
-    pub fn handle(&self, handle: u64) -> Option<&'static mut Handle> {
-        entry(MPI_HANDLES.get_ptr_mut(owned(self.thread.probe.rank(), handle)))
+    pub fn request(&self, handle: u64) -> Option<&'static mut Message> {
+        entry(MPI_REQUESTS.get_ptr_mut(owned(self.number(), handle)))
     }
 
+    /// Gives a request the thread's message, unless it has one. If there is no room, its starts are
+    /// of an unknown kind.
     #[inline(always)]
-    pub fn remember(&mut self, handle: u64, known: &Handle) {
-        if MPI_HANDLES.insert(owned(self.thread.probe.rank(), handle), known, 0).is_err() {
-            add(&mut self.rank.lost_entries, 1);
-        }
+    pub fn remember(&self, handle: u64) {
+        let key = owned(self.number(), handle);
+        let _ = MPI_REQUESTS.insert(key, self.thread.message, BPF_NOEXIST.into());
     }
 
     #[inline(always)]
     pub fn forget(&self, handle: u64) {
-        let _ = MPI_HANDLES.remove(owned(self.thread.probe.rank(), handle));
+        let _ = MPI_REQUESTS.remove(owned(self.number(), handle));
     }
 
-    /// Sends the call that it is in to the trace, with its message.
+    /// Sends the call that it is entering to the trace, with its message.
     #[inline(always)]
-    pub fn trace(&mut self, ns: u64, application_instructions: u64) {
+    pub fn trace(&mut self) {
         if self.rank.is_traced == 0 {
             return;
         }
-        let Thread { entered_ns: start_ns, probe, tid, ref message, .. } = *self.thread;
-        let (bytes, among, peer) = (message.size, message.among, message.rank as u32);
-        let call = Call { start_ns, ns, application_instructions, bytes, among, peer, tid, probe };
+        let Thread { signature, tid, message, .. } = *self.thread;
+        // The making of a request moves nothing.
+        let Message { bytes, peer, .. } =
+            if signature.has(Signature::PERSISTENT) { messages::NO_MESSAGE } else { message };
+        // SAFETY: the helper has no preconditions.
+        let start_ns = unsafe { bpf_ktime_get_ns() };
+        let (rank, operation) = (self.number(), signature.operation());
+        let call = Call { start_ns, bytes, peer, tid, rank, operation };
         if MPI_TRACE.output::<Call>(call, BPF_RB_NO_WAKEUP.into()).is_err() {
             add(&mut self.rank.untraced_calls, 1);
         }
@@ -136,6 +156,12 @@ fn opaque<T>(mut pointer: *mut T) -> *mut T {
     // SAFETY: it changes nothing.
     unsafe { core::arch::asm!("{0} = {0}", inout(reg) pointer) };
     pointer
+}
+
+/// The same for a number.
+#[inline(always)]
+fn hidden(value: u64) -> u64 {
+    opaque(value as *mut u8) as u64
 }
 
 /// Defines a method of [`Caller`] as a global function, which the verifier checks only once.

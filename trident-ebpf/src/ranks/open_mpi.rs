@@ -1,9 +1,7 @@
 //! Reads Open MPI's objects, which its handles point to.
 //!
-//! The offsets below are those of its versions 2 to 5. Only a communicator's differ between builds;
-//! they are searched for, and unless the world then makes sense, nothing is read.
-
-use trident_ebpf::mpi::among;
+//! The offsets below are those of its versions 2 to 5. Those of a communicator and a window differ
+//! between builds; they are searched for, and unless the world then makes sense, nothing is read.
 
 use super::{
     Caller,
@@ -19,8 +17,14 @@ const GROUP_MEMBERS: u64 = 32;
 const PROCESS_NAME: u64 = 40;
 /// In `opal_datatype_t`.
 const DATATYPE_SIZE: u64 = 24;
-/// The words of `ompi_communicator_t` that are searched, and how often.
-const SEARCHED: core::ops::Range<u64> = 16..80;
+/// In `ompi_request_t`, its communicator; and in the `mca_pml_base_request_t` that starts with one,
+/// its type and its communicator again.
+const REQUEST_COMMUNICATOR: u64 = 152;
+const REQUEST_TYPE: u64 = 168;
+/// The types before this one are sends, in the layers `ob1` and `cm`.
+const FIRST_RECEIVE: u32 = 2;
+/// The words of a communicator or a window that are searched, and how often for the world.
+const SEARCHED: core::ops::Range<u64> = 8..80;
 const MOST_SEARCHES: u64 = 100;
 
 impl Caller {
@@ -33,6 +37,21 @@ impl Caller {
     #[inline(always)]
     pub fn group_of(&self, communicator: u64) -> Option<u64> {
         if self.rank.groups_at == 0 { None } else { read(communicator + self.rank.groups_at + 8) }
+    }
+
+    /// `None` if the request is not laid out as expected.
+    #[inline(always)]
+    pub fn is_open_mpi_send(&self, request: u64) -> Option<bool> {
+        let communicator: u64 = read(request + REQUEST_COMMUNICATOR)?;
+        let [kind, again]: [u64; 2] = read(request + REQUEST_TYPE)?;
+        let is_expected = again == communicator && self.is_group(self.group_of(communicator)?);
+        is_expected.then_some((kind as u32) < FIRST_RECEIVE)
+    }
+
+    /// Every object starts with its class.
+    #[inline(always)]
+    fn is_group(&self, object: u64) -> bool {
+        self.rank.groups_at != 0 && read(object) == Some(self.rank.group_class)
     }
 
     /// Its size, and our rank in it.
@@ -72,6 +91,24 @@ checked_once! {
 }
 
 checked_once! {
+    mpi_window_group fn group_of_window(caller, window) {
+        match caller.rank.window_group_at {
+            0 if caller.rank.groups_at == 0 => None,
+            0 => SEARCHED.into_iter().find_map(|word| known(caller.try_window(window, word * 8))),
+            offset => Some(caller.try_window(window, offset)),
+        }
+    }
+}
+
+checked_once! {
+    mpi_try_window fn try_window(caller, window, offset) {
+        let group = read(window + offset).filter(|group| caller.is_group(*group))?;
+        caller.rank.window_group_at = offset;
+        Some(group)
+    }
+}
+
+checked_once! {
     mpi_try_groups fn try_groups(caller, world, offset) {
         let [group, remote]: [u64; 2] = read(world + offset)?;
         let [size, rank] = Caller::seat_in(group);
@@ -81,7 +118,7 @@ checked_once! {
             return None;
         }
         let own = &mut *caller.rank;
-        (own.world.among, own.world.size, own.world.rank) = (among::WORLD, size, rank);
+        (own.world_size, own.world_rank, own.group_class) = (size, rank, read(group)?);
         (own.launch, own.groups_at) = (name, offset);
         Some(0)
     }

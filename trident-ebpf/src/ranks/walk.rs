@@ -3,18 +3,15 @@
 use aya_ebpf::helpers::generated::bpf_loop;
 use trident_ebpf::mpi::{Rank, Thread, UNKNOWN};
 
-use super::{Caller, arguments::read_natural, checked_once, known, mpich::mix};
+use super::{Caller, checked_once, known};
 
 /// What is made of the entries.
 pub mod pass {
     pub const SUM: u64 = 0;
-    pub const PRODUCT: u64 = 1;
     /// Counts times the sizes of the second list's types.
-    pub const BYTES: u64 = 2;
+    pub const BYTES: u64 = 1;
     /// Each is a request, and is started.
-    pub const START: u64 = 3;
-    /// A hash, and where [`Walk::sought`](trident_ebpf::mpi::Walk::sought) stands.
-    pub const RANKS: u64 = 4;
+    pub const START: u64 = 2;
 }
 
 /// Of a longer list the result is unknown.
@@ -27,14 +24,14 @@ struct Pass {
 }
 
 impl Caller {
-    /// Not a function of its own: the kernel allows eight frames, and those beneath it take five.
+    /// Not a function of its own: the kernel allows eight frames.
     #[inline(always)]
     pub fn walk(&mut self, what: u64, length: u64, lists: [u64; 2]) -> Option<u64> {
         if length > LONGEST {
             return None;
         }
         self.thread.walk.lists = lists;
-        self.thread.walk.result = (what == pass::PRODUCT).into();
+        self.thread.walk.result = 0;
         let mut pass = Pass { rank: self.rank, thread: self.thread, what };
         // SAFETY: the function takes that context.
         unsafe { bpf_loop(length as u32, each as _, (&raw mut pass).cast(), 0) };
@@ -55,24 +52,15 @@ checked_once! {
         let ([list, types], so_far) = (caller.thread.walk.lists, caller.thread.walk.result);
         match what {
             pass::SUM => Some(so_far + caller.count_in(list, index)?),
-            pass::PRODUCT => Some(so_far * caller.count_in(list, index)?),
             pass::BYTES => {
                 let (count, datatype) = (caller.count_in(list, index)?, caller.handle_in(types, index)?);
                 Some(so_far + known(caller.bytes(count, datatype))?)
             }
-            pass::START => {
+            _ => {
                 if caller.start(caller.handle_in(list, index)?) == 1 {
-                    caller.trace(0, 0);
+                    caller.trace();
                 }
                 Some(0)
-            }
-            _ => {
-                let (rank, walk) = (read_natural(list + index * 4)?, &mut caller.thread.walk);
-                walk.lower += u64::from(rank < walk.sought);
-                if rank == walk.sought {
-                    walk.found = index;
-                }
-                Some(mix(so_far, rank))
             }
         }
     }

@@ -1,16 +1,21 @@
 //! Reads the job's counters around stretches between calls, for a Top-Down without MPI.
 //!
-//! The stretches are chosen at random, as reading every counter at every call would cost more than
-//! the probes do. The baselines of the switch program are only read.
+//! Reading every counter at every call would cost more than the probes do. So a window opens at a
+//! tick that falls in the application, or where the wrapper marks a stretch that it has chosen. The
+//! baselines of the switch program are only read.
 
 use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns};
 use trident_ebpf::{
     MAX_COUNTERS, ROTATING, SOFTWARE, STEADY,
-    mpi::{Key, UNKNOWN, total},
+    mpi::{Key, TICK_NS, UNKNOWN, total},
 };
 
 use super::{Caller, checked_once};
 use crate::{constants::constant, counters, kernel::Task, maps};
+
+/// As a weight: the window stands for the CPU time of the tick that opened it, however soon a call
+/// ends it. Otherwise short stretches would weigh less than their share of the time.
+pub const BY_LENGTH: u64 = u64::MAX;
 
 #[inline(always)]
 fn positions() -> u64 {
@@ -18,18 +23,6 @@ fn positions() -> u64 {
         + constant!(SETTINGS.most_counters[STEADY])
         + constant!(SETTINGS.most_counters[ROTATING]);
     most.into()
-}
-
-impl Caller {
-    /// At a return.
-    #[inline(always)]
-    pub fn choose_window(&mut self) {
-        let one_in = self.rank.one_in;
-        // SAFETY: the helper has no preconditions.
-        if u64::from(unsafe { bpf_get_prandom_u32() }).checked_rem(one_in) == Some(0) {
-            self.open_window(one_in);
-        }
-    }
 }
 
 checked_once! {
@@ -61,6 +54,13 @@ checked_once! {
         }
         // SAFETY: the helper has no preconditions.
         let ns = unsafe { bpf_ktime_get_ns() } - read_at.max(opened_ns);
+        // SAFETY: as above.
+        let random = u64::from(unsafe { bpf_get_prandom_u32() });
+        // Rounded up or down at random, so that it is right on average.
+        let weight = if weight == BY_LENGTH { (TICK_NS + random.checked_rem(ns)?).checked_div(ns)? } else { weight };
+        if weight == 0 {
+            return None;
+        }
         let members = u64::from(cpu.phase.steady) + u64::from(cpu.phase.rotating);
         let count = u64::from(constant!(SETTINGS.most_counters[SOFTWARE])) + members;
         for position in 0..positions() {
@@ -75,7 +75,7 @@ checked_once! {
         for position in 0..positions() {
             caller.keep(position, row.into(), if position < count { weight } else { 0 });
         }
-        let key = Key { operation: row, ..caller.key(total::WINDOWS, 0, 0) };
+        let key = Key { operation: row, ..caller.key(total::WINDOWS, 0) };
         caller.tally(&key, [ns * weight, ns]);
         None
     }
@@ -98,7 +98,7 @@ checked_once! {
     mpi_keep fn keep(caller, position, row, weight) {
         let count = caller.thread.window.counts[position as usize % MAX_COUNTERS] * weight;
         if count != 0 {
-            let key = Key { operation: row as u16, ..caller.key(total::COUNT, 0, position as u32) };
+            let key = Key { operation: row as u16, ..caller.key(total::COUNT, position as u32) };
             caller.tally(&key, [count, 0]);
         }
         None

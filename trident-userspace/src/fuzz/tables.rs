@@ -79,7 +79,7 @@ pub fn mpi_seeds() -> Vec<Vec<u8>> {
     assert!(status.unwrap().success());
     let path = folder.path().join("mpi.so");
     let found = library::inspect(&fs::File::open(&path).unwrap(), true).unwrap();
-    assert!(matches!(found, Finding::Known(library) if library.name() == "Open MPI"));
+    assert!(matches!(found, Finding::Known(library) if library.interface.name == "Open MPI"));
     [vec![fs::read(path).unwrap(), fs::read("/usr/bin/env").unwrap()], kept("mpi")].concat()
 }
 

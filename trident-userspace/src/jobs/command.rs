@@ -110,9 +110,8 @@ impl Command {
     pub fn state(&self) -> io::Result<CommandState> {
         let changes = WaitIdOptions::EXITED | WaitIdOptions::STOPPED;
         let peek = changes | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        // While we hold it still for its probes, it is trapped, which nobody else is to see.
         let seen = waitid(WaitId::Pid(Pid::from_child(&self.0)), peek)?;
-        Ok(seen.filter(|seen| !seen.trapped()).map_or(CommandState::Running, |seen| {
+        Ok(seen.map_or(CommandState::Running, |seen| {
             seen.stopping_signal().map_or(CommandState::Ended, CommandState::Stopped)
         }))
     }

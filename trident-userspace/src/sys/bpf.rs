@@ -13,8 +13,7 @@ use std::{
 use aya_obj::{
     Function,
     generated::{
-        BPF_F_TEST_RUN_ON_CPU, BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type, bpf_attr, bpf_cmd,
-        bpf_map_type, bpf_prog_type,
+        BPF_F_TEST_RUN_ON_CPU, bpf_attach_type, bpf_attr, bpf_cmd, bpf_map_type, bpf_prog_type,
     },
 };
 use bytemuck::Pod;
@@ -212,13 +211,12 @@ pub fn load_probe(
     })
 }
 
-/// Has process `pid` alone run `program` at these offsets of `file`, or where the functions there
-/// return, until the link is closed. Each offset comes with its cookie.
+/// Has process `pid` alone run `program` at these offsets of `file`, until the link is closed.
+/// Each offset comes with its cookie.
 pub fn attach_probes(
     program: BorrowedFd<'_>,
-    (file, pid): (&File, u32),
+    (file, pid): (BorrowedFd<'_>, u32),
     probes: &[(u64, u64)],
-    at_return: bool,
 ) -> io::Result<OwnedFd> {
     let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
     let (offsets, cookies): (Vec<u64>, Vec<u64>) = probes.iter().copied().unzip();
@@ -236,7 +234,6 @@ pub fn attach_probes(
         let all = unsafe { &mut link.__bindgen_anon_3.uprobe_multi };
         (all.offsets, all.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
         (all.path, all.cnt, all.pid) = (path.as_ptr() as u64, count, pid);
-        all.flags = if at_return { BPF_F_UPROBE_MULTI_RETURN } else { 0 };
     })
 }
 

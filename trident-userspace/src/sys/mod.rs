@@ -60,18 +60,6 @@ pub fn hurry() {
         .and_then(|()| Ok(rustix::process::setpriority_process(None, -20)?));
 }
 
-/// Has this thread, and those that it starts, take a CPU from a job the moment that they wake, if
-/// we may. Niceness alone lets the job finish its slice, and counts only within a cgroup.
-///
-/// They take it as well from our own threads of a lower `priority`, of which the least is one.
-pub fn preempt_jobs(priority: libc::c_int) {
-    let _ = rustix::process::setpriority_process(None, -20);
-    // SAFETY: the kernel's `sched_param` is one integer, which outlives the call.
-    unsafe {
-        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &raw const priority)
-    };
-}
-
 /// Lets the runtime wait until there is something to read from `descriptor`.
 pub fn awaitable(descriptor: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: it gets a descriptor of its own, which stays open as long as it does.
@@ -178,24 +166,6 @@ pub extern "C" fn do_nothing() {
     naked_asm!("stp x29, x30, [sp, #-16]!", "ldp x29, x30, [sp], #16", "ret");
     #[cfg(target_arch = "x86_64")]
     naked_asm!("push rbp", "pop rbp", "ret");
-}
-
-/// Calls [`do_nothing`] `turns` times, and at least once, with three instructions for each.
-pub fn call_nothing(turns: u64) {
-    let turns = turns.max(1);
-    // SAFETY: the function changes nothing, and the count is in a register that calls keep.
-    unsafe {
-        #[cfg(target_arch = "aarch64")]
-        asm!(
-            "2: bl {}", "subs x20, x20, #1", "b.ne 2b",
-            sym do_nothing, inout("x20") turns => _, clobber_abi("C"),
-        );
-        #[cfg(target_arch = "x86_64")]
-        asm!(
-            "2: call {}", "dec r12", "jnz 2b",
-            sym do_nothing, inout("r12") turns => _, clobber_abi("C"),
-        );
-    }
 }
 
 /// Branches `turns` times, and at least once, on a bit of a xorshift generator, whose new state it

@@ -62,12 +62,9 @@ pub enum Change {
         pid: u32,
         parent: u32,
     },
-    /// Thread `creator` started thread `tid`.
     Threaded {
         pid: u32,
         tid: u32,
-        creator: u32,
-        time_ns: u64,
     },
     Executed {
         pid: u32,
@@ -150,9 +147,7 @@ fn change(record: Record, flags: u16) -> Option<Change> {
         Record::Fork(own) if own.pid != own.ppid => {
             Change::Forked { pid: own.pid, parent: own.ppid }
         }
-        Record::Fork(own) => {
-            Change::Threaded { pid: own.pid, tid: own.tid, creator: own.ptid, time_ns: own.time }
-        }
+        Record::Fork(own) => Change::Threaded { pid: own.pid, tid: own.tid },
         Record::Comm(own) if flags & BY_EXEC != 0 => Change::Executed { pid: own.pid },
         Record::Exit(own) => Change::Exited { pid: own.pid, tid: own.tid },
         Record::Lost(_) => Change::Lost,

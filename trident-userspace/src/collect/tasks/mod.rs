@@ -53,7 +53,7 @@ use self::{
 };
 use crate::{
     collect::{
-        mpi::{Mpi, Room},
+        mpi::{self, Mpi, Probing, Room},
         stacks::Stacks,
     },
     host::{privileges, topology},
@@ -107,7 +107,8 @@ pub struct Tasks {
     /// Dropped first, so that the programs are gone before their counters.
     _programs: Programs,
     sampler: Option<Sampler>,
-    mpi: Option<Mpi>,
+    /// Until `--mpi` takes it.
+    pub mpi: Option<mpi::Kernel>,
     counters: Counters,
     books: Books,
     bells: RingBuf<MapData>,
@@ -177,10 +178,13 @@ impl Tasks {
         let start = |sampling| Events::start(&mut programs, sampling, &online, &mut plan.notes);
         let events = plan.sampling.as_ref().map(start).transpose()?;
         counters.revive(&layout, &online)?;
-        let mpi = probes.map(|(own, probes)| {
-            let feed =
-                probes.and_then(|probes| probing::feed(&mut programs, probes, &layout, room));
-            Mpi::start(feed, own, &online, &mut plan.notes)
+        let mpi = probes.map(|(own, (census, probes))| {
+            let found = census.as_ref().ok().cloned();
+            let probing = probes.and_then(|probes| {
+                let feed = probing::feed(&mut programs, probes, &layout, room)?;
+                Probing::start(feed, census?, own.request, &online)
+            });
+            mpi::Kernel { census: found, probing }
         });
         let sampler = events.map(|events| {
             Sampler::start(&mut programs, events, &layout, capacity, &kernel.types, watch_cpus)
@@ -321,13 +325,11 @@ impl Tasks {
 
     pub fn pause(&mut self) -> Result<()> {
         self.sampler.iter_mut().for_each(Sampler::pause);
-        self.mpi.iter().for_each(|mpi| mpi.set_paused(true));
         self.counters.pause(&self.layout)
     }
 
     pub fn resume(&mut self) -> Result<()> {
         self.counters.paused = false;
-        self.mpi.iter().for_each(|mpi| mpi.set_paused(false));
         self.open_counters()
     }
 
@@ -352,7 +354,12 @@ impl Tasks {
 
     /// Ends an interval: fills in the sample's jobs and tasks, and returns the records that must
     /// precede it and those that follow it. A note comes again in every interval that it applies to.
-    pub fn read(&mut self, sample: &mut Sample, last: bool) -> Result<(Vec<Record>, Vec<Record>)> {
+    pub fn read(
+        &mut self,
+        sample: &mut Sample,
+        mpi: Option<&mut Mpi>,
+        last: bool,
+    ) -> Result<(Vec<Record>, Vec<Record>)> {
         if self.books.owners.is_some() {
             // After a hold-up, the moves tell whose the threads are that have come and gone.
             self.hotplug.untold = self.attend()?.hotplug;
@@ -372,7 +379,7 @@ impl Tasks {
         let running = self.counters.running_shares(&self.layout, &busy)?;
 
         let mut seating =
-            (self.sampler.is_some() || self.mpi.is_some()).then(|| self.books.seating(&changes));
+            (self.sampler.is_some() || mpi.is_some()).then(|| self.books.seating(&changes));
         let of_tasks = self.notes_of_tasks(&changes);
         let (before, mut after, all) =
             self.books.enter(changes, (&self.layout, &running), flushed, sample);
@@ -380,7 +387,7 @@ impl Tasks {
         if let Some(seating) = &mut seating {
             seating.live = self.books.roster.ids().collect();
         }
-        if let Some((mpi, seating)) = self.mpi.as_mut().zip(seating.as_ref()) {
+        if let Some((mpi, seating)) = mpi.zip(seating.as_ref()) {
             let other = self.books.owners.as_ref().and_then(|_| *seating.owners.get(&OTHER)?);
             let calls = mpi.cut(seating, other, sample, &after, last)?;
             after.splice(..0, calls);

@@ -1,11 +1,11 @@
 //! Loads the programs of `--mpi`.
 //!
 //! aya has no links of many uprobes, and one link for each would take a grace period to close. So
-//! the two probes are relocated a second time, against aya's maps, and loaded by hand.
+//! the probe is relocated a second time, against aya's maps, and loaded by hand.
 
 use std::{
     ffi::CStr,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd},
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -18,13 +18,17 @@ use super::{
     programs::{Programs, missing},
 };
 use crate::{
-    collect::mpi::{Feed, Probes, Room},
+    collect::mpi::{Census, Feed, Probes, Room},
     host::btf::Ids,
     sys,
 };
 
-/// Call before any map is taken.
-pub fn load(programs: &mut Programs, types: &Ids) -> Result<Probes> {
+/// Call before any map is taken. The census loads on kernels that are too old for the probes.
+pub fn load(programs: &mut Programs, types: &Ids) -> (Result<Census>, Result<Probes>) {
+    (programs.visitor("trident_census", types).map(Census::new), load_probes(programs))
+}
+
+fn load_probes(programs: &mut Programs) -> Result<Probes> {
     let mut object = Object::parse(&operands::object(&programs.constants)?)?;
     let features = aya::features().btf().context("the kernel takes no BTF")?;
     let btf = object.fixup_and_sanitize_btf(features)?.ok_or_else(|| missing("BTF"))?;
@@ -43,24 +47,22 @@ pub fn load(programs: &mut Programs, types: &Ids) -> Result<Probes> {
     let sections = object.functions.keys().map(|(section, _)| *section).collect();
     object.relocate_maps(maps, &sections)?;
     object.relocate_calls(&sections)?;
-    let load = |name: &str| -> Result<OwnedFd> {
-        let program = object.programs.get(name).ok_or_else(|| missing(name))?;
-        let function =
-            object.functions.get(&program.function_key()).ok_or_else(|| missing(name))?;
-        let mut log = vec![0; if log::log_enabled!(log::Level::Debug) { 1 << 24 } else { 0 }];
+    let name = "trident_call";
+    let program = object.programs.get(name).ok_or_else(|| missing(name))?;
+    let function = object.functions.get(&program.function_key()).ok_or_else(|| missing(name))?;
+    let mut log = vec![0; if log::log_enabled!(log::Level::Debug) { 1 << 24 } else { 0 }];
+    let call =
         sys::load_probe(function, &program.license, btf.as_fd(), &mut log).map_err(|error| {
             log::debug!(
                 "{}",
                 CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy()
             );
             anyhow!("it refused {name}: {error}")
-        })
-    };
+        })?;
     Ok(Probes {
-        call: load("trident_call")?,
-        back: load("trident_return")?,
+        call,
         tick: programs.sampler("trident_tick")?,
-        census: programs.visitor("trident_census", types)?,
+        leave: programs.sampler("trident_leave")?,
     })
 }
 
@@ -70,10 +72,9 @@ pub fn feed(programs: &mut Programs, probes: Probes, layout: &Layout, room: Room
         probes,
         room,
         ranks: programs.take_data("MPI_RANKS")?,
-        counters: programs.take_data("MPI_COUNTERS")?,
         enlisted: programs.take("MPI_ENLISTED")?,
         threads: programs.take("MPI_THREADS")?,
-        handles: programs.take("MPI_HANDLES")?,
+        requests: programs.take("MPI_REQUESTS")?,
         totals: programs.take("MPI_TOTALS")?,
         trace: programs.take("MPI_TRACE")?,
         rows: (0..layout.phases.len())

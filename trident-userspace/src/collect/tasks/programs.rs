@@ -125,17 +125,16 @@ impl Programs {
             .map_max_entries("MPI_RANKS", mpi.ranks)
             .map_max_entries("MPI_ENLISTED", mpi.threads)
             .map_max_entries("MPI_THREADS", mpi.threads)
-            .map_max_entries("MPI_HANDLES", mpi.entries)
+            .map_max_entries("MPI_REQUESTS", mpi.entries)
             .map_max_entries("MPI_TOTALS", mpi.entries)
             .map_max_entries("MPI_TRACE", mpi.trace_bytes)
             .load(&operands::object(&constants)?)
             .map_err(explain)?;
-        for (name, entries) in
-            [("COUNTERS", cpus * settings.counters_per_cpu), ("MPI_COUNTERS", mpi.threads)]
-        {
-            let Some(Map::PerfEventArray(map)) = ebpf.map(name) else { return Err(missing(name)) };
-            sys::resize_perf_array(map.fd().as_fd(), name, entries.max(1)).map_err(explain)?;
-        }
+        let Some(Map::PerfEventArray(map)) = ebpf.map("COUNTERS") else {
+            return Err(missing("COUNTERS"));
+        };
+        let counters = (cpus * settings.counters_per_cpu).max(1);
+        sys::resize_perf_array(map.fd().as_fd(), "COUNTERS", counters).map_err(explain)?;
         let Some(Map::Array(map)) = ebpf.map("SLOTLESS") else { return Err(missing("SLOTLESS")) };
         sys::make_tables(map.fd().as_fd(), "SLOTLESS", 1, size_of::<Slotless>().try_into()?)
             .map_err(explain)?;

@@ -2,19 +2,20 @@
 
 use std::{
     fs::{self, File},
-    io, thread,
+    io,
+    sync::Arc,
+    thread,
     time::Duration,
 };
 
-use rustix::process::{PidfdFlags, pidfd_open};
-use trident_ebpf::mpi::{Handle, Rank, UNKNOWN, Watched, among, family};
+use trident_ebpf::mpi::{Rank, UNKNOWN, Watched, shape};
+use trident_mpi::WRAPPER_FILE;
 
 use super::{
     Common,
-    functions::Set,
     library::{Finding, Library},
-    links::Links,
-    polls,
+    links,
+    ranks::{Set, open_process},
 };
 use crate::{
     collect::process::{
@@ -34,33 +35,42 @@ pub enum Errand {
     Library(Mapping),
     /// It was found running.
     Whole,
-    SamplePolls,
+    /// It has the wrapper, which has not called on us.
+    NotAdopted,
+}
+
+pub enum Outcome {
+    NoMpi,
+    HasMpi,
+    /// It could be probed, but is left to its wrapper for now.
+    Wrapped,
+}
+
+pub fn is_wrapper(file: &MappedFile) -> bool {
+    file.name().starts_with(WRAPPER_FILE)
 }
 
 /// Only a library of such a name is opened.
 pub fn may_be_mpi(file: &MappedFile) -> bool {
-    file.name().contains("mpi")
+    file.name().contains("mpi") && !is_wrapper(file)
 }
 
-/// Returns whether it found any MPI.
-pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
+fn is_file(mapping: &Mapping, test: fn(&MappedFile) -> bool) -> bool {
+    matches!(&mapping.content, Content::File(file) if test(file))
+}
+
+pub fn run(common: &Common, who: Watched, errand: Errand) -> Outcome {
+    let may_wait = !matches!(errand, Errand::NotAdopted);
     let (program, libraries) = match errand {
         Errand::Program(mapping) => (Some(mapping), Vec::new()),
-        Errand::Library(mapping) => (Mapping::all_of(who.pid).into_iter().next(), vec![mapping]),
-        Errand::Whole => {
+        Errand::Library(mapping) => (None, vec![mapping]),
+        Errand::Whole | Errand::NotAdopted => {
             let mut all = Mapping::all_of(who.pid).into_iter();
-            let is_candidate =
-                |own: &Mapping| matches!(&own.content, Content::File(file) if may_be_mpi(file));
-            (all.next(), all.filter(is_candidate).collect())
-        }
-        Errand::SamplePolls => {
-            let code = polls::code(&Mapping::all_of(who.pid));
-            common.ranks().sample_polls(who.pid, &code);
-            return true;
+            (all.next(), all.filter(|own| is_file(own, may_be_mpi)).collect())
         }
     };
-    let Some(found) = identify(who) else { return false };
-    let (mut has_mpi, mut thrower) = (false, None);
+    let mut outcome = Outcome::NoMpi;
+    let Some(found) = identify(who) else { return outcome };
     let program = program.iter().map(|own| (own, true));
     for (mapping, is_program) in program.chain(libraries.iter().map(|own| (own, false))) {
         let Content::File(mapped) = &mapping.content else { continue };
@@ -70,11 +80,7 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
             opened.and_then(|file| Ok((common.findings.of(&file, who.user[0], is_rank)?, file)));
         let name = mapped.name();
         let obstacle = match examined.as_ref().map(|(finding, file)| (&**finding, file)) {
-            Ok((Finding::Throws, _)) if is_program && !common.is_exact => {
-                thrower = Some(name);
-                continue;
-            }
-            Ok((Finding::Nothing | Finding::Throws, _)) => continue,
+            Ok((Finding::Nothing, _)) => continue,
             Err(_) if is_program || !name.starts_with("libmpi") => continue,
             Err(error) => Some(unavailable(&name, error)),
             Ok(_) if is_program => {
@@ -85,19 +91,16 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
             }
             Ok((Finding::Unknown, _)) => {
                 let text = format!(
-                    "{name} is neither Open MPI nor of MPICH's family, so its calls are not measured."
+                    "{name} is neither Open MPI, nor of MPICH's family, nor of the standard ABI, so its calls are not measured."
                 );
                 Some(Note::new("mpi_unknown", text))
             }
-            Ok((Finding::Known(_), _)) if let Some(program) = &thrower => {
-                let text = format!(
-                    "{program} may throw exceptions from a handler of MPI's errors, which a probe would make fatal, so its calls are not measured. --mpi-exact takes that risk."
-                );
-                Some(Note::new("mpi_throws", text))
-            }
             Ok((Finding::Known(library), file)) => {
+                if may_wait && Mapping::all_of(who.pid).iter().any(|own| is_file(own, is_wrapper)) {
+                    return Outcome::Wrapped;
+                }
                 let first = first_state(common, library, mapping, &found);
-                let failure = attach(common, who, (library, file), &first).err();
+                let failure = attach(common, who, (library, file, name.clone()), &first).err();
                 let is_gone = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
                 failure.filter(|error| !is_gone(error)).map(|error| unavailable(&name, &error))
             }
@@ -105,15 +108,15 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> bool {
         let is_failure =
             matches!(&examined, Ok((finding, _)) if matches!(**finding, Finding::Known(_)));
         let mut ranks = common.ranks();
-        // A wrapper has an `MPI_Init` too, and passes its calls on to the library.
-        let obstacle = obstacle.filter(|_| is_failure || !ranks.has(who.pid));
+        // A profiler has an `MPI_Init` too, and passes its calls on to the library.
+        let matters = if is_failure { !ranks.is_wrapped(who.pid) } else { !ranks.has(who.pid) };
         let waiting = ranks.obstacles.iter().filter(|(own, _)| own.owner == who.owner).count();
-        ranks
-            .obstacles
-            .extend(obstacle.filter(|_| waiting < MOST_OBSTACLES).map(|note| (who, note)));
-        has_mpi = true;
+        if matters && waiting < MOST_OBSTACLES {
+            ranks.obstacles.extend(obstacle.map(|note| (who, note)));
+        }
+        outcome = Outcome::HasMpi;
     }
-    has_mpi
+    outcome
 }
 
 /// `execve` maps the program before it has set up the environment.
@@ -135,13 +138,15 @@ fn unavailable(name: &str, error: &io::Error) -> Note {
 
 fn first_state(common: &Common, library: &Library, mapping: &Mapping, found: &Found) -> Rank {
     // A process that no launcher has started is a world of its own.
-    let size = found.world.or(found.rank.is_none().then_some(1)).map_or(UNKNOWN, u64::from);
-    let rank = found.rank.unwrap_or(0).into();
+    let size = found.world.or(found.rank.is_none().then_some(1));
     Rank {
         family: library.family,
+        no_process: library.interface.no_process,
+        root: library.interface.root,
+        in_place: library.interface.in_place,
         world_slot: library.world_slot(mapping.addresses.start, mapping.offset),
-        // So two worlds of one job differ in the names of their communicators, if in their size.
-        world: Handle { among: among::WORLD, rank, size, name: size << 32, children: 0, grid: 0 },
+        world_rank: found.rank.unwrap_or(0).into(),
+        world_size: size.map_or(UNKNOWN, u64::from),
         ..common.template
     }
 }
@@ -149,47 +154,33 @@ fn first_state(common: &Common, library: &Library, mapping: &Mapping, found: &Fo
 fn attach(
     common: &Common,
     who: Watched,
-    (library, file): (&Library, &File),
+    (library, file, name): (&Library, &File, Arc<str>),
     first: &Rank,
 ) -> io::Result<()> {
-    let pid =
-        rustix::process::Pid::from_raw(who.pid.cast_signed()).ok_or(io::ErrorKind::NotFound)?;
-    let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
+    let pidfd = open_process(who.pid)?;
     let mut ranks = common.ranks();
     if ranks.has(who.pid) {
-        drop(ranks);
-        // Another errand is at it, and ours may be the one that holds the process.
-        while matches!(common.ranks(), ranks if ranks.has(who.pid) && !ranks.is_ready(who.pid)) {
-            thread::sleep(Duration::from_millis(5));
-        }
         return Ok(());
     }
-    let number = ranks.admit(who, pidfd, library.name(), first);
+    let number = ranks.admit(who, pidfd, (library.interface.name, name), first);
     drop(ranks);
     let number = number.ok_or_else(|| io::Error::other("there are too many ranks at once"))?;
-    let outcome = probe(common, (who, number), library, file);
-    common.ranks().set_ready(who.pid);
-    outcome
-}
 
-fn probe(
-    common: &Common,
-    (who, number): (Watched, u16),
-    library: &Library,
-    file: &File,
-) -> io::Result<()> {
+    // From here on, the finder hears of its new mappings and threads.
+    let mappings = Mapping::all_of(who.pid);
+    common.ranks().enter_code(who.pid, &mappings);
     for thread in fs::read_dir(format!("/proc/{}/task", who.pid)).into_iter().flatten().flatten() {
-        if let Some(tid) = thread.file_name().to_str().and_then(|name| name.parse().ok()) {
-            common.ranks().enlist(who.pid, tid);
+        let tid = thread.file_name().to_str().and_then(|name| name.parse().ok());
+        let mut ranks = common.ranks();
+        if let Some(tid) = tid.filter(|_| !ranks.is_wrapped(who.pid)) {
+            ranks.enlist(who.pid, tid);
         }
     }
-    for set in Set::ALL {
-        if set == Set::Questions && library.family != family::MPICH {
-            continue;
-        }
-        let probes = library.probes.iter().copied().filter(|(_, probe)| Set::of(*probe) == set);
-        let links = Links::attach(&common.probes, (file, who.pid), number, probes)?;
-        let unwanted = common.ranks().keep(who.pid, set, links);
+    for (set, is_poll) in [(Set::Steady, false), (Set::Polls, true)] {
+        let probes = library.probes.iter().copied();
+        let probes = probes.filter(|(_, own)| (own.shape() == shape::POLL) == is_poll);
+        let link = links::attach(&common.at_call, (file, who.pid), number, probes)?;
+        let unwanted = common.ranks().keep((who.pid, number), set, link);
         drop(unwanted);
     }
     Ok(())

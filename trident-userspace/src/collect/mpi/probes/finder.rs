@@ -1,40 +1,46 @@
 //! The thread that decides which of a job's processes to examine, and looks after the ranks.
 //!
-//! It never touches a job's files: each errand has a thread of its own.
+//! The kernel wakes it at each mapping of code, as a process that maps MPI is moments away from
+//! its first call. It never touches a job's files: each errand has a thread of its own.
 
 use std::{
     collections::{HashMap, HashSet},
     io,
-    sync::{
-        Arc,
-        mpsc::{self, RecvTimeoutError},
-    },
-    thread,
+    os::fd::{AsFd, OwnedFd},
+    sync::{Arc, mpsc},
+    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
+use rustix::{
+    buffer::spare_capacity,
+    event::{EventfdFlags, epoll, eventfd},
+};
 use trident_ebpf::mpi::Watched;
 
 use super::{
-    Common,
-    examine::{self, Errand},
-    sentry::{Hold, News, census},
+    Census, Common,
+    examine::{self, Errand, Outcome},
 };
 use crate::{
-    collect::process::{Change, Content, Mapping},
+    collect::process::{Change, Changes, Content, Mapping, Watch},
     sys,
 };
 
-/// How often ranks are looked after…
+/// How often ranks are looked after, and how soon after one of their threads has ended…
 const LOOK: Duration = Duration::from_millis(50);
-/// …and processes looked for that were missed, or moved into a job.
+const AFTER_EXIT: Duration = Duration::from_millis(2);
+/// …and how often processes are looked for that were missed, or moved into a job. A process that
+/// has the wrapper is given as long to be adopted.
 const SCAN: Duration = Duration::from_secs(2);
+/// Woken more often than this in a second, it lets news gather for a moment.
+const MOST_WAKINGS: u32 = 2000;
+const GATHERING: Duration = Duration::from_millis(1);
 /// Errands under way for one user: in all, and before those that can wait do.
 const MOST_ERRANDS: usize = 1024;
 const MOST_LEISURELY: usize = 16;
 const MOST_PLAIN: usize = 4096;
-/// The changes that are attended to before anything else is.
-const MOST_AT_ONCE: usize = 1024;
+const STOP: u64 = 1;
 
 /// A file's device and inode.
 type Inode = ([u32; 2], u64);
@@ -44,133 +50,224 @@ fn inode(mapping: &Mapping) -> Option<Inode> {
     Some((file.device, file.inode))
 }
 
-/// The user of an errand that has ended, and its program if that has no MPI in it.
-type Done = (u32, Option<Inode>);
+/// An errand that has ended, with its program if it was for one.
+type Done = (Watched, Outcome, Option<Inode>);
+
+pub struct Handle {
+    begin: mpsc::Sender<bool>,
+    stop: OwnedFd,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Handle {
+    pub fn begin(&self) {
+        let _ = self.begin.send(true);
+    }
+
+    pub fn stop(&mut self) {
+        let _ = self.begin.send(false);
+        let _ = rustix::io::write(&self.stop, &1_u64.to_ne_bytes());
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
 
 pub struct Finder {
     common: Arc<Common>,
+    census: Census,
+    look_at: Instant,
+    /// The processes whose next mapping is their program.
+    fresh: HashSet<u32>,
     /// Programs that are not looked at again until the next scan.
     plain: HashSet<Inode>,
     scanned: HashSet<u32>,
-    waiting: Vec<Watched>,
+    /// The processes that have the wrapper beside their MPI, and since when.
+    wrapped: HashMap<u32, Instant>,
+    waiting: Vec<(Watched, Errand)>,
+    /// By user.
     errands: HashMap<u32, usize>,
     done: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
 }
 
 impl Finder {
-    /// It runs until the `news` ends.
-    pub fn start(
-        common: Arc<Common>,
-        news: mpsc::Receiver<News>,
-    ) -> io::Result<thread::JoinHandle<()>> {
-        thread::Builder::new().name("mpi".to_owned()).spawn(move || {
-            // A rank's new thread is not counted until this one has seen it.
-            sys::preempt_jobs(1);
-            let _ = sys::keep_priority_from_children();
-            let (plain, scanned, waiting, errands) = Default::default();
-            let done = mpsc::channel();
-            Self { common, plain, scanned, waiting, errands, done }.run(&news);
-        })
+    pub fn start(common: Arc<Common>, census: Census, cpus: &[u32]) -> io::Result<Handle> {
+        let (epoll, stop) =
+            (epoll::create(epoll::CreateFlags::CLOEXEC)?, eventfd(0, EventfdFlags::CLOEXEC)?);
+        let watches: Vec<_> =
+            cpus.iter().map(|cpu| Watch::open_waking(*cpu)).collect::<Result<_, _>>()?;
+        let sources = watches.iter().map(|watch| (sys::descriptor(watch), 0));
+        for (source, name) in sources.chain([(stop.as_fd(), STOP)]) {
+            epoll::add(&epoll, source, epoll::EventData::new_u64(name), epoll::EventFlags::IN)?;
+        }
+        let (begin, begun) = mpsc::channel();
+        let thread = thread::Builder::new().name("mpi".to_owned()).spawn(move || {
+            sys::hurry();
+            let mut changes = Changes::default();
+            changes.add(watches);
+            if begun.recv() == Ok(true) {
+                let (fresh, plain, scanned, wrapped, waiting, errands) = Default::default();
+                let (look_at, done) = (Instant::now(), mpsc::channel());
+                Self {
+                    common,
+                    census,
+                    look_at,
+                    fresh,
+                    plain,
+                    scanned,
+                    wrapped,
+                    waiting,
+                    errands,
+                    done,
+                }
+                .run(&epoll, changes);
+            }
+        })?;
+        Ok(Handle { begin, stop, thread: Some(thread) })
     }
 
-    fn run(mut self, news: &mpsc::Receiver<News>) {
+    fn run(mut self, epoll: &OwnedFd, mut changes: Changes) {
         let (mut looked, mut scan_at) = (Instant::now(), Instant::now());
+        let (mut events, mut second, mut wakings) = (Vec::with_capacity(64), Instant::now(), 0);
         loop {
+            changes.take().for_each(|change| self.attend(change));
             let now = Instant::now();
             if now >= scan_at {
                 self.scan();
                 scan_at = now + SCAN;
             }
             self.go_on();
-            if now - looked >= LOOK {
+            if now >= self.look_at {
                 self.look(now - looked);
-                looked = now;
+                (looked, self.look_at) = (now, now + LOOK);
             }
+            if now - second >= Duration::from_secs(1) {
+                (second, wakings) = (now, 0);
+            }
+            wakings += 1;
+            if wakings > MOST_WAKINGS {
+                thread::sleep(GATHERING);
+            }
+
             let is_busy = !self.errands.is_empty() || !self.common.ranks().all.is_empty();
-            let next = if is_busy { looked + LOOK } else { scan_at };
-            match news.recv_timeout(next.saturating_duration_since(Instant::now())) {
-                Ok(first) => self.attend(first),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return,
+            let next = if is_busy { self.look_at } else { scan_at };
+            let patience = next.saturating_duration_since(Instant::now()).try_into().ok();
+            events.clear();
+            let _ = epoll::wait(epoll, spare_capacity(&mut events), patience.as_ref());
+            if events.iter().any(|event| event.data.u64() == STOP) {
+                return;
             }
-            news.try_iter().take(MOST_AT_ONCE).for_each(|news| self.attend(news));
         }
     }
 
-    fn attend(&mut self, news: News) {
-        match news {
-            News::Program(pid, mapping) => {
-                if inode(&mapping).is_some_and(|own| !self.plain.contains(&own)) {
-                    self.examine(pid, Errand::Program(mapping), None);
-                }
-            }
-            News::Library(pid, mapping, hold) => {
-                if !self.common.ranks().is_ready(pid) {
-                    self.examine(pid, Errand::Library(mapping), hold);
-                }
-            }
+    fn attend(&mut self, change: Change) {
+        match change {
+            Change::Mapped { pid, mapping } => self.mapped(pid, mapping),
             // Its parent has left `MPI_Init` to it, perhaps.
-            News::Other(Change::Forked { pid, parent }) => {
-                if self.common.ranks().is_silent(parent) {
-                    self.waiting.extend(census(&self.common.probes, pid));
+            Change::Forked { pid, parent } => {
+                let ranks = self.common.ranks();
+                let is_undecided = self.wrapped.contains_key(&parent) && !ranks.is_wrapped(parent);
+                let may_be_rank = is_undecided || ranks.is_silent(parent);
+                drop(ranks);
+                if may_be_rank {
+                    self.examine(pid, Errand::Whole);
                 }
             }
-            News::Other(Change::Executed { pid }) => self.common.ranks().end(pid),
-            News::Other(Change::Threaded { pid, tid, creator, time_ns }) => {
-                self.common.ranks().thread_started(pid, tid, creator, time_ns);
+            Change::Executed { pid } => {
+                self.fresh.insert(pid);
+                self.wrapped.remove(&pid);
+                let mut ranks = self.common.ranks();
+                ranks.released.remove(&pid);
+                // The new program may have been adopted before this news came.
+                if !ranks.is_wrapped(pid) {
+                    ranks.end(pid);
+                }
             }
-            News::Other(Change::Exited { pid, tid }) => self.common.ranks().thread_ended(pid, tid),
-            News::Other(Change::Lost) => self.scanned.clear(),
-            News::Other(Change::Mapped { .. }) => {}
+            Change::Threaded { pid, tid } => {
+                let mut ranks = self.common.ranks();
+                if !ranks.is_wrapped(pid) {
+                    ranks.enlist(pid, tid);
+                }
+            }
+            Change::Exited { pid, tid } => {
+                self.fresh.remove(&tid);
+                if self.common.ranks().thread_ended(pid, tid) {
+                    self.look_at = self.look_at.min(Instant::now() + AFTER_EXIT);
+                }
+            }
+            Change::Lost => (self.fresh, self.scanned) = Default::default(),
         }
     }
 
-    fn examine(&mut self, pid: u32, errand: Errand, hold: Option<Arc<Hold>>) {
-        let Some(who) = census(&self.common.probes, pid).pop() else { return };
+    fn mapped(&mut self, pid: u32, mapping: Mapping) {
+        let mut ranks = self.common.ranks();
+        if ranks.has(pid) {
+            return ranks.enter_code(pid, &[mapping]);
+        }
+        drop(ranks);
+        let Content::File(file) = &mapping.content else { return };
+        if self.fresh.remove(&pid) {
+            if inode(&mapping).is_some_and(|own| !self.plain.contains(&own)) {
+                self.examine(pid, Errand::Program(mapping));
+            }
+        } else if examine::may_be_mpi(file) {
+            self.examine(pid, Errand::Library(mapping));
+        }
+    }
+
+    fn examine(&mut self, pid: u32, errand: Errand) {
+        let Some(who) = self.census.find(pid) else { return };
         if self.errands.get(&who.user[0]) >= Some(&MOST_ERRANDS) {
             self.scanned.remove(&pid);
         } else {
-            self.send(who, errand, hold);
+            self.send(who, errand);
         }
     }
 
-    fn send(&mut self, who: Watched, errand: Errand, hold: Option<Arc<Hold>>) {
+    fn send(&mut self, who: Watched, errand: Errand) {
         let program = if let Errand::Program(mapping) = &errand { inode(mapping) } else { None };
-        let (common, done, user) = (self.common.clone(), self.done.0.clone(), who.user[0]);
+        let (common, done) = (self.common.clone(), self.done.0.clone());
         let spawned = thread::Builder::new().name("examine".to_owned()).spawn(move || {
-            // A process may be waiting for it.
             sys::hurry();
-            let has_mpi = examine::run(&common, who, errand);
-            drop(hold);
-            let _ = done.send((user, program.filter(|_| !has_mpi)));
+            let _ = done.send((who, examine::run(&common, who, errand), program));
         });
         if spawned.is_ok() {
-            *self.errands.entry(user).or_default() += 1;
+            *self.errands.entry(who.user[0]).or_default() += 1;
         }
     }
 
     /// Takes note of the errands that are done, and starts those that waited.
     fn go_on(&mut self) {
-        for (user, program) in self.done.1.try_iter() {
-            self.errands.entry(user).and_modify(|count| *count -= 1);
-            self.plain.extend(program.filter(|_| self.plain.len() < MOST_PLAIN));
+        for (who, outcome, program) in self.done.1.try_iter() {
+            self.errands.entry(who.user[0]).and_modify(|count| *count -= 1);
+            match outcome {
+                Outcome::NoMpi if self.plain.len() < MOST_PLAIN => self.plain.extend(program),
+                Outcome::Wrapped => _ = self.wrapped.entry(who.pid).or_insert_with(Instant::now),
+                _ => {}
+            }
         }
         self.errands.retain(|_, count| *count != 0);
-        for who in std::mem::take(&mut self.waiting) {
+        for (who, errand) in std::mem::take(&mut self.waiting) {
             if self.errands.get(&who.user[0]) >= Some(&MOST_LEISURELY) {
-                self.waiting.push(who);
+                self.waiting.push((who, errand));
             } else if !self.common.ranks().has(who.pid) {
-                self.send(who, Errand::Whole, None);
+                self.send(who, errand);
             }
         }
     }
 
     fn scan(&mut self) {
-        let all = census(&self.common.probes, 0);
+        let all = self.census.all();
         let live: HashSet<_> = all.iter().map(|who| who.pid).collect();
-        self.waiting.retain(|who| live.contains(&who.pid) && self.scanned.contains(&who.pid));
-        let is_new = |who: &Watched| who.pid != 0 && !self.scanned.contains(&who.pid);
-        self.waiting.extend(all.into_iter().filter(is_new));
+        self.waiting.retain(|(who, _)| live.contains(&who.pid) && self.scanned.contains(&who.pid));
+        for who in all {
+            if self.wrapped.get(&who.pid).is_some_and(|since| since.elapsed() >= SCAN) {
+                self.waiting.push((who, Errand::NotAdopted));
+                self.wrapped.remove(&who.pid);
+            } else if !self.scanned.contains(&who.pid) {
+                self.waiting.push((who, Errand::Whole));
+            }
+        }
+        self.wrapped.retain(|pid, _| live.contains(pid));
+        self.common.ranks().released.retain(|pid| live.contains(pid));
         self.scanned = live;
         self.plain.clear();
     }
@@ -179,10 +276,8 @@ impl Finder {
         let mut ranks = self.common.ranks();
         ranks.drain_trace();
         ranks.reap();
-        let polling = ranks.adapt(passed, !self.common.is_exact);
-        drop(ranks);
-        for who in polling {
-            self.send(who, Errand::SamplePolls, None);
+        if !self.common.is_exact {
+            ranks.shed_polls(passed);
         }
     }
 }

@@ -11,13 +11,12 @@ use anyhow::{Context, Result};
 use aya::maps::{self, IterableMap, MapData};
 use bytemuck::Zeroable;
 use jiff::Timestamp;
-use trident_ebpf::mpi::{self, Handle, Key, UNKNOWN, owner, stage};
+use trident_ebpf::mpi::{self, Key, Message, NO_PEER, UNKNOWN, owner, stage};
 
 use super::{
-    calibrate::{Cost, OWN_NUMBER},
-    functions::FUNCTIONS,
+    calibrate::OWN_NUMBER,
     ranks::{Probed, Ranks},
-    totals::{Counted, Rows, Totals, peer},
+    totals::{OPERATIONS, Rows, Totals, peer},
 };
 use crate::{
     collect::mpi::Jobs,
@@ -36,16 +35,15 @@ const MOST_GONE: usize = 64;
 struct Account {
     job: Option<JobId>,
     process: Option<Process>,
-    counted: Counted,
     /// As it was last reported.
     before: mpi::Rank,
 }
 
 pub struct Ledger {
     totals: Totals,
-    handles: maps::HashMap<MapData, u64, Plain<Handle>>,
-    rows: Rows,
-    cost: Cost,
+    requests: maps::HashMap<MapData, u64, Plain<Message>>,
+    /// What one probe takes.
+    probe_ns: u64,
     host: Arc<str>,
     is_traced: bool,
     accounts: HashMap<u16, Account>,
@@ -56,19 +54,20 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(
         totals: Totals,
-        handles: maps::HashMap<MapData, u64, Plain<Handle>>,
-        rows: Rows,
-        (cost, host): (Cost, Arc<str>),
+        requests: maps::HashMap<MapData, u64, Plain<Message>>,
+        probe_ns: u64,
         is_traced: bool,
     ) -> Self {
         let (accounts, epoch, epoch_began) = (HashMap::new(), 0, Instant::now());
-        Self { totals, handles, rows, cost, host, is_traced, accounts, epoch, epoch_began }
+        let host = rustix::system::uname().nodename().to_string_lossy().into();
+        Self { totals, requests, probe_ns, host, is_traced, accounts, epoch, epoch_began }
     }
 
     /// Adds to `records` what is due.
     pub fn close(
         &mut self,
         ranks: &mut Ranks,
+        rows: &Rows,
         jobs: &Jobs,
         records: &mut BTreeMap<JobId, MpiCalls>,
     ) -> Result<()> {
@@ -81,13 +80,10 @@ impl Ledger {
             other => other.flatten().is_some_and(|job| !jobs.is_over(job)),
         });
         let mut over = Vec::new();
-        for (&number, probed) in &ranks.all {
-            let new = || Account {
-                job: None,
-                process: None,
-                counted: Counted::default(),
-                before: Zeroable::zeroed(),
-            };
+        // A rank that the wrapper has taken over leaves its account behind.
+        self.accounts.retain(|number, _| ranks.all.contains_key(number));
+        for (&number, probed) in ranks.all.iter().filter(|(_, own)| !own.is_wrapped) {
+            let new = || Account { job: None, process: None, before: Zeroable::zeroed() };
             let account = self.accounts.entry(number).or_insert_with(new);
             let job = account.job.map_or_else(|| jobs.of(probed.who), |job| Some(Some(job)));
             account.job = job.flatten();
@@ -97,34 +93,28 @@ impl Ledger {
         }
         let gone = ranks.all.values().filter(|own| own.is_gone).count();
         let is_old = self.epoch_began.elapsed() >= EVERY;
-        if !(is_old || self.is_traced || gone >= MOST_GONE || !over.is_empty()) {
+        let has_wrapped = ranks.all.values().any(|own| own.is_wrapped);
+        if !(is_old || self.is_traced || has_wrapped || gone >= MOST_GONE || !over.is_empty()) {
             return Ok(());
         }
 
+        over.iter().for_each(|number| ranks.detach(*number));
         ranks.drain_trace();
         self.read(ranks, is_old)?;
         let clock = Timestamp::now() - sys::monotonic();
-        let states: HashMap<_, _> =
-            ranks.all.keys().map(|&own| (own, ranks.board.read(own))).collect();
-        for &number in &over {
-            let unseen_ns = ranks.unseen_ns(number);
-            if let Some(own) = ranks.all.get_mut(&number).filter(|own| !own.is_gone) {
-                own.last_ns = unseen_ns;
-            }
-        }
         for (&number, probed) in &mut ranks.all {
             let Some(account) = self.accounts.get_mut(&number) else { continue };
             let Some(job) = account.job.filter(|job| jobs.known.contains(job)) else { continue };
-            let now = states[&number];
+            let now = ranks.board.read(number);
             let is_final = probed.is_gone || over.contains(&number);
             // Only then does it know which rank it is.
             if now.stage >= stage::RUNNING || now.stage == stage::STARTING && is_final {
                 let record = records.entry(job).or_default();
-                account.report(probed, &now, (&self.rows, self.cost, &self.host, clock), record);
+                account.report(probed, &now, (rows, self.probe_ns, &self.host, clock), record);
             } else if is_final && !probed.is_gone {
                 let text = format!(
                     "Some processes had {} loaded, but began no call while they were measured. They may be waiting inside one that began earlier.",
-                    probed.library
+                    probed.library.0
                 );
                 records.entry(job).or_default().obstacles.insert(Note::new("mpi_silent", text));
             }
@@ -157,16 +147,13 @@ impl Ledger {
             None => key.rank == OWN_NUMBER || closed.contains(&key.rank),
         };
         let gained = |key: &Key, amounts| {
-            self.accounts
-                .get_mut(&key.rank)
-                .into_iter()
-                .for_each(|own| own.counted.add(key, amounts));
+            ranks.all.get_mut(&key.rank).into_iter().for_each(|own| own.counted.add(key, amounts));
         };
         self.totals.take(is_closed, gained).context("cannot read the counts of MPI's calls")?;
         if !closed.is_empty() {
-            let handles = sys::entries::<u64, Handle>(self.handles.map())?;
-            for (key, _) in handles.iter().filter(|(key, _)| closed.contains(&owner(*key))) {
-                let _ = self.handles.remove(key);
+            let requests = sys::entries::<u64, Message>(self.requests.map())?;
+            for (key, _) in requests.iter().filter(|(key, _)| closed.contains(&owner(*key))) {
+                let _ = self.requests.remove(key);
             }
             ranks.recycle(&closed);
         }
@@ -180,51 +167,48 @@ impl Account {
         &mut self,
         probed: &mut Probed,
         now: &mpi::Rank,
-        (rows, cost, host, clock): (&Rows, Cost, &Arc<str>, Timestamp),
+        (rows, probe_ns, host, clock): (&Rows, u64, &Arc<str>, Timestamp),
         record: &mut MpiCalls,
     ) {
         let before = std::mem::replace(&mut self.before, *now);
-        let is_counted = now.is_counted != 0;
         let process = self.process.get_or_insert_with(|| Process {
-            rank: now.world.rank.try_into().unwrap_or(0),
+            rank: now.world_rank.try_into().unwrap_or(0),
             host: host.clone(),
             pid: probed.who.pid,
         });
-        let instructions = now.application_instructions - before.application_instructions;
-        let [last_application_ns, last_mpi_ns] = take(&mut probed.last_ns);
+        let counted = take(&mut probed.counted).finish(rows);
         let rank = Rank {
-            world: now.world.size.try_into().ok(),
-            library: probed.library.into(),
-            since: (now.init_ns[0] == 0).then_some(probed.attached),
+            world: now.world_size.try_into().ok(),
+            library: probed.library.0.into(),
+            is_probed: true,
+            since: (now.saw_init == 0).then_some(probed.attached),
             fate: match now.stage {
                 stage::FINALIZED => Fate::Finalized,
                 _ if probed.is_gone => Fate::Crashed,
                 _ => Fate::Running,
             },
-            application_ns: now.application_ns - before.application_ns + last_application_ns,
-            mpi_ns: now.mpi_ns - before.mpi_ns + last_mpi_ns,
-            application_instructions: is_counted
-                .then(|| instructions + take(&mut probed.last_instructions)),
+            application_ns: now.application_ns - before.application_ns + counted.application_ns,
+            mpi_ns: now.mpi_ns - before.mpi_ns + counted.mpi_ns,
             polls_sampled: now.polls_sampled != 0,
-            probe_ns: (now.probed - before.probed) * cost.ns,
+            probe_ns: (now.probed - before.probed) * probe_ns,
             lost_entries: now.lost_entries - before.lost_entries,
             untraced_calls: now.untraced_calls - before.untraced_calls + take(&mut probed.untraced),
-            ..take(&mut self.counted).finish(rows, is_counted)
+            ..counted
         };
-        if is_counted && (now.failed_reads != 0 || probed.has_uncounted_threads) {
-            let text = "Some of the ranks' instructions were not counted: the collector was paused, or no counter was free.";
-            record.obstacles.insert(Note::new("mpi_uncounted", text));
+        if now.unknown_starts != before.unknown_starts {
+            let text = "Some persistent requests were started whose making was not seen. They may be sends or receives, so their messages are not counted.";
+            record.obstacles.insert(Note::new("mpi_unknown_requests", text));
         }
         let call = |call: mpi::Call| {
             Some(Call {
                 process: process.clone(),
                 tid: call.tid,
-                operation: FUNCTIONS.get(usize::from(call.probe.operation()))?.name.clone(),
+                operation: OPERATIONS.get(usize::from(call.operation))?.0.clone(),
                 start: clock + Duration::from_nanos(call.start_ns),
-                ns: Some(call.ns),
-                peer: peer(call.among, call.peer),
+                ns: None,
+                peer: (call.peer != NO_PEER).then(|| peer(call.peer)),
                 bytes: (call.bytes != UNKNOWN).then_some(call.bytes),
-                application_instructions: is_counted.then_some(call.application_instructions),
+                application_instructions: None,
             })
         };
         record.trace.extend(take(&mut probed.trace).into_iter().filter_map(call));

@@ -19,37 +19,38 @@ use object::{
         elf::{FileHeader, ProgramHeader, SectionHeader, Sym},
     },
 };
-use trident_ebpf::mpi::{Probe, family};
-
-use super::functions::FUNCTIONS;
+use trident_ebpf::mpi::{family, shape};
+use trident_mpi::{
+    STRETCH_MARK,
+    functions::{self, Function},
+    interface::{Interface, MPICH, OPEN_MPI, STANDARD},
+    signature::{Role, Signature},
+};
 
 /// Of one table, in bytes: ten times those of the largest MPI library.
 const LARGEST_TABLE: u64 = 16 << 20;
 const MOST_REMEMBERED: usize = 1024;
 const MACHINE: u16 = if cfg!(target_arch = "x86_64") { elf::EM_X86_64 } else { elf::EM_AARCH64 };
-const WORLD: &[u8] = b"ompi_mpi_comm_world";
-/// MPICH's binary interface promises this one.
-const OF_MPICH: &[u8] = b"MPIR_Dup_fn";
+const WORLD: &[u8] = OPEN_MPI.telltale.to_bytes();
+/// In the order in which their telltales are tried.
+const FAMILIES: [(u64, Interface); 3] =
+    [(family::OPEN_MPI, OPEN_MPI), (family::MPICH, MPICH), (family::STANDARD, STANDARD)];
 const INITS: [&[u8]; 4] = [b"MPI_Init", b"MPI_Init_thread", b"PMPI_Init", b"PMPI_Init_thread"];
 /// What MPICH's and Open MPI's error messages name, which stay in a stripped program.
 const IN_MESSAGES: [&[u8]; 2] = [b"MPID_Init", b"ompi_mpi_init"];
-const THROW: &[u8] = b"__cxa_throw";
-/// Open MPI's own handler that throws.
-const THROWING_HANDLER: &[u8] = b"_ZN3MPI23ERRORS_THROW_EXCEPTIONSE";
 
 pub enum Finding {
     Nothing,
     /// It has an `MPI_Init` of its own.
     Unknown,
     Known(Library),
-    /// It may throw from a handler of MPI's errors. A probed call cannot be unwound.
-    Throws,
 }
 
 pub struct Library {
     pub family: u64,
+    pub interface: Interface,
     /// By offset in the file.
-    pub probes: Vec<(u64, Probe)>,
+    pub probes: Vec<(u64, Signature)>,
     /// Open MPI: the address of the word that points to its world. The symbol's own will not do,
     /// as the linker may have moved the object into the program.
     world_slot: Option<u64>,
@@ -58,10 +59,6 @@ pub struct Library {
 }
 
 impl Library {
-    pub fn name(&self) -> &'static str {
-        if self.family == family::OPEN_MPI { "Open MPI" } else { "MPICH" }
-    }
-
     /// In a process that has the code from `offset` at `start`.
     pub fn world_slot(&self, start: u64, offset: u64) -> u64 {
         let bias = start.wrapping_sub(offset.wrapping_add(self.shift));
@@ -97,12 +94,17 @@ impl Findings {
         if let Some(known) = own.get() {
             return Ok(known.clone());
         }
+        let find = || inspect(file, is_rank).unwrap_or(Finding::Nothing).into();
+        Ok(self.in_turn(user, || own.get_or_init(find).clone()))
+    }
+
+    pub fn in_turn<T>(&self, user: u32, read: impl FnOnce() -> T) -> T {
         let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
         turns.retain(|_, turn| Arc::strong_count(turn) > 1);
         let turn = turns.entry(user).or_default().clone();
         drop(turns);
         let _turn = turn.lock();
-        Ok(own.get_or_init(|| inspect(file, is_rank).unwrap_or(Finding::Nothing).into()).clone())
+        read()
     }
 }
 
@@ -137,25 +139,12 @@ fn symbols(file: &File, sections: &[SectionHeader64<Le>], kind: u32) -> Result<S
         let name = StringTable::new(&names[..], start, end).get(0).ok()?;
         let is_telling = name.starts_with(b"PMPI_")
             || INITS.contains(&name)
-            || makes_handler(name)
-            || [WORLD, OF_MPICH, THROW, THROWING_HANDLER].contains(&name);
+            || name == STRETCH_MARK.as_bytes()
+            || FAMILIES.iter().any(|(_, own)| own.telltale.to_bytes() == name);
         let address = (!symbol.is_undefined(Le)).then(|| symbol.st_value(Le));
         is_telling.then(|| (name.to_vec(), (index, address)))
     });
     Ok(telling.collect())
-}
-
-fn makes_handler(name: &[u8]) -> bool {
-    name.starts_with(b"MPI_") && name.ends_with(b"_create_errhandler")
-        || name == b"MPI_Errhandler_create"
-}
-
-fn may_throw(symbols: &Symbols) -> bool {
-    let calls = |(name, (_, address)): (&Vec<u8>, &(u32, Option<u64>))| {
-        address.is_none() && makes_handler(name)
-    };
-    symbols.contains_key(THROWING_HANDLER)
-        || symbols.contains_key(THROW) && symbols.iter().any(calls)
 }
 
 type Symbols = HashMap<Vec<u8>, (u32, Option<u64>)>;
@@ -174,17 +163,65 @@ fn has_messages(file: &File, sections: &[SectionHeader64<Le>]) -> Result<bool> {
     Ok(false)
 }
 
-pub fn inspect(file: &File, is_rank: bool) -> Result<Finding> {
+fn headers(file: &File) -> Result<(FileHeader64<Le>, Vec<SectionHeader64<Le>>)> {
     let header = bytes(file, (0, size_of::<FileHeader64<Le>>() as u64))?;
-    let header = FileHeader64::<Le>::parse(&header[..])?;
+    let header = *FileHeader64::<Le>::parse(&header[..])?;
     ensure!(header.e_machine(Le) == MACHINE, "it is for another machine");
-    let sections: Vec<SectionHeader64<Le>> = counted(file, header.e_shoff(Le), header.e_shnum(Le))?;
+    Ok((header, counted(file, header.e_shoff(Le), header.e_shnum(Le))?))
+}
+
+/// The segment that holds a file's code.
+struct Text(ProgramHeader64<Le>);
+
+impl Text {
+    fn of(file: &File, header: &FileHeader64<Le>) -> Result<Self> {
+        let all: Vec<ProgramHeader64<Le>> = counted(file, header.e_phoff(Le), header.e_phnum(Le))?;
+        let is_code = |own: &ProgramHeader64<Le>| {
+            own.p_type(Le) == elf::PT_LOAD && own.p_flags(Le) & elf::PF_X != 0
+        };
+        all.into_iter().find(is_code).map(Self).context("it has no code")
+    }
+
+    /// From an offset in the file to its address.
+    fn shift(&self) -> u64 {
+        self.0.p_vaddr(Le).wrapping_sub(self.0.p_offset(Le))
+    }
+
+    fn offset(&self, address: u64) -> Option<u64> {
+        let is_within = address.wrapping_sub(self.0.p_vaddr(Le)) < self.0.p_filesz(Le);
+        is_within.then(|| address.wrapping_sub(self.shift()))
+    }
+}
+
+/// The offset of the mark in the wrapper's file.
+pub fn mark(file: &File) -> Result<u64> {
+    let (header, sections) = headers(file)?;
+    let (exported, text) = (symbols(file, &sections, elf::SHT_DYNSYM)?, Text::of(file, &header)?);
+    let address = exported.get(STRETCH_MARK.as_bytes()).and_then(|(_, address)| *address);
+    address.and_then(|own| text.offset(own)).context("its wrapper has no mark")
+}
+
+/// To tell which calls are parts of others, probes must know more of some functions than a wrapper.
+fn for_probes(function: Function, name: &str) -> Signature {
+    let operation = function.signature.operation();
+    match name {
+        "MPI_Wait" => Signature::new(operation, shape::WAIT).with(Role::Out, 1),
+        "MPI_Waitall" => Signature::new(operation, shape::WAIT).with(Role::Out, 2),
+        "MPI_Type_hvector" | "MPI_Type_hindexed" | "MPI_Type_struct" => {
+            Signature::new(operation, shape::RENAMED)
+        }
+        "MPI_File_open" => Signature::new(operation, shape::OPEN).with(Role::Out, 5),
+        _ => function.signature,
+    }
+}
+
+pub fn inspect(file: &File, is_rank: bool) -> Result<Finding> {
+    let (header, sections) = headers(file)?;
     let exported = symbols(file, &sections, elf::SHT_DYNSYM)?;
     let address = |name: &[u8]| exported.get(name)?.1;
-    let family = match (address(b"PMPI_Init"), address(WORLD), address(OF_MPICH)) {
-        (Some(_), Some(_), _) => family::OPEN_MPI,
-        (Some(_), _, Some(_)) => family::MPICH,
-        _ if may_throw(&exported) => return Ok(Finding::Throws),
+    let known = FAMILIES.into_iter().find(|(_, own)| address(own.telltale.to_bytes()).is_some());
+    let (family, interface) = match (address(b"PMPI_Init"), known) {
+        (Some(_), Some(known)) => known,
         // It calls MPI, or wraps it.
         (None, ..) if exported.contains_key(&b"PMPI_Init"[..]) => return Ok(Finding::Nothing),
         _ => {
@@ -192,25 +229,24 @@ pub fn inspect(file: &File, is_rank: bool) -> Result<Finding> {
             let is_init = |name: &[u8]| INITS.contains(&name);
             let mut all = exported.iter().chain(&own);
             let has_init = all.any(|(name, (_, address))| is_init(name) && address.is_some());
-            let is_stripped =
-                is_rank && own.is_empty() && exported.keys().all(|name| name == THROW);
+            let is_stripped = is_rank && own.is_empty() && exported.is_empty();
             let has_mpi = has_init || is_stripped && has_messages(file, &sections)?;
             return Ok(if has_mpi { Finding::Unknown } else { Finding::Nothing });
         }
     };
 
-    let segments: Vec<ProgramHeader64<Le>> = counted(file, header.e_phoff(Le), header.e_phnum(Le))?;
-    let is_code = |own: &&ProgramHeader64<Le>| {
-        own.p_type(Le) == elf::PT_LOAD && own.p_flags(Le) & elf::PF_X != 0
-    };
-    let code = segments.iter().find(is_code).context("it has no code")?;
-    let shift = code.p_vaddr(Le).wrapping_sub(code.p_offset(Le));
+    let text = Text::of(file, &header)?;
+    let counted = functions::all().map(|own| {
+        let name = own.to_string();
+        (for_probes(own, &name), name)
+    });
+    let own_request = (Signature::new(0, shape::OWN_REQUEST), "MPI_Grequest_start".to_owned());
     let mut probes = Vec::new();
-    for function in &FUNCTIONS[1..] {
-        for (suffix, flag) in [("", 0), ("_c", Probe::LARGE)] {
-            let found = address(format!("P{}{suffix}", function.name).as_bytes());
-            let found = found.filter(|at| at.wrapping_sub(code.p_vaddr(Le)) < code.p_filesz(Le));
-            probes.extend(found.map(|at| (at.wrapping_sub(shift), Probe(function.probe.0 | flag))));
+    for (signature, name) in counted.chain([own_request]) {
+        for (suffix, flag) in [("", 0), ("_c", Signature::LARGE)] {
+            let found =
+                address(format!("P{name}{suffix}").as_bytes()).and_then(|at| text.offset(at));
+            probes.extend(found.map(|at| (at, Signature(signature.0 | flag))));
         }
     }
     // Two names may be one function.
@@ -224,5 +260,5 @@ pub fn inspect(file: &File, is_rank: bool) -> Result<Finding> {
     let is_world =
         |own: &&Rela64<Le>| Some(own.r_sym(Le, false)) == world && own.r_addend.get(Le) == 0;
     let world_slot = relocations.iter().find(is_world).map(|own| own.r_offset.get(Le));
-    Ok(Finding::Known(Library { family, probes, world_slot, shift }))
+    Ok(Finding::Known(Library { family, interface, probes, world_slot, shift: text.shift() }))
 }

@@ -7,33 +7,31 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use trident_ebpf::mpi::Probe;
+use rustix::mount::{OpenTreeFlags, open_tree};
+use trident_ebpf::mpi::owned;
+use trident_mpi::signature::Signature;
 
-use super::Probes;
 use crate::sys;
 
-/// The probes at some functions' entries, and at their returns: closed in that order, so that no
-/// call is seen to begin that cannot be seen to end.
-pub struct Links {
-    _call: OwnedFd,
-    _back: OwnedFd,
-}
-
-impl Links {
-    pub fn attach(
-        programs: &Probes,
-        place: (&File, u32),
-        rank: u16,
-        probes: impl Iterator<Item = (u64, Probe)>,
-    ) -> io::Result<Option<Self>> {
-        let probes: Vec<_> = probes.map(|(offset, probe)| (offset, probe.of(rank).0)).collect();
-        if probes.is_empty() {
-            return Ok(None);
-        }
-        let back = sys::attach_probes(programs.back.as_fd(), place, &probes, true)?;
-        let call = sys::attach_probes(programs.call.as_fd(), place, &probes, false)?;
-        Ok(Some(Self { _call: call, _back: back }))
+/// The probes are at these offsets of the file, and stay until the link is closed.
+pub fn attach(
+    program: &OwnedFd,
+    (file, pid): (&File, u32),
+    rank: u16,
+    probes: impl IntoIterator<Item = (u64, Signature)>,
+) -> io::Result<Option<OwnedFd>> {
+    let probes: Vec<_> = probes.into_iter().map(|(at, own)| (at, owned(rank, own.0))).collect();
+    if probes.is_empty() {
+        return Ok(None);
     }
+    // A link keeps its file's mount busy until a grace period after it is closed. If we may, it
+    // gets a mount of its own, and the job's can be unmounted at any time.
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    let apart = open_tree(file, "", flags);
+    let file = apart.as_ref().map_or(file.as_fd(), AsFd::as_fd);
+    sys::attach_probes(program.as_fd(), (file, pid), &probes).map(Some)
 }
 
 /// Closing a link waits for a grace period. Those of many threads pass together.
@@ -41,9 +39,9 @@ impl Links {
 pub struct Closing(Vec<JoinHandle<()>>);
 
 impl Closing {
-    pub fn add(&mut self, links: Links) {
+    pub fn add(&mut self, link: Option<OwnedFd>) {
         let closer = thread::Builder::new().name("detach".to_owned()).stack_size(64 << 10);
-        self.0.extend(closer.spawn(move || drop(links)));
+        self.0.extend(link.and_then(|link| closer.spawn(move || drop(link)).ok()));
     }
 
     pub fn is_done(&self) -> bool {

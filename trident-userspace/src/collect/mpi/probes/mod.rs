@@ -1,38 +1,37 @@
-//! `--mpi`: probes on the MPI library of each of a job's processes.
+//! Probes on the entries of the MPI library in each of a job's processes.
 //!
-//! The [`sentry`] sees a process map its library and holds it still, while the [`finder`] has it
-//! [`examine`]d and probed. The kernel programs add up its calls, and at the end of an interval the
-//! [`ledger`] makes records of that.
+//! The [`finder`] sees a process map its library, and has it [`examine`]d and probed while it runs
+//! on. The kernel programs add up its calls and sample its time, and at the end of an interval the
+//! [`ledger`] makes records of that. A process that the wrapper counts goes to the [`adopter`].
 
+mod adopter;
 mod board;
 mod calibrate;
+mod census;
+mod code;
 mod examine;
 mod finder;
-mod functions;
 mod ledger;
 pub mod library;
 mod links;
 mod polls;
 mod ranks;
-mod sentry;
 mod threads;
 mod totals;
 
 use std::{
-    collections::{BTreeMap, HashSet},
-    hash::Hasher,
+    collections::BTreeMap,
     os::fd::OwnedFd,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    thread::JoinHandle,
     time::Duration,
 };
 
 use anyhow::Result;
 use aya::maps::{HashMap, MapData, RingBuf};
 use bytemuck::Zeroable;
-use rustix::event::{EventfdFlags, eventfd};
-use trident_ebpf::mpi::{Enlisted, Handle, Key, MOST_RANKS, Rank, Thread};
+use trident_ebpf::mpi::{Key, MOST_RANKS, Message, Rank, Thread};
 
+pub use self::{adopter::Adopter, census::Census};
 use self::{
     board::Board,
     calibrate::OWN_NUMBER,
@@ -45,9 +44,8 @@ use self::{
 };
 use super::Jobs;
 use crate::{
-    collect::seating::{Seating, whole_job},
-    model::{JobId, Note, Record, Sample, mpi::MpiCalls},
-    plan::{MpiPlan, MpiRequest},
+    model::{JobId, mpi::MpiCalls},
+    plan::MpiRequest,
     sys::Plain,
 };
 
@@ -74,12 +72,11 @@ impl Room {
     }
 }
 
-/// The kernel programs.
+/// The kernel programs: at a call, at a tick, and as a thread leaves its CPU.
 pub struct Probes {
     pub call: OwnedFd,
-    pub back: OwnedFd,
     pub tick: OwnedFd,
-    pub census: OwnedFd,
+    pub leave: OwnedFd,
 }
 
 /// The programs, and their maps.
@@ -87,11 +84,10 @@ pub struct Feed {
     pub probes: Probes,
     pub room: Room,
     pub ranks: MapData,
-    pub counters: MapData,
-    pub enlisted: HashMap<MapData, u32, Plain<Enlisted>>,
+    pub enlisted: HashMap<MapData, u32, u16>,
     pub threads: HashMap<MapData, u64, Plain<Thread>>,
-    pub handles: HashMap<MapData, u64, Plain<Handle>>,
-    pub totals: HashMap<MapData, Plain<Key>, [u64; 3]>,
+    pub requests: HashMap<MapData, u64, Plain<Message>>,
+    pub totals: HashMap<MapData, Plain<Key>, [u64; 2]>,
     pub trace: RingBuf<MapData>,
     /// None without hardware counters.
     pub rows: Rows,
@@ -99,11 +95,12 @@ pub struct Feed {
 
 /// What the threads share.
 struct Common {
-    probes: Arc<Probes>,
+    at_call: OwnedFd,
     findings: Findings,
+    rows: Rows,
     /// How every rank starts.
     template: Rank,
-    /// Every call is probed, whatever that costs or risks.
+    /// Polls keep their probes, whatever that costs.
     is_exact: bool,
     /// Never held over a call that a job can make block.
     ranks: Mutex<Ranks>,
@@ -115,117 +112,57 @@ impl Common {
     }
 }
 
-struct Probing {
+pub struct Probing {
     common: Arc<Common>,
     ledger: Ledger,
-    stop: OwnedFd,
-    finder: Option<JoinHandle<()>>,
-}
-
-pub struct Mpi {
-    /// Or why not.
-    probing: Result<Probing, Note>,
-    /// The live jobs that have had a record.
-    known: HashSet<JobId>,
-}
-
-impl Mpi {
-    /// If the kernel refuses, that is a note, and all else is counted.
-    pub fn start(feed: Result<Feed>, plan: MpiPlan, cpus: &[u32], notes: &mut Vec<Note>) -> Self {
-        let probing = feed.and_then(|feed| Probing::start(feed, plan, cpus)).map_err(|error| {
-            let text = format!(
-                "MPI calls are not measured. That takes Linux 6.6 or later, with uprobes; here {error:#}."
-            );
-            Note::new("mpi_unavailable", text)
-        });
-        notes.extend(probing.as_ref().err().cloned());
-        Self { probing, known: HashSet::new() }
-    }
-
-    /// Calls are still counted.
-    pub fn set_paused(&self, is_paused: bool) {
-        self.probing.iter().for_each(|own| own.common.ranks().set_paused(is_paused));
-    }
-
-    /// The records that go between `sample` and the `ends` of jobs. The job `other` has none.
-    pub fn cut(
-        &mut self,
-        seating: &Seating,
-        other: Option<JobId>,
-        sample: &Sample,
-        ends: &[Record],
-        last: bool,
-    ) -> Result<Vec<Record>> {
-        let mut records = BTreeMap::<_, MpiCalls>::new();
-        for &(job, _) in &sample.jobs {
-            if Some(job) != other && self.known.insert(job) {
-                records
-                    .entry(job)
-                    .or_default()
-                    .obstacles
-                    .extend(self.probing.as_ref().err().cloned());
-            }
-        }
-        let ending = ends.iter().filter_map(whole_job).map(|job| job.id).collect();
-        if let Ok(Probing { common, ledger, .. }) = &mut self.probing {
-            let jobs = Jobs { seating, known: &self.known, ending: &ending, last };
-            ledger.close(&mut common.ranks(), &jobs, &mut records)?;
-        }
-        self.known.retain(|job| !ending.contains(job));
-        Ok(records
-            .into_iter()
-            .map(|(job, own)| Record::MpiCalls(MpiCalls { job, ..own }.into()))
-            .collect())
-    }
+    finder: finder::Handle,
 }
 
 impl Probing {
-    fn start(feed: Feed, plan: MpiPlan, cpus: &[u32]) -> Result<Self> {
-        let (probes, board) = (Arc::new(feed.probes), Board::map(&feed.ranks, feed.room.ranks)?);
-        let mut threads = Threads {
-            counters: feed.counters,
-            enlisted: feed.enlisted,
-            states: feed.threads,
-            instructions: plan.instructions,
-            free: (1..feed.room.threads).rev().collect(),
-            is_paused: false,
-        };
-        let cost = calibrate::measure(&probes, &board, &mut threads)?;
-        log::info!("a probed call costs {cost:?}");
-        let host: Arc<str> = rustix::system::uname().nodename().to_string_lossy().into();
-        // Ranks that can share memory run on one kernel.
-        let mut hasher = twox_hash::XxHash64::default();
-        hasher.write(procfs::sys::kernel::random::boot_id()?.as_bytes());
+    /// No process is probed until [`Self::begin`].
+    pub fn start(feed: Feed, census: Census, request: MpiRequest, cpus: &[u32]) -> Result<Self> {
+        let (Probes { call, tick, leave }, room) = (feed.probes, feed.room);
+        let board = Board::map(&feed.ranks, room.ranks)?;
+        let threads = Threads { tick, leave, enlisted: feed.enlisted, states: feed.threads };
+        let probe_ns = calibrate::measure(&call)?;
+        log::info!("a probed call costs {probe_ns} ns");
         let template = Rank {
-            host: hasher.finish(),
-            is_traced: plan.request.trace.into(),
-            is_counted: plan.instructions.is_some().into(),
-            probe_instructions: cost.instructions,
-            one_in: (!feed.rows.is_empty()).into(),
+            is_traced: request.trace.into(),
+            has_windows: (!feed.rows.is_empty()).into(),
             ..Rank::zeroed()
         };
-        let numbers = (OWN_NUMBER + 1..feed.room.ranks.try_into()?).rev().collect();
-        let ranks = Ranks::new((board, numbers), probes.clone(), threads, feed.trace).into();
+        let numbers = (OWN_NUMBER + 1..room.ranks.try_into()?).rev().collect();
         let common = Arc::new(Common {
-            probes,
+            at_call: call,
             findings: Findings::default(),
+            rows: feed.rows,
             template,
-            is_exact: plan.request.exact,
-            ranks,
+            is_exact: request.exact,
+            ranks: Ranks::new(board, numbers, threads, feed.trace).into(),
         });
-        let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
-        let news = sentry::start(common.probes.clone(), cpus, &stop)?;
-        let finder = Finder::start(common.clone(), news)?;
-        let totals = Totals::new(feed.totals);
-        let ledger = Ledger::new(totals, feed.handles, feed.rows, (cost, host), plan.request.trace);
-        Ok(Self { common, ledger, stop, finder: Some(finder) })
+        let finder = Finder::start(common.clone(), census, cpus)?;
+        let ledger = Ledger::new(Totals::new(feed.totals), feed.requests, probe_ns, request.trace);
+        Ok(Self { common, ledger, finder })
+    }
+
+    /// The run begins.
+    pub fn begin(&self) {
+        self.finder.begin();
+    }
+
+    /// Adds to `records` what is due at the end of this interval.
+    pub fn close(&mut self, jobs: &Jobs, records: &mut BTreeMap<JobId, MpiCalls>) -> Result<()> {
+        self.ledger.close(&mut self.common.ranks(), &self.common.rows, jobs, records)
+    }
+
+    pub fn adopter(&self) -> Adopter {
+        Adopter(self.common.clone())
     }
 }
 
 impl Drop for Probing {
     fn drop(&mut self) {
-        let _ = rustix::io::write(&self.stop, &1_u64.to_ne_bytes());
-        let _ = self.finder.take().map(JoinHandle::join);
+        self.finder.stop();
         self.common.ranks().close(LAST_PATIENCE);
     }
 }

@@ -2,59 +2,64 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    io,
     mem::offset_of,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::OwnedFd,
     sync::Arc,
     time::Duration,
 };
 
 use aya::maps::{MapData, RingBuf};
 use jiff::Timestamp;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use trident_ebpf::mpi::{CODE_RANGES, Call, Code, Rank, Watched, owned, owner, stage};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+use trident_ebpf::mpi::{Call, Rank, Watched, family, owner, stage};
 
 use super::{
-    Probes,
     board::Board,
-    functions::Set,
-    links::{Closing, Links},
+    code,
+    links::Closing,
     polls::Allowance,
-    threads::{Thread, Threads},
+    threads::{Events, Threads},
+    totals::Counted,
 };
 use crate::{
-    collect::{process::now_ns, scaled},
+    collect::process::{Mapping, now_ns},
     model::Note,
-    sys::{self, Plain},
+    sys,
 };
 
 /// The calls that may wait for the end of an interval.
 const MOST_TRACED: usize = 1 << 20;
-/// How often a second a rank has the job's counters read, at most.
-const WINDOW_RATE: f64 = 250.0;
 
-#[expect(clippy::struct_excessive_bools, reason = "each can hold with any of the others")]
+/// Probes that can be taken off together.
+#[derive(Clone, Copy)]
+pub enum Set {
+    Steady,
+    Polls,
+}
+
 pub struct Probed {
     pub who: Watched,
-    pub library: &'static str,
+    /// The names of its MPI and of that one's file.
+    pub library: (&'static str, Arc<str>),
+    /// The wrapper counts its calls.
+    pub is_wrapped: bool,
     /// When its probes were in place.
     pub attached: Timestamp,
-    pub links: [Option<Links>; Set::ALL.len()],
     /// It has ended, or become another program.
     pub is_gone: bool,
+    /// Since it was last reported.
+    pub counted: Counted,
     pub trace: Vec<Call>,
     pub untraced: u64,
-    /// Of the threads that have ended: see [`Threads::dismiss`].
-    pub last_instructions: u64,
-    /// See [`Ranks::unseen_ns`]: as it was at the end.
-    pub last_ns: [u64; 2],
-    pub has_uncounted_threads: bool,
-    is_ready: bool,
     pidfd: OwnedFd,
-    threads: HashMap<u32, Thread>,
-    library_threads: HashSet<u32>,
-    allowances: [Allowance; 2],
-    is_polling: bool,
-    calls: u64,
+    /// By [`Set`].
+    links: [Option<OwnedFd>; 2],
+    threads: HashMap<u32, Events>,
+    polls: Allowance,
     closing: Closing,
 }
 
@@ -63,7 +68,10 @@ pub struct Ranks {
     pub all: BTreeMap<u16, Probed>,
     /// Why processes have no probes.
     pub obstacles: Vec<(Watched, Note)>,
-    probes: Arc<Probes>,
+    /// Live processes that were adopted and have been released. They get no probes either.
+    pub released: HashSet<u32>,
+    /// By pid, each with its number if it has needed one.
+    adopted: HashMap<u32, Option<u16>>,
     threads: Threads,
     trace: RingBuf<MapData>,
     by_pid: HashMap<u32, u16>,
@@ -72,40 +80,30 @@ pub struct Ranks {
     freed: Vec<(u16, Closing)>,
 }
 
+pub fn open_process(pid: u32) -> io::Result<OwnedFd> {
+    let pid = Pid::from_raw(pid.cast_signed()).ok_or(io::ErrorKind::NotFound)?;
+    Ok(pidfd_open(pid, PidfdFlags::empty())?)
+}
+
 impl Ranks {
-    pub fn new(
-        (board, free): (Board, Vec<u16>),
-        probes: Arc<Probes>,
-        threads: Threads,
-        trace: RingBuf<MapData>,
-    ) -> Self {
-        let (all, obstacles, by_pid, freed) = Default::default();
-        Self { board, all, obstacles, probes, threads, trace, by_pid, free, freed }
+    pub fn new(board: Board, free: Vec<u16>, threads: Threads, trace: RingBuf<MapData>) -> Self {
+        let (all, obstacles, released, adopted, by_pid, freed) = Default::default();
+        Self { board, all, obstacles, released, adopted, threads, trace, by_pid, free, freed }
     }
 
+    /// Whether probes or the wrapper count it.
     pub fn has(&self, pid: u32) -> bool {
-        self.by_pid.contains_key(&pid)
+        self.by_pid.contains_key(&pid) || self.is_wrapped(pid)
     }
 
-    /// Whether all its probes are in place.
-    pub fn is_ready(&self, pid: u32) -> bool {
-        self.by_pid.get(&pid).is_some_and(|number| self.all[number].is_ready)
+    pub fn is_wrapped(&self, pid: u32) -> bool {
+        self.adopted.contains_key(&pid) || self.released.contains(&pid)
     }
 
-    /// Whether it has probes, and has yet to call.
+    /// Whether it has probes on its MPI, and has yet to call.
     pub fn is_silent(&self, pid: u32) -> bool {
-        self.by_pid.get(&pid).is_some_and(|number| self.board.read(*number).stage == stage::SILENT)
-    }
-
-    /// The time since its first thread was last seen by a probe or a tick: outside MPI, and inside.
-    pub fn unseen_ns(&self, number: u16) -> [u64; 2] {
-        let Rank { stage: stage::RUNNING, first_thread, .. } = self.board.read(number) else {
-            return [0; 2];
-        };
-        self.threads.states.get(&owned(number, first_thread), 0).map_or([0; 2], |Plain(own)| {
-            let ns = now_ns().saturating_sub(own.settled_ns);
-            if own.stack == 0 { [ns, 0] } else { [0, ns] }
-        })
+        let is_silent = |number: &u16| self.board.read(*number).stage == stage::SILENT;
+        !self.is_wrapped(pid) && self.by_pid.get(&pid).is_some_and(is_silent)
     }
 
     /// Gives a process its number, if one is free.
@@ -113,7 +111,7 @@ impl Ranks {
         &mut self,
         who: Watched,
         pidfd: OwnedFd,
-        library: &'static str,
+        library: (&'static str, Arc<str>),
         first: &Rank,
     ) -> Option<u16> {
         let number = self.free.pop()?;
@@ -123,92 +121,108 @@ impl Ranks {
         let probed = Probed {
             who,
             library,
-            pidfd,
+            is_wrapped: first.family == family::WRAPPED,
             attached: Timestamp::now(),
-            links: Default::default(),
             is_gone: false,
-            is_ready: false,
+            counted: Counted::default(),
             trace: Vec::new(),
             untraced: 0,
-            last_instructions: 0,
-            last_ns: [0; 2],
-            has_uncounted_threads: false,
+            pidfd,
+            links: Default::default(),
             threads: HashMap::new(),
-            library_threads: HashSet::new(),
-            allowances: Default::default(),
-            is_polling: false,
-            calls: 0,
+            polls: Allowance::default(),
             closing: Closing::default(),
         };
         self.all.insert(number, probed);
         Some(number)
     }
 
-    fn of(&mut self, pid: u32) -> Option<(u16, &mut Probed)> {
-        let number = *self.by_pid.get(&pid)?;
-        Some((number, self.all.get_mut(&number)?))
+    /// From now on the wrapper counts it.
+    pub fn adopt(&mut self, pid: u32) {
+        let earlier = [self.by_pid.get(&pid).copied(), self.adopted.insert(pid, None).flatten()];
+        earlier.into_iter().flatten().for_each(|number| self.release(number));
+        self.obstacles.retain(|(own, _)| own.pid != pid);
     }
 
-    /// Gives the links back if the process has gone meanwhile.
-    pub fn keep(&mut self, pid: u32, set: Set, links: Option<Links>) -> Option<Links> {
-        let Some((_, own)) = self.of(pid) else { return links };
+    pub fn admit_adopted(&mut self, who: Watched, pidfd: OwnedFd, first: &Rank) -> Option<u16> {
+        self.adopted.get(&who.pid).filter(|number| number.is_none())?;
+        let number = self.admit(who, pidfd, Default::default(), first);
+        self.adopted.insert(who.pid, number);
+        number
+    }
+
+    /// Even if it has gone.
+    pub fn adopted(&mut self, pid: u32) -> Option<&mut Probed> {
+        self.all.get_mut(self.adopted.get(&pid)?.as_ref()?)
+    }
+
+    pub fn release_adopted(&mut self, pid: u32) {
+        if let Some(number) = self.adopted.remove(&pid) {
+            self.released.insert(pid);
+            number.into_iter().for_each(|number| self.release(number));
+        }
+    }
+
+    /// Gives the link back if the process has gone or lost that number meanwhile.
+    pub fn keep(
+        &mut self,
+        (pid, number): (u32, u16),
+        set: Set,
+        link: Option<OwnedFd>,
+    ) -> Option<OwnedFd> {
+        let is_same = self.by_pid.get(&pid) == Some(&number);
+        let Some(own) = self.all.get_mut(&number).filter(|_| is_same) else { return link };
         own.attached = Timestamp::now();
-        std::mem::replace(&mut own.links[set as usize], links)
+        std::mem::replace(&mut own.links[set as usize], link)
     }
 
-    pub fn set_ready(&mut self, pid: u32) {
-        self.of(pid).into_iter().for_each(|(_, own)| own.is_ready = true);
+    /// Tells the probes of a process whose code it has mapped.
+    pub fn enter_code(&mut self, pid: u32, mappings: &[Mapping]) {
+        let Some(&number) = self.by_pid.get(&pid) else { return };
+        let (mut ranges, library) = (self.board.read(number).code, &self.all[&number].library.1);
+        for mapping in mappings {
+            code::enter(&mut ranges, mapping, library);
+        }
+        self.board.write(number, offset_of!(Rank, code), ranges);
     }
 
     pub fn enlist(&mut self, pid: u32, tid: u32) {
         let Some(&number) = self.by_pid.get(&pid) else { return };
         let Some(own) = self.all.get_mut(&number) else { return };
-        if !own.threads.contains_key(&tid) && !own.library_threads.contains(&tid) {
-            let thread = self.threads.enlist(number, tid, Some(self.probes.tick.as_fd()));
-            own.has_uncounted_threads |= !thread.is_counted() && is_alive(tid);
-            own.threads.insert(tid, thread);
+        if !own.threads.contains_key(&tid) {
+            // It may have gone. Its calls count in any case.
+            let events = self.threads.enlist(number, tid, own.is_wrapped).unwrap_or_default();
+            own.threads.insert(tid, events);
         }
     }
 
-    /// A thread that `MPI_Init` has started is the library's, and so is any that such a one starts.
-    pub fn thread_started(&mut self, pid: u32, tid: u32, creator: u32, time_ns: u64) {
-        let Some(&number) = self.by_pid.get(&pid) else { return };
-        let Rank { init_ns: [called, returned], first_thread, .. } = self.board.read(number);
-        let Some((_, own)) = self.of(pid) else { return };
-        let is_in_init = first_thread == u64::from(creator)
-            && called != 0
-            && called <= time_ns
-            && (returned == 0 || time_ns < returned);
-        if is_in_init || own.library_threads.contains(&creator) {
-            own.library_threads.insert(tid);
-        } else {
-            self.enlist(pid, tid);
+    /// Whether it was a rank's.
+    pub fn thread_ended(&mut self, pid: u32, tid: u32) -> bool {
+        let Some(&number) = self.by_pid.get(&pid) else { return false };
+        let Some(own) = self.all.get_mut(&number) else { return false };
+        own.threads.remove(&tid);
+        if let Some(clocks) = self.threads.dismiss(number, tid) {
+            own.counted.add_rest(&clocks, now_ns());
         }
+        true
     }
 
-    pub fn thread_ended(&mut self, pid: u32, tid: u32) {
-        let Some(&number) = self.by_pid.get(&pid) else { return };
-        let is_first = self.board.read(number).first_thread == u64::from(tid);
-        let unseen_ns = is_first.then(|| self.unseen_ns(number)).filter(|ns| *ns != [0; 2]);
+    /// Takes its probes out, and accounts for its time up to now.
+    pub fn detach(&mut self, number: u16) {
         let Some(own) = self.all.get_mut(&number) else { return };
-        own.last_ns = unseen_ns.unwrap_or(own.last_ns);
-        own.library_threads.remove(&tid);
-        let last = own.threads.remove(&tid).map_or(0, |thread| self.threads.dismiss(thread));
-        if self.board.read(number).stage >= stage::RUNNING {
-            own.last_instructions += last;
-        }
-    }
-
-    /// Takes its probes out. Its totals stay until it is [released](Self::release).
-    pub fn end(&mut self, pid: u32) {
-        let Some((_, own)) = self.of(pid) else { return };
-        own.is_gone = true;
-        own.links.iter_mut().filter_map(Option::take).for_each(|links| own.closing.add(links));
-        let tids: Vec<_> = own.threads.keys().copied().collect();
+        own.links.iter_mut().for_each(|link| own.closing.add(link.take()));
+        let (pid, tids): (_, Vec<_>) = (own.who.pid, own.threads.keys().copied().collect());
         for tid in tids {
             self.thread_ended(pid, tid);
         }
-        self.by_pid.remove(&pid);
+        self.by_pid.retain(|_, own| *own != number);
+    }
+
+    /// It has ended, or become another program. Its totals stay until it is released.
+    pub fn end(&mut self, pid: u32) {
+        let Some(&number) = self.by_pid.get(&pid) else { return };
+        self.detach(number);
+        self.all.entry(number).and_modify(|own| own.is_gone = true);
     }
 
     /// Ends those that have exited.
@@ -224,11 +238,9 @@ impl Ranks {
         }
     }
 
-    /// Call when the kernel's maps hold nothing of it but totals.
+    /// Forgets it, with what has not been reported.
     pub fn release(&mut self, number: u16) {
-        if let Some(own) = self.all.get(&number).filter(|own| !own.is_gone) {
-            self.end(own.who.pid);
-        }
+        self.detach(number);
         self.freed.extend(self.all.remove(&number).map(|own| (number, own.closing)));
     }
 
@@ -249,21 +261,13 @@ impl Ranks {
         self.free.extend(numbers);
     }
 
-    pub fn set_paused(&mut self, is_paused: bool) {
-        self.threads.is_paused = is_paused;
-        for own in self.all.values_mut().filter(|own| !own.is_gone) {
-            own.has_uncounted_threads = true;
-            own.threads.values_mut().for_each(|thread| self.threads.count(thread));
-        }
-    }
-
     pub fn drain_trace(&mut self) {
         let first: usize = self.all.values().map(|own| own.trace.len()).sum();
         // Bounded, as the ranks may write as fast as we read.
         for waiting in first..2 * MOST_TRACED {
             let Some(item) = self.trace.next() else { break };
             let call: Call = bytemuck::pod_read_unaligned(&item);
-            match self.all.get_mut(&call.probe.rank()) {
+            match self.all.get_mut(&call.rank) {
                 Some(own) if waiting < MOST_TRACED => own.trace.push(call),
                 Some(own) => own.untraced += 1,
                 None => {}
@@ -271,37 +275,16 @@ impl Ranks {
         }
     }
 
-    /// Fits each rank's probes to how often it has called in the time that has `passed`. Returns
-    /// the processes whose polls are to be [sampled](Self::sample_polls).
-    pub fn adapt(&mut self, passed: Duration, sheds_polls: bool) -> Vec<Watched> {
-        let mut polling = Vec::new();
-        for (&number, own) in self.all.iter_mut().filter(|(_, own)| !own.is_gone) {
-            let now = self.board.read(number);
-            let calls = now.probed - std::mem::replace(&mut own.calls, now.probed);
-            if now.one_in != 0 {
-                let one_in = scaled(calls, 1.0 / (WINDOW_RATE * passed.as_secs_f64()));
-                self.board.write(number, offset_of!(Rank, one_in), one_in.max(1));
-            }
-            let [polls, questions] = &mut own.allowances;
-            if sheds_polls && !own.is_polling && polls.is_spent(now.polls, passed) {
-                own.is_polling = true;
-                polling.push(own.who);
-            }
-            if questions.is_spent(now.questions, passed) {
-                own.links[Set::Questions as usize]
-                    .take()
-                    .into_iter()
-                    .for_each(|links| own.closing.add(links));
+    /// Takes the probes off the polls of ranks that have polled too often in the time that has
+    /// `passed`.
+    pub fn shed_polls(&mut self, passed: Duration) {
+        for (&number, own) in &mut self.all {
+            let link = &mut own.links[Set::Polls as usize];
+            if link.is_some() && own.polls.is_spent(self.board.read(number).polls, passed) {
+                self.board.write(number, offset_of!(Rank, polls_sampled), 1_u64);
+                own.closing.add(link.take());
             }
         }
-        polling
-    }
-
-    pub fn sample_polls(&mut self, pid: u32, code: &[Code; CODE_RANGES]) {
-        let Some((number, own)) = self.of(pid) else { return };
-        own.links[Set::Polls as usize].take().into_iter().for_each(|links| own.closing.add(links));
-        self.board.write(number, offset_of!(Rank, code), *code);
-        self.board.write(number, offset_of!(Rank, polls_sampled), 1_u64);
     }
 
     /// Takes every probe out, and returns when that is done or after `patience`.
@@ -318,10 +301,4 @@ impl Ranks {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
-}
-
-fn is_alive(tid: u32) -> bool {
-    procfs::process::Process::new(tid.cast_signed())
-        .and_then(|thread| thread.stat())
-        .is_ok_and(|stat| stat.flags & procfs::process::StatFlags::PF_EXITING.bits() == 0)
 }

@@ -4,21 +4,21 @@ use std::{
     collections::{BTreeMap, HashMap},
     io,
     ops::Range,
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use aya::maps::{self, IterableMap, MapData};
 use trident_ebpf::{
     MAX_COUNTERS,
-    mpi::{Key, among, total},
+    mpi::{APPLICATION, Clocks, Key, total},
 };
+use trident_mpi::functions;
 
-use super::functions::{FUNCTIONS, Set};
 use crate::{
     collect::scaled,
     model::{
         Group, Reading,
-        mpi::{Communicator, Operation, Peer, Rank, Seat, Size, Traffic},
+        mpi::{Kind, Operation, Peer, Rank, Size, Traffic},
     },
     sys::{self, Plain},
 };
@@ -26,9 +26,15 @@ use crate::{
 /// For each row of counters: the groups that could have counted, and the places of those that did.
 pub type Rows = Vec<Vec<(Arc<Group>, Option<Range<usize>>)>>;
 
+/// By their numbers.
+pub static OPERATIONS: LazyLock<Vec<(Arc<str>, Kind)>> = LazyLock::new(|| {
+    let functions = functions::all().map(|own| (own.to_string().into(), own.kind));
+    std::iter::once((Rank::SAMPLED_POLLS.into(), Kind::Poll)).chain(functions).collect()
+});
+
 pub struct Totals {
-    map: maps::HashMap<MapData, Plain<Key>, [u64; 3]>,
-    seen: HashMap<Key, [u64; 3]>,
+    map: maps::HashMap<MapData, Plain<Key>, [u64; 2]>,
+    seen: HashMap<Key, [u64; 2]>,
 }
 
 /// What one rank has counted since it was last reported.
@@ -47,7 +53,7 @@ struct Windows {
 }
 
 impl Totals {
-    pub fn new(map: maps::HashMap<MapData, Plain<Key>, [u64; 3]>) -> Self {
+    pub fn new(map: maps::HashMap<MapData, Plain<Key>, [u64; 2]>) -> Self {
         Self { map, seen: HashMap::new() }
     }
 
@@ -56,9 +62,9 @@ impl Totals {
     pub fn take(
         &mut self,
         is_closed: impl Fn(&Key) -> bool,
-        mut gained: impl FnMut(&Key, [u64; 3]),
+        mut gained: impl FnMut(&Key, [u64; 2]),
     ) -> io::Result<()> {
-        for (key, now) in sys::entries::<Key, [u64; 3]>(self.map.map())? {
+        for (key, now) in sys::entries::<Key, [u64; 2]>(self.map.map())? {
             let before = if is_closed(&key) {
                 let _ = self.map.remove(&Plain(key));
                 self.seen.remove(&key)
@@ -67,38 +73,23 @@ impl Totals {
             };
             match before {
                 Some(before) if before == now => {}
-                Some(before) if key.what != total::SORTED_SEAT => {
+                Some(before) => {
                     gained(&key, std::array::from_fn(|at| now[at].wrapping_sub(before[at])));
                 }
-                _ => gained(&key, now),
+                None => gained(&key, now),
             }
         }
         Ok(())
     }
 }
 
-pub fn peer(members: u64, number: u32) -> Option<Peer> {
-    Some(match members {
-        among::NO_PEER => return None,
-        among::WORLD => Peer::World(number),
-        among::UNKNOWN => Peer::Unknown,
-        members => Peer::Member(Communicator(members), number),
-    })
+pub fn peer(number: u64) -> Peer {
+    u32::try_from(number).ok().filter(|own| *own != u32::MAX).map_or(Peer::Unknown, Peer::World)
 }
 
 impl Counted {
-    pub fn add(&mut self, key: &Key, [first, second, third]: [u64; 3]) {
-        let members = Communicator(key.among);
+    pub fn add(&mut self, key: &Key, [first, second]: [u64; 2]) {
         match key.what {
-            total::SEAT => drop(self.rank.seats.insert(members, Seat::At(key.number))),
-            // Its parent is yet to be written.
-            total::SORTED_SEAT if second == 0 => {}
-            total::SORTED_SEAT => {
-                let parent = (second != among::WORLD).then_some(Communicator(second));
-                self.rank
-                    .seats
-                    .insert(members, Seat::Sorted { key: key.number.cast_signed(), parent });
-            }
             total::WINDOWS => {
                 let own = &mut self.windows.entry(key.operation).or_default().ns;
                 *own = [own[0] + first, own[1] + second];
@@ -113,30 +104,41 @@ impl Counted {
                 if what == total::CALLS {
                     operation.calls += first;
                     operation.ns += second;
-                    *operation.instructions.get_or_insert(0) += third;
                 } else if what == total::SIZE {
                     let size = key.number.try_into().map_or(Size::Unknown, Size::Bits);
                     *operation.sizes.entry(size).or_default() += traffic;
-                } else if let Some(peer) = peer(key.among, key.number) {
-                    *operation.peers.entry(peer).or_default() += traffic;
+                } else {
+                    *operation.peers.entry(peer(key.number.into())).or_default() += traffic;
                 }
             }
         }
     }
 
-    fn operation(&mut self, number: u16) -> Option<&mut Operation> {
-        let function = FUNCTIONS.get(usize::from(number))?;
-        let new =
-            || Operation { kind: function.kind, instructions: Some(0), ..Operation::default() };
-        let is_reported = Set::of(function.probe) != Set::Questions;
-        is_reported.then(|| self.rank.operations.entry(function.name.clone()).or_insert_with(new))
+    /// A thread has ended, or is no longer measured. Its time since its last sample goes to where
+    /// that found it, and so does the CPU time that no tick has charged.
+    pub fn add_rest(&mut self, clocks: &Clocks, now_ns: u64) {
+        if clocks.sampled_ns == 0 {
+            return;
+        }
+        let ns = now_ns.saturating_sub(clocks.sampled_ns)
+            + clocks.sampled_cpu_ns.saturating_sub(clocks.ticked_cpu_ns);
+        let timed = if clocks.was_timed == 0 { 0 } else { ns };
+        if clocks.place == APPLICATION {
+            self.rank.application_ns += timed;
+        } else if let Some(own) = clocks.place.try_into().ok().and_then(|own| self.operation(own)) {
+            own.ns += ns;
+            self.rank.mpi_ns += timed;
+        }
     }
 
-    /// Its operations, seats and readings.
-    pub fn finish(mut self, rows: &Rows, is_counted: bool) -> Rank {
-        if !is_counted {
-            self.rank.operations.values_mut().for_each(|own| own.instructions = None);
-        }
+    fn operation(&mut self, number: u16) -> Option<&mut Operation> {
+        let (name, kind) = OPERATIONS.get(usize::from(number))?;
+        let new = || Operation { kind: *kind, ..Operation::default() };
+        Some(self.rank.operations.entry(name.clone()).or_insert_with(new))
+    }
+
+    /// Its operations and readings, and the time that the kernel's totals lack.
+    pub fn finish(mut self, rows: &Rows) -> Rank {
         let mut groups: Vec<&Arc<Group>> = Vec::new();
         for (group, _) in rows.iter().flatten() {
             if !groups.contains(&group) {
