@@ -30,9 +30,10 @@ use crate::{
 /// How often ranks are looked after, and how soon after one of their threads has ended…
 const LOOK: Duration = Duration::from_millis(50);
 const AFTER_EXIT: Duration = Duration::from_millis(2);
-/// …and how often processes are looked for that were missed, or moved into a job. A process that
-/// has the wrapper is given as long to be adopted.
+/// …and how often processes are looked for that were missed, or moved into a job.
 const SCAN: Duration = Duration::from_secs(2);
+/// How long a process with the wrapper has to be adopted: if a scan found it, until the next.
+const GRACE: Duration = Duration::from_millis(1800);
 /// Woken more often than this in a second, it lets news gather for a moment.
 const MOST_WAKINGS: u32 = 2000;
 const GATHERING: Duration = Duration::from_millis(1);
@@ -98,12 +99,13 @@ impl Finder {
         for (source, name) in sources.chain([(stop.as_fd(), STOP)]) {
             epoll::add(&epoll, source, epoll::EventData::new_u64(name), epoll::EventFlags::IN)?;
         }
-        let (begin, begun) = mpsc::channel();
+        let (begin, permission) = mpsc::channel();
         let thread = thread::Builder::new().name("mpi".to_owned()).spawn(move || {
-            sys::hurry();
+            // Its errands inherit this. On a busy node they would be slow to ask for it themselves.
+            let _ = rustix::process::setpriority_process(None, -20);
             let mut changes = Changes::default();
             changes.add(watches);
-            if begun.recv() == Ok(true) {
+            if permission.recv() == Ok(true) {
                 let (fresh, plain, scanned, wrapped, waiting, errands) = Default::default();
                 let (look_at, done) = (Instant::now(), mpsc::channel());
                 Self {
@@ -226,7 +228,6 @@ impl Finder {
         let program = if let Errand::Program(mapping) = &errand { inode(mapping) } else { None };
         let (common, done) = (self.common.clone(), self.done.0.clone());
         let spawned = thread::Builder::new().name("examine".to_owned()).spawn(move || {
-            sys::hurry();
             let _ = done.send((who, examine::run(&common, who, errand), program));
         });
         if spawned.is_ok() {
@@ -259,7 +260,7 @@ impl Finder {
         let live: HashSet<_> = all.iter().map(|who| who.pid).collect();
         self.waiting.retain(|(who, _)| live.contains(&who.pid) && self.scanned.contains(&who.pid));
         for who in all {
-            if self.wrapped.get(&who.pid).is_some_and(|since| since.elapsed() >= SCAN) {
+            if self.wrapped.get(&who.pid).is_some_and(|since| since.elapsed() >= GRACE) {
                 self.waiting.push((who, Errand::NotAdopted));
                 self.wrapped.remove(&who.pid);
             } else if !self.scanned.contains(&who.pid) {

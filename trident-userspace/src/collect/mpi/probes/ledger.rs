@@ -98,7 +98,9 @@ impl Ledger {
             return Ok(());
         }
 
-        over.iter().for_each(|number| ranks.detach(*number));
+        for &number in &over {
+            ranks.detach(number);
+        }
         ranks.drain_trace();
         self.read(ranks, is_old)?;
         let clock = Timestamp::now() - sys::monotonic();

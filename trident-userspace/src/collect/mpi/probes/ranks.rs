@@ -157,9 +157,10 @@ impl Ranks {
     }
 
     pub fn release_adopted(&mut self, pid: u32) {
-        if let Some(number) = self.adopted.remove(&pid) {
-            self.released.insert(pid);
-            number.into_iter().for_each(|number| self.release(number));
+        let Some(number) = self.adopted.remove(&pid) else { return };
+        self.released.insert(pid);
+        if let Some(number) = number {
+            self.release(number);
         }
     }
 
