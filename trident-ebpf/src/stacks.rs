@@ -14,6 +14,8 @@ pub const WANTING_THREADS: u32 = 1024;
 pub const KERNEL_FRAMES: usize = 127;
 /// The words of `pt_regs` that hold registers on either architecture.
 pub const REGISTERS: usize = 33;
+/// A trace has room for so many of its thread's supplementary groups.
+pub const GROUPS: usize = 127;
 /// In [`Trace::counts`]: the counter could not be read.
 pub const UNCOUNTED: u64 = u64::MAX;
 
@@ -54,6 +56,33 @@ pub struct Burst {
     pub length_ns: u64,
 }
 
+/// A thread's supplementary groups. `/proc` no longer has them once it has ended.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Groups {
+    /// It can be more than [`GROUPS`].
+    pub count: u32,
+    pub ids: [u32; GROUPS],
+}
+
+impl Groups {
+    /// In the kernel's order, which is ascending.
+    #[must_use]
+    pub fn first(&self) -> &[u32] {
+        &self.ids[..GROUPS.min(self.count as usize)]
+    }
+
+    /// Whether `list` agrees with all that this says.
+    #[must_use]
+    pub fn may_be(&self, list: &[u32]) -> bool {
+        if self.count as usize > GROUPS {
+            list.starts_with(&self.ids)
+        } else {
+            list == self.first()
+        }
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Trace {
@@ -65,6 +94,7 @@ pub struct Trace {
     pub pid: u32,
     pub tid: u32,
     pub user: [u32; 2],
+    pub groups: Groups,
     pub comm: [u64; 2],
     /// Zero for a kernel thread, and for one that has given up its memory to exit.
     pub has_user_mode: u32,
@@ -98,13 +128,16 @@ pub struct Wanted {
     pub pages: [u64; WANTED_PAGES],
 }
 
-/// The way from a task to the top of its stack. All zero unless stacks are sampled.
+/// The way from a task to the top of its stack, and to its groups. All zero unless stacks are sampled.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct StackOffsets {
     pub task_mm: u32,
     pub mm_start_stack: u32,
     pub task_thread_pointer: u32,
+    pub cred_groups: u32,
+    pub groups_count: u32,
+    pub groups_ids: u32,
     /// Among [`Trace::registers`], in words.
     pub stack_pointer: u32,
 }

@@ -23,12 +23,12 @@ use aya_ebpf::{
 };
 use trident_ebpf::{
     MAX_COUNTERS, NOBODY, OTHER, Owner,
-    stacks::{Trace, Worth},
+    stacks::{GROUPS, Trace, Worth},
 };
 
 use crate::{
     constants::constant,
-    kernel::Task,
+    kernel::{Pointer, Task},
     maps::{add, entry},
 };
 
@@ -108,6 +108,7 @@ pub fn describe(trace: &mut Trace, kind: u32, task: Task<false>, owner: Owner) {
     (trace.kind, trace.owner) = (kind, owner);
     (trace.pid, trace.tid) = (task.visible_pid(), task.visible_tid());
     (trace.user, trace.comm) = (task.user(), task.comm());
+    add_groups(kind, task.address());
     trace.has_user_mode = task.0.follow(constant!(OFFSETS.stacks.task_mm)).is_some().into();
     (trace.kernel_frames, trace.kernel_address, trace.counted_ns) = (0, 0, 0);
     let registers = task.registers();
@@ -116,6 +117,26 @@ pub fn describe(trace: &mut Trace, kind: u32, task: Task<false>, owner: Owner) {
         .min(size_of_val(&trace.registers) as u32);
     // SAFETY: the buffer has the size given, and any address will do.
     unsafe { bpf_probe_read_kernel((&raw mut trace.registers).cast(), size, registers as _) };
+}
+
+/// Copies the groups of `task` into the draft of that kind.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn add_groups(kind: u32, task: u64) -> i32 {
+    let Some(Trace { groups, .. }) = draft(kind) else { return 0 };
+    let cred = Pointer::<false>(Pointer::<false>(task as _).read(constant!(OFFSETS.task_cred)));
+    let list = Pointer::<false>(cred.read(constant!(OFFSETS.stacks.cred_groups)));
+    let count: u32 = list.read(constant!(OFFSETS.stacks.groups_count));
+    // The mask changes nothing, and shows the bound to every verifier.
+    const { assert!((GROUPS + 1).is_power_of_two()) };
+    let size = (send::opaque(count.min(GROUPS as u32).into()) & GROUPS as u64) * 4;
+    let ids = list.0.wrapping_add(constant!(OFFSETS.stacks.groups_ids) as usize);
+    // SAFETY: the buffer has at least the size given, and any address will do.
+    let error =
+        unsafe { bpf_probe_read_kernel((&raw mut groups.ids).cast(), size as u32, ids.cast()) };
+    // A failed read leaves zeros, which would be root's group.
+    groups.count = if error == 0 { count } else { 0 };
+    0
 }
 
 #[inline(always)]

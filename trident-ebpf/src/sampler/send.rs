@@ -136,7 +136,7 @@ fn find_extent(trace: &Trace, task: Task<false>, memory: u64) -> Extent {
 
 /// Hides a value from the compiler, which would otherwise lose what the verifier knows of it.
 #[inline(always)]
-fn opaque(mut value: u64) -> u64 {
+pub fn opaque(mut value: u64) -> u64 {
     // SAFETY: it changes nothing.
     unsafe { core::arch::asm!("{0} = {0}", inout(reg) value) };
     value

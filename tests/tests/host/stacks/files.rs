@@ -7,6 +7,7 @@ use trident_tests::{CallPaths, Collector, Process, require_root, trident};
 use super::{Bench, SAMPLING, burns_in};
 
 const CALLBACK: [&str; 5] = ["_start", "main", "by_callback", "burn", "loop at ways.c"];
+const PLUGIN: [&str; 4] = ["_start", "by_plugin", "from_plugin", "burn"];
 
 #[test]
 fn a_running_program_whose_file_was_replaced_keeps_its_own_names() {
@@ -69,17 +70,34 @@ fn a_broken_binary_costs_only_its_own_names() {
     burns_in(&of("ways"), &CALLBACK);
 }
 
-#[test]
-fn a_library_that_only_a_group_may_read_is_named() {
-    require_root!();
-    let script = "chgrp 4242 plugin; chmod 640 plugin; \
-                  setpriv --reuid=65534 --regid=65534 --groups=4242 ./ways plugin";
+/// The paths of a job with these `groups` that uses a library of group 4242, after `before`.
+fn sample_library_of_group(groups: &str, before: &str) -> CallPaths {
+    let script = format!(
+        "chgrp 4242 plugin; chmod 640 plugin; {before}; \
+         setpriv --reuid=65534 --regid=65534 --groups={groups} ./ways plugin"
+    );
     let bench = Bench::with_ways();
     let mut command = trident(&format!("{SAMPLING} -o run.trident -- sh -ec"));
     // Without it, nothing can be opened through `/proc/PID/map_files`.
     let confined = ["setpriv", "--bounding-set=-sys_admin,-checkpoint_restore"];
     bench.run(&mut crate::confined::under(&confined, command.arg(script)));
-    burns_in(&bench.paths(), &["_start", "by_plugin", "from_plugin", "burn"]);
+    bench.paths()
+}
+
+#[test]
+fn a_library_that_only_a_group_may_read_is_named() {
+    require_root!();
+    burns_in(&sample_library_of_group("4242", "true"), &PLUGIN);
+}
+
+#[test]
+fn a_process_that_has_ended_before_its_samples_are_read_keeps_its_groups() {
+    require_root!();
+    let stopped = "trap 'kill -CONT $PPID' EXIT; kill -STOP $PPID";
+    // The second list is longer than a trace has room for.
+    for groups in ["$(seq -s, 4200 4242)", "$(seq -s, 4242 4500)"] {
+        burns_in(&sample_library_of_group(groups, stopped), &PLUGIN);
+    }
 }
 
 #[test]

@@ -7,6 +7,8 @@ use std::{
     sync::LazyLock,
 };
 
+use trident_ebpf::stacks::Groups;
+
 use crate::host::{environment::Environment, rights::Rights, root::Root};
 
 /// In the order of trust: a launcher within a step of Slurm's leaves Slurm's in place.
@@ -29,7 +31,16 @@ pub struct Found {
 }
 
 /// Of a process, or its thread, or its parent, whichever is still there; or else of ourselves.
-pub fn find([pid, tid, parent]: [u32; 3], user: [u32; 2]) -> Option<Found> {
+pub fn find(ids: [u32; 3], user: [u32; 2]) -> Option<Found> {
+    find_in_groups(ids, user, None)
+}
+
+/// The same, with the groups that the kernel `reported` for the thread, which outlast it.
+pub fn find_in_groups(
+    [pid, tid, parent]: [u32; 3],
+    user: [u32; 2],
+    reported: Option<&Groups>,
+) -> Option<Found> {
     static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     let of = |id: u32| {
         let mounts = fs::metadata(format!("/proc/{id}/ns/mnt")).ok()?.ino();
@@ -41,7 +52,11 @@ pub fn find([pid, tid, parent]: [u32; 3], user: [u32; 2]) -> Option<Found> {
             line.split_whitespace().filter_map(|number| number.parse().ok()).collect::<Vec<u32>>()
         };
         let is_user = numbers("Uid:").first() == Some(&user[0]);
-        let groups = if is_user { numbers("Groups:") } else { Vec::new() };
+        let listed = if is_user { numbers("Groups:") } else { Vec::new() };
+        let groups = match reported {
+            Some(reported) if !reported.may_be(&listed) => reported.first().to_vec(),
+            _ => listed,
+        };
         let root = Root::of(id, Rights { uid: user[0], gid: user[1], groups }).ok()?;
         let view = KEY.hash_one((mounts, root.identity, &root.user));
         let is_own = id == pid || id == tid;

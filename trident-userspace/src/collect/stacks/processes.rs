@@ -126,7 +126,7 @@ impl Processes {
         changes: &mut Changes,
         errands: &mut Errands,
     ) -> &mut Process {
-        let Trace { pid, tid, user, time_ns, .. } = *trace;
+        let Trace { pid, tid, user, groups, time_ns, .. } = *trace;
         let process = self.all.entry(pid).or_default();
         let kept = if process.has_exited { KEPT_EXITED } else { KEPT_SAMPLED };
         process.expires = Duration::from_nanos(time_ns) + kept;
@@ -147,13 +147,14 @@ impl Processes {
             }
         }
 
-        let is_known = process
-            .identity
-            .as_ref()
-            .is_some_and(|own| [own.root.user.uid, own.root.user.gid] == user);
-        if !(is_known && process.looks >= LOOKS)
-            && let Some(Some(found)) =
-                errands.run(user[0], move || identity::find([pid, tid, parent], user)).done()
+        // It must not keep the rights that it has given up, even if the look below fails.
+        process.identity.take_if(|own| {
+            let rights = &own.root.user;
+            [rights.uid, rights.gid] != user || !groups.may_be(&rights.groups)
+        });
+        let find = move || identity::find_in_groups([pid, tid, parent], user, Some(&groups));
+        if (process.identity.is_none() || process.looks < LOOKS)
+            && let Some(Some(found)) = errands.run(user[0], find).done()
         {
             let known = self.roots.entry(found.view).or_default();
             let root = known.upgrade().unwrap_or_else(|| found.root.into());

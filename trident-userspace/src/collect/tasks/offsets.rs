@@ -26,6 +26,7 @@ const TYPES: &[&str] = &[
     "cgroup",
     "cgroup_root",
     "cred",
+    "group_info",
     "signal_struct",
     "kernfs_node",
     "pid",
@@ -242,6 +243,9 @@ fn stack_offsets(btf: &Btf, offsets: &Offsets) -> Option<StackOffsets> {
         task_mm: field("task_struct.mm")?,
         mm_start_stack: field("mm_struct.start_stack")?,
         task_thread_pointer: field(&format!("task_struct.thread.{pointer}"))?,
+        cred_groups: field("cred.group_info")?,
+        groups_count: field("group_info.ngroups")?,
+        groups_ids: field("group_info.gid")?,
         stack_pointer: Registers::STACK_WORD.try_into().ok()?,
     };
     // The way to a thread's registers.
