@@ -6,6 +6,7 @@ mod conda;
 mod debian;
 mod dist;
 mod ebpf;
+mod failures;
 mod folders;
 mod licences;
 mod lint;

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 use crate::cargo::{self, Built};
+use crate::failures::run_tests;
 use crate::spelling::name;
 use crate::vm::node::{self, Debian};
 use crate::vm::{self, Arch, Cgroups, Image, Kernel, Machine, Rig, rig};
@@ -323,7 +324,7 @@ fn unprivileged(sh: &Shell, filter: &[String]) -> Result<()> {
         let selected = count_tests(command())?;
         count += selected;
         if selected > 0 {
-            command().run()?;
+            run_tests(command())?;
         }
         Ok(())
     }))?;
@@ -376,7 +377,7 @@ fn as_root(sh: &Shell, ignored: bool, optimised: bool, filter: &[String]) -> Res
             // A shell starts background jobs with SIGINT ignored, which the tests would inherit.
             let command = sudo::as_root(sh, "env", &variables).arg("--default-signal");
             // Tests that ran side by side would disturb each other's counts.
-            command.arg(&test.path).arg("--test-threads=1").args(ignored).args(filter).run()?;
+            run_tests(command.arg(&test.path).arg("--test-threads=1").args(ignored).args(filter))?;
         }
         Ok(())
     }))?;
