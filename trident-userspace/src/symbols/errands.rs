@@ -13,7 +13,9 @@ use crate::sys;
 
 /// After this long an errand is left to finish alone.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// So many of those for a user, and for all.
+/// The same for one whose answer is still of use later.
+const BRIEF_PATIENCE: Duration = Duration::from_millis(10);
+/// So many of either kind for a user, and for all.
 const MOST_LATE: [usize; 2] = [4, 64];
 /// A user may take up one part in so many of the caller's time…
 const SHARE: u32 = 4;
@@ -42,10 +44,20 @@ impl<T> Outcome<T> {
     }
 }
 
+/// A thread that runs errands. It returns the CPU time of its last.
+type Runner = JoinHandle<Duration>;
+
+/// An errand that was left to finish alone.
+struct Straggler {
+    user: u32,
+    patience: Duration,
+    thread: Runner,
+}
+
 #[derive(Default)]
 pub struct Errands {
-    runner: Option<(Sender<Work>, JoinHandle<()>)>,
-    late: Vec<(u32, JoinHandle<()>)>,
+    runner: Option<(Sender<Work>, Runner)>,
+    late: Vec<Straggler>,
     /// By user: when the time that they have taken is made up for.
     debts: HashMap<u32, Instant>,
 }
@@ -56,9 +68,32 @@ impl Errands {
         user: u32,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Outcome<T> {
-        self.late.retain(|(_, thread)| !thread.is_finished());
-        let own = self.late.iter().filter(|(own, _)| *own == user).count();
-        if own >= MOST_LATE[0] || self.late.len() >= MOST_LATE[1] || self.is_over_budget(user) {
+        self.run_within(PATIENCE, user, work)
+    }
+
+    /// Like [`Self::run`], for a caller who can come back for a late answer.
+    pub fn start<T: Send + 'static>(
+        &mut self,
+        user: u32,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Outcome<T> {
+        self.run_within(BRIEF_PATIENCE, user, work)
+    }
+
+    fn run_within<T: Send + 'static>(
+        &mut self,
+        patience: Duration,
+        user: u32,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Outcome<T> {
+        let finished: Vec<_> = self.late.extract_if(.., |late| late.thread.is_finished()).collect();
+        for late in finished {
+            let cpu = late.thread.join().unwrap_or_default();
+            self.charge(late.user, cpu.saturating_sub(late.patience));
+        }
+        let alike = || self.late.iter().filter(|late| late.patience == patience);
+        let own = alike().filter(|late| late.user == user).count();
+        if own >= MOST_LATE[0] || alike().count() >= MOST_LATE[1] || self.is_over_budget(user) {
             return Outcome::Refused;
         }
         let Some((runner, thread)) = self.runner.take().or_else(start_runner) else {
@@ -67,14 +102,15 @@ impl Errands {
         let ((result, results), start) = (mpsc::sync_channel(1), Instant::now());
         let _ = runner.send(Box::new(move || _ = result.send(timed(work))));
         let mut taken = None;
-        let outcome = match results.recv_timeout(PATIENCE) {
+        let outcome = match results.recv_timeout(patience) {
             Ok((result, cpu)) => {
                 taken = cpu;
                 self.runner = Some((runner, thread));
                 Outcome::Done(result)
             }
             Err(RecvTimeoutError::Timeout) => {
-                self.late.push((user, thread));
+                self.late.push(Straggler { user, patience, thread });
+                taken = Some(patience);
                 Outcome::Late(Late(results))
             }
             Err(RecvTimeoutError::Disconnected) => Outcome::Refused,
@@ -103,14 +139,18 @@ fn timed<T>(work: impl FnOnce() -> T) -> (T, Option<Duration>) {
     (result, (blocks() == before).then(|| sys::thread_time().saturating_sub(start)))
 }
 
-fn start_runner() -> Option<(Sender<Work>, JoinHandle<()>)> {
+fn start_runner() -> Option<(Sender<Work>, Runner)> {
     let (runner, errands) = mpsc::channel::<Work>();
     let run = move || {
         // Whoever waits for it must not fall behind.
         sys::hurry();
+        let mut last = Duration::ZERO;
         for work in errands {
+            let start = sys::thread_time();
             work();
+            last = sys::thread_time().saturating_sub(start);
         }
+        last
     };
     Some((runner, thread::Builder::new().name("errands".to_owned()).spawn(run).ok()?))
 }
@@ -128,6 +168,18 @@ mod tests {
         assert_eq!(errands.run(2, || 7).done(), Some(7));
         release.send(5).unwrap();
         assert_eq!(answer.0.recv().unwrap().0, 5);
+    }
+
+    #[test]
+    fn errands_that_were_only_started_leave_room_for_those_that_are_waited_for() {
+        let (mut errands, mut gates) = (Errands::default(), Vec::new());
+        for _ in 0..MOST_LATE[0] {
+            let (release, released) = mpsc::channel::<()>();
+            gates.push(release);
+            assert!(matches!(errands.start(1, move || released.recv()), Outcome::Late(_)));
+        }
+        assert!(matches!(errands.start(1, || ()), Outcome::Refused));
+        assert!(!matches!(errands.run(1, || ()), Outcome::Refused));
     }
 
     #[test]

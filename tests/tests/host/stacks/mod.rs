@@ -5,6 +5,7 @@ mod languages;
 mod namespaces;
 mod peer;
 mod scaling;
+mod slow_files;
 mod targets;
 mod unwinding;
 mod waits;

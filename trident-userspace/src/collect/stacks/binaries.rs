@@ -1,8 +1,12 @@
 //! The binaries that sampled processes run, each held open with its unwind table.
+//!
+//! A file is read on another thread. If that takes more than a moment, the walk that needs it is
+//! told so, and can be tried again.
 
 use std::{
     cell::Cell,
     fs::File,
+    path::PathBuf,
     rc::{Rc, Weak},
     sync::{
         Arc,
@@ -19,6 +23,7 @@ use super::{processes::Identity, space::Region, tally::Origin};
 use crate::{
     collect::process::{Content, identity::View},
     symbols::{self, Binary, Copies, Errands, Late, MappedFile, Outcome, Root, Table},
+    sys,
 };
 
 /// A binary is closed so long after its last sample if no process that we know has it, and in any
@@ -53,9 +58,39 @@ impl Default for Link {
     }
 }
 
-enum Entry {
-    Ready(Rc<Loaded>),
-    Late(Late<Option<Loaded>>),
+/// What is known of a file.
+#[derive(Default)]
+struct Entry {
+    loaded: Option<Rc<Loaded>>,
+    /// `loaded` was the file's content at this time, so it serves all earlier samples.
+    checked: Duration,
+    /// The process through which it could not be opened, until that has been told.
+    failed_for: Option<u32>,
+    pending: Option<(Request, Late<Answer>)>,
+}
+
+/// When a file was asked for, and for which process.
+#[derive(Clone, Copy)]
+struct Request {
+    time: Duration,
+    pid: u32,
+}
+
+enum Answer {
+    Read(Box<Loaded>),
+    /// The copy that we have is still good.
+    Unchanged,
+    Failed,
+}
+
+/// Why there is no binary.
+#[derive(PartialEq)]
+enum Missing {
+    /// It is being read, or its user must wait for a turn.
+    NotYet,
+    Unreadable,
+    /// Nobody knows with whose rights to open it.
+    NoIdentity,
 }
 
 #[derive(Default)]
@@ -73,15 +108,18 @@ pub struct Visit<'a> {
     pub ids: [u32; 2],
     pub address: u64,
     pub now: Duration,
+    /// The walk can be tried again.
+    pub may_wait: bool,
 }
 
 impl Binaries {
-    /// `None` for generated code.
+    /// `None` for generated code. It sets `is_early` if a later call may find more.
     pub fn find(
         &mut self,
         region: &Region,
         visit: &Visit,
         errands: &mut Errands,
+        is_early: &mut bool,
     ) -> Option<Rc<Loaded>> {
         let file = match &region.content {
             Content::File(file) => file,
@@ -94,19 +132,20 @@ impl Binaries {
             Link::Unread(loaded) => Some(loaded.clone()),
         };
         let loaded = known.unwrap_or_else(|| match self.load(file, visit, errands) {
-            Outcome::Done(Some(loaded)) => {
+            Ok(loaded) => {
                 *link = Link::Shared(Rc::downgrade(&loaded));
                 loaded
             }
-            outcome => {
+            Err(missing) => {
                 let loaded = Rc::new(Loaded::unread(&file.name()));
-                if matches!(outcome, Outcome::Done(None)) {
+                *is_early |= missing == Missing::NotYet;
+                if missing == Missing::Unreadable {
                     *link = Link::Unread(loaded.clone());
                 }
                 loaded
             }
         });
-        loaded.used.set(visit.now);
+        loaded.used.set(visit.now.max(loaded.used.get()));
         Some(loaded)
     }
 
@@ -115,58 +154,41 @@ impl Binaries {
         file: &MappedFile,
         visit: &Visit,
         errands: &mut Errands,
-    ) -> Outcome<Option<Rc<Loaded>>> {
-        let Some(identity) = visit.identity else { return Outcome::Refused };
-        let key = (identity.view, file.device, file.inode);
-        let outcome = match self.files.get(&key) {
-            // `cp` and `install` may write a new program into the old file.
-            Some(Entry::Ready(loaded)) if loaded.is_current(file, visit, errands) => {
-                return Outcome::Done(Some(loaded.clone()));
-            }
-            Some(Entry::Late(answer)) => match answer.try_take() {
-                Err(TryRecvError::Empty) => return Outcome::Refused,
-                answer => Outcome::Done(answer.ok().flatten()),
-            },
-            _ => {
-                let (file, root, Visit { ids, address, .. }) =
-                    (file.clone(), identity.root.clone(), visit);
-                let (ids, address) = (*ids, *address);
-                errands.run(root.user.uid, move || Loaded::read(&file, root, ids, address))
-            }
-        };
-        self.files.remove(&key);
-        match outcome {
-            Outcome::Done(Some(loaded)) => {
-                self.bytes += loaded.bytes();
-                if self.files.len() >= MOST_FILES || self.bytes > MOST_BYTES / 4 {
-                    self.sweep(visit.now);
-                }
-                let loaded = Rc::new(loaded);
-                self.files.insert(key, Entry::Ready(loaded.clone()));
-                Outcome::Done(Some(loaded))
-            }
-            Outcome::Done(None) => Outcome::Done(None),
-            Outcome::Late(answer) => {
-                self.files.insert(key, Entry::Late(answer));
-                Outcome::Refused
-            }
-            Outcome::Refused => Outcome::Refused,
+    ) -> Result<Rc<Loaded>, Missing> {
+        let identity = visit.identity.ok_or(Missing::NoIdentity)?;
+        if self.files.len() >= MOST_FILES || self.bytes > MOST_BYTES / 4 {
+            self.sweep(visit.now);
         }
+        let entry = self.files.entry((identity.view, file.device, file.inode)).or_default();
+        self.bytes += entry.take_late_answer();
+        if let Some(known) = entry.known(visit) {
+            return known;
+        }
+        let copy = entry.loaded.as_ref().and_then(|loaded| loaded.copy_of());
+        let has_copy = copy.as_ref().is_some_and(|(path, _)| *path == file.path);
+        if entry.pending.is_none() {
+            let (file, root) = (file.clone(), identity.root.clone());
+            let Visit { ids, address, now, .. } = *visit;
+            let request = Request { time: sys::monotonic().max(now), pid: ids[0] };
+            match errands.start(root.user.uid, move || read(&file, root, ids, address, copy)) {
+                Outcome::Done(answer) => self.bytes += entry.accept(request, answer),
+                Outcome::Late(answer) => entry.pending = Some((request, answer)),
+                Outcome::Refused => {}
+            }
+        }
+        // If its file system does not answer, a copy is more likely right than wrong.
+        let unchecked = entry.loaded.clone().filter(|_| has_copy && !visit.may_wait);
+        entry.known(visit).unwrap_or(unchecked.ok_or(Missing::NotYet))
     }
 
     pub fn sweep(&mut self, now: Duration) {
         self.bytes = 0;
         let mut ready = Vec::new();
         self.files.retain(|key, entry| {
-            if let Entry::Late(answer) = entry {
-                match answer.try_take() {
-                    Ok(Some(loaded)) => {
-                        *entry = Entry::Ready(Loaded { used: now.into(), ..loaded }.into());
-                    }
-                    answer => return matches!(answer, Err(TryRecvError::Empty)),
-                }
-            }
-            let Entry::Ready(loaded) = entry else { return true };
+            entry.take_late_answer();
+            let (Some(loaded), None) = (&entry.loaded, &entry.pending) else {
+                return entry.pending.is_some();
+            };
             let idle = now.saturating_sub(loaded.used.get());
             ready.push((idle, loaded.bytes(), *key));
             idle < if Rc::weak_count(loaded) == 0 { KEPT_UNUSED } else { KEPT }
@@ -178,6 +200,60 @@ impl Binaries {
             if total > MOST_BYTES || rank >= MOST_FILES * 7 / 8 {
                 self.files.remove(&key);
             }
+        }
+    }
+}
+
+impl Entry {
+    /// What `visit` finds, unless the file must be looked at for that.
+    fn known(&mut self, visit: &Visit) -> Option<Result<Rc<Loaded>, Missing>> {
+        if self.failed_for.take_if(|pid| *pid == visit.ids[0]).is_some() {
+            return Some(Err(Missing::Unreadable));
+        }
+        // `cp` and `install` may write a new program into the old file.
+        self.loaded.clone().filter(|own| visit.now <= self.checked || own.is_unchanged()).map(Ok)
+    }
+
+    /// Returns the size of the table that it brought.
+    fn take_late_answer(&mut self) -> usize {
+        let Some((request, late)) = &self.pending else { return 0 };
+        match late.try_take() {
+            Err(TryRecvError::Empty) => 0,
+            answer => self.accept(*request, answer.unwrap_or(Answer::Failed)),
+        }
+    }
+
+    /// Likewise.
+    fn accept(&mut self, request: Request, answer: Answer) -> usize {
+        (self.checked, self.pending) = (request.time, None);
+        match answer {
+            Answer::Read(loaded) => {
+                loaded.used.set(sys::monotonic());
+                return self.loaded.insert(loaded.into()).bytes();
+            }
+            Answer::Unchanged => {}
+            Answer::Failed => (self.loaded, self.failed_for) = (None, Some(request.pid)),
+        }
+        0
+    }
+}
+
+/// Reads `mapped`, unless it still is the file of which we have a `copy`. It can block.
+fn read(
+    mapped: &MappedFile,
+    root: Arc<Root>,
+    ids: [u32; 2],
+    address: u64,
+    copy: Option<(PathBuf, Stamp)>,
+) -> Answer {
+    match (mapped.open(&root, ids, address), copy) {
+        (Ok(file), Some((_, then))) if stamp(&file) == then => Answer::Unchanged,
+        (Ok(file), _) => Answer::Read(Loaded::read(file, mapped.path.clone(), root).into()),
+        // It has gone. Under another name, its inode has been given to another file.
+        (Err(_), Some((path, _))) if path == mapped.path => Answer::Unchanged,
+        (Err(error), _) => {
+            log::info!("{}: {error}", mapped.path.display());
+            Answer::Failed
         }
     }
 }
@@ -204,32 +280,25 @@ impl Loaded {
     }
 
     /// It can block.
-    fn read(mapped: &MappedFile, root: Arc<Root>, ids: [u32; 2], address: u64) -> Option<Self> {
-        let file = mapped.open(&root, ids, address);
-        let file =
-            file.inspect_err(|error| log::info!("{}: {error}", mapped.path.display())).ok()?;
+    fn read(file: File, path: PathBuf, root: Arc<Root>) -> Self {
         let (original, copies) = (stamp(&file), Arc::<Copies>::default());
         let file = copies.hold(file, &root);
         let original = original.filter(|_| stamp(&file) != original);
         let table = Table::read(&file);
-        let binary = Binary { id: new_id(), file, path: mapped.path.clone(), root, copies };
-        Some(Self { original, ..Self::new(binary, table) })
+        let binary = Binary { id: new_id(), file, path, root, copies };
+        Self { original, ..Self::new(binary, table) }
     }
 
-    /// Whether it is what `mapped` has in it now.
-    fn is_current(&self, mapped: &MappedFile, visit: &Visit, errands: &mut Errands) -> bool {
+    /// Whether it is the file itself, with the content that was read.
+    fn is_unchanged(&self) -> bool {
         let Origin::File(binary, then) = &*self.origin else { return false };
-        if self.original.is_none() {
-            return stamp(&binary.file) == *then;
-        }
-        let (file, root, ids, address) =
-            (mapped.clone(), binary.root.clone(), visit.ids, visit.address);
-        let look = move || stamp(&file.open(&root, ids, address).ok()?);
-        match errands.run(binary.root.user.uid, look).done().flatten() {
-            // It has gone, and its inode may have been given to another file.
-            None => binary.path == mapped.path,
-            now => now == self.original,
-        }
+        self.original.is_none() && stamp(&binary.file) == *then
+    }
+
+    /// The name and the stamp of the file that it is a copy of, if it is one.
+    fn copy_of(&self) -> Option<(PathBuf, Stamp)> {
+        let Origin::File(binary, _) = &*self.origin else { return None };
+        self.original.is_some().then(|| (binary.path.clone(), self.original))
     }
 
     fn bytes(&self) -> usize {

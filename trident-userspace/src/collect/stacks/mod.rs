@@ -3,6 +3,7 @@
 //! Two threads do it, so that no job's file can hold up the counting. The [`sampler`] unwinds each
 //! copy to addresses within binaries, and [`profiles`] has those named.
 
+mod backlog;
 mod binaries;
 mod names;
 mod processes;

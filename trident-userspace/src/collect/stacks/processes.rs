@@ -1,6 +1,7 @@
 //! The node's processes as they were at a sample. What is forgotten is read from `/proc` again.
 
 use std::{
+    cell::OnceCell,
     rc::Rc,
     sync::{Arc, Weak},
     time::Duration,
@@ -34,17 +35,23 @@ pub struct Identity {
     pub inner_pid: u32,
 }
 
+/// What a walk needs of a process. A clone stays as the process was then.
+#[derive(Clone, Default)]
+pub struct Program {
+    pub space: Rc<Space>,
+    pub identity: Option<Identity>,
+    /// Of the code that it has generated.
+    pub generated: Rc<OnceCell<Arc<Origin>>>,
+}
+
 #[derive(Default)]
 pub struct Process {
-    pub space: Rc<Space>,
+    pub program: Program,
     /// Otherwise it has code from before we watched.
     is_complete: bool,
     parent: u32,
-    pub identity: Option<Identity>,
-    /// Until there are [`LOOKS`], that may be its parent's, or from before or within an exec.
+    /// Until there are [`LOOKS`], its identity may be its parent's, or from before or within an exec.
     looks: u8,
-    /// Of the code that it has generated.
-    pub generated: Option<Arc<Origin>>,
     expires: Duration,
     has_exited: bool,
 }
@@ -52,7 +59,7 @@ pub struct Process {
 impl Process {
     /// Whether it is certain to have no code at `address`.
     pub fn has_left(&self, address: u64) -> bool {
-        self.is_complete && self.space.find(address).is_none()
+        self.is_complete && self.program.space.find(address).is_none()
     }
 }
 
@@ -70,19 +77,19 @@ impl Processes {
         match change {
             Change::Mapped { pid, mapping } => {
                 let process = self.all.entry(pid).or_default();
-                if process.space.is_full() {
-                    (process.space, process.is_complete) = Default::default();
+                if process.program.space.is_full() {
+                    (process.program.space, process.is_complete) = Default::default();
                 }
-                let is_shared = Rc::strong_count(&process.space) > 1;
-                self.bytes += mapping.bytes() + if is_shared { process.space.bytes() } else { 0 };
-                Rc::make_mut(&mut process.space).map(mapping);
+                let is_shared = Rc::strong_count(&process.program.space) > 1;
+                self.bytes +=
+                    mapping.bytes() + if is_shared { process.program.space.bytes() } else { 0 };
+                Rc::make_mut(&mut process.program.space).map(mapping);
                 process.expires = process.expires.max(expires);
             }
             Change::Forked { pid, parent } => {
                 let inherit = |own: &Process| Process {
-                    space: own.space.clone(),
+                    program: Program { generated: Rc::default(), ..own.program.clone() },
                     is_complete: own.is_complete,
-                    identity: own.identity.clone(),
                     ..Process::default()
                 };
                 let child = self.all.get(&parent).map(inherit).unwrap_or_default();
@@ -90,9 +97,10 @@ impl Processes {
                 self.bytes += size_of::<Process>();
             }
             Change::Executed { pid } => {
-                let Process { parent, identity, .. } = self.all.remove(&pid).unwrap_or_default();
+                let Process { parent, program, .. } = self.all.remove(&pid).unwrap_or_default();
+                let program = Program { identity: program.identity, ..Program::default() };
                 let process =
-                    Process { parent, identity, expires, is_complete: true, ..Process::default() };
+                    Process { program, parent, expires, is_complete: true, ..Process::default() };
                 self.all.insert(pid, process);
             }
             Change::Exited { pid, tid } => {
@@ -110,8 +118,9 @@ impl Processes {
 
     pub fn sweep(&mut self, now: Duration) {
         self.all.retain(|_, process| process.expires > now);
-        let bytes =
-            |own: &Process| size_of::<Process>() + own.space.bytes() / Rc::strong_count(&own.space);
+        let bytes = |own: &Process| {
+            size_of::<Process>() + own.program.space.bytes() / Rc::strong_count(&own.program.space)
+        };
         if self.all.values().map(bytes).sum::<usize>() > MOST_BYTES {
             self.all.clear();
         }
@@ -142,24 +151,24 @@ impl Processes {
             });
             if let Some(mappings) = found {
                 self.bytes += mappings.iter().map(Mapping::bytes).sum::<usize>();
-                Rc::make_mut(&mut process.space).underlay(mappings);
+                Rc::make_mut(&mut process.program.space).underlay(mappings);
                 process.is_complete = true;
             }
         }
 
         // It must not keep the rights that it has given up, even if the look below fails.
-        process.identity.take_if(|own| {
+        process.program.identity.take_if(|own| {
             let rights = &own.root.user;
             [rights.uid, rights.gid] != user || !groups.may_be(&rights.groups)
         });
         let find = move || identity::find_in_groups([pid, tid, parent], user, Some(&groups));
-        if (process.identity.is_none() || process.looks < LOOKS)
+        if (process.program.identity.is_none() || process.looks < LOOKS)
             && let Some(Some(found)) = errands.run(user[0], find).done()
         {
             let known = self.roots.entry(found.view).or_default();
             let root = known.upgrade().unwrap_or_else(|| found.root.into());
             *known = Arc::downgrade(&root);
-            process.identity = Some(Identity {
+            process.program.identity = Some(Identity {
                 view: found.view,
                 root,
                 rank: found.rank,

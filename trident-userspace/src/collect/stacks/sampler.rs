@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, VecDeque},
     os::fd::OwnedFd,
     sync::mpsc::{Receiver, SyncSender, TryRecvError, TrySendError},
+    thread,
     time::Duration,
 };
 
@@ -17,6 +18,7 @@ use trident_ebpf::{
 
 use super::{
     JOB_PATIENCE,
+    backlog::{self, Backlog, Charged},
     profiles::Parcel,
     tally::{LOST, Runner, Site, Tally},
     walk::Walker,
@@ -32,7 +34,7 @@ use crate::{
 };
 
 const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-/// After pages were asked for: they may show that more are needed.
+/// After pages were asked for: they may show that more are needed. Also while samples wait.
 const SHORT_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 15_000_000 };
 /// A trace is in the ring this soon after its time.
 const SLACK_NS: u64 = 50_000_000;
@@ -70,6 +72,8 @@ struct Tallies {
     jobs: HashMap<JobId, Tally>,
     /// Each with when it ended, if it has.
     due: BTreeMap<JobId, Option<Duration>>,
+    /// The samples that have no paths yet.
+    backlog: Backlog,
 }
 
 /// Returns after the last cut, or when nobody is left to give `orders` and ring their `bell`.
@@ -83,6 +87,7 @@ pub fn run(
     sys::hurry();
     let (mut walker, mut tallies) = (Walker::new(watches, Wishes::new(wanted)), Tallies::default());
     let (mut cuts, mut path, mut unsent) = (VecDeque::<Cut>::new(), Vec::new(), Vec::new());
+    let worth = |trace: &Trace| Weight { readings: readings(trace), ..weight(trace.worth) };
     let Ok(Order::Begin(since)) = orders.recv() else { return };
     loop {
         match orders.try_recv() {
@@ -105,6 +110,11 @@ pub fn run(
         while let Some(cut) = cuts.pop_front_if(|cut| cut.time < time) {
             tallies.cut(&cut);
             if cut.last {
+                while !tallies.backlog.is_empty() {
+                    if !tallies.retry(&mut walker, true, &mut path, worth) {
+                        thread::sleep(backlog::RETRY_EVERY);
+                    }
+                }
                 let _ = namer.send(unsent).and_then(|()| namer.send(tallies.take_due()));
                 return;
             }
@@ -118,17 +128,30 @@ pub fn run(
             unsent = parcels;
         }
 
+        if tallies.retry(&mut walker, next.is_none(), &mut path, worth) && next.is_none() {
+            continue;
+        }
         match next {
             Some(_) if time < since => {}
             Some((trace, pages)) => {
-                let runner = walker.walk(trace, bytemuck::cast_slice(pages), &mut path);
-                let weight = Weight { readings: readings(trace), ..weight(trace.worth) };
-                tallies.owners.entry(trace.owner).or_default().charge(&path, runner, &weight);
+                match walker.walk(trace, bytemuck::cast_slice(pages), &mut path) {
+                    Ok(runner) => {
+                        let tally = tallies.owners.entry(trace.owner).or_default();
+                        tally.charge(&path, runner, &worth(trace));
+                    }
+                    Err(waiting) => {
+                        tallies.backlog.push(waiting, sys::monotonic());
+                        while tallies.backlog.is_overfull() {
+                            tallies.retry(&mut walker, false, &mut path, worth);
+                        }
+                    }
+                }
             }
             None => {
                 path.clear();
+                let has_asked = walker.rest(looked.saturating_sub(SLACK_NS));
                 let pause =
-                    if walker.rest(looked.saturating_sub(SLACK_NS)) { SHORT_PAUSE } else { PAUSE };
+                    if has_asked || !tallies.backlog.is_empty() { SHORT_PAUSE } else { PAUSE };
                 let mut sources =
                     [PollFd::new(&hurry, PollFlags::IN), PollFd::new(bell, PollFlags::IN)];
                 if poll(&mut sources, Some(&pause)).is_ok_and(|ready| ready > 0) {
@@ -145,6 +168,30 @@ fn weight(Worth { samples, events, blocked_ns, run_queue_ns }: Worth) -> Weight 
 }
 
 impl Tallies {
+    /// Tries one sample of the backlog again, and says whether one had its turn.
+    fn retry(
+        &mut self,
+        walker: &mut Walker,
+        is_idle: bool,
+        path: &mut Vec<Site>,
+        worth: impl Fn(&Trace) -> Weight,
+    ) -> bool {
+        let Some((waiting, may_wait)) = self.backlog.next(is_idle, sys::monotonic()) else {
+            return false;
+        };
+        let Some(runner) = walker.retry(&waiting, may_wait, path) else {
+            self.backlog.put_back(waiting, sys::monotonic());
+            return true;
+        };
+        let tally = match waiting.job {
+            Charged::Owner => self.owners.entry(waiting.trace.owner).or_default(),
+            Charged::Job(job) => self.jobs.entry(job).or_default(),
+            Charged::Nobody => return true,
+        };
+        tally.charge(path, runner, &worth(&waiting.trace));
+        true
+    }
+
     fn cut(&mut self, Cut { seating, due, time, .. }: &Cut) {
         for (owner, worth) in &seating.lost {
             let tally = self.owners.entry(*owner).or_default();
@@ -153,12 +200,12 @@ impl Tallies {
         for (owner, tally) in self.owners.extract_if(|owner, _| seating.owners.contains_key(owner))
         {
             tally.for_each(|path, runner, weight| {
-                let own = seating.processes.get(&(owner, runner.pid)).copied();
-                if let Some(job) = own.or(seating.owners[&owner]) {
+                if let Charged::Job(job) = Charged::at_cut(seating, owner, runner.pid) {
                     self.jobs.entry(job).or_default().charge(path, runner, weight);
                 }
             });
         }
+        self.backlog.cut(seating);
         self.due
             .extend(due.iter().map(|job| (*job, (!seating.live.contains(job)).then_some(*time))));
         for (job, _) in
@@ -177,6 +224,9 @@ impl Tallies {
             let tally = self.jobs.remove(&job).or_else(|| is_final.then(Tally::default))?;
             Some(Parcel { job, tally, is_final })
         };
-        std::mem::take(&mut self.due).into_iter().filter_map(parcel).collect()
+        // A job's last parcel must have all its samples.
+        let is_ready =
+            |job: &JobId, ended: &mut Option<_>| ended.is_none() || !self.backlog.has(*job);
+        self.due.extract_if(.., is_ready).filter_map(parcel).collect()
     }
 }

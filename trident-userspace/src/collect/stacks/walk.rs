@@ -6,8 +6,9 @@ use bytemuck::Zeroable;
 use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, kind};
 
 use super::{
+    backlog::Waiting,
     binaries::{Binaries, Visit},
-    processes::{Process, Processes},
+    processes::{Processes, Program},
     tally::{INTERRUPTED, KERNEL, OUTSIDE, Origin, Runner, Site, TRUNCATED, UNMAPPED},
     wanted::Wishes,
 };
@@ -66,46 +67,79 @@ impl Walker {
         }
     }
 
-    /// Fills `path` from the innermost site, and says whose it is.
-    pub fn walk(&mut self, trace: &Trace, pages: &[Page], path: &mut Vec<Site>) -> Runner {
-        let mut runner = Runner { pid: trace.pid, tid: trace.tid, comm: trace.comm, rank: None };
+    /// Fills `path` from the innermost site, and says whose it is. If it is too early for that, the
+    /// error has what [`Self::retry`] needs.
+    pub fn walk(
+        &mut self,
+        trace: &Trace,
+        pages: &[Page],
+        path: &mut Vec<Site>,
+    ) -> Result<Runner, Box<Waiting>> {
         self.advance(trace.time_ns);
-        path.clear();
-        let user = trace.user[0];
-
-        add_kernel_sites(trace, path);
-
-        let registers = Registers::of(&trace.registers);
-        let mut end = if path.is_empty() { End::Truncated } else { End::Whole };
+        start_path(trace, path);
+        let mut is_whole = !path.is_empty();
+        let pc = Registers::of(&trace.registers).pc;
         // The workers of `io_uring` have memory, but never run in it.
-        let has_code = trace.has_user_mode != 0 && registers.pc != 0;
+        let has_code = trace.has_user_mode != 0 && pc != 0;
         // Neither procfs nor perf tells such processes apart.
         if has_code && trace.pid == 0 {
             path.push(Site::new(&OUTSIDE, 0));
-            end = End::Truncated;
+            is_whole = false;
         }
         let process = (has_code && trace.pid != 0)
             .then(|| self.processes.sampled(trace, &mut self.changes, &mut self.errands));
-        runner.rank = process.as_ref().and_then(|own| own.identity.as_ref()?.rank);
+        let runner = runner(trace, process.as_ref().map(|own| &own.program));
         // Within `execve`, the registers outlast the program that they are of.
-        if let Some(process) = process.filter(|own| path.is_empty() || !own.has_left(registers.pc))
-        {
-            let (tid, pointer) = (trace.tid, trace.registers[Registers::STACK_WORD]);
-            let read = (trace.kind == kind::BLOCKED)
-                .then(|| self.errands.run(user, move || read_stack(tid, pointer)).done());
-            let read = read.flatten();
-            let may_interpret = !self.errands.is_over_budget(user);
-            let (binaries, errands) = (&mut self.binaries, &mut self.errands);
-            let pages = read.as_deref().unwrap_or(pages);
-            let start = sys::thread_time();
-            end = self.unwinder.walk(
-                registers,
-                may_interpret,
-                &mut Walk { trace, pages, process, binaries, errands, path },
-            );
-            if let Some(excess) = sys::thread_time().checked_sub(start + SLOW) {
-                self.errands.charge(user, excess);
-            }
+        let Some(process) = process.filter(|own| path.is_empty() || !own.has_left(pc)) else {
+            path.extend((!is_whole).then(|| Site::new(&TRUNCATED, 0)));
+            return Ok(runner);
+        };
+        let program = process.program.clone();
+        let (tid, pointer) = (trace.tid, trace.registers[Registers::STACK_WORD]);
+        let read = (trace.kind == kind::BLOCKED)
+            .then(|| self.errands.run(trace.user[0], move || read_stack(tid, pointer)).done());
+        let read = read.flatten();
+        let pages = read.as_deref().unwrap_or(pages);
+        if self.unwind(trace, pages, &program, true, path) {
+            Ok(runner)
+        } else {
+            Err(Waiting::new(trace, pages, program).into())
+        }
+    }
+
+    /// Like [`Self::walk`]. Unless it `may_wait`, it makes do with what has been read.
+    pub fn retry(
+        &mut self,
+        Waiting { trace, pages, program, .. }: &Waiting,
+        may_wait: bool,
+        path: &mut Vec<Site>,
+    ) -> Option<Runner> {
+        start_path(trace, path);
+        self.unwind(trace, pages, program, may_wait, path).then(|| runner(trace, Some(program)))
+    }
+
+    /// Adds the sites of user mode. Returns false if it `may_wait`, and that may give a better path.
+    fn unwind(
+        &mut self,
+        trace: &Trace,
+        pages: &[Page],
+        program: &Program,
+        may_wait: bool,
+        path: &mut Vec<Site>,
+    ) -> bool {
+        let user = trace.user[0];
+        let may_interpret = !self.errands.is_over_budget(user);
+        let (binaries, errands) = (&mut self.binaries, &mut self.errands);
+        let mut walk =
+            Walk { trace, pages, program, binaries, errands, path, may_wait, is_early: false };
+        let start = sys::thread_time();
+        let end = self.unwinder.walk(Registers::of(&trace.registers), may_interpret, &mut walk);
+        let is_early = walk.is_early || (!may_interpret && end != End::Whole);
+        if let Some(excess) = sys::thread_time().checked_sub(start + SLOW) {
+            self.errands.charge(user, excess);
+        }
+        if is_early && may_wait {
+            return false;
         }
         if let End::Wants(address) = end {
             // Past a large frame, the next may be as far again.
@@ -115,11 +149,18 @@ impl Walker {
         if end != End::Whole {
             path.push(Site::new(&TRUNCATED, 0));
         }
-        runner
+        true
     }
 }
 
-fn add_kernel_sites(trace: &Trace, path: &mut Vec<Site>) {
+fn runner(trace: &Trace, program: Option<&Program>) -> Runner {
+    let rank = program.and_then(|own| own.identity.as_ref()?.rank);
+    Runner { pid: trace.pid, tid: trace.tid, comm: trace.comm, rank }
+}
+
+/// Makes `path` the sites in the kernel.
+fn start_path(trace: &Trace, path: &mut Vec<Site>) {
+    path.clear();
     let all = &trace.kernel[..trace.kernel.len().min(trace.kernel_frames as usize)];
     let (origin, frames) = match (trace.kind, trace.kernel_address) {
         (kind::RUNNING, 0) => (&KERNEL, all),
@@ -155,10 +196,13 @@ fn read_stack(tid: u32, pointer: u64) -> Vec<Page> {
 struct Walk<'a> {
     trace: &'a Trace,
     pages: &'a [Page],
-    process: &'a mut Process,
+    program: &'a Program,
     binaries: &'a mut Binaries,
     errands: &'a mut Errands,
     path: &'a mut Vec<Site>,
+    may_wait: bool,
+    /// It has met a binary that has not been read yet.
+    is_early: bool,
 }
 
 impl Sampled for Walk<'_> {
@@ -170,7 +214,7 @@ impl Sampled for Walk<'_> {
 
     fn code<T>(&mut self, address: u64, is_frame: bool, look: impl FnOnce(Code) -> T) -> T {
         let Trace { pid, tid, user, time_ns, .. } = *self.trace;
-        let Process { space, identity, generated, .. } = &mut *self.process;
+        let Program { space, identity, generated } = self.program;
         let mut push =
             |origin, address| self.path.extend(is_frame.then(|| Site::new(origin, address)));
         let Some((region, offset)) = space.find(address) else {
@@ -178,15 +222,18 @@ impl Sampled for Walk<'_> {
             return look(Code::Unknown);
         };
         let now = Duration::from_nanos(time_ns);
-        let visit = Visit { identity: identity.as_ref(), ids: [pid, tid], address, now };
-        let Some(loaded) = self.binaries.find(region, &visit, self.errands) else {
-            if let (None, Some(identity)) = (&generated, identity) {
+        let (identity, may_wait) = (identity.as_ref(), self.may_wait);
+        let visit = Visit { identity, ids: [pid, tid], address, now, may_wait };
+        let Some(loaded) = self.binaries.find(region, &visit, self.errands, &mut self.is_early)
+        else {
+            if let (None, Some(identity)) = (generated.get(), identity) {
                 let (root, inner) = (identity.root.clone(), identity.inner_pid);
                 let find = move || Some((root.temporary().ok()?, inner));
-                *generated =
-                    self.errands.run(user[0], find).done().map(|map| Origin::Generated(map).into());
+                if let Some(map) = self.errands.run(user[0], find).done() {
+                    generated.get_or_init(|| Origin::Generated(map).into());
+                }
             }
-            push(generated.as_ref().unwrap_or(&UNMAPPED), address);
+            push(generated.get().unwrap_or(&UNMAPPED), address);
             return look(Code::Generated);
         };
         let is_read = matches!(*loaded.origin, Origin::File(..));
