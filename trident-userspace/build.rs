@@ -19,7 +19,7 @@ use trident_mpi::{
 /// workspace's, for when the compiler is clippy.
 const FLAGS: &str = "--crate-name trident_mpi --crate-type cdylib --edition 2024 --cfg wrapper \
     -Copt-level=3 -Ccodegen-units=1 -Clto=fat -Cpanic=abort -Cforce-unwind-tables=yes \
-    -Cstrip=debuginfo -Clink-arg=-nostartfiles -Clink-arg=-Wl,-Bsymbolic \
+    -Cstrip=debuginfo -Clink-arg=-nostartfiles -Clink-arg=-Wl,-Bsymbolic,--hash-style=gnu \
     -Dunsafe_code -Wclippy::pedantic -Wclippy::undocumented_unsafe_blocks \
     -Aclippy::must_use_candidate";
 

@@ -9,7 +9,7 @@ pub type Word = u64;
 
 pub const MOST_THREADS: usize = 1 << 12;
 pub const MOST_ENTRIES: usize = 1 << 17;
-pub const RING_CALLS: usize = 1 << 16;
+pub const RING_CALLS: usize = 1 << 17;
 /// As bytes or an interface.
 pub const UNKNOWN: u64 = u64::MAX;
 /// As a key's number or a call's peer.

@@ -22,4 +22,4 @@ pub const WRAPPER_FILE: &str = "libtrident-mpi.so";
 pub const WRAPPER_PATH: [&str; 3] = ["before-libasan.so", "$PLATFORM", WRAPPER_FILE];
 /// A function of the wrapper's that does nothing, for a probe. A thread calls it with a weight at
 /// the start of one in so many of its stretches between calls, and with zero at that stretch's end.
-pub const STRETCH_MARK: &str = "trident_mpi_stretch";
+pub const STRETCH_MARK: &core::ffi::CStr = c"trident_mpi_stretch";

@@ -8,12 +8,12 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::{
     EXPORTS, Export, Owned,
     arch::{Frame, Onward, stub},
-    children, handles, libc,
+    handles, hooks,
     messages::Call,
     next,
-    rank::{LIVE, Rank},
+    rank::{self, LIVE, Rank},
     tally::{Message, Tally},
-    threads::{self, Thread},
+    threads::Thread,
 };
 use crate::{
     board::{self, Key, Slot, stage, total},
@@ -25,90 +25,28 @@ use crate::{
 /// stack of a coroutine that was switched to without the C library.
 const DEEPEST: usize = 64 << 10;
 /// What a call returns that the program's MPI lacks. It is an error in every one.
-const NO_SUCH_FUNCTION: i32 = 16;
+const NO_SUCH_FUNCTION: i64 = 16;
 
-/// The stubs that are not MPI's have the numbers after those.
 const TRIAL: usize = EXPORTS.len();
-const NEW_THREAD: usize = TRIAL + 1;
-const EXECL: usize = TRIAL + 2;
-const EXECLP: usize = TRIAL + 3;
-const EXECLE: usize = TRIAL + 4;
-const JUMPS: usize = TRIAL + 5;
 /// An operation that there is not.
 const TRIAL_EXPORT: Export =
     Export { signature: Signature::new(1023, shape::PLAIN), name_at: 0, arguments: 0 };
 
 stub!(trial, "call", TRIAL);
-stub!(new_thread, "call", NEW_THREAD);
-stub!(
-    #[unsafe(no_mangle)]
-    execl,
-    "call",
-    EXECL
-);
-stub!(
-    #[unsafe(no_mangle)]
-    execlp,
-    "call",
-    EXECLP
-);
-stub!(
-    #[unsafe(no_mangle)]
-    execle,
-    "call",
-    EXECLE
-);
-stub!(
-    #[unsafe(no_mangle)]
-    longjmp,
-    "call",
-    JUMPS
-);
-stub!(
-    #[unsafe(no_mangle)]
-    _longjmp,
-    "call",
-    JUMPS + 1
-);
-stub!(
-    #[unsafe(no_mangle)]
-    siglongjmp,
-    "call",
-    JUMPS + 2
-);
-stub!(
-    #[unsafe(no_mangle)]
-    __longjmp_chk,
-    "call",
-    JUMPS + 3
-);
-stub!(
-    #[unsafe(no_mangle)]
-    setcontext,
-    "call",
-    JUMPS + 4
-);
-stub!(
-    #[unsafe(no_mangle)]
-    swapcontext,
-    "call",
-    JUMPS + 5
-);
 
 fn export(frame: &Frame) -> &'static Export {
     EXPORTS.get(frame.export).unwrap_or(&TRIAL_EXPORT)
 }
 
 pub extern "C" fn before(frame: &mut Frame) -> Onward {
-    if frame.export > TRIAL {
-        return before_other(frame);
+    if frame.export >= hooks::FIRST {
+        return hooks::before(frame);
     }
     let (thread, &Export { signature, arguments, .. }) = (Thread::own(), export(frame));
     let is_nested = thread.outer.get().wrapping_sub(frame.address()).wrapping_sub(1) < DEEPEST
         || thread.is_librarys.get();
     if signature.shape() == shape::INIT && !is_nested {
-        next::mend_all(frame.return_address);
-        Rank::start();
+        rank::before_init(frame.return_address);
     }
     let mut counted = None;
     if let Some(rank) = Rank::live() {
@@ -136,21 +74,6 @@ pub extern "C" fn before(frame: &mut Frame) -> Onward {
             counted.inspect(|_| abandon());
             next::mend_weak_references();
             Onward::answer(frame, NO_SUCH_FUNCTION)
-        }
-    }
-}
-
-#[inline(never)]
-fn before_other(frame: &mut Frame) -> Onward {
-    match frame.export {
-        NEW_THREAD => threads::begin(frame),
-        own @ EXECL..=EXECLE => {
-            let result = children::exec_list(frame, own == EXECLP, own == EXECLE);
-            Onward::answer(frame, result)
-        }
-        jump => {
-            abandon();
-            Onward::jump(libc::JUMPS[jump - JUMPS].get())
         }
     }
 }

@@ -35,6 +35,24 @@ unsafe extern "C" fn execvp(name: *const c_char, words: Strings) -> i32 {
     unsafe { exec(true, name, words, libc::environ) }
 }
 
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fexecve(file: usize, words: Strings, given: Strings) -> i32 {
+    // SAFETY: see above.
+    unsafe { for_child(given, &|own| libc::FEXECVE.get()(file, words, own)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn execveat(
+    at: usize,
+    path: usize,
+    words: Strings,
+    given: Strings,
+    flags: usize,
+) -> i32 {
+    // SAFETY: see above.
+    unsafe { for_child(given, &|own| libc::EXECVEAT.get()(at, path, words, own, flags)) }
+}
+
 unsafe fn exec(searches: bool, program: *const c_char, words: Strings, given: Strings) -> i32 {
     let next = if searches { libc::EXECVPE.get() } else { libc::EXECVE.get() };
     // SAFETY: see above.

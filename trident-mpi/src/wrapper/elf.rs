@@ -12,6 +12,7 @@ use super::{
     arch,
     system::{self, call},
 };
+use crate::STRETCH_MARK;
 
 const LOAD: u32 = 1;
 const DYNAMIC: u32 = 2;
@@ -114,6 +115,13 @@ pub fn holding(address: usize) -> Option<Object> {
 
 pub fn own() -> Option<Object> {
     holding(own as *const () as usize)
+}
+
+/// Whether an object defines it that is no wrapper of ours: a site may preload a second.
+pub fn is_provided(name: &CStr) -> bool {
+    let provides =
+        |own: &Object| own.definition(name).is_some() && own.definition(STRETCH_MARK).is_none();
+    find_map(|object| provides(object).then_some(())).is_some()
 }
 
 /// The addresses of the first two definitions that come after ours.
@@ -241,11 +249,25 @@ impl Object {
         })
     }
 
-    /// Where its symbols begin, up to the end of their segment.
-    pub fn symbols(&self) -> Option<Range<usize>> {
-        let start = self.table::<Symbol>(tag::SYMBOLS)?.addr();
-        let segment = self.segment(LOAD, start)?;
-        Some(start..self.base.wrapping_add(segment.start) + segment.bytes)
+    /// Those that it defines, with their names, and the addresses that they lie at.
+    pub fn hashed_symbols(
+        &self,
+    ) -> Option<(impl Iterator<Item = (&'static Symbol, &'static CStr)>, Range<usize>)> {
+        let ((symbols, names), table) =
+            (self.symbols_and_names()?, self.table::<u32>(tag::GNU_HASH)?);
+        // SAFETY: they end with the chain that starts last.
+        unsafe {
+            let [bucket_count, first, filter_words] =
+                table.cast::<[u32; 3]>().read().map(|own| own as usize);
+            let buckets = slice::from_raw_parts(table.add(4 + 2 * filter_words), bucket_count);
+            let (chains, start) = (buckets.as_ptr_range().end, *buckets.iter().max()? as usize);
+            let last =
+                (start.checked_sub(first)?..usize::MAX).find(|at| *chains.add(*at) & 1 != 0)?;
+            let all = slice::from_raw_parts(symbols.add(first), last + 1);
+            let with_name =
+                move |own: &'static Symbol| (own, CStr::from_ptr(names.add(own.name_at as usize)));
+            Some((all.iter().map(with_name), all.as_ptr().addr()..all.as_ptr_range().end.addr()))
+        }
     }
 
     /// Runs `change` with these addresses of one segment writable, if the system allows that.

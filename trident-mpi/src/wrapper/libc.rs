@@ -22,6 +22,14 @@ pub fn page_bytes() -> usize {
     getpagesize() as usize
 }
 
+/// Whether the loader has filled in our addresses.
+pub fn is_relocated() -> bool {
+    static TARGET: u8 = 0;
+    static POINTER: &u8 = &TARGET;
+    // SAFETY: it is read as a number.
+    unsafe { (&raw const POINTER).cast::<usize>().read_volatile() == (&raw const TARGET).addr() }
+}
+
 /// `F` is a pointer to a function.
 pub struct Next<F> {
     address: AtomicUsize,
@@ -54,6 +62,10 @@ type Destructor = extern "C" fn(usize);
 
 pub static EXECVE: Next<Exec> = Next::new(c"execve");
 pub static EXECVPE: Next<Exec> = Next::new(c"execvpe");
+pub static FEXECVE: Next<unsafe extern "C" fn(usize, Strings, Strings) -> i32> =
+    Next::new(c"fexecve");
+pub static EXECVEAT: Next<unsafe extern "C" fn(usize, usize, Strings, Strings, usize) -> i32> =
+    Next::new(c"execveat");
 pub static SPAWN: Next<Spawn> = Next::new(c"posix_spawn");
 pub static SPAWNP: Next<Spawn> = Next::new(c"posix_spawnp");
 pub static SYSTEM: Next<unsafe extern "C" fn(*const c_char) -> i32> = Next::new(c"system");
@@ -67,8 +79,11 @@ pub static DLOPEN: Next<unsafe extern "C" fn(*const c_char, i32) -> usize> = Nex
 pub static DLSYM: Next<unsafe extern "C" fn(usize, *const c_char) -> usize> = Next::new(c"dlsym");
 pub static DLCLOSE: Next<unsafe extern "C" fn(usize) -> i32> = Next::new(c"dlclose");
 pub static DLERROR: Next<extern "C" fn() -> usize> = Next::new(c"dlerror");
-/// The ways to leave a call without a return or an exception.
-pub static JUMPS: [Next<usize>; 6] = [
+/// The last six leave a call without a return or an exception.
+pub static HOOKED: [Next<usize>; 9] = [
+    Next::new(c"dlopen"),
+    Next::new(c"prctl"),
+    Next::new(c"syscall"),
     Next::new(c"longjmp"),
     Next::new(c"_longjmp"),
     Next::new(c"siglongjmp"),
@@ -79,7 +94,14 @@ pub static JUMPS: [Next<usize>; 6] = [
 
 /// Those that may be called in a signal handler or after a fork, where the loader's lock may be held.
 pub fn find_all() {
-    let _ = (EXECVE.find(), EXECVPE.find(), SPAWN.find(), SPAWNP.find());
+    let _ = (
+        EXECVE.find(),
+        EXECVPE.find(),
+        SPAWN.find(),
+        SPAWNP.find(),
+        FEXECVE.find(),
+        EXECVEAT.find(),
+    );
     let _ = (SYSTEM.find(), POPEN.find(), START_THREAD.find());
-    let _ = JUMPS.each_ref().map(Next::find);
+    let _ = HOOKED.each_ref().map(Next::find);
 }

@@ -20,6 +20,7 @@ mod counter;
 mod elf;
 mod environment;
 mod handles;
+mod hooks;
 mod libc;
 mod library;
 mod messages;
@@ -54,6 +55,7 @@ static CONSTRUCTOR: extern "C" fn() = {
         libc::find_all();
         environment::hide_ourselves();
         next::mend_weak_references();
+        next::withdraw_unless_needed();
     }
     start
 };

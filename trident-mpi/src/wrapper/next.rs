@@ -1,12 +1,15 @@
 //! Where a call would have gone without us.
 //!
-//! To define a function changes more than its calls. A weak reference, by which mpi4py asks what an
+//! To define a function changes more than its calls. `dlsym`, and a weak reference, by which mpi4py asks what an
 //! MPI has, would find ours; and two libraries that each have an MPI of their own would share one.
 //! Both are put right here.
 
 use core::{
     ffi::CStr,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{
+        AtomicBool, AtomicUsize,
+        Ordering::{Acquire, Relaxed, Release},
+    },
 };
 
 use super::{
@@ -18,8 +21,10 @@ use super::{
 static TARGETS: [AtomicUsize; EXPORTS.len()] = [const { AtomicUsize::new(0) }; EXPORTS.len()];
 /// An address in the object that called first. Its MPI is the one that is counted.
 static HOME: AtomicUsize = AtomicUsize::new(0);
+static IS_WITHDRAWN: AtomicBool = AtomicBool::new(false);
+static HAS_LOADED: AtomicBool = AtomicBool::new(false);
 
-pub fn name(export: usize) -> &'static CStr {
+fn name(export: usize) -> &'static CStr {
     CStr::from_bytes_until_nul(&NAMES[EXPORTS[export].name_at.into()..]).unwrap_or_default()
 }
 
@@ -78,7 +83,7 @@ pub fn mend_weak_references() {
     let Some(ours) = elf::own() else { return };
     for object in objects() {
         for reference in object.references(false).filter(|own| own.is_weak) {
-            if ours.holds(value(&reference)) && elf::definitions(reference.name())[0].is_none() {
+            if ours.holds(value(&reference)) && !elf::is_provided(reference.name()) {
                 point(&object, &reference, 0);
             }
         }
@@ -94,21 +99,59 @@ pub fn mend_all(caller: usize) {
         target.store(0, Relaxed);
     }
     mend_weak_references();
-    let Some((ours, symbols)) = elf::own().and_then(|own| Some((own, own.symbols()?))) else {
-        return;
-    };
+    let Some(ours) = elf::own() else { return };
     if elf::definitions(c"MPI_Comm_rank")[1].is_some() {
         separate(&ours);
     }
-    ours.unlock(symbols, || {
-        let missing =
-            (0..EXPORTS.len()).map(name).filter(|name| elf::definitions(name)[0].is_none());
-        for symbol in missing.filter_map(|name| ours.definition(name)) {
+    offer(&ours, elf::is_provided);
+}
+
+/// At the start. A program with no MPI is not to find one with `dlsym`.
+pub fn withdraw_unless_needed() {
+    // One that has loaded a library before we could start may be about to load MPI.
+    if !HAS_LOADED.load(Relaxed)
+        && ![c"MPI_Init", c"PMPI_Init"].into_iter().any(elf::is_provided)
+        && let Some(ours) = elf::own()
+    {
+        offer(&ours, |_| false);
+        IS_WITHDRAWN.store(true, Relaxed);
+    }
+}
+
+/// Before a library is loaded, which may bring an MPI.
+pub fn offer_all() {
+    HAS_LOADED.store(true, Relaxed);
+    if IS_WITHDRAWN.load(Acquire) {
+        // Under the loader's lock, so that no other thread goes on before it is done.
+        elf::find_map(|object| {
+            object.is_ours().then(|| {
+                if IS_WITHDRAWN.load(Acquire) {
+                    offer(object, |_| true);
+                    IS_WITHDRAWN.store(false, Release);
+                }
+            })
+        });
+    }
+}
+
+/// Has the loader find those of our functions of MPI that are `wanted`, and pass over the rest.
+fn offer(ours: &Object, wanted: impl Fn(&CStr) -> bool) {
+    const GLOBAL_FUNCTION: u8 = 0x12;
+    const LOCAL_OF_NO_TYPE: u8 = 0;
+    let Some((symbols, addresses)) = ours.hashed_symbols() else { return };
+    ours.unlock(addresses, || {
+        for (symbol, name) in symbols.filter(|(_, name)| is_mpi(name)) {
             let info = core::ptr::from_ref(&symbol.info).expose_provenance() as *mut u8;
-            // SAFETY: it is writable now. The loader passes over a local symbol of no type.
-            unsafe { info.write_volatile(0) };
+            let value = if wanted(name) { GLOBAL_FUNCTION } else { LOCAL_OF_NO_TYPE };
+            // SAFETY: it is writable now.
+            unsafe { info.write_volatile(value) };
         }
     });
+}
+
+fn is_mpi(name: &CStr) -> bool {
+    let name = name.to_bytes();
+    name.strip_prefix(b"P").unwrap_or(name).starts_with(b"MPI_")
 }
 
 /// One by one, since nothing else of the loader's may be called under the lock of its list.
@@ -120,11 +163,7 @@ fn objects() -> impl Iterator<Item = Object> {
 }
 
 fn separate(ours: &Object) {
-    let is_wrapped = |own: &Reference| {
-        let name = own.name().to_bytes();
-        name.strip_prefix(b"P").unwrap_or(name).starts_with(b"MPI_")
-            && ours.definition(own.name()).is_some()
-    };
+    let is_wrapped = |own: &Reference| is_mpi(own.name()) && ours.definition(own.name()).is_some();
     for object in objects() {
         for reference in object.references(true).filter(is_wrapped) {
             // One that is bound lazily still points into its own object.

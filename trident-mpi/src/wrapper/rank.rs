@@ -14,7 +14,7 @@ use super::{
     calls,
     collectors::Collector,
     library::{self, Handle, Library},
-    polls,
+    next, polls,
     system::{self, Descriptor, call, make, pointer},
     threads::{self, Thread},
 };
@@ -50,12 +50,33 @@ pub struct Rank {
     keeper: Option<Collector>,
     is_unanswered: AtomicBool,
     has_threads: AtomicBool,
-    was_filtered: bool,
     /// The calls of `MPI_Init` and its like that have had no `MPI_Finalize`.
     open: Word,
     /// The group of all ranks, and the session that it is of. Zero is none.
     world: Word,
     session: Word,
+}
+
+/// The program has put itself under a seccomp filter, which may end it for a call of ours.
+static IS_FILTERED: AtomicBool = AtomicBool::new(false);
+
+pub fn is_filtered() -> bool {
+    IS_FILTERED.load(Relaxed)
+}
+
+pub fn before_init(caller: usize) {
+    if !is_filtered() {
+        next::mend_all(caller);
+        Rank::start();
+    }
+}
+
+/// This is the last chance to speak to a collector.
+pub fn before_filter(caller: usize) {
+    if Rank::live().is_none() && super::elf::is_provided(c"PMPI_Init") {
+        before_init(caller);
+    }
+    IS_FILTERED.store(true, Relaxed);
 }
 
 impl Rank {
@@ -77,8 +98,8 @@ impl Rank {
         Some(self.world.get()).filter(|group| *group != 0)
     }
 
-    /// Before the first `MPI_Init`. Unless a collector wants this process, no call is counted.
-    pub fn start() -> Option<&'static Self> {
+    /// Unless a collector wants this process, no call is counted.
+    fn start() -> Option<&'static Self> {
         const WIPE_ON_FORK: usize = 18;
         static IS_TRIED: AtomicBool = AtomicBool::new(false);
         (!IS_TRIED.swap(true, AcqRel)).then_some(())?;
@@ -121,7 +142,6 @@ impl Rank {
             keeper,
             is_unanswered: false.into(),
             has_threads: (flags & reply::THREADED != 0).into(),
-            was_filtered: system::is_filtered(),
             open: Word::new(0),
             world: Word::new(0),
             session: Word::new(0),
@@ -137,9 +157,7 @@ impl Rank {
     pub fn ask(&self, what: u32) -> Option<Descriptor> {
         let keeper = self.keeper?;
         self.has_threads.store(true, Relaxed);
-        // A filter that the program has put on since may end it for a socket.
-        let may_ask =
-            !self.is_unanswered.load(Relaxed) && self.was_filtered == system::is_filtered();
+        let may_ask = !self.is_unanswered.load(Relaxed) && !is_filtered();
         let reply = may_ask.then(|| keeper.connect()?.ask(what, None)).flatten();
         if reply.as_ref().is_none_or(|own| what == ask::LEND && own.counter.is_none()) {
             self.is_unanswered.fetch_or(reply.is_none(), Relaxed);

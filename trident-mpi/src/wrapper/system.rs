@@ -72,13 +72,6 @@ pub fn thread_id() -> u32 {
     unsafe { make(call::GETTID, []) }.unwrap_or(0) as u32
 }
 
-/// Whether this thread is under a seccomp filter.
-pub fn is_filtered() -> bool {
-    const GET_SECCOMP: usize = 21;
-    // SAFETY: it takes only a number.
-    unsafe { make(call::PRCTL, [GET_SECCOMP]) }.is_ok_and(|mode| mode != 0)
-}
-
 pub fn fail(message: &[u8]) -> ! {
     loop {
         // SAFETY: the message outlives the call.

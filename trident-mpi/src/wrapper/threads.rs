@@ -10,9 +10,9 @@ use super::{
     arch::{self, Frame, Onward},
     calls,
     counter::Counter,
-    libc,
+    hooks, libc,
     polls::Polls,
-    rank::Rank,
+    rank::{self, Rank},
     stretches::Stretches,
     system,
     tally::Tally,
@@ -64,7 +64,8 @@ impl Thread {
     /// Takes a slot, and a counter unless it is the first thread, which has its own already.
     #[cold]
     pub fn join(&self, rank: &Rank) -> Option<Tally> {
-        let (header, tid) = (&rank.board.header, system::thread_id().into());
+        let tid = if rank::is_filtered() { u32::MAX } else { system::thread_id() };
+        let (header, tid) = (&rank.board.header, tid.into());
         let claim = |slot: &Slot| slot.tid.compare_exchange(0, tid, AcqRel, Relaxed).is_ok();
         let Some(number) = rank.board.slots.iter().position(claim) else {
             header.lost_entries.fetch_add(1, Relaxed);
@@ -137,7 +138,7 @@ unsafe extern "C" fn pthread_create(
         };
         start.write(Start { routine, argument, is_librarys });
         let failure =
-            next(made, attributes, calls::new_thread as *const () as usize, start as usize);
+            next(made, attributes, hooks::new_thread as *const () as usize, start as usize);
         if failure != 0 {
             libc::free(start.cast());
         }

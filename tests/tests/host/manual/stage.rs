@@ -20,6 +20,7 @@ const SCRIPTS: [(&str, &str); 4] = [
         "trident-bpf",
         r#"case "$1 ${2-}" in
            pause* | resume*) set -- "$@" --control-dir "$SITE/control" ;;
+           "mpi-wrapper "*) set -- mpi-wrapper "$SITE/wrapper" ;;
            "report --job") set -- "$@" --summary-dir "$SITE/summaries" ;;
            esac
            echo $$ > collector.pid
@@ -43,6 +44,8 @@ const FILES: &str = r#"
     for job in "--job 4242" "--job 1234.0" "nodes --job 4711"; do
         until trident-bpf report $job; do sleep 0.2; done
     done
+    mkdir "$SITE/ranks" && ln -s "$SITE/ranks" ranks
+    trident-bpf --mpi --quiet -o ranks/0.trident -- mpirun -n 1 ./solver
     rm collector.pid
     if [ "${TRIDENT_REFERENCE-}" ]; then ln -s "$TRIDENT_REFERENCE/vendor/intel" perfmon; fi
 "#;

@@ -32,6 +32,7 @@ pub mod call {
     pub const MPROTECT: usize = 226;
     pub const MADVISE: usize = 233;
     pub const PRLIMIT: usize = 261;
+    pub const SECCOMP: usize = 277;
     pub const MEMFD_CREATE: usize = 279;
 }
 

@@ -41,8 +41,8 @@ impl Onward {
     }
 
     /// Goes nowhere, and returns `result` to the caller.
-    pub fn answer(frame: &mut Frame, result: i32) -> Self {
-        extern "C" fn same(result: i32) -> i32 {
+    pub fn answer(frame: &mut Frame, result: i64) -> Self {
+        extern "C" fn same(result: i64) -> i64 {
             result
         }
         frame.registers[0] = result as u64;

@@ -32,6 +32,7 @@ pub mod call {
     pub const OPENAT: usize = 257;
     pub const PPOLL: usize = 271;
     pub const PRLIMIT: usize = 302;
+    pub const SECCOMP: usize = 317;
     pub const MEMFD_CREATE: usize = 319;
 }
 

@@ -139,7 +139,7 @@ fn symbols(file: &File, sections: &[SectionHeader64<Le>], kind: u32) -> Result<S
         let name = StringTable::new(&names[..], start, end).get(0).ok()?;
         let is_telling = name.starts_with(b"PMPI_")
             || INITS.contains(&name)
-            || name == STRETCH_MARK.as_bytes()
+            || name == STRETCH_MARK.to_bytes()
             || FAMILIES.iter().any(|(_, own)| own.telltale.to_bytes() == name);
         let address = (!symbol.is_undefined(Le)).then(|| symbol.st_value(Le));
         is_telling.then(|| (name.to_vec(), (index, address)))
@@ -197,7 +197,7 @@ impl Text {
 pub fn mark(file: &File) -> Result<u64> {
     let (header, sections) = headers(file)?;
     let (exported, text) = (symbols(file, &sections, elf::SHT_DYNSYM)?, Text::of(file, &header)?);
-    let address = exported.get(STRETCH_MARK.as_bytes()).and_then(|(_, address)| *address);
+    let address = exported.get(STRETCH_MARK.to_bytes()).and_then(|(_, address)| *address);
     address.and_then(|own| text.offset(own)).context("its wrapper has no mark")
 }
 

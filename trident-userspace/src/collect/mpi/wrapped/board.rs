@@ -39,7 +39,7 @@ impl Board {
 
     /// What lies past the file's end is zeros.
     fn read<T: Pod>(&self, offset: usize, count: usize) -> Vec<T> {
-        let mut all = vec![T::zeroed(); count];
+        let mut all = bytemuck::zeroed_vec(count);
         let _ = self.file.read_exact_at(bytemuck::cast_slice_mut(&mut all), offset as u64);
         all
     }

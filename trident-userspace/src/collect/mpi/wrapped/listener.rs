@@ -26,7 +26,7 @@ use trident_mpi::talk::Request;
 use super::{Shared, requests::Peer};
 use crate::sys;
 
-/// A ring holds what a rank can call in about so long.
+/// A ring holds what a rank can call in twice so long.
 const DRAIN_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
 /// For a request to follow its connection, and for descriptors to come free.
 const PATIENCE: Duration = Duration::from_secs(5);

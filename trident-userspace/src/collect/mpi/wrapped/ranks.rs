@@ -141,7 +141,11 @@ impl Joined {
         let snapshot = self.board.snapshot(room);
         self.position = self.position.or_else(|| account::position(&snapshot.header));
         let Some((rank, world)) = self.position else {
-            record.obstacles.extend(is_final.then(|| self.why_unplaced(&snapshot.header)));
+            let is_inside = snapshot.slots.iter().any(|own| own.operation != Slot::AWAY);
+            let has_called = is_inside || account::library(&snapshot.header).is_none();
+            record
+                .obstacles
+                .extend((*is_final && has_called).then(|| self.why_unplaced(&snapshot.header)));
             return;
         };
         // A thread that has not had its counter cannot tell which instructions were MPI's.

@@ -65,7 +65,7 @@ fn whatever_a_job_writes_its_report_stays_within_its_world() {
             joined.report(&terms, &mut 200, Vec::new(), &mut record);
             mpi::add(&mut sum, &record);
         }
-        assert!(sum.ranks.len() == 1 || !sum.obstacles.is_empty());
+        assert!(sum.ranks.len() <= 1);
         for (process, rank) in &sum.ranks {
             let (world, operations) = (rank.world.unwrap(), rank.operations.values());
             let is_within = |peer: &_| !matches!(peer, mpi::Peer::World(own) if *own >= world);

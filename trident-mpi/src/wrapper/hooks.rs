@@ -1,0 +1,73 @@
+//! The functions of the C library that we must hear of, and that cannot be wrapped by a plain one:
+//! they have variable arguments, never return, or look at who has called them.
+
+use super::{
+    EXPORTS,
+    arch::{Frame, Onward, stub},
+    calls, children, libc, next, rank,
+    system::{self, call},
+    threads,
+};
+
+/// Their stubs have the numbers after those of MPI's functions, and after the one for trials.
+pub const FIRST: usize = EXPORTS.len() + 1;
+const NEW_THREAD: usize = FIRST;
+const EXECL: usize = FIRST + 1;
+const EXECLP: usize = FIRST + 2;
+const EXECLE: usize = FIRST + 3;
+/// From here on, they are in the order of [`libc::HOOKED`].
+const DLOPEN: usize = FIRST + 4;
+const PRCTL: usize = FIRST + 5;
+const SYSCALL: usize = FIRST + 6;
+const JUMPS: usize = FIRST + 7;
+
+stub!(new_thread, "call", NEW_THREAD);
+
+macro_rules! hooks {
+    ($($name:ident = $number:expr),*) => {$(stub!(#[unsafe(no_mangle)] $name, "call", $number);)*};
+}
+hooks!(execl = EXECL, execlp = EXECLP, execle = EXECLE);
+hooks!(dlopen = DLOPEN, prctl = PRCTL, syscall = SYSCALL);
+hooks!(longjmp = JUMPS, _longjmp = JUMPS + 1, siglongjmp = JUMPS + 2, __longjmp_chk = JUMPS + 3);
+hooks!(setcontext = JUMPS + 4, swapcontext = JUMPS + 5);
+
+#[inline(never)]
+pub fn before(frame: &mut Frame) -> Onward {
+    match frame.export {
+        NEW_THREAD => return threads::begin(frame),
+        own @ EXECL..=EXECLE => {
+            let result = children::exec_list(frame, own == EXECLP, own == EXECLE);
+            return Onward::answer(frame, result.into());
+        }
+        DLOPEN => next::offer_all(),
+        PRCTL | SYSCALL => {
+            let (number, first) = match frame.export {
+                PRCTL => (call::PRCTL, 1),
+                _ => (frame.argument(1) as u32 as usize, 2),
+            };
+            let argument = |index: usize| frame.argument(first + index) as usize;
+            // Another library's `ifunc` can call these before we can reach the C library.
+            if !libc::is_relocated() {
+                // SAFETY: the program has asked for it.
+                let result = unsafe { system::make::<6>(number, core::array::from_fn(argument)) };
+                return Onward::answer(frame, result.map_or(-1, |own| own as i64));
+            }
+            if sets_filter(number, [0, 1, 2].map(argument)) {
+                rank::before_filter(frame.return_address);
+            }
+        }
+        _ => calls::abandon(),
+    }
+    Onward::jump(libc::HOOKED[frame.export - DLOPEN].get())
+}
+
+/// Without a filter to install, libseccomp only asks what the kernel has.
+fn sets_filter(number: usize, [what, _, filter]: [usize; 3]) -> bool {
+    const SET_SECCOMP: u32 = 22;
+    const SET_MODE_FILTER: u32 = 1;
+    match number {
+        call::PRCTL => what as u32 == SET_SECCOMP,
+        call::SECCOMP => what as u32 == SET_MODE_FILTER && filter != 0,
+        _ => false,
+    }
+}
