@@ -1,7 +1,7 @@
 #!/bin/sh
 # launch.sh openmpi|mpich shm|tcp RANKS PROGRAM...
 #
-# Runs an MPI program on this machine alone, as root, whatever its number of CPUs.
+# Runs an MPI program on this machine alone, as any user, whatever its number of CPUs.
 set -eu
 library=$1 transport=$2 ranks=$3
 shift 3

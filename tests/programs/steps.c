@@ -11,12 +11,14 @@
 //   poll=US    rank 1 polls, with such pauses, for a message that rank 0 sends after 2 s; it
 //              prints the number of polls and their CPU time
 //   rest=MS    rank 0 sleeps so long
-//   escape=N   leaves a failing call by longjmp, and then takes `ring=N` from deeper in the stack
+//   misses=N   polls N times for a message that never comes
+//   busy=MS    sends itself messages for so much CPU time
 //   fork       goes on in a child, for which it waits
 //   crash      rank 1 aborts
+//   kill       rank 1 is ended by SIGKILL
 #include <mpi.h>
 #include <pthread.h>
-#include <setjmp.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,19 +26,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "hold.h"
+
 #define WORLD MPI_COMM_WORLD
 
 static int rank, left, right, number;
-
-static void hold(int sleeps) {
-    char name[32];
-    sprintf(name, "held.%d", rank);
-    FILE *file = fopen(name, "w");
-    fprintf(file, "%d\n", getpid());
-    fclose(file);
-    while (sleeps && access("go", F_OK))
-        usleep(50000);
-}
 
 static void ring(void) {
     int out[100] = {0}, in[100];
@@ -115,24 +109,16 @@ static void polls(void) {
     }
 }
 
-static jmp_buf way_out;
-
-static void leave(MPI_Comm *, int *, ...) { longjmp(way_out, 1); }
-
-__attribute__((noinline)) static void fail(void) {
-    MPI_Errhandler handler;
-    MPI_Comm_create_errhandler(leave, &handler);
-    MPI_Comm_set_errhandler(WORLD, handler);
-    if (!setjmp(way_out))
-        MPI_Send(NULL, 0, MPI_INT, 99, 0, WORLD);
+static void misses(void) {
+    for (int n = 0, found; n < number; n++)
+        MPI_Iprobe(left, 99, WORLD, &found, MPI_STATUS_IGNORE);
 }
 
-__attribute__((noinline)) static void deep_ring(void) {
-    volatile char frame[4096];
-    for (size_t at = 0; at < sizeof frame; at++)
-        frame[at] = 1;
-    ring();
-    frame[0] = 0;
+static void busy(void) {
+    int out[100] = {0}, in[100];
+    for (clock_t end = clock() + number * (CLOCKS_PER_SEC / 1000); clock() < end;)
+        for (int n = 0; n < 1000; n++)
+            MPI_Sendrecv(out, 100, MPI_INT, 0, 0, in, 100, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
 }
 
 int main(int, char **words) {
@@ -147,9 +133,9 @@ int main(int, char **words) {
             left = (rank + size - 1) % size;
             right = (rank + 1) % size;
         } else if (!strcmp(word, "hold")) {
-            hold(1);
+            hold(rank, 1);
         } else if (!strcmp(word, "stall")) {
-            hold(rank == 0);
+            hold(rank, rank == 0);
         } else if (!strcmp(word, "barrier")) {
             MPI_Barrier(WORLD);
         } else if (!strcmp(word, "ring")) {
@@ -162,9 +148,10 @@ int main(int, char **words) {
             polls();
         } else if (!strcmp(word, "rest")) {
             usleep(rank == 0 ? 1000 * number : 0);
-        } else if (!strcmp(word, "escape")) {
-            fail();
-            deep_ring();
+        } else if (!strcmp(word, "misses")) {
+            misses();
+        } else if (!strcmp(word, "busy")) {
+            busy();
         } else if (!strcmp(word, "fork")) {
             int status;
             if (fork())
@@ -172,6 +159,9 @@ int main(int, char **words) {
         } else if (!strcmp(word, "crash")) {
             if (rank == 1)
                 abort();
+        } else if (!strcmp(word, "kill")) {
+            if (rank == 1)
+                raise(SIGKILL);
         } else {
             return 2;
         }

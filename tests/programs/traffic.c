@@ -6,6 +6,8 @@
 #include <mpi.h>
 #include <stdio.h>
 
+#include "hold.h"
+
 #define WORLD MPI_COMM_WORLD
 // The count of a receive is only a bound, so without a status its call does not tell its size.
 #define UNKNOWN -1
@@ -250,6 +252,7 @@ int main(int argc, char **argv) {
     right = (rank + 1) % 4;
     sprintf(name, "ledger.%d", rank);
     ledger = fopen(name, "w");
+    hold_if_asked(rank);
 
     blocking();
     nonblocking();

@@ -14,3 +14,24 @@ pub fn install(sh: &Shell, package: &str, version: &str, folder: &Path) -> Resul
         .run()
         .with_context(|| format!("micromamba could not install {package}"))
 }
+
+pub fn is_available(sh: &Shell) -> bool {
+    cmd!(sh, "micromamba --version").quiet().ignore_stdout().run().is_ok()
+}
+
+/// Installs these with all that they need, unless that is done. An environment cannot be moved,
+/// so it is made in its place, and a file in it says when it is whole.
+pub fn environment(sh: &Shell, packages: &[&str], prefix: &Path) -> Result<()> {
+    let (mark, wanted) = (prefix.join("installed"), packages.join(" "));
+    if sh.read_file(&mark).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    sh.remove_path(prefix)?;
+    cmd!(
+        sh,
+        "micromamba create --yes --quiet --prefix {prefix} --channel conda-forge {packages...}"
+    )
+    .run()
+    .with_context(|| format!("micromamba could not install {wanted}"))?;
+    Ok(sh.write_file(mark, wanted)?)
+}

@@ -47,12 +47,12 @@ pub fn unpacked_together(
     .with_context(|| format!("cannot get {name}; guests need apt with Debian 12's sources"))
 }
 
-/// The files of Debian 11's `package`.
-pub fn unpacked_from_11(sh: &Shell, package: &str, architecture: &str) -> Result<PathBuf> {
-    folders::cached(&format!("bullseye-{package}_{architecture}"), |folder| {
-        unpack(sh, &Apt::new(sh, architecture, Some(("deb", "bullseye")))?, &[package], folder)
+/// The files of these packages of Debian 11, in one folder.
+pub fn unpacked_from_11(sh: &Shell, packages: &[&str], architecture: &str) -> Result<PathBuf> {
+    folders::cached(&format!("bullseye-{}_{architecture}", packages.join("+")), |folder| {
+        unpack(sh, &Apt::new(sh, architecture, Some(("deb", "bullseye")))?, packages, folder)
     })
-    .with_context(|| format!("cannot get Debian 11's {package}"))
+    .with_context(|| format!("cannot get Debian 11's {}", packages.join(" and ")))
 }
 
 /// Unpacks Debian 12's source of `package` as the new folder `target`, with Debian's patches.

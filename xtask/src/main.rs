@@ -10,6 +10,7 @@ mod failures;
 mod folders;
 mod licences;
 mod lint;
+mod mpi_others;
 mod page;
 mod run;
 mod rust_src;

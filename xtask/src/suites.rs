@@ -1,5 +1,6 @@
 //! `cargo xtask test` and `accept`: which tests run where.
 
+use std::ffi::OsStr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -11,7 +12,7 @@ use crate::failures::run_tests;
 use crate::spelling::name;
 use crate::vm::node::{self, Debian};
 use crate::vm::{self, Arch, Cgroups, Image, Kernel, Machine, Rig, rig};
-use crate::{debian, folders, licences, sudo};
+use crate::{debian, folders, licences, mpi_others, sudo};
 
 pub const QUICK: &[Suite] = &[
     Suite::Unit,
@@ -34,6 +35,7 @@ pub const SLOW: &[Suite] = &[
     Suite::Slow,
     Suite::Peer,
     Suite::MpiLong,
+    Suite::MpiOthers,
     Suite::MpiFull,
     Suite::Soak,
     Suite::Fleet,
@@ -45,7 +47,7 @@ pub const SLOW: &[Suite] = &[
 ];
 
 /// The programs that tests on the host run.
-const HOST_PACKAGES: [&str; 11] = [
+const HOST_PACKAGES: [&str; 12] = [
     "bpftool",
     "curl",
     "fio",
@@ -55,9 +57,13 @@ const HOST_PACKAGES: [&str; 11] = [
     "jq",
     "libc6-dbg",
     "linux-perf",
+    "musl-tools",
     "strace",
     "sudo",
 ];
+/// What runs a 32-bit program. Unlike gcc-multilib, it can be installed beside a cross compiler.
+const PACKAGES_FOR_32_BITS: &[&str] =
+    if cfg!(target_arch = "x86_64") { &["libc6-i386"] } else { &[] };
 /// What builds and runs MPI programs, with either library.
 pub const MPI_PACKAGES: [&str; 4] = ["libmpich-dev", "libopenmpi-dev", "mpich", "openmpi-bin"];
 /// What makes the binaries whose symbols are read.
@@ -103,6 +109,8 @@ pub enum Suite {
     MpiFull,
     /// hpcc and 128 ranks on this kernel, as root
     MpiLong,
+    /// Open MPI 5, MPICH 5, the standard ABI, Intel MPI and mpi4py, as root
+    MpiOthers,
     /// Pure cgroup v1, in x86 guests
     CgroupV1,
     /// Pure cgroup v2, in x86 guests
@@ -149,24 +157,25 @@ enum Place {
         /// With the binaries of a release.
         optimised: bool,
     },
-    /// On each of these kernels.
+    /// As root, with the MPIs of [`mpi_others`].
+    OtherMpis,
+    /// On each of Debian 12's kernels.
     Guest {
-        kernels: &'static [Kernel],
         arch: Arch,
         cpus: u16,
         cgroups: Cgroups,
     },
     /// With these further parameters for the kernel.
     Rig(Rig, &'static str),
-    /// An arm64 guest with MPI, on these kernels.
-    Mpi(&'static [Kernel]),
+    /// A guest with MPI and so many CPUs, on these kernels.
+    Mpi(Arch, u16, &'static [Kernel]),
     Node(Debian, Kernel, Cgroups),
 }
 
 impl Suite {
     /// Where its tests run, and how their names begin.
     fn definition(self) -> (Place, &'static str) {
-        let guest = |arch, cpus, cgroups| Place::Guest { kernels: DEBIAN_12, arch, cpus, cgroups };
+        let guest = |arch, cpus, cgroups| Place::Guest { arch, cpus, cgroups };
         match self {
             Self::Licences => (Place::CargoDeny, ""),
             Self::Unit => (Place::Unprivileged, ""),
@@ -179,8 +188,7 @@ impl Suite {
             Self::Pprof => (Place::Pprof, "profiles::pprof"),
             Self::Arm64 => (guest(Arch::Arm64, 1, Cgroups::V2), "arm64::"),
             Self::OldestKernel => {
-                let (kernels, arch, cgroups) = (&[Kernel::Linux5_10], Arch::X86, Cgroups::V2);
-                (Place::Guest { kernels, arch, cpus: 2, cgroups }, "oldest_kernel::")
+                (Place::Mpi(Arch::X86, 2, &[Kernel::Linux5_10]), "oldest_kernel::")
             }
             Self::Skylake => (Place::Rig(Rig::Skylake, ""), "rig::"),
             Self::Tickless => {
@@ -188,9 +196,10 @@ impl Suite {
             }
             Self::Genoa => (Place::Rig(Rig::Genoa, ""), "rig::"),
             Self::SapphireRapids => (Place::Rig(Rig::SapphireRapids, ""), "rig::"),
-            Self::MpiSmall => (Place::Mpi(DEBIAN_12), "mpi::small::"),
-            Self::MpiFull => (Place::Mpi(&[Kernel::Linux6_12]), "mpi::full::"),
+            Self::MpiSmall => (Place::Mpi(Arch::Arm64, 1, DEBIAN_12), "mpi::small::"),
+            Self::MpiFull => (Place::Mpi(Arch::Arm64, 1, &[Kernel::Linux6_12]), "mpi::full::"),
             Self::MpiLong => (Place::Root { ignored: true, optimised: true }, "mpi::long::"),
+            Self::MpiOthers => (Place::OtherMpis, "mpi::others::"),
             Self::CgroupV1 => (guest(Arch::X86, 2, Cgroups::V1), "cgroup_v1::"),
             Self::CgroupV2 => (guest(Arch::X86, 2, Cgroups::V2), "cgroup_v2::"),
             Self::ManyCpus => (guest(Arch::X86, 32, Cgroups::V2), "many_cpus::"),
@@ -226,9 +235,11 @@ impl Suite {
             Place::Root { .. } if matches!(self, Self::MpiLong) => {
                 [&HOST_PACKAGES[..], &MPI_PACKAGES, &["hpcc"]].concat()
             }
-            Place::Root { .. } => [&HOST_PACKAGES[..], &MPI_PACKAGES].concat(),
-            Place::Mpi(_) => Arch::Arm64.packages(),
-            Place::Guest { arch, .. } => arch.packages(),
+            Place::Root { .. } => {
+                [&HOST_PACKAGES[..], &MPI_PACKAGES, PACKAGES_FOR_32_BITS].concat()
+            }
+            Place::OtherMpis => [&MPI_PACKAGES[..], &["gfortran", "python3-venv"]].concat(),
+            Place::Mpi(arch, ..) | Place::Guest { arch, .. } => arch.packages(),
             Place::Rig(..) => [&Arch::X86.packages()[..], &rig::PACKAGES].concat(),
             Place::Node(..) => node::packages(),
         }
@@ -246,22 +257,28 @@ impl Suite {
             ),
             Place::Engines => with_engines(sh, filter),
             Place::Pprof => with_pprof(sh, filter),
-            Place::Root { ignored, optimised } => as_root(sh, ignored, optimised, filter),
+            Place::Root { ignored, optimised } => as_root(sh, ignored, optimised, &[], filter),
+            Place::OtherMpis => {
+                let folder = mpi_others::install(sh)?;
+                as_root(sh, true, false, &[("TRIDENT_MPI_OTHERS", folder.as_os_str())], filter)
+            }
             Place::Rig(cpu, parameters) => {
                 let mut image = rig::image(sh)?;
+                vm::mpi::add(sh, &image, Arch::X86)?;
                 parameters.clone_into(&mut image.parameters);
                 in_guest(sh, cpu.machine(), &image, filter)
             }
-            Place::Guest { kernels, arch, cpus, cgroups } => {
+            Place::Guest { arch, cpus, cgroups } => {
                 let image = Image::new(sh, arch)?;
-                all(kernels.iter().map(|&kernel| {
+                all(DEBIAN_12.iter().map(|&kernel| {
                     in_guest(sh, Machine::new(arch, kernel, cpus, cgroups), &image, filter)
                 }))
             }
-            Place::Mpi(kernels) => {
-                let (image, arch, cgroups) = (vm::mpi::image(sh)?, Arch::Arm64, Cgroups::V2);
+            Place::Mpi(arch, cpus, kernels) => {
+                let image = Image::new(sh, arch)?;
+                vm::mpi::add(sh, &image, arch)?;
                 all(kernels.iter().map(|&kernel| {
-                    in_guest(sh, Machine::new(arch, kernel, 1, cgroups), &image, filter)
+                    in_guest(sh, Machine::new(arch, kernel, cpus, Cgroups::V2), &image, filter)
                 }))
             }
             Place::Node(release, kernel, cgroups) => {
@@ -352,15 +369,23 @@ fn with_pprof(sh: &Shell, filter: &[String]) -> Result<()> {
     unprivileged(sh, &[filter, &["--ignored".to_owned()]].concat())
 }
 
-fn as_root(sh: &Shell, ignored: bool, optimised: bool, filter: &[String]) -> Result<()> {
+fn as_root(
+    sh: &Shell,
+    ignored: bool,
+    optimised: bool,
+    more_variables: &[(&str, &OsStr)],
+    filter: &[String],
+) -> Result<()> {
     let built = build_for_host(sh)?;
     let release = optimised.then(|| cargo::build(cargo::binaries(sh, "release"))).transpose()?;
     let binaries = release.as_ref().unwrap_or(&built);
     let ignored = ignored.then_some("--ignored");
     // Unpacked and not installed, which would start its server.
-    let architecture = cmd!(sh, "dpkg --print-architecture").quiet().read();
-    let prometheus = architecture.ok().map(|own| debian::unpacked(sh, "prometheus", &own));
+    let architecture = cmd!(sh, "dpkg --print-architecture").quiet().read().ok();
+    let prometheus = architecture.as_ref().map(|own| debian::unpacked(sh, "prometheus", own));
     let prometheus = prometheus.transpose()?.map(|files| files.join("usr/bin"));
+    let older = architecture.map(|own| debian::unpacked_from_11(sh, &["dash", "libc6"], &own));
+    let older = older.transpose()?;
     let mut count = 0;
     all(AS_ROOT.into_iter().map(|name| {
         let test = built.test(name)?;
@@ -369,7 +394,9 @@ fn as_root(sh: &Shell, ignored: bool, optimised: bool, filter: &[String]) -> Res
             ("TRIDENT_WORKLOAD", binaries.binary("workload")?.as_os_str()),
             ("CARGO_MANIFEST_DIR", test.package.as_os_str()),
         ];
+        variables.extend(more_variables);
         variables.extend(prometheus.as_ref().map(|bin| ("TRIDENT_PROMETHEUS", bin.as_os_str())));
+        variables.extend(older.as_ref().map(|files| ("TRIDENT_DEBIAN_11", files.as_os_str())));
         let _inside = sh.push_dir(&test.package);
         let selected = count_tests(sh.cmd(&test.path).args(ignored).args(filter))?;
         count += selected;

@@ -1,35 +1,40 @@
 //! An MPI program's own instructions, which the arm64 guest's one CPU counts exactly.
 
-use std::fs;
+use std::{
+    fs,
+    os::unix::{fs::chown, process::CommandExt},
+};
 
 use trident_tests::{
     Process, check, figure,
     json::{Job, Report},
-    skip, trident,
+    trident,
 };
 
 use crate::require_guest;
 
+pub const NOBODY: u32 = 65534;
 const STEPS: u64 = 10;
 /// In each step a rank sends two of these.
 const MESSAGE_BYTES: u64 = 8192;
 const SETTINGS: [(&str, &str); 4] =
     [("openmpi", "shm"), ("openmpi", "tcp"), ("mpich", "shm"), ("mpich", "tcp")];
 
-/// Probes on many functions at once came with Linux 6.6.
-fn can_probe() -> bool {
-    require_guest();
-    !rustix::system::uname().release().to_string_lossy().starts_with("6.1.")
-}
-
 fn loopback_bytes() -> u64 {
     fs::read_to_string("/sys/class/net/lo/statistics/tx_bytes").unwrap().trim().parse().unwrap()
 }
 
 /// Runs `halo` in a folder, which is returned too.
-fn launch(options: &str, words: &str) -> (Job, tempfile::TempDir) {
+pub fn launch(options: &str, words: &str) -> (Job, tempfile::TempDir) {
+    launch_as(0, options, words)
+}
+
+pub fn launch_as(user: u32, options: &str, words: &str) -> (Job, tempfile::TempDir) {
+    require_guest();
     let folder = tempfile::tempdir().unwrap();
+    chown(&folder, Some(user), Some(user)).unwrap();
     let mut command = trident(&format!("--mpi {options} --summary run.json -- launch {words}"));
+    command.uid(user).gid(user).env("HOME", folder.path());
     Process::run(command.current_dir(&folder)).expect_status(0);
     let summary = fs::read_to_string(folder.path().join("run.json")).unwrap();
     (serde_json::from_str::<Report>(&summary).unwrap().jobs.remove(0), folder)
@@ -101,7 +106,6 @@ mod full {
     #[test]
     #[ignore = "needs the arm64 guest"]
     fn a_billion_instructions_repeat_whatever_the_library_transport_and_ranks() {
-        assert!(super::can_probe());
         super::describes_the_program_alone(1_000_000_000, 4, 5);
     }
 
@@ -124,23 +128,17 @@ mod full {
 }
 
 mod small {
-    use super::{Process, STEPS, can_probe, check, figure, launch, skip, trident};
+    use super::{NOBODY, Process, STEPS, check, fs, launch, launch_as, require_guest, trident};
 
     #[test]
     #[ignore = "needs the arm64 guest"]
     fn instructions_repeat_whatever_the_library_transport_and_ranks() {
-        if !can_probe() {
-            skip!("this kernel cannot probe MPI");
-        }
         super::describes_the_program_alone(100_000_000, 1, 2);
     }
 
     #[test]
     #[ignore = "needs the arm64 guest"]
     fn each_rank_and_each_step_has_its_own_instructions() {
-        if !can_probe() {
-            skip!("this kernel cannot probe MPI");
-        }
         let words = format!("mpich shm 2 halo.mpich 300000000 {STEPS} uneven");
         let (job, folder) = launch("--mpi-trace -o run.trident", &words);
         for (rank, work) in job.mpi().ranks.iter().zip([1e8, 2e8]) {
@@ -163,9 +161,6 @@ mod small {
     #[test]
     #[ignore = "needs the arm64 guest"]
     fn a_thread_that_never_calls_mpi_is_the_applications_and_the_librarys_is_not() {
-        if !can_probe() {
-            skip!("this kernel cannot probe MPI");
-        }
         let words = format!("mpich shm 2 halo.mpich 200000000 {STEPS} threads");
         // With this, MPICH starts a thread that spins for as long as the rank runs.
         let (job, _) = launch("", &words.replace("halo", "env MPIR_CVAR_ASYNC_PROGRESS=1 halo"));
@@ -175,13 +170,12 @@ mod small {
 
     #[test]
     #[ignore = "needs the arm64 guest"]
-    fn an_old_kernel_is_named_as_the_reason_and_the_job_is_still_counted() {
-        if can_probe() {
-            skip!("this kernel can probe MPI");
-        }
-        let (job, _) = launch("-e instructions:u", "mpich shm 2 halo.mpich 100000000 2");
-        figure!("{}", job.mpi().note("mpi_unavailable"));
-        assert_eq!(job.mpi().codes(), ["mpi_unavailable"]);
-        assert!(job.count("instructions:u") > 100_000_000);
+    fn a_user_without_root_gets_the_instructions_too() {
+        require_guest();
+        fs::write("/proc/sys/kernel/perf_event_paranoid", "2").unwrap();
+        let (job, _) = launch_as(NOBODY, "", &format!("mpich shm 2 halo.mpich 100000000 {STEPS}"));
+        job.mpi().assert_whole(2);
+        let counted = job.mpi().application_instructions.expect("instructions are counted");
+        check::within("application instructions", counted as f64, 1e8, 0.0002);
     }
 }

@@ -1,12 +1,12 @@
 //! Linux 5.10 on x86, with cgroup v2 and two CPUs.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use trident_tests::{
     CallPath, CallPaths, Cgroup, Collector, Process, Run, Workload, check, trident, workload_path,
 };
 
-use crate::kprobe::Kprobe;
+use crate::{kprobe::Kprobe, mpi};
 
 fn require_oldest() {
     crate::require_guest();
@@ -149,4 +149,31 @@ fn threads_without_slots_lose_no_byte_and_no_wait() {
     assert_eq!(job.count("file-write-bytes"), 20 * 10 * 1000 + 8, "with the line `started`");
     let waited = job.count("sleep-time") as f64 / 1e9 + job.run_queue_seconds;
     assert!((20.0 * 10.0 * 0.05..21.0 * run.summary.seconds).contains(&waited), "{waited} s");
+}
+
+#[test]
+#[ignore = "needs Linux 5.10"]
+fn a_launched_mpi_job_is_counted_with_and_without_root() {
+    require_oldest();
+    for (user, library) in [(0, "openmpi"), (mpi::NOBODY, "mpich")] {
+        let (job, _) = mpi::launch_as(user, "", &format!("{library} shm 2 halo.{library} 1000 10"));
+        job.mpi().assert_whole(2);
+        // In each step, a rank sends 8 KiB to both its neighbours.
+        let sent = (20, 20 * 8192);
+        assert_eq!(job.mpi().matrix(), [((0, Some(1)), sent), ((1, Some(0)), sent)].into());
+        assert!(job.mpi().ranks.iter().all(|rank| rank.calls("MPI_Allreduce") == 10));
+    }
+}
+
+#[test]
+#[ignore = "needs Linux 5.10"]
+fn an_attached_mpi_job_is_told_that_the_kernel_has_no_probes_for_it() {
+    require_oldest();
+    let cgroup = Cgroup::unique();
+    let collector = Collector::watch(&cgroup, "--mpi");
+    let script = r#"echo $$ >"$0/cgroup.procs"; launch mpich shm 2 halo.mpich 1000 2"#;
+    Process::run(Command::new("sh").args(["-ec", script, cgroup.dir()])).expect_status(0);
+    let run = collector.stop();
+    assert_eq!(run.job().mpi().codes(), ["mpi_unavailable"]);
+    assert!(run.job().faults() > 100, "the job is counted otherwise");
 }

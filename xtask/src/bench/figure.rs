@@ -30,6 +30,10 @@ impl Figure {
         Self { value, noise: (rounds.len() > 1).then_some(farthest) }
     }
 
+    pub fn plus(self, other: Self) -> Self {
+        self.minus(Self { value: -other.value, ..other })
+    }
+
     pub fn minus(self, other: Self) -> Self {
         let noise = self.noise.zip(other.noise).map(|(ours, theirs)| ours.hypot(theirs));
         Self { value: self.value - other.value, noise }

@@ -59,7 +59,7 @@ enum Benchmark {
     Recordings,
     /// Sampling call paths, beside perf
     Stacks,
-    /// Probing MPI calls
+    /// Counting MPI calls, of a launched job and of an attached one
     Mpi,
 }
 

@@ -122,6 +122,11 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     Ok(())
 }
 
+/// The nanoseconds of a bare switch, in one turn.
+pub fn bare(setup: &Setup, cgroups: &Cgroups) -> Result<f64> {
+    time(setup, cgroups, Case::Inside, Tool::Bare)?.context("a bare switch has no time")
+}
+
 /// The nanoseconds that trident-bpf adds where it reads the counters: at a job's boundary.
 pub fn dearest(setup: &Setup, cgroups: &Cgroups) -> Result<f64> {
     let mut least = [f64::MAX; 2];

@@ -41,7 +41,9 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     let folder = sh.create_temp_dir()?;
     sh.change_dir(folder.path());
     mpi::prepare(&sh)?;
-    sh.copy_file(folders::checkout().join("tests/programs/traffic.c"), ".")?;
+    for file in ["traffic.c", "hold.h"] {
+        sh.copy_file(folders::checkout().join("tests/programs").join(file), ".")?;
+    }
     let _path = setup.redis.as_ref().map(|redis| {
         let (path, lib) = (sh.var("PATH").unwrap_or_default(), redis.join("usr/lib"));
         let lib = lib.join(format!("{}-linux-gnu", std::env::consts::ARCH));

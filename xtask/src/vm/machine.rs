@@ -118,7 +118,7 @@ impl Machine {
         let flavour = if self.rig.is_some() { "" } else { "cloud-" };
         let package = |series| format!("linux-image-{series}{flavour}{architecture}");
         match self.kernel {
-            Kernel::Linux5_10 => debian::unpacked_from_11(sh, &package(""), architecture),
+            Kernel::Linux5_10 => debian::unpacked_from_11(sh, &[&package("")], architecture),
             Kernel::Linux6_1 => debian::unpacked(sh, &package(""), architecture),
             Kernel::Linux6_12 => debian::unpacked(sh, &package("6.12-"), architecture),
         }

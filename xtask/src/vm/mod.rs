@@ -25,8 +25,8 @@ pub struct Options {
     /// Boot this Debian, with systemd, schedulers and /root/trident-bpf.deb; needs --arch x86
     #[arg(long, conflicts_with = "rig")]
     debian: Option<node::Debian>,
-    /// Add Open MPI, MPICH, and the tests' launch, halo.openmpi and halo.mpich; for arm64
-    #[arg(long, conflicts_with_all = ["debian", "arch", "rig"])]
+    /// Add Open MPI, MPICH, and the tests' launch, halo.openmpi and halo.mpich
+    #[arg(long, conflicts_with = "debian")]
     mpi: bool,
     /// Copy a file or folder into the guest (repeatable)
     #[arg(long, value_name = "HERE:THERE", value_parser = parse_copy)]
@@ -52,12 +52,14 @@ pub fn run(sh: &Shell, options: &Options) -> Result<u8> {
     let Machine { rig, arch, .. } = options.machine;
     ensure!(rig.is_none() || matches!(arch, Arch::X86), "--rig needs --arch x86");
     let (mut image, root) = match (options.debian, arch) {
-        (None, _) if options.mpi => (mpi::image(sh)?, Path::new("/")),
         (None, _) if rig.is_some() => (rig::image(sh)?, Path::new("/")),
         (None, arch) => (Image::new(sh, arch)?, Path::new("/")),
         (Some(release), Arch::X86) => (node::image(sh, release)?, Path::new("/node")),
         (Some(_), Arch::Arm64) => bail!("--debian needs --arch x86"),
     };
+    if options.mpi {
+        mpi::add(sh, &image, arch)?;
+    }
     image.parameters.clone_from(&options.append);
     for (here, there) in &options.copy {
         image.add(sh, here, &root.join(there.strip_prefix("/").unwrap_or(there)))?;

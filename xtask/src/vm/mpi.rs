@@ -1,4 +1,4 @@
-//! An arm64 guest with Debian's Open MPI and MPICH, and a program built against each.
+//! Debian's Open MPI and MPICH for a guest, and a program built against each.
 
 use std::path::Path;
 
@@ -8,37 +8,34 @@ use xshell::{Shell, cmd};
 use super::{Arch, Image};
 use crate::{debian, folders};
 
-const ARCH: Arch = Arch::Arm64;
 /// What shared memory and TCP need. All that the packages depend on is several times as much.
 const RUNTIME: &str = "libatomic1 libc6 libevent-core-2.1-7 libevent-pthreads-2.1-7 libgcc-s1 \
     libhwloc15 libibverbs1 libmpich12 libmunge2 libnl-3-200 libnl-route-3-200 libnuma1 libopenmpi3 \
     libpmix2 libslurm38 libucx0 libudev1 mpich openmpi-bin openmpi-common zlib1g";
 const HEADERS: [&str; 2] = ["libmpich-dev", "libopenmpi-dev"];
-/// The name of each, where its header is, and its library.
-const LIBRARIES: [(&str, &str, &str); 2] = [
-    ("openmpi", "usr/lib/aarch64-linux-gnu/openmpi/include", "libmpi.so.40"),
-    ("mpich", "usr/include/aarch64-linux-gnu/mpich", "libmpich.so.12"),
-];
 
-/// It has `launch`, `halo.openmpi` and `halo.mpich` on its `PATH`.
-pub fn image(sh: &Shell) -> Result<Image> {
-    let image = Image::new(sh, ARCH)?;
+/// Puts `launch`, `halo.openmpi` and `halo.mpich` on the guest's `PATH`.
+pub fn add(sh: &Shell, image: &Image, arch: Arch) -> Result<()> {
     let packages: Vec<_> = RUNTIME.split(' ').collect();
-    let runtime = debian::unpacked_together(sh, "mpi", &packages, ARCH.debian())?;
-    let headers = debian::unpacked_together(sh, "mpi-headers", &HEADERS, ARCH.debian())?;
+    let runtime = debian::unpacked_together(sh, "mpi", &packages, arch.debian())?;
+    let headers = debian::unpacked_together(sh, "mpi-headers", &HEADERS, arch.debian())?;
     image.overlay(sh, &runtime)?;
 
     let (programs, scratch) = (folders::checkout().join("tests/programs"), sh.create_temp_dir()?);
     image.add(sh, &programs.join("launch.sh"), Path::new("/bin/launch"))?;
-    for (name, include, library) in LIBRARIES {
+    let triple = format!("{}-linux-gnu", arch.gnu());
+    for (name, include, library) in [
+        ("openmpi", format!("usr/lib/{triple}/openmpi/include"), "libmpi.so.40"),
+        ("mpich", format!("usr/include/{triple}/mpich"), "libmpich.so.12"),
+    ] {
         let program = scratch.path().join(name);
-        cmd!(sh, "aarch64-linux-gnu-gcc -O2 -Wall -Wextra -Werror -Wl,--allow-shlib-undefined")
+        cmd!(sh, "{triple}-gcc -O2 -Wall -Wextra -Werror -Wl,--allow-shlib-undefined")
             .arg(programs.join("halo.c"))
             .args([Path::new("-I"), &headers.join(include), Path::new("-o"), &program])
-            .arg(runtime.join("usr/lib/aarch64-linux-gnu").join(library))
+            .arg(runtime.join("usr/lib").join(&triple).join(library))
             .quiet()
             .run()?;
         image.add(sh, &program, Path::new(&format!("/bin/halo.{name}")))?;
     }
-    Ok(image)
+    Ok(())
 }

@@ -2,6 +2,7 @@
 //! on all three of its CPUs, with the watchdog on.
 
 mod jobs;
+mod mpi;
 mod node;
 mod sampling;
 mod sibling;

@@ -1,12 +1,11 @@
 //! Calls that are nested, concurrent, long or very frequent.
 
-use trident_tests::{check, figure, json::Job, require_root};
+use trident_tests::{check, figure, json::Job};
 
 use super::{Bench, LIBRARIES, ring};
 
 #[test]
 fn a_call_inside_another_counts_once() {
-    require_root!();
     for library in LIBRARIES {
         let script = format!("./launch {library} shm 2 ./steps init nested=20");
         let job = Bench::with(library, "steps").measure("", &script);
@@ -21,7 +20,6 @@ fn a_call_inside_another_counts_once() {
 
 #[test]
 fn the_calls_of_all_threads_count() {
-    require_root!();
     for library in LIBRARIES {
         let bench = Bench::with(library, "steps");
         let script = format!("./launch {library} shm 2 ./steps init threads=500");
@@ -45,7 +43,6 @@ fn the_calls_of_all_threads_count() {
 
 #[test]
 fn waiting_for_a_slow_rank_is_time_in_mpi() {
-    require_root!();
     let script = "./launch openmpi shm 2 ./steps init barrier rest=2000 barrier";
     let job = Bench::with("openmpi", "steps").measure("", script);
     let mpi = job.mpi();
@@ -61,7 +58,6 @@ fn waiting_for_a_slow_rank_is_time_in_mpi() {
 
 #[test]
 fn a_flood_of_calls_is_counted_whole_and_what_the_trace_lacks_is_told() {
-    require_root!();
     let bench = Bench::with("mpich", "steps");
     let script = "./launch mpich shm 1 ./steps init ring=400000";
     let job = bench.measure("--mpi-trace -I 10s -o run.trident", script);
@@ -74,11 +70,12 @@ fn a_flood_of_calls_is_counted_whole_and_what_the_trace_lacks_is_told() {
         rank.operations.iter().map(|it| it.calls).sum::<u64>()
     );
     assert_eq!(job.mpi().codes().contains(&"mpi_lost"), rank.untraced_calls > 0);
-    assert!(job.mpi().perturbation.unwrap() > 0.1, "{:?}", job.mpi().perturbation);
+    let perturbation = job.mpi().perturbation.unwrap();
+    assert!(perturbation > 0.01 && perturbation < 1.0, "{perturbation}");
 }
 
-/// Also the polls that rank 1 made, and their CPU time. A ring follows them.
-fn polling(library: &str, options: &str, pause_us: u32) -> (Job, u64, f64) {
+/// Checks that each poll of rank 1 is counted, and returns their CPU time too. A ring follows them.
+fn polling(library: &str, options: &str, pause_us: u32) -> (Job, f64) {
     let script = format!("./launch {library} shm 2 ./steps init poll={pause_us} ring=50");
     let (job, ended) = Bench::with(library, "steps").attempt(options, &script);
     let printed = ended.expect_status(0).stdout;
@@ -86,30 +83,29 @@ fn polling(library: &str, options: &str, pause_us: u32) -> (Job, u64, f64) {
     let mut sent = ring(2, 50);
     sent.insert((0, Some(1)), (51, 20_008));
     assert_eq!(job.mpi().matrix(), sent);
-    figure!("{} of {polls} polls were probed", job.mpi().ranks[1].calls("MPI_Iprobe"));
-    (job, polls.parse().unwrap(), seconds.parse().unwrap())
+    assert_eq!(job.mpi().ranks[1].calls("MPI_Iprobe"), polls.parse::<u64>().unwrap());
+    (job, seconds.parse().unwrap())
 }
 
 #[test]
-fn a_polling_loop_loses_its_probes_and_still_is_not_taken_for_work() {
-    require_root!();
+fn a_polling_loop_has_every_poll_counted_and_is_not_taken_for_work() {
     for library in LIBRARIES {
-        let (job, polls, seconds) = polling(library, "", 0);
+        let (job, seconds) = polling(library, "", 0);
         assert_eq!(job.mpi().codes(), ["mpi_polls_sampled"]);
         assert!(job.mpi().estimated);
         let rank = &job.mpi().ranks[1];
-        assert!(rank.calls("MPI_Iprobe") < polls / 10);
         figure!("{} s in MPI, of {seconds} s of polling", rank.mpi_seconds);
-        assert!((0.7 * seconds..2.5).contains(&rank.mpi_seconds), "{rank:?}");
+        for counted in [rank.mpi_seconds, rank.operation("MPI_Iprobe").seconds] {
+            assert!((0.7 * seconds..2.5).contains(&counted), "{rank:?}");
+        }
     }
 }
 
 #[test]
-fn every_poll_is_counted_if_they_are_rare_or_if_that_is_asked_for() {
-    require_root!();
+fn every_poll_is_timed_if_they_are_rare_or_if_that_is_asked_for() {
     for (options, pause_us) in [("", 2000), ("--mpi-exact", 0)] {
-        let (job, polls, _) = polling("openmpi", options, pause_us);
-        assert_eq!(job.mpi().ranks[1].calls("MPI_Iprobe"), polls);
+        let (job, _) = polling("openmpi", options, pause_us);
+        job.mpi().assert_whole(2);
         assert!(!job.mpi().estimated);
     }
 }

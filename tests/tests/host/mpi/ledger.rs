@@ -51,14 +51,14 @@ impl Ledger {
         matrix
     }
 
-    /// Every rank's calls, bytes, sizes and peers are these, and nothing else moved anything.
+    /// Compares each rank's operations with its own account.
     #[track_caller]
-    pub fn assert_same(&self, mpi: &Mpi) {
+    fn compare(&self, mpi: &Mpi, agree: impl Fn(&Totals, &Totals, &str) -> bool) {
         let mut wrong = Vec::new();
         for (rank, calls) in mpi.ranks.iter().zip(&self.0) {
             let mut expected = totals(calls);
             let mut compare = |name: &str, found: Totals, expected: Totals| {
-                if found != expected {
+                if !agree(&found, &expected, name) {
                     wrong.push(format!("{name} of {}: {found:?}\n  not {expected:?}", rank.rank));
                 }
             };
@@ -72,6 +72,19 @@ impl Ledger {
             }
         }
         assert!(wrong.is_empty(), "{:?}\n{}", mpi.notes, wrong.join("\n"));
+        assert_eq!(mpi.ranks.iter().map(|own| own.rank).collect::<Vec<_>>(), [0, 1, 2, 3]);
+    }
+
+    /// Every rank's calls are these, and each size and peer is either right or marked as unknown.
+    #[track_caller]
+    pub fn assert_right_or_unknown(&self, mpi: &Mpi) {
+        self.compare(mpi, Totals::is_part_of);
+    }
+
+    /// Every rank's calls, bytes, sizes and peers are these, and nothing else moved anything.
+    #[track_caller]
+    pub fn assert_same(&self, mpi: &Mpi) {
+        self.compare(mpi, |found, expected, _| found == expected);
         mpi.assert_whole(4);
 
         let matrix = self.matrix();
@@ -79,6 +92,31 @@ impl Ledger {
         assert_eq!(mpi.messages_sent, Some(matrix.values().map(|pair| pair.0).sum()));
         assert_eq!(mpi.bytes_sent, Some(matrix.values().map(|pair| pair.1).sum()));
     }
+}
+
+impl Totals {
+    /// Whether these are the `true_ones`, but for sizes and peers that are marked as unknown.
+    fn is_part_of(&self, true_ones: &Self, name: &str) -> bool {
+        let (messages, bytes) = self.moved;
+        let sized = self.sizes.values().fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
+        // Nothing at its entry tells whether a persistent request sends or receives.
+        let has_all_messages = messages == true_ones.moved.0 || name.starts_with("MPI_Start");
+        let mut peers = self.peers.iter().filter(|(peer, _)| peer.is_some());
+        self.calls == true_ones.calls
+            && has_all_messages
+            && sized == (messages - self.unknown_sizes, bytes)
+            && self.sizes.iter().all(|(size, own)| fits(*own, true_ones.sizes.get(size), false))
+            && peers.all(|(peer, own)| {
+                fits(*own, true_ones.peers.get(peer), self.unknown_sizes > true_ones.unknown_sizes)
+            })
+    }
+}
+
+/// Whether these messages and bytes can be some of the `whole`.
+fn fits(part: (u64, u64), whole: Option<&(u64, u64)>, lacks_sizes: bool) -> bool {
+    whole.is_some_and(|&whole| {
+        part == whole || part.1 <= whole.1 && (part.0 < whole.0 || part.0 == whole.0 && lacks_sizes)
+    })
 }
 
 fn totals(calls: &[Call]) -> BTreeMap<&str, Totals> {

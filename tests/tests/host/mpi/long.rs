@@ -9,7 +9,6 @@ use super::{Bench, is_probed, monitoring, ring};
 #[test]
 #[ignore = "slow"]
 fn hpcc_has_the_messages_and_bytes_of_open_mpis_own_monitoring() {
-    require_root!();
     let bench = Bench::new();
     fs::copy("/usr/share/doc/hpcc/examples/_hpccinf.txt", bench.path("hpccinf.txt")).unwrap();
     let job = bench.measure("", &format!("./launch openmpi shm 4 {} hpcc", monitoring::OPTIONS));
@@ -23,7 +22,6 @@ fn hpcc_has_the_messages_and_bytes_of_open_mpis_own_monitoring() {
 #[test]
 #[ignore = "slow"]
 fn each_of_128_launched_ranks_is_counted_from_its_first_call() {
-    require_root!();
     let job = Bench::with("openmpi", "steps")
         .measure("", "./launch openmpi shm 128 ./steps init ring=10");
     job.mpi().assert_whole(128);
@@ -38,7 +36,7 @@ fn each_of_128_running_ranks_gets_its_probes_and_loses_them() {
     let launcher = bench.start("./launch openmpi shm 128 ./steps init hold ring=10");
     let pids = bench.held(&launcher, 128);
 
-    let collector = Collector::watch(&bench.cgroup, "--mpi");
+    let collector = Collector::watch(bench.cgroup(), "--mpi");
     for &pid in &pids {
         wait_until("the probes", || is_probed(pid));
     }

@@ -1,9 +1,16 @@
-//! `--mpi`, with Debian's Open MPI and MPICH.
+//! `--mpi`, with Debian's Open MPI and MPICH. A *launched* job is the collector's command, and gets
+//! the wrapper; an *attached* one runs in a watched cgroup, and gets probes.
 
+mod attached;
+mod bystanders;
 mod calls;
+mod harm;
+mod launched;
 mod ledger;
 mod long;
 mod monitoring;
+mod others;
+mod paths;
 mod targets;
 mod traffic;
 mod trouble;
@@ -18,7 +25,7 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 use trident_tests::{
-    Cgroup, Ended, Process,
+    Cgroup, Collector, Ended, Process, is_root,
     json::{Job, Report},
     mpi::Matrix,
     trident,
@@ -29,13 +36,14 @@ const LIBRARIES: [&str; 2] = ["openmpi", "mpich"];
 /// A folder in which programs are built and run. Scripts find `launch.sh` there, as `./launch`.
 struct Bench {
     folder: TempDir,
-    /// Holds whatever is started in the background, so that a failed test leaves no rank.
-    cgroup: Cgroup,
+    /// For root, it holds whatever is started, so that a failed test leaves no rank.
+    cgroup: Option<Cgroup>,
 }
 
 impl Bench {
     fn new() -> Self {
-        let bench = Self { folder: TempDir::new().unwrap(), cgroup: Cgroup::unique() };
+        let bench =
+            Self { folder: TempDir::new().unwrap(), cgroup: is_root().then(Cgroup::unique) };
         fs::copy(source("launch.sh"), bench.path("launch")).unwrap();
         bench
     }
@@ -49,8 +57,11 @@ impl Bench {
     }
 
     fn build(&self, compiler: &str, file: &str, flags: &str) {
-        let mut command = self.shell(&format!(r#"{compiler} "$0" "$1" {flags}"#));
-        Process::run(command.arg(source(file)).arg(source("pause.c"))).expect_status(0);
+        self.run(&format!("{compiler} {} {flags}", source_word(file)));
+    }
+
+    fn cgroup(&self) -> &Cgroup {
+        self.cgroup.as_ref().expect("the test requires root")
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -69,22 +80,57 @@ impl Bench {
         command
     }
 
-    /// Starts a script in that cgroup.
-    fn start_in(&self, cgroup: &Cgroup, script: &str) -> Process {
-        Process::spawn(&mut self.shell(&entering(cgroup, script)))
+    fn start(&self, script: &str) -> Process {
+        Process::spawn(&mut self.shell(&entering(self.cgroup.as_ref(), script)))
     }
 
-    fn start(&self, script: &str) -> Process {
-        self.start_in(&self.cgroup, script)
+    /// Runs a script that must succeed, with no collector.
+    #[track_caller]
+    fn run(&self, script: &str) -> Ended {
+        Process::run(&mut self.shell(&entering(self.cgroup.as_ref(), script))).expect_status(0)
+    }
+
+    /// A collector that has the script as its command, and writes [`Self::summary`].
+    fn launcher(&self, options: &str, script: &str) -> Command {
+        let mut command = self.trident(&format!("--mpi {options} --summary run.json -- sh -ec"));
+        command.arg(entering(self.cgroup.as_ref(), script));
+        command
+    }
+
+    #[track_caller]
+    fn summary(&self, ended: &Ended) -> Job {
+        let summary = fs::read_to_string(self.path("run.json"));
+        only_job(&summary.unwrap_or_else(|_| panic!("no summary: {ended:?}")))
     }
 
     /// Runs a script as the collector's command, however it ends.
     fn attempt(&self, options: &str, script: &str) -> (Job, Ended) {
-        let mut command = self.trident(&format!("--mpi {options} --summary run.json"));
-        let ended =
-            Process::run(command.args(["--", "sh", "-ec", &entering(&self.cgroup, script)]));
-        let summary = fs::read_to_string(self.path("run.json"));
-        (only_job(&summary.unwrap_or_else(|_| panic!("no summary: {ended:?}"))), ended)
+        let ended = Process::run(&mut self.launcher(options, script));
+        (self.summary(&ended), ended)
+    }
+
+    /// Starts a collector beside these running ranks, and waits until they have all their probes.
+    fn attach(&self, options: &str, pids: &[u32]) -> Collector {
+        let words = format!("--mpi {options} -I 100ms --format json --cgroup");
+        let collector = Collector::spawn(self.trident(&words).arg(self.cgroup().dir()));
+        wait_for_probes(&collector, pids);
+        collector
+    }
+
+    /// Starts ranks that hold, attaches to them and lets them finish.
+    #[track_caller]
+    fn measure_attached(&self, options: &str, ranks: u32, script: &str) -> Job {
+        let launcher = self.start(script);
+        let collector = self.attach(options, &self.held(&launcher, ranks));
+        self.release();
+        launcher.wait().expect_status(0);
+        collector.stop().summary.jobs.remove(0)
+    }
+
+    /// Installs the wrapper as a site would, and returns the shell command that preloads it.
+    fn site_wrapper(&self) -> String {
+        let ended = Process::run(self.trident("mpi-wrapper").arg(self.path("site")));
+        format!("export LD_PRELOAD='{}'", ended.expect_status(0).stdout.trim())
     }
 
     #[track_caller]
@@ -108,14 +154,10 @@ impl Bench {
         rows.lines().map(|row| serde_json::from_str(row).unwrap()).collect()
     }
 
-    /// Waits for the ranks of `steps` to come to `hold` or `stall`, and returns their pids.
+    /// Waits for the ranks to come to their hold, and returns their pids.
     fn held(&self, launcher: &Process, ranks: u32) -> Vec<u32> {
-        let pid = |rank| {
-            let line = fs::read_to_string(self.path(&format!("held.{rank}"))).ok()?;
-            line.strip_suffix('\n')?.parse().ok()
-        };
-        launcher.wait_for("its ranks", || (0..ranks).all(|rank| pid(rank).is_some()));
-        (0..ranks).filter_map(pid).collect()
+        launcher.wait_for("its ranks", || held_in(self.folder.path(), ranks).is_some());
+        held_in(self.folder.path(), ranks).unwrap()
     }
 
     fn release(&self) {
@@ -127,8 +169,24 @@ fn source(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(file)
 }
 
-fn entering(cgroup: &Cgroup, script: &str) -> String {
-    format!("echo $$ >{}/cgroup.procs; {script}", cgroup.dir())
+/// Its path, as a word for the shell.
+fn source_word(file: &str) -> String {
+    format!("'{}'", source(file).display())
+}
+
+/// The script, after it has moved itself into the cgroup.
+fn entering(cgroup: Option<&Cgroup>, script: &str) -> String {
+    let enter = cgroup.map(|cgroup| format!("echo $$ >{}/cgroup.procs; ", cgroup.dir()));
+    enter.unwrap_or_default() + script
+}
+
+/// The pids that `hold.h` wrote into that folder, once it has all.
+fn held_in(folder: &Path, ranks: u32) -> Option<Vec<u32>> {
+    let pid = |rank| {
+        let line = fs::read_to_string(folder.join(format!("held.{rank}"))).ok()?;
+        line.strip_suffix('\n')?.parse().ok()
+    };
+    (0..ranks).map(pid).collect()
 }
 
 #[track_caller]
@@ -143,8 +201,22 @@ fn ring(ranks: u32, rounds: u64) -> Matrix {
     (0..ranks).map(|rank| ((rank, Some((rank + 1) % ranks)), (rounds, 400 * rounds))).collect()
 }
 
-/// Whether the code of a process's MPI library differs from the file, as a probe makes it.
+/// Probes come one by one, so this waits until each rank has some and none gets more.
+fn wait_for_probes(collector: &Collector, pids: &[u32]) {
+    let all = || pids.iter().map(|&pid| probed_code(pid)).collect::<Option<Vec<_>>>();
+    collector.process().wait_for("the probes", || {
+        let before = all();
+        collector.wait_intervals(2);
+        before.is_some() && before == all()
+    });
+}
+
 fn is_probed(pid: u32) -> bool {
+    probed_code(pid).is_some()
+}
+
+/// The code of a process's MPI library, if it differs from the file, as a probe makes it.
+fn probed_code(pid: u32) -> Option<Vec<u8>> {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     let line = maps.lines().find(|line| line.contains("r-xp") && line.contains("/libmpi"));
     let fields: Vec<_> = line.expect("it has an MPI library").split_whitespace().collect();
@@ -155,5 +227,6 @@ fn is_probed(pid: u32) -> bool {
         File::open(path).unwrap().read_exact_at(&mut code, offset).unwrap();
         code
     };
-    read(&format!("/proc/{pid}/mem"), hex(start)) != read(fields[5], hex(fields[2]))
+    let code = read(&format!("/proc/{pid}/mem"), hex(start));
+    (code != read(&format!("/proc/{pid}/map_files/{}", fields[0]), hex(fields[2]))).then_some(code)
 }

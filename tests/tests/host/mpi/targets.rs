@@ -1,48 +1,26 @@
-//! Whose ranks are probed, wherever they run, and whose are not.
+//! Whose ranks are counted, wherever they run, and whose are not.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::fs;
 
-use trident_tests::{Cgroup, Collector, Process, require_root, wait_until};
+use trident_tests::{Cgroup, Collector, Process, require_root};
 
-use super::{Bench, LIBRARIES, is_probed, ledger::Ledger, ring};
+use super::{Bench, LIBRARIES, entering, is_probed, ledger::Ledger, ring, wait_for_probes};
 use crate::confined;
 
 #[test]
-fn ranks_that_start_in_a_watched_cgroup_are_counted_from_their_first_call() {
+fn a_watched_cgroups_ranks_that_have_the_sites_wrapper_are_counted_whole_and_get_no_probes() {
     require_root!();
     for library in LIBRARIES {
         let bench = Bench::with(library, "traffic");
-        let collector = Collector::watch(&bench.cgroup, "--mpi");
-        bench.start(&format!("./launch {library} shm 4 ./traffic")).wait().expect_status(0);
-        Ledger::read(&bench).assert_same(collector.stop().job().mpi());
-    }
-}
-
-#[test]
-fn ranks_that_were_running_already_are_counted_since_a_time_that_is_told() {
-    require_root!();
-    for library in LIBRARIES {
-        let bench = Bench::with(library, "steps");
-        let launcher =
-            bench.start(&format!("./launch {library} shm 3 ./steps init ring=7 hold ring=30"));
-        let pids = bench.held(&launcher, 3);
-        let before = SystemTime::now();
-        let collector = Collector::watch(&bench.cgroup, "--mpi -I 200ms");
-        wait_until("the probes", || pids.iter().all(|&pid| is_probed(pid)));
+        let collector = Collector::watch(bench.cgroup(), "--mpi -I 100ms");
+        let job = format!("HOLD=1 ./launch {library} shm 4 ./traffic");
+        let launcher = bench.start(&format!("{}; {job}", bench.site_wrapper()));
+        let pids = bench.held(&launcher, 4);
         collector.wait_intervals(3);
-        let after = SystemTime::now();
+        assert!(!pids.into_iter().any(is_probed));
         bench.release();
         launcher.wait().expect_status(0);
-
-        let run = collector.stop();
-        let mpi = run.job().mpi();
-        assert_eq!(mpi.codes(), ["mpi_late"], "{library}: {:?}", mpi.notes);
-        assert_eq!(mpi.matrix(), ring(3, 30), "{library}");
-        for (rank, pid) in mpi.ranks.iter().zip(pids) {
-            let since = rank.since.as_ref().and_then(|time| humantime::parse_rfc3339(time).ok());
-            assert!((before..after).contains(&since.unwrap_or(UNIX_EPOCH)), "{:?}", rank.since);
-            assert_eq!((rank.pid, &*rank.fate), (pid, "finalized"));
-        }
+        Ledger::read(&bench).assert_same(collector.stop().job().mpi());
     }
 }
 
@@ -55,12 +33,14 @@ fn batch_jobs_that_run_side_by_side_each_get_their_own_ranks() {
         r"--mpi --format json --jobs -I 200ms --job-pattern {}/run-(?<id>\d+) --summary-dir kept",
         top.name()
     )));
+    let preload = summaries.site_wrapper();
     let cases = [("openmpi", 2, 40), ("openmpi", 3, 25), ("mpich", 2, 10)];
     let benches = cases.map(|(library, ..)| Bench::with(library, "steps"));
     let jobs = (0..).zip(cases).zip(&benches).map(|((id, (library, ranks, rounds)), bench)| {
         let cgroup = top.child(&format!("run-{id}"));
-        let script = format!("./launch {library} shm {ranks} ./steps init ring={rounds}");
-        (bench.start_in(&cgroup, &script), cgroup)
+        let script =
+            format!("{preload}; ./launch {library} shm {ranks} ./steps init ring={rounds}");
+        (Process::spawn(&mut bench.shell(&entering(Some(&cgroup), &script))), cgroup)
     });
     for (launcher, cgroup) in jobs.collect::<Vec<_>>() {
         launcher.wait().expect_status(0);
@@ -75,81 +55,114 @@ fn batch_jobs_that_run_side_by_side_each_get_their_own_ranks() {
     }
 }
 
+/// A script that runs `job` with its own pids and its own copy of the library.
+fn in_a_container(job: &str) -> String {
+    let inside = format!(
+        r#"mount -t tmpfs none private; cp $(ldd traffic | grep -o "/[^ ]*/libmpi[^ ]*") private
+           export LD_LIBRARY_PATH=$PWD/private; ldd traffic | grep -q private/libmpi; {job}"#
+    );
+    format!("mkdir private; unshare --mount --pid --fork --mount-proc sh -ec '{inside}'")
+}
+
 #[test]
-fn ranks_in_a_container_are_probed_in_its_own_copy_of_the_library() {
+fn launched_ranks_in_a_container_are_counted_under_the_hosts_pids() {
     require_root!();
     for library in LIBRARIES {
         let bench = Bench::with(library, "traffic");
-        let inside = format!(
-            r#"mount -t tmpfs none private; cp $(ldd traffic | grep -o "/[^ ]*/libmpi[^ ]*") private
-               export LD_LIBRARY_PATH=$PWD/private; ldd traffic | grep -q private/libmpi
-               ./launch {library} shm 4 ./traffic"#
-        );
-        let unshare = "unshare --mount --pid --fork --mount-proc";
-        let job = bench.measure("", &format!("mkdir private; {unshare} sh -ec '{inside}'"));
+        let job =
+            bench.measure("", &in_a_container(&format!("./launch {library} shm 4 ./traffic")));
         Ledger::read(&bench).assert_same(job.mpi());
         for rank in &job.mpi().ranks {
-            assert_eq!(job.task(rank.pid).comm, "traffic", "a pid is the host's");
+            assert_eq!(job.task(rank.pid).comm, "traffic");
         }
     }
+}
+
+#[test]
+fn attached_ranks_in_a_container_are_probed_in_its_own_copy_of_the_library() {
+    require_root!();
+    let bench = Bench::with("mpich", "traffic");
+    let launcher = bench.start(&in_a_container("HOLD=1 ./launch mpich shm 4 ./traffic"));
+    bench.held(&launcher, 4);
+    // The ranks know only their pids in the container.
+    let members = fs::read_to_string(format!("{}/cgroup.procs", bench.cgroup().dir())).unwrap();
+    let is_rank =
+        |pid: &&str| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"traffic\n");
+    let pids: Vec<_> = members.lines().filter(is_rank).map(|pid| pid.parse().unwrap()).collect();
+    let collector = bench.attach("", &pids);
+    bench.release();
+    launcher.wait().expect_status(0);
+    let run = collector.stop();
+    Ledger::read(&bench).assert_right_or_unknown(run.job().mpi());
+    assert!(run.job().mpi().ranks.iter().all(|rank| pids.contains(&rank.pid)));
 }
 
 #[test]
 fn the_recordings_of_two_nodes_merge_into_the_whole_job() {
     require_root!();
-    for library in LIBRARIES {
-        let bench = Bench::with(library, "traffic");
-        let nodes = ["east", "west"].map(|host| {
-            let node = bench.cgroup.child(host);
-            let job = node.child("job");
-            let words = format!("--mpi --format json --cgroup {} -o {host}.trident", job.dir());
-            let rename = format!(r#"hostname {host} && exec "$@""#);
-            let unshare = ["unshare", "--uts", "sh", "-c", &rename, "sh"];
-            let mut command = confined::under(&unshare, &bench.trident(&words));
-            (Collector::spawn(command.current_dir(&bench.folder)), job, node)
-        });
-        let rank = format!(
-            "case ${{PMI_RANK:-$PMIX_RANK}} in 0|3) node=east;; *) node=west;; esac
-             echo $$ >{}/$node/job/cgroup.procs; exec ./traffic",
-            bench.cgroup.dir()
-        );
-        bench.start(&format!("./launch {library} shm 4 sh -ec '{rank}'")).wait().expect_status(0);
-        for (collector, job, node) in nodes {
-            let run = collector.stop();
-            assert_eq!(run.job().mpi().ranks.len(), 2);
-            run.job().mpi().note("mpi_missing_ranks");
-            job.remove();
-            node.remove();
-        }
-
-        let job = bench.report("east.trident west.trident");
-        Ledger::read(&bench).assert_same(job.mpi());
-        let hosts: Vec<_> = job.mpi().ranks.iter().map(|rank| &rank.host).collect();
-        assert_eq!(hosts, ["east", "west", "west", "east"]);
+    let bench = Bench::with("openmpi", "traffic");
+    let nodes = [("east", [0, 3]), ("west", [1, 2])].map(|(host, ranks)| {
+        let node = bench.cgroup().child(host);
+        let job = node.child("job");
+        let words =
+            format!("--mpi -I 100ms --format json --cgroup {} -o {host}.trident", job.dir());
+        let rename = format!(r#"hostname {host} && exec "$@""#);
+        let unshare = ["unshare", "--uts", "sh", "-c", &rename, "sh"];
+        let mut command = confined::under(&unshare, &bench.trident(&words));
+        (Collector::spawn(command.current_dir(&bench.folder)), ranks, job, node)
+    });
+    let rank = format!(
+        "case $PMIX_RANK in 0|3) node=east;; *) node=west;; esac
+         echo $$ >{}/$node/job/cgroup.procs; exec ./traffic",
+        bench.cgroup().dir()
+    );
+    let launcher = bench.start(&format!("HOLD=1 ./launch openmpi shm 4 sh -ec '{rank}'"));
+    let pids = bench.held(&launcher, 4);
+    for (collector, ranks, ..) in &nodes {
+        wait_for_probes(collector, &ranks.map(|rank| pids[rank]));
     }
+    bench.release();
+    launcher.wait().expect_status(0);
+    for (collector, _, job, node) in nodes {
+        let run = collector.stop();
+        assert_eq!(run.job().mpi().ranks.len(), 2);
+        run.job().mpi().note("mpi_missing_ranks");
+        job.remove();
+        node.remove();
+    }
+
+    let job = bench.report("east.trident west.trident");
+    Ledger::read(&bench).assert_right_or_unknown(job.mpi());
+    let hosts: Vec<_> = job.mpi().ranks.iter().map(|rank| &rank.host).collect();
+    assert_eq!(hosts, ["east", "west", "west", "east"]);
 }
 
 #[test]
-fn another_job_with_the_same_library_is_untouched_and_so_is_this_one_afterwards() {
+fn other_jobs_with_the_same_library_are_untouched_and_so_is_this_one_afterwards() {
     require_root!();
-    let [ours, earlier, later] = [(); 3].map(|()| Bench::with("openmpi", "steps"));
-    let start = |bench: &Bench| -> (Process, Vec<u32>) {
-        let launcher = bench.start("./launch openmpi shm 2 ./steps init ring=10 hold ring=10");
+    let [ours, earlier, later, wrapped] = [(); 4].map(|()| Bench::with("openmpi", "steps"));
+    let start = |bench: &Bench, setup: &str| -> (Process, Vec<u32>) {
+        let job = "./launch openmpi shm 2 ./steps init ring=10 hold ring=10";
+        let launcher = bench.start(&format!("{setup}; {job}"));
         let pids = bench.held(&launcher, 2);
         (launcher, pids)
     };
-    let before = start(&earlier);
-    let collector = Collector::watch(&ours.cgroup, "--mpi");
-    let (job, after) = (start(&ours), start(&later));
-    assert!(job.1.iter().all(|&pid| is_probed(pid)));
-    assert!(!before.1.iter().chain(&after.1).any(|&pid| is_probed(pid)));
-
-    let run = collector.stop();
-    assert!(!job.1.iter().any(|&pid| is_probed(pid)));
-    assert_eq!(run.job().mpi().matrix(), ring(2, 10));
-    assert!(run.job().mpi().ranks.iter().all(|rank| rank.fate == "running"));
-    for (bench, (launcher, _)) in [(&ours, job), (&earlier, before), (&later, after)] {
+    let before = start(&earlier, "true");
+    let collector = Collector::watch(ours.cgroup(), "--mpi -I 100ms");
+    let (job, after) = (start(&ours, "true"), start(&later, "true"));
+    let stranger = start(&wrapped, &wrapped.site_wrapper());
+    wait_for_probes(&collector, &job.1);
+    assert!(![&before, &after, &stranger].iter().flat_map(|own| &own.1).any(|&pid| is_probed(pid)));
+    for (bench, (launcher, _)) in [(&earlier, before), (&later, after), (&wrapped, stranger)] {
         bench.release();
         launcher.wait().expect_status(0);
     }
+
+    let run = collector.stop();
+    assert!(!job.1.iter().any(|&pid| is_probed(pid)));
+    for rank in &run.job().mpi().ranks {
+        assert!(job.1.contains(&rank.pid) && rank.fate == "running", "{rank:?}");
+    }
+    ours.release();
+    job.0.wait().expect_status(0);
 }

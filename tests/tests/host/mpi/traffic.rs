@@ -1,12 +1,9 @@
 //! A program of known traffic, in each library and language.
 
-use trident_tests::{Process, require_root};
-
 use super::{Bench, ledger::Ledger, monitoring};
 
 #[test]
 fn each_pair_has_the_messages_and_bytes_of_open_mpis_own_monitoring() {
-    require_root!();
     let bench = Bench::with("openmpi", "traffic");
     let script = format!("./launch openmpi shm 4 {} ./traffic plain", monitoring::OPTIONS);
     let job = bench.measure("", &script);
@@ -29,50 +26,43 @@ fn from_fortran(library: &str, flags: &str) {
     let bench = Bench::with(library, "traffic");
     // MPICH's module `mpi` has no interfaces for buffers, which gfortran warns of.
     bench.build(&format!("mpif90.{library} -w"), "traffic.F90", &format!("{flags} -o twin"));
-    Process::run(&mut bench.shell(&format!("./launch {library} shm 4 ./traffic"))).expect_status(0);
+    bench.run(&format!("./launch {library} shm 4 ./traffic"));
     let job = bench.measure("", &format!("./launch {library} shm 4 ./twin"));
     Ledger::read(&bench).assert_same(job.mpi());
 }
 
 #[test]
 fn every_call_is_right_with_open_mpi_from_c() {
-    require_root!();
     from_c("openmpi", "Open MPI");
 }
 
 #[test]
 fn every_call_is_right_with_mpich_from_c() {
-    require_root!();
     from_c("mpich", "MPICH");
 }
 
 #[test]
 fn every_call_is_right_with_open_mpi_from_fortran() {
-    require_root!();
     from_fortran("openmpi", "");
 }
 
 #[test]
 fn every_call_is_right_with_mpich_from_fortran() {
-    require_root!();
     from_fortran("mpich", "");
 }
 
 #[test]
 fn every_call_is_right_with_open_mpi_from_fortran_2008() {
-    require_root!();
     from_fortran("openmpi", "-DF08");
 }
 
 #[test]
 fn every_call_is_right_with_mpich_from_fortran_2008() {
-    require_root!();
     from_fortran("mpich", "-DF08");
 }
 
 #[test]
 fn the_trace_has_each_message_in_its_order() {
-    require_root!();
     for library in super::LIBRARIES {
         let bench = Bench::with(library, "traffic");
         let script = format!("./launch {library} shm 4 ./traffic");

@@ -1,4 +1,4 @@
-//! Jobs that cannot be probed, and ranks and collectors that die.
+//! Jobs that cannot be counted, and ranks and collectors that die.
 
 use std::{thread::sleep, time::Duration};
 
@@ -29,7 +29,6 @@ fn only_tells(bench: &Bench, script: &str, code: &str, program: &str) {
 
 #[test]
 fn a_job_without_mpi_is_told_so() {
-    require_root!();
     let script = format!("{} faults 1000", workload_path().display());
     only_tells(&Bench::new(), &script, "no_mpi", "workload");
 }
@@ -48,7 +47,6 @@ fn a_static_mpi_is_named_as_the_reason_even_if_stripped() {
 
 #[test]
 fn an_unknown_mpi_is_named_as_the_reason() {
-    require_root!();
     let bench = Bench::new();
     bench.build("gcc -DLIBRARY -shared -fPIC", "stranger.c", "-o libmpi.so.1");
     bench.build("gcc", "stranger.c", "-L. -l:libmpi.so.1 -o stranger");
@@ -56,30 +54,32 @@ fn an_unknown_mpi_is_named_as_the_reason() {
 }
 
 #[test]
-fn a_rank_that_crashes_keeps_its_calls() {
-    require_root!();
+fn a_rank_that_crashes_or_is_killed_keeps_its_calls() {
     for library in LIBRARIES {
-        let script = format!("./launch {library} shm 2 ./steps init ring=50 barrier crash barrier");
-        let (job, ended) = Bench::with(library, "steps").attempt("", &script);
-        assert!(!ended.status.success(), "the launcher's status is passed on");
-        tells(&job, &ended, "mpi_crashed", "steps");
-        assert_eq!(job.mpi().ranks[1].fate, "crashed");
-        assert_eq!(job.mpi().matrix(), ring(2, 50));
+        let bench = Bench::with(library, "steps");
+        for end in ["crash", "kill"] {
+            let script =
+                format!("./launch {library} shm 2 ./steps init ring=50 barrier {end} barrier");
+            let (job, ended) = bench.attempt("", &script);
+            assert!(!ended.status.success(), "the launcher's status is passed on");
+            tells(&job, &ended, "mpi_crashed", "steps");
+            assert_eq!(job.mpi().ranks[1].fate, "crashed");
+            assert_eq!(job.mpi().ranks[1].calls("MPI_Barrier"), 1);
+            assert_eq!(job.mpi().matrix(), ring(2, 50));
+        }
     }
 }
 
-/// One rank is inside a call by then, and has yet to return through its probe.
+/// One rank is inside a call by then.
 #[test]
-fn after_kill_9_of_the_collector_the_ranks_run_on_and_are_right() {
+fn after_kill_9_of_the_collector_attached_ranks_run_on_and_are_right() {
     require_root!();
     for library in LIBRARIES {
         let bench = Bench::with(library, "steps");
-        let collector = Collector::watch(&bench.cgroup, "--mpi");
         let launcher =
             bench.start(&format!("./launch {library} shm 2 ./steps init stall ring=100"));
         let pids = bench.held(&launcher, 2);
-        assert!(pids.iter().all(|&pid| is_probed(pid)));
-        collector.process().signal(Signal::KILL);
+        bench.attach("", &pids).process().signal(Signal::KILL);
         wait_until("the probes to go", || !pids.iter().any(|&pid| is_probed(pid)));
         bench.release();
         launcher.wait().expect_status(0);
@@ -87,62 +87,43 @@ fn after_kill_9_of_the_collector_the_ranks_run_on_and_are_right() {
 }
 
 #[test]
-fn kill_9_while_ranks_are_starting_leaves_none_of_them_stopped() {
+fn kill_9_of_the_collector_while_wrapped_ranks_are_starting_holds_up_none_of_them() {
     require_root!();
     let bench = Bench::with("mpich", "steps");
-    for milliseconds in [0, 10, 20, 40, 80, 160] {
-        let collector = Collector::watch(&bench.cgroup, "--mpi");
-        let launcher = bench.start("./launch mpich shm 4 ./steps init ring=5");
+    let script = format!("{}; ./launch mpich shm 4 ./steps init ring=5", bench.site_wrapper());
+    for milliseconds in [0, 20, 40, 80, 160] {
+        let collector = Collector::watch(bench.cgroup(), "--mpi");
+        let launcher = bench.start(&script);
         sleep(Duration::from_millis(milliseconds));
         collector.process().signal(Signal::KILL);
-        launcher.wait().expect_status(0);
+        assert_eq!(launcher.wait().expect_status(0).stderr, "");
     }
-}
-
-#[test]
-fn a_program_that_throws_through_mpi_is_left_alone_and_any_other_in_cpp_is_probed() {
-    require_root!();
-    for library in LIBRARIES {
-        let (bench, compiler) = (Bench::new(), format!("mpicxx.{library} -O2 -w"));
-        let script = format!("./launch {library} shm 2 ./throws");
-        bench.build(&compiler, "throws.cpp", "-o throws");
-        bench.measure("", &script).mpi().assert_whole(2);
-        bench.build(&compiler, "throws.cpp", "-DHANDLER -o throws");
-        only_tells(&bench, &script, "mpi_throws", "throws");
-    }
-}
-
-#[test]
-#[cfg_attr(not(target_arch = "x86_64"), ignore = "the return address is not on the stack")]
-fn calls_after_a_longjmp_out_of_one_are_counted() {
-    require_root!();
-    let script = "./launch openmpi shm 2 ./steps init escape=30";
-    assert_eq!(Bench::with("openmpi", "steps").measure("", script).mpi().matrix(), ring(2, 30));
 }
 
 #[test]
 fn a_rank_that_sleeps_until_the_end_of_the_measurement_was_outside_mpi() {
     require_root!();
     let bench = Bench::with("mpich", "steps");
-    let collector = Collector::watch(&bench.cgroup, "--mpi");
-    let launcher = bench.start("./launch mpich shm 2 ./steps init barrier stall barrier");
+    let collector = Collector::watch(bench.cgroup(), "--mpi");
+    let job = "./launch mpich shm 2 ./steps init barrier stall barrier";
+    let launcher = bench.start(&format!("{}; {job}", bench.site_wrapper()));
     bench.held(&launcher, 2);
     sleep(Duration::from_secs(1));
     let run = collector.stop();
     let ranks = &run.job().mpi().ranks;
     assert!(ranks[0].application_seconds > 0.9 && ranks[1].mpi_seconds > 0.9, "{ranks:?}");
-
-    // One that comes now finds both where they were, and no call begins.
-    let run = Collector::watch(&bench.cgroup, "--mpi -I 200ms");
-    run.wait_intervals(3);
-    assert_eq!(run.stop().job().mpi().codes(), ["mpi_silent"]);
+    assert!(ranks.iter().all(|rank| rank.fate == "running"));
     bench.release();
     launcher.wait().expect_status(0);
 }
 
 #[test]
-fn a_rank_that_was_forked_before_mpi_init_is_found() {
+fn attached_ranks_that_begin_no_call_are_told_of() {
     require_root!();
-    let script = "./launch openmpi shm 2 ./steps fork init rest=300 barrier ring=20";
-    assert_eq!(Bench::with("openmpi", "steps").measure("", script).mpi().matrix(), ring(2, 20));
+    let bench = Bench::with("mpich", "steps");
+    let launcher = bench.start("./launch mpich shm 2 ./steps init hold");
+    let run = bench.attach("", &bench.held(&launcher, 2)).stop();
+    assert_eq!(run.job().mpi().codes(), ["mpi_silent"]);
+    bench.release();
+    launcher.wait().expect_status(0);
 }

@@ -1,0 +1,24 @@
+"""Each rank passes 400 bytes to the right 20 times, and joins one sum.
+
+The first prints whether its MPI has MPI_Isendrecv, which came with MPI 4.
+"""
+
+from array import array
+
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+left, right = (world.rank - 1) % world.size, (world.rank + 1) % world.size
+out, into = array("i", [world.rank] * 100), array("i", [0] * 100)
+for _ in range(20):
+    world.Sendrecv(out, right, recvbuf=into, source=left)
+    assert into[99] == left
+world.Allreduce(out, into)
+assert into[0] == sum(range(world.size))
+try:
+    world.Isendrecv(out, MPI.PROC_NULL, recvbuf=into, source=MPI.PROC_NULL).Wait()
+    answer = "yes"
+except NotImplementedError:
+    answer = "no"
+if world.rank == 0:
+    print(answer)

@@ -1,0 +1,50 @@
+//! A launched rank reads its own instructions with `rdpmc`, where Linux's x86 drivers allow that.
+
+use std::fs;
+
+use trident_tests::{Process, Run, check, figure};
+
+use super::{COMPUTE, beside_the_jobs, require_rig, simload};
+
+/// The instructions that `halo` executes between its calls.
+const WORK: f64 = 500e6;
+/// The guest's clock takes a nanosecond for each instruction, and the simulated cores run at 2 GHz.
+const CYCLES_FOR_EACH_INSTRUCTION: f64 = 2.0;
+const CALLS_IN_A_STEP: u64 = 6;
+
+/// The application's instructions and the system calls of one rank.
+fn run_halo(steps: u64) -> (u64, u64) {
+    let mut command = beside_the_jobs(&format!(
+        "--mpi -e instructions:u -- launch mpich shm 1 \
+         perf stat -x, -e raw_syscalls:sys_enter -o /tmp/system-calls halo.mpich {WORK} {steps}"
+    ));
+    let run = Run::parse(&Process::run(&mut command).expect_status(0).stderr);
+    let mpi = run.job().mpi();
+    mpi.assert_whole(1);
+    assert_eq!(mpi.messages_sent, Some(2 * steps));
+    let counts = fs::read_to_string("/tmp/system-calls").unwrap();
+    let line = counts.lines().find(|line| line.contains("sys_enter")).expect(&counts);
+    let system_calls = line.split(',').next().unwrap().parse().expect(line);
+    (mpi.application_instructions.expect("instructions are counted"), system_calls)
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn instructions_are_right_and_a_call_makes_no_system_call_for_them() {
+    require_rig();
+    let choose = |profile: &str| {
+        Process::run(&mut simload(&format!("default {profile}"))).expect_status(0);
+    };
+    choose(COMPUTE.name);
+    let runs = std::panic::catch_unwind(|| [10, 2010].map(run_halo));
+    choose("default");
+    let [few, many] = runs.unwrap();
+
+    for (instructions, _) in [few, many] {
+        let known = WORK * CYCLES_FOR_EACH_INSTRUCTION * COMPUTE.ipc;
+        check::within("application instructions", instructions as f64, known, 0.005);
+    }
+    let (calls, system_calls) = (2000 * CALLS_IN_A_STEP, many.1.saturating_sub(few.1));
+    figure!("{calls} more calls made {system_calls} more system calls, beside {}", few.1);
+    assert!(few.1 > 0 && system_calls < calls / 100);
+}

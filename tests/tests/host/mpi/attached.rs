@@ -1,0 +1,76 @@
+//! Ranks that were running before the collector, and so have only probes at their calls' entries.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use trident_tests::{figure, require_root};
+
+use super::{Bench, LIBRARIES, ledger::Ledger, ring};
+
+#[test]
+fn they_are_counted_since_a_time_that_is_told() {
+    require_root!();
+    for library in LIBRARIES {
+        let bench = Bench::with(library, "steps");
+        let launcher =
+            bench.start(&format!("./launch {library} shm 3 ./steps init ring=7 hold ring=30"));
+        let pids = bench.held(&launcher, 3);
+        let before = SystemTime::now();
+        let collector = bench.attach("", &pids);
+        let after = SystemTime::now();
+        bench.release();
+        launcher.wait().expect_status(0);
+
+        let run = collector.stop();
+        let mpi = run.job().mpi();
+        let mut codes = mpi.codes();
+        codes.sort_unstable();
+        assert_eq!(codes, ["mpi_late", "mpi_probed"], "{library}: {:?}", mpi.notes);
+        assert!(mpi.estimated);
+        assert_eq!(mpi.application_instructions, None);
+        assert_eq!(mpi.matrix(), ring(3, 30), "{library}");
+        for (rank, pid) in mpi.ranks.iter().zip(pids) {
+            let since = rank.since.as_ref().and_then(|time| humantime::parse_rfc3339(time).ok());
+            assert!((before..after).contains(&since.unwrap_or(UNIX_EPOCH)), "{:?}", rank.since);
+            assert_eq!((rank.pid, &*rank.fate), (pid, "finalized"));
+        }
+    }
+}
+
+#[test]
+fn their_calls_are_exact_and_each_size_and_peer_is_right_or_unknown() {
+    require_root!();
+    for library in LIBRARIES {
+        let bench = Bench::with(library, "traffic");
+        let script = format!("HOLD=1 ./launch {library} shm 4 ./traffic");
+        let job = bench.measure_attached("-o run.trident", 4, &script);
+        let ledger = Ledger::read(&bench);
+        ledger.assert_right_or_unknown(job.mpi());
+        ledger.assert_right_or_unknown(bench.report("run.trident").mpi());
+        figure!("{library}: {:?}", job.mpi().codes());
+    }
+}
+
+/// Persistent requests are left out: a handle is known only once the call that makes it returns.
+#[test]
+fn with_open_mpi_every_send_has_its_size_and_peer() {
+    require_root!();
+    let bench = Bench::with("openmpi", "traffic");
+    let job = bench.measure_attached("", 4, "HOLD=1 ./launch openmpi shm 4 ./traffic plain");
+    assert_eq!(job.mpi().matrix(), Ledger::read(&bench).matrix());
+}
+
+/// Rank 1 spins for 2 s, in one call or in a loop of polls, while rank 0 sleeps.
+#[test]
+fn their_time_in_mpi_is_estimated_near_the_truth() {
+    require_root!();
+    for (library, wait) in [("openmpi", "poll=0"), ("mpich", "rest=2000 barrier")] {
+        let script = format!("./launch {library} shm 2 ./steps init hold barrier {wait}");
+        let job = Bench::with(library, "steps").measure_attached("", 2, &script);
+        let (sleeping, spinning) = (&job.mpi().ranks[0], &job.mpi().ranks[1]);
+        // On a busy machine it spins for less than it waits.
+        let spun = job.task(spinning.pid).cpu_seconds;
+        figure!("{library}: {} s in MPI, of 2 s, with {spun} s on a CPU", spinning.mpi_seconds);
+        assert!((0.7 * spun..2.5).contains(&spinning.mpi_seconds), "{spinning:?}");
+        assert!(sleeping.mpi_seconds < 0.2 && sleeping.application_seconds > 1.9, "{sleeping:?}");
+    }
+}

@@ -1,0 +1,210 @@
+//! Programs that inherit the wrapper and are no ranks: they print and exit as they do unwatched.
+
+use std::{
+    env,
+    fmt::Write,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use rustix::process::Signal;
+use trident_tests::{Process, require_root, skip, wait_until};
+
+use super::{Bench, source_word};
+use crate::confined;
+
+/// Runs each of these scripts with no collector and then under one, and compares.
+///
+/// Each comes with some text that it prints, to show that it does what it is meant to.
+#[track_caller]
+fn unchanged(bench: &Bench, cases: &[(&str, &str)]) {
+    let mut all = String::new();
+    for (index, (script, _)) in cases.iter().enumerate() {
+        fs::write(bench.path(&format!("case.{index}")), script).unwrap();
+        writeln!(all, "(set +e; sh case.{index}; echo status $?) >printed.{index} 2>&1").unwrap();
+    }
+    let printed = || -> Vec<_> {
+        let read = |index| fs::read(bench.path(&format!("printed.{index}"))).unwrap();
+        (0..cases.len()).map(|index| String::from_utf8_lossy(&read(index)).into_owned()).collect()
+    };
+    // The same words and variables, with the collector left out.
+    let mut watched = bench.launcher("", &all);
+    let script = watched.get_args().last().unwrap().to_str().unwrap();
+    let mut unwatched = confined::under(&["sh", "-ec", script], &watched);
+    Process::run(unwatched.current_dir(&bench.folder)).expect_status(0);
+    let expected = printed();
+    Process::run(&mut watched).expect_status(0);
+
+    let mut wrong = Vec::new();
+    for (((script, sign), expected), found) in cases.iter().zip(expected).zip(printed()) {
+        assert!(expected.contains(sign), "unwatched, `{script}` printed: {expected}");
+        if found != expected {
+            let only = |text: &str, other: &str| -> Vec<String> {
+                let lines = text.lines().filter(|line| !other.lines().any(|same| same == *line));
+                lines.map(str::to_owned).collect()
+            };
+            let (gained, lost) = (only(&found, &expected), only(&expected, &found));
+            wrong.push(format!("`{script}` gained {gained:?} and lost {lost:?}"));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn shells_and_tools_see_no_trace_of_it() {
+    let bench = Bench::new();
+    bench.build("gcc -shared -fPIC", "plugin.c", "-o own.so");
+    unchanged(
+        &bench,
+        &[
+            ("env", "PATH="),
+            ("export -p; exit 5", "status 5"),
+            ("bash -c 'export -p; env; (env); echo $(env) | cat'", "declare -x"),
+            ("env -i A=1 env", "A=1"),
+            ("LD_PRELOAD= env", "LD_PRELOAD=\n"),
+            ("LD_PRELOAD=./own.so sh -c 'env; grep -c own.so /proc/self/maps'", "=./own.so\n"),
+            ("LD_PRELOAD='./own.so libm.so.6' bash -c 'env; env'", "libm.so.6\n"),
+            ("ldd /bin/sh | sed 's/(0x.*//'", "libc.so.6"),
+            ("ls /proc/self/fd", "0\n1\n2\n"),
+            ("grep -E '^(Sig[BIC]|Threads|NoNewPrivs)' /proc/self/status", "Threads:\t1"),
+            ("env ./missing; env no-such-program", "status 127"),
+            ("echo 'echo a script' >bare; chmod +x bare; env ./bare", "a script"),
+            ("seq 20000 | xargs sh -c 'echo $#' sh", "status 0"),
+            (r#"awk 'BEGIN { print system("env; exit 4"); "env" | getline; print }'"#, "\n4\n"),
+        ],
+    );
+}
+
+#[test]
+fn static_musl_and_sanitized_programs_run_as_before_and_so_do_their_children() {
+    let bench = Bench::new();
+    for (compiler, name) in [
+        ("gcc -static", "static"),
+        ("musl-gcc", "musl"),
+        ("gcc -fsanitize=address", "address"),
+        ("gcc -fsanitize=thread", "thread"),
+        ("gcc -fsanitize=undefined", "undefined"),
+    ] {
+        bench.build(compiler, "bystanders/parent.c", &format!("-o {name}"));
+    }
+    // Some kernels randomise addresses beyond what these sanitizers allow for.
+    unchanged(
+        &bench,
+        &[
+            ("./static env", "PATH="),
+            ("./static 'exec ./musl ./static'", "the shell gave 768"),
+            ("./musl env", "PATH="),
+            ("setarch -R ./address env", "PATH="),
+            ("setarch -R ./static ./address", "the shell gave 768"),
+            ("setarch -R ./thread env", "PATH="),
+            ("./undefined env", "PATH="),
+        ],
+    );
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "few arm64 servers run 32-bit code")]
+fn a_32_bit_program_runs_as_before() {
+    let bench = Bench::new();
+    bench.build("gcc -m32 -nostdlib", "bystanders/narrow.c", "/lib32/libc.so.6 -o narrow");
+    bench.build("gcc -static", "bystanders/parent.c", "-o static");
+    unchanged(&bench, &[("./narrow", "32 bits"), ("./static 'exec ./narrow'", "32 bits")]);
+}
+
+#[test]
+fn a_program_with_an_older_glibc_runs_as_before() {
+    let Ok(old) = env::var("TRIDENT_DEBIAN_11") else {
+        skip!("TRIDENT_DEBIAN_11 is not set; run `cargo xtask test`");
+    };
+    let libraries = format!("{old}/lib/{}-linux-gnu", env::consts::ARCH);
+    let dash = format!("{libraries}/ld-2.31.so --library-path {libraries} {old}/bin/dash");
+    let script = format!("{dash} -c 'grep -o libc-2.31.so /proc/$$/maps; export -p; env; exit 5'");
+    unchanged(&Bench::new(), &[(&script, "libc-2.31.so")]);
+}
+
+#[test]
+fn a_program_that_cannot_see_the_wrappers_file_runs_as_before() {
+    require_root!();
+    let bench = Bench::new();
+    bench.run(r"mkdir root; cp --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') root");
+    let hide = "for shared in /tmp /var/tmp /dev/shm; do mount -t tmpfs none $shared; done";
+    unchanged(
+        &bench,
+        &[
+            ("/usr/sbin/chroot root /bin/sh -c 'export -p; /bin/sh -c \"echo inside\"'", "inside"),
+            (&format!("unshare --mount sh -ec '{hide}; env; ls -A /tmp'"), "status 0"),
+        ],
+    );
+}
+
+#[test]
+fn a_program_that_would_use_mpi_if_it_were_there_finds_none() {
+    let bench = Bench::new();
+    bench.build("gcc", "bystanders/optional.c", "-o optional");
+    let bound_at_once = "-Wl,-z,now -fno-plt -o optional.now";
+    bench.run(&format!("gcc -O2 {} {bound_at_once}", source_word("bystanders/optional.c")));
+    let cases = ["./optional weak", "./optional.now weak", "./optional dlsym"];
+    unchanged(&bench, &cases.map(|script| (script, "no MPI")));
+}
+
+/// Two ranks that print nothing, and neither does anything else.
+const QUIET_JOB: &str = "./launch mpich shm 2 ./steps init ring=10";
+
+#[test]
+fn ranks_on_a_node_without_a_collector_run_as_before() {
+    let bench = Bench::with("mpich", "steps");
+    // A launcher sends its variables to other nodes, where the wrapper's file is not.
+    bench.measure("", "export -p >from-dash; bash -c 'export -p' >from-bash");
+    let ended = bench.run(&format!(
+        "env -i sh -ec '. ./from-dash; {QUIET_JOB}'; env -i bash -ec '. ./from-bash; {QUIET_JOB}'
+         {}; {QUIET_JOB}",
+        bench.site_wrapper()
+    ));
+    assert_eq!(ended.stdout + &ended.stderr, "");
+}
+
+/// Writes the path of the wrapper that the shell has loaded.
+const NOTE_THE_WRAPPER: &str = "grep -m1 -o '/.*libtrident-mpi.*' /proc/$$/maps >wrapper";
+
+/// The wrapper's outermost folder, which lies in the temporary one.
+fn wrappers_folder(bench: &Bench) -> PathBuf {
+    let wrapper = fs::read_to_string(bench.path("wrapper")).unwrap();
+    let temporary = env::temp_dir().canonicalize().unwrap();
+    let folder = Path::new(&wrapper).ancestors().find(|own| own.parent() == Some(&temporary));
+    folder.unwrap_or_else(|| panic!("{wrapper} is not temporary")).to_owned()
+}
+
+#[test]
+fn nothing_is_left_in_the_temporary_folder() {
+    let bench = Bench::new();
+    for end in ["true", "exit 3", "kill -KILL $$", "kill -TERM $PPID; sleep 10"] {
+        bench.attempt("", &format!("{NOTE_THE_WRAPPER}; {end}"));
+        assert!(!wrappers_folder(&bench).exists(), "after `{end}`");
+    }
+}
+
+#[test]
+fn after_kill_9_of_the_collector_the_job_starts_more_programs_and_the_next_run_clears_up() {
+    let bench = Bench::with("mpich", "steps");
+    // In the background, so that it outlives a collector that would take its command along.
+    let script = format!(
+        "{NOTE_THE_WRAPPER}
+         (./launch mpich shm 2 ./steps init hold ring=10; {QUIET_JOB}; echo first
+          until [ -e cleared ]; do sleep 0.05; done; {QUIET_JOB}; echo second) >printed 2>&1 &
+         wait"
+    );
+    let collector = Process::spawn(&mut bench.launcher("", &script));
+    bench.held(&collector, 2);
+    collector.signal(Signal::KILL);
+    collector.wait();
+    let printed = || fs::read_to_string(bench.path("printed")).unwrap();
+    bench.release();
+    wait_until("the first line", || printed().contains('\n'));
+    assert_eq!(printed(), "first\n");
+
+    bench.measure("", "true");
+    assert!(!wrappers_folder(&bench).exists());
+    fs::write(bench.path("cleared"), "").unwrap();
+    wait_until("the second line", || printed().lines().count() > 1);
+    assert_eq!(printed(), "first\nsecond\n");
+}
