@@ -1,6 +1,6 @@
 """Each rank passes 400 bytes to the right 20 times, and joins one sum.
 
-The first prints whether its MPI has MPI_Isendrecv, which came with MPI 4.
+The first prints whether its MPI has MPI_Barrier_init, which came with MPI 4.
 """
 
 from array import array
@@ -16,7 +16,7 @@ for _ in range(20):
 world.Allreduce(out, into)
 assert into[0] == sum(range(world.size))
 try:
-    world.Isendrecv(out, MPI.PROC_NULL, recvbuf=into, source=MPI.PROC_NULL).Wait()
+    world.Barrier_init().Free()
     answer = "yes"
 except NotImplementedError:
     answer = "no"

@@ -4,7 +4,7 @@ use std::{env, path::Path};
 
 use trident_tests::skip;
 
-use super::{Bench, LIBRARIES, ledger::Ledger, ring, source_word};
+use super::{Bench, ledger::Ledger, ring, source_word};
 
 /// The folder of one installation. Without it, skips the test.
 macro_rules! require_installed {
@@ -81,8 +81,10 @@ fn every_call_is_right_with_open_mpi_5_from_c_and_fortran() {
 #[ignore = "needs other MPIs"]
 fn every_call_is_right_with_mpich_5() {
     let prefix = require_installed!("mpich");
-    let (compiler, file) =
-        (format!("MPICH_CC=gcc {prefix}/bin/mpicc -O2"), format!("{prefix}/lib/libmpi.so"));
+    let (compiler, file) = (
+        format!("MPICH_CC=gcc {prefix}/bin/mpicc -O2 -Wl,-rpath,{prefix}/lib"),
+        format!("{prefix}/lib/libmpi.so"),
+    );
     has_every_call_right(&compiler, &mpich_5(&prefix), &file, "MPICH");
 }
 
@@ -90,7 +92,7 @@ fn every_call_is_right_with_mpich_5() {
 #[ignore = "needs other MPIs"]
 fn every_call_is_right_through_the_standard_abi() {
     let prefix = require_installed!("mpich");
-    let compiler = format!("MPICH_CC=gcc {prefix}/bin/mpicc_abi -O2");
+    let compiler = format!("MPICH_CC=gcc {prefix}/bin/mpicc_abi -O2 -Wl,-rpath,{prefix}/lib");
     has_every_call_right(&compiler, &mpich_5(&prefix), "libmpi_abi.so", "MPI ABI");
 }
 
@@ -123,9 +125,10 @@ fn mpi4py_is_counted_with_mpich_5() {
 #[ignore = "needs other MPIs"]
 fn mpi4pys_wheel_is_counted_with_debians_libraries() {
     let prefix = require_installed!("wheel");
-    let cases = [("libmpi.so.40", "Open MPI", false), ("libmpich.so.12", "MPICH", true)];
-    for (library, (file, name, has_mpi_4)) in LIBRARIES.into_iter().zip(cases) {
-        let launcher = format!("MPI4PY_LIBMPI={file} ./launch {library} shm");
-        counts_mpi4py(&launcher, &format!("{prefix}/bin/python"), name, has_mpi_4);
-    }
+    let python = format!("{prefix}/bin/python");
+    counts_mpi4py("MPI4PY_LIBMPI=libmpi.so.40 ./launch openmpi shm", &python, "Open MPI", false);
+    // The wheel looks for MPICH under a name that Debian does not give it.
+    let launcher = "ln -s /usr/lib/*/libmpich.so.12 libmpi.so.12
+        LD_LIBRARY_PATH=$PWD MPI4PY_LIBMPI=libmpi.so.12 ./launch mpich shm";
+    counts_mpi4py(launcher, &python, "MPICH", true);
 }

@@ -160,9 +160,7 @@ fn other_jobs_with_the_same_library_are_untouched_and_so_is_this_one_afterwards(
 
     let run = collector.stop();
     assert!(!job.1.iter().any(|&pid| is_probed(pid)));
-    for rank in &run.job().mpi().ranks {
-        assert!(job.1.contains(&rank.pid) && rank.fate == "running", "{rank:?}");
-    }
+    assert_eq!(run.job().mpi().matrix(), [].into(), "only the others have sent anything since");
     ours.release();
     job.0.wait().expect_status(0);
 }
