@@ -114,6 +114,7 @@ impl Mpi {
         let expected = (0..size).map(|rank| (rank, "finalized", None));
         assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
         assert_eq!(self.world_size, Some(size));
+        assert!(!self.ranks.iter().any(|rank| rank.probed));
     }
 }
 

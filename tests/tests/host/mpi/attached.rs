@@ -25,7 +25,7 @@ fn they_are_counted_since_a_time_that_is_told() {
         let mut codes = mpi.codes();
         codes.sort_unstable();
         assert_eq!(codes, ["mpi_late", "mpi_probed"], "{library}: {:?}", mpi.notes);
-        assert!(mpi.estimated);
+        assert!(mpi.estimated && mpi.ranks.iter().all(|rank| rank.probed && rank.estimated));
         assert_eq!(mpi.application_instructions, None);
         assert_eq!(mpi.matrix(), ring(3, 30), "{library}");
         for (rank, pid) in mpi.ranks.iter().zip(pids) {

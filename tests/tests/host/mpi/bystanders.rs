@@ -177,7 +177,7 @@ fn wrappers_folder(bench: &Bench) -> PathBuf {
 #[test]
 fn nothing_is_left_in_the_temporary_folder() {
     let bench = Bench::new();
-    for end in ["true", "exit 3", "kill -KILL $$", "kill -TERM $PPID; sleep 10"] {
+    for end in ["true", "exit 3", "kill -KILL $$", "kill -TERM $PPID; exec sleep 10"] {
         bench.attempt("", &format!("{NOTE_THE_WRAPPER}; {end}"));
         assert!(!wrappers_folder(&bench).exists(), "after `{end}`");
     }

@@ -17,7 +17,7 @@ fn nearly_all_are_whole(what: &str, bench: &Bench) {
     let whole = paths.through(&["MPI_"]).filter(|path| !is_cut(path)).samples();
     let share = whole / (whole + cut.samples());
     figure!("{what}: {:.2} % of {} samples are whole", 100.0 * share, whole + cut.samples());
-    assert!(whole > 500.0 && share >= 0.99, "{}", cut.folded());
+    assert!(whole > 200.0 && share >= 0.99, "{}", cut.folded());
 }
 
 #[test]

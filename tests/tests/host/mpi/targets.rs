@@ -147,9 +147,9 @@ fn other_jobs_with_the_same_library_are_untouched_and_so_is_this_one_afterwards(
         let pids = bench.held(&launcher, 2);
         (launcher, pids)
     };
-    let before = start(&earlier, "true");
+    let (job, before) = (start(&ours, "true"), start(&earlier, "true"));
     let collector = Collector::watch(ours.cgroup(), "--mpi -I 100ms");
-    let (job, after) = (start(&ours, "true"), start(&later, "true"));
+    let after = start(&later, "true");
     let stranger = start(&wrapped, &wrapped.site_wrapper());
     wait_for_probes(&collector, &job.1);
     assert!(![&before, &after, &stranger].iter().flat_map(|own| &own.1).any(|&pid| is_probed(pid)));
