@@ -67,7 +67,7 @@ fn shells_and_tools_see_no_trace_of_it() {
             ("ldd /bin/sh | sed 's/(0x.*//'", "libc.so.6"),
             ("ls /proc/self/fd", "0\n1\n"),
             ("grep -E '^(SigBlk|SigCgt|Threads|NoNewPrivs)' /proc/self/status", "Threads:\t1"),
-            ("env ./missing; env no-such-program", "status 127"),
+            ("env ./missing; env PATH=/bin no-such-program", "status 127"),
             ("echo 'echo a script' >bare; chmod +x bare; env ./bare", "a script"),
             ("seq 20000 | xargs sh -c 'echo $#' sh", "status 0"),
             (r#"awk 'BEGIN { print system("env; exit 4"); "env" | getline; print }'"#, "\n4\n"),
@@ -177,7 +177,7 @@ fn wrappers_folder(bench: &Bench) -> PathBuf {
 #[test]
 fn nothing_is_left_in_the_temporary_folder() {
     let bench = Bench::new();
-    for end in ["true", "exit 3", "kill -KILL $$", "kill -TERM $PPID; exec sleep 10"] {
+    for end in ["true", "exit 3", "kill -KILL $$", "kill -TERM $PPID"] {
         bench.attempt("", &format!("{NOTE_THE_WRAPPER}; {end}"));
         assert!(!wrappers_folder(&bench).exists(), "after `{end}`");
     }

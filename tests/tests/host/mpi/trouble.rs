@@ -7,7 +7,8 @@ use trident_tests::{Collector, Ended, figure, json::Job, require_root, wait_unti
 
 use super::{Bench, LIBRARIES, is_probed, ring};
 
-/// The note is in the JSON and in the table, and the program has its usual measurements.
+/// The note is in the JSON and in the table, and the program has its usual measurements, which
+/// a brief one gets only under root.
 #[track_caller]
 fn tells(job: &Job, ended: &Ended, code: &str, program: &str) {
     let text = job.mpi().note(code);
@@ -29,6 +30,7 @@ fn only_tells(bench: &Bench, script: &str, code: &str, program: &str) {
 
 #[test]
 fn a_job_without_mpi_is_told_so() {
+    require_root!();
     let script = format!("{} faults 1000", workload_path().display());
     only_tells(&Bench::new(), &script, "no_mpi", "workload");
 }
@@ -47,6 +49,7 @@ fn a_static_mpi_is_named_as_the_reason_even_if_stripped() {
 
 #[test]
 fn an_unknown_mpi_is_named_as_the_reason() {
+    require_root!();
     let bench = Bench::new();
     bench.build("gcc -DLIBRARY -shared -fPIC", "stranger.c", "-o libmpi.so.1");
     bench.build("gcc", "stranger.c", "-L. -l:libmpi.so.1 -o stranger");
@@ -55,6 +58,7 @@ fn an_unknown_mpi_is_named_as_the_reason() {
 
 #[test]
 fn a_rank_that_crashes_or_is_killed_keeps_its_calls() {
+    require_root!();
     for library in LIBRARIES {
         let bench = Bench::with(library, "steps");
         for end in ["crash", "kill"] {
