@@ -35,6 +35,10 @@ pub const ELSEWHERE: &[(&str, &[&str])] = &[
             "sbatch --constraint=counters job.sh",
         ],
     ),
+    (
+        "cargo xtask test host, with a collector for each rank under mpirun",
+        &["srun sh -c 'exec trident-bpf --mpi --quiet -o ranks/$SLURM_PROCID.trident -- ./solver'"],
+    ),
     ("cargo xtask accept htcondor", &["/usr/share/trident-bpf/htcondor/summary"]),
     ("no suite: it is HTCondor's own, and only waits", &["condor_wait job.log"]),
     (

@@ -1,10 +1,10 @@
-//! Ranks that were running before the collector, and so have only probes at their calls' entries.
+//! Ranks without the wrapper, which have only probes at their calls' entries.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use trident_tests::{figure, require_root};
+use trident_tests::{Collector, figure, require_root};
 
-use super::{Bench, LIBRARIES, ledger::Ledger, ring};
+use super::{Bench, LIBRARIES, ledger::Ledger, ring, wait_for_probes};
 
 #[test]
 fn they_are_counted_since_a_time_that_is_told() {
@@ -34,6 +34,20 @@ fn they_are_counted_since_a_time_that_is_told() {
             assert_eq!((rank.pid, &*rank.fate), (pid, "finalized"));
         }
     }
+}
+
+#[test]
+fn ranks_that_start_later_are_found_even_if_forked_after_mpi_was_loaded() {
+    require_root!();
+    let bench = Bench::with("mpich", "steps");
+    let collector = Collector::watch(bench.cgroup(), "--mpi -I 100ms");
+    let launcher = bench.start(
+        "./launch mpich shm 1 ./steps init hold ring=20 : -n 1 ./steps fork init hold ring=20",
+    );
+    wait_for_probes(&collector, &bench.held(&launcher, 2));
+    bench.release();
+    launcher.wait().expect_status(0);
+    assert_eq!(collector.stop().job().mpi().matrix(), ring(2, 20));
 }
 
 #[test]
