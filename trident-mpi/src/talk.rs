@@ -2,8 +2,10 @@
 
 /// In the folder from which a collector has its command preload the wrapper.
 pub const COMMAND_SOCKET: &str = "socket";
-/// The abstract address at which a collector of root's hears from any wrapper.
-pub const NODE_SOCKET: &str = "trident-bpf-mpi";
+/// The abstract addresses at which root's collectors hear from any wrapper. Each takes the first
+/// that is free.
+pub const NODE_SOCKETS: [&str; 4] =
+    ["trident-bpf-mpi-0", "trident-bpf-mpi-1", "trident-bpf-mpi-2", "trident-bpf-mpi-3"];
 /// Of all that the two share. A site's wrapper may be of another release than its collector.
 pub const VERSION: u32 = 1;
 

@@ -4,7 +4,7 @@ use super::{
     environment::{self, Socket},
     system::{self, CLOSE_ON_EXEC, Descriptor, call, make, pointer},
 };
-use crate::talk::{NODE_SOCKET, Request, VERSION};
+use crate::talk::{NODE_SOCKETS, Request, VERSION};
 
 /// The job must not wait long for a collector that has been stopped.
 const PATIENCE_SECONDS: usize = 3;
@@ -14,7 +14,7 @@ const SOCKET_LEVEL: usize = 1;
 #[derive(Clone, Copy)]
 pub enum Collector {
     Command,
-    Node,
+    Node(&'static str),
 }
 
 pub struct Connection(Descriptor);
@@ -38,12 +38,18 @@ impl Carried {
 }
 
 impl Collector {
+    pub fn all() -> [Self; 1 + NODE_SOCKETS.len()] {
+        core::array::from_fn(|at| {
+            at.checked_sub(1).map_or(Self::Command, |at| Self::Node(NODE_SOCKETS[at]))
+        })
+    }
+
     pub fn connect(self) -> Option<Connection> {
         const STREAM_THAT_NEVER_BLOCKS: usize = 0o4001;
         const PEER_CREDENTIALS: usize = 17;
         let path = match self {
             Self::Command => environment::socket()?,
-            Self::Node => Socket::join(&[b"\0", NODE_SOCKET.as_bytes()])?,
+            Self::Node(name) => Socket::join(&[b"\0", name.as_bytes()])?,
         };
         let address = system::Text::<112>::join(&[&(UNIX as u16).to_ne_bytes(), path.bytes()])?;
         let (mut peer, mut length) = ([u32::MAX; 3], 12_u32);
@@ -54,7 +60,7 @@ impl Collector {
             make(call::CONNECT, [socket.0, pointer(address.bytes()), address.bytes().len()])
                 .ok()?;
             // Anybody can take an abstract address.
-            if matches!(self, Self::Node) {
+            if matches!(self, Self::Node(_)) {
                 let answer = [pointer(&raw mut peer), pointer(&raw mut length)];
                 let ask = [socket.0, SOCKET_LEVEL, PEER_CREDENTIALS, answer[0], answer[1]];
                 make(call::GETSOCKOPT, ask).ok().filter(|_| peer[1] == 0)?;

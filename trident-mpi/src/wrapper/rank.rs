@@ -104,8 +104,7 @@ impl Rank {
         static IS_TRIED: AtomicBool = AtomicBool::new(false);
         (!IS_TRIED.swap(true, AcqRel)).then_some(())?;
         let object = library::locate()?;
-        let connections =
-            [Collector::Command, Collector::Node].map(|own| Some((own, own.connect()?)));
+        let connections = Collector::all().map(|own| Some((own, own.connect()?)));
         connections.iter().any(Option::is_some).then_some(())?;
         // SAFETY: the page holds nothing else.
         unsafe {

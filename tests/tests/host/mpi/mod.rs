@@ -11,6 +11,7 @@ mod long;
 mod monitoring;
 mod others;
 mod paths;
+mod signatures;
 mod targets;
 mod traffic;
 mod trouble;

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::Result;
 use nix::unistd::Uid;
-use trident_mpi::talk::NODE_SOCKET;
+use trident_mpi::talk::NODE_SOCKETS;
 
 #[cfg(test)]
 pub use self::probes::library;
@@ -72,10 +72,12 @@ impl Mpi {
             Note::new("mpi_unavailable", text)
         });
         let helpers = (census, probing.as_ref().ok().map(Probing::adopter));
-        let wrapped = SocketAddr::from_abstract_name(NODE_SOCKET)
-            .and_then(|address| UnixListener::bind_addr(&address))
-            .and_then(|socket| Wrapped::start(socket, plan, None, helpers))
-            .inspect_err(|error| log::info!("not listening for MPI wrappers: {error}"));
+        let bind = |name| UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?);
+        let [first, others @ ..] = NODE_SOCKETS;
+        let wrapped =
+            (others.into_iter().fold(bind(first), |bound, name| bound.or_else(|_| bind(name))))
+                .and_then(|socket| Wrapped::start(socket, plan, None, helpers))
+                .inspect_err(|error| log::info!("not listening for MPI wrappers: {error}"));
         Self { wrapped: wrapped.ok(), probing: probing.ok(), obstacle, known: HashSet::new() }
     }
 

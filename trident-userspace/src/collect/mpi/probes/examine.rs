@@ -82,6 +82,8 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> Outcome {
         let obstacle = match examined.as_ref().map(|(finding, file)| (&**finding, file)) {
             Ok((Finding::Nothing, _)) => continue,
             Err(_) if is_program || !name.starts_with("libmpi") => continue,
+            // It has ended already, as `ldd` does.
+            Err(_) if Mapping::all_of(who.pid).is_empty() => continue,
             Err(error) => Some(unavailable(&name, error)),
             Ok(_) if is_program => {
                 let text = format!(

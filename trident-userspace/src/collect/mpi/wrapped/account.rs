@@ -98,7 +98,7 @@ impl Account {
                 *present = present.saturating_add(end.saturating_sub(slot.since));
             }
         }
-        let timed = slots.iter().map(|own| own.timed_calls).fold(0, u64::saturating_add);
+        let calls = slots.iter().map(|own| own.timed_calls).fold(0, u64::saturating_add);
         let own = counts.map(|own| own.total.saturating_sub(excluded));
         Rank {
             world: Some(world),
@@ -113,7 +113,7 @@ impl Account {
             application_instructions: own.map(|own| self.application_instructions.gain(own)),
             operations: self.operations(totals, clock, world, own.is_some()),
             polls_sampled: slots.iter().any(|own| own.untimed_polls != 0),
-            probe_ns: self.probe_ns.gain(clock.ns(timed.saturating_mul(header.call_ticks))),
+            probe_ns: self.probe_ns.gain(clock.ns(calls.saturating_mul(header.call_ticks))),
             lost_entries: self.lost_entries.gain(header.lost_entries.saturating_add(unread)),
             ..Rank::default()
         }

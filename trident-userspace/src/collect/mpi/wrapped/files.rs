@@ -181,7 +181,7 @@ mod tests {
             "getauxval",
             "getpagesize",
         ];
-        let imported: Vec<_> = file.dynamic_symbols().filter(|own| own.is_undefined()).collect();
+        let imported: Vec<_> = file.dynamic_symbols().filter(ObjectSymbol::is_undefined).collect();
         assert!(!imported.is_empty());
         for name in imported.iter().map(|own| own.name().unwrap()) {
             assert!(old.contains(&name), "{name}");

@@ -169,7 +169,9 @@ impl Joined {
             if !self.tids.is_empty() && self.ended_at.is_none() {
                 self.tids.extend(Thread::all_of(self.peer.pid).map(Thread::ids));
             }
-            calls.iter_mut().for_each(|own| own.tid = *self.tids.get(&own.tid).unwrap_or(&own.tid));
+            for call in &mut calls {
+                call.tid = *self.tids.get(&call.tid).unwrap_or(&call.tid);
+            }
             record.trace.extend(self.account.trace((&process, &mut gained), calls, unended, clock));
         }
         add_rank(record.ranks.entry(process).or_default(), &gained);

@@ -79,7 +79,9 @@ impl Shared {
         ];
         if let Some((adopter, who)) = self.adopter.as_ref().zip(who) {
             adopter.adopt(who);
-            counter.iter().for_each(|(own, _)| adopter.enlist(peer.pid, own.tid));
+            if let Some((first, _)) = &counter {
+                adopter.enlist(peer.pid, first.tid);
+            }
         }
 
         let mut ranks = self.ranks();
