@@ -10,14 +10,15 @@ const SAMPLING: &str = "--stacks --sample-event cpu-clock --sample-rate 997 --fo
 #[track_caller]
 fn nearly_all_are_whole(what: &str, bench: &Bench) {
     let paths = CallPaths::of(&bench.path("run.trident")).filter(|path| path.comm == "steps");
-    let is_cut = |path: &CallPath| {
-        !path.whole || path.passes(&["MPI_"]) && !path.passes(&["_start", "main", "MPI_"])
-    };
+    let calls = ["MPI_", "trident_mpi"];
+    let is_in_call = |path: &CallPath| calls.iter().any(|call| path.passes(&[call]));
+    let is_cut =
+        |path: &CallPath| !path.whole || is_in_call(path) && !path.passes(&["_start", "main"]);
     let cut = paths.filter(|path| path.samples > 0.0 && is_cut(path));
-    let whole = paths.through(&["MPI_"]).filter(|path| !is_cut(path)).samples();
+    let whole = paths.filter(|path| is_in_call(path) && !is_cut(path)).samples();
     let share = whole / (whole + cut.samples());
     figure!("{what}: {:.2} % of {} samples are whole", 100.0 * share, whole + cut.samples());
-    assert!(whole > 200.0 && share >= 0.99, "{}", cut.folded());
+    assert!(whole > 500.0 && share >= 0.99, "{}", cut.folded());
 }
 
 #[test]
