@@ -75,6 +75,7 @@ const ROWS: &[Row] = &[
     (Kind::Send, shape::MESSAGE, ".ctp.mo", "Send_init Bsend_init Rsend_init Ssend_init"),
     (Kind::Send, shape::MESSAGE, ".ctp......m.", "Sendrecv Isendrecv"),
     (Kind::Send, shape::MESSAGE, ".ctp...m.", "Sendrecv_replace Isendrecv_replace"),
+    (Kind::Send, shape::MESSAGE, "....p.m.o", "Psend_init"),
     (Kind::Send, shape::START, "o", "Start"),
     (Kind::Send, shape::START, "co", "Startall"),
     (Kind::Receive, shape::RECEIVE, "...p.mo", "Recv"),
@@ -105,7 +106,7 @@ const ROWS: &[Row] = &[
         Group_incl Group_excl Group_free Comm_create Comm_create_group"),
     (Kind::Other, shape::PLAIN, ".......", "Type_create_subarray"),
     (Kind::Other, shape::PLAIN, "........", "Comm_spawn"),
-    (Kind::Other, shape::PLAIN, ".........", "Comm_spawn_multiple Dist_graph_create Psend_init"),
+    (Kind::Other, shape::PLAIN, ".........", "Comm_spawn_multiple Dist_graph_create"),
     (Kind::Other, shape::PLAIN, "..........", "Dist_graph_create_adjacent"),
     (Kind::Other, shape::PLAIN, "", "Abort Cancel Type_commit Buffer_detach Alloc_mem Free_mem Pready Pready_list \
         Pready_range Intercomm_create Intercomm_merge Comm_create_from_group Comm_accept \

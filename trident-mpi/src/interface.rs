@@ -10,6 +10,9 @@ pub struct Interface {
     /// `MPI_COMM_WORLD` and `MPI_BYTE`; for Open MPI, whose own are addresses, those of Fortran.
     pub world: u64,
     pub byte: u64,
+    /// Likewise the null communicator, datatype and window.
+    pub nulls: [u64; 3],
+    pub thread_multiple: i32,
     pub no_process: i32,
     /// The root of a collective between two groups, which passes no data of its own.
     pub root: i32,
@@ -25,6 +28,8 @@ pub const OPEN_MPI: Interface = Interface {
     has_narrow_handles: false,
     world: 0,
     byte: 1,
+    nulls: [2, 0, 0],
+    thread_multiple: 3,
     no_process: -2,
     root: -4,
     in_place: 1,
@@ -38,6 +43,8 @@ pub const MPICH: Interface = Interface {
     has_narrow_handles: true,
     world: 0x4400_0000,
     byte: 0x4c00_010d,
+    nulls: [0x0400_0000, 0x0c00_0000, 0x2000_0000],
+    thread_multiple: 3,
     no_process: -1,
     root: -3,
     in_place: u64::MAX,
@@ -52,6 +59,8 @@ pub const STANDARD: Interface = Interface {
     has_narrow_handles: false,
     world: 0x101,
     byte: 0x247,
+    nulls: [0x100, 0x200, 0x110],
+    thread_multiple: 4096,
     no_process: -3,
     root: -4,
     in_place: 1,

@@ -143,8 +143,11 @@ mod small {
         let (job, folder) = launch("--mpi-trace -o run.trident", &words);
         for (rank, work) in job.mpi().ranks.iter().zip([1e8, 2e8]) {
             check::within("a rank", rank.application_instructions.unwrap() as f64, work, 0.0001);
-            // The emulator takes one cycle for each instruction.
-            check::within("its IPC outside MPI", rank.metrics["ipc"].unwrap(), 1.0, 0.02);
+            // The emulator takes one cycle for each instruction. Reading those takes a probe.
+            let ipc = rank.metrics.get("ipc").copied().flatten();
+            let has_probes = !rustix::system::uname().release().to_bytes().starts_with(b"6.1.");
+            assert_eq!(ipc.is_some(), has_probes);
+            ipc.inspect(|ipc| check::within("its IPC outside MPI", *ipc, 1.0, 0.02));
         }
         let spun = job.mpi().ranks[0].mpi_instructions.unwrap();
         assert!(spun > 30_000_000, "the first spins while the second works, but for {spun}");

@@ -10,10 +10,11 @@ use super::{
     arch::{Frame, Onward, stub},
     handles, hooks,
     messages::Call,
-    next,
+    nesting, next,
     rank::{self, LIVE, Rank},
     tally::{Message, Tally},
     threads::Thread,
+    visibility,
 };
 use crate::{
     board::{self, Key, Slot, stage, total},
@@ -21,9 +22,6 @@ use crate::{
     talk::reply,
 };
 
-/// A call this much deeper in the stack than one that goes on is part of that. Any other is on the
-/// stack of a coroutine that was switched to without the C library.
-const DEEPEST: usize = 64 << 10;
 /// What a call returns that the program's MPI lacks. It is an error in every one.
 const NO_SUCH_FUNCTION: i64 = 16;
 
@@ -43,15 +41,18 @@ pub extern "C" fn before(frame: &mut Frame) -> Onward {
         return hooks::before(frame);
     }
     let (thread, &Export { signature, arguments, .. }) = (Thread::own(), export(frame));
-    let is_nested = thread.outer.get().wrapping_sub(frame.address()).wrapping_sub(1) < DEEPEST
-        || thread.is_librarys.get();
+    let is_nested = nesting::is_nested(thread, frame);
     if signature.shape() == shape::INIT && !is_nested {
-        rank::before_init(frame.return_address);
+        let is_session = signature.place(Role::Out) != 0;
+        if let Some(other) = rank::before_init(frame.export, frame.return_address, is_session) {
+            return Onward::jump(other);
+        }
     }
     let mut counted = None;
     if let Some(rank) = Rank::live() {
         if !is_nested {
             thread.outer.set(frame.address());
+            thread.last_call.set([frame.export, frame.return_address]);
             let instructions = thread.counter.read();
             counted = thread.tally(rank).map(|tally| (tally, instructions));
             counted = counted.or_else(|| Some((thread.join(rank)?, thread.counter.read())));
@@ -63,8 +64,9 @@ pub extern "C" fn before(frame: &mut Frame) -> Onward {
         let call = Call { frame, signature, rank };
         match signature.shape() {
             shape::FREE => handles::forget(call.out(0)),
-            shape::FINALIZE if counted.is_some() => rank.close(session(&call)),
-            _ => {}
+            _ if counted.is_none() => {}
+            shape::FINALIZE => rank.close(session(&call)),
+            _ => frame.kept = call.prepare(),
         }
     }
     match (next::target(frame.export, frame.return_address), counted) {
@@ -72,7 +74,7 @@ pub extern "C" fn before(frame: &mut Frame) -> Onward {
         (Some(target), None) => Onward::jump(target),
         (None, _) => {
             counted.inspect(|_| abandon());
-            next::mend_weak_references();
+            visibility::mend_weak_references(visibility::ALL);
             Onward::answer(frame, NO_SUCH_FUNCTION)
         }
     }
@@ -119,7 +121,7 @@ pub extern "C" fn after(frame: &Frame, result: i32) -> i32 {
     // What we ask of MPI is part of the call, even of one that was taken for left.
     let outer = thread.outer.replace(frame.address());
     let call = Call { frame, signature, rank };
-    let message = if result == 0 { call.count(&tally) } else { Message::NONE };
+    let message = call.count(&tally, result == 0).unwrap_or(Message::NONE);
     if signature.shape() == shape::INIT && result == 0 {
         rank.open(session(&call));
     }

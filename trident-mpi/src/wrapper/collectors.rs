@@ -1,10 +1,14 @@
 //! Asks the collectors on this node: the one that launched the job, and root's.
 
 use super::{
+    elf,
     environment::{self, Socket},
     system::{self, CLOSE_ON_EXEC, Descriptor, call, make, pointer},
 };
-use crate::talk::{NODE_SOCKETS, Request, VERSION};
+use crate::{
+    STRETCH_MARK,
+    talk::{NODE_SOCKETS, Request, VERSION},
+};
 
 /// The job must not wait long for a collector that has been stopped.
 const PATIENCE_SECONDS: usize = 3;
@@ -49,6 +53,8 @@ impl Collector {
         const PEER_CREDENTIALS: usize = 17;
         let path = match self {
             Self::Command => environment::socket()?,
+            // A second wrapper, the site's, gets the same calls.
+            Self::Node(_) if elf::definitions(STRETCH_MARK)[0].is_some() => return None,
             Self::Node(name) => Socket::join(&[b"\0", name.as_bytes()])?,
         };
         let address = system::Text::<112>::join(&[&(UNIX as u16).to_ne_bytes(), path.bytes()])?;

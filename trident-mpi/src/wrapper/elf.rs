@@ -19,12 +19,14 @@ const DYNAMIC: u32 = 2;
 const READ_ONLY_AFTER_RELOCATION: u32 = 0x6474_e552;
 
 mod tag {
+    pub const NEEDED: u64 = 1;
     pub const CALL_RELOCATION_BYTES: u64 = 2;
     pub const HASH: u64 = 4;
     pub const NAMES: u64 = 5;
     pub const SYMBOLS: u64 = 6;
     pub const RELOCATIONS: u64 = 7;
     pub const RELOCATION_BYTES: u64 = 8;
+    pub const OWN_NAME: u64 = 14;
     pub const CALL_RELOCATIONS: u64 = 23;
     pub const GNU_HASH: u64 = 0x6fff_fef5;
     pub const VERSIONS: u64 = 0x6fff_fff0;
@@ -33,7 +35,7 @@ mod tag {
 
 /// The start of `dl_phdr_info`.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Object {
     base: usize,
     path: *const c_char,
@@ -72,12 +74,17 @@ struct Relocation {
 
 /// A word in which an object has the address of another's function.
 pub struct Reference {
-    pub place: usize,
+    place: usize,
     pub is_weak: bool,
     name: *const c_char,
 }
 
 impl Reference {
+    pub fn value(&self) -> usize {
+        // SAFETY: the loader has written it.
+        unsafe { (self.place as *const usize).read_unaligned() }
+    }
+
     pub fn name(&self) -> &'static CStr {
         // SAFETY: it is in the object's table of names.
         unsafe { CStr::from_ptr(self.name) }
@@ -87,7 +94,7 @@ impl Reference {
 #[link(name = "c")]
 unsafe extern "C" {
     fn dl_iterate_phdr(
-        each: extern "C" fn(&Object, usize, *mut c_void) -> i32,
+        each: extern "C" fn(*const Object, usize, *mut c_void) -> i32,
         data: *mut c_void,
     ) -> i32;
 }
@@ -95,9 +102,9 @@ unsafe extern "C" {
 /// Goes through them in the order of loading, which is that of a search, and under the loader's lock.
 pub fn find_map<T>(mut look: impl FnMut(&Object) -> Option<T>) -> Option<T> {
     type Stop<'a> = &'a mut dyn FnMut(&Object) -> bool;
-    extern "C" fn each(object: &Object, _: usize, stop: *mut c_void) -> i32 {
-        // SAFETY: it is the one from below.
-        (unsafe { &mut *stop.cast::<Stop>() })(object).into()
+    extern "C" fn each(object: *const Object, _: usize, stop: *mut c_void) -> i32 {
+        // SAFETY: they are the loader's, and the one from below.
+        unsafe { (*stop.cast::<Stop>())(&*object) }.into()
     }
     let mut found = None;
     let mut stop: Stop = &mut |object| {
@@ -109,8 +116,44 @@ pub fn find_map<T>(mut look: impl FnMut(&Object) -> Option<T>) -> Option<T> {
     found
 }
 
+/// So many at most, one by one, since nothing else of the loader's may be called under the lock of
+/// its list.
+pub fn newest(count: usize) -> impl Iterator<Item = Object> {
+    let mut all: usize = 0;
+    find_map(|_| {
+        all += 1;
+        None::<()>
+    });
+    (all.saturating_sub(count)..all).map_while(|wanted| {
+        let mut places = 0..;
+        find_map(|object| (places.next() == Some(wanted)).then_some(*object))
+    })
+}
+
+/// How many have ever been loaded.
+pub fn loaded() -> u64 {
+    extern "C" fn first(object: *const Object, _: usize, count: *mut c_void) -> i32 {
+        // SAFETY: that is the next field of the loader's struct, and the pointer is the one below.
+        unsafe { *count.cast::<u64>() = *object.add(1).cast() };
+        1
+    }
+    let mut count = 0_u64;
+    // SAFETY: the number outlives the call.
+    unsafe { dl_iterate_phdr(first, (&raw mut count).cast()) };
+    count
+}
+
 pub fn holding(address: usize) -> Option<Object> {
     find_map(|object| object.holds(address).then_some(*object))
+}
+
+/// By a name that `dlopen` would take.
+pub fn named(name: &CStr) -> Option<Object> {
+    let is_it = |own: &Object| {
+        let folder = own.path().to_bytes().strip_suffix(name.to_bytes());
+        matches!(folder, Some([] | [.., b'/'])) || own.names(tag::OWN_NAME).any(|it| it == name)
+    };
+    find_map(|own| is_it(own).then_some(*own))
 }
 
 pub fn own() -> Option<Object> {
@@ -162,13 +205,30 @@ impl Object {
         all.find(|own| own.kind == kind && offset.wrapping_sub(own.start) < own.bytes)
     }
 
+    fn values(&self, tag: u64) -> impl Iterator<Item = usize> {
+        let entries = self.segments().iter().find(|own| own.kind == DYNAMIC).map(|dynamic| {
+            let start = self.base.wrapping_add(dynamic.start) as *const [u64; 2];
+            // SAFETY: the loader has read the same.
+            unsafe { slice::from_raw_parts(start, dynamic.bytes / 16) }
+        });
+        let entries = entries.unwrap_or_default().iter().take_while(|[own, _]| *own != 0);
+        entries.filter(move |[own, _]| *own == tag).map(|[_, value]| *value as usize)
+    }
+
     fn value(&self, tag: u64) -> Option<usize> {
-        let dynamic = self.segments().iter().find(|own| own.kind == DYNAMIC)?;
-        let start = self.base.wrapping_add(dynamic.start) as *const [u64; 2];
-        // SAFETY: the loader has read the same.
-        let entries = unsafe { slice::from_raw_parts(start, dynamic.bytes / 16) };
-        let mut entries = entries.iter().take_while(|[own, _]| *own != 0);
-        entries.find(|[own, _]| *own == tag).map(|[_, value]| *value as usize)
+        self.values(tag).next()
+    }
+
+    fn names(&self, tag: u64) -> impl Iterator<Item = &'static CStr> {
+        self.values(tag).filter_map(|at| {
+            // SAFETY: the values of such a tag are places in that table.
+            Some(unsafe { CStr::from_ptr(self.table::<c_char>(tag::NAMES)?.add(at)) })
+        })
+    }
+
+    /// Those that it was linked to.
+    pub fn needed(&self) -> impl Iterator<Item = Self> {
+        self.names(tag::NEEDED).filter_map(named)
     }
 
     /// glibc has added the base to most, and musl to none.
@@ -268,6 +328,12 @@ impl Object {
                 move |own: &'static Symbol| (own, CStr::from_ptr(names.add(own.name_at as usize)));
             Some((all.iter().map(with_name), all.as_ptr().addr()..all.as_ptr_range().end.addr()))
         }
+    }
+
+    pub fn point(&self, reference: &Reference, to: usize) {
+        let place = reference.place;
+        // SAFETY: it is writable then.
+        self.unlock(place..place + 8, || unsafe { (place as *mut usize).write_unaligned(to) });
     }
 
     /// Runs `change` with these addresses of one segment writable, if the system allows that.

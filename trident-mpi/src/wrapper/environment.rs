@@ -23,7 +23,7 @@ const LISTING: &[u8] = b"LD_TRACE_LOADED_OBJECTS=";
 /// A socket's address has room for no more.
 pub type Socket = Text<108>;
 pub type Path = Text<192>;
-type Variable = Text<2048>;
+type Variable = Text<4096>;
 
 /// The path of our file, and how much of it is the folder, if a collector has launched us.
 static FILE: AtomicPtr<c_char> = AtomicPtr::new(ptr::null_mut());
@@ -51,17 +51,21 @@ fn own_entry() -> Option<Path> {
 
 /// The same, if a program that starts now would find us.
 pub fn reachable_entry() -> Option<Path> {
-    own_entry().filter(|_| file().is_some_and(system::is_readable))
+    own_entry().filter(|_| file().is_some_and(system::is_loadable))
 }
 
-pub fn hide_ourselves() -> Option<()> {
+pub fn find_ourselves() -> Option<()> {
     let path = elf::own()?.path();
     let folder_bytes = position(path.to_bytes(), WRAPPER_PATH[0].as_bytes())?;
     let socket = Socket::join(&[&path.to_bytes()[..folder_bytes], COMMAND_SOCKET.as_bytes()])?;
     system::exists(socket.terminated()).then_some(())?;
     FOLDER_BYTES.store(folder_bytes, Relaxed);
     FILE.store(path.as_ptr().cast_mut(), Relaxed);
+    Some(())
+}
 
+pub fn hide_ourselves() -> Option<()> {
+    find_ourselves()?;
     // The first array stays as it is, for Go's programs, which pass it on without the C library.
     // SAFETY: no other thread runs yet, and the new array is as large as the old.
     unsafe {
@@ -107,19 +111,23 @@ pub unsafe fn for_child(given: Strings, start: &dyn Fn(Strings) -> i32) -> i32 {
     let rest = value.and_then(|value| without(value, own.bytes()));
     let is_wanted =
         !old.iter().any(|entry| value_of(*entry, LISTING).is_some()) && reachable_entry().is_some();
-    let new = match rest {
-        Some([head, tail]) if is_wanted => {
-            Variable::join(&[VARIABLE, own.bytes(), b":", head, tail])
-        }
-        Some([head, tail]) => Variable::join(&[VARIABLE, head, tail]),
-        None if is_wanted => Variable::join(&[VARIABLE, own.bytes()]),
-        None => None,
+    let (own, colon): (&[u8], &[u8]) = if is_wanted { (own.bytes(), b":") } else { (&[], &[]) };
+    let parts = match rest {
+        Some([head, tail]) => [VARIABLE, own, colon, head, tail],
+        None => [VARIABLE, own, &[], &[], &[]],
     };
-    if new.is_none() && rest.is_some() {
-        return start(given);
-    }
-    let all = replaced(old, place, new.as_ref().map(|own| own.terminated().as_ptr()));
-    on_stack(old.len() + 2, all, start).unwrap_or_else(|| start(given))
+    let with = |entry: &CStr| {
+        let entry = (is_wanted || rest.is_some()).then_some(entry.as_ptr());
+        on_stack(old.len() + 2, replaced(old, place, entry), start)
+    };
+    (joined::<256>(&parts, &with).or_else(|| joined::<4096>(&parts, &with)))
+        .unwrap_or_else(|| start(given))
+}
+
+/// Not inlined, as the stack may be a small one.
+#[inline(never)]
+fn joined<const N: usize>(parts: &[&[u8]], use_it: &dyn Fn(&CStr) -> Option<i32>) -> Option<i32> {
+    use_it(Text::<N>::join(parts)?.terminated())
 }
 
 /// Calls `use_them` with an array of these, which are so many at most, unless that is too many.
@@ -137,12 +145,15 @@ pub fn on_stack(
         array.iter_mut().zip(strings).for_each(|(place, own)| *place = own);
         use_them(array.as_ptr())
     }
-    match count {
-        ..=0x100 => Some(of::<0x100>(&mut strings, use_them)),
-        0x101..=0x800 => Some(of::<0x800>(&mut strings, use_them)),
-        0x801..=0x4000 => Some(of::<0x4000>(&mut strings, use_them)),
-        _ => None,
+    macro_rules! smallest_of {
+        ($($size:literal)*) => {$(
+            if count <= $size {
+                return Some(of::<$size>(&mut strings, use_them));
+            }
+        )*};
     }
+    smallest_of!(64 128 256 384 512 768 1024 2048 4096 8192 16384);
+    None
 }
 
 unsafe fn entries<'a>(environment: Strings) -> &'a [*const c_char] {

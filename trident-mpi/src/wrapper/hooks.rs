@@ -1,12 +1,14 @@
 //! The functions of the C library that we must hear of, and that cannot be wrapped by a plain one:
 //! they have variable arguments, never return, or look at who has called them.
 
+use core::ffi::CStr;
+
 use super::{
     EXPORTS,
     arch::{Frame, Onward, stub},
-    calls, children, libc, next, rank,
+    calls, children, libc, rank,
     system::{self, call},
-    threads,
+    threads, visibility,
 };
 
 /// Their stubs have the numbers after those of MPI's functions, and after the one for trials.
@@ -39,7 +41,12 @@ pub fn before(frame: &mut Frame) -> Onward {
             let result = children::exec_list(frame, own == EXECLP, own == EXECLE);
             return Onward::answer(frame, result.into());
         }
-        DLOPEN => next::offer_all(),
+        DLOPEN => {
+            if let path @ 1.. = frame.argument(1) {
+                // SAFETY: the program has given it as a string.
+                visibility::before_dlopen(unsafe { CStr::from_ptr(path as _) });
+            }
+        }
         PRCTL | SYSCALL => {
             let (number, first) = match frame.export {
                 PRCTL => (call::PRCTL, 1),

@@ -72,12 +72,12 @@ pub static SYSTEM: Next<unsafe extern "C" fn(*const c_char) -> i32> = Next::new(
 pub static POPEN: Next<unsafe extern "C" fn(*const c_char, usize) -> usize> = Next::new(c"popen");
 pub static START_THREAD: Next<unsafe extern "C" fn(usize, usize, usize, usize) -> i32> =
     Next::new(c"pthread_create");
+pub static START_C11_THREAD: Next<unsafe extern "C" fn(usize, usize, usize) -> i32> =
+    Next::new(c"thrd_create");
 pub static MAKE_KEY: Next<extern "C" fn(&mut u32, Destructor) -> i32> =
     Next::new(c"pthread_key_create");
 pub static SET_KEY: Next<extern "C" fn(u32, usize) -> i32> = Next::new(c"pthread_setspecific");
-pub static DLOPEN: Next<unsafe extern "C" fn(*const c_char, i32) -> usize> = Next::new(c"dlopen");
 pub static DLSYM: Next<unsafe extern "C" fn(usize, *const c_char) -> usize> = Next::new(c"dlsym");
-pub static DLCLOSE: Next<unsafe extern "C" fn(usize) -> i32> = Next::new(c"dlclose");
 pub static DLERROR: Next<extern "C" fn() -> usize> = Next::new(c"dlerror");
 /// The last six leave a call without a return or an exception.
 pub static HOOKED: [Next<usize>; 9] = [

@@ -1,6 +1,4 @@
 //! Asks the program's MPI about its handles, through the functions of the standard.
-//!
-//! Only handles that a call has just succeeded with are asked about, so that no error handler runs.
 
 use core::{ffi::CStr, mem::transmute_copy};
 
@@ -37,7 +35,7 @@ pub enum Among {
 
 /// The object that has the program's MPI, unless that has no interface for tools.
 pub fn locate() -> Option<Object> {
-    super::elf::holding(next::find(c"PMPI_Comm_rank")?)
+    super::elf::holding(next::find(next::OF_REAL_MPI).filter(|_| next::has_home())?)
 }
 
 fn function<F>(object: &Object, name: &CStr) -> Option<F> {
@@ -87,9 +85,32 @@ impl Library {
         self.predefined(self.interface.byte, c"PMPI_Type_f2c")
     }
 
+    pub fn nulls(&self) -> impl Iterator<Item = Handle> {
+        let kinds = [c"PMPI_Comm_f2c", c"PMPI_Type_f2c", c"PMPI_Win_f2c"];
+        self.interface
+            .nulls
+            .into_iter()
+            .zip(kinds)
+            .filter_map(|(own, kind)| self.predefined(own, kind))
+    }
+
+    /// After `MPI_Init`.
+    pub fn is_thread_multiple(&self) -> bool {
+        let query = function::<extern "C" fn(&mut i32) -> i32>(&self.object, c"PMPI_Query_thread");
+        query.and_then(|query| answer(|level| query(level))) == Some(self.interface.thread_multiple)
+    }
+
+    pub fn is_in(&self, object: &Object) -> bool {
+        object.address_of(c"PMPI_Type_size_x") == Some(self.type_size as usize)
+    }
+
     /// The group of all ranks, after `MPI_Init` or in a session.
     pub fn world(&self, session: Option<Handle>) -> Option<Handle> {
         let Some(session) = session else {
+            // The call may have gone to a stub that stands before this library.
+            let is_started =
+                function::<extern "C" fn(&mut i32) -> i32>(&self.object, c"PMPI_Initialized")?;
+            answer(|flag| is_started(flag)).filter(|flag| *flag != 0)?;
             let world = self.predefined(self.interface.world, c"PMPI_Comm_f2c")?;
             return self.group(Among::OwnGroup(world));
         };
@@ -123,7 +144,7 @@ impl Library {
         answer(|count| (self.elements)(status, byte, count))?.try_into().ok()
     }
 
-    fn group(&self, among: Among) -> Option<Handle> {
+    pub fn group(&self, among: Among) -> Option<Handle> {
         let (ask, handle) = match among {
             Among::Communicator(own) if answer(|flag| (self.is_inter)(own, flag))? != 0 => {
                 (self.remote_group, own)

@@ -1,9 +1,12 @@
-//! Finds the size and the peer of what a call has moved, once it has succeeded.
+//! Finds the size and the peer of what a call has moved.
+//!
+//! MPI is asked after the call, when its handles have proved valid. But where another thread may free
+//! them meanwhile, it is asked before, about any handle that is not null.
 
 use super::{
     Owned,
     arch::Frame,
-    handles::{self, Class, Members},
+    handles::Members,
     library::{Among, Handle},
     rank::Rank,
     tally::{Message, Tally},
@@ -13,9 +16,11 @@ use crate::{
     signature::{Role, Signature, shape},
 };
 
-/// As a request's operation: its start moves nothing, or counts as that of the starting call.
-const IDLE: u64 = u64::MAX;
-const STARTER: u64 = 0;
+/// What a call's frame holds until it returns. For a message, those are its bytes; its peer, or one
+/// of the two below; and the group that the status will name a rank of, or zero.
+pub type Kept = [u64; 3];
+const NO_MESSAGE: u64 = u64::MAX;
+const NOT_ASKED: u64 = u64::MAX - 1;
 
 pub struct Call<'a> {
     pub frame: &'a Frame,
@@ -24,29 +29,49 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// Counts its messages, and returns the one that goes with it in the trace.
+    /// At its entry.
     #[inline]
-    pub fn count(&self, tally: &Tally) -> Message {
+    pub fn prepare(&self) -> Kept {
         match self.signature.shape() {
-            shape::MESSAGE..=shape::IDLE if self.signature.has(Signature::PERSISTENT) => {
-                self.keep(tally);
+            shape::START => self.note_requests(),
+            shape::MESSAGE..=shape::RECEIVE if self.rank.has_threads_in_calls() => {
+                let Some(Message { bytes, peer }) = self.message() else {
+                    return [0, NO_MESSAGE, 0];
+                };
+                let is_open = peer == UNKNOWN_NUMBER && self.status().is_some();
+                let group = self.among(Among::Communicator).filter(|_| is_open);
+                [
+                    bytes,
+                    peer.into(),
+                    group.and_then(|own| self.rank.library.group(own)).unwrap_or(0),
+                ]
             }
-            shape::MESSAGE..=shape::RECEIVE => {
-                if let Some(message) = self.message() {
-                    tally.message(self.signature.operation(), message);
-                    return message;
-                }
-            }
-            shape::START if self.has(Role::Count) => {
-                let count = self.number(Role::Count).unwrap_or(0);
-                for message in (0..count).filter_map(|index| self.start(tally, index)) {
-                    tally.trace_started(self.signature.operation(), message);
-                }
-            }
-            shape::START => return self.start(tally, 0).unwrap_or(Message::NONE),
-            _ => {}
+            _ => [0, NOT_ASKED, 0],
         }
-        Message::NONE
+    }
+
+    /// At its return. Counts its messages, and returns the one that goes with it in the trace.
+    #[inline]
+    pub fn count(&self, tally: &Tally, has_succeeded: bool) -> Option<Message> {
+        match self.signature.shape() {
+            shape::START => return self.count_started(tally, has_succeeded),
+            shape::MESSAGE..=shape::IDLE => {}
+            _ => return None,
+        }
+        let [bytes, peer, group] = self.frame.kept;
+        let message = match peer {
+            _ if !has_succeeded => None,
+            NO_MESSAGE => None,
+            NOT_ASKED => self.message(),
+            peer => Some(Message { bytes, peer: peer as u32 }),
+        };
+        let message = message.and_then(|own| self.with_status(own));
+        (group != 0).then(|| self.rank.library.free(group));
+        if !self.signature.has(Signature::PERSISTENT) {
+            return message.inspect(|own| tally.message(self.signature.operation(), *own));
+        }
+        has_succeeded.then(|| self.remember_request(tally, message));
+        None
     }
 
     /// The handle that an argument points to, or one of the list that it is.
@@ -58,54 +83,45 @@ impl Call<'_> {
         }
     }
 
-    fn keep(&self, tally: &Tally) {
-        let (request, message) = (self.out(0), self.message());
-        // Only a collective has a buffer that can be in place.
-        let own = if self.has(Role::Buffer) { self.signature.operation().into() } else { STARTER };
-        let words = message.map_or([IDLE, 0, 0], |it| [own, it.bytes, it.peer.into()]);
-        handles::forget(request);
-        if handles::remember(Class::Request, request, words).is_none() {
-            tally.lose();
-        }
-    }
-
-    /// A request whose making was not counted may move anything.
-    fn start(&self, tally: &Tally, index: u64) -> Option<Message> {
-        let unknown = [STARTER, UNKNOWN, UNKNOWN_NUMBER.into()];
-        let [operation, bytes, peer] =
-            handles::find(Class::Request, self.out(index)).unwrap_or(unknown);
-        let operation = match operation {
-            IDLE => return None,
-            STARTER => self.signature.operation(),
-            own => own as u16,
-        };
-        let message = Message { bytes, peer: peer as u32 };
-        tally.message(operation, message);
-        Some(message)
-    }
-
+    /// As far as the arguments tell.
     #[inline]
     fn message(&self) -> Option<Message> {
-        let Rank { library, byte, .. } = self.rank;
-        let interface = &library.interface;
-        let mut peer = self.has(Role::Peer).then(|| self.argument(Role::Peer) as i32);
-        let (shape, status) = (self.signature.shape(), self.argument(Role::Out));
-        let has_status = shape == shape::RECEIVE && status != 0 && status != interface.no_status;
-        if has_status {
-            // SAFETY: the library has just filled it in.
-            peer = Some(unsafe { *((status + interface.source_at) as *const i32) });
-        }
+        let (interface, shape) = (&self.rank.library.interface, self.signature.shape());
+        let peer = self.has(Role::Peer).then(|| self.argument(Role::Peer) as i32);
         if shape == shape::IDLE || peer == Some(interface.no_process) {
             return None;
         }
-        let bytes = match shape {
-            shape::RECEIVE => has_status.then(|| library.received(status, byte.get())).flatten(),
-            _ if peer == Some(interface.root) => None,
-            _ => self.handed_in(),
-        };
-        let peer = peer.filter(|_| self.has(Role::Peer));
+        let has_size = shape != shape::RECEIVE && peer != Some(interface.root);
+        let bytes = if has_size { self.handed_in() } else { None };
         let peer = peer.map_or(NO_PEER, |peer| self.world_rank(peer).unwrap_or(UNKNOWN_NUMBER));
         Some(Message { bytes: bytes.unwrap_or(UNKNOWN), peer })
+    }
+
+    fn status(&self) -> Option<u64> {
+        let (status, none) = (self.argument(Role::Out), self.rank.library.interface.no_status);
+        (self.signature.shape() == shape::RECEIVE && status != 0 && status != none)
+            .then_some(status)
+    }
+
+    #[inline]
+    fn with_status(&self, Message { bytes, mut peer }: Message) -> Option<Message> {
+        let Some(status) = self.status() else { return Some(Message { bytes, peer }) };
+        let Rank { library, byte, .. } = self.rank;
+        // SAFETY: the library has just filled it in.
+        let source = unsafe { *((status + library.interface.source_at) as *const i32) };
+        if source == library.interface.no_process {
+            return None;
+        }
+        if peer == UNKNOWN_NUMBER {
+            let in_group =
+                |group| library.translate(source.try_into().ok()?, group, self.rank.world()?);
+            let found = match self.frame.kept {
+                [_, NOT_ASKED, _] => self.world_rank(source),
+                [.., group] => Some(group).filter(|own| *own != 0).and_then(in_group),
+            };
+            peer = found.unwrap_or(UNKNOWN_NUMBER);
+        }
+        Some(Message { bytes: library.received(status, byte.get()).unwrap_or(UNKNOWN), peer })
     }
 
     #[inline]
@@ -118,8 +134,12 @@ impl Call<'_> {
 
     #[inline]
     fn members(&self, among: fn(Handle) -> Among) -> Option<Members> {
-        let library = &self.rank.library;
-        Members::of(library, among(library.handle(self.argument(Role::Communicator))))
+        Members::of(&self.rank.library, self.among(among)?)
+    }
+
+    #[inline]
+    fn among(&self, kind: fn(Handle) -> Among) -> Option<Among> {
+        self.rank.unless_null(self.argument(Role::Communicator)).map(kind)
     }
 
     #[inline]
@@ -135,9 +155,10 @@ impl Call<'_> {
         let datatype = self.has(datatype).then(|| self.argument(datatype))?;
         let bytes = |count: u64, datatype| match count {
             0 => Some(0),
-            _ => count.checked_mul(library.type_size(library.handle(datatype))?),
+            _ => count.checked_mul(library.type_size(self.rank.unless_null(datatype)?)?),
         };
-        let entry = |index| self.number_in(self.argument(count), index);
+        let entry =
+            |index| self.number_in(Some(self.argument(count)).filter(|own| *own != 0)?, index);
         // Between two groups, a reduction is scattered over its own.
         let members =
             || self.members(if has_second { Among::Communicator } else { Among::OwnGroup });
@@ -146,8 +167,9 @@ impl Call<'_> {
             shape::MESSAGE | shape::GATHERV => self.number(count)?,
             shape::ALLTOALL => self.number(count)?.checked_mul(members()?.size())?,
             shape::ALLTOALLV => sum((0..members()?.size()).map(entry))?,
+            _ if datatype == 0 => return None,
             _ => {
-                // SAFETY: the library has read as many.
+                // SAFETY: the library reads as many.
                 let datatype = |index| unsafe { library.handle_in(datatype, index) };
                 return sum((0..members()?.size()).map(|at| bytes(entry(at)?, datatype(at))));
             }
@@ -155,7 +177,7 @@ impl Call<'_> {
         bytes(elements, datatype)
     }
 
-    fn has(&self, role: Role) -> bool {
+    pub fn has(&self, role: Role) -> bool {
         self.signature.place(role) != 0
     }
 
@@ -165,7 +187,7 @@ impl Call<'_> {
     }
 
     /// One if it has none.
-    fn number(&self, role: Role) -> Option<u64> {
+    pub fn number(&self, role: Role) -> Option<u64> {
         match self.argument(role) {
             _ if !self.has(role) => Some(1),
             count if self.signature.has(Signature::LARGE) => (count as i64).try_into().ok(),
@@ -174,7 +196,7 @@ impl Call<'_> {
     }
 
     fn number_in(&self, list: u64, index: u64) -> Option<u64> {
-        // SAFETY: the library has read as many.
+        // SAFETY: the library reads as many.
         unsafe {
             if self.signature.has(Signature::LARGE) {
                 (*(list as *const i64).add(index as usize)).try_into().ok()

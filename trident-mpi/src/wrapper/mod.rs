@@ -24,13 +24,16 @@ mod hooks;
 mod libc;
 mod library;
 mod messages;
+mod nesting;
 mod next;
 mod polls;
 mod rank;
+mod requests;
 mod stretches;
 mod system;
 mod tally;
 mod threads;
+mod visibility;
 
 use core::sync::atomic::Ordering::{Acquire, Release};
 
@@ -45,7 +48,7 @@ struct Export {
     arguments: u8,
 }
 
-// `NAMES`, `EXPORTS` and a stub for each. The polls come first.
+// `NAMES`, `EXPORTS` and a stub for each. The polls come first, and `PMPI_X` follows `MPI_X`.
 include!(env!("TRIDENT_MPI_EXPORTS"));
 
 #[used]
@@ -54,8 +57,7 @@ static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
         libc::find_all();
         environment::hide_ourselves();
-        next::mend_weak_references();
-        next::withdraw_unless_needed();
+        visibility::start();
     }
     start
 };

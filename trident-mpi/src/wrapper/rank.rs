@@ -13,15 +13,20 @@ use super::{
     arch::Page,
     calls,
     collectors::Collector,
+    elf, environment,
     library::{self, Handle, Library},
     next, polls,
     system::{self, Descriptor, call, make, pointer},
     threads::{self, Thread},
+    visibility,
 };
 use crate::{
     board::{self, Board, UNKNOWN, Word, stage},
     talk::{ask, reply},
 };
+
+/// As a source of the world: `MPI_Init`. Any other but zero is a session.
+const INIT: u64 = 1;
 
 #[repr(C)]
 pub struct Live {
@@ -52,9 +57,11 @@ pub struct Rank {
     has_threads: AtomicBool,
     /// The calls of `MPI_Init` and its like that have had no `MPI_Finalize`.
     open: Word,
-    /// The group of all ranks, and the session that it is of. Zero is none.
+    /// The group of all ranks, or zero; the start of MPI that it is from, and another that is open.
     world: Word,
-    session: Word,
+    sources: [Word; 2],
+    nulls: [Word; 3],
+    is_thread_multiple: AtomicBool,
 }
 
 /// The program has put itself under a seccomp filter, which may end it for a call of ours.
@@ -64,17 +71,43 @@ pub fn is_filtered() -> bool {
     IS_FILTERED.load(Relaxed)
 }
 
-pub fn before_init(caller: usize) {
+/// Returns where the call is to go, if it starts another MPI than ours.
+pub fn before_init(export: usize, caller: usize, is_session: bool) -> Option<usize> {
+    prepare(caller);
+    let elsewhere = next::elsewhere(export, caller);
+    if elsewhere.is_none() {
+        stop_if_stale(is_session);
+    }
+    elsewhere
+}
+
+fn prepare(caller: usize) {
     if !is_filtered() {
-        next::mend_all(caller);
+        // Another library's constructor may call before ours has run.
+        environment::find_ourselves();
+        next::make_home(caller);
+        visibility::before_init();
         Rank::start();
+    }
+}
+
+/// MPI starts a second time only in a session, or if it was unloaded. Then all that we know is stale.
+fn stop_if_stale(is_session: bool) {
+    let is_stale = |rank: &&Rank| {
+        rank.board.header.stage.get() == stage::FINALIZED
+            && !(is_session && library::locate().is_some_and(|own| rank.library.is_in(&own)))
+    };
+    if let Some(rank) = Rank::live().filter(is_stale) {
+        rank.board.header.lost_entries.fetch_add(1, Relaxed);
+        LIVE.0.rank.store(ptr::null_mut(), Release);
+        let _ = LIVE.0.polls.each_ref().map(|own| own.store(0, Relaxed));
     }
 }
 
 /// This is the last chance to speak to a collector.
 pub fn before_filter(caller: usize) {
-    if Rank::live().is_none() && super::elf::is_provided(c"PMPI_Init") {
-        before_init(caller);
+    if Rank::live().is_none() && elf::is_provided(c"PMPI_Init") {
+        prepare(caller);
     }
     IS_FILTERED.store(true, Relaxed);
 }
@@ -98,12 +131,24 @@ impl Rank {
         Some(self.world.get()).filter(|group| *group != 0)
     }
 
+    /// Whether several may be in calls at once.
+    pub fn has_threads_in_calls(&self) -> bool {
+        self.is_thread_multiple.load(Relaxed) && self.is_open()
+    }
+
+    /// Of an argument that is a handle. To ask MPI about a null one would be an error of its own.
+    #[inline]
+    pub fn unless_null(&self, word: u64) -> Option<Handle> {
+        let handle = self.library.handle(word);
+        (handle != 0 && self.nulls.iter().all(|own| own.get() != handle)).then_some(handle)
+    }
+
     /// Unless a collector wants this process, no call is counted.
     fn start() -> Option<&'static Self> {
         const WIPE_ON_FORK: usize = 18;
         static IS_TRIED: AtomicBool = AtomicBool::new(false);
-        (!IS_TRIED.swap(true, AcqRel)).then_some(())?;
         let object = library::locate()?;
+        (!IS_TRIED.swap(true, AcqRel)).then_some(())?;
         let connections = Collector::all().map(|own| Some((own, own.connect()?)));
         connections.iter().any(Option::is_some).then_some(())?;
         // SAFETY: the page holds nothing else.
@@ -111,7 +156,15 @@ impl Rank {
             make(call::MADVISE, [pointer(&raw const LIVE), size_of_val(&LIVE), WIPE_ON_FORK])
         }
         .ok()?;
-        let (file, board) = make_board()?;
+        let file = make_file()?;
+        let Some(board) = map_board(&file) else {
+            // An empty one tells them why.
+            connections
+                .into_iter()
+                .flatten()
+                .for_each(|(_, own)| drop(own.ask(ask::JOIN, Some(&file))));
+            return None;
+        };
         let library = Library::open(object);
         board.header.interface.set(library.as_ref().map_or(UNKNOWN, |(place, _)| *place as u64));
 
@@ -143,7 +196,9 @@ impl Rank {
             has_threads: (flags & reply::THREADED != 0).into(),
             open: Word::new(0),
             world: Word::new(0),
-            session: Word::new(0),
+            sources: Default::default(),
+            nulls: Default::default(),
+            is_thread_multiple: false.into(),
         };
         let place = system::allocate(size_of::<Self>())? as *mut Self;
         // SAFETY: it is new.
@@ -167,17 +222,12 @@ impl Rank {
 
     /// `MPI_Init` has succeeded, or `MPI_Session_init` with this session.
     pub fn open(&self, session: Option<Handle>) {
-        let (library, header) = (&self.library, &self.board.header);
         let is_first = self.open.fetch_add(1, AcqRel) == 0;
-        if self.world().is_none()
-            && let Some(world) = library.world(session)
-        {
-            header.rank.set(library.rank(world).unwrap_or(0).into());
-            header.world_size.set(library.size(world).unwrap_or(0).into());
-            self.byte.set(library.byte().unwrap_or(0));
-            self.session.set(session.unwrap_or(0));
-            self.world.set(world);
-        }
+        self.sources[1].set(session.unwrap_or(INIT));
+        self.find_world();
+        let is_multiple =
+            session.is_some() || self.world().is_some() && self.library.is_thread_multiple();
+        self.is_thread_multiple.fetch_or(is_multiple, Relaxed);
         if is_first && self.has_threads.load(Relaxed) {
             self.ask(ask::BEGIN);
         }
@@ -185,9 +235,14 @@ impl Rank {
 
     /// `MPI_Finalize` is about to be called, or `MPI_Session_finalize` with this session.
     pub fn close(&self, session: Option<Handle>) {
-        if self.session.get() == session.unwrap_or(0) {
-            let world = self.world.swap(0, AcqRel);
-            (world != 0).then(|| self.library.free(world));
+        let [used, _] = self
+            .sources
+            .each_ref()
+            .map(|own| own.compare_exchange(session.unwrap_or(INIT), 0, AcqRel, Relaxed));
+        if let (Ok(_), Some(world)) = (used, self.world()) {
+            self.world.set(0);
+            self.library.free(world);
+            self.find_world();
         }
         if self.open.fetch_update(AcqRel, Acquire, |own| own.checked_sub(1)) == Ok(1) {
             self.board.header.finalized_at.set(board::ticks());
@@ -198,24 +253,47 @@ impl Rank {
         }
     }
 
+    fn find_world(&self) -> Option<()> {
+        let (library, header) = (&self.library, &self.board.header);
+        let source = self
+            .world()
+            .is_none()
+            .then(|| self.sources[1].swap(0, AcqRel))
+            .filter(|own| *own != 0)?;
+        let world = library.world((source != INIT).then_some(source))?;
+        header.rank.set(library.rank(world).unwrap_or(0).into());
+        header.world_size.set(library.size(world).unwrap_or(0).into());
+        self.byte.set(library.byte().unwrap_or(0));
+        self.nulls.iter().zip(library.nulls()).for_each(|(own, null)| own.set(null));
+        self.sources[0].set(source);
+        self.world.set(world);
+        Some(())
+    }
+
     pub fn is_open(&self) -> bool {
         self.open.get() != 0
     }
 }
 
-fn make_board() -> Option<(Descriptor, &'static Board)> {
+fn make_file() -> Option<Descriptor> {
     const CLOSE_ON_EXEC: usize = 1;
+    // SAFETY: the name outlives the call.
+    unsafe { make(call::MEMFD_CREATE, [pointer(c"trident-mpi"), CLOSE_ON_EXEC]) }
+        .ok()
+        .map(Descriptor)
+}
+
+/// The file stays empty if that fails.
+fn map_board(file: &Descriptor) -> Option<&'static Board> {
     const FILE_SIZE_LIMIT: usize = 1;
     let (bytes, mut limit) = (size_of::<Board>(), [0_usize; 2]);
-    // SAFETY: the buffers outlive the calls, and zeros are a board.
+    // SAFETY: the buffer outlives the call, and zeros are a board.
     unsafe {
         // To pass that limit is a fatal signal.
         make(call::PRLIMIT, [0, FILE_SIZE_LIMIT, 0, pointer(&raw mut limit)]).ok()?;
         (limit[0] >= bytes).then_some(())?;
-        let file = make(call::MEMFD_CREATE, [pointer(c"trident-mpi"), CLOSE_ON_EXEC]);
-        let file = Descriptor(file.ok()?);
-        make(call::FTRUNCATE, [file.0, bytes]).ok()?;
         let board = file.map(bytes, system::READ | system::WRITE)?;
-        Some((file, &*(board as *const Board)))
+        make(call::FTRUNCATE, [file.0, bytes]).ok()?;
+        Some(&*(board as *const Board))
     }
 }

@@ -51,20 +51,23 @@ pub fn allocate(bytes: usize) -> Option<usize> {
 
 pub fn exists(path: &CStr) -> bool {
     const PATH_ONLY: usize = 0o1000_0000;
-    opens(path, PATH_ONLY)
+    open(path, PATH_ONLY).is_some()
 }
 
-/// By the call that the loader would make, which no filter can have forbidden.
-pub fn is_readable(path: &CStr) -> bool {
-    opens(path, 0)
+/// By the calls that the loader would make, which no filter can have forbidden.
+pub fn is_loadable(path: &CStr) -> bool {
+    const EXECUTE: usize = 4;
+    let mapped = open(path, 0).and_then(|file| file.map(1, READ | EXECUTE));
+    // SAFETY: nothing refers to it.
+    mapped.is_some_and(|own| unsafe { make(call::MUNMAP, [own, 1]) }.is_ok())
 }
 
-fn opens(path: &CStr, flags: usize) -> bool {
+fn open(path: &CStr, flags: usize) -> Option<Descriptor> {
     const WORKING_FOLDER: usize = -100_isize as usize;
     // SAFETY: the path outlives the call.
-    let opened =
-        unsafe { make(call::OPENAT, [WORKING_FOLDER, pointer(path), flags | CLOSE_ON_EXEC]) };
-    opened.map(Descriptor).is_ok()
+    unsafe { make(call::OPENAT, [WORKING_FOLDER, pointer(path), flags | CLOSE_ON_EXEC]) }
+        .ok()
+        .map(Descriptor)
 }
 
 pub fn thread_id() -> u32 {

@@ -26,6 +26,8 @@ use crate::{
 pub struct Thread {
     /// An address on the stack of the call that it is in, or zero.
     pub outer: Cell<usize>,
+    /// The export and the return address of the last call that was timed.
+    pub last_call: Cell<[usize; 2]>,
     pub polls: Polls,
     pub stretches: Stretches,
     pub counter: Counter,
@@ -125,20 +127,32 @@ unsafe extern "C" fn pthread_create(
     routine: usize,
     argument: usize,
 ) -> i32 {
-    let (next, creator) = (libc::START_THREAD.get(), Thread::own());
-    let rank = Rank::live();
+    // SAFETY: the program's arguments go where it meant them to.
+    start(routine, argument, |routine, argument| unsafe {
+        libc::START_THREAD.get()(made, attributes, routine, argument)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn thrd_create(made: usize, routine: usize, argument: usize) -> i32 {
+    // SAFETY: as above.
+    start(routine, argument, |routine, argument| unsafe {
+        libc::START_C11_THREAD.get()(made, routine, argument)
+    })
+}
+
+/// Has the thread pass through [`begin`], if that matters.
+fn start(routine: usize, argument: usize, next: impl FnOnce(usize, usize) -> i32) -> i32 {
+    let (rank, creator) = (Rank::live(), Thread::own());
     let is_in_init = creator.outer.get() != 0 && rank.is_some_and(|rank| !rank.is_open());
     let is_librarys = is_in_init || creator.is_librarys.get();
     let matters = is_librarys || rank.is_some_and(Rank::counts_instructions);
     let start = matters.then(|| libc::calloc(1, size_of::<Start>()).cast::<Start>());
-    // SAFETY: the program's arguments go where it meant them to, and the new thread frees `start`.
+    let Some(start) = start.filter(|own| !own.is_null()) else { return next(routine, argument) };
+    // SAFETY: it is new, and the thread frees it if there is one.
     unsafe {
-        let Some(start) = start.filter(|own| !own.is_null()) else {
-            return next(made, attributes, routine, argument);
-        };
         start.write(Start { routine, argument, is_librarys });
-        let failure =
-            next(made, attributes, hooks::new_thread as *const () as usize, start as usize);
+        let failure = next(hooks::new_thread as *const () as usize, start as usize);
         if failure != 0 {
             libc::free(start.cast());
         }

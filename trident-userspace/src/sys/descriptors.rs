@@ -1,8 +1,8 @@
-//! The descriptors that this process was started with.
+//! The descriptors that this process was started with, or is sent.
 
 use std::{
-    fs,
-    os::fd::{FromRawFd, OwnedFd, RawFd},
+    fs, io,
+    os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd},
 };
 
 /// It runs before `main`, as by then Rust's runtime has opened `/dev/null` for good in their place.
@@ -41,4 +41,21 @@ pub fn close_inherited() {
         // An old libseccomp does not know that call, so the service's filter cannot allow it.
         drop(take_inherited());
     }
+}
+
+/// Reads from a Unix socket, with the first descriptor that was sent along. Any others are closed.
+pub fn receive_descriptor(
+    socket: BorrowedFd<'_>,
+    buffer: &mut [u8],
+) -> io::Result<(usize, Option<OwnedFd>)> {
+    use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+    let mut space = [std::mem::MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let (mut parts, mut carried) =
+        ([io::IoSliceMut::new(buffer)], RecvAncillaryBuffer::new(&mut space));
+    let message = recvmsg(socket, &mut parts, &mut carried, RecvFlags::CMSG_CLOEXEC)?;
+    let descriptor = carried.drain().find_map(|own| match own {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    Ok((message.bytes, descriptor))
 }

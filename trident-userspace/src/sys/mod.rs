@@ -11,7 +11,7 @@ use std::{
     io,
     ops::Deref,
     os::{
-        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        fd::{AsRawFd, BorrowedFd, OwnedFd},
         unix::process::{CommandExt, parent_id},
     },
     process::Command,
@@ -283,23 +283,6 @@ impl Deref for Stable {
 unsafe impl gimli::StableDeref for Stable {}
 // SAFETY: as above.
 unsafe impl gimli::CloneStableDeref for Stable {}
-
-/// Reads from a Unix socket, with the descriptor that was sent along, if any.
-pub fn receive_descriptor(
-    socket: BorrowedFd<'_>,
-    buffer: &mut [u8],
-) -> io::Result<(usize, Option<OwnedFd>)> {
-    use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
-    let (mut parts, mut space) = ([io::IoSliceMut::new(buffer)], nix::cmsg_space!(RawFd));
-    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
-    let message = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut space), flags)?;
-    let descriptor = message.cmsgs()?.find_map(|control| match control {
-        ControlMessageOwned::ScmRights(descriptors) => descriptors.first().copied(),
-        _ => None,
-    });
-    // SAFETY: the kernel has just made it for us.
-    Ok((message.bytes, descriptor.map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) })))
-}
 
 /// Has all other system calls of this thread fail from now on.
 pub fn allow_only(calls: &[libc::c_long]) -> io::Result<()> {

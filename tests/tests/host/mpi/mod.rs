@@ -4,6 +4,7 @@
 mod attached;
 mod bystanders;
 mod calls;
+mod corners;
 mod harm;
 mod launched;
 mod ledger;

@@ -15,6 +15,10 @@ fn nearly_all_are_whole(what: &str, bench: &Bench) {
     let is_cut =
         |path: &CallPath| !path.whole || is_in_call(path) && !path.passes(&["_start", "main"]);
     let cut = paths.filter(|path| path.samples > 0.0 && is_cut(path));
+    assert!(
+        paths.through(&["trident_mpi", "MPI_"]).0.is_empty(),
+        "the wrapper hides who is called"
+    );
     let whole = paths.filter(|path| is_in_call(path) && !is_cut(path)).samples();
     let share = whole / (whole + cut.samples());
     figure!("{what}: {:.2} % of {} samples are whole", 100.0 * share, whole + cut.samples());

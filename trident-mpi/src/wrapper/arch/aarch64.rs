@@ -109,20 +109,20 @@ trident_mpi_call:
     .cfi_offset x30, -8
     mov x29, sp
     .cfi_def_cfa_register x29
-    sub sp, sp, 128
-    stp x0, x1, [x29, -80]
-    stp x2, x3, [x29, -64]
-    stp x4, x5, [x29, -48]
-    stp x6, x7, [x29, -32]
-    str x9, [x29, -16]
-    sub x0, x29, 80
+    sub sp, sp, 144
+    stp x0, x1, [x29, -96]
+    stp x2, x3, [x29, -80]
+    stp x4, x5, [x29, -64]
+    stp x6, x7, [x29, -48]
+    str x9, [x29, -32]
+    sub x0, x29, 96
     bl {before}
     mov x16, x0
     mov x10, x1
-    ldp x0, x1, [x29, -80]
-    ldp x2, x3, [x29, -64]
-    ldp x4, x5, [x29, -48]
-    ldp x6, x7, [x29, -32]
+    ldp x0, x1, [x29, -96]
+    ldp x2, x3, [x29, -80]
+    ldp x4, x5, [x29, -64]
+    ldp x6, x7, [x29, -48]
     tbnz x10, 63, 4f
     cbz x10, 3f
     add x12, x29, 16
@@ -132,7 +132,7 @@ trident_mpi_call:
     cbnz x10, 2b
 3:  blr x16
     mov w1, w0
-    sub x0, x29, 80
+    sub x0, x29, 96
     bl {after}
     .cfi_remember_state
     mov sp, x29
@@ -202,7 +202,8 @@ pub fn ticks_per_millisecond() -> u64 {
     hertz / 1000
 }
 
-/// The kernel must have allowed it, and given the counter's number.
+/// The kernel must have allowed it, and given the counter's number. It waits for the instructions
+/// before it.
 #[inline]
 pub unsafe fn read_counter(number: u32) -> u64 {
     let value;
@@ -211,6 +212,7 @@ pub unsafe fn read_counter(number: u32) -> u64 {
     // SAFETY: see above. The jump stays within the table.
     unsafe {
         asm!(
+            "isb",
             "adr {0}, 2f",
             "add {0}, {0}, {1}, lsl 3",
             "br {0}",

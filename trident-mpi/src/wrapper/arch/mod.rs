@@ -19,7 +19,7 @@ pub use self::native::*;
 pub struct Frame {
     pub registers: [u64; REGISTERS],
     pub export: usize,
-    _padding: usize,
+    pub kept: super::messages::Kept,
     _frame_pointer: usize,
     pub return_address: usize,
 }
@@ -53,6 +53,16 @@ impl Onward {
 impl Frame {
     pub fn address(&self) -> usize {
         core::ptr::from_ref(self).expose_provenance()
+    }
+
+    /// The export and the return address that stand where a frame is, or was.
+    pub unsafe fn call_at(address: usize) -> [usize; 2] {
+        let frame = address as *const Self;
+        // SAFETY: the caller answers for the address.
+        unsafe {
+            [&raw const (*frame).export, &raw const (*frame).return_address]
+                .map(|own| own.read_volatile())
+        }
     }
 
     /// Places are counted from 1, and the function must have so many arguments.

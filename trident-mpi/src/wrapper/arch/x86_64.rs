@@ -93,23 +93,23 @@ trident_mpi_call:
     .cfi_offset rbp, -16
     mov rbp, rsp
     .cfi_def_cfa_register rbp
-    sub rsp, 128
-    mov [rbp - 64], rdi
-    mov [rbp - 56], rsi
-    mov [rbp - 48], rdx
-    mov [rbp - 40], rcx
-    mov [rbp - 32], r8
-    mov [rbp - 24], r9
-    mov [rbp - 16], r11
-    lea rdi, [rbp - 64]
+    sub rsp, 144
+    mov [rbp - 80], rdi
+    mov [rbp - 72], rsi
+    mov [rbp - 64], rdx
+    mov [rbp - 56], rcx
+    mov [rbp - 48], r8
+    mov [rbp - 40], r9
+    mov [rbp - 32], r11
+    lea rdi, [rbp - 80]
     call {before}
     mov r10, rdx
-    mov rdi, [rbp - 64]
-    mov rsi, [rbp - 56]
-    mov rdx, [rbp - 48]
-    mov rcx, [rbp - 40]
-    mov r8, [rbp - 32]
-    mov r9, [rbp - 24]
+    mov rdi, [rbp - 80]
+    mov rsi, [rbp - 72]
+    mov rdx, [rbp - 64]
+    mov rcx, [rbp - 56]
+    mov r8, [rbp - 48]
+    mov r9, [rbp - 40]
     test r10, r10
     js 4f
     jz 3f
@@ -118,7 +118,7 @@ trident_mpi_call:
     dec r10
     jnz 2b
 3:  call rax
-    lea rdi, [rbp - 64]
+    lea rdi, [rbp - 80]
     mov esi, eax
     call {after}
     .cfi_remember_state
@@ -181,11 +181,14 @@ pub fn ticks_per_millisecond() -> u64 {
     3_000_000
 }
 
-/// The kernel must have allowed it, and given the counter's number.
+/// The kernel must have allowed it, and given the counter's number. It waits for the instructions
+/// before it.
 #[inline]
 pub unsafe fn read_counter(number: u32) -> u64 {
     let (low, high): (u32, u32);
     // SAFETY: see above.
-    unsafe { asm!("rdpmc", in("ecx") number, out("eax") low, out("edx") high, options(nostack)) };
+    unsafe {
+        asm!("lfence", "rdpmc", in("ecx") number, out("eax") low, out("edx") high, options(nostack));
+    }
     u64::from(high) << 32 | u64::from(low)
 }

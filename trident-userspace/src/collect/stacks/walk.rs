@@ -4,6 +4,7 @@ use std::{fs::File, os::unix::fs::FileExt, time::Duration};
 
 use bytemuck::Zeroable;
 use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, kind};
+use trident_mpi::WRAPPER_FILE;
 
 use super::{
     backlog::Waiting,
@@ -13,7 +14,7 @@ use super::{
     wanted::Wishes,
 };
 use crate::{
-    collect::process::{Change, Changes, Watch},
+    collect::process::{Change, Changes, Content, Watch},
     symbols::{Code, End, Errands, Registers, Sampled, Unwinder},
     sys,
 };
@@ -237,6 +238,10 @@ impl Sampled for Walk<'_> {
             return look(Code::Generated);
         };
         let is_read = matches!(*loaded.origin, Origin::File(..));
+        // Where our MPI wrapper only passes a call on, the path is as it would be without it.
+        let is_wrapper =
+            matches!(&region.content, Content::File(file) if file.path.ends_with(WRAPPER_FILE));
+        let is_frame = is_frame && (self.path.is_empty() || !is_wrapper);
         self.path
             .extend(is_frame.then(|| Site::new(&loaded.origin, if is_read { offset } else { 0 })));
         // Some JITs map their code from a file that is no binary.

@@ -91,7 +91,7 @@ impl Account {
                 own[1] = own[1].saturating_add(now.saturating_sub(slot.since));
                 own[2] = own[2].saturating_add(instructions);
             }
-            if number == 0 {
+            if number == 0 && header.stage != stage::STARTING {
                 let end = if header.stage == stage::FINALIZED { header.finalized_at } else { now };
                 times = [slot.application_ticks, slot.mpi_ticks];
                 let present = &mut times[usize::from(is_inside)];

@@ -44,6 +44,11 @@ impl Board {
         all
     }
 
+    /// The wrapper could not make it.
+    pub fn is_empty(&self) -> bool {
+        self.file.metadata().is_ok_and(|own| own.len() == 0)
+    }
+
     pub fn header(&self) -> Header {
         self.read(offset_of!(board::Board, header), 1)[0]
     }

@@ -105,8 +105,7 @@ impl Wrapped {
         }
         let mut ranks = self.shared.ranks();
         ranks.reap();
-        let (clock, has_refused) =
-            (Clock::since(self.started), std::mem::take(&mut ranks.has_refused));
+        let (clock, refused) = (Clock::since(self.started), std::mem::take(&mut ranks.refused));
         let mut rooms: HashMap<u32, usize> = HashMap::new();
         for own in ranks.all.values() {
             let room = rooms.entry(own.peer.user).or_insert(MOST_ENTRIES);
@@ -119,6 +118,7 @@ impl Wrapped {
                 own.job.or(only.copied()).map_or_else(|| jobs.of(own.who?), |job| Some(Some(job)));
             own.job = job.flatten();
             let is_over = job.is_some_and(|job| job.is_none_or(|job| jobs.is_over(job)));
+            let has_refused = refused.contains(&own.peer.user);
             let is_final = is_over || own.ended_at.is_some();
             if let Some(job) = own.job.filter(|job| jobs.known.contains(job))
                 && (is_final || is_old || plan.request.trace || has_refused)
@@ -135,13 +135,13 @@ impl Wrapped {
                     )
                 }));
             }
-            released.extend(is_final.then_some(own.peer.pid));
+            released.extend(is_final.then_some(own.peer));
             !is_final
         });
-        released.retain(|pid| ranks.of(*pid).is_none());
+        released.retain(|peer| ranks.of(*peer).is_none());
         drop(ranks);
-        for (adopter, pid) in adopter.iter().cycle().zip(released) {
-            adopter.release(pid);
+        for (adopter, peer) in adopter.iter().cycle().zip(released) {
+            adopter.release(peer.pid);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The processes whose wrappers have joined, until their last report.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     os::fd::OwnedFd,
     sync::Arc,
 };
@@ -50,19 +50,20 @@ pub struct Joined {
 pub struct Ranks {
     pub all: BTreeMap<u64, Joined>,
     pub is_paused: bool,
-    pub has_refused: bool,
+    /// The users who have had too many since the last report.
+    pub refused: HashSet<u32>,
     admitted: u64,
 }
 
 impl Ranks {
     /// The one that this process is now.
-    pub fn of(&mut self, pid: u32) -> Option<&mut Joined> {
-        self.all.values_mut().rfind(|own| own.peer.pid == pid && own.ended_at.is_none())
+    pub fn of(&mut self, peer: Peer) -> Option<&mut Joined> {
+        self.all.values_mut().rfind(|own| own.peer == peer && own.ended_at.is_none())
     }
 
     /// Returns its number. The process may have been a rank before an exec.
     pub fn admit(&mut self, new: Joined) -> u64 {
-        self.of(new.peer.pid).into_iter().for_each(Joined::end);
+        self.of(new.peer).into_iter().for_each(Joined::end);
         self.admitted += 1;
         self.all.insert(self.admitted, new);
         self.admitted
@@ -142,7 +143,8 @@ impl Joined {
         self.position = self.position.or_else(|| account::position(&snapshot.header));
         let Some((rank, world)) = self.position else {
             let is_inside = snapshot.slots.iter().any(|own| own.operation != Slot::AWAY);
-            let has_called = is_inside || account::library(&snapshot.header).is_none();
+            let has_called =
+                is_inside || self.board.is_empty() || account::library(&snapshot.header).is_none();
             record
                 .obstacles
                 .extend((*is_final && has_called).then(|| self.why_unplaced(&snapshot.header)));
@@ -178,7 +180,10 @@ impl Joined {
     }
 
     fn why_unplaced(&self, header: &Header) -> Note {
-        if account::library(header).is_none() {
+        if self.board.is_empty() {
+            let text = "A rank's wrapper could not count: it takes 14 MB of `ulimit -f` and of `ulimit -v`.";
+            Note::new("mpi_unavailable", text)
+        } else if account::library(header).is_none() {
             let text = "The program's MPI is not Open MPI, nor of MPICH's family or the standard \
                         ABI, so its calls are not measured.";
             Note::new("mpi_unknown", text)

@@ -19,7 +19,8 @@ use super::{
 const MOST_RANKS: usize = 1 << 13;
 const MOST_COUNTERS: usize = 1 << 15;
 
-#[derive(Clone, Copy)]
+/// Who has connected.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Peer {
     pub pid: u32,
     pub user: u32,
@@ -34,7 +35,7 @@ impl Shared {
         board: Option<File>,
     ) -> (u8, Option<OwnedFd>) {
         let Request { version, what, tid } = request;
-        let lend = || self.ranks().of(peer.pid)?.counters.as_ref()?.lend(tid);
+        let lend = || self.ranks().of(peer)?.counters.as_ref()?.lend(tid);
         let count = || Thread::find(peer.pid, tid).and_then(|own| self.count(peer, own));
         match what {
             // It gets probes instead.
@@ -61,12 +62,22 @@ impl Shared {
         let is_own = self.census.is_none() || pidfd.is_none();
         let is_commands =
             self.command_user.is_some_and(|own| is_own && own == Uid::from(peer.user));
+        // Its pid may be another user's by now.
+        let who = who.filter(|own| peer.user == 0 || own.user[0] == peer.user);
         (who.is_some() || is_commands).then_some(())?;
+        let mut ranks = self.ranks();
+        if ranks.all.values().filter(|own| own.peer.user == peer.user).count() >= MOST_RANKS {
+            ranks.refused.insert(peer.user);
+            return None;
+        }
+        drop(ranks);
 
         let first = Thread::find(peer.pid, request.tid);
-        let wanted = self.plan.instructions.filter(|_| request.what == ask::JOIN);
-        let counter =
-            first.zip(wanted).and_then(|(own, encoding)| Some((own, own.open(encoding).ok()?)));
+        let wanted =
+            self.plan.instructions.filter(|_| request.what == ask::JOIN && !board.is_empty());
+        let counter = first
+            .zip(wanted)
+            .and_then(|(own, encoding)| Some((own, own.open(encoding, peer).ok()?)));
         let others = Thread::all_of(peer.pid).filter(|own| own.inner != request.tid);
         let earlier: Vec<_> =
             others.take(if counter.is_some() { MOST_COUNTERS } else { 0 }).collect();
@@ -77,7 +88,7 @@ impl Shared {
             (reply::MARKED, self.adopter.is_some() && counter.is_some()),
             (reply::THREADED, !earlier.is_empty()),
         ];
-        if let Some((adopter, who)) = self.adopter.as_ref().zip(who) {
+        if let Some((adopter, who)) = self.adopter.as_ref().zip(who).filter(|_| !board.is_empty()) {
             adopter.adopt(who);
             if let Some((first, _)) = &counter {
                 adopter.enlist(peer.pid, first.tid);
@@ -85,10 +96,6 @@ impl Shared {
         }
 
         let mut ranks = self.ranks();
-        if ranks.all.values().filter(|own| own.peer.user == peer.user).count() >= MOST_RANKS {
-            ranks.has_refused = true;
-            return None;
-        }
         let counters = counter.map(|(thread, counter)| {
             let mut counters = Counters::default();
             counters.add(peer.pid, thread, counter, ranks.is_paused);
@@ -100,7 +107,7 @@ impl Shared {
         let once = epoll::EventFlags::IN | epoll::EventFlags::ONESHOT;
         let data = epoll::EventData::new_u64(number);
         match pidfd.filter(|own| epoll::add(&self.epoll, own, data, once).is_ok()) {
-            Some(pidfd) => ranks.of(peer.pid)?.pidfd = Some(pidfd),
+            Some(pidfd) => ranks.of(peer)?.pidfd = Some(pidfd),
             None => ranks.end(number),
         }
         Some(flags.into_iter().filter_map(|(flag, holds)| holds.then_some(flag)).sum())
@@ -110,17 +117,22 @@ impl Shared {
     fn count(&self, peer: Peer, thread: Thread) -> Option<()> {
         let held: usize = {
             let mut ranks = self.ranks();
-            ranks.of(peer.pid)?.counters.as_ref().filter(|own| own.finalizer.is_none())?;
+            ranks.of(peer)?.counters.as_ref().filter(|own| own.finalizer.is_none())?;
             let own = ranks.all.values().filter(|own| own.peer.user == peer.user);
             own.filter_map(|own| own.counters.as_ref()).map(Counters::len).sum()
         };
-        let opened =
-            self.plan.instructions.filter(|_| held < MOST_COUNTERS).map(|own| thread.open(own));
-        let has_gone = |error: &std::io::Error| error.raw_os_error() == Some(libc::ESRCH);
+        let opened = self
+            .plan
+            .instructions
+            .filter(|_| held < MOST_COUNTERS)
+            .map(|own| thread.open(own, peer));
+        let has_gone = |error: &std::io::Error| {
+            matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENOENT))
+        };
         self.adopter.iter().for_each(|adopter| adopter.enlist(peer.pid, thread.tid));
         let mut ranks = self.ranks();
         let is_paused = ranks.is_paused;
-        let counters = ranks.of(peer.pid)?.counters.as_mut()?;
+        let counters = ranks.of(peer)?.counters.as_mut()?;
         match opened {
             Some(Ok(counter)) => counters.add(peer.pid, thread, counter, is_paused),
             Some(Err(error)) if has_gone(&error) => {}
@@ -133,7 +145,7 @@ impl Shared {
     fn mark_life(&self, peer: Peer, finalizer: Option<u32>) -> Option<()> {
         let mut ranks = self.ranks();
         let is_paused = ranks.is_paused;
-        let own = ranks.of(peer.pid)?;
+        let own = ranks.of(peer)?;
         let counters = own.counters.as_mut()?;
         counters.finalizer = finalizer;
         counters.switch(is_paused);

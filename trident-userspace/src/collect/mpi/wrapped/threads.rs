@@ -3,10 +3,16 @@
 //! The collector opens them, so that a rank gets one where only root may, and a thread that never
 //! calls MPI or is killed is still counted to its end.
 
-use std::{collections::HashMap, fs, io, os::fd::OwnedFd, path::Path};
+use std::{
+    collections::HashMap,
+    fs, io,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    path::Path,
+};
 
 use perf_event::{Counter, ReadFormat};
 
+use super::requests::Peer;
 use crate::{host::perf::Encoding, sys};
 
 #[derive(Clone, Copy)]
@@ -40,14 +46,21 @@ impl Thread {
     }
 
     /// A disabled counter. It can block while the process is in an exec.
-    pub fn open(self, mut encoding: Encoding) -> io::Result<Counter> {
+    pub fn open(self, mut encoding: Encoding, peer: Peer) -> io::Result<Counter> {
         const ARM_USER_ACCESS: u64 = 2;
         if fs::read("/proc/sys/kernel/perf_user_access").is_ok_and(|own| own.starts_with(b"1")) {
             encoding.config[1] |= ARM_USER_ACCESS;
         }
         let mut builder = encoding.builder();
         builder.observe_pid(self.tid.cast_signed()).pinned(true);
-        builder.read_format(ReadFormat::empty()).build()
+        let counter = builder.read_format(ReadFormat::empty()).build()?;
+        // A set-user-id program's files there are root's. One that starts later loses the counter.
+        let owner = fs::metadata(format!("/proc/{}/task/{}/status", peer.pid, self.tid))?.uid();
+        if peer.user == 0 || owner == peer.user {
+            Ok(counter)
+        } else {
+            Err(io::ErrorKind::PermissionDenied.into())
+        }
     }
 }
 
@@ -61,6 +74,13 @@ pub struct Counters {
     pub finalizer: Option<u32>,
     /// One could not be opened, or was off for a time.
     pub has_gaps: bool,
+}
+
+/// The rank's own descriptors would keep them counting.
+impl Drop for Counters {
+    fn drop(&mut self) {
+        self.switch(true);
+    }
 }
 
 pub struct Counts {
