@@ -3,10 +3,11 @@
 use std::{
     fs,
     os::unix::{fs::chown, process::CommandExt},
+    process::Command,
 };
 
 use trident_tests::{
-    Process, check, figure,
+    Cgroup, Collector, Process, Run, check, figure,
     json::{Job, Report},
     trident,
 };
@@ -38,6 +39,21 @@ pub fn launch_as(user: u32, options: &str, words: &str) -> (Job, tempfile::TempD
     Process::run(command.current_dir(&folder)).expect_status(0);
     let summary = fs::read_to_string(folder.path().join("run.json")).unwrap();
     (serde_json::from_str::<Report>(&summary).unwrap().jobs.remove(0), folder)
+}
+
+/// Probes on many functions at once came with Linux 6.6.
+fn has_probes() -> bool {
+    !rustix::system::uname().release().to_bytes().starts_with(b"6.1.")
+}
+
+/// Runs `halo` in a cgroup that a collector watches.
+pub fn attach(words: &str) -> Run {
+    require_guest();
+    let cgroup = Cgroup::unique();
+    let collector = Collector::watch(&cgroup, "--mpi");
+    let script = format!(r#"echo $$ >"$0/cgroup.procs"; launch {words}"#);
+    Process::run(Command::new("sh").args(["-ec", &script, cgroup.dir()])).expect_status(0);
+    collector.stop()
 }
 
 /// The instructions of one run.
@@ -145,8 +161,7 @@ mod small {
             check::within("a rank", rank.application_instructions.unwrap() as f64, work, 0.0001);
             // The emulator takes one cycle for each instruction. Reading those takes a probe.
             let ipc = rank.metrics.get("ipc").copied().flatten();
-            let has_probes = !rustix::system::uname().release().to_bytes().starts_with(b"6.1.");
-            assert_eq!(ipc.is_some(), has_probes);
+            assert_eq!(ipc.is_some(), super::has_probes());
             ipc.inspect(|ipc| check::within("its IPC outside MPI", *ipc, 1.0, 0.02));
         }
         let spun = job.mpi().ranks[0].mpi_instructions.unwrap();
@@ -180,5 +195,49 @@ mod small {
         job.mpi().assert_whole(2);
         let counted = job.mpi().application_instructions.expect("instructions are counted");
         check::within("application instructions", counted as f64, 1e8, 0.0002);
+    }
+
+    /// Without a system call to read it, counting a call takes a fraction of the time.
+    #[test]
+    #[ignore = "needs the arm64 guest"]
+    fn a_rank_reads_its_counter_directly_where_the_kernel_allows_that() {
+        require_guest();
+        let [direct, by_call] = ["1", "0"].map(|is_allowed| {
+            fs::write("/proc/sys/kernel/perf_user_access", is_allowed).unwrap();
+            let (job, _) = launch("", &format!("mpich shm 1 halo.mpich 100000000 {STEPS}"));
+            let counted = job.mpi().application_instructions.unwrap();
+            check::within("application instructions", counted as f64, 1e8, 0.0001);
+            job.mpi().perturbation.unwrap()
+        });
+        assert!(direct < by_call / 2.0, "{direct} and {by_call}");
+    }
+
+    #[test]
+    #[ignore = "needs the arm64 guest"]
+    fn a_call_may_be_left_in_any_way() {
+        for way in ["signal", "longjmp", "exit", "cancel", "fork"] {
+            let (job, _) = launch("", &format!("openmpi shm 1 leave.openmpi {way}"));
+            job.mpi().assert_whole(1);
+            assert_eq!(job.mpi().ranks[0].calls("MPI_Sendrecv"), 30, "{way}");
+        }
+    }
+
+    /// On their one CPU, the first rank has a third of the work and spins until the second is done.
+    #[test]
+    #[ignore = "needs the arm64 guest"]
+    fn probes_count_the_messages_and_find_who_waits() {
+        let run = super::attach(
+            "openmpi shm 2 --mca mpi_yield_when_idle 0 halo.openmpi 3000000000 5 uneven",
+        );
+        let mpi = run.job().mpi();
+        if !super::has_probes() {
+            return assert_eq!(mpi.codes(), ["mpi_unavailable"]);
+        }
+        assert_eq!(
+            (mpi.messages_sent, mpi.bytes_sent),
+            (Some(20), Some(20 * super::MESSAGE_BYTES))
+        );
+        check::within("load balance", mpi.load_balance.unwrap(), 0.75, 0.05);
+        check::within("IPC outside MPI", mpi.ranks[0].metrics["ipc"].unwrap(), 1.0, 0.02);
     }
 }

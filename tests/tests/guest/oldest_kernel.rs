@@ -1,6 +1,6 @@
 //! Linux 5.10 on x86, with cgroup v2 and two CPUs.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use trident_tests::{
     CallPath, CallPaths, Cgroup, Collector, Process, Run, Workload, check, trident, workload_path,
@@ -169,11 +169,7 @@ fn a_launched_mpi_job_is_counted_with_and_without_root() {
 #[ignore = "needs Linux 5.10"]
 fn an_attached_mpi_job_is_told_that_the_kernel_has_no_probes_for_it() {
     require_oldest();
-    let cgroup = Cgroup::unique();
-    let collector = Collector::watch(&cgroup, "--mpi");
-    let script = r#"echo $$ >"$0/cgroup.procs"; launch mpich shm 2 halo.mpich 1000 2"#;
-    Process::run(Command::new("sh").args(["-ec", script, cgroup.dir()])).expect_status(0);
-    let run = collector.stop();
+    let run = crate::mpi::attach("mpich shm 2 halo.mpich 1000 2");
     assert_eq!(run.job().mpi().codes(), ["mpi_unavailable"]);
     assert!(run.job().faults() > 100, "the job is counted otherwise");
 }

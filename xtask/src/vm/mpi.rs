@@ -14,7 +14,7 @@ const RUNTIME: &str = "libatomic1 libc6 libevent-core-2.1-7 libevent-pthreads-2.
     libpmix2 libslurm38 libucx0 libudev1 mpich openmpi-bin openmpi-common zlib1g";
 const HEADERS: [&str; 2] = ["libmpich-dev", "libopenmpi-dev"];
 
-/// Puts `launch`, `halo.openmpi` and `halo.mpich` on the guest's `PATH`.
+/// Puts `launch` on the guest's `PATH`, and `halo` and `leave` for each library, as `halo.mpich`.
 pub fn add(sh: &Shell, image: &Image, arch: Arch) -> Result<()> {
     let packages: Vec<_> = RUNTIME.split(' ').collect();
     let runtime = debian::unpacked_together(sh, "mpi", &packages, arch.debian())?;
@@ -28,14 +28,19 @@ pub fn add(sh: &Shell, image: &Image, arch: Arch) -> Result<()> {
         ("openmpi", format!("usr/lib/{triple}/openmpi/include"), "libmpi.so.40"),
         ("mpich", format!("usr/include/{triple}/mpich"), "libmpich.so.12"),
     ] {
-        let program = scratch.path().join(name);
-        cmd!(sh, "{triple}-gcc -O2 -Wall -Wextra -Werror -Wl,--allow-shlib-undefined")
-            .arg(programs.join("halo.c"))
-            .args([Path::new("-I"), &headers.join(include), Path::new("-o"), &program])
+        for (stem, source) in [("halo", "halo.c"), ("leave", "harm/leave.c")] {
+            let program = scratch.path().join(name);
+            cmd!(
+                sh,
+                "{triple}-gcc -O2 -fexceptions -Wall -Wextra -Werror -Wl,--allow-shlib-undefined"
+            )
+            .arg(programs.join(source))
+            .args([Path::new("-I"), &headers.join(&include), Path::new("-o"), &program])
             .arg(runtime.join("usr/lib").join(&triple).join(library))
             .quiet()
             .run()?;
-        image.add(sh, &program, Path::new(&format!("/bin/halo.{name}")))?;
+            image.add(sh, &program, Path::new(&format!("/bin/{stem}.{name}")))?;
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A launched rank reads its own instructions with `rdpmc`, where Linux's x86 drivers allow that.
+//! `--mpi` on x86, where a launched rank reads its own instructions with `rdpmc`.
 
 use std::fs;
 
@@ -47,4 +47,12 @@ fn instructions_are_right_and_a_call_makes_no_system_call_for_them() {
     let (calls, system_calls) = (2000 * CALLS_IN_A_STEP, many.1.saturating_sub(few.1));
     figure!("{calls} more calls made {system_calls} more system calls, beside {}", few.1);
     assert!(few.1 > 0 && system_calls < calls / 100);
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn probes_load_on_this_kernel_and_count_the_messages() {
+    require_rig();
+    let run = crate::mpi::attach("openmpi shm 1 halo.openmpi 500000000 5");
+    assert_eq!(run.job().mpi().matrix(), [((0, Some(0)), (10, 81_920))].into());
 }
