@@ -45,7 +45,8 @@ static OVERFLOWS: PerCpuArray<Noted> = PerCpuArray::with_max_entries(1, 0);
 #[inline(always)]
 pub fn note(context: *mut c_void, task: Task<false>, owner: Owner, events: u64) {
     let Some(noted) = entry(OVERFLOWS.get_ptr_mut(0)) else { return };
-    // At a very short period the next overflow comes before the thread has moved on.
+    // It has come before the thread has moved on, or within the second step. To answer that with
+    // another copy could keep the thread there for good, so its events go to the next sample.
     if noted.task == task.address() {
         noted.hit.events += events;
         return;
@@ -64,7 +65,11 @@ pub fn note(context: *mut c_void, task: Task<false>, owner: Owner, events: u64) 
     });
     let address = noted.registers[ADDRESS];
     let kernel_address = if address.cast_signed() < 0 { address } else { 0 };
-    noted.hit = Hit { events, kernel_address };
+    let mut carried = noted.hit.events;
+    if carried != 0 && noted.owner != u64::from(owner) {
+        super::lose(noted.owner as Owner, &one_sample(core::mem::take(&mut carried)));
+    }
+    noted.hit = Hit { events: events + carried, kernel_address };
     (noted.task, noted.owner) = (task.address(), owner.into());
 }
 
@@ -74,17 +79,23 @@ pub fn send_noted(context: *mut c_void) {
     let Some(noted) = entry(OVERFLOWS.get_ptr_mut(0)).filter(|noted| noted.task != 0) else {
         return;
     };
+    send(context, noted);
+    // SAFETY: it writes only to `task`, and after all else: the next overflow can come at once.
+    unsafe {
+        core::arch::asm!("*(u64 *)({} + 0) = {}", in(reg) &raw mut noted.task, in(reg) 0_u64);
+    };
+}
+
+#[inline(always)]
+fn send(context: *mut c_void, noted: &mut Noted) {
     let Some(trace) = super::draft(kind::RUNNING) else { return };
     let (task, owner, hit) = (Task::at(noted.task as _), noted.owner as Owner, noted.hit);
+    maps::add(&mut noted.hit.events, hit.events.wrapping_neg());
     super::describe(trace, kind::RUNNING, task, owner);
     (trace.worth, trace.kernel_address) = (one_sample(hit.events), hit.kernel_address);
     if hit.kernel_address == 0 {
         trace.registers = noted.registers;
     }
-    // SAFETY: it writes only to `task`, and after all the reads: the next overflow can come at once.
-    unsafe {
-        core::arch::asm!("*(u64 *)({} + 0) = {}", in(reg) &raw mut noted.task, in(reg) 0_u64);
-    };
 
     if task.address() == Task::current().address() {
         if hit.kernel_address != 0 {

@@ -93,6 +93,17 @@ fn samples_within_switches_keep_their_place_and_callers_and_the_hosts_limit_stay
     assert!(ours.samples() < 0.01 * running.samples(), "{}", ours.folded());
 }
 
+/// Here a copy of the stack takes more than these 20 µs.
+#[test]
+#[ignore = "needs the rig"]
+fn a_job_gets_on_when_a_sample_takes_longer_than_the_period() {
+    require_rig();
+    let (paths, _) = sample("--sample-event cycles --sample-period 40000", "pingpong 300");
+    assert!(paths.through(&["_start", "pingpong"]).samples() > 0.0, "{}", paths.folded());
+    let ours = paths.through(&["bpf_probe_read_user"]).samples();
+    assert!(ours < 0.1 * paths.samples(), "{}", paths.folded());
+}
+
 #[test]
 #[ignore = "needs the rig"]
 fn a_rare_event_is_sampled_at_the_rate_and_adds_up_to_its_count() {
