@@ -7,7 +7,7 @@ use super::{Bench, LIBRARIES, ring, source_word};
 /// It prints what it does unwatched.
 #[track_caller]
 fn as_unwatched(bench: &Bench, script: &str, check: impl FnOnce(&Mpi)) {
-    let unwatched = Process::run(&mut bench.shell(script)).expect_status(0).stdout;
+    let unwatched = bench.run(script).stdout;
     let (job, ended) = bench.attempt("", script);
     assert_eq!(ended.expect_status(0).stdout, unwatched, "{script}");
     check(job.mpi());
