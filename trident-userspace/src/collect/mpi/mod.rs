@@ -10,11 +10,13 @@ use std::{
         linux::net::SocketAddrExt,
         unix::net::{SocketAddr, UnixListener},
     },
+    sync::{Arc, LazyLock},
+    time::Duration,
 };
 
 use anyhow::Result;
 use nix::unistd::Uid;
-use trident_mpi::talk::NODE_SOCKETS;
+use trident_mpi::{functions, talk::NODE_SOCKETS};
 
 #[cfg(test)]
 pub use self::probes::library;
@@ -25,9 +27,23 @@ pub use self::{
 };
 use super::seating::{Seating, whole_job};
 use crate::{
-    model::{JobId, MpiCalls, Note, Record, Sample},
+    model::{
+        JobId, MpiCalls, Note, Record, Sample,
+        mpi::{Kind, Rank},
+    },
     plan::MpiPlan,
 };
+
+/// How often the totals of a running rank are handed on, unless its calls are traced.
+const EVERY: Duration = Duration::from_secs(10);
+/// The calls that may wait for the end of an interval.
+const MOST_TRACED: usize = 1 << 20;
+
+/// Names and kinds, by their numbers.
+static OPERATIONS: LazyLock<Vec<(Arc<str>, Kind)>> = LazyLock::new(|| {
+    let functions = functions::all().map(|own| (own.to_string().into(), own.kind));
+    std::iter::once((Rank::SAMPLED_POLLS.into(), Kind::Poll)).chain(functions).collect()
+});
 
 /// What root's kernel programs add.
 pub struct Kernel {

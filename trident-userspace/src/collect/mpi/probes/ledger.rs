@@ -16,10 +16,10 @@ use trident_ebpf::mpi::{self, Key, Message, NO_PEER, UNKNOWN, owner, stage};
 use super::{
     calibrate::OWN_NUMBER,
     ranks::{Probed, Ranks},
-    totals::{OPERATIONS, Rows, Totals, peer},
+    totals::{Rows, Totals, peer},
 };
 use crate::{
-    collect::mpi::Jobs,
+    collect::mpi::{EVERY, Jobs, OPERATIONS},
     model::{
         JobId, Note,
         mpi::{Call, Fate, MpiCalls, Process, Rank},
@@ -27,8 +27,6 @@ use crate::{
     sys::{self, Plain},
 };
 
-/// How often the totals of a running job are handed on, unless its calls are traced.
-const EVERY: Duration = Duration::from_secs(10);
 /// So many ranks that have gone are not left to wait for that.
 const MOST_GONE: usize = 64;
 

@@ -26,13 +26,13 @@ use super::{
     totals::Counted,
 };
 use crate::{
-    collect::process::{Mapping, now_ns},
+    collect::{
+        mpi::MOST_TRACED,
+        process::{Mapping, now_ns},
+    },
     model::Note,
     sys,
 };
-
-/// The calls that may wait for the end of an interval.
-const MOST_TRACED: usize = 1 << 20;
 
 /// Probes that can be taken off together.
 #[derive(Clone, Copy)]

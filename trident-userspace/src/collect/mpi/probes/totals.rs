@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     io,
     ops::Range,
-    sync::{Arc, LazyLock},
+    sync::Arc,
 };
 
 use aya::maps::{self, IterableMap, MapData};
@@ -12,25 +12,18 @@ use trident_ebpf::{
     MAX_COUNTERS,
     mpi::{APPLICATION, Clocks, Key, total},
 };
-use trident_mpi::functions;
 
 use crate::{
-    collect::scaled,
+    collect::{mpi::OPERATIONS, scaled},
     model::{
         Group, Reading,
-        mpi::{Kind, Operation, Peer, Rank, Size, Traffic},
+        mpi::{Operation, Peer, Rank, Size, Traffic},
     },
     sys::{self, Plain},
 };
 
 /// For each row of counters: the groups that could have counted, and the places of those that did.
 pub type Rows = Vec<Vec<(Arc<Group>, Option<Range<usize>>)>>;
-
-/// By their numbers.
-pub static OPERATIONS: LazyLock<Vec<(Arc<str>, Kind)>> = LazyLock::new(|| {
-    let functions = functions::all().map(|own| (own.to_string().into(), own.kind));
-    std::iter::once((Rank::SAMPLED_POLLS.into(), Kind::Poll)).chain(functions).collect()
-});
 
 pub struct Totals {
     map: maps::HashMap<MapData, Plain<Key>, [u64; 2]>,

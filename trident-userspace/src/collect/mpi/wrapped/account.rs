@@ -1,27 +1,24 @@
 //! Turns what a rank has counted since it was last reported into a part of a record.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, LazyLock},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use trident_mpi::{
     board::{self, Header, Key, NO_PEER, UNKNOWN, stage, total},
-    functions,
     interface::INTERFACES,
 };
 
 use super::{board::Snapshot, clock::Clock, threads::Counts};
-use crate::model::mpi::{Call, Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic};
+use crate::{
+    collect::mpi::OPERATIONS,
+    model::mpi::{Call, Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic},
+};
 
 /// No world is larger.
 const MOST_RANKS: u32 = 1 << 26;
 
-static FUNCTIONS: LazyLock<Vec<(Arc<str>, Kind)>> =
-    LazyLock::new(|| functions::all().map(|own| (own.to_string().into(), own.kind)).collect());
-
+/// Zero, the sampled polls, is only the probes'.
 fn function(operation: u16) -> Option<&'static (Arc<str>, Kind)> {
-    FUNCTIONS.get(usize::from(operation).checked_sub(1)?)
+    OPERATIONS.get(usize::from(operation)).filter(|_| operation != 0)
 }
 
 pub fn library(header: &Header) -> Option<&'static str> {

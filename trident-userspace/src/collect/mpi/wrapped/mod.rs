@@ -19,7 +19,7 @@ use std::{
     io,
     os::{fd::OwnedFd, unix::net::UnixListener},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use nix::unistd::Uid;
@@ -31,7 +31,7 @@ use self::{
     ranks::{Joined, Ranks},
 };
 use super::{
-    Jobs,
+    EVERY, Jobs,
     probes::{Adopter, Census},
 };
 use crate::{
@@ -39,8 +39,6 @@ use crate::{
     plan::MpiPlan,
 };
 
-/// How often the totals of a running rank are handed on, unless its calls are traced.
-const EVERY: Duration = Duration::from_secs(10);
 /// The totals that are kept, and read at once, for the ranks of one user.
 const MOST_ENTRIES: usize = 1 << 22;
 

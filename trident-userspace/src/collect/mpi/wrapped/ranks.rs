@@ -18,15 +18,13 @@ use super::{
     threads::{Counters, Thread},
 };
 use crate::{
+    collect::mpi::MOST_TRACED,
     model::{
         JobId, MpiCalls, Note, Reading,
         mpi::{Process, add_rank},
     },
     plan::MpiPlan,
 };
-
-/// The calls that may wait for the end of an interval.
-const MOST_TRACED: usize = 1 << 20;
 
 pub struct Joined {
     pub peer: Peer,
