@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use trident_mpi::signature::Signature;
 
 /// A probe's cookie has room for so many: see [`owned`].
-pub const MOST_RANKS: u32 = 1 << Signature::SPARE_BITS;
+pub const MAX_RANKS: u32 = 1 << Signature::SPARE_BITS;
 /// The mappings of a rank that are known not to be the application's.
 pub const CODE_RANGES: usize = 256;
 /// As bytes, a rank or a size.

@@ -7,8 +7,8 @@ pub type Word = core::sync::atomic::AtomicU64;
 #[cfg(not(wrapper))]
 pub type Word = u64;
 
-pub const MOST_THREADS: usize = 1 << 12;
-pub const MOST_ENTRIES: usize = 1 << 17;
+pub const MAX_THREADS: usize = 1 << 12;
+pub const MAX_ENTRIES: usize = 1 << 17;
 pub const RING_CALLS: usize = 1 << 17;
 /// As bytes or an interface.
 pub const UNKNOWN: u64 = u64::MAX;
@@ -20,8 +20,8 @@ pub const NO_PEER: u32 = u32::MAX - 1;
 pub struct Board {
     pub header: Header,
     /// The first is that of the thread whose time is the rank's.
-    pub slots: [Slot; MOST_THREADS],
-    pub entries: [Entry; MOST_ENTRIES],
+    pub slots: [Slot; MAX_THREADS],
+    pub entries: [Entry; MAX_ENTRIES],
     pub ring: [Call; RING_CALLS],
 }
 

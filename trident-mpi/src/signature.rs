@@ -46,7 +46,7 @@ pub struct Signature(pub u64);
 
 impl Signature {
     /// No function has more.
-    pub const MOST_ARGUMENTS: usize = 13;
+    pub const MAX_ARGUMENTS: usize = 13;
     pub const SPARE_BITS: u32 = 14;
 
     /// Its communicator is a window.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{debian, ebpf, licences, page};
+use crate::{cycles, debian, ebpf, licences, page};
 
 const SCRIPTS: &[&str] = &[
     ".ci/run",
@@ -23,6 +23,7 @@ const SCRIPTS: &[&str] = &[
 pub fn everything(sh: &Shell) -> Result<()> {
     debian::install(sh, &["shellcheck"])?;
     cmd!(sh, "shellcheck {SCRIPTS...}").run()?;
+    cycles::check(sh)?;
     page::lint(sh)?;
     licences::check_if_quick(sh)?;
     cmd!(sh, "cargo fmt --all --check").run()?;

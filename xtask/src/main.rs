@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod conda;
+mod cycles;
 mod debian;
 mod dist;
 mod ebpf;
@@ -61,6 +62,8 @@ enum Task {
         #[arg(long)]
         ebpf: bool,
     },
+    /// Look for modules that import each other, which `lint` does too
+    Cycles,
 }
 
 fn perform(task: Task) -> Result<ExitCode> {
@@ -77,6 +80,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::BuildEbpf { check: false } => ebpf::update(&sh)?,
         Task::BuildEbpf { check: true } => ebpf::check(&sh)?,
         Task::Lint { ebpf: false } => lint::everything(&sh)?,
+        Task::Cycles => cycles::check(&sh)?,
         Task::Lint { ebpf: true } => ebpf::clippy(&sh)?,
     }
     Ok(ExitCode::SUCCESS)

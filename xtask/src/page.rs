@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::{debian, folders};
 
-const FOLDER: &str = "trident-userspace/src/output/html";
+const FOLDER: &str = "trident-userspace/crates/render/src/html";
 const TYPESCRIPT: &str = "5.9.3";
 const BIOME: &str = "2.6.11";
 const UPLOT: &str = "1.6.32";

@@ -8,7 +8,7 @@ use trident_tests::{
 };
 
 /// Each program waits for 0.5 s.
-const MOST_OF_IT_NS: i64 = 400_000_000;
+const MAX_OF_IT_NS: i64 = 400_000_000;
 const KINDS: [&str; 4] = ["disk", "remote-file", "socket", "lock"];
 
 struct Programs(TempDir);
@@ -30,9 +30,9 @@ impl Programs {
         let inner = trident(&format!("--format json -- ./waits {words}"));
         let mut command = crate::confined::under(&[&["env"], wrapper].concat(), &inner);
         let run = Run::parse(&Process::run(command.current_dir(&self.0)).expect_status(0).stderr);
-        let is_it = |kind: &&str| run.job().count(&format!("{kind}-wait-time")) > MOST_OF_IT_NS;
+        let is_it = |kind: &&str| run.job().count(&format!("{kind}-wait-time")) > MAX_OF_IT_NS;
         let kinds: Vec<_> = KINDS.into_iter().filter(is_it).collect();
-        let slept = run.job().count("sleep-time") > MOST_OF_IT_NS;
+        let slept = run.job().count("sleep-time") > MAX_OF_IT_NS;
         if kinds.is_empty() && slept { vec!["sleep"] } else { kinds }
     }
 }

@@ -25,8 +25,12 @@ fn the_paths_of_two_files_stay_apart_and_share_out_each_jobs_cpu_time() {
 #[test]
 fn recordings_of_earlier_formats_have_empty_tables() {
     let mut site = Site::new(0);
-    let one = &include_bytes!("../../../trident-userspace/src/store/tests/v1.trident")[..];
-    let two = &include_bytes!("../../../trident-userspace/src/store/tests/v2.trident")[..];
+    let one = &include_bytes!(
+        "../../../trident-userspace/crates/store/src/recording/tests/v1.trident"
+    )[..];
+    let two = &include_bytes!(
+        "../../../trident-userspace/crates/store/src/recording/tests/v2.trident"
+    )[..];
     for (name, bytes) in [("1.trident", one), ("2.trident", two)] {
         site.files.push(site.path().join(name));
         fs::write(site.path().join(name), bytes).unwrap();

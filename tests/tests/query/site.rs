@@ -75,7 +75,9 @@ impl Site {
     /// the world and of none in that communicator; `MPI_Bcast` of 8 bytes from the first there; and
     /// `MPI_Wait`. Before each, rank n runs 1,000 × (n + 1) instructions.
     pub fn add_ring(&mut self) {
-        let both = include_bytes!("../../../trident-userspace/src/store/tests/v4.trident");
+        let both = include_bytes!(
+            "../../../trident-userspace/crates/store/src/recording/tests/v4.trident"
+        );
         for other in ["node1", "node0"] {
             let file = self.path().join(format!("{}.trident", self.files.len()));
             fs::write(&file, both).unwrap();

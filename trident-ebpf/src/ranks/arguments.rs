@@ -73,7 +73,7 @@ impl Registers {
         for (argument, place) in arguments[1..].iter_mut().zip(place::ARGUMENTS) {
             *argument = self.word(place);
         }
-        let rest = &mut arguments[place::ARGUMENTS.len() + 1..=Signature::MOST_ARGUMENTS];
+        let rest = &mut arguments[place::ARGUMENTS.len() + 1..=Signature::MAX_ARGUMENTS];
         let (size, first) = (size_of_val(rest) as u32, self.stack() + place::PUSHED);
         // SAFETY: the buffer has the size given, and any address will do.
         unsafe { bpf_probe_read_user(rest.as_mut_ptr().cast(), size, first as _) };

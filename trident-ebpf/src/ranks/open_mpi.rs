@@ -25,7 +25,7 @@ const REQUEST_TYPE: u64 = 168;
 const FIRST_RECEIVE: u32 = 2;
 /// The words of a communicator or a window that are searched, and how often for the world.
 const SEARCHED: core::ops::Range<u64> = 8..80;
-const MOST_SEARCHES: u64 = 100;
+const MAX_SEARCHES: u64 = 100;
 
 impl Caller {
     #[inline(always)]
@@ -81,7 +81,7 @@ fn name_of(group: u64, member: u64) -> Option<u64> {
 checked_once! {
     /// Looks for the world's local and remote groups: two pointers side by side, and alike.
     mpi_find_world fn find_world(caller) {
-        if caller.rank.searches >= MOST_SEARCHES {
+        if caller.rank.searches >= MAX_SEARCHES {
             return None;
         }
         caller.rank.searches += 1;

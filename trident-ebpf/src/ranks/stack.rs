@@ -13,7 +13,7 @@ use super::{Caller, arguments::read, checked_once};
 
 const HAS_CHAIN: bool = cfg!(not(bpf_target_arch = "x86_64"));
 /// The frames, or without a chain the words, that are looked at.
-const MOST_STEPS: u64 = 64;
+const MAX_STEPS: u64 = 64;
 /// How far beneath its call a callback makes one. The arguments that the caller pushes for its next
 /// call take less, and another coroutine's stack is further away.
 const CALLBACK_DEPTHS: core::ops::Range<u64> = 80..16 << 10;
@@ -63,7 +63,7 @@ checked_once! {
             return Some((is_same && caller.code_at(now.address) != code::APPLICATION).into());
         }
         let mut frame = now.frame_pointer;
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_STEPS {
             let [outer, returns_to]: [u64; 2] = read(frame)?;
             if outer >= entry.stack || outer == entry.frame_pointer {
                 return Some((returns_to & ADDRESS_BITS == entry.returns_to).into());
@@ -83,7 +83,7 @@ checked_once! {
             found = caller.code_at(now.returns_to & ADDRESS_BITS);
         }
         let mut at = if HAS_CHAIN { now.frame_pointer } else { now.stack };
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_STEPS {
             if found != code::SHARED {
                 break;
             }

@@ -18,7 +18,7 @@ use crate::{constants::constant, kernel::Task, maps};
 /// CPU has sampled ahead of the rate, it chooses half as often…
 const WAITS_PER_HALVING: u64 = 8;
 /// …but not without end.
-const MOST_HALVINGS: u64 = 24;
+const MAX_HALVINGS: u64 = 24;
 
 /// Call after a switch that concerned a watched task.
 #[inline(always)]
@@ -74,7 +74,7 @@ fn choose(cpu: &mut Cpu) -> bool {
     // SAFETY: as above.
     let now = unsafe { bpf_ktime_get_ns() };
     let ahead = state.calm_at.saturating_sub(now);
-    let halvings = ahead.checked_div(period * WAITS_PER_HALVING).unwrap_or(0).min(MOST_HALVINGS);
+    let halvings = ahead.checked_div(period * WAITS_PER_HALVING).unwrap_or(0).min(MAX_HALVINGS);
     // A moment within the period.
     let draw = chance >> (32 - halvings);
     if draw >= length {

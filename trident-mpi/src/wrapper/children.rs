@@ -107,7 +107,7 @@ unsafe extern "C" fn popen(script: *const c_char, mode: usize) -> usize {
 /// So that shell is told to become another, with us in it.
 unsafe fn in_second_shell<T>(script: *const c_char, run: impl FnOnce(*const c_char) -> T) -> T {
     /// The kernel's limit on one argument.
-    const MOST_BYTES: usize = 128 << 10;
+    const MAX_BYTES: usize = 128 << 10;
     let Some(own) = environment::reachable_entry().filter(|_| !script.is_null()) else {
         return run(script);
     };
@@ -124,7 +124,7 @@ unsafe fn in_second_shell<T>(script: *const c_char, run: impl FnOnce(*const c_ch
     ];
     let bytes = start.into_iter().flatten().chain(quoted).chain(b"' sh\0");
     let length = bytes.clone().count();
-    let text = if length < MOST_BYTES { libc::calloc(length, 1) } else { ptr::null_mut() };
+    let text = if length < MAX_BYTES { libc::calloc(length, 1) } else { ptr::null_mut() };
     if text.is_null() {
         return run(script);
     }

@@ -89,21 +89,21 @@ pub fn find(name: &CStr) -> Option<usize> {
 /// As the loader searches: among the objects that all see, and then among those that this one needs.
 pub fn seen_by(object: &Object, name: &CStr) -> Option<usize> {
     const NEXT: usize = usize::MAX;
-    const MOST_NEEDED: usize = 128;
+    const MAX_NEEDED: usize = 128;
     // SAFETY: the name outlives the call.
     let global = libc::DLSYM.find().map_or(0, |dlsym| unsafe { dlsym(NEXT, name.as_ptr()) });
     if global != 0 {
         return Some(global);
     }
     libc::DLERROR.find().map(|clear| clear());
-    let (mut queue, mut count) = ([*object; MOST_NEEDED], 1);
-    for at in 0..MOST_NEEDED {
+    let (mut queue, mut count) = ([*object; MAX_NEEDED], 1);
+    for at in 0..MAX_NEEDED {
         let own = *queue[..count].get(at)?;
         if let Some(found) = own.address_of(name) {
             return Some(found);
         }
         for needed in own.needed() {
-            if count < MOST_NEEDED && !queue[..count].contains(&needed) {
+            if count < MAX_NEEDED && !queue[..count].contains(&needed) {
                 (queue[count], count) = (needed, count + 1);
             }
         }

@@ -15,9 +15,9 @@ const RATE: u64 = 20;
 /// …and so many more at once.
 const BURST: u64 = 4096;
 /// Beyond that, up to so many pass untimed. The number is random, as loops have periods.
-const MOST_UNTIMED: u64 = 511;
+const MAX_UNTIMED: u64 = 511;
 /// What a long poll can take from the stretches that follow: a fraction of a second.
-const MOST_OWED: u64 = 1 << 29;
+const MAX_OWED: u64 = 1 << 29;
 
 pub struct Polls {
     /// So many may pass untimed. The assembly counts them down, and in `counts` up.
@@ -51,7 +51,7 @@ impl Polls {
         [0, 1].map(|at| {
             let owed = self.owed[at].get().saturating_add(sample[at].saturating_mul(untimed));
             let taken = owed.min(self.room[at].take());
-            self.owed[at].set((owed - taken).min(MOST_OWED));
+            self.owed[at].set((owed - taken).min(MAX_OWED));
             taken
         })
     }
@@ -62,7 +62,7 @@ impl Polls {
         let paid_at = self.paid_at.get().max(now);
         let is_affordable = paid_at - now < BURST * spacing;
         self.paid_at.set(paid_at + if is_affordable { spacing } else { 0 });
-        let untimed = if is_affordable { 0 } else { thread.random() & MOST_UNTIMED };
+        let untimed = if is_affordable { 0 } else { thread.random() & MAX_UNTIMED };
         self.seen.set(untimed);
         self.countdown.set(untimed);
     }

@@ -7,13 +7,12 @@ use core::sync::atomic::{
 
 use super::Owned;
 use crate::board::{
-    Board, Entry, Key, MOST_ENTRIES, NO_PEER, RING_CALLS, Slot, UNKNOWN, UNKNOWN_NUMBER, Word,
-    total,
+    Board, Entry, Key, MAX_ENTRIES, NO_PEER, RING_CALLS, Slot, UNKNOWN, UNKNOWN_NUMBER, Word, total,
 };
 
 const BUCKET_BITS: u32 = 13;
 /// The last entries are kept for calls.
-const MOST_FOR_MESSAGES: u64 = MOST_ENTRIES as u64 / 8 * 7;
+const MAX_FOR_MESSAGES: u64 = MAX_ENTRIES as u64 / 8 * 7;
 
 /// Each has the number of the first entry in its chain, counted from 1.
 static BUCKETS: [AtomicU32; 1 << BUCKET_BITS] = [const { AtomicU32::new(0) }; 1 << BUCKET_BITS];
@@ -61,7 +60,7 @@ impl Tally {
 
     #[cold]
     fn add(&self, key: Key, bucket: &AtomicU32) -> &'static [Word; 3] {
-        let most = if key.what == total::CALLS { MOST_ENTRIES as u64 } else { MOST_FOR_MESSAGES };
+        let most = if key.what == total::CALLS { MAX_ENTRIES as u64 } else { MAX_FOR_MESSAGES };
         let used = &self.board.header.entries;
         let Ok(place) = used.fetch_update(Relaxed, Relaxed, |own| (own < most).then_some(own + 1))
         else {

@@ -7,16 +7,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-
-use super::{FAILURE, WRONG_USAGE, format, gather::gather, metrics, numbers, selection};
-use crate::{
+use trident_core::{
     analysis::{
         Comparison, Direction, Outcome, Per, Threshold,
         scaling::{Kind, Question},
     },
     catalog::{Catalog, did_you_mean},
-    output::{self, Compared, Format, printable},
 };
+use trident_render::{Compared, Format, printable};
+
+use super::{FAILURE, WRONG_USAGE, format, gather::gather, metrics, numbers, selection};
 
 const THRESHOLD_CROSSED: u8 = 3;
 
@@ -104,7 +104,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let (a, b) = (arguments.a.to_string_lossy(), arguments.b.to_string_lossy());
     let compared = Compared { a: &a, b: &b, comparison: &comparison, checks: &checks };
     let mut out = BufWriter::new(io::stdout().lock());
-    let colour = output::wants_colour(&io::stdout());
+    let colour = trident_render::wants_colour(&io::stdout());
     match compared.write(arguments.form.format, colour, &mut out).and_then(|()| out.flush()) {
         // A reader that leaves early must not turn a failure into a pass.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
@@ -113,7 +113,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let failed: Vec<_> = checks.iter().filter(|check| check.outcome != Outcome::Passed).collect();
     if arguments.form.format != Format::Table || !io::IsTerminal::is_terminal(&io::stdout()) {
         for check in &failed {
-            complain(&output::describe_check(check));
+            complain(&trident_render::describe_check(check));
         }
     }
     Ok(match failed[..] {

@@ -21,8 +21,7 @@ use toml::{
     Spanned,
     de::{DeString, DeTable, DeValue},
 };
-
-use crate::catalog::{Declaration, Mistake, did_you_mean};
+use trident_core::catalog::{ConfigError, Declaration, did_you_mean};
 
 /// Flags that say nothing of a run.
 const NOT_KEYS: [&str; 3] = ["config", "help", "version"];
@@ -60,7 +59,7 @@ impl Configured {
     }
 
     /// The command line, with the file as it is now beneath it.
-    pub fn read(&self) -> Result<ArgMatches, Mistake> {
+    pub fn read(&self) -> Result<ArgMatches, ConfigError> {
         self.lay_over(&Declaration::read(&self.path)?)
     }
 
@@ -76,7 +75,7 @@ impl Configured {
         flags.filter(|(key, _)| !NOT_KEYS.contains(key))
     }
 
-    fn lay_over(&self, file: &Declaration) -> Result<ArgMatches, Mistake> {
+    fn lay_over(&self, file: &Declaration) -> Result<ArgMatches, ConfigError> {
         let settings = self.settings(file)?;
         let flags = settings.iter().map(|Setting { key, value, .. }| match value {
             Some(value) => OsString::from(format!("--{key}={value}")),
@@ -87,7 +86,7 @@ impl Configured {
         self.command.clone().try_get_matches_from(words).map_err(|e| explain(&e, &settings, file))
     }
 
-    fn settings(&self, file: &Declaration) -> Result<Vec<Setting<'_>>, Mistake> {
+    fn settings(&self, file: &Declaration) -> Result<Vec<Setting<'_>>, ConfigError> {
         let mut settings = Vec::new();
         for Entry { name, written, value } in entries(file)? {
             let wrong = |text: String| mistake_at(file, &written, &text);
@@ -125,7 +124,7 @@ impl Configured {
 }
 
 /// One key of a file, for a command that takes no others from it.
-pub fn value_of(file: &Declaration, key: &str) -> Result<Option<String>, Mistake> {
+pub fn value_of(file: &Declaration, key: &str) -> Result<Option<String>, ConfigError> {
     let entry = entries(file)?.into_iter().find(|entry| entry.name == key);
     let value = |Entry { written, value, .. }| {
         text(key, &value).map_err(|text| mistake_at(file, &written, &text))
@@ -133,7 +132,7 @@ pub fn value_of(file: &Declaration, key: &str) -> Result<Option<String>, Mistake
     entry.map(value).transpose()
 }
 
-fn entries(file: &Declaration) -> Result<Vec<Entry<'_>>, Mistake> {
+fn entries(file: &Declaration) -> Result<Vec<Entry<'_>>, ConfigError> {
     let table = DeTable::parse(&file.text).map_err(|error| file.mistake(&error))?;
     let (mut entries, mut seen) = (Vec::new(), HashSet::new());
     for (written, value) in table.into_inner() {
@@ -153,8 +152,8 @@ fn entries(file: &Declaration) -> Result<Vec<Entry<'_>>, Mistake> {
     Ok(entries)
 }
 
-fn mistake_at(file: &Declaration, key: &Spanned<DeString>, text: &str) -> Mistake {
-    Mistake(format!("{}: {text}", file.origin(Some(key.span()))))
+fn mistake_at(file: &Declaration, key: &Spanned<DeString>, text: &str) -> ConfigError {
+    ConfigError(format!("{}: {text}", file.origin(Some(key.span()))))
 }
 
 fn text(key: &str, value: &Spanned<DeValue>) -> Result<String, String> {
@@ -187,7 +186,7 @@ fn uses<'a>(
 }
 
 /// clap's complaint, with the line of the file that gave rise to it.
-fn explain(error: &clap::Error, settings: &[Setting], file: &Declaration) -> Mistake {
+fn explain(error: &clap::Error, settings: &[Setting], file: &Declaration) -> ConfigError {
     let context = |kind| error.get(kind).map(ToString::to_string);
     let (flag, value) = (context(ContextKind::InvalidArg), context(ContextKind::InvalidValue));
     let key = flag.as_ref().and_then(|flag| flag.strip_prefix("--")?.split(' ').next());
@@ -196,7 +195,7 @@ fn explain(error: &clap::Error, settings: &[Setting], file: &Declaration) -> Mis
         .find(|setting| Some(setting.key) == key && (value.is_none() || setting.value == value));
     let rendered = error.render().to_string();
     let complaint = rendered.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-    Mistake(match culprit {
+    ConfigError(match culprit {
         Some(setting) => format!("{}: {complaint}", file.origin(Some(setting.span.clone()))),
         None if error.kind() == ErrorKind::MissingRequiredArgument => {
             format!("{}: {complaint}", file.name)

@@ -12,13 +12,11 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Uid;
+use trident_collect::jobs::is_named;
+use trident_core::catalog::Declaration;
 
 use super::config;
-use crate::{
-    catalog::Declaration,
-    jobs::is_named,
-    monitor::summary_names::{self as name, Name},
-};
+use crate::monitor::summary_names::{self as name, Name};
 
 const CONFIG: &str = "/etc/trident-bpf/config.toml";
 const SUMMARIES: &str = "/var/lib/trident-bpf/summaries";

@@ -8,17 +8,15 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
+use trident_collect::host::privileges;
+use trident_files::{
+    caller::Caller,
+    outfile::{self, Readers},
+};
+use trident_render::Page;
 
 use super::{FAILURE, metrics::Perfmon};
-use crate::{
-    doctor::{self, Collector, Findings, Kernel},
-    host::{
-        caller::Caller,
-        outfile::{self, Readers},
-        privileges,
-    },
-    output::{self, Page},
-};
+use crate::doctor::{self, Collector, Findings, Kernel};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -54,7 +52,7 @@ impl Format {
         let text = match self {
             Self::Json => serde_json::to_string(findings)? + "\n",
             Self::Table => {
-                let mut page = Page::new(output::wants_colour(&io::stdout()));
+                let mut page = Page::new(trident_render::wants_colour(&io::stdout()));
                 findings.write(&mut page);
                 page.take()
             }

@@ -6,15 +6,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use trident_core::model::Profile;
+use trident_files::{caller::Caller, outfile};
+use trident_render::{Dataset, Folded, Measure, Pprof, export_run};
+use trident_store::{
+    query::Table,
+    recording::{CallPaths, Run},
+};
 
 use super::query::Input;
-use crate::{
-    host::{caller::Caller, outfile},
-    model::Profile,
-    output::{Dataset, Folded, Measure, Pprof, export_run},
-    query::Table,
-    store::{CallPaths, Run},
-};
 
 #[derive(clap::Args)]
 pub struct Arguments {

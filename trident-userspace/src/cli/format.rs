@@ -1,6 +1,6 @@
 //! `--format`, for the commands that read recordings. Each gives it its own help.
 
-use crate::output::Format;
+use trident_render::Format;
 
 #[derive(clap::Args)]
 #[group(id = "form")]

@@ -7,17 +7,17 @@ use std::{
 
 use anyhow::Result;
 use jiff::Timestamp;
+use trident_core::{
+    analysis::{Merge, Per},
+    catalog::Catalog,
+    model::{Job, Note, NoteCode, Record},
+};
+use trident_store::recording::{Detail, Recording, Run, Selection};
 
 use super::{
     files, progress,
     seen::{Seen, local},
     selection,
-};
-use crate::{
-    analysis::{Merge, Per},
-    catalog::Catalog,
-    model::{Job, Note, Record},
-    store::{Detail, Recording, Run, Selection},
 };
 
 /// The progress bar's steps for each file.
@@ -107,7 +107,7 @@ fn read(
     let selection = Selection { jobs: Some(&wants), ..window };
     let name = path.display();
     let Some((first, last)) = run.times else {
-        merge.note(&Note::new("empty_run", format!("A run in {name} holds no intervals.")));
+        merge.note(&Note::new(NoteCode::EmptyRun, format!("A run in {name} holds no intervals.")));
         return Ok(false);
     };
     if wanted.since.is_some_and(|since| last <= since)
@@ -121,23 +121,23 @@ fn read(
             "{name} is still being written, or its collector was killed. It reaches to {}.",
             local(last)
         );
-        merge.note(&Note::new("unfinished", text));
+        merge.note(&Note::new(NoteCode::Unfinished, text));
     }
     let whole = selection.covers(run);
     if !whole && merge.lists_tasks() {
         merge.leave_out_tasks();
         let text = "Tasks are left out: they are stored as totals of a whole run, and --since or \
                     --until cuts a run.";
-        merge.note(&Note::new("tasks_left_out", text));
+        merge.note(&Note::new(NoteCode::TasksLeftOut, text));
     }
     for job in selection.jobs(run).filter(|_| !whole) {
         if recording.has_call_paths(job.id)? {
-            merge.note(&Note::new("call_paths_left_out", CALL_PATHS_LEFT_OUT));
+            merge.note(&Note::new(NoteCode::CallPathsLeftOut, CALL_PATHS_LEFT_OUT));
         }
         if recording.has_mpi_ranks(job.id)? {
             let text = "MPI calls are left out: they are stored as totals of a whole run, and \
                         --since or --until cuts a run.";
-            merge.note(&Note::new("mpi_left_out", text));
+            merge.note(&Note::new(NoteCode::MpiLeftOut, text));
         }
     }
     let with_tasks = merge.lists_tasks();

@@ -10,15 +10,15 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use trident_core::model::Record;
+use trident_files::outfile::Readers;
+use trident_render::printable;
+use trident_store::{
+    import::{self, Lines, Options},
+    recording::{Existing, Import},
+};
 
 use super::progress;
-use crate::{
-    host::outfile::Readers,
-    import::{self, Lines, Options},
-    model::Record,
-    output::printable,
-    store::{Existing, Import},
-};
 
 /// As perf names them.
 const MODELS: [&str; 29] = [
@@ -92,7 +92,7 @@ fn parse_start(text: &str) -> Result<Timestamp> {
 
 /// What is wrong with the recording is reported when it is opened for writing.
 fn only_host(path: &Path) -> Option<String> {
-    let recording = crate::store::Recording::open(path).ok()?;
+    let recording = trident_store::recording::Recording::open(path).ok()?;
     let mut hosts = recording.runs().iter().map(|run| &run.header.host.name);
     hosts.next().filter(|first| hosts.all(|host| host == *first)).cloned()
 }

@@ -3,13 +3,11 @@
 use std::path::Path;
 
 use anyhow::Result;
+use trident_collect::host::Machine;
+use trident_core::catalog::{Catalog, ConfigError, did_you_mean};
 
 use super::{doctor::Format, metrics::Perfmon};
-use crate::{
-    catalog::{Catalog, Mistake, did_you_mean},
-    doctor::Listing,
-    host::Machine,
-};
+use crate::doctor::Listing;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,6 +45,6 @@ fn example(catalog: &Catalog, model: &str) -> Result<String> {
     found.map(|(_, cpu_id)| cpu_id.clone()).ok_or_else(|| {
         let names: Vec<_> = examples.iter().map(|(name, _)| *name).collect();
         let (help, names) = (did_you_mean(model, &names), names.join(", "));
-        Mistake(format!("no table for {model:?}{help}\nThe models are {names}")).into()
+        ConfigError(format!("no table for {model:?}{help}\nThe models are {names}")).into()
     })
 }

@@ -7,11 +7,8 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
-
-use crate::{
-    catalog::{Catalog, Declaration},
-    host::cpu_id::CpuId,
-};
+use trident_collect::host::cpu_id::CpuId;
+use trident_core::catalog::{Catalog, Declaration};
 
 #[derive(Args)]
 #[group(id = "own_metrics")]

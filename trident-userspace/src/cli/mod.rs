@@ -28,13 +28,12 @@ use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-
-use crate::{
-    catalog::Mistake,
+use trident_collect::{
     jobs::{LaunchError, NestedTargets},
-    output::printable,
     plan::EventError,
 };
+use trident_core::catalog::ConfigError;
+use trident_render::printable;
 
 const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -161,7 +160,7 @@ enum Task {
 
 /// Returns the exit status.
 fn run() -> Result<u8> {
-    crate::host::privileges::refuse_set_id()?;
+    trident_collect::host::privileges::refuse_set_id()?;
     if crate::monitor::is_witness() {
         return crate::monitor::run_witness();
     }
@@ -183,7 +182,7 @@ fn run() -> Result<u8> {
         Some(Task::Resume(arguments)) => pause::resume(&arguments),
         Some(Task::MpiWrapper { folder }) => wrapper::run(&folder),
         Some(Task::ValidationKernel { kernel }) => doctor::run_kernel(kernel),
-        Some(Task::ReadSymbols) => crate::symbols::serve(),
+        Some(Task::ReadSymbols) => trident_symbols::serve(),
         Some(Task::WriteManual { share }) => manual::write(CommandLine::command(), &share),
     }
 }
@@ -214,7 +213,7 @@ pub fn main() -> ExitCode {
         match error.downcast_ref::<LaunchError>() {
             Some(launch) => launch.status(),
             None if error.is::<EventError>() || error.is::<NestedTargets>() => WRONG_USAGE,
-            None if error.is::<Mistake>() => WRONG_USAGE,
+            None if error.is::<ConfigError>() => WRONG_USAGE,
             None => FAILURE,
         }
     }))

@@ -7,14 +7,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use trident_files::outfile::Readers;
+use trident_render::write_rows;
+use trident_store::{
+    query::{JobCommunicators, Query, Source, Table, Visit, each_run, may_read},
+    recording::{Detail, Selection},
+};
 
 use super::{files, format, metrics, progress, seen::Seen, selection};
-use crate::{
-    host::outfile::Readers,
-    output::write_rows,
-    query::{Query, Seatings, Source, Table, Visit, each_run, may_read},
-    store::{Detail, Selection},
-};
 
 #[derive(clap::Args)]
 #[command(after_help = format!("The tables are {}.", Table::ALL.map(Table::name).join(", ")))]
@@ -66,7 +66,7 @@ impl Input {
         let (catalog, job_totals, path_texts) =
             (self.metrics.catalog()?, needed("cpu_seconds"), needed("path"));
         let files = files::recordings(&self.files)?;
-        let seatings = Seatings::new(&files);
+        let seatings = JobCommunicators::new(&files);
         let source = Source { catalog, selection, tables, job_totals, path_texts, seatings };
         let bar = progress::bar(doing, 10_000);
         #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to 1")]

@@ -7,6 +7,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use trident_core::{
+    analysis::{
+        Per, Report,
+        paths::{By, Pruning, View},
+    },
+    model::NoteCode,
+};
+use trident_files::outfile::{self, Readers};
+use trident_render::{Format, html::Page};
 
 use super::{
     delivered::{self, Found},
@@ -14,18 +23,10 @@ use super::{
     gather::gather,
     metrics, numbers, running, selection, views,
 };
-use crate::{
-    analysis::{
-        Per, Report,
-        paths::{By, Pruning, View},
-    },
-    host::outfile::{self, Readers},
-    output::{self, Format, html::Page},
-};
 
 const CALL_PATHS: &str = "Call paths";
 /// A whole bottom-up view has a row for each step of each path.
-const MOST_ROWS: usize = 500_000;
+const MAX_ROWS: usize = 500_000;
 const BOTTOM_UP_LEVELS: usize = 5;
 
 #[derive(clap::Args)]
@@ -134,12 +135,18 @@ fn summarise(
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     let mut out = BufWriter::new(io::stdout().lock());
-    let colour = output::wants_colour(&io::stdout());
+    let colour = trident_render::wants_colour(&io::stdout());
     if let Some(view) = arguments.view {
         require_paths(&report)?;
-        output::view(&report, (view, arguments.pruning(view)), form.format, colour, &mut out)?;
+        trident_render::view(
+            &report,
+            (view, arguments.pruning(view)),
+            form.format,
+            colour,
+            &mut out,
+        )?;
     } else {
-        output::report(&report, form.format, colour, &mut out)?;
+        trident_render::report(&report, form.format, colour, &mut out)?;
     }
     Ok(out.flush()?)
 }
@@ -151,14 +158,14 @@ impl Arguments {
         Pruning {
             by: std::slice::from_ref(&self.by),
             least: self.min_share,
-            rows: MOST_ROWS,
+            rows: MAX_ROWS,
             levels: self.depth.map_or(levels, NonZeroUsize::get),
         }
     }
 }
 
 fn require_paths(report: &Report) -> Result<()> {
-    let cut = report.notes.iter().find(|note| note.code == "call_paths_left_out");
+    let cut = report.notes.iter().find(|note| note.code == NoteCode::CallPathsLeftOut);
     ensure!(
         report.jobs.iter().any(|job| job.profile.is_some()),
         "there are no call paths to show. {}",

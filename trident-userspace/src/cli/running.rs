@@ -9,11 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-
-use crate::output::{self, Format};
+use trident_render::Format;
 
 /// Far above any real summary.
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
 pub fn show(json: &Path, format: Format) -> Result<()> {
     let path = if format == Format::Json { json.to_owned() } else { json.with_extension("txt") };
@@ -22,7 +21,7 @@ pub fn show(json: &Path, format: Format) -> Result<()> {
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
         let file = File::options().read(true).custom_flags(flags).open(&path)?;
         let status = file.metadata()?;
-        if status.len() > MOST_BYTES {
+        if status.len() > MAX_BYTES {
             return Err(io::Error::other("it is too large to be a summary"));
         }
         Ok((status.modified()?, io::read_to_string(io::Read::take(file, status.len()))?))
@@ -32,13 +31,13 @@ pub fn show(json: &Path, format: Format) -> Result<()> {
     writeln!(
         io::stderr(),
         "trident-bpf: {} is {} old: the job is still running there, or its collector was killed",
-        output::printable(&path.to_string_lossy()),
+        trident_render::printable(&path.to_string_lossy()),
         humantime::format_duration(age)
     )?;
     let mut out = io::stdout().lock();
     match format {
         Format::Table => {
-            summary.lines().try_for_each(|l| writeln!(out, "{}", output::printable(l)))?;
+            summary.lines().try_for_each(|l| writeln!(out, "{}", trident_render::printable(l)))?;
         }
         // Its owner can edit it, and must not reach root's terminal that way.
         Format::Json => writeln!(out, "{}", summary.replace(char::is_control, ""))?,

@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Result, bail, ensure};
 use jiff::{Timestamp, tz::TimeZone};
+use trident_core::catalog::did_you_mean;
+use trident_store::{
+    query::fingerprint,
+    recording::{Recording, Run},
+};
 
 use super::selection;
-use crate::{
-    catalog::did_you_mean,
-    query::fingerprint,
-    store::{Recording, Run},
-};
 
 /// An error lists so many jobs.
 const CANDIDATES: usize = 20;

@@ -2,11 +2,8 @@
 
 use anyhow::{Result, anyhow};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
-
-use crate::{
-    model::Job,
-    store::{Detail, Selection},
-};
+use trident_core::model::Job;
+use trident_store::recording::{Detail, Selection};
 
 /// A smaller number, such as `2026` or `20261225`, was hardly meant as Unix seconds.
 const EARLIEST_UNIX_SECONDS: f64 = 1e8;

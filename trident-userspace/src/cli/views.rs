@@ -9,19 +9,19 @@ use std::{
 use anyhow::Result;
 use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
-
-use super::{progress, selection};
-use crate::{
+use trident_core::{
     analysis::{Curves, Identity, Lanes, Namesakes},
     catalog::Catalog,
     model::{Job, JobId, Record},
-    output::html::{Subject, View},
-    store::{Detail, Recording, Run, Selection},
 };
+use trident_render::html::{Subject, View};
+use trident_store::recording::{Detail, Recording, Run, Selection};
 
-const MOST_VIEWS: usize = 100;
+use super::{progress, selection};
+
+const MAX_VIEWS: usize = 100;
 /// Of one view, and of all together.
-const MOST_POINTS: [usize; 2] = [1000, 20_000];
+const MAX_POINTS: [usize; 2] = [1000, 20_000];
 /// What a sample of [`Detail::Totals`] stands for.
 const TOTALS: SignedDuration = SignedDuration::from_mins(10);
 
@@ -68,7 +68,7 @@ pub fn read(
         widen(extents.entry(subject).or_insert(*extent), *extent);
     }
     let left_out = keep_fairly(&mut extents);
-    let points = MOST_POINTS[0].min(MOST_POINTS[1] / extents.len().max(1));
+    let points = MAX_POINTS[0].min(MAX_POINTS[1] / extents.len().max(1));
     let mut curves = BTreeMap::new();
     for (&subject, (start, end)) in &extents {
         let width = end.duration_since(*start).div_f64(points as f64);
@@ -153,7 +153,7 @@ fn keep_fairly(extents: &mut IndexMap<&Subject, Extent>) -> usize {
         .map(|&subject| (subject, *hosts.entry(subject.job).and_modify(|n| *n += 1).or_default()))
         .collect();
     extents.sort_by_cached_key(|subject, _| ranks[subject]);
-    let dropped = extents.len().saturating_sub(MOST_VIEWS);
-    extents.truncate(MOST_VIEWS);
+    let dropped = extents.len().saturating_sub(MAX_VIEWS);
+    extents.truncate(MAX_VIEWS);
     dropped
 }

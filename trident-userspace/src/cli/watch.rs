@@ -8,18 +8,17 @@ use std::{
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, FromArgMatches, value_parser};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use trident_collect::{
+    jobs::{Cgroups, Discovery, JobPattern, PartPattern, Rules, Target, Tree},
+    plan::{MpiRequest, Pace, Request, SamplingRequest},
+    sources::tasks,
+};
+use trident_core::analysis::Per;
+use trident_render::{Format, prometheus::By};
+use trident_store::recording::Archive;
 
 use super::config::Configured;
-use crate::{
-    analysis::Per,
-    collect::tasks,
-    jobs::{Cgroups, Discovery, JobPattern, PartPattern, Rules, Target, Tree},
-    monitor,
-    output::{Format, prometheus::By},
-    plan::{MpiRequest, Pace, Request, SamplingRequest},
-    store::Archive,
-    sys,
-};
+use crate::monitor;
 
 const SHORTEST: Duration = Duration::from_millis(1);
 const LONGEST: Duration = Duration::from_hours(24 * 3650);

@@ -4,11 +4,8 @@ use std::{io::Write, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Uid;
-
-use crate::{
-    collect::mpi::write_wrapper,
-    host::destination::{Destination, Missing},
-};
+use trident_collect::sources::mpi::write_wrapper;
+use trident_files::destination::{Destination, Missing};
 
 pub fn run(folder: &Path) -> Result<u8> {
     let write = || {

@@ -5,20 +5,19 @@ use std::{collections::BTreeMap, fs};
 use anyhow::Result;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
-
-use super::{Collector, Findings, trial::Trial};
-use crate::{
-    catalog::Catalog,
+use trident_collect::{
     host::{
         Machine,
         cgroup::{Hierarchy, Version},
         pmu::{Pmu, PmuKind},
         privileges::{self, Limits},
     },
-    model::Host,
-    output::Page,
     plan::{self, Budget, Plan, Request},
 };
+use trident_core::{catalog::Catalog, model::Host};
+use trident_render::Page;
+
+use super::{Collector, Findings, trial::Trial};
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 

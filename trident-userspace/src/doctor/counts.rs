@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use super::kernels::THREAD;
-use crate::{
+use trident_core::{
     analysis::{Accumulator, Per},
     catalog::Catalog,
     model::{Group, Header, Host, Job, JobId, Place, Reading, Record, Sample, Series, SeriesKind},
-    store::{Recording, Selection},
 };
+use trident_store::recording::{Recording, Selection};
+
+use super::kernels::THREAD;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Counts {

@@ -11,8 +11,6 @@ use anyhow::{Result, anyhow};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::sys;
-
 /// The thread that does the known work. Its preparation falls to the main thread.
 pub const THREAD: &str = "kernel";
 

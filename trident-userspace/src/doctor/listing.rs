@@ -2,15 +2,15 @@
 
 use anyhow::Result;
 use serde::Serialize;
-
-use super::{Findings, stand_in};
-use crate::{
+use trident_collect::plan::{Counter, Plan};
+use trident_core::{
     catalog::{Basis, Catalog, Scope, Table, Wording},
     formula::{Inputs, Missing},
     model::{Host, Series, SeriesKind},
-    output::Page,
-    plan::{Counter, Plan},
 };
+use trident_render::Page;
+
+use super::{Findings, stand_in};
 
 #[derive(Serialize)]
 pub struct Listing {

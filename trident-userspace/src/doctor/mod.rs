@@ -14,13 +14,13 @@ mod tests;
 mod trial;
 mod validate;
 
+use trident_render::Page;
+
 pub use checks::examine;
 pub use kernels::Kernel;
 pub use listing::Listing;
 pub use trial::Collector;
 pub use validate::validate;
-
-use crate::output::Page;
 
 /// What a command has found: for people, or serialised for scripts.
 pub trait Findings: serde::Serialize {

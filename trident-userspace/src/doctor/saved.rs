@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use trident_core::model::Host;
 
 use super::{
     Kernel,
     counts::Counts,
     validate::{Check, Status},
 };
-use crate::model::Host;
 
 /// Rises only if a key changes its meaning.
 const SCHEMA: u32 = 1;

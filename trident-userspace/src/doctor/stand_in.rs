@@ -4,12 +4,11 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
-
-use crate::{
-    catalog::Catalog,
+use trident_collect::{
     host::{Machine, cpu_id::CpuId},
     plan::{self, Budget, Plan, Request},
 };
+use trident_core::catalog::Catalog;
 
 /// The default plan. Only its groups mean anything: the fields overlap.
 pub fn plan(catalog: &Catalog, cpu_id: &str, smt: bool, watchdog: bool) -> Result<Plan> {

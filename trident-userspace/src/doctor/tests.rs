@@ -1,6 +1,7 @@
 use std::{collections::HashSet, fmt::Write, fs, sync::Arc};
 
 use serde_json::{Value, json};
+use trident_core::{catalog::Catalog, model::Host};
 
 use super::{
     Kernel, Listing,
@@ -9,7 +10,6 @@ use super::{
     saved::{Saved, SavedKernel},
     validate::{Status, judge},
 };
-use crate::{catalog::Catalog, model::Host};
 
 /// The columns of the table in `docs/cpus.md`, and the metrics of each.
 const COLUMNS: [(&str, &[&str]); 11] = [
@@ -87,7 +87,7 @@ fn the_chase_visits_every_line_before_it_repeats() {
 #[test]
 fn the_random_branches_follow_marsaglia_s_generator() {
     // The first number that his paper's xor64 gives from its seed.
-    assert_eq!(crate::sys::branch_at_random(88_172_645_463_325_252, 1), 8_748_534_153_485_358_512);
+    assert_eq!(sys::branch_at_random(88_172_645_463_325_252, 1), 8_748_534_153_485_358_512);
 }
 
 #[test]

@@ -11,9 +11,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
+use trident_core::{catalog::Catalog, model::Host};
 
 use super::{Kernel, counts::Counts};
-use crate::{catalog::Catalog, model::Host};
 
 /// The options that each trial shares with the doctor.
 pub struct Collector {

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-
-use super::{Collector, Findings, Kernel, counts::Counts, saved::Saved};
-use crate::{
+use trident_collect::host::Machine;
+use trident_core::{
     analysis::Figures,
     catalog::Catalog,
-    host::Machine,
     model::{Host, Value},
-    output::Page,
 };
+use trident_render::Page;
+
+use super::{Collector, Findings, Kernel, counts::Counts, saved::Saved};
 
 #[derive(Serialize)]
 pub struct Validation {

@@ -8,17 +8,19 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-
-use super::Input;
-use crate::{
+use trident_core::{
     analysis::{Merge, Per},
     catalog::Catalog,
-    host::outfile::Readers,
-    import::{self, Lines, Options, trace},
     model::Record,
-    output::{self, Format},
-    store::{Detail, Existing, Import, Recording, Selection},
 };
+use trident_files::outfile::Readers;
+use trident_render::Format;
+use trident_store::{
+    import::{self, Lines, Options, trace},
+    recording::{Detail, Existing, Import, Recording, Selection},
+};
+
+use super::Input;
 
 pub static CATALOG: LazyLock<Arc<Catalog>> = LazyLock::new(|| Catalog::builtin().into());
 
@@ -67,7 +69,7 @@ fn store(records: &[Record], path: &Path) -> Result<()> {
         }
         assert_eq!(sums(&stored), sums(records), "what was read, and what was stored");
         for format in [Format::Table, Format::Json] {
-            output::report(&merge.report(), format, false, &mut io::sink()).unwrap();
+            trident_render::report(&merge.report(), format, false, &mut io::sink()).unwrap();
         }
     }
     Ok(())
@@ -81,7 +83,7 @@ fn sums(records: &[Record]) -> BTreeMap<String, i128> {
         let jobs = sample.jobs.iter().flat_map(|(_, readings)| readings);
         for reading in jobs.chain(sample.node.iter().flat_map(|(_, readings)| readings)) {
             for (series, value) in reading.group.series.iter().zip(&reading.values) {
-                if series.kind == crate::model::SeriesKind::Counter {
+                if series.kind == trident_core::model::SeriesKind::Counter {
                     *sums.entry(series.to_string()).or_default() += i128::from(*value);
                 }
             }

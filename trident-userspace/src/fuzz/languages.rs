@@ -3,14 +3,16 @@
 use std::sync::OnceLock;
 
 use anyhow::{Context, Error, Result};
-
-use super::{Input, imports::CATALOG};
-use crate::{
-    catalog::{Catalog, Declaration, parse_terms},
-    formula::{self, EventId, Formula, Inputs, Name},
+use trident_collect::{
     host::{Machine, cpu_id::CpuId, pmu::Pmu, topology::parse_cpu_list},
     plan::{Budget, Request, plan},
 };
+use trident_core::{
+    catalog::{Catalog, Declaration, parse_terms},
+    formula::{self, EventId, Formula, Inputs, Name},
+};
+
+use super::{Input, imports::CATALOG};
 
 const SYSFS: &str = "cpu/type:4 cpu/format/event:config:0-7,32-35 cpu/format/umask:config:8-15 \
     cpu/format/cmask:config:24-31 cpu/format/edge:config:18 cpu/format/inv:config:23 \

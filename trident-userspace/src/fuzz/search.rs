@@ -16,9 +16,9 @@ use rustix::{
 
 use super::mutate::mutate;
 
-const MOST_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 /// For one input.
-const MOST_SECONDS: u64 = 10;
+const MAX_SECONDS: u64 = 10;
 /// Accepted inputs are damaged further, which leads deeper than one step from a seed.
 const ACCEPTED_KEPT: usize = 64;
 
@@ -62,7 +62,7 @@ thread_local! {
 }
 
 pub fn search(target: &Target, effort: Effort, seed: u64, folder: &Path) {
-    cap(Resource::As, MOST_BYTES);
+    cap(Resource::As, MAX_BYTES);
     cap(Resource::Core, 0);
     let (mut pool, path) = ((target.seeds)(), folder.join("input"));
     let (seeds, mut random) = (pool.len(), fastrand::Rng::with_seed(seed));
@@ -82,7 +82,7 @@ pub fn search(target: &Target, effort: Effort, seed: u64, folder: &Path) {
             mutate(&pool[random.usize(..among)], &pool[random.usize(..seeds)], &mut random)
         };
         overwrite(&path, &bytes);
-        cap(Resource::Cpu, cpu_seconds() + MOST_SECONDS);
+        cap(Resource::Cpu, cpu_seconds() + MAX_SECONDS);
         let is_thorough = tried < seeds || tried % 16 == 0;
         let input = Input { bytes: &bytes, path: &path, is_thorough };
         tried += 1;

@@ -4,13 +4,13 @@ use std::{fs, process::Command};
 
 use anyhow::Result;
 use object::{Object, ObjectSection};
+use trident_collect::{
+    host::btf::Btf,
+    sources::mpi::library::{self, Finding},
+};
+use trident_symbols::{Code, Registers, Sampled, Table, Unwinder};
 
 use super::{Input, kept};
-use crate::{
-    collect::mpi::library::{self, Finding},
-    host::btf::Btf,
-    symbols::{Code, Registers, Sampled, Table, Unwinder},
-};
 
 const STACK: u64 = 1 << 40;
 /// Where the seeds' code lies.

@@ -18,12 +18,8 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::Uid;
 use tokio::net::UnixListener;
-
-use crate::{
-    host::destination::{Destination, Missing},
-    store::remove_if_there,
-    sys,
-};
+use trident_files::destination::{Destination, Missing};
+use trident_store::recording::remove_if_there;
 
 const PAUSE: &str = "pause-";
 const SOCKET: &str = "collector-";

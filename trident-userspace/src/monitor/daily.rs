@@ -2,13 +2,11 @@
 
 use anyhow::Result;
 use jiff::{civil::Date, tz::TimeZone};
+use trident_core::model::{Note, Record};
+use trident_files::caller::Caller;
+use trident_store::recording::{Archive, Recorder};
 
 use super::roll::Roll;
-use crate::{
-    host::caller::Caller,
-    model::{Note, Record},
-    store::{Archive, Recorder},
-};
 
 pub struct Daily {
     pub recorder: Recorder,

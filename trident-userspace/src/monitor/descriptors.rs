@@ -17,7 +17,6 @@ use std::{
 use nix::unistd::{dup2_stdin, dup2_stdout};
 
 use super::Options;
-use crate::sys;
 
 /// Dropping it closes all but the standard ones.
 pub struct Inherited {

@@ -8,16 +8,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use trident_core::model::{Note, Record};
+use trident_render::printable;
+
 use super::writer::Writer;
-use crate::{
-    model::{Note, Record},
-    output::printable,
-};
 
 /// Trouble that lasts is noted in every interval, and said this often.
 const REPEAT_AFTER: Duration = Duration::from_hours(1);
 /// Within that time. A note can hold a name that a job chose, so there is no end to them.
-const MOST_PER_CODE: usize = 16;
+const MAX_PER_CODE: usize = 16;
 
 pub struct Journal {
     writer: Writer,
@@ -52,7 +51,7 @@ impl Journal {
         for note in record.notes() {
             self.forget_old();
             let alike = self.said.keys().filter(|said| said.code == note.code).count();
-            if alike < MOST_PER_CODE && !self.said.contains_key(note) {
+            if alike < MAX_PER_CODE && !self.said.contains_key(note) {
                 self.has_said(note);
                 // On one line, so that no name in it can pass for a line of ours.
                 self.say(&printable(&note.text));
@@ -70,15 +69,17 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use trident_core::model::NoteCode;
 
     #[test]
     fn names_that_a_job_chose_neither_flood_it_nor_begin_a_line() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut journal = Journal::to(file.reopen().unwrap()).unwrap();
         for number in 0..1000 {
-            journal.push(&Record::Note(Note::new("named", format!("{number}\n<0>\x1b[2J"))));
+            journal
+                .push(&Record::Note(Note::new(NoteCode::Paused, format!("{number}\n<0>\x1b[2J"))));
         }
-        journal.push(&Record::Note(Note::new("other", "Still heard.")));
+        journal.push(&Record::Note(Note::new(NoteCode::CpuLimit, "Still heard.")));
         assert_eq!(journal.said.len(), 17);
         journal.finish();
         let text = std::fs::read_to_string(file.path()).unwrap();

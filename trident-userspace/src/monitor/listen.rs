@@ -28,14 +28,14 @@ use tokio::{
     time::{self, Instant},
 };
 use tower_service::Service;
+use trident_render::prometheus::{CONTENT_TYPE, Snapshot};
 
 use super::token::Token;
-use crate::output::prometheus::{CONTENT_TYPE, Snapshot};
 
 /// A page is served again for so long.
 const FRESH: Duration = Duration::from_secs(1);
 /// A further connection closes the oldest, so that idle ones cannot keep a scraper out.
-const MOST_CONNECTIONS: usize = 32;
+const MAX_CONNECTIONS: usize = 32;
 /// For the request and its answer, after which the connection is closed.
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 const SNAPSHOT_WAIT: Duration = Duration::from_secs(5);
@@ -180,7 +180,7 @@ async fn accept(socket: tokio::net::TcpListener, pages: Arc<Pages>) {
         // A failure is the client's, or a lack of descriptors that may pass.
         if let Ok((stream, _)) = socket.accept().await {
             open.retain(|connection| !connection.is_finished());
-            if open.len() == MOST_CONNECTIONS {
+            if open.len() == MAX_CONNECTIONS {
                 open.pop_front().inspect(AbortHandle::abort);
             }
             let router = router.clone();

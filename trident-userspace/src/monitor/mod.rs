@@ -27,6 +27,27 @@ use tokio::{
     io::unix::{AsyncFd, AsyncFdReadyGuard},
     time::{self, Instant, MissedTickBehavior},
 };
+use trident_collect::{
+    host::{
+        own_proc,
+        privileges::{self, Limits},
+        topology,
+    },
+    jobs::{Command, Rules, Target},
+    plan::Request,
+    sources::{
+        mpi::Preload,
+        tasks::{self, Tasks},
+    },
+};
+use trident_core::{
+    analysis::Per,
+    catalog::Catalog,
+    model::{Note, NoteCode, Record},
+};
+use trident_files::caller::Caller;
+use trident_render::Format;
+use trident_store::recording::Archive;
 
 use self::{
     control::Control,
@@ -46,26 +67,6 @@ pub use self::{
     reload::Configuration,
     signals::{is_witness, run_witness},
     token::Token,
-};
-use crate::{
-    analysis::Per,
-    catalog::Catalog,
-    collect::{
-        mpi::Preload,
-        tasks::{self, Tasks},
-    },
-    host::{
-        caller::Caller,
-        own_proc,
-        privileges::{self, Limits},
-        topology,
-    },
-    jobs::{Command, Rules, Target},
-    model::{Note, Record},
-    output::Format,
-    plan::Request,
-    store::Archive,
-    sys,
 };
 
 /// Hotplug takes many steps: the counters are opened again once none has come for this long.
@@ -148,7 +149,9 @@ async fn watch(
     // It stays for as long as the command may start programs.
     let preload = sources.preload.take();
     let control = control.transpose().unwrap_or_else(|error| {
-        header.notes.push(Note::new("no_control", format!("It cannot be paused: {error:#}.")));
+        header
+            .notes
+            .push(Note::new(NoteCode::NoControl, format!("It cannot be paused: {error:#}.")));
         None
     });
     let mut roll = Roll::new(header);
@@ -172,7 +175,7 @@ async fn watch(
         inherited.release();
     }
     // A moved thread is charged to its old job until we run, so we must not queue behind the jobs.
-    sys::hurry();
+    sys::raise_priority();
 
     let mut run = Run {
         target,
@@ -261,7 +264,7 @@ impl Run<'_> {
                     Event::OutOfTime => {
                         let text = "Counting ended before the command did: the collector has \
                                     used the CPU time that `ulimit -t` allows.";
-                        self.notes.push(Note::new("cpu_limit", text));
+                        self.notes.push(Note::new(NoteCode::CpuLimit, text));
                         break;
                     }
                     Event::Reload => self.begin_reload(),
@@ -311,7 +314,7 @@ impl Run<'_> {
                     if attended.hotplug {
                         revival = Some(Instant::now() + HOTPLUG_QUIET);
                     }
-                    if attended.brimming {
+                    if attended.nearly_full {
                         self.sample(false)?;
                     }
                 }

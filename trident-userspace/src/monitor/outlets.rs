@@ -3,18 +3,18 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use trident_core::{
+    analysis::Accumulator,
+    catalog::Catalog,
+    model::{Note, Record},
+};
+use trident_files::caller::Caller;
+use trident_render::prometheus::{By, PrometheusState};
 
 use super::{
     delivery::Delivery,
     listen::{Address, Listener, SharedToken},
     token::Token,
-};
-use crate::{
-    analysis::Accumulator,
-    catalog::Catalog,
-    host::caller::Caller,
-    model::{Note, Record},
-    output::prometheus::{Board, By},
 };
 
 pub struct Settings {
@@ -26,16 +26,16 @@ pub struct Settings {
     pub keep_for: Option<Duration>,
 }
 
-pub struct Outlets {
+pub struct Sinks {
     catalog: Arc<Catalog>,
     caller: Option<Caller>,
     listener: Option<Listener>,
     token: SharedToken,
-    board: Option<Board>,
+    board: Option<PrometheusState>,
     delivery: Option<Delivery>,
 }
 
-impl Outlets {
+impl Sinks {
     pub fn new(catalog: Arc<Catalog>, caller: Option<Caller>) -> Self {
         Self { catalog, caller, listener: None, token: <_>::default(), board: None, delivery: None }
     }
@@ -63,7 +63,8 @@ impl Outlets {
         } else if let Some(board) = &mut self.board {
             board.set_by(settings.listen_by);
         } else {
-            let board = self.board.insert(Board::new(settings.listen_by, self.catalog.clone()));
+            let board =
+                self.board.insert(PrometheusState::new(settings.listen_by, self.catalog.clone()));
             for record in missed {
                 board.push(record, run);
             }

@@ -11,22 +11,22 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Uid;
 use rustix::fs::{OFlags, fcntl_setfl};
+use trident_core::{
+    catalog::Catalog,
+    model::{Note, Record},
+};
+use trident_files::{
+    caller::Caller,
+    outfile::{Readers, cannot_write, empty, open_for},
+};
+use trident_render::{Live, wants_colour};
+use trident_store::recording::{self, Recorder};
 
 use super::{
     Options,
     journal::Journal,
-    outlets::{Outlets, Settings},
+    outlets::{Settings, Sinks},
     writer::Writer,
-};
-use crate::{
-    catalog::Catalog,
-    host::{
-        caller::Caller,
-        outfile::{Readers, cannot_write, empty, open_for},
-    },
-    model::{Note, Record},
-    output::{Live, wants_colour},
-    store::{self, Recorder},
 };
 
 /// Opened before counting starts, and emptied only when there is something to write, so that a run
@@ -43,7 +43,7 @@ impl Files {
         let is_own_job = has_command && (caller.is_some() || !Uid::effective().is_root());
         let readers = if is_own_job { Readers::All } else { Readers::Owner };
         if let Some(path) = &options.recording {
-            store::check_vacant(path, options.force)?;
+            recording::check_vacant(path, options.force)?;
         }
         // Before, so that no file is made in vain; and after, when no link dangles any more.
         check_apart(options)?;
@@ -72,7 +72,7 @@ impl Files {
 fn check_apart(options: &Options) -> Result<()> {
     let Some(recording) = &options.recording else { return Ok(()) };
     let real = |path: &Path| fs::canonicalize(path).or_else(|_| path::absolute(path)).ok();
-    let taken = [real(recording), real(&store::journal(recording))];
+    let taken = [real(recording), real(&recording::journal(recording))];
     for other in [&options.log, &options.summary].into_iter().flatten() {
         ensure!(
             !taken.contains(&real(other)),
@@ -87,7 +87,7 @@ pub struct Outputs {
     live: Live,
     writer: Writer,
     pub journal: Journal,
-    pub outlets: Outlets,
+    pub outlets: Sinks,
     /// Outlets are open, or a reload may open them.
     feeds_outlets: bool,
     quiet: bool,
@@ -107,7 +107,7 @@ impl Outputs {
     ) -> Result<Self> {
         let colour = wants_colour(&files.live);
         let live = Live::new(options.format, options.per, colour, catalog.clone());
-        let mut outlets = Outlets::new(catalog, caller.clone());
+        let mut outlets = Sinks::new(catalog, caller.clone());
         outlets.configure(&options.outlets, &[], live.run())?;
         let feeds_outlets = may_reload || outlets.are_open();
         let live = if feeds_outlets { live.with_timelines() } else { live };

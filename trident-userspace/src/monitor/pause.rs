@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::Instant;
+use trident_core::model::{Note, NoteCode};
 
 use super::{Run, control::Asker};
-use crate::model::Note;
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
@@ -22,7 +22,7 @@ impl Run<'_> {
             self.sources.pause()?;
             self.paused = true;
             let text = "Counters were paused: only times and waits were measured meanwhile.";
-            self.notes.push(Note::new("paused", text));
+            self.notes.push(Note::new(NoteCode::Paused, text));
             self.outputs.journal.say(&format!("Paused, for {}.", keys.join(", ")));
         } else if keys.is_empty() && self.paused {
             if let Err(error) = self.sources.resume() {

@@ -4,9 +4,11 @@ use std::{collections::BTreeMap, ffi::OsString, sync::Arc};
 
 use anyhow::Result;
 use tokio::task::{JoinHandle, spawn_blocking};
+use trident_collect::jobs::Target;
+use trident_core::model::{Note, NoteCode};
+use trident_files::caller::Caller;
 
 use super::{Options, Run, daily::Daily};
-use crate::{host::caller::Caller, jobs::Target, model::Note};
 
 const PATTERNS: [&str; 2] = ["job-pattern", "part-pattern"];
 const ARCHIVE: [&str; 3] = ["output-dir", "keep-for", "keep-bytes"];
@@ -55,7 +57,7 @@ impl Configuration {
 }
 
 fn failure(error: &anyhow::Error) -> Note {
-    Note::new("reload_failed", format!("Not reloaded, so nothing changes: {error:#}"))
+    Note::new(NoteCode::ReloadFailed, format!("Not reloaded, so nothing changes: {error:#}"))
 }
 
 impl Run<'_> {
@@ -112,6 +114,6 @@ impl Run<'_> {
         let left = new.iter().filter(|(key, value)| configuration.values.get(*key) != Some(value));
         let left: Vec<_> = left.map(|(key, _)| key.as_str()).collect();
         let text = format!("Reloaded, but it takes a restart to change {}.", left.join(", "));
-        Ok((!left.is_empty()).then(|| Note::new("restart_needed", text)))
+        Ok((!left.is_empty()).then(|| Note::new(NoteCode::RestartNeeded, text)))
     }
 }

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
-
-use crate::model::{Header, Job, JobId, Record, Task, TaskId};
+use trident_core::model::{Header, Job, JobId, Record, Task, TaskId};
 
 pub struct Roll {
     pub header: Header,

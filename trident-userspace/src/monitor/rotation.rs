@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-
-use crate::collect::tasks::Rotated;
+use trident_collect::sources::tasks::Rotated;
 
 const SHORTEST_TURN: Duration = Duration::from_millis(5);
 const LONGEST_TURN: Duration = Duration::from_secs(1);

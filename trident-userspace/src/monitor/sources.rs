@@ -6,28 +6,30 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use nix::unistd::Uid;
 use tokio::time::Instant;
-
-use super::Options;
-use crate::{
-    catalog::Catalog,
-    collect::{
+use trident_collect::{
+    host::{Machine, privileges, stacks},
+    jobs::Target,
+    plan::{self, Budget},
+    sources::{
         cost::Meter,
         energy::Shares,
         inherited::Inherited,
         mpi::{Mpi, Preload},
         node::Node,
-        seating::Seating,
+        seating::OwnerMap,
         stacks::Stacks,
         tasks::{NeverRuns, Tasks},
         uncore::Uncore,
         usage::{Exits, Usage},
     },
-    host::{Machine, caller::Caller, machine::FILTERED_EVENTS, privileges, stacks},
-    jobs::Target,
-    model::{Header, Host, Note, Record, Sample},
-    plan::{self, Budget},
-    sys,
 };
+use trident_core::{
+    catalog::Catalog,
+    model::{Header, Host, Note, Record, Sample, constants::FILTERED_EVENTS},
+};
+use trident_files::caller::Caller;
+
+use super::Options;
 
 /// What counts for the jobs.
 enum Counting {
@@ -115,7 +117,7 @@ impl Sources {
         plan.notes.extend(mpi.as_ref().and_then(Mpi::obstacle));
         // What its threads count while we queue behind them would go into the baselines.
         if !matches!(target, Target::Command(_)) {
-            sys::hurry();
+            sys::raise_priority();
         }
         let mut tasks = counting.tasks();
         tasks.as_deref_mut().map(Tasks::find_sleepers).transpose()?;
@@ -212,7 +214,7 @@ impl Sources {
             Counting::Inherited(inherited) => {
                 let records = inherited.read(&mut sample)?;
                 let live = sample.jobs.iter().map(|(job, _)| *job).collect();
-                let seating = Seating { live, ..Seating::default() };
+                let seating = OwnerMap { live, ..OwnerMap::default() };
                 let cut = |mpi: &mut Mpi| mpi.cut(&seating, None, &sample, &[], last);
                 (records, self.mpi.as_mut().map(cut).transpose()?.unwrap_or_default())
             }

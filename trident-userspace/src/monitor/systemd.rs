@@ -15,8 +15,6 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::time::Instant;
 
-use crate::sys;
-
 /// Does nothing unless systemd has asked to be told.
 pub struct Systemd {
     socket: Option<(UnixDatagram, SocketAddr)>,

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-
-use crate::model::{Gap, Marker, Note, Record, Sample};
+use trident_core::model::{Gap, Marker, Note, NoteCode, Record, Sample};
 
 /// NTP slews the monotonic clock too, so the two part only by a step or a suspend.
 const SMALLEST_STEP: SignedDuration = SignedDuration::from_millis(500);
@@ -30,12 +29,16 @@ pub fn remarks(
     } else {
         let way = if step.is_negative() { "back" } else { "forward" };
         let text = "The clock was set, or the node slept: times jump, but lengths and counts hold.";
-        mark("clock_step", text, format!("the clock went {way} {:.1} s", step.abs().as_secs_f64()));
+        mark(
+            NoteCode::ClockStep,
+            text,
+            format!("the clock went {way} {:.1} s", step.abs().as_secs_f64()),
+        );
     }
     if sample.length > interval + LEEWAY {
         let text = "The collector was held up, so one interval is long; counting went on.";
         let label = format!("the collector was held up: one interval of {:.1?}", sample.length);
-        mark("long_interval", text, label);
+        mark(NoteCode::LongInterval, text, label);
     }
     if paused {
         let reason = "the counters were paused".to_owned();

@@ -12,8 +12,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-
-use crate::model::Note;
+use trident_core::model::{Note, NoteCode};
 
 /// The text that may wait for the reader. Past this, intervals are left out of the live output.
 const BACKLOG_BYTES: u32 = 16 << 20;
@@ -65,7 +64,7 @@ impl Writer {
         self.take_left_out().or_else(|| {
             let error = self.delays.try_recv().ok()?;
             let text = format!("Cannot write the output: {error}; keeping it and trying again.");
-            Some(Note::new("output_delayed", text))
+            Some(Note::new(NoteCode::OutputDelayed, text))
         })
     }
 
@@ -76,7 +75,7 @@ impl Writer {
             "The live output lacks {count} of its intervals, from {first:.0} to {last:.0}: its \
              reader fell behind, or its disk was full. The summary is whole."
         );
-        Some(Note::new("output_dropped", text))
+        Some(Note::new(NoteCode::OutputDropped, text))
     }
 
     /// Returns once nothing more can be written.
@@ -181,7 +180,10 @@ mod tests {
         }
         let reading = thread::spawn(move || io::copy(&mut reader, &mut io::sink()).unwrap());
         let note = writer.send(b"x").unwrap();
-        assert!(note.code == "output_dropped" && note.text.contains("lacks 3 of"), "{note:?}");
+        assert!(
+            note.code == NoteCode::OutputDropped && note.text.contains("lacks 3 of"),
+            "{note:?}"
+        );
         writer.finish(|_| Ok(())).unwrap();
         assert_eq!(reading.join().unwrap(), (9 << 20) + 1);
     }

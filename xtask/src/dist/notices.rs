@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-const UPLOT: &str = "trident-userspace/src/output/html/vendor";
+const UPLOT: &str = "trident-userspace/crates/render/src/html/vendor";
 /// How the names of such files begin.
 const NAMES: [&str; 4] = ["copying", "copyright", "licen", "notice"];
 

@@ -46,7 +46,7 @@ fn a_mistake_names_its_line() {
         ("config = 'other.toml'", 2, "no key"),
     ] {
         let file = Declaration::new("c.toml", &format!("jobs = true\n{text}"));
-        let Mistake(said) = line("").lay_over(&file).unwrap_err();
+        let ConfigError(said) = line("").lay_over(&file).unwrap_err();
         assert!(said.starts_with(&format!("c.toml, line {line_number}: ")), "{text}: {said}");
         assert!(said.contains(cause), "{text}: {said}");
     }

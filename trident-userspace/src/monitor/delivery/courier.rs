@@ -15,13 +15,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use trident_core::model::{Note, NoteCode, Record};
+use trident_files::{caller::Caller, rights::Rights};
+use trident_store::recording;
 
 use super::{folder, packer::Packer, round::Round, spool::Held};
-use crate::{
-    host::{caller::Caller, rights::Rights},
-    model::{Note, Record},
-    store,
-};
 
 /// What may wait for the packer. Past this, the counting thread waits too.
 const DRAFT_BYTES: usize = 8 << 20;
@@ -53,7 +51,7 @@ pub struct Draft {
 
 impl Draft {
     pub fn bytes(&self) -> usize {
-        let records = self.records.iter().flatten().map(store::weight);
+        let records = self.records.iter().flatten().map(recording::weight);
         self.text.capacity() + self.json.capacity() + records.sum::<usize>()
     }
 }
@@ -90,7 +88,8 @@ pub struct Shared {
 
 impl Shared {
     pub fn lose(&mut self, why: String) {
-        self.notes.insert(Note::new("summary_lost", format!("A job's summary is lost: {why}.")));
+        self.notes
+            .insert(Note::new(NoteCode::SummaryLost, format!("A job's summary is lost: {why}.")));
         self.lost = (self.lost.0 + 1, why);
     }
 

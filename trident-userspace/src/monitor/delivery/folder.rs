@@ -20,13 +20,13 @@ use rustix::{
     fs::{self as at, AtFlags, Dir, Mode, OFlags},
     io::Errno,
 };
-
-use super::name::{self, Name};
-use crate::host::{
+use trident_files::{
     caller::{Caller, without_root},
     destination::{Destination, Missing},
     rights::{Acting, NOBODY, Rights},
 };
+
+use super::name::{self, Name};
 
 /// The owner of a job, whose group may not be known: the files give their group no rights. `None`
 /// for the id that is no user's.
@@ -117,13 +117,13 @@ impl Folder {
 
     /// `stem`, or the first after it that no file has.
     pub fn vacant(&self, stem: &str) -> io::Result<String> {
-        const MOST_TRIES: u32 = 1000;
+        const MAX_TRIES: u32 = 1000;
         let is_taken = |stem: &str| {
             let found =
                 |kind| at::statat(&self.handle, file(stem, kind), AtFlags::SYMLINK_NOFOLLOW);
             name::KINDS.into_iter().any(|kind| found(kind).is_ok())
         };
-        let others = (2..=MOST_TRIES).map(|number| format!("{stem}-{number}"));
+        let others = (2..=MAX_TRIES).map(|number| format!("{stem}-{number}"));
         let mut stems = [stem.to_owned()].into_iter().chain(others);
         stems.find(|stem| !is_taken(stem)).ok_or(ErrorKind::AlreadyExists.into())
     }

@@ -17,14 +17,14 @@ use std::{
 
 use anyhow::Result;
 use jiff::Timestamp;
+use trident_core::{
+    analysis::Accumulator,
+    model::{Job, JobId, Note, Record},
+};
+use trident_files::{caller::Caller, rights::Rights};
+use trident_render::Format;
 
 use self::courier::{Address, Courier, Draft, Receipt};
-use crate::{
-    analysis::Accumulator,
-    host::{caller::Caller, rights::Rights},
-    model::{Job, JobId, Note, Record},
-    output::{self, Format},
-};
 
 /// So many jobs that are new, or have a new name or owner, get a summary in one interval.
 const NEW_AT_ONCE: usize = 8;
@@ -181,7 +181,7 @@ impl Entry {
         let report = run.job_report(job)?.listing(&tasks);
         let [text, json] = [Format::Table, Format::Json].map(|format| {
             let mut bytes = Vec::new();
-            output::report(&report, format, false, &mut bytes).ok()?;
+            trident_render::report(&report, format, false, &mut bytes).ok()?;
             bytes.shrink_to_fit();
             Some(bytes)
         });

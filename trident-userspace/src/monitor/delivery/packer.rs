@@ -4,12 +4,13 @@
 
 use std::time::{Duration, Instant};
 
+use trident_store::recording::Images;
+
 use super::{
     courier::{Draft, Mailbox, Parcel},
     name,
     spool::{Held, Spool},
 };
-use crate::store::Images;
 
 pub struct Packer<'a> {
     mailbox: &'a Mailbox,

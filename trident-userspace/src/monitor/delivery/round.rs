@@ -8,11 +8,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use trident_core::model::{Note, NoteCode};
+
 use super::{
     courier::{Mailbox, Parcel},
     folder::{self, Folder},
 };
-use crate::model::Note;
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_hours(1);
@@ -95,10 +96,10 @@ impl<'a> Round<'a> {
         if error.kind() == ErrorKind::PermissionDenied && uid == 0 {
             // As is usual where root is squashed, and no reason for the run to fail.
             let text = format!("Root's summaries are not kept: {why}.");
-            shared.notes.insert(Note::new("summary_refused", text));
+            shared.notes.insert(Note::new(NoteCode::SummaryRefused, text));
         } else if may_wait {
             let text = format!("A job's summary has to wait: {why}.");
-            shared.notes.insert(Note::new("summary_delayed", text));
+            shared.notes.insert(Note::new(NoteCode::SummaryDelayed, text));
             // A running job's next summary is its next try.
             if parcel.is_last {
                 shared.failed.entry(uid).or_default().push_back(parcel);
@@ -152,7 +153,7 @@ impl<'a> Round<'a> {
                 ),
                 Err(error) => {
                     let text = format!("Cannot list {}: {error}.", top.display());
-                    self.mailbox.lock().notes.insert(Note::new("summaries_kept", text));
+                    self.mailbox.lock().notes.insert(Note::new(NoteCode::SummariesKept, text));
                 }
             }
         }

@@ -1,16 +1,16 @@
 use std::{fs, os::unix::fs::symlink, sync::Arc};
 
 use proptest::prelude::*;
+use trident_core::{
+    analysis::{Per, example},
+    catalog::Catalog,
+    model::{NoteCode, Sample},
+};
 
 use super::{
     folder::Folder,
     name::{self, Name},
     *,
-};
-use crate::{
-    analysis::{Per, example},
-    catalog::Catalog,
-    model::Sample,
 };
 
 proptest! {
@@ -78,7 +78,7 @@ fn what_waits_for_one_folder_goes_to_the_one_that_replaces_it() {
     let (receipt, text, json) = (Receipt::default(), b"text".into(), b"json".into());
     earlier.send(Draft { address, receipt, text, json, records });
     let deadline = Instant::now() + Duration::from_mins(2);
-    while !earlier.notes().iter().any(|note| note.code == "summary_delayed") {
+    while !earlier.notes().iter().any(|note| note.code == NoteCode::SummaryDelayed) {
         assert!(Instant::now() < deadline, "it was never tried");
         std::thread::sleep(Duration::from_millis(10));
     }

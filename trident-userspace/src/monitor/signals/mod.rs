@@ -22,16 +22,14 @@ use nix::sys::{
     signalfd::SignalFd,
 };
 use procfs::process::Process;
+use sys::signal::was_ignored;
 use tokio::{io::unix::AsyncFd, task::JoinHandle};
+use trident_collect::jobs::{Command, LaunchError};
 
 pub use self::witness::{is_witness, run_witness};
 use self::{
     queue::Received,
     relay::{Outcome, Relay},
-};
-use crate::{
-    jobs::{Command, LaunchError},
-    sys::{self, signal::was_ignored},
 };
 
 pub enum Event {

@@ -20,15 +20,12 @@ use nix::{
 };
 use procfs::process::Process;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use trident_collect::jobs::{Command, CommandState};
 
 use super::{
     queue::{self, Received},
     terminal::Terminal,
     witness::Witness,
-};
-use crate::{
-    jobs::{Command, CommandState},
-    sys,
 };
 
 /// A batch system signals a job's processes one by one. So a signal waits this long for a witness

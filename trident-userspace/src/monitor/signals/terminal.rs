@@ -7,8 +7,7 @@ use std::{fs::File, io, os::fd::AsFd};
 
 use nix::unistd::{Pid, getpgrp, getpid};
 use rustix::fs::{FileType, fstat};
-
-use crate::{jobs::Command, sys};
+use trident_collect::jobs::Command;
 
 pub struct Terminal {
     file: File,

@@ -25,7 +25,6 @@ use rustix::{
 };
 
 use super::queue::{self, Received};
-use crate::sys;
 
 const NAME: &CStr = c"signal-witness";
 /// How often it looks at a stopped command.

@@ -1,0 +1,35 @@
+//! A Kubernetes pod, by the folder of logs that the kubelet names `NAMESPACE_NAME_UID`.
+
+use std::{fs, path::Path};
+
+use trident_core::model::Batch;
+
+use super::name;
+
+const LOGS: &str = "/var/log/pods";
+
+pub fn ask(uid: &Path) -> Option<Batch> {
+    fs::read_dir(LOGS).ok()?.flatten().find_map(|entry| describe(entry.file_name().to_str()?, uid))
+}
+
+/// Neither a namespace nor a name can hold an underscore.
+fn describe(folder: &str, uid: &Path) -> Option<Batch> {
+    let (namespace, pod) =
+        folder.strip_suffix(uid.to_str()?)?.strip_suffix('_')?.split_once('_')?;
+    Some(Batch { title: name(pod), account: name(namespace), ..Batch::default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::describe;
+
+    #[test]
+    fn a_pods_namespace_is_its_account() {
+        let said = describe("kube-system_coredns-5d78c_0a1b-2c", "0a1b-2c".as_ref()).unwrap();
+        assert_eq!(
+            (said.account.unwrap(), said.title.unwrap()),
+            ("kube-system".into(), "coredns-5d78c".into())
+        );
+        assert_eq!(describe("default_web_ffff-2c", "0a1b-2c".as_ref()), None);
+    }
+}

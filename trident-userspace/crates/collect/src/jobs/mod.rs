@@ -1,0 +1,83 @@
+//! Which tasks form a job, and when it is over.
+
+mod cgroups;
+mod command;
+mod discovery;
+mod inquiry;
+mod patterns;
+mod roster;
+mod subtrees;
+mod tree;
+
+use std::{
+    ffi::OsString,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use anyhow::Result;
+pub use cgroups::{Cgroups, NestedTargets};
+pub use command::{Command, CommandState, LaunchError};
+pub use discovery::Discovery;
+pub use patterns::{JobPattern, PartPattern, Rules, is_named};
+pub use roster::{Cgroup, JobRef, JobRegistry, Stint, Thread};
+pub use tree::{Tree, descendants};
+use trident_core::model::{Job, JobId, Note};
+
+use crate::host::cgroup::Hierarchy;
+
+/// What the user asked to watch.
+pub enum Target {
+    Cgroups(Cgroups),
+    Tree(Tree),
+    /// A program and its arguments, yet to be started.
+    Command(Vec<OsString>),
+    Node,
+    /// Jobs that are found as their cgroups appear.
+    Jobs(Discovery),
+}
+
+impl Target {
+    /// The jobs that are there throughout, numbered from 1 as the kernel programs number owners.
+    pub fn jobs(&self) -> Vec<Job> {
+        let name = match self {
+            Self::Cgroups(cgroups) => return cgroups.jobs(),
+            Self::Tree(tree) => format!("pid-{}", tree.root()),
+            Self::Command(_) => "command".to_owned(),
+            Self::Node => "all".to_owned(),
+            Self::Jobs(discovery) if discovery.rules.awaited.is_empty() => "other".to_owned(),
+            Self::Jobs(_) => return Vec::new(),
+        };
+        vec![Job { id: JobId(1), name, ..Job::default() }]
+    }
+
+    /// Where a task's job is looked for, in this order.
+    pub fn hierarchies(&self) -> &[Hierarchy] {
+        match self {
+            Self::Cgroups(cgroups) => std::slice::from_ref(&cgroups.hierarchy),
+            Self::Jobs(discovery) => &discovery.hierarchies,
+            Self::Tree(_) | Self::Command(_) | Self::Node => &[],
+        }
+    }
+
+    /// What the user should know of how it was found.
+    pub fn note(&self) -> Option<Note> {
+        if let Self::Cgroups(cgroups) = self { cgroups.guess.clone() } else { None }
+    }
+
+    /// Becomes readable when [`Self::has_ended`] is worth asking. A command's end is a signal.
+    pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
+        match self {
+            Self::Cgroups(cgroups) => Some(cgroups.as_fd()),
+            Self::Tree(tree) => Some(tree.as_fd()),
+            Self::Command(_) | Self::Node | Self::Jobs(_) => None,
+        }
+    }
+
+    pub fn has_ended(&self) -> Result<bool> {
+        match self {
+            Self::Cgroups(cgroups) => Ok(cgroups.are_removed()),
+            Self::Tree(tree) => tree.has_ended(),
+            Self::Command(_) | Self::Node | Self::Jobs(_) => Ok(false),
+        }
+    }
+}

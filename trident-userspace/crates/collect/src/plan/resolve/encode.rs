@@ -1,0 +1,185 @@
+//! One event on one PMU.
+
+use trident_core::catalog::Term;
+
+use super::{Answer, Resolver, quirks};
+use crate::{
+    host::{
+        perf::Encoding,
+        pmu::{Pmu, PmuKind},
+        probe,
+    },
+    plan::{
+        Counter,
+        generic::{self, Generic, HARDWARE_TYPE},
+        pack::{Member, Seats},
+        syntax::Spec,
+    },
+};
+
+impl Resolver<'_> {
+    /// Cycles and instructions, as a plan would open them.
+    pub fn steady_pair(&self, pmu: &Pmu) -> Option<[Member; 2]> {
+        let member = |name: &str, config| {
+            let spec = Spec::named(name);
+            match self.by_table(pmu, &spec, name, &[]).ok()? {
+                Answer::Counts(member) => Some(member),
+                _ => self.generic(pmu, &spec, HARDWARE_TYPE, config).ok(),
+            }
+        };
+        Some([member("cycles", generic::CYCLES)?, member("instructions", generic::INSTRUCTIONS)?])
+    }
+
+    /// An event that one of `terms` names, changed by the others: `cpu/uops_issued.any,cmask=1/`.
+    pub(super) fn by_name(&self, pmu: &Pmu, spec: &Spec, terms: &[Term]) -> anyhow::Result<Answer> {
+        for (index, word) in terms.iter().enumerate().filter(|(_, term)| term.value.is_none()) {
+            let changes = [&terms[..index], &terms[index + 1..]].concat();
+            for source in [Self::by_table, Self::by_perf_name, Self::by_alias] {
+                match source(self, pmu, spec, &word.name, &changes)? {
+                    Answer::Unknown => {}
+                    answer => return Ok(answer),
+                }
+            }
+        }
+        Ok(Answer::Unknown)
+    }
+
+    fn by_table(
+        &self,
+        pmu: &Pmu,
+        spec: &Spec,
+        name: &str,
+        changes: &[Term],
+    ) -> anyhow::Result<Answer> {
+        let event = self.table(Some(pmu)).event(name).filter(|event| match &event.pmu {
+            Some(family) => family == pmu.family(),
+            None => pmu.kind == PmuKind::Core,
+        });
+        let Some(event) = event else { return Ok(Answer::Unknown) };
+        // The user made no mistake if the kernel's driver is too old for the table.
+        if let Err(error) = pmu.encode(&event.terms) {
+            return Ok(Answer::Cannot(format!("{error:#}")));
+        }
+        if let Some(reason) = quirks::unimplemented(&self.machine.cpu, pmu, event) {
+            return Ok(Answer::Cannot(reason.to_owned()));
+        }
+        // A fixed counter has no field for a threshold or an edge.
+        let fixed = event.fixed.filter(|_| changes.is_empty());
+        let seats = Seats { general: event.counters, fixed, ..Seats::ANY };
+        by_terms(pmu, spec, &[&event.terms, changes].concat(), seats)
+    }
+
+    /// A generic or a raw event.
+    fn by_perf_name(
+        &self,
+        pmu: &Pmu,
+        spec: &Spec,
+        name: &str,
+        changes: &[Term],
+    ) -> anyhow::Result<Answer> {
+        if pmu.kind != PmuKind::Core {
+            return Ok(Answer::Unknown);
+        }
+        if let Some(config) = raw_config(name) {
+            let raw = [Term { name: "config".to_owned(), value: Some(config) }];
+            return by_terms(pmu, spec, &[&raw, changes].concat(), Seats::ANY);
+        }
+        let (Some(Generic::Hardware(kind, config)), []) = (generic::find(name), changes) else {
+            return Ok(Answer::Unknown);
+        };
+        let member = self.generic(pmu, spec, kind, config)?;
+        // Only the driver knows which generic events it can map.
+        let cpu = self.online_cpus(pmu)?.first().copied().filter(|_| self.machine.live);
+        Ok(if cpu.is_none_or(|cpu| probe::supports(member.counter.encoding, cpu)) {
+            Answer::Counts(member)
+        } else {
+            Answer::Cannot("this CPU has no such event".to_owned())
+        })
+    }
+
+    fn generic(&self, pmu: &Pmu, spec: &Spec, kind: u32, config: u64) -> anyhow::Result<Member> {
+        let cpu = &self.machine.cpu;
+        let fixed = |number| Seats { fixed: Some(number), ..Seats::ANY };
+        let seats = match (kind, config) {
+            (HARDWARE_TYPE, generic::INSTRUCTIONS) if cpu.is_intel() => fixed(0),
+            (HARDWARE_TYPE, generic::CYCLES) if cpu.is_intel() => fixed(1),
+            (HARDWARE_TYPE, generic::REF_CYCLES) if cpu.is_intel() => {
+                Seats { general: 0, ..fixed(2) }
+            }
+            (HARDWARE_TYPE, generic::CYCLES) if cpu.arm_revision().is_some() => fixed(0),
+            _ => Seats::ANY,
+        };
+        Ok(if self.machine.core_pmus().count() > 1 {
+            // `PERF_PMU_TYPE_SHIFT`: the upper half says which kind of core is meant.
+            member(spec, kind, [u64::from(pmu.perf_type()?) << 32 | config, 0, 0], seats)
+        } else {
+            member(spec, kind, [config, 0, 0], seats)
+        })
+    }
+
+    fn by_alias(
+        &self,
+        pmu: &Pmu,
+        spec: &Spec,
+        name: &str,
+        changes: &[Term],
+    ) -> anyhow::Result<Answer> {
+        let Some(alias) = pmu.alias(name)? else { return Ok(Answer::Unknown) };
+        if alias.snapshot {
+            return Ok(Answer::Cannot("it is a level, not a count".to_owned()));
+        }
+        // Intel's topdown-* events have event code 0, and a umask from 0x80 up.
+        let has = |name: &str, values: std::ops::RangeInclusive<u64>| {
+            let mut terms = alias.terms.iter().filter(|term| term.name == name);
+            terms.any(|term| term.value.is_some_and(|value| values.contains(&value)))
+        };
+        let intel_core = self.machine.cpu.is_intel() && pmu.kind == PmuKind::Core;
+        if intel_core && has("event", 0..=0) && has("umask", 0x80..=0x8f) {
+            let reason = "each read of it stops the PMU; without -e, Top-Down is counted otherwise";
+            return Ok(Answer::Cannot(reason.to_owned()));
+        }
+        let terms = [&alias.terms, changes].concat();
+        let mut answer = by_terms(pmu, spec, &terms, Seats::unknown_on(pmu))?;
+        if let Answer::Counts(member) = &mut answer {
+            member.counter.series.scale = alias.scale;
+        }
+        Ok(answer)
+    }
+}
+
+impl Seats {
+    /// For an event that no table describes.
+    pub(super) fn unknown_on(pmu: &Pmu) -> Self {
+        if pmu.kind == PmuKind::Uncore { Self::UNKNOWN } else { Self::ANY }
+    }
+}
+
+pub(super) fn by_terms(
+    pmu: &Pmu,
+    spec: &Spec,
+    terms: &[Term],
+    seats: Seats,
+) -> anyhow::Result<Answer> {
+    if !spec.modifiers.is_empty() && (pmu.kind == PmuKind::Uncore || pmu.name == "msr") {
+        let problem = format!("{} cannot tell user from kernel mode", pmu.family());
+        return Err(spec.error(format!("{problem}; drop the modifier")).into());
+    }
+    let config = pmu.encode(terms).map_err(|error| spec.error(format!("{error:#}")))?;
+    Ok(Answer::Counts(member(spec, pmu.perf_type()?, config, seats)))
+}
+
+pub(super) fn member(spec: &Spec, pmu_type: u32, config: [u64; 3], seats: Seats) -> Member {
+    let encoding = Encoding {
+        pmu_type,
+        config,
+        exclude_user: spec.modifiers == "k",
+        exclude_kernel: spec.modifiers == "u",
+    };
+    Member { counter: Counter { series: spec.series(), encoding }, seats }
+}
+
+/// `r1a8` or `r0x1a8`.
+pub(super) fn raw_config(name: &str) -> Option<u64> {
+    let digits = name.strip_prefix('r')?;
+    u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok()
+}

@@ -1,0 +1,126 @@
+//! Shares the counters of one uncore PMU instance among its events.
+//!
+//! Given more groups than counters, the kernel rotates them on a timer in each instance, at every
+//! tick and on an idle node too (`perf_mux_hrtimer_handler`). So only what fits is ever enabled:
+//! the bandwidth events all the time, and the others in turns that the collector gives.
+
+use std::{collections::HashSet, sync::Arc};
+
+use trident_core::model::{Group, Host, Place, Series, SeriesKind};
+
+use super::{
+    Plan, UncorePlan,
+    defaults::events_of,
+    pack::{Member, fits, pack, union},
+    resolve::Resolver,
+};
+use crate::host::{pmu::Pmu, probe};
+
+/// Each instance of this PMU is one I/O stack.
+const STACK_PMU: &str = "uncore_iio";
+/// The kernel lists a CPU for each of CPUID's nodes (`amd_uncore_df_ctx_scan`). Every AMD CPU that
+/// has a table has one fabric in a socket, into however many NUMA nodes the firmware divides it.
+const FABRIC_PMU: &str = "amd_df";
+const MEMORY: [&str; 3] = [
+    "memory_read_bytes_per_second",
+    "memory_write_bytes_per_second",
+    "memory_total_bytes_per_second",
+];
+const PCIE: [&str; 2] = ["pcie_read_bytes_per_second", "pcie_write_bytes_per_second"];
+
+/// Adds the instance's groups to `plan`, once for each CPU of its `cpumask`. Opening on any other
+/// would succeed, and multiply the total.
+pub fn add(
+    resolver: &Resolver,
+    host: &Host,
+    pmu: &Pmu,
+    mut bundles: Vec<Vec<Member>>,
+    chosen: bool,
+    plan: &mut Plan,
+) -> anyhow::Result<()> {
+    let (family, machine) = (pmu.family(), resolver.machine);
+    let general = resolver.table(None).uncore.get(family).map_or(0, |uncore| uncore.counters);
+    let mut cpus = resolver.online_cpus(pmu)?;
+    if family == FABRIC_PMU && general > 0 {
+        let mut sockets = HashSet::new();
+        cpus.retain(|cpu| sockets.insert(machine.topology.sockets[cpu]));
+    }
+    let all = union(&bundles);
+    let is_described = all.iter().all(|member| fits([member], general));
+    let mut steady = Vec::new();
+    if fits(&all, general) {
+        steady.clone_from(&all);
+    } else if !chosen && is_described {
+        steady = bandwidth(resolver, host, &all, general);
+        // Each of a table's events is also a bundle of its own.
+        for bundle in bundles.extract_if(.., |bundle| !fits(&union([&steady, &*bundle]), general)) {
+            if let [lost] = &bundle[..] {
+                let reason = "bandwidth takes all the counters that it could have".to_owned();
+                plan.absent.insert(lost.counter.series.to_string(), reason);
+            }
+        }
+    }
+    let mut rotating = Vec::new();
+    pack(bundles.clone(), &steady, general, &mut rotating);
+    // Where no table says which counters an event can take, the kernel knows.
+    let encodings = || all.iter().map(|member| member.counter.encoding);
+    let runs_whole = |cpu: &u32| !machine.live || probe::run_together(encodings(), *cpu);
+    let take_turns = rotating.len() > 1 && (is_described || !cpus.first().is_some_and(runs_whole));
+
+    if take_turns && !plan.uncore_round_per_interval {
+        let names = events_of(resolver, host, resolver.table(None), &[&MEMORY[..], &PCIE].concat());
+        let is_bandwidth = |member: &Member| names.contains(&&*member.counter.series.event);
+        plan.uncore_round_per_interval = chosen || rotating.iter().flatten().any(is_bandwidth);
+    }
+
+    let plans = &mut plan.uncore;
+    let mut groups = vec![(Vec::new(), steady.clone(), None)];
+    for (turn, members) in rotating.into_iter().enumerate() {
+        let is_divided_by = |own: &&Member| {
+            let with_it = bundles.iter().filter(|bundle| bundle.contains(own));
+            take_turns && with_it.flatten().any(|other| members.contains(other))
+        };
+        let references = steady.iter().filter(is_divided_by).collect::<Vec<_>>();
+        groups.push((references, members, take_turns.then_some(turn)));
+    }
+    for (references, members, turn) in groups.into_iter().filter(|group| !group.1.is_empty()) {
+        let series = |member: &Member| member.counter.series.clone();
+        let references =
+            references.into_iter().map(|own| Series { kind: SeriesKind::Reference, ..series(own) });
+        let group =
+            shared_group(family, references.chain(members.iter().map(series)).collect(), plans);
+        let encodings: Vec<_> = members.iter().map(|member| member.counter.encoding).collect();
+        plans.extend(cpus.iter().map(|&cpu| {
+            let socket = machine.topology.sockets[&cpu];
+            let place = match family {
+                STACK_PMU => Place::Stack { socket, stack: pmu.instance() },
+                _ => Place::Socket(socket),
+            };
+            UncorePlan { group: group.clone(), encodings: encodings.clone(), cpu, place, turn }
+        }));
+    }
+    Ok(())
+}
+
+/// Those of `all` that count memory bandwidth if they fit, and PCIe's if they leave each of the
+/// others a counter.
+fn bandwidth(resolver: &Resolver, host: &Host, all: &[Member], general: u32) -> Vec<Member> {
+    let [memory, pcie] = [&MEMORY[..], &PCIE].map(|metrics| {
+        let names = events_of(resolver, host, resolver.table(None), metrics);
+        let wanted = all.iter().filter(|member| names.contains(&&*member.counter.series.event));
+        wanted.cloned().collect::<Vec<_>>()
+    });
+    let memory = if fits(&memory, general) { memory } else { Vec::new() };
+    let both = union([&memory, &pcie]);
+    let has_room = |other: &Member| fits(&union([&both, &vec![other.clone()]]), general);
+    if all.iter().all(has_room) { both } else { memory }
+}
+
+/// Instances that count the same events share a group, so that their readings are summed.
+fn shared_group(family: &str, series: Vec<Series>, plans: &[UncorePlan]) -> Arc<Group> {
+    let groups = || plans.iter().map(|plan| &plan.group).filter(|group| group.pmu == family);
+    groups().find(|group| group.series == series).cloned().unwrap_or_else(|| {
+        let number = groups().map(|group| group.number + 1).max().unwrap_or(0);
+        Arc::new(Group { pmu: family.to_owned(), number, series })
+    })
+}

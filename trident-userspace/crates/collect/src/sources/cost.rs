@@ -1,0 +1,47 @@
+//! What the collector itself takes.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use procfs::{FromRead, process::StatM};
+use rustix::time::{ClockId, clock_gettime};
+use trident_core::model::Cost;
+
+pub struct Meter {
+    statm: File,
+    cpu: Duration,
+    map_bytes: u64,
+}
+
+impl Meter {
+    /// Call once the maps exist. They are preallocated, so their size stays.
+    pub fn start() -> Result<Self> {
+        let map_bytes = fs::read_dir("/proc/self/fdinfo")
+            .context("cannot list /proc/self/fdinfo")?
+            .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok())
+            .filter(|info| info.contains("map_type:"))
+            .filter_map(|info| {
+                info.lines()
+                    .find_map(|line| line.strip_prefix("memlock:")?.trim().parse::<u64>().ok())
+            })
+            .sum();
+        Ok(Self { statm: File::open("/proc/self/statm")?, cpu: cpu_time()?, map_bytes })
+    }
+
+    /// The cost since the last call. `children` is the CPU time that our helpers have taken in all.
+    pub fn read(&mut self, children: Duration) -> Result<Cost> {
+        let mut text = [0; 128];
+        let length = self.statm.read_at(&mut text, 0)?;
+        let resident_bytes = StatM::from_read(&text[..length])?.resident * procfs::page_size();
+        let before = std::mem::replace(&mut self.cpu, cpu_time()? + children);
+        Ok(Cost { cpu: self.cpu.saturating_sub(before), resident_bytes, map_bytes: self.map_bytes })
+    }
+}
+
+fn cpu_time() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
+}

@@ -1,0 +1,219 @@
+//! Turns the kernel's totals for the ranks into each job's records.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem::{offset_of, take},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use aya::maps::{self, IterableMap, MapData};
+use bytemuck::Zeroable;
+use jiff::Timestamp;
+use sys::Plain;
+use trident_core::model::{
+    JobId, Note, NoteCode,
+    mpi::{Call, Fate, MpiCalls, Process, Rank},
+};
+use trident_ebpf::mpi::{self, Key, Message, NO_PEER, UNKNOWN, owner, stage};
+
+use super::{
+    calibrate::OWN_NUMBER,
+    ranks::{Probed, Ranks},
+    totals::{Rows, Totals, peer},
+};
+use crate::sources::mpi::{EVERY, Jobs, OPERATIONS};
+
+/// So many ranks that have gone are not left to wait for that.
+const MAX_GONE: usize = 64;
+
+struct Account {
+    job: Option<JobId>,
+    process: Option<Process>,
+    /// As it was last reported.
+    before: mpi::Rank,
+}
+
+pub struct Ledger {
+    totals: Totals,
+    requests: maps::HashMap<MapData, u64, Plain<Message>>,
+    /// What one probe takes.
+    probe_ns: u64,
+    host: Arc<str>,
+    is_traced: bool,
+    accounts: HashMap<u16, Account>,
+    epoch: u32,
+    epoch_began: Instant,
+}
+
+impl Ledger {
+    pub fn new(
+        totals: Totals,
+        requests: maps::HashMap<MapData, u64, Plain<Message>>,
+        probe_ns: u64,
+        is_traced: bool,
+    ) -> Self {
+        let (accounts, epoch, epoch_began) = (HashMap::new(), 0, Instant::now());
+        let host = rustix::system::uname().nodename().to_string_lossy().into();
+        Self { totals, requests, probe_ns, host, is_traced, accounts, epoch, epoch_began }
+    }
+
+    /// Adds to `records` what is due.
+    pub fn close(
+        &mut self,
+        ranks: &mut Ranks,
+        rows: &Rows,
+        jobs: &Jobs,
+        records: &mut BTreeMap<JobId, MpiCalls>,
+    ) -> Result<()> {
+        ranks.reap();
+        ranks.obstacles.retain(|(who, note)| match jobs.of(*who) {
+            Some(Some(job)) if jobs.known.contains(&job) => {
+                records.entry(job).or_default().obstacles.insert(note.clone());
+                false
+            }
+            other => other.flatten().is_some_and(|job| !jobs.is_over(job)),
+        });
+        let mut over = Vec::new();
+        // A rank that the wrapper has taken over leaves its account behind.
+        self.accounts.retain(|number, _| ranks.all.contains_key(number));
+        for (&number, probed) in ranks.all.iter().filter(|(_, own)| !own.is_wrapped) {
+            let new = || Account { job: None, process: None, before: Zeroable::zeroed() };
+            let account = self.accounts.entry(number).or_insert_with(new);
+            let job = account.job.map_or_else(|| jobs.of(probed.who), |job| Some(Some(job)));
+            account.job = job.flatten();
+            if job.map_or(probed.is_gone, |job| job.is_none_or(|job| jobs.is_over(job))) {
+                over.push(number);
+            }
+        }
+        let gone = ranks.all.values().filter(|own| own.is_gone).count();
+        let is_old = self.epoch_began.elapsed() >= EVERY;
+        let has_wrapped = ranks.all.values().any(|own| own.is_wrapped);
+        if !(is_old || self.is_traced || has_wrapped || gone >= MAX_GONE || !over.is_empty()) {
+            return Ok(());
+        }
+
+        for &number in &over {
+            ranks.detach(number);
+        }
+        ranks.drain_trace();
+        self.read(ranks, is_old)?;
+        let clock = Timestamp::now() - sys::monotonic();
+        for (&number, probed) in &mut ranks.all {
+            let Some(account) = self.accounts.get_mut(&number) else { continue };
+            let Some(job) = account.job.filter(|job| jobs.known.contains(job)) else { continue };
+            let now = ranks.board.read(number);
+            let is_final = probed.is_gone || over.contains(&number);
+            // Only then does it know which rank it is.
+            if now.stage >= stage::RUNNING || now.stage == stage::STARTING && is_final {
+                let record = records.entry(job).or_default();
+                account.report(probed, &now, (rows, self.probe_ns, &self.host, clock), record);
+            } else if is_final && !probed.is_gone {
+                let text = format!(
+                    "Some processes had {} loaded, but began no call while they were measured. They may be waiting inside one that began earlier.",
+                    probed.library.0
+                );
+                records
+                    .entry(job)
+                    .or_default()
+                    .obstacles
+                    .insert(Note::new(NoteCode::MpiSilent, text));
+            }
+            if probed.is_gone {
+                over.push(number);
+            }
+        }
+        for number in over {
+            self.accounts.remove(&number);
+            ranks.release(number);
+        }
+        Ok(())
+    }
+
+    /// An entry is deleted a whole epoch after its own has ended, or once its rank has no probes.
+    fn read(&mut self, ranks: &mut Ranks, ends_epoch: bool) -> Result<()> {
+        let oldest = if ends_epoch { self.epoch } else { 0 };
+        if ends_epoch {
+            (self.epoch, self.epoch_began) = (self.epoch + 1, Instant::now());
+        }
+        let closed = ranks.take_closed();
+        let mut current = HashMap::new();
+        for number in ranks.all.keys() {
+            // A rank that came since the last read is still in its first epoch.
+            current.insert(*number, ranks.board.read(*number).epoch);
+            ranks.board.write(*number, offset_of!(mpi::Rank, epoch), u64::from(self.epoch));
+        }
+        let is_closed = |key: &Key| match current.get(&key.rank) {
+            Some(own) => key.epoch < oldest && u64::from(key.epoch) != *own,
+            None => key.rank == OWN_NUMBER || closed.contains(&key.rank),
+        };
+        let gained = |key: &Key, amounts| {
+            ranks.all.get_mut(&key.rank).into_iter().for_each(|own| own.counted.add(key, amounts));
+        };
+        self.totals.take(is_closed, gained).context("cannot read the counts of MPI's calls")?;
+        if !closed.is_empty() {
+            let requests = sys::entries::<u64, Message>(self.requests.map())?;
+            for (key, _) in requests.iter().filter(|(key, _)| closed.contains(&owner(*key))) {
+                let _ = self.requests.remove(key);
+            }
+            ranks.recycle(&closed);
+        }
+        Ok(())
+    }
+}
+
+impl Account {
+    /// `clock` is the time of day at which the monotonic clock began.
+    fn report(
+        &mut self,
+        probed: &mut Probed,
+        now: &mpi::Rank,
+        (rows, probe_ns, host, clock): (&Rows, u64, &Arc<str>, Timestamp),
+        record: &mut MpiCalls,
+    ) {
+        let before = std::mem::replace(&mut self.before, *now);
+        let process = self.process.get_or_insert_with(|| Process {
+            rank: now.world_rank.try_into().unwrap_or(0),
+            host: host.clone(),
+            pid: probed.who.pid,
+        });
+        let counted = take(&mut probed.counted).finish(rows);
+        let rank = Rank {
+            world: now.world_size.try_into().ok(),
+            library: probed.library.0.into(),
+            is_probed: true,
+            since: (now.saw_init == 0).then_some(probed.attached),
+            fate: match now.stage {
+                stage::FINALIZED => Fate::Finalized,
+                _ if probed.is_gone => Fate::Crashed,
+                _ => Fate::Running,
+            },
+            application_ns: now.application_ns - before.application_ns + counted.application_ns,
+            mpi_ns: now.mpi_ns - before.mpi_ns + counted.mpi_ns,
+            polls_sampled: now.polls_sampled != 0,
+            probe_ns: (now.probed - before.probed) * probe_ns,
+            lost_entries: now.lost_entries - before.lost_entries,
+            untraced_calls: now.untraced_calls - before.untraced_calls + take(&mut probed.untraced),
+            ..counted
+        };
+        if now.unknown_starts != before.unknown_starts {
+            let text = "Some persistent requests were started whose making was not seen. They may be sends or receives, so their messages are not counted.";
+            record.obstacles.insert(Note::new(NoteCode::MpiUnknownRequests, text));
+        }
+        let call = |call: mpi::Call| {
+            Some(Call {
+                process: process.clone(),
+                tid: call.tid,
+                operation: OPERATIONS.get(usize::from(call.operation))?.0.clone(),
+                start: clock + Duration::from_nanos(call.start_ns),
+                ns: None,
+                peer: (call.peer != NO_PEER).then(|| peer(call.peer)),
+                bytes: (call.bytes != UNKNOWN).then_some(call.bytes),
+                application_instructions: None,
+            })
+        };
+        record.trace.extend(take(&mut probed.trace).into_iter().filter_map(call));
+        record.ranks.insert(process.clone(), rank);
+    }
+}

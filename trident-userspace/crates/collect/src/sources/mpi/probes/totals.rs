@@ -1,0 +1,159 @@
+//! Takes what the probes have counted out of the kernel's table.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io,
+    ops::Range,
+    sync::Arc,
+};
+
+use aya::maps::{self, IterableMap, MapData};
+use sys::Plain;
+use trident_core::model::{
+    Group, Reading,
+    mpi::{Operation, Peer, Rank, Size, Traffic},
+};
+use trident_ebpf::{
+    MAX_COUNTERS,
+    mpi::{APPLICATION, Clocks, Key, total},
+};
+
+use crate::sources::{mpi::OPERATIONS, scaled};
+
+/// For each row of counters: the groups that could have counted, and the places of those that did.
+pub type Rows = Vec<Vec<(Arc<Group>, Option<Range<usize>>)>>;
+
+pub struct Totals {
+    map: maps::HashMap<MapData, Plain<Key>, [u64; 2]>,
+    seen: HashMap<Key, [u64; 2]>,
+}
+
+/// What one rank has counted since it was last reported.
+#[derive(Default)]
+pub struct Counted {
+    rank: Rank,
+    /// By row.
+    windows: BTreeMap<u16, Windows>,
+}
+
+#[derive(Default)]
+struct Windows {
+    /// The time that they stand for, and their own.
+    ns: [u64; 2],
+    counts: [u64; MAX_COUNTERS],
+}
+
+impl Totals {
+    pub fn new(map: maps::HashMap<MapData, Plain<Key>, [u64; 2]>) -> Self {
+        Self { map, seen: HashMap::new() }
+    }
+
+    /// Hands on what each entry has gained, and deletes those that `is_closed` says no probe can
+    /// write to any more.
+    pub fn take(
+        &mut self,
+        is_closed: impl Fn(&Key) -> bool,
+        mut gained: impl FnMut(&Key, [u64; 2]),
+    ) -> io::Result<()> {
+        for (key, now) in sys::entries::<Key, [u64; 2]>(self.map.map())? {
+            let before = if is_closed(&key) {
+                let _ = self.map.remove(&Plain(key));
+                self.seen.remove(&key)
+            } else {
+                self.seen.insert(key, now)
+            };
+            match before {
+                Some(before) if before == now => {}
+                Some(before) => {
+                    gained(&key, std::array::from_fn(|at| now[at].wrapping_sub(before[at])));
+                }
+                None => gained(&key, now),
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn peer(number: u64) -> Peer {
+    u32::try_from(number).ok().filter(|own| *own != u32::MAX).map_or(Peer::Unknown, Peer::World)
+}
+
+impl Counted {
+    pub fn add(&mut self, key: &Key, [first, second]: [u64; 2]) {
+        match key.what {
+            total::WINDOWS => {
+                let own = &mut self.windows.entry(key.operation).or_default().ns;
+                *own = [own[0] + first, own[1] + second];
+            }
+            total::COUNT => {
+                let own = self.windows.entry(key.operation).or_default();
+                own.counts[key.number as usize % MAX_COUNTERS] += first;
+            }
+            what => {
+                let Some(operation) = self.operation(key.operation) else { return };
+                let traffic = Traffic { messages: first, bytes: second };
+                if what == total::CALLS {
+                    operation.calls += first;
+                    operation.ns += second;
+                } else if what == total::SIZE {
+                    let size = key.number.try_into().map_or(Size::Unknown, Size::Bits);
+                    *operation.sizes.entry(size).or_default() += traffic;
+                } else {
+                    *operation.peers.entry(peer(key.number.into())).or_default() += traffic;
+                }
+            }
+        }
+    }
+
+    /// A thread has ended, or is no longer measured. Its time since its last sample goes to where
+    /// that found it, and so does the CPU time that no tick has charged.
+    pub fn add_rest(&mut self, clocks: &Clocks, now_ns: u64) {
+        if clocks.sampled_ns == 0 {
+            return;
+        }
+        let ns = now_ns.saturating_sub(clocks.sampled_ns)
+            + clocks.sampled_cpu_ns.saturating_sub(clocks.ticked_cpu_ns);
+        let timed = if clocks.was_timed == 0 { 0 } else { ns };
+        if clocks.place == APPLICATION {
+            self.rank.application_ns += timed;
+        } else if let Some(own) = clocks.place.try_into().ok().and_then(|own| self.operation(own)) {
+            own.ns += ns;
+            self.rank.mpi_ns += timed;
+        }
+    }
+
+    fn operation(&mut self, number: u16) -> Option<&mut Operation> {
+        let (name, kind) = OPERATIONS.get(usize::from(number))?;
+        let new = || Operation { kind: *kind, ..Operation::default() };
+        Some(self.rank.operations.entry(name.clone()).or_insert_with(new))
+    }
+
+    /// Its operations and readings, and the time that the kernel's totals lack.
+    pub fn finish(mut self, rows: &Rows) -> Rank {
+        let mut groups: Vec<&Arc<Group>> = Vec::new();
+        for (group, _) in rows.iter().flatten() {
+            if !groups.contains(&group) {
+                groups.push(group);
+            }
+        }
+        self.rank.readings =
+            groups.into_iter().filter_map(|group| self.reading(rows, group)).collect();
+        self.rank
+    }
+
+    fn reading(&self, rows: &Rows, group: &Arc<Group>) -> Option<Reading> {
+        let (mut span_ns, mut on, mut counts) = (0, [0; 2], vec![0; group.series.len()]);
+        for (row, windows) in &self.windows {
+            let row = rows.get(usize::from(*row))?;
+            let Some((_, places)) = row.iter().find(|(own, _)| own == group) else { continue };
+            span_ns += windows.ns[0];
+            if let Some(places) = places.clone() {
+                on = [on[0] + windows.ns[0], on[1] + windows.ns[1]];
+                counts.iter_mut().zip(&windows.counts[places]).for_each(|(sum, own)| *sum += own);
+            }
+        }
+        let share = on[1] as f64 / on[0].max(1) as f64;
+        let values = counts.into_iter().map(|count| scaled(count, share).cast_signed()).collect();
+        (span_ns != 0).then(|| Reading { group: group.clone(), span_ns, counted_ns: on[1], values })
+    }
+}

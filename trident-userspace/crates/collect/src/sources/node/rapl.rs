@@ -1,0 +1,139 @@
+//! The processors' energy counters, Intel's and AMD's: from perf, or else from powercap.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use trident_core::model::{Group, Place, Reading, SeriesKind};
+
+use crate::{
+    host::{
+        Machine,
+        perf::Encoding,
+        sysfs::{attribute, entries},
+    },
+    plan::UncorePlan,
+    sources::{
+        kept::Kept,
+        readings::{group, reading},
+        uncore::Uncore,
+    },
+};
+
+/// Each as perf and as powercap name it. The cores' lies within the package's.
+const DOMAINS: [(&str, &str); 3] =
+    [("energy-pkg", "package"), ("energy-ram", "dram"), ("energy-psys", "psys")];
+/// The groups of events that the user chose are numbered from 0.
+const FIRST_GROUP: u32 = 100;
+
+pub struct Rapl {
+    pub perf: Uncore,
+    zones: Vec<Zone>,
+}
+
+struct Zone {
+    group: Arc<Group>,
+    place: Place,
+    file: Kept,
+    /// In microjoules: where it starts again from 0, and its latest value.
+    range: u64,
+    energy: u64,
+}
+
+impl Rapl {
+    /// Leaves out what the groups of `counted` hold already.
+    pub fn open(sysfs: &Path, machine: &Machine, counted: &[Arc<Group>]) -> Self {
+        let holds = |groups: &[Arc<Group>], wanted: &Group| {
+            let mut series = groups.iter().flat_map(|group| &group.series);
+            series.any(|series| series.event.eq_ignore_ascii_case(&wanted.series[0].event))
+        };
+        let mut domains: Vec<_> = (FIRST_GROUP..)
+            .zip(DOMAINS)
+            .map(|(number, names)| {
+                let event = format!("power/{}/", names.0);
+                (names, group("power", number, SeriesKind::Counter, &[(&event, "joules")]))
+            })
+            .collect();
+        domains.retain(|(_, group)| !holds(counted, group));
+        let plans = domains.iter().filter_map(|((name, _), group)| plans(machine, name, group));
+        let plans: Vec<_> = plans.flatten().collect();
+        let perf = Uncore::open(&plans, &mut BTreeMap::new(), &mut Vec::new());
+        domains.retain(|(_, group)| !holds(&perf.groups(), group));
+        let zones = domains.iter().flat_map(|((_, name), group)| zones(sysfs, name, group));
+        Self { zones: zones.collect(), perf }
+    }
+
+    pub fn groups(&self) -> Vec<Arc<Group>> {
+        let mut groups = self.perf.groups();
+        groups.extend(self.zones.iter().map(|zone| zone.group.clone()));
+        groups.dedup();
+        groups
+    }
+
+    pub fn read(&mut self, passed: Duration) -> Vec<(Place, Reading)> {
+        let mut readings: Vec<(Place, Reading)> = Vec::new();
+        for (place, own) in self.perf.read(passed) {
+            readings.extend(own.into_iter().map(|reading| (place.clone(), reading)));
+        }
+        for zone in &mut self.zones {
+            let Some(now) = zone.file.number() else { continue };
+            let before = std::mem::replace(&mut zone.energy, now);
+            let used = now.checked_sub(before).unwrap_or(zone.range.saturating_sub(before) + now);
+            // A socket of several dies has a zone for each.
+            match readings.iter_mut().find(|(at, r)| *at == zone.place && r.group == zone.group) {
+                Some((_, reading)) => reading.values[0] += used.cast_signed(),
+                None => readings.push((zone.place.clone(), reading(&zone.group, passed, &[used]))),
+            }
+        }
+        readings
+    }
+}
+
+fn plans(machine: &Machine, name: &str, group: &Group) -> Option<Vec<UncorePlan>> {
+    let pmu = machine.pmus.iter().find(|pmu| pmu.name == "power")?;
+    let alias = pmu.alias(name).ok()??;
+    let (pmu_type, config) = (pmu.perf_type().ok()?, pmu.encode(&alias.terms).ok()?);
+    let mut group = group.clone();
+    group.series[0].scale = alias.scale;
+    let group = Arc::new(group);
+    let is_platform = name == DOMAINS[2].0;
+    let cpus = pmu.cpus().ok()??.into_iter().take(if is_platform { 1 } else { usize::MAX });
+    cpus.map(|cpu| {
+        let socket = Place::Socket(*machine.topology.sockets.get(&cpu)?);
+        Some(UncorePlan {
+            turn: None,
+            group: group.clone(),
+            place: if is_platform { Place::Node } else { socket },
+            cpu,
+            encodings: vec![Encoding { pmu_type, config, ..Encoding::default() }],
+        })
+    })
+    .collect()
+}
+
+/// `intel-rapl:N` is named `package-S`, `package-S-die-D` or `psys`, and `intel-rapl:N:M` is a part
+/// of it. AMD's have the same names, and `intel-rapl-mmio` repeats them.
+fn zones(sysfs: &Path, domain: &str, group: &Arc<Group>) -> Vec<Zone> {
+    let root = sysfs.join("class/powercap");
+    let mut seen = HashSet::new();
+    let zone = |(id, folder): (String, std::path::PathBuf)| {
+        let top = id.strip_prefix("intel-rapl:")?.split(':').next()?;
+        let owner = attribute(&root.join(format!("intel-rapl:{top}")), "name");
+        if !attribute(&folder, "name").starts_with(domain) || !seen.insert(owner.clone()) {
+            return None;
+        }
+        let socket = owner.strip_prefix("package-").and_then(|s| s.split('-').next()?.parse().ok());
+        let file = Kept::open(folder.join("energy_uj"))?;
+        Some(Zone {
+            group: group.clone(),
+            place: socket.map_or(Place::Node, Place::Socket),
+            range: attribute(&folder, "max_energy_range_uj").parse().ok()?,
+            energy: file.number()?,
+            file,
+        })
+    };
+    entries(&root).into_iter().filter_map(zone).collect()
+}

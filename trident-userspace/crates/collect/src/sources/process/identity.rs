@@ -1,0 +1,105 @@
+//! What `/proc` says of a process. Every call here can block.
+
+use std::{
+    fs,
+    hash::{BuildHasher, RandomState},
+    os::unix::fs::MetadataExt,
+    sync::LazyLock,
+};
+
+use trident_ebpf::stacks::Groups;
+use trident_files::rights::Rights;
+use trident_symbols::Root;
+
+use crate::host::environment::Environment;
+
+/// In the order of trust: a launcher within a step of Slurm's leaves Slurm's in place.
+const RANKS: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
+const WORLD_SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+
+/// Processes with the same view find the same files. It is a hash, with a secret key, of the mount
+/// namespace, the root, the user and the groups.
+pub type View = u64;
+
+pub struct Found {
+    pub view: View,
+    pub root: Root,
+    pub rank: Option<u32>,
+    /// How many ranks its launcher started.
+    pub world: Option<u32>,
+    pub inner_pid: u32,
+    /// It is the process's own, and that had an environment.
+    pub is_sure: bool,
+}
+
+/// Of a process, or its thread, or its parent, whichever is still there; or else of ourselves.
+pub fn find(ids: [u32; 3], user: [u32; 2]) -> Option<Found> {
+    find_in_groups(ids, user, None)
+}
+
+/// The same, with the groups that the kernel `reported` for the thread, which outlast it.
+pub fn find_in_groups(
+    [pid, tid, parent]: [u32; 3],
+    user: [u32; 2],
+    reported: Option<&Groups>,
+) -> Option<Found> {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let of = |id: u32| {
+        let mounts = fs::metadata(format!("/proc/{id}/ns/mnt")).ok()?.ino();
+        let status = fs::read(format!("/proc/{id}/status")).ok()?;
+        // Not procfs's parser: a name need not be UTF-8.
+        let status = String::from_utf8_lossy(&status);
+        let numbers = |name: &str| {
+            let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+            line.split_whitespace().filter_map(|number| number.parse().ok()).collect::<Vec<u32>>()
+        };
+        let is_user = numbers("Uid:").first() == Some(&user[0]);
+        let listed = if is_user { numbers("Groups:") } else { Vec::new() };
+        let groups = match reported {
+            Some(reported) if !reported.may_be(&listed) => reported.first().to_vec(),
+            _ => listed,
+        };
+        let root = Root::of(id, Rights { uid: user[0], gid: user[1], groups }).ok()?;
+        let view = KEY.hash_one((mounts, root.identity, &root.user));
+        let is_own = id == pid || id == tid;
+        let inner_pid = numbers("NStgid:").pop().filter(|_| is_own).unwrap_or(pid);
+        let environment =
+            if is_own || id == parent { Environment::of(id) } else { Environment::default() };
+        Some(Found {
+            view,
+            root,
+            rank: rank(&environment),
+            world: WORLD_SIZES.into_iter().find_map(|name| number(&environment, name)),
+            inner_pid,
+            is_sure: is_own && !environment.is_empty(),
+        })
+    };
+    [pid, tid, parent, std::process::id()].into_iter().find_map(of)
+}
+
+fn number(environment: &Environment, name: &str) -> Option<u32> {
+    str::from_utf8(environment.get(name)?).ok()?.parse().ok()
+}
+
+fn rank(environment: &Environment) -> Option<u32> {
+    let number = |name| number(environment, name);
+    // A batch script has a `SLURM_PROCID` too, but no step.
+    RANKS
+        .into_iter()
+        .find_map(number)
+        .or_else(|| number("SLURM_STEP_ID").and(number("SLURM_PROCID")))
+}
+
+#[cfg(test)]
+mod tests {
+    fn rank(text: &[u8]) -> Option<u32> {
+        super::rank(&super::Environment::read(text))
+    }
+
+    #[test]
+    fn the_innermost_launcher_gives_the_rank() {
+        assert_eq!(rank(b"SLURM_STEP_ID=0\0SLURM_PROCID=1\0PMI_RANK=5\0"), Some(5));
+        assert_eq!(rank(b"SLURM_STEP_ID=0\0SLURM_PROCID=1\0"), Some(1));
+        assert_eq!(rank(b"SLURM_PROCID=0\0PMI_RANKS=4\0"), None);
+    }
+}

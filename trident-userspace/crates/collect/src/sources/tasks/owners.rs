@@ -1,0 +1,271 @@
+//! Where jobs come and go: which cgroup holds each of the kernel's owners, and giving them back.
+//!
+//! The kernel gives every new cgroup an owner. A job's or a part's keeps it until it has been
+//! removed and its last thread has gone. Any other loses it at once, and its tasks fall to the
+//! cgroup above. An owner is free again when neither a slot nor a cached answer can name it.
+
+use std::{
+    ffi::OsStr,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::{ffi::OsStrExt, fs::MetadataExt},
+    },
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use aya::maps::{HashMap, MapData, RingBuf, Stack};
+use trident_ebpf::{FORGET_BATCH, KNOWN_CGROUPS, News, OTHER, Owner, cgroup_key};
+use walkdir::WalkDir;
+
+use super::{programs::Programs, slots::Census};
+use crate::{
+    host::cgroup::Hierarchy,
+    jobs::{Cgroup, JobRef, JobRegistry},
+};
+
+/// A removed cgroup's threads have exited, and are about to make their last switch. One that is
+/// left after this long was moved away in its sleep.
+const LAST_SWITCH_WAIT: Duration = Duration::from_secs(1);
+
+struct Holder {
+    key: u64,
+    path: PathBuf,
+    seat: Option<JobRef>,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Kept,
+    Removed(Duration),
+    /// No longer in `TARGETS`.
+    Withdrawn,
+    /// The kernel has since forgotten its answers twice, so none that it was just writing is left.
+    Forgotten,
+}
+
+pub struct Owners {
+    hierarchies: Vec<Hierarchy>,
+    targets: HashMap<MapData, u64, Owner>,
+    free: Stack<MapData, Owner>,
+    news: RingBuf<MapData>,
+    forget: OwnedFd,
+    /// By owner.
+    holders: Vec<Option<Holder>>,
+    capacity: u32,
+    held: u32,
+    /// How many were kept at the end of the last interval.
+    kept: u32,
+    /// `TARGETS` has changed since the kernel last forgot its answers.
+    changed: bool,
+    /// A cgroup found no owner free.
+    pub ran_out: bool,
+}
+
+impl Owners {
+    /// Call before the programs are attached.
+    pub fn new(programs: &mut Programs, hierarchies: &[Hierarchy], capacity: u32) -> Result<Self> {
+        let forget = programs.unattached("trident_forget")?;
+        let mut free: Stack<_, Owner> = programs.take("FREE_OWNERS")?;
+        (OTHER + 1..=capacity).rev().try_for_each(|owner| free.push(owner, 0))?;
+        Ok(Self {
+            hierarchies: hierarchies.to_vec(),
+            targets: programs.take("TARGETS")?,
+            free,
+            news: programs.take("NEWS")?,
+            forget,
+            holders: Vec::new(),
+            capacity,
+            held: OTHER,
+            kept: 0,
+            changed: false,
+            ran_out: false,
+        })
+    }
+
+    /// The seat that `owner` was given, which the roster can bring up to date.
+    pub fn seat(&self, owner: Owner) -> Option<JobRef> {
+        self.holders.get(owner as usize)?.as_ref()?.seat
+    }
+
+    /// Every owner that may have counts.
+    pub fn all(&self) -> impl Iterator<Item = Owner> {
+        let held = (0..).zip(&self.holders).filter(|(_, holder)| holder.is_some());
+        [OTHER].into_iter().chain(held.map(|(owner, _)| owner))
+    }
+
+    /// Whether half of the owners that were to spare are gone, so the interval should end early.
+    pub fn is_nearly_full(&self) -> bool {
+        self.held > self.kept.midpoint(self.capacity) && self.held > self.kept + self.capacity / 8
+    }
+
+    fn has_room(&self) -> bool {
+        self.held <= self.capacity / 2
+    }
+
+    /// Gives owners to the jobs and parts that exist and have none.
+    pub fn search(&mut self, roster: &mut JobRegistry) -> Result<()> {
+        self.ran_out = false;
+        for (index, hierarchy) in self.hierarchies.clone().iter().enumerate() {
+            let mut walk = WalkDir::new(&hierarchy.mount).min_depth(1).into_iter();
+            while let Some(entry) = walk.next() {
+                let Some(folder) = entry.ok().filter(|entry| entry.file_type().is_dir()) else {
+                    continue;
+                };
+                let folder = folder.into_path();
+                // A job may be given its own cgroup, but not the one above.
+                let found = || Some((folder.metadata().ok()?, folder.parent()?.metadata().ok()?));
+                let Some(((own, above), path)) = found().zip(hierarchy.cgroup(&folder)) else {
+                    continue;
+                };
+                let key = cgroup_key(index, own.ino());
+                if let Ok(owner) = self.targets.get(&key, 0) {
+                    // Its news is yet to be read, and that of those below it.
+                    if self.holders.get(owner as usize).is_none_or(Option::is_none) {
+                        walk.skip_current_dir();
+                    }
+                } else {
+                    self.adopt(
+                        key,
+                        &Cgroup { path, folder, maker: above.uid(), made: None },
+                        roster,
+                    )?;
+                }
+            }
+        }
+        self.listen(roster)
+    }
+
+    fn adopt(&mut self, key: u64, cgroup: &Cgroup, roster: &mut JobRegistry) -> Result<()> {
+        let Ok(owner) = self.free.pop(0) else {
+            self.ran_out = true;
+            return Ok(());
+        };
+        let (seat, true) = roster.admit(cgroup, self.has_room()) else {
+            return Ok(self.free.push(owner, 0)?);
+        };
+        self.targets.insert(key, owner, 0).context("cannot watch a cgroup")?;
+        self.changed = true;
+        self.hold(owner, Holder { key, path: cgroup.path.clone(), seat, stage: Stage::Kept });
+        // The kernel tells of a removal only from now on.
+        if !cgroup.folder.metadata().is_ok_and(|now| key % cgroup_key(1, 0) == now.ino()) {
+            self.removed(owner, key, sys::monotonic(), roster);
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, owner: Owner, holder: Holder) {
+        if self.holders.len() <= owner as usize {
+            self.holders.resize_with(owner as usize + 1, || None);
+        }
+        self.holders[owner as usize] = Some(holder);
+        self.held += 1;
+    }
+
+    /// Reads the news. After this, every owner that a slot named before is known.
+    pub fn listen(&mut self, roster: &mut JobRegistry) -> Result<()> {
+        while let Some(item) = self.news.next().map(|item| item.to_vec()) {
+            let (head, path) = item.split_at(size_of::<News>());
+            let News { time_ns, key, owner, maker } = bytemuck::pod_read_unaligned(head);
+            let time = Duration::from_nanos(time_ns);
+            let Some((_, path)) = path.split_last() else {
+                self.removed(owner, key, time, roster);
+                continue;
+            };
+            let path = Path::new(OsStr::from_bytes(path)).to_owned();
+            let Hierarchy { mount, root, .. } =
+                &self.hierarchies[usize::try_from(key / cgroup_key(1, 0))?];
+            let folder = path.strip_prefix(root).map(|below| mount.join(below)).unwrap_or_default();
+            let cgroup = Cgroup { path, folder, maker, made: Some(time) };
+            let (seat, is_own) = roster.admit(&cgroup, self.has_room());
+            self.hold(owner, Holder { key, path: cgroup.path, seat, stage: Stage::Kept });
+            if !is_own {
+                self.withdraw(owner)?;
+            }
+        }
+        if self.changed { self.forget() } else { Ok(()) }
+    }
+
+    fn removed(&mut self, owner: Owner, key: u64, time: Duration, roster: &mut JobRegistry) {
+        if let Some(Some(holder)) = self.holders.get_mut(owner as usize)
+            && (holder.key, holder.stage) == (key, Stage::Kept)
+        {
+            holder.stage = Stage::Removed(time);
+            roster.vacate(&holder.path, time);
+        }
+    }
+
+    fn withdraw(&mut self, owner: Owner) -> Result<()> {
+        let Some(holder) = &mut self.holders[owner as usize] else { return Ok(()) };
+        (holder.stage, self.changed) = (Stage::Withdrawn, true);
+        self.targets.remove(&holder.key).context("cannot stop watching a cgroup")
+    }
+
+    fn forget(&mut self) -> Result<()> {
+        self.changed = false;
+        for first in (0..KNOWN_CGROUPS).step_by(FORGET_BATCH as usize) {
+            sys::run_program(self.forget.as_fd(), None, [first.into(), 0, 0])?;
+        }
+        Ok(())
+    }
+
+    /// Call before the flush that ends an interval.
+    pub fn prepare(&mut self) -> Result<()> {
+        let withdrawn = self.holders.iter_mut().flatten().filter(|at| at.stage == Stage::Withdrawn);
+        if withdrawn.map(|holder| holder.stage = Stage::Forgotten).count() > 0 {
+            self.forget()?;
+        }
+        Ok(())
+    }
+
+    /// Releases the seats of the cgroups that had had their last count at the flush at `flushed`.
+    /// Returns the owners whose counts must be read now, before [`Self::recycle`].
+    pub fn settle(
+        &mut self,
+        census: &Census,
+        flushed: Duration,
+        last: bool,
+        roster: &mut JobRegistry,
+    ) -> Result<Vec<Owner>> {
+        let (mut closing, mut removed) = (Vec::new(), Vec::new());
+        for (owner, holder) in (0..).zip(&self.holders) {
+            let Some(Holder { stage, seat, .. }) = *holder else { continue };
+            let is_empty = census.threads(owner) == 0;
+            let has_settled =
+                |time| time < flushed && (is_empty || time + LAST_SWITCH_WAIT < flushed);
+            match (stage, seat) {
+                (Stage::Removed(time), Some(seat)) if last || has_settled(time) => {
+                    removed.push((time, owner, seat));
+                }
+                (Stage::Forgotten, _) if is_empty => closing.push(owner),
+                _ => {}
+            }
+        }
+        removed.sort_unstable_by_key(|(time, ..)| *time);
+        for (time, owner, seat) in removed {
+            roster.release(seat, time);
+            self.withdraw(owner)?;
+            closing.push(owner);
+        }
+        closing.sort_unstable();
+        Ok(closing)
+    }
+
+    /// Frees those of the `closing` owners that nothing names any more.
+    pub fn recycle(&mut self, closing: &[Owner], roster: &mut JobRegistry) -> Result<()> {
+        for &owner in closing {
+            if self.holders[owner as usize].take_if(|at| at.stage == Stage::Forgotten).is_some() {
+                self.free.push(owner, 0).context("cannot free a cgroup's owner")?;
+                self.held -= 1;
+            }
+        }
+        let stays = |holder: &&Holder| holder.stage != Stage::Withdrawn;
+        self.kept = self.holders.iter().flatten().filter(stays).count().try_into()?;
+        if self.ran_out && self.held < self.capacity {
+            self.search(roster)?;
+        }
+        if self.changed { self.forget() } else { Ok(()) }
+    }
+}

@@ -1,0 +1,59 @@
+//! How the counts that a sample carries become readings.
+
+use std::{ops::Range, sync::Arc};
+
+use trident_core::model::{Group, Reading};
+use trident_ebpf::stacks::{Trace, UNCOUNTED, kind};
+
+use super::layout::Layout;
+use crate::{plan::Sampling, sources::scaled};
+
+/// A group that could have counted, and its places among a trace's counts if it was on.
+pub type Placed = (Arc<Group>, Option<Range<usize>>);
+
+pub struct Meaning {
+    /// By row: the groups, and where the sampled event is among the counts.
+    rows: Vec<(Vec<Placed>, Option<usize>)>,
+    is_clock: bool,
+}
+
+impl Meaning {
+    pub fn new(layout: &Layout, sampling: &Sampling) -> Self {
+        let row = |row| {
+            let groups = layout.placed(row);
+            let own = groups.iter().find_map(|(group, places)| {
+                let at = group.series.iter().position(|own| own.to_string() == sampling.event)?;
+                Some(places.as_ref()?.start + at)
+            });
+            (groups, own)
+        };
+        Self { rows: (0..layout.phases.len()).map(row).collect(), is_clock: sampling.is_clock() }
+    }
+
+    pub fn readings(&self, trace: &Trace) -> Vec<Reading> {
+        let row = usize::try_from(trace.row).ok().and_then(|row| self.rows.get(row));
+        let Some((groups, own)) = row.filter(|_| trace.kind == kind::RUNNING) else {
+            return Vec::new();
+        };
+        let seen_ns = trace.counted_ns;
+        let seen_events =
+            own.map(|at| trace.counts[at]).filter(|count| ![0, UNCOUNTED].contains(count));
+        // The CPU time that the sample stands for.
+        let span_ns = match seen_events {
+            _ if self.is_clock => trace.worth.events,
+            Some(seen) => scaled(seen_ns, trace.worth.events as f64 / seen as f64),
+            None => seen_ns,
+        };
+        let reading = |(group, places): &Placed| {
+            let counts = places.clone().map(|places| &trace.counts[places]);
+            let counts = counts.filter(|counts| seen_ns != 0 && !counts.contains(&UNCOUNTED));
+            let counted_ns = counts.map_or(0, |_| seen_ns.min(span_ns));
+            let value = |index: usize| {
+                counts.map_or(0, |counts| scaled(counts[index], counted_ns as f64 / seen_ns as f64))
+            };
+            let values = (0..group.series.len()).map(|index| value(index).cast_signed()).collect();
+            Reading { group: group.clone(), span_ns, counted_ns, values }
+        };
+        groups.iter().map(reading).collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! The CPUs that a job's cgroups allow it, and how their quotas held it back.
+
+use std::path::Path;
+
+use super::folders::Folders;
+use crate::{
+    host::topology::parse_cpu_list,
+    sources::kept::{Kept, Totals, field},
+};
+
+pub struct Cpu {
+    cpuset: Option<Kept>,
+    /// Every level that can have a quota, which may be set at any time.
+    quotas: Vec<Quota>,
+    has_controller: bool,
+    /// In thousandths of a CPU. A cgroup that is removed keeps it.
+    pub allowed: Option<u64>,
+}
+
+struct Quota {
+    /// Together they hold the quota and its period.
+    files: Vec<Kept>,
+    stat: Kept,
+    throttling: Totals<3>,
+}
+
+impl Cpu {
+    pub fn open(folders: &Folders) -> Self {
+        let nearest = |file| Kept::open(folders.lineage(file).next()?.join(file));
+        let v2 = folders.lineage("cpu.max").filter_map(|at| Quota::open(at, &["cpu.max"]));
+        let v1 = (folders.lineage("cpu.cfs_quota_us"))
+            .filter_map(|at| Quota::open(at, &["cpu.cfs_quota_us", "cpu.cfs_period_us"]));
+        let quotas: Vec<_> = v2.chain(v1).collect();
+        Self {
+            cpuset: nearest("cpuset.cpus.effective").or_else(|| nearest("cpuset.effective_cpus")),
+            has_controller: !quotas.is_empty(),
+            quotas,
+            allowed: None,
+        }
+    }
+
+    /// Updates [`Self::allowed`]. Returns the periods, those of them that were throttled, and the
+    /// nanoseconds throttled, of the level that throttled most.
+    pub fn read(&mut self) -> Option<[u64; 3]> {
+        let cpuset = self.cpuset.as_ref().map(Kept::text);
+        let mut is_gone = cpuset == Some(None);
+        let cpus = cpuset.flatten().and_then(|list| parse_cpu_list(&list).ok());
+        let mut least = cpus.map(|cpus| 1000 * cpus.len() as u64).filter(|cpus| *cpus > 0);
+        let mut worst = [0; 3];
+        for quota in &mut self.quotas {
+            let text: Option<Vec<_>> = quota.files.iter().map(Kept::text).collect();
+            is_gone |= text.is_none();
+            let Some(cpus) = text.and_then(|text| thousandths(&text.join(" "))) else { continue };
+            least = Some(cpus.min(least.unwrap_or(cpus)));
+            let increase = quota.advance().unwrap_or_default();
+            worst = std::cmp::max_by_key(worst, increase, |&[all, hit, time]| (time, hit, all));
+        }
+        if !is_gone {
+            self.allowed = least;
+        }
+        self.has_controller.then_some(worst)
+    }
+}
+
+impl Quota {
+    fn open(folder: &Path, names: &[&str]) -> Option<Self> {
+        let mut quota = Self {
+            files: names.iter().map(|name| Kept::open(folder.join(name))).collect::<Option<_>>()?,
+            stat: Kept::open(folder.join("cpu.stat"))?,
+            throttling: Totals::default(),
+        };
+        quota.advance();
+        Some(quota)
+    }
+
+    fn advance(&mut self) -> Option<[u64; 3]> {
+        let text = self.stat.text()?;
+        let time = field(&text, "throttled_usec").map(|microseconds| microseconds * 1000);
+        let time = time.or_else(|| field(&text, "throttled_time"))?;
+        let now = [field(&text, "nr_periods")?, field(&text, "nr_throttled")?, time];
+        self.throttling.advance(Some(now))
+    }
+}
+
+/// Of `QUOTA PERIOD`. No quota is `max` or `-1`.
+fn thousandths(text: &str) -> Option<u64> {
+    let mut numbers = text.split_ascii_whitespace().map(|word| word.parse::<u64>().ok());
+    numbers.next()??.saturating_mul(1000).checked_div(numbers.next()??)
+}

@@ -1,0 +1,258 @@
+//! Each job's use against its request, as further readings of the job.
+
+mod activity;
+mod affinity;
+mod cpu;
+mod files;
+mod folders;
+mod job;
+mod last_reading;
+mod memory;
+pub mod peak;
+mod stalls;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use trident_core::model::{Group, JobId, Reading, Record, Sample, TaskId, usage};
+
+pub use self::{activity::Exits, folders::Folders, stalls::Requests};
+use self::{
+    activity::Thread,
+    files::Files,
+    job::{GROUPS, Values, Watched},
+    last_reading::{LastReadings, lock},
+    peak::{Context, Tracker},
+    stalls::Pressure,
+};
+use super::{
+    node::disks,
+    readings::{group, reading},
+    scaled,
+};
+use crate::{host::cgroup::Hierarchy, jobs::Target};
+
+/// Where jobs come and go, an interval reads the files of so many, or of one for every two CPUs:
+/// a job's take a tenth of a millisecond.
+const JOBS_AT_ONCE: usize = 16;
+
+/// On cgroup v1 a batch system makes a job's cgroups one hierarchy after another, within this.
+const SETTING_UP: Duration = Duration::from_secs(5);
+
+#[derive(PartialEq)]
+enum Turn {
+    Skipped,
+    Taken,
+    /// The job has ended, so its folder is gone, or the next job's.
+    Last,
+}
+
+pub struct Usage {
+    jobs: BTreeMap<JobId, Watched>,
+    /// The live ones of the jobs whose memory is followed.
+    threads: HashMap<TaskId, Thread>,
+    /// Until its exec, this process is a copy of ours.
+    pub command: Option<u32>,
+    context: Context,
+    last_readings: LastReadings,
+    groups: Vec<Arc<Group>>,
+    /// Those that some job had at the start, or may have later.
+    pub found: Vec<Arc<Group>>,
+    node_cpus: u64,
+    disks: Arc<[String]>,
+    /// Set where jobs come and go.
+    mounted: Option<Vec<Hierarchy>>,
+    /// The length of the run so far.
+    clock: Duration,
+}
+
+impl Usage {
+    pub fn start(target: &Target, sysfs: &Path, node_cpus: u32) -> Result<Self> {
+        let mounted = Hierarchy::mounted()?;
+        let mut usage = Self::new(node_cpus, disks::device_numbers(sysfs));
+        let like = |pid| Watched {
+            affinity: affinity::cpus([pid], u64::MAX),
+            peak: Some(Tracker::of_older_job(&usage.context).into()),
+            ..Watched::with(Files::within(&Folders::of_process(&mounted, pid)))
+        };
+        match target {
+            Target::Cgroups(cgroups) => {
+                for path in cgroups.paths() {
+                    usage.add_cgroup(Folders::of_cgroup(&mounted, path));
+                }
+            }
+            Target::Tree(tree) => {
+                let mut job = Watched { root: Some(tree.root()), ..like(tree.root()) };
+                if let Some(peak) = &mut job.peak {
+                    tree.mark_members(|pid| peak.processes.add(pid))?;
+                }
+                usage.add(job);
+            }
+            // It will inherit our cgroups and affinity.
+            Target::Command(_) => usage.add(like(std::process::id())),
+            Target::Node => {
+                let mut files = Files::within(&Folders::default());
+                files.pressure = Pressure::of_node();
+                usage.add(Watched::with(files));
+            }
+            Target::Jobs(_) => (usage.found, usage.mounted) = (usage.groups.clone(), Some(mounted)),
+        }
+        Ok(usage)
+    }
+
+    fn new(node_cpus: u32, disks: Vec<String>) -> Self {
+        let groups = (0..).zip(GROUPS).map(|(n, (kind, all))| group(usage::PMU, n, kind, all));
+        Self {
+            jobs: BTreeMap::new(),
+            threads: HashMap::new(),
+            command: None,
+            context: Context::open(),
+            last_readings: LastReadings::default(),
+            groups: groups.collect(),
+            found: Vec::new(),
+            node_cpus: node_cpus.into(),
+            disks: disks.into(),
+            mounted: None,
+            clock: Duration::ZERO,
+        }
+    }
+
+    fn add_cgroup(&mut self, folders: Folders) {
+        let peak = Some(Tracker::of_older_job(&self.context).into());
+        let mut job = Watched { peak, ..Watched::default() };
+        job.open(folders, &self.disks);
+        self.add(job);
+    }
+
+    /// Adds a job that is there throughout, and reads its baselines.
+    fn add(&mut self, job: Watched) {
+        let id = JobId(self.jobs.len() as u64 + 1);
+        self.jobs.insert(id, job);
+        for reading in self.readings(id, &Turn::Taken) {
+            if !self.found.contains(&reading.group) {
+                self.found.push(reading.group);
+            }
+        }
+    }
+
+    /// The records `before` the sample announce its new jobs and tasks, and those `after` it ends.
+    pub fn add_to(
+        &mut self,
+        sample: &mut Sample,
+        (before, after): (&[Record], &[Record]),
+        exits: Exits,
+        is_last: bool,
+    ) {
+        self.clock += sample.length;
+        self.context.next_interval(is_last);
+        self.follow(before);
+        self.follow_tasks(before, sample, exits);
+        let ended =
+            |record: &Record| if let Record::Job(job) = record { Some(job.id) } else { None };
+        let ended: BTreeSet<_> = after.iter().filter_map(ended).collect();
+        let mut turns: Vec<_> = (sample.jobs.iter().filter(|(id, _)| !ended.contains(id)))
+            .filter_map(|(id, _)| self.jobs.get(id).map(|job| (job.files.is_some(), job.read, *id)))
+            .collect();
+        turns.sort_unstable();
+        if self.mounted.is_some() && !is_last {
+            turns.truncate(JOBS_AT_ONCE.max(usize::try_from(self.node_cpus / 2).unwrap_or(0)));
+        }
+        let turns: BTreeSet<_> = turns.into_iter().map(|(.., id)| id).collect();
+        let mut allowed = BTreeMap::new();
+        for (id, readings) in &mut sample.jobs {
+            let turn = if turns.contains(id) { Turn::Taken } else { Turn::Skipped };
+            let more = self.readings(*id, &if ended.contains(id) { Turn::Last } else { turn });
+            let parts = self.jobs.get(id).into_iter().flat_map(|job| &job.parts);
+            allowed.extend(parts.filter_map(|part| Some((*part, more.first()?.clone()))));
+            readings.extend(more);
+        }
+        // A part may use all the CPUs of its job.
+        sample.parts.iter_mut().for_each(|(id, readings)| readings.extend(allowed.remove(id)));
+        self.follow(after);
+        if !ended.is_empty() {
+            self.threads.retain(|_, thread| self.jobs.contains_key(&thread.job));
+        }
+    }
+
+    fn follow(&mut self, records: &[Record]) {
+        for record in records.iter().filter(|_| self.mounted.is_some()) {
+            let Record::Job(job) = record else { continue };
+            match (job.part_of, job.end) {
+                (None, None) => {
+                    let settles = job.start.map(|_| self.clock + SETTING_UP);
+                    let new = || Watched { settles, ..Watched::default() };
+                    let watched = self.jobs.entry(job.id).or_insert_with(new);
+                    watched.cgroup.clone_from(&job.cgroup);
+                    if job.cgroup.is_some() && watched.peak.is_none() {
+                        let new =
+                            if job.start.is_some() { Tracker::new } else { Tracker::of_older_job };
+                        watched.peak = Some(new(&self.context).into());
+                    }
+                    let cpus = job.batch.as_ref().and_then(|batch| batch.cpus);
+                    watched.requested = cpus.map(|cpus| scaled(1000, cpus));
+                }
+                (None, Some(_)) => drop(self.jobs.remove(&job.id)),
+                (Some(whole), end) => {
+                    let parts = &mut self.jobs.entry(whole).or_default().parts;
+                    parts.retain(|part| *part != job.id);
+                    parts.extend(end.is_none().then_some(job.id));
+                }
+            }
+        }
+    }
+
+    /// The allowed CPUs first. If the job's turn is skipped, only those, as they last were.
+    fn readings(&mut self, id: JobId, turn: &Turn) -> Vec<Reading> {
+        let values = match turn {
+            Turn::Skipped => None,
+            Turn::Taken => self.read(id),
+            Turn::Last => {
+                self.jobs.get_mut(&id).map(|job| job.take_values(true, &mut self.context))
+            }
+        };
+        let Some(job) = self.jobs.get_mut(&id) else { return Vec::new() };
+        let whole = 1000 * self.node_cpus;
+        let affinity = job.affinity.map(|cpus| 1000 * u64::from(cpus));
+        let limits = [job.allowed_by_cgroups(), affinity, job.requested];
+        let allowed = limits.into_iter().flatten().fold(whole, u64::min);
+        let is_requested = allowed < whole || job.requested.is_some();
+        let passed = self.clock.saturating_sub(job.read);
+        job.read = if *turn == Turn::Skipped { job.read } else { self.clock };
+        let all = [Some(vec![allowed, is_requested.into()])].into_iter();
+        let all = self.groups.iter().zip(all.chain(values.unwrap_or_default()));
+        all.filter_map(|(group, values)| Some(reading(group, passed, &values?))).collect()
+    }
+
+    fn read(&mut self, id: JobId) -> Option<Values> {
+        let job = self.jobs.get_mut(&id)?;
+        let open = |job: &mut Watched| {
+            if let Some((mounted, cgroup)) = self.mounted.as_ref().zip(job.cgroup.as_ref()) {
+                job.open(Folders::of_cgroup(mounted, cgroup.as_ref()), &self.disks);
+            }
+        };
+        let has_settled = job.settles.take_if(|time| *time <= self.clock).is_some();
+        let is_first = job.files.is_none();
+        if is_first {
+            open(job);
+            job.read = self.clock;
+        }
+        lock(job.files.as_ref()?).read();
+        let values = job.take_values(false, &mut self.context);
+        if has_settled && !is_first {
+            open(job);
+            // The baselines.
+            lock(job.files.as_ref()?).read();
+        }
+        if let Some((files, folders)) = job.files.as_ref().zip(job.folders.as_ref()) {
+            self.last_readings.arrange(files, folders);
+        }
+        Some(values)
+    }
+}

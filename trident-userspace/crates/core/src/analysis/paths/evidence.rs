@@ -1,0 +1,83 @@
+//! The places that fit a job's bottleneck, as a sentence of its verdict.
+
+use super::{By, Calls, Place, brief, origin::Wait};
+use crate::analysis::{Bottleneck, units::percent};
+
+const NAMED: usize = 3;
+/// A place after the first is named from this share on.
+const MIN_NAMED: f64 = 0.1;
+/// So many places are searched for lost slots.
+const SEARCHED: usize = 50;
+/// Fewer samples single out no place.
+pub(super) const MIN_SAMPLES: u64 = 10;
+const LONGEST_NAME: usize = 60;
+
+pub(super) fn sentence(calls: &Calls, bottleneck: Bottleneck) -> Option<String> {
+    let blocked = |waits: &[Wait], what: &str| {
+        let told = named(what, &calls.places(By::Blocked, waits, NAMED));
+        told.or_else(|| named("time blocked", &calls.places(By::Blocked, &[], NAMED)))
+    };
+    let lost = |metrics, what: &str| {
+        named(&format!("capacity lost to {what}, by estimate"), &losses(calls, metrics)?)
+    };
+    let fitting = match bottleneck {
+        Bottleneck::IoBandwidth | Bottleneck::IoLatency => {
+            blocked(&[Wait::Disk], "waiting for a disk")
+        }
+        Bottleneck::RemoteIo => blocked(&[Wait::Remote, Wait::Disk], "waiting for data"),
+        Bottleneck::LockWait => blocked(&[Wait::Lock], "waiting for locks"),
+        Bottleneck::Idle => blocked(&[], "time blocked"),
+        Bottleneck::CpuWait => named("waiting for a CPU", &calls.places(By::RunQueue, &[], NAMED)),
+        Bottleneck::MemoryLatency | Bottleneck::MemoryBandwidth => {
+            lost(&["memory_bound", "backend_bound"], "memory")
+        }
+        Bottleneck::Compute => lost(&["core_bound", "backend_bound"], "busy units"),
+        Bottleneck::Frontend => lost(&["frontend_bound"], "fetching code"),
+        Bottleneck::Speculation => lost(&["bad_speculation"], "wrong guesses"),
+        Bottleneck::Underused | Bottleneck::Efficient | Bottleneck::Unknown => None,
+    };
+    fitting.or_else(|| {
+        let what = calls.total.cpu_seconds.map_or(&*calls.profile.event, |_| "CPU time");
+        let enough = calls.total.samples >= MIN_SAMPLES;
+        named(what, &calls.places(By::Cpu, &[], NAMED)).filter(|_| enough)
+    })
+}
+
+/// Places with their shares of the slots lost, by the first of `metrics` that the busiest one has.
+fn losses<'a>(calls: &Calls<'a>, metrics: &[&str]) -> Option<Vec<Place<'a>>> {
+    calls.total.cpu_seconds?;
+    let mut places = calls.places(By::Cpu, &[], SEARCHED);
+    let value = |weight: &_, metric| calls.scale.metrics(weight, [metric])[0];
+    let (busiest, whole) = (places.first()?.weight.clone(), calls.whole());
+    let metric = *metrics.iter().find(|metric| value(&busiest, metric).is_some())?;
+    for place in &mut places {
+        place.share *= value(&place.weight, metric).unwrap_or(0.0);
+    }
+    let listed: f64 = places.iter().map(|place| place.share).sum();
+    let all = Some(value(&whole, metric)?.max(listed)).filter(|all| *all > 0.0)?;
+    for place in &mut places {
+        place.share /= all;
+    }
+    places.sort_by(|a, b| b.share.total_cmp(&a.share));
+    Some(places)
+}
+
+fn named(what: &str, places: &[Place]) -> Option<String> {
+    let (first, others) = places.split_first()?;
+    let others = others.iter().take(NAMED - 1).filter(|place| place.share >= MIN_NAMED);
+    let mut items = vec![format!("{} was in {}", percent(first.share), describe(first))];
+    items.extend(others.map(|it| format!("{} in {}", percent(it.share), describe(it))));
+    let last = items.pop()?;
+    let before = if items.is_empty() { String::new() } else { items.join(", ") + " and " };
+    Some(format!("Of its {what}, {before}{last}."))
+}
+
+fn describe(place: &Place) -> String {
+    let short = |name: &str| brief(name, LONGEST_NAME);
+    let callee = place.callee.map(|callee| format!("calling {}", short(&callee.name)));
+    let source = Some(short(&place.source())).filter(|source| !source.is_empty());
+    match source.into_iter().chain(callee).collect::<Vec<_>>().join(", ") {
+        details if details.is_empty() => short(&place.function.name),
+        details => format!("{} ({details})", short(&place.function.name)),
+    }
+}

@@ -1,0 +1,27 @@
+//! MPI calls, against figures worked by hand.
+
+mod figures;
+mod notes;
+mod runs;
+mod seating;
+
+use super::after;
+use crate::{
+    analysis::{
+        Per, Report,
+        mpi::{MpiReport, example::run},
+    },
+    model::MpiCalls,
+};
+
+/// Looks at the summary of a live run, for processors of 4 × 10⁹ instructions a second.
+fn live<T>(calls: MpiCalls, look: impl FnOnce(&MpiReport) -> T) -> T {
+    let run = after(Per::Job, &run("a", 0, calls));
+    let mut report = Report::from(run.summary());
+    report.set_processor_speed(4e9);
+    look(report.jobs[0].mpi.as_ref().unwrap())
+}
+
+fn codes(mpi: &MpiReport) -> Vec<String> {
+    mpi.notes.iter().map(|note| note.code.to_string()).collect()
+}

@@ -1,0 +1,54 @@
+//! Reads the TOML files in which users declare metrics and trace formats.
+
+use std::{fs, io::Read, ops::Range, path::Path};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// A user's file is wrong: a matter of usage, not a failure of the machine.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub String);
+
+/// The text of a TOML file, which can say where in it something is.
+pub struct Declaration {
+    pub name: String,
+    pub text: String,
+    line_ends: Vec<usize>,
+}
+
+impl Declaration {
+    pub fn new(name: &str, text: &str) -> Self {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        Self { name: name.to_owned(), text, line_ends }
+    }
+
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let name = path.display().to_string();
+        let mut bytes = Vec::new();
+        fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|cause| ConfigError(format!("cannot read {name}: {cause}")))?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(ConfigError(format!(
+                "{name} is larger than 1 MiB; give a short TOML file"
+            )));
+        }
+        let text = String::from_utf8(bytes)
+            .map_err(|_| ConfigError(format!("{name} is not UTF-8 text; save it as UTF-8")))?;
+        Ok(Self::new(&name, &text))
+    }
+
+    /// The file and line, for messages.
+    pub fn origin(&self, span: Option<Range<usize>>) -> String {
+        let line = |span: Range<usize>| 1 + self.line_ends.partition_point(|&end| end < span.start);
+        match span.map(line) {
+            Some(line) => format!("{}, line {line}", self.name),
+            None => self.name.clone(),
+        }
+    }
+
+    pub fn mistake(&self, error: &toml::de::Error) -> ConfigError {
+        ConfigError(format!("{}: {}", self.origin(error.span()), error.message()))
+    }
+}

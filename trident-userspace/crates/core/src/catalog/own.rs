@@ -1,0 +1,155 @@
+//! Users' own metrics: a table's language with shorthands, laid over every CPU's table.
+
+use serde::Deserialize;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue, Deserializer},
+};
+
+use super::{
+    ConfigError, Declaration,
+    file::{Definition, File},
+};
+use crate::model::sched;
+
+/// Metrics, terms, constants, events and their aliases, in all files together.
+const MAX_NAMES: usize = 4096;
+const MAX_ENCODING_BYTES: usize = 512;
+
+/// The keys that a table may have above its sections, and whose values are strings.
+const HEAD_KEYS: [&str; 2] = ["title", "extends"];
+
+/// The scheduler's times, by the names that outputs give them.
+pub const TIMES: [(&str, &str); 3] = [
+    ("cpu_seconds", sched::CPU_TIME),
+    ("run_queue_seconds", sched::RUN_QUEUE_TIME),
+    ("io_wait_seconds", sched::IO_WAIT_TIME),
+];
+
+/// Each list names one event, which a recording holds under whichever name was typed.
+const SYNONYMS: [&[&str]; 7] = [
+    &["cycles", "cpu-cycles"],
+    &["instructions"],
+    &["branches", "branch-instructions"],
+    &["page-faults", "faults"],
+    &[sched::SWITCHES, "cs"],
+    &[sched::MIGRATIONS, "migrations"],
+    &[sched::CPU_TIME, "task-clock", "cpu-clock"],
+];
+
+/// How the names of events start that count for the node: uncore PMUs, and imported devices.
+const NODE_PREFIXES: [&str; 16] = [
+    "unc_",
+    "uncore_",
+    "amd_umc",
+    "amd_df",
+    "amd_l3",
+    "power/",
+    "gpu-",
+    "read-operations",
+    "read-bytes",
+    "write-operations",
+    "write-bytes",
+    "busy-time",
+    "request-time",
+    "ethernet-",
+    "infiniband-",
+    "meter-energy",
+];
+
+/// All names of one of perf's generic events, the usual one first.
+pub fn synonyms(event: &str) -> Option<&'static [&'static str]> {
+    SYNONYMS.into_iter().find(|names| names.iter().any(|name| name.eq_ignore_ascii_case(event)))
+}
+
+pub fn counts_for_node(event: &str) -> bool {
+    let event = event.to_ascii_lowercase();
+    NODE_PREFIXES.iter().any(|prefix| event.starts_with(prefix))
+}
+
+/// `names` counts what this file and those before it declare.
+pub fn parse(source: &Declaration, names: &mut usize) -> Result<File, ConfigError> {
+    let mut document = DeTable::parse(&source.text).map_err(|error| source.mistake(&error))?;
+    expand(document.get_mut());
+    for section in ["metrics", "terms"] {
+        let entries = document.get_ref().get(section).and_then(|all| all.get_ref().as_table());
+        let says_how = |entry: &DeValue| {
+            ["formula", "not_measured"].iter().any(|key| entry.get(*key).is_some())
+        };
+        let mut entries = entries.into_iter().flatten();
+        if let Some((name, _)) = entries.find(|(_, entry)| !says_how(entry.get_ref())) {
+            let origin = source.origin(Some(name.span()));
+            return Err(ConfigError(format!("{origin}: {} needs a `formula`", name.get_ref())));
+        }
+    }
+    let file = File::deserialize(Deserializer::from(document));
+    let mut file = file.map_err(|error| source.mistake(&error))?.located(source);
+    *names += file.metrics.len() + file.terms.len() + file.constants.len();
+    *names += file.events.values().map(|event| 1 + event.aliases.len()).sum::<usize>();
+    if *names > MAX_NAMES {
+        let limit = format!("the limit is {MAX_NAMES} metrics, terms, constants and events");
+        return Err(ConfigError(format!("{}: {limit} in all files", source.name)));
+    }
+    // An event in perf's spelling needs no entry in the table: its name is a term for that spelling.
+    for (name, event) in std::mem::take(&mut file.events) {
+        let encoding = event.encoding.get_ref().trim();
+        if encoding.len() + event.pmu.as_ref().map_or(0, String::len) > MAX_ENCODING_BYTES {
+            let limit = format!("an event is longer than {MAX_ENCODING_BYTES} bytes");
+            return Err(ConfigError(format!("{}: {limit}", event.origin)));
+        }
+        let spelling = match &event.pmu {
+            _ if encoding.contains('/') => encoding.to_owned(),
+            Some(pmu) if pmu != "cpu" && !file.uncore.contains_key(pmu) => {
+                format!("{pmu}/{encoding}/")
+            }
+            _ if !encoding.contains('=') => encoding.to_owned(),
+            _ => {
+                let pmu = event.pmu.filter(|pmu| pmu != "cpu");
+                file.events.insert(name, super::file::EventEntry { pmu, ..event });
+                continue;
+            }
+        };
+        let formula = Some(Spanned::new(0..0, format!("'{spelling}'")));
+        let term = Definition { formula, origin: event.origin, ..Definition::default() };
+        file.terms.extend(event.aliases.into_iter().chain([name]).map(|name| (name, term.clone())));
+    }
+    for entry in file.terms.values_mut().chain(file.metrics.values_mut()) {
+        entry.own = true;
+    }
+    if file.metrics.is_empty()
+        && file.terms.is_empty()
+        && file.events.is_empty()
+        && file.constants.is_empty()
+    {
+        let example = r#"faults_per_second = "'page-faults' / seconds""#;
+        return Err(ConfigError(format!(
+            "{} declares nothing; write a line such as {example}",
+            source.name
+        )));
+    }
+    Ok(file)
+}
+
+/// Spells out `name = "text"`, both within a section and, as a metric, above all sections.
+fn expand(document: &mut DeTable) {
+    let mut loose = DeTable::new();
+    for (key, value) in std::mem::take(document) {
+        let is_metric = value.get_ref().is_str() && !HEAD_KEYS.contains(&key.get_ref().as_ref());
+        if is_metric { &mut loose } else { &mut *document }.insert(key, value);
+    }
+    let empty = || Spanned::new(0..0, DeValue::Table(DeTable::new()));
+    for (section, key) in [("metrics", "formula"), ("terms", "formula"), ("events", "encoding")] {
+        let entries = document.entry(Spanned::new(0..0, section.into())).or_insert_with(empty);
+        let DeValue::Table(entries) = entries.get_mut() else { continue };
+        let mut all = std::mem::take(&mut loose);
+        all.extend(std::mem::take(entries));
+        for (name, mut value) in all {
+            if value.get_ref().is_str() {
+                let span = value.span();
+                let entry = [(Spanned::new(span.clone(), key.into()), value)].into_iter().collect();
+                value = Spanned::new(span, DeValue::Table(entry));
+            }
+            entries.insert(name, value);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+mod amd_arm_events;
+mod amd_arm_formulas;
+mod amd_arm_worked;
+mod intel;
+mod older_recordings;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::*;
+use crate::testing::reference;
+
+impl Catalog {
+    pub fn models(&self) -> Vec<&'static str> {
+        self.sources.iter().map(|source| source.name).collect()
+    }
+}
+
+#[test]
+fn every_table_loads_and_collects_only_what_it_defines() {
+    let catalog = Catalog::builtin();
+    for (name, _) in BUILTIN.iter().filter(|(name, _)| *name != GENERIC) {
+        let table = catalog.load(name).unwrap();
+        for entry in &table.collect {
+            assert!(table.metric(entry).is_some() || table.event(entry).is_some(), "{entry}");
+        }
+    }
+}
+
+#[test]
+fn no_two_events_of_a_table_count_the_same() {
+    let catalog = Catalog::builtin();
+    let mut same = BTreeSet::new();
+    for (name, _) in BUILTIN {
+        let mut seen = BTreeMap::new();
+        for event in &catalog.table(Some(name)).events {
+            let set = event.terms.iter().filter(|term| term.value != Some(0));
+            let terms: BTreeMap<_, _> = set.map(|t| (&t.name, t.value)).collect();
+            if let Some(earlier) = seen.insert((&event.pmu, terms), event.name.as_str()) {
+                same.insert([earlier, &event.name]);
+            }
+        }
+    }
+    // Broadwell inherits Haswell's names, and Skylake-SP's table gives its reason.
+    let expected = [
+        ["CYCLE_ACTIVITY.CYCLES_NO_EXECUTE", "CYCLE_ACTIVITY.STALLS_TOTAL"],
+        ["CYCLE_ACTIVITY.STALLS_LDM_PENDING", "CYCLE_ACTIVITY.STALLS_MEM_ANY"],
+        ["FP_ARITH_INST_RETIRED.256B_SINGLE_512B_DOUBLE", "FP_ARITH_INST_RETIRED.8_FLOPS"],
+    ];
+    assert_eq!(same, expected.into());
+}
+
+#[test]
+fn no_processor_has_two_tables() {
+    let patterns: Vec<_> = BUILTIN.iter().map(|(_, text)| file::cpu_ids(text)).collect();
+    for family in ["GenuineIntel-6", "AuthenticAMD-23", "AuthenticAMD-25", "AuthenticAMD-26"] {
+        for id in (0..=0xff).map(|model| format!("{family}-{model:X}-4")) {
+            assert!(patterns.iter().filter(|own| table::matches(own, &id)).count() < 2, "{id}");
+        }
+    }
+}
+
+#[test]
+fn models_are_identified_as_by_the_vendors_map_files() {
+    let catalog = Catalog::builtin();
+    for (cpu_id, model) in [
+        ("GenuineIntel-6-55-4", Some("skylakex")),
+        ("GenuineIntel-6-55-7", Some("cascadelakex")),
+        ("GenuineIntel-6-8F-8", Some("sapphirerapids")),
+        ("genuineintel-6-8f", Some("sapphirerapids")),
+        ("AuthenticAMD-25-11-1", Some("amdzen4")),
+        ("AuthenticAMD-25-A0-2", Some("amdzen4")),
+        ("AuthenticAMD-25-1-1", Some("amdzen3")),
+        ("AuthenticAMD-25-21-0", Some("amdzen3")),
+        ("0x00000000410fd493", Some("neoverse-n2")),
+        // Cobalt 100, as the kernel has it.
+        ("0x000000006d0fd490", Some("neoverse-n2")),
+        ("0x00000000414fd0c1", Some("neoverse-n1")),
+        ("", None),
+    ] {
+        assert_eq!(catalog.identify(cpu_id), model, "{cpu_id}");
+    }
+}
+
+#[test]
+fn only_the_table_that_is_needed_is_parsed() {
+    let catalog = Catalog::builtin();
+    catalog.table(catalog.identify("AuthenticAMD-25-11-1"));
+    let parsed = catalog.sources.iter().filter(|source| source.table.get().is_some());
+    assert_eq!(parsed.map(|source| source.name).collect::<Vec<_>>(), ["amdzen4"]);
+}
+
+fn mistake(body: &str) -> String {
+    let text = format!("extends = 'skylakex'\n{body}").leak();
+    format!("{:#}", Catalog::with(&[("own", text)]).load("own").unwrap_err())
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_file_and_line() {
+    for (body, message) in [
+        ("[metrics.x]\nabout = ''\nformula = 'cycels'", "line 4: x: unknown name \"cycels\"; did"),
+        ("[terms]\nx.formula = 'y'\ny.formula = '1 +'", "line 4: y: expected a number"),
+        ("[terms]\nx.formula = 'y'\ny.formula = 'x'", "line 4: y: x is defined by itself"),
+        ("[metrics.x]\nformula = '1'", "line 3: x needs a sentence"),
+        ("[metrics.x]\nabout = ''", "line 3: x: give either"),
+        ("[metrics.x]\nfromula = '1'", "line 3: unknown field `fromula`"),
+        ("[events]\n\nx.encoding = 'event=3c'", "line 4: event x: event needs a number"),
+        ("[events]\nx = { encoding = '', pmu = 'y' }", "line 3: event x: there is no section"),
+        ("[events]\nCYCLES.encoding = ''", "line 3: event CYCLES: CYCLES is taken"),
+    ] {
+        let error = mistake(body);
+        assert!(error.starts_with(&format!("own.toml, {message}")), "{error}");
+    }
+}
+
+#[test]
+fn definitions_that_double_at_each_step_are_refused() {
+    let steps: Vec<_> = (0..60).map(|n| format!("t{}.formula = 't{n} + t{n}'\n", n + 1)).collect();
+    let error = mistake(&format!("[terms]\nt0.formula = '1'\n{}", steps.concat()));
+    assert!(error.contains("more than 1024 parts"), "{error}");
+}
+
+#[test]
+fn a_table_may_be_saved_with_a_byte_order_mark_and_windows_line_ends() {
+    let text = "\u{feff}extends = 'amdzen4'\r\ncpu_ids = ['Other-1']\r\n\r\n[terms]\r\n";
+    let catalog = Catalog::with(&[("own", text)]);
+    assert_eq!(catalog.table(catalog.identify("Other-1-0")).counters(true), 6);
+}

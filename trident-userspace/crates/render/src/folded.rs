@@ -1,0 +1,106 @@
+//! Folded stacks, as flame graph tools read them: `main;solve;dot 42`.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use trident_core::model::profile::{FrameKind, Weight};
+use trident_store::recording::CallPaths;
+
+use super::printable;
+
+/// What the number after a path is.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Measure {
+    /// Samples of running threads
+    #[default]
+    Samples,
+    /// Occurrences of the sampled event
+    Events,
+    /// Microseconds on a CPU
+    Cpu,
+    /// Microseconds blocked
+    Blocked,
+    /// Microseconds waiting for a CPU
+    RunQueue,
+}
+
+/// The parent of the jobs.
+const TOP: usize = 0;
+
+/// A tree of labels, which is far smaller than its lines.
+pub struct Folded {
+    measure: Measure,
+    with_loops: bool,
+    children: BTreeMap<(usize, String), usize>,
+    /// For each node.
+    amounts: Vec<f64>,
+}
+
+impl Folded {
+    pub fn new(measure: Measure, with_loops: bool) -> Self {
+        Self { measure, with_loops, children: BTreeMap::new(), amounts: vec![0.0] }
+    }
+
+    pub fn add(&mut self, job: &str, paths: &CallPaths) {
+        let (root, profile) = (self.child(TOP, job), &paths.profile);
+        let mut nodes: Vec<usize> = Vec::with_capacity(profile.paths.len());
+        for path in &profile.paths {
+            let parent = path.parent.map_or(root, |parent| nodes[parent.0]);
+            let frame = &profile.frames[path.frame.0];
+            nodes.push(match frame.kind {
+                FrameKind::Loop | FrameKind::Line if !self.with_loops => parent,
+                _ => self.child(parent, &frame.label()),
+            });
+        }
+        for ((path, _), weight) in &profile.weights {
+            self.amounts[nodes[path.0]] += self.measure.of(weight, paths);
+        }
+    }
+
+    fn child(&mut self, parent: usize, label: &str) -> usize {
+        // The format has no escapes. A colon is what `stackcollapse-perf.pl` puts there too.
+        let label = printable(label).replace(';', ":");
+        *self.children.entry((parent, label)).or_insert_with(|| {
+            self.amounts.push(0.0);
+            self.amounts.len() - 1
+        })
+    }
+
+    /// If there are several jobs, each is the root of its paths.
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let below = |node| self.children.range((node, String::new())..(node + 1, String::new()));
+        let top = match below(TOP).take(2).collect::<Vec<_>>()[..] {
+            [(_, only)] => *only,
+            _ => TOP,
+        };
+        let (mut line, mut open) = (String::new(), vec![(0, below(top))]);
+        while let Some((length, siblings)) = open.last_mut() {
+            let Some(((_, label), node)) = siblings.next() else {
+                open.pop();
+                continue;
+            };
+            line.truncate(*length);
+            line.push_str(label);
+            if self.amounts[*node] >= 0.5 {
+                writeln!(out, "{line} {}", self.amounts[*node].round())?;
+            }
+            line.push(';');
+            open.push((line.len(), below(*node)));
+        }
+        Ok(())
+    }
+}
+
+impl Measure {
+    fn of(self, weight: &Weight, paths: &CallPaths) -> f64 {
+        match self {
+            Self::Samples => weight.samples as f64,
+            Self::Events => weight.events as f64,
+            Self::Cpu => paths.cpu_seconds(weight).unwrap_or(0.0) * 1e6,
+            Self::Blocked => weight.blocked_ns as f64 / 1e3,
+            Self::RunQueue => weight.run_queue_ns as f64 / 1e3,
+        }
+    }
+}

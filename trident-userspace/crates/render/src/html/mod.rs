@@ -1,0 +1,106 @@
+//! One page that needs no network: the data, our script and uPlot are all in the file.
+
+mod data;
+mod mpi;
+mod paths;
+
+use std::cmp::Reverse;
+
+use trident_core::{
+    analysis::{Curves, Identity, JobReport, Report},
+    catalog::Catalog,
+};
+
+const MAX_JOBS: usize = 50;
+
+/// Modules, which are joined into one: their top-level names must differ, and `main` comes last.
+const SCRIPTS: [&str; 24] = [
+    include_str!("script/dom.js"),
+    include_str!("script/units.js"),
+    include_str!("script/paint.js"),
+    include_str!("script/figures.js"),
+    include_str!("script/axis.js"),
+    include_str!("script/plot.js"),
+    include_str!("script/chart.js"),
+    include_str!("script/verdict.js"),
+    include_str!("script/ribbon.js"),
+    include_str!("script/timelines.js"),
+    include_str!("script/topdown.js"),
+    include_str!("script/tables.js"),
+    include_str!("script/paths/tree.js"),
+    include_str!("script/paths/causes.js"),
+    include_str!("script/paths/flame.js"),
+    include_str!("script/paths/outline.js"),
+    include_str!("script/paths/balance.js"),
+    include_str!("script/paths/section.js"),
+    include_str!("script/mpi/bins.js"),
+    include_str!("script/mpi/matrix.js"),
+    include_str!("script/mpi/ranks.js"),
+    include_str!("script/mpi/operations.js"),
+    include_str!("script/mpi/section.js"),
+    include_str!("script/main.js"),
+];
+
+const STYLES: [&str; 6] = [
+    include_str!("style/page.css"),
+    include_str!("style/timelines.css"),
+    include_str!("style/sections.css"),
+    include_str!("style/paths.css"),
+    include_str!("style/mpi.css"),
+    include_str!("style/print.css"),
+];
+
+/// What a set of timelines is of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Subject {
+    /// Its place in [`Page::job_keys`]; `None` for a node that ran no job.
+    pub job: Option<usize>,
+    pub host: String,
+    /// The program that counted.
+    pub source: String,
+}
+
+pub struct View {
+    pub subject: Subject,
+    pub curves: Curves,
+}
+
+pub struct Page<'a> {
+    report: &'a Report<'a>,
+    catalog: &'a Catalog,
+    /// The busiest first.
+    jobs: Vec<&'a JobReport<'a>>,
+}
+
+impl<'a> Page<'a> {
+    pub fn new(report: &'a Report<'a>, catalog: &'a Catalog) -> Self {
+        let mut jobs: Vec<_> = report.jobs.iter().collect();
+        // The bits of a number that is not negative sort as it does.
+        jobs.sort_by_key(|job| Reverse(job.figures.cpu_seconds.map(f64::to_bits)));
+        jobs.truncate(MAX_JOBS);
+        Self { report, catalog, jobs }
+    }
+
+    /// The jobs that it shows.
+    pub fn job_keys(&self) -> Vec<Option<&'a Identity>> {
+        self.jobs.iter().map(|job| job.identity).collect()
+    }
+
+    pub fn render(&self, views: &[View], views_left_out: usize) -> String {
+        // Without a `<`, no text can end the element or open a comment in it.
+        let data = data::page(self, views, views_left_out).to_string().replace('<', "\\u003c");
+        format!(
+            include_str!("page.html"),
+            licence = include_str!("vendor/uplot-1.6.32/LICENSE"),
+            uplot_style = include_str!("vendor/uplot-1.6.32/uPlot.min.css"),
+            uplot = include_str!("vendor/uplot-1.6.32/uPlot.iife.min.js"),
+            style = STYLES.concat(),
+            script = SCRIPTS.map(without_imports).concat(),
+            data = data,
+        )
+    }
+}
+
+fn without_imports(module: &str) -> &str {
+    module.rsplit_once(".js\";\n").map_or(module, |(_, body)| body)
+}

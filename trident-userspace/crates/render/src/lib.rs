@@ -1,0 +1,51 @@
+//! What the user sees: a table, JSON Lines or CSV.
+
+mod comparison;
+mod csv;
+mod folded;
+pub mod html;
+mod json;
+mod json_line;
+mod live;
+mod mpi;
+mod parquet;
+mod paths;
+mod pprof;
+pub mod prometheus;
+mod report;
+mod rows;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::{env, io::IsTerminal};
+
+pub use comparison::Compared;
+pub use folded::{Folded, Measure};
+pub use live::Live;
+pub use parquet::{Dataset, export_run};
+pub use paths::view;
+pub use pprof::Pprof;
+pub use report::report;
+pub use rows::write_rows;
+pub use table::{describe_check, page::Page};
+pub use text::printable;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// For people, in 80 columns
+    #[default]
+    Table,
+    /// JSON Lines: a header, one line for each interval, and a summary
+    Json,
+    /// One value in each row: time,host,job,pid,tid,name,value
+    Csv,
+}
+
+/// Whether a table written to `out` should have colours.
+pub fn wants_colour(out: &impl IsTerminal) -> bool {
+    out.is_terminal()
+        && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|name| name != "dumb")
+}

@@ -1,0 +1,253 @@
+//! The numbers of one scrape, and their text, which another thread can make.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use prometheus_client::{
+    encoding::{DescriptorEncoder, NoLabelSet, prometheus_text},
+    metrics::MetricType::{self, Counter, Gauge},
+    registry::Registry,
+};
+use trident_core::{
+    analysis::{Amounts, Bottleneck},
+    catalog::LEVEL_1,
+    model::{Cost, Host, Note},
+};
+
+use super::{
+    By,
+    names::{FLOWS, JOB_COUNTERS},
+};
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+/// A job's labels. What is not known is empty, which to Prometheus is no label.
+#[derive(Debug)]
+pub struct Identity {
+    pub name: String,
+    pub scheduler: String,
+    pub id: String,
+    pub user: String,
+    pub account: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub identity: Arc<Identity>,
+    pub is_running: bool,
+    pub amounts: Amounts,
+    pub verdict: Option<Bottleneck>,
+    pub memory_bytes: Option<f64>,
+}
+
+/// Of many jobs.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub amounts: Amounts,
+    memory_bytes: Option<f64>,
+    /// By bottleneck.
+    running: BTreeMap<&'static str, u32>,
+}
+
+impl Totals {
+    /// Counts a running job.
+    pub fn count(&mut self, job: &Row) {
+        *self.running.entry(job.verdict.map_or("pending", Bottleneck::name)).or_default() += 1;
+        if let Some(bytes) = job.memory_bytes {
+            *self.memory_bytes.get_or_insert(0.0) += bytes;
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Collector {
+    /// The CPU time so far, and the latest memory.
+    pub cost: Option<Cost>,
+    pub last_sample: Option<Timestamp>,
+    pub gap_seconds: f64,
+    pub jobs_ended: u64,
+    pub jobs_dropped: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    by: By,
+    host: Host,
+    notes: BTreeSet<String>,
+    pub(super) jobs: Vec<Row>,
+    pub(super) groups: BTreeMap<String, Totals>,
+    pub(super) all_jobs: Totals,
+    /// In the order of [`FLOWS`].
+    pub(super) flows: Vec<Option<f64>>,
+    pub(super) collector: Collector,
+}
+
+impl Snapshot {
+    pub(super) fn new(by: By, host: &Host, notes: &[Note]) -> Self {
+        let notes = notes.iter().map(|note| note.code.to_string()).collect();
+        Self { by, host: host.clone(), notes, ..Self::default() }
+    }
+
+    /// What anybody may see: nothing that tells one job, user or account from another.
+    pub fn totals(&self) -> Self {
+        Self {
+            host: self.host.clone(),
+            notes: self.notes.clone(),
+            all_jobs: self.all_jobs.clone(),
+            flows: self.flows.clone(),
+            collector: self.collector,
+            ..Self::default()
+        }
+    }
+
+    pub fn render(self) -> String {
+        let (mut registry, mut text) = (Registry::default(), String::new());
+        registry.register_collector(Box::new(self));
+        prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
+        text
+    }
+
+    fn jobs(&self, page: &mut Page) -> fmt::Result {
+        let jobs = || self.jobs.iter().map(|job| (vec![("name", &*job.identity.name)], job));
+        let info = jobs().map(|(mut labels, Row { identity, is_running, .. })| {
+            let Identity { scheduler, id, user, account, .. } = &**identity;
+            let state = if *is_running { "running" } else { "ended" };
+            labels.extend([("scheduler", &**scheduler), ("id", id), ("user", user)]);
+            labels.extend([("account", &**account), ("state", state)]);
+            labels.retain(|(_, value)| !value.is_empty());
+            (labels, 1.0)
+        });
+        page.family("job_info", Gauge, "Who a job is.", info)?;
+        let verdicts = jobs().filter_map(|(labels, job)| {
+            Some((with(labels, "bottleneck", job.verdict?.name()), 1.0))
+        });
+        page.family("job_verdict", Gauge, "What has limited a job so far.", verdicts)?;
+        page.usage("job", || jobs().map(|(labels, job)| (labels, &job.amounts, job.memory_bytes)))
+    }
+
+    fn node(&self, page: &mut Page) -> fmt::Result {
+        let Host { cpu, model, kernel, cpus, .. } = &self.host;
+        let model = model.as_deref().unwrap_or_default();
+        let labels = vec![("cpu", &**cpu), ("model", model), ("kernel", kernel)];
+        page.family("node_info", Gauge, "What the node is.", [(labels, 1.0)])?;
+        page.one("node_cpus", Gauge, "Logical CPUs.", Some((*cpus).into()))?;
+        FLOWS.iter().zip(&self.flows).try_for_each(|(flow, total)| {
+            page.one(&format!("node_{}", flow.name), Counter, flow.help, *total)
+        })
+    }
+
+    fn collector(&self, page: &mut Page) -> fmt::Result {
+        let Collector { cost, last_sample, gap_seconds, jobs_ended, jobs_dropped } = self.collector;
+        let version = vec![("version", env!("CARGO_PKG_VERSION"))];
+        page.family("collector_info", Gauge, "The collector's version.", [(version, 1.0)])?;
+        let notes = self.notes.iter().map(|code| (vec![("code", &**code)], 1.0));
+        page.family("collector_note", Gauge, "What has limited the measurement.", notes)?;
+        let cpu_seconds = cost.map(|cost| cost.cpu.as_secs_f64());
+        let resident = cost.map(|cost| cost.resident_bytes as f64);
+        let maps = cost.map(|cost| cost.map_bytes as f64);
+        let time = last_sample.map(|time| time.as_duration().as_secs_f64());
+        let [ended, dropped] = [jobs_ended, jobs_dropped].map(|count| Some(count as f64));
+        let all = [
+            ("cpu_seconds", Counter, "The collector's own CPU time.", cpu_seconds),
+            ("resident_bytes", Gauge, "The collector's own memory.", resident),
+            ("map_bytes", Gauge, "The kernel's memory for the collector's maps.", maps),
+            ("last_sample_timestamp_seconds", Gauge, "When the latest interval ended.", time),
+            ("gap_seconds", Counter, "Time in which nothing was counted.", Some(gap_seconds)),
+            ("ended_jobs", Counter, "Jobs that have ended.", ended),
+            ("dropped_jobs", Counter, "Ended jobs that made room for later ones.", dropped),
+        ];
+        all.into_iter().try_for_each(|(name, kind, help, value)| {
+            page.one(&format!("collector_{name}"), kind, help, value)
+        })
+    }
+}
+
+impl prometheus_client::collector::Collector for Snapshot {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let page = &mut Page(encoder);
+        self.jobs(page)?;
+        let key = if self.by == By::Account { "account" } else { "user" };
+        let groups = self.groups.iter().map(|(name, totals)| (vec![(key, &**name)], totals));
+        page.totals(key, &groups.collect::<Vec<_>>())?;
+        page.totals("all_jobs", &[(Vec::new(), &self.all_jobs)])?;
+        self.node(page)?;
+        self.collector(page)
+    }
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    /// Without series, nothing is written.
+    fn family<'a>(
+        &mut self,
+        name: &str,
+        kind: MetricType,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels<'a>, f64)>,
+    ) -> fmt::Result {
+        let mut series = series.into_iter().peekable();
+        if series.peek().is_none() {
+            return Ok(());
+        }
+        let name = format!("trident_{name}");
+        let mut family = self.0.encode_descriptor(&name, help, None, kind)?;
+        series.try_for_each(|(labels, value)| {
+            let mut one = family.encode_family(&labels)?;
+            match kind {
+                Counter => one.encode_counter::<NoLabelSet, _, f64>(&value, None),
+                _ => one.encode_gauge(&value),
+            }
+        })
+    }
+
+    fn one(&mut self, name: &str, kind: MetricType, help: &str, value: Option<f64>) -> fmt::Result {
+        self.family(name, kind, help, value.map(|value| (Vec::new(), value)))
+    }
+
+    /// What a job and a total of jobs have alike: their amounts, and their memory.
+    fn usage<'a, I: Iterator<Item = (Labels<'a>, &'a Amounts, Option<f64>)>>(
+        &mut self,
+        prefix: &str,
+        rows: impl Fn() -> I,
+    ) -> fmt::Result {
+        for counter in &JOB_COUNTERS {
+            let series =
+                rows().filter_map(|(labels, all, _)| Some((labels, (counter.value)(all)?)));
+            self.family(&format!("{prefix}_{}", counter.name), Counter, counter.help, series)?;
+        }
+        let top_down = rows().flat_map(|(labels, all, _)| {
+            LEVEL_1.into_iter().zip(all.top_down).filter_map(move |(category, seconds)| {
+                Some((with(labels.clone(), "category", category), seconds?))
+            })
+        });
+        let help = "CPU time, shared out by what the core's capacity went to.";
+        self.family(&format!("{prefix}_topdown_seconds"), Counter, help, top_down)?;
+        let memory = rows().filter_map(|(labels, _, bytes)| Some((labels, bytes?)));
+        let help = "Memory held now, without the page cache.";
+        self.family(&format!("{prefix}_memory_bytes"), Gauge, help, memory)
+    }
+
+    fn totals(&mut self, prefix: &str, all: &[(Labels, &Totals)]) -> fmt::Result {
+        let running = all.iter().flat_map(|(labels, totals)| {
+            (totals.running.iter())
+                .map(|(name, jobs)| (with(labels.clone(), "bottleneck", name), f64::from(*jobs)))
+        });
+        self.family(&format!("{prefix}_running"), Gauge, "Running jobs, by verdict.", running)?;
+        self.usage(prefix, || {
+            all.iter()
+                .map(|(labels, totals)| (labels.clone(), &totals.amounts, totals.memory_bytes))
+        })
+    }
+}
+
+fn with<'a>(mut labels: Labels<'a>, key: &'static str, value: &'a str) -> Labels<'a> {
+    labels.push((key, value));
+    labels
+}

@@ -1,0 +1,107 @@
+//! What a batch node adds: who a job is, its parts, and one line for each of a crowd of jobs.
+
+use trident_core::analysis::{Figures, JobReport, Report, Verdict};
+
+use super::{Detail, page::Page, units};
+use crate::text::{clip, pad};
+
+/// The most jobs that a crowd's list has.
+pub fn lines(detail: Detail) -> usize {
+    if detail == Detail::Interval { 20 } else { 100 }
+}
+
+/// Whether there are too many `jobs` for a block each. A few more have one if the user named them.
+pub fn is_crowd(report: &Report, jobs: usize, detail: Detail) -> bool {
+    let blocks = if detail == Detail::Interval { 5 } else { 20 };
+    let were_found = report.jobs.iter().any(|job| job.job.batch.is_some());
+    jobs > report.jobs.len() || jobs > blocks && were_found
+}
+
+pub fn who(page: &mut Page, job: &JobReport, detail: Detail) {
+    let mut label = "Job";
+    if let Some(batch) = job.job.batch.as_deref() {
+        let uid = batch.uid.map(|uid| format!("uid {uid}"));
+        let cpus = batch.cpus.map(|cpus| {
+            let cpus = units::cpus(cpus);
+            format!("{cpus} CPU{}", if cpus == "1" { "" } else { "s" })
+        });
+        let memory = batch.memory_bytes.map(|bytes| units::quantity(bytes as f64, "bytes"));
+        let requests = cpus.into_iter().chain(memory).collect::<Vec<_>>().join(" and ");
+        let facts = [
+            Some(format!("{} {}", batch.scheduler, batch.id.as_deref().unwrap_or("job"))),
+            batch.title.as_ref().map(|title| format!("\"{}\"", clip(title, 40))),
+            batch.user.as_ref().map(|user| format!("user {user}")).or(uid),
+            batch.account.as_ref().map(|account| format!("account {account}")),
+            (!requests.is_empty()).then(|| format!("asked for {requests}")),
+        ];
+        let facts: Vec<_> = facts.into_iter().flatten().collect();
+        page.sentence(std::mem::take(&mut label), &facts.join(", "));
+    }
+    if job.began_earlier && detail == Detail::Summary {
+        page.sentence(label, "It was there before this run: its counts start at the run's start.");
+    }
+}
+
+pub fn parts(page: &mut Page, job: &JobReport, detail: Detail) {
+    if job.parts.is_empty() {
+        return;
+    }
+    let most = if detail == Detail::Interval { 5 } else { 10 };
+    let mut parts: Vec<_> = job.parts.iter().collect();
+    if parts.len() > most {
+        parts.sort_by(|a, b| cpu_seconds(&b.figures).total_cmp(&cpu_seconds(&a.figures)));
+    }
+    if detail == Detail::Summary {
+        page.blank();
+    }
+    page.aside(&heading(&pad("Part", 25)));
+    for part in parts.iter().take(most) {
+        line(page, &pad(&part.part.name, 25), part.seconds, &part.figures, &part.verdict);
+    }
+    if parts.len() > most {
+        page.aside(&format!("  and {} more, which JSON and CSV list", parts.len() - most));
+    }
+}
+
+/// The busiest of so many `jobs`, one to a line.
+pub fn crowd(page: &mut Page, report: &Report, jobs: usize, when: &str, detail: Detail) {
+    // A quiet job's reading stands for many intervals.
+    let busy = |job: &JobReport| cpu_seconds(&job.figures) / job.seconds.max(report.seconds);
+    let mut listed: Vec<_> = report.jobs.iter().collect();
+    listed.sort_by(|a, b| busy(b).total_cmp(&busy(a)));
+    listed.truncate(lines(detail));
+    page.blank();
+    match detail {
+        Detail::Interval => page.rule('─', &format!("{jobs} jobs"), when),
+        Detail::Summary => page.rule('═', &format!("Summary of {jobs} jobs"), when),
+    }
+    page.aside(&heading(&format!("{} {}", pad("Job", 16), pad("User", 8))));
+    for job in &listed {
+        let user = job.job.batch.as_ref().and_then(|batch| batch.user.as_deref());
+        let name = format!("{} {}", pad(&job.job.name, 16), pad(user.unwrap_or("-"), 8));
+        line(page, &name, job.seconds, &job.figures, &job.verdict);
+    }
+    if jobs > listed.len() {
+        page.aside(&format!("  and {} more, which JSON and CSV list", jobs - listed.len()));
+    }
+    if detail == Detail::Summary {
+        page.aside("  `trident-bpf report --job ID` shows one job of a recording in full.");
+    }
+}
+
+fn cpu_seconds(figures: &Figures) -> f64 {
+    figures.cpu_seconds.unwrap_or(0.0)
+}
+
+fn heading(name: &str) -> String {
+    format!("  {name} {:>8} {:>6}  Verdict", "Time", "CPUs")
+}
+
+fn line(page: &mut Page, name: &str, seconds: f64, figures: &Figures, verdict: &Verdict) {
+    let cpus = figures.cpu_seconds.map(|used| used / seconds).filter(|cpus| cpus.is_finite());
+    let cpus = cpus.map_or("-".to_owned(), units::ratio);
+    let (time, headline) = (units::seconds(seconds), verdict.headline());
+    page.line(
+        &clip(&format!("  {name} {time:>8} {cpus:>6}  {headline}"), super::page::WIDTH).into(),
+    );
+}

@@ -1,0 +1,61 @@
+//! A job's hosts, and how evenly they shared its work.
+
+use trident_core::analysis::{HostReport, Imbalance};
+
+use super::{
+    page::{DIM, Page},
+    units,
+};
+use crate::text::pad;
+
+/// Of a longer list, so many are shown from each end.
+const EACH_END: usize = 5;
+
+pub fn write(page: &mut Page, hosts: &[HostReport]) {
+    let Some(imbalance) = Imbalance::of(hosts) else {
+        return hosts.iter().for_each(|host| page.sentence("Host", host.name));
+    };
+    page.blank();
+    let spread = match (imbalance.max_over_mean, imbalance.figures.get("cpu_seconds")) {
+        (Some(ratio), Some(cpu)) if ratio < 1.005 && cpu.min > 0.995 * cpu.mean => {
+            "all with the same CPU time.".to_owned()
+        }
+        (Some(ratio), Some(cpu)) => format!(
+            "imbalance {ratio:.2} (most CPU time over the mean; 1 is even). Slowest: {}, with {}. \
+             Idlest: {}, with {}.",
+            cpu.max_host,
+            units::seconds(cpu.max),
+            cpu.min_host,
+            units::seconds(cpu.min),
+        ),
+        _ => "with no CPU time to compare.".to_owned(),
+    };
+    page.sentence("Hosts", &format!("{} hosts, {spread}", hosts.len()));
+
+    let row = |name: &str, cells: [String; 6]| {
+        cells.iter().fold(format!("  {}", pad(name, 18)), |row, cell| format!("{row}{cell:>10}"))
+    };
+    let headings = ["Time", "CPUs busy", "CPU time", "CPU wait", "I/O wait", "IPC"];
+    page.aside(&row("Host", headings.map(str::to_owned)));
+    let mut hosts: Vec<_> = hosts.iter().collect();
+    let cpu = |host: &HostReport| host.figures.cpu_seconds.unwrap_or(-1.0);
+    hosts.sort_by(|a, b| cpu(b).total_cmp(&cpu(a)));
+    let hidden = EACH_END..hosts.len().saturating_sub(EACH_END);
+    for (rank, HostReport { name, seconds, figures }) in hosts.into_iter().enumerate() {
+        if hidden.len() > 1 && hidden.contains(&rank) {
+            if rank == hidden.start {
+                page.line(&page.paint(DIM, &format!("  … {} more hosts", hidden.len())));
+            }
+            continue;
+        }
+        let cells = [
+            Some(units::seconds(*seconds)),
+            figures.cpu_seconds.filter(|_| *seconds > 0.0).map(|cpu| units::ratio(cpu / seconds)),
+            figures.cpu_seconds.map(units::seconds),
+            figures.run_queue_seconds.map(units::seconds),
+            figures.io_wait_seconds.map(units::seconds),
+            page.metric(figures.metrics.get("ipc"), units::ratio),
+        ];
+        page.line(&row(name, cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))).into());
+    }
+}

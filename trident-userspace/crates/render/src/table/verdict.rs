@@ -1,0 +1,56 @@
+//! What limits a job, and its phases.
+
+use jiff::{Timestamp, tz::TimeZone};
+use trident_core::analysis::{Bottleneck, JobReport, Phase, Verdict};
+
+use super::{
+    Detail,
+    page::{BODY, BOLD, DIM, Page},
+    units,
+};
+use crate::text::clip;
+
+/// The most phases that the table lists, of all hosts together.
+const PHASES: usize = 16;
+
+pub fn write(page: &mut Page, job: &JobReport, detail: Detail, zone: &TimeZone) {
+    let verdict @ Verdict { bottleneck, evidence, advice, .. } = &job.verdict;
+    if detail == Detail::Interval {
+        page.items("Verdict", (*bottleneck != Bottleneck::Unknown).then(|| verdict.headline()));
+        return;
+    }
+    let qualifier = page.paint(DIM, &verdict.qualifier());
+    page.items("Verdict", [page.paint(BOLD, verdict.headline()).then(qualifier)]);
+    page.sentence("", &evidence.join(" "));
+    page.sentence("Try", advice);
+    phases(page, &job.phases, zone);
+    page.blank();
+}
+
+/// A host on which the job was steady has nothing to add to the verdict.
+fn phases(page: &mut Page, phases: &[Phase], zone: &TimeZone) {
+    let staged = phases.chunk_by(|a, b| a.host == b.host).filter(|own| own.len() > 1);
+    let (numbers, phases): (Vec<u32>, Vec<_>) = staged.flat_map(|own| (1..).zip(own)).unzip();
+    let local = |time: Timestamp| time.to_zoned(zone.clone());
+    let one_day =
+        phases.windows(2).all(|two| local(two[0].start).date() == local(two[1].end).date());
+    let mut label = "Phases";
+    for (at, phase) in phases.iter().enumerate().take(PHASES) {
+        if let Some(host) = phase.host.filter(|_| at == 0 || phases[at - 1].host != phase.host) {
+            page.items(std::mem::take(&mut label), [clip(&format!("on {host}"), BODY)]);
+        }
+        let start = local(phase.start).strftime(if one_day { "%T" } else { "%F %R" });
+        let cpus = phase.cpu_seconds.map(|used| units::ratio(used / phase.seconds));
+        let line = format!(
+            "{:<2} {start} {:>8}  {}{}",
+            numbers[at],
+            units::seconds(phase.seconds),
+            cpus.map(|cpus| format!("{cpus} CPUs  ")).unwrap_or_default(),
+            phase.verdict.headline()
+        );
+        page.items(std::mem::take(&mut label), [clip(&line, BODY)]);
+    }
+    if phases.len() > PHASES {
+        page.sentence("", &format!("and {} more, which JSON and CSV list", phases.len() - PHASES));
+    }
+}

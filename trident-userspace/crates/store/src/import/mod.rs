@@ -1,0 +1,118 @@
+//! Other tools' output, as records.
+
+mod cells;
+mod cern;
+mod decimal;
+mod holes;
+mod lines;
+mod numbers;
+mod perf;
+mod ranks;
+pub mod trace;
+mod unread;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+pub use lines::Lines;
+use trident_core::model::{Header, Host, Note, NoteCode, Record};
+
+/// Takes the records of one or more runs. The user is shown every note.
+pub type Sink<'a> = dyn FnMut(Record) -> Result<()> + 'a;
+
+/// What the user knows and a file may not say.
+#[derive(Default)]
+pub struct Options {
+    pub cpu: Option<String>,
+    pub host: Option<String>,
+    pub job: Option<String>,
+    pub start: Option<Timestamp>,
+    /// The one host of the recording that is added to, which a trace joins.
+    pub recorded_host: Option<String>,
+    pub trace_format: Option<trace::Format>,
+}
+
+/// Reads a file in whichever of the built-in formats it has.
+pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()> {
+    let note = ranks::choose(lines, options.trace_format.as_ref())?;
+    read_format(lines, options, sink)?;
+    note.map_or(Ok(()), |note| sink(Record::Note(note)))
+}
+
+fn read_format(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()> {
+    if let Some(format) = &options.trace_format {
+        return trace::read(lines, format, options, sink);
+    } else if cern::recognise(lines)? {
+        return cern::read(lines, options, sink);
+    } else if let Some(format) = trace::recognise(lines)?
+        && !unread::has_counts(lines)?
+    {
+        return trace::read(lines, format, options, sink);
+    }
+    perf::read(lines, options, sink).map_err(|error| unread::refusal(lines).unwrap_or(error))
+}
+
+impl Options {
+    /// A header without groups. `start` is the file's own word, if it has one; else the run is
+    /// taken to have ended, after `length`, when the file was last written.
+    fn header(
+        &self,
+        lines: &Lines,
+        source: &str,
+        start: Option<Timestamp>,
+        length: Duration,
+    ) -> Result<Header> {
+        let mut notes = Vec::new();
+        let start = if let Some(start) = self.start.or(start) {
+            start
+        } else {
+            let text = "the file gives no date, so the run is taken to end when it was last \
+                        written; --start sets the time";
+            notes.push(Note::new(NoteCode::AssumedStart, text));
+            lines.modified().checked_sub(length)?
+        };
+        let name = self.host.clone().unwrap_or_else(|| lines.stem().to_owned());
+        Ok(Header {
+            host: Host { name, model: self.cpu.clone(), ..Host::default() },
+            source: source.to_owned(),
+            start,
+            interval: length,
+            job_groups: Vec::new(),
+            node_groups: Vec::new(),
+            absent: BTreeMap::new(),
+            notes,
+        })
+    }
+}
+
+/// For a last line that its writer did not finish.
+fn cut_line_note(lines: &Lines) -> Note {
+    Note::new(NoteCode::CutShort, format!("left out line {}, which is cut short", lines.number()))
+}
+
+/// Lines that were passed over, so that none goes unmentioned.
+#[derive(Default)]
+struct Skipped {
+    count: u64,
+    first: Vec<u64>,
+}
+
+impl Skipped {
+    fn add(&mut self, lines: &Lines) {
+        self.count += 1;
+        if self.first.len() < 10 {
+            self.first.push(lines.number());
+        }
+    }
+
+    /// `why` continues "left out 3 lines".
+    fn note(&self, why: &str) -> Option<Note> {
+        let numbers: Vec<_> = self.first.iter().map(u64::to_string).collect();
+        let more = if self.count > numbers.len() as u64 { ", …" } else { "" };
+        let noun = if self.count == 1 { "line" } else { "lines" };
+        let text =
+            format!("left out {} {noun} {why}: {noun} {}{more}", self.count, numbers.join(", "));
+        (self.count > 0).then(|| Note::new(NoteCode::SkippedLines, text))
+    }
+}

@@ -1,0 +1,225 @@
+//! The metrics that the tools print, under our names for them.
+
+use anyhow::Result;
+use trident_core::model::printed::PREFIX;
+
+use super::{
+    line::{Count, Line, Row, Take},
+    saved,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Nature {
+    /// Of Top-Down's slots.
+    Share,
+    /// Any other mean over the cycles.
+    Ratio,
+    /// It adds up over CPUs.
+    JobRate,
+    NodeRate,
+}
+
+pub struct Known {
+    pub name: &'static str,
+    pub nature: Nature,
+    /// The least difference that is kept, in our unit.
+    pub step: f64,
+    /// The tools' names for it besides ours, as [`identify`] writes them.
+    spellings: &'static [&'static str],
+}
+
+const fn share(name: &'static str, spellings: &'static [&'static str]) -> Known {
+    Known { name, nature: Nature::Share, step: 1e-9, spellings }
+}
+
+const fn node(name: &'static str, step: f64, spellings: &'static [&'static str]) -> Known {
+    Known { name, nature: Nature::NodeRate, step, spellings }
+}
+
+pub const IPC: &str = "ipc";
+pub const FLOPS: &str = "flops_per_second";
+pub const MEMORY_READ: &str = "memory_read_bytes_per_second";
+pub const MEMORY_TOTAL: &str = "memory_total_bytes_per_second";
+
+#[rustfmt::skip]
+static KNOWN: [Known; 22] = [
+    share("retiring", &[]),
+    share("bad_speculation", &["speculation"]),
+    share("frontend_bound", &["front_end"]),
+    share("backend_bound", &["back_end"]),
+    share("smt_contention", &[]),
+    share("fetch_latency", &[
+        "frontend_bound_latency", "frontend_bound_by_latency", "frontend_latency", "ifetch_latency",
+        "l2_fetch_latency",
+    ]),
+    share("fetch_bandwidth", &[
+        "frontend_bound_bandwidth", "frontend_bound_by_bandwidth", "frontend_bandwidth",
+        "ifetch_bandwidth",
+    ]),
+    share("branch_mispredicts", &[
+        "branch_mispredict", "bad_speculation_mispredicts", "bad_speculation_from_mispredicts",
+        "br_mispredict", "l2_mispredicts",
+    ]),
+    share("machine_clears", &[
+        "bad_speculation_pipeline_restarts", "bad_speculation_from_pipeline_restarts",
+    ]),
+    share("light_operations", &["retiring_fastpath", "retiring_from_fastpath"]),
+    share("heavy_operations", &[
+        "retiring_microcode", "retiring_from_microcode", "heavy_ops", "l2_heavy_ops",
+    ]),
+    share("memory_bound", &[
+        "backend_bound_memory", "backend_bound_by_memory", "mem_bound", "l2_memory_bound",
+    ]),
+    share("core_bound", &["backend_bound_cpu", "backend_bound_by_cpu"]),
+    Known { name: IPC, nature: Nature::Ratio, step: 1e-9, spellings: &[
+        "insn_per_cycle", "insns_per_cycle", "instructions_insn_per_cycle", "info_thread_ipc", "cpi",
+    ] },
+    Known { name: "branch_miss_ratio", nature: Nature::Ratio, step: 1e-9, spellings: &[
+        "branch-misses_of_all_branches", "branch_misprediction_ratio",
+    ] },
+    Known { name: "frequency_hertz", nature: Nature::Ratio, step: 1.0, spellings: &["clock"] },
+    Known { name: FLOPS, nature: Nature::JobRate, step: 1.0, spellings: &[
+        "", "dp", "sp", "hp", "fp_rate", "dp_(fp+sve512)", "sp_(fp+sve512)", "hp_(fp+sve512)",
+    ] },
+    node(MEMORY_READ, 1.0, &["memory_bandwidth_read", "memory_read_bandwidth", "memory_load_bandwidth"]),
+    node("memory_write_bytes_per_second", 1.0, &[
+        "memory_bandwidth_write", "memory_write_bandwidth", "memory_evict_bandwidth",
+        "memory_writeback_bandwidth",
+    ]),
+    node(MEMORY_TOTAL, 1.0, &["memory_bandwidth_total", "memory_bandwidth"]),
+    node("package_watts", 1e-6, &["power", "power_pkg"]),
+    node("dram_watts", 1e-6, &["power_dram"]),
+];
+
+/// Each with its size in our unit, and an end of the names of the metrics that it measures.
+const UNITS: [(&str, f64, &str); 9] = [
+    ("mflop/s", 1e6, FLOPS),
+    ("mflops/s", 1e6, FLOPS),
+    ("mbytes/s", 1e6, "bytes_per_second"),
+    ("mbyte/s", 1e6, "bytes_per_second"),
+    ("mb/s", 1e6, "bytes_per_second"),
+    ("gb/s", 1e9, "bytes_per_second"),
+    ("bytes/s", 1.0, "bytes_per_second"),
+    ("mhz", 1e6, "hertz"),
+    ("w", 1.0, "watts"),
+];
+
+/// What a tool's label for a number means.
+#[derive(Clone, Copy)]
+pub struct Label {
+    pub metric: &'static Known,
+    /// A share without a per cent sign, which may still be a percentage.
+    pub is_bare: bool,
+    pub is_of_kernel: bool,
+    /// The PMU, on a hybrid CPU.
+    pub kind: &'static str,
+    factor: f64,
+    is_inverse: bool,
+}
+
+/// `%  tma_retiring`, `bad speculation:k`, `DP [MFLOP/s]`.
+pub fn identify(label: &str) -> Option<Label> {
+    let label = label.get(..label.len().min(80))?.to_ascii_lowercase();
+    let (label, modifiers) = label.rsplit_once(':').unwrap_or((&label, ""));
+    let (mut words, mut unit, mut is_percent) = (Vec::new(), None, label.contains(" of all "));
+    for word in label.split_whitespace().map(|word| word.trim_matches(['[', ']'])) {
+        if word.starts_with('%') || word == "percent" {
+            is_percent = true;
+        } else if let Some(known) = UNITS.iter().find(|(name, ..)| *name == word) {
+            unit = Some(known);
+        } else if !(is_percent && words.is_empty() && ["of", "slots"].contains(&word)) {
+            words.push(word);
+        }
+    }
+    let name = words.join("_");
+    let name = name.trim_start_matches("tma_");
+    let metric = KNOWN.iter().find(|own| own.name == name || own.spellings.contains(&name))?;
+    let has_unit = UNITS.iter().any(|(.., end)| metric.name.ends_with(end));
+    let factor = match unit {
+        Some((_, size, end)) if metric.name.ends_with(end) => *size,
+        None if !has_unit && is_percent => 0.01,
+        None if !has_unit => 1.0,
+        _ => return None,
+    };
+    (modifiers.len() <= 3).then_some(Label {
+        metric,
+        is_bare: metric.nature == Nature::Share && !is_percent,
+        is_of_kernel: modifiers.contains('k') && !modifiers.contains('u'),
+        kind: "",
+        factor,
+        is_inverse: name == "cpi",
+    })
+}
+
+impl Label {
+    /// A number that stands under this label, in our unit. `None` for `nan` and the like.
+    pub fn read(&mut self, number: &str) -> Option<f64> {
+        if number.ends_with('%') && self.is_bare {
+            (self.is_bare, self.factor) = (false, 0.01);
+        }
+        let number = saved::real(number.trim_end_matches('%'))? * self.factor;
+        Some(if self.is_inverse { number.recip() } else { number }).filter(|own| own.is_finite())
+    }
+
+    /// Gives the row for a value, at the time and place of `at`.
+    pub fn give(self, value: Option<f64>, at: &Row, take: &mut Take) -> Result<()> {
+        let between = if self.kind.is_empty() { "" } else { "/" };
+        take(Line::Row(Row {
+            time: at.time,
+            part: at.part,
+            cgroup: at.cgroup,
+            event: &[PREFIX, self.kind, between, self.metric.name].concat(),
+            count: value
+                .map_or(Count::NotCounted, |own| Count::Value(whole(own / self.metric.step))),
+            has_metric: true,
+            printed: Some(self),
+            ..Row::default()
+        }))
+    }
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "it is rounded, and the cast saturates")]
+pub fn whole(number: f64) -> i64 {
+    (number.round() as i64).max(-i64::MAX)
+}
+
+/// The kind of core that an event's name or a heading names, or else nothing.
+pub fn kind(text: &str) -> &'static str {
+    let kinds = ["cpu_core", "cpu_atom", "cpu_lowpower"];
+    kinds.into_iter().find(|kind| text.starts_with(kind)).unwrap_or("")
+}
+
+/// Where the metrics belong that perf prints beside a count or a heading, and on the lines below.
+#[derive(Default)]
+pub struct Beside {
+    cgroup: String,
+    kind: &'static str,
+}
+
+impl Beside {
+    pub fn follow(&mut self, row: &Row) {
+        if !row.event.is_empty() {
+            self.kind = kind(row.event);
+        }
+        if !row.event.is_empty() || !row.cgroup.is_empty() {
+            self.cgroup.clear();
+            self.cgroup.push_str(row.cgroup);
+        }
+    }
+
+    pub fn give(&self, row: &Row, (number, label): (&str, &str), take: &mut Take) -> Result<()> {
+        let Some(mut label) = Self::wanted(label) else { return Ok(()) };
+        label.kind = self.kind;
+        let value = label.read(number);
+        label.give(value, &Row { cgroup: &self.cgroup, ..*row }, take)
+    }
+
+    /// Ratios are left out, as perf prints their counts.
+    pub fn wanted(label: &str) -> Option<Label> {
+        let usual = ["/sec", "GHz", "utilized", "cycle", "branches"];
+        if label.is_empty() || usual.iter().any(|end| label.ends_with(end)) {
+            return None;
+        }
+        identify(label).filter(|label| label.metric.nature != Nature::Ratio)
+    }
+}

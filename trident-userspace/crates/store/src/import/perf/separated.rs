@@ -1,0 +1,232 @@
+//! The form of `perf stat -x`.
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    event,
+    line::{self, ALWAYS, Count, Line, Row, fixed, is_digits},
+    repeat::Repeats,
+    saved::{self, CELL_ENDS},
+};
+
+/// A line's fields. perf quotes nothing, so a value or a name may span several.
+#[derive(Default)]
+pub struct Fields {
+    separator: String,
+    /// Where each field ends.
+    ends: Vec<usize>,
+    /// The last line's first field, and the time that it gives: an interval's rows share it.
+    first: (String, Option<i64>),
+    repeats: Repeats,
+}
+
+/// Enough for an event with many terms.
+const MAX_FIELDS: usize = 40;
+
+const LACKS: &str = "it lacks a count, an event, a run time or a running percentage";
+
+/// What perf says of a metric's value, after its label.
+const THRESHOLDS: [&str; 4] = ["good", "less good", "nearly bad", "bad"];
+
+impl Fields {
+    /// `None` if the line is not of this form. The first row settles the separator.
+    pub fn parse<'a>(&mut self, text: &'a str) -> Option<Result<Line<'a>>> {
+        if !self.separator.is_empty() {
+            if let Some(rest) = self.after_time(text)
+                && let Some(row) = self.repeats.follow(rest, &self.separator)
+            {
+                return Some(Ok(Line::Row(Row { time: self.first.1, ..row })));
+            }
+            let line = self.line(text, true);
+            if let Some(rest) = self.after_time(text) {
+                let row = if let Some(Ok(Line::Row(row))) = &line { Some(row) } else { None };
+                self.repeats.learn(rest, &self.separator, row);
+            }
+            return line;
+        }
+        let end = text.find(|c: char| !c.is_alphanumeric() && !"<>.-_ ".contains(c))?;
+        let marks = text[end..].char_indices().take_while(|(_, c)| !c.is_alphanumeric()).take(8);
+        let found = marks.map(|(at, c)| &text[end..end + at + c.len_utf8()]);
+        found.chain([";", "\t", "|", ","]).find_map(|separator| self.attempt(text, separator))
+    }
+
+    /// `None` unless the line has the time of the last.
+    fn after_time<'a>(&self, text: &'a str) -> Option<&'a str> {
+        self.first.1.and(text.strip_prefix(&self.first.0)?.strip_prefix(&self.separator))
+    }
+
+    pub fn has_separator(&self) -> bool {
+        !self.separator.is_empty()
+    }
+
+    pub fn attempt<'a>(&mut self, text: &'a str, separator: &str) -> Option<Result<Line<'a>>> {
+        let known = std::mem::replace(&mut self.separator, separator.to_owned());
+        let row = self.line(text, false).filter(|line| matches!(line, Ok(Line::Row(_)) | Err(_)));
+        if row.is_none() {
+            self.separator = known;
+        } else if known != separator {
+            self.repeats = Repeats::default();
+            self.repeats.learn(text, separator, None);
+        }
+        row
+    }
+
+    fn split(&mut self, text: &str) {
+        self.ends.clear();
+        if let [separator] = *self.separator.as_bytes() {
+            // Without a branch, which would be mispredicted at the end of every field.
+            let (mut ends, mut found) = ([0; MAX_FIELDS + 1], 0);
+            for (at, byte) in text.bytes().enumerate() {
+                ends[found.min(MAX_FIELDS)] = at;
+                found += usize::from(byte == separator);
+            }
+            self.ends.extend(&ends[..found.min(MAX_FIELDS)]);
+        } else {
+            let found = text.match_indices(&self.separator).take(MAX_FIELDS);
+            self.ends.extend(found.map(|(at, _)| at));
+        }
+        if self.ends.len() < MAX_FIELDS {
+            self.ends.push(text.len());
+        }
+    }
+
+    /// Unless the separator `is_settled`, a line that lacks a row's fields is no error.
+    fn line<'a>(&mut self, text: &'a str, is_settled: bool) -> Option<Result<Line<'a>>> {
+        self.split(text);
+        if self.ends.len() < 2 {
+            return None;
+        }
+        let mut fields = [""; MAX_FIELDS];
+        let (mut start, is_padded) = (0, memchr::memchr2(b' ', b'\t', text.as_bytes()).is_some());
+        for (field, &end) in fields.iter_mut().zip(&self.ends) {
+            *field = if is_padded { text[start..end].trim_ascii() } else { &text[start..end] };
+            start = end + self.separator.len();
+        }
+        if fields[0] != self.first.0 {
+            fields[0].clone_into(&mut self.first.0);
+            self.first.1 = line::time(fields[0]).or_else(|| shortened_time(&fields));
+            self.repeats.begin_interval();
+        }
+        let field = |at: usize| fields.get(at).copied().unwrap_or("");
+        let join = |first: usize, last: usize| {
+            let start = first.checked_sub(1).map_or(0, |at| self.ends[at] + self.separator.len());
+            text[start..self.ends[last]].trim_ascii()
+        };
+        let span = |first, last| if first == last { field(first) } else { join(first, last) };
+        // With `-x,` a decimal comma splits a number in two.
+        let last_of_number = |at: usize| {
+            let is_split =
+                field(at + 1).len() == 2 && self.separator == "," && is_digits(field(at + 1));
+            at + usize::from(is_split && is_digits(field(at)))
+        };
+        let mut row = Row { time: self.first.1, ..Row::default() };
+        let mut at = usize::from(row.time.is_some() || field(0) == "summary");
+        if line::is_part(field(at)) {
+            row.part = field(at);
+            at += 1 + usize::from(line::is_aggregate(row.part));
+        }
+        if field(at).is_empty() && !event::is_generic(field(at + 2)) {
+            return metric(row, &fields[at..]).map(Ok);
+        }
+        let value_end = last_of_number(at);
+        let value = span(at, value_end);
+        row.unit = field(value_end + 1);
+        let first = value_end + 2;
+        // Before one of perf's own events stands its count, whatever has become of that.
+        let is_count = value.starts_with("<not ")
+            || value.starts_with(|c: char| c.is_ascii_digit())
+            || (self.separator.starts_with(CELL_ENDS) && event::is_generic(field(first)));
+        let is_unit = !row.unit.contains(|c: char| c.is_ascii_digit() || c == ' ');
+        let is_perfs = row.time.is_some()
+            || (is_count && ["", "msec", "ns", "Joules", "MiB"].contains(&row.unit));
+        // The running percentage, and its last field.
+        let as_printed = |at| {
+            let text = span(at, last_of_number(at));
+            let has_decimals = matches!(text.as_bytes(), [.., b'.' | b',', _, _]);
+            Some((has_decimals.then(|| fixed(text, 2))??, last_of_number(at)))
+        };
+        // A spreadsheet drops the zeros. A cgroup's name may be a number too, which 0 then follows.
+        let may_be_saved = is_perfs && self.separator.starts_with(CELL_ENDS);
+        let as_saved = |at| {
+            let follows_cgroup = field(at) == "0" && field(at - 1) != "0";
+            Some((fixed(field(at), 2).filter(|_| may_be_saved && !follows_cgroup)?, at))
+        };
+        let percentage = |at| {
+            let is_possible = |(running, _): &(i64, usize)| (0..=ALWAYS).contains(running);
+            as_printed(at).filter(is_possible).or_else(|| as_saved(at).filter(is_possible))
+        };
+        let run_time = (first + 1..self.ends.len())
+            .find_map(|at| Some((at, is_run_time(field(at)).then(|| percentage(at + 1))??)))
+            .filter(|_| is_count && is_unit && field(first).starts_with(char::is_alphabetic));
+        if run_time.is_none() && !(is_perfs && is_settled) {
+            return None;
+        }
+        let mut finish = || {
+            let (end, (running, running_end)) = run_time.context(LACKS)?;
+            let mut last = end - 1;
+            if last > first && field(last).ends_with('%') {
+                let is_split = self.separator == "," && !field(last).contains('.');
+                last -= if is_split && is_digits(field(last - 1)) { 2 } else { 1 };
+            }
+            let is_closed = |at: &usize| {
+                span(first, *at).bytes().fold(true, |closed, byte| closed != (byte == b'/'))
+            };
+            let event_end = (first..last).find(is_closed).filter(|_| self.separator != ":");
+            row.event = span(first, event_end.unwrap_or(last).max(first));
+            row.cgroup = event_end.map_or("", |event_end| span(event_end + 1, last));
+            set_count(&mut row, value)?;
+            (row.running, row.run_time) = (Some(running), field(end));
+            row.metric = (field(running_end + 1), field(running_end + 2));
+            row.has_metric = !row.metric.0.is_empty();
+            Ok(Line::Row(row))
+        };
+        Some(finish())
+    }
+}
+
+fn set_count(row: &mut Row, value: &str) -> Result<()> {
+    row.settle_clock(value)?;
+    row.count = Count::parse(&saved::plain(value, line::places(row.unit) == 0), row.unit)?;
+    row.is_rounded = saved::is_rounded(value);
+    // Spreadsheets keep six digits of a large number, less the zeros at their end.
+    let is_coarse = row.is_rounded && value.find('E') < Some(5) && saved::real(value) >= Some(1e11);
+    ensure!(!is_coarse, "{value:.40} is a count that a spreadsheet has rounded");
+    Ok(())
+}
+
+fn is_run_time(text: &str) -> bool {
+    is_digits(text)
+        || (text.starts_with(|first: char| first.is_ascii_digit())
+            && (text.contains("E+") || is_digits(saved::plain(text, true).trim_end_matches(".0"))))
+}
+
+/// The time of an interval that a spreadsheet has taken decimals from. A count has a unit and an
+/// event after it, where a time has a CPU, a count, or the empty fields of a line of metrics.
+fn shortened_time(fields: &[&str]) -> Option<i64> {
+    let next = fields[1];
+    let is_time = next.starts_with(|first: char| first.is_ascii_digit() || first == '<')
+        || line::is_part(next)
+        || (next.is_empty() && !fields[2].starts_with(char::is_alphabetic));
+    let has_more = fields[3..].iter().any(|field| field.contains(char::is_alphabetic));
+    fixed(fields[0], 9)
+        .filter(|time| *time >= 0 && is_time && has_more && fields[0].contains(['.', ',']))
+}
+
+/// A line without a count: a further metric, or the heading of a group of them.
+fn metric<'a>(mut row: Row<'a>, fields: &[&'a str]) -> Option<Line<'a>> {
+    let Some(last) = fields.iter().rposition(|own| !own.is_empty() && !THRESHOLDS.contains(own))
+    else {
+        return Some(Line::Nothing);
+    };
+    if !is_run_time(fields[1]) && last > 2 {
+        row.cgroup = fields[1];
+    }
+    if line::is_metric_group(fields[last]) {
+        row.event = line::pmu_of_metric_group(fields[last]);
+    } else if fields[1].is_empty() || fields[1..last].iter().any(|own| is_run_time(own)) {
+        row.metric = (fields[last - 1], fields[last]);
+    } else {
+        return None;
+    }
+    Some(Line::Metric(row))
+}

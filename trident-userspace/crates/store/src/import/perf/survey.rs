@@ -1,0 +1,283 @@
+//! A survey of a run: its events, jobs and places, and its length.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, ensure};
+use indexmap::{IndexMap, IndexSet};
+use jiff::Timestamp;
+use trident_core::model::{Place, Series};
+
+use super::{
+    event,
+    line::{self, ALWAYS, Count, Row, Scope, Title},
+    printed::{self, Label, Nature},
+    saved,
+    spool::Located,
+};
+
+pub const MAX_COLUMNS: usize = 4096;
+const MAX_ROWS: usize = 1 << 20;
+const MAX_CELLS: usize = 1 << 22;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Owner {
+    /// By its cgroup, which may be empty.
+    Job(String),
+    Node(Place),
+}
+
+/// One of the times that an event is printed for an owner.
+pub struct Column {
+    pub series: Series,
+    pub pmu: String,
+    /// The running percentage and the run time of its first count.
+    pub turn: (i64, String),
+    pub least_running: i64,
+    pub has_metric: bool,
+    pub counted: bool,
+    pub supported: bool,
+    /// How many of it there are in a cycle, if that is fixed.
+    in_a_cycle: Option<i64>,
+    /// Set for a metric, which is never `counted`.
+    pub printed: Option<Label>,
+    /// The number of its values, and their sum.
+    pub values: u64,
+    pub total: f64,
+}
+
+/// The rows that have one part, cgroup and event.
+struct Source {
+    owner: usize,
+    columns: Vec<usize>,
+    /// The last interval that had such a row, and how many it had.
+    interval: u64,
+    rows: usize,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub title: Title,
+    pub started: Option<Timestamp>,
+    pub elapsed: Option<i64>,
+    pub cpu_time: Option<i64>,
+    /// The ends of the first three intervals.
+    pub first_times: Vec<i64>,
+    pub last_time: Option<i64>,
+    /// By printed name and repetition.
+    pub columns: IndexMap<(String, usize), Column>,
+    pub owners: IndexSet<Owner>,
+    sources: IndexMap<String, Source>,
+    key: String,
+    next: usize,
+    interval: u64,
+    /// The owner and column of the last count, and whether that was the column's first.
+    last: Option<(usize, usize, bool)>,
+    /// This interval's cycles, by CPU or thread, cgroup and kind of core.
+    cycles: HashMap<[String; 3], i64>,
+    pub has_unweighted_parts: bool,
+    pub has_rounded_counts: bool,
+    /// What the rows that name a part are of.
+    pub parts: Scope,
+    part_names: IndexSet<String>,
+    /// The "CPUs utilized" that perf printed beside its clock.
+    pub utilized: Option<f64>,
+}
+
+impl Survey {
+    pub fn length(&self) -> i64 {
+        self.last_time.or(self.elapsed).unwrap_or(0)
+    }
+
+    /// Where the first interval starts. An excerpt starts in the middle of a run.
+    pub fn start(&self) -> i64 {
+        match self.first_times[..] {
+            [first, second, _] if first / 2 > second - first => first - (second - first),
+            _ => 0,
+        }
+    }
+
+    /// The column of perf's clock.
+    pub fn clock(&self) -> Option<usize> {
+        ["task-clock", "cpu-clock"].iter().find_map(|name| {
+            self.columns.values().position(|column| column.counted && column.series.event == *name)
+        })
+    }
+
+    /// The cycles in a nanosecond of that clock.
+    pub fn gigahertz(&self) -> Option<f64> {
+        let is_cycles =
+            |own: &&Column| own.in_a_cycle == Some(1) && own.series.modifiers.is_empty();
+        let cycles: f64 = self.columns.values().filter(is_cycles).map(|own| own.total).sum();
+        Some(cycles / self.columns[self.clock()?].total).filter(|_| cycles > 0.0)
+    }
+
+    /// A column that counts the cycles of this PMU, and how often it counts each.
+    pub fn cycles(&self, pmu: &str) -> Option<(usize, i64)> {
+        let own =
+            self.columns.values().enumerate().filter(|(_, own)| own.counted && own.pmu == pmu);
+        own.filter_map(|(index, own)| Some((index, own.in_a_cycle?))).min_by_key(|(_, each)| *each)
+    }
+
+    /// The row's owner and column.
+    fn locate(&mut self, row: &Row) -> Result<(usize, usize)> {
+        self.key.clear();
+        self.key.extend([row.part, "\0", row.cgroup, "\0", row.event]);
+        // Intervals repeat their order, which saves hashing.
+        let expected = self.sources.get_index(self.next).filter(|(key, _)| **key == self.key);
+        let known = expected.map(|_| self.next).or_else(|| self.sources.get_index_of(&self.key));
+        let index = known.unwrap_or_else(|| self.add_source(row));
+        self.next = index + 1;
+        let source = &mut self.sources[index];
+        if std::mem::replace(&mut source.interval, self.interval) != self.interval {
+            source.rows = 0;
+        }
+        if source.rows == source.columns.len() {
+            let entry = self.columns.entry((row.event.to_owned(), source.rows));
+            source.columns.push(entry.index());
+            entry.or_insert_with(|| Column::new(row));
+        }
+        source.rows += 1;
+        let found = (source.owner, source.columns[source.rows - 1]);
+        ensure!(
+            self.columns.len() <= MAX_COLUMNS
+                && self.sources.len() <= MAX_ROWS
+                && self.columns.len() * self.owners.len() <= MAX_CELLS,
+            "a run may have {MAX_COLUMNS} events, {MAX_ROWS} different rows and {MAX_CELLS} \
+             events times cgroups; split the file"
+        );
+        Ok(found)
+    }
+
+    fn add_source(&mut self, row: &Row) -> usize {
+        if !row.part.is_empty() {
+            let is_thread = row.part.contains('-') && !line::is_aggregate(row.part);
+            self.parts = if is_thread { Scope::Tasks } else { Scope::Cpus };
+        }
+        let is_node = match row.printed {
+            Some(label) => label.metric.nature == Nature::NodeRate,
+            None => event::is_node(&Column::new(row).pmu),
+        };
+        // A rate of the node is the quotient of two sums, so the sockets' must be added first.
+        let owner = if is_node && row.printed.is_some() {
+            Owner::Node(Place::Node)
+        } else if is_node {
+            Owner::Node(event::place(row.event, row.part))
+        } else {
+            Owner::Job(row.cgroup.to_owned())
+        };
+        let owner = self.owners.insert_full(owner).0;
+        let source = Source { owner, columns: Vec::new(), interval: self.interval, rows: 0 };
+        self.sources.insert_full(self.key.clone(), source).0
+    }
+
+    pub fn add(&mut self, row: &Row) -> Result<Located> {
+        if row.time != self.last_time {
+            (self.interval, self.next) = (self.interval + 1, 0);
+            self.last_time = row.time;
+            self.cycles.clear();
+            self.first_times.extend(row.time.filter(|_| self.first_times.len() < 3));
+        }
+        let (owner, index) = self.locate(row)?;
+        let column = &mut self.columns[index];
+        let value = if let Count::Value(value) = row.count { Some(value) } else { None };
+        column.values += u64::from(value.is_some());
+        column.total += value.unwrap_or(0) as f64;
+        let mut located =
+            Located { time: row.time, owner, column: index, value, ..Located::default() };
+        let place = |kind: &str| [row.part, row.cgroup, kind].map(str::to_owned);
+        if let Some(label) = row.printed {
+            let weight = self.cycles.get(&place(label.kind)).copied().filter(|_| value.is_some());
+            let is_mean = matches!(label.metric.nature, Nature::Share | Nature::Ratio);
+            self.has_unweighted_parts |=
+                is_mean && value.is_some() && weight.is_none() && !row.part.is_empty();
+            column.printed = column.printed.filter(|_| value.is_none()).or(Some(label));
+            return Ok(Located { weight, ..located });
+        }
+        column.supported |= !matches!(row.count, Count::NotSupported);
+        self.has_rounded_counts |= row.is_rounded;
+        self.last = None;
+        if let Some(value) = value {
+            let is_first = !std::mem::replace(&mut column.counted, true);
+            if is_first {
+                row.run_time.clone_into(&mut column.turn.1);
+                column.has_metric = row.has_metric;
+            }
+            if let Some(each) = column.in_a_cycle.filter(|_| !row.part.is_empty()) {
+                self.cycles.insert(place(printed::kind(row.event)), value / each);
+            }
+            if column.is_of_one_kind() {
+                let part = self.part_names.insert_full(row.part.to_owned()).0;
+                located.part = Some(i64::try_from(part)?);
+                located.run_time = line::fixed(&saved::plain(row.run_time, true), 0);
+            }
+            if is_first && row.metric.1.ends_with("utilized") {
+                self.utilized = self.utilized.or(saved::real(row.metric.0));
+            }
+            if row.event == event::DURATION {
+                self.elapsed = self.elapsed.or(Some(value));
+            }
+            self.last = Some((owner, index, is_first));
+        }
+        Ok(located)
+    }
+
+    /// A row's running percentage follows the last of its metrics. On a hybrid CPU it is given back,
+    /// to be kept.
+    pub fn add_metric(&mut self, running: Option<i64>, is_own_line: bool) -> Option<Located> {
+        let (owner, index, is_first) = self.last?;
+        let column = &mut self.columns[index];
+        column.has_metric |= is_own_line && is_first;
+        let running = running?;
+        column.least_running = column.least_running.min(running);
+        if is_first {
+            column.turn.0 = running;
+        }
+        self.last = None;
+        let (time, weight) = (self.last_time, Some(running));
+        column.is_of_one_kind().then_some(Located {
+            time,
+            owner,
+            column: index,
+            weight,
+            ..Located::default()
+        })
+    }
+
+    pub fn end_row(&mut self) {
+        self.last = None;
+    }
+}
+
+impl Column {
+    fn new(row: &Row) -> Self {
+        let series = event::series(row.event, row.unit);
+        let pmu = event::pmu(&series, row.part);
+        let mut column = Self {
+            pmu,
+            series,
+            turn: (ALWAYS, String::new()),
+            least_running: ALWAYS,
+            has_metric: false,
+            counted: false,
+            supported: false,
+            in_a_cycle: None,
+            printed: row.printed,
+            values: 0,
+            total: 0.0,
+        };
+        column.in_a_cycle = event::cycles_in(column.name_in_table());
+        column
+    }
+
+    /// Whether it counts on one kind of core of a hybrid CPU.
+    pub fn is_of_one_kind(&self) -> bool {
+        !printed::kind(&self.pmu).is_empty()
+    }
+
+    /// Without its PMU, unless that is one of several instances.
+    pub fn name_in_table(&self) -> &str {
+        let event = &self.series.event;
+        let inner = || event.strip_prefix(&self.pmu)?.strip_prefix('/')?.strip_suffix('/');
+        inner().unwrap_or(event)
+    }
+}

@@ -1,0 +1,5 @@
+//! Recordings: writing and reading them, making them from other tools' output, and SQL over them.
+
+pub mod import;
+pub mod query;
+pub mod recording;

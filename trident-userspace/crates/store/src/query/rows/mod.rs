@@ -1,0 +1,314 @@
+//! The rows of each table, from the records of a run.
+
+mod cell;
+mod jobs;
+mod mpi;
+mod paths;
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::Result;
+pub use cell::Cell;
+use jiff::Timestamp;
+use trident_core::{
+    analysis::{Accumulator, Per, Summary},
+    catalog::Catalog,
+    model::{Job, JobId, Place, Reading, Record, Sample, SeriesKind, TaskKind, Value},
+};
+
+use super::{Ids, JobCommunicators, Table, Visit};
+use crate::recording::{Detail, Recording, Run, Selection, cost_reading, cpu_ns};
+
+/// Takes a row, and the time that it is filed under: the last millisecond of its interval, or the
+/// start of its MPI call or its run. For one table and run, intervals come in the order of time.
+type Sink<'a> = &'a mut dyn FnMut(Table, Timestamp, &[Cell]) -> Result<()>;
+
+/// What to make rows of.
+pub struct Source<'a> {
+    pub catalog: Arc<Catalog>,
+    pub selection: Selection<'a>,
+    pub tables: Vec<Table>,
+    /// Whether to fill the `cpu_seconds` of jobs and parts, which takes a pass over the run.
+    pub job_totals: bool,
+    /// Whether to fill the `path` of call paths, which is far longer than the rest of a row.
+    pub path_texts: bool,
+    pub seatings: JobCommunicators<'a>,
+}
+
+struct Rows<'a> {
+    source: &'a Source<'a>,
+    run: &'a Run,
+    jobs: HashMap<JobId, &'a Job>,
+    progress: &'a dyn Fn(f64),
+    ids: Ids,
+    highest_id: i64,
+    filed: Timestamp,
+    sink: Sink<'a>,
+}
+
+macro_rules! row {
+    ($rows:ident, $table:expr, $($cell:expr),+) => {{
+        let row = [$(Cell::from($cell)),+];
+        $rows.put($table, &row)
+    }};
+}
+
+impl Source<'_> {
+    /// Hands over the rows of one run, and returns the highest id among them.
+    pub fn rows(&self, visit: &Visit, ids: Ids, sink: Sink) -> Result<i64> {
+        let Visit { recording, run, progress, .. } = *visit;
+        let jobs = self.selection.jobs_and_parts(run);
+        let mut rows = Rows {
+            source: self,
+            run,
+            jobs: jobs.iter().map(|job| (job.id, *job)).collect(),
+            progress,
+            ids,
+            highest_id: 0,
+            filed: run.header.start,
+            sink,
+        };
+        rows.header()?;
+        if self.wants(&[Table::Tasks, Table::TaskCounters]) {
+            rows.tasks(recording)?;
+        }
+        if self.wants(&[Table::CallPaths, Table::PathFrames, Table::PathCounters]) {
+            for job in self.selection.jobs(run) {
+                if let Some(paths) = recording.call_paths(run, job.id)? {
+                    rows.call_paths(job, &paths)?;
+                }
+            }
+        }
+        if self.wants(&mpi::TABLES) {
+            rows.mpi(recording)?;
+        }
+        let cpu = rows.timeline(recording)?;
+        rows.filed = run.header.start;
+        for job in jobs {
+            rows.job(job, cpu.get(&job.id).map(|ns| *ns as f64 / 1e9))?;
+        }
+        Ok(rows.highest_id)
+    }
+
+    fn wants(&self, any: &[Table]) -> bool {
+        any.iter().any(|table| self.tables.contains(table))
+    }
+}
+
+impl Rows<'_> {
+    fn put(&mut self, table: Table, row: &[Cell]) -> Result<()> {
+        if self.source.wants(&[table]) { (self.sink)(table, self.filed, row) } else { Ok(()) }
+    }
+
+    fn id(&mut self, own: u64) -> i64 {
+        let id = self.ids.of(own);
+        self.highest_id = self.highest_id.max(id);
+        id
+    }
+
+    fn run_id(&mut self) -> i64 {
+        self.id(self.run.id.cast_unsigned())
+    }
+
+    fn header(&mut self) -> Result<()> {
+        let (id, Run { header, times, finished, .. }) = (self.run_id(), self.run);
+        let host = &header.host;
+        row!(
+            self,
+            Table::Runs,
+            id,
+            &host.name,
+            &header.source,
+            header.start,
+            times.map_or(header.start, |(_, last)| last),
+            header.interval.as_nanos() as f64 / 1e9,
+            *finished,
+            &host.cpu,
+            host.model.as_ref(),
+            host.cpus,
+            &host.kernel
+        )?;
+        (header.notes.iter()).try_for_each(|note| {
+            row!(self, Table::Notes, &host.name, note.code.as_ref(), &note.text, id)
+        })
+    }
+
+    fn tasks(&mut self, recording: &Recording) -> Result<()> {
+        let run = self.run;
+        let mut announced = HashMap::new();
+        recording.read_tasks(run, self.source.selection, &mut |record| {
+            let sample = match record {
+                Record::Task(task) => {
+                    announced.insert(task.id, task);
+                    return Ok(());
+                }
+                Record::Sample(sample) => sample,
+                _ => return Ok(()),
+            };
+            for totals in &sample.tasks {
+                let Some(task) = announced.remove(&totals.task) else { continue };
+                let Some(&job) = self.jobs.get(&task.job) else { continue };
+                let owner = [
+                    self.id(task.id.0).into(),
+                    self.id(job.id.0).into(),
+                    Cell::Text(&run.header.host.name),
+                    Cell::Text(&job.name),
+                ];
+                let own = [
+                    task.pid.into(),
+                    task.tid.into(),
+                    Cell::Text(&task.comm),
+                    cpu_ns(&totals.readings).map(|ns| ns as f64 / 1e9).into(),
+                    totals.exited.into(),
+                    totals.estimated.into(),
+                    (task.kind == TaskKind::Bucket).into(),
+                ];
+                self.put(Table::Tasks, &[&owner[..], &own].concat())?;
+                self.counters(Table::TaskCounters, &owner, &totals.readings)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// All the tables that have times. Returns each job's CPU time.
+    fn timeline(&mut self, recording: &Recording) -> Result<HashMap<JobId, i128>> {
+        let (source, run) = (self.source, self.run);
+        let metrics = source.wants(&[Table::JobMetrics, Table::NodeMetrics]);
+        let intervals = metrics
+            || source.wants(&[Table::JobCounters, Table::PartCounters, Table::NodeCounters]);
+        let totals = source.job_totals && source.wants(&[Table::Jobs, Table::Parts]);
+        let mut cpu = HashMap::new();
+        if !(intervals || totals || source.wants(&[Table::Gaps, Table::Markers])) {
+            return Ok(cpu);
+        }
+        let mut selection = source.selection;
+        selection.detail = if intervals { Detail::Intervals } else { Detail::Totals };
+        if !(totals || source.wants(&[Table::JobMetrics, Table::JobCounters, Table::PartCounters]))
+        {
+            selection.jobs = Some(&|_| false);
+        }
+        let (run_id, host) = (self.run_id(), &run.header.host.name);
+        let mut accumulator = Accumulator::new(Per::Job, source.catalog.clone());
+        recording.read(run, selection, &mut |record| {
+            match &record {
+                // A recording tells of a job's end before its samples.
+                Record::Job(job) if metrics => {
+                    accumulator.push(&Record::Job(Job { end: None, ..job.clone() }));
+                }
+                record if metrics => accumulator.push(record),
+                _ => {}
+            }
+            match &record {
+                Record::Gap(gap) => {
+                    self.filed = gap.start;
+                    row!(self, Table::Gaps, host, gap.start, gap.end, &gap.reason, run_id)
+                }
+                Record::Marker(marker) => {
+                    self.filed = marker.time;
+                    row!(self, Table::Markers, host, marker.time, &marker.label, run_id)
+                }
+                Record::Sample(sample) => {
+                    for (job, readings) in sample.jobs.iter().chain(&sample.parts) {
+                        if let Some(ns) = cpu_ns(readings) {
+                            *cpu.entry(*job).or_default() += i128::from(ns);
+                        }
+                    }
+                    self.filed = Timestamp::from_millisecond(sample.end.as_millisecond() - 1)?;
+                    self.sample(sample)?;
+                    self.metrics(accumulator.interval())
+                }
+                _ => Ok(()),
+            }
+        })?;
+        Ok(cpu)
+    }
+
+    fn sample(&mut self, sample: &Sample) -> Result<()> {
+        if let Some((first, last)) = self.run.times.filter(|(first, last)| first < last) {
+            let done = sample.end.duration_since(first);
+            (self.progress)(done.div_duration_f64(last.duration_since(first)));
+        }
+        let run = self.run;
+        let (host, time) = (Cell::Text(&run.header.host.name), sample.end.into());
+        for (job, readings) in &sample.jobs {
+            let Some(&job) = self.jobs.get(job) else { continue };
+            let owner = [self.id(job.id.0).into(), host, Cell::Text(&job.name), time];
+            self.counters(Table::JobCounters, &owner, readings)?;
+        }
+        for (part, readings) in &sample.parts {
+            let Some(owner) = self.jobs.get(part).copied().and_then(|part| self.part(part)) else {
+                continue;
+            };
+            self.counters(Table::PartCounters, &[&owner[..], &[time]].concat(), readings)?;
+        }
+        let cost = sample.cost.map(|cost| (Place::Node, vec![cost_reading(cost, 0)]));
+        sample.node.iter().chain(&cost).try_for_each(|(place, readings)| {
+            let place = place.to_string();
+            self.counters(Table::NodeCounters, &[host, Cell::Text(&place), time], readings)
+        })
+    }
+
+    /// One row for each value, which starts with the cells of its `owner`.
+    fn counters(&mut self, table: Table, owner: &[Cell], readings: &[Reading]) -> Result<()> {
+        if !self.source.wants(&[table]) {
+            return Ok(());
+        }
+        let width = table.columns().count();
+        for Reading { group, span_ns, counted_ns, values } in readings {
+            let missed = span_ns.wrapping_sub(*counted_ns).cast_signed() as f64;
+            let coverage = if *span_ns == 0 { 1.0 } else { 1.0 - missed / *span_ns as f64 };
+            for (series, value) in group.series.iter().zip(values) {
+                let kind = match series.kind {
+                    SeriesKind::Counter => "counter",
+                    SeriesKind::Reference => continue,
+                    SeriesKind::Gauge => "gauge",
+                    SeriesKind::Peak => "peak",
+                };
+                let event = series.to_string();
+                let own = [
+                    Cell::Text(&group.pmu),
+                    group.number.into(),
+                    Cell::Text(&event),
+                    Cell::amount(*value, series),
+                    coverage.into(),
+                    Cell::Text(kind),
+                    Cell::Text(&series.unit),
+                ];
+                // The tables of tasks and paths end before the kind.
+                self.put(table, &[owner, &own].concat()[..width])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn metrics(&mut self, interval: Summary) -> Result<()> {
+        let (host, time, seconds) = (&interval.host().name, interval.end(), interval.seconds());
+        let known = |value: &Value| Some((value.number()?, matches!(value, Value::Estimated(..))));
+        if self.source.wants(&[Table::JobMetrics]) {
+            for (job, figures) in interval.jobs() {
+                let seconds = interval.job_seconds(job.id);
+                let (id, job, cpu) = (self.id(job.id.0), &job.name, figures.cpu_seconds);
+                let times = [
+                    ("cpu_seconds", cpu),
+                    ("run_queue_seconds", figures.run_queue_seconds),
+                    ("io_wait_seconds", figures.io_wait_seconds),
+                ];
+                let times = times.map(|(name, time)| (name, time.map(|time| (time, false))));
+                let derived = figures.metrics.iter().map(|(name, value)| (&**name, known(value)));
+                for (name, value) in times.into_iter().chain(derived) {
+                    let Some((value, rough)) = value else { continue };
+                    let table = Table::JobMetrics;
+                    row!(self, table, id, host, job, time, name, value, rough, seconds, cpu)?;
+                }
+            }
+        }
+        if self.source.wants(&[Table::NodeMetrics]) {
+            let run = self.run_id();
+            for (name, value) in &interval.node().metrics {
+                let Some((value, rough)) = known(value) else { continue };
+                row!(self, Table::NodeMetrics, host, time, name, value, rough, seconds, run)?;
+            }
+        }
+        Ok(())
+    }
+}

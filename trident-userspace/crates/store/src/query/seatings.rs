@@ -1,0 +1,59 @@
+//! Which world ranks the members of a job's communicators are, by all of its recordings.
+
+use std::{cell::OnceCell, collections::HashMap, path::PathBuf};
+
+use anyhow::Result;
+use trident_core::{
+    analysis::{Identity, Namesakes, mpi::CommunicatorRanks},
+    model::{MpiCalls, mpi},
+};
+
+use crate::recording::{Recording, Selection};
+
+/// It takes a pass over all the files, so that waits until a job needs it.
+pub struct JobCommunicators<'a> {
+    files: &'a [PathBuf],
+    jobs: OnceCell<HashMap<Identity, CommunicatorRanks>>,
+}
+
+impl<'a> JobCommunicators<'a> {
+    pub fn new(files: &'a [PathBuf]) -> Self {
+        Self { files, jobs: OnceCell::new() }
+    }
+
+    /// Every call must have the same `selection`.
+    pub(super) fn of(
+        &self,
+        job: &Identity,
+        selection: Selection,
+    ) -> Result<Option<&CommunicatorRanks>> {
+        if let Some(jobs) = self.jobs.get() {
+            return Ok(jobs.get(job));
+        }
+        let jobs = self.read(selection)?;
+        Ok(self.jobs.get_or_init(|| jobs).get(job))
+    }
+
+    fn read(&self, selection: Selection) -> Result<HashMap<Identity, CommunicatorRanks>> {
+        let mut jobs: HashMap<Identity, MpiCalls> = HashMap::new();
+        for path in self.files {
+            let recording = Recording::open(path)?;
+            for run in recording.runs() {
+                let mut namesakes = Namesakes::default();
+                for job in selection.jobs(run) {
+                    let identity = namesakes.identify(job);
+                    let Some(mut calls) = recording.mpi_totals(run, job.id)? else { continue };
+                    for rank in calls.ranks.values_mut() {
+                        rank.operations.clear();
+                        rank.readings.clear();
+                    }
+                    mpi::add(jobs.entry(identity).or_default(), &calls);
+                }
+            }
+        }
+        Ok(jobs
+            .into_iter()
+            .map(|(job, calls)| (job, CommunicatorRanks::new(&calls.ranks)))
+            .collect())
+    }
+}

@@ -1,0 +1,163 @@
+//! Writes whole runs at once: all of them, or on any failure none.
+
+mod background;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension};
+use trident_core::model::Record;
+use trident_files::{
+    caller::Caller,
+    outfile::{Draft, Readers, cannot_write, reopen_for},
+    rights::Rights,
+};
+
+use self::background::{Background, Store};
+use super::{cells::PERIOD_MS, journal, schema};
+
+/// A period's samples are stored most tightly when they come at once, and most quickly when they
+/// fit the processor's cache. A batch has up to so many words.
+const BATCH_VALUES: usize = 1 << 16;
+
+/// A run after `?1` that repeats one up to `?1`. Its counts must match too, as perf dates a run
+/// only to the second.
+const REPEATED_RUN: &str = "
+    SELECT host, start_ms FROM stored_runs new CROSS JOIN stored_runs old
+    USING (start_ms, first_ms, last_ms, host, source, job_groups, node_groups)
+    WHERE new.run_id > ?1 AND old.run_id <= ?1 AND NOT EXISTS (
+        SELECT name, cgroup, first_ms, totals FROM blocks b LEFT JOIN stored_jobs USING (job_id)
+        WHERE b.run_id = new.run_id
+        EXCEPT
+        SELECT name, cgroup, first_ms, totals FROM blocks b LEFT JOIN stored_jobs USING (job_id)
+        WHERE b.run_id = old.run_id)";
+
+/// What to do if the file exists.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Existing {
+    Refuse,
+    Replace,
+    Append,
+}
+
+pub struct Import {
+    store: Background,
+    path: PathBuf,
+    existing: Existing,
+    /// A new recording gets its name only when it is whole.
+    draft: Option<Draft>,
+    batch: Vec<Record>,
+    values: usize,
+    period: i64,
+    /// The last run that is not of the current file.
+    earlier: i64,
+}
+
+impl Import {
+    pub fn begin(path: &Path, existing: Existing, readers: Readers) -> Result<Self> {
+        let appends = existing == Existing::Append && path.exists();
+        if !appends {
+            super::check_vacant(path, existing == Existing::Replace)?;
+        }
+        let caller = Caller::find()?;
+        let open = || -> Result<_> {
+            let draft = (!appends).then(|| Draft::beside(caller.as_ref(), path, readers));
+            let draft = draft.transpose()?.map(|(_, draft)| draft);
+            let (file, _acting) = match &draft {
+                Some(draft) => (draft.path(), draft.rights.act()?),
+                None => (path, reopen_for(caller.as_ref(), path, readers)?),
+            };
+            let database = schema::connect(file, Duration::from_secs(30))?;
+            let version = if appends { schema::version(&database, schema::MIGRATIONS)? } else { 0 };
+            database.execute_batch("BEGIN IMMEDIATE")?;
+            schema::migrate(&database, version, schema::MIGRATIONS)?;
+            let earlier = last_run(&database)?;
+            Ok((Background::new(database, Rights::present()?), draft, earlier))
+        };
+        let (store, draft, earlier) = open().with_context(|| cannot_write(path))?;
+        Ok(Self {
+            store,
+            path: path.to_owned(),
+            existing,
+            draft,
+            batch: Vec::new(),
+            values: 0,
+            period: 0,
+            earlier,
+        })
+    }
+
+    /// Each header starts a run.
+    pub fn push(&mut self, record: Record) -> Result<()> {
+        match &record {
+            Record::Header(_) => self.end_run()?,
+            Record::Sample(sample) => {
+                let period = sample.end.as_millisecond().div_euclid(PERIOD_MS);
+                if std::mem::replace(&mut self.period, period) != period {
+                    self.flush()?;
+                }
+            }
+            _ => {}
+        }
+        // Not between a task's announcement and its sample.
+        let is_task = matches!(record, Record::Task(_));
+        self.values += super::queue::weight(&record) / size_of::<i64>();
+        self.batch.push(record);
+        if self.values > BATCH_VALUES && !is_task { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.values = 0;
+        self.store.write(std::mem::take(&mut self.batch)).with_context(|| cannot_write(&self.path))
+    }
+
+    fn end_run(&mut self) -> Result<()> {
+        self.flush()?;
+        let finish = |store: &mut Store| std::mem::take(&mut store.writer).finish(&store.database);
+        self.store.then(finish).with_context(|| cannot_write(&self.path))
+    }
+
+    /// Ends the runs of one file, and refuses it if the recording had one of them already.
+    pub fn end_file(&mut self, name: &str) -> Result<()> {
+        self.end_run()?;
+        let repeated: Option<(String, i64)> = self.store.then(|store| {
+            let mut find = store.database.prepare_cached(REPEATED_RUN)?;
+            Ok(find.query_row([self.earlier], |row| row.try_into()).optional()?)
+        })?;
+        if let Some((host, start_ms)) = repeated {
+            bail!(
+                "{name} would be counted twice, so nothing was stored: {} already has its run on \
+                 {host} from {:.0}, with the same counts; leave the file out, or give --host or \
+                 --start if it is another run",
+                self.path.display(),
+                Timestamp::from_millisecond(start_ms)?
+            );
+        }
+        self.earlier = self.store.then(|store| last_run(&store.database))?;
+        Ok(())
+    }
+
+    /// Without this call, nothing has changed.
+    pub fn commit(mut self) -> Result<()> {
+        self.end_run()?;
+        let Self { mut store, path, existing, draft, .. } = self;
+        let finish = || -> Result<()> {
+            store.then(|store| Ok(store.database.execute_batch("COMMIT")?))?;
+            drop(store);
+            let Some(draft) = draft else { return Ok(()) };
+            // What a crash left of the old file would be rolled into the new.
+            draft.rights.act().and_then(|_acting| super::remove_if_there(&journal(&path)))?;
+            Ok(draft.finish(&path, existing == Existing::Replace)?)
+        };
+        finish().with_context(|| cannot_write(&path))
+    }
+}
+
+fn last_run(database: &Connection) -> Result<i64> {
+    let select = "SELECT coalesce(max(run_id), 0) FROM stored_runs";
+    Ok(database.query_row(select, [], |row| row.get(0))?)
+}

@@ -1,0 +1,166 @@
+//! Opens a recording in the current format, without needing the right to change it.
+//!
+//! SQLite uses a recording and the files beside it by name, at each transaction. Root therefore
+//! shows it no name that a stranger can change: it reads a copy, made through checked descriptors.
+
+use std::{
+    fs::{File, Permissions},
+    io::{self, ErrorKind, Read, Seek},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::fcntl::{FcntlArg, fcntl};
+use rusqlite::{Connection, ErrorCode};
+use rustix::{
+    fs::{SeekFrom, seek},
+    io::Errno,
+};
+use tempfile::TempDir;
+use trident_files::{
+    caller::Caller,
+    destination::{Destination, is_stranger},
+    rights::Rights,
+};
+
+use crate::recording::{journal, schema};
+
+/// An import can hold the lock for a while; a collector, for a moment.
+const LOCK_WAIT: Duration = Duration::from_secs(30);
+const COPY: &str = "copy";
+
+/// It also reads a copy where the file must first be changed and may not be: an older version is
+/// never migrated in place, and a crash's journal can be rolled back only with the right to write.
+pub fn current(path: &Path, migrations: &[&str]) -> Result<(Connection, Option<TempDir>)> {
+    let source = Source::open(path)?;
+    if source.is_safe_by_name()? {
+        // Whoever can put a journal there must not have it played back with our rights.
+        let connect = if source.place.others_can_write() {
+            schema::connect_read_only
+        } else {
+            schema::connect
+        };
+        let database = connect(&source.place.path(), LOCK_WAIT)?;
+        match schema::version(&database, migrations) {
+            Ok(version) if version == migrations.len() => {
+                database.pragma_update(None, "query_only", true)?;
+                return Ok((database, None));
+            }
+            Err(error) if !needs_rollback(&error) => return Err(error),
+            _ => {}
+        }
+    }
+    let folder = source.copy()?;
+    let mut database = schema::connect(&folder.path().join(COPY), LOCK_WAIT)?;
+    let transaction = database.transaction()?;
+    schema::migrate(&transaction, schema::version(&transaction, migrations)?, migrations)?;
+    transaction.commit()?;
+    Ok((database, Some(folder)))
+}
+
+struct Source {
+    place: Destination,
+    file: File,
+    /// Those that opened it.
+    rights: Rights,
+}
+
+impl Source {
+    fn open(path: &Path) -> Result<Self> {
+        let open = |rights: Rights| -> io::Result<Self> {
+            let _acting = rights.act()?;
+            let place = Destination::of_input(path)?;
+            Ok(Self { file: place.open_to_read("")?, place, rights })
+        };
+        match open(Rights::own()) {
+            // Root has no rights in a home folder on NFS.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                Ok(Caller::find()?.and_then(|caller| open(caller.rights).ok()).ok_or(error)?)
+            }
+            opened => Ok(opened?),
+        }
+    }
+
+    fn is_safe_by_name(&self) -> io::Result<bool> {
+        // SQLite gives a journal to the recording's owner.
+        let is_strangers = is_stranger(self.file.metadata()?.uid());
+        Ok(self.rights == Rights::own() && !self.place.is_exposed() && !is_strangers)
+    }
+
+    /// With its journal or log, in a folder that is closed to others. No write can end meanwhile.
+    fn copy(self) -> Result<TempDir> {
+        let failed = "cannot make a temporary copy of it; set TMPDIR";
+        let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
+        let folder = folder.context(failed)?;
+        lock_shared(&self.file)?;
+        copy_data(&self.file, &folder.path().join(COPY)).context(failed)?;
+        for ending in ["-journal", "-wal"] {
+            match self.rights.act().and_then(|_acting| self.place.open_to_read(ending)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                opened => {
+                    let file = opened.with_context(|| format!("cannot read its {ending} file"))?;
+                    if ending == "-journal" {
+                        journal::check_open(&file, &journal(&self.place.path()))?;
+                    }
+                    copy_data(&file, &folder.path().join(COPY.to_owned() + ending))
+                        .context(failed)?;
+                }
+            }
+        }
+        Ok(folder)
+    }
+}
+
+/// Takes a reader's lock, on SQLite's `SHARED_SIZE` bytes from `SHARED_FIRST`, until `file` is closed.
+fn lock_shared(file: &File) -> Result<()> {
+    let (l_type, l_whence) = (libc::F_RDLCK.try_into()?, libc::SEEK_SET.try_into()?);
+    let lock = libc::flock { l_type, l_whence, l_start: 0x4000_0002, l_len: 510, l_pid: 0 };
+    let began = Instant::now();
+    loop {
+        match fcntl(file, FcntlArg::F_OFD_SETLK(&lock)) {
+            Err(nix::Error::EAGAIN | nix::Error::EACCES) => {
+                ensure!(began.elapsed() < LOCK_WAIT, "another program keeps it locked");
+                thread::sleep(Duration::from_millis(10));
+            }
+            outcome => return outcome.map(drop).context("cannot lock it"),
+        }
+    }
+}
+
+/// Holes stay holes, or a file that costs its owner nothing could fill the disk.
+fn copy_data(from: &File, to: &Path) -> io::Result<()> {
+    let (mut to, length, mut end) = (File::create_new(to)?, from.metadata()?.len(), 0);
+    to.set_len(length)?;
+    while end < length {
+        let start = match seek(from, SeekFrom::Data(end)) {
+            Err(Errno::NXIO) => break,
+            start => start?,
+        };
+        end = seek(from, SeekFrom::Hole(start))?.min(length);
+        seek(from, SeekFrom::Start(start))?;
+        to.seek(io::SeekFrom::Start(start))?;
+        io::copy(&mut from.take(end.saturating_sub(start)), &mut to)?;
+    }
+    Ok(())
+}
+
+fn needs_rollback(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
+    matches!(code, Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::SystemIoFailure))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_copy_of_an_old_recording_is_closed_to_others() {
+        let old = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&old, include_bytes!("../tests/v1.trident")).unwrap();
+        let copy = current(old.path(), schema::MIGRATIONS).unwrap().1.unwrap();
+        assert_eq!(copy.path().metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    }
+}

@@ -1,0 +1,148 @@
+//! Jobs that come and go.
+
+use super::*;
+use trident_core::model::Scheduler;
+
+fn job(id: u64, part_of: Option<u64>, end: Option<i64>) -> Record {
+    let batch = Batch {
+        scheduler: Scheduler::Slurm,
+        id: Some(format!("4{id}")),
+        user: Some("ada".into()),
+        cpus: Some(0.5),
+        ..Batch::default()
+    };
+    Record::Job(Job {
+        id: JobId(id),
+        name: format!("job{id}"),
+        cgroup: None,
+        part_of: part_of.map(JobId),
+        start: Some(at(0)),
+        end: end.map(|second| at(second * 1000)),
+        batch: part_of.is_none().then(|| batch.into()),
+    })
+}
+
+/// Each of them counts 1 and `n`, and each job's task of the same id ran.
+fn sample(n: i64, jobs: &[u64], parts: &[u64]) -> Record {
+    let readings = second(n).jobs.remove(0).1;
+    let rows = |ids: &[u64]| ids.iter().map(|id| (JobId(*id), readings.clone())).collect();
+    let ran = |id: &u64| TaskSample {
+        task: TaskId(*id),
+        readings: readings.clone(),
+        estimated: false,
+        exited: false,
+    };
+    let tasks = jobs.iter().map(ran).collect();
+    Record::Sample(Sample { jobs: rows(jobs), parts: rows(parts), tasks, ..second(n) })
+}
+
+fn its_task(id: u64) -> Record {
+    Record::Task(Task { job: JobId(id), ..task(id) })
+}
+
+/// Each batch in a transaction, after an attempt that fails. The run is left unfinished.
+fn record(path: &Path, batches: impl IntoIterator<Item = Vec<Record>>) -> Connection {
+    import(path, Existing::Refuse, []);
+    let (mut database, mut writer) =
+        (schema::connect(path, Duration::ZERO).unwrap(), Writer::default());
+    for batch in batches {
+        let write = |writer: &mut Writer, database: &Connection| writer.write(database, &batch);
+        let fail = |writer: &mut _, database: &_| {
+            write(writer, database).and(Err(anyhow::anyhow!("full")))
+        };
+        writer.transaction(&mut database, fail).unwrap_err();
+        writer.transaction(&mut database, write).unwrap();
+    }
+    Connection::open(path).unwrap()
+}
+
+fn ask(database: &Connection, select: &str) -> String {
+    let sql = format!("WITH rows(text) AS ({select}) SELECT group_concat(text, ', ') FROM rows");
+    database.query_row(&sql, [], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn a_jobs_end_closes_its_parts_blocks_and_tasks_and_parts_are_no_jobs() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    let first = vec![job(1, None, None), job(2, Some(1), None), its_task(1), sample(1, &[1], &[2])];
+    let database =
+        record(&path, [opening(0), first, vec![sample(2, &[1], &[2]), job(1, None, Some(2))]]);
+
+    let who = "SELECT concat_ws(' ', scheduler, id, user, requested_cpus, job_end_time - job_start_time) \
+               FROM jobs WHERE id = 41";
+    assert_eq!(ask(&database, who), "slurm 41 ada 0.5 2.0");
+    assert_eq!(
+        ask(&database, "SELECT concat_ws(' ', job, part, end_time - start_time) FROM parts"),
+        "job1 job2 2.0"
+    );
+    for view in ["job_counters", "part_counters", "task_counters"] {
+        assert_eq!(ask(&database, &format!("SELECT sum(value) FROM {view}")), "5", "{view}");
+    }
+    assert_eq!(ask(&database, "SELECT exited FROM tasks"), "1");
+    assert_eq!(ask(&database, "SELECT totals NOT NULL FROM blocks WHERE job_id"), "1, 1");
+    let records = read(&path, Selection::default());
+    assert_eq!(records[1..3], [job(1, None, Some(2)), job(2, Some(1), Some(2))]);
+    let rows = |sample: &Sample| (sample.jobs.len(), sample.parts.len());
+    assert_eq!(samples(&records).take(2).map(rows).collect::<Vec<_>>(), [(1, 1); 2]);
+}
+
+#[test]
+fn a_job_that_lives_through_a_step_back_of_the_clock_loses_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    let times = [1, 2, 9, -3600, 2, 9, -7200];
+    let start = [opening(0), vec![job(1, None, None), its_task(1)]];
+    let seconds = times.map(|n| vec![sample(n, &[1], &[])]);
+    record(&path, start.into_iter().chain(seconds).chain([vec![job(1, None, Some(0))]]));
+    for detail in [Detail::Intervals, Detail::Totals] {
+        let records = read(&path, Selection { detail, ..Selection::default() });
+        let sums: Vec<_> = sums(samples(&records)).into_values().map(|sum| sum[2]).collect();
+        assert_eq!(sums, [7, times.iter().sum::<i64>().into()]);
+        assert_eq!(samples(&records).map(|sample| sample.length).sum::<Duration>().as_secs(), 7);
+    }
+}
+
+#[test]
+fn jobs_may_begin_and_end_within_a_gap() {
+    let (mut queue, most) = (Queue::default(), i64::try_from(queue::MAX_SAMPLES).unwrap());
+    queue.push(opening(0));
+    queue.push(vec![job(1, None, None), job(2, Some(1), None), its_task(1), sample(1, &[1], &[2])]);
+    assert!((2..=most).all(|n| queue.push(vec![sample(n, &[], &[])])));
+    let before = queue.take();
+    let late = Record::Task(task(3));
+    assert!(!queue.push(vec![
+        job(3, Some(1), None),
+        late,
+        sample(most + 1, &[1], &[2, 3]),
+        job(1, None, Some(most + 1))
+    ]));
+    for id in (4..2004).step_by(2) {
+        let life = [job(id, None, None), job(id + 1, Some(id), None), its_task(id)];
+        queue.push(
+            [&life[..], &[sample(most + 2, &[id], &[id + 1]), job(id, None, Some(most + 2))]]
+                .concat(),
+        );
+    }
+    queue.push(vec![
+        job(3000, None, None),
+        job(3001, Some(3000), None),
+        its_task(3000),
+        sample(most + 3, &[3000], &[3001]),
+    ]);
+    queue.written();
+    assert!(queue.push(vec![sample(most + 4, &[3000], &[3001])]));
+    let after = queue.take();
+    assert!(after.len() < 10, "{after:?}");
+
+    let folder = tempfile::tempdir().unwrap();
+    let database = record(&folder.path().join("a"), [before, after]);
+    assert_eq!(
+        ask(&database, "SELECT name || ' ' || (job_end_time NOT NULL) FROM jobs"),
+        "job1 1, job3000 0"
+    );
+    assert_eq!(ask(&database, "SELECT part FROM parts"), "job2, job3001");
+    assert_eq!(ask(&database, "SELECT job || ' ' || exited FROM tasks"), "job1 1, job3000 0");
+    assert_eq!(ask(&database, "SELECT end_time - start_time FROM gaps"), "3.0");
+    assert!(ask(&database, "SELECT text FROM notes WHERE code = 'jobs_in_gap'").contains("1000"));
+}

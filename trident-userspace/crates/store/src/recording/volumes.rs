@@ -1,0 +1,175 @@
+//! The files that a live run is written to, one after the other.
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use rusqlite::Connection;
+use trident_core::model::{Gap, Header, Record};
+use trident_files::{
+    caller::Caller,
+    outfile::{Readers, create_for},
+    rights::Acting,
+};
+
+use super::{Archive, journal, remove_if_there, schema, write::Writer};
+
+/// How long one attempt waits for another client's lock, during which new readers wait too.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
+const FIRST_LOCK_WAIT: Duration = Duration::from_secs(10);
+const PRUNE_EVERY: Duration = Duration::from_mins(1);
+pub const MOVED: &str = "it was moved, replaced or deleted during the run";
+
+struct Volume {
+    path: PathBuf,
+    database: Connection,
+    writer: Writer,
+    has_header: bool,
+    /// The rights that made the file are those that can make its journal, so the thread keeps them.
+    _acting: Acting,
+}
+
+impl Volume {
+    fn create(
+        path: PathBuf,
+        force: bool,
+        caller: Option<&Caller>,
+        readers: Readers,
+    ) -> Result<Self> {
+        let (_, acting) = create_for(caller, &path, force, readers)?;
+        let prepare = || -> Result<Connection> {
+            let mut database = schema::connect(&path, FIRST_LOCK_WAIT)?;
+            let transaction =
+                database.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+            schema::migrate(&transaction, 0, schema::MIGRATIONS)?;
+            transaction.commit()?;
+            database.busy_timeout(LOCK_WAIT)?;
+            Ok(database)
+        };
+        let undo = || remove_if_there(&path).and_then(|()| remove_if_there(&journal(&path)));
+        let database = prepare().inspect_err(|_| drop(undo()))?;
+        Ok(Self { path, database, writer: Writer::default(), has_header: false, _acting: acting })
+    }
+}
+
+/// One file, or those of an archive, where each header begins the next.
+#[derive(Default)]
+pub struct Volumes {
+    current: Option<Volume>,
+    caller: Option<Caller>,
+    archive: Option<Archive>,
+    header: Option<Header>,
+    pruned: Option<Instant>,
+    /// Until when samples were written, and why none has been since.
+    break_off: Option<(Timestamp, &'static str)>,
+    written_until: Option<Timestamp>,
+}
+
+impl Volumes {
+    pub fn one(
+        path: PathBuf,
+        force: bool,
+        caller: Option<&Caller>,
+        readers: Readers,
+    ) -> Result<Self> {
+        Ok(Self { current: Some(Volume::create(path, force, caller, readers)?), ..Self::default() })
+    }
+
+    /// Call [`Self::keep_in`] before writing.
+    pub fn many(caller: Option<Caller>) -> Self {
+        Self { caller, ..Self::default() }
+    }
+
+    pub fn keep_in(&mut self, archive: Archive) {
+        (self.archive, self.pruned) = (Some(archive), None);
+    }
+
+    fn path(&self) -> Option<&Path> {
+        self.current.as_ref().map(|volume| &*volume.path)
+    }
+
+    /// Whether a header should come, to begin the next file.
+    pub fn want_header(&self) -> bool {
+        let Some(archive) = self.archive.as_ref().filter(|_| self.header.is_some()) else {
+            return false;
+        };
+        self.path().is_none_or(|path| !path.starts_with(&archive.folder) || archive.is_full(path))
+    }
+
+    /// Deletes the archive's old files, now and then.
+    pub fn prune(&mut self) -> std::io::Result<()> {
+        let (Some(archive), Some(header)) = (&self.archive, &self.header) else { return Ok(()) };
+        if self.pruned.is_some_and(|when| when.elapsed() < PRUNE_EVERY) {
+            return Ok(());
+        }
+        self.pruned = Some(Instant::now());
+        archive.prune(header, self.path())
+    }
+
+    /// Takes from `batch` what it has written: everything, unless it fails.
+    pub fn write(&mut self, batch: &mut Vec<Record>, ending: bool) -> Result<()> {
+        let is_header = |record: &Record| matches!(record, Record::Header(_));
+        loop {
+            if self.current.is_none() {
+                batch.drain(..batch.iter().position(is_header).unwrap_or(batch.len()));
+                self.begin(batch)?;
+            }
+            let Some(volume) = &mut self.current else { return Ok(()) };
+            let next = (usize::from(!volume.has_header)..batch.len())
+                .find(|at| self.archive.is_some() && is_header(&batch[*at]));
+            let own = &batch[..next.unwrap_or(batch.len())];
+            let outcome = volume.writer.transaction(&mut volume.database, |writer, database| {
+                writer.write(database, own)?;
+                if ending || next.is_some() { writer.finish(database) } else { Ok(()) }
+            });
+            if self.archive.is_some() && outcome.as_ref().is_err_and(is_moved) {
+                let reason = "the recording was moved or deleted";
+                self.break_off = self.written_until.map(|until| (until, reason));
+                self.current = None;
+                continue;
+            }
+            outcome?;
+            volume.has_header = true;
+            let end = batch.drain(..own.len()).rev().find_map(|record| match record {
+                Record::Sample(sample) => Some(sample.end),
+                Record::Header(header) => Some(header.start),
+                _ => None,
+            });
+            self.written_until = end.or(self.written_until);
+            if next.is_none() {
+                return Ok(());
+            }
+            self.current = None;
+        }
+    }
+
+    /// Makes the file for the header that `batch` starts with, and marks the time since the last.
+    fn begin(&mut self, batch: &mut Vec<Record>) -> Result<()> {
+        let (Some(archive), Some(Record::Header(header))) = (&self.archive, batch.first()) else {
+            return Ok(());
+        };
+        if self.header.replace(Header::clone(header)).is_none() {
+            self.break_off =
+                archive.last_end(header).map(|end| (end, "no collector was recording"));
+        }
+        let caller = self.caller.as_ref();
+        archive.prepare(caller)?;
+        let (path, readers) = (archive.vacancy(header), archive.readers(caller));
+        self.current = Some(Volume::create(path, false, caller, readers)?);
+        self.pruned = None;
+        let end = header.start;
+        if let Some((start, reason)) = self.break_off.take().filter(|(start, _)| *start < end) {
+            batch.insert(1, Record::Gap(Gap { start, end, reason: reason.to_owned() }));
+        }
+        Ok(())
+    }
+}
+
+/// SQLite writes no more then, as its journal would not be found after a crash.
+pub fn is_moved(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error);
+    cause.is_some_and(|cause| cause.extended_code == rusqlite::ffi::SQLITE_READONLY_DBMOVED)
+}

@@ -1,0 +1,133 @@
+//! Perf map files, in which JIT compilers and Python name the code that they generate: lines of
+//! `START SIZE name`, in hexadecimal.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    os::unix::fs::{FileExt, MetadataExt},
+};
+
+use indexmap::IndexMap;
+use trident_core::model::profile::{Frame, FrameKind};
+
+use super::wire::shorten;
+use crate::{Ranges, Root};
+
+/// Over all files. Names stay in the files, so an entry takes some 50 bytes.
+const ENTRIES: usize = 500_000;
+const FILES: usize = 1024;
+/// Of more than this that is new, only the end is read.
+const READ_BYTES: u64 = 64 << 20;
+const LINE_BYTES: u64 = 4096;
+
+/// By device and inode; the one last used is last.
+#[derive(Default)]
+pub struct Maps(IndexMap<(u64, u64), Map>);
+
+impl Maps {
+    pub fn name(
+        &mut self,
+        folder: &Root,
+        pid: u32,
+        addresses: &[u64],
+    ) -> io::Result<Vec<Option<Frame>>> {
+        let file = folder.open(format!("perf-{pid}.map").as_ref())?;
+        let status = file.metadata()?;
+        // Anyone can put a file in /tmp.
+        if ![0, folder.user.uid].contains(&status.uid()) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        let key = (status.dev(), status.ino());
+        let mut map = self.0.shift_remove(&key).filter(|map| map.is_of(&file)).unwrap_or_default();
+        map.catch_up(&file, status.len())?;
+        let named = addresses.iter().map(|address| map.name(&file, *address)).collect();
+        self.0.insert(key, map);
+        let mut entries: usize = self.0.values().map(|map| map.code.values().len()).sum();
+        while self.0.len() > 1 && (entries > ENTRIES || self.0.len() > FILES) {
+            entries -=
+                self.0.shift_remove_index(0).map_or(0, |(_, oldest)| oldest.code.values().len());
+        }
+        Ok(named)
+    }
+}
+
+#[derive(Default)]
+struct Map {
+    code: Ranges<Entry>,
+    /// The end of the last whole line read, and that line.
+    read: u64,
+    last: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    name_at: u64,
+    name_bytes: usize,
+}
+
+impl Map {
+    /// A file is written anew for a process that reuses the id, and by Java on request.
+    fn is_of(&self, file: &File) -> bool {
+        let mut last = vec![0; self.last.len()];
+        let at = self.read - last.len() as u64;
+        file.read_exact_at(&mut last, at).is_ok() && last == self.last
+    }
+
+    fn catch_up(&mut self, mut file: &File, size: u64) -> io::Result<()> {
+        let mut at = self.read.max(size.saturating_sub(READ_BYTES));
+        let mut starts_line = at == self.read;
+        file.seek(SeekFrom::Start(at))?;
+        let mut lines = BufReader::new(file.take(size.saturating_sub(at)));
+        let mut line = Vec::new();
+        loop {
+            line.clear();
+            let length = (&mut lines).take(LINE_BYTES).read_until(b'\n', &mut line)? as u64;
+            let ends_line = line.ends_with(b"\n");
+            // The rest is still being written.
+            if !ends_line && length < LINE_BYTES {
+                return Ok(());
+            }
+            if starts_line {
+                self.add(&line, at);
+            }
+            (at, starts_line) = (at + length, ends_line);
+            self.read = at;
+            std::mem::swap(&mut self.last, &mut line);
+        }
+    }
+
+    fn add(&mut self, line: &[u8], at: u64) -> Option<()> {
+        let line = line.trim_ascii_end();
+        let mut fields = line.splitn(3, |byte| *byte == b' ');
+        let mut number = || {
+            let digits = str::from_utf8(fields.next()?).ok()?;
+            u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok()
+        };
+        let start = number()?;
+        let end = start.checked_add(number()?).filter(|end| *end > start)?;
+        let name_bytes = fields.next()?.len();
+        let name_at = at + (line.len() - name_bytes) as u64;
+        self.code.insert(start..end, Entry { name_at, name_bytes });
+        if self.code.values().len() > ENTRIES {
+            let mut ages: Vec<u64> = self.code.values().map(|entry| entry.name_at).collect();
+            let median = *ages.select_nth_unstable(ENTRIES / 2).1;
+            self.code.retain(|entry| entry.name_at > median);
+        }
+        Some(())
+    }
+
+    fn name(&self, file: &File, address: u64) -> Option<Frame> {
+        let entry = self.code.get(address)?;
+        let mut name = vec![0; entry.name_bytes];
+        file.read_exact_at(&mut name, entry.name_at).ok()?;
+        let name = String::from_utf8_lossy(&name);
+        let name = shorten(&name);
+        Some(match name.strip_prefix("py::").and_then(|rest| rest.split_once(':')) {
+            Some((name, file)) => Frame {
+                file: file.into(),
+                ..Frame::named(FrameKind::Function, name, "[python]".into())
+            },
+            None => Frame::named(FrameKind::Function, name, "[jit]".into()),
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! The child: answers requests on its standard input until that is closed.
+
+use std::{fs::File, io, os::fd::AsFd, path::Path};
+
+use anyhow::Result;
+use indexmap::IndexMap;
+
+use super::{
+    confine::confine,
+    wire::{Channel, Detail, Named, Place, Reply, Request},
+};
+use crate::source::Module;
+
+/// What is kept between requests, besides the binary last asked for.
+const KEPT_BYTES: usize = 256 << 20;
+const KEPT_BINARIES: usize = 1024;
+
+pub fn serve() -> Result<u8> {
+    sys::close_inherited();
+    let socket = io::stdin().as_fd().try_clone_to_owned()?.into();
+    let mut server = Server { channel: Channel { socket, deadline: None }, kept: IndexMap::new() };
+    sys::map_large_blocks();
+    let confined = confine().map_err(|error| format!("{error:#}"));
+    server.channel.send(&Reply::Started(confined.clone()), None)?;
+    confined.map_err(anyhow::Error::msg)?;
+    while let Ok((request, file)) = server.channel.receive_with_file() {
+        match (request, file) {
+            (Request::Name { id, path, detail, offsets }, Some(file)) => {
+                let named = server.name(id, &file, path.as_ref(), detail, &offsets);
+                server.channel.send(&Reply::Named(named), None)?;
+            }
+            (Request::Forget(id), _) => drop(server.kept.shift_remove(&id)),
+            _ => break,
+        }
+        server.trim();
+    }
+    Ok(0)
+}
+
+struct Server {
+    channel: Channel,
+    /// The one last used is last.
+    kept: IndexMap<u64, Module>,
+}
+
+impl Server {
+    fn name(
+        &mut self,
+        id: u64,
+        file: &File,
+        path: &Path,
+        detail: Detail,
+        offsets: &[u64],
+    ) -> Result<Named, String> {
+        let mut open = |place: Place, path: &Path| {
+            self.channel.send(&Reply::Open(place, path.into()), None).ok()?;
+            self.channel.receive_with_file::<Request>().ok()?.1
+        };
+        let kept = self.kept.shift_remove(&id);
+        let mut module = kept.map_or_else(|| Module::load(file, path, detail, &mut open), Ok)?;
+        let named = Named::pack(offsets.iter().map(|offset| module.name(*offset)));
+        if module.cached_bytes() > KEPT_BYTES {
+            module.clear_caches();
+        }
+        self.kept.insert(id, module);
+        Ok(named)
+    }
+
+    fn trim(&mut self) {
+        let mut bytes: usize = self.kept.values().rev().skip(1).map(Module::bytes).sum();
+        while bytes > KEPT_BYTES || self.kept.len() > KEPT_BINARIES {
+            bytes -= self.kept.shift_remove_index(0).map_or(bytes, |(_, oldest)| oldest.bytes());
+        }
+    }
+}
+
+#[test]
+#[ignore = "not a test: the tests of the namer run it as their child"]
+fn as_the_child_of_a_test() {
+    if std::env::args().next().is_some_and(|name| name == "trident-bpf") {
+        std::process::exit(serve().map_or(1, i32::from));
+    }
+}

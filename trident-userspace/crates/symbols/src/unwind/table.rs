@@ -1,0 +1,241 @@
+//! One binary's `.eh_frame`, in our memory: a file can change, or hang, at any later read.
+
+use std::{cell::RefCell, fs::File, ops::Range, sync::Arc};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use foldhash::HashMap;
+use gimli::{
+    BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, NativeEndian,
+    UnwindContext, UnwindSection, Vendor,
+};
+use object::{
+    NativeEndian as Native, ReadCache, ReadRef,
+    elf::{FileHeader64, PT_GNU_EH_FRAME, PT_LOAD},
+    read::elf::{FileHeader, ProgramHeader, SectionHeader},
+};
+
+use super::rule::Rule;
+
+const LARGEST: u64 = 128 << 20;
+const MAX_HEADERS: usize = 4096;
+const LONGEST_ENTRY: usize = 256 << 10;
+const LONGEST_COMMON_ENTRY: usize = 256;
+const UNDESCRIBED_BYTES: u64 = 256 << 10;
+const MAX_RULES: usize = 1 << 14;
+/// The dynamic loader does not describe its entry point, which is shorter than this.
+const ENTRY_BYTES: u64 = 128;
+/// On arm64: `mov x8, #__NR_rt_sigreturn` and `svc #0`.
+const SIGNAL_RETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
+
+pub(super) enum Found {
+    Rule(Arc<Rule>),
+    Entry,
+    /// Among much code without tables. That is no handwritten assembly, but Go or V8's built-in
+    /// functions, which keep frame pointers.
+    Undescribed,
+    Nothing,
+}
+
+#[derive(Default)]
+pub struct Table {
+    /// Each one's place in the file, and its address.
+    segments: Vec<(Range<u64>, u64)>,
+    entry: u64,
+    /// The linker's jumps to other binaries, which only some linkers describe.
+    stubs: Vec<Range<u64>>,
+    /// An offset in the file.
+    signal_return: Option<u64>,
+    section: Vec<u8>,
+    bases: BaseAddresses,
+    /// By address: where each function starts, and its entry in the section.
+    functions: Vec<(u64, u32)>,
+    rules: RefCell<HashMap<u64, Option<Arc<Rule>>>>,
+}
+
+impl Table {
+    pub fn read(file: &File) -> Result<Self> {
+        Self::parse(&ReadCache::new(file))
+    }
+
+    pub fn of_vdso(image: &[u8]) -> Result<Self> {
+        let found = memchr::memmem::find(image, &SIGNAL_RETURN).map(|at| at as u64);
+        Ok(Self { signal_return: found, ..Self::parse(image)? })
+    }
+
+    pub(super) fn parse<'a>(data: impl ReadRef<'a>) -> Result<Self> {
+        let header = FileHeader64::<Native>::parse(data).context("it is no 64-bit ELF file")?;
+        ensure!(header.phnum(Native, data)? <= MAX_HEADERS, "it has too many segments");
+        let all = header.program_headers(Native, data)?;
+        let loaded = || all.iter().filter(|segment| segment.p_type(Native) == PT_LOAD);
+        let place = |segment: &object::elf::ProgramHeader64<Native>| {
+            let (offset, size) = segment.file_range(Native);
+            (offset..offset.saturating_add(size), segment.p_vaddr(Native))
+        };
+        let mut table = Self {
+            segments: loaded().take(64).map(place).collect(),
+            entry: header.e_entry(Native),
+            ..Self::default()
+        };
+
+        // A program runs without its sections, but a static one may have no other index.
+        let mut found = None;
+        if header.shnum(Native, data).is_ok_and(|count| count <= MAX_HEADERS)
+            && let Ok(sections) = header.sections(Native, data)
+        {
+            for section in sections.iter() {
+                let (address, size) = (section.sh_addr(Native), section.sh_size(Native));
+                match sections.section_name(Native, section).unwrap_or_default() {
+                    b".eh_frame" => found = Some((address, size)),
+                    b".plt" | b".plt.got" | b".plt.sec" | b".iplt" if table.stubs.len() < 8 => {
+                        table.stubs.push(address..address.saturating_add(size));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        if found.is_none()
+            && let Some(index) = all.iter().find(|own| own.p_type(Native) == PT_GNU_EH_FRAME)
+        {
+            let start =
+                data.read_bytes_at(index.p_offset(Native), index.p_filesz(Native).min(LARGEST));
+            let bases = BaseAddresses::default().set_eh_frame_hdr(index.p_vaddr(Native));
+            let index =
+                EhFrameHdr::new(start.unwrap_or_default(), NativeEndian).parse(&bases, 8)?;
+            found = Some((index.eh_frame_ptr().direct()?, u64::MAX));
+        }
+        let Some((address, size)) = found else { return Ok(table) };
+        let rest = table.segments.iter().find_map(|(range, start)| {
+            let offset = range.start.checked_add(address.checked_sub(*start)?)?;
+            range.contains(&offset).then_some(offset..range.end)
+        });
+        let rest = rest.context("its unwind table lies outside its segments")?;
+        let size = size.min(rest.end - rest.start);
+        ensure!(size <= LARGEST, "its unwind table is larger than {} MiB", LARGEST >> 20);
+        let section = data.read_bytes_at(rest.start, size);
+        table.section = section.map_err(|()| anyhow!("it ends within its unwind table"))?.to_vec();
+        table.bases = BaseAddresses::default().set_eh_frame(address);
+        table.functions = table.index();
+        Ok(table)
+    }
+
+    fn frames(&self) -> EhFrame<EndianSlice<'_, NativeEndian>> {
+        let mut frames = EhFrame::new(&self.section, NativeEndian);
+        frames.set_vendor(if cfg!(target_arch = "aarch64") {
+            Vendor::AArch64
+        } else {
+            Vendor::Default
+        });
+        frames
+    }
+
+    /// Up to the first entry that cannot be skipped.
+    fn index(&self) -> Vec<(u64, u32)> {
+        let (frames, mut functions, mut shared) = (self.frames(), Vec::new(), HashMap::default());
+        let mut entries = frames.entries(&self.bases);
+        while let Ok(Some(entry)) = entries.next() {
+            match entry {
+                CieOrFde::Cie(common) => {
+                    if common.entry_len() <= LONGEST_COMMON_ENTRY && shared.len() < MAX_RULES {
+                        shared.insert(common.offset(), common);
+                    }
+                }
+                CieOrFde::Fde(partial) => {
+                    let function = partial.parse(|_, _, EhFrameOffset(offset)| {
+                        shared.get(&offset).cloned().ok_or(gimli::Error::NoUnwindInfoForAddress)
+                    });
+                    if let (Ok(own), Ok(offset)) = (function, u32::try_from(partial.offset()))
+                        && own.len() != 0
+                        && own.entry_len() <= LONGEST_ENTRY
+                    {
+                        functions.push((own.initial_address(), offset));
+                    }
+                }
+            }
+        }
+        functions.sort_unstable();
+        functions.shrink_to_fit();
+        functions
+    }
+
+    /// About the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.section.len() + size_of_val(&*self.functions) + self.rules.borrow().len() * 256
+    }
+
+    /// Whether no function starts anywhere near `address`, in its `segment`.
+    fn is_in_gap(&self, address: u64, segment: Range<u64>) -> bool {
+        let next = self.functions.partition_point(|(start, _)| *start <= address);
+        let start = next.checked_sub(1).map_or(0, |last| self.functions[last].0).max(segment.start);
+        let end = self.functions.get(next).map_or(u64::MAX, |(start, _)| *start).min(segment.end);
+        self.functions.is_empty() || end.saturating_sub(start) > UNDESCRIBED_BYTES
+    }
+
+    /// Tells it from other tables while it stays in place, and is not zero.
+    pub(super) fn identity(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    /// The rule at an offset in the file. Interpreting the table for it uses up `allowance`.
+    pub(super) fn find(
+        &self,
+        offset: u64,
+        was_interrupted: bool,
+        context: &mut UnwindContext<usize>,
+        allowance: &mut usize,
+    ) -> Found {
+        let segment = self.segments.iter().find(|(range, _)| range.contains(&offset));
+        let Some((range, start)) = segment else { return Found::Nothing };
+        let address = start.wrapping_add(offset - range.start);
+        let mut rules = self.rules.borrow_mut();
+        if rules.len() >= MAX_RULES {
+            rules.clear();
+        }
+        if *allowance == 0 && !rules.contains_key(&address) {
+            return Found::Nothing;
+        }
+        let rule = rules.entry(address).or_insert_with(|| {
+            // A return address is looked up one byte early.
+            let is_signal =
+                self.signal_return.is_some_and(|at| (at..at + 9).contains(&(offset + 1)));
+            let rule = is_signal.then(Rule::of_signal_return);
+            rule.or_else(|| self.interpret(address, context, allowance)).map(Arc::new)
+        });
+        match rule {
+            Some(rule) => Found::Rule(rule.clone()),
+            None if was_interrupted && self.stubs.iter().any(|stub| stub.contains(&address)) => {
+                Found::Rule(Rule::of_stub().into())
+            }
+            None if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES => {
+                let before = |at: u64| self.functions.partition_point(|(start, _)| *start <= at);
+                if before(address) == before(self.entry) { Found::Entry } else { Found::Nothing }
+            }
+            None if self
+                .is_in_gap(address, *start..start.saturating_add(range.end - range.start)) =>
+            {
+                Found::Undescribed
+            }
+            None => Found::Nothing,
+        }
+    }
+
+    fn interpret(
+        &self,
+        address: u64,
+        context: &mut UnwindContext<usize>,
+        allowance: &mut usize,
+    ) -> Option<Rule> {
+        let before =
+            self.functions.partition_point(|(start, _)| *start <= address).checked_sub(1)?;
+        let (frames, offset) = (self.frames(), EhFrameOffset(self.functions[before].1 as usize));
+        let function =
+            frames.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
+        // glibc ends the entry of `clone` at its system call, which is this long.
+        if cfg!(target_arch = "x86_64") && address.wrapping_sub(function.end_address()) == 2 {
+            return Some(Rule::of_stub());
+        }
+        *allowance = allowance.saturating_sub(function.entry_len());
+        let row = function.unwind_info_for_address(&frames, &self.bases, context, address).ok()?;
+        let return_address = function.cie().return_address_register();
+        Rule::new(row, &self.section, return_address, function.is_signal_trampoline())
+    }
+}
