@@ -1,8 +1,8 @@
 //! Finds modules that import each other, directly or by way of others.
 //!
-//! An import counts against the file that defines the item, whatever re-exports it. A folder counts
-//! as one module among its siblings, so two folders cannot import each other either. Tests are left
-//! out.
+//! An import counts against the file that defines the item, whatever re-exports it. A module
+//! includes its submodules: they may use what it defines, and two folders may not import each other
+//! through any of their files. Tests are left out.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -108,20 +108,9 @@ fn cycles(modules: &BTreeMap<ModulePath, Module>) -> BTreeSet<String> {
     for (from, module) in modules {
         for to in module.used.iter().map(|path| resolve(modules, from, path)) {
             let shared = from.iter().zip(&to).take_while(|(one, other)| one == other).count();
-            // A folder's own file stands beside its children, under a name that none can have.
-            let sibling = |path: &[String]| {
-                format!(
-                    "{}::{}",
-                    path[..shared].join("::"),
-                    path.get(shared).map_or("self", |it| it)
-                )
-            };
-            if *from != to {
-                edges.insert((
-                    sibling(from),
-                    sibling(&to),
-                    format!("{} -> {}", from.join("::"), to.join("::")),
-                ));
+            if shared < from.len().min(to.len()) {
+                let import = format!("{} -> {}", from.join("::"), to.join("::"));
+                edges.insert((from[..=shared].join("::"), to[..=shared].join("::"), import));
             }
         }
     }
@@ -154,8 +143,8 @@ mod tests {
     }
 
     #[test]
-    fn a_child_that_imports_from_its_user_and_folders_that_import_each_other_are_cycles() {
-        assert_eq!(found(&[("a", "b::f()"), ("a/b", "use super::A;")]).len(), 2);
+    fn folders_that_import_each_other_are_a_cycle_but_a_module_and_its_child_are_not() {
+        assert_eq!(found(&[("a", "b::f()"), ("a/b", "use super::A;")]), [""; 0]);
         let (x, y) = (("a/x", "use crate::b::w::W;"), ("b/y", "use crate::a::v::V;"));
         let empty = ["a", "b", "a/v", "b/w"].map(|name| (name, ""));
         assert_eq!(found(&[&[x, y], &empty[..]].concat()), ["a::x -> b::w", "b::y -> a::v"]);
