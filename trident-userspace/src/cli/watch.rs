@@ -11,7 +11,7 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use trident_collect::{
     jobs::{Cgroups, Discovery, JobPattern, PartPattern, Rules, Target, Tree},
     plan::{MpiRequest, Pace, Request, SamplingRequest},
-    sources::tasks,
+    sources::{self, tasks},
 };
 use trident_core::analysis::Per;
 use trident_render::{Format, prometheus::By};
@@ -283,14 +283,16 @@ impl Arguments {
         let Self { exact, max_tasks, spare_counters, keep_for, keep_bytes, .. } = *self;
         Ok(monitor::Options {
             catalog: self.metrics.catalog_here(&self.sysfs)?,
-            request: Request {
-                events: self.events.clone(),
-                sampling: self.stacks.request(),
-                mpi: self.mpi.request(),
+            sources: sources::Options {
+                request: Request {
+                    events: self.events.clone(),
+                    sampling: self.stacks.request(),
+                    mpi: self.mpi.request(),
+                },
+                spare_counters,
+                tasks: tasks::Options { exact, max_tasks, max_cgroups: self.discovery.max_cgroups },
+                sysfs: self.sysfs.clone(),
             },
-            spare_counters,
-            tasks: tasks::Options { exact, max_tasks, max_cgroups: self.discovery.max_cgroups },
-            sysfs: self.sysfs.clone(),
             interval: self.interval,
             duration: self.duration,
             per: self.per,
@@ -301,15 +303,13 @@ impl Arguments {
             recording: self.recording.clone(),
             force: self.force,
             archive: self.output_dir.clone().map(|folder| Archive { folder, keep_for, keep_bytes }),
-            outlets: monitor::OutletSettings {
-                listen: self.listen,
-                listen_by: self.listen_by,
-                listen_token: self
-                    .listen
-                    .map_or(Ok(None), |_| monitor::Token::read(&self.listen_token))?,
-                summary_dir: self.summary_dir.clone(),
-                keep_for,
-            },
+            listen: self.listen,
+            listen_by: self.listen_by,
+            listen_token: self
+                .listen
+                .map_or(Ok(None), |_| monitor::Token::read(&self.listen_token))?,
+            summary_dir: self.summary_dir.clone(),
+            keep_for,
             rules: self.rules(),
             control_dir: self.control_dir.clone(),
         })

@@ -13,34 +13,20 @@ use trident_collect::{
         privileges::{self, Limits},
     },
     plan::{self, Budget, Plan, Request},
+    sources::{SOURCES, SourceCheck},
 };
-use trident_core::{catalog::Catalog, model::Host};
+use trident_core::{
+    catalog::Catalog,
+    model::{Host, NoteCode},
+};
 use trident_render::Page;
 
 use super::{Collector, Findings, trial::Trial};
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 
-/// Each source beside the core PMU: metrics of which one shows that it works, and the remedy.
-const SOURCES: [(&str, &[&str], &str); 6] = [
-    ("memory", &["memory_read_bytes_per_second", "memory_total_bytes_per_second"], UNCORE_REMEDY),
-    ("pcie", &["pcie_read_bytes_per_second"], UNCORE_REMEDY),
-    (
-        "power",
-        &["package_watts", "dram_watts", "platform_watts"],
-        "On bare metal, load the module rapl, intel_rapl_msr or acpi_power_meter.",
-    ),
-    ("disks", &["disk_utilization"], "In a container, mount the host's /sys and /proc."),
-    (
-        "network",
-        &["ethernet_received_bytes_per_second", "infiniband_received_bytes_per_second"],
-        "In a container, use the host's network.",
-    ),
-    ("pressure", &["cpu_pressure"], "Boot a kernel that has CONFIG_PSI, with psi=1."),
-];
-const UNCORE_REMEDY: &str = "It takes bare metal, an uncore PMU and a table that has its events.";
-/// Notes that a check of its own says better.
-const COVERED: [&str; 3] = ["no_pmu", "unknown_cpu", "no_uncore"];
+/// The notes whose subject has a check of its own.
+const COVERED: [NoteCode; 3] = [NoteCode::NoPmu, NoteCode::UnknownCpu, NoteCode::NoUncore];
 
 #[derive(Serialize)]
 pub struct Diagnosis {
@@ -61,7 +47,7 @@ struct Check {
 #[serde(rename_all = "snake_case")]
 enum Status {
     Ok,
-    /// Collecting works, without something.
+    /// Collecting works, but something is not measured.
     Limited,
     /// Nothing can be collected.
     Failed,
@@ -120,7 +106,8 @@ pub fn examine(collector: &Collector, catalog: &Catalog) -> Result<Diagnosis> {
     match &trial {
         Some(Ok(trial)) => sources(trial, &mut checks),
         _ => checks.extend(
-            SOURCES.map(|(name, ..)| Check::new(name, Status::NotTried, "it needs the programs")),
+            source_checks()
+                .map(|check| Check::new(check.name, Status::NotTried, "it needs the programs")),
         ),
     }
     Ok(Diagnosis { can_collect: matches!(trial, Some(Ok(_))), host, checks })
@@ -222,10 +209,14 @@ fn uncore(machine: &Machine) -> Check {
     }
 }
 
-/// What the short run measured, and whatever else its header says that it lacked.
+fn source_checks() -> impl Iterator<Item = &'static SourceCheck> {
+    SOURCES.iter().flat_map(|kind| (kind.checks)())
+}
+
+/// Checks what the trial run measured, and adds whatever else its header says was missing.
 fn sources(trial: &Trial, checks: &mut Vec<Check>) {
     let scopes = [&trial.summary["node"], &trial.summary["jobs"][0]];
-    for (name, metrics, remedy) in SOURCES {
+    for &SourceCheck { name, metrics, remedy } in source_checks() {
         let has = |metric: &&str| scopes.iter().any(|scope| scope["metrics"][metric].is_number());
         let found: Vec<_> = metrics.iter().copied().filter(has).collect();
         checks.push(if found.is_empty() {
@@ -235,7 +226,7 @@ fn sources(trial: &Trial, checks: &mut Vec<Check>) {
         });
     }
     for note in trial.summary["quality"]["notes"].as_array().into_iter().flatten() {
-        if !COVERED.iter().any(|code| note["code"] == *code) {
+        if !COVERED.iter().any(|code| note["code"] == code.as_ref()) {
             checks.push(Check::new("note", Status::Limited, note["text"].as_str().unwrap_or("")));
         }
     }

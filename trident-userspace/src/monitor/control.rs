@@ -1,8 +1,8 @@
 //! The folder through which `pause` and `resume` reach every collector.
 //!
-//! A pause is a file, so it outlasts any collector, and overlapping ones need no lock. Each collector
-//! listens on a socket there. A connection only bids it look at the files again, and it answers
-//! when its counters are as they say.
+//! A pause is a file, so it outlasts any collector, and overlapping pauses need no lock. Each
+//! collector listens on a socket in the folder. A connection makes it look at the files again, and
+//! it answers once it has closed or opened its counters accordingly.
 
 use std::{
     fs::{self, File, Permissions},
@@ -24,7 +24,7 @@ use trident_store::recording::remove_if_there;
 const PAUSE: &str = "pause-";
 const SOCKET: &str = "collector-";
 const DONE: &str = "done";
-const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Folder(PathBuf);
 
@@ -66,12 +66,12 @@ impl Folder {
         answers.into_iter().map(|answered| answered.map(usize::from)).sum()
     }
 
-    /// False if that collector is gone.
+    /// Returns false if that collector is gone.
     fn tell(&self, name: &str) -> Result<bool> {
         let path = self.0.join(format!("{SOCKET}{name}"));
         let mut answer = String::new();
         let asked = UnixStream::connect(&path).and_then(|mut stream| {
-            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
             stream.read_to_string(&mut answer)
         });
         match asked.map_err(|error| (error.kind(), error)) {
@@ -84,7 +84,7 @@ impl Folder {
                 Ok(false)
             }
             Err((ErrorKind::WouldBlock, _)) => Err(anyhow!(
-                "no answer in {PATIENCE:?}; if it is stopped, it follows when it wakes"
+                "no answer in {ANSWER_TIMEOUT:?}; if it is stopped, it follows when it wakes"
             )),
             Err((_, error)) => Err(error.into()),
         }
@@ -101,15 +101,15 @@ impl Folder {
     }
 }
 
-/// A collector's end.
+/// A collector's socket.
 pub struct Control {
     pub folder: Folder,
     socket: PathBuf,
     listener: UnixListener,
 }
 
-/// A client that waits.
-pub struct Asker(UnixStream);
+/// A `pause` or `resume` command that waits for the answer.
+pub struct Client(UnixStream);
 
 impl Control {
     pub fn listen(path: &Path) -> Result<Self> {
@@ -118,7 +118,8 @@ impl Control {
         let name = format!("{}-{:x}", std::process::id(), sys::monotonic().as_nanos());
         let (early, socket) = (path.join(&name), path.join(format!("{SOCKET}{name}")));
         let bind = || -> io::Result<_> {
-            // Until it listens, a client would take it for a dead collector's.
+            // Bind under another name first: until the socket listens, a client would take it for
+            // a dead collector's and remove it.
             let listener = UnixListener::bind(&early)?;
             fs::set_permissions(&early, Permissions::from_mode(0o600))?;
             fs::rename(&early, &socket).map(|()| listener)
@@ -127,11 +128,11 @@ impl Control {
         Ok(Self { folder, socket, listener })
     }
 
-    pub async fn next(control: Option<&Self>) -> Asker {
+    pub async fn next(control: Option<&Self>) -> Client {
         let Some(control) = control else { return std::future::pending().await };
         loop {
             match control.listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
-                Ok(stream) => return Asker(stream),
+                Ok(stream) => return Client(stream),
                 Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
             }
         }
@@ -145,9 +146,9 @@ impl Drop for Control {
     }
 }
 
-impl Asker {
+impl Client {
     pub fn answer(mut self, failure: Option<&str>) {
-        // It need not have waited.
+        // The client may have given up.
         let _ = self.0.write_all(failure.unwrap_or(DONE).as_bytes());
     }
 }

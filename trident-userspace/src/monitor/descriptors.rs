@@ -1,7 +1,9 @@
 //! Leaves to a COMMAND the descriptors that we were started with.
 //!
-//! The other end of a pipe learns that the command has closed its own only if we hold no copy, and
-//! an `flock` lasts as long as any copy does. Stderr stays, for our output and errors. `--log` and
+//! We must close our copies. Otherwise the other end of a pipe would not see the command close its
+//! end, and an `flock` would last as long as we do.
+//!
+//! Stderr stays, for our output and errors. `--log` and
 //! `--summary` have descriptors of their own, even if they name one of these.
 
 use std::{
@@ -18,10 +20,10 @@ use nix::unistd::{dup2_stdin, dup2_stdout};
 
 use super::Options;
 
-/// Dropping it closes all but the standard ones.
+/// Dropping it closes all of them but stdin, stdout and stderr.
 pub struct Inherited {
     others: Vec<OwnedFd>,
-    /// In place of stdin, and of stdout.
+    /// `/dev/null`, to replace stdin and stdout with.
     null: [Option<File>; 2],
 }
 
@@ -33,23 +35,22 @@ impl Inherited {
     pub fn take(options: &Options) -> io::Result<Self> {
         let (others, stdin, stdout) = (sys::take_inherited(), io::stdin(), io::stdout());
         let standard = [stdin.as_fd(), stdout.as_fd()];
-        // Closing any descriptor of its file would end such a lock, which a child does not inherit.
+        // A child does not inherit a POSIX lock, and closing any descriptor of the file would end it.
         let all = others.iter().map(AsFd::as_fd).chain(standard);
         let mut needed: Vec<_> =
-            all.filter(|own| has_process_lock(*own)).filter_map(file_id).collect();
+            all.filter(|fd| has_process_lock(*fd)).filter_map(file_id).collect();
         // These are opened by name later on, and the name may be `/dev/fd/N`, or lead through it.
         let archive = options.archive.as_ref().map(|archive| &archive.folder);
-        let named = [options.recording.as_ref(), options.outlets.summary_dir.as_ref(), archive];
+        let named = [options.recording.as_ref(), options.summary_dir.as_ref(), archive];
         let named = named.into_iter().flatten().flat_map(|path| path.ancestors());
         needed.extend(named.filter_map(path_id));
 
-        let is_needed = |own: BorrowedFd<'_>| file_id(own).is_some_and(|id| needed.contains(&id));
-        let (kept, others): (Vec<_>, _) =
-            others.into_iter().partition(|own| is_needed(own.as_fd()));
+        let is_needed = |fd: BorrowedFd<'_>| file_id(fd).is_some_and(|id| needed.contains(&id));
+        let (kept, others): (Vec<_>, _) = others.into_iter().partition(|fd| is_needed(fd.as_fd()));
         // They stay open until we exit.
         std::mem::forget(kept);
         let open_null = || File::options().read(true).write(true).open("/dev/null");
-        let [input, output] = standard.map(|own| (!is_needed(own)).then(open_null).transpose());
+        let [input, output] = standard.map(|fd| (!is_needed(fd)).then(open_null).transpose());
         Ok(Self { others, null: [input?, output?] })
     }
 
@@ -62,10 +63,12 @@ impl Inherited {
     }
 }
 
-/// Whether we hold a lock of `fcntl` or `lockf` by it.
+/// Whether we hold an `fcntl` or `lockf` lock through it.
 fn has_process_lock(descriptor: BorrowedFd<'_>) -> bool {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd()));
-    info.is_ok_and(|info| info.lines().any(|it| it.starts_with("lock:") && it.contains(" POSIX ")))
+    info.is_ok_and(|info| {
+        info.lines().any(|line| line.starts_with("lock:") && line.contains(" POSIX "))
+    })
 }
 
 fn file_id(descriptor: BorrowedFd<'_>) -> Option<FileId> {

@@ -1,28 +1,20 @@
-//! The running collector: starts the sources, keeps time, and hands the records to the outputs.
+//! The running collector: it keeps time, reads the sources, and hands their records to the sinks.
 
+mod clock;
 mod control;
-mod daily;
-mod delivery;
 mod descriptors;
-mod journal;
-mod listen;
-mod outlets;
-mod outputs;
 mod pause;
 mod reload;
-mod roll;
 mod rotation;
 mod signals;
-mod sources;
+mod sinks;
 mod systemd;
-mod timekeeper;
-mod token;
-mod writer;
 
 use std::{io, os::fd::OwnedFd, path::PathBuf, process::ExitStatus, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use nix::unistd::Uid;
+use sd_notify::NotifyState;
 use tokio::{
     io::unix::{AsyncFd, AsyncFdReadyGuard},
     time::{self, Instant, MissedTickBehavior},
@@ -34,54 +26,44 @@ use trident_collect::{
         topology,
     },
     jobs::{Command, Rules, Target},
-    plan::Request,
-    sources::{
-        mpi::Preload,
-        tasks::{self, Tasks},
-    },
+    sources::{self, Sources, mpi::Preload, tasks::Tasks},
 };
 use trident_core::{
     analysis::Per,
     catalog::Catalog,
-    model::{Note, NoteCode, Record},
+    model::{Ends, Note, NoteCode, Record},
 };
 use trident_files::caller::Caller;
-use trident_render::Format;
+use trident_render::{Format, prometheus::By};
 use trident_store::recording::Archive;
 
 use self::{
     control::Control,
-    daily::Daily,
-    outputs::{Files, Outputs},
-    roll::Roll,
-    rotation::{CoreRotation, UncoreRotation},
+    rotation::CoreRotation,
     signals::{Event, Signals},
-    sources::Sources,
-    systemd::Systemd,
+    sinks::{Files, Sinks},
 };
 pub use self::{
     control::Folder as ControlFolder,
-    delivery::name as summary_names,
-    listen::Address,
-    outlets::Settings as OutletSettings,
     reload::Configuration,
     signals::{is_witness, run_witness},
-    token::Token,
+    sinks::{
+        prometheus::{Address, Token},
+        summaries::name as summary_names,
+    },
 };
 
-/// Hotplug takes many steps: the counters are opened again once none has come for this long.
+/// CPU hotplug has many steps. The counters are opened again once no step has come for this long.
 const HOTPLUG_QUIET: Duration = Duration::from_millis(20);
-/// A process is reported dead, and a cgroup can be removed, before their threads' last switches.
+/// How long the last interval waits for the job's threads to make their last context switch. A
+/// process is reported dead, and a cgroup can be removed, before that.
 const LAST_SWITCH_WAIT: Duration = Duration::from_millis(100);
-/// How long a signal lets the summary wait for a reader that has stalled.
+/// After a signal, how long the summary still waits for a reader that has stalled.
 const LAST_WRITE_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Options {
     pub catalog: Arc<Catalog>,
-    pub request: Request,
-    pub spare_counters: u32,
-    pub tasks: tasks::Options,
-    pub sysfs: PathBuf,
+    pub sources: sources::Options,
     pub interval: Duration,
     pub duration: Option<Duration>,
     pub per: Per,
@@ -93,8 +75,13 @@ pub struct Options {
     /// The recording may replace a file.
     pub force: bool,
     pub archive: Option<Archive>,
-    pub outlets: OutletSettings,
-    /// The target has them already; they are here for a reload.
+    pub listen: Option<Address>,
+    pub listen_by: By,
+    pub listen_token: Option<Token>,
+    pub summary_dir: Option<PathBuf>,
+    /// How long summaries are kept.
+    pub keep_for: Option<Duration>,
+    /// The target has these already. They are here for a reload.
     pub rules: Rules,
     pub control_dir: PathBuf,
 }
@@ -128,41 +115,34 @@ async fn watch(
     if let Some(words) = words {
         Command::look_for(words)?;
     } else {
-        // Not for a command, which would inherit it.
+        // Not with a command, which would inherit the affinity.
         topology::avoid_tickless_cpus();
-        // A service may be started at our priority already.
+        // A service may have been started at high priority, which our threads should not inherit.
         let _ = sys::keep_priority_from_children();
-        // Before any file is made.
+        // Fail before any file is made.
         privileges::require_tracing()?;
     }
     let caller = Caller::find()?;
     let inherited = has_command.then(|| descriptors::Inherited::take(options)).transpose();
     let inherited = inherited.context("cannot open /dev/null")?;
-    let catalog = options.catalog.clone();
     let files = Files::open(options, caller.as_ref(), has_command)?;
     options.archive.iter().try_for_each(|archive| archive.prepare(caller.as_ref()))?;
-    let systemd = Systemd::find()?;
-    let has_watchdog = systemd.hungry_at().is_some();
-    let mut signals = Signals::catch(words, configuration.is_some(), has_watchdog)?;
+    let keep_alive = systemd::next_keep_alive();
+    let mut signals = Signals::catch(words, configuration.is_some(), keep_alive.is_some())?;
     let control = Uid::effective().is_root().then(|| Control::listen(&options.control_dir));
-    let (mut sources, mut header) = Sources::start(target, &catalog, options, caller.as_ref())?;
-    // It stays for as long as the command may start programs.
+    let (catalog, interval) = (&options.catalog, options.interval);
+    let mut sources = Sources::start(target, catalog, &options.sources, interval, caller.as_ref())?;
+    // The wrapper's folder must stay for as long as the command may start programs.
     let preload = sources.preload.take();
+    let live = &mut sources.jobs.live;
     let control = control.transpose().unwrap_or_else(|error| {
-        header
-            .notes
-            .push(Note::new(NoteCode::NoControl, format!("It cannot be paused: {error:#}.")));
+        let text = format!("It cannot be paused: {error:#}.");
+        live.header.notes.push(Note::new(NoteCode::NoControl, text));
         None
     });
-    let mut roll = Roll::new(header);
-    target.jobs().into_iter().for_each(|job| roll.push(&Record::Job(job)));
-    let daily = options.archive.clone().map(|archive| Daily::start(archive, caller.clone()));
-    let daily = daily.transpose()?;
-    let mut outputs =
-        Outputs::start(files, options, configuration.is_some(), catalog, caller.clone())?;
-    outputs.emit(roll.call())?;
+    let mut sinks = Sinks::open(files, options, caller.as_ref(), configuration.is_some())?;
+    sinks.publish(live.opening_records(), live)?;
 
-    let mut command = None;
     if let Some((words, inherited)) = words.zip(inherited) {
         let joiner = sources.tasks().map(|tasks| tasks.joiner()).transpose()?;
         let join = move || {
@@ -171,7 +151,7 @@ async fn watch(
         };
         let variable = preload.as_ref().map(Preload::variable);
         let launch = |last| Command::launch(words, variable, caller.clone(), limits, join, last);
-        sources.follow(*command.insert(signals.launch(launch)?));
+        sources.follow(signals.launch(launch)?);
         inherited.release();
     }
     // A moved thread is charged to its old job until we run, so we must not queue behind the jobs.
@@ -180,28 +160,23 @@ async fn watch(
     let mut run = Run {
         target,
         signals,
-        command,
-        caller,
         sources,
-        outputs,
-        daily,
-        roll,
+        sinks,
         notes: Vec::new(),
-        systemd,
+        caller,
+        keep_alive,
         configuration,
         control,
         paused: false,
         retry_resume: None,
     };
     let counted = run.count(options).await;
-    run.systemd.stopping();
-    let Run { mut signals, sources, outputs, daily, control, .. } = run;
+    systemd::notify(&[NotifyState::Stopping]);
+    let Run { mut signals, sources, sinks, control, .. } = run;
     drop((sources, control));
 
     // What was counted is reported even after a failure.
-    let mut finishing = tokio::task::spawn_blocking(|| {
-        daily.map_or(Ok(()), |daily| daily.recorder.finish()).and(outputs.finish())
-    });
+    let mut finishing = tokio::task::spawn_blocking(|| sinks.finish());
     let mut give_up = None;
     let reported = loop {
         tokio::select! {
@@ -223,16 +198,13 @@ async fn watch(
 struct Run<'a> {
     target: &'a Target,
     signals: Signals,
-    /// Its pid.
-    command: Option<u32>,
     sources: Sources,
-    outputs: Outputs,
-    daily: Option<Daily>,
-    roll: Roll,
-    /// For the next sample.
+    sinks: Sinks,
+    /// The notes for the next interval.
     notes: Vec<Note>,
     caller: Option<Caller>,
-    systemd: Systemd,
+    /// When systemd's watchdog must next hear from us.
+    keep_alive: Option<Instant>,
     configuration: Option<Configuration>,
     control: Option<Control>,
     paused: bool,
@@ -244,20 +216,20 @@ impl Run<'_> {
     async fn count(&mut self, options: &Options) -> Result<()> {
         let start = self.sources.started;
         let stop = options.duration.map(|duration| start + duration);
-        let (mut ticks, mut cores, mut uncore) = self.pace(start);
-        let mut revival = None;
+        let (mut ticks, mut cores) = self.start_timers(start);
+        let mut reopen_counters = None;
         let bell = self.sources.tasks().map(|tasks| sys::awaitable(tasks.bell())).transpose()?;
         let alarm = self.target.alarm().map(sys::awaitable).transpose()?;
 
         self.follow_pauses(None)?;
-        self.systemd.ready();
+        systemd::notify(&[NotifyState::Ready]);
 
         let mut ended = self.target.has_ended()?;
-        while !ended {
+        while !ended && self.sinks.are_wanted() {
+            let source_due = self.sources.due();
             tokio::select! {
                 biased;
                 () = until(stop) => break,
-                () = self.outputs.are_unwanted(), if self.daily.is_none() => break,
                 event = self.signals.next() => match event? {
                     Event::Stop => break,
                     Event::CommandEnded => ended = true,
@@ -271,29 +243,29 @@ impl Run<'_> {
                 },
                 read = Configuration::next(self.configuration.as_mut()) => {
                     self.reload(read)?;
-                    if ticks.period() != self.roll.header.interval {
-                        (ticks, cores, uncore) = self.pace(Instant::now());
+                    if ticks.period() != self.sources.jobs.live.header.interval {
+                        (ticks, cores) = self.start_timers(Instant::now());
                     }
                 }
-                asker = Control::next(self.control.as_ref()) => self.follow_pauses(Some(asker))?,
+                client = Control::next(self.control.as_ref()) => self.follow_pauses(Some(client))?,
                 () = until(self.retry_resume) => self.follow_pauses(None)?,
-                () = until(self.systemd.hungry_at()) => self.systemd.feed(),
+                () = until(self.keep_alive) => {
+                    self.keep_alive = systemd::next_keep_alive();
+                    systemd::notify(&[NotifyState::Watchdog]);
+                }
                 _ = ticks.tick() => {
                     self.sources.with_tasks(Tasks::revive)?;
                     self.sample(false)?;
                 }
-                records = self.sources.named() => self.publish(records)?,
-                () = self.outputs.outlets.are_asked() => self.outputs.answer(),
+                named = self.sources.named_paths() => self.publish(named.into_records())?,
+                () = self.sinks.woken() => self.sinks.serve(),
                 () = until(cores.due()) => {
                     let for_all = cores.is_for_all();
                     cores.advance(for_all, self.sources.with_tasks(|tasks| tasks.rotate(for_all))?);
                 }
-                () = until(uncore.due()) => {
-                    self.sources.uncore().rotate();
-                    uncore.advance();
-                }
-                () = until(revival) => {
-                    revival = None;
+                () = until(source_due) => self.sources.tick(),
+                () = until(reopen_counters) => {
+                    reopen_counters = None;
                     self.sources.with_tasks(Tasks::revive)?;
                 }
                 woken = readable(alarm.as_ref()) => {
@@ -312,7 +284,7 @@ impl Run<'_> {
                         cores.expect_job();
                     }
                     if attended.hotplug {
-                        revival = Some(Instant::now() + HOTPLUG_QUIET);
+                        reopen_counters = Some(Instant::now() + HOTPLUG_QUIET);
                     }
                     if attended.nearly_full {
                         self.sample(false)?;
@@ -323,8 +295,11 @@ impl Run<'_> {
         }
 
         if ended {
-            let root =
-                if let Target::Tree(tree) = self.target { Some(tree.root()) } else { self.command };
+            let root = if let Target::Tree(tree) = self.target {
+                Some(tree.root())
+            } else {
+                self.sources.jobs.command
+            };
             let deadline = Instant::now() + LAST_SWITCH_WAIT;
             while self.sources.with_tasks(|tasks| tasks.any_alive(root))?
                 && Instant::now() < deadline
@@ -335,39 +310,32 @@ impl Run<'_> {
         self.sample(true)
     }
 
-    fn pace(&mut self, start: Instant) -> (time::Interval, CoreRotation, UncoreRotation) {
-        let interval = self.roll.header.interval;
+    /// Starts the timers of the intervals and of the counters' rotation.
+    fn start_timers(&mut self, start: Instant) -> (time::Interval, CoreRotation) {
+        let interval = self.sources.jobs.live.header.interval;
         let mut ticks = time::interval_at(start + interval, interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        self.sources.set_interval(start, interval);
         let turns = self.sources.tasks().map_or(0, |tasks| tasks.turns());
-        let is_round = self.sources.uncore_round_per_interval;
-        let uncore = UncoreRotation::new(self.sources.uncore().turns(), start, interval, is_round);
-        (ticks, CoreRotation::new(turns, start, interval), uncore)
+        (ticks, CoreRotation::new(turns, start, interval))
     }
 
-    fn sample(&mut self, last: bool) -> Result<()> {
-        let read = self.sources.read(last)?;
-        let mut records: Vec<_> = self.notes.drain(..).map(Record::Note).collect();
-        for record in read {
-            if let Record::Sample(sample) = &record {
-                let Roll { now, header, .. } = &self.roll;
-                records.extend(timekeeper::remarks(sample, *now, header.interval, self.paused));
-            }
-            records.push(record);
-        }
-        self.publish(records)
+    /// Ends an interval.
+    fn sample(&mut self, is_last: bool) -> Result<()> {
+        let mut interval = self.sources.read(is_last)?;
+        interval.notes.splice(..0, self.notes.drain(..));
+        let live = &self.sources.jobs.live;
+        clock::annotate(&mut interval, live.now, live.header.interval, self.paused);
+        self.publish(interval.into_records())
     }
 
-    fn publish(&mut self, mut records: Vec<Record>) -> Result<()> {
-        if records.is_empty() {
-            return Ok(());
+    fn publish(&mut self, records: Vec<Record>) -> Result<()> {
+        if !records.is_empty() {
+            let (ends, live) = (Ends::of(&records), &mut self.sources.jobs.live);
+            self.sinks.publish(records, live)?;
+            live.retire(&ends);
         }
-        let trouble = self.daily.as_mut().and_then(|daily| daily.send(records.clone(), &self.roll));
-        for record in &records {
-            self.roll.push(record);
-        }
-        records.splice(..0, trouble.map(Record::Note));
-        self.outputs.emit(records)
+        Ok(())
     }
 }
 

@@ -3,16 +3,17 @@
 use std::{collections::BTreeMap, ffi::OsString, sync::Arc};
 
 use anyhow::Result;
+use sd_notify::NotifyState;
 use tokio::task::{JoinHandle, spawn_blocking};
 use trident_collect::jobs::Target;
 use trident_core::model::{Note, NoteCode};
 use trident_files::caller::Caller;
 
-use super::{Options, Run, daily::Daily};
+use super::{Options, Run, systemd};
 
-const PATTERNS: [&str; 2] = ["job-pattern", "part-pattern"];
-const ARCHIVE: [&str; 3] = ["output-dir", "keep-for", "keep-bytes"];
-const OUTLETS: [&str; 4] = ["listen", "listen-by", "listen-token", "summary-dir"];
+const PATTERN_KEYS: [&str; 2] = ["job-pattern", "part-pattern"];
+const SINK_KEYS: [&str; 7] =
+    ["output-dir", "keep-for", "keep-bytes", "listen", "listen-by", "listen-token", "summary-dir"];
 
 /// The values of each key of the configuration.
 pub type Values = BTreeMap<String, Vec<OsString>>;
@@ -20,7 +21,7 @@ pub type Reader = Arc<dyn Fn() -> Result<(Options, Values)> + Send + Sync>;
 
 pub struct Configuration {
     read: Reader,
-    /// Those in force.
+    /// The values in force.
     values: Values,
     reading: Option<JoinHandle<Result<(Options, Values)>>>,
 }
@@ -63,7 +64,8 @@ fn failure(error: &anyhow::Error) -> Note {
 impl Run<'_> {
     pub(super) fn begin_reload(&mut self) {
         if let Some(configuration) = &mut self.configuration {
-            self.systemd.reloading();
+            let now = NotifyState::MonotonicUsec(sys::monotonic().as_micros().cast_signed());
+            systemd::notify(&[NotifyState::Reloading, now]);
             configuration.read_again(self.caller.clone());
         }
     }
@@ -73,43 +75,30 @@ impl Run<'_> {
             Ok((options, values)) => self.apply(options, &values)?,
             Err(error) => Some(failure(&error)),
         };
-        self.outputs.journal.say(note.as_ref().map_or("Reloaded.", |note| &note.text));
-        if let Some(note) = note {
-            self.outputs.journal.has_said(&note);
-            self.notes.push(note);
-        }
-        self.systemd.ready();
+        self.sinks.say(note.as_ref().map_or("Reloaded.", |note| &note.text));
+        self.notes.extend(note);
+        systemd::notify(&[NotifyState::Ready]);
         Ok(())
     }
 
-    /// A key that is not named here takes a restart.
+    /// A key that is not handled here needs a restart.
     fn apply(&mut self, options: Options, new: &Values) -> Result<Option<Note>> {
         // What has been counted so far belongs to the old settings.
         self.sample(false)?;
         let Some(configuration) = &mut self.configuration else { return Ok(None) };
-        // First, as a port may turn out to be taken.
-        if let Err(error) = self.outputs.configure(&options.outlets, &self.roll.call()) {
+        // The sinks come first, since only they can fail: a port may be taken.
+        if let Err(error) = self.sinks.reload(&options, &self.sources.jobs.live) {
             return Ok(Some(failure(&error)));
         }
-        configuration.adopt(new, &OUTLETS);
+        configuration.adopt(new, &SINK_KEYS);
         if configuration.adopt(new, &["interval"]) {
-            self.roll.header.interval = options.interval;
+            self.sources.jobs.live.header.interval = options.interval;
         }
         if let Target::Jobs(discovery) = self.target
             && discovery.rules.awaited.is_empty()
-            && configuration.adopt(new, &PATTERNS)
+            && configuration.adopt(new, &PATTERN_KEYS)
         {
             self.sources.with_tasks(|tasks| tasks.set_rules(options.rules))?;
-        }
-        if configuration.adopt(new, &ARCHIVE) {
-            match (self.daily.take(), options.archive) {
-                (Some(daily), Some(archive)) => self.daily.insert(daily).recorder.keep_in(archive),
-                (None, Some(archive)) => {
-                    self.daily = Some(Daily::start(archive, self.caller.clone())?);
-                }
-                (Some(daily), None) => drop(spawn_blocking(|| daily.recorder.finish())),
-                (None, None) => {}
-            }
         }
         let left = new.iter().filter(|(key, value)| configuration.values.get(*key) != Some(value));
         let left: Vec<_> = left.map(|(key, _)| key.as_str()).collect();

@@ -1,32 +1,23 @@
-//! When the next groups of counters get their turn.
+//! When the cores' next group of counters gets its turn.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
-use trident_collect::sources::tasks::Rotated;
+use trident_collect::sources::{SHORTEST_TURN, tasks::Rotated, turn_length};
 
-const SHORTEST_TURN: Duration = Duration::from_millis(5);
-const LONGEST_TURN: Duration = Duration::from_secs(1);
-/// A rotation interrupts a CPU four times. This much of a turn for each busy CPU bounds that cost
-/// on a large node, where the staggering has every group counting somewhere anyway.
+/// A rotation interrupts each busy CPU four times. To bound that cost on a large node, a turn lasts
+/// at least this long for each such CPU. CPUs are staggered, so every group counts somewhere anyway.
 const TURN_PER_CPU: Duration = Duration::from_millis(4);
 /// The same for the short turns of new jobs, which soon end.
 const SHORT_TURN_PER_CPU: Duration = Duration::from_micros(400);
-/// After a sign of a new job, so many short turns pass in search of it.
+/// After a sign of a new job, this many short turns look for a CPU that runs it.
 const SEARCHES: u32 = 8;
-
-/// The turn with which there are so many in an interval.
-fn turn(interval: Duration, turns: usize) -> Option<Duration> {
-    let turn = interval / u32::try_from(turns).ok().filter(|turns| *turns > 1)?;
-    Some(turn.clamp(SHORTEST_TURN, LONGEST_TURN))
-}
 
 fn times(length: Duration, count: usize) -> Duration {
     length * u32::try_from(count).unwrap_or(u32::MAX)
 }
 
-/// Of the cores' groups. A CPU that runs a new job has short turns, so that a brief job meets every
-/// group.
+/// A CPU that runs a new job has short turns, so that even a brief job is counted by every group.
 pub struct CoreRotation {
     /// `None` if nothing takes turns.
     turn: Option<Duration>,
@@ -37,7 +28,7 @@ pub struct CoreRotation {
 
 impl CoreRotation {
     pub fn new(turns: usize, start: Instant, interval: Duration) -> Self {
-        let turn = turn(interval, turns);
+        let turn = turn_length(interval, turns);
         Self {
             turn,
             all_due: start + turn.unwrap_or_default(),
@@ -72,31 +63,5 @@ impl CoreRotation {
         self.new_jobs_due = now + SHORTEST_TURN.max(times(SHORT_TURN_PER_CPU, new_jobs));
         self.searches_left =
             if new_jobs > 0 { SEARCHES } else { self.searches_left.saturating_sub(1) };
-    }
-}
-
-/// Of the uncore's groups. The first turns are short, so that a brief run meets every group.
-pub struct UncoreRotation {
-    start: Instant,
-    turn: Option<Duration>,
-    due: Instant,
-}
-
-impl UncoreRotation {
-    /// An interval is one turn, unless it `is_round`.
-    pub fn new(turns: usize, start: Instant, interval: Duration, is_round: bool) -> Self {
-        let round = if is_round { interval } else { times(interval.min(LONGEST_TURN), turns) };
-        Self { start, turn: turn(round, turns), due: start + SHORTEST_TURN }
-    }
-
-    pub fn due(&self) -> Option<Instant> {
-        self.turn.map(|_| self.due)
-    }
-
-    /// Call after a rotation.
-    pub fn advance(&mut self) {
-        let now = Instant::now();
-        self.due =
-            now + ((now - self.start) / 2).max(SHORTEST_TURN).min(self.turn.unwrap_or_default());
     }
 }

@@ -1,23 +1,13 @@
 //! A run's output, written as its records arrive.
 
-use std::{
-    io::{self, Write},
-    sync::Arc,
-};
+use std::io::{self, Write};
 
 use jiff::tz::TimeZone;
-use trident_core::{
-    analysis::{Accumulator, Per},
-    catalog::Catalog,
-    model::Record,
-};
+use trident_core::{analysis::Accumulator, model::Record};
 
 use super::{Format, csv, json, table::Table};
 
-pub struct Live {
-    accumulator: Accumulator,
-    writer: Writer,
-}
+pub struct Live(Writer);
 
 enum Writer {
     Table(Table),
@@ -26,29 +16,22 @@ enum Writer {
 }
 
 impl Live {
-    pub fn new(format: Format, per: Per, colour: bool, catalog: Arc<Catalog>) -> Self {
-        let writer = match format {
+    pub fn new(format: Format, colour: bool) -> Self {
+        Self(match format {
             Format::Table => Writer::Table(Table::new(colour, TimeZone::system())),
             Format::Json => Writer::Json,
             Format::Csv => Writer::Csv,
-        };
-        Self { accumulator: Accumulator::new(per, catalog), writer }
+        })
     }
 
-    /// Keeps what it takes to tell of each job alone.
-    pub fn with_timelines(self) -> Self {
-        Self { accumulator: self.accumulator.with_timelines(), ..self }
-    }
-
-    pub fn run(&self) -> &Accumulator {
-        &self.accumulator
-    }
-
-    /// Adds a record to the run, and writes the whole lines that it gives rise to, if any.
-    pub fn push(&mut self, record: &Record, out: &mut impl Write) -> io::Result<()> {
-        self.accumulator.push(record);
-        let run = &self.accumulator;
-        match (&mut self.writer, record) {
+    /// Writes the lines that `record` gives rise to, if any. `run` has taken the record already.
+    pub fn push(
+        &mut self,
+        record: &Record,
+        run: &Accumulator,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        match (&mut self.0, record) {
             (Writer::Table(table), _) => table.push(record, run, out),
             (Writer::Json, Record::Header(header)) => json::header(header, out),
             (Writer::Json, Record::Sample(_)) => json::interval(&run.interval().into(), out),
@@ -58,22 +41,13 @@ impl Live {
         }
     }
 
-    /// Adds a record to the run, for its summary alone.
-    pub fn keep(&mut self, record: &Record) {
-        self.accumulator.push(record);
-    }
-
     /// Writes the summary of the run. It makes many small writes, so give it a buffer.
-    pub fn finish(&self, out: &mut impl Write) -> io::Result<()> {
-        match &self.writer {
-            Writer::Table(table) => table.summary(&self.accumulator.summary().into(), out),
-            Writer::Json => self.summary_json(out),
-            Writer::Csv => csv::summary(&self.accumulator.summary().into(), out),
+    pub fn finish(&self, run: &Accumulator, out: &mut impl Write) -> io::Result<()> {
+        let report = run.summary().into();
+        match &self.0 {
+            Writer::Table(table) => table.summary(&report, out),
+            Writer::Json => json::summary(&report, out),
+            Writer::Csv => csv::summary(&report, out),
         }
-    }
-
-    /// Writes the summary as one line of JSON, whatever the format.
-    pub fn summary_json(&self, out: &mut impl Write) -> io::Result<()> {
-        json::summary(&self.accumulator.summary().into(), out)
     }
 }

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use trident_core::{
     analysis::{
-        Per,
+        Accumulator, Per,
         example::{seeded, server, virtual_machine},
         mpi,
     },
@@ -36,11 +36,13 @@ pub fn acts_on_a_terminal(c: char) -> bool {
 }
 
 fn write(format: Format, per: Per, records: &[Record]) -> String {
-    let (mut live, mut out) = (Live::new(format, per, false, catalog()), Vec::new());
+    let (mut live, mut out) = (Live::new(format, false), Vec::new());
+    let mut run = Accumulator::new(per, catalog());
     for record in records {
-        live.push(record, &mut out).unwrap();
+        run.push(record);
+        live.push(record, &run, &mut out).unwrap();
     }
-    live.finish(&mut out).unwrap();
+    live.finish(&run, &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 
@@ -166,11 +168,11 @@ fn csv_names_estimates_and_places() {
 #[test]
 fn a_failed_write_keeps_its_kind_in_every_format() {
     for format in [Format::Table, Format::Json, Format::Csv] {
-        let mut live = Live::new(format, Per::Thread, false, catalog());
+        let mut run = Accumulator::new(Per::Thread, catalog());
         for record in server(&["a"; 20]) {
-            live.push(&record, &mut Vec::new()).unwrap();
+            run.push(&record);
         }
-        let error = live.finish(&mut &mut [0; 10][..]).unwrap_err();
+        let error = Live::new(format, false).finish(&run, &mut &mut [0; 10][..]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::WriteZero, "{format:?}");
     }
 }

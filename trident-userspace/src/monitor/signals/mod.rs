@@ -36,11 +36,11 @@ pub enum Event {
     Stop,
     Reload,
     CommandEnded,
-    /// We have used up the CPU time that we may, and the command goes on.
+    /// The collector has reached its `RLIMIT_CPU`. The command goes on.
     OutOfTime,
 }
 
-/// For a child to call last before its exec.
+/// Restores the signal state that we inherited. A child calls it just before its exec.
 pub type Restore = Box<dyn Fn() -> io::Result<()> + Send + Sync>;
 
 pub struct Signals {
@@ -48,7 +48,8 @@ pub struct Signals {
     waiting: AsyncFd<OwnedFd>,
     inherited_mask: SigSet,
     reloads: bool,
-    /// Before and after the command. Its witnesses end last, or their time would be the job's.
+    /// Set before and after the command runs. The witnesses must end after the last interval, or
+    /// their CPU time would be counted as the job's.
     relay: Option<Relay>,
     relaying: Option<JoinHandle<(Relay, Command, Result<Outcome>)>>,
     /// How we are to end, once that is known.
@@ -62,17 +63,17 @@ impl Signals {
         has_configuration: bool,
         has_watchdog: bool,
     ) -> Result<Self> {
-        // A fault of our own ends us all the same (`force_sig_info_to_task`), as `abort` does.
+        // Blocking SIGSEGV and the like is safe: a real fault still kills us (`force_sig_info_to_task`).
         let mut caught = SigSet::all();
         if command.is_some() {
-            // Or the kernel would reap the command without telling us.
+            // Otherwise the kernel would reap the command without telling us.
             sys::signal::set_ignored(libc::SIGCHLD, false);
         } else {
             for stop in [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU] {
                 caught.remove(stop);
             }
             if has_watchdog {
-                // It is how systemd ends a service that hangs, and so reads no signal.
+                // systemd sends it to a service that hangs, and such a service reads no signals.
                 caught.remove(Signal::SIGABRT);
             }
         }
@@ -89,7 +90,7 @@ impl Signals {
         })
     }
 
-    /// Has `launch` start the command, and stands in for that from then on. Returns its pid.
+    /// Has `launch` start the command, and relays signals to it from then on. Returns its pid.
     pub fn launch(
         &mut self,
         launch: impl FnOnce(Restore) -> Result<Command, LaunchError>,
@@ -116,7 +117,7 @@ impl Signals {
         }));
     }
 
-    /// Waits for a reason to reload, or to end the run. While a command runs, no signal is one.
+    /// Waits for a reason to reload, or to end the run. While a command runs, signals are its own.
     pub async fn next(&mut self) -> Result<Event> {
         if let Some(relaying) = &mut self.relaying {
             let returned = relaying.await;
@@ -140,21 +141,21 @@ impl Signals {
         }
     }
 
-    /// A signal that no command is there to get.
+    /// Handles a signal when no command is running.
     fn take(&mut self, signal: Received) -> Option<Event> {
         let number = signal.number;
         if self.reloads && number == libc::SIGHUP {
             return Some(Event::Reload);
         }
-        // A blocked signal is queued even where `nohup` has it ignored. Those two are not left so,
-        // since a script starts its background jobs with SIGINT ignored.
+        // A blocked signal is queued even if `nohup` had it ignored, so we ignore it ourselves. SIGINT
+        // and SIGTERM always stop us, since a script starts its background jobs with SIGINT ignored.
         let is_unwanted = number == libc::SIGPIPE
             || was_ignored(number) && !matches!(number, libc::SIGINT | libc::SIGTERM);
         if !signal.ends() || is_unwanted || signal.is_from_ourselves() {
             return None;
         }
         let ends_by_it = if self.relay.is_some() {
-            // Without us the shell would have had this Ctrl-C, and left its loop.
+            // The command is over, so without us this Ctrl-C would have stopped the shell's loop.
             (number, signal.code) == (libc::SIGINT, libc::SI_KERNEL) && !was_ignored(number)
         } else {
             !matches!(number, libc::SIGINT | libc::SIGTERM | libc::SIGHUP)

@@ -7,7 +7,7 @@ use nix::sys::{
     signalfd::{SfdFlags, SignalFd},
 };
 
-/// One signal. The copies that one call sent to many processes are equal.
+/// One signal. If one `kill` reaches many processes, they all receive equal values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Received {
     pub number: i32,
@@ -20,7 +20,7 @@ pub struct Received {
 }
 
 impl Received {
-    /// As `SIGPIPE` and `SIGXFSZ` are after a write of ours, which fails too.
+    /// True of the `SIGPIPE` or `SIGXFSZ` that follows a failed write of ours.
     pub fn is_from_ourselves(self) -> bool {
         self.sender == std::process::id()
     }
@@ -36,7 +36,7 @@ impl Received {
         !is_harmless && !self.stops()
     }
 
-    /// Whether the kernel would have made one of the two, had they been pending together.
+    /// Whether the kernel would have merged the two, had they been pending together.
     pub fn merges_with(self, other: Self) -> bool {
         self.number == other.number && self.number < libc::SIGRTMIN()
     }

@@ -1,4 +1,4 @@
-//! Stands in for a COMMAND towards whoever signals it or waits for it.
+//! Makes the collector transparent to whoever signals a COMMAND or waits for it.
 //!
 //! The command shares our process group, so the terminal and the shell reach it as they would
 //! without us. That leaves two things to do: pass on the signals that only we got, and stop
@@ -28,13 +28,13 @@ use super::{
     witness::Witness,
 };
 
-/// A batch system signals a job's processes one by one. So a signal waits this long for a witness
-/// to get it too, and up to the longer time while its sender is at work.
+/// A batch system signals a job's processes one by one. So before a signal is passed on, it waits
+/// this long for a witness to get it too, or up to the longer time while its sender is running.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
-const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+const POLL_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
 /// Nothing tells us when the command makes a group of its own.
-const LOOK_AT_GROUP_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
+const POLL_GROUP_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 
 /// A signal that a witness got.
 struct Sighting {
@@ -52,7 +52,7 @@ struct Observer {
 }
 
 impl Observer {
-    /// Whether the witness got `signal` too. One sighting answers for one of ours.
+    /// Whether the witness got `signal` too. Each sighting matches only one of our signals.
     fn saw(&mut self, signal: Received, is_from_sudo: bool) -> bool {
         let all = &mut self.sightings;
         if let Some(same) = all.iter_mut().find(|seen| !seen.matched && seen.signal == signal) {
@@ -69,7 +69,7 @@ impl Observer {
 /// Why [`Relay::run`] has returned.
 pub enum Outcome {
     CommandEnded,
-    /// We have used up the CPU time that we may.
+    /// The collector has reached its `RLIMIT_CPU`.
     OutOfTime,
 }
 
@@ -80,7 +80,7 @@ pub struct Relay {
     terminal: Option<Terminal>,
     /// The sudo processes directly above us, the nearest first.
     sudo: Vec<u32>,
-    /// Ours, until it is known whether the command got them too.
+    /// The signals that we got, until it is known whether the command got them too.
     waiting: VecDeque<(Received, Instant)>,
 }
 
@@ -101,12 +101,12 @@ impl Relay {
     }
 
     /// Call just before the command starts. Returns the signals that came while we were starting,
-    /// and that it must have before it runs; one that would stop it there is passed on later.
+    /// which it must get before its exec. A signal that would stop it there is passed on later.
     pub fn take_early(&mut self) -> Result<Vec<Received>> {
         self.gather()?;
         self.in_group.sightings.clear();
         self.apart.sightings.clear();
-        let early = self.waiting.iter().map(|(signal, _)| *signal).filter(|own| !own.stops());
+        let early = self.waiting.iter().map(|(signal, _)| *signal).filter(|signal| !signal.stops());
         let early = early.collect();
         self.waiting.retain(|(signal, _)| signal.stops());
         Ok(early)
@@ -115,7 +115,7 @@ impl Relay {
     /// It blocks, so give it a thread.
     pub fn run(&mut self, command: &Command) -> Result<Outcome> {
         loop {
-            // The state first: the signal that ended the command is then not left for later.
+            // Read the state first, so that the signal that ended the command is gathered below.
             let before = command.state()?;
             self.gather()?;
             if before == CommandState::Ended {
@@ -137,7 +137,7 @@ impl Relay {
                     // Whoever stopped it by its own pid will not think of continuing us.
                     self.apart.witness.wake_us_with(command.pid());
                     sys::signal::take_default_action(number);
-                    // Where the kernel lets us not stop, the answer would ring at once.
+                    // If the kernel did not stop us, polling the witness would return at once and spin.
                     self.sleep(&[])?;
                 }
                 _ => self.sleep(&[&self.in_group.witness, &self.apart.witness])?,
@@ -148,28 +148,29 @@ impl Relay {
     fn lend_terminal(&mut self, command: &Command, state: CommandState) {
         let is_lent = self.terminal.as_mut().is_some_and(|terminal| terminal.lend(command));
         let is_held = matches!(state, CommandState::Stopped(libc::SIGSTOP | libc::SIGTSTP));
-        let is_to_be_continued = self.waiting.iter().any(|(own, _)| own.number == libc::SIGCONT);
+        let is_to_be_continued =
+            self.waiting.iter().any(|(signal, _)| signal.number == libc::SIGCONT);
         if is_lent && !is_held && !is_to_be_continued {
-            // One of its group may have tried to read meanwhile. If not, all is well.
+            // A member of its group may have been stopped for reading the terminal meanwhile.
             let _ = command.send_to_its_group(libc::SIGCONT);
         }
     }
 
     fn sleep(&self, witnesses: &[&Witness]) -> Result<()> {
-        let bells = witnesses.iter().filter_map(|witness| witness.bell());
-        let mut sources: Vec<_> = (bells.chain([self.queue.as_fd()]))
+        let sockets = witnesses.iter().filter_map(|witness| witness.socket());
+        let mut sources: Vec<_> = (sockets.chain([self.queue.as_fd()]))
             .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
             .collect();
-        let timeout = (!self.waiting.is_empty()).then_some(&LOOK_EVERY);
-        let timeout = timeout.or(self.terminal.as_ref().map(|_| &LOOK_AT_GROUP_EVERY));
+        let timeout = (!self.waiting.is_empty()).then_some(&POLL_EVERY);
+        let timeout = timeout.or(self.terminal.as_ref().map(|_| &POLL_GROUP_EVERY));
         rustix::io::retry_on_intr(|| poll(&mut sources, timeout))?;
         Ok(())
     }
 
     /// Reads our signals and the witnesses'.
     ///
-    /// Two signals in quick succession can be one to one process, and two to another. So it goes on
-    /// until all three have had the same, and then makes one of them for all three.
+    /// The kernel may merge two quick signals for one process and not for another. So this reads
+    /// until no more come, and then merges them alike for us and both witnesses.
     fn gather(&mut self) -> Result<()> {
         let oldest = self.waiting.front().map_or_else(Instant::now, |(_, time)| *time);
         let (began, mut ours) = (Instant::now(), queue::drain(&self.queue)?);
@@ -202,7 +203,7 @@ impl Relay {
         Ok(())
     }
 
-    /// In the order of their coming.
+    /// Sends the command the waiting signals that it did not get itself, in order.
     fn pass_on(&mut self, command: &Command) {
         while let Some(&(signal, time)) = self.waiting.front() {
             let shares_group = command.group() == Some(getpgrp());
@@ -210,13 +211,13 @@ impl Relay {
             let alike = if shares_group { &mut self.in_group } else { &mut self.apart };
             if !alike.saw(signal, is_from_sudo) && signal.sender != command.pid() {
                 let waited = time.elapsed();
-                if waited < SHORTEST_WAIT || waited < LONGEST_WAIT && is_at_work(signal.sender) {
+                if waited < SHORTEST_WAIT || waited < LONGEST_WAIT && is_running(signal.sender) {
                     return;
                 }
                 let sent = if shares_group || !self.in_group.saw(signal, is_from_sudo) {
                     command.send(signal.number, signal.value)
                 } else if getpgrp() == getpid() {
-                    // Alone it would lead our group, and to make its own would have changed nothing.
+                    // Without us the command would lead this group, so all its members would get it.
                     command.send_to_its_group(signal.number)
                 } else {
                     Ok(())
@@ -229,7 +230,7 @@ impl Relay {
     }
 }
 
-/// Without our own, and with one for all that the kernel may merge.
+/// Drops the signals that we sent ourselves, and merges those that the kernel may merge.
 fn merged(signals: Vec<Received>) -> Vec<Received> {
     let mut kept: Vec<Received> = Vec::new();
     for signal in signals.into_iter().filter(|signal| !signal.is_from_ourselves()) {
@@ -239,6 +240,6 @@ fn merged(signals: Vec<Received>) -> Vec<Received> {
     kept
 }
 
-fn is_at_work(pid: u32) -> bool {
+fn is_running(pid: u32) -> bool {
     super::thread_states(pid.cast_signed()).is_some_and(|states| states.contains(['R', 'D']))
 }

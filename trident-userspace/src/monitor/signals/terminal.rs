@@ -1,7 +1,8 @@
 //! Lends the terminal to a command that has made a process group of its own.
 //!
-//! An interactive shell makes each job lead a group, so to a program such as `timeout` that call
-//! changes nothing. Below us it would put the program in the background, where it may not read.
+//! An interactive shell makes each job lead a process group, so the `setpgid` of a program such as
+//! `timeout` normally changes nothing. Below us it would put the program in the background, where
+//! it may not read the terminal.
 
 use std::{fs::File, io, os::fd::AsFd};
 
@@ -23,7 +24,7 @@ impl Terminal {
         Some(Self { file: is_ours.then(|| File::open("/dev/tty"))?.ok()?, borrower: None })
     }
 
-    /// Returns whether the command's group has just got it.
+    /// Returns whether the command's group has just been given the terminal.
     pub fn lend(&mut self, command: &Command) -> bool {
         let own = command.group().filter(|own| own.as_raw().cast_unsigned() == command.pid());
         let is_lent = own.is_some_and(|own| self.pass(getpgrp(), own));

@@ -1,7 +1,7 @@
 //! A child that does nothing but tell us which signals it gets.
 //!
 //! A signal does not say whether it was sent to us alone, to our process group or to every process
-//! of the job. Nobody means one for a witness, so what a witness gets was sent to many.
+//! of the job. Nobody signals a witness on purpose, so what a witness gets was sent to many.
 //!
 //! Its name is not ours, or `pkill trident-bpf` would look like a signal to the whole job. Its
 //! arguments are the command's, so that `pkill -f` finds it whenever it finds the command.
@@ -28,9 +28,9 @@ use super::queue::{self, Received};
 
 const NAME: &CStr = c"signal-witness";
 /// How often it looks at a stopped command.
-const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
-/// One that takes longer to answer is frozen or traced, and we do without it meanwhile.
-const PATIENCE: Duration = Duration::from_secs(5);
+const POLL_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+/// A witness that takes longer to answer is frozen or traced, and we do without it meanwhile.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A request is a pid to watch, or zero. Its answer is any number of signals, and then this.
 const END_OF_ANSWER: Message = [0; 5];
@@ -61,14 +61,14 @@ impl Witness {
     /// Call with all signals blocked, which it inherits.
     pub fn start(command: &[OsString], in_our_group: bool) -> Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        let mut own = Command::new("/proc/self/exe");
-        own.arg0(OsStr::from_bytes(NAME.to_bytes())).args(command);
-        own.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+        socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        let mut child = Command::new("/proc/self/exe");
+        child.arg0(OsStr::from_bytes(NAME.to_bytes())).args(command);
+        child.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         if !in_our_group {
-            own.process_group(0);
+            child.process_group(0);
         }
-        let process = own.spawn().context("cannot start a process to tell signals apart")?;
+        let process = child.spawn().context("cannot start a process to tell signals apart")?;
         Ok(Self { process, socket: Some(socket), unanswered: 0 })
     }
 
@@ -77,7 +77,7 @@ impl Witness {
     }
 
     /// Readable when it has had a signal.
-    pub fn bell(&self) -> Option<BorrowedFd<'_>> {
+    pub fn socket(&self) -> Option<BorrowedFd<'_>> {
         self.socket.as_ref().map(AsFd::as_fd)
     }
 
@@ -105,10 +105,10 @@ impl Witness {
     fn request(&mut self, pid: u32) {
         let Some(socket) = &mut self.socket else { return };
         // It may have been stopped along with us, and not continued.
-        let (own, peek) = (Pid::from_child(&self.process), WaitIdOptions::NOWAIT);
+        let (child, peek) = (Pid::from_child(&self.process), WaitIdOptions::NOWAIT);
         let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | peek;
-        if waitid(WaitId::Pid(own), options).is_ok_and(|stop| stop.is_some()) {
-            let _ = kill_process(own, Signal::CONT);
+        if waitid(WaitId::Pid(child), options).is_ok_and(|stop| stop.is_some()) {
+            let _ = kill_process(child, Signal::CONT);
         }
         // A failure shows when its answer is read.
         let _ = socket.write_all(&pid.to_ne_bytes());
@@ -130,9 +130,9 @@ pub fn is_witness() -> bool {
     std::env::args_os().next().is_some_and(|name| name.as_bytes() == NAME.to_bytes())
 }
 
-/// The witness's whole life, which ends with the collector's end of the socket.
+/// The witness's main function. It returns when the collector closes the socket.
 pub fn run_witness() -> Result<u8> {
-    // They are the command's.
+    // The inherited descriptors belong to the command.
     sys::close_inherited();
     rustix::thread::set_name(NAME)?;
     let collector = getppid().context("it has no parent")?;
@@ -141,7 +141,7 @@ pub fn run_witness() -> Result<u8> {
     loop {
         let mut sources = [socket.as_fd(), signals.as_fd()]
             .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-        rustix::io::retry_on_intr(|| poll(&mut sources, (watched != 0).then_some(&LOOK_EVERY)))?;
+        rustix::io::retry_on_intr(|| poll(&mut sources, (watched != 0).then_some(&POLL_EVERY)))?;
         let is_asked = !sources[0].revents().is_empty();
         if is_asked && socket.read_exact(bytemuck::bytes_of_mut(&mut watched)).is_err() {
             return Ok(0);
@@ -149,14 +149,14 @@ pub fn run_witness() -> Result<u8> {
         let mut messages: Vec<_> = queue::drain(&signals)?.into_iter().map(encode).collect();
         messages.extend(is_asked.then_some(END_OF_ANSWER));
         socket.write_all(bytemuck::cast_slice(&messages))?;
-        // Again at each look, as the collector may not have stopped yet.
-        if watched != 0 && has_gone_on(watched) && getppid() == Some(collector) {
+        // Repeat this at each poll, since the collector may not have stopped yet.
+        if watched != 0 && has_continued(watched) && getppid() == Some(collector) {
             kill_process(collector, Signal::CONT)?;
         }
     }
 }
 
 /// Whether a process that had stopped is running again, or has ended.
-fn has_gone_on(pid: i32) -> bool {
+fn has_continued(pid: i32) -> bool {
     super::thread_states(pid).is_some_and(|states| !states.contains(['T', 't']))
 }

@@ -1,4 +1,4 @@
-//! What the collector itself takes.
+//! The collector's own CPU time and memory.
 
 use std::{
     fs::{self, File},
@@ -32,7 +32,7 @@ impl Meter {
         Ok(Self { statm: File::open("/proc/self/statm")?, cpu: cpu_time()?, map_bytes })
     }
 
-    /// The cost since the last call. `children` is the CPU time that our helpers have taken in all.
+    /// The cost since the last call. `children` is the total CPU time of our child processes.
     pub fn read(&mut self, children: Duration) -> Result<Cost> {
         let mut text = [0; 128];
         let length = self.statm.read_at(&mut text, 0)?;

@@ -3,9 +3,11 @@
 
 use std::sync::Arc;
 
-use trident_core::model::{Group, Reading, Sample, SeriesKind, sched, usage};
+use anyhow::Result;
+use trident_core::model::{Group, Interval, Reading, SeriesKind, sched, usage};
 
 use super::{
+    JobIndex, Setup, Source,
     kept::{Kept, Totals},
     readings::{group, reading},
     scaled,
@@ -14,26 +16,30 @@ use super::{
 const ENERGIES: [&str; 2] = ["power/energy-pkg/", "power/energy-ram/"];
 
 pub struct Shares {
-    pub group: Arc<Group>,
+    group: Arc<Group>,
     stat: Kept,
     busy: Totals<1>,
 }
 
-impl Shares {
-    /// `None` unless the node's energy is among `counted`.
-    pub fn start(counted: &[Arc<Group>]) -> Option<Self> {
-        counted.iter().flat_map(|group| &group.series).find(|s| s.event == ENERGIES[0])?;
-        let mut shares = Self {
-            group: group(usage::PMU, 100, SeriesKind::Counter, &[("energy-share", "microjoules")]),
-            stat: Kept::open("/proc/stat".into())?,
-            busy: Totals::default(),
+impl Source for Shares {
+    /// Opens only if the node's energy is counted.
+    fn open(setup: &mut Setup) -> Result<Option<Self>> {
+        let mut series = setup.node_groups.iter().flat_map(|group| &group.series);
+        let is_counted = series.any(|series| series.event == ENERGIES[0]);
+        let Some(stat) = is_counted.then(|| Kept::open("/proc/stat".into())).flatten() else {
+            return Ok(None);
         };
-        shares.busy_ns()?;
-        Some(shares)
+        let group = group(usage::PMU, 100, SeriesKind::Counter, &[("energy-share", "microjoules")]);
+        let mut shares = Self { group, stat, busy: Totals::default() };
+        Ok(shares.busy_ns().and(Some(shares)))
     }
 
-    pub fn add_to(&mut self, sample: &mut Sample) {
-        let Some(busy_ns) = self.busy_ns() else { return };
+    fn job_groups(&self) -> Vec<Arc<Group>> {
+        vec![self.group.clone()]
+    }
+
+    fn read(&mut self, Interval { sample, .. }: &mut Interval, _: &JobIndex) -> Result<()> {
+        let Some(busy_ns) = self.busy_ns() else { return Ok(()) };
         let node = sample.node.iter().flat_map(|(_, readings)| readings);
         let microjoules = scaled(1_000_000, sum(node, &ENERGIES));
         let work = |readings: &[Reading]| {
@@ -44,8 +50,11 @@ impl Shares {
         for ((_, readings), part) in sample.jobs.iter_mut().zip(parts(&jobs, busy_ns as f64)) {
             readings.push(reading(&self.group, sample.length, &[scaled(microjoules, part)]));
         }
+        Ok(())
     }
+}
 
+impl Shares {
     /// The CPU time of the whole node since the last call.
     fn busy_ns(&mut self) -> Option<u64> {
         let text = self.stat.text()?;
@@ -56,7 +65,7 @@ impl Shares {
     }
 }
 
-/// Of the counters with these names, each scaled to its whole span.
+/// The sum of the counters with these names, each scaled to its whole span.
 fn sum<'a>(readings: impl Iterator<Item = &'a Reading>, events: &[&str]) -> f64 {
     let mut sum = 0.0;
     for reading in readings.filter(|reading| reading.counted_ns > 0) {
@@ -69,8 +78,8 @@ fn sum<'a>(readings: impl Iterator<Item = &'a Reading>, events: &[&str]) -> f64 
     sum
 }
 
-/// From each job's CPU time and cycles. The cycles of the node's other work are not counted, so it
-/// is taken to run at the jobs' mean clock rate.
+/// Each job's share of the node's work, from its CPU time and cycles. The cycles of unwatched work
+/// are not counted, so that work is assumed to run at the jobs' mean clock rate.
 fn parts(jobs: &[(f64, f64)], node_ns: f64) -> Vec<f64> {
     let (time, cycles) = jobs.iter().fold((0.0, 0.0), |sum, job| (sum.0 + job.0, sum.1 + job.1));
     let whole = node_ns.max(time).max(1.0);

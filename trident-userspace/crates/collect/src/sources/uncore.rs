@@ -1,9 +1,12 @@
-//! The memory controllers and I/O stacks, which count for the whole node and are read from here.
+//! The PMUs of the memory controllers and PCIe stacks, which count for the whole node.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use trident_core::model::{Group, Note, NoteCode, Place, Reading, SeriesKind};
+use anyhow::Result;
+use tokio::time::Instant;
+use trident_core::model::{Group, Interval, Note, NoteCode, Place, Reading, SeriesKind};
 
+use super::{JobIndex, LONGEST_TURN, SHORTEST_TURN, Setup, Source, SourceCheck, turn_length};
 use crate::{
     host::perf::{GroupCounts, PerfGroup},
     plan::UncorePlan,
@@ -21,7 +24,7 @@ struct Bank {
     values: Vec<i64>,
     enabled_ns: u64,
     running_ns: u64,
-    /// Opened again during this interval.
+    /// It was closed for a part of this interval.
     resumed: bool,
 }
 
@@ -29,12 +32,100 @@ pub struct Uncore {
     banks: Vec<Bank>,
     plans: Vec<UncorePlan>,
     rotations: usize,
+    /// Every group has a turn in each interval. Otherwise an interval is one turn.
+    is_round_per_interval: bool,
+    /// `None` if nothing takes turns.
+    timer: Option<Timer>,
+}
+
+struct Timer {
+    start: Instant,
+    longest_turn: Duration,
+    due: Instant,
+}
+
+impl Source for Uncore {
+    fn open(Setup { plan, .. }: &mut Setup) -> Result<Option<Self>> {
+        let uncore = Self::start(&plan.uncore, &mut plan.absent, &mut plan.notes);
+        Ok(Some(Self { is_round_per_interval: plan.uncore_round_per_interval, ..uncore }))
+    }
+
+    fn checks() -> &'static [SourceCheck] {
+        const REMEDY: &str = "It takes bare metal, an uncore PMU and a table that has its events.";
+        const MEMORY: &[&str] = &["memory_read_bytes_per_second", "memory_total_bytes_per_second"];
+        &[
+            SourceCheck { name: "memory", metrics: MEMORY, remedy: REMEDY },
+            SourceCheck { name: "pcie", metrics: &["pcie_read_bytes_per_second"], remedy: REMEDY },
+        ]
+    }
+
+    fn node_groups(&self) -> Vec<Arc<Group>> {
+        let mut groups: Vec<Arc<Group>> = Vec::new();
+        for bank in &self.banks {
+            if !groups.contains(&bank.group) {
+                groups.push(bank.group.clone());
+            }
+        }
+        groups
+    }
+
+    fn begin(&mut self) {
+        self.readings(Duration::ZERO);
+    }
+
+    fn read(&mut self, interval: &mut Interval, _: &JobIndex) -> Result<()> {
+        for (place, reading) in self.readings(interval.sample.length) {
+            interval.add_node_reading(place, reading);
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self) {
+        self.gather(|_| true);
+        for bank in &mut self.banks {
+            (bank.is_on, bank.resumed) = (false, true);
+            bank.units.clear();
+        }
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        self.pause();
+        for plan in &self.plans {
+            let Some(bank) = self.banks.iter_mut().find(|bank| bank.is_for(plan)) else { continue };
+            let unit = PerfGroup::open(plan.encodings.iter().copied(), plan.cpu)?;
+            bank.units.push((unit, GroupCounts::default()));
+        }
+        self.enable_due();
+        Ok(())
+    }
+
+    fn set_interval(&mut self, start: Instant, length: Duration) {
+        let all_turns = self.banks.iter().filter_map(|bank| bank.turn).map(|(_, turns)| turns);
+        let turns = all_turns.max().unwrap_or(0);
+        let one_each = length.min(LONGEST_TURN) * u32::try_from(turns).unwrap_or(u32::MAX);
+        let turn = turn_length(if self.is_round_per_interval { length } else { one_each }, turns);
+        self.timer =
+            turn.map(|longest_turn| Timer { start, longest_turn, due: start + SHORTEST_TURN });
+    }
+
+    fn due(&self) -> Option<Instant> {
+        self.timer.as_ref().map(|timer| timer.due)
+    }
+
+    /// The first turns are short, so that even a brief run is counted by every group.
+    fn tick(&mut self) {
+        self.rotate();
+        if let Some(Timer { start, longest_turn, due }) = &mut self.timer {
+            let now = Instant::now();
+            *due = now + ((now - *start) / 2).max(SHORTEST_TURN).min(*longest_turn);
+        }
+    }
 }
 
 impl Uncore {
-    /// Starts counting. A group that one of its PMUs refuses is left out everywhere, as the rest
-    /// would pass for the whole; its events go to `absent`.
-    pub fn open(
+    /// Starts counting. If one PMU refuses a group, the group is left out on all of them, since a
+    /// partial count would pass for the whole. Its events go to `absent`.
+    pub fn start(
         plans: &[UncorePlan],
         absent: &mut BTreeMap<String, String>,
         notes: &mut Vec<Note>,
@@ -63,47 +154,19 @@ impl Uncore {
             }
         }
         banks.retain(|bank| !refused.contains(&&bank.group));
-        let mut uncore = Self { banks, plans: plans.to_vec(), rotations: 0 };
+        let mut uncore = Self {
+            banks,
+            plans: plans.to_vec(),
+            rotations: 0,
+            is_round_per_interval: false,
+            timer: None,
+        };
         uncore.enable_due();
         uncore
     }
 
-    pub fn pause(&mut self) {
-        self.gather(|_| true);
-        for bank in &mut self.banks {
-            (bank.is_on, bank.resumed) = (false, true);
-            bank.units.clear();
-        }
-    }
-
-    pub fn resume(&mut self) -> anyhow::Result<()> {
-        self.pause();
-        for plan in &self.plans {
-            let Some(bank) = self.banks.iter_mut().find(|bank| bank.is_for(plan)) else { continue };
-            let unit = PerfGroup::open(plan.encodings.iter().copied(), plan.cpu)?;
-            bank.units.push((unit, GroupCounts::default()));
-        }
-        self.enable_due();
-        Ok(())
-    }
-
-    pub fn groups(&self) -> Vec<Arc<Group>> {
-        let mut groups: Vec<Arc<Group>> = Vec::new();
-        for bank in &self.banks {
-            if !groups.contains(&bank.group) {
-                groups.push(bank.group.clone());
-            }
-        }
-        groups
-    }
-
-    /// The turns in the longest round; fewer than two need no [`Self::rotate`].
-    pub fn turns(&self) -> usize {
-        self.banks.iter().filter_map(|bank| bank.turn).map(|(_, turns)| turns).max().unwrap_or(0)
-    }
-
     /// Gives each PMU's next group its turn.
-    pub fn rotate(&mut self) {
+    fn rotate(&mut self) {
         let refers = |bank: &&Bank| bank.references().next().is_some();
         let referred: Vec<_> = self.banks.iter().filter(refers).map(|b| b.group.clone()).collect();
         self.gather(|bank| referred.iter().any(|group| group.pmu == bank.group.pmu));
@@ -122,8 +185,8 @@ impl Uncore {
         }
     }
 
-    /// Reads the `wanted` banks. What a steady one has counted is also the reference for the
-    /// group whose turn it was, so that a ratio of the two is exact.
+    /// Reads the `wanted` banks. The count of a group that is always on is also added to the group
+    /// whose turn it was, as its reference, so that a ratio of the two is exact.
     fn gather(&mut self, wanted: impl Fn(&Bank) -> bool) {
         for at in 0..self.banks.len() {
             if !wanted(&self.banks[at]) {
@@ -145,15 +208,14 @@ impl Uncore {
     }
 
     /// The counts since the last call, which was `passed` ago.
-    pub fn read(&mut self, passed: Duration) -> Vec<(Place, Vec<Reading>)> {
+    pub fn readings(&mut self, passed: Duration) -> Vec<(Place, Reading)> {
         let passed_ns = u64::try_from(passed.as_nanos()).unwrap_or(u64::MAX);
         self.gather(|_| true);
-        let mut places: BTreeMap<Place, Vec<Reading>> = BTreeMap::new();
-        for bank in &mut self.banks {
+        let take = |bank: &mut Bank| {
             let units = self.plans.iter().filter(|plan| bank.is_for(plan)).count();
-            places.entry(bank.place.clone()).or_default().push(bank.take(passed_ns, units));
-        }
-        places.into_iter().collect()
+            (bank.place.clone(), bank.take(passed_ns, units))
+        };
+        self.banks.iter_mut().map(take).collect()
     }
 }
 
@@ -178,7 +240,7 @@ impl Bank {
         self.group == plan.group && self.place == plan.place
     }
 
-    /// The steady events whose counts it repeats. They come first among its series.
+    /// The always-on events whose counts it repeats. They come first among its series.
     fn references(&self) -> impl Iterator<Item = &str> {
         let series = self.group.series.iter();
         series.take_while(|series| series.kind == SeriesKind::Reference).map(|own| &*own.event)
@@ -189,7 +251,7 @@ impl Bank {
             return;
         }
         for (unit, _) in &mut self.units {
-            // One that does not start shows as not counting.
+            // A group that does not start shows as not counting.
             let switched = if on { unit.enable() } else { unit.disable() };
             switched.unwrap_or_else(|error| log::warn!("cannot switch an uncore group: {error}"));
         }
@@ -217,7 +279,7 @@ impl Bank {
 
     fn take(&mut self, span_ns: u64, units: usize) -> Reading {
         let [enabled, running] = [&mut self.enabled_ns, &mut self.running_ns].map(std::mem::take);
-        // The kernel's clock and ours differ by the moment of the read, which is no gap.
+        // The kernel's enabled time differs a little from our span, which is not missed time.
         let was_always_on = self.turn.is_none() && !std::mem::take(&mut self.resumed);
         let whole = if was_always_on { enabled as f64 } else { span_ns as f64 * units as f64 };
         let counted_ns = super::scaled(span_ns, (running as f64 / whole.max(1.0)).min(1.0));

@@ -6,6 +6,8 @@
 pub mod constants;
 mod entity;
 mod header;
+mod interval;
+mod live_jobs;
 pub mod mpi;
 mod note;
 pub mod printed;
@@ -19,6 +21,8 @@ mod value;
 
 pub use entity::{Batch, Job, JobId, Place, Scheduler, Task, TaskId, TaskKind};
 pub use header::{Header, Host};
+pub use interval::{AfterSample, Interval};
+pub use live_jobs::{Ends, LiveJobs};
 pub use mpi::MpiCalls;
 pub use note::{Note, NoteCode};
 pub use profile::Profile;

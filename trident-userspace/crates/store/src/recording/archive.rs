@@ -23,7 +23,7 @@ const FILES_IN_LIMIT: u64 = 8;
 /// But a file must have room for more than its empty tables, or each write would begin another.
 const MIN_FILE_BYTES: u64 = 192 << 10;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Archive {
     pub folder: PathBuf,
     pub keep_for: Option<Duration>,

@@ -19,8 +19,8 @@ use anyhow::Result;
 use trident_core::{
     catalog::Catalog,
     model::{
-        Group, Host, JobId, Note, NoteCode, Reading, Record, Sample, Series, Task, TaskId,
-        TaskKind, TaskSample, sched,
+        Group, Host, JobId, Note, NoteCode, Reading, Sample, Series, Task, TaskId, TaskKind,
+        TaskSample, sched,
     },
 };
 
@@ -168,12 +168,12 @@ impl Inherited {
 
     /// Ends an interval: fills in the sample's job and tasks, and returns the records that must
     /// precede it.
-    pub fn read(&mut self, sample: &mut Sample) -> Result<Vec<Record>> {
+    pub fn read(&mut self, sample: &mut Sample) -> Result<Vec<Task>> {
         let mut records = Vec::new();
         if self.last_id == 0 {
             self.last_id = REST.0.0;
             let task = Task { kind: TaskKind::Bucket, ..task(REST.0, 0, 0, REST.1) };
-            records.push(Record::Task(task));
+            records.push(task);
         }
         // In this order, so that no process is counted both as lost and as live.
         self.totals.read_cgroup();
@@ -194,7 +194,7 @@ impl Inherited {
             let task = task(id, pid, start_ns, &comm);
             let (is_new, earlier) =
                 before.map_or((true, Amounts::default()), |own| (own.task != task, own.amounts));
-            records.extend(is_new.then(|| Record::Task(task.clone())));
+            records.extend(is_new.then(|| task.clone()));
             let increase: Amounts = std::array::from_fn(|at| own[at].saturating_sub(earlier[at]));
             add(&mut job, &increase);
             if is_new || increase != Amounts::default() {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use trident_core::model::JobId;
 use trident_ebpf::mpi::Watched;
 
-use crate::sources::seating::OwnerMap;
+use crate::sources::owners::OwnerMap;
 
 /// Which jobs a record may name after this interval's sample, and which never again.
 pub struct Jobs<'a> {

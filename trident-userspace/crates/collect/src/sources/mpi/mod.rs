@@ -17,7 +17,7 @@ use std::{
 use anyhow::Result;
 use nix::unistd::Uid;
 use trident_core::model::{
-    JobId, MpiCalls, Note, NoteCode, Record, Sample,
+    Interval, JobId, MpiCalls, Note, NoteCode,
     mpi::{Kind, Rank},
 };
 use trident_mpi::{functions, talk::NODE_SOCKETS};
@@ -27,8 +27,8 @@ pub use self::{
     probes::{Census, Feed, Probes, Probing, Room, library},
     wrapped::files::{Preload, write_wrapper},
 };
-use super::seating::{OwnerMap, whole_job};
-use crate::plan::MpiPlan;
+use super::{JobIndex, Setup, Source};
+use crate::{jobs::Target, plan::MpiPlan};
 
 /// How often the totals of a running rank are handed on, unless its calls are traced.
 const EVERY: Duration = Duration::from_secs(10);
@@ -58,7 +58,7 @@ pub struct Mpi {
 
 impl Mpi {
     /// For a command that will run as `user`, with the folder that it is to preload from.
-    pub fn of_command(plan: MpiPlan, kernel: Option<Kernel>, user: Uid) -> (Self, Option<Preload>) {
+    fn of_command(plan: MpiPlan, kernel: Option<Kernel>, user: Uid) -> (Self, Option<Preload>) {
         let (census, probing) =
             kernel.map(|own| (own.census, own.probing.ok())).unwrap_or_default();
         let helpers = (census, probing.as_ref().map(Probing::adopter));
@@ -75,7 +75,7 @@ impl Mpi {
     }
 
     /// For jobs that others start. If the kernel refuses probes, that is a note.
-    pub fn of_node(plan: MpiPlan, Kernel { census, probing }: Kernel) -> Self {
+    fn of_node(plan: MpiPlan, Kernel { census, probing }: Kernel) -> Self {
         let obstacle = probing.as_ref().err().map(|error| {
             let text = format!(
                 "MPI calls are measured only in jobs that have the wrapper preloaded. Probes take \
@@ -92,42 +92,60 @@ impl Mpi {
                 .inspect_err(|error| log::info!("not listening for MPI wrappers: {error}"));
         Self { wrapped: wrapped.ok(), probing: probing.ok(), obstacle, known: HashSet::new() }
     }
+}
 
-    /// The run begins.
-    pub fn begin(&self) {
+impl Source for Mpi {
+    fn open(setup: &mut Setup) -> Result<Option<Self>> {
+        let (Some(plan), kernel) = (setup.plan.mpi, setup.mpi_kernel.take()) else {
+            return Ok(None);
+        };
+        let mpi = if let Target::Command(_) = setup.target {
+            let (mpi, preload) = Self::of_command(plan, kernel, setup.user);
+            setup.preload = preload;
+            Some(mpi)
+        } else {
+            kernel.map(|kernel| Self::of_node(plan, kernel))
+        };
+        setup.plan.notes.extend(mpi.iter().filter_map(|mpi| mpi.obstacle.clone()));
+        Ok(mpi)
+    }
+
+    fn begin(&mut self) {
         self.probing.iter().for_each(Probing::begin);
     }
 
-    pub fn obstacle(&self) -> Option<Note> {
-        self.obstacle.clone()
-    }
-
-    /// Calls are still counted.
-    pub fn set_paused(&self, is_paused: bool) {
-        self.wrapped.iter().for_each(|own| own.set_paused(is_paused));
-    }
-
-    /// The records that go between `sample` and the `ends` of jobs. The job `other` has none.
-    pub fn cut(
-        &mut self,
-        seating: &OwnerMap,
-        other: Option<JobId>,
-        sample: &Sample,
-        ends: &[Record],
-        last: bool,
-    ) -> Result<Vec<Record>> {
+    /// The job `other` gets no record.
+    fn read(&mut self, interval: &mut Interval, index: &JobIndex) -> Result<()> {
         let mut records = BTreeMap::<_, MpiCalls>::new();
-        for &(job, _) in &sample.jobs {
-            if Some(job) != other && self.known.insert(job) {
-                records.entry(job).or_default().obstacles.extend(self.obstacle());
+        for &(job, _) in &interval.sample.jobs {
+            if Some(job) != index.owners.other && self.known.insert(job) {
+                records.entry(job).or_default().obstacles.extend(self.obstacle.clone());
             }
         }
-        let ending = ends.iter().filter_map(whole_job).map(|job| job.id).collect();
-        let jobs = Jobs { seating, known: &self.known, ending: &ending, last };
-        self.probing.iter_mut().try_for_each(|own| own.close(&jobs, &mut records))?;
-        self.wrapped.iter_mut().for_each(|own| own.close(&jobs, &mut records));
+        let ending = interval.after.ended_jobs().collect();
+        let jobs = Jobs {
+            seating: &index.owners,
+            known: &self.known,
+            ending: &ending,
+            last: index.is_last,
+        };
+        self.probing.iter_mut().try_for_each(|probing| probing.close(&jobs, &mut records))?;
+        self.wrapped.iter_mut().for_each(|wrapped| wrapped.close(&jobs, &mut records));
         self.known.retain(|job| !ending.contains(job));
-        let record = |(job, own)| Record::MpiCalls(MpiCalls { job, ..own }.into());
-        Ok(records.into_iter().map(record).collect())
+        interval
+            .after
+            .mpi_calls
+            .extend(records.into_iter().map(|(job, calls)| MpiCalls { job, ..calls }));
+        Ok(())
+    }
+
+    /// Calls are still counted, but not the instructions between them.
+    fn pause(&mut self) {
+        self.wrapped.iter().for_each(|wrapped| wrapped.set_paused(true));
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        self.wrapped.iter().for_each(|wrapped| wrapped.set_paused(false));
+        Ok(())
     }
 }

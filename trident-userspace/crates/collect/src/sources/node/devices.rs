@@ -2,14 +2,17 @@
 
 use std::{
     collections::BTreeMap,
+    marker::PhantomData,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use trident_core::model::{Group, Place, Reading, SeriesKind};
+use anyhow::Result;
+use trident_core::model::{Group, Interval, Place, SeriesKind};
 
 use crate::sources::{
+    JobIndex, Setup, Source, SourceCheck,
     kept::Kept,
     readings::{group, reading},
 };
@@ -18,16 +21,19 @@ use crate::sources::{
 const RESCAN: Duration = Duration::from_secs(15);
 
 /// Devices by name, each with the files that hold its totals.
-type Found = Vec<(String, Vec<PathBuf>)>;
+pub type Found = Vec<(String, Vec<PathBuf>)>;
 
-pub struct Kind {
-    pub name: &'static str,
-    /// Names and units.
-    pub series: &'static [(&'static str, &'static str)],
-    /// Under this sysfs.
-    pub find: fn(&Path) -> Found,
-    /// The series' values, from all numbers in those files before and now.
-    pub increase: fn(&[u64], &[u64]) -> Option<Vec<u64>>,
+pub trait Kind {
+    const NAME: &str;
+    /// The names and units of its series.
+    const SERIES: &[(&str, &str)];
+    const CHECKS: &[SourceCheck] = &[];
+
+    fn find(sysfs: &Path) -> Found;
+
+    /// The values of the series, from all the numbers in a device's files before and now. `None` if
+    /// the totals were reset.
+    fn increase(before: &[u64], now: &[u64]) -> Option<Vec<u64>>;
 }
 
 struct Device {
@@ -35,55 +41,72 @@ struct Device {
     numbers: Vec<u64>,
 }
 
-pub struct Devices {
-    kind: &'static Kind,
+pub struct Devices<K> {
+    kind: PhantomData<K>,
     sysfs: PathBuf,
     group: Arc<Group>,
     known: BTreeMap<String, Device>,
     since_scan: Duration,
 }
 
-impl Devices {
-    pub fn open(sysfs: &Path, kind: &'static Kind) -> Self {
+impl<K: Kind> Source for Devices<K> {
+    fn open(setup: &mut Setup) -> Result<Option<Self>> {
         let mut devices = Self {
-            kind,
-            sysfs: sysfs.to_owned(),
-            group: group(kind.name, 0, SeriesKind::Counter, kind.series),
+            kind: PhantomData,
+            sysfs: setup.sysfs.to_owned(),
+            group: group(K::NAME, 0, SeriesKind::Counter, K::SERIES),
             known: BTreeMap::new(),
             since_scan: Duration::ZERO,
         };
         devices.scan();
-        devices
+        Ok(Some(devices))
     }
 
-    pub fn group(&self) -> Option<Arc<Group>> {
-        (!self.known.is_empty()).then(|| self.group.clone())
+    fn checks() -> &'static [SourceCheck] {
+        K::CHECKS
     }
 
-    /// Of the devices that did something. If none did, one stands for the measured zero.
-    pub fn read(&mut self, passed: Duration) -> Vec<(Place, Reading)> {
-        let mut increases = Vec::new();
-        self.known.retain(|name, device| {
-            let Some(now) = numbers(&device.files) else { return false };
-            let before = std::mem::replace(&mut device.numbers, now);
-            let increase = (self.kind.increase)(&before, &device.numbers);
-            increases.extend(increase.map(|values| (name.clone(), values)));
-            true
-        });
+    fn node_groups(&self) -> Vec<Arc<Group>> {
+        if self.known.is_empty() { Vec::new() } else { vec![self.group.clone()] }
+    }
+
+    fn begin(&mut self) {
+        self.increases();
+    }
+
+    /// Adds only the devices that did something. If none did, one stands for the measured zero.
+    fn read(&mut self, interval: &mut Interval, _: &JobIndex) -> Result<()> {
+        let (passed, mut increases) = (interval.sample.length, self.increases());
         let is_active = |(_, values): &(String, Vec<u64>)| values.iter().any(|value| *value != 0);
         if increases.iter().any(is_active) {
             increases.retain(is_active);
         } else {
             increases.truncate(1);
         }
+        for (name, values) in increases {
+            let place = Place::Device { kind: K::NAME.to_owned(), name };
+            interval.add_node_reading(place, reading(&self.group, passed, &values));
+        }
         self.since_scan += passed;
         if self.since_scan >= RESCAN {
             self.scan();
         }
-        let place = |name| Place::Device { kind: self.kind.name.to_owned(), name };
-        (increases.into_iter())
-            .map(|(name, values)| (place(name), reading(&self.group, passed, &values)))
-            .collect()
+        Ok(())
+    }
+}
+
+impl<K: Kind> Devices<K> {
+    /// What each device has counted since the last call. It forgets the devices that are gone.
+    fn increases(&mut self) -> Vec<(String, Vec<u64>)> {
+        let mut increases = Vec::new();
+        self.known.retain(|name, device| {
+            let Some(now) = numbers(&device.files) else { return false };
+            let before = std::mem::replace(&mut device.numbers, now);
+            let increase = K::increase(&before, &device.numbers);
+            increases.extend(increase.map(|values| (name.clone(), values)));
+            true
+        });
+        increases
     }
 
     fn scan(&mut self) {
@@ -93,7 +116,7 @@ impl Devices {
             Some(Device { numbers: numbers(&files)?, files })
         };
         let mut old = std::mem::take(&mut self.known);
-        for (name, paths) in (self.kind.find)(&self.sysfs) {
+        for (name, paths) in K::find(&self.sysfs) {
             let device = old.remove(&name).or_else(|| open(paths));
             self.known.extend(device.map(|device| (name, device)));
         }

@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use trident_core::model::{Group, Place, Reading, SeriesKind};
+use anyhow::Result;
+use trident_core::model::{Group, Interval, Place, Reading, SeriesKind};
 
 use crate::{
     host::{
@@ -17,20 +18,21 @@ use crate::{
     },
     plan::UncorePlan,
     sources::{
+        JobIndex, Setup, Source, SourceCheck,
         kept::Kept,
         readings::{group, reading},
         uncore::Uncore,
     },
 };
 
-/// Each as perf and as powercap name it. The cores' lies within the package's.
+/// Each domain's name in perf and in powercap. The cores' domain is left out: the package has it.
 const DOMAINS: [(&str, &str); 3] =
     [("energy-pkg", "package"), ("energy-ram", "dram"), ("energy-psys", "psys")];
 /// The groups of events that the user chose are numbered from 0.
 const FIRST_GROUP: u32 = 100;
 
 pub struct Rapl {
-    pub perf: Uncore,
+    perf: Uncore,
     zones: Vec<Zone>,
 }
 
@@ -38,14 +40,16 @@ struct Zone {
     group: Arc<Group>,
     place: Place,
     file: Kept,
-    /// In microjoules: where it starts again from 0, and its latest value.
+    /// In microjoules: the value at which the counter wraps, and its latest value.
     range: u64,
     energy: u64,
 }
 
-impl Rapl {
-    /// Leaves out what the groups of `counted` hold already.
-    pub fn open(sysfs: &Path, machine: &Machine, counted: &[Arc<Group>]) -> Self {
+impl Source for Rapl {
+    /// Leaves out the domains that the user has chosen as events, since those are counted already.
+    fn open(
+        Setup { sysfs, machine, node_groups: counted, .. }: &mut Setup,
+    ) -> Result<Option<Self>> {
         let holds = |groups: &[Arc<Group>], wanted: &Group| {
             let mut series = groups.iter().flat_map(|group| &group.series);
             series.any(|series| series.event.eq_ignore_ascii_case(&wanted.series[0].event))
@@ -60,24 +64,50 @@ impl Rapl {
         domains.retain(|(_, group)| !holds(counted, group));
         let plans = domains.iter().filter_map(|((name, _), group)| plans(machine, name, group));
         let plans: Vec<_> = plans.flatten().collect();
-        let perf = Uncore::open(&plans, &mut BTreeMap::new(), &mut Vec::new());
-        domains.retain(|(_, group)| !holds(&perf.groups(), group));
+        let perf = Uncore::start(&plans, &mut BTreeMap::new(), &mut Vec::new());
+        domains.retain(|(_, group)| !holds(&perf.node_groups(), group));
         let zones = domains.iter().flat_map(|((_, name), group)| zones(sysfs, name, group));
-        Self { zones: zones.collect(), perf }
+        Ok(Some(Self { zones: zones.collect(), perf }))
     }
 
-    pub fn groups(&self) -> Vec<Arc<Group>> {
-        let mut groups = self.perf.groups();
+    fn checks() -> &'static [SourceCheck] {
+        &[SourceCheck {
+            name: "power",
+            metrics: &["package_watts", "dram_watts", "platform_watts"],
+            remedy: "On bare metal, load the module rapl, intel_rapl_msr or acpi_power_meter.",
+        }]
+    }
+
+    fn node_groups(&self) -> Vec<Arc<Group>> {
+        let mut groups = self.perf.node_groups();
         groups.extend(self.zones.iter().map(|zone| zone.group.clone()));
         groups.dedup();
         groups
     }
 
-    pub fn read(&mut self, passed: Duration) -> Vec<(Place, Reading)> {
-        let mut readings: Vec<(Place, Reading)> = Vec::new();
-        for (place, own) in self.perf.read(passed) {
-            readings.extend(own.into_iter().map(|reading| (place.clone(), reading)));
+    fn begin(&mut self) {
+        self.readings(Duration::ZERO);
+    }
+
+    fn read(&mut self, interval: &mut Interval, _: &JobIndex) -> Result<()> {
+        for (place, reading) in self.readings(interval.sample.length) {
+            interval.add_node_reading(place, reading);
         }
+        Ok(())
+    }
+
+    fn pause(&mut self) {
+        self.perf.pause();
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        self.perf.resume()
+    }
+}
+
+impl Rapl {
+    fn readings(&mut self, passed: Duration) -> Vec<(Place, Reading)> {
+        let mut readings = self.perf.readings(passed);
         for zone in &mut self.zones {
             let Some(now) = zone.file.number() else { continue };
             let before = std::mem::replace(&mut zone.energy, now);
@@ -115,7 +145,7 @@ fn plans(machine: &Machine, name: &str, group: &Group) -> Option<Vec<UncorePlan>
 }
 
 /// `intel-rapl:N` is named `package-S`, `package-S-die-D` or `psys`, and `intel-rapl:N:M` is a part
-/// of it. AMD's have the same names, and `intel-rapl-mmio` repeats them.
+/// of it. AMD's zones have the same names. `intel-rapl-mmio` repeats them, and is left out.
 fn zones(sysfs: &Path, domain: &str, group: &Arc<Group>) -> Vec<Zone> {
     let root = sysfs.join("class/powercap");
     let mut seen = HashSet::new();

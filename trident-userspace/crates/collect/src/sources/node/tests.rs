@@ -1,12 +1,22 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-
-use super::*;
-use crate::{
-    host::stacks,
-    sources::example::{describe, write},
+use trident_core::{
+    analysis::example::header,
+    model::{Interval, LiveJobs},
 };
+
+use crate::{
+    host::{Machine, stacks},
+    jobs::Target,
+    plan::Plan,
+    sources::{
+        JobIndex, SOURCES, Setup, Source,
+        example::{describe, write},
+    },
+};
+
+type Node = Vec<Box<dyn Source>>;
 
 /// A machine of two sockets that also has these files.
 fn machine(files: &str) -> (TempDir, Machine, Node) {
@@ -16,13 +26,28 @@ fn machine(files: &str) -> (TempDir, Machine, Node) {
         bus/event_source/devices/software/type: 1";
     write(root.path(), &format!("{base}\n{files}"));
     let machine = Machine::detect(root.path()).unwrap();
-    let uncore = Uncore::open(&[], &mut BTreeMap::new(), &mut Vec::new());
-    let node = Node::open(root.path(), &machine, uncore);
+    let mut setup = Setup {
+        target: &Target::Node,
+        sysfs: root.path(),
+        machine: &machine,
+        plan: &mut Plan::default(),
+        user: 0.into(),
+        cpus: 2,
+        node_groups: Vec::new(),
+        mpi_kernel: None,
+        preload: None,
+    };
+    let node = SOURCES.iter().filter_map(|kind| (kind.open)(&mut setup).unwrap()).collect();
     (root, machine, node)
 }
 
 fn read(node: &mut Node, seconds: u64) -> Vec<String> {
-    let places = node.read(Duration::from_secs(seconds));
+    let (live, (owners, exits)) = (LiveJobs::new(header(&[]), Vec::new()), Default::default());
+    let jobs = JobIndex { live, owners, exits, command: None, is_last: false };
+    let mut interval = Interval::default();
+    interval.sample.length = Duration::from_secs(seconds);
+    node.iter_mut().try_for_each(|source| source.read(&mut interval, &jobs)).unwrap();
+    let places = interval.sample.node;
     places.iter().map(|(place, readings)| format!("{place} {}", describe(readings))).collect()
 }
 

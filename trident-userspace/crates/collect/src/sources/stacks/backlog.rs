@@ -19,7 +19,7 @@ use trident_ebpf::{
 };
 
 use super::{processes::Program, space::Space};
-use crate::sources::seating::OwnerMap;
+use crate::sources::owners::OwnerMap;
 
 pub const RETRY_EVERY: Duration = Duration::from_millis(10);
 const MAX_WAIT: Duration = Duration::from_secs(10);

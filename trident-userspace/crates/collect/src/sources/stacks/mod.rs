@@ -25,14 +25,11 @@ use std::{
 use anyhow::Result;
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::Notify;
-use trident_core::model::{Job, JobId, Note, NoteCode, Record, Sample};
+use trident_core::model::{AfterSample, Interval, Job, JobId, Note, NoteCode};
 
 pub use self::sampler::Feed;
 use self::{profiles::Answer, sampler::Order};
-use crate::sources::{
-    process::Watch,
-    seating::{OwnerMap, whole_job},
-};
+use crate::sources::{owners::OwnerMap, process::Watch};
 
 /// How often a running job's paths are handed on.
 const EVERY: Duration = Duration::from_secs(10);
@@ -88,9 +85,14 @@ impl Stacks {
         let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
     }
 
-    /// Ends the interval of `sample`, in which the jobs among `ends` ended. Call before an owner
-    /// is given to another cgroup.
-    pub fn cut(&mut self, seating: OwnerMap, sample: &Sample, ends: &[Record], last: bool) {
+    /// Asks for the paths of the jobs that are due, and adds those that have been named. A job's end
+    /// must follow its last paths, so it is held back until then. Call before an owner is reused.
+    pub fn cut(
+        &mut self,
+        seating: OwnerMap,
+        Interval { sample, after, .. }: &mut Interval,
+        last: bool,
+    ) {
         let now = Instant::now();
         let mut due = Vec::new();
         for (job, _) in &sample.jobs {
@@ -100,16 +102,12 @@ impl Stacks {
                 due.push(*job);
             }
         }
-        due.extend(ends.iter().filter_map(whole_job).map(|job| job.id));
-        self.order(Order::Cut(sampler::Cut { time: sys::monotonic(), seating, due, last }));
-    }
-
-    /// Takes the ends of whole jobs out of `ends`. [`Self::take`] gives them back.
-    pub fn hold(&mut self, ends: &mut Vec<Record>) {
-        for job in ends.iter().filter_map(whole_job) {
-            self.held.insert(job.id, (job.clone(), Instant::now()));
+        for job in after.ended.extract_if(.., |job| job.part_of.is_none()) {
+            due.push(job.id);
+            self.held.insert(job.id, (job, now));
         }
-        ends.retain(|end| whole_job(end).is_none());
+        self.order(Order::Cut(sampler::Cut { time: sys::monotonic(), seating, due, last }.into()));
+        self.take(after, last);
     }
 
     /// Returns when [`Self::take`] may have something.
@@ -119,12 +117,11 @@ impl Stacks {
 
     /// The paths that have been named, and the ends that waited for them. After the `last` cut it
     /// waits for all.
-    pub fn take(&mut self, last: bool) -> Vec<Record> {
+    pub fn take(&mut self, out: &mut AfterSample, last: bool) {
         let deadline = Instant::now() + if last { LAST_PATIENCE } else { Duration::ZERO };
-        let mut records = Vec::new();
         let is_late = loop {
             match self.answers.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok(answer) => self.accept(answer, &mut records),
+                Ok(answer) => self.accept(answer, out),
                 Err(error) => break last && error == mpsc::RecvTimeoutError::Timeout,
             }
         };
@@ -134,24 +131,23 @@ impl Stacks {
         if is_late || !ends.is_empty() {
             let text =
                 "Reading symbols took too long, so the last call paths of a job are missing.";
-            records.push(Record::Note(Note::new(NoteCode::PathsLate, text)));
+            out.notes.push(Note::new(NoteCode::PathsLate, text));
         }
         for (id, (job, _)) in ends {
             self.asked.remove(&id);
-            records.push(Record::Job(job));
+            out.ended.push(job);
         }
-        records
     }
 
-    fn accept(&mut self, Answer { profile, is_final, child_cpu }: Answer, out: &mut Vec<Record>) {
+    fn accept(&mut self, Answer { profile, is_final, child_cpu }: Answer, out: &mut AfterSample) {
         let job = profile.job;
         self.child_cpu = child_cpu;
         if self.asked.contains_key(&job) && !profile.weights.is_empty() {
-            out.push(Record::Profile(profile.into()));
+            out.profiles.push(profile);
         }
         if is_final {
             self.asked.remove(&job);
-            out.extend(self.held.remove(&job).map(|(job, _)| Record::Job(job)));
+            out.ended.extend(self.held.remove(&job).map(|(job, _)| job));
         }
     }
 }

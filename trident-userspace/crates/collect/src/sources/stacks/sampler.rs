@@ -27,8 +27,8 @@ use super::{
     wanted::Wishes,
 };
 use crate::sources::{
+    owners::OwnerMap,
     process::{Watch, now_ns},
-    seating::OwnerMap,
 };
 
 const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -50,7 +50,7 @@ pub struct Feed {
 pub enum Order {
     /// The first: the run began at this time.
     Begin(Duration),
-    Cut(Cut),
+    Cut(Box<Cut>),
     Watch(Vec<Watch>),
 }
 
@@ -92,7 +92,7 @@ pub fn run(
             Ok(order) => {
                 match order {
                     Order::Begin(_) => {}
-                    Order::Cut(cut) => cuts.push_back(cut),
+                    Order::Cut(cut) => cuts.push_back(*cut),
                     Order::Watch(watches) => walker.watch(watches),
                 }
                 continue;

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use trident_core::model::{Group, JobId, Record, Sample, SeriesKind, TaskId, TaskSample, usage};
+use trident_core::model::{Group, Interval, JobId, SeriesKind, TaskId, TaskSample, usage};
 use trident_ebpf::{Bell, Owner};
 
 use super::{
@@ -17,8 +17,8 @@ use super::{
 use crate::{
     jobs::{JobRef, JobRegistry, Stint, Target, Thread},
     sources::{
+        owners::OwnerMap,
         readings::{group, reading},
-        seating::OwnerMap,
     },
 };
 
@@ -246,16 +246,15 @@ impl JobAggregator {
         quiet.into_iter().take(QUIET_AT_ONCE).for_each(|book| book.is_due = true);
     }
 
-    /// Fills in the sample's jobs, parts and tasks. Returns the records that go before it, those
-    /// that go after it, and the sum of all jobs.
+    /// Fills in the interval's jobs, parts and tasks. Returns the sum of all jobs.
     pub fn enter(
         &mut self,
         mut changes: Vec<Change>,
         (layout, running): (&Layout, &[Running]),
         now: Duration,
-        sample: &mut Sample,
-    ) -> (Vec<Record>, Vec<Record>, Counts) {
-        let (mut before, mut after, mut all) = (Vec::new(), Vec::new(), layout.zero());
+        Interval { started, tasks, sample, after, .. }: &mut Interval,
+    ) -> Counts {
+        let mut all = layout.zero();
         let zero = layout.zero();
         changes.sort_by_key(|change| (change.seat.job, change.owner, change.role != Role::Pool));
         let mut changes = changes.into_iter().peekable();
@@ -271,7 +270,7 @@ impl JobAggregator {
                 self.roster.emptied(job, now);
             }
             let Stint { announced, elapsed, ended } = self.roster.report(job, now);
-            before.extend(announced.into_iter().map(Record::Job));
+            started.extend(announced);
             for (id, time) in elapsed {
                 let mut readings = layout.readings(sums.get(&id).unwrap_or(&zero), running);
                 let nanoseconds = [u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)];
@@ -293,14 +292,14 @@ impl JobAggregator {
                     estimated: counts.is_estimated() && layout.tallies_per_slot != 0,
                     exited: matches!(role, Role::Exited | Role::Moved),
                 });
-                before.extend(is_new.then_some(Record::Task(task)));
+                tasks.extend(is_new.then_some(task));
             }
-            after.extend(ended.into_iter().map(Record::Job));
+            after.ended.extend(ended);
             if !self.roster.has(job) {
                 self.jobs.remove(&job);
             }
         }
-        (before, after, all)
+        all
     }
 
     /// Shares out the pools of one job's changes, and returns the sums of the job and of its parts.

@@ -38,7 +38,7 @@ use aya_log::EbpfLogger;
 pub use counters::{NeverRuns, Rotated};
 pub use marks::MemoryMark;
 pub use slots::OVERFLOW;
-use trident_core::model::{Group, Record, Sample};
+use trident_core::model::{Group, Interval};
 use trident_ebpf::{Bell, Cpu, OTHER, bell};
 
 use self::{
@@ -57,7 +57,8 @@ use crate::{
     jobs::{Rules, Target},
     plan::Plan,
     sources::{
-        mpi::{self, Mpi, Probing, Room},
+        mpi::{self, Probing, Room},
+        owners::OwnerMap,
         stacks::Stacks,
     },
 };
@@ -118,6 +119,10 @@ pub struct Tasks {
     /// A cgroup found no owner free.
     ran_out: bool,
     revival_failure: Option<String>,
+    /// Call paths or MPI calls are counted, and need an [`OwnerMap`].
+    maps_owners: bool,
+    /// The owners that [`Self::end_interval`] frees.
+    closing: Vec<trident_ebpf::Owner>,
 }
 
 impl Tasks {
@@ -203,6 +208,8 @@ impl Tasks {
             sleepers,
             ran_out: false,
             revival_failure: None,
+            maps_owners: plan.sampling.is_some() || plan.mpi.is_some(),
+            closing: Vec::new(),
         })
     }
 
@@ -353,14 +360,9 @@ impl Tasks {
             .any(|(slot, _)| pid.is_none_or(|pid| self.books.slots.process(*slot).0 == pid)))
     }
 
-    /// Ends an interval: fills in the sample's jobs and tasks, and returns the records that must
-    /// precede it and those that follow it. A note comes again in every interval that it applies to.
-    pub fn read(
-        &mut self,
-        sample: &mut Sample,
-        mpi: Option<&mut Mpi>,
-        last: bool,
-    ) -> Result<(Vec<Record>, Vec<Record>)> {
+    /// Fills in the interval's jobs and tasks. A note comes again in every interval that it applies
+    /// to. Call [`Self::end_interval`] once the other sources have used the map.
+    pub fn read(&mut self, interval: &mut Interval, last: bool) -> Result<OwnerMap> {
         if self.books.owners.is_some() {
             // After a hold-up, the moves tell whose the threads are that have come and gone.
             self.hotplug.untold = self.attend()?.hotplug;
@@ -375,36 +377,41 @@ impl Tasks {
             self.counters.cut(|cpu| cpu.tgid != 0)?;
         }
         let busy = self.counters.flush()?;
-        let (changes, closing) = self.books.gather(sample.length, flushed, last)?;
+        let (changes, closing) = self.books.gather(interval.sample.length, flushed, last)?;
+        self.closing = closing;
         self.logger.flush();
         let running = self.counters.running_shares(&self.layout, &busy)?;
 
-        let mut seating =
-            (self.sampler.is_some() || mpi.is_some()).then(|| self.books.seating(&changes));
+        let mut owners = self.maps_owners.then(|| self.books.seating(&changes));
         let of_tasks = self.notes_of_tasks(&changes);
-        let (before, mut after, all) =
-            self.books.enter(changes, (&self.layout, &running), flushed, sample);
-        let notes = self.notes(&all, &running).into_iter().chain(of_tasks).map(Record::Note);
-        if let Some(seating) = &mut seating {
-            seating.live = self.books.roster.ids().collect();
+        let all = self.books.enter(changes, (&self.layout, &running), flushed, interval);
+        interval.notes.extend(self.notes(&all, &running).into_iter().chain(of_tasks));
+        if let Some(map) = &mut owners {
+            map.live = self.books.roster.ids().collect();
+            map.other = self.books.owners.as_ref().and_then(|_| *map.owners.get(&OTHER)?);
         }
-        if let Some((mpi, seating)) = mpi.zip(seating.as_ref()) {
-            let other = self.books.owners.as_ref().and_then(|_| *seating.owners.get(&OTHER)?);
-            let calls = mpi.cut(seating, other, sample, &after, last)?;
-            after.splice(..0, calls);
-        }
-        if let Some((sampler, mut seating)) = self.sampler.as_mut().zip(seating) {
+        Ok(owners.unwrap_or_default())
+    }
+
+    /// Adds the call paths that have been named, and frees the owners of the jobs that have ended.
+    pub fn end_interval(
+        &mut self,
+        interval: &mut Interval,
+        mut owners: OwnerMap,
+        last: bool,
+    ) -> Result<()> {
+        if let Some(sampler) = &mut self.sampler {
             if last {
                 sampler.finish()?;
             }
             let unsent = |owner: &u32| Some((*owner, sampler.take_lost(*owner)?));
-            seating.lost = seating.owners.keys().filter_map(unsent).collect();
-            sampler.stacks.cut(seating, sample, &after, last);
+            owners.lost = owners.owners.keys().filter_map(unsent).collect();
+            sampler.stacks.cut(owners, interval, last);
         }
-        self.books.recycle(&closing)?;
-        for owner in closing {
+        self.books.recycle(&self.closing)?;
+        for owner in self.closing.drain(..) {
             self.counters.renew(owner);
         }
-        Ok((notes.chain(before).collect(), after))
+        Ok(())
     }
 }

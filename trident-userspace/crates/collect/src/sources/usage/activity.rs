@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use trident_core::model::{JobId, Reading, Record, Sample, TaskKind, sched};
+use trident_core::model::{JobId, Reading, Sample, Task, TaskKind, sched};
 
 use super::{
     Usage, affinity,
@@ -60,12 +60,9 @@ pub struct Thread {
 
 impl Usage {
     /// Tells each job which of its processes ran, as only those can have changed.
-    pub(super) fn follow_tasks(&mut self, records: &[Record], sample: &Sample, exits: Exits) {
-        for record in records {
-            if let Record::Task(task) = record
-                && task.kind == TaskKind::Thread
-                && self.peak(task.job).is_some()
-            {
+    pub(super) fn follow_tasks(&mut self, announced: &[Task], sample: &Sample, exits: &Exits) {
+        for task in announced {
+            if task.kind == TaskKind::Thread && self.peak(task.job).is_some() {
                 let (job, pid, tid, start) = (task.job, task.pid, task.tid, task.process_start);
                 // Only a command's descendants are known to have spent their whole lives in the job.
                 let is_whole = self.command.is_some_and(|command| command != pid) && pid == tid;
@@ -77,7 +74,7 @@ impl Usage {
                 }
             }
         }
-        self.follow_overflows(records, sample);
+        self.follow_overflows(announced, sample);
         // Of the processes that have ended. One with further threads may have outlived its first.
         let mut lives = HashMap::new();
         for task in &sample.tasks {
@@ -93,7 +90,7 @@ impl Usage {
                 lives.entry(pid).and_modify(|life| *life = None).or_insert(life);
             }
         }
-        for (id, mut space) in exits.spaces {
+        for (id, mut space) in exits.spaces.iter().copied() {
             space.life = lives.get(&space.pid).copied().flatten().unwrap_or(space.life);
             let is_ours = space.is_forked && Some(space.pid) == self.command;
             if let Some(peak) = self.peak(id).filter(|_| !is_ours) {
@@ -117,10 +114,9 @@ impl Usage {
     }
 
     /// Where threads without a slot ran, any of the job's processes may have changed.
-    fn follow_overflows(&mut self, records: &[Record], sample: &Sample) {
-        for record in records {
-            if let Record::Task(task) = record
-                && task.kind == TaskKind::Bucket
+    fn follow_overflows(&mut self, announced: &[Task], sample: &Sample) {
+        for task in announced {
+            if task.kind == TaskKind::Bucket
                 && task.comm == OVERFLOW
                 && let Some(job) = self.jobs.get_mut(&task.job)
             {

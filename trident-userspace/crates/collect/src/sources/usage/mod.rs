@@ -15,13 +15,12 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    path::Path,
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::Result;
-use trident_core::model::{Group, JobId, Reading, Record, Sample, TaskId, usage};
+use trident_core::model::{Group, Interval, Job, JobId, Reading, TaskId, usage};
 
 pub use self::{activity::Exits, folders::Folders, stalls::Requests};
 use self::{
@@ -33,6 +32,7 @@ use self::{
     stalls::Pressure,
 };
 use super::{
+    JobIndex, Setup, Source, SourceCheck,
     node::disks,
     readings::{group, reading},
     scaled,
@@ -59,12 +59,12 @@ pub struct Usage {
     /// The live ones of the jobs whose memory is followed.
     threads: HashMap<TaskId, Thread>,
     /// Until its exec, this process is a copy of ours.
-    pub command: Option<u32>,
+    command: Option<u32>,
     context: Context,
     last_readings: LastReadings,
     groups: Vec<Arc<Group>>,
     /// Those that some job had at the start, or may have later.
-    pub found: Vec<Arc<Group>>,
+    found: Vec<Arc<Group>>,
     node_cpus: u64,
     disks: Arc<[String]>,
     /// Set where jobs come and go.
@@ -73,8 +73,8 @@ pub struct Usage {
     clock: Duration,
 }
 
-impl Usage {
-    pub fn start(target: &Target, sysfs: &Path, node_cpus: u32) -> Result<Self> {
+impl Source for Usage {
+    fn open(&mut Setup { target, sysfs, cpus: node_cpus, .. }: &mut Setup) -> Result<Option<Self>> {
         let mounted = Hierarchy::mounted()?;
         let mut usage = Self::new(node_cpus, disks::device_numbers(sysfs));
         let like = |pid| Watched {
@@ -104,9 +104,55 @@ impl Usage {
             }
             Target::Jobs(_) => (usage.found, usage.mounted) = (usage.groups.clone(), Some(mounted)),
         }
-        Ok(usage)
+        Ok(Some(usage))
     }
 
+    fn checks() -> &'static [SourceCheck] {
+        &[SourceCheck {
+            name: "pressure",
+            metrics: &["cpu_pressure"],
+            remedy: "Boot a kernel that has CONFIG_PSI, with psi=1.",
+        }]
+    }
+
+    fn job_groups(&self) -> Vec<Arc<Group>> {
+        self.found.clone()
+    }
+
+    fn read(&mut self, interval: &mut Interval, jobs: &JobIndex) -> Result<()> {
+        let (Interval { started, tasks, sample, after, .. }, is_last) = (interval, jobs.is_last);
+        (self.clock, self.command) = (self.clock + sample.length, jobs.command);
+        self.context.next_interval(is_last);
+        self.follow(started);
+        self.follow_tasks(tasks, sample, &jobs.exits);
+        let ended: BTreeSet<_> = after.ended_jobs().collect();
+        let mut turns: Vec<_> = (sample.jobs.iter().filter(|(id, _)| !ended.contains(id)))
+            .filter_map(|(id, _)| self.jobs.get(id).map(|job| (job.files.is_some(), job.read, *id)))
+            .collect();
+        turns.sort_unstable();
+        if self.mounted.is_some() && !is_last {
+            turns.truncate(JOBS_AT_ONCE.max(usize::try_from(self.node_cpus / 2).unwrap_or(0)));
+        }
+        let turns: BTreeSet<_> = turns.into_iter().map(|(.., id)| id).collect();
+        let mut allowed = BTreeMap::new();
+        for (id, readings) in &mut sample.jobs {
+            let turn = if turns.contains(id) { Turn::Taken } else { Turn::Skipped };
+            let more = self.readings(*id, &if ended.contains(id) { Turn::Last } else { turn });
+            let parts = self.jobs.get(id).into_iter().flat_map(|job| &job.parts);
+            allowed.extend(parts.filter_map(|part| Some((*part, more.first()?.clone()))));
+            readings.extend(more);
+        }
+        // A part may use all the CPUs of its job.
+        sample.parts.iter_mut().for_each(|(id, readings)| readings.extend(allowed.remove(id)));
+        self.follow(&after.ended);
+        if !ended.is_empty() {
+            self.threads.retain(|_, thread| self.jobs.contains_key(&thread.job));
+        }
+        Ok(())
+    }
+}
+
+impl Usage {
     fn new(node_cpus: u32, disks: Vec<String>) -> Self {
         let groups = (0..).zip(GROUPS).map(|(n, (kind, all))| group(usage::PMU, n, kind, all));
         Self {
@@ -142,48 +188,8 @@ impl Usage {
         }
     }
 
-    /// The records `before` the sample announce its new jobs and tasks, and those `after` it ends.
-    pub fn add_to(
-        &mut self,
-        sample: &mut Sample,
-        (before, after): (&[Record], &[Record]),
-        exits: Exits,
-        is_last: bool,
-    ) {
-        self.clock += sample.length;
-        self.context.next_interval(is_last);
-        self.follow(before);
-        self.follow_tasks(before, sample, exits);
-        let ended =
-            |record: &Record| if let Record::Job(job) = record { Some(job.id) } else { None };
-        let ended: BTreeSet<_> = after.iter().filter_map(ended).collect();
-        let mut turns: Vec<_> = (sample.jobs.iter().filter(|(id, _)| !ended.contains(id)))
-            .filter_map(|(id, _)| self.jobs.get(id).map(|job| (job.files.is_some(), job.read, *id)))
-            .collect();
-        turns.sort_unstable();
-        if self.mounted.is_some() && !is_last {
-            turns.truncate(JOBS_AT_ONCE.max(usize::try_from(self.node_cpus / 2).unwrap_or(0)));
-        }
-        let turns: BTreeSet<_> = turns.into_iter().map(|(.., id)| id).collect();
-        let mut allowed = BTreeMap::new();
-        for (id, readings) in &mut sample.jobs {
-            let turn = if turns.contains(id) { Turn::Taken } else { Turn::Skipped };
-            let more = self.readings(*id, &if ended.contains(id) { Turn::Last } else { turn });
-            let parts = self.jobs.get(id).into_iter().flat_map(|job| &job.parts);
-            allowed.extend(parts.filter_map(|part| Some((*part, more.first()?.clone()))));
-            readings.extend(more);
-        }
-        // A part may use all the CPUs of its job.
-        sample.parts.iter_mut().for_each(|(id, readings)| readings.extend(allowed.remove(id)));
-        self.follow(after);
-        if !ended.is_empty() {
-            self.threads.retain(|_, thread| self.jobs.contains_key(&thread.job));
-        }
-    }
-
-    fn follow(&mut self, records: &[Record]) {
-        for record in records.iter().filter(|_| self.mounted.is_some()) {
-            let Record::Job(job) = record else { continue };
+    fn follow(&mut self, jobs: &[Job]) {
+        for job in jobs.iter().filter(|_| self.mounted.is_some()) {
             match (job.part_of, job.end) {
                 (None, None) => {
                     let settles = job.start.map(|_| self.clock + SETTING_UP);
@@ -212,7 +218,7 @@ impl Usage {
     fn readings(&mut self, id: JobId, turn: &Turn) -> Vec<Reading> {
         let values = match turn {
             Turn::Skipped => None,
-            Turn::Taken => self.read(id),
+            Turn::Taken => self.read_files(id),
             Turn::Last => {
                 self.jobs.get_mut(&id).map(|job| job.take_values(true, &mut self.context))
             }
@@ -230,7 +236,7 @@ impl Usage {
         all.filter_map(|(group, values)| Some(reading(group, passed, &values?))).collect()
     }
 
-    fn read(&mut self, id: JobId) -> Option<Values> {
+    fn read_files(&mut self, id: JobId) -> Option<Values> {
         let job = self.jobs.get_mut(&id)?;
         let open = |job: &mut Watched| {
             if let Some((mounted, cgroup)) = self.mounted.as_ref().zip(job.cgroup.as_ref()) {

@@ -15,7 +15,7 @@ fn watch(mounts: &[(Version, &str)], before: &str, after: &str) -> String {
     };
     let mounted: Vec<_> = mounts.iter().map(hierarchy).collect();
     let mut usage = Usage::new(16, vec!["8:0".to_owned()]);
-    usage.add_cgroup(Folders::of_cgroup(&mounted, Path::new("/batch/job")));
+    usage.add_cgroup(Folders::of_cgroup(&mounted, "/batch/job".as_ref()));
     write(root.path(), after);
     usage.clock += Duration::from_secs(1);
     describe(&usage.readings(JobId(1), &Turn::Taken))

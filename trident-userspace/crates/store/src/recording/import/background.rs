@@ -21,9 +21,9 @@ pub struct Store {
 pub struct Background {
     store: Arc<Mutex<Store>>,
     rights: Rights,
-    /// The batch comes back, as freeing it on another thread would contend for the allocator.
+    /// The thread returns the batch, since freeing it there would contend for the allocator.
     writing: Option<JoinHandle<Result<Vec<Record>>>>,
-    /// For the rollback when `store` is dropped, which comes first.
+    /// Keeps the rights for the rollback that dropping `store` causes. Fields are dropped in order.
     closing: Option<Acting>,
 }
 

@@ -1,4 +1,8 @@
-//! The records that wait for the disk. When it is full, samples are left out and that is a gap.
+//! The records that wait to be written.
+//!
+//! When the queue is full, samples are left out and the recording gets a gap. Announcements cannot
+//! simply be dropped with them, since later samples name those jobs and tasks. So the queue keeps
+//! the latest announcement of each, and writes these when there is room again.
 
 mod mpi;
 
@@ -24,18 +28,18 @@ pub struct Load {
     traced_calls: usize,
 }
 
-/// What must still be said of the time that is left out, so that later samples make sense.
+/// What the recording must still be told about a gap, so that later samples make sense.
 struct Skipped {
     gap: Gap,
-    /// The tasks announced in it that have not exited.
+    /// The tasks announced during the gap that have not exited.
     tasks: BTreeMap<TaskId, Task>,
-    /// The tasks announced before it that have.
+    /// The tasks that were announced before the gap and exited during it.
     exits: Vec<TaskId>,
     /// How many tasks were left when those of ended jobs were last dropped.
     sifted: usize,
-    /// The last word on each live job or part, and on each ended one that the recording knows.
+    /// The latest announcement of each live job or part, and of each ended one that the recording knows.
     jobs: BTreeMap<JobId, Job>,
-    /// The jobs that began and ended in it.
+    /// The jobs that began and ended during the gap.
     lost_jobs: u64,
     notes: BTreeSet<Note>,
     /// The totals of each job that is watched for MPI.
@@ -45,7 +49,7 @@ struct Skipped {
 /// A job or part that has not ended.
 #[derive(Default)]
 struct Live {
-    /// Whether the recording knows it.
+    /// Whether its announcement has been queued.
     is_kept: bool,
     parts: Vec<JobId>,
     /// What [lasts](mpi::remember) of its MPI calls.
@@ -58,7 +62,7 @@ pub struct Queue {
     load: Load,
     taken: Load,
     skipped: Option<Skipped>,
-    /// Ids only grow, so this tells the tasks that the recording knows.
+    /// The highest id that has been queued. Ids only grow, so all lower ones are known too.
     last_task: Option<TaskId>,
     live: HashMap<JobId, Live>,
 }
@@ -75,7 +79,7 @@ impl Queue {
                 Record::Sample(sample) if !has_room => self.skip(&sample),
                 Record::Task(task) if !has_room => drop(self.skipped().tasks.insert(task.id, task)),
                 Record::Job(job) if !has_room => self.skip_job(job),
-                // One comes with each interval of a pause.
+                // Each interval of a pause comes with a gap.
                 Record::Gap(gap) if !has_room => self.widen_gap(gap.start, gap.end),
                 Record::Note(note) if !has_room => drop(self.skipped().notes.insert(note)),
                 Record::Profile(_) if !has_room => {
@@ -113,7 +117,7 @@ impl Queue {
         if has_room {
             return self.keep(Record::MpiCalls(calls));
         }
-        // Its totals must have a job to go to, even if that ends within the gap.
+        // The totals need their job to be announced, even if it ends within the gap.
         if !is_kept
             && !calls.ranks.is_empty()
             && let Some(announcement) = self.skipped().jobs.remove(&job)
@@ -139,8 +143,8 @@ impl Queue {
         self.records.push(record);
     }
 
-    /// Notes an announcement, which is `kept` or not. Returns what it ends that the recording
-    /// does not know.
+    /// Takes note of an announcement, which is `kept` or left out. If it ends the job, returns the
+    /// ids of the job and its parts that the recording has never heard of.
     fn follow(&mut self, job: &Job, kept: bool) -> Vec<JobId> {
         if !self.live.contains_key(&job.id)
             && let Some(whole) = job.part_of.and_then(|whole| self.live.get_mut(&whole))
@@ -167,7 +171,7 @@ impl Queue {
             jobs.remove(&id);
             mpi.remove(&id);
         }
-        // Seldom, so that each job's end does not cost a pass over all tasks.
+        // Only when the tasks have doubled, so that a job's end does not cost a pass over them all.
         if let Some(Skipped { tasks, sifted, .. }) = &mut self.skipped
             && tasks.len() > 2 * *sifted
         {
@@ -254,7 +258,7 @@ impl Queue {
             || self.load.traced_calls > MAX_CALLS / 4
     }
 
-    /// Hands over what has come. It counts against the limits until [`Self::written`].
+    /// Hands over the queued records. They count against the limits until [`Self::written`].
     pub fn take(&mut self) -> Vec<Record> {
         self.taken = self.load;
         std::mem::take(&mut self.records)

@@ -5,8 +5,8 @@ use trident_core::model::{
     mpi::{self, Communicator, Fate, Membership, Operation, Peer, Process, Rank, Traffic},
 };
 
-/// So many traced calls may wait, in about 128 MiB. They have this room of their own, or one second
-/// of a node's trace would leave none for the intervals.
+/// The traced calls that may wait, in about 128 MiB. They have a limit of their own, because one
+/// second of a node's trace would otherwise leave no room for the intervals.
 pub const MAX_CALLS: usize = 1 << 20;
 
 pub fn drop_trace(calls: &mut MpiCalls) {
@@ -16,8 +16,8 @@ pub fn drop_trace(calls: &mut MpiCalls) {
     }
 }
 
-/// Keeps in `lasting` what is told once and holds from then on: who the running ranks are, where
-/// they sit, and what could not be measured.
+/// Adds to `lasting` the facts that are reported only once: who the running ranks are, which
+/// communicators they belong to, and what could not be measured.
 pub fn remember(lasting: &mut MpiCalls, calls: &MpiCalls) {
     let who = |rank: &Rank| Rank {
         world: rank.world,
@@ -42,7 +42,7 @@ pub fn reminder(lasting: &MpiCalls) -> MpiCalls {
     let mut reminder = lasting.clone();
     reminder.ranks.retain(|_, rank| rank.fate == Fate::Running);
     for rank in reminder.ranks.values_mut() {
-        // That its seats are not whole stays true; the losses themselves are in the earlier file.
+        // The earlier file has the number. This one only needs to know that memberships may be missing.
         rank.lost_entries = rank.lost_entries.min(1);
     }
     reminder

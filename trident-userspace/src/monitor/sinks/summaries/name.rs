@@ -8,13 +8,13 @@ pub const TEXT: &str = "txt";
 pub const JSON: &str = "json";
 pub const RECORDING: &str = "trident";
 pub const KINDS: [&str; 3] = [TEXT, JSON, RECORDING];
-/// Follows the name of a file that is being written, which starts with a dot.
+/// The suffix of a file that is being written. Its name also starts with a dot.
 const DRAFT: &str = ".draft";
 
-/// With the host's, it leaves a name within every file system's 255 bytes.
+/// The longest id and host name. Together they keep a name within every file system's 255 bytes.
 const ID_BYTES: usize = 100;
 
-/// A job chooses its id, so all but plain characters are spelled as in a URL.
+/// A job chooses its id, so all but plain characters are percent-encoded.
 pub fn id(id: &str) -> String {
     let mut safe = String::new();
     for (index, byte) in id.bytes().enumerate() {
@@ -40,7 +40,7 @@ pub fn stem(job: &str, host: &str, start: Timestamp) -> String {
     format!("{}.{host}.{}", id(job), start.strftime("%Y%m%dT%H%M%SZ"))
 }
 
-/// Whose a folder of this name should be: `UID`, or `UID-` and anything where that was taken.
+/// The uid in a folder's name, which is `UID`, or `UID-RANDOM` where that was taken.
 pub fn owner(folder: &str) -> Option<u32> {
     folder.split('-').next()?.parse().ok()
 }
@@ -49,7 +49,7 @@ pub fn draft(name: &str) -> String {
     format!(".{name}{DRAFT}")
 }
 
-/// The name that a draft was to get, or any other as it is.
+/// The final name of a draft. Any other name is returned as it is.
 pub fn without_draft(name: &str) -> &str {
     name.strip_prefix('.').and_then(|name| name.strip_suffix(DRAFT)).unwrap_or(name)
 }

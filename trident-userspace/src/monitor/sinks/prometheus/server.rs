@@ -1,12 +1,15 @@
-//! Serves `/metrics` from a thread of its own. All that clients can have of the counting thread is
-//! one snapshot a second. Without the token they get only its totals.
+//! Serves `/metrics` from a thread of its own. However many clients there are, the counting thread
+//! makes at most one snapshot a second. A client without the token gets only the node's totals.
 
 use std::{
     collections::VecDeque,
     io,
     net::{Ipv4Addr, SocketAddr, TcpListener},
     str::FromStr,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -32,18 +35,18 @@ use trident_render::prometheus::{CONTENT_TYPE, Snapshot};
 
 use super::token::Token;
 
-/// A page is served again for so long.
-const FRESH: Duration = Duration::from_secs(1);
+/// How long a page is served from the cache.
+const PAGE_LIFETIME: Duration = Duration::from_secs(1);
 /// A further connection closes the oldest, so that idle ones cannot keep a scraper out.
 const MAX_CONNECTIONS: usize = 32;
-/// For the request and its answer, after which the connection is closed.
+/// The time allowed for a request and its answer, after which the connection is closed.
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 const SNAPSHOT_WAIT: Duration = Duration::from_secs(5);
 /// Bounds what a flood of connections costs.
 const BETWEEN_CONNECTIONS: Duration = Duration::from_millis(5);
 const REQUEST_BYTES: usize = 16 << 10;
 
-/// A port alone is one on the loopback interface.
+/// A bare port means that port on the loopback interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address(pub SocketAddr);
 
@@ -65,9 +68,10 @@ impl FromStr for Address {
 }
 
 /// It stops listening when it is dropped.
-pub struct Listener {
+pub struct Server {
     pub address: Address,
-    asked: Arc<Notify>,
+    /// A client is waiting for a snapshot.
+    is_asked: Arc<AtomicBool>,
     /// Closing it ends the thread.
     answers: Option<mpsc::Sender<Snapshot>>,
     thread: Option<JoinHandle<()>>,
@@ -78,7 +82,7 @@ pub struct Listener {
 pub struct SharedToken(Arc<Mutex<Option<Token>>>);
 
 impl SharedToken {
-    /// Returns the one before.
+    /// Returns the previous token.
     pub fn replace(&self, token: Option<Token>) -> Option<Token> {
         std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), token)
     }
@@ -101,13 +105,19 @@ struct Page {
     whole: Bytes,
 }
 
-impl Listener {
-    pub fn start(address: Address, token: SharedToken) -> Result<Self> {
+impl Server {
+    /// It notifies `wakeup` when it needs [an answer](Self::answer).
+    pub fn start(address: Address, token: SharedToken, wakeup: Arc<Notify>) -> Result<Self> {
         let start = || -> io::Result<Self> {
             let socket = TcpListener::bind(address.0)?;
             socket.set_nonblocking(true)?;
-            let (asked, (answers, answered)) = (Arc::new(Notify::new()), mpsc::channel(1));
-            let ask = asked.clone();
+            let (is_asked, (answers, answered)) =
+                (Arc::new(AtomicBool::new(false)), mpsc::channel(1));
+            let flag = is_asked.clone();
+            let ask = move || {
+                flag.store(true, SeqCst);
+                wakeup.notify_one();
+            };
             let (ready, is_ready) = std::sync::mpsc::channel();
             let thread = thread::Builder::new().name("listen".to_owned()).spawn(move || {
                 let serve = async {
@@ -116,32 +126,28 @@ impl Listener {
                     let pages =
                         Arc::new(Pages { token, wanted: Notify::new(), latest: <_>::default() });
                     tokio::spawn(accept(socket, pages.clone()));
-                    make_pages(&pages, &ask, answered).await;
+                    make_pages(&pages, ask, answered).await;
                     Ok(())
                 };
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
                 let _ = ready.send(runtime.and_then(|runtime| runtime.block_on(serve)));
             })?;
             is_ready.recv().map_err(io::Error::other)??;
-            Ok(Self { address, asked, answers: Some(answers), thread: Some(thread) })
+            Ok(Self { address, is_asked, answers: Some(answers), thread: Some(thread) })
         };
         start().with_context(|| format!("cannot listen on {}", address.0))
     }
 
-    /// Returns when a client waits for [an answer](Self::answer).
-    pub async fn is_asked(&self) {
-        self.asked.notified().await;
-    }
-
-    pub fn answer(&self, snapshot: Snapshot) {
-        // Each question has one answer, so there is room.
-        if let Some(answers) = &self.answers {
-            let _ = answers.try_send(snapshot);
+    /// Makes a snapshot if a client is waiting for one.
+    pub fn answer(&self, snapshot: impl FnOnce() -> Snapshot) {
+        if let Some(answers) = self.answers.as_ref().filter(|_| self.is_asked.swap(false, SeqCst)) {
+            // Each question gets one answer, so the channel has room.
+            let _ = answers.try_send(snapshot());
         }
     }
 }
 
-impl Drop for Listener {
+impl Drop for Server {
     /// Waits until the port is free, which takes no more than the making of one page.
     fn drop(&mut self) {
         self.answers = None;
@@ -150,13 +156,13 @@ impl Drop for Listener {
 }
 
 /// Returns when no more snapshots can come.
-async fn make_pages(pages: &Pages, ask: &Notify, mut answered: mpsc::Receiver<Snapshot>) {
+async fn make_pages(pages: &Pages, ask: impl Fn(), mut answered: mpsc::Receiver<Snapshot>) {
     let mut earliest = Instant::now();
     loop {
         let question = async {
             time::sleep_until(earliest).await;
             pages.wanted.notified().await;
-            ask.notify_one();
+            ask();
             std::future::pending().await
         };
         let answer = tokio::select! {
@@ -164,7 +170,7 @@ async fn make_pages(pages: &Pages, ask: &Notify, mut answered: mpsc::Receiver<Sn
             never = question => never,
         };
         let Some(snapshot) = answer else { return };
-        earliest = Instant::now() + FRESH;
+        earliest = Instant::now() + PAGE_LIFETIME;
         let (totals, whole) = (snapshot.totals().render().into(), snapshot.render().into());
         pages.latest.send_replace(Some(Page { fresh_until: earliest, totals, whole }));
     }
@@ -177,7 +183,7 @@ async fn accept(socket: tokio::net::TcpListener, pages: Arc<Pages>) {
         .with_state(pages);
     let mut open = VecDeque::<AbortHandle>::new();
     loop {
-        // A failure is the client's, or a lack of descriptors that may pass.
+        // A failure is the client's fault, or a lack of descriptors that may be temporary.
         if let Ok((stream, _)) = socket.accept().await {
             open.retain(|connection| !connection.is_finished());
             if open.len() == MAX_CONNECTIONS {

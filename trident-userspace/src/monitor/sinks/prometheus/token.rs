@@ -16,10 +16,10 @@ const MAX_BYTES: usize = 4096;
 pub struct Token(Vec<u8>);
 
 impl Token {
-    /// The package makes it.
+    /// The package creates this file.
     pub const USUAL_FILE: &str = "/etc/trident-bpf/listen-token";
 
-    /// `None` if it is the usual file, and that is missing or not for this user.
+    /// Returns `None` if `path` is the usual file, and that is missing or this user may not read it.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let is_usual = path == Path::new(Self::USUAL_FILE);
         let is_absent = |error: &io::Error| {
@@ -36,7 +36,7 @@ impl Token {
             );
             let mut text = Vec::new();
             file.take(MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
-            // As Prometheus does with its `credentials_file`.
+            // Prometheus trims its `credentials_file` too.
             let word = text.trim_ascii();
             ensure!(
                 !word.is_empty()
@@ -49,7 +49,7 @@ impl Token {
         read().with_context(|| format!("cannot take the token from {}", path.display()))
     }
 
-    /// The time that this takes does not tell how much of `offered` is right.
+    /// Compares in constant time, which does not reveal how much of `offered` is right.
     pub fn is(&self, offered: &[u8]) -> bool {
         let pairs = offered.iter().zip(self.0.iter().cycle());
         let wrong_length = u8::from(offered.len() != self.0.len());

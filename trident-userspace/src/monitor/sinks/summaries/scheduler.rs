@@ -1,13 +1,5 @@
-//! `--summary-dir`: decides when each job's summary is made, and hands it to the courier.
-
-mod courier;
-mod folder;
-pub mod name;
-mod packer;
-mod round;
-mod spool;
-#[cfg(test)]
-mod tests;
+//! Decides when each job's summary is made: soon after it starts, now and then while it runs, and
+//! when it ends.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,51 +13,55 @@ use trident_core::{
     analysis::Accumulator,
     model::{Job, JobId, Note, Record},
 };
-use trident_files::{caller::Caller, rights::Rights};
+use trident_files::rights::Rights;
 use trident_render::Format;
 
-use self::courier::{Address, Courier, Draft, Receipt};
+use super::{
+    folder, name,
+    packer::{Draft, SummaryWriter},
+    writer::{LastWritten, Location},
+};
 
-/// So many jobs that are new, or have a new name or owner, get a summary in one interval.
-const NEW_AT_ONCE: usize = 8;
-/// Summaries are renewed at this rate, and no more than so many in one interval.
+/// The jobs that get a summary in one interval because they are new, or have a new name or owner.
+pub const NEW_AT_ONCE: usize = 8;
+/// The rate at which summaries are renewed, and the most that are renewed in one interval.
 const RENEWALS_PER_SECOND: f64 = 1.0;
 const RENEWALS_AT_ONCE: f64 = 32.0;
-/// A summary is renewed when its job has run for a quarter longer, or after this.
+/// A summary is renewed when its job has run for a quarter longer, or at the latest after this.
 const LONGEST_REST: Duration = Duration::from_mins(1);
-/// A job of very many tasks rests so many times as long as its summary took to make.
+/// The summary of a very large job is renewed only after this multiple of the time that it took.
 const REST_PER_WORK: u32 = 200;
 
 struct Entry {
-    address: Address,
-    receipt: Receipt,
-    /// By the run's clock.
-    born: Duration,
-    /// When it is renewed. `None` while it is among the new.
+    location: Location,
+    last_written: LastWritten,
+    /// By `SummaryScheduler::clock`, as is `due`.
+    first_seen: Duration,
+    /// When it is renewed. `None` while the job is in `new`.
     due: Option<Duration>,
 }
 
-pub struct Delivery {
-    pub folder: PathBuf,
-    courier: Courier,
-    /// Of a job that has no other.
+pub struct SummaryScheduler {
+    pub writer: SummaryWriter,
+    /// What has gone wrong up to the last sample. Later losses are left for [`Self::finish`].
+    pub notes: Vec<Note>,
+    /// The owner of a job that names none.
     default_owner: Rights,
     host: String,
     run_start: Timestamp,
     clock: Duration,
     jobs: BTreeMap<JobId, Entry>,
     new: BTreeSet<JobId>,
-    due: BTreeSet<(Duration, JobId)>,
+    pub due: BTreeSet<(Duration, JobId)>,
+    /// The renewals that the rate allows now.
     renewals: f64,
 }
 
-impl Delivery {
-    pub fn start(folder: PathBuf, caller: Option<Caller>) -> Result<Self> {
-        let default_owner =
-            caller.as_ref().map_or_else(Rights::own, |caller| caller.rights.clone());
+impl SummaryScheduler {
+    pub fn start(folder: PathBuf, default_owner: Rights) -> Result<Self> {
         Ok(Self {
-            courier: Courier::start(folder.clone(), caller)?,
-            folder,
+            writer: SummaryWriter::start(folder)?,
+            notes: Vec::new(),
             default_owner,
             host: String::new(),
             run_start: Timestamp::default(),
@@ -77,21 +73,12 @@ impl Delivery {
         })
     }
 
-    /// A folder is often replaced because it takes no more files.
-    pub fn take_over(&self, earlier: &Self) {
-        self.courier.take_over(&earlier.courier);
-    }
-
-    pub fn keep_for(&self, age: Option<Duration>) {
-        self.courier.keep_for(age);
-    }
-
-    /// `run` has had the record already. Returns what the user should be told.
-    pub fn push(&mut self, record: &Record, run: &Accumulator) -> Vec<Note> {
+    /// `run` has taken the record already.
+    pub fn push(&mut self, record: &Record, run: &Accumulator) {
         match record {
             Record::Header(header) => {
                 (self.host, self.run_start) = (name::host(&header.host.name), header.start);
-                self.courier.set_host(&self.host);
+                self.writer.outbox.lock().queue.host.clone_from(&self.host);
             }
             Record::Job(job) if job.part_of.is_none() => {
                 self.announce(job);
@@ -101,29 +88,28 @@ impl Delivery {
             }
             Record::Sample(sample) => {
                 self.renew(sample.length, run);
-                return self.courier.notes();
+                self.notes.extend(self.writer.take_notes());
             }
             _ => {}
         }
-        Vec::new()
     }
 
     fn announce(&mut self, job: &Job) {
         let batch = job.batch.as_deref();
         let id = batch.and_then(|batch| batch.id.as_deref()).unwrap_or(&job.name);
         let owner = batch.and_then(|batch| folder::owner(batch.uid?, batch.gid));
-        let address = Address {
+        let location = Location {
             owner: owner.unwrap_or_else(|| self.default_owner.clone()),
             stem: name::stem(id, &self.host, job.start.unwrap_or(self.run_start)),
         };
-        let (receipt, born) = match self.jobs.remove(&job.id) {
+        let (last_written, first_seen) = match self.jobs.remove(&job.id) {
             Some(known) => {
                 known.due.inspect(|due| _ = self.due.remove(&(*due, job.id)));
-                (known.receipt, known.born)
+                (known.last_written, known.first_seen)
             }
-            None => (Receipt::default(), self.clock),
+            None => (LastWritten::default(), self.clock),
         };
-        self.jobs.insert(job.id, Entry { address, receipt, born, due: None });
+        self.jobs.insert(job.id, Entry { location, last_written, first_seen, due: None });
         self.new.insert(job.id);
     }
 
@@ -131,11 +117,11 @@ impl Delivery {
         self.new.remove(&job);
         let Some(entry) = self.jobs.remove(&job) else { return };
         entry.due.inspect(|due| _ = self.due.remove(&(*due, job)));
-        if !self.courier.wait_for_room() {
+        if !self.writer.wait_for_room() {
             return;
         }
         if let Some(draft) = entry.draft(job, run) {
-            self.courier.send(Draft { records: Some(run.job_records(job)), ..draft });
+            self.writer.send(Draft { records: Some(run.job_records(job)), ..draft });
         }
     }
 
@@ -143,11 +129,11 @@ impl Delivery {
         self.clock += passed;
         self.renewals =
             (self.renewals + passed.as_secs_f64() * RENEWALS_PER_SECOND).min(RENEWALS_AT_ONCE);
-        if self.courier.is_behind() {
+        if self.writer.is_behind() {
             return;
         }
-        // From both ends: the jobs that were there at the start must not hold up a young one, nor
-        // a stream of young ones them.
+        // Take from both ends, so that the jobs that were there at the start do not hold up a young
+        // one, and a stream of young ones does not hold up those.
         let next = |turn| if turn % 2 == 0 { self.new.pop_last() } else { self.new.pop_first() };
         let mut turns: Vec<_> = (0..NEW_AT_ONCE).map_while(next).collect();
         while self.renewals >= 1.0 && self.due.first().is_some_and(|(due, _)| *due <= self.clock) {
@@ -157,21 +143,21 @@ impl Delivery {
         for job in turns {
             let (Some(entry), began) = (self.jobs.get_mut(&job), Instant::now()) else { continue };
             if let Some(draft) = entry.draft(job, run) {
-                self.courier.send(draft);
+                self.writer.send(draft);
             }
-            let rest = (self.clock.saturating_sub(entry.born) / 4).min(LONGEST_REST);
+            let rest = (self.clock.saturating_sub(entry.first_seen) / 4).min(LONGEST_REST);
             let due = self.clock + rest.max(began.elapsed() * REST_PER_WORK);
             entry.due = Some(due);
             self.due.insert((due, job));
         }
     }
 
-    /// Ends the stretch of every job that is still running, and waits for the courier.
+    /// Writes a final summary for every job that is still running, and waits for the disk.
     pub fn finish(mut self, run: &Accumulator) -> Result<()> {
         while let Some(&job) = self.jobs.keys().next() {
             self.end(job, run);
         }
-        self.courier.finish()
+        self.writer.finish()
     }
 }
 
@@ -185,7 +171,7 @@ impl Entry {
             bytes.shrink_to_fit();
             Some(bytes)
         });
-        let (address, receipt) = (self.address.clone(), self.receipt.clone());
-        Some(Draft { address, receipt, text: text?, json: json?, records: None })
+        let (location, last_written) = (self.location.clone(), self.last_written.clone());
+        Some(Draft { location, last_written, text: text?, json: json?, records: None })
     }
 }

@@ -1,7 +1,8 @@
 //! One owner's folder, reached with that owner's rights alone.
 //!
-//! Whoever can write to the folder above can put anything under its name, and its owner anything
-//! within it. So it is opened once, without following a link, and all else is relative to that.
+//! Whoever can write to the parent folder can put anything under this folder's name, and its owner
+//! can put anything in it. So it is opened once, without following a link, and every file is opened
+//! relative to that descriptor.
 
 use std::{
     fs::{File, Permissions},
@@ -12,9 +13,12 @@ use std::{
         unix::fs::{MetadataExt, PermissionsExt},
     },
     path::Path,
+    sync::mpsc,
+    thread,
     time::{Duration, SystemTime},
 };
 
+use anyhow::{Context, Result};
 use nix::unistd::Uid;
 use rustix::{
     fs::{self as at, AtFlags, Dir, Mode, OFlags},
@@ -28,17 +32,24 @@ use trident_files::{
 
 use super::name::{self, Name};
 
-/// The owner of a job, whose group may not be known: the files give their group no rights. `None`
-/// for the id that is no user's.
+/// The rights of a job's owner, or `None` for uid -1. The group need not be known, since the files
+/// give their group no access.
 pub fn owner(uid: u32, gid: Option<u32>) -> Option<Rights> {
     let gid = gid.filter(|gid| *gid != u32::MAX).unwrap_or(NOBODY);
     (uid != u32::MAX).then(|| Rights::of(uid, gid))
 }
 
-/// Makes the folder above the owners', if it is missing, so that each can reach their own.
-pub fn prepare(top: &Path, caller: Option<&Caller>) -> io::Result<()> {
-    let make = || Destination::of_folder(top, Missing::Make(0o755)).map(drop);
-    without_root(caller, make).map_or_else(make, |made| made.map(drop))
+/// Makes the folder above the owners' folders if it is missing, such that each can reach their own.
+///
+/// The counting thread waits for this, so a folder that takes over a second is assumed to be fine.
+pub fn make_top(top: &Path, caller: Option<Caller>) -> Result<()> {
+    let (path, (sender, outcome)) = (top.to_owned(), mpsc::channel());
+    thread::Builder::new().spawn(move || {
+        let make = || Destination::of_folder(&path, Missing::Make(0o755)).map(drop);
+        sender.send(without_root(caller.as_ref(), make).map_or_else(make, |done| done.map(drop)))
+    })?;
+    let outcome = outcome.recv_timeout(Duration::from_secs(1)).unwrap_or(Ok(()));
+    outcome.with_context(|| format!("cannot make the folder {}", top.display()))
 }
 
 /// This thread has the owner's rights while it is open.
@@ -54,7 +65,7 @@ impl Folder {
         match Self::find(&top, owner) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(taken) if taken.kind() == ErrorKind::AlreadyExists => {
-                // Nobody can take a name first that nobody can guess.
+                // Another user has taken the usual name. Nobody can take a random one first.
                 let spare = format!("{name}-{:016x}", RandomState::new().hash_one(owner.uid));
                 let made = owner.act().map(|_acting| at::mkdirat(&top, &spare, Mode::RWXU))?;
                 return made.map_or(Err(taken), |()| Self::enter(&top, &spare, owner));
@@ -63,7 +74,9 @@ impl Folder {
         }
         match owner.act().map(|_acting| at::mkdirat(&top, &name, Mode::RWXU))? {
             Ok(()) | Err(Errno::EXIST) => {}
-            Err(Errno::ACCESS) if owner.uid != Uid::effective().as_raw() => give(&top, owner)?,
+            Err(Errno::ACCESS) if owner.uid != Uid::effective().as_raw() => {
+                make_as_root(&top, owner)?;
+            }
             Err(error) => return Err(error.into()),
         }
         Self::enter(&top, &name, owner)
@@ -73,7 +86,7 @@ impl Folder {
         Self::find(&open_top(top, owner)?, owner)
     }
 
-    /// The one of the usual name or, if a stranger has taken that, one of a spare name.
+    /// Opens the folder with the usual name or, if another user has taken that, with a spare name.
     fn find(top: &OwnedFd, owner: &Rights) -> io::Result<Self> {
         Self::enter(top, &owner.uid.to_string(), owner).or_else(|error| {
             if error.kind() != ErrorKind::AlreadyExists {
@@ -115,8 +128,8 @@ impl Folder {
         Ok(Self { handle, _acting: acting })
     }
 
-    /// `stem`, or the first after it that no file has.
-    pub fn vacant(&self, stem: &str) -> io::Result<String> {
+    /// `stem` if no file has it, or else `stem-2`, `stem-3` and so on.
+    pub fn unused_stem(&self, stem: &str) -> io::Result<String> {
         const MAX_TRIES: u32 = 1000;
         let is_taken = |stem: &str| {
             let found =
@@ -128,8 +141,8 @@ impl Folder {
         stems.find(|stem| !is_taken(stem)).ok_or(ErrorKind::AlreadyExists.into())
     }
 
-    /// A reader finds the old contents or the new. With `durable`, so does one after a power cut.
-    pub fn write(&self, stem: &str, kind: &str, bytes: &[u8], durable: bool) -> io::Result<()> {
+    /// A reader finds the old contents or the new. With `sync`, that holds after a power cut too.
+    pub fn write(&self, stem: &str, kind: &str, bytes: &[u8], sync: bool) -> io::Result<()> {
         let name = file(stem, kind);
         let draft = name::draft(&name);
         let discard = || _ = at::unlinkat(&self.handle, &draft, AtFlags::empty());
@@ -138,10 +151,10 @@ impl Folder {
         let write = || -> io::Result<()> {
             let mut file = File::from(create().or_else(|_| (discard(), create()).1)?);
             file.write_all(bytes)?;
-            if durable {
+            if sync {
                 file.sync_data()?;
             }
-            // NFS tells of a full disk only here.
+            // NFS reports a full disk only when the file is closed.
             nix::unistd::close(file)?;
             Ok(at::renameat(&self.handle, &draft, &self.handle, &name)?)
         };
@@ -150,13 +163,13 @@ impl Folder {
 
     pub fn remove(&self, stem: &str) {
         for kind in name::KINDS {
-            // One that is not there is as wanted, and the owner can remove one that we cannot.
+            // A missing file is fine, and the owner can remove a file that we cannot.
             let _ = at::unlinkat(&self.handle, file(stem, kind), AtFlags::empty());
         }
     }
 
-    /// Removes the files of `host` that were last written more than `age` ago. Each host sees to
-    /// its own, so that in a shared folder the others cost it no look at their times.
+    /// Removes the files of `host` that were last written more than `age` ago. Each host removes
+    /// only its own, so that in a shared folder it need not `stat` the files of all the others.
     pub fn sweep(&self, host: &str, age: Duration) -> io::Result<()> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let oldest = i64::try_from(now.saturating_sub(age).as_secs()).unwrap_or(0);
@@ -178,8 +191,8 @@ fn file(stem: &str, kind: &str) -> String {
     format!("{stem}.{kind}")
 }
 
-/// Anew each time, as it may have been mounted since. Where root is squashed, only the owner may
-/// be able to reach it.
+/// Opens the top folder anew, since something may have been mounted on it. Where NFS squashes root,
+/// only the owner may be able to reach it.
 fn open_top(top: &Path, owner: &Rights) -> io::Result<OwnedFd> {
     let open = || Destination::of_folder(top, Missing::Fail).map(|destination| destination.folder);
     open().or_else(|_| owner.act().and_then(|_acting| open()))
@@ -190,8 +203,9 @@ fn open_folder(top: impl AsFd, name: &str) -> rustix::io::Result<File> {
     at::openat(top, name, flags, Mode::empty()).map(File::from)
 }
 
-/// Makes the folder as root. It gets its name last, or a crash would leave one that is refused.
-fn give(top: &OwnedFd, owner: &Rights) -> io::Result<()> {
+/// Makes the folder as root and gives it to its owner. It is renamed into place last, since a crash
+/// would otherwise leave a folder of root's, which [`Folder::enter`] refuses.
+fn make_as_root(top: &OwnedFd, owner: &Rights) -> io::Result<()> {
     let name = owner.uid.to_string();
     let draft = name::draft(&format!("{name}.{}", std::process::id()));
     let discard = || _ = at::unlinkat(top, &draft, AtFlags::REMOVEDIR);

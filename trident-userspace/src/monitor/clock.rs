@@ -1,26 +1,21 @@
-//! Marks the intervals whose time is not what it seems.
+//! Marks the intervals in which the clock was set, the collector was held up, or counters were paused.
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use trident_core::model::{Gap, Marker, Note, NoteCode, Record, Sample};
+use trident_core::model::{Gap, Interval, Marker, Note, NoteCode};
 
-/// NTP slews the monotonic clock too, so the two part only by a step or a suspend.
+/// NTP slews the monotonic clock too, so the two clocks differ only after a step or a suspend.
 const SMALLEST_STEP: SignedDuration = SignedDuration::from_millis(500);
-/// By this much an interval may overrun unremarked.
+/// An interval may be this much longer than planned without a note.
 const LEEWAY: Duration = Duration::from_secs(2);
 
-/// What must be said before `sample`, which follows one that ended at `previous`.
-pub fn remarks(
-    sample: &Sample,
-    previous: Timestamp,
-    interval: Duration,
-    paused: bool,
-) -> Vec<Record> {
-    let mut records = Vec::new();
+/// `previous` is the end of the interval before, and `planned` the length that intervals should have.
+pub fn annotate(interval: &mut Interval, previous: Timestamp, planned: Duration, paused: bool) {
+    let Interval { sample, notes, markers, gap, .. } = interval;
     let mut mark = |code, text: &str, label| {
-        records.push(Record::Note(Note::new(code, text)));
-        records.push(Record::Marker(Marker { time: sample.end, label }));
+        notes.push(Note::new(code, text));
+        markers.push(Marker { time: sample.end, label });
     };
     let mut start = sample.end.checked_sub(sample.length).unwrap_or(previous);
     let step = start.duration_since(previous);
@@ -35,31 +30,28 @@ pub fn remarks(
             format!("the clock went {way} {:.1} s", step.abs().as_secs_f64()),
         );
     }
-    if sample.length > interval + LEEWAY {
+    if sample.length > planned + LEEWAY {
         let text = "The collector was held up, so one interval is long; counting went on.";
         let label = format!("the collector was held up: one interval of {:.1?}", sample.length);
         mark(NoteCode::LongInterval, text, label);
     }
     if paused {
         let reason = "the counters were paused".to_owned();
-        records.push(Record::Gap(Gap { start, end: sample.end, reason }));
+        *gap = Some(Gap { start, end: sample.end, reason });
     }
-    records
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Of a sample of `length` seconds, in which the time of day moved by `moved`.
+    /// The markers of an interval of `length` seconds, in which the time of day moved by `moved`.
     fn labels(length: u64, moved: i64) -> Vec<String> {
         let time = |seconds: i64| Timestamp::from_second(1_000_000 + seconds).unwrap();
-        let sample =
-            Sample { end: time(moved), length: Duration::from_secs(length), ..Sample::default() };
-        let records = remarks(&sample, time(0), Duration::from_secs(1), false).into_iter();
-        records
-            .filter_map(|r| if let Record::Marker(m) = r { Some(m.label) } else { None })
-            .collect()
+        let mut interval = Interval::default();
+        (interval.sample.end, interval.sample.length) = (time(moved), Duration::from_secs(length));
+        annotate(&mut interval, time(0), Duration::from_secs(1), false);
+        interval.markers.into_iter().map(|marker| marker.label).collect()
     }
 
     #[test]

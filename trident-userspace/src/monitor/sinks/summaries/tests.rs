@@ -1,15 +1,25 @@
-use std::{fs, os::unix::fs::symlink, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::symlink,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use jiff::Timestamp;
 use proptest::prelude::*;
 use trident_core::{
     analysis::{Per, example},
     catalog::Catalog,
-    model::{NoteCode, Sample},
+    model::{JobId, NoteCode, Sample},
 };
 
 use super::{
     folder::Folder,
     name::{self, Name},
+    packer::{Draft, SummaryWriter},
+    scheduler::NEW_AT_ONCE,
+    writer::{LastWritten, Location},
     *,
 };
 
@@ -51,7 +61,7 @@ fn a_link_in_a_files_place_is_replaced_and_not_followed() {
 #[test]
 fn an_interval_makes_few_summaries_and_the_end_all() {
     let top = tempfile::tempdir().unwrap();
-    let mut delivery = Delivery::start(top.path().into(), None).unwrap();
+    let mut scheduler = SummaryScheduler::start(top.path().into(), Rights::own()).unwrap();
     let mut run = Accumulator::new(Per::Job, Arc::new(Catalog::builtin())).with_timelines();
     let (times, jobs) = (example::scheduler(), (1..=30).map(JobId));
     let readings = jobs.clone().map(|id| (id, vec![example::reading(&times, 1, 1, &[1; 5])]));
@@ -60,10 +70,10 @@ fn an_interval_makes_few_summaries_and_the_end_all() {
     let header = Record::Header(example::header(&[&times]).into());
     for record in [header].into_iter().chain(announced).chain([Record::Sample(sample)]) {
         run.push(&record);
-        delivery.push(&record, &run);
+        scheduler.push(&record, &run);
     }
-    assert_eq!(delivery.due.len(), NEW_AT_ONCE);
-    delivery.finish(&run).unwrap();
+    assert_eq!(scheduler.due.len(), NEW_AT_ONCE);
+    scheduler.finish(&run).unwrap();
     let own = top.path().join(Rights::own().uid.to_string());
     assert_eq!(fs::read_dir(own).unwrap().count(), 30 * 3);
 }
@@ -71,14 +81,14 @@ fn an_interval_makes_few_summaries_and_the_end_all() {
 #[test]
 fn what_waits_for_one_folder_goes_to_the_one_that_replaces_it() {
     let [old, new] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let [earlier, later] = [&old, &new].map(|top| Courier::start(top.path().into(), None).unwrap());
+    let [earlier, later] = [&old, &new].map(|top| SummaryWriter::start(top.path().into()).unwrap());
     old.close().unwrap();
-    let address = Address { owner: Rights::own(), stem: "job".into() };
+    let location = Location { owner: Rights::own(), stem: "job".into() };
     let records = Some(vec![Record::Header(example::header(&[]).into())]);
-    let (receipt, text, json) = (Receipt::default(), b"text".into(), b"json".into());
-    earlier.send(Draft { address, receipt, text, json, records });
+    let (last_written, text, json) = (LastWritten::default(), b"text".into(), b"json".into());
+    earlier.send(Draft { location, last_written, text, json, records });
     let deadline = Instant::now() + Duration::from_mins(2);
-    while !earlier.notes().iter().any(|note| note.code == NoteCode::SummaryDelayed) {
+    while !earlier.take_notes().iter().any(|note| note.code == NoteCode::SummaryDelayed) {
         assert!(Instant::now() < deadline, "it was never tried");
         std::thread::sleep(Duration::from_millis(10));
     }
