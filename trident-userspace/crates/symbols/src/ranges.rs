@@ -1,8 +1,8 @@
-//! What lies at which address, where the new replaces whatever it overlaps.
+//! A map from address ranges to values, in which a new range replaces whatever it overlaps.
 
 use std::{collections::BTreeMap, ops::Range};
 
-/// By their starts, each with its end. None overlap.
+/// Maps the start of each range to its end and its value. No ranges overlap.
 #[derive(Clone)]
 pub struct Ranges<T>(BTreeMap<u64, (u64, T)>);
 
@@ -30,7 +30,6 @@ impl<T: Clone> Ranges<T> {
         self.0.insert(start, (end, value));
     }
 
-    /// Inserts all of `other`.
     pub fn overlay(&mut self, other: Self) {
         for (start, (end, value)) in other.0 {
             self.insert(start..end, value);

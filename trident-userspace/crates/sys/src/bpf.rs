@@ -1,4 +1,4 @@
-//! The commands of `bpf` that aya lacks, or offers in a form that does not serve.
+//! The commands of the `bpf` system call that aya lacks, or offers in an unsuitable form.
 
 use std::{
     ffi::{CStr, CString},
@@ -19,7 +19,7 @@ use aya_obj::{
 use bytemuck::Pod;
 use rustix::io::DupFlags;
 
-/// Entries of a map that one call reads.
+/// How many entries of a map one call reads.
 const BATCH: u32 = 1024;
 const STORING_THREADS: u32 = 32;
 /// Lets the maps in an array of maps differ in length.
@@ -34,35 +34,27 @@ fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<RawFd> 
 }
 
 fn call(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<RawFd> {
+    let (command, attr) = (command as libc::c_int, ptr::from_mut(attr));
     // SAFETY: the attribute has the size given, and the callers below keep its pointers valid.
-    let result = unsafe {
-        libc::syscall(
-            libc::SYS_bpf,
-            command as libc::c_int,
-            ptr::from_mut(attr),
-            size_of::<bpf_attr>(),
-        )
-    };
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command, attr, size_of::<bpf_attr>()) };
     RawFd::try_from(result).ok().filter(|result| *result >= 0).ok_or_else(io::Error::last_os_error)
 }
 
-/// For the commands that give a descriptor.
+/// Like `bpf`, for the commands that return a new descriptor.
 fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
-    // SAFETY: it is new, and ours.
-    bpf(command, fill).map(|made| unsafe { OwnedFd::from_raw_fd(made) })
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    bpf(command, fill).map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
-/// Puts a perf event array of any size in the place of `map`, before the programs that name it are
-/// loaded. aya would clamp it to one entry a CPU, which takes a map for each counter, an unrolled
-/// loop over them, and map updates at each rotation.
+/// Replaces `map` by a perf event array of any size, before the programs that use it are loaded.
+/// aya would clamp it to one entry for each CPU. That would need a map for each counter, an
+/// unrolled loop over those maps, and map updates at each rotation.
 pub fn resize_perf_array(map: BorrowedFd<'_>, name: &str, entries: u32) -> io::Result<()> {
-    replace(
-        map,
-        create_array(bpf_map_type::BPF_MAP_TYPE_PERF_EVENT_ARRAY, name, (entries, 4), None, 0)?,
-    )
+    let kind = bpf_map_type::BPF_MAP_TYPE_PERF_EVENT_ARRAY;
+    replace(map, create_array(kind, name, (entries, 4), None, 0)?)
 }
 
-/// Likewise puts an array of maps there, each of which holds one buffer of `bytes`.
+/// Replaces `map` by an array of maps, each of which holds one buffer of `bytes`.
 pub fn make_buffers(map: BorrowedFd<'_>, name: &str, entries: u32, bytes: u32) -> io::Result<()> {
     make_tables(map, name, entries, bytes)?;
     let store = |index| store_descriptor(map, index, table(name, (1, bytes))?.as_raw_fd());
@@ -72,17 +64,19 @@ pub fn make_buffers(map: BorrowedFd<'_>, name: &str, entries: u32, bytes: u32) -
     thread::scope(|scope| {
         let start = |first| thread::Builder::new().spawn_scoped(scope, move || share(first));
         let started: Vec<_> = (0..threads).map(start).collect::<io::Result<_>>()?;
-        started.into_iter().try_for_each(|own| own.join().unwrap_or_else(|own| resume_unwind(own)))
+        started
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or_else(|thread| resume_unwind(thread)))
     })
 }
 
-/// Likewise puts an empty array of maps there, for tables of any number of values of `bytes`.
+/// Replaces `map` by an empty array of maps, for tables of any length with values of `bytes`.
 pub fn make_tables(map: BorrowedFd<'_>, name: &str, entries: u32, bytes: u32) -> io::Result<()> {
     let kind = bpf_map_type::BPF_MAP_TYPE_ARRAY_OF_MAPS;
     replace(map, create_array(kind, name, (entries, 4), Some(&table(name, (1, bytes))?), 0)?)
 }
 
-/// Gives such an array its first table, of so many values of this size.
+/// Creates the first table of an array from [`make_tables`]. `size` is its length and value size.
 pub fn fill_table(map: BorrowedFd<'_>, name: &str, size: (u32, u32)) -> io::Result<()> {
     store_descriptor(map, 0, table(name, size)?.as_raw_fd())
 }
@@ -91,7 +85,7 @@ fn table(name: &str, size: (u32, u32)) -> io::Result<OwnedFd> {
     create_array(bpf_map_type::BPF_MAP_TYPE_ARRAY, name, size, None, BPF_F_INNER_MAP)
 }
 
-/// `inner` is like the maps that it is to hold.
+/// For an array of maps, `inner` is the template of the maps that it will hold.
 fn create_array(
     kind: bpf_map_type,
     name: &str,
@@ -104,15 +98,15 @@ fn create_array(
         let create = unsafe { &mut attr.__bindgen_anon_1 };
         (create.map_type, create.map_flags) = (kind as u32, flags);
         (create.key_size, create.value_size, create.max_entries) = (4, value_size, entries);
-        create.inner_map_fd = inner.map_or(0, |own| own.as_raw_fd().cast_unsigned());
+        create.inner_map_fd = inner.map_or(0, |map| map.as_raw_fd().cast_unsigned());
         create.map_name[..name.len()].copy_from_slice(bytemuck::cast_slice(name.as_bytes()));
     })
 }
 
 fn replace(map: BorrowedFd<'_>, other: OwnedFd) -> io::Result<()> {
-    // SAFETY: it stays open, and its owner closes it.
-    let mut place = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(map.as_raw_fd()) });
-    Ok(rustix::io::dup3(other, &mut place, DupFlags::CLOEXEC)?)
+    // SAFETY: the descriptor stays open, and only its real owner closes it.
+    let mut target = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(map.as_raw_fd()) });
+    Ok(rustix::io::dup3(other, &mut target, DupFlags::CLOEXEC)?)
 }
 
 /// Stores a counter in a perf event array.
@@ -131,7 +125,7 @@ fn store_descriptor(map: BorrowedFd<'_>, index: u32, descriptor: RawFd) -> io::R
     .map(drop)
 }
 
-/// Takes a counter out of a perf event array, which would keep it alive.
+/// Removes a counter from a perf event array, which would otherwise keep the counter alive.
 pub fn remove_counter(map: BorrowedFd<'_>, index: u32) -> io::Result<()> {
     let removed = bpf(bpf_cmd::BPF_MAP_DELETE_ELEM, |attr| {
         // SAFETY: every member of the union is plain integers.
@@ -145,8 +139,8 @@ pub fn remove_counter(map: BorrowedFd<'_>, index: u32) -> io::Result<()> {
     }
 }
 
-/// Runs a `raw_tp` program once: on `cpu` by an interrupt, or else in this thread. Unlike aya's
-/// call it needs only a descriptor, and may be used between fork and exec.
+/// Runs a `raw_tp` program once, in an interrupt on `cpu` or else in this thread. Unlike aya's
+/// version, this needs only a descriptor, and may be used between fork and exec.
 pub fn run_program(
     program: BorrowedFd<'_>,
     cpu: Option<u32>,
@@ -178,8 +172,8 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     })
 }
 
-/// Loads a relocated function for [`attach_probes`]. The end of the verifier's words goes to `log`,
-/// if that has room.
+/// Loads a relocated function for [`attach_probes`]. Unless `log` is empty, it receives the end of
+/// the verifier's log.
 pub fn load_probe(
     function: &Function,
     license: &CStr,
@@ -211,8 +205,8 @@ pub fn load_probe(
     })
 }
 
-/// Has process `pid` alone run `program` at these offsets of `file`, until the link is closed.
-/// Each offset comes with its cookie.
+/// Attaches `program` to offsets in `file`, for process `pid` only, until the returned link is
+/// closed. Each of `probes` is an offset and its cookie.
 pub fn attach_probes(
     program: BorrowedFd<'_>,
     (file, pid): (BorrowedFd<'_>, u32),
@@ -221,7 +215,7 @@ pub fn attach_probes(
     let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
     let (offsets, cookies): (Vec<u64>, Vec<u64>) = probes.iter().copied().unzip();
     let count = length(probes)?;
-    // Zero would be every process.
+    // A pid of zero would probe every process.
     if pid == 0 {
         return Err(io::ErrorKind::InvalidInput.into());
     }
@@ -237,7 +231,7 @@ pub fn attach_probes(
     })
 }
 
-/// A file whose reading runs `program` on thread `tid`, or if that is zero on every thread.
+/// Returns an iterator file. Reading it runs `program` on thread `tid`, or on all threads if zero.
 pub fn visit_tasks(program: BorrowedFd<'_>, tid: u32) -> io::Result<File> {
     let which = [tid, 0, 0];
     let link = create(bpf_cmd::BPF_LINK_CREATE, |attr| {
@@ -255,7 +249,7 @@ pub fn visit_tasks(program: BorrowedFd<'_>, tid: u32) -> io::Result<File> {
     create(bpf_cmd::BPF_ITER_CREATE, visit).map(File::from)
 }
 
-/// All entries of a hash map, with one call for many where aya makes two for each.
+/// Reads all entries of a hash map in batches. aya would make two system calls for each entry.
 pub fn entries<K: Pod, V: Pod>(map: &aya::maps::MapData) -> io::Result<Vec<(K, V)>> {
     let info = map.info().map_err(io::Error::other)?;
     assert_eq!(

@@ -1,16 +1,17 @@
-//! The descriptors that this process was started with, or is sent.
+//! The descriptors that this process inherits, or receives over a socket.
 
 use std::{
     fs, io,
     os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd},
 };
 
-/// It runs before `main`, as by then Rust's runtime has opened `/dev/null` for good in their place.
+/// Runs before `main`, because Rust's runtime would fill closed descriptors without `O_CLOEXEC`.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static FILL_CLOSED: extern "C" fn() = fill_closed;
 
-/// Keeps our files off the standard descriptors that are closed, and has an exec close those again.
+/// Opens `/dev/null` on each closed standard descriptor, so that none of our files gets its number.
+/// An exec closes the descriptor again, so a command inherits it closed, as we did.
 extern "C" fn fill_closed() {
     for standard in 0..3 {
         // SAFETY: the path outlives the call, which takes the lowest free number.
@@ -22,38 +23,38 @@ extern "C" fn fill_closed() {
     }
 }
 
-/// All but the standard ones. Call it once, before any thread is started.
+/// Takes the inherited descriptors above 2. Call this once, before any thread is started.
 pub fn take_inherited() -> Vec<OwnedFd> {
     let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<RawFd> =
-        entries.filter_map(|own| own.file_name().to_str()?.parse().ok()).collect();
-    // SAFETY: it only reads a flag. The listing's own is closed already, which is only an error.
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    // SAFETY: the call only reads a flag. It just fails for the listing's own, closed descriptor.
     let survives_exec = |number| unsafe { libc::fcntl(number, libc::F_GETFD) == 0 };
     let inherited = open.into_iter().filter(|number| *number >= 3 && survives_exec(*number));
-    // SAFETY: nothing owns them, as all that we open is closed by an exec.
+    // SAFETY: nothing owns these descriptors, because all of ours have `FD_CLOEXEC` set.
     inherited.map(|number| unsafe { OwnedFd::from_raw_fd(number) }).collect()
 }
 
 /// Closes all but the standard descriptors. Call before the process has opened any.
 pub fn close_inherited() {
-    // SAFETY: nothing owns them yet.
+    // SAFETY: nothing owns the descriptors yet.
     if unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) } != 0 {
-        // An old libseccomp does not know that call, so the service's filter cannot allow it.
+        // An old libseccomp does not know `close_range`, so the service's filter cannot allow it.
         drop(take_inherited());
     }
 }
 
-/// Reads from a Unix socket, with the first descriptor that was sent along. Any others are closed.
+/// Reads from a Unix socket. Returns the first attached descriptor too, and closes any others.
 pub fn receive_descriptor(
     socket: BorrowedFd<'_>,
     buffer: &mut [u8],
 ) -> io::Result<(usize, Option<OwnedFd>)> {
     use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
     let mut space = [std::mem::MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut parts, mut carried) =
+    let (mut parts, mut ancillary) =
         ([io::IoSliceMut::new(buffer)], RecvAncillaryBuffer::new(&mut space));
-    let message = recvmsg(socket, &mut parts, &mut carried, RecvFlags::CMSG_CLOEXEC)?;
-    let descriptor = carried.drain().find_map(|own| match own {
+    let message = recvmsg(socket, &mut parts, &mut ancillary, RecvFlags::CMSG_CLOEXEC)?;
+    let descriptor = ancillary.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
     });

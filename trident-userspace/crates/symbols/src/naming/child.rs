@@ -16,47 +16,54 @@ use anyhow::{Result, bail};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use trident_core::model::profile::Frame;
 
-use super::wire::{Channel, Detail, Place, Reply, Request, shorten};
-use crate::{Binary, BlockingPool, Root, source::module_name};
+use super::protocol::{Channel, Detail, FileSystem, Reply, Request, shorten};
+use crate::{
+    binary::{Binary, module_name},
+    blocking_pool::BlockingPool,
+    root::Root,
+};
 
-/// More than there are places for a debug file and its supplement.
-const OPENS: usize = 32;
+/// The time that the child has to start, and to answer a request.
+pub const TIMEOUT: Duration = Duration::from_secs(20);
+/// Limits the files that the child may ask for. Finding a binary's debug files takes fewer.
+const MAX_OPENS: usize = 32;
 
-/// A unit test's executable has tests in place of subcommands.
+/// The executable of the unit tests has no subcommands, so an ignored test acts as the child.
 const ARGUMENTS: &[&str] = if cfg!(test) {
-    &["--exact", "symbols::naming::serve::as_the_child_of_a_test", "--ignored"]
+    &["--exact", "naming::serve::as_the_child_of_a_test", "--ignored"]
 } else {
     &["read-symbols"]
 };
 
-pub enum Fault {
-    /// The child is well, and says why the binary is not.
-    Refused(String),
-    Broken(String),
+pub enum Failure {
+    /// The child works, and reports why the binary cannot be read.
+    BadBinary(String),
+    /// The child has died, timed out or sent nonsense, and must be replaced.
+    BadChild(String),
 }
 
 pub struct Child {
     process: process::Child,
     channel: Channel,
-    errands: BlockingPool,
+    pool: BlockingPool,
 }
 
 impl Child {
-    pub fn start(patience: Duration) -> Result<Self> {
-        let (socket, theirs) = UnixStream::pair()?;
+    pub fn start() -> Result<Self> {
+        let (socket, child_socket) = UnixStream::pair()?;
         let process = Command::new("/proc/self/exe")
             .arg0("trident-bpf")
             .args(ARGUMENTS)
             .env_clear()
             .current_dir("/")
-            // Out of reach of the terminal's keys: the last samples are named after Ctrl-C.
+            // Avoids the terminal's signals, because the last samples are named after Ctrl-C.
             .process_group(0)
-            .stdin(OwnedFd::from(theirs))
+            .stdin(OwnedFd::from(child_socket))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let channel = Channel { socket, deadline: Some(Instant::now() + patience) };
-        let mut child = Self { process, channel, errands: BlockingPool::default() };
+        let channel = Channel { socket, deadline: Some(Instant::now() + TIMEOUT) };
+        let mut child = Self { process, channel, pool: BlockingPool::default() };
         if let Reply::Started(Err(reason)) = child.channel.receive()? {
             bail!(reason);
         }
@@ -68,22 +75,21 @@ impl Child {
         binary: &Binary,
         detail: Detail,
         offsets: &[u64],
-        patience: Duration,
-    ) -> Result<Vec<Vec<Frame>>, Fault> {
-        self.channel.deadline = Some(Instant::now() + patience);
-        match self.converse(binary, detail, offsets) {
-            Ok(named) => named.map_err(Fault::Refused),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(Fault::Broken(format!(
-                "reading it took more than {}",
-                humantime::format_duration(patience)
-            ))),
-            Err(_) => Err(Fault::Broken(
+        timeout: Duration,
+    ) -> Result<Vec<Vec<Frame>>, Failure> {
+        self.channel.deadline = Some(Instant::now() + timeout);
+        match self.exchange(binary, detail, offsets) {
+            Ok(named) => named.map_err(Failure::BadBinary),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(Failure::BadChild(
+                format!("reading it took more than {}", humantime::format_duration(timeout)),
+            )),
+            Err(_) => Err(Failure::BadChild(
                 "it is corrupt, too large, or was changed while it was read".to_owned(),
             )),
         }
     }
 
-    fn converse(
+    fn exchange(
         &mut self,
         binary: &Binary,
         detail: Detail,
@@ -92,14 +98,17 @@ impl Child {
         let path = binary.path.clone().into();
         let request = Request::Name { id: binary.id, path, detail, offsets: offsets.to_vec() };
         self.channel.send(&request, Some(&binary.file))?;
-        for _ in 0..OPENS {
+        for _ in 0..MAX_OPENS {
             match self.channel.receive()? {
-                Reply::Open(place, path) => {
+                Reply::Open(file_system, path) => {
                     let (root, copies) = (binary.root.clone(), binary.copies.clone());
                     let open = move || {
-                        Some(copies.hold(open_debug_file(&root, place, path.as_ref())?, &root))
+                        Some(
+                            copies
+                                .detach(open_debug_file(&root, file_system, path.as_ref())?, &root),
+                        )
                     };
-                    let file = self.errands.run(binary.root.user.uid, open).done().flatten();
+                    let file = self.pool.run(binary.root.user.uid, open).done().flatten();
                     self.channel.send(&Request::Opened, file.as_ref())?;
                 }
                 Reply::Named(Ok(named)) => {
@@ -114,7 +123,7 @@ impl Child {
     }
 
     pub fn forget(&mut self, id: u64) -> io::Result<()> {
-        self.channel.deadline = Some(Instant::now() + super::PATIENCE);
+        self.channel.deadline = Some(Instant::now() + TIMEOUT);
         self.channel.send(&Request::Forget(id), None)
     }
 
@@ -122,13 +131,13 @@ impl Child {
         Pid::from_child(&self.process)
     }
 
-    /// It is left unreaped, so that its id and its CPU time stay its own.
+    /// Does not reap the child, so its pid is not reused and its CPU time can still be read.
     pub fn has_ended(&self) -> bool {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         !matches!(waitid(WaitId::Pid(self.pid()), options), Ok(None))
     }
 
-    /// Waits a moment for its end, but not for a file system that hangs.
+    /// Waits briefly for the child to exit. A hung file system could delay that for ever.
     pub fn kill(&mut self) {
         for _ in 0..500 {
             if self.has_ended() || self.process.kill().is_err() {
@@ -140,7 +149,8 @@ impl Child {
 
     pub fn cpu_time(&self) -> Duration {
         let process = procfs::process::Process::new(self.pid().as_raw_pid());
-        let ticks = process.and_then(|own| own.stat()).map_or(0, |stat| stat.utime + stat.stime);
+        let ticks =
+            process.and_then(|process| process.stat()).map_or(0, |stat| stat.utime + stat.stime);
         Duration::from_millis(ticks * 1000 / procfs::ticks_per_second())
     }
 }
@@ -148,16 +158,18 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
-        // It fails only for one that the kernel has reaped.
+        // This fails only if the kernel has already reaped the child.
         let _ = self.process.try_wait();
     }
 }
 
-/// The path comes from the binary, so it gets only ELF files that the job's user may read.
-fn open_debug_file(root: &Root, place: Place, path: &Path) -> Option<File> {
-    let file = match place {
-        Place::Job => root.open(path),
-        Place::Host => Root::of(process::id(), root.user.clone()).and_then(|host| host.open(path)),
+/// The path comes from the untrusted binary, so open only ELF files that the job's user may read.
+fn open_debug_file(root: &Root, file_system: FileSystem, path: &Path) -> Option<File> {
+    let file = match file_system {
+        FileSystem::Job => root.open(path),
+        FileSystem::Host => {
+            Root::of(process::id(), root.user.clone()).and_then(|host| host.open(path))
+        }
     };
     let mut magic = [0; 4];
     file.ok().filter(|file| file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"\x7fELF")
@@ -170,8 +182,9 @@ mod tests {
         os::unix::fs::PermissionsExt,
     };
 
-    use super::*;
     use trident_files::rights::Rights;
+
+    use super::*;
 
     #[test]
     fn a_debug_file_on_the_host_is_opened_with_the_groups_of_the_jobs_user() {
@@ -184,7 +197,7 @@ mod tests {
         fs::set_permissions(&file, Permissions::from_mode(0o640)).unwrap();
         let opens = |groups| {
             let root = Root::of(process::id(), Rights { uid: 61234, gid: 61234, groups }).unwrap();
-            open_debug_file(&root, Place::Host, file.path()).is_some()
+            open_debug_file(&root, FileSystem::Host, file.path()).is_some()
         };
         assert_eq!([opens(vec![61235]), opens(Vec::new())], [true, false]);
     }

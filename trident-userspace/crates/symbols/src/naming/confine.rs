@@ -1,4 +1,4 @@
-//! Leaves the child able to compute, and to talk to its parent, and no more.
+//! Confines the child, so that it can only compute and talk to its parent.
 
 use anyhow::{Context, Result};
 use nix::{
@@ -11,10 +11,10 @@ use rustix::{
 };
 use trident_files::rights::NOBODY;
 
-/// Of the heap. Mapped files do not count: the kernel can drop their pages.
-const MEMORY_BYTES: u64 = 2 << 30;
+/// Mapped files do not count against this limit, because the kernel can drop their pages.
+const MAX_HEAP_BYTES: u64 = 2 << 30;
 
-const CALLS: &[libc::c_long] = &[
+const ALLOWED_CALLS: &[libc::c_long] = &[
     libc::SYS_recvmsg,
     libc::SYS_recvfrom,
     libc::SYS_sendmsg,
@@ -42,17 +42,18 @@ const CALLS: &[libc::c_long] = &[
 ];
 
 pub fn confine() -> Result<()> {
-    // A service manager signals all of a service's processes, and the parent still needs us then.
+    // A service manager signals every process of a service, but the parent needs us until it exits.
     SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
     process::setpriority_process(None, process::getpriority_process(None)?.max(0))?;
-    for (resource, most) in [(Resource::Data, MEMORY_BYTES), (Resource::Core, 0)] {
-        let most = Some(most.min(process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
-        process::setrlimit(resource, Rlimit { current: most, maximum: most })?;
+    for (resource, limit) in [(Resource::Data, MAX_HEAP_BYTES), (Resource::Core, 0)] {
+        let limit = Some(limit.min(process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
+        process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
     }
     if thread::capabilities(None)?.effective.contains(CapabilitySet::SETUID | CapabilitySet::SETGID)
     {
-        // The saved id lets a parent without `CAP_KILL`, as the service is, end us
-        // (`kill_ok_by_cred`). The filter below leaves no call that could take it up.
+        // Keeping the saved uid lets a parent without `CAP_KILL`, such as the service, kill us
+        // (`kill_ok_by_cred`). The seccomp filter allows no call that could switch back to that
+        // uid.
         let (user, group) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
         setgroups(&[])
             .and_then(|()| setresgid(group, group, group))
@@ -62,9 +63,9 @@ pub fn confine() -> Result<()> {
     let none = CapabilitySet::empty();
     let none = CapabilitySets { effective: none, permitted: none, inheritable: none };
     thread::set_capabilities(None, none).context("cannot drop capabilities")?;
-    // A change of user resets these two.
+    // Changing the user resets the next two settings, so they come after it.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     process::set_parent_process_death_signal(Some(process::Signal::KILL))?;
     thread::set_no_new_privs(true)?;
-    sys::allow_only(CALLS).context("cannot filter system calls")
+    sys::allow_only(ALLOWED_CALLS).context("cannot filter system calls")
 }

@@ -10,17 +10,17 @@ use std::{
 use indexmap::IndexMap;
 use trident_core::model::profile::{Frame, FrameKind};
 
-use super::wire::shorten;
-use crate::{Ranges, Root};
+use super::protocol::shorten;
+use crate::{ranges::Ranges, root::Root};
 
-/// Over all files. Names stay in the files, so an entry takes some 50 bytes.
-const ENTRIES: usize = 500_000;
-const FILES: usize = 1024;
-/// Of more than this that is new, only the end is read.
-const READ_BYTES: u64 = 64 << 20;
-const LINE_BYTES: u64 = 4096;
+/// The limit for all files together. Names stay in the files, so an entry takes about 50 bytes.
+const MAX_ENTRIES: usize = 500_000;
+const MAX_FILES: usize = 1024;
+/// If a file has grown by more than this, only its end is read.
+const MAX_READ_BYTES: u64 = 64 << 20;
+const MAX_LINE_BYTES: u64 = 4096;
 
-/// By device and inode; the one last used is last.
+/// The files by device and inode, from the least to the most recently used.
 #[derive(Default)]
 pub struct Maps(IndexMap<(u64, u64), Map>);
 
@@ -38,12 +38,13 @@ impl Maps {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let key = (status.dev(), status.ino());
-        let mut map = self.0.shift_remove(&key).filter(|map| map.is_of(&file)).unwrap_or_default();
-        map.catch_up(&file, status.len())?;
+        let mut map =
+            self.0.shift_remove(&key).filter(|map| map.matches_file(&file)).unwrap_or_default();
+        map.read_new_lines(&file, status.len())?;
         let named = addresses.iter().map(|address| map.name(&file, *address)).collect();
         self.0.insert(key, map);
         let mut entries: usize = self.0.values().map(|map| map.code.values().len()).sum();
-        while self.0.len() > 1 && (entries > ENTRIES || self.0.len() > FILES) {
+        while self.0.len() > 1 && (entries > MAX_ENTRIES || self.0.len() > MAX_FILES) {
             entries -=
                 self.0.shift_remove_index(0).map_or(0, |(_, oldest)| oldest.code.values().len());
         }
@@ -54,7 +55,7 @@ impl Maps {
 #[derive(Default)]
 struct Map {
     code: Ranges<Entry>,
-    /// The end of the last whole line read, and that line.
+    /// The offset after the last complete line that was read, and the text of that line.
     read: u64,
     last: Vec<u8>,
 }
@@ -66,25 +67,25 @@ struct Entry {
 }
 
 impl Map {
-    /// A file is written anew for a process that reuses the id, and by Java on request.
-    fn is_of(&self, file: &File) -> bool {
+    /// A file is rewritten when a pid is reused, and whenever Java dumps its map.
+    fn matches_file(&self, file: &File) -> bool {
         let mut last = vec![0; self.last.len()];
         let at = self.read - last.len() as u64;
         file.read_exact_at(&mut last, at).is_ok() && last == self.last
     }
 
-    fn catch_up(&mut self, mut file: &File, size: u64) -> io::Result<()> {
-        let mut at = self.read.max(size.saturating_sub(READ_BYTES));
+    fn read_new_lines(&mut self, mut file: &File, size: u64) -> io::Result<()> {
+        let mut at = self.read.max(size.saturating_sub(MAX_READ_BYTES));
         let mut starts_line = at == self.read;
         file.seek(SeekFrom::Start(at))?;
         let mut lines = BufReader::new(file.take(size.saturating_sub(at)));
         let mut line = Vec::new();
         loop {
             line.clear();
-            let length = (&mut lines).take(LINE_BYTES).read_until(b'\n', &mut line)? as u64;
+            let length = (&mut lines).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? as u64;
             let ends_line = line.ends_with(b"\n");
-            // The rest is still being written.
-            if !ends_line && length < LINE_BYTES {
+            // The last line is still being written.
+            if !ends_line && length < MAX_LINE_BYTES {
                 return Ok(());
             }
             if starts_line {
@@ -108,9 +109,9 @@ impl Map {
         let name_bytes = fields.next()?.len();
         let name_at = at + (line.len() - name_bytes) as u64;
         self.code.insert(start..end, Entry { name_at, name_bytes });
-        if self.code.values().len() > ENTRIES {
+        if self.code.values().len() > MAX_ENTRIES {
             let mut ages: Vec<u64> = self.code.values().map(|entry| entry.name_at).collect();
-            let median = *ages.select_nth_unstable(ENTRIES / 2).1;
+            let median = *ages.select_nth_unstable(MAX_ENTRIES / 2).1;
             self.code.retain(|entry| entry.name_at > median);
         }
         Some(())

@@ -1,4 +1,4 @@
-//! The names of the kernel's functions, its modules' and BPF programs'.
+//! Names the functions of the kernel, its modules and BPF programs, from `/proc/kallsyms`.
 
 use std::{
     fs::File,
@@ -11,10 +11,10 @@ use trident_core::model::profile::{Frame, FrameKind};
 
 use crate::source::demangle;
 
-/// The list gives no sizes. An address this far past a symbol is in code that it does not have.
-const FUNCTION_BYTES: u64 = 128 << 10;
-/// Reading the list takes the kernel tens of milliseconds.
-const REREAD: Duration = Duration::from_mins(5);
+/// The file has no sizes, so an address this far past a symbol is taken to be in unlisted code.
+const MAX_FUNCTION_BYTES: u64 = 128 << 10;
+/// Reading the file costs the kernel tens of milliseconds.
+const MIN_REREAD_INTERVAL: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub struct Kernel {
@@ -24,8 +24,8 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn name(&mut self, addresses: &[u64]) -> Vec<Option<Frame>> {
-        // Modules and programs come and go.
-        if self.read.is_none_or(|read| read.elapsed() > REREAD)
+        // An unknown address may be in a module or BPF program that was loaded since the last read.
+        if self.read.is_none_or(|read| read.elapsed() > MIN_REREAD_INTERVAL)
             && addresses.iter().any(|address| self.table.find(*address).is_none())
         {
             let list = File::open("/proc/kallsyms").map(BufReader::new);
@@ -40,7 +40,7 @@ impl Kernel {
 
 #[derive(Default)]
 pub(super) struct Table {
-    /// Addresses in order, each with the start and length of its name. Data has no name.
+    /// Sorted addresses, each with the start and length of its name in `names`. Data has no name.
     symbols: Vec<(u64, u32, u16)>,
     names: String,
 }
@@ -52,7 +52,7 @@ impl Table {
             table.add(&line);
             line.clear();
         }
-        // Of the names of one address, the plainest: `_stext` only marks a place.
+        // Among aliases, prefer a function without a leading underscore: `_stext` is only a marker.
         let Self { symbols, names } = &mut table;
         symbols.sort_by_key(|&(address, start, length)| {
             (address, length == 0, names.as_bytes().get(start as usize) == Some(&b'_'))
@@ -67,7 +67,7 @@ impl Table {
         let (address, rest) = line.split_once(' ')?;
         let (kind, rest) = rest.split_once(' ')?;
         let name = rest.split(['\t', '\n']).next()?;
-        // Addresses are zero for a reader who may not know them. `__pfx_` marks padding.
+        // The kernel shows zero addresses to an unprivileged reader. `__pfx_` symbols mark padding.
         let address = u64::from_str_radix(address, 16).ok().filter(|address| *address != 0)?;
         if !name.starts_with("__pfx_") {
             let name = if matches!(kind, "t" | "T" | "w" | "W") { name } else { "" };
@@ -82,6 +82,6 @@ impl Table {
         let before = self.symbols.partition_point(|symbol| symbol.0 <= address);
         let &(start, name, length) = self.symbols[..before].last()?;
         let name = &self.names[name as usize..][..length.into()];
-        (length > 0 && address - start < FUNCTION_BYTES).then_some(name)
+        (length > 0 && address - start < MAX_FUNCTION_BYTES).then_some(name)
     }
 }

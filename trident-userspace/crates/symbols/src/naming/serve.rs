@@ -1,4 +1,4 @@
-//! The child: answers requests on its standard input until that is closed.
+//! The child process, which answers requests on its standard input until that is closed.
 
 use std::{fs::File, io, os::fd::AsFd, path::Path};
 
@@ -7,18 +7,19 @@ use indexmap::IndexMap;
 
 use super::{
     confine::confine,
-    wire::{Channel, Detail, Named, Place, Reply, Request},
+    protocol::{Channel, Detail, FileSystem, PackedFrames, Reply, Request},
 };
 use crate::source::Module;
 
-/// What is kept between requests, besides the binary last asked for.
-const KEPT_BYTES: usize = 256 << 20;
-const KEPT_BINARIES: usize = 1024;
+/// The limits on the cache between requests. The most recently used binary may take more bytes.
+const MAX_CACHED_BYTES: usize = 256 << 20;
+const MAX_CACHED_BINARIES: usize = 1024;
 
 pub fn serve() -> Result<u8> {
     sys::close_inherited();
     let socket = io::stdin().as_fd().try_clone_to_owned()?.into();
-    let mut server = Server { channel: Channel { socket, deadline: None }, kept: IndexMap::new() };
+    let mut server =
+        Server { channel: Channel { socket, deadline: None }, cached: IndexMap::new() };
     sys::map_large_blocks();
     let confined = confine().map_err(|error| format!("{error:#}"));
     server.channel.send(&Reply::Started(confined.clone()), None)?;
@@ -29,18 +30,18 @@ pub fn serve() -> Result<u8> {
                 let named = server.name(id, &file, path.as_ref(), detail, &offsets);
                 server.channel.send(&Reply::Named(named), None)?;
             }
-            (Request::Forget(id), _) => drop(server.kept.shift_remove(&id)),
+            (Request::Forget(id), _) => drop(server.cached.shift_remove(&id)),
             _ => break,
         }
-        server.trim();
+        server.evict();
     }
     Ok(0)
 }
 
 struct Server {
     channel: Channel,
-    /// The one last used is last.
-    kept: IndexMap<u64, Module>,
+    /// From the least to the most recently used.
+    cached: IndexMap<u64, Module>,
 }
 
 impl Server {
@@ -51,25 +52,25 @@ impl Server {
         path: &Path,
         detail: Detail,
         offsets: &[u64],
-    ) -> Result<Named, String> {
-        let mut open = |place: Place, path: &Path| {
-            self.channel.send(&Reply::Open(place, path.into()), None).ok()?;
+    ) -> Result<PackedFrames, String> {
+        let mut open = |file_system: FileSystem, path: &Path| {
+            self.channel.send(&Reply::Open(file_system, path.into()), None).ok()?;
             self.channel.receive_with_file::<Request>().ok()?.1
         };
-        let kept = self.kept.shift_remove(&id);
-        let mut module = kept.map_or_else(|| Module::load(file, path, detail, &mut open), Ok)?;
-        let named = Named::pack(offsets.iter().map(|offset| module.name(*offset)));
-        if module.cached_bytes() > KEPT_BYTES {
+        let cached = self.cached.shift_remove(&id);
+        let mut module = cached.map_or_else(|| Module::load(file, path, detail, &mut open), Ok)?;
+        let named = PackedFrames::pack(offsets.iter().map(|offset| module.name(*offset)));
+        if module.cached_bytes() > MAX_CACHED_BYTES {
             module.clear_caches();
         }
-        self.kept.insert(id, module);
+        self.cached.insert(id, module);
         Ok(named)
     }
 
-    fn trim(&mut self) {
-        let mut bytes: usize = self.kept.values().rev().skip(1).map(Module::bytes).sum();
-        while bytes > KEPT_BYTES || self.kept.len() > KEPT_BINARIES {
-            bytes -= self.kept.shift_remove_index(0).map_or(bytes, |(_, oldest)| oldest.bytes());
+    fn evict(&mut self) {
+        let mut bytes: usize = self.cached.values().rev().skip(1).map(Module::bytes).sum();
+        while bytes > MAX_CACHED_BYTES || self.cached.len() > MAX_CACHED_BINARIES {
+            bytes -= self.cached.shift_remove_index(0).map_or(bytes, |(_, oldest)| oldest.bytes());
         }
     }
 }

@@ -15,16 +15,15 @@ use super::elf::Elf;
 
 const FOLDER: &str = "/usr/lib/debug";
 
-/// Whose file system a path is in.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Place {
+pub enum FileSystem {
     Job,
     Host,
 }
 
-pub type Open<'a> = dyn FnMut(Place, &Path) -> Option<File> + 'a;
+pub type Open<'a> = dyn FnMut(FileSystem, &Path) -> Option<File> + 'a;
 
-/// The debug file of the binary at `path`, and its own path.
+/// Returns the separate debug file of the binary at `path`, and where it was found.
 pub fn separate(binary: &Elf, path: &Path, open: &mut Open) -> Option<(Elf, PathBuf)> {
     let file = binary.parse()?;
     let (id, link) = (file.build_id().ok().flatten(), file.gnu_debuglink().ok().flatten());
@@ -34,7 +33,7 @@ pub fn separate(binary: &Elf, path: &Path, open: &mut Open) -> Option<(Elf, Path
         let folders = [folder.to_owned(), folder.join(".debug"), mirror];
         paths.extend(folders.map(|folder| folder.join(OsStr::from_bytes(name))));
     }
-    first(&paths, open, |found| {
+    first_match(&paths, open, |found| {
         let is_same_build = match (id, link) {
             (Some(id), _) => has_id(found, id),
             (None, link) => link.is_some_and(|(_, sum)| checksum(&found.bytes) == sum),
@@ -44,29 +43,29 @@ pub fn separate(binary: &Elf, path: &Path, open: &mut Open) -> Option<(Elf, Path
     })
 }
 
-/// The file into which `dwz` has moved what the debug file at `path` shares with others.
+/// Returns the file into which `dwz` moved what the debug file at `path` shares with others.
 pub fn supplement(debug: &Elf, path: &Path, open: &mut Open) -> Option<Elf> {
     let (name, id) = debug.parse()?.gnu_debugaltlink().ok()??;
     let mut paths = vec![path.parent()?.join(OsStr::from_bytes(name))];
     paths.extend(by_build_id(id));
-    Some(first(&paths, open, |found| has_id(found, id))?.0)
+    Some(first_match(&paths, open, |found| has_id(found, id))?.0)
 }
 
-/// The symbols that Fedora and its kin leave, compressed, in a stripped binary.
+/// Returns the compressed symbols that Fedora and its kin leave in stripped binaries.
 pub fn embedded(binary: &Elf) -> Option<Elf> {
-    let (packed, mut unpacked) = (binary.section(".gnu_debugdata", &mut 0), Vec::new());
-    lzma_rs::xz_decompress(&mut packed.bytes(), &mut unpacked).ok()?;
-    Elf::new(unpacked.into()).ok()
+    let (compressed, mut bytes) = (binary.section(".gnu_debugdata", &mut 0), Vec::new());
+    lzma_rs::xz_decompress(&mut compressed.bytes(), &mut bytes).ok()?;
+    Elf::new(bytes.into()).ok()
 }
 
-fn first(
+fn first_match(
     paths: &[PathBuf],
     open: &mut Open,
-    fits: impl Fn(&Elf) -> bool,
+    is_match: impl Fn(&Elf) -> bool,
 ) -> Option<(Elf, PathBuf)> {
-    [Place::Job, Place::Host].into_iter().find_map(|place| {
+    [FileSystem::Job, FileSystem::Host].into_iter().find_map(|file_system| {
         paths.iter().find_map(|path| {
-            Some((Elf::map(&open(place, path)?).ok().filter(&fits)?, path.clone()))
+            Some((Elf::map(&open(file_system, path)?).ok().filter(&is_match)?, path.clone()))
         })
     })
 }

@@ -1,9 +1,9 @@
-//! From a linker's name for a function to a programmer's.
+//! Turns a symbol into the name that the programmer wrote.
 
 use cpp_demangle::DemangleOptions;
 
-/// What compilers append, often with a number, to a part or a specialised copy of a function.
-const CLONES: [&str; 9] = [
+/// Compilers append these, often with a number, to a part or a specialised copy of a function.
+const CLONE_SUFFIXES: [&str; 9] = [
     "cold",
     "part",
     "isra",
@@ -15,8 +15,8 @@ const CLONES: [&str; 9] = [
     "__uniq",
 ];
 
-/// Without parameters, hashes or versions. A clone has the name of its function, but an OpenMP
-/// region keeps its own.
+/// Leaves out parameters, hashes and versions. A clone gets the name of the original function, but
+/// an OpenMP region keeps its suffix.
 pub fn demangle(symbol: &str) -> String {
     let symbol = symbol.split('@').next().filter(|name| !name.is_empty()).unwrap_or(symbol);
     let symbol = without_clones(symbol);
@@ -40,7 +40,7 @@ fn without_clones(symbol: &str) -> String {
     let mut parts = symbol.split('.').peekable();
     let mut kept = Vec::from_iter(parts.next());
     while let Some(part) = parts.next() {
-        if CLONES.contains(&part) {
+        if CLONE_SUFFIXES.contains(&part) {
             parts.next_if(|next| is_number(next));
         } else {
             kept.push(part);
@@ -53,7 +53,7 @@ fn cpp(symbol: &str) -> Option<String> {
     let symbol = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol))?.ok()?;
     let options = DemangleOptions::new().no_params().no_return_type();
     let name = symbol.demangle_with_options(&options).ok()?;
-    // A method's reference qualifier belongs with its parameters.
+    // A method's reference qualifier is dropped along with its parameters.
     Some(name.trim_end_matches(" &&").trim_end_matches(" &").to_owned())
 }
 

@@ -1,25 +1,29 @@
-//! A binary's DWARF, of which only the units that were sampled are ever parsed.
+//! A binary's DWARF. Only the compilation units that were sampled are parsed.
+//!
+//! The `addr2line` crate (0.27) is not used, because it parses the header, abbreviations and file
+//! list of every unit first. For 100 addresses in Debian 12's libc (2,063 units) it took 21 MiB of
+//! heap and 38 ms, against 2.4 MiB and 11 ms here; in our own debug build, 23 MiB and 70 ms against
+//! 13 MiB and 53 ms. One corrupt unit header makes it reject the whole file. It also does not give
+//! a function's address ranges, declaration or namespaces, which frames and loops need.
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
     collections::{HashMap, HashSet},
     convert::Infallible,
-    ops::Range,
     rc::Rc,
     sync::Arc,
 };
 
 use bytes::Bytes;
-use gimli::{AttributeValue, DebugInfoOffset, Reader as _, SectionId, UnitOffset, UnitRef};
+use gimli::{AttributeValue, DebugInfoOffset, SectionId, UnitOffset};
 
 use super::{
-    demangle,
+    demangle::demangle,
     elf::{Elf, Reader, Spans, reader},
-    lines::Lines,
-    outline::Outline,
+    unit::{Unit, file_index, ranges},
 };
 
-/// The others, of variables' places and of macros, are not worth decompressing.
+/// The other sections describe variables and macros, and are not worth decompressing.
 const SECTIONS: [SectionId; 10] = [
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,
@@ -32,38 +36,28 @@ const SECTIONS: [SectionId; 10] = [
     SectionId::DebugStr,
     SectionId::DebugStrOffsets,
 ];
-/// About what a unit's abbreviations and list of files take.
-const UNIT_BYTES: usize = 32 << 10;
+
+/// Whether a unit is in the `dwz` supplement, and its offset in `.debug_info`.
+type UnitKey = (bool, usize);
 
 pub struct Dwarf {
-    own: Part,
-    supplement: Option<Part>,
-    /// The unit of each address, by `.debug_aranges`, and by the units that this leaves out.
+    main: DwarfFile,
+    supplement: Option<DwarfFile>,
+    /// The unit of each address: `listed` from `.debug_aranges`, `unlisted` for the other units.
     listed: Spans<usize>,
     unlisted: OnceCell<Spans<usize>>,
     listed_units: HashSet<usize>,
+    units: RefCell<HashMap<UnitKey, Option<Rc<Unit>>>>,
     pub section_bytes: usize,
     cached_bytes: Rc<Cell<usize>>,
 }
 
-/// The DWARF of one file.
-struct Part {
+struct DwarfFile {
     sections: Arc<gimli::Dwarf<Reader>>,
-    starts: OnceCell<Vec<usize>>,
-    units: RefCell<HashMap<usize, Option<Rc<Unit>>>>,
+    unit_offsets: OnceCell<Vec<usize>>,
 }
 
-pub struct Unit {
-    sections: Arc<gimli::Dwarf<Reader>>,
-    parsed: gimli::Unit<Reader>,
-    in_supplement: bool,
-    lines: OnceCell<Lines>,
-    outline: OnceCell<Outline>,
-    files: RefCell<HashMap<u64, Arc<str>>>,
-    cached_bytes: Rc<Cell<usize>>,
-}
-
-/// A function as its source has it.
+/// A function's name and position in the source.
 #[derive(Clone, Default, PartialEq)]
 pub struct Declaration {
     pub name: Arc<str>,
@@ -85,9 +79,9 @@ impl Dwarf {
             });
             sections
         };
-        let mut own = load(debug);
-        own.sup = supplement.map(|elf| Arc::new(load(elf)));
-        let (mut listed, mut headers) = (Vec::new(), own.debug_aranges.headers());
+        let mut main = load(debug);
+        main.sup = supplement.map(|elf| Arc::new(load(elf)));
+        let (mut listed, mut headers) = (Vec::new(), main.debug_aranges.headers());
         while let Ok(Some(header)) = headers.next() {
             let mut entries = header.entries();
             while let Ok(Some(entry)) = entries.next() {
@@ -95,11 +89,12 @@ impl Dwarf {
             }
         }
         Self {
-            supplement: own.sup.clone().map(Part::new),
-            own: Part::new(Arc::new(own)),
+            supplement: main.sup.clone().map(DwarfFile::new),
+            main: DwarfFile::new(Arc::new(main)),
             listed_units: listed.iter().map(|(_, unit)| *unit).collect(),
             listed: Spans::new(listed),
             unlisted: OnceCell::new(),
+            units: RefCell::default(),
             section_bytes,
             cached_bytes: Rc::default(),
         }
@@ -110,37 +105,31 @@ impl Dwarf {
         self.unit(false, self.listed.find(address).or_else(unlisted)?.1)
     }
 
-    /// Clang lists none.
+    /// Clang writes no `.debug_aranges`, so the ranges must be read from the units themselves.
     fn read_unlisted(&self) -> Spans<usize> {
         let mut spans = Vec::new();
-        for &start in self.own.starts().iter().filter(|start| !self.listed_units.contains(start)) {
-            if let Some(unit) = self.own.parse(start) {
-                let ranges = ranges(self.own.sections.unit_ranges(&unit));
+        for &start in
+            self.main.unit_offsets().iter().filter(|start| !self.listed_units.contains(start))
+        {
+            if let Some(unit) = self.main.parse(start) {
+                let ranges = ranges(self.main.sections.unit_ranges(&unit));
                 spans.extend(ranges.into_iter().map(|range| (range, start)));
             }
         }
         Spans::new(spans)
     }
 
-    fn part(&self, supplement: bool) -> Option<&Part> {
-        if supplement { self.supplement.as_ref() } else { Some(&self.own) }
+    fn dwarf_file(&self, supplement: bool) -> Option<&DwarfFile> {
+        if supplement { self.supplement.as_ref() } else { Some(&self.main) }
     }
 
     fn unit(&self, in_supplement: bool, start: usize) -> Option<Rc<Unit>> {
-        let part = self.part(in_supplement)?;
+        let dwarf_file = self.dwarf_file(in_supplement)?;
         let parse = || {
-            self.cached_bytes.update(|bytes| bytes + UNIT_BYTES);
-            Some(Rc::new(Unit {
-                sections: part.sections.clone(),
-                parsed: part.parse(start)?,
-                in_supplement,
-                lines: OnceCell::new(),
-                outline: OnceCell::new(),
-                files: RefCell::default(),
-                cached_bytes: self.cached_bytes.clone(),
-            }))
+            let (sections, bytes) = (dwarf_file.sections.clone(), self.cached_bytes.clone());
+            Some(Unit::new(sections, dwarf_file.parse(start)?, in_supplement, bytes).into())
         };
-        part.units.borrow_mut().entry(start).or_insert_with(parse).clone()
+        self.units.borrow_mut().entry((in_supplement, start)).or_insert_with(parse).clone()
     }
 
     fn follow(
@@ -154,22 +143,24 @@ impl Dwarf {
             AttributeValue::DebugInfoRefSup(offset) => (true, offset),
             _ => return None,
         };
-        let starts = self.part(in_supplement)?.starts();
-        let start = starts[..starts.partition_point(|start| *start <= offset.0)].last()?;
+        let unit_offsets = self.dwarf_file(in_supplement)?.unit_offsets();
+        let start =
+            unit_offsets[..unit_offsets.partition_point(|start| *start <= offset.0)].last()?;
         let unit = self.unit(in_supplement, *start)?;
-        let offset = offset.to_unit_offset(&unit.parsed.header)?;
+        let offset = offset.to_unit_offset(&unit.get().header)?;
         Some((unit, offset))
     }
 
-    /// Of a function or an inlined call. Its parts are spread over a chain of entries: the code,
-    /// the definition that it is an instance of, and the declaration in a class.
+    /// Returns the declaration of a function or an inlined call. The attributes are spread over a
+    /// chain of entries: the code, the definition that it instantiates, and the declaration in a
+    /// class.
     pub fn declaration(&self, unit: &Rc<Unit>, entry: UnitOffset) -> Declaration {
         let (mut mangled, mut plain, mut file, mut line) = (None, None, None, None);
         let mut next = Some((unit.clone(), entry));
-        // A corrupt chain may be a circle.
+        // A corrupt chain may be circular.
         for _ in 0..8 {
             let Some((unit, offset)) = next.take() else { break };
-            let Ok(entry) = unit.parsed.entry(offset) else { break };
+            let Ok(entry) = unit.get().unit.entry(offset) else { break };
             for attribute in entry.attrs() {
                 match attribute.name() {
                     gimli::DW_AT_linkage_name | gimli::DW_AT_MIPS_linkage_name => {
@@ -194,7 +185,7 @@ impl Dwarf {
         let is_mangled = |name: &String| name.starts_with("_Z") || name.starts_with("_R");
         let name = match (mangled, plain) {
             (Some(name), plain) if plain.is_none() || is_mangled(&name) => demangle(&name),
-            (_, Some((name, unit, offset))) => unit.outline().qualify(&unit, offset, name),
+            (_, Some((name, unit, offset))) => unit.qualify(offset, name),
             _ => String::new(),
         };
         self.cached_bytes.update(|bytes| bytes + name.len());
@@ -207,20 +198,18 @@ impl Dwarf {
     }
 
     pub fn clear_caches(&self) {
-        for part in [&self.own].into_iter().chain(&self.supplement) {
-            part.units.take();
-        }
+        self.units.take();
         self.cached_bytes.set(0);
     }
 }
 
-impl Part {
+impl DwarfFile {
     fn new(sections: Arc<gimli::Dwarf<Reader>>) -> Self {
-        Self { sections, starts: OnceCell::new(), units: RefCell::default() }
+        Self { sections, unit_offsets: OnceCell::new() }
     }
 
-    fn starts(&self) -> &[usize] {
-        self.starts.get_or_init(|| {
+    fn unit_offsets(&self) -> &[usize] {
+        self.unit_offsets.get_or_init(|| {
             let mut headers = self.sections.units();
             std::iter::from_fn(|| Some(headers.next().ok()??.debug_info_offset()?.0)).collect()
         })
@@ -230,57 +219,4 @@ impl Part {
         let header = self.sections.debug_info.header_from_offset(DebugInfoOffset(start)).ok()?;
         self.sections.unit(header).ok()
     }
-}
-
-impl Unit {
-    pub fn get(&self) -> UnitRef<'_, Reader> {
-        self.parsed.unit_ref(&self.sections)
-    }
-
-    pub fn lines(&self) -> &Lines {
-        self.lines.get_or_init(|| {
-            let lines = Lines::read(self.parsed.line_program.clone());
-            self.cached_bytes.update(|bytes| bytes + lines.bytes());
-            lines
-        })
-    }
-
-    pub fn outline(&self) -> &Outline {
-        self.outline.get_or_init(|| {
-            let outline = Outline::read(self);
-            self.cached_bytes.update(|bytes| bytes + outline.bytes());
-            outline
-        })
-    }
-
-    pub fn text(&self, value: AttributeValue<Reader>) -> Option<String> {
-        Some(self.get().attr_string(value).ok()?.to_string_lossy().ok()?.into_owned())
-    }
-
-    /// Empty if unknown.
-    pub fn file(&self, index: u64) -> Arc<str> {
-        let path = || {
-            let header = self.parsed.line_program.as_ref()?.header();
-            let file = header.file(index)?;
-            let base = self.parsed.comp_dir.as_ref().and_then(|base| base.to_string_lossy().ok());
-            let mut path = std::path::PathBuf::from(&*base.unwrap_or_default());
-            // Folder zero is the compiler's own.
-            if file.directory_index() != 0 || path.as_os_str().is_empty() {
-                path.extend(file.directory(header).and_then(|folder| self.text(folder)));
-            }
-            path.push(self.text(file.path_name())?);
-            Some(path.components().collect::<std::path::PathBuf>().to_str()?.into())
-        };
-        self.files.borrow_mut().entry(index).or_insert_with(|| path().unwrap_or_default()).clone()
-    }
-}
-
-pub fn file_index(value: &AttributeValue<Reader>) -> Option<u64> {
-    if let AttributeValue::FileIndex(index) = value { Some(*index) } else { value.udata_value() }
-}
-
-/// As many as can be read.
-pub fn ranges(list: gimli::Result<gimli::RangeIter<Reader>>) -> Vec<Range<u64>> {
-    let Ok(mut list) = list else { return Vec::new() };
-    std::iter::from_fn(|| list.next().ok()?).map(|range| range.begin..range.end).collect()
 }

@@ -11,7 +11,7 @@ pub type Reader = gimli::EndianReader<gimli::LittleEndian, Stable>;
 pub struct Elf {
     pub bytes: Bytes,
     pub architecture: Architecture,
-    /// Each segment's place in the file, and its address.
+    /// Each segment's range of file offsets, and its address.
     segments: Vec<(Range<u64>, u64)>,
 }
 
@@ -33,20 +33,22 @@ impl Elf {
         Ok(Self { architecture: file.architecture(), segments: segments.collect(), bytes })
     }
 
-    /// `None` only if the file has changed.
+    /// Returns `None` only if the file has changed since it was mapped.
     pub fn parse(&self) -> Option<object::File<'_>> {
         object::File::parse(&*self.bytes).ok()
     }
 
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let (place, address) = self.segments.iter().find(|(place, _)| place.contains(&offset))?;
-        address.checked_add(offset - place.start)
+        let (offsets, address) =
+            self.segments.iter().find(|(offsets, _)| offsets.contains(&offset))?;
+        address.checked_add(offset - offsets.start)
     }
 
-    /// What is loaded from `address` to the end of its segment.
+    /// Returns the bytes from `address` to the end of its segment.
     pub fn at(&self, address: u64) -> Option<&[u8]> {
-        self.segments.iter().find_map(|(place, start)| {
-            let segment = self.bytes.get(place.start.try_into().ok()?..place.end.try_into().ok()?);
+        self.segments.iter().find_map(|(offsets, start)| {
+            let segment =
+                self.bytes.get(offsets.start.try_into().ok()?..offsets.end.try_into().ok()?);
             let rest = segment?.get(address.checked_sub(*start)?.try_into().ok()?..);
             rest.filter(|rest| !rest.is_empty())
         })
@@ -57,7 +59,7 @@ impl Elf {
         size().is_some_and(|(_, size)| size > 0)
     }
 
-    /// Empty if missing or corrupt. What it takes to decompress it is added to `heap_bytes`.
+    /// A missing or corrupt section is empty. Any decompressed size is added to `heap_bytes`.
     pub fn section(&self, name: &str, heap_bytes: &mut usize) -> Reader {
         let data = || self.parse()?.section_by_name(name)?.uncompressed_data().ok();
         reader(match data().unwrap_or_default() {
@@ -78,7 +80,7 @@ pub fn reader(bytes: Bytes) -> Reader {
 pub struct Spans<T>(Vec<(Range<u64>, T)>);
 
 impl<T> Spans<T> {
-    /// A linker leaves the ranges of the code that it discards at address zero.
+    /// Drops ranges that start at address zero, where the linker puts the code that it discards.
     pub fn new(mut spans: Vec<(Range<u64>, T)>) -> Self {
         spans.retain(|(range, _)| range.start != 0 && !range.is_empty());
         spans.sort_by_key(|(range, _)| range.start);

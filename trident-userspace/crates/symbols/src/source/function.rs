@@ -1,87 +1,62 @@
 //! One function, and the frames of its instructions.
 
-use std::{ops::Range, rc::Rc};
+use std::rc::Rc;
 
 use trident_core::model::profile::{Frame, FrameKind};
 
 use super::{
-    Detail, Module, demangle,
-    dwarf::{Declaration, Dwarf, Unit},
+    dwarf::{Declaration, Dwarf},
     lines::Line,
     loops::Loops,
     scopes::Scopes,
+    unit::Unit,
 };
 
 pub struct Function {
-    frame: Frame,
-    /// Assembly has lines but no scopes.
-    unit: Option<Rc<Unit>>,
-    scopes: Option<Scopes>,
-    loops: Option<Loops>,
+    pub frame: Frame,
+    /// Assembly code has a unit, for its lines, but no scopes.
+    pub unit: Option<Rc<Unit>>,
+    pub scopes: Option<Scopes>,
+    pub loops: Option<Loops>,
 }
 
 impl Function {
-    pub fn new(
-        module: &Module,
-        code: Range<u64>,
-        unit: Option<Rc<Unit>>,
-        scopes: Option<Scopes>,
-    ) -> Self {
-        let ranges = scopes.as_ref().map_or(vec![code.clone()], |scopes| scopes.ranges.clone());
-        let entry = ranges.first().map_or(code.start, |first| first.start);
-        let described = scopes.as_ref().zip(module.dwarf.as_ref());
-        let declared = described.map(|(scopes, dwarf)| scopes.declaration(dwarf, 0).clone());
-        let Declaration { name, file, line } = declared.unwrap_or_default();
-        // The symbol is what other tools show, and tells an OpenMP region from its function.
-        let name = match (module.symbols.at(entry), module.symbols.stub(entry)) {
-            (Some(symbol), _) if symbol != "MAIN__" || name.is_empty() => demangle(&symbol).into(),
-            (None, Some((_, target))) => format!("{}@plt", demangle(target)).into(),
-            _ if name.is_empty() => module.unnamed(entry).name,
-            _ => name,
-        };
-        let frame =
-            Frame { kind: FrameKind::Function, name, file, line, module: module.name.clone() };
-        let loops = (module.detail == Detail::Source)
-            .then(|| Loops::find(&module.binary, &ranges, unit.as_deref(), described));
-        Self { frame, unit, scopes, loops }
-    }
-
     pub fn frames(&self, dwarf: Option<&Dwarf>, address: u64) -> Vec<Frame> {
-        let described = self.scopes.as_ref().zip(dwarf);
-        let innermost = described.map_or(0, |(scopes, _)| scopes.around(address));
-        let chain = described.map_or(vec![0], |(scopes, _)| scopes.outwards(innermost).collect());
+        let in_dwarf = self.scopes.as_ref().zip(dwarf);
+        let innermost = in_dwarf.map_or(0, |(scopes, _)| scopes.around(address));
+        let chain = in_dwarf.map_or(vec![0], |(scopes, _)| scopes.outwards(innermost).collect());
         let mut loops: Vec<_> = self.loops.iter().flat_map(|all| all.around(address)).collect();
         let mut frames = vec![self.frame.clone()];
         for &scope in chain.iter().rev() {
-            if let Some((scopes, dwarf)) = described
+            if let Some((scopes, dwarf)) = in_dwarf
                 && scope > 0
                 && !scopes.is_rejoined(dwarf, scope)
             {
                 if let (caller, line @ Some(_)) = scopes.call(scope) {
-                    frames.push(self.within(Some(dwarf), caller, FrameKind::Line, line));
+                    frames.push(self.frame_in(Some(dwarf), caller, FrameKind::Line, line));
                 }
                 let Declaration { name, file, line } = scopes.declaration(dwarf, scope).clone();
                 let module = self.frame.module.clone();
                 frames.push(Frame { kind: FrameKind::Inlined, name, file, line, module });
             }
-            // An instruction may have been moved into the loop of a call that it is no part of.
-            let shared = |own| described.map_or(0, |(scopes, _)| scopes.common(own, innermost));
-            while let Some(own) = loops.pop_if(|own| shared(own.scope) <= scope) {
-                let frame = self.within(dwarf, own.scope, FrameKind::Loop, own.line);
-                // Compilers make nests of one loop, and without lines the levels tell nothing.
+            // The compiler may move a caller's instruction into a loop of an inlined call.
+            let shared = |scope| in_dwarf.map_or(0, |(scopes, _)| scopes.common(scope, innermost));
+            while let Some(next) = loops.pop_if(|next| shared(next.scope) <= scope) {
+                let frame = self.frame_in(dwarf, next.scope, FrameKind::Loop, next.line);
+                // Skip repeats: compilers nest one loop, and loops without lines look alike.
                 if frames.last() != Some(&frame) {
                     frames.push(frame);
                 }
             }
         }
         if let Some(line) = self.unit.as_ref().and_then(|unit| unit.lines().find(address)) {
-            frames.push(self.within(dwarf, innermost, FrameKind::Line, Some(line)));
+            frames.push(self.frame_in(dwarf, innermost, FrameKind::Line, Some(line)));
         }
         frames
     }
 
-    /// A loop or a line of `scope`.
-    fn within(
+    /// Makes the frame for a loop or a line in `scope`.
+    fn frame_in(
         &self,
         dwarf: Option<&Dwarf>,
         scope: usize,
@@ -89,7 +64,7 @@ impl Function {
         line: Option<Line>,
     ) -> Frame {
         let name = self.scopes.as_ref().zip(dwarf).and_then(|(scopes, dwarf)| {
-            let shown = |own: &usize| *own > 0 && !scopes.is_rejoined(dwarf, *own);
+            let shown = |scope: &usize| *scope > 0 && !scopes.is_rejoined(dwarf, *scope);
             Some(&scopes.declaration(dwarf, scopes.outwards(scope).find(shown)?).name)
         });
         let place = self.unit.as_ref().zip(line);

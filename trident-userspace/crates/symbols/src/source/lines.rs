@@ -1,17 +1,17 @@
-//! A unit's table from addresses to lines.
+//! A unit's table from addresses to source lines. See [`super::dwarf`] for why this is our own.
 
 use gimli::IncompleteLineProgram;
 
 use super::elf::{Reader, Spans};
 
-/// A line, and the number of its file in the unit. Line zero is code that belongs to none.
+/// A line number, and the index of its file in the unit. Zero means that the code has no line.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Line {
     pub file: u32,
     pub number: u32,
 }
 
-/// Runs of code, each with the addresses at which the line changes.
+/// Contiguous runs of code, each with the addresses at which the line changes.
 pub struct Lines {
     sequences: Spans<Vec<(u64, Line)>>,
     rows: usize,
@@ -31,7 +31,7 @@ impl Lines {
             }
             let number = row.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0);
             let line = Line { file: row.file_index().try_into().unwrap_or(u32::MAX), number };
-            // Of the rows at one address, the last is the instruction's.
+            // If several rows have the same address, the last one describes the instruction.
             sequence.pop_if(|last| last.0 == row.address());
             if sequence.last().is_none_or(|last| last.1 != line) {
                 sequence.push((row.address(), line));

@@ -1,5 +1,5 @@
-//! The procedure linkage table, whose entries have no symbols. Each jumps through a slot, and the
-//! slot's relocation names the function.
+//! Names the entries of the procedure linkage table, which have no symbols. Each entry jumps
+//! through a slot of the global offset table, and the slot's relocation names the function.
 
 use std::{collections::HashMap, ops::Range};
 
@@ -9,7 +9,7 @@ use object::{
 
 use super::elf::Elf;
 
-/// `resolved` names a function of the binary's own that is chosen at run time, by its resolver.
+/// `resolved` names an indirect function (ifunc) of this binary, from its resolver's address.
 pub fn stubs(
     binary: &Elf,
     resolved: impl Fn(u64) -> Option<String>,
@@ -21,7 +21,7 @@ pub fn stubs(
         let (start, code) = (section.address(), section.data().ok()?);
         match binary.architecture {
             Architecture::X86_64 => {
-                // Without `endbr64`, an entry that is bound at once is a jump and two bytes.
+                // Without `endbr64`, an eagerly bound entry is a jump and two padding bytes.
                 let size = if name == ".plt.got" && code.starts_with(&[0xff]) { 8 } else { 16 };
                 let entries = (start..u64::MAX).step_by(size).zip(code.chunks_exact(size));
                 slots.extend(entries.filter_map(|(at, entry)| {

@@ -13,10 +13,10 @@ use super::{
 
 pub struct Symbols {
     binary: Rc<Elf>,
-    /// In order of address, one for each.
+    /// Sorted by address, with one symbol for each address.
     table: Vec<Symbol>,
     stubs: OnceCell<Spans<String>>,
-    unwound: OnceCell<Spans<()>>,
+    in_eh_frame: OnceCell<Spans<()>>,
 }
 
 struct Symbol {
@@ -42,7 +42,7 @@ impl Symbols {
             }
         }
         table.sort_unstable_by_key(|(symbol, _)| symbol.start);
-        // Of aliases, the one that programs call: `free`, not `__libc_free` or `cfree`.
+        // Among aliases, prefer the name that programs call: `free`, not `__libc_free` or `cfree`.
         let rank = |(symbol, is_local): &(Symbol, bool)| {
             let underscores = symbol.name.iter().take_while(|byte| **byte == b'_').count();
             (symbol.size == 0, *is_local, underscores, symbol.name.len(), symbol.name.clone())
@@ -56,10 +56,10 @@ impl Symbols {
         });
         let mut table: Vec<_> = table.into_iter().map(|(symbol, _)| symbol).collect();
         table.shrink_to_fit();
-        Self { binary, table, stubs: OnceCell::new(), unwound: OnceCell::new() }
+        Self { binary, table, stubs: OnceCell::new(), in_eh_frame: OnceCell::new() }
     }
 
-    /// The function around `address`.
+    /// Returns the address range of the function that contains `address`.
     pub fn find(&self, address: u64) -> Option<Range<u64>> {
         let before = self.table.partition_point(|symbol| symbol.start <= address);
         let symbol = self.table[..before].last();
@@ -69,12 +69,13 @@ impl Symbols {
         if let Some((range, _)) = self.stub(address) {
             return Some(range.clone());
         }
-        let unwound =
-            self.unwound.get_or_init(|| Spans::new(unwound(&self.binary).unwrap_or_default()));
-        if let Some((range, ())) = unwound.find(address) {
+        let in_eh_frame = self
+            .in_eh_frame
+            .get_or_init(|| Spans::new(in_eh_frame(&self.binary).unwrap_or_default()));
+        if let Some((range, ())) = in_eh_frame.find(address) {
             return Some(range.clone());
         }
-        // Assembly often gives no size.
+        // Symbols from assembly often have no size, and are taken to extend to the next symbol.
         let sizeless = symbol.filter(|symbol| symbol.size == 0)?;
         Some(sizeless.start..self.table.get(before)?.start)
     }
@@ -94,12 +95,12 @@ impl Symbols {
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.table)
             + self.stubs.get().map_or(0, |stubs| 2 * stubs.bytes())
-            + self.unwound.get().map_or(0, Spans::bytes)
+            + self.in_eh_frame.get().map_or(0, Spans::bytes)
     }
 }
 
-/// The functions that the unwind tables describe, which stripping leaves.
-fn unwound(binary: &Elf) -> Option<Vec<(Range<u64>, ())>> {
+/// Returns the ranges of the functions that `.eh_frame` describes. Stripping keeps that section.
+fn in_eh_frame(binary: &Elf) -> Option<Vec<(Range<u64>, ())>> {
     let file = binary.parse()?;
     let section = file.section_by_name(".eh_frame")?;
     let mut frames = EhFrame::new(section.data().ok()?, gimli::LittleEndian);

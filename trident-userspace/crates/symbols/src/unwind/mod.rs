@@ -1,7 +1,8 @@
-//! Finds a thread's callers in a copy of its stack, by the `.eh_frame` of its binaries.
+//! Finds a thread's callers in a copy of its stack, using the `.eh_frame` of its binaries.
 //!
-//! It follows every register and DWARF expression. Unwinders that know only the stack and frame
-//! pointers stop at signal frames, at frames that realign the stack, and in much assembly.
+//! The unwinder tracks every register and evaluates DWARF expressions. Tracking only the stack and
+//! frame pointers would stop at signal frames, at frames that realign the stack, and in much
+//! assembly.
 
 mod registers;
 mod rule;
@@ -18,34 +19,34 @@ use self::{
     table::Found,
 };
 
-pub const MAX_FRAMES: usize = 1024;
-/// One walk interprets at most so many bytes of tables. What it has found stays for the next.
-const MAX_BYTES: usize = 1 << 21;
+const MAX_FRAMES: usize = 1024;
+/// One walk interprets at most this many bytes of tables. The rules that it finds are cached.
+const MAX_INTERPRETED_BYTES: usize = 1 << 21;
 
 /// What lies at an address.
 pub enum Code<'a> {
-    /// With the address's offset in the file.
+    /// A binary's table, and the address's offset in the file.
     File(&'a Table, u64),
-    /// Made at run time.
+    /// Code generated at run time.
     Generated,
     Unknown,
 }
 
-/// A thread's process, as it was at the sample.
+/// The sampled thread's process, as it was at the time of the sample.
 pub trait Sampled {
     fn word(&self, address: u64) -> Option<u64>;
-    /// Lets `look` see the code at `address`. With `is_frame`, that is the path's next frame.
-    fn code<T>(&mut self, address: u64, is_frame: bool, look: impl FnOnce(Code) -> T) -> T;
+    /// Calls `inspect` with the code at `address`. If `is_frame`, the address is the next frame.
+    fn code<T>(&mut self, address: u64, is_frame: bool, inspect: impl FnOnce(Code) -> T) -> T;
 }
 
 /// How a walk ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
-    /// At the entry point of the program or the thread.
+    /// The walk reached the entry point of the program or the thread.
     Whole,
     Truncated,
-    /// Truncated, for want of the stack at this address.
-    Wants(u64),
+    /// The walk was truncated because the copy of the stack lacks this address.
+    Needs(u64),
 }
 
 #[derive(Default)]
@@ -53,56 +54,56 @@ pub struct Unwinder {
     context: UnwindContext<usize>,
 }
 
-/// How to leave a frame.
-enum Way {
+/// How to get from a frame to its caller.
+enum Step {
     Rule(std::sync::Arc<Rule>, usize),
     Generated,
-    /// See [`Found::Undescribed`].
-    Undescribed,
+    /// See [`Found::NoTable`].
+    NoTable,
     Ends(End),
 }
 
 impl Unwinder {
-    /// Tells `process` of each frame, from the innermost. A caller's address lies within its call.
-    /// Unless it `may_interpret`, it uses only the rules that earlier walks found.
+    /// Reports each frame to `process`, from the innermost. A caller's address lies within its call
+    /// instruction. Without `may_interpret`, only the rules cached by earlier walks are used.
     pub fn walk(
         &mut self,
         mut registers: Registers,
         may_interpret: bool,
         process: &mut impl Sampled,
     ) -> End {
-        let mut allowance = if may_interpret { MAX_BYTES } else { 0 };
+        let mut budget = if may_interpret { MAX_INTERPRETED_BYTES } else { 0 };
         let (mut was_interrupted, mut last_table) = (true, 0);
         for _ in 0..MAX_FRAMES {
             let address = registers.pc.wrapping_sub((!was_interrupted).into());
-            let way = process.code(address, true, |code| match code {
+            let step = process.code(address, true, |code| match code {
                 Code::File(table, offset) => {
-                    match table.find(offset, was_interrupted, &mut self.context, &mut allowance) {
-                        Found::Rule(rule) => Way::Rule(rule, table.identity()),
-                        Found::Entry => Way::Ends(End::Whole),
-                        Found::Undescribed => Way::Undescribed,
-                        Found::Nothing => Way::Ends(End::Truncated),
+                    match table.find(offset, was_interrupted, &mut self.context, &mut budget) {
+                        Found::Rule(rule) => Step::Rule(rule, table.identity()),
+                        Found::Entry => Step::Ends(End::Whole),
+                        Found::NoTable => Step::NoTable,
+                        Found::Nothing => Step::Ends(End::Truncated),
                     }
                 }
-                Code::Generated => Way::Generated,
-                Code::Unknown => Way::Ends(End::Truncated),
+                Code::Generated => Step::Generated,
+                Code::Unknown => Step::Ends(End::Truncated),
             });
-            let caller = match &way {
-                Way::Rule(rule, _) => rule.apply(&registers, process),
-                Way::Generated => leave_generated(&registers, last_table, process),
-                Way::Undescribed if !was_interrupted && registers.get(FRAME_POINTER) == Some(0) => {
+            let caller = match &step {
+                Step::Rule(rule, _) => rule.apply(&registers, process),
+                Step::Generated => unwind_generated(&registers, last_table, process),
+                Step::NoTable if !was_interrupted && registers.get(FRAME_POINTER) == Some(0) => {
                     Err(End::Whole)
                 }
-                Way::Undescribed => follow_frame_pointer(&registers, process),
-                Way::Ends(end) => Err(*end),
+                Step::NoTable => follow_frame_pointer(&registers, process),
+                Step::Ends(end) => Err(*end),
             };
             match caller {
-                Ok(caller) if caller.place() == registers.place() => return End::Truncated,
+                Ok(caller) if caller.position() == registers.position() => return End::Truncated,
                 Ok(caller) => registers = caller,
                 Err(end) => return end,
             }
-            (was_interrupted, last_table) = match way {
-                Way::Rule(rule, table) => (rule.is_signal, table),
+            (was_interrupted, last_table) = match step {
+                Step::Rule(rule, table) => (rule.is_signal, table),
                 _ => (false, 0),
             };
         }
@@ -110,9 +111,10 @@ impl Unwinder {
     }
 }
 
-/// JITs that serve profilers keep a frame pointer. On x86-64 Python's trampolines do not: each only
-/// aligns the stack, between two functions of the interpreter, whose table is `last_table`.
-fn leave_generated(
+/// JIT compilers that support profilers keep a frame pointer. Python's trampolines on x86-64 do
+/// not. Each only aligns the stack, between two functions of the interpreter, whose table is
+/// `last_table`.
+fn unwind_generated(
     registers: &Registers,
     last_table: usize,
     process: &mut impl Sampled,
@@ -142,7 +144,7 @@ fn follow_frame_pointer(
         Some((at.checked_add(16)?, process.word(at)?, process.word(at.checked_add(8)?)?))
     });
     let (stack, frame, pc) = record.ok_or(End::Truncated)?;
-    let mut caller = Registers::unknown(registers::unsigned(pc));
+    let mut caller = Registers::unknown(registers::strip_signature(pc));
     caller.set(STACK_POINTER, Some(stack));
     caller.set(FRAME_POINTER, Some(frame));
     let is_code = process.code(caller.pc, false, |code| !matches!(code, Code::Unknown));

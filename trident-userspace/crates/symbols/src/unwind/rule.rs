@@ -7,28 +7,28 @@ use gimli::{
 
 use super::{
     End, Sampled,
-    registers::{COUNT, RETURN_ADDRESS, Registers, STACK_POINTER, unsigned},
+    registers::{COUNT, RETURN_ADDRESS, Registers, STACK_POINTER, strip_signature},
 };
 
 const MAX_OPERATIONS: u32 = 64;
-const LONGEST_EXPRESSION: usize = 128;
+const MAX_EXPRESSION_BYTES: usize = 128;
 
 pub struct Rule {
-    /// The caller's stack pointer.
+    /// The canonical frame address (CFA), which is the caller's stack pointer.
     frame: Formula,
     saved: Vec<(Register, Formula)>,
     return_address: Register,
-    /// The caller was interrupted, and made no call.
+    /// The frame is a signal handler's: the "caller" was interrupted, and made no call.
     pub is_signal: bool,
 }
 
 enum Formula {
     Undefined,
     Register(Register, i64),
-    /// An offset from the frame's address.
+    /// The CFA plus an offset.
     Frame(i64),
     Expression(Box<[u8]>),
-    /// What is stored at that address.
+    /// These two load the word at the address that `Frame` or `Expression` would give.
     AtFrame(i64),
     AtExpression(Box<[u8]>),
 }
@@ -41,29 +41,31 @@ impl Rule {
         return_address: Register,
         is_signal: bool,
     ) -> Option<Self> {
-        let text = |&UnwindExpression { offset, length }: &UnwindExpression<usize>| {
+        let code = |&UnwindExpression { offset, length }: &UnwindExpression<usize>| {
             section
                 .get(offset..)?
                 .get(..length)
-                .filter(|_| length <= LONGEST_EXPRESSION)
+                .filter(|_| length <= MAX_EXPRESSION_BYTES)
                 .map(Box::from)
         };
         let frame = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
                 Formula::Register(*register, *offset)
             }
-            CfaRule::Expression(expression) => Formula::Expression(text(expression)?),
+            CfaRule::Expression(expression) => Formula::Expression(code(expression)?),
         };
         let mut saved = Vec::new();
-        for (register, rule) in row.registers().filter(|(own, _)| usize::from(own.0) < COUNT) {
+        for (register, rule) in
+            row.registers().filter(|(register, _)| usize::from(register.0) < COUNT)
+        {
             let formula = match rule {
                 RegisterRule::SameValue => continue,
                 RegisterRule::Undefined => Formula::Undefined,
                 RegisterRule::Offset(offset) => Formula::AtFrame(*offset),
                 RegisterRule::ValOffset(offset) => Formula::Frame(*offset),
                 RegisterRule::Register(other) => Formula::Register(*other, 0),
-                RegisterRule::Expression(expression) => Formula::AtExpression(text(expression)?),
-                RegisterRule::ValExpression(expression) => Formula::Expression(text(expression)?),
+                RegisterRule::Expression(expression) => Formula::AtExpression(code(expression)?),
+                RegisterRule::ValExpression(expression) => Formula::Expression(code(expression)?),
                 _ => return None,
             };
             saved.push((*register, formula));
@@ -71,7 +73,7 @@ impl Rule {
         Some(Self { frame, saved, return_address, is_signal })
     }
 
-    /// For code that has not touched the stack since it was called.
+    /// The rule for code that has not touched the stack since it was called.
     pub fn of_stub() -> Self {
         let (pushed, saved) = if cfg!(target_arch = "x86_64") {
             (8, vec![(RETURN_ADDRESS, Formula::AtFrame(-8))])
@@ -82,22 +84,23 @@ impl Rule {
         Self { frame, saved, return_address: RETURN_ADDRESS, is_signal: false }
     }
 
-    /// For arm64's return from a signal handler, which its vDSO does not describe. The registers
-    /// lie in `rt_sigframe.uc.uc_mcontext`, with the program counter last.
+    /// The rule for arm64's return from a signal handler, which the vDSO has no entry for. The
+    /// registers are in `rt_sigframe.uc.uc_mcontext`, with the program counter last.
     pub fn of_signal_return() -> Self {
-        let saved = (0..=32).map(|own| (Register(own), Formula::AtFrame(i64::from(own) * 8)));
+        let saved =
+            (0..=32).map(|number| (Register(number), Formula::AtFrame(i64::from(number) * 8)));
         let frame = Formula::Register(STACK_POINTER, 312);
         Self { frame, saved: saved.collect(), return_address: Register(32), is_signal: true }
     }
 
-    pub fn apply(&self, own: &Registers, process: &impl Sampled) -> Result<Registers, End> {
-        let frame = self.frame.evaluate(own, None, process)?;
-        let mut caller = *own;
+    pub fn apply(&self, registers: &Registers, process: &impl Sampled) -> Result<Registers, End> {
+        let frame = self.frame.evaluate(registers, None, process)?;
+        let mut caller = *registers;
         caller.set(STACK_POINTER, Some(frame));
         for (register, formula) in &self.saved {
-            let value = formula.evaluate(own, Some(frame), process);
+            let value = formula.evaluate(registers, Some(frame), process);
             if *register == self.return_address {
-                // This is how the C library marks an entry point.
+                // The C library marks an entry point with an undefined return address.
                 if matches!(formula, Formula::Undefined) {
                     return Err(End::Whole);
                 }
@@ -105,7 +108,7 @@ impl Rule {
             }
             caller.set(*register, value.ok());
         }
-        caller.pc = unsigned(caller.get(self.return_address).ok_or(End::Truncated)?);
+        caller.pc = strip_signature(caller.get(self.return_address).ok_or(End::Truncated)?);
         Ok(caller)
     }
 }
@@ -117,30 +120,30 @@ impl Formula {
         frame: Option<u64>,
         process: &impl Sampled,
     ) -> Result<u64, End> {
-        let load = |address| process.word(address).ok_or(End::Wants(address));
-        let beside = |base: Option<u64>, offset: &i64| {
+        let load = |address| process.word(address).ok_or(End::Needs(address));
+        let plus = |base: Option<u64>, offset: &i64| {
             base.map(|base| base.wrapping_add_signed(*offset)).ok_or(End::Truncated)
         };
         match self {
             Self::Undefined => Err(End::Truncated),
-            Self::Register(register, offset) => beside(registers.get(*register), offset),
-            Self::Frame(offset) => beside(frame, offset),
-            Self::AtFrame(offset) => load(beside(frame, offset)?),
-            Self::Expression(text) => interpret(text, registers, frame, load),
-            Self::AtExpression(text) => load(interpret(text, registers, frame, load)?),
+            Self::Register(register, offset) => plus(registers.get(*register), offset),
+            Self::Frame(offset) => plus(frame, offset),
+            Self::AtFrame(offset) => load(plus(frame, offset)?),
+            Self::Expression(code) => interpret(code, registers, frame, load),
+            Self::AtExpression(code) => load(interpret(code, registers, frame, load)?),
         }
     }
 }
 
 fn interpret(
-    text: &[u8],
+    code: &[u8],
     registers: &Registers,
     frame: Option<u64>,
     load: impl Fn(u64) -> Result<u64, End>,
 ) -> Result<u64, End> {
     let encoding = Encoding { format: Format::Dwarf32, version: 4, address_size: 8 };
     let mut evaluation =
-        gimli::Expression(gimli::EndianSlice::new(text, NativeEndian)).evaluation(encoding);
+        gimli::Expression(gimli::EndianSlice::new(code, NativeEndian)).evaluation(encoding);
     evaluation.set_max_iterations(MAX_OPERATIONS);
     if let Some(frame) = frame {
         evaluation.set_initial_value(frame);

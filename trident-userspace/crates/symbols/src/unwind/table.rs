@@ -1,4 +1,4 @@
-//! One binary's `.eh_frame`, in our memory: a file can change, or hang, at any later read.
+//! One binary's `.eh_frame`. It is copied into memory, since a file can change or hang at any time.
 
 use std::{cell::RefCell, fs::File, ops::Range, sync::Arc};
 
@@ -16,38 +16,38 @@ use object::{
 
 use super::rule::Rule;
 
-const LARGEST: u64 = 128 << 20;
+const MAX_TABLE_BYTES: u64 = 128 << 20;
 const MAX_HEADERS: usize = 4096;
-const LONGEST_ENTRY: usize = 256 << 10;
-const LONGEST_COMMON_ENTRY: usize = 256;
-const UNDESCRIBED_BYTES: u64 = 256 << 10;
+const MAX_FDE_BYTES: usize = 256 << 10;
+const MAX_CIE_BYTES: usize = 256;
+const MIN_GAP_BYTES: u64 = 256 << 10;
 const MAX_RULES: usize = 1 << 14;
-/// The dynamic loader does not describe its entry point, which is shorter than this.
-const ENTRY_BYTES: u64 = 128;
+/// The dynamic loader's entry point has no unwind entry, and is shorter than this.
+const ENTRY_POINT_BYTES: u64 = 128;
 /// On arm64: `mov x8, #__NR_rt_sigreturn` and `svc #0`.
 const SIGNAL_RETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
 
 pub(super) enum Found {
     Rule(Arc<Rule>),
     Entry,
-    /// Among much code without tables. That is no handwritten assembly, but Go or V8's built-in
-    /// functions, which keep frame pointers.
-    Undescribed,
+    /// The address is in a large stretch of code without unwind entries. That is not handwritten
+    /// assembly, but Go or V8's built-in functions, which keep frame pointers.
+    NoTable,
     Nothing,
 }
 
 #[derive(Default)]
 pub struct Table {
-    /// Each one's place in the file, and its address.
+    /// Each segment's range of file offsets, and its address.
     segments: Vec<(Range<u64>, u64)>,
     entry: u64,
-    /// The linker's jumps to other binaries, which only some linkers describe.
+    /// The procedure linkage tables, for which only some linkers write unwind entries.
     stubs: Vec<Range<u64>>,
-    /// An offset in the file.
+    /// The file offset of `SIGNAL_RETURN`.
     signal_return: Option<u64>,
     section: Vec<u8>,
     bases: BaseAddresses,
-    /// By address: where each function starts, and its entry in the section.
+    /// The start of each function, sorted, and the offset of its entry in the section.
     functions: Vec<(u64, u32)>,
     rules: RefCell<HashMap<u64, Option<Arc<Rule>>>>,
 }
@@ -67,17 +67,17 @@ impl Table {
         ensure!(header.phnum(Native, data)? <= MAX_HEADERS, "it has too many segments");
         let all = header.program_headers(Native, data)?;
         let loaded = || all.iter().filter(|segment| segment.p_type(Native) == PT_LOAD);
-        let place = |segment: &object::elf::ProgramHeader64<Native>| {
+        let placement = |segment: &object::elf::ProgramHeader64<Native>| {
             let (offset, size) = segment.file_range(Native);
             (offset..offset.saturating_add(size), segment.p_vaddr(Native))
         };
         let mut table = Self {
-            segments: loaded().take(64).map(place).collect(),
+            segments: loaded().take(64).map(placement).collect(),
             entry: header.e_entry(Native),
             ..Self::default()
         };
 
-        // A program runs without its sections, but a static one may have no other index.
+        // Section headers are optional, but a static program may have no `PT_GNU_EH_FRAME`.
         let mut found = None;
         if header.shnum(Native, data).is_ok_and(|count| count <= MAX_HEADERS)
             && let Ok(sections) = header.sections(Native, data)
@@ -94,10 +94,11 @@ impl Table {
             }
         }
         if found.is_none()
-            && let Some(index) = all.iter().find(|own| own.p_type(Native) == PT_GNU_EH_FRAME)
+            && let Some(index) =
+                all.iter().find(|segment| segment.p_type(Native) == PT_GNU_EH_FRAME)
         {
-            let start =
-                data.read_bytes_at(index.p_offset(Native), index.p_filesz(Native).min(LARGEST));
+            let start = data
+                .read_bytes_at(index.p_offset(Native), index.p_filesz(Native).min(MAX_TABLE_BYTES));
             let bases = BaseAddresses::default().set_eh_frame_hdr(index.p_vaddr(Native));
             let index =
                 EhFrameHdr::new(start.unwrap_or_default(), NativeEndian).parse(&bases, 8)?;
@@ -110,7 +111,11 @@ impl Table {
         });
         let rest = rest.context("its unwind table lies outside its segments")?;
         let size = size.min(rest.end - rest.start);
-        ensure!(size <= LARGEST, "its unwind table is larger than {} MiB", LARGEST >> 20);
+        ensure!(
+            size <= MAX_TABLE_BYTES,
+            "its unwind table is larger than {} MiB",
+            MAX_TABLE_BYTES >> 20
+        );
         let section = data.read_bytes_at(rest.start, size);
         table.section = section.map_err(|()| anyhow!("it ends within its unwind table"))?.to_vec();
         table.bases = BaseAddresses::default().set_eh_frame(address);
@@ -128,26 +133,26 @@ impl Table {
         frames
     }
 
-    /// Up to the first entry that cannot be skipped.
+    /// Lists the functions, up to the first entry that is too corrupt to skip.
     fn index(&self) -> Vec<(u64, u32)> {
-        let (frames, mut functions, mut shared) = (self.frames(), Vec::new(), HashMap::default());
+        let (frames, mut functions, mut cies) = (self.frames(), Vec::new(), HashMap::default());
         let mut entries = frames.entries(&self.bases);
         while let Ok(Some(entry)) = entries.next() {
             match entry {
-                CieOrFde::Cie(common) => {
-                    if common.entry_len() <= LONGEST_COMMON_ENTRY && shared.len() < MAX_RULES {
-                        shared.insert(common.offset(), common);
+                CieOrFde::Cie(cie) => {
+                    if cie.entry_len() <= MAX_CIE_BYTES && cies.len() < MAX_RULES {
+                        cies.insert(cie.offset(), cie);
                     }
                 }
                 CieOrFde::Fde(partial) => {
                     let function = partial.parse(|_, _, EhFrameOffset(offset)| {
-                        shared.get(&offset).cloned().ok_or(gimli::Error::NoUnwindInfoForAddress)
+                        cies.get(&offset).cloned().ok_or(gimli::Error::NoUnwindInfoForAddress)
                     });
-                    if let (Ok(own), Ok(offset)) = (function, u32::try_from(partial.offset()))
-                        && own.len() != 0
-                        && own.entry_len() <= LONGEST_ENTRY
+                    if let (Ok(fde), Ok(offset)) = (function, u32::try_from(partial.offset()))
+                        && fde.len() != 0
+                        && fde.entry_len() <= MAX_FDE_BYTES
                     {
-                        functions.push((own.initial_address(), offset));
+                        functions.push((fde.initial_address(), offset));
                     }
                 }
             }
@@ -157,7 +162,7 @@ impl Table {
         functions
     }
 
-    /// About the memory that it takes.
+    /// An estimate of the heap that the table takes.
     pub fn bytes(&self) -> usize {
         self.section.len() + size_of_val(&*self.functions) + self.rules.borrow().len() * 256
     }
@@ -167,21 +172,21 @@ impl Table {
         let next = self.functions.partition_point(|(start, _)| *start <= address);
         let start = next.checked_sub(1).map_or(0, |last| self.functions[last].0).max(segment.start);
         let end = self.functions.get(next).map_or(u64::MAX, |(start, _)| *start).min(segment.end);
-        self.functions.is_empty() || end.saturating_sub(start) > UNDESCRIBED_BYTES
+        self.functions.is_empty() || end.saturating_sub(start) > MIN_GAP_BYTES
     }
 
-    /// Tells it from other tables while it stays in place, and is not zero.
+    /// A nonzero number that identifies the table as long as the table is not moved.
     pub(super) fn identity(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
 
-    /// The rule at an offset in the file. Interpreting the table for it uses up `allowance`.
+    /// Finds the rule for a file offset. The bytes interpreted for it are subtracted from `budget`.
     pub(super) fn find(
         &self,
         offset: u64,
         was_interrupted: bool,
         context: &mut UnwindContext<usize>,
-        allowance: &mut usize,
+        budget: &mut usize,
     ) -> Found {
         let segment = self.segments.iter().find(|(range, _)| range.contains(&offset));
         let Some((range, start)) = segment else { return Found::Nothing };
@@ -190,7 +195,7 @@ impl Table {
         if rules.len() >= MAX_RULES {
             rules.clear();
         }
-        if *allowance == 0 && !rules.contains_key(&address) {
+        if *budget == 0 && !rules.contains_key(&address) {
             return Found::Nothing;
         }
         let rule = rules.entry(address).or_insert_with(|| {
@@ -198,21 +203,21 @@ impl Table {
             let is_signal =
                 self.signal_return.is_some_and(|at| (at..at + 9).contains(&(offset + 1)));
             let rule = is_signal.then(Rule::of_signal_return);
-            rule.or_else(|| self.interpret(address, context, allowance)).map(Arc::new)
+            rule.or_else(|| self.interpret(address, context, budget)).map(Arc::new)
         });
         match rule {
             Some(rule) => Found::Rule(rule.clone()),
             None if was_interrupted && self.stubs.iter().any(|stub| stub.contains(&address)) => {
                 Found::Rule(Rule::of_stub().into())
             }
-            None if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES => {
+            None if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_POINT_BYTES => {
                 let before = |at: u64| self.functions.partition_point(|(start, _)| *start <= at);
                 if before(address) == before(self.entry) { Found::Entry } else { Found::Nothing }
             }
             None if self
                 .is_in_gap(address, *start..start.saturating_add(range.end - range.start)) =>
             {
-                Found::Undescribed
+                Found::NoTable
             }
             None => Found::Nothing,
         }
@@ -222,18 +227,18 @@ impl Table {
         &self,
         address: u64,
         context: &mut UnwindContext<usize>,
-        allowance: &mut usize,
+        budget: &mut usize,
     ) -> Option<Rule> {
         let before =
             self.functions.partition_point(|(start, _)| *start <= address).checked_sub(1)?;
         let (frames, offset) = (self.frames(), EhFrameOffset(self.functions[before].1 as usize));
         let function =
             frames.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
-        // glibc ends the entry of `clone` at its system call, which is this long.
+        // glibc ends the unwind entry of `clone` before its system call, which is two bytes long.
         if cfg!(target_arch = "x86_64") && address.wrapping_sub(function.end_address()) == 2 {
             return Some(Rule::of_stub());
         }
-        *allowance = allowance.saturating_sub(function.entry_len());
+        *budget = budget.saturating_sub(function.entry_len());
         let row = function.unwind_info_for_address(&frames, &self.bases, context, address).ok()?;
         let return_address = function.cie().return_address_register();
         Rule::new(row, &self.section, return_address, function.is_signal_trampoline())

@@ -7,7 +7,7 @@ use super::*;
 const BINARY: &str = "/usr/bin/env";
 const STACK: u64 = 1 << 40;
 
-/// One binary, mapped at zero, and a stack in which each word is what `word` makes of its address.
+/// One binary mapped at address zero, and a stack whose words `word` computes from their addresses.
 struct Thread<'a, F> {
     table: &'a Table,
     word: F,
@@ -19,9 +19,9 @@ impl<F: Fn(u64) -> Option<u64>> Sampled for Thread<'_, F> {
         (self.word)(address)
     }
 
-    fn code<T>(&mut self, address: u64, is_frame: bool, look: impl FnOnce(Code) -> T) -> T {
+    fn code<T>(&mut self, address: u64, is_frame: bool, inspect: impl FnOnce(Code) -> T) -> T {
         self.frames.extend(is_frame.then_some(address));
-        look(if address < STACK { Code::File(self.table, address) } else { Code::Unknown })
+        inspect(if address < STACK { Code::File(self.table, address) } else { Code::Unknown })
     }
 }
 
@@ -44,11 +44,11 @@ fn looks_for_each_return_address_where_readelf_says_it_is() {
             let (pc, frame) = (u64::from_str_radix(fields.first()?, 16).ok()?, fields.get(1)?);
             let above = frame.split_once('+')?.1.parse::<u64>().ok()?;
             let below = fields.last()?.strip_prefix("c-")?.parse::<u64>().ok()?;
-            // At zero are the rows that functions begin with.
+            // The rows at address zero are the initial rules that functions share.
             (pc != 0).then_some((pc, STACK + above - below))
         };
-        if let Some((pc, place)) = row() {
-            assert_eq!(walk(&table, pc, |_| None).0, End::Wants(place), "{line}");
+        if let Some((pc, slot)) = row() {
+            assert_eq!(walk(&table, pc, |_| None).0, End::Needs(slot), "{line}");
             rows += 1;
         }
     }
@@ -64,13 +64,13 @@ proptest! {
         pcs in prop::collection::vec(0x2000..0x7000_u64, 8),
     ) {
         let mut bytes = fs::read(BINARY).unwrap();
-        for (place, byte) in damage {
-            *place.get_mut(&mut bytes) = byte;
+        for (slot, byte) in damage {
+            *slot.get_mut(&mut bytes) = byte;
         }
         if let Ok(table) = Table::parse(&bytes[..]) {
             for pc in &pcs {
                 let (_, frames) = walk(&table, *pc, |address| Some(pcs[(address / 8 % 8) as usize]));
-                prop_assert!(frames[0] == *pc && frames.len() <= MAX_FRAMES);
+                prop_assert!(frames[0] == *pc && frames.len() <= 1024);
             }
         }
     }

@@ -1,6 +1,6 @@
-//! What the kernel tells of processes and their code, in the order in which it happened.
+//! The kernel's reports of forks, execs, exits and code mappings, in the order that they happened.
 //!
-//! `/proc` shows a process as it is now. A sample needs it as it was, and it may have gone.
+//! `/proc` shows a process only as it is now, but a sample needs the process as it was.
 
 use std::{
     collections::BTreeMap,
@@ -13,11 +13,10 @@ use perf_event::{Builder, Clock, SampleFlag, data::Record, events::Software};
 use super::Mapping;
 
 const RING_BYTES: usize = 256 << 10;
-/// The kernel's `PERF_RECORD_MISC_COMM_EXEC`.
-const BY_EXEC: u16 = 1 << 13;
+const MISC_COMM_EXEC: u16 = 1 << 13;
 
-/// One CPU's ring of such news. It takes no counter. A kernel program that writes to it has that
-/// CPU interrupted.
+/// One CPU's perf ring of these reports. It uses no hardware counter. A kernel program can write to
+/// the event in order to interrupt that CPU.
 pub struct Watch {
     cpu: u32,
     ring: perf_event::Sampler,
@@ -28,7 +27,7 @@ impl Watch {
         Self::open_with(cpu, RING_BYTES, |builder| builder.wakeup_events(1))
     }
 
-    /// One that becomes readable at each change, and so needs less room.
+    /// Opens a ring that becomes readable at each change, and so can be smaller.
     pub fn open_waking(cpu: u32) -> io::Result<Self> {
         Self::open_with(cpu, RING_BYTES / 4, |builder| builder.wakeup_watermark(1))
     }
@@ -72,14 +71,14 @@ pub enum Change {
         pid: u32,
         tid: u32,
     },
-    /// Some were missed.
+    /// The ring overflowed, and some changes were lost.
     Lost,
 }
 
 #[derive(Default)]
 pub struct Changes {
     watches: Vec<Watch>,
-    /// By time, and then by arrival.
+    /// Ordered by time, and then by arrival.
     pending: BTreeMap<(u64, u64), Change>,
     arrivals: u64,
     /// Every change before this time has been read.
@@ -91,7 +90,7 @@ pub fn now_ns() -> u64 {
 }
 
 impl Changes {
-    /// Whatever happened on their CPUs until now was missed.
+    /// Adds rings, or replaces those of the same CPUs. Earlier changes on those CPUs were missed.
     pub fn add(&mut self, watches: Vec<Watch>) {
         self.read();
         self.watches.retain(|old| watches.iter().all(|new| new.cpu != old.cpu));
@@ -103,7 +102,8 @@ impl Changes {
         for Watch { ring, .. } in &mut self.watches {
             while let Some(record) = ring.next_record() {
                 let time = record.to_contiguous().last_chunk().copied().map(u64::from_ne_bytes);
-                let change = record.parse_record().ok().and_then(|own| change(own, record.misc()));
+                let change =
+                    record.parse_record().ok().and_then(|parsed| change(parsed, record.misc()));
                 if let Some((time, change)) = time.zip(change) {
                     self.arrivals += 1;
                     self.pending.insert((time, self.arrivals), change);
@@ -112,7 +112,7 @@ impl Changes {
         }
     }
 
-    /// The next change, if it came before `time`.
+    /// Takes the next change, if it happened by `time`.
     pub fn next(&mut self, time: u64) -> Option<Change> {
         if time > self.read_at {
             self.read();
@@ -120,35 +120,36 @@ impl Changes {
         Some(self.pending.first_entry().filter(|first| first.key().0 <= time)?.remove())
     }
 
-    /// All that have come.
+    /// Takes all changes that have arrived.
     pub fn take(&mut self) -> impl Iterator<Item = Change> + use<> {
         self.read();
         std::mem::take(&mut self.pending).into_values()
     }
 
-    /// Whether process `pid` has since become another program.
+    /// Whether an exec by process `pid` is among the changes that have not been taken yet.
     pub fn has_executed(&mut self, pid: u32) -> bool {
         self.read();
         self.pending
             .values()
-            .any(|change| matches!(change, Change::Executed { pid: own } if *own == pid))
+            .any(|change| matches!(change, Change::Executed { pid: executed } if *executed == pid))
     }
 }
 
 fn change(record: Record, flags: u16) -> Option<Change> {
     Some(match record {
-        Record::Mmap2(own) => {
-            let device = own.maj().zip(own.min())?.into();
-            let addresses = own.addr..own.addr.saturating_add(own.len);
-            let mapping = Mapping::new(addresses, own.pgoff, (device, own.ino()?), &own.filename);
-            Change::Mapped { pid: own.pid, mapping }
+        Record::Mmap2(event) => {
+            let device = event.maj().zip(event.min())?.into();
+            let addresses = event.addr..event.addr.saturating_add(event.len);
+            let mapping =
+                Mapping::new(addresses, event.pgoff, (device, event.ino()?), &event.filename);
+            Change::Mapped { pid: event.pid, mapping }
         }
-        Record::Fork(own) if own.pid != own.ppid => {
-            Change::Forked { pid: own.pid, parent: own.ppid }
+        Record::Fork(event) if event.pid != event.ppid => {
+            Change::Forked { pid: event.pid, parent: event.ppid }
         }
-        Record::Fork(own) => Change::Threaded { pid: own.pid, tid: own.tid },
-        Record::Comm(own) if flags & BY_EXEC != 0 => Change::Executed { pid: own.pid },
-        Record::Exit(own) => Change::Exited { pid: own.pid, tid: own.tid },
+        Record::Fork(event) => Change::Threaded { pid: event.pid, tid: event.tid },
+        Record::Comm(event) if flags & MISC_COMM_EXEC != 0 => Change::Executed { pid: event.pid },
+        Record::Exit(event) => Change::Exited { pid: event.pid, tid: event.tid },
         Record::Lost(_) => Change::Lost,
         _ => return None,
     })

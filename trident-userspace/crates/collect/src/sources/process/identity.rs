@@ -1,10 +1,10 @@
-//! What `/proc` says of a process. Every call here can block.
+//! Reads a process's root, rights and MPI rank from `/proc`. Every function here can block.
 
 use std::{
     fs,
     hash::{BuildHasher, RandomState},
     os::unix::fs::MetadataExt,
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
 };
 
 use trident_ebpf::stacks::Groups;
@@ -13,31 +13,41 @@ use trident_symbols::Root;
 
 use crate::host::environment::Environment;
 
-/// In the order of trust: a launcher within a step of Slurm's leaves Slurm's in place.
-const RANKS: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
-const WORLD_SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+/// In order of precedence. A launcher inside a Slurm step leaves Slurm's variables in place.
+const RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
+const WORLD_SIZE_VARIABLES: [&str; 3] =
+    ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
 
-/// Processes with the same view find the same files. It is a hash, with a secret key, of the mount
-/// namespace, the root, the user and the groups.
+/// Processes with the same view can open the same files. A view is a hash, with a secret key, of
+/// the mount namespace, the root, the user and the groups.
 pub type View = u64;
+
+#[derive(Clone)]
+pub struct Identity {
+    pub view: View,
+    pub root: Arc<Root>,
+    pub rank: Option<u32>,
+    /// The process's id in its own pid namespace.
+    pub inner_pid: u32,
+}
 
 pub struct Found {
     pub view: View,
     pub root: Root,
     pub rank: Option<u32>,
-    /// How many ranks its launcher started.
+    /// How many ranks the process's launcher started.
     pub world: Option<u32>,
     pub inner_pid: u32,
-    /// It is the process's own, and that had an environment.
+    /// Whether this was read from the process itself, and its environment was not empty.
     pub is_sure: bool,
 }
 
-/// Of a process, or its thread, or its parent, whichever is still there; or else of ourselves.
+/// Reads the first of a process, its thread and its parent that still exists, or else ourselves.
 pub fn find(ids: [u32; 3], user: [u32; 2]) -> Option<Found> {
     find_in_groups(ids, user, None)
 }
 
-/// The same, with the groups that the kernel `reported` for the thread, which outlast it.
+/// Like [`find`], with the groups that the kernel program `reported`, which outlast the thread.
 pub fn find_in_groups(
     [pid, tid, parent]: [u32; 3],
     user: [u32; 2],
@@ -47,7 +57,7 @@ pub fn find_in_groups(
     let of = |id: u32| {
         let mounts = fs::metadata(format!("/proc/{id}/ns/mnt")).ok()?.ino();
         let status = fs::read(format!("/proc/{id}/status")).ok()?;
-        // Not procfs's parser: a name need not be UTF-8.
+        // The procfs crate would reject a task name that is not UTF-8.
         let status = String::from_utf8_lossy(&status);
         let numbers = |name: &str| {
             let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
@@ -69,7 +79,7 @@ pub fn find_in_groups(
             view,
             root,
             rank: rank(&environment),
-            world: WORLD_SIZES.into_iter().find_map(|name| number(&environment, name)),
+            world: WORLD_SIZE_VARIABLES.into_iter().find_map(|name| number(&environment, name)),
             inner_pid,
             is_sure: is_own && !environment.is_empty(),
         })
@@ -84,7 +94,7 @@ fn number(environment: &Environment, name: &str) -> Option<u32> {
 fn rank(environment: &Environment) -> Option<u32> {
     let number = |name| number(environment, name);
     // A batch script has a `SLURM_PROCID` too, but no step.
-    RANKS
+    RANK_VARIABLES
         .into_iter()
         .find_map(number)
         .or_else(|| number("SLURM_STEP_ID").and(number("SLURM_PROCID")))

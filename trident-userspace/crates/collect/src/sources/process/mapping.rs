@@ -1,4 +1,4 @@
-//! A stretch of a process's code.
+//! An executable mapping of a process.
 
 use std::{
     fs::File,
@@ -10,7 +10,7 @@ use trident_symbols::MappedFile;
 
 /// Sixteen times the kernel's default `max_map_count`.
 const MAX_LINES: usize = 1 << 20;
-const PIECE_BYTES: usize = 128;
+const OVERHEAD_BYTES: usize = 128;
 
 pub enum Content {
     File(MappedFile),
@@ -20,13 +20,13 @@ pub enum Content {
 
 pub struct Mapping {
     pub addresses: Range<u64>,
-    /// In the file.
+    /// The offset in the file.
     pub offset: u64,
     pub content: Content,
 }
 
 impl Mapping {
-    /// So many are read of one process.
+    /// The most mappings that are read from one process.
     pub const MAX: usize = 1 << 13;
 
     /// `name` is as in `/proc/PID/maps`.
@@ -40,7 +40,8 @@ impl Mapping {
         let anonymous: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
         let content = if name == b"[vdso]" && addresses.start > u32::MAX.into() {
             Content::Vdso
-        } else if !name.starts_with(b"/") || anonymous.iter().any(|own| name.starts_with(own)) {
+        } else if !name.starts_with(b"/") || anonymous.iter().any(|prefix| name.starts_with(prefix))
+        {
             Content::Generated
         } else {
             Content::File(MappedFile::new(device, inode, name))
@@ -52,20 +53,20 @@ impl Mapping {
         }
     }
 
-    /// The code that a process has now. It can block.
+    /// Reads the executable mappings that a process has now. Can block.
     pub fn all_of(pid: u32) -> Vec<Self> {
         let Ok(maps) = File::open(format!("/proc/{pid}/maps")) else { return Vec::new() };
         let lines = BufReader::new(maps).split(b'\n').take(MAX_LINES).map_while(Result::ok);
         lines.filter_map(|line| Self::parse(&line)).take(Self::MAX).collect()
     }
 
-    /// A path need not be UTF-8, which procfs's parser asks of it.
+    /// The procfs crate's parser would reject a path that is not UTF-8.
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |byte| *byte == b' ');
         let mut next = || str::from_utf8(fields.next()?).ok();
-        let (addresses, rights, offset, device, inode) =
+        let (addresses, permissions, offset, device, inode) =
             (next()?, next()?, next()?, next()?, next()?);
-        if !rights.contains('x') {
+        if !permissions.contains('x') {
             return None;
         }
         let hex = |text| u64::from_str_radix(text, 16).ok();
@@ -74,15 +75,11 @@ impl Mapping {
         let name = fields.next().unwrap_or_default().trim_ascii_start();
         Some(Self::new(hex(start)?..hex(end)?, hex(offset)?, (device, inode.parse().ok()?), name))
     }
-
-    /// About the memory that it takes in a space.
-    pub fn bytes(&self) -> usize {
-        self.content.bytes()
-    }
 }
 
 impl Content {
+    /// An estimate of the memory that a mapping of this content takes in an address space.
     pub fn bytes(&self) -> usize {
-        PIECE_BYTES + if let Self::File(file) = self { file.path.as_os_str().len() } else { 0 }
+        OVERHEAD_BYTES + if let Self::File(file) = self { file.path.as_os_str().len() } else { 0 }
     }
 }

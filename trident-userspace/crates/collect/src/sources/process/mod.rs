@@ -1,4 +1,4 @@
-//! What is known of a job's processes beside their counts: who they are, and what code they map.
+//! The identities and code mappings of a job's processes.
 
 mod changes;
 pub mod identity;

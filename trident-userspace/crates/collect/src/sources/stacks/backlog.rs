@@ -1,9 +1,9 @@
-//! The samples that wait for a binary to be read.
+//! The samples that are deferred until a binary has been read.
 //!
 //! The ring holds less than a second of a busy node's samples, and a slow disk or server can take
-//! longer over one file. So the unwinder sets such a sample aside, with its process as it was, and
-//! goes on. Each user has a queue, so that a file that hangs delays nobody else. A sample that has
-//! waited too long, or for which there is no room, is unwound as far as it can be.
+//! longer over one file. So the unwinder sets such a sample aside, with a snapshot of its process,
+//! and goes on. Each user has a queue, so a file that hangs delays nobody else. A sample that has
+//! waited too long, or for which there is no room, is unwound as far as possible.
 
 use std::{
     collections::{VecDeque, hash_map::Entry},
@@ -18,43 +18,43 @@ use trident_ebpf::{
     stacks::{Page, Trace},
 };
 
-use super::{processes::Program, space::Space};
+use super::{address_space::AddressSpace, processes::Program};
 use crate::sources::seating::OwnerMap;
 
 pub const RETRY_EVERY: Duration = Duration::from_millis(10);
 const MAX_WAIT: Duration = Duration::from_secs(10);
-/// Past this, the user who has most gives up their oldest.
+/// Above this size, the oldest samples of the user with the largest queue stop waiting.
 const MAX_BYTES: usize = 128 << 20;
 
-pub struct Waiting {
+pub struct DeferredSample {
     pub trace: Trace,
     pub pages: Vec<Page>,
     pub program: Program,
-    pub job: Charged,
+    pub job: Attribution,
     since: Duration,
 }
 
-/// Whom a sample counts for.
+/// Which job a sample is charged to.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Charged {
-    /// No cut has said yet which job its owner stands for.
+pub enum Attribution {
+    /// No cut has yet said which job the sample's owner stands for.
     Owner,
     Job(JobId),
-    Nobody,
+    Unwatched,
 }
 
-impl Charged {
-    pub fn at_cut(seating: &OwnerMap, owner: Owner, pid: u32) -> Self {
-        let Some(job) = seating.owners.get(&owner) else { return Self::Owner };
-        seating.processes.get(&(owner, pid)).copied().or(*job).map_or(Self::Nobody, Self::Job)
+impl Attribution {
+    pub fn at_cut(owner_map: &OwnerMap, owner: Owner, pid: u32) -> Self {
+        let Some(job) = owner_map.owners.get(&owner) else { return Self::Owner };
+        owner_map.processes.get(&(owner, pid)).copied().or(*job).map_or(Self::Unwatched, Self::Job)
     }
 }
 
-impl Waiting {
+impl DeferredSample {
     pub fn new(trace: &Trace, pages: &[Page], program: Program) -> Self {
         let mut pages: Vec<_> = pages.iter().filter(|page| page.address != 0).copied().collect();
         pages.shrink_to_fit();
-        Self { trace: *trace, pages, program, job: Charged::Owner, since: Duration::ZERO }
+        Self { trace: *trace, pages, program, job: Attribution::Owner, since: Duration::ZERO }
     }
 
     fn bytes(&self) -> usize {
@@ -62,14 +62,14 @@ impl Waiting {
     }
 }
 
-/// One user's samples, the oldest first. It is never empty.
+/// One user's samples, oldest first. A queue is removed when it becomes empty.
 #[derive(Default)]
 struct Queue {
-    samples: VecDeque<Box<Waiting>>,
-    /// With the address spaces that they keep alive.
+    samples: VecDeque<Box<DeferredSample>>,
+    /// The size of the samples, and of the address spaces that they keep alive.
     bytes: usize,
-    /// How many samples have each of those.
-    spaces: HashMap<*const Space, usize>,
+    /// How many samples refer to each address space.
+    spaces: HashMap<*const AddressSpace, usize>,
     next_try: Duration,
 }
 
@@ -93,73 +93,73 @@ impl Backlog {
         self.jobs.contains_key(&job)
     }
 
-    pub fn push(&mut self, mut sample: Box<Waiting>, now: Duration) {
+    pub fn push(&mut self, mut sample: Box<DeferredSample>, now: Duration) {
         sample.since = now;
-        self.admit(&sample).samples.push_back(sample);
+        self.account_for(&sample).samples.push_back(sample);
     }
 
-    /// For a sample from [`Self::next`] that must wait longer.
-    pub fn put_back(&mut self, sample: Box<Waiting>, now: Duration) {
-        let queue = self.admit(&sample);
+    /// Returns a sample from [`Self::next`] that must wait longer to the front of its queue.
+    pub fn put_back(&mut self, sample: Box<DeferredSample>, now: Duration) {
+        let queue = self.account_for(&sample);
         queue.samples.push_front(sample);
         queue.next_try = now + RETRY_EVERY;
     }
 
-    /// A sample whose turn has come, and whether it may be put back. Unless the unwinder
-    /// `is_idle`, only one that may not.
-    pub fn next(&mut self, is_idle: bool, now: Duration) -> Option<(Box<Waiting>, bool)> {
-        let forced = if self.is_overfull() {
+    /// Takes a sample that is due for a retry, and says whether it may be put back. A busy unwinder
+    /// gets only the samples that cannot wait any longer.
+    pub fn next(&mut self, is_idle: bool, now: Duration) -> Option<(Box<DeferredSample>, bool)> {
+        let overdue = if self.is_overfull() {
             self.users.iter().max_by_key(|(_, queue)| queue.bytes)
         } else {
             self.users.iter().find(|(_, queue)| queue.samples[0].since + MAX_WAIT < now)
         };
         let due = self.users.iter().filter(|(_, queue)| is_idle && queue.next_try <= now);
-        let (&user, _) = forced.or_else(|| due.min_by_key(|(_, queue)| queue.next_try))?;
-        let may_wait = forced.is_none();
+        let (&user, _) = overdue.or_else(|| due.min_by_key(|(_, queue)| queue.next_try))?;
+        let may_wait = overdue.is_none();
 
         let queue = self.users.get_mut(&user)?;
         let sample = queue.samples.pop_front()?;
         queue.next_try = now;
         queue.bytes -= sample.bytes();
-        if count_down(&mut queue.spaces, Rc::as_ptr(&sample.program.space)) {
+        if decrement(&mut queue.spaces, Rc::as_ptr(&sample.program.space)) {
             queue.bytes -= sample.program.space.bytes();
         }
         if queue.samples.is_empty() {
             self.users.remove(&user);
         }
-        if let Charged::Job(job) = sample.job {
-            count_down(&mut self.jobs, job);
+        if let Attribution::Job(job) = sample.job {
+            decrement(&mut self.jobs, job);
         }
         Some((sample, may_wait))
     }
 
-    /// Notes each sample's job now, as its owner may stand for another by the time it has a path.
-    pub fn cut(&mut self, seating: &OwnerMap) {
+    /// Records each sample's job now, since its owner may be reused before the sample is unwound.
+    pub fn cut(&mut self, owner_map: &OwnerMap) {
         let samples = self.users.values_mut().flat_map(|queue| &mut queue.samples);
-        for sample in samples.filter(|sample| sample.job == Charged::Owner) {
-            sample.job = Charged::at_cut(seating, sample.trace.owner, sample.trace.pid);
-            if let Charged::Job(job) = sample.job {
+        for sample in samples.filter(|sample| sample.job == Attribution::Owner) {
+            sample.job = Attribution::at_cut(owner_map, sample.trace.owner, sample.trace.pid);
+            if let Attribution::Job(job) = sample.job {
                 *self.jobs.entry(job).or_default() += 1;
             }
         }
     }
 
-    /// Counts `sample`, and gives the queue to put it in.
-    fn admit(&mut self, sample: &Waiting) -> &mut Queue {
-        if let Charged::Job(job) = sample.job {
+    /// Adds `sample` to the counts and sizes, and returns the queue to put it in.
+    fn account_for(&mut self, sample: &DeferredSample) -> &mut Queue {
+        if let Attribution::Job(job) = sample.job {
             *self.jobs.entry(job).or_default() += 1;
         }
         let queue = self.users.entry(sample.trace.user[0]).or_default();
         let space = &sample.program.space;
-        let sharers = queue.spaces.entry(Rc::as_ptr(space)).or_default();
-        queue.bytes += sample.bytes() + if *sharers == 0 { space.bytes() } else { 0 };
-        *sharers += 1;
+        let references = queue.spaces.entry(Rc::as_ptr(space)).or_default();
+        queue.bytes += sample.bytes() + if *references == 0 { space.bytes() } else { 0 };
+        *references += 1;
         queue
     }
 }
 
-/// Says whether that was the last.
-fn count_down<K: Eq + std::hash::Hash>(counts: &mut HashMap<K, usize>, key: K) -> bool {
+/// Returns whether the count reached zero.
+fn decrement<K: Eq + std::hash::Hash>(counts: &mut HashMap<K, usize>, key: K) -> bool {
     let Entry::Occupied(mut count) = counts.entry(key) else { return false };
     *count.get_mut() -= 1;
     *count.get() == 0 && count.remove() == 0
@@ -173,10 +173,10 @@ mod tests {
 
     const START: Duration = Duration::ZERO;
 
-    fn sample(user: u32, pages: usize) -> Box<Waiting> {
+    fn sample(user: u32, pages: usize) -> Box<DeferredSample> {
         let trace = Trace { user: [user, 0], ..Trace::zeroed() };
         let pages = vec![Page { address: 4096, ..Page::zeroed() }; pages];
-        Waiting::new(&trace, &pages, Program::default()).into()
+        DeferredSample::new(&trace, &pages, Program::default()).into()
     }
 
     fn next(backlog: &mut Backlog, is_idle: bool, now: Duration) -> Option<(u32, bool)> {
@@ -184,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn the_user_who_fills_it_makes_room() {
+    fn a_full_backlog_evicts_from_the_user_who_fills_it() {
         let mut backlog = Backlog::default();
         backlog.push(sample(1, 1), START);
         for mebibytes in 1..=200 {
@@ -195,7 +195,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sample_that_is_put_back_lets_other_users_pass_and_is_given_up_in_the_end() {
+    fn a_sample_that_is_put_back_delays_no_other_user_and_eventually_times_out() {
         let mut backlog = Backlog::default();
         backlog.push(sample(1, 1), START);
         let (hung, _) = backlog.next(true, START).unwrap();

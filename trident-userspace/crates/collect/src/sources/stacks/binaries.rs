@@ -1,122 +1,123 @@
-//! The binaries that sampled processes run, each held open with its unwind table.
+//! The binaries that sampled processes run, each kept open with its unwind table.
 //!
-//! A file is read on another thread. If that takes more than a moment, the walk that needs it is
-//! told so, and can be tried again.
+//! Files are read on another thread. If a read is slow, the walk that needs the file is marked as
+//! incomplete, and can be retried.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     fs::File,
     path::PathBuf,
     rc::{Rc, Weak},
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-        mpsc::TryRecvError,
-    },
+    sync::{Arc, mpsc::TryRecvError},
     time::Duration,
 };
 
 use foldhash::HashMap;
-use rustix::fs::{AtFlags, StatxFlags};
-use trident_symbols::{Binary, BlockingPool, Copies, Late, MappedFile, Outcome, Root, Table};
+use trident_symbols::{
+    Binary, BlockingPool, Copies, MappedFile, Outcome, Pending, Root, Stamp, Table, stamp,
+};
 
-use super::{processes::Identity, space::Region, tally::Origin};
-use crate::sources::process::{Content, identity::View};
+use super::site::Origin;
+use crate::sources::process::{
+    Content,
+    identity::{Identity, View},
+};
 
-/// A binary is closed so long after its last sample if no process that we know has it, and in any
-/// case.
-const KEPT_UNUSED: Duration = Duration::from_secs(10);
-const KEPT: Duration = Duration::from_mins(10);
+/// How long a binary stays open after its last sample, if no known process maps it and if one does.
+const KEEP_UNMAPPED: Duration = Duration::from_secs(10);
+const KEEP_MAPPED: Duration = Duration::from_mins(10);
 const MAX_FILES: usize = 1024;
 const MAX_BYTES: usize = 512 << 20;
 
-/// A file's size, and the time of its last change.
-pub type Stamp = Option<(u64, i64, u32)>;
-
 pub struct Loaded {
     pub origin: Arc<Origin>,
-    /// `None` if the file, or its table, cannot be read.
+    /// `None` if the file or its unwind table cannot be read.
     pub table: Option<Table>,
-    /// Of the file that it is a copy of, if it is one.
+    /// If the binary is a copy, the stamp of the original file.
     original: Stamp,
     used: Cell<Duration>,
 }
 
-/// What a region has been found to be.
-pub enum Link {
-    Shared(Weak<Loaded>),
-    /// Another process may have better luck.
-    Unread(Rc<Loaded>),
+/// The content of a mapping. All processes that have inherited the mapping share one region.
+pub struct Region {
+    pub content: Content,
+    link: RefCell<Link>,
 }
 
-impl Default for Link {
-    fn default() -> Self {
-        Self::Shared(Weak::new())
+impl Region {
+    pub fn new(content: Content) -> Self {
+        Self { content, link: Link::Shared(Weak::new()).into() }
     }
 }
 
-/// What is known of a file.
+/// Caches which binary a region maps.
+enum Link {
+    Shared(Weak<Loaded>),
+    /// The failure is kept only in this region, because another process may succeed.
+    Unreadable(Rc<Loaded>),
+}
+
 #[derive(Default)]
 struct Entry {
     loaded: Option<Rc<Loaded>>,
-    /// `loaded` was the file's content at this time, so it serves all earlier samples.
+    /// `loaded` matched the file at this time, so it is valid for all earlier samples.
     checked: Duration,
-    /// The process through which it could not be opened, until that has been told.
+    /// The process through which opening failed, until a lookup has reported the failure to it.
     failed_for: Option<u32>,
-    pending: Option<(Request, Late<Answer>)>,
+    pending: Option<(Request, Pending<ReadResult>)>,
 }
 
-/// When a file was asked for, and for which process.
+/// When a read of the file began, and for which process.
 #[derive(Clone, Copy)]
 struct Request {
     time: Duration,
     pid: u32,
 }
 
-enum Answer {
+enum ReadResult {
     Read(Box<Loaded>),
-    /// The copy that we have is still good.
+    /// Our copy of the file is still current.
     Unchanged,
     Failed,
 }
 
-/// Why there is no binary.
+/// Why a lookup found no binary.
 #[derive(PartialEq)]
 enum Missing {
-    /// It is being read, or its user must wait for a turn.
+    /// The file is being read, or its user has reached a limit of the blocking pool.
     NotYet,
     Unreadable,
-    /// Nobody knows with whose rights to open it.
+    /// The rights with which to open the file are not known.
     NoIdentity,
 }
 
 #[derive(Default)]
 pub struct Binaries {
-    /// By who sees it, and its device and inode.
+    /// By the process's view of the file system, and the file's device and inode.
     files: HashMap<(View, [u32; 2], u64), Entry>,
     vdso: Option<Rc<Loaded>>,
-    /// Of the tables that were read since the last sweep.
+    /// The size of the tables that were read since the last sweep.
     bytes: usize,
 }
 
-/// Where a region was met.
-pub struct Visit<'a> {
+/// The sample for which a binary is looked up. `ids` are its process and thread.
+pub struct Lookup<'a> {
     pub identity: Option<&'a Identity>,
     pub ids: [u32; 2],
     pub address: u64,
     pub now: Duration,
-    /// The walk can be tried again.
+    /// Whether the walk can be retried later.
     pub may_wait: bool,
 }
 
 impl Binaries {
-    /// `None` for generated code. It sets `is_early` if a later call may find more.
+    /// Returns `None` for generated code. Sets `is_incomplete` if a later call may find more.
     pub fn find(
         &mut self,
         region: &Region,
-        visit: &Visit,
-        errands: &mut BlockingPool,
-        is_early: &mut bool,
+        lookup: &Lookup,
+        pool: &mut BlockingPool,
+        is_incomplete: &mut bool,
     ) -> Option<Rc<Loaded>> {
         let file = match &region.content {
             Content::File(file) => file,
@@ -126,73 +127,73 @@ impl Binaries {
         let mut link = region.link.borrow_mut();
         let known = match &*link {
             Link::Shared(loaded) => loaded.upgrade(),
-            Link::Unread(loaded) => Some(loaded.clone()),
+            Link::Unreadable(loaded) => Some(loaded.clone()),
         };
-        let loaded = known.unwrap_or_else(|| match self.load(file, visit, errands) {
+        let loaded = known.unwrap_or_else(|| match self.load(file, lookup, pool) {
             Ok(loaded) => {
                 *link = Link::Shared(Rc::downgrade(&loaded));
                 loaded
             }
             Err(missing) => {
-                let loaded = Rc::new(Loaded::unread(&file.name()));
-                *is_early |= missing == Missing::NotYet;
+                let loaded = Rc::new(Loaded::unreadable(&file.name()));
+                *is_incomplete |= missing == Missing::NotYet;
                 if missing == Missing::Unreadable {
-                    *link = Link::Unread(loaded.clone());
+                    *link = Link::Unreadable(loaded.clone());
                 }
                 loaded
             }
         });
-        loaded.used.set(visit.now.max(loaded.used.get()));
+        loaded.used.set(lookup.now.max(loaded.used.get()));
         Some(loaded)
     }
 
     fn load(
         &mut self,
         file: &MappedFile,
-        visit: &Visit,
-        errands: &mut BlockingPool,
+        lookup: &Lookup,
+        pool: &mut BlockingPool,
     ) -> Result<Rc<Loaded>, Missing> {
-        let identity = visit.identity.ok_or(Missing::NoIdentity)?;
+        let identity = lookup.identity.ok_or(Missing::NoIdentity)?;
         if self.files.len() >= MAX_FILES || self.bytes > MAX_BYTES / 4 {
-            self.sweep(visit.now);
+            self.sweep(lookup.now);
         }
         let entry = self.files.entry((identity.view, file.device, file.inode)).or_default();
-        self.bytes += entry.take_late_answer();
-        if let Some(known) = entry.known(visit) {
+        self.bytes += entry.take_late_result();
+        if let Some(known) = entry.known(lookup) {
             return known;
         }
         let copy = entry.loaded.as_ref().and_then(|loaded| loaded.copy_of());
         let has_copy = copy.as_ref().is_some_and(|(path, _)| *path == file.path);
         if entry.pending.is_none() {
             let (file, root) = (file.clone(), identity.root.clone());
-            let Visit { ids, address, now, .. } = *visit;
+            let Lookup { ids, address, now, .. } = *lookup;
             let request = Request { time: sys::monotonic().max(now), pid: ids[0] };
-            match errands.start(root.user.uid, move || read(&file, root, ids, address, copy)) {
-                Outcome::Done(answer) => self.bytes += entry.accept(request, answer),
-                Outcome::Late(answer) => entry.pending = Some((request, answer)),
+            match pool.start(root.user.uid, move || read(&file, root, ids, address, copy)) {
+                Outcome::Done(result) => self.bytes += entry.accept(request, result),
+                Outcome::Late(result) => entry.pending = Some((request, result)),
                 Outcome::Refused => {}
             }
         }
-        // If its file system does not answer, a copy is more likely right than wrong.
-        let unchecked = entry.loaded.clone().filter(|_| has_copy && !visit.may_wait);
-        entry.known(visit).unwrap_or(unchecked.ok_or(Missing::NotYet))
+        // If the file system does not answer in time, our copy is more likely right than wrong.
+        let unchecked = entry.loaded.clone().filter(|_| has_copy && !lookup.may_wait);
+        entry.known(lookup).unwrap_or(unchecked.ok_or(Missing::NotYet))
     }
 
     pub fn sweep(&mut self, now: Duration) {
         self.bytes = 0;
-        let mut ready = Vec::new();
+        let mut candidates = Vec::new();
         self.files.retain(|key, entry| {
-            entry.take_late_answer();
+            entry.take_late_result();
             let (Some(loaded), None) = (&entry.loaded, &entry.pending) else {
                 return entry.pending.is_some();
             };
             let idle = now.saturating_sub(loaded.used.get());
-            ready.push((idle, loaded.bytes(), *key));
-            idle < if Rc::weak_count(loaded) == 0 { KEPT_UNUSED } else { KEPT }
+            candidates.push((idle, loaded.bytes(), *key));
+            idle < if Rc::weak_count(loaded) == 0 { KEEP_UNMAPPED } else { KEEP_MAPPED }
         });
-        ready.sort_unstable();
+        candidates.sort_unstable();
         let mut total = 0;
-        for (rank, (_, bytes, key)) in ready.into_iter().enumerate() {
+        for (rank, (_, bytes, key)) in candidates.into_iter().enumerate() {
             total += bytes;
             if total > MAX_BYTES || rank >= MAX_FILES * 7 / 8 {
                 self.files.remove(&key);
@@ -202,99 +203,94 @@ impl Binaries {
 }
 
 impl Entry {
-    /// What `visit` finds, unless the file must be looked at for that.
-    fn known(&mut self, visit: &Visit) -> Option<Result<Rc<Loaded>, Missing>> {
-        if self.failed_for.take_if(|pid| *pid == visit.ids[0]).is_some() {
+    /// Returns the result of `lookup`, or `None` if the file must be checked first.
+    fn known(&mut self, lookup: &Lookup) -> Option<Result<Rc<Loaded>, Missing>> {
+        if self.failed_for.take_if(|pid| *pid == lookup.ids[0]).is_some() {
             return Some(Err(Missing::Unreadable));
         }
         // `cp` and `install` may write a new program into the old file.
-        self.loaded.clone().filter(|own| visit.now <= self.checked || own.is_unchanged()).map(Ok)
+        self.loaded
+            .clone()
+            .filter(|loaded| lookup.now <= self.checked || loaded.is_unchanged())
+            .map(Ok)
     }
 
-    /// Returns the size of the table that it brought.
-    fn take_late_answer(&mut self) -> usize {
-        let Some((request, late)) = &self.pending else { return 0 };
-        match late.try_take() {
+    /// Returns the size of the new unwind table, or zero if there is none.
+    fn take_late_result(&mut self) -> usize {
+        let Some((request, pending)) = &self.pending else { return 0 };
+        match pending.try_take() {
             Err(TryRecvError::Empty) => 0,
-            answer => self.accept(*request, answer.unwrap_or(Answer::Failed)),
+            result => self.accept(*request, result.unwrap_or(ReadResult::Failed)),
         }
     }
 
-    /// Likewise.
-    fn accept(&mut self, request: Request, answer: Answer) -> usize {
+    /// Returns the size of the new unwind table, or zero if there is none.
+    fn accept(&mut self, request: Request, result: ReadResult) -> usize {
         (self.checked, self.pending) = (request.time, None);
-        match answer {
-            Answer::Read(loaded) => {
+        match result {
+            ReadResult::Read(loaded) => {
                 loaded.used.set(sys::monotonic());
                 return self.loaded.insert(loaded.into()).bytes();
             }
-            Answer::Unchanged => {}
-            Answer::Failed => (self.loaded, self.failed_for) = (None, Some(request.pid)),
+            ReadResult::Unchanged => {}
+            ReadResult::Failed => (self.loaded, self.failed_for) = (None, Some(request.pid)),
         }
         0
     }
 }
 
-/// Reads `mapped`, unless it still is the file of which we have a `copy`. It can block.
+/// Reads `mapped`, unless it is still the file of which we have a `copy`. Can block.
 fn read(
     mapped: &MappedFile,
     root: Arc<Root>,
     ids: [u32; 2],
     address: u64,
     copy: Option<(PathBuf, Stamp)>,
-) -> Answer {
+) -> ReadResult {
     match (mapped.open(&root, ids, address), copy) {
-        (Ok(file), Some((_, then))) if stamp(&file) == then => Answer::Unchanged,
-        (Ok(file), _) => Answer::Read(Loaded::read(file, mapped.path.clone(), root).into()),
-        // It has gone. Under another name, its inode has been given to another file.
-        (Err(_), Some((path, _))) if path == mapped.path => Answer::Unchanged,
+        (Ok(file), Some((_, old_stamp))) if stamp(&file) == old_stamp => ReadResult::Unchanged,
+        (Ok(file), _) => ReadResult::Read(Loaded::read(file, mapped.path.clone(), root).into()),
+        // The file was deleted. A different path would mean that another file reuses its inode.
+        (Err(_), Some((path, _))) if path == mapped.path => ReadResult::Unchanged,
         (Err(error), _) => {
             log::info!("{}: {error}", mapped.path.display());
-            Answer::Failed
+            ReadResult::Failed
         }
     }
 }
 
 impl Loaded {
-    fn new(binary: Binary, table: anyhow::Result<Table>) -> Self {
+    fn new(origin: Origin, table: Option<Table>) -> Self {
+        Self { origin: origin.into(), table, original: None, used: Cell::default() }
+    }
+
+    fn opened(binary: Binary, table: anyhow::Result<Table>) -> Self {
         let table = table.inspect_err(|error| log::info!("{}: {error:#}", binary.path.display()));
-        let stamp = stamp(&binary.file);
-        Self {
-            origin: Origin::File(binary, stamp).into(),
-            table: table.ok(),
-            original: None,
-            used: Cell::default(),
-        }
+        Self::new(Origin::File(binary), table.ok())
     }
 
-    fn unread(name: &str) -> Self {
-        Self {
-            origin: Origin::Unread(name.into()).into(),
-            table: None,
-            original: None,
-            used: Cell::default(),
-        }
+    fn unreadable(name: &str) -> Self {
+        Self::new(Origin::Unreadable(name.into()), None)
     }
 
-    /// It can block.
+    /// Can block.
     fn read(file: File, path: PathBuf, root: Arc<Root>) -> Self {
-        let (original, copies) = (stamp(&file), Arc::<Copies>::default());
-        let file = copies.hold(file, &root);
+        let (original, copies) = (stamp(&file), Copies::default());
+        let file = copies.detach(file, &root);
         let original = original.filter(|_| stamp(&file) != original);
         let table = Table::read(&file);
-        let binary = Binary { id: new_id(), file, path, root, copies };
-        Self { original, ..Self::new(binary, table) }
+        Self { original, ..Self::opened(Binary::new(file, path, root, copies), table) }
     }
 
-    /// Whether it is the file itself, with the content that was read.
+    /// Whether this is the file itself rather than a copy, and has not been overwritten.
     fn is_unchanged(&self) -> bool {
-        let Origin::File(binary, then) = &*self.origin else { return false };
-        self.original.is_none() && stamp(&binary.file) == *then
+        let Origin::File(binary) = &*self.origin else { return false };
+        self.original.is_none() && !binary.is_overwritten()
     }
 
-    /// The name and the stamp of the file that it is a copy of, if it is one.
+    /// If this is a copy, returns the path and the stamp of the original.
     fn copy_of(&self) -> Option<(PathBuf, Stamp)> {
-        let Origin::File(binary, _) = &*self.origin else { return None };
+        let Origin::File(binary) = &*self.origin else { return None };
         self.original.is_some().then(|| (binary.path.clone(), self.original))
     }
 
@@ -304,20 +300,8 @@ impl Loaded {
 }
 
 fn vdso() -> Loaded {
-    match trident_symbols::own_vdso(new_id()) {
-        Ok((binary, image)) => Loaded::new(binary, Table::of_vdso(&image)),
-        Err(_) => Loaded::unread("[vdso]"),
+    match Binary::vdso() {
+        Ok((binary, image)) => Loaded::opened(binary, Table::of_vdso(&image)),
+        Err(_) => Loaded::unreadable("[vdso]"),
     }
-}
-
-fn new_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-/// It asks no server.
-pub fn stamp(file: &File) -> Stamp {
-    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-    let status = rustix::fs::statx(file, "", flags, StatxFlags::SIZE | StatxFlags::MTIME).ok()?;
-    Some((status.stx_size, status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec))
 }

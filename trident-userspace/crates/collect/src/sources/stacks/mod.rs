@@ -1,18 +1,19 @@
-//! `--stacks`: from the kernel's copies of stacks to each job's call paths.
+//! `--stacks`: turns the kernel program's copies of stacks into each job's call paths.
 //!
-//! Two threads do it, so that no job's file can hold up the counting. The [`sampler`] unwinds each
-//! copy to addresses within binaries, and [`profiles`] has those named.
+//! Two threads do the work, so that a job's slow files never delay the counting. The [`sampler`]
+//! unwinds each copy into addresses within binaries, and [`profiles`] has the addresses named.
 
+mod address_space;
 mod backlog;
 mod binaries;
 mod names;
+mod page_requests;
 mod processes;
 mod profiles;
 mod sampler;
-mod space;
+mod site;
 mod tally;
 mod walk;
-mod wanted;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -28,130 +29,132 @@ use tokio::sync::Notify;
 use trident_core::model::{Job, JobId, Note, NoteCode, Record, Sample};
 
 pub use self::sampler::Feed;
-use self::{profiles::Answer, sampler::Order};
+use self::{
+    profiles::NamedProfile,
+    sampler::{Command, JOB_END_TIMEOUT},
+};
 use crate::sources::{
     process::Watch,
     seating::{OwnerMap, whole_job},
 };
 
-/// How often a running job's paths are handed on.
-const EVERY: Duration = Duration::from_secs(10);
-/// How long the end of a job waits for its last paths, and the end of the run for all.
-const JOB_PATIENCE: Duration = Duration::from_secs(30);
-const LAST_PATIENCE: Duration = Duration::from_mins(1);
+/// How often a running job's call paths are named and recorded.
+const PROFILE_INTERVAL: Duration = Duration::from_secs(10);
+/// How long the end of the run waits for the last call paths.
+const RUN_END_TIMEOUT: Duration = Duration::from_mins(1);
 
 pub struct Stacks {
-    orders: mpsc::Sender<Order>,
-    bell: Arc<OwnedFd>,
-    answers: mpsc::Receiver<Answer>,
+    commands: mpsc::Sender<Command>,
+    wakeup: Arc<OwnedFd>,
+    named: mpsc::Receiver<NamedProfile>,
     answered: Arc<Notify>,
-    /// When each live job's paths were last asked for.
-    asked: HashMap<JobId, Instant>,
-    /// The ends of jobs, which must follow their paths, and since when they wait.
-    held: BTreeMap<JobId, (Job, Instant)>,
+    /// When each live job's call paths were last requested.
+    last_requested: HashMap<JobId, Instant>,
+    /// The end records that must follow their job's last profile, and when each began to wait.
+    delayed_ends: BTreeMap<JobId, (Job, Instant)>,
     /// The CPU time of the process that reads symbols.
     pub child_cpu: Duration,
 }
 
 impl Stacks {
     pub fn start(feed: Feed, watches: Vec<Watch>, event: String) -> Result<Self> {
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let ((orders, ordered), (answer, answers)) = (mpsc::channel(), mpsc::channel());
-        let (batch, batches) = mpsc::sync_channel(1);
+        let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let ((commands, received), (profile_sender, named)) = (mpsc::channel(), mpsc::channel());
+        let (batch_sender, batches) = mpsc::sync_channel(1);
         let answered = Arc::new(Notify::new());
-        let (rung, notify) = (bell.clone(), answered.clone());
-        thread::Builder::new()
-            .name("unwinder".to_owned())
-            .spawn(move || sampler::run(feed, watches, (&ordered, &rung), batch))?;
+        let (woken, notify) = (wakeup.clone(), answered.clone());
+        let unwind = move || sampler::run(feed, watches, (&received, &woken), batch_sender);
+        thread::Builder::new().name("unwinder".to_owned()).spawn(unwind)?;
         thread::Builder::new().name("namer".to_owned()).spawn(move || {
-            profiles::run(&event, &batches, |own| {
-                let _ = answer.send(own);
+            profiles::run(&event, &batches, |profile| {
+                let _ = profile_sender.send(profile);
                 notify.notify_one();
             });
         })?;
-        let (asked, held) = Default::default();
-        Ok(Self { orders, bell, answers, answered, asked, held, child_cpu: Duration::ZERO })
+        let (last_requested, delayed_ends, child_cpu) = Default::default();
+        Ok(Self { commands, wakeup, named, answered, last_requested, delayed_ends, child_cpu })
     }
 
-    /// Takes the traces from now on.
+    /// Starts the profile. Earlier traces are discarded.
     pub fn begin(&self) {
-        self.order(Order::Begin(sys::monotonic()));
+        self.command(Command::Begin(sys::monotonic()));
     }
 
-    /// For CPUs that have come online.
+    /// Adds the rings of CPUs that have come online.
     pub fn add(&self, watches: Vec<Watch>) {
-        self.order(Order::Watch(watches));
+        self.command(Command::Watch(watches));
     }
 
-    fn order(&self, order: Order) {
-        let _ = self.orders.send(order);
-        let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+    fn command(&self, command: Command) {
+        let _ = self.commands.send(command);
+        let _ = rustix::io::write(&self.wakeup, &1_u64.to_ne_bytes());
     }
 
-    /// Ends the interval of `sample`, in which the jobs among `ends` ended. Call before an owner
-    /// is given to another cgroup.
-    pub fn cut(&mut self, seating: OwnerMap, sample: &Sample, ends: &[Record], last: bool) {
+    /// Ends the interval of `sample`. `ends` has the jobs that ended in it. Must be called before
+    /// an owner is reused for another cgroup.
+    pub fn cut(&mut self, owner_map: OwnerMap, sample: &Sample, ends: &[Record], last: bool) {
         let now = Instant::now();
         let mut due = Vec::new();
         for (job, _) in &sample.jobs {
-            let asked = self.asked.entry(*job).or_insert(now);
-            if last || now - *asked >= EVERY || !seating.live.contains(job) {
-                *asked = now;
+            let last_requested = self.last_requested.entry(*job).or_insert(now);
+            if last || now - *last_requested >= PROFILE_INTERVAL || !owner_map.live.contains(job) {
+                *last_requested = now;
                 due.push(*job);
             }
         }
         due.extend(ends.iter().filter_map(whole_job).map(|job| job.id));
-        self.order(Order::Cut(sampler::Cut { time: sys::monotonic(), seating, due, last }));
+        self.command(Command::Cut(sampler::Cut { time: sys::monotonic(), owner_map, due, last }));
     }
 
-    /// Takes the ends of whole jobs out of `ends`. [`Self::take`] gives them back.
+    /// Removes the end records of whole jobs from `ends`. [`Self::take`] returns them later.
     pub fn hold(&mut self, ends: &mut Vec<Record>) {
         for job in ends.iter().filter_map(whole_job) {
-            self.held.insert(job.id, (job.clone(), Instant::now()));
+            self.delayed_ends.insert(job.id, (job.clone(), Instant::now()));
         }
         ends.retain(|end| whole_job(end).is_none());
     }
 
-    /// Returns when [`Self::take`] may have something.
+    /// Resolves when [`Self::take`] may have new records.
     pub async fn answered(&self) {
         self.answered.notified().await;
     }
 
-    /// The paths that have been named, and the ends that waited for them. After the `last` cut it
-    /// waits for all.
+    /// Returns the finished profiles, and the end records that were waiting for them. After the
+    /// `last` interval, waits for all of them.
     pub fn take(&mut self, last: bool) -> Vec<Record> {
-        let deadline = Instant::now() + if last { LAST_PATIENCE } else { Duration::ZERO };
+        let deadline = Instant::now() + if last { RUN_END_TIMEOUT } else { Duration::ZERO };
         let mut records = Vec::new();
         let is_late = loop {
-            match self.answers.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok(answer) => self.accept(answer, &mut records),
+            match self.named.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(named) => self.accept(named, &mut records),
                 Err(error) => break last && error == mpsc::RecvTimeoutError::Timeout,
             }
         };
-        let given_up =
-            |_: &JobId, (_, since): &mut (Job, Instant)| last || since.elapsed() > JOB_PATIENCE;
-        let ends: Vec<_> = self.held.extract_if(.., given_up).collect();
+        let has_timed_out =
+            |_: &JobId, (_, since): &mut (Job, Instant)| last || since.elapsed() > JOB_END_TIMEOUT;
+        let ends: Vec<_> = self.delayed_ends.extract_if(.., has_timed_out).collect();
         if is_late || !ends.is_empty() {
             let text =
                 "Reading symbols took too long, so the last call paths of a job are missing.";
             records.push(Record::Note(Note::new(NoteCode::PathsLate, text)));
         }
         for (id, (job, _)) in ends {
-            self.asked.remove(&id);
+            self.last_requested.remove(&id);
             records.push(Record::Job(job));
         }
         records
     }
 
-    fn accept(&mut self, Answer { profile, is_final, child_cpu }: Answer, out: &mut Vec<Record>) {
+    fn accept(&mut self, named: NamedProfile, out: &mut Vec<Record>) {
+        let NamedProfile { profile, is_final, child_cpu } = named;
         let job = profile.job;
         self.child_cpu = child_cpu;
-        if self.asked.contains_key(&job) && !profile.weights.is_empty() {
+        if self.last_requested.contains_key(&job) && !profile.weights.is_empty() {
             out.push(Record::Profile(profile.into()));
         }
         if is_final {
-            self.asked.remove(&job);
-            out.extend(self.held.remove(&job).map(|(job, _)| Record::Job(job)));
+            self.last_requested.remove(&job);
+            out.extend(self.delayed_ends.remove(&job).map(|(job, _)| Record::Job(job)));
         }
     }
 }

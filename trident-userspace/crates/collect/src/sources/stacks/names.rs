@@ -1,4 +1,4 @@
-//! The frames that sites stand for.
+//! Turns sites into named frames, with a cache for those in binaries.
 
 use std::sync::{Arc, Weak};
 
@@ -7,23 +7,23 @@ use trident_core::model::profile::{Frame, FrameKind};
 use trident_symbols::{Binary, Namer, module_name};
 
 use super::{
-    binaries::{Stamp, stamp},
-    tally::{Origin, Site, Tally},
+    site::{Origin, Site},
+    tally::Tally,
 };
 
-const MAX_KNOWN: usize = 1 << 16;
+const MAX_CACHED: usize = 1 << 16;
 const UNKNOWN: &str = "[unknown]";
 
-/// From the outermost, and not empty.
+/// The frames of one site, from the outermost. Never empty.
 pub type Frames = Arc<[Frame]>;
 
 #[derive(Default)]
 pub struct Names {
     pub namer: Namer,
-    /// Those that the namer has been shown, by id.
+    /// The binaries that the namer may have cached, by id.
     binaries: HashMap<u64, Weak<Origin>>,
-    /// By binary and offset.
-    known: HashMap<(u64, u64), Frames>,
+    /// By binary id and file offset.
+    cache: HashMap<(u64, u64), Frames>,
 }
 
 impl Names {
@@ -34,67 +34,66 @@ impl Names {
         let mut named = HashMap::default();
         for sites in sites.chunk_by(|a, b| Arc::ptr_eq(&a.origin, &b.origin)) {
             let addresses: Vec<_> = sites.iter().map(|site| site.address).collect();
-            named.extend(sites.iter().copied().zip(self.within(&sites[0].origin, &addresses)));
+            named.extend(sites.iter().copied().zip(self.in_origin(&sites[0].origin, &addresses)));
         }
         named
     }
 
-    fn within(&mut self, origin: &Arc<Origin>, addresses: &[u64]) -> Vec<Frames> {
+    fn in_origin(&mut self, origin: &Arc<Origin>, addresses: &[u64]) -> Vec<Frames> {
         let unknown = |kind, name, module: &str| Frame::named(kind, name, module.into());
-        let (found, otherwise) = match &**origin {
-            Origin::File(binary, then) => {
+        let (found, fallback) = match &**origin {
+            Origin::File(binary) => {
                 self.binaries.insert(binary.id, Arc::downgrade(origin));
-                return self.in_file(binary, *then, addresses);
+                return self.in_file(binary, addresses);
             }
             Origin::Generated(map) => {
-                let otherwise = unknown(FrameKind::Function, "[generated code]", "[jit]");
+                let fallback = unknown(FrameKind::Function, "[generated code]", "[jit]");
                 let found =
                     map.as_ref().map(|(folder, pid)| self.namer.jit(folder, *pid, addresses));
-                (found.unwrap_or_default(), otherwise)
+                (found.unwrap_or_default(), fallback)
             }
             Origin::Kernel | Origin::Interrupted => {
                 (self.namer.kernel(addresses), unknown(FrameKind::Kernel, "[kernel]", "[kernel]"))
             }
-            Origin::Unread(module) => (Vec::new(), unnamed(module)),
+            Origin::Unreadable(module) => (Vec::new(), unnamed(module)),
             Origin::Unmapped => (Vec::new(), unknown(FrameKind::Function, UNKNOWN, UNKNOWN)),
             Origin::Mark(name) => (Vec::new(), Frame::mark(name)),
         };
         let found = found.into_iter().chain(std::iter::repeat(None)).take(addresses.len());
-        found.map(|frame| [frame.unwrap_or_else(|| otherwise.clone())].into()).collect()
+        found.map(|frame| [frame.unwrap_or_else(|| fallback.clone())].into()).collect()
     }
 
-    fn in_file(&mut self, binary: &Binary, then: Stamp, offsets: &[u64]) -> Vec<Frames> {
-        if self.known.len() > MAX_KNOWN {
-            self.known.clear();
+    fn in_file(&mut self, binary: &Binary, offsets: &[u64]) -> Vec<Frames> {
+        if self.cache.len() > MAX_CACHED {
+            self.cache.clear();
         }
-        let is_new = |offset: &u64| !self.known.contains_key(&(binary.id, *offset));
+        let is_new = |offset: &u64| !self.cache.contains_key(&(binary.id, *offset));
         let new: Vec<_> = offsets.iter().copied().filter(is_new).collect();
         let named = self.namer.name(binary, &new);
-        match if stamp(&binary.file) == then { named } else { Err("it was overwritten".to_owned()) }
-        {
+        match if binary.is_overwritten() { Err("it was overwritten".to_owned()) } else { named } {
             Ok(named) => {
                 let keys = new.iter().map(|offset| (binary.id, *offset));
-                self.known.extend(keys.zip(named.into_iter().map(Frames::from)));
+                self.cache.extend(keys.zip(named.into_iter().map(Frames::from)));
             }
             Err(reason) => log::info!("{}: {reason}", binary.path.display()),
         }
-        let otherwise = Frames::from([unnamed(&module_name(&binary.path))]);
+        let fallback = Frames::from([unnamed(&module_name(&binary.path))]);
         offsets
             .iter()
-            .map(|at| self.known.get(&(binary.id, *at)).unwrap_or(&otherwise).clone())
+            .map(|at| self.cache.get(&(binary.id, *at)).unwrap_or(&fallback).clone())
             .collect()
     }
 
-    /// Lets go of the binaries that have been closed.
+    /// Drops what is cached for binaries that have been closed.
     pub fn sweep(&mut self) {
         let gone = self.binaries.extract_if(|_, origin| origin.strong_count() == 0);
         if gone.map(|(id, _)| self.namer.forget(id)).count() > 0 {
-            self.known.retain(|(id, _), _| self.binaries.contains_key(id));
+            self.cache.retain(|(id, _), _| self.binaries.contains_key(id));
         }
     }
 }
 
-/// Somewhere in a binary that gives no names.
+/// The frame for any address in a binary that yields no names.
 fn unnamed(module: &str) -> Frame {
     Frame::named(FrameKind::Function, &format!("[{module}]"), module.into())
 }

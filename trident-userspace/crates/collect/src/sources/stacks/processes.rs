@@ -1,4 +1,5 @@
-//! The node's processes as they were at a sample. What is forgotten is read from `/proc` again.
+//! Tracks the node's processes as they were at each sample. A process that has been forgotten is
+//! read from `/proc` again.
 
 use std::{
     cell::OnceCell,
@@ -11,52 +12,43 @@ use foldhash::HashMap;
 use trident_ebpf::stacks::Trace;
 use trident_symbols::{BlockingPool, Root};
 
-use super::{space::Space, tally::Origin};
+use super::{address_space::AddressSpace, site::Origin};
 use crate::sources::process::{
     Change, Changes, Mapping,
-    identity::{self, View},
+    identity::{self, Identity, View},
 };
 
-/// A process is kept so long after its exit, after its last change, and after its last sample.
-const KEPT_EXITED: Duration = Duration::from_secs(1);
-const KEPT: Duration = Duration::from_mins(1);
-const KEPT_SAMPLED: Duration = Duration::from_mins(10);
-const LOOKS: u8 = 3;
+const KEEP_AFTER_EXIT: Duration = Duration::from_secs(1);
+const KEEP_AFTER_CHANGE: Duration = Duration::from_mins(1);
+const KEEP_AFTER_SAMPLE: Duration = Duration::from_mins(10);
+const MAX_IDENTITY_READS: u8 = 3;
 const MAX_BYTES: usize = 64 << 20;
 
-#[derive(Clone)]
-pub struct Identity {
-    pub view: View,
-    pub root: Arc<Root>,
-    pub rank: Option<u32>,
-    /// Its id in its own namespace.
-    pub inner_pid: u32,
-}
-
-/// What a walk needs of a process. A clone stays as the process was then.
+/// What unwinding needs to know about a process. A clone is a snapshot.
 #[derive(Clone, Default)]
 pub struct Program {
-    pub space: Rc<Space>,
+    pub space: Rc<AddressSpace>,
     pub identity: Option<Identity>,
-    /// Of the code that it has generated.
+    /// The origin of the code that the process has generated.
     pub generated: Rc<OnceCell<Arc<Origin>>>,
 }
 
 #[derive(Default)]
 pub struct Process {
     pub program: Program,
-    /// Otherwise it has code from before we watched.
+    /// False if the process may have mappings from before we began to watch.
     is_complete: bool,
     parent: u32,
-    /// Until there are [`LOOKS`], its identity may be its parent's, or from before or within an exec.
-    looks: u8,
+    /// An early read may give the parent's identity, or one from before or during an exec. So the
+    /// identity is read again until it is certain, up to [`MAX_IDENTITY_READS`] times.
+    identity_reads: u8,
     expires: Duration,
     has_exited: bool,
 }
 
 impl Process {
-    /// Whether it is certain to have no code at `address`.
-    pub fn has_left(&self, address: u64) -> bool {
+    /// True only if all of the process's mappings are known.
+    pub fn has_no_code_at(&self, address: u64) -> bool {
         self.is_complete && self.program.space.find(address).is_none()
     }
 }
@@ -65,13 +57,13 @@ impl Process {
 pub struct Processes {
     all: HashMap<u32, Process>,
     roots: HashMap<View, Weak<Root>>,
-    /// What has been added since the last sweep.
+    /// The memory added since the last sweep.
     bytes: usize,
 }
 
 impl Processes {
     pub fn apply(&mut self, change: Change, now: Duration) {
-        let expires = now + KEPT;
+        let expires = now + KEEP_AFTER_CHANGE;
         match change {
             Change::Mapped { pid, mapping } => {
                 let process = self.all.entry(pid).or_default();
@@ -79,15 +71,15 @@ impl Processes {
                     (process.program.space, process.is_complete) = Default::default();
                 }
                 let is_shared = Rc::strong_count(&process.program.space) > 1;
-                self.bytes +=
-                    mapping.bytes() + if is_shared { process.program.space.bytes() } else { 0 };
+                self.bytes += mapping.content.bytes()
+                    + if is_shared { process.program.space.bytes() } else { 0 };
                 Rc::make_mut(&mut process.program.space).map(mapping);
                 process.expires = process.expires.max(expires);
             }
             Change::Forked { pid, parent } => {
-                let inherit = |own: &Process| Process {
-                    program: Program { generated: Rc::default(), ..own.program.clone() },
-                    is_complete: own.is_complete,
+                let inherit = |parent: &Process| Process {
+                    program: Program { generated: Rc::default(), ..parent.program.clone() },
+                    is_complete: parent.is_complete,
                     ..Process::default()
                 };
                 let child = self.all.get(&parent).map(inherit).unwrap_or_default();
@@ -103,7 +95,7 @@ impl Processes {
             }
             Change::Exited { pid, tid } => {
                 if let Some(process) = self.all.get_mut(&pid).filter(|_| pid == tid) {
-                    (process.has_exited, process.expires) = (true, now + KEPT_EXITED);
+                    (process.has_exited, process.expires) = (true, now + KEEP_AFTER_EXIT);
                 }
             }
             Change::Threaded { .. } => {}
@@ -116,8 +108,9 @@ impl Processes {
 
     pub fn sweep(&mut self, now: Duration) {
         self.all.retain(|_, process| process.expires > now);
-        let bytes = |own: &Process| {
-            size_of::<Process>() + own.program.space.bytes() / Rc::strong_count(&own.program.space)
+        let bytes = |process: &Process| {
+            size_of::<Process>()
+                + process.program.space.bytes() / Rc::strong_count(&process.program.space)
         };
         if self.all.values().map(bytes).sum::<usize>() > MAX_BYTES {
             self.all.clear();
@@ -126,53 +119,53 @@ impl Processes {
         self.bytes = 0;
     }
 
-    /// The process of `trace`, to which all earlier changes have been applied.
+    /// Returns the process of `trace`. All earlier changes must have been applied.
     pub fn sampled(
         &mut self,
         trace: &Trace,
         changes: &mut Changes,
-        errands: &mut BlockingPool,
+        pool: &mut BlockingPool,
     ) -> &mut Process {
         let Trace { pid, tid, user, groups, time_ns, .. } = *trace;
         let process = self.all.entry(pid).or_default();
-        let kept = if process.has_exited { KEPT_EXITED } else { KEPT_SAMPLED };
+        let kept = if process.has_exited { KEEP_AFTER_EXIT } else { KEEP_AFTER_SAMPLE };
         process.expires = Duration::from_nanos(time_ns) + kept;
         let parent = process.parent;
 
         if !process.is_complete {
-            let mut read = |pid| errands.run(user[0], move || Mapping::all_of(pid)).done();
-            // A process that has only forked is much like its parent.
+            let mut read = |pid| pool.run(user[0], move || Mapping::all_of(pid)).done();
+            // If the process has exited, use its parent's mappings, which a fork has copied.
             let found = [pid, tid, parent].into_iter().find_map(|id| {
                 let is_same =
                     |changes: &mut Changes| !changes.has_executed(if id == tid { pid } else { id });
                 read(id).filter(|mappings| !mappings.is_empty() && is_same(changes))
             });
             if let Some(mappings) = found {
-                self.bytes += mappings.iter().map(Mapping::bytes).sum::<usize>();
-                Rc::make_mut(&mut process.program.space).underlay(mappings);
+                self.bytes += mappings.iter().map(|mapping| mapping.content.bytes()).sum::<usize>();
+                Rc::make_mut(&mut process.program.space).fill_gaps(mappings);
                 process.is_complete = true;
             }
         }
 
-        // It must not keep the rights that it has given up, even if the look below fails.
-        process.program.identity.take_if(|own| {
-            let rights = &own.root.user;
+        // We must stop using rights that the process has dropped, even if the read below fails.
+        process.program.identity.take_if(|identity| {
+            let rights = &identity.root.user;
             [rights.uid, rights.gid] != user || !groups.may_be(&rights.groups)
         });
         let find = move || identity::find_in_groups([pid, tid, parent], user, Some(&groups));
-        if (process.program.identity.is_none() || process.looks < LOOKS)
-            && let Some(Some(found)) = errands.run(user[0], find).done()
+        if (process.program.identity.is_none() || process.identity_reads < MAX_IDENTITY_READS)
+            && let Some(Some(found)) = pool.run(user[0], find).done()
         {
             let known = self.roots.entry(found.view).or_default();
             let root = known.upgrade().unwrap_or_else(|| found.root.into());
             *known = Arc::downgrade(&root);
-            process.program.identity = Some(Identity {
-                view: found.view,
-                root,
-                rank: found.rank,
-                inner_pid: found.inner_pid,
-            });
-            process.looks = if found.is_sure { LOOKS } else { process.looks.saturating_add(1) };
+            let (view, rank, inner_pid) = (found.view, found.rank, found.inner_pid);
+            process.program.identity = Some(Identity { view, root, rank, inner_pid });
+            process.identity_reads = if found.is_sure {
+                MAX_IDENTITY_READS
+            } else {
+                process.identity_reads.saturating_add(1)
+            };
         }
         process
     }

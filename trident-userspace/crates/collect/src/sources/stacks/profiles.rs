@@ -1,4 +1,4 @@
-//! The thread that turns tallies into profiles, within the limits of each job.
+//! The `namer` thread: turns tallies into profiles, within each job's limits on paths and threads.
 
 use std::{
     hash::BuildHasher,
@@ -17,21 +17,24 @@ use trident_core::model::{
 
 use super::{
     names::{Frames, Names},
-    tally::{Origin, Runner, Site, Tally},
+    site::{Origin, Site},
+    tally::{Tally, ThreadKey},
 };
 use crate::sources::task_name;
 
-/// The limits hold for so long, and then begin again.
-const DAY: Duration = Duration::from_hours(24);
-/// Past the first, a new path keeps only its function, and past the second nothing.
-const MAX_PATHS: [usize; 2] = [100_000, 110_000];
-/// Past the first, a thread needs a rank or [`BUSY`] samples at once to be told apart.
-const MAX_THREADS: [usize; 2] = [512, 1024];
-const BUSY: u64 = 10;
-const SWEEP_EVERY: Duration = Duration::from_secs(10);
-/// An interrupted thread's own frames end before the first of these: a switch, the end of a
-/// stretch with interrupts off, or the entry of the interrupt.
-const BOUNDARIES: [&str; 11] = [
+/// The limits below start afresh after this long.
+const LIMITS_PERIOD: Duration = Duration::from_hours(24);
+/// Beyond the first limit a new path keeps only its innermost function; beyond the second, nothing.
+const MAX_PATHS: usize = 100_000;
+const MAX_SHORTENED_PATHS: usize = 110_000;
+/// Threads are told apart up to this many. Twice as many are allowed for threads that have a rank,
+/// or [`BUSY_SAMPLES`] in one tally.
+const MAX_THREADS: usize = 512;
+const BUSY_SAMPLES: u64 = 10;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// An interrupted thread's real frames end before the first of these functions. They are a context
+/// switch, the end of a section with interrupts off, and the entry of the interrupt.
+const SAMPLING_FUNCTIONS: [&str; 11] = [
     "__schedule",
     "schedule_tail",
     "finish_task_switch",
@@ -45,64 +48,65 @@ const BOUNDARIES: [&str; 11] = [
     "el1h_64_irq",
 ];
 
-pub struct Parcel {
+pub struct NamingRequest {
     pub job: JobId,
     pub tally: Tally,
-    /// The job has ended.
+    /// Whether the job has ended.
     pub is_final: bool,
 }
 
-pub struct Answer {
+pub struct NamedProfile {
     pub profile: Profile,
     pub is_final: bool,
     pub child_cpu: Duration,
 }
 
-pub fn run(event: &str, batches: &Receiver<Vec<Parcel>>, answer: impl Fn(Answer)) {
+pub fn run(event: &str, batches: &Receiver<Vec<NamingRequest>>, deliver: impl Fn(NamedProfile)) {
     let host: Arc<str> = rustix::system::uname().nodename().to_string_lossy().into();
-    let (mut names, mut jobs) = (Names::default(), HashMap::<JobId, Seen>::default());
-    let mut day = Instant::now();
+    let (mut names, mut jobs) = (Names::default(), HashMap::<JobId, JobLimits>::default());
+    let mut period_start = Instant::now();
     loop {
-        if day.elapsed() > DAY {
-            day = Instant::now();
+        if period_start.elapsed() > LIMITS_PERIOD {
+            period_start = Instant::now();
             jobs.clear();
         }
-        let parcels = match batches.recv_timeout(SWEEP_EVERY) {
+        let requests = match batches.recv_timeout(SWEEP_INTERVAL) {
             Err(RecvTimeoutError::Disconnected) => return,
-            parcels => parcels.unwrap_or_default(),
+            requests => requests.unwrap_or_default(),
         };
-        for Parcel { job, tally, is_final } in parcels {
+        for NamingRequest { job, tally, is_final } in requests {
             let mut profile = Profile { job, event: event.to_owned(), ..Profile::default() };
             jobs.entry(job).or_default().fill(&mut profile, &tally, &names.of(&tally), &host);
             if is_final {
                 jobs.remove(&job);
             }
-            answer(Answer { profile, is_final, child_cpu: names.namer.cpu_time() });
+            deliver(NamedProfile { profile, is_final, child_cpu: names.namer.cpu_time() });
         }
         names.sweep();
     }
 }
 
-/// What a job's profiles have named so far.
+/// The paths and threads that a job's profiles have contained so far.
 #[derive(Default)]
-struct Seen {
+struct JobLimits {
     hasher: RandomState,
     paths: HashSet<u64>,
-    threads: HashSet<Runner>,
+    threads: HashSet<ThreadKey>,
 }
 
-/// A path, and a hash that it has in every profile.
-type Known = (PathId, u64);
+/// A path's id in this profile, and a hash that is the same in every profile.
+type HashedPath = (PathId, u64);
 
+/// Where a node of the tally goes in the profile.
 #[derive(Clone, Copy)]
 enum Place {
-    At(Known),
-    /// Below this path the frames are the sampling's own, but for the place of a sample.
-    Interrupted(Known),
+    At(HashedPath),
+    /// The frames below this path belong to the sampling, except for the sampled address itself.
+    Interrupted(HashedPath),
     PastLimit,
 }
 
-impl Seen {
+impl JobLimits {
     fn fill(
         &mut self,
         profile: &mut Profile,
@@ -115,15 +119,14 @@ impl Seen {
             let frames = &names[site];
             // The compiler names its copies of a function `finish_task_switch.isra.0`.
             let function = frames[0].name.split('.').next().unwrap_or_default();
-            let is_boundary =
-                matches!(*site.origin, Origin::Interrupted) && BOUNDARIES.contains(&function);
-            // Without its symbols, the kernel is one frame.
+            let is_boundary = matches!(*site.origin, Origin::Interrupted)
+                && SAMPLING_FUNCTIONS.contains(&function);
+            // Without kernel symbols, consecutive kernel frames collapse into one.
             let repeats = |caller: usize| {
                 *frames[0].name == *frames[0].module && names[&tally.nodes[caller].1] == *frames
             };
             let mut enter = |parent| {
-                self.extend(profile, parent, frames, MAX_PATHS[0])
-                    .map_or(Place::PastLimit, Place::At)
+                self.extend(profile, parent, frames, MAX_PATHS).map_or(Place::PastLimit, Place::At)
             };
             let place = match caller.map(|caller| (caller, places[caller])) {
                 None => enter(None),
@@ -136,23 +139,23 @@ impl Seen {
             };
             places.push(place);
         }
-        self.admit(tally);
-        for (&(node, runner), weight) in &tally.weights {
+        self.admit_threads(tally);
+        for (&(node, thread), weight) in &tally.weights {
             let path = match places[node] {
                 Place::At((path, _)) | Place::Interrupted((path, _)) => path,
                 Place::PastLimit => self.other_path(profile, &names[&tally.nodes[node].1][0]),
             };
-            profile.charge(path, &self.thread(runner, host), weight);
+            profile.charge(path, &self.thread(thread, host.clone()), weight);
         }
     }
 
     fn extend(
         &mut self,
         profile: &mut Profile,
-        mut known: Option<Known>,
+        mut known: Option<HashedPath>,
         frames: &[Frame],
         limit: usize,
-    ) -> Option<Known> {
+    ) -> Option<HashedPath> {
         for frame in frames {
             let hash = self.hasher.hash_one((known.map(|(_, hash)| hash), frame));
             if self.paths.len() < limit {
@@ -170,35 +173,31 @@ impl Seen {
             return profile.path(None, function);
         }
         let frames = [Frame::mark(mark::OTHER_PATHS), function.clone()];
-        let known = self.extend(profile, None, &frames, MAX_PATHS[1]);
+        let known = self.extend(profile, None, &frames, MAX_SHORTENED_PATHS);
         known.map_or_else(|| profile.path(None, &frames[0]), |(path, _)| path)
     }
 
-    /// The busiest first.
-    fn admit(&mut self, tally: &Tally) {
-        let mut samples = HashMap::<Runner, u64>::default();
-        for ((_, runner), weight) in &tally.weights {
-            *samples.entry(*runner).or_default() += weight.samples;
+    /// Admits new threads up to the limits, the busiest first.
+    fn admit_threads(&mut self, tally: &Tally) {
+        let mut samples = HashMap::<ThreadKey, u64>::default();
+        for ((_, thread), weight) in &tally.weights {
+            *samples.entry(*thread).or_default() += weight.samples;
         }
         let mut samples = Vec::from_iter(samples);
         samples.sort_unstable_by_key(|(_, count)| std::cmp::Reverse(*count));
-        for (runner, count) in samples {
-            if self.threads.len() < MAX_THREADS[usize::from(count >= BUSY || runner.rank.is_some())]
-            {
-                self.threads.insert(runner);
+        for (thread, count) in samples {
+            let is_important = count >= BUSY_SAMPLES || thread.rank.is_some();
+            if self.threads.len() < if is_important { 2 * MAX_THREADS } else { MAX_THREADS } {
+                self.threads.insert(thread);
             }
         }
     }
 
-    fn thread(&self, runner: Runner, host: &Arc<str>) -> Thread {
-        if runner.pid == 0 || !self.threads.contains(&runner) {
-            return Thread {
-                host: host.clone(),
-                comm: "[other threads]".into(),
-                ..Thread::default()
-            };
+    fn thread(&self, thread: ThreadKey, host: Arc<str>) -> Thread {
+        if thread.pid == 0 || !self.threads.contains(&thread) {
+            return Thread { host, comm: "[other threads]".into(), ..Thread::default() };
         }
-        let Runner { pid, tid, comm, rank } = runner;
-        Thread { host: host.clone(), pid, tid, comm: task_name(&comm).into(), rank }
+        let ThreadKey { pid, tid, comm, rank } = thread;
+        Thread { host, pid, tid, comm: task_name(&comm).into(), rank }
     }
 }

@@ -1,86 +1,18 @@
-//! Call paths as addresses, and what was sampled on them.
-
-use std::{
-    hash::{Hash, Hasher},
-    sync::{Arc, LazyLock},
-};
+//! A tree of call paths that have no names yet, with the weight sampled on each.
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
-use trident_core::model::profile::{Weight, mark};
-use trident_symbols::{Binary, Root};
+use trident_core::model::profile::Weight;
 
-use super::binaries::Stamp;
+use super::site::{OTHER_PATHS, Site};
 
-/// Between two namings. Past the first, samples lose their callers, and past the second their thread.
+/// Beyond `MAX_NODES` a new path loses its callers, and beyond `MAX_WEIGHTS` a sample its thread.
 const MAX_NODES: usize = 1 << 18;
 const MAX_WEIGHTS: usize = 1 << 17;
 
-/// What an address is within.
-pub enum Origin {
-    /// With its stamp when it was opened.
-    File(Binary, Stamp),
-    /// The `/tmp` and the process id that name its map file.
-    Generated(Option<(Root, u32)>),
-    /// A file of this name that could not be opened.
-    Unread(Arc<str>),
-    Unmapped,
-    Kernel,
-    /// The kernel, as we interrupted it: the innermost frames are the sampling's own.
-    Interrupted,
-    Mark(&'static str),
-}
-
-macro_rules! origins {
-    ($($name:ident: $origin:expr;)*) => {
-        $(pub static $name: LazyLock<Arc<Origin>> = LazyLock::new(|| $origin.into());)*
-    };
-}
-
-origins! {
-    UNMAPPED: Origin::Unmapped;
-    OUTSIDE: Origin::Unread("outside this pid namespace".into());
-    KERNEL: Origin::Kernel;
-    INTERRUPTED: Origin::Interrupted;
-    TRUNCATED: Origin::Mark(mark::TRUNCATED);
-    LOST: Origin::Mark(mark::LOST);
-    OTHER_PATHS: Origin::Mark(mark::OTHER_PATHS);
-}
-
-#[derive(Clone)]
-pub struct Site {
-    pub origin: Arc<Origin>,
-    /// In a file, the offset.
-    pub address: u64,
-}
-
-impl Site {
-    pub fn new(origin: &Arc<Origin>, address: u64) -> Self {
-        Self { origin: origin.clone(), address }
-    }
-
-    fn key(&self) -> (*const Origin, u64) {
-        (Arc::as_ptr(&self.origin), self.address)
-    }
-}
-
-impl PartialEq for Site {
-    fn eq(&self, other: &Self) -> bool {
-        self.key() == other.key()
-    }
-}
-
-impl Eq for Site {}
-
-impl Hash for Site {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.key().hash(state);
-    }
-}
-
-/// A thread. The default stands for many.
+/// Identifies a thread. The default value stands for all threads that are not told apart.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Runner {
+pub struct ThreadKey {
     pub pid: u32,
     pub tid: u32,
     pub comm: [u64; 2],
@@ -89,27 +21,28 @@ pub struct Runner {
 
 #[derive(Default)]
 pub struct Tally {
-    /// Each with its caller, which comes before it.
+    /// Each site with the index of its caller, which comes before it.
     pub nodes: IndexSet<(Option<usize>, Site), RandomState>,
-    pub weights: IndexMap<(usize, Runner), Weight, RandomState>,
+    pub weights: IndexMap<(usize, ThreadKey), Weight, RandomState>,
 }
 
 impl Tally {
-    /// `path` runs from the innermost site, and is not empty.
-    pub fn charge(&mut self, path: &[Site], mut runner: Runner, weight: &Weight) {
-        let node = self.enter(path, MAX_NODES).or_else(|| {
+    /// `path` starts at the innermost site, and must not be empty.
+    pub fn charge(&mut self, path: &[Site], mut thread: ThreadKey, weight: &Weight) {
+        let node = self.insert_path(path, MAX_NODES).or_else(|| {
             let other = [Site::new(&OTHER_PATHS, 0)];
-            let alone: Vec<_> = path.iter().take(1).chain(&other).cloned().collect();
-            self.enter(&alone, 2 * MAX_NODES).or_else(|| self.enter(&other, usize::MAX))
+            let shortened: Vec<_> = path.iter().take(1).chain(&other).cloned().collect();
+            self.insert_path(&shortened, 2 * MAX_NODES)
+                .or_else(|| self.insert_path(&other, usize::MAX))
         });
         let Some(node) = node else { return };
-        if self.weights.len() >= MAX_WEIGHTS && !self.weights.contains_key(&(node, runner)) {
-            runner = Runner::default();
+        if self.weights.len() >= MAX_WEIGHTS && !self.weights.contains_key(&(node, thread)) {
+            thread = ThreadKey::default();
         }
-        *self.weights.entry((node, runner)).or_default() += weight;
+        *self.weights.entry((node, thread)).or_default() += weight;
     }
 
-    fn enter(&mut self, path: &[Site], limit: usize) -> Option<usize> {
+    fn insert_path(&mut self, path: &[Site], limit: usize) -> Option<usize> {
         let mut node = None;
         for site in path.iter().rev() {
             let key = (node, site.clone());
@@ -122,39 +55,39 @@ impl Tally {
         node
     }
 
-    /// Whether it should be named now, before it is full.
+    /// Whether the tally should be named early, before it reaches its limits.
     pub fn is_large(&self) -> bool {
         self.nodes.len() > MAX_NODES / 4 || self.weights.len() > MAX_WEIGHTS / 4
     }
 
-    /// Calls `take` with what was charged.
-    pub fn for_each(&self, mut take: impl FnMut(&[Site], Runner, &Weight)) {
+    /// Calls `visit` with each path, thread and weight that was charged.
+    pub fn for_each(&self, mut visit: impl FnMut(&[Site], ThreadKey, &Weight)) {
         let mut path = Vec::new();
-        for (&(node, runner), weight) in &self.weights {
+        for (&(node, thread), weight) in &self.weights {
             let nodes = std::iter::successors(Some(node), |node| self.nodes[*node].0);
             path.clear();
             path.extend(nodes.map(|node| self.nodes[node].1.clone()));
-            take(&path, runner, weight);
+            visit(&path, thread, weight);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::site::KERNEL, *};
 
     #[test]
-    fn past_its_limits_it_keeps_every_sample_and_stops_growing() {
+    fn a_full_tally_keeps_every_sample_and_stops_growing() {
         let (mut tally, one) = (Tally::default(), Weight { samples: 1, ..Weight::default() });
         let count = 3000;
         for caller in 0..count {
             let path: Vec<_> = (0..200).map(|depth| Site::new(&KERNEL, caller * depth)).collect();
-            tally.charge(&path, Runner::default(), &one);
+            tally.charge(&path, ThreadKey::default(), &one);
         }
         assert!(tally.nodes.len() <= MAX_NODES + 2);
         let (mut whole, mut others) = (0, 0);
         tally.for_each(|path, _, weight| match path {
-            [_, root] if Arc::ptr_eq(&root.origin, &OTHER_PATHS) => others += weight.samples,
+            [_, root] if *root == Site::new(&OTHER_PATHS, 0) => others += weight.samples,
             _ => whole += weight.samples * path.len() as u64 / 200,
         });
         assert_eq!((whole, whole + others), (MAX_NODES as u64 / 200, count));

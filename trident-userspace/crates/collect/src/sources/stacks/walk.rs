@@ -1,4 +1,4 @@
-//! From a trace to the sites of its call path.
+//! Unwinds a trace into the sites of its call path.
 
 use std::{fs::File, os::unix::fs::FileExt, time::Duration};
 
@@ -8,32 +8,34 @@ use trident_mpi::WRAPPER_FILE;
 use trident_symbols::{BlockingPool, Code, End, Registers, Sampled, Unwinder};
 
 use super::{
-    backlog::Waiting,
-    binaries::{Binaries, Visit},
+    backlog::DeferredSample,
+    binaries::{Binaries, Lookup},
+    page_requests::PageRequests,
     processes::{Processes, Program},
-    tally::{INTERRUPTED, KERNEL, OUTSIDE, Origin, Runner, Site, TRUNCATED, UNMAPPED},
-    wanted::Wishes,
+    site::{INTERRUPTED, KERNEL, OUTSIDE_NAMESPACE, Origin, Site, TRUNCATED, UNMAPPED},
+    tally::ThreadKey,
 };
 use crate::sources::process::{Change, Changes, Content, Watch};
 
-/// A walk takes microseconds. One that takes this long counts against its user.
-const SLOW: Duration = Duration::from_millis(1);
-const SWEEP_EVERY: Duration = Duration::from_secs(2);
+/// A walk normally takes microseconds. Time beyond this is charged to the user's budget.
+const SLOW_WALK: Duration = Duration::from_millis(1);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Walker {
     changes: Changes,
     processes: Processes,
     binaries: Binaries,
-    errands: BlockingPool,
-    wishes: Wishes,
+    pool: BlockingPool,
+    page_requests: PageRequests,
     unwinder: Unwinder,
     swept: Duration,
 }
 
 impl Walker {
-    pub fn new(watches: Vec<Watch>, wishes: Wishes) -> Self {
-        let (changes, processes, binaries, errands, unwinder, swept) = Default::default();
-        let mut walker = Self { changes, processes, binaries, errands, wishes, unwinder, swept };
+    pub fn new(watches: Vec<Watch>, page_requests: PageRequests) -> Self {
+        let (changes, processes, binaries, pool, unwinder, swept) = Default::default();
+        let mut walker =
+            Self { changes, processes, binaries, pool, page_requests, unwinder, swept };
         walker.watch(watches);
         walker
     }
@@ -43,80 +45,83 @@ impl Walker {
         self.processes.apply(Change::Lost, Duration::ZERO);
     }
 
-    /// Call when no trace is left from before `time`. Says whether pages were asked for meanwhile.
-    pub fn rest(&mut self, time: u64) -> bool {
+    /// Applies the changes up to `time`. All earlier traces must have been walked. Returns whether
+    /// pages have been requested since the last call.
+    pub fn catch_up(&mut self, time: u64) -> bool {
         self.changes.read();
         self.advance(time);
-        std::mem::take(&mut self.wishes.are_new)
+        std::mem::take(&mut self.page_requests.has_new)
     }
 
     fn advance(&mut self, time: u64) {
         let now = Duration::from_nanos(time);
         while let Some(change) = self.changes.next(time) {
             if let Change::Exited { tid, .. } | Change::Executed { pid: tid } = change {
-                self.wishes.remove(tid);
+                self.page_requests.remove(tid);
             }
             self.processes.apply(change, now);
         }
-        if now > self.swept + SWEEP_EVERY {
+        if now > self.swept + SWEEP_INTERVAL {
             self.swept = now;
             self.processes.sweep(now);
             self.binaries.sweep(now);
         }
     }
 
-    /// Fills `path` from the innermost site, and says whose it is. If it is too early for that, the
-    /// error has what [`Self::retry`] needs.
+    /// Fills `path`, from the innermost site, and returns the sampled thread. If a binary has not
+    /// been read yet, the error holds what [`Self::retry`] needs.
     pub fn walk(
         &mut self,
         trace: &Trace,
         pages: &[Page],
         path: &mut Vec<Site>,
-    ) -> Result<Runner, Box<Waiting>> {
+    ) -> Result<ThreadKey, Box<DeferredSample>> {
         self.advance(trace.time_ns);
         start_path(trace, path);
         let mut is_whole = !path.is_empty();
         let pc = Registers::of(&trace.registers).pc;
-        // The workers of `io_uring` have memory, but never run in it.
+        // `io_uring` workers have an address space, but never run user code.
         let has_code = trace.has_user_mode != 0 && pc != 0;
-        // Neither procfs nor perf tells such processes apart.
+        // A process outside our pid namespace has pid 0, so procfs and perf cannot identify it.
         if has_code && trace.pid == 0 {
-            path.push(Site::new(&OUTSIDE, 0));
+            path.push(Site::new(&OUTSIDE_NAMESPACE, 0));
             is_whole = false;
         }
         let process = (has_code && trace.pid != 0)
-            .then(|| self.processes.sampled(trace, &mut self.changes, &mut self.errands));
-        let runner = runner(trace, process.as_ref().map(|own| &own.program));
-        // Within `execve`, the registers outlast the program that they are of.
-        let Some(process) = process.filter(|own| path.is_empty() || !own.has_left(pc)) else {
+            .then(|| self.processes.sampled(trace, &mut self.changes, &mut self.pool));
+        let thread = thread_of(trace, process.as_ref().map(|process| &process.program));
+        // During `execve`, the user registers still belong to the old program.
+        let Some(process) =
+            process.filter(|process| path.is_empty() || !process.has_no_code_at(pc))
+        else {
             path.extend((!is_whole).then(|| Site::new(&TRUNCATED, 0)));
-            return Ok(runner);
+            return Ok(thread);
         };
         let program = process.program.clone();
         let (tid, pointer) = (trace.tid, trace.registers[Registers::STACK_WORD]);
         let read = (trace.kind == kind::BLOCKED)
-            .then(|| self.errands.run(trace.user[0], move || read_stack(tid, pointer)).done());
+            .then(|| self.pool.run(trace.user[0], move || read_stack(tid, pointer)).done());
         let read = read.flatten();
         let pages = read.as_deref().unwrap_or(pages);
         if self.unwind(trace, pages, &program, true, path) {
-            Ok(runner)
+            Ok(thread)
         } else {
-            Err(Waiting::new(trace, pages, program).into())
+            Err(DeferredSample::new(trace, pages, program).into())
         }
     }
 
-    /// Like [`Self::walk`]. Unless it `may_wait`, it makes do with what has been read.
+    /// Like [`Self::walk`]. Without `may_wait`, it uses only the binaries read so far.
     pub fn retry(
         &mut self,
-        Waiting { trace, pages, program, .. }: &Waiting,
+        DeferredSample { trace, pages, program, .. }: &DeferredSample,
         may_wait: bool,
         path: &mut Vec<Site>,
-    ) -> Option<Runner> {
+    ) -> Option<ThreadKey> {
         start_path(trace, path);
-        self.unwind(trace, pages, program, may_wait, path).then(|| runner(trace, Some(program)))
+        self.unwind(trace, pages, program, may_wait, path).then(|| thread_of(trace, Some(program)))
     }
 
-    /// Adds the sites of user mode. Returns false if it `may_wait`, and that may give a better path.
+    /// Appends the user-mode sites. Returns false if `may_wait` is set and a retry may get further.
     fn unwind(
         &mut self,
         trace: &Trace,
@@ -126,23 +131,23 @@ impl Walker {
         path: &mut Vec<Site>,
     ) -> bool {
         let user = trace.user[0];
-        let may_interpret = !self.errands.is_over_budget(user);
-        let (binaries, errands) = (&mut self.binaries, &mut self.errands);
+        let may_interpret = !self.pool.is_over_budget(user);
+        let (binaries, pool) = (&mut self.binaries, &mut self.pool);
         let mut walk =
-            Walk { trace, pages, program, binaries, errands, path, may_wait, is_early: false };
+            Walk { trace, pages, program, binaries, pool, path, may_wait, is_incomplete: false };
         let start = sys::thread_time();
         let end = self.unwinder.walk(Registers::of(&trace.registers), may_interpret, &mut walk);
-        let is_early = walk.is_early || (!may_interpret && end != End::Whole);
-        if let Some(excess) = sys::thread_time().checked_sub(start + SLOW) {
-            self.errands.charge(user, excess);
+        let is_incomplete = walk.is_incomplete || (!may_interpret && end != End::Whole);
+        if let Some(excess) = sys::thread_time().checked_sub(start + SLOW_WALK) {
+            self.pool.charge(user, excess);
         }
-        if is_early && may_wait {
+        if is_incomplete && may_wait {
             return false;
         }
-        if let End::Wants(address) = end {
-            // Past a large frame, the next may be as far again.
+        if let End::Needs(address) = end {
+            // After a large frame the next may be as large, so only one page is requested.
             let is_near = |page: &Page| address.wrapping_sub(page.address) < 3 * PAGE;
-            self.wishes.add(trace.tid, address, pages.iter().any(is_near));
+            self.page_requests.add(trace.tid, address, pages.iter().any(is_near));
         }
         if end != End::Whole {
             path.push(Site::new(&TRUNCATED, 0));
@@ -151,12 +156,12 @@ impl Walker {
     }
 }
 
-fn runner(trace: &Trace, program: Option<&Program>) -> Runner {
-    let rank = program.and_then(|own| own.identity.as_ref()?.rank);
-    Runner { pid: trace.pid, tid: trace.tid, comm: trace.comm, rank }
+fn thread_of(trace: &Trace, program: Option<&Program>) -> ThreadKey {
+    let rank = program.and_then(|program| program.identity.as_ref()?.rank);
+    ThreadKey { pid: trace.pid, tid: trace.tid, comm: trace.comm, rank }
 }
 
-/// Makes `path` the sites in the kernel.
+/// Resets `path` to the trace's kernel sites.
 fn start_path(trace: &Trace, path: &mut Vec<Site>) {
     path.clear();
     let all = &trace.kernel[..trace.kernel.len().min(trace.kernel_frames as usize)];
@@ -164,22 +169,23 @@ fn start_path(trace: &Trace, path: &mut Vec<Site>) {
         (kind::RUNNING, 0) => (&KERNEL, all),
         (_, 0) => (&INTERRUPTED, all),
         (_, sampled) => {
-            if let Some(depth) = all.iter().position(|own| *own == sampled) {
+            if let Some(depth) = all.iter().position(|address| *address == sampled) {
                 (&KERNEL, &all[depth..])
             } else {
-                // Interrupts were off, so the frames are from a little later.
+                // Interrupts were off at the sample, so the frames are from a little later.
                 path.push(Site::new(&KERNEL, sampled));
                 (&INTERRUPTED, all)
             }
         }
     };
-    // A caller's address lies within its call.
-    let site =
-        |(depth, own): (usize, &u64)| Site::new(origin, own.wrapping_sub((depth > 0).into()));
+    // Step back from a return address into the call instruction.
+    let site = |(depth, address): (usize, &u64)| {
+        Site::new(origin, address.wrapping_sub((depth > 0).into()))
+    };
     path.extend(frames.iter().enumerate().map(site));
 }
 
-/// The stack of a thread that is blocked. It can block too.
+/// Reads the stack of a blocked thread. The read itself can block.
 fn read_stack(tid: u32, pointer: u64) -> Vec<Page> {
     let Ok(memory) = File::open(format!("/proc/{tid}/mem")) else { return Vec::new() };
     let read = |index: u64| {
@@ -196,11 +202,11 @@ struct Walk<'a> {
     pages: &'a [Page],
     program: &'a Program,
     binaries: &'a mut Binaries,
-    errands: &'a mut BlockingPool,
+    pool: &'a mut BlockingPool,
     path: &'a mut Vec<Site>,
     may_wait: bool,
-    /// It has met a binary that has not been read yet.
-    is_early: bool,
+    /// Whether the walk has met a binary that has not been read yet.
+    is_incomplete: bool,
 }
 
 impl Sampled for Walk<'_> {
@@ -210,38 +216,38 @@ impl Sampled for Walk<'_> {
         address.is_multiple_of(8).then(|| page.words[(address % PAGE / 8) as usize])
     }
 
-    fn code<T>(&mut self, address: u64, is_frame: bool, look: impl FnOnce(Code) -> T) -> T {
+    fn code<T>(&mut self, address: u64, is_frame: bool, inspect: impl FnOnce(Code) -> T) -> T {
         let Trace { pid, tid, user, time_ns, .. } = *self.trace;
         let Program { space, identity, generated } = self.program;
         let mut push =
             |origin, address| self.path.extend(is_frame.then(|| Site::new(origin, address)));
         let Some((region, offset)) = space.find(address) else {
             push(&UNMAPPED, 0);
-            return look(Code::Unknown);
+            return inspect(Code::Unknown);
         };
         let now = Duration::from_nanos(time_ns);
         let (identity, may_wait) = (identity.as_ref(), self.may_wait);
-        let visit = Visit { identity, ids: [pid, tid], address, now, may_wait };
-        let Some(loaded) = self.binaries.find(region, &visit, self.errands, &mut self.is_early)
+        let lookup = Lookup { identity, ids: [pid, tid], address, now, may_wait };
+        let Some(loaded) = self.binaries.find(region, &lookup, self.pool, &mut self.is_incomplete)
         else {
             if let (None, Some(identity)) = (generated.get(), identity) {
                 let (root, inner) = (identity.root.clone(), identity.inner_pid);
                 let find = move || Some((root.temporary().ok()?, inner));
-                if let Some(map) = self.errands.run(user[0], find).done() {
+                if let Some(map) = self.pool.run(user[0], find).done() {
                     generated.get_or_init(|| Origin::Generated(map).into());
                 }
             }
             push(generated.get().unwrap_or(&UNMAPPED), address);
-            return look(Code::Generated);
+            return inspect(Code::Generated);
         };
         let is_read = matches!(*loaded.origin, Origin::File(..));
-        // Where our MPI wrapper only passes a call on, the path is as it would be without it.
+        // Hide our MPI wrapper where it only forwards a call.
         let is_wrapper =
             matches!(&region.content, Content::File(file) if file.path.ends_with(WRAPPER_FILE));
         let is_frame = is_frame && (self.path.is_empty() || !is_wrapper);
         self.path
             .extend(is_frame.then(|| Site::new(&loaded.origin, if is_read { offset } else { 0 })));
-        // Some JITs map their code from a file that is no binary.
-        look(loaded.table.as_ref().map_or(Code::Generated, |table| Code::File(table, offset)))
+        // Some JIT compilers map their code from a file that is not an ELF binary.
+        inspect(loaded.table.as_ref().map_or(Code::Generated, |table| Code::File(table, offset)))
     }
 }

@@ -6,12 +6,17 @@ use proptest::{
     prelude::Rng,
     test_runner::{RngAlgorithm, TestRng},
 };
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::{C, FrameKind, Namer, Program, binary, offsets};
 
 fn child_of(namer: &Namer) -> Pid {
     namer.child.as_ref().unwrap().pid()
+}
+
+fn section_start(bytes: &[u8], name: &str) -> usize {
+    let file = object::File::parse(bytes).unwrap();
+    file.section_by_name(name).unwrap().file_range().unwrap().0.try_into().unwrap()
 }
 
 #[test]
@@ -62,6 +67,22 @@ fn corrupt_files_cost_only_their_own_symbols() {
 }
 
 #[test]
+fn a_corrupt_unit_does_not_cost_the_lines_of_another() {
+    let program = Program::build(C, "loops.c");
+    fs::write(program.folder.path().join("other.c"), "int other;").unwrap();
+    program.run(&format!("{C} loops.c other.c -o program"));
+    let (all, mut bytes) = (program.instructions(".text"), fs::read(&program.path).unwrap());
+    let expected = program.name(&all);
+    assert_eq!(expected[0].last().unwrap().kind, FrameKind::Line);
+    // A unit starts with its length and its DWARF version.
+    let first = section_start(&bytes, ".debug_info");
+    let length = u32::from_le_bytes(*bytes[first..].first_chunk().unwrap());
+    bytes[first + 4 + length as usize + 4] = 99;
+    fs::write(&program.path, bytes).unwrap();
+    assert_eq!(program.name(&all), expected);
+}
+
+#[test]
 fn a_file_that_is_cut_short_while_in_use_ends_only_the_child() {
     let [cut, other] = [(); 2].map(|()| Program::build(C, "loops.c"));
     let (all, mut namer) = (offsets(&cut.instructions(".text")), Namer::default());
@@ -82,7 +103,9 @@ fn a_binary_that_takes_too_long_keeps_the_names_of_its_functions() {
     let (slow, last) = (binary(&program.path), all.last().unwrap());
     namer.name(&slow, &[last.offset]).unwrap();
     kill_process(child_of(&namer), Signal::STOP).unwrap();
-    namer.patience = Duration::from_secs(2);
+    // The serving thread could otherwise answer before the signal has stopped it.
+    waitid(WaitId::Pid(child_of(&namer)), WaitIdOptions::STOPPED).unwrap();
+    namer.timeout = Some(Duration::from_secs(2));
     let frames = namer.name(&slow, &[last.offset]).unwrap().remove(0);
     assert_eq!(frames.iter().map(super::Frame::label).collect::<Vec<_>>(), [&*last.function]);
 }
@@ -91,10 +114,9 @@ fn a_binary_that_takes_too_long_keeps_the_names_of_its_functions() {
 fn a_section_that_claims_more_than_the_limit_on_memory_costs_only_the_lines() {
     let program = Program::build(&format!("{C} -gz"), "loops.c");
     let (all, mut bytes) = (program.instructions(".text"), fs::read(&program.path).unwrap());
-    let file = object::File::parse(&*bytes).unwrap();
-    let (start, _) = file.section_by_name(".debug_info").unwrap().file_range().unwrap();
+    let start = section_start(&bytes, ".debug_info");
     // `Elf64_Chdr::ch_size`
-    bytes[usize::try_from(start).unwrap() + 8..][..8].copy_from_slice(&(3_u64 << 30).to_le_bytes());
+    bytes[start + 8..][..8].copy_from_slice(&(3_u64 << 30).to_le_bytes());
     fs::write(&program.path, bytes).unwrap();
     let frames = program.name(&all).pop().unwrap();
     assert_eq!((&*frames[0].name, frames[0].line), (&*all.last().unwrap().function, 0));
@@ -133,5 +155,5 @@ fn the_child_ends_with_its_parent_thread_and_is_replaced() {
     assert!(has_ended);
     let spent = namer.cpu_time();
     assert_eq!(ask(&mut namer), expected);
-    assert!(namer.cpu_time() >= spent);
+    assert_eq!(namer.ended_cpu, spent);
 }

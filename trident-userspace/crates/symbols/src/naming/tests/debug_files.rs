@@ -2,7 +2,7 @@ use std::fs;
 
 use super::{C, FrameKind, Namer, Program, binary, of_kind, offsets};
 
-/// However the `commands` rearrange a program's debug information, it must say the same.
+/// Checks that the frames stay the same after `commands` have rearranged the debug information.
 fn check_unchanged(compiler: &str, source: &str, commands: &[&str]) {
     let program = Program::build(compiler, source);
     let all = program.instructions(".text");
@@ -11,9 +11,7 @@ fn check_unchanged(compiler: &str, source: &str, commands: &[&str]) {
     for command in commands {
         program.run(command);
     }
-    for (found, expected) in program.name(&all).iter().zip(&whole) {
-        assert_eq!(found, expected, "{commands:?}");
-    }
+    assert_eq!(program.name(&all), whole, "{commands:?}");
 }
 
 const SPLIT: &str = "objcopy --only-keep-debug program apart";
@@ -21,9 +19,18 @@ const LINK: &str = "objcopy --strip-all --add-gnu-debuglink=apart program";
 
 #[test]
 fn compressed_sections_are_read() {
-    check_unchanged(C, "loops.c", &["objcopy --compress-debug-sections=zlib program"]);
-    check_unchanged(C, "loops.c", &["objcopy --compress-debug-sections=zlib-gnu program"]);
-    check_unchanged(C, "loops.c", &["objcopy --compress-debug-sections=zstd program"]);
+    for format in ["zlib", "zlib-gnu", "zstd"] {
+        let compress = format!("objcopy --compress-debug-sections={format} program");
+        check_unchanged(C, "loops.c", &[&compress]);
+    }
+}
+
+#[test]
+fn split_dwarf_has_lines_but_no_inlined_calls() {
+    let program = Program::build(&format!("{C} -gsplit-dwarf"), "loops.c");
+    let named = program.name(&program.instructions(".text"));
+    assert!(named.iter().all(|frames| frames.last().unwrap().line > 0));
+    assert!(named.iter().flatten().all(|frame| frame.kind != FrameKind::Inlined));
 }
 
 #[test]
@@ -40,14 +47,16 @@ fn what_dwz_has_moved_to_a_supplement_is_found() {
 }
 
 #[test]
-fn the_debug_file_of_another_build_is_not_believed() {
+fn the_debug_file_of_another_build_is_ignored() {
     for id in ["sha1", "none"] {
         let program = Program::build(&format!("{C} -Wl,--build-id={id}"), "loops.c");
         let all = program.instructions(".text");
-        for command in [SPLIT, LINK, &format!("{C} -O1 loops.c -o apart")] {
-            program.run(command);
-        }
-        assert!(program.name(&all).iter().flatten().all(|frame| frame.line == 0));
+        let has_lines = || program.name(&all).iter().flatten().any(|frame| frame.line != 0);
+        program.run(SPLIT);
+        program.run(LINK);
+        assert!(has_lines());
+        program.run(&format!("{C} -O1 loops.c -o apart"));
+        assert!(!has_lines());
     }
 }
 
@@ -68,7 +77,7 @@ fn debians_c_library_has_lines_by_its_build_id() {
     let symbols = program.run(&format!("nm -D --without-symbol-versions {library}"));
     let address = symbols.lines().find_map(|line| line.strip_suffix(" T qsort")).unwrap();
     let expected = program.run(&format!("addr2line -s -e {library} {address}"));
-    // Its addresses are its offsets.
+    // In this library, addresses equal file offsets.
     let offset = u64::from_str_radix(address, 16).unwrap();
     let named = Namer::default().name(&binary(library.trim().as_ref()), &[offset]).unwrap();
     assert_eq!(&*named[0][0].name, "qsort");

@@ -1,4 +1,4 @@
-//! Code without a binary: the kernel's, and that of JIT compilers.
+//! Tests for code that has no binary: the kernel, and the output of JIT compilers.
 
 use std::{fs, io::Write};
 

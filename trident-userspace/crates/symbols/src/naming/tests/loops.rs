@@ -25,7 +25,7 @@ fn loops_nest_as_in_the_source_on_x86() {
     for compiler in ["gcc -O1", "gcc -O2", "gcc -O3", "clang -O2"] {
         check_marks(&format!("{compiler} -fPIC -shared"));
     }
-    // Its jump tables hold whole addresses.
+    // Without PIE, jump tables hold absolute addresses.
     check_marks("gcc -O2 -fno-pie -static -Wl,--unresolved-symbols=ignore-all");
 }
 
@@ -53,7 +53,7 @@ fn a_loop_over_an_iterator_or_an_array_has_the_line_of_its_statement() {
         let mut named = program.name(&divisions);
         named.retain(|frames| &*frames[0].name == function);
         let loops = named.iter().flat_map(|frames| of_kind(frames, FrameKind::Loop));
-        let mut loops: Vec<_> = loops.map(|own| (own.label(), &*own.name)).collect();
+        let mut loops: Vec<_> = loops.map(|frame| (frame.label(), &*frame.name)).collect();
         loops.dedup();
         let label = format!("loop at {source}:{}", program.line_of("cells").unwrap());
         assert_eq!(loops, [(label, function)], "{compiler}");

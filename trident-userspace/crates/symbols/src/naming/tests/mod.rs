@@ -1,4 +1,4 @@
-//! The namer and its real child, on what real compilers make. Binutils say what is right.
+//! Tests the namer and its real child on compilers' output, with binutils as the reference.
 
 mod bad_files;
 mod debug_files;
@@ -10,30 +10,29 @@ use std::{
     fs::{self, File},
     path::{Path, PathBuf},
     process::{self, Command},
-    sync::atomic::{AtomicU64, Ordering},
 };
 
 use object::{Object, ObjectSegment};
 use tempfile::TempDir;
 use trident_core::model::profile::{Frame, FrameKind};
 
-use crate::{Binary, Namer, Root};
+use crate::{Binary, Copies, Namer, Root};
 
 const C: &str = "gcc -O2 -g -fPIC -shared -nostdlib";
 
-/// A program, in a folder of its own.
+/// A compiled program in a temporary folder.
 struct Program {
     folder: TempDir,
     path: PathBuf,
     source: String,
-    /// What the names of the binutils for it begin with.
+    /// The prefix of the binutils for the program's architecture.
     tools: &'static str,
 }
 
 struct Instruction {
     address: u64,
     offset: u64,
-    /// As objdump shows them.
+    /// The function's name and the instruction's text, as objdump prints them.
     function: String,
     text: String,
 }
@@ -62,7 +61,7 @@ impl Program {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    /// Those of `section`, without padding.
+    /// Returns the instructions of `section`, without padding.
     fn instructions(&self, section: &str) -> Vec<Instruction> {
         let bytes = fs::read(&self.path).unwrap();
         let file = object::File::parse(&*bytes).unwrap();
@@ -76,7 +75,7 @@ impl Program {
             {
                 let address = u64::from_str_radix(address.trim(), 16).unwrap();
                 let segment =
-                    file.segments().filter(|own| own.address() <= address).last().unwrap();
+                    file.segments().filter(|segment| segment.address() <= address).last().unwrap();
                 let offset = address - segment.address() + segment.file_range().0;
                 all.push(Instruction {
                     address,
@@ -96,9 +95,12 @@ impl Program {
 
     /// The line that ends in the comment `name`.
     fn line_of(&self, name: &str) -> Option<u32> {
-        let is_it =
+        let ends_in_name =
             |line: &str| ["//", "!"].iter().any(|mark| line.ends_with(&format!("{mark} {name}")));
-        (1..).zip(self.source.lines()).find(|(_, line)| is_it(line)).map(|(number, _)| number)
+        (1..)
+            .zip(self.source.lines())
+            .find(|(_, line)| ends_in_name(line))
+            .map(|(number, _)| number)
     }
 }
 
@@ -111,15 +113,7 @@ fn root() -> Root {
 }
 
 fn binary(path: &Path) -> Binary {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    let id = NEXT.fetch_add(1, Ordering::Relaxed);
-    Binary {
-        id,
-        file: File::open(path).unwrap(),
-        path: path.into(),
-        root: root().into(),
-        copies: std::sync::Arc::default(),
-    }
+    Binary::new(File::open(path).unwrap(), path.into(), root().into(), Copies::default())
 }
 
 fn of_kind(frames: &[Frame], kind: FrameKind) -> impl Iterator<Item = &Frame> {

@@ -1,15 +1,14 @@
-use std::{collections::BTreeSet, fmt::Write as _, fs::File, io::Write, os::unix::fs::FileExt};
+use std::{collections::BTreeSet, fmt::Write as _};
 
 use object::{Object, ObjectSymbol};
-use procfs::process::{MMapPath, Process};
 
-use super::{Binary, C, FrameKind, Namer, Program, binary};
+use super::{Binary, C, FrameKind, Namer, Program};
 use crate::source::demangle;
 
 #[test]
 fn lines_and_inlined_calls_are_those_of_addr2line() {
     for (compiler, source) in [
-        ("gcc -O2 -g -fPIC -shared -nostdlib", "loops.c"),
+        (C, "loops.c"),
         ("aarch64-linux-gnu-gcc -O2 -g -fPIC -shared -nostdlib", "loops.c"),
         ("g++ -O2 -gdwarf-4", "shapes.cpp"),
         ("clang++ -O2 -gdwarf-4", "shapes.cpp"),
@@ -18,13 +17,13 @@ fn lines_and_inlined_calls_are_those_of_addr2line() {
         let program = Program::build(compiler, source);
         let all = program.instructions(".text");
         let mut command = format!("{}addr2line -a -i -f -e program", program.tools);
-        for own in &all {
-            write!(command, " {:#x}", own.address).unwrap();
+        for instruction in &all {
+            write!(command, " {:#x}", instruction.address).unwrap();
         }
         let answers = format!("\n{}", program.run(&command));
         let (mut with_lines, mut calls) = (0, 0);
         for (answer, frames) in answers.split("\n0x").skip(1).zip(program.name(&all)) {
-            // The address, then a name and a place for each call from the inside out.
+            // An answer is the address, then a name and a place for each call, from the innermost.
             let answer: Vec<_> = answer.lines().collect();
             if place(answer[2]).is_none() {
                 assert_ne!(frames.last().unwrap().kind, FrameKind::Line, "{answer:?}");
@@ -34,21 +33,21 @@ fn lines_and_inlined_calls_are_those_of_addr2line() {
             let mut theirs: Vec<_> =
                 answer[1..].chunks(2).map(|call| (demangle(call[0]), place(call[1]))).collect();
             let (mut ours, mut line) = (Vec::new(), None);
-            for own in frames.iter().rev().filter(|own| own.kind != FrameKind::Loop) {
-                if own.kind == FrameKind::Line {
-                    assert!(line.replace(own).is_none(), "{frames:?}");
+            for frame in frames.iter().rev().filter(|frame| frame.kind != FrameKind::Loop) {
+                if frame.kind == FrameKind::Line {
+                    assert!(line.replace(frame).is_none(), "{frames:?}");
                 } else {
-                    assert!(line.is_none_or(|line| line.name == own.name), "{frames:?}");
-                    ours.push((&*own.name, line.take().map(|line| (&*line.file, line.line))));
+                    assert!(line.is_none_or(|line| line.name == frame.name), "{frames:?}");
+                    ours.push((&*frame.name, line.take().map(|line| (&*line.file, line.line))));
                 }
             }
-            // It shows the two parts of a split function as a call.
+            // addr2line shows the two parts of a split function as a call.
             theirs.dedup_by(|outer, inner| outer.0 == inner.0);
-            ours.dedup_by_key(|own| own.0);
-            let places: Vec<_> = ours.iter().map(|own| own.1).collect();
-            let expected: Vec<_> = theirs.iter().map(|own| own.1).collect();
+            ours.dedup_by_key(|call| call.0);
+            let places: Vec<_> = ours.iter().map(|call| call.1).collect();
+            let expected: Vec<_> = theirs.iter().map(|call| call.1).collect();
             assert_eq!(places, expected, "{compiler}: {answer:?}");
-            // It leaves out the namespaces of a function without a mangled name.
+            // addr2line leaves out the namespaces of a function that has no mangled name.
             for ((ours, _), (theirs, _)) in ours.iter().zip(&theirs).rev().skip(1) {
                 assert!(ours.ends_with(theirs), "{compiler}: {ours} is not {theirs}");
                 calls += 1;
@@ -59,7 +58,7 @@ fn lines_and_inlined_calls_are_those_of_addr2line() {
     }
 }
 
-/// Of addr2line's `file:line (discriminator 1)`.
+/// Parses addr2line's `file:line (discriminator 1)`.
 fn place(text: &str) -> Option<(&str, u32)> {
     let (file, line) = text.split(' ').next()?.rsplit_once(':')?;
     Some((file, line.parse().ok().filter(|line| *line > 0)?))
@@ -115,14 +114,15 @@ fn the_standard_library_demangles_as_with_cxxfilt() {
     let symbols = program.run(&format!("nm -D --defined-only --without-symbol-versions {library}"));
     let symbols =
         symbols.lines().filter_map(|line| line.split_once(" T ").or(line.split_once(" W ")));
-    // Thunks and transaction clones, which begin with `_ZT` and `_ZG`, are worded otherwise.
+    // The two demanglers word thunks (`_ZT`) and transaction clones (`_ZG`) differently.
     let symbols: Vec<_> =
         symbols.map(|(_, name)| name).filter(|name| name.starts_with("_ZN")).collect();
-    // The two spell out the mangling's abbreviations for strings and streams in different places.
+    // They also differ in where they expand the abbreviations for strings and streams.
     let is_plain = |name: &&str| !["Ss", "Si", "So", "Sd"].iter().any(|short| name.contains(short));
     let symbols: Vec<_> = symbols.into_iter().filter(is_plain).collect();
     let theirs = program.run(&format!("c++filt -p -i {}", symbols.join(" ")));
     assert!(symbols.len() > 2000);
+    assert_eq!(theirs.lines().count(), symbols.len());
     let differing = symbols.iter().map(|symbol| demangle(symbol)).zip(theirs.lines());
     let differing: Vec<_> = differing.filter(|(ours, theirs)| ours != theirs).collect();
     assert_eq!(differing, []);
@@ -148,18 +148,10 @@ fn clones_take_the_name_of_their_function() {
 
 #[test]
 fn the_vdso_is_named_from_a_copy_in_memory() {
-    let process = Process::myself().unwrap();
-    let maps = process.maps().unwrap();
-    let (start, end) = maps.iter().find(|map| map.pathname == MMapPath::Vdso).unwrap().address;
-    let mut image = vec![0; usize::try_from(end - start).unwrap()];
-    process.mem().unwrap().read_exact_at(&mut image, start).unwrap();
-    let flags = rustix::fs::MemfdFlags::CLOEXEC;
-    let mut file = File::from(rustix::fs::memfd_create("vdso", flags).unwrap());
-    file.write_all(&image).unwrap();
+    let (vdso, image) = Binary::vdso().unwrap();
     let parsed = object::File::parse(&*image).unwrap();
     let mut symbols = parsed.dynamic_symbols();
-    let symbol = symbols.find(|own| own.name().unwrap().ends_with("clock_gettime")).unwrap();
-    let vdso = Binary { file, path: "[vdso]".into(), ..binary("/dev/null".as_ref()) };
+    let symbol = symbols.find(|symbol| symbol.name().unwrap().ends_with("clock_gettime")).unwrap();
     let frames = Namer::default().name(&vdso, &[symbol.address()]).unwrap().remove(0);
     assert!(frames[0].name.ends_with("clock_gettime"), "{frames:?}");
     assert_eq!(&*frames[0].module, "[vdso]");

@@ -1,12 +1,12 @@
-//! A function's basic blocks, and the ways between them.
+//! A function's control-flow graph: its basic blocks, and the edges between them.
 
 use std::{collections::BTreeSet, ops::Range};
 
-use super::{CASES, Elf, Flow, Instruction, Spans};
+use super::{Elf, Flow, Instruction, MAX_CASES, Spans};
 
 pub struct Graph {
     all: Vec<Instruction>,
-    /// In order of address. The last has no code: all computed jumps lead through it.
+    /// Sorted by address. The last block has no code, and all computed jumps lead through it.
     pub blocks: Vec<Block>,
     pub entry: Option<usize>,
 }
@@ -15,15 +15,15 @@ pub struct Graph {
 pub struct Block {
     pub code: Range<u64>,
     instructions: Range<usize>,
-    pub next: Vec<usize>,
-    pub previous: Vec<usize>,
+    pub successors: Vec<usize>,
+    pub predecessors: Vec<usize>,
 }
 
 impl Graph {
     pub fn new(binary: &Elf, ranges: &[Range<u64>], all: Vec<Instruction>) -> Self {
         let parts = Spans::new(ranges.iter().map(|range| (range.clone(), ())).collect());
         let end_of_part = |address| parts.find(address).map_or(address, |(part, ())| part.end);
-        // A jump to padding leads to what follows that.
+        // A jump to padding leads to the instruction after the padding.
         let at = |address: u64| {
             let index = all.partition_point(|instruction| instruction.address < address);
             (all.get(index)?.address < end_of_part(address)).then_some(index)
@@ -48,7 +48,7 @@ impl Graph {
         let block_of = |index| starts.partition_point(|start| *start <= index) - 1;
         let mut edges: Vec<_> =
             jumps.iter().map(|jump| (block_of(jump.0), block_of(jump.1))).collect();
-        let (mut blocks, hub) = (Vec::new(), starts.len());
+        let (mut blocks, dispatch) = (Vec::new(), starts.len());
         for (block, &start) in starts.iter().enumerate() {
             let end = starts.get(block + 1).map_or(all.len(), |next| *next);
             let limit = end_of_part(all[start].address);
@@ -57,9 +57,9 @@ impl Graph {
                 Flow::Next | Flow::Call | Flow::Branch(_) if following.is_some() => {
                     edges.push((block, block + 1));
                 }
-                Flow::Computed => edges.push((block, hub)),
+                Flow::Computed => edges.push((block, dispatch)),
                 Flow::Switch(_) if !switches.contains(&(end - 1)) => {
-                    edges.push((block, hub));
+                    edges.push((block, dispatch));
                 }
                 _ => {}
             }
@@ -69,22 +69,22 @@ impl Graph {
         blocks.push(Block::default());
         let mut graph = Self { all, blocks, entry: entry.map(block_of) };
         for (from, to) in edges {
-            graph.join(from, to);
+            graph.add_edge(from, to);
         }
-        // What nothing else leads to is where computed jumps do.
-        if !graph.blocks[hub].previous.is_empty() {
-            for block in 0..hub {
-                if graph.blocks[block].previous.is_empty() && Some(block) != graph.entry {
-                    graph.join(hub, block);
+        // Computed jumps are assumed to lead to every block that nothing else leads to.
+        if !graph.blocks[dispatch].predecessors.is_empty() {
+            for block in 0..dispatch {
+                if graph.blocks[block].predecessors.is_empty() && Some(block) != graph.entry {
+                    graph.add_edge(dispatch, block);
                 }
             }
         }
         graph
     }
 
-    fn join(&mut self, from: usize, to: usize) {
-        self.blocks[from].next.push(to);
-        self.blocks[to].previous.push(from);
+    fn add_edge(&mut self, from: usize, to: usize) {
+        self.blocks[from].successors.push(to);
+        self.blocks[to].predecessors.push(from);
     }
 
     pub fn instructions(&self, block: usize) -> &[Instruction] {
@@ -96,8 +96,8 @@ impl Graph {
     }
 }
 
-/// From each switch to its cases, as indices of instructions. A table ends where the next begins,
-/// or with an entry that is no instruction of the function.
+/// Returns the edges from each switch to its cases, as indices of instructions. A table ends where
+/// the next table begins, or at an entry that is not the address of an instruction of the function.
 fn cases(binary: &Elf, all: &[Instruction]) -> Vec<(usize, usize)> {
     let tables = all.iter().enumerate().filter_map(|(index, instruction)| match instruction.flow {
         Flow::Switch(table) => Some((index, table)),
@@ -108,9 +108,11 @@ fn cases(binary: &Elf, all: &[Instruction]) -> Vec<(usize, usize)> {
         let next = starts.range(table.address..).nth(1);
         let room = next.and_then(|next| usize::try_from(next - table.address).ok());
         let targets = table.targets(binary).take(room.unwrap_or(usize::MAX) / table.entry_bytes);
-        let found = targets.map(|target| all.binary_search_by_key(&target, |own| own.address).ok());
+        let found = targets.map(|target| {
+            all.binary_search_by_key(&target, |instruction| instruction.address).ok()
+        });
         let found = found.take_while(move |case| case.is_some() || table.length.is_some());
         found.map(move |case| Some((switch, case?)))
     });
-    cases.take(CASES).flatten().collect()
+    cases.take(MAX_CASES).flatten().collect()
 }

@@ -1,8 +1,8 @@
-//! The loops of a function, from its machine code alone.
+//! Finds the loops of a function from its machine code alone.
 
 mod arm64;
+mod cycles;
 mod graph;
-mod nest;
 mod x86;
 
 use std::ops::Range;
@@ -12,14 +12,14 @@ use object::Architecture;
 
 use super::elf::{Elf, Spans};
 
-/// A larger function has no loops.
-const FUNCTION_BYTES: u64 = 1 << 20;
-/// Of all of a function's jump tables.
-const CASES: usize = 1 << 16;
-/// So many of a loop's instructions tell whose it is.
-const WITNESSES: usize = 64;
+/// No loops are looked for in a larger function.
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+/// The limit on entries in all of a function's jump tables together.
+const MAX_CASES: usize = 1 << 16;
+/// At most this many of a loop's instructions are used to decide which inlined call it is in.
+const MAX_SAMPLE: usize = 64;
 
-/// Padding is left out.
+/// A decoded instruction. Padding (`nop`) is not decoded into one.
 struct Instruction {
     address: u64,
     flow: Flow,
@@ -28,30 +28,30 @@ struct Instruction {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Flow {
     Next,
-    /// It may never return.
+    /// The called function may never return.
     Call,
     Branch(u64),
     Jump(u64),
-    Switch(Table),
-    /// A jump to somewhere unknown, most likely in the function.
+    Switch(JumpTable),
+    /// A jump to an unknown target, most likely within the function.
     Computed,
-    Leave,
+    Exit,
 }
 
 /// A jump table, whose entries lead to `base + (entry << shift)`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Table {
+struct JumpTable {
     address: u64,
     entry_bytes: usize,
     is_signed: bool,
     base: u64,
     shift: u32,
-    /// By the comparison that guards it.
+    /// The number of entries, if a bounds check before the jump reveals it.
     length: Option<usize>,
 }
 
-impl Table {
-    /// Without a length they go on past its end.
+impl JumpTable {
+    /// If the length is unknown, the targets continue past the end of the table.
     fn targets(self, binary: &Elf) -> impl Iterator<Item = u64> {
         let entries = binary.at(self.address).unwrap_or_default().chunks_exact(self.entry_bytes);
         entries.take(self.length.unwrap_or(usize::MAX)).map(move |entry| {
@@ -65,29 +65,29 @@ impl Table {
 
 pub struct Loop {
     pub parent: Option<usize>,
-    /// The branches that repeat it or leave it.
-    pub controls: Vec<u64>,
-    /// Some of its instructions, evenly spread.
-    pub witnesses: Vec<u64>,
+    /// The addresses of the branches that repeat or leave the loop.
+    pub branches: Vec<u64>,
+    /// The addresses of some of the loop's instructions, evenly spread.
+    pub sample: Vec<u64>,
 }
 
-/// The loops of the function whose code is `ranges`, the first of which begins with its entry,
-/// and the innermost loop of each address. A loop's parent comes before it.
+/// Returns a function's loops, parents first, and the innermost loop of each address. `ranges` is
+/// the function's code, and the first range begins with its entry point.
 pub fn loops(binary: &Elf, ranges: &[Range<u64>]) -> (Vec<Loop>, Spans<usize>) {
     let graph = Graph::new(binary, ranges, decode(binary, ranges).unwrap_or_default());
     let mut innermost = vec![None; graph.blocks.len()];
-    let loops = nest::cycles(&graph).into_iter().enumerate().map(|(index, cycle)| {
+    let loops = cycles::cycles(&graph).into_iter().enumerate().map(|(index, cycle)| {
         for &block in &cycle.blocks {
             innermost[block] = Some(index);
         }
         let all = || cycle.blocks.iter().flat_map(|block| graph.instructions(*block));
-        let witnesses = all().step_by(all().count().div_ceil(WITNESSES).max(1));
-        let controls = cycle.controls.iter().filter_map(|block| graph.instructions(*block).last());
-        let controls = controls.filter(|last| !matches!(last.flow, Flow::Next | Flow::Call));
+        let sample = all().step_by(all().count().div_ceil(MAX_SAMPLE).max(1));
+        let branches = cycle.branches.iter().filter_map(|block| graph.instructions(*block).last());
+        let branches = branches.filter(|last| !matches!(last.flow, Flow::Next | Flow::Call));
         Loop {
             parent: cycle.parent,
-            controls: controls.map(|branch| branch.address).collect(),
-            witnesses: witnesses.map(|instruction| instruction.address).collect(),
+            branches: branches.map(|branch| branch.address).collect(),
+            sample: sample.map(|instruction| instruction.address).collect(),
         }
     });
     let loops = loops.collect();
@@ -96,9 +96,9 @@ pub fn loops(binary: &Elf, ranges: &[Range<u64>]) -> (Vec<Loop>, Spans<usize>) {
     (loops, Spans::new(spans.collect()))
 }
 
-/// In order of address.
+/// Returns the instructions sorted by address.
 fn decode(binary: &Elf, ranges: &[Range<u64>]) -> Option<Vec<Instruction>> {
-    let (mut instructions, mut left) = (Vec::new(), FUNCTION_BYTES);
+    let (mut instructions, mut left) = (Vec::new(), MAX_FUNCTION_BYTES);
     for range in ranges {
         let length = range.end.checked_sub(range.start)?;
         left = left.checked_sub(length)?;

@@ -1,4 +1,4 @@
-//! What the collector and its child say to each other. The collector believes none of it.
+//! The messages between the collector and its child. The collector validates every reply.
 
 use std::{
     ffi::OsString,
@@ -17,44 +17,44 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use trident_core::model::profile::{Frame, FrameKind};
 
-pub use crate::source::{Detail, Place};
+pub use crate::source::{Detail, FileSystem};
 
-const MESSAGE_BYTES: usize = 16 << 20;
-/// Longer names are cut, and deeper inlining loses its middle.
-const TEXT_BYTES: usize = 1024;
-const FRAMES: usize = 128;
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// Longer names are cut short, and a deeper chain of frames loses its middle.
+const MAX_TEXT_BYTES: usize = 1024;
+const MAX_FRAMES: usize = 128;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Comes with the binary.
+    /// The binary's descriptor is attached.
     Name {
         id: u64,
         path: OsString,
         detail: Detail,
         offsets: Vec<u64>,
     },
-    /// Answers [`Reply::Open`], with the file if there is one.
+    /// Answers [`Reply::Open`]. The file's descriptor is attached if it was found.
     Opened,
     Forget(u64),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    /// The child is confined, or cannot be.
+    /// Says whether the child could confine itself.
     Started(Result<(), String>),
-    Open(Place, OsString),
-    Named(Result<Named, String>),
+    Open(FileSystem, OsString),
+    Named(Result<PackedFrames, String>),
 }
 
-/// Frames, with each text once.
+/// The frames of several instructions, with each string stored once.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Named {
+pub struct PackedFrames {
     texts: Vec<Arc<str>>,
-    /// The kind, name, file and line of each.
+    /// Each frame's kind, name, file and line. The name and file are indices into `texts`.
     frames: Vec<Vec<(u8, u32, u32, u32)>>,
 }
 
-impl Named {
+impl PackedFrames {
     pub fn pack(named: impl Iterator<Item = Vec<Frame>>) -> Self {
         let mut texts = IndexSet::<Arc<str>, foldhash::fast::RandomState>::default();
         let mut index = |text| u32::try_from(texts.insert_full(text).0).unwrap_or(u32::MAX);
@@ -63,8 +63,8 @@ impl Named {
             (kind.map_or(0, |kind| kind.0), index(frame.name), index(frame.file), frame.line)
         };
         let frames = named.map(|mut frames| {
-            if frames.len() > FRAMES {
-                frames.drain(FRAMES / 2..frames.len() - FRAMES / 2);
+            if frames.len() > MAX_FRAMES {
+                frames.drain(MAX_FRAMES / 2..frames.len() - MAX_FRAMES / 2);
             }
             frames.into_iter().map(&mut pack).collect()
         });
@@ -72,10 +72,10 @@ impl Named {
         Self { texts: texts.iter().map(|text| shorten(text).into()).collect(), frames }
     }
 
-    /// `None` unless it is what [`Self::pack`] makes of `count` instructions.
+    /// Returns `None` unless [`Self::pack`] could have made this from `count` instructions.
     pub fn unpack(&self, count: usize, module: &Arc<str>) -> Option<Vec<Vec<Frame>>> {
         let text = |index: u32| {
-            self.texts.get(index as usize).filter(|text| text.len() <= TEXT_BYTES).cloned()
+            self.texts.get(index as usize).filter(|text| text.len() <= MAX_TEXT_BYTES).cloned()
         };
         let frame = |&(kind, name, file, line): &(u8, u32, u32, u32)| {
             let kind = *FrameKind::ALL.get(usize::from(kind))?;
@@ -83,17 +83,17 @@ impl Named {
                 Frame { kind, name: text(name)?, file: text(file)?, line, module: module.clone() };
             (!matches!(kind, FrameKind::Kernel | FrameKind::Mark)).then_some(frame)
         };
-        let is_sound = self.frames.len() == count
-            && self.frames.iter().all(|frames| (1..=FRAMES).contains(&frames.len()));
-        is_sound.then(|| self.frames.iter().map(|all| all.iter().map(frame).collect()).collect())?
+        let is_valid = self.frames.len() == count
+            && self.frames.iter().all(|frames| (1..=MAX_FRAMES).contains(&frames.len()));
+        is_valid.then(|| self.frames.iter().map(|all| all.iter().map(frame).collect()).collect())?
     }
 }
 
 pub fn shorten(text: &str) -> &str {
-    &text[..text.floor_char_boundary(TEXT_BYTES)]
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
 }
 
-/// Carries messages, each after its length and with at most one file.
+/// Carries messages that are prefixed by their length, each with at most one descriptor attached.
 pub struct Channel {
     pub socket: UnixStream,
     pub deadline: Option<Instant>,
@@ -105,14 +105,14 @@ impl Channel {
         let length = body.len().to_ne_bytes();
         let files = file.map(|file| [file.as_raw_fd()]);
         let rights = files.as_ref().map(|files| ControlMessage::ScmRights(files));
-        self.limit_wait()?;
+        self.set_timeouts()?;
         let (socket, start) = (self.socket.as_raw_fd(), [IoSlice::new(&length)]);
         let sent = sendmsg::<()>(socket, &start, rights.as_slice(), MsgFlags::MSG_NOSIGNAL, None)?;
         self.write_all(&length[sent..])?;
         self.write_all(&body)
     }
 
-    /// The kernel closes any file that came with it.
+    /// The kernel closes any descriptor that was attached to the message.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         self.receive_rest([0; _], 0)
     }
@@ -129,13 +129,14 @@ impl Channel {
         read: usize,
     ) -> io::Result<T> {
         self.read_exact(&mut length[read..])?;
-        let length = Some(usize::from_ne_bytes(length)).filter(|length| *length <= MESSAGE_BYTES);
+        let length =
+            Some(usize::from_ne_bytes(length)).filter(|length| *length <= MAX_MESSAGE_BYTES);
         let mut body = vec![0; length.ok_or(io::ErrorKind::InvalidData)?];
         self.read_exact(&mut body)?;
         postcard::from_bytes(&body).map_err(|_| io::ErrorKind::InvalidData.into())
     }
 
-    fn limit_wait(&self) -> io::Result<()> {
+    fn set_timeouts(&self) -> io::Result<()> {
         let Some(deadline) = self.deadline else { return Ok(()) };
         let left = deadline.saturating_duration_since(Instant::now());
         if left == Duration::ZERO {
@@ -148,14 +149,14 @@ impl Channel {
 
 impl Read for Channel {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.limit_wait()?;
+        self.set_timeouts()?;
         self.socket.read(buffer)
     }
 }
 
 impl Write for Channel {
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        self.limit_wait()?;
+        self.set_timeouts()?;
         self.socket.write(buffer)
     }
 

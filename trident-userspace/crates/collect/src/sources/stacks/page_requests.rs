@@ -1,5 +1,5 @@
-//! Asks the kernel program for the pages that a thread's unwinding lacked: those between the ends
-//! of a very deep stack, and those of another stack.
+//! Asks the kernel program to copy the pages that a thread's unwinding lacked in later samples.
+//! These are the middle of a very deep stack, or the pages of another stack.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -7,20 +7,20 @@ use aya::maps::{self, MapData};
 use sys::Plain;
 use trident_ebpf::stacks::{PAGE, WANTED_PAGES, WANTING_THREADS, Wanted};
 
-/// Where frames are small.
-const PAGES_AT_ONCE: u64 = 32;
+/// How many pages are requested at once where frames are small.
+const DENSE_PAGES: u64 = 32;
 
-pub struct Wishes {
+pub struct PageRequests {
     map: maps::HashMap<MapData, u32, Plain<Wanted>>,
-    /// By thread, the oldest first.
+    /// The requested pages of each thread, oldest first.
     pages: HashMap<u32, VecDeque<u64>>,
-    /// One has been added.
-    pub are_new: bool,
+    /// Whether a request has been added since this was last cleared.
+    pub has_new: bool,
 }
 
-impl Wishes {
+impl PageRequests {
     pub fn new(map: maps::HashMap<MapData, u32, Plain<Wanted>>) -> Self {
-        Self { map, pages: HashMap::new(), are_new: false }
+        Self { map, pages: HashMap::new(), has_new: false }
     }
 
     pub fn add(&mut self, tid: u32, address: u64, is_dense: bool) {
@@ -35,14 +35,14 @@ impl Wishes {
             return;
         }
         pages.extend(
-            (0..if is_dense { PAGES_AT_ONCE } else { 1 })
-                .map(|page| first.wrapping_add(page * PAGE)),
+            (0..if is_dense { DENSE_PAGES } else { 1 }).map(|page| first.wrapping_add(page * PAGE)),
         );
         pages.drain(..pages.len().saturating_sub(WANTED_PAGES));
-        self.are_new = true;
-        let own = std::array::from_fn(|index| pages.get(index).copied().unwrap_or(0));
-        // A failure costs only what was lacking already.
-        let _ = self.map.insert(tid, Plain(Wanted { count: pages.len() as u64, pages: own }), 0);
+        self.has_new = true;
+        let addresses = std::array::from_fn(|index| pages.get(index).copied().unwrap_or(0));
+        // If this fails, the thread's paths merely stay truncated.
+        let _ =
+            self.map.insert(tid, Plain(Wanted { count: pages.len() as u64, pages: addresses }), 0);
     }
 
     pub fn remove(&mut self, tid: u32) {
