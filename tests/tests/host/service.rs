@@ -30,7 +30,7 @@ fn quiet_it_feeds_the_watchdog_between_intervals_and_only_the_threads_that_count
     assert!(stats.iter().any(|stat| stat.contains("(tokio")), "{stats:?}");
     // These two read a job's files for the counting thread, and raise their own priority.
     let reads_for_it =
-        |stat: &&String| stat.contains("(last-readings)") || stat.contains("(errands)");
+        |stat: &&String| stat.contains("(last-readings)") || stat.contains("(blocking-pool)");
     for stat in stats.iter().filter(|stat| !reads_for_it(stat)) {
         let nice = stat.rsplit_once(") ").unwrap().1.split(' ').nth(16).unwrap();
         assert_eq!(nice == "-20", stat.starts_with(&format!("{} ", service.pid())), "{stat}");

@@ -166,7 +166,7 @@ impl Sampler {
         let meaning = Meaning::new(layout, &events.plan);
         let feed = Feed {
             traces: programs.take("TRACES")?,
-            hurry: programs.take("HURRY")?,
+            wakeups: programs.take("HURRY")?,
             wanted: programs.take("WANTED")?,
             readings: Box::new(move |trace| meaning.readings(trace)),
         };
