@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes};
 
 const MAGIC: u16 = 0xeb9f;
-/// The types that one look-up passes through. Damaged ones may hold or name themselves.
+/// The most types that one look-up passes through, since damaged types may refer to themselves.
 const MAX_STEPS: u32 = 512;
 
 mod kind {
@@ -34,16 +34,16 @@ pub struct Btf {
     strings: Bytes,
     /// Where each type starts in `types`; ids count from 1.
     starts: Vec<u32>,
-    /// The types that were asked for.
+    /// The ids of the types that were asked for.
     named: HashMap<&'static str, u32>,
 }
 
 struct Type<'a> {
     name: u32,
     kind: u32,
-    /// Members' offsets carry a bit field's size in their top byte.
+    /// Whether members' offsets carry a bit field's size in their top byte.
     bit_fields: bool,
-    /// For a typedef, qualifier or pointer the type behind it, and for a struct its size.
+    /// The type that a typedef, qualifier or pointer refers to, or the size of a struct.
     target: u32,
     rest: &'a [u8],
 }
@@ -98,8 +98,8 @@ impl Btf {
                 kind::FUNC => (&functions, 2),
                 _ => continue,
             };
-            let is_it = |name: &&&str| btf.is_named(found.name, &name[..name.len() - suffix]);
-            if let Some(name) = wanted.iter().find(is_it) {
+            let matches = |name: &&&str| btf.is_named(found.name, &name[..name.len() - suffix]);
+            if let Some(name) = wanted.iter().find(matches) {
                 btf.named.entry(name).or_insert(u32::try_from(btf.starts.len())?);
             }
         }
@@ -117,7 +117,7 @@ impl Btf {
         Some(offset)
     }
 
-    /// Frees all but the ids of the types that were asked for.
+    /// Frees everything except the ids of the types that were asked for.
     pub fn into_ids(self) -> Ids {
         Ids(self.named)
     }
@@ -126,7 +126,7 @@ impl Btf {
         Some(self.resolve(*self.named.get(name)?)?.target)
     }
 
-    /// How many parameters the function has that the typedef `name` points to.
+    /// The number of parameters of the function that the typedef `name` points to.
     pub fn parameters(&self, name: &str) -> Option<usize> {
         let pointer = self.resolve(*self.named.get(name)?)?;
         Some(self.resolve(pointer.target)?.rest.len() / 8)
@@ -145,14 +145,14 @@ impl Btf {
         let parent =
             self.resolve(id).filter(|parent| matches!(parent.kind, kind::STRUCT | kind::UNION))?;
         parent.rest.chunks_exact(12).find_map(|mut member| {
-            let (own_name, id, offset) =
+            let (member_name, id, offset) =
                 (member.get_u32_ne(), member.get_u32_ne(), member.get_u32_ne());
             let offset = if parent.bit_fields { offset & 0xff_ffff } else { offset };
-            if own_name == 0 {
+            if member_name == 0 {
                 let (inner, id) = self.member(id, name, steps)?;
                 Some((inner.checked_add(offset)?, id))
             } else {
-                self.is_named(own_name, name).then_some((offset, id))
+                self.is_named(member_name, name).then_some((offset, id))
             }
         })
     }
@@ -180,23 +180,23 @@ impl Btf {
 pub struct Ids(HashMap<&'static str, u32>);
 
 impl Ids {
-    /// BTF that has only the typedef `name`, under its id in the kernel. A loader that wants just
-    /// that id can be given this, and spared the parse of the whole.
+    /// Builds BTF that has only the typedef `name`, under its id in the kernel. A loader that wants
+    /// just that id can be given this, and need not parse the kernel's whole BTF.
     pub fn typedef(&self, name: &str) -> Option<Vec<u8>> {
         Self::excerpt(name, *self.0.get(name)?, kind::TYPEDEF)
     }
 
-    /// Likewise.
+    /// Like [`Self::typedef`], for a function.
     pub fn function(&self, name: &str) -> Option<Vec<u8>> {
         Self::excerpt(name, *self.0.get(&*format!("{name}()"))?, kind::FUNC)
     }
 
-    fn excerpt(name: &str, id: u32, own_kind: u32) -> Option<Vec<u8>> {
+    fn excerpt(name: &str, id: u32, type_kind: u32) -> Option<Vec<u8>> {
         let strings = [b"\0", name.as_bytes(), b"\0"].concat();
         let strings_size = u32::try_from(strings.len()).ok()?;
         let header = [1 << 16 | u32::from(MAGIC), 24, 0, 12 * id, 12 * id, strings_size];
         let fillers = (1..id).flat_map(|_| [0, kind::PTR << 24, 0]);
-        let words = header.into_iter().chain(fillers).chain([1, own_kind << 24, 0]);
+        let words = header.into_iter().chain(fillers).chain([1, type_kind << 24, 0]);
         Some(words.flat_map(u32::to_ne_bytes).chain(strings).collect())
     }
 }
@@ -205,7 +205,7 @@ impl Ids {
 mod tests {
     use super::*;
 
-    /// `struct task { int pid; union { int old; int state; }; int iowait: 1; }`, by the format's rules.
+    /// `struct task { int pid; union { int old; int state; }; int iowait: 1; }` as BTF.
     fn wrapped_field() -> Vec<u8> {
         let strings = b"\0int\0task\0pid\0old\0state\0iowait\0";
         #[rustfmt::skip]

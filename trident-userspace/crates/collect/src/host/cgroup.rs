@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use procfs::process::Process;
 use walkdir::WalkDir;
 
-/// The controllers of cgroup v1, those first under which batch systems most surely keep a job.
+/// The controllers of cgroup v1. Those under which batch systems usually keep a job come first.
 const CONTROLLERS: [&str; 15] = [
     "cpuacct",
     "cpu",
@@ -31,7 +31,7 @@ const CONTROLLERS: [&str; 15] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
     V2,
-    /// With one of its controllers, through which a task's cgroup can be found.
+    /// Cgroup v1, with one of the hierarchy's controllers, by which a task's cgroup is found.
     V1(&'static str),
     /// A v1 hierarchy that has only a name, such as systemd's.
     Bare,
@@ -46,7 +46,7 @@ pub struct Hierarchy {
 }
 
 impl Hierarchy {
-    /// Every hierarchy, the one to prefer first.
+    /// Every mounted hierarchy, in order of preference.
     pub fn mounted() -> Result<Vec<Self>> {
         let mounts = Process::myself()
             .and_then(|me| me.mountinfo())
@@ -74,11 +74,12 @@ impl Hierarchy {
         Ok(found)
     }
 
-    /// The kernel's number for it, which is 0 for cgroup v2.
+    /// The kernel's number for the hierarchy, which is 0 for cgroup v2.
     pub fn id(&self) -> Result<u32> {
         let Version::V1(controller) = self.version else { return Ok(0) };
-        let own = Process::myself()?.cgroups().context("cannot read /proc/self/cgroup")?.0;
-        let found = own.iter().find(|own| own.controllers.iter().any(|name| name == controller));
+        let cgroups = Process::myself()?.cgroups().context("cannot read /proc/self/cgroup")?.0;
+        let found =
+            cgroups.iter().find(|cgroup| cgroup.controllers.iter().any(|c| c == controller));
         Ok(found.with_context(|| format!("the kernel lists no {controller} cgroups"))?.hierarchy)
     }
 
@@ -94,7 +95,7 @@ impl Hierarchy {
     }
 }
 
-/// `top` and the cgroups below it, parents first. Those that vanish meanwhile are passed over.
+/// `top` and the cgroups below it, parents first. Cgroups that vanish meanwhile are skipped.
 pub fn folders(top: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     WalkDir::new(top)
         .into_iter()

@@ -11,7 +11,7 @@ pub struct CpuId {
 }
 
 impl CpuId {
-    /// `PERF_CPUID` comes first, as it does for perf.
+    /// `PERF_CPUID` overrides the hardware's id, as it does for perf.
     pub fn detect(sysfs: &Path, cpu: u32) -> Self {
         let midr = sysfs.join(format!("devices/system/cpu/cpu{cpu}/regs/identification/midr_el1"));
         let given = std::env::var("PERF_CPUID").ok().filter(|id| !id.trim().is_empty());
@@ -28,7 +28,7 @@ impl CpuId {
         self.id.starts_with("GenuineIntel")
     }
 
-    /// Arm's rNpM as 16 × N + M, and so `None` for other processors.
+    /// Arm's revision rNpM as 16 × N + M; `None` for other processors.
     pub fn arm_revision(&self) -> Option<u32> {
         midr(&self.id).map(|midr| (midr >> 16 & 0xf0) | (midr & 0xf))
     }
@@ -38,7 +38,7 @@ fn midr(id: &str) -> Option<u32> {
     u32::from_str_radix(id.strip_prefix("0x")?, 16).ok()
 }
 
-/// Not `/proc/cpuinfo`, which before Linux 5.19 interrupts every CPU for its frequency.
+/// Avoids `/proc/cpuinfo`, which before Linux 5.19 interrupts every CPU for its frequency.
 #[cfg(target_arch = "x86_64")]
 fn ask_cpuid() -> CpuId {
     use std::arch::x86_64::__cpuid;

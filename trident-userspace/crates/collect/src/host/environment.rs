@@ -2,14 +2,14 @@
 
 use std::{fs::File, io::Read};
 
-/// A process can declare any stretch of its memory to be its environment (`PR_SET_MM_MAP`).
+/// A process can declare any range of its memory to be its environment (`PR_SET_MM_MAP`).
 const MAX_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Environment(Vec<u8>);
 
 impl Environment {
-    /// Empty if it cannot be read.
+    /// The environment is empty if it cannot be read.
     pub fn of(pid: u32) -> Self {
         File::open(format!("/proc/{pid}/environ")).map(Self::read).unwrap_or_default()
     }
@@ -17,7 +17,7 @@ impl Environment {
     pub fn read(source: impl Read) -> Self {
         let mut bytes = Vec::with_capacity(8192);
         let _ = source.take(MAX_BYTES).read_to_end(&mut bytes);
-        // Not half a value.
+        // Drop a last value that was cut short.
         bytes.truncate(memchr::memrchr(0, &bytes).unwrap_or(0));
         Self(bytes)
     }
@@ -37,7 +37,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn of_an_endless_one_the_whole_values_at_its_start_are_kept() {
+    fn an_endless_environment_keeps_the_complete_values_at_its_start() {
         let endless = Environment::read(b"AB=2\0A=1\0C=".chain(std::io::repeat(b'3')));
         assert_eq!((endless.get("A"), endless.get("C")), (Some(&b"1"[..]), None));
     }

@@ -1,6 +1,6 @@
 //! The processor, its topology and its PMUs, in one place.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
 use trident_core::{
     catalog::Catalog,
@@ -13,6 +13,7 @@ use trident_core::{
 use super::{
     cpu_id::CpuId,
     pmu::{Pmu, PmuKind, SOFTWARE_TYPE},
+    sysfs::attribute,
     topology::{Topology, online_cpus},
 };
 
@@ -23,7 +24,7 @@ pub struct Machine {
     pub pmus: Vec<Pmu>,
     /// The NMI watchdog holds a counter on every CPU.
     pub watchdog: bool,
-    /// The tree is the running kernel's, so opening an event tells something about it.
+    /// The sysfs tree is the running kernel's, so events can be tested by opening them.
     pub live: bool,
 }
 
@@ -48,9 +49,9 @@ impl Machine {
         if self.core_pmus().count() == 1 { Ok(None) } else { core.cpus() }
     }
 
-    /// Clocks stand in for the hardware.
+    /// Whether this is a made-up sysfs tree in which software clocks stand in for hardware PMUs.
     pub fn is_rehearsal(&self) -> bool {
-        let is_clock = |pmu: &Pmu| pmu.perf_type().is_ok_and(|own| own == SOFTWARE_TYPE);
+        let is_clock = |pmu: &Pmu| pmu.perf_type().is_ok_and(|kind| kind == SOFTWARE_TYPE);
         !self.live && self.pmus.iter().any(|pmu| pmu.kind != PmuKind::Free && is_clock(pmu))
     }
 
@@ -79,8 +80,7 @@ impl Machine {
     }
 }
 
-/// Empty if this kernel lacks it.
+/// The sysctl `kernel.NAME`, or an empty string if this kernel lacks it.
 fn kernel_setting(name: &str) -> String {
-    let path = Path::new("/proc/sys/kernel").join(name);
-    fs::read_to_string(path).unwrap_or_default().trim().to_owned()
+    attribute(Path::new("/proc/sys/kernel"), name)
 }

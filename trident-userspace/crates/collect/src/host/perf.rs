@@ -19,7 +19,7 @@ pub struct Encoding {
 }
 
 impl Encoding {
-    /// A disabled event of the calling thread.
+    /// A builder for a disabled event that counts the calling thread.
     pub fn builder(&self) -> Builder<'static> {
         let mut builder = Builder::new(Software::DUMMY);
         let attr = builder.attrs_mut();
@@ -53,14 +53,14 @@ pub struct GroupCounts {
     pub values: Vec<u64>,
 }
 
-/// Events that the kernel schedules as one. Dropping it frees their counters.
+/// Events that the kernel schedules together. Dropping the group frees their counters.
 pub struct PerfGroup {
     leader: Counter,
     members: Vec<Counter>,
 }
 
 impl PerfGroup {
-    /// Opens the group disabled.
+    /// Opens a disabled group that counts everything on `cpu`.
     pub fn open(
         encodings: impl IntoIterator<Item = Encoding>,
         cpu: u32,
@@ -68,8 +68,8 @@ impl PerfGroup {
         Self::open_with(encodings, |builder| _ = builder.any_pid().one_cpu(cpu as usize))
     }
 
-    /// Opens a disabled group that displaces all but other pinned ones. If it does not fit beside
-    /// those, reading it fails.
+    /// Like [`Self::open`], but the group displaces every group that is not pinned. If it does not
+    /// fit beside the other pinned groups, reading it fails.
     pub fn pinned(
         encodings: impl IntoIterator<Item = Encoding>,
         cpu: u32,
@@ -81,23 +81,25 @@ impl PerfGroup {
         })
     }
 
-    /// Opens a disabled group of the calling thread.
-    pub fn own(encodings: impl IntoIterator<Item = Encoding>) -> Result<Self, OpenError> {
+    /// Opens a disabled group that counts the calling thread.
+    pub fn for_this_thread(
+        encodings: impl IntoIterator<Item = Encoding>,
+    ) -> Result<Self, OpenError> {
         Self::open_with(encodings, |_| {})
     }
 
-    /// Opens a group that counts this thread's later children from their exec, and all theirs.
+    /// Opens a group that counts this thread's future descendants, from their exec on.
     pub fn inherited(encodings: impl IntoIterator<Item = Encoding>) -> Result<Self, OpenError> {
         Self::open_with(encodings, |builder| _ = builder.inherit(true).enable_on_exec(true))
     }
 
     fn open_with(
         encodings: impl IntoIterator<Item = Encoding>,
-        aim: impl Fn(&mut Builder),
+        configure: impl Fn(&mut Builder),
     ) -> Result<Self, OpenError> {
         let mut builders = encodings.into_iter().map(|encoding| {
             let mut builder = encoding.builder();
-            aim(&mut builder);
+            configure(&mut builder);
             builder
         });
         let mut leader = builders

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, anyhow, bail, ensure};
 use trident_core::catalog::{Term, did_you_mean, parse_terms};
 
-use super::topology::read_cpu_list;
+use super::{sysfs::entries, topology::read_cpu_list};
 
 /// `PERF_TYPE_SOFTWARE`.
 pub const SOFTWARE_TYPE: u32 = 1;
@@ -29,21 +29,21 @@ pub enum PmuKind {
     Core,
     /// Counts for a socket or a part of one, and is opened on the CPUs of its `cpumask`.
     Uncore,
-    /// Counts for a CPU without taking a counter, as `software` and `msr` do.
+    /// Counts on a CPU without taking a hardware counter, as `software` and `msr` do.
     Free,
 }
 
-/// An event that the kernel names.
+/// An event that the kernel names in a PMU's `events` folder.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Alias {
     pub terms: Vec<Term>,
     pub scale: f64,
-    /// It reads as a level, such as a temperature, so differences of it mean nothing.
+    /// The event reads as a level, such as a temperature, so its differences mean nothing.
     pub snapshot: bool,
 }
 
 impl Pmu {
-    /// Sorted by name and instance.
+    /// Lists the PMUs, sorted by name and instance.
     pub fn discover(sysfs: &Path) -> anyhow::Result<Vec<Self>> {
         let root = sysfs.join("bus/event_source/devices");
         let entries = fs::read_dir(&root).with_context(|| {
@@ -71,7 +71,7 @@ impl Pmu {
         numbered.map_or((&self.name, None), |(family, instance)| (family, Some(instance)))
     }
 
-    /// The name without its instance number, so `uncore_imc_free_running_0` is no `uncore_imc`.
+    /// The name without its instance number. `uncore_imc_free_running_0` is not an `uncore_imc`.
     pub fn family(&self) -> &str {
         self.split_name().0
     }
@@ -81,10 +81,12 @@ impl Pmu {
     }
 
     /// Whether a user means this PMU by `name`. As for perf, `uncore_` may be left out.
-    pub fn answers_to(&self, name: &str) -> bool {
-        let same = |own: &str| {
-            own.eq_ignore_ascii_case(name)
-                || own.strip_prefix("uncore_").is_some_and(|own| own.eq_ignore_ascii_case(name))
+    pub fn is_named(&self, name: &str) -> bool {
+        let same = |known: &str| {
+            known.eq_ignore_ascii_case(name)
+                || known
+                    .strip_prefix("uncore_")
+                    .is_some_and(|known| known.eq_ignore_ascii_case(name))
         };
         same(&self.name) || same(self.family()) || (name == "cpu" && self.kind == PmuKind::Core)
     }
@@ -95,7 +97,7 @@ impl Pmu {
         read().with_context(|| format!("cannot read the PMU's type from {}", path.display()))
     }
 
-    /// The CPUs on which to open it; `None` for all.
+    /// The CPUs on which to open the PMU's events; `None` for all.
     pub fn cpus(&self) -> anyhow::Result<Option<Vec<u32>>> {
         let path = self.path.join(if self.kind == PmuKind::Uncore { "cpumask" } else { "cpus" });
         path.exists().then(|| read_cpu_list(&path)).transpose()
@@ -105,10 +107,12 @@ impl Pmu {
         self.list("events").into_iter().filter(|name| !name.contains('.')).collect()
     }
 
-    /// In any letter case.
+    /// Looks up an event by its name, in any letter case.
     pub fn alias(&self, name: &str) -> anyhow::Result<Option<Alias>> {
         let mut names = self.alias_names().into_iter();
-        let Some(name) = names.find(|own| own.eq_ignore_ascii_case(name)) else { return Ok(None) };
+        let Some(name) = names.find(|known| known.eq_ignore_ascii_case(name)) else {
+            return Ok(None);
+        };
         let read = |suffix| fs::read_to_string(self.path.join(format!("events/{name}{suffix}")));
         let parse = || {
             anyhow::Ok(Alias {
@@ -121,7 +125,7 @@ impl Pmu {
         parse().map(Some).with_context(|| format!("cannot read event {name} of {}", self.name))
     }
 
-    /// `config`, `config1` and `config2`. A later term replaces an earlier one of the same name.
+    /// Gives `config`, `config1` and `config2`. A later term replaces an earlier one of its name.
     pub fn encode(&self, terms: &[Term]) -> anyhow::Result<[u64; 3]> {
         let mut config = [0; 3];
         for term in terms {
@@ -153,14 +157,11 @@ impl Pmu {
     }
 
     fn list(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path.join(folder)).into_iter().flatten().flatten();
-        let mut names: Vec<_> = entries.flat_map(|entry| entry.file_name().into_string()).collect();
-        names.sort();
-        names
+        entries(&self.path.join(folder)).into_iter().map(|(name, _)| name).collect()
     }
 }
 
-/// `config:0-7,32-35`.
+/// Parses a format such as `config:0-7,32-35`.
 fn parse_format(text: &str) -> anyhow::Result<(usize, u64)> {
     let (word, ranges) = text.trim().split_once(':').context("it names no bits")?;
     let word = CONFIGS.iter().position(|config| *config == word);

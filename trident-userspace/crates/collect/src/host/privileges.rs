@@ -29,7 +29,7 @@ pub fn require_tracing() -> Result<()> {
     )
 }
 
-/// Whoever may start a set-user-id copy could run any COMMAND, and write any file, as its owner.
+/// Anyone who can start a set-user-id copy could run any COMMAND, or write any file, as its owner.
 pub fn refuse_set_id() -> Result<()> {
     ensure!(
         Uid::current() == Uid::effective(),
@@ -38,7 +38,7 @@ pub fn refuse_set_id() -> Result<()> {
     Ok(())
 }
 
-/// The resource limits that we were started with, which a COMMAND gets back.
+/// The resource limits that this process was started with, which a COMMAND gets back.
 #[derive(Clone, Copy)]
 pub struct Limits([(Resource, Rlimit); 2]);
 
@@ -51,10 +51,10 @@ impl Limits {
         for (resource, limit) in before {
             setrlimit(resource, Rlimit { current: limit.maximum, ..limit })?;
         }
-        // Where this is not allowed it is rarely needed, and loading says so if it is.
+        // Where this is not allowed it is rarely needed, and otherwise loading BPF reports it.
         let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
-        // The table of descriptors never shrinks, and once there are threads each doubling of it
-        // waits for a grace period (`expand_fdtable`): too long for a rank that is to be held.
+        // Grow the descriptor table now. It never shrinks, and once there are threads each doubling
+        // waits for a grace period (`expand_fdtable`), which would hold up an MPI rank.
         let highest = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 14) - 1;
         let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), highest.try_into().unwrap_or(0));
         Ok(Self(before))
@@ -67,7 +67,7 @@ impl Limits {
 
 /// Fails, with the number needed, unless `counters` can be opened beside everything else.
 pub fn require_descriptors(counters: usize) -> Result<()> {
-    /// Maps, programs, links, the runtime and the outputs.
+    /// For maps, programs, links, the async runtime and the outputs.
     const OTHERS: usize = 64;
     let needed = (counters + OTHERS) as u64;
     let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);

@@ -11,23 +11,25 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 
 use super::perf::{Encoding, PerfGroup};
 
-/// More than any PMU has that the kernel side could read.
+/// More events than any PMU can count at once for the kernel programs.
 const MAX_EVENTS: usize = 16;
-/// Each turn of the loop takes several instructions.
-const LOOP_TURNS: u64 = 20_000;
+/// The length of [`spin`]. Each iteration takes several instructions.
+const ITERATIONS: u64 = 20_000;
+/// A counter of cycles or instructions that counts less over [`spin`] does not work.
+pub const MIN_SPIN_COUNT: u64 = ITERATIONS / 10;
 const ATTEMPTS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finding {
+pub enum PmuState {
     Runs {
-        /// This many ran together: `cycles`, and the rest `instructions`.
+        /// How many events ran together: one `cycles`, and the rest `instructions`.
         events: u32,
-        /// One of those that are never zero was.
+        /// An event that is never zero on a running core stayed at zero.
         is_filtered: bool,
     },
-    /// The kernel has a driver that cannot count even these two.
+    /// The kernel has a driver, but it cannot open even cycles and instructions.
     Refused,
-    /// It runs but counts almost nothing, as some hypervisors' PMUs do.
+    /// The PMU runs but counts almost nothing, as under some hypervisors.
     Dead,
     /// Nothing was learnt: no privilege, or other pinned events hold the counters.
     Unknown,
@@ -39,23 +41,21 @@ pub fn probe(
     instructions: Encoding,
     never_zero: Vec<Encoding>,
     cpus: &[u32],
-) -> Finding {
+) -> PmuState {
     let allowed = sched_getaffinity(None).unwrap_or_default();
     let current = sched_getcpu();
-    // The current CPU if possible, and never one that this process is kept off.
+    // Prefer the current CPU, and never take one that this process may not use.
     let usable = cpus.iter().map(|cpu| *cpu as usize);
     let usable = usable.filter(|cpu| *cpu < CpuSet::MAX_CPU && allowed.is_set(*cpu));
-    let Some(cpu) = usable.min_by_key(|cpu| *cpu != current) else { return Finding::Unknown };
+    let Some(cpu) = usable.min_by_key(|cpu| *cpu != current) else { return PmuState::Unknown };
     let run = move || {
-        let mut only = CpuSet::new();
-        only.set(cpu);
-        sched_setaffinity(None, &only).ok()?;
+        pin_to(cpu).ok()?;
         (0..ATTEMPTS).find_map(|_| match widest_group(cycles, instructions, cpu) {
-            Err(error) if is_unsupported(&error) => Some(Finding::Refused),
-            Err(_) => Some(Finding::Unknown),
-            Ok(Some(counts)) => Some(counting(&counts).map_or(Finding::Dead, |events| {
+            Err(error) if is_unsupported(&error) => Some(PmuState::Refused),
+            Err(_) => Some(PmuState::Unknown),
+            Ok(Some(counts)) => Some(working_counters(&counts).map_or(PmuState::Dead, |events| {
                 let is_filtered = never_zero.iter().any(|event| stays_zero(*event, cpu));
-                Finding::Runs { events, is_filtered }
+                PmuState::Runs { events, is_filtered }
             })),
             // Another collector may be probing this CPU.
             Ok(None) => {
@@ -64,9 +64,9 @@ pub fn probe(
             }
         })
     };
-    // A thread of its own, so that the caller's affinity stays as it is.
-    let finding = thread::Builder::new().spawn(run).ok().and_then(|thread| thread.join().ok());
-    finding.flatten().unwrap_or(Finding::Unknown)
+    // Use a new thread, so that the caller's affinity stays as it is.
+    let state = thread::Builder::new().spawn(run).ok().and_then(|thread| thread.join().ok());
+    state.flatten().unwrap_or(PmuState::Unknown)
 }
 
 /// Whether the events can all have a counter on `cpu` at once. False only if the kernel says no.
@@ -87,7 +87,7 @@ fn is_unsupported(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL))
 }
 
-/// The counts of the largest group that runs, over a loop on `cpu`, which must be the caller's.
+/// Runs the largest group that fits over [`spin`], and gives its counts. The caller runs on `cpu`.
 fn widest_group(
     cycles: Encoding,
     instructions: Encoding,
@@ -115,13 +115,21 @@ fn widest_group(
     Ok(None)
 }
 
-fn spin() {
-    for turn in 0..LOOP_TURNS {
-        black_box(turn);
+/// Keeps the calling thread on `cpu`.
+pub fn pin_to(cpu: usize) -> rustix::io::Result<()> {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    sched_setaffinity(None, &only)
+}
+
+/// A short loop, for counters to count.
+pub fn spin() {
+    for iteration in 0..ITERATIONS {
+        black_box(iteration);
     }
 }
 
-/// Whether it runs over a loop on `cpu`, which must be the caller's, and counts nothing.
+/// Whether `event` runs over [`spin`] and counts nothing. The caller runs on `cpu`.
 fn stays_zero(event: Encoding, cpu: usize) -> bool {
     let count = || {
         let mut group = PerfGroup::pinned([event], cpu.try_into().ok()?).ok()?;
@@ -132,11 +140,10 @@ fn stays_zero(event: Encoding, cpu: usize) -> bool {
     count().is_some_and(|counts| counts.running_ns > 0 && counts.values == [0])
 }
 
-/// How many counters work, if two do. `counts` holds cycles, and then instructions on each further
-/// counter.
-fn counting(counts: &[u64]) -> Option<u32> {
+/// How many counters work, if at least two do. `counts` has cycles, and then instructions.
+fn working_counters(counts: &[u64]) -> Option<u32> {
     // A hypervisor may offer more counters than it backs, so only those that counted are trusted.
-    let counted = |count: &&u64| **count >= LOOP_TURNS / 10;
+    let counted = |count: &&u64| **count >= MIN_SPIN_COUNT;
     let events = u32::try_from(counts.iter().filter(counted).count()).ok()?;
     (events >= 2 && counted(&&counts[0])).then_some(events)
 }
@@ -147,15 +154,15 @@ mod tests {
 
     #[test]
     fn a_pmu_that_counts_almost_nothing_is_dead() {
-        assert_eq!(counting(&[3, 1, 1, 1]), None);
-        assert_eq!(counting(&[90_000, 0, 0]), None);
-        assert_eq!(counting(&[0, 90_000, 90_000]), None);
+        assert_eq!(working_counters(&[3, 1, 1, 1]), None);
+        assert_eq!(working_counters(&[90_000, 0, 0]), None);
+        assert_eq!(working_counters(&[0, 90_000, 90_000]), None);
     }
 
     #[test]
     fn only_counters_that_counted_are_trusted() {
-        assert_eq!(counting(&[40_000, 90_000, 90_000, 90_000]), Some(4));
-        assert_eq!(counting(&[40_000, 90_000, 90_000, 0]), Some(3));
+        assert_eq!(working_counters(&[40_000, 90_000, 90_000, 90_000]), Some(4));
+        assert_eq!(working_counters(&[40_000, 90_000, 90_000, 0]), Some(3));
     }
 
     #[test]
@@ -170,10 +177,10 @@ mod tests {
         for (never_zero, is_filtered) in [(vec![clock, unknown], false), (vec![clock, dummy], true)]
         {
             let found = probe(clock, clock, never_zero, &cpus);
-            assert_eq!(found, Finding::Runs { events: 16, is_filtered });
+            assert_eq!(found, PmuState::Runs { events: 16, is_filtered });
         }
-        assert_eq!(probe(dummy, dummy, vec![], &cpus), Finding::Dead);
-        assert_eq!(probe(unknown, unknown, vec![], &cpus), Finding::Refused);
+        assert_eq!(probe(dummy, dummy, vec![], &cpus), PmuState::Dead);
+        assert_eq!(probe(unknown, unknown, vec![], &cpus), PmuState::Refused);
         assert!(supports(clock, cpus[0]) && !supports(unknown, cpus[0]));
     }
 }

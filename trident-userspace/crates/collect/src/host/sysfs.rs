@@ -14,7 +14,7 @@ pub fn entries(folder: &Path) -> Vec<(String, PathBuf)> {
     entries
 }
 
-/// Empty if it cannot be read.
+/// The trimmed text of a file, or an empty string if it cannot be read.
 pub fn attribute(folder: &Path, name: &str) -> String {
     fs::read_to_string(folder.join(name)).unwrap_or_default().trim().to_owned()
 }

@@ -22,8 +22,8 @@ pub fn possible_cpus(sysfs: &Path) -> anyhow::Result<Vec<u32>> {
     read_cpu_list(&sysfs.join(CPUS).join("possible"))
 }
 
-/// Keeps this thread, and those that it starts, off the CPUs that run without a tick, if it may use
-/// any other. The scheduler would put them there like any task, and each wake-up is an interrupt.
+/// Keeps this thread, and the threads that it starts, off `nohz_full` CPUs if it may use any other.
+/// The scheduler would put them there like any task, and each wake-up is an interrupt.
 pub fn avoid_tickless_cpus() {
     let tickless =
         read_cpu_list(&Path::new("/sys").join(CPUS).join("nohz_full")).unwrap_or_default();
@@ -33,7 +33,7 @@ pub fn avoid_tickless_cpus() {
         allowed.unset(cpu);
     }
     if (1..before).contains(&allowed.count()) {
-        // It is only a courtesy.
+        // A failure costs only some noise on those CPUs.
         let _ = sched_setaffinity(None, &allowed);
     }
 }
@@ -43,7 +43,7 @@ pub(super) fn read_cpu_list(path: &Path) -> anyhow::Result<Vec<u32>> {
     read().with_context(|| format!("cannot read the list of CPUs in {}", path.display()))
 }
 
-/// `0-3,8`.
+/// Parses a list such as `0-3,8`.
 pub fn parse_cpu_list(text: &str) -> anyhow::Result<Vec<u32>> {
     let mut cpus = BTreeSet::new();
     for range in text.split(',').map(str::trim).filter(|range| !range.is_empty()) {
@@ -55,7 +55,7 @@ pub fn parse_cpu_list(text: &str) -> anyhow::Result<Vec<u32>> {
     Ok(cpus.into_iter().collect())
 }
 
-/// The CPUs that were online when it was read.
+/// The CPUs that were online when the topology was read.
 #[derive(Clone, Debug)]
 pub struct Topology {
     /// The socket of each CPU. Arm's package ids are arbitrary, so sockets are numbered by rank.

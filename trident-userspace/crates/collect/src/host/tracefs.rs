@@ -17,8 +17,8 @@ const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 pub struct Tracepoints(OwnedFd);
 
 impl Tracepoints {
-    /// Where the host has not mounted tracefs, this makes a mount that is attached nowhere and
-    /// goes with its descriptor. Looking under debugfs would trigger a lasting automount.
+    /// If the host has not mounted tracefs, this makes a detached mount, which ends when its
+    /// descriptor is closed. Looking under debugfs would trigger an automount that stays.
     pub fn open() -> io::Result<Self> {
         if let Ok(events) = open("/sys/kernel/tracing/events", FOLDER, Mode::empty()) {
             return Ok(Self(events));
@@ -38,7 +38,7 @@ impl Tracepoints {
         text.trim().parse().map_err(io::Error::other)
     }
 
-    /// As `subsystem:name`.
+    /// Every tracepoint, as `subsystem:name`.
     pub fn names(&self) -> Vec<String> {
         let qualified = |subsystem: String| {
             self.list(&subsystem).into_iter().map(move |name| format!("{subsystem}:{name}"))

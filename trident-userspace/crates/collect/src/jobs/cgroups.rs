@@ -16,10 +16,10 @@ use trident_core::model::{Job, JobId, Note, NoteCode};
 
 use crate::host::cgroup::{Hierarchy, Version, folders, processes};
 
-/// An owner takes 16 bits in the kernel, and a few slots.
+/// Each target needs an owner number, which has 16 bits in the kernel, and a few slots.
 const MAX_TARGETS: usize = 4096;
 /// How many candidates an error lists.
-const LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -33,9 +33,10 @@ pub struct NestedTargets {
 /// Cgroups of one hierarchy, none within another.
 pub struct Cgroups {
     pub hierarchy: Hierarchy,
-    /// Set if nothing told which of several hierarchies the job will use.
+    /// Set if the cgroup is empty in several hierarchies, so that one had to be guessed.
     pub guess: Option<Note>,
     watched: Vec<Watched>,
+    /// An inotify descriptor on the cgroups' parents.
     removals: OwnedFd,
 }
 
@@ -101,25 +102,21 @@ impl Cgroups {
         self.watched.iter().map(|watched| watched.id)
     }
 
-    /// Their paths within the hierarchy, in that order too.
+    /// The paths within the hierarchy, in the order of [`Self::jobs`].
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.watched.iter().map(|watched| &*watched.path)
     }
 
-    /// The level of the deepest one, as far as can be seen from this cgroup namespace.
+    /// The level of the deepest cgroup, as far as can be seen from this cgroup namespace.
     pub fn depth(&self) -> usize {
         self.watched.iter().map(|watched| watched.path.components().count() - 1).max().unwrap_or(0)
     }
 
-    /// Named by their last component, or by the whole path where two would share a name.
+    /// A job is named by its path's last component, or by the whole path if that is not unique.
     pub fn jobs(&self) -> Vec<Job> {
         let job = |(id, Watched { path, .. }): (u64, &Watched)| {
-            let unique = self
-                .watched
-                .iter()
-                .filter(|other| other.path.file_name() == path.file_name())
-                .count()
-                == 1;
+            let namesakes = self.paths().filter(|other| other.file_name() == path.file_name());
+            let unique = namesakes.count() == 1;
             let name = path.file_name().filter(|_| unique).unwrap_or(path.as_os_str());
             Job {
                 id: JobId(id),
@@ -131,7 +128,7 @@ impl Cgroups {
         (1..).zip(&self.watched).map(job).collect()
     }
 
-    /// Asked of the open folders, so that a new cgroup of the same name is not taken for the old.
+    /// Checks the open folders, so that a new cgroup of the same name is not taken for the old.
     pub fn are_removed(&self) -> bool {
         while rustix::io::read(&self.removals, &mut [0; 4096]).is_ok() {}
         self.watched
@@ -195,9 +192,9 @@ fn suggest(name: &Path, all: &BTreeSet<PathBuf>) -> String {
     let last = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let wanted = last(name);
     let likeness = |path: &Path| {
-        let own = last(path);
-        let containing = if own.contains(&wanted) { 0.7 } else { 0.0 };
-        strsim::normalized_damerau_levenshtein(&own, &wanted).max(containing)
+        let candidate = last(path);
+        let containing = if candidate.contains(&wanted) { 0.7 } else { 0.0 };
+        strsim::normalized_damerau_levenshtein(&candidate, &wanted).max(containing)
     };
     let mut near: Vec<(f64, &PathBuf)> = all
         .iter()
@@ -216,8 +213,8 @@ fn suggest(name: &Path, all: &BTreeSet<PathBuf>) -> String {
     }
 }
 
-/// The hierarchy that holds them all, and whether that is a guess: on a hybrid host the tasks may
-/// be in only some of those.
+/// Picks a hierarchy that has all the cgroups, and says whether that is a guess: on a host with
+/// both v1 and v2, the tasks may be in only some of the hierarchies that have the path.
 fn choose<'a>(named: &[Named<'a>]) -> Result<(&'a Hierarchy, bool)> {
     let mut shared = named.first().map(|first| first.hierarchies.clone()).unwrap_or_default();
     shared.retain(|hierarchy| named.iter().all(|named| named.hierarchies.contains(hierarchy)));
@@ -239,15 +236,15 @@ fn choose<'a>(named: &[Named<'a>]) -> Result<(&'a Hierarchy, bool)> {
     )
 }
 
-/// With control characters escaped: users name their own cgroups.
+/// Quotes a path and escapes its control characters, since users name their own cgroups.
 fn quoted(path: &Path) -> String {
     format!("{:?}", path.to_string_lossy())
 }
 
 fn list(paths: &[&PathBuf]) -> String {
-    let mut lines: Vec<String> = paths.iter().take(LISTED).map(|path| quoted(path)).collect();
-    if paths.len() > LISTED {
-        lines.push(format!("and {} more", paths.len() - LISTED));
+    let mut lines: Vec<String> = paths.iter().take(MAX_LISTED).map(|path| quoted(path)).collect();
+    if paths.len() > MAX_LISTED {
+        lines.push(format!("and {} more", paths.len() - MAX_LISTED));
     }
     format!("\n  {}", lines.join("\n  "))
 }

@@ -20,7 +20,7 @@ pub struct LaunchError {
 }
 
 impl LaunchError {
-    /// As a shell would give it.
+    /// The exit status that a shell would give.
     pub fn status(&self) -> u8 {
         if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
     }
@@ -29,12 +29,12 @@ impl LaunchError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CommandState {
     Running,
-    /// By this signal.
+    /// Stopped by this signal.
     Stopped(i32),
     Ended,
 }
 
-/// Its pid cannot be another process's before [`Self::wait`].
+/// A started command. Its pid cannot be reused before [`Self::wait`].
 pub struct Command(Child);
 
 impl Command {
@@ -51,8 +51,9 @@ impl Command {
         Err(LaunchError { program, cause: io::Error::from_raw_os_error(libc::ENOENT) })
     }
 
-    /// Starts `words` with the limits that we were given, and perhaps one more `variable`. The child calls `join` as late as its
-    /// privileges allow, so that little of our own work is counted as its, and `last` after all.
+    /// Starts `words` with the original `limits`, and perhaps one more environment `variable`. The
+    /// child calls `join` as late as its privileges allow, so that little of the collector's work
+    /// is counted for the job. It calls `last` just before its exec.
     pub fn launch(
         words: &[OsString],
         variable: Option<(&str, OsString)>,
@@ -91,7 +92,7 @@ impl Command {
         self.0.id()
     }
 
-    /// Its process group, which is 0 if that is led from outside our pid namespace.
+    /// The command's process group, which is 0 if its leader is outside our pid namespace.
     pub fn group(&self) -> Option<unistd::Pid> {
         unistd::getpgid(Some(unistd::Pid::from_raw(self.pid().cast_signed()))).ok()
     }
@@ -100,7 +101,7 @@ impl Command {
         sys::signal::send(self.pid().cast_signed(), signal, value)
     }
 
-    /// To the process group that it leads.
+    /// Sends `signal` to the process group that the command leads.
     pub fn send_to_its_group(&self, signal: i32) -> io::Result<()> {
         sys::signal::send(-self.pid().cast_signed(), signal, None)
     }

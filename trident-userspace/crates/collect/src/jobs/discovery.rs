@@ -1,4 +1,4 @@
-//! The target whose jobs come and go, and the hierarchies in which they are looked for.
+//! The target of `--jobs` and `--wait`: jobs that are found as their cgroups appear.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use super::Rules;
 use crate::host::cgroup::{Hierarchy, Version};
 
 /// Slurm makes a job's cgroup only under the controllers that its plugins use, and a container
-/// engine on a hybrid host may use either version. The first to have a job for a task decides.
+/// engine may use either cgroup version. A task's job is in the first hierarchy that gives it one.
 const SEARCHED: [Version; trident_ebpf::MAX_HIERARCHIES] = [
     Version::V1("freezer"),
     Version::V1("cpuacct"),
@@ -23,25 +23,25 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    /// Of every job that a built-in pattern or one of the `rules` finds.
+    /// Finds every job that matches a built-in pattern or one of the `rules`.
     pub fn of_jobs(rules: Rules) -> Result<Self> {
         Self::among(&Hierarchy::mounted()?, rules)
     }
 
-    /// Of the first cgroup to have each of these names, paths or folders.
+    /// Waits for the first cgroup to have each of these names, paths or folders.
     pub fn of_cgroups(names: &[PathBuf]) -> Result<Self> {
         let mounted = Hierarchy::mounted()?;
-        let holder = |name: &Path| {
-            let holders = mounted.iter().filter(|hierarchy| name.starts_with(&hierarchy.mount));
-            holders.max_by_key(|hierarchy| hierarchy.mount.as_os_str().len())
+        let hierarchy_of = |name: &Path| {
+            let containing = mounted.iter().filter(|hierarchy| name.starts_with(&hierarchy.mount));
+            containing.max_by_key(|hierarchy| hierarchy.mount.as_os_str().len())
         };
-        let path = |name: &PathBuf| holder(name).and_then(|at| at.cgroup(name));
+        let path = |name: &PathBuf| hierarchy_of(name).and_then(|at| at.cgroup(name));
         let awaited = names.iter().map(|name| path(name).unwrap_or_else(|| name.clone()));
         let rules = Rules { awaited: awaited.collect(), ..Rules::default() };
-        match names.first().and_then(|first| holder(first)) {
+        match names.first().and_then(|first| hierarchy_of(first)) {
             Some(only) if only.version != Version::Bare => {
                 ensure!(
-                    names.iter().all(|name| holder(name).is_none_or(|own| own == only)),
+                    names.iter().all(|name| hierarchy_of(name).is_none_or(|other| other == only)),
                     "these cgroups lie in different hierarchies; run one collector for each"
                 );
                 Ok(Self { hierarchies: vec![only.clone()], rules })

@@ -3,10 +3,9 @@
 mod cgroups;
 mod command;
 mod discovery;
-mod inquiry;
+mod lookup;
 mod patterns;
-mod roster;
-mod subtrees;
+mod registry;
 mod tree;
 
 use std::{
@@ -19,8 +18,8 @@ pub use cgroups::{Cgroups, NestedTargets};
 pub use command::{Command, CommandState, LaunchError};
 pub use discovery::Discovery;
 pub use patterns::{JobPattern, PartPattern, Rules, is_named};
-pub use roster::{Cgroup, JobRef, JobRegistry, Stint, Thread};
-pub use tree::{Tree, descendants};
+pub use registry::{Cgroup, JobRef, JobRegistry, JobReport, Thread};
+pub use tree::{Children, Tree, descendants};
 use trident_core::model::{Job, JobId, Note};
 
 use crate::host::cgroup::Hierarchy;
@@ -37,7 +36,7 @@ pub enum Target {
 }
 
 impl Target {
-    /// The jobs that are there throughout, numbered from 1 as the kernel programs number owners.
+    /// The jobs that exist for the whole run. Each has the id of its owner in the kernel programs.
     pub fn jobs(&self) -> Vec<Job> {
         let name = match self {
             Self::Cgroups(cgroups) => return cgroups.jobs(),
@@ -50,7 +49,7 @@ impl Target {
         vec![Job { id: JobId(1), name, ..Job::default() }]
     }
 
-    /// Where a task's job is looked for, in this order.
+    /// The hierarchies in which a task's job is looked for, in order.
     pub fn hierarchies(&self) -> &[Hierarchy] {
         match self {
             Self::Cgroups(cgroups) => std::slice::from_ref(&cgroups.hierarchy),
@@ -59,13 +58,14 @@ impl Target {
         }
     }
 
-    /// What the user should know of how it was found.
+    /// What the user should know about how the target was found.
     pub fn note(&self) -> Option<Note> {
         if let Self::Cgroups(cgroups) = self { cgroups.guess.clone() } else { None }
     }
 
-    /// Becomes readable when [`Self::has_ended`] is worth asking. A command's end is a signal.
-    pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
+    /// A descriptor that becomes readable when [`Self::has_ended`] may have become true. A command
+    /// has none, as its end comes as a signal.
+    pub fn end_fd(&self) -> Option<BorrowedFd<'_>> {
         match self {
             Self::Cgroups(cgroups) => Some(cgroups.as_fd()),
             Self::Tree(tree) => Some(tree.as_fd()),

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use regex_lite::Regex;
 use trident_core::model::{Batch, Scheduler};
 
-/// What makes a job's name of its id.
+/// A job's name is its scheduler's prefix and its id.
 const PREFIXES: [(Scheduler, &str); 5] = [
     (Scheduler::Slurm, "job_"),
     (Scheduler::Htcondor, "condor_"),
@@ -18,7 +18,7 @@ const PREFIXES: [(Scheduler, &str); 5] = [
     (Scheduler::Docker, "docker_"),
     (Scheduler::Podman, "podman_"),
 ];
-/// A container's id is shown by so many of its digits.
+/// A container's name has this many digits of its id.
 const SHORT_ID: usize = 12;
 
 const GROUPS: [&str; 4] = ["id", "user", "uid", "account"];
@@ -27,7 +27,7 @@ static BUILT_IN: LazyLock<Vec<(Scheduler, JobPattern)>> = LazyLock::new(|| {
     let patterns = [
         (Scheduler::Slurm, r"slurm(_[^/]+)?/uid_(?<uid>\d+)/job_(?<id>\d+)"),
         (Scheduler::Slurm, r"([^/]+_)?slurmstepd\.scope/job_(?<id>\d+)"),
-        // From 26.05 the name holds no job number.
+        // From Slurm 26.05 on, the name has no job number.
         (Scheduler::Slurm, r"([^/]+_)?slurmstepd\.scope/s[0-9A-Za-z]{13}"),
         // The execute folder and the slot, under BASE_CGROUP.
         (Scheduler::Htcondor, r"[^/]*condor[^/]*/[^/]*slot\d[^/]*"),
@@ -51,8 +51,8 @@ impl FromStr for JobPattern {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let own = Regex::new(text)?;
-        for name in own.capture_names().flatten() {
+        let regex = Regex::new(text)?;
+        for name in regex.capture_names().flatten() {
             ensure!(GROUPS.contains(&name), "a group may be named {GROUPS:?}, and not {name:?}");
         }
         Ok(Self(Regex::new(&format!("(?:^|/)(?:{text})$"))?))
@@ -74,24 +74,24 @@ impl FromStr for PartPattern {
 
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
-    /// A site's own, which come before the built-in ones.
+    /// The site's patterns, which are tried before the built-in ones.
     pub jobs: Vec<JobPattern>,
     pub parts: Vec<PartPattern>,
-    /// If there are any, no pattern applies: a job's path ends in one of these.
+    /// The cgroups of `--wait`. If there are any, only a path that ends in one of them is a job.
     pub awaited: Vec<PathBuf>,
 }
 
 impl Rules {
-    /// The job that the cgroup at `path` is, if any. A user who may make cgroups can give them any
-    /// name, so unless root is its `maker` it is that user's, and no batch system's.
-    pub(super) fn identify(&self, path: &Path, maker: u32) -> Option<Batch> {
+    /// Describes the job at the cgroup `path`, if it is one. A user who may make cgroups can name
+    /// them freely, so a cgroup whose `creator` is not root is that user's, and no batch system's.
+    pub(super) fn identify(&self, path: &Path, creator: u32) -> Option<Batch> {
         let path = path.to_string_lossy();
-        let own = self.jobs.iter().map(|pattern| (Scheduler::Site, pattern));
+        let site = self.jobs.iter().map(|pattern| (Scheduler::Site, pattern));
         let built_in = BUILT_IN.iter().map(|(scheduler, pattern)| (*scheduler, pattern));
-        let (scheduler, found) = own
+        let (scheduler, found) = site
             .chain(built_in)
             .filter(|(scheduler, _)| {
-                maker == 0
+                creator == 0
                     || [Scheduler::Site, Scheduler::Docker, Scheduler::Podman].contains(scheduler)
             })
             .find_map(|(scheduler, pattern)| Some((scheduler, pattern.0.captures(&path)?)))?;
@@ -104,9 +104,9 @@ impl Rules {
         Some(Batch {
             scheduler,
             id,
-            user: user.filter(|_| maker == 0).map(str::to_owned),
+            user: user.filter(|_| creator == 0).map(str::to_owned),
             account: account.map(str::to_owned),
-            uid: if maker == 0 { uid.and_then(|uid| uid.parse().ok()) } else { Some(maker) },
+            uid: if creator == 0 { uid.and_then(|uid| uid.parse().ok()) } else { Some(creator) },
             ..Batch::default()
         })
     }
@@ -127,7 +127,7 @@ pub fn name(batch: &Batch, path: &Path) -> String {
     }
 }
 
-/// Whether `wanted` is this `id`, or the [`name`] that is made of it.
+/// Whether `wanted` is this job `id`, or the job's [`name`].
 pub fn is_named(id: &str, wanted: &str) -> bool {
     let bare =
         PREFIXES.iter().find_map(|(_, prefix)| wanted.strip_prefix(prefix)).unwrap_or(wanted);
@@ -139,8 +139,7 @@ pub fn last_component(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into()
 }
 
-/// Whether the user that its processes run as is the one who submitted it. In a container that is
-/// whoever the image names.
+/// Whether the job's processes run as the user who submitted it. A container's need not.
 pub fn runs_as_its_owner(batch: &Batch) -> bool {
     [Scheduler::Slurm, Scheduler::Htcondor, Scheduler::Site].contains(&batch.scheduler)
 }
@@ -149,14 +148,14 @@ pub fn runs_as_its_owner(batch: &Batch) -> bool {
 mod tests {
     use super::*;
 
-    fn found(rules: &Rules, path: &str, maker: u32) -> Option<String> {
-        let batch = rules.identify(Path::new(path), maker)?;
+    fn found(rules: &Rules, path: &str, creator: u32) -> Option<String> {
+        let batch = rules.identify(Path::new(path), creator)?;
         let uid = batch.uid.map(|uid| format!(" of {uid}")).unwrap_or_default();
         Some(format!("{} {}{uid}", batch.scheduler, name(&batch, Path::new(path))))
     }
 
     #[test]
-    fn what_only_lies_beside_a_job_is_none() {
+    fn a_schedulers_other_cgroups_are_not_jobs() {
         let conmon = format!("/machine.slice/libpod-conmon-{}.scope", "a".repeat(64));
         for path in [
             "/slurm/uid_1000",

@@ -13,9 +13,11 @@ use rustix::{
     process::{Pid, PidfdFlags, pidfd_open},
 };
 
+use crate::host::pid_namespace::status_numbers;
+
 pub struct Tree {
     root: u32,
-    /// Stays the same process's when its id is reused.
+    /// Unlike the pid, this cannot come to name another process.
     pidfd: OwnedFd,
 }
 
@@ -39,9 +41,9 @@ impl Tree {
         self.root
     }
 
-    /// Calls `mark` for the process and its present descendants, which says whether that one is
-    /// new. The kernel marks the children born after their parent was, and a further pass finds
-    /// those born just before.
+    /// Calls `mark` for the process and its descendants, until `mark` finds none that is new. The
+    /// kernel programs mark the children of a marked parent, and a repeated pass finds those born
+    /// just before their parent was marked.
     pub fn mark_members(&self, mut mark: impl FnMut(u32) -> bool) -> Result<()> {
         mark(self.root);
         while descendants(self.root)?.into_iter().filter(|pid| mark(*pid)).count() > 0 {}
@@ -53,27 +55,41 @@ impl Tree {
     }
 }
 
-/// A process, and its descendants.
-pub fn descendants(root: u32) -> Result<Vec<u32>> {
-    // Not from `stat`, whose reader can be made to wait for an exec.
-    let parent = |process: &Process| {
-        let status = fs::read(format!("/proc/{}/status", process.pid)).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
-    };
-    let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
-    // A process that ends meanwhile no longer matters.
-    for process in all_processes().context("cannot list /proc")?.flatten() {
-        if let Some(parent) = parent(&process) {
-            children.entry(parent).or_default().push(process.pid.cast_unsigned());
+/// The children of each process.
+pub struct Children(HashMap<u32, Vec<u32>>);
+
+impl Children {
+    /// Takes pairs of a process and its parent.
+    pub fn new(processes: impl Iterator<Item = (u32, u32)>) -> Self {
+        let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
+        processes.for_each(|(pid, parent)| children.entry(parent).or_default().push(pid));
+        Self(children)
+    }
+
+    pub fn take(&mut self, parent: u32) -> Vec<u32> {
+        self.0.remove(&parent).unwrap_or_default()
+    }
+
+    /// The processes in `pending` and all their descendants, parents first.
+    pub fn walk(mut self, mut pending: Vec<u32>) -> Vec<u32> {
+        let mut all = Vec::new();
+        while let Some(pid) = pending.pop() {
+            all.push(pid);
+            pending.extend(self.take(pid));
         }
+        all
     }
-    let (mut pending, mut all) = (vec![root], Vec::new());
-    while let Some(pid) = pending.pop() {
-        all.push(pid);
-        pending.extend(children.remove(&pid).unwrap_or_default());
-    }
-    Ok(all)
+}
+
+/// A process and its descendants. Processes that end meanwhile may be left out.
+pub fn descendants(root: u32) -> Result<Vec<u32>> {
+    // Read `status`, since a reader of `stat` can be made to wait for an exec.
+    let with_parent = |process: Process| {
+        let status = fs::read(format!("/proc/{}/status", process.pid)).ok()?;
+        Some((process.pid.cast_unsigned(), status_numbers(&status, "PPid:").pop()?))
+    };
+    let all = all_processes().context("cannot list /proc")?.flatten();
+    Ok(Children::new(all.filter_map(with_parent)).walk(vec![root]))
 }
 
 impl AsFd for Tree {

@@ -1,4 +1,4 @@
-//! From a request to a plan.
+//! Builds a plan from a request.
 
 use std::collections::HashMap;
 
@@ -10,58 +10,55 @@ use trident_core::{
 use super::{
     Budget, CorePlan, EventError, MpiPlan, Plan, Request, core,
     defaults::default_events,
-    own::own_events,
     pack::Member,
     resolve::{Resolved, Resolver},
     sampling,
     syntax::{self, Spec},
     uncore,
+    user_metrics::user_metric_events,
 };
 use crate::host::{Machine, perf::Encoding, pmu::PmuKind};
 
-/// What the kernel side can read at one switch.
+/// How many counters the kernel programs can read at one switch.
 const MAX_READS: usize = 32;
 
-/// Events that are to count at the same time, by PMU.
+/// By PMU, its bundles. A bundle is a list of events that should count at the same time.
 type Bundles<'a> = HashMap<&'a str, Vec<Vec<Member>>>;
 
-/// Wrong usage is an [`EventError`].
+/// Fails with an [`EventError`] if the request is wrong.
 pub fn plan(
     request: &Request,
     machine: &Machine,
     catalog: &Catalog,
     budget: &Budget,
 ) -> anyhow::Result<Plan> {
-    let sample = |own| sampling::plan(own, &Resolver::new(machine, catalog, budget));
+    let sample = |request| sampling::plan(request, &Resolver::new(machine, catalog, budget));
     let sampling = request.sampling.as_ref().map(sample).transpose()?;
-    let smaller = sampling.as_ref().filter(|own| own.takes_counter).and_then(|_| budget.smaller());
+    let smaller =
+        sampling.as_ref().filter(|sampling| sampling.takes_counter).and_then(|_| budget.smaller());
     let budget = smaller.as_ref().unwrap_or(budget);
     let instructions = || user_instructions(&Resolver::new(machine, catalog, budget));
     let mpi = request.mpi.map(|request| MpiPlan { request, instructions: instructions() });
-    let smaller = mpi.and_then(|own| own.instructions).and_then(|_| budget.smaller());
+    let smaller = mpi.and_then(|mpi| mpi.instructions).and_then(|_| budget.smaller());
     let budget = smaller.as_ref().unwrap_or(budget);
     let resolver = Resolver::new(machine, catalog, budget);
-    let chosen = !request.events.is_empty();
-    let host = machine.describe(catalog);
-    let (mut specs, notes) = if chosen {
+    let user_chose = !request.events.is_empty();
+    let (mut specs, notes) = if user_chose {
         (syntax::parse(&request.events)?, Vec::new())
     } else {
-        default_events(&resolver, &host)
+        default_events(&resolver)
     };
-    specs.extend(own_events(&resolver, catalog, &host)?);
+    specs.extend(user_metric_events(&resolver, catalog)?);
     let mut plan =
         Plan { sampling, mpi, notes, is_filtered: budget.is_filtered, ..Plan::default() };
-    let mut bundles = sort_out(&resolver, &specs, &mut plan)?;
+    let mut bundles = bundle_by_pmu(&resolver, &specs, &mut plan)?;
     for pmu in &machine.pmus {
         let Some(bundles) = bundles.remove(pmu.name.as_str()) else { continue };
-        if pmu.kind == PmuKind::Core {
-            core::add(&resolver, &host, pmu, bundles, chosen, &mut plan)?;
-        } else {
-            uncore::add(&resolver, &host, pmu, bundles, chosen, &mut plan)?;
-        }
+        let add = if pmu.kind == PmuKind::Core { core::add } else { uncore::add };
+        add(&resolver, pmu, bundles, user_chose, &mut plan)?;
     }
     check_reads(&plan)?;
-    add_notes(&mut plan, machine, budget, chosen);
+    add_notes(&mut plan, machine, budget, user_chose);
     Ok(plan)
 }
 
@@ -74,7 +71,7 @@ fn user_instructions(resolver: &Resolver) -> Option<Encoding> {
 }
 
 /// Puts the events that take no counter into `plan`, and returns the others.
-fn sort_out<'a>(
+fn bundle_by_pmu<'a>(
     resolver: &Resolver<'a>,
     specs: &[Vec<Spec>],
     plan: &mut Plan,
@@ -123,7 +120,7 @@ fn check_reads(plan: &Plan) -> Result<(), EventError> {
     Ok(())
 }
 
-fn add_notes(plan: &mut Plan, machine: &Machine, budget: &Budget, chosen: bool) {
+fn add_notes(plan: &mut Plan, machine: &Machine, budget: &Budget, user_chose: bool) {
     if machine.is_rehearsal() {
         let text = "A rehearsal: clocks stand in for the hardware, so its counts are not real.";
         plan.notes.insert(0, Note::new(NoteCode::Rehearsal, text));
@@ -133,11 +130,13 @@ fn add_notes(plan: &mut Plan, machine: &Machine, budget: &Budget, chosen: bool) 
         plan.notes.push(Note::new(NoteCode::FilteredEvents, text));
     }
     let no_pmu = budget.no_pmu();
-    if let Some(reason) = no_pmu.filter(|reason| plan.absent.values().any(|own| own == reason)) {
+    if let Some(reason) = no_pmu.filter(|reason| plan.absent.values().any(|given| given == reason))
+    {
         plan.notes
             .push(Note::new(NoteCode::NoPmu, format!("Software events only: {reason} (PMU).")));
     }
-    let others = plan.absent.iter().filter(|(_, reason)| chosen && Some(reason.as_str()) != no_pmu);
+    let others =
+        plan.absent.iter().filter(|(_, reason)| user_chose && Some(reason.as_str()) != no_pmu);
     let note = |(name, reason)| {
         Note::new(NoteCode::EventAbsent, format!("{name} is not counted: {reason}."))
     };

@@ -1,24 +1,23 @@
 //! Shares one core PMU's counters among its events.
 
-use trident_core::{catalog::LEVEL_1, model::Host};
+use trident_core::catalog::LEVEL_1;
 
 use super::{
     CorePlan, EventError, Plan,
-    defaults::events_of,
+    defaults::members_for,
     generic::{self, Generic, HARDWARE_TYPE},
     pack::{Member, counters, fits, pack, union},
     resolve::Resolver,
 };
 use crate::host::pmu::Pmu;
 
-/// Adds the PMU's groups to `plan`. What the user `chose` must fit, with each group whole. Of the
-/// default set a group is split if it must be, and an event that still does not fit is left out.
+/// Adds the PMU's groups to `plan`. Events that the user named must fit, with each bundle whole. A
+/// default bundle is split if need be, and an event that still does not fit is left out.
 pub fn add(
     resolver: &Resolver,
-    host: &Host,
     pmu: &Pmu,
     mut bundles: Vec<Vec<Member>>,
-    chosen: bool,
+    user_chose: bool,
     plan: &mut Plan,
 ) -> anyhow::Result<()> {
     let general = resolver.budget.counters(pmu).unwrap_or(0);
@@ -26,19 +25,19 @@ pub fn add(
     let mut all = union(&bundles);
     let ipc = ipc_events(resolver, pmu, &all);
     let needed_by = |metrics: &[&str]| {
-        let names = if chosen { Vec::new() } else { events_of(resolver, host, table, metrics) };
-        let is_needed = |member: &&Member| names.contains(&&*member.counter.series.event);
-        all.iter().filter(is_needed).chain(&ipc).cloned().collect::<Vec<_>>()
+        let needed =
+            if user_chose { Vec::new() } else { members_for(resolver, table, metrics, &all) };
+        [needed, ipc.clone()].concat()
     };
-    // The verdict on most jobs goes on from the back end to memory, so that is packed second.
+    // Most verdicts go from the back end on to memory, so its events are packed after level 1.
     let [level_1, memory] = [needed_by(&LEVEL_1), needed_by(&["memory_bound"])];
 
     let fits_beside = |bundle: &[Member], steady: &[Member]| {
-        fits(steady.iter().chain(bundle.iter().filter(|own| !steady.contains(own))), general)
+        fits(steady.iter().chain(bundle.iter().filter(|event| !steady.contains(event))), general)
     };
-    // Cycles and instructions give up their counters only to events that must have a turn.
+    // Cycles and instructions stop being always on only to make room for a required event.
     let mut steady = ipc.clone();
-    if chosen {
+    if user_chose {
         while let Some(bundle) = bundles.iter().find(|bundle| !fits_beside(bundle, &steady)) {
             steady.pop().ok_or_else(|| too_large(bundle, general, resolver.budget.spare))?;
         }
@@ -60,13 +59,14 @@ pub fn add(
     if fits(&all, general) {
         steady = all;
     } else {
-        // Each of a table's events is also a bundle of its own.
+        // Dropping a default bundle loses no event, as each event is also a bundle of its own.
         bundles.retain(|bundle| fits_beside(bundle, &steady));
         let within = |events: &[Member]| -> Vec<_> {
-            let is_within = |bundle: &&Vec<Member>| bundle.iter().all(|own| events.contains(own));
+            let is_within =
+                |bundle: &&Vec<Member>| bundle.iter().all(|event| events.contains(event));
             bundles.iter().filter(is_within).cloned().collect()
         };
-        if !chosen {
+        if !user_chose {
             pack(within(&level_1), &steady, general, &mut rotating);
             leading = rotating.len();
             pack(within(&memory), &steady, general, &mut rotating);
@@ -89,11 +89,11 @@ pub fn add(
 fn ipc_events(resolver: &Resolver, pmu: &Pmu, members: &[Member]) -> Vec<Member> {
     let table = resolver.table(Some(pmu));
     let first = |(name, config)| {
-        let is_it = |event: &str| {
+        let matches = |event: &str| {
             generic::find(event) == Some(Generic::Hardware(HARDWARE_TYPE, config))
                 || table.event(event).is_some_and(|event| event.name == name)
         };
-        members.iter().find(|member| is_it(&member.counter.series.event)).cloned()
+        members.iter().find(|member| matches(&member.counter.series.event)).cloned()
     };
     let wanted = [("cycles", generic::CYCLES), ("instructions", generic::INSTRUCTIONS)];
     wanted.into_iter().filter_map(first).collect()

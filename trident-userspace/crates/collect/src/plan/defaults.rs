@@ -2,20 +2,22 @@
 
 use trident_core::{
     catalog::{Metric, MissingPmu, Scope, Table},
-    formula::{EventId, Inputs, Missing, Outcome},
-    model::{Host, Note, NoteCode},
+    formula::{EventId, Missing, Outcome},
+    model::{Note, NoteCode},
 };
 
 use super::{
+    pack::Member,
     resolve::{Resolved, Resolver},
     syntax::Spec,
 };
 
-/// Exact on every machine, so that a run always shows something counted.
+/// This event is exact on every machine, so a run always has something to show.
 const ALWAYS: &str = "page-faults";
 
-/// The default events, in lists that should count at the same time, and notes on what is lacking.
-pub fn default_events(resolver: &Resolver, host: &Host) -> (Vec<Vec<Spec>>, Vec<Note>) {
+/// The bundles of default events, and notes on what this machine lacks.
+pub fn default_events(resolver: &Resolver) -> (Vec<Vec<Spec>>, Vec<Note>) {
+    let host = &resolver.host;
     let mut bundles = vec![vec![Spec::named(ALWAYS)]];
     let mut notes = Vec::new();
     let has_pmu = resolver.budget.no_pmu().is_none();
@@ -32,10 +34,10 @@ pub fn default_events(resolver: &Resolver, host: &Host) -> (Vec<Vec<Spec>>, Vec<
         let table = resolver.table(Some(pmu));
         let events = table.collect.iter().filter(|name| table.metric(name).is_none());
         bundles.extend(events.map(|name| vec![Spec::named(name)]));
-        bundles.extend(for_metrics(resolver, host, table, Scope::Job, &mut Vec::new()));
+        bundles.extend(for_metrics(resolver, table, Scope::Job, &mut Vec::new()));
     }
     let mut lacking = Vec::new();
-    bundles.extend(for_metrics(resolver, host, resolver.table(None), Scope::Node, &mut lacking));
+    bundles.extend(for_metrics(resolver, resolver.table(None), Scope::Node, &mut lacking));
     lacking.sort();
     lacking.dedup();
     if has_pmu && !lacking.is_empty() {
@@ -44,7 +46,7 @@ pub fn default_events(resolver: &Resolver, host: &Host) -> (Vec<Vec<Spec>>, Vec<
     (bundles, notes)
 }
 
-/// Says once, after all the `reasons`, what the missing PMUs would take.
+/// A note that lists the `reasons`, and then says once what the missing PMUs need.
 fn no_uncore(table: &Table, mut reasons: Vec<String>) -> Note {
     let mut remedy = String::new();
     for pmu in table.uncore.keys().map(|family| MissingPmu(family)) {
@@ -57,11 +59,10 @@ fn no_uncore(table: &Table, mut reasons: Vec<String>) -> Note {
     Note::new(NoteCode::NoUncore, text)
 }
 
-/// The events of each default metric's best formula that can be counted here: together for a ratio,
-/// which is then exact, and each also alone, for when that does not fit.
+/// Bundles for the best formula of each default metric that can be counted here. A ratio's events
+/// form a bundle, which makes it exact. Each event is also alone, in case that does not fit.
 fn for_metrics(
     resolver: &Resolver,
-    host: &Host,
     table: &Table,
     scope: Scope,
     lacking: &mut Vec<String>,
@@ -70,7 +71,7 @@ fn for_metrics(
     let (mut needed, mut ratios) = (Vec::<EventId>::new(), Vec::new());
     let metrics = table.collect.iter().filter_map(|name| table.metric(name));
     for metric in metrics.filter(|metric| metric.scope == scope) {
-        match evaluate(resolver, host, table, metric) {
+        match evaluate(resolver, table, metric) {
             Ok(outcome) => {
                 needed.extend(&outcome.events);
                 if outcome.is_ratio {
@@ -91,31 +92,25 @@ fn for_metrics(
     groups.chain(ratios).chain(needed.iter().map(|id| vec![spec(*id)])).collect()
 }
 
-/// The names of the events from which these metrics are derived here.
-pub fn events_of<'a>(
+/// The `members` from which these metrics are derived on this machine.
+pub fn members_for(
     resolver: &Resolver,
-    host: &Host,
-    table: &'a Table,
+    table: &Table,
     metrics: &[&str],
-) -> Vec<&'a str> {
+    members: &[Member],
+) -> Vec<Member> {
     let metrics = table.metrics.iter().filter(|metric| metrics.contains(&&*metric.name));
-    let outcomes = metrics.filter_map(|metric| evaluate(resolver, host, table, metric).ok());
-    outcomes.flat_map(|outcome| outcome.events).map(|id| table.name(id)).collect()
+    let outcomes = metrics.filter_map(|metric| evaluate(resolver, table, metric).ok());
+    let names: Vec<_> = outcomes.flat_map(|found| found.events).map(|id| table.name(id)).collect();
+    members.iter().filter(|one| names.contains(&&*one.counter.series.event)).cloned().collect()
 }
 
-/// As if each event that can be counted here had been.
 fn evaluate<'a>(
     resolver: &Resolver,
-    host: &Host,
     table: &Table,
     metric: &'a Metric,
 ) -> Result<Outcome<'a>, Missing<'a>> {
-    let inputs = Inputs {
-        constant: &|name| table.constant(name, host).or((name == "seconds").then_some(1.0)),
-        event: &|id| match resolver.resolve(&Spec::named(table.name(id))) {
-            Ok(Resolved::Absent(_)) | Err(_) => None,
-            Ok(_) => Some(1.0),
-        },
-    };
-    metric.formula.evaluate(inputs)
+    resolver.evaluate(table, metric, |id| {
+        !matches!(resolver.resolve(&Spec::named(table.name(id))), Ok(Resolved::Absent(_)) | Err(_))
+    })
 }

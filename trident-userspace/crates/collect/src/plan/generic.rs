@@ -15,7 +15,7 @@ pub enum Generic {
     /// The kernel maps this type and config to an event of the core PMU.
     Hardware(u32, u64),
     Software(u64),
-    /// The switch program has it from the scheduler, at no cost.
+    /// The switch program takes this series from the scheduler, at no cost.
     Sched(&'static str),
     /// Known to perf, but not a counter here, for this reason.
     Unsupported(&'static str),
@@ -71,9 +71,9 @@ const OPERATIONS: [&[&str]; 3] = [
 ];
 const RESULTS: [&[&str]; 2] = [&["refs", "Reference", "ops", "access"], &["misses", "miss"]];
 
-/// In any letter case.
+/// Looks up a name, in any letter case.
 pub fn find(name: &str) -> Option<Generic> {
-    let named = |names: &[&str]| names.iter().any(|own| own.eq_ignore_ascii_case(name));
+    let named = |names: &[&str]| names.iter().any(|known| known.eq_ignore_ascii_case(name));
     NAMES.iter().find(|(names, _)| named(names)).map(|(_, event)| *event).or_else(|| cache(name))
 }
 
@@ -88,7 +88,7 @@ pub fn names() -> impl Iterator<Item = String> {
     NAMES.iter().flat_map(|(names, _)| names.iter().map(|name| (*name).to_owned())).chain(caches)
 }
 
-/// `CACHE[-OPERATION][-RESULT]`, which counts loads and accesses unless it says otherwise.
+/// Parses `CACHE[-OPERATION][-RESULT]`. The defaults are loads and accesses.
 fn cache(name: &str) -> Option<Generic> {
     let name = format!("{name}-");
     let (cache, rest) = word(&CACHES, &name)?;
@@ -97,7 +97,7 @@ fn cache(name: &str) -> Option<Generic> {
     rest.is_empty().then_some(Generic::Hardware(CACHE_TYPE, cache | operation << 8 | result << 16))
 }
 
-/// The number of the word that `text` starts with, and what follows its hyphen.
+/// The index of the word that `text` starts with, and the text after the word's hyphen.
 fn word<'a>(words: &[&[&str]], text: &'a str) -> Option<(u64, &'a str)> {
     let after = |spelling: &&str| {
         let (head, rest) = text.split_at_checked(spelling.len())?;

@@ -5,7 +5,7 @@ mod budget;
 mod core;
 mod defaults;
 mod generic;
-mod own;
+mod measure;
 mod pack;
 mod resolve;
 mod sampling;
@@ -14,6 +14,7 @@ mod syntax;
 mod tests;
 mod turns;
 mod uncore;
+mod user_metrics;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -39,7 +40,7 @@ pub struct Request {
 pub struct MpiRequest {
     /// Each call is recorded.
     pub trace: bool,
-    /// Every poll is timed, however fast they come.
+    /// Every polling call is timed, however frequent they are.
     pub exact: bool,
 }
 
@@ -47,11 +48,11 @@ pub struct MpiRequest {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct MpiPlan {
     pub request: MpiRequest,
-    /// What each of their threads gets a counter of, if the machine has one kind of core that can.
+    /// The event that counts each rank thread's instructions, if exactly one core PMU has it.
     pub instructions: Option<Encoding>,
 }
 
-/// The events were asked for wrongly: a matter of usage, not a failure of the machine.
+/// A mistake in the events that the user asked for, as opposed to a failure of the machine.
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 #[error("{0}")]
 pub struct EventError(String);
@@ -69,14 +70,13 @@ pub struct Plan {
     /// Per-task events that take no hardware counter (software, tracepoint, `msr`): always on.
     /// Switches and migrations are never here, as the switch program counts them itself.
     pub software: Vec<Counter>,
-    /// Other names under which the user asked for a series of the scheduler, such as `task-clock`
-    /// or `cs`, each with the name in [`trident_core::model::sched`] that it repeats.
+    /// The user's aliases for series of the scheduler, such as `task-clock` or `cs`. Each comes
+    /// with the name in [`trident_core::model::sched`] that it repeats.
     pub sched_aliases: Vec<(Series, &'static str)>,
     /// One for each kind of core; none without a PMU.
     pub cores: Vec<CorePlan>,
     pub uncore: Vec<UncorePlan>,
-    /// Bandwidth or the user's own events are among those that take turns there, so each interval
-    /// needs a whole round.
+    /// Bandwidth or the user's events take turns on the uncore: each interval needs a full round.
     pub uncore_round_per_interval: bool,
     pub sampling: Option<Sampling>,
     pub mpi: Option<MpiPlan>,
@@ -91,24 +91,31 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq)]
 pub struct CorePlan {
     pub pmu: String,
-    /// Its CPUs; `None` for all, those that come online later too.
+    /// The PMU's CPUs; `None` for all, including those that come online later.
     pub cpus: Option<Vec<u32>>,
     /// One perf group that is always on: cycles and instructions, or every event if all fit.
     pub steady: Vec<Counter>,
     /// Perf groups that take turns, each of which fits beside `steady`.
     pub rotating: Vec<Vec<Counter>>,
-    /// So many of them, from the first, hold Top-Down's level 1, and get most of the [`Turns`].
+    /// How many of the first rotating groups hold Top-Down's level 1. They get most [`Turns`].
     pub leading: usize,
+}
+
+impl CorePlan {
+    /// Each event, once.
+    pub fn events(&self) -> Vec<Counter> {
+        pack::union([&self.steady].into_iter().chain(&self.rotating))
+    }
 }
 
 /// One group to open on one uncore PMU instance. Readings of one group and place are summed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UncorePlan {
     pub group: Arc<Group>,
-    /// One for each of the group's series, but for the references with which it may start.
+    /// One for each of the group's series, except the reference series at its start.
     pub encodings: Vec<Encoding>,
     pub cpu: u32,
     pub place: Place,
-    /// Its turn among the instance's rotating groups; `None` if it is always on.
+    /// The group's turn among the instance's rotating groups; `None` if it is always on.
     pub turn: Option<usize>,
 }

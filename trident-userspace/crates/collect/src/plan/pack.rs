@@ -4,21 +4,21 @@ use super::Counter;
 
 /// The counters that an event can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seats {
+pub struct Constraint {
     /// A bit for each general counter.
     pub general: u32,
     pub fixed: Option<u8>,
-    /// It takes a second general counter, which holds the upper bits of each cycle's count.
+    /// The event takes a second general counter, for the upper bits of each cycle's count.
     pub paired: bool,
 }
 
-impl Seats {
+impl Constraint {
     pub const ANY: Self = Self { general: u32::MAX, fixed: None, paired: false };
     /// For an uncore event whose constraints are unknown, so that nothing is packed beside it.
     pub const UNKNOWN: Self = Self { general: 0, ..Self::ANY };
 
-    /// Fixed counters come above the general ones. An event that is tied to some counters is tied
-    /// to the lowest, so those that others hold are taken to be the highest.
+    /// The usable counters as bits, with the fixed ones from bit 32. Constrained events need the
+    /// lowest general counters, so other users are assumed to hold the highest.
     fn mask(self, general: u32) -> u64 {
         let free = (1 << general.min(32)) - 1;
         u64::from(self.general) & free | self.fixed.map_or(0, |fixed| 1 << (32 + fixed))
@@ -29,27 +29,27 @@ impl Seats {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     pub counter: Counter,
-    pub seats: Seats,
+    pub constraint: Constraint,
 }
 
 /// Whether each event can have a counter of its own, by bipartite matching.
 pub fn fits<'a>(members: impl IntoIterator<Item = &'a Member>, general: u32) -> bool {
-    let seats = |Member { seats, .. }: &Member| {
-        std::iter::repeat_n(seats.mask(general), 1 + usize::from(seats.paired))
+    let masks = |Member { constraint, .. }: &Member| {
+        std::iter::repeat_n(constraint.mask(general), 1 + usize::from(constraint.paired))
     };
-    let masks: Vec<_> = members.into_iter().flat_map(seats).collect();
+    let masks: Vec<_> = members.into_iter().flat_map(masks).collect();
     let mut holders = [None; 64];
-    (0..masks.len()).all(|event| seat(event, &masks, &mut holders, &mut 0))
+    (0..masks.len()).all(|event| assign(event, &masks, &mut holders, &mut 0))
 }
 
-/// Finds `event` a counter, moving others on if need be.
-fn seat(event: usize, masks: &[u64], holders: &mut [Option<usize>; 64], tried: &mut u64) -> bool {
+/// Finds a counter for `event`, and moves other events to other counters if need be.
+fn assign(event: usize, masks: &[u64], holders: &mut [Option<usize>; 64], tried: &mut u64) -> bool {
     (0..64).any(|counter| {
         if (masks[event] & !*tried) >> counter & 1 == 0 {
             return false;
         }
         *tried |= 1 << counter;
-        let free = holders[counter].is_none_or(|holder| seat(holder, masks, holders, tried));
+        let free = holders[counter].is_none_or(|holder| assign(holder, masks, holders, tried));
         if free {
             holders[counter] = Some(event);
         }
@@ -57,19 +57,21 @@ fn seat(event: usize, masks: &[u64], holders: &mut [Option<usize>; 64], tried: &
     })
 }
 
-/// The members of `bundles`, each once.
-pub fn union<'a>(bundles: impl IntoIterator<Item = &'a Vec<Member>>) -> Vec<Member> {
-    let mut members = Vec::new();
-    for member in bundles.into_iter().flatten() {
-        if !members.contains(member) {
-            members.push(member.clone());
+/// The events of `bundles`, each once.
+pub fn union<'a, T: Clone + PartialEq + 'a>(
+    bundles: impl IntoIterator<Item = &'a Vec<T>>,
+) -> Vec<T> {
+    let mut events = Vec::new();
+    for event in bundles.into_iter().flatten() {
+        if !events.contains(event) {
+            events.push(event.clone());
         }
     }
-    members
+    events
 }
 
-/// Puts each bundle, whole but for what is in `steady`, into one of `groups` that has room for it
-/// beside `steady`: the first of those that already hold most of it, or else a new one.
+/// Puts each bundle, without its `steady` events, into a group that still fits beside `steady`. It
+/// picks the first group that grows least by it, or else starts a new group.
 pub fn pack(
     mut bundles: Vec<Vec<Member>>,
     steady: &[Member],

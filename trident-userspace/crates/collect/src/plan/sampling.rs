@@ -1,4 +1,4 @@
-//! What takes the samples of `--stacks`.
+//! Chooses the event that triggers the samples of `--stacks`.
 
 use trident_core::model::sched;
 
@@ -14,7 +14,7 @@ use crate::host::{
 };
 
 const CLOCK: &str = "cpu-clock";
-/// In nanoseconds: that of the highest rate.
+/// The period of the highest rate, in nanoseconds.
 const SHORTEST_PERIOD: u64 = 1_000_000_000 / Pace::HIGHEST_RATE as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,11 +26,11 @@ pub enum Pace {
 }
 
 impl Pace {
-    /// Not 100, with which timers would keep step.
+    /// Not 100, which would keep in step with timers.
     pub const USUAL_RATE: u32 = 99;
     pub const HIGHEST_RATE: u32 = 10_000;
 
-    /// One wait is sampled for so many nanoseconds of waiting.
+    /// One wait is sampled for each this many nanoseconds of waiting.
     pub fn wait_period_ns(self) -> u32 {
         1_000_000_000 / if let Self::Rate(rate) = self { rate } else { Self::USUAL_RATE }
     }
@@ -38,7 +38,7 @@ impl Pace {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SamplingRequest {
-    /// As typed. By default cycles, or else the clock.
+    /// The event as typed. The default is cycles, or else the clock.
     pub event: Option<String>,
     pub pace: Pace,
 }
@@ -47,7 +47,7 @@ pub struct SamplingRequest {
 pub struct Sampling {
     pub event: String,
     pub pace: Pace,
-    /// Each with its CPUs, or `None` for all.
+    /// Each encoding with its CPUs, or `None` for all.
     pub encodings: Vec<(Encoding, Option<Vec<u32>>)>,
     pub takes_counter: bool,
     /// The user did not name the event, so the clock may stand in.
@@ -61,7 +61,7 @@ impl Sampling {
         Self { event: CLOCK.to_owned(), pace, encodings, takes_counter: false, is_default: false }
     }
 
-    /// Whether its occurrences are nanoseconds.
+    /// Whether the event counts nanoseconds.
     pub fn is_clock(&self) -> bool {
         self.event == CLOCK
     }

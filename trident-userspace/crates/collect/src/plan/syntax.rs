@@ -16,7 +16,7 @@ pub struct Spec {
     /// The spelling without modifiers.
     pub text: String,
     pub modifiers: String,
-    /// From `name=`.
+    /// The value of the term `name=`.
     pub label: Option<String>,
     pub form: Form,
 }
@@ -46,7 +46,7 @@ impl Spec {
     }
 }
 
-/// One list for each pair of braces, and one for each event outside braces.
+/// Returns one bundle for each pair of braces, and one for each event outside braces.
 pub fn parse(arguments: &[String]) -> Result<Vec<Vec<Spec>>, EventError> {
     let mut groups = Vec::new();
     let mut events = 0;
@@ -67,7 +67,7 @@ pub fn parse(arguments: &[String]) -> Result<Vec<Vec<Spec>>, EventError> {
     Ok(groups)
 }
 
-/// At the commas that are outside slashes, quotes and braces.
+/// Splits at the commas that are outside slashes, quotes and braces.
 fn split(text: &str) -> Result<Vec<&str>, EventError> {
     let mut open = Vec::new();
     let separates = |c: char| {
@@ -129,7 +129,7 @@ pub fn parse_event(text: &str, group_modifiers: &str) -> Result<Spec, EventError
     Ok(spec)
 }
 
-/// `name[:modifiers]` or `subsystem:name[:modifiers]`.
+/// Parses `name[:modifiers]` or `subsystem:name[:modifiers]`.
 fn parse_plain_event(text: &str) -> Result<(Spec, &str), &'static str> {
     let is_name = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
@@ -150,7 +150,7 @@ fn parse_plain_event(text: &str) -> Result<(Spec, &str), &'static str> {
     }
 }
 
-/// `pmu/terms`, without the closing slash.
+/// Parses `pmu/terms`, without the closing slash.
 fn parse_pmu_event(body: &str) -> Result<Spec, String> {
     let (pmu, list) = body.split_once('/').ok_or("expected pmu/term=value/")?;
     let (mut label, mut terms) = (None, Vec::new());

@@ -1,7 +1,7 @@
 //! The order in which one CPU's rotating groups count.
 //!
-//! The groups of Top-Down's first level get two turns in three, since the verdict rests on them.
-//! They alternate with the others in short runs, so that a few turns are enough to meet them all.
+//! The leading groups, which hold Top-Down's level 1, get two turns in three, since the verdict
+//! rests on them. They alternate with the others in short runs, so a few turns cover them all.
 
 use super::CorePlan;
 
@@ -11,14 +11,14 @@ const LEADING_TURNS: usize = 2;
 pub struct Turns {
     leading: usize,
     others: usize,
-    /// How many turns each kind has had, and how many leading ones come before the next other.
+    /// How many turns each kind of group has had, and how many leading turns come next.
     leading_so_far: usize,
     others_so_far: usize,
     leading_left: usize,
 }
 
 impl Turns {
-    /// Each CPU starts elsewhere, so that a parallel job is in every group at once.
+    /// Each CPU starts at another group, so that a parallel job is in every group at once.
     pub fn new(core: &CorePlan, cpu: u32) -> Self {
         let cpu = cpu as usize;
         Self {
@@ -30,7 +30,7 @@ impl Turns {
         }
     }
 
-    /// After so many turns every group has had one.
+    /// The number of turns in which every group has counted at least once.
     pub fn round(&self) -> usize {
         if self.leading == 0 || self.others == 0 {
             return self.leading + self.others;
@@ -38,8 +38,8 @@ impl Turns {
         (LEADING_TURNS + 1) * self.others.max(self.leading.div_ceil(LEADING_TURNS))
     }
 
-    /// The group whose turn is next, by its place in the plan. `job_turns` is the number of turns
-    /// that the running job has had: a new one meets all of level 1 first.
+    /// The index of the next group. `job_turns` is the number of turns that the running job has
+    /// had: a new job gets all the leading groups first.
     pub fn next(&mut self, job_turns: usize) -> usize {
         let is_due = self.leading_left > 0 || job_turns < self.leading;
         if self.leading > 0 && (is_due || self.others == 0) {

@@ -6,20 +6,20 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use trident_core::model::{Group, Host, Place, Series, SeriesKind};
+use trident_core::model::{Group, Place, Series, SeriesKind};
 
 use super::{
     Plan, UncorePlan,
-    defaults::events_of,
+    defaults::members_for,
     pack::{Member, fits, pack, union},
     resolve::Resolver,
 };
 use crate::host::{pmu::Pmu, probe};
 
-/// Each instance of this PMU is one I/O stack.
-const STACK_PMU: &str = "uncore_iio";
-/// The kernel lists a CPU for each of CPUID's nodes (`amd_uncore_df_ctx_scan`). Every AMD CPU that
-/// has a table has one fabric in a socket, into however many NUMA nodes the firmware divides it.
+/// Each instance of this PMU is one PCIe stack.
+const PCIE_PMU: &str = "uncore_iio";
+/// The kernel lists a CPU for each of CPUID's nodes (`amd_uncore_df_ctx_scan`). But every AMD CPU
+/// that has a table has one data fabric per socket, however many NUMA nodes the firmware makes.
 const FABRIC_PMU: &str = "amd_df";
 const MEMORY: [&str; 3] = [
     "memory_read_bytes_per_second",
@@ -28,14 +28,13 @@ const MEMORY: [&str; 3] = [
 ];
 const PCIE: [&str; 2] = ["pcie_read_bytes_per_second", "pcie_write_bytes_per_second"];
 
-/// Adds the instance's groups to `plan`, once for each CPU of its `cpumask`. Opening on any other
-/// would succeed, and multiply the total.
+/// Adds the instance's groups to `plan`, once for each CPU of its `cpumask`. Opening a group on any
+/// other CPU would succeed, and multiply the total.
 pub fn add(
     resolver: &Resolver,
-    host: &Host,
     pmu: &Pmu,
     mut bundles: Vec<Vec<Member>>,
-    chosen: bool,
+    user_chose: bool,
     plan: &mut Plan,
 ) -> anyhow::Result<()> {
     let (family, machine) = (pmu.family(), resolver.machine);
@@ -50,9 +49,9 @@ pub fn add(
     let mut steady = Vec::new();
     if fits(&all, general) {
         steady.clone_from(&all);
-    } else if !chosen && is_described {
-        steady = bandwidth(resolver, host, &all, general);
-        // Each of a table's events is also a bundle of its own.
+    } else if !user_chose && is_described {
+        steady = bandwidth(resolver, &all, general);
+        // Each event is also a bundle of its own, so it is lost only if that bundle does not fit.
         for bundle in bundles.extract_if(.., |bundle| !fits(&union([&steady, &*bundle]), general)) {
             if let [lost] = &bundle[..] {
                 let reason = "bandwidth takes all the counters that it could have".to_owned();
@@ -62,22 +61,22 @@ pub fn add(
     }
     let mut rotating = Vec::new();
     pack(bundles.clone(), &steady, general, &mut rotating);
-    // Where no table says which counters an event can take, the kernel knows.
+    // If no table says which counters an event can take, ask the kernel whether they all fit.
     let encodings = || all.iter().map(|member| member.counter.encoding);
     let runs_whole = |cpu: &u32| !machine.live || probe::run_together(encodings(), *cpu);
     let take_turns = rotating.len() > 1 && (is_described || !cpus.first().is_some_and(runs_whole));
 
     if take_turns && !plan.uncore_round_per_interval {
-        let names = events_of(resolver, host, resolver.table(None), &[&MEMORY[..], &PCIE].concat());
-        let is_bandwidth = |member: &Member| names.contains(&&*member.counter.series.event);
-        plan.uncore_round_per_interval = chosen || rotating.iter().flatten().any(is_bandwidth);
+        let metrics = [&MEMORY[..], &PCIE].concat();
+        let bandwidth = members_for(resolver, resolver.table(None), &metrics, &rotating.concat());
+        plan.uncore_round_per_interval = user_chose || !bandwidth.is_empty();
     }
 
     let plans = &mut plan.uncore;
     let mut groups = vec![(Vec::new(), steady.clone(), None)];
     for (turn, members) in rotating.into_iter().enumerate() {
-        let is_divided_by = |own: &&Member| {
-            let with_it = bundles.iter().filter(|bundle| bundle.contains(own));
+        let is_divided_by = |reference: &&Member| {
+            let with_it = bundles.iter().filter(|bundle| bundle.contains(reference));
             take_turns && with_it.flatten().any(|other| members.contains(other))
         };
         let references = steady.iter().filter(is_divided_by).collect::<Vec<_>>();
@@ -85,15 +84,16 @@ pub fn add(
     }
     for (references, members, turn) in groups.into_iter().filter(|group| !group.1.is_empty()) {
         let series = |member: &Member| member.counter.series.clone();
-        let references =
-            references.into_iter().map(|own| Series { kind: SeriesKind::Reference, ..series(own) });
+        let references = references
+            .into_iter()
+            .map(|reference| Series { kind: SeriesKind::Reference, ..series(reference) });
         let group =
             shared_group(family, references.chain(members.iter().map(series)).collect(), plans);
         let encodings: Vec<_> = members.iter().map(|member| member.counter.encoding).collect();
         plans.extend(cpus.iter().map(|&cpu| {
             let socket = machine.topology.sockets[&cpu];
             let place = match family {
-                STACK_PMU => Place::Stack { socket, stack: pmu.instance() },
+                PCIE_PMU => Place::Stack { socket, stack: pmu.instance() },
                 _ => Place::Socket(socket),
             };
             UncorePlan { group: group.clone(), encodings: encodings.clone(), cpu, place, turn }
@@ -102,14 +102,11 @@ pub fn add(
     Ok(())
 }
 
-/// Those of `all` that count memory bandwidth if they fit, and PCIe's if they leave each of the
-/// others a counter.
-fn bandwidth(resolver: &Resolver, host: &Host, all: &[Member], general: u32) -> Vec<Member> {
-    let [memory, pcie] = [&MEMORY[..], &PCIE].map(|metrics| {
-        let names = events_of(resolver, host, resolver.table(None), metrics);
-        let wanted = all.iter().filter(|member| names.contains(&&*member.counter.series.event));
-        wanted.cloned().collect::<Vec<_>>()
-    });
+/// The events to keep always on: those of memory bandwidth if they fit, and those of PCIe bandwidth
+/// too if every other event can still have a counter.
+fn bandwidth(resolver: &Resolver, all: &[Member], general: u32) -> Vec<Member> {
+    let needed_by = |metrics| members_for(resolver, resolver.table(None), metrics, all);
+    let [memory, pcie] = [&MEMORY[..], &PCIE].map(needed_by);
     let memory = if fits(&memory, general) { memory } else { Vec::new() };
     let both = union([&memory, &pcie]);
     let has_room = |other: &Member| fits(&union([&both, &vec![other.clone()]]), general);

@@ -1,4 +1,4 @@
-//! A tree of kernel files with known contents.
+//! For tests: made-up trees of kernel files, and readings as text.
 
 use std::{fs, path::Path};
 
@@ -13,7 +13,7 @@ pub fn write(root: &Path, files: &str) {
     }
 }
 
-/// As `name=value`, in the series' own units.
+/// Spells readings as `name=value`, in the series' units.
 pub fn describe(readings: &[Reading]) -> String {
     let all = readings.iter().flat_map(|reading| reading.group.series.iter().zip(&reading.values));
     let all = all.map(|(series, value)| format!("{series}={}", *value as f64 * series.scale));

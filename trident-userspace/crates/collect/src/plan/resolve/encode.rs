@@ -1,4 +1,4 @@
-//! One event on one PMU.
+//! Encodes one event for one PMU.
 
 use trident_core::catalog::Term;
 
@@ -12,17 +12,26 @@ use crate::{
     plan::{
         Counter,
         generic::{self, Generic, HARDWARE_TYPE},
-        pack::{Member, Seats},
+        pack::{Constraint, Member},
         syntax::Spec,
     },
 };
+
+/// The event `name` on one PMU, with further terms that change it.
+#[derive(Clone, Copy)]
+struct Query<'a> {
+    pmu: &'a Pmu,
+    spec: &'a Spec,
+    name: &'a str,
+    changes: &'a [Term],
+}
 
 impl Resolver<'_> {
     /// Cycles and instructions, as a plan would open them.
     pub fn steady_pair(&self, pmu: &Pmu) -> Option<[Member; 2]> {
         let member = |name: &str, config| {
             let spec = Spec::named(name);
-            match self.by_table(pmu, &spec, name, &[]).ok()? {
+            match self.by_table(Query { pmu, spec: &spec, name, changes: &[] }).ok()? {
                 Answer::Counts(member) => Some(member),
                 _ => self.generic(pmu, &spec, HARDWARE_TYPE, config).ok(),
             }
@@ -30,12 +39,13 @@ impl Resolver<'_> {
         Some([member("cycles", generic::CYCLES)?, member("instructions", generic::INSTRUCTIONS)?])
     }
 
-    /// An event that one of `terms` names, changed by the others: `cpu/uops_issued.any,cmask=1/`.
+    /// Finds the event that one of `terms` names, and applies the other terms to it, as in
+    /// `cpu/uops_issued.any,cmask=1/`.
     pub(super) fn by_name(&self, pmu: &Pmu, spec: &Spec, terms: &[Term]) -> anyhow::Result<Answer> {
         for (index, word) in terms.iter().enumerate().filter(|(_, term)| term.value.is_none()) {
             let changes = [&terms[..index], &terms[index + 1..]].concat();
             for source in [Self::by_table, Self::by_perf_name, Self::by_alias] {
-                match source(self, pmu, spec, &word.name, &changes)? {
+                match source(self, Query { pmu, spec, name: &word.name, changes: &changes })? {
                     Answer::Unknown => {}
                     answer => return Ok(answer),
                 }
@@ -44,19 +54,13 @@ impl Resolver<'_> {
         Ok(Answer::Unknown)
     }
 
-    fn by_table(
-        &self,
-        pmu: &Pmu,
-        spec: &Spec,
-        name: &str,
-        changes: &[Term],
-    ) -> anyhow::Result<Answer> {
+    fn by_table(&self, Query { pmu, spec, name, changes }: Query) -> anyhow::Result<Answer> {
         let event = self.table(Some(pmu)).event(name).filter(|event| match &event.pmu {
             Some(family) => family == pmu.family(),
             None => pmu.kind == PmuKind::Core,
         });
         let Some(event) = event else { return Ok(Answer::Unknown) };
-        // The user made no mistake if the kernel's driver is too old for the table.
+        // A kernel driver that is too old for the table is not the user's mistake.
         if let Err(error) = pmu.encode(&event.terms) {
             return Ok(Answer::Cannot(format!("{error:#}")));
         }
@@ -65,24 +69,18 @@ impl Resolver<'_> {
         }
         // A fixed counter has no field for a threshold or an edge.
         let fixed = event.fixed.filter(|_| changes.is_empty());
-        let seats = Seats { general: event.counters, fixed, ..Seats::ANY };
-        by_terms(pmu, spec, &[&event.terms, changes].concat(), seats)
+        let constraint = Constraint { general: event.counters, fixed, ..Constraint::ANY };
+        by_terms(pmu, spec, &[&event.terms, changes].concat(), constraint)
     }
 
     /// A generic or a raw event.
-    fn by_perf_name(
-        &self,
-        pmu: &Pmu,
-        spec: &Spec,
-        name: &str,
-        changes: &[Term],
-    ) -> anyhow::Result<Answer> {
+    fn by_perf_name(&self, Query { pmu, spec, name, changes }: Query) -> anyhow::Result<Answer> {
         if pmu.kind != PmuKind::Core {
             return Ok(Answer::Unknown);
         }
         if let Some(config) = raw_config(name) {
             let raw = [Term { name: "config".to_owned(), value: Some(config) }];
-            return by_terms(pmu, spec, &[&raw, changes].concat(), Seats::ANY);
+            return by_terms(pmu, spec, &[&raw, changes].concat(), Constraint::ANY);
         }
         let (Some(Generic::Hardware(kind, config)), []) = (generic::find(name), changes) else {
             return Ok(Answer::Unknown);
@@ -99,31 +97,25 @@ impl Resolver<'_> {
 
     fn generic(&self, pmu: &Pmu, spec: &Spec, kind: u32, config: u64) -> anyhow::Result<Member> {
         let cpu = &self.machine.cpu;
-        let fixed = |number| Seats { fixed: Some(number), ..Seats::ANY };
-        let seats = match (kind, config) {
+        let fixed = |number| Constraint { fixed: Some(number), ..Constraint::ANY };
+        let constraint = match (kind, config) {
             (HARDWARE_TYPE, generic::INSTRUCTIONS) if cpu.is_intel() => fixed(0),
             (HARDWARE_TYPE, generic::CYCLES) if cpu.is_intel() => fixed(1),
             (HARDWARE_TYPE, generic::REF_CYCLES) if cpu.is_intel() => {
-                Seats { general: 0, ..fixed(2) }
+                Constraint { general: 0, ..fixed(2) }
             }
             (HARDWARE_TYPE, generic::CYCLES) if cpu.arm_revision().is_some() => fixed(0),
-            _ => Seats::ANY,
+            _ => Constraint::ANY,
         };
         Ok(if self.machine.core_pmus().count() > 1 {
             // `PERF_PMU_TYPE_SHIFT`: the upper half says which kind of core is meant.
-            member(spec, kind, [u64::from(pmu.perf_type()?) << 32 | config, 0, 0], seats)
+            member(spec, kind, [u64::from(pmu.perf_type()?) << 32 | config, 0, 0], constraint)
         } else {
-            member(spec, kind, [config, 0, 0], seats)
+            member(spec, kind, [config, 0, 0], constraint)
         })
     }
 
-    fn by_alias(
-        &self,
-        pmu: &Pmu,
-        spec: &Spec,
-        name: &str,
-        changes: &[Term],
-    ) -> anyhow::Result<Answer> {
+    fn by_alias(&self, Query { pmu, spec, name, changes }: Query) -> anyhow::Result<Answer> {
         let Some(alias) = pmu.alias(name)? else { return Ok(Answer::Unknown) };
         if alias.snapshot {
             return Ok(Answer::Cannot("it is a level, not a count".to_owned()));
@@ -139,7 +131,7 @@ impl Resolver<'_> {
             return Ok(Answer::Cannot(reason.to_owned()));
         }
         let terms = [&alias.terms, changes].concat();
-        let mut answer = by_terms(pmu, spec, &terms, Seats::unknown_on(pmu))?;
+        let mut answer = by_terms(pmu, spec, &terms, Constraint::unknown_on(pmu))?;
         if let Answer::Counts(member) = &mut answer {
             member.counter.series.scale = alias.scale;
         }
@@ -147,8 +139,8 @@ impl Resolver<'_> {
     }
 }
 
-impl Seats {
-    /// For an event that no table describes.
+impl Constraint {
+    /// The constraint of an event that no table describes.
     pub(super) fn unknown_on(pmu: &Pmu) -> Self {
         if pmu.kind == PmuKind::Uncore { Self::UNKNOWN } else { Self::ANY }
     }
@@ -158,27 +150,32 @@ pub(super) fn by_terms(
     pmu: &Pmu,
     spec: &Spec,
     terms: &[Term],
-    seats: Seats,
+    constraint: Constraint,
 ) -> anyhow::Result<Answer> {
     if !spec.modifiers.is_empty() && (pmu.kind == PmuKind::Uncore || pmu.name == "msr") {
         let problem = format!("{} cannot tell user from kernel mode", pmu.family());
         return Err(spec.error(format!("{problem}; drop the modifier")).into());
     }
     let config = pmu.encode(terms).map_err(|error| spec.error(format!("{error:#}")))?;
-    Ok(Answer::Counts(member(spec, pmu.perf_type()?, config, seats)))
+    Ok(Answer::Counts(member(spec, pmu.perf_type()?, config, constraint)))
 }
 
-pub(super) fn member(spec: &Spec, pmu_type: u32, config: [u64; 3], seats: Seats) -> Member {
+pub(super) fn member(
+    spec: &Spec,
+    pmu_type: u32,
+    config: [u64; 3],
+    constraint: Constraint,
+) -> Member {
     let encoding = Encoding {
         pmu_type,
         config,
         exclude_user: spec.modifiers == "k",
         exclude_kernel: spec.modifiers == "u",
     };
-    Member { counter: Counter { series: spec.series(), encoding }, seats }
+    Member { counter: Counter { series: spec.series(), encoding }, constraint }
 }
 
-/// `r1a8` or `r0x1a8`.
+/// Parses a raw event: `r1a8` or `r0x1a8`.
 pub(super) fn raw_config(name: &str) -> Option<u64> {
     let digits = name.strip_prefix('r')?;
     u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok()

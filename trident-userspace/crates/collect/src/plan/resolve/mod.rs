@@ -1,4 +1,4 @@
-//! From an event's spelling to the PMUs that count it here.
+//! Finds the PMUs that count an event on this machine, from the event's spelling.
 
 mod encode;
 mod quirks;
@@ -7,14 +7,15 @@ use std::{cell::OnceCell, io};
 
 use anyhow::Context;
 use trident_core::{
-    catalog::{Catalog, MissingPmu, Table, Term, did_you_mean},
-    model::sched,
+    catalog::{Catalog, Metric, MissingPmu, Table, Term, did_you_mean},
+    formula::{EventId, Inputs, Missing, Outcome},
+    model::{Host, sched},
 };
 
 use super::{
     Budget, EventError,
     generic::{self, Generic, TRACEPOINT_TYPE},
-    pack::{Member, Seats},
+    pack::{Constraint, Member},
     syntax::{Form, Spec},
 };
 use crate::host::{
@@ -24,16 +25,16 @@ use crate::host::{
 };
 
 pub enum Resolved<'a> {
-    /// On each of these PMUs, of which there is at least one.
+    /// The event takes a counter on each of these PMUs. There is at least one.
     Hardware(Vec<(&'a Pmu, Member)>),
-    /// For tasks, without taking a counter.
+    /// The event counts per task, without taking a hardware counter.
     Free(Member),
-    /// It repeats this series of the scheduler.
+    /// The event repeats this series of the scheduler.
     Sched(&'static str),
     Absent(String),
 }
 
-/// What one PMU makes of an event.
+/// Whether one PMU can count an event.
 enum Answer {
     Counts(Member),
     Cannot(String),
@@ -43,6 +44,7 @@ enum Answer {
 pub struct Resolver<'a> {
     pub machine: &'a Machine,
     pub budget: &'a Budget,
+    pub host: Host,
     catalog: &'a Catalog,
     model: Option<&'static str>,
     tracepoints: OnceCell<io::Result<Tracepoints>>,
@@ -50,8 +52,22 @@ pub struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(machine: &'a Machine, catalog: &'a Catalog, budget: &'a Budget) -> Self {
-        let model = catalog.identify(&machine.cpu.id);
-        Self { machine, budget, catalog, model, tracepoints: OnceCell::new() }
+        let (model, host) = (catalog.identify(&machine.cpu.id), machine.describe(catalog));
+        Self { machine, budget, host, catalog, model, tracepoints: OnceCell::new() }
+    }
+
+    /// Evaluates `metric` as if each event that `can_count` had been counted, to learn which events
+    /// its best formula uses.
+    pub fn evaluate<'m>(
+        &self,
+        table: &Table,
+        metric: &'m Metric,
+        can_count: impl Fn(EventId) -> bool,
+    ) -> Result<Outcome<'m>, Missing<'m>> {
+        let constant =
+            |name: &str| table.constant(name, &self.host).or((name == "seconds").then_some(1.0));
+        let event = |id| can_count(id).then_some(1.0);
+        metric.formula.evaluate(Inputs { constant: &constant, event: &event })
     }
 
     /// The table that describes a PMU's events; with no PMU, the model's own.
@@ -65,9 +81,9 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn online_cpus(&self, pmu: &Pmu) -> anyhow::Result<Vec<u32>> {
-        let own = pmu.cpus()?;
+        let listed = pmu.cpus()?;
         let online = self.machine.topology.sockets.keys().copied();
-        Ok(online.filter(|cpu| own.as_ref().is_none_or(|own| own.contains(cpu))).collect())
+        Ok(online.filter(|cpu| listed.as_ref().is_none_or(|listed| listed.contains(cpu))).collect())
     }
 
     pub fn resolve(&self, spec: &Spec) -> anyhow::Result<Resolved<'a>> {
@@ -77,8 +93,8 @@ impl<'a> Resolver<'a> {
             Form::Terms { pmu, terms } => self.terms(spec, pmu, terms),
         }?;
         if let Resolved::Hardware(members) = &mut resolved {
-            for (pmu, Member { counter, seats }) in members {
-                seats.paired = quirks::is_paired(&self.machine.cpu, pmu, counter.encoding);
+            for (pmu, Member { counter, constraint }) in members {
+                constraint.paired = quirks::is_paired(&self.machine.cpu, pmu, counter.encoding);
             }
         }
         Ok(resolved)
@@ -119,16 +135,16 @@ impl<'a> Resolver<'a> {
         }
         // Two kinds of PMU may use one name for different things, which must not be added up.
         let others = || self.machine.pmus.iter().filter(|pmu| pmu.kind != PmuKind::Core);
-        let mut owners: Vec<_> = others()
-            .filter(|pmu| pmu.alias_names().iter().any(|own| own.eq_ignore_ascii_case(name)))
+        let mut families: Vec<_> = others()
+            .filter(|pmu| pmu.alias_names().iter().any(|alias| alias.eq_ignore_ascii_case(name)))
             .map(Pmu::family)
             .collect();
-        owners.dedup();
-        if let [first, second, ..] = owners[..] {
+        families.dedup();
+        if let [first, second, ..] = families[..] {
             let remedy = format!("choose one, as in {first}/{name}/");
             return Err(spec.error(format!("both {first} and {second} have it; {remedy}")).into());
         }
-        let found = ask(&mut others().filter(|pmu| owners.contains(&pmu.family())))?;
+        let found = ask(&mut others().filter(|pmu| families.contains(&pmu.family())))?;
         found.ok_or_else(|| self.unknown(name).into())
     }
 
@@ -146,11 +162,11 @@ impl<'a> Resolver<'a> {
     }
 
     fn terms(&self, spec: &Spec, name: &str, terms: &[Term]) -> anyhow::Result<Resolved<'a>> {
-        let named = || self.machine.pmus.iter().filter(|pmu| pmu.answers_to(name));
+        let named = || self.machine.pmus.iter().filter(|pmu| pmu.is_named(name));
         let mut usable =
             named().filter(|pmu| pmu.kind != PmuKind::Core || self.budget.counters(pmu).is_some());
         let found = gather(&mut usable, |pmu| match self.by_name(pmu, spec, terms)? {
-            Answer::Unknown => encode::by_terms(pmu, spec, terms, Seats::unknown_on(pmu)),
+            Answer::Unknown => encode::by_terms(pmu, spec, terms, Constraint::unknown_on(pmu)),
             answer => Ok(answer),
         })?;
         if let Some(found) = found {
@@ -208,7 +224,7 @@ fn gather<'a>(
 }
 
 fn free(spec: &Spec, pmu_type: u32, config: u64) -> Resolved<'static> {
-    Resolved::Free(encode::member(spec, pmu_type, [config, 0, 0], Seats::ANY))
+    Resolved::Free(encode::member(spec, pmu_type, [config, 0, 0], Constraint::ANY))
 }
 
 fn no_such_pmu(family: &str) -> Resolved<'static> {

@@ -26,7 +26,7 @@ fn events_that_need_the_same_counter_take_turns() {
     let events = "cycles,topdown.bad_spec_slots,topdown.br_mispredict_slots";
     assert_eq!(fixture.plan(events).cores[0].rotating.len(), 2);
     assert!(fixture.usage_error(&format!("{{{events}}}")).contains("split the group"));
-    // Counter 0 is found for the last by moving the first on.
+    // The last event needs counter 0, so the first is moved to another.
     let events = "mem_load_retired.l1_miss,mem_load_retired.l2_miss,topdown.bad_spec_slots";
     assert!(fixture.plan(events).cores[0].rotating.is_empty());
 }
@@ -74,9 +74,11 @@ fn level_1_has_two_turns_in_three_and_every_group_has_one_in_a_round() {
         for cpu in 0..6 {
             let turns = turns(core, cpu, Turns::new(core, cpu).round() + 1);
             assert!(core.rotating.iter().all(|group| turns.contains(&names(group))));
-            // Two counters are left, so its six events take three turns.
+            // Two counters are left, so level 1's six events take three turns.
             for five in turns.windows(5).map(<[_]>::concat) {
-                assert!(level_1.split(' ').all(|event| five.iter().any(|own| own == event)));
+                assert!(
+                    level_1.split(' ').all(|event| five.iter().any(|counted| counted == event))
+                );
             }
         }
     }
@@ -139,13 +141,13 @@ fn each_kind_of_core_has_a_plan_from_its_own_table() {
 }
 
 #[test]
-fn io_stacks_are_counted_apart_and_free_running_pmus_not_at_all() {
+fn pcie_stacks_are_counted_apart_and_free_running_pmus_not_at_all() {
     let format = "event:config:0-7 umask:config:8-15 ch_mask:config:36-43 fc_mask:config:44-46";
     let pmus = ["uncore_iio_2", "uncore_iio_free_running_2"].map(|name| uncore(name, format));
     let plan = Fixture::new(SKYLAKE, &(pmus.concat() + CORE)).plan("");
     assert_eq!(plan.uncore.len(), 1, "both events fit counters 0 and 1");
     assert!(plan.uncore.iter().all(|group| group.place == Place::Stack { socket: 0, stack: 2 }));
-    // What Intel's EMON writes for MEM_WRITE.PART0, less the enable bit, with perf iostat's four parts.
+    // What Intel's EMON writes for MEM_WRITE.PART0, less the enable bit, for perf iostat's 4 parts.
     let mut encodings = plan.uncore.iter().flat_map(|group| &group.encodings);
     assert!(encodings.any(|encoding| encoding.config[0] == 0x70f0_0000_0183));
     assert_eq!(notes(&plan), ["no_uncore"]);

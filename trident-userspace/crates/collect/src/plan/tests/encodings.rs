@@ -116,7 +116,7 @@ fn series_keep_the_names_that_were_typed() {
     let expected = [(false, true), (true, false), (false, true), (false, false)];
     assert_eq!(excluded.collect::<Vec<_>>(), expected);
     let aliases = [("task-clock", "cpu-time"), ("cs", "context-switches")];
-    assert_eq!(plan.sched_aliases, aliases.map(|(name, own)| (Series::counter(name), own)));
+    assert_eq!(plan.sched_aliases, aliases.map(|(name, series)| (Series::counter(name), series)));
     assert!(plan.software.is_empty());
 }
 

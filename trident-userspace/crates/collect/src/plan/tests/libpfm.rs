@@ -9,8 +9,8 @@ const PROGRAM: &str = "/usr/share/doc/libpfm4-dev/examples/check_events.c";
 /// The bits for user and kernel mode, interrupt and enable, which the kernel sets itself.
 const CONTROL: u64 = 0x53_0000;
 
-/// The events that libpfm4 names otherwise than the vendors do, or has only the parts of, which
-/// stand apart here. Of several rows for one event, the first that it knows holds.
+/// The events that libpfm4 names differently from the vendors. Where it has only an event's parts,
+/// spaces separate them. Of several rows for one event, the first that libpfm4 knows is used.
 const NAMES: &[(&str, &str)] = &[
     (
         "FP_ARITH_INST_RETIRED.SCALAR",
@@ -120,7 +120,7 @@ fn the_tables_core_events_are_encoded_as_libpfm4_encodes_them() {
             };
             let Some(theirs) = renamed.chain([name]).find_map(sum) else { continue };
             let ours = fixture.plan(&event.name).cores[0].steady[0].encoding.config[0];
-            // libpfm4 4.13 gives these the fixed counter's event code 0, where Intel's files say 0xa4.
+            // libpfm4 4.13 gives these the fixed counter's code 0; Intel's files say 0xa4.
             let theirs = if name.starts_with("TOPDOWN.") { theirs | 0xa4 } else { theirs };
             if ours != theirs {
                 differences.push(format!("{pmu} {name}: {ours:#x}, not {theirs:#x}"));

@@ -9,7 +9,7 @@ fn amds_count_of_floating_point_operations_takes_two_counters_however_it_is_spel
         assert!(fixture.plan(&format!("{flops},r4,r5,r6,r7")).cores[0].rotating.is_empty());
         assert_eq!(fixture.plan(&format!("{flops},r4,r5,r6,r7,r8")).cores[0].rotating.len(), 2);
     }
-    // These have a 3 in the same place.
+    // These events also have a 3 in the lowest byte of `config`.
     assert!(
         fixture.plan("dTLB-loads,cache-misses,r100000003,r4,r5,r6").cores[0].rotating.is_empty()
     );

@@ -61,8 +61,8 @@ fn fixture(model: &str, cpu_id: &str) -> Fixture {
     Fixture { catalog, ..Fixture::new(cpu_id, &files) }
 }
 
-/// Tries every way to give the events counters of their own. Fixed ones are the bits from 32 on.
-fn seats(events: &[&Event], general: u32, taken: u64) -> bool {
+/// Whether the events fit, by trying every assignment. Fixed counters are the bits from 32 on.
+fn can_assign(events: &[&Event], general: u32, taken: u64) -> bool {
     let Some((event, rest)) = events.split_first() else { return true };
     // AMD's count of floating-point operations takes an even counter and the next.
     let width = if event.name.starts_with("fp_ret_sse_avx_ops") { 2 } else { 1 };
@@ -71,7 +71,7 @@ fn seats(events: &[&Event], general: u32, taken: u64) -> bool {
     let mut places = event.fixed.map(|n| 1_u64 << (32 + n)).into_iter().chain(places);
     // Too many are refused at once, as trying every order of them takes long.
     events.iter().filter(|event| event.fixed.is_none()).count() <= general as usize
-        && places.any(|place| place & taken == 0 && seats(rest, general, taken | place))
+        && places.any(|place| place & taken == 0 && can_assign(rest, general, taken | place))
 }
 
 fn events<'a>(table: &'a Table, counters: &[Counter]) -> Vec<&'a Event> {
@@ -88,11 +88,11 @@ fn check_core(fixture: &Fixture, plan: &Plan, core: &CorePlan, general: u32, cas
     let watchdog = table.event("cycles").filter(|_| fixture.machine.watchdog);
     for turn in &turns {
         let all: Vec<_> = turn.iter().copied().chain(watchdog).collect();
-        assert!(seats(&all, general, 0), "{case}: {all:?}");
+        assert!(can_assign(&all, general, 0), "{case}: {all:?}");
     }
 
     let free = general - u32::from(fixture.machine.watchdog);
-    let has = |turn: &[&Event], event: &Event| turn.iter().any(|own| own.name == event.name);
+    let has = |turn: &[&Event], event: &Event| turn.iter().any(|other| other.name == event.name);
     if free >= 4 {
         assert_eq!(names(&core.steady[..2]), ["cycles", "instructions"], "{case}");
         assert_eq!(plan.absent, BTreeMap::new(), "{case}");
@@ -108,13 +108,13 @@ fn check_core(fixture: &Fixture, plan: &Plan, core: &CorePlan, general: u32, cas
         for event in &needed {
             let counted = turns.iter().any(|turn| has(turn, event));
             assert!(
-                counted || !seats(&[&steady[..], &[event]].concat(), free, 0),
+                counted || !can_assign(&[&steady[..], &[event]].concat(), free, 0),
                 "{case}: {} is left out",
                 event.name
             );
         }
         needed.retain(|event| !has(&steady, event));
-        if outcome.is_ratio && seats(&[&steady[..], &needed].concat(), free, 0) {
+        if outcome.is_ratio && can_assign(&[&steady[..], &needed].concat(), free, 0) {
             let together = turns.iter().any(|turn| needed.iter().all(|event| has(turn, event)));
             assert!(together, "{case}: {} is split", metric.name);
         }
@@ -155,21 +155,21 @@ fn no_uncore_pmu_is_given_more_than_fits_and_bandwidth_never_takes_turns_where_i
         let fixture = fixture(model, cpu_id);
         let (table, plans) = (fixture.catalog.table(Some(model)), fixture.plan("").uncore);
         assert_eq!(plans.is_empty(), table.uncore.is_empty(), "{model}");
-        let own = |plan: &UncorePlan| -> Vec<&Event> {
-            let own = plan.group.series.iter().rev().take(plan.encodings.len());
-            own.map(|series| table.event(&series.event).unwrap()).collect()
+        let events_of = |plan: &UncorePlan| -> Vec<&Event> {
+            let counted = plan.group.series.iter().rev().take(plan.encodings.len());
+            counted.map(|series| table.event(&series.event).unwrap()).collect()
         };
         for plan in &plans {
             let alike = plans.iter().filter(|other| other.group.pmu == plan.group.pmu);
             let on = alike.filter(|other| other.turn.is_none() || other.turn == plan.turn);
-            let events: Vec<_> = on.flat_map(own).collect();
+            let events: Vec<_> = on.flat_map(events_of).collect();
             assert!(
-                seats(&events, table.uncore[&plan.group.pmu].counters, 0),
+                can_assign(&events, table.uncore[&plan.group.pmu].counters, 0),
                 "{model}: {events:?}"
             );
         }
         let steady: Vec<_> =
-            plans.iter().filter(|plan| plan.turn.is_none()).flat_map(own).collect();
+            plans.iter().filter(|plan| plan.turn.is_none()).flat_map(events_of).collect();
         let inputs = Inputs {
             constant: &|_| Some(1.0),
             event: &|id| steady.iter().any(|event| event.name == table.name(id)).then_some(1.0),

@@ -1,4 +1,4 @@
-//! What is counted without privilege, as one row of numbers. Times are in nanoseconds.
+//! The totals that can be had without privilege, as one array. Times are in nanoseconds.
 
 pub type Amounts = [u64; 12];
 
@@ -9,12 +9,12 @@ pub const FAULTS: usize = 3;
 pub const DISK_WAIT: usize = 4;
 pub const REMOTE_FILE_WAIT: usize = 5;
 pub const DISK_WAITS: usize = 6;
-/// Those before this are known for each process, and the rest only for the job.
+/// The amounts before this index are known for each process, and the rest only for the job.
 pub const OF_EACH: usize = 7;
 pub const MAJOR_FAULTS: usize = 7;
 pub const READ_BYTES: usize = 8;
 pub const WRITTEN_BYTES: usize = 9;
-/// To any file or pipe. It has the collector's own too, and serves only as a bound.
+/// To any file or pipe. This includes the collector's writes, and serves only as an upper bound.
 pub const ALL_WRITTEN_BYTES: usize = 10;
 /// The length of the intervals in which a process ended unreaped.
 pub const UNREAPED: usize = 11;

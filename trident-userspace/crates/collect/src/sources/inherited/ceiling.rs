@@ -1,43 +1,43 @@
-//! The most memory that a command can have held between the sampler's looks.
+//! An upper bound on the memory that a command held between two of the sampler's scans.
 //!
-//! Each new page costs a fault. So the job never held more than its processes did at one look, and
-//! what its faults can have brought until the next. Processes that no look met thus add up only if
-//! they ran between the same two looks.
+//! Each new page costs a fault. So the job never held more than its processes did at one scan, plus
+//! what its faults until the next scan can have brought in. Processes that no scan saw therefore
+//! add up only if they ran between the same two scans.
 
 use crate::sources::usage::peak::HugePages;
 
-/// What has been counted so far.
+/// The running totals at one moment.
 #[derive(Clone, Copy, Default)]
 pub struct Moment {
-    /// Of the job's user mode, or zero if they are not counted.
+    /// The job's faults in user mode, or zero if they are not counted.
     pub faults: u64,
-    /// The node's.
+    /// The huge pages that the node has handed out.
     pub huge: HugePages,
 }
 
-/// One look at all processes, which go on meanwhile.
+/// One scan of all the job's processes, which keep running meanwhile.
 #[derive(Clone, Copy, Default)]
-pub struct Survey {
+pub struct Scan {
     pub start: Moment,
     pub end: Moment,
-    /// The bytes that they had, and their faults since the look before, the kernel's included.
+    /// The bytes that they held, and their faults since the previous scan, in either mode.
     pub held: u64,
     pub new_faults: u64,
 }
 
-/// The stretches from one look to the next.
+/// The worst case over the gaps between scans.
 #[derive(Clone, Copy, Default)]
 pub struct Gaps {
-    /// In bytes.
+    /// The highest bound of any gap, in bytes.
     highest: u64,
-    /// Of all gaps.
+    /// The faults of all gaps together.
     faults: u64,
-    /// Of the gap that had the most.
+    /// The huge pages of the gap that had the most.
     huge: HugePages,
 }
 
 impl Gaps {
-    pub fn add(&mut self, before: &Survey, after: &Survey) {
+    pub fn add(&mut self, before: &Scan, after: &Scan) {
         let since =
             |then: Moment| after.end.faults.saturating_sub(then.faults).max(after.new_faults);
         let bytes = after.end.huge.bytes.saturating_sub(before.start.huge.bytes);
@@ -48,7 +48,7 @@ impl Gaps {
         self.huge = std::cmp::max_by_key(self.huge, huge, |huge| huge.bytes);
     }
 
-    /// The job took `faults` meanwhile. Those that are in no gap may all have been in the worst.
+    /// The bound for a job that took `faults` in all. Those in no gap may have been in the worst.
     pub fn ceiling(self, faults: u64) -> u64 {
         self.highest + self.huge.growth(Some(faults.saturating_sub(self.faults))).at_most
     }
@@ -60,15 +60,15 @@ mod tests {
 
     const HUGE: u64 = 2 << 20;
 
-    /// In each gap so many pages were faulted in, one at a time or as huge pages.
+    /// Each gap is given as the number of small pages and of huge pages that were faulted in.
     fn ceiling(gaps: &[(u64, u64)], other_faults: u64) -> u64 {
-        let (mut all, mut last) = (Gaps::default(), Survey::default());
+        let (mut all, mut last) = (Gaps::default(), Scan::default());
         for (small, huge) in gaps {
             let now = Moment {
                 faults: last.end.faults + small + huge,
                 huge: HugePages { bytes: last.end.huge.bytes + huge * HUGE, size: HUGE },
             };
-            let next = Survey { start: now, end: now, ..Survey::default() };
+            let next = Scan { start: now, end: now, ..Scan::default() };
             all.add(&std::mem::replace(&mut last, next), &next);
         }
         all.ceiling(last.end.faults + other_faults)

@@ -7,7 +7,7 @@ use trident_core::model::{Group, Note, NoteCode, Reading, SeriesKind};
 
 use super::{
     groups,
-    room::{self, Room},
+    trial::{self, FreeCounters},
 };
 use crate::{
     host::perf::{GroupCounts, PerfGroup},
@@ -19,7 +19,7 @@ const NONE_FREE: &str = "the service or another profiler holds every counter";
 const FEW_FREE: &str = "the service or another profiler leaves too few counters";
 const DEAD: &str = "this machine's hardware counters count almost nothing";
 
-struct Open {
+struct OpenGroup {
     group: Arc<Group>,
     events: PerfGroup,
     before: GroupCounts,
@@ -27,49 +27,49 @@ struct Open {
 
 #[derive(Default)]
 pub struct Counters {
-    open: Vec<Open>,
-    /// The kernel lets us count user mode alone.
+    open: Vec<OpenGroup>,
+    /// The kernel lets this user count only user mode.
     pub user_only: bool,
-    /// It denied us some event altogether.
+    /// The kernel refused some event altogether.
     pub is_refused: bool,
-    /// A group is enabled on every kind of core, but runs only on its own.
+    /// There are several kinds of core. A group is enabled on all, but runs only on its own kind.
     hybrid: bool,
 }
 
 impl Counters {
-    /// Call on the thread that will start the command. What cannot be counted is added to the
-    /// plan's absent events. Beside another's counters, only the `essential` events are.
+    /// Call this on the thread that will start the command. Events that cannot be counted are added
+    /// to `plan.absent`. If other tools hold most counters, only the `essential` events are opened.
     pub fn open(plan: &mut Plan, essential: impl Fn(&CorePlan) -> Vec<Counter>) -> Result<Self> {
         let cores = plan.cores.clone();
         let mut counters = Self { hybrid: cores.len() > 1, ..Self::default() };
         for (number, event) in (1..).zip(plan.software.clone()) {
             counters.add("software", number, vec![event], plan)?;
         }
-        let room = Room::find(&cores)?;
+        let free = FreeCounters::find(&cores)?;
         for core in &cores {
-            let alone = |events: Vec<Counter>| events.into_iter().map(|it| vec![it]).collect();
-            let groups: Vec<_> = match room {
-                Room::Dead | Room::None => Vec::new(),
-                Room::Little => alone(essential(core)),
-                // Alone they all count while they fit, and still take turns when they do not.
-                Room::Ample if core.rotating.is_empty() && !counters.hybrid => {
+            let alone = |events: Vec<Counter>| events.into_iter().map(|one| vec![one]).collect();
+            let groups: Vec<_> = match free {
+                FreeCounters::Dead | FreeCounters::None => Vec::new(),
+                FreeCounters::Little => alone(essential(core)),
+                // As separate groups they all count while they fit, and otherwise take turns.
+                FreeCounters::Ample if core.rotating.is_empty() && !counters.hybrid => {
                     alone(core.steady.clone())
                 }
-                Room::Ample => groups::as_planned(core),
+                FreeCounters::Ample => groups::as_planned(core),
             };
-            let reason = match room {
-                Room::Dead => DEAD,
-                Room::None => NONE_FREE,
-                Room::Little | Room::Ample => FEW_FREE,
+            let reason = match free {
+                FreeCounters::Dead => DEAD,
+                FreeCounters::None => NONE_FREE,
+                FreeCounters::Little | FreeCounters::Ample => FEW_FREE,
             };
-            let left_out = groups::events(core).into_iter();
-            let left_out = left_out.filter(|event| !groups.iter().any(|it| it.contains(event)));
-            plan.absent.extend(left_out.map(|it| (it.series.to_string(), reason.to_owned())));
+            let left_out = core.events().into_iter();
+            let left_out = left_out.filter(|event| !groups.iter().any(|one| one.contains(event)));
+            plan.absent.extend(left_out.map(|one| (one.series.to_string(), reason.to_owned())));
             for (number, members) in (0..).zip(groups) {
                 counters.add(&core.pmu, number, members, plan)?;
             }
         }
-        plan.notes.extend(note(room));
+        plan.notes.extend(note(free));
         Ok(counters)
     }
 
@@ -80,20 +80,20 @@ impl Counters {
         mut members: Vec<Counter>,
         plan: &mut Plan,
     ) -> Result<()> {
-        let own = members.iter().filter(|member| member.series.kind != SeriesKind::Reference);
-        let names: Vec<_> = own.map(|member| member.series.to_string()).collect();
-        let asked: Vec<_> = members.iter().map(|own| own.encoding).collect();
-        if let Err(cause) = room::open(&mut members) {
+        let counted = members.iter().filter(|member| member.series.kind != SeriesKind::Reference);
+        let names: Vec<_> = counted.map(|member| member.series.to_string()).collect();
+        let asked: Vec<_> = members.iter().map(|member| member.encoding).collect();
+        if let Err(cause) = trial::open(&mut members) {
             self.is_refused |= cause.kind() == io::ErrorKind::PermissionDenied;
             let reason = format!("without root, the kernel refuses to count it ({cause})");
             plan.absent.extend(names.into_iter().map(|name| (name, reason.clone())));
             return Ok(());
         }
-        self.user_only |= members.iter().map(|own| own.encoding).ne(asked);
-        let events = PerfGroup::inherited(members.iter().map(|own| own.encoding))?;
+        self.user_only |= members.iter().map(|member| member.encoding).ne(asked);
+        let events = PerfGroup::inherited(members.iter().map(|member| member.encoding))?;
         let series = members.into_iter().map(|member| member.series).collect();
         let group = Arc::new(Group { pmu: pmu.to_owned(), number, series });
-        self.open.push(Open { group, events, before: GroupCounts::default() });
+        self.open.push(OpenGroup { group, events, before: GroupCounts::default() });
         Ok(())
     }
 
@@ -104,7 +104,7 @@ impl Counters {
     /// The counts since the last call, in which the job ran for `cpu_ns`.
     pub fn read(&mut self, cpu_ns: u64) -> Result<Vec<Reading>> {
         let mut readings = Vec::new();
-        for Open { group, events, before } in &mut self.open {
+        for OpenGroup { group, events, before } in &mut self.open {
             let now = events.read()?;
             let earlier = before.values.iter().chain(std::iter::repeat(&0));
             let values =
@@ -118,18 +118,16 @@ impl Counters {
             *before = now;
         }
         if self.hybrid {
-            // The time on each kind of core is in proportion to that for which its groups ran.
-            let of_core = |reading: &&Reading| reading.group.pmu != "software";
+            // Split the CPU time among the kinds of core by how long each one's groups ran.
+            let is_core = |reading: &Reading| reading.group.pmu != "software";
             let ran = |pmu: Option<&str>| -> f64 {
-                let own = readings.iter().filter(of_core);
-                let own = own.filter(|reading| pmu.is_none_or(|pmu| reading.group.pmu == pmu));
-                own.map(|reading| reading.counted_ns as f64).sum()
+                let cores = readings.iter().filter(|one| is_core(one));
+                let cores = cores.filter(|one| pmu.is_none_or(|pmu| one.group.pmu == pmu));
+                cores.map(|one| one.counted_ns as f64).sum()
             };
-            let share = |own: &Reading| ran(Some(&own.group.pmu)) / ran(None).max(1.0);
-            let spans: Vec<_> = readings.iter().map(|own| scaled(cpu_ns, share(own))).collect();
-            for (reading, span) in
-                readings.iter_mut().zip(spans).filter(|(own, _)| of_core(&&**own))
-            {
+            let share = |one: &Reading| ran(Some(&one.group.pmu)) / ran(None).max(1.0);
+            let spans: Vec<_> = readings.iter().map(|one| scaled(cpu_ns, share(one))).collect();
+            for (reading, span) in readings.iter_mut().zip(spans).filter(|(one, _)| is_core(one)) {
                 reading.span_ns = span.max(reading.counted_ns);
             }
         }
@@ -137,21 +135,21 @@ impl Counters {
     }
 }
 
-fn note(room: Room) -> Option<Note> {
-    match room {
-        Room::Ample => None,
-        Room::Little => Some(Note::new(
+fn note(free: FreeCounters) -> Option<Note> {
+    match free {
+        FreeCounters::Ample => None,
+        FreeCounters::Little => Some(Note::new(
             NoteCode::SharedCounters,
             "The service or another profiler holds most counters, so events take turns on the rest. \
              Of the default set, only those of IPC and the top of Top-Down are counted.",
         )),
-        Room::None => Some(Note::new(
+        FreeCounters::None => Some(Note::new(
             NoteCode::SharedCounters,
             format!(
                 "Software events only: {NONE_FREE}. Ask for the service's spare-counters to be raised."
             ),
         )),
-        Room::Dead => {
+        FreeCounters::Dead => {
             Some(Note::new(NoteCode::NoPmu, format!("Software events only: {DEAD} (PMU).")))
         }
     }

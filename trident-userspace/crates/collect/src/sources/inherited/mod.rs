@@ -5,12 +5,13 @@ mod amounts;
 mod ceiling;
 mod cgroup;
 mod counters;
-mod family;
+mod descendants;
+mod events;
 mod groups;
-mod room;
 mod sampler;
 mod thread;
 mod totals;
+mod trial;
 mod waits;
 
 use std::{collections::HashMap, path::Path, sync::Arc};
@@ -31,18 +32,20 @@ use self::{
     },
     cgroup::OwnCgroup,
     counters::Counters,
-    family::{Family, Member},
+    descendants::{Descendant, Descendants},
+    events::Events,
     sampler::Sampler,
-    totals::{Events, Totals},
+    totals::Totals,
 };
 use super::{
     PAGE_FAULTS,
+    readings::{SeriesTable, nanoseconds},
     usage::{Exits, peak::Resident},
 };
 use crate::plan::Plan;
 
 const JOB: JobId = JobId(1);
-/// Has what no look at a live process showed, and all that is counted for the job alone.
+/// The bucket for what no live process showed, and for what is counted only for the whole job.
 const REST: (TaskId, &str) = (TaskId(1), "[not told apart]");
 
 struct Known {
@@ -52,59 +55,59 @@ struct Known {
 
 pub struct Inherited {
     counters: Counters,
-    family: Family,
+    descendants: Descendants,
     sampler: Sampler,
     totals: Totals,
-    /// A mark up to this may be an earlier child's, or that of our own copy before its exec.
+    /// A high-water mark up to this may be an earlier child's, or the command's before its exec.
     foreign_mark: u64,
-    /// Of the last interval.
+    /// The memory that was given up in the last interval.
     pub exits: Exits,
-    /// Those from procfs, each with the place of its series among the [`Amounts`].
-    accounts: Vec<(Arc<Group>, Vec<usize>)>,
-    /// By pid and start.
+    /// The series that come from procfs, each with its index in [`Amounts`].
+    accounts: SeriesTable<usize>,
+    /// The live processes, by pid and start time.
     known: HashMap<(u32, u64), Known>,
     /// What the samples so far add up to.
-    given: Amounts,
+    reported: Amounts,
     last_id: u64,
 }
 
 impl Inherited {
-    /// Call on the thread that will start the command. It takes from `plan` what cannot be had, and
-    /// adds a note that says so. `chosen` is whether the user named the events.
+    /// Call this on the thread that will start the command. It removes from `plan` what cannot be
+    /// counted, and adds a note that says so. `chosen` is whether the user named the events.
     pub fn start(
         plan: &mut Plan,
         catalog: &Catalog,
         host: &Host,
-        chosen: bool,
+        user_chose: bool,
         sysfs: &Path,
     ) -> Result<Self> {
-        let time = |name| Series { unit: "nanoseconds".to_owned(), ..Series::counter(name) };
         let mut scheduler = vec![
-            (time(sched::CPU_TIME), CPU),
-            (time(sched::RUN_QUEUE_TIME), RUN_QUEUE),
+            (nanoseconds(sched::CPU_TIME), CPU),
+            (nanoseconds(sched::RUN_QUEUE_TIME), RUN_QUEUE),
             (Series::counter(sched::SWITCHES), SWITCHES),
         ];
         for (alias, name) in &plan.sched_aliases {
-            let own = scheduler.iter().find(|(series, _)| series.event == *name);
-            match own.map(|(_, at)| *at) {
+            let aliased = scheduler.iter().find(|(series, _)| series.event == *name);
+            match aliased.map(|(_, at)| *at) {
                 Some(at) => scheduler.push((alias.clone(), at)),
                 None => drop(plan.absent.insert(alias.to_string(), "it takes root".to_owned())),
             }
         }
         plan.absent.insert(sched::MIGRATIONS.to_owned(), "it takes root".to_owned());
-        // Perf would leave out those that the kernel takes on the job's behalf.
+        // Take page faults from procfs, as perf leaves out those that the kernel takes for the job.
         let faults = plan.software.extract_if(.., |counter| counter.encoding == PAGE_FAULTS);
         let faults = faults.map(|counter| (counter.series, FAULTS)).collect();
         let [.., read, written, major, _] = sched::TASK_TOTALS;
         let io = [(major, MAJOR_FAULTS), (read, READ_BYTES), (written, WRITTEN_BYTES)]
             .map(|(name, at)| (Series::counter(name), at));
         let waits = vec![
-            (time("sampled-disk-wait-time"), DISK_WAIT),
-            (time("sampled-remote-file-wait-time"), REMOTE_FILE_WAIT),
+            (nanoseconds("sampled-disk-wait-time"), DISK_WAIT),
+            (nanoseconds("sampled-remote-file-wait-time"), REMOTE_FILE_WAIT),
             (Series::counter("sampled-disk-waits"), DISK_WAITS),
         ];
         let mut events = Events::open();
-        let markers = events.markers().into_iter().map(|name| (time(name), UNREAPED)).collect();
+        let markers =
+            events.markers().into_iter().map(|name| (nanoseconds(name), UNREAPED)).collect();
         let groups = [
             (sched::PMU, scheduler),
             ("software", faults),
@@ -112,13 +115,9 @@ impl Inherited {
             (sched::IO_PMU, io.into()),
             (sched::UNREAPED_PMU, markers),
         ];
-        let account = |(pmu, members): (&str, Vec<_>)| {
-            let (series, places) = members.into_iter().unzip();
-            (Arc::new(Group { pmu: pmu.to_owned(), number: 0, series }), places)
-        };
 
         let counters = Counters::open(plan, |core| {
-            if chosen { groups::events(core) } else { groups::essential(core, catalog, host) }
+            if user_chose { core.events() } else { groups::essential(core, catalog, host) }
         })?;
         let counted = if counters.is_refused && counters.groups().next().is_none() {
             "kernel.perf_event_paranoid allows no counters (2 would)"
@@ -133,36 +132,31 @@ impl Inherited {
         );
         plan.uncore.clear();
         plan.notes.push(Note::new(NoteCode::Unprivileged, text));
-        let family = Family::adopt_orphans()?;
+        let descendants = Descendants::adopt_orphans()?;
         Ok(Self {
             counters,
-            sampler: Sampler::start(events, family.earlier.clone())?,
-            totals: Totals::new(OwnCgroup::open(sysfs, &family.earlier)),
-            family,
-            foreign_mark: family::highest_mark()?,
+            sampler: Sampler::start(events, descendants.earlier.clone())?,
+            totals: Totals::new(OwnCgroup::open(sysfs, &descendants.earlier)),
+            descendants,
+            foreign_mark: descendants::highest_mark()?,
             exits: Exits::default(),
-            accounts: groups.into_iter().filter(|own| !own.1.is_empty()).map(account).collect(),
+            accounts: SeriesTable::new(groups),
             known: HashMap::new(),
-            given: Amounts::default(),
+            reported: Amounts::default(),
             last_id: 0,
         })
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {
-        self.accounts
-            .iter()
-            .map(|(group, _)| group)
-            .chain(self.counters.groups())
-            .cloned()
-            .collect()
+        self.accounts.groups().chain(self.counters.groups()).cloned().collect()
     }
 
     /// Call once the command has been started.
     pub fn follow(&mut self, command: u32) {
-        self.family.command = Some(command);
+        self.descendants.command = Some(command);
         self.sampler.add([command]);
-        if let Some((own, _)) = Resident::of_process(std::process::id()) {
-            self.foreign_mark = self.foreign_mark.max(own.held() + own.files / 2);
+        if let Some((resident, _)) = Resident::of_process(std::process::id()) {
+            self.foreign_mark = self.foreign_mark.max(resident.held() + resident.files / 2);
         }
     }
 
@@ -175,49 +169,51 @@ impl Inherited {
             let task = Task { kind: TaskKind::Bucket, ..task(REST.0, 0, 0, REST.1) };
             records.push(Record::Task(task));
         }
-        // In this order, so that no process is counted both as lost and as live.
+        // The order of these reads ensures that no process is counted both as lost and as live.
         self.totals.read_cgroup();
         let mut sampled = self.sampler.read();
-        let census = self.family.read()?;
-        self.sampler.add(census.members.iter().map(|member| member.pid));
-        let has_lost = self.totals.find_loss(&census, &sampled);
-        let mut totals = self.totals.combine(&census, &sampled);
+        let snapshot = self.descendants.read()?;
+        self.sampler.add(snapshot.members.iter().map(|member| member.pid));
+        let has_lost = self.totals.find_loss(&snapshot, &sampled);
+        let mut totals = self.totals.combine(&snapshot, &sampled);
         if has_lost {
-            totals[UNREAPED] = self.given[UNREAPED] + u64::try_from(sample.length.as_nanos())?;
+            totals[UNREAPED] = self.reported[UNREAPED] + u64::try_from(sample.length.as_nanos())?;
         }
         let (mut gone, mut job) = (std::mem::take(&mut self.known), Amounts::default());
-        for Member { pid, start_ns, comm, mut own } in census.members {
-            add(&mut own, &sampled.live.remove(&pid).unwrap_or_default());
+        for Descendant { pid, start_ns, comm, mut amounts } in snapshot.members {
+            add(&mut amounts, &sampled.live.remove(&pid).unwrap_or_default());
             let before = gone.remove(&(pid, start_ns));
             self.last_id += u64::from(before.is_none());
             let id = before.as_ref().map_or(TaskId(self.last_id), |known| known.task.id);
             let task = task(id, pid, start_ns, &comm);
-            let (is_new, earlier) =
-                before.map_or((true, Amounts::default()), |own| (own.task != task, own.amounts));
+            let (is_new, earlier) = before
+                .map_or((true, Amounts::default()), |known| (known.task != task, known.amounts));
             records.extend(is_new.then(|| Record::Task(task.clone())));
-            let increase: Amounts = std::array::from_fn(|at| own[at].saturating_sub(earlier[at]));
+            let increase: Amounts =
+                std::array::from_fn(|at| amounts[at].saturating_sub(earlier[at]));
             add(&mut job, &increase);
             if is_new || increase != Amounts::default() {
                 sample.tasks.push(self.of_process(id, &increase, false));
             }
-            self.known.insert((pid, start_ns), Known { task, amounts: own });
+            self.known.insert((pid, start_ns), Known { task, amounts });
         }
         let exits =
-            gone.values().map(|own| self.of_process(own.task.id, &Amounts::default(), true));
+            gone.values().map(|known| self.of_process(known.task.id, &Amounts::default(), true));
         sample.tasks.extend(exits);
 
         let rest: Amounts =
-            std::array::from_fn(|at| totals[at].saturating_sub(self.given[at] + job[at]));
+            std::array::from_fn(|at| totals[at].saturating_sub(self.reported[at] + job[at]));
         for at in 0..rest.len() {
             job[at] += rest[at];
-            self.given[at] += job[at];
+            self.reported[at] += job[at];
         }
         self.exits = Exits {
             spaces: sampled.ended.into_iter().map(|space| (JOB, space)).collect(),
             faults: Some(job[FAULTS]),
             ceiling: sampled.gaps.map(|gaps| gaps.ceiling(job[FAULTS])),
             written_to_no_disk: Some(job[ALL_WRITTEN_BYTES].saturating_sub(job[WRITTEN_BYTES])),
-            highest_mark: Some(family::highest_mark()?).filter(|mark| *mark > self.foreign_mark),
+            highest_mark: Some(descendants::highest_mark()?)
+                .filter(|mark| *mark > self.foreign_mark),
         };
         let counted = self.counters.read(job[CPU])?;
         let readings = |amounts| [self.accounted(amounts), counted.clone()].concat();
@@ -228,18 +224,12 @@ impl Inherited {
     }
 
     fn accounted(&self, amounts: &Amounts) -> Vec<Reading> {
-        let reading = |(group, places): &(Arc<Group>, Vec<usize>)| Reading {
-            group: group.clone(),
-            span_ns: amounts[CPU],
-            counted_ns: amounts[CPU],
-            values: places.iter().map(|at| amounts[*at].cast_signed()).collect(),
-        };
-        self.accounts.iter().map(reading).collect()
+        self.accounts.readings(amounts[CPU], |at| amounts[*at])
     }
 
-    /// What is known only of the job is not measured for a process, rather than zero.
+    /// A series that is known only for the job is reported as not measured, rather than as zero.
     fn of_process(&self, task: TaskId, amounts: &Amounts, exited: bool) -> TaskSample {
-        let known = self.accounts.iter().filter(|(_, places)| places[0] < OF_EACH).count();
+        let known = self.accounts.0.iter().filter(|(_, places)| places[0] < OF_EACH).count();
         let mut readings = self.accounted(amounts);
         readings.truncate(known);
         readings.extend(self.groups().into_iter().skip(known).map(|group| {

@@ -1,11 +1,11 @@
-//! One thread's times, from repeated looks at it.
+//! One thread's times, from repeated scans of it.
 //!
-//! The scheduler gives its time on a CPU and in a run queue, and the rest of its life it was blocked.
-//! Whenever a look finds it blocked, the blocked time since the last such look goes to what it now
-//! waits for. So the sum is exact, and only its split is sampled.
+//! The scheduler gives a thread's time on a CPU and in a run queue, and for the rest of its life it
+//! was blocked. When a scan finds it blocked, the blocked time since the last such scan is charged
+//! to what it now waits for. So the sum is exact, and only its split is sampled.
 //!
-//! Brief waits are seldom met, as they end while the look itself holds the CPU. So a look that finds
-//! the thread able to run takes it to have gone on waiting for the same as before.
+//! A scan seldom sees a brief wait, as that ends while the scan itself holds the CPU. So a thread
+//! that is found runnable is assumed to have waited for the same thing as before.
 
 use std::{fs, time::Duration};
 
@@ -15,57 +15,49 @@ use super::{
     amounts::{Amounts, CPU, DISK_WAIT, DISK_WAITS, REMOTE_FILE_WAIT, RUN_QUEUE, SWITCHES},
     waits::{Classifier, Wait},
 };
-use crate::sources::{kept::Kept, scaled};
+use crate::sources::{kernel_file::KernelFile, scaled};
 
 pub struct Thread {
     folder: String,
-    schedstat: Kept,
-    /// The last look that did not find it, in nanoseconds.
+    schedstat: KernelFile,
+    /// The time of the last scan that did not find the thread, in nanoseconds.
     born: u64,
     /// Its CPU time, its time in run queues, and how often it got a CPU.
     times: [u64; 3],
-    /// `None` if it could run.
+    /// `None` if the thread was runnable.
     wait: Option<Wait>,
     /// What it was last found blocked on.
     last_wait: Option<Wait>,
-    /// The blocked time that has been given a kind, and its turns on a CPU until then.
+    /// The blocked time that has been classified, and how often it had got a CPU by then.
     settled: (u64, u64),
 }
 
 impl Thread {
     pub fn open(pid: u32, tid: u32, born: Duration) -> Option<Self> {
         let folder = format!("/proc/{pid}/task/{tid}");
-        let schedstat = Kept::open(format!("{folder}/schedstat").into())?;
-        let born = nanoseconds(born);
-        Some(Self {
-            folder,
-            schedstat,
-            born,
-            times: [0; 3],
-            wait: None,
-            last_wait: None,
-            settled: (0, 0),
-        })
+        let schedstat = KernelFile::open(format!("{folder}/schedstat").into())?;
+        let (born, times) = (nanoseconds(born), [0; 3]);
+        Some(Self { folder, schedstat, born, times, wait: None, last_wait: None, settled: (0, 0) })
     }
 
-    /// Adds what it did since the last look to `sums`, and says whether it may have run. `None` if
-    /// it has gone.
-    pub fn look(&mut self, now: Duration, waits: &Classifier, sums: &mut Amounts) -> Option<bool> {
+    /// Adds the thread's times since the last scan to `sums`, and says whether it may have run.
+    /// Returns `None` if it has exited.
+    pub fn scan(&mut self, now: Duration, waits: &Classifier, sums: &mut Amounts) -> Option<bool> {
         let text = self.schedstat.text()?;
         let mut numbers = text.split_ascii_whitespace().map(|word| word.parse::<u64>().ok());
         let times = [numbers.next()??, numbers.next()??, numbers.next()??];
         let has_run = self.wait.is_none() || times != self.times;
-        // One that was woken and still waits for a CPU has the same times.
+        // A thread that was woken and still waits for a CPU has unchanged times.
         if has_run || self.wait != Some(Wait::Other) {
             let state = Stat::from_file(format!("{}/stat", self.folder)).ok()?.state;
             self.wait = (state != 'R').then(|| waits.classify(&self.folder, state));
         }
         let before = std::mem::replace(&mut self.times, times);
-        for (at, (now, before)) in
-            [CPU, RUN_QUEUE, SWITCHES].into_iter().zip(times.iter().zip(before))
-        {
-            sums[at] += now.saturating_sub(before);
-        }
+        let increases = times.iter().zip(before).map(|(now, before)| now.saturating_sub(before));
+        [CPU, RUN_QUEUE, SWITCHES]
+            .into_iter()
+            .zip(increases)
+            .for_each(|(at, more)| sums[at] += more);
         self.last_wait = self.wait.or(self.last_wait);
         if let Some(wait) = self.last_wait {
             let [cpu, queued, turns] = times;
@@ -73,7 +65,7 @@ impl Thread {
             let (blocked_before, turns_before) = self.settled;
             let mut more = blocked.saturating_sub(blocked_before);
             if self.wait.is_none() {
-                // Its present wait for a CPU, and a hypervisor's time, look like blocked time too.
+                // A wait for a CPU that is still going on, and stolen time, look like blocked time.
                 let usual = blocked_before / turns_before.max(1);
                 more = more.min(2 * usual * turns.saturating_sub(turns_before));
             }
@@ -95,9 +87,10 @@ impl Thread {
         children(&self.folder)
     }
 
-    /// How long it will have run and queued after the last look, which was `gap` ago. One that could
-    /// run went on for half of that on average, or stands for the brief threads that no look met.
-    pub fn rest(&self, gap: Duration) -> (u64, u64) {
+    /// Estimates how long an exited thread ran and queued after its last scan, `gap` ago. A
+    /// runnable thread went on for half of that on average, or stands for brief threads that no
+    /// scan saw.
+    pub fn unseen_times(&self, gap: Duration) -> (u64, u64) {
         if self.wait.is_some() {
             return (0, 0);
         }
@@ -109,7 +102,7 @@ impl Thread {
     }
 }
 
-/// Those of the thread that has this folder.
+/// The children of the thread that has this folder in procfs.
 pub fn children(folder: &str) -> Vec<u32> {
     let list = fs::read_to_string(format!("{folder}/children")).unwrap_or_default();
     list.split_ascii_whitespace().flat_map(str::parse).collect()

@@ -1,13 +1,13 @@
-//! Tells what a blocked thread waits for, by what its own user may read.
+//! Tells what a blocked thread waits for, from the files of procfs that its own user may read.
 
 use std::fs;
 
 use procfs::process::Process;
 
-/// The types of network and FUSE file systems start with these.
+/// Prefixes of the types of network and FUSE file systems.
 const REMOTE_TYPES: [&str; 11] =
     ["nfs", "fuse", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "afs", "9p", "panfs"];
-/// And the kernel functions in which their clients wait for a server.
+/// Prefixes of the kernel functions in which those file systems wait for a server.
 const REMOTE_FUNCTIONS: [&str; 10] = [
     "nfs",
     "rpc_",
@@ -22,9 +22,9 @@ const REMOTE_FUNCTIONS: [&str; 10] = [
 ];
 /// Where a FUSE server waits for requests.
 const FUSE_SERVER: &str = "fuse_dev_";
-/// These wait for asynchronous I/O, and can be interrupted.
+/// The functions that wait, interruptibly, for asynchronous I/O.
 const ASYNCHRONOUS: [&str; 3] = ["read_events", "do_io_getevents", "io_cqring_wait"];
-/// These cannot be interrupted, and yet wait for no disk: for a child of vfork, or a thaw.
+/// The functions that wait uninterruptibly but for no disk: for a child of vfork, or a thaw.
 const NO_DISK: [&str; 5] =
     ["kernel_clone", "_do_fork", "wait_for_vfork_done", "__refrigerator", "do_freezer_trap"];
 /// Calls whose first argument is the file that they wait for.
@@ -49,7 +49,7 @@ pub enum Wait {
 }
 
 pub struct Classifier {
-    /// By their ids.
+    /// The mounts' ids.
     remote_mounts: Vec<u64>,
 }
 
@@ -60,7 +60,7 @@ impl Classifier {
         Self { remote_mounts: remote.map(|mount| mount.mnt_id.cast_unsigned().into()).collect() }
     }
 
-    /// `folder` is the thread's in procfs, and `state` the letter that it has there.
+    /// `folder` is the thread's folder in procfs, and `state` its letter in `stat`.
     pub fn classify(&self, folder: &str, state: char) -> Wait {
         let function = fs::read_to_string(format!("{folder}/wchan")).unwrap_or_default();
         if function.starts_with(FUSE_SERVER) {
@@ -85,7 +85,7 @@ fn starts_with_any(name: &str, starts: &[&str]) -> bool {
     starts.iter().any(|start| name.starts_with(start))
 }
 
-/// Otherwise its asynchronous I/O is on sockets and the like, or it has none.
+/// Without storage I/O, a thread's asynchronous I/O can only be on sockets and the like.
 fn has_used_storage(folder: &str) -> bool {
     let text = fs::read_to_string(format!("{folder}/io")).unwrap_or_default();
     let is_used =

@@ -1,100 +1,93 @@
-//! The series that come from the kernel's own accounts of a task, with no counter to read.
+//! The series that come from the kernel's accounting of a task, and need no counter.
 
-use std::sync::Arc;
-
-use trident_core::model::{Group, Reading, Series, sched};
+use trident_core::model::{Series, sched};
 use trident_ebpf::{Offsets, Sched, wait};
+
+use super::counts::Counts;
+use crate::sources::readings::{SeriesTable, nanoseconds};
 
 /// Where a series' value is.
 #[derive(Clone, Copy)]
-enum Source {
+pub enum Field {
     CpuTime,
-    Field(fn(&Sched) -> u64),
+    Sched(fn(&Sched) -> u64),
     Total(usize),
 }
 
-pub struct Accounts(Vec<(Arc<Group>, Vec<Source>)>);
-
-impl Accounts {
-    /// Those that this kernel keeps, and the `aliases` that the user has for some.
-    pub fn new(offsets: &Offsets, aliases: &[(Series, &'static str)]) -> Self {
-        let time = |name: &str, field| {
-            (
-                Series { unit: "nanoseconds".to_owned(), ..Series::counter(name) },
-                Source::Field(field),
-            )
-        };
-        let count = |name: &str, field| (Series::counter(name), Source::Field(field));
-
-        let mut scheduler = vec![(time(sched::CPU_TIME, |_| 0).0, Source::CpuTime)];
-        scheduler.extend(
-            (offsets.task_run_delay != 0)
-                .then(|| time(sched::RUN_QUEUE_TIME, |own| own.run_queue_ns)),
-        );
-        scheduler.extend([
-            time(sched::IO_WAIT_TIME, |own| own.io_wait_ns),
-            count(sched::SWITCHES, |own| own.switches),
-            count(sched::MIGRATIONS, |own| own.migrations),
-        ]);
-        for (alias, name) in aliases {
-            let source = scheduler
-                .iter()
-                .find(|(series, _)| series.event == *name)
-                .map(|(_, source)| *source);
-            scheduler.extend(source.map(|source| (alias.clone(), source)));
+impl Field {
+    pub fn value(self, counts: &Counts) -> u64 {
+        match self {
+            Self::CpuTime => counts.cpu_ns(),
+            Self::Sched(field) => field(counts.sched()),
+            Self::Total(index) => counts.sched().totals[index],
         }
+    }
+}
 
-        let mut waits = vec![
-            time(sched::DISK_WAIT_TIME, |own| own.blocked_ns[wait::DISK as usize]),
-            time(sched::REMOTE_FILE_WAIT_TIME, |own| own.blocked_ns[wait::REMOTE_FILE as usize]),
-            time(sched::SOCKET_WAIT_TIME, |own| own.blocked_ns[wait::SOCKET as usize]),
-            time(sched::LOCK_WAIT_TIME, |own| {
-                own.blocked_ns[wait::LOCK as usize] + own.blocked_ns[wait::FUTEX as usize]
-            }),
-            time(sched::SLEEP_TIME, |own| own.blocked_ns[wait::SLEEP as usize]),
-            count(sched::DISK_WAITS, |own| own.disk_waits),
-        ];
-        waits.retain(|_| offsets.waits.task_files != 0);
+/// The series that this kernel keeps, and the user's `aliases` for some of them.
+pub fn table(offsets: &Offsets, aliases: &[(Series, &'static str)]) -> SeriesTable<Field> {
+    let time = |name: &str, field| (nanoseconds(name), Field::Sched(field));
+    let count = |name: &str, field| (Series::counter(name), Field::Sched(field));
 
-        let totals = sched::TASK_TOTALS
-            .into_iter()
-            .enumerate()
-            .filter(|(index, _)| offsets.task_totals[*index] != 0);
-        let mut io: Vec<_> =
-            totals.map(|(index, name)| (Series::counter(name), Source::Total(index))).collect();
-        if offsets.bio_operation != 0 {
-            io.push(count(sched::DISK_REQUESTS[0], |own| own.disk_requests[0]));
-            io.push(count(sched::DISK_REQUESTS[1], |own| own.disk_requests[1]));
-        }
-
-        io.extend(
-            (offsets.task_signal != 0).then(|| count(sched::OOM_VICTIMS, |own| own.oom_victims)),
-        );
-
-        let group = |(pmu, members): (&str, Vec<(Series, Source)>)| {
-            let (series, sources) = members.into_iter().unzip();
-            (Arc::new(Group { pmu: pmu.to_owned(), number: 0, series }), sources)
-        };
-        let all = [(sched::PMU, scheduler), (sched::WAIT_PMU, waits), (sched::IO_PMU, io)];
-        Self(all.into_iter().filter(|(_, members)| !members.is_empty()).map(group).collect())
+    let mut scheduler = vec![(nanoseconds(sched::CPU_TIME), Field::CpuTime)];
+    if offsets.task_run_delay != 0 {
+        scheduler.push(time(sched::RUN_QUEUE_TIME, |task| task.run_queue_ns));
+    }
+    scheduler.extend([
+        time(sched::IO_WAIT_TIME, |task| task.io_wait_ns),
+        count(sched::SWITCHES, |task| task.switches),
+        count(sched::MIGRATIONS, |task| task.migrations),
+    ]);
+    for (alias, name) in aliases {
+        let aliased = scheduler.iter().find(|(series, _)| series.event == *name);
+        scheduler.extend(aliased.map(|(_, field)| (alias.clone(), *field)));
     }
 
-    pub fn groups(&self) -> impl Iterator<Item = &Arc<Group>> {
-        self.0.iter().map(|(group, _)| group)
-    }
+    let mut waits = vec![
+        time(sched::DISK_WAIT_TIME, |task| task.blocked_ns[wait::DISK as usize]),
+        time(sched::REMOTE_FILE_WAIT_TIME, |task| task.blocked_ns[wait::REMOTE_FILE as usize]),
+        time(sched::SOCKET_WAIT_TIME, |task| task.blocked_ns[wait::SOCKET as usize]),
+        time(sched::LOCK_WAIT_TIME, |task| {
+            task.blocked_ns[wait::LOCK as usize] + task.blocked_ns[wait::FUTEX as usize]
+        }),
+        time(sched::SLEEP_TIME, |task| task.blocked_ns[wait::SLEEP as usize]),
+        count(sched::DISK_WAITS, |task| task.disk_waits),
+    ];
+    waits.retain(|_| offsets.waits.task_files != 0);
 
-    pub fn readings(&self, own: &Sched, cpu_ns: u64) -> Vec<Reading> {
-        let value = |source: &Source| match source {
-            Source::CpuTime => cpu_ns,
-            Source::Field(field) => field(own),
-            Source::Total(index) => own.totals[*index],
-        };
-        let reading = |(group, sources): &(Arc<Group>, Vec<Source>)| Reading {
-            group: group.clone(),
-            span_ns: cpu_ns,
-            counted_ns: cpu_ns,
-            values: sources.iter().map(|source| value(source).cast_signed()).collect(),
-        };
-        self.0.iter().map(reading).collect()
+    let totals = sched::TASK_TOTALS.into_iter().enumerate();
+    let totals = totals.filter(|(index, _)| offsets.task_totals[*index] != 0);
+    let mut io: Vec<_> =
+        totals.map(|(index, name)| (Series::counter(name), Field::Total(index))).collect();
+    if offsets.bio_operation != 0 {
+        io.push(count(sched::DISK_REQUESTS[0], |task| task.disk_requests[0]));
+        io.push(count(sched::DISK_REQUESTS[1], |task| task.disk_requests[1]));
+    }
+    if offsets.task_signal != 0 {
+        io.push(count(sched::OOM_VICTIMS, |task| task.oom_victims));
+    }
+    SeriesTable::new([(sched::PMU, scheduler), (sched::WAIT_PMU, waits), (sched::IO_PMU, io)])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sources::example::describe;
+
+    #[test]
+    fn each_series_has_its_own_field_and_cpu_time_includes_unread_slices() {
+        let mut offsets: Offsets = bytemuck::Zeroable::zeroed();
+        (offsets.waits.task_files, offsets.bio_operation) = (1, 1);
+        let mut counts = Counts::zero(1, 0);
+        (counts.rows_mut()[0].read_ns, counts.rows_mut()[0].unread_ns) = (700, 80);
+        let task = counts.sched_mut();
+        (task.io_wait_ns, task.switches, task.migrations, task.disk_waits) = (1, 2, 3, 4);
+        (task.blocked_ns, task.disk_requests) = ([10, 20, 30, 40, 50, 600], [5, 6]);
+        assert_eq!(
+            describe(&table(&offsets, &[]).readings(0, |field| field.value(&counts))),
+            "cpu-time=780 io-wait-time=1 context-switches=2 cpu-migrations=3 disk-wait-time=20 \
+             remote-file-wait-time=30 socket-wait-time=40 lock-wait-time=650 sleep-time=10 \
+             disk-waits=4 disk-reads=5 disk-writes=6"
+        );
     }
 }

@@ -6,7 +6,7 @@ use trident_ebpf::call;
 type Kinds = &'static [(u8, &'static [c_long])];
 
 #[cfg(target_arch = "x86_64")]
-const OWN: Kinds = &[
+const NATIVE: Kinds = &[
     (call::POLL, &[libc::SYS_poll]),
     (call::SELECT, &[libc::SYS_select]),
     (call::EPOLL, &[libc::SYS_epoll_wait]),
@@ -16,7 +16,7 @@ const OWN: Kinds = &[
     (call::REAP, &[333]), // io_pgetevents
 ];
 #[cfg(target_arch = "aarch64")]
-const OWN: Kinds = &[
+const NATIVE: Kinds = &[
     (call::SENDFILE, &[71]),
     (call::FILE, &[84, 223]), // sync_file_range, fadvise64
     (call::REAP, &[292]),     // io_pgetevents
@@ -46,7 +46,7 @@ const SHARED: Kinds = &[
     (call::REAP, &[libc::SYS_io_getevents, libc::SYS_io_submit]),
 ];
 
-/// From 424 on, a call has one number everywhere.
+/// From 424 on, a call has the same number on every architecture.
 const NEWER: Kinds = &[
     (call::REAP, &[426]),         // io_uring_enter
     (call::EPOLL, &[441]),        // epoll_pwait2
@@ -55,7 +55,7 @@ const NEWER: Kinds = &[
 
 /// The same calls on i386, from `syscall_32.tbl`, where they differ from 32-bit Arm's.
 #[cfg(target_arch = "x86_64")]
-const OWN_32: Kinds = &[
+const COMPAT: Kinds = &[
     (
         call::FILE,
         &[220, 225, 250, 272, 314, 324, 333, 334, 337, 344, 345, 362, 369, 370, 371, 372, 378, 379],
@@ -72,7 +72,7 @@ const OWN_32: Kinds = &[
 ];
 /// From `arch/arm/tools/syscall.tbl`.
 #[cfg(target_arch = "aarch64")]
-const OWN_32: Kinds = &[
+const COMPAT: Kinds = &[
     (
         call::FILE,
         &[
@@ -88,8 +88,8 @@ const OWN_32: Kinds = &[
     (call::EPOLL, &[252, 346]),
     (call::REAP, &[245, 246, 399]),
 ];
-/// Their first calls, and those for 64-bit times, have the same numbers.
-const SHARED_32: Kinds = &[
+/// On i386 and 32-bit Arm, the oldest calls and those for 64-bit times have the same numbers.
+const SHARED_COMPAT: Kinds = &[
     (call::FILE, &[3, 4, 19, 93, 100, 108, 118, 140, 141, 145, 146, 148, 180, 181, 194, 197, 417]),
     (call::SENDFILE, &[187, 239]),
     (call::PAGES, &[6, 11, 63, 91, 144, 150, 152, 192]),
@@ -101,7 +101,7 @@ const SHARED_32: Kinds = &[
 ];
 
 pub fn tables() -> call::Tables {
-    [[SHARED, OWN, NEWER], [SHARED_32, OWN_32, NEWER]].map(|lists| {
+    [[SHARED, NATIVE, NEWER], [SHARED_COMPAT, COMPAT, NEWER]].map(|lists| {
         let mut table = [call::OTHER; call::NUMBERS];
         for (number, entry) in (0..).zip(&mut table) {
             let found = lists.into_iter().flatten().find(|(_, numbers)| numbers.contains(&number));

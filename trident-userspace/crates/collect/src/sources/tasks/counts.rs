@@ -8,7 +8,7 @@ pub const TALLY_WORDS: usize = size_of::<Tally>() / 8;
 /// A slot's `sched` and `splits`.
 pub const HEAD_WORDS: usize = size_of::<Sched>() / 8 + 1;
 
-/// Kept as plain words, since all of them are added and subtracted alike.
+/// The counts are kept as plain words, since all of them are added and subtracted alike.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counts {
     pub words: Box<[u64]>,
@@ -26,7 +26,7 @@ impl Counts {
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.words.iter_mut().zip(&other.words).for_each(|(own, other)| *own += other);
+        self.words.iter_mut().zip(&other.words).for_each(|(sum, other)| *sum += other);
     }
 
     pub fn sched(&self) -> &Sched {
@@ -57,8 +57,20 @@ impl Counts {
         self.rows().iter().map(|row| row.read_ns + row.unread_ns).sum()
     }
 
-    /// Whether any of its counts was shared out, not read for it alone.
+    /// Whether any count is a share of a total, and was not read for this thread alone.
     pub fn is_estimated(&self) -> bool {
         self.words[HEAD_WORDS - 1] != 0 || self.rows().iter().any(|row| row.unread_slices != 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_that_were_split_or_unread_are_estimates() {
+        let [exact, mut split, mut unread] = [(); 3].map(|()| Counts::zero(1, 1));
+        (split.words[HEAD_WORDS - 1], unread.rows_mut()[0].unread_slices) = (1, 1);
+        assert_eq!([exact, split, unread].map(|counts| counts.is_estimated()), [false, true, true]);
     }
 }

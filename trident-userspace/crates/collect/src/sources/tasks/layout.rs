@@ -1,7 +1,7 @@
-//! Where a plan's counters stand in the kernel's maps, and how a slot's counts become readings.
+//! Where a plan's counters are in the kernel's maps, and how a slot's counts become readings.
 //!
-//! The kernel counts by *phase*: what one CPU has running at a time. A kind of core has one phase
-//! with its steady counters alone, and one more for each rotating group.
+//! A *counter set* is what one CPU has running at a time, and a slot has one *row* for each set. A
+//! kind of core has one set with only its steady counters, and one more for each rotating group.
 
 use std::{ops::Range, sync::Arc};
 
@@ -9,16 +9,40 @@ use anyhow::{Result, ensure};
 use trident_core::model::{Group, Reading, Series, SeriesKind};
 use trident_ebpf::{
     MAX_COUNTERS, Offsets, Phase, ROTATING, Row, SOFTWARE, STEADY, UNSEEN, UNSEEN_SOFTWARE,
+    overflow_slot,
 };
 
-use super::{accounts::Accounts, counts::Counts, sampled::Placed};
+use super::{
+    accounts::{self, Field},
+    counts::Counts,
+};
 use crate::{
     plan::{Counter, Plan},
-    sources::{PAGE_FAULTS, scaled},
+    sources::{PAGE_FAULTS, readings::SeriesTable, scaled},
 };
 
-/// The shares of a row's time in which its groups had their counters, and not another profiler. For
-/// a core's first row, of all that core's rows.
+/// A group that could have counted, and its range among a row's tallies if it was on.
+pub type Placed = (Arc<Group>, Option<Range<usize>>);
+
+/// How many slots there are: two for each owner, then the threads'.
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    pub owners: u32,
+    pub threads: u32,
+}
+
+impl Capacity {
+    pub fn first_thread(self) -> u32 {
+        overflow_slot(self.owners) + 1
+    }
+
+    pub fn slots(self) -> u32 {
+        self.first_thread() + self.threads
+    }
+}
+
+/// The shares of a row's time in which its groups, and not another profiler, had the counters. In a
+/// core's first row, `steady` covers all of that core's rows.
 #[derive(Clone, Copy)]
 pub struct Running {
     pub steady: f64,
@@ -26,23 +50,24 @@ pub struct Running {
 }
 
 pub struct Layout {
-    pub most_counters: [u32; 3],
+    /// The most counters of each kind in any set: software, steady and rotating.
+    pub max_counters: [u32; 3],
     pub counters_per_cpu: u32,
     pub rows_per_slot: u32,
     pub tallies_per_slot: u32,
-    /// By row. The first is also that of a CPU that has not been started.
-    pub phases: Vec<Phase>,
+    /// By row. The first is also the set of a CPU that has not been started.
+    pub counter_sets: Vec<Phase>,
     /// For each of the plan's cores, its rows: the steady one, then the rotating groups'.
     pub core_rows: Vec<Range<usize>>,
-    /// For each row, the group that it adds: its core's steady one, or a rotating one.
+    /// For each row, the group that it adds: its core's steady group, or a rotating one.
     row_groups: Vec<Option<Arc<Group>>>,
     /// The software counters in the order of their tallies.
     pub software: Vec<Counter>,
-    /// The first of them is `page-faults`, which the kernel also keeps for each task.
+    /// The first software counter is `page-faults`, which the kernel also keeps for each task.
     pub faults_first: bool,
-    /// That one's group, and the others'.
+    /// The group of `page-faults`, and the group of the other software counters.
     software_groups: [Option<Arc<Group>>; 2],
-    accounts: Accounts,
+    accounts: SeriesTable<Field>,
 }
 
 impl Layout {
@@ -62,41 +87,35 @@ impl Layout {
             [group("software", 0, series(faults)), group("software", 1, series(others))];
         let software = u32::try_from(counters.len())?;
         let mut layout = Self {
-            most_counters: [software, 0, 0],
+            max_counters: [software, 0, 0],
             counters_per_cpu: software,
             rows_per_slot: 0,
             tallies_per_slot: 0,
-            phases: Vec::new(),
+            counter_sets: Vec::new(),
             core_rows: Vec::new(),
             row_groups: Vec::new(),
             software: counters,
             faults_first,
             software_groups,
-            accounts: Accounts::new(offsets, &plan.sched_aliases),
+            accounts: accounts::table(offsets, &plan.sched_aliases),
         };
 
         if plan.cores.first().is_none_or(|core| core.cpus.is_some()) {
-            // For the CPUs that no PMU claims.
+            // A row for the CPUs that no PMU covers.
             layout.push(0, 0, 0, None)?;
         }
         for core in &plan.cores {
-            let first_row = layout.phases.len();
+            let first_row = layout.counter_sets.len();
             let mut entry = plan.software.len() + core.steady.len();
             layout.push(core.steady.len(), 0, entry, group(&core.pmu, 0, series(&core.steady)))?;
             for (number, rotating) in (1..).zip(&core.rotating) {
-                let references = series(&core.steady)
-                    .into_iter()
-                    .map(|own| Series { kind: SeriesKind::Reference, ..own });
-                let all = references.chain(series(rotating)).collect();
-                layout.push(
-                    core.steady.len(),
-                    rotating.len(),
-                    entry,
-                    group(&core.pmu, number, all),
-                )?;
+                let reference = |steady| Series { kind: SeriesKind::Reference, ..steady };
+                let references = series(&core.steady).into_iter().map(reference);
+                let group = group(&core.pmu, number, references.chain(series(rotating)).collect());
+                layout.push(core.steady.len(), rotating.len(), entry, group)?;
                 entry += rotating.len();
             }
-            layout.core_rows.push(first_row..layout.phases.len());
+            layout.core_rows.push(first_row..layout.counter_sets.len());
         }
         Ok(layout)
     }
@@ -108,46 +127,41 @@ impl Layout {
         first_rotating: usize,
         group: Option<Arc<Group>>,
     ) -> Result<()> {
-        let width = self.most_counters[SOFTWARE] as usize + steady + rotating;
+        let width = self.max_counters[SOFTWARE] as usize + steady + rotating;
         ensure!(width <= MAX_COUNTERS, "at most {MAX_COUNTERS} events can count at once");
-        let phase = Phase {
+        let set = Phase {
             row: self.rows_per_slot.try_into()?,
             first_tally: self.tallies_per_slot.try_into()?,
             first_rotating: first_rotating.try_into()?,
             steady: steady.try_into()?,
             rotating: rotating.try_into()?,
         };
-        self.most_counters[STEADY] = self.most_counters[STEADY].max(phase.steady.into());
-        self.most_counters[ROTATING] = self.most_counters[ROTATING].max(phase.rotating.into());
+        self.max_counters[STEADY] = self.max_counters[STEADY].max(set.steady.into());
+        self.max_counters[ROTATING] = self.max_counters[ROTATING].max(set.rotating.into());
         self.counters_per_cpu = self.counters_per_cpu.max((first_rotating + rotating).try_into()?);
         self.rows_per_slot += 1;
         self.tallies_per_slot += u32::try_from(width)?;
-        self.phases.push(phase);
+        self.counter_sets.push(set);
         self.row_groups.push(group);
         Ok(())
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {
-        self.accounts
-            .groups()
-            .chain(self.software_groups.iter().chain(&self.row_groups).flatten())
-            .cloned()
-            .collect()
+        let counted = self.software_groups.iter().chain(&self.row_groups).flatten();
+        self.accounts.groups().chain(counted).cloned().collect()
     }
 
     /// The events that a row adds, for a message.
     pub fn event_names(&self, row: usize) -> String {
-        let own = self.row_groups[row].iter().flat_map(|group| &group.series);
-        own.filter(|series| series.kind == SeriesKind::Counter)
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(", ")
+        let all = self.row_groups[row].iter().flat_map(|group| &group.series);
+        let counted = all.filter(|series| series.kind == SeriesKind::Counter);
+        counted.map(ToString::to_string).collect::<Vec<_>>().join(", ")
     }
 
-    /// In a storm, one slice in so many is read at both ends. That makes an eighth of a read of a
-    /// hardware counter for each switch, however many are on.
+    /// In a storm of switches, one slice in this many is read at both ends. On average a switch
+    /// then costs an eighth of a hardware counter's read, however many counters are on.
     pub fn slices_per_sample(&self) -> u32 {
-        16 * (self.most_counters[STEADY] + self.most_counters[ROTATING]).max(4)
+        16 * (self.max_counters[STEADY] + self.max_counters[ROTATING]).max(4)
     }
 
     pub fn zero(&self) -> Counts {
@@ -156,14 +170,14 @@ impl Layout {
 
     /// The tallies of one row: software, steady, rotating.
     pub fn columns(&self, row: usize) -> Range<usize> {
-        let Phase { first_tally, steady, rotating, .. } = self.phases[row];
+        let Phase { first_tally, steady, rotating, .. } = self.counter_sets[row];
         let first = usize::from(first_tally);
-        first..first + self.most_counters[SOFTWARE] as usize + usize::from(steady + rotating)
+        first..first + self.max_counters[SOFTWARE] as usize + usize::from(steady + rotating)
     }
 
-    /// The groups of the CPUs that have this row, each with its places among the row's tallies.
+    /// The groups of the CPUs that have this row, each with its range among the row's tallies.
     pub fn placed(&self, row: usize) -> Vec<Placed> {
-        let software = self.most_counters[SOFTWARE] as usize;
+        let software = self.max_counters[SOFTWARE] as usize;
         let from = |first: usize, group: &Option<Arc<Group>>, is_on: bool| {
             let group = group.clone()?;
             let places = is_on.then_some(first..first + group.series.len());
@@ -173,16 +187,15 @@ impl Layout {
         let mut placed: Vec<_> =
             firsts.filter_map(|(first, group)| from(first, group, true)).collect();
         for rows in self.core_rows.iter().filter(|rows| rows.contains(&row)) {
-            let hardware =
-                |own| from(software, &self.row_groups[own], own == rows.start || own == row);
+            let hardware = |at| from(software, &self.row_groups[at], at == rows.start || at == row);
             placed.extend(rows.clone().filter_map(hardware));
         }
         placed
     }
 
-    /// `running` has an entry for each row: ones, unless the kernel programs could not tell.
+    /// `running` has an entry for each row: all ones, unless the kernel programs cannot time reads.
     pub fn readings(&self, counts: &Counts, running: &[Running]) -> Vec<Reading> {
-        let software = self.most_counters[SOFTWARE] as usize;
+        let software = self.max_counters[SOFTWARE] as usize;
         let time = |rows: Range<usize>| {
             counts.rows()[rows].iter().map(|row| row.read_ns + row.unread_ns).sum::<u64>()
         };
@@ -205,22 +218,19 @@ impl Layout {
             values: (0..group.series.len()).map(|index| value(index).cast_signed()).collect(),
         };
 
-        let all = 0..self.phases.len();
+        let all = 0..self.counter_sets.len();
         let cpu_ns = counts.cpu_ns();
-        let mut readings = self.accounts.readings(counts.sched(), cpu_ns);
+        let mut readings = self.accounts.readings(cpu_ns, |field| field.value(counts));
         let software_parts: [(usize, &[usize]); 2] =
             [(0, &[SOFTWARE]), (self.faults_first.into(), &[SOFTWARE, UNSEEN_SOFTWARE])];
         for (group, (first, causes)) in self.software_groups.iter().zip(software_parts) {
             let value = |index: usize| sum(all.clone(), first + index);
-            readings.extend(
-                group
-                    .as_ref()
-                    .map(|group| reading(group, cpu_ns, counted(all.clone(), causes), &value)),
-            );
+            let counted_ns = counted(all.clone(), causes);
+            readings.extend(group.iter().map(|group| reading(group, cpu_ns, counted_ns, &value)));
         }
         for rows in &self.core_rows {
             let span_ns = time(rows.clone());
-            let steady = usize::from(self.phases[rows.start].steady);
+            let steady = usize::from(self.counter_sets[rows.start].steady);
             let steady_ns = |part: Range<usize>| {
                 scaled(counted(part.clone(), &[STEADY, UNSEEN]), running[part.start].steady)
             };
@@ -229,32 +239,31 @@ impl Layout {
                     sum(rows.clone(), software + index)
                 }));
             }
-            for (row, group) in
-                rows.clone().skip(1).filter_map(|row| Some((row, self.row_groups[row].as_ref()?)))
-            {
-                let own_ns =
+            for row in rows.clone().skip(1) {
+                let Some(group) = &self.row_groups[row] else { continue };
+                let group_ns =
                     scaled(counted(row..row + 1, &[ROTATING, UNSEEN]), running[row].rotating);
-                // While another profiler shares the PMU, the two groups run at different times.
-                // If the steady one hardly ran in these turns, its rates are taken from all.
-                let is_starved = steady_ns(row..row + 1) < own_ns / 4;
+                // While another profiler shares the PMU, the two groups run at different times. If
+                // the steady group hardly ran in these turns, its rates come from all turns.
+                let is_starved = steady_ns(row..row + 1) < group_ns / 4;
                 let basis = if is_starved { rows.clone() } else { row..row + 1 };
                 let factor = match steady_ns(basis.clone()) {
                     0 => 1.0,
-                    reference_ns => own_ns as f64 / reference_ns as f64,
+                    reference_ns => group_ns as f64 / reference_ns as f64,
                 };
                 // A rotation cuts the counts exactly, but the CPU time only as of the last tick,
-                // which on a tickless core is long ago. Cycles tell the turn's true share.
+                // which on a tickless core is long ago. Cycles give the turn's true share.
                 let cycles =
                     group.series[..steady].iter().position(|series| series.to_string() == "cycles");
                 let share = cycles.map(|at| {
                     sum(basis.clone(), software + at) as f64
                         / sum(rows.clone(), software + at) as f64
                 });
-                let own_ns = match share.filter(|share| share.is_finite()) {
+                let group_ns = match share.filter(|share| share.is_finite()) {
                     Some(share) => scaled(steady_ns(rows.clone()), share * factor),
-                    None => own_ns,
+                    None => group_ns,
                 };
-                readings.push(reading(group, span_ns, own_ns, &|index| {
+                readings.push(reading(group, span_ns, group_ns, &|index| {
                     if index < steady {
                         scaled(sum(basis.clone(), software + index), factor)
                     } else {
@@ -275,7 +284,7 @@ mod tests {
     use crate::{host::perf::Encoding, plan::CorePlan};
 
     /// A job makes 2 cycles and 3 operations a nanosecond, in the turns of two groups. Returns its
-    /// operations for each cycle, if in the first group's turns the counters were shared like this.
+    /// operations per cycle, if the groups ran for these shares of the first group's turns.
     fn operations_per_cycle(steady: f64, rotating: f64) -> f64 {
         let counters =
             |name| vec![Counter { series: Series::counter(name), encoding: Encoding::default() }];
@@ -298,7 +307,7 @@ mod tests {
         let running = [(f64::midpoint(steady, 1.0), 1.0), (steady, rotating), (1.0, 1.0)];
         let running = running.map(|(steady, rotating)| Running { steady, rotating });
         let readings = layout.readings(&counts, &running);
-        let is_first = |own: &&Reading| own.group.pmu == "cpu" && own.group.number == 1;
+        let is_first = |one: &&Reading| one.group.pmu == "cpu" && one.group.number == 1;
         let values = &readings.iter().find(is_first).unwrap().values;
         values[1] as f64 / values[0] as f64
     }

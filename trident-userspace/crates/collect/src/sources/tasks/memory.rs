@@ -1,4 +1,4 @@
-//! The slots' memory, which is shared with the kernel.
+//! The slots' memory, which is shared with the kernel programs.
 
 use std::{
     mem::offset_of,
@@ -10,43 +10,26 @@ use anyhow::{Context, Result};
 use aya::maps::{MapData, Stack};
 use bytemuck::Zeroable;
 use sys::Shared;
-use trident_ebpf::{Owner, Slot, overflow_slot, state};
+use trident_ebpf::{Owner, Slot, state};
 
 use super::{
     counts::{HEAD_WORDS, ROW_WORDS, TALLY_WORDS},
-    layout::Layout,
+    layout::{Capacity, Layout},
     programs::Programs,
 };
 
 const SLOT_WORDS: usize = size_of::<Slot>() / 8;
-/// Only so many threads' slots are mapped at first, as mapped pages count as our memory.
+/// Only this many threads' slots are mapped at first, as mapped pages count as our memory.
 const FIRST_MAPPED: usize = 256;
 
-/// How many slots there are: two for each owner, then the threads'.
-#[derive(Clone, Copy)]
-pub struct Capacity {
-    pub owners: u32,
-    pub threads: u32,
-}
-
-impl Capacity {
-    pub fn first_thread(self) -> u32 {
-        overflow_slot(self.owners) + 1
-    }
-
-    pub fn slots(self) -> u32 {
-        self.first_thread() + self.threads
-    }
-}
-
 pub struct Memory {
-    /// `SLOTS`, `ROWS` and `TALLIES`, each with the words of one slot in it.
+    /// `SLOTS`, `ROWS` and `TALLIES`, each with the number of words that one slot has in it.
     maps: [(MapData, usize); 3],
     shared: Vec<Shared<AtomicU64>>,
     mapped: usize,
     free: Stack<MapData, u32>,
     capacity: Capacity,
-    /// Slots are taken lowest first, so this many cover all that have ever been used.
+    /// The kernel takes the lowest free slot, so the first `used` are all that have ever been used.
     used: usize,
 }
 
@@ -101,22 +84,21 @@ impl Memory {
         self.words(0, slot)[offset / 8].load(Ordering::Acquire)
     }
 
-    /// Its owner and its state.
+    /// A slot's owner and state.
     pub fn holder(&self, slot: usize) -> (Owner, u32) {
         bytemuck::cast::<u64, [u32; 2]>(self.word(slot, offset_of!(Slot, owner))).into()
     }
 
     pub fn head(&self, slot: usize) -> Slot {
         let mut head = [Slot::zeroed()];
-        for (own, shared) in
-            bytemuck::cast_slice_mut::<_, u64>(&mut head).iter_mut().zip(self.words(0, slot))
-        {
-            *own = shared.load(Ordering::Relaxed);
+        let words = bytemuck::cast_slice_mut::<_, u64>(&mut head);
+        for (copy, shared) in words.iter_mut().zip(self.words(0, slot)) {
+            *copy = shared.load(Ordering::Relaxed);
         }
         head[0]
     }
 
-    /// In the order of [`Counts`](super::counts::Counts).
+    /// A slot's counts, in the order of [`Counts`](super::counts::Counts).
     pub fn counts(&self, slot: usize) -> impl Iterator<Item = u64> {
         let head = &self.words(0, slot)[offset_of!(Slot, sched) / 8..][..HEAD_WORDS];
         let all = head.iter().chain(self.words(1, slot)).chain(self.words(2, slot));

@@ -1,14 +1,18 @@
 //! Counts per task, made by the kernel programs of `trident-ebpf`.
+//!
+//! The programs charge each thread to an *owner*, a small number that stands for a job or a part,
+//! and add its counts to a *slot* in memory that is mapped here. Each owner also has two *buckets*:
+//! its *pool*, for the counts of slices that were not read separately, and its overflow slot, for
+//! threads that found no slot.
 
 mod accounts;
+mod aggregator;
 mod blocked;
-mod books;
 mod calls;
 mod counters;
 mod counts;
-mod hardware;
+mod cpu_counters;
 mod layout;
-mod marks;
 mod memory;
 mod notes;
 mod offsets;
@@ -23,11 +27,12 @@ mod sampling;
 mod settings;
 mod slotless;
 mod slots;
+mod wakeups;
 
 use std::{
     fs::File,
     io::{self, Read},
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::AsFd,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -35,19 +40,19 @@ use std::{
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
-pub use counters::{NeverRuns, Rotated};
-pub use marks::MemoryMark;
-pub use slots::OVERFLOW;
-use trident_core::model::{Group, Record, Sample};
-use trident_ebpf::{Bell, Cpu, OTHER, bell};
+pub use counters::Rotated;
+pub use cpu_counters::NeverRuns;
+use trident_core::model::{Group, JobId, Record, Sample};
+use trident_ebpf::OTHER;
+pub use wakeups::Wakeups;
 
 use self::{
-    books::JobAggregator,
+    aggregator::JobAggregator,
     counters::Counters,
-    layout::Layout,
-    memory::{Capacity, Memory},
+    layout::{Capacity, Layout},
+    memory::Memory,
     owners::Owners,
-    programs::Programs,
+    programs::{CpuStates, Programs},
     sampling::{Events, Sampler},
     slotless::Slotless,
     slots::Slots,
@@ -59,43 +64,26 @@ use crate::{
     sources::{
         mpi::{self, Mpi, Probing, Room},
         stacks::Stacks,
+        usage::peak::EndedSpace,
     },
 };
-
-/// Past this many bells at once, the ring may have dropped some, and every CPU is flushed.
-const MANY_MOVES: usize = 1024;
-/// The exited threads that may wait for the end of an interval.
-const MAX_WAITING: usize = 1 << 15;
 
 #[derive(Clone, Copy)]
 pub struct Options {
     pub exact: bool,
-    /// By default it grows with the number of CPUs.
+    /// The default grows with the number of CPUs.
     pub max_tasks: Option<u32>,
-    /// Where jobs come and go.
+    /// The number of owners, if jobs are discovered during the run.
     pub max_cgroups: u16,
-}
-
-#[derive(Default)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a request of its own")]
-pub struct Attended {
-    /// A CPU went through a step of hotplug.
-    pub hotplug: bool,
-    /// A cgroup was made or a process moved, so a job may be about to start.
-    pub may_start: bool,
-    /// Requests are left, and the kernel wakes only a reader that has caught up.
-    pub more: bool,
-    /// So many threads or cgroups have gone that the interval should end early.
-    pub nearly_full: bool,
 }
 
 /// Whether a CPU has gone through a step of hotplug.
 #[derive(Default)]
 struct Hotplug {
     in_interval: bool,
-    /// Its bell was taken by [`Tasks::read`].
-    untold: bool,
-    /// Until then, no CPU needs looking after.
+    /// [`Tasks::read`] took the wake-up, so the caller has yet to be told.
+    is_pending: bool,
+    /// Until the first hotplug, no CPU's counters need checking.
     ever: bool,
 }
 
@@ -106,27 +94,28 @@ pub struct Tasks {
     /// Dropped first, so that the programs are gone before their counters.
     _programs: Programs,
     sampler: Option<Sampler>,
-    /// Until `--mpi` takes it.
+    /// The kernel's side of `--mpi`, until that source takes it.
     pub mpi: Option<mpi::Kernel>,
     counters: Counters,
-    books: JobAggregator,
-    bells: RingBuf<MapData>,
+    aggregator: JobAggregator,
+    wakeups: RingBuf<MapData>,
     logger: EbpfLogger<&'static dyn log::Log>,
     hotplug: Hotplug,
-    /// Until the run begins. Reading it gives slots to the threads that are blocked.
+    /// A task iterator that gives slots to the threads that are blocked. It is read once.
     sleepers: Option<File>,
-    /// A cgroup found no owner free.
+    /// A new cgroup found no free owner.
     ran_out: bool,
-    revival_failure: Option<String>,
+    reopen_failure: Option<String>,
 }
 
 impl Tasks {
-    /// Starts counting, for [`Self::begin`]; no other thread may open a file meanwhile. Fails with [`NeverRuns`] if the plan's groups are too large.
+    /// Starts counting; the run itself starts at [`Self::begin`]. No other thread may open a file
+    /// meanwhile. Fails with [`NeverRuns`] if the plan's groups are too large.
     pub fn start(target: &Target, plan: &mut Plan, sysfs: &Path, options: Options) -> Result<Self> {
         sys::map_large_blocks();
         let kernel = offsets::find(target.hierarchies(), plan.sampling.is_some())?;
         let layout = Layout::new(plan, &kernel.offsets)?;
-        // The kernel's own list, whatever machine is rehearsed: it orders the per-CPU maps.
+        // Per-CPU maps follow the real kernel's list, even if another machine is rehearsed.
         let possible = topology::possible_cpus(Path::new("/sys"))?;
         let online = topology::online_cpus(sysfs)?;
         let uncore: usize = plan.uncore.iter().map(|uncore| uncore.encodings.len()).sum();
@@ -138,17 +127,12 @@ impl Tasks {
         let owners =
             if discovers { options.max_cgroups.into() } else { target.jobs().len().try_into()? };
         let capacity = Capacity { owners, threads };
-        let timed_reads = !plan.cores.is_empty() && programs::reads_are_timed();
+        let timed_reads = !plan.cores.is_empty() && offsets::reads_are_timed();
         let settings =
             settings::choose(target, &layout, capacity, options.exact, timed_reads, &kernel, plan)?;
-        let room = plan.mpi.map_or(Room::NONE, |own| Room::new(online.len(), own.request));
-        let mut programs = Programs::create(
-            &settings,
-            &kernel.offsets,
-            capacity,
-            possible.last().map_or(0, |last| last + 1),
-            room,
-        )?;
+        let room = plan.mpi.map_or(Room::NONE, |mpi| Room::new(online.len(), mpi.request));
+        let cpus = possible.last().map_or(0, |last| last + 1);
+        let mut programs = Programs::create(&settings, &kernel.offsets, capacity, cpus, room)?;
         // Loading is the peak of the collector's memory.
         sys::trim_heap();
         let flush = programs.load(target, capacity, &kernel.types)?;
@@ -156,57 +140,57 @@ impl Tasks {
             log::info!("no marks of memory at an exit: {error:#}");
         }
         let sleepers = programs.loaded("trident_sleepers")?;
-        let sleepers = sleepers.map(|own| sys::visit_tasks(own.as_fd(), 0)).transpose()?;
-        let probes = plan.mpi.map(|own| (own, probing::load(&mut programs, &kernel.types)));
+        let sleepers = sleepers.map(|program| sys::visit_tasks(program.as_fd(), 0)).transpose()?;
+        let probes = plan.mpi.map(|mpi| (mpi, probing::load(&mut programs, &kernel.types)));
         sys::trim_heap();
 
         let owners = discovers.then(|| Owners::new(&mut programs, target.hierarchies(), owners));
-        let watch_cpus = programs.cpu_states(possible.clone())?;
+        let states = Arc::new(CpuStates::new(&mut programs, possible)?);
         let mut counters =
-            Counters::new(&mut programs, flush, plan.clone(), possible, timed_reads)?;
+            Counters::new(&mut programs, flush, plan.clone(), states.clone(), timed_reads)?;
         if discovers {
-            counters.pass_over(OTHER);
+            counters.skip_short_turns(OTHER);
         }
         let memory = Memory::new(&mut programs, &layout, capacity)?;
         let slots = Slots::new(memory, Slotless::new(&mut programs, capacity)?, layout.zero());
-        let mut books = JobAggregator::new(target, slots, owners.transpose()?);
+        let mut aggregator = JobAggregator::new(target, slots, owners.transpose()?);
         programs.attach(target)?;
-        if let Some(owners) = &mut books.owners {
-            owners.search(&mut books.roster)?;
+        if let Some(owners) = &mut aggregator.owners {
+            owners.search(&mut aggregator.registry)?;
         }
         let start = |sampling| Events::start(&mut programs, sampling, &online, &mut plan.notes);
         let events = plan.sampling.as_ref().map(start).transpose()?;
-        counters.revive(&layout, &online)?;
-        let mpi = probes.map(|(own, (census, probes))| {
+        counters.open_missing(&layout, &online)?;
+        let mpi = probes.map(|(mpi_plan, (census, probes))| {
             let found = census.as_ref().ok().cloned();
             let probing = probes.and_then(|probes| {
                 let feed = probing::feed(&mut programs, probes, &layout, room)?;
-                Probing::start(feed, census?, own.request, &online)
+                Probing::start(feed, census?, mpi_plan.request, &online)
             });
             mpi::Kernel { census: found, probing }
         });
         let sampler = events.map(|events| {
-            Sampler::start(&mut programs, events, &layout, capacity, &kernel.types, watch_cpus)
+            Sampler::start(&mut programs, events, &layout, capacity, &kernel.types, states)
         });
         Ok(Self {
             sampler: sampler.transpose()?,
             mpi,
-            bells: programs.take("BELLS")?,
+            wakeups: programs.take("BELLS")?,
             logger: EbpfLogger::init(&mut programs.ebpf)?,
             _programs: programs,
             layout,
             capacity,
             sysfs: sysfs.to_owned(),
             counters,
-            books,
+            aggregator,
             hotplug: Hotplug::default(),
             sleepers,
             ran_out: false,
-            revival_failure: None,
+            reopen_failure: None,
         })
     }
 
-    /// Call just before [`Self::begin`], so that the waits that are going on count from there.
+    /// Call this just before [`Self::begin`], so that waits in progress count from there.
     pub fn find_sleepers(&mut self) -> Result<()> {
         if let Some(mut sleepers) = self.sleepers.take() {
             self.counters.flush.set_clock()?;
@@ -219,105 +203,54 @@ impl Tasks {
     pub fn begin(&mut self) -> Result<()> {
         let busy = self.counters.flush()?;
         self.counters.running_shares(&self.layout, &busy)?;
-        self.books.begin()?;
+        self.aggregator.begin()?;
         self.sampler.iter().for_each(Sampler::begin);
         Ok(())
     }
 
-    /// The address spaces that ended up to the last [`Self::read`], since the last call.
-    pub fn take_memory_marks(&mut self) -> Vec<MemoryMark> {
-        std::mem::take(&mut self.books.slots.marks)
+    /// The address spaces that ended between the last call and the last [`Self::read`].
+    pub fn take_memory_marks(&mut self) -> Vec<(JobId, EndedSpace)> {
+        std::mem::take(&mut self.aggregator.slots.marks)
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {
-        self.layout.groups().into_iter().chain(self.books.elapsed.clone()).collect()
+        self.layout.groups().into_iter().chain(self.aggregator.elapsed.clone()).collect()
     }
 
-    /// For the cgroups that are no job or part yet, and those to come.
+    /// The new rules apply to future cgroups, and to existing ones that are not yet a job or part.
     pub fn set_rules(&mut self, rules: Rules) -> Result<()> {
-        let JobAggregator { roster, owners: Some(owners), .. } = &mut self.books else {
+        let JobAggregator { registry, owners: Some(owners), .. } = &mut self.aggregator else {
             return Ok(());
         };
-        roster.set_rules(rules);
-        owners.search(roster)
+        registry.set_rules(rules);
+        owners.search(registry)
     }
 
-    /// Whether every cgroup that was waited for has come and gone.
+    /// Whether every cgroup of `--wait` has appeared and been removed.
     pub fn is_over(&self) -> bool {
-        self.books.roster.is_over()
+        self.aggregator.registry.is_over()
     }
 
-    /// A call by which a child makes itself the job.
-    pub fn joiner(&self) -> io::Result<impl Fn() -> io::Result<()> + Send + Sync + use<>> {
-        self.counters.flush.joiner()
+    /// A function that a child calls to make itself the job.
+    pub fn join_hook(&self) -> io::Result<impl Fn() -> io::Result<()> + Send + Sync + use<>> {
+        self.counters.flush.join_hook()
     }
 
-    /// Readable when [`Self::attend`] has work.
-    pub fn bell(&self) -> BorrowedFd<'_> {
-        self.bells.as_fd()
-    }
-
-    /// Does what the kernel programs asked for.
-    pub fn attend(&mut self) -> Result<Attended> {
-        let (mut moved, mut slots_wanted, mut bells) = (Vec::new(), false, 0);
-        let (mut hotplug, mut has_news) = (std::mem::take(&mut self.hotplug.untold), false);
-        // Bounded, so that a job that keeps moving tasks cannot keep us here.
-        while moved.len() < 8 * MANY_MOVES
-            && let Some(item) = self.bells.next()
-        {
-            bells += 1;
-            let rung: Bell = bytemuck::pod_read_unaligned(&item);
-            match rung.reason {
-                bell::MOVED => moved.push(rung),
-                bell::SLOTS => slots_wanted = true,
-                bell::HOTPLUG => hotplug = true,
-                bell::NO_OWNER => self.ran_out = true,
-                _ => has_news = true,
-            }
-        }
-        let flooded = bells > MANY_MOVES;
-        if flooded || !moved.is_empty() {
-            // Where switches are hidden, a CPU may not know whom it is running.
-            let may_run =
-                |cpu: &Cpu| cpu.catch_ups > 1 || moved.iter().any(|rung| rung.tgid == cpu.tgid);
-            self.counters.cut(|cpu| flooded || may_run(cpu))?;
-        }
-        self.books.listen()?;
-        if self.books.owners.is_some() {
-            for rung in &moved {
-                if self.books.entered(rung)? {
-                    self.counters.renew(rung.owner);
-                }
-            }
-        }
-        if slots_wanted || flooded {
-            self.books.reap()?;
-        }
-        self.hotplug.in_interval |= hotplug;
-        // A ring that was full may have dropped such a bell.
-        self.hotplug.ever |= hotplug || flooded;
-        self.logger.flush();
-        let nearly_full = self.books.waiting.len() >= MAX_WAITING
-            || self.books.owners.as_ref().is_some_and(Owners::is_nearly_full);
-        let may_start = has_news || !moved.is_empty();
-        Ok(Attended { hotplug, may_start, nearly_full, more: moved.len() == 8 * MANY_MOVES })
-    }
-
-    /// Opens the counters of the CPUs that have come online. A failure costs only their coverage,
-    /// until the next call.
-    pub fn revive(&mut self) -> Result<()> {
+    /// Opens the counters of the CPUs that have come online. After a failure those CPUs are not
+    /// counted until the next call.
+    pub fn reopen_cpus(&mut self) -> Result<()> {
         if !self.counters.paused && self.hotplug.ever && self.counters.any_dead()? {
-            self.revival_failure = self
-                .open_counters()
-                .err()
-                .map(|error| format!("A CPU that came online is not counted: {error:#}"));
+            let failure = self.open_counters().err();
+            self.reopen_failure =
+                failure.map(|error| format!("A CPU that came online is not counted: {error:#}"));
         }
         Ok(())
     }
 
     fn open_counters(&mut self) -> Result<()> {
-        let opened = self.counters.revive(&self.layout, &topology::online_cpus(&self.sysfs)?)?;
-        self.sampler.as_mut().map_or(Ok(()), |sampler| sampler.revive(&opened))
+        let opened =
+            self.counters.open_missing(&self.layout, &topology::online_cpus(&self.sysfs)?)?;
+        self.sampler.as_mut().map_or(Ok(()), |sampler| sampler.reopen(&opened))
     }
 
     pub fn stacks(&mut self) -> Option<&mut Stacks> {
@@ -334,7 +267,7 @@ impl Tasks {
         self.open_counters()
     }
 
-    /// How many turns an interval should have; fewer than two need no [`Self::rotate`].
+    /// How many turns an interval should have. With fewer than two, [`Self::rotate`] is not needed.
     pub fn turns(&self) -> usize {
         self.counters.turns()
     }
@@ -346,64 +279,63 @@ impl Tasks {
 
     /// Whether a thread of process `pid`, or any if `None`, has yet to make its last switch.
     pub fn any_alive(&mut self, pid: Option<u32>) -> Result<bool> {
-        let census = self.books.slots.census()?;
-        Ok(census
-            .live
-            .iter()
-            .any(|(slot, _)| pid.is_none_or(|pid| self.books.slots.process(*slot).0 == pid)))
+        let slots = &mut self.aggregator.slots;
+        let live = slots.scan()?.live;
+        Ok(live.iter().any(|(slot, _)| pid.is_none_or(|pid| slots.process(*slot).0 == pid)))
     }
 
-    /// Ends an interval: fills in the sample's jobs and tasks, and returns the records that must
-    /// precede it and those that follow it. A note comes again in every interval that it applies to.
+    /// Ends an interval. Fills in the sample's jobs and tasks, and returns the records that go
+    /// before it and after it. A note is repeated in every interval that it applies to.
     pub fn read(
         &mut self,
         sample: &mut Sample,
         mpi: Option<&mut Mpi>,
         last: bool,
     ) -> Result<(Vec<Record>, Vec<Record>)> {
-        if self.books.owners.is_some() {
-            // After a hold-up, the moves tell whose the threads are that have come and gone.
-            self.hotplug.untold = self.attend()?.hotplug;
+        if self.aggregator.owners.is_some() {
+            // After a delay, the pending moves tell which job the exited threads were in.
+            self.hotplug.is_pending = self.handle_wakeups()?.hotplug;
         }
-        if let Some(owners) = &mut self.books.owners {
+        if let Some(owners) = &mut self.aggregator.owners {
             owners.ran_out |= self.ran_out;
             owners.prepare()?;
         }
         let flushed = sys::monotonic();
         if last {
-            // There is no later chance to find a task whose coming was not seen.
+            // This is the last chance to find a running task whose switch-in was not seen.
             self.counters.cut(|cpu| cpu.tgid != 0)?;
         }
         let busy = self.counters.flush()?;
-        let (changes, closing) = self.books.gather(sample.length, flushed, last)?;
+        let (changes, closing) = self.aggregator.read_due_jobs(sample.length, flushed, last)?;
         self.logger.flush();
         let running = self.counters.running_shares(&self.layout, &busy)?;
 
-        let mut seating =
-            (self.sampler.is_some() || mpi.is_some()).then(|| self.books.seating(&changes));
+        let mut owner_map =
+            (self.sampler.is_some() || mpi.is_some()).then(|| self.aggregator.owner_map(&changes));
         let of_tasks = self.notes_of_tasks(&changes);
         let (before, mut after, all) =
-            self.books.enter(changes, (&self.layout, &running), flushed, sample);
+            self.aggregator.fill_sample(changes, (&self.layout, &running), flushed, sample);
         let notes = self.notes(&all, &running).into_iter().chain(of_tasks).map(Record::Note);
-        if let Some(seating) = &mut seating {
-            seating.live = self.books.roster.ids().collect();
+        if let Some(owner_map) = &mut owner_map {
+            owner_map.live = self.aggregator.registry.ids().collect();
         }
-        if let Some((mpi, seating)) = mpi.zip(seating.as_ref()) {
-            let other = self.books.owners.as_ref().and_then(|_| *seating.owners.get(&OTHER)?);
-            let calls = mpi.cut(seating, other, sample, &after, last)?;
+        if let Some((mpi, owner_map)) = mpi.zip(owner_map.as_ref()) {
+            let other =
+                self.aggregator.owners.as_ref().and_then(|_| *owner_map.owners.get(&OTHER)?);
+            let calls = mpi.cut(owner_map, other, sample, &after, last)?;
             after.splice(..0, calls);
         }
-        if let Some((sampler, mut seating)) = self.sampler.as_mut().zip(seating) {
+        if let Some((sampler, mut owner_map)) = self.sampler.as_mut().zip(owner_map) {
             if last {
                 sampler.finish()?;
             }
             let unsent = |owner: &u32| Some((*owner, sampler.take_lost(*owner)?));
-            seating.lost = seating.owners.keys().filter_map(unsent).collect();
-            sampler.stacks.cut(seating, sample, &after, last);
+            owner_map.lost = owner_map.owners.keys().filter_map(unsent).collect();
+            sampler.stacks.cut(owner_map, sample, &after, last);
         }
-        self.books.recycle(&closing)?;
+        self.aggregator.recycle(&closing)?;
         for owner in closing {
-            self.counters.renew(owner);
+            self.counters.restart_short_turns(owner);
         }
         Ok((notes.chain(before).collect(), after))
     }

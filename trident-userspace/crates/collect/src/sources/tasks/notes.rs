@@ -1,7 +1,7 @@
-//! What must be said of an interval's counts.
+//! The notes that qualify an interval's counts.
 
 use trident_core::model::{Note, NoteCode};
-use trident_ebpf::{ROTATING, STEADY};
+use trident_ebpf::{ROTATING, Row, STEADY};
 
 use super::{
     Tasks,
@@ -31,13 +31,13 @@ impl Tasks {
         notes
     }
 
-    /// Of an interval in which the jobs counted `all`.
+    /// The notes of an interval in which the jobs' counts add up to `all`.
     pub(super) fn notes(&mut self, all: &Counts, running: &[Running]) -> Vec<Note> {
         let mut notes = Vec::from_iter(
-            self.revival_failure.take().map(|text| Note::new(NoteCode::CpuUncounted, text)),
+            self.reopen_failure.take().map(|text| Note::new(NoteCode::CpuUncounted, text)),
         );
         if std::mem::take(&mut self.ran_out)
-            || self.books.owners.as_ref().is_some_and(|owners| owners.ran_out)
+            || self.aggregator.owners.as_ref().is_some_and(|owners| owners.ran_out)
         {
             let limit = self.capacity.owners;
             let text = format!(
@@ -45,19 +45,15 @@ impl Tasks {
             );
             notes.push(Note::new(NoteCode::CgroupOverflow, text));
         }
-        let rows = || all.rows().iter();
-        let missed: u64 =
-            rows().map(|row| row.missed_ns[STEADY].max(row.missed_ns[ROTATING])).sum();
-        let time: u64 = rows().map(|row| row.read_ns + row.unread_ns).sum();
+        let missed = |row: &Row| row.missed_ns[STEADY].max(row.missed_ns[ROTATING]);
+        let missed: u64 = all.rows().iter().map(missed).sum();
         if self.counters.was_paused() {
             return notes;
         }
         if std::mem::take(&mut self.hotplug.in_interval) {
-            notes.push(Note::new(
-                NoteCode::CpuHotplug,
-                "A CPU went offline or came online; counts missed meanwhile are estimated.",
-            ));
-        } else if missed as f64 > SHARED_ABOVE * time as f64
+            let text = "A CPU went offline or came online; counts missed meanwhile are estimated.";
+            notes.push(Note::new(NoteCode::CpuHotplug, text));
+        } else if missed as f64 > SHARED_ABOVE * all.cpu_ns() as f64
             || running.iter().any(|row| row.steady.min(row.rotating) < 1.0 - SHARED_ABOVE)
         {
             let text = "The counters are shared with another profiler or collector, so counts are estimated.";

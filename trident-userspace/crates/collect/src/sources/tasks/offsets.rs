@@ -1,16 +1,21 @@
-//! Where the running kernel keeps the fields that the programs read.
+//! Where the running kernel keeps the fields that the programs read, and which helpers it has.
 
 use std::fs;
 
 use anyhow::{Context, Result};
+use aya::{
+    programs::ProgramType,
+    sys::{BpfHelper, is_helper_supported},
+};
 use trident_ebpf::{MemoryOffsets, Offsets, WaitOffsets, stacks::StackOffsets};
 use trident_symbols::Registers;
 
-use super::programs::{TOO_OLD, has_regs_helper};
 use crate::host::{
     btf::{Btf, Ids},
     cgroup::{Hierarchy, Version},
 };
+
+pub const TOO_OLD: &str = "trident-bpf needs Linux 5.10 or later, or Enterprise Linux 8.5";
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -58,11 +63,11 @@ const TYPES: &[&str] = &[
     "btf_trace_sched_prepare_exec",
 ];
 
-/// What the programs must be told of the running kernel.
+/// What the programs must be told about the running kernel.
 pub struct Kernel {
     pub offsets: Offsets,
     pub types: Ids,
-    /// See the setting of this name.
+    /// A program can ask for a task's registers, as it can from Linux 5.15 on.
     pub regs_helper: bool,
     /// Where a process is about to give up its memory, at an exit and at an exec.
     pub releases: [Hook; 2],
@@ -74,9 +79,18 @@ pub enum Hook {
     Function(&'static str),
 }
 
+/// Whether a program can learn how long a counter ran. Some kernels refuse that helper.
+pub fn reads_are_timed() -> bool {
+    has_helper(BpfHelper::BPF_FUNC_perf_event_read_value)
+}
+
+fn has_helper(helper: BpfHelper) -> bool {
+    is_helper_supported(ProgramType::RawTracePoint, helper).unwrap_or(false)
+}
+
 /// `hierarchies` are those of the watched cgroups.
 pub fn find(hierarchies: &[Hierarchy], samples_stacks: bool) -> Result<Kernel> {
-    let regs_helper = has_regs_helper();
+    let regs_helper = has_helper(BpfHelper::BPF_FUNC_task_pt_regs);
     let describe = |btf: Btf| {
         let mut offsets = look_up(&btf, hierarchies)?;
         offsets.waits = wait_offsets(&btf, regs_helper).unwrap_or(offsets.waits);
@@ -130,7 +144,7 @@ fn look_up(btf: &Btf, hierarchies: &[Hierarchy]) -> Result<Offsets> {
             "min_flt",
         ]
         .map(|name| field(&format!("task_struct.{name}")).unwrap_or(0)),
-        // The first parameter is the tracepoint's own.
+        // The first parameter is the tracepoint's private data.
         request_bio: if btf.parameters("btf_trace_block_getrq") > Some(2) { 8 } else { 0 },
         bio_operation: field("bio.bi_opf").unwrap_or(0),
         pid_level: field("pid.level")?,
@@ -150,19 +164,12 @@ fn look_up(btf: &Btf, hierarchies: &[Hierarchy]) -> Result<Offsets> {
         "rq.clock_task",
         "task_struct.se.exec_start",
     ];
-    if let [
-        Ok(run_delay),
-        Ok(last_queued),
-        Ok(cfs_rq),
-        Ok(rq),
-        Ok(clock),
-        Ok(task_clock),
-        Ok(accounted_at),
-    ] = run_queue.map(field)
+    if let [Ok(delay), Ok(queued), Ok(cfs_rq), Ok(rq), Ok(clock), Ok(task_clock), Ok(started)] =
+        run_queue.map(field)
     {
-        (offsets.task_run_delay, offsets.task_last_queued) = (run_delay, last_queued);
+        (offsets.task_run_delay, offsets.task_last_queued) = (delay, queued);
         (offsets.task_cfs_rq, offsets.cfs_rq_rq, offsets.rq_clock) = (cfs_rq, rq, clock);
-        (offsets.rq_task_clock, offsets.task_accounted_at) = (task_clock, accounted_at);
+        (offsets.rq_task_clock, offsets.task_accounted_at) = (task_clock, started);
     }
 
     offsets.task_cred = field("task_struct.real_cred")?;
@@ -175,10 +182,8 @@ fn look_up(btf: &Btf, hierarchies: &[Hierarchy]) -> Result<Offsets> {
     for (offset, hierarchy) in offsets.css_set_cgroup.iter_mut().zip(hierarchies) {
         *offset = if let Version::V1(controller) = hierarchy.version {
             let id = format!("{}_cgrp_id", if controller == "blkio" { "io" } else { controller });
-            field("css_set.subsys")?
-                + 8 * btf
-                    .enumerator("cgroup_subsys_id", &id)
-                    .with_context(|| format!("it has no {id}"))?
+            let index = btf.enumerator("cgroup_subsys_id", &id);
+            field("css_set.subsys")? + 8 * index.with_context(|| format!("it has no {id}"))?
         } else {
             field("css_set.dfl_cgrp")?
         };
@@ -198,7 +203,7 @@ fn look_up(btf: &Btf, hierarchies: &[Hierarchy]) -> Result<Offsets> {
 
 fn releases(btf: &Btf) -> [Hook; 2] {
     [
-        // It gained its second argument as it was moved before `exit_mm`.
+        // The tracepoint gained its second argument when it was moved before `exit_mm`.
         match btf.parameters("btf_trace_sched_process_exit") {
             Some(3..) => Hook::Tracepoint("sched_process_exit"),
             _ => Hook::Function("exit_mm_release"),
@@ -212,7 +217,7 @@ fn releases(btf: &Btf) -> [Hook; 2] {
 
 fn memory_offsets(btf: &Btf) -> Option<MemoryOffsets> {
     let field = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
-    // Linux 6.2 made an array of longs one of per-CPU counters.
+    // Linux 6.2 turned this array of longs into an array of per-CPU counters.
     let (first, step) = match field("mm_struct.rss_stat.count") {
         Some(first) => (first, 8),
         None => (
@@ -246,7 +251,7 @@ fn stack_offsets(btf: &Btf, offsets: &Offsets) -> Option<StackOffsets> {
         groups_ids: field("group_info.gid")?,
         stack_pointer: Registers::STACK_WORD.try_into().ok()?,
     };
-    // The way to a thread's registers.
+    // A thread's user registers are found through its kernel stack.
     (offsets.waits.task_stack != 0).then_some(found)
 }
 
@@ -261,7 +266,7 @@ fn kernel_stack_size(btf: &Btf) -> u32 {
 
 fn wait_offsets(btf: &Btf, regs_helper: bool) -> Option<WaitOffsets> {
     let field = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
-    // On arm64 the first register is the result by now, and the others start the struct.
+    // On arm64 `x0` holds the result by now, and the other arguments start the struct.
     let (regs_call, regs_arguments) = if cfg!(target_arch = "aarch64") {
         (field("pt_regs.syscallno")?, [field("pt_regs.orig_x0")?, 8, 16])
     } else {
@@ -277,9 +282,9 @@ fn wait_offsets(btf: &Btf, regs_helper: bool) -> Option<WaitOffsets> {
         let arguments = [field("pt_regs.bx")?, field("pt_regs.cx")?, field("pt_regs.dx")?];
         (field("task_struct.thread_info.status")?, 2, arguments)
     };
-    // Where one of these is missing, no word of a stack passes for its struct.
+    // If one of these fields is missing, nothing on a kernel stack is recognised as its struct.
     let on_stack = |path: &str| field(path).unwrap_or(0);
-    // As `task_pt_regs`.
+    // This follows the kernel's `task_pt_regs`.
     let stack_regs = kernel_stack_size(btf).checked_sub(btf.size("pt_regs")?);
     Some(WaitOffsets {
         task_files: field("task_struct.files")?,

@@ -11,7 +11,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../../bpf/aarch64.o
 
 const MOVE_64: u8 = 0xb7;
 const MOVE_32: u8 = 0xb4;
-/// Of a byte, four bytes and eight.
+/// The opcodes that load one, four and eight bytes.
 const LOADS: [u8; 3] = [0x71, 0x61, 0x79];
 
 pub fn object(constants: &Constants) -> Result<Vec<u8>> {
@@ -20,7 +20,7 @@ pub fn object(constants: &Constants) -> Result<Vec<u8>> {
     for section in ElfFile64::<object::LittleEndian>::parse(OBJECT)?.sections() {
         if let (SectionKind::Text, Some((start, size))) = (section.kind(), section.file_range()) {
             let code = &mut object[start.try_into()?..][..size.try_into()?];
-            code.as_chunks_mut().0.iter_mut().try_for_each(|own| fill_in(own, words))?;
+            code.as_chunks_mut().0.iter_mut().try_for_each(|one| fill_in(one, words))?;
         }
     }
     Ok(object)

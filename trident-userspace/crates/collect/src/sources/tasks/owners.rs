@@ -1,8 +1,9 @@
-//! Where jobs come and go: which cgroup holds each of the kernel's owners, and giving them back.
+//! Tracks which cgroup holds each owner while jobs are discovered, and frees owners for reuse.
 //!
-//! The kernel gives every new cgroup an owner. A job's or a part's keeps it until it has been
-//! removed and its last thread has gone. Any other loses it at once, and its tasks fall to the
-//! cgroup above. An owner is free again when neither a slot nor a cached answer can name it.
+//! The kernel programs give every new cgroup an owner. A job's or a part's cgroup keeps it until
+//! the cgroup has been removed and its last thread has exited. Any other cgroup loses it at once,
+//! and its tasks are charged to the cgroup above. An owner is free again when neither a slot nor
+//! the programs' cache of cgroups can name it.
 
 use std::{
     ffi::OsStr,
@@ -19,20 +20,20 @@ use aya::maps::{HashMap, MapData, RingBuf, Stack};
 use trident_ebpf::{FORGET_BATCH, KNOWN_CGROUPS, News, OTHER, Owner, cgroup_key};
 use walkdir::WalkDir;
 
-use super::{programs::Programs, slots::Census};
+use super::{programs::Programs, slots::SlotScan};
 use crate::{
     host::cgroup::Hierarchy,
     jobs::{Cgroup, JobRef, JobRegistry},
 };
 
-/// A removed cgroup's threads have exited, and are about to make their last switch. One that is
-/// left after this long was moved away in its sleep.
+/// A removed cgroup's threads have exited, and are about to make their last switch. A thread that
+/// is left after this long was moved to another cgroup while it slept.
 const LAST_SWITCH_WAIT: Duration = Duration::from_secs(1);
 
 struct Holder {
     key: u64,
     path: PathBuf,
-    seat: Option<JobRef>,
+    charged: Option<JobRef>,
     stage: Stage,
 }
 
@@ -42,7 +43,7 @@ enum Stage {
     Removed(Duration),
     /// No longer in `TARGETS`.
     Withdrawn,
-    /// The kernel has since forgotten its answers twice, so none that it was just writing is left.
+    /// The cache has been cleared twice since, so even an entry that was being written is gone.
     Forgotten,
 }
 
@@ -50,22 +51,22 @@ pub struct Owners {
     hierarchies: Vec<Hierarchy>,
     targets: HashMap<MapData, u64, Owner>,
     free: Stack<MapData, Owner>,
-    news: RingBuf<MapData>,
+    events: RingBuf<MapData>,
     forget: OwnedFd,
     /// By owner.
     holders: Vec<Option<Holder>>,
     capacity: u32,
     held: u32,
-    /// How many were kept at the end of the last interval.
+    /// How many owners were still needed at the end of the last interval.
     kept: u32,
-    /// `TARGETS` has changed since the kernel last forgot its answers.
+    /// `TARGETS` has changed since the programs' cache was last cleared.
     changed: bool,
-    /// A cgroup found no owner free.
+    /// A new cgroup found no free owner.
     pub ran_out: bool,
 }
 
 impl Owners {
-    /// Call before the programs are attached.
+    /// Call this before the programs are attached.
     pub fn new(programs: &mut Programs, hierarchies: &[Hierarchy], capacity: u32) -> Result<Self> {
         let forget = programs.unattached("trident_forget")?;
         let mut free: Stack<_, Owner> = programs.take("FREE_OWNERS")?;
@@ -74,7 +75,7 @@ impl Owners {
             hierarchies: hierarchies.to_vec(),
             targets: programs.take("TARGETS")?,
             free,
-            news: programs.take("NEWS")?,
+            events: programs.take("NEWS")?,
             forget,
             holders: Vec::new(),
             capacity,
@@ -85,9 +86,9 @@ impl Owners {
         })
     }
 
-    /// The seat that `owner` was given, which the roster can bring up to date.
-    pub fn seat(&self, owner: Owner) -> Option<JobRef> {
-        self.holders.get(owner as usize)?.as_ref()?.seat
+    /// What `owner` was first charged to. [`JobRegistry::resolve`] brings that up to date.
+    pub fn charged_to(&self, owner: Owner) -> Option<JobRef> {
+        self.holders.get(owner as usize)?.as_ref()?.charged
     }
 
     /// Every owner that may have counts.
@@ -96,7 +97,7 @@ impl Owners {
         [OTHER].into_iter().chain(held.map(|(owner, _)| owner))
     }
 
-    /// Whether half of the owners that were to spare are gone, so the interval should end early.
+    /// Whether half of the spare owners have been taken, so that the interval should end early.
     pub fn is_nearly_full(&self) -> bool {
         self.held > self.kept.midpoint(self.capacity) && self.held > self.kept + self.capacity / 8
     }
@@ -106,7 +107,7 @@ impl Owners {
     }
 
     /// Gives owners to the jobs and parts that exist and have none.
-    pub fn search(&mut self, roster: &mut JobRegistry) -> Result<()> {
+    pub fn search(&mut self, registry: &mut JobRegistry) -> Result<()> {
         self.ran_out = false;
         for (index, hierarchy) in self.hierarchies.clone().iter().enumerate() {
             let mut walk = WalkDir::new(&hierarchy.mount).min_depth(1).into_iter();
@@ -115,43 +116,40 @@ impl Owners {
                     continue;
                 };
                 let folder = folder.into_path();
-                // A job may be given its own cgroup, but not the one above.
+                // A job's user may own the job's cgroup, so the creator is the owner of the parent.
                 let found = || Some((folder.metadata().ok()?, folder.parent()?.metadata().ok()?));
-                let Some(((own, above), path)) = found().zip(hierarchy.cgroup(&folder)) else {
+                let Some(((metadata, above), path)) = found().zip(hierarchy.cgroup(&folder)) else {
                     continue;
                 };
-                let key = cgroup_key(index, own.ino());
+                let key = cgroup_key(index, metadata.ino());
                 if let Ok(owner) = self.targets.get(&key, 0) {
-                    // Its news is yet to be read, and that of those below it.
+                    // The events for this cgroup and those below it are still unread.
                     if self.holders.get(owner as usize).is_none_or(Option::is_none) {
                         walk.skip_current_dir();
                     }
                 } else {
-                    self.adopt(
-                        key,
-                        &Cgroup { path, folder, maker: above.uid(), made: None },
-                        roster,
-                    )?;
+                    let cgroup = Cgroup { path, folder, creator: above.uid(), made: None };
+                    self.adopt(key, &cgroup, registry)?;
                 }
             }
         }
-        self.listen(roster)
+        self.read_cgroup_events(registry)
     }
 
-    fn adopt(&mut self, key: u64, cgroup: &Cgroup, roster: &mut JobRegistry) -> Result<()> {
+    fn adopt(&mut self, key: u64, cgroup: &Cgroup, registry: &mut JobRegistry) -> Result<()> {
         let Ok(owner) = self.free.pop(0) else {
             self.ran_out = true;
             return Ok(());
         };
-        let (seat, true) = roster.admit(cgroup, self.has_room()) else {
+        let (charged, true) = registry.admit(cgroup, self.has_room()) else {
             return Ok(self.free.push(owner, 0)?);
         };
         self.targets.insert(key, owner, 0).context("cannot watch a cgroup")?;
         self.changed = true;
-        self.hold(owner, Holder { key, path: cgroup.path.clone(), seat, stage: Stage::Kept });
-        // The kernel tells of a removal only from now on.
+        self.hold(owner, Holder { key, path: cgroup.path.clone(), charged, stage: Stage::Kept });
+        // The kernel programs report a removal only from now on.
         if !cgroup.folder.metadata().is_ok_and(|now| key % cgroup_key(1, 0) == now.ino()) {
-            self.removed(owner, key, sys::monotonic(), roster);
+            self.removed(owner, key, sys::monotonic(), registry);
         }
         Ok(())
     }
@@ -164,36 +162,36 @@ impl Owners {
         self.held += 1;
     }
 
-    /// Reads the news. After this, every owner that a slot named before is known.
-    pub fn listen(&mut self, roster: &mut JobRegistry) -> Result<()> {
-        while let Some(item) = self.news.next().map(|item| item.to_vec()) {
+    /// Reads the creations and removals of cgroups. After this, every owner in a slot is known.
+    pub fn read_cgroup_events(&mut self, registry: &mut JobRegistry) -> Result<()> {
+        while let Some(item) = self.events.next().map(|item| item.to_vec()) {
             let (head, path) = item.split_at(size_of::<News>());
             let News { time_ns, key, owner, maker } = bytemuck::pod_read_unaligned(head);
             let time = Duration::from_nanos(time_ns);
             let Some((_, path)) = path.split_last() else {
-                self.removed(owner, key, time, roster);
+                self.removed(owner, key, time, registry);
                 continue;
             };
             let path = Path::new(OsStr::from_bytes(path)).to_owned();
             let Hierarchy { mount, root, .. } =
                 &self.hierarchies[usize::try_from(key / cgroup_key(1, 0))?];
             let folder = path.strip_prefix(root).map(|below| mount.join(below)).unwrap_or_default();
-            let cgroup = Cgroup { path, folder, maker, made: Some(time) };
-            let (seat, is_own) = roster.admit(&cgroup, self.has_room());
-            self.hold(owner, Holder { key, path: cgroup.path, seat, stage: Stage::Kept });
-            if !is_own {
+            let cgroup = Cgroup { path, folder, creator: maker, made: Some(time) };
+            let (charged, is_admitted) = registry.admit(&cgroup, self.has_room());
+            self.hold(owner, Holder { key, path: cgroup.path, charged, stage: Stage::Kept });
+            if !is_admitted {
                 self.withdraw(owner)?;
             }
         }
-        if self.changed { self.forget() } else { Ok(()) }
+        if self.changed { self.clear_cache() } else { Ok(()) }
     }
 
-    fn removed(&mut self, owner: Owner, key: u64, time: Duration, roster: &mut JobRegistry) {
+    fn removed(&mut self, owner: Owner, key: u64, time: Duration, registry: &mut JobRegistry) {
         if let Some(Some(holder)) = self.holders.get_mut(owner as usize)
             && (holder.key, holder.stage) == (key, Stage::Kept)
         {
             holder.stage = Stage::Removed(time);
-            roster.vacate(&holder.path, time);
+            registry.cgroup_removed(&holder.path, time);
         }
     }
 
@@ -203,7 +201,7 @@ impl Owners {
         self.targets.remove(&holder.key).context("cannot stop watching a cgroup")
     }
 
-    fn forget(&mut self) -> Result<()> {
+    fn clear_cache(&mut self) -> Result<()> {
         self.changed = false;
         for first in (0..KNOWN_CGROUPS).step_by(FORGET_BATCH as usize) {
             sys::run_program(self.forget.as_fd(), None, [first.into(), 0, 0])?;
@@ -211,41 +209,41 @@ impl Owners {
         Ok(())
     }
 
-    /// Call before the flush that ends an interval.
+    /// Call this before the flush that ends an interval.
     pub fn prepare(&mut self) -> Result<()> {
         let withdrawn = self.holders.iter_mut().flatten().filter(|at| at.stage == Stage::Withdrawn);
         if withdrawn.map(|holder| holder.stage = Stage::Forgotten).count() > 0 {
-            self.forget()?;
+            self.clear_cache()?;
         }
         Ok(())
     }
 
-    /// Releases the seats of the cgroups that had had their last count at the flush at `flushed`.
+    /// Releases the removed cgroups that had had their last count by the flush at `flushed`.
     /// Returns the owners whose counts must be read now, before [`Self::recycle`].
     pub fn settle(
         &mut self,
-        census: &Census,
+        scan: &SlotScan,
         flushed: Duration,
         last: bool,
-        roster: &mut JobRegistry,
+        registry: &mut JobRegistry,
     ) -> Result<Vec<Owner>> {
         let (mut closing, mut removed) = (Vec::new(), Vec::new());
         for (owner, holder) in (0..).zip(&self.holders) {
-            let Some(Holder { stage, seat, .. }) = *holder else { continue };
-            let is_empty = census.threads(owner) == 0;
+            let Some(Holder { stage, charged, .. }) = *holder else { continue };
+            let is_empty = scan.threads(owner) == 0;
             let has_settled =
                 |time| time < flushed && (is_empty || time + LAST_SWITCH_WAIT < flushed);
-            match (stage, seat) {
-                (Stage::Removed(time), Some(seat)) if last || has_settled(time) => {
-                    removed.push((time, owner, seat));
+            match (stage, charged) {
+                (Stage::Removed(time), Some(charged)) if last || has_settled(time) => {
+                    removed.push((time, owner, charged));
                 }
                 (Stage::Forgotten, _) if is_empty => closing.push(owner),
                 _ => {}
             }
         }
         removed.sort_unstable_by_key(|(time, ..)| *time);
-        for (time, owner, seat) in removed {
-            roster.release(seat, time);
+        for (time, owner, charged) in removed {
+            registry.release(charged, time);
             self.withdraw(owner)?;
             closing.push(owner);
         }
@@ -253,8 +251,8 @@ impl Owners {
         Ok(closing)
     }
 
-    /// Frees those of the `closing` owners that nothing names any more.
-    pub fn recycle(&mut self, closing: &[Owner], roster: &mut JobRegistry) -> Result<()> {
+    /// Frees the `closing` owners that nothing names any more.
+    pub fn recycle(&mut self, closing: &[Owner], registry: &mut JobRegistry) -> Result<()> {
         for &owner in closing {
             if self.holders[owner as usize].take_if(|at| at.stage == Stage::Forgotten).is_some() {
                 self.free.push(owner, 0).context("cannot free a cgroup's owner")?;
@@ -264,8 +262,8 @@ impl Owners {
         let stays = |holder: &&Holder| holder.stage != Stage::Withdrawn;
         self.kept = self.holders.iter().flatten().filter(stays).count().try_into()?;
         if self.ran_out && self.held < self.capacity {
-            self.search(roster)?;
+            self.search(registry)?;
         }
-        if self.changed { self.forget() } else { Ok(()) }
+        if self.changed { self.clear_cache() } else { Ok(()) }
     }
 }

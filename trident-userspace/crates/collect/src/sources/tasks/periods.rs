@@ -1,30 +1,32 @@
-//! Keeps each CPU's period of the sampled event at what gives `--sample-rate`.
+//! Adjusts the sampled event's period on each CPU, so that it gives `--sample-rate`.
 //!
-//! The kernel's frequency mode would do that, but turns the tick on for every `nohz_full` CPU
-//! (`account_freq_event_nohz`). So a thread looks at the event's count on the CPUs where watched
-//! tasks run: soon at first, and then about once a second. Any other CPU it interrupts only to end
-//! a [`Burst`]. A sample stands for the period that it ended, so a change does not skew the weights,
-//! but each drops the part of a period that had passed.
+//! The kernel's frequency mode would do that, but it turns the tick on for every `nohz_full` CPU
+//! (`account_freq_event_nohz`). So a thread reads the event's count on the CPUs where watched tasks
+//! run: often at first, and then about once a second. It interrupts another CPU only to end a
+//! [`Burst`]. A sample is weighted by the period that it ended, so a change does not skew the
+//! weights, but each change drops the part of a period that had passed.
 
 use std::{
     collections::BTreeMap,
     fs, io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     thread,
     time::Duration,
 };
 
-use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use perf_event::Counter;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use trident_ebpf::{Cpu, NOBODY, stacks::Burst};
 
+use super::programs::CpuStates;
+use crate::sources::lock;
+
 /// `/proc/stat` gives idle time in these steps.
 const IDLE_STEP: Duration = Duration::from_millis(10);
-/// Less running than this, or than two samples take, tells nothing.
+/// A window in which the CPU ran for less than this, or than two samples take, tells nothing.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(25);
-/// A window doubles at each look that finds the period about right, so many times.
+/// A window doubles whenever its period was about right, up to this many times.
 const DOUBLINGS: u32 = 5;
 /// How soon a watched task is noticed on a CPU, once the first windows have passed.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -44,8 +46,8 @@ pub struct Event {
     period: u64,
     start: Mark,
     doublings: u32,
-    /// When it was last looked at, and its CPU's `reads` then.
-    looked: (Duration, u32),
+    /// When the event was last read, and its CPU's `reads` then.
+    last_read: (Duration, u32),
 }
 
 /// The start or the end of a window.
@@ -62,15 +64,15 @@ pub struct Periods(Mutex<BTreeMap<u32, Event>>);
 
 impl Periods {
     pub fn events(&self) -> MutexGuard<'_, BTreeMap<u32, Event>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
-    /// Adjusts them for as long as they exist. `cpus` tells what each CPU is doing.
+    /// Starts a thread that adjusts the periods for as long as `self` exists.
     pub fn keep_at(
         self: &Arc<Self>,
         rate: u32,
         mut bursts: RingBuf<MapData>,
-        cpus: impl Fn() -> Result<Vec<(u32, Cpu)>> + Send + 'static,
+        cpus: Arc<CpuStates>,
     ) -> io::Result<()> {
         let periods = Arc::downgrade(self);
         let run = move || {
@@ -78,8 +80,9 @@ impl Periods {
             let mut pause = SHORTEST_WINDOW;
             while let Some(periods) = periods.upgrade() {
                 let next = || Some(bytemuck::pod_read_unaligned(&bursts.next()?));
-                let heard = std::iter::from_fn(next).map(|own: Burst| (own.cpu, own)).collect();
-                let adjusted = cpus().and_then(|cpus| Ok(periods.adjust(rate, &heard, &cpus)?));
+                let latest = std::iter::from_fn(next).map(|one: Burst| (one.cpu, one)).collect();
+                let adjusted =
+                    cpus.read().and_then(|cpus| Ok(periods.adjust(rate, &latest, &cpus)?));
                 if let Err(error) = adjusted {
                     log::info!("cannot adjust the period of samples: {error:#}");
                 }
@@ -107,7 +110,7 @@ impl Periods {
                 continue;
             }
             let idle = idle.get_or_insert_with(IdleTimes::read);
-            event.looked = (idle.time, state.reads);
+            event.last_read = (idle.time, state.reads);
             // A CPU that has gone offline has nothing to adjust.
             let Ok(count) = event.counter.read() else { continue };
             let end = idle.mark(*cpu, count);
@@ -130,19 +133,19 @@ impl Event {
         idle: &IdleTimes,
     ) -> Self {
         let start = idle.mark(cpu, 0);
-        Self { counter, is_hardware, period, start, doublings: 0, looked: (start.time, 0) }
+        Self { counter, is_hardware, period, start, doublings: 0, last_read: (start.time, 0) }
     }
 
     /// Windows end at multiples of their length, so that one reading of `/proc/stat` serves many.
     fn is_due(&self, cpu: &Cpu, shortest: Duration) -> bool {
         let number = |time: Duration| time.as_nanos() / (shortest.as_nanos() << self.doublings);
-        (cpu.owner != NOBODY || cpu.reads != self.looked.1)
-            && number(sys::monotonic()) != number(self.looked.0)
+        (cpu.owner != NOBODY || cpu.reads != self.last_read.1)
+            && number(sys::monotonic()) != number(self.last_read.0)
     }
 
     fn end_burst(&mut self, burst: &Burst, end: Mark, rate: u32) -> io::Result<()> {
         let period = per_sample(burst.events, Duration::from_nanos(burst.length_ns.max(1)), rate);
-        // Otherwise it was over before we heard of it.
+        // If the period would not grow, the burst was over before it was reported.
         if period > self.period as f64 {
             (self.start, self.doublings) = (end, DOUBLINGS / 2);
             self.set_period(period)?;
@@ -177,7 +180,7 @@ impl Event {
             return Ok(());
         }
         if self.is_hardware {
-            // Some CPUs refuse a short one: Broadwell any under 128 (`x86_pmu_check_period`).
+            // Some CPUs refuse short periods, Broadwell any under 128 (`x86_pmu_check_period`).
             while sys::set_period(&self.counter, period).is_err() {
                 period *= 2;
                 if period >= self.period {
@@ -185,7 +188,7 @@ impl Event {
                 }
             }
         } else {
-            // While it is on, its next event would make a sample that stands for the old period.
+            // If the event stayed on, its next occurrence would be sampled with the old period.
             self.counter.disable()?;
             let changed = sys::set_period(&self.counter, period);
             self.counter.enable().and(changed)?;
@@ -196,7 +199,7 @@ impl Event {
 }
 
 /// A period is right if it gives at least the rate while the CPU runs, and at most the rate over
-/// all of the time. So a CPU that is mostly idle is not made to sample its few events densely.
+/// the elapsed time. So a CPU that is mostly idle is not made to sample its few events densely.
 fn better_period(
     period: u64,
     count: u64,
@@ -219,7 +222,7 @@ fn per_sample(count: u64, time: Duration, rate: u32) -> f64 {
     count as f64 / time.as_secs_f64() / f64::from(rate)
 }
 
-/// How long each CPU had been idle at one time. One that is not listed is taken to be always busy.
+/// How long each CPU had been idle at one moment. A CPU that is not listed counts as always busy.
 pub struct IdleTimes {
     time: Duration,
     by_cpu: BTreeMap<u32, Duration>,
@@ -246,7 +249,7 @@ impl IdleTimes {
 mod tests {
     use super::*;
 
-    /// For 100 samples a second, after a second of which the CPU ran so many milliseconds.
+    /// The new period for 100 samples a second, after a second in which the CPU ran `running_ms`.
     fn after_a_second(period: u64, count: u64, running_ms: u64) -> Option<f64> {
         better_period(period, count, Duration::from_secs(1), Duration::from_millis(running_ms), 100)
     }

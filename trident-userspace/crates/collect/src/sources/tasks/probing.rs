@@ -1,7 +1,7 @@
 //! Loads the programs of `--mpi`.
 //!
-//! aya has no links of many uprobes, and one link for each would take a grace period to close. So
-//! the probe is relocated a second time, against aya's maps, and loaded by hand.
+//! aya has no links for many uprobes at once, and one link for each probe would take a grace period
+//! to close. So the probe is relocated a second time, against aya's maps, and loaded by hand.
 
 use std::{
     ffi::CStr,
@@ -22,7 +22,7 @@ use crate::{
     sources::mpi::{Census, Feed, Probes, Room},
 };
 
-/// Call before any map is taken. The census loads on kernels that are too old for the probes.
+/// Call this before any map is taken. The census loads even on kernels too old for the probes.
 pub fn load(programs: &mut Programs, types: &Ids) -> (Result<Census>, Result<Probes>) {
     (programs.visitor("trident_census", types).map(Census::new), load_probes(programs))
 }
@@ -52,10 +52,8 @@ fn load_probes(programs: &mut Programs) -> Result<Probes> {
     let mut log = vec![0; if log::log_enabled!(log::Level::Debug) { 1 << 24 } else { 0 }];
     let call =
         sys::load_probe(function, &program.license, btf.as_fd(), &mut log).map_err(|error| {
-            log::debug!(
-                "{}",
-                CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy()
-            );
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
+            log::debug!("{}", log.to_string_lossy());
             anyhow!("it refused {name}: {error}")
         })?;
     Ok(Probes {
@@ -66,7 +64,7 @@ fn load_probes(programs: &mut Programs) -> Result<Probes> {
 }
 
 pub fn feed(programs: &mut Programs, probes: Probes, layout: &Layout, room: Room) -> Result<Feed> {
-    let has_counters = !layout.core_rows.is_empty();
+    let rows = if layout.core_rows.is_empty() { 0 } else { layout.counter_sets.len() };
     Ok(Feed {
         probes,
         room,
@@ -76,9 +74,6 @@ pub fn feed(programs: &mut Programs, probes: Probes, layout: &Layout, room: Room
         requests: programs.take("MPI_REQUESTS")?,
         totals: programs.take("MPI_TOTALS")?,
         trace: programs.take("MPI_TRACE")?,
-        rows: (0..layout.phases.len())
-            .filter(|_| has_counters)
-            .map(|row| layout.placed(row))
-            .collect(),
+        rows: (0..rows).map(|row| layout.placed(row)).collect(),
     })
 }

@@ -1,6 +1,6 @@
 //! Loads the kernel programs for one target, attaches them, and runs the flush.
 //!
-//! Nothing is pinned: programs, links, maps and counters all go with our descriptors.
+//! Nothing is pinned, so programs, links, maps and counters all end when our descriptors close.
 
 use std::{
     collections::BTreeMap,
@@ -15,8 +15,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use aya::{
     Ebpf, EbpfLoader, Endianness,
     maps::{HashMap, Map, MapData, PerCpuArray},
-    programs::{BtfTracePoint, Iter, KProbe, PerfEvent, ProgramType, RawTracePoint},
-    sys::{BpfHelper, is_helper_supported},
+    programs::{BtfTracePoint, Iter, KProbe, PerfEvent, RawTracePoint},
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sys::{Plain, Shared};
@@ -26,33 +25,40 @@ use trident_ebpf::{
     stacks::{PAGE, WANTING_THREADS},
 };
 
-use super::{calls, memory::Capacity, offsets::Hook, operands};
+use super::{
+    calls,
+    layout::Capacity,
+    offsets::{Hook, TOO_OLD},
+    operands,
+};
 use crate::{host::btf::Ids, jobs::Target, sources::mpi::Room};
-
-pub const TOO_OLD: &str = "trident-bpf needs Linux 5.10 or later, or Enterprise Linux 8.5";
 
 /// The kernel's `PID_MAX_LIMIT`; `pid_max` can be raised to it at any time.
 pub const MAX_PIDS: u32 = 1 << 22;
 
-/// Whether a program can learn how long a counter ran. Some kernels refuse that helper.
-pub fn reads_are_timed() -> bool {
-    has_helper(BpfHelper::BPF_FUNC_perf_event_read_value)
+/// What each CPU is doing, as the kernel programs last recorded it.
+pub struct CpuStates {
+    map: PerCpuArray<MapData, Plain<Cpu>>,
+    /// The numbers of the CPUs that `map` lists.
+    pub possible: Vec<u32>,
 }
 
-fn has_helper(helper: BpfHelper) -> bool {
-    is_helper_supported(ProgramType::RawTracePoint, helper).unwrap_or(false)
+impl CpuStates {
+    pub fn new(programs: &mut Programs, possible: Vec<u32>) -> Result<Self> {
+        Ok(Self { map: programs.take("CPUS")?, possible })
+    }
+
+    pub fn read(&self) -> Result<Vec<(u32, Cpu)>> {
+        let states = self.map.get(&0, 0)?;
+        Ok(self.possible.iter().copied().zip(states.iter().map(|state| state.0)).collect())
+    }
 }
 
-/// Whether a program can ask for a task's registers, as it can from Linux 5.15.
-pub fn has_regs_helper() -> bool {
-    has_helper(BpfHelper::BPF_FUNC_task_pt_regs)
-}
-
-/// The flush program, which can be handed to a child.
+/// The flush program, which userspace runs on a CPU to cut its slice or change its counter set.
 pub struct Flush(OwnedFd);
 
 impl Flush {
-    /// Interrupts `cpu`. False if it is offline.
+    /// Runs the program on `cpu`, by interrupting it. Returns false if the CPU is offline.
     pub fn on(&self, cpu: u32, arguments: [u64; 3]) -> Result<bool> {
         match sys::run_program(self.0.as_fd(), Some(cpu), arguments) {
             Ok(()) => Ok(true),
@@ -63,15 +69,15 @@ impl Flush {
         }
     }
 
-    /// Call before cutting or rotating: the two clocks drift apart.
+    /// Call this before cutting or rotating, as the scheduler's clock drifts from the programs'.
     pub fn set_clock(&self) -> Result<()> {
-        // This has the scheduler read its own (`task_sched_runtime`).
+        // This makes the scheduler update its clock (`task_sched_runtime`).
         sys::thread_time();
         Ok(sys::run_program(self.0.as_fd(), None, [request::SET_CLOCK, 0, 0])?)
     }
 
-    /// A call by which a child makes itself the job.
-    pub fn joiner(&self) -> io::Result<impl Fn() -> io::Result<()> + Send + Sync + use<>> {
+    /// A function that a child calls to make itself the job.
+    pub fn join_hook(&self) -> io::Result<impl Fn() -> io::Result<()> + Send + Sync + use<>> {
         let program = self.0.try_clone()?;
         Ok(move || sys::run_program(program.as_fd(), None, [request::JOIN, 0, 0]))
     }
@@ -146,10 +152,9 @@ impl Programs {
     pub fn load(&mut self, target: &Target, capacity: Capacity, types: &Ids) -> Result<Flush> {
         self.verify(target, types)?;
         let stock = self.unattached("trident_stock")?;
-        for top in
-            (capacity.first_thread() + 1..=capacity.slots()).rev().step_by(STOCK_BATCH as usize)
-        {
-            sys::run_program(stock.as_fd(), None, [capacity.first_thread().into(), top.into(), 0])
+        let first = capacity.first_thread();
+        for top in (first + 1..=capacity.slots()).rev().step_by(STOCK_BATCH as usize) {
+            sys::run_program(stock.as_fd(), None, [first.into(), top.into(), 0])
                 .map_err(explain)?;
         }
         if let Target::Cgroups(cgroups) = target {
@@ -161,7 +166,7 @@ impl Programs {
     }
 
     /// Verifying takes most of the start-up, so a second thread does half. The programs that need
-    /// BTF are on one, as each has its own for a while.
+    /// BTF all load on one thread, as each holds its own BTF for a while.
     fn verify(&mut self, target: &Target, types: &Ids) -> Result<()> {
         let mut all: BTreeMap<_, _> = self.ebpf.programs_mut().collect();
         let mut take = |name| all.remove(name).ok_or_else(|| missing(name));
@@ -180,9 +185,8 @@ impl Programs {
                         format!("the kernel has no tracepoint {tracepoint}; {TOO_OLD}")
                     })?;
                 let typedef = aya::Btf::parse(&typedef, Endianness::default())?;
-                <&mut BtfTracePoint>::try_from(take(name)?)?
-                    .load(tracepoint, &typedef)
-                    .map_err(explain)?;
+                let program = <&mut BtfTracePoint>::try_from(take(name)?)?;
+                program.load(tracepoint, &typedef).map_err(explain)?;
             }
             // A command has no threads yet.
             if !matches!(target, Target::Command(_)) {
@@ -195,18 +199,17 @@ impl Programs {
     /// The descriptor of a program, if it has been loaded.
     pub fn loaded(&self, name: &str) -> Result<Option<OwnedFd>> {
         let program = self.ebpf.program(name).ok_or_else(|| missing(name))?;
-        Ok(program.fd().ok().map(|own| own.as_fd().try_clone_to_owned()).transpose()?)
+        Ok(program.fd().ok().map(|fd| fd.as_fd().try_clone_to_owned()).transpose()?)
     }
 
-    /// From here on, tasks are charged.
+    /// Attaches the programs. From here on, tasks are counted.
     pub fn attach(&mut self, target: &Target) -> Result<()> {
         for &(name, tracepoint, typed) in hooks(target) {
             if typed {
                 program::<BtfTracePoint>(&mut self.ebpf, name)?.attach().map_err(explain)?;
             } else {
-                program::<RawTracePoint>(&mut self.ebpf, name)?
-                    .attach(tracepoint)
-                    .map_err(explain)?;
+                let program = program::<RawTracePoint>(&mut self.ebpf, name)?;
+                program.attach(tracepoint).map_err(explain)?;
             }
         }
         if let Target::Tree(tree) = target {
@@ -219,7 +222,8 @@ impl Programs {
         Ok(())
     }
 
-    /// From here on, slots get the marks of the address spaces that end. Call before maps are taken.
+    /// From here on, a slot records the high-water mark of each address space that its thread ends.
+    /// Call this before any map is taken.
     pub fn attach_releases(&mut self, hooks: [Hook; 2]) -> Result<()> {
         ensure!(self.constants.offsets.memory.task_memory != 0, "its memory's size is not known");
         for hook in hooks {
@@ -246,7 +250,7 @@ impl Programs {
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
-    /// From here on, stacks are copied for chosen waits, and for overflows of a hardware event.
+    /// From here on, call stacks are copied for sampled waits and for a hardware event's overflows.
     pub fn attach_interrupt(&mut self) -> Result<()> {
         let tracepoint = if cfg!(target_arch = "aarch64") { "ipi_exit" } else { "irq_work_exit" };
         let program = program::<RawTracePoint>(&mut self.ebpf, "trident_interrupt")?;
@@ -261,22 +265,7 @@ impl Programs {
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
-    /// A call that tells what each of the `possible` CPUs is doing, from any thread.
-    pub fn cpu_states(
-        &self,
-        possible: Vec<u32>,
-    ) -> Result<impl Fn() -> Result<Vec<(u32, Cpu)>> + Send + use<>> {
-        let Some(Map::PerCpuArray(map)) = self.ebpf.map("CPUS") else {
-            return Err(missing("CPUS"));
-        };
-        let copy = Map::PerCpuArray(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?);
-        let states = PerCpuArray::<_, Plain<Cpu>>::try_from(copy)?;
-        Ok(move || {
-            Ok(possible.iter().copied().zip(states.get(&0, 0)?.iter().map(|own| own.0)).collect())
-        })
-    }
-
-    /// Takes a map as one of aya's types. Call only once the programs are loaded.
+    /// Takes a map as one of aya's types. Call this only after the programs are loaded.
     pub fn take<M: TryFrom<Map, Error = aya::maps::MapError>>(&mut self, name: &str) -> Result<M> {
         Ok(self.ebpf.take_map(name).ok_or_else(|| missing(name))?.try_into()?)
     }
@@ -289,7 +278,7 @@ impl Programs {
         }
     }
 
-    /// Loads a program that is only ever run by us.
+    /// Loads a program that only userspace runs.
     pub fn unattached(&mut self, name: &str) -> Result<OwnedFd> {
         let program = program::<RawTracePoint>(&mut self.ebpf, name)?;
         program.load().map_err(explain)?;
@@ -311,7 +300,7 @@ fn bare_loader<'a>() -> Result<EbpfLoader<'a>> {
 fn hooks(
     target: &Target,
 ) -> impl Iterator<Item = &'static (&'static str, &'static str, bool)> + use<> {
-    let own: &[_] = match target {
+    let of_target: &[_] = match target {
         Target::Cgroups(_) => &[("trident_moved", "cgroup_attach_task", false)],
         Target::Tree(_) | Target::Command(_) => &[("trident_fork", "sched_process_fork", true)],
         Target::Node => &[],
@@ -321,7 +310,7 @@ fn hooks(
             ("trident_moved", "cgroup_attach_task", false),
         ],
     };
-    own.iter().chain(&[
+    of_target.iter().chain(&[
         ("trident_request", "block_getrq", false),
         ("trident_hotplug", "cpuhp_exit", false),
         ("trident_switch", "sched_switch", true),

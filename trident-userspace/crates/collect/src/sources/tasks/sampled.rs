@@ -1,43 +1,41 @@
-//! How the counts that a sample carries become readings.
+//! Turns the counts that come with a sampled call stack into readings.
 
-use std::{ops::Range, sync::Arc};
-
-use trident_core::model::{Group, Reading};
+use trident_core::model::Reading;
 use trident_ebpf::stacks::{Trace, UNCOUNTED, kind};
 
-use super::layout::Layout;
+use super::layout::{Layout, Placed};
 use crate::{plan::Sampling, sources::scaled};
 
-/// A group that could have counted, and its places among a trace's counts if it was on.
-pub type Placed = (Arc<Group>, Option<Range<usize>>);
-
-pub struct Meaning {
-    /// By row: the groups, and where the sampled event is among the counts.
+pub struct TraceDecoder {
+    /// By row: the groups, and the index of the sampled event among the counts.
     rows: Vec<(Vec<Placed>, Option<usize>)>,
     is_clock: bool,
 }
 
-impl Meaning {
+impl TraceDecoder {
     pub fn new(layout: &Layout, sampling: &Sampling) -> Self {
         let row = |row| {
             let groups = layout.placed(row);
-            let own = groups.iter().find_map(|(group, places)| {
-                let at = group.series.iter().position(|own| own.to_string() == sampling.event)?;
+            let sampled = groups.iter().find_map(|(group, places)| {
+                let at = group.series.iter().position(|one| one.to_string() == sampling.event)?;
                 Some(places.as_ref()?.start + at)
             });
-            (groups, own)
+            (groups, sampled)
         };
-        Self { rows: (0..layout.phases.len()).map(row).collect(), is_clock: sampling.is_clock() }
+        Self {
+            rows: (0..layout.counter_sets.len()).map(row).collect(),
+            is_clock: sampling.is_clock(),
+        }
     }
 
     pub fn readings(&self, trace: &Trace) -> Vec<Reading> {
         let row = usize::try_from(trace.row).ok().and_then(|row| self.rows.get(row));
-        let Some((groups, own)) = row.filter(|_| trace.kind == kind::RUNNING) else {
+        let Some((groups, sampled)) = row.filter(|_| trace.kind == kind::RUNNING) else {
             return Vec::new();
         };
         let seen_ns = trace.counted_ns;
         let seen_events =
-            own.map(|at| trace.counts[at]).filter(|count| ![0, UNCOUNTED].contains(count));
+            sampled.map(|at| trace.counts[at]).filter(|count| ![0, UNCOUNTED].contains(count));
         // The CPU time that the sample stands for.
         let span_ns = match seen_events {
             _ if self.is_clock => trace.worth.events,

@@ -15,14 +15,13 @@ use aya::maps::MapData;
 use perf_event::ReadFormat;
 use sys::Shared;
 use trident_core::model::{Note, NoteCode};
-use trident_ebpf::{Cpu, Owner, stacks::Worth};
+use trident_ebpf::{Owner, stacks::Worth};
 
 use super::{
-    layout::Layout,
-    memory::Capacity,
+    layout::{Capacity, Layout},
     periods::{self, Event, IdleTimes, Periods},
-    programs::Programs,
-    sampled::Meaning,
+    programs::{CpuStates, Programs},
+    sampled::TraceDecoder,
 };
 use crate::{
     host::btf::Ids,
@@ -46,14 +45,14 @@ pub struct Events {
     plan: Sampling,
     program: OwnedFd,
     open: Arc<Periods>,
-    /// `WATCHES`.
+    /// The map `WATCHES`.
     map: MapData,
-    /// Until the threads have them.
+    /// Kept here until they are handed to [`Stacks`].
     watches: Vec<Watch>,
 }
 
 impl Events {
-    /// Call before the counters are opened: whether those run depends on these.
+    /// Call this before the counters are opened, as these events affect which groups fit.
     pub fn start(
         programs: &mut Programs,
         plan: &Sampling,
@@ -71,7 +70,7 @@ impl Events {
                 plan = Sampling::by_clock(plan.pace);
             }
         }
-        // Both are loaded before their maps are taken.
+        // Both programs must be loaded before their maps are taken.
         let software = programs.sampler("trident_sample")?;
         let hardware = plan.takes_counter.then(|| programs.sampler("trident_overflow"));
         let mut events = Self {
@@ -106,7 +105,7 @@ impl Events {
                     self.watches.push(watch);
                     self.open.events().extend(event.map(|event| (cpu, event)));
                 }
-                // It is offline after all.
+                // The CPU is offline after all.
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
                 Err(error) => return Err(self.refusal(cpu, &error)),
             }
@@ -116,11 +115,12 @@ impl Events {
 
     fn open_one(&self, cpu: u32, idle: &IdleTimes) -> io::Result<Option<Event>> {
         let mut encodings = self.plan.encodings.iter();
-        let own = encodings.find(|(_, cpus)| cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)));
-        let Some((encoding, _)) = own else { return Ok(None) };
+        let found =
+            encodings.find(|(_, cpus)| cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)));
+        let Some((encoding, _)) = found else { return Ok(None) };
         let mut builder = encoding.builder();
         builder.any_pid().one_cpu(cpu as usize).pinned(true).read_format(ReadFormat::empty());
-        // Only the clock knows how, and some PMUs refuse to be asked.
+        // Only the clock can exclude idle time, and some PMUs refuse the flag.
         builder.exclude_idle(self.plan.is_clock());
         let period = match self.plan.pace {
             Pace::Rate(_) if self.plan.is_clock() => self.plan.pace.wait_period_ns().into(),
@@ -155,7 +155,7 @@ impl Sampler {
         layout: &Layout,
         capacity: Capacity,
         types: &Ids,
-        cpus: impl Fn() -> Result<Vec<(u32, Cpu)>> + Send + 'static,
+        cpus: Arc<CpuStates>,
     ) -> Result<Self> {
         let blocked = sys::visit_tasks(programs.visitor("trident_blocked", types)?.as_fd(), 0)?;
         let words = (capacity.owners as usize + 1) * WORTH_WORDS;
@@ -163,26 +163,26 @@ impl Sampler {
         if let (Pace::Rate(rate), false) = (events.plan.pace, events.plan.is_clock()) {
             events.open.keep_at(rate, programs.take("BURSTS")?, cpus)?;
         }
-        let meaning = Meaning::new(layout, &events.plan);
+        let decoder = TraceDecoder::new(layout, &events.plan);
         let feed = Feed {
             traces: programs.take("TRACES")?,
             hurry: programs.take("HURRY")?,
             wanted: programs.take("WANTED")?,
-            readings: Box::new(move |trace| meaning.readings(trace)),
+            readings: Box::new(move |trace| decoder.readings(trace)),
         };
         let stacks =
             Stacks::start(feed, std::mem::take(&mut events.watches), events.plan.event.clone())?;
         Ok(Self { events, blocked, lost, stacks })
     }
 
-    /// The run begins.
+    /// Marks the start of the run.
     pub fn begin(&self) {
         self.lost.iter().for_each(|word| word.store(0, Ordering::Relaxed));
         self.stacks.begin();
     }
 
-    /// For CPUs whose counters have been opened again.
-    pub fn revive(&mut self, cpus: &[u32]) -> Result<()> {
+    /// Opens the events on CPUs whose counters have been reopened.
+    pub fn reopen(&mut self, cpus: &[u32]) -> Result<()> {
         let opened = self.events.open(cpus);
         if !self.events.watches.is_empty() {
             self.stacks.add(std::mem::take(&mut self.events.watches));
@@ -190,7 +190,7 @@ impl Sampler {
         opened
     }
 
-    /// Waits are still sampled.
+    /// Closes the events. Waits are still sampled.
     pub fn pause(&mut self) {
         self.events.open.events().clear();
     }
@@ -201,7 +201,7 @@ impl Sampler {
         self.blocked.read_to_end(&mut Vec::new()).map(drop).context("cannot sample blocked threads")
     }
 
-    /// What the kernel could not send since the last call.
+    /// The weight of the samples that the kernel could not send since the last call.
     pub fn take_lost(&self, owner: Owner) -> Option<Worth> {
         let words = self.lost.get(owner as usize * WORTH_WORDS..)?.first_chunk::<WORTH_WORDS>()?;
         let worth = bytemuck::cast(words.each_ref().map(|word| word.swap(0, Ordering::Relaxed)));

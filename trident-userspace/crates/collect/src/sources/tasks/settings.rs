@@ -1,17 +1,16 @@
 //! What the kernel programs are to do in this run.
 
-use std::os::unix::fs::MetadataExt;
-
 use anyhow::{Result, ensure};
 use trident_ebpf::{MAX_HIERARCHIES, MAX_TARGET_LEVEL, NOBODY, OTHER, Settings, scope};
 
-use super::{layout::Layout, memory::Capacity, offsets::Kernel};
-use crate::{jobs::Target, plan::Plan};
+use super::{
+    layout::{Capacity, Layout},
+    offsets::Kernel,
+};
+use crate::{host::pid_namespace, jobs::Target, plan::Plan};
 
 /// The id of a hierarchy's root.
 const ROOT_CGROUP: u64 = 1;
-/// The kernel's `PROC_PID_INIT_INO`.
-const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 pub fn choose(
     target: &Target,
@@ -39,15 +38,14 @@ pub fn choose(
         *id = hierarchy.id()?;
     }
     let discovers = matches!(target, Target::Jobs(_));
-    let has_rest = matches!(target, Target::Node) || discovers && !target.jobs().is_empty();
-    let has_root = matches!(target, Target::Cgroups(own) if own.ids().any(|id| id == ROOT_CGROUP));
+    let has_other = matches!(target, Target::Node) || discovers && !target.jobs().is_empty();
+    let has_root = matches!(target, Target::Cgroups(all) if all.ids().any(|id| id == ROOT_CGROUP));
     let is_v2 = target.hierarchies().len() == 1 && hierarchy_ids[0] == 0;
-    let one_hierarchy = scope == scope::CGROUPS && is_v2 && !has_rest && !has_root;
-    let nested_pids =
-        std::fs::metadata("/proc/self/ns/pid").is_ok_and(|link| link.ino() != FIRST_PID_NAMESPACE);
+    let one_hierarchy = scope == scope::CGROUPS && is_v2 && !has_other && !has_root;
+    let nested_pids = pid_namespace::is_initial() == Some(false);
     Ok(Settings {
         scope,
-        default_owner: if has_rest { OTHER } else { NOBODY },
+        default_owner: if has_other { OTHER } else { NOBODY },
         hierarchies: target.hierarchies().len().try_into()?,
         hierarchy_ids,
         one_hierarchy: one_hierarchy.into(),
@@ -56,7 +54,7 @@ pub fn choose(
         timed_reads: timed_reads.into(),
         nested_pids: nested_pids.into(),
         sampled_below: u32::MAX / layout.slices_per_sample(),
-        most_counters: layout.most_counters,
+        most_counters: layout.max_counters,
         counters_per_cpu: layout.counters_per_cpu,
         rows_per_slot: layout.rows_per_slot,
         tallies_per_slot: layout.tallies_per_slot,
@@ -64,7 +62,7 @@ pub fn choose(
         regs_helper: kernel.regs_helper.into(),
         slots_per_bell: (capacity.threads / 8).max(1),
         shared_slots: if capacity.owners > 1 { capacity.threads } else { 0 },
-        wait_period_ns: plan.sampling.as_ref().map_or(0, |own| own.pace.wait_period_ns()),
+        wait_period_ns: plan.sampling.as_ref().map_or(0, |sampling| sampling.pace.wait_period_ns()),
         shares_counters: (plan.sampling.is_some() || plan.mpi.is_some()).into(),
     })
 }

@@ -13,7 +13,7 @@ use sys::Shared;
 use trident_ebpf::{Overflow, Owner, Sched, Slotless as Record};
 
 use super::{
-    memory::Capacity,
+    layout::Capacity,
     programs::{MAX_PIDS, Programs},
 };
 use crate::sources::process::now_ns;
@@ -26,14 +26,14 @@ pub struct Slotless {
     capacity: Capacity,
     /// `SLOTLESS` and `JOB_OVERFLOWS`.
     maps: [MapData; 2],
-    /// Once the kernel has its table of threads, which takes 32 MiB.
+    /// Set once the kernel has been given its table of threads, which takes 32 MiB.
     overflows: Option<Shared<AtomicU64>>,
     /// By owner, as last reported: the totals of the waits, and the threads.
     reported: Vec<([u64; 8], u32)>,
 }
 
 impl Slotless {
-    /// Call before the programs are attached.
+    /// Call this before the programs are attached.
     pub fn new(programs: &mut Programs, capacity: Capacity) -> Result<Self> {
         let maps = [programs.take_data("SLOTLESS")?, programs.take_data("JOB_OVERFLOWS")?];
         let mut slotless = Self { capacity, maps, overflows: None, reported: Vec::new() };
@@ -42,7 +42,7 @@ impl Slotless {
         Ok(slotless)
     }
 
-    /// Gives the kernel its table if a job may soon be refused slots, while there are these `threads`.
+    /// Gives the kernel its table if, with this many `threads`, a job may soon be refused slots.
     pub fn prepare(&mut self, threads: u32) -> Result<()> {
         if self.overflows.is_none() && threads + HEADROOM > self.capacity.threads / 4 * 3 {
             let [table, overflows] = self.maps.each_ref().map(|map| map.fd().as_fd());
@@ -55,7 +55,7 @@ impl Slotless {
         Ok(())
     }
 
-    /// Each owner that has such threads, and how many.
+    /// Each owner that has threads without a slot, and how many.
     pub fn owners(&self) -> impl Iterator<Item = (Owner, u32)> {
         let owners = (0..).zip(&self.reported).map(|(owner, _)| (owner, self.threads(owner)));
         owners.filter(|(_, threads)| *threads != 0)
@@ -65,17 +65,17 @@ impl Slotless {
         self.word(owner, offset_of!(Overflow, threads) / 8).try_into().unwrap_or(0)
     }
 
-    /// Adds how long the owner's have waited since the last call, in waits that go on too.
-    /// Returns about how many they were meanwhile.
-    pub fn add_waits(&mut self, owner: Owner, own: &mut Sched) -> u32 {
+    /// Adds how long the owner's threads without a slot have waited since the last call, including
+    /// waits in progress. Returns roughly how many such threads there were.
+    pub fn add_waits(&mut self, owner: Owner, sched: &mut Sched) -> u32 {
         let Some((mut reported, before)) = self.reported.get(owner as usize).copied() else {
             return 0;
         };
-        let kinds = own.blocked_ns.iter_mut().enumerate();
-        for (index, total) in kinds.chain([(Overflow::IO_WAIT, &mut own.io_wait_ns)]) {
+        let kinds = sched.blocked_ns.iter_mut().enumerate();
+        for (index, total) in kinds.chain([(Overflow::IO_WAIT, &mut sched.io_wait_ns)]) {
             let word = self.word(owner, offset_of!(Overflow, waits) / 8 + index);
             let ended = Overflow::ended(word, now_ns());
-            // The total falls back when a wait turns out to have ended in the run queue.
+            // The total goes down when a wait turns out to have ended in the run queue.
             if let Some(waited_ns) = Overflow::waited_ns(reported[index], ended) {
                 *total += waited_ns;
                 reported[index] = ended;

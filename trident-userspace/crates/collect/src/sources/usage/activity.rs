@@ -1,4 +1,4 @@
-//! Passes on to each job what its threads did in an interval.
+//! Tells each job's memory tracker what the job's threads did in an interval.
 
 use std::collections::HashMap;
 
@@ -6,47 +6,27 @@ use trident_core::model::{JobId, Reading, Record, Sample, TaskKind, sched};
 
 use super::{
     Usage, affinity,
-    peak::{EndedSpace, Life, Tracker},
+    peak::{EndedSpace, Lifetime, Tracker},
 };
-use crate::{
-    jobs::descendants,
-    sources::tasks::{MemoryMark, OVERFLOW},
-};
+use crate::{jobs::descendants, sources::readings::OVERFLOW};
 
-/// What the source of the tasks knows of the memory that was given up in an interval.
+/// What the source of task counts knows about the memory that was given up in an interval.
 #[derive(Default)]
 pub struct Exits {
     pub spaces: Vec<(JobId, EndedSpace)>,
     /// Without root: the command's page faults, whatever the events are.
     pub faults: Option<u64>,
-    /// Without root: what it wrote, less what went to a disk.
+    /// Without root: the bytes that the command wrote, less those that went to a disk.
     pub written_to_no_disk: Option<u64>,
-    /// Without root: the highest mark of the processes that have been reaped, in bytes.
+    /// Without root: the highest high-water mark of the processes that have been reaped, in bytes.
     pub highest_mark: Option<u64>,
-    /// Without root: the most bytes that the looks within the interval allow.
+    /// Without root: the upper bound from the sampler's scans in the interval, in bytes.
     pub ceiling: Option<u64>,
 }
 
 impl Exits {
-    pub fn of_marks(marks: Vec<MemoryMark>) -> Self {
-        let space = |mark: MemoryMark| {
-            let MemoryMark { job, pid, is_forked, high_water_bytes: high_water, .. } = mark;
-            let (files, held) = (mark.file_bytes, mark.held_bytes);
-            (
-                job,
-                EndedSpace {
-                    pid,
-                    high_water,
-                    files,
-                    held,
-                    shmem: mark.shared_bytes,
-                    is_forked,
-                    faults: None,
-                    life: Life::default(),
-                },
-            )
-        };
-        Self { spaces: marks.into_iter().map(space).collect(), ..Self::default() }
+    pub fn of_marks(spaces: Vec<(JobId, EndedSpace)>) -> Self {
+        Self { spaces, ..Self::default() }
     }
 }
 
@@ -54,8 +34,8 @@ pub struct Thread {
     pub job: JobId,
     pid: u32,
     tid: u32,
-    /// So far, if it is a main thread and that is known.
-    life: Option<Life>,
+    /// The lifetime so far, if this is a main thread whose whole life is known.
+    life: Option<Lifetime>,
 }
 
 impl Usage {
@@ -67,10 +47,14 @@ impl Usage {
                 && self.peak(task.job).is_some()
             {
                 let (job, pid, tid, start) = (task.job, task.pid, task.tid, task.process_start);
-                // Only a command's descendants are known to have spent their whole lives in the job.
+                // Only a command's descendants are known to spend their whole lives in the job.
                 let is_whole = self.command.is_some_and(|command| command != pid) && pid == tid;
-                let new =
-                    Thread { job, pid, tid, life: is_whole.then_some(Life { start, end: start }) };
+                let new = Thread {
+                    job,
+                    pid,
+                    tid,
+                    life: is_whole.then_some(Lifetime { start, end: start }),
+                };
                 self.threads.entry(task.id).or_insert(new);
                 if let Some(peak) = self.peak(job).filter(|_| is_whole) {
                     peak.processes.started(pid, start);
@@ -78,11 +62,13 @@ impl Usage {
             }
         }
         self.follow_overflows(records, sample);
-        // Of the processes that have ended. One with further threads may have outlived its first.
+        // The lifetimes of the processes that have ended. That of a process with several threads is
+        // not known, as it may have outlived its main thread.
         let mut lives = HashMap::new();
         for task in &sample.tasks {
             let Some(thread) = self.threads.get_mut(&task.task) else { continue };
-            let longer = |own: Life| Some(Life { end: own.end + lived(&task.readings)?, ..own });
+            let longer =
+                |life: Lifetime| Some(Lifetime { end: life.end + lived(&task.readings)?, ..life });
             thread.life = thread.life.and_then(longer);
             let Thread { job, pid, tid, life } = *thread;
             if let Some(peak) = self.peak(job) {
@@ -116,7 +102,7 @@ impl Usage {
         }
     }
 
-    /// Where threads without a slot ran, any of the job's processes may have changed.
+    /// If threads without a slot took faults, any of the job's processes may have changed.
     fn follow_overflows(&mut self, records: &[Record], sample: &Sample) {
         for record in records {
             if let Record::Task(task) = record
@@ -128,7 +114,7 @@ impl Usage {
             }
         }
         let has_faults =
-            |id| sample.tasks.iter().any(|own| own.task == id && faults(&own.readings) != Some(0));
+            |id| sample.tasks.iter().any(|one| one.task == id && faults(&one.readings) != Some(0));
         for job in self.jobs.values_mut().filter(|job| job.overflow.is_some_and(has_faults)) {
             let Some(peak) = &mut job.peak else { continue };
             let pids: Vec<_> = match (&job.folders, job.root.or(self.command)) {
@@ -147,13 +133,13 @@ impl Usage {
     }
 }
 
-/// By the kernel's account, as the event leaves out those of `MAP_POPULATE`, `mlock` and pinning.
+/// Prefers the kernel's totals, as the event misses faults of `MAP_POPULATE`, `mlock` and pinning.
 fn faults(readings: &[Reading]) -> Option<u64> {
     let [.., major, minor] = sched::TASK_TOTALS.map(|name| count(readings, name));
     major.zip(minor).map(|(major, minor)| major + minor).or_else(|| count(readings, "page-faults"))
 }
 
-/// To pipes, and to files that are held in memory.
+/// The bytes written to pipes, and to files that are held in memory.
 fn written_to_no_disk(readings: &[Reading]) -> Option<u64> {
     let [_, all, _, _, _, to_disk, ..] = sched::TASK_TOTALS;
     Some(count(readings, all)?.saturating_sub(count(readings, to_disk)?))
@@ -162,7 +148,7 @@ fn written_to_no_disk(readings: &[Reading]) -> Option<u64> {
 fn count(readings: &[Reading], event: &str) -> Option<u64> {
     readings.iter().filter(|reading| reading.counted_ns >= reading.span_ns).find_map(|reading| {
         let mut all = reading.group.series.iter().zip(&reading.values);
-        let found = all.find(|(own, _)| own.event == event && own.modifiers.is_empty());
+        let found = all.find(|(series, _)| series.event == event && series.modifiers.is_empty());
         u64::try_from(*found?.1).ok()
     })
 }

@@ -5,8 +5,8 @@ use rustix::{
     thread::{CpuSet, sched_getaffinity},
 };
 
-/// How many CPUs these threads may use between them: a runtime may pin each to one of its own.
-/// `most` is the number that cgroups allow.
+/// How many CPUs these threads may use between them, as a runtime may pin each to its own. The
+/// search stops at `most`, the number that cgroups allow.
 pub fn cpus(threads: impl IntoIterator<Item = u32>, most: u64) -> Option<u32> {
     let (mut union, mut last) = (CpuSet::new(), None);
     for set in threads.into_iter().filter_map(affinity) {

@@ -5,28 +5,28 @@ use std::path::Path;
 use super::folders::Folders;
 use crate::{
     host::topology::parse_cpu_list,
-    sources::kept::{Kept, Totals, field},
+    sources::kernel_file::{Baseline, KernelFile, field},
 };
 
 pub struct Cpu {
-    cpuset: Option<Kept>,
-    /// Every level that can have a quota, which may be set at any time.
+    cpuset: Option<KernelFile>,
+    /// One for every cgroup level that can have a quota, since a quota may be set at any time.
     quotas: Vec<Quota>,
     has_controller: bool,
-    /// In thousandths of a CPU. A cgroup that is removed keeps it.
+    /// In thousandths of a CPU. The last value stays after the cgroup has been removed.
     pub allowed: Option<u64>,
 }
 
 struct Quota {
-    /// Together they hold the quota and its period.
-    files: Vec<Kept>,
-    stat: Kept,
-    throttling: Totals<3>,
+    /// The files that together hold the quota and its period.
+    files: Vec<KernelFile>,
+    stat: KernelFile,
+    throttling: Baseline<3>,
 }
 
 impl Cpu {
     pub fn open(folders: &Folders) -> Self {
-        let nearest = |file| Kept::open(folders.lineage(file).next()?.join(file));
+        let nearest = |file| KernelFile::open(folders.lineage(file).next()?.join(file));
         let v2 = folders.lineage("cpu.max").filter_map(|at| Quota::open(at, &["cpu.max"]));
         let v1 = (folders.lineage("cpu.cfs_quota_us"))
             .filter_map(|at| Quota::open(at, &["cpu.cfs_quota_us", "cpu.cfs_period_us"]));
@@ -39,16 +39,16 @@ impl Cpu {
         }
     }
 
-    /// Updates [`Self::allowed`]. Returns the periods, those of them that were throttled, and the
-    /// nanoseconds throttled, of the level that throttled most.
+    /// Updates [`Self::allowed`]. For the level that throttled most, returns the number of periods,
+    /// the number of throttled periods, and the nanoseconds throttled.
     pub fn read(&mut self) -> Option<[u64; 3]> {
-        let cpuset = self.cpuset.as_ref().map(Kept::text);
+        let cpuset = self.cpuset.as_ref().map(KernelFile::text);
         let mut is_gone = cpuset == Some(None);
         let cpus = cpuset.flatten().and_then(|list| parse_cpu_list(&list).ok());
         let mut least = cpus.map(|cpus| 1000 * cpus.len() as u64).filter(|cpus| *cpus > 0);
         let mut worst = [0; 3];
         for quota in &mut self.quotas {
-            let text: Option<Vec<_>> = quota.files.iter().map(Kept::text).collect();
+            let text: Option<Vec<_>> = quota.files.iter().map(KernelFile::text).collect();
             is_gone |= text.is_none();
             let Some(cpus) = text.and_then(|text| thousandths(&text.join(" "))) else { continue };
             least = Some(cpus.min(least.unwrap_or(cpus)));
@@ -65,9 +65,12 @@ impl Cpu {
 impl Quota {
     fn open(folder: &Path, names: &[&str]) -> Option<Self> {
         let mut quota = Self {
-            files: names.iter().map(|name| Kept::open(folder.join(name))).collect::<Option<_>>()?,
-            stat: Kept::open(folder.join("cpu.stat"))?,
-            throttling: Totals::default(),
+            files: names
+                .iter()
+                .map(|name| KernelFile::open(folder.join(name)))
+                .collect::<Option<_>>()?,
+            stat: KernelFile::open(folder.join("cpu.stat"))?,
+            throttling: Baseline::default(),
         };
         quota.advance();
         Some(quota)
@@ -82,7 +85,7 @@ impl Quota {
     }
 }
 
-/// Of `QUOTA PERIOD`. No quota is `max` or `-1`.
+/// Parses `QUOTA PERIOD` into thousandths of a CPU. `max` or `-1` means no quota.
 fn thousandths(text: &str) -> Option<u64> {
     let mut numbers = text.split_ascii_whitespace().map(|word| word.parse::<u64>().ok());
     numbers.next()??.saturating_mul(1000).checked_div(numbers.next()??)

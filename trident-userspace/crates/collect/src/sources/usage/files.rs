@@ -1,11 +1,10 @@
-//! What a job's cgroups say of it.
+//! The files of a job's cgroups, and what has been read from them.
 
-use std::sync::Arc;
+use std::{fs::File, sync::Arc};
 
 use super::{
     cpu::Cpu,
     folders::Folders,
-    last_reading::Alarm,
     memory::Memory,
     stalls::{Pressure, Requests},
 };
@@ -15,7 +14,8 @@ pub struct Files {
     pub memory: Option<Memory>,
     pub pressure: Option<Pressure>,
     requests: Option<(Requests, Arc<[String]>)>,
-    pub alarm: Option<Alarm>,
+    /// Becomes readable when the job may have ended.
+    pub end_signal: Option<File>,
     /// What has been read and not yet reported.
     pub counts: Counts,
 }
@@ -30,11 +30,11 @@ pub struct Counts {
 }
 
 impl Files {
-    /// For a job that shares these cgroups with others: their limits on CPUs hold for it, but their
-    /// memory, stalls and requests are not its alone.
+    /// For a job that shares these cgroups with other processes. Their CPU limits apply to the job,
+    /// but their memory, stalls and requests are not the job's alone.
     pub fn within(folders: &Folders) -> Self {
         let (cpu, counts) = (Cpu::open(folders), Counts::default());
-        Self { cpu, memory: None, pressure: None, requests: None, alarm: None, counts }
+        Self { cpu, memory: None, pressure: None, requests: None, end_signal: None, counts }
     }
 
     pub fn of_cgroup(folders: &Folders, disks: &Arc<[String]>) -> Self {
@@ -59,5 +59,17 @@ impl Files {
 fn add<const N: usize>(sums: &mut Option<[u64; N]>, more: Option<[u64; N]>) {
     if let Some(more) = more {
         sums.get_or_insert([0; N]).iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn counts_add_up_over_the_reads_of_one_interval() {
+        let mut sums = None;
+        for more in [None, Some([1, 2]), None, Some([10, 20])] {
+            super::add(&mut sums, more);
+        }
+        assert_eq!(sums, Some([11, 22]));
     }
 }

@@ -6,7 +6,7 @@ use procfs::process::Process;
 
 use crate::{
     host::cgroup::{self, Hierarchy, Version},
-    sources::kept::Kept,
+    sources::kernel_file::KernelFile,
 };
 
 /// Each folder with the mount that it lies under.
@@ -23,12 +23,12 @@ impl Folders {
         let cgroups = Process::new(pid.cast_signed()).and_then(|process| process.cgroups());
         let cgroups = cgroups.map(|cgroups| cgroups.0).unwrap_or_default();
         Self::of(mounted, |version| {
-            let own = cgroups.iter().find(|cgroup| match version {
+            let found = cgroups.iter().find(|cgroup| match version {
                 Version::V2 => cgroup.hierarchy == 0,
                 Version::V1(controller) => cgroup.controllers.iter().any(|c| c == controller),
                 Version::Bare => false,
             });
-            Some(Path::new(&own?.pathname))
+            Some(Path::new(&found?.pathname))
         })
     }
 
@@ -42,19 +42,21 @@ impl Folders {
         self.0.iter().map(|(folder, _)| &**folder).find(|folder| folder.join(file).exists())
     }
 
-    pub fn open(&self, file: &str) -> Option<Kept> {
-        Kept::open(self.with(file)?.join(file))
+    pub fn open(&self, file: &str) -> Option<KernelFile> {
+        KernelFile::open(self.with(file)?.join(file))
     }
 
-    /// Those in the job's own folders and below. Each may come once for each hierarchy.
+    /// The processes in the job's cgroups and below. A process may appear once for each hierarchy.
     pub fn processes(&self) -> impl Iterator<Item = u32> {
         self.0.iter().flat_map(|(folder, _)| cgroup::processes(folder))
     }
 
-    /// Its own and its ancestors' folders that have this file, the nearest first.
+    /// The job's and its ancestors' folders that have this file, the nearest first.
     pub fn lineage(&self, file: &'static str) -> impl Iterator<Item = &Path> {
         (self.0.iter())
-            .flat_map(|(own, mount)| own.ancestors().take_while(move |at| at.starts_with(mount)))
+            .flat_map(|(folder, mount)| {
+                folder.ancestors().take_while(move |at| at.starts_with(mount))
+            })
             .filter(move |folder| folder.join(file).exists())
     }
 }

@@ -1,4 +1,4 @@
-//! One job's use, and the series in which it is reported.
+//! One job's use of resources, and the series in which it is reported.
 
 use std::{
     sync::{Arc, Mutex},
@@ -14,12 +14,12 @@ use trident_core::model::{
 use super::{
     files::{Counts, Files},
     folders::Folders,
-    last_reading::lock,
     peak::{Context, Tracker},
 };
+use crate::sources::lock;
 
-/// What a job may have or lack as a whole, by name and unit: the allowed CPUs, and then in the
-/// order of [`Watched::take_values`].
+/// The groups of series, by name and unit. A job has or lacks each group as a whole. The allowed
+/// CPUs come first, and the others are in the order of [`WatchedJob::take_values`].
 pub const GROUPS: [(SeriesKind, &[(&str, &str)]); 10] = [
     (Gauge, &[(usage::ALLOWED_CPUS, "CPUs"), (usage::CPUS_REQUESTED, "")]),
     (
@@ -46,29 +46,29 @@ pub const GROUPS: [(SeriesKind, &[(&str, &str)]); 10] = [
 pub type Values = [Option<Vec<u64>>; GROUPS.len() - 1];
 
 #[derive(Default)]
-pub struct Watched {
-    /// `None` until its first turn.
+pub struct WatchedJob {
+    /// `None` until the job is first read.
     pub files: Option<Arc<Mutex<Files>>>,
-    /// Set if the job is those cgroups, and does not just run in them.
+    /// Set if the job is these cgroups, and does not just run in them.
     pub folders: Option<Folders>,
     pub cgroup: Option<String>,
     pub peak: Option<Box<Tracker>>,
-    /// The task that stands for its threads without a slot.
+    /// The bucket for the job's threads without a slot.
     pub overflow: Option<TaskId>,
     /// For a tree of processes: its root, unless that is a command.
     pub root: Option<u32>,
     /// For a tree of processes: how many CPUs its threads may use between them.
     pub affinity: Option<u32>,
-    /// In thousandths of a CPU.
+    /// The CPUs that the job requested, in thousandths.
     pub requested: Option<u64>,
-    /// When it was last read, by the run's clock.
+    /// When the job was last read, by the run's clock.
     pub read: Duration,
-    /// When to look for its files once more.
+    /// When to look for the job's files again, after its scheduler has set up every hierarchy.
     pub settles: Option<Duration>,
     pub parts: Vec<JobId>,
 }
 
-impl Watched {
+impl WatchedJob {
     pub fn with(files: Files) -> Self {
         Self { files: Some(Arc::new(files.into())), ..Self::default() }
     }
@@ -81,7 +81,7 @@ impl Watched {
         self.folders = Some(folders);
     }
 
-    /// What its cgroups allow, in thousandths of a CPU.
+    /// The CPUs that the job's cgroups allow, in thousandths.
     pub fn allowed_by_cgroups(&self) -> Option<u64> {
         lock(self.files.as_ref()?).cpu.allowed
     }
@@ -95,7 +95,7 @@ impl Watched {
         let (held, limit) = memory.map_or((None, None), |memory| (memory.held, memory.limit));
         let charge = memory.and_then(|memory| memory.charge(is_over));
         drop(files);
-        let peak = self.peak.as_mut().map(|peak| peak.look(charge, is_over, context));
+        let peak = self.peak.as_mut().map(|peak| peak.update(charge, is_over, context));
         let one = |value: Option<u64>| value.map(|value| vec![value]);
         [
             throttling.map(Vec::from),

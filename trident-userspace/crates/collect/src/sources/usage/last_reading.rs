@@ -1,7 +1,7 @@
 //! Reads a cgroup's files as its job ends, since they are gone once it has been removed.
 //!
-//! A thread waits for cgroup v2 to say that the cgroup has emptied. Cgroup v1 says nothing, so there
-//! it waits for the exit of the job's first process.
+//! A thread waits for cgroup v2 to report that the cgroup has emptied. Cgroup v1 has no such event,
+//! so there it waits for the exit of the job's first process.
 
 use std::{
     collections::HashMap,
@@ -11,7 +11,7 @@ use std::{
         fd::{AsRawFd, OwnedFd},
         unix::fs::FileExt,
     },
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Mutex, Weak},
     thread,
 };
 
@@ -22,31 +22,28 @@ use rustix::{
 };
 
 use super::{files::Files, folders::Folders};
-use crate::sources::kept::has_room;
+use crate::sources::{kernel_file::has_room, lock};
 
 type Waiting = Mutex<HashMap<u64, Weak<Mutex<Files>>>>;
 
 #[derive(Default)]
 pub struct LastReadings {
-    /// The thread starts with the first alarm.
+    /// Set when the thread starts, with the first job.
     epoll: Option<Arc<OwnedFd>>,
-    /// By the descriptor of the alarm.
+    /// The jobs' files, by the descriptor of their `end_signal`.
     waiting: Arc<Waiting>,
 }
 
-/// Rings when a job may have ended.
-pub struct Alarm(File);
-
 impl LastReadings {
-    /// Sets an alarm for the `files` of the cgroup in `folders`, unless they have one.
+    /// Has `files` read when the cgroup in `folders` empties, unless that is already arranged.
     pub fn arrange(&mut self, files: &Arc<Mutex<Files>>, folders: &Folders) -> Option<()> {
-        let mut own = lock(files);
-        if own.alarm.is_some() {
+        let mut locked = lock(files);
+        if locked.end_signal.is_some() {
             return Some(());
         }
-        let (alarm, flags) = if let Some(folder) = folders.with("cgroup.events") {
+        let (end_signal, flags) = if let Some(folder) = folders.with("cgroup.events") {
             let events = File::open(folder.join("cgroup.events")).ok()?;
-            // A change counts from the last read.
+            // The kernel signals only changes since the last read.
             events.read_at(&mut [0; 64], 0).ok()?;
             (events, EventFlags::PRI | EventFlags::ET)
         } else {
@@ -54,7 +51,7 @@ impl LastReadings {
             let process = pidfd_open(first, PidfdFlags::empty()).ok()?;
             (process.into(), EventFlags::IN | EventFlags::ONESHOT)
         };
-        has_room(&alarm).then_some(())?;
+        has_room(&end_signal).then_some(())?;
         if self.epoll.is_none() {
             let epoll = Arc::new(epoll::create(CreateFlags::CLOEXEC).ok()?);
             let (shared, waiting) = (epoll.clone(), self.waiting.clone());
@@ -62,16 +59,16 @@ impl LastReadings {
             builder.spawn(move || serve(&shared, &waiting)).ok()?;
             self.epoll = Some(epoll);
         }
-        let key = alarm.as_raw_fd().cast_unsigned().into();
+        let key = end_signal.as_raw_fd().cast_unsigned().into();
         lock(&self.waiting).insert(key, Arc::downgrade(files));
-        epoll::add(self.epoll.as_ref()?, &alarm, EventData::new_u64(key), flags).ok()?;
-        own.alarm = Some(Alarm(alarm));
+        epoll::add(self.epoll.as_ref()?, &end_signal, EventData::new_u64(key), flags).ok()?;
+        locked.end_signal = Some(end_signal);
         Some(())
     }
 }
 
 fn serve(epoll: &OwnedFd, waiting: &Waiting) {
-    // It races with whoever removes the cgroup.
+    // This thread races with whoever removes the cgroup.
     sys::raise_priority();
     let mut room = [MaybeUninit::uninit(); 16];
     loop {
@@ -84,19 +81,15 @@ fn serve(epoll: &OwnedFd, waiting: &Waiting) {
             let files = lock(waiting).get(&event.data.u64()).and_then(Weak::upgrade);
             let Some(files) = files else { continue };
             let mut files = lock(&files);
-            // A process's descriptor cannot be read. The next interval sets a new alarm.
+            // A pidfd cannot be read. The next interval arranges a new signal.
             let mut text = [0; 64];
-            let has_rung = |alarm: &mut Alarm| {
-                alarm.0.read_at(&mut text, 0).is_err() || text.starts_with(b"populated 0")
+            let has_ended = |signal: &mut File| {
+                signal.read_at(&mut text, 0).is_err() || text.starts_with(b"populated 0")
             };
-            if let Some(alarm) = files.alarm.take_if(has_rung) {
+            if let Some(signal) = files.end_signal.take_if(has_ended) {
                 files.read();
-                drop(alarm);
+                drop(signal);
             }
         }
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,22 +9,22 @@ use std::{
 use super::folders::Folders;
 use crate::{
     host::cgroup,
-    sources::kept::{Kept, Totals, field},
+    sources::kernel_file::{Baseline, KernelFile, field},
 };
 
-/// Cgroup v1 gives no limit as a number near 2^63.
+/// Cgroup v1 shows the lack of a limit as a number near 2^63.
 const UNLIMITED: u64 = 1 << 62;
 
 pub struct Memory {
-    stat: Kept,
-    /// On v2, its own and its ancestors'.
-    limits: Vec<Kept>,
+    stat: KernelFile,
+    /// On v2, `memory.max` of the cgroup and of its ancestors.
+    limits: Vec<KernelFile>,
     kills: Kills,
-    /// In bytes. A cgroup that is removed keeps them.
+    /// In bytes. The last values stay after the cgroup has been removed.
     pub held: Option<u64>,
     pub limit: Option<u64>,
-    /// All that is charged to it, and the high-water mark of that, which v2 has from Linux 5.19.
-    marks: Option<[Kept; 2]>,
+    /// The cgroup's total charge and its high-water mark, which v2 has from Linux 5.19 on.
+    marks: Option<[KernelFile; 2]>,
     charge: Charge,
     is_removed: bool,
 }
@@ -35,22 +35,22 @@ pub struct Charge {
     pub held: u64,
     /// The page cache and the kernel's memory.
     pub other: u64,
-    /// Of both together, since the cgroup was made.
+    /// The high-water mark of `held` and `other` together, since the cgroup was made.
     pub high_water: Option<u64>,
     /// That mark has come close to a limit.
     pub is_near_limit: bool,
-    /// The job can have run after this was read.
+    /// The job may have run after this was read.
     pub is_stale: bool,
 }
 
 enum Kills {
-    V2(Kept, Totals<1>),
-    /// V1 counts a kill only in the victim's own cgroup (`memcg_memory_event`), so those below are
-    /// searched, but only when the node has had one.
+    V2(KernelFile, Baseline<1>),
+    /// V1 counts a kill only in the victim's own cgroup (`memcg_memory_event`). So the cgroups
+    /// below are searched too, but only when the node has had a kill.
     V1 {
         top: PathBuf,
-        vmstat: Kept,
-        on_node: Totals<1>,
+        vmstat: KernelFile,
+        on_node: Baseline<1>,
         seen: HashMap<PathBuf, u64>,
     },
 }
@@ -59,16 +59,17 @@ impl Memory {
     pub fn open(folders: &Folders) -> Option<Self> {
         let top = folders.with("memory.stat")?.to_owned();
         let limits =
-            folders.lineage("memory.max").filter_map(|at| Kept::open(at.join("memory.max")));
-        let stat = Kept::open(top.join("memory.stat"))?;
+            folders.lineage("memory.max").filter_map(|at| KernelFile::open(at.join("memory.max")));
+        let stat = KernelFile::open(top.join("memory.stat"))?;
         let kills = if let Some(events) = folders.open("memory.events") {
-            Kills::V2(events, Totals::default())
+            Kills::V2(events, Baseline::default())
         } else {
-            let (vmstat, mut seen) = (Kept::open("/proc/vmstat".into())?, HashMap::new());
+            let (vmstat, mut seen) = (KernelFile::open("/proc/vmstat".into())?, HashMap::new());
             new_kills(&top, &mut seen);
-            Kills::V1 { top: top.clone(), vmstat, on_node: Totals::default(), seen }
+            Kills::V1 { top: top.clone(), vmstat, on_node: Baseline::default(), seen }
         };
-        let both = |now, most| Some([Kept::open(top.join(now))?, Kept::open(top.join(most))?]);
+        let both =
+            |now, most| Some([KernelFile::open(top.join(now))?, KernelFile::open(top.join(most))?]);
         let marks = both("memory.current", "memory.peak")
             .or_else(|| both("memory.usage_in_bytes", "memory.max_usage_in_bytes"));
         Some(Self {
@@ -83,7 +84,7 @@ impl Memory {
         })
     }
 
-    /// As last read. A job that `is_over` holds nothing, and may have gone higher since.
+    /// The charge as last read. A job that `is_over` holds nothing, and may have peaked since.
     pub fn charge(&self, is_over: bool) -> Option<Charge> {
         self.held?;
         let gone = Charge { held: 0, is_stale: true, ..self.charge };
@@ -95,15 +96,18 @@ impl Memory {
         let text = self.stat.text();
         self.is_removed = text.is_none();
         if let Some(text) = text {
-            // Shared memory is listed with the cache, but cannot be dropped like it.
-            let sum = |own, shared| Some(field(&text, own)? + field(&text, shared).unwrap_or(0));
+            // The kernel lists shared memory with the page cache, but cannot drop it.
+            let sum =
+                |private, shared| Some(field(&text, private)? + field(&text, shared).unwrap_or(0));
             self.held = sum("anon", "shmem").or_else(|| sum("total_rss", "total_shmem"));
-            let limits = self.limits.iter().filter_map(Kept::number);
+            let limits = self.limits.iter().filter_map(KernelFile::number);
             let limits = limits.chain(field(&text, "hierarchical_memory_limit"));
             self.limit = limits.min().filter(|limit| *limit < UNLIMITED);
             let held = self.held.unwrap_or(0);
-            let [all, high_water] =
-                self.marks.as_ref().map_or([None; 2], |files| files.each_ref().map(Kept::number));
+            let [all, high_water] = self
+                .marks
+                .as_ref()
+                .map_or([None; 2], |files| files.each_ref().map(KernelFile::number));
             self.charge = Charge {
                 held,
                 other: all.unwrap_or(0).saturating_sub(held),
@@ -112,7 +116,7 @@ impl Memory {
                 is_stale: false,
             };
         }
-        let total = |file: &Kept| Some([field(&file.text()?, "oom_kill")?]);
+        let total = |file: &KernelFile| Some([field(&file.text()?, "oom_kill")?]);
         match &mut self.kills {
             Kills::V2(events, kills) => Some(kills.advance_or_stay(total(events))?[0]),
             Kills::V1 { top, vmstat, on_node, seen } => {

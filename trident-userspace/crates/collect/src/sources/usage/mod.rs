@@ -1,4 +1,4 @@
-//! Each job's use against its request, as further readings of the job.
+//! Each job's use of CPUs, memory and disks against its request, as further readings of the job.
 
 mod activity;
 mod affinity;
@@ -27,47 +27,49 @@ pub use self::{activity::Exits, folders::Folders, stalls::Requests};
 use self::{
     activity::Thread,
     files::Files,
-    job::{GROUPS, Values, Watched},
-    last_reading::{LastReadings, lock},
+    job::{GROUPS, Values, WatchedJob},
+    last_reading::LastReadings,
     peak::{Context, Tracker},
     stalls::Pressure,
 };
 use super::{
+    lock,
     node::disks,
     readings::{group, reading},
     scaled,
 };
 use crate::{host::cgroup::Hierarchy, jobs::Target};
 
-/// Where jobs come and go, an interval reads the files of so many, or of one for every two CPUs:
-/// a job's take a tenth of a millisecond.
+/// If jobs are discovered, an interval reads the files of this many, or of one for every two CPUs.
+/// One job's files take a tenth of a millisecond.
 const JOBS_AT_ONCE: usize = 16;
 
-/// On cgroup v1 a batch system makes a job's cgroups one hierarchy after another, within this.
+/// On cgroup v1 a batch system makes a job's cgroups one hierarchy after another, within this time.
 const SETTING_UP: Duration = Duration::from_secs(5);
 
+/// Whether a job's files are read in this interval.
 #[derive(PartialEq)]
 enum Turn {
     Skipped,
     Taken,
-    /// The job has ended, so its folder is gone, or the next job's.
+    /// The job has ended, so its folder is gone or belongs to the next job.
     Last,
 }
 
 pub struct Usage {
-    jobs: BTreeMap<JobId, Watched>,
-    /// The live ones of the jobs whose memory is followed.
+    jobs: BTreeMap<JobId, WatchedJob>,
+    /// The live threads of the jobs whose memory is tracked.
     threads: HashMap<TaskId, Thread>,
-    /// Until its exec, this process is a copy of ours.
+    /// The command's pid. Until its exec, that process is a copy of the collector.
     pub command: Option<u32>,
     context: Context,
     last_readings: LastReadings,
     groups: Vec<Arc<Group>>,
-    /// Those that some job had at the start, or may have later.
+    /// The groups that some job had at the start, or may have later.
     pub found: Vec<Arc<Group>>,
     node_cpus: u64,
     disks: Arc<[String]>,
-    /// Set where jobs come and go.
+    /// Set if jobs are discovered during the run.
     mounted: Option<Vec<Hierarchy>>,
     /// The length of the run so far.
     clock: Duration,
@@ -77,10 +79,10 @@ impl Usage {
     pub fn start(target: &Target, sysfs: &Path, node_cpus: u32) -> Result<Self> {
         let mounted = Hierarchy::mounted()?;
         let mut usage = Self::new(node_cpus, disks::device_numbers(sysfs));
-        let like = |pid| Watched {
+        let like = |pid| WatchedJob {
             affinity: affinity::cpus([pid], u64::MAX),
             peak: Some(Tracker::of_older_job(&usage.context).into()),
-            ..Watched::with(Files::within(&Folders::of_process(&mounted, pid)))
+            ..WatchedJob::with(Files::within(&Folders::of_process(&mounted, pid)))
         };
         match target {
             Target::Cgroups(cgroups) => {
@@ -89,18 +91,18 @@ impl Usage {
                 }
             }
             Target::Tree(tree) => {
-                let mut job = Watched { root: Some(tree.root()), ..like(tree.root()) };
+                let mut job = WatchedJob { root: Some(tree.root()), ..like(tree.root()) };
                 if let Some(peak) = &mut job.peak {
                     tree.mark_members(|pid| peak.processes.add(pid))?;
                 }
                 usage.add(job);
             }
-            // It will inherit our cgroups and affinity.
+            // The command will inherit our cgroups and affinity.
             Target::Command(_) => usage.add(like(std::process::id())),
             Target::Node => {
                 let mut files = Files::within(&Folders::default());
                 files.pressure = Pressure::of_node();
-                usage.add(Watched::with(files));
+                usage.add(WatchedJob::with(files));
             }
             Target::Jobs(_) => (usage.found, usage.mounted) = (usage.groups.clone(), Some(mounted)),
         }
@@ -126,13 +128,13 @@ impl Usage {
 
     fn add_cgroup(&mut self, folders: Folders) {
         let peak = Some(Tracker::of_older_job(&self.context).into());
-        let mut job = Watched { peak, ..Watched::default() };
+        let mut job = WatchedJob { peak, ..WatchedJob::default() };
         job.open(folders, &self.disks);
         self.add(job);
     }
 
-    /// Adds a job that is there throughout, and reads its baselines.
-    fn add(&mut self, job: Watched) {
+    /// Adds a job that exists for the whole run, and reads its baselines.
+    fn add(&mut self, job: WatchedJob) {
         let id = JobId(self.jobs.len() as u64 + 1);
         self.jobs.insert(id, job);
         for reading in self.readings(id, &Turn::Taken) {
@@ -142,7 +144,8 @@ impl Usage {
         }
     }
 
-    /// The records `before` the sample announce its new jobs and tasks, and those `after` it ends.
+    /// Adds each job's readings to the sample. The records `before` it announce new jobs and tasks,
+    /// and the records `after` it end jobs.
     pub fn add_to(
         &mut self,
         sample: &mut Sample,
@@ -187,7 +190,7 @@ impl Usage {
             match (job.part_of, job.end) {
                 (None, None) => {
                     let settles = job.start.map(|_| self.clock + SETTING_UP);
-                    let new = || Watched { settles, ..Watched::default() };
+                    let new = || WatchedJob { settles, ..WatchedJob::default() };
                     let watched = self.jobs.entry(job.id).or_insert_with(new);
                     watched.cgroup.clone_from(&job.cgroup);
                     if job.cgroup.is_some() && watched.peak.is_none() {
@@ -208,7 +211,7 @@ impl Usage {
         }
     }
 
-    /// The allowed CPUs first. If the job's turn is skipped, only those, as they last were.
+    /// The allowed CPUs come first. A job whose turn is skipped has only those, as last read.
     fn readings(&mut self, id: JobId, turn: &Turn) -> Vec<Reading> {
         let values = match turn {
             Turn::Skipped => None,
@@ -232,7 +235,7 @@ impl Usage {
 
     fn read(&mut self, id: JobId) -> Option<Values> {
         let job = self.jobs.get_mut(&id)?;
-        let open = |job: &mut Watched| {
+        let open = |job: &mut WatchedJob| {
             if let Some((mounted, cgroup)) = self.mounted.as_ref().zip(job.cgroup.as_ref()) {
                 job.open(Folders::of_cgroup(mounted, cgroup.as_ref()), &self.disks);
             }
@@ -247,7 +250,7 @@ impl Usage {
         let values = job.take_values(false, &mut self.context);
         if has_settled && !is_first {
             open(job);
-            // The baselines.
+            // This read sets the baselines of the new files.
             lock(job.files.as_ref()?).read();
         }
         if let Some((files, folders)) = job.files.as_ref().zip(job.folders.as_ref()) {

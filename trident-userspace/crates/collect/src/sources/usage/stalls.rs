@@ -1,11 +1,11 @@
 //! A cgroup's pressure stalls and disk requests.
 
 use super::folders::Folders;
-use crate::sources::kept::{Kept, Totals};
+use crate::sources::kernel_file::{Baseline, KernelFile};
 
 const RESOURCES: [&str; 3] = ["cpu", "memory", "io"];
 
-pub struct Pressure([Kept; 3], Totals<3>);
+pub struct Pressure([KernelFile; 3], Baseline<3>);
 
 impl Pressure {
     pub fn of_cgroup(folders: &Folders) -> Option<Self> {
@@ -13,12 +13,12 @@ impl Pressure {
     }
 
     pub fn of_node() -> Option<Self> {
-        Self::open(|resource| Kept::open(format!("/proc/pressure/{resource}").into()))
+        Self::open(|resource| KernelFile::open(format!("/proc/pressure/{resource}").into()))
     }
 
-    fn open(file: impl Fn(&str) -> Option<Kept>) -> Option<Self> {
+    fn open(file: impl Fn(&str) -> Option<KernelFile>) -> Option<Self> {
         let [cpu, memory, io] = RESOURCES.map(file);
-        Some(Self([cpu?, memory?, io?], Totals::default()))
+        Some(Self([cpu?, memory?, io?], Baseline::default()))
     }
 
     /// For each resource, the nanoseconds in which some thread was stalled.
@@ -32,8 +32,8 @@ impl Pressure {
     }
 }
 
-/// With the names that reads and writes have in its file.
-pub struct Requests(Kept, Totals<2>, [[&'static str; 2]; 2]);
+/// A cgroup's disk requests: the file, the last totals, and the file's keys for reads and writes.
+pub struct Requests(KernelFile, Baseline<2>, [[&'static str; 2]; 2]);
 
 impl Requests {
     pub const V1_BYTES: &str = "blkio.throttle.io_service_bytes_recursive";
@@ -41,16 +41,16 @@ impl Requests {
     pub fn open(folders: &Folders) -> Option<Self> {
         let v1 = || folders.open("blkio.throttle.io_serviced_recursive");
         let keys = [["rios", "Read"], ["wios", "Write"]];
-        Some(Self(folders.open("io.stat").or_else(v1)?, Totals::default(), keys))
+        Some(Self(folders.open("io.stat").or_else(v1)?, Baseline::default(), keys))
     }
 
-    /// Their bytes, in place of their number.
+    /// Counts the requests' bytes instead of their number.
     pub fn of_bytes(folders: &Folders) -> Option<Self> {
         let file = folders.open("io.stat").or_else(|| folders.open(Self::V1_BYTES))?;
-        Some(Self(file, Totals::default(), [["rbytes", "Read"], ["wbytes", "Write"]]))
+        Some(Self(file, Baseline::default(), [["rbytes", "Read"], ["wbytes", "Write"]]))
     }
 
-    /// The reads and writes on `disks`. A stacked device lists the same ones again.
+    /// The reads and writes on `disks`. Stacked devices are left out, as they repeat them.
     pub fn read(&mut self, disks: &[String]) -> Option<[u64; 2]> {
         let totals = self.0.text().map(|text| {
             // V2 has `8:0 rios=1 wios=2`, and v1 has `8:0 Read 1` and `8:0 Write 2`.

@@ -1,4 +1,4 @@
-//! What a job's peak between two looks can have been.
+//! Bounds on a job's peak memory between two readings.
 //!
 //! A process's high-water mark tells how high it went, but not when, so the spikes of several may
 //! or may not have coincided. The mark also counts the pages of mapped files, which may be gone
@@ -7,7 +7,7 @@
 
 use super::growth::Growth;
 
-/// A job's memory at one moment, in bytes. The two differ where pages may be shared.
+/// Bounds on a job's memory at one moment, in bytes. They differ if pages may be shared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Level {
     pub least: u64,
@@ -24,37 +24,37 @@ pub struct Peak {
 
 /// When a process lived, in nanoseconds since boot.
 #[derive(Clone, Copy, Debug)]
-pub struct Life {
+pub struct Lifetime {
     pub start: u64,
     pub end: u64,
 }
 
-impl Default for Life {
-    /// Not known.
+impl Default for Lifetime {
+    /// An unknown lifetime, which overlaps every other.
     fn default() -> Self {
         Self { start: 0, end: u64::MAX }
     }
 }
 
-/// One address space from one look to the next. All is in bytes, and without pages of files.
+/// One address space from one reading to the next. Sizes are in bytes, without pages of files.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Change {
     pub before: u64,
     pub now: u64,
-    /// What it may have begun with by a fork, if it is new.
+    /// What a new address space may have inherited by a fork.
     pub inherited: u64,
-    /// Shared memory that others of the job hold and it did not, and so may have mapped for free.
+    /// Shared memory that the job's other processes hold, which this one may have mapped for free.
     pub mappable: u64,
-    /// Its high-water mark, if that rose.
+    /// The high-water mark, if it rose.
     pub reached: Option<u64>,
-    /// What it is known to have held at its end, if it has ended.
+    /// What the address space is known to have held at its end, if it has ended.
     pub held_at_end: u64,
     pub is_forked: bool,
-    /// What its mark allows, whether it rose or not.
+    /// The most that the high-water mark allows, whether it rose or not.
     pub ceiling: u64,
     pub growth: Growth,
-    pub life: Life,
-    /// What it holds now that the job cannot have had before it began.
+    pub life: Lifetime,
+    /// The memory that the job cannot have had before this address space began.
     pub fresh: u64,
 }
 
@@ -67,40 +67,40 @@ impl Change {
         self.before.max(self.inherited)
     }
 
-    /// How far above its present size it can have been.
+    /// How far above its present size the address space can have been.
     fn excess(&self) -> u64 {
         let start = if self.now == 0 { self.before } else { self.start() };
         let most = self.ceiling.min(start.saturating_add(self.growth.at_most));
         most.max(self.before).saturating_sub(self.now)
     }
 
-    /// The job's memory when this one was at its highest, if it grew by at most `growth` and the
-    /// job held `floor` throughout.
+    /// The job's memory when this address space peaked, if it grew by at most `growth` and the job
+    /// held `floor` throughout.
     fn job_at_spike(&self, growth: u64, floor: u64) -> u64 {
         let possible = self.start().saturating_add(growth);
-        let own = self.reached.and_then(|mark| believed(mark, possible)).unwrap_or(0);
-        // What a fork held may all have been its parent's.
-        let own = if self.is_forked { own } else { own.max(self.held_at_end) };
+        let size = self.reached.and_then(|mark| believed(mark, possible)).unwrap_or(0);
+        // What a forked process held may all have been its parent's.
+        let size = if self.is_forked { size } else { size.max(self.held_at_end) };
         let counted = self.kept().max(self.inherited) + self.mappable;
-        own.max(self.held_at_end).max(floor + own.saturating_sub(counted))
+        size.max(self.held_at_end).max(floor + size.saturating_sub(counted))
     }
 }
 
-/// A mark, held to what was `possible`. One that is far above that was made by something else.
+/// Limits a mark to what was `possible`. A mark far above that came from mapped files.
 pub fn believed(mark: u64, possible: u64) -> Option<u64> {
     (mark <= possible.saturating_add(possible / 2)).then(|| mark.min(possible))
 }
 
-/// How far above its present level the job can have been, by the sizes of the processes that lived
-/// at one time.
+/// How far above its present level the job can have been, judged by the sizes of the processes that
+/// were alive at the same time.
 pub fn excess(changes: &[Change]) -> u64 {
-    let steps = |own: &Change| {
-        let (excess, Life { start, end }) = (i128::from(own.excess()), own.life);
-        [(start, excess + i128::from(own.fresh)), (end.max(start + 1), -excess)]
+    let steps = |one: &Change| {
+        let (excess, Lifetime { start, end }) = (i128::from(one.excess()), one.life);
+        [(start, excess + i128::from(one.fresh)), (end.max(start + 1), -excess)]
     };
     let mut steps: Vec<_> = changes.iter().flat_map(steps).collect();
     steps.sort_unstable();
-    let first = -changes.iter().map(|own| i128::from(own.fresh)).sum::<i128>();
+    let first = -changes.iter().map(|one| i128::from(one.fresh)).sum::<i128>();
     let sums = steps.into_iter().scan(first, |sum, (_, step)| {
         *sum += step;
         Some(*sum)
@@ -108,21 +108,21 @@ pub fn excess(changes: &[Change]) -> u64 {
     sums.max().and_then(|most| most.try_into().ok()).unwrap_or(0)
 }
 
-/// The least that the job held at its peak, and what it held if the others stayed as they were
-/// during a process's spike.
+/// The lower bound on the job's peak, and its peak if the other processes stayed as they were
+/// during one process's spike.
 pub fn least_and_likely(before: Level, now: Level, changes: &[Change]) -> (u64, u64) {
     let sum = |part: fn(&Change) -> u64| changes.iter().map(part).sum::<u64>();
-    let floor = (before.least.saturating_sub(sum(|own| own.before - own.kept())))
-        .min(now.least.saturating_sub(sum(|own| own.now - own.kept())));
-    // What a process gave back and took again, it had to fault in.
-    let dip = |own: &Change| own.kept().min(own.growth.at_most);
+    let floor = (before.least.saturating_sub(sum(|one| one.before - one.kept())))
+        .min(now.least.saturating_sub(sum(|one| one.now - one.kept())));
+    // Memory that a process gave back and took again had to be faulted in.
+    let dip = |one: &Change| one.kept().min(one.growth.at_most);
     let dips = sum(dip);
     let seen = before.least.max(now.least);
     let least = changes
         .iter()
-        .map(|own| own.job_at_spike(own.growth.in_pages, floor.saturating_sub(dips - dip(own))));
+        .map(|one| one.job_at_spike(one.growth.in_pages, floor.saturating_sub(dips - dip(one))));
     let least = least.fold(seen, u64::max);
-    let likely = changes.iter().map(|own| own.job_at_spike(own.growth.at_most, floor));
+    let likely = changes.iter().map(|one| one.job_at_spike(one.growth.at_most, floor));
     (least, likely.fold(least, u64::max))
 }
 
@@ -139,22 +139,10 @@ mod tests {
         Change { reached: Some(bytes), ceiling: bytes, growth, ..Change::default() }
     }
 
-    const HOLDER: Change = Change {
-        before: 100,
-        now: 100,
-        inherited: 0,
-        mappable: 0,
-        reached: None,
-        held_at_end: 0,
-        is_forked: false,
-        ceiling: 100,
-        growth: Growth { in_pages: 0, at_most: 0 },
-        life: Life { start: 0, end: u64::MAX },
-        fresh: 0,
-    };
-
+    /// The least, likely and highest peak, beside a process that holds 100 bytes throughout.
     fn beside_the_holder(others: &[Change]) -> (u64, u64, u64) {
-        let changes = [&[HOLDER], others].concat();
+        let holder = Change { before: 100, now: 100, ceiling: 100, ..Change::default() };
+        let changes = [&[holder], others].concat();
         let (least, likely) = least_and_likely(exactly(100), exactly(100), &changes);
         (least, likely, 100 + excess(&changes))
     }
@@ -167,7 +155,7 @@ mod tests {
 
     #[test]
     fn spikes_of_processes_that_did_not_live_together_did_not_coincide() {
-        let during = |start, end| Change { life: Life { start, end }, ..spike(50, 50, 50) };
+        let during = |start, end| Change { life: Lifetime { start, end }, ..spike(50, 50, 50) };
         assert_eq!(excess(&[during(1, 2), during(3, 6), during(5, 7), during(8, 9)]), 100);
         let successor = Change { now: 30, fresh: 30, ceiling: 30, ..during(3, u64::MAX) };
         assert_eq!(30 + excess(&[during(1, 2), successor]), 50);

@@ -1,17 +1,17 @@
-//! How much memory can have been taken in a stretch of time: each new page costs a fault.
+//! How much memory a process can have gained in some time, given that each new page costs a fault.
 
 use std::path::Path;
 
-use crate::sources::kept::{Kept, field};
+use crate::sources::kernel_file::{KernelFile, field};
 
 const SETTINGS: &str = "/sys/kernel/mm/transparent_hugepage";
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Growth {
-    /// If each fault brought one page.
+    /// The growth if each fault brought one small page.
     pub in_pages: u64,
-    /// If the huge pages that the node handed out meanwhile were among them.
+    /// The growth if the faults also got all the huge pages that the node handed out meanwhile.
     pub at_most: u64,
 }
 
@@ -19,7 +19,7 @@ pub struct Growth {
 #[derive(Clone, Copy, Default)]
 pub struct HugePages {
     pub bytes: u64,
-    /// The size of the largest.
+    /// The size of the largest huge page.
     pub size: u64,
 }
 
@@ -34,37 +34,38 @@ impl HugePages {
 }
 
 pub struct HugePageCounters {
-    vmstat: Option<Kept>,
+    vmstat: Option<KernelFile>,
     size: u64,
-    /// The lesser sizes that are switched on, which `vmstat` leaves out.
-    lesser: Vec<(Kept, u64)>,
+    /// The counters and sizes of the enabled smaller huge pages, which `vmstat` leaves
+    /// out.
+    smaller: Vec<(KernelFile, u64)>,
 }
 
 impl HugePageCounters {
     pub fn open() -> Self {
         let settings = Path::new(SETTINGS);
-        let size = Kept::open(settings.join("hpage_pmd_size")).and_then(|file| file.number());
+        let size = KernelFile::open(settings.join("hpage_pmd_size")).and_then(|file| file.number());
         let folders = settings.read_dir().into_iter().flatten().flatten();
-        let lesser = folders.filter_map(|folder| {
+        let smaller = folders.filter_map(|folder| {
             let name = folder.file_name().into_string().ok()?;
-            let own = name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse::<u64>().ok()?;
-            let setting = Kept::open(folder.path().join("enabled"))?.text()?;
-            let file = Kept::open(folder.path().join("stats/anon_fault_alloc"))?;
-            (Some(own << 10) != size && !setting.contains("[never]")).then_some((file, own << 10))
+            let kib = name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse::<u64>().ok()?;
+            let setting = KernelFile::open(folder.path().join("enabled"))?.text()?;
+            let file = KernelFile::open(folder.path().join("stats/anon_fault_alloc"))?;
+            (Some(kib << 10) != size && !setting.contains("[never]")).then_some((file, kib << 10))
         });
         Self {
-            vmstat: size.and_then(|_| Kept::open("/proc/vmstat".into())),
+            vmstat: size.and_then(|_| KernelFile::open("/proc/vmstat".into())),
             size: size.unwrap_or(0),
-            lesser: lesser.collect(),
+            smaller: smaller.collect(),
         }
     }
 
-    /// Since boot.
+    /// The huge pages since boot.
     pub fn read(&self) -> HugePages {
-        let text = self.vmstat.as_ref().and_then(Kept::text).unwrap_or_default();
+        let text = self.vmstat.as_ref().and_then(KernelFile::text).unwrap_or_default();
         let keys = ["thp_fault_alloc", "thp_file_alloc"];
         let largest: u64 = keys.into_iter().filter_map(|key| field(&text, key)).sum();
-        let lesser = self.lesser.iter().filter_map(|(file, size)| Some(file.number()? * size));
-        HugePages { bytes: largest * self.size + lesser.sum::<u64>(), size: self.size }
+        let smaller = self.smaller.iter().filter_map(|(file, size)| Some(file.number()? * size));
+        HugePages { bytes: largest * self.size + smaller.sum::<u64>(), size: self.size }
     }
 }

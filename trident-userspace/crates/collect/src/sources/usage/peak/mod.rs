@@ -1,7 +1,7 @@
 //! A job's peak memory: anonymous and shared pages, each counted once, and no page cache.
 //!
-//! Its level is read once an interval, from its cgroup or else from its processes. What happened in
-//! between is inferred from the kernel's high-water marks and the job's page faults.
+//! The level is read once an interval, from the job's cgroup or else from its processes. What
+//! happened in between is inferred from the kernel's high-water marks and the job's page faults.
 
 mod bounds;
 mod growth;
@@ -17,24 +17,25 @@ use std::{
 use trident_symbols::BlockingPool;
 
 pub use self::{
-    bounds::Life,
+    bounds::Lifetime,
     growth::{HugePageCounters, HugePages},
-    resident::{Look, Resident, is_forked, threads},
+    resident::{Resident, is_forked, threads},
 };
 use self::{
     bounds::{Level, Peak, believed},
     growth::Growth,
     processes::Processes,
+    resident::ProcessMemory,
     sharing::{Shares, Walker},
 };
 use super::memory::Charge;
-use crate::sources::kept::Kept;
+use crate::sources::kernel_file::KernelFile;
 
-/// A doubt of fewer bytes is not worth resolving.
+/// An uncertainty of fewer bytes is not worth resolving.
 const NEGLIGIBLE: u64 = 1 << 20;
-/// Nor is one of less than one part in so many.
+/// An uncertainty of less than one part in this many is not worth resolving either.
 const PRECISION: u64 = 32;
-/// A walk tells little while processes are mapping shared memory, so a bound waits for so many.
+/// A walk tells little while processes are mapping shared memory, so a bound waits for this many.
 const MAX_ATTEMPTS: u32 = 4;
 /// How long the end of a run waits for a walk of page tables.
 const LAST_WALK_WAIT: Duration = Duration::from_millis(500);
@@ -43,33 +44,33 @@ const LAST_WALK_WAIT: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, Debug)]
 pub struct EndedSpace {
     pub pid: u32,
-    /// The most bytes that were resident, pages of files included.
+    /// The most bytes that were ever resident, pages of files included: `VmHWM`.
     pub high_water: u64,
-    /// The bytes that were resident at its end: of files, and of the rest.
+    /// The bytes that were resident at the end: `RssFile`, and `RssAnon` with `RssShmem`.
     pub files: u64,
     pub held: u64,
-    /// The shared part of `held`.
+    /// `RssShmem` alone.
     pub shmem: u64,
-    /// It began as a copy of the parent's.
+    /// It came from a fork and not from an exec, so it began with its parent's pages and mark.
     pub is_forked: bool,
-    /// In its process's whole life, where the samples do not tell them.
+    /// The faults in the process's whole life, if the samples do not give them.
     pub faults: Option<u64>,
-    /// Its process's.
-    pub life: Life,
+    /// The process's lifetime.
+    pub life: Lifetime,
 }
 
-/// What the peaks of all jobs rest on.
+/// The state that all jobs' trackers share.
 pub struct Context {
     counters: HugePageCounters,
-    /// At the start of this interval and, once a job has asked, at its end.
+    /// The node's huge pages at the start of this interval and, once a job has asked, at its end.
     huge_before: HugePages,
     huge: Option<HugePages>,
     walker: Walker,
-    errands: BlockingPool,
-    meminfo: Option<Kept>,
+    pool: BlockingPool,
+    meminfo: Option<KernelFile>,
     /// The node's shared memory when the run began.
     shmem_before: u64,
-    /// Of the run, in clock ticks since boot.
+    /// The start of the run, in clock ticks since boot.
     start: u64,
     is_last: bool,
 }
@@ -77,11 +78,11 @@ pub struct Context {
 impl Context {
     pub fn open() -> Self {
         let counters = HugePageCounters::open();
-        let meminfo = Kept::open("/proc/meminfo".into());
+        let meminfo = KernelFile::open("/proc/meminfo".into());
         Self {
             shmem_before: shmem(meminfo.as_ref()),
             meminfo,
-            errands: BlockingPool::default(),
+            pool: BlockingPool::default(),
             huge_before: counters.read(),
             huge: None,
             counters,
@@ -101,40 +102,41 @@ impl Context {
     }
 }
 
-fn shmem(meminfo: Option<&Kept>) -> u64 {
+fn shmem(meminfo: Option<&KernelFile>) -> u64 {
     meminfo.and_then(|file| resident::bytes(&file.text()?, "Shmem:")).unwrap_or(0)
 }
 
-/// A walk that was asked for. The upper bound waits for it, as a summary cannot take one back.
+/// A pending walk of page tables. The upper bound waits for it, as a summary cannot lower a bound.
 struct Walk {
     answer: Receiver<Shares>,
-    processes: Vec<(u32, Look)>,
-    /// How far above its level at that look the job can have been before, and can have grown since.
+    processes: Vec<(u32, ProcessMemory)>,
+    /// How far above its level at the request the job can have been before, and have grown since.
     excess: u64,
     growth: u64,
-    /// How much the job can have given back since that look.
+    /// How much the job can have given back since the request.
     released: u64,
     /// The upper bound without the answer.
     most: u64,
-    /// How many walks before this one left that bound wide.
+    /// How many earlier walks left that bound wide.
     attempts: u32,
 }
 
+#[derive(Default)]
 pub struct Tracker {
     pub processes: Processes,
-    /// Since the last look; `None` if they are not counted.
+    /// The job's faults since the last update; `None` if they are not counted.
     faults: Option<u64>,
-    /// The node's huge pages at the last look.
+    /// The node's huge pages at the last update.
     huge_bytes: u64,
     level: Level,
-    /// At the last look, and `None` before the first at an older job.
+    /// The charge at the last update. `None` before the first update of a job older than the run.
     charge: Option<Charge>,
     walk: Option<Walk>,
-    /// From `getrusage`, which tells only the highest mark, and that long after it was reached.
+    /// From `getrusage`, which gives only the highest mark, and only long after it was reached.
     pub highest_mark: Option<u64>,
-    /// The most bytes that looks within this interval allow.
+    /// The upper bound from the sampler's scans in this interval, in bytes.
     pub ceiling: Option<u64>,
-    /// What it has written to no disk, in all.
+    /// The bytes that the job has written to anything but a disk.
     pub written: u64,
     /// The highest bound that has been reported, and the highest that faults alone gave.
     reported: u64,
@@ -143,33 +145,22 @@ pub struct Tracker {
 
 /// In bytes.
 pub struct Reported {
-    /// What its processes hold, unless a cgroup tells.
+    /// What the job's processes hold, if no cgroup gives the level.
     pub of_processes: Option<u64>,
     pub least: u64,
     pub likely: u64,
-    /// A later interval has it, if this one does not.
+    /// `None` if the upper bound waits for a walk, and will come in a later interval.
     pub most: Option<u64>,
 }
 
 impl Tracker {
     /// For a job that held nothing when this interval began.
     pub fn new(context: &Context) -> Self {
-        Self {
-            processes: Processes::default(),
-            faults: Some(0),
-            huge_bytes: context.huge_before.bytes,
-            level: Level::default(),
-            charge: Some(Charge::default()),
-            walk: None,
-            highest_mark: None,
-            ceiling: None,
-            written: 0,
-            reported: 0,
-            possible: Growth::default(),
-        }
+        let (huge_bytes, charge) = (context.huge_before.bytes, Some(Charge::default()));
+        Self { faults: Some(0), huge_bytes, charge, ..Self::default() }
     }
 
-    /// For a job that was there before: what the first look finds is no growth.
+    /// For a job that is older than the run. What the first update finds is not growth.
     pub fn of_older_job(context: &Context) -> Self {
         Self { charge: None, ..Self::new(context) }
     }
@@ -178,8 +169,8 @@ impl Tracker {
         self.faults = self.faults.zip(faults).map(|(sum, more)| sum + more);
     }
 
-    /// Ends a stretch of time. `charge` is its cgroup's, if that has the memory controller.
-    pub fn look(
+    /// Ends an interval. `charge` is the job's cgroup's, if that has the memory controller.
+    pub fn update(
         &mut self,
         charge: Option<Charge>,
         is_over: bool,
@@ -191,12 +182,12 @@ impl Tracker {
             let before = std::mem::replace(&mut self.huge_bytes, total.bytes);
             HugePages { bytes: total.bytes.saturating_sub(before), ..total }
         });
-        // A cgroup's level needs none of its processes, only its spikes do.
+        // With a cgroup the processes are needed only for spikes, so small growth is not read.
         let each = self.level.most / PRECISION / (self.processes.len() as u64 + 1);
-        // Without a fault nothing has grown, and what has shrunk can wait until something does.
+        // Without a fault nothing has grown, and a shrinkage can wait until something does.
         let is_still = self.faults == Some(0);
         let threshold = if charge.is_some() { each.max(NEGLIGIBLE) } else { is_still.into() };
-        let changes = self.processes.look(threshold, huge, context.start, &mut context.errands);
+        let changes = self.processes.update(threshold, huge, context.start, &mut context.pool);
         let faults = self.faults.replace(0).map(|all| all.max(changes.faults_of_live));
         let growth = huge.growth(faults);
         let unseen = huge.growth(Some(faults.map_or(0, |all| all.saturating_sub(changes.faults))));
@@ -213,15 +204,15 @@ impl Tracker {
 
         let (least, likely) = bounds::least_and_likely(before, now, &changes.all);
         let excess = bounds::excess(&changes.all) + unseen.at_most;
-        let by_looks = self.ceiling.take().unwrap_or(u64::MAX);
-        let most = by_faults.min(by_looks).min(now.most + excess).max(before.least).max(likely);
+        let by_scans = self.ceiling.take().unwrap_or(u64::MAX);
+        let most = by_faults.min(by_scans).min(now.most + excess).max(before.least).max(likely);
         let mut peak = Peak { least, likely, most };
         if let Some((earlier, charge)) = self.charge.zip(charge) {
             narrow(&mut peak, earlier, charge);
         }
         (self.level, self.charge) = (now, Some(charge.unwrap_or_default()));
 
-        let mut owed = finished.as_ref().map(|walk| walk.most);
+        let mut delayed = finished.as_ref().map(|walk| walk.most);
         if let Some(walk) = &mut self.walk {
             walk.growth = walk.growth.saturating_add(growth.at_most);
             walk.released += excess;
@@ -230,7 +221,7 @@ impl Tracker {
             let is_wide = |old: &Walk| old.most > now.least + now.least / PRECISION;
             if let Some(old) = finished.filter(|old| is_wide(old) && old.attempts < MAX_ATTEMPTS) {
                 walk.excess += old.excess + old.released;
-                (walk.most, walk.attempts, owed) =
+                (walk.most, walk.attempts, delayed) =
                     (walk.most.max(old.most), old.attempts + 1, None);
             }
             self.walk = Some(walk);
@@ -241,9 +232,9 @@ impl Tracker {
             peak.most = walk.map_or(peak.most, |walk| walk.most);
             peak.least = peak.least.max(self.level.least);
         }
-        // This interval's bound waits. An earlier one's does not, as walk may follow walk.
+        // Only this interval's bound waits for the walk, since walks may follow each other forever.
         let waits = self.walk.as_ref().is_some_and(|walk| walk.most > self.reported);
-        let most = if waits { owed } else { owed.max(Some(peak.most)) };
+        let most = if waits { delayed } else { delayed.max(Some(peak.most)) };
         let unmapped = if charge.is_some() { Level::default() } else { self.unmapped(context) };
         if unmapped.least != 0 {
             peak.likely = peak.likely.max(now.least + unmapped.least);
@@ -251,28 +242,29 @@ impl Tracker {
         self.report(peak, most.map(|most| most.saturating_add(unmapped.most)), charge)
     }
 
-    /// The shared memory that it probably holds in no process's page tables, and the most that it
-    /// can: files of `tmpfs` that it wrote, and areas that were filled by processes that have gone.
-    /// Only a cgroup knows whose those are, so this goes by the growth of the node's total.
+    /// The shared memory that the job probably holds in no process's page tables, and an upper
+    /// bound: `tmpfs` files that it wrote, and areas that were filled by processes that have
+    /// exited. Only a cgroup knows whose those are, so this goes by the growth of the node's total.
     fn unmapped(&self, context: &Context) -> Level {
         let possible = self.written + self.processes.released_shmem;
         if possible < NEGLIGIBLE {
             return Level::default();
         }
-        let mapped = self.processes.live().map(|(_, look)| look.resident.shmem).max().unwrap_or(0);
+        let mapped =
+            self.processes.live().map(|(_, memory)| memory.resident.shmem).max().unwrap_or(0);
         let grown = shmem(context.meminfo.as_ref()).saturating_sub(context.shmem_before + mapped);
         let most = grown.min(possible);
         Level { least: if grown.abs_diff(possible) < possible / 16 { most } else { 0 }, most }
     }
 
-    /// Unless the level is clear without one, or it is too soon.
+    /// Requests a walk, unless the level is clear without one or it is too soon for another.
     fn start_walk(&self, excess: u64, most: u64, context: &mut Context) -> Option<Walk> {
         if self.level.most - self.level.least <= (self.level.most / PRECISION).max(NEGLIGIBLE) {
             return None;
         }
         let small = self.level.most / 100 / self.processes.len() as u64;
         let processes: Vec<_> = self.processes.live().collect();
-        let large = processes.iter().filter(|(_, look)| look.resident.held() >= small);
+        let large = processes.iter().filter(|(_, memory)| memory.resident.held() >= small);
         let answer = context.walker.ask(large.copied().collect())?;
         Some(Walk { answer, processes, excess, growth: 0, released: 0, most, attempts: 0 })
     }
@@ -290,7 +282,7 @@ impl Tracker {
         Reported {
             of_processes: charge.is_none().then_some(self.level.least),
             least: peak.least,
-            // Its processes came and went unseen, but they did hold something.
+            // The job's processes started and exited unseen, but they did hold something.
             likely: if likely == 0 {
                 most.unwrap_or(0).min(self.possible.in_pages)
             } else {
@@ -306,8 +298,8 @@ impl Tracker {
         let mut walk = self.walk.take_if(|_| !matches!(answer, Err(RecvTimeoutError::Timeout)))?;
         let Ok(shares) = answer else { return Some(walk) };
         self.processes.set_shares(&walk.processes, &shares);
-        let most = |(pid, look): &(u32, Look)| {
-            shares.get(pid).map_or(look.resident.held(), |share| share.most)
+        let most = |(pid, memory): &(u32, ProcessMemory)| {
+            shares.get(pid).map_or(memory.resident.held(), |share| share.most)
         };
         let then: u64 = walk.processes.iter().map(most).sum();
         self.level.least = self.level.least.max(self.processes.level().least);
@@ -318,15 +310,15 @@ impl Tracker {
     }
 }
 
-/// Narrows `peak` by the cgroup's own mark, which knows whether spikes coincided, but counts the
-/// page cache and the kernel's memory too.
+/// Narrows `peak` by the cgroup's high-water mark, which knows whether spikes coincided, but counts
+/// the page cache and the kernel's memory too.
 fn narrow(peak: &mut Peak, before: Charge, now: Charge) {
     let Some(mark) = now.high_water else { return };
-    // Near a limit the cache may have made room, and come back.
+    // Near a limit, the page cache may have been reclaimed and then have grown again.
     let cache = if now.is_near_limit { 0 } else { before.other.min(now.other) };
     if mark > before.high_water.unwrap_or(0) {
         let held = mark.saturating_sub(before.other.max(now.other));
-        // More than its processes can have held was a file that has been deleted since.
+        // A mark above what the processes can have held came from a file that was deleted since.
         if held <= peak.most + peak.most / PRECISION {
             peak.likely = peak.likely.max(held.min(peak.most));
         }

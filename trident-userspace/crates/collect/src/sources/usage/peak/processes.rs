@@ -1,4 +1,4 @@
-//! A job's processes, and how their memory has changed since the last look.
+//! A job's processes, and how their memory has changed since the last update.
 
 use std::collections::HashMap;
 
@@ -6,26 +6,26 @@ use trident_symbols::BlockingPool;
 
 use super::{
     EndedSpace,
-    bounds::{Change, Level, Life},
+    bounds::{Change, Level, Lifetime},
     growth::HugePages,
-    resident::{Look, Resident},
+    resident::{ProcessMemory, Resident},
     sharing::{self, Share, Shares},
 };
 
 #[derive(Default)]
 struct Process {
-    last: Option<Look>,
+    last: Option<ProcessMemory>,
     share: Option<Share>,
-    /// Since that look, if it has run.
+    /// Set if the process has run since `last`.
     activity: Option<Activity>,
-    /// It could not be read any more, and the news of its end has yet to come.
+    /// The process could not be read any more, and its end has not been reported yet.
     is_gone: bool,
     start_ns: u64,
 }
 
 #[derive(Clone, Copy)]
 struct Activity {
-    /// `None` if they are not counted.
+    /// `None` if faults are not counted.
     faults: Option<u64>,
     lost_a_thread: bool,
     lost_main_thread: bool,
@@ -35,23 +35,23 @@ struct Activity {
 pub struct Processes {
     by_pid: HashMap<u32, Process>,
     ended: Vec<EndedSpace>,
-    /// The one that had the highest mark.
+    /// The process that had the highest mark.
     pub highest: Resident,
-    /// The shared memory that they have unmapped or exited with, in all. It may live on.
+    /// All the shared memory that the processes have unmapped or exited with. It may still exist.
     pub released_shmem: u64,
 }
 
-/// What a look at a job's processes found.
+/// What an update of a job's processes found.
 #[derive(Default)]
 pub struct Changes {
     pub all: Vec<Change>,
-    /// Those that the changes account for. An exec's count twice, for the old space and the new.
+    /// The faults that the changes account for. An exec's count for both the old space and the new.
     pub faults: u64,
     pub faults_of_live: u64,
 }
 
 impl Processes {
-    /// For a process that is there already, and may not run for long.
+    /// Adds an existing process, which may not run for a long time. Returns whether it is new.
     pub fn add(&mut self, pid: u32) -> bool {
         let is_new = !self.by_pid.contains_key(&pid);
         self.ran(pid, None, None);
@@ -80,96 +80,96 @@ impl Processes {
         self.by_pid.len()
     }
 
-    pub fn live(&self) -> impl Iterator<Item = (u32, Look)> {
-        let live = self.by_pid.iter().filter(|(_, own)| !own.is_gone);
-        live.filter_map(|(pid, own)| Some((*pid, own.last?)))
+    pub fn live(&self) -> impl Iterator<Item = (u32, ProcessMemory)> {
+        let live = self.by_pid.iter().filter(|(_, process)| !process.is_gone);
+        live.filter_map(|(pid, process)| Some((*pid, process.last?)))
     }
 
     pub fn level(&self) -> Level {
-        let live = self.by_pid.values().filter(|own| !own.is_gone);
-        sharing::level(live.filter_map(|own| Some((own.last?, own.share))))
+        let live = self.by_pid.values().filter(|process| !process.is_gone);
+        sharing::level(live.filter_map(|process| Some((process.last?, process.share))))
     }
 
-    /// Takes what a walk found of the processes as they were `then`, in place of all earlier ones.
-    pub fn set_shares(&mut self, then: &[(u32, Look)], shares: &Shares) {
-        self.by_pid.values_mut().for_each(|own| own.share = None);
+    /// Replaces all shares with those that a walk found for the processes as they were `then`.
+    pub fn set_shares(&mut self, then: &[(u32, ProcessMemory)], shares: &Shares) {
+        self.by_pid.values_mut().for_each(|process| process.share = None);
         for (pid, then) in then {
-            if let Some(own) = self.by_pid.get_mut(pid)
-                && own.last.is_some_and(|last| is_same_space(then, &last))
+            if let Some(process) = self.by_pid.get_mut(pid)
+                && process.last.is_some_and(|last| is_same_space(then, &last))
             {
-                own.share = shares.get(pid).copied();
+                process.share = shares.get(pid).copied();
             }
         }
     }
 
-    /// Reads those that may have grown by `threshold` bytes or more. The run began at `start`, in clock
-    /// ticks since boot.
-    pub fn look(
+    /// Reads the processes that may have grown by `threshold` bytes or more. The run began at
+    /// `start`, in clock ticks since boot.
+    pub fn update(
         &mut self,
         threshold: u64,
         huge: HugePages,
         start: u64,
-        errands: &mut BlockingPool,
+        pool: &mut BlockingPool,
     ) -> Changes {
-        let mut sizes: Vec<_> = self.live().map(|(_, look)| look.resident.anonymous).collect();
-        let shmem = self.live().map(|(_, look)| look.resident.shmem).max().unwrap_or(0);
+        let mut sizes: Vec<_> = self.live().map(|(_, memory)| memory.resident.anonymous).collect();
+        let shmem = self.live().map(|(_, memory)| memory.resident.shmem).max().unwrap_or(0);
         let ended = std::mem::take(&mut self.ended);
         let ended: Vec<_> = ended.into_iter().map(|space| self.take_ended(space)).collect();
 
-        let is_due = |own: &Process| {
-            own.activity.is_some_and(|activity| {
+        let is_due = |process: &Process| {
+            process.activity.is_some_and(|activity| {
                 huge.growth(activity.faults).at_most >= threshold
-                    || activity.lost_a_thread && own.last.is_some()
+                    || activity.lost_a_thread && process.last.is_some()
             })
         };
-        let due = self.by_pid.iter().filter(|(_, own)| is_due(own)).map(|(pid, _)| *pid);
-        let looks = look_at(due.collect(), errands);
+        let due = self.by_pid.iter().filter(|(_, process)| is_due(process)).map(|(pid, _)| *pid);
+        let memories = read_all(due.collect(), pool);
 
         let mut changes = Changes::default();
-        self.by_pid.retain(|pid, own| {
-            let Some(activity) = own.activity else { return !own.is_gone };
-            if !is_due(own) {
+        self.by_pid.retain(|pid, process| {
+            let Some(activity) = process.activity else { return !process.is_gone };
+            if !is_due(process) {
                 return !activity.lost_a_thread;
             }
-            // It stays due.
-            let Some(looks) = &looks else { return true };
-            // A main thread that has left the job and lives was moved, with its process.
-            let now = looks
+            // The read timed out, so the process stays due.
+            let Some(memories) = &memories else { return true };
+            // A main thread that has left the job and still lives was moved, with its process.
+            let now = memories
                 .get(pid)
                 .copied()
                 .filter(|now| !(activity.lost_main_thread && now.tid == *pid));
             let Some(now) = now else {
-                if let Some(last) = own.last.filter(|_| !own.is_gone) {
+                if let Some(last) = process.last.filter(|_| !process.is_gone) {
                     changes.all.push(Change { before: last.resident.held(), ..Change::default() });
                 }
-                let was_gone = std::mem::replace(&mut own.is_gone, true);
+                let was_gone = std::mem::replace(&mut process.is_gone, true);
                 return !was_gone && !activity.lost_a_thread;
             };
-            let last = own.last.replace(now).filter(|last| is_same_space(last, &now));
+            let last = process.last.replace(now).filter(|last| is_same_space(last, &now));
             let (last, faults) = match last {
                 Some(last) => (Some(last), Some(now.faults.saturating_sub(last.faults))),
-                // How high it went before the run is not the run's peak.
+                // A mark from before the run is not the run's peak.
                 None if now.start < start && huge.growth(activity.faults).in_pages == 0 => {
                     (Some(now), Some(0))
                 }
                 None if now.start < start => (None, activity.faults),
                 None => (None, Some(now.faults)),
             };
-            own.share = own.share.filter(|_| last.is_some());
+            process.share = process.share.filter(|_| last.is_some());
             self.released_shmem +=
                 last.map_or(0, |last| last.resident.shmem.saturating_sub(now.resident.shmem));
-            (own.activity, own.is_gone) = (None, false);
+            (process.activity, process.is_gone) = (None, false);
             let inherited = if last.is_none() && now.is_forked { now.resident.held() } else { 0 };
             let change = change(last.map(|last| last.resident), now.resident, shmem);
             let fresh = if last.is_none() && !now.is_forked { now.resident.anonymous } else { 0 };
-            let life = Life { start: own.start_ns, ..Life::default() };
+            let life = Lifetime { start: process.start_ns, ..Lifetime::default() };
             changes.push(Change { inherited, life, fresh, ..change }, faults, huge);
-            self.highest = std::cmp::max_by_key(self.highest, now.resident, |own| own.high_water);
+            self.highest = std::cmp::max_by_key(self.highest, now.resident, |one| one.high_water);
             true
         });
 
         changes.faults_of_live = changes.faults;
-        sizes.extend(self.live().map(|(_, look)| look.resident.anonymous));
+        sizes.extend(self.live().map(|(_, memory)| memory.resident.anonymous));
         sizes.sort_unstable();
         for (space, last, faults) in ended {
             let end =
@@ -177,26 +177,26 @@ impl Processes {
             let EndedSpace { held: held_at_end, is_forked, life, .. } = space;
             let mut change = Change { held_at_end, is_forked, life, ..change(last, end, shmem) };
             if space.is_forked && last.is_none() {
-                // Its parent is the largest process that it can have been a copy of, roughly.
+                // Assume that its parent is the largest process of roughly its size or less.
                 let fits = sizes.partition_point(|size| *size <= space.high_water / 4 * 5);
                 change.inherited = sizes[..fits].last().copied().unwrap_or(0);
             }
             changes.push(change, faults, huge);
-            self.highest = std::cmp::max_by_key(self.highest, end, |own| own.high_water);
+            self.highest = std::cmp::max_by_key(self.highest, end, |one| one.high_water);
         }
         changes
     }
 
-    /// With its last size, and the most faults that it took since.
+    /// Returns the space with its last known size, and the most faults that it took since.
     fn take_ended(&mut self, space: EndedSpace) -> (EndedSpace, Option<Resident>, Option<u64>) {
-        let Some(own) = self.by_pid.get_mut(&space.pid) else {
+        let Some(process) = self.by_pid.get_mut(&space.pid) else {
             return (space, None, space.faults.or(Some(0)));
         };
-        let last = own.last.take_if(|last| last.is_forked == space.is_forked);
-        own.share = own.share.filter(|_| last.is_none());
+        let last = process.last.take_if(|last| last.is_forked == space.is_forked);
+        process.share = process.share.filter(|_| last.is_none());
         let since = |all: u64| all.saturating_sub(last.map_or(0, |last| last.faults));
-        let counted = own.activity.map_or(Some(0), |activity| activity.faults);
-        if last.is_some() && !own.is_gone {
+        let counted = process.activity.map_or(Some(0), |activity| activity.faults);
+        if last.is_some() && !process.is_gone {
             // If that was an exec, the process goes on.
             self.ran(space.pid, Some(0), None);
         }
@@ -211,15 +211,16 @@ impl Changes {
     }
 }
 
-/// Of those that still live. `None` if that takes too long: on some kernels a reader of `stat` waits
-/// for the process's exec, which can wait for a file system.
-fn look_at(pids: Vec<u32>, errands: &mut BlockingPool) -> Option<HashMap<u32, Look>> {
+/// Reads the processes that are still alive. `None` if that takes too long: on some kernels a
+/// reader of `stat` waits for the process's exec, which can wait for a file system.
+fn read_all(pids: Vec<u32>, pool: &mut BlockingPool) -> Option<HashMap<u32, ProcessMemory>> {
     let Some(oldest) = pids.iter().min().copied() else { return Some(HashMap::new()) };
-    let look = move || pids.into_iter().filter_map(|pid| Some((pid, Look::at(pid)?))).collect();
-    errands.run(oldest, look).done()
+    let memory =
+        move || pids.into_iter().filter_map(|pid| Some((pid, ProcessMemory::at(pid)?))).collect();
+    pool.run(oldest, memory).done()
 }
 
-fn is_same_space(earlier: &Look, later: &Look) -> bool {
+fn is_same_space(earlier: &ProcessMemory, later: &ProcessMemory) -> bool {
     earlier.start == later.start && earlier.is_forked == later.is_forked
 }
 

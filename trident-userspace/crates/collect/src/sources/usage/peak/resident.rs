@@ -13,12 +13,12 @@ pub struct Resident {
     pub anonymous: u64,
     pub shmem: u64,
     pub files: u64,
-    /// The kernel's mark of the three together, since the last exec.
+    /// The kernel's high-water mark of the three together, since the last exec.
     pub high_water: u64,
 }
 
 impl Resident {
-    /// With the thread through which it was read: a main thread that has exited shows no memory.
+    /// Also returns the thread that was read, since a main thread that has exited shows no memory.
     pub fn of_process(pid: u32) -> Option<(Self, u32)> {
         let of_thread = |tid: u32| {
             let text = fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
@@ -34,7 +34,7 @@ impl Resident {
         of_thread(pid).or_else(|| threads(pid).find_map(of_thread))
     }
 
-    /// Without the page cache.
+    /// The bytes without the page cache.
     pub fn held(self) -> u64 {
         self.anonymous + self.shmem
     }
@@ -42,23 +42,23 @@ impl Resident {
 
 /// What is known of a process at one moment.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Look {
+pub struct ProcessMemory {
     pub resident: Resident,
-    /// A live one of its threads.
+    /// One of the process's live threads.
     pub tid: u32,
     pub parent: u32,
     /// In clock ticks since boot.
     pub start: u64,
-    /// In its whole life.
+    /// The faults in the process's whole life.
     pub faults: u64,
-    /// It has not called exec, so it may share anonymous pages with its parent.
+    /// The process has not called exec, so it may share anonymous pages with its parent.
     pub is_forked: bool,
 }
 
-impl Look {
+impl ProcessMemory {
     pub fn at(pid: u32) -> Option<Self> {
         let (resident, tid) = Resident::of_process(pid)?;
-        // Second, so that its faults cover all those pages.
+        // Read `stat` second, so that its faults cover all those pages.
         let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
         Some(Self {
             resident,
@@ -80,7 +80,7 @@ pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-/// Of the line `KEY N kB`.
+/// Parses the line `KEY N kB`.
 pub fn bytes(text: &str, key: &str) -> Option<u64> {
     let rest = text.lines().find_map(|line| line.strip_prefix(key))?;
     Some(rest.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)

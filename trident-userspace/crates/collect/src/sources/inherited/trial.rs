@@ -1,27 +1,27 @@
-//! Learns without privilege what others leave of the counters, by counting a loop of our own.
+//! Learns without privilege how many counters other tools leave free, by counting a short loop.
 
-use std::{hint::black_box, io, thread};
+use std::{io, thread};
 
 use anyhow::{Result, anyhow};
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getcpu};
 
 use super::groups;
 use crate::{
-    host::perf::{GroupCounts, PerfGroup},
+    host::{
+        perf::{GroupCounts, PerfGroup},
+        probe,
+    },
     plan::{CorePlan, Counter},
 };
 
-/// Each turn of the loop takes several instructions.
-const LOOP_TURNS: u64 = 20_000;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Room {
-    /// Nothing was seen to be in the way of the plan's groups.
+pub enum FreeCounters {
+    /// The plan's groups all run.
     Ample,
     /// Some group does not fit, but single events do.
     Little,
     None,
-    /// Cycles or instructions run and count next to nothing, as some hypervisors' do.
+    /// Cycles or instructions run but count almost nothing, as under some hypervisors.
     Dead,
 }
 
@@ -29,20 +29,18 @@ pub enum Room {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Trial {
     Counts,
-    /// It does not fit beside those that others keep on the PMU, or is for another kind of core.
+    /// The group does not fit beside other tools' groups, or is for another kind of core.
     Waits,
-    /// It runs, but its cycles or instructions are next to none.
+    /// The group runs, but counts almost no cycles or instructions.
     Dead,
 }
 
-impl Room {
+impl FreeCounters {
     pub fn find(cores: &[CorePlan]) -> Result<Self> {
-        // On a thread of its own that stays on one kind of core. The command must not inherit that.
+        // Stay on one kind of core. Use a new thread, or the command would inherit the affinity.
         let pinned = || {
-            let mut only = CpuSet::new();
-            only.set(sched_getcpu().min(CpuSet::MAX_CPU - 1));
-            // Where this fails, a move during the trials only costs the command its groups.
-            let _ = sched_setaffinity(None, &only);
+            // If this fails and the thread migrates, the command only loses its grouping.
+            let _ = probe::pin_to(sched_getcpu().min(CpuSet::MAX_CPU - 1));
             Self::here(cores)
         };
         thread::scope(|scope| {
@@ -51,7 +49,7 @@ impl Room {
         })
     }
 
-    /// The groups of other kinds of core than this one all wait.
+    /// Tries the groups on this CPU, where those of other kinds of core all wait.
     fn here(cores: &[CorePlan]) -> Self {
         let trials = |groups: Vec<Vec<Counter>>| -> Vec<_> {
             groups.into_iter().filter_map(|mut group| try_out(&mut group).ok()).collect()
@@ -63,7 +61,8 @@ impl Room {
         if cores.is_empty() || planned.iter().any(|trials| !trials.contains(&Trial::Waits)) {
             return Self::Ample;
         }
-        let singles = trials(cores.iter().flat_map(groups::events).map(|it| vec![it]).collect());
+        let singles =
+            trials(cores.iter().flat_map(CorePlan::events).map(|one| vec![one]).collect());
         if singles.contains(&Trial::Dead) {
             Self::Dead
         } else if singles.contains(&Trial::Counts) {
@@ -74,10 +73,11 @@ impl Room {
     }
 }
 
-/// Opens a disabled group of this thread. It is narrowed to user mode if that is all that we may count.
+/// Opens a disabled group for this thread, for user mode only if the kernel allows no more.
 pub fn open(members: &mut [Counter]) -> io::Result<PerfGroup> {
     let open = |members: &[Counter]| {
-        PerfGroup::own(members.iter().map(|own| own.encoding)).map_err(|error| error.cause)
+        let encodings = members.iter().map(|member| member.encoding);
+        PerfGroup::for_this_thread(encodings).map_err(|error| error.cause)
     };
     match open(members) {
         Err(error)
@@ -96,14 +96,12 @@ pub fn open(members: &mut [Counter]) -> io::Result<PerfGroup> {
 fn try_out(members: &mut [Counter]) -> io::Result<Trial> {
     let mut group = open(members)?;
     group.enable()?;
-    for turn in 0..LOOP_TURNS {
-        black_box(turn);
-    }
+    probe::spin();
     let GroupCounts { enabled_ns, running_ns, values } = group.read()?;
     let is_silent = |(member, count): (&Counter, u64)| {
         ["cycles", "instructions"].contains(&&*member.series.event)
             && !member.encoding.exclude_user
-            && count < LOOP_TURNS / 10
+            && count < probe::MIN_SPIN_COUNT
     };
     Ok(if running_ns == 0 || running_ns < enabled_ns {
         Trial::Waits

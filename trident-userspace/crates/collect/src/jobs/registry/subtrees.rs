@@ -4,15 +4,25 @@ use std::collections::HashMap;
 
 use trident_core::model::JobId;
 
-use super::Thread;
+/// A thread that has counts in this interval.
+pub struct Thread<'a> {
+    pub pid: u32,
+    pub parent: u32,
+    pub process_start: u64,
+    pub process_comm: &'a str,
+    /// Its real user and group.
+    pub user: [u32; 2],
+    /// It has exited and is not the main thread, so its process may have ended already.
+    pub is_straggler: bool,
+}
 
-/// The part of each live process that is in one, and when that process began.
+/// For each live process that is in a part: that part, and when the process started.
 #[derive(Default)]
 pub struct Subtrees(HashMap<u32, (JobId, u64)>);
 
 impl Subtrees {
-    /// The part of a thread's process, and whether the process has only now joined it. Its parent
-    /// must have come first. `start` may begin a part for it.
+    /// Returns the part of a thread's process, and whether the process has just joined it. Its
+    /// parent must have been placed first. If the parent is in no part, `start` may begin one.
     pub fn place(
         &mut self,
         thread: &Thread,
@@ -24,7 +34,7 @@ impl Subtrees {
         if thread.is_straggler {
             return None;
         }
-        // The id of a parent that is gone may be a younger process's by now.
+        // The pid of a parent that has exited may have been reused by a younger process.
         let parent = self.0.get(&thread.parent).filter(|(_, born)| *born <= thread.process_start);
         let part = parent.map(|(part, _)| *part).or_else(start)?;
         self.0.insert(thread.pid, (part, thread.process_start));

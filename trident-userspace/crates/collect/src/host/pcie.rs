@@ -9,13 +9,13 @@ use super::{
     sysfs::{attribute, entries},
 };
 
-/// The folders in which a PCI device lists what users know it as.
+/// The folders in which a PCI device lists the names that users know it by, such as `nvme0`.
 const NAMED: [&str; 4] = ["nvme", "net", "infiniband", "drm"];
 
-/// By the stack's [`Place`]. `uncore_iio_N/dieM` holds the root bus of stack N on die M
-/// (`skx_iio_mapping_show`), and the PMU's `cpumask` has one CPU for each die.
+/// Lists the devices by their PCIe stack's [`Place`]. `uncore_iio_N/dieM` holds the root bus of
+/// stack N on die M (`skx_iio_mapping_show`), and the PMU's `cpumask` has one CPU for each die.
 pub fn devices(sysfs: &Path, machine: &Machine) -> BTreeMap<String, Vec<String>> {
-    let mut stacks: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    let mut pcie_stacks: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for pmu in machine.pmus.iter().filter(|pmu| pmu.family() == "uncore_iio") {
         let folder = sysfs.join("bus/event_source/devices").join(&pmu.name);
         for (die, cpu) in pmu.cpus().ok().flatten().unwrap_or_default().iter().enumerate() {
@@ -23,11 +23,11 @@ pub fn devices(sysfs: &Path, machine: &Machine) -> BTreeMap<String, Vec<String>>
             let bus = attribute(&folder, &format!("die{die}"));
             let names = behind(&sysfs.join(format!("devices/pci{bus}")), 0);
             let place = Place::Stack { socket, stack: pmu.instance() };
-            stacks.entry(place.to_string()).or_default().extend(names);
+            pcie_stacks.entry(place.to_string()).or_default().extend(names);
         }
     }
-    stacks.retain(|_, names| !names.is_empty());
-    stacks
+    pcie_stacks.retain(|_, names| !names.is_empty());
+    pcie_stacks
 }
 
 /// The storage, network, display and accelerator devices below a bus or a bridge.
@@ -39,8 +39,9 @@ fn behind(folder: &Path, depth: usize) -> Vec<String> {
         if depth > 16 || path.is_symlink() || !(is_bus || path.join("class").is_file()) {
             continue;
         }
-        let own = NAMED.iter().flat_map(|class| entries(&path.join(class))).map(|(name, _)| name);
-        let mut found: Vec<_> = own
+        let listed =
+            NAMED.iter().flat_map(|class| entries(&path.join(class))).map(|(name, _)| name);
+        let mut found: Vec<_> = listed
             .filter(|name| !name.starts_with("render") && !name.starts_with("control"))
             .collect();
         found.extend(behind(&path, depth + 1));

@@ -1,4 +1,4 @@
-//! A Kubernetes pod, by the folder of logs that the kubelet names `NAMESPACE_NAME_UID`.
+//! Describes a Kubernetes pod from its folder of logs, which is named `NAMESPACE_NAME_UID`.
 
 use std::{fs, path::Path};
 
@@ -8,7 +8,7 @@ use super::name;
 
 const LOGS: &str = "/var/log/pods";
 
-pub fn ask(uid: &Path) -> Option<Batch> {
+pub fn look_up(uid: &Path) -> Option<Batch> {
     fs::read_dir(LOGS).ok()?.flatten().find_map(|entry| describe(entry.file_name().to_str()?, uid))
 }
 
@@ -25,9 +25,9 @@ mod tests {
 
     #[test]
     fn a_pods_namespace_is_its_account() {
-        let said = describe("kube-system_coredns-5d78c_0a1b-2c", "0a1b-2c".as_ref()).unwrap();
+        let batch = describe("kube-system_coredns-5d78c_0a1b-2c", "0a1b-2c".as_ref()).unwrap();
         assert_eq!(
-            (said.account.unwrap(), said.title.unwrap()),
+            (batch.account.unwrap(), batch.title.unwrap()),
             ("kube-system".into(), "coredns-5d78c".into())
         );
         assert_eq!(describe("default_web_ffff-2c", "0a1b-2c".as_ref()), None);

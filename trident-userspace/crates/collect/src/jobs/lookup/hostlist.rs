@@ -2,12 +2,12 @@
 
 use super::amount;
 
-/// The job writes these lists. Each is far above any real one.
+/// The job controls these lists, so they are bounded. Each limit is far above any real list.
 const MAX_NODES: usize = 100_000;
 const MAX_NAME: usize = 255;
 const MAX_BRACKETS: usize = 5;
 
-/// The CPUs of `node`, from lists that are in the same order.
+/// The number of CPUs on `node`. The lists `nodes` and `cpus` are in the same order.
 pub fn cpus_of(node: Option<&str>, nodes: Option<&str>, cpus: &str) -> Option<u32> {
     let run = |text: &str| match text.split_once("(x") {
         Some((cpus, times)) => Some((amount(cpus)?, amount(times.strip_suffix(')')?)? as usize)),
@@ -18,7 +18,7 @@ pub fn cpus_of(node: Option<&str>, nodes: Option<&str>, cpus: &str) -> Option<u3
         return Some(runs[0].0);
     }
     let nodes = expand(nodes?)?;
-    // Otherwise they are not the same nodes: a step may have put its own list there.
+    // Lists of different lengths describe different nodes: a step may have set its own list.
     if nodes.len() != runs.iter().map(|run| run.1).sum::<usize>() {
         return None;
     }
@@ -40,7 +40,7 @@ pub fn expand(list: &str) -> Option<Vec<String>> {
     Some(nodes)
 }
 
-/// Adds the names that begin with `start` and go on as `rest` says.
+/// Adds the node names that begin with `start` and continue with the pattern `rest`.
 fn add(start: &str, rest: &str, nodes: &mut Vec<String>) -> Option<()> {
     let (text, ranges) = rest.split_once('[').unwrap_or((rest, ""));
     if start.len() + text.len() > MAX_NAME || nodes.len() == MAX_NODES {

@@ -1,9 +1,9 @@
-//! A Slurm job, by its cgroup and by the environments of its processes.
+//! Describes a Slurm job from its cgroup and from the environments of its processes.
 //!
-//! Only some variables are the job's in every process. `SLURM_JOB_CPUS_PER_NODE` is, as a list in
-//! the order of `SLURM_JOB_NODELIST`. `SLURM_CPUS_ON_NODE` and `SLURM_NODEID` are the step's
-//! (`exec_task`), and `srun` takes `SLURM_MEM_PER_*` as a step's own request, so those count only
-//! in the batch script. A prolog has few variables, and an adopted ssh session only the id.
+//! Only some variables describe the job in every process. `SLURM_JOB_CPUS_PER_NODE` does, as a list
+//! in the order of `SLURM_JOB_NODELIST`. `SLURM_CPUS_ON_NODE` and `SLURM_NODEID` describe the step
+//! (`exec_task`), and `srun` takes `SLURM_MEM_PER_*` as a step's request, so those are used only in
+//! the batch script. A prolog has few variables, and an adopted ssh session only the id.
 
 use std::{
     cmp::Reverse,
@@ -15,23 +15,24 @@ use std::{
 use procfs::process::Process;
 use trident_core::model::Batch;
 
-use super::{Finding, Witness, amount, environment, hostlist, name, processes, user_name};
+use super::{Description, Origin, amount, environment, hostlist, name, processes, user_name};
 use crate::host::{cgroup::Hierarchy, environment::Environment, topology::parse_cpu_list};
 
-/// The steps that are given the whole of the job on their node: `sbatch`'s and `salloc`'s.
+/// The steps that get the job's whole allocation on their node: `sbatch`'s and `salloc`'s.
 const SCRIPTS: [&str; 2] = ["step_batch", "step_interactive"];
 /// Slurm's limit for a heterogeneous job.
 const MAX_COMPONENTS: usize = 128;
 
-pub fn ask(folder: &Path) -> Option<Finding> {
+pub fn look_up(folder: &Path) -> Option<Description> {
     let id = folder.file_name()?.to_str()?.strip_prefix("job_").and_then(amount);
-    // However many processes the steps have, the script's are looked at.
+    // Look at the script's processes first, however many the other steps have.
     let scripts = SCRIPTS.iter().flat_map(|step| processes(&folder.join(step)));
-    let mut members: Vec<_> = scripts.filter_map(|one| Member::of(&one, id)).take(1).collect();
-    if members.first().is_none_or(|member| member.witness != Witness::Job) {
-        members.extend(processes(folder).iter().filter_map(|one| Member::of(one, id)));
+    let mut members: Vec<_> =
+        scripts.filter_map(|process| Member::of(&process, id)).take(1).collect();
+    if members.first().is_none_or(|member| member.origin != Origin::Job) {
+        members.extend(processes(folder).iter().filter_map(|process| Member::of(process, id)));
     }
-    members.sort_by_key(|member| Reverse(member.witness));
+    members.sort_by_key(|member| Reverse(member.origin));
 
     let text = |key| members.iter().find_map(|member| name(member.of_job(key)?));
     let best = members.first();
@@ -39,7 +40,7 @@ pub fn ask(folder: &Path) -> Option<Finding> {
     // A cpuset holds whole cores, which are more than was asked for under `--threads-per-core`.
     let cpus = members.iter().find_map(Member::cpus).or_else(|| limits.cpus());
     let owner = members.iter().map(|member| member.uid).find(|uid| *uid != 0);
-    let said = Batch {
+    let batch = Batch {
         id: best.and_then(|member| amount(member.of_job("JOB_ID")?)).map(|id| id.to_string()),
         title: text("JOB_NAME"),
         user: owner.and_then(user_name).or_else(|| text("JOB_USER")),
@@ -48,40 +49,39 @@ pub fn ask(folder: &Path) -> Option<Finding> {
         memory_bytes: limits.memory().or_else(|| best?.memory(cpus)),
         ..Batch::default()
     };
-    let witness = best.map_or(Witness::Cgroup, |member| member.witness);
-    (said != Batch::default()).then_some(Finding { witness, said })
+    let origin = best.map_or(Origin::Cgroup, |member| member.origin);
+    (batch != Batch::default()).then_some(Description { origin, batch })
 }
 
 /// A process that has the job's variables.
 struct Member {
     environment: Environment,
-    witness: Witness,
+    origin: Origin,
     uid: u32,
-    /// What ends the names of this job's variables, if it is a component of a heterogeneous job.
+    /// The suffix of this job's variables, if it is a component of a heterogeneous job.
     suffix: String,
 }
 
 impl Member {
-    /// `id` is the job's, if its cgroup tells.
+    /// `id` is the job's id, if the cgroup's name gives it.
     fn of(process: &Process, id: Option<u32>) -> Option<Self> {
         let (environment, uid) = (environment(process), process.status().ok()?.ruid);
-        let mut member =
-            Self { environment, witness: Witness::Session, uid, suffix: String::new() };
+        let mut member = Self { environment, origin: Origin::Session, uid, suffix: String::new() };
         let stated = amount(member.get("SLURM_JOB_ID")?)?;
-        // A script that was submitted from within a step has inherited that one's variables.
-        member.witness = match step_of(process).as_deref() {
-            _ if member.get("SLURM_SCRIPT_CONTEXT").is_some() => Witness::Prolog,
-            Some(step) if SCRIPTS.contains(&step) => Witness::Job,
-            Some("step_extern") => Witness::Session,
-            None if member.get("SLURM_STEP_ID").is_none() => Witness::Job,
-            _ => Witness::Step,
+        // A script that was submitted from within a step has inherited that step's variables.
+        member.origin = match step_of(process).as_deref() {
+            _ if member.get("SLURM_SCRIPT_CONTEXT").is_some() => Origin::Prolog,
+            Some(step) if SCRIPTS.contains(&step) => Origin::Job,
+            Some("step_extern") => Origin::Session,
+            None if member.get("SLURM_STEP_ID").is_none() => Origin::Job,
+            _ => Origin::Step,
         };
-        let is_own = id.is_none_or(|id| id == stated);
+        let is_this_job = id.is_none_or(|id| id == stated);
         let components = member.components();
         let is_component = components.iter().any(|(id, _)| *id == stated);
-        if is_component && !(is_own && member.witness == Witness::Job) {
+        if is_component && !(is_this_job && member.origin == Origin::Job) {
             member.suffix = member.choose(components, id)?;
-        } else if !is_own {
+        } else if !is_this_job {
             return None;
         }
         Some(member)
@@ -95,7 +95,7 @@ impl Member {
         self.get(&format!("SLURM_{key}{}", self.suffix))
     }
 
-    /// The id and the suffix of each. `srun` sets only the older of the two spellings.
+    /// The id and suffix of each component. `srun` sets only the older spelling, `PACK`.
     fn components(&self) -> Vec<(u32, String)> {
         let component = |number| {
             ["HET", "PACK"].iter().find_map(|word| {
@@ -106,15 +106,15 @@ impl Member {
         (0..MAX_COMPONENTS).map_while(component).collect()
     }
 
-    /// Each component is a job with a cgroup of its own, but its steps have the first one's plain
-    /// variables. Without an `id`, it is the only one that has this node.
+    /// Finds this job's suffix. Each component is a job with its own cgroup, but the variables
+    /// without a suffix describe the first. Without an `id`, take the only component on this node.
     fn choose(&self, mut components: Vec<(u32, String)>, id: Option<u32>) -> Option<String> {
         let has_node = |suffix: &str| {
             let nodes = hostlist::expand(self.get(&format!("SLURM_JOB_NODELIST{suffix}"))?)?;
             Some(nodes.contains(&self.get("SLURMD_NODENAME")?.to_owned()))
         };
-        components.retain(|(own, suffix)| {
-            id.map_or_else(|| has_node(suffix) == Some(true), |id| id == *own)
+        components.retain(|(component, suffix)| {
+            id.map_or_else(|| has_node(suffix) == Some(true), |id| id == *component)
         });
         components.pop().filter(|_| components.is_empty()).map(|(_, suffix)| suffix)
     }
@@ -126,8 +126,8 @@ impl Member {
             .or_else(|| self.of_script("CPUS_ON_NODE").map(u32::try_from)?.ok())
     }
 
-    /// `--mem=0` and `--mem-per-gpu` set neither variable. If both are set, one is inherited from
-    /// the job that submitted this one.
+    /// `--mem=0` and `--mem-per-gpu` set neither variable. If both are set, one was inherited from
+    /// the job that submitted this job.
     fn memory(&self, cpus: Option<u32>) -> Option<u64> {
         let mebibytes = match (self.of_script("MEM_PER_NODE"), self.of_script("MEM_PER_CPU")) {
             (Some(all), None) => all,
@@ -138,7 +138,7 @@ impl Member {
     }
 
     fn of_script(&self, key: &str) -> Option<u64> {
-        amount(self.of_job(key).filter(|_| self.witness == Witness::Job)?).map(u64::from)
+        amount(self.of_job(key).filter(|_| self.origin == Origin::Job)?).map(u64::from)
     }
 }
 
@@ -149,7 +149,7 @@ fn step_of(process: &Process) -> Option<String> {
     })
 }
 
-/// The job's own cgroup in each hierarchy, where `task/cgroup` sets what the job was given.
+/// The job's cgroup in each hierarchy, where Slurm's `task/cgroup` plugin sets its limits.
 struct Limits(Vec<PathBuf>);
 
 impl Limits {
@@ -169,8 +169,8 @@ impl Limits {
         u32::try_from(cpus.len()).ok().filter(|cpus| *cpus > 0)
     }
 
-    /// The soft limit is the request, and the hard one may have `AllowedRAMSpace` on top of it
-    /// (`_memcg_initialize`). Version 1 spells no limit as a huge one.
+    /// The soft limit is the request, and the hard limit may add `AllowedRAMSpace` to it
+    /// (`_memcg_initialize`). Cgroup v1 shows the lack of a limit as a huge number.
     fn memory(&self) -> Option<u64> {
         ["memory.high", "memory.max", "memory.soft_limit_in_bytes", "memory.limit_in_bytes"]
             .into_iter()

@@ -1,5 +1,5 @@
-//! An `HTCondor` job, by its ad. The job says where that is and can write to it, so it is read with
-//! the job's own rights, and nothing in it is believed about who may read the results.
+//! Describes an `HTCondor` job from its job ad. The job chooses that file and can write to it, so
+//! it is read with the job's own rights, and is never trusted on who may read the results.
 
 use std::{collections::HashMap, ffi::OsStr, io::Read, os::unix::ffi::OsStrExt, path::Path};
 
@@ -13,14 +13,14 @@ use super::{amount, environment, name, processes};
 /// Far above any real ad.
 const MAX_BYTES: u64 = 1 << 20;
 
-pub fn ask(folder: &Path) -> Option<Batch> {
+pub fn look_up(folder: &Path) -> Option<Batch> {
     processes(folder).iter().find_map(|process| describe(&read_ad(process)?))
 }
 
 fn read_ad(process: &Process) -> Option<String> {
     let environment = environment(process);
     let path = OsStr::from_bytes(environment.get("_CONDOR_JOB_AD")?);
-    // A set-user-id program has the job's environment, and more than its rights.
+    // A set-user-id program has the job's environment, but more rights than the job.
     process.auxv().ok()?.get(&libc::AT_SECURE).filter(|secure| **secure == 0)?;
     let status = process.status().ok()?;
     let user = Rights { uid: status.ruid, gid: status.rgid, groups: status.groups };
@@ -31,11 +31,12 @@ fn read_ad(process: &Process) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// Of lines like `Owner = "alice"`, whose names may have any letter case. Only literal values
-/// count: a request can be an expression.
+/// Parses lines like `Owner = "alice"`, whose names may have any letter case. Only literal values
+/// are taken, as a request can be an expression.
 fn describe(ad: &str) -> Option<Batch> {
     let pairs = ad.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
-    let ad: HashMap<_, _> = pairs.map(|(key, is)| (key.trim().to_lowercase(), is.trim())).collect();
+    let ad: HashMap<_, _> =
+        pairs.map(|(key, value)| (key.trim().to_lowercase(), value.trim())).collect();
     let text = |key: &str| name(ad.get(key)?.strip_prefix('"')?.strip_suffix('"')?);
     let number = |key: &str| amount(ad.get(key)?);
     let process: u32 = ad.get("procid")?.parse().ok()?;
@@ -59,9 +60,9 @@ mod tests {
     fn an_ad_gives_its_literal_values_however_it_is_spelt() {
         let ad = "\u{feff}CLUSTERID=12\r\n\r\n  ProcId = 0\r\nOwner = \"a = b\"\r\n\
                   RequestCpus = 8\r\nRequestMemory = ifThenElse(MemoryUsage =!= undefined,1,2)";
-        let said = describe(ad).unwrap();
-        assert_eq!((said.id.as_deref(), said.user.as_deref()), (Some("12.0"), Some("a = b")));
-        assert_eq!((said.cpus, said.memory_bytes), (Some(8.0), None));
+        let batch = describe(ad).unwrap();
+        assert_eq!((batch.id.as_deref(), batch.user.as_deref()), (Some("12.0"), Some("a = b")));
+        assert_eq!((batch.cpus, batch.memory_bytes), (Some(8.0), None));
     }
 
     #[test]

@@ -1,9 +1,8 @@
-//! What procfs and `getrusage` say of our descendants.
+//! What procfs and `getrusage` say about this process's descendants.
 //!
-//! A process's totals pass to its parent when that reaps it, and we adopt the orphans. So the
-//! job's totals are ours for reaped children, and each live descendant's own and reaped ones.
-
-use std::collections::HashMap;
+//! A process's totals pass to its parent when the parent reaps it, and this process adopts the
+//! orphans. So the job's totals are the sum of our reaped children's, and of each live descendant's
+//! own and reaped ones.
 
 use anyhow::{Context, Result};
 use nix::sys::{
@@ -17,34 +16,35 @@ use super::amounts::{
     ALL_WRITTEN_BYTES, Amounts, CPU, FAULTS, MAJOR_FAULTS, READ_BYTES, SWITCHES, WRITTEN_BYTES,
     add, tick_ns,
 };
+use crate::jobs::Children;
 
-pub struct Member {
+pub struct Descendant {
     pub pid: u32,
     pub start_ns: u64,
     pub comm: String,
-    /// Its CPU time and its faults.
-    pub own: Amounts,
+    /// The process's CPU time and faults, without its children's.
+    pub amounts: Amounts,
 }
 
-pub struct Census {
+pub struct Snapshot {
     /// The live descendants.
-    pub members: Vec<Member>,
-    /// Of those, and of all that have been reaped.
+    pub members: Vec<Descendant>,
+    /// The totals of the live descendants and of all that have been reaped.
     pub totals: Amounts,
-    /// Otherwise a process went meanwhile, and can be missing from the totals until the next census.
-    pub is_whole: bool,
+    /// False if a process exited meanwhile. It may be missing from the totals until the next read.
+    pub is_complete: bool,
 }
 
-pub struct Family {
-    /// What we had reaped before the command: a shell that ran us by exec leaves some.
+pub struct Descendants {
+    /// The totals of children reaped before the command. A shell that ran us by exec leaves some.
     baseline: Amounts,
-    /// Our children from before the command, which are no part of it.
+    /// Our children from before the command, which are no part of the job.
     pub earlier: Vec<i32>,
-    /// Left for whoever waits for its status.
+    /// The command is not reaped here, since its exit status is needed elsewhere.
     pub command: Option<u32>,
 }
 
-impl Family {
+impl Descendants {
     pub fn adopt_orphans() -> Result<Self> {
         set_child_subreaper(Some(getpid())).context("cannot adopt the command's orphans")?;
         let all = all_processes().context("cannot list /proc")?.flatten();
@@ -53,35 +53,34 @@ impl Family {
         Ok(Self { baseline: reaped()?, earlier: earlier.collect(), command: None })
     }
 
-    pub fn read(&self) -> Result<Census> {
-        let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
+    pub fn read(&self) -> Result<Snapshot> {
         let all = all_processes().context("cannot list /proc")?.flatten();
         // Root owns the entry of a set-user-id program, and of a zombie.
         let may_be_ours = |uid| uid == 0 || uid == getuid().as_raw();
         let all = all.filter(|process| process.uid().is_ok_and(may_be_ours));
-        for stat in all.filter_map(|process| process.stat().ok()) {
-            children.entry(stat.ppid).or_default().push(stat.pid);
-        }
-        let mut pending = children.remove(&getpid().as_raw_pid()).unwrap_or_default();
-        pending.retain(|pid| !self.earlier.contains(pid));
-        let reap =
-            |orphan| matches!(waitpid(Pid::from_raw(orphan), WaitOptions::NOHANG), Ok(Some(_)));
-        let orphans = pending.iter().filter(|pid| Some(pid.cast_unsigned()) != self.command);
-        let ended: Vec<_> = orphans.copied().filter(|pid| reap(*pid)).collect();
-        let mut is_whole = true;
+        let stats = all.filter_map(|process| process.stat().ok());
+        let mut children =
+            Children::new(stats.map(|stat| (stat.pid.cast_unsigned(), stat.ppid.cast_unsigned())));
+        let mut ours = children.take(std::process::id());
+        ours.retain(|pid| !self.earlier.contains(&pid.cast_signed()));
+        let reap = |pid: &u32| {
+            matches!(waitpid(Pid::from_raw(pid.cast_signed()), WaitOptions::NOHANG), Ok(Some(_)))
+        };
+        let orphans = ours.iter().copied().filter(|pid| Some(*pid) != self.command);
+        let ended: Vec<_> = orphans.filter(reap).collect();
+        let mut is_complete = true;
         let (mut members, mut totals) = (Vec::new(), reaped()?);
         totals.iter_mut().zip(self.baseline).for_each(|(total, before)| *total -= before);
-        // Parents first, so that none is counted both for itself and as reaped.
-        while let Some(pid) = pending.pop() {
-            pending.extend(children.remove(&pid).unwrap_or_default());
-            let Some((member, with_reaped)) = describe(pid) else {
-                is_whole &= ended.contains(&pid);
+        // Parents come first, so that no process is counted both for itself and as reaped.
+        for pid in children.walk(ours) {
+            let Some((member, with_reaped)) = describe(pid.cast_signed()) else {
+                is_complete &= ended.contains(&pid);
                 continue;
             };
             add(&mut totals, &with_reaped);
             members.push(member);
         }
-        Ok(Census { members, totals, is_whole })
+        Ok(Snapshot { members, totals, is_complete })
     }
 }
 
@@ -103,12 +102,13 @@ fn reaped() -> Result<Amounts> {
     Ok(amounts.map(i64::cast_unsigned))
 }
 
-/// A process, and its amounts with those of the children that it has reaped.
-fn describe(pid: i32) -> Option<(Member, Amounts)> {
+/// A process, and the sum of its amounts and those of the children that it has reaped.
+fn describe(pid: i32) -> Option<(Descendant, Amounts)> {
     let process = Process::new(pid).ok()?;
     let stat = process.stat().ok()?;
-    let mut own = Amounts::default();
-    (own[CPU], own[FAULTS]) = ((stat.utime + stat.stime) * tick_ns(), stat.minflt + stat.majflt);
+    let mut amounts = Amounts::default();
+    (amounts[CPU], amounts[FAULTS]) =
+        ((stat.utime + stat.stime) * tick_ns(), stat.minflt + stat.majflt);
     let mut all = with_reaped(&stat);
     let threads = process.tasks().ok()?.flatten().filter_map(|thread| thread.schedstat().ok());
     all[SWITCHES] = threads.map(|thread| thread.pcount).sum();
@@ -117,7 +117,7 @@ fn describe(pid: i32) -> Option<(Member, Amounts)> {
         all[ALL_WRITTEN_BYTES] = io.wchar;
     }
     let (pid, start_ns) = (pid.cast_unsigned(), stat.starttime * tick_ns());
-    Some((Member { pid, start_ns, comm: stat.comm, own }, all))
+    Some((Descendant { pid, start_ns, comm: stat.comm, amounts }, all))
 }
 
 /// The CPU time and the faults of a process and of the children that it has reaped.
@@ -127,9 +127,4 @@ pub fn with_reaped(stat: &Stat) -> Amounts {
     all[MAJOR_FAULTS] = stat.majflt + stat.cmajflt;
     all[FAULTS] = stat.minflt + stat.cminflt + all[MAJOR_FAULTS];
     all
-}
-
-/// Read and written, by the children that it has reaped too.
-pub fn storage_bytes(process: &Process) -> Option<(u64, u64)> {
-    process.io().ok().map(|io| (io.read_bytes, io.write_bytes))
 }

@@ -1,9 +1,9 @@
-//! The events that users' own metrics need, beside those that are counted anyway.
+//! The events that user-defined metrics need.
 
 use trident_core::{
     catalog::{Catalog, Table},
-    formula::{EventId, Inputs, Missing},
-    model::{Host, sched},
+    formula::{EventId, Missing},
+    model::sched,
 };
 
 use super::{
@@ -12,23 +12,19 @@ use super::{
     syntax::{self, Spec},
 };
 
-/// One list for each event. One that this machine cannot count is listed too, so that the outputs
-/// give the reason; one that nobody knows is a mistake in the user's file.
-pub fn own_events(
+/// One bundle for each event. An event that this machine cannot count is listed too, so that the
+/// outputs give the reason. An event that no table knows is a mistake in the user's file.
+pub fn user_metric_events(
     resolver: &Resolver,
     catalog: &Catalog,
-    host: &Host,
 ) -> anyhow::Result<Vec<Vec<Spec>>> {
     let mut needed = Vec::new();
     for table in resolver.cores().map(Some).chain([None]).map(|pmu| resolver.table(pmu)) {
         let look_up = |id| look_up(resolver, table, id);
-        let inputs = Inputs {
-            constant: &|name| table.constant(name, host).or((name == "seconds").then_some(1.0)),
-            event: &|id| look_up(id).is_ok_and(|(_, counts)| counts).then_some(1.0),
-        };
+        let can_count = |id| look_up(id).is_ok_and(|(_, counts)| counts);
         for metric in &table.metrics {
             let Some(origin) = &metric.origin else { continue };
-            let events = match metric.formula.evaluate(inputs) {
+            let events = match resolver.evaluate(table, metric, can_count) {
                 Ok(outcome) => outcome.events,
                 Err(Missing::Event(_)) => metric.formula.preferred_events(),
                 Err(_) => continue,
@@ -51,7 +47,7 @@ pub fn own_events(
     Ok(needed)
 }
 
-/// The event to ask for, unless the scheduler has it, and whether this machine counts it.
+/// The event to request (`None` if the scheduler gives it), and whether this machine counts it.
 fn look_up(
     resolver: &Resolver,
     table: &Table,
