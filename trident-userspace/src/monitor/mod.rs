@@ -29,7 +29,7 @@ use tokio::{
 };
 use trident_collect::{
     host::{
-        own_proc,
+        pid_namespace,
         privileges::{self, Limits},
         topology,
     },
@@ -107,7 +107,7 @@ pub fn run(
 ) -> Result<ExitStatus> {
     let limits = Limits::raise().context("cannot raise the resource limits")?;
     privileges::require_descriptors(0)?;
-    let outer = own_proc::mount_own()?;
+    let outer = pid_namespace::mount_proc()?;
     let target = find_target()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(watch(&target, options, configuration, limits, outer));
@@ -121,7 +121,7 @@ async fn watch(
     options: &Options,
     configuration: Option<Configuration>,
     limits: Limits,
-    outer: Option<own_proc::Outer>,
+    outer: Option<pid_namespace::OuterMounts>,
 ) -> Result<ExitStatus> {
     let words = if let Target::Command(words) = target { Some(&words[..]) } else { None };
     let has_command = words.is_some();
@@ -164,9 +164,9 @@ async fn watch(
 
     let mut command = None;
     if let Some((words, inherited)) = words.zip(inherited) {
-        let joiner = sources.tasks().map(|tasks| tasks.joiner()).transpose()?;
+        let joiner = sources.tasks().map(|tasks| tasks.join_hook()).transpose()?;
         let join = move || {
-            outer.iter().try_for_each(own_proc::Outer::enter)?;
+            outer.iter().try_for_each(pid_namespace::OuterMounts::enter)?;
             joiner.as_ref().map_or(Ok(()), |join| join())
         };
         let variable = preload.as_ref().map(Preload::variable);
@@ -246,8 +246,9 @@ impl Run<'_> {
         let stop = options.duration.map(|duration| start + duration);
         let (mut ticks, mut cores, mut uncore) = self.pace(start);
         let mut revival = None;
-        let bell = self.sources.tasks().map(|tasks| sys::awaitable(tasks.bell())).transpose()?;
-        let alarm = self.target.alarm().map(sys::awaitable).transpose()?;
+        let bell =
+            self.sources.tasks().map(|tasks| sys::awaitable(tasks.wakeup_fd())).transpose()?;
+        let alarm = self.target.end_fd().map(sys::awaitable).transpose()?;
 
         self.follow_pauses(None)?;
         self.systemd.ready();
@@ -279,7 +280,7 @@ impl Run<'_> {
                 () = until(self.retry_resume) => self.follow_pauses(None)?,
                 () = until(self.systemd.hungry_at()) => self.systemd.feed(),
                 _ = ticks.tick() => {
-                    self.sources.with_tasks(Tasks::revive)?;
+                    self.sources.with_tasks(Tasks::reopen_cpus)?;
                     self.sample(false)?;
                 }
                 records = self.sources.named() => self.publish(records)?,
@@ -294,7 +295,7 @@ impl Run<'_> {
                 }
                 () = until(revival) => {
                     revival = None;
-                    self.sources.with_tasks(Tasks::revive)?;
+                    self.sources.with_tasks(Tasks::reopen_cpus)?;
                 }
                 woken = readable(alarm.as_ref()) => {
                     woken?.clear_ready();
@@ -302,7 +303,7 @@ impl Run<'_> {
                 }
                 woken = readable(bell.as_ref()) => {
                     let mut ready = woken?;
-                    let attended = self.sources.with_tasks(Tasks::attend)?;
+                    let attended = self.sources.with_tasks(Tasks::handle_wakeups)?;
                     if attended.more {
                         tokio::task::yield_now().await;
                     } else {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use nix::unistd::Uid;
 use tokio::time::Instant;
 use trident_collect::{
-    host::{Machine, privileges, stacks},
+    host::{Machine, pcie, privileges},
     jobs::Target,
     plan::{self, Budget},
     sources::{
@@ -93,7 +93,7 @@ impl Sources {
             }
         };
         let uncore = Uncore::open(&plan.uncore, &mut plan.absent, &mut plan.notes);
-        let stacks = stacks::devices(&options.sysfs, &machine);
+        let stacks = pcie::devices(&options.sysfs, &machine);
         let mut host = Host { stacks, ..machine.describe(catalog) };
         host.constants.extend(plan.is_filtered.then(|| (FILTERED_EVENTS.to_owned(), 1.0)));
         let mut node = Node::open(&options.sysfs, &machine, uncore);

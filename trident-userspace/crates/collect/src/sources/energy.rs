@@ -6,7 +6,7 @@ use std::sync::Arc;
 use trident_core::model::{Group, Reading, Sample, SeriesKind, sched, usage};
 
 use super::{
-    kept::{Kept, Totals},
+    kernel_file::{Baseline, KernelFile},
     readings::{group, reading},
     scaled,
 };
@@ -15,8 +15,8 @@ const ENERGIES: [&str; 2] = ["power/energy-pkg/", "power/energy-ram/"];
 
 pub struct Shares {
     pub group: Arc<Group>,
-    stat: Kept,
-    busy: Totals<1>,
+    stat: KernelFile,
+    busy: Baseline<1>,
 }
 
 impl Shares {
@@ -25,8 +25,8 @@ impl Shares {
         counted.iter().flat_map(|group| &group.series).find(|s| s.event == ENERGIES[0])?;
         let mut shares = Self {
             group: group(usage::PMU, 100, SeriesKind::Counter, &[("energy-share", "microjoules")]),
-            stat: Kept::open("/proc/stat".into())?,
-            busy: Totals::default(),
+            stat: KernelFile::open("/proc/stat".into())?,
+            busy: Baseline::default(),
         };
         shares.busy_ns()?;
         Some(shares)

@@ -5,7 +5,7 @@ pub mod energy;
 #[cfg(test)]
 mod example;
 pub mod inherited;
-mod kept;
+mod kernel_file;
 pub mod mpi;
 pub mod node;
 mod process;
@@ -16,13 +16,21 @@ pub mod tasks;
 pub mod uncore;
 pub mod usage;
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use crate::host::perf::Encoding;
 
 /// In user and kernel mode, which is what the kernel also keeps for each task.
 const PAGE_FAULTS: Encoding =
     Encoding { pmu_type: 1, config: [2, 0, 0], exclude_user: false, exclude_kernel: false };
+
+/// Locks `mutex`, even if a thread panicked while it held it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Why counters could not be opened, in the user's terms.
 fn refusal(event: &impl std::fmt::Display, cpu: u32, cause: &std::io::Error) -> String {

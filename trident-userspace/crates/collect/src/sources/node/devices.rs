@@ -10,7 +10,7 @@ use std::{
 use trident_core::model::{Group, Place, Reading, SeriesKind};
 
 use crate::sources::{
-    kept::Kept,
+    kernel_file::KernelFile,
     readings::{group, reading},
 };
 
@@ -31,7 +31,7 @@ pub struct Kind {
 }
 
 struct Device {
-    files: Vec<Kept>,
+    files: Vec<KernelFile>,
     numbers: Vec<u64>,
 }
 
@@ -89,7 +89,7 @@ impl Devices {
     fn scan(&mut self) {
         self.since_scan = Duration::ZERO;
         let open = |paths: Vec<PathBuf>| {
-            let files: Vec<_> = paths.into_iter().map(Kept::open).collect::<Option<_>>()?;
+            let files: Vec<_> = paths.into_iter().map(KernelFile::open).collect::<Option<_>>()?;
             Some(Device { numbers: numbers(&files)?, files })
         };
         let mut old = std::mem::take(&mut self.known);
@@ -100,7 +100,7 @@ impl Devices {
     }
 }
 
-fn numbers(files: &[Kept]) -> Option<Vec<u64>> {
+fn numbers(files: &[KernelFile]) -> Option<Vec<u64>> {
     let mut numbers = Vec::new();
     for file in files {
         for word in file.text()?.split_ascii_whitespace() {

@@ -12,7 +12,7 @@ use trident_core::model::{Group, Reading, SeriesKind};
 use crate::{
     host::sysfs::{attribute, entries},
     sources::{
-        kept::Kept,
+        kernel_file::KernelFile,
         readings::{group, reading},
         scaled,
     },
@@ -35,7 +35,7 @@ impl Meters {
         let files: Vec<_> = (folders.flat_map(|(_, at)| [at.join("device"), at]))
             .filter(|at| attribute(at, "name") == "power_meter")
             .flat_map(|at| [at.join("power1_average"), at.join("power1_input")])
-            .filter_map(Kept::open)
+            .filter_map(KernelFile::open)
             .collect();
         files.first()?;
         let latest = Arc::new(Mutex::new(None));
@@ -43,7 +43,8 @@ impl Meters {
         let work = move || {
             loop {
                 // Where there are several, the others measure parts of the highest.
-                let power = files.iter().filter_map(Kept::number).max().filter(|power| *power > 0);
+                let power =
+                    files.iter().filter_map(KernelFile::number).max().filter(|power| *power > 0);
                 let Some(latest) = shared.upgrade() else { return };
                 if let Some((power, mut latest)) = power.zip(latest.lock().ok()) {
                     *latest = Some((power, Instant::now()));

@@ -17,7 +17,7 @@ use crate::{
     },
     plan::UncorePlan,
     sources::{
-        kept::Kept,
+        kernel_file::KernelFile,
         readings::{group, reading},
         uncore::Uncore,
     },
@@ -37,7 +37,7 @@ pub struct Rapl {
 struct Zone {
     group: Arc<Group>,
     place: Place,
-    file: Kept,
+    file: KernelFile,
     /// In microjoules: where it starts again from 0, and its latest value.
     range: u64,
     energy: u64,
@@ -126,7 +126,7 @@ fn zones(sysfs: &Path, domain: &str, group: &Arc<Group>) -> Vec<Zone> {
             return None;
         }
         let socket = owner.strip_prefix("package-").and_then(|s| s.split('-').next()?.parse().ok());
-        let file = Kept::open(folder.join("energy_uj"))?;
+        let file = KernelFile::open(folder.join("energy_uj"))?;
         Some(Zone {
             group: group.clone(),
             place: socket.map_or(Place::Node, Place::Socket),

@@ -4,7 +4,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::{
-    host::stacks,
+    host::pcie,
     sources::example::{describe, write},
 };
 
@@ -110,5 +110,5 @@ fn a_stack_is_named_by_the_devices_below_its_root_bus() {
         devices/pci0000:ae/0000:ae:00.0/0000:b0:00.0/class: 0x030200",
     );
     let names = vec!["nvme3".to_owned(), "GPU 0000:b0:00.0".to_owned()];
-    assert_eq!(stacks::devices(root.path(), &machine), [("socket1:stack2".into(), names)].into());
+    assert_eq!(pcie::devices(root.path(), &machine), [("socket1:stack2".into(), names)].into());
 }
