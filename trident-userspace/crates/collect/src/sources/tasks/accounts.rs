@@ -39,8 +39,8 @@ pub fn table(offsets: &Offsets, aliases: &[(Series, &'static str)]) -> SeriesTab
         count(sched::MIGRATIONS, |task| task.migrations),
     ]);
     for (alias, name) in aliases {
-        let aliased = scheduler.iter().find(|(series, _)| series.event == *name);
-        scheduler.extend(aliased.map(|(_, field)| (alias.clone(), *field)));
+        let found = scheduler.iter().find(|(series, _)| series.event == *name);
+        scheduler.extend(found.map(|(_, field)| (alias.clone(), *field)));
     }
 
     let mut waits = vec![
