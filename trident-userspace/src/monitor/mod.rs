@@ -21,7 +21,7 @@ use tokio::{
 };
 use trident_collect::{
     host::{
-        own_proc,
+        pid_namespace,
         privileges::{self, Limits},
         topology,
     },
@@ -94,7 +94,7 @@ pub fn run(
 ) -> Result<ExitStatus> {
     let limits = Limits::raise().context("cannot raise the resource limits")?;
     privileges::require_descriptors(0)?;
-    let outer = own_proc::mount_own()?;
+    let outer = pid_namespace::mount_proc()?;
     let target = find_target()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(watch(&target, options, configuration, limits, outer));
@@ -108,7 +108,7 @@ async fn watch(
     options: &Options,
     configuration: Option<Configuration>,
     limits: Limits,
-    outer: Option<own_proc::Outer>,
+    outer: Option<pid_namespace::OuterMounts>,
 ) -> Result<ExitStatus> {
     let words = if let Target::Command(words) = target { Some(&words[..]) } else { None };
     let has_command = words.is_some();
@@ -144,9 +144,9 @@ async fn watch(
     sinks.publish(live.opening_records(), live)?;
 
     if let Some((words, inherited)) = words.zip(inherited) {
-        let joiner = sources.tasks().map(|tasks| tasks.joiner()).transpose()?;
+        let joiner = sources.tasks().map(|tasks| tasks.join_hook()).transpose()?;
         let join = move || {
-            outer.iter().try_for_each(own_proc::Outer::enter)?;
+            outer.iter().try_for_each(pid_namespace::OuterMounts::enter)?;
             joiner.as_ref().map_or(Ok(()), |join| join())
         };
         let variable = preload.as_ref().map(Preload::variable);
@@ -218,8 +218,8 @@ impl Run<'_> {
         let stop = options.duration.map(|duration| start + duration);
         let (mut ticks, mut cores) = self.start_timers(start);
         let mut reopen_counters = None;
-        let bell = self.sources.tasks().map(|tasks| sys::awaitable(tasks.bell())).transpose()?;
-        let alarm = self.target.alarm().map(sys::awaitable).transpose()?;
+        let wakeup_fd = self.sources.tasks().map(|tasks| sys::awaitable(tasks.wakeup_fd())).transpose()?;
+        let end_fd = self.target.end_fd().map(sys::awaitable).transpose()?;
 
         self.follow_pauses(None)?;
         systemd::notify(&[NotifyState::Ready]);
@@ -254,7 +254,7 @@ impl Run<'_> {
                     systemd::notify(&[NotifyState::Watchdog]);
                 }
                 _ = ticks.tick() => {
-                    self.sources.with_tasks(Tasks::revive)?;
+                    self.sources.with_tasks(Tasks::reopen_cpus)?;
                     self.sample(false)?;
                 }
                 named = self.sources.named_paths() => self.publish(named.into_records())?,
@@ -266,15 +266,15 @@ impl Run<'_> {
                 () = until(source_due) => self.sources.tick(),
                 () = until(reopen_counters) => {
                     reopen_counters = None;
-                    self.sources.with_tasks(Tasks::revive)?;
+                    self.sources.with_tasks(Tasks::reopen_cpus)?;
                 }
-                woken = readable(alarm.as_ref()) => {
+                woken = readable(end_fd.as_ref()) => {
                     woken?.clear_ready();
                     ended = self.target.has_ended()?;
                 }
-                woken = readable(bell.as_ref()) => {
+                woken = readable(wakeup_fd.as_ref()) => {
                     let mut ready = woken?;
-                    let attended = self.sources.with_tasks(Tasks::attend)?;
+                    let attended = self.sources.with_tasks(Tasks::handle_wakeups)?;
                     if attended.more {
                         tokio::task::yield_now().await;
                     } else {

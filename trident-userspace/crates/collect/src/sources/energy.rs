@@ -8,7 +8,7 @@ use trident_core::model::{Group, Interval, Reading, SeriesKind, sched, usage};
 
 use super::{
     JobIndex, Setup, Source,
-    kept::{Kept, Totals},
+    kernel_file::{KernelFile, Baseline},
     readings::{group, reading},
     scaled,
 };
@@ -17,8 +17,8 @@ const ENERGIES: [&str; 2] = ["power/energy-pkg/", "power/energy-ram/"];
 
 pub struct Shares {
     group: Arc<Group>,
-    stat: Kept,
-    busy: Totals<1>,
+    stat: KernelFile,
+    busy: Baseline<1>,
 }
 
 impl Source for Shares {
@@ -26,11 +26,11 @@ impl Source for Shares {
     fn open(setup: &mut Setup) -> Result<Option<Self>> {
         let mut series = setup.node_groups.iter().flat_map(|group| &group.series);
         let is_counted = series.any(|series| series.event == ENERGIES[0]);
-        let Some(stat) = is_counted.then(|| Kept::open("/proc/stat".into())).flatten() else {
+        let Some(stat) = is_counted.then(|| KernelFile::open("/proc/stat".into())).flatten() else {
             return Ok(None);
         };
         let group = group(usage::PMU, 100, SeriesKind::Counter, &[("energy-share", "microjoules")]);
-        let mut shares = Self { group, stat, busy: Totals::default() };
+        let mut shares = Self { group, stat, busy: Baseline::default() };
         Ok(shares.busy_ns().and(Some(shares)))
     }
 

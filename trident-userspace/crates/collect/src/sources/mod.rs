@@ -8,7 +8,7 @@ mod energy;
 #[cfg(test)]
 mod example;
 pub mod inherited;
-mod kept;
+mod kernel_file;
 pub mod mpi;
 pub mod node;
 pub mod owners;
@@ -20,7 +20,7 @@ pub mod tasks;
 mod uncore;
 pub mod usage;
 
-use std::{borrow::Cow, path::Path, sync::Arc, time::Duration};
+use std::{borrow::Cow, path::Path, sync::{Arc, Mutex, MutexGuard, PoisonError}, time::Duration};
 
 use anyhow::Result;
 use nix::unistd::Uid;
@@ -160,7 +160,12 @@ pub fn turn_length(round: Duration, turns: usize) -> Option<Duration> {
 const PAGE_FAULTS: Encoding =
     Encoding { pmu_type: 1, config: [2, 0, 0], exclude_user: false, exclude_kernel: false };
 
-/// Says why a counter could not be opened, and what the user can do.
+/// Locks `mutex`, even if a thread panicked while it held it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Why counters could not be opened, in the user's terms.
 fn refusal(event: &impl std::fmt::Display, cpu: u32, cause: &std::io::Error) -> String {
     let remedy = match cause.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => {

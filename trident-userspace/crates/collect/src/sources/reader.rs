@@ -21,7 +21,7 @@ use super::{
     usage::Exits,
 };
 use crate::{
-    host::{Machine, privileges, stacks},
+    host::{Machine, pcie, privileges},
     jobs::Target,
     plan::{self, Budget, Plan, Request},
 };
@@ -105,7 +105,7 @@ impl Sources {
         let (sysfs, machine) = (&options.sysfs, &Machine::detect(&options.sysfs)?);
         let (mut counting, mut plan) = Counting::start(target, machine, catalog, options)?;
         let mut host =
-            Host { stacks: stacks::devices(sysfs, machine), ..machine.describe(catalog) };
+            Host { stacks: pcie::devices(sysfs, machine), ..machine.describe(catalog) };
         host.constants.extend(plan.is_filtered.then(|| (FILTERED_EVENTS.to_owned(), 1.0)));
         plan.notes.extend(target.note());
         let mut job_groups = match &counting {

@@ -13,7 +13,7 @@ use trident_core::model::{Group, Interval, Place, SeriesKind};
 
 use crate::sources::{
     JobIndex, Setup, Source, SourceCheck,
-    kept::Kept,
+    kernel_file::KernelFile,
     readings::{group, reading},
 };
 
@@ -37,7 +37,7 @@ pub trait Kind {
 }
 
 struct Device {
-    files: Vec<Kept>,
+    files: Vec<KernelFile>,
     numbers: Vec<u64>,
 }
 
@@ -112,7 +112,7 @@ impl<K: Kind> Devices<K> {
     fn scan(&mut self) {
         self.since_scan = Duration::ZERO;
         let open = |paths: Vec<PathBuf>| {
-            let files: Vec<_> = paths.into_iter().map(Kept::open).collect::<Option<_>>()?;
+            let files: Vec<_> = paths.into_iter().map(KernelFile::open).collect::<Option<_>>()?;
             Some(Device { numbers: numbers(&files)?, files })
         };
         let mut old = std::mem::take(&mut self.known);
@@ -123,7 +123,7 @@ impl<K: Kind> Devices<K> {
     }
 }
 
-fn numbers(files: &[Kept]) -> Option<Vec<u64>> {
+fn numbers(files: &[KernelFile]) -> Option<Vec<u64>> {
     let mut numbers = Vec::new();
     for file in files {
         for word in file.text()?.split_ascii_whitespace() {

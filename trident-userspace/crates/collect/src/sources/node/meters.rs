@@ -13,7 +13,7 @@ use crate::{
     host::sysfs::{attribute, entries},
     sources::{
         JobIndex, Setup, Source,
-        kept::Kept,
+        kernel_file::KernelFile,
         readings::{group, reading},
         scaled,
     },
@@ -36,7 +36,7 @@ impl Source for Meters {
         let files: Vec<_> = (folders.flat_map(|(_, at)| [at.join("device"), at]))
             .filter(|at| attribute(at, "name") == "power_meter")
             .flat_map(|at| [at.join("power1_average"), at.join("power1_input")])
-            .filter_map(Kept::open)
+            .filter_map(KernelFile::open)
             .collect();
         if files.is_empty() {
             return Ok(None);
@@ -46,7 +46,7 @@ impl Source for Meters {
         let work = move || {
             loop {
                 // Of several meters, the highest measures the whole node and the others its parts.
-                let power = files.iter().filter_map(Kept::number).max().filter(|power| *power > 0);
+                let power = files.iter().filter_map(KernelFile::number).max().filter(|power| *power > 0);
                 let Some(latest) = shared.upgrade() else { return };
                 if let Some((power, mut latest)) = power.zip(latest.lock().ok()) {
                     *latest = Some((power, Instant::now()));

@@ -19,7 +19,7 @@ use crate::{
     plan::UncorePlan,
     sources::{
         JobIndex, Setup, Source, SourceCheck,
-        kept::Kept,
+        kernel_file::KernelFile,
         readings::{group, reading},
         uncore::Uncore,
     },
@@ -39,7 +39,7 @@ pub struct Rapl {
 struct Zone {
     group: Arc<Group>,
     place: Place,
-    file: Kept,
+    file: KernelFile,
     /// In microjoules: the value at which the counter wraps, and its latest value.
     range: u64,
     energy: u64,
@@ -156,7 +156,7 @@ fn zones(sysfs: &Path, domain: &str, group: &Arc<Group>) -> Vec<Zone> {
             return None;
         }
         let socket = owner.strip_prefix("package-").and_then(|s| s.split('-').next()?.parse().ok());
-        let file = Kept::open(folder.join("energy_uj"))?;
+        let file = KernelFile::open(folder.join("energy_uj"))?;
         Some(Zone {
             group: group.clone(),
             place: socket.map_or(Place::Node, Place::Socket),
