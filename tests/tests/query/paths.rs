@@ -1,7 +1,5 @@
 //! Call paths in SQL. `paths.sql` has those that are planted.
 
-use std::fs;
-
 use serde_json::json;
 
 use crate::site::Site;
@@ -23,19 +21,9 @@ fn the_paths_of_two_files_stay_apart_and_share_out_each_jobs_cpu_time() {
 }
 
 #[test]
-fn recordings_of_earlier_formats_have_empty_tables() {
+fn a_recording_of_format_4_without_call_paths_has_empty_tables_of_them() {
     let mut site = Site::new(0);
-    let one = &include_bytes!(
-        "../../../trident-userspace/crates/store/src/recording/tests/v1.trident"
-    )[..];
-    let two = &include_bytes!(
-        "../../../trident-userspace/crates/store/src/recording/tests/v2.trident"
-    )[..];
-    for (name, bytes) in [("1.trident", one), ("2.trident", two)] {
-        site.files.push(site.path().join(name));
-        fs::write(site.path().join(name), bytes).unwrap();
-    }
+    site.add_ring();
     let count = |table| site.rows(&format!("SELECT * FROM {table}")).len();
     assert_eq!(["runs", "call_paths", "path_frames", "path_counters"].map(count), [2, 0, 0, 0]);
-    assert_eq!(["mpi_ranks", "mpi_peers", "mpi_calls"].map(count), [0; 3]);
 }

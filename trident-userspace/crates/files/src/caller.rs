@@ -3,9 +3,12 @@
 use std::{env, ffi::CString, io};
 
 use anyhow::{Context, Result};
-use nix::unistd::{self, Gid, Uid, User};
+use nix::unistd::{Gid, Uid, User};
 
-use super::rights::{Acting, Rights};
+use crate::{
+    os,
+    rights::{Acting, Rights},
+};
 
 /// The user who called sudo.
 #[derive(Clone, Debug)]
@@ -26,11 +29,10 @@ impl Caller {
         let account = User::from_uid(uid.into());
         let account = account.context("cannot look up the user who called sudo")?;
         let groups = match &account {
-            Some(account) => unistd::getgrouplist(&CString::new(&*account.name)?, gid.into())
+            Some(account) => os::groups_of(&CString::new(&*account.name)?, gid)
                 .context("cannot look up the groups of the user who called sudo")?,
-            None => vec![gid.into()],
+            None => vec![gid],
         };
-        let groups = groups.into_iter().map(Gid::as_raw).collect();
         Ok(Some(Self { rights: Rights { uid, gid, groups }, account }))
     }
 

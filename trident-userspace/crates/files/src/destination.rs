@@ -7,10 +7,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs::{self, File},
     io::{self, ErrorKind},
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::ffi::OsStrExt,
-    },
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{self, Path, PathBuf},
     sync::LazyLock,
 };
@@ -21,15 +18,15 @@ use rustix::{
     io::Errno,
 };
 
-use super::{
-    acl::{self, Writer},
+use crate::{
     caller::Caller,
+    os,
     rights::{Acting, NO_USER, NOBODY, Rights},
 };
 
 /// The kernel's `MAXSYMLINKS`.
 const MAX_LINKS: usize = 40;
-const LOOK: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+const READ: OFlags = OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// An open folder, and a name in it that need not exist.
 pub struct Destination {
@@ -93,9 +90,12 @@ impl Destination {
     }
 
     fn walk(path: &Path, goal: Goal) -> io::Result<Self> {
+        if is_root() && !os::SUPPORTS_OTHER_USERS {
+            return Err(os::unsupported());
+        }
         let backwards = |path: &Path| path.iter().rev().map(OsStr::to_owned).collect::<Vec<_>>();
         let mut names = backwards(&path::absolute(path)?);
-        let folder = at::open("/", LOOK, Mode::empty())?;
+        let folder = os::open_handle(at::CWD, "/".as_ref(), OFlags::NOFOLLOW)?;
         let (name, path) = Default::default();
         let (mut destination, mut links) =
             (Self { folder, name, path, keeper: None, guest: None }, 0);
@@ -111,19 +111,21 @@ impl Destination {
                 }
                 names.extend(backwards(&target));
             } else if !is_last {
-                destination.enter(if let Goal::Folder(missing) = goal {
-                    missing
-                } else {
-                    Missing::Fail
-                })?;
+                let missing =
+                    if let Goal::Folder(missing) = goal { missing } else { Missing::Fail };
+                destination.enter(missing)?;
             }
         }
         Ok(destination)
     }
 
+    fn handle(&self, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+        os::open_handle(&self.folder, self.name.as_ref(), flags)
+    }
+
     /// Where the name leads, if it is a link.
     fn link(&self, goal: Goal) -> io::Result<Option<PathBuf>> {
-        let Ok(link) = at::openat(&self.folder, &self.name, LOOK, Mode::empty()) else {
+        let Ok(link) = self.handle(OFlags::NOFOLLOW) else {
             return Ok(None);
         };
         let found = at::fstat(&link)?;
@@ -137,19 +139,18 @@ impl Destination {
         if is_refused {
             return Err(self.refusal(&format!("is a link of user {}'s", found.st_uid)));
         }
-        Ok(Some(OsStr::from_bytes(at::readlinkat(&link, "", Vec::new())?.as_bytes()).into()))
+        let target = os::read_link(&link, &self.folder, &self.name)?;
+        Ok(Some(OsStr::from_bytes(target.as_bytes()).into()))
     }
 
     /// Only the kernel makes links there, and only it can follow one such as `/proc/self/fd/1`.
     fn is_in_proc(&self) -> io::Result<bool> {
-        Ok(self.path.starts_with("/proc")
-            && at::fstatfs(&self.folder)?.f_type == at::PROC_SUPER_MAGIC)
+        Ok(self.path.starts_with("/proc") && os::is_procfs(&self.folder)?)
     }
 
     fn enter(&mut self, missing: Missing) -> io::Result<()> {
-        let flags = if self.is_in_proc()? { LOOK - OFlags::NOFOLLOW } else { LOOK };
-        let open =
-            || at::openat(&self.folder, &self.name, flags | OFlags::DIRECTORY, Mode::empty());
+        let flags = if self.is_in_proc()? { OFlags::empty() } else { OFlags::NOFOLLOW };
+        let open = || self.handle(flags | OFlags::DIRECTORY);
         self.folder = match (open(), missing) {
             (Err(Errno::NOENT), Missing::Make(mode)) => self.make(mode).and_then(|()| Ok(open()?)),
             (Err(Errno::NOENT), Missing::MakeForKeeper(mode)) => {
@@ -178,30 +179,24 @@ impl Destination {
     /// The group with whose rights others can write here: the folder's own, or one in its access
     /// control list. Where that names only users, it is one without rights.
     fn sharing_group(&self, own: u32) -> Option<u32> {
-        let mut writers = acl::writers(&self.folder);
-        writers.push(Writer::Group(own));
-        let group = writers.iter().find_map(|writer| match *writer {
-            Writer::Group(gid) if !Caller::is_trusted_group(gid) => Some(gid),
-            _ => None,
-        });
-        let is_other = |writer: &Writer| matches!(*writer, Writer::User(uid) if is_other(uid));
-        group.or(writers.iter().any(is_other).then_some(NOBODY))
+        let os::AclWriters { users, groups } = os::acl_writers(&self.folder);
+        let group = groups.into_iter().chain([own]).find(|gid| !Caller::is_trusted_group(*gid));
+        group.or(users.into_iter().any(is_other).then_some(NOBODY))
     }
 
     fn make(&self, mode: u32) -> io::Result<()> {
-        match at::mkdirat(&self.folder, &self.name, Mode::from(mode)) {
+        match at::mkdirat(&self.folder, &self.name, os::mode(mode)) {
             Err(Errno::EXIST) => return Ok(()),
             outcome => outcome?,
         }
-        let flags = (LOOK - OFlags::PATH) | OFlags::DIRECTORY;
-        let folder = at::openat(&self.folder, &self.name, flags, Mode::empty())?;
+        let folder = at::openat(&self.folder, &self.name, READ | OFlags::DIRECTORY, Mode::empty())?;
         // Beside `.` and `..`: a stranger may have put a closed one of root's there meanwhile.
         if self.keeper.is_some() && at::Dir::read_from(&folder)?.nth(2).is_some() {
             return Ok(());
         }
         // A set-group-id bit is inherited, and stays.
-        let inherited = at::fstat(&folder)?.st_mode & 0o2000;
-        Ok(at::fchmod(folder, Mode::from(mode | inherited))?)
+        let inherited = Mode::from(at::fstat(&folder)?.st_mode) & Mode::SGID;
+        Ok(at::fchmod(folder, os::mode(mode) | inherited)?)
     }
 
     fn strangers(&self) -> Option<&(PathBuf, Rights)> {
@@ -210,7 +205,7 @@ impl Destination {
 
     /// As [`Self::is_exposed`], whether or not we are root.
     pub fn others_can_write(&self) -> bool {
-        self.guest.is_some() || self.keeper.is_some()
+        self.guest.is_some() || self.keeper.is_some() || !os::SUPPORTS_OTHER_USERS
     }
 
     /// It has no links.
@@ -233,10 +228,9 @@ impl Destination {
     /// Removes the name where only root can: strangers may not, in a folder such as `/tmp`.
     pub fn clear(&self) {
         // Whoever makes the new file learns of a failure.
-        let _ = self
-            .guest
-            .as_ref()
-            .map(|_| at::unlinkat(&self.folder, &self.name, at::AtFlags::empty()));
+        if self.guest.is_some() {
+            let _ = at::unlinkat(&self.folder, &self.name, at::AtFlags::empty());
+        }
     }
 
     /// Says why root was denied, after [`Self::act_by_name`].
@@ -258,7 +252,7 @@ impl Destination {
     pub fn open_to_read(&self, ending: &str) -> io::Result<File> {
         let mut name = self.name.clone();
         name.push(ending);
-        let flags = (LOOK - OFlags::PATH) | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let flags = READ | OFlags::NONBLOCK | OFlags::NOCTTY;
         let file = File::from(at::openat(&self.folder, name, flags, Mode::empty())?);
         if file.metadata()?.is_file() { Ok(file) } else { Err(not_plain()) }
     }
@@ -266,7 +260,7 @@ impl Destination {
     /// Opens the file for writing, without emptying it. A new one is given to `owner`.
     pub fn open(&self, owner: Option<&Rights>, mode: u32) -> io::Result<File> {
         let write = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let open = |flags| at::openat(&self.folder, &self.name, flags, Mode::from(mode));
+        let open = |flags| at::openat(&self.folder, &self.name, flags, os::mode(mode));
         if self.is_in_proc()? {
             return Ok(open(write)?.into());
         }
@@ -275,7 +269,7 @@ impl Destination {
             Err(Errno::EXIST) => {}
             Err(error) => return Err(error.into()),
         }
-        let old = open(LOOK)?;
+        let old = self.handle(OFlags::NOFOLLOW)?;
         let found = at::fstat(&old)?;
         if FileType::from_raw_mode(found.st_mode) == FileType::Symlink {
             return Err(self.refusal("is a link"));
@@ -289,7 +283,7 @@ impl Destination {
                 return Err(self.refusal("has another name too, which anybody may have linked"));
             }
         }
-        Ok(at::open(format!("/proc/self/fd/{}", old.as_raw_fd()), write, Mode::empty())?.into())
+        Ok(os::reopen(old, write)?.into())
     }
 
     fn refusal(&self, what: &str) -> io::Error {

@@ -6,20 +6,18 @@
 use std::{
     fs::{self, DirBuilder, File, Permissions},
     io::{self, ErrorKind, Read},
-    os::{
-        fd::AsRawFd,
-        unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
-    },
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{self, Path},
 };
 
 use anyhow::{Context, Result};
-use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::fs::{Access, AtFlags, CWD, OFlags, accessat};
 use tempfile::TempPath;
 
-use super::{
+use crate::{
     caller::{Caller, without_root},
     destination::{Destination, Missing},
+    os,
     rights::{Acting, Rights},
 };
 
@@ -71,15 +69,15 @@ impl Readers {
 /// Fails if `path` leads to an SQLite database. It need not be an input: `report --html *.trident`
 /// gives the first recording to the flag.
 pub fn refuse_recording(path: &Path) -> io::Result<()> {
-    // Opened so, a device or a pipe does nothing.
-    let found = File::options().read(true).custom_flags(libc::O_PATH).open(path);
-    found.map_or(Ok(()), |file| refuse_open_recording(&file))
+    let found = os::open_handle(CWD, path, OFlags::empty());
+    found.map_or(Ok(()), |file| refuse_open_recording(&file.into()))
 }
 
 fn refuse_open_recording(file: &File) -> io::Result<()> {
-    let (mut magic, again) = ([0; 16], format!("/proc/self/fd/{}", file.as_raw_fd()));
+    let mut magic = [0; 16];
     if file.metadata()?.is_file()
-        && File::open(again).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && let Ok(readable) = os::reopen(file, OFlags::RDONLY | OFlags::CLOEXEC)
+        && File::from(readable).read_exact(&mut magic).is_ok()
         && magic == *b"SQLite format 3\0"
     {
         let why = "it is a recording or another database, which this would overwrite; give the \

@@ -1,21 +1,16 @@
 //! Reaches files as another user, on one thread. Root has no rights in a home folder on NFS, and
 //! too many to open a path that a stranger chose.
 
-use std::{
-    fs::File,
-    io::{self, ErrorKind},
-    marker::PhantomData,
-    os::unix::fs::fchown,
-};
+use std::{fs::File, io, marker::PhantomData, os::unix::fs::fchown};
 
-use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
+use nix::unistd::{Gid, Uid};
+
+use crate::os;
 
 /// The user and the group that own nothing.
 pub const NOBODY: u32 = 65534;
 /// The user that no process runs as, which `nobody` is not: it was -1 when ids had 16 bits.
 pub const NO_USER: u32 = 65535;
-/// To the kernel this id means "unchanged".
-const UNCHANGED: u32 = u32::MAX;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rights {
@@ -37,7 +32,7 @@ impl Rights {
 
     /// Those with which this thread reaches files now.
     pub fn present() -> io::Result<Self> {
-        let [uid, gid] = present_ids();
+        let [uid, gid] = os::file_ids();
         let groups = rustix::process::getgroups()?.iter().map(|group| group.as_raw()).collect();
         Ok(Self { uid, gid, groups })
     }
@@ -49,7 +44,7 @@ impl Rights {
 
     /// Has this thread reach files with these rights until the guard is dropped, or fails.
     pub fn act(&self) -> io::Result<Acting> {
-        if present_ids()[0] == self.uid {
+        if os::file_ids()[0] == self.uid {
             return Ok(Acting(None, PhantomData));
         }
         let acting = Acting(Some(Self::present()?), PhantomData);
@@ -57,23 +52,8 @@ impl Rights {
     }
 
     fn take(&self) -> io::Result<()> {
-        let groups = self.groups.iter().copied().filter(|group| *group != UNCHANGED);
-        let groups: Vec<_> = groups.map(rustix::thread::Gid::from_raw).collect();
-        // For this thread alone, which the C library's `setgroups` is not.
-        let has_groups = rustix::thread::set_thread_groups(&groups).is_ok();
-        // These two do not say when they fail.
-        setfsgid(Gid::from_raw(self.gid));
-        setfsuid(Uid::from_raw(self.uid));
-        if has_groups && present_ids() == [self.uid, self.gid] {
-            return Ok(());
-        }
-        let why = format!("cannot act as user {}, which takes CAP_SETUID and CAP_SETGID", self.uid);
-        Err(io::Error::new(ErrorKind::PermissionDenied, why))
+        os::set_file_ids(self.uid, self.gid, &self.groups)
     }
-}
-
-fn present_ids() -> [u32; 2] {
-    [setfsuid(Uid::from_raw(UNCHANGED)).as_raw(), setfsgid(Gid::from_raw(UNCHANGED)).as_raw()]
 }
 
 /// The rights to go back to. It cannot leave its thread.
@@ -87,16 +67,16 @@ impl Drop for Acting {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
 
     #[test]
     fn rights_that_the_kernel_does_not_grant_are_an_error_and_change_nothing() {
-        let before = (present_ids(), rustix::process::getgroups().unwrap());
-        for rights in [Rights::of(UNCHANGED, NOBODY), Rights::of(NOBODY - 1, UNCHANGED)] {
-            assert_eq!(rights.act().err().unwrap().kind(), ErrorKind::PermissionDenied);
-            assert_eq!((present_ids(), rustix::process::getgroups().unwrap()), before);
+        let before = (os::file_ids(), rustix::process::getgroups().unwrap());
+        for rights in [Rights::of(u32::MAX, NOBODY), Rights::of(NOBODY - 1, u32::MAX)] {
+            assert_eq!(rights.act().err().unwrap().kind(), io::ErrorKind::PermissionDenied);
+            assert_eq!((os::file_ids(), rustix::process::getgroups().unwrap()), before);
         }
     }
 }

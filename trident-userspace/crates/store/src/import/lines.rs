@@ -13,7 +13,7 @@ use encoding_rs::WINDOWS_1252;
 use encoding_rs_io::DecodeReaderBytes;
 use jiff::Timestamp;
 
-use super::{cells, ranks::Ranks};
+use super::{cells, rank_labels::Ranks};
 
 const LONGEST_LINE: usize = 1 << 20;
 /// How many bytes at the end of a file are searched for its last line that is not blank.

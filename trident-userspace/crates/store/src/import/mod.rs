@@ -7,9 +7,10 @@ mod holes;
 mod lines;
 mod numbers;
 mod perf;
+mod rank_labels;
 mod ranks;
 pub mod trace;
-mod unread;
+mod unsupported;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -46,11 +47,11 @@ fn read_format(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<
     } else if cern::recognise(lines)? {
         return cern::read(lines, options, sink);
     } else if let Some(format) = trace::recognise(lines)?
-        && !unread::has_counts(lines)?
+        && !unsupported::has_counts(lines)?
     {
         return trace::read(lines, format, options, sink);
     }
-    perf::read(lines, options, sink).map_err(|error| unread::refusal(lines).unwrap_or(error))
+    perf::read(lines, options, sink).map_err(|error| unsupported::refusal(lines).unwrap_or(error))
 }
 
 impl Options {

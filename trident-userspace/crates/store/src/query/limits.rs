@@ -10,6 +10,8 @@ use std::{
 use anyhow::anyhow;
 use rusqlite::{Connection, Error, ErrorCode, limits::Limit};
 
+use crate::os;
+
 /// Of one text, blob or row.
 pub const MAX_ROW_BYTES: usize = 64 << 20;
 const MAX_MEMORY_BYTES: usize = 512 << 20;
@@ -41,8 +43,8 @@ pub fn limit_files(database: &Connection) {
 
 /// SQLite does not count them. They are unlinked, and their names had its `SQLITE_TEMP_FILE_PREFIX`.
 fn temporary_bytes() -> u64 {
-    let open = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().map(|fd| fd.path());
-    open.filter(|fd| fs::read_link(fd).is_ok_and(|to| to.to_string_lossy().contains("/etilqs_")))
+    let open = fs::read_dir(os::DESCRIPTORS).into_iter().flatten().flatten().map(|fd| fd.path());
+    open.filter(|fd| os::is_sqlite_temporary(fd))
         .flat_map(fs::metadata)
         .map(|file| file.blocks() * 512)
         .sum()

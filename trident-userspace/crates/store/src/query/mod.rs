@@ -1,17 +1,17 @@
 //! Recordings as tables of counts and derived metrics, and SQL over them.
 
+mod communicators;
 mod database;
 mod explain;
 mod files;
 mod identity;
 pub mod limits;
 mod rows;
-mod seatings;
 mod tables;
 
+pub use communicators::JobCommunicators;
 pub use database::{Query, may_read};
 pub use files::{Visit, each_run};
 pub use identity::{Ids, fingerprint};
 pub use rows::{Cell, Source};
-pub use seatings::JobCommunicators;
 pub use tables::{Table, Type};

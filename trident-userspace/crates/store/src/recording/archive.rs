@@ -15,7 +15,7 @@ use trident_files::{
     outfile::{Readers, make_folder},
 };
 
-use super::{journal, read::open, remove_if_there, schema};
+use super::{journal, read::open, remove_if_there};
 
 const TIME: &str = "%Y-%m-%dT%H%M%S";
 /// Only whole files are deleted, so none may be more than this part of what is kept.
@@ -68,7 +68,7 @@ impl Archive {
         let end = |path: &Path| -> Result<Timestamp> {
             let sql = "SELECT max(coalesce(last_ms, start_ms)) FROM stored_runs";
             // Opening it also undoes a transaction that a crash left.
-            let (database, _copy) = open::current(path, schema::MIGRATIONS)?;
+            let (database, _copy) = open::current(path)?;
             Ok(Timestamp::from_millisecond(database.query_row(sql, [], |row| row.get(0))?)?)
         };
         self.own_files(header).ok()?.iter().find_map(|(_, _, path)| end(path).ok())

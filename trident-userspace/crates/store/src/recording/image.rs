@@ -50,7 +50,7 @@ fn new_database() -> Result<Connection> {
     database.pragma_update(None, "page_size", 1024)?;
     database.set_prepared_statement_cache_capacity(128);
     let transaction = database.transaction()?;
-    schema::migrate(&transaction, 0, schema::MIGRATIONS)?;
+    schema::create(&transaction)?;
     transaction.commit()?;
     Ok(database)
 }

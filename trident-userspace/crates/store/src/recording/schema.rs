@@ -13,15 +13,11 @@ use super::{
 /// "TRDT", in the file's header.
 const APPLICATION_ID: i32 = 0x5452_4454;
 
-/// The nth entry turns a file of version n into one of version n + 1, and a new file is version 0.
-/// An entry that has been released never changes.
-pub const MIGRATIONS: &[&str] = &[
-    include_str!("v1.sql"),
-    include_str!("v2.sql"),
-    include_str!("v3.sql"),
-    include_str!("v4.sql"),
-    include_str!("v5.sql"),
-];
+/// The oldest format version that was released. `v4.sql` creates its tables and views.
+const BASE_VERSION: usize = 4;
+/// Each script raises the version by one. A script that has been released never changes.
+const MIGRATIONS: &[&str] = &[include_str!("v5.sql")];
+pub const VERSION: usize = BASE_VERSION + MIGRATIONS.len();
 
 /// Opens an existing file; for writing too, if that is allowed. `patience` is for others' locks.
 pub fn connect(path: &Path, patience: Duration) -> Result<Connection> {
@@ -49,7 +45,7 @@ fn open(path: &Path, access: OpenFlags, patience: Duration) -> Result<Connection
 }
 
 /// The format version of a recording that `migrations` can bring up to date.
-pub fn version(database: &Connection, migrations: &[&str]) -> Result<usize> {
+pub fn version(database: &Connection) -> Result<usize> {
     let number = |name: &str| database.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     match number("application_id") {
         Ok(APPLICATION_ID) => {}
@@ -62,27 +58,39 @@ pub fn version(database: &Connection, migrations: &[&str]) -> Result<usize> {
     }
     let version =
         usize::try_from(number("user_version")?).context("its format version is damaged")?;
-    if version > migrations.len() {
+    ensure!(
+        version >= BASE_VERSION,
+        "it has format version {version}, which was never released, and trident-bpf reads version \
+         {BASE_VERSION} and later; record or import it again"
+    );
+    if version > VERSION {
         let program = database.query_row("SELECT program FROM recording", [], |row| row.get(0));
         bail!(
-            "it has format version {version}, written by {}, and trident-bpf {} reads up to version {}; upgrade trident-bpf",
+            "it has format version {version}, written by {}, and trident-bpf {} reads up to version {VERSION}; upgrade trident-bpf",
             program.unwrap_or_else(|_| "a later program".to_owned()),
-            env!("CARGO_PKG_VERSION"),
-            migrations.len()
+            env!("CARGO_PKG_VERSION")
         );
     }
     Ok(version)
 }
 
-/// Brings a file of version `from` up to date. Call within a transaction.
+/// Turns an empty database into an empty recording. Call within a transaction.
 ///
 /// The journal stays SQLite's default rollback journal: WAL needs memory shared between all
 /// clients, which NFS and Lustre cannot give.
-pub fn migrate(database: &Connection, from: usize, migrations: &[&str]) -> Result<()> {
-    if from < migrations.len() {
-        migrations[from..].iter().try_for_each(|step| database.execute_batch(step))?;
-        database.pragma_update(None, "application_id", APPLICATION_ID)?;
-        database.pragma_update(None, "user_version", migrations.len())?;
+pub fn create(database: &Connection) -> Result<()> {
+    database.execute_batch(include_str!("v4.sql"))?;
+    database.pragma_update(None, "application_id", APPLICATION_ID)?;
+    migrate(database, BASE_VERSION)
+}
+
+/// Brings a recording up to date, from what [`version`] returned. Call within a transaction.
+pub fn migrate(database: &Connection, from: usize) -> Result<()> {
+    if from < VERSION {
+        MIGRATIONS[from - BASE_VERSION..]
+            .iter()
+            .try_for_each(|step| database.execute_batch(step))?;
+        database.pragma_update(None, "user_version", VERSION)?;
         let program = concat!("trident-bpf ", env!("CARGO_PKG_VERSION"));
         if database.execute("UPDATE recording SET program = ?", [program])? == 0 {
             database.execute("INSERT INTO recording (program) VALUES (?)", [program])?;

@@ -1,6 +1,5 @@
--- What version 5 adds, by subject.
-
--- MPI ranks that were measured by entry probes alone. A trace may now hold calls of unknown length.
+-- Version 5 marks the MPI ranks that were measured by entry probes alone. From this version on, a
+-- trace may hold calls of unknown length.
 
 ALTER TABLE stored_ranks ADD probed INTEGER NOT NULL DEFAULT 0;
 

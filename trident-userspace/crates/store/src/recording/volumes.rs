@@ -44,7 +44,7 @@ impl Volume {
             let mut database = schema::connect(&path, FIRST_LOCK_WAIT)?;
             let transaction =
                 database.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
-            schema::migrate(&transaction, 0, schema::MIGRATIONS)?;
+            schema::create(&transaction)?;
             transaction.commit()?;
             database.busy_timeout(LOCK_WAIT)?;
             Ok(database)

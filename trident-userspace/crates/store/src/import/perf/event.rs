@@ -2,9 +2,16 @@
 
 use trident_core::model::{Place, Series};
 
-use super::{likwid, line, scan::PORT_EVENTS};
+use super::numbers;
 
 pub const DURATION: &str = "duration_time";
+
+/// The columns of `perf iostat`, which prints no raw counts but their bytes, in MiB.
+pub const PORT_EVENTS: [&str; 4] =
+    ["inbound_read", "inbound_write", "outbound_read", "outbound_write"];
+
+/// Marks the `part` of a row that was counted outside the cores.
+pub const BOX: &str = "box ";
 
 const SOFTWARE: [&str; 16] = [
     "task-clock",
@@ -110,7 +117,7 @@ pub fn series(printed: &str, unit: &str) -> Series {
         (_, Some(at)) if is_modifiers(&printed[at + 1..]) => printed.split_at(at + 1),
         _ => (printed, ""),
     };
-    let (scale, unit) = match (unit, line::places(unit)) {
+    let (scale, unit) = match (unit, numbers::places(unit)) {
         ("msec" | "ns" | "", _) => (1.0, ""),
         ("Joules", _) => (1e-6, "joules"),
         (_, 6) => (1e-6, unit),
@@ -130,11 +137,12 @@ pub fn pmu(series: &Series, part: &str) -> String {
     let named = name.split_once('/').map(|(pmu, _)| pmu);
     let named = named.or_else(|| name.strip_suffix(']')?.rsplit_once('[').map(|(_, pmu)| pmu));
     let pmu = match named {
-        Some(pmu) => {
-            pmu.rsplit_once('_').filter(|(_, n)| line::is_digits(n)).map_or(pmu, |(kind, _)| kind)
-        }
+        Some(pmu) => pmu
+            .rsplit_once('_')
+            .filter(|(_, n)| numbers::is_digits(n))
+            .map_or(pmu, |(kind, _)| kind),
         None if series.unit == "joules" => "power",
-        None if part.starts_with(likwid::BOX) => "uncore",
+        None if part.starts_with(BOX) => "uncore",
         None if name == DURATION => "tool",
         None if PORT_EVENTS.contains(&&*name) => "uncore_iio",
         None if SOFTWARE.contains(&&*name) => "software",

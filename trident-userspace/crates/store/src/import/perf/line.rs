@@ -2,9 +2,17 @@
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
+use trident_core::model::printed::PREFIX;
 
-use super::{event, likwid::Machine, printed::Label, saved};
-use crate::import::decimal;
+use super::{
+    event,
+    numbers::{self, fixed, is_digits, places},
+    printed::Label,
+    spreadsheet,
+};
+
+/// A run may have this many events.
+pub const MAX_COLUMNS: usize = 4096;
 
 /// Takes what the lines say.
 pub type Take<'a> = dyn FnMut(Line) -> Result<()> + 'a;
@@ -30,6 +38,13 @@ pub enum Line<'a> {
 pub struct Title {
     pub scope: Scope,
     pub likwid: Option<Machine>,
+}
+
+/// What likwid says of the machine above its tables.
+#[derive(Clone, Default)]
+pub struct Machine {
+    pub cpu: String,
+    pub model: Option<&'static str>,
 }
 
 /// What was counted.
@@ -66,6 +81,22 @@ pub struct Row<'a> {
 }
 
 impl Row<'_> {
+    /// Emits a row for the value of a printed metric, with this row's time, part and cgroup.
+    pub fn emit_metric(&self, label: Label, value: Option<f64>, take: &mut Take) -> Result<()> {
+        let between = if label.kind.is_empty() { "" } else { "/" };
+        let steps = value.map(|value| numbers::round(value / label.metric.step));
+        take(Line::Row(Row {
+            time: self.time,
+            part: self.part,
+            cgroup: self.cgroup,
+            event: &[PREFIX, label.kind, between, label.metric.name].concat(),
+            count: steps.map_or(Count::NotCounted, Count::Value),
+            has_metric: true,
+            printed: Some(label),
+            ..Row::default()
+        }))
+    }
+
     /// perf long printed its clocks in milliseconds and named no unit, or named it in the event. It
     /// prints nanoseconds without decimals.
     pub fn settle_clock(&mut self, count: &str) -> Result<()> {
@@ -73,9 +104,9 @@ impl Row<'_> {
             return Ok(());
         }
         self.event = self.event.trim_end_matches("-msecs").trim_end_matches(" (msec)");
-        let has_decimals = || match saved::plain(count, false) {
+        let has_decimals = || match spreadsheet::plain(count, false) {
             count if count.contains('E') => {
-                saved::real(&count).is_some_and(|own| own.fract() > 0.0)
+                spreadsheet::real(&count).is_some_and(|own| own.fract() > 0.0)
             }
             count => count.contains('.') && !count.ends_with(".0"),
         };
@@ -112,30 +143,6 @@ impl Count {
             ),
         })
     }
-}
-
-/// The decimal places that are stored. They turn `msec` into nanoseconds.
-pub fn places(unit: &str) -> u32 {
-    match unit {
-        "" | "ns" => 0,
-        "msec" | "Joules" | "MiB" => 6,
-        _ => 2,
-    }
-}
-
-/// A number without thousands separators, with a decimal point or comma.
-pub fn fixed(text: &str, places: u32) -> Option<i64> {
-    decimal::scaled(text, places).or_else(|| decimal::scaled(&text.replacen(',', ".", 1), places))
-}
-
-pub fn is_digits(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
-/// The end of an interval, which has a point and nine decimals in every locale.
-pub fn time(text: &str) -> Option<i64> {
-    let point = text.len().checked_sub(10)?;
-    (text.as_bytes()[point] == b'.').then(|| decimal::scaled(text, 9))?.filter(|time| *time >= 0)
 }
 
 /// `S0`, `S0-D0-C1`, `N1`: the number of its CPUs follows.

@@ -4,34 +4,23 @@
 //! first, and their rows become samples afterwards.
 
 mod appended;
-mod clock;
-mod describe;
 mod event;
-mod groups;
-mod human;
-mod hybrid;
-mod json;
-mod likwid;
 mod line;
-mod means;
-mod metric_only;
+mod numbers;
+mod parse;
 mod printed;
-mod repeat;
-mod samples;
-mod saved;
-mod scan;
-mod separated;
-mod short;
-mod spool;
-mod survey;
+mod run;
+mod spreadsheet;
 
 use anyhow::{Context, Result, bail, ensure};
 use appended::Starts;
 use line::{Line, Title};
-use samples::{Samples, duration};
-use scan::Scanner;
-use spool::{Located, Spool};
-use survey::Survey;
+use parse::Scanner;
+use run::{
+    Samples, duration,
+    spool::{Located, Spool},
+    survey::Survey,
+};
 use trident_core::{
     catalog::Catalog,
     model::{Note, NoteCode, Record},
@@ -214,7 +203,7 @@ impl Contents {
 
     fn notes(&self, scanner: &Scanner) -> Vec<Note> {
         let cut = |text| Note::new(NoteCode::CutShort, text);
-        let others: Vec<_> = scanner.metric_only.left_out.iter().take(10).cloned().collect();
+        let others: Vec<_> = scanner.unknown_columns().take(10).cloned().collect();
         let others = (!others.is_empty()).then(|| {
             let text = format!("left out columns that match no metric here: {}", others.join(", "));
             Note::new(NoteCode::SkippedColumns, text)

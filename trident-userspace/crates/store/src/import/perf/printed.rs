@@ -1,12 +1,6 @@
 //! The metrics that the tools print, under our names for them.
 
-use anyhow::Result;
-use trident_core::model::printed::PREFIX;
-
-use super::{
-    line::{Count, Line, Row, Take},
-    saved,
-};
+use super::spreadsheet;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Nature {
@@ -157,69 +151,13 @@ impl Label {
         if number.ends_with('%') && self.is_bare {
             (self.is_bare, self.factor) = (false, 0.01);
         }
-        let number = saved::real(number.trim_end_matches('%'))? * self.factor;
+        let number = spreadsheet::real(number.trim_end_matches('%'))? * self.factor;
         Some(if self.is_inverse { number.recip() } else { number }).filter(|own| own.is_finite())
     }
-
-    /// Gives the row for a value, at the time and place of `at`.
-    pub fn give(self, value: Option<f64>, at: &Row, take: &mut Take) -> Result<()> {
-        let between = if self.kind.is_empty() { "" } else { "/" };
-        take(Line::Row(Row {
-            time: at.time,
-            part: at.part,
-            cgroup: at.cgroup,
-            event: &[PREFIX, self.kind, between, self.metric.name].concat(),
-            count: value
-                .map_or(Count::NotCounted, |own| Count::Value(whole(own / self.metric.step))),
-            has_metric: true,
-            printed: Some(self),
-            ..Row::default()
-        }))
-    }
-}
-
-#[expect(clippy::cast_possible_truncation, reason = "it is rounded, and the cast saturates")]
-pub fn whole(number: f64) -> i64 {
-    (number.round() as i64).max(-i64::MAX)
 }
 
 /// The kind of core that an event's name or a heading names, or else nothing.
 pub fn kind(text: &str) -> &'static str {
     let kinds = ["cpu_core", "cpu_atom", "cpu_lowpower"];
     kinds.into_iter().find(|kind| text.starts_with(kind)).unwrap_or("")
-}
-
-/// Where the metrics belong that perf prints beside a count or a heading, and on the lines below.
-#[derive(Default)]
-pub struct Beside {
-    cgroup: String,
-    kind: &'static str,
-}
-
-impl Beside {
-    pub fn follow(&mut self, row: &Row) {
-        if !row.event.is_empty() {
-            self.kind = kind(row.event);
-        }
-        if !row.event.is_empty() || !row.cgroup.is_empty() {
-            self.cgroup.clear();
-            self.cgroup.push_str(row.cgroup);
-        }
-    }
-
-    pub fn give(&self, row: &Row, (number, label): (&str, &str), take: &mut Take) -> Result<()> {
-        let Some(mut label) = Self::wanted(label) else { return Ok(()) };
-        label.kind = self.kind;
-        let value = label.read(number);
-        label.give(value, &Row { cgroup: &self.cgroup, ..*row }, take)
-    }
-
-    /// Ratios are left out, as perf prints their counts.
-    pub fn wanted(label: &str) -> Option<Label> {
-        let usual = ["/sec", "GHz", "utilized", "cycle", "branches"];
-        if label.is_empty() || usual.iter().any(|end| label.ends_with(end)) {
-            return None;
-        }
-        identify(label).filter(|label| label.metric.nature != Nature::Ratio)
-    }
 }

@@ -1,9 +1,9 @@
 //! The formats that are compiled in, and how their files are known.
 
-use std::sync::LazyLock;
+use std::{path::Path, sync::LazyLock};
 
 use anyhow::Result;
-use trident_core::catalog::Declaration;
+use trident_core::catalog::{ConfigError, Declaration};
 
 use super::{Format, rows::Rows};
 use crate::import::Lines;
@@ -30,13 +30,26 @@ fn count(found: &[String], names: &[&str]) -> usize {
     names.iter().filter(|name| found.iter().any(|one| one.eq_ignore_ascii_case(name))).count()
 }
 
-pub fn formats() -> impl Iterator<Item = Format> {
+fn formats() -> impl Iterator<Item = Format> {
     BUILTIN.into_iter().map(|(text, _)| {
         let format = Format::parse(&Declaration::new("a built-in format", text));
         let mut format = format.expect("a built-in format is right");
         (format.is_builtin, format.clock.is_builtin) = (true, true);
         format
     })
+}
+
+impl Format {
+    /// A file, or the name of a format that is compiled in.
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        if let Some(format) = formats().find(|format| path == Path::new(&format.name)) {
+            return Ok(format);
+        }
+        let hint = if path.exists() { "" } else { "; give a file, prmon or nvidia-smi" };
+        Self::parse(
+            &Declaration::read(path).map_err(|error| ConfigError(format!("{error}{hint}")))?,
+        )
+    }
 }
 
 /// The built-in format that the file has.

@@ -12,7 +12,6 @@ use trident_core::{
 };
 
 use super::{
-    builtin,
     clock::{Clock, Spelling},
     units,
 };
@@ -20,6 +19,13 @@ use super::{
 const MAX_SERIES: usize = 256;
 /// In `missing`, and among the names of one column. Each is compared with every cell.
 const MAX_WORDS: usize = 64;
+
+/// Where each cell is in a row. Those of the measures follow.
+pub const TIME: usize = 0;
+pub const DATE: usize = 1;
+pub const ENTITY: usize = 2;
+pub const ELAPSED: usize = 3;
+pub const MEASURES: usize = 4;
 
 pub struct Format {
     pub name: String,
@@ -148,17 +154,6 @@ impl Names {
 }
 
 impl Format {
-    /// A file, or the name of a format that is compiled in.
-    pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        if let Some(format) = builtin::formats().find(|format| path == Path::new(&format.name)) {
-            return Ok(format);
-        }
-        let hint = if path.exists() { "" } else { "; give a file, prmon or nvidia-smi" };
-        Self::parse(
-            &Declaration::read(path).map_err(|error| ConfigError(format!("{error}{hint}")))?,
-        )
-    }
-
     pub(super) fn parse(source: &Declaration) -> Result<Self, ConfigError> {
         let file: File = toml::from_str(&source.text).map_err(|error| source.mistake(&error))?;
         let wrong = |at: &Spanned<String>, why: &str| mistake(source, at, why);

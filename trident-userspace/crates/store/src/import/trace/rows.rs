@@ -9,7 +9,7 @@ use super::{
     Format,
     clock::{Timer, Timing},
     ending::{Cell, Ending},
-    format::Kind,
+    format::{DATE, ELAPSED, ENTITY, Kind, MEASURES, TIME},
     json::{self, Objects},
     table::Table,
     units,
@@ -24,13 +24,6 @@ use crate::import::{
 /// How far down the header may be.
 const MAX_TITLE_LINES: u64 = 100;
 const MISSING: [&str; 8] = ["", "-", "n/a", "#n/a", "na", "nan", "null", "none"];
-
-/// Where each cell is in a row. Those of the measures follow.
-pub const TIME: usize = 0;
-const DATE: usize = 1;
-pub const ENTITY: usize = 2;
-pub const ELAPSED: usize = 3;
-pub const MEASURES: usize = 4;
 
 enum Layout {
     /// With whether the current object has each cell.

@@ -9,8 +9,7 @@ use trident_core::model::{Group, Job, JobId, Place, Reading, Record, Sample};
 
 use super::{
     Format,
-    format::Kind,
-    rows::{ELAPSED, ENTITY, MEASURES},
+    format::{ELAPSED, ENTITY, Kind, MEASURES},
 };
 use crate::import::{Sink, decimal, holes::hole};
 

@@ -8,7 +8,8 @@ use super::{
     Format,
     clock::Timing,
     dates::{self, Order},
-    rows::{ELAPSED, ENTITY, MEASURES, Rows},
+    format::{ELAPSED, ENTITY, MEASURES},
+    rows::Rows,
 };
 use crate::import::{Lines, decimal, numbers};
 

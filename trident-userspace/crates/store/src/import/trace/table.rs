@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{
     Format,
-    rows::{MEASURES, TIME},
+    format::{MEASURES, TIME},
     units,
 };
 use crate::import::cells;

@@ -72,9 +72,12 @@ impl Import {
                 None => (path, reopen_for(caller.as_ref(), path, readers)?),
             };
             let database = schema::connect(file, Duration::from_secs(30))?;
-            let version = if appends { schema::version(&database, schema::MIGRATIONS)? } else { 0 };
+            let version = appends.then(|| schema::version(&database)).transpose()?;
             database.execute_batch("BEGIN IMMEDIATE")?;
-            schema::migrate(&database, version, schema::MIGRATIONS)?;
+            match version {
+                Some(version) => schema::migrate(&database, version)?,
+                None => schema::create(&database)?,
+            }
             let earlier = last_run(&database)?;
             Ok((Background::new(database, Rights::present()?), draft, earlier))
         };

@@ -24,7 +24,7 @@ use trident_core::model::{
 };
 
 pub use self::profiles::CallPaths;
-use super::{cells, schema};
+use super::cells;
 
 pub struct Recording {
     path: PathBuf,
@@ -117,12 +117,8 @@ type Sink<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
 
 impl Recording {
     pub fn open(path: &Path) -> Result<Self> {
-        Self::open_with(path, schema::MIGRATIONS)
-    }
-
-    pub(super) fn open_with(path: &Path, migrations: &[&str]) -> Result<Self> {
         let open = || -> Result<Self> {
-            let (database, copy) = open::current(path, migrations)?;
+            let (database, copy) = open::current(path)?;
             let snapshot = database.unchecked_transaction()?;
             let epoch_ms: Option<i64> =
                 snapshot.query_row("SELECT epoch_ms FROM recording", [], |row| row.get(0))?;

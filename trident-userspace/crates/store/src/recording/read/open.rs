@@ -5,7 +5,7 @@
 
 use std::{
     fs::{File, Permissions},
-    io::{self, ErrorKind, Read, Seek},
+    io::{self, ErrorKind, Read, Seek, SeekFrom},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
     thread,
@@ -13,12 +13,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::fcntl::{FcntlArg, fcntl};
+use nix::fcntl::fcntl;
 use rusqlite::{Connection, ErrorCode};
-use rustix::{
-    fs::{SeekFrom, seek},
-    io::Errno,
-};
 use tempfile::TempDir;
 use trident_files::{
     caller::Caller,
@@ -26,7 +22,10 @@ use trident_files::{
     rights::Rights,
 };
 
-use crate::recording::{journal, schema};
+use crate::{
+    os,
+    recording::{journal, schema},
+};
 
 /// An import can hold the lock for a while; a collector, for a moment.
 const LOCK_WAIT: Duration = Duration::from_secs(30);
@@ -34,7 +33,7 @@ const COPY: &str = "copy";
 
 /// It also reads a copy where the file must first be changed and may not be: an older version is
 /// never migrated in place, and a crash's journal can be rolled back only with the right to write.
-pub fn current(path: &Path, migrations: &[&str]) -> Result<(Connection, Option<TempDir>)> {
+pub fn current(path: &Path) -> Result<(Connection, Option<TempDir>)> {
     let source = Source::open(path)?;
     if source.is_safe_by_name()? {
         // Whoever can put a journal there must not have it played back with our rights.
@@ -44,8 +43,8 @@ pub fn current(path: &Path, migrations: &[&str]) -> Result<(Connection, Option<T
             schema::connect
         };
         let database = connect(&source.place.path(), LOCK_WAIT)?;
-        match schema::version(&database, migrations) {
-            Ok(version) if version == migrations.len() => {
+        match schema::version(&database) {
+            Ok(schema::VERSION) => {
                 database.pragma_update(None, "query_only", true)?;
                 return Ok((database, None));
             }
@@ -56,7 +55,7 @@ pub fn current(path: &Path, migrations: &[&str]) -> Result<(Connection, Option<T
     let folder = source.copy()?;
     let mut database = schema::connect(&folder.path().join(COPY), LOCK_WAIT)?;
     let transaction = database.transaction()?;
-    schema::migrate(&transaction, schema::version(&transaction, migrations)?, migrations)?;
+    schema::migrate(&transaction, schema::version(&transaction)?)?;
     transaction.commit()?;
     Ok((database, Some(folder)))
 }
@@ -120,7 +119,7 @@ fn lock_shared(file: &File) -> Result<()> {
     let lock = libc::flock { l_type, l_whence, l_start: 0x4000_0002, l_len: 510, l_pid: 0 };
     let began = Instant::now();
     loop {
-        match fcntl(file, FcntlArg::F_OFD_SETLK(&lock)) {
+        match fcntl(file, os::set_lock(&lock)) {
             Err(nix::Error::EAGAIN | nix::Error::EACCES) => {
                 ensure!(began.elapsed() < LOCK_WAIT, "another program keeps it locked");
                 thread::sleep(Duration::from_millis(10));
@@ -131,18 +130,16 @@ fn lock_shared(file: &File) -> Result<()> {
 }
 
 /// Holes stay holes, or a file that costs its owner nothing could fill the disk.
-fn copy_data(from: &File, to: &Path) -> io::Result<()> {
+fn copy_data(mut from: &File, to: &Path) -> io::Result<()> {
     let (mut to, length, mut end) = (File::create_new(to)?, from.metadata()?.len(), 0);
     to.set_len(length)?;
-    while end < length {
-        let start = match seek(from, SeekFrom::Data(end)) {
-            Err(Errno::NXIO) => break,
-            start => start?,
-        };
-        end = seek(from, SeekFrom::Hole(start))?.min(length);
-        seek(from, SeekFrom::Start(start))?;
-        to.seek(io::SeekFrom::Start(start))?;
-        io::copy(&mut from.take(end.saturating_sub(start)), &mut to)?;
+    while end < length
+        && let Some(data) = os::next_data(from, end..length)?
+    {
+        end = data.end;
+        from.seek(SeekFrom::Start(data.start))?;
+        to.seek(SeekFrom::Start(data.start))?;
+        io::copy(&mut from.take(end.saturating_sub(data.start)), &mut to)?;
     }
     Ok(())
 }
@@ -150,17 +147,4 @@ fn copy_data(from: &File, to: &Path) -> io::Result<()> {
 fn needs_rollback(error: &anyhow::Error) -> bool {
     let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
     matches!(code, Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::SystemIoFailure))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_copy_of_an_old_recording_is_closed_to_others() {
-        let old = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&old, include_bytes!("../tests/v1.trident")).unwrap();
-        let copy = current(old.path(), schema::MIGRATIONS).unwrap().1.unwrap();
-        assert_eq!(copy.path().metadata().unwrap().permissions().mode() & 0o777, 0o700);
-    }
 }

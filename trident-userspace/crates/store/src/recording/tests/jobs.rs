@@ -42,16 +42,9 @@ fn its_task(id: u64) -> Record {
 
 /// Each batch in a transaction, after an attempt that fails. The run is left unfinished.
 fn record(path: &Path, batches: impl IntoIterator<Item = Vec<Record>>) -> Connection {
-    import(path, Existing::Refuse, []);
-    let (mut database, mut writer) =
-        (schema::connect(path, Duration::ZERO).unwrap(), Writer::default());
+    let (mut database, mut writer) = empty_recording(path);
     for batch in batches {
-        let write = |writer: &mut Writer, database: &Connection| writer.write(database, &batch);
-        let fail = |writer: &mut _, database: &_| {
-            write(writer, database).and(Err(anyhow::anyhow!("full")))
-        };
-        writer.transaction(&mut database, fail).unwrap_err();
-        writer.transaction(&mut database, write).unwrap();
+        write_after_a_failure(&mut writer, &mut database, &batch);
     }
     Connection::open(path).unwrap()
 }
@@ -63,8 +56,7 @@ fn ask(database: &Connection, select: &str) -> String {
 
 #[test]
 fn a_jobs_end_closes_its_parts_blocks_and_tasks_and_parts_are_no_jobs() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
+    let (_folder, path) = scratch();
     let first = vec![job(1, None, None), job(2, Some(1), None), its_task(1), sample(1, &[1], &[2])];
     let database =
         record(&path, [opening(0), first, vec![sample(2, &[1], &[2]), job(1, None, Some(2))]]);
@@ -89,8 +81,7 @@ fn a_jobs_end_closes_its_parts_blocks_and_tasks_and_parts_are_no_jobs() {
 
 #[test]
 fn a_job_that_lives_through_a_step_back_of_the_clock_loses_nothing() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
+    let (_folder, path) = scratch();
     let times = [1, 2, 9, -3600, 2, 9, -7200];
     let start = [opening(0), vec![job(1, None, None), its_task(1)]];
     let seconds = times.map(|n| vec![sample(n, &[1], &[])]);

@@ -1,8 +1,14 @@
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use rusqlite::Connection;
+use tempfile::TempDir;
 use trident_core::model::{NoteCode, *};
 use trident_files::outfile::Readers;
 
@@ -11,6 +17,7 @@ use super::{queue::Queue, write::Writer, *};
 mod formats;
 mod jobs;
 mod mpi;
+mod mpi_properties;
 mod profiles;
 mod size;
 mod tasks;
@@ -67,6 +74,36 @@ fn task(id: u64) -> Task {
         process_comm: comm.clone(),
         comm,
     }
+}
+
+/// A path in a new folder, which lasts until the first value is dropped.
+fn scratch() -> (TempDir, PathBuf) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a");
+    (folder, path)
+}
+
+/// A copy of the recording of format version 4. It has two runs, each with one job.
+fn released_sample() -> (TempDir, PathBuf) {
+    let (folder, path) = scratch();
+    std::fs::write(&path, include_bytes!("v4.trident")).unwrap();
+    (folder, path)
+}
+
+fn empty_recording(path: &Path) -> (Connection, Writer) {
+    import(path, Existing::Refuse, []);
+    let database = schema::connect(path, Duration::ZERO).unwrap();
+    database.pragma_update(None, "synchronous", 0).unwrap();
+    (database, Writer::default())
+}
+
+/// Writes `batch` twice: in a transaction that fails and must leave no trace, and then for good.
+fn write_after_a_failure(writer: &mut Writer, database: &mut Connection, batch: &[Record]) {
+    let write = |writer: &mut Writer, database: &Connection| writer.write(database, batch);
+    let fail =
+        |writer: &mut _, database: &_| write(writer, database).and(Err(anyhow::anyhow!("full")));
+    assert_eq!(writer.transaction(database, fail).unwrap_err().to_string(), "full");
+    writer.transaction(database, write).unwrap();
 }
 
 fn import(path: &Path, existing: Existing, records: impl IntoIterator<Item = Record>) {
@@ -185,16 +222,11 @@ proptest! {
 
     #[test]
     fn storing_and_reading_loses_nothing(stored in any_samples(), batch in 1..70usize, finished: bool) {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("a");
-        import(&path, Existing::Refuse, []);
-        let (mut database, mut writer) = (schema::connect(&path, Duration::ZERO).unwrap(), Writer::default());
-        database.pragma_update(None, "synchronous", 0).unwrap();
+        let (_folder, path) = scratch();
+        let (mut database, mut writer) = empty_recording(&path);
         let records: Vec<_> = opening(2).into_iter().chain(stored.iter().cloned().map(Record::Sample)).collect();
         for batch in records.chunks(batch) {
-            // A failed attempt must leave no trace.
-            writer.transaction(&mut database, |writer, database| writer.write(database, batch).and(Err(anyhow::anyhow!("full")))).unwrap_err();
-            writer.transaction(&mut database, |writer, database| writer.write(database, batch)).unwrap();
+            write_after_a_failure(&mut writer, &mut database, batch);
         }
         if finished {
             writer.finish(&database).unwrap();
@@ -229,8 +261,7 @@ proptest! {
 
 #[test]
 fn a_window_takes_the_intervals_that_end_in_it_whatever_the_detail() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
+    let (_folder, path) = scratch();
     ten_seconds(&path);
     for detail in [Detail::Intervals, Detail::Totals] {
         let records = read(
@@ -244,8 +275,7 @@ fn a_window_takes_the_intervals_that_end_in_it_whatever_the_detail() {
 
 #[test]
 fn an_appended_run_can_have_the_same_times() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
+    let (_folder, path) = scratch();
     (0..3).for_each(|_| ten_seconds(&path));
     assert_eq!(samples(&read(&path, Selection::default())).count(), 30);
 }
@@ -269,8 +299,7 @@ fn a_node_with_more_values_than_sqlite_has_columns_is_stored_whole() {
 
 #[test]
 fn past_the_limit_brief_tasks_share_a_row_and_still_add_up() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
+    let (_folder, path) = scratch();
     let sched = Arc::new(Group {
         pmu: sched::PMU.to_owned(),
         number: 0,
@@ -313,8 +342,7 @@ fn a_full_queue_leaves_a_gap_and_later_samples_know_their_tasks() {
     assert!(queue.push(with(most + 3, &[], vec![ran(2, true)])));
     records.extend(queue.take());
 
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
+    let (_folder, path) = scratch();
     import(&path, Existing::Refuse, records);
     let records = read(&path, Selection::default());
     let gap = Gap {
@@ -331,8 +359,7 @@ fn a_full_queue_leaves_a_gap_and_later_samples_know_their_tasks() {
 
 #[test]
 fn an_import_that_is_not_committed_changes_nothing() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
+    let (folder, path) = scratch();
     ten_seconds(&path);
     let before = std::fs::read(&path).unwrap();
     for existing in [Existing::Append, Existing::Replace] {

@@ -3,16 +3,15 @@
 use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
-use proptest::{collection::btree_map, option, sample::select};
 use trident_core::model::{NoteCode, mpi::*};
 
 use super::*;
 
-fn process(rank: u32) -> Process {
+pub fn process(rank: u32) -> Process {
     Process { rank, host: "node1".into(), pid: 100 + rank }
 }
 
-fn call(rank: u32, start_ns: i64) -> Call {
+pub fn call(rank: u32, start_ns: i64) -> Call {
     Call {
         process: process(rank),
         tid: 100 + rank,
@@ -26,7 +25,7 @@ fn call(rank: u32, start_ns: i64) -> Call {
 }
 
 /// Rank 0 of the job sent so many messages of 8 bytes to rank 1, and `traced` are in the trace.
-fn sends(job: u64, calls: u64, traced: usize) -> MpiCalls {
+pub fn sends(job: u64, calls: u64, traced: usize) -> MpiCalls {
     let traffic = Traffic { messages: calls, bytes: 8 * calls };
     let send = Operation {
         kind: Kind::Send,
@@ -40,7 +39,7 @@ fn sends(job: u64, calls: u64, traced: usize) -> MpiCalls {
     MpiCalls { job: JobId(job), ranks, trace, ..MpiCalls::default() }
 }
 
-fn record(calls: MpiCalls) -> Record {
+pub fn record(calls: MpiCalls) -> Record {
     Record::MpiCalls(calls.into())
 }
 
@@ -60,144 +59,8 @@ fn stored(path: &Path, job: u64, selection: Selection) -> anyhow::Result<Option<
     Ok(Some(calls))
 }
 
-fn all_of(path: &Path, job: u64) -> Option<MpiCalls> {
+pub fn all_of(path: &Path, job: u64) -> Option<MpiCalls> {
     stored(path, job, Selection::default()).unwrap()
-}
-
-fn any_communicator() -> impl Strategy<Value = Communicator> {
-    select(&[0, 7, u64::MAX][..]).prop_map(Communicator)
-}
-
-fn any_peer() -> impl Strategy<Value = Peer> {
-    let rank = || select(&[0, 1, u32::MAX][..]);
-    let member = (any_communicator(), rank()).prop_map(|(id, rank)| Peer::Member(id, rank));
-    prop_oneof![rank().prop_map(Peer::World), member, Just(Peer::Unknown)]
-}
-
-fn any_name() -> impl Strategy<Value = Arc<str>> {
-    select(&["MPI_Send", "MPI_Bcast", Rank::SAMPLED_POLLS][..]).prop_map(Arc::from)
-}
-
-fn any_count() -> impl Strategy<Value = u64> {
-    prop_oneof![0..3_u64, 0..1_u64 << 58]
-}
-
-fn any_operation() -> impl Strategy<Value = Operation> {
-    let traffic =
-        || (any_count(), any_count()).prop_map(|(messages, bytes)| Traffic { messages, bytes });
-    let size = select(&[Size::Bits(0), Size::Bits(11), Size::Bits(64), Size::Unknown][..]);
-    let maps = (btree_map(size, traffic(), 0..3), btree_map(any_peer(), traffic(), 0..4));
-    (select(&Kind::ALL[..]), any_count(), any_count(), option::of(any_count()), maps).prop_map(
-        |(kind, calls, ns, instructions, (sizes, peers))| Operation {
-            kind,
-            calls,
-            ns,
-            instructions,
-            sizes,
-            peers,
-        },
-    )
-}
-
-fn any_rank() -> impl Strategy<Value = Rank> {
-    let sorted = (any::<i32>(), option::of(any_communicator()));
-    let sorted = sorted.prop_map(|(key, parent)| Membership::Sorted { key, parent });
-    let seats = btree_map(
-        any_communicator(),
-        prop_oneof![any::<u32>().prop_map(Membership::At), sorted],
-        0..3,
-    );
-    let fate = select(&[Fate::Running, Fate::Crashed, Fate::Finalized][..]);
-    let who = (option::of(1..9_u32), select(&["", "MPICH"][..]), option::of(0..99_i64), fate);
-    let counts = (vec(any_count(), 5), option::of(any_count()), option::of((0..2_u32, 0..99_i64)));
-    (who, any::<(bool, bool)>(), counts, btree_map(any_name(), any_operation(), 0..3), seats)
-        .prop_map(
-            |(
-                (world, library, since, fate),
-                (is_probed, polls_sampled),
-                (counts, instructions, read),
-                operations,
-                seats,
-            )| {
-                let reading = |(number, value)| Reading {
-                    counted_ns: 5,
-                    ..whole(&group("cpu", number, 2), vec![1, value])
-                };
-                Rank {
-                    world,
-                    library: library.into(),
-                    is_probed,
-                    since: since.map(at),
-                    fate,
-                    application_ns: counts[0],
-                    mpi_ns: counts[1],
-                    application_instructions: instructions,
-                    readings: read.map(reading).into_iter().collect(),
-                    operations,
-                    seats,
-                    polls_sampled,
-                    probe_ns: counts[2],
-                    lost_entries: counts[3],
-                    untraced_calls: counts[4],
-                }
-            },
-        )
-}
-
-fn any_call() -> impl Strategy<Value = Call> {
-    let amount = || option::of(any::<u64>());
-    let times = (-(1_i64 << 50)..1 << 50, option::of(0..u64::MAX));
-    (0..3_u32, 0..2_u32, times, any_name(), option::of(any_peer()), amount(), amount()).prop_map(
-        |(rank, tid, (start, ns), operation, peer, bytes, application_instructions)| Call {
-            tid,
-            operation,
-            ns,
-            peer,
-            bytes,
-            application_instructions,
-            ..call(rank, start)
-        },
-    )
-}
-
-fn any_calls() -> impl Strategy<Value = MpiCalls> {
-    let ranks = btree_map((0..3_u32).prop_map(process), any_rank(), 0..3);
-    let obstacle = option::of(select(&["mpi_static", "mpi_unknown"][..]));
-    (ranks, vec(any_call(), 0..9), obstacle).prop_map(|(mut ranks, trace, code)| {
-        for call in &trace {
-            ranks.entry(call.process.clone()).or_default();
-        }
-        let obstacles = code.map(|code| Note::new(code.into(), "'é\"")).into_iter().collect();
-        MpiCalls { job: JobId(1), ranks, trace, obstacles }
-    })
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn totals_add_up_and_each_threads_calls_come_back_in_order(all in vec(any_calls(), 1..9)) {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("a");
-        import(&path, Existing::Refuse, []);
-        let (mut database, mut writer) = (schema::connect(&path, Duration::ZERO).unwrap(), Writer::default());
-        database.pragma_update(None, "synchronous", 0).unwrap();
-        writer.transaction(&mut database, |writer, database| writer.write(database, &opening(2))).unwrap();
-        let mut expected = MpiCalls { job: JobId(1), ..MpiCalls::default() };
-        for calls in &all {
-            let batch = [calls.clone(), sends(2, 1, 1)].map(record);
-            writer.transaction(&mut database, |writer, database| writer.write(database, &batch).and(Err(anyhow::anyhow!("full")))).unwrap_err();
-            writer.transaction(&mut database, |writer, database| writer.write(database, &batch)).unwrap();
-            add(&mut expected, calls);
-            expected.trace.extend_from_slice(&calls.trace);
-        }
-        let mut found = all_of(&path, 1).unwrap();
-        for calls in [&mut found, &mut expected] {
-            calls.trace.sort_by_key(|call| (call.process.rank, call.tid));
-        }
-        prop_assert_eq!(found, expected);
-        prop_assert_eq!(all_of(&path, 2), Some(sends(2, all.len() as u64, all.len())));
-    }
 }
 
 #[test]
@@ -212,8 +75,7 @@ fn an_empty_record_says_that_its_job_was_watched() {
 
 #[test]
 fn a_sum_that_does_not_fit_stays_at_the_largest_that_does() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
+    let (_folder, path) = scratch();
     store(&path, vec![sends(1, 1 << 60, 0); 9]);
     let send = &all_of(&path, 1).unwrap().ranks[&process(0)].operations["MPI_Send"];
     let most = i64::MAX.cast_unsigned();
@@ -290,8 +152,7 @@ fn a_traced_call_takes_under_8_bytes() {
 
 #[test]
 fn a_window_takes_the_calls_that_begin_in_it_and_totals_need_no_trace() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
+    let (_folder, path) = scratch();
     let starts = [0, 1_000_000, 1_000_001, 2_000_000, 2_000_001, 9_000_000];
     store(&path, starts.map(|ns| MpiCalls { trace: vec![call(0, ns)], ..sends(1, 1, 0) }));
     let damage = "UPDATE stored_traces SET calls = x'00' WHERE trace_id IN (1, 6)";
@@ -303,12 +164,13 @@ fn a_window_takes_the_calls_that_begin_in_it_and_totals_need_no_trace() {
 
 #[test]
 fn calls_are_appended_to_a_file_of_an_earlier_version() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
-    std::fs::write(&path, include_bytes!("v3.trident")).unwrap();
+    let (_folder, path) = released_sample();
+    let before = all_of(&path, 2).unwrap();
     store(&path, [sends(1, 3, 2)]);
-    assert_eq!([1, 2].map(|job| all_of(&path, job)), [None, Some(sends(2, 3, 2))]);
-    assert!(Recording::open(&path).unwrap().has_call_paths(JobId(1)).unwrap());
+    assert_eq!(all_of(&path, 3), Some(sends(3, 3, 2)));
+    let recording = Recording::open(&path).unwrap();
+    let after = recording.mpi_totals(&recording.runs()[1], JobId(2)).unwrap().unwrap();
+    assert_eq!((after.ranks.len(), after.ranks), (2, before.ranks));
 }
 
 #[test]
@@ -378,8 +240,7 @@ fn totals_outlast_a_gap_even_if_their_job_does_not() {
     let records = queue.take();
     assert_eq!(records.iter().filter(|own| matches!(own, Record::MpiCalls(_))).count(), 3);
 
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
+    let (_folder, path) = scratch();
     import(&path, Existing::Refuse, records);
     for (mut expected, untraced) in [(sends(1, 2001, 1), 2000), (sends(2, 3000, 0), 1000)] {
         expected.ranks.get_mut(&process(0)).unwrap().untraced_calls = untraced;

@@ -65,16 +65,12 @@ proptest! {
         hits in vec((vec(prop_oneof![3 => 0..2usize, 1 => 0..30usize], 1..6), 0..3u32, 1..99u64), 1..200),
         batch in 1..50usize,
     ) {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("a");
-        import(&path, Existing::Refuse, []);
-        let (mut database, mut writer) = (schema::connect(&path, Duration::ZERO).unwrap(), Writer::default());
-        database.pragma_update(None, "synchronous", 0).unwrap();
-        writer.transaction(&mut database, |writer, database| writer.write(database, &opening(3))).unwrap();
+        let (_folder, path) = scratch();
+        let (mut database, mut writer) = empty_recording(&path);
+        write_after_a_failure(&mut writer, &mut database, &opening(3));
         for hits in hits.chunks(batch) {
             let batch = [profile(1, hits), profile(2, &hits[..1])].map(|own| Record::Profile(own.into()));
-            writer.transaction(&mut database, |writer, database| writer.write(database, &batch).and(Err(anyhow::anyhow!("full")))).unwrap_err();
-            writer.transaction(&mut database, |writer, database| writer.write(database, &batch)).unwrap();
+            write_after_a_failure(&mut writer, &mut database, &batch);
         }
         let (expected, found) = (profile(1, &hits), stored(&path, 1).unwrap().unwrap().profile);
         prop_assert_eq!(listed(&found), listed(&expected));
@@ -113,12 +109,10 @@ fn the_file_grows_with_distinct_paths_and_not_with_time() {
 
 #[test]
 fn a_very_deep_path_is_appended_to_a_file_of_an_earlier_version() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
-    std::fs::write(&path, include_bytes!("v1.trident")).unwrap();
+    let (_folder, path) = released_sample();
     let deep = profile(1, &[(vec![0; 20_000], 1, 1)]);
     record(&path, [deep.clone()]);
-    assert!(listed(&stored(&path, 2).unwrap().unwrap().profile) == listed(&deep));
+    assert!(listed(&stored(&path, 3).unwrap().unwrap().profile) == listed(&deep));
 }
 
 #[test]

@@ -7,12 +7,9 @@ const SECONDS: i64 = 3600;
 /// The bytes for each value and the MiB for a day, where each group has counts around the sizes
 /// given. They wander by 10 % from second to second.
 fn measure(what: &str, job: &[&[i64]], node: &[&[i64]]) -> (f64, f64) {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
-    import(&path, Existing::Refuse, []);
+    let (_folder, path) = scratch();
+    let (database, mut writer) = empty_recording(&path);
     let empty = path.metadata().unwrap().len();
-    let (database, mut writer) =
-        (schema::connect(&path, Duration::ZERO).unwrap(), Writer::default());
     let groups = |pmu, sizes: &[&[i64]]| {
         (0..).zip(sizes).map(|(number, sizes)| group(pmu, number, sizes.len())).collect::<Vec<_>>()
     };
@@ -112,8 +109,7 @@ fn a_servers_full_set_takes_6_bytes_a_value() {
 
 #[test]
 fn a_new_file_is_not_yet_full_under_the_lowest_limit() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
+    let (folder, path) = scratch();
     ten_seconds(&path);
     let keep_bytes = Some(1_000_000);
     assert!(!Archive { folder: folder.path().into(), keep_for: None, keep_bytes }.is_full(&path));

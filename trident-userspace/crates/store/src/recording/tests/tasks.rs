@@ -35,8 +35,7 @@ proptest! {
             records.push(Record::Marker(Marker { time: sample.end, label: text }));
             records.push(Record::Sample(sample));
         }
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("a");
+        let (_folder, path) = scratch();
         import(&path, Existing::Refuse, records.clone());
 
         let stored = read(&path, Selection::default());

@@ -7,15 +7,15 @@ use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 use trident_core::model::{Place, Series};
 
-use super::{
+use super::spool::Located;
+use crate::import::perf::{
     event,
-    line::{self, ALWAYS, Count, Row, Scope, Title},
+    line::{self, ALWAYS, Count, MAX_COLUMNS, Row, Scope, Title},
+    numbers,
     printed::{self, Label, Nature},
-    saved,
-    spool::Located,
+    spreadsheet,
 };
 
-pub const MAX_COLUMNS: usize = 4096;
 const MAX_ROWS: usize = 1 << 20;
 const MAX_CELLS: usize = 1 << 22;
 
@@ -208,10 +208,10 @@ impl Survey {
             if column.is_of_one_kind() {
                 let part = self.part_names.insert_full(row.part.to_owned()).0;
                 located.part = Some(i64::try_from(part)?);
-                located.run_time = line::fixed(&saved::plain(row.run_time, true), 0);
+                located.run_time = numbers::fixed(&spreadsheet::plain(row.run_time, true), 0);
             }
             if is_first && row.metric.1.ends_with("utilized") {
-                self.utilized = self.utilized.or(saved::real(row.metric.0));
+                self.utilized = self.utilized.or(spreadsheet::real(row.metric.0));
             }
             if row.event == event::DURATION {
                 self.elapsed = self.elapsed.or(Some(value));

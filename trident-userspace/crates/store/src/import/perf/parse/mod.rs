@@ -1,21 +1,23 @@
 //! Tells the tools' lines from those of the measured program, and one form from another.
 
+mod human;
+mod inline_metrics;
+mod json;
+mod likwid;
+mod metric_only;
+mod old_separated;
+mod repeat;
+mod separated;
+
 use anyhow::{Context, Result, ensure};
 use jiff::{civil::DateTime, tz::TimeZone};
 
+use self::{inline_metrics::Beside, separated::Fields};
 use super::{
-    event, human, json, likwid,
+    event::{self, PORT_EVENTS},
     line::{Count, Line, Row, Scope, Take, Title},
-    metric_only,
-    printed::Beside,
-    saved,
-    separated::Fields,
-    short,
+    spreadsheet,
 };
-
-/// The columns of `perf iostat`, which prints no raw counts but their bytes, in MiB.
-pub const PORT_EVENTS: [&str; 4] =
-    ["inbound_read", "inbound_write", "outbound_read", "outbound_write"];
 
 /// Texts that only other forms hold, and the names of those.
 const OTHER_FORMS: [(&str, &str); 8] = [
@@ -32,14 +34,14 @@ const OTHER_FORMS: [(&str, &str); 8] = [
 #[derive(Default)]
 pub struct Scanner {
     likwid: likwid::Tables,
-    pub metric_only: metric_only::Table,
+    metric_only: metric_only::Table,
     other_form: Option<&'static str>,
     /// The file is an excerpt without a heading, so rows must be known by their looks.
     excerpt: bool,
     in_table: bool,
     has_ports: bool,
     fields: Fields,
-    short: short::Rows,
+    short: old_separated::Rows,
     beside: Beside,
     digits: String,
 }
@@ -59,6 +61,11 @@ impl Scanner {
         likwids.or(self.likwid.has_gpus.then_some(gpus)).or(self.other_form)
     }
 
+    /// The headings of `--metric-only` columns that match none of our metrics.
+    pub fn unknown_columns(&self) -> impl Iterator<Item = &String> {
+        self.metric_only.left_out.iter()
+    }
+
     /// Gives what was held back until the end of the file.
     pub fn finish(&mut self, take: &mut Take) -> Result<()> {
         self.likwid.finish(take)
@@ -76,9 +83,9 @@ impl Scanner {
         {
             return self.give(line?, "", take);
         }
-        let whole = saved::tidy(whole);
+        let whole = spreadsheet::tidy(whole);
         // Neither tool quotes anything, but a spreadsheet that saves its file again may.
-        let unquoted = (!self.in_table).then(|| saved::unquote(&whole)).flatten();
+        let unquoted = (!self.in_table).then(|| spreadsheet::unquote(&whole)).flatten();
         let whole = unquoted.as_deref().unwrap_or(&whole);
         // It also pads each row to the length of the longest.
         let text = whole.trim_ascii_start().trim_end_matches([',', ';', '\t', ' ']);

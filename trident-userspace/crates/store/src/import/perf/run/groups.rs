@@ -5,7 +5,8 @@ use std::{collections::HashSet, sync::Arc};
 use indexmap::IndexMap;
 use trident_core::model::{Group, Series, SeriesKind};
 
-use super::{line::ALWAYS, survey::Column};
+use super::survey::Column;
+use crate::import::perf::line::ALWAYS;
 
 /// A recording keeps a group in one row, and SQLite has only so many columns.
 const MAX_MEMBERS: usize = 1024;

@@ -3,10 +3,11 @@
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 
-use super::{
+use crate::import::perf::{
     line::{self, Row, Take},
+    numbers,
     printed::{self, Label, Nature},
-    saved::{self, CELL_ENDS},
+    spreadsheet::{self, CELL_ENDS},
 };
 
 pub const NAME: &str = "perf stat --metric-only or --topdown";
@@ -86,13 +87,16 @@ impl Table {
         };
         let is_value = |cell: &&str| {
             let cell = cell.trim_end_matches('%');
-            cell.is_empty() || cell.ends_with("nan") || cell == "inf" || saved::real(cell).is_some()
+            cell.is_empty()
+                || cell.ends_with("nan")
+                || cell == "inf"
+                || spreadsheet::real(cell).is_some()
         };
         let (mut at, mut cells) = (Row::default(), &cells[..]);
         // Metrics have at most three decimals, and a spreadsheet may have dropped some of a time's.
         if let [first, rest @ ..] = cells
             && first.rsplit_once(['.', ',']).is_some_and(|(_, decimals)| decimals.len() > 3)
-            && let Some(time) = line::fixed(first, 9).filter(|time| *time >= 0)
+            && let Some(time) = numbers::fixed(first, 9).filter(|time| *time >= 0)
         {
             (at.time, cells) = (Some(time), rest);
         }
@@ -132,7 +136,7 @@ impl Table {
         for (label, number) in self.columns.iter().zip(values) {
             let Some(mut label) = *label else { continue };
             let value = label.read(number);
-            label.give(value, &at, take)?;
+            at.emit_metric(label, value, take)?;
         }
         Ok(true)
     }

@@ -3,9 +3,10 @@
 
 use anyhow::Result;
 
-use super::{
+use crate::import::perf::{
     event,
     line::{self, Count, Line, Row},
+    numbers,
 };
 
 #[derive(Default)]
@@ -22,7 +23,7 @@ impl Rows {
             let (first, rest) = text.split_once(separator).unwrap_or((text, ""));
             (first.trim(), rest)
         };
-        let mut row = Row { time: line::time(cell(text).0), ..Row::default() };
+        let mut row = Row { time: numbers::interval_end(cell(text).0), ..Row::default() };
         let mut rest = if row.time.is_some() { cell(text).1 } else { text };
         if line::is_part(cell(rest).0) {
             (row.part, rest) = cell(rest);
@@ -39,11 +40,11 @@ impl Rows {
         }
         (row.event, row.cgroup) = if rest.contains('=') { (rest, "") } else { cell(rest) };
         row.event = row.event.trim_end_matches(" (msec)");
-        let is_word = |text: &str| !text.contains([' ', separator]) && !line::is_digits(text);
+        let is_word = |text: &str| !text.contains([' ', separator]) && !numbers::is_digits(text);
         let is_row = row.event.starts_with(char::is_alphabetic)
             && !row.event.contains(' ')
             && is_word(row.cgroup)
-            && (value.starts_with("<not ") || line::fixed(value, 0).is_some());
+            && (value.starts_with("<not ") || numbers::fixed(value, 0).is_some());
         self.is_perfs |=
             is_row && (event::is_generic(row.event) || (has_unit && event::is_name(row.event)));
         (is_row && self.is_perfs).then(|| {

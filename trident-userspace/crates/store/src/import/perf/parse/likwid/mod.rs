@@ -7,13 +7,10 @@ use anyhow::{Result, ensure};
 use block::{Block, Heading};
 pub use timeline::Timeline;
 
-use super::{
-    line::{Line, Scope, Take, Title},
-    saved::{self, CELL_ENDS},
+use crate::import::perf::{
+    line::{Line, Machine, Scope, Take, Title},
+    spreadsheet::{self, CELL_ENDS},
 };
-
-/// Marks the `part` of a row that was counted outside the cores.
-pub const BOX: &str = "box ";
 
 /// Words of `CPU type` or `CPU name`, and the table for them. The first that occurs decides.
 const MODELS: [(&str, &str); 26] = [
@@ -44,13 +41,6 @@ const MODELS: [(&str, &str); 26] = [
     ("Neoverse V2", "neoverse-v2"),
     ("Grace", "neoverse-v2"),
 ];
-
-/// What likwid says of the machine above its tables.
-#[derive(Clone, Default)]
-pub struct Machine {
-    pub cpu: String,
-    pub model: Option<&'static str>,
-}
 
 #[derive(Default)]
 pub struct Tables {
@@ -119,7 +109,7 @@ impl Tables {
     }
 
     fn row(&mut self, text: &str, separator: char, take: &mut Take) -> Result<bool> {
-        let cells = saved::cells(text, separator);
+        let cells = spreadsheet::cells(text, separator);
         let filled = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
         let cells: Vec<&str> = cells[..filled].iter().map(|cell| &**cell).collect();
         if let Some(heading) = Heading::of(&cells) {

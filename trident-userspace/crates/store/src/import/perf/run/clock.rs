@@ -1,10 +1,8 @@
 //! Whose time perf's clock tells. That of a task stops while it sleeps, but that of a whole CPU runs
 //! while it is idle. Only the title says which it is, and `-x` and `-j` print none.
 
-use super::{
-    line::Scope,
-    survey::{Owner, Survey},
-};
+use super::survey::{Owner, Survey};
+use crate::import::perf::line::Scope;
 
 /// No core runs at so few cycles a nanosecond, so a clock that gives fewer includes idle time.
 pub const MIN_GIGAHERTZ: f64 = 0.2;

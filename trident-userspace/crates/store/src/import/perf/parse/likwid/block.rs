@@ -3,13 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 
-use super::BOX;
 use crate::import::perf::{
-    event,
-    line::{self, Count, Line, Row, Take},
+    event::{self, BOX},
+    line::{Count, Line, MAX_COLUMNS, Row, Take},
+    numbers,
     printed::{self, Label, Nature},
-    saved,
-    survey::MAX_COLUMNS,
+    spreadsheet,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,7 +126,10 @@ impl Block {
     /// The longest of the threads' times. A region's is printed twice, with different precision.
     fn add_time(&mut self, values: &[&str]) -> Result<()> {
         let times = values.iter().filter_map(|text| {
-            Some((line::fixed(&saved::plain(text, false), 9).filter(|time| *time >= 0)?, *text))
+            Some((
+                numbers::fixed(&spreadsheet::plain(text, false), 9).filter(|time| *time >= 0)?,
+                *text,
+            ))
         });
         let (time, text) = times.max().context("it holds no time")?;
         let mantissa = text.trim_start_matches(['0', '.', ',']).split(['e', 'E']).next();
@@ -145,7 +147,8 @@ impl Block {
             let count = if ["-", "nan", "-nan", "nil"].contains(value) {
                 None
             } else {
-                let count = line::fixed(&saved::plain(value, !is_energy), line::places(unit));
+                let count =
+                    numbers::fixed(&spreadsheet::plain(value, !is_energy), numbers::places(unit));
                 let total = count.and_then(|count| count.checked_add(sum.unwrap_or(0)));
                 let total = total.filter(|_| count >= Some(0));
                 sum = Some(total.with_context(|| format!("{value:.40} is no count"))?);
@@ -162,7 +165,7 @@ impl Block {
         };
         let owner = counter.rsplit_once('C').map_or(counter, |(owner, _)| owner);
         let part = if is_core { String::new() } else { format!("{BOX}{owner}") };
-        let is_rounded = values.iter().any(|value| saved::is_rounded(value));
+        let is_rounded = values.iter().any(|value| spreadsheet::is_rounded(value));
         self.events.push(Event { name: name.to_owned(), part, unit, sum, is_rounded });
         Ok(())
     }
@@ -210,7 +213,7 @@ impl Block {
             take(Line::Row(Row { part, event: name, unit, count, is_rounded: *is_rounded, ..at }))?;
         }
         for (label, value) in self.printed.into_values() {
-            label.give(Some(value), &at, take)?;
+            at.emit_metric(label, Some(value), take)?;
         }
         match (time, self.nanoseconds) {
             (None, Some((_, elapsed))) => take(Line::Elapsed(elapsed)),

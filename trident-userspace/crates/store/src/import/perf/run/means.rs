@@ -10,9 +10,10 @@ use trident_core::{
     },
 };
 
-use super::{
+use super::survey::{Column, Survey};
+use crate::import::perf::{
+    numbers,
     printed::{self, Label, Nature},
-    survey::{Column, Survey},
 };
 
 /// Four shares of level 1 add up to one or to a hundred. This lies between.
@@ -147,7 +148,7 @@ impl Means {
             let is_rate = matches!(metric.nature, Nature::JobRate | Nature::NodeRate);
             let value = if is_rate { sum.plain } else { sum.weighted / sum.weights };
             let weight = member.cycles.map_or(length, |(at, each)| counts[at].unwrap_or(0) / each);
-            [printed::whole(value * member.factor * weight as f64 * 1e-9), weight]
+            [numbers::round(value * member.factor * weight as f64 * 1e-9), weight]
         });
         let (values, span_ns): (Vec<_>, _) = (values.collect(), length.unsigned_abs());
         let has_any = values.iter().any(|value| *value != 0);

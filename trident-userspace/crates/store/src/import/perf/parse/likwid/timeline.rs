@@ -5,13 +5,11 @@
 
 use anyhow::{Result, ensure};
 
-use super::{
-    Machine,
-    block::{Block, Heading, Kind},
-};
+use super::block::{Block, Heading, Kind};
 use crate::import::perf::{
-    line::{self, Take},
-    saved::{self, CELL_ENDS},
+    line::{Machine, Take},
+    numbers,
+    spreadsheet::{self, CELL_ENDS},
 };
 
 #[derive(Default)]
@@ -42,7 +40,7 @@ impl Timeline {
             return Ok(false);
         };
         let cells: Vec<_> = cells.skip(3).collect();
-        let time = cells.first().and_then(|time| line::fixed(time, 9)).filter(|time| *time >= 0);
+        let time = cells.first().and_then(|time| numbers::fixed(time, 9)).filter(|time| *time >= 0);
         let known = self.groups.get(group - 1).filter(|(_, names)| names.len() == count);
         let is_whole = cells.len() == 1 + count * threads;
         let Some((kind, names)) = known.filter(|_| time.is_some()) else {
@@ -70,7 +68,7 @@ impl Timeline {
             self.groups.clear();
         }
         let kind = if text.contains("EventCount") { Kind::Events } else { Kind::Metrics };
-        let cells = saved::cells(text.trim_end_matches(CELL_ENDS), separator);
+        let cells = spreadsheet::cells(text.trim_end_matches(CELL_ENDS), separator);
         self.groups.push((kind, cells.iter().skip(4).map(|name| name.clone().into()).collect()));
         ensure!(
             self.groups.len() == 1 || self.groups.iter().all(|(kind, _)| *kind == Kind::Metrics),

@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::LazyLock};
 
 use regex_lite::Regex;
 
-use super::line::is_digits;
+use super::numbers::is_digits;
 
 /// The separators with which spreadsheets save.
 pub const CELL_ENDS: [char; 3] = [',', ';', '\t'];

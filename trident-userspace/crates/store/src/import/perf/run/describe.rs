@@ -4,11 +4,9 @@ use trident_core::model::{Header, Note, NoteCode, constants::MULTIPLEXED};
 
 use super::{
     clock::{Clock, MIN_GIGAHERTZ},
-    event,
-    line::ALWAYS,
-    printed::Label,
     survey::Survey,
 };
+use crate::import::perf::{event, line::ALWAYS, printed::Label};
 
 /// A constant that keeps a run's counts from being divided by the length of other runs.
 const UNKNOWN_LENGTH: &str = "unknown_length";

@@ -3,9 +3,11 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{
-    line::{self, Count, Line, Row, Take, fixed},
-    metric_only, printed,
+use super::metric_only;
+use crate::import::perf::{
+    line::{self, Count, Line, Row, Take},
+    numbers::fixed,
+    printed,
 };
 
 /// `None` if the line is some other program's.
@@ -38,7 +40,7 @@ pub fn metric_only(text: &str, take: &mut Take) -> Result<bool> {
     for (key, number) in others {
         let Some(mut label) = printed::identify(key) else { continue };
         let value = label.read(number);
-        label.give(value, &row, take)?;
+        row.emit_metric(label, value, take)?;
         is_perfs = true;
     }
     Ok(is_perfs)

@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{
-    line::{self, Count, Line, Row, fixed, is_digits},
-    metric_only,
+use super::metric_only;
+use crate::import::perf::{
+    line::{self, Count, Line, Row},
+    numbers::{self, fixed, is_digits},
 };
 
 /// Locales put these between groups of digits.
@@ -30,7 +31,7 @@ pub fn footer(text: &str) -> Option<Line<'static>> {
 
 pub fn split_time(text: &str) -> (Option<i64>, &str) {
     let (first, rest) = word(text);
-    line::time(first).map_or((None, text), |time| (Some(time), rest))
+    numbers::interval_end(first).map_or((None, text), |time| (Some(time), rest))
 }
 
 /// A line of a table, after its time. `digits` is scratch space.
@@ -177,7 +178,7 @@ fn ungroup<'a>(number: &'a str, unit: &str, digits: &'a mut String) -> Result<&'
     ensure!(last != Some(2), "the digits of {number:.40} are oddly grouped");
     match fraction.get(1..) {
         Some(decimals) => digits.extend([".", decimals]),
-        None if last.is_some() && line::places(unit) == 6 => {
+        None if last.is_some() && numbers::places(unit) == 6 => {
             bail!("{number:.40} {unit} is ambiguous: its separator may mark thousands or decimals")
         }
         None => {}

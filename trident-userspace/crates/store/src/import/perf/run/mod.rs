@@ -1,5 +1,13 @@
 //! A run's rows, added up into samples.
 
+mod clock;
+mod describe;
+mod groups;
+mod hybrid;
+mod means;
+pub mod spool;
+pub mod survey;
+
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
@@ -9,16 +17,15 @@ use trident_core::{
     model::{Group, Header, Job, JobId, Note, NoteCode, Reading, Record, Sample, Series, sched},
 };
 
-use super::{
+use self::{
     clock::Clock,
     describe::describe,
-    event, groups,
     hybrid::Kinds,
-    line::Scope,
-    means::{self, Means, Sum},
+    means::{Means, Sum},
     spool::Located,
     survey::{Owner, Survey},
 };
+use super::{event, line::Scope};
 use crate::import::Sink;
 
 pub struct Samples {

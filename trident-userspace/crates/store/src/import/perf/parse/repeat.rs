@@ -3,9 +3,10 @@
 
 use std::ops::Range;
 
-use super::{
-    line::{Count, Row, is_digits},
-    printed::Beside,
+use super::inline_metrics::Beside;
+use crate::import::perf::{
+    line::{Count, Row},
+    numbers::is_digits,
 };
 
 /// The rows of an interval that are remembered.
@@ -91,37 +92,4 @@ impl Pattern {
 fn digits(text: &str) -> Option<(&str, &str)> {
     let length = text.bytes().position(|byte| !byte.is_ascii_digit())?;
     (length > 0).then(|| text.split_at(length))
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::import::perf::{
-        line::{Count, Line},
-        separated::Fields,
-    };
-
-    fn describe(fields: &mut Fields, text: &str) -> String {
-        let Some(Ok(Line::Row(row))) = fields.parse(text) else { panic!("no row: {text}") };
-        let count = if let Count::Value(count) = row.count { count } else { -1 };
-        let names = [row.part, row.unit, row.event, row.cgroup, row.run_time];
-        format!("{:?} {count} {names:?} {:?} {}", row.time, row.running, row.has_metric)
-    }
-
-    #[test]
-    fn a_repeated_row_reads_as_it_does_alone() {
-        let mut fields = Fields::default();
-        for text in [
-            "1.000000000,5,,cycles,a,10,100.00,,",
-            "1.000000000,6,,cpu/event=1,umask=2/,b,10,100.00,,",
-            "1.000000000,7,,faults,c,10,50.00,0.5,K/sec",
-            "2.000000000,15,,cycles,a,20,100.00,,",
-            "2.000000000,16,,cpu/event=1,umask=2/,b,20,100.00,1.5,GHz",
-            "2.000000000,17,,faults,c,20,50.00,,",
-            "3.000000000,25,,cycles,a,30,100.00,,",
-            "3.000000000,26,,cycles,z,30,100.00,,",
-            "3.000000000,27,,faults,c,30,25.00,,",
-        ] {
-            assert_eq!(describe(&mut fields, text), describe(&mut Fields::default(), text));
-        }
-    }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::survey::MAX_COLUMNS;
+use crate::import::perf::line::MAX_COLUMNS;
 
 const NO_ROOM: &str = "cannot keep the counts in a temporary file; set TMPDIR";
 

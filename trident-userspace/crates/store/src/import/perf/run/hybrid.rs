@@ -7,12 +7,10 @@
 
 use indexmap::IndexMap;
 
-use super::{
-    clock::Clock,
+use super::{clock::Clock, spool::Located, survey::Survey};
+use crate::import::perf::{
     line::{ALWAYS, Scope},
-    printed::whole,
-    spool::Located,
-    survey::Survey,
+    numbers,
 };
 
 /// The kinds' running times may miss the whole by so much, as perf rounds them.
@@ -98,7 +96,7 @@ impl Kinds {
                 let share = leader(kind).map_or(0.0, time) / sum;
                 for count in counts.iter().filter(|own| share < 1.0 && kind.1.contains(&own.column))
                 {
-                    let added = count.value - whole(count.value as f64 * share);
+                    let added = count.value - numbers::round(count.value as f64 * share);
                     let cell = &mut cells[owner * width + count.column];
                     *cell = cell.map(|total| total - added);
                     self.has_corrected = true;

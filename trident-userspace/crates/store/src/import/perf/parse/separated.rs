@@ -2,11 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{
+use super::repeat::Repeats;
+use crate::import::perf::{
     event,
-    line::{self, ALWAYS, Count, Line, Row, fixed, is_digits},
-    repeat::Repeats,
-    saved::{self, CELL_ENDS},
+    line::{self, ALWAYS, Count, Line, Row},
+    numbers::{self, fixed, is_digits},
+    spreadsheet::{self, CELL_ENDS},
 };
 
 /// A line's fields. perf quotes nothing, so a value or a name may span several.
@@ -104,7 +105,7 @@ impl Fields {
         }
         if fields[0] != self.first.0 {
             fields[0].clone_into(&mut self.first.0);
-            self.first.1 = line::time(fields[0]).or_else(|| shortened_time(&fields));
+            self.first.1 = numbers::interval_end(fields[0]).or_else(|| shortened_time(&fields));
             self.repeats.begin_interval();
         }
         let field = |at: usize| fields.get(at).copied().unwrap_or("");
@@ -186,10 +187,11 @@ impl Fields {
 
 fn set_count(row: &mut Row, value: &str) -> Result<()> {
     row.settle_clock(value)?;
-    row.count = Count::parse(&saved::plain(value, line::places(row.unit) == 0), row.unit)?;
-    row.is_rounded = saved::is_rounded(value);
+    row.count = Count::parse(&spreadsheet::plain(value, numbers::places(row.unit) == 0), row.unit)?;
+    row.is_rounded = spreadsheet::is_rounded(value);
     // Spreadsheets keep six digits of a large number, less the zeros at their end.
-    let is_coarse = row.is_rounded && value.find('E') < Some(5) && saved::real(value) >= Some(1e11);
+    let is_coarse =
+        row.is_rounded && value.find('E') < Some(5) && spreadsheet::real(value) >= Some(1e11);
     ensure!(!is_coarse, "{value:.40} is a count that a spreadsheet has rounded");
     Ok(())
 }
@@ -197,7 +199,8 @@ fn set_count(row: &mut Row, value: &str) -> Result<()> {
 fn is_run_time(text: &str) -> bool {
     is_digits(text)
         || (text.starts_with(|first: char| first.is_ascii_digit())
-            && (text.contains("E+") || is_digits(saved::plain(text, true).trim_end_matches(".0"))))
+            && (text.contains("E+")
+                || is_digits(spreadsheet::plain(text, true).trim_end_matches(".0"))))
 }
 
 /// The time of an interval that a spreadsheet has taken decimals from. A count has a unit and an
@@ -229,4 +232,34 @@ fn metric<'a>(mut row: Row<'a>, fields: &[&'a str]) -> Option<Line<'a>> {
         return None;
     }
     Some(Line::Metric(row))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn describe(fields: &mut Fields, text: &str) -> String {
+        let Some(Ok(Line::Row(row))) = fields.parse(text) else { panic!("no row: {text}") };
+        let count = if let Count::Value(count) = row.count { count } else { -1 };
+        let names = [row.part, row.unit, row.event, row.cgroup, row.run_time];
+        format!("{:?} {count} {names:?} {:?} {}", row.time, row.running, row.has_metric)
+    }
+
+    #[test]
+    fn a_repeated_row_reads_as_it_does_alone() {
+        let mut fields = Fields::default();
+        for text in [
+            "1.000000000,5,,cycles,a,10,100.00,,",
+            "1.000000000,6,,cpu/event=1,umask=2/,b,10,100.00,,",
+            "1.000000000,7,,faults,c,10,50.00,0.5,K/sec",
+            "2.000000000,15,,cycles,a,20,100.00,,",
+            "2.000000000,16,,cpu/event=1,umask=2/,b,20,100.00,1.5,GHz",
+            "2.000000000,17,,faults,c,20,50.00,,",
+            "3.000000000,25,,cycles,a,30,100.00,,",
+            "3.000000000,26,,cycles,z,30,100.00,,",
+            "3.000000000,27,,faults,c,30,25.00,,",
+        ] {
+            assert_eq!(describe(&mut fields, text), describe(&mut Fields::default(), text));
+        }
+    }
 }
