@@ -1,4 +1,4 @@
-//! On whose behalf we run.
+//! The user who called sudo, on whose behalf files are opened.
 
 use std::{env, ffi::CString, io};
 
@@ -10,11 +10,10 @@ use crate::{
     rights::{Acting, Rights},
 };
 
-/// The user who called sudo.
 #[derive(Clone, Debug)]
 pub struct Caller {
     pub rights: Rights,
-    /// Missing if the user database does not know them.
+    /// `None` if the user database has no entry for the caller.
     pub account: Option<User>,
 }
 
@@ -41,12 +40,12 @@ impl Caller {
         uid == 0 || id("SUDO_UID").is_ok_and(|caller| caller == Some(uid))
     }
 
-    /// Whether it is root's group, or the caller's or our own, which has the user's number.
+    /// Whether `gid` is root's group, or the user private group of the caller or of this process.
     pub(super) fn is_trusted_group(gid: u32) -> bool {
         let is_ours = gid == Uid::effective().as_raw() && gid == Gid::effective().as_raw();
         gid == 0
             || is_ours
-            || Self::is_trusted(gid) && id("SUDO_GID").is_ok_and(|own| own == Some(gid))
+            || Self::is_trusted(gid) && id("SUDO_GID").is_ok_and(|caller| caller == Some(gid))
     }
 }
 
@@ -55,8 +54,9 @@ fn id(name: &str) -> Result<Option<u32>> {
     number.with_context(|| format!("{name} is not a number"))
 }
 
-/// Does `work` with the caller's rights, or else with our own if we are not root. `None` if it
-/// takes root's, which may be used only at a [`Destination`](super::destination::Destination).
+/// Runs `work` with the caller's rights, or with our own if we are not root. Returns `None` if the
+/// work needs root's rights, which may be used only through a
+/// [`Destination`](super::destination::Destination).
 pub fn without_root<T>(
     caller: Option<&Caller>,
     work: impl FnOnce() -> io::Result<T>,

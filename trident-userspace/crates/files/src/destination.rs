@@ -1,7 +1,7 @@
-//! Where a path leads, for root, who must not be led elsewhere by whoever can write along it.
+//! Resolves a path for root, so that a user who can write along the path cannot redirect it.
 //!
 //! The path is walked one name at a time, each relative to the open folder before it, so nothing
-//! can be swapped between a check and its use. A stranger is any user but root and sudo's caller.
+//! can be swapped between a check and its use. All but root and sudo's caller are *untrusted*.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -32,26 +32,27 @@ const READ: OFlags = OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXE
 pub struct Destination {
     pub folder: OwnedFd,
     name: OsString,
-    /// Of the folder, for messages.
+    /// The folder's path, with all links resolved.
     path: PathBuf,
-    /// The last folder on the way in which strangers can replace what is there, and their rights.
-    keeper: Option<(PathBuf, Rights)>,
-    /// The same if they can only add names to this one, as to `/tmp`.
-    guest: Option<(PathBuf, Rights)>,
+    /// The last folder on the path whose entries untrusted users can replace, and their rights.
+    exposed_ancestor: Option<(PathBuf, Rights)>,
+    /// Set if untrusted users can only add entries to this folder, as with `/tmp`.
+    sticky_folder: Option<(PathBuf, Rights)>,
 }
 
-/// What to do about a folder on the way that is not there.
+/// What to do about a folder on the path that does not exist.
 #[derive(Clone, Copy)]
 pub enum Missing {
     Fail,
-    /// With this mode, whatever the umask.
+    /// Create it with this mode, whatever the umask.
     Make(u32),
-    /// The same, but one below a stranger's folder is theirs: see [`Destination::act_by_name`].
-    MakeForKeeper(u32),
+    /// Like `Make`, but below an untrusted user's folder, create it as that user. See
+    /// [`Destination::act_by_name`].
+    MakeAsOwner(u32),
 }
 
-/// What a walk is for. For a file to write it follows only root's links: sudo's caller has tried with their
-/// own rights by then, and their programs can make links without having their password.
+/// What a walk is for. On the way to an output file, only root's links are followed. Sudo's caller
+/// has already tried with their own rights, and their programs need no password for a link.
 #[derive(Clone, Copy)]
 enum Goal {
     Name,
@@ -61,30 +62,30 @@ enum Goal {
 }
 
 impl Destination {
-    /// Of the last name in `path`, even if that is a link.
+    /// Resolves `path` without following a link in its last name.
     pub fn of_name(path: &Path) -> io::Result<Self> {
         Self::walk(path, Goal::Name)
     }
 
-    /// Of the file that `path` leads to.
+    /// Resolves `path` to an output file, following a link in its last name too.
     pub fn of_file(path: &Path) -> io::Result<Self> {
         Self::walk(path, Goal::File)
     }
 
-    /// The same, of a file that is only read.
+    /// Like [`Self::of_file`], for a regular file that is only read.
     pub fn of_input(path: &Path) -> io::Result<Self> {
         if !fs::metadata(path)?.is_file() {
-            return Err(not_plain());
+            return Err(not_regular());
         }
         let given = Self::walk(path, Goal::Input)?;
-        // A link in `/proc` does not tell by which folders its target is reached.
+        // A link in `/proc` leads straight to its target, so that target's folders are unchecked.
         if given.path.starts_with("/proc") && !given.is_exposed() {
             return Self::walk(&path.canonicalize()?, Goal::Input);
         }
         Ok(given)
     }
 
-    /// Within the folder at `path`.
+    /// Opens the folder at `path`.
     pub fn of_folder(path: &Path, missing: Missing) -> io::Result<Self> {
         Self::walk(&path.join("any"), Goal::Folder(missing))
     }
@@ -98,7 +99,7 @@ impl Destination {
         let folder = os::open_handle(at::CWD, "/".as_ref(), OFlags::NOFOLLOW)?;
         let (name, path) = Default::default();
         let (mut destination, mut links) =
-            (Self { folder, name, path, keeper: None, guest: None }, 0);
+            (Self { folder, name, path, exposed_ancestor: None, sticky_folder: None }, 0);
         while let Some(name) = names.pop() {
             destination.name = name;
             let is_last = names.is_empty();
@@ -123,7 +124,7 @@ impl Destination {
         os::open_handle(&self.folder, self.name.as_ref(), flags)
     }
 
-    /// Where the name leads, if it is a link.
+    /// The link's target if the current name is a link. Fails if the link may not be followed.
     fn link(&self, goal: Goal) -> io::Result<Option<PathBuf>> {
         let Ok(link) = self.handle(OFlags::NOFOLLOW) else {
             return Ok(None);
@@ -134,7 +135,7 @@ impl Destination {
         }
         let is_refused = match goal {
             Goal::Name | Goal::File => is_root() && found.st_uid != 0,
-            Goal::Input | Goal::Folder(_) => is_stranger(found.st_uid),
+            Goal::Input | Goal::Folder(_) => is_untrusted(found.st_uid),
         };
         if is_refused {
             return Err(self.refusal(&format!("is a link of user {}'s", found.st_uid)));
@@ -143,7 +144,7 @@ impl Destination {
         Ok(Some(OsStr::from_bytes(target.as_bytes()).into()))
     }
 
-    /// Only the kernel makes links there, and only it can follow one such as `/proc/self/fd/1`.
+    /// Only the kernel makes links in `/proc`, and only the kernel can follow `/proc/self/fd/1`.
     fn is_in_proc(&self) -> io::Result<bool> {
         Ok(self.path.starts_with("/proc") && os::is_procfs(&self.folder)?)
     }
@@ -153,9 +154,9 @@ impl Destination {
         let open = || self.handle(flags | OFlags::DIRECTORY);
         self.folder = match (open(), missing) {
             (Err(Errno::NOENT), Missing::Make(mode)) => self.make(mode).and_then(|()| Ok(open()?)),
-            (Err(Errno::NOENT), Missing::MakeForKeeper(mode)) => {
-                let keeper = self.keeper.as_ref().filter(|_| is_root());
-                let _acting = keeper.map(|(_, rights)| rights.act()).transpose()?;
+            (Err(Errno::NOENT), Missing::MakeAsOwner(mode)) => {
+                let ancestor = self.exposed_ancestor.as_ref().filter(|_| is_root());
+                let _acting = ancestor.map(|(_, rights)| rights.act()).transpose()?;
                 self.make(mode).and_then(|()| Ok(open()?)).map_err(|error| self.explain(error))
             }
             (opened, _) => opened.map_err(io::Error::from),
@@ -163,25 +164,26 @@ impl Destination {
         self.path.push(&self.name);
         let at::Stat { st_uid: uid, st_gid: gid, st_mode: mode, .. } = at::fstat(&self.folder)?;
         let shared_with = (mode & 0o020 != 0).then(|| self.sharing_group(gid)).flatten();
-        self.guest = None;
-        if is_other(uid) {
-            self.keeper =
+        self.sticky_folder = None;
+        if is_other_user(uid) {
+            self.exposed_ancestor =
                 Some((self.path.clone(), Rights::of(uid, if gid == 0 { NOBODY } else { gid })));
         } else if shared_with.is_some() || mode & 0o002 != 0 {
             let rights = Rights::of(NO_USER, shared_with.unwrap_or(NOBODY));
             let is_sticky = mode & 0o1000 != 0;
-            *(if is_sticky { &mut self.guest } else { &mut self.keeper }) =
+            *(if is_sticky { &mut self.sticky_folder } else { &mut self.exposed_ancestor }) =
                 Some((self.path.clone(), rights));
         }
         Ok(())
     }
 
-    /// The group with whose rights others can write here: the folder's own, or one in its access
-    /// control list. Where that names only users, it is one without rights.
-    fn sharing_group(&self, own: u32) -> Option<u32> {
+    /// The group through which untrusted users can write here: the folder's group, or a group in
+    /// its access control list. If the list names only users, the result is [`NOBODY`].
+    fn sharing_group(&self, folder_gid: u32) -> Option<u32> {
         let os::AclWriters { users, groups } = os::acl_writers(&self.folder);
-        let group = groups.into_iter().chain([own]).find(|gid| !Caller::is_trusted_group(*gid));
-        group.or(users.into_iter().any(is_other).then_some(NOBODY))
+        let group =
+            groups.into_iter().chain([folder_gid]).find(|gid| !Caller::is_trusted_group(*gid));
+        group.or(users.into_iter().any(is_other_user).then_some(NOBODY))
     }
 
     fn make(&self, mode: u32) -> io::Result<()> {
@@ -190,52 +192,55 @@ impl Destination {
             outcome => outcome?,
         }
         let folder = at::openat(&self.folder, &self.name, READ | OFlags::DIRECTORY, Mode::empty())?;
-        // Beside `.` and `..`: a stranger may have put a closed one of root's there meanwhile.
-        if self.keeper.is_some() && at::Dir::read_from(&folder)?.nth(2).is_some() {
+        // An entry besides `.` and `..` means that an untrusted user has swapped in another folder.
+        // That could be a private folder of root's, so its mode must not change.
+        if self.exposed_ancestor.is_some() && at::Dir::read_from(&folder)?.nth(2).is_some() {
             return Ok(());
         }
-        // A set-group-id bit is inherited, and stays.
+        // Keep the set-group-id bit that the folder inherited.
         let inherited = Mode::from(at::fstat(&folder)?.st_mode) & Mode::SGID;
         Ok(at::fchmod(folder, os::mode(mode) | inherited)?)
     }
 
-    fn strangers(&self) -> Option<&(PathBuf, Rights)> {
-        self.guest.as_ref().or(self.keeper.as_ref()).filter(|_| is_root())
+    fn exposure(&self) -> Option<&(PathBuf, Rights)> {
+        self.sticky_folder.as_ref().or(self.exposed_ancestor.as_ref()).filter(|_| is_root())
     }
 
-    /// As [`Self::is_exposed`], whether or not we are root.
+    /// Like [`Self::is_exposed`], whether or not we are root.
     pub fn others_can_write(&self) -> bool {
-        self.guest.is_some() || self.keeper.is_some() || !os::SUPPORTS_OTHER_USERS
+        self.sticky_folder.is_some() || self.exposed_ancestor.is_some() || !os::SUPPORTS_OTHER_USERS
     }
 
-    /// It has no links.
+    /// The path with all links resolved.
     pub fn path(&self) -> PathBuf {
         self.path.join(&self.name)
     }
 
-    /// Whether a stranger can put something here, or have the path lead elsewhere.
+    /// Whether we are root, and an untrusted user can put a file here or redirect the path.
     pub fn is_exposed(&self) -> bool {
-        self.strangers().is_some()
+        self.exposure().is_some()
     }
 
-    /// Gives this thread rights with which it is safe to use the path, and others beside it, by
-    /// name: those that the strangers have anyway, or else our own.
+    /// Gives this thread rights with which it is safe to open the path, and files beside it, by
+    /// name. In an exposed folder these are the rights that the untrusted users have anyway.
     pub fn act_by_name(&self) -> io::Result<Acting> {
-        let acting = self.strangers().map_or_else(|| Rights::own().act(), |(_, them)| them.act());
+        let acting =
+            self.exposure().map_or_else(|| Rights::own().act(), |(_, rights)| rights.act());
         acting.map_err(|error| self.explain(error))
     }
 
-    /// Removes the name where only root can: strangers may not, in a folder such as `/tmp`.
+    /// In a sticky folder such as `/tmp`, removes the file as root, because the rights from
+    /// [`Self::act_by_name`] cannot.
     pub fn clear(&self) {
-        // Whoever makes the new file learns of a failure.
-        if self.guest.is_some() {
+        // A failure shows when the new file is created.
+        if self.sticky_folder.is_some() {
             let _ = at::unlinkat(&self.folder, &self.name, at::AtFlags::empty());
         }
     }
 
-    /// Says why root was denied, after [`Self::act_by_name`].
+    /// Adds to an error after [`Self::act_by_name`] the reason why root was denied.
     pub fn explain(&self, error: io::Error) -> io::Error {
-        match self.strangers() {
+        match self.exposure() {
             Some((path, Rights { uid, .. })) if error.kind() == ErrorKind::PermissionDenied => {
                 let why = format!(
                     "{error}, as user {uid}: others than root may write to {}, so root's rights \
@@ -248,16 +253,16 @@ impl Destination {
         }
     }
 
-    /// Opens the plain file whose name is this one and `ending`.
+    /// Opens the regular file that has this name followed by `ending`.
     pub fn open_to_read(&self, ending: &str) -> io::Result<File> {
         let mut name = self.name.clone();
         name.push(ending);
         let flags = READ | OFlags::NONBLOCK | OFlags::NOCTTY;
         let file = File::from(at::openat(&self.folder, name, flags, Mode::empty())?);
-        if file.metadata()?.is_file() { Ok(file) } else { Err(not_plain()) }
+        if file.metadata()?.is_file() { Ok(file) } else { Err(not_regular()) }
     }
 
-    /// Opens the file for writing, without emptying it. A new one is given to `owner`.
+    /// Opens the file for writing, without truncating it. A new file is given to `owner`.
     pub fn open(&self, owner: Option<&Rights>, mode: u32) -> io::Result<File> {
         let write = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
         let open = |flags| at::openat(&self.folder, &self.name, flags, os::mode(mode));
@@ -274,12 +279,12 @@ impl Destination {
         if FileType::from_raw_mode(found.st_mode) == FileType::Symlink {
             return Err(self.refusal("is a link"));
         }
-        if let Some((_, strangers)) = self.strangers() {
-            let is_plain = FileType::from_raw_mode(found.st_mode) == FileType::RegularFile;
-            if is_stranger(found.st_uid) && !(is_plain && found.st_uid == strangers.uid) {
+        if let Some((_, rights)) = self.exposure() {
+            let is_regular = FileType::from_raw_mode(found.st_mode) == FileType::RegularFile;
+            if is_untrusted(found.st_uid) && !(is_regular && found.st_uid == rights.uid) {
                 return Err(self.refusal(&format!("belongs to user {}", found.st_uid)));
             }
-            if is_plain && found.st_nlink > 1 {
+            if is_regular && found.st_nlink > 1 {
                 return Err(self.refusal("has another name too, which anybody may have linked"));
             }
         }
@@ -293,20 +298,21 @@ impl Destination {
     }
 }
 
-fn not_plain() -> io::Error {
+fn not_regular() -> io::Error {
     io::Error::other("it is not a plain file")
 }
 
-/// Without root we have no rights to lend, and the kernel's rules suffice.
-pub fn is_stranger(id: u32) -> bool {
-    is_root() && is_other(id)
+/// Always false unless we are root: an ordinary user has no extra rights to abuse.
+pub fn is_untrusted(id: u32) -> bool {
+    is_root() && is_other_user(id)
 }
 
-fn is_other(id: u32) -> bool {
+fn is_other_user(id: u32) -> bool {
     id != Uid::effective().as_raw() && !Caller::is_trusted(id)
 }
 
-/// An ordinary user is root too in a namespace of their own, as under `unshare -r`, with one id.
+/// Whether we are the real root. Under `unshare -r` an ordinary user has uid 0 too, but in a user
+/// namespace that maps only one id.
 fn is_root() -> bool {
     static IS_ORDINARY: LazyLock<bool> = LazyLock::new(|| {
         let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();

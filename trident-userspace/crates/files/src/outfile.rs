@@ -1,7 +1,7 @@
-//! The files that we write: whose rights make them, who may read them, and what they may replace.
+//! Output files: whose rights create them, who may read them, and what they may replace.
 //!
-//! A file is reached either through the descriptors of a [`Destination`], or by its name with rights
-//! that are not worth stealing: the caller's, or those of whoever can change the path anyway.
+//! A file is opened either through the descriptors of a [`Destination`], or by name with rights
+//! that give an attacker nothing: the caller's, or those of whoever can change the path anyway.
 
 use std::{
     fs::{self, DirBuilder, File, Permissions},
@@ -30,12 +30,12 @@ pub enum Readers {
 }
 
 impl Readers {
-    /// Of what is made from `sources`: it is private if one of them is. A pipe's mode says nothing.
+    /// An output is private if one of its `sources` is. The mode of a pipe is ignored.
     pub fn of_sources(sources: &[impl AsRef<Path>]) -> Self {
         Self::of_files(sources.iter().flat_map(fs::metadata))
     }
 
-    /// Likewise, for sources that may have no path.
+    /// Like [`Self::of_sources`], for sources that may have no path.
     pub fn of_files(mut found: impl Iterator<Item = fs::Metadata>) -> Self {
         let is_private = found.any(|file| file.is_file() && file.mode() & 0o004 == 0);
         if is_private { Self::Owner } else { Self::All }
@@ -49,14 +49,14 @@ impl Readers {
         }
     }
 
-    /// Closes an existing file that everybody can read. Any other has the mode that its owner chose.
+    /// Restricts an existing world-readable file. Any other keeps the mode that its owner chose.
     pub fn restrict(self, file: &File) -> io::Result<()> {
         let found = file.metadata()?;
         if self == Self::All || !found.is_file() || found.mode() & 0o004 == 0 {
             return Ok(());
         }
         match file.set_permissions(Permissions::from_mode(found.mode() & self.mode())) {
-            // If it is our own, its file system has no modes.
+            // If the file is ours, the failure only means that its file system has no modes.
             Err(error) if found.uid() != Rights::present()?.uid => Err(io::Error::new(
                 error.kind(),
                 format!("it belongs to user {}, and cannot be closed to others", found.uid()),
@@ -66,8 +66,8 @@ impl Readers {
     }
 }
 
-/// Fails if `path` leads to an SQLite database. It need not be an input: `report --html *.trident`
-/// gives the first recording to the flag.
+/// Fails if `path` leads to an SQLite database. Comparing with the inputs is not enough:
+/// `report --html *.trident` makes the first recording the value of the flag.
 pub fn refuse_recording(path: &Path) -> io::Result<()> {
     let found = os::open_handle(CWD, path, OFlags::empty());
     found.map_or(Ok(()), |file| refuse_open_recording(&file.into()))
@@ -87,11 +87,11 @@ fn refuse_open_recording(file: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// Opens an output file without emptying it, with the caller's rights if those suffice. A new one
-/// belongs to the caller either way.
+/// Opens an output file without truncating it, with the caller's rights if those suffice. A new
+/// file belongs to the caller either way.
 pub fn open_for(caller: Option<&Caller>, path: &Path, readers: Readers) -> Result<File> {
     let open = || {
-        // SQLite would take the output for a journal, or has a crash's in this file.
+        // SQLite would mistake the output for a journal, or this file is the journal of a crash.
         if let Some(recording) = path.to_str().and_then(|name| name.strip_suffix("-journal")) {
             refuse_recording(recording.as_ref())?;
         }
@@ -108,14 +108,14 @@ pub fn open_for(caller: Option<&Caller>, path: &Path, readers: Readers) -> Resul
     open().with_context(|| cannot_write(path))
 }
 
-/// As [`File::create`], for a command that needs no root but may have been given it.
+/// Like [`File::create`], for a command that does not need root but may run as root.
 pub fn create(path: &Path, readers: Readers) -> Result<File> {
     let file = open_for(Caller::find()?.as_ref(), path, readers)?;
     empty(&file).with_context(|| cannot_write(path))?;
     Ok(file)
 }
 
-/// A pipe or a terminal is left as it is, and so is a recording that was put there meanwhile.
+/// Truncates a regular file. Fails if a recording was put there since the file was opened.
 pub fn empty(file: &File) -> io::Result<()> {
     refuse_open_recording(file)?;
     if file.metadata()?.is_file() { file.set_len(0) } else { Ok(()) }
@@ -125,8 +125,8 @@ pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-/// Makes a new file. While it keeps the result, this thread has the rights with which to use the
-/// name, and others beside it, as SQLite does.
+/// Creates a new file. While the returned guard lives, this thread has the rights with which the
+/// file, and files beside it, may be opened by name, as SQLite does.
 pub fn create_for(
     caller: Option<&Caller>,
     path: &Path,
@@ -156,7 +156,7 @@ pub fn create_for(
     Ok((file, acting))
 }
 
-/// As [`create_for`], for a file that exists.
+/// Like [`create_for`], for a file that exists.
 pub fn reopen_for(caller: Option<&Caller>, path: &Path, readers: Readers) -> io::Result<Acting> {
     let open = || {
         may_write(&path.canonicalize()?.with_file_name(""))?;
@@ -165,15 +165,16 @@ pub fn reopen_for(caller: Option<&Caller>, path: &Path, readers: Readers) -> io:
     by_name(caller, open, || Destination::of_file(path), open)
 }
 
-/// Makes a folder for [`create_for`], and those above it, and fails unless it can be written.
+/// Creates a folder and its parents for [`create_for`], and fails unless the folder is writable.
 pub fn make_folder(caller: Option<&Caller>, path: &Path, mode: u32) -> io::Result<()> {
     let make = || DirBuilder::new().recursive(true).mode(mode).create(path);
-    // A walk makes folders whatever the umask.
-    let walk = || Destination::of_folder(path, Missing::MakeForKeeper(mode & 0o755));
+    // The walk ignores the umask, so the mode is limited here.
+    let walk = || Destination::of_folder(path, Missing::MakeAsOwner(mode & 0o755));
     by_name(caller, || make().and_then(|()| may_write(path)), walk, || may_write(path)).map(drop)
 }
 
-/// Does `as_user` if the caller's rights suffice, and else `as_root` with those of `destination`.
+/// Runs `as_user` if the caller's rights suffice. Otherwise runs `as_root`, with the rights that
+/// are safe at `destination`.
 fn by_name(
     caller: Option<&Caller>,
     as_user: impl FnOnce() -> io::Result<()>,
@@ -192,12 +193,12 @@ fn may_write(folder: &Path) -> io::Result<()> {
     Ok(accessat(CWD, folder, Access::WRITE_OK, AtFlags::EACCESS)?)
 }
 
-/// A new file that gets its name only when it is whole, and is removed otherwise. Until then its
-/// name starts with a dot, which readers of datasets pass over.
+/// A new file that gets its name only when it is complete, and is removed otherwise. Until then its
+/// name starts with a dot, so readers of datasets skip it.
 pub struct Draft {
-    /// `None` once it has its name.
+    /// `None` once the file has its final name.
     path: Option<TempPath>,
-    /// Those that made it, and with which its name may be used.
+    /// The rights that created the file, with which it may be opened by name.
     pub rights: Rights,
 }
 
@@ -218,7 +219,7 @@ impl Draft {
         self.path.as_deref().expect("only `finish` takes it")
     }
 
-    /// Call with our own rights.
+    /// Gives the file its final name. Call this while not acting as another user.
     pub fn finish(mut self, path: &Path, replace: bool) -> io::Result<()> {
         let rename = |draft: TempPath| {
             if replace { draft.persist(path) } else { draft.persist_noclobber(path) }

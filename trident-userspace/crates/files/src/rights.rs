@@ -1,5 +1,5 @@
-//! Reaches files as another user, on one thread. Root has no rights in a home folder on NFS, and
-//! too many to open a path that a stranger chose.
+//! Lets one thread access files as another user. Root has no rights in a home folder on NFS, and
+//! too many to open a path that an untrusted user chose.
 
 use std::{fs::File, io, marker::PhantomData, os::unix::fs::fchown};
 
@@ -9,19 +9,19 @@ use crate::os;
 
 /// The user and the group that own nothing.
 pub const NOBODY: u32 = 65534;
-/// The user that no process runs as, which `nobody` is not: it was -1 when ids had 16 bits.
+/// A user id that no process runs as, unlike `nobody`. It was -1 when ids had 16 bits.
 pub const NO_USER: u32 = 65535;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rights {
     pub uid: u32,
     pub gid: u32,
-    /// The further groups.
+    /// The supplementary groups.
     pub groups: Vec<u32>,
 }
 
 impl Rights {
-    /// With no further group.
+    /// Rights with no supplementary groups.
     pub fn of(uid: u32, gid: u32) -> Self {
         Self { uid, gid, groups: Vec::new() }
     }
@@ -30,19 +30,19 @@ impl Rights {
         Self::of(Uid::effective().as_raw(), Gid::effective().as_raw())
     }
 
-    /// Those with which this thread reaches files now.
+    /// The rights with which this thread accesses files now.
     pub fn present() -> io::Result<Self> {
         let [uid, gid] = os::file_ids();
         let groups = rustix::process::getgroups()?.iter().map(|group| group.as_raw()).collect();
         Ok(Self { uid, gid, groups })
     }
 
-    /// Makes a file theirs.
+    /// Makes this user and group the owners of `file`.
     pub fn adopt(&self, file: &File) -> io::Result<()> {
         fchown(file, Some(self.uid), Some(self.gid))
     }
 
-    /// Has this thread reach files with these rights until the guard is dropped, or fails.
+    /// Makes this thread access files with these rights until the guard is dropped.
     pub fn act(&self) -> io::Result<Acting> {
         if os::file_ids()[0] == self.uid {
             return Ok(Acting(None, PhantomData));
@@ -56,13 +56,13 @@ impl Rights {
     }
 }
 
-/// The rights to go back to. It cannot leave its thread.
+/// Restores the thread's earlier rights when dropped. It cannot be sent to another thread.
 #[must_use]
 pub struct Acting(Option<Rights>, PhantomData<*const ()>);
 
 impl Drop for Acting {
     fn drop(&mut self) {
-        // It fails only where nothing could be changed in the first place.
+        // Restoring fails only if the rights could not be changed in the first place.
         self.0.as_ref().map(Rights::take);
     }
 }

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-/// In the order in which a header is tried with them.
+/// A header is tried with these separators, in this order.
 pub const SEPARATORS: [char; 5] = ['\t', ';', ',', '|', ' '];
 
-/// Without their quotes and the spaces around them. A space separates as any run of whitespace.
+/// Splits a line into cells, and removes their quotes and the spaces around them. If the separator
+/// is a space, any run of whitespace separates.
 pub fn split(line: &str, separator: char) -> Vec<Cow<'_, str>> {
     let separates = |c: char| c == separator || (separator == ' ' && c.is_whitespace());
     let mut rest = if separator == ' ' { line.trim() } else { line };
@@ -28,7 +29,7 @@ pub fn split(line: &str, separator: char) -> Vec<Cow<'_, str>> {
     }
 }
 
-/// `power.draw [W]` as its name and unit.
+/// Splits a heading such as `power.draw [W]` into its name and unit.
 pub fn heading(cell: &str) -> (&str, Option<&str>) {
     let cell = cell.trim_start_matches(['#', ' ']);
     match cell.strip_suffix(']').and_then(|cell| cell.rsplit_once('[')) {
@@ -37,7 +38,7 @@ pub fn heading(cell: &str) -> (&str, Option<&str>) {
     }
 }
 
-/// A spreadsheet's empty row, or what comes with text that is copied from Markdown or a terminal.
+/// Also true of a spreadsheet's empty row, a Markdown code fence and a terminal's `^C`.
 pub fn is_blank(line: &str) -> bool {
     line.starts_with("```")
         || line.trim() == "^C"

@@ -1,14 +1,14 @@
 //! Decimal numbers as exact integers.
 
-/// `text` times ten to the power of `places`, rounded to the nearest. It may have a sign, a point
-/// and an exponent. `None` if it is no number, or does not fit.
+/// `text` times ten to the power of `places`, rounded to the nearest integer. The text may have a
+/// sign, a point and an exponent. `None` if it is not a number, or the result does not fit.
 pub fn scaled(text: &str, places: u32) -> Option<i64> {
     plain(text.as_bytes(), places).or_else(|| general(text, places))
 }
 
-/// Digits, and at most `places` more after a point: nearly every number, at a fifth of the cost.
+/// A path five times as fast, for nearly every number: digits with at most `places` decimals.
 fn plain(text: &[u8], places: u32) -> Option<i64> {
-    // So few digits cannot overflow.
+    // 18 digits cannot overflow.
     if text.len() > 18 || !text.last()?.is_ascii_digit() {
         return None;
     }

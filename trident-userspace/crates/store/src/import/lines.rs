@@ -1,4 +1,4 @@
-//! A file as numbered lines, which can be read more than once in flat memory.
+//! Reads a file as numbered lines, any number of times and in constant memory.
 
 use std::{
     fmt::Display,
@@ -13,9 +13,9 @@ use encoding_rs::WINDOWS_1252;
 use encoding_rs_io::DecodeReaderBytes;
 use jiff::Timestamp;
 
-use super::{cells, rank_labels::Ranks};
+use super::{cells, rank_labels::RankFilter};
 
-const LONGEST_LINE: usize = 1 << 20;
+const MAX_LINE_BYTES: usize = 1 << 20;
 /// How many bytes at the end of a file are searched for its last line that is not blank.
 const TAIL: u64 = 1 << 16;
 
@@ -26,8 +26,8 @@ pub struct Lines<'a> {
     size: u64,
     /// Where the blank lines at the end start.
     content_size: u64,
-    /// If set, lines lose their rank's label, and those of other ranks read as empty.
-    pub(super) ranks: Option<Ranks>,
+    /// If set, rank labels are removed, and the lines of other ranks read as empty.
+    pub(super) ranks: Option<RankFilter>,
     reader: BufReader<File>,
     text: String,
     number: u64,
@@ -75,10 +75,10 @@ impl<'a> Lines<'a> {
     pub fn advance(&mut self) -> Result<bool> {
         let mut bytes = std::mem::take(&mut self.text).into_bytes();
         bytes.clear();
-        // A file that still grows must read alike each time.
-        let most = (self.size - self.position).min(LONGEST_LINE as u64 + 1);
+        // Stop at the original size, so that every pass over a growing file reads the same lines.
+        let limit = (self.size - self.position).min(MAX_LINE_BYTES as u64 + 1);
         let length = (&mut self.reader)
-            .take(most)
+            .take(limit)
             .read_until(b'\n', &mut bytes)
             .with_context(|| format!("cannot read {}", self.name))?;
         if length == 0 {
@@ -92,15 +92,15 @@ impl<'a> Lines<'a> {
         if memchr::memchr(0, &bytes).is_some() {
             return Err(self.error(NOT_TEXT));
         }
-        if length > LONGEST_LINE {
+        if length > MAX_LINE_BYTES {
             return Err(self.error("the line is longer than 1 MiB, which is the limit"));
         }
         self.ended = bytes.ends_with(b"\n");
-        // Windows saves "ANSI" text so, and no byte is wrong in it.
+        // Windows saves "ANSI" text in this encoding, in which every byte is valid.
         self.text = String::from_utf8(bytes).unwrap_or_else(|error| {
             WINDOWS_1252.decode_without_bom_handling(error.as_bytes()).0.into_owned()
         });
-        // Web pages and mail keep columns aligned with hard spaces.
+        // Web pages and mail keep columns aligned with non-breaking spaces.
         if !self.text.is_ascii() {
             self.text = self.text.replace('\u{a0}', " ");
         }
@@ -115,7 +115,7 @@ impl<'a> Lines<'a> {
         self.text.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r'])
     }
 
-    /// Counting from 1.
+    /// The current line's number, counting from 1.
     pub fn number(&self) -> u64 {
         self.number
     }
@@ -145,7 +145,7 @@ impl<'a> Lines<'a> {
         &self.name
     }
 
-    /// Takes the whole path, less its extension, for its stem: another file has the same name.
+    /// Uses the whole path without its extension as the stem, if two files share a name.
     pub fn qualify_stem(&mut self) {
         self.stem = Path::new(&self.name).with_extension("").to_string_lossy().into_owned();
     }
@@ -174,10 +174,11 @@ fn is_utf16(start: &[u8]) -> bool {
     matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
 }
 
-/// The file, or a copy if it is UTF-16, as PowerShell's `>` writes, or has the old Mac's line ends.
+/// The file itself, or a converted copy if it is UTF-16 (as PowerShell's `>` writes) or ends its
+/// lines with carriage returns alone.
 fn as_utf8_with_line_feeds(mut file: File) -> Result<File> {
     let mut start = Vec::new();
-    (&file).take(LONGEST_LINE as u64).read_to_end(&mut start)?;
+    (&file).take(MAX_LINE_BYTES as u64).read_to_end(&mut start)?;
     file.rewind()?;
     if is_utf16(&start) {
         return spool(DecodeReaderBytes::new(file));

@@ -3,7 +3,7 @@
 mod cells;
 mod cern;
 mod decimal;
-mod holes;
+mod gaps;
 mod lines;
 mod numbers;
 mod perf;
@@ -19,7 +19,7 @@ use jiff::Timestamp;
 pub use lines::Lines;
 use trident_core::model::{Header, Host, Note, NoteCode, Record};
 
-/// Takes the records of one or more runs. The user is shown every note.
+/// Receives the records of one or more runs. The user is shown every note.
 pub type Sink<'a> = dyn FnMut(Record) -> Result<()> + 'a;
 
 /// What the user knows and a file may not say.
@@ -29,7 +29,7 @@ pub struct Options {
     pub host: Option<String>,
     pub job: Option<String>,
     pub start: Option<Timestamp>,
-    /// The one host of the recording that is added to, which a trace joins.
+    /// The only host in the recording that is appended to. An imported trace takes that name.
     pub recorded_host: Option<String>,
     pub trace_format: Option<trace::Format>,
 }
@@ -55,8 +55,8 @@ fn read_format(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<
 }
 
 impl Options {
-    /// A header without groups. `start` is the file's own word, if it has one; else the run is
-    /// taken to have ended, after `length`, when the file was last written.
+    /// A header without groups. `start` is the start that the file states. Without one, the run is
+    /// taken to have lasted `length` and ended when the file was last written.
     fn header(
         &self,
         lines: &Lines,
@@ -87,12 +87,12 @@ impl Options {
     }
 }
 
-/// For a last line that its writer did not finish.
+/// The note for a last line that its writer did not finish.
 fn cut_line_note(lines: &Lines) -> Note {
     Note::new(NoteCode::CutShort, format!("left out line {}, which is cut short", lines.number()))
 }
 
-/// Lines that were passed over, so that none goes unmentioned.
+/// The lines that were skipped, so that a note can list them.
 #[derive(Default)]
 struct Skipped {
     count: u64,

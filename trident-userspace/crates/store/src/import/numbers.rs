@@ -1,13 +1,13 @@
-//! Numbers as spreadsheets spell them: with either decimal mark, and with marks for thousands.
+//! Numbers as spreadsheets write them: with either decimal mark, and with thousands separators.
 
 use std::borrow::Cow;
 
 const MARKS: [char; 2] = ['.', ','];
-/// These only ever mark thousands.
+/// These characters only ever separate thousands.
 const SPACES: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
-/// The decimal mark that a number shows. `1.234` shows none, as it may be either.
-fn shown(text: &str) -> Option<char> {
+/// The decimal mark that a number proves. `1.234` proves none, because it is ambiguous.
+fn proved_mark(text: &str) -> Option<char> {
     let text = text.trim_start_matches(['-', '+']);
     let (before, after) = text.rsplit_once(MARKS)?;
     let last = char::from(text.as_bytes()[before.len()]);
@@ -27,13 +27,13 @@ fn other(mark: char) -> char {
     if mark == '.' { ',' } else { '.' }
 }
 
-/// With a decimal point and no marks for thousands; as it is, if it is no number. `None` if it
-/// takes the `decimal` mark to tell, and that is not known.
+/// Rewrites a number with a decimal point and no thousands separators. Other text is returned
+/// unchanged. `None` if the number is ambiguous and the `decimal` mark is not known.
 pub fn plain(text: &str, decimal: Option<char>) -> Option<Cow<'_, str>> {
     if text.bytes().all(|byte| byte.is_ascii_digit()) {
         return Some(text.into());
     }
-    let mark = if text.contains(MARKS) { shown(text).or(decimal)? } else { '.' };
+    let mark = if text.contains(MARKS) { proved_mark(text).or(decimal)? } else { '.' };
     let separates = |c| c == other(mark) || SPACES.contains(&c);
     if mark == '.' && !text.contains(separates) {
         return Some(text.into());
@@ -52,28 +52,28 @@ pub fn plain(text: &str, decimal: Option<char>) -> Option<Cow<'_, str>> {
     Some(if is_grouped { format!("{}.{fraction}", groups.concat()).into() } else { text.into() })
 }
 
-/// What to say of a number that [`plain`] cannot tell.
-pub fn doubt(text: &str) -> String {
+/// The error message for a number that [`plain`] finds ambiguous.
+pub fn ambiguity(text: &str) -> String {
     let mark = if text.contains(',') { "comma" } else { "point" };
     format!("the {mark} in \"{text:.40}\" may mark decimals or thousands; write plain numbers")
 }
 
-/// The decimal marks that a file's numbers have shown.
+/// The decimal marks that a file's numbers have proved.
 #[derive(Default)]
-pub struct Marks {
+pub struct DecimalMarks {
     point: bool,
     comma: bool,
 }
 
-impl Marks {
+impl DecimalMarks {
     pub fn add(&mut self, text: &str) {
-        let mark = shown(text);
+        let mark = proved_mark(text);
         self.point |= mark == Some('.');
         self.comma |= mark == Some(',');
     }
 
-    /// The one on which they all agree.
-    pub fn shown(&self) -> Option<char> {
+    /// The decimal mark, if all the numbers agree on it.
+    pub fn proved_mark(&self) -> Option<char> {
         (self.point != self.comma).then_some(if self.point { '.' } else { ',' })
     }
 }

@@ -11,14 +11,14 @@ pub const REMEDY: &str = "write a file for each rank, with srun -o out.%t or mpi
 
 /// The ranks whose lines are read. Lines without a label always are.
 #[derive(Clone, Copy)]
-pub enum Ranks {
+pub enum RankFilter {
     None,
     All,
     Only(u32),
     AllBut(u32),
 }
 
-/// Open MPI tags each piece that it is handed, so a tag may also stand within a line.
+/// Open MPI tags each write that it receives, so a tag may also stand within a line.
 static TAG: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\[(?:[^\[\],]*,)?(\d+)\](?:\[[^\[\]]*\])?<std(?:out|err|diag)>:?")
         .expect("it is a pattern")
@@ -38,17 +38,17 @@ pub fn split(line: &str) -> Option<(u32, &str)> {
     Some((rank.parse().ok()?, if rest.is_empty() { rest } else { rest.strip_prefix(' ')? }))
 }
 
-impl Ranks {
+impl RankFilter {
     fn has(self, rank: u32) -> bool {
         match self {
             Self::None => false,
             Self::All => true,
-            Self::Only(own) => rank == own,
+            Self::Only(wanted) => rank == wanted,
             Self::AllBut(other) => rank != other,
         }
     }
 
-    /// The line without its labels, or nothing if it is another rank's.
+    /// The line without its labels. Empty if the line belongs to another rank.
     pub fn keep(self, line: &str) -> Result<String> {
         let Some((rank, rest)) = split(line) else { return Ok(line.to_owned()) };
         if !rest.contains("]<std") {

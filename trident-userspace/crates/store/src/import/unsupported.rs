@@ -1,4 +1,4 @@
-//! Forms of nvidia-smi's and prmon's output that are not read, so that each is refused by its name.
+//! Recognises unsupported outputs of nvidia-smi and prmon, so that the error can name them.
 
 use std::sync::LazyLock;
 
@@ -7,10 +7,10 @@ use regex_lite::Regex;
 
 use super::Lines;
 
-/// A form shows itself near the top, and a job's log may have its counts much further down.
+/// A format shows near the top of a file, but a job's log may have perf's counts much further down.
 const LINES_FOR_FORM: u64 = 100;
 const LINES_FOR_COUNTS: u64 = 100_000;
-/// Enough of a line to know it by.
+/// This much of a line is enough to recognise it.
 const CHARACTERS: usize = 400;
 
 const RECORD: &str = "record with nvidia-smi --query-gpu=timestamp,index,utilization.gpu,\
@@ -18,7 +18,7 @@ const RECORD: &str = "record with nvidia-smi --query-gpu=timestamp,index,utiliza
 const ADD_HEADER: &str = "add a first line that names the fields as they were given to \
                           --query-gpu, or declare `columns` in a --trace-format";
 
-/// What a line of the form looks like, what the form is, and what to do.
+/// A pattern for a line of the format, the format's description, and advice for the user.
 const FORMS: [(&str, &str, &str); 13] = [
     (r"\bgpu\W+pid\W+type\b", "nvidia-smi pmon, which lists processes", RECORD),
     (r"\bgpu\W+vgpu\b", "nvidia-smi vgpu", RECORD),
@@ -55,7 +55,7 @@ const FORMS: [(&str, &str, &str); 13] = [
     ),
 ];
 
-/// Whether it is the output of perf or likwid, in which the program may have printed anything.
+/// Whether the file holds output of perf or likwid. The measured program may have printed anything.
 pub fn has_counts(lines: &mut Lines) -> Result<bool> {
     let signs = ["Performance counter stats", "CPU clock:"];
     let mut found = false;
@@ -67,7 +67,7 @@ pub fn has_counts(lines: &mut Lines) -> Result<bool> {
     Ok(found)
 }
 
-/// For a file that no reader took.
+/// The error for a file that no importer accepted, if its format is recognised.
 pub fn refusal(lines: &mut Lines) -> Option<anyhow::Error> {
     static PATTERNS: LazyLock<[Regex; FORMS.len()]> =
         LazyLock::new(|| FORMS.map(|form| Regex::new(form.0).expect("the pattern is right")));

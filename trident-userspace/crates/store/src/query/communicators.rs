@@ -1,4 +1,4 @@
-//! Which world ranks the members of a job's communicators are, by all of its recordings.
+//! Maps the members of a job's communicators to world ranks, using all of the job's recordings.
 
 use std::{cell::OnceCell, collections::HashMap, path::PathBuf};
 
@@ -10,7 +10,7 @@ use trident_core::{
 
 use crate::recording::{Recording, Selection};
 
-/// It takes a pass over all the files, so that waits until a job needs it.
+/// Building the map takes a pass over all the files, so it is built only when a job needs it.
 pub struct JobCommunicators<'a> {
     files: &'a [PathBuf],
     jobs: OnceCell<HashMap<Identity, CommunicatorRanks>>,
@@ -51,9 +51,7 @@ impl<'a> JobCommunicators<'a> {
                 }
             }
         }
-        Ok(jobs
-            .into_iter()
-            .map(|(job, calls)| (job, CommunicatorRanks::new(&calls.ranks)))
-            .collect())
+        let ranks = |(job, calls): (_, MpiCalls)| (job, CommunicatorRanks::new(&calls.ranks));
+        Ok(jobs.into_iter().map(ranks).collect())
     }
 }

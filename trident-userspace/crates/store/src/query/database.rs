@@ -15,22 +15,22 @@ use super::{Ids, Source, Table, Type, Visit, explain, limits};
 const NO_ROOM: &str = "cannot fill the temporary database; narrow the query with --job, --since \
                        or --until, or set TMPDIR to a folder with more room";
 
-/// One reading statement, and the rows for it so far.
+/// One read-only statement, and the temporary database that it will run on.
 pub struct Query<'a> {
     sql: &'a str,
     database: Connection,
     highest_id: i64,
-    /// Those of the file that is being loaded.
+    /// How the ids of the file that is being loaded are mapped.
     ids: Ids,
 }
 
 impl<'a> Query<'a> {
-    /// Fails, before any recording is read, unless `sql` is one sound statement that only reads.
+    /// Fails, before any recording is read, unless `sql` is one valid statement that only reads.
     pub fn new(sql: &'a str) -> Result<Self> {
         // With no name, SQLite keeps what exceeds its cache in a file that it has already unlinked.
         let database = Connection::open("")?;
         database.execute_batch("PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE")?;
-        // Or a misspelt "column" would quietly be a string.
+        // Otherwise SQLite would silently take a misspelt "column" for a string.
         database.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
         limits::limit_memory(&database)?;
         for table in Table::ALL {
@@ -44,7 +44,8 @@ impl<'a> Query<'a> {
         Ok(query)
     }
 
-    /// The tables that it may read. SQLite's authorizer would miss one that is only joined `USING`.
+    /// The tables that the statement may read. SQLite's authorizer would miss a table that appears
+    /// only in a join with `USING`.
     pub fn tables(&self) -> Vec<Table> {
         Table::ALL.into_iter().filter(|table| explain::mentions(self.sql, table.name())).collect()
     }

@@ -1,4 +1,4 @@
-//! Says what is wrong with a statement, where, and what there is instead.
+//! Explains an SQL error: what is wrong, where, and which tables or columns exist.
 
 use anyhow::anyhow;
 use rusqlite::{Error, ErrorCode};
@@ -18,7 +18,7 @@ pub fn error(sql: &str, error: &Error) -> anyhow::Error {
         Error::MultipleStatement => {
             return anyhow!("query runs one statement, and this is several");
         }
-        // The error's own text is the statement that failed, which need not be the first.
+        // The error holds only the text from the failed statement on, which need not be the first.
         Error::SqlInputError { msg, sql: rest, offset, .. } => {
             let before = sql.len().saturating_sub(rest.len());
             (msg.clone(), usize::try_from(*offset).ok().map(|offset| before + offset))

@@ -11,18 +11,18 @@ pub struct Visit<'a> {
     pub recording: &'a Recording,
     pub run: &'a Run,
     pub starts_file: bool,
-    /// Takes the share of this run that is done.
+    /// Reports the fraction of this run that is done.
     pub progress: &'a dyn Fn(f64),
 }
 
-/// Visits the runs that are `wanted`. `progress` takes the share of all that is done.
+/// Visits the runs that are `wanted`. `progress` receives the fraction of all files that is done.
 pub fn each_run(
     paths: &[PathBuf],
     progress: &dyn Fn(f64),
     mut wanted: impl FnMut(&Recording, &Run) -> Result<bool>,
     mut visit: impl FnMut(&Visit) -> Result<()>,
 ) -> Result<()> {
-    // Opening it will say what is wrong with a file that has no metadata.
+    // If a file has no metadata, opening it below reports the reason.
     let size = |path| fs::metadata(path).map_or(0.0, |file| file.len() as f64);
     let files: Vec<_> = paths.iter().map(|path| (path, size(path))).collect();
     let all: f64 = files.iter().map(|(_, bytes)| bytes).sum();

@@ -1,4 +1,4 @@
-//! Ids that stay apart when recordings are brought together.
+//! Ids that stay unique when several recordings are combined.
 
 use std::hash::Hasher;
 
@@ -8,33 +8,33 @@ use twox_hash::XxHash64;
 
 use crate::recording::{Recording, Run, Selection};
 
-/// How the ids of a file become those of the tables.
+/// How the ids in a file are mapped to the ids in the tables.
 #[derive(Clone, Copy, Debug)]
 pub enum Ids {
-    /// Moved past this one, the highest of the earlier files. A single file keeps its own.
+    /// Offset by the highest id of the earlier files. A single file keeps its ids.
     After(i64),
-    /// Mixed with the run's [`fingerprint`], and so the same whatever else is read.
+    /// Hashed with the run's [`fingerprint`], so that they do not depend on the other files.
     Hashed(u64),
 }
 
 impl Ids {
-    pub(super) fn of(self, own: u64) -> i64 {
+    pub(super) fn of(self, stored: u64) -> i64 {
         match self {
-            Self::After(highest) => highest.wrapping_add_unsigned(own),
-            Self::Hashed(run) => (XxHash64::oneshot(run, &own.to_le_bytes()) >> 1).cast_signed(),
+            Self::After(highest) => highest.wrapping_add_unsigned(stored),
+            Self::Hashed(run) => (XxHash64::oneshot(run, &stored.to_le_bytes()) >> 1).cast_signed(),
         }
     }
 }
 
-/// Tells a run from all others, and stays the same as its file grows, moves or is copied.
-/// Datasets name their files by it, so a change would double what is exported again.
+/// Identifies a run, and stays the same when its file grows, moves or is copied. Datasets name
+/// their files by this value, so changing it would duplicate every run that is exported again.
 pub fn fingerprint(recording: &Recording, run: &Run) -> Result<u64> {
     let header = &run.header;
     let origin =
         (&header.host.name, &header.host.boot_id, &header.source, header.start.as_millisecond());
     let mut hasher = XxHash64::with_seed(0);
     hasher.write(&serde_json::to_vec(&origin)?);
-    // Imports may be given the same host and start, so their first counts have a say.
+    // Two imports may have the same host and start, so the first counts are hashed too.
     let first = Selection { until: run.times.map(|(first, _)| first), ..Selection::default() };
     recording.read(run, first, &mut |record| {
         if let Record::Sample(sample) = record {

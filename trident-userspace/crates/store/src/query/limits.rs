@@ -1,5 +1,5 @@
-//! What a query may take. SQLite moves sorts, groups and recursion to temporary files, and `TMPDIR`
-//! may be memory too, so both its memory and those files have a limit.
+//! Resource limits for a query. SQLite moves sorts, groups and recursion to temporary files, and
+//! `TMPDIR` may be in memory too, so both its heap and those files are limited.
 
 use std::{
     fs,
@@ -12,19 +12,19 @@ use rusqlite::{Connection, Error, ErrorCode, limits::Limit};
 
 use crate::os;
 
-/// Of one text, blob or row.
+/// The limit on one text, blob or row.
 pub const MAX_ROW_BYTES: usize = 64 << 20;
 const MAX_MEMORY_BYTES: usize = 512 << 20;
-/// The temporary files may grow by this, and by so many times the tables that were copied.
+/// The temporary files may grow by this much, plus a multiple of the size of the copied tables.
 const SPILL_BYTES: u64 = 1 << 30;
 const SPILL_PER_TABLE_BYTE: u64 = 4;
-/// Few, as one step of a statement can write a whole row.
+/// The limit is checked often, because one step of a statement can write a whole row.
 const STEPS_PER_CALL: i32 = 100;
 const MEASURE_EVERY: Duration = Duration::from_millis(20);
 
 pub fn limit_memory(database: &Connection) -> anyhow::Result<()> {
     database.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES.try_into()?)?;
-    // It holds for the whole process.
+    // This limit applies to the whole process.
     Ok(database.pragma_update_and_check(None, "hard_heap_limit", MAX_MEMORY_BYTES, |_| Ok(()))?)
 }
 
@@ -41,7 +41,7 @@ pub fn limit_files(database: &Connection) {
     database.progress_handler(STEPS_PER_CALL, Some(is_over));
 }
 
-/// SQLite does not count them. They are unlinked, and their names had its `SQLITE_TEMP_FILE_PREFIX`.
+/// SQLite does not report the size of its temporary files, and has unlinked them.
 fn temporary_bytes() -> u64 {
     let open = fs::read_dir(os::DESCRIPTORS).into_iter().flatten().flatten().map(|fd| fd.path());
     open.filter(|fd| os::is_sqlite_temporary(fd))
@@ -54,7 +54,7 @@ pub fn row_too_large() -> anyhow::Error {
     anyhow!("a text, blob or row of the query is too big: the limit is {} MiB", MAX_ROW_BYTES >> 20)
 }
 
-/// Which limit a statement has met, if any.
+/// The error to show if the statement has run into one of the limits.
 pub fn exceeded(error: &Error) -> Option<anyhow::Error> {
     let remedy = "see that each recursion ends and each join has its condition, or narrow it with \
                   --job, --since or --until";

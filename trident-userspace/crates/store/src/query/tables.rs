@@ -61,11 +61,11 @@ pub enum Type {
     Integer,
     Real,
     Text,
-    /// An integer, unless its event has a fractional scale.
+    /// An integer, unless the event has a fractional scale.
     Amount,
 }
 
-/// A column with one of these in its name holds integers.
+/// A column with one of these words in its name holds integers.
 const INTEGER_WORDS: [&str; 4] = ["calls", "messages", "bytes", "instructions"];
 
 impl Table {

@@ -1,4 +1,4 @@
-//! A folder of recordings: what each is called, and which have had their time.
+//! A folder of recordings: how the files are named, and when old ones are deleted.
 
 use std::{
     fs, io,
@@ -18,9 +18,9 @@ use trident_files::{
 use super::{journal, read::open, remove_if_there};
 
 const TIME: &str = "%Y-%m-%dT%H%M%S";
-/// Only whole files are deleted, so none may be more than this part of what is kept.
+/// Only whole files are deleted, so one file may take at most this fraction of the size limit.
 const FILES_IN_LIMIT: u64 = 8;
-/// But a file must have room for more than its empty tables, or each write would begin another.
+/// A file needs room for more than its empty tables, or every write would begin a new file.
 const MIN_FILE_BYTES: u64 = 192 << 10;
 
 #[derive(Clone, Debug)]
@@ -31,20 +31,20 @@ pub struct Archive {
 }
 
 impl Archive {
-    /// Makes the folder if need be, closed to others, as it tells of every user's jobs.
+    /// Creates the folder if needed. It is private, because recordings describe every user's jobs.
     pub fn prepare(&self, caller: Option<&Caller>) -> Result<()> {
         make_folder(caller, &self.folder, 0o700)
             .with_context(|| format!("cannot keep recordings in {}", self.folder.display()))
     }
 
-    /// Root opens the files to a group by giving it the folder, with the set-group-id bit.
+    /// A group can read the files if root has given it the folder and set the set-group-id bit.
     pub(super) fn readers(&self, caller: Option<&Caller>) -> Readers {
         let is_for_group = self.folder.metadata().is_ok_and(|folder| folder.mode() & 0o2000 != 0);
         if is_for_group && caller.is_none() { Readers::Group } else { Readers::Owner }
     }
 
     /// A name that no file has yet: `HOST.TIME.trident`, or `HOST.TIME_2.trident`.
-    pub(super) fn vacancy(&self, header: &Header) -> PathBuf {
+    pub(super) fn unused_path(&self, header: &Header) -> PathBuf {
         let time = header.start.to_zoned(TimeZone::system()).strftime(TIME).to_string();
         let named = |suffix| self.folder.join(format!("{}{time}{suffix}.trident", prefix(header)));
         let mut path = named(String::new());
@@ -59,32 +59,33 @@ impl Archive {
 
     /// Whether the next file should begin.
     pub(super) fn is_full(&self, current: &Path) -> bool {
-        let is_past = |most| current.metadata().is_ok_and(|file| file.len() > file_bytes(most));
+        let is_past = |limit| current.metadata().is_ok_and(|file| file.len() > file_bytes(limit));
         self.keep_bytes.is_some_and(is_past)
     }
 
-    /// Until when this host was recorded before.
+    /// When the last earlier recording of this host ends.
     pub(super) fn last_end(&self, header: &Header) -> Option<Timestamp> {
         let end = |path: &Path| -> Result<Timestamp> {
             let sql = "SELECT max(coalesce(last_ms, start_ms)) FROM stored_runs";
-            // Opening it also undoes a transaction that a crash left.
+            // Opening the file also rolls back a transaction that a crash left.
             let (database, _copy) = open::current(path)?;
             Ok(Timestamp::from_millisecond(database.query_row(sql, [], |row| row.get(0))?)?)
         };
-        self.own_files(header).ok()?.iter().find_map(|(_, _, path)| end(path).ok())
+        self.host_files(header).ok()?.iter().find_map(|(_, _, path)| end(path).ok())
     }
 
-    /// Deletes what is too old, and the oldest of what leaves `current` no room to fill.
+    /// Deletes files that are too old, and then the oldest until `current` has room to fill up.
     pub(super) fn prune(&self, header: &Header, current: Option<&Path>) -> io::Result<()> {
-        let room = self.keep_bytes.map_or(u64::MAX, |most| most.saturating_sub(file_bytes(most)));
+        let room =
+            self.keep_bytes.map_or(u64::MAX, |limit| limit.saturating_sub(file_bytes(limit)));
         let (mut bytes, mut outcome) = (0, Ok(()));
-        for (written, size, path) in self.own_files(header)? {
+        for (written, size, path) in self.host_files(header)? {
             if Some(&*path) == current {
                 continue;
             }
             bytes += size;
             let age = written.elapsed().unwrap_or_default();
-            if bytes > room || self.keep_for.is_some_and(|most| age > most) {
+            if bytes > room || self.keep_for.is_some_and(|limit| age > limit) {
                 let removed =
                     remove_if_there(&path).and_then(|()| remove_if_there(&journal(&path)));
                 outcome = outcome.and(removed);
@@ -93,8 +94,8 @@ impl Archive {
         outcome
     }
 
-    /// The plain files that bear one of this host's names, the last written first.
-    fn own_files(&self, header: &Header) -> io::Result<Vec<(SystemTime, u64, PathBuf)>> {
+    /// The regular files that are named after this host, newest first.
+    fn host_files(&self, header: &Header) -> io::Result<Vec<(SystemTime, u64, PathBuf)>> {
         let prefix = prefix(header);
         let describe = |entry: fs::DirEntry| {
             let name = entry.file_name();
@@ -112,9 +113,9 @@ impl Archive {
     }
 }
 
-/// When a file is full, if `most` bytes are kept.
-fn file_bytes(most: u64) -> u64 {
-    (most / FILES_IN_LIMIT).max(MIN_FILE_BYTES)
+/// The size at which a file is full, if the archive may take `limit` bytes.
+fn file_bytes(limit: u64) -> u64 {
+    (limit / FILES_IN_LIMIT).max(MIN_FILE_BYTES)
 }
 
 fn prefix(header: &Header) -> String {

@@ -1,9 +1,9 @@
-//! How readings lie in a wide row.
+//! The layout of readings in a row of a `counts_N` table.
 //!
-//! A row holds all that one job, or the node, counted in one interval: what SQLite spends on a row
-//! is then shared by many values. Its first cell is a span: the interval's length for the node, and
-//! that of the first reading for a job. Each group then has its own span (NULL if the same), the
-//! time that it missed (NULL if there is no reading), and its values.
+//! A row holds all that one job, or the node, counted in one interval, so many values share
+//! SQLite's overhead for a row. The first cell is a span: the interval's length for the node, and
+//! the first reading's span for a job. Each group then has its own span (NULL if equal to the
+//! row's), the time for which it was not counted (NULL if there is no reading), and its values.
 
 use std::{
     num::Saturating,
@@ -16,15 +16,15 @@ use trident_core::model::{
     Cost, Group, Place, Reading, Series, SeriesKind, profile::FrameKind, sched,
 };
 
-/// A row's id is its time in milliseconds, above this many bits that tell simultaneous rows apart.
-/// So the time takes no column and no index.
-pub const LANE_BITS: u32 = 16;
-/// Rows are added up by periods of this length.
+/// A row's id is its time in milliseconds, followed by this many bits that number the rows with the
+/// same time. So the time needs no column and no index.
+pub const SEQUENCE_BITS: u32 = 16;
+/// A block holds the rows of one period of this length, and their totals.
 pub const PERIOD_MS: i64 = 600_000;
-/// The cells of a group before its values.
-pub const READING_HEAD: usize = 2;
+/// The number of a group's cells that come before its values.
+pub const READING_HEADER: usize = 2;
 
-/// By the numbers that the file has for them.
+/// A kind's index here is its number in the file.
 pub const FRAME_KINDS: [FrameKind; FrameKind::ALL.len()] = [
     FrameKind::Function,
     FrameKind::Inlined,
@@ -36,18 +36,18 @@ pub const FRAME_KINDS: [FrameKind; FrameKind::ALL.len()] = [
 
 pub type Cell = Option<i64>;
 
-/// A group in a block's rows.
+/// Where a group's cells are in the rows of a block.
 #[derive(Clone)]
-pub struct Entry {
-    /// `None` for a job's.
+pub struct GroupCells {
+    /// `None` for a job's group.
     pub place: Option<Place>,
     pub group: Arc<Group>,
     pub position: usize,
 }
 
-impl Entry {
+impl GroupCells {
     pub fn end(&self) -> usize {
-        self.position + READING_HEAD + self.group.series.len()
+        self.position + READING_HEADER + self.group.series.len()
     }
 
     pub fn put(&self, reading: &Reading, row: &mut [Cell]) {
@@ -55,7 +55,7 @@ impl Entry {
         row[self.position] = Some(span).filter(|span| Some(*span) != row[0]);
         row[self.position + 1] = Some(span.wrapping_sub(reading.counted_ns.cast_signed()));
         for (cell, value) in
-            row[self.position + READING_HEAD..self.end()].iter_mut().zip(&reading.values)
+            row[self.position + READING_HEADER..self.end()].iter_mut().zip(&reading.values)
         {
             *cell = Some(*value);
         }
@@ -65,12 +65,8 @@ impl Entry {
         let cells = row.get(self.position..self.end()).context("a row is too short")?;
         let Some(missed) = cells[1] else { return Ok(None) };
         let span = cells[0].or(row[0]).context("a row has no span")?;
-        let values = cells[READING_HEAD..]
-            .iter()
-            .copied()
-            .collect::<Option<_>>()
-            .context("a row lacks a value")?;
-        Ok(Some(reading(&self.group, span, missed, values)))
+        let values: Option<_> = cells[READING_HEADER..].iter().copied().collect();
+        Ok(Some(reading(&self.group, span, missed, values.context("a row lacks a value")?)))
     }
 }
 
@@ -90,7 +86,7 @@ pub fn can_add(total: &Reading, next: &Reading) -> bool {
         && total.values.iter().zip(&next.values).all(|(a, b)| a.checked_add(*b).is_some())
 }
 
-/// A sum that does not fit stays at the largest that does.
+/// Adds with saturation.
 pub fn add(total: &mut Reading, next: &Reading) {
     total.span_ns = total.span_ns.saturating_add(next.span_ns);
     total.counted_ns = total.counted_ns.saturating_add(next.counted_ns);
@@ -127,12 +123,8 @@ static COST: LazyLock<Arc<Group>> = LazyLock::new(|| {
 
 pub fn cost_reading(cost: Cost, span: i64) -> Reading {
     let cpu_ns = i64::try_from(cost.cpu.as_nanos()).unwrap_or(i64::MAX);
-    reading(
-        &COST,
-        span,
-        0,
-        vec![cpu_ns, cost.resident_bytes.cast_signed(), cost.map_bytes.cast_signed()],
-    )
+    let values = vec![cpu_ns, cost.resident_bytes.cast_signed(), cost.map_bytes.cast_signed()];
+    reading(&COST, span, 0, values)
 }
 
 /// The reverse of [`cost_reading`]; `None` for any other reading.

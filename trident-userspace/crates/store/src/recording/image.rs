@@ -1,7 +1,7 @@
-//! Small recordings as bytes, for a writer that must choose how the files are made.
+//! Builds small recordings in memory, for a caller that creates the files itself.
 //!
-//! To make the tables and views costs SQLite ten times as much as a brief job's rows. So one empty
-//! database is kept: each run is written to it, copied out, and rolled back.
+//! Creating the tables and views costs SQLite ten times as much as the rows of a short job. So one
+//! empty database is reused: each run is written to it, serialized, and rolled back.
 
 use anyhow::Result;
 use rusqlite::{Connection, MAIN_DB};
@@ -9,7 +9,7 @@ use trident_core::model::Record;
 
 use super::{schema, write::Writer};
 
-/// Each table of counts that a run does not use still takes room in its file.
+/// The limit on `counts_N` tables in the empty database, because unused tables take room too.
 const MAX_KEPT_TABLES: usize = 4;
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct Images {
 }
 
 impl Images {
-    /// The file of one whole run.
+    /// The bytes of a recording that holds one whole run.
     pub fn of(&mut self, records: &[Record]) -> Result<Vec<u8>> {
         let mut database = self.empty.take().map_or_else(new_database, Ok)?;
         let kept = schema::table_widths(&database)?;
@@ -37,7 +37,7 @@ impl Images {
                 widths.retain(|width| !kept.contains(width));
                 database = new_database()?;
             }
-            widths.into_iter().try_for_each(|width| schema::provide_table(&database, width))?;
+            widths.into_iter().try_for_each(|width| schema::ensure_table(&database, width))?;
         }
         self.empty = Some(database);
         Ok(image)
@@ -46,7 +46,7 @@ impl Images {
 
 fn new_database() -> Result<Connection> {
     let mut database = Connection::open_in_memory()?;
-    // Most of its tables hold a row or two, and each takes a page.
+    // Most tables hold only a row or two, and each takes a whole page.
     database.pragma_update(None, "page_size", 1024)?;
     database.set_prepared_statement_cache_capacity(128);
     let transaction = database.transaction()?;

@@ -1,4 +1,4 @@
-//! SQLite's journal, which it plays back on sight, and which may come from anybody.
+//! Checks SQLite's journal file. SQLite plays back any journal that it finds, whoever wrote it.
 
 use std::{
     fs::File,
@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-/// It also ends a journal that names a super-journal.
+/// A journal starts with these bytes. It also ends with them if it names a super-journal.
 const MAGIC: [u8; 8] = [0xd9, 0xd5, 0x05, 0xf9, 0x20, 0xa1, 0x63, 0xd7];
 
 /// Where SQLite keeps the journal of `path`.
@@ -23,22 +23,22 @@ pub fn journal(path: &Path) -> PathBuf {
 pub fn check(path: &Path) -> Result<()> {
     let path = journal(&path.canonicalize().unwrap_or_else(|_| path.to_owned()));
     let Ok(found) = path.symlink_metadata() else { return Ok(()) };
-    ensure!(found.is_file(), foreign(&path));
+    ensure!(found.is_file(), not_ours(&path));
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
     let opened = File::options().read(true).custom_flags(flags).open(&path);
     opened.map_or(Ok(()), |file| check_open(&file, &path))
 }
 
-/// The same, of the journal at `path` itself.
+/// Like [`check`], for a journal that is already open. `path` is the journal's own path.
 pub fn check_open(file: &File, path: &Path) -> Result<()> {
     let (mut end, length) = ([0; 8], file.metadata()?.len());
     let names_a_file =
         file.read_exact_at(&mut end, length.saturating_sub(8)).is_ok() && end == MAGIC;
-    ensure!(!names_a_file, foreign(path));
+    ensure!(!names_a_file, not_ours(path));
     Ok(())
 }
 
-fn foreign(path: &Path) -> String {
+fn not_ours(path: &Path) -> String {
     format!("{} is no journal of a recording; remove it", path.display())
 }
 

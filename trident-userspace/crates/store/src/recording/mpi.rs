@@ -1,4 +1,4 @@
-//! The numbers that the file has for the parts of MPI totals. `v4.sql` describes their tables.
+//! How MPI values are encoded as numbers in the file. `v4.sql` describes their tables.
 
 use trident_core::model::mpi::{Communicator, Fate, Kind, Membership, Peer, Size};
 
@@ -48,10 +48,10 @@ impl Class {
 }
 
 /// The columns `sorted`, `number` and `parent`.
-pub type SeatCells = (bool, i64, Option<i64>);
+pub type MembershipCells = (bool, i64, Option<i64>);
 
-pub fn seat_cells(seat: Membership) -> SeatCells {
-    match seat {
+pub fn membership_cells(membership: Membership) -> MembershipCells {
+    match membership {
         Membership::At(rank) => (false, rank.into(), None),
         Membership::Sorted { key, parent } => {
             (true, key.into(), parent.map(|id| id.0.cast_signed()))
@@ -59,7 +59,7 @@ pub fn seat_cells(seat: Membership) -> SeatCells {
     }
 }
 
-pub fn seat((sorted, number, parent): SeatCells) -> Option<Membership> {
+pub fn membership((sorted, number, parent): MembershipCells) -> Option<Membership> {
     Some(if sorted {
         Membership::Sorted { key: number.try_into().ok()?, parent: parent.map(communicator) }
     } else {

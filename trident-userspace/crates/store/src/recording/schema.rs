@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig};
 
 use super::{
-    cells::{LANE_BITS, READING_HEAD},
+    cells::{READING_HEADER, SEQUENCE_BITS},
     journal,
 };
 
@@ -19,22 +19,22 @@ const BASE_VERSION: usize = 4;
 const MIGRATIONS: &[&str] = &[include_str!("v5.sql")];
 pub const VERSION: usize = BASE_VERSION + MIGRATIONS.len();
 
-/// Opens an existing file; for writing too, if that is allowed. `patience` is for others' locks.
-pub fn connect(path: &Path, patience: Duration) -> Result<Connection> {
-    open(path, OpenFlags::SQLITE_OPEN_READ_WRITE, patience)
+/// Opens an existing file, for writing too if that is allowed.
+pub fn connect(path: &Path, lock_timeout: Duration) -> Result<Connection> {
+    open(path, OpenFlags::SQLITE_OPEN_READ_WRITE, lock_timeout)
 }
 
-/// As [`connect`], but it plays back no journal.
-pub fn connect_read_only(path: &Path, patience: Duration) -> Result<Connection> {
-    open(path, OpenFlags::SQLITE_OPEN_READ_ONLY, patience)
+/// Like [`connect`], but SQLite plays back no journal.
+pub fn connect_read_only(path: &Path, lock_timeout: Duration) -> Result<Connection> {
+    open(path, OpenFlags::SQLITE_OPEN_READ_ONLY, lock_timeout)
 }
 
-fn open(path: &Path, access: OpenFlags, patience: Duration) -> Result<Connection> {
+fn open(path: &Path, access: OpenFlags, lock_timeout: Duration) -> Result<Connection> {
     journal::check(path)?;
-    // Absolute, so that SQLite takes no name for one of its special ones.
+    // The path is made absolute, so that SQLite cannot take it for `:memory:` or a URI.
     let flags = access | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let database = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
-    database.busy_timeout(patience)?;
+    database.busy_timeout(lock_timeout)?;
     database.set_prepared_statement_cache_capacity(128);
     // The file may come from anybody.
     database.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
@@ -44,7 +44,7 @@ fn open(path: &Path, access: OpenFlags, patience: Duration) -> Result<Connection
     Ok(database)
 }
 
-/// The format version of a recording that `migrations` can bring up to date.
+/// A recording's format version. Fails unless this program can read that version.
 pub fn version(database: &Connection) -> Result<usize> {
     let number = |name: &str| database.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     match number("application_id") {
@@ -99,8 +99,8 @@ pub fn migrate(database: &Connection, from: usize) -> Result<()> {
     Ok(())
 }
 
-/// The width of the table for rows of so many cells. Wide ones are rounded up, as a view can unite
-/// only 500 tables.
+/// The width of the table for rows of `cells` cells. Large widths are rounded up, because SQLite
+/// allows a view only 500 tables in a union.
 pub fn table_width(cells: usize) -> Result<usize> {
     ensure!(cells <= 1984, "a group of {cells} events is too large to store");
     Ok(cells.next_multiple_of(match cells {
@@ -110,7 +110,7 @@ pub fn table_width(cells: usize) -> Result<usize> {
     }))
 }
 
-/// Of the tables of counts that there are.
+/// The widths of the existing `counts_N` tables.
 pub fn table_widths(database: &Connection) -> Result<Vec<usize>> {
     Ok(database
         .prepare_cached("SELECT CAST(substr(name, 8) AS INTEGER) FROM sqlite_master WHERE name GLOB 'counts_[0-9]*'")?
@@ -119,7 +119,7 @@ pub fn table_widths(database: &Connection) -> Result<Vec<usize>> {
 }
 
 /// Makes the table `counts_WIDTH` if there is none.
-pub fn provide_table(database: &Connection, width: usize) -> Result<()> {
+pub fn ensure_table(database: &Connection, width: usize) -> Result<()> {
     let mut widths = table_widths(database)?;
     if !widths.contains(&width) {
         widths.push(width);
@@ -135,13 +135,13 @@ pub fn provide_table(database: &Connection, width: usize) -> Result<()> {
     Ok(())
 }
 
-/// One row for each value of a wide table, in SQL that needs nothing of ours.
+/// A `SELECT` that gives one row for each value of a `counts_N` table, in any SQLite client.
 fn unpivot(width: usize) -> String {
-    let position = format!("g.position + {READING_HEAD} + s.position");
+    let position = format!("g.position + {READING_HEADER} + s.position");
     let value = cell(&position, width);
     let (own_span, missed) = (cell("g.position", width), cell("g.position + 1", width));
     format!(
-        "SELECT b.run_id, b.job_id, g.place_id, (epoch_ms + (c.id >> {LANE_BITS})) / 1000.0 AS time,
+        "SELECT b.run_id, b.job_id, g.place_id, (epoch_ms + (c.id >> {SEQUENCE_BITS})) / 1000.0 AS time,
     g.group_key, event, kind, unit, (coalesce(base, 0) + coalesce(step, 1) * {value}) * scale AS value,
     coalesce(1.0 - 1.0 * nullif({missed}, 0) / coalesce({own_span},
         (SELECT base + step * c0 FROM block_bases WHERE block_id = b.block_id AND position = 0), c0), 1.0) AS coverage
@@ -152,7 +152,7 @@ WHERE {missed} IS NOT NULL"
     )
 }
 
-/// The column at `position`. In two steps, as SQLite tries the arms of a CASE one by one.
+/// SQL for the cell at `position`. The `CASE` has two levels, because SQLite tries arms one by one.
 fn cell(position: &str, width: usize) -> String {
     const ARMS: usize = 16;
     let mut sql = format!("CASE ({position}) / {ARMS}");

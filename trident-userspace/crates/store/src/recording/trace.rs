@@ -1,6 +1,6 @@
-//! A piece of an MPI trace as bytes: its columns in postcard's encoding, compressed by zlib.
+//! Encodes a chunk of an MPI trace: its columns in postcard's encoding, compressed by zlib.
 //!
-//! A program repeats its operations, peers and sizes, so little remains but the noise in its times.
+//! A program repeats its operations, peers and sizes, so little but the noise in its times remains.
 
 use std::{
     io::{Read, Write},
@@ -16,39 +16,40 @@ use trident_core::model::mpi::{Call, Process};
 
 use super::mpi::{Class, ClassCells};
 
-/// A piece is read whole, so it holds no more calls than this.
-pub const PIECE_CALLS: usize = 1 << 14;
-/// No piece unpacks to more. The file may come from anybody.
-const MAX_BYTES: u64 = 256 * PIECE_CALLS as u64;
-/// In place of a call's length. A run of these packs to next to nothing.
+/// A chunk is read all at once, so the number of its calls is limited.
+pub const CHUNK_CALLS: usize = 1 << 14;
+/// The limit on an unpacked chunk, because the file may come from anybody.
+const MAX_BYTES: u64 = 256 * CHUNK_CALLS as u64;
+/// Stands for an unknown length of a call. A series of them compresses to almost nothing.
 const UNKNOWN_NS: u64 = u64::MAX;
 
 /// The order and the types of the fields are part of the format.
 #[derive(Default, Serialize, Deserialize)]
 struct Columns {
-    /// The rank, pid and tid of so many calls in a row.
+    /// A rank, pid and tid, and the number of consecutive calls that belong to that thread.
     threads: Vec<(u32, u32, u32, usize)>,
     /// Each operation and peer that occurs.
     targets: Vec<(Arc<str>, Option<ClassCells>)>,
-    /// From here on, one for each call.
+    /// This field and the following ones have one item for each call.
     target: Vec<usize>,
     bytes: Vec<Option<u64>>,
     instructions: Vec<Option<u64>>,
-    /// From the end of the call before it, or its start if the end is unknown; the first from 1970.
+    /// The time since the previous call's end, or its start if the end is unknown. The first call's
+    /// is since 1970.
     pause_ns: Vec<i64>,
     ns: Vec<u64>,
 }
 
-/// The rank, pid and tid. Calls pack best in this order.
+/// The rank, pid and tid. Calls compress best when they are sorted by this key.
 pub fn thread(call: &Call) -> (u32, u32, u32) {
     (call.process.rank, call.process.pid, call.tid)
 }
 
 pub fn pack(calls: &[&Call]) -> Result<Vec<u8>> {
     let mut columns = Columns::default();
-    for own in calls.chunk_by(|a, b| thread(a) == thread(b)) {
-        let (rank, pid, tid) = thread(own[0]);
-        columns.threads.push((rank, pid, tid, own.len()));
+    for of_thread in calls.chunk_by(|a, b| thread(a) == thread(b)) {
+        let (rank, pid, tid) = thread(of_thread[0]);
+        columns.threads.push((rank, pid, tid, of_thread.len()));
     }
     let mut targets = IndexSet::<_, foldhash::fast::RandomState>::default();
     let mut end = 0;
@@ -65,9 +66,9 @@ pub fn pack(calls: &[&Call]) -> Result<Vec<u8>> {
     columns.targets = (targets.into_iter())
         .map(|(name, peer)| (name.clone(), peer.map(|peer| Class::Peer(peer).cells())))
         .collect();
-    let mut packer = ZlibEncoder::new(Vec::new(), Compression::new(2));
-    packer.write_all(&postcard::to_allocvec(&columns)?)?;
-    Ok(packer.finish()?)
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(2));
+    encoder.write_all(&postcard::to_allocvec(&columns)?)?;
+    Ok(encoder.finish()?)
 }
 
 pub fn unpack(packed: &[u8], host: &Arc<str>) -> Result<Vec<Call>> {

@@ -211,7 +211,7 @@ CREATE TABLE stored_traces (
 );
 CREATE INDEX stored_traces_by_job ON stored_traces (job_id);
 
--- `provide_table` in schema.rs replaces this view whenever it adds a counts_N table.
+-- `ensure_table` in schema.rs replaces this view whenever it adds a counts_N table.
 CREATE VIEW stored_counts AS
     SELECT NULL AS run_id, NULL AS job_id, NULL AS place_id, NULL AS time, NULL AS group_key,
            NULL AS event, NULL AS kind, NULL AS unit, NULL AS value, NULL AS coverage

@@ -17,7 +17,7 @@ use trident_files::{
 
 use super::{Archive, journal, remove_if_there, schema, write::Writer};
 
-/// How long one attempt waits for another client's lock, during which new readers wait too.
+/// How long one attempt waits for another client's lock. New readers are blocked meanwhile.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 const FIRST_LOCK_WAIT: Duration = Duration::from_secs(10);
 const PRUNE_EVERY: Duration = Duration::from_mins(1);
@@ -28,7 +28,7 @@ struct Volume {
     database: Connection,
     writer: Writer,
     has_header: bool,
-    /// The rights that made the file are those that can make its journal, so the thread keeps them.
+    /// The journal must be created with the rights that created the file, so the thread keeps them.
     _acting: Acting,
 }
 
@@ -55,7 +55,7 @@ impl Volume {
     }
 }
 
-/// One file, or those of an archive, where each header begins the next.
+/// A single file, or the files of an archive, in which each header begins a new file.
 #[derive(Default)]
 pub struct Volumes {
     current: Option<Volume>,
@@ -63,8 +63,8 @@ pub struct Volumes {
     archive: Option<Archive>,
     header: Option<Header>,
     pruned: Option<Instant>,
-    /// Until when samples were written, and why none has been since.
-    break_off: Option<(Timestamp, &'static str)>,
+    /// When the last sample was written, and why none has been written since.
+    pending_gap: Option<(Timestamp, &'static str)>,
     written_until: Option<Timestamp>,
 }
 
@@ -91,7 +91,7 @@ impl Volumes {
         self.current.as_ref().map(|volume| &*volume.path)
     }
 
-    /// Whether a header should come, to begin the next file.
+    /// Whether the archive needs a header with which to begin its next file.
     pub fn want_header(&self) -> bool {
         let Some(archive) = self.archive.as_ref().filter(|_| self.header.is_some()) else {
             return false;
@@ -99,7 +99,7 @@ impl Volumes {
         self.path().is_none_or(|path| !path.starts_with(&archive.folder) || archive.is_full(path))
     }
 
-    /// Deletes the archive's old files, now and then.
+    /// Deletes the archive's old files, at most once in [`PRUNE_EVERY`].
     pub fn prune(&mut self) -> std::io::Result<()> {
         let (Some(archive), Some(header)) = (&self.archive, &self.header) else { return Ok(()) };
         if self.pruned.is_some_and(|when| when.elapsed() < PRUNE_EVERY) {
@@ -109,7 +109,7 @@ impl Volumes {
         archive.prune(header, self.path())
     }
 
-    /// Takes from `batch` what it has written: everything, unless it fails.
+    /// Removes the records that were written from `batch`: all of them, unless writing fails.
     pub fn write(&mut self, batch: &mut Vec<Record>, ending: bool) -> Result<()> {
         let is_header = |record: &Record| matches!(record, Record::Header(_));
         loop {
@@ -120,20 +120,20 @@ impl Volumes {
             let Some(volume) = &mut self.current else { return Ok(()) };
             let next = (usize::from(!volume.has_header)..batch.len())
                 .find(|at| self.archive.is_some() && is_header(&batch[*at]));
-            let own = &batch[..next.unwrap_or(batch.len())];
+            let records = &batch[..next.unwrap_or(batch.len())];
             let outcome = volume.writer.transaction(&mut volume.database, |writer, database| {
-                writer.write(database, own)?;
+                writer.write(database, records)?;
                 if ending || next.is_some() { writer.finish(database) } else { Ok(()) }
             });
             if self.archive.is_some() && outcome.as_ref().is_err_and(is_moved) {
                 let reason = "the recording was moved or deleted";
-                self.break_off = self.written_until.map(|until| (until, reason));
+                self.pending_gap = self.written_until.map(|until| (until, reason));
                 self.current = None;
                 continue;
             }
             outcome?;
             volume.has_header = true;
-            let end = batch.drain(..own.len()).rev().find_map(|record| match record {
+            let end = batch.drain(..records.len()).rev().find_map(|record| match record {
                 Record::Sample(sample) => Some(sample.end),
                 Record::Header(header) => Some(header.start),
                 _ => None,
@@ -146,29 +146,29 @@ impl Volumes {
         }
     }
 
-    /// Makes the file for the header that `batch` starts with, and marks the time since the last.
+    /// Creates the file for the header at the start of `batch`, and adds a gap since the last file.
     fn begin(&mut self, batch: &mut Vec<Record>) -> Result<()> {
         let (Some(archive), Some(Record::Header(header))) = (&self.archive, batch.first()) else {
             return Ok(());
         };
         if self.header.replace(Header::clone(header)).is_none() {
-            self.break_off =
+            self.pending_gap =
                 archive.last_end(header).map(|end| (end, "no collector was recording"));
         }
         let caller = self.caller.as_ref();
         archive.prepare(caller)?;
-        let (path, readers) = (archive.vacancy(header), archive.readers(caller));
+        let (path, readers) = (archive.unused_path(header), archive.readers(caller));
         self.current = Some(Volume::create(path, false, caller, readers)?);
         self.pruned = None;
         let end = header.start;
-        if let Some((start, reason)) = self.break_off.take().filter(|(start, _)| *start < end) {
+        if let Some((start, reason)) = self.pending_gap.take().filter(|(start, _)| *start < end) {
             batch.insert(1, Record::Gap(Gap { start, end, reason: reason.to_owned() }));
         }
         Ok(())
     }
 }
 
-/// SQLite writes no more then, as its journal would not be found after a crash.
+/// SQLite refuses to write to a moved file, because its journal would not be found after a crash.
 pub fn is_moved(error: &anyhow::Error) -> bool {
     let cause = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error);
     cause.is_some_and(|cause| cause.extended_code == rusqlite::ffi::SQLITE_READONLY_DBMOVED)

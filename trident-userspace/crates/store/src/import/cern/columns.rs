@@ -1,4 +1,4 @@
-//! What the columns of the log hold, by the names of Intel's event lists.
+//! Maps the columns of the log to events, under the names in Intel's event lists.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -24,7 +24,7 @@ const MEMORY: [(&str, &str); 4] = [
     ("PRE_CNT.PAGE_MISS", "UNC_M_PRE_COUNT.PAGE_MISS"),
 ];
 
-/// The columns after a disk's name: the series, its unit, and the power of ten that leads to it.
+/// The columns after a disk's name: the series, its unit, and the power of ten that converts to it.
 const DISK: [(&str, &str, u32); 5] = [
     ("read-operations", "", 0),
     ("read-bytes", "bytes", 3),
@@ -47,7 +47,7 @@ pub struct Columns {
     channels: BTreeMap<String, Vec<usize>>,
     /// The columns that name a disk.
     disks: Vec<usize>,
-    /// The headings that are not the log's, as of a column that somebody added.
+    /// Headings that the tool does not write, such as that of a column that somebody added.
     pub unknown: Vec<String>,
     width: usize,
 }
@@ -97,25 +97,21 @@ impl Columns {
             DISK.map(|(name, unit, _)| Series { unit: unit.to_owned(), ..Series::counter(name) });
         ensure!(!(core.is_empty() && channels.is_empty()), "the header names no counter");
         let named = header.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+        let memory = counted.iter().map(|at| Series::counter(MEMORY[*at].1));
+        let channels = channels.into_iter().map(|(name, at)| (name, at.into_values().collect()));
         Ok(Self {
             width: named.max(disks.last().map_or(0, |at| at + DISK.len() + 1)),
             unknown,
             core: group("cpu", core.keys().map(Series::counter).collect()),
-            memory: group(
-                "uncore_imc",
-                counted.iter().map(|at| Series::counter(MEMORY[*at].1)).collect(),
-            ),
+            memory: group("uncore_imc", memory.collect()),
             disk: group("disk", disk.into()),
             sockets: core.into_values().collect(),
-            channels: channels
-                .into_iter()
-                .map(|(name, at)| (name, at.into_values().collect()))
-                .collect(),
+            channels: channels.collect(),
             disks,
         })
     }
 
-    /// Adds the readings of one row. That of a disk may lack, as another program supplies it.
+    /// Adds the readings of one row. A disk's cells, from another program, may be empty.
     pub fn fill(&self, row: &[&str], sample: &mut Sample) -> Result<()> {
         let span_ns = u64::try_from(sample.length.as_nanos())?;
         let reading = |group: &Arc<Group>, values| Reading {
@@ -128,14 +124,14 @@ impl Columns {
             let cell = row.get(at).with_context(|| {
                 format!("the line ends after {} cells; if it was cut short, remove it", row.len())
             })?;
-            // Counts are whole, so a mark before three digits is not a decimal one. A disk's
+            // Counts are integers, so a mark before three digits separates thousands. A disk's
             // kilobytes may have three decimals.
             let mark = match (places, cell.contains('.')) {
                 (0, true) => Some(','),
                 (0, false) | (_, true) => Some('.'),
                 (_, false) => None,
             };
-            let plain = numbers::plain(cell, mark).with_context(|| numbers::doubt(cell))?;
+            let plain = numbers::plain(cell, mark).with_context(|| numbers::ambiguity(cell))?;
             decimal::scaled(&plain, places)
                 .with_context(|| format!("cell {}, \"{cell:.40}\", is not a number", at + 1))
         };

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use trident_core::model::{Header, Job, Marker, Note, NoteCode, Record, Sample};
 
 use self::columns::{Columns, JOB};
-use super::{Lines, Options, Sink, Skipped, cells, cut_line_note, decimal, holes::hole};
+use super::{Lines, Options, Sink, Skipped, cells, cut_line_note, decimal, gaps::gap_between};
 
 const SPECIFICATIONS: &str = "trident with specs";
 const MAX_TITLE_LINES: u64 = 100;
@@ -32,17 +32,17 @@ fn starts(text: &str, words: &str) -> bool {
 
 #[derive(Default)]
 struct Log {
-    /// Until the names of the columns complete it.
+    /// The run's header, held until the line of column names completes it.
     header: Option<Header>,
     columns: Option<Columns>,
-    /// These three are in milliseconds. `--start` moves all times by `shift`.
+    /// This field and the next two are in milliseconds. `--start` moves all times by `shift`.
     interval: i64,
     shift: i64,
     ended: i64,
     rows: u64,
-    /// The header shows it. A spreadsheet may have changed the log's semicolons.
+    /// Taken from the header line, because a spreadsheet may have replaced the semicolons.
     separator: Option<char>,
-    /// Whether a separator follows the last cell of a row, as the last one showed.
+    /// Whether the previous row ended with a separator.
     closes_rows: bool,
     cut: Option<Note>,
     has_trailer: bool,
@@ -104,15 +104,13 @@ impl Log {
                 let time = time(1).context("the marker's time cannot be read")? + self.shift;
                 let label = cells[2..].split(|cell| cell.is_empty()).next().unwrap_or_default();
                 let label = label.join(&separator.to_string());
-                return sink(Record::Marker(Marker {
-                    time: Timestamp::from_millisecond(time)?,
-                    label,
-                }));
+                let time = Timestamp::from_millisecond(time)?;
+                return sink(Record::Marker(Marker { time, label }));
             }
             let end = time(0)
                 .or_else(|| time(1))
                 .context("expected a row that starts with a time, a marker or the closing line")?;
-            // Rows are stamped as they leave a pipe, so several may come at once.
+            // The tool stamps rows as they leave a pipe, so several may have the same time.
             let end = end + self.shift;
             ensure!(
                 end > self.ended - 1000.max(self.interval),
@@ -125,7 +123,7 @@ impl Log {
                 ..Sample::default()
             };
             columns.fill(&cells, &mut sample)?;
-            hole(self.ended, end, self.interval)?.map_or(Ok(()), &mut *sink)?;
+            gap_between(self.ended, end, self.interval)?.map_or(Ok(()), &mut *sink)?;
             (self.ended, self.rows, self.closes_rows) = (end, self.rows + 1, is_closed);
             sink(Record::Sample(sample))?;
         } else if self.header.is_some() && millisecond(cells[0]).is_some() {
@@ -136,7 +134,7 @@ impl Log {
         Ok(())
     }
 
-    /// Whether a last line without an end is less than a row.
+    /// Whether a last line that has no newline is an incomplete row.
     fn is_cut(&self, cells: &[&str]) -> bool {
         let Some(columns) = &self.columns else { return false };
         let is_marker = starts(cells[0], "[mkr]");
@@ -160,12 +158,8 @@ impl Log {
             field("st").and_then(millisecond).context("the specifications lack a time in st=")?;
         let (interval, threads, sockets) = (number("in")?, number("ht")?, number("ns")?);
         let length = Duration::from_millis(interval.into());
-        let mut header = options.header(
-            lines,
-            "CERN Trident",
-            Some(Timestamp::from_millisecond(start)?),
-            length,
-        )?;
+        let start_time = Timestamp::from_millisecond(start)?;
+        let mut header = options.header(lines, "CERN Trident", Some(start_time), length)?;
         let host = &mut header.host;
         if let (None, Some(name)) = (&options.host, field("hn")) {
             name.clone_into(&mut host.name);
@@ -176,9 +170,8 @@ impl Log {
         field("cm").unwrap_or_default().clone_into(&mut host.cpu);
         host.cpus = number("nc")?.saturating_mul(threads).saturating_mul(sockets);
         (host.sockets, host.smt) = (sockets, threads > 1);
-        header
-            .notes
-            .push(Note::new(NoteCode::Rounded, "CERN's Trident rounds its counts to three digits"));
+        let text = "CERN's Trident rounds its counts to three digits";
+        header.notes.push(Note::new(NoteCode::Rounded, text));
         self.ended = header.start.as_millisecond();
         (self.interval, self.shift) = (interval.into(), self.ended - start);
         (self.header, self.columns, self.has_trailer) = (Some(header), None, false);
@@ -186,7 +179,7 @@ impl Log {
     }
 }
 
-/// From RFC 3339 or Unix seconds.
+/// Parses RFC 3339 or Unix seconds.
 fn millisecond(text: &str) -> Option<i64> {
     let unix = || Timestamp::from_microsecond(decimal::scaled(&text.replace(',', "."), 6)?).ok();
     text.parse().ok().or_else(unix).map(Timestamp::as_millisecond)

@@ -1,4 +1,4 @@
-//! What an event's printed name tells.
+//! What can be learned from an event's printed name.
 
 use trident_core::model::{Place, Series};
 
@@ -10,7 +10,7 @@ pub const DURATION: &str = "duration_time";
 pub const PORT_EVENTS: [&str; 4] =
     ["inbound_read", "inbound_write", "outbound_read", "outbound_write"];
 
-/// Marks the `part` of a row that was counted outside the cores.
+/// The prefix of a row's `location` if likwid counted it in an uncore unit, which it calls a box.
 pub const BOX: &str = "box ";
 
 const SOFTWARE: [&str; 16] = [
@@ -32,7 +32,7 @@ const SOFTWARE: [&str; 16] = [
     "system_time",
 ];
 
-/// The starts of the names that perf prints without their PMU.
+/// For names that perf prints without their PMU: a prefix of the name, and the PMU.
 const UNCORE: [(&str, &str); 14] = [
     ("unc_m_", "uncore_imc"),
     ("unc_iio_", "uncore_iio"),
@@ -55,7 +55,7 @@ const NODE_PMUS: [&str; 11] = [
     "ali_drw", "tool",
 ];
 
-/// Without its modifiers.
+/// The name without its modifiers.
 fn stem(printed: &str) -> &str {
     printed.split(':').next().unwrap_or(printed)
 }
@@ -68,7 +68,7 @@ pub fn is_clock(printed: &str) -> bool {
     printed.starts_with("task-clock") || printed.starts_with("cpu-clock")
 }
 
-/// Whether it is one of the events that perf has on every CPU.
+/// Whether perf has this event on every CPU.
 pub fn is_generic(printed: &str) -> bool {
     let hardware = [
         "cycles",
@@ -91,9 +91,9 @@ pub fn is_name(word: &str) -> bool {
         || word == "slots"
 }
 
-/// How many of this event there are in a core's cycle, if that is fixed.
-pub fn cycles_in(name: &str) -> Option<i64> {
-    /// Of Intel's performance cores from Alder Lake to Meteor Lake, where it matters.
+/// How many times this event counts in one core cycle, if that is fixed.
+pub fn counts_per_cycle(name: &str) -> Option<i64> {
+    /// This is needed only for Intel's performance cores from Alder Lake to Meteor Lake.
     const SLOTS_PER_CYCLE: i64 = 6;
     match &*name.to_ascii_lowercase() {
         "cycles"
@@ -131,8 +131,8 @@ pub fn series(printed: &str, unit: &str) -> Series {
     }
 }
 
-/// Without its instance number.
-pub fn pmu(series: &Series, part: &str) -> String {
+/// The event's PMU, without its instance number.
+pub fn pmu(series: &Series, location: &str) -> String {
     let name = series.event.to_ascii_lowercase();
     let named = name.split_once('/').map(|(pmu, _)| pmu);
     let named = named.or_else(|| name.strip_suffix(']')?.rsplit_once('[').map(|(_, pmu)| pmu));
@@ -142,7 +142,7 @@ pub fn pmu(series: &Series, part: &str) -> String {
             .filter(|(_, n)| numbers::is_digits(n))
             .map_or(pmu, |(kind, _)| kind),
         None if series.unit == "joules" => "power",
-        None if part.starts_with(BOX) => "uncore",
+        None if location.starts_with(BOX) => "uncore",
         None if name == DURATION => "tool",
         None if PORT_EVENTS.contains(&&*name) => "uncore_iio",
         None if SOFTWARE.contains(&&*name) => "software",
@@ -158,18 +158,18 @@ pub fn is_node(pmu: &str) -> bool {
     NODE_PMUS.iter().any(|start| pmu.starts_with(start))
 }
 
-pub fn place(event: &str, part: &str) -> Place {
+pub fn place(event: &str, location: &str) -> Place {
     if PORT_EVENTS.contains(&event) {
-        return Place::Device { kind: "pcie".to_owned(), name: part.to_owned() };
+        return Place::Device { kind: "pcie".to_owned(), name: location.to_owned() };
     }
-    let socket = part.strip_prefix('S').and_then(|rest| rest.split('-').next()?.parse().ok());
+    let socket = location.strip_prefix('S').and_then(|rest| rest.split('-').next()?.parse().ok());
     socket.filter(|_| event != DURATION).map_or(Place::Node, Place::Socket)
 }
 
-/// A table, the texts that all occur among the events (`|` separates alternatives), and those that
-/// leave a doubt. The first rule that holds decides.
-const TELLTALES: [(&str, &[&str], &str); 14] = [
-    // Later E-cores are wider, and perf counts their bad speculation where it takes the rest here.
+/// Each rule has a CPU table, texts that must all occur in the event names (`|` separates
+/// alternatives), and texts that must not occur. The first rule that matches decides.
+const MODEL_RULES: [(&str, &[&str], &str); 14] = [
+    // Later E-cores are wider. perf counts their bad speculation, but derives it on these.
     (
         "alderlake",
         &["cpu_atom/topdown_retiring.all/", "cpu_atom/topdown_fe_bound.all/"],
@@ -198,18 +198,20 @@ const TELLTALES: [(&str, &[&str], &str); 14] = [
     ("amdzen4", &["umc_cas_cmd."], "de_no_dispatch_per_slot|ex_ret_ops"),
 ];
 
-/// The table whose formulas hold for every CPU that has these events, given in lower case. Most of
-/// AMD's and Arm's core events name none, as cores of different widths share them.
+/// The CPU table whose formulas hold for every CPU that has these events. `names` are in lower
+/// case. Most core events of AMD and Arm identify no table, as cores of different widths share
+/// them.
 pub fn model(names: &[String]) -> Option<&'static str> {
     let has = |texts: &str| {
         texts.split_terminator('|').any(|text| names.iter().any(|name| name.contains(text)))
     };
-    let fits =
-        |(_, all, doubts): &(&str, &[&str], &str)| all.iter().all(|text| has(text)) && !has(doubts);
-    TELLTALES.into_iter().find(fits).map(|(model, ..)| model)
+    let fits = |(_, all, excluded): &(&str, &[&str], &str)| {
+        all.iter().all(|text| has(text)) && !has(excluded)
+    };
+    MODEL_RULES.into_iter().find(fits).map(|(model, ..)| model)
 }
 
-/// perf asks for these only with SMT on.
+/// perf counts these events only when SMT is on.
 pub fn shows_smt(name: &str) -> bool {
     ["one_thread_active", "thread_any", "recovery_cycles_any"].iter().any(|end| name.contains(end))
 }

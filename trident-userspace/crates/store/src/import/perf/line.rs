@@ -1,4 +1,4 @@
-//! What one line says, whichever form it has.
+//! A parsed line, whichever output format it came from.
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
@@ -14,13 +14,13 @@ use super::{
 /// A run may have this many events.
 pub const MAX_COLUMNS: usize = 4096;
 
-/// Takes what the lines say.
-pub type Take<'a> = dyn FnMut(Line) -> Result<()> + 'a;
+/// Receives parsed lines.
+pub type Emit<'a> = dyn FnMut(Line) -> Result<()> + 'a;
 
 pub enum Line<'a> {
     Row(Row<'a>),
-    /// A line of metrics without a count, perhaps with the last row's running percentage. If it is
-    /// the heading of a group of metrics, its event is their PMU.
+    /// A line of metrics without a count, perhaps with the previous row's running percentage. If
+    /// the line is the heading of a group of metrics, `event` holds their PMU.
     Metric(Row<'a>),
     /// The date of the run that follows.
     Started(Timestamp),
@@ -29,7 +29,7 @@ pub enum Line<'a> {
     Elapsed(i64),
     /// Nanoseconds in user mode, or in the kernel.
     CpuTime(i64),
-    /// The tool's own, but without counts.
+    /// A line that the tool printed, but that has no counts.
     Nothing,
     Foreign,
 }
@@ -53,43 +53,43 @@ pub enum Scope {
     #[default]
     Unknown,
     Tasks,
-    /// All that ran on them, as with `-a` and `-C`.
+    /// Everything that ran on some CPUs, as with `-a` and `-C`.
     Cpus,
 }
 
 /// One event's count.
 #[derive(Clone, Copy, Default)]
 pub struct Row<'a> {
-    /// The end of its interval, in nanoseconds since the start.
+    /// The end of the row's interval, in nanoseconds since the start.
     pub time: Option<i64>,
     /// The CPU, socket, thread or the like.
-    pub part: &'a str,
+    pub location: &'a str,
     pub cgroup: &'a str,
     pub event: &'a str,
     pub unit: &'a str,
     pub count: Count,
-    /// The share of the time in which it counted, in parts of [`ALWAYS`].
+    /// The share of the time for which the event was counted, out of [`FULL_TIME`].
     pub running: Option<i64>,
     pub run_time: &'a str,
     pub has_metric: bool,
-    /// The number and the label of that metric, in the forms that have fields for them.
+    /// The number and the label of that metric, in the formats that have fields for them.
     pub metric: (&'a str, &'a str),
     /// A spreadsheet has dropped the count's last digits.
     pub is_rounded: bool,
-    /// Set if it is no count but a metric, in the steps in which that is kept.
+    /// Set if the row is a printed metric. `count` is then the value divided by the metric's step.
     pub printed: Option<Label>,
 }
 
 impl Row<'_> {
     /// Emits a row for the value of a printed metric, with this row's time, part and cgroup.
-    pub fn emit_metric(&self, label: Label, value: Option<f64>, take: &mut Take) -> Result<()> {
-        let between = if label.kind.is_empty() { "" } else { "/" };
+    pub fn emit_metric(&self, label: Label, value: Option<f64>, emit: &mut Emit) -> Result<()> {
+        let between = if label.core_kind.is_empty() { "" } else { "/" };
         let steps = value.map(|value| numbers::round(value / label.metric.step));
-        take(Line::Row(Row {
+        emit(Line::Row(Row {
             time: self.time,
-            part: self.part,
+            location: self.location,
             cgroup: self.cgroup,
-            event: &[PREFIX, label.kind, between, label.metric.name].concat(),
+            event: &[PREFIX, label.core_kind, between, label.metric.name].concat(),
             count: steps.map_or(Count::NotCounted, Count::Value),
             has_metric: true,
             printed: Some(label),
@@ -97,16 +97,16 @@ impl Row<'_> {
         }))
     }
 
-    /// perf long printed its clocks in milliseconds and named no unit, or named it in the event. It
-    /// prints nanoseconds without decimals.
-    pub fn settle_clock(&mut self, count: &str) -> Result<()> {
+    /// Sets the name and unit of a clock event. Older versions of perf print milliseconds with no
+    /// unit, or with the unit in the event's name. Nanoseconds are printed without decimals.
+    pub fn normalize_clock(&mut self, count: &str) -> Result<()> {
         if !event::is_clock(self.event) {
             return Ok(());
         }
         self.event = self.event.trim_end_matches("-msecs").trim_end_matches(" (msec)");
         let has_decimals = || match spreadsheet::plain(count, false) {
             count if count.contains('E') => {
-                spreadsheet::real(&count).is_some_and(|own| own.fract() > 0.0)
+                spreadsheet::real(&count).is_some_and(|number| number.fract() > 0.0)
             }
             count => count.contains('.') && !count.ends_with(".0"),
         };
@@ -120,11 +120,11 @@ impl Row<'_> {
     }
 }
 
-pub const ALWAYS: i64 = 10_000;
+pub const FULL_TIME: i64 = 10_000;
 
 #[derive(Clone, Copy, Default)]
 pub enum Count {
-    /// With as many decimal [`places`] as its unit has.
+    /// A fixed-point number, with as many decimal [`places`] as its unit has.
     Value(i64),
     #[default]
     NotCounted,
@@ -145,9 +145,9 @@ impl Count {
     }
 }
 
-/// `S0`, `S0-D0-C1`, `N1`: the number of its CPUs follows.
-pub fn is_aggregate(part: &str) -> bool {
-    part.strip_prefix(['S', 'N']).is_some_and(|rest| {
+/// Whether this is a set of CPUs such as `S0`, `S0-D0-C1` or `N1`. The next field is their number.
+pub fn is_aggregate(location: &str) -> bool {
+    location.strip_prefix(['S', 'N']).is_some_and(|rest| {
         let mut pieces = rest.split('-');
         pieces.next().is_some_and(is_digits)
             && pieces.all(|piece| piece.starts_with(['D', 'C', 'L', 'I']))
@@ -155,7 +155,7 @@ pub fn is_aggregate(part: &str) -> bool {
 }
 
 /// `CPU3`, `S0-D0`, or a thread's `name-4242`.
-pub fn is_part(text: &str) -> bool {
+pub fn is_location(text: &str) -> bool {
     text.strip_prefix("CPU").is_some_and(is_digits)
         || is_aggregate(text)
         || (text.bytes().rposition(|byte| !byte.is_ascii_digit()))

@@ -1,26 +1,27 @@
-//! The output of `perf stat` and likwid-perfctr.
+//! Imports the output of `perf stat` and likwid-perfctr.
 //!
-//! A header names all of a run's events and needs its length, so a file's runs are surveyed
-//! first, and their rows become samples afterwards.
+//! A run's header needs all its events and its length, so there are two passes. The first has
+//! [`parse`] turn each line into rows, which are surveyed and spooled to a temporary file. The
+//! second has [`run`] add the spooled rows up into samples.
 
-mod appended;
 mod event;
 mod line;
 mod numbers;
 mod parse;
 mod printed;
 mod run;
+mod run_starts;
 mod spreadsheet;
 
 use anyhow::{Context, Result, bail, ensure};
-use appended::Starts;
 use line::{Line, Title};
 use parse::Scanner;
 use run::{
     Samples, duration,
-    spool::{Located, Spool},
+    spool::{LocatedRow, Spool},
     survey::Survey,
 };
+use run_starts::RunStarts;
 use trident_core::{
     catalog::Catalog,
     model::{Note, NoteCode, Record},
@@ -28,20 +29,20 @@ use trident_core::{
 
 use super::{Lines, Options, Sink, Skipped};
 
-/// A file is foreign if so many of its lines pass without a count.
+/// A file is rejected if this many lines pass without a count.
 const MAX_LINES_BEFORE: u64 = 1_000_000;
 const MAX_RUNS: usize = 10_000;
 
-/// What the first reading found.
+/// What the first pass found.
 #[derive(Default)]
 struct Contents {
-    /// Each with the number of its rows.
+    /// Each run, with the number of its spooled rows.
     runs: Vec<(u64, Survey)>,
-    /// What precedes the first row of the next run.
+    /// The title and date of the next run, before its first row.
     next: Option<Survey>,
     foreign: Skipped,
     summary: Skipped,
-    /// The rows of the last two intervals.
+    /// The numbers of rows in the last two intervals.
     rows: [u64; 2],
     ends_in_row: bool,
 }
@@ -62,7 +63,7 @@ pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()>
         if options.start.is_some() || run.started.is_none() {
             header.start = header.start.checked_add(before)?;
         }
-        // So do those that perf dated to the same second, which would pass for simultaneous.
+        // So do runs that perf dated to the same second, which would otherwise seem simultaneous.
         if let Some((_, end)) = previous.filter(|(started, _)| *started <= run.started) {
             header.start = header.start.max(end);
         }
@@ -84,21 +85,21 @@ pub fn has_rows(lines: &mut Lines) -> Result<bool> {
     Ok(find_starts(lines, false)?.0.has_rows || find_starts(lines, true)?.0.has_rows)
 }
 
-fn find_starts(lines: &mut Lines, excerpt: bool) -> Result<(Starts, Scanner)> {
-    let mut starts = Starts::default();
+fn find_starts(lines: &mut Lines, excerpt: bool) -> Result<(RunStarts, Scanner)> {
+    let mut starts = RunStarts::default();
     let scanner = scan(lines, excerpt, &mut |line, lines| {
         starts.add(&line, lines.number())?;
         Ok(!starts.has_intervals && (starts.has_rows || lines.number() < MAX_LINES_BEFORE))
     })?;
-    starts.end_stretch();
+    starts.end_section();
     Ok((starts, scanner))
 }
 
 fn survey(lines: &mut Lines, spool: &mut Spool) -> Result<(Contents, Scanner)> {
-    let mut other_form = None;
+    let mut other_format = None;
     for excerpt in [false, true] {
         let (starts, scanner) = find_starts(lines, excerpt)?;
-        other_form = other_form.or(scanner.other_form());
+        other_format = other_format.or(scanner.other_format());
         if starts.has_rows {
             let (mut contents, mut starts) = (Contents::default(), starts.lines.iter().peekable());
             let scanner = scan(lines, excerpt, &mut |line, lines| {
@@ -110,7 +111,7 @@ fn survey(lines: &mut Lines, spool: &mut Spool) -> Result<(Contents, Scanner)> {
             return Ok((contents, scanner));
         }
     }
-    if let Some(form) = other_form {
+    if let Some(form) = other_format {
         bail!("{} is not read, as it seems to be {form}", lines.name());
     }
     bail!(
@@ -121,22 +122,22 @@ fn survey(lines: &mut Lines, spool: &mut Spool) -> Result<(Contents, Scanner)> {
     );
 }
 
-/// Reads the file from its start, for as long as `take` asks for more.
+/// Parses the file from its start, for as long as `emit` returns true.
 fn scan(
     lines: &mut Lines,
     excerpt: bool,
-    take: &mut dyn FnMut(Line, &Lines) -> Result<bool>,
+    emit: &mut dyn FnMut(Line, &Lines) -> Result<bool>,
 ) -> Result<Scanner> {
     let (mut scanner, mut wants_more) = (Scanner::new(excerpt), true);
     lines.rewind()?;
     while wants_more && lines.advance()? {
-        let mut give = |line: Line| take(line, lines).map(|more| wants_more = more);
-        scanner.scan(lines.text(), &mut give).map_err(|error| {
+        let mut forward = |line: Line| emit(line, lines).map(|more| wants_more = more);
+        scanner.scan(lines.text(), &mut forward).map_err(|error| {
             let cut = if lines.is_whole() { "" } else { "the file seems cut short: " };
             lines.error(format!("{cut}cannot read this line: {error:#}; correct or remove it"))
         })?;
     }
-    scanner.finish(&mut |line| take(line, lines).map(drop)).map_err(|error| lines.error(error))?;
+    scanner.finish(&mut |line| emit(line, lines).map(drop)).map_err(|error| lines.error(error))?;
     Ok(scanner)
 }
 
@@ -195,8 +196,8 @@ impl Contents {
         Ok(())
     }
 
-    /// As rows of the last run.
-    fn keep(&mut self, located: &[Option<Located>], spool: &mut Spool) -> Result<()> {
+    /// Spools rows for the last run.
+    fn keep(&mut self, located: &[Option<LocatedRow>], spool: &mut Spool) -> Result<()> {
         let Some((rows, _)) = self.runs.last_mut() else { return Ok(()) };
         located.iter().flatten().try_for_each(|row| spool.push(row).map(|()| *rows += 1))
     }

@@ -2,7 +2,7 @@
 
 use crate::import::decimal;
 
-/// The decimal places that are stored. They turn `msec` into nanoseconds.
+/// The number of decimal places that are stored for a unit. Six turn `msec` into nanoseconds.
 pub fn places(unit: &str) -> u32 {
     match unit {
         "" | "ns" => 0,
@@ -11,7 +11,7 @@ pub fn places(unit: &str) -> u32 {
     }
 }
 
-/// A number without thousands separators, with a decimal point or comma.
+/// Parses a number that has a decimal point or comma and no thousands separators.
 pub fn fixed(text: &str, places: u32) -> Option<i64> {
     decimal::scaled(text, places).or_else(|| decimal::scaled(&text.replacen(',', ".", 1), places))
 }
@@ -20,7 +20,7 @@ pub fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// The end of an interval, which has a point and nine decimals in every locale.
+/// Parses the end of an interval, which has a point and nine decimals in every locale.
 pub fn interval_end(text: &str) -> Option<i64> {
     let point = text.len().checked_sub(10)?;
     (text.as_bytes()[point] == b'.').then(|| decimal::scaled(text, 9))?.filter(|time| *time >= 0)

@@ -1,33 +1,33 @@
-//! The metrics that the tools print, under our names for them.
+//! Maps the labels of the metrics that perf and likwid print to our metrics.
 
 use super::spreadsheet;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Nature {
-    /// Of Top-Down's slots.
+pub enum MetricKind {
+    /// A share of Top-Down's slots.
     Share,
     /// Any other mean over the cycles.
     Ratio,
-    /// It adds up over CPUs.
+    /// A rate that adds up over CPUs.
     JobRate,
     NodeRate,
 }
 
-pub struct Known {
+pub struct KnownMetric {
     pub name: &'static str,
-    pub nature: Nature,
-    /// The least difference that is kept, in our unit.
+    pub kind: MetricKind,
+    /// The resolution with which the metric is stored, in our unit.
     pub step: f64,
-    /// The tools' names for it besides ours, as [`identify`] writes them.
+    /// The tools' other names for the metric, as [`identify`] normalizes them.
     spellings: &'static [&'static str],
 }
 
-const fn share(name: &'static str, spellings: &'static [&'static str]) -> Known {
-    Known { name, nature: Nature::Share, step: 1e-9, spellings }
+const fn share(name: &'static str, spellings: &'static [&'static str]) -> KnownMetric {
+    KnownMetric { name, kind: MetricKind::Share, step: 1e-9, spellings }
 }
 
-const fn node(name: &'static str, step: f64, spellings: &'static [&'static str]) -> Known {
-    Known { name, nature: Nature::NodeRate, step, spellings }
+const fn node(name: &'static str, step: f64, spellings: &'static [&'static str]) -> KnownMetric {
+    KnownMetric { name, kind: MetricKind::NodeRate, step, spellings }
 }
 
 pub const IPC: &str = "ipc";
@@ -36,7 +36,7 @@ pub const MEMORY_READ: &str = "memory_read_bytes_per_second";
 pub const MEMORY_TOTAL: &str = "memory_total_bytes_per_second";
 
 #[rustfmt::skip]
-static KNOWN: [Known; 22] = [
+static KNOWN: [KnownMetric; 22] = [
     share("retiring", &[]),
     share("bad_speculation", &["speculation"]),
     share("frontend_bound", &["front_end"]),
@@ -65,14 +65,14 @@ static KNOWN: [Known; 22] = [
         "backend_bound_memory", "backend_bound_by_memory", "mem_bound", "l2_memory_bound",
     ]),
     share("core_bound", &["backend_bound_cpu", "backend_bound_by_cpu"]),
-    Known { name: IPC, nature: Nature::Ratio, step: 1e-9, spellings: &[
+    KnownMetric { name: IPC, kind: MetricKind::Ratio, step: 1e-9, spellings: &[
         "insn_per_cycle", "insns_per_cycle", "instructions_insn_per_cycle", "info_thread_ipc", "cpi",
     ] },
-    Known { name: "branch_miss_ratio", nature: Nature::Ratio, step: 1e-9, spellings: &[
+    KnownMetric { name: "branch_miss_ratio", kind: MetricKind::Ratio, step: 1e-9, spellings: &[
         "branch-misses_of_all_branches", "branch_misprediction_ratio",
     ] },
-    Known { name: "frequency_hertz", nature: Nature::Ratio, step: 1.0, spellings: &["clock"] },
-    Known { name: FLOPS, nature: Nature::JobRate, step: 1.0, spellings: &[
+    KnownMetric { name: "frequency_hertz", kind: MetricKind::Ratio, step: 1.0, spellings: &["clock"] },
+    KnownMetric { name: FLOPS, kind: MetricKind::JobRate, step: 1.0, spellings: &[
         "", "dp", "sp", "hp", "fp_rate", "dp_(fp+sve512)", "sp_(fp+sve512)", "hp_(fp+sve512)",
     ] },
     node(MEMORY_READ, 1.0, &["memory_bandwidth_read", "memory_read_bandwidth", "memory_load_bandwidth"]),
@@ -85,7 +85,7 @@ static KNOWN: [Known; 22] = [
     node("dram_watts", 1e-6, &["power_dram"]),
 ];
 
-/// Each with its size in our unit, and an end of the names of the metrics that it measures.
+/// A unit, its size in our unit, and the suffix of the names of the metrics that it can measure.
 const UNITS: [(&str, f64, &str); 9] = [
     ("mflop/s", 1e6, FLOPS),
     ("mflops/s", 1e6, FLOPS),
@@ -101,17 +101,17 @@ const UNITS: [(&str, f64, &str); 9] = [
 /// What a tool's label for a number means.
 #[derive(Clone, Copy)]
 pub struct Label {
-    pub metric: &'static Known,
+    pub metric: &'static KnownMetric,
     /// A share without a per cent sign, which may still be a percentage.
     pub is_bare: bool,
     pub is_of_kernel: bool,
     /// The PMU, on a hybrid CPU.
-    pub kind: &'static str,
+    pub core_kind: &'static str,
     factor: f64,
     is_inverse: bool,
 }
 
-/// `%  tma_retiring`, `bad speculation:k`, `DP [MFLOP/s]`.
+/// Parses a label such as `%  tma_retiring`, `bad speculation:k` or `DP [MFLOP/s]`.
 pub fn identify(label: &str) -> Option<Label> {
     let label = label.get(..label.len().min(80))?.to_ascii_lowercase();
     let (label, modifiers) = label.rsplit_once(':').unwrap_or((&label, ""));
@@ -127,7 +127,8 @@ pub fn identify(label: &str) -> Option<Label> {
     }
     let name = words.join("_");
     let name = name.trim_start_matches("tma_");
-    let metric = KNOWN.iter().find(|own| own.name == name || own.spellings.contains(&name))?;
+    let metric =
+        KNOWN.iter().find(|known| known.name == name || known.spellings.contains(&name))?;
     let has_unit = UNITS.iter().any(|(.., end)| metric.name.ends_with(end));
     let factor = match unit {
         Some((_, size, end)) if metric.name.ends_with(end) => *size,
@@ -137,27 +138,28 @@ pub fn identify(label: &str) -> Option<Label> {
     };
     (modifiers.len() <= 3).then_some(Label {
         metric,
-        is_bare: metric.nature == Nature::Share && !is_percent,
+        is_bare: metric.kind == MetricKind::Share && !is_percent,
         is_of_kernel: modifiers.contains('k') && !modifiers.contains('u'),
-        kind: "",
+        core_kind: "",
         factor,
         is_inverse: name == "cpi",
     })
 }
 
 impl Label {
-    /// A number that stands under this label, in our unit. `None` for `nan` and the like.
+    /// Converts a number under this label to our unit. `None` for `nan` and the like.
     pub fn read(&mut self, number: &str) -> Option<f64> {
         if number.ends_with('%') && self.is_bare {
             (self.is_bare, self.factor) = (false, 0.01);
         }
         let number = spreadsheet::real(number.trim_end_matches('%'))? * self.factor;
-        Some(if self.is_inverse { number.recip() } else { number }).filter(|own| own.is_finite())
+        Some(if self.is_inverse { number.recip() } else { number })
+            .filter(|value| value.is_finite())
     }
 }
 
-/// The kind of core that an event's name or a heading names, or else nothing.
-pub fn kind(text: &str) -> &'static str {
-    let kinds = ["cpu_core", "cpu_atom", "cpu_lowpower"];
-    kinds.into_iter().find(|kind| text.starts_with(kind)).unwrap_or("")
+/// The kind of core that an event's name or a heading starts with. Empty if there is none.
+pub fn core_kind(text: &str) -> &'static str {
+    let core_kinds = ["cpu_core", "cpu_atom", "cpu_lowpower"];
+    core_kinds.into_iter().find(|kind| text.starts_with(kind)).unwrap_or("")
 }

@@ -11,7 +11,7 @@ pub const CELL_ENDS: [char; 3] = [',', ';', '\t'];
 /// Locales put these between groups of digits, besides points and commas.
 const BLANKS: [char; 6] = [' ', '\'', '’', '\u{a0}', '\u{202f}', '\u{2009}'];
 
-/// Without colours, a mail's `>`, and quotes around the whole line.
+/// Removes colours, a mail's `>`, and quotes around the whole line.
 pub fn tidy(text: &str) -> Cow<'_, str> {
     static ESCAPE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*[A-Za-z]").expect("it is a pattern"));
@@ -58,8 +58,8 @@ pub fn unquote(text: &str) -> Option<String> {
     Some(cells(text, separator).join(separator.encode_utf8(&mut [0; 4])))
 }
 
-/// A number with its digits not grouped, and a point before its decimals. In `1,234` and `1.234`
-/// the mark groups digits if it `is_count`, since a count has no decimals.
+/// Rewrites a number with a decimal point and no thousands separators. In `1,234` and `1.234` the
+/// mark separates thousands if `is_count`, because a count has no decimals.
 pub fn plain(text: &str, is_count: bool) -> Cow<'_, str> {
     if is_digits(text) {
         return text.into();
@@ -68,7 +68,7 @@ pub fn plain(text: &str, is_count: bool) -> Cow<'_, str> {
     let decimal = marks().next_back().filter(|&(at, mark)| {
         let could_group = is_count && at <= 3 && text.len() - at == 4 && !text.starts_with('0');
         let is_alone = marks().count() == 1;
-        marks().filter(|(_, own)| *own == mark).count() == 1 && !(is_alone && could_group)
+        marks().filter(|(_, other)| *other == mark).count() == 1 && !(is_alone && could_group)
     });
     let (whole, fraction) = text.split_at(decimal.map_or(text.len(), |(at, _)| at));
     let groups: Vec<_> = whole.split(|c| BLANKS.contains(&c) || c == '.' || c == ',').collect();
@@ -79,7 +79,7 @@ pub fn plain(text: &str, is_count: bool) -> Cow<'_, str> {
     (groups.concat() + &fraction.replacen(',', ".", 1)).into()
 }
 
-/// Whether a spreadsheet has written it with an exponent, and with fewer digits than it had.
+/// Whether a spreadsheet has written the number with an exponent, and so dropped digits.
 pub fn is_rounded(text: &str) -> bool {
     text.split_once("E+").is_some_and(|(mantissa, exponent)| {
         let digits = mantissa.bytes().filter(u8::is_ascii_digit).count();

@@ -1,4 +1,4 @@
-//! The formats that are compiled in, and how their files are known.
+//! The built-in trace formats, and how their files are recognised.
 
 use std::{path::Path, sync::LazyLock};
 
@@ -8,8 +8,8 @@ use trident_core::catalog::{ConfigError, Declaration};
 use super::{Format, rows::Rows};
 use crate::import::Lines;
 
-/// Whether a file that has some of a format's columns is that tool's, by its headings. Another
-/// tool's `rss` or `mem` may be in any unit.
+/// Decides from its headings whether a file with some of a format's columns is really that tool's.
+/// Another tool's `rss` or `mem` may be in any unit.
 type Test = fn(&[String]) -> bool;
 
 const BUILTIN: [(&str, Test); 4] = [
@@ -40,7 +40,7 @@ fn formats() -> impl Iterator<Item = Format> {
 }
 
 impl Format {
-    /// A file, or the name of a format that is compiled in.
+    /// Loads the format in a file, or the built-in format of that name.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         if let Some(format) = formats().find(|format| path == Path::new(&format.name)) {
             return Ok(format);
@@ -57,7 +57,7 @@ pub fn recognise(lines: &mut Lines) -> Result<Option<&'static Format>> {
     static FORMATS: LazyLock<Vec<Format>> = LazyLock::new(|| formats().collect());
     for (format, (_, test)) in FORMATS.iter().zip(BUILTIN) {
         let mut rows = Rows::new(format, None);
-        // What is wrong below a header is reported when the file is read.
+        // An error below the header is reported later, when the file is read.
         let has_row = rows.advance(lines).unwrap_or(false);
         lines.rewind()?;
         if rows.headings().map_or_else(|| has_row && test(&[]), test) {

@@ -1,4 +1,4 @@
-//! The ways in which traces spell time.
+//! The time formats of traces.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -13,12 +13,12 @@ use jiff::{
 use super::dates::{self, Dates};
 use crate::import::decimal;
 
-/// 2000 years: more is another unit than the declared one.
+/// 2000 years. A larger time must be in another unit than the declared one.
 const MAX_MS: i64 = 2000 * 365 * DAY_MS;
 const DAY_MS: i64 = 86_400_000;
 
 #[derive(PartialEq, Eq)]
-pub enum Spelling {
+pub enum TimeFormat {
     /// Since 1970, in units of a nanosecond times ten to this power.
     Unix(u32),
     /// Seconds from the start.
@@ -28,16 +28,16 @@ pub enum Spelling {
 }
 
 pub struct Clock {
-    pub spelling: Spelling,
-    /// For times that state no offset.
+    pub time_format: TimeFormat,
+    /// The zone of times that state no offset.
     pub zone: TimeZone,
-    /// What is taken to lie between the rows of a file that has no times.
+    /// The time that is assumed between the rows of a file that has no times.
     pub step: Option<Duration>,
-    /// The spelling is a tool's and not the user's, so any other is a spreadsheet's.
+    /// The format is a known tool's, so a time in any other format was rewritten by a spreadsheet.
     pub is_builtin: bool,
 }
 
-impl Spelling {
+impl TimeFormat {
     pub const CHOICES: &str = "is not unix, unix_ms, unix_us, unix_ns, elapsed, rfc3339 or a \
                                pattern with the date, such as %Y-%m-%d %H:%M:%S";
 
@@ -60,11 +60,11 @@ impl Spelling {
 }
 
 impl Clock {
-    /// In milliseconds, since 1970 or the start. The time of the row `before` decides in the hour
-    /// that comes twice when summer time ends.
+    /// Parses a time, in milliseconds since 1970 or since the start. In the hour that repeats when
+    /// summer time ends, the time of the row `before` decides.
     fn read(&self, text: &str, before: Option<i64>, dates: &mut Dates) -> Result<i64> {
         ensure!(
-            !(matches!(self.spelling, Spelling::Unix(_)) && is_rounded(text)),
+            !(matches!(self.time_format, TimeFormat::Unix(_)) && is_rounded(text)),
             "the time \"{text:.40}\" has lost its last digits, as in a spreadsheet; import the \
              original file"
         );
@@ -79,11 +79,11 @@ impl Clock {
             Err(_) => local(text.parse().ok()?),
         };
         let number = |power| Some(decimal::scaled(&text.replace(',', "."), power)? / 1_000_000);
-        let (time, expected) = match &self.spelling {
-            Spelling::Unix(power) => (number(*power), "Unix time in the declared unit"),
-            Spelling::Elapsed => (number(9), "seconds from the start"),
-            Spelling::Rfc3339 => (standard(), "a time such as 2026-03-01T12:00:00Z"),
-            Spelling::Pattern(pattern) => {
+        let (time, expected) = match &self.time_format {
+            TimeFormat::Unix(power) => (number(*power), "Unix time in the declared unit"),
+            TimeFormat::Elapsed => (number(9), "seconds from the start"),
+            TimeFormat::Rfc3339 => (standard(), "a time such as 2026-03-01T12:00:00Z"),
+            TimeFormat::Pattern(pattern) => {
                 let time = match strtime::parse(pattern, text) {
                     Ok(time) => match time.to_timestamp() {
                         Ok(time) => Some(time.as_millisecond()),
@@ -110,20 +110,20 @@ impl Clock {
     }
 }
 
-/// As `1.53E+09`: it takes ten digits to tell the second.
+/// Whether a Unix time is rounded, like `1.53E+09`. It takes ten digits to tell the second.
 fn is_rounded(text: &str) -> bool {
     let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
     text.split_once(['e', 'E']).is_some_and(|(mantissa, _)| digits(mantissa) < 7)
 }
 
-/// How much of their time a file's rows tell.
+/// How much a file's rows say about their time.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Timing {
     #[default]
     Stated,
-    /// They lack the column of the date.
+    /// The rows have no date column.
     TimeOfDay,
-    /// They have no time: a step passes whenever a job or device comes again.
+    /// The rows have no time. One step passes whenever a job or device appears again.
     Counted,
 }
 
@@ -142,7 +142,7 @@ impl Timer {
         self.last.is_some()
     }
 
-    /// In milliseconds: since 1970 if the rows state that, and otherwise since the start.
+    /// The row's time in milliseconds: since 1970 if the rows have dates, else since the start.
     pub fn next(&mut self, clock: &Clock, date: &str, time: &str, entity: &str) -> Result<i64> {
         let now = match self.timing {
             Timing::Stated if date.is_empty() => clock.read(time, self.last, &mut self.dates)?,

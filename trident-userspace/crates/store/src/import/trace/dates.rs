@@ -1,4 +1,4 @@
-//! A tool's dates as a spreadsheet rewrites them for its locale.
+//! Parses a tool's dates after a spreadsheet has rewritten them for its locale.
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,7 @@ use crate::import::{Lines, decimal};
 pub const REMEDY: &str = "import the original file, or give the column the format \
                           yyyy-mm-dd hh:mm:ss.000 in the spreadsheet before it is first saved";
 
-/// Of a date that ends with its year.
+/// The order of day and month in a date that ends with its year.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
     DayFirst,
@@ -25,8 +25,8 @@ static DATE_TIME: LazyLock<Regex> = LazyLock::new(|| {
         .expect("it is a pattern")
 });
 
-/// The order that a date shows by itself. No locale writes the month first and then a point.
-fn shown(found: &Captures) -> Option<Order> {
+/// The order that one date proves. No locale writes the month first and then a point.
+fn proved_order(found: &Captures) -> Option<Order> {
     let is_day = |name: &str| found[name].parse().is_ok_and(|number: u32| number > 12);
     if found["a"].len() > 2 {
         None
@@ -37,21 +37,21 @@ fn shown(found: &Captures) -> Option<Order> {
     }
 }
 
-/// The order that the first telling date in the rest of the file has.
+/// The order of the first unambiguous date in the rest of the file.
 pub fn find_order(lines: &mut Lines) -> Result<Option<Order>> {
     while lines.advance()? {
-        if let Some(order) = DATE_TIME.captures(lines.text()).as_ref().and_then(shown) {
+        if let Some(order) = DATE_TIME.captures(lines.text()).as_ref().and_then(proved_order) {
             return Ok(Some(order));
         }
     }
     Ok(None)
 }
 
-/// What a file's dates have shown of their order.
+/// What is known of the order of day and month in a file.
 #[derive(Clone, Copy, Default)]
 pub struct Dates {
     pub order: Option<Order>,
-    /// A date could not be read without it.
+    /// A date could not be read because the order is not known.
     pub needs_order: bool,
 }
 
@@ -71,7 +71,7 @@ impl Dates {
             (a, b, c)
         } else {
             ensure!(c.len() == 4 || &found["mark"] == ".", "any of its numbers may be the year");
-            self.order = self.order.or(shown(found));
+            self.order = self.order.or(proved_order(found));
             self.needs_order = self.order.is_none() && a.parse::<i8>() != b.parse();
             ensure!(!self.needs_order, "no date in the file tells the day from the month");
             if self.order == Some(Order::DayFirst) { (c, b, a) } else { (c, a, b) }

@@ -12,15 +12,15 @@ use trident_core::{
 };
 
 use super::{
-    clock::{Clock, Spelling},
+    clock::{Clock, TimeFormat},
     units,
 };
 
 const MAX_SERIES: usize = 256;
-/// In `missing`, and among the names of one column. Each is compared with every cell.
+/// The limit on `missing` and on the names of one column. Each word is compared with every cell.
 const MAX_WORDS: usize = 64;
 
-/// Where each cell is in a row. Those of the measures follow.
+/// The indices of the cells in a row. The cells of the measures start at `MEASURES`.
 pub const TIME: usize = 0;
 pub const DATE: usize = 1;
 pub const ENTITY: usize = 2;
@@ -29,7 +29,7 @@ pub const MEASURES: usize = 4;
 
 pub struct Format {
     pub name: String,
-    /// It lists all that its tool may write, so a file need not have every column.
+    /// A built-in format lists all that its tool may write, so a file need not have every column.
     pub is_builtin: bool,
     pub separator: Option<char>,
     /// The decimal mark.
@@ -40,7 +40,7 @@ pub struct Format {
     pub interval: Option<Duration>,
     pub clock: Clock,
     pub time: Vec<String>,
-    /// The column of the date, if it has its own.
+    /// The column of the date, if that is separate from the time.
     pub date: Vec<String>,
     /// The column of seconds since the cumulative counters were zero.
     pub elapsed: Vec<String>,
@@ -53,7 +53,7 @@ pub struct Format {
 
 pub struct Measure {
     pub name: String,
-    /// The first of these that has a value.
+    /// The value comes from the first of these columns that has one.
     pub columns: Vec<String>,
     /// For the CPU time, which has no column: the positions of the measures that it adds up.
     pub parts: Vec<usize>,
@@ -156,7 +156,7 @@ impl Names {
 impl Format {
     pub(super) fn parse(source: &Declaration) -> Result<Self, ConfigError> {
         let file: File = toml::from_str(&source.text).map_err(|error| source.mistake(&error))?;
-        let wrong = |at: &Spanned<String>, why: &str| mistake(source, at, why);
+        let wrong = |at: &Spanned<String>, why: &str| config_error(source, at, why);
         let decimal = |text: Spanned<String>| {
             let mark = text.get_ref().parse().ok().filter(|mark| ['.', ','].contains(mark));
             mark.ok_or_else(|| wrong(&text, "is not a point or a comma"))
@@ -177,8 +177,8 @@ impl Format {
             text => (jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text))
                 .map_err(|_| wrong(&name, "is no time zone, such as UTC, +01:00 or Europe/Zurich")),
         };
-        let spelling = Spelling::named(file.time.format.get_ref())
-            .ok_or_else(|| wrong(&file.time.format, Spelling::CHOICES))?;
+        let time_format = TimeFormat::named(file.time.format.get_ref())
+            .ok_or_else(|| wrong(&file.time.format, TimeFormat::CHOICES))?;
 
         let counters = file.counters.into_iter().map(|(name, entry)| {
             let kind = match entry.cumulative {
@@ -218,7 +218,7 @@ impl Format {
             missing: file.missing,
             interval: file.interval.map(interval).transpose()?,
             clock: Clock {
-                spelling,
+                time_format,
                 zone,
                 step: file.time.step.map(interval).transpose()?,
                 is_builtin: false,
@@ -243,12 +243,12 @@ impl Format {
     }
 }
 
-fn mistake(source: &Declaration, at: &Spanned<String>, why: &str) -> ConfigError {
+fn config_error(source: &Declaration, at: &Spanned<String>, why: &str) -> ConfigError {
     ConfigError(format!("{}: {:?} {why}", source.origin(Some(at.span())), at.get_ref()))
 }
 
-/// The sum of the counters with these names. Time passes from one to another, as when a parent
-/// reaps its child, so the sum is followed as a counter of its own.
+/// The measure that adds up the counters in `names`. Time moves from one counter to another, as
+/// when a parent reaps its child, so the sum is tracked as a counter of its own.
 fn cpu_time(
     source: &Declaration,
     names: &[Spanned<String>],
@@ -264,7 +264,7 @@ fn cpu_time(
         };
         let at = measures.iter().position(|measure| measure.name == *name.get_ref()).filter(fits);
         let why = "is not another counter of the same kind with a unit of time";
-        parts.push(at.ok_or_else(|| mistake(source, name, why))?);
+        parts.push(at.ok_or_else(|| config_error(source, name, why))?);
     }
     Ok(parts.first().copied().map(|first| Measure {
         name: sched::CPU_TIME.to_owned(),

@@ -7,12 +7,12 @@ const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Objects {
-    /// The lines so far of one that began with a brace alone, and how far that was indented.
+    /// The text so far of an object whose first line was a lone brace, and that line's indentation.
     open: Option<(String, usize)>,
 }
 
 impl Objects {
-    /// The object that this line completes. They may be the items of a list.
+    /// The object that this line completes, if any. The objects may be the items of a list.
     pub fn take(&mut self, line: &str) -> Result<Option<Value>> {
         let text = line.trim();
         let indent = line.len() - line.trim_start().len();

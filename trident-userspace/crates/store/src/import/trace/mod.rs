@@ -3,13 +3,13 @@
 mod builtin;
 mod clock;
 mod dates;
-mod ending;
 mod format;
 mod json;
 mod rows;
 mod samples;
 mod survey;
 mod table;
+mod truncation;
 mod units;
 
 use std::{sync::Arc, time::Duration};
@@ -21,7 +21,7 @@ use jiff::Timestamp;
 use trident_core::model::{Group, Note, NoteCode, Record, Series, SeriesKind, sched};
 
 use self::{
-    clock::{Spelling, Timing},
+    clock::{TimeFormat, Timing},
     format::{Kind, Measure},
     rows::Rows,
     samples::{Samples, State},
@@ -49,18 +49,19 @@ pub fn read(lines: &mut Lines, format: &Format, options: &Options, sink: &mut Si
         columns.push((position, places, Arc::new(group)));
     }
 
-    let is_relative = format.clock.spelling == Spelling::Elapsed || survey.timing != Timing::Stated;
-    let start = survey.first - lead(format, &survey);
+    let is_relative =
+        format.clock.time_format == TimeFormat::Elapsed || survey.timing != Timing::Stated;
+    let start = survey.first - first_row_span(format, &survey);
     let millis = |ms: i64| Duration::from_millis(ms.unsigned_abs());
-    let own_start = (!is_relative).then(|| Timestamp::from_millisecond(start)).transpose()?;
-    let mut header = options.header(lines, &format.name, own_start, millis(survey.last))?;
+    let stated_start = (!is_relative).then(|| Timestamp::from_millisecond(start)).transpose()?;
+    let mut header = options.header(lines, &format.name, stated_start, millis(survey.last))?;
     let shift = header.start.as_millisecond() - if is_relative { 0 } else { start };
     header.start = Timestamp::from_millisecond(start + shift)?;
     if let (None, Some(name)) = (&options.host, &options.recorded_host) {
         header.host.name.clone_from(name);
     }
     header.interval = millis(survey.interval);
-    header.notes.extend(lacks(format, &survey));
+    header.notes.extend(missing_column_notes(format, &survey));
     *if is_job { &mut header.job_groups } else { &mut header.node_groups } =
         columns.iter().map(|(.., group)| group.clone()).collect();
     sink(Record::Header(header.into()))?;
@@ -91,16 +92,16 @@ pub fn read(lines: &mut Lines, format: &Format, options: &Options, sink: &mut Si
     let text = format!("falls of a counter, each taken as a new start from zero: {resets}");
     let notes = [
         rows.skipped.note("of title or comment"),
-        rows.ending.cut.note("cut short"),
-        rows.ending.note,
+        rows.truncation.cut.note("cut short"),
+        rows.truncation.note,
         (restarts > 0).then(|| Note::new(NoteCode::CounterReset, again)),
         (resets > 0).then(|| Note::new(NoteCode::CounterReset, text)),
     ];
     notes.into_iter().flatten().try_for_each(|note| sink(Record::Note(note)))
 }
 
-/// What the format expects and the file does not have.
-fn lacks(format: &Format, survey: &Survey) -> Vec<Note> {
+/// Notes on what the format expects and the file does not have.
+fn missing_column_notes(format: &Format, survey: &Survey) -> Vec<Note> {
     let mut notes = Vec::new();
     if let (Timing::Counted, Some(step)) = (survey.timing, format.clock.step) {
         let text = format!("the rows have no time, so they are taken to be {step:?} apart");
@@ -128,15 +129,15 @@ fn lacks(format: &Format, survey: &Survey) -> Vec<Note> {
     notes
 }
 
-/// The milliseconds that the first row stands for.
-fn lead(format: &Format, survey: &Survey) -> i64 {
+/// The number of milliseconds that the first row covers.
+fn first_row_span(format: &Format, survey: &Survey) -> i64 {
     let kinds = || format.measures.iter().zip(&survey.places).filter(|(_, has)| has.is_some());
     let cumulative = kinds().any(|(measure, _)| matches!(measure.kind, Kind::Cumulative { .. }));
     let per_interval = kinds().any(|(measure, _)| measure.kind == Kind::PerInterval);
     match survey.elapsed {
         Some(0) => survey.interval.min(1000),
         Some(elapsed) => elapsed,
-        // It is only where the counters start from, and must not thin out their rates.
+        // The first row is only the counters' baseline, and must not dilute their rates.
         None if cumulative && !per_interval => 1,
         None => survey.interval,
     }

@@ -8,25 +8,25 @@ use trident_core::model::{Note, NoteCode};
 use super::{
     Format,
     clock::{Timer, Timing},
-    ending::{Cell, Ending},
     format::{DATE, ELAPSED, ENTITY, Kind, MEASURES, TIME},
     json::{self, Objects},
     table::Table,
+    truncation::{Cell, TruncationCheck},
     units,
 };
 use crate::import::{
     Lines, Skipped,
     cells::{self, SEPARATORS},
     cut_line_note,
-    numbers::{self, Marks},
+    numbers::{self, DecimalMarks},
 };
 
-/// How far down the header may be.
+/// The header must be within this many lines of the top.
 const MAX_TITLE_LINES: u64 = 100;
 const MISSING: [&str; 8] = ["", "-", "n/a", "#n/a", "na", "nan", "null", "none"];
 
 enum Layout {
-    /// With whether the current object has each cell.
+    /// The flags say whether the current object has each cell.
     Json(Objects, Vec<bool>),
     Table(Table),
 }
@@ -38,15 +38,15 @@ pub struct Rows<'a> {
     layout: Option<Layout>,
     pub timer: Timer,
     decimal: Option<char>,
-    /// Those of the current row; empty where the trace has none. From [`ELAPSED`] on, they are
-    /// plain numbers.
+    /// The current row's cells, empty where the trace has none. From [`ELAPSED`] on, they are plain
+    /// numbers.
     pub cells: Vec<String>,
     /// In milliseconds.
     pub time: i64,
-    /// Of the first number that takes a decimal mark to read, while none is known.
-    pub doubt: Option<anyhow::Error>,
-    pub marks: Marks,
-    pub ending: Ending,
+    /// The error for the first ambiguous number, while the decimal mark is not known.
+    pub ambiguity: Option<anyhow::Error>,
+    pub marks: DecimalMarks,
+    pub truncation: TruncationCheck,
     pub skipped: Skipped,
 }
 
@@ -63,9 +63,9 @@ impl<'a> Rows<'a> {
             timer: Timer::default(),
             decimal,
             time: 0,
-            doubt: None,
-            marks: Marks::default(),
-            ending: Ending::default(),
+            ambiguity: None,
+            marks: DecimalMarks::default(),
+            truncation: TruncationCheck::default(),
             skipped: Skipped::default(),
         }
     }
@@ -78,7 +78,7 @@ impl<'a> Rows<'a> {
                 Ok(false) if self.layout.is_none() && lines.number() > MAX_TITLE_LINES => break,
                 Ok(false) => {}
                 Err(_) if !lines.is_whole() && self.timer.has_begun() => {
-                    self.ending.note = Some(cut_line_note(lines));
+                    self.truncation.note = Some(cut_line_note(lines));
                 }
                 Err(error) => return Err(lines.error(error)),
             }
@@ -99,12 +99,12 @@ impl<'a> Rows<'a> {
         Ok(false)
     }
 
-    /// Those of the header, if one has been found.
+    /// The column headings, if a header has been found.
     pub fn headings(&self) -> Option<&[String]> {
         if let Some(Layout::Table(table)) = &self.layout { Some(&table.headings) } else { None }
     }
 
-    /// Whether the current row has a place for a cell, be it empty.
+    /// Whether the current row has this cell, even if it is empty.
     pub fn has(&self, cell: usize) -> bool {
         match &self.layout {
             Some(Layout::Table(table)) => !table.positions[cell].is_empty(),
@@ -113,7 +113,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Whether the line ends a row.
+    /// Returns whether the line completes a row.
     fn take(&mut self, lines: &Lines) -> Result<bool> {
         if cells::is_blank(lines.text()) || (self.layout.is_none() && self.begin(lines.text())?) {
             return Ok(false);
@@ -156,7 +156,7 @@ impl<'a> Rows<'a> {
         Ok(false)
     }
 
-    /// Takes `found` as the header, if it is one.
+    /// Uses `found` as the header, if it is one.
     fn header(&mut self, found: &[Cow<str>], separator: char) -> Result<bool> {
         let Some(table) = Table::of(self.format, &self.wanted, found, separator) else {
             return Ok(false);
@@ -182,10 +182,10 @@ impl<'a> Rows<'a> {
         let has_no_number = Table::may_be_header(&found);
         let is_remark = is_comment(text) && table.headings.len() > found.len() + 1;
         if has_no_number && !is_remark && self.header(&found, table.separator)? {
-            self.ending.forget();
+            self.truncation.forget();
             return Ok(false);
         } else if !has_rows && !text.contains(|c: char| c.is_ascii_digit()) {
-            // The units, under the header.
+            // This is a line of units below the header.
             return Ok(false);
         } else if is_comment(text) {
             self.skipped.add(lines);
@@ -193,7 +193,7 @@ impl<'a> Rows<'a> {
         }
         let Some(Layout::Table(table)) = &mut self.layout else { return Ok(false) };
         if lines.is_last() && lines.is_whole() && has_rows && found.len() < table.headings.len() {
-            self.ending.cut.add(lines);
+            self.truncation.cut.add(lines);
             return Ok(false);
         }
         table.fit(&found)?;
@@ -207,23 +207,23 @@ impl<'a> Rows<'a> {
         let at = table.positions.iter().position(|all| all.contains(&last));
         if lines.is_whole() || found.len() > last + 1 || !text.ends_with(&*found[last]) {
             let (cell, is_final) = (&*found[last], format.is_builtin && lines.is_last());
-            if (at >= Some(ELAPSED) && self.ending.lacks_unit(cell))
-                || (is_final && self.ending.lacks_digits(cell, at == Some(ELAPSED)))
+            if (at >= Some(ELAPSED) && self.truncation.lacks_unit(cell))
+                || (is_final && self.truncation.lacks_digits(cell, at == Some(ELAPSED)))
             {
-                self.ending.cut.add(lines);
-                self.ending.forget();
+                self.truncation.cut.add(lines);
+                self.truncation.forget();
                 return Ok(false);
             }
-            self.ending.remember(cell);
+            self.truncation.remember(cell);
         } else if let Some(at) = at {
             let is_total = |at: usize| matches!(format.measures[at].kind, Kind::Cumulative { .. });
             let rises = at == ELAPSED || at.checked_sub(MEASURES).is_some_and(is_total);
-            let cell = self.ending.judge(&found[last], rises && format.entity.is_empty());
+            let cell = self.truncation.judge(&found[last], rises && format.entity.is_empty());
             ensure!(cell != Cell::Cut, "the line is cut short");
             if cell == Cell::Doubtful {
                 let (number, cell) = (lines.number(), &found[last]);
                 let text = format!("line {number} has no end, so its \"{cell:.40}\" may be cut");
-                self.ending.note = Some(Note::new(NoteCode::CutShort, text));
+                self.truncation.note = Some(Note::new(NoteCode::CutShort, text));
             }
         }
         Ok(true)
@@ -279,8 +279,8 @@ impl<'a> Rows<'a> {
         self.marks.add(text);
         let plain = numbers::plain(text, self.decimal).unwrap_or_else(|| {
             let other = if self.format.is_builtin { "" } else { ", or declare `decimal`" };
-            let why = || lines.error(format!("{}: {}{other}", column(), numbers::doubt(text)));
-            self.doubt.get_or_insert_with(why);
+            let why = || lines.error(format!("{}: {}{other}", column(), numbers::ambiguity(text)));
+            self.ambiguity.get_or_insert_with(why);
             "0".into()
         });
         let is_number = plain.parse().is_ok_and(|number: f64| number.abs() < 9.2e18);

@@ -1,4 +1,4 @@
-//! Rows to samples: one for each round of the trace's jobs or devices.
+//! Turns rows into samples. A sample is one round: a row for each of the trace's jobs or devices.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,14 +11,14 @@ use super::{
     Format,
     format::{ELAPSED, ENTITY, Kind, MEASURES},
 };
-use crate::import::{Sink, decimal, holes::hole};
+use crate::import::{Sink, decimal, gaps::gap_between};
 
 /// Times are in milliseconds since 1970.
 pub struct Samples<'a> {
     pub format: &'a Format,
     /// Each measure that has values: its position in the format, its decimal places and its group.
     pub columns: Vec<(usize, u32, Arc<Group>)>,
-    /// Of the entity of rows that name none.
+    /// The name of the job or device for rows that name none.
     pub name: String,
     pub interval: i64,
     /// The cumulative counters were zero at the start.
@@ -31,7 +31,7 @@ pub struct Samples<'a> {
 #[derive(Default)]
 pub struct State {
     entities: IndexMap<String, Entity>,
-    /// The entities that have a row in this round, and when its first came.
+    /// The entities that have a row in this round. `opened` is the time of the round's first row.
     round: Vec<usize>,
     opened: i64,
     sampled: bool,
@@ -40,9 +40,9 @@ pub struct State {
 }
 
 struct Entity {
-    /// The time of its row in this round.
+    /// The time of the entity's row in this round.
     seen: Option<i64>,
-    /// The seconds since its counters were zero, as of its last row.
+    /// The seconds since the entity's counters were zero, as of its last row.
     elapsed: f64,
     cells: Vec<Cell>,
 }
@@ -82,18 +82,11 @@ impl Samples<'_> {
         } else {
             if self.format.kind == "job" {
                 let name = if key.is_empty() { &self.name } else { key }.clone();
-                sink(Record::Job(Job {
-                    id: JobId(state.entities.len() as u64),
-                    name,
-                    ..Job::default()
-                }))?;
+                let id = JobId(state.entities.len() as u64);
+                sink(Record::Job(Job { id, name, ..Job::default() }))?;
             }
-            let cell = Cell {
-                level: self.from_zero.then_some(0),
-                since: self.ended,
-                value: None,
-                count: 0,
-            };
+            let level = self.from_zero.then_some(0);
+            let cell = Cell { level, since: self.ended, value: None, count: 0 };
             let entity = Entity { seen: None, elapsed: 0.0, cells: vec![cell; self.columns.len()] };
             state.entities.insert_full(key.clone(), entity).0
         };
@@ -101,7 +94,7 @@ impl Samples<'_> {
         if entity.seen.replace(time).is_none() {
             state.round.push(index);
         }
-        // Another run of the monitor was added to the file.
+        // The elapsed time went back, so another run of the monitor was appended to the file.
         if let Ok(elapsed) = row[ELAPSED].parse::<f64>()
             && elapsed < std::mem::replace(&mut entity.elapsed, elapsed)
         {
@@ -147,10 +140,10 @@ impl Samples<'_> {
         let mut length = (end - self.ended).max(1);
         let mut covered = length;
         let sampled = std::mem::replace(&mut self.state.sampled, true);
-        if sampled && let Some(gap) = hole(self.ended, end, self.interval)? {
+        if sampled && let Some(gap) = gap_between(self.ended, end, self.interval)? {
             sink(gap)?;
             covered = self.interval;
-            // A cumulative counter still tells what happened in the hole as a whole.
+            // A cumulative counter still gives the total over the gap.
             if !kinds().any(|kind| matches!(kind, Kind::Cumulative { .. })) {
                 length = covered;
             }
@@ -179,8 +172,8 @@ impl Samples<'_> {
                         let span = ns(end - std::mem::replace(&mut cell.since, end)).max(1);
                         (span, span)
                     }
-                    // A job without a reading counts as zero. The span is the least there is, as
-                    // the next value makes up for this interval.
+                    // A job without a reading would count as zero. This reading has the smallest
+                    // span, because the next value includes this interval.
                     (Kind::Cumulative { .. }, None)
                         if self.format.kind == "job" && cell.since < end =>
                     {

@@ -1,4 +1,4 @@
-//! A first pass over a trace, for what its header must say.
+//! The first pass over a trace, which finds what the run's header needs.
 
 use std::collections::HashMap;
 
@@ -16,11 +16,11 @@ use crate::import::{Lines, decimal, numbers};
 const MAX_ENTITIES: usize = 65_536;
 const MAX_CELLS: usize = 1 << 22;
 const MAX_PLACES: u32 = 9;
-/// The interval is the median of this many first steps.
+/// The interval is the median of this many steps between rows, at the start of the file.
 const STEPS: usize = 1000;
 /// Rows that follow each other within this many milliseconds may be one poll of several devices.
 const BURST_MS: i64 = 50;
-/// So may these, if a longer step keeps coming between them: an idle GPU is slow to answer.
+/// So may rows this far apart, if a longer step recurs between them. An idle GPU answers slowly.
 const SLOW_BURST_MS: i64 = 500;
 
 /// Times are in milliseconds.
@@ -45,7 +45,7 @@ struct Tally {
     elapsed: Option<i64>,
     latest: HashMap<String, i64>,
     steps: Vec<i64>,
-    /// For each measure, the most decimal places and the largest size.
+    /// For each measure, the most decimal places and the largest magnitude.
     extents: Vec<Option<(u32, f64)>>,
 }
 
@@ -80,8 +80,8 @@ impl Tally {
     }
 }
 
-/// `decimal` is the decimal mark and `order` that of dates, if they are known. `is_named`: rows need
-/// not name their job.
+/// `decimal` is the decimal mark and `order` the order of dates, if they are known. If `is_named`,
+/// the job has a given name, so rows need not name it.
 pub fn survey(
     lines: &mut Lines,
     format: &Format,
@@ -113,8 +113,14 @@ pub fn survey(
         }
         tally.add(format, rows.time, &rows.cells).map_err(|error| lines.error(error))?;
     }
-    if let Some(doubt) = rows.doubt.take() {
-        return survey(lines, format, Some(rows.marks.shown().ok_or(doubt)?), order, is_named);
+    if let Some(ambiguity) = rows.ambiguity.take() {
+        return survey(
+            lines,
+            format,
+            Some(rows.marks.proved_mark().ok_or(ambiguity)?),
+            order,
+            is_named,
+        );
     }
     let timing = rows.timer.timing;
     let Tally { first, last, elapsed, latest, mut steps, extents } = tally;
@@ -144,7 +150,7 @@ pub fn survey(
     }
     steps.retain(|step| *step > 0);
     let usual = steps.get(steps.len().saturating_sub(1) / 2).copied().unwrap_or(1000);
-    // Room is left for sums over a long run.
+    // The places are limited so that sums over a long run do not overflow.
     let fitting = |(places, size): (u32, f64)| {
         let fits = |places: &u32| size * f64::from(10_u32.pow(*places)) < 1e15;
         (0..=places.min(MAX_PLACES)).rfind(fits).unwrap_or(0)

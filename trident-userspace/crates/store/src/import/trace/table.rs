@@ -1,4 +1,4 @@
-//! The header of a delimited trace, and where it puts the cells that a format names.
+//! The header of a delimited trace, and which of its columns hold the cells that a format names.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,7 @@ use crate::import::cells;
 
 pub struct Table {
     pub separator: char,
-    /// Without their units, and without empty ones at the end.
+    /// The headings without their units, and without empty ones at the end.
     pub headings: Vec<String>,
     /// For each wanted cell, the columns that may hold it, the first choice first.
     pub positions: Vec<Vec<usize>>,
@@ -30,9 +30,9 @@ impl Table {
     ) -> Option<Self> {
         let found = without_hash(found, separator);
         let position = |name: &String| {
-            let is_it = |text: &str| text.eq_ignore_ascii_case(name);
+            let matches = |text: &str| text.eq_ignore_ascii_case(name);
             let as_words = |cell: &Cow<str>| letters(cells::heading(cell).0).eq(letters(name));
-            (found.iter().position(|cell| is_it(cell) || is_it(cells::heading(cell).0)))
+            (found.iter().position(|cell| matches(cell) || matches(cells::heading(cell).0)))
                 .or_else(|| found.iter().position(as_words))
         };
         let positions: Vec<Vec<_>> =
@@ -49,7 +49,7 @@ impl Table {
         Some(Self { separator, headings: headings.collect(), positions, has_rows: false })
     }
 
-    /// `found` is the header that it was made of.
+    /// `found` is the header from which this table was made.
     pub fn check_units(&self, format: &Format, found: &[Cow<str>]) -> Result<()> {
         for (measure, positions) in format.measures.iter().zip(&self.positions[MEASURES..]) {
             for at in positions {
@@ -66,7 +66,7 @@ impl Table {
         Ok(())
     }
 
-    /// Tools repeat their header, and a file that is added to has one for each start.
+    /// Tools repeat their header, and a file that is appended to has one for each start.
     pub fn may_be_header(found: &[Cow<str>]) -> bool {
         !found.iter().any(|cell| cell.starts_with(|c: char| c.is_ascii_digit()))
     }
@@ -85,8 +85,9 @@ impl Table {
         Ok(())
     }
 
-    /// The first versions of prmon put several tabs after `Time`, to line the header up for the
-    /// eye. A spreadsheet then pads the rows, which leaves each value under another's heading.
+    /// The first versions of prmon put several tabs after `Time`, to align the header. A
+    /// spreadsheet then pads the rows at their end, which leaves each value under the wrong
+    /// heading.
     fn close_gap(&mut self, row: &[Cow<str>]) {
         let Some(after) = self.positions[TIME].first().map(|time| time + 1) else { return };
         let gap = self.headings[after..].iter().take_while(|name| name.is_empty()).count();
@@ -101,7 +102,7 @@ impl Table {
     }
 }
 
-/// What `read_bytes` and `Read Bytes` have in common.
+/// The letters of a name in lower case, so that `read_bytes` matches `Read Bytes`.
 fn letters(name: &str) -> impl Iterator<Item = char> {
     let joins = |c: &char| c.is_whitespace() || ['_', '-', '.'].contains(c);
     name.chars().filter(move |c| !joins(c)).map(|c| c.to_ascii_lowercase())

@@ -20,7 +20,7 @@ impl Cell<'_> {
         Self::Real(nanoseconds as f64 / 1e9)
     }
 
-    /// A stored value in its event's own unit, by SQLite's arithmetic as in a recording's views.
+    /// A stored value in its event's unit. It uses SQLite's arithmetic, to match the file's views.
     pub(super) fn amount(value: i64, series: &Series) -> Self {
         #[expect(clippy::cast_possible_truncation, reason = "it is whole and in range")]
         let whole = (series.scale.fract() == 0.0 && series.scale.abs() < i64::MAX as f64)
@@ -30,29 +30,17 @@ impl Cell<'_> {
     }
 }
 
-impl From<i64> for Cell<'_> {
-    fn from(value: i64) -> Self {
-        Self::Integer(value)
-    }
+macro_rules! from_numbers {
+    ($($type:ty => $variant:ident),+) => {$(
+        impl From<$type> for Cell<'_> {
+            fn from(value: $type) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )+};
 }
 
-impl From<u32> for Cell<'_> {
-    fn from(value: u32) -> Self {
-        Self::Integer(value.into())
-    }
-}
-
-impl From<bool> for Cell<'_> {
-    fn from(value: bool) -> Self {
-        Self::Integer(value.into())
-    }
-}
-
-impl From<f64> for Cell<'_> {
-    fn from(value: f64) -> Self {
-        Self::Real(value)
-    }
-}
+from_numbers!(i64 => Integer, u32 => Integer, bool => Integer, f64 => Real);
 
 impl From<Timestamp> for Cell<'_> {
     fn from(time: Timestamp) -> Self {

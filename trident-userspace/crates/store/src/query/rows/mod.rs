@@ -19,11 +19,12 @@ use trident_core::{
 use super::{Ids, JobCommunicators, Table, Visit};
 use crate::recording::{Detail, Recording, Run, Selection, cost_reading, cpu_ns};
 
-/// Takes a row, and the time that it is filed under: the last millisecond of its interval, or the
-/// start of its MPI call or its run. For one table and run, intervals come in the order of time.
+/// Receives a row, and the time that decides its partition in a dataset: the last millisecond of
+/// its interval, or the start of its MPI call or run. For one table and run, intervals come in
+/// order of time.
 type Sink<'a> = &'a mut dyn FnMut(Table, Timestamp, &[Cell]) -> Result<()>;
 
-/// What to make rows of.
+/// Which rows and columns to produce.
 pub struct Source<'a> {
     pub catalog: Arc<Catalog>,
     pub selection: Selection<'a>,
@@ -42,7 +43,7 @@ struct Rows<'a> {
     progress: &'a dyn Fn(f64),
     ids: Ids,
     highest_id: i64,
-    filed: Timestamp,
+    partition_time: Timestamp,
     sink: Sink<'a>,
 }
 
@@ -54,7 +55,7 @@ macro_rules! row {
 }
 
 impl Source<'_> {
-    /// Hands over the rows of one run, and returns the highest id among them.
+    /// Emits the rows of one run, and returns the highest id among them.
     pub fn rows(&self, visit: &Visit, ids: Ids, sink: Sink) -> Result<i64> {
         let Visit { recording, run, progress, .. } = *visit;
         let jobs = self.selection.jobs_and_parts(run);
@@ -65,7 +66,7 @@ impl Source<'_> {
             progress,
             ids,
             highest_id: 0,
-            filed: run.header.start,
+            partition_time: run.header.start,
             sink,
         };
         rows.header()?;
@@ -83,7 +84,7 @@ impl Source<'_> {
             rows.mpi(recording)?;
         }
         let cpu = rows.timeline(recording)?;
-        rows.filed = run.header.start;
+        rows.partition_time = run.header.start;
         for job in jobs {
             rows.job(job, cpu.get(&job.id).map(|ns| *ns as f64 / 1e9))?;
         }
@@ -97,11 +98,15 @@ impl Source<'_> {
 
 impl Rows<'_> {
     fn put(&mut self, table: Table, row: &[Cell]) -> Result<()> {
-        if self.source.wants(&[table]) { (self.sink)(table, self.filed, row) } else { Ok(()) }
+        if self.source.wants(&[table]) {
+            (self.sink)(table, self.partition_time, row)
+        } else {
+            Ok(())
+        }
     }
 
-    fn id(&mut self, own: u64) -> i64 {
-        let id = self.ids.of(own);
+    fn id(&mut self, stored: u64) -> i64 {
+        let id = self.ids.of(stored);
         self.highest_id = self.highest_id.max(id);
         id
     }
@@ -154,7 +159,7 @@ impl Rows<'_> {
                     Cell::Text(&run.header.host.name),
                     Cell::Text(&job.name),
                 ];
-                let own = [
+                let cells = [
                     task.pid.into(),
                     task.tid.into(),
                     Cell::Text(&task.comm),
@@ -163,14 +168,14 @@ impl Rows<'_> {
                     totals.estimated.into(),
                     (task.kind == TaskKind::Bucket).into(),
                 ];
-                self.put(Table::Tasks, &[&owner[..], &own].concat())?;
+                self.put(Table::Tasks, &[&owner[..], &cells].concat())?;
                 self.counters(Table::TaskCounters, &owner, &totals.readings)?;
             }
             Ok(())
         })
     }
 
-    /// All the tables that have times. Returns each job's CPU time.
+    /// Emits the rows of all the tables that have times. Returns each job's CPU time.
     fn timeline(&mut self, recording: &Recording) -> Result<HashMap<JobId, i128>> {
         let (source, run) = (self.source, self.run);
         let metrics = source.wants(&[Table::JobMetrics, Table::NodeMetrics]);
@@ -191,7 +196,7 @@ impl Rows<'_> {
         let mut accumulator = Accumulator::new(Per::Job, source.catalog.clone());
         recording.read(run, selection, &mut |record| {
             match &record {
-                // A recording tells of a job's end before its samples.
+                // A job's end is read before its samples, so hide it from the accumulator.
                 Record::Job(job) if metrics => {
                     accumulator.push(&Record::Job(Job { end: None, ..job.clone() }));
                 }
@@ -200,11 +205,11 @@ impl Rows<'_> {
             }
             match &record {
                 Record::Gap(gap) => {
-                    self.filed = gap.start;
+                    self.partition_time = gap.start;
                     row!(self, Table::Gaps, host, gap.start, gap.end, &gap.reason, run_id)
                 }
                 Record::Marker(marker) => {
-                    self.filed = marker.time;
+                    self.partition_time = marker.time;
                     row!(self, Table::Markers, host, marker.time, &marker.label, run_id)
                 }
                 Record::Sample(sample) => {
@@ -213,7 +218,8 @@ impl Rows<'_> {
                             *cpu.entry(*job).or_default() += i128::from(ns);
                         }
                     }
-                    self.filed = Timestamp::from_millisecond(sample.end.as_millisecond() - 1)?;
+                    self.partition_time =
+                        Timestamp::from_millisecond(sample.end.as_millisecond() - 1)?;
                     self.sample(sample)?;
                     self.metrics(accumulator.interval())
                 }
@@ -265,7 +271,7 @@ impl Rows<'_> {
                     SeriesKind::Peak => "peak",
                 };
                 let event = series.to_string();
-                let own = [
+                let cells = [
                     Cell::Text(&group.pmu),
                     group.number.into(),
                     Cell::Text(&event),
@@ -274,8 +280,8 @@ impl Rows<'_> {
                     Cell::Text(kind),
                     Cell::Text(&series.unit),
                 ];
-                // The tables of tasks and paths end before the kind.
-                self.put(table, &[owner, &own].concat()[..width])?;
+                // The tables of tasks and paths have no `kind` or `unit` column.
+                self.put(table, &[owner, &cells].concat()[..width])?;
             }
         }
         Ok(())
@@ -296,17 +302,17 @@ impl Rows<'_> {
                 let times = times.map(|(name, time)| (name, time.map(|time| (time, false))));
                 let derived = figures.metrics.iter().map(|(name, value)| (&**name, known(value)));
                 for (name, value) in times.into_iter().chain(derived) {
-                    let Some((value, rough)) = value else { continue };
+                    let Some((value, estimated)) = value else { continue };
                     let table = Table::JobMetrics;
-                    row!(self, table, id, host, job, time, name, value, rough, seconds, cpu)?;
+                    row!(self, table, id, host, job, time, name, value, estimated, seconds, cpu)?;
                 }
             }
         }
         if self.source.wants(&[Table::NodeMetrics]) {
             let run = self.run_id();
             for (name, value) in &interval.node().metrics {
-                let Some((value, rough)) = known(value) else { continue };
-                row!(self, Table::NodeMetrics, host, time, name, value, rough, seconds, run)?;
+                let Some((value, estimated)) = known(value) else { continue };
+                row!(self, Table::NodeMetrics, host, time, name, value, estimated, seconds, run)?;
             }
         }
         Ok(())

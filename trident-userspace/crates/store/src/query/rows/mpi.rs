@@ -31,14 +31,15 @@ impl<'a> Rows<'a> {
         let (run, source) = (self.run, self.source);
         let Some(totals) = recording.mpi_totals(run, job.id)? else { return Ok(()) };
         let operations = totals.ranks.values().flat_map(|rank| rank.operations.values());
-        let has_members = operations.flat_map(|own| own.peers.keys()).any(is_member)
-            // The trace can be ahead of the totals, and so name members that they do not.
+        let has_members = operations.flat_map(|operation| operation.peers.keys()).any(is_member)
+            // The trace can be ahead of the totals, and so name peers that the totals lack.
             || totals.ranks.values().any(|rank| !rank.seats.is_empty());
         let everywhere = (has_members && source.wants(&[Table::MpiPeers, Table::MpiCalls]))
             .then(|| source.seatings.of(identity, source.selection))
             .transpose()?
             .flatten();
-        // Another run of the same name may seat its ranks otherwise, which leaves this run's word.
+        // Another run of a job with the same name may order its ranks differently. This run's own
+        // memberships then decide.
         let here = CommunicatorRanks::new(&totals.ranks);
         let world_rank = |peer| {
             everywhere.and_then(|all| all.world_rank(peer)).or_else(|| here.world_rank(peer))
@@ -59,7 +60,7 @@ impl<'a> Rows<'a> {
             recording.mpi_trace(run, job.id, source.selection, &mut |call| {
                 self.call(&owner(&call.process), call, call.peer.and_then(world_rank))
             })?;
-            self.filed = run.header.start;
+            self.partition_time = run.header.start;
         }
         Ok(())
     }
@@ -71,7 +72,7 @@ impl<'a> Rows<'a> {
             Fate::Crashed => "crashed",
             Fate::Finalized => "finalized",
         };
-        let own = [
+        let cells = [
             rank.world.into(),
             Some(&rank.library).filter(|name| !name.is_empty()).into(),
             fate.into(),
@@ -88,7 +89,7 @@ impl<'a> Rows<'a> {
             rank.is_estimated().into(),
             rank.is_probed.into(),
         ];
-        self.put(Table::MpiRanks, &[owner, &own].concat())
+        self.put(Table::MpiRanks, &[owner, &cells].concat())
     }
 
     fn operation(
@@ -98,7 +99,7 @@ impl<'a> Rows<'a> {
         world_rank: &dyn Fn(Peer) -> Option<u32>,
     ) -> Result<()> {
         let all = moved(operation);
-        let own = [
+        let cells = [
             count(operation.calls),
             count(all.messages),
             count(all.bytes),
@@ -106,17 +107,17 @@ impl<'a> Rows<'a> {
             Cell::seconds(operation.ns),
             operation.instructions.map(count).into(),
         ];
-        self.put(Table::MpiOperations, &[owner, &own].concat())?;
+        self.put(Table::MpiOperations, &[owner, &cells].concat())?;
 
         for (size, Traffic { messages, bytes }) in &operation.sizes {
-            let own = match size {
+            let cells = match size {
                 Size::Bits(bits) => {
                     let beyond = 1_u64 << bits.min(&63);
                     [beyond / 2, beyond - 1, *messages, *bytes].map(count)
                 }
                 Size::Unknown => [Cell::Null, Cell::Null, count(*messages), Cell::Null],
             };
-            self.put(Table::MpiSizes, &[owner, &own].concat())?;
+            self.put(Table::MpiSizes, &[owner, &cells].concat())?;
         }
 
         // One rank can be reached through several communicators.
@@ -125,15 +126,15 @@ impl<'a> Rows<'a> {
             *peers.entry(world_rank(*peer)).or_default() += *traffic;
         }
         peers.into_iter().try_for_each(|(peer, traffic)| {
-            let own = [peer.into(), count(traffic.messages), count(traffic.bytes)];
-            self.put(Table::MpiPeers, &[owner, &own].concat())
+            let cells = [peer.into(), count(traffic.messages), count(traffic.bytes)];
+            self.put(Table::MpiPeers, &[owner, &cells].concat())
         })
     }
 
     fn call(&mut self, owner: &[Cell], call: &Call, peer: Option<u32>) -> Result<()> {
-        // As `--until` takes in a call at midnight, that belongs to the day before.
-        self.filed = call.start.checked_sub(Duration::from_nanos(1))?;
-        let own = [
+        // `--until` includes a call at exactly midnight, so that call belongs to the day before.
+        self.partition_time = call.start.checked_sub(Duration::from_nanos(1))?;
+        let cells = [
             call.tid.into(),
             call.start.as_duration().as_secs_f64().into(),
             call.ns.map(Cell::seconds).into(),
@@ -142,7 +143,7 @@ impl<'a> Rows<'a> {
             call.bytes.map(count).into(),
             call.application_instructions.map(count).into(),
         ];
-        self.put(Table::MpiCalls, &[owner, &own].concat())
+        self.put(Table::MpiCalls, &[owner, &cells].concat())
     }
 }
 

@@ -65,7 +65,7 @@ impl Rows<'_> {
     }
 }
 
-/// `function`, `file`, `line` and `module`.
+/// The cells `function`, `file`, `line` and `module`.
 fn place(Frame { name, file, line, module, .. }: &Frame) -> [Cell<'_>; 4] {
     let [file, module] = [file, module].map(|text| (!text.is_empty()).then_some(text).into());
     [Cell::Text(name), file, (*line != 0).then_some(*line).into(), module]

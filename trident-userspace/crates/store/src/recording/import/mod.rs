@@ -20,12 +20,12 @@ use trident_files::{
 use self::background::{Background, Store};
 use super::{cells::PERIOD_MS, journal, schema};
 
-/// A period's samples are stored most tightly when they come at once, and most quickly when they
-/// fit the processor's cache. A batch has up to so many words.
+/// The size of a batch, in 8-byte words. A period's samples take the least room when they are
+/// written together, and the least time when they fit in the processor's cache.
 const BATCH_VALUES: usize = 1 << 16;
 
-/// A run after `?1` that repeats one up to `?1`. Its counts must match too, as perf dates a run
-/// only to the second.
+/// Finds a run with an id above `?1` that repeats an earlier run. The counts must match too,
+/// because perf dates a run only to the second.
 const REPEATED_RUN: &str = "
     SELECT host, start_ms FROM stored_runs new CROSS JOIN stored_runs old
     USING (start_ms, first_ms, last_ms, host, source, job_groups, node_groups)
@@ -53,7 +53,7 @@ pub struct Import {
     batch: Vec<Record>,
     values: usize,
     period: i64,
-    /// The last run that is not of the current file.
+    /// The id of the last run that was stored before the current input file.
     earlier: i64,
 }
 
@@ -106,7 +106,7 @@ impl Import {
             }
             _ => {}
         }
-        // Not between a task's announcement and its sample.
+        // A batch must not end between a task's announcement and its sample.
         let is_task = matches!(record, Record::Task(_));
         self.values += super::queue::weight(&record) / size_of::<i64>();
         self.batch.push(record);
@@ -124,7 +124,7 @@ impl Import {
         self.store.then(finish).with_context(|| cannot_write(&self.path))
     }
 
-    /// Ends the runs of one file, and refuses it if the recording had one of them already.
+    /// Ends the runs of one input file. Fails if the recording already had one of them.
     pub fn end_file(&mut self, name: &str) -> Result<()> {
         self.end_run()?;
         let repeated: Option<(String, i64)> = self.store.then(|store| {
@@ -144,7 +144,7 @@ impl Import {
         Ok(())
     }
 
-    /// Without this call, nothing has changed.
+    /// The recording is unchanged unless this is called.
     pub fn commit(mut self) -> Result<()> {
         self.end_run()?;
         let Self { mut store, path, existing, draft, .. } = self;
@@ -152,7 +152,7 @@ impl Import {
             store.then(|store| Ok(store.database.execute_batch("COMMIT")?))?;
             drop(store);
             let Some(draft) = draft else { return Ok(()) };
-            // What a crash left of the old file would be rolled into the new.
+            // SQLite would roll a journal of the old file back into the new one.
             draft.rights.act().and_then(|_acting| super::remove_if_there(&journal(&path)))?;
             Ok(draft.finish(&path, existing == Existing::Replace)?)
         };

@@ -1,7 +1,7 @@
 //! Turns a recording back into records.
 //!
-//! Every transaction reads a bounded piece and ends before its records are handed on, so however
-//! slow the consumer, a collector that is writing the file is not held up.
+//! Each transaction reads a bounded amount and ends before its records go to the consumer. A slow
+//! consumer therefore never blocks a collector that is writing the file.
 
 mod mpi;
 pub(super) mod open;
@@ -29,7 +29,7 @@ use super::cells;
 pub struct Recording {
     path: PathBuf,
     database: Connection,
-    /// Holds the copy that is read, if the file itself cannot be.
+    /// The folder of the temporary copy, if the file itself cannot be read in place.
     _copy: Option<tempfile::TempDir>,
     epoch_ms: i64,
     groups: HashMap<i64, Arc<Group>>,
@@ -37,23 +37,23 @@ pub struct Recording {
     runs: Vec<Run>,
     /// The tasks that may still change, as they were when the file was opened.
     live_tasks: tasks::Snapshot,
-    /// The last piece of a trace by then, or a reader might never catch up.
+    /// The last chunk of an MPI trace at that time. Without this limit a reader might never finish.
     last_trace: i64,
 }
 
-/// One collector's or one imported file's records, as they stood when the file was opened.
+/// What one collector or one imported file stored, as it was when the recording was opened.
 #[derive(Clone, Debug)]
 pub struct Run {
     /// Unique within its file, as are the ids of its jobs and tasks.
     pub id: i64,
-    /// With all the notes of the run.
+    /// The header includes all the notes of the run.
     pub header: Header,
-    /// As they were last known.
+    /// The latest state of each job.
     pub jobs: Vec<Job>,
     pub parts: Vec<Job>,
     /// The earliest and the latest end of an interval, if it has any.
     pub times: Option<(Timestamp, Timestamp)>,
-    /// False if it is still being written, or its collector was killed.
+    /// False if the run is still being written, or its collector was killed.
     pub finished: bool,
 }
 
@@ -62,7 +62,7 @@ pub enum Detail {
     /// Each interval is a sample.
     #[default]
     Intervals,
-    /// A sample may stand for up to ten minutes of them, which is far quicker.
+    /// A sample may add up ten minutes of intervals, which is far quicker to read.
     Totals,
 }
 
@@ -81,7 +81,7 @@ impl Selection<'_> {
         run.jobs.iter().filter(|job| self.jobs.is_none_or(|wanted| wanted(job)))
     }
 
-    /// The jobs that it takes in, and then their parts.
+    /// The selected jobs, followed by their parts.
     pub fn jobs_and_parts<'r>(&self, run: &'r Run) -> Vec<&'r Job> {
         let mut all: Vec<_> = self.jobs(run).collect();
         let jobs: HashSet<_> = all.iter().map(|job| Some(job.id)).collect();
@@ -89,13 +89,13 @@ impl Selection<'_> {
         all
     }
 
-    /// The milliseconds that it takes in, both ends included.
+    /// The first and the last millisecond that are selected.
     fn milliseconds(&self) -> (i64, i64) {
         let since = self.since.unwrap_or(Timestamp::MIN).as_millisecond();
         (since + 1, self.until.unwrap_or(Timestamp::MAX).as_millisecond())
     }
 
-    /// Whether it takes in any of the time of `run`.
+    /// Whether the selection overlaps the time of `run`.
     pub fn meets(&self, run: &Run) -> bool {
         let (from, to) = self.milliseconds();
         run.times.is_none_or(|(first, last)| {
@@ -103,7 +103,7 @@ impl Selection<'_> {
         })
     }
 
-    /// Whether it takes in every interval of `run`, so that its tasks add up to what is read.
+    /// Whether every interval of `run` is selected, so that its tasks add up to the samples read.
     pub fn covers(&self, run: &Run) -> bool {
         let (from, to) = self.milliseconds();
         run.times.is_none_or(|(first, last)| {
@@ -112,7 +112,7 @@ impl Selection<'_> {
     }
 }
 
-/// Takes records. Its own errors come back as they are.
+/// Receives records. Its errors are returned unchanged.
 type Sink<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
 
 impl Recording {
@@ -122,14 +122,11 @@ impl Recording {
             let snapshot = database.unchecked_transaction()?;
             let epoch_ms: Option<i64> =
                 snapshot.query_row("SELECT epoch_ms FROM recording", [], |row| row.get(0))?;
-            let groups =
-                select(&snapshot, "SELECT group_key, definition FROM stored_groups", [], |row| {
-                    Ok((row.get(0)?, json(row, 1)?))
-                })?;
-            let places =
-                select(&snapshot, "SELECT place_id, definition FROM stored_places", [], |row| {
-                    Ok((row.get(0)?, json(row, 1)?))
-                })?;
+
+            let sql = "SELECT group_key, definition FROM stored_groups";
+            let groups = select(&snapshot, sql, [], |row| Ok((row.get(0)?, json(row, 1)?)))?;
+            let sql = "SELECT place_id, definition FROM stored_places";
+            let places = select(&snapshot, sql, [], |row| Ok((row.get(0)?, json(row, 1)?)))?;
             let runs = runs(&snapshot, &groups)?;
             let live_tasks = tasks::Snapshot::take(&snapshot, &groups)?;
             let sql = "SELECT coalesce(max(trace_id), 0) FROM stored_traces";
@@ -155,20 +152,19 @@ impl Recording {
         &self.runs
     }
 
-    /// Hands over a run's header, jobs, gaps and markers, and then its samples in the order of
-    /// time. The samples hold no tasks. Each job and part comes once, with its end if it has one.
+    /// Emits a run's header, jobs, gaps and markers, and then its samples in order of time. The
+    /// samples hold no tasks. Each job and part comes once, with its end if it has one.
     pub fn read(&self, run: &Run, selection: Selection, sink: Sink) -> Result<()> {
         sink(Record::Header(run.header.clone().into()))?;
-        selection
-            .jobs_and_parts(run)
-            .into_iter()
-            .try_for_each(|job| sink(Record::Job(job.clone())))?;
+        for job in selection.jobs_and_parts(run) {
+            sink(Record::Job(job.clone()))?;
+        }
         self.checked(self.timeline(run, selection))?.into_iter().try_for_each(&mut *sink)?;
         samples::read(self, run, selection, sink)
     }
 
-    /// Hands over the totals of a run's tasks, whatever the selection's times: each task, and
-    /// samples of no length that hold only tasks.
+    /// Emits the totals of a run's tasks, ignoring the selection's times. Each task is announced,
+    /// and its totals follow in a sample that has no length and holds only tasks.
     pub fn read_tasks(&self, run: &Run, selection: Selection, sink: Sink) -> Result<()> {
         tasks::read(self, run, selection, sink)
     }
@@ -189,13 +185,13 @@ impl Recording {
         self.checked(profiles::read(self, run, job))
     }
 
-    /// As [`Self::call_paths`] would tell, without reading them.
+    /// Whether [`Self::call_paths`] would return any, without reading them.
     pub fn has_call_paths(&self, job: JobId) -> Result<bool> {
         let sql = "SELECT 1 FROM stored_jobs WHERE job_id = ? AND sample_event NOT NULL";
         self.has_row(sql, job)
     }
 
-    /// The totals of a job's MPI calls, without the trace. `None` unless it was watched for them.
+    /// The totals of a job's MPI calls, without the trace. `None` if MPI was not watched.
     pub fn mpi_totals(&self, run: &Run, job: JobId) -> Result<Option<MpiCalls>> {
         self.checked(mpi::totals(self, run, job))
     }
@@ -205,16 +201,16 @@ impl Recording {
         self.has_row("SELECT 1 FROM stored_ranks WHERE job_id = ?", job)
     }
 
-    /// Hands over a job's traced calls that began within the selection's times. Those of one thread
-    /// keep their order.
+    /// Passes on a job's traced calls that began within the selection's times. The calls of one
+    /// thread keep their order.
     pub fn mpi_trace(
         &self,
         run: &Run,
         job: JobId,
         selection: Selection,
-        take: &mut dyn FnMut(&Call) -> Result<()>,
+        emit: &mut dyn FnMut(&Call) -> Result<()>,
     ) -> Result<()> {
-        mpi::trace(self, run, job, selection, take)
+        mpi::trace(self, run, job, selection, emit)
     }
 
     fn has_row(&self, sql: &str, job: JobId) -> Result<bool> {
@@ -236,7 +232,7 @@ impl Recording {
         Ok(records)
     }
 
-    /// Names the file in an error of reading it.
+    /// Adds the file's name to an error.
     fn checked<T>(&self, outcome: Result<T>) -> Result<T> {
         outcome.map_err(|error| unreadable(&self.path, error))
     }
@@ -259,10 +255,8 @@ fn unreadable(path: &Path, error: anyhow::Error) -> anyhow::Error {
 fn runs(database: &Connection, groups: &HashMap<i64, Arc<Group>>) -> Result<Vec<Run>> {
     let mut notes: HashMap<i64, Vec<Note>> = HashMap::new();
     select::<_, ()>(database, "SELECT run_id, code, text FROM stored_notes", [], |row| {
-        notes
-            .entry(row.get(0)?)
-            .or_default()
-            .push(Note { code: row.get_ref(1)?.as_str()?.into(), text: row.get(2)? });
+        let note = Note { code: row.get_ref(1)?.as_str()?.into(), text: row.get(2)? };
+        notes.entry(row.get(0)?).or_default().push(note);
         Ok(())
     })?;
     let sql = "SELECT run_id, source, start_ms, first_ms, last_ms, interval_ns, finished, machine, absent, job_groups, node_groups
@@ -270,10 +264,8 @@ fn runs(database: &Connection, groups: &HashMap<i64, Arc<Group>>) -> Result<Vec<
     select(database, sql, [], |row| {
         let id = row.get(0)?;
         let list = |column| {
-            json::<Vec<i64>>(row, column)?
-                .into_iter()
-                .map(|key| group(groups, key).cloned())
-                .collect::<Result<_>>()
+            let keys: Vec<i64> = json(row, column)?;
+            keys.into_iter().map(|key| group(groups, key).cloned()).collect::<Result<_>>()
         };
         let header = Header {
             host: json(row, 7)?,
@@ -296,12 +288,9 @@ fn runs(database: &Connection, groups: &HashMap<i64, Arc<Group>>) -> Result<Vec<
                 batch: optional(row, 6, json)?,
             })
         };
-        let jobs: Vec<Job> = select(
-            database,
-            "SELECT job_id, name, cgroup, part_of, start_ms, end_ms, batch FROM stored_jobs WHERE run_id = ? ORDER BY job_id",
-            [id],
-            job,
-        )?;
+        let sql = "SELECT job_id, name, cgroup, part_of, start_ms, end_ms, batch
+                   FROM stored_jobs WHERE run_id = ? ORDER BY job_id";
+        let jobs: Vec<Job> = select(database, sql, [id], job)?;
         let (jobs, parts) = jobs.into_iter().partition(|job| job.part_of.is_none());
         let times = optional(row, 3, time)?.zip(optional(row, 4, time)?);
         Ok(Run { id, header, jobs, parts, times, finished: row.get(6)? })

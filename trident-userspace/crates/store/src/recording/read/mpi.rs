@@ -1,4 +1,4 @@
-//! Reads a job's MPI calls: the totals a rank at a time, and the trace a piece at a time.
+//! Reads a job's MPI calls: the totals one rank at a time, and the trace one chunk at a time.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -11,7 +11,7 @@ use trident_core::model::{
 
 use super::{Recording, Run, Selection, json, optional, readings, select, time};
 use crate::recording::{
-    mpi::{Class, FATES, KINDS, communicator, seat},
+    mpi::{Class, FATES, KINDS, communicator, membership},
     trace,
 };
 
@@ -58,7 +58,7 @@ fn rank(recording: &Recording, id: i64) -> Result<Rank> {
             since: optional(row, 10, time)?,
             readings: readings(row, 11, &recording.groups)?,
             operations: operations(database, id)?,
-            seats: seats(database, id)?,
+            seats: memberships(database, id)?,
         })
     })?;
     found.pop().context(BROKEN)
@@ -86,11 +86,11 @@ fn operations(database: &Connection, rank: i64) -> Result<BTreeMap<Arc<str>, Ope
     })
 }
 
-fn seats(database: &Connection, rank: i64) -> Result<BTreeMap<Communicator, Membership>> {
+fn memberships(database: &Connection, rank: i64) -> Result<BTreeMap<Communicator, Membership>> {
     let sql = "SELECT communicator, sorted, number, parent FROM stored_seats WHERE rank_id = ?";
     select(database, sql, [rank], |row| {
         let (id, sorted, number, parent) = row.try_into().context(BROKEN)?;
-        Ok((communicator(id), seat((sorted, number, parent)).context(BROKEN)?))
+        Ok((communicator(id), membership((sorted, number, parent)).context(BROKEN)?))
     })
 }
 
@@ -99,11 +99,11 @@ pub fn trace(
     run: &Run,
     job: JobId,
     selection: Selection,
-    take: &mut dyn FnMut(&Call) -> Result<()>,
+    emit: &mut dyn FnMut(&Call) -> Result<()>,
 ) -> Result<()> {
     let host: Arc<str> = run.header.host.name.as_str().into();
     let (from, to) = selection.milliseconds();
-    let piece = |after: i64| -> Result<Option<(i64, Vec<Call>)>> {
+    let chunk = |after: i64| -> Result<Option<(i64, Vec<Call>)>> {
         let sql = "SELECT trace_id, calls FROM stored_traces
                    WHERE job_id = ? AND trace_id > ? AND trace_id <= ? AND last_ms >= ? AND first_ms <= ?
                    ORDER BY trace_id LIMIT 1";
@@ -117,8 +117,8 @@ pub fn trace(
             && selection.until.is_none_or(|until| call.start <= until)
     };
     let mut after = 0;
-    while let Some((id, calls)) = recording.checked(piece(after))? {
-        calls.iter().filter(is_inside).try_for_each(&mut *take)?;
+    while let Some((id, calls)) = recording.checked(chunk(after))? {
+        calls.iter().filter(is_inside).try_for_each(&mut *emit)?;
         after = id;
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! Opens a recording in the current format, without needing the right to change it.
 //!
-//! SQLite uses a recording and the files beside it by name, at each transaction. Root therefore
-//! shows it no name that a stranger can change: it reads a copy, made through checked descriptors.
+//! SQLite opens a recording's journal by name at each transaction. Root therefore never gives
+//! SQLite a path that an untrusted user can change, but a copy made through checked descriptors.
 
 use std::{
     fs::{File, Permissions},
@@ -18,7 +18,7 @@ use rusqlite::{Connection, ErrorCode};
 use tempfile::TempDir;
 use trident_files::{
     caller::Caller,
-    destination::{Destination, is_stranger},
+    destination::{Destination, is_untrusted},
     rights::Rights,
 };
 
@@ -27,16 +27,16 @@ use crate::{
     recording::{journal, schema},
 };
 
-/// An import can hold the lock for a while; a collector, for a moment.
+/// An import can hold the lock for a long time. A collector holds it only briefly.
 const LOCK_WAIT: Duration = Duration::from_secs(30);
 const COPY: &str = "copy";
 
-/// It also reads a copy where the file must first be changed and may not be: an older version is
-/// never migrated in place, and a crash's journal can be rolled back only with the right to write.
+/// Also returns the folder of the temporary copy, if one was needed. An older version is migrated
+/// in a copy, and a crash's journal is rolled back in a copy if the file itself may not be written.
 pub fn current(path: &Path) -> Result<(Connection, Option<TempDir>)> {
     let source = Source::open(path)?;
     if source.is_safe_by_name()? {
-        // Whoever can put a journal there must not have it played back with our rights.
+        // If others can put a journal there, SQLite must not play it back with our rights.
         let connect = if source.place.others_can_write() {
             schema::connect_read_only
         } else {
@@ -63,7 +63,7 @@ pub fn current(path: &Path) -> Result<(Connection, Option<TempDir>)> {
 struct Source {
     place: Destination,
     file: File,
-    /// Those that opened it.
+    /// The rights that opened the file.
     rights: Rights,
 }
 
@@ -84,12 +84,13 @@ impl Source {
     }
 
     fn is_safe_by_name(&self) -> io::Result<bool> {
-        // SQLite gives a journal to the recording's owner.
-        let is_strangers = is_stranger(self.file.metadata()?.uid());
-        Ok(self.rights == Rights::own() && !self.place.is_exposed() && !is_strangers)
+        // As root, SQLite would give its journal to the recording's owner.
+        let has_untrusted_owner = is_untrusted(self.file.metadata()?.uid());
+        Ok(self.rights == Rights::own() && !self.place.is_exposed() && !has_untrusted_owner)
     }
 
-    /// With its journal or log, in a folder that is closed to others. No write can end meanwhile.
+    /// Copies the file and its journal or write-ahead log to a private folder. The lock keeps any
+    /// writer from committing meanwhile.
     fn copy(self) -> Result<TempDir> {
         let failed = "cannot make a temporary copy of it; set TMPDIR";
         let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
@@ -113,7 +114,7 @@ impl Source {
     }
 }
 
-/// Takes a reader's lock, on SQLite's `SHARED_SIZE` bytes from `SHARED_FIRST`, until `file` is closed.
+/// Takes SQLite's read lock (`SHARED_SIZE` bytes from `SHARED_FIRST`) until `file` is closed.
 fn lock_shared(file: &File) -> Result<()> {
     let (l_type, l_whence) = (libc::F_RDLCK.try_into()?, libc::SEEK_SET.try_into()?);
     let lock = libc::flock { l_type, l_whence, l_start: 0x4000_0002, l_len: 510, l_pid: 0 };
@@ -129,7 +130,7 @@ fn lock_shared(file: &File) -> Result<()> {
     }
 }
 
-/// Holes stay holes, or a file that costs its owner nothing could fill the disk.
+/// Skips holes, because a sparse file that costs its owner nothing could otherwise fill the disk.
 fn copy_data(mut from: &File, to: &Path) -> io::Result<()> {
     let (mut to, length, mut end) = (File::create_new(to)?, from.metadata()?.len(), 0);
     to.set_len(length)?;

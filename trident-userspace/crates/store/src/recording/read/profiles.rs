@@ -20,7 +20,7 @@ pub struct CallPaths {
     pub profile: Profile,
     /// The file's id for each of the profile's paths.
     pub path_ids: Vec<u64>,
-    /// The job's CPU time, if the events are spread as that is.
+    /// The job's CPU time, if the sampled event measures time.
     cpu_time: Option<CpuTime>,
 }
 
@@ -74,7 +74,7 @@ pub fn read(recording: &Recording, run: &Run, job: JobId) -> Result<Option<CallP
     Ok(Some(CallPaths { profile, path_ids, cpu_time }))
 }
 
-/// The paths read so far, and what the file's ids stand for.
+/// The paths read so far, and maps from the file's ids to their values.
 #[derive(Default)]
 struct Tree {
     profile: Profile,
@@ -92,7 +92,7 @@ impl Tree {
         while id > 0 && !self.paths.contains_key(&id) {
             let (parent, frame): (i64, i64) =
                 find.query_row([id], |row| row.try_into()).optional()?.context(BROKEN_PATH)?;
-            // So there is no cycle.
+            // This rules out cycles.
             ensure!(parent < id, BROKEN_PATH);
             unknown.push((id, frame));
             id = parent;

@@ -1,4 +1,4 @@
-//! Puts the wide rows of a run together again as samples, a period at a time.
+//! Reassembles a run's samples from the rows of the `counts_N` tables, one period at a time.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -11,22 +11,22 @@ use rusqlite::{OptionalExtension, Row};
 use trident_core::model::{JobId, Record, Sample};
 
 use super::{Detail, Recording, Run, Selection, Sink, group, json, select};
-use crate::recording::cells::{self, Cell, Entry, LANE_BITS, PERIOD_MS};
+use crate::recording::cells::{self, Cell, GroupCells, PERIOD_MS, SEQUENCE_BITS};
 
-/// One transaction reads about so many cells of each table.
+/// One transaction reads about this many cells of each table.
 const CELLS_AT_ONCE: usize = 200_000;
 
 struct Block {
     /// `None` for the node.
     job: Option<JobId>,
-    /// Whether that is a part of a job.
+    /// Whether `job` is a part of another job.
     is_part: bool,
     part: u32,
     width: usize,
-    /// Its first and last time and its totals, once it is closed.
+    /// The block's first and last time and its totals, once it is closed.
     closed: Option<(i64, i64, Vec<Cell>)>,
-    entries: Vec<Entry>,
-    /// Position, base and step; read only when its rows are.
+    entries: Vec<GroupCells>,
+    /// Position, base and step. They are loaded only if the block's rows are read.
     bases: Vec<(usize, i64, i64)>,
 }
 
@@ -64,8 +64,8 @@ pub fn read(recording: &Recording, run: &Run, selection: Selection, sink: Sink) 
     Ok(())
 }
 
-/// The first period between two times that has blocks, and those of the node and of `jobs`, each of
-/// which says whether it is a part.
+/// The first period between two times that has blocks, with the blocks of the node and of `jobs`.
+/// The values of `jobs` say which are parts.
 fn next_period(
     recording: &Recording,
     run: &Run,
@@ -82,8 +82,8 @@ fn next_period(
         return Ok(None);
     };
 
-    let entry = |row: &Row| -> Result<Option<Entry>> {
-        // One that came after the file was opened has no rows in the time that is read.
+    let entry = |row: &Row| -> Result<Option<GroupCells>> {
+        // A group that was added after the file was opened has no rows in the time being read.
         let Ok(group) = group(&recording.groups, row.get(1)?) else {
             ensure!(!run.finished, "it is damaged: a group is missing");
             return Ok(None);
@@ -92,7 +92,7 @@ fn next_period(
             Some(None) => return Ok(None),
             place => place.flatten().cloned(),
         };
-        Ok(Some(Entry { position: row.get::<_, u16>(0)?.into(), group: group.clone(), place }))
+        Ok(Some(GroupCells { position: row.get::<_, u16>(0)?.into(), group: group.clone(), place }))
     };
     let sql = "SELECT block_id, job_id, part, width, first_ms, last_ms, totals FROM blocks WHERE run_id = ? AND period = ?";
     let blocks: Vec<_> = select(&database, sql, [run.id, period], |row| {
@@ -135,15 +135,15 @@ fn load_bases(recording: &Recording, blocks: &mut BTreeMap<i64, Block>) -> Resul
     Ok(())
 }
 
-/// The samples from `from` on, and the time up to which they are all there.
+/// The next samples, starting at `from`, and the time up to which they are complete.
 fn intervals(
     recording: &Recording,
     blocks: &BTreeMap<i64, Block>,
     from: i64,
     mut to: i64,
 ) -> Result<(BTreeMap<i64, Sample>, i64)> {
-    let first_id = |time_ms: i64| (time_ms - recording.epoch_ms).saturating_mul(1 << LANE_BITS);
-    let time_of = |id: i64| recording.epoch_ms + (id >> LANE_BITS);
+    let first_id = |time_ms: i64| (time_ms - recording.epoch_ms).saturating_mul(1 << SEQUENCE_BITS);
+    let time_of = |id: i64| recording.epoch_ms + (id >> SEQUENCE_BITS);
     let widths: BTreeSet<usize> = blocks.values().map(|block| block.width).collect();
     let database = recording.database.unchecked_transaction()?;
     for width in &widths {
@@ -151,11 +151,11 @@ fn intervals(
             "SELECT id FROM counts_{width} WHERE id BETWEEN ? AND ? ORDER BY id LIMIT 1 OFFSET {}",
             CELLS_AT_ONCE / (width + 16)
         );
-        let far = database
+        let last_id = database
             .prepare_cached(&sql)?
             .query_row([first_id(from), first_id(to)], |row| row.get(0))
             .optional()?;
-        to = far.map_or(to, time_of).max(from);
+        to = last_id.map_or(to, time_of).max(from);
     }
 
     let mut samples: BTreeMap<i64, Sample> = BTreeMap::new();
@@ -163,32 +163,24 @@ fn intervals(
         let sql = format!(
             "SELECT * FROM counts_{width} WHERE id >= ? AND id < ? AND block_id BETWEEN ? AND ?"
         );
-        let ids = blocks
-            .keys()
-            .next()
-            .zip(blocks.keys().next_back())
-            .map_or((0, 0), |(first, last)| (*first, *last));
+        let [first, last] = [blocks.first_key_value(), blocks.last_key_value()]
+            .map(|block| block.map_or(0, |(id, _)| *id));
+        let range = [first_id(from), first_id(to + 1), first, last];
         let mut cells: Vec<Cell> = vec![None; width];
-        select::<_, ()>(
-            &database,
-            &sql,
-            [first_id(from), first_id(to + 1), ids.0, ids.1],
-            |row| {
-                let Some(block) = blocks.get(&row.get(1)?) else { return Ok(()) };
-                for (column, cell) in (2..).zip(&mut cells) {
-                    *cell = row.get_ref(column)?.as_i64_or_null()?;
-                }
-                for (position, base, step) in &block.bases {
-                    let cell =
-                        cells.get_mut(*position).context("it is damaged: a row is too short")?;
-                    *cell = cell.map(|cell| base.wrapping_add(step.wrapping_mul(cell)));
-                }
-                let time_ms = time_of(row.get(0)?);
-                let sample = samples.entry(time_ms).or_default();
-                sample.end = Timestamp::from_millisecond(time_ms)?;
-                add(sample, block, &cells)
-            },
-        )?;
+        select::<_, ()>(&database, &sql, range, |row| {
+            let Some(block) = blocks.get(&row.get(1)?) else { return Ok(()) };
+            for (column, cell) in (2..).zip(&mut cells) {
+                *cell = row.get_ref(column)?.as_i64_or_null()?;
+            }
+            for (position, base, step) in &block.bases {
+                let cell = cells.get_mut(*position).context("it is damaged: a row is too short")?;
+                *cell = cell.map(|cell| base.wrapping_add(step.wrapping_mul(cell)));
+            }
+            let time_ms = time_of(row.get(0)?);
+            let sample = samples.entry(time_ms).or_default();
+            sample.end = Timestamp::from_millisecond(time_ms)?;
+            add(sample, block, &cells)
+        })?;
     }
     for sample in samples.values_mut() {
         sample.jobs.sort_by_key(|(job, _)| *job);
@@ -197,7 +189,7 @@ fn intervals(
     Ok((samples, to))
 }
 
-/// Adds a row to a sample. A job or place may then be in it twice, and has the sum of the two.
+/// Adds a row to a sample. A job or place may then be listed twice, and its value is the sum.
 fn add(sample: &mut Sample, block: &Block, row: &[Cell]) -> Result<()> {
     let span = row.first().copied().flatten().context("it is damaged: a row has no span")?;
     let mut readings = Vec::new();

@@ -16,7 +16,8 @@ const COLUMNS: &str = "task_id, job_id, pid, tid, comm, process_start, process_c
 
 type Stored = (Task, TaskSample);
 
-/// What a collector may still change, read with the runs so that tasks add up to their jobs.
+/// The tasks that a collector may still change. They are read in the same transaction as the runs,
+/// so that tasks add up to their jobs.
 pub struct Snapshot {
     live: HashMap<TaskId, Stored>,
     last_id: i64,
@@ -31,11 +32,8 @@ impl Snapshot {
         let live = select(database, &sql, [], |row| {
             decode(row, groups).map(|stored| (stored.0.id, stored))
         })?;
-        let last_id = database.query_row(
-            "SELECT coalesce(max(task_id), 0) FROM stored_tasks",
-            [],
-            |row| row.get(0),
-        )?;
+        let sql = "SELECT coalesce(max(task_id), 0) FROM stored_tasks";
+        let last_id = database.query_row(sql, [], |row| row.get(0))?;
         Ok(Self { live, last_id })
     }
 }
@@ -54,15 +52,11 @@ pub fn read(recording: &Recording, run: &Run, selection: Selection, sink: Sink) 
             if !jobs.contains(&JobId(row.get(1)?)) {
                 return Ok(None);
             }
-            live.get(&TaskId(after.cast_unsigned()))
-                .cloned()
-                .map_or_else(|| decode(row, &recording.groups), Ok)
-                .map(Some)
+            let snapshot = live.get(&TaskId(after.cast_unsigned())).cloned();
+            snapshot.map_or_else(|| decode(row, &recording.groups), Ok).map(Some)
         });
-        let mut sample = Sample {
-            end: run.times.map_or(run.header.start, |(_, last)| last),
-            ..Sample::default()
-        };
+        let end = run.times.map_or(run.header.start, |(_, last)| last);
+        let mut sample = Sample { end, ..Sample::default() };
         for (task, totals) in recording.checked::<Vec<_>>(page)?.into_iter().flatten() {
             sink(Record::Task(task))?;
             sample.tasks.push(totals);

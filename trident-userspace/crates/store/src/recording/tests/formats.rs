@@ -1,4 +1,4 @@
-//! Which files open: every version of the format, and nothing else.
+//! Which files open: every released version of the format, and nothing else.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -76,11 +76,19 @@ fn what_is_no_whole_recording_is_refused_with_the_cause() {
     }
 }
 
-/// The sample was written from records made up for it. `Site::add_ring` in `tests/tests/query` says
-/// what its four ranks did.
+/// The sample was written from made-up records. `Site::add_ring` in `tests/tests/query` says what
+/// its four ranks did.
 #[test]
 fn a_recording_of_version_4_opens_whole() {
     let (_folder, path) = released_sample();
+    // Each host's job used two CPUs for three seconds.
+    for detail in [Detail::Intervals, Detail::Totals] {
+        let records = read(&path, Selection { detail, ..Selection::default() });
+        let sums = sums(samples(&records))
+            .into_iter()
+            .map(|((job, event), sum)| format!("{job} {event} {}", sum[2]));
+        assert_eq!(Vec::from_iter(sums), ["job1 cpu-time 6000000000", "job2 cpu-time 6000000000"]);
+    }
     let recording = Recording::open(&path).unwrap();
     let (mut totals, mut traced) = (Vec::new(), Vec::new());
     for run in recording.runs() {

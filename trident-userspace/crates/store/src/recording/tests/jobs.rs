@@ -22,7 +22,7 @@ fn job(id: u64, part_of: Option<u64>, end: Option<i64>) -> Record {
     })
 }
 
-/// Each of them counts 1 and `n`, and each job's task of the same id ran.
+/// Each job and part counts 1 and `n`. Each job has one running task, whose id is the job's.
 fn sample(n: i64, jobs: &[u64], parts: &[u64]) -> Record {
     let readings = second(n).jobs.remove(0).1;
     let rows = |ids: &[u64]| ids.iter().map(|id| (JobId(*id), readings.clone())).collect();
@@ -36,11 +36,11 @@ fn sample(n: i64, jobs: &[u64], parts: &[u64]) -> Record {
     Record::Sample(Sample { jobs: rows(jobs), parts: rows(parts), tasks, ..second(n) })
 }
 
-fn its_task(id: u64) -> Record {
+fn task_of(id: u64) -> Record {
     Record::Task(Task { job: JobId(id), ..task(id) })
 }
 
-/// Each batch in a transaction, after an attempt that fails. The run is left unfinished.
+/// Writes each batch in a transaction, after an attempt that fails. The run is left unfinished.
 fn record(path: &Path, batches: impl IntoIterator<Item = Vec<Record>>) -> Connection {
     let (mut database, mut writer) = empty_recording(path);
     for batch in batches {
@@ -49,7 +49,7 @@ fn record(path: &Path, batches: impl IntoIterator<Item = Vec<Record>>) -> Connec
     Connection::open(path).unwrap()
 }
 
-fn ask(database: &Connection, select: &str) -> String {
+fn query(database: &Connection, select: &str) -> String {
     let sql = format!("WITH rows(text) AS ({select}) SELECT group_concat(text, ', ') FROM rows");
     database.query_row(&sql, [], |row| row.get(0)).unwrap()
 }
@@ -57,22 +57,22 @@ fn ask(database: &Connection, select: &str) -> String {
 #[test]
 fn a_jobs_end_closes_its_parts_blocks_and_tasks_and_parts_are_no_jobs() {
     let (_folder, path) = scratch();
-    let first = vec![job(1, None, None), job(2, Some(1), None), its_task(1), sample(1, &[1], &[2])];
+    let first = vec![job(1, None, None), job(2, Some(1), None), task_of(1), sample(1, &[1], &[2])];
     let database =
         record(&path, [opening(0), first, vec![sample(2, &[1], &[2]), job(1, None, Some(2))]]);
 
     let who = "SELECT concat_ws(' ', scheduler, id, user, requested_cpus, job_end_time - job_start_time) \
                FROM jobs WHERE id = 41";
-    assert_eq!(ask(&database, who), "slurm 41 ada 0.5 2.0");
+    assert_eq!(query(&database, who), "slurm 41 ada 0.5 2.0");
     assert_eq!(
-        ask(&database, "SELECT concat_ws(' ', job, part, end_time - start_time) FROM parts"),
+        query(&database, "SELECT concat_ws(' ', job, part, end_time - start_time) FROM parts"),
         "job1 job2 2.0"
     );
     for view in ["job_counters", "part_counters", "task_counters"] {
-        assert_eq!(ask(&database, &format!("SELECT sum(value) FROM {view}")), "5", "{view}");
+        assert_eq!(query(&database, &format!("SELECT sum(value) FROM {view}")), "5", "{view}");
     }
-    assert_eq!(ask(&database, "SELECT exited FROM tasks"), "1");
-    assert_eq!(ask(&database, "SELECT totals NOT NULL FROM blocks WHERE job_id"), "1, 1");
+    assert_eq!(query(&database, "SELECT exited FROM tasks"), "1");
+    assert_eq!(query(&database, "SELECT totals NOT NULL FROM blocks WHERE job_id"), "1, 1");
     let records = read(&path, Selection::default());
     assert_eq!(records[1..3], [job(1, None, Some(2)), job(2, Some(1), Some(2))]);
     let rows = |sample: &Sample| (sample.jobs.len(), sample.parts.len());
@@ -83,7 +83,7 @@ fn a_jobs_end_closes_its_parts_blocks_and_tasks_and_parts_are_no_jobs() {
 fn a_job_that_lives_through_a_step_back_of_the_clock_loses_nothing() {
     let (_folder, path) = scratch();
     let times = [1, 2, 9, -3600, 2, 9, -7200];
-    let start = [opening(0), vec![job(1, None, None), its_task(1)]];
+    let start = [opening(0), vec![job(1, None, None), task_of(1)]];
     let seconds = times.map(|n| vec![sample(n, &[1], &[])]);
     record(&path, start.into_iter().chain(seconds).chain([vec![job(1, None, Some(0))]]));
     for detail in [Detail::Intervals, Detail::Totals] {
@@ -98,7 +98,7 @@ fn a_job_that_lives_through_a_step_back_of_the_clock_loses_nothing() {
 fn jobs_may_begin_and_end_within_a_gap() {
     let (mut queue, most) = (Queue::default(), i64::try_from(queue::MAX_SAMPLES).unwrap());
     queue.push(opening(0));
-    queue.push(vec![job(1, None, None), job(2, Some(1), None), its_task(1), sample(1, &[1], &[2])]);
+    queue.push(vec![job(1, None, None), job(2, Some(1), None), task_of(1), sample(1, &[1], &[2])]);
     assert!((2..=most).all(|n| queue.push(vec![sample(n, &[], &[])])));
     let before = queue.take();
     let late = Record::Task(task(3));
@@ -109,7 +109,7 @@ fn jobs_may_begin_and_end_within_a_gap() {
         job(1, None, Some(most + 1))
     ]));
     for id in (4..2004).step_by(2) {
-        let life = [job(id, None, None), job(id + 1, Some(id), None), its_task(id)];
+        let life = [job(id, None, None), job(id + 1, Some(id), None), task_of(id)];
         queue.push(
             [&life[..], &[sample(most + 2, &[id], &[id + 1]), job(id, None, Some(most + 2))]]
                 .concat(),
@@ -118,7 +118,7 @@ fn jobs_may_begin_and_end_within_a_gap() {
     queue.push(vec![
         job(3000, None, None),
         job(3001, Some(3000), None),
-        its_task(3000),
+        task_of(3000),
         sample(most + 3, &[3000], &[3001]),
     ]);
     queue.written();
@@ -129,11 +129,11 @@ fn jobs_may_begin_and_end_within_a_gap() {
     let folder = tempfile::tempdir().unwrap();
     let database = record(&folder.path().join("a"), [before, after]);
     assert_eq!(
-        ask(&database, "SELECT name || ' ' || (job_end_time NOT NULL) FROM jobs"),
+        query(&database, "SELECT name || ' ' || (job_end_time NOT NULL) FROM jobs"),
         "job1 1, job3000 0"
     );
-    assert_eq!(ask(&database, "SELECT part FROM parts"), "job2, job3001");
-    assert_eq!(ask(&database, "SELECT job || ' ' || exited FROM tasks"), "job1 1, job3000 0");
-    assert_eq!(ask(&database, "SELECT end_time - start_time FROM gaps"), "3.0");
-    assert!(ask(&database, "SELECT text FROM notes WHERE code = 'jobs_in_gap'").contains("1000"));
+    assert_eq!(query(&database, "SELECT part FROM parts"), "job2, job3001");
+    assert_eq!(query(&database, "SELECT job || ' ' || exited FROM tasks"), "job1 1, job3000 0");
+    assert_eq!(query(&database, "SELECT end_time - start_time FROM gaps"), "3.0");
+    assert!(query(&database, "SELECT text FROM notes WHERE code = 'jobs_in_gap'").contains("1000"));
 }

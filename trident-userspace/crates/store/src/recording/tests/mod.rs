@@ -25,6 +25,11 @@ mod tasks;
 /// Five seconds before a period ends.
 const START_MS: i64 = 1_800_000_000_000 - 5000;
 
+fn fixed_seed() -> ProptestConfig {
+    let rng_seed = RngSeed::Fixed(3);
+    ProptestConfig { rng_seed, failure_persistence: None, ..ProptestConfig::default() }
+}
+
 fn at(ms: i64) -> Timestamp {
     Timestamp::from_millisecond(START_MS + ms).unwrap()
 }
@@ -52,13 +57,13 @@ fn opening(jobs: u64) -> Vec<Record> {
     [Record::Header(header.into())].into_iter().chain((1..=jobs).map(job)).collect()
 }
 
-fn whole(group: &Arc<Group>, values: Vec<i64>) -> Reading {
+fn full_reading(group: &Arc<Group>, values: Vec<i64>) -> Reading {
     Reading { group: group.clone(), span_ns: 1_000_000_000, counted_ns: 1_000_000_000, values }
 }
 
-/// The second that ends `second` seconds in, in which job 1 counted 1 and `second`.
+/// A sample that ends `second` seconds after the start, in which job 1 counted 1 and `second`.
 fn second(second: i64) -> Sample {
-    let jobs = vec![(JobId(1), vec![whole(&group("cpu", 0, 2), vec![1, second])])];
+    let jobs = vec![(JobId(1), vec![full_reading(&group("cpu", 0, 2), vec![1, second])])];
     Sample { end: at(second * 1000), length: Duration::from_secs(1), jobs, ..Sample::default() }
 }
 
@@ -112,12 +117,12 @@ fn import(path: &Path, existing: Existing, records: impl IntoIterator<Item = Rec
     import.commit().unwrap();
 }
 
+fn ten_seconds_of_records() -> impl Iterator<Item = Record> {
+    opening(1).into_iter().chain((1..=10).map(second).map(Record::Sample))
+}
+
 fn ten_seconds(path: &Path) {
-    import(
-        path,
-        Existing::Append,
-        opening(1).into_iter().chain((1..=10).map(second).map(Record::Sample)),
-    );
+    import(path, Existing::Append, ten_seconds_of_records());
 }
 
 fn read(path: &Path, selection: Selection) -> Vec<Record> {
@@ -140,37 +145,31 @@ fn samples(records: &[Record]) -> impl Iterator<Item = &Sample> {
 }
 
 /// Every value with its time, owner, event, span and counted time, in a fixed order.
-fn facts<'a>(
+fn flatten<'a>(
     samples: impl Iterator<Item = &'a Sample>,
 ) -> Vec<(i64, String, String, u64, u64, i64)> {
-    let mut facts = Vec::new();
+    let mut flatten = Vec::new();
     for sample in samples {
         let jobs = sample.jobs.iter().map(|(job, readings)| (format!("job{}", job.0), readings));
         for (owner, readings) in
             jobs.chain(sample.node.iter().map(|(place, readings)| (place.to_string(), readings)))
         {
             for Reading { group, span_ns, counted_ns, values } in readings {
-                let fact = |(series, value): (&Series, &i64)| {
-                    (
-                        sample.end.as_millisecond(),
-                        owner.clone(),
-                        series.to_string(),
-                        *span_ns,
-                        *counted_ns,
-                        *value,
-                    )
-                };
-                facts.extend(group.series.iter().zip(values).map(fact));
+                let time = sample.end.as_millisecond();
+                for (series, value) in group.series.iter().zip(values) {
+                    let (owner, event) = (owner.clone(), series.to_string());
+                    flatten.push((time, owner, event, *span_ns, *counted_ns, *value));
+                }
             }
         }
     }
-    facts.sort();
-    facts
+    flatten.sort();
+    flatten
 }
 
 fn sums<'a>(samples: impl Iterator<Item = &'a Sample>) -> BTreeMap<(String, String), [i128; 3]> {
     let mut sums: BTreeMap<_, [i128; 3]> = BTreeMap::new();
-    for (_, owner, event, span, counted, value) in facts(samples) {
+    for (_, owner, event, span, counted, value) in flatten(samples) {
         let sum = sums.entry((owner, event)).or_default();
         *sum =
             [sum[0] + i128::from(span), sum[1] + i128::from(counted), sum[2] + i128::from(value)];
@@ -197,7 +196,7 @@ fn any_readings() -> impl Strategy<Value = Vec<Reading>> {
 }
 
 fn any_samples() -> impl Strategy<Value = Vec<Sample>> {
-    // Mostly forwards; a step of the clock goes back.
+    // Time mostly moves forwards, but the clock is sometimes stepped.
     let step = prop_oneof![9 => 0..2000i64, 1 => -700_000..700_000i64];
     vec((step, any_readings(), any_readings(), any_readings()), 0..60).prop_map(|parts| {
         let mut ms = 0;
@@ -205,20 +204,15 @@ fn any_samples() -> impl Strategy<Value = Vec<Sample>> {
             ms += step;
             let (jobs, node) =
                 (vec![(JobId(1), one), (JobId(2), two)], vec![(Place::Socket(1), node)]);
-            Sample {
-                end: at(ms),
-                length: Duration::from_micros(1500),
-                jobs,
-                node,
-                ..Sample::default()
-            }
+            let length = Duration::from_micros(1500);
+            Sample { end: at(ms), length, jobs, node, ..Sample::default() }
         };
         parts.into_iter().map(make).collect()
     })
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 24, ..fixed_seed() })]
 
     #[test]
     fn storing_and_reading_loses_nothing(stored in any_samples(), batch in 1..70usize, finished: bool) {
@@ -234,7 +228,7 @@ proptest! {
 
         let intervals = read(&path, Selection::default());
         prop_assert_eq!(&intervals[..3], &records[..3]);
-        prop_assert_eq!(facts(samples(&intervals)), facts(stored.iter()));
+        prop_assert_eq!(flatten(samples(&intervals)), flatten(stored.iter()));
         let totals = read(&path, Selection { detail: Detail::Totals, ..Selection::default() });
         prop_assert_eq!(sums(samples(&totals)), sums(stored.iter()));
         let length = Duration::from_micros(1500 * stored.len() as u64);
@@ -252,7 +246,7 @@ proptest! {
             let coverage = if span == 0 { 1.0 } else { 1.0 - (span - counted) as f64 / span as f64 };
             format!("{:.3} {owner} {event} {coverage:.6} {value}", ms as f64 / 1000.0)
         };
-        let mut expected: Vec<_> = facts(stored.iter()).into_iter().map(line).collect();
+        let mut expected: Vec<_> = flatten(stored.iter()).into_iter().map(line).collect();
         seen.sort();
         expected.sort();
         prop_assert_eq!(seen, expected);
@@ -264,10 +258,8 @@ fn a_window_takes_the_intervals_that_end_in_it_whatever_the_detail() {
     let (_folder, path) = scratch();
     ten_seconds(&path);
     for detail in [Detail::Intervals, Detail::Totals] {
-        let records = read(
-            &path,
-            Selection { since: Some(at(2000)), until: Some(at(10_000)), detail, jobs: None },
-        );
+        let (since, until) = (Some(at(2000)), Some(at(10_000)));
+        let records = read(&path, Selection { since, until, detail, jobs: None });
         let sums: Vec<_> = sums(samples(&records)).into_values().map(|sum| sum[2]).collect();
         assert_eq!(sums, [8, (3..=10).sum()]);
     }
@@ -285,15 +277,13 @@ fn a_node_with_more_values_than_sqlite_has_columns_is_stored_whole() {
     let folder = tempfile::tempdir().unwrap();
     let (path, disk) = (folder.path().join("a"), group("disk", 0, 8));
     let device = |n: i64| {
-        (
-            Place::Device { kind: "disk".to_owned(), name: n.to_string() },
-            vec![whole(&disk, vec![n; 8])],
-        )
+        let place = Place::Device { kind: "disk".to_owned(), name: n.to_string() };
+        (place, vec![full_reading(&disk, vec![n; 8])])
     };
     let sample = Sample { node: (0..500).map(device).collect(), ..second(1) };
     import(&path, Existing::Refuse, opening(1).into_iter().chain([Record::Sample(sample.clone())]));
     let records = read(&path, Selection::default());
-    assert_eq!(facts(samples(&records)), facts([&sample].into_iter()));
+    assert_eq!(flatten(samples(&records)), flatten([&sample].into_iter()));
     assert_eq!(samples(&records).next().unwrap().length, sample.length);
 }
 
@@ -306,7 +296,8 @@ fn past_the_limit_brief_tasks_share_a_row_and_still_add_up() {
         series: vec![Series::counter(sched::CPU_TIME)],
     });
     let life = |id: u64| {
-        let readings = vec![whole(&sched, vec![if id == 100_400 { 5_000_000_000 } else { 1000 }])];
+        let readings =
+            vec![full_reading(&sched, vec![if id == 100_400 { 5_000_000_000 } else { 1000 }])];
         let tasks = vec![TaskSample { task: TaskId(id), readings, estimated: false, exited: true }];
         [Record::Task(task(id)), Record::Sample(Sample { end: at(0), tasks, ..Sample::default() })]
     };
@@ -364,10 +355,7 @@ fn an_import_that_is_not_committed_changes_nothing() {
     let before = std::fs::read(&path).unwrap();
     for existing in [Existing::Append, Existing::Replace] {
         let mut import = Import::begin(&path, existing, Readers::All).unwrap();
-        opening(1)
-            .into_iter()
-            .chain((1..=10).map(second).map(Record::Sample))
-            .for_each(|record| import.push(record).unwrap());
+        ten_seconds_of_records().for_each(|record| import.push(record).unwrap());
     }
     assert!(Import::begin(&path, Existing::Refuse, Readers::All).is_err());
     assert_eq!(std::fs::read(&path).unwrap(), before);
@@ -380,7 +368,7 @@ fn an_image_holds_nothing_of_those_before_it() {
         let mut records = opening(0);
         records.push(Record::Job(Job { id: JobId(1), name: name.repeat(50), ..Job::default() }));
         let (counts, values) = (group("cpu", 0, width), |at| vec![at; width]);
-        let jobs = |at| vec![(JobId(1), vec![whole(&counts, values(at))])];
+        let jobs = |at| vec![(JobId(1), vec![full_reading(&counts, values(at))])];
         let all = (1..=seconds).map(|at| Record::Sample(Sample { jobs: jobs(at), ..second(at) }));
         records.into_iter().chain(all).collect::<Vec<_>>()
     };
@@ -390,11 +378,14 @@ fn an_image_holds_nothing_of_those_before_it() {
             assert!(images.of(&[Record::Sample(second(1))]).is_err());
         }
         images.of(&run("secret", width, 300)).unwrap();
-        let (own, path) = (run("mine", width, 3), folder.path().join(width.to_string()));
-        let image = images.of(&own).unwrap();
+        let (records, path) = (run("mine", width, 3), folder.path().join(width.to_string()));
+        let image = images.of(&records).unwrap();
         assert!(!image.windows(6).any(|bytes| bytes == b"secret"));
         std::fs::write(&path, image).unwrap();
-        assert_eq!(facts(samples(&read(&path, Selection::default()))), facts(samples(&own)));
+        assert_eq!(
+            flatten(samples(&read(&path, Selection::default()))),
+            flatten(samples(&records))
+        );
         let check = |row: &rusqlite::Row| row.get::<_, String>(0);
         let database = Connection::open(&path).unwrap();
         assert_eq!(database.query_row("PRAGMA integrity_check", [], check).unwrap(), "ok");

@@ -24,7 +24,7 @@ pub fn call(rank: u32, start_ns: i64) -> Call {
     }
 }
 
-/// Rank 0 of the job sent so many messages of 8 bytes to rank 1, and `traced` are in the trace.
+/// Rank 0 of the job sent `calls` messages of 8 bytes to rank 1, of which `traced` were traced.
 pub fn sends(job: u64, calls: u64, traced: usize) -> MpiCalls {
     let traffic = Traffic { messages: calls, bytes: 8 * calls };
     let send = Operation {
@@ -47,7 +47,7 @@ fn store(path: &Path, all: impl IntoIterator<Item = MpiCalls>) {
     import(path, Existing::Append, opening(1).into_iter().chain(all.into_iter().map(record)));
 }
 
-/// All that the last run has of a job, with its trace.
+/// A job's MPI totals and trace in the last run.
 fn stored(path: &Path, job: u64, selection: Selection) -> anyhow::Result<Option<MpiCalls>> {
     let recording = Recording::open(path)?;
     let run = recording.runs().last().unwrap();
@@ -89,13 +89,14 @@ fn totals_do_not_grow_with_time() {
     let bytes = [1, 1000].map(|times| {
         let path = folder.path().join(times.to_string());
         store(&path, vec![sends(1, 50_000, 0); times]);
+        assert_eq!(all_of(&path, 1), Some(sends(1, 50_000 * times as u64, 0)));
         path.metadata().unwrap().len()
     });
     assert_eq!(bytes[0], bytes[1]);
 }
 
-/// A halo exchange of eight ranks at 5,000 calls a second each. Its times wander by a half, and
-/// its instructions, where they are counted, by a tenth.
+/// A halo exchange of eight ranks at 5,000 calls a second each. Times vary by a half, and
+/// instructions, where they are counted, by a tenth.
 #[test]
 fn a_traced_call_takes_under_8_bytes() {
     const RANKS: u32 = 8;
@@ -119,20 +120,17 @@ fn a_traced_call_takes_under_8_bytes() {
             let (start, ns) = (now[rank as usize] + pause / 2 + below(pause), ns / 2 + below(ns));
             now[rank as usize] = start + ns;
             let application_instructions = counted.then(|| pause * 5 + below(pause));
-            let own = call(rank, start.cast_signed());
-            Call {
-                operation: name.into(),
-                ns: Some(ns),
-                peer,
-                bytes,
-                application_instructions,
-                ..own
-            }
+            let (operation, ns) = (name.into(), Some(ns));
+            let base = call(rank, start.cast_signed());
+            Call { operation, ns, peer, bytes, application_instructions, ..base }
         };
         let mut trace: Vec<_> = (0..CALLS).map(next).collect();
         let ranks: BTreeMap<_, _> = (0..RANKS).map(|n| (process(n), Rank::default())).collect();
-        let one =
-            |own: &[Call]| MpiCalls { ranks: ranks.clone(), trace: own.to_vec(), ..sends(1, 0, 0) };
+        let one = |calls: &[Call]| MpiCalls {
+            ranks: ranks.clone(),
+            trace: calls.to_vec(),
+            ..sends(1, 0, 0)
+        };
         let folder = tempfile::tempdir().unwrap();
         let [without, with] = ["a", "b"].map(|name| folder.path().join(name));
         store(&without, [one(&[])]);
@@ -204,7 +202,7 @@ fn a_trace_that_finds_no_room_is_counted_and_costs_no_interval() {
     assert!((1..=5).all(|n| queue.push(interval(n))));
     assert!(queue.is_filling());
     let counts = |records: Vec<Record>| -> Vec<_> {
-        let own = |record| match record {
+        let count = |record| match record {
             Record::MpiCalls(calls) => {
                 let rank = &calls.ranks[&process(0)];
                 assert_eq!(rank.operations["MPI_Send"].calls, CALLS as u64);
@@ -212,7 +210,7 @@ fn a_trace_that_finds_no_room_is_counted_and_costs_no_interval() {
             }
             _ => None,
         };
-        records.into_iter().filter_map(own).collect()
+        records.into_iter().filter_map(count).collect()
     };
     let (traced, untraced) = ((CALLS, 0), (0, CALLS as u64));
     assert_eq!(counts(queue.take()), [traced, traced, traced, untraced, untraced]);
@@ -238,7 +236,7 @@ fn totals_outlast_a_gap_even_if_their_job_does_not() {
     queue.push([1, 2, 3].map(|id| job(id, Some(at(full * 1000)))).into());
     queue.end_gap();
     let records = queue.take();
-    assert_eq!(records.iter().filter(|own| matches!(own, Record::MpiCalls(_))).count(), 3);
+    assert_eq!(records.iter().filter(|record| matches!(record, Record::MpiCalls(_))).count(), 3);
 
     let (_folder, path) = scratch();
     import(&path, Existing::Refuse, records);

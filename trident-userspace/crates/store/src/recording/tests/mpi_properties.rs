@@ -8,6 +8,8 @@ use super::{
     *,
 };
 
+const SIZES: [Size; 4] = [Size::Bits(0), Size::Bits(11), Size::Bits(64), Size::Unknown];
+
 fn any_communicator() -> impl Strategy<Value = Communicator> {
     select(&[0, 7, u64::MAX][..]).prop_map(Communicator)
 }
@@ -26,82 +28,60 @@ fn any_count() -> impl Strategy<Value = u64> {
     prop_oneof![0..3_u64, 0..1_u64 << 58]
 }
 
-fn any_operation() -> impl Strategy<Value = Operation> {
-    let traffic =
-        || (any_count(), any_count()).prop_map(|(messages, bytes)| Traffic { messages, bytes });
-    let size = select(&[Size::Bits(0), Size::Bits(11), Size::Bits(64), Size::Unknown][..]);
-    let maps = (btree_map(size, traffic(), 0..3), btree_map(any_peer(), traffic(), 0..4));
-    (select(&Kind::ALL[..]), any_count(), any_count(), option::of(any_count()), maps).prop_map(
-        |(kind, calls, ns, instructions, (sizes, peers))| Operation {
-            kind,
-            calls,
-            ns,
-            instructions,
-            sizes,
-            peers,
-        },
-    )
+prop_compose! {
+    fn any_traffic()(messages in any_count(), bytes in any_count()) -> Traffic {
+        Traffic { messages, bytes }
+    }
 }
 
-fn any_rank() -> impl Strategy<Value = Rank> {
+prop_compose! {
+    fn any_operation()(
+        (kind, calls, ns) in (select(&Kind::ALL[..]), any_count(), any_count()),
+        instructions in option::of(any_count()),
+        sizes in btree_map(select(&SIZES[..]), any_traffic(), 0..3),
+        peers in btree_map(any_peer(), any_traffic(), 0..4),
+    ) -> Operation {
+        Operation { kind, calls, ns, instructions, sizes, peers }
+    }
+}
+
+fn any_membership() -> impl Strategy<Value = Membership> {
     let sorted = (any::<i32>(), option::of(any_communicator()));
     let sorted = sorted.prop_map(|(key, parent)| Membership::Sorted { key, parent });
-    let seats = btree_map(
-        any_communicator(),
-        prop_oneof![any::<u32>().prop_map(Membership::At), sorted],
-        0..3,
-    );
-    let fate = select(&[Fate::Running, Fate::Crashed, Fate::Finalized][..]);
-    let who = (option::of(1..9_u32), select(&["", "MPICH"][..]), option::of(0..99_i64), fate);
-    let counts = (vec(any_count(), 5), option::of(any_count()), option::of((0..2_u32, 0..99_i64)));
-    (who, any::<(bool, bool)>(), counts, btree_map(any_name(), any_operation(), 0..3), seats)
-        .prop_map(
-            |(
-                (world, library, since, fate),
-                (is_probed, polls_sampled),
-                (counts, instructions, read),
-                operations,
-                seats,
-            )| {
-                let reading = |(number, value)| Reading {
-                    counted_ns: 5,
-                    ..whole(&group("cpu", number, 2), vec![1, value])
-                };
-                Rank {
-                    world,
-                    library: library.into(),
-                    is_probed,
-                    since: since.map(at),
-                    fate,
-                    application_ns: counts[0],
-                    mpi_ns: counts[1],
-                    application_instructions: instructions,
-                    readings: read.map(reading).into_iter().collect(),
-                    operations,
-                    seats,
-                    polls_sampled,
-                    probe_ns: counts[2],
-                    lost_entries: counts[3],
-                    untraced_calls: counts[4],
-                }
-            },
-        )
+    prop_oneof![any::<u32>().prop_map(Membership::At), sorted]
 }
 
-fn any_call() -> impl Strategy<Value = Call> {
-    let amount = || option::of(any::<u64>());
-    let times = (-(1_i64 << 50)..1 << 50, option::of(0..u64::MAX));
-    (0..3_u32, 0..2_u32, times, any_name(), option::of(any_peer()), amount(), amount()).prop_map(
-        |(rank, tid, (start, ns), operation, peer, bytes, application_instructions)| Call {
-            tid,
-            operation,
-            ns,
-            peer,
-            bytes,
-            application_instructions,
-            ..call(rank, start)
-        },
-    )
+prop_compose! {
+    fn any_rank()(
+        (world, library) in (option::of(1..9_u32), select(&["", "MPICH"][..]).prop_map_into()),
+        since in option::of((0..99_i64).prop_map(at)),
+        fate in select(&[Fate::Running, Fate::Crashed, Fate::Finalized][..]),
+        (is_probed, polls_sampled) in any::<(bool, bool)>(),
+        (application_ns, mpi_ns, probe_ns) in (any_count(), any_count(), any_count()),
+        (lost_entries, untraced_calls) in (any_count(), any_count()),
+        application_instructions in option::of(any_count()),
+        counts in option::of((0..2_u32, 0..99_i64)),
+        operations in btree_map(any_name(), any_operation(), 0..3),
+        seats in btree_map(any_communicator(), any_membership(), 0..3),
+    ) -> Rank {
+        let full = counts.map(|(number, value)| full_reading(&group("cpu", number, 2), vec![1, value]));
+        let readings = full.into_iter().map(|full| Reading { counted_ns: 5, ..full }).collect();
+        Rank {
+            world, library, is_probed, since, fate, application_ns, mpi_ns, application_instructions,
+            readings, operations, seats, polls_sampled, probe_ns, lost_entries, untraced_calls,
+        }
+    }
+}
+
+prop_compose! {
+    fn any_call()(
+        (rank, tid, operation) in (0..3_u32, 0..2_u32, any_name()),
+        (start, ns) in (-(1_i64 << 50)..1 << 50, option::of(0..u64::MAX)),
+        peer in option::of(any_peer()),
+        (bytes, application_instructions) in any::<(Option<u64>, Option<u64>)>(),
+    ) -> Call {
+        Call { tid, operation, ns, peer, bytes, application_instructions, ..call(rank, start) }
+    }
 }
 
 fn any_calls() -> impl Strategy<Value = MpiCalls> {
@@ -117,7 +97,7 @@ fn any_calls() -> impl Strategy<Value = MpiCalls> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 32, ..fixed_seed() })]
 
     #[test]
     fn totals_add_up_and_each_threads_calls_come_back_in_order(all in vec(any_calls(), 1..9)) {

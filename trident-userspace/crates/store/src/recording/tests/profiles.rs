@@ -26,7 +26,7 @@ fn profile(job: u64, hits: &[Hit]) -> Profile {
         let path = frames.iter().fold(None, |path, n| Some(profile.path(path, &frame(*n))));
         let (host, rank) = ("node1".into(), tid.checked_sub(1));
         let thread = Thread { host, pid: 7, tid: *tid, comm: "app".into(), rank };
-        let reading = whole(&group("cpu", *tid, 2), vec![1, events.cast_signed()]);
+        let reading = full_reading(&group("cpu", *tid, 2), vec![1, events.cast_signed()]);
         let weight = Weight {
             samples: 1,
             events: *events,
@@ -41,8 +41,8 @@ fn profile(job: u64, hits: &[Hit]) -> Profile {
 
 fn listed(profile: &Profile) -> BTreeMap<(Vec<&Frame>, &Thread), &Weight> {
     (profile.weights.iter())
-        .map(|((path, thread), own)| {
-            ((profile.upwards(*path).collect(), &profile.threads[thread.0]), own)
+        .map(|((path, thread), weight)| {
+            ((profile.upwards(*path).collect(), &profile.threads[thread.0]), weight)
         })
         .collect()
 }
@@ -53,12 +53,12 @@ fn stored(path: &Path, job: u64) -> anyhow::Result<Option<CallPaths>> {
 }
 
 fn record(path: &Path, profiles: impl IntoIterator<Item = Profile>) {
-    let profiles = profiles.into_iter().map(|own| Record::Profile(own.into()));
+    let profiles = profiles.into_iter().map(|profile| Record::Profile(profile.into()));
     import(path, Existing::Append, opening(1).into_iter().chain(profiles));
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 16, ..fixed_seed() })]
 
     #[test]
     fn profiles_add_up_whatever_their_cut_and_any_client_sees_the_same(
@@ -69,7 +69,7 @@ proptest! {
         let (mut database, mut writer) = empty_recording(&path);
         write_after_a_failure(&mut writer, &mut database, &opening(3));
         for hits in hits.chunks(batch) {
-            let batch = [profile(1, hits), profile(2, &hits[..1])].map(|own| Record::Profile(own.into()));
+            let batch = [profile(1, hits), profile(2, &hits[..1])].map(|profile| Record::Profile(profile.into()));
             write_after_a_failure(&mut writer, &mut database, &batch);
         }
         let (expected, found) = (profile(1, &hits), stored(&path, 1).unwrap().unwrap().profile);
@@ -92,7 +92,7 @@ proptest! {
 
 #[test]
 fn the_file_grows_with_distinct_paths_and_not_with_time() {
-    // Each has twenty frames of its own, below ten that all share.
+    // Each path has twenty frames of its own, below ten that all paths share.
     let hit = |n: usize| ((0..10).chain([n + 30]).chain(10..29).collect(), 1, 10_000_000);
     let hits: Vec<Hit> = (0..1500).map(hit).collect();
     let folder = tempfile::tempdir().unwrap();
@@ -133,7 +133,7 @@ fn damaged_call_paths_are_refused() {
         client.execute_batch(damage).unwrap();
         let error = format!("{:#}", stored(&path, 1).err().unwrap());
         assert!(error.contains("it is damaged"), "{error}");
-        // The views come to an end too.
+        // Queries on the damaged views must terminate too.
         client
             .execute_batch("SELECT max(path) FROM call_paths; SELECT count(*) FROM path_frames")
             .unwrap();

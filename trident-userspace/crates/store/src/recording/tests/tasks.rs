@@ -26,10 +26,10 @@ proptest! {
                     expected.push((new, 0, false));
                     expected.len() - 1
                 });
-                let (own, sum, has_exited) = &mut expected[index];
+                let (task, sum, has_exited) = &mut expected[index];
                 (*sum, *has_exited) = (*sum + value, exited);
-                let readings = vec![whole(&cpu, vec![1, value])];
-                sample.tasks.push(TaskSample { task: own.id, readings, estimated: false, exited });
+                let readings = vec![full_reading(&cpu, vec![1, value])];
+                sample.tasks.push(TaskSample { task: task.id, readings, estimated: false, exited });
                 slots[slot].take_if(|_| exited);
             }
             records.push(Record::Marker(Marker { time: sample.end, label: text }));

@@ -1,32 +1,32 @@
-//! Rows of one shape within one period, and their totals.
+//! A block: the rows of one job or of the node that have one layout within one period.
 //!
-//! SQLite spends 7 bytes on a second's cycles of a large node. But a count is much like the one
-//! before it, so a block stores each as its distance from a typical one, in units of what they all
-//! have in common (a tool that prints three digits leaves much).
+//! SQLite needs 7 bytes for a second's cycles on a large node. But a count is close to the previous
+//! one, so a block stores each as its distance from a typical count. The distances are divided by
+//! their greatest common divisor, which is large if a tool prints only three digits.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use num_integer::Integer;
 use rusqlite::{Connection, params};
-use trident_core::model::{Place, Reading};
+use trident_core::model::{Group, Place, Reading};
 
-use super::{keys::Keys, tables::Tables};
+use super::{execute, keys::Keys, tables::Tables};
 use crate::recording::{
-    cells::{self, Cell, Entry, PERIOD_MS, READING_HEAD},
+    cells::{self, Cell, GroupCells, PERIOD_MS, READING_HEADER},
     schema,
 };
 
-/// Fewer values than this may share a divisor by chance, and a row that lacks it costs a new block.
+/// Fewer values than this may share a divisor by chance, and a row without it costs a new block.
 const VALUES_FOR_A_STEP: usize = 32;
-/// Fewer rows than this save less than their bases take.
+/// With fewer rows than this, storing the bases takes more room than it saves.
 const ROWS_FOR_BASES: usize = 8;
-/// A block makes room for groups that other rows have, up to so many cells.
+/// A block also makes room for the groups of other rows, up to this many cells.
 const MAX_CELLS: usize = 1900;
 
-/// Whose rows these are.
+/// Whose rows a block holds, and which part of them if they are too wide for one table.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Lane {
+pub struct RowOwner {
     /// `None` for the node.
     pub job: Option<i64>,
     pub part: u32,
@@ -34,22 +34,22 @@ pub struct Lane {
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
-    pub lane: Lane,
+    pub owner: RowOwner,
     pub time_ms: i64,
     pub span: i64,
-    pub readings: &'a [Placed<'a>],
-    /// Its job has no rows but those at hand.
+    pub readings: &'a [PlacedReading<'a>],
+    /// The job has no rows after the current batch.
     pub is_ending: bool,
 }
 
-/// The place is `None` for a job's.
-pub type Placed<'a> = (Option<&'a Place>, &'a Reading);
+/// The place is `None` for a job's reading.
+pub type PlacedReading<'a> = (Option<&'a Place>, &'a Reading);
 
-/// A row as a block lays it out. One serves for many rows, which saves allocating.
+/// A row in a block's layout. The buffer is reused, to save allocations.
 #[derive(Default)]
-pub struct Spread {
+pub struct RowBuffer {
     cells: Vec<Cell>,
-    /// The entry of each reading.
+    /// For each reading, the index of its group in the block.
     indices: Vec<usize>,
 }
 
@@ -76,18 +76,19 @@ impl Base {
 pub struct Block {
     id: i64,
     width: usize,
-    entries: Arc<[Entry]>,
+    entries: Arc<[GroupCells]>,
     bases: Arc<[Base]>,
-    /// The earliest and latest of its rows.
+    /// The times of the earliest and the latest row.
     times: (i64, i64),
     span: i64,
-    /// One for each entry.
+    /// One total for each of `entries`.
     totals: Vec<Option<Reading>>,
 }
 
 impl Block {
-    /// A block for the last of `rows`, and if possible for those before it, which come later. It
-    /// keeps the groups of the `old` one, so that rows of two shapes can alternate.
+    /// Opens a block for `rows`, which are in reverse order of time. The earliest row always fits,
+    /// and the others do if possible. The groups of the `old` block are kept, so that rows of two
+    /// layouts can alternate.
     pub fn open(
         database: &Connection,
         run_id: i64,
@@ -96,18 +97,14 @@ impl Block {
         keys: &mut Keys,
     ) -> Result<Self> {
         let first = rows[rows.len() - 1];
-        let coming = rows
-            .iter()
-            .rev()
-            .flat_map(|row| row.readings)
-            .map(|(place, reading)| (*place, &reading.group));
-        let earlier = old
-            .iter()
-            .flat_map(|old| old.entries.iter())
-            .map(|entry| (entry.place.as_ref(), &entry.group));
+        let upcoming = rows.iter().rev().flat_map(|row| row.readings);
+        let upcoming = upcoming.map(|(place, reading)| (*place, &reading.group));
+        let earlier = old.iter().flat_map(|old| old.entries.iter());
+        let earlier = earlier.map(|entry| (entry.place.as_ref(), &entry.group));
         let (mut entries, mut cells, mut cursor) = (Vec::new(), 1, 0);
-        for (place, group) in coming.chain(earlier) {
-            let entry = || Entry { place: place.cloned(), group: group.clone(), position: cells };
+        for (place, group) in upcoming.chain(earlier) {
+            let entry =
+                || GroupCells { place: place.cloned(), group: group.clone(), position: cells };
             if find(&entries, place, group, &mut cursor).is_none()
                 && (entries.is_empty() || entry().end() <= MAX_CELLS)
             {
@@ -117,30 +114,22 @@ impl Block {
         }
 
         let width = schema::table_width(cells)?;
-        schema::provide_table(database, width)?;
+        schema::ensure_table(database, width)?;
+        let period = first.time_ms.div_euclid(PERIOD_MS);
         let id = database
             .prepare_cached("INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, NULL, NULL, NULL)")?
-            .insert(params![
-                run_id,
-                first.time_ms.div_euclid(PERIOD_MS),
-                first.lane.job,
-                first.lane.part,
-                width
-            ])?;
+            .insert((run_id, period, first.owner.job, first.owner.part, width))?;
         for entry in &entries {
             let place =
                 entry.place.as_ref().map(|place| keys.place(database, place)).transpose()?;
             let values = params![id, entry.position, keys.group(database, &entry.group)?, place];
-            database
-                .prepare_cached("INSERT INTO block_groups VALUES (?, ?, ?, ?)")?
-                .execute(values)?;
+            execute(database, "INSERT INTO block_groups VALUES (?, ?, ?, ?)", values)?;
         }
         let is_short = first.is_ending && rows.len() < ROWS_FOR_BASES;
         let bases = if is_short { Vec::new() } else { choose_bases(&entries, width, rows) };
         for Base { position, typical: base, step } in &bases {
-            database
-                .prepare_cached("INSERT INTO block_bases VALUES (?, ?, ?, ?)")?
-                .execute(params![id, position, base, step])?;
+            let sql = "INSERT INTO block_bases VALUES (?, ?, ?, ?)";
+            execute(database, sql, params![id, position, base, step])?;
         }
         Ok(Self {
             id,
@@ -153,18 +142,18 @@ impl Block {
         })
     }
 
-    /// Stores `row` under the first free id from `id` on, unless it needs a block of another shape.
+    /// Stores `row` under the first free id from `id` on. False if the row needs a new block.
     pub fn insert(
         &mut self,
         tables: &mut Tables,
-        spread: &mut Spread,
+        buffer: &mut RowBuffer,
         row: &Row,
         id: &mut i64,
     ) -> Result<bool> {
-        if !spread.fill(&self.entries, self.width, row) {
+        if !buffer.fill(&self.entries, self.width, row) {
             return Ok(false);
         }
-        let Spread { cells, indices } = spread;
+        let RowBuffer { cells, indices } = buffer;
         for base in self.bases.iter() {
             let Some(cell) = &mut cells[base.position] else { continue };
             let Some(steps) = base.steps_to(*cell) else { return Ok(false) };
@@ -194,46 +183,38 @@ impl Block {
     }
 
     pub fn close(&self, database: &Connection) -> Result<()> {
-        let mut totals = vec![None; self.entries.last().map_or(1, Entry::end)];
+        let mut totals = vec![None; self.entries.last().map_or(1, GroupCells::end)];
         totals[0] = Some(self.span);
         for (entry, total) in self.entries.iter().zip(&self.totals) {
             if let Some(total) = total {
                 entry.put(total, &mut totals);
             }
         }
-        database
-            .prepare_cached(
-                "UPDATE blocks SET first_ms = ?, last_ms = ?, totals = ? WHERE block_id = ?",
-            )?
-            .execute(params![
-                self.times.0,
-                self.times.1,
-                serde_json::to_string(&totals)?,
-                self.id
-            ])?;
-        Ok(())
+        let sql = "UPDATE blocks SET first_ms = ?, last_ms = ?, totals = ? WHERE block_id = ?";
+        let values = (self.times.0, self.times.1, serde_json::to_string(&totals)?, self.id);
+        execute(database, sql, values)
     }
 }
 
-/// The entry for a group at a place. Rows keep their order, so the search starts at `cursor`.
+/// The index of a group at a place. Rows repeat their order, so the search starts at `cursor`.
 fn find(
-    entries: &[Entry],
+    entries: &[GroupCells],
     place: Option<&Place>,
-    group: &Arc<trident_core::model::Group>,
+    group: &Arc<Group>,
     cursor: &mut usize,
 ) -> Option<usize> {
-    let is_it = |index: &usize| {
+    let matches = |index: &usize| {
         let entry = &entries[*index];
         entry.place.as_ref() == place && (Arc::ptr_eq(&entry.group, group) || entry.group == *group)
     };
-    let index = (*cursor..entries.len()).chain(0..*cursor).find(is_it)?;
+    let index = (*cursor..entries.len()).chain(0..*cursor).find(matches)?;
     *cursor = index + 1;
     Some(index)
 }
 
-impl Spread {
-    /// False if a reading has no entry to itself.
-    fn fill(&mut self, entries: &[Entry], width: usize, row: &Row) -> bool {
+impl RowBuffer {
+    /// Returns false if the block has no cells for a reading, or two readings need the same cells.
+    fn fill(&mut self, entries: &[GroupCells], width: usize, row: &Row) -> bool {
         self.indices.clear();
         self.cells.clear();
         self.cells.resize(width, None);
@@ -250,14 +231,14 @@ impl Spread {
     }
 }
 
-fn choose_bases(entries: &[Entry], width: usize, rows: &[&Row]) -> Vec<Base> {
-    let (mut spread, mut cells) = (Spread::default(), Vec::new());
+fn choose_bases(entries: &[GroupCells], width: usize, rows: &[&Row]) -> Vec<Base> {
+    let (mut buffer, mut cells) = (RowBuffer::default(), Vec::new());
     for row in rows {
-        if spread.fill(entries, width, row) {
-            cells.extend_from_slice(&spread.cells);
+        if buffer.fill(entries, width, row) {
+            cells.extend_from_slice(&buffer.cells);
         }
     }
-    let positions = entries.iter().flat_map(|entry| entry.position + READING_HEAD..entry.end());
+    let positions = entries.iter().flat_map(|entry| entry.position + READING_HEADER..entry.end());
     let choose = |position: usize| {
         let mut values: Vec<i64> = cells.chunks(width).filter_map(|row| row[position]).collect();
         values.sort_unstable();
@@ -271,7 +252,7 @@ fn choose_bases(entries: &[Entry], width: usize, rows: &[&Row]) -> Vec<Base> {
             })
             .unwrap_or(1);
         let step = if values.len() < VALUES_FOR_A_STEP { 1 } else { common.max(1) };
-        // A small number takes one byte as it is.
+        // SQLite stores a small number in one byte, so it needs no base.
         (step > 1 || i8::try_from(base).is_err()).then_some(Base { position, typical: base, step })
     };
     std::iter::once(0).chain(positions).filter_map(choose).collect()

@@ -1,4 +1,4 @@
-//! The rows of the live jobs and parts.
+//! Writes `stored_jobs`, and remembers the row ids of the live jobs and parts.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, params};
 use trident_core::model::{Job, JobId, Sample};
 
-use super::undoable::Undoable;
+use super::{execute, undo_map::UndoMap};
 use crate::recording::cells;
 
 #[derive(Clone)]
@@ -18,14 +18,14 @@ struct Stored {
 }
 
 #[derive(Default)]
-pub struct Jobs(Undoable<JobId, Stored>);
+pub struct Jobs(UndoMap<JobId, Stored>);
 
 impl Jobs {
     pub fn row(&self, job: JobId) -> Result<i64> {
         Ok(self.0.get(job).context("a job was not announced")?.row)
     }
 
-    /// Whether its last rows are being written.
+    /// Whether the job ends in the batch that is being written.
     pub fn is_ending(&self, job: JobId) -> bool {
         self.0.get(job).is_some_and(|stored| stored.ended)
     }
@@ -37,7 +37,7 @@ impl Jobs {
             run_id,
             job.name,
             job.cgroup,
-            job.part_of.map(|whole| self.row(whole)).transpose()?,
+            job.part_of.map(|parent| self.row(parent)).transpose()?,
             job.start.map(Timestamp::as_millisecond),
             job.end.map(Timestamp::as_millisecond),
             job.batch.as_ref().map(serde_json::to_string).transpose()?,
@@ -50,10 +50,10 @@ impl Jobs {
             )?
             .query_row(values, |row| row.get(0))?;
         let parts = known.map(|known| known.parts.clone());
-        if let Some(whole) =
+        if let Some(parent) =
             job.part_of.filter(|_| parts.is_none()).and_then(|id| self.0.get_mut(id))
         {
-            whole.parts.push(job.id);
+            parent.parts.push(job.id);
         }
         self.0.insert(
             job.id,
@@ -64,7 +64,9 @@ impl Jobs {
 
     pub fn add_cpu_time(&self, database: &Connection, samples: &[&Sample]) -> Result<()> {
         let mut cpu_ns: BTreeMap<JobId, i64> = BTreeMap::new();
-        for (job, readings) in samples.iter().flat_map(|one| one.jobs.iter().chain(&one.parts)) {
+        for (job, readings) in
+            samples.iter().flat_map(|sample| sample.jobs.iter().chain(&sample.parts))
+        {
             if let Some(more) = cells::cpu_ns(readings) {
                 let sum = cpu_ns.entry(*job).or_default();
                 *sum = sum.saturating_add(more);
@@ -79,7 +81,7 @@ impl Jobs {
         Ok(())
     }
 
-    /// Forgets a job or part that has ended, and the parts that end with it. Returns their rows.
+    /// Forgets a job or part that has ended, and the parts that end with it. Returns their row ids.
     pub fn forget(
         &mut self,
         database: &Connection,
@@ -89,11 +91,8 @@ impl Jobs {
         let Some(Stored { row, parts, .. }) = self.0.remove(job) else { return Ok(Vec::new()) };
         let mut rows = vec![row];
         for part in parts.into_iter().filter_map(|part| self.0.remove(part)) {
-            database
-                .prepare_cached(
-                    "UPDATE stored_jobs SET end_ms = coalesce(end_ms, ?) WHERE job_id = ?",
-                )?
-                .execute([end.as_millisecond(), part.row])?;
+            let sql = "UPDATE stored_jobs SET end_ms = coalesce(end_ms, ?) WHERE job_id = ?";
+            execute(database, sql, [end.as_millisecond(), part.row])?;
             rows.push(part.row);
         }
         Ok(rows)

@@ -30,7 +30,7 @@ impl Keys {
         Ok(key)
     }
 
-    /// A total as the file has it: its group's key, its span, the time that it missed, its values.
+    /// A total as it is stored: its group's key, its span, the time not counted, and its values.
     pub fn cells(&mut self, database: &Connection, reading: &Reading) -> Result<Vec<i64>> {
         let head = [
             self.group(database, &reading.group)?,
@@ -40,7 +40,7 @@ impl Keys {
         Ok([&head[..], &reading.values].concat())
     }
 
-    /// Adds to a JSON list of [totals](Self::cells).
+    /// Adds `readings` to a JSON list of [totals](Self::cells).
     pub fn add_counts(
         &mut self,
         database: &Connection,
@@ -79,14 +79,8 @@ fn store_group(database: &Connection, group: &Group, definition: &str) -> Result
         database.prepare_cached("INSERT INTO stored_series VALUES (?, ?, ?, ?, ?, ?)")?;
     for (position, series) in group.series.iter().enumerate() {
         let kind = serde_json::to_value(series.kind)?;
-        insert.execute(params![
-            key,
-            position,
-            series.to_string(),
-            kind.as_str(),
-            series.scale,
-            series.unit
-        ])?;
+        let event = series.to_string();
+        insert.execute((key, position, event, kind.as_str(), series.scale, &series.unit))?;
     }
     Ok(key)
 }

@@ -8,15 +8,15 @@ mod profiles;
 mod rows;
 mod tables;
 mod tasks;
-mod undoable;
+mod undo_map;
 
 use anyhow::{Context, Result};
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, Params, params};
 use trident_core::model::{Gap, Header, Marker, Note, Record, Sample};
 
 use self::{jobs::Jobs, keys::Keys, rows::Rows, tasks::Tasks};
 
-/// What is remembered between transactions, and is small enough to copy for each.
+/// The state that is small enough to copy before each transaction, in case that fails.
 #[derive(Clone)]
 struct State {
     run_id: i64,
@@ -34,7 +34,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Does `work` in a transaction of its own. If that fails, the writer is as it was before.
+    /// Runs `work` in a new transaction. If that fails, the writer's state is rolled back too.
     pub fn transaction(
         &mut self,
         database: &mut Connection,
@@ -55,7 +55,7 @@ impl Writer {
         outcome
     }
 
-    /// For a caller with one long transaction: forgets how to undo what has been written.
+    /// For a caller with one long transaction: frees the information for undoing earlier writes.
     pub fn keep(&mut self) {
         self.end_transaction(true);
     }
@@ -66,7 +66,7 @@ impl Writer {
         self.tasks.end_transaction(committed);
     }
 
-    /// The more samples come at once, the more tightly they are stored.
+    /// Samples take less room the more of them are written at once.
     pub fn write(&mut self, database: &Connection, records: &[Record]) -> Result<()> {
         let (mut samples, mut ended) = (Vec::new(), Vec::new());
         for record in records {
@@ -89,7 +89,7 @@ impl Writer {
                 Record::Task(task) => self.tasks.announce(task),
                 Record::Sample(sample) => {
                     self.tasks.add(&sample.tasks)?;
-                    // One that holds only tasks is no interval.
+                    // A sample that holds only tasks is not an interval.
                     let timed = !sample.length.is_zero()
                         || !sample.jobs.is_empty()
                         || !sample.node.is_empty();
@@ -99,20 +99,16 @@ impl Writer {
                 Record::Gap(Gap { start, end, reason }) => {
                     let values =
                         params![state.run_id, start.as_millisecond(), end.as_millisecond(), reason];
-                    // A pause is marked an interval at a time.
-                    let prolong = "UPDATE stored_gaps SET end_ms = ?3 WHERE run_id = ?1 AND end_ms = ?2
+                    // A pause arrives as one gap for each interval, so adjacent gaps are joined.
+                    let extend_gap = "UPDATE stored_gaps SET end_ms = ?3 WHERE run_id = ?1 AND end_ms = ?2
                                    AND reason = ?4 AND rowid = (SELECT max(rowid) FROM stored_gaps)";
-                    if database.prepare_cached(prolong)?.execute(values)? == 0 {
-                        database
-                            .prepare_cached("INSERT INTO stored_gaps VALUES (?, ?, ?, ?)")?
-                            .execute(values)?;
+                    if database.prepare_cached(extend_gap)?.execute(values)? == 0 {
+                        execute(database, "INSERT INTO stored_gaps VALUES (?, ?, ?, ?)", values)?;
                     }
                 }
                 Record::Marker(Marker { time, label }) => {
                     let values = params![state.run_id, time.as_millisecond(), label];
-                    database
-                        .prepare_cached("INSERT INTO stored_markers VALUES (?, ?, ?)")?
-                        .execute(values)?;
+                    execute(database, "INSERT INTO stored_markers VALUES (?, ?, ?)", values)?;
                 }
             }
         }
@@ -131,23 +127,22 @@ impl Writer {
     }
 
     pub fn finish(&mut self, database: &Connection) -> Result<()> {
-        if let Some(state) = &self.state {
-            self.rows.close_all(database)?;
-            database
-                .execute("UPDATE stored_runs SET finished = 1 WHERE run_id = ?", [state.run_id])?;
-        }
-        Ok(())
+        let Some(state) = &self.state else { return Ok(()) };
+        self.rows.close_all(database)?;
+        execute(database, "UPDATE stored_runs SET finished = 1 WHERE run_id = ?", [state.run_id])
     }
+}
+
+fn execute(database: &Connection, sql: &str, values: impl Params) -> Result<()> {
+    database.prepare_cached(sql)?.execute(values)?;
+    Ok(())
 }
 
 impl State {
     fn begin(database: &Connection, header: &Header) -> Result<Self> {
         let start_ms = header.start.as_millisecond();
-        let epoch_ms = database.query_row(
-            "UPDATE recording SET epoch_ms = coalesce(epoch_ms, ?) RETURNING epoch_ms",
-            [start_ms],
-            |row| row.get(0),
-        )?;
+        let sql = "UPDATE recording SET epoch_ms = coalesce(epoch_ms, ?) RETURNING epoch_ms";
+        let epoch_ms = database.query_row(sql, [start_ms], |row| row.get(0))?;
         let mut keys = Keys::default();
         let mut list = |groups: &[_]| -> Result<String> {
             let list: Vec<i64> =
@@ -164,11 +159,8 @@ impl State {
             list(&header.job_groups)?,
             list(&header.node_groups)?,
         ];
-        let run_id = database
-            .prepare(
-                "INSERT INTO stored_runs VALUES (NULL, ?, ?, ?, NULL, NULL, ?, 0, ?, ?, ?, ?)",
-            )?
-            .insert(values)?;
+        let sql = "INSERT INTO stored_runs VALUES (NULL, ?, ?, ?, NULL, NULL, ?, 0, ?, ?, ?, ?)";
+        let run_id = database.prepare(sql)?.insert(values)?;
         let state = Self { run_id, keys, epoch_ms };
         header.notes.iter().try_for_each(|note| state.note(database, note))?;
         Ok(state)
@@ -176,19 +168,14 @@ impl State {
 
     fn note(&self, database: &Connection, note: &Note) -> Result<()> {
         let values = params![self.run_id, note.code.as_ref(), note.text];
-        database.prepare_cached("INSERT INTO stored_notes VALUES (?, ?, ?)")?.execute(values)?;
-        Ok(())
+        execute(database, "INSERT INTO stored_notes VALUES (?, ?, ?)", values)
     }
 
     fn extend_run(&self, database: &Connection, samples: &[&Sample]) -> Result<()> {
         let times = || samples.iter().map(|sample| sample.end.as_millisecond());
         let Some((first, last)) = times().min().zip(times().max()) else { return Ok(()) };
-        database
-            .prepare_cached(
-                "UPDATE stored_runs SET first_ms = min(coalesce(first_ms, ?1), ?1), last_ms = max(coalesce(last_ms, ?2), ?2)
-                 WHERE run_id = ?3",
-            )?
-            .execute([first, last, self.run_id])?;
-        Ok(())
+        let sql = "UPDATE stored_runs SET first_ms = min(coalesce(first_ms, ?1), ?1), last_ms = max(coalesce(last_ms, ?2), ?2)
+                 WHERE run_id = ?3";
+        execute(database, sql, [first, last, self.run_id])
     }
 }

@@ -1,5 +1,5 @@
-//! Adds MPI calls to their jobs' totals, and appends their traces. As with profiles, the file is
-//! the only memory of what it holds.
+//! Adds MPI calls to their jobs' totals, and appends their traces. As with profiles, the totals so
+//! far are read back from the file and not kept in memory.
 
 use std::collections::BTreeSet;
 
@@ -11,13 +11,13 @@ use trident_core::model::{
     mpi::{Call, Operation, Process, Rank},
 };
 
-use super::keys::Keys;
+use super::{execute, keys::Keys};
 use crate::recording::{
-    mpi::{Class, FATES, KINDS, seat_cells},
+    mpi::{Class, FATES, KINDS, membership_cells},
     trace,
 };
 
-/// `job` is the job's row.
+/// `job` is the job's row id.
 pub fn add(database: &Connection, keys: &mut Keys, job: i64, calls: &MpiCalls) -> Result<()> {
     add_obstacles(database, job, &calls.obstacles)?;
     for (process, rank) in &calls.ranks {
@@ -25,11 +25,10 @@ pub fn add(database: &Connection, keys: &mut Keys, job: i64, calls: &MpiCalls) -
         for (name, operation) in &rank.operations {
             add_operation(database, id, name, operation)?;
         }
-        for (communicator, seat) in &rank.seats {
-            let (sorted, number, parent) = seat_cells(*seat);
-            database
-                .prepare_cached("REPLACE INTO stored_seats VALUES (?, ?, ?, ?, ?)")?
-                .execute((id, communicator.0.cast_signed(), sorted, number, parent))?;
+        for (communicator, membership) in &rank.seats {
+            let (sorted, number, parent) = membership_cells(*membership);
+            let sql = "REPLACE INTO stored_seats VALUES (?, ?, ?, ?, ?)";
+            execute(database, sql, (id, communicator.0.cast_signed(), sorted, number, parent))?;
         }
     }
     append_trace(database, job, &calls.trace)
@@ -42,14 +41,13 @@ fn add_obstacles(database: &Connection, job: i64, more: &BTreeSet<Note>) -> Resu
     if before.is_none() || !more.is_empty() {
         let mut all: BTreeSet<Note> = serde_json::from_str(before.as_deref().unwrap_or("[]"))?;
         all.extend(more.iter().cloned());
-        database
-            .prepare_cached("UPDATE stored_jobs SET mpi_obstacles = ? WHERE job_id = ?")?
-            .execute((serde_json::to_string(&all)?, job))?;
+        let sql = "UPDATE stored_jobs SET mpi_obstacles = ? WHERE job_id = ?";
+        execute(database, sql, (serde_json::to_string(&all)?, job))?;
     }
     Ok(())
 }
 
-/// Returns its row.
+/// Returns the rank's row id.
 fn add_rank(
     database: &Connection,
     keys: &mut Keys,
@@ -70,7 +68,7 @@ fn add_rank(
         })
         .optional()?;
     let (id, counts, sums, instructions) = match before {
-        // It is there only because the trace names it.
+        // The record lists this rank only because its trace names it.
         Some((id, ..)) if *rank == Rank::default() => return Ok(id),
         Some((id, counts, sums, instructions)) => (Some(id), counts, sums, instructions),
         None => (None, "[]".to_owned(), [0; 5], None),
@@ -130,11 +128,9 @@ fn add_operation(database: &Connection, rank: i64, name: &str, more: &Operation)
         ns.saturating_add_unsigned(more.ns),
         add_known(instructions, more.instructions),
     ];
-    database
-        .prepare_cached("REPLACE INTO stored_operations VALUES (?, ?, ?, ?, ?, ?, ?)")?
-        .execute(values)?;
+    execute(database, "REPLACE INTO stored_operations VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
 
-    // A sum that does not fit would become a real number.
+    // Without the casts, a sum that overflows would become a real number.
     let mut add = database.prepare_cached(
         "INSERT INTO stored_traffic VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE
          SET messages = CAST(messages + ?6 AS INTEGER), bytes = CAST(bytes + ?7 AS INTEGER)",
@@ -157,13 +153,12 @@ fn add_known(sum: Option<i64>, more: Option<u64>) -> Option<i64> {
 fn append_trace(database: &Connection, job: i64, calls: &[Call]) -> Result<()> {
     let mut calls: Vec<_> = calls.iter().collect();
     calls.sort_by_cached_key(|call| trace::thread(call));
-    for piece in calls.chunks(trace::PIECE_CALLS) {
-        let starts = || piece.iter().map(|call| call.start);
+    for chunk in calls.chunks(trace::CHUNK_CALLS) {
+        let starts = || chunk.iter().map(|call| call.start);
         let [first, last] =
             [starts().min(), starts().max()].map(|time| time.map(Timestamp::as_millisecond));
-        database
-            .prepare_cached("INSERT INTO stored_traces VALUES (NULL, ?, ?, ?, ?)")?
-            .execute((job, first, last, trace::pack(piece)?))?;
+        let sql = "INSERT INTO stored_traces VALUES (NULL, ?, ?, ?, ?)";
+        execute(database, sql, (job, first, last, trace::pack(chunk)?))?;
     }
     Ok(())
 }

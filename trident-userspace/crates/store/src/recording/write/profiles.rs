@@ -1,5 +1,5 @@
-//! Adds profiles to their jobs' totals. The file is the only memory of what it holds, so a long run
-//! costs none, and a failed transaction leaves nothing to undo.
+//! Adds profiles to their jobs' totals. The totals so far are read back from the file, so a long
+//! run needs no memory, and a failed transaction leaves nothing to undo.
 
 use std::collections::HashMap;
 
@@ -8,10 +8,10 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, params};
 use trident_core::model::{Profile, profile::Weight};
 use twox_hash::XxHash64;
 
-use super::keys::Keys;
+use super::{execute, keys::Keys};
 use crate::recording::cells::FRAME_KINDS;
 
-/// `job` is the job's row.
+/// `job` is the job's row id.
 pub fn add(database: &Connection, keys: &mut Keys, job: i64, profile: &Profile) -> Result<()> {
     let paths = paths(database, job, profile)?;
     let threads = threads(database, job, profile)?;
@@ -21,7 +21,7 @@ pub fn add(database: &Connection, keys: &mut Keys, job: i64, profile: &Profile) 
     )?;
     let mut store =
         database.prepare_cached("REPLACE INTO stored_weights VALUES (?, ?, ?, ?, ?, ?, ?)")?;
-    // In the table's order, which fills its pages.
+    // Inserting in the order of the table's key fills its pages.
     let mut weights: Vec<_> = (profile.weights.iter())
         .map(|((path, thread), weight)| ([threads[thread.0], paths[path.0]], weight))
         .collect();
@@ -43,22 +43,19 @@ pub fn add(database: &Connection, keys: &mut Keys, job: i64, profile: &Profile) 
         all_events = i64::saturating_add_unsigned(all_events, *events);
     }
     let timed = Profile::measures_time(&profile.event).then_some(all_events);
-    database
-        .prepare_cached(
-            "UPDATE stored_jobs SET sample_event = ?, timed_events = coalesce(timed_events, 0) + ?
-             WHERE job_id = ?",
-        )?
-        .execute(params![profile.event, timed, job])?;
-    Ok(())
+    let sql =
+        "UPDATE stored_jobs SET sample_event = ?, timed_events = coalesce(timed_events, 0) + ?
+             WHERE job_id = ?";
+    execute(database, sql, params![profile.event, timed, job])
 }
 
-/// A table whose rows are stored once each.
-struct Distinct<'a> {
+/// A table that stores each distinct row once.
+struct InternTable<'a> {
     find: CachedStatement<'a>,
     insert: CachedStatement<'a>,
 }
 
-impl<'a> Distinct<'a> {
+impl<'a> InternTable<'a> {
     /// Both statements take the same parameters.
     fn new(database: &'a Connection, find: &str, insert: &str) -> Result<Self> {
         Ok(Self { find: database.prepare_cached(find)?, insert: database.prepare_cached(insert)? })
@@ -74,7 +71,7 @@ impl<'a> Distinct<'a> {
 }
 
 fn threads(database: &Connection, job: i64, profile: &Profile) -> Result<Vec<i64>> {
-    let mut table = Distinct::new(
+    let mut table = InternTable::new(
         database,
         "SELECT thread_id FROM stored_threads
          WHERE job_id = ? AND pid = ? AND tid = ? AND comm = ? AND rank IS ?",
@@ -86,7 +83,7 @@ fn threads(database: &Connection, job: i64, profile: &Profile) -> Result<Vec<i64
 }
 
 fn frames<'p>(database: &Connection, profile: &'p Profile) -> Result<Vec<i64>> {
-    let mut texts = Distinct::new(
+    let mut texts = InternTable::new(
         database,
         "SELECT text_id FROM stored_texts WHERE hash = ? AND text = ?",
         "INSERT INTO stored_texts VALUES (NULL, ?, ?)",
@@ -96,13 +93,13 @@ fn frames<'p>(database: &Connection, profile: &'p Profile) -> Result<Vec<i64>> {
         if let Some(id) = known.get(text) {
             return Ok(*id);
         }
-        // As much of it as fits four bytes.
+        // The hash is cut to four bytes.
         let hash = XxHash64::oneshot(0, text.as_bytes()).cast_signed() >> 32;
         let id = texts.id((hash, text))?;
         known.insert(text, id);
         Ok(id)
     };
-    let mut table = Distinct::new(
+    let mut table = InternTable::new(
         database,
         "SELECT frame_id FROM stored_frames
          WHERE name_id = ? AND line = ? AND kind = ? AND file_id = ? AND module_id = ?",
@@ -119,7 +116,7 @@ fn frames<'p>(database: &Connection, profile: &'p Profile) -> Result<Vec<i64>> {
 
 fn paths(database: &Connection, job: i64, profile: &Profile) -> Result<Vec<i64>> {
     let frames = frames(database, profile)?;
-    let mut table = Distinct::new(
+    let mut table = InternTable::new(
         database,
         "SELECT path_id FROM stored_paths WHERE path_id = ?1 + 1 AND parent_id = ?1 AND frame_id = ?2
          UNION ALL
@@ -130,7 +127,7 @@ fn paths(database: &Connection, job: i64, profile: &Profile) -> Result<Vec<i64>>
     let mut first_new = i64::MAX;
     for path in &profile.paths {
         let values = [path.parent.map_or(-job, |parent| ids[parent.0]), frames[path.frame.0]];
-        // A parent that is new has no children yet.
+        // A parent that was just inserted has no stored children to look up.
         let known = if values[0] < first_new { table.find(values)? } else { None };
         let id = known.map_or_else(|| table.insert.insert(values), Ok)?;
         if known.is_none() {

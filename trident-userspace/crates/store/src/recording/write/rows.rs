@@ -1,4 +1,4 @@
-//! Cuts samples into wide rows, and keeps a block open for each job and for the node.
+//! Turns samples into rows, and keeps a block open for each job and for the node.
 
 use std::{cell::LazyCell, collections::BTreeMap};
 
@@ -8,14 +8,14 @@ use trident_core::model::{Place, Sample};
 
 use super::{
     State,
-    block::{Block, Lane, Row, Spread},
+    block::{Block, Row, RowBuffer, RowOwner},
     jobs::Jobs,
     tables::Tables,
-    undoable::Undoable,
+    undo_map::UndoMap,
 };
-use crate::recording::cells::{self, PERIOD_MS, READING_HEAD};
+use crate::recording::cells::{self, PERIOD_MS, READING_HEADER};
 
-/// A row with more cells than this goes on in another part, well short of SQLite's 2,000 columns.
+/// A row with more cells than this is split, well short of SQLite's limit of 2,000 columns.
 const PART_CELLS: usize = 900;
 const TOO_FAR: &str = "a time lies over 4,400 years from the recording's start; correct its date";
 
@@ -23,7 +23,7 @@ const TOO_FAR: &str = "a time lies over 4,400 years from the recording's start; 
 pub struct Rows {
     period: i64,
     committed_period: i64,
-    open: Undoable<Lane, Block>,
+    open: UndoMap<RowOwner, Block>,
 }
 
 impl Rows {
@@ -39,72 +39,70 @@ impl Rows {
             if std::mem::replace(&mut self.period, period(samples[0])) != self.period {
                 self.close_all(database)?;
             }
-            let lengths: Vec<i64> = samples
-                .iter()
-                .map(|sample| sample.length.as_nanos().try_into())
-                .collect::<Result<_, _>>()?;
+            let lengths = samples.iter().map(|sample| sample.length.as_nanos().try_into());
+            let lengths: Vec<i64> = lengths.collect::<Result<_, _>>()?;
             let costs: Vec<_> = (samples.iter().zip(&lengths))
                 .map(|(sample, length)| sample.cost.map(|cost| cells::cost_reading(cost, *length)))
                 .collect();
-            // All the readings lie in one list, of which each row is a slice.
-            let (mut readings, mut wholes) = (Vec::new(), Vec::new());
+            // All readings are in one list, and each row refers to a slice of it.
+            let (mut readings, mut unsplit) = (Vec::new(), Vec::new());
             for ((sample, length), cost) in samples.iter().zip(lengths).zip(&costs) {
                 let time_ms = sample.end.as_millisecond();
-                for (place, own) in &sample.node {
-                    readings.extend(own.iter().map(|one| (Some(place), one)));
+                for (place, of_owner) in &sample.node {
+                    readings.extend(of_owner.iter().map(|reading| (Some(place), reading)));
                 }
                 readings.extend(cost.iter().map(|cost| (Some(&Place::Node), cost)));
-                wholes.push((None, time_ms, length, readings.len(), false));
-                for (job, own) in sample.jobs.iter().chain(&sample.parts) {
-                    let span = own.first().map_or(0, |first| first.span_ns.cast_signed());
-                    readings.extend(own.iter().map(|one| (None, one)));
+                unsplit.push((None, time_ms, length, readings.len(), false));
+                for (job, of_owner) in sample.jobs.iter().chain(&sample.parts) {
+                    let span = of_owner.first().map_or(0, |first| first.span_ns.cast_signed());
+                    readings.extend(of_owner.iter().map(|reading| (None, reading)));
                     let (row, is_ending) = (jobs.row(*job)?, jobs.is_ending(*job));
-                    wholes.push((Some(row), time_ms, span, readings.len(), is_ending));
+                    unsplit.push((Some(row), time_ms, span, readings.len(), is_ending));
                 }
             }
-            let (mut rows, mut start) = (Vec::with_capacity(wholes.len()), 0);
-            for (job, time_ms, span, end, is_ending) in wholes {
+            let (mut rows, mut start) = (Vec::with_capacity(unsplit.len()), 0);
+            for (job, time_ms, span, end, is_ending) in unsplit {
                 let readings = &readings[std::mem::replace(&mut start, end)..end];
-                let lane = Lane { job, part: 0 };
-                cut(&mut rows, Row { lane, time_ms, span, readings, is_ending })?;
+                let owner = RowOwner { job, part: 0 };
+                split_row(&mut rows, Row { owner, time_ms, span, readings, is_ending })?;
             }
             self.insert(database, &rows, state)?;
         }
         Ok(())
     }
 
-    /// In the order of time, so that SQLite only appends and its pages are full.
+    /// Rows are inserted in order of time, so that SQLite only appends and fills its pages.
     fn insert(&mut self, database: &Connection, rows: &[Row], state: &mut State) -> Result<()> {
-        let (mut tables, mut spread) = (Tables::new(database), Spread::default());
-        // Only a new block looks ahead, and most batches open none.
-        let lanes = LazyCell::new(|| {
-            let mut lanes: BTreeMap<Lane, Vec<usize>> = BTreeMap::new();
+        let (mut tables, mut buffer) = (Tables::new(database), RowBuffer::default());
+        // This index is needed only to open a block, and most batches open none.
+        let owners = LazyCell::new(|| {
+            let mut owners: BTreeMap<RowOwner, Vec<usize>> = BTreeMap::new();
             for (index, row) in rows.iter().enumerate() {
-                lanes.entry(row.lane).or_default().push(index);
+                owners.entry(row.owner).or_default().push(index);
             }
-            lanes
+            owners
         });
         let (mut time_ms, mut id) = (None, 0);
         for (index, row) in rows.iter().enumerate() {
             if time_ms.replace(row.time_ms) != Some(row.time_ms) {
                 id = (row.time_ms - state.epoch_ms)
-                    .checked_mul(1 << cells::LANE_BITS)
+                    .checked_mul(1 << cells::SEQUENCE_BITS)
                     .context(TOO_FAR)?;
             }
-            if let Some(block) = self.open.get_mut(row.lane)
-                && block.insert(&mut tables, &mut spread, row, &mut id)?
+            if let Some(block) = self.open.get_mut(row.owner)
+                && block.insert(&mut tables, &mut buffer, row, &mut id)?
             {
                 continue;
             }
-            let old = self.open.remove(row.lane);
+            let old = self.open.remove(row.owner);
             old.iter().try_for_each(|old| old.close(database))?;
-            let ahead = lanes[&row.lane].iter().rev().take_while(|later| **later >= index);
+            let ahead = owners[&row.owner].iter().rev().take_while(|later| **later >= index);
             let ahead: Vec<_> = ahead.map(|later| &rows[*later]).collect();
             let mut block =
                 Block::open(database, state.run_id, &ahead, old.as_ref(), &mut state.keys)?;
-            let fits = block.insert(&mut tables, &mut spread, row, &mut id)?;
+            let fits = block.insert(&mut tables, &mut buffer, row, &mut id)?;
             ensure!(fits, "a sample names a group twice");
-            self.open.insert(row.lane, block);
+            self.open.insert(row.owner, block);
         }
         tables.finish()
     }
@@ -114,12 +112,12 @@ impl Rows {
     }
 
     pub fn close_job(&mut self, database: &Connection, row: i64) -> Result<()> {
-        let lane = |part| Lane { job: Some(row), part };
-        self.close(database, self.open.keys(lane(0)..=lane(u32::MAX)))
+        let owner = |part| RowOwner { job: Some(row), part };
+        self.close(database, self.open.keys(owner(0)..=owner(u32::MAX)))
     }
 
-    fn close(&mut self, database: &Connection, lanes: Vec<Lane>) -> Result<()> {
-        let mut blocks = lanes.into_iter().filter_map(|lane| self.open.remove(lane));
+    fn close(&mut self, database: &Connection, owners: Vec<RowOwner>) -> Result<()> {
+        let mut blocks = owners.into_iter().filter_map(|owner| self.open.remove(owner));
         blocks.try_for_each(|block| block.close(database))
     }
 
@@ -132,17 +130,18 @@ impl Rows {
     }
 }
 
-/// Adds the row of one job or of the node, in as many parts as it takes.
-fn cut<'a>(rows: &mut Vec<Row<'a>>, whole: Row<'a>) -> Result<()> {
-    let readings = whole.readings;
-    let row = |part, readings| Row { lane: Lane { part, ..whole.lane }, readings, ..whole };
+/// Adds the row of one job or of the node to `rows`, split into as many parts as needed.
+fn split_row<'a>(rows: &mut Vec<Row<'a>>, unsplit: Row<'a>) -> Result<()> {
+    let readings = unsplit.readings;
+    let row =
+        |part, readings| Row { owner: RowOwner { part, ..unsplit.owner }, readings, ..unsplit };
     let (mut part, mut start, mut cells) = (0, 0, 0);
     for (index, (_, reading)) in readings.iter().enumerate() {
         ensure!(
             reading.values.len() == reading.group.series.len(),
             "a reading does not fit its group"
         );
-        let more = READING_HEAD + reading.values.len();
+        let more = READING_HEADER + reading.values.len();
         if cells != 0 && cells + more > PART_CELLS {
             rows.push(row(part, &readings[start..index]));
             (part, start, cells) = (part + 1, index, 0);

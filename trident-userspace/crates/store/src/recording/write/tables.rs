@@ -1,15 +1,15 @@
-//! Puts wide rows into their tables. Starting a statement costs SQLite more than a narrow row does,
-//! so rows that go at a table's end wait and go in together.
+//! Inserts rows into the `counts_N` tables. Starting a statement costs SQLite more than a narrow
+//! row does, so rows that go at the end of a table are buffered and inserted together.
 
 use anyhow::{Result, ensure};
 use rusqlite::{Connection, params_from_iter};
 
-use crate::recording::cells::{Cell, LANE_BITS};
+use crate::recording::cells::{Cell, SEQUENCE_BITS};
 
-/// A statement takes as many rows as have about so many cells.
+/// One statement inserts rows with about this many cells in all.
 const STATEMENT_CELLS: usize = 512;
 
-/// It lives within one transaction, and ends with [`Self::finish`].
+/// Use this within one transaction, and call [`Self::finish`] before committing.
 pub struct Tables<'a> {
     database: &'a Connection,
     used: Vec<Table>,
@@ -17,11 +17,11 @@ pub struct Tables<'a> {
 
 struct Table {
     width: usize,
-    /// The highest id, of the waiting rows too.
+    /// The highest id, including the buffered rows.
     last_id: Option<i64>,
-    /// Each row with its id and its block's.
-    waiting: Vec<Cell>,
-    /// The statement for a full load, once there has been one.
+    /// The buffered rows. Each starts with its id and its block's id.
+    buffered: Vec<Cell>,
+    /// The statement for a full buffer, built when it is first needed.
     insert_many: Option<String>,
 }
 
@@ -38,50 +38,51 @@ impl<'a> Tables<'a> {
             &mut self.used[index]
         } else {
             let last_id = highest_id(database, width, i64::MAX)?;
-            self.used.push_mut(Table { width, last_id, waiting: Vec::new(), insert_many: None })
+            self.used.push_mut(Table { width, last_id, buffered: Vec::new(), insert_many: None })
         };
-        let end = *id | ((1 << LANE_BITS) - 1);
+        let end = *id | ((1 << SEQUENCE_BITS) - 1);
         // Another run in the file may have rows in the same millisecond.
         if table.last_id >= Some(*id) {
-            table.drain(database)?;
+            table.flush(database)?;
             *id = highest_id(database, width, end)?.map_or(*id, |taken| (taken + 1).max(*id));
         }
         ensure!(*id < end, "too many jobs have rows at one moment");
         table.last_id = table.last_id.max(Some(*id));
-        table.waiting.extend([Some(*id), Some(block_id)]);
-        table.waiting.extend_from_slice(cells);
+        table.buffered.extend([Some(*id), Some(block_id)]);
+        table.buffered.extend_from_slice(cells);
         *id += 1;
-        if table.waiting.len() >= STATEMENT_CELLS {
-            let rows = table.waiting.len() / (width + 2);
+        if table.buffered.len() >= STATEMENT_CELLS {
+            let rows = table.buffered.len() / (width + 2);
             let insert = table.insert_many.get_or_insert_with(|| statement(width, rows));
-            store(database, insert, &table.waiting)?;
-            table.waiting.clear();
+            store(database, insert, &table.buffered)?;
+            table.buffered.clear();
         }
         Ok(())
     }
 
     pub fn finish(mut self) -> Result<()> {
-        self.used.iter_mut().try_for_each(|table| table.drain(self.database))
+        self.used.iter_mut().try_for_each(|table| table.flush(self.database))
     }
 }
 
 impl Table {
-    /// One by one, as a statement for each number of rows would crowd out the others.
-    fn drain(&mut self, database: &Connection) -> Result<()> {
-        if !self.waiting.is_empty() {
-            store(database, &statement(self.width, 1), &self.waiting)?;
-            self.waiting.clear();
+    /// Inserts rows one by one, because a statement for each number of rows would fill the cache of
+    /// prepared statements.
+    fn flush(&mut self, database: &Connection) -> Result<()> {
+        if !self.buffered.is_empty() {
+            store(database, &statement(self.width, 1), &self.buffered)?;
+            self.buffered.clear();
         }
         Ok(())
     }
 }
 
-fn highest_id(database: &Connection, width: usize, most: i64) -> Result<Option<i64>> {
+fn highest_id(database: &Connection, width: usize, limit: i64) -> Result<Option<i64>> {
     let select = format!("SELECT max(id) FROM counts_{width} WHERE id <= ?");
-    Ok(database.prepare_cached(&select)?.query_row([most], |row| row.get(0))?)
+    Ok(database.prepare_cached(&select)?.query_row([limit], |row| row.get(0))?)
 }
 
-/// `OR FAIL` spares SQLite a journal for the statement: any failure ends the whole transaction.
+/// `OR FAIL` saves SQLite a statement journal. Any failure ends the whole transaction anyway.
 fn statement(width: usize, rows: usize) -> String {
     let row = format!("(?,?{})", ",?".repeat(width));
     format!("INSERT OR FAIL INTO counts_{width} VALUES {}", vec![row; rows].join(","))

@@ -9,11 +9,11 @@ use trident_core::model::{JobId, Reading, Task, TaskId, TaskKind, TaskSample};
 use super::{jobs::Jobs, keys::Keys};
 use crate::recording::cells;
 
-/// Past this many exited threads in a run, brief ones get no row of their own: a job that forks
-/// all day would otherwise outweigh everything else a hundred times.
-const LISTED: u64 = 100_000;
+/// After this many exited threads in a run, short-lived threads share one row. A job that forks all
+/// day would otherwise take a hundred times the room of everything else.
+const MAX_LISTED_EXITS: u64 = 100_000;
 const BRIEF_NS: i64 = 1_000_000_000;
-const FOLDED: &str = "[brief tasks]";
+const BRIEF_TASKS: &str = "[brief tasks]";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Key {
@@ -51,9 +51,10 @@ impl Totals {
 
 #[derive(Default)]
 pub struct Tasks {
-    /// The live ones as the file has them, and how many have exited.
-    committed: (HashMap<Key, Totals>, u64),
-    /// The same live ones, by their jobs.
+    /// The live tasks as they are stored.
+    committed: HashMap<Key, Totals>,
+    committed_exits: u64,
+    /// The keys of those live tasks, sorted by job.
     members: BTreeSet<(JobId, Key)>,
     /// What the open transaction has changed.
     changed: BTreeMap<Key, Totals>,
@@ -63,7 +64,7 @@ pub struct Tasks {
 impl Tasks {
     fn change(&mut self, key: Key) -> Option<&mut Totals> {
         if !self.changed.contains_key(&key) {
-            self.changed.insert(key, self.committed.0.get(&key)?.clone());
+            self.changed.insert(key, self.committed.get(&key)?.clone());
         }
         self.changed.get_mut(&key)
     }
@@ -78,7 +79,7 @@ impl Tasks {
     pub fn add(&mut self, samples: &[TaskSample]) -> Result<()> {
         for sample in samples {
             let Some(totals) = self.change(Key::Thread(sample.task)) else {
-                // One that began and exited within a gap.
+                // This task began and exited within a gap.
                 ensure!(sample.exited && sample.readings.is_empty(), "a task was not announced");
                 continue;
             };
@@ -87,22 +88,26 @@ impl Tasks {
             let brief = cells::cpu_ns(&totals.readings).is_some_and(|cpu_ns| cpu_ns < BRIEF_NS);
             let unlisted = totals.row.is_none();
             self.exits += u64::from(sample.exited);
-            if sample.exited && brief && unlisted && self.committed.1 + self.exits > LISTED {
+            if sample.exited
+                && brief
+                && unlisted
+                && self.committed_exits + self.exits > MAX_LISTED_EXITS
+            {
                 self.fold(sample.task);
             }
         }
         Ok(())
     }
 
-    /// A job's end is that of its tasks.
+    /// Marks the tasks of jobs that have ended as exited.
     pub fn end_jobs(&mut self, jobs: &BTreeSet<JobId>) {
         for &job in jobs {
-            let own = self.members.range((job, Key::Thread(TaskId(0)))..=(job, Key::Folded(job)));
-            for key in own.map(|(_, key)| *key).collect::<Vec<_>>() {
+            let keys = self.members.range((job, Key::Thread(TaskId(0)))..=(job, Key::Folded(job)));
+            for key in keys.map(|(_, key)| *key).collect::<Vec<_>>() {
                 self.change(key);
             }
         }
-        for totals in self.changed.values_mut().filter(|own| jobs.contains(&own.task.job)) {
+        for totals in self.changed.values_mut().filter(|totals| jobs.contains(&totals.task.job)) {
             totals.exited = true;
         }
     }
@@ -119,8 +124,8 @@ impl Tasks {
             pid: 0,
             tid: 0,
             process_start: 0,
-            comm: FOLDED.into(),
-            process_comm: FOLDED.into(),
+            comm: BRIEF_TASKS.into(),
+            process_comm: BRIEF_TASKS.into(),
             ..task
         };
         self.changed.entry(key).or_insert_with(|| Totals::new(bucket)).add(&readings, estimated);
@@ -154,14 +159,14 @@ impl Tasks {
     pub fn end_transaction(&mut self, committed: bool) {
         let (changed, exits) = (std::mem::take(&mut self.changed), std::mem::take(&mut self.exits));
         if committed {
-            self.committed.1 += exits;
+            self.committed_exits += exits;
             for (key, totals) in changed {
                 if totals.exited {
                     self.members.remove(&(totals.task.job, key));
-                    self.committed.0.remove(&key);
+                    self.committed.remove(&key);
                 } else {
                     self.members.insert((totals.task.job, key));
-                    self.committed.0.insert(key, totals);
+                    self.committed.insert(key, totals);
                 }
             }
         }

@@ -34,18 +34,19 @@ pub fn split_time(text: &str) -> (Option<i64>, &str) {
     numbers::interval_end(first).map_or((None, text), |time| (Some(time), rest))
 }
 
-/// A line of a table, after its time. `digits` is scratch space.
+/// Parses the rest of a table's line, after its time. `digits` is scratch space.
 pub fn parse<'a>(time: Option<i64>, text: &'a str, digits: &mut String) -> Result<Line<'a>> {
-    let (text, running) = split_running(text).map_or((text, None), |(text, own)| (text, Some(own)));
+    let (text, running) =
+        split_running(text).map_or((text, None), |(text, share)| (text, Some(share)));
     let with_metrics = text;
     let (text, has_metric) = text.split_once('#').map_or((text, false), |(text, _)| (text, true));
-    let (part, text) = match split_part(text) {
+    let (location, text) = match split_location(text) {
         Some(found) => found,
         None if !has_metric => return Ok(Line::Foreign),
-        None if line::is_part(word(text).0) => word(text),
+        None if line::is_location(word(text).0) => word(text),
         None => ("", text),
     };
-    let mut row = Row { time, part, running, has_metric, ..Row::default() };
+    let mut row = Row { time, location, running, has_metric, ..Row::default() };
     if text.is_empty() || (has_metric && !starts_count(text)) {
         return Ok(heading(row, text).map_or(Line::Foreign, Line::Metric));
     }
@@ -82,7 +83,7 @@ pub fn parse<'a>(time: Option<i64>, text: &'a str, digits: &mut String) -> Resul
         "{after:.40} follows the event"
     );
     if has_fraction {
-        row.settle_clock(number)?;
+        row.normalize_clock(number)?;
         let utilized = metrics(with_metrics).find(|(_, label)| label.ends_with("utilized"));
         row.metric = utilized.unwrap_or_default();
     }
@@ -90,14 +91,14 @@ pub fn parse<'a>(time: Option<i64>, text: &'a str, digits: &mut String) -> Resul
     Ok(Line::Row(row))
 }
 
-/// Takes off the running percentage: `(49.77%)`, `[49.77%]` or `(scaled from 49.77%)`.
+/// Splits off the running percentage: `(49.77%)`, `[49.77%]` or `(scaled from 49.77%)`.
 fn split_running(text: &str) -> Option<(&str, i64)> {
     let (text, number) =
         text.strip_suffix([')', ']'])?.strip_suffix('%')?.rsplit_once(['(', '['])?;
     Some((text, fixed(number.trim_start_matches("scaled from").trim_start(), 2)?))
 }
 
-/// What stands before a metric where a count would: a cgroup, and `TopdownL1 (cpu_core)`.
+/// Parses the text before a metric on a line without a count: a cgroup, or `TopdownL1 (cpu_core)`.
 fn heading<'a>(mut row: Row<'a>, text: &'a str) -> Option<Row<'a>> {
     for (at, word) in text.split_whitespace().enumerate() {
         match word.strip_prefix('(') {
@@ -120,11 +121,12 @@ pub fn metrics(text: &str) -> impl Iterator<Item = (&str, &str)> {
 
 fn starts_count(text: &str) -> bool {
     text.starts_with("<not ")
-        || (text.starts_with(|first: char| first.is_ascii_digit()) && !line::is_part(word(text).0))
+        || (text.starts_with(|first: char| first.is_ascii_digit())
+            && !line::is_location(word(text).0))
 }
 
 /// The CPU, socket or thread before the count, if there is a count.
-fn split_part(text: &str) -> Option<(&str, &str)> {
+fn split_location(text: &str) -> Option<(&str, &str)> {
     if starts_count(text) {
         return Some(("", text));
     }
@@ -132,12 +134,12 @@ fn split_part(text: &str) -> Option<(&str, &str)> {
     let mut rest = text;
     while !rest.is_empty() {
         let (last, after) = word(rest);
-        let part = text[..text.len() - after.len()].trim_end();
-        if rest.len() == text.len() && line::is_aggregate(part) && is_digits(word(after).0) {
-            return Some((part, word(after).1));
+        let location = text[..text.len() - after.len()].trim_end();
+        if rest.len() == text.len() && line::is_aggregate(location) && is_digits(word(after).0) {
+            return Some((location, word(after).1));
         }
-        if line::is_part(last) && (after.is_empty() || starts_count(after)) {
-            return Some((part, after));
+        if line::is_location(last) && (after.is_empty() || starts_count(after)) {
+            return Some((location, after));
         }
         rest = after;
     }
@@ -155,8 +157,9 @@ fn split_count(text: &str) -> (&str, &str) {
     (text[..text.len() - rest.len()].trim_end(), rest)
 }
 
-/// perf prints no decimals, two or six, and locales group digits in threes or fours at the end.
-/// So the last separator's role shows in the number itself.
+/// The position of the decimal mark. perf prints no decimals, two or six, and the last group of
+/// digits has three or four in every locale, so the number itself shows what its last separator
+/// means.
 fn fraction_at(number: &str) -> Option<usize> {
     number.rfind([',', '.']).filter(|at| matches!(number.len() - at - 1, 2 | 6))
 }

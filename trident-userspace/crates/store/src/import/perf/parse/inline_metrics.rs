@@ -3,21 +3,21 @@
 use anyhow::Result;
 
 use crate::import::perf::{
-    line::{Row, Take},
-    printed::{self, Label, Nature},
+    line::{Emit, Row},
+    printed::{self, Label, MetricKind},
 };
 
-/// Where the metrics belong that perf prints beside a count or a heading, and on the lines below.
+/// The cgroup and the kind of core of the last count or heading, to which the metrics belong.
 #[derive(Default)]
-pub struct Beside {
+pub struct InlineMetrics {
     cgroup: String,
     kind: &'static str,
 }
 
-impl Beside {
+impl InlineMetrics {
     pub fn follow(&mut self, row: &Row) {
         if !row.event.is_empty() {
-            self.kind = printed::kind(row.event);
+            self.kind = printed::core_kind(row.event);
         }
         if !row.event.is_empty() || !row.cgroup.is_empty() {
             self.cgroup.clear();
@@ -25,19 +25,19 @@ impl Beside {
         }
     }
 
-    pub fn give(&self, row: &Row, (number, label): (&str, &str), take: &mut Take) -> Result<()> {
+    pub fn emit(&self, row: &Row, (number, label): (&str, &str), emit: &mut Emit) -> Result<()> {
         let Some(mut label) = Self::wanted(label) else { return Ok(()) };
-        label.kind = self.kind;
+        label.core_kind = self.kind;
         let value = label.read(number);
-        Row { cgroup: &self.cgroup, ..*row }.emit_metric(label, value, take)
+        Row { cgroup: &self.cgroup, ..*row }.emit_metric(label, value, emit)
     }
 
-    /// Ratios are left out, as perf prints their counts.
+    /// Ratios are left out, because perf prints the counts from which they can be derived.
     pub fn wanted(label: &str) -> Option<Label> {
         let usual = ["/sec", "GHz", "utilized", "cycle", "branches"];
         if label.is_empty() || usual.iter().any(|end| label.ends_with(end)) {
             return None;
         }
-        printed::identify(label).filter(|label| label.metric.nature != Nature::Ratio)
+        printed::identify(label).filter(|label| label.metric.kind != MetricKind::Ratio)
     }
 }

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::metric_only;
 use crate::import::perf::{
-    line::{self, Count, Line, Row, Take},
+    line::{self, Count, Emit, Line, Row},
     numbers::fixed,
     printed,
 };
@@ -24,8 +24,8 @@ pub fn parse(text: &str) -> Option<Result<Line<'_>>> {
     is_metric.then(|| Ok(Line::Metric(members(body)?.0)))
 }
 
-/// Whether the line was one of `--metric-only`, in which each metric's label is a key.
-pub fn metric_only(text: &str, take: &mut Take) -> Result<bool> {
+/// Parses a line of `--metric-only`, whose keys are the metrics' labels. False for any other line.
+pub fn metric_only(text: &str, emit: &mut Emit) -> Result<bool> {
     ensure!(
         !text.contains("}{\"metric-value\""),
         "this JSON of {} does not name its numbers; leave out -j, or --metric-only",
@@ -40,7 +40,7 @@ pub fn metric_only(text: &str, take: &mut Take) -> Result<bool> {
     for (key, number) in others {
         let Some(mut label) = printed::identify(key) else { continue };
         let value = label.read(number);
-        row.emit_metric(label, value, take)?;
+        row.emit_metric(label, value, emit)?;
         is_perfs = true;
     }
     Ok(is_perfs)
@@ -55,13 +55,13 @@ fn until_quote(text: &str) -> Option<(&str, &str)> {
 
 fn row(body: &str) -> Result<Row<'_>> {
     let (mut row, others) = members(body)?;
-    let count = others.iter().find(|(key, _)| *key == "counter-value").map_or("", |own| own.1);
+    let count = others.iter().find(|(key, _)| *key == "counter-value").map_or("", |pair| pair.1);
     ensure!(!row.event.is_empty(), "it names no event");
     row.count = Count::parse(count, row.unit)?;
     Ok(row)
 }
 
-/// The row without its count, and the keys and values that it has no field for.
+/// Returns the row without its count, and the keys and values that have no field in a row.
 fn members(body: &str) -> Result<(Row<'_>, Vec<(&str, &str)>)> {
     let mut rest = body.strip_suffix('}').context(CUT)?;
     let (mut row, mut others) = (Row::default(), Vec::new());
@@ -91,7 +91,7 @@ fn members(body: &str) -> Result<(Row<'_>, Vec<(&str, &str)>)> {
                 (row.has_metric, row.metric.1) = (!matches!(value, "" | "(null)"), value);
             }
             "cpu" | "core" | "cache" | "cluster" | "die" | "socket" | "node" | "thread" => {
-                row.part = value;
+                row.location = value;
             }
             _ => others.push((key, value)),
         }

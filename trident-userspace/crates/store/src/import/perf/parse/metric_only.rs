@@ -4,14 +4,14 @@ use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 
 use crate::import::perf::{
-    line::{self, Row, Take},
+    line::{self, Emit, Row},
     numbers,
-    printed::{self, Label, Nature},
+    printed::{self, Label, MetricKind},
     spreadsheet::{self, CELL_ENDS},
 };
 
 pub const NAME: &str = "perf stat --metric-only or --topdown";
-/// What perf writes above the columns that say when and where a row was counted.
+/// The headings of the columns that say when and where a row was counted.
 const PLACES: [&str; 11] =
     ["#", "time", "core", "cache", "cluster", "die", "socket", "node", "cpu", "cpus", "comm-pid"];
 const MAX_COLUMNS: usize = 1024;
@@ -20,9 +20,9 @@ const MAX_COLUMNS: usize = 1024;
 pub struct Table {
     /// `None` for a metric that we have no name for.
     columns: Vec<Option<Label>>,
-    /// That of `-x`.
+    /// The separator that was given to `-x`.
     separator: Option<char>,
-    /// The headings of those others.
+    /// The headings of the metrics that we have no name for.
     pub left_out: IndexSet<String>,
 }
 
@@ -31,9 +31,10 @@ impl Table {
         self.columns.clear();
     }
 
-    /// Whether the line was such a table's. A title or a date has come before it if it `is_expected`.
-    pub fn parse(&mut self, text: &str, is_expected: bool, take: &mut Take) -> Result<bool> {
-        if !self.columns.is_empty() && self.row(text, take)? {
+    /// Returns whether the line belonged to such a table. `is_expected` means that perf's title or
+    /// date came before it.
+    pub fn parse(&mut self, text: &str, is_expected: bool, emit: &mut Emit) -> Result<bool> {
+        if !self.columns.is_empty() && self.row(text, emit)? {
             return Ok(true);
         }
         self.heading(text, is_expected)
@@ -69,7 +70,7 @@ impl Table {
         }
         let mut seen = IndexSet::new();
         ensure!(
-            known().all(|metric| metric.nature != Nature::Share || seen.insert(metric.name)),
+            known().all(|metric| metric.kind != MetricKind::Share || seen.insert(metric.name)),
             "{NAME} does not say which of these columns is for which kind of core; add --cputype, \
              or use -M TopdownL1"
         );
@@ -80,7 +81,7 @@ impl Table {
         Ok(true)
     }
 
-    fn row(&self, text: &str, take: &mut Take) -> Result<bool> {
+    fn row(&self, text: &str, emit: &mut Emit) -> Result<bool> {
         let cells: Vec<_> = match self.separator {
             Some(end) => text.split(end).map(str::trim).collect(),
             None => text.split_whitespace().collect(),
@@ -93,7 +94,7 @@ impl Table {
                 || spreadsheet::real(cell).is_some()
         };
         let (mut at, mut cells) = (Row::default(), &cells[..]);
-        // Metrics have at most three decimals, and a spreadsheet may have dropped some of a time's.
+        // Metrics have at most three decimals. A time has more, even if a spreadsheet dropped some.
         if let [first, rest @ ..] = cells
             && first.rsplit_once(['.', ',']).is_some_and(|(_, decimals)| decimals.len() > 3)
             && let Some(time) = numbers::fixed(first, 9).filter(|time| *time >= 0)
@@ -101,11 +102,11 @@ impl Table {
             (at.time, cells) = (Some(time), rest);
         }
         if let [first, rest @ ..] = cells
-            && line::is_part(first)
+            && line::is_location(first)
             && !is_value(first)
         {
             let skipped = usize::from(line::is_aggregate(first)).min(rest.len());
-            (at.part, cells) = (first, &rest[skipped..]);
+            (at.location, cells) = (first, &rest[skipped..]);
         }
         if let [first, rest @ ..] = cells
             && !is_value(first)
@@ -136,14 +137,14 @@ impl Table {
         for (label, number) in self.columns.iter().zip(values) {
             let Some(mut label) = *label else { continue };
             let value = label.read(number);
-            at.emit_metric(label, value, take)?;
+            at.emit_metric(label, value, emit)?;
         }
         Ok(true)
     }
 }
 
-/// The columns of a heading. A name may hold blanks, two of them follow its unit, and a long name
-/// leaves only one before the next.
+/// Splits a heading into column names. A name may hold blanks, two blanks follow a unit, and a long
+/// name leaves only one blank before the next.
 fn names(heading: &str) -> Vec<String> {
     let words: Vec<_> = heading.split(' ').collect();
     let (mut names, mut is_open, mut blanks) = (Vec::<String>::new(), false, 0);

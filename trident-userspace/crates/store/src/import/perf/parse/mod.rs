@@ -1,4 +1,4 @@
-//! Tells the tools' lines from those of the measured program, and one form from another.
+//! Tells the tools' lines from the measured program's, and passes each to the parser of its format.
 
 mod human;
 mod inline_metrics;
@@ -12,15 +12,15 @@ mod separated;
 use anyhow::{Context, Result, ensure};
 use jiff::{civil::DateTime, tz::TimeZone};
 
-use self::{inline_metrics::Beside, separated::Fields};
+use self::{inline_metrics::InlineMetrics, separated::Fields};
 use super::{
     event::{self, PORT_EVENTS},
-    line::{Count, Line, Row, Scope, Take, Title},
+    line::{Count, Emit, Line, Row, Scope, Title},
     spreadsheet,
 };
 
-/// Texts that only other forms hold, and the names of those.
-const OTHER_FORMS: [(&str, &str); 8] = [
+/// Text that identifies a format that is not supported, and the description of that format.
+const OTHER_FORMATS: [(&str, &str); 8] = [
     ("# Samples: ", "the output of perf report; import what perf stat prints"),
     ("Source code & Disassembly", "the output of perf annotate; import what perf stat prints"),
     ("% Slots", "the output of toplev; import what perf stat -M TopdownL1 prints"),
@@ -35,14 +35,14 @@ const OTHER_FORMS: [(&str, &str); 8] = [
 pub struct Scanner {
     likwid: likwid::Tables,
     metric_only: metric_only::Table,
-    other_form: Option<&'static str>,
-    /// The file is an excerpt without a heading, so rows must be known by their looks.
+    other_format: Option<&'static str>,
+    /// The file is an excerpt without a heading, so rows must be recognised by their shape.
     excerpt: bool,
     in_table: bool,
     has_ports: bool,
     fields: Fields,
     short: old_separated::Rows,
-    beside: Beside,
+    inline_metrics: InlineMetrics,
     digits: String,
 }
 
@@ -51,14 +51,14 @@ impl Scanner {
         Self { excerpt, ..Self::default() }
     }
 
-    /// What the file seems to be, if that is a form that is not read.
-    pub fn other_form(&self) -> Option<&'static str> {
+    /// What the file seems to be, if that is an unsupported format.
+    pub fn other_format(&self) -> Option<&'static str> {
         let timeline = "a timeline of likwid-perfctr -t without the heading that names its \
                         columns; keep the line that starts with \"# GID\", which likwid 5 writes \
                         to stdout, or write it with -O";
         let gpus = "likwid-perfctr's counts of a GPU alone; record GPUs with nvidia-smi";
         let likwids = self.likwid.timeline.has_unnamed_rows.then_some(timeline);
-        likwids.or(self.likwid.has_gpus.then_some(gpus)).or(self.other_form)
+        likwids.or(self.likwid.has_gpus.then_some(gpus)).or(self.other_format)
     }
 
     /// The headings of `--metric-only` columns that match none of our metrics.
@@ -66,33 +66,33 @@ impl Scanner {
         self.metric_only.left_out.iter()
     }
 
-    /// Gives what was held back until the end of the file.
-    pub fn finish(&mut self, take: &mut Take) -> Result<()> {
-        self.likwid.finish(take)
+    /// Emits the rows that were held back until the end of the file.
+    pub fn finish(&mut self, emit: &mut Emit) -> Result<()> {
+        self.likwid.finish(emit)
     }
 
-    pub fn scan(&mut self, text: &str, take: &mut Take) -> Result<()> {
+    pub fn scan(&mut self, text: &str, emit: &mut Emit) -> Result<()> {
         let whole = text.trim_ascii_end();
         let bare = whole.trim_ascii_start();
-        // Nearly every line of a separated file, which is spared the tests below.
+        // The fast path for nearly every line of `-x` output, which skips the tests below.
         if !self.in_table
             && self.fields.has_separator()
             && bare.as_bytes().first().is_some_and(u8::is_ascii_alphanumeric)
             && memchr::memchr2(b' ', b'"', bare.as_bytes()).is_none()
             && let Some(line) = self.fields.parse(whole.trim_start_matches(' '))
         {
-            return self.give(line?, "", take);
+            return self.emit(line?, "", emit);
         }
         let whole = spreadsheet::tidy(whole);
         // Neither tool quotes anything, but a spreadsheet that saves its file again may.
         let unquoted = (!self.in_table).then(|| spreadsheet::unquote(&whole)).flatten();
         let whole = unquoted.as_deref().unwrap_or(&whole);
-        // It also pads each row to the length of the longest.
+        // A spreadsheet also pads each row to the length of the longest.
         let text = whole.trim_ascii_start().trim_end_matches([',', ';', '\t', ' ']);
-        if text.is_empty() || self.likwid.parse(text, take)? {
+        if text.is_empty() || self.likwid.parse(text, emit)? {
             return Ok(());
         }
-        if text.starts_with('{') && json::metric_only(text, take)? {
+        if text.starts_with('{') && json::metric_only(text, emit)? {
             return Ok(());
         }
         if self.in_table && text.starts_with("port") && text.contains("Inbound Read(MB)") {
@@ -100,30 +100,30 @@ impl Scanner {
             return Ok(());
         }
         if self.has_ports && self.in_table && human::footer(text).is_none() {
-            return ports(text, take);
+            return ports(text, emit);
         }
-        if self.metric_only.parse(whole.trim_matches(' '), self.in_table, take)? {
+        if self.metric_only.parse(whole.trim_matches(' '), self.in_table, emit)? {
             return Ok(());
         }
         let line = self.line(whole, text)?;
         if let Line::Title(_) | Line::Started(_) | Line::Elapsed(_) = line {
             self.metric_only.close();
-            self.likwid.finish(take)?;
-        } else if !matches!(line, Line::Row(_)) && self.other_form.is_none() {
-            let form = OTHER_FORMS.iter().find(|(sign, _)| text.contains(sign));
-            self.other_form = form.map(|(_, name)| *name);
+            self.likwid.finish(emit)?;
+        } else if !matches!(line, Line::Row(_)) && self.other_format.is_none() {
+            let form = OTHER_FORMATS.iter().find(|(sign, _)| text.contains(sign));
+            self.other_format = form.map(|(_, name)| *name);
         }
-        self.give(line, text, take)
+        self.emit(line, text, emit)
     }
 
-    /// The line, and then the metrics on it.
-    fn give(&mut self, line: Line, text: &str, take: &mut Take) -> Result<()> {
-        let (Line::Row(row) | Line::Metric(row)) = line else { return take(line) };
+    /// Emits the line, and then the metrics on it.
+    fn emit(&mut self, line: Line, text: &str, emit: &mut Emit) -> Result<()> {
+        let (Line::Row(row) | Line::Metric(row)) = line else { return emit(line) };
         let is_heading = matches!(line, Line::Metric(_)) && !row.event.is_empty();
-        take(if is_heading { Line::Nothing } else { line })?;
-        self.beside.follow(&row);
-        self.beside.give(&row, row.metric, take)?;
-        human::metrics(text).try_for_each(|metric| self.beside.give(&row, metric, take))
+        emit(if is_heading { Line::Nothing } else { line })?;
+        self.inline_metrics.follow(&row);
+        self.inline_metrics.emit(&row, row.metric, emit)?;
+        human::metrics(text).try_for_each(|metric| self.inline_metrics.emit(&row, metric, emit))
     }
 
     fn line<'a>(&mut self, whole: &'a str, text: &'a str) -> Result<Line<'a>> {
@@ -134,7 +134,7 @@ impl Scanner {
             self.in_table = false;
             return line;
         }
-        // A program's last words may lack their line end.
+        // The measured program's last output may have no newline, so the title can start mid-line.
         if let Some((_, target)) = text.split_once("Performance counter stats for ")
             && (target.ends_with(':') || target.starts_with('\''))
         {
@@ -148,13 +148,13 @@ impl Scanner {
             return Ok(footer);
         }
         let (time, rest) = human::split_time(text);
-        // The single runs of `--table`.
+        // Skip the single runs that `--table` lists.
         if self.in_table && (rest.contains(" (+0") || rest.contains(" (-0") || text.ends_with('#'))
         {
             return Ok(Line::Nothing);
         }
         if !self.in_table && (time.is_none() || self.fields.has_separator()) {
-            // With a tab as the separator, a line of metrics starts with blanks that count.
+            // With a tab as the separator, the leading tabs of a line of metrics are empty fields.
             if let Some(line) = self.fields.parse(whole.trim_start_matches(' ')) {
                 return line;
             }
@@ -190,11 +190,11 @@ fn started(text: &str) -> Option<Result<Line<'static>>> {
     Some(date.and_then(|date| Ok(Line::Started(TimeZone::system().to_timestamp(date)?))))
 }
 
-fn ports(text: &str, take: &mut Take) -> Result<()> {
+fn ports(text: &str, emit: &mut Emit) -> Result<()> {
     let words: Vec<_> = text.split_whitespace().collect();
     ensure!(words.len() == 1 + PORT_EVENTS.len(), "it is not a port with four numbers");
     PORT_EVENTS.iter().zip(&words[1..]).try_for_each(|(event, value)| {
         let count = Count::parse(value, "MiB")?;
-        take(Line::Row(Row { part: words[0], event, unit: "MiB", count, ..Row::default() }))
+        emit(Line::Row(Row { location: words[0], event, unit: "MiB", count, ..Row::default() }))
     })
 }

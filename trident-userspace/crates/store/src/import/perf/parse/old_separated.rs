@@ -11,30 +11,30 @@ use crate::import::perf::{
 
 #[derive(Default)]
 pub struct Rows {
-    /// A number and a word could be any program's, until a row has shown that they are perf's.
+    /// Any program could print a number and a word, so rows count only after one is clearly perf's.
     is_perfs: bool,
 }
 
 impl Rows {
     /// `None` if the line is not of this form.
     pub fn parse<'a>(&mut self, text: &'a str) -> Option<Result<Line<'a>>> {
-        let separator = [';', '\t', ','].into_iter().find(|own| text.contains(*own))?;
+        let separator = [';', '\t', ','].into_iter().find(|c| text.contains(*c))?;
         let cell = |text: &'a str| {
             let (first, rest) = text.split_once(separator).unwrap_or((text, ""));
             (first.trim(), rest)
         };
         let mut row = Row { time: numbers::interval_end(cell(text).0), ..Row::default() };
         let mut rest = if row.time.is_some() { cell(text).1 } else { text };
-        if line::is_part(cell(rest).0) {
-            (row.part, rest) = cell(rest);
-            rest = if line::is_aggregate(row.part) { cell(rest).1 } else { rest };
+        if line::is_location(cell(rest).0) {
+            (row.location, rest) = cell(rest);
+            rest = if line::is_aggregate(row.location) { cell(rest).1 } else { rest };
         }
         let (value, mut rest) = cell(rest);
         let has_unit = ["", "msec", "Joules", "MiB"].contains(&cell(rest).0);
         if has_unit {
             (row.unit, rest) = cell(rest);
         }
-        // The noise of `-r` ends the row, and the terms of a raw event hold commas.
+        // The variance from `-r` ends the row, and the terms of a raw event hold commas.
         if rest.ends_with('%') {
             rest = rest.rsplit_once(separator)?.0;
         }
@@ -48,7 +48,7 @@ impl Rows {
         self.is_perfs |=
             is_row && (event::is_generic(row.event) || (has_unit && event::is_name(row.event)));
         (is_row && self.is_perfs).then(|| {
-            row.settle_clock(value)?;
+            row.normalize_clock(value)?;
             row.count = Count::parse(value, row.unit)?;
             Ok(Line::Row(row))
         })

@@ -1,41 +1,41 @@
-//! Each interval of `perf stat -x` repeats the rows of the first, with other numbers. A row that
-//! differs from its forerunner in nothing else need not be taken apart again.
+//! A fast path for `perf stat -x`. Each interval repeats the rows of the first with other numbers,
+//! so a row that differs only in its numbers need not be parsed again.
 
 use std::ops::Range;
 
-use super::inline_metrics::Beside;
+use super::inline_metrics::InlineMetrics;
 use crate::import::perf::{
     line::{Count, Row},
     numbers::is_digits,
 };
 
-/// The rows of an interval that are remembered.
+/// The limit on the rows of an interval that are remembered.
 const MAX_ROWS: usize = 1 << 16;
 
 /// The text around a row's count and its run time.
 struct Pattern {
-    /// From the count to the run time, and where the unit, event and cgroup are in that.
+    /// The text from the count to the run time. `names` locates the unit, event and cgroup in it.
     middle: String,
     names: [Range<usize>; 3],
-    /// From the run time to the metric.
+    /// The text from the run time to the metric.
     tail: String,
     running: Option<i64>,
 }
 
 #[derive(Default)]
-pub struct Repeats {
-    /// `None` for a line that is not so plain.
+pub struct RowPatterns {
+    /// `None` for a line that must always be parsed in full.
     patterns: Vec<Option<Pattern>>,
-    /// The coming line's place in its interval.
+    /// The index of the next line within its interval.
     next: usize,
 }
 
-impl Repeats {
+impl RowPatterns {
     pub fn begin_interval(&mut self) {
         self.next = 0;
     }
 
-    /// Takes a line that was read in full: its text after the time, and its row if it is one.
+    /// Remembers a line that was parsed in full: its text after the time, and its row if any.
     pub fn learn(&mut self, text: &str, separator: &str, row: Option<&Row>) {
         if self.next == self.patterns.len() && self.next < MAX_ROWS {
             self.patterns.push(row.and_then(|row| Pattern::of(text, separator, row)));
@@ -43,7 +43,7 @@ impl Repeats {
         self.next += 1;
     }
 
-    /// The row, but for its time, if the `text` after that is as the coming line's was.
+    /// The row without its time, if `text`, which follows the time, matches the next pattern.
     pub fn follow<'a>(&mut self, text: &'a str, separator: &str) -> Option<Row<'a>> {
         let pattern = self.patterns.get(self.next)?.as_ref()?;
         let (count, middle) = digits(text)?;
@@ -64,8 +64,9 @@ impl Repeats {
 
 impl Pattern {
     fn of(text: &str, separator: &str, row: &Row) -> Option<Self> {
-        let (_, rest) = digits(text).filter(|_| row.part.is_empty() && is_digits(row.run_time))?;
-        if Beside::wanted(row.metric.1).is_some() {
+        let (_, rest) =
+            digits(text).filter(|_| row.location.is_empty() && is_digits(row.run_time))?;
+        if InlineMetrics::wanted(row.metric.1).is_some() {
             return None;
         }
         let place = |name: &str| {
@@ -75,7 +76,7 @@ impl Pattern {
         };
         let run_time = place(row.run_time)?;
         let names = [place(row.unit)?, place(row.event)?, place(row.cgroup)?];
-        // With a decimal comma, the percentage or the count may go on.
+        // With a decimal comma, the percentage or the count may continue in the next field.
         let (percentage, _) =
             rest[run_time.end..].strip_prefix(separator)?.split_once(separator)?;
         let is_whole = rest.strip_prefix(separator)?.starts_with(separator);

@@ -2,23 +2,23 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::repeat::Repeats;
+use super::repeat::RowPatterns;
 use crate::import::perf::{
     event,
-    line::{self, ALWAYS, Count, Line, Row},
+    line::{self, Count, FULL_TIME, Line, Row},
     numbers::{self, fixed, is_digits},
     spreadsheet::{self, CELL_ENDS},
 };
 
-/// A line's fields. perf quotes nothing, so a value or a name may span several.
+/// Splits lines into fields. perf quotes nothing, so a value or a name may span several fields.
 #[derive(Default)]
 pub struct Fields {
     separator: String,
     /// Where each field ends.
     ends: Vec<usize>,
-    /// The last line's first field, and the time that it gives: an interval's rows share it.
+    /// The previous line's first field and the time in it, which all rows of an interval share.
     first: (String, Option<i64>),
-    repeats: Repeats,
+    patterns: RowPatterns,
 }
 
 /// Enough for an event with many terms.
@@ -26,22 +26,22 @@ const MAX_FIELDS: usize = 40;
 
 const LACKS: &str = "it lacks a count, an event, a run time or a running percentage";
 
-/// What perf says of a metric's value, after its label.
+/// The ratings that perf prints after a metric's label.
 const THRESHOLDS: [&str; 4] = ["good", "less good", "nearly bad", "bad"];
 
 impl Fields {
-    /// `None` if the line is not of this form. The first row settles the separator.
+    /// `None` if the line is not in this format. The first row decides the separator.
     pub fn parse<'a>(&mut self, text: &'a str) -> Option<Result<Line<'a>>> {
         if !self.separator.is_empty() {
             if let Some(rest) = self.after_time(text)
-                && let Some(row) = self.repeats.follow(rest, &self.separator)
+                && let Some(row) = self.patterns.follow(rest, &self.separator)
             {
                 return Some(Ok(Line::Row(Row { time: self.first.1, ..row })));
             }
             let line = self.line(text, true);
             if let Some(rest) = self.after_time(text) {
                 let row = if let Some(Ok(Line::Row(row))) = &line { Some(row) } else { None };
-                self.repeats.learn(rest, &self.separator, row);
+                self.patterns.learn(rest, &self.separator, row);
             }
             return line;
         }
@@ -51,7 +51,7 @@ impl Fields {
         found.chain([";", "\t", "|", ","]).find_map(|separator| self.attempt(text, separator))
     }
 
-    /// `None` unless the line has the time of the last.
+    /// The text after the time. `None` unless the line has the same time as the previous one.
     fn after_time<'a>(&self, text: &'a str) -> Option<&'a str> {
         self.first.1.and(text.strip_prefix(&self.first.0)?.strip_prefix(&self.separator))
     }
@@ -66,8 +66,8 @@ impl Fields {
         if row.is_none() {
             self.separator = known;
         } else if known != separator {
-            self.repeats = Repeats::default();
-            self.repeats.learn(text, separator, None);
+            self.patterns = RowPatterns::default();
+            self.patterns.learn(text, separator, None);
         }
         row
     }
@@ -75,7 +75,7 @@ impl Fields {
     fn split(&mut self, text: &str) {
         self.ends.clear();
         if let [separator] = *self.separator.as_bytes() {
-            // Without a branch, which would be mispredicted at the end of every field.
+            // This loop has no branch, which would be mispredicted at the end of every field.
             let (mut ends, mut found) = ([0; MAX_FIELDS + 1], 0);
             for (at, byte) in text.bytes().enumerate() {
                 ends[found.min(MAX_FIELDS)] = at;
@@ -91,7 +91,7 @@ impl Fields {
         }
     }
 
-    /// Unless the separator `is_settled`, a line that lacks a row's fields is no error.
+    /// A line that lacks a row's fields is an error only if the separator `is_settled`.
     fn line<'a>(&mut self, text: &'a str, is_settled: bool) -> Option<Result<Line<'a>>> {
         self.split(text);
         if self.ends.len() < 2 {
@@ -106,7 +106,7 @@ impl Fields {
         if fields[0] != self.first.0 {
             fields[0].clone_into(&mut self.first.0);
             self.first.1 = numbers::interval_end(fields[0]).or_else(|| shortened_time(&fields));
-            self.repeats.begin_interval();
+            self.patterns.begin_interval();
         }
         let field = |at: usize| fields.get(at).copied().unwrap_or("");
         let join = |first: usize, last: usize| {
@@ -122,9 +122,9 @@ impl Fields {
         };
         let mut row = Row { time: self.first.1, ..Row::default() };
         let mut at = usize::from(row.time.is_some() || field(0) == "summary");
-        if line::is_part(field(at)) {
-            row.part = field(at);
-            at += 1 + usize::from(line::is_aggregate(row.part));
+        if line::is_location(field(at)) {
+            row.location = field(at);
+            at += 1 + usize::from(line::is_aggregate(row.location));
         }
         if field(at).is_empty() && !event::is_generic(field(at + 2)) {
             return metric(row, &fields[at..]).map(Ok);
@@ -133,7 +133,7 @@ impl Fields {
         let value = span(at, value_end);
         row.unit = field(value_end + 1);
         let first = value_end + 2;
-        // Before one of perf's own events stands its count, whatever has become of that.
+        // The field before one of perf's generic events is its count, even if that is malformed.
         let is_count = value.starts_with("<not ")
             || value.starts_with(|c: char| c.is_ascii_digit())
             || (self.separator.starts_with(CELL_ENDS) && event::is_generic(field(first)));
@@ -146,14 +146,15 @@ impl Fields {
             let has_decimals = matches!(text.as_bytes(), [.., b'.' | b',', _, _]);
             Some((has_decimals.then(|| fixed(text, 2))??, last_of_number(at)))
         };
-        // A spreadsheet drops the zeros. A cgroup's name may be a number too, which 0 then follows.
+        // A spreadsheet drops the percentage's decimals. A numeric cgroup name followed by a run
+        // time of 0 must not be mistaken for a run time and a percentage.
         let may_be_saved = is_perfs && self.separator.starts_with(CELL_ENDS);
         let as_saved = |at| {
             let follows_cgroup = field(at) == "0" && field(at - 1) != "0";
             Some((fixed(field(at), 2).filter(|_| may_be_saved && !follows_cgroup)?, at))
         };
         let percentage = |at| {
-            let is_possible = |(running, _): &(i64, usize)| (0..=ALWAYS).contains(running);
+            let is_possible = |(running, _): &(i64, usize)| (0..=FULL_TIME).contains(running);
             as_printed(at).filter(is_possible).or_else(|| as_saved(at).filter(is_possible))
         };
         let run_time = (first + 1..self.ends.len())
@@ -186,10 +187,10 @@ impl Fields {
 }
 
 fn set_count(row: &mut Row, value: &str) -> Result<()> {
-    row.settle_clock(value)?;
+    row.normalize_clock(value)?;
     row.count = Count::parse(&spreadsheet::plain(value, numbers::places(row.unit) == 0), row.unit)?;
     row.is_rounded = spreadsheet::is_rounded(value);
-    // Spreadsheets keep six digits of a large number, less the zeros at their end.
+    // Spreadsheets keep six digits of a large number, and drop trailing zeros.
     let is_coarse =
         row.is_rounded && value.find('E') < Some(5) && spreadsheet::real(value) >= Some(1e11);
     ensure!(!is_coarse, "{value:.40} is a count that a spreadsheet has rounded");
@@ -203,21 +204,23 @@ fn is_run_time(text: &str) -> bool {
                 || is_digits(spreadsheet::plain(text, true).trim_end_matches(".0"))))
 }
 
-/// The time of an interval that a spreadsheet has taken decimals from. A count has a unit and an
-/// event after it, where a time has a CPU, a count, or the empty fields of a line of metrics.
+/// Parses an interval's time from which a spreadsheet has dropped decimals. A count is followed by
+/// a unit and an event. A time is followed by a CPU, a count, or the empty fields of a line of
+/// metrics.
 fn shortened_time(fields: &[&str]) -> Option<i64> {
     let next = fields[1];
     let is_time = next.starts_with(|first: char| first.is_ascii_digit() || first == '<')
-        || line::is_part(next)
+        || line::is_location(next)
         || (next.is_empty() && !fields[2].starts_with(char::is_alphabetic));
     let has_more = fields[3..].iter().any(|field| field.contains(char::is_alphabetic));
     fixed(fields[0], 9)
         .filter(|time| *time >= 0 && is_time && has_more && fields[0].contains(['.', ',']))
 }
 
-/// A line without a count: a further metric, or the heading of a group of them.
+/// Parses a line without a count: a further metric, or the heading of a group of metrics.
 fn metric<'a>(mut row: Row<'a>, fields: &[&'a str]) -> Option<Line<'a>> {
-    let Some(last) = fields.iter().rposition(|own| !own.is_empty() && !THRESHOLDS.contains(own))
+    let Some(last) =
+        fields.iter().rposition(|field| !field.is_empty() && !THRESHOLDS.contains(field))
     else {
         return Some(Line::Nothing);
     };
@@ -226,7 +229,7 @@ fn metric<'a>(mut row: Row<'a>, fields: &[&'a str]) -> Option<Line<'a>> {
     }
     if line::is_metric_group(fields[last]) {
         row.event = line::pmu_of_metric_group(fields[last]);
-    } else if fields[1].is_empty() || fields[1..last].iter().any(|own| is_run_time(own)) {
+    } else if fields[1].is_empty() || fields[1..last].iter().any(|field| is_run_time(field)) {
         row.metric = (fields[last - 1], fields[last]);
     } else {
         return None;
@@ -241,7 +244,7 @@ mod tests {
     fn describe(fields: &mut Fields, text: &str) -> String {
         let Some(Ok(Line::Row(row))) = fields.parse(text) else { panic!("no row: {text}") };
         let count = if let Count::Value(count) = row.count { count } else { -1 };
-        let names = [row.part, row.unit, row.event, row.cgroup, row.run_time];
+        let names = [row.location, row.unit, row.event, row.cgroup, row.run_time];
         format!("{:?} {count} {names:?} {:?} {}", row.time, row.running, row.has_metric)
     }
 
@@ -261,5 +264,12 @@ mod tests {
         ] {
             assert_eq!(describe(&mut fields, text), describe(&mut Fields::default(), text));
         }
+        // Only the fast path leaves the metric's text out, so this shows that it was taken.
+        fields.parse("4.000000000,35,,cycles,a,40,100.00,,");
+        let line = fields.parse("4.000000000,36,,cpu/event=1,umask=2/,b,40,100.00,1.5,GHz");
+        assert!(matches!(
+            line,
+            Some(Ok(Line::Row(Row { has_metric: true, metric: ("", ""), .. })))
+        ));
     }
 }

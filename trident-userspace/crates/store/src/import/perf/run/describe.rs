@@ -1,4 +1,4 @@
-//! What a run's header says of its counts.
+//! Fills in a run's header: absent events, the CPU model, and notes on how far to trust the counts.
 
 use trident_core::model::{Header, Note, NoteCode, constants::MULTIPLEXED};
 
@@ -6,7 +6,7 @@ use super::{
     clock::{Clock, MIN_GIGAHERTZ},
     survey::Survey,
 };
-use crate::import::perf::{event, line::ALWAYS, printed::Label};
+use crate::import::perf::{event, line::FULL_TIME, printed::Label};
 
 /// A constant that keeps a run's counts from being divided by the length of other runs.
 const UNKNOWN_LENGTH: &str = "unknown_length";
@@ -22,7 +22,7 @@ pub fn describe(header: &mut Header, survey: &Survey) {
     }
     let mut note = |code, text: String| header.notes.push(Note::new(code, text));
 
-    let running = columns().map(|(_, _, column)| column.least_running).filter(|r| *r < ALWAYS);
+    let running = columns().map(|(_, _, column)| column.least_running).filter(|r| *r < FULL_TIME);
     if let Some(least) = running.clone().min() {
         header.host.constants.insert(MULTIPLEXED.to_owned(), 1.0);
         let text = format!(
@@ -62,9 +62,11 @@ pub fn describe(header: &mut Header, survey: &Survey) {
         );
         note(NoteCode::WholeCpus, text);
     }
-    let of_core = || columns().filter(|(_, _, own)| own.counted && own.pmu.starts_with("cpu"));
+    let of_core =
+        || columns().filter(|(_, _, column)| column.counted && column.pmu.starts_with("cpu"));
     let is_kernels = |modifiers: &str| modifiers.contains('k') && !modifiers.contains('u');
-    if of_core().next().is_some() && of_core().all(|(_, _, own)| is_kernels(&own.series.modifiers))
+    if of_core().next().is_some()
+        && of_core().all(|(_, _, column)| is_kernels(&column.series.modifiers))
     {
         let text = "the events counted in kernel mode alone, so the metrics are the kernel's";
         note(NoteCode::KernelOnly, text.to_owned());
@@ -97,18 +99,20 @@ pub fn describe(header: &mut Header, survey: &Survey) {
     }
 }
 
-/// Zen 4 and Zen 5 have the same events, but a share that perf printed beside its count shows the
-/// number of slots in a cycle.
+/// Zen 4 and Zen 5 have the same events. But a Top-Down share that perf printed beside its count
+/// reveals the number of slots in a cycle.
 fn zen_by_width(survey: &Survey) -> Option<&'static str> {
     /// A smaller share is printed with too few digits.
     const MIN_SHARE: f64 = 0.05;
     let count = |name: &str| {
         let mut columns = survey.columns.values();
-        columns.find(|own| own.counted && own.name_in_table() == name).map(|own| own.total)
+        columns
+            .find(|column| column.counted && column.name_in_table() == name)
+            .map(|column| column.total)
     };
     let width = |(event, metric): (&str, &str)| {
-        let is_it = |label: Label| label.metric.name == metric && !label.is_bare;
-        let column = survey.columns.values().find(|column| column.printed.is_some_and(is_it))?;
+        let matches = |label: Label| label.metric.name == metric && !label.is_bare;
+        let column = survey.columns.values().find(|column| column.printed.is_some_and(matches))?;
         let share = column.total * column.printed?.metric.step / column.values as f64;
         Some(count(event)? / count("ls_not_halted_cyc")? / share).filter(|_| share > MIN_SHARE)
     };
@@ -119,6 +123,8 @@ fn zen_by_width(survey: &Survey) -> Option<&'static str> {
     ];
     let widths: Vec<_> = shares.into_iter().filter_map(width).collect();
     let fits =
-        |slots: f64| !widths.is_empty() && widths.iter().all(|own| (own - slots).abs() < 0.3);
-    [(6.0, "amdzen4"), (8.0, "amdzen5")].into_iter().find(|own| fits(own.0)).map(|own| own.1)
+        |slots: f64| !widths.is_empty() && widths.iter().all(|width| (width - slots).abs() < 0.3);
+    [(6.0, "amdzen4"), (8.0, "amdzen5")]
+        .into_iter()
+        .find_map(|(slots, cpu)| fits(slots).then_some(cpu))
 }

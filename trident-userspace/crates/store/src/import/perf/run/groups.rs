@@ -6,13 +6,13 @@ use indexmap::IndexMap;
 use trident_core::model::{Group, Series, SeriesKind};
 
 use super::survey::Column;
-use crate::import::perf::line::ALWAYS;
+use crate::import::perf::line::FULL_TIME;
 
-/// A recording keeps a group in one row, and SQLite has only so many columns.
+/// A recording keeps a group in one row, and SQLite limits the number of columns.
 const MAX_MEMBERS: usize = 1024;
 
-/// Each group with its columns. An event's first count is its counter, and the repeats are
-/// references, so that no total adds them up.
+/// Returns each group with the indices of its columns. An event's first count becomes a counter,
+/// and its repeats become references, so that no total adds them up.
 pub fn infer(columns: &[&Column]) -> Vec<(Arc<Group>, Vec<usize>)> {
     let mut pmus: IndexMap<&str, Vec<Vec<usize>>> = IndexMap::new();
     for (index, column) in columns.iter().enumerate().filter(|(_, column)| column.counted) {
@@ -47,21 +47,20 @@ pub fn infer(columns: &[&Column]) -> Vec<(Arc<Group>, Vec<usize>)> {
     found
 }
 
-/// Where in `open` the group of `column` starts, if it is not the same group.
+/// `None` if `column` belongs to the `open` group. Otherwise the index in `open` at which the new
+/// group starts.
 fn start_of_next(columns: &[&Column], open: &[usize], column: &Column) -> Option<usize> {
-    let turn = &columns[open[0]].turn;
-    if *turn != column.turn && turn.0.min(column.turn.0) < ALWAYS {
+    let first_timing = &columns[open[0]].first_timing;
+    if *first_timing != column.first_timing && first_timing.0.min(column.first_timing.0) < FULL_TIME
+    {
         return Some(open.len());
     }
     let earlier = open.iter().position(|&index| columns[index].series == column.series)?;
     if earlier == 0 && column.has_metric {
         return Some(open.len());
     }
-    // perf prints a metric beside the first of its events. Failing that, groups tend to be alike.
+    // perf prints a metric beside a group's first event. Otherwise assume that groups are alike.
     let leader = open.iter().rposition(|&index| columns[index].has_metric);
-    Some(
-        leader
-            .filter(|leader| *leader > earlier)
-            .unwrap_or((open.len() - earlier).max(earlier + 1)),
-    )
+    let alike = (open.len() - earlier).max(earlier + 1);
+    Some(leader.filter(|leader| *leader > earlier).unwrap_or(alike))
 }

@@ -1,19 +1,19 @@
 //! Undoes perf's scaling of a task's counts on a hybrid CPU.
 //!
-//! An event of one kind of core does not run while the task is on another kind. perf takes that for
-//! multiplexing, and scales each kind's counts up to the whole time, so that they add up to about
-//! twice the truth. The kinds' run times tell how the time was really divided; where perf printed
-//! none, their running percentages do.
+//! An event of one kind of core does not run while the task is on another kind. perf mistakes that
+//! for multiplexing and scales each kind's counts up to the whole time, so they add up to about
+//! twice the truth. The run times of the kinds show how the time was really divided. Where perf
+//! printed no run times, the running percentages are used.
 
 use indexmap::IndexMap;
 
-use super::{clock::Clock, spool::Located, survey::Survey};
+use super::{clock::Clock, spool::LocatedRow, survey::Survey};
 use crate::import::perf::{
-    line::{ALWAYS, Scope},
+    line::{FULL_TIME, Scope},
     numbers,
 };
 
-/// The kinds' running times may miss the whole by so much, as perf rounds them.
+/// The running shares of the kinds may miss 100 % by this much, because perf rounds them.
 const TOLERANCE: f64 = 0.025;
 
 /// One row of one kind of core.
@@ -24,23 +24,23 @@ struct Count {
     run_time: Option<i64>,
 }
 
-pub struct Kinds {
-    /// For each kind, the column whose running time stands for the kind's, and all its columns.
+pub struct HybridScaling {
+    /// For each kind of core, the column that gives its running time, and all its columns.
     columns: Vec<(usize, Vec<usize>)>,
-    /// Counters of whole CPUs are enabled only on their own kind, and are scaled rightly.
+    /// Counters of whole CPUs run only on their own kind of core, so perf scales them correctly.
     is_of_tasks: bool,
-    /// The open interval's rows, by owner and thread, and which of those had the latest.
+    /// The current interval's rows, by owner and thread. The last row went to entry `latest`.
     counts: IndexMap<(usize, i64), Vec<Count>>,
     latest: usize,
     pub has_corrected: bool,
 }
 
-impl Kinds {
+impl HybridScaling {
     /// `None` unless several kinds of core have counted.
     pub fn of(survey: &Survey) -> Option<Self> {
         let mut pmus = IndexMap::<&str, Vec<usize>>::new();
         for (index, column) in survey.columns.values().enumerate() {
-            if column.counted && column.is_of_one_kind() {
+            if column.counted && column.is_of_one_core_kind() {
                 pmus.entry(&column.pmu).or_default().push(index);
             }
         }
@@ -60,13 +60,13 @@ impl Kinds {
         })
     }
 
-    /// Takes a count, or the running percentage of the latest.
-    pub fn add(&mut self, row: &Located) {
-        if let Some((value, part)) = row.value.zip(row.part) {
-            let entry = self.counts.entry((row.owner, part));
+    /// Adds a count, or the running percentage of the latest count.
+    pub fn add(&mut self, row: &LocatedRow) {
+        if let Some((value, location)) = row.value.zip(row.location) {
+            let entry = self.counts.entry((row.owner, location));
             self.latest = entry.index();
             let (column, run_time) = (row.column, row.run_time);
-            entry.or_default().push(Count { column, value, running: ALWAYS, run_time });
+            entry.or_default().push(Count { column, value, running: FULL_TIME, run_time });
         } else if let (None, Some(running)) = (row.value, row.weight)
             && let Some((_, counts)) = self.counts.get_index_mut(self.latest)
             && let Some(count) = counts.last_mut()
@@ -82,19 +82,21 @@ impl Kinds {
                 counts.iter().find(|count| count.column == kind.0 && count.value > 0)
             };
             let leaders = || self.columns.iter().filter_map(leader);
-            let running = leaders().map(|own| own.running as f64).sum::<f64>() / ALWAYS as f64;
+            let running =
+                leaders().map(|count| count.running as f64).sum::<f64>() / FULL_TIME as f64;
             let least = if self.is_of_tasks { 0.0 } else { 1.0 - TOLERANCE };
             if running <= least || running > 1.0 + TOLERANCE {
                 continue;
             }
-            // Some versions of perf cut the percentages to whole numbers.
-            let is_timed = leaders().all(|own| own.run_time > Some(0));
+            // Some versions of perf truncate the percentages, so run times are preferred.
+            let is_timed = leaders().all(|count| count.run_time > Some(0));
             let time =
-                |own: &Count| own.run_time.filter(|_| is_timed).unwrap_or(own.running) as f64;
+                |count: &Count| count.run_time.filter(|_| is_timed).unwrap_or(count.running) as f64;
             let sum: f64 = leaders().map(time).sum();
             for kind in &self.columns {
                 let share = leader(kind).map_or(0.0, time) / sum;
-                for count in counts.iter().filter(|own| share < 1.0 && kind.1.contains(&own.column))
+                for count in
+                    counts.iter().filter(|count| share < 1.0 && kind.1.contains(&count.column))
                 {
                     let added = count.value - numbers::round(count.value as f64 * share);
                     let cell = &mut cells[owner * width + count.column];

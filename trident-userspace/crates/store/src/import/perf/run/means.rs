@@ -1,4 +1,4 @@
-//! The printed metrics of a run that are stored, and their means over an interval's CPUs.
+//! Chooses which printed metrics to store, and averages them over the CPUs of an interval.
 
 use std::sync::Arc;
 
@@ -13,10 +13,10 @@ use trident_core::{
 use super::survey::{Column, Survey};
 use crate::import::perf::{
     numbers,
-    printed::{self, Label, Nature},
+    printed::{self, Label, MetricKind},
 };
 
-/// Four shares of level 1 add up to one or to a hundred. This lies between.
+/// The four shares of level 1 add up to 1 as fractions, and to 100 as percentages.
 const MAX_SUM_OF_FRACTIONS: f64 = 10.0;
 /// The weight in a run that gives neither cycles nor its length.
 const SECOND: i64 = 1_000_000_000;
@@ -24,14 +24,14 @@ const SECOND: i64 = 1_000_000_000;
 struct Member {
     column: usize,
     label: Label,
-    /// A hundredth for a percentage that lacks its sign.
+    /// 0.01 for a percentage that was printed without its sign.
     factor: f64,
-    /// The column that has its kind of core's cycles, and how often it counts each.
+    /// The column that counts the cycles of the metric's kind of core, and its counts per cycle.
     cycles: Option<(usize, i64)>,
 }
 
-/// Those of the jobs, or those of the node.
-pub struct Means {
+/// The printed metrics of the jobs, or of the node, as one group.
+pub struct PrintedGroup {
     pub group: Arc<Group>,
     members: Vec<Member>,
 }
@@ -52,13 +52,18 @@ impl Sum {
     }
 }
 
-/// The metrics that the counts do not give, for the jobs and for the node. A note names them.
-pub fn choose(survey: &Survey, header: &mut Header, catalog: &Catalog) -> [Option<Means>; 2] {
-    let all = survey.columns.iter().enumerate().filter_map(|(column, ((_, repeat), own))| {
-        let label = own.printed.filter(|_| *repeat == 0 && own.values > 0)?;
-        let factor = if label.is_bare { bare_factor(survey, label.kind)? } else { 1.0 };
-        let pmu = if label.kind.is_empty() { "cpu" } else { label.kind };
-        let is_mean = matches!(label.metric.nature, Nature::Share | Nature::Ratio);
+/// The printed metrics that cannot be derived from the counts, for the jobs and for the node. Adds
+/// a note that names them.
+pub fn choose(
+    survey: &Survey,
+    header: &mut Header,
+    catalog: &Catalog,
+) -> [Option<PrintedGroup>; 2] {
+    let all = survey.columns.iter().enumerate().filter_map(|(column, ((_, repeat), surveyed))| {
+        let label = surveyed.printed.filter(|_| *repeat == 0 && surveyed.values > 0)?;
+        let factor = if label.is_bare { bare_factor(survey, label.core_kind)? } else { 1.0 };
+        let pmu = if label.core_kind.is_empty() { "cpu" } else { label.core_kind };
+        let is_mean = matches!(label.metric.kind, MetricKind::Share | MetricKind::Ratio);
         Some(Member { column, label, factor, cycles: survey.cycles(pmu).filter(|_| is_mean) })
     });
     let mut members: Vec<_> = all.collect();
@@ -76,7 +81,7 @@ pub fn choose(survey: &Survey, header: &mut Header, catalog: &Catalog) -> [Optio
         let text = format!(
             "{tool} derived these{}, and they are given as it printed them{}: {}",
             if is_of_kernel { " for kernel mode alone" } else { "" },
-            if survey.has_unweighted_parts {
+            if survey.has_unweighted_locations {
                 ", each CPU or thread with the same weight"
             } else {
                 ""
@@ -86,16 +91,17 @@ pub fn choose(survey: &Survey, header: &mut Header, catalog: &Catalog) -> [Optio
         header.notes.push(Note::new(NoteCode::PrintedMetrics, text));
     }
     let (node, job) =
-        members.into_iter().partition(|own| own.label.metric.nature == Nature::NodeRate);
-    [job, node]
-        .map(|members: Vec<_>| (!members.is_empty()).then(|| Means::new(members, survey, tool)))
+        members.into_iter().partition(|member| member.label.metric.kind == MetricKind::NodeRate);
+    [job, node].map(|members: Vec<_>| {
+        (!members.is_empty()).then(|| PrintedGroup::new(members, survey, tool))
+    })
 }
 
-/// Shares without a per cent sign can be read only if the four of level 1 show what they add up to.
+/// The sum of the four level 1 shares shows whether shares without a `%` are percentages.
 fn bare_factor(survey: &Survey, kind: &str) -> Option<f64> {
     let mean = |name: &&str| {
-        let is_it = |own: Label| own.kind == kind && own.metric.name == *name;
-        let column = survey.columns.values().find(|column| column.printed.is_some_and(is_it))?;
+        let matches = |label: Label| label.core_kind == kind && label.metric.name == *name;
+        let column = survey.columns.values().find(|column| column.printed.is_some_and(matches))?;
         Some(column.total / column.values.max(1) as f64 * column.printed?.metric.step)
     };
     let sum = LEVEL_1[..4].iter().map(mean).sum::<Option<f64>>().filter(|sum| *sum > 0.0)?;
@@ -103,15 +109,16 @@ fn bare_factor(survey: &Survey, kind: &str) -> Option<f64> {
 }
 
 fn is_derivable(label: &Label, survey: &Survey, header: &Header, catalog: &Catalog) -> bool {
-    let is_own =
-        |column: &&Column| column.counted && (label.kind.is_empty() || column.pmu == label.kind);
+    let is_usable = |column: &&Column| {
+        column.counted && (label.core_kind.is_empty() || column.pmu == label.core_kind)
+    };
     let counted: Vec<_> =
-        survey.columns.values().filter(is_own).map(Column::name_in_table).collect();
-    let table = catalog.core_table(header.host.model.as_deref(), label.kind);
+        survey.columns.values().filter(is_usable).map(Column::name_in_table).collect();
+    let table = catalog.core_table(header.host.model.as_deref(), label.core_kind);
     table.events_for(label.metric.name, &header.host, &counted).is_some()
 }
 
-impl Means {
+impl PrintedGroup {
     fn new(members: Vec<Member>, survey: &Survey, tool: &str) -> Self {
         let series = members.iter().flat_map(|member| {
             let name = &survey.columns[member.column].series.event;
@@ -130,22 +137,24 @@ impl Means {
         Self { group: Arc::new(group), members }
     }
 
-    /// From one owner's `sums` and `counts`, each by column, in an interval of so many nanoseconds.
+    /// One owner's reading for an interval of `length` nanoseconds. The slices are by column.
     pub fn reading(&self, sums: &[Sum], counts: &[Option<i64>], length: i64) -> Option<Reading> {
         let is_missing = |member: &Member| sums[member.column].weights == 0.0;
         // For a kind of core that did not run, perf prints `nan` for some shares and 0 for the rest.
         let is_idle = |kind: &str| {
-            self.members.iter().any(|own| {
-                own.label.kind == kind && own.label.metric.name == "retiring" && is_missing(own)
+            self.members.iter().any(|member| {
+                member.label.core_kind == kind
+                    && member.label.metric.name == "retiring"
+                    && is_missing(member)
             })
         };
         let length = if length > 0 { length } else { SECOND };
         let values = self.members.iter().flat_map(|member| {
-            let (sum, Label { metric, kind, .. }) = (sums[member.column], member.label);
-            if is_missing(member) || (metric.nature == Nature::Share && is_idle(kind)) {
+            let (sum, Label { metric, core_kind, .. }) = (sums[member.column], member.label);
+            if is_missing(member) || (metric.kind == MetricKind::Share && is_idle(core_kind)) {
                 return [0, 0];
             }
-            let is_rate = matches!(metric.nature, Nature::JobRate | Nature::NodeRate);
+            let is_rate = matches!(metric.kind, MetricKind::JobRate | MetricKind::NodeRate);
             let value = if is_rate { sum.plain } else { sum.weighted / sum.weights };
             let weight = member.cycles.map_or(length, |(at, each)| counts[at].unwrap_or(0) / each);
             [numbers::round(value * member.factor * weight as f64 * 1e-9), weight]

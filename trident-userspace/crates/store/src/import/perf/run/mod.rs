@@ -1,4 +1,4 @@
-//! A run's rows, added up into samples.
+//! Adds a run's rows up into samples.
 
 mod clock;
 mod describe;
@@ -20,9 +20,9 @@ use trident_core::{
 use self::{
     clock::Clock,
     describe::describe,
-    hybrid::Kinds,
-    means::{Means, Sum},
-    spool::Located,
+    hybrid::HybridScaling,
+    means::{PrintedGroup, Sum},
+    spool::LocatedRow,
     survey::{Owner, Survey},
 };
 use super::{event, line::Scope};
@@ -35,15 +35,15 @@ pub struct Samples {
     /// The scheduler's group, if the CPU time is known.
     sched: Option<Arc<Group>>,
     clock: Option<usize>,
-    /// On a hybrid CPU, for each group a column that counts its cores' cycles, and how often.
+    /// On a hybrid CPU, for each group: the column of its cycles, and the counts per cycle.
     cycles: Vec<Option<(usize, i64)>>,
-    /// For each owner, one for each column.
+    /// The current interval's counts, by owner and then by column.
     cells: Vec<Option<i64>>,
-    /// Likewise for the printed metrics, of the jobs and of the node.
+    /// The sums of the printed metrics, in the same layout.
     sums: Vec<Sum>,
-    means: [Option<Means>; 2],
-    kinds: Option<Kinds>,
-    /// The open interval, in nanoseconds since the start.
+    means: [Option<PrintedGroup>; 2],
+    hybrid_scaling: Option<HybridScaling>,
+    /// The current interval, in nanoseconds since the start.
     from: i64,
     until: i64,
 }
@@ -67,7 +67,7 @@ impl Samples {
         let columns: Vec<_> = survey.columns.values().collect();
         let groups = groups::infer(&columns);
         let clock = survey.clock().filter(|_| Clock::of(&survey) == Some(Clock::Tasks));
-        // perf's user and sys lines are those of its command over the whole run, not a cgroup's.
+        // perf's `user` and `sys` lines cover its command over the whole run, and not a cgroup.
         let is_cgroup = |owner: &Owner| matches!(owner, Owner::Job(cgroup) if !cgroup.is_empty());
         let is_command = survey.last_time.is_none()
             && !survey.owners.iter().any(is_cgroup)
@@ -97,7 +97,7 @@ impl Samples {
         sink(Record::Header(header.into()))?;
         for (id, owner) in (0..).map(JobId).zip(&survey.owners) {
             let Owner::Job(cgroup) = owner else { continue };
-            // What stands in a cgroup's place in likwid's rows is a region.
+            // In likwid's rows, the `cgroup` field holds a region.
             let (name, cgroup) = if cgroup.is_empty() {
                 (job.to_owned(), None)
             } else if survey.title.likwid.is_some() {
@@ -111,7 +111,7 @@ impl Samples {
         let cells = vec![None; survey.owners.len() * columns.len()];
         let has_printed = columns.iter().any(|column| column.printed.is_some());
         let sums = vec![Sum::default(); if has_printed { cells.len() } else { 0 }];
-        let kinds = Kinds::of(&survey);
+        let hybrid_scaling = HybridScaling::of(&survey);
         survey.cpu_time = cpu_time;
         Ok(Self {
             survey,
@@ -123,20 +123,20 @@ impl Samples {
             cells,
             sums,
             means,
-            kinds,
+            hybrid_scaling,
             from,
             until,
         })
     }
 
-    pub fn add(&mut self, row: &Located, sink: &mut Sink) -> Result<()> {
+    pub fn add(&mut self, row: &LocatedRow, sink: &mut Sink) -> Result<()> {
         if let Some(time) = row.time.filter(|time| *time != self.until) {
             self.flush(sink)?;
             (self.from, self.until) = (self.until, time);
         }
         let index = row.owner * self.survey.columns.len() + row.column;
-        if let Some(kinds) = &mut self.kinds {
-            kinds.add(row);
+        if let Some(hybrid_scaling) = &mut self.hybrid_scaling {
+            hybrid_scaling.add(row);
         }
         let Some(value) = row.value else { return Ok(()) };
         if self.survey.columns[row.column].printed.is_some() {
@@ -145,16 +145,15 @@ impl Samples {
         }
         let cell = &mut self.cells[index];
         let name = self.survey.columns.get_index(row.column).map(|((name, _), _)| name.as_str());
-        // Each cgroup and socket repeats the one duration.
+        // perf repeats the same duration for each cgroup and socket, so it is not added up.
         let sum = if name == Some(event::DURATION) { 0 } else { cell.unwrap_or(0) };
         *cell = Some(sum.checked_add(value).context("the sum of the counts is too large")?);
         Ok(())
     }
 
-    /// Ends the run.
     pub fn finish(mut self, sink: &mut Sink) -> Result<()> {
         self.flush(sink)?;
-        if self.kinds.is_some_and(|kinds| kinds.has_corrected) {
+        if self.hybrid_scaling.is_some_and(|hybrid_scaling| hybrid_scaling.has_corrected) {
             let text = "perf scaled the counts of each kind of core up to the whole time; they are \
                         stored for the time that the job ran on that kind";
             sink(Record::Note(Note::new(NoteCode::HybridCounts, text)))?;
@@ -162,7 +161,7 @@ impl Samples {
         Ok(())
     }
 
-    /// Ends the open interval.
+    /// Emits the current interval.
     fn flush(&mut self, sink: &mut Sink) -> Result<()> {
         let mut sample = Sample {
             end: self.start.checked_add(duration(self.until))?,
@@ -171,15 +170,16 @@ impl Samples {
             ..Sample::default()
         };
         let width = self.survey.columns.len();
-        if let Some(kinds) = &mut self.kinds {
-            kinds.correct(&mut self.cells, width);
+        if let Some(hybrid_scaling) = &mut self.hybrid_scaling {
+            hybrid_scaling.correct(&mut self.cells, width);
         }
         for (index, (owner, cells)) in
             self.survey.owners.iter().zip(self.cells.chunks(width)).enumerate()
         {
-            let with_printed = |mut readings: Vec<_>, means: &Option<Means>| {
+            let with_printed = |mut readings: Vec<_>, means: &Option<PrintedGroup>| {
                 let (sums, length) = (self.sums.get(index * width..), self.until - self.from);
-                readings.extend(means.as_ref().and_then(|own| own.reading(sums?, cells, length)));
+                readings
+                    .extend(means.as_ref().and_then(|means| means.reading(sums?, cells, length)));
                 readings
             };
             let [of_jobs, of_node] = &self.means;
@@ -203,7 +203,8 @@ impl Samples {
         let cpu_time = self.clock.map_or(self.survey.cpu_time, |clock| cells[clock]);
         let mut readings = self.readings(cells, cpu_time);
         let cpu_time = cpu_time.unwrap_or(0);
-        readings.extend(self.sched.iter().map(|group| whole(group, cpu_time, vec![cpu_time])));
+        readings
+            .extend(self.sched.iter().map(|group| full_reading(group, cpu_time, vec![cpu_time])));
         readings
     }
 
@@ -211,27 +212,21 @@ impl Samples {
         let span = cpu_time.unwrap_or(self.until - self.from).max(1);
         let groups = self.groups.iter().zip(&self.cycles);
         let mut readings = Vec::with_capacity(self.groups.len() + self.sched.iter().len());
-        readings.extend(
-            groups
-                .filter(|((_, members), _)| members.iter().any(|&column| cells[column].is_some()))
-                .map(|((group, members), cycles)| {
-                    // Spans weigh the kinds of core, and perf prints no time for each: cycles stand in.
-                    let span = cycles
-                        .and_then(|(column, each)| Some(cells[column]? / each))
-                        .unwrap_or(span);
-                    whole(
-                        group,
-                        span,
-                        members.iter().map(|&column| cells[column].unwrap_or(0)).collect(),
-                    )
-                }),
-        );
+        for ((group, members), cycles) in groups {
+            if members.iter().any(|&column| cells[column].is_some()) {
+                // The kinds of core are weighted by their spans. perf prints no time for each
+                // kind, so cycles are used instead.
+                let cycles = cycles.and_then(|(column, each)| Some(cells[column]? / each));
+                let values = members.iter().map(|&column| cells[column].unwrap_or(0)).collect();
+                readings.push(full_reading(group, cycles.unwrap_or(span), values));
+            }
+        }
         readings
     }
 }
 
 /// perf has scaled the counts already, so they cover their whole span.
-fn whole(group: &Arc<Group>, span: i64, values: Vec<i64>) -> Reading {
+fn full_reading(group: &Arc<Group>, span: i64, values: Vec<i64>) -> Reading {
     let span_ns = span.unsigned_abs();
     Reading { group: group.clone(), span_ns, counted_ns: span_ns, values }
 }

@@ -11,30 +11,30 @@ use crate::import::perf::line::MAX_COLUMNS;
 
 const NO_ROOM: &str = "cannot keep the counts in a temporary file; set TMPDIR";
 
-/// One row.
+/// A row whose owner and column are resolved to indices in the survey.
 #[derive(Default)]
-pub struct Located {
+pub struct LocatedRow {
     pub time: Option<i64>,
     pub owner: usize,
     pub column: usize,
     pub value: Option<i64>,
-    /// For a printed metric, its CPU's cycles. Without a value, the running percentage of the
-    /// column's last count.
+    /// For a printed metric, the cycles of its CPU. In a row without a value, the running
+    /// percentage of the column's last count.
     pub weight: Option<i64>,
     /// For a count of one kind of core: the number of its thread or CPU, and its run time.
-    pub part: Option<i64>,
+    pub location: Option<i64>,
     pub run_time: Option<i64>,
 }
 
-/// In the place of a row's cell: the number is the time of the rows that follow.
+/// In place of a cell, this tag says that the number is the time of the rows that follow.
 const TIME: u32 = u32::MAX;
-/// Likewise for these fields of the next row.
+/// These tags say that the number is a field of the next row.
 const WEIGHT: u32 = u32::MAX - 1;
 const PART: u32 = u32::MAX - 2;
 const RUN_TIME: u32 = u32::MAX - 3;
 const NONE: i64 = i64::MIN;
 
-/// Each item is a cell, which is an owner and a column, and then a number or [`NONE`].
+/// Each item in the file is a tag or a cell (an owner and a column), and then a number or [`NONE`].
 pub struct Spool {
     file: BufWriter<File>,
     time: Option<i64>,
@@ -46,11 +46,13 @@ impl Spool {
         Ok(Self { file, time: None })
     }
 
-    pub fn push(&mut self, row: &Located) -> Result<()> {
+    pub fn push(&mut self, row: &LocatedRow) -> Result<()> {
         if std::mem::replace(&mut self.time, row.time) != row.time {
             self.put(TIME, row.time)?;
         }
-        for (field, number) in [(WEIGHT, row.weight), (PART, row.part), (RUN_TIME, row.run_time)] {
+        for (field, number) in
+            [(WEIGHT, row.weight), (PART, row.location), (RUN_TIME, row.run_time)]
+        {
             if number.is_some() {
                 self.put(field, number)?;
             }
@@ -63,13 +65,13 @@ impl Spool {
         self.file.write_all(bytemuck::bytes_of(&[cell, low, high])).context(NO_ROOM)
     }
 
-    /// A call that gives the rows back, one at a time.
-    pub fn replay(self) -> Result<impl FnMut() -> Result<Located>> {
+    /// Returns a function that reads the rows back, one for each call.
+    pub fn replay(self) -> Result<impl FnMut() -> Result<LocatedRow>> {
         let mut file = self.file.into_inner().context(NO_ROOM)?;
         file.rewind()?;
         let (mut file, mut time) = (BufReader::with_capacity(1 << 16, file), None);
         Ok(move || {
-            let mut row = Located::default();
+            let mut row = LocatedRow::default();
             loop {
                 let mut words = [0_u32; 3];
                 file.read_exact(bytemuck::bytes_of_mut(&mut words))?;
@@ -78,11 +80,11 @@ impl Spool {
                 match words[0] {
                     TIME => time = value,
                     WEIGHT => row.weight = value,
-                    PART => row.part = value,
+                    PART => row.location = value,
                     RUN_TIME => row.run_time = value,
                     _ => {
                         let (owner, column) = (cell / MAX_COLUMNS, cell % MAX_COLUMNS);
-                        return Ok(Located { time, owner, column, value, ..row });
+                        return Ok(LocatedRow { time, owner, column, value, ..row });
                     }
                 }
             }

@@ -7,12 +7,12 @@ use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 use trident_core::model::{Place, Series};
 
-use super::spool::Located;
+use super::spool::LocatedRow;
 use crate::import::perf::{
     event,
-    line::{self, ALWAYS, Count, MAX_COLUMNS, Row, Scope, Title},
+    line::{self, Count, FULL_TIME, MAX_COLUMNS, Row, Scope, Title},
     numbers,
-    printed::{self, Label, Nature},
+    printed::{self, Label, MetricKind},
     spreadsheet,
 };
 
@@ -21,32 +21,32 @@ const MAX_CELLS: usize = 1 << 22;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Owner {
-    /// By its cgroup, which may be empty.
+    /// A job, identified by its cgroup, which may be empty.
     Job(String),
     Node(Place),
 }
 
-/// One of the times that an event is printed for an owner.
+/// One occurrence of an event. An event that is printed twice for an owner has two columns.
 pub struct Column {
     pub series: Series,
     pub pmu: String,
-    /// The running percentage and the run time of its first count.
-    pub turn: (i64, String),
+    /// The running percentage and the run time of the column's first count.
+    pub first_timing: (i64, String),
     pub least_running: i64,
     pub has_metric: bool,
     pub counted: bool,
     pub supported: bool,
-    /// How many of it there are in a cycle, if that is fixed.
-    in_a_cycle: Option<i64>,
+    /// How many times the event counts in a cycle, if that is fixed.
+    per_cycle: Option<i64>,
     /// Set for a metric, which is never `counted`.
     pub printed: Option<Label>,
-    /// The number of its values, and their sum.
+    /// The number of the column's values, and their sum.
     pub values: u64,
     pub total: f64,
 }
 
-/// The rows that have one part, cgroup and event.
-struct Source {
+/// The rows that share a location, cgroup and event.
+struct RowSource {
     owner: usize,
     columns: Vec<usize>,
     /// The last interval that had such a row, and how many it had.
@@ -63,10 +63,10 @@ pub struct Survey {
     /// The ends of the first three intervals.
     pub first_times: Vec<i64>,
     pub last_time: Option<i64>,
-    /// By printed name and repetition.
+    /// The key is the printed name and the number of its repetition.
     pub columns: IndexMap<(String, usize), Column>,
     pub owners: IndexSet<Owner>,
-    sources: IndexMap<String, Source>,
+    sources: IndexMap<String, RowSource>,
     key: String,
     next: usize,
     interval: u64,
@@ -74,11 +74,11 @@ pub struct Survey {
     last: Option<(usize, usize, bool)>,
     /// This interval's cycles, by CPU or thread, cgroup and kind of core.
     cycles: HashMap<[String; 3], i64>,
-    pub has_unweighted_parts: bool,
+    pub has_unweighted_locations: bool,
     pub has_rounded_counts: bool,
-    /// What the rows that name a part are of.
-    pub parts: Scope,
-    part_names: IndexSet<String>,
+    /// Whether the rows' locations are tasks or CPUs.
+    pub location_scope: Scope,
+    location_names: IndexSet<String>,
     /// The "CPUs utilized" that perf printed beside its clock.
     pub utilized: Option<f64>,
 }
@@ -106,22 +106,27 @@ impl Survey {
     /// The cycles in a nanosecond of that clock.
     pub fn gigahertz(&self) -> Option<f64> {
         let is_cycles =
-            |own: &&Column| own.in_a_cycle == Some(1) && own.series.modifiers.is_empty();
-        let cycles: f64 = self.columns.values().filter(is_cycles).map(|own| own.total).sum();
+            |column: &&Column| column.per_cycle == Some(1) && column.series.modifiers.is_empty();
+        let cycles: f64 = self.columns.values().filter(is_cycles).map(|column| column.total).sum();
         Some(cycles / self.columns[self.clock()?].total).filter(|_| cycles > 0.0)
     }
 
-    /// A column that counts the cycles of this PMU, and how often it counts each.
+    /// A column that counts the cycles of this PMU, and its counts per cycle.
     pub fn cycles(&self, pmu: &str) -> Option<(usize, i64)> {
-        let own =
-            self.columns.values().enumerate().filter(|(_, own)| own.counted && own.pmu == pmu);
-        own.filter_map(|(index, own)| Some((index, own.in_a_cycle?))).min_by_key(|(_, each)| *each)
+        let of_pmu = self
+            .columns
+            .values()
+            .enumerate()
+            .filter(|(_, column)| column.counted && column.pmu == pmu);
+        of_pmu
+            .filter_map(|(index, column)| Some((index, column.per_cycle?)))
+            .min_by_key(|(_, each)| *each)
     }
 
     /// The row's owner and column.
     fn locate(&mut self, row: &Row) -> Result<(usize, usize)> {
         self.key.clear();
-        self.key.extend([row.part, "\0", row.cgroup, "\0", row.event]);
+        self.key.extend([row.location, "\0", row.cgroup, "\0", row.event]);
         // Intervals repeat their order, which saves hashing.
         let expected = self.sources.get_index(self.next).filter(|(key, _)| **key == self.key);
         let known = expected.map(|_| self.next).or_else(|| self.sources.get_index_of(&self.key));
@@ -149,28 +154,28 @@ impl Survey {
     }
 
     fn add_source(&mut self, row: &Row) -> usize {
-        if !row.part.is_empty() {
-            let is_thread = row.part.contains('-') && !line::is_aggregate(row.part);
-            self.parts = if is_thread { Scope::Tasks } else { Scope::Cpus };
+        if !row.location.is_empty() {
+            let is_thread = row.location.contains('-') && !line::is_aggregate(row.location);
+            self.location_scope = if is_thread { Scope::Tasks } else { Scope::Cpus };
         }
         let is_node = match row.printed {
-            Some(label) => label.metric.nature == Nature::NodeRate,
+            Some(label) => label.metric.kind == MetricKind::NodeRate,
             None => event::is_node(&Column::new(row).pmu),
         };
-        // A rate of the node is the quotient of two sums, so the sockets' must be added first.
+        // A rate of the node is a quotient of two sums, so the sockets must be added up first.
         let owner = if is_node && row.printed.is_some() {
             Owner::Node(Place::Node)
         } else if is_node {
-            Owner::Node(event::place(row.event, row.part))
+            Owner::Node(event::place(row.event, row.location))
         } else {
             Owner::Job(row.cgroup.to_owned())
         };
         let owner = self.owners.insert_full(owner).0;
-        let source = Source { owner, columns: Vec::new(), interval: self.interval, rows: 0 };
+        let source = RowSource { owner, columns: Vec::new(), interval: self.interval, rows: 0 };
         self.sources.insert_full(self.key.clone(), source).0
     }
 
-    pub fn add(&mut self, row: &Row) -> Result<Located> {
+    pub fn add(&mut self, row: &Row) -> Result<LocatedRow> {
         if row.time != self.last_time {
             (self.interval, self.next) = (self.interval + 1, 0);
             self.last_time = row.time;
@@ -183,15 +188,16 @@ impl Survey {
         column.values += u64::from(value.is_some());
         column.total += value.unwrap_or(0) as f64;
         let mut located =
-            Located { time: row.time, owner, column: index, value, ..Located::default() };
-        let place = |kind: &str| [row.part, row.cgroup, kind].map(str::to_owned);
+            LocatedRow { time: row.time, owner, column: index, value, ..LocatedRow::default() };
+        let place = |kind: &str| [row.location, row.cgroup, kind].map(str::to_owned);
         if let Some(label) = row.printed {
-            let weight = self.cycles.get(&place(label.kind)).copied().filter(|_| value.is_some());
-            let is_mean = matches!(label.metric.nature, Nature::Share | Nature::Ratio);
-            self.has_unweighted_parts |=
-                is_mean && value.is_some() && weight.is_none() && !row.part.is_empty();
+            let weight =
+                self.cycles.get(&place(label.core_kind)).copied().filter(|_| value.is_some());
+            let is_mean = matches!(label.metric.kind, MetricKind::Share | MetricKind::Ratio);
+            self.has_unweighted_locations |=
+                is_mean && value.is_some() && weight.is_none() && !row.location.is_empty();
             column.printed = column.printed.filter(|_| value.is_none()).or(Some(label));
-            return Ok(Located { weight, ..located });
+            return Ok(LocatedRow { weight, ..located });
         }
         column.supported |= !matches!(row.count, Count::NotSupported);
         self.has_rounded_counts |= row.is_rounded;
@@ -199,15 +205,15 @@ impl Survey {
         if let Some(value) = value {
             let is_first = !std::mem::replace(&mut column.counted, true);
             if is_first {
-                row.run_time.clone_into(&mut column.turn.1);
+                row.run_time.clone_into(&mut column.first_timing.1);
                 column.has_metric = row.has_metric;
             }
-            if let Some(each) = column.in_a_cycle.filter(|_| !row.part.is_empty()) {
-                self.cycles.insert(place(printed::kind(row.event)), value / each);
+            if let Some(each) = column.per_cycle.filter(|_| !row.location.is_empty()) {
+                self.cycles.insert(place(printed::core_kind(row.event)), value / each);
             }
-            if column.is_of_one_kind() {
-                let part = self.part_names.insert_full(row.part.to_owned()).0;
-                located.part = Some(i64::try_from(part)?);
+            if column.is_of_one_core_kind() {
+                let location = self.location_names.insert_full(row.location.to_owned()).0;
+                located.location = Some(i64::try_from(location)?);
                 located.run_time = numbers::fixed(&spreadsheet::plain(row.run_time, true), 0);
             }
             if is_first && row.metric.1.ends_with("utilized") {
@@ -221,26 +227,21 @@ impl Survey {
         Ok(located)
     }
 
-    /// A row's running percentage follows the last of its metrics. On a hybrid CPU it is given back,
-    /// to be kept.
-    pub fn add_metric(&mut self, running: Option<i64>, is_own_line: bool) -> Option<Located> {
+    /// Notes the last count's running percentage, which perf prints after that count's last metric.
+    /// On a hybrid CPU, also returns it as a row to spool.
+    pub fn add_metric(&mut self, running: Option<i64>, is_own_line: bool) -> Option<LocatedRow> {
         let (owner, index, is_first) = self.last?;
         let column = &mut self.columns[index];
         column.has_metric |= is_own_line && is_first;
         let running = running?;
         column.least_running = column.least_running.min(running);
         if is_first {
-            column.turn.0 = running;
+            column.first_timing.0 = running;
         }
         self.last = None;
         let (time, weight) = (self.last_time, Some(running));
-        column.is_of_one_kind().then_some(Located {
-            time,
-            owner,
-            column: index,
-            weight,
-            ..Located::default()
-        })
+        let row = LocatedRow { time, owner, column: index, weight, ..LocatedRow::default() };
+        column.is_of_one_core_kind().then_some(row)
     }
 
     pub fn end_row(&mut self) {
@@ -251,30 +252,30 @@ impl Survey {
 impl Column {
     fn new(row: &Row) -> Self {
         let series = event::series(row.event, row.unit);
-        let pmu = event::pmu(&series, row.part);
+        let pmu = event::pmu(&series, row.location);
         let mut column = Self {
             pmu,
             series,
-            turn: (ALWAYS, String::new()),
-            least_running: ALWAYS,
+            first_timing: (FULL_TIME, String::new()),
+            least_running: FULL_TIME,
             has_metric: false,
             counted: false,
             supported: false,
-            in_a_cycle: None,
+            per_cycle: None,
             printed: row.printed,
             values: 0,
             total: 0.0,
         };
-        column.in_a_cycle = event::cycles_in(column.name_in_table());
+        column.per_cycle = event::counts_per_cycle(column.name_in_table());
         column
     }
 
-    /// Whether it counts on one kind of core of a hybrid CPU.
-    pub fn is_of_one_kind(&self) -> bool {
-        !printed::kind(&self.pmu).is_empty()
+    /// Whether the event counts on only one kind of core of a hybrid CPU.
+    pub fn is_of_one_core_kind(&self) -> bool {
+        !printed::core_kind(&self.pmu).is_empty()
     }
 
-    /// Without its PMU, unless that is one of several instances.
+    /// The event's name without its PMU, unless the PMU is one of several instances.
     pub fn name_in_table(&self) -> &str {
         let event = &self.series.event;
         let inner = || event.strip_prefix(&self.pmu)?.strip_prefix('/')?.strip_suffix('/');

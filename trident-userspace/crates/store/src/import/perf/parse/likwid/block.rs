@@ -5,9 +5,9 @@ use indexmap::IndexMap;
 
 use crate::import::perf::{
     event::{self, BOX},
-    line::{Count, Line, MAX_COLUMNS, Row, Take},
+    line::{Count, Emit, Line, MAX_COLUMNS, Row},
     numbers,
-    printed::{self, Label, Nature},
+    printed::{self, Label, MetricKind},
     spreadsheet,
 };
 
@@ -23,9 +23,9 @@ pub enum Kind {
 pub struct Heading {
     kind: Kind,
     pub width: usize,
-    /// The first column of numbers. In old versions, no column names the counter.
+    /// The first column of numbers. Old versions of likwid have no column for the counter's name.
     first: usize,
-    /// The place of the mean among the numbers, in a table of statistics. Their sum is the first.
+    /// In a table of statistics, the index of the mean among the numbers. The sum comes first.
     mean: Option<usize>,
     pub is_gpus: bool,
 }
@@ -36,7 +36,9 @@ impl Heading {
         let column = cells.get(first)?.to_ascii_lowercase();
         let starts = ["hwthread ", "core ", "gpu ", "sum"];
         // likwid-mpirun names its columns `host:rank:cpu`.
-        if first == 1 && !starts.iter().any(|own| column.starts_with(own)) && !column.contains(':')
+        if first == 1
+            && !starts.iter().any(|start| column.starts_with(start))
+            && !column.contains(':')
         {
             return None;
         }
@@ -52,7 +54,7 @@ impl Heading {
         Some(Self { kind, width: cells.len(), first, mean, is_gpus: column.starts_with("gpu ") })
     }
 
-    /// Of a name and then a number for each thread.
+    /// The heading for rows that have a name and then a number for each thread.
     pub fn plain(kind: Kind, threads: usize) -> Self {
         Self { kind, width: 1 + threads, first: 1, mean: None, is_gpus: false }
     }
@@ -68,7 +70,7 @@ impl Heading {
 
 struct Event {
     name: String,
-    part: String,
+    location: String,
     unit: &'static str,
     sum: Option<i64>,
     is_rounded: bool,
@@ -77,10 +79,10 @@ struct Event {
 #[derive(Default)]
 pub struct Block {
     tables: Vec<Kind>,
-    /// With the number of digits that it was printed with.
+    /// The number of digits that the elapsed time was printed with, and that time.
     nanoseconds: Option<(usize, i64)>,
     events: Vec<Event>,
-    /// Of each thread.
+    /// The cycles of each thread.
     cycles: Vec<f64>,
     printed: IndexMap<&'static str, (Label, f64)>,
 }
@@ -99,7 +101,7 @@ impl Block {
         self.tables.push(heading.kind);
     }
 
-    /// False for a row that is of no use, such as a temperature or a GPU's count.
+    /// Returns false for a row that is ignored, such as a temperature or a GPU's count.
     pub fn add(&mut self, heading: &Heading, cells: &[&str]) -> Result<bool> {
         let repeated = if heading.has_events() { Kind::Events } else { Kind::Metrics };
         if heading.is_gpus {
@@ -123,7 +125,8 @@ impl Block {
         Ok(true)
     }
 
-    /// The longest of the threads' times. A region's is printed twice, with different precision.
+    /// Keeps the longest of the threads' times. A region's time is printed twice, and the more
+    /// precise one is kept.
     fn add_time(&mut self, values: &[&str]) -> Result<()> {
         let times = values.iter().filter_map(|text| {
             Some((
@@ -156,7 +159,7 @@ impl Block {
             };
             counts.push(count.unwrap_or(0) as f64);
         }
-        if self.cycles.is_empty() && event::cycles_in(name) == Some(1) {
+        if self.cycles.is_empty() && event::counts_per_cycle(name) == Some(1) {
             self.cycles = counts;
         }
         let is_core = match counter {
@@ -164,37 +167,37 @@ impl Block {
             _ => counter.starts_with("PMC") || counter.starts_with("FIXC"),
         };
         let owner = counter.rsplit_once('C').map_or(counter, |(owner, _)| owner);
-        let part = if is_core { String::new() } else { format!("{BOX}{owner}") };
+        let location = if is_core { String::new() } else { format!("{BOX}{owner}") };
         let is_rounded = values.iter().any(|value| spreadsheet::is_rounded(value));
-        self.events.push(Event { name: name.to_owned(), part, unit, sum, is_rounded });
+        self.events.push(Event { name: name.to_owned(), location, unit, sum, is_rounded });
         Ok(())
     }
 
     fn add_metric(&mut self, heading: &Heading, name: &str, values: &[&str]) {
         let Some(mut label) = printed::identify(name) else { return };
         let numbers: Vec<_> = values.iter().map(|value| label.read(value)).collect();
-        let value = match (label.metric.nature, heading.is_statistics()) {
-            (Nature::JobRate | Nature::NodeRate, true) => numbers[0],
-            (Nature::JobRate | Nature::NodeRate, false) => {
+        let value = match (label.metric.kind, heading.is_statistics()) {
+            (MetricKind::JobRate | MetricKind::NodeRate, true) => numbers[0],
+            (MetricKind::JobRate | MetricKind::NodeRate, false) => {
                 numbers.iter().flatten().copied().reduce(|sum, more| sum + more)
             }
-            (Nature::Share, true) => heading.mean.and_then(|at| numbers[at]),
+            (MetricKind::Share, true) => heading.mean.and_then(|at| numbers[at]),
             // The mean of the threads' CPI is not the job's.
-            (Nature::Ratio, true) => None,
-            (Nature::Share | Nature::Ratio, false) => self.mean(&numbers),
+            (MetricKind::Ratio, true) => None,
+            (MetricKind::Share | MetricKind::Ratio, false) => self.mean(&numbers),
         };
-        // likwid takes an event that it could not count for zero.
+        // likwid computes metrics as if an event that it could not count were zero.
         let lacks_counts = self.events.iter().any(|event| event.sum.is_none());
         let Some(value) = value.filter(|value| *value != 0.0 || !lacks_counts) else { return };
-        // The rates of single and double precision add up. Any other repeat says nothing new.
+        // The rates of single and double precision add up. Any other repeated metric is ignored.
         let more = if label.metric.name == printed::FLOPS { value } else { 0.0 };
         self.printed
             .entry(label.metric.name)
-            .and_modify(|own| own.1 += more)
+            .and_modify(|(_, sum)| *sum += more)
             .or_insert((label, value));
     }
 
-    /// Over the threads, by their cycles if those are known.
+    /// The mean over the threads, weighted by their cycles if those are known.
     fn mean(&self, numbers: &[Option<f64>]) -> Option<f64> {
         let (mut sum, mut weights) = (0.0, 0.0);
         for (at, number) in numbers.iter().enumerate() {
@@ -205,18 +208,25 @@ impl Block {
         (weights > 0.0).then(|| sum / weights)
     }
 
-    /// `time` is the end of its interval, in a timeline.
-    pub fn give(self, time: Option<i64>, region: &str, take: &mut Take) -> Result<()> {
+    /// Emits the block's rows. In a timeline, `time` is the end of the block's interval.
+    pub fn emit(self, time: Option<i64>, region: &str, emit: &mut Emit) -> Result<()> {
         let at = Row { time, cgroup: region, ..Row::default() };
-        for Event { name, part, unit, sum, is_rounded } in &self.events {
+        for Event { name, location, unit, sum, is_rounded } in &self.events {
             let count = sum.map_or(Count::NotCounted, Count::Value);
-            take(Line::Row(Row { part, event: name, unit, count, is_rounded: *is_rounded, ..at }))?;
+            emit(Line::Row(Row {
+                location,
+                event: name,
+                unit,
+                count,
+                is_rounded: *is_rounded,
+                ..at
+            }))?;
         }
         for (label, value) in self.printed.into_values() {
-            at.emit_metric(label, Some(value), take)?;
+            at.emit_metric(label, Some(value), emit)?;
         }
         match (time, self.nanoseconds) {
-            (None, Some((_, elapsed))) => take(Line::Elapsed(elapsed)),
+            (None, Some((_, elapsed))) => emit(Line::Elapsed(elapsed)),
             _ => Ok(()),
         }
     }

@@ -1,4 +1,4 @@
-//! The output of likwid-perfctr and likwid-mpirun, as the rows that perf would print.
+//! Translates the output of likwid-perfctr and likwid-mpirun into the rows that perf would print.
 
 mod block;
 mod timeline;
@@ -8,11 +8,11 @@ use block::{Block, Heading};
 pub use timeline::Timeline;
 
 use crate::import::perf::{
-    line::{Line, Machine, Scope, Take, Title},
+    line::{Emit, Line, Machine, Scope, Title},
     spreadsheet::{self, CELL_ENDS},
 };
 
-/// Words of `CPU type` or `CPU name`, and the table for them. The first that occurs decides.
+/// Text in `CPU type` or `CPU name`, and the CPU table for it. The first match decides.
 const MODELS: [(&str, &str); 26] = [
     ("Haswell", "haswellx"),
     ("Broadwell", "broadwellx"),
@@ -49,58 +49,58 @@ pub struct Tables {
     machine: Machine,
     region: String,
     block: Block,
-    /// That of the open table, and what stands between its cells.
+    /// The heading of the current table, and the separator of its cells.
     heading: Option<(Heading, char)>,
 }
 
 impl Tables {
-    /// Whether the line was likwid's.
-    pub fn parse(&mut self, text: &str, take: &mut Take) -> Result<bool> {
+    /// Returns whether the line was likwid's.
+    pub fn parse(&mut self, text: &str, emit: &mut Emit) -> Result<bool> {
         if text.starts_with("+--") || text.starts_with("-----") {
             self.heading.take_if(|(_, separator)| *separator != '|');
             return Ok(true);
         }
         if let Some(boxed) = text.strip_prefix('|') {
-            return self.row(boxed.trim_end_matches(CELL_ENDS), '|', take);
+            return self.row(boxed.trim_end_matches(CELL_ENDS), '|', emit);
         }
-        if self.timeline.parse(text, &self.machine, take)? || self.label(text, take)? {
+        if self.timeline.parse(text, &self.machine, emit)? || self.label(text, emit)? {
             return Ok(true);
         }
         let is_heading = ["Event", "Metric", "Region Info"]
             .into_iter()
             .find_map(|word| text.strip_prefix(word)?.chars().next());
         let separator = is_heading.or(self.heading.as_ref().map(|(_, separator)| *separator));
-        match separator.filter(|own| CELL_ENDS.contains(own) && text.contains(*own)) {
-            Some(separator) => self.row(text, separator, take),
+        match separator.filter(|c| CELL_ENDS.contains(c) && text.contains(*c)) {
+            Some(separator) => self.row(text, separator, emit),
             None => Ok(false),
         }
     }
 
-    /// The lines between the tables.
-    fn label(&mut self, text: &str, take: &mut Take) -> Result<bool> {
+    /// Parses the lines between the tables.
+    fn label(&mut self, text: &str, emit: &mut Emit) -> Result<bool> {
         fn trim(text: &str) -> &str {
             text.trim_matches(|c: char| c == ' ' || CELL_ENDS.contains(&c))
         }
         let after = |start| text.strip_prefix(start).map(trim);
-        let model = |name: &str| MODELS.iter().find(|own| name.contains(own.0)).map(|own| own.1);
+        let model = |name: &str| MODELS.iter().find(|row| name.contains(row.0)).map(|row| row.1);
         if let Some(name) = after("CPU name:") {
-            self.finish(take)?;
+            self.finish(emit)?;
             self.machine = Machine { cpu: name.to_owned(), model: model(name) };
         } else if let Some(kind) = after("CPU type:") {
             self.machine.model = model(kind).or(self.machine.model);
         } else if let Some(title) = after("TABLE").filter(|title| title.contains("Group ")) {
             let (region, group) = title.rsplit_once("Group ").unwrap_or_default();
             if group.contains(" Raw") && !group.contains(" STAT") {
-                self.finish(take)?;
+                self.finish(emit)?;
             }
             trim(region.trim_start_matches("Region ")).clone_into(&mut self.region);
         } else if let Some(title) =
             after("Region:").or_else(|| Some(trim(after("Region ")?.rsplit_once("Group ")?.0)))
         {
-            self.finish(take)?;
+            self.finish(emit)?;
             title.clone_into(&mut self.region);
         } else if after("Group ").or_else(|| after("Group:")).is_some() {
-            self.finish(take)?;
+            self.finish(emit)?;
         } else if after("STRUCT").or_else(|| after("CPU clock:")).is_none() {
             return Ok(false);
         }
@@ -108,20 +108,20 @@ impl Tables {
         Ok(true)
     }
 
-    fn row(&mut self, text: &str, separator: char, take: &mut Take) -> Result<bool> {
+    fn row(&mut self, text: &str, separator: char, emit: &mut Emit) -> Result<bool> {
         let cells = spreadsheet::cells(text, separator);
         let filled = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
         let cells: Vec<&str> = cells[..filled].iter().map(|cell| &**cell).collect();
         if let Some(heading) = Heading::of(&cells) {
             if self.block.ends_at(&heading) {
-                self.finish(take)?;
+                self.finish(emit)?;
             }
             self.has_gpus |= heading.is_gpus;
             self.block.open(&heading);
             self.heading = Some((heading, separator));
             return Ok(true);
         }
-        let open = self.heading.as_ref().filter(|(_, own)| *own == separator && !cells.is_empty());
+        let open = self.heading.as_ref().filter(|(_, c)| *c == separator && !cells.is_empty());
         let Some((heading, _)) = open else { return Ok(false) };
         // Nothing marks the end of the last table of `-O`, and the program's output may follow.
         if cells.len() != heading.width && separator != '|' && !heading.has_events() {
@@ -129,20 +129,20 @@ impl Tables {
         }
         ensure!(cells.len() == heading.width, "it has not as many cells as its table's heading");
         if !self.block.add(heading, &cells)? {
-            take(Line::Foreign)?;
+            emit(Line::Foreign)?;
         }
         Ok(true)
     }
 
-    /// Gives the run whose tables have been read.
-    pub fn finish(&mut self, take: &mut Take) -> Result<()> {
+    /// Emits the run whose tables have been read.
+    pub fn finish(&mut self, emit: &mut Emit) -> Result<()> {
         let block = std::mem::take(&mut self.block);
         self.heading = None;
         if block.is_empty() {
             return Ok(());
         }
-        take(title(&self.machine))?;
-        block.give(None, &std::mem::take(&mut self.region), take)
+        emit(title(&self.machine))?;
+        block.emit(None, &std::mem::take(&mut self.region), emit)
     }
 }
 

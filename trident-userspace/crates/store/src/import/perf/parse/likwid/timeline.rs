@@ -7,14 +7,14 @@ use anyhow::{Result, ensure};
 
 use super::block::{Block, Heading, Kind};
 use crate::import::perf::{
-    line::{Machine, Take},
+    line::{Emit, Machine},
     numbers,
     spreadsheet::{self, CELL_ENDS},
 };
 
 #[derive(Default)]
 pub struct Timeline {
-    /// Rows came that no heading explains.
+    /// Some rows had no heading to name their values.
     pub has_unnamed_rows: bool,
     /// For each group, whether it has events or metrics, and their names.
     groups: Vec<(Kind, Vec<String>)>,
@@ -22,8 +22,8 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// Whether the line was a timeline's.
-    pub fn parse(&mut self, text: &str, machine: &Machine, take: &mut Take) -> Result<bool> {
+    /// Returns whether the line belonged to a timeline.
+    pub fn parse(&mut self, text: &str, machine: &Machine, emit: &mut Emit) -> Result<bool> {
         if let Some(rest) = text.strip_prefix("# GID") {
             return self.heading(rest);
         } else if text.starts_with("# HWThreads") || text.starts_with("# Cores") {
@@ -32,7 +32,7 @@ impl Timeline {
         if !text.starts_with(|first: char| first.is_ascii_digit()) {
             return Ok(false);
         }
-        let separator = [';', '\t', ',', ' '].into_iter().find(|own| text.contains(*own));
+        let separator = [';', '\t', ',', ' '].into_iter().find(|c| text.contains(*c));
         let cells = text.split(separator.unwrap_or(' ')).filter(|cell| !cell.is_empty());
         let mut sizes = cells.clone().map(|cell| cell.parse::<u16>().ok().filter(|size| *size > 0));
         let mut size = || sizes.next().flatten().map(usize::from);
@@ -49,13 +49,13 @@ impl Timeline {
         };
         ensure!(is_whole, "this row of likwid's timeline has not {count} values for each thread");
         if !std::mem::replace(&mut self.has_begun, true) {
-            take(super::title(machine))?;
+            emit(super::title(machine))?;
         }
         let (heading, mut block) = (Heading::plain(*kind, threads), Block::default());
         for (name, values) in names.iter().zip(cells[1..].chunks(threads)) {
             block.add(&heading, &[&[name.as_str()], values].concat())?;
         }
-        block.give(time, "", take)?;
+        block.emit(time, "", emit)?;
         Ok(true)
     }
 

@@ -1,8 +1,8 @@
 //! Finds where one run ends and the next begins, in a file that does not say.
 //!
-//! `perf stat -x, 2>> FILE` in a loop writes neither a date nor a heading. One run may also list an
-//! event several times, once for each group. What tells the two apart is that a loop repeats all its
-//! rows in order, and that no run has a use for a software event twice.
+//! `perf stat -x, 2>> FILE` in a loop writes neither a date nor a heading. A single run may also
+//! list an event several times, once for each group. Two things tell these cases apart: a loop
+//! repeats all its rows in order, and a single run has no reason to count a software event twice.
 
 use std::{
     collections::HashSet,
@@ -17,13 +17,13 @@ const MAX_ROWS: usize = 1 << 22;
 
 struct Seen {
     line: u64,
-    /// Hashes of its place and event, and of its run time if it has one.
+    /// Hashes of the row's location, cgroup and event, and of its run time if it has one.
     key: u64,
     run_time: Option<u64>,
     is_software: bool,
 }
 
-/// The last line that tells where a run starts or ends.
+/// The kind of the last line that marked the start or end of a run.
 #[derive(Default, PartialEq, Eq)]
 enum After {
     #[default]
@@ -33,19 +33,19 @@ enum After {
 }
 
 #[derive(Default)]
-pub struct Starts {
+pub struct RunStarts {
     /// The lines on which a run starts without a heading, in order.
     pub lines: Vec<u64>,
     pub has_rows: bool,
-    /// Intervals tell their runs by their times, so the search ends with the first.
+    /// The times of intervals show where runs start, so the search ends at the first interval.
     pub has_intervals: bool,
-    /// Those since the last heading or footer.
+    /// The rows since the last heading or footer.
     rows: Vec<Seen>,
     after: After,
     hasher: RandomState,
 }
 
-impl Starts {
+impl RunStarts {
     pub fn add(&mut self, line: &Line, number: u64) -> Result<()> {
         match line {
             Line::Row(row) => {
@@ -63,26 +63,26 @@ impl Starts {
                     let is_timed = !matches!(row.run_time, "" | "0") && !row.run_time.contains('E');
                     self.rows.push(Seen {
                         line: number,
-                        key: self.hasher.hash_one((row.part, row.cgroup, row.event)),
+                        key: self.hasher.hash_one((row.location, row.cgroup, row.event)),
                         run_time: is_timed.then(|| self.hasher.hash_one(row.run_time)),
                         is_software: event::is_software(row.event),
                     });
                 }
             }
-            Line::Started(_) => self.begin_stretch(After::Other),
-            Line::Title(_) => self.begin_stretch(After::Title),
-            Line::Elapsed(_) => self.begin_stretch(After::Footer),
+            Line::Started(_) => self.begin_section(After::Other),
+            Line::Title(_) => self.begin_section(After::Title),
+            Line::Elapsed(_) => self.begin_section(After::Footer),
             _ => {}
         }
         Ok(())
     }
 
-    fn begin_stretch(&mut self, after: After) {
-        self.end_stretch();
+    fn begin_section(&mut self, after: After) {
+        self.end_section();
         self.after = after;
     }
 
-    pub fn end_stretch(&mut self) {
+    pub fn end_section(&mut self) {
         let rows = std::mem::take(&mut self.rows);
         let Some(first) = rows.first() else { return };
         let period = period(&rows);
@@ -98,8 +98,9 @@ impl Starts {
     }
 }
 
-/// The first row of each run. Once a software event comes again, a new run has begun: where the last
-/// one's first row came again, or else here, as `--per-thread` sorts each run's rows anew.
+/// The first row of each run. When a software event repeats, a new run has begun. It starts where
+/// the previous run's first row repeated, or else at this row, because `--per-thread` sorts each
+/// run's rows differently.
 fn starts_by_software_events(rows: &[Seen]) -> Vec<&Seen> {
     let (mut starts, mut again, mut keys) = (vec![&rows[0]], None, HashSet::new());
     let mut first = 0;
@@ -116,7 +117,7 @@ fn starts_by_software_events(rows: &[Seen]) -> Vec<&Seen> {
     starts
 }
 
-/// The fewest rows that the others repeat, by the borders of Knuth, Morris and Pratt.
+/// The length of the shortest sequence of rows that repeats, found by Knuth-Morris-Pratt.
 fn period(rows: &[Seen]) -> usize {
     let (mut borders, mut border) = (vec![0; rows.len()], 0);
     for (at, row) in rows.iter().enumerate().skip(1) {

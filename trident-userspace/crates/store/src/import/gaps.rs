@@ -1,12 +1,12 @@
-//! Holes in a trace's time.
+//! Finds gaps in a trace's time.
 
 use anyhow::Result;
 use jiff::Timestamp;
 use trident_core::model::{Gap, Record};
 
-/// The gap between two rows that lie more than two and a half intervals apart, in milliseconds
-/// since 1970. The later row stands for the last interval.
-pub fn hole(earlier: i64, later: i64, interval: i64) -> Result<Option<Record>> {
+/// A gap, if two rows lie more than two and a half intervals apart. Times are in milliseconds since
+/// 1970. The later row covers the last interval before it.
+pub fn gap_between(earlier: i64, later: i64, interval: i64) -> Result<Option<Record>> {
     if (later - earlier) * 2 <= interval * 5 {
         return Ok(None);
     }

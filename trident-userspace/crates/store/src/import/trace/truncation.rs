@@ -1,6 +1,8 @@
-//! A line that its writer did not finish. A monitor that is killed leaves a part of one, in which
-//! `100.00 W` may have become `1`. It has no line end until an editor adds one, and an editor may
-//! also leave a whole line without. The cells above help to tell.
+//! Detects a line that its writer did not finish.
+//!
+//! A monitor that is killed leaves part of a line, in which `100.00 W` may have become `1`. A
+//! missing newline does not prove this, because an editor may add or remove one. So the last cell
+//! is compared with the cells above it.
 
 use trident_core::model::Note;
 
@@ -14,18 +16,18 @@ pub enum Cell {
 }
 
 #[derive(Default)]
-pub struct Ending {
+pub struct TruncationCheck {
     /// The latest number in the last column.
     above: String,
-    /// How many of them there were, and whether they differed in their decimal places.
+    /// How many numbers the last column has had, and whether their decimal places varied.
     numbers: u64,
     places_vary: bool,
     pub note: Option<Note>,
-    /// Those that were left out although they have a line end.
+    /// The lines that were left out although they end with a newline.
     pub cut: Skipped,
 }
 
-impl Ending {
+impl TruncationCheck {
     /// Call with the last cell of each whole row.
     pub fn remember(&mut self, cell: &str) {
         if cell.starts_with(|c: char| c.is_ascii_digit()) {
@@ -35,23 +37,24 @@ impl Ending {
         }
     }
 
-    /// The rows that follow may be written otherwise.
+    /// Call when the rows that follow may be formatted differently.
     pub fn forget(&mut self) {
         (self.numbers, self.places_vary) = (0, false);
         self.above.clear();
     }
 
-    /// Whether it lacks all or part of the unit above, and perhaps digits too.
+    /// Whether `cell` lacks all or part of the unit of the cell above, and so perhaps digits too.
     pub fn lacks_unit(&self, cell: &str) -> bool {
-        let (own, above) = (unit(cell), unit(&self.above));
+        let (suffix, above) = (unit(cell), unit(&self.above));
         cell.starts_with(|c: char| c.is_ascii_digit())
-            && own.len() < above.len()
-            && above.starts_with(own)
-            && !(own.is_empty() && places(cell) > 0 && places(cell) >= places(&self.above))
+            && suffix.len() < above.len()
+            && above.starts_with(suffix)
+            && !(suffix.is_empty() && places(cell) > 0 && places(cell) >= places(&self.above))
     }
 
-    /// For the last line of a tool that fills every cell and keeps its decimal places, if it has a
-    /// line end. A spreadsheet pads a short row, and drops the zeros after a decimal mark.
+    /// Whether `cell` has lost digits. This is for the last line, with a newline, of a tool that
+    /// fills every cell and keeps its decimal places. A spreadsheet pads short rows and drops zero
+    /// decimals.
     pub fn lacks_digits(&self, cell: &str, rises: bool) -> bool {
         let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
         let has_decimals = self.numbers > 1 && !self.places_vary && places(&self.above) > 0;
@@ -60,7 +63,7 @@ impl Ending {
             && (cell.is_empty() || has_decimals || rises)
     }
 
-    /// For a line without an end. `rises`: the column is of totals.
+    /// Judges the last cell of a line without a newline. A cumulative column `rises`.
     pub fn judge(&self, cell: &str, rises: bool) -> Cell {
         let is_open = |text: &str| text.ends_with(|c: char| c.is_ascii_digit() || c == '.');
         let fixed = if self.numbers > 1 && !self.places_vary { places(&self.above) } else { 0 };

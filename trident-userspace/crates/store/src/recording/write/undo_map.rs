@@ -1,21 +1,20 @@
-//! A map that can go back to how it was before a transaction, at a cost that grows with what the
-//! transaction changed.
+//! A map that can be rolled back. The cost grows only with the number of keys that changed.
 
 use std::{collections::BTreeMap, ops::RangeBounds};
 
-pub struct Undoable<K, V> {
+pub struct UndoMap<K, V> {
     now: BTreeMap<K, V>,
-    /// What each changed key had.
+    /// The value of each changed key before the transaction.
     before: BTreeMap<K, Option<V>>,
 }
 
-impl<K, V> Default for Undoable<K, V> {
+impl<K, V> Default for UndoMap<K, V> {
     fn default() -> Self {
         Self { now: BTreeMap::new(), before: BTreeMap::new() }
     }
 }
 
-impl<K: Copy + Ord, V: Clone> Undoable<K, V> {
+impl<K: Copy + Ord, V: Clone> UndoMap<K, V> {
     pub fn get(&self, key: K) -> Option<&V> {
         self.now.get(&key)
     }
