@@ -66,8 +66,8 @@ impl Input {
         let (catalog, job_totals, path_texts) =
             (self.metrics.catalog()?, needed("cpu_seconds"), needed("path"));
         let files = files::recordings(&self.files)?;
-        let seatings = JobCommunicators::new(&files);
-        let source = Source { catalog, selection, tables, job_totals, path_texts, seatings };
+        let communicators = JobCommunicators::new(&files);
+        let source = Source { catalog, selection, tables, job_totals, path_texts, communicators };
         let bar = progress::bar(doing, 10_000);
         #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to 1")]
         let show = |done: f64| bar.set_position((done * 10_000.0) as u64);

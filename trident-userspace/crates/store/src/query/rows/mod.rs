@@ -33,7 +33,7 @@ pub struct Source<'a> {
     pub job_totals: bool,
     /// Whether to fill the `path` of call paths, which is far longer than the rest of a row.
     pub path_texts: bool,
-    pub seatings: JobCommunicators<'a>,
+    pub communicators: JobCommunicators<'a>,
 }
 
 struct Rows<'a> {

@@ -35,7 +35,7 @@ impl<'a> Rows<'a> {
             // The trace can be ahead of the totals, and so name peers that the totals lack.
             || totals.ranks.values().any(|rank| !rank.seats.is_empty());
         let everywhere = (has_members && source.wants(&[Table::MpiPeers, Table::MpiCalls]))
-            .then(|| source.seatings.of(identity, source.selection))
+            .then(|| source.communicators.of(identity, source.selection))
             .transpose()?
             .flatten();
         // Another run of a job with the same name may order its ranks differently. This run's own
