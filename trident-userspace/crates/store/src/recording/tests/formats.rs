@@ -87,7 +87,10 @@ fn a_recording_of_version_4_opens_whole() {
         let sums = sums(samples(&records))
             .into_iter()
             .map(|((job, event), sum)| format!("{job} {event} {}", sum[2]));
-        assert_eq!(Vec::from_iter(sums), ["job1 cpu-time 6000000000", "job2 cpu-time 6000000000"]);
+        assert_eq!(
+            sums.collect::<Vec<_>>(),
+            ["job1 cpu-time 6000000000", "job2 cpu-time 6000000000"]
+        );
     }
     let recording = Recording::open(&path).unwrap();
     let (mut totals, mut traced) = (Vec::new(), Vec::new());
