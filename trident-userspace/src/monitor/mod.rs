@@ -218,7 +218,8 @@ impl Run<'_> {
         let stop = options.duration.map(|duration| start + duration);
         let (mut ticks, mut cores) = self.start_timers(start);
         let mut reopen_counters = None;
-        let wakeup_fd = self.sources.tasks().map(|tasks| sys::awaitable(tasks.wakeup_fd())).transpose()?;
+        let wakeup_fd =
+            self.sources.tasks().map(|tasks| sys::awaitable(tasks.wakeup_fd())).transpose()?;
         let end_fd = self.target.end_fd().map(sys::awaitable).transpose()?;
 
         self.follow_pauses(None)?;

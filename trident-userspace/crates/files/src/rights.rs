@@ -1,32 +1,27 @@
-//! Reaches files as another user, on one thread. Root has no rights in a home folder on NFS, and
-//! too many to open a path that a stranger chose.
+//! Lets one thread access files as another user. Root has no rights in a home folder on NFS, and
+//! too many to open a path that an untrusted user chose.
 
-use std::{
-    fs::File,
-    io::{self, ErrorKind},
-    marker::PhantomData,
-    os::unix::fs::fchown,
-};
+use std::{fs::File, io, marker::PhantomData, os::unix::fs::fchown};
 
-use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
+use nix::unistd::{Gid, Uid};
+
+use crate::os;
 
 /// The user and the group that own nothing.
 pub const NOBODY: u32 = 65534;
-/// The user that no process runs as, which `nobody` is not: it was -1 when ids had 16 bits.
+/// A user id that no process runs as, unlike `nobody`. It was -1 when ids had 16 bits.
 pub const NO_USER: u32 = 65535;
-/// To the kernel this id means "unchanged".
-const UNCHANGED: u32 = u32::MAX;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rights {
     pub uid: u32,
     pub gid: u32,
-    /// The further groups.
+    /// The supplementary groups.
     pub groups: Vec<u32>,
 }
 
 impl Rights {
-    /// With no further group.
+    /// Rights with no supplementary groups.
     pub fn of(uid: u32, gid: u32) -> Self {
         Self { uid, gid, groups: Vec::new() }
     }
@@ -35,21 +30,21 @@ impl Rights {
         Self::of(Uid::effective().as_raw(), Gid::effective().as_raw())
     }
 
-    /// Those with which this thread reaches files now.
+    /// The rights with which this thread accesses files now.
     pub fn present() -> io::Result<Self> {
-        let [uid, gid] = present_ids();
+        let [uid, gid] = os::file_ids();
         let groups = rustix::process::getgroups()?.iter().map(|group| group.as_raw()).collect();
         Ok(Self { uid, gid, groups })
     }
 
-    /// Makes a file theirs.
+    /// Makes this user and group the owners of `file`.
     pub fn adopt(&self, file: &File) -> io::Result<()> {
         fchown(file, Some(self.uid), Some(self.gid))
     }
 
-    /// Has this thread reach files with these rights until the guard is dropped, or fails.
+    /// Makes this thread access files with these rights until the guard is dropped.
     pub fn act(&self) -> io::Result<Acting> {
-        if present_ids()[0] == self.uid {
+        if os::file_ids()[0] == self.uid {
             return Ok(Acting(None, PhantomData));
         }
         let acting = Acting(Some(Self::present()?), PhantomData);
@@ -57,46 +52,31 @@ impl Rights {
     }
 
     fn take(&self) -> io::Result<()> {
-        let groups = self.groups.iter().copied().filter(|group| *group != UNCHANGED);
-        let groups: Vec<_> = groups.map(rustix::thread::Gid::from_raw).collect();
-        // For this thread alone, which the C library's `setgroups` is not.
-        let has_groups = rustix::thread::set_thread_groups(&groups).is_ok();
-        // These two do not say when they fail.
-        setfsgid(Gid::from_raw(self.gid));
-        setfsuid(Uid::from_raw(self.uid));
-        if has_groups && present_ids() == [self.uid, self.gid] {
-            return Ok(());
-        }
-        let why = format!("cannot act as user {}, which takes CAP_SETUID and CAP_SETGID", self.uid);
-        Err(io::Error::new(ErrorKind::PermissionDenied, why))
+        os::set_file_ids(self.uid, self.gid, &self.groups)
     }
 }
 
-fn present_ids() -> [u32; 2] {
-    [setfsuid(Uid::from_raw(UNCHANGED)).as_raw(), setfsgid(Gid::from_raw(UNCHANGED)).as_raw()]
-}
-
-/// The rights to go back to. It cannot leave its thread.
+/// Restores the thread's earlier rights when dropped. It cannot be sent to another thread.
 #[must_use]
 pub struct Acting(Option<Rights>, PhantomData<*const ()>);
 
 impl Drop for Acting {
     fn drop(&mut self) {
-        // It fails only where nothing could be changed in the first place.
+        // Restoring fails only if the rights could not be changed in the first place.
         self.0.as_ref().map(Rights::take);
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
 
     #[test]
     fn rights_that_the_kernel_does_not_grant_are_an_error_and_change_nothing() {
-        let before = (present_ids(), rustix::process::getgroups().unwrap());
-        for rights in [Rights::of(UNCHANGED, NOBODY), Rights::of(NOBODY - 1, UNCHANGED)] {
-            assert_eq!(rights.act().err().unwrap().kind(), ErrorKind::PermissionDenied);
-            assert_eq!((present_ids(), rustix::process::getgroups().unwrap()), before);
+        let before = (os::file_ids(), rustix::process::getgroups().unwrap());
+        for rights in [Rights::of(u32::MAX, NOBODY), Rights::of(NOBODY - 1, u32::MAX)] {
+            assert_eq!(rights.act().err().unwrap().kind(), io::ErrorKind::PermissionDenied);
+            assert_eq!((os::file_ids(), rustix::process::getgroups().unwrap()), before);
         }
     }
 }

@@ -8,7 +8,7 @@ use trident_core::model::{Group, Interval, Reading, SeriesKind, sched, usage};
 
 use super::{
     JobIndex, Setup, Source,
-    kernel_file::{KernelFile, Baseline},
+    kernel_file::{Baseline, KernelFile},
     readings::{group, reading},
     scaled,
 };

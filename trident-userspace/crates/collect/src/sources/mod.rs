@@ -20,7 +20,12 @@ pub mod tasks;
 mod uncore;
 pub mod usage;
 
-use std::{borrow::Cow, path::Path, sync::{Arc, Mutex, MutexGuard, PoisonError}, time::Duration};
+use std::{
+    borrow::Cow,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use anyhow::Result;
 use nix::unistd::Uid;

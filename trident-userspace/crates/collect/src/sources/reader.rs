@@ -104,8 +104,7 @@ impl Sources {
         }
         let (sysfs, machine) = (&options.sysfs, &Machine::detect(&options.sysfs)?);
         let (mut counting, mut plan) = Counting::start(target, machine, catalog, options)?;
-        let mut host =
-            Host { stacks: pcie::devices(sysfs, machine), ..machine.describe(catalog) };
+        let mut host = Host { stacks: pcie::devices(sysfs, machine), ..machine.describe(catalog) };
         host.constants.extend(plan.is_filtered.then(|| (FILTERED_EVENTS.to_owned(), 1.0)));
         plan.notes.extend(target.note());
         let mut job_groups = match &counting {

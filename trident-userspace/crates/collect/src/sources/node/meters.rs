@@ -46,7 +46,8 @@ impl Source for Meters {
         let work = move || {
             loop {
                 // Of several meters, the highest measures the whole node and the others its parts.
-                let power = files.iter().filter_map(KernelFile::number).max().filter(|power| *power > 0);
+                let power =
+                    files.iter().filter_map(KernelFile::number).max().filter(|power| *power > 0);
                 let Some(latest) = shared.upgrade() else { return };
                 if let Some((power, mut latest)) = power.zip(latest.lock().ok()) {
                     *latest = Some((power, Instant::now()));

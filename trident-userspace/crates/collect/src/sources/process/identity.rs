@@ -57,12 +57,7 @@ pub fn find_in_groups(
     let of = |id: u32| {
         let mounts = fs::metadata(format!("/proc/{id}/ns/mnt")).ok()?.ino();
         let status = fs::read(format!("/proc/{id}/status")).ok()?;
-        // The procfs crate would reject a task name that is not UTF-8.
-        let status = String::from_utf8_lossy(&status);
-        let numbers = |name: &str| {
-            let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
-            line.split_whitespace().filter_map(|number| number.parse().ok()).collect::<Vec<u32>>()
-        };
+        let numbers = |key| crate::host::pid_namespace::status_numbers(&status, key);
         let is_user = numbers("Uid:").first() == Some(&user[0]);
         let listed = if is_user { numbers("Groups:") } else { Vec::new() };
         let groups = match reported {

@@ -33,10 +33,7 @@ use self::{
     profiles::NamedProfile,
     sampler::{Command, JOB_END_TIMEOUT},
 };
-use crate::sources::{
-    process::Watch,
-    owners::OwnerMap,
-};
+use crate::sources::{owners::OwnerMap, process::Watch};
 
 /// How often a running job's call paths are named and recorded.
 const PROFILE_INTERVAL: Duration = Duration::from_secs(10);
@@ -111,7 +108,9 @@ impl Stacks {
             due.push(job.id);
             self.delayed_ends.insert(job.id, (job, now));
         }
-        self.command(Command::Cut(sampler::Cut { time: sys::monotonic(), owner_map, due, last }.into()));
+        self.command(Command::Cut(
+            sampler::Cut { time: sys::monotonic(), owner_map, due, last }.into(),
+        ));
         self.take(after, last);
     }
 
@@ -144,7 +143,11 @@ impl Stacks {
         }
     }
 
-    fn accept(&mut self, NamedProfile { profile, is_final, child_cpu }: NamedProfile, out: &mut AfterSample) {
+    fn accept(
+        &mut self,
+        NamedProfile { profile, is_final, child_cpu }: NamedProfile,
+        out: &mut AfterSample,
+    ) {
         let job = profile.job;
         self.child_cpu = child_cpu;
         if self.last_requested.contains_key(&job) && !profile.weights.is_empty() {

@@ -17,8 +17,8 @@ use super::{
 use crate::{
     jobs::{JobRef, JobRegistry, JobReport, Target, Thread},
     sources::{
-        readings::{group, reading},
         owners::OwnerMap,
+        readings::{group, reading},
     },
 };
 

@@ -308,7 +308,8 @@ impl Tasks {
             self.counters.cut(|cpu| cpu.tgid != 0)?;
         }
         let busy = self.counters.flush()?;
-        let (changes, closing) = self.aggregator.read_due_jobs(interval.sample.length, flushed, last)?;
+        let (changes, closing) =
+            self.aggregator.read_due_jobs(interval.sample.length, flushed, last)?;
         self.closing = closing;
         self.logger.flush();
         let running = self.counters.running_shares(&self.layout, &busy)?;

@@ -32,8 +32,7 @@ use self::{
     stalls::Pressure,
 };
 use super::{
-    JobIndex, Setup, Source, SourceCheck,
-    lock,
+    JobIndex, Setup, Source, SourceCheck, lock,
     node::disks,
     readings::{group, reading},
     scaled,

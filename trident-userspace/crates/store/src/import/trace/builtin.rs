@@ -1,15 +1,15 @@
-//! The formats that are compiled in, and how their files are known.
+//! The built-in trace formats, and how their files are recognised.
 
-use std::sync::LazyLock;
+use std::{path::Path, sync::LazyLock};
 
 use anyhow::Result;
-use trident_core::catalog::Declaration;
+use trident_core::catalog::{ConfigError, Declaration};
 
 use super::{Format, rows::Rows};
 use crate::import::Lines;
 
-/// Whether a file that has some of a format's columns is that tool's, by its headings. Another
-/// tool's `rss` or `mem` may be in any unit.
+/// Decides from its headings whether a file with some of a format's columns is really that tool's.
+/// Another tool's `rss` or `mem` may be in any unit.
 type Test = fn(&[String]) -> bool;
 
 const BUILTIN: [(&str, Test); 4] = [
@@ -30,7 +30,7 @@ fn count(found: &[String], names: &[&str]) -> usize {
     names.iter().filter(|name| found.iter().any(|one| one.eq_ignore_ascii_case(name))).count()
 }
 
-pub fn formats() -> impl Iterator<Item = Format> {
+fn formats() -> impl Iterator<Item = Format> {
     BUILTIN.into_iter().map(|(text, _)| {
         let format = Format::parse(&Declaration::new("a built-in format", text));
         let mut format = format.expect("a built-in format is right");
@@ -39,12 +39,25 @@ pub fn formats() -> impl Iterator<Item = Format> {
     })
 }
 
+impl Format {
+    /// Loads the format in a file, or the built-in format of that name.
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        if let Some(format) = formats().find(|format| path == Path::new(&format.name)) {
+            return Ok(format);
+        }
+        let hint = if path.exists() { "" } else { "; give a file, prmon or nvidia-smi" };
+        Self::parse(
+            &Declaration::read(path).map_err(|error| ConfigError(format!("{error}{hint}")))?,
+        )
+    }
+}
+
 /// The built-in format that the file has.
 pub fn recognise(lines: &mut Lines) -> Result<Option<&'static Format>> {
     static FORMATS: LazyLock<Vec<Format>> = LazyLock::new(|| formats().collect());
     for (format, (_, test)) in FORMATS.iter().zip(BUILTIN) {
         let mut rows = Rows::new(format, None);
-        // What is wrong below a header is reported when the file is read.
+        // An error below the header is reported later, when the file is read.
         let has_row = rows.advance(lines).unwrap_or(false);
         lines.rewind()?;
         if rows.headings().map_or_else(|| has_row && test(&[]), test) {

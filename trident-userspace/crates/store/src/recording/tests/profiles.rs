@@ -26,7 +26,7 @@ fn profile(job: u64, hits: &[Hit]) -> Profile {
         let path = frames.iter().fold(None, |path, n| Some(profile.path(path, &frame(*n))));
         let (host, rank) = ("node1".into(), tid.checked_sub(1));
         let thread = Thread { host, pid: 7, tid: *tid, comm: "app".into(), rank };
-        let reading = whole(&group("cpu", *tid, 2), vec![1, events.cast_signed()]);
+        let reading = full_reading(&group("cpu", *tid, 2), vec![1, events.cast_signed()]);
         let weight = Weight {
             samples: 1,
             events: *events,
@@ -41,8 +41,8 @@ fn profile(job: u64, hits: &[Hit]) -> Profile {
 
 fn listed(profile: &Profile) -> BTreeMap<(Vec<&Frame>, &Thread), &Weight> {
     (profile.weights.iter())
-        .map(|((path, thread), own)| {
-            ((profile.upwards(*path).collect(), &profile.threads[thread.0]), own)
+        .map(|((path, thread), weight)| {
+            ((profile.upwards(*path).collect(), &profile.threads[thread.0]), weight)
         })
         .collect()
 }
@@ -53,28 +53,24 @@ fn stored(path: &Path, job: u64) -> anyhow::Result<Option<CallPaths>> {
 }
 
 fn record(path: &Path, profiles: impl IntoIterator<Item = Profile>) {
-    let profiles = profiles.into_iter().map(|own| Record::Profile(own.into()));
+    let profiles = profiles.into_iter().map(|profile| Record::Profile(profile.into()));
     import(path, Existing::Append, opening(1).into_iter().chain(profiles));
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 16, ..fixed_seed() })]
 
     #[test]
     fn profiles_add_up_whatever_their_cut_and_any_client_sees_the_same(
         hits in vec((vec(prop_oneof![3 => 0..2usize, 1 => 0..30usize], 1..6), 0..3u32, 1..99u64), 1..200),
         batch in 1..50usize,
     ) {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("a");
-        import(&path, Existing::Refuse, []);
-        let (mut database, mut writer) = (schema::connect(&path, Duration::ZERO).unwrap(), Writer::default());
-        database.pragma_update(None, "synchronous", 0).unwrap();
-        writer.transaction(&mut database, |writer, database| writer.write(database, &opening(3))).unwrap();
+        let (_folder, path) = scratch();
+        let (mut database, mut writer) = empty_recording(&path);
+        write_after_a_failure(&mut writer, &mut database, &opening(3));
         for hits in hits.chunks(batch) {
-            let batch = [profile(1, hits), profile(2, &hits[..1])].map(|own| Record::Profile(own.into()));
-            writer.transaction(&mut database, |writer, database| writer.write(database, &batch).and(Err(anyhow::anyhow!("full")))).unwrap_err();
-            writer.transaction(&mut database, |writer, database| writer.write(database, &batch)).unwrap();
+            let batch = [profile(1, hits), profile(2, &hits[..1])].map(|profile| Record::Profile(profile.into()));
+            write_after_a_failure(&mut writer, &mut database, &batch);
         }
         let (expected, found) = (profile(1, &hits), stored(&path, 1).unwrap().unwrap().profile);
         prop_assert_eq!(listed(&found), listed(&expected));
@@ -96,7 +92,7 @@ proptest! {
 
 #[test]
 fn the_file_grows_with_distinct_paths_and_not_with_time() {
-    // Each has twenty frames of its own, below ten that all share.
+    // Each path has twenty frames of its own, below ten that all paths share.
     let hit = |n: usize| ((0..10).chain([n + 30]).chain(10..29).collect(), 1, 10_000_000);
     let hits: Vec<Hit> = (0..1500).map(hit).collect();
     let folder = tempfile::tempdir().unwrap();
@@ -113,12 +109,10 @@ fn the_file_grows_with_distinct_paths_and_not_with_time() {
 
 #[test]
 fn a_very_deep_path_is_appended_to_a_file_of_an_earlier_version() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a");
-    std::fs::write(&path, include_bytes!("v1.trident")).unwrap();
+    let (_folder, path) = released_sample();
     let deep = profile(1, &[(vec![0; 20_000], 1, 1)]);
     record(&path, [deep.clone()]);
-    assert!(listed(&stored(&path, 2).unwrap().unwrap().profile) == listed(&deep));
+    assert!(listed(&stored(&path, 3).unwrap().unwrap().profile) == listed(&deep));
 }
 
 #[test]
@@ -139,7 +133,7 @@ fn damaged_call_paths_are_refused() {
         client.execute_batch(damage).unwrap();
         let error = format!("{:#}", stored(&path, 1).err().unwrap());
         assert!(error.contains("it is damaged"), "{error}");
-        // The views come to an end too.
+        // Queries on the damaged views must terminate too.
         client
             .execute_batch("SELECT max(path) FROM call_paths; SELECT count(*) FROM path_frames")
             .unwrap();

@@ -26,17 +26,16 @@ proptest! {
                     expected.push((new, 0, false));
                     expected.len() - 1
                 });
-                let (own, sum, has_exited) = &mut expected[index];
+                let (task, sum, has_exited) = &mut expected[index];
                 (*sum, *has_exited) = (*sum + value, exited);
-                let readings = vec![whole(&cpu, vec![1, value])];
-                sample.tasks.push(TaskSample { task: own.id, readings, estimated: false, exited });
+                let readings = vec![full_reading(&cpu, vec![1, value])];
+                sample.tasks.push(TaskSample { task: task.id, readings, estimated: false, exited });
                 slots[slot].take_if(|_| exited);
             }
             records.push(Record::Marker(Marker { time: sample.end, label: text }));
             records.push(Record::Sample(sample));
         }
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("a");
+        let (_folder, path) = scratch();
         import(&path, Existing::Refuse, records.clone());
 
         let stored = read(&path, Selection::default());
