@@ -7,7 +7,10 @@ use trident_core::{
     model::Value,
 };
 
-use super::{paths, text::printable};
+use super::{
+    csv_cell::{cell, io_error},
+    paths,
+};
 
 pub fn header(out: &mut impl Write) -> io::Result<()> {
     out.write_all(b"time,host,job,pid,tid,name,value\n")
@@ -17,18 +20,18 @@ pub fn interval(report: &Report, out: &mut impl Write) -> io::Result<()> {
     write("", report, out)
 }
 
-/// Its names differ from the intervals', so that adding up one name never counts anything twice.
+/// The summary's names have a prefix, so that adding up all rows of one name counts nothing twice.
 pub fn summary(report: &Report, out: &mut impl Write) -> io::Result<()> {
     write("total:", report, out)
 }
 
 fn write(prefix: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
-    // Totals over several hosts have none.
-    let whole = if let [only] = report.hosts[..] { cell(&only.name) } else { String::new() };
+    // The host's cell is empty for totals over several hosts.
+    let report_host = if let [only] = report.hosts[..] { cell(&only.name) } else { String::new() };
     let mut rows = Rows {
         writer: csv::Writer::from_writer(out),
         time: report.end.to_string(),
-        host: whole.clone(),
+        host: report_host.clone(),
         job: String::new(),
         task: None,
         prefix: prefix.to_owned(),
@@ -66,13 +69,13 @@ fn write(prefix: &str, report: &Report, out: &mut impl Write) -> io::Result<()> 
         prefix.clone_into(&mut rows.prefix);
         for phase in &job.phases {
             (rows.time, rows.host) =
-                (phase.end.to_string(), phase.host.map_or(whole.clone(), cell));
+                (phase.end.to_string(), phase.host.map_or(report_host.clone(), cell));
             rows.number(
                 &format!("phase:{}", phase.verdict.bottleneck.name()),
                 Some(phase.seconds),
             )?;
         }
-        (rows.time, rows.host) = (report.end.to_string(), whole.clone());
+        (rows.time, rows.host) = (report.end.to_string(), report_host.clone());
         if let Some(imbalance) = Imbalance::of(&job.hosts) {
             rows.number("imbalance", imbalance.max_over_mean)?;
         }
@@ -89,7 +92,7 @@ fn write(prefix: &str, report: &Report, out: &mut impl Write) -> io::Result<()> 
             rows.flag("estimated", task.estimated)?;
             rows.times_and_values(&summary.task(task))?;
         }
-        (rows.host, rows.task) = (whole.clone(), None);
+        (rows.host, rows.task) = (report_host.clone(), None);
     }
     rows.job.clear();
     rows.values(&report.node)?;
@@ -163,26 +166,4 @@ impl<W: Write> Rows<W> {
         let row = (&self.time, &self.host, &self.job, pid, tid, name, value);
         self.writer.serialize(row).map_err(io_error)
     }
-}
-
-/// The crate's own conversion hides the kind, and a closed pipe must stay recognisable.
-pub(super) fn io_error(error: csv::Error) -> io::Error {
-    match error.into_kind() {
-        csv::ErrorKind::Io(error) => error,
-        other => io::Error::other(format!("{other:?}")),
-    }
-}
-
-/// Text that neither a terminal nor a spreadsheet acts on. In many locales a spreadsheet splits at
-/// semicolons, so a cell may start after one too.
-pub(super) fn cell(text: &str) -> String {
-    let mut cell = String::new();
-    for part in printable(text).split_inclusive(';') {
-        let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
-        if start.starts_with(['=', '+', '-', '@']) {
-            cell.push('\'');
-        }
-        cell.push_str(part);
-    }
-    cell
 }

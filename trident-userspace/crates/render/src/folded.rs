@@ -10,7 +10,7 @@ use trident_store::recording::CallPaths;
 
 use super::printable;
 
-/// What the number after a path is.
+/// The meaning of the number after a call stack.
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Measure {
     /// Samples of running threads
@@ -26,15 +26,15 @@ pub enum Measure {
     RunQueue,
 }
 
-/// The parent of the jobs.
+/// The root node, whose children are the jobs.
 const TOP: usize = 0;
 
-/// A tree of labels, which is far smaller than its lines.
+/// The call stacks as a tree of labels, which takes far less memory than the lines of output.
 pub struct Folded {
     measure: Measure,
     with_loops: bool,
     children: BTreeMap<(usize, String), usize>,
-    /// For each node.
+    /// The amount of each node, by its index.
     amounts: Vec<f64>,
 }
 
@@ -60,7 +60,7 @@ impl Folded {
     }
 
     fn child(&mut self, parent: usize, label: &str) -> usize {
-        // The format has no escapes. A colon is what `stackcollapse-perf.pl` puts there too.
+        // The format has no escapes. `stackcollapse-perf.pl` replaces `;` with `:` too.
         let label = printable(label).replace(';', ":");
         *self.children.entry((parent, label)).or_insert_with(|| {
             self.amounts.push(0.0);
@@ -68,7 +68,7 @@ impl Folded {
         })
     }
 
-    /// If there are several jobs, each is the root of its paths.
+    /// If there are several jobs, each job's name is the first frame of its call stacks.
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let below = |node| self.children.range((node, String::new())..(node + 1, String::new()));
         let top = match below(TOP).take(2).collect::<Vec<_>>()[..] {

@@ -1,4 +1,4 @@
-//! JSON Lines. Tasks are written one by one, so a line needs no memory of its own.
+//! JSON Lines. Tasks are serialised one by one, so a long line is never held in memory.
 
 use std::{
     cell::RefCell,
@@ -23,7 +23,7 @@ use super::{
     paths,
 };
 
-/// Rises only if a key changes its meaning; keys may be added without it.
+/// The version rises only if a key changes its meaning, not if keys are added.
 const SCHEMA: u32 = 1;
 
 pub fn header(header: &Header, out: &mut impl Write) -> io::Result<()> {
@@ -60,11 +60,11 @@ fn describe(scope: &str, group: &Group) -> serde_json::Value {
 }
 
 pub fn interval(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    sums("interval", report, out)
+    write_report("interval", report, out)
 }
 
 pub fn summary(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    sums("summary", report, out)
+    write_report("summary", report, out)
 }
 
 #[derive(Serialize)]
@@ -74,7 +74,7 @@ struct Line<'a, 'run, Jobs> {
     seconds: f64,
     jobs: Jobs,
     node: NodeObject<'a>,
-    /// Last, because it fills as the jobs are written.
+    /// This field is last, because it is filled while the jobs are written.
     quality: &'a RefCell<Quality<'run>>,
 }
 
@@ -83,13 +83,13 @@ struct JobObject<'a, Tasks> {
     name: &'a str,
     cgroup: Option<&'a str>,
     #[serde(flatten)]
-    who: Who<'a>,
+    batch: BatchFields<'a>,
     #[serde(flatten, serialize_with = "times_and_values")]
     figures: &'a Figures<'a>,
     verdict: &'a Verdict,
     #[serde(skip_serializing_if = "Option::is_none")]
     phases: Option<&'a [Phase<'a>]>,
-    /// Where it is not the line's, or there are several hosts.
+    /// Only for a batch job, for several hosts, or if the job's time differs from the line's.
     #[serde(skip_serializing_if = "Option::is_none")]
     seconds: Option<f64>,
     parts: Vec<PartObject<'a>>,
@@ -106,7 +106,7 @@ struct JobObject<'a, Tasks> {
 }
 
 #[derive(Serialize)]
-struct Who<'a> {
+struct BatchFields<'a> {
     id: Option<&'a str>,
     scheduler: Option<trident_core::model::Scheduler>,
     title: Option<&'a str>,
@@ -124,7 +124,7 @@ struct Requests {
     memory_bytes: Option<u64>,
 }
 
-impl<'a> Who<'a> {
+impl<'a> BatchFields<'a> {
     fn of(job: &'a JobReport) -> Self {
         let batch = job.job.batch.as_deref();
         Self {
@@ -192,7 +192,8 @@ struct NodeObject<'a> {
     #[serde(flatten, serialize_with = "values")]
     figures: &'a Figures<'a>,
     sockets: Vec<PlaceObject<'a>>,
-    stacks: Vec<PlaceObject<'a>>,
+    #[serde(rename = "stacks")]
+    pcie_stacks: Vec<PlaceObject<'a>>,
     devices: Vec<PlaceObject<'a>>,
 }
 
@@ -206,10 +207,10 @@ struct PlaceObject<'a> {
     figures: &'a Figures<'a>,
 }
 
-fn sums(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
+fn write_report(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
     let quality = &RefCell::new(Quality::new(report));
-    let many = report.has_many_hosts();
-    // All jobs before any task, so that where both have a reason the job's is the one given.
+    let many_hosts = report.has_many_hosts();
+    // Jobs are added before any task, so that a job's reason takes precedence over a task's.
     for job in &report.jobs {
         quality.borrow_mut().add_job(job.job, &job.figures);
     }
@@ -218,7 +219,7 @@ fn sums(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
             let figures = summary.task(task);
             quality.borrow_mut().add_task(job.job, task, &figures);
             TaskObject {
-                host: many.then_some(&summary.host().name),
+                host: many_hosts.then_some(&summary.host().name),
                 pid: task.pid,
                 tid: task.tid,
                 comm: &task.comm,
@@ -237,12 +238,12 @@ fn sums(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
         JobObject {
             name: &job.job.name,
             cgroup: job.job.cgroup.as_deref(),
-            who: Who::of(job),
+            batch: BatchFields::of(job),
             parts: job.parts.iter().map(PartObject::of).collect(),
             figures: &job.figures,
             verdict: &job.verdict,
             phases: (kind == "summary").then_some(&job.phases),
-            seconds: (many
+            seconds: (many_hosts
                 || job.job.batch.is_some()
                 || job.seconds.total_cmp(&report.seconds).is_ne())
             .then_some(job.seconds),
@@ -254,15 +255,18 @@ fn sums(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
         }
     });
     let mut node =
-        NodeObject { figures: &report.node, sockets: vec![], stacks: vec![], devices: vec![] };
+        NodeObject { figures: &report.node, sockets: vec![], pcie_stacks: vec![], devices: vec![] };
     quality.borrow_mut().add_node(node.figures);
     for (host, place, figures) in &report.places {
         let (list, place) = match place {
             Place::Socket(socket) => (&mut node.sockets, json!({"socket": socket})),
             Place::Stack { socket, stack } => {
-                let own = report.hosts.iter().find(|own| own.name == *host);
-                let devices = own.map(|own| own.devices_behind(place));
-                (&mut node.stacks, json!({"socket": socket, "stack": stack, "devices": devices}))
+                let machine = report.hosts.iter().find(|machine| machine.name == *host);
+                let devices = machine.map(|machine| machine.devices_behind(place));
+                (
+                    &mut node.pcie_stacks,
+                    json!({"socket": socket, "stack": stack, "devices": devices}),
+                )
             }
             Place::Device { kind, name } => {
                 (&mut node.devices, json!({"kind": kind, "name": name}))
@@ -270,7 +274,7 @@ fn sums(kind: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {
             Place::Node => continue,
         };
         quality.borrow_mut().add_reasons(figures);
-        list.push(PlaceObject { host: many.then_some(host), place, figures });
+        list.push(PlaceObject { host: many_hosts.then_some(host), place, figures });
     }
     let (time, seconds, jobs) = (report.end, report.seconds, Array(RefCell::new(jobs)));
     write_line(&Line { r#type: kind, time, seconds, jobs, node, quality }, out)

@@ -1,4 +1,4 @@
-//! Writes any value as a line of JSON that is safe on a terminal, and collections as they come.
+//! Writes a value as a line of JSON that is safe on a terminal, and streams iterators as JSON.
 
 use std::{
     cell::RefCell,
@@ -19,6 +19,7 @@ impl<I: Iterator<Item: Serialize>> Serialize for Array<I> {
     }
 }
 
+/// An object whose entries are made as they are written.
 pub struct Object<I>(pub I);
 
 impl<K: Serialize, V: Serialize, I: Iterator<Item = (K, V)> + Clone> Serialize for Object<I> {

@@ -1,7 +1,10 @@
-//! What the user sees: a table, JSON Lines or CSV.
+//! Every output: the table, JSON Lines, CSV, HTML, Parquet, pprof, folded stacks and Prometheus.
+//!
+//! Which metrics an output shows, and in which words, comes from the catalog's `Presentation`.
 
 mod comparison;
 mod csv;
+mod csv_cell;
 mod folded;
 pub mod html;
 mod json;
@@ -31,6 +34,9 @@ pub use report::report;
 pub use rows::write_rows;
 pub use table::{describe_check, page::Page};
 pub use text::printable;
+
+/// The one metric that has a column of its own in the tables of tasks, hosts and ranks.
+const IPC: &str = "ipc";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

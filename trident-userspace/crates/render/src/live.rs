@@ -35,7 +35,7 @@ impl Live {
         Self { accumulator: Accumulator::new(per, catalog), writer }
     }
 
-    /// Keeps what it takes to tell of each job alone.
+    /// Also keeps each job's timeline, which a report on a single job needs.
     pub fn with_timelines(self) -> Self {
         Self { accumulator: self.accumulator.with_timelines(), ..self }
     }
@@ -44,7 +44,7 @@ impl Live {
         &self.accumulator
     }
 
-    /// Adds a record to the run, and writes the whole lines that it gives rise to, if any.
+    /// Adds a record to the run, and writes the complete lines that result, if any.
     pub fn push(&mut self, record: &Record, out: &mut impl Write) -> io::Result<()> {
         self.accumulator.push(record);
         let run = &self.accumulator;
@@ -58,12 +58,12 @@ impl Live {
         }
     }
 
-    /// Adds a record to the run, for its summary alone.
+    /// Adds a record to the run without writing anything, so that it counts in the summary.
     pub fn keep(&mut self, record: &Record) {
         self.accumulator.push(record);
     }
 
-    /// Writes the summary of the run. It makes many small writes, so give it a buffer.
+    /// Writes the summary of the run. `out` should be buffered, as the writes are small.
     pub fn finish(&self, out: &mut impl Write) -> io::Result<()> {
         match &self.writer {
             Writer::Table(table) => table.summary(&self.accumulator.summary().into(), out),

@@ -14,7 +14,7 @@ use trident_core::{
 
 use super::json_line::Array;
 
-/// Its ranks are made one by one, as they are written.
+/// A job's `mpi` object. The ranks' objects are built one by one, as they are written.
 pub struct MpiObject<'a>(pub &'a MpiReport<'a>);
 
 impl Serialize for MpiObject<'_> {
@@ -30,11 +30,11 @@ impl Serialize for MpiObject<'_> {
         map.serialize_entry("one_sided", &mpi.volume(Kind::OneSided).map(volume))?;
         map.serialize_entry("metrics", &numbers(&mpi.metrics(&mpi.ranks)))?;
         let operations =
-            mpi.operations.iter().map(|(name, own)| operation(name, own, mpi.estimates(name)));
+            mpi.operations.iter().map(|(name, calls)| operation(name, calls, mpi.estimates(name)));
         map.serialize_entry("operations", &operations.collect::<Json>())?;
         map.serialize_entry("network", &mpi.network())?;
         map.serialize_entry("notes", &mpi.notes)?;
-        let ranks = mpi.ranks.iter().map(|own| rank(mpi, own));
+        let ranks = mpi.ranks.iter().map(|report| rank(mpi, report));
         map.serialize_entry("ranks", &Array(RefCell::new(ranks)))?;
         map.end()
     }
@@ -42,9 +42,9 @@ impl Serialize for MpiObject<'_> {
 
 fn rank(mpi: &MpiReport, rank: &RankReport) -> Json {
     let RankReport { process, totals, sent, received, .. } = rank;
-    let operations = totals.operations.iter().map(|(name, own)| {
-        let mut object = operation(name, own, totals.estimates(own));
-        object["peers"] = peers(mpi, [own]);
+    let operations = totals.operations.iter().map(|(name, calls)| {
+        let mut object = operation(name, calls, totals.estimates(calls));
+        object["peers"] = peers(mpi, [calls]);
         object
     });
     json!({
@@ -59,7 +59,7 @@ fn rank(mpi: &MpiReport, rank: &RankReport) -> Json {
         "since": totals.since,
         "messages_sent": sent.messages,
         "bytes_sent": sent.known_bytes(),
-        "messages_received": received.map(|it| it.messages),
+        "messages_received": received.map(|traffic| traffic.messages),
         "bytes_received": mpi.bytes_received(rank),
         "application_instructions": totals.application_instructions,
         "application_seconds": rank.application_seconds(),
@@ -82,9 +82,9 @@ fn volume(volume: Volume) -> Json {
 }
 
 fn operation(name: &str, operation: &Operation, is_estimated: bool) -> Json {
-    let sizes = operation.sizes.iter().filter_map(|(size, own)| {
+    let sizes = operation.sizes.iter().filter_map(|(size, traffic)| {
         let (min, max) = byte_range(*size)?.into_inner();
-        Some(json!({"min_bytes": min, "max_bytes": max, "messages": own.messages, "bytes": own.bytes}))
+        Some(json!({"min_bytes": min, "max_bytes": max, "messages": traffic.messages, "bytes": traffic.bytes}))
     });
     let moved = moved(operation);
     json!({
@@ -104,7 +104,7 @@ fn operation(name: &str, operation: &Operation, is_estimated: bool) -> Json {
 fn peers<'a>(mpi: &MpiReport, operations: impl IntoIterator<Item = &'a Operation>) -> Json {
     let peers = mpi.peers(operations).into_iter();
     peers
-        .map(|(rank, own)| json!({"rank": rank, "messages": own.messages, "bytes": own.bytes}))
+        .map(|(rank, traffic)| json!({"rank": rank, "messages": traffic.messages, "bytes": traffic.bytes}))
         .collect()
 }
 

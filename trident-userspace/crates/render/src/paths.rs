@@ -1,4 +1,4 @@
-//! Call paths in JSON and CSV: a job's overview, and the views.
+//! Call stacks as a job's overview in JSON and CSV, and as the views of `--view` in any format.
 
 use std::io::{self, Write};
 
@@ -9,12 +9,13 @@ use trident_core::{
         JobReport, Report,
         paths::{Amounts, Balance, By, Estimates, Overview, Place, Pruning, Row, View},
     },
+    catalog::LEVEL_1,
     model::profile::Frame,
 };
 
 use super::{
     Format,
-    csv::{cell, io_error},
+    csv_cell::{cell, io_error},
     json_line::write_line,
     table,
 };
@@ -25,7 +26,7 @@ const COLUMNS: &str = "job,depth,kind,label,function,file,line,module,called_at,
     exclusive_blocked_seconds,exclusive_run_queue_seconds,estimate:ipc,estimate:frontend_bound,\
     estimate:bad_speculation,estimate:retiring,estimate:backend_bound";
 
-/// One view of each job that has call paths. It makes many small writes, so give it a buffer.
+/// Writes one view of each job that has call stacks. `out` should be buffered.
 pub fn view(
     report: &Report,
     (view, pruning): (View, Pruning),
@@ -33,7 +34,8 @@ pub fn view(
     colour: bool,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let with_smt = report.jobs.iter().any(|job| job.figures.number("smt_contention").is_some());
+    let [.., smt_contention] = LEVEL_1;
+    let with_smt = report.jobs.iter().any(|job| job.figures.number(smt_contention).is_some());
     if format == Format::Csv {
         writeln!(out, "{COLUMNS}{}", if with_smt { ",estimate:smt_contention" } else { "" })?;
     }
@@ -145,18 +147,19 @@ pub(super) fn samples(overview: &Overview) -> [(&'static str, u64); 5] {
     ]
 }
 
-/// A job's `profile`.
+/// A job's `profile` object.
 pub(super) fn overview(overview: &Overview) -> Value {
-    let imbalance = |at: Option<usize>| {
-        let spread = |balance: &Balance| json!(at.map_or(&balance.whole, |at| &balance.places[at]));
+    let imbalance = |index: Option<usize>| {
+        let spread =
+            |balance: &Balance| json!(index.map_or(&balance.whole, |index| &balance.places[index]));
         let [threads, ranks] =
-            [&overview.threads, &overview.ranks].map(|it| it.as_ref().map(spread));
+            [&overview.threads, &overview.ranks].map(|balance| balance.as_ref().map(spread));
         json!({"threads": threads, "ranks": ranks})
     };
-    let places = overview.places.iter().enumerate().map(|(at, own)| {
-        let mut object = place(own, By::Cpu);
-        object["estimates"] = json!(own.estimates);
-        object["imbalance"] = imbalance(Some(at));
+    let places = overview.places.iter().enumerate().map(|(index, found)| {
+        let mut object = place(found, By::Cpu);
+        object["estimates"] = json!(found.estimates);
+        object["imbalance"] = imbalance(Some(index));
         object
     });
     let mut object = json!({"event": overview.event});
@@ -164,7 +167,7 @@ pub(super) fn overview(overview: &Overview) -> Value {
         object[name] = count.into();
     }
     object["places"] = places.collect();
-    object["waits"] = overview.waits.iter().map(|own| place(own, By::Blocked)).collect();
+    object["waits"] = overview.waits.iter().map(|found| place(found, By::Blocked)).collect();
     object["hot_path"] = overview.hot_path.iter().map(|(frame, _)| frame.label()).collect();
     object["imbalance"] = imbalance(None);
     object

@@ -7,7 +7,7 @@ use trident_core::analysis::Report;
 
 use super::{Format, csv, json, table::Table};
 
-/// It makes many small writes, so give it a buffer.
+/// `out` should be buffered, as the writes are small.
 pub fn report(
     report: &Report,
     format: Format,

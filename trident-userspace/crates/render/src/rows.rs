@@ -1,4 +1,4 @@
-//! The result of a query, written as it comes.
+//! The result of a query, written row by row.
 
 use std::{collections::HashSet, fmt::Write as _, io::Write};
 
@@ -9,15 +9,15 @@ use trident_store::query::limits;
 
 use super::{
     Format,
-    csv::cell,
+    csv_cell::cell,
     text::{printable, width},
 };
 
-/// A table's columns are as wide as these first rows need, or fewer with so much text.
+/// The widths of a table's columns come from its first rows, up to this many rows or bytes.
 const ROWS_MEASURED: usize = 1000;
 const BYTES_MEASURED: usize = 4 << 20;
-/// One long text does not widen its whole column; it is shown in full all the same.
-const WIDEST: usize = 60;
+/// A longer text is shown in full, but does not widen its column further.
+const MAX_WIDTH: usize = 60;
 
 type Row = Vec<Value>;
 
@@ -39,7 +39,7 @@ pub fn write_rows(statement: &mut Statement, format: Format, out: &mut impl Writ
         }
         Format::Csv => {
             for row in std::iter::once(Ok(heading(&names))).chain(rows) {
-                // Through a buffer, as the crate's errors would hide a closed pipe.
+                // The row goes through a buffer, as the `csv` crate's errors would hide a closed pipe.
                 let mut line = csv::WriterBuilder::new().buffer_capacity(256).from_writer(vec![]);
                 line.write_record(row?.iter().map(|value| match value {
                     Value::Null => String::new(),
@@ -53,7 +53,7 @@ pub fn write_rows(statement: &mut Statement, format: Format, out: &mut impl Writ
     Ok(out.flush()?)
 }
 
-/// A join may repeat a name, and a JSON object would keep only one of the values.
+/// Makes the names unique. A join may repeat one, and a JSON object would keep only one value.
 fn distinct(names: &[&str]) -> Vec<String> {
     let mut taken = HashSet::new();
     let free = |name: &&str| {
@@ -71,7 +71,7 @@ fn heading(names: &[String]) -> Row {
     names.iter().cloned().map(Value::String).collect()
 }
 
-/// SQLite limits each value of a result, and not their sum.
+/// Limits the size of a whole row, as SQLite limits only each single value.
 fn values(row: &rusqlite::Row, columns: usize) -> Result<Row> {
     let mut bytes = 0;
     let read = |at| {
@@ -115,7 +115,7 @@ fn table(
     let column = |(at, name): (usize, &String)| {
         let widest = first.iter().map(|row| width(&shown(&row[at]))).max().unwrap_or(0);
         (
-            widest.min(WIDEST).max(width(&printable(name))),
+            widest.min(MAX_WIDTH).max(width(&printable(name))),
             first.iter().any(|row| row[at].is_number()),
         )
     };

@@ -1,4 +1,4 @@
-//! Text that a job chose, made safe to show and fitted to columns.
+//! Makes untrusted text, such as a job's name, safe for a terminal, and fits it to columns.
 
 use std::borrow::Cow;
 

@@ -7,18 +7,19 @@ use anyhow::{Context, anyhow, ensure};
 use super::{
     Event, Metric, Scope, Table, did_you_mean,
     file::{Definition, EventEntry, File},
-    own, parse_terms,
+    parse_terms,
     table::HOST_CONSTANTS,
+    user_file,
 };
 use crate::formula::{self, EventId, Formula, Name, Operator};
 
 /// How long a chain of definitions, each naming the next, may be.
 const MAX_CHAIN: usize = 16;
-/// Of all of a user's formulas together, each of which holds a copy of those that it names.
-const MAX_OWN_PARTS: usize = 1 << 16;
+/// The size of all of a user's formulas together. Each holds a copy of every formula that it names.
+const MAX_USER_PARTS: usize = 1 << 16;
 
-/// A user's formula may also name what only one of the `others` defines.
-pub fn compile(file: File, others: &[File]) -> anyhow::Result<Table> {
+/// A user's formula may also use a name that only one of the `other_tables` defines.
+pub fn compile(file: File, other_tables: &[File]) -> anyhow::Result<Table> {
     let mut table = Table::default();
     for (name, entry) in &file.events {
         add_event(&mut table, name, entry, &file)
@@ -26,19 +27,19 @@ pub fn compile(file: File, others: &[File]) -> anyhow::Result<Table> {
     }
     let mut binder = Binder {
         file: &file,
-        others,
+        other_tables,
         table,
         bound: HashMap::new(),
         chain: Vec::new(),
         fault: None,
-        own_parts: 0,
+        user_parts: 0,
     };
     for (name, term) in &file.terms {
         binder.definition(name, term).map_err(|message| binder.locate(&message))?;
     }
     for (name, entry) in &file.metrics {
         let formula = binder.definition(name, entry).map_err(|message| binder.locate(&message))?;
-        let explained = entry.own || entry.about.is_some();
+        let explained = entry.from_user || entry.about.is_some();
         ensure!(explained, "{}: {name} needs a sentence in `about`", entry.origin);
         let metric = Metric {
             name: name.strip_prefix("node.").unwrap_or(name).into(),
@@ -50,7 +51,7 @@ pub fn compile(file: File, others: &[File]) -> anyhow::Result<Table> {
             basis: entry.basis.or(file.basis).unwrap_or_default(),
             formula,
             about: entry.about.as_ref().map(|about| about.get_ref().clone()),
-            origin: entry.own.then(|| entry.origin.clone()),
+            origin: entry.from_user.then(|| entry.origin.clone()),
             parent: entry.parent.clone(),
         };
         binder.table.metrics.push(metric);
@@ -103,14 +104,14 @@ fn add_event(table: &mut Table, name: &str, entry: &EventEntry, file: &File) -> 
 
 struct Binder<'a> {
     file: &'a File,
-    others: &'a [File],
+    other_tables: &'a [File],
     table: Table,
     bound: HashMap<&'a str, Formula>,
     /// The definitions being parsed, the outermost first.
     chain: Vec<&'a str>,
     /// The innermost definition that failed, which is where the mistake is.
     fault: Option<String>,
-    own_parts: usize,
+    user_parts: usize,
 }
 
 impl<'a> Binder<'a> {
@@ -127,16 +128,16 @@ impl<'a> Binder<'a> {
         self.chain.push(name);
         let parsed = match (&entry.formula, &entry.not_measured) {
             (Some(text), None) => formula::parse(text.get_ref(), &mut |name| {
-                if entry.own { self.bind_own(name) } else { self.bind(name) }
+                if entry.from_user { self.bind_for_user(name) } else { self.bind(name) }
             }),
             (None, Some(reason)) => Ok(Formula::NotMeasured(reason.get_ref().as_str().into())),
             _ => Err("give either `formula` or `not_measured`".to_owned()),
         };
         self.chain.pop();
         let parsed = parsed.and_then(|formula| {
-            self.own_parts += if entry.own { formula.size() } else { 0 };
-            if self.own_parts > MAX_OWN_PARTS {
-                return Err(format!("the formulas have more than {MAX_OWN_PARTS} parts in all"));
+            self.user_parts += if entry.from_user { formula.size() } else { 0 };
+            if self.user_parts > MAX_USER_PARTS {
+                return Err(format!("the formulas have more than {MAX_USER_PARTS} parts in all"));
             }
             Ok(formula)
         });
@@ -176,11 +177,11 @@ impl<'a> Binder<'a> {
         format!("unknown name \"{name:.80}\"{}", did_you_mean(name, known))
     }
 
-    /// As `bind`, for a formula that has to hold on every CPU and on any recording.
-    fn bind_own(&mut self, name: Name) -> Result<Formula, String> {
+    /// Like `bind`, but for a user's formula, which has to compile for every CPU and any recording.
+    fn bind_for_user(&mut self, name: Name) -> Result<Formula, String> {
         let (Name::Bare(text) | Name::Quoted(text)) = name;
-        let is_term = self.file.terms.get(text).is_some_and(|term| term.own);
-        if name == Name::Quoted(text) && !own::TIMES.iter().any(|(time, _)| *time == text) {
+        let is_term = self.file.terms.get(text).is_some_and(|term| term.from_user);
+        if name == Name::Quoted(text) && !user_file::TIMES.iter().any(|(time, _)| *time == text) {
             let names_a_term = is_term && !self.chain.contains(&text);
             return if names_a_term {
                 self.bind(Name::Bare(text))
@@ -200,12 +201,12 @@ impl<'a> Binder<'a> {
                 || file.metrics.contains_key(text)
                 || file.constants.contains_key(text)
         };
-        if let Some((_, series)) = own::TIMES.iter().find(|(time, _)| *time == text) {
+        if let Some((_, series)) = user_file::TIMES.iter().find(|(time, _)| *time == text) {
             let operands = [self.event(series), Formula::Number(1e9)];
             Ok(Formula::Binary(Operator::Divide, Box::new(operands)))
-        } else if own::synonyms(text).is_some() || self.others.iter().any(has_event) {
+        } else if user_file::synonyms(text).is_some() || self.other_tables.iter().any(has_event) {
             Ok(self.event(text))
-        } else if self.others.iter().any(defines) {
+        } else if self.other_tables.iter().any(defines) {
             Ok(Formula::NotMeasured(format!("this CPU's table has no {text}").into()))
         } else {
             let unknown = self.unknown(text);
@@ -215,15 +216,15 @@ impl<'a> Binder<'a> {
     }
 
     fn event(&mut self, name: &str) -> Formula {
-        let names = own::synonyms(name).unwrap_or(std::slice::from_ref(&name));
+        let names = user_file::synonyms(name).unwrap_or(std::slice::from_ref(&name));
         Formula::First(names.iter().map(|name| Formula::Event(self.quoted(name))).collect())
     }
 
-    /// A metric that declares no scope has that of its events.
+    /// The scope of a formula's events, for a metric that declares none.
     fn scope(&self, formula: &Formula) -> Scope {
         let of_node = |id: EventId| {
             self.table.events.get(id.0).is_some_and(|event| event.pmu.is_some())
-                || own::counts_for_node(self.table.name(id))
+                || user_file::counts_for_node(self.table.name(id))
         };
         if formula.preferred_events().into_iter().any(of_node) { Scope::Node } else { Scope::Job }
     }

@@ -4,12 +4,12 @@ use std::{fs, io::Read, ops::Range, path::Path};
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// A user's file is wrong: a matter of usage, not a failure of the machine.
+/// An error in a user's file. It counts as wrong usage, not as a failure of the program.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(pub String);
 
-/// The text of a TOML file, which can say where in it something is.
+/// The text of a TOML file, with an index from byte offsets to line numbers.
 pub struct Declaration {
     pub name: String,
     pub text: String,

@@ -1,4 +1,4 @@
-//! The tables as their files word them, for people to read.
+//! The source text of the tables, for `list` and `doctor`.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use toml::Spanned;
 
 use super::{Catalog, GENERIC, file};
 
-/// What compiling a table leaves out.
+/// The texts of a table's formulas, which the compiled table does not keep.
 pub struct Wording {
     /// Each metric's sentence and formula.
     pub metrics: HashMap<String, (Option<String>, Option<String>)>,
@@ -14,7 +14,7 @@ pub struct Wording {
 }
 
 impl Catalog {
-    /// Each model that describes a processor, with the identifier of one.
+    /// Each model that lists `cpu_ids`, with one identifier that it matches.
     pub fn examples(&self) -> Vec<(&'static str, String)> {
         let sources = self.sources.iter();
         let first = sources.map(|source| (source.name, file::cpu_ids(source.text)));
@@ -29,8 +29,8 @@ impl Catalog {
     }
 
     pub fn wording(&self, model: Option<&str>, pmu: &str) -> anyhow::Result<Wording> {
-        let own = self.table(model).hybrid.get(pmu).map(String::as_str);
-        let file = self.inherit(own.or(model).unwrap_or(GENERIC))?;
+        let core_model = self.table(model).hybrid.get(pmu).map(String::as_str);
+        let file = self.inherit(core_model.or(model).unwrap_or(GENERIC))?;
         let line = |text: Option<Spanned<String>>| {
             Some(text?.get_ref().split_whitespace().collect::<Vec<_>>().join(" "))
         };

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
-    Declaration,
+    declaration::Declaration,
+    show::Show,
     table::{Basis, Combine, Scope, Uncore},
 };
 
@@ -19,7 +20,7 @@ pub struct File {
     /// Read by [`cpu_ids`], and not inherited.
     #[serde(rename = "cpu_ids")]
     _cpu_ids: Vec<String>,
-    /// Of the metrics that name none. Like theirs, it is not inherited.
+    /// The basis of the metrics that name none. No basis is inherited.
     pub basis: Option<Basis>,
     pub counters: Option<u32>,
     pub counters_without_smt: Option<u32>,
@@ -62,17 +63,21 @@ pub struct Definition {
     pub estimated: Option<String>,
     pub basis: Option<Basis>,
     pub not_measured: Option<Spanned<String>>,
+    /// The metric exists only in the extending tables that define it.
+    pub optional: bool,
+    pub show: Option<Box<Show>>,
+    /// The file and line, for messages.
     #[serde(skip)]
     pub origin: String,
-    /// It comes from a user's file.
     #[serde(skip)]
-    pub own: bool,
+    pub from_user: bool,
+    /// The metric above this one in Top-Down, if this one comes from Intel's files.
     #[serde(skip)]
     pub parent: Option<String>,
 }
 
-/// The processors that a table is for. Only the keys above its first section are parsed, as this is
-/// asked of every table at start-up.
+/// The processors that a table describes. Start-up asks this of every table, so only the keys above
+/// the first section are parsed.
 pub fn cpu_ids(text: &str) -> Vec<String> {
     #[derive(Deserialize)]
     struct Head {
@@ -89,7 +94,7 @@ impl File {
         Ok(file.located(&source))
     }
 
-    /// With the origin of each entry filled in.
+    /// Fills in the origin of each entry.
     pub fn located(mut self, source: &Declaration) -> Self {
         for event in self.events.values_mut() {
             event.origin = source.origin(Some(event.encoding.span()));
@@ -101,10 +106,10 @@ impl File {
         self
     }
 
-    /// This table with the entries of `child` added to it, or put in the place of its own.
+    /// Adds the entries of `child` to this table, replacing those of the same name.
     pub fn overlay(mut self, child: Self) -> Self {
         self.title = child.title;
-        // A recording of one CPU says nothing of those whose tables extend its own.
+        // A recording of one CPU proves nothing about the CPUs whose tables extend its table.
         if child.extends.is_some() {
             self.basis = child.basis;
             self.metrics.values_mut().for_each(|metric| metric.basis = None);
@@ -120,10 +125,16 @@ impl File {
         self.events.extend(child.events);
         self.terms.extend(child.terms);
         for (name, metric) in child.metrics {
-            // What a metric means is inherited; how it is had is the child's alone.
+            // Outputs list an optional metric at the position of the table that defines it.
+            if let Some((index, _, Definition { optional: true, .. })) =
+                self.metrics.get_full(&name)
+            {
+                self.metrics.move_index(index, self.metrics.len() - 1);
+            }
+            // A metric's meaning is inherited, but how it is derived comes from the child alone.
             let inherited = self.metrics.entry(name).or_default();
-            let says_how = metric.formula.is_some() || metric.not_measured.is_some();
-            if !says_how && metric.basis.is_some() && inherited.formula.is_some() {
+            let has_formula = metric.formula.is_some() || metric.not_measured.is_some();
+            if !has_formula && metric.basis.is_some() && inherited.formula.is_some() {
                 inherited.basis = metric.basis;
                 continue;
             }

@@ -1,4 +1,4 @@
-//! What is said of an uncore PMU that a table has and the kernel lacks.
+//! The messages about an uncore PMU that a table lists but the kernel does not offer.
 
 pub struct MissingPmu<'a>(pub &'a str);
 
@@ -7,7 +7,7 @@ impl MissingPmu<'_> {
         format!("the kernel offers no {} PMU", self.0)
     }
 
-    /// With what it would take.
+    /// The fact, followed by what the PMU needs.
     pub fn reason(&self) -> String {
         format!("{}, which takes {}", self.fact(), self.needs())
     }

@@ -5,30 +5,36 @@
 mod compile;
 mod declaration;
 mod describe;
+mod encoding;
 mod file;
 mod missing_pmu;
-mod own;
 mod perfmon;
+mod presentation;
+mod show;
 mod suggest;
 mod table;
-mod terms;
 #[cfg(test)]
 mod tests;
+mod user_file;
 
 use std::sync::OnceLock;
 
 pub use declaration::{ConfigError, Declaration};
 pub use describe::Wording;
+pub use encoding::{Term, parse_terms};
 pub use missing_pmu::MissingPmu;
+pub use presentation::{Block, Line, Presentation};
+pub use show::{Colour, Show, Slot, Unit, When};
 pub use suggest::did_you_mean;
-pub use table::{Basis, Combine, Event, LEVEL_1, Metric, Scope, Table};
-pub use terms::{Term, parse_terms};
+pub use table::{Basis, Combine, Event, LEVEL_1, LEVEL_1_REQUIRED, Metric, Scope, Table};
+
+use self::file::File;
 
 /// The table of an unknown CPU, on which all others build.
 const GENERIC: &str = "generic";
 
-/// The metrics that need no PMU. It describes no CPU, so it is only ever extended.
-const SYSTEM: (&str, &str) = ("system", include_str!("../../../../cpus/system.toml"));
+/// The metrics that need no PMU. This table describes no CPU; the generic one extends it.
+const SYSTEM: &str = include_str!("../../../../cpus/system.toml");
 
 macro_rules! tables {
     ($($name:literal),*) => {
@@ -88,14 +94,32 @@ const BUILTIN: &[(&str, &str)] = &tables![
 /// The tables that a run may use.
 pub struct Catalog {
     sources: Vec<Source>,
+    system: Source,
+    presentation: OnceLock<Presentation>,
 }
 
 struct Source {
     name: &'static str,
     text: &'static str,
-    /// What Intel's files add to it, and not to the tables that extend it.
-    layer: Option<file::File>,
+    /// What Intel's files add to this table. The tables that extend it do not inherit the layer.
+    layer: Option<File>,
+    parsed: OnceLock<File>,
     table: OnceLock<Table>,
+}
+
+impl Source {
+    fn new(name: &'static str, text: &'static str) -> Self {
+        Self { name, text, layer: None, parsed: OnceLock::new(), table: OnceLock::new() }
+    }
+
+    /// Parses the text only once, although many tables may extend this one.
+    fn file(&self) -> anyhow::Result<&File> {
+        if let Some(file) = self.parsed.get() {
+            return Ok(file);
+        }
+        let file = File::parse(&format!("{}.toml", self.name), self.text)?;
+        Ok(self.parsed.get_or_init(|| file))
+    }
 }
 
 impl Catalog {
@@ -104,22 +128,22 @@ impl Catalog {
     }
 
     fn of(sources: impl Iterator<Item = (&'static str, &'static str)>) -> Self {
-        let source = |(name, text)| Source { name, text, layer: None, table: OnceLock::new() };
-        Self { sources: sources.map(source).collect() }
+        let sources = sources.map(|(name, text)| Source::new(name, text)).collect();
+        Self { sources, system: Source::new("system", SYSTEM), presentation: OnceLock::new() }
     }
 
-    /// With users' files laid over every table, so that a mistake shows now, whatever the host.
+    /// Lays users' files over every CPU's table at once, so that an error shows on any host.
     pub fn with_own(mut self, declarations: &[Declaration]) -> anyhow::Result<Self> {
         if declarations.is_empty() {
             return Ok(self);
         }
         let mut names = 0;
-        let own = declarations.iter().map(|source| own::parse(source, &mut names));
-        let own = own.collect::<Result<Vec<_>, _>>()?;
+        let user_files = declarations.iter().map(|source| user_file::parse(source, &mut names));
+        let user_files = user_files.collect::<Result<Vec<_>, _>>()?;
         let files = self.sources.iter().map(|source| self.inherit(source.name));
         let files = files.collect::<Result<Vec<_>, _>>()?;
         for (source, file) in self.sources.iter_mut().zip(&files) {
-            let mut whole = own.iter().cloned().fold(file.clone(), file::File::overlay);
+            let mut whole = user_files.iter().cloned().fold(file.clone(), File::overlay);
             whole.title.clone_from(&file.title);
             let table = compile::compile(whole, &files);
             source.table = table.map_err(|error| ConfigError(format!("{error:#}")))?.into();
@@ -153,6 +177,14 @@ impl Catalog {
         table.hybrid.get(pmu).map_or(table, |name| self.table(Some(name)))
     }
 
+    /// How the outputs present the built-in metrics.
+    pub fn presentation(&self) -> &Presentation {
+        self.presentation.get_or_init(|| {
+            let built = self.inherit_all(GENERIC).and_then(|file| Presentation::new(&file));
+            built.unwrap_or_else(|error| panic!("a built-in table: {error:#}"))
+        })
+    }
+
     fn source(&self, name: &str) -> Option<&Source> {
         self.sources.iter().find(|source| source.name == name)
     }
@@ -161,19 +193,26 @@ impl Catalog {
         compile::compile(self.inherit(name)?, &[])
     }
 
-    fn inherit(&self, name: &str) -> anyhow::Result<file::File> {
-        let mut lineage = Vec::from_iter(self.source(name).and_then(|own| own.layer.clone()));
-        let mut next = Some(name.to_owned());
-        while let Some(name) = next.take() {
-            let text = self.source(&name).map(|source| source.text);
-            let text = text.or((name == SYSTEM.0).then_some(SYSTEM.1));
-            let text = text.ok_or_else(|| anyhow::anyhow!("no table {name:?}"))?;
+    /// The table's file with all that it inherits, but for optional metrics that it does not define.
+    fn inherit(&self, name: &str) -> anyhow::Result<File> {
+        let mut file = self.inherit_all(name)?;
+        file.metrics.retain(|_, metric| !metric.optional);
+        Ok(file)
+    }
+
+    fn inherit_all(&self, name: &str) -> anyhow::Result<File> {
+        let mut lineage =
+            Vec::from_iter(self.source(name).and_then(|source| source.layer.as_ref()));
+        let mut next = Some(name);
+        while let Some(name) = next {
+            let source = self.source(name).or((name == self.system.name).then_some(&self.system));
+            let source = source.ok_or_else(|| anyhow::anyhow!("no table {name:?}"))?;
             anyhow::ensure!(lineage.len() < self.sources.len(), "table {name:?} extends itself");
-            let file = file::File::parse(&format!("{name}.toml"), text)?;
-            next.clone_from(&file.extends);
+            let file = source.file()?;
+            next = file.extends.as_deref();
             lineage.push(file);
         }
-        Ok(lineage.into_iter().rev().fold(file::File::default(), file::File::overlay))
+        Ok(lineage.into_iter().rev().cloned().fold(File::default(), File::overlay))
     }
 }
 
@@ -183,7 +222,13 @@ impl Catalog {
         Self::of(tables.iter().chain(BUILTIN).copied())
     }
 
-    /// With one short table, for Skylake servers, as users' files are laid over every table.
+    /// The built-in tables, with `declarations` added to the end of `system.toml`.
+    pub fn with_system_metrics(declarations: &str) -> Self {
+        let system = Source::new("system", format!("{SYSTEM}\n{declarations}").leak());
+        Self { system, ..Self::builtin() }
+    }
+
+    /// Only one short table, for Skylake servers. Laying a user's file over all tables is slow.
     pub fn small() -> Self {
         let text = "cpu_ids = ['GenuineIntel-6-55']\ncounters = 4\n[events]\n\
                     cycles = { encoding = 'event=0x3c', fixed = 1 }\n\
@@ -192,7 +237,7 @@ impl Catalog {
         Self::of([(GENERIC, "counters = 4"), ("skylakex", text)].into_iter())
     }
 
-    /// With `hybrid`: Sapphire Rapids cores beside 5-wide ones that have events of their own.
+    /// Adds the model `hybrid`: Sapphire Rapids cores beside 5-wide cores with different events.
     pub fn with_hybrid() -> Self {
         let hybrid = "extends = 'intel'\ncpu_ids = ['GenuineIntel-6-97']\n\
                       [hybrid]\ncpu_core = 'sapphirerapids'\ncpu_atom = 'small'";

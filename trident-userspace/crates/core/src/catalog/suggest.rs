@@ -1,11 +1,11 @@
 //! Help with a misspelt name.
 
-/// A comparison takes time by the square of the length.
-const LONGEST: usize = 256;
+/// Longer names get no suggestion, as the edit distance takes quadratic time.
+const MAX_LENGTH: usize = 256;
 
 /// `; did you mean "x"?` for the candidate closest to `name`, or nothing if none is close.
 pub fn did_you_mean(name: &str, candidates: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    if name.len() > LONGEST {
+    if name.len() > MAX_LENGTH {
         return String::new();
     }
     let name = name.to_ascii_lowercase();

@@ -13,9 +13,11 @@ use crate::{
 /// The constants that need no declaration. `seconds` comes from whoever evaluates a formula.
 pub(super) const HOST_CONSTANTS: [&str; 4] = ["seconds", "smt", "cpus", "sockets"];
 
-/// Top-Down's first level. The last share is there only on some CPUs.
+/// Top-Down's first level. Only some CPUs count the last share.
 pub const LEVEL_1: [&str; 5] =
     ["frontend_bound", "bad_speculation", "retiring", "backend_bound", "smt_contention"];
+/// The shares of the first level that every CPU with Top-Down has.
+pub const LEVEL_1_REQUIRED: [&str; 4] = *LEVEL_1.first_chunk().unwrap();
 
 #[derive(Debug, Default)]
 pub struct Table {
@@ -24,19 +26,19 @@ pub struct Table {
     pub(super) counters: [u32; 2],
     /// The events and metrics that are counted when the user names none.
     pub collect: Vec<String>,
-    /// Events that should count at the same time if they cannot all be always on.
+    /// Events that should count at the same time when events have to take turns on the counters.
     pub groups: Vec<Vec<EventId>>,
-    /// Events that occur whenever a core runs. A zero of one shows that it is not really counted.
+    /// Events that occur whenever a core runs, so that a zero shows a counter that does not work.
     pub never_zero: Vec<EventId>,
     pub(super) hybrid: BTreeMap<String, String>,
     pub(super) constants: BTreeMap<String, f64>,
     pub uncore: BTreeMap<String, Uncore>,
-    /// Those with an encoding. They have the first ids.
+    /// The events that have an encoding. They have the first ids.
     pub events: Vec<Event>,
     pub metrics: Vec<Metric>,
-    /// By id: the events, then those that formulas name in quotes.
+    /// Each event's name, by id: first those of `events`, then those that formulas name in quotes.
     pub(super) names: Vec<String>,
-    /// By name or alias, in lower case.
+    /// Each event's id, by its name or alias in lower case.
     pub(super) ids: foldhash::HashMap<String, EventId>,
 }
 
@@ -47,7 +49,7 @@ pub struct Event {
     /// An uncore PMU without its instance number; `None` for the core.
     pub pmu: Option<String>,
     pub terms: Vec<Term>,
-    /// The general counters that can count it, as a bit mask.
+    /// The general counters that can count the event, as a bit mask.
     pub counters: u32,
     pub fixed: Option<u8>,
 }
@@ -57,33 +59,33 @@ pub struct Event {
 pub struct Uncore {
     /// General counters in each instance.
     pub counters: u32,
-    /// The processors on which its events hold, if not on all of the table's.
+    /// The processors for which the PMU's encodings are valid. `None` means all of the table's.
     cpu_ids: Option<Vec<String>>,
 }
 
 #[derive(Debug)]
 pub struct Metric {
     pub name: Arc<str>,
-    /// What it means, in a sentence. A user's may have none.
+    /// What the metric means, in a sentence. A user's metric may have none.
     pub about: Option<String>,
     pub scope: Scope,
-    /// A job's tasks list it too.
+    /// Whether each of a job's tasks has the metric too.
     pub of_tasks: bool,
-    /// Where the formula does not tell.
+    /// `None` if the formula's form shows how values combine.
     pub combine: Option<Combine>,
-    /// Why it is not measured when a series lacks. Only metrics that need no PMU have this.
+    /// The reason to give when a series is missing. Only metrics that need no PMU have one.
     pub absent: Option<String>,
-    /// It can only lie between 0 and 1.
+    /// Whether the value can only lie between 0 and 1.
     pub share: bool,
     pub basis: Basis,
     pub formula: Formula,
-    /// The file and line, if a user declared it.
+    /// The file and line, if a user declared the metric.
     pub origin: Option<String>,
-    /// The metric above it in Top-Down, if it comes from Intel's files.
+    /// The metric above this one in Top-Down, if this one comes from Intel's files.
     pub parent: Option<String>,
 }
 
-/// What shows that a metric's formula is right.
+/// The evidence that a metric's formula is right.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Basis {
@@ -97,25 +99,26 @@ pub enum Basis {
 }
 
 /// What a metric describes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     /// A job or a task.
+    #[default]
     Job,
     Node,
 }
 
-/// How one value is had from those of several hosts or runs.
+/// How the values of several hosts or runs are combined into one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Combine {
-    /// The sum of what is simultaneous, and the mean over time.
+    /// Simultaneous values are added, and successive ones are averaged over time.
     Sum,
-    /// Also among a node's devices.
+    /// The maximum, which is also taken among a node's devices.
     Highest,
-    /// Weighted by time.
+    /// The mean, weighted by time.
     Mean,
-    /// Weighted by the formula's divisor.
+    /// The mean, weighted by the formula's divisor.
     Ratio,
 }
 
@@ -124,7 +127,7 @@ impl Table {
         self.counters[usize::from(!smt)]
     }
 
-    /// By name or alias, in any letter case.
+    /// Finds an event by its name or alias, in any letter case.
     pub fn id(&self, name: &str) -> Option<EventId> {
         let has_capitals = || name.bytes().any(|byte| byte.is_ascii_uppercase());
         let lowered = || has_capitals().then(|| self.ids.get(&name.to_ascii_lowercase()))?;
@@ -143,12 +146,12 @@ impl Table {
         self.metrics.iter().find(|metric| &*metric.name == name)
     }
 
-    /// A job and the node may each have a metric of one name.
+    /// A job's metric and a node's metric may have the same name.
     pub fn metric_in(&self, scope: Scope, name: &str) -> Option<&Metric> {
         self.metrics.iter().find(|metric| metric.scope == scope && &*metric.name == name)
     }
 
-    /// What is known of the host comes before the table's own value.
+    /// A value that is known for the host takes precedence over the table's.
     pub fn constant(&self, name: &str, host: &Host) -> Option<f64> {
         match name {
             "smt" => Some(f64::from(host.smt)),
@@ -158,7 +161,7 @@ impl Table {
         }
     }
 
-    /// Those of the `counted` events from which `metric` is derived; `None` if they do not suffice.
+    /// Which of the `counted` events `metric` is derived from; `None` if they do not suffice.
     pub fn events_for<'a>(
         &self,
         metric: &str,

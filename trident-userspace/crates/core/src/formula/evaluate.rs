@@ -1,8 +1,8 @@
-//! A formula's value, and what it rests on.
+//! Evaluates a formula, and reports which events the value depends on.
 
 use super::{EventId, Formula, Operator};
 
-/// The values of a formula's leaves. `None` is one that is not there.
+/// The values of a formula's leaves. `None` means that a leaf was not measured.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub constant: &'a dyn Fn(&str) -> Option<f64>,
@@ -13,7 +13,7 @@ pub struct Inputs<'a> {
 pub struct Outcome<'a> {
     /// Not a number after a division by zero.
     pub value: f64,
-    /// Scaling every event alike leaves the value as it is.
+    /// Whether the value stays the same when every event's count is scaled by the same factor.
     pub is_ratio: bool,
     /// The events of the alternatives that were taken, each once.
     pub events: Vec<EventId>,

@@ -25,11 +25,11 @@ pub enum Formula {
     Binary(Operator, Box<[Formula; 2]>),
     /// A condition that names no event, its value when that is not zero, and its value otherwise.
     If(Box<[Formula; 3]>),
-    /// The first alternative whose events are all there.
+    /// The first alternative whose events were all counted.
     First(Vec<Formula>),
-    /// Only approximate, for this reason.
+    /// A formula that is only approximate, with the reason.
     Estimate(Arc<str>, Box<Formula>),
-    /// Cannot be had, for this reason.
+    /// A value that cannot be derived, with the reason.
     NotMeasured(Arc<str>),
 }
 
@@ -56,7 +56,7 @@ impl Formula {
         }
     }
 
-    /// The events that it names, leaving out all but the first of any alternatives.
+    /// The events that the formula names, taking only the first alternative of each `first()`.
     pub fn preferred_events(&self) -> Vec<EventId> {
         match self {
             Self::Event(event) => vec![*event],
@@ -65,7 +65,7 @@ impl Formula {
         }
     }
 
-    /// Its numbers, names and operations.
+    /// How many numbers, names and operations the formula has.
     pub fn size(&self) -> usize {
         1 + self.operands().iter().map(Self::size).sum::<usize>()
     }

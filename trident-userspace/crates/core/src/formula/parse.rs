@@ -1,9 +1,9 @@
-//! Text to [`Formula`], within limits that keep a mistaken file from exhausting stack or memory.
+//! Parses a [`Formula`], within limits that keep a faulty file from exhausting stack or memory.
 
 use super::{Formula, Operator};
 
 const MAX_DEPTH: usize = 32;
-/// Numbers, names and operations, counting those of the definitions that a formula names.
+/// The most numbers, names and operations, counting those of the definitions that a formula names.
 const MAX_SIZE: usize = 1024;
 
 /// Binary operators, the loosest first.
@@ -23,7 +23,7 @@ pub enum Name<'a> {
 
 type Parsed = Result<Formula, String>;
 
-/// Parses `text`, putting what `bind` gives in the place of each name.
+/// Parses `text`, replacing each name with the formula that `bind` returns for it.
 pub fn parse(text: &str, bind: &mut dyn FnMut(Name) -> Parsed) -> Parsed {
     let mut parser = Parser { rest: text, bind, depth: 0, size: 0 };
     let formula = parser.binary(0)?;

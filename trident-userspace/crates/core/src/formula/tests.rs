@@ -47,7 +47,7 @@ fn the_first_complete_alternative_is_taken_and_only_its_events_are_used() {
 }
 
 #[test]
-fn with_no_alternative_the_preferred_one_is_blamed() {
+fn if_no_alternative_was_counted_the_first_is_reported_as_missing() {
     let formula = formula("first(d, 'e-1')").unwrap();
     assert_eq!(formula.evaluate(INPUTS), Err(Missing::Event(EventId(3))));
 }
@@ -67,7 +67,7 @@ fn ratios_are_told_from_rates() {
 }
 
 #[test]
-fn mistakes_are_named() {
+fn syntax_errors_say_what_is_wrong() {
     for (text, message) in [
         ("a +", "at the end of the formula"),
         ("a b", "expected an operator before \"b\""),

@@ -1,4 +1,4 @@
-//! What the page's script is given. `script/data.d.ts` describes it; it is no public format.
+//! The data for the page's script. `script/data.d.ts` describes it. It is not a public format.
 
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
@@ -8,20 +8,11 @@ use trident_core::{
     model::Value,
 };
 
-use super::{Page, View, mpi, paths};
+use super::{Page, View, mpi, paths, rounded};
 use crate::printable;
 
-/// The most that are listed: of one job's tasks, and of sockets, stacks and devices.
+/// The most tasks that are listed for a job, and the most sockets, PCIe stacks and devices.
 const MAX_ROWS: usize = 100;
-
-/// The scheduler's times are in no table of metrics.
-const TIMES: [(&str, &str); 2] = [
-    ("cpu_seconds", "The time that threads ran on a CPU, summed over the threads."),
-    (
-        "run_queue_seconds",
-        "The time that threads were ready but had no CPU, summed over the threads.",
-    ),
-];
 
 pub fn page(page: &Page, views: &[View], views_left_out: usize) -> Json {
     let report = page.report;
@@ -33,7 +24,7 @@ pub fn page(page: &Page, views: &[View], views_left_out: usize) -> Json {
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "metrics": {"job": metrics(page, Scope::Job), "node": metrics(page, Scope::Node)},
-        "jobs": page.jobs.iter().map(|own| job(own, profiles)).collect::<Json>(),
+        "jobs": page.jobs.iter().map(|report| job(report, profiles)).collect::<Json>(),
         "jobsLeftOut": report.jobs.len() - page.jobs.len(),
         "views": views.iter().map(view).collect::<Json>(),
         "viewsLeftOut": views_left_out,
@@ -46,17 +37,19 @@ fn metrics(page: &Page, scope: Scope) -> Json {
     let tables = page.report.hosts.iter().map(|host| page.catalog.table(host.model.as_deref()));
     let metrics = tables.flat_map(|table| &table.metrics).filter(|metric| metric.scope == scope);
     let described = metrics.map(|metric| {
-        let own = metric.origin.is_some();
-        let Metric { name, about, share, parent, .. } = metric;
-        (&**name, json!({"about": about, "share": share, "own": own, "parent": parent}))
+        let Metric { name, about, share, parent, origin, .. } = metric;
+        (
+            &**name,
+            json!({"about": about, "share": share, "own": origin.is_some(), "parent": parent}),
+        )
     });
-    let times = TIMES.iter().filter(|_| scope == Scope::Job);
+    let times = page.catalog.presentation().explained_times().filter(|_| scope == Scope::Job);
     let times =
-        times.map(|(name, about)| (*name, json!({"about": about, "share": false, "own": false})));
+        times.map(|(name, about)| (name, json!({"about": about, "share": false, "own": false})));
     times.chain(described).collect()
 }
 
-/// `profiles` is how many of the page's jobs have call paths.
+/// `profiles` is how many of the page's jobs have call stacks.
 fn job(report: &JobReport, profiles: usize) -> Json {
     let tasks = report.tasks();
     let phases = report.phases.iter().map(|phase| {
@@ -67,9 +60,9 @@ fn job(report: &JobReport, profiles: usize) -> Json {
         .hosts
         .iter()
         .map(|host| json!({"name": host.name, "values": measured(&host.figures)}));
-    let parts = report.parts.iter().map(|own| {
-        let detail = own.verdict.headline();
-        json!({"name": printable(&own.part.name), "detail": detail, "values": measured(&own.figures)})
+    let parts = report.parts.iter().map(|row| {
+        let detail = row.verdict.headline();
+        json!({"name": printable(&row.part.name), "detail": detail, "values": measured(&row.figures)})
     });
     json!({
         "name": printable(&report.job.name),
@@ -77,7 +70,7 @@ fn job(report: &JobReport, profiles: usize) -> Json {
         "values": values(&report.figures),
         "verdict": verdict(&report.verdict),
         "phases": phases.collect::<Json>(),
-        "tasks": tasks.iter().take(MAX_ROWS).map(|&(of, row)| task(of, row)).collect::<Json>(),
+        "tasks": tasks.iter().take(MAX_ROWS).map(|&(summary, row)| task(summary, row)).collect::<Json>(),
         "taskCount": tasks.len(),
         "paths": paths::of(report, profiles),
         "mpi": report.mpi.as_ref().map(mpi::of),
@@ -91,7 +84,7 @@ fn verdict(verdict: &Verdict) -> Json {
         "bottleneck": verdict.bottleneck,
         "headline": verdict.headline(),
         "aboutMpi": verdict.is_about_mpi(),
-        "evidence": verdict.evidence.iter().map(|it| printable(it)).collect::<Json>(),
+        "evidence": verdict.evidence.iter().map(|text| printable(text)).collect::<Json>(),
         "advice": verdict.advice,
         "confidence": verdict.confidence,
     })
@@ -156,11 +149,6 @@ fn values(figures: &Figures) -> Json {
 
 fn measured(figures: &Figures) -> Json {
     entries(figures).filter(|(_, entry)| entry.get("value").is_some()).collect()
-}
-
-/// To five digits, which is more than the page shows, and a third of the bytes.
-pub(super) fn rounded(number: f64) -> f64 {
-    format!("{number:.4e}").parse().unwrap_or(number)
 }
 
 fn unix(time: Timestamp) -> f64 {

@@ -13,7 +13,8 @@ use trident_core::{
 
 const MAX_JOBS: usize = 50;
 
-/// Modules, which are joined into one: their top-level names must differ, and `main` comes last.
+/// The script's modules are joined into one, so their top-level names must differ, and each must
+/// come after the modules whose constants it reads while loading.
 const SCRIPTS: [&str; 24] = [
     include_str!("script/dom.js"),
     include_str!("script/units.js"),
@@ -50,13 +51,13 @@ const STYLES: [&str; 6] = [
     include_str!("style/print.css"),
 ];
 
-/// What a set of timelines is of.
+/// The job and host that a set of timelines describes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Subject {
-    /// Its place in [`Page::job_keys`]; `None` for a node that ran no job.
+    /// The job's index in [`Page::job_keys`]; `None` for a node that ran no job.
     pub job: Option<usize>,
     pub host: String,
-    /// The program that counted.
+    /// The program that took the counts.
     pub source: String,
 }
 
@@ -75,13 +76,13 @@ pub struct Page<'a> {
 impl<'a> Page<'a> {
     pub fn new(report: &'a Report<'a>, catalog: &'a Catalog) -> Self {
         let mut jobs: Vec<_> = report.jobs.iter().collect();
-        // The bits of a number that is not negative sort as it does.
+        // Non-negative floats sort in the same order as their bits.
         jobs.sort_by_key(|job| Reverse(job.figures.cpu_seconds.map(f64::to_bits)));
         jobs.truncate(MAX_JOBS);
         Self { report, catalog, jobs }
     }
 
-    /// The jobs that it shows.
+    /// The identities of the jobs that the page shows.
     pub fn job_keys(&self) -> Vec<Option<&'a Identity>> {
         self.jobs.iter().map(|job| job.identity).collect()
     }
@@ -103,4 +104,9 @@ impl<'a> Page<'a> {
 
 fn without_imports(module: &str) -> &str {
     module.rsplit_once(".js\";\n").map_or(module, |(_, body)| body)
+}
+
+/// Rounds to five digits, which is more than the page shows and takes a third of the bytes.
+fn rounded(number: f64) -> f64 {
+    format!("{number:.4e}").parse().unwrap_or(number)
 }

@@ -1,4 +1,4 @@
-//! A job's MPI calls, for the page. Neighbouring ranks share a bin, so that any job stays small.
+//! A job's MPI calls, for the page. Neighbouring ranks share a bin, to bound the data's size.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,8 @@ use trident_core::{
     model::mpi::{Fate, Operation, Traffic},
 };
 
-use super::data::rounded;
-use crate::printable;
+use super::rounded;
+use crate::{IPC, printable};
 
 /// The most rows of the matrix, and columns of the ranks' chart.
 const MAX_BINS: u32 = 64;
@@ -25,9 +25,9 @@ pub fn of(mpi: &MpiReport) -> Json {
     let width = last / MAX_BINS + 1;
     let bins = mpi.ranks.chunk_by(|a, b| a.process.rank / width == b.process.rank / width);
     let figures = mpi.figures().into_iter();
-    let figures = figures.map(|(name, own)| (name, own.map(Amount::number).map(rounded)));
+    let figures = figures.map(|(name, amount)| (name, amount.map(Amount::number).map(rounded)));
     let metrics = mpi.metrics(&mpi.ranks);
-    let outside = (["ipc"].iter().chain(&LEVEL_1))
+    let outside = ([IPC].iter().chain(&LEVEL_1))
         .filter_map(|name| Some((*name, rounded(metrics.get(*name)?.number()?))));
     let operations = mpi.longest_operations();
     json!({
@@ -44,13 +44,13 @@ pub fn of(mpi: &MpiReport) -> Json {
         "binWidth": width,
         "bins": bins.map(|ranks| bin(ranks, width)).collect::<Json>(),
         "matrix": matrix(mpi, width, last),
-        "operations": operations.iter().take(MAX_OPERATIONS).map(|(name, own)| operation(mpi, name, own)).collect::<Json>(),
+        "operations": operations.iter().take(MAX_OPERATIONS).map(|(name, calls)| operation(mpi, name, calls)).collect::<Json>(),
         "operationCount": operations.len(),
     })
 }
 
 fn bin(ranks: &[RankReport], width: u32) -> Json {
-    // Successive runs add up, as in the efficiencies.
+    // A rank's successive runs are added up, as they are for the efficiencies.
     let times = ranks.chunk_by(|a, b| a.process.rank == b.process.rank).map(|runs| {
         let computing: f64 = runs.iter().map(RankReport::application_seconds).sum();
         (computing, runs.iter().map(RankReport::seconds).sum(), runs[0].process)
@@ -58,9 +58,9 @@ fn bin(ranks: &[RankReport], width: u32) -> Json {
     let busiest = times.clone().max_by(|a, b| a.0.total_cmp(&b.0)).expect("no chunk is empty");
     json!({
         "index": ranks[0].process.rank / width,
-        "least": rounded(times.clone().map(|own| own.0).fold(busiest.0, f64::min)),
+        "least": rounded(times.clone().map(|rank| rank.0).fold(busiest.0, f64::min)),
         "most": rounded(busiest.0),
-        "length": rounded(times.map(|own| own.1).fold(0.0, f64::max)),
+        "length": rounded(times.map(|rank| rank.1).fold(0.0, f64::max)),
         "busiest": busiest.2.rank,
         "host": printable(&busiest.2.host),
         "estimated": ranks.iter().any(|rank| rank.totals.is_estimated()),
@@ -78,12 +78,15 @@ fn matrix(mpi: &MpiReport, width: u32, last: u32) -> Json {
             }
         }
     }
-    cells.into_iter().map(|((from, to), own)| json!([from, to, own.messages, own.bytes])).collect()
+    cells
+        .into_iter()
+        .map(|((from, to), traffic)| json!([from, to, traffic.messages, traffic.bytes]))
+        .collect()
 }
 
 fn operation(mpi: &MpiReport, name: &str, operation: &Operation) -> Json {
     let sizes = (operation.sizes.iter())
-        .filter_map(|(size, own)| Some(json!([byte_range(*size)?.start(), own.messages])));
+        .filter_map(|(size, traffic)| Some(json!([byte_range(*size)?.start(), traffic.messages])));
     json!({
         "name": printable(name),
         "calls": operation.calls,

@@ -1,4 +1,4 @@
-//! A job's call paths for the page: the largest rows of each view, however many there are.
+//! A job's call stacks, for the page. Each view keeps only its largest rows, to bound the size.
 
 use indexmap::IndexSet;
 use serde_json::{Value as Json, json};
@@ -10,31 +10,33 @@ use trident_core::{
     model::profile::Frame,
 };
 
-use super::data::rounded;
+use super::rounded;
 use crate::printable;
 
-/// In one view: of one job, and of all together.
-const MAX_ROWS: [usize; 2] = [4000, 10_000];
-const LONGEST_TEXT: usize = 200;
+/// The most rows in one view of one job, and in that view of all jobs together.
+const MAX_JOB_ROWS: usize = 4000;
+const MAX_PAGE_ROWS: usize = 10_000;
+const MAX_TEXT_WIDTH: usize = 200;
 /// A longer name is shown without its arguments, and in full only on request.
-const LONGEST_LABEL: usize = 60;
+const MAX_LABEL_WIDTH: usize = 60;
 /// More threads or ranks than this share their bars.
 const MAX_BARS: usize = 64;
 const MEASURES: [By; 3] = [By::Cpu, By::Blocked, By::RunQueue];
 
-/// `profiles` is how many jobs share the page's room.
+/// `profiles` is how many jobs share [`MAX_PAGE_ROWS`].
 pub fn of(job: &JobReport, profiles: usize) -> Option<Json> {
     let (calls, overview) = (job.calls()?, job.overview.as_ref()?);
-    let rows = MAX_ROWS[0].min(MAX_ROWS[1] / profiles.max(1));
+    let rows = MAX_JOB_ROWS.min(MAX_PAGE_ROWS / profiles.max(1));
     let pruning = Pruning { by: &MEASURES, least: 0.0, rows, levels: usize::MAX };
     let views = [View::TopDown, View::BottomUp, View::Flat].map(|view| calls.rows(view, pruning));
     let mut frames = IndexSet::new();
-    let [top_down, bottom_up, flat] =
-        views.each_ref().map(|rows| rows.iter().map(|it| row(it, &mut frames)).collect::<Json>());
+    let [top_down, bottom_up, flat] = views
+        .each_ref()
+        .map(|rows| rows.iter().map(|call| row(call, &mut frames)).collect::<Json>());
     let mut texts = IndexSet::new();
-    let frames: Json = frames.into_iter().map(|it| frame(it, &mut texts)).collect();
+    let frames: Json = frames.into_iter().map(|used| frame(used, &mut texts)).collect();
     let [threads, ranks] = [&overview.threads, &overview.ranks]
-        .map(|it| it.as_ref().map(|it| balance(it, &overview.places)));
+        .map(|workers| workers.as_ref().map(|workers| balance(workers, &overview.places)));
     Some(json!({
         "event": text(overview.event),
         "timed": calls.total.cpu_seconds.is_some(),
@@ -77,9 +79,9 @@ fn row<'a>(row: &Row<'a>, frames: &mut IndexSet<&'a Frame>) -> Json {
 
 fn frame(frame: &Frame, texts: &mut IndexSet<String>) -> Json {
     let name = frame.label();
-    let own =
+    let strings =
         [label(&name), text(&name), text(&source(frame)), text(&frame.file), text(&frame.module)];
-    json!([frame.kind.name(), Origin::of(frame), own.map(|it| texts.insert_full(it).0)])
+    json!([frame.kind.name(), Origin::of(frame), strings.map(|text| texts.insert_full(text).0)])
 }
 
 fn balance(balance: &Balance, places: &[Place]) -> Json {
@@ -102,9 +104,9 @@ fn balance(balance: &Balance, places: &[Place]) -> Json {
         })
     };
     let places = places.iter().zip(&balance.places);
-    let places = places.map(|(place, own)| {
+    let places = places.map(|(place, of_place)| {
         let callee = place.callee.map(|callee| format!(", calling {}", label(&callee.name)));
-        spread(&place.function.name, &(place.source() + &callee.unwrap_or_default()), own)
+        spread(&place.function.name, &(place.source() + &callee.unwrap_or_default()), of_place)
     });
     let spreads = [spread("The whole job", "", &balance.whole)].into_iter().chain(places);
     json!({
@@ -119,9 +121,9 @@ fn amounts(amounts: &Amounts) -> [f64; 3] {
 }
 
 fn label(name: &str) -> String {
-    brief(&printable(name), LONGEST_LABEL)
+    brief(&printable(name), MAX_LABEL_WIDTH)
 }
 
 fn text(text: &str) -> String {
-    brief(&printable(text), LONGEST_TEXT)
+    brief(&printable(text), MAX_TEXT_WIDTH)
 }

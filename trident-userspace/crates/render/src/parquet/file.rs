@@ -14,7 +14,7 @@ use trident_store::query::{Cell, Table, Type};
 
 use super::Dataset;
 
-/// So many rows are held in memory, or fewer with so many bytes of text.
+/// A row group is held in memory until it has this many rows, or this many bytes of text.
 const ROW_GROUP: usize = 65_536;
 const TEXT_BYTES: usize = 32 << 20;
 
@@ -30,7 +30,7 @@ pub struct TableFile<'a> {
 
 struct Column {
     name: &'static str,
-    /// Its cell in a row.
+    /// The index of the column's cell in a row.
     position: usize,
     values: Values,
     /// For each row: 1 if it has a value, 0 if it is null.
@@ -50,7 +50,7 @@ impl<'a> TableFile<'a> {
             let mut add =
                 |name, values| columns.push(Column { name, position, values, levels: Vec::new() });
             match kind {
-                // Readers take it from the path.
+                // Readers take the host from the file's path.
                 _ if name == "host" => {}
                 Type::Integer => add(name, Values::Integers(Vec::new())),
                 Type::Real => add(name, Values::Reals(Vec::new())),
@@ -133,7 +133,7 @@ impl Column {
             (Values::Reals(values), Cell::Integer(number)) => values.push(number as f64),
             (Values::Reals(values), Cell::Real(number)) => values.push(number),
             (Values::Texts(values), Cell::Text(text)) => {
-                // Neighbours are mostly alike, and then share their bytes.
+                // Consecutive rows mostly have the same text, and can then share one buffer.
                 let same = values.last().filter(|last| last.data() == text.as_bytes()).cloned();
                 values.push(same.unwrap_or_else(|| text.into()));
             }

@@ -17,15 +17,15 @@ use trident_store::query::{Ids, Source, Table, Visit, fingerprint};
 pub struct Dataset<'a> {
     pub folder: &'a Path,
     pub caller: Option<Caller>,
-    /// Of its files. The names of its folders tell only of days and hosts.
+    /// Who may read the files. The folders are open to all, as their names show only days and hosts.
     pub readers: Readers,
 }
 
-/// Adds a run to the dataset, in place of the files that it had there for these days.
+/// Adds a run to the dataset, replacing the run's earlier files for the same days.
 pub fn export_run(dataset: &Dataset, source: &Source, visit: &Visit) -> Result<()> {
     let folder = dataset.folder;
     let Visit { recording, run, .. } = *visit;
-    // Its fingerprint is settled only by its first interval.
+    // A run's fingerprint is not final until the run has its first interval.
     if run.times.is_none() && !run.finished {
         return Ok(());
     }
@@ -34,7 +34,7 @@ pub fn export_run(dataset: &Dataset, source: &Source, visit: &Visit) -> Result<(
     let mut files: BTreeMap<(Table, Date), TableFile> = BTreeMap::new();
     source.rows(visit, Ids::Hashed(key), &mut |table, time, row| {
         let date = Offset::UTC.to_datetime(time).date();
-        // Gaps, markers and calls may come in any order; for the rest, earlier days are over.
+        // Gaps, markers and calls may come in any order; other tables' earlier days are complete.
         if !matches!(table, Table::Gaps | Table::Markers | Table::MpiCalls) {
             (files.extract_if((table, Date::MIN)..(table, date), |_, _| true))
                 .try_for_each(|(_, file)| file.finish())

@@ -1,4 +1,4 @@
-//! What we use of pprof's `profile.proto`. Texts are indices into `string_table`, and ids begin at 1.
+//! The used part of pprof's `profile.proto`. Texts are indices into `string_table`, and ids begin at 1.
 
 use prost::Message;
 

@@ -1,6 +1,7 @@
-//! Prometheus: what is kept of each job between scrapes, and the page that a scrape gets.
+//! Prometheus: each job's state between scrapes, and the page that a scrape gets.
 
-mod names;
+mod counters;
+mod declared;
 mod page;
 #[cfg(test)]
 mod tests;
@@ -12,29 +13,32 @@ use std::{
 };
 
 use trident_core::{
-    analysis::{Accumulator, Amounts, Bottleneck, Tallies, Tally},
-    catalog::Catalog,
+    analysis::{Accumulator, Bottleneck, Tallies, Tally},
+    catalog::{Catalog, Metric, Scope},
     model::{Job, JobId, Record, Sample},
 };
 
 pub use self::page::{CONTENT_TYPE, Snapshot};
-use self::page::{Collector, Identity, Row};
+use self::{
+    declared::{Exported, Values},
+    page::{Collector, JobLabels, Row, Usage},
+};
 use super::printable;
 
-/// How long an ended job stays, so that a scrape sees its last counts. It is measured in samples'
-/// lengths, which no step of the clock changes.
+/// How long an ended job stays, so that a scrape sees its last counts. The time is the sum of
+/// the samples' lengths, so that a step of the wall clock does not affect it.
 const LINGER: Duration = Duration::from_mins(5);
 const MAX_ENDED: usize = 2000;
-/// A verdict takes a tenth of a millisecond. A scrape renews so many, and an interval gives so many
-/// ended jobs their last.
-const VERDICTS_AT_ONCE: usize = 64;
-/// A job chooses its account, so their number needs a bound.
+/// A verdict takes a tenth of a millisecond. Each scrape renews at most this many verdicts, and
+/// each interval gives at most this many ended jobs a final one.
+const MAX_VERDICTS_AT_ONCE: usize = 64;
+/// A job can choose any account name, so the number of groups needs a bound.
 const MAX_GROUPS: usize = 1000;
 const FURTHER_GROUPS: &str = "[further]";
 const UNKNOWN_GROUP: &str = "[unknown]";
-const LABEL_CHARACTERS: usize = 128;
+const MAX_LABEL_LENGTH: usize = 128;
 
-/// What has series of its own.
+/// The level at which series are exported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum By {
     #[default]
@@ -43,56 +47,64 @@ pub enum By {
     Account,
 }
 
-struct Entry {
-    identity: Arc<Identity>,
-    /// The name that it asked for, of which its label is made.
+struct LiveJob {
+    identity: Arc<JobLabels>,
+    /// The job's name, from which the unique `name` label is made.
     name: String,
-    /// It is what belongs to no job.
-    is_rest: bool,
+    /// Whether this is `other`: the tasks that belong to no job.
+    is_other: bool,
     tally: Tally,
-    amounts: Amounts,
+    usage: Usage,
     verdict: Option<Bottleneck>,
-    /// The scrape that last judged it.
-    judged: u64,
+    /// The number of the scrape that last renewed the verdict.
+    verdict_scrape: u64,
 }
 
 /// The jobs of a user or an account.
 #[derive(Default)]
 struct Group {
-    amounts: Amounts,
-    seen: Duration,
+    usage: Usage,
+    last_seen: Duration,
 }
 
 pub struct PrometheusState {
     by: By,
     tallies: Tallies,
-    live: BTreeMap<JobId, Entry>,
-    /// The oldest first, each with when it ended.
+    live: BTreeMap<JobId, LiveJob>,
+    /// Ended jobs, the oldest first, each with the value of `clock` at its end.
     ended: VecDeque<(Duration, Row)>,
     /// The `name` labels in use.
     labels: HashSet<String>,
     groups: BTreeMap<String, Group>,
-    all_jobs: Amounts,
+    all_jobs: Usage,
+    job_metrics: Exported,
+    node_metrics: Exported,
+    node: Values,
     collector: Collector,
+    /// The sum of the samples' lengths.
     clock: Duration,
     scrapes: u64,
-    last_verdicts: usize,
+    /// How many ended jobs got a final verdict in this interval.
+    final_verdicts: usize,
 }
 
 impl PrometheusState {
     pub fn new(by: By, catalog: Arc<Catalog>) -> Self {
         Self {
             by,
-            tallies: Tallies::new(catalog, names::FLOWS.iter().map(|flow| flow.rate)),
+            job_metrics: Exported::of(catalog.presentation(), Scope::Job),
+            node_metrics: Exported::of(catalog.presentation(), Scope::Node),
+            node: Values::default(),
+            tallies: Tallies::new(catalog),
             live: BTreeMap::new(),
             ended: VecDeque::new(),
             labels: HashSet::new(),
             groups: BTreeMap::new(),
-            all_jobs: Amounts::default(),
+            all_jobs: Usage::default(),
             collector: Collector::default(),
             clock: Duration::ZERO,
             scrapes: 0,
-            last_verdicts: 0,
+            final_verdicts: 0,
         }
     }
 
@@ -103,12 +115,12 @@ impl PrometheusState {
         }
     }
 
-    /// `run` has had the record already.
+    /// `record` must already have been pushed to `run`.
     pub fn push(&mut self, record: &Record, run: &Accumulator) {
         match record {
             Record::Header(header) => self.tallies.begin(header),
             Record::Job(job) if job.part_of.is_none() => {
-                self.announce(job);
+                self.update_job(job);
                 if job.end.is_some() {
                     self.end(job.id, run);
                 }
@@ -122,7 +134,7 @@ impl PrometheusState {
         }
     }
 
-    fn announce(&mut self, job: &Job) {
+    fn update_job(&mut self, job: &Job) {
         let name = match self.live.get(&job.id) {
             Some(known) if known.name == job.name => known.identity.name.clone(),
             known => {
@@ -136,28 +148,32 @@ impl PrometheusState {
         };
         let batch = job.batch.as_deref().cloned().unwrap_or_default();
         let text = |text: Option<String>| text.as_deref().map(label).unwrap_or_default();
-        let identity = Arc::new(Identity {
+        let identity = Arc::new(JobLabels {
             name,
-            scheduler: job.batch.as_ref().map(|own| own.scheduler.to_string()).unwrap_or_default(),
+            scheduler: job
+                .batch
+                .as_ref()
+                .map(|batch| batch.scheduler.to_string())
+                .unwrap_or_default(),
             id: text(batch.id),
             user: text(batch.user.or(batch.uid.map(|uid| uid.to_string()))),
             account: text(batch.account),
         });
-        let entry = self.live.entry(job.id).or_insert_with(|| Entry {
+        let entry = self.live.entry(job.id).or_insert_with(|| LiveJob {
             identity: identity.clone(),
             name: String::new(),
-            is_rest: job.name == "other" && job.cgroup.is_none(),
+            is_other: job.name == "other" && job.cgroup.is_none(),
             tally: Tally::default(),
-            amounts: Amounts::default(),
+            usage: Usage::default(),
             verdict: None,
-            judged: 0,
+            verdict_scrape: 0,
         });
         (entry.identity, entry.name) = (identity, job.name.clone());
     }
 
     fn add(&mut self, sample: &Sample) {
         self.clock += sample.length;
-        self.last_verdicts = 0;
+        self.final_verdicts = 0;
         for (job, readings) in &sample.jobs {
             if let Some(entry) = self.live.get_mut(job) {
                 self.tallies.add(&mut entry.tally, readings, sample.length);
@@ -186,8 +202,8 @@ impl PrometheusState {
             self.labels.remove(&entry.identity.name);
             return;
         }
-        if self.last_verdicts < VERDICTS_AT_ONCE {
-            self.last_verdicts += 1;
+        if self.final_verdicts < MAX_VERDICTS_AT_ONCE {
+            self.final_verdicts += 1;
             entry.verdict = run.bottleneck(id).or(entry.verdict);
         }
         let row = Row { memory_bytes: None, is_running: false, ..entry.row() };
@@ -198,27 +214,33 @@ impl PrometheusState {
         }
     }
 
-    /// Brings the job's amounts up to date, and the totals that it is in. Returns its group.
-    fn settle(&mut self, entry: &mut Entry) -> Option<String> {
-        let more = self.tallies.settle(&mut entry.tally);
-        entry.amounts.add(&more);
-        if entry.is_rest {
+    /// Adds the job's recent counts to its own usage and to the totals. Returns its group's name.
+    fn settle(&mut self, entry: &mut LiveJob) -> Option<String> {
+        let mut declared = Values::default();
+        if !self.job_metrics.0.is_empty() {
+            let wanted = |metric: &Metric| self.job_metrics.contains(metric);
+            let stretch = self.tallies.job_metrics(&entry.tally, wanted);
+            declared = self.job_metrics.update(&mut entry.usage.declared, stretch);
+        }
+        let more = Usage { amounts: self.tallies.settle(&mut entry.tally), declared };
+        entry.usage.amounts.add(&more.amounts);
+        if entry.is_other {
             return None;
         }
         self.all_jobs.add(&more);
-        let own = match self.by {
+        let owner = match self.by {
             By::Job => return None,
             By::User => &entry.identity.user,
             By::Account => &entry.identity.account,
         };
-        let name = match own.as_str() {
+        let name = match owner.as_str() {
             "" => UNKNOWN_GROUP,
             name if self.groups.len() < MAX_GROUPS || self.groups.contains_key(name) => name,
             _ => FURTHER_GROUPS,
         };
         let group = self.groups.entry(name.to_owned()).or_default();
-        group.amounts.add(&more);
-        group.seen = self.clock;
+        group.usage.add(&more);
+        group.last_seen = self.clock;
         Some(name.to_owned())
     }
 
@@ -229,7 +251,7 @@ impl PrometheusState {
         for entry in live.values_mut() {
             let group = self.settle(entry);
             let row = entry.row();
-            if !entry.is_rest {
+            if !entry.is_other {
                 snapshot.all_jobs.count(&row);
             }
             if let Some(group) = group {
@@ -241,31 +263,35 @@ impl PrometheusState {
         self.live = live;
         snapshot.jobs.extend(self.ended.iter().map(|(_, row)| row.clone()));
         for (name, group) in &self.groups {
-            snapshot.groups.entry(name.clone()).or_default().amounts = group.amounts;
+            snapshot.groups.entry(name.clone()).or_default().usage = group.usage.clone();
         }
-        self.groups.retain(|_, group| group.seen + LINGER > self.clock);
-        snapshot.all_jobs.amounts = self.all_jobs;
-        (snapshot.flows, snapshot.collector) = (self.tallies.flows(), self.collector);
+        self.groups.retain(|_, group| group.last_seen + LINGER > self.clock);
+        snapshot.all_jobs.usage = self.all_jobs.clone();
+        let stretch = self.tallies.take_node_metrics(|metric| self.node_metrics.contains(metric));
+        self.node_metrics.update(&mut self.node, stretch);
+        (snapshot.node, snapshot.collector) = (self.node.clone(), self.collector);
+        snapshot.job_metrics = self.job_metrics.clone();
+        snapshot.node_metrics = self.node_metrics.clone();
         snapshot
     }
 
-    /// The stalest first.
+    /// Renews the verdicts that are oldest.
     fn renew_verdicts(&mut self, run: &Accumulator) {
         self.scrapes += 1;
         let mut entries: Vec<_> = self.live.iter_mut().collect();
-        entries.sort_by_key(|(_, entry)| entry.judged);
-        for (id, entry) in entries.into_iter().take(VERDICTS_AT_ONCE) {
-            (entry.verdict, entry.judged) = (run.bottleneck(*id), self.scrapes);
+        entries.sort_by_key(|(_, entry)| entry.verdict_scrape);
+        for (id, entry) in entries.into_iter().take(MAX_VERDICTS_AT_ONCE) {
+            (entry.verdict, entry.verdict_scrape) = (run.bottleneck(*id), self.scrapes);
         }
     }
 }
 
-impl Entry {
+impl LiveJob {
     fn row(&self) -> Row {
         Row {
             identity: self.identity.clone(),
             is_running: true,
-            amounts: self.amounts,
+            usage: self.usage.clone(),
             verdict: self.verdict,
             memory_bytes: self.tally.memory_bytes,
         }
@@ -273,5 +299,5 @@ impl Entry {
 }
 
 fn label(text: &str) -> String {
-    printable(text).chars().take(LABEL_CHARACTERS).collect()
+    printable(text).chars().take(MAX_LABEL_LENGTH).collect()
 }

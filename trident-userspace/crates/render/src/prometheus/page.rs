@@ -1,4 +1,4 @@
-//! The numbers of one scrape, and their text, which another thread can make.
+//! The numbers of one scrape. They are a copy, so that another thread can render them as text.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,16 +20,17 @@ use trident_core::{
 
 use super::{
     By,
-    names::{FLOWS, JOB_COUNTERS},
+    counters::JOB_COUNTERS,
+    declared::{Exported, Values},
 };
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
-/// A job's labels. What is not known is empty, which to Prometheus is no label.
+/// An unknown value is empty, which Prometheus treats as no label.
 #[derive(Debug)]
-pub struct Identity {
+pub struct JobLabels {
     pub name: String,
     pub scheduler: String,
     pub id: String,
@@ -37,21 +38,35 @@ pub struct Identity {
     pub account: String,
 }
 
+/// The series that a job and a total of jobs both have.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    pub amounts: Amounts,
+    pub declared: Values,
+}
+
+impl Usage {
+    pub fn add(&mut self, more: &Self) {
+        self.amounts.add(&more.amounts);
+        self.declared.add(&more.declared);
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Row {
-    pub identity: Arc<Identity>,
+    pub identity: Arc<JobLabels>,
     pub is_running: bool,
-    pub amounts: Amounts,
+    pub usage: Usage,
     pub verdict: Option<Bottleneck>,
     pub memory_bytes: Option<f64>,
 }
 
-/// Of many jobs.
+/// The totals of a user's jobs, of an account's, or of all.
 #[derive(Clone, Debug, Default)]
 pub struct Totals {
-    pub amounts: Amounts,
+    pub usage: Usage,
     memory_bytes: Option<f64>,
-    /// By bottleneck.
+    /// The number of running jobs with each bottleneck.
     running: BTreeMap<&'static str, u32>,
 }
 
@@ -83,8 +98,9 @@ pub struct Snapshot {
     pub(super) jobs: Vec<Row>,
     pub(super) groups: BTreeMap<String, Totals>,
     pub(super) all_jobs: Totals,
-    /// In the order of [`FLOWS`].
-    pub(super) flows: Vec<Option<f64>>,
+    pub(super) job_metrics: Exported,
+    pub(super) node_metrics: Exported,
+    pub(super) node: Values,
     pub(super) collector: Collector,
 }
 
@@ -94,13 +110,15 @@ impl Snapshot {
         Self { by, host: host.clone(), notes, ..Self::default() }
     }
 
-    /// What anybody may see: nothing that tells one job, user or account from another.
+    /// The part that any client may see: nothing that tells one job, user or account from another.
     pub fn totals(&self) -> Self {
         Self {
             host: self.host.clone(),
             notes: self.notes.clone(),
             all_jobs: self.all_jobs.clone(),
-            flows: self.flows.clone(),
+            job_metrics: self.job_metrics.clone(),
+            node_metrics: self.node_metrics.clone(),
+            node: self.node.clone(),
             collector: self.collector,
             ..Self::default()
         }
@@ -116,7 +134,7 @@ impl Snapshot {
     fn jobs(&self, page: &mut Page) -> fmt::Result {
         let jobs = || self.jobs.iter().map(|job| (vec![("name", &*job.identity.name)], job));
         let info = jobs().map(|(mut labels, Row { identity, is_running, .. })| {
-            let Identity { scheduler, id, user, account, .. } = &**identity;
+            let JobLabels { scheduler, id, user, account, .. } = &**identity;
             let state = if *is_running { "running" } else { "ended" };
             labels.extend([("scheduler", &**scheduler), ("id", id), ("user", user)]);
             labels.extend([("account", &**account), ("state", state)]);
@@ -128,7 +146,9 @@ impl Snapshot {
             Some((with(labels, "bottleneck", job.verdict?.name()), 1.0))
         });
         page.family("job_verdict", Gauge, "What has limited a job so far.", verdicts)?;
-        page.usage("job", || jobs().map(|(labels, job)| (labels, &job.amounts, job.memory_bytes)))
+        page.usage("job", &self.job_metrics, || {
+            jobs().map(|(labels, job)| (labels, &job.usage, job.memory_bytes))
+        })
     }
 
     fn node(&self, page: &mut Page) -> fmt::Result {
@@ -137,9 +157,7 @@ impl Snapshot {
         let labels = vec![("cpu", &**cpu), ("model", model), ("kernel", kernel)];
         page.family("node_info", Gauge, "What the node is.", [(labels, 1.0)])?;
         page.one("node_cpus", Gauge, "Logical CPUs.", Some((*cpus).into()))?;
-        FLOWS.iter().zip(&self.flows).try_for_each(|(flow, total)| {
-            page.one(&format!("node_{}", flow.name), Counter, flow.help, *total)
-        })
+        page.declared("node", &self.node_metrics, || [(Vec::new(), &self.node)].into_iter())
     }
 
     fn collector(&self, page: &mut Page) -> fmt::Result {
@@ -174,8 +192,8 @@ impl prometheus_client::collector::Collector for Snapshot {
         self.jobs(page)?;
         let key = if self.by == By::Account { "account" } else { "user" };
         let groups = self.groups.iter().map(|(name, totals)| (vec![(key, &**name)], totals));
-        page.totals(key, &groups.collect::<Vec<_>>())?;
-        page.totals("all_jobs", &[(Vec::new(), &self.all_jobs)])?;
+        page.totals(key, &self.job_metrics, &groups.collect::<Vec<_>>())?;
+        page.totals("all_jobs", &self.job_metrics, &[(Vec::new(), &self.all_jobs)])?;
         self.node(page)?;
         self.collector(page)
     }
@@ -184,7 +202,7 @@ impl prometheus_client::collector::Collector for Snapshot {
 struct Page<'a>(DescriptorEncoder<'a>);
 
 impl Page<'_> {
-    /// Without series, nothing is written.
+    /// Writes a metric family, unless it has no series.
     fn family<'a>(
         &mut self,
         name: &str,
@@ -211,19 +229,37 @@ impl Page<'_> {
         self.family(name, kind, help, value.map(|value| (Vec::new(), value)))
     }
 
-    /// What a job and a total of jobs have alike: their amounts, and their memory.
-    fn usage<'a, I: Iterator<Item = (Labels<'a>, &'a Amounts, Option<f64>)>>(
+    /// Writes a family for each of the declared `metrics`, with a series for each of the `rows`.
+    fn declared<'a, I: Iterator<Item = (Labels<'a>, &'a Values)>>(
         &mut self,
         prefix: &str,
+        metrics: &Exported,
+        rows: impl Fn() -> I,
+    ) -> fmt::Result {
+        for (index, show) in metrics.0.iter().enumerate() {
+            let Some(family) = &show.prometheus else { continue };
+            let kind = if family.gauge { Gauge } else { Counter };
+            let help = family.help.as_deref().or(show.about.as_deref()).unwrap_or_default();
+            let series = rows().filter_map(|(labels, values)| Some((labels, values.get(index)?)));
+            self.family(&format!("{prefix}_{}", family.name), kind, help, series)?;
+        }
+        Ok(())
+    }
+
+    /// Writes the families that jobs and totals of jobs share. A row's last field is its memory.
+    fn usage<'a, I: Iterator<Item = (Labels<'a>, &'a Usage, Option<f64>)>>(
+        &mut self,
+        prefix: &str,
+        metrics: &Exported,
         rows: impl Fn() -> I,
     ) -> fmt::Result {
         for counter in &JOB_COUNTERS {
-            let series =
-                rows().filter_map(|(labels, all, _)| Some((labels, (counter.value)(all)?)));
+            let series = rows()
+                .filter_map(|(labels, all, _)| Some((labels, (counter.value)(&all.amounts)?)));
             self.family(&format!("{prefix}_{}", counter.name), Counter, counter.help, series)?;
         }
         let top_down = rows().flat_map(|(labels, all, _)| {
-            LEVEL_1.into_iter().zip(all.top_down).filter_map(move |(category, seconds)| {
+            LEVEL_1.into_iter().zip(all.amounts.top_down).filter_map(move |(category, seconds)| {
                 Some((with(labels.clone(), "category", category), seconds?))
             })
         });
@@ -231,18 +267,23 @@ impl Page<'_> {
         self.family(&format!("{prefix}_topdown_seconds"), Counter, help, top_down)?;
         let memory = rows().filter_map(|(labels, _, bytes)| Some((labels, bytes?)));
         let help = "Memory held now, without the page cache.";
-        self.family(&format!("{prefix}_memory_bytes"), Gauge, help, memory)
+        self.family(&format!("{prefix}_memory_bytes"), Gauge, help, memory)?;
+        self.declared(prefix, metrics, || rows().map(|(labels, all, _)| (labels, &all.declared)))
     }
 
-    fn totals(&mut self, prefix: &str, all: &[(Labels, &Totals)]) -> fmt::Result {
+    fn totals(
+        &mut self,
+        prefix: &str,
+        metrics: &Exported,
+        all: &[(Labels, &Totals)],
+    ) -> fmt::Result {
         let running = all.iter().flat_map(|(labels, totals)| {
             (totals.running.iter())
                 .map(|(name, jobs)| (with(labels.clone(), "bottleneck", name), f64::from(*jobs)))
         });
         self.family(&format!("{prefix}_running"), Gauge, "Running jobs, by verdict.", running)?;
-        self.usage(prefix, || {
-            all.iter()
-                .map(|(labels, totals)| (labels.clone(), &totals.amounts, totals.memory_bytes))
+        self.usage(prefix, metrics, || {
+            all.iter().map(|(labels, totals)| (labels.clone(), &totals.usage, totals.memory_bytes))
         })
     }
 }

@@ -3,21 +3,21 @@ use trident_core::{
         Per,
         example::{self, JOB, SECOND},
     },
-    model::{Batch, Group as Events, Series, SeriesKind, usage},
+    model::{Batch, Group as Events, Scheduler, Series, SeriesKind, usage},
 };
 
 use super::*;
 
 struct Scraped {
     run: Accumulator,
-    board: PrometheusState,
+    state: PrometheusState,
 }
 
 impl Scraped {
     fn new(by: By, records: Vec<Record>) -> Self {
         let catalog = Arc::new(Catalog::builtin());
         let run = Accumulator::new(Per::Job, catalog.clone()).with_timelines();
-        let mut scraped = Self { run, board: PrometheusState::new(by, catalog) };
+        let mut scraped = Self { run, state: PrometheusState::new(by, catalog) };
         scraped.push(records);
         scraped
     }
@@ -25,12 +25,12 @@ impl Scraped {
     fn push(&mut self, records: impl IntoIterator<Item = Record>) {
         for record in records {
             self.run.push(&record);
-            self.board.push(&record, &self.run);
+            self.state.push(&record, &self.run);
         }
     }
 
     fn page(&mut self) -> BTreeMap<String, f64> {
-        let (text, mut page) = (self.board.snapshot(&self.run).render(), BTreeMap::new());
+        let (text, mut page) = (self.state.snapshot(&self.run).render(), BTreeMap::new());
         for line in text.lines().filter_map(|line| line.strip_prefix("trident_")) {
             let (series, value) = line.rsplit_once(' ').unwrap();
             assert!(page.insert(series.to_owned(), value.parse().unwrap()).is_none(), "{line}");
@@ -54,12 +54,15 @@ fn job(id: u64, name: &str, user: &str, has_ended: bool) -> Record {
         id: JobId(id),
         name: name.into(),
         end: has_ended.then(Default::default),
-        batch: Some(Batch { user: Some(user.into()), ..Batch::default() }.into()),
+        batch: Some(
+            Batch { scheduler: Scheduler::Slurm, user: Some(user.into()), ..Batch::default() }
+                .into(),
+        ),
         ..Job::default()
     })
 }
 
-/// Each of `jobs` has a CPU for one second of it.
+/// A sample of this `length`, in which each of `jobs` ran for one second.
 fn busy(jobs: impl IntoIterator<Item = u64>, length: Duration) -> Record {
     let times =
         example::reading(&example::scheduler(), SECOND, SECOND, &[1_000_000_000, 0, 0, 0, 0]);
@@ -104,7 +107,7 @@ fn a_job_with_everything_measured_has_sixteen_series_that_add_up() {
         let series = format!(r#"job_topdown_seconds_total{{name="job42",category="{name}"}}"#);
         assert_near(&page, &series, 3.0 * share);
     }
-    // Its events were counted for half of the time, and cycles for all of it.
+    // Top-Down's events were counted for half of the time, and cycles for all of it.
     assert_near(&page, r#"job_topdown_estimated_seconds_total{name="job42"}"#, 3.0);
     assert_near(&page, r#"job_instructions_total{name="job42"}"#, 9e9);
     assert_near(&page, r#"job_cycles_total{name="job42"}"#, 6e9);
@@ -160,13 +163,13 @@ fn what_is_not_measured_has_no_series() {
 }
 
 #[test]
-fn an_ended_job_stays_five_minutes_beside_its_namesake_and_in_the_totals_for_good() {
+fn an_ended_job_stays_five_minutes_beside_a_new_one_of_its_name_and_for_ever_in_the_totals() {
     let mut scraped = started(By::Job);
     scraped.push([job(1, "slot1", "ann", false), job(1, "job_7", "ann", false), busy([1], ONE)]);
     scraped.push([job(1, "job_7", "ann", true), job(2, "job_7", "ann", false)]);
     scraped.push([busy([2], ONE), busy([2], Duration::from_secs(298))]);
     let page = scraped.page();
-    assert_near(&page, r#"job_info{name="job_7",user="ann",state="ended"}"#, 1.0);
+    assert_near(&page, r#"job_info{name="job_7",scheduler="slurm",user="ann",state="ended"}"#, 1.0);
     assert_near(&page, r#"job_cpu_seconds_total{name="job_7"}"#, 1.0);
     assert_near(&page, r#"job_cpu_seconds_total{name="job_7#2"}"#, 2.0);
     assert_eq!(scraped.count("slot1"), 0);
@@ -185,14 +188,14 @@ fn ended_jobs_and_groups_are_capped_and_the_totals_stay_whole() {
         let page = scraped.page();
         assert_near(&page, "all_jobs_cpu_seconds_total", 2005.0);
         if by == By::Job {
-            assert_eq!(scraped.board.labels.len(), MAX_ENDED);
+            assert_eq!(scraped.state.labels.len(), MAX_ENDED);
             assert_near(&page, "collector_dropped_jobs_total", 5.0);
         } else {
             assert_near(&page, r#"user_cpu_seconds_total{user="[further]"}"#, 1005.0);
         }
         scraped.push([busy([], LINGER)]);
         scraped.page();
-        assert!(scraped.board.labels.is_empty() && scraped.board.groups.is_empty());
+        assert!(scraped.state.labels.is_empty() && scraped.state.groups.is_empty());
     }
 }
 
@@ -201,7 +204,7 @@ fn a_scrape_renews_few_verdicts_and_the_stalest_first() {
     let mut scraped = started(By::Job);
     scraped.push((1..=100).map(|id| job(id, &format!("job_{id}"), "ann", false)));
     scraped.push([busy(1..=100, ONE)]);
-    assert_eq!(scraped.count("job_verdict"), VERDICTS_AT_ONCE);
+    assert_eq!(scraped.count("job_verdict"), MAX_VERDICTS_AT_ONCE);
     assert_eq!(scraped.count("job_verdict"), 100);
 }
 
@@ -216,4 +219,19 @@ fn totals_by_user_keep_ended_jobs_and_leave_out_the_rest_of_the_node() {
     assert_near(&page, r#"user_cpu_seconds_total{user="bob"}"#, 2.0);
     assert_near(&page, "all_jobs_cpu_seconds_total", 5.0);
     assert_eq!(scraped.count("name="), 0);
+}
+
+#[test]
+fn declared_names_are_valid_and_differ_from_every_other_family() {
+    let built_in = ["info", "verdict", "running", "topdown_seconds", "memory_bytes"];
+    let of_jobs = counters::JOB_COUNTERS.iter().map(|counter| counter.name).chain(built_in);
+    for (scope, taken) in [(Scope::Job, of_jobs.collect()), (Scope::Node, vec!["info", "cpus"])] {
+        let declared = Catalog::builtin().presentation().exported(scope);
+        let mut taken: HashSet<&str> = taken.into_iter().collect();
+        for name in declared.iter().map(|show| &show.prometheus.as_ref().unwrap().name) {
+            let is_valid = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+            assert!(name.chars().all(is_valid) && !name.ends_with("_total"), "{name}");
+            assert!(taken.insert(name), "{name}");
+        }
+    }
 }

@@ -1,23 +1,24 @@
-//! What a batch node adds: who a job is, its parts, and one line for each of a crowd of jobs.
+//! The lines for batch jobs: a job's identity, its parts, and a list for when there are many jobs.
 
 use trident_core::analysis::{Figures, JobReport, Report, Verdict};
 
 use super::{Detail, page::Page, units};
 use crate::text::{clip, pad};
 
-/// The most jobs that a crowd's list has.
-pub fn lines(detail: Detail) -> usize {
+/// The most jobs that the list shows.
+pub fn max_listed(detail: Detail) -> usize {
     if detail == Detail::Interval { 20 } else { 100 }
 }
 
-/// Whether there are too many `jobs` for a block each. A few more have one if the user named them.
-pub fn is_crowd(report: &Report, jobs: usize, detail: Detail) -> bool {
+/// Whether there are too many `jobs` to give each a block. Jobs that the user named, as against
+/// those found through a scheduler, get blocks as long as the report holds them all.
+pub fn needs_list(report: &Report, jobs: usize, detail: Detail) -> bool {
     let blocks = if detail == Detail::Interval { 5 } else { 20 };
     let were_found = report.jobs.iter().any(|job| job.job.batch.is_some());
     jobs > report.jobs.len() || jobs > blocks && were_found
 }
 
-pub fn who(page: &mut Page, job: &JobReport, detail: Detail) {
+pub fn identity(page: &mut Page, job: &JobReport, detail: Detail) {
     let mut label = "Job";
     if let Some(batch) = job.job.batch.as_deref() {
         let uid = batch.uid.map(|uid| format!("uid {uid}"));
@@ -46,30 +47,30 @@ pub fn parts(page: &mut Page, job: &JobReport, detail: Detail) {
     if job.parts.is_empty() {
         return;
     }
-    let most = if detail == Detail::Interval { 5 } else { 10 };
+    let max_rows = if detail == Detail::Interval { 5 } else { 10 };
     let mut parts: Vec<_> = job.parts.iter().collect();
-    if parts.len() > most {
+    if parts.len() > max_rows {
         parts.sort_by(|a, b| cpu_seconds(&b.figures).total_cmp(&cpu_seconds(&a.figures)));
     }
     if detail == Detail::Summary {
         page.blank();
     }
     page.aside(&heading(&pad("Part", 25)));
-    for part in parts.iter().take(most) {
+    for part in parts.iter().take(max_rows) {
         line(page, &pad(&part.part.name, 25), part.seconds, &part.figures, &part.verdict);
     }
-    if parts.len() > most {
-        page.aside(&format!("  and {} more, which JSON and CSV list", parts.len() - most));
+    if parts.len() > max_rows {
+        page.aside(&format!("  and {} more, which JSON and CSV list", parts.len() - max_rows));
     }
 }
 
-/// The busiest of so many `jobs`, one to a line.
-pub fn crowd(page: &mut Page, report: &Report, jobs: usize, when: &str, detail: Detail) {
-    // A quiet job's reading stands for many intervals.
+/// Lists the busiest jobs, one to a line. `jobs` is how many there are in all.
+pub fn list(page: &mut Page, report: &Report, jobs: usize, when: &str, detail: Detail) {
+    // A quiet job is read less often, so its reading may cover many intervals.
     let busy = |job: &JobReport| cpu_seconds(&job.figures) / job.seconds.max(report.seconds);
     let mut listed: Vec<_> = report.jobs.iter().collect();
     listed.sort_by(|a, b| busy(b).total_cmp(&busy(a)));
-    listed.truncate(lines(detail));
+    listed.truncate(max_listed(detail));
     page.blank();
     match detail {
         Detail::Interval => page.rule('─', &format!("{jobs} jobs"), when),

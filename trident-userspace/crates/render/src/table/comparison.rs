@@ -1,30 +1,28 @@
 //! Two runs side by side.
 
 use trident_core::{
-    analysis::{Amount, Change, Check, Direction, Outcome, Pair},
+    analysis::{Amount, Change, Check, Comparison, Direction, Outcome, Pair},
+    catalog::{Presentation, Unit},
     model::NoteCode,
 };
 
 use super::{page::Page, scaling, units};
-use crate::{
-    Compared,
-    text::{clip, pad},
-};
+use crate::text::{clip, pad};
 
 const NAME: usize = 34;
 
-pub fn write(compared: &Compared, colour: bool) -> String {
-    let (mut page, comparison) = (Page::new(colour), compared.comparison);
-    page.sentence("A", compared.a);
-    page.sentence("B", compared.b);
-    // The lack of counters shows below, by name.
+pub fn write(paths: [&str; 2], comparison: &Comparison, checks: &[Check], colour: bool) -> String {
+    let (mut page, presentation) = (Page::new(colour), comparison.presentation);
+    page.sentence("A", paths[0]);
+    page.sentence("B", paths[1]);
+    // The note about a missing PMU is left out, as the unmeasured figures are listed by name below.
     for (side, notes) in [("A", comparison.notes_a), ("B", comparison.notes_b)] {
         for note in notes.iter().filter(|note| note.code != NoteCode::NoPmu) {
             page.note(&format!("{side}: {}", note.text));
         }
     }
     for job in &comparison.jobs {
-        section(&mut page, &title(job), &job.changes);
+        section(&mut page, &title(job), &job.changes, presentation);
         if job.could_scale() {
             let text = "The runs have different numbers of threads or ranks. To see where the larger \
                         loses, add --scaling strong (the same problem) or weak (one that grows).";
@@ -35,7 +33,7 @@ pub fn write(compared: &Compared, colour: bool) -> String {
         }
     }
     if comparison.node.iter().any(|change| change.a.or(change.b).is_some()) {
-        section(&mut page, "Whole node", &comparison.node);
+        section(&mut page, "Whole node", &comparison.node, presentation);
     }
     for (label, jobs) in
         [("Only in A", &comparison.only_in_a), ("Only in B", &comparison.only_in_b)]
@@ -46,17 +44,17 @@ pub fn write(compared: &Compared, colour: bool) -> String {
         }
     }
     for job in &comparison.jobs {
-        if let Some(own) = &job.scaling {
-            scaling::write(&mut page, &title(job), own);
+        if let Some(losses) = &job.scaling {
+            scaling::write(&mut page, &title(job), losses);
         }
     }
     if page.has_estimates() {
         page.aside("~ marks an estimate.");
     }
-    if !compared.checks.is_empty() {
+    if !checks.is_empty() {
         page.blank();
     }
-    for check in compared.checks {
+    for check in checks {
         let label = if check.outcome == Outcome::Passed { "Passed" } else { "FAILED" };
         page.sentence(label, &describe(check));
     }
@@ -67,7 +65,8 @@ fn title(job: &Pair) -> String {
     if job.a == job.b { job.a.to_owned() } else { format!("{} → {}", job.a, job.b) }
 }
 
-fn section(page: &mut Page, title: &str, changes: &[Change]) {
+fn section(page: &mut Page, title: &str, changes: &[Change], presentation: &Presentation) {
+    let value = |change: &Change, number| value(change, presentation.unit(change.name), number);
     page.blank();
     page.rule('═', title, "largest change first");
     let row = |name: &str, a: &str, b: &str, change: &str| {
@@ -82,7 +81,10 @@ fn section(page: &mut Page, title: &str, changes: &[Change]) {
         let by = change.fraction.map_or_else(|| "from zero".to_owned(), relative);
         let points = change.points.map(|points| format!("{points:+.1} points, "));
         let by = clip(&(points.unwrap_or_default() + &by), 21);
-        page.line(&row(words(change.name), &a, &b, &by).into());
+        // Thresholds take the name, so it follows the plain words.
+        let words = presentation.metric(change.name).and_then(|show| show.words.as_ref());
+        let name = words.map_or(change.name.into(), |words| format!("{words} ({})", change.name));
+        page.line(&row(&name, &a, &b, &by).into());
     }
     let list = |page: &mut Page, label, after: &str, text: &dyn Fn(&Change) -> Option<String>| {
         let names: Vec<_> = changes.iter().filter_map(text).collect();
@@ -91,39 +93,22 @@ fn section(page: &mut Page, title: &str, changes: &[Change]) {
         }
     };
     list(page, "Same", "", &|c| (c.difference == Some(0.0)).then(|| c.name.to_owned()));
-    let lone = |c: &Change, own: Option<f64>, other: Option<f64>| {
-        (own.is_some() && other.is_none()).then(|| format!("{} ({})", c.name, value(c, own)))
+    let one_sided = |c: &Change, side: Option<f64>, other: Option<f64>| {
+        (side.is_some() && other.is_none()).then(|| format!("{} ({})", c.name, value(c, side)))
     };
-    list(page, "Only A", ": not measured in B", &|c| lone(c, c.a, c.b));
-    list(page, "Only B", ": not measured in A", &|c| lone(c, c.b, c.a));
+    list(page, "Only A", ": not measured in B", &|c| one_sided(c, c.a, c.b));
+    list(page, "Only B", ": not measured in A", &|c| one_sided(c, c.b, c.a));
     list(page, "Neither", ": not measured", &|c| c.a.or(c.b).is_none().then(|| c.name.to_owned()));
 }
 
-/// The name that thresholds take, after its meaning where that is not plain.
-fn words(name: &str) -> &str {
-    match name {
-        "seconds" => "elapsed time (seconds)",
-        "cpu_seconds" => "CPU time (cpu_seconds)",
-        "run_queue_seconds" => "CPU wait (run_queue_seconds)",
-        "io_wait_seconds" => "disk wait (io_wait_seconds)",
-        "ipc" => "instructions/cycle (ipc)",
-        "retiring" => "useful work (retiring)",
-        "bad_speculation" => "bad guesses (bad_speculation)",
-        "frontend_bound" => "code fetch (frontend_bound)",
-        "backend_bound" => "memory or core (backend_bound)",
-        "smt_contention" => "shared core (smt_contention)",
-        name => name,
-    }
-}
-
-fn value(change: &Change, value: Option<f64>) -> String {
+fn value(change: &Change, unit: Unit, value: Option<f64>) -> String {
     match value {
         None => "-".to_owned(),
         Some(share) if change.is_share => format!("{:.1}%", share * 100.0),
         #[expect(clippy::cast_possible_truncation, reason = "it was a whole number")]
         Some(count) if change.is_count => units::short(Amount::Whole(count as i128)),
-        Some(rate) if change.name.ends_with("bytes_per_second") => units::bandwidth(rate),
-        Some(time) if change.name.ends_with("_seconds") => units::quantity(time, "seconds"),
+        Some(rate) if unit == Unit::BytesPerSecond => units::bandwidth(rate),
+        Some(time) if unit == Unit::Seconds => units::quantity(time, "seconds"),
         Some(time) if matches!(change.unit, "ns" | "nanoseconds") => {
             units::quantity(time / 1e9, "seconds")
         }
@@ -139,7 +124,7 @@ fn relative(fraction: f64) -> String {
     }
 }
 
-/// One sentence, which serves as an error message too.
+/// Describes a check's outcome in one sentence, which also serves as the error message.
 pub fn describe(check: &Check) -> String {
     let threshold = check.threshold;
     let what =

@@ -12,14 +12,14 @@ use crate::text::clip;
 /// Top-Down is read by following the large shares: beneath a small one, a large one means nothing.
 const MIN_SHARE: f64 = 0.05;
 
-/// By name, as that is how Intel and perf explain them.
+/// The metrics are shown by name, because Intel's and perf's documentation use those names.
 pub fn write(page: &mut Page, figures: &Figures, deeper: &[&Metric]) {
     let parents = deeper.iter().filter_map(|metric| metric.parent.as_deref());
     let roots = parents.filter(|name| deeper.iter().all(|metric| *metric.name != **name));
     let mut rows = Vec::new();
     for root in large(figures, roots.collect::<IndexSet<_>>()) {
         let branch = branch(figures, deeper, root, 0);
-        // Our own levels have their lines above.
+        // A root is a built-in metric, which is already shown above, so it is not repeated alone.
         if branch.len() > 1 {
             rows.extend(branch);
         }
@@ -32,7 +32,7 @@ pub fn write(page: &mut Page, figures: &Figures, deeper: &[&Metric]) {
     }
 }
 
-/// `name` and what is large beneath it, each with its depth.
+/// The metric `name` and the large shares beneath it, each with its depth.
 fn branch<'a>(
     figures: &Figures,
     deeper: &[&'a Metric],
@@ -45,7 +45,7 @@ fn branch<'a>(
     [(depth, name)].into_iter().chain(below).collect()
 }
 
-/// The largest first.
+/// Those of the metrics that reach [`MIN_SHARE`], the largest first.
 fn large<'a>(figures: &Figures, names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let share = |name: &str| figures.number(name).unwrap_or(0.0);
     let mut names: Vec<_> = names.into_iter().filter(|name| share(name) >= MIN_SHARE).collect();

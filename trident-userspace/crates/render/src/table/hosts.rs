@@ -6,9 +6,9 @@ use super::{
     page::{DIM, Page},
     units,
 };
-use crate::text::pad;
+use crate::{IPC, text::pad};
 
-/// Of a longer list, so many are shown from each end.
+/// A long list of hosts shows only this many from each end.
 const EACH_END: usize = 5;
 
 pub fn write(page: &mut Page, hosts: &[HostReport]) {
@@ -54,7 +54,7 @@ pub fn write(page: &mut Page, hosts: &[HostReport]) {
             figures.cpu_seconds.map(units::seconds),
             figures.run_queue_seconds.map(units::seconds),
             figures.io_wait_seconds.map(units::seconds),
-            page.metric(figures.metrics.get("ipc"), units::ratio),
+            page.metric(figures.metrics.get(IPC), units::ratio),
         ];
         page.line(&row(name, cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))).into());
     }

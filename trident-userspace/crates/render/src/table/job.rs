@@ -1,9 +1,9 @@
-//! A job's own lines: CPU, waiting, Top-Down and counters.
+//! A job's lines: CPU, waiting, Top-Down and counters.
 
 use indexmap::IndexMap;
 use trident_core::{
-    analysis::{Counter, Figures, JobReport},
-    catalog::Metric,
+    analysis::{Counter, Figures, JobReport, Report},
+    catalog::Block,
     model::{Value, sched},
 };
 
@@ -15,68 +15,56 @@ use super::{
 };
 use crate::text::{clip, width};
 
-const BLOCKED: [(&str, &str); 3] = [
-    ("remote_file_wait_seconds", "remote files"),
-    ("socket_wait_seconds", "sockets"),
-    ("lock_wait_seconds", "locks"),
-];
+/// These two metrics refine the scheduler's times, which the table shows where they are missing.
+const CPUS_BUSY: &str = "cpus_busy";
+const DISK_WAIT: &str = "disk_wait_seconds";
 
-/// With `explain`, it also says what is not measured, and why.
-pub fn write(page: &mut Page, job: &JobReport, deeper: &[&Metric], detail: Detail, explain: bool) {
-    let (figures, seconds) = (&job.figures, job.seconds);
+/// With `explain`, the lines also say what is not measured, and why.
+pub fn write(page: &mut Page, report: &Report, job: &JobReport, detail: Detail, explain: bool) {
+    let (figures, seconds, presentation) = (&job.figures, job.seconds, report.presentation);
+    let estimate = |name| figures.metrics.get(name).filter(|v| matches!(v, Value::Estimated(..)));
     let mut cpu = Vec::new();
     if let Some(used) = figures.cpu_seconds {
         if seconds > 0.0 {
-            // Only some of a job's runs may have measured its CPU time.
-            let partly =
-                figures.metrics.get("cpus_busy").filter(|own| matches!(own, Value::Estimated(..)));
-            let busy = page.metric(partly, units::ratio);
+            // The metric is an estimate if only some of a job's runs measured its CPU time.
+            let busy = page.metric(estimate(CPUS_BUSY), units::ratio);
             cpu.push(format!("{} CPUs busy", busy.unwrap_or_else(|| units::ratio(used / seconds))));
         }
         cpu.push(format!("{} CPU time", units::seconds(used)));
     }
-    let ipc = page.metric(figures.metrics.get("ipc"), units::ratio);
-    cpu.extend(ipc.map(|ipc| format!("{ipc} instructions/cycle (IPC)")));
+    cpu.extend(lines::items(page, presentation.metrics_in(Block::Cpu), figures, 0.0));
     page.items("CPU", cpu);
 
-    let disk = figures.number("disk_wait_seconds").or(figures.io_wait_seconds);
-    let is_sampled = |name| matches!(figures.metrics.get(name), Some(Value::Estimated(..)));
-    let waits = [
-        (figures.run_queue_seconds, "a free CPU", false),
-        (disk, "disk I/O", is_sampled("disk_wait_seconds")),
-    ];
+    let queued = figures.run_queue_seconds.map(units::seconds);
+    let mut waits = Vec::from_iter(queued.map(|time| format!("{time} for a free CPU")));
+    if let Some(time) = figures.number(DISK_WAIT).or(figures.io_wait_seconds) {
+        let time = page.mark(estimate(DISK_WAIT).is_some(), &units::seconds(time));
+        waits.push(format!("{time} for disk I/O"));
+    }
     // Less than a hundredth of one thread's time is not worth the room.
-    let blocked = BLOCKED.map(|(name, what)| {
-        (figures.number(name).filter(|time| *time >= seconds / 100.0), what, is_sampled(name))
-    });
-    let waits = waits.into_iter().chain(blocked).filter_map(|(time, what, is_sampled)| {
-        Some(format!("{} for {what}", page.mark(is_sampled, &units::seconds(time?))))
-    });
-    let waits: Vec<_> = waits.collect();
+    let min = seconds / 100.0;
+    waits.extend(lines::items(page, presentation.metrics_in(Block::Waiting), figures, min));
     page.items("Waiting", waits);
-    lines::write(
-        page,
-        if detail == Detail::Summary { lines::JOB } else { lines::JOB_BRIEFLY },
-        figures,
-    );
+    let usage = presentation.lines_in(Block::Usage);
+    lines::write(page, usage.filter(|line| line.intervals || detail == Detail::Summary), figures);
 
-    let top_down = TopDown::of(figures);
+    let top_down = TopDown::of(&figures.metrics, presentation);
     if let Some(top_down) = &top_down {
         top_down.write(page, "Top-Down", detail);
-    } else if explain && let Some(reason) = TopDown::reason(figures) {
+    } else if explain && let Some(reason) = TopDown::why_absent(&figures.metrics, presentation) {
         page.sentence("Top-Down", &format!("not measured: {reason}"));
     }
 
     if detail == Detail::Summary {
-        lines::write(page, lines::LEVEL_2, figures);
-        deeper::write(page, figures, deeper);
-        lines::write(page, lines::CORE, figures);
+        lines::write(page, presentation.lines_in(Block::Level2), figures);
+        deeper::write(page, figures, &report.deeper_metrics);
+        lines::write(page, presentation.lines_in(Block::Core), figures);
     }
 
-    let counters = in_order(figures).into_iter();
+    let counters = listed_counters(figures).into_iter();
     match detail {
         Detail::Interval => {
-            let wanted = counters.filter(|counter| top_down.is_none() || is_familiar(counter.name));
+            let wanted = counters.filter(|counter| top_down.is_none() || is_generic(counter.name));
             brief_counts(page, "Counts", wanted);
         }
         Detail::Summary => full_counts(page, "Counts", counters, explain),
@@ -102,21 +90,21 @@ fn titled(counter: &Counter) -> String {
     }
 }
 
-/// The scheduler's counts are always there, and exact even in a storm of switches.
-pub fn is_schedulers(event: &str) -> bool {
+/// The scheduler's counts are always measured, and are exact even in a storm of switches.
+pub fn is_scheduler_count(event: &str) -> bool {
     [sched::SWITCHES, sched::MIGRATIONS].contains(&event)
 }
 
-/// The counters, those that were asked for before the scheduler's, and none that [`lines`] tell.
-pub fn in_order<'a>(figures: &'a Figures) -> Vec<&'a Counter<'a>> {
+/// The counters to list, with the scheduler's last. Those that [`lines`] put into words are left out.
+pub fn listed_counters<'a>(figures: &'a Figures) -> Vec<&'a Counter<'a>> {
     let mut counters: Vec<_> = figures.counters.iter().collect();
     counters.retain(|counter| !lines::is_accounting(figures, counter.name));
-    counters.sort_by_key(|counter| is_schedulers(counter.name));
+    counters.sort_by_key(|counter| is_scheduler_count(counter.name));
     counters
 }
 
-/// Perf's generic names, as against the vendors' events that feed Top-Down.
-fn is_familiar(event: &str) -> bool {
+/// Whether `event` is one of perf's generic events, and not a vendor's event that feeds Top-Down.
+fn is_generic(event: &str) -> bool {
     !event.contains(['.', '_']) && !event.contains("slots") && !event.starts_with("topdown")
 }
 

@@ -8,7 +8,6 @@ mod job;
 mod lines;
 mod mpi;
 mod node;
-mod own;
 pub mod page;
 mod places;
 mod scaling;
@@ -16,6 +15,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod topdown;
+mod user_metrics;
 mod verdict;
 mod view;
 
@@ -50,7 +50,8 @@ pub struct Table {
     notes_shown: usize,
     estimates_explained: bool,
     sampled: bool,
-    /// A first interval that was cut short. Unless another follows, the summary says the same.
+    /// The text of a first interval that was cut short. It is written only if another interval
+    /// follows, because otherwise the summary says the same.
     held: String,
 }
 
@@ -67,7 +68,7 @@ impl Table {
         }
     }
 
-    /// Writes what is new, now that `run` has taken `record`.
+    /// Writes the lines for `record`, which must already have been pushed to `run`.
     pub fn push(
         &mut self,
         record: &Record,
@@ -86,7 +87,7 @@ impl Table {
                 let jobs = interval.job_count();
                 self.block(
                     &mut page,
-                    &interval.busiest(batch::lines(Detail::Interval)),
+                    &interval.busiest(batch::max_listed(Detail::Interval)),
                     jobs,
                     Detail::Interval,
                 );
@@ -109,7 +110,7 @@ impl Table {
         out.write_all(page.take().as_bytes())
     }
 
-    /// A summary that no live output has introduced.
+    /// Writes a summary with the title and notes that live output would have written before it.
     pub fn report(&self, report: &Report, out: &mut impl Write) -> io::Result<()> {
         let mut page = Page::new(self.colour);
         match report.hosts[..] {
@@ -144,42 +145,42 @@ impl Table {
         out.write_all(page.take().as_bytes())
     }
 
-    /// There are so many `jobs`, of which a crowd's report need have only the busiest.
+    /// `jobs` is the number of all jobs. If there are many, `report` may hold only the busiest.
     fn block(&self, page: &mut Page, report: &Report, jobs: usize, detail: Detail) {
-        // That note has said it all; nothing below repeats it.
+        // The note that there is no PMU explains every missing metric, so no line repeats it.
         let explain = detail == Detail::Summary
             && !report.notes.iter().any(|note| note.code == NoteCode::NoPmu);
         let when = |seconds, end: Timestamp| {
             let end = end.to_zoned(self.zone.clone());
             format!("{} ending {}", units::seconds(seconds), end.strftime("%F %T"))
         };
-        let is_crowd = batch::is_crowd(report, jobs, detail);
-        if is_crowd {
-            batch::crowd(page, report, jobs, &when(report.seconds, report.end), detail);
+        let as_list = batch::needs_list(report, jobs, detail);
+        if as_list {
+            batch::list(page, report, jobs, &when(report.seconds, report.end), detail);
         }
-        for job in report.jobs.iter().filter(|_| !is_crowd) {
+        for job in report.jobs.iter().filter(|_| !as_list) {
             let when = when(job.seconds, job.end);
             page.blank();
             match detail {
                 Detail::Interval => page.rule('─', &job.job.name, &when),
                 Detail::Summary => page.rule('═', &format!("Summary of {}", job.job.name), &when),
             }
-            batch::who(page, job, detail);
+            batch::identity(page, job, detail);
             verdict::write(page, job, detail, &self.zone);
             if let Some(overview) = &job.overview {
                 places::write(page, overview);
             }
             if let Some(mpi) = &job.mpi {
-                mpi::write(page, mpi);
+                mpi::write(page, mpi, report.presentation);
             }
-            job::write(page, job, &report.deeper_metrics, detail, explain);
-            own::write(page, report, &job.figures, detail);
+            job::write(page, report, job, detail, explain);
+            user_metrics::write(page, report, &job.figures, detail);
             batch::parts(page, job, detail);
             hosts::write(page, &job.hosts);
-            tasks::write(page, job, report.per, detail);
+            tasks::write(page, report, job, detail);
         }
         node::write(page, report, detail, explain);
-        own::write(page, report, &report.node, detail);
+        user_metrics::write(page, report, &report.node, detail);
         self.timeline(page, &report.timeline);
     }
 
@@ -212,7 +213,7 @@ fn title(page: &mut Page, host: &Host) {
         1 => "1 CPU".to_owned(),
         count => format!("{count} CPUs"),
     };
-    // An import may know none of these.
+    // An import may know neither the host's name, nor its processor, nor its number of CPUs.
     let name = if host.name.is_empty() { "an unnamed host" } else { &host.name };
     page.heading(&match format!("{}, {cpus}", host.cpu).trim_matches([',', ' ']) {
         "" => format!("trident-bpf on {name}"),

@@ -6,6 +6,7 @@ use trident_core::{
         Amount,
         mpi::{Efficiency, MpiReport, RankReport, Volume, moved},
     },
+    catalog::Presentation,
     model::mpi::{Fate, Kind, Traffic},
 };
 
@@ -15,14 +16,14 @@ use super::{
     topdown::TopDown,
     units,
 };
-use crate::text::pad;
+use crate::{IPC, text::pad};
 
-const OPERATIONS: usize = 8;
-/// Of a longer list of ranks, so many are shown from each end.
+const MAX_OPERATIONS: usize = 8;
+/// A long list of ranks shows only this many from each end.
 const EACH_END: usize = 4;
-const RANK_BAR: usize = 16;
+const RANK_BAR_WIDTH: usize = 16;
 
-pub fn write(page: &mut Page, mpi: &MpiReport) {
+pub fn write(page: &mut Page, mpi: &MpiReport, presentation: &Presentation) {
     let mut label = "MPI";
     if !mpi.ranks.is_empty() {
         introduction(page, std::mem::take(&mut label), mpi);
@@ -31,7 +32,7 @@ pub fn write(page: &mut Page, mpi: &MpiReport) {
         }
         traffic(page, mpi);
         work(page, mpi);
-        outside(page, mpi);
+        outside(page, mpi, presentation);
         label = "Caution";
     }
     for note in &mpi.notes {
@@ -126,10 +127,10 @@ fn work(page: &mut Page, mpi: &MpiReport) {
     }
 }
 
-fn outside(page: &mut Page, mpi: &MpiReport) {
+fn outside(page: &mut Page, mpi: &MpiReport, presentation: &Presentation) {
     let metrics = mpi.metrics(&mpi.ranks);
-    let ipc = page.metric(metrics.get("ipc"), units::ratio);
-    let top_down = TopDown::among(&metrics);
+    let ipc = page.metric(metrics.get(IPC), units::ratio);
+    let top_down = TopDown::of(&metrics, presentation);
     if ipc.is_some() || top_down.is_some() {
         let ipc = ipc.map(|ipc| format!(" {ipc} instructions/cycle (IPC)")).unwrap_or_default();
         page.sentence("Own code", &format!("Without the time in MPI:{ipc}"));
@@ -153,7 +154,7 @@ fn operations(page: &mut Page, mpi: &MpiReport) {
         ["Calls", "Bytes", "Mean size", "Time", "Of all"].map(str::to_owned),
     ));
     let all = mpi.seconds();
-    for (name, operation) in operations.iter().take(OPERATIONS) {
+    for (name, operation) in operations.iter().take(MAX_OPERATIONS) {
         let (seconds, estimated) = (operation.ns as f64 / 1e9, mpi.estimates(name));
         let Traffic { messages, bytes: total } = moved(operation);
         let known = messages - operation.unknown_sizes();
@@ -166,12 +167,12 @@ fn operations(page: &mut Page, mpi: &MpiReport) {
         ];
         page.line(&row(name, cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))).into());
     }
-    if operations.len() > OPERATIONS {
-        page.aside(&format!("  and {} more, which JSON lists", operations.len() - OPERATIONS));
+    if operations.len() > MAX_OPERATIONS {
+        page.aside(&format!("  and {} more, which JSON lists", operations.len() - MAX_OPERATIONS));
     }
 }
 
-/// A row for each rank, over all the runs that had it. Those that computed the longest come first.
+/// A row for each rank, summed over its runs. The ranks that computed the longest come first.
 fn ranks(page: &mut Page, mpi: &MpiReport) {
     let computing =
         |runs: &[RankReport]| runs.iter().map(RankReport::application_seconds).sum::<f64>();
@@ -197,24 +198,24 @@ fn ranks(page: &mut Page, mpi: &MpiReport) {
             }
             continue;
         }
-        let (own, inside, metrics) = (computing(runs), in_mpi(runs), mpi.metrics(runs));
+        let (outside, inside, metrics) = (computing(runs), in_mpi(runs), mpi.metrics(runs));
         let estimated = runs.iter().any(|run| run.totals.is_estimated());
         let sent = Volume::of(Kind::Send, runs.iter().flat_map(RankReport::sends));
         let values = cells([
-            page.mark(estimated, &units::seconds(own)),
+            page.mark(estimated, &units::seconds(outside)),
             page.mark(estimated, &units::seconds(inside)),
             sent.known_bytes().map_or_else(|| "-".to_owned(), bytes),
-            page.metric(metrics.get("ipc"), units::ratio).unwrap_or_else(|| "-".to_owned()),
+            page.metric(metrics.get(IPC), units::ratio).unwrap_or_else(|| "-".to_owned()),
         ]);
         let parts = [
-            (own, "█", AnsiColor::Green),
+            (outside, "█", AnsiColor::Green),
             (inside, "░", AnsiColor::Blue),
-            (longest - own - inside, " ", AnsiColor::Blue),
+            (longest - outside - inside, " ", AnsiColor::Blue),
         ];
         let end = if runs.iter().any(|run| run.totals.fate == Fate::Crashed) {
             page.paint(AnsiColor::Red.on_default(), "crashed")
         } else {
-            page.bar(&parts, RANK_BAR)
+            page.bar(&parts, RANK_BAR_WIDTH)
         };
         let (rank, host) = (runs[0].process.rank.to_string(), sole_host(runs).unwrap_or("several"));
         page.line(&Span::from(start(&rank, host) + &values).then(end));

@@ -2,35 +2,30 @@
 
 use trident_core::{
     analysis::{Figures, Report},
+    catalog::{Block, Show, When},
     model::{Place, Value},
 };
 
-use super::{Detail, job, lines, page::Page, units};
+use super::{Detail, job, lines, page::Page};
 use crate::text::clip;
 
-/// A label, and the metrics for reading and writing.
-const FLOWS: [(&str, [&str; 2]); 2] = [
-    ("Memory", ["memory_read_bytes_per_second", "memory_write_bytes_per_second"]),
-    ("PCIe", ["pcie_read_bytes_per_second", "pcie_write_bytes_per_second"]),
-];
-
 /// The most devices that the table shows.
-const DEVICES: usize = 16;
+const MAX_DEVICES: usize = 16;
 
 pub fn write(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
     traffic(page, report, detail, explain);
     if detail == Detail::Summary {
-        lines::write(page, lines::NODE, &report.node);
+        lines::write(page, report.presentation.lines_in(Block::Node), &report.node);
     }
     job::levels(page, "Node", &report.node);
     let mut devices = report.places.iter().filter(|(_, place, figures)| {
-        matches!(place, Place::Device { .. }) && !job::in_order(figures).is_empty()
+        matches!(place, Place::Device { .. }) && !job::listed_counters(figures).is_empty()
             || !figures.gauges.is_empty()
     });
-    for (host, place, figures) in devices.by_ref().take(DEVICES) {
+    for (host, place, figures) in devices.by_ref().take(MAX_DEVICES) {
         let host = if report.has_many_hosts() { format!(" on {host}") } else { String::new() };
         page.sentence("Device", &format!("{place}{host}"));
-        job::brief_counts(page, "", job::in_order(figures).into_iter());
+        job::brief_counts(page, "", job::listed_counters(figures).into_iter());
         job::levels(page, "", figures);
     }
     if let more @ 1.. = devices.count() {
@@ -41,7 +36,7 @@ pub fn write(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
 fn traffic(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
     let node = &report.node;
     let whole = if report.has_many_hosts() { "all hosts" } else { "whole node" };
-    let counters = job::in_order(node).into_iter();
+    let counters = job::listed_counters(node).into_iter();
     let counted = counters.clone().any(|counter| counter.counted.is_ok());
     if !counted && !explain {
         return;
@@ -52,22 +47,25 @@ fn traffic(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
         places.extend(report.places.iter().filter(|_| !report.has_many_hosts()));
     }
     let mut shown = false;
-    for (label, metrics) in FLOWS {
-        if flow(page, label, whole, node, metrics) {
+    for line in report.presentation.lines_in(Block::Traffic) {
+        let is_fallback = |show: &&Show| {
+            show.line.as_ref().is_some_and(|item| item.when == When::InsteadOfOthers)
+        };
+        let (label, metrics) = (&line.name, line.metrics.iter().map(|show| &**show));
+        let (fallbacks, metrics): (Vec<_>, Vec<_>) = metrics.partition(is_fallback);
+        let measured =
+            |show: &&Show| Some(lines::item(show, &lines::spell(show, node.number(&show.name)?)));
+        let first = metrics.first().and_then(|show| node.metrics.get(&*show.name));
+        if bandwidths(page, label, whole, node, &metrics) {
             shown = true;
-        } else if label == "Memory"
-            && let Some(total) = node.number("memory_total_bytes_per_second")
-        {
-            page.sentence(
-                label,
-                &format!("{whole}: about {} read and written", units::bandwidth(total)),
-            );
+        } else if let Some(fallback) = fallbacks.iter().find_map(measured) {
+            page.sentence(label, &format!("{whole}: {fallback}"));
             shown = true;
-        } else if explain && let Some(Value::Absent(reason)) = node.metrics.get(metrics[0]) {
+        } else if explain && let Some(Value::Absent(reason)) = first {
             page.sentence(label, &format!("not measured: {reason}"));
         }
         for (_, place, figures) in &places {
-            let busy = |name: &&str| figures.metrics.get(*name).and_then(Value::number) > Some(0.0);
+            let busy = |show: &&Show| figures.number(&show.name) > Some(0.0);
             let name = match place {
                 Place::Socket(socket) if report.hosts[0].sockets > 1 => format!("socket {socket}"),
                 Place::Stack { socket, stack } if metrics.iter().any(busy) => {
@@ -81,10 +79,10 @@ fn traffic(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
                 }
                 _ => continue,
             };
-            flow(page, "", &name, figures, metrics);
+            bandwidths(page, "", &name, figures, &metrics);
         }
     }
-    // Events that the user chose have no line of their own above.
+    // If no bandwidth was shown, the user chose other events, so their raw counts are listed.
     match detail {
         _ if shown => {}
         Detail::Interval => job::brief_counts(page, "Node", counters),
@@ -92,14 +90,21 @@ fn traffic(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
     }
 }
 
-/// Writes one line, if either direction is measured, and says whether it did.
-fn flow(page: &mut Page, label: &str, place: &str, figures: &Figures, metrics: [&str; 2]) -> bool {
-    let rates = metrics.map(|name| page.metric(figures.metrics.get(name), units::bandwidth));
-    let measured = rates.iter().any(Option::is_some);
+/// Writes one line if any of the `metrics` is measured, and returns whether it did.
+fn bandwidths(
+    page: &mut Page,
+    label: &str,
+    place: &str,
+    figures: &Figures,
+    metrics: &[&Show],
+) -> bool {
+    let measured = metrics.iter().any(|show| figures.number(&show.name).is_some());
     if measured {
-        let [read, written] = rates.map(|rate| rate.unwrap_or_else(|| "-".to_owned()));
-        let items =
-            [format!("{read:>10} read"), format!("{written:>10} written"), place.to_owned()];
+        let item = |show: &&Show| {
+            let rate = page.metric(figures.metrics.get(&*show.name), |n| lines::spell(show, n));
+            lines::item(show, &format!("{:>10}", rate.as_deref().unwrap_or("-")))
+        };
+        let items: Vec<_> = metrics.iter().map(item).chain([place.to_owned()]).collect();
         page.items(label, items);
     }
     measured

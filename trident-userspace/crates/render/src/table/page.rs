@@ -6,7 +6,7 @@ use trident_core::model::Value;
 use crate::text::{clip, width, words};
 
 pub const WIDTH: usize = 80;
-/// The columns of a line's label, and those that remain.
+/// The width of a line's label, and that of the rest of the line.
 pub const LABEL: usize = 10;
 pub const BODY: usize = WIDTH - LABEL;
 
@@ -62,8 +62,8 @@ impl Page {
         Span { text: format!("{style}{text}{style:#}"), width: width(text) }
     }
 
-    /// Each part in its own glyph and colour. It rounds where each ends rather than its length, so
-    /// that the bar is always as long.
+    /// A bar with a glyph and a colour for each part. The end of each part is rounded, rather than
+    /// its length, so that the bar always has the same width.
     pub fn bar(&self, parts: &[(f64, &str, AnsiColor)], columns: usize) -> Span {
         let whole: f64 = parts.iter().map(|(size, ..)| size.max(0.0)).sum();
         let (mut bar, mut sum) = (Span::default(), 0.0);
@@ -82,9 +82,13 @@ impl Page {
         format!("{}{number}", if estimated { "~" } else { "" })
     }
 
-    /// A metric as `show` spells it, if it has a value.
-    pub fn metric(&mut self, value: Option<&Value>, show: fn(f64) -> String) -> Option<String> {
-        let number = show(value?.number()?);
+    /// A metric's number, marked if it is an estimate. `None` if the metric is not measured.
+    pub fn metric(
+        &mut self,
+        value: Option<&Value>,
+        spell: impl Fn(f64) -> String,
+    ) -> Option<String> {
+        let number = spell(value?.number()?);
         Some(self.mark(matches!(value, Some(Value::Estimated(..))), &number))
     }
 

@@ -14,13 +14,13 @@ use super::{
 };
 use crate::text::{clip, printable, width};
 
-const PLACES: usize = 5;
-const WAITS: usize = 3;
-/// A place after the first is listed from this share on.
-const MIN: f64 = 0.02;
-/// Waits are listed if they are this much of the threads' time.
+const MAX_PLACES: usize = 5;
+const MAX_WAITS: usize = 3;
+/// Places after the first are listed only if they have this share.
+const MIN_SHARE: f64 = 0.02;
+/// Waits are listed if they take this share of the threads' time.
 const MIN_BLOCKED: f64 = 0.1;
-/// Of a longer hot path, so many steps are shown from its start, and so many from its end.
+/// How many steps of a long hot path are shown from its start, and how many from its end.
 const STEPS: [usize; 2] = [2, 6];
 
 pub fn write(page: &mut Page, overview: &Overview) {
@@ -32,17 +32,17 @@ pub fn write(page: &mut Page, overview: &Overview) {
         format!("Its {what}, from {}:", samples(total))
     };
     page.sentence("Where", &heading);
-    list(page, &overview.places, By::Cpu, PLACES);
+    list(page, &overview.places, By::Cpu, MAX_PLACES);
     hot_path(page, overview);
     if total.blocked_seconds > MIN_BLOCKED * total.by(By::All) {
         let time = units::seconds(total.blocked_seconds);
         page.sentence("Blocked", &format!("For {time} over all threads, asleep or waiting:"));
-        list(page, &overview.waits, By::Blocked, WAITS);
+        list(page, &overview.waits, By::Blocked, MAX_WAITS);
     }
     let (ranks, threads) = (overview.ranks.as_ref(), overview.threads.as_ref());
-    // With one thread in each rank, the two say the same.
-    let threads =
-        threads.filter(|own| ranks.is_none_or(|it| it.workers.len() != own.workers.len()));
+    // With one thread in each rank, the threads' balance would repeat the ranks'.
+    let threads = threads
+        .filter(|threads| ranks.is_none_or(|ranks| ranks.workers.len() != threads.workers.len()));
     for (label, balance) in [("Ranks", ranks), ("Threads", threads)] {
         if let Some(balance) = balance {
             page.sentence(label, &evenness(balance, &overview.places));
@@ -66,14 +66,14 @@ pub fn amount(amounts: &Amounts, by: By) -> String {
     }
 }
 
-/// A job's name for something, made printable and at most `columns` wide.
+/// A symbol or file name from the job, made printable and at most `columns` wide.
 pub fn fitted(name: &str, columns: usize) -> String {
     clip(&brief(&printable(name), columns), columns)
 }
 
-fn list(page: &mut Page, places: &[Place], by: By, most: usize) {
-    let listed = places.iter().take(most).enumerate();
-    for (_, place) in listed.filter(|(at, place)| *at == 0 || place.share >= MIN) {
+fn list(page: &mut Page, places: &[Place], by: By, max_rows: usize) {
+    let listed = places.iter().take(max_rows).enumerate();
+    for (_, place) in listed.filter(|(at, place)| *at == 0 || place.share >= MIN_SHARE) {
         let share = units::percent(place.share);
         let start = Span::from(format!("{share:>4} {:>8}  ", amount(&place.amounts, by)));
         let (indent, room) = (start.width, BODY - start.width);
@@ -100,10 +100,11 @@ fn hot_path(page: &mut Page, overview: &Overview) {
     let path = &overview.hot_path;
     let Some((_, share)) = path.last() else { return };
     // What comes before `main` is the same in every program.
-    let main =
-        path.iter().position(|(it, _)| it.kind == FrameKind::Function && &*it.name == "main");
-    let own = || path.iter().position(|(frame, _)| Origin::of(frame) == Origin::Own);
-    let frames = path[main.or_else(own).unwrap_or(0)..].iter().map(|(frame, _)| frame);
+    let main = path
+        .iter()
+        .position(|(frame, _)| frame.kind == FrameKind::Function && &*frame.name == "main");
+    let first_of_job = || path.iter().position(|(frame, _)| Origin::of(frame) == Origin::Own);
+    let frames = path[main.or_else(first_of_job).unwrap_or(0)..].iter().map(|(frame, _)| frame);
     let named = frames.filter(|frame| frame.kind != FrameKind::Loop || frame.line != 0);
     let mut steps: Vec<_> = named.map(|frame| fitted(&frame.label(), 40)).collect();
     steps.dedup();
@@ -118,16 +119,18 @@ fn evenness(balance: &Balance, places: &[Place]) -> String {
     let count = balance.workers.len();
     let excess = |spread: &Spread| spread.max - spread.mean;
     let uneven = places.iter().zip(&balance.places).filter(|(_, spread)| spread.uneven);
-    let told = |spread: &Spread| {
+    let describe = |spread: &Spread| {
         format!("{} has {:.1} times the mean", spread.busiest, spread.max / spread.mean)
     };
     match uneven.max_by(|a, b| excess(a.1).total_cmp(&excess(b.1))) {
         Some((place, spread)) => format!(
             "{count} worked, least evenly in {}: there {}.",
             brief(&place.function.name, 60),
-            told(spread)
+            describe(spread)
         ),
-        None if balance.whole.uneven => format!("{count} worked, and {}.", told(&balance.whole)),
+        None if balance.whole.uneven => {
+            format!("{count} worked, and {}.", describe(&balance.whole))
+        }
         None => format!("{count} worked, as evenly as the samples can tell."),
     }
 }

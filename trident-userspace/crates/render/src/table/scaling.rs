@@ -1,12 +1,12 @@
-//! Where a run on more threads or ranks loses.
+//! Where a run on more threads or ranks loses time.
 
 use trident_core::analysis::scaling::{Kind, Place, Runtime, Scaling};
 
 use super::{page::Page, units};
 use crate::text::{clip, printable, width};
 
-/// So many places of each kind are shown.
-const ROWS: usize = 10;
+/// The most places that are shown of each kind.
+const MAX_ROWS: usize = 10;
 /// The columns for a place's name.
 const NAME: usize = 44;
 
@@ -60,7 +60,7 @@ fn rows(page: &mut Page, heading: &str, places: &[Place]) {
         page.blank();
         page.aside(&row(["Loss", "Excess", "A", "B"], heading));
     }
-    for place in places.iter().take(ROWS) {
+    for place in places.iter().take(MAX_ROWS) {
         let times = [place.excess_seconds, place.seconds_a, place.seconds_b];
         let [excess, a, b] = times.map(units::seconds);
         let loss = page.mark(true, &units::percent(place.loss));
@@ -71,8 +71,11 @@ fn rows(page: &mut Page, heading: &str, places: &[Place]) {
             page.aside(&row([""; 4], &format!("  in {}", nearest(callers))));
         }
     }
-    if places.len() > ROWS {
-        page.aside(&row([""; 4], &format!("and {} more, in --format csv", places.len() - ROWS)));
+    if places.len() > MAX_ROWS {
+        page.aside(&row(
+            [""; 4],
+            &format!("and {} more, in --format csv", places.len() - MAX_ROWS),
+        ));
     }
 }
 

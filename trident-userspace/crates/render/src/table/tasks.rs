@@ -1,7 +1,7 @@
 //! The busiest tasks of a job, in as many columns as fit.
 
 use trident_core::{
-    analysis::{Amount, Figures, JobReport, Per, TaskRow},
+    analysis::{Amount, Figures, JobReport, Per, Report, TaskRow},
     model::{Value, sched},
 };
 
@@ -11,9 +11,12 @@ use super::{
     topdown::TopDown,
     units,
 };
-use crate::text::{clip, pad, printable, width};
+use crate::{
+    IPC,
+    text::{clip, pad, printable, width},
+};
 
-/// The kernel's names have up to 15 bytes; the buckets' are longer.
+/// The width of the column of names. A task's `comm` has up to 15 bytes, but buckets' names have more.
 const NAME: std::ops::RangeInclusive<usize> = 15..=20;
 const NARROWEST_BAR: usize = 10;
 
@@ -29,17 +32,17 @@ impl Column {
     }
 }
 
-pub fn write(page: &mut Page, job: &JobReport, per: Per, detail: Detail) {
+pub fn write(page: &mut Page, report: &Report, job: &JobReport, detail: Detail) {
     let (all, totals) = (job.tasks(), &job.figures);
-    let most = if detail == Detail::Interval { 5 } else { 10 };
-    // A line that says "1 more" could as well show it.
-    let shown = if all.len() <= most + 1 { all.len() } else { most };
+    let max_rows = if detail == Detail::Interval { 5 } else { 10 };
+    // A line that says "1 more" could as well show that task.
+    let shown = if all.len() <= max_rows + 1 { all.len() } else { max_rows };
     if shown == 0 {
         return;
     }
     let tasks: Vec<_> =
         all[..shown].iter().map(|(summary, task)| (*task, summary.task(task))).collect();
-    let (id, kind, kinds) = match per {
+    let (id, kind, kinds) = match report.per {
         Per::Thread => ("TID", "Thread", "threads"),
         Per::Job | Per::Process => ("PID", "Process", "processes"),
     };
@@ -57,7 +60,7 @@ pub fn write(page: &mut Page, job: &JobReport, per: Per, detail: Detail) {
         lines.iter_mut().zip(cells).for_each(|(line, cell)| line.push_str(&cell));
     }
 
-    let with_bar = TopDown::of(totals).is_some();
+    let with_bar = TopDown::of(&totals.metrics, report.presentation).is_some();
     let room = if with_bar { WIDTH - NARROWEST_BAR - 2 } else { WIDTH };
     for Column(cells) in columns(page, &tasks, totals, with_bar) {
         if width(&lines[0]) + width(&cells[0]) <= room {
@@ -71,7 +74,7 @@ pub fn write(page: &mut Page, job: &JobReport, per: Per, detail: Detail) {
     page.aside(&format!("{}{}", lines[0], if with_bar { "  Top-Down" } else { "" }));
     for (line, (task, figures)) in lines.drain(1..).zip(&tasks) {
         let mut line = Span::from(line);
-        if with_bar && let Some(top_down) = TopDown::of(figures) {
+        if with_bar && let Some(top_down) = TopDown::of(&figures.metrics, report.presentation) {
             let mark = page.mark(task.estimated || top_down.estimated(), "");
             let bar = top_down.bar(page, WIDTH - line.width - 2);
             line = line.then(format!("{mark:>2}")).then(bar);
@@ -84,7 +87,7 @@ pub fn write(page: &mut Page, job: &JobReport, per: Per, detail: Detail) {
     }
 }
 
-/// The columns, the most telling first.
+/// The columns, the most informative first.
 fn columns(
     page: &mut Page,
     tasks: &[(&TaskRow, Figures)],
@@ -101,9 +104,9 @@ fn columns(
     if totals.io_wait_seconds > Some(0.0) {
         columns.push(time("I/O wait", |figures| figures.io_wait_seconds));
     }
-    if totals.metrics.get("ipc").and_then(Value::number).is_some() {
+    if totals.metrics.get(IPC).and_then(Value::number).is_some() {
         let cells = tasks.iter().map(|(task, figures)| {
-            let ipc = figures.metrics.get("ipc")?;
+            let ipc = figures.metrics.get(IPC)?;
             let estimated = task.estimated || matches!(ipc, Value::Estimated(..));
             Some(page.mark(estimated, &units::ratio(ipc.number()?)))
         });
@@ -112,11 +115,11 @@ fn columns(
     if with_bar {
         return columns;
     }
-    for total in job::in_order(totals).into_iter().filter(|c| c.counted.is_ok()) {
+    for total in job::listed_counters(totals).into_iter().filter(|c| c.counted.is_ok()) {
         let cells = tasks.iter().map(|(task, figures)| {
             let counter = figures.counters.iter().find(|counter| counter.name == total.name)?;
-            let estimated =
-                counter.estimate.is_some() || task.estimated && !job::is_schedulers(counter.name);
+            let estimated = counter.estimate.is_some()
+                || task.estimated && !job::is_scheduler_count(counter.name);
             Some(page.mark(estimated, &units::short(counter.best()?)))
         });
         let heading = match total.name {

@@ -57,6 +57,7 @@ proptest! {
         calls.ranks.extend(mpi::example::ring("b", ranks..ranks + 1).ranks);
         calls.obstacles.insert(Note::new(NoteCode::MpiStatic, name));
         let text = table(false, &mpi::example::run("a", 0, calls));
+        prop_assert!(text.contains("Own IPC"), "{text}");
         prop_assert!(!text.contains(acts_on_a_terminal), "{text}");
         prop_assert!(text.lines().all(|line| columns(line) <= 80), "{text}");
     }
@@ -112,7 +113,7 @@ fn the_bar_has_each_shares_length_and_the_words_say_what_it_is() {
 }
 
 #[test]
-fn no_pmu_is_one_line() {
+fn a_missing_pmu_is_mentioned_on_one_line_only() {
     let text = table(false, &virtual_machine("athena"));
     let about = ["PMU", "not measured", "cycles", "Top-Down", "IPC", "Memory"];
     let lines: Vec<_> = text.lines().filter(|l| about.iter().any(|w| l.contains(w))).collect();
@@ -202,7 +203,7 @@ proptest! {
 }
 
 #[test]
-fn the_mpi_section_reads_as_worked_by_hand() {
+fn the_mpi_section_has_the_figures_worked_out_from_the_example() {
     let mut run = Accumulator::new(Per::Job, catalog());
     for record in mpi::example::run("a", 0, mpi::example::ring("a", 0..4)) {
         run.push(&record);

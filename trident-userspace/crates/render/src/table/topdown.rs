@@ -2,7 +2,8 @@
 
 use anstyle::AnsiColor;
 use trident_core::{
-    analysis::{Figures, metrics::Metrics},
+    analysis::metrics::Metrics,
+    catalog::{Block, Colour, LEVEL_1_REQUIRED, Presentation, Show},
     model::Value,
 };
 
@@ -12,74 +13,23 @@ use super::{
     units,
 };
 
-struct Share {
-    metric: &'static str,
-    /// Each has its own, so that the bar reads without colour.
-    glyph: &'static str,
-    colour: AnsiColor,
-    words: &'static str,
-    meaning: &'static str,
-}
+/// The bar needs the shares that every CPU with Top-Down has, which come first.
+const REQUIRED: usize = LEVEL_1_REQUIRED.len();
 
-const SHARES: [Share; 5] = [
-    Share {
-        metric: "retiring",
-        glyph: "█",
-        colour: AnsiColor::Green,
-        words: "useful work",
-        meaning: "instructions completed (retiring)",
-    },
-    Share {
-        metric: "bad_speculation",
-        glyph: "×",
-        colour: AnsiColor::Magenta,
-        words: "bad guesses",
-        meaning: "work thrown away (bad speculation)",
-    },
-    Share {
-        metric: "frontend_bound",
-        glyph: "▒",
-        colour: AnsiColor::Blue,
-        words: "code fetch",
-        meaning: "waiting for instructions (front end)",
-    },
-    Share {
-        metric: "backend_bound",
-        glyph: "░",
-        colour: AnsiColor::Yellow,
-        words: "memory or core",
-        meaning: "waiting for data or a busy unit (back end)",
-    },
-    Share {
-        metric: "smt_contention",
-        glyph: "·",
-        colour: AnsiColor::Cyan,
-        words: "shared core",
-        meaning: "given to the core's other thread (SMT)",
-    },
-];
-
-/// The four shares that every CPU has come first.
-const REQUIRED: usize = 4;
-
-/// The shares of one job or task, in the order of [`SHARES`].
-pub struct TopDown<'a>(Vec<(&'static Share, &'a Value)>);
+/// The measured shares of one job or task.
+pub struct TopDown<'a>(Vec<(&'a Show, &'a Value)>);
 
 impl<'a> TopDown<'a> {
-    pub fn of(figures: &'a Figures) -> Option<Self> {
-        Self::among(&figures.metrics)
-    }
-
-    pub fn among(metrics: &'a Metrics) -> Option<Self> {
-        let value = |share: &Share| metrics.get(share.metric).filter(|v| v.number().is_some());
-        let shares: Vec<_> =
-            SHARES.iter().map_while(|share| Some((share, value(share)?))).collect();
+    pub fn of(metrics: &'a Metrics, presentation: &'a Presentation) -> Option<Self> {
+        let value = |share: &Show| metrics.get(&*share.name).filter(|v| v.number().is_some());
+        let shares = presentation.metrics_in(Block::TopDown);
+        let shares: Vec<_> = shares.map_while(|share| Some((share, value(share)?))).collect();
         (shares.len() >= REQUIRED).then_some(Self(shares))
     }
 
-    /// Why there is none.
-    pub fn reason(figures: &'a Figures) -> Option<&'a str> {
-        SHARES[..REQUIRED].iter().find_map(|share| match figures.metrics.get(share.metric)? {
+    pub fn why_absent(metrics: &'a Metrics, presentation: &Presentation) -> Option<&'a str> {
+        let mut required = presentation.metrics_in(Block::TopDown).take(REQUIRED);
+        required.find_map(|share| match metrics.get(&*share.name)? {
             Value::Absent(reason) => Some(&**reason),
             _ => None,
         })
@@ -90,8 +40,8 @@ impl<'a> TopDown<'a> {
     }
 
     pub fn bar(&self, page: &Page, columns: usize) -> Span {
-        let part = |(share, value): &(&'static Share, &Value)| {
-            (value.number().unwrap_or(0.0).min(1.0), share.glyph, share.colour)
+        let part = |&(share, value): &(&'a Show, &Value)| {
+            (value.number().unwrap_or(0.0).min(1.0), &*share.glyph, ansi(share.colour))
         };
         page.bar(&self.0.iter().map(part).collect::<Vec<_>>(), columns)
     }
@@ -101,14 +51,28 @@ impl<'a> TopDown<'a> {
         let mut legend = Vec::new();
         for (share, value) in &self.0 {
             let percent = page.metric(Some(value), units::percent).unwrap_or_default();
-            let glyph = page.paint(share.colour.on_default(), share.glyph);
-            let words = glyph.then(format!(" {percent:>5} {:16}", share.words));
+            let glyph = page.paint(ansi(share.colour).on_default(), &share.glyph);
+            let words = share.words.as_ref().unwrap_or(&share.name);
+            let words = glyph.then(format!(" {percent:>5} {words:16}"));
+            let meaning = share.line.as_ref().map_or("", |item| &item.text);
             legend.push(match detail {
                 Detail::Interval => words,
-                Detail::Summary => words.then(page.paint(DIM, share.meaning)),
+                Detail::Summary => words.then(page.paint(DIM, meaning)),
             });
         }
-        // Two fit on a line, or one with its meaning.
+        // Two entries fit on a line, or one entry with its meaning.
         page.items("", legend);
+    }
+}
+
+fn ansi(colour: Colour) -> AnsiColor {
+    match colour {
+        Colour::Green => AnsiColor::Green,
+        Colour::Blue => AnsiColor::Blue,
+        Colour::Orange | Colour::Yellow => AnsiColor::Yellow,
+        Colour::Purple => AnsiColor::Magenta,
+        Colour::Sky => AnsiColor::Cyan,
+        Colour::Red => AnsiColor::Red,
+        Colour::Grey => AnsiColor::White,
     }
 }

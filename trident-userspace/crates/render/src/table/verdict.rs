@@ -11,7 +11,7 @@ use super::{
 use crate::text::clip;
 
 /// The most phases that the table lists, of all hosts together.
-const PHASES: usize = 16;
+const MAX_PHASES: usize = 16;
 
 pub fn write(page: &mut Page, job: &JobReport, detail: Detail, zone: &TimeZone) {
     let verdict @ Verdict { bottleneck, evidence, advice, .. } = &job.verdict;
@@ -27,15 +27,16 @@ pub fn write(page: &mut Page, job: &JobReport, detail: Detail, zone: &TimeZone) 
     page.blank();
 }
 
-/// A host on which the job was steady has nothing to add to the verdict.
+/// Hosts on which the job had only one phase are left out, as the verdict covers them.
 fn phases(page: &mut Page, phases: &[Phase], zone: &TimeZone) {
-    let staged = phases.chunk_by(|a, b| a.host == b.host).filter(|own| own.len() > 1);
-    let (numbers, phases): (Vec<u32>, Vec<_>) = staged.flat_map(|own| (1..).zip(own)).unzip();
+    let staged = phases.chunk_by(|a, b| a.host == b.host).filter(|of_host| of_host.len() > 1);
+    let (numbers, phases): (Vec<u32>, Vec<_>) =
+        staged.flat_map(|of_host| (1..).zip(of_host)).unzip();
     let local = |time: Timestamp| time.to_zoned(zone.clone());
     let one_day =
         phases.windows(2).all(|two| local(two[0].start).date() == local(two[1].end).date());
     let mut label = "Phases";
-    for (at, phase) in phases.iter().enumerate().take(PHASES) {
+    for (at, phase) in phases.iter().enumerate().take(MAX_PHASES) {
         if let Some(host) = phase.host.filter(|_| at == 0 || phases[at - 1].host != phase.host) {
             page.items(std::mem::take(&mut label), [clip(&format!("on {host}"), BODY)]);
         }
@@ -50,7 +51,10 @@ fn phases(page: &mut Page, phases: &[Phase], zone: &TimeZone) {
         );
         page.items(std::mem::take(&mut label), [clip(&line, BODY)]);
     }
-    if phases.len() > PHASES {
-        page.sentence("", &format!("and {} more, which JSON and CSV list", phases.len() - PHASES));
+    if phases.len() > MAX_PHASES {
+        page.sentence(
+            "",
+            &format!("and {} more, which JSON and CSV list", phases.len() - MAX_PHASES),
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! A view of a job's call paths, as a tree.
+//! A view of a job's call stacks, as a tree.
 
 use trident_core::{
     analysis::paths::{By, Overview, Pruning, Row, View, source},
@@ -12,8 +12,8 @@ use super::{
 };
 use crate::text::width;
 
-/// Deeper branches move right no further; the innermost lines are drawn.
-const GUIDES: usize = 10;
+/// The most levels of indentation. Deeper rows show only their innermost guide lines.
+const MAX_GUIDES: usize = 10;
 
 pub fn view(
     job: &str,
@@ -56,13 +56,14 @@ pub fn view(
         if row.depth == 0 && at > 0 && view != View::Flat {
             page.blank();
         }
-        let [all, own] = [row.inclusive, row.exclusive].map(|it| match it.share(by, total) {
-            share if share > 0.0 => format!("{:.1}%", 100.0 * share),
-            _ => String::new(),
-        });
+        let [inclusive, exclusive] =
+            [row.inclusive, row.exclusive].map(|amounts| match amounts.share(by, total) {
+                share if share > 0.0 => format!("{:.1}%", 100.0 * share),
+                _ => String::new(),
+            });
         let ipc = row.estimates.ipc.map(|ipc| format!("~{}", units::ratio(ipc)));
         let time = amount(view.leading(&row.inclusive, &row.exclusive), by);
-        let start = columns([&all, &own, &time, &ipc.unwrap_or_default()]);
+        let start = columns([&inclusive, &exclusive, &time, &ipc.unwrap_or_default()]);
         let start = Span::from(start).then(if row.is_hot(by) { "* " } else { "  " });
         let start = start.then(page.paint(DIM, &guide));
         let name = name(&page, row, by, WIDTH.saturating_sub(start.width));
@@ -97,7 +98,7 @@ fn name(page: &Page, row: &Row, by: By, room: usize) -> Span {
     let label = row.frame.label();
     let name = fitted(&label, room);
     let position = fitted(&position, (room / 2).max(room.saturating_sub(width(&name) + 2)));
-    // The name comes first, but a long one gives up its arguments for its position.
+    // The name comes first, but a long name drops its arguments to make room for the position.
     let shorter = fitted(&label, room.saturating_sub(width(&position) + 2));
     let keeps_position = !shorter.replace("(…)", "").replace("<…>", "").contains('…');
     let style = if row.is_hot(by) { BOLD } else { PLAIN };
@@ -108,10 +109,11 @@ fn name(page: &Page, row: &Row, by: By, room: usize) -> Span {
     }
 }
 
-/// The lines before each row. Only a choice moves right, so that a long chain of calls fits.
+/// The guide lines before each row. Only a row with siblings is indented, so that a long chain of
+/// calls fits.
 fn guides(rows: &[Row], view: View) -> Vec<String> {
     if view == View::Flat {
-        return rows.iter().map(|row| "  ".repeat(row.depth.min(GUIDES))).collect();
+        return rows.iter().map(|row| "  ".repeat(row.depth.min(MAX_GUIDES))).collect();
     }
     let mut has_next = vec![false; rows.len()];
     let mut later: Vec<bool> = Vec::new();
@@ -119,13 +121,13 @@ fn guides(rows: &[Row], view: View) -> Vec<String> {
         later.resize(row.depth + 1, false);
         has_next[at] = std::mem::replace(&mut later[row.depth], true);
     }
-    // The choices above the row: the depth of each, and its line.
+    // The branch points above the row: the depth of each, and its guide line.
     let mut open: Vec<(usize, &str)> = Vec::new();
     let mut guides = Vec::with_capacity(rows.len());
     for (at, row) in rows.iter().enumerate() {
         open.truncate(open.partition_point(|(depth, _)| *depth < row.depth));
         let mut guide: String =
-            open[open.len().saturating_sub(GUIDES)..].iter().map(|it| it.1).collect();
+            open[open.len().saturating_sub(MAX_GUIDES)..].iter().map(|branch| branch.1).collect();
         if row.depth > 0 && (has_next[at] || rows[at - 1].depth >= row.depth) {
             guide.push_str(if has_next[at] { "├ " } else { "└ " });
             open.push((row.depth, if has_next[at] { "│ " } else { "  " }));

@@ -33,7 +33,7 @@ pub struct Event {
     msr_value: String,
 }
 
-/// By name, in upper case.
+/// The events of one file, by their names in upper case.
 pub struct Events(pub IndexMap<String, Event>);
 
 impl Events {
@@ -47,7 +47,7 @@ impl Events {
         Ok(Self(events.map(|event| (event.name.to_ascii_uppercase(), event)).collect()))
     }
 
-    /// General counters, with SMT on and with it off.
+    /// The number of general counters, with SMT on and with it off.
     pub fn counters(&self) -> [u8; 2] {
         let count = |list: fn(&Event) -> &String| {
             let all = self.0.values().flat_map(|event| general(list(event)));
@@ -69,7 +69,7 @@ fn general(list: &str) -> Vec<u8> {
 }
 
 impl Event {
-    /// It counts for both threads of a core, and so for no one task.
+    /// Whether the event counts for both threads of a core, and so cannot be charged to one task.
     pub fn is_any_thread(&self) -> bool {
         number(&self.any_thread) != 0
     }
@@ -78,7 +78,7 @@ impl Event {
         number(&self.counter_mask)
     }
 
-    /// With a modifier of a metric's event, such as `c1`; `None` if it is not one of the encoding.
+    /// Applies a modifier such as `c1`. `None` if the modifier is not a field of the encoding.
     pub fn modified(mut self, modifier: &str) -> Option<Self> {
         let (key, value) = modifier.split_at(modifier.find(|c: char| c.is_ascii_digit())?);
         let field = match key {
@@ -94,7 +94,7 @@ impl Event {
         Some(self)
     }
 
-    /// For a CPU that has so many general counters with SMT on.
+    /// The event as a table's entry, for a CPU that has `all` general counters with SMT on.
     pub fn entry(&self, all: u8) -> EventEntry {
         let umask = number(&self.u_mask) | number(&self.u_mask_ext) << 8;
         let mut counters = general(&self.counter);
@@ -114,7 +114,7 @@ impl Event {
             0 => ("config1", usize::MAX),
             _ => ("config1", 1),
         };
-        // No more events may count together than there are such registers.
+        // The event needs one of a few extra MSRs, which limits how many such events count together.
         counters.truncate(sharers);
         let mut encoding = format!("event={code:#x}");
         for (field, value) in [

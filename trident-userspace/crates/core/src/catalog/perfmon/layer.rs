@@ -13,18 +13,18 @@ use super::{
 };
 use crate::{
     catalog::{
-        Basis, Scope,
+        Basis, LEVEL_1_REQUIRED, Scope,
         file::{Definition, File},
     },
     formula::{self, EventId, Formula, Name},
 };
 
-/// Each further level would double the groups, and so halve the coverage of each.
+/// The Top-Down levels that are counted by default. Each further level would double the number of
+/// groups, and so halve the coverage of each.
 const DEFAULT_DEPTH: u32 = 3;
-const LEVEL_1: [&str; 4] = ["frontend_bound", "bad_speculation", "retiring", "backend_bound"];
 const SLOTS: &str = "TOPDOWN.SLOTS";
 
-/// Terms for what Intel counts for both threads of a core.
+/// The names of the terms that replace events which Intel counts for both threads of a core.
 const CORE_CYCLES: &str = "both_threads_cycles";
 const ANY_THREAD: &str = "both_threads_event";
 
@@ -59,8 +59,8 @@ struct Operand {
 struct Builder {
     events: Events,
     counters: u8,
-    /// The names and aliases of the table's own events, in upper case.
-    ours: HashSet<String>,
+    /// The names and aliases of the built-in table's events, in upper case.
+    builtin: HashSet<String>,
     layer: File,
     /// The events of the metric that is being translated.
     used: Vec<String>,
@@ -70,22 +70,22 @@ pub fn build(base: &File, core: &Core) -> Result<File> {
     let events = Events::read(&core.events)?;
     let [counters, without_smt] = events.counters();
     let names = base.events.iter().flat_map(|(name, event)| event.aliases.iter().chain([name]));
-    let ours: HashSet<_> = names.map(|name| name.to_ascii_uppercase()).collect();
+    let builtin: HashSet<_> = names.map(|name| name.to_ascii_uppercase()).collect();
     let mut layer = File::default();
-    let new = events.0.iter().filter(|(name, _)| !ours.contains(*name));
+    let new = events.0.iter().filter(|(name, _)| !builtin.contains(*name));
     layer.events.extend(new.map(|(name, event)| (name.clone(), event.entry(counters))));
     if base.metrics.get("retiring").is_none_or(|metric| metric.formula.is_none()) {
         layer.counters = Some(counters.into());
         layer.counters_without_smt = Some(without_smt.into());
     }
-    let mut builder = Builder { events, counters, ours, layer, used: Vec::new() };
+    let mut builder = Builder { events, counters, builtin, layer, used: Vec::new() };
     if let Some(path) = &core.metrics {
         builder.add_tree(base, &read_json::<Document>(path)?.metrics);
     }
     Ok(builder.layer)
 }
 
-pub fn lacking(metric: Definition, reason: &str) -> Definition {
+pub fn not_measured(metric: Definition, reason: &str) -> Definition {
     Definition { formula: None, not_measured: Some(text(reason)), ..metric }
 }
 
@@ -100,24 +100,24 @@ impl Builder {
         let mut level_1 = Vec::new();
         for metric in metrics.iter().filter(|metric| metric.category == "TMA") {
             let name = metric.name.to_ascii_lowercase();
-            if metric.parent_category.is_empty() && !LEVEL_1.contains(&name.as_str()) {
+            if metric.parent_category.is_empty() && !LEVEL_1_REQUIRED.contains(&name.as_str()) {
                 continue;
             }
             let common = name.replace("ifetch_", "fetch_");
-            let ours = base.metrics.get(&common).filter(|_| metric.level <= 2);
-            if ours.is_some_and(|ours| ours.formula.is_some()) {
+            let builtin = base.metrics.get(&common).filter(|_| metric.level <= 2);
+            if builtin.is_some_and(|builtin| builtin.formula.is_some()) {
                 continue;
             }
-            // Below our own names come perf's.
-            let name = if ours.is_some() { common } else { format!("tma_{name}") };
+            // A metric that the built-in table lacks gets the name that perf gives it.
+            let name = if builtin.is_some() { common } else { format!("tma_{name}") };
             let mut definition = self.define(metric);
-            if ours.is_some() {
+            if builtin.is_some() {
                 definition.about = None;
             } else {
                 let parent = metric.parent_category.to_ascii_lowercase();
                 let common = parent.replace("ifetch_", "fetch_");
-                let is_ours = metric.level <= 3 && base.metrics.contains_key(&common);
-                definition.parent = Some(if is_ours { common } else { format!("tma_{parent}") });
+                let is_builtin = metric.level <= 3 && base.metrics.contains_key(&common);
+                definition.parent = Some(if is_builtin { common } else { format!("tma_{parent}") });
             }
             if metric.level <= DEFAULT_DEPTH && definition.formula.is_some() {
                 collect.push(name.clone());
@@ -149,13 +149,13 @@ impl Builder {
         self.used.clear();
         match self.formula(metric) {
             Ok(formula) => Definition { formula: Some(text(&formula)), ..definition },
-            Err(reason) => lacking(definition, &reason),
+            Err(reason) => not_measured(definition, &reason),
         }
     }
 
     fn formula(&mut self, metric: &Metric) -> Translated {
         let find = |operands: &[Operand], alias: &str| {
-            operands.iter().find(|operand| operand.alias == alias).map(|own| own.name.clone())
+            operands.iter().find(|operand| operand.alias == alias).map(|found| found.name.clone())
         };
         // The four shares of the metrics register add up to the slots.
         let is_whole = |sum: &[&str]| {
@@ -163,7 +163,7 @@ impl Builder {
                 let name = Some(format!("PERF_METRICS.{}", share.to_ascii_uppercase()));
                 sum.iter().any(|alias| find(&metric.events, alias) == name)
             };
-            matches!(sum, ["(", _, "+", _, "+", _, "+", _, ")"]) && LEVEL_1.iter().all(has)
+            matches!(sum, ["(", _, "+", _, "+", _, "+", _, ")"]) && LEVEL_1_REQUIRED.iter().all(has)
         };
         let mut tokens = translate::tokens(&metric.formula)?;
         while let Some(start) = tokens.windows(9).position(is_whole) {
@@ -187,8 +187,8 @@ impl Builder {
     /// Reading the metrics register stops the PMU, so events on general counters stand in for it.
     fn event(&mut self, spelling: &str) -> Translated {
         let spelling = spelling.trim_end_matches(":percore").trim_end_matches(":perf_metrics");
-        let either = |own: &mut Self, names: [&str; 2]| {
-            own.counted(names[0]).or_else(|_| own.counted(names[1]))
+        let either = |builder: &mut Self, names: [&str; 2]| {
+            builder.counted(names[0]).or_else(|_| builder.counted(names[1]))
         };
         match spelling.strip_prefix("PERF_METRICS.").unwrap_or(spelling) {
             SLOTS => Ok(format!("first({}, '{SLOTS}')", self.counted("TOPDOWN.SLOTS_P")?)),
@@ -204,7 +204,7 @@ impl Builder {
             "MEMORY_BOUND" => self.counted("TOPDOWN.MEMORY_BOUND_SLOTS"),
             "HEAVY_OPERATIONS" => self.counted("UOPS_RETIRED.HEAVY"),
             "FETCH_LATENCY" => {
-                // It counts the cycles with all slots empty, so its threshold is the core's width.
+                // The event counts cycles with all slots empty, so its threshold is the core's width.
                 let names = ["IDQ_BUBBLES", "IDQ_UOPS_NOT_DELIVERED"]
                     .map(|family| format!("{family}.CYCLES_0_UOPS_DELIV.CORE"));
                 let cycles = either(self, [&names[0], &names[1]])?;
@@ -228,7 +228,7 @@ impl Builder {
         }
     }
 
-    /// An event of the file. Its modifiers, if it has any, make it a new event of the table.
+    /// Adds an event of Intel's file to the table. With modifiers, it becomes a separate event.
     fn counted(&mut self, spelling: &str) -> Translated {
         let mut parts = spelling.split(':');
         let plain = parts.next().unwrap_or_default().to_ascii_uppercase();
@@ -237,7 +237,9 @@ impl Builder {
             event.ok_or_else(|| format!("it needs {plain}, which is no event of the core"))?;
         if event.is_any_thread() {
             let reason = "with SMT on it needs an event that counts for both threads of a core";
-            self.layer.terms.insert(ANY_THREAD.to_owned(), lacking(Definition::default(), reason));
+            self.layer
+                .terms
+                .insert(ANY_THREAD.to_owned(), not_measured(Definition::default(), reason));
             return Ok(ANY_THREAD.to_owned());
         }
         let event = parts.try_fold(event, |event, modifier| {
@@ -247,7 +249,7 @@ impl Builder {
             })
         })?;
         let name = spelling.replace([':', '='], "_").to_ascii_uppercase();
-        if !self.ours.contains(&name) {
+        if !self.builtin.contains(&name) {
             self.layer.events.insert(name.clone(), event.entry(self.counters));
         }
         self.used.push(name.clone());

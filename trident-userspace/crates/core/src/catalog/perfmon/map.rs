@@ -19,7 +19,7 @@ const ROLES: [(&str, &str); 4] =
 pub struct Processor {
     /// Shell patterns.
     pub cpu_ids: Vec<String>,
-    /// At least one.
+    /// Never empty.
     pub cores: Vec<Core>,
 }
 
@@ -42,7 +42,7 @@ struct Row {
     role: String,
 }
 
-/// The processors whose events are in `folder`, which need not hold all that its map names.
+/// The processors whose event files are in `folder`. Some files that the map names may be missing.
 pub fn read(folder: &Path) -> Result<Vec<Processor>> {
     const REMEDY: &str = "give the top folder of a copy of https://github.com/intel/perfmon";
     let mut reader = csv::ReaderBuilder::new();

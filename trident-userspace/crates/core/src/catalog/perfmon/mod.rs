@@ -7,18 +7,18 @@ mod map;
 mod tests;
 mod translate;
 
-use std::{path::Path, sync::OnceLock};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 
 use self::map::{Core, Processor};
 use super::{Catalog, ConfigError, Source, describe::example, file::File, table::matches};
 
-/// What a processor without a table of ours starts from.
+/// The table to extend for a processor that has no built-in table.
 const BASE: &str = "intel";
 
 impl Catalog {
-    /// With what `folder` holds for one processor, or for all.
+    /// Adds Intel's files in `folder`: those for the processor `cpu_id`, or else for all.
     pub fn with_perfmon(
         mut self,
         folder: &Path,
@@ -39,7 +39,7 @@ impl Catalog {
             );
         }
         for processor in &processors {
-            // One set of files may serve CPUs of several of our tables, and some of none.
+            // One set of files may cover CPUs of several built-in tables, and CPUs that have none.
             let ids = processor.cpu_ids.iter().map(|pattern| example(pattern));
             let ids: Vec<_> = cpu_id.map_or_else(|| ids.collect(), |id| vec![id.to_owned()]);
             for id in ids {
@@ -55,23 +55,24 @@ impl Catalog {
         Ok(())
     }
 
-    /// The model's own table takes the first kind of core, and each other kind gets a new one.
+    /// The model's table gets the first kind of core, and each other kind gets a new table.
     fn add_processor(&mut self, model: &str, processor: &Processor) -> Result<()> {
-        let ours = self.inherit(model)?;
-        let mut first = layer::build(&ours, &processor.cores[0])?;
+        let builtin = self.inherit(model)?;
+        let mut first = layer::build(&builtin, &processor.cores[0])?;
         for (index, core) in processor.cores.iter().enumerate() {
-            let base = match ours.hybrid.get(core.pmu) {
+            let base = match builtin.hybrid.get(core.pmu) {
                 Some(table) => table,
                 None if index == 0 => continue,
                 None => BASE,
             };
             let name = self.add_source(core, base, &[])?;
             let layer = layer::build(&self.inherit(base)?, core)?;
-            // A job's metrics are those that the model's own table names.
+            // A job has only the metrics that the model's table names, so that table must list all.
             for (name, metric) in &layer.metrics {
-                if !ours.metrics.contains_key(name) && !first.metrics.contains_key(name) {
-                    let lack = layer::lacking(metric.clone(), "only the other kind of core has it");
-                    first.metrics.insert(name.clone(), lack);
+                if !builtin.metrics.contains_key(name) && !first.metrics.contains_key(name) {
+                    let placeholder =
+                        layer::not_measured(metric.clone(), "only the other kind of core has it");
+                    first.metrics.insert(name.clone(), placeholder);
                 }
             }
             self.set_layer(name, layer)?;
@@ -80,7 +81,8 @@ impl Catalog {
         self.set_layer(model, first)
     }
 
-    /// An empty table, named after Intel's file. Like those compiled in, it lasts as long as we do.
+    /// Adds an empty table, named after Intel's file. Its name and text are leaked, so that they
+    /// are `'static` like those of the built-in tables.
     fn add_source(&mut self, core: &Core, base: &str, cpu_ids: &[String]) -> Result<&'static str> {
         let stem = core.events.file_stem().unwrap_or_default().to_string_lossy();
         let stem = stem.trim_end_matches("_core");
@@ -93,12 +95,12 @@ impl Catalog {
         let text = toml::to_string(&head)?.leak();
         match self.sources.iter_mut().find(|source| source.name == name) {
             Some(source) => source.layer = None,
-            None => self.sources.push(Source { name, text, layer: None, table: OnceLock::new() }),
+            None => self.sources.push(Source::new(name, text)),
         }
         Ok(name)
     }
 
-    /// Compiles the table now, so that a fault in the files is an error.
+    /// Compiles the table at once, so that a fault in Intel's files is an error, not a later panic.
     fn set_layer(&mut self, name: &str, mut layer: File) -> Result<()> {
         let title = self.inherit(name)?.title;
         let index = self.sources.iter().take_while(|source| source.name != name).count();

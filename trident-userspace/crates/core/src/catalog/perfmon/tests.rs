@@ -2,12 +2,11 @@ use std::{fs, path::PathBuf};
 
 use super::{translate, *};
 use crate::{
-    catalog::{BUILTIN, Table, file, parse_terms},
+    catalog::{BUILTIN, LEVEL_1_REQUIRED, Table, file, parse_terms},
     formula::{self, Formula, Inputs, Missing, Name},
     testing::reference,
 };
 
-const LEVEL_1: [&str; 4] = ["frontend_bound", "bad_speculation", "retiring", "backend_bound"];
 const SAPPHIRE_RAPIDS: &str = "GenuineIntel-6-8F-8";
 
 fn folder() -> Option<PathBuf> {
@@ -15,12 +14,12 @@ fn folder() -> Option<PathBuf> {
     Some(PathBuf::from(std::env::var_os("TRIDENT_REFERENCE")?).join("vendor/intel"))
 }
 
-/// The catalog as it was before any CPU had a table.
+/// A catalog without the tables that list `cpu_ids`, so that no CPU has a built-in table.
 fn without_models() -> Catalog {
     Catalog::of(BUILTIN.iter().copied().filter(|(_, text)| file::cpu_ids(text).is_empty()))
 }
 
-/// Without SMT, and with the events of `counts` alone.
+/// A metric's value without SMT, if only the events of `counts` were counted.
 fn value<'a>(table: &'a Table, name: &str, counts: &[(&str, f64)]) -> Result<f64, Missing<'a>> {
     let event = |id| Some(counts.iter().find(|(name, _)| table.id(name) == Some(id))?.1);
     let constant = |name: &str| table.constant(name, &crate::model::Host::default());
@@ -29,7 +28,7 @@ fn value<'a>(table: &'a Table, name: &str, counts: &[(&str, f64)]) -> Result<f64
 }
 
 #[test]
-fn python_s_conditions_and_precedence_keep_their_meaning() {
+fn pythons_conditions_and_precedence_keep_their_meaning() {
     // The values are Python's, with a = 6, b = 3 and smt_on = 0.
     for (python, percent) in [
         ("100 * ( a / ( ( 4 ) * ( ( a / 2 ) if smt_on else ( b ) ) ) )", 50.0),
@@ -69,7 +68,7 @@ fn a_cpu_hidden_from_our_tables_gets_the_same_level_1() {
     for cpu_id in [SAPPHIRE_RAPIDS, "GenuineIntel-6-55-4"] {
         let theirs = without_models().with_perfmon(&folder, Some(cpu_id)).unwrap();
         assert!(theirs.identify(cpu_id).unwrap().starts_with("perfmon-"));
-        for name in LEVEL_1 {
+        for name in LEVEL_1_REQUIRED {
             let [a, b] = [&ours, &theirs]
                 .map(|all| value(all.table(all.identify(cpu_id)), name, &counts).unwrap());
             assert!(a > 0.0 && (a - b).abs() < 1e-12, "{cpu_id} {name}: {a} and {b}");
@@ -84,14 +83,14 @@ fn a_cpu_with_a_table_gains_deeper_levels_and_events() {
     let table = catalog.table(Some("sapphirerapids"));
     let counts = [("cycles", 1000.0), ("ICACHE_TAG.STALLS", 50.0)];
     assert_eq!(value(table, "tma_itlb_misses", &counts), Ok(0.05));
-    let collects = |name: &str| table.collect.iter().any(|own| own == name);
+    let collects = |name: &str| table.collect.iter().any(|entry| entry == name);
     assert!(collects("retiring") && collects("tma_l1_bound") && !collects("tma_dtlb_load"));
     let parents = ["tma_itlb_misses", "tma_l1_bound", "tma_dtlb_load"]
         .map(|name| table.metric(name).unwrap().parent.as_deref().unwrap());
     assert_eq!(parents, ["fetch_latency", "memory_bound", "tma_l1_bound"]);
     let Err(Missing::NotMeasured(why)) = value(table, "tma_l3_hit_latency", &[]) else { panic!() };
     assert!(why.contains("clock"), "{why}");
-    // As perf's own table of this CPU spells it.
+    // The expected encoding comes from perf's table for this CPU.
     let perfs = parse_terms("event=0x2a,umask=0x1,offcore_rsp=0x3FBFC00001").unwrap();
     assert_eq!(table.event("ocr.demand_data_rd.l3_miss").unwrap().terms, perfs);
 }

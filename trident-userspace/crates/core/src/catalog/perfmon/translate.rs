@@ -1,11 +1,11 @@
-//! Intel's formulas, which are Python, in our language.
+//! Translates Intel's formulas, which are Python expressions, into the tables' language.
 
 use std::{iter::Peekable, vec};
 
 const MAX_DEPTH: usize = 64;
 const MAX_LENGTH: usize = 1 << 14;
 
-/// Why a formula cannot be had.
+/// The error says why a formula cannot be translated.
 pub type Translated<T = String> = Result<T, String>;
 
 /// How tightly a piece of text binds.
@@ -25,7 +25,7 @@ impl Piece {
     }
 }
 
-/// Words, numbers and single symbols.
+/// Splits a formula into words, numbers and single symbols.
 pub fn tokens(formula: &str) -> Translated<Vec<&str>> {
     if formula.len() > MAX_LENGTH {
         return Err("Intel's formula is too long".to_owned());
@@ -40,7 +40,7 @@ pub fn tokens(formula: &str) -> Translated<Vec<&str>> {
     Ok(tokens)
 }
 
-/// A formula in percent as a fraction. `name` gives an operand of ours for each of Intel's.
+/// Translates a formula in percent into one for a fraction. `name` translates each operand.
 pub fn fraction(tokens: Vec<&str>, name: &mut dyn FnMut(&str) -> Translated) -> Translated {
     let mut parser = Parser { tokens: tokens.into_iter().peekable(), name, depth: 0 };
     let whole = parser.conditional()?;

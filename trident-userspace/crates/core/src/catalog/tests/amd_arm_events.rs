@@ -45,7 +45,7 @@ fn listed<'a>(event: &Event, find: impl Fn(&str) -> Option<&'a Value>) -> Option
     event.aliases.iter().chain([&event.name]).find_map(|name| find(name))
 }
 
-/// The events that AMD does not list under one name, put together from those that it does.
+/// The encoding of an event that AMD does not list, put together from the events that it lists.
 fn composed(event: &Event, vendor: &BTreeMap<String, Value>) -> Terms {
     let with = |mut terms: Terms, term: &str, value| {
         terms.insert(term.to_owned(), value);
@@ -57,7 +57,7 @@ fn composed(event: &Event, vendor: &BTreeMap<String, Value>) -> Terms {
     };
     let name = &event.name;
     if let Some(prefix) = name.strip_suffix("any") {
-        let parts = vendor.iter().filter(|(own, _)| own.starts_with(prefix));
+        let parts = vendor.iter().filter(|(listed, _)| listed.starts_with(prefix));
         let terms = union(parts.map(|(_, entry)| theirs(entry)).collect());
         if prefix.contains("token_stalls") { with(terms, "cmask", 1) } else { terms }
     } else if let Some((base, cmask)) = event.aliases.last().and_then(|a| a.split_once(",cmask=")) {
@@ -67,7 +67,8 @@ fn composed(event: &Event, vendor: &BTreeMap<String, Value>) -> Terms {
     {
         union(["local", "remote"].map(|side| theirs(&vendor[&format!("{side}_{rest}")])).into())
     } else {
-        // The reference has no fabric events of Zen 5. They extend Zen 4's from four stacks to eight.
+        // The reference has no fabric events of Zen 5. They extend Zen 4's from four PCIe
+        // stacks to eight.
         let rest = name.strip_prefix("local_or_remote_socket_upstream_").expect(name);
         let (direction, stack) = rest.split_once("_data_beats_io_").expect(name);
         let zen4 = amd("amdzen4").unwrap();

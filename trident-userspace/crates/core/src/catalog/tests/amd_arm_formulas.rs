@@ -4,13 +4,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::amd_arm_events::{amd, arm};
 use crate::{
-    catalog::{Catalog, Table},
+    catalog::{Catalog, LEVEL_1_REQUIRED, Table},
     formula::{self, EventId, Formula, Inputs, Name},
     model::Host,
 };
 
 const SECONDS: f64 = 2.0;
-const LEVEL_1: [&str; 4] = ["frontend_bound", "bad_speculation", "retiring", "backend_bound"];
 
 /// The metric's value on two sockets, and whether it is marked as an estimate.
 pub(super) fn ours(
@@ -28,14 +27,14 @@ pub(super) fn ours(
     (outcome.value, outcome.estimate.is_some())
 }
 
-/// Perf's `d_ratio(a, b)` and `cpu@event\,term\=1@`, in our language.
+/// Translates perf's `d_ratio(a, b)` and `cpu@event\,term\=1@` into the tables' language.
 fn from_perf(text: &str) -> String {
     let text = text.replace("cpu@", "'").replace('@', "'").replace('\\', "");
     // With every bracket doubled, the comma can close the inner one and open it again.
     text.replace("d_ratio", "").replace('(', "((").replace(')', "))").replace(", ", ") / (")
 }
 
-/// Holds each of our metrics against an expression in the vendor's metrics and events.
+/// Compares each of a table's metrics with an expression in the vendor's metrics and events.
 struct Comparison<'a> {
     table: &'a Table,
     vendor: &'a dyn Fn(&str) -> Option<String>,
@@ -116,7 +115,7 @@ fn zen_2_and_3_follow_amds_formulas() {
 #[test]
 fn zen_4_and_5_follow_amds_formulas() {
     for model in ["amdzen4", "amdzen5"] {
-        check_amd(model, "", &LEVEL_1.map(|name| (name, name)));
+        check_amd(model, "", &LEVEL_1_REQUIRED.map(|name| (name, name)));
         check_amd(
             model,
             "",
@@ -217,7 +216,7 @@ fn every_neoverse_follows_arms_formulas() {
                 ("vector_share", "simd_percentage / (simd_percentage + scalar_fp_percentage)"),
             ]);
         } else {
-            for name in LEVEL_1 {
+            for name in LEVEL_1_REQUIRED {
                 comparison.check(&[(name, &format!("{name} / 100"))]);
             }
         }

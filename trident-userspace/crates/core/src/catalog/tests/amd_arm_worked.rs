@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// Each model, the counts, and the metrics that they give, with `~` before an estimate. A name that
-/// ends in `*` stands for all that start so.
+/// ends in `*` stands for all events with that prefix.
 const WORKED: [(&str, &str, &str); 8] = [
     (
         "amdzen2",
@@ -63,7 +63,7 @@ const WORKED: [(&str, &str, &str); 8] = [
 ];
 
 #[test]
-fn what_the_vendors_have_no_formula_for_gives_worked_results_and_marks_its_estimates() {
+fn metrics_without_a_vendors_formula_give_the_worked_results_and_mark_estimates() {
     let catalog = Catalog::builtin();
     let pairs = |text: &'static str| text.split(' ').map(|pair| pair.split_once('=').unwrap());
     for (model, counts, results) in WORKED {
@@ -85,12 +85,16 @@ fn what_the_vendors_have_no_formula_for_gives_worked_results_and_marks_its_estim
 }
 
 #[test]
-fn every_metric_is_collected_or_has_a_reason_of_its_own() {
+fn every_metric_is_collected_or_has_a_reason_specific_to_its_cpu() {
     let catalog = Catalog::builtin();
-    for (model, _) in catalog.examples().into_iter().filter(|(_, id)| !id.contains("Intel")) {
+    let mut models = catalog.examples();
+    models.retain(|(_, id)| !id.contains("Intel"));
+    assert!(models.len() >= 10, "{models:?}");
+    for (model, _) in models {
         let table = catalog.table(Some(model));
         let collected = table.collect.iter().filter_map(|name| table.metric(name));
-        let counted: Vec<_> = collected.flat_map(|own| own.formula.preferred_events()).collect();
+        let counted: Vec<_> =
+            collected.flat_map(|metric| metric.formula.preferred_events()).collect();
         let lacks = |id: &EventId| id.0 < table.events.len() && !counted.contains(id);
         for metric in &table.metrics {
             assert!(

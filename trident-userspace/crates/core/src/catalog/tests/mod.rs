@@ -20,6 +20,7 @@ fn every_table_loads_and_collects_only_what_it_defines() {
     let catalog = Catalog::builtin();
     for (name, _) in BUILTIN.iter().filter(|(name, _)| *name != GENERIC) {
         let table = catalog.load(name).unwrap();
+        assert!(!table.collect.is_empty(), "{name}");
         for entry in &table.collect {
             assert!(table.metric(entry).is_some() || table.event(entry).is_some(), "{entry}");
         }
@@ -54,7 +55,7 @@ fn no_processor_has_two_tables() {
     let patterns: Vec<_> = BUILTIN.iter().map(|(_, text)| file::cpu_ids(text)).collect();
     for family in ["GenuineIntel-6", "AuthenticAMD-23", "AuthenticAMD-25", "AuthenticAMD-26"] {
         for id in (0..=0xff).map(|model| format!("{family}-{model:X}-4")) {
-            assert!(patterns.iter().filter(|own| table::matches(own, &id)).count() < 2, "{id}");
+            assert!(patterns.iter().filter(|ids| table::matches(ids, &id)).count() < 2, "{id}");
         }
     }
 }
@@ -72,7 +73,7 @@ fn models_are_identified_as_by_the_vendors_map_files() {
         ("AuthenticAMD-25-1-1", Some("amdzen3")),
         ("AuthenticAMD-25-21-0", Some("amdzen3")),
         ("0x00000000410fd493", Some("neoverse-n2")),
-        // Cobalt 100, as the kernel has it.
+        // Cobalt 100, which the kernel treats as a Neoverse N2.
         ("0x000000006d0fd490", Some("neoverse-n2")),
         ("0x00000000414fd0c1", Some("neoverse-n1")),
         ("", None),
@@ -89,13 +90,49 @@ fn only_the_table_that_is_needed_is_parsed() {
     assert_eq!(parsed.map(|source| source.name).collect::<Vec<_>>(), ["amdzen4"]);
 }
 
-fn mistake(body: &str) -> String {
+#[test]
+fn show_keys_stand_only_where_they_are_read_and_name_what_exists() {
+    let catalog = Catalog::builtin();
+    for source in catalog.sources.iter().filter(|source| source.name != GENERIC) {
+        for (name, metric) in &source.file().unwrap().metrics {
+            assert!(
+                metric.show.is_none(),
+                "{}: move `show` of {name} to generic.toml",
+                source.name
+            );
+        }
+    }
+    let presentation = catalog.presentation();
+    assert!(presentation.lines.iter().all(|line| !line.metrics.is_empty()));
+    // Zen 3 defines the optional metrics.
+    let table = catalog.table(Some("amdzen3"));
+    for show in presentation.metrics.iter().filter(|show| table.metric(&show.name).is_some()) {
+        assert!(table.metric_in(show.scope, &show.name).is_some(), "{} needs a `scope`", show.name);
+        assert!(show.parent.as_ref().is_none_or(|parent| LEVEL_1.contains(&&**parent)));
+    }
+}
+
+#[test]
+fn an_optional_metric_is_only_in_the_tables_that_define_it() {
+    let (catalog, name) = (Catalog::builtin(), "memory_total_bytes_per_second");
+    assert!(catalog.table(Some("skylakex")).metric(name).is_none());
+    assert!(catalog.table(Some("amdzen3")).metric_in(Scope::Node, name).is_some());
+}
+
+#[test]
+fn a_users_file_may_not_have_show_keys() {
+    let file = Declaration::new("mine.toml", "[metrics.x]\nformula = '1'\nshow.chart = 'X'");
+    let error = Catalog::small().with_own(&[file]).err().unwrap().to_string();
+    assert!(error.starts_with("mine.toml, line 2: `show` and `optional` are only"), "{error}");
+}
+
+fn error_in(body: &str) -> String {
     let text = format!("extends = 'skylakex'\n{body}").leak();
     format!("{:#}", Catalog::with(&[("own", text)]).load("own").unwrap_err())
 }
 
 #[test]
-fn a_mistake_is_reported_with_its_file_and_line() {
+fn an_error_is_reported_with_its_file_and_line() {
     for (body, message) in [
         ("[metrics.x]\nabout = ''\nformula = 'cycels'", "line 4: x: unknown name \"cycels\"; did"),
         ("[terms]\nx.formula = 'y'\ny.formula = '1 +'", "line 4: y: expected a number"),
@@ -107,7 +144,7 @@ fn a_mistake_is_reported_with_its_file_and_line() {
         ("[events]\nx = { encoding = '', pmu = 'y' }", "line 3: event x: there is no section"),
         ("[events]\nCYCLES.encoding = ''", "line 3: event CYCLES: CYCLES is taken"),
     ] {
-        let error = mistake(body);
+        let error = error_in(body);
         assert!(error.starts_with(&format!("own.toml, {message}")), "{error}");
     }
 }
@@ -115,7 +152,7 @@ fn a_mistake_is_reported_with_its_file_and_line() {
 #[test]
 fn definitions_that_double_at_each_step_are_refused() {
     let steps: Vec<_> = (0..60).map(|n| format!("t{}.formula = 't{n} + t{n}'\n", n + 1)).collect();
-    let error = mistake(&format!("[terms]\nt0.formula = '1'\n{}", steps.concat()));
+    let error = error_in(&format!("[terms]\nt0.formula = '1'\n{}", steps.concat()));
     assert!(error.contains("more than 1024 parts"), "{error}");
 }
 

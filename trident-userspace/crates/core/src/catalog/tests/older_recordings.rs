@@ -35,7 +35,7 @@ fn a_channels_clock_may_come_from_either_kind_of_counter() {
 }
 
 #[test]
-fn what_skylake_sp_counted_as_8_flops_under_intels_wrong_mask_gives_no_metric() {
+fn skylake_sp_counts_of_8_flops_under_intels_wrong_mask_give_no_metric() {
     let others = [
         ("*.SCALAR", 1.0),
         ("*.128B_PACKED_DOUBLE", 1.0),

@@ -28,7 +28,7 @@ const FILTERED: [(&str, &[(&str, u64)]); 3] = [
     ("IO_RFO", &[("filter_opc", 0x180), ("filter_tid", 0x3e), ("tid_en", 1)]),
 ];
 
-/// Events that are held against their parts, even where Intel names them: its files for Skylake-SP
+/// Events that are compared with their parts, even where Intel names them: its files for Skylake-SP
 /// and Cascade Lake give `8_FLOPS` the unit mask of `4_FLOPS`.
 const SUMS: [&str; 4] = [".SCALAR", ".4_FLOPS", ".8_FLOPS", ".ALL_PARTS"];
 
@@ -42,7 +42,7 @@ fn encoding(definition: &Value) -> Terms<'static> {
     let fields = FIELDS.iter().filter_map(|(key, term)| Some((*term, definition[key].as_str()?)));
     let mut terms: Terms = fields.map(|(term, text)| (term, number(text))).collect();
     terms.retain(|_, value| *value != 0);
-    // Newer files repeat an I/O stack's two masks there, as bits 36 and 48 on of the register.
+    // Newer files repeat a PCIe stack's two masks in `UMaskExt`, from the register's bits 36 and 48.
     if let (Some(ports), Some(classes)) = (terms.get("ch_mask"), terms.get("fc_mask")) {
         let repeated = ports << 4 | classes << 16;
         terms.retain(|term, value| (*term, *value) != ("umask_ext", repeated));
@@ -50,7 +50,8 @@ fn encoding(definition: &Value) -> Terms<'static> {
     terms
 }
 
-/// For a sum, or an event that Intel does not name: its events that are counted as one, and added terms.
+/// For a sum, or an event that Intel does not name: the events of Intel's that it combines, and the
+/// terms that it adds.
 fn composition(name: &str, intel: &BTreeMap<&str, &Value>) -> (Vec<String>, Terms<'static>) {
     let (stem, end) = name.rsplit_once('.').unwrap_or_else(|| panic!("Intel has no {name}"));
     let all = |ends: &str| ends.split(' ').map(|end| format!("{stem}.{end}")).collect();
@@ -70,7 +71,7 @@ fn composition(name: &str, intel: &BTreeMap<&str, &Value>) -> (Vec<String>, Term
         ("UNC_M_ACT_COUNT", "ALL") => (all("RD WR BYP"), Terms::new()),
         ("UNC_M_PRE_COUNT", "PAGE_MISS") => (all("RD WR UFILL"), Terms::new()),
         (_, "ALL_PARTS") => {
-            let parts = intel.keys().filter(|own| own.starts_with(&format!("{stem}.PART")));
+            let parts = intel.keys().filter(|name| name.starts_with(&format!("{stem}.PART")));
             (parts.map(|&part| part.to_owned()).collect(), Terms::new())
         }
         ("UNC_C_TOR_INSERTS", _) => {
@@ -91,7 +92,7 @@ fn check_place(table: &Table, event: &Event, definition: &Value) {
             continue;
         }
         let theirs: u32 = list.split(',').map(|n| 1 << n.parse::<u32>().unwrap()).sum();
-        // Events that share a box's one filter are held to one counter, to keep them apart.
+        // Events that share a box's one filter are restricted to one counter, so they take turns.
         let theirs = if event.name.starts_with("UNC_C_TOR") { theirs & 1 } else { theirs };
         let all = event.pmu.as_ref().map_or(table.counters(smt), |pmu| table.uncore[pmu].counters);
         assert_eq!(event.counters & ((1 << all) - 1), theirs, "{key} of {}", event.name);
@@ -122,7 +123,7 @@ fn check(table: &Table, event: &Event, intel: &BTreeMap<&str, &Value>) {
     let mut compared = false;
     for definition in named {
         check_place(table, event, definition);
-        // An event with a fixed counter goes by the code of its twin on the general ones.
+        // An event with a fixed counter uses the code of the same event on a general counter.
         if event.counters == 0 || !definition["Counter"].as_str().unwrap().starts_with("Fixed") {
             assert_eq!(ours, encoding(definition), "{}", event.name);
             compared = true;

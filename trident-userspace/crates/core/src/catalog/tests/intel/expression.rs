@@ -11,7 +11,7 @@ pub fn evaluate(formula: &str, name: &dyn Fn(&str) -> f64) -> f64 {
 }
 
 struct Reader<'a> {
-    /// The next one is last.
+    /// In reverse order, so that the next one is last.
     words: Vec<&'a str>,
     name: &'a dyn Fn(&str) -> f64,
 }

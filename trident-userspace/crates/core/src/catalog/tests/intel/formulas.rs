@@ -18,8 +18,8 @@ const SECONDS: f64 = 2.0;
 const CYCLES: f64 = 1e9;
 const RENAMED_8_FLOPS: &str = "FP_ARITH_INST_RETIRED.256B_SINGLE_512B_DOUBLE";
 
-/// Our metric in terms of Intel's: the first that the model has. `Resource_Bound` is not
-/// `memory_bound`, and Top-Down's nodes of the same name as ours need no row.
+/// Each of our metrics in terms of Intel's; the first expression that the model has is used. A
+/// Top-Down node with the same name as ours needs no row. `Resource_Bound` is not `memory_bound`.
 const COUNTERPARTS: [(&str, &[&str]); 19] = [
     ("ipc", &["Info_Thread_IPC", "Info_Core_IPC"]),
     ("fetch_latency", &["Fetch_Latency / 100", "IFetch_Latency / 100"]),
@@ -56,7 +56,8 @@ const COUNTERPARTS: [(&str, &[&str]); 19] = [
     ),
 ];
 
-/// Intel publishes no formula for these: on any model, or on those whose names follow.
+/// Metrics for which Intel publishes no formula, with the models concerned: empty for all, and
+/// `!model` for all but one.
 const UNPUBLISHED: [(&str, &str); 7] = [
     (
         "frequency_hertz cycles_per_second last_level_misses_per_second remote_memory_share \
@@ -75,7 +76,7 @@ const UNPUBLISHED: [(&str, &str); 7] = [
     ),
 ];
 
-/// What stands for an event of Intel's formulas that we do not collect.
+/// The expression that replaces an event which Intel's formulas use but the table does not collect.
 fn substitute(event: &str, table: &Table, smt: bool) -> Option<String> {
     let iio = |way| format!("UNC_IIO_DATA_REQ_OF_CPU.MEM_{way}.ALL_PARTS / 16");
     let text = match event {
@@ -134,7 +135,7 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// Plausible: a part is smaller than its whole, and IPC lies on both sides of Intel's 1.8.
+    /// A plausible count: a part is smaller than its whole, and IPC lies on both sides of Intel's 1.8.
     fn count(&self, event: &str) -> f64 {
         if let Some(ours) = substitute(event, self.table, self.smt) {
             return evaluate(&ours, &|event| self.collected(event));
@@ -169,7 +170,7 @@ impl Trial<'_> {
         CYCLES * (least + (most - least) * (hasher.finish() % 1000) as f64 / 1000.0)
     }
 
-    /// With the events that the collector can count, and those alone.
+    /// The metric's value from only the events that the collector can count.
     fn ours<'a>(&self, metric: &'a Metric) -> Result<f64, Missing<'a>> {
         let host = Host { smt: self.smt, ..Host::default() };
         let constant = |name: &str| self.table.constant(name, &host).or(Some(SECONDS));
@@ -177,14 +178,14 @@ impl Trial<'_> {
         Ok(metric.formula.evaluate(Inputs { constant: &constant, event: &event })?.value)
     }
 
-    /// Not a number if Intel has no such metric.
+    /// The value by Intel's formula, or NaN if Intel has no such metric.
     fn intels(&self, name: &str) -> f64 {
         if name == "load_ports" {
             return if self.table.metric("port_2_3_10").is_some() { 3.0 } else { 2.0 };
         }
-        let is_it =
+        let is_named =
             |metric: &&Value| metric["MetricName"].as_str().unwrap().eq_ignore_ascii_case(name);
-        let Some(metric) = self.intel.iter().find(is_it) else { return f64::NAN };
+        let Some(metric) = self.intel.iter().find(is_named) else { return f64::NAN };
         evaluate(metric["Formula"].as_str().unwrap(), &|alias| {
             let mut all =
                 ["Events", "Constants"].iter().flat_map(|key| metric[key].as_array().unwrap());
@@ -211,7 +212,7 @@ impl Trial<'_> {
 }
 
 fn is_unpublished(model: &str, metric: &str) -> bool {
-    let has = |list: &str, word| list.split_whitespace().any(|own| own == word);
+    let has = |list: &str, word| list.split_whitespace().any(|listed| listed == word);
     UNPUBLISHED.iter().any(|(metrics, models)| {
         let applies = models.strip_prefix('!').map_or(has(models, model), |other| other != model);
         has(metrics, metric) && (models.is_empty() || applies)

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::reference;
 use crate::catalog::{Catalog, Table};
 
-/// A table, Intel's folder for it, and its files there: events, then `|` and any metrics.
+/// Each table, with Intel's folder for it and the files there: events, then `|` and any metrics.
 const MODELS: [(&str, &str, &str); 14] = [
     ("haswellx", "HSX", "core uncore|metrics"),
     ("broadwellx", "BDX", "core uncore|metrics"),
@@ -29,7 +29,7 @@ const MODELS: [(&str, &str, &str); 14] = [
     ("sierraforest", "SRF", "core uncore uncore_experimental|metrics"),
 ];
 
-/// The tables and folders of the CPUs of which the reference data has only the rows of the map file.
+/// The tables and folders of the CPUs for which the reference data has only rows in the map file.
 const WITHOUT_FILES: [(&str, &str); 5] = [
     ("rocketlake", "RKL"),
     ("meteorlake", "MTL"),
@@ -58,13 +58,14 @@ fn each_cpu_of_intels_map_file_gets_the_table_of_its_folder_or_none() {
     let catalog = Catalog::builtin();
     let folders = MODELS.into_iter().map(|(model, folder, _)| (model, folder));
     let folders: BTreeMap<_, _> = folders.chain(WITHOUT_FILES).collect();
+    assert!(map.lines().count() > MODELS.len());
     for row in map.lines().skip(1).map(|line| line.split(',').collect::<Vec<_>>()) {
         let folder = row[2].split('/').nth(1).unwrap();
         let (stem, steppings) = row[0].split_once("-[").unwrap_or((row[0], "1"));
         for stepping in steppings.trim_end_matches(']').chars() {
             let found = catalog.identify(&format!("{stem}-{stepping}"));
             let found = found.map(|model| folders[model]);
-            let expected = folders.values().any(|own| *own == folder).then_some(folder);
+            let expected = folders.values().any(|known| *known == folder).then_some(folder);
             assert_eq!(found, expected, "{stem}-{stepping}");
         }
     }

@@ -9,18 +9,18 @@ use trident_core::model::{
 
 use super::messages::{self, Function, Line, Location, Mapping};
 
-/// The items get their ids when they are written.
-pub struct Places {
+/// The tables of a profile. An item's id is its index plus one, and is set when it is written.
+pub struct Locations {
     texts: IndexSet<String>,
     modules: IndexSet<u64>,
     functions: IndexSet<Function>,
     locations: IndexSet<Location>,
 }
 
-/// The locations of one profile's paths, as far as they were asked for: each with its caller.
-pub type Known = Vec<Option<(u64, Option<PathId>)>>;
+/// For each call stack of one profile that was looked up: its innermost location, and its caller.
+pub type LocationCache = Vec<Option<(u64, Option<PathId>)>>;
 
-impl Places {
+impl Locations {
     pub fn new() -> Self {
         Self {
             texts: [String::new()].into(),
@@ -31,8 +31,8 @@ impl Places {
     }
 
     pub fn text(&mut self, text: &str) -> u64 {
-        let known = self.texts.get_index_of(text);
-        known.unwrap_or_else(|| self.texts.insert_full(text.to_owned()).0) as u64
+        let index = self.texts.get_index_of(text);
+        index.unwrap_or_else(|| self.texts.insert_full(text.to_owned()).0) as u64
     }
 
     /// pprof takes the first module for the program.
@@ -41,11 +41,11 @@ impl Places {
         if name == 0 { 0 } else { self.modules.insert_full(name).0 as u64 + 1 }
     }
 
-    /// The innermost first.
-    pub fn stack(&mut self, profile: &Profile, end: PathId, known: &mut Known) -> Vec<u64> {
+    /// The ids of a call stack's locations, the innermost first.
+    pub fn stack(&mut self, profile: &Profile, end: PathId, cache: &mut LocationCache) -> Vec<u64> {
         let (mut stack, mut next) = (Vec::new(), Some(end));
         while let Some(path) = next {
-            let (id, caller) = *known[path.0].get_or_insert_with(|| self.location(profile, path));
+            let (id, caller) = *cache[path.0].get_or_insert_with(|| self.location(profile, path));
             stack.push(id);
             next = caller;
         }
@@ -65,7 +65,7 @@ impl Places {
                 }
                 _ => {}
             }
-            // pprof has a file only for a function, and a line may be in one that was included.
+            // pprof has a file only for a function, but a line may be in an included file.
             let (file, line) = source.take().map_or((&frame.file, 0), |at| (&at.file, at.line));
             let function = Function {
                 id: 0,
@@ -84,7 +84,7 @@ impl Places {
     }
 
     pub fn into_tables(self) -> messages::Profile {
-        // Or pprof would look for the binaries, to name what has its name.
+        // Without these flags, pprof would look for the binaries in order to symbolise again.
         let mapping = |(id, filename)| Mapping {
             id,
             filename,
@@ -95,8 +95,8 @@ impl Places {
         };
         messages::Profile {
             mapping: (1..).zip(self.modules).map(mapping).collect(),
-            location: (1..).zip(self.locations).map(|(id, own)| Location { id, ..own }).collect(),
-            function: (1..).zip(self.functions).map(|(id, own)| Function { id, ..own }).collect(),
+            location: (1..).zip(self.locations).map(|(id, item)| Location { id, ..item }).collect(),
+            function: (1..).zip(self.functions).map(|(id, item)| Function { id, ..item }).collect(),
             string_table: self.texts.into_iter().collect(),
             ..messages::Profile::default()
         }

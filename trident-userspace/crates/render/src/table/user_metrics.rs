@@ -7,7 +7,7 @@ use trident_core::{
 
 use super::{Detail, page::Page, units};
 
-/// A summary also says why one is not measured.
+/// A summary also says why a metric is not measured.
 pub fn write(page: &mut Page, report: &Report, figures: &Figures, detail: Detail) {
     let mut label = "Metrics";
     for metric in &report.own_metrics {

@@ -1,4 +1,5 @@
-//! Users' own metrics: a table's language with shorthands, laid over every CPU's table.
+//! A user's file of metrics. It has the format of a CPU table, plus some shorthands, and is laid
+//! over every CPU's table.
 
 use serde::Deserialize;
 use toml::{
@@ -12,7 +13,7 @@ use super::{
 };
 use crate::model::sched;
 
-/// Metrics, terms, constants, events and their aliases, in all files together.
+/// The most metrics, terms, constants, events and aliases in all of a user's files together.
 const MAX_NAMES: usize = 4096;
 const MAX_ENCODING_BYTES: usize = 512;
 
@@ -37,7 +38,7 @@ const SYNONYMS: [&[&str]; 7] = [
     &[sched::CPU_TIME, "task-clock", "cpu-clock"],
 ];
 
-/// How the names of events start that count for the node: uncore PMUs, and imported devices.
+/// The prefixes of the events that count for the whole node: those of uncore PMUs and of devices.
 const NODE_PREFIXES: [&str; 16] = [
     "unc_",
     "uncore_",
@@ -67,17 +68,17 @@ pub fn counts_for_node(event: &str) -> bool {
     NODE_PREFIXES.iter().any(|prefix| event.starts_with(prefix))
 }
 
-/// `names` counts what this file and those before it declare.
+/// `names` is the running count of the names that the user's files declare.
 pub fn parse(source: &Declaration, names: &mut usize) -> Result<File, ConfigError> {
     let mut document = DeTable::parse(&source.text).map_err(|error| source.mistake(&error))?;
     expand(document.get_mut());
     for section in ["metrics", "terms"] {
         let entries = document.get_ref().get(section).and_then(|all| all.get_ref().as_table());
-        let says_how = |entry: &DeValue| {
+        let has_formula = |entry: &DeValue| {
             ["formula", "not_measured"].iter().any(|key| entry.get(*key).is_some())
         };
         let mut entries = entries.into_iter().flatten();
-        if let Some((name, _)) = entries.find(|(_, entry)| !says_how(entry.get_ref())) {
+        if let Some((name, _)) = entries.find(|(_, entry)| !has_formula(entry.get_ref())) {
             let origin = source.origin(Some(name.span()));
             return Err(ConfigError(format!("{origin}: {} needs a `formula`", name.get_ref())));
         }
@@ -90,7 +91,8 @@ pub fn parse(source: &Declaration, names: &mut usize) -> Result<File, ConfigErro
         let limit = format!("the limit is {MAX_NAMES} metrics, terms, constants and events");
         return Err(ConfigError(format!("{}: {limit} in all files", source.name)));
     }
-    // An event in perf's spelling needs no entry in the table: its name is a term for that spelling.
+    // An event that `-e` would accept needs no entry in the table. Its name becomes a term whose
+    // formula is that event in quotes.
     for (name, event) in std::mem::take(&mut file.events) {
         let encoding = event.encoding.get_ref().trim();
         if encoding.len() + event.pmu.as_ref().map_or(0, String::len) > MAX_ENCODING_BYTES {
@@ -114,7 +116,11 @@ pub fn parse(source: &Declaration, names: &mut usize) -> Result<File, ConfigErro
         file.terms.extend(event.aliases.into_iter().chain([name]).map(|name| (name, term.clone())));
     }
     for entry in file.terms.values_mut().chain(file.metrics.values_mut()) {
-        entry.own = true;
+        if entry.show.is_some() || entry.optional {
+            let limit = "`show` and `optional` are only for the built-in tables";
+            return Err(ConfigError(format!("{}: {limit}", entry.origin)));
+        }
+        entry.from_user = true;
     }
     if file.metrics.is_empty()
         && file.terms.is_empty()
@@ -130,18 +136,18 @@ pub fn parse(source: &Declaration, names: &mut usize) -> Result<File, ConfigErro
     Ok(file)
 }
 
-/// Spells out `name = "text"`, both within a section and, as a metric, above all sections.
+/// Expands the shorthand `name = "text"`. Above the first section, it declares a metric.
 fn expand(document: &mut DeTable) {
-    let mut loose = DeTable::new();
+    let mut top_level = DeTable::new();
     for (key, value) in std::mem::take(document) {
         let is_metric = value.get_ref().is_str() && !HEAD_KEYS.contains(&key.get_ref().as_ref());
-        if is_metric { &mut loose } else { &mut *document }.insert(key, value);
+        if is_metric { &mut top_level } else { &mut *document }.insert(key, value);
     }
     let empty = || Spanned::new(0..0, DeValue::Table(DeTable::new()));
     for (section, key) in [("metrics", "formula"), ("terms", "formula"), ("events", "encoding")] {
         let entries = document.entry(Spanned::new(0..0, section.into())).or_insert_with(empty);
         let DeValue::Table(entries) = entries.get_mut() else { continue };
-        let mut all = std::mem::take(&mut loose);
+        let mut all = std::mem::take(&mut top_level);
         all.extend(std::mem::take(entries));
         for (name, mut value) in all {
             if value.get_ref().is_str() {

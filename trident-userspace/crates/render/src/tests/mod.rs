@@ -1,3 +1,5 @@
+mod new_metric;
+
 use std::{
     io::ErrorKind,
     sync::{Arc, LazyLock},
@@ -50,7 +52,7 @@ fn json_lines(per: Per, records: &[Record]) -> Vec<Value> {
 }
 
 #[test]
-fn json_is_a_header_then_each_intervals_deltas_then_their_sums() {
+fn json_has_a_header_then_the_deltas_of_each_interval_then_their_sums() {
     let lines = json_lines(Per::Process, &virtual_machine("athena"));
     let [header, first, second, summary] = &lines[..] else { panic!("{lines:?}") };
     let types: Vec<_> = lines.iter().map(|line| &line["type"]).collect();
@@ -99,7 +101,7 @@ fn json_is_a_header_then_each_intervals_deltas_then_their_sums() {
 }
 
 #[test]
-fn json_has_estimates_coverage_and_places_and_per_job_no_tasks() {
+fn json_per_job_has_estimates_coverage_and_sockets_but_no_tasks() {
     let summary = json_lines(Per::Job, &server(&["a"])).pop().unwrap();
     let job = &summary["jobs"][0];
     assert_eq!(job.get("tasks"), None);
@@ -148,7 +150,7 @@ fn csv_keeps_deltas_and_totals_under_different_names() {
     for row in
         ["athena,,,cycles,", "athena,7,7,comm:athena,1", ",,,note:no_pmu,1", ",,,seconds,1.0"]
     {
-        assert!(rows.clone().any(|own| own == row), "no {row} in {text}");
+        assert!(rows.clone().any(|found| found == row), "no {row} in {text}");
     }
 }
 
@@ -194,6 +196,7 @@ proptest! {
     fn no_csv_cell_starts_a_formula_or_holds_a_control(name in names()) {
         let text = write(Format::Csv, Per::Thread, &virtual_machine(&name));
         prop_assert!(!text.contains(acts_on_a_terminal));
+        prop_assert!(text.contains("comm:"));
         for row in csv::Reader::from_reader(text.as_bytes()).records() {
             for cell in row.unwrap().iter().flat_map(|cell| cell.split(';')) {
                 prop_assert!(!cell.trim_start().starts_with(['=', '+', '-', '@']), "{cell}");
