@@ -8,7 +8,10 @@ use super::{
     figure::Figure,
     scaling::{Question, Scaling},
 };
-use crate::{catalog::Catalog, model::Note};
+use crate::{
+    catalog::{Catalog, Presentation},
+    model::Note,
+};
 
 #[derive(Serialize)]
 pub struct Comparison<'a> {
@@ -18,6 +21,8 @@ pub struct Comparison<'a> {
     pub only_in_b: Vec<&'a str>,
     pub notes_a: &'a [Note],
     pub notes_b: &'a [Note],
+    #[serde(skip)]
+    pub presentation: &'a Presentation,
 }
 
 /// A job on each side, by name.
@@ -105,6 +110,7 @@ impl<'a> Comparison<'a> {
             only_in_b: unmatched.into_iter().map(name).collect(),
             notes_a: &a.notes,
             notes_b: &b.notes,
+            presentation: a.presentation,
         }
     }
 

@@ -51,6 +51,7 @@ impl Merge {
             places: self.places(&parts),
             own_metrics: own.into_values().collect(),
             deeper_metrics: deeper.into_values().collect(),
+            presentation: self.catalog.presentation(),
             notes: Vec::new(),
             timeline: Timeline::default(),
             cost: None,

@@ -7,7 +7,7 @@ use super::{
     mpi::MpiReport, paths::Overview,
 };
 use crate::{
-    catalog::{Catalog, Metric, MissingPmu, Scope, Table},
+    catalog::{Catalog, Metric, MissingPmu, Presentation, Scope, Table},
     model::{Cost, Host, Job, JobId, Note, NoteCode, Place, Profile, Value, sched},
 };
 
@@ -25,6 +25,7 @@ pub struct Report<'a> {
     pub own_metrics: Vec<&'a Metric>,
     /// The metrics from Intel's files, each of which has a parent.
     pub deeper_metrics: Vec<&'a Metric>,
+    pub presentation: &'a Presentation,
     pub notes: Vec<Note>,
     pub timeline: Timeline,
     pub cost: Option<Cost>,
@@ -147,6 +148,7 @@ impl<'a> Summary<'a> {
                 .collect(),
             own_metrics: self.own_metrics().collect(),
             deeper_metrics: self.deeper_metrics().collect(),
+            presentation: self.run.catalog.presentation(),
             notes: self.notes().to_vec(),
             timeline: self.timeline().clone(),
             cost: self.cost(),

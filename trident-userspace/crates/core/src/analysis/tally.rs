@@ -8,8 +8,8 @@ use std::{sync::Arc, time::Duration};
 use super::{
     Amount, Counter,
     cells::{Cells, Layout},
-    gauge::holds_levels,
-    metrics::{self, Scope},
+    gauge,
+    metrics::{self, Metrics},
 };
 use crate::{
     catalog::{Catalog, LEVEL_1, Metric},
@@ -59,6 +59,7 @@ fn grow(sum: &mut Option<f64>, more: Option<f64>) {
 #[derive(Default)]
 pub struct Tally {
     recent: Option<Cells>,
+    recent_seconds: f64,
     allocated_cpu_seconds: Option<f64>,
     /// Stretches too short for every group of Top-Down to have had a turn wait here for the next.
     unshared: Cells,
@@ -75,18 +76,10 @@ pub struct Tallies {
     node_layout: Layout,
     node: Cells,
     node_seconds: f64,
-    flows: Vec<Flow>,
-}
-
-/// The integral of one of the node's rates.
-struct Flow {
-    rate: &'static str,
-    total: Option<f64>,
 }
 
 impl Tallies {
-    /// `rates` are the node's metrics to integrate.
-    pub fn new(catalog: Arc<Catalog>, rates: impl Iterator<Item = &'static str>) -> Self {
+    pub fn new(catalog: Arc<Catalog>) -> Self {
         Self {
             catalog,
             host: Host::default(),
@@ -95,7 +88,6 @@ impl Tallies {
             node_layout: Layout::default(),
             node: Cells::default(),
             node_seconds: 0.0,
-            flows: rates.map(|rate| Flow { rate, total: None }).collect(),
         }
     }
 
@@ -121,6 +113,7 @@ impl Tallies {
             Some(*value as f64 * series.scale)
         };
         let seconds = usage::elapsed(readings).unwrap_or(length).as_secs_f64();
+        tally.recent_seconds += seconds;
         grow(&mut tally.allocated_cpu_seconds, used(usage::ALLOWED_CPUS).map(|n| n * seconds));
         tally.memory_bytes =
             used("memory-held").or_else(|| used("process-memory")).or(tally.memory_bytes);
@@ -129,6 +122,7 @@ impl Tallies {
     /// What the job has done since the last call.
     pub fn settle(&self, tally: &mut Tally) -> Amounts {
         let Some(cells) = tally.recent.take() else { return Amounts::default() };
+        tally.recent_seconds = 0.0;
         let layout = &self.job_layout;
         let totals = layout.totals(&cells);
         let [page_faults, instructions, cycles] =
@@ -183,21 +177,34 @@ impl Tallies {
         self.node_seconds += length.as_secs_f64();
     }
 
-    /// The integral of each rate so far.
-    pub fn flows(&mut self) -> Vec<Option<f64>> {
-        let seconds = std::mem::take(&mut self.node_seconds);
-        if seconds > 0.0 {
-            let mut totals = self.node_layout.totals(&std::mem::take(&mut self.node));
-            totals.retain(|total| total.span_ns > 0 && !holds_levels(&total.group));
-            let wanted = |metric: &Metric| {
-                metric.scope == Scope::Node && self.flows.iter().any(|f| *f.rate == *metric.name)
-            };
-            let rates = metrics::derive(&self.catalog, &self.host, wanted, &totals, seconds);
-            for flow in &mut self.flows {
-                let rate = rates.get(flow.rate).and_then(Value::number);
-                grow(&mut flow.total, rate.map(|rate| rate * seconds));
-            }
-        }
-        self.flows.iter().map(|flow| flow.total).collect()
+    /// The job's `wanted` metrics since it was last settled, and the seconds that they cover.
+    pub fn job_metrics(
+        &self,
+        tally: &Tally,
+        wanted: impl Fn(&Metric) -> bool,
+    ) -> Option<(Metrics, f64)> {
+        self.derive(&self.job_layout.totals(tally.recent.as_ref()?), wanted, tally.recent_seconds)
+    }
+
+    /// The node's `wanted` metrics since the last call, and the seconds that they cover.
+    pub fn take_node_metrics(
+        &mut self,
+        wanted: impl Fn(&Metric) -> bool,
+    ) -> Option<(Metrics, f64)> {
+        let seconds = Some(std::mem::take(&mut self.node_seconds)).filter(|s| *s > 0.0)?;
+        let mut totals = self.node_layout.totals(&std::mem::take(&mut self.node));
+        totals.retain(|total| total.span_ns > 0);
+        self.derive(&totals, wanted, seconds)
+    }
+
+    fn derive(
+        &self,
+        totals: &[Total],
+        wanted: impl Fn(&Metric) -> bool,
+        seconds: f64,
+    ) -> Option<(Metrics, f64)> {
+        let totals: Vec<_> = totals.iter().filter_map(gauge::for_formulas).collect();
+        let derive = || metrics::derive(&self.catalog, &self.host, wanted, &totals, seconds);
+        (seconds > 0.0).then(|| (derive(), seconds))
     }
 }
