@@ -10,7 +10,7 @@ use trident_core::model::{
 use super::messages::{self, Function, Line, Location, Mapping};
 
 /// The tables of a profile. An item's id is its index plus one, and is set when it is written.
-pub struct Locations {
+pub struct ProfileTables {
     texts: IndexSet<String>,
     modules: IndexSet<u64>,
     functions: IndexSet<Function>,
@@ -20,7 +20,7 @@ pub struct Locations {
 /// For each call stack of one profile that was looked up: its innermost location, and its caller.
 pub type LocationCache = Vec<Option<(u64, Option<PathId>)>>;
 
-impl Locations {
+impl ProfileTables {
     pub fn new() -> Self {
         Self {
             texts: [String::new()].into(),
@@ -83,7 +83,7 @@ impl Locations {
         (self.locations.insert_full(location).0 as u64 + 1, next)
     }
 
-    pub fn into_tables(self) -> messages::Profile {
+    pub fn into_message(self) -> messages::Profile {
         // Without these flags, pprof would look for the binaries in order to symbolise again.
         let mapping = |(id, filename)| Mapping {
             id,

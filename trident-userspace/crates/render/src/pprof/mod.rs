@@ -14,13 +14,13 @@ use trident_core::model::{Profile, profile::Thread};
 use trident_store::recording::{CallPaths, Run};
 
 use self::{
-    locations::Locations,
+    locations::ProfileTables,
     messages::{Label, Sample, ValueType},
 };
 
 pub struct Pprof<W: Write> {
     out: BufWriter<GzEncoder<W>>,
-    locations: Locations,
+    tables: ProfileTables,
     event: String,
     times: Option<(Timestamp, Timestamp)>,
     /// The sums of the samples' values, in the order of [`Self::types`], including unused types.
@@ -30,7 +30,13 @@ pub struct Pprof<W: Write> {
 impl<W: Write> Pprof<W> {
     pub fn new(out: W) -> Self {
         let out = BufWriter::new(GzEncoder::new(out, Compression::default()));
-        Self { out, locations: Locations::new(), event: String::new(), times: None, totals: [0; 5] }
+        Self {
+            out,
+            tables: ProfileTables::new(),
+            event: String::new(),
+            times: None,
+            totals: [0; 5],
+        }
     }
 
     /// The name and unit of each value of a sample, if the event has it.
@@ -52,7 +58,7 @@ impl<W: Write> Pprof<W> {
         self.times = Some((first.min(start), last.max(end)));
         self.event.clone_from(&profile.event);
         if let Some(main) = profile.frames.iter().find(|frame| &*frame.name == "main") {
-            self.locations.module(&main.module);
+            self.tables.module(&main.module);
         }
         let labels: Vec<_> =
             profile.threads.iter().map(|thread| self.labels(job, thread)).collect();
@@ -73,7 +79,7 @@ impl<W: Write> Pprof<W> {
             ];
             self.totals = std::array::from_fn(|at| self.totals[at].saturating_add(values[at]));
             let sample = vec![Sample {
-                location_id: self.locations.stack(profile, *path, &mut cache),
+                location_id: self.tables.stack(profile, *path, &mut cache),
                 value: types
                     .iter()
                     .zip(values)
@@ -90,26 +96,23 @@ impl<W: Write> Pprof<W> {
     fn labels(&mut self, job: &str, thread: &Thread) -> Vec<Label> {
         let mut labels = Vec::new();
         for (key, text) in [("job", job), ("host", &thread.host), ("thread", &thread.comm)] {
-            let (key, text) = (self.locations.text(key), self.locations.text(text));
+            let (key, text) = (self.tables.text(key), self.tables.text(text));
             labels.extend((text != 0).then_some(Label { key, text, ..Label::default() }));
         }
         let [pid, tid] = [thread.pid, thread.tid].map(|id| (id != 0).then_some(id));
         for (key, number) in [("pid", pid), ("tid", tid), ("rank", thread.rank)] {
             // pprof drops a label of zero that has no unit. It shows the key in place of a missing
             // unit, so the key serves as the unit.
-            let key = self.locations.text(key);
+            let key = self.tables.text(key);
             labels.extend(number.map(|number| Label { key, text: 0, number, unit: key }));
         }
         labels
     }
 
     pub fn finish(self) -> io::Result<W> {
-        let Self { mut out, mut locations, event, times, totals } = self;
+        let Self { mut out, mut tables, event, times, totals } = self;
         let types = Self::types(&event).map(|kind| {
-            kind.map(|(name, unit)| ValueType {
-                name: locations.text(name),
-                unit: locations.text(unit),
-            })
+            kind.map(|(name, unit)| ValueType { name: tables.text(name), unit: tables.text(unit) })
         });
         // The default sample type is CPU time, or else the event.
         let default = if types[1].is_some() { 1 } else { 2 };
@@ -121,7 +124,7 @@ impl<W: Write> Pprof<W> {
             period: totals[default] / totals[0].max(1),
             time_nanos: start.as_nanosecond().try_into().unwrap_or(0),
             duration_nanos: end.duration_since(start).as_nanos().try_into().unwrap_or(0),
-            ..locations.into_tables()
+            ..tables.into_message()
         };
         out.write_all(&message.encode_to_vec())?;
         out.into_inner()?.finish()
