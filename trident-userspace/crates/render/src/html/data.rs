@@ -8,7 +8,7 @@ use trident_core::{
     model::Value,
 };
 
-use super::{Page, View, mpi, paths, rounded};
+use super::{Page, View, layout, mpi, paths, rounded};
 use crate::printable;
 
 /// The most tasks that are listed for a job, and the most sockets, PCIe stacks and devices.
@@ -30,6 +30,7 @@ pub fn page(page: &Page, views: &[View], views_left_out: usize) -> Json {
         "viewsLeftOut": views_left_out,
         "places": places.collect::<Json>(),
         "notes": report.notes,
+        "layout": layout::of(report.presentation),
     })
 }
 

@@ -1,6 +1,7 @@
 //! One page that needs no network: the data, our script and uPlot are all in the file.
 
 mod data;
+mod layout;
 mod mpi;
 mod paths;
 
@@ -15,7 +16,8 @@ const MAX_JOBS: usize = 50;
 
 /// The script's modules are joined into one, so their top-level names must differ, and each must
 /// come after the modules whose constants it reads while loading.
-const SCRIPTS: [&str; 24] = [
+const SCRIPTS: [&str; 25] = [
+    include_str!("script/report.js"),
     include_str!("script/dom.js"),
     include_str!("script/units.js"),
     include_str!("script/paint.js"),

@@ -48,7 +48,7 @@ formula = "'tape-mounts'"
 absent = "no tape drive was seen"
 show.unit = "count"
 show.line = { name = "Use", text = "# tapes mounted" }
-show.chart = "Busiest disk"
+show.chart = "The job's part"
 show.label = "Mounts"
 show.prometheus = { name = "mounts", help = "Tapes mounted." }
 "##;
@@ -81,7 +81,9 @@ fn records() -> Vec<Record> {
 
 fn accumulated() -> Accumulator {
     let mut run = Accumulator::new(Per::Job, catalog());
-    records().iter().for_each(|record| run.push(record));
+    for record in records() {
+        run.push(&record);
+    }
     run
 }
 
@@ -137,7 +139,9 @@ fn a_new_metric_shows_in_sql() -> anyhow::Result<()> {
 fn a_new_metric_shows_on_the_html_page() {
     let (catalog, run) = (catalog(), accumulated());
     let mut curves = Curves::new(SignedDuration::from_secs(1), catalog.clone());
-    records().into_iter().for_each(|record| curves.push(record));
+    for record in records() {
+        curves.push(record);
+    }
     curves.close_bin();
     let subject = Subject { job: Some(0), host: "node17".into(), source: String::new() };
     let report = Report::from(run.summary());
@@ -149,6 +153,15 @@ fn a_new_metric_shows_on_the_html_page() {
     let view = &data["views"][0];
     assert_eq!(view["whole"]["node"]["tape_bytes_per_second"], json!({"value": 3e6}));
     assert_eq!(view["curves"]["node"]["tape_bytes_per_second"], json!([3e6, 3e6]));
+
+    let figures = data["layout"]["figures"].as_array().unwrap();
+    let lines = |title: &str| {
+        let mut charts = figures.iter().flat_map(|figure| figure["charts"].as_array().unwrap());
+        &charts.find(|chart| chart["title"] == title).unwrap()["lines"]
+    };
+    let name = "tape_bytes_per_second";
+    assert_eq!(lines("Tape"), &json!({"job": [], "node": [[name, name, "blue"]]}));
+    assert_eq!(lines("The job's part")["job"][1], json!(["mounts", "Mounts", "blue"]));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-// The one time axis: what is in view and under the pointer, which every chart follows.
+// The time axis that all charts share: the range in view, and the time under the pointer.
 
 /** @import { Phase, View } from "./data.js" */
 
@@ -8,7 +8,7 @@ export const MARGINS = { left: 76, right: 24 };
 export class TimeAxis {
   /** @type {(() => void)[]} */
   onZoom = [];
-  /** Each is given the index of a point, or -1. @type {((point: number) => void)[]} */
+  /** Each listener gets the index of a point, or -1. @type {((point: number) => void)[]} */
   onPoint = [];
   /** @type {(() => void)[]} */
   onClose = [];

@@ -3,6 +3,7 @@
 import { el } from "./dom.js";
 import { swatch } from "./paint.js";
 import { mountPlot } from "./plot.js";
+import { LAYOUT } from "./report.js";
 import { hundredths, percent, shown, unitOf } from "./units.js";
 
 /** @import { TimeAxis } from "./axis.js" */
@@ -29,13 +30,14 @@ export function measuredPart(chart, view) {
  * @param {Metrics} metrics
  */
 export function chartElement(
-  { title, scope, lines, stacked = false, threads, counts },
+  { title, scope, lines, stacked = false, threads, numbered },
   axis,
   metrics,
 ) {
   const { view } = axis;
   const first = lines[0]?.[0] ?? "";
-  const unit = threads || counts ? hundredths : unitOf(first, metrics[scope][first]);
+  // Numbered metrics are shares, but their stacked sum is a plain number.
+  const unit = threads || numbered ? hundredths : unitOf(first, metrics[scope][first]);
   /** @type {(value: number | null | undefined, seconds: number | undefined) => number | null} */
   const level = (value, seconds) => (value == null ? null : value / (threads ? (seconds ?? 1) : 1));
 
@@ -50,8 +52,7 @@ export function chartElement(
     };
     read(-1);
     axis.onPoint.push(read);
-    // Parked threads may outnumber the working ones many times over.
-    const on = String(name !== "sleep_seconds");
+    const on = String(!LAYOUT.hidden.includes(name));
     const attributes = { "aria-pressed": on, title: metrics[scope][name]?.about ?? "" };
     return { curve, paint, key: el("button", attributes, swatch(paint, stacked), label, reading) };
   });

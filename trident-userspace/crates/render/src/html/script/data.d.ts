@@ -1,4 +1,4 @@
-// What data.rs gives the page. Times are seconds since 1970.
+// The data that data.rs and layout.rs give the page. Times are seconds since 1970.
 
 export type Scope = "job" | "node";
 
@@ -11,7 +11,7 @@ export type Metrics = Record<Scope, Record<string, Metric>>;
 export type Verdict = {
   bottleneck: string;
   headline: string;
-  /** The headline is of a wait in MPI, to which the bottleneck and confidence do not apply. */
+  /** The headline is about a wait in MPI, to which the bottleneck and confidence do not apply. */
   aboutMpi: boolean;
   evidence: string[];
   advice: string;
@@ -42,7 +42,7 @@ export type Job = {
   mpi: Mpi | null;
 };
 
-/** Of its ranks: the least and the most time outside MPI, and the longest time in all. */
+/** Among a bin's ranks: the least and the most time outside MPI, and the longest total time. */
 export type MpiBin = {
   index: number;
   least: number;
@@ -79,7 +79,7 @@ export type Mpi = {
   network: string | null;
   notes: string[];
   lastRank: number;
-  /** So many neighbouring ranks share a bin. */
+  /** How many neighbouring ranks share a bin. */
   binWidth: number;
   bins: MpiBin[];
   matrix: MpiCell[];
@@ -89,7 +89,7 @@ export type Mpi = {
 
 export type PathView = "top-down" | "bottom-up" | "flat";
 
-/** In seconds; but `cpu` counts events if those are no measure of time. */
+/** In seconds, but `cpu` is a count of events if the sampled event does not measure time. */
 export type Amounts = [cpu: number, blocked: number, queueing: number];
 
 export type PathFrame = [
@@ -106,7 +106,7 @@ export type PathRow = [
   calledAt: number | null,
   total: Amounts,
   own: Amounts,
-  /** A bit for each measure by which it is on the hot path. */
+  /** A bit for each measure by which the row is on the hot path. */
   hot: number,
   pruned: number,
   wait: "disk" | "remote" | "lock" | "join" | null,
@@ -121,7 +121,7 @@ export type Spread = {
   max: number;
   busiest: string;
   uneven: boolean;
-  /** The most that any worker of each bin has. */
+  /** The highest value among the workers of each bin. */
   bins: number[];
 };
 
@@ -160,6 +160,34 @@ export type View = {
   markers: { time: number; label: string }[];
 };
 
+type Colour = "green" | "blue" | "orange" | "purple" | "sky" | "red" | "yellow" | "grey";
+export type LineLayout = [name: string, label: string, colour: Colour];
+
+/** `Chart` in the catalog's presentation.rs explains the fields. */
+export type ChartLayout = {
+  title: string;
+  stacked: boolean;
+  sparse: boolean;
+  threads: boolean;
+  numbered: string | null;
+  lines: Record<Scope, LineLayout[]>;
+};
+
+/** Which metrics the page shows where, as their declarations say. */
+export type Layout = {
+  figures: { id: string; title: string; question: string; charts: ChartLayout[] }[];
+  topDown: LineLayout[];
+  /** How many of the first shares in `topDown` every CPU with Top-Down has. */
+  requiredShares: number;
+  level2: [name: string, label: string, parent: string][];
+  columns: [name: string, label: string][];
+  headlines: [name: string, label: string][];
+  /** The metrics whose curves are switched off at first. */
+  hidden: string[];
+  /** Only for the metrics whose names do not end in their units. */
+  units: [name: string, unit: string][];
+};
+
 export type Report = {
   version: string;
   metrics: Metrics;
@@ -169,4 +197,5 @@ export type Report = {
   viewsLeftOut: number;
   places: { host: string; name: string; values: Values }[];
   notes: { code: string; text: string }[];
+  layout: Layout;
 };

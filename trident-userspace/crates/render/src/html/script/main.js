@@ -5,18 +5,16 @@ import { el, section } from "./dom.js";
 import { mpiSection } from "./mpi/section.js";
 import { balanceSection } from "./paths/balance.js";
 import { pathsSection } from "./paths/section.js";
+import { REPORT } from "./report.js";
 import { hostsSection, metricsSection, partsSection, tasksSection } from "./tables.js";
 import { phasesSection, timelinesSection } from "./timelines.js";
 import { topDownSection } from "./topdown.js";
 import { stretch } from "./units.js";
 import { verdictSection } from "./verdict.js";
 
-/** @import { Report, View } from "./data.js" */
+/** @import { View } from "./data.js" */
 
 const GAPS_LISTED = 10;
-
-/** @type {Report} */
-const REPORT = JSON.parse(document.getElementById("data")?.textContent ?? "");
 
 /**
  * A menu, or plain text if there is nothing to choose.
@@ -59,8 +57,8 @@ function notesSection(view) {
 let shownAxis;
 
 /**
- * @param {number} jobIndex One past the jobs stands for the nodes that ran none.
- * @param {number} viewIndex Among the job's views.
+ * @param {number} jobIndex The index after the last job stands for the nodes that ran no job.
+ * @param {number} viewIndex The index among the job's views.
  */
 function show(jobIndex, viewIndex) {
   const { jobs, metrics } = REPORT;
@@ -74,8 +72,8 @@ function show(jobIndex, viewIndex) {
   const jobNames = jobs.map(({ name, verdict }) =>
     jobs.length > 1 ? `${name}: ${verdict.headline}` : name,
   );
-  if (REPORT.views.some((it) => it.job === null)) jobNames.push("none: the node alone");
-  const mixed = views.some((it) => it.source !== view?.source);
+  if (REPORT.views.some((other) => other.job === null)) jobNames.push("none: the node alone");
+  const mixed = views.some((other) => other.source !== view?.source);
   const hostNames = views.map(({ host, source }) => host.name + (mixed ? ` (${source})` : ""));
   const machine = [view?.host.cpu, view?.host.cpus && `${view.host.cpus} CPUs`];
   const header = el(

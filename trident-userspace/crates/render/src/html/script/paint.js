@@ -1,4 +1,4 @@
-// Okabe and Ito's colours. Each area also has a texture and each line a dash, so none is needed.
+// Okabe and Ito's colours. Areas also have textures and lines dashes, to read without colour.
 
 /** @typedef {{ colour: string, texture: string, dash: number[] }} Paint */
 
@@ -14,7 +14,7 @@ export const PAINTS = {
   grey: { colour: "#999999", texture: "M3 4h2", dash: [1, 3] },
 };
 
-/** These read on white and on black, so that no chart is drawn again for print or a dark screen. */
+/** These greys are legible on white and on black, so print and dark mode need no redrawing. */
 export const INK = "#7d7d7d";
 export const GRID = "#80808026";
 

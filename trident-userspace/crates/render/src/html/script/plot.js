@@ -12,7 +12,7 @@ import { area, GRID, INK, PAINTS, pattern } from "./paint.js";
 
 const FONT = "12px system-ui, sans-serif";
 
-/** For each step between ticks, in seconds, their form; then with a new year, month and day. */
+/** uPlot's tick formats: the step in seconds, the usual format, then those for a new year, etc. */
 const TICKS = [
   [86_400, "{MMM} {D}", null, null, null, null, null, null, 1],
   [60, "{HH}:{mm}", null, null, "{MMM} {D}, {HH}:{mm}", null, null, null, 0],
@@ -21,7 +21,7 @@ const TICKS = [
 ];
 
 /**
- * Both ends of each point, and a null wherever the next does not follow at once.
+ * The data for uPlot: both ends of each point, and a null wherever a gap follows a point.
  * @param {Point[]} points
  * @param {Curve[]} curves
  * @returns {uPlot.AlignedData}
@@ -36,7 +36,7 @@ function steps(points, curves) {
 }
 
 /**
- * Each layer on those before it, the tallest first so that the others are painted over it.
+ * Stacks each layer on those before it. The tallest comes first, so the others paint over it.
  * @param {Layer[]} layers
  */
 function piled(layers) {

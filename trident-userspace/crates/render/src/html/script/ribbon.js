@@ -1,4 +1,4 @@
-// What stays above the charts: the time in view, the phases and the markers.
+// The strip that stays above the charts: the time in view, the phases and the markers.
 
 import { MARGINS } from "./axis.js";
 import { el } from "./dom.js";

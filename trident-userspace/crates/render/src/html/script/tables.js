@@ -1,8 +1,8 @@
 // The parts, the tasks, the hosts, and every metric.
 
 import { aside, bar, el, folded, section } from "./dom.js";
-import { THREAD_TIMES, TOP_DOWN } from "./figures.js";
 import { PAINTS } from "./paint.js";
+import { LAYOUT } from "./report.js";
 import { plain, shown, unitOf } from "./units.js";
 
 /** @import { Job, Metrics, Report, Scope, Values, View } from "./data.js" */
@@ -10,25 +10,17 @@ import { plain, shown, unitOf } from "./units.js";
 
 const ROWS_AT_FIRST = 15;
 
-/** @type {[name: string, label: string, ...unknown[]][]} */
-const COLUMNS = [
-  ...THREAD_TIMES,
-  ["ipc", "IPC"],
-  ...TOP_DOWN,
-  ["disk_read_bytes_per_second", "Disk read"],
-  ["disk_write_bytes_per_second", "Disk written"],
-];
+const cpuTime = (/** @type {Row} */ row) => row.values.cpu_seconds?.value ?? 0;
 
 /**
- * Has the columns in which some row has something, and a bar for each row's CPU time.
+ * A table with the columns in which some row has a value, and a bar for each row's CPU time.
  * @param {string} kind
  * @param {Row[]} rows
  * @param {Metrics} metrics
  */
 function comparison(kind, rows, metrics) {
-  const columns = COLUMNS.filter(([name]) => rows.some((row) => row.values[name]?.value));
-  const cpu = (/** @type {Row} */ row) => row.values.cpu_seconds?.value ?? 0;
-  const most = Math.max(...rows.map(cpu));
+  const columns = LAYOUT.columns.filter(([name]) => rows.some((row) => row.values[name]?.value));
+  const most = Math.max(...rows.map(cpuTime));
   const heads = columns.map(([name, label]) =>
     el("th", { title: metrics.job[name]?.about ?? "" }, label),
   );
@@ -42,7 +34,7 @@ function comparison(kind, rows, metrics) {
         el("bdi", {}, row.name),
         row.detail && el("small", {}, row.detail),
       ),
-      el("td", {}, most > 0 && bar(cpu(row) / most, PAINTS.green.colour)),
+      el("td", {}, most > 0 && bar(cpuTime(row) / most, PAINTS.green.colour)),
       ...columns.map(([name]) =>
         el("td", {}, shown(row.values[name], unitOf(name, metrics.job[name]))),
       ),
@@ -86,8 +78,7 @@ export function tasksSection({ tasks, taskCount, hosts }, metrics) {
  * @param {Metrics} metrics
  */
 export function hostsSection({ hosts, imbalance }, metrics) {
-  const cpu = (/** @type {Row} */ row) => row.values.cpu_seconds?.value ?? 0;
-  const busiest = hosts.toSorted((a, b) => cpu(b) - cpu(a));
+  const busiest = hosts.toSorted((a, b) => cpuTime(b) - cpuTime(a));
   const evenness =
     imbalance !== null &&
     aside(`The busiest host used ${plain(imbalance)} times the mean CPU time; 1 is even.`);

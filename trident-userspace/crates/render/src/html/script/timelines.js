@@ -72,7 +72,9 @@ function figureElement({ id, title, question, charts }, axis, metrics) {
  * @param {TimeAxis} axis
  */
 export function timelinesSection(report, axis) {
-  const figures = figuresOf(report, axis.view).map((it) => figureElement(it, axis, report.metrics));
+  const figures = figuresOf(report, axis.view).map((each) =>
+    figureElement(each, axis, report.metrics),
+  );
   return el("section", { id: "timelines", "aria-label": "Timelines" }, ribbon(axis), ...figures);
 }
 

@@ -2,27 +2,21 @@
 
 import { aside, bar, el, section } from "./dom.js";
 import { TOP_DOWN } from "./figures.js";
+import { LAYOUT } from "./report.js";
 import { percent, shown } from "./units.js";
 
 /** @import { Job, Metrics } from "./data.js" */
 
-/** @type {Record<string, Record<string, string>>} */
-const LEVEL_2 = {
-  retiring: { light_operations: "Simple instructions", heavy_operations: "Complex instructions" },
-  bad_speculation: { branch_mispredicts: "Branches", machine_clears: "Restarts" },
-  frontend_bound: { fetch_latency: "None arrived", fetch_bandwidth: "Too few arrived" },
-  backend_bound: { memory_bound: "Memory", core_bound: "Core" },
-};
-
 /**
- * The metrics beneath one, each with its label. Those below level 2 come from Intel's files.
+ * The metrics beneath `parent`, each with its label. Those below level 2 come from Intel's files.
  * @param {string} parent
  * @param {Metrics} metrics
  * @returns {[string, string][]}
  */
 function children(parent, metrics) {
   const deeper = Object.keys(metrics.job).filter((name) => metrics.job[name]?.parent === parent);
-  return Object.entries({ ...LEVEL_2[parent], ...Object.fromEntries(deeper.map((n) => [n, n])) });
+  const level2 = LAYOUT.level2.filter((entry) => entry[2] === parent);
+  return Object.entries(Object.fromEntries([...level2, ...deeper.map((name) => [name, name])]));
 }
 
 /**
@@ -34,7 +28,7 @@ export function topDownSection({ values }, metrics) {
   const branch = (name, label, colour) => {
     const { value, estimated } = values[name] ?? {};
     if (value === undefined) return [];
-    const below = children(name, metrics).flatMap((it) => branch(...it, colour));
+    const below = children(name, metrics).flatMap((child) => branch(...child, colour));
     const row = el(
       "div",
       {},
@@ -47,7 +41,7 @@ export function topDownSection({ values }, metrics) {
   };
   const tree = TOP_DOWN.flatMap(([name, label, paint]) => branch(name, label, paint.colour));
   if (tree.length > 0) return section("topdown", "Top-Down", el("ul", {}, ...tree));
-  const reason = values.retiring?.absent ?? "the recording does not hold it";
+  const reason = values[TOP_DOWN[0]?.[0] ?? ""]?.absent ?? "the recording does not hold it";
   const line = section("topdown", "Top-Down", aside(`Not measured: ${reason}.`));
   line.className = "absent";
   return line;

@@ -1,5 +1,7 @@
 // Numbers and times as people read them.
 
+import { LAYOUT } from "./report.js";
+
 /** @import { Metric, Value } from "./data.js" */
 /** @typedef {(value: number) => string} Unit */
 
@@ -52,13 +54,15 @@ const ENDINGS = [
 ];
 
 /**
- * A metric's name ends in its unit.
+ * A metric's name ends in its unit, unless its declaration gives one.
  * @param {string} name
  * @param {Metric | undefined} metric
  */
 export function unitOf(name, metric) {
   if (metric?.share) return percent;
-  return ENDINGS.find(([ending]) => name.endsWith(ending))?.[1] ?? plain;
+  const declared = new Map(LAYOUT.units).get(name);
+  const unit = declared ? `_${declared}` : name;
+  return ENDINGS.find(([ending]) => unit.endsWith(ending))?.[1] ?? plain;
 }
 
 /**

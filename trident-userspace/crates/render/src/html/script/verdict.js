@@ -2,11 +2,12 @@
 
 import { el } from "./dom.js";
 import { PAINTS } from "./paint.js";
+import { LAYOUT } from "./report.js";
 import { shown, unitOf } from "./units.js";
 
 /** @import { Job, Metrics, Verdict } from "./data.js" */
 
-/** By how a bottleneck's name begins; the colour is that of its cause in the charts. */
+/** For each prefix of a bottleneck's name, the colour that its cause has in the charts. */
 const CAUSES = Object.entries({
   efficient: PAINTS.green,
   compute: PAINTS.green,
@@ -18,15 +19,6 @@ const CAUSES = Object.entries({
   lock: PAINTS.orange,
   cpu: PAINTS.red,
   underused: PAINTS.yellow,
-});
-
-const KEY_FIGURES = Object.entries({
-  cpu_seconds: "CPU time",
-  cpus_busy: "CPUs busy",
-  cpus_allocated: "CPUs allocated",
-  ipc: "Instructions per cycle",
-  memory_peak_bytes: "Peak memory",
-  energy_joules: "Energy",
 });
 
 /** @param {Verdict} verdict */
@@ -57,15 +49,16 @@ function figure(name, values, metrics) {
  * @param {Metrics} metrics
  */
 export function verdictSection({ verdict, values }, metrics) {
-  const figures = KEY_FIGURES.filter(([name]) => values[name]?.value !== undefined).map(
-    ([name, label]) =>
+  const figures = LAYOUT.headlines
+    .filter(([name]) => values[name]?.value !== undefined)
+    .map(([name, label]) =>
       el(
         "div",
         { title: metrics.job[name]?.about ?? "" },
         el("dt", {}, label),
         el("dd", {}, figure(name, values, metrics)),
       ),
-  );
+    );
   return el(
     "section",
     { id: "verdict", style: accent(verdict) },

@@ -1,4 +1,4 @@
-// Who sent how much to whom.
+// The matrix of the traffic from each rank to each other rank.
 
 import { aside, el } from "../dom.js";
 import { prefixed, tally } from "../units.js";
@@ -6,7 +6,7 @@ import { rankAxis, rankBinCount, rankBinName } from "./bins.js";
 
 /** @import { Mpi, MpiCell } from "../data.js" */
 
-/** So that the least traffic is still told from none. */
+/** The faintest shade, which still tells the least traffic from none. */
 const FAINTEST_CELL = 0.2;
 
 /** @param {Mpi} mpi */

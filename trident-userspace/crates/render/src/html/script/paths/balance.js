@@ -6,7 +6,7 @@ import { sampledUnit } from "./tree.js";
 /** @import { Balance, Paths, Spread } from "../data.js" */
 /** @import { Unit } from "../units.js" */
 
-/** A place is listed from this share of the whole job's work on. */
+/** A place is listed if it has at least this share of the whole job's work. */
 const MIN_PLACE = 0.01;
 
 /**

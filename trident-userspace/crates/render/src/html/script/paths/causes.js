@@ -1,7 +1,8 @@
-// What held a call up, which gives it its colour: the same as that cause has in the timelines.
+// The cause that held a call up. The call gets the colour that this cause has in the timelines.
 
 import { TOP_DOWN } from "../figures.js";
 import { PAINTS } from "../paint.js";
+import { LAYOUT } from "../report.js";
 
 /** @import { Paint } from "../paint.js" */
 /** @import { Call, Measure } from "./tree.js" */
@@ -32,7 +33,7 @@ const ORIGINS = {
 
 /** @param {Call} call */
 export function hasSlots({ estimates }) {
-  return SLOTS.every(({ name }) => name in estimates || name === "smt_contention");
+  return SLOTS.slice(0, LAYOUT.requiredShares).every(({ name }) => name in estimates);
 }
 
 /**
@@ -44,7 +45,7 @@ export function slotsOf(estimates) {
 }
 
 /**
- * The largest Top-Down share of a call and all that it called.
+ * The largest Top-Down share of a call, including its callees.
  * @param {Call} call
  */
 function mainSlots(call) {

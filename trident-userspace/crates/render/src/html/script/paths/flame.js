@@ -9,7 +9,7 @@ import { isMatch, lineage, ranked, tenths } from "./tree.js";
 /** @import { Call, Measure, Tree } from "./tree.js" */
 
 const FLAME_ROW = 20;
-/** As shares of the width: a box, and one with a label. */
+/** The least width of a box, and of a box with a label, as shares of the whole width. */
 const NARROWEST = { drawn: 0.001, named: 0.02 };
 
 export class Flame {

@@ -1,4 +1,4 @@
-// One view as a table whose rows open.
+// One view of the call stacks, as a table whose rows can be expanded.
 
 import { aside, bar, el } from "../dom.js";
 import { PAINTS } from "../paint.js";
@@ -11,16 +11,16 @@ import { isMatch, lineage, outermostMatches, ranked, tenths } from "./tree.js";
 /** @typedef {{ call: Call } | { parent: Call | undefined, more: number }} Entry */
 
 const SIBLINGS_AT_FIRST = 15;
-/** In pixels: of one level, and of all levels together. */
+/** The indentation in pixels: of one level, and at most of all levels together. */
 const INDENT = { each: 14, all: 340 };
 
 export class Outline {
   element = el("div", { class: "outline" });
   /** @type {Set<Call>} */
   #open = new Set();
-  /** @type {Set<Call | undefined>} Those that list all their children. */
+  /** @type {Set<Call | undefined>} The calls that list all their children. */
   #complete = new Set();
-  /** @type {Set<Call> | undefined} In a search, the matches and what leads to them. */
+  /** @type {Set<Call> | undefined} In a search, the matches and their ancestors. */
   #found;
   /** @type {Call | undefined} */
   #chosen;
@@ -44,7 +44,7 @@ export class Outline {
   }
 
   /**
-   * Opens the way to each match, or else the hot path.
+   * Expands the ancestors of each match, or else the hot path.
    * @param {Measure} measure
    * @param {string} query
    */
@@ -55,7 +55,7 @@ export class Outline {
     this.#chosen = undefined;
     this.#complete.clear();
     const matches = query ? outermostMatches(this.#tree, query) : [];
-    // Where every function has a row at the top, that is the one that was meant.
+    // In the views that give every function a top-level row, a search means that row.
     const tops = roots.filter((root) => this.#view !== "top-down" && matches.includes(root));
     const found = tops.length > 0 ? tops : matches;
     this.#found = query ? new Set(found.flatMap(lineage)) : undefined;
@@ -153,7 +153,7 @@ export class Outline {
   }
 
   /**
-   * Opens a row, and those beneath it for as long as there is no choice.
+   * Expands a row, and then its descendants for as long as each has only one child.
    * @param {Call} call
    */
   #toggle(call) {

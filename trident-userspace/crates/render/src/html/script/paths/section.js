@@ -1,4 +1,5 @@
-// Where in the code a job ran and waited: a flame graph and three tables, of one measure and search.
+// Where in the code a job ran and waited: a flame graph and three tables.
+// They share the chosen measure and the search.
 
 import { aside, el, section } from "../dom.js";
 import { Flame } from "./flame.js";
@@ -16,7 +17,7 @@ const PATH_VIEWS = [
 ];
 
 /**
- * Buttons of which one is pressed.
+ * A group of buttons, of which exactly one is pressed.
  * @template {{ id: string }} Option
  * @param {Option[]} options
  * @param {Option} first
@@ -43,7 +44,8 @@ function fittingMeasure({ bottleneck }) {
 }
 
 /**
- * How much lies in or beneath a match. Where small paths are left out, the flat view may know more.
+ * The amount in or beneath the search's matches. If small rows were pruned from the tree, the flat
+ * view may give a larger amount.
  * @param {Paths} paths
  * @param {Record<PathView, Tree>} trees
  * @param {Measure} measure

@@ -1,4 +1,4 @@
-// A view's rows as a tree, and what they are measured by. No depth is too great for its loops.
+// A view's rows as a tree, and their measures. Nothing here recurses, so any depth is safe.
 
 import { duration, prefixed } from "../units.js";
 
@@ -7,8 +7,8 @@ import { duration, prefixed } from "../units.js";
 /**
  * @typedef {object} Call
  * @property {{ kind: PathFrame[0], origin: PathFrame[1], label: string, full: string }} frame
- * @property {string} source Where it is, or else its binary.
- * @property {string} site The line of the call between it and its parent, if there is just one.
+ * @property {string} source The frame's file and line, or else its binary.
+ * @property {string} site The line from which the parent makes the call, if there is just one.
  * @property {string} file
  * @property {string} module
  * @property {number} depth
@@ -26,7 +26,7 @@ import { duration, prefixed } from "../units.js";
  * @typedef {object} Measure
  * @property {string} id
  * @property {string} label
- * @property {number} bit Its own, in a call's `hot`.
+ * @property {number} bit The measure's bit in a call's `hot`.
  * @property {(amounts: Amounts) => number} of
  * @property {number} whole
  * @property {Unit} unit
@@ -71,7 +71,7 @@ export function sampledUnit({ timed }) {
 }
 
 /**
- * Those of which the job has any.
+ * The measures of which the job has any amount.
  * @param {Paths} paths
  * @returns {Measure[]}
  */
@@ -91,7 +91,7 @@ export function measuresOf(paths) {
 }
 
 /**
- * Those that have any of the measure, the largest first.
+ * The calls that have any amount of the measure, the largest first.
  * @param {Call[]} calls
  * @param {Measure} measure
  * @param {"total" | "own"} key
@@ -103,7 +103,7 @@ export function ranked(calls, { of }, key) {
 }
 
 /**
- * From its root to itself.
+ * The call's ancestors from the root down, and the call itself.
  * @param {Call | undefined} call
  */
 export function lineage(call) {
@@ -121,7 +121,7 @@ export function isMatch({ frame, source, module }, query) {
 }
 
 /**
- * The matches that lie beneath no other, so that their totals add up.
+ * The matches that lie beneath no other match, so that their totals add up.
  * @param {Tree} tree
  * @param {string} query
  */
