@@ -35,6 +35,7 @@ mod ranks;
 mod sampler;
 mod slotless;
 mod slots;
+mod task_totals;
 mod unseen;
 mod waits;
 

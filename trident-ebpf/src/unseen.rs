@@ -10,10 +10,9 @@ use trident_ebpf::{Cpu, NOBODY, SOFTWARE, UNSEEN, UNSEEN_SOFTWARE, overflow_slot
 use crate::{
     constants::constant,
     counters::{self, Charge},
-    cut,
     kernel::Task,
     maps::{self, add},
-    owner, slots,
+    owner, slots, task_totals,
 };
 
 /// Leaves `cpu` as if `task` had been seen to come. `leaving`: it is making a switch now.
@@ -57,7 +56,7 @@ fn recover(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
     let ran = runtime.saturating_sub(start);
     let came = task.clock().saturating_sub(ran);
     if number != overflow_slot(owner) {
-        cut::end_wait(slot, task, came, known);
+        task_totals::end_wait(slot, task, came, known);
     }
     if same_job {
         // The counts are the job's whichever thread made them.

@@ -38,6 +38,19 @@ pub enum Role {
     Out,
 }
 
+impl Role {
+    /// The count and the type that give the size of a rank's own data.
+    #[inline]
+    pub const fn of_data(is_in_place: bool) -> (Self, Self) {
+        if is_in_place { (Self::SecondCount, Self::SecondType) } else { (Self::Count, Self::Type) }
+    }
+}
+
+/// In place of a persistent request's operation: starting the request moves no message.
+pub const IDLE: u64 = u64::MAX;
+/// In place of a persistent request's operation: its messages count under the call that starts it.
+pub const STARTER: u64 = 0;
+
 /// All that is known of a function. Its upper [`Self::SPARE_BITS`] are for the user.
 #[repr(transparent)]
 #[derive(Clone, Copy, Default)]

@@ -27,7 +27,6 @@ const HEAD_WORDS: usize = size_of::<News>() / 8;
 static mut DRAFT: [u64; HEAD_WORDS + NEWS_PATH / 8] = [0; HEAD_WORDS + NEWS_PATH / 8];
 
 #[raw_tracepoint(tracepoint = "cgroup_mkdir")]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_made(context: RawTracePointContext) -> i32 {
     let Some(key) = key_of(context.arg(0)) else { return 0 };
     let Ok(Some(owner)) = FREE_OWNERS.pop() else {
@@ -49,7 +48,6 @@ fn trident_made(context: RawTracePointContext) -> i32 {
 }
 
 #[raw_tracepoint(tracepoint = "cgroup_rmdir")]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_removed(context: RawTracePointContext) -> i32 {
     // Its entry stays, for the last switches of its tasks.
     if let Some(key) = key_of(context.arg(0))

@@ -19,7 +19,6 @@ use crate::{
 static mut CLOCK_OFFSET: u64 = 0;
 
 #[raw_tracepoint]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_flush(context: RawTracePointContext) -> i32 {
     let Some(cpu) = maps::this_cpu() else { return 1 };
     let request: u64 = context.arg(0);

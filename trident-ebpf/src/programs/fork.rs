@@ -6,7 +6,6 @@ use crate::{kernel::Task, maps};
 
 /// A child takes its parent's owner, even if that is nobody: its id may have been a member's.
 #[btf_tracepoint(function = "sched_process_fork")]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_fork(context: BtfTracePointContext) -> i32 {
     let parent = Task::<true>::at(context.arg(0)).visible_pid();
     let child = Task::<true>::at(context.arg(1)).visible_pid();

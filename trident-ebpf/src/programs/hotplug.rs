@@ -9,7 +9,6 @@ use trident_ebpf::bell;
 use crate::maps;
 
 #[raw_tracepoint(tracepoint = "cpuhp_exit")]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_hotplug(context: RawTracePointContext) -> i32 {
     let subject = context.arg::<u64>(0) as u32;
     // The steps around perf's own run on the CPU itself.

@@ -9,7 +9,6 @@ use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointConte
 use crate::sampler::{overflow, wait};
 
 #[raw_tracepoint]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_interrupt(context: RawTracePointContext) -> i32 {
     overflow::send_noted(context.as_ptr());
     overflow::send_late(context.as_ptr());

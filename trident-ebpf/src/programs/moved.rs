@@ -7,7 +7,6 @@ use trident_ebpf::{NOBODY, bell};
 use crate::{constants::constant, cut, kernel::Task, maps, owner, slots};
 
 #[raw_tracepoint(tracepoint = "cgroup_attach_task")]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_moved(context: RawTracePointContext) -> i32 {
     let task = Task::<false>::at(context.arg::<u64>(2) as *const u8);
     let tgid = task.tgid();

@@ -32,7 +32,6 @@ fn tid() -> u32 {
 }
 
 #[uprobe]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_call(context: ProbeContext) -> u32 {
     let registers = Registers(context.as_ptr());
     // SAFETY: it is the program's context.
@@ -104,7 +103,6 @@ fn enlisted() -> Option<Caller> {
 }
 
 #[perf_event]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_tick(context: PerfEventContext) -> u32 {
     let Some(mut caller) = enlisted() else { return 0 };
     if caller.rank.family == family::WRAPPED {
@@ -152,7 +150,6 @@ fn renew_marked_window(caller: &mut Caller) {
 }
 
 #[perf_event]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_leave(context: PerfEventContext) -> u32 {
     let Some(mut caller) = enlisted() else { return 0 };
     let place = if caller.thread.is_busy != 0 || caller.thread.entry.stack == 0 {

@@ -10,7 +10,6 @@ use crate::{
 };
 
 #[raw_tracepoint(tracepoint = "block_getrq")]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_request(context: RawTracePointContext) -> i32 {
     let Some(cpu) = maps::this_cpu().filter(|cpu| cpu.owner != NOBODY) else { return 0 };
     // One load: given a choice of two, the compiler moves the context pointer, which is refused.

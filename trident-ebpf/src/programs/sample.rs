@@ -11,7 +11,6 @@ use crate::{
 
 /// For a software event, which never comes in an NMI.
 #[perf_event]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_sample(context: PerfEventContext) -> u32 {
     let (task, events) = (Task::current(), period(&context));
     burst::watch(events);
@@ -31,7 +30,6 @@ fn trident_sample(context: PerfEventContext) -> u32 {
 
 /// For a hardware event.
 #[perf_event]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_overflow(context: PerfEventContext) -> u32 {
     let (task, events) = (Task::current(), period(&context));
     burst::watch(events);

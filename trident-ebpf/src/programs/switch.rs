@@ -13,7 +13,6 @@ use crate::{
 };
 
 #[btf_tracepoint(function = "sched_switch")]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_switch(context: BtfTracePointContext) -> i32 {
     let Some(cpu) = maps::this_cpu() else { return 0 };
     let (prev, next) = tasks(&context);

@@ -1,14 +1,11 @@
 //! Finds the size and the peer of what a call is about to move, and counts it.
 
 use trident_ebpf::mpi::{Key, Message, NO_PEER, UNKNOWN, code, family, shape, total};
-use trident_mpi::signature::{Role, Signature};
+use trident_mpi::signature::{IDLE, Role, STARTER, Signature};
 
 use super::{Caller, arguments::natural, checked_once, handles::Predefined, known, walk::pass};
 use crate::maps::add;
 
-/// As a request's operation: its start moves nothing, or counts as that of the starting call.
-const IDLE: u64 = UNKNOWN;
-const STARTER: u64 = 0;
 pub const NO_MESSAGE: Message = Message { bytes: UNKNOWN, peer: NO_PEER, operation: IDLE };
 /// The frame of a binding for another language is no larger.
 const BINDING_FRAME: u64 = 512;
@@ -101,8 +98,7 @@ checked_once! {
     mpi_handed_in fn handed_in(caller) {
         let in_place =
             caller.has(Role::SecondCount) && caller.argument(Role::Buffer) == caller.rank.in_place;
-        let (count, datatype) =
-            if in_place { (Role::SecondCount, Role::SecondType) } else { (Role::Count, Role::Type) };
+        let (count, datatype) = Role::of_data(in_place);
         if !caller.has(datatype) {
             return None;
         }

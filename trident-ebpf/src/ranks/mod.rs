@@ -3,12 +3,12 @@
 //! These programs need Linux 6.6, whose global functions take pointers. They run in the rank's own
 //! thread and can be preempted, so they keep nothing per CPU.
 
-pub mod accounts;
 pub mod arguments;
 pub mod handles;
 pub mod messages;
 pub mod open_mpi;
 pub mod stack;
+pub mod time;
 pub mod walk;
 pub mod window;
 

@@ -7,7 +7,7 @@ use core::{
 };
 
 use super::{
-    arch, libc,
+    arch,
     system::{self, Descriptor, call, make, pointer},
 };
 
@@ -38,7 +38,7 @@ impl Counter {
         const COPY_CLOSE_ON_EXEC: usize = 1030;
         /// Where a program that closes all its descriptors does not soon open a file of its own.
         const OUT_OF_THE_WAY: usize = 768;
-        let page = counter.map(libc::page_bytes(), system::READ);
+        let page = counter.map(system::page_bytes(), system::READ);
         // SAFETY: it stays mapped until `close`.
         self.page.set(page.map(|page| unsafe { &*(page as *const Page) }));
         if self.page.get().is_none_or(|page| page.capabilities.load(Acquire) & USER_MAY_READ == 0) {
@@ -55,7 +55,7 @@ impl Counter {
     pub fn close(&self) {
         if let Some(page) = self.page.take() {
             // SAFETY: nothing refers to it any more.
-            let _ = unsafe { make(call::MUNMAP, [pointer(page), libc::page_bytes()]) };
+            let _ = unsafe { make(call::MUNMAP, [pointer(page), system::page_bytes()]) };
         }
         drop(self.descriptor.take().checked_sub(1).map(Descriptor));
     }

@@ -341,7 +341,7 @@ impl Object {
         let flags = self.segment(LOAD, addresses.start)?.flags as usize;
         // A segment's flags have the order of the bits reversed.
         let mut protection = flags >> 2 & 1 | flags & 2 | (flags & 1) << 2;
-        let page = super::libc::page_bytes();
+        let page = system::page_bytes();
         let protect = |protection| {
             let start = addresses.start & !(page - 1);
             // SAFETY: the pages keep all the rights that they had.

@@ -4,26 +4,21 @@
 use core::ffi::CStr;
 
 use super::{
-    EXPORTS,
+    NEW_THREAD,
     arch::{Frame, Onward, stub},
-    calls, children, libc, rank,
+    children, libc, pthreads, startup,
     system::{self, call},
-    threads, visibility,
+    timing, visibility,
 };
 
-/// Their stubs have the numbers after those of MPI's functions, and after the one for trials.
-pub const FIRST: usize = EXPORTS.len() + 1;
-const NEW_THREAD: usize = FIRST;
-const EXECL: usize = FIRST + 1;
-const EXECLP: usize = FIRST + 2;
-const EXECLE: usize = FIRST + 3;
+const EXECL: usize = NEW_THREAD + 1;
+const EXECLP: usize = NEW_THREAD + 2;
+const EXECLE: usize = NEW_THREAD + 3;
 /// From here on, they are in the order of [`libc::HOOKED`].
-const DLOPEN: usize = FIRST + 4;
-const PRCTL: usize = FIRST + 5;
-const SYSCALL: usize = FIRST + 6;
-const JUMPS: usize = FIRST + 7;
-
-stub!(new_thread, "call", NEW_THREAD);
+const DLOPEN: usize = NEW_THREAD + 4;
+const PRCTL: usize = NEW_THREAD + 5;
+const SYSCALL: usize = NEW_THREAD + 6;
+const JUMPS: usize = NEW_THREAD + 7;
 
 macro_rules! hooks {
     ($($name:ident = $number:expr),*) => {$(stub!(#[unsafe(no_mangle)] $name, "call", $number);)*};
@@ -36,7 +31,7 @@ hooks!(setcontext = JUMPS + 4, swapcontext = JUMPS + 5);
 #[inline(never)]
 pub fn before(frame: &mut Frame) -> Onward {
     match frame.export {
-        NEW_THREAD => return threads::begin(frame),
+        NEW_THREAD => return pthreads::begin(frame),
         own @ EXECL..=EXECLE => {
             let result = children::exec_list(frame, own == EXECLP, own == EXECLE);
             return Onward::answer(frame, result.into());
@@ -60,10 +55,10 @@ pub fn before(frame: &mut Frame) -> Onward {
                 return Onward::answer(frame, result.map_or(-1, |own| own as i64));
             }
             if sets_filter(number, [0, 1, 2].map(argument)) {
-                rank::before_filter(frame.return_address);
+                startup::before_filter(frame.return_address);
             }
         }
-        _ => calls::abandon(),
+        _ => timing::abandon(),
     }
     Onward::jump(libc::HOOKED[frame.export - DLOPEN].get())
 }

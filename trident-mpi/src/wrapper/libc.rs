@@ -15,11 +15,6 @@ unsafe extern "C" {
     pub static mut environ: Strings;
     pub safe fn calloc(count: usize, bytes: usize) -> *mut c_void;
     pub fn free(memory: *mut c_void);
-    safe fn getpagesize() -> i32;
-}
-
-pub fn page_bytes() -> usize {
-    getpagesize() as usize
 }
 
 /// Whether the loader has filled in our addresses.

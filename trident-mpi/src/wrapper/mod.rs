@@ -27,17 +27,24 @@ mod messages;
 mod nesting;
 mod next;
 mod polls;
+mod pthreads;
+mod random;
 mod rank;
-mod requests;
+mod startup;
 mod stretches;
 mod system;
 mod tally;
 mod threads;
+mod timing;
+mod trampolines;
 mod visibility;
 
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::{board::Word, signature::Signature};
+use crate::{
+    board::Word,
+    signature::{Signature, shape},
+};
 
 /// One of MPI's functions under one of its names.
 struct Export {
@@ -50,6 +57,14 @@ struct Export {
 
 // `NAMES`, `EXPORTS` and a stub for each. The polls come first, and `PMPI_X` follows `MPI_X`.
 include!(env!("TRIDENT_MPI_EXPORTS"));
+
+/// After the exports' numbers come those of the stubs for calibration and for a thread's start, and
+/// then those of the [`hooks`].
+const TRIAL: usize = EXPORTS.len();
+const NEW_THREAD: usize = TRIAL + 1;
+/// The calibration's calls count under an operation that no function has.
+const TRIAL_EXPORT: Export =
+    Export { signature: Signature::new(1023, shape::PLAIN), name_at: 0, arguments: 0 };
 
 #[used]
 #[unsafe(link_section = ".init_array")]

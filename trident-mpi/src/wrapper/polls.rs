@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use super::{Owned, arch, threads::Thread};
+use super::{Owned, arch, random::Random};
 use crate::{
     board::{Slot, Word},
     functions::POLLS,
@@ -57,12 +57,12 @@ impl Polls {
     }
 
     /// After a timed poll.
-    pub fn choose_next(&self, thread: &Thread, now: u64) {
+    pub fn choose_next(&self, random: &Random, now: u64) {
         let spacing = arch::ticks_per_millisecond() / RATE;
         let paid_at = self.paid_at.get().max(now);
         let is_affordable = paid_at - now < BURST * spacing;
         self.paid_at.set(paid_at + if is_affordable { spacing } else { 0 });
-        let untimed = if is_affordable { 0 } else { thread.random() & MAX_UNTIMED };
+        let untimed = if is_affordable { 0 } else { random.next() & MAX_UNTIMED };
         self.seen.set(untimed);
         self.countdown.set(untimed);
     }

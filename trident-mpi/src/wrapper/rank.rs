@@ -11,17 +11,13 @@ use core::{
 use super::{
     Owned,
     arch::Page,
-    calls,
     collectors::Collector,
-    elf, environment,
-    library::{self, Handle, Library},
-    next, polls,
-    system::{self, Descriptor, call, make, pointer},
-    threads::{self, Thread},
-    visibility,
+    library::{Handle, Library},
+    polls,
+    system::{self, Descriptor},
 };
 use crate::{
-    board::{self, Board, UNKNOWN, Word, stage},
+    board::{self, Board, Word, stage},
     talk::{ask, reply},
 };
 
@@ -32,7 +28,7 @@ const INIT: u64 = 1;
 pub struct Live {
     /// Where a poll goes that need not be timed.
     pub polls: [AtomicUsize; polls::EXPORTS],
-    rank: AtomicPtr<Rank>,
+    pub rank: AtomicPtr<Rank>,
 }
 
 /// The kernel clears it in the child of any kind of fork, which so leaves the board alone.
@@ -65,51 +61,10 @@ pub struct Rank {
 }
 
 /// The program has put itself under a seccomp filter, which may end it for a call of ours.
-static IS_FILTERED: AtomicBool = AtomicBool::new(false);
+pub static IS_FILTERED: AtomicBool = AtomicBool::new(false);
 
 pub fn is_filtered() -> bool {
     IS_FILTERED.load(Relaxed)
-}
-
-/// Returns where the call is to go, if it starts another MPI than ours.
-pub fn before_init(export: usize, caller: usize, is_session: bool) -> Option<usize> {
-    prepare(caller);
-    let elsewhere = next::elsewhere(export, caller);
-    if elsewhere.is_none() {
-        stop_if_stale(is_session);
-    }
-    elsewhere
-}
-
-fn prepare(caller: usize) {
-    if !is_filtered() {
-        // Another library's constructor may call before ours has run.
-        environment::find_ourselves();
-        next::make_home(caller);
-        visibility::before_init();
-        Rank::start();
-    }
-}
-
-/// MPI starts a second time only in a session, or if it was unloaded. Then all that we know is stale.
-fn stop_if_stale(is_session: bool) {
-    let is_stale = |rank: &&Rank| {
-        rank.board.header.stage.get() == stage::FINALIZED
-            && !(is_session && library::locate().is_some_and(|own| rank.library.is_in(&own)))
-    };
-    if let Some(rank) = Rank::live().filter(is_stale) {
-        rank.board.header.lost_entries.fetch_add(1, Relaxed);
-        LIVE.0.rank.store(ptr::null_mut(), Release);
-        let _ = LIVE.0.polls.each_ref().map(|own| own.store(0, Relaxed));
-    }
-}
-
-/// This is the last chance to speak to a collector.
-pub fn before_filter(caller: usize) {
-    if Rank::live().is_none() && elf::is_provided(c"PMPI_Init") {
-        prepare(caller);
-    }
-    IS_FILTERED.store(true, Relaxed);
 }
 
 impl Rank {
@@ -143,51 +98,19 @@ impl Rank {
         (handle != 0 && self.nulls.iter().all(|own| own.get() != handle)).then_some(handle)
     }
 
-    /// Unless a collector wants this process, no call is counted.
-    fn start() -> Option<&'static Self> {
-        const WIPE_ON_FORK: usize = 18;
-        static IS_TRIED: AtomicBool = AtomicBool::new(false);
-        let object = library::locate()?;
-        (!IS_TRIED.swap(true, AcqRel)).then_some(())?;
-        let connections = Collector::all().map(|own| Some((own, own.connect()?)));
-        connections.iter().any(Option::is_some).then_some(())?;
-        // SAFETY: the page holds nothing else.
-        unsafe {
-            make(call::MADVISE, [pointer(&raw const LIVE), size_of_val(&LIVE), WIPE_ON_FORK])
-        }
-        .ok()?;
-        let file = make_file()?;
-        let Some(board) = map_board(&file) else {
-            // An empty one tells them why.
-            connections
-                .into_iter()
-                .flatten()
-                .for_each(|(_, own)| drop(own.ask(ask::JOIN, Some(&file))));
-            return None;
-        };
-        let library = Library::open(object);
-        board.header.interface.set(library.as_ref().map_or(UNKNOWN, |(place, _)| *place as u64));
-
-        let (mut flags, mut keeper) = (0, None);
-        for (collector, connection) in connections.into_iter().flatten() {
-            let what = if keeper.is_some() { ask::JOIN_AGAIN } else { ask::JOIN };
-            let Some(reply) = connection.ask(what, Some(&file)) else {
-                board.header.uncounted.grow(keeper.is_none().into());
-                flags |= reply::WATCHED;
-                continue;
-            };
-            flags |= reply.flags;
-            if let Some(counter) = reply.counter {
-                Thread::own().counter.take(counter);
-                keeper = Some(collector);
-            }
-        }
-        let (_, library) = library.filter(|_| flags & reply::WATCHED != 0)?;
+    /// Makes this process a rank whose calls are counted.
+    pub fn publish(
+        board: &'static Board,
+        library: Library,
+        flags: u8,
+        keeper: Option<Collector>,
+        end_key: Option<u32>,
+    ) -> Option<&'static Self> {
         let rank = Self {
             board,
             library,
             byte: Word::new(0),
-            end_key: threads::make_end_key(),
+            end_key,
             outside_instructions: Word::new(0),
             inside: Default::default(),
             flags,
@@ -204,7 +127,7 @@ impl Rank {
         // SAFETY: it is new.
         unsafe { place.write(rank) };
         LIVE.0.rank.store(place, Release);
-        Self::live().inspect(|rank| calls::calibrate(rank))
+        Self::live()
     }
 
     /// Asks the collector that counts instructions, and returns the counter that it sends.
@@ -272,28 +195,5 @@ impl Rank {
 
     pub fn is_open(&self) -> bool {
         self.open.get() != 0
-    }
-}
-
-fn make_file() -> Option<Descriptor> {
-    const CLOSE_ON_EXEC: usize = 1;
-    // SAFETY: the name outlives the call.
-    unsafe { make(call::MEMFD_CREATE, [pointer(c"trident-mpi"), CLOSE_ON_EXEC]) }
-        .ok()
-        .map(Descriptor)
-}
-
-/// The file stays empty if that fails.
-fn map_board(file: &Descriptor) -> Option<&'static Board> {
-    const FILE_SIZE_LIMIT: usize = 1;
-    let (bytes, mut limit) = (size_of::<Board>(), [0_usize; 2]);
-    // SAFETY: the buffer outlives the call, and zeros are a board.
-    unsafe {
-        // To pass that limit is a fatal signal.
-        make(call::PRLIMIT, [0, FILE_SIZE_LIMIT, 0, pointer(&raw mut limit)]).ok()?;
-        (limit[0] >= bytes).then_some(())?;
-        let board = file.map(bytes, system::READ | system::WRITE)?;
-        make(call::FTRUNCATE, [file.0, bytes]).ok()?;
-        Some(&*(board as *const Board))
     }
 }

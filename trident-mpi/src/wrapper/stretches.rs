@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use super::{arch, threads::Thread};
+use super::{arch, random::Random};
 
 /// About so far apart, as each mark is a trap.
 const MILLISECONDS: u64 = 4;
@@ -30,13 +30,13 @@ impl Stretches {
         }
     }
 
-    pub fn begin(&self, thread: &Thread, now: u64) {
+    pub fn begin(&self, random: &Random, now: u64) {
         let wanted = MILLISECONDS * arch::ticks_per_millisecond();
         let passed = now.saturating_sub(self.last_at.replace(now)).min(8 * wanted);
         self.spacing.update(|own| own - own / 8 + passed / 8);
         let halvings = self.spacing.get().leading_zeros().saturating_sub(wanted.leading_zeros());
         let one_in = 1 << halvings;
-        if thread.random() & (one_in - 1) == 0 {
+        if random.next() & (one_in - 1) == 0 {
             self.is_closed.set(false);
             trident_mpi_stretch(one_in);
         }

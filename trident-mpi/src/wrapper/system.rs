@@ -70,6 +70,14 @@ fn open(path: &CStr, flags: usize) -> Option<Descriptor> {
         .map(Descriptor)
 }
 
+pub fn page_bytes() -> usize {
+    #[link(name = "c")]
+    unsafe extern "C" {
+        safe fn getpagesize() -> i32;
+    }
+    getpagesize() as usize
+}
+
 pub fn thread_id() -> u32 {
     // SAFETY: it takes no arguments.
     unsafe { make(call::GETTID, []) }.unwrap_or(0) as u32

@@ -15,9 +15,9 @@ use core::{
 };
 
 use super::{
+    arch,
     elf::{self, Object, Reference},
     next,
-    threads::Thread,
 };
 
 /// The only thread that has called `dlopen`: zero if none has, or [`SEVERAL`].
@@ -42,7 +42,7 @@ pub fn before_dlopen(name: &CStr) {
     if elf::named(name).is_some() {
         return;
     }
-    let own = ptr::from_ref(Thread::own()).addr();
+    let own = arch::thread_storage().addr();
     let _ = LOADER.fetch_update(AcqRel, Acquire, |last| {
         Some(if [0, own].contains(&last) { own } else { SEVERAL })
     });
@@ -74,7 +74,7 @@ pub fn before_init() {
 }
 
 fn withdraw_if_no_mpi() {
-    let own = ptr::from_ref(Thread::own()).addr();
+    let own = arch::thread_storage().addr();
     if ![c"MPI_Init", c"PMPI_Init"].into_iter().any(elf::is_provided) {
         // Another thread may be on its way to load one.
         with_lock(|ours| {

@@ -1,12 +1,4 @@
-//! What takes assembly.
-//!
-//! Every export is a stub that puts its number into a register and jumps to `trident_mpi_call`. That
-//! saves the arguments in a [`Frame`], asks [`before`](super::calls::before) where to go, and either
-//! jumps there or calls and then tells [`after`](super::calls::after).
-//!
-//! So no frame of Rust's is on the stack while MPI runs, and any exception, `longjmp` or
-//! cancellation may pass. `extern "C-unwind"` would need the standard library for that, and with it
-//! `libgcc_s` and one release of glibc in every process of the job.
+//! What differs between architectures: system calls, registers and the layout of a call's frame.
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
@@ -14,12 +6,15 @@ mod native;
 
 pub use self::native::*;
 
+/// Words that the wrapper saves at the entry of a call, for use at its return.
+pub type Kept = [u64; 3];
+
 /// On the stack, just below the arguments that the caller has put there.
 #[repr(C)]
 pub struct Frame {
     pub registers: [u64; REGISTERS],
     pub export: usize,
-    pub kept: super::messages::Kept,
+    pub kept: Kept,
     _frame_pointer: usize,
     pub return_address: usize,
 }
@@ -73,16 +68,6 @@ impl Frame {
             unsafe { *((first + 8 * (place - REGISTERS - 1)) as *const u64) }
         })
     }
-}
-
-/// Called by an unwinder for a frame of ours.
-extern "C" fn personality(_version: i32, actions: i32) -> i32 {
-    const CLEANUP_PHASE: i32 = 2;
-    const CONTINUE_UNWIND: i32 = 8;
-    if actions & CLEANUP_PHASE != 0 {
-        super::calls::abandon();
-    }
-    CONTINUE_UNWIND
 }
 
 /// Defines a function that goes to `trident_mpi_call` or `trident_mpi_poll` with this number.

@@ -1,5 +1,6 @@
 //! `--mpi`: each rank's calls, from the [wrapper](wrapped) in it or else from [`probes`].
 
+mod events;
 mod jobs;
 mod probes;
 mod wrapped;
@@ -40,6 +41,10 @@ static OPERATIONS: LazyLock<Vec<(Arc<str>, Kind)>> = LazyLock::new(|| {
     let functions = functions::all().map(|own| (own.to_string().into(), own.kind));
     std::iter::once((Rank::SAMPLED_POLLS.into(), Kind::Poll)).chain(functions).collect()
 });
+
+fn host_name() -> Arc<str> {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
 
 /// What root's kernel programs add.
 pub struct Kernel {

@@ -10,11 +10,11 @@ use trident_core::model::Reading;
 use trident_ebpf::mpi::{Rank, Watched, family, shape};
 use trident_mpi::signature::Signature;
 
-use super::{
-    Common, examine, library, links,
-    ranks::{Set, open_process},
+use super::{Common, examine, library, links, ranks::Set};
+use crate::sources::{
+    mpi::events::open_process,
+    process::{Content, Mapping, identity},
 };
-use crate::sources::process::{Content, Mapping, identity};
 
 #[derive(Clone)]
 pub struct Adopter(pub(super) Arc<Common>);

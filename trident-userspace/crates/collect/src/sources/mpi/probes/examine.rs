@@ -17,11 +17,14 @@ use super::{
     Common,
     library::{Finding, Library},
     links,
-    ranks::{Set, open_process},
+    ranks::Set,
 };
-use crate::sources::process::{
-    Content, Mapping,
-    identity::{self, Found},
+use crate::sources::{
+    mpi::events::open_process,
+    process::{
+        Content, Mapping,
+        identity::{self, Found},
+    },
 };
 
 /// Of one job in an interval.

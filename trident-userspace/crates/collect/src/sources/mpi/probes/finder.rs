@@ -6,23 +6,23 @@
 use std::{
     collections::{HashMap, HashSet},
     io,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::OwnedFd,
     sync::{Arc, mpsc},
-    thread::{self, JoinHandle},
+    thread,
     time::{Duration, Instant},
 };
 
-use rustix::{
-    buffer::spare_capacity,
-    event::{EventfdFlags, epoll, eventfd},
-};
+use rustix::{buffer::spare_capacity, event::epoll};
 use trident_ebpf::mpi::Watched;
 
 use super::{
     Census, Common,
     examine::{self, Errand, Outcome},
 };
-use crate::sources::process::{Change, Changes, Content, Mapping, Watch};
+use crate::sources::{
+    mpi::events::{EpollThread, STOP, register},
+    process::{Change, Changes, Content, Mapping, Watch},
+};
 
 /// How often ranks are looked after, and how soon after one of their threads has ended…
 const LOOK: Duration = Duration::from_millis(50);
@@ -38,7 +38,6 @@ const GATHERING: Duration = Duration::from_millis(1);
 const MAX_ERRANDS: usize = 1024;
 const MAX_LEISURELY: usize = 16;
 const MAX_PLAIN: usize = 4096;
-const STOP: u64 = 1;
 
 /// A file's device and inode.
 type Inode = ([u32; 2], u64);
@@ -52,20 +51,14 @@ fn inode(mapping: &Mapping) -> Option<Inode> {
 type Done = (Watched, Outcome, Option<Inode>);
 
 pub struct Handle {
-    begin: mpsc::Sender<bool>,
-    stop: OwnedFd,
-    thread: Option<JoinHandle<()>>,
+    /// Dropped before the thread is joined, which ends a thread that has not begun.
+    begin: mpsc::Sender<()>,
+    _thread: EpollThread,
 }
 
 impl Handle {
     pub fn begin(&self) {
-        let _ = self.begin.send(true);
-    }
-
-    pub fn stop(&mut self) {
-        let _ = self.begin.send(false);
-        let _ = rustix::io::write(&self.stop, &1_u64.to_ne_bytes());
-        let _ = self.thread.take().map(JoinHandle::join);
+        let _ = self.begin.send(());
     }
 }
 
@@ -88,39 +81,27 @@ pub struct Finder {
 
 impl Finder {
     pub fn start(common: Arc<Common>, census: Census, cpus: &[u32]) -> io::Result<Handle> {
-        let (epoll, stop) =
-            (epoll::create(epoll::CreateFlags::CLOEXEC)?, eventfd(0, EventfdFlags::CLOEXEC)?);
+        let epoll = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
         let watches: Vec<_> =
             cpus.iter().map(|cpu| Watch::open_waking(*cpu)).collect::<Result<_, _>>()?;
-        let sources = watches.iter().map(|watch| (sys::descriptor(watch), 0));
-        for (source, name) in sources.chain([(stop.as_fd(), STOP)]) {
-            epoll::add(&epoll, source, epoll::EventData::new_u64(name), epoll::EventFlags::IN)?;
-        }
+        watches.iter().try_for_each(|watch| register(&epoll, sys::descriptor(watch), 0))?;
         let (begin, permission) = mpsc::channel();
-        let thread = thread::Builder::new().name("mpi".to_owned()).spawn(move || {
-            // Its errands inherit this. On a busy node they would be slow to ask for it themselves.
+        let thread = EpollThread::spawn("mpi", &epoll.clone(), move || {
+            // The examining threads inherit this priority. On a busy node they would be slow to ask.
             let _ = rustix::process::setpriority_process(None, -20);
             let mut changes = Changes::default();
             changes.add(watches);
-            if permission.recv() == Ok(true) {
-                let (fresh, plain, scanned, wrapped, waiting, errands) = Default::default();
-                let (look_at, done) = (Instant::now(), mpsc::channel());
-                Self {
-                    common,
-                    census,
-                    look_at,
-                    fresh,
-                    plain,
-                    scanned,
-                    wrapped,
-                    waiting,
-                    errands,
-                    done,
-                }
-                .run(&epoll, changes);
+            if permission.recv().is_ok() {
+                Self::new(common, census).run(&epoll, changes);
             }
         })?;
-        Ok(Handle { begin, stop, thread: Some(thread) })
+        Ok(Handle { begin, _thread: thread })
+    }
+
+    fn new(common: Arc<Common>, census: Census) -> Self {
+        let (fresh, plain, scanned, wrapped, waiting, errands) = Default::default();
+        let (look_at, done) = (Instant::now(), mpsc::channel());
+        Self { common, census, look_at, fresh, plain, scanned, wrapped, waiting, errands, done }
     }
 
     fn run(mut self, epoll: &OwnedFd, mut changes: Changes) {

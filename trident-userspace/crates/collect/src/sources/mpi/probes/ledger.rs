@@ -23,7 +23,7 @@ use super::{
     ranks::{Probed, Ranks},
     totals::{Rows, Totals, peer},
 };
-use crate::sources::mpi::{EVERY, Jobs, OPERATIONS};
+use crate::sources::mpi::{EVERY, Jobs, OPERATIONS, host_name};
 
 /// So many ranks that have gone are not left to wait for that.
 const MAX_GONE: usize = 64;
@@ -55,7 +55,7 @@ impl Ledger {
         is_traced: bool,
     ) -> Self {
         let (accounts, epoch, epoch_began) = (HashMap::new(), 0, Instant::now());
-        let host = rustix::system::uname().nodename().to_string_lossy().into();
+        let host = host_name();
         Self { totals, requests, probe_ns, host, is_traced, accounts, epoch, epoch_began }
     }
 

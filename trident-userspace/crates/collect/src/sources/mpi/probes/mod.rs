@@ -113,7 +113,7 @@ impl Common {
 pub struct Probing {
     common: Arc<Common>,
     ledger: Ledger,
-    finder: finder::Handle,
+    finder: Option<finder::Handle>,
 }
 
 impl Probing {
@@ -138,14 +138,14 @@ impl Probing {
             is_exact: request.exact,
             ranks: Ranks::new(board, numbers, threads, feed.trace).into(),
         });
-        let finder = Finder::start(common.clone(), census, cpus)?;
+        let finder = Some(Finder::start(common.clone(), census, cpus)?);
         let ledger = Ledger::new(Totals::new(feed.totals), feed.requests, probe_ns, request.trace);
         Ok(Self { common, ledger, finder })
     }
 
     /// The run begins.
     pub fn begin(&self) {
-        self.finder.begin();
+        self.finder.iter().for_each(finder::Handle::begin);
     }
 
     /// Adds to `records` what is due at the end of this interval.
@@ -160,7 +160,7 @@ impl Probing {
 
 impl Drop for Probing {
     fn drop(&mut self) {
-        self.finder.stop();
+        self.finder = None;
         self.common.ranks().close(LAST_PATIENCE);
     }
 }

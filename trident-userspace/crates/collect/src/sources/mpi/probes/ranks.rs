@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    io,
     mem::offset_of,
     os::fd::OwnedFd,
     sync::Arc,
@@ -11,10 +10,7 @@ use std::{
 
 use aya::maps::{MapData, RingBuf};
 use jiff::Timestamp;
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    process::{Pid, PidfdFlags, pidfd_open},
-};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use trident_core::model::Note;
 use trident_ebpf::mpi::{Call, Rank, Watched, family, owner, stage};
 
@@ -75,11 +71,6 @@ pub struct Ranks {
     free: Vec<u16>,
     /// A number is free once no probe can name it.
     freed: Vec<(u16, Closing)>,
-}
-
-pub fn open_process(pid: u32) -> io::Result<OwnedFd> {
-    let pid = Pid::from_raw(pid.cast_signed()).ok_or(io::ErrorKind::NotFound)?;
-    Ok(pidfd_open(pid, PidfdFlags::empty())?)
 }
 
 impl Ranks {

@@ -8,22 +8,23 @@ use std::{
     fs::File,
     io::{self, IoSlice},
     os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd},
         unix::net::{UnixListener, UnixStream},
     },
     sync::Arc,
-    thread::{self, JoinHandle},
+    thread,
     time::Duration,
 };
 
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt::PeerCredentials};
 use rustix::{
     buffer::spare_capacity,
-    event::{EventfdFlags, Timespec, epoll, eventfd},
+    event::{Timespec, epoll},
 };
 use trident_mpi::talk::Request;
 
-use super::{Shared, requests::Peer};
+use super::{Client, Shared};
+use crate::sources::mpi::events::{EpollThread, STOP, register};
 
 /// A ring holds what a rank can call in twice so long.
 const DRAIN_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
@@ -33,36 +34,13 @@ const RESPITE: Duration = Duration::from_millis(50);
 /// The requests of one user that are served at once.
 const MAX_AT_ONCE: usize = 1024;
 /// As an event's data. Any other is the number of a rank that has ended.
-const STOP: u64 = u64::MAX;
-const CALLER: u64 = u64::MAX - 1;
+const CALLER: u64 = STOP - 1;
 
-pub struct Listener {
-    stop: OwnedFd,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Listener {
-    pub fn start(shared: Arc<Shared>, socket: UnixListener) -> io::Result<Self> {
-        let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
-        socket.set_nonblocking(true)?;
-        for (source, name) in [(stop.as_fd(), STOP), (socket.as_fd(), CALLER)] {
-            epoll::add(
-                &shared.epoll,
-                source,
-                epoll::EventData::new_u64(name),
-                epoll::EventFlags::IN,
-            )?;
-        }
-        let thread = thread::Builder::new().name("ranks".to_owned());
-        Ok(Self { stop, thread: Some(thread.spawn(move || run(&shared, &socket))?) })
-    }
-}
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        let _ = rustix::io::write(&self.stop, &1_u64.to_ne_bytes());
-        let _ = self.thread.take().map(JoinHandle::join);
-    }
+pub fn start(shared: &Arc<Shared>, socket: UnixListener) -> io::Result<EpollThread> {
+    socket.set_nonblocking(true)?;
+    register(&shared.epoll, &socket, CALLER)?;
+    let for_thread = shared.clone();
+    EpollThread::spawn("ranks", &shared.epoll, move || run(&for_thread, &socket))
 }
 
 fn run(shared: &Arc<Shared>, socket: &UnixListener) {
@@ -99,26 +77,26 @@ fn hand_on(
     tickets: &mut HashMap<u32, Arc<()>>,
 ) -> io::Result<()> {
     let credentials = getsockopt(&stream, PeerCredentials)?;
-    let peer = Peer { pid: credentials.pid().cast_unsigned(), user: credentials.uid() };
-    let (shared, ticket) = (shared.clone(), tickets.entry(peer.user).or_default().clone());
+    let client = Client { pid: credentials.pid().cast_unsigned(), user: credentials.uid() };
+    let (shared, ticket) = (shared.clone(), tickets.entry(client.user).or_default().clone());
     // Zero is a process that our namespace does not show.
-    if peer.pid != 0 && Arc::strong_count(&ticket) <= MAX_AT_ONCE {
+    if client.pid != 0 && Arc::strong_count(&ticket) <= MAX_AT_ONCE {
         thread::Builder::new().name("rank".to_owned()).spawn(move || {
             sys::raise_priority();
-            let _ = serve(&shared, peer, &stream);
+            let _ = serve(&shared, client, &stream);
             drop((stream, ticket));
         })?;
     }
     Ok(())
 }
 
-fn serve(shared: &Shared, peer: Peer, stream: &UnixStream) -> io::Result<()> {
+fn serve(shared: &Shared, client: Client, stream: &UnixStream) -> io::Result<()> {
     stream.set_read_timeout(Some(PATIENCE))?;
     let mut bytes = [0; size_of::<Request>()];
     let (length, board) = sys::receive_descriptor(stream.as_fd(), &mut bytes)?;
     if length == bytes.len() {
         let request = bytemuck::pod_read_unaligned(&bytes);
-        let (flags, counter) = shared.answer(peer, request, board.map(File::from));
+        let (flags, counter) = shared.answer(client, request, board.map(File::from));
         let counter = Vec::from_iter(counter.as_ref().map(AsRawFd::as_raw_fd));
         let carried = [ControlMessage::ScmRights(&counter)];
         let (reply, carried) = ([flags], &carried[..counter.len()]);

@@ -28,17 +28,25 @@ use trident_core::model::{JobId, MpiCalls, Note, NoteCode};
 
 use self::{
     clock::{Clock, Moment},
-    listener::Listener,
     ranks::{Joined, Ranks},
 };
 use super::{
     EVERY, Jobs,
+    events::EpollThread,
+    host_name,
     probes::{Adopter, Census},
 };
 use crate::plan::MpiPlan;
 
 /// The totals that are kept, and read at once, for the ranks of one user.
 const MAX_ENTRIES: usize = 1 << 22;
+
+/// The process at the other end of a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Client {
+    pid: u32,
+    user: u32,
+}
 
 /// What the threads share.
 struct Shared {
@@ -59,7 +67,7 @@ impl Shared {
 }
 
 pub struct Wrapped {
-    _listener: Listener,
+    _listener: EpollThread,
     shared: Arc<Shared>,
     host: Arc<str>,
     started: Moment,
@@ -76,9 +84,9 @@ impl Wrapped {
         let (epoll, ranks) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, Mutex::default());
         let shared = Arc::new(Shared { plan, command_user, census, adopter, epoll, ranks });
         Ok(Self {
-            _listener: Listener::start(shared.clone(), socket)?,
+            _listener: listener::start(&shared, socket)?,
             shared,
-            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            host: host_name(),
             started: Moment::now(),
             reported: Instant::now(),
         })
@@ -104,7 +112,7 @@ impl Wrapped {
         let (clock, refused) = (Clock::since(self.started), std::mem::take(&mut ranks.refused));
         let mut rooms: HashMap<u32, usize> = HashMap::new();
         for own in ranks.all.values() {
-            let room = rooms.entry(own.peer.user).or_insert(MAX_ENTRIES);
+            let room = rooms.entry(own.client.user).or_insert(MAX_ENTRIES);
             *room = room.saturating_sub(own.account.len() / 2);
         }
         let only = jobs.known.iter().next().filter(|_| command_user.is_some());
@@ -114,14 +122,14 @@ impl Wrapped {
                 own.job.or(only.copied()).map_or_else(|| jobs.of(own.who?), |job| Some(Some(job)));
             own.job = job.flatten();
             let is_over = job.is_some_and(|job| job.is_none_or(|job| jobs.is_over(job)));
-            let has_refused = refused.contains(&own.peer.user);
+            let has_refused = refused.contains(&own.client.user);
             let is_final = is_over || own.ended_at.is_some();
             if let Some(job) = own.job.filter(|job| jobs.known.contains(job))
                 && (is_final || is_old || plan.request.trace || has_refused)
             {
                 let record = records.entry(job).or_default();
-                let readings = adopter.as_ref().map(|it| it.take_readings(own.peer.pid));
-                let room = rooms.entry(own.peer.user).or_default();
+                let readings = adopter.as_ref().map(|it| it.take_readings(own.client.pid));
+                let room = rooms.entry(own.client.user).or_default();
                 let terms = ranks::Terms { host: &self.host, clock: &clock, plan, is_final };
                 own.report(&terms, room, readings.unwrap_or_default(), record);
                 record.obstacles.extend(has_refused.then(|| {
@@ -131,13 +139,13 @@ impl Wrapped {
                     )
                 }));
             }
-            released.extend(is_final.then_some(own.peer));
+            released.extend(is_final.then_some(own.client));
             !is_final
         });
-        released.retain(|peer| ranks.of(*peer).is_none());
+        released.retain(|client| ranks.of(*client).is_none());
         drop(ranks);
-        for (adopter, peer) in adopter.iter().cycle().zip(released) {
-            adopter.release(peer.pid);
+        for (adopter, client) in adopter.iter().cycle().zip(released) {
+            adopter.release(client.pid);
         }
     }
 }

@@ -15,16 +15,16 @@ use trident_ebpf::mpi::Watched;
 use trident_mpi::board::{Call, Header, Slot, ticks};
 
 use super::{
+    Client,
     account::{self, Account, Look},
     board::Board,
     clock::Clock,
-    requests::Peer,
     threads::{Counters, Thread},
 };
 use crate::{plan::MpiPlan, sources::mpi::MAX_TRACED};
 
 pub struct Joined {
-    pub peer: Peer,
+    pub client: Client,
     pub who: Option<Watched>,
     pub job: Option<JobId>,
     pub pidfd: Option<OwnedFd>,
@@ -52,13 +52,13 @@ pub struct Ranks {
 
 impl Ranks {
     /// The one that this process is now.
-    pub fn of(&mut self, peer: Peer) -> Option<&mut Joined> {
-        self.all.values_mut().rfind(|own| own.peer == peer && own.ended_at.is_none())
+    pub fn of(&mut self, client: Client) -> Option<&mut Joined> {
+        self.all.values_mut().rfind(|own| own.client == client && own.ended_at.is_none())
     }
 
     /// Returns its number. The process may have been a rank before an exec.
     pub fn admit(&mut self, new: Joined) -> u64 {
-        self.of(new.peer).into_iter().for_each(Joined::end);
+        self.of(new.client).into_iter().for_each(Joined::end);
         self.admitted += 1;
         self.all.insert(self.admitted, new);
         self.admitted
@@ -96,27 +96,20 @@ pub struct Terms<'a> {
 }
 
 impl Joined {
-    pub fn new(
-        peer: Peer,
-        who: Option<Watched>,
-        board: Board,
-        counters: Option<Counters>,
-        earlier: Vec<Thread>,
-    ) -> Self {
-        let (job, pidfd, ended_at, account, position, tids, trace) = Default::default();
+    pub fn new(client: Client, board: Board) -> Self {
         Self {
-            peer,
-            who,
-            job,
-            pidfd,
-            ended_at,
-            counters,
-            earlier,
-            account,
-            position,
-            tids,
+            client,
+            who: None,
+            job: None,
+            pidfd: None,
+            ended_at: None,
+            counters: None,
+            earlier: Vec::new(),
+            account: Account::default(),
+            position: None,
+            tids: HashMap::new(),
             board,
-            trace,
+            trace: Vec::new(),
         }
     }
 
@@ -158,13 +151,13 @@ impl Joined {
         let mut gained =
             self.account.gain(Look { clock, counts, snapshot, ended_at: self.ended_at }, world);
         gained.readings = readings;
-        let process = Process { rank, host: (*host).clone(), pid: self.peer.pid };
+        let process = Process { rank, host: (*host).clone(), pid: self.client.pid };
         if plan.request.trace {
             let most = MAX_TRACED.saturating_sub(record.trace.len() + self.trace.len());
             self.board.drain(&mut self.trace, most);
             let mut calls = std::mem::take(&mut self.trace);
             if !self.tids.is_empty() && self.ended_at.is_none() {
-                self.tids.extend(Thread::all_of(self.peer.pid).map(Thread::ids));
+                self.tids.extend(Thread::all_of(self.client.pid).map(Thread::ids));
             }
             for call in &mut calls {
                 call.tid = *self.tids.get(&call.tid).unwrap_or(&call.tid);

@@ -7,10 +7,10 @@ use trident_core::model::{MpiCalls, mpi};
 use trident_mpi::board::{self, Call, Entry, Header, Key, RING_CALLS, Slot, total};
 
 use super::{
+    Client,
     board::Board,
     clock::{Clock, Moment},
     ranks::{Joined, Terms},
-    requests::Peer,
 };
 use crate::plan::{MpiPlan, MpiRequest};
 
@@ -39,7 +39,7 @@ fn whatever_a_job_writes_its_report_stays_within_its_world() {
     let mut placed = 0;
     for _ in 0..100 {
         let (file, board) = memory();
-        let mut joined = Joined::new(Peer { pid: 1, user: 0 }, None, board, None, Vec::new());
+        let mut joined = Joined::new(Client { pid: 1, user: 0 }, board);
         let mut sum = MpiCalls::default();
         for round in 0..3 {
             let parts = [

@@ -12,7 +12,7 @@ use std::{
 
 use perf_event::{Counter, ReadFormat};
 
-use super::requests::Peer;
+use super::Client;
 use crate::host::perf::Encoding;
 
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ impl Thread {
     }
 
     /// A disabled counter. It can block while the process is in an exec.
-    pub fn open(self, mut encoding: Encoding, peer: Peer) -> io::Result<Counter> {
+    pub fn open(self, mut encoding: Encoding, client: Client) -> io::Result<Counter> {
         const ARM_USER_ACCESS: u64 = 2;
         if fs::read("/proc/sys/kernel/perf_user_access").is_ok_and(|own| own.starts_with(b"1")) {
             encoding.config[1] |= ARM_USER_ACCESS;
@@ -55,8 +55,8 @@ impl Thread {
         builder.observe_pid(self.tid.cast_signed()).pinned(true);
         let counter = builder.read_format(ReadFormat::empty()).build()?;
         // A set-user-id program's files there are root's. One that starts later loses the counter.
-        let owner = fs::metadata(format!("/proc/{}/task/{}/status", peer.pid, self.tid))?.uid();
-        if peer.user == 0 || owner == peer.user {
+        let owner = fs::metadata(format!("/proc/{}/task/{}/status", client.pid, self.tid))?.uid();
+        if client.user == 0 || owner == client.user {
             Ok(counter)
         } else {
             Err(io::ErrorKind::PermissionDenied.into())

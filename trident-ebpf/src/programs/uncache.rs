@@ -7,7 +7,6 @@ use crate::owner;
 
 /// Forgets a batch of the cgroups' owners, from the entry in the first argument on.
 #[raw_tracepoint]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_forget(context: RawTracePointContext) -> i32 {
     let first = context.arg::<u64>(0) as u32;
     for entry in 0..FORGET_BATCH {

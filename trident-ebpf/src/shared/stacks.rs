@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{MAX_COUNTERS, Owner};
+use super::{MAX_COUNTERS, Owner};
 
 pub const PAGE: u64 = 4096;
 /// A stack is copied whole if it has no more pages than this, and otherwise at both its ends.

@@ -3,9 +3,11 @@
 //! MPI is asked after the call, when its handles have proved valid. But where another thread may free
 //! them meanwhile, it is asked before, about any handle that is not null.
 
+mod requests;
+
 use super::{
     Owned,
-    arch::Frame,
+    arch::{Frame, Kept},
     handles::Members,
     library::{Among, Handle},
     rank::Rank,
@@ -18,7 +20,6 @@ use crate::{
 
 /// What a call's frame holds until it returns. For a message, those are its bytes; its peer, or one
 /// of the two below; and the group that the status will name a rank of, or zero.
-pub type Kept = [u64; 3];
 const NO_MESSAGE: u64 = u64::MAX;
 const NOT_ASKED: u64 = u64::MAX - 1;
 
@@ -147,11 +148,7 @@ impl Call<'_> {
         let library = &self.rank.library;
         let has_second = self.has(Role::SecondCount);
         let in_place = has_second && self.argument(Role::Buffer) == library.interface.in_place;
-        let (count, datatype) = if in_place {
-            (Role::SecondCount, Role::SecondType)
-        } else {
-            (Role::Count, Role::Type)
-        };
+        let (count, datatype) = Role::of_data(in_place);
         let datatype = self.has(datatype).then(|| self.argument(datatype))?;
         let bytes = |count: u64, datatype| match count {
             0 => Some(0),

@@ -1,83 +1,17 @@
-//! Reads the kernel's structs, at the offsets that userspace found in its BTF.
+//! Reads a `task_struct`, and what it points to.
 
 use aya_ebpf::helpers::{
     bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_task_pt_regs,
-    generated::bpf_probe_read_kernel,
 };
-use trident_ebpf::MAX_TARGET_LEVEL;
 
-use crate::constants::{self, constant, word};
+use super::Pointer;
+use crate::constants::{constant, word};
 
 pub const TASK_RUNNING: u32 = 0;
 pub const TASK_DEAD: u32 = 0x80;
 /// `struct upid` is a number and a pointer to its namespace.
 const UPID_SIZE: u32 = 16;
 const MAX_PID_NS_LEVEL: u32 = 32;
-
-/// A pointer into the kernel. With `TYPED` the verifier knows its type, as for the arguments of a
-/// `tp_btf` program, and a field is one load. Otherwise it costs a helper call.
-#[derive(Clone, Copy)]
-pub struct Pointer<const TYPED: bool>(pub *const u8);
-
-/// A field of the struct that a [`Pointer`] points to, by its name in `OFFSETS`.
-macro_rules! field {
-    ($pointer:expr, $name:ident $(: $type:ty)?) => { field!($pointer, $name[0] $(: $type)?) };
-    ($pointer:expr, $name:ident[$index:expr]) => { field!($pointer, $name[$index]: _) };
-    ($pointer:expr, $name:ident[$index:expr]: $type:ty) => {
-        $pointer.field::<$type, { word!(OFFSETS.$name) }, $index>()
-    };
-}
-
-/// The same for a field that is a pointer, unless it is null.
-macro_rules! follow {
-    ($pointer:expr, $($name:tt)+) => { $pointer.to(field!($pointer, $($name)+: u64) as *const u8) };
-}
-
-impl<const TYPED: bool> Pointer<TYPED> {
-    #[inline(always)]
-    fn field<T: Default + TryFrom<u64>, const WORD: usize, const INDEX: usize>(self) -> T {
-        if TYPED {
-            constants::load::<T, WORD, INDEX>(self.0).try_into().unwrap_or_default()
-        } else {
-            self.read(constants::value::<WORD, INDEX>())
-        }
-    }
-
-    #[inline(always)]
-    pub fn read<T: Default>(self, offset: u32) -> T {
-        let field = self.0.wrapping_add(offset as usize).cast::<T>();
-        if TYPED {
-            // SAFETY: a bad address gives zero, not a fault.
-            return unsafe { field.read_volatile() };
-        }
-        // The helper zeroes the value if it fails. Testing for that would double the paths that
-        // the verifier follows, with each read.
-        let mut value = T::default();
-        // SAFETY: the buffer has the size given, and any address will do.
-        unsafe {
-            bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, field.cast())
-        };
-        value
-    }
-
-    /// For a global function: once a helper has copied it, the verifier takes it for a number.
-    #[inline(always)]
-    pub fn number(self) -> u64 {
-        if TYPED { Pointer::<false>((&raw const self.0).cast()).read(0) } else { self.0 as u64 }
-    }
-
-    #[inline(always)]
-    pub fn follow(self, offset: u32) -> Option<Self> {
-        self.to(self.read(offset))
-    }
-
-    /// Some kernels' verifiers want the test even of a pointer that is never null.
-    #[inline(always)]
-    #[expect(clippy::unused_self, reason = "it gives the type")]
-    fn to(self, pointer: *const u8) -> Option<Self> {
-        (!pointer.is_null()).then_some(Self(pointer))
-    }
-}
 
 /// The kernel's `bpf_iter__task`.
 #[repr(C)]
@@ -335,78 +269,5 @@ impl<const TYPED: bool> Task<TYPED> {
         }
         let queued: u64 = field!(self.0, task_last_queued);
         (field!(self.0, task_run_delay), if queued == 0 { 0 } else { now.saturating_sub(queued) })
-    }
-
-    /// The id of its cgroup, where only cgroup v2 is watched. Every verifier knows that no pointer
-    /// on the way is null.
-    #[inline(always)]
-    pub fn cgroup_v2_id(self) -> u64 {
-        let at = |address: u64| Pointer::<TYPED>(address as *const u8);
-        let cgroup = at(field!(at(field!(self.0, task_cgroups)), css_set_cgroup[0]));
-        field!(at(field!(cgroup, cgroup_node)), node_id)
-    }
-
-    /// Its cgroup in one of the watched hierarchies.
-    #[inline(always)]
-    pub fn cgroup<const HIERARCHY: usize>(self) -> Option<Cgroup<TYPED>> {
-        let set = follow!(self.0, task_cgroups)?;
-        let found = follow!(set, css_set_cgroup[HIERARCHY])?;
-        if constant!(SETTINGS.hierarchy_ids[HIERARCHY]) != 0 {
-            follow!(found, css_cgroup).map(Cgroup)
-        } else {
-            Some(Cgroup(found))
-        }
-    }
-}
-
-/// A `struct cgroup`.
-#[derive(Clone, Copy)]
-pub struct Cgroup<const TYPED: bool>(Pointer<TYPED>);
-
-impl<const TYPED: bool> Cgroup<TYPED> {
-    /// Never reused within a hierarchy.
-    #[inline(always)]
-    pub fn id(self) -> u64 {
-        follow!(self.0, cgroup_node).map_or(0, |node| field!(node, node_id))
-    }
-
-    #[inline(always)]
-    pub fn address(self) -> u64 {
-        self.0.number()
-    }
-}
-
-impl Cgroup<false> {
-    #[inline(always)]
-    pub fn at(address: u64) -> Self {
-        Self(Pointer(address as *const u8))
-    }
-
-    #[inline(always)]
-    pub fn level(self) -> u32 {
-        field!(self.0, cgroup_level)
-    }
-
-    /// The kernel's id of its hierarchy.
-    #[inline(always)]
-    pub fn hierarchy_id(self) -> u32 {
-        Pointer::<false>(self.0.read(constant!(OFFSETS.cgroup_root)))
-            .read(constant!(OFFSETS.root_id))
-    }
-
-    /// The id of its ancestor at `level`, itself included.
-    #[inline(always)]
-    pub fn ancestor_id(self, level: u32) -> u64 {
-        let entry = level.min(MAX_TARGET_LEVEL) * 8;
-        match constant!(OFFSETS.cgroup_ancestors) {
-            0 => self.0.read(constant!(OFFSETS.cgroup_ancestor_ids) + entry),
-            // No tests for null, which reads as zero: in a loop, each would multiply the paths
-            // that the verifier of Linux 6.1 follows.
-            ancestors => {
-                let ancestor = Pointer::<false>(self.0.read(ancestors + entry));
-                Pointer::<false>(ancestor.read(constant!(OFFSETS.cgroup_node)))
-                    .read(constant!(OFFSETS.node_id))
-            }
-        }
     }
 }

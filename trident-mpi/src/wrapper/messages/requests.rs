@@ -2,20 +2,17 @@
 
 use core::{ptr, slice};
 
-use super::{
-    handles::{self, Class},
-    libc,
-    messages::{Call, Kept},
-    tally::{Message, Tally},
-};
+use super::Call;
 use crate::{
     board::{UNKNOWN, UNKNOWN_NUMBER},
-    signature::Role,
+    signature::{IDLE, Role, STARTER},
+    wrapper::{
+        arch::Kept,
+        handles::{self, Class},
+        libc,
+        tally::{Message, Tally},
+    },
 };
-
-/// As a request's operation: its start moves nothing, or counts as that of the starting call.
-const IDLE: u64 = u64::MAX;
-const STARTER: u64 = 0;
 
 impl Call<'_> {
     /// The call has made a request for this message.

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{MAX_HIERARCHIES, TASK_TOTALS, stacks};
+use super::{MAX_HIERARCHIES, TASK_TOTALS, stacks};
 
 /// Where this kernel keeps the fields that the programs read, in bytes, from its BTF. Zero stands
 /// for a field that it lacks, where the comment allows that.

@@ -8,7 +8,6 @@ use crate::{kernel::Task, maps::FREE_SLOTS};
 /// Frees a batch of the slots from the first argument up to the second, from the top down, so that
 /// the lowest is taken first. A system call for each would be a large part of start-up.
 #[raw_tracepoint]
-#[expect(clippy::needless_pass_by_value, reason = "the macro fixes the signature")]
 fn trident_stock(context: RawTracePointContext) -> i32 {
     Task::current().adopt_pid_namespace();
     let first = context.arg::<u64>(0) as u32;

@@ -1,0 +1,74 @@
+//! Charges a thread the growth of the totals that the kernel keeps in its `task_struct`.
+
+use trident_ebpf::{Cpu, NOBODY, Slot, TASK_TOTALS, overflow_slot, wait};
+
+use crate::{
+    constants::{constant, unrolled},
+    kernel::Task,
+    maps,
+};
+
+/// The slot of the running thread, if it is watched and has one to itself.
+#[inline(always)]
+pub fn own_slot(cpu: &Cpu) -> Option<&'static mut Slot> {
+    if cpu.owner == NOBODY || cpu.slot == overflow_slot(cpu.owner) {
+        None
+    } else {
+        maps::slot(cpu.slot)
+    }
+}
+
+/// Charges the running thread's I/O and faults, and notes its name and user. None of that
+/// depends on when it is done, so a storm can skip it.
+#[inline(always)]
+pub fn take_totals<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>) {
+    if let Some(slot) = own_slot(cpu) {
+        unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6, 7] of TASK_TOTALS => {
+            let total = task.total::<INDEX>();
+            slot.sched.totals[INDEX] += total - core::mem::replace(&mut slot.seen_totals[INDEX], total);
+        });
+        slot.comm = task.comm();
+        // An exec by another thread than the first makes it the first (`de_thread`).
+        if slot.tid != slot.pid && task.tid() == task.tgid() {
+            slot.tid = slot.pid;
+        }
+        if constant!(SETTINGS.discovers) != 0 {
+            slot.user = task.user();
+        }
+    }
+}
+
+/// Notes that a thread got a CPU at `now`, and charges what happened since it was last seen if
+/// that was in this job. Returns the time charged as blocked, and as queued.
+#[inline(always)]
+pub fn end_wait<const TYPED: bool>(
+    slot: &mut Slot,
+    task: Task<TYPED>,
+    now: u64,
+    in_job: bool,
+) -> [u64; 2] {
+    let (earlier_delay, last_delay) = task.run_delay(now);
+    let delay = earlier_delay + last_delay;
+    let migrations = task.migrations();
+    let (mut blocked, mut queued) = (0, last_delay);
+    if in_job {
+        queued = delay.saturating_sub(slot.seen_delay);
+        slot.sched.migrations += migrations - slot.seen_migrations;
+        if slot.blocked_since != 0 {
+            blocked = now.saturating_sub(slot.blocked_since + queued);
+            slot.sched.io_wait_ns += blocked * u64::from(slot.in_iowait);
+            slot.sched.disk_waits += u64::from(slot.wait == wait::DISK);
+            if let Some(total) = slot.sched.blocked_ns.get_mut(slot.wait as usize) {
+                *total += blocked;
+            }
+        }
+    } else {
+        unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6, 7] of TASK_TOTALS => {
+            slot.seen_totals[INDEX] = task.total::<INDEX>();
+        });
+    }
+    slot.sched.run_queue_ns += queued;
+    slot.seen_delay = delay;
+    slot.seen_migrations = migrations;
+    [blocked, queued]
+}
