@@ -1,20 +1,20 @@
-//! What is fixed at load time, as operands that userspace writes into the instructions.
+//! Values that are fixed at load time, as operands that userspace patches into the instructions.
 //!
 //! A read-only global would cost six instructions at each use: the verifier knows its value, but
-//! the JIT still loads it. See [`trident_ebpf::Constants`] for the marks.
+//! the JIT still loads it. [`trident_ebpf::Constants`] describes how the operands are marked.
 
 use core::arch::asm;
 
 use trident_ebpf::{FIELD_MARK, VALUE_MARK};
 
-/// Where a field of `SETTINGS` or `OFFSETS` is among the words of the constants.
+/// The position of a field of `SETTINGS` or `OFFSETS` in the constants, in 32-bit words.
 macro_rules! word {
     (SETTINGS.$($field:ident).+) => { core::mem::offset_of!(trident_ebpf::Constants, settings.$($field).+) / 4 };
     (OFFSETS.$($field:ident).+) => { core::mem::offset_of!(trident_ebpf::Constants, offsets.$($field).+) / 4 };
 }
 pub(crate) use word;
 
-/// The value of such a field. An index must be a constant.
+/// The value of a field of `SETTINGS` or `OFFSETS`. An array index must be a constant.
 macro_rules! constant {
     ($($field:ident).+) => { $crate::constants::constant!($($field).+[0]) };
     ($($field:ident).+[$index:expr]) => {
@@ -23,7 +23,7 @@ macro_rules! constant {
 }
 pub(crate) use constant;
 
-/// Repeats a block with a constant that has each of these values.
+/// Repeats a block once for each value, which the block sees as the constant `$name`.
 macro_rules! unrolled {
     ($name:ident in [$($value:literal),+] of $length:expr => $block:block) => {
         const _: () = assert!([$($value),+].len() == $length);
@@ -38,7 +38,7 @@ pub(crate) use unrolled;
 #[inline(always)]
 pub fn value<const WORD: usize, const INDEX: usize>() -> u32 {
     let value: u64;
-    // SAFETY: it only sets its register, and is replaced by a move of 32 bits.
+    // SAFETY: the instruction only sets its register, and is patched to a 32-bit move.
     unsafe {
         asm!("{} = {}", out(reg) value, const VALUE_MARK + WORD + INDEX, options(nomem, nostack));
         core::hint::assert_unchecked(value >> 32 == 0);

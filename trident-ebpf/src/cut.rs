@@ -13,20 +13,21 @@ use crate::{
     kernel::{TASK_DEAD, TASK_RUNNING, Task},
     maps::{self, add},
     owner, slotless, slots,
-    task_totals::{end_wait, own_slot, take_totals},
+    task_totals::{end_wait, exclusive_slot, take_totals},
     unseen,
     waits::IN_STORM,
 };
 
-/// Switches within a job that come faster than one in this time are a storm…
+/// Switches within a job are a storm if they come more often than once in this time…
 const CALM_PERIOD_NS: u64 = 100_000;
-/// …once this many have.
+/// …and are this many ahead of that rate.
 const BURST: u64 = 256;
-/// A slice this long is worth a read, and so are its thread's next few.
+/// A slice of this length is always read, and so are its thread's next few slices.
 const LONG_SLICE_NS: u64 = 200_000;
 const AFTER_LONG_SLICE: u32 = 4;
 
-/// `prev` has been running for `cpu.owner`, and `next` will run for `owner`. One is watched.
+/// `prev` has been running for `cpu.owner`, and `next` will run for `owner`. At least one of the
+/// two is watched.
 #[inline(always)]
 pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner, state: u32) {
     let now = prev.clock();
@@ -59,10 +60,10 @@ pub fn at_switch(cpu: &mut Cpu, prev: Task<true>, next: Task<true>, owner: Owner
     (cpu.owner, cpu.slot, cpu.slice) = (owner, slot, next_slice);
 }
 
-/// Cuts the slice of whatever this CPU is running, and looks again at whose that is.
+/// Cuts the slice of the task that this CPU is running, and looks up that task's owner again.
 ///
 /// The scheduler adds to a running task's CPU time only at a tick, which on an isolated CPU comes
-/// once a second. The task is charged the `unaccounted` rest now, and so much less at its next cut.
+/// once a second. So the `unaccounted` rest is charged now, and deducted at the next cut.
 #[inline(always)]
 pub fn while_running(cpu: &mut Cpu, unaccounted: u64) {
     let task = Task::current();
@@ -75,24 +76,24 @@ pub fn while_running(cpu: &mut Cpu, unaccounted: u64) {
         return;
     }
     let now = task.clock();
-    // What has been charged ahead stays charged, also if it goes on in another job.
+    // Time that was charged in advance stays charged, even if the task continues in another job.
     let ahead = if cpu.owner == NOBODY { 0 } else { cpu.runtime.saturating_sub(task.runtime()) };
     let unaccounted = unaccounted.max(ahead);
     let mut ran = if cpu.owner == NOBODY { 0 } else { leave(cpu, task, now, None, unaccounted) };
-    if let Some(slot) = own_slot(cpu) {
+    if let Some(slot) = exclusive_slot(cpu) {
         let repaid = slot.overcharged_ns.min(ran);
         (slot.overcharged_ns, ran) = (slot.overcharged_ns - repaid, ran - repaid);
     }
     take_totals(cpu, task);
-    // Before it arrives: if its job has changed, that hands its old slot back.
+    // This must precede `arrive`, which releases the task's old slot if its job has changed.
     settle(cpu, ran, false);
     let slot = if owner == NOBODY { 0 } else { arrive(cpu, task, owner, now).0 };
     cpu.runtime += unaccounted;
     (cpu.owner, cpu.slot, cpu.slice) = (owner, slot, slice::READ);
 }
 
-/// Notes how a watched thread stops running, and returns the slice's CPU time. `state` is the
-/// thread's at a switch, and `None` if it runs on.
+/// Records that a watched thread's slice ends, and returns the slice's CPU time. `state` is the
+/// thread's state at a switch, and `None` if the thread keeps running.
 #[inline(always)]
 fn leave<const TYPED: bool>(
     cpu: &Cpu,
@@ -122,8 +123,8 @@ fn leave<const TYPED: bool>(
     ran
 }
 
-/// Some of the time that was charged ahead has turned out to be an interrupt's or a hypervisor's.
-/// Returns what is left for this slice: nothing.
+/// Records that some of the time charged in advance was really spent in an interrupt or the
+/// hypervisor. Returns the CPU time that is left for this slice, which is zero.
 #[inline(always)]
 fn overcharge(cpu: &Cpu, excess_ns: u64) -> u64 {
     if let Some(slot) = maps::slot(cpu.slot) {
@@ -132,8 +133,8 @@ fn overcharge(cpu: &Cpu, excess_ns: u64) -> u64 {
     0
 }
 
-/// Charges a watched thread the wait that ends now. Returns its slot, and whether its slice may go
-/// unread.
+/// Charges a watched thread the wait that ends now. Returns the thread's slot, and whether its
+/// slice may go unread.
 #[inline(always)]
 fn arrive<const TYPED: bool>(
     cpu: &mut Cpu,
@@ -150,8 +151,8 @@ fn arrive<const TYPED: bool>(
         add(&mut slot.sched.run_queue_ns, task.run_delay(now).1);
         return (number, false);
     }
-    // Otherwise it has run unwatched since we last saw it. A newborn's totals are zero, as are a
-    // new slot's.
+    // If the CPU times differ, the thread has run unwatched since it was last seen. They agree for
+    // a new thread, whose totals are zero like those of a new slot.
     let waited = end_wait(slot, task, now, slot.seen_runtime == runtime);
     if TYPED && constant!(SETTINGS.wait_period_ns) != 0 {
         cpu.waited = waited;
@@ -173,8 +174,8 @@ fn choose(cpu: &mut Cpu, now: u64, may_skip: bool) -> u32 {
     if calm_at <= limit || !may_skip {
         return slice::READ;
     }
-    // Random, because every nth slice of a regular pattern can be the same thread's. The
-    // multiplier is from Numerical Recipes' 32-bit generator, whose top bits are the good ones.
+    // The choice is random, because in a regular pattern every nth slice can be the same thread's.
+    // The multiplier is from Numerical Recipes' 32-bit generator, whose top bits are the good ones.
     cpu.random = cpu.random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
     if (cpu.random as u32) < constant!(SETTINGS.sampled_below) {
         slice::SAMPLED
@@ -183,7 +184,7 @@ fn choose(cpu: &mut Cpu, now: u64, may_skip: bool) -> u32 {
     }
 }
 
-/// Leaves a slice's counts in the counters, for the pool.
+/// Leaves a slice's counts in the counters. The next read gives them to the job's pool.
 #[inline(always)]
 fn skip(cpu: &mut Cpu, ran: u64) {
     cpu.unread_ns += ran + 1;
@@ -193,10 +194,10 @@ fn skip(cpu: &mut Cpu, ran: u64) {
     }
 }
 
-/// Reads the counters and charges all that they hold.
+/// Reads the counters and charges everything since the last read.
 #[inline(always)]
 fn settle(cpu: &mut Cpu, ran: u64, sampled: bool) {
-    maps::lend(cpu);
+    maps::mark_shared(cpu);
     settle_slice(ran, sampled.into());
 }
 
@@ -222,7 +223,8 @@ fn charge_read(cpu: &mut Cpu, ran: u64, sampled: bool) {
             if sampled {
                 row.sampled_slices += 1;
             }
-            // A long slice that began unread is nothing like the sample: share by time instead.
+            // A long slice that began unread does not resemble the sampled slices, so its counts
+            // are split from the pool's by CPU time.
             if cpu.unread_ns != 0
                 && let Some(slot) = maps::slot(cpu.slot)
             {

@@ -4,8 +4,8 @@
 //! none can interrupt another: `switch` and `moved` run with interrupts off, `flush` runs in an
 //! interrupt or in the collector itself with preemption off.
 //!
-//! The large functions are global (`extern "C"`, and taking only numbers). The verifier checks such a
-//! one once, and any other again for each path that leads to it.
+//! The large functions are global (`extern "C"`, and taking only numbers). The verifier checks a
+//! global function once, but any other function again for each path that leads to it.
 
 #![no_std]
 #![no_main]
@@ -45,6 +45,6 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // The verifier refuses a program that can get here.
+    // The verifier refuses any program that can reach this loop.
     loop {}
 }

@@ -1,7 +1,8 @@
-//! Which owner a task has. Every switch on the node asks this, so it takes no hash look-up.
+//! Finds the owner of a task. Every switch on the node does this, so a cache saves the hash
+//! look-up.
 
 use trident_ebpf::{
-    KNOWN_CGROUPS, MAX_HIERARCHIES, MAX_TARGET_LEVEL, NOBODY, Owner, cgroup_key, scope,
+    MAX_HIERARCHIES, MAX_TARGET_LEVEL, NOBODY, OWNER_CACHE_ENTRIES, Owner, cgroup_key, scope,
 };
 
 use crate::{
@@ -11,12 +12,13 @@ use crate::{
 };
 
 const OWNER_BITS: u32 = 16;
-pub const LAST: u64 = (1 << OWNER_BITS) - 1;
+pub const MAX: u64 = (1 << OWNER_BITS) - 1;
 
-/// Answers already found, each a cgroup's key above its owner: one word, so that no CPU can see
-/// half of another's write. A cgroup never changes its ancestors, and has its entry in `TARGETS`
-/// before it has a task, so an answer goes stale only when the collector changes that map.
-static mut KNOWN: [u64; KNOWN_CGROUPS as usize] = [0; KNOWN_CGROUPS as usize];
+/// A direct-mapped cache. An entry holds a cgroup's key above its owner in one word, so that no CPU
+/// can see half of another's write. A cgroup never changes its ancestors, and has its entry in
+/// `TARGETS` before it has a task, so only the collector's changes to that map make the cache
+/// stale.
+static mut CACHE: [u64; OWNER_CACHE_ENTRIES as usize] = [0; OWNER_CACHE_ENTRIES as usize];
 
 /// The owner of a task of process `tgid`.
 #[inline(always)]
@@ -28,19 +30,19 @@ pub fn of<const TYPED: bool>(task: Task<TYPED>, tgid: u32) -> Owner {
     }
 }
 
-/// The task's owner if that takes only a few loads, and otherwise a number beyond [`LAST`].
-/// Only for `one_hierarchy`. Idle tasks are in the root, which is not watched.
+/// The task's owner if it is in the cache, and otherwise a number above [`MAX`]. This is valid only
+/// with `one_hierarchy`, where the idle tasks need no test: they are in the unwatched root.
 #[inline(always)]
-pub fn at_a_glance(task: Task<true>) -> u64 {
+pub fn cached(task: Task<true>) -> u64 {
     let id = task.cgroup_v2_id();
-    // SAFETY: see `known`.
-    unsafe { known(place(id)).read_volatile() ^ cgroup_key(0, id) << OWNER_BITS }
+    // SAFETY: see `cache_entry`.
+    unsafe { cache_entry(cache_index(id)).read_volatile() ^ cgroup_key(0, id) << OWNER_BITS }
 }
 
-/// Ids are inode numbers, which step by a cgroup's number of files: Fibonacci hashing.
+/// Fibonacci hashing, since ids are inode numbers that step by a cgroup's number of files.
 #[inline(always)]
-fn place(id: u64) -> u32 {
-    (id.wrapping_mul(40_503) >> (16 - KNOWN_CGROUPS.ilog2())) as u32
+fn cache_index(id: u64) -> u32 {
+    (id.wrapping_mul(40_503) >> (16 - OWNER_CACHE_ENTRIES.ilog2())) as u32
 }
 
 #[unsafe(no_mangle)]
@@ -72,27 +74,27 @@ fn in_any_scope<const TYPED: bool>(task: Task<TYPED>) -> Owner {
 }
 
 #[inline(always)]
-pub fn forget(entry: u32) {
-    // SAFETY: see `known`.
-    unsafe { known(entry).write_volatile(0) };
+pub fn uncache(entry: u32) {
+    // SAFETY: see `cache_entry`.
+    unsafe { cache_entry(entry).write_volatile(0) };
 }
 
-/// An aligned word, which is read and written whole.
+/// An entry is an aligned word, which is read and written whole.
 #[inline(always)]
-fn known(entry: u32) -> *mut u64 {
+fn cache_entry(entry: u32) -> *mut u64 {
     // SAFETY: the index is in range.
-    unsafe { &raw mut KNOWN[(entry % KNOWN_CGROUPS) as usize] }
+    unsafe { &raw mut CACHE[(entry % OWNER_CACHE_ENTRIES) as usize] }
 }
 
 #[inline(always)]
 fn of_cgroup<const TYPED: bool>(cgroup: Cgroup<TYPED>, hierarchy: usize) -> u64 {
     let id = cgroup.id();
     let key = cgroup_key(hierarchy, id);
-    let entry = known(place(id) ^ hierarchy as u32);
-    // SAFETY: see `known`.
-    let answer = unsafe { entry.read_volatile() };
-    if answer >> OWNER_BITS == key {
-        return (answer as u16).into();
+    let entry = cache_entry(cache_index(id) ^ hierarchy as u32);
+    // SAFETY: see `cache_entry`.
+    let found = unsafe { entry.read_volatile() };
+    if found >> OWNER_BITS == key {
+        return (found as u16).into();
     }
     let owner = search_ancestors(cgroup.address(), cgroup_key(hierarchy, 0));
     // SAFETY: as above.
@@ -105,10 +107,10 @@ fn of_cgroup<const TYPED: bool>(cgroup: Cgroup<TYPED>, hierarchy: usize) -> u64 
 extern "C" fn search_ancestors(address: u64, first_key: u64) -> u64 {
     let cgroup = Cgroup::at(address);
     let (mut level, mut nearest) = (0, NOBODY);
-    // Its level is read anew each time. Otherwise the compiler makes one bound of the two, and the
-    // verifier of Linux 6.1 no longer sees the loop end.
+    // The cgroup's level is read again in each iteration. Otherwise the compiler merges the two
+    // bounds, and the verifier of Linux 6.1 no longer sees that the loop ends.
     while level <= MAX_TARGET_LEVEL && level <= cgroup.level() {
-        // SAFETY: an entry that is removed meanwhile stays readable, and its answer is forgotten.
+        // SAFETY: an entry that is removed meanwhile stays readable, and the cache is then cleared.
         if let Some(owner) = unsafe { TARGETS.get(first_key | cgroup.ancestor_id(level)) } {
             nearest = *owner;
         }

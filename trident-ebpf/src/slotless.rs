@@ -1,34 +1,31 @@
 //! Keeps a job's totals exact for its threads that found no slot.
 //!
-//! Their counts go to the job's overflow slot, which has no room for one thread's baselines. I/O
-//! changes only while a thread runs, so the CPU keeps those. The rest takes eight bytes for each
-//! thread id, in a table that cannot fill up. It is large, so the collector makes it only when
-//! slots are getting scarce.
+//! Their counts go to the job's overflow slot, which cannot hold each thread's baselines. I/O
+//! totals change only while a thread runs, so the CPU keeps their baselines. The others take eight
+//! bytes for each thread id, in a table that cannot fill up. The table is large, so the collector
+//! creates it only when slots are getting scarce.
 //!
-//! There is no room for when a wait began either. So that time is subtracted from the job's total
-//! when the thread blocks, and the time of its waking is added: see [`Overflow::waits`].
+//! There is no space for the time at which a wait began either. So that time is subtracted from the
+//! job's total when the thread blocks, and the time of its waking is added: see
+//! [`Overflow::waits`].
 
-use aya_ebpf::{
-    helpers::{bpf_ktime_get_ns, generated::bpf_map_lookup_elem},
-    macros::map,
-    maps::Array,
-};
+use aya_ebpf::{helpers::generated::bpf_map_lookup_elem, macros::map, maps::Array};
 use trident_ebpf::{NOBODY, Overflow, Owner, Slotless, TASK_TOTALS, overflow_slot, wait};
 
 use crate::{
     constants::unrolled,
-    kernel::Task,
+    kernel::{self, Task},
     maps::{self, add},
 };
 
-/// Userspace makes this an array of one map, of a [`Slotless`] for each thread id.
+/// Userspace turns this into an array of one map, which has a [`Slotless`] for each thread id.
 #[map]
 static SLOTLESS: Array<u32> = Array::with_max_entries(1, 0);
 
-/// In [`Slotless::wait`], beside its kind.
+/// Flags in [`Slotless::wait`], above the kind of wait.
 const BLOCKED: u8 = 0x40;
 const IN_IOWAIT: u8 = 0x80;
-/// [`Slotless::delay`] counts in units of this many bits.
+/// [`Slotless::delay`] is in nanoseconds, shifted right by this many bits.
 const DELAY_SHIFT: u32 = 10;
 
 #[inline(always)]
@@ -42,18 +39,19 @@ fn record(task: Task<false>) -> Option<&'static mut Slotless> {
             return None;
         }
         Some(bpf_map_lookup_elem(table, (&raw const tid).cast()).cast::<Slotless>())
-            .filter(|own| !own.is_null())
+            .filter(|record| !record.is_null())
     })
 }
 
-/// Whether a thread that has no slot has run since we began.
+/// Whether a thread that has no slot has been on a CPU since the run began.
 #[inline(always)]
 pub fn has_run(task: Task<false>) -> bool {
-    record(task).is_some_and(|own| own.owner != 0)
+    record(task).is_some_and(|record| record.owner != 0)
 }
 
-/// The thread at `address` gets a CPU, or is cut while it runs. Charges what happened since it was
-/// last here without a slot. It goes on without one for `owner`, unless that is [`NOBODY`].
+/// Call this when the thread at `address` gets a CPU, or is cut while it runs. It charges what has
+/// happened since the thread was last seen without a slot. The thread continues without a slot
+/// under `owner`, unless that is [`NOBODY`].
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn resume_slotless(address: u64, owner: Owner) -> i32 {
@@ -66,14 +64,14 @@ pub extern "C" fn resume_slotless(address: u64, owner: Owner) -> i32 {
     let (earlier_delay, last_delay) = task.run_delay(task.clock());
     let migrations = task.migrations() as u8;
     if let Some(slot) = maps::slot(overflow_slot(earlier)).filter(|_| earlier != NOBODY) {
-        // What it queued on other CPUs, before it was moved to this one. The caller has the rest.
+        // The thread's time on other CPUs' run queues before it was moved here. The caller charges
+        // the time on this one.
         let moved = ((earlier_delay >> DELAY_SHIFT) as u32).wrapping_sub(record.delay);
         let moved_ns = u64::from(moved.cast_signed().max(0).cast_unsigned()) << DELAY_SHIFT;
         add(&mut slot.sched.run_queue_ns, moved_ns);
         add(&mut slot.sched.migrations, migrations.wrapping_sub(record.migrations).into());
         if record.wait != 0 {
-            // SAFETY: the helper has no preconditions.
-            let woken = unsafe { bpf_ktime_get_ns() }.saturating_sub(moved_ns + last_delay);
+            let woken = kernel::monotonic_ns().saturating_sub(moved_ns + last_delay);
             add_to_waits(earlier, record.wait.into(), Overflow::edge(woken).wrapping_neg());
             add(&mut slot.sched.disk_waits, (u32::from(record.wait % 8) == wait::DISK).into());
         }
@@ -87,7 +85,7 @@ pub extern "C" fn resume_slotless(address: u64, owner: Owner) -> i32 {
     0
 }
 
-/// Notes the totals of a thread that is about to run without a slot.
+/// Saves the baselines of a thread that is about to run without a slot.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn note_slotless_totals(address: u64) -> i32 {
@@ -99,7 +97,7 @@ pub extern "C" fn note_slotless_totals(address: u64) -> i32 {
     0
 }
 
-/// Charges the I/O of the running thread, which has no slot, since those were noted.
+/// Charges the I/O of the running thread, which has no slot, since its baselines were saved.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn take_slotless_totals() -> i32 {
@@ -112,26 +110,25 @@ pub extern "C" fn take_slotless_totals() -> i32 {
     0
 }
 
-/// The thread at `address`, which has no slot, begins a wait of this kind.
+/// Records that the thread at `address`, which has no slot, begins a wait of this kind.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn block_slotless(address: u64, kind: u32) -> i32 {
     let task = Task::<false>::at(address as *const u8);
-    if let Some(record) = record(task).filter(|own| own.owner != 0 && own.wait == 0) {
+    if let Some(record) = record(task).filter(|record| record.owner != 0 && record.wait == 0) {
         record.wait = kind as u8 | BLOCKED | if task.in_iowait() { IN_IOWAIT } else { 0 };
-        // SAFETY: the helper has no preconditions.
-        let now = unsafe { bpf_ktime_get_ns() };
+        let now = kernel::monotonic_ns();
         add_to_waits(record.owner.into(), record.wait.into(), Overflow::edge(now));
     }
     0
 }
 
-/// The running thread makes its last switch, and has no slot.
+/// Call this at the last switch of the running thread, if it has no slot.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn retire_slotless() -> i32 {
     let task = Task::current();
-    if let Some(record) = record(task).filter(|own| own.owner != 0) {
+    if let Some(record) = record(task).filter(|record| record.owner != 0) {
         if let Some(slot) = maps::slot(overflow_slot(record.owner.into())) {
             add(&mut slot.sched.oom_victims, task.leads_oom_victim().into());
         }

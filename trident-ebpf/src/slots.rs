@@ -1,13 +1,13 @@
 //! Gives a watched thread a slot, finds it again, and hands it back to userspace.
 //!
-//! Where there are several jobs, one job can take three quarters of the slots that the others
-//! leave, and one user seven eighths, so that some are left for the next.
+//! With several jobs, one job can take three quarters of the slots that the others leave, and one
+//! user seven eighths, so that some remain for the next job.
 //!
-//! BPF has no memory barrier. A slot's `state` is written after an operation on `TASKS`, whose
-//! locks order it behind the rest of the slot on a weakly ordered CPU.
+//! BPF has no memory barrier. A slot's `state` is therefore written after an operation on `TASKS`,
+//! whose locks order that write after those to the rest of the slot on a weakly ordered CPU.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use trident_ebpf::{NOBODY, Owner, Slot, TASK_TOTALS, bell, overflow_slot, state};
+use trident_ebpf::{NOBODY, Owner, Slot, TASK_TOTALS, overflow_slot, state, wakeup};
 
 use crate::{
     constants::{constant, unrolled},
@@ -16,20 +16,21 @@ use crate::{
     slotless,
 };
 
-/// A new thread is read for this many slices, so that a short life is exact even in a storm.
+/// A thread's first slices are always read, so that a short-lived one is exact even in a storm.
 const FIRST_SLICES: u32 = 16;
 const HINT_COUNT: usize = 1 << 15;
 const USER_COUNT: usize = 1 << 11;
 
-/// The slot last found for a thread id's low bits. It spares the hash look-up when it is right.
+/// The slot last found for a thread id's low bits. When it is right, it saves the hash look-up.
 static mut HINTS: [u32; HINT_COUNT] = [0; HINT_COUNT];
-/// Only paces a bell, so a lost update does no harm.
-static mut TAKEN_SINCE_BELL: u32 = 0;
+/// This only paces the collector's wake-ups, so a lost update does no harm.
+static mut TAKEN_SINCE_WAKEUP: u32 = 0;
 
-/// The slots that are held: by each user, going by the low bits of their id, and by all.
+/// The number of slots that each user holds, by the low bits of the user id, and last their total.
 static mut HELD: [u64; USER_COUNT + 1] = [0; USER_COUNT + 1];
 
-/// The task's slot in this job and its number, or the job's overflow slot.
+/// The number of the task's slot under this owner, and the slot. If the task can get none, this
+/// gives the owner's overflow slot.
 #[inline(always)]
 pub fn find<const TYPED: bool>(
     task: Task<TYPED>,
@@ -56,7 +57,7 @@ pub fn find<const TYPED: bool>(
 extern "C" fn look_up(address: u64, owner: Owner) -> u32 {
     let task = Task::<false>::at(address as *const u8);
     if let Some((number, slot)) = held_by(task.address()) {
-        // A thread whose last switch went unseen has left its address to another.
+        // If a thread's last switch was not seen, a new thread at its address finds its slot.
         let pid = task.visible_pid();
         let replaced = pid != 0 && pid != slot.pid;
         if slot.owner == owner && !replaced {
@@ -64,7 +65,7 @@ extern "C" fn look_up(address: u64, owner: Owner) -> u32 {
         }
         release(slot, if replaced { state::EXITED } else { state::MOVED });
     }
-    // The collector may just have given it one, as it slept.
+    // `trident_sleepers` may just have given the thread a slot, while it slept.
     let taken = take(task, owner, |_| {}).or_else(|| Some(held_by(address)?.0));
     slotless::resume_slotless(address, if taken.is_some() { NOBODY } else { owner });
     taken.unwrap_or_else(|| {
@@ -73,7 +74,7 @@ extern "C" fn look_up(address: u64, owner: Owner) -> u32 {
     })
 }
 
-/// The slots that this job holds, that this user does, and that all do.
+/// The numbers of slots held by this job, by this user, and in all.
 #[inline(always)]
 fn held(owner: Owner, user: u32) -> Option<[&'static mut u64; 3]> {
     // SAFETY: the index is in range. The totals change only by `add`.
@@ -85,7 +86,7 @@ fn held(owner: Owner, user: u32) -> Option<[&'static mut u64; 3]> {
 #[inline(always)]
 fn count_held(slot: &Slot, step: u64) {
     if constant!(SETTINGS.shared_slots) != 0
-        && let Some([by_job, by_user, by_all]) = held(slot.owner, slot.taker)
+        && let Some([by_job, by_user, by_all]) = held(slot.owner, slot.quota_user)
     {
         add(by_job, step);
         add(by_user, step);
@@ -94,7 +95,7 @@ fn count_held(slot: &Slot, step: u64) {
 }
 
 #[inline(always)]
-fn has_had_its_share(owner: Owner, user: u32) -> bool {
+fn is_over_quota(owner: Owner, user: u32) -> bool {
     constant!(SETTINGS.shared_slots) != 0
         && held(owner, user).is_some_and(|[by_job, by_user, by_all]| {
             let free = u64::from(constant!(SETTINGS.shared_slots)).saturating_sub(*by_all);
@@ -109,14 +110,14 @@ pub fn held_by(address: u64) -> Option<(u32, &'static mut Slot)> {
     Some((number, maps::slot(number)?))
 }
 
-/// Gives a slot to a thread that is blocked in a wait of this kind, as if that began now.
+/// Gives a slot to a thread that is blocked in a wait of this kind, as if the wait began now.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn take_for_sleeper(address: u64, owner: Owner, kind: u32) -> i32 {
     let task = Task::<false>::at(address as *const u8);
     if held_by(address).is_none() && !slotless::has_run(task) {
         let taken = take(task, owner, |slot| {
-            // It may wake on another CPU as soon as it can find the slot.
+            // The thread may wake on another CPU once the slot is in `TASKS`, so fill it in first.
             (slot.task, slot.state) = (address, state::LIVE);
             (slot.blocked_since, slot.wait) = (Task::current().clock(), kind);
             slot.in_iowait = task.in_iowait().into();
@@ -138,13 +139,13 @@ pub extern "C" fn take_for_sleeper(address: u64, owner: Owner, kind: u32) -> i32
 #[inline(always)]
 fn take(task: Task<false>, owner: Owner, prepare: impl FnOnce(&mut Slot)) -> Option<u32> {
     let user = if constant!(SETTINGS.shared_slots) == 0 { 0 } else { task.user()[0] };
-    if has_had_its_share(owner, user) {
+    if is_over_quota(owner, user) {
         return None;
     }
     let number = FREE_SLOTS.pop().ok()??;
     let slot = maps::slot(number)?;
     let leader = task.leader();
-    (slot.owner, slot.taker) = (owner, user);
+    (slot.owner, slot.quota_user) = (owner, user);
     slot.exact_slices = FIRST_SLICES;
     slot.pid = task.visible_pid();
     slot.tid = task.visible_tid();
@@ -157,7 +158,7 @@ fn take(task: Task<false>, owner: Owner, prepare: impl FnOnce(&mut Slot)) -> Opt
     prepare(slot);
     let is_prepared = slot.task != 0;
     if TASKS.insert(task.address(), number, u64::from(BPF_NOEXIST)).is_err() {
-        // Only userspace can clear it.
+        // Only userspace can clear the slot for reuse.
         (slot.task, slot.state) = (0, state::UNUSED);
         return None;
     }
@@ -167,23 +168,23 @@ fn take(task: Task<false>, owner: Owner, prepare: impl FnOnce(&mut Slot)) -> Opt
         slot.state = state::LIVE;
     }
 
-    // SAFETY: see the static.
+    // SAFETY: a lost update does no harm.
     unsafe {
-        TAKEN_SINCE_BELL += 1;
-        if TAKEN_SINCE_BELL >= constant!(SETTINGS.slots_per_bell) {
-            TAKEN_SINCE_BELL = 0;
-            maps::ring(bell::SLOTS);
+        TAKEN_SINCE_WAKEUP += 1;
+        if TAKEN_SINCE_WAKEUP >= constant!(SETTINGS.slots_per_wakeup) {
+            TAKEN_SINCE_WAKEUP = 0;
+            maps::wake_collector(wakeup::SLOTS);
         }
     }
     Some(number)
 }
 
-/// Call at every task's last switch, watched or not: it may have been, and its address will be
-/// another task's.
+/// Call this at every task's last switch. Even an unwatched task may have been watched earlier, and
+/// its address will be reused.
 #[inline(never)]
 pub fn retire(task: Task<false>) {
     if let Some((_, slot)) = held_by(task.address()) {
-        // The cgroup, which counts these too, is often gone before the collector can ask it.
+        // The cgroup counts OOM kills too, but is often gone before the collector can read it.
         slot.sched.oom_victims = task.leads_oom_victim().into();
         release(slot, state::EXITED);
     } else {
@@ -197,6 +198,7 @@ fn release(slot: &mut Slot, state: u32) {
     count_held(slot, u64::MAX);
     slot.task = 0;
     let _ = TASKS.remove(address);
-    // SAFETY: a reference is valid to write. Volatile, as userspace may free the slot at once.
+    // SAFETY: a reference is valid to write. It is volatile, as userspace may free the slot at
+    // once.
     unsafe { core::ptr::write_volatile(&raw mut slot.state, state) };
 }

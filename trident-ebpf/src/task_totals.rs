@@ -8,9 +8,9 @@ use crate::{
     maps,
 };
 
-/// The slot of the running thread, if it is watched and has one to itself.
+/// The slot of the running thread, unless the thread is unwatched or shares the overflow slot.
 #[inline(always)]
-pub fn own_slot(cpu: &Cpu) -> Option<&'static mut Slot> {
+pub fn exclusive_slot(cpu: &Cpu) -> Option<&'static mut Slot> {
     if cpu.owner == NOBODY || cpu.slot == overflow_slot(cpu.owner) {
         None
     } else {
@@ -18,17 +18,17 @@ pub fn own_slot(cpu: &Cpu) -> Option<&'static mut Slot> {
     }
 }
 
-/// Charges the running thread's I/O and faults, and notes its name and user. None of that
-/// depends on when it is done, so a storm can skip it.
+/// Charges the running thread's I/O and page faults, and records its name and user. The result does
+/// not depend on when this is done, so a storm's switches can skip it.
 #[inline(always)]
 pub fn take_totals<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>) {
-    if let Some(slot) = own_slot(cpu) {
+    if let Some(slot) = exclusive_slot(cpu) {
         unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6, 7] of TASK_TOTALS => {
             let total = task.total::<INDEX>();
             slot.sched.totals[INDEX] += total - core::mem::replace(&mut slot.seen_totals[INDEX], total);
         });
         slot.comm = task.comm();
-        // An exec by another thread than the first makes it the first (`de_thread`).
+        // A thread that calls exec becomes its process's leader, and takes the pid (`de_thread`).
         if slot.tid != slot.pid && task.tid() == task.tgid() {
             slot.tid = slot.pid;
         }
@@ -38,8 +38,8 @@ pub fn take_totals<const TYPED: bool>(cpu: &Cpu, task: Task<TYPED>) {
     }
 }
 
-/// Notes that a thread got a CPU at `now`, and charges what happened since it was last seen if
-/// that was in this job. Returns the time charged as blocked, and as queued.
+/// Records that a thread got a CPU at `now`. If the thread was `in_job` when it was last seen,
+/// charges what has happened since. Returns the times charged as blocked and as queued.
 #[inline(always)]
 pub fn end_wait<const TYPED: bool>(
     slot: &mut Slot,

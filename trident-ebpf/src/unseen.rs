@@ -1,9 +1,9 @@
 //! Catches up with a task that is running although no switch to it was seen.
 //!
-//! That is so on every CPU at the start. Some sandboxes' kernels also fire no tracepoint while one
-//! of the sandbox's own threads is current, so that the switch away from it is never reported.
-//! The task's own totals still tell its time, waits and page faults. The counters were not read
-//! when it came, so for them the time is marked as missed, or the thread as estimated.
+//! That happens on every CPU when the run starts. Some sandboxes' kernels also fire no tracepoint
+//! while one of the sandbox's own threads is current, so the switch away from it is never reported.
+//! The task's totals still give its time, waits and page faults. But the counters were not read
+//! when the task arrived, so their time is marked as missed, or the thread as estimated.
 
 use trident_ebpf::{Cpu, NOBODY, SOFTWARE, UNSEEN, UNSEEN_SOFTWARE, overflow_slot, slice};
 
@@ -15,10 +15,11 @@ use crate::{
     owner, slots, task_totals,
 };
 
-/// Leaves `cpu` as if `task` had been seen to come. `leaving`: it is making a switch now.
+/// Updates `cpu` as if the switch to `task` had been seen. `leaving` is true if the task is being
+/// switched out now.
 #[inline(always)]
 pub fn catch_up<const TYPED: bool>(cpu: &mut Cpu, task: Task<TYPED>, leaving: bool) {
-    maps::lend(cpu);
+    maps::mark_shared(cpu);
     catch_up_with(task.0.number(), leaving.into());
 }
 
@@ -50,7 +51,7 @@ fn recover(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
     let Some((number, slot)) = slots::find(task, owner) else { return };
     cpu.slot = number;
 
-    // An overflow slot keeps no totals, and so serves for a thread's first slice alone.
+    // An overflow slot keeps no baselines, so it knows only the start of a thread's first slice.
     let known = slot.seen_runtime != 0 || task.switches() == u64::from(leaving);
     let start = if known { slot.seen_runtime } else { task.slice_start() };
     let ran = runtime.saturating_sub(start);
@@ -59,7 +60,7 @@ fn recover(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
         task_totals::end_wait(slot, task, came, known);
     }
     if same_job {
-        // The counts are the job's whichever thread made them.
+        // The counts belong to the job, whichever of its threads made them.
         cpu.runtime = start;
         add(&mut slot.splits, 1);
         return;
@@ -69,7 +70,7 @@ fn recover(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
     add(&mut row.read_ns, ran);
     add(&mut row.missed_ns[UNSEEN], ran);
     let faults_first = constant!(SETTINGS.faults_first);
-    let totals_suffice = known && constant!(SETTINGS.most_counters[SOFTWARE]) == faults_first;
+    let totals_suffice = known && constant!(SETTINGS.max_counters[SOFTWARE]) == faults_first;
     if just_read && !totals_suffice {
         // Only the unreported thread ran in between. It adds cycles, but seldom a software event.
         add(&mut slot.splits, 1);
@@ -79,7 +80,7 @@ fn recover(cpu: &mut Cpu, task: Task<false>, leaving: bool) {
         add(&mut row.missed_ns[SOFTWARE], if known { 0 } else { ran });
         if known
             && faults_first != 0
-            && let Some(faults) = maps::tally(number, cpu.phase.first_tally.into())
+            && let Some(faults) = maps::tally(number, cpu.counter_set.first_tally.into())
         {
             add(&mut faults.count, task.faults() - slot.seen_faults);
         }

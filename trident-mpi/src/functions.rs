@@ -1,13 +1,13 @@
 //! The functions of MPI that are counted, and what their arguments are.
 //!
-//! Those that only look something up, such as `MPI_Wtime`, are left out: they cost less than
-//! counting them would, never wait, and so belong to the application.
+//! Functions that only look something up, such as `MPI_Wtime`, are left out. They cost less than
+//! counting them would and never wait, so their time belongs to the application.
 
 use core::fmt;
 
 use crate::signature::{Role, Signature, shape};
 
-/// The operations from 1 to this are the polls.
+/// The polls are the operations from 1 to this number.
 pub const POLLS: usize = 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,7 +15,8 @@ pub enum Kind {
     /// Point to point. Of `MPI_Sendrecv` and `MPI_Start`, only the sends are messages.
     Send,
     Receive,
-    /// Its size is what this rank hands in; for a broadcast or scatter, what it is to have.
+    /// A collective's size is the data that this rank contributes, or for a broadcast or scatter
+    /// the data that it receives.
     Collective,
     OneSided,
     /// Waits for other calls or ranks, and moves nothing itself.
@@ -40,7 +41,7 @@ impl Kind {
         Self::Other,
     ];
 
-    /// As JSON and SQL name it.
+    /// The name in JSON and SQL.
     pub fn name(self) -> &'static str {
         match self {
             Self::Send => "send",
@@ -59,7 +60,7 @@ impl Kind {
 ///
 /// A signature has a letter for each argument that plays a [`Role`], and a dot for any other:
 /// `b`uffer, `c`ount, `t`ype, second `C`ount and `T`ype, `p`eer, co`m`municator or `w`indow, `o`ut.
-/// It goes to the last argument if the function has more than six.
+/// If the function has more than six arguments, the signature must cover them all.
 type Row = (Kind, u8, &'static str, &'static str);
 
 #[rustfmt::skip]
@@ -116,7 +117,7 @@ const ROWS: &[Row] = &[
         File_iwrite_all File_iwrite_at File_iwrite_at_all"),
 ];
 
-/// Each has a form that does not block, and a persistent one. A signature goes to the last argument.
+/// Each also has a non-blocking and a persistent form. A signature covers all arguments.
 const COLLECTIVES: &[(u8, &str, &str)] = &[
     (shape::IDLE, "m", "Barrier"),
     (shape::MESSAGE, "bctpm", "Bcast"),
@@ -147,18 +148,18 @@ enum Form {
     Persistent,
 }
 
-/// It shows as its name, such as `MPI_Send`.
+/// A function is displayed as its name, such as `MPI_Send`.
 #[derive(Clone, Copy)]
 pub struct Function {
     pub kind: Kind,
     pub signature: Signature,
-    /// Six if it has no more than that.
+    /// The number of arguments, rounded up to six.
     pub arguments: usize,
     stem: &'static str,
     form: Form,
 }
 
-/// In the order of their numbers as operations.
+/// The functions, in the order of their operation numbers.
 pub fn all() -> impl Iterator<Item = Function> {
     let plain = ROWS.iter().flat_map(|&(kind, shape, letters, stems)| {
         stems.split_whitespace().map(move |stem| (kind, shape, letters, stem, Form::Plain))
@@ -177,7 +178,7 @@ pub fn all() -> impl Iterator<Item = Function> {
         };
         let arguments = (letters.len() + more.len()).max(6);
         let letters = (1..).zip(letters.chars().chain(more.chars()));
-        let mut signature = letters.fold(Signature::new(number, shape), cast);
+        let mut signature = letters.fold(Signature::new(number, shape), with_letter);
         let makes_request = form == Form::Persistent || stem.ends_with("_init");
         if makes_request && matches!(shape, shape::MESSAGE..=shape::IDLE) {
             signature.0 |= Signature::PERSISTENT;
@@ -186,7 +187,7 @@ pub fn all() -> impl Iterator<Item = Function> {
     })
 }
 
-fn cast(signature: Signature, (place, letter): (u64, char)) -> Signature {
+fn with_letter(signature: Signature, (place, letter): (u64, char)) -> Signature {
     let role = match letter {
         'b' => Role::Buffer,
         'c' => Role::Count,

@@ -3,28 +3,29 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interface {
     pub name: &'static str,
-    /// Only a library of this interface, or of one before it in [`INTERFACES`], defines it.
-    pub telltale: &'static core::ffi::CStr,
+    /// A symbol that no interface later in [`INTERFACES`] defines.
+    pub unique_symbol: &'static core::ffi::CStr,
     /// Handles are `int`s, and not pointers.
     pub has_narrow_handles: bool,
-    /// `MPI_COMM_WORLD` and `MPI_BYTE`; for Open MPI, whose own are addresses, those of Fortran.
+    /// `MPI_COMM_WORLD` and `MPI_BYTE`. Open MPI's C handles are addresses, so its values here are
+    /// the Fortran handles.
     pub world: u64,
     pub byte: u64,
     /// Likewise the null communicator, datatype and window.
     pub nulls: [u64; 3],
     pub thread_multiple: i32,
     pub no_process: i32,
-    /// The root of a collective between two groups, which passes no data of its own.
+    /// `MPI_ROOT`: the root of a collective between two groups, which passes no data of its own.
     pub root: i32,
     pub in_place: u64,
     pub no_status: u64,
-    /// In `MPI_Status`.
+    /// The offset of `MPI_SOURCE` in `MPI_Status`.
     pub source_at: u64,
 }
 
 pub const OPEN_MPI: Interface = Interface {
     name: "Open MPI",
-    telltale: c"ompi_mpi_comm_world",
+    unique_symbol: c"ompi_mpi_comm_world",
     has_narrow_handles: false,
     world: 0,
     byte: 1,
@@ -39,7 +40,7 @@ pub const OPEN_MPI: Interface = Interface {
 
 pub const MPICH: Interface = Interface {
     name: "MPICH",
-    telltale: c"MPIR_Dup_fn",
+    unique_symbol: c"MPIR_Dup_fn",
     has_narrow_handles: true,
     world: 0x4400_0000,
     byte: 0x4c00_010d,
@@ -52,10 +53,10 @@ pub const MPICH: Interface = Interface {
     source_at: 8,
 };
 
-/// That of the standard, from MPI 5 on.
+/// The standard ABI, from MPI 5 on.
 pub const STANDARD: Interface = Interface {
     name: "MPI ABI",
-    telltale: c"MPI_Abi_get_version",
+    unique_symbol: c"MPI_Abi_get_version",
     has_narrow_handles: false,
     world: 0x101,
     byte: 0x247,

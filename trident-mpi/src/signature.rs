@@ -1,5 +1,6 @@
-//! What is made of a call's arguments, in one word.
+//! Describes in one word how a function's arguments are interpreted.
 
+/// What a function does, which decides how its message is measured.
 pub mod shape {
     pub const PLAIN: u8 = 0;
     pub const INIT: u8 = 1;
@@ -7,32 +8,34 @@ pub mod shape {
     pub const POLL: u8 = 3;
     /// One message of a count and a type.
     pub const MESSAGE: u8 = 4;
-    /// The same, but that in place its count is this rank's entry of a list.
+    /// Like `MESSAGE`, but with `MPI_IN_PLACE` the count is this rank's entry of a list.
     pub const GATHERV: u8 = 5;
-    /// The count is for each rank; or there is a list of counts; or of types too.
+    /// The count applies to each rank.
     pub const ALLTOALL: u8 = 6;
+    /// There is a count for each rank.
     pub const ALLTOALLV: u8 = 7;
+    /// There is a count and a type for each rank.
     pub const ALLTOALLW: u8 = 8;
-    /// Its size is in the status, if there is one.
+    /// The message's size is in the status, if there is one.
     pub const RECEIVE: u8 = 9;
-    /// It moves no message, and neither does the start of a request that it makes.
+    /// The function moves no message, and neither does the start of a request that it creates.
     pub const IDLE: u8 = 10;
     pub const START: u8 = 11;
-    /// It frees a request, a communicator or a window.
+    /// The function frees a request, a communicator or a window.
     pub const FREE: u8 = 12;
 }
 
 /// The parts that arguments play.
 #[derive(Clone, Copy)]
 pub enum Role {
-    /// The one that can be `MPI_IN_PLACE`, whereupon the second count and type hold.
+    /// The buffer that can be `MPI_IN_PLACE`, in which case the second count and type apply.
     Buffer,
     Count,
     Type,
     SecondCount,
     SecondType,
     Peer,
-    /// Or a window.
+    /// A communicator or a window.
     Communicator,
     /// Points to a status, or to a handle.
     Out,
@@ -51,22 +54,22 @@ pub const IDLE: u64 = u64::MAX;
 /// In place of a persistent request's operation: its messages count under the call that starts it.
 pub const STARTER: u64 = 0;
 
-/// All that is known of a function. Its upper [`Self::SPARE_BITS`] are for the user.
+/// A function's operation, shape, flags and arguments. The upper [`Self::SPARE_BITS`] are unused.
 #[repr(transparent)]
 #[derive(Clone, Copy, Default)]
 #[cfg_attr(not(wrapper), derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Signature(pub u64);
 
 impl Signature {
-    /// No function has more.
+    /// No function has more arguments.
     pub const MAX_ARGUMENTS: usize = 13;
     pub const SPARE_BITS: u32 = 14;
 
-    /// Its communicator is a window.
+    /// The argument in the role `Communicator` is a window.
     pub const WINDOW: u64 = 1 << 37;
-    /// Its counts are `MPI_Count`s.
+    /// The counts are `MPI_Count`s.
     pub const LARGE: u64 = 1 << 38;
-    /// It makes a request, whose message moves at each start.
+    /// The function creates a request, whose message moves at each start.
     pub const PERSISTENT: u64 = 1 << 39;
 
     pub const fn new(operation: u16, shape: u8) -> Self {
@@ -92,7 +95,7 @@ impl Signature {
         (self.0 >> 32 & 31) as u8
     }
 
-    /// Its number among the [functions](crate::functions::all), counted from 1.
+    /// The function's number among [all](crate::functions::all), counted from 1.
     pub const fn operation(self) -> u16 {
         (self.0 >> 40 & 1023) as u16
     }

@@ -1,15 +1,31 @@
 //! Reads the kernel's structs, at the offsets that userspace found in its BTF.
 
-use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use aya_ebpf::helpers::{
+    bpf_get_prandom_u32, bpf_get_smp_processor_id, bpf_ktime_get_ns,
+    generated::bpf_probe_read_kernel,
+};
 
 pub use self::{
     cgroup::Cgroup,
-    task::{TASK_DEAD, TASK_RUNNING, Task, Visit},
+    task::{TASK_DEAD, TASK_RUNNING, Task, TaskIterator},
 };
 use crate::constants;
 
+/// Defines safe functions for helpers that have no preconditions.
+macro_rules! safe_helpers {
+    ($($name:ident = $helper:ident -> $type:ty),*) => {$(
+        #[inline(always)]
+        pub fn $name() -> $type {
+            // SAFETY: the helper has no preconditions.
+            unsafe { $helper() }
+        }
+    )*};
+}
+safe_helpers!(monotonic_ns = bpf_ktime_get_ns -> u64, random = bpf_get_prandom_u32 -> u32);
+safe_helpers!(cpu_number = bpf_get_smp_processor_id -> u32);
+
 /// A pointer into the kernel. With `TYPED` the verifier knows its type, as for the arguments of a
-/// `tp_btf` program, and a field is one load. Otherwise it costs a helper call.
+/// `tp_btf` program, and reading a field is one load. Otherwise it costs a helper call.
 #[derive(Clone, Copy)]
 pub struct Pointer<const TYPED: bool>(pub *const u8);
 
@@ -22,7 +38,7 @@ macro_rules! field {
     };
 }
 
-/// The same for a field that is a pointer, unless it is null.
+/// Like `field!`, for a field that is a pointer. Gives `None` for null.
 macro_rules! follow {
     ($pointer:expr, $($name:tt)+) => { $pointer.to(field!($pointer, $($name)+: u64) as *const u8) };
 }
@@ -47,8 +63,8 @@ impl<const TYPED: bool> Pointer<TYPED> {
             // SAFETY: a bad address gives zero, not a fault.
             return unsafe { field.read_volatile() };
         }
-        // The helper zeroes the value if it fails. Testing for that would double the paths that
-        // the verifier follows, with each read.
+        // The helper zeroes the value if it fails. Testing for failure would double the paths that
+        // the verifier follows at each read.
         let mut value = T::default();
         // SAFETY: the buffer has the size given, and any address will do.
         unsafe {
@@ -57,7 +73,8 @@ impl<const TYPED: bool> Pointer<TYPED> {
         value
     }
 
-    /// For a global function: once a helper has copied it, the verifier takes it for a number.
+    /// The address as a plain number, which a global function needs. The verifier forgets a
+    /// pointer's type once a helper has copied it.
     #[inline(always)]
     pub fn number(self) -> u64 {
         if TYPED { Pointer::<false>((&raw const self.0).cast()).read(0) } else { self.0 as u64 }
@@ -68,7 +85,7 @@ impl<const TYPED: bool> Pointer<TYPED> {
         self.to(self.read(offset))
     }
 
-    /// Some kernels' verifiers want the test even of a pointer that is never null.
+    /// Some kernels' verifiers require a test for null even of a pointer that is never null.
     #[inline(always)]
     #[expect(clippy::unused_self, reason = "it gives the type")]
     fn to(self, pointer: *const u8) -> Option<Self> {

@@ -1,8 +1,6 @@
 //! Reads a `task_struct`, and what it points to.
 
-use aya_ebpf::helpers::{
-    bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_task_pt_regs,
-};
+use aya_ebpf::helpers::{bpf_get_current_task, bpf_get_current_task_btf, bpf_task_pt_regs};
 
 use super::Pointer;
 use crate::constants::{constant, word};
@@ -15,14 +13,14 @@ const MAX_PID_NS_LEVEL: u32 = 32;
 
 /// The kernel's `bpf_iter__task`.
 #[repr(C)]
-pub struct Visit {
-    /// Starts with the `seq_file`.
+pub struct TaskIterator {
+    /// The `bpf_iter_meta`, whose first field is the `seq_file`.
     meta: *const *mut u8,
     task: *const u8,
 }
 
-impl Visit {
-    /// `None` after the last.
+impl TaskIterator {
+    /// `None` in the final call, which follows the last task.
     #[inline(always)]
     pub fn task(&self) -> Option<Task<true>> {
         // SAFETY: a reference is valid to read.
@@ -41,8 +39,8 @@ impl Visit {
 #[derive(Clone, Copy)]
 pub struct Task<const TYPED: bool>(pub Pointer<TYPED>);
 
-/// The level and address of the collector's pid namespace. Not one tuple: LLVM would split that
-/// into variables whose BTF older kernels refuse.
+/// The level and address of the collector's pid namespace. They are two statics because LLVM would
+/// split a tuple into variables whose BTF older kernels refuse.
 static mut PID_LEVEL: u32 = 0;
 static mut PID_NAMESPACE: u64 = 0;
 
@@ -53,7 +51,8 @@ impl Task<false> {
         Self::at(unsafe { bpf_get_current_task() } as *const u8)
     }
 
-    /// The address of its user-mode registers, which every task keeps at one place in its stack.
+    /// The address of the task's user-mode registers, which lie at one offset in every kernel
+    /// stack.
     #[inline(always)]
     pub fn registers(self) -> u64 {
         let stack = |task: Self| task.0.read::<u64>(constant!(OFFSETS.waits.task_stack));
@@ -61,27 +60,27 @@ impl Task<false> {
             constant!(OFFSETS.waits.stack_regs).into()
         } else {
             // SAFETY: the argument is a task that the verifier knows as one.
-            let own = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
-            Pointer::<true>(own as *const u8).number().wrapping_sub(stack(Self::current()))
+            let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
+            Pointer::<true>(registers as *const u8).number().wrapping_sub(stack(Self::current()))
         };
         stack(self).wrapping_add(offset)
     }
 
-    /// From now on, ids are those that this task sees.
+    /// Makes the programs report ids as this task's pid namespace numbers them.
     #[inline(always)]
     pub fn adopt_pid_namespace(self) {
         if let Some(pid) = self.0.follow(constant!(OFFSETS.task_thread_pid)) {
             let level = pid.read::<u32>(constant!(OFFSETS.pid_level)).min(MAX_PID_NS_LEVEL);
             let namespace = pid.read(constant!(OFFSETS.pid_numbers) + level * UPID_SIZE + 8);
-            // SAFETY: written before any other program is attached.
+            // SAFETY: this runs before any other program is attached.
             unsafe { (PID_LEVEL, PID_NAMESPACE) = (level, namespace) };
         }
     }
 
-    /// As `pid_nr_ns`: zero for a task that the collector cannot see.
+    /// Like `pid_nr_ns`, this gives zero for a task outside the collector's namespace.
     #[inline(never)]
     fn nested_tid(self) -> u32 {
-        // SAFETY: no longer written.
+        // SAFETY: they are not written after start-up.
         let (level, namespace) = unsafe { (PID_LEVEL, PID_NAMESPACE) };
         let Some(pid) = self.0.follow(constant!(OFFSETS.task_thread_pid)) else { return 0 };
         let number = constant!(OFFSETS.pid_numbers) + level.min(MAX_PID_NS_LEVEL) * UPID_SIZE;
@@ -111,7 +110,7 @@ impl<const TYPED: bool> Task<TYPED> {
         Task::at(self.0.0)
     }
 
-    /// For a global function.
+    /// The same task, in a form that can be passed to a global function.
     #[inline(always)]
     pub fn numbered(self) -> Task<false> {
         Task::at(self.0.number() as *const u8)
@@ -128,13 +127,13 @@ impl<const TYPED: bool> Task<TYPED> {
         field!(self.0, task_tgid)
     }
 
-    /// Its thread id in the collector's namespace.
+    /// The thread id in the collector's pid namespace.
     #[inline(always)]
     pub fn visible_tid(self) -> u32 {
         if constant!(SETTINGS.nested_pids) == 0 { self.tid() } else { self.untyped().nested_tid() }
     }
 
-    /// Its process id in the collector's namespace.
+    /// The process id in the collector's pid namespace.
     #[inline(always)]
     pub fn visible_pid(self) -> u32 {
         if constant!(SETTINGS.nested_pids) == 0 {
@@ -154,7 +153,7 @@ impl<const TYPED: bool> Task<TYPED> {
         self.0.follow(constant!(OFFSETS.task_parent)).map_or(self, Self)
     }
 
-    /// Its real user and group, as the first user namespace numbers them.
+    /// The real user and group ids, as the initial user namespace numbers them.
     #[inline(always)]
     pub fn user(self) -> [u32; 2] {
         let uid = constant!(OFFSETS.cred_uid);
@@ -162,7 +161,7 @@ impl<const TYPED: bool> Task<TYPED> {
         cred.map_or([0; 2], |cred| [cred.read(uid), cred.read(uid + 4)])
     }
 
-    /// As `tsk_is_oom_victim`, but for only one thread of a process.
+    /// Like `tsk_is_oom_victim`, but true only for the leader, so that a process counts once.
     #[inline(always)]
     pub fn leads_oom_victim(self) -> bool {
         let signal = constant!(OFFSETS.task_signal);
@@ -171,7 +170,7 @@ impl<const TYPED: bool> Task<TYPED> {
             && self
                 .0
                 .follow(signal)
-                .and_then(|own| own.follow(constant!(OFFSETS.signal_oom_mm)))
+                .and_then(|signal| signal.follow(constant!(OFFSETS.signal_oom_mm)))
                 .is_some()
     }
 
@@ -186,7 +185,7 @@ impl<const TYPED: bool> Task<TYPED> {
         [self.0.read(offset), self.0.read(offset + 8)]
     }
 
-    /// The field is a `long` before Linux 5.14; its low half serves.
+    /// The field is a `long` before Linux 5.14, of which the low half is enough.
     #[inline(always)]
     pub fn state(self) -> u32 {
         field!(self.0, task_state)
@@ -197,19 +196,19 @@ impl<const TYPED: bool> Task<TYPED> {
         u32::from(field!(self.0, task_iowait: u8)) & constant!(OFFSETS.task_iowait_mask) != 0
     }
 
-    /// Its CPU time as `cpu.stat` counts it: exact at a switch, else up to a tick old.
+    /// The CPU time as `cpu.stat` counts it: exact at a switch, and otherwise up to a tick old.
     #[inline(always)]
     pub fn runtime(self) -> u64 {
         field!(self.0, task_runtime)
     }
 
-    /// Its [`Self::runtime`] when the fair scheduler last picked it.
+    /// The task's [`Self::runtime`] when the fair scheduler last picked it.
     #[inline(always)]
     pub fn slice_start(self) -> u64 {
         field!(self.0, task_slice_start)
     }
 
-    /// The switch that it is making counts already.
+    /// Voluntary and involuntary switches, including one that is in progress.
     #[inline(always)]
     pub fn switches(self) -> u64 {
         field!(self.0, task_switches[0]: u64) + field!(self.0, task_switches[1]: u64)
@@ -235,21 +234,20 @@ impl<const TYPED: bool> Task<TYPED> {
         field!(self.0, task_migrations)
     }
 
-    /// The clock of its run queue, which `__schedule` has just set: cheaper than reading a clock,
-    /// and the one that `sched_info` uses.
+    /// The clock of the task's run queue, which `__schedule` has just set. It is cheaper than
+    /// reading a clock, and `sched_info` uses it too.
     #[inline(always)]
     pub fn clock(self) -> u64 {
         if constant!(OFFSETS.task_cfs_rq) == 0 {
-            // SAFETY: the helper has no preconditions.
-            return unsafe { bpf_ktime_get_ns() };
+            return super::monotonic_ns();
         }
         follow!(self.0, task_cfs_rq)
             .and_then(|cfs_rq| follow!(cfs_rq, cfs_rq_rq))
             .map_or(0, |rq| field!(rq, rq_clock))
     }
 
-    /// For a running task: its CPU time that the scheduler has yet to add at its next tick, if
-    /// that scheduler's clock says `now`.
+    /// The CPU time of a running task that the scheduler will only add at its next tick. `now` is
+    /// by the scheduler's clock.
     #[inline(always)]
     pub fn unaccounted(self, now: u64) -> u64 {
         let queue = follow!(self.0, task_cfs_rq).and_then(|cfs_rq| follow!(cfs_rq, cfs_rq_rq));
@@ -260,8 +258,8 @@ impl<const TYPED: bool> Task<TYPED> {
         })
     }
 
-    /// Its earlier waits on run queues, and the one that ends now, which `sched_info_arrive` has
-    /// yet to add.
+    /// The task's earlier waits on run queues, and the wait that ends now, which
+    /// `sched_info_arrive` has yet to add.
     #[inline(always)]
     pub fn run_delay(self, now: u64) -> (u64, u64) {
         if constant!(OFFSETS.task_run_delay) == 0 {

@@ -1,65 +1,66 @@
-//! When a cgroup is made or removed, where jobs come and go.
+//! Runs when a cgroup is made or removed, if jobs are discovered (`--jobs`).
 //!
-//! A job can be over before the collector has seen its name. So each new cgroup has an owner of its
-//! own before any task can enter it (`cgroup_mkdir` fires before `kernfs_activate`), and the
-//! collector decides afterwards whose its counts are.
+//! A job can be over before the collector has seen its name. So each new cgroup gets an owner
+//! before any task can enter it (`cgroup_mkdir` fires before `kernfs_activate`), and the collector
+//! decides afterwards which job gets its counts.
 
 use aya_ebpf::{
     bindings::{BPF_NOEXIST, BPF_RB_NO_WAKEUP},
     helpers::{
-        bpf_get_current_uid_gid, bpf_ktime_get_ns,
+        bpf_get_current_uid_gid,
         generated::{bpf_probe_read_kernel_str, bpf_ringbuf_output},
     },
     macros::raw_tracepoint,
     programs::RawTracePointContext,
 };
-use trident_ebpf::{MAX_HIERARCHIES, NEWS_PATH, News, Owner, bell, cgroup_key};
+use trident_ebpf::{CGROUP_PATH_BYTES, CgroupEvent, MAX_HIERARCHIES, Owner, cgroup_key, wakeup};
 
 use crate::{
     constants::{constant, unrolled},
-    kernel::Cgroup,
-    maps::{self, FREE_OWNERS, NEWS, TARGETS},
+    kernel::{self, Cgroup},
+    maps::{self, CGROUP_EVENTS, FREE_OWNERS, TARGETS},
 };
 
-const HEAD_WORDS: usize = size_of::<News>() / 8;
+const HEAD_WORDS: usize = size_of::<CgroupEvent>() / 8;
 
-/// Both tracepoints fire under `trace_cgroup_path_lock`, so one draft serves all CPUs.
-static mut DRAFT: [u64; HEAD_WORDS + NEWS_PATH / 8] = [0; HEAD_WORDS + NEWS_PATH / 8];
+/// Both tracepoints fire under `trace_cgroup_path_lock`, so one buffer serves all CPUs.
+static mut SCRATCH: [u64; HEAD_WORDS + CGROUP_PATH_BYTES / 8] =
+    [0; HEAD_WORDS + CGROUP_PATH_BYTES / 8];
 
 #[raw_tracepoint(tracepoint = "cgroup_mkdir")]
-fn trident_made(context: RawTracePointContext) -> i32 {
+fn trident_mkdir(context: RawTracePointContext) -> i32 {
     let Some(key) = key_of(context.arg(0)) else { return 0 };
     let Ok(Some(owner)) = FREE_OWNERS.pop() else {
-        maps::ring(bell::NO_OWNER);
+        maps::wake_collector(wakeup::NO_OWNER);
         return 0;
     };
     if TARGETS.insert(key, owner, u64::from(BPF_NOEXIST)).is_err() {
         let _ = FREE_OWNERS.push(owner, 0);
-        maps::ring(bell::NO_OWNER);
+        maps::wake_collector(wakeup::NO_OWNER);
         return 0;
     }
-    // SAFETY: the draft has this room after its head, and the helper takes any address.
+    // SAFETY: the buffer has this many bytes after the event, and the helper takes any address.
     let length = unsafe {
-        let path = (&raw mut DRAFT[HEAD_WORDS]).cast();
-        bpf_probe_read_kernel_str(path, NEWS_PATH as u32, context.arg::<u64>(1) as *const _)
+        let path = (&raw mut SCRATCH[HEAD_WORDS]).cast();
+        bpf_probe_read_kernel_str(path, CGROUP_PATH_BYTES as u32, context.arg::<u64>(1) as *const _)
     };
-    tell(key, owner, length.cast_unsigned().clamp(1, NEWS_PATH as u64));
+    send_event(key, owner, length.cast_unsigned().clamp(1, CGROUP_PATH_BYTES as u64));
     0
 }
 
 #[raw_tracepoint(tracepoint = "cgroup_rmdir")]
-fn trident_removed(context: RawTracePointContext) -> i32 {
-    // Its entry stays, for the last switches of its tasks.
+fn trident_rmdir(context: RawTracePointContext) -> i32 {
+    // The cgroup's entry stays in `TARGETS`, for its tasks' last switches.
     if let Some(key) = key_of(context.arg(0))
-        // SAFETY: an entry that is removed meanwhile stays readable, and the news names the key.
+        // SAFETY: an entry that is removed meanwhile stays readable, and the event names the key.
         && let Some(owner) = unsafe { TARGETS.get(key) }
     {
-        tell(key, *owner, 0);
+        send_event(key, *owner, 0);
     }
     0
 }
 
-/// `None` if its hierarchy is not watched.
+/// `None` if the cgroup's hierarchy is not watched.
 #[inline(always)]
 fn key_of(address: u64) -> Option<u64> {
     let cgroup = Cgroup::at(address);
@@ -76,14 +77,15 @@ fn key_of(address: u64) -> Option<u64> {
 }
 
 #[inline(always)]
-fn tell(key: u64, owner: Owner, path_length: u64) {
-    // SAFETY: the draft starts with room for the head, and has the path after it.
+fn send_event(key: u64, owner: Owner, path_length: u64) {
+    // SAFETY: the buffer starts with space for the event, and the path follows.
     unsafe {
-        let maker = bpf_get_current_uid_gid() as u32;
-        let draft = (&raw mut DRAFT).cast::<News>();
-        draft.write(News { time_ns: bpf_ktime_get_ns(), key, owner, maker });
-        let (ring, size) = ((&raw const NEWS).cast_mut(), size_of::<News>() as u64 + path_length);
-        bpf_ringbuf_output(ring.cast(), draft.cast(), size, BPF_RB_NO_WAKEUP.into());
+        let creator = bpf_get_current_uid_gid() as u32;
+        let event = (&raw mut SCRATCH).cast::<CgroupEvent>();
+        event.write(CgroupEvent { time_ns: kernel::monotonic_ns(), key, owner, creator });
+        let (ring, size) =
+            ((&raw const CGROUP_EVENTS).cast_mut(), size_of::<CgroupEvent>() as u64 + path_length);
+        bpf_ringbuf_output(ring.cast(), event.cast(), size, BPF_RB_NO_WAKEUP.into());
     }
-    maps::ring(bell::NEWS);
+    maps::wake_collector(wakeup::CGROUP_EVENT);
 }

@@ -1,10 +1,11 @@
-//! At the birth of every task, when a process tree is watched.
+//! Runs when any task is created, if a process tree is watched.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 
 use crate::{kernel::Task, maps};
 
-/// A child takes its parent's owner, even if that is nobody: its id may have been a member's.
+/// A child takes its parent's owner even if that is nobody, as its pid may have been watched
+/// before.
 #[btf_tracepoint(function = "sched_process_fork")]
 fn trident_fork(context: BtfTracePointContext) -> i32 {
     let parent = Task::<true>::at(context.arg(0)).visible_pid();

@@ -1,8 +1,8 @@
-//! As a process exits or execs, while it still has its memory: notes that memory's high-water mark.
+//! Runs as a process exits or execs, while it still has its memory, and records its peak RSS.
 //!
-//! Userspace reads the marks of live processes from procfs, but one that lived between two of its
-//! looks has left none. Linux 6.10 has a tracepoint before an exec, and 6.16 one before an exit;
-//! older kernels take a kprobe.
+//! Userspace reads the peaks of live processes from procfs, but misses a process that lives only
+//! between two of its reads. Linux 6.10 has a tracepoint before an exec, and 6.16 one before an
+//! exit; older kernels need a kprobe.
 
 use aya_ebpf::{
     macros::{kprobe, raw_tracepoint},
@@ -48,13 +48,13 @@ fn note_mark() -> i32 {
         return 0;
     };
     let signal = Pointer::<false>(task.0.read(at!(task_signal)));
-    let others_go_on = task.0.read::<u32>(at!(task_flags)) & PF_EXITING != 0
+    let has_live_threads = task.0.read::<u32>(at!(task_flags)) & PF_EXITING != 0
         && signal.read::<u32>(at!(signal_live)) != 0;
     // The child of a `vfork` has only borrowed its parent's memory.
-    if others_go_on || task.0.follow(at!(task_vfork_done)).is_some() {
+    if has_live_threads || task.0.follow(at!(task_vfork_done)).is_some() {
         return 0;
     }
-    // The CPUs' shares of these counts are not added in, so one can be slightly negative.
+    // The per-CPU parts of these counters are not added in, so a value can be slightly negative.
     let pages = |offset| u32::try_from(memory.read::<i64>(offset)).unwrap_or(0);
     let file = pages(at!(mm_file_pages));
     let shared = pages(at!(mm_shared_pages));

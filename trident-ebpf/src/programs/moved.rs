@@ -1,8 +1,8 @@
-//! After a thread or process was moved to another cgroup, in the context of the mover.
+//! Runs after a thread or process was moved to another cgroup, in the task that moved it.
 
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use aya_log_ebpf::debug;
-use trident_ebpf::{NOBODY, bell};
+use trident_ebpf::{NOBODY, wakeup};
 
 use crate::{constants::constant, cut, kernel::Task, maps, owner, slots};
 
@@ -17,12 +17,13 @@ fn trident_moved(context: RawTracePointContext) -> i32 {
         cut::while_running(cpu, 0);
     }
     let owner = owner::of(task, tgid);
-    // The rest of its wait is not its old job's.
-    if let Some((_, slot)) = slots::held_by(task.address()).filter(|(_, own)| own.owner != owner) {
+    // The rest of the thread's wait must not be charged to its old job.
+    if let Some((_, slot)) = slots::held_by(task.address()).filter(|(_, slot)| slot.owner != owner)
+    {
         slot.blocked_since = 0;
     }
-    // Only the collector can reach the other CPUs.
+    // Only the collector can cut the slices that are running on other CPUs.
     let owner = if constant!(SETTINGS.discovers) == 0 { NOBODY } else { owner };
-    maps::ring_for(bell::MOVED, tgid, owner);
+    maps::wake_collector_for(wakeup::MOVED, tgid, owner);
     0
 }

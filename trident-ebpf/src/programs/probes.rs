@@ -1,5 +1,5 @@
-//! At the entry of each probed MPI function, at a tick of each thread's clock, and as a thread
-//! leaves its CPU.
+//! Runs at the entry of each probed MPI function, at each tick of a rank's thread, and when such a
+//! thread leaves its CPU.
 
 use aya_ebpf::{
     EbpfContext,
@@ -7,7 +7,7 @@ use aya_ebpf::{
     macros::{perf_event, uprobe},
     programs::{PerfEventContext, ProbeContext},
 };
-use trident_ebpf::mpi::{APPLICATION, code, family, owner, shape, stage, total};
+use trident_ebpf::mpi::{APPLICATION, code, family, rank_of, shape, stage, total};
 use trident_mpi::signature::{Role, Signature};
 
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     kernel::Task,
     maps::add,
     ranks::{
-        Caller, MPI_ENLISTED,
+        Caller, MPI_THREAD_RANKS,
         arguments::{Registers, user_frame},
         messages::NO_MESSAGE,
         window::BY_LENGTH,
@@ -34,9 +34,9 @@ fn tid() -> u32 {
 #[uprobe]
 fn trident_call(context: ProbeContext) -> u32 {
     let registers = Registers(context.as_ptr());
-    // SAFETY: it is the program's context.
+    // SAFETY: the pointer is the program's context.
     let signature = Signature(unsafe { bpf_get_attach_cookie(registers.0) });
-    let Some(mut caller) = Caller::find(owner(signature.0), tid()) else { return 0 };
+    let Some(mut caller) = Caller::find(rank_of(signature.0), tid()) else { return 0 };
     caller.set_busy(true);
     if caller.thread.window.weight != 0 {
         caller.close_window();
@@ -64,8 +64,8 @@ fn enter(caller: &mut Caller, signature: Signature, registers: Registers) {
     if caller.is_nested(signature.operation().into()) == 1 {
         return;
     }
-    if signature.shape() == shape::OWN_REQUEST {
-        caller.rank.has_own_requests = 1;
+    if signature.shape() == shape::GENERALIZED_REQUEST {
+        caller.rank.has_generalized_requests = 1;
         return;
     }
     if caller.thread.request_at != 0 {
@@ -89,22 +89,22 @@ fn enter(caller: &mut Caller, signature: Signature, registers: Registers) {
     if caller.is_open_mpi() && caller.rank.groups_at == 0 && signature.shape() != shape::INIT {
         caller.find_world();
     }
-    caller.tally(&caller.key(total::CALLS, 0), [1, 0]);
+    caller.add_totals(&caller.key(total::CALLS, 0), [1, 0]);
     caller.interpret();
     caller.trace();
 }
 
-/// The current thread, if userspace has given it a tick.
+/// The current thread, if userspace samples it as part of a rank.
 #[inline(always)]
-fn enlisted() -> Option<Caller> {
+fn ticking_caller() -> Option<Caller> {
     let tid = tid();
     // SAFETY: an entry that is removed meanwhile stays readable.
-    Caller::find(*unsafe { MPI_ENLISTED.get(tid) }?, tid)
+    Caller::find(*unsafe { MPI_THREAD_RANKS.get(tid) }?, tid)
 }
 
 #[perf_event]
 fn trident_tick(context: PerfEventContext) -> u32 {
-    let Some(mut caller) = enlisted() else { return 0 };
+    let Some(mut caller) = ticking_caller() else { return 0 };
     if caller.rank.family == family::WRAPPED {
         renew_marked_window(&mut caller);
     } else if caller.thread.is_busy != 0 {
@@ -116,21 +116,22 @@ fn trident_tick(context: PerfEventContext) -> u32 {
         let running = caller.running_code();
         let place = caller.place(running, is_in_kernel.into());
         caller.account(&context, place, true);
-        // The library's own threads make no calls, but they run its code.
-        let is_own = place == APPLICATION && running != code::LIBRARY && running != code::SUPPORT;
-        if is_own && caller.thread.window.weight != 0 {
+        // MPI's internal threads are in no call, but they run MPI's code.
+        let is_application =
+            place == APPLICATION && running != code::LIBRARY && running != code::SUPPORT;
+        if is_application && caller.thread.window.weight != 0 {
             caller.close_window();
         }
         caller.thread.window.weight = 0;
-        if is_own && caller.rank.has_windows != 0 && caller.rank.stage == stage::RUNNING {
+        if is_application && caller.rank.has_windows != 0 && caller.rank.stage == stage::RUNNING {
             caller.open_window(BY_LENGTH);
         }
     }
-    // The kernel is to write no sample of its own.
+    // Zero stops the kernel from writing a sample record.
     0
 }
 
-/// A window is kept only from its CPU's last cut, so a long one is taken in pieces.
+/// A window keeps only the counts since its CPU's last cut, so a long one is reopened at each tick.
 #[inline(always)]
 fn renew_marked_window(caller: &mut Caller) {
     if caller.thread.is_busy != 0 {
@@ -140,7 +141,7 @@ fn renew_marked_window(caller: &mut Caller) {
     if weight != 0 {
         caller.close_window();
     }
-    // A thread that makes no calls has one long stretch.
+    // A thread that makes no MPI calls has one long stretch, which is never marked.
     if caller.thread.signature.shape() != shape::MARK {
         weight = 1;
     }
@@ -151,7 +152,7 @@ fn renew_marked_window(caller: &mut Caller) {
 
 #[perf_event]
 fn trident_leave(context: PerfEventContext) -> u32 {
-    let Some(mut caller) = enlisted() else { return 0 };
+    let Some(mut caller) = ticking_caller() else { return 0 };
     let place = if caller.thread.is_busy != 0 || caller.thread.entry.stack == 0 {
         caller.last_operation()
     } else {

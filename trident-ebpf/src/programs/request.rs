@@ -1,4 +1,4 @@
-//! When a request for a block device is made, in the context of whoever submitted the I/O.
+//! Runs when a block request is allocated, in the task that submitted the I/O.
 
 use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointContext};
 use trident_ebpf::NOBODY;
@@ -12,14 +12,15 @@ use crate::{
 #[raw_tracepoint(tracepoint = "block_getrq")]
 fn trident_request(context: RawTracePointContext) -> i32 {
     let Some(cpu) = maps::this_cpu().filter(|cpu| cpu.owner != NOBODY) else { return 0 };
-    // One load: given a choice of two, the compiler moves the context pointer, which is refused.
+    // The offset is patched into one load. To choose between two loads, the compiler would add to
+    // the context pointer, which the verifier refuses.
     let bio = constants::load::<u64, { word!(OFFSETS.request_bio) }, 0>(context.as_ptr().cast());
     // `REQ_OP_READ` is 0 and `REQ_OP_WRITE` 1; flushes and discards are left out.
     let operation: u8 = Pointer::<false>(bio as *const u8).read(constant!(OFFSETS.bio_operation));
     if bio != 0
         && let Some(slot) = maps::slot(cpu.slot)
     {
-        // Not by index, whose bound older verifiers lose.
+        // The operation is not used as an index, because older verifiers lose track of its bound.
         add(&mut slot.sched.disk_requests[0], (operation == 0).into());
         add(&mut slot.sched.disk_requests[1], (operation == 1).into());
     }

@@ -1,12 +1,16 @@
-//! At each overflow of the sampled event, on any CPU and in any task.
+//! Runs at each overflow of the sampled event, on any CPU and in any task.
 
-use aya_ebpf::{EbpfContext, macros::perf_event, programs::PerfEventContext};
+use aya_ebpf::{
+    EbpfContext,
+    macros::{perf_event, raw_tracepoint},
+    programs::{PerfEventContext, RawTracePointContext},
+};
 use trident_ebpf::stacks::kind;
 
 use crate::{
     kernel::Task,
     maps, owner,
-    sampler::{self, burst, counts::count_since_last, overflow, send::send_trace},
+    sampler::{self, burst, counts::count_since_last, overflow, send::send_trace, wait},
 };
 
 /// For a software event, which never comes in an NMI.
@@ -16,15 +20,15 @@ fn trident_sample(context: PerfEventContext) -> u32 {
     burst::watch(events);
     let owner = owner::of(task, task.tgid());
     if sampler::is_sampled(owner)
-        && let Some(trace) = sampler::draft(kind::RUNNING)
+        && let Some(trace) = sampler::scratch_trace(kind::RUNNING)
     {
         sampler::describe(trace, kind::RUNNING, task, owner);
         count_since_last();
-        trace.worth = sampler::one_sample(events);
+        trace.weight = sampler::one_sample(events);
         sampler::add_kernel_frames(trace, context.as_ptr());
         send_trace(kind::RUNNING);
     }
-    // The kernel is to write no sample of its own.
+    // Zero stops the kernel from writing a sample record.
     0
 }
 
@@ -33,7 +37,7 @@ fn trident_sample(context: PerfEventContext) -> u32 {
 fn trident_overflow(context: PerfEventContext) -> u32 {
     let (task, events) = (Task::current(), period(&context));
     burst::watch(events);
-    // Finding the owner anew would take as long as all the rest.
+    // Looking up the owner would double the time that this program takes.
     let owner = match maps::this_cpu() {
         Some(cpu) if cpu.task == task.address() => cpu.owner,
         _ => owner::of(task, task.tgid()),
@@ -44,9 +48,22 @@ fn trident_overflow(context: PerfEventContext) -> u32 {
     0
 }
 
-/// The one that has just ended, whatever the collector has set since.
+/// The period that has just ended, even if the collector has since set another.
 #[inline(always)]
 fn period(context: &PerfEventContext) -> u64 {
     // SAFETY: the verifier checks the access.
     unsafe { (*context.ctx).sample_period }
+}
+
+/// Runs at the end of the interrupt that a CPU sends itself to sample a
+/// [wait](crate::sampler::wait) or a [counter's overflow](crate::sampler::overflow).
+///
+/// It must run at the end. Until the kernel has begun the interrupt's work, it drops requests for
+/// another interrupt (`irq_work_claim`), and an overflow can come at any time.
+#[raw_tracepoint]
+fn trident_interrupt(context: RawTracePointContext) -> i32 {
+    overflow::send_noted(context.as_ptr());
+    overflow::send_late(context.as_ptr());
+    wait::send_chosen(context.as_ptr());
+    0
 }

@@ -1,4 +1,4 @@
-//! At every context switch on the node.
+//! Runs at every context switch on the node.
 
 use core::ffi::c_void;
 
@@ -17,14 +17,14 @@ fn trident_switch(context: BtfTracePointContext) -> i32 {
     let Some(cpu) = maps::this_cpu() else { return 0 };
     let (prev, next) = tasks(&context);
     if constant!(SETTINGS.one_hierarchy) == 0 {
-        return look_closer(context.as_ptr(), cpu, u64::MAX);
+        return slow_path(context.as_ptr(), cpu, u64::MAX);
     }
-    let glance = owner::at_a_glance(next);
-    if u64::from(cpu.owner) | glance != NOBODY.into()
+    let cached = owner::cached(next);
+    if u64::from(cpu.owner) | cached != NOBODY.into()
         || cpu.task != prev.address()
         || prev.state() == TASK_DEAD
     {
-        return look_closer(context.as_ptr(), cpu, glance);
+        return slow_path(context.as_ptr(), cpu, cached);
     }
     (cpu.task, cpu.tgid) = (next.address(), next.tgid());
     0
@@ -35,9 +35,10 @@ fn tasks(context: &BtfTracePointContext) -> (Task<true>, Task<true>) {
     (Task::at(context.arg(1)), Task::at(context.arg(2)))
 }
 
-/// Apart, so that a switch between bystanders saves and spills none of its registers.
+/// This is a separate function, so that a switch between unwatched tasks saves and spills none of
+/// the registers that it needs.
 #[inline(never)]
-fn look_closer(context: *mut c_void, cpu: &mut Cpu, glance: u64) -> i32 {
+fn slow_path(context: *mut c_void, cpu: &mut Cpu, cached: u64) -> i32 {
     let context = BtfTracePointContext::new(context);
     let (prev, next) = tasks(&context);
     if cpu.task != prev.address() {
@@ -45,7 +46,7 @@ fn look_closer(context: *mut c_void, cpu: &mut Cpu, glance: u64) -> i32 {
     }
     let tgid = next.tgid();
     (cpu.task, cpu.tgid) = (next.address(), tgid);
-    let owner = if glance <= owner::LAST { glance as Owner } else { owner::of(next, tgid) };
+    let owner = if cached <= owner::MAX { cached as Owner } else { owner::of(next, tgid) };
     if cpu.owner | owner != NOBODY {
         watched(&context, cpu, (prev, next), owner);
     }
@@ -63,7 +64,7 @@ fn watched(
     owner: Owner,
 ) {
     cut::at_switch(cpu, prev, next, owner, prev.state());
-    // Last, and passed through memory, so that the verifier meets it in one state.
+    // This comes last and passes through memory, so that the verifier reaches it in only one state.
     // SAFETY: a reference is valid to read.
     let blocking = unsafe { core::ptr::read_volatile(&raw const cpu.blocking) };
     if blocking != 0 {
@@ -71,7 +72,7 @@ fn watched(
         waits::classify(blocking, prev);
     }
     if constant!(SETTINGS.wait_period_ns) != 0 {
-        maps::lend(cpu);
+        maps::mark_shared(cpu);
         sampler::wait::consider(context.as_ptr());
     }
 }

@@ -5,22 +5,22 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use trident_ebpf::mpi::{Frame, family};
 use trident_mpi::signature::{Role, Signature};
 
-use super::{Caller, opaque};
+use super::{Caller, opaque_pointer};
 use crate::kernel::{Pointer, Task};
 
-/// Places in `pt_regs`, in words.
+/// Positions in `pt_regs`, in words.
 #[cfg(bpf_target_arch = "x86_64")]
-mod place {
+mod position {
     pub const ARGUMENTS: [usize; 6] = [14, 13, 12, 11, 9, 8];
     pub const FRAME_POINTER: usize = 4;
     pub const LINK: Option<usize> = None;
     pub const ADDRESS: usize = 16;
     pub const STACK: usize = 19;
-    /// What a call pushes.
+    /// The bytes that a call instruction pushes.
     pub const PUSHED: u64 = 8;
 }
 #[cfg(not(bpf_target_arch = "x86_64"))]
-mod place {
+mod position {
     pub const ARGUMENTS: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
     pub const FRAME_POINTER: usize = 29;
     pub const LINK: Option<usize> = Some(30);
@@ -35,61 +35,61 @@ pub struct Registers(pub *mut core::ffi::c_void);
 
 impl Registers {
     #[inline(always)]
-    fn word(self, place: usize) -> u64 {
+    fn word(self, position: usize) -> u64 {
         // The compiler must not keep the word's address for a second read: the verifier allows
         // only the context plus a constant.
         // SAFETY: the verifier checks the access.
-        unsafe { opaque(self.0).cast::<u64>().add(place).read_volatile() }
+        unsafe { opaque_pointer(self.0).cast::<u64>().add(position).read_volatile() }
     }
 
     #[inline(always)]
     pub fn address(self) -> u64 {
-        self.word(place::ADDRESS)
+        self.word(position::ADDRESS)
     }
 
     #[inline(always)]
     fn stack(self) -> u64 {
-        self.word(place::STACK)
+        self.word(position::STACK)
     }
 
     #[inline(always)]
     pub fn first_argument(self) -> u64 {
-        self.word(place::ARGUMENTS[0])
+        self.word(position::ARGUMENTS[0])
     }
 
     #[inline(always)]
     pub fn at_entry(self) -> Frame {
         let (address, stack) = (self.address(), self.stack());
-        let returns_to = match place::LINK {
+        let returns_to = match position::LINK {
             Some(link) => self.word(link),
             None => read(stack).unwrap_or(0),
         };
-        Frame { address, stack, frame_pointer: self.word(place::FRAME_POINTER), returns_to }
+        Frame { address, stack, frame_pointer: self.word(position::FRAME_POINTER), returns_to }
     }
 
-    /// At an entry.
+    /// Copies the arguments of the function that is being entered.
     #[inline(always)]
     pub fn save(self, arguments: &mut [u64; 16]) {
-        for (argument, place) in arguments[1..].iter_mut().zip(place::ARGUMENTS) {
-            *argument = self.word(place);
+        for (argument, position) in arguments[1..].iter_mut().zip(position::ARGUMENTS) {
+            *argument = self.word(position);
         }
-        let rest = &mut arguments[place::ARGUMENTS.len() + 1..=Signature::MAX_ARGUMENTS];
-        let (size, first) = (size_of_val(rest) as u32, self.stack() + place::PUSHED);
+        let rest = &mut arguments[position::ARGUMENTS.len() + 1..=Signature::MAX_ARGUMENTS];
+        let (size, first) = (size_of_val(rest) as u32, self.stack() + position::PUSHED);
         // SAFETY: the buffer has the size given, and any address will do.
         unsafe { bpf_probe_read_user(rest.as_mut_ptr().cast(), size, first as _) };
     }
 }
 
-/// Of the current thread, even while that is in the kernel.
+/// The user-mode frame of the current thread, even while the thread is in the kernel.
 #[inline(always)]
 pub fn user_frame() -> Frame {
     let registers = Pointer::<false>(Task::current().registers() as *const u8);
-    let word = |place: usize| registers.read(8 * place as u32);
+    let word = |position: usize| registers.read(8 * position as u32);
     Frame {
-        address: word(place::ADDRESS),
-        stack: word(place::STACK),
-        frame_pointer: word(place::FRAME_POINTER),
-        returns_to: place::LINK.map_or(0, word),
+        address: word(position::ADDRESS),
+        stack: word(position::STACK),
+        frame_pointer: word(position::FRAME_POINTER),
+        returns_to: position::LINK.map_or(0, word),
     }
 }
 
@@ -103,7 +103,7 @@ pub fn read<T: Default>(address: u64) -> Option<T> {
     (status == 0).then_some(value)
 }
 
-/// An `int` that must not be negative.
+/// Reads a word as an `int`, and gives `None` if that is negative.
 #[inline(always)]
 pub fn natural(word: u64) -> Option<u64> {
     (word & 1 << 31 == 0).then_some(word & 0x7fff_ffff)
@@ -125,13 +125,13 @@ impl Caller {
         self.thread.signature.place(role) != 0
     }
 
-    /// Zero if it has none.
+    /// Zero if no argument has this role.
     #[inline(always)]
     pub fn argument(&self, role: Role) -> u64 {
         self.thread.arguments[self.thread.signature.place(role)]
     }
 
-    /// One if it has none.
+    /// One if no argument has this role.
     #[inline(always)]
     pub fn count(&self, role: Role) -> Option<u64> {
         match self.argument(role) {
@@ -152,7 +152,7 @@ impl Caller {
         }
     }
 
-    /// MPICH's handles are `int`s, and the others' are pointers.
+    /// MPICH's handles are `int`s, and those of the other interfaces are pointers.
     #[inline(always)]
     pub fn handle_argument(&self, role: Role) -> u64 {
         self.argument(role)

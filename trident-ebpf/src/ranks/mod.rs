@@ -1,4 +1,4 @@
-//! `--mpi`: what the probes on a rank's MPI library make of its calls.
+//! `--mpi`: interprets the calls that the probes on a rank's MPI library see.
 //!
 //! These programs need Linux 6.6, whose global functions take pointers. They run in the rank's own
 //! thread and can be preempted, so they keep nothing per CPU.
@@ -14,20 +14,22 @@ pub mod window;
 
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_NO_WAKEUP},
-    helpers::bpf_ktime_get_ns,
     macros::map,
     maps::{Array, HashMap, RingBuf},
 };
-use trident_ebpf::mpi::{Call, Key, Message, Rank, Thread, owned, owner};
+use trident_ebpf::mpi::{Call, Key, Message, Rank, Thread, rank_of, with_rank};
 use trident_mpi::signature::Signature;
 
-use crate::maps::{add, entry};
+use crate::{
+    kernel,
+    maps::{add, entry},
+};
 
 #[map]
 static MPI_RANKS: Array<Rank> = Array::with_max_entries(1, BPF_F_MMAPABLE);
-/// The rank of each thread that has a tick.
+/// The number of the rank of each thread that is sampled.
 #[map]
-pub static MPI_ENLISTED: HashMap<u32, u16> = HashMap::with_max_entries(1, 0);
+pub static MPI_THREAD_RANKS: HashMap<u32, u16> = HashMap::with_max_entries(1, 0);
 #[map]
 static MPI_THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
@@ -37,21 +39,22 @@ static MPI_TOTALS: HashMap<Key, [u64; 2]> = HashMap::with_max_entries(1, BPF_F_N
 #[map]
 static MPI_TRACE: RingBuf = RingBuf::with_byte_size(1, 0);
 
-/// Too large for the stack.
-// SAFETY: it is plain integers.
+/// The initial state of a thread, which is too large to build on the BPF stack.
+// SAFETY: it consists of integers.
 static NEW_THREAD: Thread = unsafe { core::mem::zeroed() };
 
-/// A thread, with its rank.
+/// The state of a thread, and that of its rank.
 pub struct Caller {
     pub rank: &'static mut Rank,
     pub thread: &'static mut Thread,
 }
 
 impl Caller {
-    /// Enters the thread if it is new.
+    /// Adds the thread to the map if it is new.
     #[inline(always)]
     pub fn find(number: u16, tid: u32) -> Option<Self> {
-        let (rank, key) = (entry(MPI_RANKS.get_ptr_mut(number.into()))?, owned(number, tid.into()));
+        let (rank, key) =
+            (entry(MPI_RANKS.get_ptr_mut(number.into()))?, with_rank(number, tid.into()));
         if let Some(thread) = entry(MPI_THREADS.get_ptr_mut(key)) {
             return Some(Self { rank, thread });
         }
@@ -64,30 +67,35 @@ impl Caller {
             add(&mut rank.lost_entries, 1);
             return None;
         };
-        (thread.signature, thread.tid) = (Signature(owned(number, 0)), tid);
+        (thread.signature, thread.tid) = (Signature(with_rank(number, 0)), tid);
         Some(Self { rank, thread })
     }
 
-    /// Within a global function, whose pointers the verifier wants tested.
+    /// Rebuilds a `Caller` in a global function, where the verifier requires tests for null.
     #[inline(always)]
     pub fn at(rank: *mut Rank, thread: *mut Thread) -> Option<Self> {
-        // SAFETY: they are those of another `Caller`.
-        unsafe { Some(Self { rank: opaque(rank).as_mut()?, thread: opaque(thread).as_mut()? }) }
+        // SAFETY: the pointers come from another `Caller`.
+        unsafe {
+            Some(Self {
+                rank: opaque_pointer(rank).as_mut()?,
+                thread: opaque_pointer(thread).as_mut()?,
+            })
+        }
     }
 
     #[inline(always)]
     pub fn set_busy(&mut self, is_busy: bool) {
-        // SAFETY: a reference is valid to write. Nothing moves across the empty instructions.
-        unsafe { opaque(&raw mut self.thread.is_busy).write_volatile(is_busy.into()) };
-        opaque(&raw mut *self.thread);
+        // SAFETY: a reference is valid to write. The compiler moves no access across `opaque_pointer`.
+        unsafe { opaque_pointer(&raw mut self.thread.is_busy).write_volatile(is_busy.into()) };
+        opaque_pointer(&raw mut *self.thread);
     }
 
     #[inline(always)]
     fn number(&self) -> u16 {
-        owner(self.thread.signature.0)
+        rank_of(self.thread.signature.0)
     }
 
-    /// Of its last operation.
+    /// The key of a total of the thread's last operation.
     #[inline(always)]
     pub fn key(&self, what: u32, number: u32) -> Key {
         let (rank, operation) = (self.number(), self.thread.signature.operation());
@@ -105,7 +113,7 @@ impl Caller {
     }
 
     #[inline(always)]
-    pub fn tally(&mut self, key: &Key, amounts: [u64; 2]) {
+    pub fn add_totals(&mut self, key: &Key, amounts: [u64; 2]) {
         if let Some(totals) = self.totals(key) {
             add(&mut totals[0], amounts[0]);
             add(&mut totals[1], amounts[1]);
@@ -114,34 +122,33 @@ impl Caller {
 
     #[inline(always)]
     pub fn request(&self, handle: u64) -> Option<&'static mut Message> {
-        entry(MPI_REQUESTS.get_ptr_mut(owned(self.number(), handle)))
+        entry(MPI_REQUESTS.get_ptr_mut(with_rank(self.number(), handle)))
     }
 
-    /// Gives a request the thread's message, unless it has one. If there is no room, its starts are
-    /// of an unknown kind.
+    /// Stores the thread's message for a persistent request, unless one is stored already. If the
+    /// map is full, the request's starts count as unknown.
     #[inline(always)]
     pub fn remember(&self, handle: u64) {
-        let key = owned(self.number(), handle);
+        let key = with_rank(self.number(), handle);
         let _ = MPI_REQUESTS.insert(key, self.thread.message, BPF_NOEXIST.into());
     }
 
     #[inline(always)]
     pub fn forget(&self, handle: u64) {
-        let _ = MPI_REQUESTS.remove(owned(self.number(), handle));
+        let _ = MPI_REQUESTS.remove(with_rank(self.number(), handle));
     }
 
-    /// Sends the call that it is entering to the trace, with its message.
+    /// Sends the call that the thread is entering to the trace, with its message.
     #[inline(always)]
     pub fn trace(&mut self) {
         if self.rank.is_traced == 0 {
             return;
         }
         let Thread { signature, tid, message, .. } = *self.thread;
-        // The making of a request moves nothing.
+        // Creating a persistent request moves no message.
         let Message { bytes, peer, .. } =
             if signature.has(Signature::PERSISTENT) { messages::NO_MESSAGE } else { message };
-        // SAFETY: the helper has no preconditions.
-        let start_ns = unsafe { bpf_ktime_get_ns() };
+        let start_ns = kernel::monotonic_ns();
         let (rank, operation) = (self.number(), signature.operation());
         let call = Call { start_ns, bytes, peer, tid, rank, operation };
         if MPI_TRACE.output::<Call>(call, BPF_RB_NO_WAKEUP.into()).is_err() {
@@ -152,20 +159,14 @@ impl Caller {
 
 /// Keeps the compiler from concluding anything about a value.
 #[inline(always)]
-fn opaque<T>(mut pointer: *mut T) -> *mut T {
-    // SAFETY: it changes nothing.
+fn opaque_pointer<T>(mut pointer: *mut T) -> *mut T {
+    // SAFETY: the instruction changes nothing.
     unsafe { core::arch::asm!("{0} = {0}", inout(reg) pointer) };
     pointer
 }
 
-/// The same for a number.
-#[inline(always)]
-fn hidden(value: u64) -> u64 {
-    opaque(value as *mut u8) as u64
-}
-
 /// Defines a method of [`Caller`] as a global function, which the verifier checks only once.
-macro_rules! checked_once {
+macro_rules! global_method {
     ($(#[$meta:meta])* $symbol:ident fn $name:ident($this:ident $(, $argument:ident)*) $body:block) => {
         impl Caller {
             $(#[$meta])*
@@ -190,9 +191,9 @@ macro_rules! checked_once {
         }
     };
 }
-pub(crate) use checked_once;
+pub(crate) use global_method;
 
-/// The reverse of what [`checked_once`] does to a result.
+/// Turns a result of a [`global_method`] back into an `Option`.
 #[inline(always)]
 pub fn known(value: u64) -> Option<u64> {
     (value != trident_ebpf::mpi::UNKNOWN).then_some(value)

@@ -1,30 +1,32 @@
 //! Reads Open MPI's objects, which its handles point to.
 //!
-//! The offsets below are those of its versions 2 to 5. Those of a communicator and a window differ
-//! between builds; they are searched for, and unless the world then makes sense, nothing is read.
+//! The offsets below are those of Open MPI 2 to 5. The offsets in a communicator and in a window
+//! differ between builds, so they are searched for. No object is read until that search has found a
+//! consistent `MPI_COMM_WORLD`.
 
 use super::{
     Caller,
     arguments::{read, read_natural},
-    checked_once, known,
+    global_method, known,
 };
 
 /// In `ompi_group_t`.
 const GROUP_SIZE: u64 = 16;
 const GROUP_RANK: u64 = 20;
 const GROUP_MEMBERS: u64 = 32;
-/// In `ompi_proc_t`: the id of its launch, and then its rank.
+/// In `ompi_proc_t`: the id of the process's launch, followed by its rank.
 const PROCESS_NAME: u64 = 40;
 /// In `opal_datatype_t`.
 const DATATYPE_SIZE: u64 = 24;
-/// In `ompi_request_t`, its communicator; and in the `mca_pml_base_request_t` that starts with one,
-/// its type and its communicator again.
+/// The communicator in `ompi_request_t`, and the type in the `mca_pml_base_request_t` that extends
+/// it. A second copy of the communicator follows the type.
 const REQUEST_COMMUNICATOR: u64 = 152;
 const REQUEST_TYPE: u64 = 168;
-/// The types before this one are sends, in the layers `ob1` and `cm`.
+/// In the `ob1` and `cm` layers, the request types below this value are sends.
 const FIRST_RECEIVE: u32 = 2;
-/// The words of a communicator or a window that are searched, and how often for the world.
+/// The words of a communicator or a window that are searched.
 const SEARCHED: core::ops::Range<u64> = 8..80;
+/// The search in `MPI_COMM_WORLD` is given up after this many tries.
 const MAX_SEARCHES: u64 = 100;
 
 impl Caller {
@@ -48,15 +50,15 @@ impl Caller {
         is_expected.then_some((kind as u32) < FIRST_RECEIVE)
     }
 
-    /// Every object starts with its class.
+    /// Every Open MPI object starts with a pointer to its class.
     #[inline(always)]
     fn is_group(&self, object: u64) -> bool {
         self.rank.groups_at != 0 && read(object) == Some(self.rank.group_class)
     }
 
-    /// Its size, and our rank in it.
+    /// The size of a group, and this process's rank in it.
     #[inline(always)]
-    pub fn seat_in(group: u64) -> [Option<u64>; 2] {
+    pub fn size_and_rank_in(group: u64) -> [Option<u64>; 2] {
         [read_natural(group + GROUP_SIZE), read_natural(group + GROUP_RANK)]
     }
 
@@ -67,7 +69,8 @@ impl Caller {
     }
 }
 
-/// A member that has not been spoken to has no object, but an odd word that holds its name.
+/// A member that this process has not communicated with has no object. Its pointer is instead an
+/// odd word that encodes its name.
 #[inline(always)]
 fn name_of(group: u64, member: u64) -> Option<u64> {
     let process: u64 = read(read::<u64>(group + GROUP_MEMBERS)? + member * 8)?;
@@ -78,8 +81,8 @@ fn name_of(group: u64, member: u64) -> Option<u64> {
     }
 }
 
-checked_once! {
-    /// Looks for the world's local and remote groups: two pointers side by side, and alike.
+global_method! {
+    /// Looks for the local and remote groups of `MPI_COMM_WORLD`: two equal, adjacent pointers.
     mpi_find_world fn find_world(caller) {
         if caller.rank.searches >= MAX_SEARCHES {
             return None;
@@ -90,7 +93,7 @@ checked_once! {
     }
 }
 
-checked_once! {
+global_method! {
     mpi_window_group fn group_of_window(caller, window) {
         match caller.rank.window_group_at {
             0 if caller.rank.groups_at == 0 => None,
@@ -100,7 +103,7 @@ checked_once! {
     }
 }
 
-checked_once! {
+global_method! {
     mpi_try_window fn try_window(caller, window, offset) {
         let group = read(window + offset).filter(|group| caller.is_group(*group))?;
         caller.rank.window_group_at = offset;
@@ -108,18 +111,18 @@ checked_once! {
     }
 }
 
-checked_once! {
+global_method! {
     mpi_try_groups fn try_groups(caller, world, offset) {
         let [group, remote]: [u64; 2] = read(world + offset)?;
-        let [size, rank] = Caller::seat_in(group);
+        let [size, rank] = Caller::size_and_rank_in(group);
         let (size, rank) = (size?, rank?);
         let name = name_of(group, rank)?;
         if group != remote || rank >= size || name >> 32 != rank {
             return None;
         }
-        let own = &mut *caller.rank;
-        (own.world_size, own.world_rank, own.group_class) = (size, rank, read(group)?);
-        (own.launch, own.groups_at) = (name, offset);
+        let state = &mut *caller.rank;
+        (state.world_size, state.world_rank, state.group_class) = (size, rank, read(group)?);
+        (state.launch, state.groups_at) = (name, offset);
         Some(0)
     }
 }

@@ -1,18 +1,16 @@
 //! Divides a thread's time between the application and MPI's operations, by samples.
 //!
-//! A tick charges the CPU time since the last one to where it finds the thread. The time off the
-//! CPU is known exactly, and goes to where the thread was when it left.
+//! A tick charges the CPU time since the previous tick to the place where it finds the thread. The
+//! time off the CPU is known exactly, and goes to the place where the thread was when it left.
 
 use aya_ebpf::{
-    EbpfContext,
-    bindings::bpf_perf_event_value,
-    helpers::{bpf_ktime_get_ns, generated::bpf_perf_prog_read_value},
+    EbpfContext, bindings::bpf_perf_event_value, helpers::generated::bpf_perf_prog_read_value,
     programs::PerfEventContext,
 };
 use trident_ebpf::mpi::{APPLICATION, Key, SAMPLED_POLLS, code, shape, stage, total};
 
-use super::{Caller, checked_once};
-use crate::maps::add;
+use super::{Caller, global_method};
+use crate::{kernel, maps::add};
 
 impl Caller {
     #[inline(always)]
@@ -27,32 +25,32 @@ impl Caller {
         }
     }
 
-    /// At a sample that has found the thread at `place`.
+    /// Charges the time up to a sample that has found the thread at `place`.
     #[inline(always)]
     pub fn account(&mut self, context: &PerfEventContext, place: u64, is_tick: bool) {
         let mut value = bpf_perf_event_value { counter: 0, enabled: 0, running: 0 };
         let size = size_of_val(&value) as u32;
-        // SAFETY: it is the program's context, and the buffer has the size given.
+        // SAFETY: the pointer is the program's context, and the buffer has the size given.
         if unsafe { bpf_perf_prog_read_value(context.as_ptr().cast(), &raw mut value, size) } == 0 {
-            // A thread's event runs only while the thread does.
+            // A per-thread event runs only while its thread does, so its running time is CPU time.
             self.settle(place, value.running, is_tick.into());
         }
     }
 }
 
-checked_once! {
-    /// The operation that the thread is in, or `APPLICATION`, if it is running such `code`.
+global_method! {
+    /// The operation that the thread is in, or `APPLICATION`. `running` is a kind of `code`.
     mpi_place fn place(caller, running, is_in_kernel) {
         let last = caller.last_operation();
         let is_mpi = running == code::LIBRARY || running == code::SUPPORT;
-        // Starting and ending run all manner of libraries.
+        // `MPI_Init` and `MPI_Finalize` run the code of many other libraries.
         let is_lifetime = matches!(caller.thread.signature.shape(), shape::INIT | shape::FINALIZE);
         Some(if last == APPLICATION {
             APPLICATION
         } else if (running != code::APPLICATION || is_lifetime) && caller.may_be_in_call() == 1 {
             last
         } else if is_in_kernel != 0 && caller.code_at(caller.thread.now.address) == code::LIBRARY {
-            // It has hit the probe of its next call. Each call is charged one such trap.
+            // The thread is in the trap of its next call's probe. Each call is charged one trap.
             last
         } else if is_mpi && caller.rank.polls_sampled != 0 {
             SAMPLED_POLLS.into()
@@ -62,10 +60,9 @@ checked_once! {
     }
 }
 
-checked_once! {
+global_method! {
     mpi_settle fn settle(caller, place, cpu_ns, is_tick) {
-        // SAFETY: the helper has no preconditions.
-        let now = unsafe { bpf_ktime_get_ns() };
+        let now = kernel::monotonic_ns();
         let before = caller.thread.clocks;
         if before.sampled_ns != 0 {
             let on_cpu = cpu_ns.saturating_sub(before.sampled_cpu_ns);
@@ -86,8 +83,8 @@ checked_once! {
     }
 }
 
-checked_once! {
-    /// To where the last sample found the thread.
+global_method! {
+    /// Charges time to the place where the last sample found the thread.
     mpi_charge fn charge(caller, ns) {
         let clocks = caller.thread.clocks;
         let timed = if clocks.was_timed == 0 { 0 } else { ns };
@@ -96,7 +93,7 @@ checked_once! {
         } else {
             add(&mut caller.rank.mpi_ns, timed);
             let key = Key { operation: clocks.place as u16, ..caller.key(total::CALLS, 0) };
-            caller.tally(&key, [0, ns]);
+            caller.add_totals(&key, [0, ns]);
         }
         None
     }

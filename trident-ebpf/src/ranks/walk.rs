@@ -1,21 +1,21 @@
-//! Passes over a call's lists, which are as long as a communicator is large.
+//! Loops over the arrays among a call's arguments, which can have an entry for every rank.
 
 use aya_ebpf::helpers::generated::bpf_loop;
 use trident_ebpf::mpi::{Rank, Thread, UNKNOWN};
 
-use super::{Caller, checked_once, known};
+use super::{Caller, global_method, known};
 
-/// What is made of the entries.
+/// What the loop does with the entries.
 pub mod pass {
     pub const SUM: u64 = 0;
-    /// Counts times the sizes of the second list's types.
+    /// Sums each count times the size of its type in the second list.
     pub const BYTES: u64 = 1;
-    /// Each is a request, and is started.
+    /// Counts the start of each request in the list.
     pub const START: u64 = 2;
 }
 
-/// Of a longer list the result is unknown.
-const LONGEST: u64 = 1 << 20;
+/// For a longer list, the result is unknown.
+const MAX_LENGTH: u64 = 1 << 20;
 
 struct Pass {
     rank: *mut Rank,
@@ -24,16 +24,16 @@ struct Pass {
 }
 
 impl Caller {
-    /// Not a function of its own: the kernel allows eight frames.
+    /// This is inlined, because the kernel allows only eight call frames.
     #[inline(always)]
     pub fn walk(&mut self, what: u64, length: u64, lists: [u64; 2]) -> Option<u64> {
-        if length > LONGEST {
+        if length > MAX_LENGTH {
             return None;
         }
         self.thread.walk.lists = lists;
         self.thread.walk.result = 0;
         let mut pass = Pass { rank: self.rank, thread: self.thread, what };
-        // SAFETY: the function takes that context.
+        // SAFETY: the callback takes a `Pass` as its context.
         unsafe { bpf_loop(length as u32, each as _, (&raw mut pass).cast(), 0) };
         // SAFETY: a reference is valid to read.
         known(unsafe { core::ptr::read_volatile(&raw const self.thread.walk.result) })
@@ -47,7 +47,7 @@ extern "C" fn each(index: u64, pass: &Pass) -> u64 {
     (caller.thread.walk.result == UNKNOWN).into()
 }
 
-checked_once! {
+global_method! {
     mpi_step fn step(caller, what, index) {
         let ([list, types], so_far) = (caller.thread.walk.lists, caller.thread.walk.result);
         match what {

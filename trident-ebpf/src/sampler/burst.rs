@@ -1,20 +1,19 @@
 //! Wakes the collector when an event has become much more frequent than its period allows for.
 
 use aya_ebpf::{
-    helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns},
     macros::map,
     maps::{PerCpuArray, RingBuf},
 };
 use trident_ebpf::stacks::Burst;
 
-use crate::{constants::constant, maps::entry};
+use crate::{constants::constant, kernel, maps::entry};
 
-/// So many overflows are a burst…
+/// This many overflows are a burst…
 const OVERFLOWS: u64 = 32;
-/// …if they come in the time that is meant for this many.
+/// …if they come within the time that the sampling rate allows for this many.
 const EXPECTED: u64 = 8;
 
-/// A CPU's overflows since it last looked at the clock.
+/// A CPU's overflows since it last read the clock.
 #[repr(C)]
 struct Window {
     start_ns: u64,
@@ -27,7 +26,7 @@ static WINDOWS: PerCpuArray<Window> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static BURSTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 
-/// Call at every overflow: one in a task that is not watched disturbs that task too.
+/// Call this at every overflow, since the interrupts disturb unwatched tasks too.
 #[inline(always)]
 pub fn watch(events: u64) {
     let Some(window) = entry(WINDOWS.get_ptr_mut(0)) else { return };
@@ -36,8 +35,7 @@ pub fn watch(events: u64) {
     if window.overflows < OVERFLOWS {
         return;
     }
-    // SAFETY: the helpers have no preconditions.
-    let (now, cpu) = unsafe { (bpf_ktime_get_ns(), bpf_get_smp_processor_id()) };
+    let (now, cpu) = (kernel::monotonic_ns(), kernel::cpu_number());
     let burst = Burst { cpu: cpu.into(), events: window.events, length_ns: now - window.start_ns };
     *window = Window { start_ns: now, overflows: 0, events: 0 };
     if burst.length_ns < EXPECTED * u64::from(constant!(SETTINGS.wait_period_ns)) {

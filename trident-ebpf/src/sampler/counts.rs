@@ -1,18 +1,18 @@
-//! What the counters made since a CPU's last sample.
+//! Finds how much each counter has counted since a CPU's last sample.
 
 use trident_ebpf::{
-    MAX_COUNTERS, ROTATING, SOFTWARE, STEADY,
+    MAX_COUNTERS,
     stacks::{UNCOUNTED, kind},
 };
 
-use crate::{constants::constant, counters, kernel::Task, maps};
+use crate::{counters, kernel::Task, maps};
 
-/// Fills in the draft's counts. Those from before the last cut were another thread's.
+/// Fills in the counts of the scratch trace. Those before the last cut were another thread's.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn count_since_last() -> i32 {
     let (Some(cpu), Some(state), Some(trace)) =
-        (maps::this_cpu(), super::state(), super::draft(kind::RUNNING))
+        (maps::this_cpu(), super::state(), super::scratch_trace(kind::RUNNING))
     else {
         return 0;
     };
@@ -23,15 +23,13 @@ pub extern "C" fn count_since_last() -> i32 {
     {
         return 0;
     }
-    let counters = constant!(SETTINGS.most_counters[SOFTWARE])
-        + constant!(SETTINGS.most_counters[STEADY])
-        + constant!(SETTINGS.most_counters[ROTATING]);
+    let counters = counters::max_in_set();
     let mut position = 0;
     while position < counters {
         count_one(position);
         position += 1;
     }
-    trace.row = cpu.phase.row.into();
+    trace.row = cpu.counter_set.row.into();
     trace.counted_ns = trace.time_ns.saturating_sub(cpu.read_at.max(state.sampled_at));
     state.sampled_at = trace.time_ns;
     0
@@ -41,7 +39,7 @@ pub extern "C" fn count_since_last() -> i32 {
 #[inline(never)]
 extern "C" fn count_one(position: u32) -> i32 {
     let (Some(cpu), Some(state), Some(trace)) =
-        (maps::this_cpu(), super::state(), super::draft(kind::RUNNING))
+        (maps::this_cpu(), super::state(), super::scratch_trace(kind::RUNNING))
     else {
         return 0;
     };

@@ -1,12 +1,13 @@
 //! Takes a sample of a hardware event in two steps.
 //!
-//! When overflow interrupts average over 2.5 µs, the kernel lowers the whole host's limit on
-//! sampling for good (`perf_sample_event_took`). So that interrupt, an NMI on x86, only notes where
-//! the thread stood. The CPU then interrupts itself, and reads the counters and both stacks there.
+//! When overflow interrupts take over 2.5 µs on average, the kernel permanently lowers the whole
+//! host's limit on sampling (`perf_sample_event_took`). So that interrupt, an NMI on x86, only
+//! saves the registers. The CPU then interrupts itself, to read the counters and both stacks.
 //!
-//! The second interrupt comes at the same instruction, unless the kernel had interrupts off. Then
-//! the sample keeps its own address, below the callers of the code that turned them on. If that was
-//! in another thread, the sample waits in its thread's slot until that runs again.
+//! The second interrupt comes at the same instruction, unless the kernel had interrupts off. In
+//! that case the sample keeps its own address, and takes its callers from the code that turned
+//! interrupts on. If another thread is running by then, the sample waits in its thread's slot until
+//! that thread runs again.
 #![expect(unexpected_cfgs, reason = "the build names the architecture")]
 
 use core::ffi::c_void;
@@ -25,13 +26,13 @@ use crate::{
     slots,
 };
 
-/// The words of a program's context that hold registers, and the instruction's address among them.
+/// The number of registers in a program's context, and the index of the instruction pointer.
 const WORDS: usize = if cfg!(bpf_target_arch = "x86_64") { 21 } else { REGISTERS };
 const ADDRESS: usize = if cfg!(bpf_target_arch = "x86_64") { 16 } else { 32 };
 
 #[repr(C)]
-struct Noted {
-    /// Unless it is zero, the rest belongs to the second step.
+struct PendingSample {
+    /// While this is non-zero, only the second step may use the other fields.
     task: u64,
     owner: u64,
     hit: Hit,
@@ -39,14 +40,14 @@ struct Noted {
 }
 
 #[map]
-static OVERFLOWS: PerCpuArray<Noted> = PerCpuArray::with_max_entries(1, 0);
+static OVERFLOWS: PerCpuArray<PendingSample> = PerCpuArray::with_max_entries(1, 0);
 
 /// The first step. `context` starts with the interrupted registers.
 #[inline(always)]
 pub fn note(context: *mut c_void, task: Task<false>, owner: Owner, events: u64) {
     let Some(noted) = entry(OVERFLOWS.get_ptr_mut(0)) else { return };
-    // It has come before the thread has moved on, or within the second step. To answer that with
-    // another copy could keep the thread there for good, so its events go to the next sample.
+    // This overflow came before the thread has moved on, or during the second step. Copying the
+    // stack again could keep the thread here forever, so the events go to the next sample.
     if noted.task == task.address() {
         noted.hit.events += events;
         return;
@@ -73,26 +74,26 @@ pub fn note(context: *mut c_void, task: Task<false>, owner: Owner, events: u64) 
     (noted.task, noted.owner) = (task.address(), owner.into());
 }
 
-/// The second step, if there has been a first.
+/// The second step, if a sample is pending.
 #[inline(always)]
 pub fn send_noted(context: *mut c_void) {
     let Some(noted) = entry(OVERFLOWS.get_ptr_mut(0)).filter(|noted| noted.task != 0) else {
         return;
     };
     send(context, noted);
-    // SAFETY: it writes only to `task`, and after all else: the next overflow can come at once.
+    // SAFETY: the instruction writes only to `task`. It is last, as an overflow can follow at once.
     unsafe {
         core::arch::asm!("*(u64 *)({} + 0) = {}", in(reg) &raw mut noted.task, in(reg) 0_u64);
     };
 }
 
 #[inline(always)]
-fn send(context: *mut c_void, noted: &mut Noted) {
-    let Some(trace) = super::draft(kind::RUNNING) else { return };
+fn send(context: *mut c_void, noted: &mut PendingSample) {
+    let Some(trace) = super::scratch_trace(kind::RUNNING) else { return };
     let (task, owner, hit) = (Task::at(noted.task as _), noted.owner as Owner, noted.hit);
     maps::add(&mut noted.hit.events, hit.events.wrapping_neg());
     super::describe(trace, kind::RUNNING, task, owner);
-    (trace.worth, trace.kernel_address) = (one_sample(hit.events), hit.kernel_address);
+    (trace.weight, trace.kernel_address) = (one_sample(hit.events), hit.kernel_address);
     if hit.kernel_address == 0 {
         trace.registers = noted.registers;
     }
@@ -105,7 +106,7 @@ fn send(context: *mut c_void, noted: &mut Noted) {
     } else if trace.has_user_mode != 0 {
         match slots::held_by(task.address()) {
             Some((_, slot)) if slot.late_sample.events == 0 => slot.late_sample = hit,
-            _ => super::lose(owner, &trace.worth),
+            _ => super::lose(owner, &trace.weight),
         }
         return;
     }
@@ -118,18 +119,19 @@ pub fn has_late_sample(cpu: &Cpu) -> bool {
     maps::slot(cpu.slot).is_some_and(|slot| slot.late_sample.events != 0)
 }
 
-/// Sends that sample. The thread is still within the switch in which it fell.
+/// Sends the sample in the running thread's slot. The thread is still inside the context switch in
+/// which the sample fell.
 #[inline(always)]
 pub fn send_late(context: *mut c_void) {
     let (task, Some(cpu)) = (Task::current(), maps::this_cpu()) else { return };
     if let Some(slot) = maps::slot(cpu.slot)
         && slot.late_sample.events != 0
         && slot.task == task.address()
-        && let Some(trace) = super::draft(kind::RUNNING)
+        && let Some(trace) = super::scratch_trace(kind::RUNNING)
     {
         let hit = core::mem::take(&mut slot.late_sample);
         super::describe(trace, kind::RUNNING, task, slot.owner);
-        (trace.worth, trace.kernel_address) = (one_sample(hit.events), hit.kernel_address);
+        (trace.weight, trace.kernel_address) = (one_sample(hit.events), hit.kernel_address);
         super::add_kernel_frames(trace, context);
         send_trace(kind::RUNNING);
     }

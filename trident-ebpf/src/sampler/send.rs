@@ -1,50 +1,55 @@
 //! Puts a trace into the ring, with the pages of the stack that may hold its callers.
 //!
-//! A page passes through a buffer that is not in vmalloc space, as the ring, per-CPU maps and
-//! interrupt stacks are. Linux 5.19 to 6.3 take a lock to check such a destination of user memory
-//! (`check_heap_object`), and hang if the interrupted code holds it.
+//! Each page is copied through a buffer outside vmalloc space, where the ring, per-CPU maps and
+//! interrupt stacks lie. Linux 5.19 to 6.3 take a lock to check a copy from user memory into
+//! vmalloc space (`check_heap_object`), and hang if the interrupted code holds that lock.
 
 use core::ffi::c_void;
 
 use aya_ebpf::{
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
     helpers::generated::{
-        bpf_get_smp_processor_id, bpf_map_lookup_elem, bpf_probe_read_kernel, bpf_probe_read_user,
-        bpf_ringbuf_reserve, bpf_ringbuf_submit,
+        bpf_map_lookup_elem, bpf_probe_read_kernel, bpf_probe_read_user, bpf_ringbuf_reserve,
+        bpf_ringbuf_submit,
     },
     macros::map,
     maps::{Array, HashMap, PerCpuArray, RingBuf},
 };
 use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, WANTED_PAGES, Wanted, kind};
 
-use crate::{constants::constant, kernel::Task, maps::entry};
+use crate::{
+    constants::constant,
+    kernel::{self, Task},
+    maps::{entry, opaque},
+};
 
-/// Nobody sleeps on this one: the collector looks ten times a second, or when `HURRY` rings.
+/// This ring wakes nobody. The collector reads it ten times a second, or when `TRACE_WAKEUPS` asks.
 #[map]
 static TRACES: RingBuf = RingBuf::with_byte_size(1, 0);
 #[map]
-static HURRY: RingBuf = RingBuf::with_byte_size(1, 0);
+static TRACE_WAKEUPS: RingBuf = RingBuf::with_byte_size(1, 0);
 #[map]
 static WANTED: HashMap<u32, Wanted> = HashMap::with_max_entries(1, 0);
-/// Userspace makes this an array of maps, with one of a single page for each CPU. So small a map
+/// Userspace turns this into an array of maps, with a one-page map for each CPU. A map that small
 /// comes from `kmalloc`.
 #[map]
 static BUFFERS: Array<u32> = Array::with_max_entries(1, 0);
 
 /// On x86-64 a function's saved registers can lie this far below the stack pointer.
 const RED_ZONE: u64 = 128;
-/// Of a stack that is too deep, so many pages come from its top.
+/// If a stack is too deep to copy whole, this many of the pages come from its top.
 const OUTER_PAGES: u64 = 16;
-/// A top that is further away is another stack's: this is a coroutine's, or one for signals.
-const DEEPEST: u64 = 1 << 32;
+/// A top that is further away belongs to another stack: the thread is running on a coroutine's
+/// stack or a signal stack.
+const MAX_DEPTH: u64 = 1 << 32;
 const UNKNOWN_STACK_PAGES: u64 = 16;
 const PROGRAM_COUNT: usize = 1024;
 
-/// The address space last sampled for a process id's low bits.
+/// The address space that was last sampled, by the low bits of the process id.
 static mut PROGRAMS: [u64; PROGRAM_COUNT] = [0; PROGRAM_COUNT];
 
-/// The pages to copy: `inner` from `bottom` up, the rest of `usual` from `top` down, and then the
-/// wanted ones up to `count`.
+/// The pages to copy: `inner` pages from `bottom` up, then pages from `top` down until there are
+/// `usual`, and then those in `WANTED` until there are `count`.
 #[repr(C)]
 struct Extent {
     bottom: u64,
@@ -59,28 +64,30 @@ struct Extent {
 #[map]
 static EXTENTS: PerCpuArray<Extent> = PerCpuArray::with_max_entries(3, 0);
 
-/// Sends the draft of that kind.
+/// Sends the scratch trace of this kind.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn send_trace(kind: u32) -> i32 {
-    let Some(trace) = super::draft(kind) else { return 0 };
+    let Some(trace) = super::scratch_trace(kind) else { return 0 };
     let is_new = plan_pages(kind) != 0;
     if !copy(trace) {
-        super::lose(trace.owner, &trace.worth);
+        super::lose(trace.owner, &trace.weight);
     }
-    // A new process's files must be opened while it lives.
+    // The collector must open a new process's files while that process is alive.
     if is_new || TRACES.query(BPF_RB_AVAIL_DATA.into()) > TRACES.query(BPF_RB_RING_SIZE.into()) / 4
     {
-        let _ = HURRY.output::<u64>(0, 0);
+        let _ = TRACE_WAKEUPS.output::<u64>(0, 0);
     }
     0
 }
 
-/// Fills in the extent, and says whether the process is running another program than it was.
+/// Fills in the extent. Returns one if the process is new, or has called exec since last time.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn plan_pages(kind: u32) -> i32 {
-    let (Some(trace), Some(extent)) = (super::draft(kind), entry(EXTENTS.get_ptr_mut(kind))) else {
+    let (Some(trace), Some(extent)) =
+        (super::scratch_trace(kind), entry(EXTENTS.get_ptr_mut(kind)))
+    else {
         return 0;
     };
     if kind == kind::BLOCKED || trace.has_user_mode == 0 {
@@ -112,13 +119,13 @@ extern "C" fn page_address(kind: u32, index: u64) -> u64 {
         // SAFETY: as in `plan_pages`.
         let wanted = unsafe { WANTED.get(extent.tid as u32) };
         wanted
-            .and_then(|own| own.pages.get(opaque(index - extent.usual) as usize))
+            .and_then(|wanted| wanted.pages.get(opaque(index - extent.usual) as usize))
             .map_or(0, |page| *page)
     }
 }
 
-/// The first thread's stack ends where the kernel began it. The C library puts any other thread's
-/// control block on top of its stack.
+/// The main thread's stack ends at `mm->start_stack`. The C library puts any other thread's control
+/// block at the top of its stack.
 #[inline(always)]
 fn find_extent(trace: &Trace, task: Task<false>, memory: u64) -> Extent {
     let pointer = trace.registers[constant!(OFFSETS.stacks.stack_pointer) as usize % 32];
@@ -127,30 +134,23 @@ fn find_extent(trace: &Trace, task: Task<false>, memory: u64) -> Extent {
         Task::<false>::at(memory as _).0.read(constant!(OFFSETS.stacks.mm_start_stack));
     let other: u64 = task.0.read(constant!(OFFSETS.stacks.task_thread_pointer));
     let depth = first.wrapping_sub(bottom).min(other.wrapping_sub(bottom));
-    let pages = if depth > DEEPEST { UNKNOWN_STACK_PAGES } else { depth / PAGE + 1 };
+    let pages = if depth > MAX_DEPTH { UNKNOWN_STACK_PAGES } else { depth / PAGE + 1 };
     let usual = pages.min(USUAL_PAGES as u64);
     let inner = if pages == usual { usual } else { usual - OUTER_PAGES };
     let top = bottom.wrapping_add(depth) & !(PAGE - 1);
     Extent { bottom, top, inner, usual, count: usual, tid: trace.tid.into() }
 }
 
-/// Hides a value from the compiler, which would otherwise lose what the verifier knows of it.
-#[inline(always)]
-pub fn opaque(mut value: u64) -> u64 {
-    // SAFETY: it changes nothing.
-    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value) };
-    value
-}
-
-/// This CPU's, or null. No two copies overlap: a wait's comes before its thread can be sampled.
+/// This CPU's buffer, or null. Two copies never overlap in time, because a wait's stack is copied
+/// before its thread can be sampled.
 #[inline(always)]
 fn buffer() -> *mut c_void {
     // SAFETY: both maps are arrays, whose keys have four bytes.
     unsafe {
-        let (cpu, first) = (bpf_get_smp_processor_id(), 0_u32);
-        let own =
+        let (cpu, first) = (kernel::cpu_number(), 0_u32);
+        let inner =
             bpf_map_lookup_elem((&raw const BUFFERS).cast_mut().cast(), (&raw const cpu).cast());
-        if own.is_null() { own } else { bpf_map_lookup_elem(own, (&raw const first).cast()) }
+        if inner.is_null() { inner } else { bpf_map_lookup_elem(inner, (&raw const first).cast()) }
     }
 }
 
@@ -163,7 +163,7 @@ fn copy(trace: &Trace) -> bool {
     if buffer.is_null() {
         return false;
     }
-    // The verifier follows each turn apart, and so sees a constant size.
+    // The verifier follows each iteration separately, and so sees a constant size.
     let mut room = 1;
     while opaque(room) < (USUAL_PAGES + WANTED_PAGES) as u64 && opaque(room) < count {
         room = opaque(room * 2);
@@ -181,7 +181,7 @@ fn copy(trace: &Trace) -> bool {
         while index < room {
             let page = pages.add(index as usize);
             let address = page_address(trace.kind, index);
-            // A page that was never touched is not there, and holds no caller.
+            // A page that was never touched cannot be read, but holds no caller either.
             let copied =
                 address != 0 && bpf_probe_read_user(buffer, PAGE as u32, address as _) == 0;
             if copied {

@@ -1,26 +1,29 @@
-//! Chooses waits by their length, at the switch that ends them.
+//! Samples waits in proportion to their length, at the switch that ends them.
 //!
-//! A wait's length is known only then, and the waiter's memory is not yet mapped then. So the CPU
-//! interrupts itself, which takes effect in `finish_task_switch`, with the waiter current.
+//! A wait's length is known only at that switch, when the waiter's memory is not yet mapped. So the
+//! CPU interrupts itself, which takes effect in `finish_task_switch`, with the waiter current.
 
 use core::ffi::c_void;
 
-use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns};
 use trident_ebpf::{
     Cpu, Owner,
-    stacks::{Worth, kind},
+    stacks::{SampleWeight, kind},
 };
 
 use super::{overflow, send::send_trace};
-use crate::{constants::constant, kernel::Task, maps};
+use crate::{
+    constants::constant,
+    kernel::{self, Task},
+    maps,
+};
 
-/// A thousand idle threads wait a thousand times as long as one. So for each so many waits that a
-/// CPU has sampled ahead of the rate, it chooses half as often…
+/// A thousand idle threads wait a thousand times as long as one. So a CPU halves its chance of
+/// sampling for every so many waits that it is ahead of the sampling rate…
 const WAITS_PER_HALVING: u64 = 8;
-/// …but not without end.
+/// …up to this many times.
 const MAX_HALVINGS: u64 = 24;
 
-/// Call after a switch that concerned a watched task.
+/// Call this after a switch to or from a watched task.
 #[inline(always)]
 pub fn consider(context: *mut c_void) {
     if needs_interrupt() != 0 && !super::interrupt_self(context) {
@@ -28,16 +31,16 @@ pub fn consider(context: *mut c_void) {
     }
 }
 
-/// Call at the interrupt.
+/// Call this in the interrupt.
 #[inline(always)]
 pub fn send_chosen(context: *mut c_void) {
     let task = Task::current();
     if let Some(state) = super::state().filter(|state| state.waiter == task.address())
-        && let Some(trace) = super::draft(kind::WOKEN)
+        && let Some(trace) = super::scratch_trace(kind::WOKEN)
     {
         state.waiter = 0;
         super::describe(trace, kind::WOKEN, task, state.owner as Owner);
-        trace.worth = state.wait;
+        trace.weight = state.wait;
         super::add_kernel_frames(trace, context);
         send_trace(kind::WOKEN);
     }
@@ -55,7 +58,7 @@ fn lose_chosen() {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn needs_interrupt() -> i32 {
-    // If the interrupt for the last one never came.
+    // A wait is still pending here only if its interrupt never came.
     lose_chosen();
     let Some(cpu) = maps::this_cpu() else { return 0 };
     (choose(cpu) | overflow::has_late_sample(cpu)).into()
@@ -66,24 +69,23 @@ fn choose(cpu: &mut Cpu) -> bool {
     let Some(state) = super::state() else { return false };
     let [blocked, queued] = core::mem::take(&mut cpu.waited);
     let (length, period) = (blocked + queued, u64::from(constant!(SETTINGS.wait_period_ns)));
-    // SAFETY: the helper has no preconditions.
-    let chance = u64::from(unsafe { bpf_get_prandom_u32() }) * period;
+    let chance = u64::from(kernel::random()) * period;
     if chance >> 32 >= length || !super::is_sampled(cpu.owner) {
         return false;
     }
-    // SAFETY: as above.
-    let now = unsafe { bpf_ktime_get_ns() };
+    let now = kernel::monotonic_ns();
     let ahead = state.calm_at.saturating_sub(now);
     let halvings = ahead.checked_div(period * WAITS_PER_HALVING).unwrap_or(0).min(MAX_HALVINGS);
-    // A moment within the period.
+    // A random moment within the period.
     let draw = chance >> (32 - halvings);
     if draw >= length {
         return false;
     }
     state.calm_at = now + ahead + period;
 
-    // A wait shorter than the period is chosen with the chance of its share, and stands for all of it.
-    state.wait = Worth { samples: 0, events: 0, blocked_ns: blocked, run_queue_ns: queued };
+    // A wait shorter than the period is chosen with the probability length / period, and then
+    // stands for a whole period.
+    state.wait = SampleWeight { samples: 0, events: 0, blocked_ns: blocked, run_queue_ns: queued };
     let period = period << halvings;
     if length < period {
         (state.wait.blocked_ns, state.wait.run_queue_ns) =

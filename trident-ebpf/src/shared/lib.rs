@@ -1,8 +1,8 @@
 //! The structs that the kernel programs share with userspace.
 //!
-//! Each watched thread has a *slot*: a [`Slot`] for what the scheduler says of it, a [`Row`] for
-//! each [`Phase`] and a [`Tally`] for each counter of each phase. These only ever grow, so
-//! userspace reads them from shared memory without a lock, and takes differences.
+//! Each watched thread has a *slot*: a [`Slot`] for the scheduler's totals, a [`Row`] for each
+//! [`CounterSet`], and a [`Tally`] for each counter of each set. These only ever grow, so userspace
+//! reads them from shared memory without a lock, and takes differences.
 
 #![no_std]
 
@@ -16,8 +16,8 @@ mod slot;
 pub mod stacks;
 
 pub use self::{
-    cpu::{Cpu, Phase, request, slice},
-    events::{Bell, NEWS_PATH, NEWS_PER_OWNER, News, bell},
+    cpu::{CounterSet, Cpu, request, slice},
+    events::{CGROUP_PATH_BYTES, CgroupEvent, EVENT_BYTES_PER_OWNER, Wakeup, wakeup},
     offsets::{MemoryOffsets, Offsets, WaitOffsets},
     overflow::{Overflow, Slotless},
     settings::{Constants, FIELD_MARK, Settings, VALUE_MARK, scope},
@@ -30,37 +30,38 @@ pub const MAX_COUNTERS: usize = 32;
 pub const MAX_TARGET_LEVEL: u32 = 32;
 /// The most cgroup hierarchies in which a task's owner is looked for.
 pub const MAX_HIERARCHIES: usize = 5;
-/// Process ids in one entry of the `MEMBERS` map, a byte each.
+/// The number of process ids in one entry of the `MEMBERS` map. Each takes a byte.
 pub const PIDS_PER_PAGE: u32 = 4096;
-/// Slots that one run of the `stock` program frees.
-pub const STOCK_BATCH: u32 = 128;
+/// The slots that one run of `trident_setup` adds to the free list.
+pub const SETUP_BATCH: u32 = 128;
 
-/// Entries in the cache of cgroups' owners, and those that one run of the `forget` program clears.
-pub const KNOWN_CGROUPS: u32 = 8192;
-pub const FORGET_BATCH: u32 = 256;
+/// The size of the cache of cgroups' owners, and how many one run of `trident_uncache` clears.
+pub const OWNER_CACHE_ENTRIES: u32 = 8192;
+pub const UNCACHE_BATCH: u32 = 256;
 
-/// The three sets of counters that a CPU runs, as indices.
+/// The three groups in a [`CounterSet`], as indices.
 pub const SOFTWARE: usize = 0;
 pub const STEADY: usize = 1;
 pub const ROTATING: usize = 2;
-/// In [`Row::missed_ns`], for slices whose start was not seen: the hardware counters missed it,
-/// and the software ones but for page faults.
+/// Further indices of [`Row::missed_ns`], for slices whose start was not seen. The first is the
+/// time that the hardware counters missed, and the second the time that the software counters other
+/// than page faults missed.
 pub const UNSEEN: usize = 3;
 pub const UNSEEN_SOFTWARE: usize = 4;
 
-/// What a task is charged to, counted from 1: a job or, where jobs come and go, one cgroup of it.
+/// What a task is charged to, counted from 1. It is a job, or under `--jobs` one cgroup of a job.
 pub type Owner = u32;
 pub const NOBODY: Owner = 0;
-/// Where jobs come and go: the rest of the node.
+/// Under `--jobs`, the owner of the tasks outside any job.
 pub const OTHER: Owner = 1;
 
-/// A cgroup's key in `TARGETS`. Its id is unique only within its hierarchy, which is given by its
-/// place in [`Settings::hierarchy_ids`].
+/// A cgroup's key in `TARGETS`. Its id is unique only within its hierarchy, so the key includes the
+/// hierarchy's index in [`Settings::hierarchy_ids`].
 pub const fn cgroup_key(hierarchy: usize, id: u64) -> u64 {
     (hierarchy as u64) << 44 | id
 }
 
-/// The slot for what a job counted over slices that were not read one by one.
+/// The slot for a job's counts from slices that were not read individually.
 pub const fn pool_slot(owner: Owner) -> u32 {
     owner * 2
 }
@@ -78,14 +79,14 @@ pub mod wait {
     pub const REMOTE_FILE: u32 = 2;
     /// An IP socket.
     pub const SOCKET: u32 = 3;
-    /// A futex that may be anything: a condition, a barrier, a pool's idle worker.
+    /// A futex of unknown purpose, such as a condition variable, a barrier or an idle worker's.
     pub const FUTEX: u32 = 4;
     /// A contended mutex, or a lock on a file.
     pub const LOCK: u32 = 5;
     pub const KINDS: usize = 6;
 }
 
-/// How a system call blocks: the values of `CALLS`, by the call's number.
+/// What a system call blocks on: the values of `CALLS`, which is indexed by the call's number.
 pub mod call {
     pub const OTHER: u8 = 0;
     /// On the descriptor in its first argument.
@@ -105,16 +106,16 @@ pub mod call {
     pub const FUTEXES: u8 = 10;
     /// On the pages of a file that its arguments do not show.
     pub const PAGES: u8 = 11;
-    /// On 32-bit x86: the socket call, or the System V one, that its first argument names.
+    /// 32-bit x86's `socketcall` and `ipc`, whose first argument names the real call.
     pub const SOCKETCALL: u8 = 12;
     pub const IPC: u8 = 13;
     pub const NUMBERS: usize = 512;
-    /// For the machine's own programs, and for 32-bit ones.
+    /// One table for native programs, and one for 32-bit programs.
     pub type Tables = [[u8; NUMBERS]; 2];
 }
 
 /// The totals that the kernel keeps for each task, in the order of [`Sched::totals`]: bytes read
 /// and written, calls to read and write, bytes from and to storage, and major and minor faults.
 pub const TASK_TOTALS: usize = 8;
-/// Where the bytes from storage are among them; those to storage follow.
+/// The index of the bytes read from storage among those totals. The bytes written follow.
 pub const STORAGE_BYTES: usize = 4;

@@ -1,11 +1,11 @@
-//! The places of the kernel's fields, which userspace finds and the programs read.
+//! The offsets of the kernel's fields, which userspace finds and the programs use.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::{MAX_HIERARCHIES, TASK_TOTALS, stacks};
 
-/// Where this kernel keeps the fields that the programs read, in bytes, from its BTF. Zero stands
-/// for a field that it lacks, where the comment allows that.
+/// Offsets in bytes, from the running kernel's BTF. Where a comment allows it, zero means that the
+/// kernel lacks the field.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Offsets {
@@ -16,7 +16,7 @@ pub struct Offsets {
     pub task_leader: u32,
     pub task_parent: u32,
     pub task_cred: u32,
-    /// The real group id follows it.
+    /// The offset of the real user id, which the real group id follows.
     pub cred_uid: u32,
     pub task_start_time: u32,
     pub task_thread_pid: u32,
@@ -52,19 +52,20 @@ pub struct Offsets {
     pub pid_numbers: u32,
     /// Each is zero if the kernel does not keep that total.
     pub task_totals: [u32; TASK_TOTALS],
-    /// Among the arguments of `block_getrq`, which began with the queue before Linux 5.11.
+    /// The `bio` among the arguments of `block_getrq`, where the queue came first before Linux
+    /// 5.11.
     pub request_bio: u32,
     pub bio_operation: u32,
     /// Both zero if the kernel lacks either.
     pub task_signal: u32,
     pub signal_oom_mm: u32,
-    /// Each of these is all zero if the kernel lacks any of it.
+    /// Each of these groups is all zero if the kernel lacks any of its fields.
     pub waits: WaitOffsets,
     pub memory: MemoryOffsets,
     pub stacks: stacks::StackOffsets,
 }
 
-/// The way from a task to the system call that it is in, and to the file that it is for.
+/// The offsets that lead from a task to its current system call, and to that call's file.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct WaitOffsets {
@@ -73,11 +74,12 @@ pub struct WaitOffsets {
     pub task_stack: u32,
     pub task_memory: u32,
     pub task_jobctl: u32,
-    /// The word that tells a 32-bit system call, and its bit.
+    /// The word that marks a 32-bit system call, and the bit in it.
     pub task_compat: u32,
     pub compat_mask: u32,
     pub compat_arguments: [u32; 3],
-    /// From the stack's base to the user's registers, for a kernel without the helper.
+    /// From the base of the kernel stack to the user's registers, where `bpf_task_pt_regs` is
+    /// missing.
     pub stack_regs: u32,
     pub regs_call: u32,
     pub regs_arguments: [u32; 3],
@@ -103,20 +105,20 @@ pub struct WaitOffsets {
     pub area_start: u32,
     pub area_end: u32,
     pub area_file: u32,
-    /// Of a `wait_page_queue`.
+    /// In a `wait_page_queue`.
     pub waiter_page: u32,
     pub waiter_task: u32,
     pub waiter_entry: u32,
     pub page_mapping: u32,
     pub mapping_inode: u32,
-    /// Of a `poll_table_entry`, and of the `poll_wqueues` that it points to.
+    /// In a `poll_table_entry`, and in the `poll_wqueues` that it points to.
     pub polled_file: u32,
     pub polled_queues: u32,
     pub polled_entry: u32,
     pub queues_task: u32,
 }
 
-/// The way from a task to the size of its memory.
+/// The offsets that lead from a task to the size of its memory.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct MemoryOffsets {

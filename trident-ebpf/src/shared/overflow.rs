@@ -2,12 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// A thread that has no slot, by its id. The numbers are the low bits of the kernel's totals.
+/// The baselines of a thread that has no slot. They are the low bits of the kernel's totals.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Slotless {
     pub owner: u16,
-    /// Zero unless it is blocked.
+    /// Zero unless the thread is blocked.
     pub wait: u8,
     pub migrations: u8,
     pub delay: u32,
@@ -17,23 +17,23 @@ pub struct Slotless {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Overflow {
-    /// Counted only where jobs share the slots.
+    /// The slots that the owner holds. They are counted only if several jobs share the slots.
     pub slots: u64,
-    /// Its threads that have none.
+    /// The owner's threads that have no slot.
     pub threads: u64,
-    /// For each kind of [`wait`](crate::wait), and for I/O wait: the sum of an [`Overflow::edge`] for each
-    /// wait's start, less one for each end. One word, so that it is read whole.
+    /// For each kind of [`wait`](crate::wait), and for I/O wait: the sum of an [`Overflow::edge`]
+    /// for each wait's start, minus one for each wait's end. Each is one word, to be read whole.
     pub waits: [u64; 8],
 }
 
 impl Overflow {
     pub const IO_WAIT: usize = 7;
-    /// The low bits of a word count the threads that are waiting; the rest is time, in ticks of
-    /// 2 to this power of nanoseconds.
+    /// The low `COUNT_BITS` of a word count the threads that are waiting. The rest is time, in
+    /// units of 2^`TICK_BITS` nanoseconds.
     const COUNT_BITS: u32 = 22;
     const TICK_BITS: u32 = 16;
 
-    /// One thread more, and less this time by the monotonic clock.
+    /// Adds one waiting thread, and subtracts this time of the monotonic clock.
     pub const fn edge(time_ns: u64) -> u64 {
         1_u64.wrapping_sub(time_ns >> Self::TICK_BITS << Self::COUNT_BITS)
     }
@@ -43,7 +43,8 @@ impl Overflow {
         word.wrapping_sub((word % (1 << Self::COUNT_BITS)).wrapping_mul(Self::edge(time_ns)))
     }
 
-    /// The nanoseconds of waiting between two such totals, unless the second is the lower.
+    /// The nanoseconds of waiting between two results of [`Self::ended`], unless the second is
+    /// lower.
     pub const fn waited_ns(before: u64, after: u64) -> Option<u64> {
         let more = after.wrapping_sub(before);
         if more.cast_signed() < 0 {

@@ -7,14 +7,14 @@ use super::{MAX_COUNTERS, Owner};
 pub const PAGE: u64 = 4096;
 /// A stack is copied whole if it has no more pages than this, and otherwise at both its ends.
 pub const USUAL_PAGES: usize = 64;
-/// Userspace can ask for so many further pages of a thread, where its unwinding fell short.
+/// Where unwinding fell short, userspace can ask for this many further pages of a thread's stack.
 pub const WANTED_PAGES: usize = 192;
 pub const WANTING_THREADS: u32 = 1024;
 /// The kernel's default `perf_event_max_stack`.
 pub const KERNEL_FRAMES: usize = 127;
 /// The words of `pt_regs` that hold registers on either architecture.
 pub const REGISTERS: usize = 33;
-/// A trace has room for so many of its thread's supplementary groups.
+/// The most supplementary groups of its thread that a trace holds.
 pub const GROUPS: usize = 127;
 /// In [`Trace::counts`]: the counter could not be read.
 pub const UNCOUNTED: u64 = u64::MAX;
@@ -23,22 +23,23 @@ pub const UNCOUNTED: u64 = u64::MAX;
 pub mod kind {
     /// The sampled event has overflowed.
     pub const RUNNING: u32 = 0;
+    /// A sampled wait has ended.
     pub const WOKEN: u32 = 1;
-    /// The collector asked, and must read the stack itself.
+    /// The thread is still blocked when the run ends. The collector must read its stack itself.
     pub const BLOCKED: u32 = 2;
 }
 
 /// What a sample stands for.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Worth {
+pub struct SampleWeight {
     pub samples: u64,
     pub events: u64,
     pub blocked_ns: u64,
     pub run_queue_ns: u64,
 }
 
-/// Where a counter overflowed, and after how many events. They are zero if it has not.
+/// Where a counter overflowed, and after how many events. `events` is zero if it has not.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Hit {
@@ -47,7 +48,8 @@ pub struct Hit {
     pub kernel_address: u64,
 }
 
-/// A CPU's samples come much faster than the rate: the last few stood for so many events, in so long.
+/// Reports that a CPU's samples come much faster than the sampling rate, with the events and the
+/// time that the last few covered.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Burst {
@@ -60,19 +62,19 @@ pub struct Burst {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Groups {
-    /// It can be more than [`GROUPS`].
+    /// The true number, which can be more than [`GROUPS`].
     pub count: u32,
     pub ids: [u32; GROUPS],
 }
 
 impl Groups {
-    /// In the kernel's order, which is ascending.
+    /// The groups that fitted, in the kernel's order, which is ascending.
     #[must_use]
     pub fn first(&self) -> &[u32] {
         &self.ids[..GROUPS.min(self.count as usize)]
     }
 
-    /// Whether `list` agrees with all that this says.
+    /// Whether `list` can be the full list of these groups.
     #[must_use]
     pub fn may_be(&self, list: &[u32]) -> bool {
         if self.count as usize > GROUPS {
@@ -88,7 +90,7 @@ impl Groups {
 pub struct Trace {
     /// By the monotonic clock.
     pub time_ns: u64,
-    pub worth: Worth,
+    pub weight: SampleWeight,
     pub kind: u32,
     pub owner: Owner,
     pub pid: u32,
@@ -99,23 +101,24 @@ pub struct Trace {
     /// Zero for a kernel thread, and for one that has given up its memory to exit.
     pub has_user_mode: u32,
     pub kernel_frames: u32,
-    /// The counters of this [`Phase::row`](crate::Phase::row) made `counts` in the last
-    /// `counted_ns`: since this CPU's last sample or cut, whichever came later.
+    /// The counter set of this [`row`](crate::CounterSet::row) counted `counts` in the last
+    /// `counted_ns`, which is the time since this CPU's last sample or cut, whichever came later.
     pub row: u64,
     pub counted_ns: u64,
     pub counts: [u64; MAX_COUNTERS],
-    /// Those of user mode.
+    /// The user-mode registers.
     pub registers: [u64; REGISTERS],
-    /// Unless it is zero, the sample fell here, and `kernel` is from the interrupt that followed.
+    /// If this is non-zero, the sample fell at this address, and `kernel` was unwound from the
+    /// interrupt that followed.
     pub kernel_address: u64,
-    /// From the innermost.
+    /// The kernel's call stack, innermost frame first.
     pub kernel: [u64; KERNEL_FRAMES],
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Page {
-    /// Zero if there is no copy.
+    /// Zero if the page was not copied.
     pub address: u64,
     pub words: [u64; 512],
 }
@@ -128,7 +131,8 @@ pub struct Wanted {
     pub pages: [u64; WANTED_PAGES],
 }
 
-/// The way from a task to the top of its stack, and to its groups. All zero unless stacks are sampled.
+/// The offsets that lead from a task to the top of its stack, and to its groups. They are all zero
+/// unless call stacks are sampled.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct StackOffsets {
@@ -138,6 +142,6 @@ pub struct StackOffsets {
     pub cred_groups: u32,
     pub groups_count: u32,
     pub groups_ids: u32,
-    /// Among [`Trace::registers`], in words.
+    /// The index of the stack pointer in [`Trace::registers`].
     pub stack_pointer: u32,
 }

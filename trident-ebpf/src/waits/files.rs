@@ -1,4 +1,5 @@
-//! What a wait for a file is: for a disk, a remote file system, the network, or none of these.
+//! Tells whether a wait on a file is for a disk, a remote file system, the network, or none of
+//! these.
 
 use trident_ebpf::wait;
 
@@ -16,7 +17,7 @@ pub struct Table {
 }
 
 impl Table {
-    /// A null pointer on the way reads as zero, and so gives an empty table.
+    /// A null pointer on this path reads as zero, and so gives an empty table.
     #[inline(always)]
     pub fn of(task: Task<false>) -> Self {
         let files = Pointer::<false>(task.0.read(at!(task_files)));
@@ -50,7 +51,7 @@ pub extern "C" fn of_file(address: u64) -> u32 {
         0o14 => {
             let socket = Pointer::<false>(file.read(at!(file_private)));
             let sock = Pointer::<false>(socket.read(at!(socket_sock)));
-            // Of the families `AF_INET` and `AF_INET6`, and not one within this machine.
+            // Only `AF_INET` and `AF_INET6` count. The other families stay within this machine.
             let is_network = matches!(sock.read::<u16>(at!(sock_family)), 2 | 10)
                 && sock.read::<u8>(at!(sock_state)) != TCP_LISTEN;
             if is_network { wait::SOCKET } else { wait::SLEEP }
@@ -61,7 +62,7 @@ pub extern "C" fn of_file(address: u64) -> u32 {
     }
 }
 
-/// While a path is looked up or opened, the task points to where the walk has got.
+/// While a task looks up or opens a path, its `nameidata` points to the mount that it has reached.
 #[inline(never)]
 pub fn of_path(task: Task<false>) -> u32 {
     let Some(walk) = task.0.follow(at!(task_nameidata)) else { return wait::SLEEP };
@@ -69,7 +70,7 @@ pub fn of_path(task: Task<false>) -> u32 {
     remote_or(Pointer(mount.read(at!(mount_super))), wait::SLEEP)
 }
 
-/// [`wait::REMOTE_FILE`] if that is what the file system has, and else `otherwise`.
+/// [`wait::REMOTE_FILE`] for a network or FUSE file system, and `otherwise` for any other.
 #[inline(always)]
 pub fn remote_or(super_block: Probed, otherwise: u32) -> u32 {
     match super_block.read::<u32>(at!(super_magic)) {

@@ -1,8 +1,8 @@
-//! What a thread that is blocking will wait for, told from its system call and that call's file.
+//! Tells what a blocking thread will wait for, from its system call and that call's file.
 //!
 //! The kernel's `in_iowait` alone cannot tell a disk from NFS, and misses sockets, FUSE and locks.
 //!
-//! The deepest calls here are the eighth frame of a program, which is all that a verifier allows.
+//! The deepest calls here are in a program's eighth frame, the last that Linux up to 6.12 allows.
 
 use aya_ebpf::helpers::{bpf_probe_read_user, bpf_task_pt_regs};
 use trident_ebpf::{STORAGE_BYTES, call, wait};
@@ -24,16 +24,16 @@ mod stack;
 
 type Probed = Pointer<false>;
 
-/// Finding the file takes ten helper calls, so the answer serves for the waits that follow within
-/// this time in the same call on the same descriptor. Not for longer, as its number is reused.
-const ALIKE_NS: u64 = 200_000;
-/// Above a slot's number: the nanoseconds for which an answer serves longer in a storm.
+/// Finding the file takes ten helper calls, so the answer is reused for waits that follow within
+/// this time in the same call on the same descriptor. It is short, as descriptors are reused too.
+const REUSE_NS: u64 = 200_000;
+/// In the upper half of `Cpu::blocking`: the nanoseconds that a storm adds to [`REUSE_NS`].
 pub const IN_STORM: u64 = 10_000_000 << 32;
-/// In place of a kind of wait, until it is known what the I/O is for.
+/// A provisional kind of wait for asynchronous I/O, which [`resolve`] replaces.
 const ASYNCHRONOUS: u32 = wait::KINDS as u32;
-/// For so long after a thread has submitted I/O to a disk, it may be waiting for that.
+/// For this long after a thread has submitted I/O to a disk, it may be waiting for that I/O.
 const IN_FLIGHT_NS: u64 = 1_000_000_000;
-/// The value that glibc's and Rust's mutexes wait on, and their conditions do only by chance.
+/// glibc's and Rust's mutexes wait on this futex value. Condition variables do so only by chance.
 const CONTENDED: u32 = 2;
 const FUTEX_LOCK_PI: u64 = 6;
 const FUTEX_LOCK_PI2: u64 = 13;
@@ -41,7 +41,7 @@ const FUTEX_LOCK_PI2: u64 = 13;
 const STOPPED: u32 = 0x4 | 0x8;
 const FROZEN: u32 = 1 << 23;
 
-/// Notes the kind of wait of the current task. `blocking` is the number of its slot.
+/// Records the kind of wait of the current task. The lower half of `blocking` is its slot.
 #[inline(always)]
 pub fn classify(blocking: u64, task: Task<true>) {
     if at!(task_files) == 0 {
@@ -63,17 +63,17 @@ fn classify_call<const TYPED: bool>(blocking: u64, registers: Pointer<TYPED>) {
     let Some(slot) = maps::slot(number) else { return };
     let call: u32 = registers.read(at!(regs_call));
     let key = (u64::from(call) << 32) ^ registers.read::<u64>(at!(regs_arguments[0]));
-    if key != slot.last_call || slot.blocked_since >= slot.alike_until + (blocking >> 32) {
+    if key != slot.last_call || slot.blocked_since >= slot.wait_valid_until + (blocking >> 32) {
         slot.last_call = key;
         look_at_call(number);
     }
 }
 
-/// A kind of wait, and 1 if that answer serves for [`ALIKE_NS`], or else 0.
+/// A kind of wait, and 1 if the answer can be reused for [`REUSE_NS`] or 0 if not.
 #[derive(Clone, Copy)]
 struct Answer(u32, u32);
 
-/// The kind of wait of a task that is blocked, and not the current one.
+/// The kind of wait of a blocked task other than the current one.
 #[inline(always)]
 pub fn kind_of(task: Task<false>) -> u32 {
     if at!(task_files) == 0 {
@@ -95,7 +95,7 @@ fn of_task(task: Task<false>) -> Answer {
 extern "C" fn look_at_call(number: u32) -> i32 {
     let Some(slot) = maps::slot(number) else { return 0 };
     let task = Task::current();
-    let Answer(kind, serves) = of_task(task);
+    let Answer(kind, reusable) = of_task(task);
     // Only an overflow slot has no task.
     if slot.task == 0 {
         return slotless::block_slotless(task.address(), resolve(kind, storage_bytes(task) != 0));
@@ -106,11 +106,11 @@ extern "C" fn look_at_call(number: u32) -> i32 {
         slot.submitted_at = now;
     }
     slot.wait = resolve(kind, slot.submitted_at != 0 && now < slot.submitted_at + IN_FLIGHT_NS);
-    slot.alike_until = now + u64::from(serves) * ALIKE_NS;
+    slot.wait_valid_until = now + u64::from(reusable) * REUSE_NS;
     0
 }
 
-/// An [`Answer`] in one word.
+/// Returns an [`Answer`], packed into one word.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn answer(address: u64) -> u64 {
@@ -121,7 +121,7 @@ extern "C" fn answer(address: u64) -> u64 {
     }
     let registers = Pointer::<false>(task.registers() as *const u8);
     let number: u32 = registers.read(at!(regs_call));
-    // It is in no call.
+    // The thread is not in a system call.
     if number.cast_signed() < 0 {
         return stack::of_fault(task).into();
     }
@@ -135,12 +135,13 @@ extern "C" fn answer(address: u64) -> u64 {
         let offsets = [at!(regs_arguments[0]), at!(regs_arguments[1]), at!(regs_arguments[2])];
         (&CALLS[0], offsets.map(read))
     };
-    // SAFETY: a reference is valid to read. Volatile, as userspace fills the table in.
+    // SAFETY: a reference is valid to read. The read is volatile, as userspace fills the table in.
     let kind =
         unsafe { core::ptr::read_volatile(&raw const table[number as usize % call::NUMBERS]) };
     let kind = if (number as usize) < call::NUMBERS { kind } else { call::OTHER };
     let packed = of_call(kind.into(), arguments[0], arguments[1], arguments[2], address);
-    // A 32-bit call's descriptor is not in the register that tells alike calls.
+    // A 32-bit call's descriptor is not in the register that `classify_call` compares, so its
+    // answer is never reused.
     if is_32_bit { u64::from(packed as u32) } else { packed }
 }
 
@@ -148,9 +149,9 @@ extern "C" fn answer(address: u64) -> u64 {
 #[inline(never)]
 extern "C" fn of_call(kind: u32, first: u64, second: u64, third: u64, address: u64) -> u64 {
     let task = Task::<false>::at(address as *const u8);
-    // Only its memory can be read.
+    // Only the current task's user memory can be read.
     let is_current = address == Task::current().address();
-    let Answer(found, serves) = match kind as u8 {
+    let Answer(found, reusable) = match kind as u8 {
         call::FILE => Answer(files::of_descriptor(address, first as u32), 1),
         call::SENDFILE => Answer(of_copy(task, first as u32, second as u32), 0),
         call::SPLICE => Answer(of_copy(task, first as u32, third as u32), 0),
@@ -163,18 +164,21 @@ extern "C" fn of_call(kind: u32, first: u64, second: u64, third: u64, address: u
         }
         call::REAP => Answer(ASYNCHRONOUS, 1),
         call::PAGES if task.in_iowait() => Answer(stack::of_page(task), 0),
-        // But for `SYS_ACCEPT` and `SYS_ACCEPT4`.
+        // `SYS_ACCEPT` and `SYS_ACCEPT4` only wait for clients.
         call::SOCKETCALL if is_current && first != 5 && first != 18 => {
             // SAFETY: the helper takes any address.
             let descriptor = unsafe { bpf_probe_read_user(second as *const u32) };
-            Answer(descriptor.map_or(wait::SLEEP, |own| files::of_descriptor(address, own)), 0)
+            Answer(
+                descriptor.map_or(wait::SLEEP, |number| files::of_descriptor(address, number)),
+                0,
+            )
         }
         // `SEMOP` and `SEMTIMEDOP`.
         call::IPC if matches!(first as u16, 1 | 4) => Answer(wait::LOCK, 0),
-        // A path is another one each time.
+        // Each call may name another path, so the answer is not reused.
         _ => Answer(files::of_path(task), 0),
     };
-    u64::from(serves) << 32 | u64::from(found)
+    u64::from(reusable) << 32 | u64::from(found)
 }
 
 #[inline(always)]
@@ -187,8 +191,8 @@ fn storage_bytes(task: Task<false>) -> u64 {
     task.total::<STORAGE_BYTES>() + task.total::<{ STORAGE_BYTES + 1 }>()
 }
 
-/// A wait for asynchronous I/O is for a disk if the thread has `submitted` I/O to one. The kernel
-/// calls it I/O wait even if it is for a timer.
+/// A wait for asynchronous I/O is for a disk only if the thread has `submitted` I/O to one. The
+/// kernel marks it as I/O wait even if it is for a timer.
 #[inline(always)]
 fn resolve(kind: u32, submitted: bool) -> u32 {
     match kind {
@@ -198,8 +202,8 @@ fn resolve(kind: u32, submitted: bool) -> u32 {
     }
 }
 
-/// Of a copy between two descriptors. A wait for storage is an I/O wait; any other is for the end
-/// that is furthest away.
+/// The kind of wait of a copy between two descriptors. The kernel marks a wait for storage as I/O
+/// wait. Any other wait is taken to be for the more remote end.
 #[inline(never)]
 fn of_copy(task: Task<false>, one: u32, other: u32) -> u32 {
     let ends = 1_u32 << (files::of_descriptor(task.address(), one) % 8)

@@ -1,34 +1,34 @@
-//! Whether a set of descriptors, as `poll`, `select` or `epoll` waits on it, holds an IP socket.
+//! Tells whether the descriptors that `poll`, `select` or `epoll` waits on include an IP socket.
 //!
-//! A set is searched in batches, each by a global function, which the verifier checks only once.
-//! A search of 1,000 descriptors takes 0.3 ms, so each CPU gives searches only a share of its time.
-//! Past that, a thread's last answer for the same set serves again.
+//! A set is searched in batches, each by a global function, which the verifier checks only once. A
+//! search of 1,000 descriptors takes 0.3 ms, so each CPU gives searches only a share of its time.
+//! When that is used up, a thread's last answer for the same set is reused.
 //!
-//! An `epoll` instance can be a member of a set. The search notes those that it meets, and goes
-//! through them afterwards.
+//! An `epoll` instance can be a member of a set. The search queues the instances that it meets, and
+//! goes through them afterwards.
 
-use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_user};
+use aya_ebpf::helpers::bpf_probe_read_user;
 use trident_ebpf::{call, wait};
 
 use super::files::{Table, of_file};
 use crate::{
-    kernel::{Pointer, Task},
+    kernel::{self, Pointer, Task},
     maps,
 };
 
-/// Together they cover 1,024 descriptors, which is all that `select` can name.
+/// The batches cover 1,024 descriptors, which is all that `select` can name.
 const BATCH: u32 = 32;
 const BATCHES: u32 = 32;
-/// Searches take one part in so many of a CPU's time, and can run this far ahead of that.
+/// Searches may take 1/`SHARE` of a CPU's time, and be `AHEAD_NS` in debt to that budget.
 const SHARE: u64 = 200;
 const AHEAD_NS: u64 = 500_000_000;
-/// So many descriptors are looked at where there is neither time nor an earlier answer.
-const GLANCE: u32 = 4;
-/// In place of a position in a tree.
+/// This many descriptors are examined when there is neither time left nor an earlier answer.
+const MIN_DESCRIPTORS: u32 = 4;
+/// Special values of a position in an instance's tree.
 const NOT_FOUND: u64 = 0;
 const FOUND: u64 = 1;
 const NONE_LEFT: u64 = 2;
-/// A position in a tree is a node's address, with in its low bits the children that are done.
+/// A position is a node's address, whose low bits say which children have been searched.
 const LEFT_DONE: u64 = 1;
 const BOTH_DONE: u64 = 2;
 /// The members of `struct rb_node` after its parent.
@@ -36,34 +36,34 @@ const RIGHT: u32 = 8;
 const LEFT: u32 = 16;
 const ANSWER_BITS: u32 = 10;
 
-/// Each is a hash of a thread and a set, with the answer in its lowest bit.
+/// Earlier answers. Each is a hash of a thread and a set, with the answer in its lowest bit.
 static mut ANSWERS: [u64; 1 << ANSWER_BITS] = [0; 1 << ANSWER_BITS];
 
 /// The kind of wait of `task` in a `call` with these arguments. Unless that is `EPOLL`, the task
 /// must be the current one.
 #[inline(always)]
 pub fn of_set(task: Task<false>, call: u8, [first, second, third]: [u64; 3]) -> u32 {
-    rationed(
+    within_budget(
         task,
         if call == call::SELECT { second } else { first },
         #[inline(always)]
-        |most| {
+        |limit| {
             let found = match call {
-                call::POLL => in_batches(most.min(second as u32), |from, count| {
+                call::POLL => in_batches(limit.min(second as u32), |from, count| {
                     polled_socket(first, from, count)
                 }),
-                // A glance takes in a whole batch, as such a set is seldom dense.
-                call::SELECT => in_batches(most.max(BATCH).min(first as u32), |from, count| {
+                // At least one whole batch is searched, as the set of `select` is seldom dense.
+                call::SELECT => in_batches(limit.max(BATCH).min(first as u32), |from, count| {
                     selected_socket(second, third, from, count)
                 }),
                 _ => is_socket(Table::of(task).file(first as u32)),
             };
-            found || noted_socket(most)
+            found || noted_socket(limit)
         },
     )
 }
 
-/// Notes the file if it is an `epoll` instance.
+/// Also queues the file if it is an `epoll` instance.
 #[inline(always)]
 fn is_socket(file: u64) -> bool {
     let kind = of_file(file);
@@ -81,34 +81,35 @@ extern "C" fn note_instance(file: u64) -> i32 {
         && let root @ 1.. = instance.read::<u64>(at!(epoll_root))
         && let Some(cpu) = maps::this_cpu()
     {
-        // The last four are kept.
-        let [first, second, third, _] = cpu.noted_trees;
-        cpu.noted_trees = [root, first, second, third];
+        // Only the last four are kept.
+        let [first, second, third, _] = cpu.pending_epolls;
+        cpu.pending_epolls = [root, first, second, third];
     }
     0
 }
 
-/// The kind of wait of `task` on the set that is known by `name`. `has_socket` searches it, up to
-/// the number of descriptors that it is given.
+/// The kind of wait of `task` on the set that `name` identifies. `has_socket` searches the set, up
+/// to the number of descriptors that it is given.
 #[inline(always)]
-fn rationed(task: Task<false>, name: u64, has_socket: impl FnOnce(u32) -> bool) -> u32 {
+fn within_budget(task: Task<false>, name: u64, has_socket: impl FnOnce(u32) -> bool) -> u32 {
     let Some(cpu) = maps::this_cpu() else { return wait::SLEEP };
     let hash = (task.address() ^ name << 20).wrapping_mul(0x9E37_79B9_7F4A_7C15) & !1;
-    // SAFETY: the index is in range, an answer is one word, and the helper has no preconditions.
+    // SAFETY: the index is in range, and an answer is one word.
     let found = unsafe {
         let answer = &raw mut ANSWERS[(hash >> (64 - ANSWER_BITS)) as usize];
-        let (earlier, start) = (answer.read_volatile(), bpf_ktime_get_ns());
-        let has_time = cpu.searches_paid_at < start + AHEAD_NS;
+        let (earlier, start) = (answer.read_volatile(), kernel::monotonic_ns());
+        let has_time = cpu.search_debt_until < start + AHEAD_NS;
         if !has_time && earlier & !1 == hash {
             earlier & 1 != 0
         } else {
-            cpu.noted_trees = [NOT_FOUND; 4];
-            maps::lend(cpu);
-            let found = has_socket(opaque(if has_time { BATCH * BATCHES } else { GLANCE }));
+            cpu.pending_epolls = [NOT_FOUND; 4];
+            maps::mark_shared(cpu);
+            let found =
+                has_socket(opaque(if has_time { BATCH * BATCHES } else { MIN_DESCRIPTORS }));
             if has_time {
-                // Any longer, and a hypervisor has taken the CPU away.
-                let cost = (bpf_ktime_get_ns() - start).min(1_000_000);
-                cpu.searches_paid_at = cpu.searches_paid_at.max(start) + SHARE * cost;
+                // A longer search means that a hypervisor took the CPU away.
+                let cost = (kernel::monotonic_ns() - start).min(1_000_000);
+                cpu.search_debt_until = cpu.search_debt_until.max(start) + SHARE * cost;
             }
             answer.write_volatile(hash | u64::from(found));
             found
@@ -129,14 +130,14 @@ fn in_batches(count: u32, has_socket: impl Fn(u32, u32) -> u32) -> bool {
     false
 }
 
-/// Keeps the compiler from making one bound of two, of which older verifiers lose track.
+/// Keeps the compiler from merging two loop bounds, which older verifiers then lose track of.
 #[inline(always)]
 fn opaque(value: u32) -> u32 {
     // SAFETY: a reference is valid to read.
     unsafe { core::ptr::read_volatile(&raw const value) }
 }
 
-/// Reads onto the task's own stack, which no kernel takes a lock to check: see `sampler::send`.
+/// Reads onto the task's kernel stack, which no kernel takes a lock to check: see `sampler::send`.
 #[inline(always)]
 fn user_word(address: u64) -> Option<u32> {
     // SAFETY: the helper takes any address.
@@ -180,35 +181,36 @@ extern "C" fn selected_socket(readers: u64, writers: u64, first: u32, count: u32
     0
 }
 
-/// Searches the trees of the instances that have been noted.
+/// Searches the trees of the queued `epoll` instances.
 #[inline(always)]
-fn noted_socket(most: u32) -> bool {
+fn noted_socket(limit: u32) -> bool {
     let mut position = NOT_FOUND;
     for _ in 0..BATCHES + 4 {
-        position = walk_batch(position, most);
+        position = walk_batch(position, limit);
         if position == FOUND {
             return true;
-        } else if position == NONE_LEFT || opaque(most) <= BATCH {
+        } else if position == NONE_LEFT || opaque(limit) <= BATCH {
             break;
         }
     }
     false
 }
 
-/// Begins the next tree if there is no `position`. Each node takes two steps at most: one down to it, and one up from it.
+/// Continues from `position`, or begins the next tree if there is none. Each node takes at most two
+/// steps: one down to it, and one up from it.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn walk_batch(mut position: u64, most: u32) -> u64 {
+extern "C" fn walk_batch(mut position: u64, limit: u32) -> u64 {
     if position == NOT_FOUND {
         let Some(cpu) = maps::this_cpu() else { return NONE_LEFT };
-        let [root, second, third, fourth] = cpu.noted_trees;
+        let [root, second, third, fourth] = cpu.pending_epolls;
         if root == NOT_FOUND {
             return NONE_LEFT;
         }
-        (position, cpu.noted_trees) = (root, [second, third, fourth, NOT_FOUND]);
+        (position, cpu.pending_epolls) = (root, [second, third, fourth, NOT_FOUND]);
     }
     for step in 0..2 * BATCH {
-        if position <= FOUND || step / 2 >= opaque(most) {
+        if position <= FOUND || step / 2 >= opaque(limit) {
             break;
         }
         position = walk_step(position);
@@ -216,7 +218,7 @@ extern "C" fn walk_batch(mut position: u64, most: u32) -> u64 {
     position
 }
 
-/// Each of an instance's items starts with its node.
+/// The address of a node is also that of its `epitem`.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn walk_step(position: u64) -> u64 {

@@ -1,10 +1,10 @@
-//! What a thread waits for where no argument that can be read names the file: in a page fault, on
-//! a file's page, or in another thread's `poll`.
+//! Tells what a thread waits for when no readable argument names the file: in a page fault, on a
+//! page of a file, or in the `poll` of a thread other than the current one.
 //!
-//! The task points to none of these, and a tracepoint would tax every fault on the node. But the
-//! kernel keeps a struct for each on the thread's own stack. So the stack is searched downwards
-//! from the user's registers, and a candidate counts only if the pointers in it lead back to this
-//! thread.
+//! The `task_struct` points to none of these, and a tracepoint would slow every fault on the node.
+//! But the kernel keeps a struct for each on the thread's kernel stack. So that stack is searched
+//! downwards from the user's registers, and a candidate counts only if its pointers lead back to
+//! this thread.
 
 use trident_ebpf::wait;
 
@@ -14,9 +14,9 @@ use crate::kernel::{Pointer, Task};
 /// Words in one batch, and the batches that are searched: 4 KiB of the stack.
 const BATCH: u64 = 32;
 const BATCHES: u64 = 16;
-/// In place of a kind of wait.
+/// Returned instead of a kind of wait when the struct is not at the addresses searched.
 const NOT_HERE: u32 = u32::MAX;
-/// What is sought, unless that is a fault, for which its address space stands.
+/// Values of `sought`. Any other value is an address space, in which a fault is sought.
 const PAGE: u64 = 0;
 const POLLED_SOCKET: u64 = 1;
 
@@ -41,7 +41,8 @@ pub fn of_page(task: Task<false>) -> u32 {
     search_stack(task.registers(), task.address(), PAGE)
 }
 
-/// For a thread in `poll` or `select`. Its stack has room for the first nine files or so.
+/// For a thread in `poll` or `select`. The kernel keeps only the first nine or so files on the
+/// stack.
 #[inline(always)]
 pub fn of_polled(task: Task<false>) -> u32 {
     search_stack(task.registers(), task.address(), POLLED_SOCKET)
@@ -101,7 +102,7 @@ fn as_fault(fault: u64, memory: u64) -> u32 {
     }
 }
 
-/// One that an earlier wait has left behind is not.
+/// Rules out the stale entries that earlier waits have left on the stack.
 #[inline(always)]
 fn is_in_a_list(entry: u64) -> bool {
     let next = word(entry, 0);
@@ -111,10 +112,10 @@ fn is_in_a_list(entry: u64) -> bool {
 /// A `poll_table_entry` leads to this task, and is in its file's list.
 #[inline(always)]
 fn as_polled_socket(polled: u64, task: u64) -> u32 {
-    let is_it = word(word(polled, at!(polled_queues)), at!(queues_task)) == task
+    let is_match = word(word(polled, at!(polled_queues)), at!(queues_task)) == task
         && is_in_a_list(polled.wrapping_add(at!(polled_entry).into()))
         && of_file(word(polled, at!(polled_file))) == wait::SOCKET;
-    if is_it { wait::SOCKET } else { NOT_HERE }
+    if is_match { wait::SOCKET } else { NOT_HERE }
 }
 
 /// A `wait_page_queue` names this task, and is in the page's list.

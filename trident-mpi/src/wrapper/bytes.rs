@@ -1,7 +1,8 @@
-//! The functions on memory that the compiler calls, for this library alone.
+//! Private versions of the memory functions that the compiler calls.
 //!
-//! A sanitizer replaces those of the C library, and would report our memory, of which it knows
-//! nothing. The accesses are volatile so that the loops do not become calls again.
+//! A sanitizer replaces the C library's versions, and would report accesses to the wrapper's
+//! memory, which it does not know. The accesses are volatile so that the compiler does not turn the
+//! loops back into calls.
 
 use core::arch::global_asm;
 

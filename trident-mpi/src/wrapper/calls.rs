@@ -1,40 +1,40 @@
 //! What the trampolines call before and after a wrapped function.
 
 use super::{
-    EXPORTS, Export, NEW_THREAD, TRIAL_EXPORT,
-    arch::{Frame, Onward},
+    CALIBRATION_EXPORT, EXPORTS, Export, NEW_THREAD,
+    arch::{Destination, Frame},
     handles, hooks,
     messages::Call,
     nesting, next,
     rank::Rank,
+    recorder::Message,
     startup,
-    tally::Message,
     threads::Thread,
     timing::{abandon, end_poll, enter, leave},
     visibility,
 };
 use crate::{
-    board,
+    shared_totals,
     signature::{Role, shape},
 };
 
-/// What a call returns that the program's MPI lacks. It is an error in every one.
+/// The result of calling a function that the program's MPI lacks. It is an error in every MPI.
 const NO_SUCH_FUNCTION: i64 = 16;
 
 fn export(frame: &Frame) -> &'static Export {
-    EXPORTS.get(frame.export).unwrap_or(&TRIAL_EXPORT)
+    EXPORTS.get(frame.export).unwrap_or(&CALIBRATION_EXPORT)
 }
 
-pub extern "C" fn before(frame: &mut Frame) -> Onward {
+pub extern "C" fn before(frame: &mut Frame) -> Destination {
     if frame.export >= NEW_THREAD {
         return hooks::before(frame);
     }
-    let (thread, &Export { signature, arguments, .. }) = (Thread::own(), export(frame));
+    let (thread, &Export { signature, arguments, .. }) = (Thread::current(), export(frame));
     let is_nested = nesting::is_nested(thread, frame);
     if signature.shape() == shape::INIT && !is_nested {
         let is_session = signature.place(Role::Out) != 0;
         if let Some(other) = startup::before_init(frame.export, frame.return_address, is_session) {
-            return Onward::jump(other);
+            return Destination::jump(other);
         }
     }
     let mut counted = None;
@@ -43,10 +43,12 @@ pub extern "C" fn before(frame: &mut Frame) -> Onward {
             thread.outer.set(frame.address());
             thread.last_call.set([frame.export, frame.return_address]);
             let instructions = thread.counter.read();
-            counted = thread.tally(rank).map(|tally| (tally, instructions));
+            counted = thread.recorder(rank).map(|recorder| (recorder, instructions));
             counted = counted.or_else(|| Some((thread.join(rank)?, thread.counter.read())));
             match counted {
-                Some((tally, instructions)) => enter(thread, rank, &tally, signature, instructions),
+                Some((recorder, instructions)) => {
+                    enter(thread, rank, &recorder, signature, instructions);
+                }
                 None => thread.outer.set(0),
             }
         }
@@ -55,16 +57,16 @@ pub extern "C" fn before(frame: &mut Frame) -> Onward {
             shape::FREE => handles::forget(call.out(0)),
             _ if counted.is_none() => {}
             shape::FINALIZE => rank.close(session(&call)),
-            _ => frame.kept = call.prepare(),
+            _ => frame.saved = call.prepare(),
         }
     }
     match (next::target(frame.export, frame.return_address), counted) {
-        (Some(target), Some(_)) => Onward::call(target, arguments),
-        (Some(target), None) => Onward::jump(target),
+        (Some(target), Some(_)) => Destination::call(target, arguments),
+        (Some(target), None) => Destination::jump(target),
         (None, _) => {
             counted.inspect(|_| abandon());
-            visibility::mend_weak_references(visibility::ALL);
-            Onward::answer(frame, NO_SUCH_FUNCTION)
+            visibility::fix_weak_references(visibility::ALL);
+            Destination::answer(frame, NO_SUCH_FUNCTION)
         }
     }
 }
@@ -75,13 +77,13 @@ fn session(call: &Call) -> Option<u64> {
 
 pub extern "C" fn after(frame: &Frame, result: i32) -> i32 {
     // A call may return in another thread, or in the child of a fork.
-    let (thread, signature) = (Thread::own(), export(frame).signature);
+    let (thread, signature) = (Thread::current(), export(frame).signature);
     let Some(rank) = Rank::live() else { return result };
-    let Some(tally) = thread.tally(rank).or_else(|| thread.join(rank)) else { return result };
-    // What we ask of MPI is part of the call, even of one that was taken for left.
+    let Some(recorder) = thread.recorder(rank).or_else(|| thread.join(rank)) else { return result };
+    // The wrapper's queries to MPI must count as nested, even if this call seemed abandoned.
     let outer = thread.outer.replace(frame.address());
     let call = Call { frame, signature, rank };
-    let message = call.count(&tally, result == 0).unwrap_or(Message::NONE);
+    let message = call.count(&recorder, result == 0).unwrap_or(Message::NONE);
     if signature.shape() == shape::INIT && result == 0 {
         rank.open(session(&call));
     }
@@ -89,10 +91,10 @@ pub extern "C" fn after(frame: &Frame, result: i32) -> i32 {
         thread.outer.set(outer);
         return result;
     }
-    let now = board::ticks();
+    let now = shared_totals::ticks();
     if signature.shape() == shape::POLL {
-        end_poll(thread, rank, &tally, frame, now);
+        end_poll(thread, rank, &recorder, frame, now);
     }
-    leave(thread, rank, &tally, message, now);
+    leave(thread, rank, &recorder, message, now);
     result
 }

@@ -8,7 +8,7 @@ use core::{
 
 use super::{
     arch,
-    system::{self, Descriptor, call, make, pointer},
+    system::{self, Descriptor, nr, pointer, syscall},
 };
 
 /// The start of `perf_event_mmap_page`.
@@ -25,9 +25,9 @@ struct Page {
 }
 
 pub struct Counter {
-    /// If the CPU lets us read it.
+    /// The counter's page, if user mode may read the counter directly.
     page: Cell<Option<&'static Page>>,
-    /// Otherwise its descriptor plus one.
+    /// Otherwise the counter's descriptor plus one.
     descriptor: Cell<usize>,
     last: Cell<u64>,
 }
@@ -36,16 +36,16 @@ impl Counter {
     pub fn take(&self, counter: Descriptor) {
         const USER_MAY_READ: u64 = 4;
         const COPY_CLOSE_ON_EXEC: usize = 1030;
-        /// Where a program that closes all its descriptors does not soon open a file of its own.
+        /// A program that closes all its descriptors is unlikely to reuse one this high soon.
         const OUT_OF_THE_WAY: usize = 768;
         let page = counter.map(system::page_bytes(), system::READ);
-        // SAFETY: it stays mapped until `close`.
+        // SAFETY: the page stays mapped until `close`.
         self.page.set(page.map(|page| unsafe { &*(page as *const Page) }));
         if self.page.get().is_none_or(|page| page.capabilities.load(Acquire) & USER_MAY_READ == 0) {
             self.close();
-            // SAFETY: it takes only numbers.
+            // SAFETY: the call takes only numbers.
             let copy =
-                unsafe { make(call::FCNTL, [counter.0, COPY_CLOSE_ON_EXEC, OUT_OF_THE_WAY]) };
+                unsafe { syscall(nr::FCNTL, [counter.0, COPY_CLOSE_ON_EXEC, OUT_OF_THE_WAY]) };
             let kept = copy.map_or(counter, Descriptor);
             self.descriptor.set(kept.0 + 1);
             forget(kept);
@@ -54,13 +54,13 @@ impl Counter {
 
     pub fn close(&self) {
         if let Some(page) = self.page.take() {
-            // SAFETY: nothing refers to it any more.
-            let _ = unsafe { make(call::MUNMAP, [pointer(page), system::page_bytes()]) };
+            // SAFETY: nothing refers to the page any more.
+            let _ = unsafe { syscall(nr::MUNMAP, [pointer(page), system::page_bytes()]) };
         }
         drop(self.descriptor.take().checked_sub(1).map(Descriptor));
     }
 
-    /// Zero without a counter. It never goes back.
+    /// Zero without a counter. The value never decreases.
     #[inline]
     pub fn read(&self) -> u64 {
         let mut count = 0_u64;
@@ -68,7 +68,7 @@ impl Counter {
             count = page.read();
         } else if let Some(descriptor) = self.descriptor.get().checked_sub(1) {
             // SAFETY: the buffer has the size given.
-            let _ = unsafe { make(call::READ, [descriptor, pointer(&raw mut count), 8]) };
+            let _ = unsafe { syscall(nr::READ, [descriptor, pointer(&raw mut count), 8]) };
         }
         self.last.set(self.last.get().max(count));
         self.last.get()
@@ -83,7 +83,7 @@ impl Page {
             let mut count = self.offset.load(Acquire);
             if let Some(number) = self.index.load(Acquire).checked_sub(1) {
                 let unused = 64 - u32::from(self.width.load(Acquire));
-                // SAFETY: the page says that we may.
+                // SAFETY: the page says that user mode may read the counter.
                 let raw = unsafe { arch::read_counter(number) } as i64;
                 count = count.wrapping_add_signed(raw.wrapping_shl(unused).wrapping_shr(unused));
             }

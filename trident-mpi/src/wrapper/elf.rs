@@ -1,6 +1,6 @@
 //! The objects that the loader has mapped, and their symbols.
 //!
-//! `dlsym` would not do: before glibc 2.34 most programs have not loaded it, and it allocates.
+//! `dlsym` will not do: before glibc 2.34 most programs have not loaded it, and it allocates.
 
 use core::{
     ffi::{CStr, c_char, c_void},
@@ -10,7 +10,7 @@ use core::{
 
 use super::{
     arch,
-    system::{self, call},
+    system::{self, nr},
 };
 use crate::STRETCH_MARK;
 
@@ -26,7 +26,7 @@ mod tag {
     pub const SYMBOLS: u64 = 6;
     pub const RELOCATIONS: u64 = 7;
     pub const RELOCATION_BYTES: u64 = 8;
-    pub const OWN_NAME: u64 = 14;
+    pub const SONAME: u64 = 14;
     pub const CALL_RELOCATIONS: u64 = 23;
     pub const GNU_HASH: u64 = 0x6fff_fef5;
     pub const VERSIONS: u64 = 0x6fff_fff0;
@@ -72,7 +72,7 @@ struct Relocation {
     _addend: i64,
 }
 
-/// A word in which an object has the address of another's function.
+/// A word in which the loader has put the address of another object's function.
 pub struct Reference {
     place: usize,
     pub is_weak: bool,
@@ -81,12 +81,12 @@ pub struct Reference {
 
 impl Reference {
     pub fn value(&self) -> usize {
-        // SAFETY: the loader has written it.
+        // SAFETY: the loader has written this word.
         unsafe { (self.place as *const usize).read_unaligned() }
     }
 
     pub fn name(&self) -> &'static CStr {
-        // SAFETY: it is in the object's table of names.
+        // SAFETY: the name is in the object's string table.
         unsafe { CStr::from_ptr(self.name) }
     }
 }
@@ -99,11 +99,12 @@ unsafe extern "C" {
     ) -> i32;
 }
 
-/// Goes through them in the order of loading, which is that of a search, and under the loader's lock.
+/// Searches the objects in the order of loading, which is the loader's search order. The loader's
+/// lock is held meanwhile.
 pub fn find_map<T>(mut look: impl FnMut(&Object) -> Option<T>) -> Option<T> {
     type Stop<'a> = &'a mut dyn FnMut(&Object) -> bool;
     extern "C" fn each(object: *const Object, _: usize, stop: *mut c_void) -> i32 {
-        // SAFETY: they are the loader's, and the one from below.
+        // SAFETY: the object is the loader's, and `stop` is the pointer that is passed below.
         unsafe { (*stop.cast::<Stop>())(&*object) }.into()
     }
     let mut found = None;
@@ -116,8 +117,8 @@ pub fn find_map<T>(mut look: impl FnMut(&Object) -> Option<T>) -> Option<T> {
     found
 }
 
-/// So many at most, one by one, since nothing else of the loader's may be called under the lock of
-/// its list.
+/// The `count` objects that were loaded last. Each is looked up separately, because no other
+/// function of the loader may be called while its list is locked.
 pub fn newest(count: usize) -> impl Iterator<Item = Object> {
     let mut all: usize = 0;
     find_map(|_| {
@@ -130,10 +131,11 @@ pub fn newest(count: usize) -> impl Iterator<Item = Object> {
     })
 }
 
-/// How many have ever been loaded.
+/// The number of objects that have ever been loaded.
 pub fn loaded() -> u64 {
     extern "C" fn first(object: *const Object, _: usize, count: *mut c_void) -> i32 {
-        // SAFETY: that is the next field of the loader's struct, and the pointer is the one below.
+        // SAFETY: `dlpi_adds` is the next field of the loader's struct, and `count` is passed
+        // below.
         unsafe { *count.cast::<u64>() = *object.add(1).cast() };
         1
     }
@@ -147,32 +149,34 @@ pub fn holding(address: usize) -> Option<Object> {
     find_map(|object| object.holds(address).then_some(*object))
 }
 
-/// By a name that `dlopen` would take.
+/// Finds an object by a name that `dlopen` would accept.
 pub fn named(name: &CStr) -> Option<Object> {
-    let is_it = |own: &Object| {
-        let folder = own.path().to_bytes().strip_suffix(name.to_bytes());
-        matches!(folder, Some([] | [.., b'/'])) || own.names(tag::OWN_NAME).any(|it| it == name)
+    let is_match = |object: &Object| {
+        let folder = object.path().to_bytes().strip_suffix(name.to_bytes());
+        matches!(folder, Some([] | [.., b'/']))
+            || object.names(tag::SONAME).any(|soname| soname == name)
     };
-    find_map(|own| is_it(own).then_some(*own))
+    find_map(|object| is_match(object).then_some(*object))
 }
 
-pub fn own() -> Option<Object> {
-    holding(own as *const () as usize)
+pub fn wrapper() -> Option<Object> {
+    holding(wrapper as *const () as usize)
 }
 
-/// Whether an object defines it that is no wrapper of ours: a site may preload a second.
+/// Whether an object other than a wrapper defines the symbol. A site may preload a second wrapper.
 pub fn is_provided(name: &CStr) -> bool {
-    let provides =
-        |own: &Object| own.definition(name).is_some() && own.definition(STRETCH_MARK).is_none();
+    let provides = |object: &Object| {
+        object.definition(name).is_some() && object.definition(STRETCH_MARK).is_none()
+    };
     find_map(|object| provides(object).then_some(())).is_some()
 }
 
-/// The addresses of the first two definitions that come after ours.
+/// The addresses of the first two definitions that follow the wrapper in the search order.
 pub fn definitions(name: &CStr) -> [Option<usize>; 2] {
     let (mut is_past_us, mut first) = (false, None);
     let second = find_map(|object| {
         let found = is_past_us.then(|| object.address_of(name)).flatten();
-        is_past_us |= object.is_ours();
+        is_past_us |= object.is_wrapper();
         let second = first.and(found);
         first = first.or(found);
         second
@@ -182,12 +186,12 @@ pub fn definitions(name: &CStr) -> [Option<usize>; 2] {
 
 impl Object {
     pub fn path(&self) -> &'static CStr {
-        // SAFETY: the loader keeps it.
+        // SAFETY: the loader keeps the path.
         if self.path.is_null() { c"" } else { unsafe { CStr::from_ptr(self.path) } }
     }
 
-    pub fn is_ours(&self) -> bool {
-        self.holds(own as *const () as usize)
+    pub fn is_wrapper(&self) -> bool {
+        self.holds(wrapper as *const () as usize)
     }
 
     pub fn holds(&self, address: usize) -> bool {
@@ -195,24 +199,27 @@ impl Object {
     }
 
     fn segments(&self) -> &[Segment] {
-        // SAFETY: the loader keeps them.
+        // SAFETY: the loader keeps the program headers.
         unsafe { slice::from_raw_parts(self.segments, self.segment_count.into()) }
     }
 
     fn segment(&self, kind: u32, address: usize) -> Option<&Segment> {
         let offset = address.wrapping_sub(self.base);
         let mut all = self.segments().iter();
-        all.find(|own| own.kind == kind && offset.wrapping_sub(own.start) < own.bytes)
+        all.find(|segment| {
+            segment.kind == kind && offset.wrapping_sub(segment.start) < segment.bytes
+        })
     }
 
     fn values(&self, tag: u64) -> impl Iterator<Item = usize> {
-        let entries = self.segments().iter().find(|own| own.kind == DYNAMIC).map(|dynamic| {
-            let start = self.base.wrapping_add(dynamic.start) as *const [u64; 2];
-            // SAFETY: the loader has read the same.
-            unsafe { slice::from_raw_parts(start, dynamic.bytes / 16) }
-        });
-        let entries = entries.unwrap_or_default().iter().take_while(|[own, _]| *own != 0);
-        entries.filter(move |[own, _]| *own == tag).map(|[_, value]| *value as usize)
+        let entries =
+            self.segments().iter().find(|segment| segment.kind == DYNAMIC).map(|dynamic| {
+                let start = self.base.wrapping_add(dynamic.start) as *const [u64; 2];
+                // SAFETY: the loader has read the same table.
+                unsafe { slice::from_raw_parts(start, dynamic.bytes / 16) }
+            });
+        let entries = entries.unwrap_or_default().iter().take_while(|[found, _]| *found != 0);
+        entries.filter(move |[found, _]| *found == tag).map(|[_, value]| *value as usize)
     }
 
     fn value(&self, tag: u64) -> Option<usize> {
@@ -221,17 +228,17 @@ impl Object {
 
     fn names(&self, tag: u64) -> impl Iterator<Item = &'static CStr> {
         self.values(tag).filter_map(|at| {
-            // SAFETY: the values of such a tag are places in that table.
+            // SAFETY: the values of such a tag are offsets in the string table.
             Some(unsafe { CStr::from_ptr(self.table::<c_char>(tag::NAMES)?.add(at)) })
         })
     }
 
-    /// Those that it was linked to.
+    /// The loaded objects that this one names in `DT_NEEDED`.
     pub fn needed(&self) -> impl Iterator<Item = Self> {
         self.names(tag::NEEDED).filter_map(named)
     }
 
-    /// glibc has added the base to most, and musl to none.
+    /// glibc adds the base address to most entries of the dynamic section, and musl to none.
     fn table<T>(&self, tag: u64) -> Option<*const T> {
         let value = self.value(tag)?;
         Some(if self.holds(value) { value } else { self.base.wrapping_add(value) } as *const T)
@@ -241,20 +248,21 @@ impl Object {
         self.definition(name).map(|symbol| self.base.wrapping_add(symbol.value))
     }
 
-    /// Of its default version.
+    /// The definition of the symbol's default version.
     pub fn definition(&self, name: &CStr) -> Option<&'static Symbol> {
         const HIDDEN_VERSION: u16 = 0x8000;
         let defines = |index: usize| {
             let (symbols, names) = self.symbols_and_names()?;
             // SAFETY: the index is from the object's own tables.
-            let (symbol, own) = unsafe {
+            let (symbol, found) = unsafe {
                 let symbol = &*symbols.add(index);
                 (symbol, CStr::from_ptr(names.add(symbol.name_at as usize)))
             };
-            // SAFETY: there is one for each symbol.
+            // SAFETY: the table has an entry for each symbol.
             let version = self.table::<u16>(tag::VERSIONS).map(|all| unsafe { *all.add(index) });
             let is_default = version.unwrap_or(0) & HIDDEN_VERSION == 0;
-            (symbol.section != 0 && symbol.info != 0 && is_default && own == name).then_some(symbol)
+            (symbol.section != 0 && symbol.info != 0 && is_default && found == name)
+                .then_some(symbol)
         };
         // SAFETY: the loader goes through these tables in the same way.
         unsafe {
@@ -285,12 +293,13 @@ impl Object {
         self.table(tag::SYMBOLS).zip(self.table(tag::NAMES))
     }
 
-    /// Those that it only calls through are the most, and can be left out.
+    /// The object's references to symbols. Most are only called, through the PLT, and those are
+    /// left out unless `with_calls` is set.
     pub fn references(&self, with_calls: bool) -> impl Iterator<Item = Reference> {
         const WEAK: u8 = 2;
         let list = |start, bytes| {
             let count = self.value(bytes).unwrap_or(0) / size_of::<Relocation>();
-            // SAFETY: the loader has read the same.
+            // SAFETY: the loader has read the same table.
             let all = |start| unsafe { slice::from_raw_parts::<Relocation>(start, count) };
             self.table(start).map_or(&[][..], all)
         };
@@ -298,58 +307,61 @@ impl Object {
         let data = data.skip(self.value(tag::RELATIVE_RELOCATIONS).unwrap_or(0));
         let calls = list(tag::CALL_RELOCATIONS, tag::CALL_RELOCATION_BYTES);
         let tables = self.symbols_and_names();
-        data.chain(if with_calls { calls } else { &[] }).filter_map(move |own| {
+        data.chain(if with_calls { calls } else { &[] }).filter_map(move |relocation| {
             let (symbols, names) =
-                tables.filter(|_| arch::ADDRESS_RELOCATIONS.contains(&own.kind))?;
+                tables.filter(|_| arch::ADDRESS_RELOCATIONS.contains(&relocation.kind))?;
             // SAFETY: the index is from the object's own tables.
-            let symbol = unsafe { &*symbols.add(own.symbol as usize) };
+            let symbol = unsafe { &*symbols.add(relocation.symbol as usize) };
             let name = names.wrapping_add(symbol.name_at as usize);
-            let place = self.base.wrapping_add(own.place);
+            let place = self.base.wrapping_add(relocation.place);
             Some(Reference { place, is_weak: symbol.info >> 4 == WEAK, name })
         })
     }
 
-    /// Those that it defines, with their names, and the addresses that they lie at.
+    /// The symbols that the object defines, with their names, and the addresses that they occupy.
     pub fn hashed_symbols(
         &self,
     ) -> Option<(impl Iterator<Item = (&'static Symbol, &'static CStr)>, Range<usize>)> {
         let ((symbols, names), table) =
             (self.symbols_and_names()?, self.table::<u32>(tag::GNU_HASH)?);
-        // SAFETY: they end with the chain that starts last.
+        // SAFETY: the symbols end with the hash chain that starts last.
         unsafe {
             let [bucket_count, first, filter_words] =
-                table.cast::<[u32; 3]>().read().map(|own| own as usize);
+                table.cast::<[u32; 3]>().read().map(|word| word as usize);
             let buckets = slice::from_raw_parts(table.add(4 + 2 * filter_words), bucket_count);
             let (chains, start) = (buckets.as_ptr_range().end, *buckets.iter().max()? as usize);
             let last =
                 (start.checked_sub(first)?..usize::MAX).find(|at| *chains.add(*at) & 1 != 0)?;
             let all = slice::from_raw_parts(symbols.add(first), last + 1);
-            let with_name =
-                move |own: &'static Symbol| (own, CStr::from_ptr(names.add(own.name_at as usize)));
+            let with_name = move |symbol: &'static Symbol| {
+                (symbol, CStr::from_ptr(names.add(symbol.name_at as usize)))
+            };
             Some((all.iter().map(with_name), all.as_ptr().addr()..all.as_ptr_range().end.addr()))
         }
     }
 
-    pub fn point(&self, reference: &Reference, to: usize) {
+    pub fn redirect(&self, reference: &Reference, to: usize) {
         let place = reference.place;
-        // SAFETY: it is writable then.
-        self.unlock(place..place + 8, || unsafe { (place as *mut usize).write_unaligned(to) });
+        // SAFETY: the word is writable while the closure runs.
+        self.with_writable(place..place + 8, || unsafe {
+            (place as *mut usize).write_unaligned(to);
+        });
     }
 
     /// Runs `change` with these addresses of one segment writable, if the system allows that.
-    pub fn unlock(&self, addresses: Range<usize>, change: impl FnOnce()) -> Option<()> {
+    pub fn with_writable(&self, addresses: Range<usize>, change: impl FnOnce()) -> Option<()> {
         let flags = self.segment(LOAD, addresses.start)?.flags as usize;
-        // A segment's flags have the order of the bits reversed.
+        // The `PF_` flags of a segment have the bits of `PROT_` in reverse order.
         let mut protection = flags >> 2 & 1 | flags & 2 | (flags & 1) << 2;
         let page = system::page_bytes();
         let protect = |protection| {
             let start = addresses.start & !(page - 1);
             // SAFETY: the pages keep all the rights that they had.
-            unsafe { system::make(call::MPROTECT, [start, addresses.end - start, protection]) }
+            unsafe { system::syscall(nr::MPROTECT, [start, addresses.end - start, protection]) }
         };
         protect(protection | system::WRITE).ok()?;
         change();
-        // The loader protects only the whole pages of that segment.
+        // The loader protects only the whole pages of `PT_GNU_RELRO`.
         if self.segment(READ_ONLY_AFTER_RELOCATION, addresses.start | (page - 1)).is_some() {
             protection = system::READ;
         }

@@ -1,8 +1,9 @@
-//! Keeps us out of `LD_PRELOAD` while a program runs, and puts us back for the next.
+//! Removes the wrapper from `LD_PRELOAD` while a program runs, and puts it back at an exec.
 //!
-//! A launcher hands its environment to other nodes, and a container's runtime to another root, where
-//! the loader would complain that our file is missing. So the variable names us only across an exec
-//! that can open the file. A site's own `LD_PRELOAD`, with no collector's socket beside it, stays.
+//! A launcher passes its environment to other nodes, and a container runtime to another root, where
+//! the loader would complain that the wrapper's file is missing. So the variable names the wrapper
+//! only across an exec that can open the file. A wrapper that the site preloads has no collector's
+//! socket beside it, and stays in the variable.
 
 use core::{
     ffi::{CStr, c_char},
@@ -12,26 +13,26 @@ use core::{
 
 use super::{
     elf,
-    libc::{self, Strings},
+    libc::{self, StringArray},
     system::{self, Text},
 };
-use crate::{WRAPPER_PATH, talk::COMMAND_SOCKET};
+use crate::{WRAPPER_PATH, protocol::COMMAND_SOCKET};
 
 const VARIABLE: &[u8] = b"LD_PRELOAD=";
-/// `ldd` has the loader print every library.
+/// `ldd` sets this variable, and would list the wrapper among a program's libraries.
 const LISTING: &[u8] = b"LD_TRACE_LOADED_OBJECTS=";
-/// A socket's address has room for no more.
+/// The longest path that a socket's address can hold.
 pub type Socket = Text<108>;
 pub type Path = Text<192>;
 type Variable = Text<4096>;
 
-/// The path of our file, and how much of it is the folder, if a collector has launched us.
+/// The path of the wrapper's file and the length of its folder, if a collector launched this job.
 static FILE: AtomicPtr<c_char> = AtomicPtr::new(ptr::null_mut());
 static FOLDER_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 fn file() -> Option<&'static CStr> {
     let file = FILE.load(Relaxed);
-    // SAFETY: the loader keeps it.
+    // SAFETY: the loader keeps the path.
     (!file.is_null()).then(|| unsafe { CStr::from_ptr(file) })
 }
 
@@ -43,19 +44,19 @@ pub fn socket() -> Option<Socket> {
     Text::join(&[folder()?, COMMAND_SOCKET.as_bytes()])
 }
 
-/// As the variable names us.
-fn own_entry() -> Option<Path> {
+/// The wrapper's entry in `LD_PRELOAD`.
+fn preload_entry() -> Option<Path> {
     let [first, second, third] = WRAPPER_PATH.map(str::as_bytes);
     Text::join(&[folder()?, first, b"/", second, b"/", third])
 }
 
-/// The same, if a program that starts now would find us.
+/// That entry, if a program that starts now could load the file.
 pub fn reachable_entry() -> Option<Path> {
-    own_entry().filter(|_| file().is_some_and(system::is_loadable))
+    preload_entry().filter(|_| file().is_some_and(system::is_loadable))
 }
 
-pub fn find_ourselves() -> Option<()> {
-    let path = elf::own()?.path();
+pub fn find_wrapper() -> Option<()> {
+    let path = elf::wrapper()?.path();
     let folder_bytes = position(path.to_bytes(), WRAPPER_PATH[0].as_bytes())?;
     let socket = Socket::join(&[&path.to_bytes()[..folder_bytes], COMMAND_SOCKET.as_bytes()])?;
     system::exists(socket.terminated()).then_some(())?;
@@ -64,17 +65,17 @@ pub fn find_ourselves() -> Option<()> {
     Some(())
 }
 
-pub fn hide_ourselves() -> Option<()> {
-    find_ourselves()?;
-    // The first array stays as it is, for Go's programs, which pass it on without the C library.
+pub fn hide_wrapper() -> Option<()> {
+    find_wrapper()?;
+    // The original array stays unchanged for Go programs, which pass it on without the C library.
     // SAFETY: no other thread runs yet, and the new array is as large as the old.
     unsafe {
         let old = entries(libc::environ);
         let (place, value) = preloads(old)?;
-        let rest = without(value, own_entry()?.bytes());
+        let rest = without(value, preload_entry()?.bytes());
         let rest = rest.map(|[head, tail]| Variable::join(&[VARIABLE, head, tail]).ok_or(()));
         let rest = rest.transpose().ok()?;
-        let more = what_follows(old);
+        let more = auxiliary_vector(old);
         let words = old.len() + 1 + more.len();
         let new = system::allocate(words * 8 + size_of::<Variable>())? as *mut *const c_char;
         let rest = rest.map(|rest| {
@@ -89,11 +90,11 @@ pub fn hide_ourselves() -> Option<()> {
     Some(())
 }
 
-/// Some programs look for the kernel's auxiliary vector after the environment that it gave them.
-unsafe fn what_follows(environment: &[*const c_char]) -> &[*const c_char] {
+/// Some programs look for the auxiliary vector just after the environment, so it is copied too.
+unsafe fn auxiliary_vector(environment: &[*const c_char]) -> &[*const c_char] {
     let end = environment.as_ptr_range().end;
     let is_on_stack = end.addr().wrapping_sub((&raw const end).addr()) < 16 << 20;
-    // SAFETY: that vector is of pairs, and the last starts with zero.
+    // SAFETY: the vector consists of pairs, and the last pair starts with zero.
     unsafe {
         let last =
             (0..usize::MAX).step_by(2).find(|at| !is_on_stack || (*end.add(1 + at)).is_null());
@@ -101,20 +102,21 @@ unsafe fn what_follows(environment: &[*const c_char]) -> &[*const c_char] {
     }
 }
 
-/// Calls `start` with the environment that a new program is to have in place of `given`. It may run
-/// between `vfork` and an exec, and so uses only the stack.
-pub unsafe fn for_child(given: Strings, start: &dyn Fn(Strings) -> i32) -> i32 {
-    let Some(own) = own_entry() else { return start(given) };
-    // SAFETY: the program has given it for an exec.
+/// Calls `start` with the environment that a new program should have instead of `given`. This may
+/// run between `vfork` and an exec, and so uses only the stack.
+pub unsafe fn for_child(given: StringArray, start: &dyn Fn(StringArray) -> i32) -> i32 {
+    let Some(preload) = preload_entry() else { return start(given) };
+    // SAFETY: the program has passed it as the environment of an exec.
     let old = unsafe { entries(given) };
-    let (place, value) = preloads(old).map_or((old.len(), None), |(at, own)| (at, Some(own)));
-    let rest = value.and_then(|value| without(value, own.bytes()));
+    let (place, value) = preloads(old).map_or((old.len(), None), |(at, value)| (at, Some(value)));
+    let rest = value.and_then(|value| without(value, preload.bytes()));
     let is_wanted =
         !old.iter().any(|entry| value_of(*entry, LISTING).is_some()) && reachable_entry().is_some();
-    let (own, colon): (&[u8], &[u8]) = if is_wanted { (own.bytes(), b":") } else { (&[], &[]) };
+    let (preload, colon): (&[u8], &[u8]) =
+        if is_wanted { (preload.bytes(), b":") } else { (&[], &[]) };
     let parts = match rest {
-        Some([head, tail]) => [VARIABLE, own, colon, head, tail],
-        None => [VARIABLE, own, &[], &[], &[]],
+        Some([head, tail]) => [VARIABLE, preload, colon, head, tail],
+        None => [VARIABLE, preload, &[], &[], &[]],
     };
     let with = |entry: &CStr| {
         let entry = (is_wanted || rest.is_some()).then_some(entry.as_ptr());
@@ -124,31 +126,34 @@ pub unsafe fn for_child(given: Strings, start: &dyn Fn(Strings) -> i32) -> i32 {
         .unwrap_or_else(|| start(given))
 }
 
-/// Not inlined, as the stack may be a small one.
+/// This is not inlined, so that the large buffer takes stack space only when it is needed.
 #[inline(never)]
-fn joined<const N: usize>(parts: &[&[u8]], use_it: &dyn Fn(&CStr) -> Option<i32>) -> Option<i32> {
-    use_it(Text::<N>::join(parts)?.terminated())
+fn joined<const N: usize>(
+    parts: &[&[u8]],
+    with_text: &dyn Fn(&CStr) -> Option<i32>,
+) -> Option<i32> {
+    with_text(Text::<N>::join(parts)?.terminated())
 }
 
-/// Calls `use_them` with an array of these, which are so many at most, unless that is too many.
+/// Calls `with_array` with an array of at most `count` strings. Gives `None` if that is too many.
 pub fn on_stack(
     count: usize,
     mut strings: impl Iterator<Item = *const c_char>,
-    use_them: &dyn Fn(Strings) -> i32,
+    with_array: &dyn Fn(StringArray) -> i32,
 ) -> Option<i32> {
     #[inline(never)]
     fn of<const N: usize>(
         strings: &mut dyn Iterator<Item = *const c_char>,
-        use_them: &dyn Fn(Strings) -> i32,
+        with_array: &dyn Fn(StringArray) -> i32,
     ) -> i32 {
         let mut array = [ptr::null(); N];
-        array.iter_mut().zip(strings).for_each(|(place, own)| *place = own);
-        use_them(array.as_ptr())
+        array.iter_mut().zip(strings).for_each(|(place, string)| *place = string);
+        with_array(array.as_ptr())
     }
     macro_rules! smallest_of {
         ($($size:literal)*) => {$(
             if count <= $size {
-                return Some(of::<$size>(&mut strings, use_them));
+                return Some(of::<$size>(&mut strings, with_array));
             }
         )*};
     }
@@ -156,11 +161,11 @@ pub fn on_stack(
     None
 }
 
-unsafe fn entries<'a>(environment: Strings) -> &'a [*const c_char] {
+unsafe fn entries<'a>(environment: StringArray) -> &'a [*const c_char] {
     if environment.is_null() {
         return &[];
     }
-    // SAFETY: it ends with a null.
+    // SAFETY: an environment ends with a null pointer.
     unsafe {
         let count = (0..usize::MAX).take_while(|at| !(*environment.add(*at)).is_null()).count();
         slice::from_raw_parts(environment, count)
@@ -168,7 +173,7 @@ unsafe fn entries<'a>(environment: Strings) -> &'a [*const c_char] {
 }
 
 fn value_of<'a>(entry: *const c_char, name: &[u8]) -> Option<&'a [u8]> {
-    // SAFETY: it is an entry of an environment, and the comparison stops at its end.
+    // SAFETY: `entry` is a C string, and the comparison stops at its end.
     unsafe {
         let matches =
             name.iter().enumerate().all(|(at, byte)| *entry.add(at).cast::<u8>() == *byte);
@@ -176,12 +181,12 @@ fn value_of<'a>(entry: *const c_char, name: &[u8]) -> Option<&'a [u8]> {
     }
 }
 
-/// The place and the value of the variable. Of several, the loader takes the last.
+/// The index and the value of `LD_PRELOAD`. If there are several, the loader takes the last.
 fn preloads<'a>(entries: &[*const c_char]) -> Option<(usize, &'a [u8])> {
-    entries.iter().enumerate().rev().find_map(|(at, own)| Some((at, value_of(*own, VARIABLE)?)))
+    entries.iter().enumerate().rev().find_map(|(at, entry)| Some((at, value_of(*entry, VARIABLE)?)))
 }
 
-/// What is left on either side of `entry` and one separator. `None` if that is all of it.
+/// The parts of `value` before and after `entry` and one separator. `None` if nothing is left.
 fn without<'a>(value: &'a [u8], entry: &[u8]) -> Option<[&'a [u8]; 2]> {
     let Some(start) = position(value, entry) else { return Some([value, &[]]) };
     match (&value[..start], &value[start + entry.len()..]) {
@@ -191,10 +196,10 @@ fn without<'a>(value: &'a [u8], entry: &[u8]) -> Option<[&'a [u8]; 2]> {
 }
 
 fn position(text: &[u8], part: &[u8]) -> Option<usize> {
-    text.windows(part.len()).position(|own| own == part)
+    text.windows(part.len()).position(|window| window == part)
 }
 
-/// With `entry` at `place`, which may be the end, and with the closing null.
+/// The environment with `entry` at index `place`, which may be the end, and the terminating null.
 fn replaced(
     old: &[*const c_char],
     place: usize,

@@ -1,7 +1,7 @@
-//! What is remembered of communicators, windows and persistent requests, until they are freed.
+//! A hash table of what is known about communicators, windows and persistent requests.
 //!
-//! Any thread may look, add and forget at once, and may never come back from a signal. So there is
-//! no lock, and a node is never given back, only used again.
+//! Threads may find, add and remove entries at the same time, and one may jump out of a signal
+//! handler and never finish. So there is no lock, and a node is never freed, only reused.
 
 use core::{
     iter, ptr, slice,
@@ -12,8 +12,8 @@ use core::{
 };
 
 use super::{
-    Owned, libc,
-    library::{Among, Handle, Library},
+    SingleWriter, libc,
+    library::{GroupOf, Handle, Library},
 };
 
 const FREE: u64 = 0;
@@ -46,21 +46,21 @@ fn bucket(handle: Handle) -> &'static AtomicPtr<Node> {
 }
 
 fn nodes(handle: Handle) -> impl Iterator<Item = &'static Node> {
-    // SAFETY: nodes stay.
+    // SAFETY: nodes are never freed.
     unsafe { iter::successors(bucket(handle).load(Acquire).as_ref(), |node| node.next.as_ref()) }
 }
 
 #[inline]
 pub fn find(class: Class, handle: Handle) -> Option<[u64; 3]> {
     let node = nodes(handle).find(|node| node.key.get() == key(class, handle))?;
-    Some(node.words.each_ref().map(Owned::get))
+    Some(node.words.each_ref().map(SingleWriter::get))
 }
 
 pub fn remember(class: Class, handle: Handle, words: [u64; 3]) -> Option<()> {
     let claim =
         |node: &&Node| node.key.compare_exchange(FREE, BEING_FILLED, AcqRel, Relaxed).is_ok();
     let node = nodes(handle).find(claim).or_else(|| {
-        // SAFETY: zeros are a node, and nobody else has it until it is in the bucket.
+        // SAFETY: zeros are a valid node, and no other thread sees it until it is in the bucket.
         let node = unsafe { libc::calloc(1, size_of::<Node>()).cast::<Node>().as_mut()? };
         node.key.set(BEING_FILLED);
         let link = |first: *mut Node| {
@@ -70,18 +70,18 @@ pub fn remember(class: Class, handle: Handle, words: [u64; 3]) -> Option<()> {
         let _ = bucket(handle).fetch_update(Release, Acquire, link);
         Some(&*node)
     })?;
-    node.words.iter().zip(words).for_each(|(own, word)| own.set(word));
+    node.words.iter().zip(words).for_each(|(field, word)| field.set(word));
     node.key.set(key(class, handle));
     Some(())
 }
 
-/// Call before the library may give the handle out again.
+/// Call this before MPI can reuse the handle.
 pub fn forget(handle: Handle) {
     for node in nodes(handle) {
-        let (own, members) = (node.key.get(), node.words[0].get());
-        if own != BEING_FILLED && own >> 3 == handle << 3 >> 3 {
-            let was_there = node.key.compare_exchange(own, FREE, AcqRel, Relaxed).is_ok();
-            if was_there && own != FREE && own != key(Class::Request, handle) {
+        let (stored, members) = (node.key.get(), node.words[0].get());
+        if stored != BEING_FILLED && stored >> 3 == handle << 3 >> 3 {
+            let was_there = node.key.compare_exchange(stored, FREE, AcqRel, Relaxed).is_ok();
+            if was_there && stored != FREE && stored != key(Class::Request, handle) {
                 // SAFETY: no call may use a handle while it is being freed.
                 unsafe { libc::free(members as _) };
             }
@@ -91,32 +91,32 @@ pub fn forget(handle: Handle) {
 
 /// The group of a communicator or a window.
 pub struct Members {
-    among: Among,
-    /// Each one's rank in the world plus one, or zero until that is first needed.
+    group_of: GroupOf,
+    /// Each member's rank in the world plus one, or zero until that is first needed.
     world_ranks: &'static [AtomicU32],
-    /// Ours among them.
+    /// This process's rank in the group.
     pub rank: Option<u64>,
 }
 
 impl Members {
     #[inline]
-    pub fn of(library: &Library, among: Among) -> Option<Self> {
-        let (class, handle) = match among {
-            Among::Communicator(own) => (Class::Communicator, own),
-            Among::OwnGroup(own) => (Class::OwnGroup, own),
-            Among::Window(own) => (Class::Window, own),
+    pub fn of(library: &Library, group_of: GroupOf) -> Option<Self> {
+        let (class, handle) = match group_of {
+            GroupOf::Communicator(handle) => (Class::Communicator, handle),
+            GroupOf::OwnGroup(handle) => (Class::OwnGroup, handle),
+            GroupOf::Window(handle) => (Class::Window, handle),
         };
         let [list, size, rank] = find(class, handle).or_else(|| {
-            let words = library.with_group(among, |group| {
+            let words = library.with_group(group_of, |group| {
                 let (size, rank) = (library.size(group)?, library.rank(group));
                 let list = ptr::NonNull::new(libc::calloc(size as usize, 4))?;
                 Some([list.as_ptr() as u64, size.into(), rank.map_or(u64::MAX, u64::from)])
             })?;
             remember(class, handle, words).map(|()| words)
         })?;
-        // SAFETY: it has that size, and stays until the handle is freed.
+        // SAFETY: the list has that size, and stays until the handle is freed.
         let world_ranks = unsafe { slice::from_raw_parts(list as *const AtomicU32, size as usize) };
-        Some(Self { among, world_ranks, rank: (rank < size).then_some(rank) })
+        Some(Self { group_of, world_ranks, rank: (rank < size).then_some(rank) })
     }
 
     pub fn size(&self) -> u64 {
@@ -128,9 +128,10 @@ impl Members {
     pub fn world_rank(&self, library: &Library, member: u32, world: Handle) -> Option<u32> {
         let known = self.world_ranks.get(member as usize)?;
         if known.load(Relaxed) == 0 {
-            let found = library.with_group(self.among, |own| library.translate(member, own, world));
+            let found =
+                library.with_group(self.group_of, |group| library.translate(member, group, world));
             known.store(found.map_or(u32::MAX, |rank| rank + 1), Relaxed);
         }
-        Some(known.load(Relaxed)).filter(|own| *own != u32::MAX).map(|own| own - 1)
+        Some(known.load(Relaxed)).filter(|stored| *stored != u32::MAX).map(|stored| stored - 1)
     }
 }

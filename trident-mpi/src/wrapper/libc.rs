@@ -1,4 +1,4 @@
-//! The functions of the C library that we stand in front of, or that a process may lack.
+//! The functions of the C library that the wrapper intercepts, or that a process may lack.
 
 use core::{
     ffi::{CStr, c_char, c_void},
@@ -8,24 +8,24 @@ use core::{
 
 use super::{elf, system};
 
-pub type Strings = *const *const c_char;
+pub type StringArray = *const *const c_char;
 
 #[link(name = "c")]
 unsafe extern "C" {
-    pub static mut environ: Strings;
+    pub static mut environ: StringArray;
     pub safe fn calloc(count: usize, bytes: usize) -> *mut c_void;
     pub fn free(memory: *mut c_void);
 }
 
-/// Whether the loader has filled in our addresses.
+/// Whether the loader has relocated the wrapper.
 pub fn is_relocated() -> bool {
     static TARGET: u8 = 0;
     static POINTER: &u8 = &TARGET;
-    // SAFETY: it is read as a number.
+    // SAFETY: the pointer is only read as a number.
     unsafe { (&raw const POINTER).cast::<usize>().read_volatile() == (&raw const TARGET).addr() }
 }
 
-/// `F` is a pointer to a function.
+/// The next definition of a function after the wrapper's. `F` is the type of a pointer to it.
 pub struct Next<F> {
     address: AtomicUsize,
     name: &'static CStr,
@@ -41,26 +41,27 @@ impl<F> Next<F> {
         if self.address.load(Relaxed) == 0 {
             self.address.store(elf::definitions(self.name)[0]?, Relaxed);
         }
-        // SAFETY: the name tells the type.
+        // SAFETY: each static gives the type that belongs to its name.
         Some(unsafe { transmute_copy(&self.address.load(Relaxed)) })
     }
 
-    /// For one that the program has called, and so must have.
+    /// For a function that the program has called, and which must therefore exist.
     pub fn get(&self) -> F {
         self.find().unwrap_or_else(|| system::fail(b"a function of the C library is missing\n"))
     }
 }
 
-type Exec = unsafe extern "C" fn(*const c_char, Strings, Strings) -> i32;
-type Spawn = unsafe extern "C" fn(usize, usize, usize, usize, Strings, Strings) -> i32;
+type Exec = unsafe extern "C" fn(*const c_char, StringArray, StringArray) -> i32;
+type Spawn = unsafe extern "C" fn(usize, usize, usize, usize, StringArray, StringArray) -> i32;
 type Destructor = extern "C" fn(usize);
 
 pub static EXECVE: Next<Exec> = Next::new(c"execve");
 pub static EXECVPE: Next<Exec> = Next::new(c"execvpe");
-pub static FEXECVE: Next<unsafe extern "C" fn(usize, Strings, Strings) -> i32> =
+pub static FEXECVE: Next<unsafe extern "C" fn(usize, StringArray, StringArray) -> i32> =
     Next::new(c"fexecve");
-pub static EXECVEAT: Next<unsafe extern "C" fn(usize, usize, Strings, Strings, usize) -> i32> =
-    Next::new(c"execveat");
+pub static EXECVEAT: Next<
+    unsafe extern "C" fn(usize, usize, StringArray, StringArray, usize) -> i32,
+> = Next::new(c"execveat");
 pub static SPAWN: Next<Spawn> = Next::new(c"posix_spawn");
 pub static SPAWNP: Next<Spawn> = Next::new(c"posix_spawnp");
 pub static SYSTEM: Next<unsafe extern "C" fn(*const c_char) -> i32> = Next::new(c"system");
@@ -74,7 +75,7 @@ pub static MAKE_KEY: Next<extern "C" fn(&mut u32, Destructor) -> i32> =
 pub static SET_KEY: Next<extern "C" fn(u32, usize) -> i32> = Next::new(c"pthread_setspecific");
 pub static DLSYM: Next<unsafe extern "C" fn(usize, *const c_char) -> usize> = Next::new(c"dlsym");
 pub static DLERROR: Next<extern "C" fn() -> usize> = Next::new(c"dlerror");
-/// The last six leave a call without a return or an exception.
+/// The last six can leave an MPI call without a return or an exception.
 pub static HOOKED: [Next<usize>; 9] = [
     Next::new(c"dlopen"),
     Next::new(c"prctl"),
@@ -87,16 +88,11 @@ pub static HOOKED: [Next<usize>; 9] = [
     Next::new(c"swapcontext"),
 ];
 
-/// Those that may be called in a signal handler or after a fork, where the loader's lock may be held.
+/// Looks up in advance the functions that may be called in a signal handler or after a fork, where
+/// the loader's lock may be held.
 pub fn find_all() {
-    let _ = (
-        EXECVE.find(),
-        EXECVPE.find(),
-        SPAWN.find(),
-        SPAWNP.find(),
-        FEXECVE.find(),
-        EXECVEAT.find(),
-    );
+    let _ = (EXECVE.find(), EXECVPE.find(), SPAWN.find(), SPAWNP.find());
+    let _ = (FEXECVE.find(), EXECVEAT.find());
     let _ = (SYSTEM.find(), POPEN.find(), START_THREAD.find());
     let _ = HOOKED.each_ref().map(Next::find);
 }

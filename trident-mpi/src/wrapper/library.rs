@@ -1,4 +1,4 @@
-//! Asks the program's MPI about its handles, through the functions of the standard.
+//! Asks the program's MPI about its handles, using only functions of the standard.
 
 use core::{ffi::CStr, mem::transmute_copy};
 
@@ -24,18 +24,18 @@ pub struct Library {
     free_group: extern "C" fn(&mut Handle) -> i32,
 }
 
-/// Whose ranks a call's peer is one of.
+/// The group that a call's peer is a rank of.
 #[derive(Clone, Copy)]
-pub enum Among {
-    /// The other group, if it has two.
+pub enum GroupOf {
+    /// The remote group of an intercommunicator, and otherwise the only group.
     Communicator(Handle),
     OwnGroup(Handle),
     Window(Handle),
 }
 
-/// The object that has the program's MPI, unless that has no interface for tools.
+/// The object that holds the program's MPI, unless that lacks the `PMPI_` interface.
 pub fn locate() -> Option<Object> {
-    super::elf::holding(next::find(next::OF_REAL_MPI).filter(|_| next::has_home())?)
+    super::elf::holding(next::find(next::OF_REAL_MPI).filter(|_| next::has_chosen())?)
 }
 
 fn function<F>(object: &Object, name: &CStr) -> Option<F> {
@@ -49,12 +49,13 @@ fn answer<T: Default>(ask: impl FnOnce(&mut T) -> i32) -> Option<T> {
 }
 
 impl Library {
-    /// With the place of its interface. It may be called before `MPI_Init`.
+    /// Also returns the index of the library's interface. This may be called before `MPI_Init`.
     pub fn open(object: Object) -> Option<(usize, Self)> {
-        let place = INTERFACES.iter().position(|own| object.definition(own.telltale).is_some())?;
+        let place =
+            INTERFACES.iter().position(|known| object.definition(known.unique_symbol).is_some())?;
         if INTERFACES[place] == STANDARD {
             let version: extern "C" fn(&mut i32, &mut i32) -> i32 =
-                function(&object, STANDARD.telltale)?;
+                function(&object, STANDARD.unique_symbol)?;
             answer(|major| version(major, &mut 0)).filter(|major| *major == 1)?;
         }
         let library = Self {
@@ -91,10 +92,10 @@ impl Library {
             .nulls
             .into_iter()
             .zip(kinds)
-            .filter_map(|(own, kind)| self.predefined(own, kind))
+            .filter_map(|(null, kind)| self.predefined(null, kind))
     }
 
-    /// After `MPI_Init`.
+    /// Call this only after `MPI_Init`.
     pub fn is_thread_multiple(&self) -> bool {
         let query = function::<extern "C" fn(&mut i32) -> i32>(&self.object, c"PMPI_Query_thread");
         query.and_then(|query| answer(|level| query(level))) == Some(self.interface.thread_multiple)
@@ -107,26 +108,26 @@ impl Library {
     /// The group of all ranks, after `MPI_Init` or in a session.
     pub fn world(&self, session: Option<Handle>) -> Option<Handle> {
         let Some(session) = session else {
-            // The call may have gone to a stub that stands before this library.
+            // `MPI_Init` may have gone to a stub that precedes this library.
             let is_started =
                 function::<extern "C" fn(&mut i32) -> i32>(&self.object, c"PMPI_Initialized")?;
             answer(|flag| is_started(flag)).filter(|flag| *flag != 0)?;
             let world = self.predefined(self.interface.world, c"PMPI_Comm_f2c")?;
-            return self.group(Among::OwnGroup(world));
+            return self.group(GroupOf::OwnGroup(world));
         };
         let of_set: extern "C" fn(Handle, *const core::ffi::c_char, &mut Handle) -> i32 =
             function(&self.object, c"PMPI_Group_from_session_pset")?;
         answer(|group| of_set(session, c"mpi://WORLD".as_ptr(), group))
     }
 
-    /// Of an argument that is a handle.
+    /// Reads an argument as a handle.
     pub fn handle(&self, word: u64) -> Handle {
         if self.interface.has_narrow_handles { word & 0xffff_ffff } else { word }
     }
 
-    /// The list must have that entry.
+    /// Reads a handle from an array, which must have that index.
     pub unsafe fn handle_in(&self, list: u64, index: u64) -> Handle {
-        // SAFETY: see above.
+        // SAFETY: the caller ensures that the index is in range.
         unsafe {
             if self.interface.has_narrow_handles {
                 (*(list as *const u32).add(index as usize)).into()
@@ -144,19 +145,23 @@ impl Library {
         answer(|count| (self.elements)(status, byte, count))?.try_into().ok()
     }
 
-    pub fn group(&self, among: Among) -> Option<Handle> {
-        let (ask, handle) = match among {
-            Among::Communicator(own) if answer(|flag| (self.is_inter)(own, flag))? != 0 => {
-                (self.remote_group, own)
+    pub fn group(&self, group_of: GroupOf) -> Option<Handle> {
+        let (ask, handle) = match group_of {
+            GroupOf::Communicator(handle) if answer(|flag| (self.is_inter)(handle, flag))? != 0 => {
+                (self.remote_group, handle)
             }
-            Among::Communicator(own) | Among::OwnGroup(own) => (self.group, own),
-            Among::Window(own) => (self.window_group, own),
+            GroupOf::Communicator(handle) | GroupOf::OwnGroup(handle) => (self.group, handle),
+            GroupOf::Window(handle) => (self.window_group, handle),
         };
         answer(|group| ask(handle, group))
     }
 
-    pub fn with_group<T>(&self, among: Among, look: impl FnOnce(Handle) -> Option<T>) -> Option<T> {
-        let group = self.group(among)?;
+    pub fn with_group<T>(
+        &self,
+        group_of: GroupOf,
+        look: impl FnOnce(Handle) -> Option<T>,
+    ) -> Option<T> {
+        let group = self.group(group_of)?;
         let found = look(group);
         self.free(group);
         found

@@ -1,7 +1,10 @@
 //! The library that is preloaded into a job, and counts its MPI calls.
 //!
-//! It lives in other people's processes, most of which never call MPI. So it has no runtime, takes
+//! It runs in other people's processes, most of which never call MPI. So it has no runtime, takes
 //! no lock, leaves `errno` alone, and imports only a few old symbols of the C library.
+//!
+//! From the top down: `trampolines` enter `calls`, which uses `hooks`, `startup`, `timing` and
+//! `messages`. State is in `threads` and `rank`. At the bottom are `elf`, `system` and `arch`.
 
 #![expect(unsafe_code, reason = "it works on a C program's memory, and on the loader's")]
 #![expect(
@@ -30,10 +33,10 @@ mod polls;
 mod pthreads;
 mod random;
 mod rank;
+mod recorder;
 mod startup;
 mod stretches;
 mod system;
-mod tally;
 mod threads;
 mod timing;
 mod trampolines;
@@ -42,16 +45,16 @@ mod visibility;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::{
-    board::Word,
+    shared_totals::Word,
     signature::{Signature, shape},
 };
 
 /// One of MPI's functions under one of its names.
 struct Export {
     signature: Signature,
-    /// In `NAMES`. A pointer would take a relocation in every process.
+    /// The offset of the name in `NAMES`. A pointer would need a relocation in every process.
     name_at: u16,
-    /// It has no more.
+    /// An upper bound on the number of arguments.
     arguments: u8,
 }
 
@@ -60,10 +63,10 @@ include!(env!("TRIDENT_MPI_EXPORTS"));
 
 /// After the exports' numbers come those of the stubs for calibration and for a thread's start, and
 /// then those of the [`hooks`].
-const TRIAL: usize = EXPORTS.len();
-const NEW_THREAD: usize = TRIAL + 1;
+const CALIBRATION: usize = EXPORTS.len();
+const NEW_THREAD: usize = CALIBRATION + 1;
 /// The calibration's calls count under an operation that no function has.
-const TRIAL_EXPORT: Export =
+const CALIBRATION_EXPORT: Export =
     Export { signature: Signature::new(1023, shape::PLAIN), name_at: 0, arguments: 0 };
 
 #[used]
@@ -71,7 +74,7 @@ const TRIAL_EXPORT: Export =
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
         libc::find_all();
-        environment::hide_ourselves();
+        environment::hide_wrapper();
         visibility::start();
     }
     start
@@ -82,17 +85,17 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
     system::fail(b"trident-bpf: a fault in the MPI wrapper\n")
 }
 
-/// For a word that one thread writes, and others may read.
-trait Owned {
+/// Operations on a word that one thread writes and others may read. None is a locked instruction.
+trait SingleWriter {
     fn get(&self) -> u64;
     fn set(&self, value: u64);
 
-    fn grow(&self, amount: u64) {
+    fn increase(&self, amount: u64) {
         self.set(self.get().wrapping_add(amount));
     }
 }
 
-impl Owned for Word {
+impl SingleWriter for Word {
     fn get(&self) -> u64 {
         self.load(Acquire)
     }

@@ -1,7 +1,8 @@
-//! Where a call would have gone without us.
+//! Finds the function that a call would have reached without the wrapper.
 //!
-//! A process may have several MPIs, each seen by the libraries that were linked to it, such as a real
-//! one beside the stub of a serial solver. We stay in front of the first real one to be started.
+//! A process may have several MPIs, each seen by the libraries that were linked to it, such as a
+//! real one beside a serial solver's stub. The wrapper chooses the first real one to be started,
+//! and wraps only that.
 
 use core::{
     ffi::CStr,
@@ -14,14 +15,14 @@ use super::{
     libc,
 };
 
-/// Every MPI has it, and we do not.
+/// Every MPI defines this function, and the wrapper does not.
 pub const OF_ANY_MPI: &CStr = c"MPI_Comm_rank";
-/// A stub lacks it.
+/// A stub lacks this function.
 pub const OF_REAL_MPI: &CStr = c"PMPI_Comm_rank";
 
 static TARGETS: [AtomicUsize; EXPORTS.len()] = [const { AtomicUsize::new(0) }; EXPORTS.len()];
-/// An address in the object that started our MPI, or zero until then.
-static HOME: AtomicUsize = AtomicUsize::new(0);
+/// An address in the object that started the chosen MPI, or zero until one has.
+static INIT_CALLER: AtomicUsize = AtomicUsize::new(0);
 
 fn name(export: usize) -> &'static CStr {
     CStr::from_bytes_until_nul(&NAMES[EXPORTS[export].name_at.into()..]).unwrap_or_default()
@@ -33,7 +34,7 @@ pub fn target(export: usize, caller: usize) -> Option<usize> {
     extern "C" fn nothing() -> i32 {
         0
     }
-    match TARGETS.get(export).map(|own| own.load(Relaxed)) {
+    match TARGETS.get(export).map(|target| target.load(Relaxed)) {
         Some(0) => find_target(export, caller),
         known => known.or(Some(nothing as *const () as usize)),
     }
@@ -41,52 +42,52 @@ pub fn target(export: usize, caller: usize) -> Option<usize> {
 
 #[cold]
 fn find_target(export: usize, caller: usize) -> Option<usize> {
-    if !has_home() && has_several() {
-        return callers_own(export, caller).or_else(|| find(name(export)));
+    if !has_chosen() && has_several() {
+        return callers_target(export, caller).or_else(|| find(name(export)));
     }
     find(name(export)).inspect(|found| TARGETS[export].store(*found, Relaxed))
 }
 
-/// For when libraries have come or gone.
+/// Call this when libraries have been loaded or unloaded.
 pub fn forget_targets() {
     for target in &TARGETS {
         target.store(0, Relaxed);
     }
 }
 
-pub fn has_home() -> bool {
-    HOME.load(Relaxed) != 0
+pub fn has_chosen() -> bool {
+    INIT_CALLER.load(Relaxed) != 0
 }
 
 pub fn has_several() -> bool {
     elf::definitions(OF_ANY_MPI)[1].is_some()
 }
 
-/// The code at `caller` is starting an MPI, which becomes ours if it is the first real one.
-pub fn make_home(caller: usize) {
-    let sees = |name| elf::holding(caller).and_then(|own| seen_by(&own, name)).is_some();
+/// The code at `caller` is starting an MPI, which is chosen if it is the first real one.
+pub fn choose(caller: usize) {
+    let sees = |name| elf::holding(caller).and_then(|object| seen_by(&object, name)).is_some();
     if elf::is_provided(OF_REAL_MPI) && (!has_several() || sees(OF_REAL_MPI) || !sees(OF_ANY_MPI)) {
-        let _ = HOME.compare_exchange(0, caller, Relaxed, Relaxed);
+        let _ = INIT_CALLER.compare_exchange(0, caller, Relaxed, Relaxed);
     }
 }
 
-/// Where this caller's call must go, if that is not to our MPI.
-pub fn elsewhere(export: usize, caller: usize) -> Option<usize> {
-    let own = has_several().then(|| callers_own(export, caller))?;
-    own.filter(|_| !has_home() || own != find(name(export)))
+/// The target of this caller's call, if that is not in the chosen MPI.
+pub fn other_mpi(export: usize, caller: usize) -> Option<usize> {
+    let target = has_several().then(|| callers_target(export, caller))?;
+    target.filter(|_| !has_chosen() || target != find(name(export)))
 }
 
-fn callers_own(export: usize, caller: usize) -> Option<usize> {
+fn callers_target(export: usize, caller: usize) -> Option<usize> {
     seen_by(&elf::holding(caller)?, name(export))
 }
 
-/// The next definition on the way to our MPI.
+/// The next definition on the way to the chosen MPI.
 pub fn find(name: &CStr) -> Option<usize> {
     let [first, second] = elf::definitions(name);
-    second.and_then(|_| seen_by(&elf::holding(HOME.load(Relaxed))?, name)).or(first)
+    second.and_then(|_| seen_by(&elf::holding(INIT_CALLER.load(Relaxed))?, name)).or(first)
 }
 
-/// As the loader searches: among the objects that all see, and then among those that this one needs.
+/// Searches as the loader would for `object`: in the global scope, and then among its dependencies.
 pub fn seen_by(object: &Object, name: &CStr) -> Option<usize> {
     const NEXT: usize = usize::MAX;
     const MAX_NEEDED: usize = 128;
@@ -98,11 +99,11 @@ pub fn seen_by(object: &Object, name: &CStr) -> Option<usize> {
     libc::DLERROR.find().map(|clear| clear());
     let (mut queue, mut count) = ([*object; MAX_NEEDED], 1);
     for at in 0..MAX_NEEDED {
-        let own = *queue[..count].get(at)?;
-        if let Some(found) = own.address_of(name) {
+        let object = *queue[..count].get(at)?;
+        if let Some(found) = object.address_of(name) {
             return Some(found);
         }
-        for needed in own.needed() {
+        for needed in object.needed() {
             if count < MAX_NEEDED && !queue[..count].contains(&needed) {
                 (queue[count], count) = (needed, count + 1);
             }

@@ -1,47 +1,52 @@
-//! Chooses the polls to time, and takes those that pass untimed out of the application's share.
+//! Chooses the polls to time, and estimates the cost of the untimed ones, which would otherwise
+//! count as the application's.
 
 use core::cell::Cell;
 
-use super::{Owned, arch, random::Random};
+use super::{SingleWriter, arch, random::Random};
 use crate::{
-    board::{Slot, Word},
     functions::POLLS,
+    shared_totals::{Slot, Word},
 };
 
-/// Each has two names.
+/// Each poll has an `MPI_` and a `PMPI_` name.
 pub const EXPORTS: usize = 2 * POLLS;
-/// So many a millisecond are all timed, which takes about 0.1 % of it…
+/// This many polls a millisecond are all timed, which takes about 0.1 % of the time…
 const RATE: u64 = 20;
-/// …and so many more at once.
+/// …and this many more in a burst.
 const BURST: u64 = 4096;
-/// Beyond that, up to so many pass untimed. The number is random, as loops have periods.
+/// Beyond that, up to this many in a row pass untimed. The number is random, as loops are periodic.
 const MAX_UNTIMED: u64 = 511;
-/// What a long poll can take from the stretches that follow: a fraction of a second.
+/// The most that one long poll can take from the stretches that follow: a fraction of a second.
 const MAX_OWED: u64 = 1 << 29;
 
 pub struct Polls {
-    /// So many may pass untimed. The assembly counts them down, and in `counts` up.
+    /// This many more polls may pass untimed. For each, `trident_mpi_poll` decrements this and
+    /// increments the poll's entry of `counts`.
     pub countdown: Cell<u64>,
     pub counts: [Cell<Option<&'static Word>>; EXPORTS],
     seen: Cell<u64>,
-    /// Since the last that was timed: those that were not, and the ticks and instructions of the
-    /// stretches in which they fell.
+    /// The untimed polls since the last timed one, and the ticks and instructions of the stretches
+    /// in which they fell.
     untimed: Cell<u64>,
-    room: [Cell<u64>; 2],
+    available: [Cell<u64>; 2],
     owed: [Cell<u64>; 2],
-    /// When the timed polls so far are paid for.
-    paid_at: Cell<u64>,
+    /// The time at which the timed polls so far will be within `RATE` again.
+    debt_until: Cell<u64>,
 }
 
 impl Polls {
-    /// At the end of a stretch of so many ticks and instructions.
+    /// Call this at the end of a stretch between timed calls, with its ticks and instructions.
     #[inline]
     pub fn end_stretch(&self, slot: &Slot, stretch: [u64; 2]) {
         let passed = self.seen.replace(self.countdown.get()).saturating_sub(self.countdown.get());
         if passed != 0 {
-            slot.untimed_polls.grow(passed);
-            self.untimed.update(|own| own + passed);
-            self.room.iter().zip(stretch).for_each(|(room, more)| room.update(|own| own + more));
+            slot.untimed_polls.increase(passed);
+            self.untimed.update(|sum| sum + passed);
+            self.available
+                .iter()
+                .zip(stretch)
+                .for_each(|(available, more)| available.update(|sum| sum + more));
         }
     }
 
@@ -50,18 +55,18 @@ impl Polls {
         let untimed = self.untimed.take();
         [0, 1].map(|at| {
             let owed = self.owed[at].get().saturating_add(sample[at].saturating_mul(untimed));
-            let taken = owed.min(self.room[at].take());
+            let taken = owed.min(self.available[at].take());
             self.owed[at].set((owed - taken).min(MAX_OWED));
             taken
         })
     }
 
-    /// After a timed poll.
+    /// Call this after a timed poll.
     pub fn choose_next(&self, random: &Random, now: u64) {
         let spacing = arch::ticks_per_millisecond() / RATE;
-        let paid_at = self.paid_at.get().max(now);
-        let is_affordable = paid_at - now < BURST * spacing;
-        self.paid_at.set(paid_at + if is_affordable { spacing } else { 0 });
+        let debt_until = self.debt_until.get().max(now);
+        let is_affordable = debt_until - now < BURST * spacing;
+        self.debt_until.set(debt_until + if is_affordable { spacing } else { 0 });
         let untimed = if is_affordable { 0 } else { random.next() & MAX_UNTIMED };
         self.seen.set(untimed);
         self.countdown.set(untimed);

@@ -9,55 +9,56 @@ use core::{
 };
 
 use super::{
-    Owned,
+    SingleWriter,
     collectors::Collector,
     elf, environment,
     library::{self, Library},
     next, pthreads,
     rank::{IS_FILTERED, LIVE, Rank, is_filtered},
-    system::{self, Descriptor, call, make, pointer},
+    system::{self, Descriptor, nr, pointer, syscall},
     threads::Thread,
     timing, visibility,
 };
 use crate::{
-    board::{Board, UNKNOWN, stage},
-    talk::{ask, reply},
+    protocol::{reply, request},
+    shared_totals::{SharedTotals, UNKNOWN, stage},
 };
 
-/// Returns where the call is to go, if it starts another MPI than ours.
+/// Returns the call's target if the call starts another MPI than the chosen one.
 pub fn before_init(export: usize, caller: usize, is_session: bool) -> Option<usize> {
     prepare(caller);
-    let elsewhere = next::elsewhere(export, caller);
-    if elsewhere.is_none() {
+    let other_mpi = next::other_mpi(export, caller);
+    if other_mpi.is_none() {
         stop_if_stale(is_session);
     }
-    elsewhere
+    other_mpi
 }
 
 fn prepare(caller: usize) {
     if !is_filtered() {
-        // Another library's constructor may call before ours has run.
-        environment::find_ourselves();
-        next::make_home(caller);
+        // Another library's constructor may call MPI before the wrapper's constructor has run.
+        environment::find_wrapper();
+        next::choose(caller);
         visibility::before_init();
         join_collectors();
     }
 }
 
-/// MPI starts a second time only in a session, or if it was unloaded. Then all that we know is stale.
+/// MPI starts a second time only in a session, or after it was unloaded. In the latter case
+/// everything that the wrapper knows is stale, so it stops counting.
 fn stop_if_stale(is_session: bool) {
     let is_stale = |rank: &&Rank| {
-        rank.board.header.stage.get() == stage::FINALIZED
-            && !(is_session && library::locate().is_some_and(|own| rank.library.is_in(&own)))
+        rank.shared.header.stage.get() == stage::FINALIZED
+            && !(is_session && library::locate().is_some_and(|object| rank.library.is_in(&object)))
     };
     if let Some(rank) = Rank::live().filter(is_stale) {
-        rank.board.header.lost_entries.fetch_add(1, Relaxed);
+        rank.shared.header.lost_entries.fetch_add(1, Relaxed);
         LIVE.0.rank.store(ptr::null_mut(), Release);
-        let _ = LIVE.0.polls.each_ref().map(|own| own.store(0, Relaxed));
+        let _ = LIVE.0.polls.each_ref().map(|target| target.store(0, Relaxed));
     }
 }
 
-/// This is the last chance to speak to a collector.
+/// The last chance to reach a collector, just before the program installs a seccomp filter.
 pub fn before_filter(caller: usize) {
     if Rank::live().is_none() && elf::is_provided(c"PMPI_Init") {
         prepare(caller);
@@ -71,60 +72,60 @@ fn join_collectors() -> Option<()> {
     static IS_TRIED: AtomicBool = AtomicBool::new(false);
     let object = library::locate()?;
     (!IS_TRIED.swap(true, AcqRel)).then_some(())?;
-    let connections = Collector::all().map(|own| Some((own, own.connect()?)));
+    let connections = Collector::all().map(|collector| Some((collector, collector.connect()?)));
     connections.iter().any(Option::is_some).then_some(())?;
     // SAFETY: the page holds nothing else.
-    unsafe { make(call::MADVISE, [pointer(&raw const LIVE), size_of_val(&LIVE), WIPE_ON_FORK]) }
+    unsafe { syscall(nr::MADVISE, [pointer(&raw const LIVE), size_of_val(&LIVE), WIPE_ON_FORK]) }
         .ok()?;
     let file = make_file()?;
-    let Some(board) = map_board(&file) else {
-        // An empty one tells them why.
-        connections
-            .into_iter()
-            .flatten()
-            .for_each(|(_, own)| drop(own.ask(ask::JOIN, Some(&file))));
+    let Some(shared) = map_totals(&file) else {
+        // The empty file tells the collectors why this rank is not counted.
+        for (_, connection) in connections.into_iter().flatten() {
+            connection.ask(request::JOIN, Some(&file));
+        }
         return None;
     };
     let library = Library::open(object);
-    board.header.interface.set(library.as_ref().map_or(UNKNOWN, |(place, _)| *place as u64));
+    shared.header.interface.set(library.as_ref().map_or(UNKNOWN, |(place, _)| *place as u64));
 
-    let (mut flags, mut keeper) = (0, None);
+    let (mut flags, mut counter_source) = (0, None);
     for (collector, connection) in connections.into_iter().flatten() {
-        let what = if keeper.is_some() { ask::JOIN_AGAIN } else { ask::JOIN };
+        let what = if counter_source.is_some() { request::JOIN_AGAIN } else { request::JOIN };
         let Some(reply) = connection.ask(what, Some(&file)) else {
-            board.header.uncounted.grow(keeper.is_none().into());
+            shared.header.uncounted.increase(counter_source.is_none().into());
             flags |= reply::WATCHED;
             continue;
         };
         flags |= reply.flags;
         if let Some(counter) = reply.counter {
-            Thread::own().counter.take(counter);
-            keeper = Some(collector);
+            Thread::current().counter.take(counter);
+            counter_source = Some(collector);
         }
     }
     let (_, library) = library.filter(|_| flags & reply::WATCHED != 0)?;
-    Rank::publish(board, library, flags, keeper, pthreads::make_end_key()).map(timing::calibrate)
+    Rank::publish(shared, library, flags, counter_source, pthreads::make_exit_key())
+        .map(timing::calibrate)
 }
 
 fn make_file() -> Option<Descriptor> {
     const CLOSE_ON_EXEC: usize = 1;
     // SAFETY: the name outlives the call.
-    unsafe { make(call::MEMFD_CREATE, [pointer(c"trident-mpi"), CLOSE_ON_EXEC]) }
+    unsafe { syscall(nr::MEMFD_CREATE, [pointer(c"trident-mpi"), CLOSE_ON_EXEC]) }
         .ok()
         .map(Descriptor)
 }
 
-/// The file stays empty if that fails.
-fn map_board(file: &Descriptor) -> Option<&'static Board> {
+/// On failure the file stays empty.
+fn map_totals(file: &Descriptor) -> Option<&'static SharedTotals> {
     const FILE_SIZE_LIMIT: usize = 1;
-    let (bytes, mut limit) = (size_of::<Board>(), [0_usize; 2]);
-    // SAFETY: the buffer outlives the call, and zeros are a board.
+    let (bytes, mut limit) = (size_of::<SharedTotals>(), [0_usize; 2]);
+    // SAFETY: the buffer outlives the call, and zeros are valid totals.
     unsafe {
-        // To pass that limit is a fatal signal.
-        make(call::PRLIMIT, [0, FILE_SIZE_LIMIT, 0, pointer(&raw mut limit)]).ok()?;
+        // Exceeding `RLIMIT_FSIZE` would raise a fatal `SIGXFSZ`.
+        syscall(nr::PRLIMIT, [0, FILE_SIZE_LIMIT, 0, pointer(&raw mut limit)]).ok()?;
         (limit[0] >= bytes).then_some(())?;
-        let board = file.map(bytes, system::READ | system::WRITE)?;
-        make(call::FTRUNCATE, [file.0, bytes]).ok()?;
-        Some(&*(board as *const Board))
+        let shared = file.map(bytes, system::READ | system::WRITE)?;
+        syscall(nr::FTRUNCATE, [file.0, bytes]).ok()?;
+        Some(&*(shared as *const SharedTotals))
     }
 }

@@ -1,25 +1,26 @@
-//! Marks some of the stretches between calls, around which root's collector reads the job's counters.
+//! Marks a sample of the stretches between calls. Root's collector reads the job's counters around
+//! the marked ones.
 
 use core::cell::Cell;
 
 use super::{arch, random::Random};
 
-/// About so far apart, as each mark is a trap.
+/// The marks are about this far apart, because each is a trap.
 const MILLISECONDS: u64 = 4;
 
 /// See [`STRETCH_MARK`](crate::STRETCH_MARK).
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn trident_mpi_stretch(weight: u64) {
-    // SAFETY: it does nothing, but keeps the call from being left out.
+    // SAFETY: the instruction does nothing, but keeps the compiler from removing the call.
     unsafe { core::arch::asm!("nop /* {} */", in(reg) weight, options(nomem, nostack)) };
 }
 
 pub struct Stretches {
-    /// A thread's first is open.
+    /// A thread's first stretch counts as marked.
     is_closed: Cell<bool>,
     last_at: Cell<u64>,
-    /// The ticks from one to the next, of late.
+    /// A moving average of the ticks from the start of one stretch to the next.
     spacing: Cell<u64>,
 }
 
@@ -33,7 +34,7 @@ impl Stretches {
     pub fn begin(&self, random: &Random, now: u64) {
         let wanted = MILLISECONDS * arch::ticks_per_millisecond();
         let passed = now.saturating_sub(self.last_at.replace(now)).min(8 * wanted);
-        self.spacing.update(|own| own - own / 8 + passed / 8);
+        self.spacing.update(|mean| mean - mean / 8 + passed / 8);
         let halvings = self.spacing.get().leading_zeros().saturating_sub(wanted.leading_zeros());
         let one_in = 1 << halvings;
         if random.next() & (one_in - 1) == 0 {

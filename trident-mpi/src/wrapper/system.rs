@@ -1,9 +1,9 @@
-//! System calls, made directly: the C library's would set `errno`, and can cancel the thread.
+//! Raw system calls. The C library's would set `errno`, and can cancel the thread.
 
 use core::ffi::CStr;
 
 use super::arch;
-pub use super::arch::call;
+pub use super::arch::nr;
 
 pub const READ: usize = 1;
 pub const WRITE: usize = 2;
@@ -11,17 +11,17 @@ pub const SHARED: usize = 1;
 pub const CLOSE_ON_EXEC: usize = 0o200_0000;
 pub const INTERRUPTED: usize = 4;
 
-/// The error is a number of `errno`'s. Pointers among the arguments must be valid for the call.
-pub unsafe fn make<const N: usize>(number: usize, given: [usize; N]) -> Result<usize, usize> {
+/// The error is an `errno` value. Pointers among the arguments must be valid for the call.
+pub unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> Result<usize, usize> {
     let arguments = core::array::from_fn(|place| given.get(place).copied().unwrap_or(0));
-    // SAFETY: see above.
+    // SAFETY: the caller ensures that the arguments are valid.
     match unsafe { arch::system_call(number, arguments) } {
         error @ -4095..0 => Err(error.unsigned_abs()),
         result => Ok(result as usize),
     }
 }
 
-/// For an argument of [`make`].
+/// Converts a pointer to an argument of [`syscall`].
 pub fn pointer<T: ?Sized>(to: *const T) -> usize {
     to.expose_provenance()
 }
@@ -31,22 +31,22 @@ pub struct Descriptor(pub usize);
 impl Descriptor {
     pub fn map(&self, bytes: usize, protection: usize) -> Option<usize> {
         // SAFETY: the kernel chooses the address.
-        unsafe { make(call::MMAP, [0, bytes, protection, SHARED, self.0]).ok() }
+        unsafe { syscall(nr::MMAP, [0, bytes, protection, SHARED, self.0]).ok() }
     }
 }
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        // SAFETY: it is ours.
-        let _ = unsafe { make(call::CLOSE, [self.0]) };
+        // SAFETY: this value owns the descriptor.
+        let _ = unsafe { syscall(nr::CLOSE, [self.0]) };
     }
 }
 
-/// Zeros that are never given back.
+/// Allocates zeroed memory that is never freed.
 pub fn allocate(bytes: usize) -> Option<usize> {
     const PRIVATE_ANONYMOUS: usize = 0x22;
     // SAFETY: the kernel chooses the address.
-    unsafe { make(call::MMAP, [0, bytes, READ | WRITE, PRIVATE_ANONYMOUS, usize::MAX]).ok() }
+    unsafe { syscall(nr::MMAP, [0, bytes, READ | WRITE, PRIVATE_ANONYMOUS, usize::MAX]).ok() }
 }
 
 pub fn exists(path: &CStr) -> bool {
@@ -54,18 +54,18 @@ pub fn exists(path: &CStr) -> bool {
     open(path, PATH_ONLY).is_some()
 }
 
-/// By the calls that the loader would make, which no filter can have forbidden.
+/// Tests this with the calls that the loader makes, which no seccomp filter can have forbidden.
 pub fn is_loadable(path: &CStr) -> bool {
     const EXECUTE: usize = 4;
     let mapped = open(path, 0).and_then(|file| file.map(1, READ | EXECUTE));
-    // SAFETY: nothing refers to it.
-    mapped.is_some_and(|own| unsafe { make(call::MUNMAP, [own, 1]) }.is_ok())
+    // SAFETY: nothing refers to the mapping.
+    mapped.is_some_and(|address| unsafe { syscall(nr::MUNMAP, [address, 1]) }.is_ok())
 }
 
 fn open(path: &CStr, flags: usize) -> Option<Descriptor> {
     const WORKING_FOLDER: usize = -100_isize as usize;
     // SAFETY: the path outlives the call.
-    unsafe { make(call::OPENAT, [WORKING_FOLDER, pointer(path), flags | CLOSE_ON_EXEC]) }
+    unsafe { syscall(nr::OPENAT, [WORKING_FOLDER, pointer(path), flags | CLOSE_ON_EXEC]) }
         .ok()
         .map(Descriptor)
 }
@@ -79,16 +79,16 @@ pub fn page_bytes() -> usize {
 }
 
 pub fn thread_id() -> u32 {
-    // SAFETY: it takes no arguments.
-    unsafe { make(call::GETTID, []) }.unwrap_or(0) as u32
+    // SAFETY: the call takes no arguments.
+    unsafe { syscall(nr::GETTID, []) }.unwrap_or(0) as u32
 }
 
 pub fn fail(message: &[u8]) -> ! {
     loop {
         // SAFETY: the message outlives the call.
         unsafe {
-            let _ = make(call::WRITE, [2, pointer(message), message.len()]);
-            let _ = make(call::EXIT_GROUP, [127]);
+            let _ = syscall(nr::WRITE, [2, pointer(message), message.len()]);
+            let _ = syscall(nr::EXIT_GROUP, [127]);
         }
     }
 }

@@ -7,19 +7,19 @@ use core::{
 };
 
 use super::{
-    Owned, arch,
+    SingleWriter, arch,
     counter::Counter,
     libc,
     polls::Polls,
     random::Random,
     rank::{self, Rank},
+    recorder::Recorder,
     stretches::Stretches,
     system,
-    tally::Tally,
 };
 use crate::{
-    board::{self, Slot, Word},
-    talk::{ask, reply},
+    protocol::{reply, request},
+    shared_totals::{self, Slot, Word},
 };
 
 // Stable Rust has no thread-local storage without the standard library.
@@ -36,23 +36,24 @@ trident_mpi_thread:
     const size_of::<Thread>(),
 );
 
-/// Zeros are a thread that has made no call.
+/// All zeros is the state of a thread that has made no call.
 pub struct Thread {
-    /// An address on the stack of the call that it is in, or zero.
+    /// An address in the stack frame of the thread's outermost MPI call, or zero between calls.
     pub outer: Cell<usize>,
     /// The export and the return address of the last call that was timed.
     pub last_call: Cell<[usize; 2]>,
     pub polls: Polls,
     pub stretches: Stretches,
     pub counter: Counter,
-    /// Its slot, and the number of that.
+    /// The thread's slot in the shared totals, and that slot's number.
     pub slot: Cell<Option<&'static Slot>>,
     number: Cell<u16>,
-    /// `MPI_Init` has started it, or such a thread has.
-    pub is_librarys: Cell<bool>,
-    /// Those of the call that it is in.
+    /// Whether the thread was started within `MPI_Init`, or by a thread that was.
+    pub is_mpi_internal: Cell<bool>,
+    /// The totals of the operation that the thread is in.
     pub totals: Cell<Option<&'static [Word; 3]>>,
-    /// Its counter when it last left a call, and the application's instructions from then to the next.
+    /// The thread's counter when it last left a call, and the application's instructions from then
+    /// to the next call.
     pub left_instructions: Cell<u64>,
     pub between: Cell<u64>,
     pub random: Random,
@@ -60,43 +61,43 @@ pub struct Thread {
 
 impl Thread {
     #[inline]
-    pub fn own() -> &'static Self {
-        // SAFETY: it lives as long as the thread, and cannot be sent to another.
+    pub fn current() -> &'static Self {
+        // SAFETY: the storage lives as long as the thread, and `Thread` is not `Sync`.
         unsafe { &*arch::thread_storage().cast() }
     }
 
-    /// `None` until it has [joined](Self::join).
+    /// `None` until the thread has [joined](Self::join).
     #[inline]
-    pub fn tally(&self, rank: &Rank) -> Option<Tally> {
+    pub fn recorder(&self, rank: &Rank) -> Option<Recorder> {
         let (slot, is_traced) = (self.slot.get()?, rank.has(reply::TRACED));
-        Some(Tally { board: rank.board, slot, number: self.number.get(), is_traced })
+        Some(Recorder { shared: rank.shared, slot, number: self.number.get(), is_traced })
     }
 
-    /// Takes a slot, and a counter unless it is the first thread, which has its own already.
+    /// Takes a slot, and asks for a counter. The first thread already has its counter.
     #[cold]
-    pub fn join(&self, rank: &Rank) -> Option<Tally> {
+    pub fn join(&self, rank: &Rank) -> Option<Recorder> {
         let tid = if rank::is_filtered() { u32::MAX } else { system::thread_id() };
-        let (header, tid) = (&rank.board.header, tid.into());
+        let (header, tid) = (&rank.shared.header, tid.into());
         let claim = |slot: &Slot| slot.tid.compare_exchange(0, tid, AcqRel, Relaxed).is_ok();
-        let Some(number) = rank.board.slots.iter().position(claim) else {
+        let Some(number) = rank.shared.slots.iter().position(claim) else {
             header.lost_entries.fetch_add(1, Relaxed);
             return None;
         };
-        let slot = &rank.board.slots[number];
+        let slot = &rank.shared.slots[number];
         header.slots.fetch_max(number as u64 + 1, AcqRel);
-        slot.since.set(board::ticks());
+        slot.since.set(shared_totals::ticks());
         slot.operation.set(0);
         self.slot.set(Some(slot));
         self.number.set(number as u16);
-        self.random.0.set(board::ticks());
+        self.random.0.set(shared_totals::ticks());
         if number != 0
-            && let Some(counter) = rank.ask(ask::LEND)
+            && let Some(counter) = rank.ask(request::GET_COUNTER)
         {
             self.counter.take(counter);
         }
-        if let Some((key, set)) = rank.end_key.zip(libc::SET_KEY.find()) {
+        if let Some((key, set)) = rank.exit_key.zip(libc::SET_KEY.find()) {
             set(key, 1);
         }
-        self.tally(rank)
+        self.recorder(rank)
     }
 }

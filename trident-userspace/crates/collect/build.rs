@@ -1,4 +1,4 @@
-//! Builds the MPI wrapper, which the binary carries.
+//! Builds the MPI wrapper, which is embedded in the binary.
 
 use std::{
     env,
@@ -15,8 +15,8 @@ use trident_mpi::{
     signature::Signature,
 };
 
-/// It is optimised in every profile, and takes none of the binary's flags. The lints are the
-/// workspace's, for when the compiler is clippy.
+/// The wrapper is optimised in every profile, and takes none of the binary's flags. The lints are
+/// the workspace's, and apply when the compiler is clippy.
 const FLAGS: &str = "--crate-name trident_mpi --crate-type cdylib --edition 2024 --cfg wrapper \
     -Copt-level=3 -Ccodegen-units=1 -Clto=fat -Cpanic=abort -Cforce-unwind-tables=yes \
     -Cstrip=debuginfo -Clink-arg=-nostartfiles -Clink-arg=-Wl,-Bsymbolic,--hash-style=gnu \
@@ -49,8 +49,8 @@ fn linker() -> Option<String> {
     given.map(str::to_owned).or_else(|| env::var("RUSTC_LINKER").ok())
 }
 
-/// Each function has its `PMPI_` name too, which Fortran's bindings call, and those that may have a
-/// form with large counts have that.
+/// Each function is also exported under its `PMPI_` name, which Fortran's bindings call. A function
+/// that may have a form with large counts is exported with the suffix `_c` too.
 fn write_exports() -> Result<String, Box<dyn Error>> {
     let (mut names, mut table, mut stubs) = (String::new(), Vec::new(), String::new());
     for function in functions::all() {

@@ -2,43 +2,18 @@ use core::arch::asm;
 
 pub const REGISTERS: usize = 8;
 
-/// Fills a page, whatever the kernel's size of those.
+/// Aligned to fill a page of the largest size that the kernel may use.
 #[repr(C, align(65536))]
 pub struct Page<T>(pub T);
-
-pub mod call {
-    pub const FCNTL: usize = 25;
-    pub const FTRUNCATE: usize = 46;
-    pub const OPENAT: usize = 56;
-    pub const CLOSE: usize = 57;
-    pub const READ: usize = 63;
-    pub const WRITE: usize = 64;
-    pub const PPOLL: usize = 73;
-    pub const EXIT_GROUP: usize = 94;
-    pub const PRCTL: usize = 167;
-    pub const GETTID: usize = 178;
-    pub const SOCKET: usize = 198;
-    pub const CONNECT: usize = 203;
-    pub const GETSOCKOPT: usize = 209;
-    pub const SENDMSG: usize = 211;
-    pub const RECVMSG: usize = 212;
-    pub const MUNMAP: usize = 215;
-    pub const MMAP: usize = 222;
-    pub const MPROTECT: usize = 226;
-    pub const MADVISE: usize = 233;
-    pub const PRLIMIT: usize = 261;
-    pub const SECCOMP: usize = 277;
-    pub const MEMFD_CREATE: usize = 279;
-}
 
 /// The relocations that put a function's address into a word: absolute, for data, and for a call.
 pub const ADDRESS_RELOCATIONS: [u32; 3] = [257, 1025, 1026];
 
-/// The calling thread's own, which starts as zeros.
+/// The address of the calling thread's storage, which starts as zeros.
 #[inline]
 pub fn thread_storage() -> *const u8 {
     let address;
-    // SAFETY: it only reads what the loader has set up.
+    // SAFETY: the instructions only read what the loader has set up.
     unsafe {
         asm!(
             "adrp {0}, :gottprel:trident_mpi_thread",
@@ -55,7 +30,7 @@ pub fn thread_storage() -> *const u8 {
 
 pub unsafe fn system_call(number: usize, arguments: [usize; 6]) -> isize {
     let result;
-    // SAFETY: the caller answers for what it does.
+    // SAFETY: the caller is responsible for what the system call does.
     unsafe {
         asm!(
             "svc 0",
@@ -70,19 +45,19 @@ pub unsafe fn system_call(number: usize, arguments: [usize; 6]) -> isize {
 
 pub fn ticks_per_millisecond() -> u64 {
     let hertz: u64;
-    // SAFETY: it only reads a register.
+    // SAFETY: the instruction only reads a register.
     unsafe { asm!("mrs {}, cntfrq_el0", out(reg) hertz, options(nomem, nostack)) };
     hertz / 1000
 }
 
-/// The kernel must have allowed it, and given the counter's number. It waits for the instructions
-/// before it.
+/// Reads a hardware counter once all earlier instructions have completed. The kernel must have
+/// allowed that, and given the counter's number.
 #[inline]
 pub unsafe fn read_counter(number: u32) -> u64 {
     let value;
     // Each counter has an instruction of its own. After the general ones come those of cycles and,
     // from Armv9.4 on, of instructions.
-    // SAFETY: see above. The jump stays within the table.
+    // SAFETY: the caller ensures that user mode may read the counter. The jump stays in the table.
     unsafe {
         asm!(
             "isb",

@@ -2,43 +2,18 @@ use core::arch::asm;
 
 pub const REGISTERS: usize = 6;
 
-/// Fills a page, whatever the kernel's size of those.
+/// Aligned to fill a page of the largest size that the kernel may use.
 #[repr(C, align(4096))]
 pub struct Page<T>(pub T);
-
-pub mod call {
-    pub const READ: usize = 0;
-    pub const WRITE: usize = 1;
-    pub const CLOSE: usize = 3;
-    pub const MMAP: usize = 9;
-    pub const MPROTECT: usize = 10;
-    pub const MUNMAP: usize = 11;
-    pub const MADVISE: usize = 28;
-    pub const SOCKET: usize = 41;
-    pub const CONNECT: usize = 42;
-    pub const SENDMSG: usize = 46;
-    pub const RECVMSG: usize = 47;
-    pub const GETSOCKOPT: usize = 55;
-    pub const FCNTL: usize = 72;
-    pub const FTRUNCATE: usize = 77;
-    pub const PRCTL: usize = 157;
-    pub const GETTID: usize = 186;
-    pub const EXIT_GROUP: usize = 231;
-    pub const OPENAT: usize = 257;
-    pub const PPOLL: usize = 271;
-    pub const PRLIMIT: usize = 302;
-    pub const SECCOMP: usize = 317;
-    pub const MEMFD_CREATE: usize = 319;
-}
 
 /// The relocations that put a function's address into a word: absolute, for data, and for a call.
 pub const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
 
-/// The calling thread's own, which starts as zeros.
+/// The address of the calling thread's storage, which starts as zeros.
 #[inline]
 pub fn thread_storage() -> *const u8 {
     let address;
-    // SAFETY: it only reads what the loader has set up.
+    // SAFETY: the instructions only read what the loader has set up.
     unsafe {
         asm!(
             "mov {0}, qword ptr [rip + trident_mpi_thread@gottpoff]",
@@ -52,7 +27,7 @@ pub fn thread_storage() -> *const u8 {
 
 pub unsafe fn system_call(number: usize, arguments: [usize; 6]) -> isize {
     let result;
-    // SAFETY: the caller answers for what it does.
+    // SAFETY: the caller is responsible for what the system call does.
     unsafe {
         asm!(
             "syscall",
@@ -71,12 +46,12 @@ pub fn ticks_per_millisecond() -> u64 {
     3_000_000
 }
 
-/// The kernel must have allowed it, and given the counter's number. It waits for the instructions
-/// before it.
+/// Reads a hardware counter once all earlier instructions have completed. The kernel must have
+/// allowed that, and given the counter's number.
 #[inline]
 pub unsafe fn read_counter(number: u32) -> u64 {
     let (low, high): (u32, u32);
-    // SAFETY: see above.
+    // SAFETY: the caller ensures that user mode may read the counter.
     unsafe {
         asm!("lfence", "rdpmc", in("ecx") number, out("eax") low, out("edx") high, options(nostack));
     }

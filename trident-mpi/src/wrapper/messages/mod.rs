@@ -1,25 +1,25 @@
 //! Finds the size and the peer of what a call has moved.
 //!
-//! MPI is asked after the call, when its handles have proved valid. But where another thread may free
-//! them meanwhile, it is asked before, about any handle that is not null.
+//! MPI is asked after the call, when its handles have proved valid. But if another thread could
+//! free them meanwhile, MPI is asked before the call, about any handle that is not null.
 
 mod requests;
 
 use super::{
-    Owned,
-    arch::{Frame, Kept},
+    SingleWriter,
+    arch::{Frame, Saved},
     handles::Members,
-    library::{Among, Handle},
+    library::{GroupOf, Handle},
     rank::Rank,
-    tally::{Message, Tally},
+    recorder::{Message, Recorder},
 };
 use crate::{
-    board::{NO_PEER, UNKNOWN, UNKNOWN_NUMBER},
+    shared_totals::{NO_PEER, UNKNOWN, UNKNOWN_NUMBER},
     signature::{Role, Signature, shape},
 };
 
-/// What a call's frame holds until it returns. For a message, those are its bytes; its peer, or one
-/// of the two below; and the group that the status will name a rank of, or zero.
+/// For a message, the [`Saved`] words are its bytes, its peer or one of these two values, and the
+/// group that the status will name a rank of, or zero.
 const NO_MESSAGE: u64 = u64::MAX;
 const NOT_ASKED: u64 = u64::MAX - 1;
 
@@ -30,9 +30,9 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// At its entry.
+    /// Runs at the call's entry.
     #[inline]
-    pub fn prepare(&self) -> Kept {
+    pub fn prepare(&self) -> Saved {
         match self.signature.shape() {
             shape::START => self.note_requests(),
             shape::MESSAGE..=shape::RECEIVE if self.rank.has_threads_in_calls() => {
@@ -40,51 +40,52 @@ impl Call<'_> {
                     return [0, NO_MESSAGE, 0];
                 };
                 let is_open = peer == UNKNOWN_NUMBER && self.status().is_some();
-                let group = self.among(Among::Communicator).filter(|_| is_open);
+                let group = self.group_of(GroupOf::Communicator).filter(|_| is_open);
                 [
                     bytes,
                     peer.into(),
-                    group.and_then(|own| self.rank.library.group(own)).unwrap_or(0),
+                    group.and_then(|group| self.rank.library.group(group)).unwrap_or(0),
                 ]
             }
             _ => [0, NOT_ASKED, 0],
         }
     }
 
-    /// At its return. Counts its messages, and returns the one that goes with it in the trace.
+    /// Runs at the call's return. Counts its messages, and returns the one for the trace.
     #[inline]
-    pub fn count(&self, tally: &Tally, has_succeeded: bool) -> Option<Message> {
+    pub fn count(&self, recorder: &Recorder, has_succeeded: bool) -> Option<Message> {
         match self.signature.shape() {
-            shape::START => return self.count_started(tally, has_succeeded),
+            shape::START => return self.count_started(recorder, has_succeeded),
             shape::MESSAGE..=shape::IDLE => {}
             _ => return None,
         }
-        let [bytes, peer, group] = self.frame.kept;
+        let [bytes, peer, group] = self.frame.saved;
         let message = match peer {
             _ if !has_succeeded => None,
             NO_MESSAGE => None,
             NOT_ASKED => self.message(),
             peer => Some(Message { bytes, peer: peer as u32 }),
         };
-        let message = message.and_then(|own| self.with_status(own));
+        let message = message.and_then(|message| self.with_status(message));
         (group != 0).then(|| self.rank.library.free(group));
         if !self.signature.has(Signature::PERSISTENT) {
-            return message.inspect(|own| tally.message(self.signature.operation(), *own));
+            return message
+                .inspect(|message| recorder.message(self.signature.operation(), *message));
         }
-        has_succeeded.then(|| self.remember_request(tally, message));
+        has_succeeded.then(|| self.remember_request(recorder, message));
         None
     }
 
-    /// The handle that an argument points to, or one of the list that it is.
+    /// The handle at `index` of the array that the `Out` argument points to.
     pub fn out(&self, index: u64) -> Handle {
         match self.argument(Role::Out) {
             0 => 0,
-            // SAFETY: the library reads the same.
+            // SAFETY: MPI reads the same handle.
             list => unsafe { self.rank.library.handle_in(list, index) },
         }
     }
 
-    /// As far as the arguments tell.
+    /// The call's message, as far as the arguments describe it.
     #[inline]
     fn message(&self) -> Option<Message> {
         let (interface, shape) = (&self.rank.library.interface, self.signature.shape());
@@ -93,7 +94,7 @@ impl Call<'_> {
             return None;
         }
         let has_size = shape != shape::RECEIVE && peer != Some(interface.root);
-        let bytes = if has_size { self.handed_in() } else { None };
+        let bytes = if has_size { self.data_bytes() } else { None };
         let peer = peer.map_or(NO_PEER, |peer| self.world_rank(peer).unwrap_or(UNKNOWN_NUMBER));
         Some(Message { bytes: bytes.unwrap_or(UNKNOWN), peer })
     }
@@ -108,7 +109,7 @@ impl Call<'_> {
     fn with_status(&self, Message { bytes, mut peer }: Message) -> Option<Message> {
         let Some(status) = self.status() else { return Some(Message { bytes, peer }) };
         let Rank { library, byte, .. } = self.rank;
-        // SAFETY: the library has just filled it in.
+        // SAFETY: MPI has just filled in the status.
         let source = unsafe { *((status + library.interface.source_at) as *const i32) };
         if source == library.interface.no_process {
             return None;
@@ -116,9 +117,9 @@ impl Call<'_> {
         if peer == UNKNOWN_NUMBER {
             let in_group =
                 |group| library.translate(source.try_into().ok()?, group, self.rank.world()?);
-            let found = match self.frame.kept {
+            let found = match self.frame.saved {
                 [_, NOT_ASKED, _] => self.world_rank(source),
-                [.., group] => Some(group).filter(|own| *own != 0).and_then(in_group),
+                [.., group] => Some(group).filter(|group| *group != 0).and_then(in_group),
             };
             peer = found.unwrap_or(UNKNOWN_NUMBER);
         }
@@ -128,23 +129,23 @@ impl Call<'_> {
     #[inline]
     fn world_rank(&self, peer: i32) -> Option<u32> {
         let is_window = self.signature.has(Signature::WINDOW);
-        let among = if is_window { Among::Window } else { Among::Communicator };
+        let group_of = if is_window { GroupOf::Window } else { GroupOf::Communicator };
         let (peer, world) = (peer.try_into().ok()?, self.rank.world()?);
-        self.members(among)?.world_rank(&self.rank.library, peer, world)
+        self.members(group_of)?.world_rank(&self.rank.library, peer, world)
     }
 
     #[inline]
-    fn members(&self, among: fn(Handle) -> Among) -> Option<Members> {
-        Members::of(&self.rank.library, self.among(among)?)
+    fn members(&self, group_of: fn(Handle) -> GroupOf) -> Option<Members> {
+        Members::of(&self.rank.library, self.group_of(group_of)?)
     }
 
     #[inline]
-    fn among(&self, kind: fn(Handle) -> Among) -> Option<Among> {
+    fn group_of(&self, kind: fn(Handle) -> GroupOf) -> Option<GroupOf> {
         self.rank.unless_null(self.argument(Role::Communicator)).map(kind)
     }
 
     #[inline]
-    fn handed_in(&self) -> Option<u64> {
+    fn data_bytes(&self) -> Option<u64> {
         let library = &self.rank.library;
         let has_second = self.has(Role::SecondCount);
         let in_place = has_second && self.argument(Role::Buffer) == library.interface.in_place;
@@ -155,10 +156,10 @@ impl Call<'_> {
             _ => count.checked_mul(library.type_size(self.rank.unless_null(datatype)?)?),
         };
         let entry =
-            |index| self.number_in(Some(self.argument(count)).filter(|own| *own != 0)?, index);
-        // Between two groups, a reduction is scattered over its own.
+            |index| self.number_in(Some(self.argument(count)).filter(|list| *list != 0)?, index);
+        // On an intercommunicator, a reduction is scattered over the caller's own group.
         let members =
-            || self.members(if has_second { Among::Communicator } else { Among::OwnGroup });
+            || self.members(if has_second { GroupOf::Communicator } else { GroupOf::OwnGroup });
         let elements = match self.signature.shape() {
             shape::GATHERV if in_place => entry(members()?.rank?)?,
             shape::MESSAGE | shape::GATHERV => self.number(count)?,
@@ -166,7 +167,7 @@ impl Call<'_> {
             shape::ALLTOALLV => sum((0..members()?.size()).map(entry))?,
             _ if datatype == 0 => return None,
             _ => {
-                // SAFETY: the library reads as many.
+                // SAFETY: MPI reads the same number of entries.
                 let datatype = |index| unsafe { library.handle_in(datatype, index) };
                 return sum((0..members()?.size()).map(|at| bytes(entry(at)?, datatype(at))));
             }
@@ -178,12 +179,12 @@ impl Call<'_> {
         self.signature.place(role) != 0
     }
 
-    /// Zero if it has none.
+    /// Zero if no argument has this role.
     fn argument(&self, role: Role) -> u64 {
         if self.has(role) { self.frame.argument(self.signature.place(role)) } else { 0 }
     }
 
-    /// One if it has none.
+    /// One if no argument has this role.
     pub fn number(&self, role: Role) -> Option<u64> {
         match self.argument(role) {
             _ if !self.has(role) => Some(1),
@@ -193,7 +194,7 @@ impl Call<'_> {
     }
 
     fn number_in(&self, list: u64, index: u64) -> Option<u64> {
-        // SAFETY: the library reads as many.
+        // SAFETY: MPI reads the same number of entries.
         unsafe {
             if self.signature.has(Signature::LARGE) {
                 (*(list as *const i64).add(index as usize)).try_into().ok()

@@ -14,7 +14,7 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod native;
 
-/// Called by an unwinder for a frame of ours.
+/// An unwinder calls this when an exception passes through a trampoline's frame.
 extern "C" fn personality(_version: i32, actions: i32) -> i32 {
     const CLEANUP_PHASE: i32 = 2;
     const CONTINUE_UNWIND: i32 = 8;

@@ -1,7 +1,7 @@
-//! Threads that wait in `epoll`, and the pidfds by which they learn that a rank has exited.
+//! How both the probes and the wrapper's listener wait for events and follow processes.
 
 use std::{
-    io,
+    fs, io,
     os::fd::{AsFd, OwnedFd},
     thread::{self, JoinHandle},
 };
@@ -46,4 +46,9 @@ pub fn register(epoll: &OwnedFd, source: impl AsFd, data: u64) -> io::Result<()>
 pub fn open_process(pid: u32) -> io::Result<OwnedFd> {
     let pid = Pid::from_raw(pid.cast_signed()).ok_or(io::ErrorKind::NotFound)?;
     Ok(pidfd_open(pid, PidfdFlags::empty())?)
+}
+
+pub fn thread_ids(pid: u32) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }

@@ -21,24 +21,24 @@ use trident_core::model::{
     JobId, MpiCalls, Note, NoteCode, Record, Sample,
     mpi::{Kind, Rank},
 };
-use trident_mpi::{functions, talk::NODE_SOCKETS};
+use trident_mpi::{functions, protocol::NODE_SOCKETS};
 
 use self::{jobs::Jobs, wrapped::Wrapped};
 pub use self::{
-    probes::{Census, Feed, Probes, Probing, Room, library},
+    probes::{MapSizes, ProbeMaps, Probes, Probing, WatchedProcesses, library},
     wrapped::files::{Preload, write_wrapper},
 };
 use super::seating::{OwnerMap, whole_job};
 use crate::plan::MpiPlan;
 
-/// How often the totals of a running rank are handed on, unless its calls are traced.
-const EVERY: Duration = Duration::from_secs(10);
-/// The calls that may wait for the end of an interval.
+/// How often a running rank's totals are reported, unless its calls are traced.
+const REPORT_EVERY: Duration = Duration::from_secs(10);
+/// The most traced calls that are held until the end of an interval.
 const MAX_TRACED: usize = 1 << 20;
 
-/// Names and kinds, by their numbers.
+/// The name and the kind of each operation, by its number.
 static OPERATIONS: LazyLock<Vec<(Arc<str>, Kind)>> = LazyLock::new(|| {
-    let functions = functions::all().map(|own| (own.to_string().into(), own.kind));
+    let functions = functions::all().map(|function| (function.to_string().into(), function.kind));
     std::iter::once((Rank::SAMPLED_POLLS.into(), Kind::Poll)).chain(functions).collect()
 });
 
@@ -46,27 +46,27 @@ fn host_name() -> Arc<str> {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
-/// What root's kernel programs add.
+/// What the kernel programs contribute when the collector runs as root.
 pub struct Kernel {
-    pub census: Option<Census>,
+    pub processes: Option<WatchedProcesses>,
     pub probing: Result<Probing>,
 }
 
 pub struct Mpi {
     wrapped: Option<Wrapped>,
     probing: Option<Probing>,
-    /// For every job: why its ranks may go unmeasured.
+    /// Why ranks may go unmeasured. Every job gets this note.
     obstacle: Option<Note>,
     /// The live jobs that have had a record.
     known: HashSet<JobId>,
 }
 
 impl Mpi {
-    /// For a command that will run as `user`, with the folder that it is to preload from.
+    /// For a command that will run as `user`. Also returns the folder that it should preload from.
     pub fn of_command(plan: MpiPlan, kernel: Option<Kernel>, user: Uid) -> (Self, Option<Preload>) {
-        let (census, probing) =
-            kernel.map(|own| (own.census, own.probing.ok())).unwrap_or_default();
-        let helpers = (census, probing.as_ref().map(Probing::adopter));
+        let (processes, probing) =
+            kernel.map(|kernel| (kernel.processes, kernel.probing.ok())).unwrap_or_default();
+        let helpers = (processes, probing.as_ref().map(Probing::handover));
         let started = Preload::make().and_then(|(preload, socket)| {
             Ok((Wrapped::start(socket, plan, Some(user), helpers)?, preload))
         });
@@ -79,8 +79,8 @@ impl Mpi {
         (Self { wrapped, probing, obstacle, known: HashSet::new() }, preload)
     }
 
-    /// For jobs that others start. If the kernel refuses probes, that is a note.
-    pub fn of_node(plan: MpiPlan, Kernel { census, probing }: Kernel) -> Self {
+    /// For jobs that others start. If the kernel refuses probes, every job gets a note.
+    pub fn of_node(plan: MpiPlan, Kernel { processes, probing }: Kernel) -> Self {
         let obstacle = probing.as_ref().err().map(|error| {
             let text = format!(
                 "MPI calls are measured only in jobs that have the wrapper preloaded. Probes take \
@@ -88,7 +88,7 @@ impl Mpi {
             );
             Note::new(NoteCode::MpiUnavailable, text)
         });
-        let helpers = (census, probing.as_ref().ok().map(Probing::adopter));
+        let helpers = (processes, probing.as_ref().ok().map(Probing::handover));
         let bind = |name| UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?);
         let [first, others @ ..] = NODE_SOCKETS;
         let wrapped =
@@ -98,7 +98,7 @@ impl Mpi {
         Self { wrapped: wrapped.ok(), probing: probing.ok(), obstacle, known: HashSet::new() }
     }
 
-    /// The run begins.
+    /// Call this when the run begins.
     pub fn begin(&self) {
         self.probing.iter().for_each(Probing::begin);
     }
@@ -107,15 +107,15 @@ impl Mpi {
         self.obstacle.clone()
     }
 
-    /// Calls are still counted.
+    /// Stops or restarts the counting of instructions. Calls are counted even while paused.
     pub fn set_paused(&self, is_paused: bool) {
-        self.wrapped.iter().for_each(|own| own.set_paused(is_paused));
+        self.wrapped.iter().for_each(|wrapped| wrapped.set_paused(is_paused));
     }
 
     /// The records that go between `sample` and the `ends` of jobs. The job `other` has none.
     pub fn cut(
         &mut self,
-        seating: &OwnerMap,
+        owners: &OwnerMap,
         other: Option<JobId>,
         sample: &Sample,
         ends: &[Record],
@@ -128,11 +128,11 @@ impl Mpi {
             }
         }
         let ending = ends.iter().filter_map(whole_job).map(|job| job.id).collect();
-        let jobs = Jobs { seating, known: &self.known, ending: &ending, last };
-        self.probing.iter_mut().try_for_each(|own| own.close(&jobs, &mut records))?;
-        self.wrapped.iter_mut().for_each(|own| own.close(&jobs, &mut records));
+        let jobs = Jobs { owners, known: &self.known, ending: &ending, last };
+        self.probing.iter_mut().try_for_each(|probing| probing.close(&jobs, &mut records))?;
+        self.wrapped.iter_mut().for_each(|wrapped| wrapped.close(&jobs, &mut records));
         self.known.retain(|job| !ending.contains(job));
-        let record = |(job, own)| Record::MpiCalls(MpiCalls { job, ..own }.into());
+        let record = |(job, calls)| Record::MpiCalls(MpiCalls { job, ..calls }.into());
         Ok(records.into_iter().map(record).collect())
     }
 }

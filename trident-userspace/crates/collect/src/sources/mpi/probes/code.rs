@@ -4,31 +4,16 @@ use trident_ebpf::mpi::{CODE_RANGES, Code, code};
 
 use crate::sources::process::{Content, Mapping};
 
-/// How the names of Open MPI's components start…
+/// The prefixes of the file names of Open MPI's components.
 const COMPONENTS: [&str; 2] = ["mca_", "libmca_"];
-/// …those of MPI's bindings and transports…
+/// The prefixes of MPI's bindings and transports.
+#[rustfmt::skip]
 const SUPPORT: [&str; 19] = [
-    "libmpi",
-    "libopen-",
-    "libpmi",
-    "libevent",
-    "libhwloc",
-    "libucp.",
-    "libuct",
-    "libucs",
-    "libucm",
-    "libucc",
-    "libfabric",
-    "libpsm",
-    "libibverbs",
-    "libmlx",
-    "librdmacm",
-    "libefa",
-    "libcxi",
-    "libhcoll",
-    "libxpmem",
+    "libmpi", "libopen-", "libpmi", "libevent", "libhwloc", "libucp.", "libuct", "libucs", "libucm",
+    "libucc", "libfabric", "libpsm", "libibverbs", "libmlx", "librdmacm", "libefa", "libcxi",
+    "libhcoll", "libxpmem",
 ];
-/// …and those of the libraries that both it and the application call.
+/// The prefixes of the libraries that both MPI and the application call.
 const SHARED: [&str; 7] = ["libc.", "libc-", "libpthread", "librt.", "librt-", "libaio", "ld-"];
 
 /// `library` is the name of the file that has the probes.
@@ -55,21 +40,22 @@ fn kind(mapping: &Mapping, library: &str) -> u64 {
     }
 }
 
-/// Enters a new mapping, in place of those that it overlaps. No other entry moves.
-pub fn enter(ranges: &mut [Code; CODE_RANGES], mapping: &Mapping, library: &str) {
+/// Inserts a new mapping in place of those that it overlaps. No other entry moves.
+pub fn insert(ranges: &mut [Code; CODE_RANGES], mapping: &Mapping, library: &str) {
     let (start, end, kind) =
         (mapping.addresses.start, mapping.addresses.end, kind(mapping, library));
-    for own in
-        ranges.iter_mut().filter(|own| own.start() < end && start < own.start() + own.bytes())
+    for range in ranges
+        .iter_mut()
+        .filter(|range| range.start() < end && start < range.start() + range.bytes())
     {
-        // A change of rights to a part of a mapping is told as a new one.
-        if own.kind() == kind && own.start() <= start && end <= own.start() + own.bytes() {
+        // The kernel reports an `mprotect` of part of a mapping as a new mapping.
+        if range.kind() == kind && range.start() <= start && end <= range.start() + range.bytes() {
             return;
         }
-        *own = Code::VACANT;
+        *range = Code::VACANT;
     }
     let new = Code::new(start, end, kind).filter(|_| kind != code::APPLICATION);
-    if let Some((place, new)) = ranges.iter_mut().find(|own| own.bytes() == 0).zip(new) {
+    if let Some((place, new)) = ranges.iter_mut().find(|range| range.bytes() == 0).zip(new) {
         *place = new;
     }
 }
@@ -78,21 +64,22 @@ pub fn enter(ranges: &mut [Code; CODE_RANGES], mapping: &Mapping, library: &str)
 mod tests {
     use super::*;
 
-    /// Maps files at these pages in turn, and gives what then holds each page up to the eighth.
+    /// Maps files at these ranges of pages in turn, and returns the kind of code in pages 0 to 7.
     fn kinds(mapped: &[(u64, u64, &str)]) -> [u64; 8] {
         let mut ranges = [Code(0); CODE_RANGES];
         for &(first, end, name) in mapped {
             let mapping = Mapping::new(first << 12..end << 12, 0, ([8, 1], 1), name.as_bytes());
-            enter(&mut ranges, &mapping, "libmpi.so.40");
+            insert(&mut ranges, &mapping, "libmpi.so.40");
         }
         std::array::from_fn(|page| {
-            let holds = |own: &&Code| ((page as u64) << 12).wrapping_sub(own.start()) < own.bytes();
-            ranges.iter().find(holds).map_or(code::APPLICATION, |own| own.kind())
+            let holds =
+                |range: &&Code| ((page as u64) << 12).wrapping_sub(range.start()) < range.bytes();
+            ranges.iter().find(holds).map_or(code::APPLICATION, |range| range.kind())
         })
     }
 
     #[test]
-    fn calls_from_a_fortran_binding_are_not_the_librarys_own() {
+    fn a_fortran_binding_is_support_code_and_a_component_is_library_code() {
         let names = ["/app", "/l/libmpi.so.40", "/l/libmpi_mpifh.so.40", "/l/mca_io_romio.so"];
         let mapped: Vec<_> = (1..).zip(names).map(|(page, name)| (page, page + 1, name)).collect();
         let expected = [code::APPLICATION, code::LIBRARY, code::SUPPORT, code::LIBRARY];

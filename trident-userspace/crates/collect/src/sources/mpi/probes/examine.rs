@@ -1,12 +1,6 @@
-//! Looks at what one process has mapped, and puts probes on its MPI. All of it can block.
+//! Examines what one process has mapped, and puts probes on its MPI. All of this can block.
 
-use std::{
-    fs::{self, File},
-    io,
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::{fs::File, io, sync::Arc, thread, time::Duration};
 
 use trident_core::model::{Note, NoteCode};
 use trident_ebpf::mpi::{Rank, UNKNOWN, Watched, shape};
@@ -17,33 +11,33 @@ use super::{
     Common,
     library::{Finding, Library},
     links,
-    ranks::Set,
+    ranks::LinkKind,
 };
 use crate::sources::{
-    mpi::events::open_process,
+    mpi::events::{open_process, thread_ids},
     process::{
         Content, Mapping,
         identity::{self, Found},
     },
 };
 
-/// Of one job in an interval.
+/// The most notes that one job gets in an interval.
 const MAX_OBSTACLES: usize = 1024;
 
-pub enum Errand {
-    /// It has just started this program, or loaded this library.
+pub enum Trigger {
+    /// The process has just started this program, or loaded this library.
     Program(Mapping),
     Library(Mapping),
-    /// It was found running.
-    Whole,
-    /// It has the wrapper, which has not called on us.
+    /// The process was found already running, so all its mappings are examined.
+    Running,
+    /// The process has the wrapper loaded, but the wrapper has not contacted the collector.
     NotAdopted,
 }
 
 pub enum Outcome {
     NoMpi,
     HasMpi,
-    /// It could be probed, but is left to its wrapper for now.
+    /// The process could be probed, but is left to its wrapper for now.
     Wrapped,
 }
 
@@ -51,7 +45,7 @@ pub fn is_wrapper(file: &MappedFile) -> bool {
     file.name().starts_with(WRAPPER_FILE)
 }
 
-/// Only a library of such a name is opened.
+/// Only a library with such a name is opened.
 pub fn may_be_mpi(file: &MappedFile) -> bool {
     file.name().contains("mpi") && !is_wrapper(file)
 }
@@ -60,31 +54,31 @@ fn is_file(mapping: &Mapping, test: fn(&MappedFile) -> bool) -> bool {
     matches!(&mapping.content, Content::File(file) if test(file))
 }
 
-pub fn run(common: &Common, who: Watched, errand: Errand) -> Outcome {
-    let may_wait = !matches!(errand, Errand::NotAdopted);
-    let (program, libraries) = match errand {
-        Errand::Program(mapping) => (Some(mapping), Vec::new()),
-        Errand::Library(mapping) => (None, vec![mapping]),
-        Errand::Whole | Errand::NotAdopted => {
-            let mut all = Mapping::all_of(who.pid).into_iter();
-            (all.next(), all.filter(|own| is_file(own, may_be_mpi)).collect())
+pub fn run(common: &Common, process: Watched, trigger: Trigger) -> Outcome {
+    let may_wait = !matches!(trigger, Trigger::NotAdopted);
+    let (program, libraries) = match trigger {
+        Trigger::Program(mapping) => (Some(mapping), Vec::new()),
+        Trigger::Library(mapping) => (None, vec![mapping]),
+        Trigger::Running | Trigger::NotAdopted => {
+            let mut all = Mapping::all_of(process.pid).into_iter();
+            (all.next(), all.filter(|mapping| is_file(mapping, may_be_mpi)).collect())
         }
     };
     let mut outcome = Outcome::NoMpi;
-    let Some(found) = identify(who) else { return outcome };
-    let program = program.iter().map(|own| (own, true));
-    for (mapping, is_program) in program.chain(libraries.iter().map(|own| (own, false))) {
+    let Some(found) = identify(process) else { return outcome };
+    let program = program.iter().map(|mapping| (mapping, true));
+    for (mapping, is_program) in program.chain(libraries.iter().map(|mapping| (mapping, false))) {
         let Content::File(mapped) = &mapping.content else { continue };
-        let opened = mapped.open(&found.root, [who.pid; 2], mapping.addresses.start);
+        let opened = mapped.open(&found.root, [process.pid; 2], mapping.addresses.start);
         let is_rank = is_program && found.rank.is_some();
-        let examined =
-            opened.and_then(|file| Ok((common.findings.of(&file, who.user[0], is_rank)?, file)));
+        let examined = opened
+            .and_then(|file| Ok((common.findings.of(&file, process.user[0], is_rank)?, file)));
         let name = mapped.name();
         let obstacle = match examined.as_ref().map(|(finding, file)| (&**finding, file)) {
             Ok((Finding::Nothing, _)) => continue,
             Err(_) if is_program || !name.starts_with("libmpi") => continue,
-            // It has ended already, as `ldd` does.
-            Err(_) if Mapping::all_of(who.pid).is_empty() => continue,
+            // The process has already ended, as one under `ldd` does.
+            Err(_) if Mapping::all_of(process.pid).is_empty() => continue,
             Err(error) => Some(unavailable(&name, error)),
             Ok(_) if is_program => {
                 let text = format!(
@@ -99,11 +93,15 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> Outcome {
                 Some(Note::new(NoteCode::MpiUnknown, text))
             }
             Ok((Finding::Known(library), file)) => {
-                if may_wait && Mapping::all_of(who.pid).iter().any(|own| is_file(own, is_wrapper)) {
+                if may_wait
+                    && Mapping::all_of(process.pid)
+                        .iter()
+                        .any(|mapping| is_file(mapping, is_wrapper))
+                {
                     return Outcome::Wrapped;
                 }
-                let first = first_state(common, library, mapping, &found);
-                let failure = attach(common, who, (library, file, name.clone()), &first).err();
+                let first = initial_state(common, library, mapping, &found);
+                let failure = attach(common, process, (library, file, name.clone()), &first).err();
                 let is_gone = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
                 failure.filter(|error| !is_gone(error)).map(|error| unavailable(&name, &error))
             }
@@ -112,10 +110,12 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> Outcome {
             matches!(&examined, Ok((finding, _)) if matches!(**finding, Finding::Known(_)));
         let mut ranks = common.ranks();
         // A profiler has an `MPI_Init` too, and passes its calls on to the library.
-        let matters = if is_failure { !ranks.is_wrapped(who.pid) } else { !ranks.has(who.pid) };
-        let waiting = ranks.obstacles.iter().filter(|(own, _)| own.owner == who.owner).count();
+        let matters =
+            if is_failure { !ranks.is_wrapped(process.pid) } else { !ranks.has(process.pid) };
+        let waiting =
+            ranks.obstacles.iter().filter(|(other, _)| other.owner == process.owner).count();
         if matters && waiting < MAX_OBSTACLES {
-            ranks.obstacles.extend(obstacle.map(|note| (who, note)));
+            ranks.obstacles.extend(obstacle.map(|note| (process, note)));
         }
         outcome = Outcome::HasMpi;
     }
@@ -123,14 +123,14 @@ pub fn run(common: &Common, who: Watched, errand: Errand) -> Outcome {
 }
 
 /// `execve` maps the program before it has set up the environment.
-fn identify(who: Watched) -> Option<Found> {
+fn identify(process: Watched) -> Option<Found> {
     for _ in 0..10 {
-        match identity::find([who.pid; 3], who.user)? {
+        match identity::find([process.pid; 3], process.user)? {
             found if found.is_sure => return Some(found),
             _ => thread::sleep(Duration::from_millis(1)),
         }
     }
-    identity::find([who.pid; 3], who.user)
+    identity::find([process.pid; 3], process.user)
 }
 
 fn unavailable(name: &str, error: &io::Error) -> Note {
@@ -139,8 +139,8 @@ fn unavailable(name: &str, error: &io::Error) -> Note {
     Note::new(NoteCode::MpiUnavailable, text)
 }
 
-fn first_state(common: &Common, library: &Library, mapping: &Mapping, found: &Found) -> Rank {
-    // A process that no launcher has started is a world of its own.
+fn initial_state(common: &Common, library: &Library, mapping: &Mapping, found: &Found) -> Rank {
+    // A process that no launcher has started is the only rank of its world.
     let size = found.world.or(found.rank.is_none().then_some(1));
     Rank {
         family: library.family,
@@ -156,34 +156,30 @@ fn first_state(common: &Common, library: &Library, mapping: &Mapping, found: &Fo
 
 fn attach(
     common: &Common,
-    who: Watched,
+    process: Watched,
     (library, file, name): (&Library, &File, Arc<str>),
     first: &Rank,
 ) -> io::Result<()> {
-    let pidfd = open_process(who.pid)?;
+    let pidfd = open_process(process.pid)?;
     let mut ranks = common.ranks();
-    if ranks.has(who.pid) {
+    if ranks.has(process.pid) {
         return Ok(());
     }
-    let number = ranks.admit(who, pidfd, (library.interface.name, name), first);
+    let number = ranks.admit(process, pidfd, (library.interface.name, name), first);
     drop(ranks);
     let number = number.ok_or_else(|| io::Error::other("there are too many ranks at once"))?;
 
-    // From here on, the finder hears of its new mappings and threads.
-    let mappings = Mapping::all_of(who.pid);
-    common.ranks().enter_code(who.pid, &mappings);
-    for thread in fs::read_dir(format!("/proc/{}/task", who.pid)).into_iter().flatten().flatten() {
-        let tid = thread.file_name().to_str().and_then(|name| name.parse().ok());
-        let mut ranks = common.ranks();
-        if let Some(tid) = tid.filter(|_| !ranks.is_wrapped(who.pid)) {
-            ranks.enlist(who.pid, tid);
-        }
+    // From here on, the finder passes on the process's new mappings and threads.
+    let mappings = Mapping::all_of(process.pid);
+    common.ranks().add_mappings(process.pid, &mappings);
+    for tid in thread_ids(process.pid) {
+        common.ranks().sample_unless_wrapped(process.pid, tid);
     }
-    for (set, is_poll) in [(Set::Steady, false), (Set::Polls, true)] {
+    for (kind, is_poll) in [(LinkKind::Permanent, false), (LinkKind::Polls, true)] {
         let probes = library.probes.iter().copied();
-        let probes = probes.filter(|(_, own)| (own.shape() == shape::POLL) == is_poll);
-        let link = links::attach(&common.at_call, (file, who.pid), number, probes)?;
-        let unwanted = common.ranks().keep((who.pid, number), set, link);
+        let probes = probes.filter(|(_, signature)| (signature.shape() == shape::POLL) == is_poll);
+        let link = links::attach(&common.at_call, (file, process.pid), number, probes)?;
+        let unwanted = common.ranks().store_link((process.pid, number), kind, link);
         drop(unwanted);
     }
     Ok(())

@@ -1,21 +1,21 @@
 //! Probes on the entries of the MPI library in each of a job's processes.
 //!
-//! The [`finder`] sees a process map its library, and has it [`examine`]d and probed while it runs
-//! on. The kernel programs add up its calls and sample its time, and at the end of an interval the
-//! [`ledger`] makes records of that. A process that the wrapper counts goes to the [`adopter`].
+//! The [`finder`] sees a process map its library, and has it [`examine`]d and probed while it keeps
+//! running. The kernel programs add up its calls and sample its time, and at the end of an interval
+//! [`report`] turns that into records. A process that the wrapper counts goes through [`handover`].
 
-mod adopter;
-mod board;
 mod calibrate;
-mod census;
 mod code;
 mod examine;
 mod finder;
-mod ledger;
+mod handover;
 pub mod library;
 mod links;
 mod polls;
+mod processes;
+mod rank_map;
 mod ranks;
+mod report;
 mod threads;
 mod totals;
 
@@ -33,33 +33,33 @@ use sys::Plain;
 use trident_core::model::{JobId, mpi::MpiCalls};
 use trident_ebpf::mpi::{Key, MAX_RANKS, Message, Rank, Thread};
 
-pub use self::{adopter::Adopter, census::Census};
 use self::{
-    board::Board,
-    calibrate::OWN_NUMBER,
+    calibrate::CALIBRATION_RANK,
     finder::Finder,
-    ledger::Ledger,
     library::Findings,
-    ranks::Ranks,
+    rank_map::RankMap,
+    ranks::ProbedRanks,
+    report::Reporter,
     threads::Threads,
     totals::{Rows, Totals},
 };
+pub use self::{handover::Handover, processes::WatchedProcesses};
 use super::Jobs;
 use crate::plan::MpiRequest;
 
-/// How long the collector's end waits for the probes to be taken out.
-const LAST_PATIENCE: Duration = Duration::from_mins(1);
+/// How long the collector waits at its exit for the probes to be removed.
+const DETACH_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// The sizes of the kernel's tables.
+/// The sizes of the kernel's maps.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct MapSizes {
     pub ranks: u32,
     pub threads: u32,
     pub entries: u32,
     pub trace_bytes: u32,
 }
 
-impl Room {
+impl MapSizes {
     pub const NONE: Self = Self { ranks: 1, threads: 1, entries: 1, trace_bytes: 1 };
 
     pub fn new(cpus: usize, request: MpiRequest) -> Self {
@@ -78,16 +78,16 @@ pub struct Probes {
 }
 
 /// The programs, and their maps.
-pub struct Feed {
+pub struct ProbeMaps {
     pub probes: Probes,
-    pub room: Room,
+    pub sizes: MapSizes,
     pub ranks: MapData,
-    pub enlisted: HashMap<MapData, u32, u16>,
+    pub thread_ranks: HashMap<MapData, u32, u16>,
     pub threads: HashMap<MapData, u64, Plain<Thread>>,
     pub requests: HashMap<MapData, u64, Plain<Message>>,
     pub totals: HashMap<MapData, Plain<Key>, [u64; 2]>,
     pub trace: RingBuf<MapData>,
-    /// None without hardware counters.
+    /// Empty without hardware counters.
     pub rows: Rows,
 }
 
@@ -96,71 +96,78 @@ struct Common {
     at_call: OwnedFd,
     findings: Findings,
     rows: Rows,
-    /// How every rank starts.
+    /// The initial state of every rank.
     template: Rank,
     /// Polls keep their probes, whatever that costs.
     is_exact: bool,
-    /// Never held over a call that a job can make block.
-    ranks: Mutex<Ranks>,
+    /// This lock is never held during a call that a job can make block.
+    ranks: Mutex<ProbedRanks>,
 }
 
 impl Common {
-    fn ranks(&self) -> MutexGuard<'_, Ranks> {
+    fn ranks(&self) -> MutexGuard<'_, ProbedRanks> {
         self.ranks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 pub struct Probing {
     common: Arc<Common>,
-    ledger: Ledger,
+    reporter: Reporter,
     finder: Option<finder::Handle>,
 }
 
 impl Probing {
     /// No process is probed until [`Self::begin`].
-    pub fn start(feed: Feed, census: Census, request: MpiRequest, cpus: &[u32]) -> Result<Self> {
-        let (Probes { call, tick, leave }, room) = (feed.probes, feed.room);
-        let board = Board::map(&feed.ranks, room.ranks)?;
-        let threads = Threads { tick, leave, enlisted: feed.enlisted, states: feed.threads };
+    pub fn start(
+        maps: ProbeMaps,
+        processes: WatchedProcesses,
+        request: MpiRequest,
+        cpus: &[u32],
+    ) -> Result<Self> {
+        let (Probes { call, tick, leave }, sizes) = (maps.probes, maps.sizes);
+        let map = RankMap::map(&maps.ranks, sizes.ranks)?;
+        let threads =
+            Threads { tick, leave, thread_ranks: maps.thread_ranks, states: maps.threads };
         let probe_ns = calibrate::measure(&call)?;
         log::info!("a probed call costs {probe_ns} ns");
         let template = Rank {
             is_traced: request.trace.into(),
-            has_windows: (!feed.rows.is_empty()).into(),
+            has_windows: (!maps.rows.is_empty()).into(),
             ..Rank::zeroed()
         };
-        let numbers = (OWN_NUMBER + 1..room.ranks.try_into()?).rev().collect();
+        let numbers = (CALIBRATION_RANK + 1..sizes.ranks.try_into()?).rev().collect();
         let common = Arc::new(Common {
             at_call: call,
             findings: Findings::default(),
-            rows: feed.rows,
+            rows: maps.rows,
             template,
             is_exact: request.exact,
-            ranks: Ranks::new(board, numbers, threads, feed.trace).into(),
+            ranks: ProbedRanks::new(map, numbers, threads, maps.trace).into(),
         });
-        let finder = Some(Finder::start(common.clone(), census, cpus)?);
-        let ledger = Ledger::new(Totals::new(feed.totals), feed.requests, probe_ns, request.trace);
-        Ok(Self { common, ledger, finder })
+        let finder = Some(Finder::start(common.clone(), processes, cpus)?);
+        let reporter =
+            Reporter::new(Totals::new(maps.totals), maps.requests, probe_ns, request.trace);
+        Ok(Self { common, reporter, finder })
     }
 
-    /// The run begins.
+    /// Call this when the run begins.
     pub fn begin(&self) {
         self.finder.iter().for_each(finder::Handle::begin);
     }
 
-    /// Adds to `records` what is due at the end of this interval.
+    /// Adds to `records` whatever is due to be reported at the end of this interval.
     pub fn close(&mut self, jobs: &Jobs, records: &mut BTreeMap<JobId, MpiCalls>) -> Result<()> {
-        self.ledger.close(&mut self.common.ranks(), &self.common.rows, jobs, records)
+        self.reporter.close(&mut self.common.ranks(), &self.common.rows, jobs, records)
     }
 
-    pub fn adopter(&self) -> Adopter {
-        Adopter(self.common.clone())
+    pub fn handover(&self) -> Handover {
+        Handover(self.common.clone())
     }
 }
 
 impl Drop for Probing {
     fn drop(&mut self) {
         self.finder = None;
-        self.common.ranks().close(LAST_PATIENCE);
+        self.common.ranks().close(DETACH_TIMEOUT);
     }
 }

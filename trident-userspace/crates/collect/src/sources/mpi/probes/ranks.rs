@@ -1,4 +1,4 @@
-//! The processes that have probes: their numbers, their threads and their ends.
+//! The processes that have probes, with their numbers and threads.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -12,13 +12,13 @@ use aya::maps::{MapData, RingBuf};
 use jiff::Timestamp;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use trident_core::model::Note;
-use trident_ebpf::mpi::{Call, Rank, Watched, family, owner, stage};
+use trident_ebpf::mpi::{Call, Rank, Watched, family, rank_of, stage};
 
 use super::{
-    board::Board,
     code,
     links::Closing,
-    polls::Allowance,
+    polls::PollBudget,
+    rank_map::RankMap,
     threads::{Events, Threads},
     totals::Counted,
 };
@@ -27,59 +27,59 @@ use crate::sources::{
     process::{Mapping, now_ns},
 };
 
-/// Probes that can be taken off together.
+/// The probes of one link, which are removed together.
 #[derive(Clone, Copy)]
-pub enum Set {
-    Steady,
+pub enum LinkKind {
+    Permanent,
     Polls,
 }
 
-pub struct Probed {
-    pub who: Watched,
-    /// The names of its MPI and of that one's file.
+pub struct ProbedRank {
+    pub process: Watched,
+    /// The name of the rank's MPI, and that of the library's file.
     pub library: (&'static str, Arc<str>),
-    /// The wrapper counts its calls.
+    /// Whether the wrapper counts this rank's calls.
     pub is_wrapped: bool,
-    /// When its probes were in place.
+    /// When the probes were in place.
     pub attached: Timestamp,
-    /// It has ended, or become another program.
+    /// Whether the process has exited or called exec.
     pub is_gone: bool,
-    /// Since it was last reported.
+    /// What has been counted since the rank was last reported.
     pub counted: Counted,
     pub trace: Vec<Call>,
     pub untraced: u64,
     pidfd: OwnedFd,
-    /// By [`Set`].
+    /// Indexed by [`LinkKind`].
     links: [Option<OwnedFd>; 2],
     threads: HashMap<u32, Events>,
-    polls: Allowance,
+    polls: PollBudget,
     closing: Closing,
 }
 
-pub struct Ranks {
-    pub board: Board,
-    pub all: BTreeMap<u16, Probed>,
+pub struct ProbedRanks {
+    pub map: RankMap,
+    pub all: BTreeMap<u16, ProbedRank>,
     /// Why processes have no probes.
     pub obstacles: Vec<(Watched, Note)>,
     /// Live processes that were adopted and have been released. They get no probes either.
     pub released: HashSet<u32>,
-    /// By pid, each with its number if it has needed one.
+    /// The processes that the wrapper has adopted, by pid, each with its number if it has one.
     adopted: HashMap<u32, Option<u16>>,
     threads: Threads,
     trace: RingBuf<MapData>,
     by_pid: HashMap<u32, u16>,
     free: Vec<u16>,
-    /// A number is free once no probe can name it.
+    /// Released numbers. Each can be reused once its links are closed and no probe can name it.
     freed: Vec<(u16, Closing)>,
 }
 
-impl Ranks {
-    pub fn new(board: Board, free: Vec<u16>, threads: Threads, trace: RingBuf<MapData>) -> Self {
+impl ProbedRanks {
+    pub fn new(map: RankMap, free: Vec<u16>, threads: Threads, trace: RingBuf<MapData>) -> Self {
         let (all, obstacles, released, adopted, by_pid, freed) = Default::default();
-        Self { board, all, obstacles, released, adopted, threads, trace, by_pid, free, freed }
+        Self { map, all, obstacles, released, adopted, threads, trace, by_pid, free, freed }
     }
 
-    /// Whether probes or the wrapper count it.
+    /// Whether the probes or the wrapper count this process.
     pub fn has(&self, pid: u32) -> bool {
         self.by_pid.contains_key(&pid) || self.is_wrapped(pid)
     }
@@ -88,26 +88,26 @@ impl Ranks {
         self.adopted.contains_key(&pid) || self.released.contains(&pid)
     }
 
-    /// Whether it has probes on its MPI, and has yet to call.
+    /// Whether the process has probes on its MPI, but has made no call yet.
     pub fn is_silent(&self, pid: u32) -> bool {
-        let is_silent = |number: &u16| self.board.read(*number).stage == stage::SILENT;
+        let is_silent = |number: &u16| self.map.read(*number).stage == stage::SILENT;
         !self.is_wrapped(pid) && self.by_pid.get(&pid).is_some_and(is_silent)
     }
 
     /// Gives a process its number, if one is free.
     pub fn admit(
         &mut self,
-        who: Watched,
+        process: Watched,
         pidfd: OwnedFd,
         library: (&'static str, Arc<str>),
         first: &Rank,
     ) -> Option<u16> {
         let number = self.free.pop()?;
-        self.board.write(number, 0, *first);
-        self.by_pid.insert(who.pid, number);
-        self.obstacles.retain(|(own, _)| own.pid != who.pid);
-        let probed = Probed {
-            who,
+        self.map.write(number, 0, *first);
+        self.by_pid.insert(process.pid, number);
+        self.obstacles.retain(|(other, _)| other.pid != process.pid);
+        let probed = ProbedRank {
+            process,
             library,
             is_wrapped: first.family == family::WRAPPED,
             attached: Timestamp::now(),
@@ -118,29 +118,29 @@ impl Ranks {
             pidfd,
             links: Default::default(),
             threads: HashMap::new(),
-            polls: Allowance::default(),
+            polls: PollBudget::default(),
             closing: Closing::default(),
         };
         self.all.insert(number, probed);
         Some(number)
     }
 
-    /// From now on the wrapper counts it.
+    /// Leaves the process to the wrapper from now on.
     pub fn adopt(&mut self, pid: u32) {
         let earlier = [self.by_pid.get(&pid).copied(), self.adopted.insert(pid, None).flatten()];
         earlier.into_iter().flatten().for_each(|number| self.release(number));
-        self.obstacles.retain(|(own, _)| own.pid != pid);
+        self.obstacles.retain(|(other, _)| other.pid != pid);
     }
 
-    pub fn admit_adopted(&mut self, who: Watched, pidfd: OwnedFd, first: &Rank) -> Option<u16> {
-        self.adopted.get(&who.pid).filter(|number| number.is_none())?;
-        let number = self.admit(who, pidfd, Default::default(), first);
-        self.adopted.insert(who.pid, number);
+    pub fn admit_adopted(&mut self, process: Watched, pidfd: OwnedFd, first: &Rank) -> Option<u16> {
+        self.adopted.get(&process.pid).filter(|number| number.is_none())?;
+        let number = self.admit(process, pidfd, Default::default(), first);
+        self.adopted.insert(process.pid, number);
         number
     }
 
-    /// Even if it has gone.
-    pub fn adopted(&mut self, pid: u32) -> Option<&mut Probed> {
+    /// Finds an adopted rank, even one that has gone.
+    pub fn adopted(&mut self, pid: u32) -> Option<&mut ProbedRank> {
         self.all.get_mut(self.adopted.get(&pid)?.as_ref()?)
     }
 
@@ -153,84 +153,91 @@ impl Ranks {
     }
 
     /// Gives the link back if the process has gone or lost that number meanwhile.
-    pub fn keep(
+    pub fn store_link(
         &mut self,
         (pid, number): (u32, u16),
-        set: Set,
+        kind: LinkKind,
         link: Option<OwnedFd>,
     ) -> Option<OwnedFd> {
         let is_same = self.by_pid.get(&pid) == Some(&number);
-        let Some(own) = self.all.get_mut(&number).filter(|_| is_same) else { return link };
-        own.attached = Timestamp::now();
-        std::mem::replace(&mut own.links[set as usize], link)
+        let Some(rank) = self.all.get_mut(&number).filter(|_| is_same) else { return link };
+        rank.attached = Timestamp::now();
+        std::mem::replace(&mut rank.links[kind as usize], link)
     }
 
-    /// Tells the probes of a process whose code it has mapped.
-    pub fn enter_code(&mut self, pid: u32, mappings: &[Mapping]) {
+    /// Tells the probes which kinds of code a process has mapped.
+    pub fn add_mappings(&mut self, pid: u32, mappings: &[Mapping]) {
         let Some(&number) = self.by_pid.get(&pid) else { return };
-        let (mut ranges, library) = (self.board.read(number).code, &self.all[&number].library.1);
+        let (mut ranges, library) = (self.map.read(number).code, &self.all[&number].library.1);
         for mapping in mappings {
-            code::enter(&mut ranges, mapping, library);
+            code::insert(&mut ranges, mapping, library);
         }
-        self.board.write(number, offset_of!(Rank, code), ranges);
+        self.map.write(number, offset_of!(Rank, code), ranges);
     }
 
-    pub fn enlist(&mut self, pid: u32, tid: u32) {
+    pub fn sample_unless_wrapped(&mut self, pid: u32, tid: u32) {
+        if !self.is_wrapped(pid) {
+            self.start_sampling(pid, tid);
+        }
+    }
+
+    pub fn start_sampling(&mut self, pid: u32, tid: u32) {
         let Some(&number) = self.by_pid.get(&pid) else { return };
-        let Some(own) = self.all.get_mut(&number) else { return };
-        if !own.threads.contains_key(&tid) {
-            // It may have gone. Its calls count in any case.
-            let events = self.threads.enlist(number, tid, own.is_wrapped).unwrap_or_default();
-            own.threads.insert(tid, events);
+        let Some(rank) = self.all.get_mut(&number) else { return };
+        if !rank.threads.contains_key(&tid) {
+            // The thread may have gone. Its calls are counted even if it cannot be sampled.
+            let events =
+                self.threads.start_sampling(number, tid, rank.is_wrapped).unwrap_or_default();
+            rank.threads.insert(tid, events);
         }
     }
 
-    /// Whether it was a rank's.
+    /// Returns whether the thread belonged to a rank.
     pub fn thread_ended(&mut self, pid: u32, tid: u32) -> bool {
         let Some(&number) = self.by_pid.get(&pid) else { return false };
-        let Some(own) = self.all.get_mut(&number) else { return false };
-        own.threads.remove(&tid);
-        if let Some(clocks) = self.threads.dismiss(number, tid) {
-            own.counted.add_rest(&clocks, now_ns());
+        let Some(rank) = self.all.get_mut(&number) else { return false };
+        rank.threads.remove(&tid);
+        if let Some(clocks) = self.threads.stop_sampling(number, tid) {
+            rank.counted.add_unsampled(&clocks, now_ns());
         }
         true
     }
 
-    /// Takes its probes out, and accounts for its time up to now.
+    /// Removes the rank's probes, and charges its time up to now.
     pub fn detach(&mut self, number: u16) {
-        let Some(own) = self.all.get_mut(&number) else { return };
-        own.links.iter_mut().for_each(|link| own.closing.add(link.take()));
-        let (pid, tids): (_, Vec<_>) = (own.who.pid, own.threads.keys().copied().collect());
+        let Some(rank) = self.all.get_mut(&number) else { return };
+        rank.links.iter_mut().for_each(|link| rank.closing.add(link.take()));
+        let (pid, tids): (_, Vec<_>) = (rank.process.pid, rank.threads.keys().copied().collect());
         for tid in tids {
             self.thread_ended(pid, tid);
         }
-        self.by_pid.retain(|_, own| *own != number);
+        self.by_pid.retain(|_, held| *held != number);
     }
 
-    /// It has ended, or become another program. Its totals stay until it is released.
+    /// Records that the process has exited or called exec. Its totals stay until it is released.
     pub fn end(&mut self, pid: u32) {
         let Some(&number) = self.by_pid.get(&pid) else { return };
         self.detach(number);
-        self.all.entry(number).and_modify(|own| own.is_gone = true);
+        self.all.entry(number).and_modify(|rank| rank.is_gone = true);
     }
 
-    /// Ends those that have exited.
+    /// Ends the ranks whose processes have exited.
     pub fn reap(&mut self) {
-        let live: Vec<_> = self.all.values().filter(|own| !own.is_gone).collect();
+        let live: Vec<_> = self.all.values().filter(|rank| !rank.is_gone).collect();
         let mut polled: Vec<_> =
-            live.iter().map(|own| PollFd::new(&own.pidfd, PollFlags::IN)).collect();
+            live.iter().map(|rank| PollFd::new(&rank.pidfd, PollFlags::IN)).collect();
         let _ = poll(&mut polled, Some(&Timespec::default()));
         let exited = live.iter().zip(polled).filter(|(_, polled)| !polled.revents().is_empty());
-        let exited: Vec<_> = exited.map(|(own, _)| own.who.pid).collect();
+        let exited: Vec<_> = exited.map(|(rank, _)| rank.process.pid).collect();
         for pid in exited {
             self.end(pid);
         }
     }
 
-    /// Forgets it, with what has not been reported.
+    /// Discards the rank, and whatever has not been reported of it.
     pub fn release(&mut self, number: u16) {
         self.detach(number);
-        self.freed.extend(self.all.remove(&number).map(|own| (number, own.closing)));
+        self.freed.extend(self.all.remove(&number).map(|rank| (number, rank.closing)));
     }
 
     /// The numbers that can be used again, once the kernel's maps have been cleared of them.
@@ -244,46 +251,45 @@ impl Ranks {
     pub fn recycle(&mut self, numbers: &[u16]) {
         let states = &mut self.threads.states;
         let keys: Vec<u64> = states.keys().filter_map(Result::ok).collect();
-        for key in keys.iter().filter(|key| numbers.contains(&owner(**key))) {
+        for key in keys.iter().filter(|key| numbers.contains(&rank_of(**key))) {
             let _ = states.remove(key);
         }
         self.free.extend(numbers);
     }
 
     pub fn drain_trace(&mut self) {
-        let first: usize = self.all.values().map(|own| own.trace.len()).sum();
-        // Bounded, as the ranks may write as fast as we read.
+        let first: usize = self.all.values().map(|rank| rank.trace.len()).sum();
+        // The loop is bounded, because the ranks may write as fast as it reads.
         for waiting in first..2 * MAX_TRACED {
             let Some(item) = self.trace.next() else { break };
             let call: Call = bytemuck::pod_read_unaligned(&item);
             match self.all.get_mut(&call.rank) {
-                Some(own) if waiting < MAX_TRACED => own.trace.push(call),
-                Some(own) => own.untraced += 1,
+                Some(rank) if waiting < MAX_TRACED => rank.trace.push(call),
+                Some(rank) => rank.untraced += 1,
                 None => {}
             }
         }
     }
 
-    /// Takes the probes off the polls of ranks that have polled too often in the time that has
-    /// `passed`.
-    pub fn shed_polls(&mut self, passed: Duration) {
-        for (&number, own) in &mut self.all {
-            let link = &mut own.links[Set::Polls as usize];
-            if link.is_some() && own.polls.is_spent(self.board.read(number).polls, passed) {
-                self.board.write(number, offset_of!(Rank, polls_sampled), 1_u64);
-                own.closing.add(link.take());
+    /// Takes the probes off the polls of ranks that have polled too often in the time `passed`.
+    pub fn detach_busy_polls(&mut self, passed: Duration) {
+        for (&number, rank) in &mut self.all {
+            let link = &mut rank.links[LinkKind::Polls as usize];
+            if link.is_some() && rank.polls.is_spent(self.map.read(number).polls, passed) {
+                self.map.write(number, offset_of!(Rank, polls_sampled), 1_u64);
+                rank.closing.add(link.take());
             }
         }
     }
 
-    /// Takes every probe out, and returns when that is done or after `patience`.
-    pub fn close(&mut self, patience: Duration) {
+    /// Removes every probe, and returns when that is done or after `timeout`.
+    pub fn close(&mut self, timeout: Duration) {
         self.free.clear();
         let numbers: Vec<_> = self.all.keys().copied().collect();
         for number in numbers {
             self.release(number);
         }
-        let deadline = sys::monotonic() + patience;
+        let deadline = sys::monotonic() + timeout;
         while self.freed.iter().any(|(_, closing)| !closing.is_done())
             && sys::monotonic() < deadline
         {

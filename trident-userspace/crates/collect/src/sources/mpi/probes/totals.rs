@@ -1,4 +1,4 @@
-//! Takes what the probes have counted out of the kernel's table.
+//! Reads what the probes have counted from the kernel's map.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -20,7 +20,8 @@ use trident_ebpf::{
 
 use crate::sources::{mpi::OPERATIONS, scaled};
 
-/// For each row of counters: the groups that could have counted, and the places of those that did.
+/// For each counter set: the groups that could have counted, and the indices of the counters of
+/// those that did.
 pub type Rows = Vec<Vec<(Arc<Group>, Option<Range<usize>>)>>;
 
 pub struct Totals {
@@ -32,13 +33,13 @@ pub struct Totals {
 #[derive(Default)]
 pub struct Counted {
     rank: Rank,
-    /// By row.
+    /// By the row of their counter set.
     windows: BTreeMap<u16, Windows>,
 }
 
 #[derive(Default)]
 struct Windows {
-    /// The time that they stand for, and their own.
+    /// The time that the windows stand for, and their actual time.
     ns: [u64; 2],
     counts: [u64; MAX_COUNTERS],
 }
@@ -48,8 +49,8 @@ impl Totals {
         Self { map, seen: HashMap::new() }
     }
 
-    /// Hands on what each entry has gained, and deletes those that `is_closed` says no probe can
-    /// write to any more.
+    /// Passes each entry's increase to `gained`. Deletes the entries that `is_closed` says no probe
+    /// can write to any more.
     pub fn take(
         &mut self,
         is_closed: impl Fn(&Key) -> bool,
@@ -75,19 +76,19 @@ impl Totals {
 }
 
 pub fn peer(number: u64) -> Peer {
-    u32::try_from(number).ok().filter(|own| *own != u32::MAX).map_or(Peer::Unknown, Peer::World)
+    u32::try_from(number).ok().filter(|rank| *rank != u32::MAX).map_or(Peer::Unknown, Peer::World)
 }
 
 impl Counted {
     pub fn add(&mut self, key: &Key, [first, second]: [u64; 2]) {
         match key.what {
             total::WINDOWS => {
-                let own = &mut self.windows.entry(key.operation).or_default().ns;
-                *own = [own[0] + first, own[1] + second];
+                let ns = &mut self.windows.entry(key.operation).or_default().ns;
+                *ns = [ns[0] + first, ns[1] + second];
             }
             total::COUNT => {
-                let own = self.windows.entry(key.operation).or_default();
-                own.counts[key.number as usize % MAX_COUNTERS] += first;
+                let windows = self.windows.entry(key.operation).or_default();
+                windows.counts[key.number as usize % MAX_COUNTERS] += first;
             }
             what => {
                 let Some(operation) = self.operation(key.operation) else { return };
@@ -105,9 +106,9 @@ impl Counted {
         }
     }
 
-    /// A thread has ended, or is no longer measured. Its time since its last sample goes to where
-    /// that found it, and so does the CPU time that no tick has charged.
-    pub fn add_rest(&mut self, clocks: &Clocks, now_ns: u64) {
+    /// Call this when a thread ends or is no longer measured. The time since its last sample, and
+    /// the CPU time that no tick has charged, go to the place where that sample found it.
+    pub fn add_unsampled(&mut self, clocks: &Clocks, now_ns: u64) {
         if clocks.sampled_ns == 0 {
             return;
         }
@@ -116,8 +117,10 @@ impl Counted {
         let timed = if clocks.was_timed == 0 { 0 } else { ns };
         if clocks.place == APPLICATION {
             self.rank.application_ns += timed;
-        } else if let Some(own) = clocks.place.try_into().ok().and_then(|own| self.operation(own)) {
-            own.ns += ns;
+        } else if let Some(operation) =
+            clocks.place.try_into().ok().and_then(|number| self.operation(number))
+        {
+            operation.ns += ns;
             self.rank.mpi_ns += timed;
         }
     }
@@ -128,7 +131,7 @@ impl Counted {
         Some(self.rank.operations.entry(name.clone()).or_insert_with(new))
     }
 
-    /// Its operations and readings, and the time that the kernel's totals lack.
+    /// The rank's operations and readings, and the time that the kernel's totals lack.
     pub fn finish(mut self, rows: &Rows) -> Rank {
         let mut groups: Vec<&Arc<Group>> = Vec::new();
         for (group, _) in rows.iter().flatten() {
@@ -145,11 +148,14 @@ impl Counted {
         let (mut span_ns, mut on, mut counts) = (0, [0; 2], vec![0; group.series.len()]);
         for (row, windows) in &self.windows {
             let row = rows.get(usize::from(*row))?;
-            let Some((_, places)) = row.iter().find(|(own, _)| own == group) else { continue };
+            let Some((_, places)) = row.iter().find(|(other, _)| other == group) else { continue };
             span_ns += windows.ns[0];
             if let Some(places) = places.clone() {
                 on = [on[0] + windows.ns[0], on[1] + windows.ns[1]];
-                counts.iter_mut().zip(&windows.counts[places]).for_each(|(sum, own)| *sum += own);
+                counts
+                    .iter_mut()
+                    .zip(&windows.counts[places])
+                    .for_each(|(sum, count)| *sum += count);
             }
         }
         let share = on[1] as f64 / on[0].max(1) as f64;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use trident_mpi::board::ticks;
+use trident_mpi::shared_totals::ticks;
 
 use crate::sources::scaled;
 
@@ -14,7 +14,7 @@ pub struct Moment {
 }
 
 impl Moment {
-    /// Of a few tries, the one that was interrupted the least.
+    /// Takes a few tries, and keeps the one that was interrupted the least.
     pub fn now() -> Self {
         let try_once = || {
             let (before, time, after) = (ticks(), sys::monotonic(), ticks());
@@ -31,7 +31,7 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// Its rate is that since `start`.
+    /// Measures the clock's rate over the time since `start`.
     pub fn since(start: Moment) -> Self {
         let (now, time_of_day) = (Moment::now(), Timestamp::now());
         let ticks = now.ticks.saturating_sub(start.ticks).max(1);

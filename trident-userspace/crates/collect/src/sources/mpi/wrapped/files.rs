@@ -17,20 +17,20 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::Uid;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tempfile::{NamedTempFile, TempDir};
-use trident_mpi::{WRAPPER_FILE, WRAPPER_PATH, talk::COMMAND_SOCKET};
+use trident_mpi::{WRAPPER_FILE, WRAPPER_PATH, protocol::COMMAND_SOCKET};
 
 const WRAPPER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libtrident-mpi.so"));
 const PREFIX: &str = "trident-bpf-mpi-";
 
-/// What a loader makes of `$PLATFORM`, for programs of our own kind and for those of 32 bits. musl's
-/// leaves it as it is.
+/// The values that a loader gives `$PLATFORM`, for native programs and for 32-bit ones. musl's
+/// loader does not expand it.
 const PLATFORMS: [&[&str]; 2] = if cfg!(target_arch = "x86_64") {
     [&["x86_64", "haswell", "xeon_phi", "$PLATFORM"], &["i686", "i586"]]
 } else {
     [&["aarch64", "$PLATFORM"], &["v8l", "v7l"]]
 };
 
-/// Returns what `LD_PRELOAD` is to name. Programs that have the old files loaded keep them.
+/// Returns the path for `LD_PRELOAD`. Programs that have the old files loaded keep them.
 pub fn write_wrapper(folder: &Path) -> Result<PathBuf> {
     let is_special = |byte: &u8| b" :$'".contains(byte);
     ensure!(
@@ -41,8 +41,8 @@ pub fn write_wrapper(folder: &Path) -> Result<PathBuf> {
     ensure!(!mount.contains(StatVfsMountFlags::NOEXEC), "no program may run from there (noexec)");
     let inner = folder.join(WRAPPER_PATH[0]);
     write_library(&inner, WRAPPER)?;
-    let [own, narrow] = PLATFORMS;
-    for platform in own.iter().map(|name| inner.join(name)).filter(|path| !path.is_symlink()) {
+    let [native, narrow] = PLATFORMS;
+    for platform in native.iter().map(|name| inner.join(name)).filter(|path| !path.is_symlink()) {
         symlink(".", platform)?;
     }
     for platform in narrow {
@@ -61,7 +61,7 @@ fn write_library(folder: &Path, bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// A library for 32-bit programs with nothing in it, which no compiler here need be able to make.
+/// An empty library for 32-bit programs. It is written out, so that it needs no 32-bit compiler.
 fn empty_library() -> Vec<u32> {
     use object::elf::{
         DT_HASH, DT_STRSZ, DT_STRTAB, DT_SYMENT, DT_SYMTAB, EF_ARM_EABI_VER5, EM_386, EM_ARM,
@@ -81,7 +81,7 @@ fn empty_library() -> Vec<u32> {
         &[halves(ET_DYN, machine), 1, 0, segments, 0, flags, halves(52, 32), halves(3, 40), 0],
         &segment(PT_LOAD, 0, end, 1 << 16),
         &segment(PT_DYNAMIC, dynamic, hash - dynamic, 4),
-        // Without it, the loader would make the program's stack executable.
+        // Without this segment, the loader would make the program's stack executable.
         &segment(PT_GNU_STACK, 0, 0, 16),
         &[tag(DT_HASH), hash, tag(DT_SYMTAB), symbols, tag(DT_STRTAB), names],
         &[tag(DT_STRSZ), 1, tag(DT_SYMENT), 16, 0, 0],
@@ -91,7 +91,7 @@ fn empty_library() -> Vec<u32> {
     parts.concat()
 }
 
-/// A folder for one command, with the socket at which its ranks report. It goes when this does.
+/// A folder for one command, with the wrapper and the socket for its ranks. It is removed on drop.
 pub struct Preload {
     _folder: TempDir,
     /// Tells other runs that the folder is in use.
@@ -102,10 +102,10 @@ pub struct Preload {
 impl Preload {
     /// Containers usually have the node's `/tmp`, so that comes before `TMPDIR`.
     pub fn make() -> Result<(Self, UnixListener)> {
-        let own = ["TMPDIR", "HOME"].into_iter().filter(|_| !Uid::effective().is_root());
+        let variables = ["TMPDIR", "HOME"].into_iter().filter(|_| !Uid::effective().is_root());
         let parents = ["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from).into_iter();
         let mut failures = Vec::new();
-        for parent in parents.chain(own.filter_map(env::var_os).map(PathBuf::from)) {
+        for parent in parents.chain(variables.filter_map(env::var_os).map(PathBuf::from)) {
             match Self::make_in(&parent) {
                 Ok(made) => return Ok(made),
                 Err(error) => failures.push(format!("{}: {error:#}", parent.display())),
@@ -145,13 +145,14 @@ impl Preload {
     }
 }
 
-/// The folders of our user's collectors that were killed. A new one is locked before it has a socket.
+/// Removes the folders that killed collectors of this user have left. A new folder is locked before
+/// it has a socket, so it is never mistaken for one of those.
 fn remove_abandoned(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let is_ours = entry.file_name().as_bytes().starts_with(PREFIX.as_bytes())
             && entry
                 .metadata()
-                .is_ok_and(|own| own.is_dir() && own.uid() == Uid::effective().as_raw());
+                .is_ok_and(|status| status.is_dir() && status.uid() == Uid::effective().as_raw());
         let path = entry.path();
         if is_ours
             && path.join(COMMAND_SOCKET).exists()
@@ -172,19 +173,11 @@ mod tests {
     #[test]
     fn the_wrapper_needs_nothing_that_an_old_c_library_lacks() {
         let file = ElfFile64::<object::Endianness>::parse(WRAPPER).unwrap();
-        let old = [
-            "__environ",
-            "calloc",
-            "dl_iterate_phdr",
-            "environ",
-            "free",
-            "getauxval",
-            "getpagesize",
-        ];
+        let old = "__environ calloc dl_iterate_phdr environ free getauxval getpagesize";
         let imported: Vec<_> = file.dynamic_symbols().filter(ObjectSymbol::is_undefined).collect();
         assert!(!imported.is_empty());
-        for name in imported.iter().map(|own| own.name().unwrap()) {
-            assert!(old.contains(&name), "{name}");
+        for name in imported.iter().map(|symbol| symbol.name().unwrap()) {
+            assert!(old.split(' ').any(|known| known == name), "{name}");
         }
     }
 }

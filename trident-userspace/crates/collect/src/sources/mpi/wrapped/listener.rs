@@ -1,7 +1,7 @@
-//! The thread that hears from the ranks, notes their ends, and empties their rings of calls.
+//! The thread that accepts the ranks' requests, notices their exits, and drains their traced calls.
 //!
 //! A rank waits for its reply. Each request is served on a thread of its own, so that one that
-//! blocks holds up nobody else.
+//! blocks delays no other.
 
 use std::{
     collections::HashMap,
@@ -21,35 +21,36 @@ use rustix::{
     buffer::spare_capacity,
     event::{Timespec, epoll},
 };
-use trident_mpi::talk::Request;
+use trident_mpi::protocol::Request;
 
 use super::{Client, Shared};
 use crate::sources::mpi::events::{EpollThread, STOP, register};
 
-/// A ring holds what a rank can call in twice so long.
+/// A ring holds as many calls as a rank can make in twice this time.
 const DRAIN_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
-/// For a request to follow its connection, and for descriptors to come free.
-const PATIENCE: Duration = Duration::from_secs(5);
-const RESPITE: Duration = Duration::from_millis(50);
-/// The requests of one user that are served at once.
+/// How long a request may take to follow its connection.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to wait for descriptors to come free after `accept` has failed.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// The most requests of one user that are served at once.
 const MAX_AT_ONCE: usize = 1024;
-/// As an event's data. Any other is the number of a rank that has ended.
-const CALLER: u64 = STOP - 1;
+/// The data of the socket's event. Any other but `STOP` is the number of a rank that has exited.
+const CONNECTION: u64 = STOP - 1;
 
 pub fn start(shared: &Arc<Shared>, socket: UnixListener) -> io::Result<EpollThread> {
     socket.set_nonblocking(true)?;
-    register(&shared.epoll, &socket, CALLER)?;
+    register(&shared.epoll, &socket, CONNECTION)?;
     let for_thread = shared.clone();
     EpollThread::spawn("ranks", &shared.epoll, move || run(&for_thread, &socket))
 }
 
 fn run(shared: &Arc<Shared>, socket: &UnixListener) {
     sys::raise_priority();
-    // Each request under way holds its user's.
+    // Each request in progress holds a clone of its user's ticket.
     let mut tickets: HashMap<u32, Arc<()>> = HashMap::new();
     let mut events = Vec::with_capacity(64);
     loop {
-        tickets.retain(|_, own| Arc::strong_count(own) > 1);
+        tickets.retain(|_, ticket| Arc::strong_count(ticket) > 1);
         let may_trace = !tickets.is_empty() || !shared.ranks().all.is_empty();
         let timeout = (shared.plan.request.trace && may_trace).then_some(&DRAIN_EVERY);
         events.clear();
@@ -57,10 +58,10 @@ fn run(shared: &Arc<Shared>, socket: &UnixListener) {
         for event in &events {
             match event.data.u64() {
                 STOP => return,
-                CALLER => match socket.accept() {
-                    Ok((stream, _)) => drop(hand_on(shared, stream, &mut tickets)),
+                CONNECTION => match socket.accept() {
+                    Ok((stream, _)) => drop(spawn_server(shared, stream, &mut tickets)),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                    Err(_) => thread::sleep(RESPITE),
+                    Err(_) => thread::sleep(ACCEPT_RETRY),
                 },
                 number => shared.ranks().end(number),
             }
@@ -71,7 +72,7 @@ fn run(shared: &Arc<Shared>, socket: &UnixListener) {
     }
 }
 
-fn hand_on(
+fn spawn_server(
     shared: &Arc<Shared>,
     stream: UnixStream,
     tickets: &mut HashMap<u32, Arc<()>>,
@@ -79,7 +80,7 @@ fn hand_on(
     let credentials = getsockopt(&stream, PeerCredentials)?;
     let client = Client { pid: credentials.pid().cast_unsigned(), user: credentials.uid() };
     let (shared, ticket) = (shared.clone(), tickets.entry(client.user).or_default().clone());
-    // Zero is a process that our namespace does not show.
+    // A process outside the collector's pid namespace has the pid zero.
     if client.pid != 0 && Arc::strong_count(&ticket) <= MAX_AT_ONCE {
         thread::Builder::new().name("rank".to_owned()).spawn(move || {
             sys::raise_priority();
@@ -91,12 +92,12 @@ fn hand_on(
 }
 
 fn serve(shared: &Shared, client: Client, stream: &UnixStream) -> io::Result<()> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
     let mut bytes = [0; size_of::<Request>()];
-    let (length, board) = sys::receive_descriptor(stream.as_fd(), &mut bytes)?;
+    let (length, totals) = sys::receive_descriptor(stream.as_fd(), &mut bytes)?;
     if length == bytes.len() {
         let request = bytemuck::pod_read_unaligned(&bytes);
-        let (flags, counter) = shared.answer(client, request, board.map(File::from));
+        let (flags, counter) = shared.answer(client, request, totals.map(File::from));
         let counter = Vec::from_iter(counter.as_ref().map(AsRawFd::as_raw_fd));
         let carried = [ControlMessage::ScmRights(&counter)];
         let (reply, carried) = ([flags], &carried[..counter.len()]);

@@ -1,18 +1,18 @@
 //! Ranks that count their own calls, in the preloaded wrapper.
 //!
-//! At `MPI_Init` a rank sends the [`listener`] its [`board`], and gets counters for its
-//! [`threads`]. At the end of an interval its [`account`] makes a part of a record of that.
+//! At `MPI_Init` a rank sends the [`listener`] its [`totals_file`], and gets counters for its
+//! [`threads`]. At the end of an interval, [`report`] turns both into the rank's part of a record.
 
-mod account;
-mod board;
 mod clock;
 pub mod files;
 mod listener;
 mod ranks;
+mod report;
 mod requests;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod totals_file;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -28,17 +28,17 @@ use trident_core::model::{JobId, MpiCalls, Note, NoteCode};
 
 use self::{
     clock::{Clock, Moment},
-    ranks::{Joined, Ranks},
+    ranks::{WrappedRank, WrappedRanks},
 };
 use super::{
-    EVERY, Jobs,
+    Jobs, REPORT_EVERY,
     events::EpollThread,
     host_name,
-    probes::{Adopter, Census},
+    probes::{Handover, WatchedProcesses},
 };
 use crate::plan::MpiPlan;
 
-/// The totals that are kept, and read at once, for the ranks of one user.
+/// The most entries that are kept, and read at once, for the ranks of one user.
 const MAX_ENTRIES: usize = 1 << 22;
 
 /// The process at the other end of a connection.
@@ -51,17 +51,17 @@ struct Client {
 /// What the threads share.
 struct Shared {
     plan: MpiPlan,
-    /// Whom the command runs as, if the ranks are a command's.
+    /// The user that the command runs as, if the ranks belong to a command.
     command_user: Option<Uid>,
-    census: Option<Census>,
-    adopter: Option<Adopter>,
+    processes: Option<WatchedProcesses>,
+    handover: Option<Handover>,
     epoll: OwnedFd,
-    /// Never held over a call that a job can make block.
-    ranks: Mutex<Ranks>,
+    /// This lock is never held during a call that a job can make block.
+    ranks: Mutex<WrappedRanks>,
 }
 
 impl Shared {
-    fn ranks(&self) -> MutexGuard<'_, Ranks> {
+    fn ranks(&self) -> MutexGuard<'_, WrappedRanks> {
         self.ranks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -79,10 +79,10 @@ impl Wrapped {
         socket: UnixListener,
         plan: MpiPlan,
         command_user: Option<Uid>,
-        (census, adopter): (Option<Census>, Option<Adopter>),
+        (processes, handover): (Option<WatchedProcesses>, Option<Handover>),
     ) -> io::Result<Self> {
         let (epoll, ranks) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, Mutex::default());
-        let shared = Arc::new(Shared { plan, command_user, census, adopter, epoll, ranks });
+        let shared = Arc::new(Shared { plan, command_user, processes, handover, epoll, ranks });
         Ok(Self {
             _listener: listener::start(&shared, socket)?,
             shared,
@@ -92,60 +92,59 @@ impl Wrapped {
         })
     }
 
-    /// Calls are still counted.
+    /// Stops or restarts the counting of instructions. Calls are counted even while paused.
     pub fn set_paused(&self, is_paused: bool) {
         let mut ranks = self.shared.ranks();
         ranks.is_paused = is_paused;
-        let all = ranks.all.values_mut().filter(|own| own.ended_at.is_none());
-        all.filter_map(|own| own.counters.as_mut()).for_each(|own| own.switch(is_paused));
+        let all = ranks.all.values_mut().filter(|rank| rank.ended_at.is_none());
+        all.filter_map(|rank| rank.counters.as_mut())
+            .for_each(|counters| counters.switch(is_paused));
     }
 
-    /// Adds to `records` what is due.
+    /// Adds to `records` whatever is due to be reported.
     pub fn close(&mut self, jobs: &Jobs, records: &mut BTreeMap<JobId, MpiCalls>) {
-        let Shared { plan, command_user, adopter, .. } = &*self.shared;
-        let is_old = self.reported.elapsed() >= EVERY;
+        let Shared { plan, command_user, handover, .. } = &*self.shared;
+        let is_old = self.reported.elapsed() >= REPORT_EVERY;
         if is_old {
             self.reported = Instant::now();
         }
         let mut ranks = self.shared.ranks();
         ranks.reap();
         let (clock, refused) = (Clock::since(self.started), std::mem::take(&mut ranks.refused));
-        let mut rooms: HashMap<u32, usize> = HashMap::new();
-        for own in ranks.all.values() {
-            let room = rooms.entry(own.client.user).or_insert(MAX_ENTRIES);
-            *room = room.saturating_sub(own.account.len() / 2);
+        let mut budgets: HashMap<u32, usize> = HashMap::new();
+        for rank in ranks.all.values() {
+            let budget = budgets.entry(rank.client.user).or_insert(MAX_ENTRIES);
+            *budget = budget.saturating_sub(rank.reported.len() / 2);
         }
         let only = jobs.known.iter().next().filter(|_| command_user.is_some());
         let mut released = Vec::new();
-        ranks.all.retain(|_, own| {
-            let job =
-                own.job.or(only.copied()).map_or_else(|| jobs.of(own.who?), |job| Some(Some(job)));
-            own.job = job.flatten();
-            let is_over = job.is_some_and(|job| job.is_none_or(|job| jobs.is_over(job)));
-            let has_refused = refused.contains(&own.client.user);
-            let is_final = is_over || own.ended_at.is_some();
-            if let Some(job) = own.job.filter(|job| jobs.known.contains(job))
+        ranks.all.retain(|_, rank| {
+            rank.job = rank.job.or(only.copied());
+            let is_over = jobs.assign(&mut rank.job, rank.process).unwrap_or(false);
+            let has_refused = refused.contains(&rank.client.user);
+            let is_final = is_over || rank.ended_at.is_some();
+            if let Some(job) = rank.job.filter(|job| jobs.known.contains(job))
                 && (is_final || is_old || plan.request.trace || has_refused)
             {
                 let record = records.entry(job).or_default();
-                let readings = adopter.as_ref().map(|it| it.take_readings(own.client.pid));
-                let room = rooms.entry(own.client.user).or_default();
-                let terms = ranks::Terms { host: &self.host, clock: &clock, plan, is_final };
-                own.report(&terms, room, readings.unwrap_or_default(), record);
-                record.obstacles.extend(has_refused.then(|| {
-                    Note::new(
-                        NoteCode::MpiUnavailable,
-                        "There were too many ranks at once to measure all.",
-                    )
-                }));
+                let readings =
+                    handover.as_ref().map(|handover| handover.take_readings(rank.client.pid));
+                let budget = budgets.entry(rank.client.user).or_default();
+                let context =
+                    ranks::ReportContext { host: &self.host, clock: &clock, plan, is_final };
+                rank.report(&context, budget, readings.unwrap_or_default(), record);
+                if has_refused {
+                    let text = "There were too many ranks at once to measure all.";
+                    record.obstacles.insert(Note::new(NoteCode::MpiUnavailable, text));
+                }
             }
-            released.extend(is_final.then_some(own.client));
+            released.extend(is_final.then_some(rank.client));
             !is_final
         });
         released.retain(|client| ranks.of(*client).is_none());
         drop(ranks);
-        for (adopter, client) in adopter.iter().cycle().zip(released) {
-            adopter.release(client.pid);
+        for (handover, client) in handover.iter().cycle().zip(released) {
+            handover.release(client.pid);
         }
     }
 }

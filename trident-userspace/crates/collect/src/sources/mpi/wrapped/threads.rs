@@ -1,7 +1,7 @@
 //! The counters of a rank's instructions: one for each of the application's threads.
 //!
-//! The collector opens them, so that a rank gets one where only root may, and a thread that never
-//! calls MPI or is killed is still counted to its end.
+//! The collector opens them, so that a rank gets counters even where only root may open one, and so
+//! that a thread that never calls MPI, or is killed, is still counted to its end.
 
 use std::{
     collections::HashMap,
@@ -13,24 +13,26 @@ use std::{
 use perf_event::{Counter, ReadFormat};
 
 use super::Client;
-use crate::host::perf::Encoding;
+use crate::{host::perf::Encoding, sources::mpi::events::thread_ids};
 
 #[derive(Clone, Copy)]
 pub struct Thread {
-    /// In our pid namespace, and in its own.
+    /// The thread's id in the collector's pid namespace, and in its own.
     pub tid: u32,
     pub inner: u32,
 }
 
 impl Thread {
     pub fn all_of(pid: u32) -> impl Iterator<Item = Self> {
-        let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-        entries.filter_map(move |entry| Self::of(pid, entry.file_name().to_str()?.parse().ok()?))
+        thread_ids(pid).filter_map(move |tid| Self::of(pid, tid))
     }
 
-    /// The one that calls itself `inner`, if process `pid` has such a thread.
+    /// The thread of process `pid` whose id in its own namespace is `inner`.
     pub fn find(pid: u32, inner: u32) -> Option<Self> {
-        Self::of(pid, inner).into_iter().chain(Self::all_of(pid)).find(|own| own.inner == inner)
+        Self::of(pid, inner)
+            .into_iter()
+            .chain(Self::all_of(pid))
+            .find(|thread| thread.inner == inner)
     }
 
     pub fn ids(self) -> (u64, u64) {
@@ -41,20 +43,22 @@ impl Thread {
         let status = fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
         let status = String::from_utf8_lossy(&status);
         let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:")).unwrap_or_default();
-        let inner = ids.split_whitespace().last().and_then(|own| own.parse().ok());
+        let inner = ids.split_whitespace().last().and_then(|id| id.parse().ok());
         Some(Self { tid, inner: inner.unwrap_or(tid) })
     }
 
-    /// A disabled counter. It can block while the process is in an exec.
+    /// Opens a disabled counter. This can block while the process is in an exec.
     pub fn open(self, mut encoding: Encoding, client: Client) -> io::Result<Counter> {
         const ARM_USER_ACCESS: u64 = 2;
-        if fs::read("/proc/sys/kernel/perf_user_access").is_ok_and(|own| own.starts_with(b"1")) {
+        if fs::read("/proc/sys/kernel/perf_user_access").is_ok_and(|value| value.starts_with(b"1"))
+        {
             encoding.config[1] |= ARM_USER_ACCESS;
         }
         let mut builder = encoding.builder();
         builder.observe_pid(self.tid.cast_signed()).pinned(true);
         let counter = builder.read_format(ReadFormat::empty()).build()?;
-        // A set-user-id program's files there are root's. One that starts later loses the counter.
+        // The `/proc` files of a set-user-id program belong to root. If the process execs one
+        // later, the kernel takes the counter away.
         let owner = fs::metadata(format!("/proc/{}/task/{}/status", client.pid, self.tid))?.uid();
         if client.user == 0 || owner == client.user {
             Ok(counter)
@@ -66,17 +70,17 @@ impl Thread {
 
 #[derive(Default)]
 pub struct Counters {
-    /// By the thread's own id, each with its id here.
+    /// By the thread's own id, each with the thread's id in the collector's namespace.
     open: HashMap<u32, (u32, Counter)>,
     /// What the threads that have ended counted.
     ended: u64,
-    /// After `MPI_Finalize`, only the thread that called it goes on.
+    /// After `MPI_Finalize`, only the thread that called it is still counted.
     pub finalizer: Option<u32>,
-    /// One could not be opened, or was off for a time.
+    /// Whether a counter could not be opened, or was off for a time.
     pub has_gaps: bool,
 }
 
-/// The rank's own descriptors would keep them counting.
+/// The rank's descriptors for the counters would otherwise keep them counting.
 impl Drop for Counters {
     fn drop(&mut self) {
         self.switch(true);
@@ -112,15 +116,15 @@ impl Counters {
         });
     }
 
-    pub fn lend(&self, inner: u32) -> Option<OwnedFd> {
+    pub fn duplicate(&self, inner: u32) -> Option<OwnedFd> {
         sys::descriptor(&self.open.get(&inner)?.1).try_clone_to_owned().ok()
     }
 
-    /// Call when the pause or the finalizer has changed.
+    /// Call this when the pause or the finalizer has changed.
     pub fn switch(&mut self, is_paused: bool) {
         self.has_gaps |= is_paused && self.finalizer.is_none();
         for (inner, (_, counter)) in &mut self.open {
-            let runs = !is_paused && self.finalizer.is_none_or(|own| own == *inner);
+            let runs = !is_paused && self.finalizer.is_none_or(|finalizer| finalizer == *inner);
             let _ = if runs { counter.enable() } else { counter.disable() };
         }
     }
@@ -128,7 +132,7 @@ impl Counters {
     pub fn read(&mut self) -> Counts {
         let mut each = HashMap::new();
         for (inner, (_, counter)) in &mut self.open {
-            // A pinned one that found no room.
+            // Reading fails for a pinned counter that found no place on the PMU.
             let count = counter.read().inspect_err(|_| self.has_gaps = true);
             each.extend(count.map(|count| (*inner, count)));
         }

@@ -1,4 +1,4 @@
-//! Asks the kernel which processes are watched, and whose they are.
+//! Asks the kernel which processes are watched, and which owners they have.
 
 use std::{
     io::Read,
@@ -8,11 +8,11 @@ use std::{
 
 use trident_ebpf::mpi::Watched;
 
-/// The program `trident_census`, which every supported kernel can load.
+/// The program `trident_list`, which every supported kernel can load.
 #[derive(Clone)]
-pub struct Census(Arc<OwnedFd>);
+pub struct WatchedProcesses(Arc<OwnedFd>);
 
-impl Census {
+impl WatchedProcesses {
     pub fn new(program: OwnedFd) -> Self {
         Self(program.into())
     }
@@ -21,13 +21,13 @@ impl Census {
     pub fn find(&self, pid: u32) -> Option<Watched> {
         // Before Linux 6.1 the kernel ignores the pid, or refuses it.
         let visited = self.visit(pid).or_else(|| self.visit(0))?;
-        visited.into_iter().find(|who| who.pid == pid && pid != 0)
+        visited.into_iter().find(|process| process.pid == pid && pid != 0)
     }
 
     pub(super) fn all(&self) -> Vec<Watched> {
         let mut all = self.visit(0).unwrap_or_default();
-        // Zero is a process that our namespace does not show.
-        all.retain(|who| who.pid != 0);
+        // A process outside the collector's pid namespace has the pid zero.
+        all.retain(|process| process.pid != 0);
         all
     }
 

@@ -1,20 +1,20 @@
-//! Turns what a rank has counted since it was last reported into a part of a record.
+//! Turns what a rank has counted since its last report into its part of a record.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use trident_core::model::mpi::{Call, Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic};
 use trident_mpi::{
-    board::{self, Header, Key, NO_PEER, UNKNOWN, stage, total},
     interface::INTERFACES,
+    shared_totals::{self, Header, Key, NO_PEER, UNKNOWN, stage, total},
 };
 
-use super::{board::Snapshot, clock::Clock, threads::Counts};
+use super::{clock::Clock, threads::Counts, totals_file::Snapshot};
 use crate::sources::mpi::OPERATIONS;
 
 /// No world is larger.
 const MAX_RANKS: u32 = 1 << 26;
 
-/// Zero, the sampled polls, is only the probes'.
+/// Operation zero, the sampled polls, is used only by the probes.
 fn function(operation: u16) -> Option<&'static (Arc<str>, Kind)> {
     OPERATIONS.get(usize::from(operation)).filter(|_| operation != 0)
 }
@@ -23,68 +23,73 @@ pub fn library(header: &Header) -> Option<&'static str> {
     Some(INTERFACES.get(usize::try_from(header.interface).ok()?)?.name)
 }
 
-/// Its rank and the size of its world, once `MPI_Init` has returned.
+/// The process's rank and the size of its world, once `MPI_Init` has returned.
 pub fn position(header: &Header) -> Option<(u32, u32)> {
     let (rank, size) = (header.rank.try_into().ok()?, header.world_size.try_into().ok()?);
     (rank < size && size <= MAX_RANKS).then_some((rank, size))
 }
 
-/// The highest that a total has been. One that is read while a call ends can be low for a moment.
+/// The highest value that a total has had. A total can read low while a call is ending.
 #[derive(Clone, Copy, Default)]
-struct Reported(u64);
+struct HighWater(u64);
 
-impl Reported {
-    fn gain(&mut self, now: u64) -> u64 {
-        let gain = now.saturating_sub(self.0);
-        self.0 += gain;
-        gain
+impl HighWater {
+    fn increase(&mut self, now: u64) -> u64 {
+        let increase = now.saturating_sub(self.0);
+        self.0 += increase;
+        increase
     }
 }
 
 #[derive(Default)]
-pub struct Account {
-    totals: BTreeMap<Key, [Reported; 3]>,
-    application_ns: Reported,
-    mpi_ns: Reported,
-    application_instructions: Reported,
-    probe_ns: Reported,
-    lost_entries: Reported,
-    untraced_calls: Reported,
+pub struct Reported {
+    totals: BTreeMap<Key, [HighWater; 3]>,
+    application_ns: HighWater,
+    mpi_ns: HighWater,
+    application_instructions: HighWater,
+    probe_ns: HighWater,
+    lost_entries: HighWater,
+    untraced_calls: HighWater,
     /// The calls that have gone into the trace.
     traced: u64,
 }
 
-/// All that was read of a rank at the end of an interval, in this order.
-pub struct Look<'a> {
+/// All that is read of a rank at the end of an interval. The fields are read in this order.
+pub struct Observation<'a> {
     pub clock: &'a Clock,
     pub counts: Option<Counts>,
     pub snapshot: Snapshot,
-    /// When its process ended.
+    /// When the rank's process ended, in ticks.
     pub ended_at: Option<u64>,
 }
 
-impl Account {
-    /// The entries that it holds.
+impl Reported {
+    /// The number of entries that are remembered.
     pub fn len(&self) -> usize {
         self.totals.len()
     }
 
-    /// Its calls, and the time and instructions in and between them, up to this moment.
-    pub fn gain(&mut self, Look { clock, counts, snapshot, ended_at }: Look, world: u32) -> Rank {
+    /// The rank's calls since the last report, with the time and instructions in and between them.
+    pub fn increase(
+        &mut self,
+        Observation { clock, counts, snapshot, ended_at }: Observation,
+        world: u32,
+    ) -> Rank {
         let Snapshot { header, slots, mut totals, unread } = snapshot;
         let now = ended_at.unwrap_or(clock.now);
         let (mut excluded, mut times) = (0_u64, [0_u64; 2]);
         for (number, slot) in slots.iter().enumerate() {
             let is_inside = slot.operation != 0;
-            let count = counts.as_ref().and_then(|own| own.each.get(&slot.tid.try_into().ok()?));
+            let count =
+                counts.as_ref().and_then(|counts| counts.each.get(&slot.tid.try_into().ok()?));
             let count = count.filter(|_| is_inside).copied().unwrap_or(0);
             let instructions = count.saturating_sub(slot.entered_instructions);
             excluded = excluded.saturating_add(slot.excluded).saturating_add(instructions);
             if let Ok(operation @ 1..) = slot.operation.try_into() {
-                let own =
+                let sums =
                     totals.entry(Key { what: total::CALLS, operation, number: 0 }).or_default();
-                own[1] = own[1].saturating_add(now.saturating_sub(slot.since));
-                own[2] = own[2].saturating_add(instructions);
+                sums[1] = sums[1].saturating_add(now.saturating_sub(slot.since));
+                sums[2] = sums[2].saturating_add(instructions);
             }
             if number == 0 && header.stage != stage::STARTING {
                 let end = if header.stage == stage::FINALIZED { header.finalized_at } else { now };
@@ -93,8 +98,8 @@ impl Account {
                 *present = present.saturating_add(end.saturating_sub(slot.since));
             }
         }
-        let calls = slots.iter().map(|own| own.timed_calls).fold(0, u64::saturating_add);
-        let own = counts.map(|own| own.total.saturating_sub(excluded));
+        let calls = slots.iter().map(|slot| slot.timed_calls).fold(0, u64::saturating_add);
+        let application = counts.map(|counts| counts.total.saturating_sub(excluded));
         Rank {
             world: Some(world),
             library: library(&header).unwrap_or_default().into(),
@@ -103,13 +108,14 @@ impl Account {
                 _ if ended_at.is_some() => Fate::Crashed,
                 _ => Fate::Running,
             },
-            application_ns: self.application_ns.gain(clock.ns(times[0])),
-            mpi_ns: self.mpi_ns.gain(clock.ns(times[1])),
-            application_instructions: own.map(|own| self.application_instructions.gain(own)),
-            operations: self.operations(totals, clock, world, own.is_some()),
-            polls_sampled: slots.iter().any(|own| own.untimed_polls != 0),
-            probe_ns: self.probe_ns.gain(clock.ns(calls.saturating_mul(header.call_ticks))),
-            lost_entries: self.lost_entries.gain(header.lost_entries.saturating_add(unread)),
+            application_ns: self.application_ns.increase(clock.ns(times[0])),
+            mpi_ns: self.mpi_ns.increase(clock.ns(times[1])),
+            application_instructions: application
+                .map(|now| self.application_instructions.increase(now)),
+            operations: self.operations(totals, clock, world, application.is_some()),
+            polls_sampled: slots.iter().any(|slot| slot.untimed_polls != 0),
+            probe_ns: self.probe_ns.increase(clock.ns(calls.saturating_mul(header.call_ticks))),
+            lost_entries: self.lost_entries.increase(header.lost_entries.saturating_add(unread)),
             ..Rank::default()
         }
     }
@@ -128,43 +134,43 @@ impl Account {
                 now[1] = clock.ns(now[1]);
             }
             let reported = self.totals.entry(key).or_default();
-            let gains = std::array::from_fn(|at| reported[at].gain(now[at]));
-            if gains == [0; 3] {
+            let increases = std::array::from_fn(|at| reported[at].increase(now[at]));
+            if increases == [0; 3] {
                 continue;
             }
-            let [first, second, third] = gains;
+            let [first, second, third] = increases;
             let instructions = is_counted.then_some(0);
             let new = || Operation { kind: *kind, instructions, ..Operation::default() };
-            let own = all.entry(name.clone()).or_insert_with(new);
+            let operation = all.entry(name.clone()).or_insert_with(new);
             let traffic = Traffic { messages: first, bytes: second };
             match key.what {
                 total::CALLS => {
-                    (own.calls, own.ns) = (first, second);
-                    own.instructions = is_counted.then_some(third);
+                    (operation.calls, operation.ns) = (first, second);
+                    operation.instructions = is_counted.then_some(third);
                 }
                 total::SIZE => {
                     let bits = u8::try_from(key.number).ok().filter(|bits| *bits <= 64);
-                    *own.sizes.entry(bits.map_or(Size::Unknown, Size::Bits)).or_default() +=
+                    *operation.sizes.entry(bits.map_or(Size::Unknown, Size::Bits)).or_default() +=
                         traffic;
                 }
-                _ => *own.peers.entry(peer(key.number, world)).or_default() += traffic,
+                _ => *operation.peers.entry(peer(key.number, world)).or_default() += traffic,
             }
         }
         all
     }
 
-    /// Call after [`Self::gain`], with the calls that were drained after its snapshot. Of those that
-    /// were counted, so many had yet to end.
+    /// Call this after [`Self::increase`], with the calls that were drained after its snapshot.
+    /// `unended` is the number of counted calls that had yet to return.
     pub fn trace(
         &mut self,
         (process, rank): (&Process, &mut Rank),
-        calls: Vec<board::Call>,
+        calls: Vec<shared_totals::Call>,
         unended: u64,
         clock: &Clock,
     ) -> Vec<Call> {
         let (world, is_counted) =
             (rank.world.unwrap_or(0), rank.application_instructions.is_some());
-        let convert = |call: board::Call| {
+        let convert = |call: shared_totals::Call| {
             let key = Key::unpack(call.key);
             let operation = function(key.operation)?.0.clone();
             self.traced += u64::from(key.what == total::CALLS);
@@ -181,9 +187,9 @@ impl Account {
         };
         let calls = calls.into_iter().filter_map(convert).collect();
         let counted = self.totals.iter().filter(|(key, _)| key.what == total::CALLS);
-        let counted = counted.map(|(_, own)| own[0].0).fold(0, u64::saturating_add);
+        let counted = counted.map(|(_, totals)| totals[0].0).fold(0, u64::saturating_add);
         rank.untraced_calls =
-            self.untraced_calls.gain(counted.saturating_sub(self.traced + unended));
+            self.untraced_calls.increase(counted.saturating_sub(self.traced + unended));
         calls
     }
 }

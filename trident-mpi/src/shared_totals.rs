@@ -1,4 +1,4 @@
-//! The memory in which a rank counts. Collectors only read it, and it outlasts the rank.
+//! The memfd in which a rank keeps its totals. Collectors only read it, and it outlasts the rank.
 //!
 //! Times are in ticks of the CPU's own clock. Only the pages that are used take memory.
 
@@ -10,16 +10,16 @@ pub type Word = u64;
 pub const MAX_THREADS: usize = 1 << 12;
 pub const MAX_ENTRIES: usize = 1 << 17;
 pub const RING_CALLS: usize = 1 << 17;
-/// As bytes or an interface.
+/// An unknown number of bytes, or an unknown interface.
 pub const UNKNOWN: u64 = u64::MAX;
-/// As a key's number or a call's peer.
+/// An unknown size class or peer.
 pub const UNKNOWN_NUMBER: u32 = u32::MAX;
 pub const NO_PEER: u32 = u32::MAX - 1;
 
 #[repr(C)]
-pub struct Board {
+pub struct SharedTotals {
     pub header: Header,
-    /// The first is that of the thread whose time is the rank's.
+    /// The first slot belongs to the thread whose time is reported as the rank's.
     pub slots: [Slot; MAX_THREADS],
     pub entries: [Entry; MAX_ENTRIES],
     pub ring: [Call; RING_CALLS],
@@ -36,36 +36,37 @@ pub mod stage {
 #[cfg_attr(not(wrapper), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Header {
     pub stage: Word,
-    /// Its place among the [interfaces](crate::interface::INTERFACES).
+    /// An index of [`INTERFACES`](crate::interface::INTERFACES).
     pub interface: Word,
     pub rank: Word,
     pub world_size: Word,
     pub finalized_at: Word,
-    /// What the wrapper adds to a call that it times.
+    /// The ticks that the wrapper adds to a call that it times.
     pub call_ticks: Word,
-    /// Those that are in use, or have been; and the calls that were put into the ring.
+    /// How many slots and entries have ever been used, and how many calls were put into the ring.
     pub slots: Word,
     pub entries: Word,
     pub traced: Word,
     pub lost_entries: Word,
-    /// Threads that have had no counter for some time.
+    /// Non-zero if a thread has been without its counter for some time.
     pub uncounted: Word,
     pub spare: [Word; 5],
 }
 
-/// A thread that calls MPI. Only it writes here. When it ends, the next goes on from its totals.
+/// The totals of a thread that calls MPI. Only that thread writes here. When it ends, the next
+/// thread to take the slot continues from its totals.
 #[repr(C)]
 #[cfg_attr(not(wrapper), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Slot {
-    /// Zero if it is free.
+    /// Zero if the slot is free.
     pub tid: Word,
-    /// The one that it is in, zero, or [`Slot::AWAY`].
+    /// The operation that the thread is in, zero between calls, or [`Slot::AWAY`].
     pub operation: Word,
     pub application_ticks: Word,
     pub mpi_ticks: Word,
-    /// Those of its instructions that were not the application's.
+    /// The thread's instructions that were not the application's.
     pub excluded: Word,
-    /// When it last entered or left a call, and its counter at that entry.
+    /// When the thread last entered or left a call, and its count of instructions then.
     pub since: Word,
     pub entered_instructions: Word,
     pub timed_calls: Word,
@@ -74,7 +75,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    /// As its operation, before `MPI_Init` and after `MPI_Finalize`.
+    /// The slot's operation before `MPI_Init` and after `MPI_Finalize`.
     pub const AWAY: u64 = u64::MAX;
 }
 
@@ -82,9 +83,9 @@ impl Slot {
 #[repr(C)]
 #[cfg_attr(not(wrapper), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Entry {
-    /// Zero until it is filled in.
+    /// A packed [`Key`], or zero until the entry is filled in.
     pub key: Word,
-    /// For the wrapper's own look-ups.
+    /// The next entry in a hash chain. Only the wrapper uses it.
     pub next: Word,
     pub totals: [Word; 3],
 }
@@ -100,9 +101,9 @@ pub struct Key {
 pub mod total {
     /// Calls, ticks and instructions.
     pub const CALLS: u8 = 1;
-    /// Messages and bytes. The number is of the bits in their size.
+    /// Messages and bytes. The key's number is the bit length of their size.
     pub const SIZE: u8 = 2;
-    /// Messages and bytes. The number is the peer's rank in the world.
+    /// Messages and bytes. The key's number is the peer's rank in the world.
     pub const PEER: u8 = 3;
 }
 
@@ -127,9 +128,10 @@ impl Key {
 #[repr(C)]
 #[cfg_attr(not(wrapper), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Call {
-    /// Its number, counted from 1, once the rest is written.
+    /// The call's number, counted from 1. It is written after the other fields.
     pub stamp: Word,
-    /// With its peer as the number, and [`total::PEER`] if it is a message of `MPI_Startall`.
+    /// A packed [`Key`] whose number is the peer. Its kind is [`total::PEER`] for a message of
+    /// `MPI_Startall`, and [`total::CALLS`] for a call.
     pub key: Word,
     pub tid: Word,
     pub start: Word,
@@ -143,7 +145,7 @@ pub struct Call {
 #[inline]
 #[expect(unsafe_code, reason = "an instruction that Rust has no safe form of")]
 pub fn ticks() -> u64 {
-    // SAFETY: it only reads a register.
+    // SAFETY: the instruction only reads a register.
     #[cfg(target_arch = "x86_64")]
     unsafe {
         core::arch::x86_64::_rdtsc()

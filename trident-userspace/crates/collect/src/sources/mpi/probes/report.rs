@@ -16,59 +16,59 @@ use trident_core::model::{
     JobId, Note, NoteCode,
     mpi::{Call, Fate, MpiCalls, Process, Rank},
 };
-use trident_ebpf::mpi::{self, Key, Message, NO_PEER, UNKNOWN, owner, stage};
+use trident_ebpf::mpi::{self, Key, Message, NO_PEER, UNKNOWN, rank_of, stage};
 
 use super::{
-    calibrate::OWN_NUMBER,
-    ranks::{Probed, Ranks},
+    calibrate::CALIBRATION_RANK,
+    ranks::{ProbedRank, ProbedRanks},
     totals::{Rows, Totals, peer},
 };
-use crate::sources::mpi::{EVERY, Jobs, OPERATIONS, host_name};
+use crate::sources::mpi::{Jobs, OPERATIONS, REPORT_EVERY, host_name};
 
-/// So many ranks that have gone are not left to wait for that.
+/// Once this many ranks have gone, they are reported without waiting for [`REPORT_EVERY`].
 const MAX_GONE: usize = 64;
 
-struct Account {
+struct Reported {
     job: Option<JobId>,
     process: Option<Process>,
-    /// As it was last reported.
+    /// The rank's state when it was last reported.
     before: mpi::Rank,
 }
 
-pub struct Ledger {
+pub struct Reporter {
     totals: Totals,
     requests: maps::HashMap<MapData, u64, Plain<Message>>,
-    /// What one probe takes.
+    /// The cost of one probed call.
     probe_ns: u64,
     host: Arc<str>,
     is_traced: bool,
-    accounts: HashMap<u16, Account>,
+    reported: HashMap<u16, Reported>,
     epoch: u32,
     epoch_began: Instant,
 }
 
-impl Ledger {
+impl Reporter {
     pub fn new(
         totals: Totals,
         requests: maps::HashMap<MapData, u64, Plain<Message>>,
         probe_ns: u64,
         is_traced: bool,
     ) -> Self {
-        let (accounts, epoch, epoch_began) = (HashMap::new(), 0, Instant::now());
+        let (reported, epoch, epoch_began) = (HashMap::new(), 0, Instant::now());
         let host = host_name();
-        Self { totals, requests, probe_ns, host, is_traced, accounts, epoch, epoch_began }
+        Self { totals, requests, probe_ns, host, is_traced, reported, epoch, epoch_began }
     }
 
-    /// Adds to `records` what is due.
+    /// Adds to `records` whatever is due to be reported.
     pub fn close(
         &mut self,
-        ranks: &mut Ranks,
+        ranks: &mut ProbedRanks,
         rows: &Rows,
         jobs: &Jobs,
         records: &mut BTreeMap<JobId, MpiCalls>,
     ) -> Result<()> {
         ranks.reap();
-        ranks.obstacles.retain(|(who, note)| match jobs.of(*who) {
+        ranks.obstacles.retain(|(process, note)| match jobs.of(*process) {
             Some(Some(job)) if jobs.known.contains(&job) => {
                 records.entry(job).or_default().obstacles.insert(note.clone());
                 false
@@ -76,20 +76,18 @@ impl Ledger {
             other => other.flatten().is_some_and(|job| !jobs.is_over(job)),
         });
         let mut over = Vec::new();
-        // A rank that the wrapper has taken over leaves its account behind.
-        self.accounts.retain(|number, _| ranks.all.contains_key(number));
-        for (&number, probed) in ranks.all.iter().filter(|(_, own)| !own.is_wrapped) {
-            let new = || Account { job: None, process: None, before: Zeroable::zeroed() };
-            let account = self.accounts.entry(number).or_insert_with(new);
-            let job = account.job.map_or_else(|| jobs.of(probed.who), |job| Some(Some(job)));
-            account.job = job.flatten();
-            if job.map_or(probed.is_gone, |job| job.is_none_or(|job| jobs.is_over(job))) {
+        // A rank that the wrapper has taken over is no longer among the probed ranks.
+        self.reported.retain(|number, _| ranks.all.contains_key(number));
+        for (&number, probed) in ranks.all.iter().filter(|(_, rank)| !rank.is_wrapped) {
+            let new = || Reported { job: None, process: None, before: Zeroable::zeroed() };
+            let previous = self.reported.entry(number).or_insert_with(new);
+            if jobs.assign(&mut previous.job, Some(probed.process)).unwrap_or(probed.is_gone) {
                 over.push(number);
             }
         }
-        let gone = ranks.all.values().filter(|own| own.is_gone).count();
-        let is_old = self.epoch_began.elapsed() >= EVERY;
-        let has_wrapped = ranks.all.values().any(|own| own.is_wrapped);
+        let gone = ranks.all.values().filter(|rank| rank.is_gone).count();
+        let is_old = self.epoch_began.elapsed() >= REPORT_EVERY;
+        let has_wrapped = ranks.all.values().any(|rank| rank.is_wrapped);
         if !(is_old || self.is_traced || has_wrapped || gone >= MAX_GONE || !over.is_empty()) {
             return Ok(());
         }
@@ -101,38 +99,36 @@ impl Ledger {
         self.read(ranks, is_old)?;
         let clock = Timestamp::now() - sys::monotonic();
         for (&number, probed) in &mut ranks.all {
-            let Some(account) = self.accounts.get_mut(&number) else { continue };
-            let Some(job) = account.job.filter(|job| jobs.known.contains(job)) else { continue };
-            let now = ranks.board.read(number);
+            let Some(previous) = self.reported.get_mut(&number) else { continue };
+            let Some(job) = previous.job.filter(|job| jobs.known.contains(job)) else { continue };
+            let now = ranks.map.read(number);
             let is_final = probed.is_gone || over.contains(&number);
-            // Only then does it know which rank it is.
+            // A process knows its rank only once `MPI_Init` has returned.
             if now.stage >= stage::RUNNING || now.stage == stage::STARTING && is_final {
                 let record = records.entry(job).or_default();
-                account.report(probed, &now, (rows, self.probe_ns, &self.host, clock), record);
+                previous.report(probed, &now, (rows, self.probe_ns, &self.host, clock), record);
             } else if is_final && !probed.is_gone {
+                let record = records.entry(job).or_default();
                 let text = format!(
                     "Some processes had {} loaded, but began no call while they were measured. They may be waiting inside one that began earlier.",
                     probed.library.0
                 );
-                records
-                    .entry(job)
-                    .or_default()
-                    .obstacles
-                    .insert(Note::new(NoteCode::MpiSilent, text));
+                record.obstacles.insert(Note::new(NoteCode::MpiSilent, text));
             }
             if probed.is_gone {
                 over.push(number);
             }
         }
         for number in over {
-            self.accounts.remove(&number);
+            self.reported.remove(&number);
             ranks.release(number);
         }
         Ok(())
     }
 
-    /// An entry is deleted a whole epoch after its own has ended, or once its rank has no probes.
-    fn read(&mut self, ranks: &mut Ranks, ends_epoch: bool) -> Result<()> {
+    /// Reads the kernel's totals. An entry is deleted a whole epoch after its own epoch has ended,
+    /// or once its rank has no probes.
+    fn read(&mut self, ranks: &mut ProbedRanks, ends_epoch: bool) -> Result<()> {
         let oldest = if ends_epoch { self.epoch } else { 0 };
         if ends_epoch {
             (self.epoch, self.epoch_began) = (self.epoch + 1, Instant::now());
@@ -141,20 +137,22 @@ impl Ledger {
         let mut current = HashMap::new();
         for number in ranks.all.keys() {
             // A rank that came since the last read is still in its first epoch.
-            current.insert(*number, ranks.board.read(*number).epoch);
-            ranks.board.write(*number, offset_of!(mpi::Rank, epoch), u64::from(self.epoch));
+            current.insert(*number, ranks.map.read(*number).epoch);
+            ranks.map.write(*number, offset_of!(mpi::Rank, epoch), u64::from(self.epoch));
         }
         let is_closed = |key: &Key| match current.get(&key.rank) {
-            Some(own) => key.epoch < oldest && u64::from(key.epoch) != *own,
-            None => key.rank == OWN_NUMBER || closed.contains(&key.rank),
+            Some(epoch) => key.epoch < oldest && u64::from(key.epoch) != *epoch,
+            None => key.rank == CALIBRATION_RANK || closed.contains(&key.rank),
         };
         let gained = |key: &Key, amounts| {
-            ranks.all.get_mut(&key.rank).into_iter().for_each(|own| own.counted.add(key, amounts));
+            if let Some(rank) = ranks.all.get_mut(&key.rank) {
+                rank.counted.add(key, amounts);
+            }
         };
         self.totals.take(is_closed, gained).context("cannot read the counts of MPI's calls")?;
         if !closed.is_empty() {
             let requests = sys::entries::<u64, Message>(self.requests.map())?;
-            for (key, _) in requests.iter().filter(|(key, _)| closed.contains(&owner(*key))) {
+            for (key, _) in requests.iter().filter(|(key, _)| closed.contains(&rank_of(*key))) {
                 let _ = self.requests.remove(key);
             }
             ranks.recycle(&closed);
@@ -163,11 +161,11 @@ impl Ledger {
     }
 }
 
-impl Account {
+impl Reported {
     /// `clock` is the time of day at which the monotonic clock began.
     fn report(
         &mut self,
-        probed: &mut Probed,
+        probed: &mut ProbedRank,
         now: &mpi::Rank,
         (rows, probe_ns, host, clock): (&Rows, u64, &Arc<str>, Timestamp),
         record: &mut MpiCalls,
@@ -176,7 +174,7 @@ impl Account {
         let process = self.process.get_or_insert_with(|| Process {
             rank: now.world_rank.try_into().unwrap_or(0),
             host: host.clone(),
-            pid: probed.who.pid,
+            pid: probed.process.pid,
         });
         let counted = take(&mut probed.counted).finish(rows);
         let rank = Rank {

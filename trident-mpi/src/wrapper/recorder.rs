@@ -1,23 +1,24 @@
-//! Adds to a thread's totals on the board, and to the trace.
+//! Adds to a thread's entries in the shared totals, and to the trace.
 
 use core::sync::atomic::{
     AtomicU32,
     Ordering::{Acquire, Relaxed, Release},
 };
 
-use super::Owned;
-use crate::board::{
-    Board, Entry, Key, MAX_ENTRIES, NO_PEER, RING_CALLS, Slot, UNKNOWN, UNKNOWN_NUMBER, Word, total,
+use super::SingleWriter;
+use crate::shared_totals::{
+    Entry, Key, MAX_ENTRIES, NO_PEER, RING_CALLS, SharedTotals, Slot, UNKNOWN, UNKNOWN_NUMBER,
+    Word, total,
 };
 
 const BUCKET_BITS: u32 = 13;
-/// The last entries are kept for calls.
+/// The last entries are reserved for the totals of calls.
 const MAX_FOR_MESSAGES: u64 = MAX_ENTRIES as u64 / 8 * 7;
 
-/// Each has the number of the first entry in its chain, counted from 1.
+/// Each bucket holds the number of the first entry in its chain, counted from 1.
 static BUCKETS: [AtomicU32; 1 << BUCKET_BITS] = [const { AtomicU32::new(0) }; 1 << BUCKET_BITS];
-/// Takes what there is no room for.
-static NOWHERE: [Word; 3] = [const { Word::new(0) }; 3];
+/// Receives the counts for which no entry is left.
+static DISCARDED: [Word; 3] = [const { Word::new(0) }; 3];
 
 #[derive(Clone, Copy)]
 pub struct Message {
@@ -29,16 +30,16 @@ impl Message {
     pub const NONE: Self = Self { bytes: UNKNOWN, peer: NO_PEER };
 }
 
-/// Its entries are the thread's own, so that adding to one takes no locked instruction.
+/// Each thread has entries of its own, so that adding to one takes no locked instruction.
 #[derive(Clone, Copy)]
-pub struct Tally {
-    pub board: &'static Board,
+pub struct Recorder {
+    pub shared: &'static SharedTotals,
     pub slot: &'static Slot,
     pub number: u16,
     pub is_traced: bool,
 }
 
-impl Tally {
+impl Recorder {
     #[inline]
     pub fn totals(&self, key: Key) -> &'static [Word; 3] {
         let word = key.pack(self.number);
@@ -55,19 +56,20 @@ impl Tally {
     }
 
     fn entry(&self, number: u64) -> Option<&'static Entry> {
-        self.board.entries.get(number.wrapping_sub(1) as usize)
+        self.shared.entries.get(number.wrapping_sub(1) as usize)
     }
 
     #[cold]
     fn add(&self, key: Key, bucket: &AtomicU32) -> &'static [Word; 3] {
-        let most = if key.what == total::CALLS { MAX_ENTRIES as u64 } else { MAX_FOR_MESSAGES };
-        let used = &self.board.header.entries;
-        let Ok(place) = used.fetch_update(Relaxed, Relaxed, |own| (own < most).then_some(own + 1))
+        let limit = if key.what == total::CALLS { MAX_ENTRIES as u64 } else { MAX_FOR_MESSAGES };
+        let used = &self.shared.header.entries;
+        let Ok(place) =
+            used.fetch_update(Relaxed, Relaxed, |count| (count < limit).then_some(count + 1))
         else {
             self.lose();
-            return &NOWHERE;
+            return &DISCARDED;
         };
-        let entry = &self.board.entries[place as usize];
+        let entry = &self.shared.entries[place as usize];
         entry.key.set(key.pack(self.number));
         let _ = bucket.fetch_update(Release, Acquire, |first| {
             entry.next.set(first.into());
@@ -77,7 +79,7 @@ impl Tally {
     }
 
     pub fn lose(&self) {
-        self.board.header.lost_entries.fetch_add(1, Relaxed);
+        self.shared.header.lost_entries.fetch_add(1, Relaxed);
     }
 
     #[inline]
@@ -88,8 +90,8 @@ impl Tally {
         };
         let count = |what, number| {
             let totals = self.totals(Key { what, operation, number });
-            totals[0].grow(1);
-            totals[1].grow(bytes);
+            totals[0].increase(1);
+            totals[1].increase(bytes);
         };
         count(total::SIZE, bits);
         if peer != NO_PEER {
@@ -97,19 +99,19 @@ impl Tally {
         }
     }
 
-    /// One of the messages of `MPI_Startall`.
+    /// Traces one of the messages of `MPI_Startall`.
     pub fn trace_started(&self, operation: u16, message: Message) {
         self.trace(total::PEER, operation, message, [0, 0]);
     }
 
-    /// Of the call that the thread is in: how long it took, and the instructions before it.
+    /// Traces the thread's current call, with its ticks and the application's instructions before.
     #[inline]
     pub fn trace(&self, what: u8, operation: u16, message: Message, [ticks, before]: [u64; 2]) {
         if !self.is_traced {
             return;
         }
-        let number = self.board.header.traced.fetch_add(1, Relaxed);
-        let call = &self.board.ring[number as usize % RING_CALLS];
+        let number = self.shared.header.traced.fetch_add(1, Relaxed);
+        let call = &self.shared.ring[number as usize % RING_CALLS];
         call.stamp.set(0);
         call.key.set(Key { what, operation, number: message.peer }.pack(0));
         call.tid.set(self.slot.tid.get());

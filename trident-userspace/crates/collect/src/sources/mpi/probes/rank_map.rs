@@ -1,4 +1,4 @@
-//! The ranks' memory, which is shared with the kernel.
+//! The map `MPI_RANKS`, which holds each probed rank's state in memory shared with the kernel.
 
 use std::{
     io,
@@ -13,9 +13,9 @@ use trident_ebpf::mpi::Rank;
 
 const WORDS: usize = size_of::<Rank>() / 8;
 
-pub struct Board(Shared<AtomicU64>);
+pub struct RankMap(Shared<AtomicU64>);
 
-impl Board {
+impl RankMap {
     pub fn map(ranks: &MapData, count: u32) -> io::Result<Self> {
         Shared::map(ranks.fd().as_fd(), count as usize * WORDS).map(Self)
     }
@@ -26,8 +26,8 @@ impl Board {
 
     pub fn read(&self, rank: u16) -> Rank {
         let mut copy = [Rank::zeroed()];
-        for (own, shared) in bytemuck::cast_slice_mut(&mut copy).iter_mut().zip(self.words(rank)) {
-            *own = shared.load(Ordering::Acquire);
+        for (word, shared) in bytemuck::cast_slice_mut(&mut copy).iter_mut().zip(self.words(rank)) {
+            *word = shared.load(Ordering::Acquire);
         }
         copy[0]
     }
