@@ -1,18 +1,14 @@
-//! The entry points, one file each.
+//! The entry points of the programs.
+#![expect(clippy::needless_pass_by_value, reason = "aya's macros fix the signatures")]
 
-mod blocked;
-mod census;
 mod cgroups;
-mod flush;
-mod forget;
+mod control;
 mod fork;
 mod hotplug;
-mod interrupt;
+mod iterators;
 mod memory;
 mod moved;
 mod probes;
 mod request;
 mod sample;
-mod sleepers;
-mod stock;
 mod switch;

@@ -1,5 +1,6 @@
 //! `--mpi`: each rank's calls, from the [wrapper](wrapped) in it or else from [`probes`].
 
+mod events;
 mod jobs;
 mod probes;
 mod wrapped;
@@ -20,48 +21,52 @@ use trident_core::model::{
     Interval, JobId, MpiCalls, Note, NoteCode,
     mpi::{Kind, Rank},
 };
-use trident_mpi::{functions, talk::NODE_SOCKETS};
+use trident_mpi::{functions, protocol::NODE_SOCKETS};
 
 use self::{jobs::Jobs, wrapped::Wrapped};
 pub use self::{
-    probes::{Census, Feed, Probes, Probing, Room, library},
+    probes::{MapSizes, ProbeMaps, Probes, Probing, WatchedProcesses, library},
     wrapped::files::{Preload, write_wrapper},
 };
 use super::{JobIndex, Setup, Source};
 use crate::{jobs::Target, plan::MpiPlan};
 
-/// How often the totals of a running rank are handed on, unless its calls are traced.
-const EVERY: Duration = Duration::from_secs(10);
-/// The calls that may wait for the end of an interval.
+/// How often a running rank's totals are reported, unless its calls are traced.
+const REPORT_EVERY: Duration = Duration::from_secs(10);
+/// The most traced calls that are held until the end of an interval.
 const MAX_TRACED: usize = 1 << 20;
 
-/// Names and kinds, by their numbers.
+/// The name and the kind of each operation, by its number.
 static OPERATIONS: LazyLock<Vec<(Arc<str>, Kind)>> = LazyLock::new(|| {
-    let functions = functions::all().map(|own| (own.to_string().into(), own.kind));
+    let functions = functions::all().map(|function| (function.to_string().into(), function.kind));
     std::iter::once((Rank::SAMPLED_POLLS.into(), Kind::Poll)).chain(functions).collect()
 });
 
-/// What root's kernel programs add.
+fn host_name() -> Arc<str> {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// What the kernel programs contribute when the collector runs as root.
 pub struct Kernel {
-    pub census: Option<Census>,
+    pub processes: Option<WatchedProcesses>,
     pub probing: Result<Probing>,
 }
 
 pub struct Mpi {
     wrapped: Option<Wrapped>,
     probing: Option<Probing>,
-    /// For every job: why its ranks may go unmeasured.
+    /// Why ranks may go unmeasured. Every job gets this note.
     obstacle: Option<Note>,
     /// The live jobs that have had a record.
     known: HashSet<JobId>,
 }
 
 impl Mpi {
-    /// For a command that will run as `user`, with the folder that it is to preload from.
+    /// For a command that will run as `user`. Also returns the folder that it should preload from.
     fn of_command(plan: MpiPlan, kernel: Option<Kernel>, user: Uid) -> (Self, Option<Preload>) {
-        let (census, probing) =
-            kernel.map(|own| (own.census, own.probing.ok())).unwrap_or_default();
-        let helpers = (census, probing.as_ref().map(Probing::adopter));
+        let (processes, probing) =
+            kernel.map(|kernel| (kernel.processes, kernel.probing.ok())).unwrap_or_default();
+        let helpers = (processes, probing.as_ref().map(Probing::handover));
         let started = Preload::make().and_then(|(preload, socket)| {
             Ok((Wrapped::start(socket, plan, Some(user), helpers)?, preload))
         });
@@ -74,8 +79,8 @@ impl Mpi {
         (Self { wrapped, probing, obstacle, known: HashSet::new() }, preload)
     }
 
-    /// For jobs that others start. If the kernel refuses probes, that is a note.
-    fn of_node(plan: MpiPlan, Kernel { census, probing }: Kernel) -> Self {
+    /// For jobs that others start. If the kernel refuses probes, every job gets a note.
+    fn of_node(plan: MpiPlan, Kernel { processes, probing }: Kernel) -> Self {
         let obstacle = probing.as_ref().err().map(|error| {
             let text = format!(
                 "MPI calls are measured only in jobs that have the wrapper preloaded. Probes take \
@@ -83,7 +88,7 @@ impl Mpi {
             );
             Note::new(NoteCode::MpiUnavailable, text)
         });
-        let helpers = (census, probing.as_ref().ok().map(Probing::adopter));
+        let helpers = (processes, probing.as_ref().ok().map(Probing::handover));
         let bind = |name| UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?);
         let [first, others @ ..] = NODE_SOCKETS;
         let wrapped =
@@ -124,7 +129,7 @@ impl Source for Mpi {
         }
         let ending = interval.after.ended_jobs().collect();
         let jobs = Jobs {
-            seating: &index.owners,
+            owners: &index.owners,
             known: &self.known,
             ending: &ending,
             last: index.is_last,

@@ -1,77 +1,56 @@
-//! The thread that hears from the ranks, notes their ends, and empties their rings of calls.
+//! The thread that accepts the ranks' requests, notices their exits, and drains their traced calls.
 //!
 //! A rank waits for its reply. Each request is served on a thread of its own, so that one that
-//! blocks holds up nobody else.
+//! blocks delays no other.
 
 use std::{
     collections::HashMap,
     fs::File,
     io::{self, IoSlice},
     os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd},
         unix::net::{UnixListener, UnixStream},
     },
     sync::Arc,
-    thread::{self, JoinHandle},
+    thread,
     time::Duration,
 };
 
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt::PeerCredentials};
 use rustix::{
     buffer::spare_capacity,
-    event::{EventfdFlags, Timespec, epoll, eventfd},
+    event::{Timespec, epoll},
 };
-use trident_mpi::talk::Request;
+use trident_mpi::protocol::Request;
 
-use super::{Shared, requests::Peer};
+use super::{Client, Shared};
+use crate::sources::mpi::events::{EpollThread, STOP, register};
 
-/// A ring holds what a rank can call in twice so long.
+/// A ring holds as many calls as a rank can make in twice this time.
 const DRAIN_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
-/// For a request to follow its connection, and for descriptors to come free.
-const PATIENCE: Duration = Duration::from_secs(5);
-const RESPITE: Duration = Duration::from_millis(50);
-/// The requests of one user that are served at once.
+/// How long a request may take to follow its connection.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to wait for descriptors to come free after `accept` has failed.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// The most requests of one user that are served at once.
 const MAX_AT_ONCE: usize = 1024;
-/// As an event's data. Any other is the number of a rank that has ended.
-const STOP: u64 = u64::MAX;
-const CALLER: u64 = u64::MAX - 1;
+/// The data of the socket's event. Any other but `STOP` is the number of a rank that has exited.
+const CONNECTION: u64 = STOP - 1;
 
-pub struct Listener {
-    stop: OwnedFd,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Listener {
-    pub fn start(shared: Arc<Shared>, socket: UnixListener) -> io::Result<Self> {
-        let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
-        socket.set_nonblocking(true)?;
-        for (source, name) in [(stop.as_fd(), STOP), (socket.as_fd(), CALLER)] {
-            epoll::add(
-                &shared.epoll,
-                source,
-                epoll::EventData::new_u64(name),
-                epoll::EventFlags::IN,
-            )?;
-        }
-        let thread = thread::Builder::new().name("ranks".to_owned());
-        Ok(Self { stop, thread: Some(thread.spawn(move || run(&shared, &socket))?) })
-    }
-}
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        let _ = rustix::io::write(&self.stop, &1_u64.to_ne_bytes());
-        let _ = self.thread.take().map(JoinHandle::join);
-    }
+pub fn start(shared: &Arc<Shared>, socket: UnixListener) -> io::Result<EpollThread> {
+    socket.set_nonblocking(true)?;
+    register(&shared.epoll, &socket, CONNECTION)?;
+    let for_thread = shared.clone();
+    EpollThread::spawn("ranks", &shared.epoll, move || run(&for_thread, &socket))
 }
 
 fn run(shared: &Arc<Shared>, socket: &UnixListener) {
     sys::raise_priority();
-    // Each request under way holds its user's.
+    // Each request in progress holds a clone of its user's ticket.
     let mut tickets: HashMap<u32, Arc<()>> = HashMap::new();
     let mut events = Vec::with_capacity(64);
     loop {
-        tickets.retain(|_, own| Arc::strong_count(own) > 1);
+        tickets.retain(|_, ticket| Arc::strong_count(ticket) > 1);
         let may_trace = !tickets.is_empty() || !shared.ranks().all.is_empty();
         let timeout = (shared.plan.request.trace && may_trace).then_some(&DRAIN_EVERY);
         events.clear();
@@ -79,10 +58,10 @@ fn run(shared: &Arc<Shared>, socket: &UnixListener) {
         for event in &events {
             match event.data.u64() {
                 STOP => return,
-                CALLER => match socket.accept() {
-                    Ok((stream, _)) => drop(hand_on(shared, stream, &mut tickets)),
+                CONNECTION => match socket.accept() {
+                    Ok((stream, _)) => drop(spawn_server(shared, stream, &mut tickets)),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                    Err(_) => thread::sleep(RESPITE),
+                    Err(_) => thread::sleep(ACCEPT_RETRY),
                 },
                 number => shared.ranks().end(number),
             }
@@ -93,32 +72,32 @@ fn run(shared: &Arc<Shared>, socket: &UnixListener) {
     }
 }
 
-fn hand_on(
+fn spawn_server(
     shared: &Arc<Shared>,
     stream: UnixStream,
     tickets: &mut HashMap<u32, Arc<()>>,
 ) -> io::Result<()> {
     let credentials = getsockopt(&stream, PeerCredentials)?;
-    let peer = Peer { pid: credentials.pid().cast_unsigned(), user: credentials.uid() };
-    let (shared, ticket) = (shared.clone(), tickets.entry(peer.user).or_default().clone());
-    // Zero is a process that our namespace does not show.
-    if peer.pid != 0 && Arc::strong_count(&ticket) <= MAX_AT_ONCE {
+    let client = Client { pid: credentials.pid().cast_unsigned(), user: credentials.uid() };
+    let (shared, ticket) = (shared.clone(), tickets.entry(client.user).or_default().clone());
+    // A process outside the collector's pid namespace has the pid zero.
+    if client.pid != 0 && Arc::strong_count(&ticket) <= MAX_AT_ONCE {
         thread::Builder::new().name("rank".to_owned()).spawn(move || {
             sys::raise_priority();
-            let _ = serve(&shared, peer, &stream);
+            let _ = serve(&shared, client, &stream);
             drop((stream, ticket));
         })?;
     }
     Ok(())
 }
 
-fn serve(shared: &Shared, peer: Peer, stream: &UnixStream) -> io::Result<()> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+fn serve(shared: &Shared, client: Client, stream: &UnixStream) -> io::Result<()> {
+    stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
     let mut bytes = [0; size_of::<Request>()];
-    let (length, board) = sys::receive_descriptor(stream.as_fd(), &mut bytes)?;
+    let (length, totals) = sys::receive_descriptor(stream.as_fd(), &mut bytes)?;
     if length == bytes.len() {
         let request = bytemuck::pod_read_unaligned(&bytes);
-        let (flags, counter) = shared.answer(peer, request, board.map(File::from));
+        let (flags, counter) = shared.answer(client, request, totals.map(File::from));
         let counter = Vec::from_iter(counter.as_ref().map(AsRawFd::as_raw_fd));
         let carried = [ControlMessage::ScmRights(&counter)];
         let (reply, carried) = ([flags], &carried[..counter.len()]);
