@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use trident_core::model::JobId;
-use trident_ebpf::{Owner, stacks::Worth};
+use trident_ebpf::{Owner, stacks::SampleWeight};
 
 /// The state at the end of an interval.
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub struct OwnerMap {
     /// The processes that belong to another job than their owner does now.
     pub processes: HashMap<(Owner, u32), JobId>,
     /// The samples that the kernel could not send.
-    pub lost: Vec<(Owner, Worth)>,
+    pub lost: Vec<(Owner, SampleWeight)>,
     /// The jobs that go on.
     pub live: HashSet<JobId>,
     /// The job `other`, which holds the tasks of no job.

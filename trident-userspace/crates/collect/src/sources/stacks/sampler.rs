@@ -15,7 +15,7 @@ use sys::Plain;
 use trident_core::model::{JobId, Reading, profile::Weight};
 use trident_ebpf::{
     Owner,
-    stacks::{Trace, Wanted, Worth},
+    stacks::{Trace, Wanted, SampleWeight},
 };
 
 use super::{
@@ -91,7 +91,7 @@ pub fn run(
     let (mut walker, mut tallies) =
         (Walker::new(watches, PageRequests::new(wanted)), Tallies::default());
     let (mut cuts, mut path, mut unsent) = (VecDeque::<Cut>::new(), Vec::new(), Vec::new());
-    let weight_of = |trace: &Trace| Weight { readings: readings(trace), ..weight(trace.worth) };
+    let weight_of = |trace: &Trace| Weight { readings: readings(trace), ..weight(trace.weight) };
     let Ok(Command::Begin(since)) = commands.recv() else { return };
     loop {
         loop {
@@ -164,7 +164,7 @@ pub fn run(
     }
 }
 
-fn weight(Worth { samples, events, blocked_ns, run_queue_ns }: Worth) -> Weight {
+fn weight(SampleWeight { samples, events, blocked_ns, run_queue_ns }: SampleWeight) -> Weight {
     Weight { samples, events, blocked_ns, run_queue_ns, readings: Vec::new() }
 }
 

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use trident_core::model::{Group, Interval, JobId, SeriesKind, TaskId, TaskSample, usage};
-use trident_ebpf::{Bell, Owner};
+use trident_ebpf::{Wakeup, Owner};
 
 use super::{
     blocked,
@@ -123,7 +123,7 @@ impl JobAggregator {
     /// Handles a process that was moved. If it entered an `HTCondor` slot that had emptied, it
     /// starts a new job, which also gets every process born since. Call this for each move in
     /// order, as many jobs may have followed each other. Returns whether the slot had emptied.
-    pub fn process_entered(&mut self, &Bell { time_ns, tgid, owner, .. }: &Bell) -> Result<bool> {
+    pub fn process_entered(&mut self, &Wakeup { time_ns, tgid, owner, .. }: &Wakeup) -> Result<bool> {
         let job = self.job_of(owner).job;
         if !self.registry.is_live_condor_slot(job) {
             return Ok(false);

@@ -8,7 +8,7 @@ use std::{ops::Range, sync::Arc};
 use anyhow::{Result, ensure};
 use trident_core::model::{Group, Reading, Series, SeriesKind};
 use trident_ebpf::{
-    MAX_COUNTERS, Offsets, Phase, ROTATING, Row, SOFTWARE, STEADY, UNSEEN, UNSEEN_SOFTWARE,
+    MAX_COUNTERS, Offsets, CounterSet, ROTATING, Row, SOFTWARE, STEADY, UNSEEN, UNSEEN_SOFTWARE,
     overflow_slot,
 };
 
@@ -56,7 +56,7 @@ pub struct Layout {
     pub rows_per_slot: u32,
     pub tallies_per_slot: u32,
     /// By row. The first is also the set of a CPU that has not been started.
-    pub counter_sets: Vec<Phase>,
+    pub counter_sets: Vec<CounterSet>,
     /// For each of the plan's cores, its rows: the steady one, then the rotating groups'.
     pub core_rows: Vec<Range<usize>>,
     /// For each row, the group that it adds: its core's steady group, or a rotating one.
@@ -129,7 +129,7 @@ impl Layout {
     ) -> Result<()> {
         let width = self.max_counters[SOFTWARE] as usize + steady + rotating;
         ensure!(width <= MAX_COUNTERS, "at most {MAX_COUNTERS} events can count at once");
-        let set = Phase {
+        let set = CounterSet {
             row: self.rows_per_slot.try_into()?,
             first_tally: self.tallies_per_slot.try_into()?,
             first_rotating: first_rotating.try_into()?,
@@ -170,7 +170,7 @@ impl Layout {
 
     /// The tallies of one row: software, steady, rotating.
     pub fn columns(&self, row: usize) -> Range<usize> {
-        let Phase { first_tally, steady, rotating, .. } = self.counter_sets[row];
+        let CounterSet { first_tally, steady, rotating, .. } = self.counter_sets[row];
         let first = usize::from(first_tally);
         first..first + self.max_counters[SOFTWARE] as usize + usize::from(steady + rotating)
     }

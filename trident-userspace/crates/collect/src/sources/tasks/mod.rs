@@ -62,7 +62,7 @@ use crate::{
     jobs::{Rules, Target},
     plan::Plan,
     sources::{
-        mpi::{self, Probing, Room},
+        mpi::{self, Probing, MapSizes},
         owners::OwnerMap,
         stacks::Stacks,
         usage::peak::EndedSpace,
@@ -135,7 +135,7 @@ impl Tasks {
         let timed_reads = !plan.cores.is_empty() && offsets::reads_are_timed();
         let settings =
             settings::choose(target, &layout, capacity, options.exact, timed_reads, &kernel, plan)?;
-        let room = plan.mpi.map_or(Room::NONE, |mpi| Room::new(online.len(), mpi.request));
+        let room = plan.mpi.map_or(MapSizes::NONE, |mpi| MapSizes::new(online.len(), mpi.request));
         let cpus = possible.last().map_or(0, |last| last + 1);
         let mut programs = Programs::create(&settings, &kernel.offsets, capacity, cpus, room)?;
         // Loading is the peak of the collector's memory.
@@ -172,7 +172,7 @@ impl Tasks {
                 let feed = probing::feed(&mut programs, probes, &layout, room)?;
                 Probing::start(feed, census?, mpi_plan.request, &online)
             });
-            mpi::Kernel { census: found, probing }
+            mpi::Kernel { processes: found, probing }
         });
         let sampler = events.map(|events| {
             Sampler::start(&mut programs, events, &layout, capacity, &kernel.types, states)
@@ -180,7 +180,7 @@ impl Tasks {
         Ok(Self {
             sampler: sampler.transpose()?,
             mpi,
-            wakeups: programs.take("BELLS")?,
+            wakeups: programs.take("WAKEUPS")?,
             logger: EbpfLogger::init(&mut programs.ebpf)?,
             _programs: programs,
             layout,

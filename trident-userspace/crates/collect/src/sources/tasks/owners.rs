@@ -17,7 +17,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData, RingBuf, Stack};
-use trident_ebpf::{FORGET_BATCH, KNOWN_CGROUPS, News, OTHER, Owner, cgroup_key};
+use trident_ebpf::{UNCACHE_BATCH, OWNER_CACHE_ENTRIES, CgroupEvent, OTHER, Owner, cgroup_key};
 use walkdir::WalkDir;
 
 use super::{programs::Programs, slots::SlotScan};
@@ -68,14 +68,14 @@ pub struct Owners {
 impl Owners {
     /// Call this before the programs are attached.
     pub fn new(programs: &mut Programs, hierarchies: &[Hierarchy], capacity: u32) -> Result<Self> {
-        let forget = programs.unattached("trident_forget")?;
+        let forget = programs.unattached("trident_uncache")?;
         let mut free: Stack<_, Owner> = programs.take("FREE_OWNERS")?;
         (OTHER + 1..=capacity).rev().try_for_each(|owner| free.push(owner, 0))?;
         Ok(Self {
             hierarchies: hierarchies.to_vec(),
             targets: programs.take("TARGETS")?,
             free,
-            events: programs.take("NEWS")?,
+            events: programs.take("CGROUP_EVENTS")?,
             forget,
             holders: Vec::new(),
             capacity,
@@ -165,8 +165,8 @@ impl Owners {
     /// Reads the creations and removals of cgroups. After this, every owner in a slot is known.
     pub fn read_cgroup_events(&mut self, registry: &mut JobRegistry) -> Result<()> {
         while let Some(item) = self.events.next().map(|item| item.to_vec()) {
-            let (head, path) = item.split_at(size_of::<News>());
-            let News { time_ns, key, owner, maker } = bytemuck::pod_read_unaligned(head);
+            let (head, path) = item.split_at(size_of::<CgroupEvent>());
+            let CgroupEvent { time_ns, key, owner, creator: maker } = bytemuck::pod_read_unaligned(head);
             let time = Duration::from_nanos(time_ns);
             let Some((_, path)) = path.split_last() else {
                 self.removed(owner, key, time, registry);
@@ -203,7 +203,7 @@ impl Owners {
 
     fn clear_cache(&mut self) -> Result<()> {
         self.changed = false;
-        for first in (0..KNOWN_CGROUPS).step_by(FORGET_BATCH as usize) {
+        for first in (0..OWNER_CACHE_ENTRIES).step_by(UNCACHE_BATCH as usize) {
             sys::run_program(self.forget.as_fd(), None, [first.into(), 0, 0])?;
         }
         Ok(())

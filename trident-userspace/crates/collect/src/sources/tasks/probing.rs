@@ -19,12 +19,12 @@ use super::{
 };
 use crate::{
     host::btf::Ids,
-    sources::mpi::{Census, Feed, Probes, Room},
+    sources::mpi::{WatchedProcesses, ProbeMaps, Probes, MapSizes},
 };
 
 /// Call this before any map is taken. The census loads even on kernels too old for the probes.
-pub fn load(programs: &mut Programs, types: &Ids) -> (Result<Census>, Result<Probes>) {
-    (programs.visitor("trident_census", types).map(Census::new), load_probes(programs))
+pub fn load(programs: &mut Programs, types: &Ids) -> (Result<WatchedProcesses>, Result<Probes>) {
+    (programs.visitor("trident_list", types).map(WatchedProcesses::new), load_probes(programs))
 }
 
 fn load_probes(programs: &mut Programs) -> Result<Probes> {
@@ -63,13 +63,13 @@ fn load_probes(programs: &mut Programs) -> Result<Probes> {
     })
 }
 
-pub fn feed(programs: &mut Programs, probes: Probes, layout: &Layout, room: Room) -> Result<Feed> {
+pub fn feed(programs: &mut Programs, probes: Probes, layout: &Layout, sizes: MapSizes) -> Result<ProbeMaps> {
     let rows = if layout.core_rows.is_empty() { 0 } else { layout.counter_sets.len() };
-    Ok(Feed {
+    Ok(ProbeMaps {
         probes,
-        room,
+        sizes,
         ranks: programs.take_data("MPI_RANKS")?,
-        enlisted: programs.take("MPI_ENLISTED")?,
+        thread_ranks: programs.take("MPI_THREAD_RANKS")?,
         threads: programs.take("MPI_THREADS")?,
         requests: programs.take("MPI_REQUESTS")?,
         totals: programs.take("MPI_TOTALS")?,

@@ -20,7 +20,7 @@ use aya::{
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sys::{Plain, Shared};
 use trident_ebpf::{
-    Constants, Cpu, NEWS_PER_OWNER, Offsets, Owner, PIDS_PER_PAGE, STOCK_BATCH, Settings, Slotless,
+    Constants, Cpu, EVENT_BYTES_PER_OWNER, Offsets, Owner, PIDS_PER_PAGE, SETUP_BATCH, Settings, Slotless,
     request, scope,
     stacks::{PAGE, WANTING_THREADS},
 };
@@ -31,7 +31,7 @@ use super::{
     offsets::{Hook, TOO_OLD},
     operands,
 };
-use crate::{host::btf::Ids, jobs::Target, sources::mpi::Room};
+use crate::{host::btf::Ids, jobs::Target, sources::mpi::MapSizes};
 
 /// The kernel's `PID_MAX_LIMIT`; `pid_max` can be raised to it at any time.
 pub const MAX_PIDS: u32 = 1 << 22;
@@ -95,7 +95,7 @@ impl Programs {
         offsets: &Offsets,
         capacity: Capacity,
         cpus: u32,
-        mpi: Room,
+        mpi: MapSizes,
     ) -> Result<Self> {
         let slots = capacity.slots();
         let tallies = slots.checked_mul(settings.tallies_per_slot.max(settings.rows_per_slot));
@@ -103,7 +103,7 @@ impl Programs {
         let member_pages =
             if settings.scope == scope::PROCESSES { MAX_PIDS / PIDS_PER_PAGE } else { 1 };
         let news_bytes =
-            (settings.discovers * capacity.owners).max(1) * u32::try_from(NEWS_PER_OWNER)?;
+            (settings.discovers * capacity.owners).max(1) * u32::try_from(EVENT_BYTES_PER_OWNER)?;
         let sized = |entries: u32| if settings.wait_period_ns == 0 { 1 } else { entries };
         let calls = calls::tables();
         let log_level = log::max_level() as u8;
@@ -119,13 +119,13 @@ impl Programs {
             .map_max_entries("FREE_SLOTS", capacity.threads)
             .map_max_entries("TARGETS", capacity.owners)
             .map_max_entries("FREE_OWNERS", capacity.owners)
-            .map_max_entries("NEWS", news_bytes.next_power_of_two())
+            .map_max_entries("CGROUP_EVENTS", news_bytes.next_power_of_two())
             .map_max_entries("MEMBERS", member_pages)
             .map_max_entries("TRACES", sized(cpus.next_power_of_two().clamp(16, 256) << 20))
             .map_max_entries("WANTED", sized(WANTING_THREADS))
             .map_max_entries("LOST", sized(capacity.owners + 1))
             .map_max_entries("MPI_RANKS", mpi.ranks)
-            .map_max_entries("MPI_ENLISTED", mpi.threads)
+            .map_max_entries("MPI_THREAD_RANKS", mpi.threads)
             .map_max_entries("MPI_THREADS", mpi.threads)
             .map_max_entries("MPI_REQUESTS", mpi.entries)
             .map_max_entries("MPI_TOTALS", mpi.entries)
@@ -151,9 +151,9 @@ impl Programs {
     /// Has the verifier check the programs that this target needs, and fills the maps.
     pub fn load(&mut self, target: &Target, capacity: Capacity, types: &Ids) -> Result<Flush> {
         self.verify(target, types)?;
-        let stock = self.unattached("trident_stock")?;
+        let stock = self.unattached("trident_setup")?;
         let first = capacity.first_thread();
-        for top in (first + 1..=capacity.slots()).rev().step_by(STOCK_BATCH as usize) {
+        for top in (first + 1..=capacity.slots()).rev().step_by(SETUP_BATCH as usize) {
             sys::run_program(stock.as_fd(), None, [first.into(), top.into(), 0])
                 .map_err(explain)?;
         }
@@ -305,8 +305,8 @@ fn hooks(
         Target::Tree(_) | Target::Command(_) => &[("trident_fork", "sched_process_fork", true)],
         Target::Node => &[],
         Target::Jobs(_) => &[
-            ("trident_removed", "cgroup_rmdir", false),
-            ("trident_made", "cgroup_mkdir", false),
+            ("trident_rmdir", "cgroup_rmdir", false),
+            ("trident_mkdir", "cgroup_mkdir", false),
             ("trident_moved", "cgroup_attach_task", false),
         ],
     };

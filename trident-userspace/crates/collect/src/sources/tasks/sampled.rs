@@ -38,8 +38,8 @@ impl TraceDecoder {
             sampled.map(|at| trace.counts[at]).filter(|count| ![0, UNCOUNTED].contains(count));
         // The CPU time that the sample stands for.
         let span_ns = match seen_events {
-            _ if self.is_clock => trace.worth.events,
-            Some(seen) => scaled(seen_ns, trace.worth.events as f64 / seen as f64),
+            _ if self.is_clock => trace.weight.events,
+            Some(seen) => scaled(seen_ns, trace.weight.events as f64 / seen as f64),
             None => seen_ns,
         };
         let reading = |(group, places): &Placed| {

@@ -15,7 +15,7 @@ use aya::maps::MapData;
 use perf_event::ReadFormat;
 use sys::Shared;
 use trident_core::model::{Note, NoteCode};
-use trident_ebpf::{Owner, stacks::Worth};
+use trident_ebpf::{Owner, stacks::SampleWeight};
 
 use super::{
     layout::{Capacity, Layout},
@@ -32,7 +32,7 @@ use crate::{
     },
 };
 
-const WORTH_WORDS: usize = size_of::<Worth>() / 8;
+const WEIGHT_WORDS: usize = size_of::<SampleWeight>() / 8;
 
 pub struct Sampler {
     events: Events,
@@ -158,7 +158,7 @@ impl Sampler {
         cpus: Arc<CpuStates>,
     ) -> Result<Self> {
         let blocked = sys::visit_tasks(programs.visitor("trident_blocked", types)?.as_fd(), 0)?;
-        let words = (capacity.owners as usize + 1) * WORTH_WORDS;
+        let words = (capacity.owners as usize + 1) * WEIGHT_WORDS;
         let lost = Shared::<AtomicU64>::map(programs.take_data("LOST")?.fd().as_fd(), words)?;
         if let (Pace::Rate(rate), false) = (events.plan.pace, events.plan.is_clock()) {
             events.open.keep_at(rate, programs.take("BURSTS")?, cpus)?;
@@ -166,7 +166,7 @@ impl Sampler {
         let decoder = TraceDecoder::new(layout, &events.plan);
         let feed = Feed {
             traces: programs.take("TRACES")?,
-            wakeups: programs.take("HURRY")?,
+            wakeups: programs.take("TRACE_WAKEUPS")?,
             wanted: programs.take("WANTED")?,
             readings: Box::new(move |trace| decoder.readings(trace)),
         };
@@ -202,9 +202,9 @@ impl Sampler {
     }
 
     /// The weight of the samples that the kernel could not send since the last call.
-    pub fn take_lost(&self, owner: Owner) -> Option<Worth> {
-        let words = self.lost.get(owner as usize * WORTH_WORDS..)?.first_chunk::<WORTH_WORDS>()?;
+    pub fn take_lost(&self, owner: Owner) -> Option<SampleWeight> {
+        let words = self.lost.get(owner as usize * WEIGHT_WORDS..)?.first_chunk::<WEIGHT_WORDS>()?;
         let worth = bytemuck::cast(words.each_ref().map(|word| word.swap(0, Ordering::Relaxed)));
-        (worth != Worth::default()).then_some(worth)
+        (worth != SampleWeight::default()).then_some(worth)
     }
 }

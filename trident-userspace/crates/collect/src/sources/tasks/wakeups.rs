@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
-use trident_ebpf::{Bell, Cpu, bell};
+use trident_ebpf::{Wakeup, Cpu, wakeup};
 
 use super::{Tasks, owners::Owners};
 
@@ -41,12 +41,12 @@ impl Tasks {
             && let Some(item) = self.wakeups.next()
         {
             count += 1;
-            let wakeup: Bell = bytemuck::pod_read_unaligned(&item);
+            let wakeup: Wakeup = bytemuck::pod_read_unaligned(&item);
             match wakeup.reason {
-                bell::MOVED => moved.push(wakeup),
-                bell::SLOTS => slots_wanted = true,
-                bell::HOTPLUG => hotplug = true,
-                bell::NO_OWNER => self.ran_out = true,
+                wakeup::MOVED => moved.push(wakeup),
+                wakeup::SLOTS => slots_wanted = true,
+                wakeup::HOTPLUG => hotplug = true,
+                wakeup::NO_OWNER => self.ran_out = true,
                 _ => cgroups_changed = true,
             }
         }
