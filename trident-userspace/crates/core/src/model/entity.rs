@@ -1,6 +1,6 @@
 //! The things that counts are charged to.
 
-use std::fmt;
+use std::{fmt, ops::RangeInclusive};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,13 @@ use serde::{Deserialize, Serialize};
 /// Unique within a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub u64);
+
+impl JobId {
+    /// The keys of this job's parts, in a map that is keyed by the job and then the part.
+    pub(crate) fn parts(self) -> RangeInclusive<(Self, Self)> {
+        (self, Self(0))..=(self, Self(u64::MAX))
+    }
+}
 
 /// Unique within a run, which a tid is not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

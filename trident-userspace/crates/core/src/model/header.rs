@@ -50,13 +50,18 @@ pub struct Host {
     /// Further numbers that formulas may name.
     pub constants: BTreeMap<String, f64>,
     /// The devices behind each PCIe stack, by the name of its place.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub stacks: BTreeMap<String, Vec<String>>,
+    #[serde(rename = "stacks", skip_serializing_if = "BTreeMap::is_empty")]
+    pub pcie_stacks: BTreeMap<String, Vec<String>>,
 }
 
 impl Host {
+    /// Whether the same formulas apply to both hosts.
+    pub fn has_same_cpu(&self, other: &Self) -> bool {
+        (&self.model, self.smt) == (&other.model, other.smt)
+    }
+
     /// Empty for any place but a stack whose devices are known.
     pub fn devices_behind(&self, place: &Place) -> &[String] {
-        self.stacks.get(&place.to_string()).map_or(&[], Vec::as_slice)
+        self.pcie_stacks.get(&place.to_string()).map_or(&[], Vec::as_slice)
     }
 }

@@ -59,7 +59,7 @@ pub struct Rank {
     /// By the function's name, such as `MPI_Send`.
     pub operations: BTreeMap<Arc<str>, Operation>,
     /// The communicators that it joined, if [`Peer::Member`]s may name them.
-    pub seats: BTreeMap<Communicator, Membership>,
+    pub memberships: BTreeMap<Communicator, Membership>,
     /// It polled so often that the time and instructions of its polls were found by sampling. The
     /// wrapper still counted them all; for probes, see [`Rank::has_uncounted_polls`].
     pub polls_sampled: bool,

@@ -5,6 +5,9 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 use strum::{AsRefStr, Display, EnumString};
 
+/// A note whose text holds a changing number must not pile up for months.
+const MAX_NOTES_PER_CODE: usize = 16;
+
 /// One line that tells the user what limits the measurement, and the remedy if there is one.
 ///
 /// The sentence is made where the cause is known and is kept as text, since a recording's `notes`
@@ -18,6 +21,14 @@ pub struct Note {
 impl Note {
     pub fn new(code: NoteCode, text: impl Into<String>) -> Self {
         Self { code, text: text.into() }
+    }
+
+    /// Appends a copy to `notes`, unless that has this note already or too many with its code.
+    pub(crate) fn add_to(&self, notes: &mut Vec<Self>) {
+        let alike = notes.iter().filter(|known| known.code == self.code).count();
+        if alike < MAX_NOTES_PER_CODE && !notes.contains(self) {
+            notes.push(self.clone());
+        }
     }
 }
 

@@ -44,7 +44,17 @@ pub enum SeriesKind {
     Peak,
 }
 
+impl Group {
+    pub fn holds_levels(&self) -> bool {
+        self.series.iter().any(|series| series.kind.is_level())
+    }
+}
+
 impl SeriesKind {
+    pub fn is_level(self) -> bool {
+        matches!(self, Self::Gauge | Self::Peak)
+    }
+
     /// The value over two stretches of time, from the value over each.
     pub fn combine<N: Ord + Add<Output = N>>(self, earlier: N, later: N) -> N {
         if self == Self::Peak { earlier.max(later) } else { earlier + later }

@@ -1,6 +1,18 @@
 //! Events that count in only some modes of the CPU, as `cycles:u` and `cycles:k` do.
 
-use super::Count;
+use crate::{formula::EventId, model::SeriesKind};
+
+/// One series that a formula may name.
+pub(super) struct Count {
+    pub event: EventId,
+    pub modes: Modes,
+    pub kind: SeriesKind,
+    pub group: usize,
+    pub of_core: bool,
+    pub coverage: f64,
+    /// Scaled to the whole span; not a number if its group never ran.
+    pub value: f64,
+}
 
 /// The modifiers that decide what is counted, as bits. Others, such as `p` and `D`, decide how.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

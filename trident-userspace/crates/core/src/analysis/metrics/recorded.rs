@@ -7,7 +7,8 @@ use super::{
     *,
 };
 use crate::{
-    formula::{self, Formula, Name},
+    catalog::Scope,
+    formula::{self, Formula, Inputs, Name},
     testing::reference,
 };
 

@@ -1,5 +1,11 @@
 use super::*;
-use crate::model::{Group, Series};
+use crate::{
+    catalog::{LEVEL_1, Scope},
+    model::{
+        Group, Series, SeriesKind,
+        constants::{HARDWARE_PMUS, REHEARSAL},
+    },
+};
 
 pub fn host(model: &str) -> Host {
     Host { model: Some(model.to_owned()), ..Host::default() }

@@ -17,8 +17,8 @@ pub fn condense(sum: &mut MpiCalls, limit: usize) -> bool {
         let earlier = sum.ranks.range_mut(Process { pid: 0, ..process.clone() }..);
         let mut earlier = earlier.map(|(_, own)| own).filter(|_| rank.fate != Fate::Running);
         let is_like = |own: &&mut Rank| {
-            (own.fate, own.world, own.is_probed, &own.library, &own.seats)
-                == (rank.fate, rank.world, rank.is_probed, &rank.library, &rank.seats)
+            (own.fate, own.world, own.is_probed, &own.library, &own.memberships)
+                == (rank.fate, rank.world, rank.is_probed, &rank.library, &rank.memberships)
         };
         match earlier.find(is_like) {
             Some(own) => add_rank(own, &rank),

@@ -47,7 +47,7 @@ impl MpiReport<'_> {
         for (position, ranks) in positions(&self.ranks) {
             let operations = || ranks.iter().flat_map(|rank| rank.totals.operations.values());
             let [sent, collective, one_sided] = MOVING.map(|kind| Volume::of(kind, operations()));
-            let received = self.arrivals.get(&position).copied().unwrap_or_default();
+            let received = self.received.get(&position).copied().unwrap_or_default();
             let mut load = Traffic {
                 messages: sent.messages.max(received.messages),
                 bytes: sent.bytes.max(received.bytes),

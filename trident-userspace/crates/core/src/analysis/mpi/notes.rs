@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{MpiReport, rank::positions};
 use crate::{
-    analysis::{Amount, accumulator::add_note, units},
+    analysis::{Amount, units},
     model::{
         Note, NoteCode,
         mpi::{Fate, Rank},
@@ -17,7 +17,7 @@ const NAMED: usize = 4;
 pub(super) fn of(mpi: &MpiReport, obstacles: &BTreeSet<Note>) -> Vec<Note> {
     let mut notes = Vec::new();
     for note in obstacles {
-        add_note(&mut notes, note);
+        note.add_to(&mut notes);
     }
     if mpi.ranks.is_empty() && notes.is_empty() {
         let text = "No process of this job was seen to call MPI. An MPI that is linked statically \
@@ -113,7 +113,7 @@ fn untraced(mpi: &MpiReport) -> Option<String> {
 }
 
 fn unknown_peers(mpi: &MpiReport) -> Option<String> {
-    let messages = count(mpi.strays, "message")?;
+    let messages = count(mpi.unknown_peer_messages, "message")?;
     Some(format!(
         "The destination of {messages} is not known. It is outside MPI_COMM_WORLD, or in a \
          communicator whose members could not be found."

@@ -2,8 +2,8 @@
 
 use super::{MpiReport, RankReport};
 use crate::{
-    analysis::metrics::{self, Metrics, Scope},
-    catalog::Metric,
+    analysis::metrics::{self, Metrics},
+    catalog::{Metric, Scope},
     model::{Host, Total, Value},
 };
 
@@ -22,8 +22,8 @@ impl MpiReport<'_> {
         let mut cpus: Vec<Alike> = Vec::new();
         for rank in ranks {
             let host = rank.host;
-            let is_like = |it: &Alike| (&it.host.model, it.host.smt) == (&host.model, host.smt);
-            let at = cpus.iter().position(is_like).unwrap_or_else(|| {
+
+            let at = cpus.iter().position(|cpu| cpu.host.has_same_cpu(host)).unwrap_or_else(|| {
                 cpus.push(Alike { host, totals: Vec::new(), seconds: 0.0 });
                 cpus.len() - 1
             });

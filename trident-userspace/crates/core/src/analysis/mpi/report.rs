@@ -6,11 +6,11 @@ use std::{
 };
 
 use super::{
-    CommunicatorRanks, Efficiency, RankReport, Volume, notes,
+    CommunicatorRanks, Efficiency, RankReport, Volume,
     rank::{Position, per, positions, ratio},
 };
 use crate::{
-    analysis::{Amount, JobReport},
+    analysis::Amount,
     catalog::Catalog,
     model::{
         Host, MpiCalls, Note,
@@ -30,35 +30,20 @@ pub struct MpiReport<'a> {
     /// Each rank's instructions a second, on the machine that the user asks about.
     pub processor_speed: Option<f64>,
     /// What the measured ranks sent to each position.
-    pub(super) arrivals: BTreeMap<Position, Traffic>,
+    pub(super) received: BTreeMap<Position, Traffic>,
     /// Sent messages whose destination is not known.
-    pub(super) strays: u64,
+    pub(super) unknown_peer_messages: u64,
     pub(super) catalog: &'a Catalog,
-    seating: CommunicatorRanks,
-}
-
-impl<'a> JobReport<'a> {
-    /// With its MPI calls, and what they add to its verdict. `host` finds a host by its name.
-    pub(in crate::analysis) fn with_mpi(
-        mut self,
-        calls: Option<&'a MpiCalls>,
-        catalog: &'a Catalog,
-        host: impl Fn(&str) -> &'a Host,
-    ) -> Self {
-        self.mpi = calls.map(|calls| MpiReport::new(calls, catalog, host));
-        if let Some(mpi) = &self.mpi {
-            self.verdict = self.verdict.beside_mpi(mpi, self.seconds, self.figures.cpu_seconds);
-        }
-        if self.verdict.is_about_mpi() {
-            self.phases.iter_mut().for_each(|phase| phase.verdict.doubt_efficiency());
-            self.parts.iter_mut().for_each(|part| part.verdict.doubt_efficiency());
-        }
-        self
-    }
+    communicators: CommunicatorRanks,
 }
 
 impl<'a> MpiReport<'a> {
-    fn new(calls: &'a MpiCalls, catalog: &'a Catalog, host: impl Fn(&str) -> &'a Host) -> Self {
+    /// [`super::report`] adds the notes.
+    pub(super) fn new(
+        calls: &'a MpiCalls,
+        catalog: &'a Catalog,
+        host: impl Fn(&str) -> &'a Host,
+    ) -> Self {
         let ranks: Vec<_> = (calls.ranks.iter())
             .map(|(process, totals)| RankReport::new(process, totals, host(&process.host)))
             .collect();
@@ -76,34 +61,37 @@ impl<'a> MpiReport<'a> {
             estimated,
             notes: Vec::new(),
             processor_speed: None,
-            arrivals: BTreeMap::new(),
-            strays: 0,
+            received: BTreeMap::new(),
+            unknown_peer_messages: 0,
             catalog,
-            seating: CommunicatorRanks::new(&calls.ranks),
+            communicators: CommunicatorRanks::new(&calls.ranks),
         };
-        report.deliver();
-        report.notes = notes::of(&report, &calls.obstacles);
+        report.count_received();
+
         report
     }
 
     /// A receive names a buffer's size and often no source, so what arrived is what was sent.
-    fn deliver(&mut self) {
+    fn count_received(&mut self) {
         for rank in &self.ranks {
             for (peer, traffic) in self.peers(rank.sends()) {
                 match peer {
                     Some(to) => {
-                        *self.arrivals.entry((rank.totals.world, to)).or_default() += traffic;
+                        *self.received.entry((rank.totals.world, to)).or_default() += traffic;
                     }
-                    None => self.strays = self.strays.saturating_add(traffic.messages),
+                    None => {
+                        self.unknown_peer_messages =
+                            self.unknown_peer_messages.saturating_add(traffic.messages)
+                    }
                 }
             }
         }
-        let is_whole = self.strays == 0 && self.missing_ranks() == 0;
+        let is_whole = self.unknown_peer_messages == 0 && self.missing_ranks() == 0;
         let positions = positions(&self.ranks).into_iter();
         let sole: BTreeSet<_> =
             positions.filter(|(_, own)| own.len() == 1).map(|it| it.0).collect();
         for rank in self.ranks.iter_mut().filter(|it| is_whole && sole.contains(&it.position())) {
-            rank.received = Some(self.arrivals.get(&rank.position()).copied().unwrap_or_default());
+            rank.received = Some(self.received.get(&rank.position()).copied().unwrap_or_default());
         }
     }
 
@@ -114,7 +102,7 @@ impl<'a> MpiReport<'a> {
     ) -> BTreeMap<Option<u32>, Traffic> {
         let mut peers: BTreeMap<_, Traffic> = BTreeMap::new();
         for (peer, traffic) in operations.into_iter().flat_map(|operation| &operation.peers) {
-            *peers.entry(self.seating.world_rank(*peer)).or_default() += *traffic;
+            *peers.entry(self.communicators.world_rank(*peer)).or_default() += *traffic;
         }
         peers
     }

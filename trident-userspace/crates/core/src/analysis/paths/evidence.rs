@@ -12,7 +12,7 @@ const SEARCHED: usize = 50;
 pub(super) const MIN_SAMPLES: u64 = 10;
 const LONGEST_NAME: usize = 60;
 
-pub(super) fn sentence(calls: &Calls, bottleneck: Bottleneck) -> Option<String> {
+pub fn places_sentence(calls: &Calls, bottleneck: Bottleneck) -> Option<String> {
     let blocked = |waits: &[Wait], what: &str| {
         let told = named(what, &calls.places(By::Blocked, waits, NAMED));
         told.or_else(|| named("time blocked", &calls.places(By::Blocked, &[], NAMED)))

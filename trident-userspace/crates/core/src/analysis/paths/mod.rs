@@ -9,7 +9,7 @@ mod names;
 mod origin;
 mod overview;
 mod places;
-mod runs;
+
 mod scale;
 mod sum;
 #[cfg(test)]
@@ -18,11 +18,12 @@ mod views;
 
 pub use balance::{Balance, Spread};
 pub use calls::Calls;
+pub(super) use evidence::places_sentence;
 pub use names::{brief, source};
 pub use origin::{Origin, Wait};
 pub use overview::Overview;
 pub use places::Place;
-pub(super) use runs::Profiles;
+
 pub use scale::{Amounts, By, Estimates, Scale};
 pub(super) use sum::Limits;
 pub use views::{Pruning, Row, View};

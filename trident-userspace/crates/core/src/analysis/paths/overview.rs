@@ -1,8 +1,8 @@
 //! What a job's summary says of its call paths.
 
-use super::{Amounts, Balance, By, Calls, Place, Pruning, Scale, View, evidence, views::MIN_HOT};
+use super::{Amounts, Balance, By, Calls, Place, Pruning, View, evidence, views::MIN_HOT};
 use crate::{
-    analysis::{JobReport, units::percent},
+    analysis::units::percent,
     model::profile::{Frame, mark},
 };
 
@@ -24,25 +24,6 @@ pub struct Overview<'a> {
     pub hot_path: Vec<(&'a Frame, f64)>,
     pub threads: Option<Balance>,
     pub ranks: Option<Balance>,
-}
-
-impl<'a> JobReport<'a> {
-    /// With the overview of its call paths, and their places in its verdict.
-    pub(in crate::analysis) fn located(mut self) -> Self {
-        if let Some(calls) = self.calls() {
-            if let Some(places) = evidence::sentence(&calls, self.verdict.bottleneck) {
-                self.verdict = self.verdict.with(places);
-            }
-            self.overview = Some(Overview::of(&calls));
-        }
-        self
-    }
-
-    /// It is as large as the profile, and so is not kept.
-    pub fn calls(&self) -> Option<Calls<'a>> {
-        let profile = self.profile?;
-        Some(Calls::new(profile, Scale::new(profile, self.figures.cpu_seconds, self.formulas)))
-    }
 }
 
 impl<'a> Overview<'a> {

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::{
     By, Calls, Overview, Pruning, Row, Scale, View, Wait, brief,
-    evidence::sentence,
+    evidence::places_sentence,
     example::{blocked, charge, frames, profile, ran, thread},
 };
 use crate::{
@@ -108,7 +108,7 @@ fn the_overview_shares_out_the_jobs_cpu_time_and_counts_the_marks() {
 
     profile.event = "page-faults".into();
     assert_eq!(calls(&profile).total.cpu_seconds, None);
-    let told = sentence(&calls(&profile), Bottleneck::Unknown).unwrap();
+    let told = places_sentence(&calls(&profile), Bottleneck::Unknown).unwrap();
     assert!(told.starts_with("Of its page-faults, 65% was in dot"), "{told}");
 }
 
@@ -128,7 +128,7 @@ fn a_path_of_any_depth_needs_no_stack() {
 fn a_wait_in_an_inlined_library_call_is_at_the_calling_line() {
     let profile = profile(&[("work :14 +std::lock :3 c/pthread_mutex_lock !futex", blocked(3))]);
     assert_eq!(
-        sentence(&calls(&profile), Bottleneck::LockWait).unwrap(),
+        places_sentence(&calls(&profile), Bottleneck::LockWait).unwrap(),
         "Of its waiting for locks, 100% was in work (work.c:14, calling std::lock)."
     );
     let rows = calls(&profile).rows(View::TopDown, Pruning { by: &[By::Blocked], ..ALL });
@@ -147,7 +147,7 @@ fn a_wait_is_named_by_the_users_line_and_fits_the_verdict() {
         ("c/clone3 work :6 c/read !io_schedule !schedule", blocked(20)),
         ("c/clone3 work :5", ran(100)),
     ]);
-    let told = |bottleneck| sentence(&calls(&profile), bottleneck).unwrap();
+    let told = |bottleneck| places_sentence(&calls(&profile), bottleneck).unwrap();
     assert_eq!(
         told(Bottleneck::LockWait),
         "Of its waiting for locks, 100% was in work (work.c:4, calling pthread_mutex_lock)."
@@ -170,7 +170,7 @@ fn a_wait_is_named_by_the_users_line_and_fits_the_verdict() {
 fn an_interrupt_is_no_callee() {
     let queued = Weight { run_queue_ns: 1 << 30, ..Weight::default() };
     let profile = profile(&[("main :5 !asm_sysvec_apic_timer_interrupt !schedule", queued)]);
-    let told = sentence(&calls(&profile), Bottleneck::CpuWait).unwrap();
+    let told = places_sentence(&calls(&profile), Bottleneck::CpuWait).unwrap();
     assert_eq!(told, "Of its waiting for a CPU, 100% was in main (main.c:5).");
 }
 
@@ -197,7 +197,7 @@ fn a_place_has_its_own_top_down_if_it_has_the_samples() {
     let values: Vec<_> = places.map(|it| [it.ipc, it.backend_bound].map(rounded)).collect();
     assert_eq!(values, [["3.60", "0.10"], ["0.40", "0.90"], ["", ""]]);
     // They lose 60, 351 and 5 of 416.
-    let told = sentence(&calls, Bottleneck::MemoryLatency).unwrap();
+    let told = places_sentence(&calls, Bottleneck::MemoryLatency).unwrap();
     assert!(
         told.ends_with("84% was in sparse (sparse.c:1) and 14% in dense (dense.c:1)."),
         "{told}"

@@ -4,11 +4,14 @@
 use std::array;
 
 use super::{
-    Bin, Layouts,
+    Bin,
     features::{COUNT, Features},
 };
-use crate::analysis::verdict::thresholds::{
-    MAX_PHASES, PENALTY, PENALTY_MARGIN, PHASE_SAMPLES, PHASE_SECONDS, PHASE_SHARE,
+use crate::analysis::{
+    totals::Layouts,
+    verdict::thresholds::{
+        MAX_PHASES, PENALTY, PENALTY_MARGIN, PHASE_SAMPLES, PHASE_SECONDS, PHASE_SHARE,
+    },
 };
 
 /// The features of successive samples, each weighted by its length.

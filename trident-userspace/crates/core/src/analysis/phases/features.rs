@@ -5,7 +5,7 @@
 
 use crate::{
     analysis::{
-        cells::{Cells, Layout},
+        totals::{Counts, Layout},
         verdict::thresholds::{CPU_STEP, DISK_STEP, IPC_STEP, WAIT_STEP},
     },
     model::sched,
@@ -40,7 +40,7 @@ const LOW_PACE: f64 = 0.05;
 
 /// The cells that hold each ingredient.
 #[derive(Default)]
-pub struct Recipe {
+pub struct FeatureColumns {
     cpu: Vec<usize>,
     /// For a CPU, a disk, remote data and a lock.
     waits: [Vec<usize>; 4],
@@ -49,12 +49,12 @@ pub struct Recipe {
     clock: Vec<usize>,
 }
 
-impl Recipe {
+impl FeatureColumns {
     pub fn new(layout: &Layout) -> Self {
-        let all = |names: &[&str]| names.iter().flat_map(|name| layout.cells_of(name)).collect();
+        let all = |names: &[&str]| names.iter().flat_map(|name| layout.columns_of(name)).collect();
         let first = |names: &[&str]| {
-            let mut found = names.iter().map(|name| layout.cells_of(name));
-            found.find(|cells| !cells.is_empty()).unwrap_or_default()
+            let mut found = names.iter().map(|name| layout.columns_of(name));
+            found.find(|counts| !counts.is_empty()).unwrap_or_default()
         };
         Self {
             cpu: all(&[sched::CPU_TIME]),
@@ -70,18 +70,18 @@ impl Recipe {
         }
     }
 
-    pub fn cpu_seconds(&self, cells: &Cells) -> f64 {
-        cells.sum(&self.cpu) / 1e9
+    pub fn cpu_seconds(&self, counts: &Counts) -> f64 {
+        counts.sum(&self.cpu) / 1e9
     }
 
     /// `last` stands in for what was not counted this time.
-    pub fn features(&self, cells: &Cells, seconds: f64, last: &Features) -> Features {
-        let cpus = self.cpu_seconds(cells) / seconds;
-        let waits = self.waits.each_ref().map(|wait| cells.sum(wait) / 1e9 / seconds);
+    pub fn features(&self, counts: &Counts, seconds: f64, last: &Features) -> Features {
+        let cpus = self.cpu_seconds(counts) / seconds;
+        let waits = self.waits.each_ref().map(|wait| counts.sum(wait) / 1e9 / seconds);
         let active = (cpus + waits.iter().sum::<f64>()).max(1.0);
         let [queue, disk, remote, lock] = waits.map(|wait| wait / active / WAIT_STEP);
-        let bytes = cells.sum(&self.disk_bytes) / seconds / FEW_BYTES_PER_SECOND;
-        let pace = ((cells.sum(&self.work) / cells.sum(&self.clock) + LOW_PACE).ln()) / IPC_STEP;
+        let bytes = counts.sum(&self.disk_bytes) / seconds / FEW_BYTES_PER_SECOND;
+        let pace = ((counts.sum(&self.work) / counts.sum(&self.clock) + LOW_PACE).ln()) / IPC_STEP;
         // The pace of a job that hardly runs is that of its wake-ups.
         let pace = if self.cpu.is_empty() { pace } else { pace * (cpus / FEW_CPUS).min(1.0) };
         let wanted = (cpus + waits[0] + FEW_CPUS).ln() / CPU_STEP;

@@ -14,76 +14,41 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::Serialize;
 
 use self::{
     change::{Moments, Noise},
-    features::Recipe,
+    features::FeatureColumns,
 };
-use super::{
-    Figures, Summary, Verdict,
-    cells::{Cells, Layout, Packed},
-    ledger::{Ledger, whole_node},
-    marks::NodeDelta,
-    verdict::{Case, Finding},
-};
-use crate::model::{JobId, Place};
+use super::totals::{Counts, Layout, Layouts, NodeDelta, PackedCounts, Totals, whole_node};
+use crate::model::JobId;
 
 /// A job has at most so many bins of its current run, and as many of earlier runs.
 const BINS: usize = 48;
 /// Among more jobs than this, each has half as many.
-const CROWD: usize = 256;
-
-/// A stretch of a job in which it behaved alike.
-#[derive(Clone, Debug, Serialize)]
-pub struct Phase<'a> {
-    /// Only in a report of several hosts, each of which has its own phases.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub host: Option<&'a str>,
-    pub start: Timestamp,
-    pub end: Timestamp,
-    /// The time measured, which leaves out gaps.
-    pub seconds: f64,
-    pub cpu_seconds: Option<f64>,
-    pub verdict: Verdict,
-    /// What the job's own verdict may be made from.
-    #[serde(skip)]
-    pub(super) finding: Finding,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Layouts<'a> {
-    pub job: &'a Layout,
-    pub node: &'a Layout,
-}
+const MANY_JOBS: usize = 256;
 
 /// Successive samples of one job.
 #[derive(Clone)]
-struct Bin {
-    start: Timestamp,
-    end: Timestamp,
-    length: Duration,
+pub struct Bin {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub length: Duration,
     moments: Moments,
-    job: Packed,
-    node: Packed,
+    pub job: PackedCounts,
+    pub node: PackedCounts,
     /// The samples' own length, which a job that comes or goes does not fill.
-    node_length: Duration,
-    others_cpu_seconds: f64,
+    pub node_length: Duration,
+    pub others_cpu_seconds: f64,
 }
 
 impl Bin {
     fn join(&mut self, next: &Self, layouts: Layouts) {
-        let sum = |layout: &Layout, own: &Packed, other: &Packed| {
-            let mut cells = own.unpack();
-            layout.merge(&mut cells, &other.unpack());
-            cells.pack()
-        };
         self.end = next.end;
         self.length += next.length;
         self.node_length += next.node_length;
         self.moments.join(&next.moments);
-        self.job = sum(layouts.job, &self.job, &next.job);
-        self.node = sum(layouts.node, &self.node, &next.node);
+        layouts.job.merge_packed(&mut self.job, &next.job.unpack());
+        layouts.node.merge_packed(&mut self.node, &next.node.unpack());
         self.others_cpu_seconds += next.others_cpu_seconds;
     }
 }
@@ -98,40 +63,40 @@ struct History {
 
 /// What is kept of every job's course.
 #[derive(Default)]
-pub(super) struct Histories {
+pub struct Histories {
     jobs: BTreeMap<JobId, History>,
     /// Those that have bins of the current run.
     open: BTreeSet<JobId>,
     /// With the width of the layout that it was made for.
-    recipe: (usize, Recipe),
+    columns: (usize, FeatureColumns),
 }
 
 impl Histories {
     /// Of all the jobs in `interval`. Call it before [`Self::add`].
-    pub fn cpu_seconds(&mut self, interval: &Ledger, layout: &Layout) -> f64 {
-        if self.recipe.0 != layout.width() {
-            self.recipe = (layout.width(), Recipe::new(layout));
+    pub fn cpu_seconds(&mut self, interval: &Totals, layout: &Layout) -> f64 {
+        if self.columns.0 != layout.width() {
+            self.columns = (layout.width(), FeatureColumns::new(layout));
         }
-        interval.jobs.values().map(|cells| self.recipe.1.cpu_seconds(cells)).sum()
+        interval.jobs.values().map(|counts| self.columns.1.cpu_seconds(counts)).sum()
     }
 
     /// `longer` gives the node's sums for a job whose reading stands for more than `interval`.
     pub fn add(
         &mut self,
-        interval: &Ledger,
+        interval: &Totals,
         layouts: Layouts,
         longer: impl Fn(JobId) -> Option<NodeDelta>,
     ) {
         if interval.length.is_zero() {
             return;
         }
-        let (recipe, end) = (&self.recipe.1, interval.end);
+        let (columns, end) = (&self.columns.1, interval.end);
         let whole = |places| whole_node(places, layouts.node).pack();
         let usual = (whole(&interval.node), interval.length, interval.cpu_seconds);
         let most =
-            if self.open.len() > CROWD && layouts.job.has_elapsed() { BINS / 2 } else { BINS };
-        for (job, cells) in &interval.jobs {
-            let length = layouts.job.elapsed(cells).unwrap_or(interval.length);
+            if self.open.len() > MANY_JOBS && layouts.job.has_elapsed() { BINS / 2 } else { BINS };
+        for (job, counts) in &interval.jobs {
+            let length = layouts.job.elapsed(counts).unwrap_or(interval.length);
             if length.is_zero() {
                 continue;
             }
@@ -144,7 +109,7 @@ impl Histories {
                 self.open.insert(*job);
             }
             let seconds = length.as_secs_f64();
-            let moments = Moments::of(recipe.features(cells, seconds, &noise.last.mean), seconds);
+            let moments = Moments::of(columns.features(counts, seconds, &noise.last.mean), seconds);
             noise.add(moments);
             change::shorten(current, most - 1, layouts);
             current.reserve_exact(1);
@@ -153,10 +118,10 @@ impl Histories {
                 end,
                 length,
                 moments,
-                job: cells.pack(),
+                job: counts.pack(),
                 node,
                 node_length,
-                others_cpu_seconds: (all - recipe.cpu_seconds(cells))
+                others_cpu_seconds: (all - columns.cpu_seconds(counts))
                     * length.div_duration_f64(node_length),
             });
         }
@@ -184,71 +149,21 @@ impl Histories {
     pub fn forget(&mut self, job: JobId) {
         self.jobs.remove(&job);
     }
-}
 
-impl<'a> Summary<'a> {
-    pub(super) fn phases(self, job: JobId) -> Vec<Phase<'a>> {
-        let Some(history) = self.ledger.histories.jobs.get(&job) else { return Vec::new() };
-        let mut bins = [&history.earlier[..], &history.current].concat();
-        change::find_phases(&mut bins, &history.noise, self.run.layouts());
-        bins.iter().map(|bin| self.phase(job, bin)).collect()
-    }
-
-    fn bins(self, job: JobId) -> Option<impl Iterator<Item = &'a Bin>> {
-        let history = self.ledger.histories.jobs.get(&job)?;
+    pub fn bins(&self, job: JobId) -> Option<impl Iterator<Item = &Bin>> {
+        let history = self.jobs.get(&job)?;
         Some(history.earlier.iter().chain(&history.current))
     }
 
-    /// The CPU time of the other jobs while `job` was there.
-    pub(super) fn others_cpu_seconds(self, job: JobId) -> f64 {
-        if self.alone {
-            return 0.0;
-        }
-        if let Some(bins) = self.bins(job) {
-            return bins.map(|bin| bin.others_cpu_seconds).sum();
-        }
-        let (recipe, cells) = (&self.run.run.histories.recipe.1, &self.ledger.jobs[&job]);
-        let share = self.length_of(cells).div_duration_f64(self.length);
-        (self.ledger.cpu_seconds - recipe.cpu_seconds(cells))
-            * if share.is_finite() { share } else { 1.0 }
+    /// The job's bins, joined until each is a phase.
+    pub fn phases(&self, job: JobId, layouts: Layouts) -> Vec<Bin> {
+        let Some(history) = self.jobs.get(&job) else { return Vec::new() };
+        let mut bins = [&history.earlier[..], &history.current].concat();
+        change::find_phases(&mut bins, &history.noise, layouts);
+        bins
     }
 
-    /// The node's figures while `job` was there, if it has a time of its own and a history.
-    pub(super) fn node_during(self, job: JobId) -> Option<Figures<'a>> {
-        self.run.job_layout.elapsed(&self.ledger.jobs[&job])?;
-        let (mut cells, mut length) = (Cells::default(), Duration::ZERO);
-        for bin in self.bins(job)? {
-            self.run.node_layout.merge(&mut cells, &bin.node.unpack());
-            length += bin.node_length;
-        }
-        Some(Self { length, ..self }.node_of(&[(Place::Node, cells)].into()))
-    }
-
-    fn phase(self, job: JobId, bin: &Bin) -> Phase<'a> {
-        let places = [(Place::Node, bin.node.unpack())].into();
-        let node = Self { length: bin.node_length, ..self }.node_of(&places);
-        let summary = Self { length: bin.length, ..self };
-        let figures = summary.figures_beside(&bin.job.unpack(), || node.metrics.clone());
-        let case = Case {
-            others_cpu_seconds: if self.alone { 0.0 } else { bin.others_cpu_seconds },
-            seconds: summary.seconds(),
-            ..summary.case(job, &figures, &node)
-        };
-        // A job's last sample ends after the job does.
-        let ended = self.run.jobs.get(&job).and_then(|job| job.end);
-        let end = ended.map_or(bin.end, |ended| ended.min(bin.end));
-        Phase {
-            host: None,
-            start: if end < bin.end {
-                bin.start.min(end.checked_sub(bin.length).unwrap_or(end))
-            } else {
-                bin.start
-            },
-            end,
-            seconds: summary.seconds(),
-            cpu_seconds: figures.cpu_seconds,
-            verdict: case.verdict(&[]),
-            finding: case.finding(),
-        }
+    pub fn job_cpu_seconds(&self, counts: &Counts) -> f64 {
+        self.columns.1.cpu_seconds(counts)
     }
 }

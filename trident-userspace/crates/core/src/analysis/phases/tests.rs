@@ -122,7 +122,7 @@ fn a_long_run_keeps_few_bins_and_its_early_change_to_the_second() {
     let stage = |at: i64| if at < 317 { READING } else { COMPUTING };
     let wobble = |at: i64| [(at as f64).sin(); 4];
     let run = run((0..20_000).map(|at| (at, noisy(stage(at), wobble(at), 0.1))));
-    assert_eq!(run.summary().ledger.histories.jobs[&JOB].current.len(), BINS);
+    assert_eq!(run.histories.jobs[&JOB].current.len(), BINS);
     let phases = run.summary().phases(JOB);
     assert_eq!(ends(&phases), [317, 20_000]);
     assert_eq!(phases[0].verdict.bottleneck, Bottleneck::IoLatency);
@@ -136,11 +136,14 @@ fn verdict_on(stages: &[(usize, Stage)]) -> Verdict {
 #[test]
 fn the_limit_that_lasted_longest_speaks_for_a_job_of_several() {
     // The many readers of the longest phase outweigh everything else in the totals.
-    let crowd = [0.5, 20.0, 0.0, 1.0];
-    let verdict = verdict_on(&[(25, FETCHING), (45, crowd), (30, FETCHING)]);
-    let alone = verdict_on(&[(30, FETCHING)]);
-    assert_eq!((verdict.bottleneck, &verdict.advice), (Bottleneck::RemoteIo, &alone.advice));
-    assert_eq!((verdict.confidence.name(), alone.confidence.name()), ("medium", "high"));
+    let many_readers = [0.5, 20.0, 0.0, 1.0];
+    let verdict = verdict_on(&[(25, FETCHING), (45, many_readers), (30, FETCHING)]);
+    let hides_other_jobs = verdict_on(&[(30, FETCHING)]);
+    assert_eq!(
+        (verdict.bottleneck, &verdict.advice),
+        (Bottleneck::RemoteIo, &hides_other_jobs.advice)
+    );
+    assert_eq!((verdict.confidence.name(), hides_other_jobs.confidence.name()), ("medium", "high"));
     assert_eq!(
         verdict.evidence[..2],
         [
@@ -166,12 +169,12 @@ fn runs_in_any_order_give_the_phases_of_the_whole() {
         let mut records = records((first..first + 20).map(stage));
         let Record::Header(mut header) = records.remove(0) else { panic!() };
         header.start += SignedDuration::from_secs(first);
-        let mut intake =
+        let mut loader =
             merge.begin(&header, header.start + SignedDuration::from_secs(20), [].into());
         for record in records {
-            intake.push(record);
+            loader.push(record);
         }
-        intake.finish(true);
+        loader.finish(true);
     }
     assert_eq!(ends(&merge.report().jobs[0].phases), [30, 60]);
 }

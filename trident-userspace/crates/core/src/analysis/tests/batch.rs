@@ -102,8 +102,8 @@ impl Node {
 
     pub fn merge_into(self, merge: &mut Merge) {
         let Record::Header(header) = &self.records[0] else { panic!("no header") };
-        let mut intake = merge.begin(header, self.now, [].into());
-        self.records.into_iter().for_each(|record| intake.push(record));
-        intake.finish(true);
+        let mut loader = merge.begin(header, self.now, [].into());
+        self.records.into_iter().for_each(|record| loader.push(record));
+        loader.finish(true);
     }
 }

@@ -24,11 +24,11 @@ fn launched(runs: Vec<(Vec<Record>, &[u32])>) -> Merge {
         let end =
             |record: &Record| if let Record::Sample(it) = record { Some(it.end) } else { None };
         let end = run.iter().rev().find_map(end).unwrap();
-        let mut intake = merge.begin(header, end, pids.iter().copied().collect());
+        let mut loader = merge.begin(header, end, pids.iter().copied().collect());
         for record in run {
-            intake.push(record);
+            loader.push(record);
         }
-        intake.finish(true);
+        loader.finish(true);
     }
     merge
 }

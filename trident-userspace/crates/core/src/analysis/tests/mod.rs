@@ -1,6 +1,6 @@
 mod batch;
 mod counters;
-mod lives;
+mod lifetimes;
 mod merge;
 mod mpi;
 mod shares;

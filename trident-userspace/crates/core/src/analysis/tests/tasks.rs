@@ -111,7 +111,7 @@ proptest! {
         const LIMIT: usize = 3;
         let jobs = [JobId(0), JobId(1)];
         for per in [Per::Job, Per::Process, Per::Thread] {
-            let mut run = accumulator(per).with_exited_limit(LIMIT);
+            let mut run = accumulator(per); run.limit_exited(LIMIT);
             run.push(&Record::Header(header(&[&scheduler()]).into()));
             for id in jobs {
                 run.push(&job(id, "job"));

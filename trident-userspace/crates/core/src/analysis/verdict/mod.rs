@@ -5,8 +5,8 @@
 mod kinds;
 mod memory;
 mod mpi;
+mod phases;
 mod pipeline;
-mod stages;
 #[cfg(test)]
 mod tests;
 pub(super) mod thresholds;
@@ -14,11 +14,11 @@ mod usage;
 mod waiting;
 
 pub use kinds::{Bottleneck, Confidence, Verdict};
+pub use phases::Phase;
 use thresholds::{MANY_MAJOR_FAULTS_PER_SECOND, MEMORY_NEAR_LIMIT, MIN_SECONDS};
 use waiting::Times;
 
-use super::{Figures, Phase, Summary, units};
-use crate::model::JobId;
+use super::{Figures, units};
 
 /// The most sentences of evidence.
 const SENTENCES: usize = 3;
@@ -50,17 +50,10 @@ fn continued(sentence: &str) -> String {
     sentence[..1].to_lowercase() + &sentence[1..]
 }
 
-impl Summary<'_> {
-    pub(super) fn case<'a>(self, id: JobId, job: &'a Figures, node: &'a Figures) -> Case<'a> {
-        let (node_cpus, others_cpu_seconds) = (self.host().cpus, self.others_cpu_seconds(id));
-        Case { job, node, seconds: self.job_seconds(id), hosts: 1, node_cpus, others_cpu_seconds }
-    }
-}
-
 impl Case<'_> {
     pub fn verdict(&self, phases: &[Phase]) -> Verdict {
         let Finding { bottleneck, mut evidence, advice, confidence } =
-            stages::judge(self.finding(), phases);
+            self::phases::judge(self.finding(), phases);
         let shortage = self.memory_shortage();
         evidence.truncate(SENTENCES - usize::from(shortage.is_some()));
         evidence.extend(shortage);

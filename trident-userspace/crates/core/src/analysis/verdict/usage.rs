@@ -4,7 +4,7 @@ use super::{
     Bottleneck, Case, Confidence, Finding, Times, continued, pipeline,
     thresholds::{IDLE_CPUS, LOW_EFFICIENCY, MIN_ACTIVE, SPARE_CPUS},
 };
-use crate::analysis::{units::percent, unreaped};
+use crate::analysis::{metrics::unreaped, units::percent};
 
 pub fn judge(case: &Case, times: &Times) -> Option<Finding> {
     let mut evidence = Vec::from_iter(case.cpu_use());

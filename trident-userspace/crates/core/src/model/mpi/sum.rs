@@ -33,7 +33,7 @@ pub fn add_rank(sum: &mut Rank, more: &Rank) {
     for (name, operation) in &more.operations {
         add_operation(sum.operations.entry(name.clone()).or_default(), operation);
     }
-    sum.seats.extend(&more.seats);
+    sum.memberships.extend(&more.memberships);
 }
 
 pub fn add_operation(sum: &mut Operation, more: &Operation) {

@@ -1,9 +1,9 @@
 //! MPI calls, against figures worked by hand.
 
+mod communicators;
 mod figures;
 mod notes;
 mod runs;
-mod seating;
 
 use super::after;
 use crate::{

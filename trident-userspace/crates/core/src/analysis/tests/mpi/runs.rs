@@ -98,7 +98,7 @@ fn two_runs_of_mpirun_are_not_taken_for_one_of_twice_the_ranks() {
 fn only_ended_processes_that_played_the_same_part_are_condensed() {
     let (mut calls, mut last) = (ring("a", 0..4), again(ring("a", 0..4), 2));
     rank(&mut last, 0).fate = Fate::Running;
-    rank(&mut last, 1).seats.insert(Communicator(7), Membership::At(0));
+    rank(&mut last, 1).memberships.insert(Communicator(7), Membership::At(0));
     add(&mut calls, &again(ring("a", 0..4), 1));
     add(&mut calls, &last);
     assert!(!condense(&mut calls, 12) && condense(&mut calls, 11));
@@ -118,6 +118,6 @@ fn the_calls_of_jobs_that_ended_long_ago_are_dropped() {
         node.push(&Record::Job(Job { end: Some(node.summary().end()), ..own }));
         node.push(&records[2]);
     }
-    assert_eq!(node.run.mpi.len(), 64);
+    assert_eq!(node.totals.mpi.len(), 64);
     assert!(node.notes().iter().any(|note| note.code == NoteCode::DroppedMpiCalls));
 }

@@ -1,0 +1,194 @@
+//! Many runs as one. Memory grows with the hosts, the jobs and the processes of launched commands,
+//! not with the runs' length.
+
+mod identity;
+mod loader;
+mod mpi_sums;
+mod process_sets;
+mod profile_sums;
+mod spans;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use self::{loader::RunLoader, mpi_sums::MpiSums, profile_sums::ProfileSums};
+use super::{
+    run::{Accumulator, EARLIER, EARLIER_NAME},
+    totals::{MAX_EXITED_TASKS, Per},
+};
+use crate::{
+    catalog::Catalog,
+    model::{Header, Host, JobId, Note, Record},
+};
+
+pub use self::{
+    identity::{Identity, IdentityAssigner},
+    process_sets::ProcessSets,
+    spans::Spans,
+};
+
+/// However many hosts share the limit on exited tasks, each lists so many.
+const MIN_EXITED: usize = 100;
+/// A report lists so many ended jobs, each of which takes some 20 kB in it.
+const LISTED_JOBS: usize = 10_000;
+
+/// When a job, or a part of one, was in a [`Segment`].
+pub struct Presence {
+    pub identity: Identity,
+    /// The length of the runs that it was in.
+    pub length: Duration,
+    pub spans: Spans,
+    pub began_earlier: bool,
+}
+
+impl Presence {
+    fn new(identity: Identity) -> Self {
+        Self { identity, length: Duration::ZERO, spans: Spans::default(), began_earlier: false }
+    }
+}
+
+/// Successive runs that counted the same events on the same machine, so that their counts add up.
+pub struct Segment {
+    pub header: Header,
+    pub process_set: usize,
+    pub sums: Accumulator,
+    pub spans: Spans,
+    pub presences: BTreeMap<JobId, Presence>,
+    /// A job's part is known by that job and its own name.
+    ids: HashMap<(Option<JobId>, Identity), JobId>,
+    runs: u64,
+}
+
+impl Segment {
+    pub fn is_imported(&self) -> bool {
+        self.header.source != Header::OWN_SOURCE
+    }
+
+    fn is_like(&self, next: &Header) -> bool {
+        let last = &self.header;
+        // A reboot or a new kernel changes no formula.
+        let machine =
+            |host: &Host| Host { boot_id: String::new(), kernel: String::new(), ..host.clone() };
+        (&last.source, &last.job_groups, &last.node_groups)
+            == (&next.source, &next.job_groups, &next.node_groups)
+            && machine(&last.host) == machine(&next.host)
+    }
+}
+
+pub struct Merge {
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) per: Per,
+    /// By the host's name.
+    pub(crate) segments: BTreeMap<String, Vec<Segment>>,
+    process_sets: ProcessSets,
+    pub(crate) notes: Vec<Note>,
+    pub(crate) profiles: ProfileSums,
+    pub(crate) mpi: MpiSums,
+}
+
+impl Merge {
+    pub fn new(per: Per, catalog: Arc<Catalog>) -> Self {
+        Self {
+            catalog,
+            per,
+            segments: BTreeMap::new(),
+            process_sets: ProcessSets::default(),
+            notes: Vec::new(),
+            profiles: ProfileSums::default(),
+            mpi: MpiSums::default(),
+        }
+    }
+
+    pub fn note(&mut self, note: &Note) {
+        note.add_to(&mut self.notes);
+    }
+
+    /// Whether runs' tasks are of use.
+    pub fn lists_tasks(&self) -> bool {
+        self.per != Per::Job
+    }
+
+    /// Lists no tasks at all: with those of one run missing, they would not add up to their jobs.
+    pub fn leave_out_tasks(&mut self) {
+        self.per = Per::Job;
+    }
+
+    /// Starts a run whose last interval ends at `end`. If it launched a command, that had `pids`.
+    pub fn begin(&mut self, header: &Header, end: Timestamp, pids: BTreeSet<u32>) -> RunLoader<'_> {
+        let extent = Spans::between(header.start, end);
+        let process_set = self.process_sets.assign(header, end, pids);
+        let continues = |segment: &Segment| {
+            segment.process_set == process_set
+                && segment.is_like(header)
+                && !segment.spans.coincides(&extent)
+        };
+        let known = self
+            .segments
+            .get(&header.host.name)
+            .and_then(|segments| segments.iter().position(continues));
+        if known.is_none() {
+            self.add_segment(header, process_set);
+        }
+        let segments = self.segments.get_mut(&header.host.name).expect("the host has a part");
+        let position = known.unwrap_or(segments.len() - 1);
+        let segment = &mut segments[position];
+
+        self.mpi.begin(extent.clone());
+        self.profiles.begin(&header.host.name, process_set, extent);
+        RunLoader::new(segment, &mut self.profiles, &mut self.mpi, header.start)
+    }
+
+    /// Adds up all but the latest ended jobs as one. Call it after the last run.
+    pub fn fold_earlier_jobs(&mut self) {
+        let mut ends: HashMap<&Identity, Timestamp> = HashMap::new();
+        for segment in self.segments.values().flatten() {
+            for (id, job) in &segment.sums.table.jobs {
+                let end = ends.entry(&segment.presences[id].identity).or_insert(Timestamp::MIN);
+                *end = job.end.unwrap_or(Timestamp::MAX).max(*end);
+            }
+        }
+        let mut ended: Vec<_> = ends.into_iter().filter(|(_, end)| *end < Timestamp::MAX).collect();
+        ended.sort_unstable_by_key(|&(identity, end)| (end, identity));
+        ended.truncate(ended.len().saturating_sub(LISTED_JOBS));
+        let earlier: HashSet<_> = ended.into_iter().map(|(identity, _)| identity.clone()).collect();
+        for identity in &earlier {
+            self.profiles.forget(identity);
+            self.mpi.forget(identity);
+        }
+        for Segment { sums, presences, spans, .. } in self.segments.values_mut().flatten() {
+            let is_earlier = |id: &JobId| earlier.contains(&presences[id].identity);
+            let jobs: Vec<_> = sums.table.jobs.keys().copied().filter(is_earlier).collect();
+            if !jobs.is_empty() {
+                let identity = Identity::Named(EARLIER_NAME.to_owned(), 0);
+                presences
+                    .insert(EARLIER, Presence { spans: spans.clone(), ..Presence::new(identity) });
+            }
+            for job in jobs {
+                sums.fold(job, LISTED_JOBS);
+            }
+        }
+    }
+
+    fn add_segment(&mut self, header: &Header, process_set: usize) {
+        let mut sums = Accumulator::new(self.per, self.catalog.clone());
+        sums.push(&Record::Header(header.clone().into()));
+        self.segments.entry(header.host.name.clone()).or_default().push(Segment {
+            header: header.clone(),
+            process_set,
+            sums,
+            spans: Spans::default(),
+            presences: BTreeMap::new(),
+            ids: HashMap::new(),
+            runs: 0,
+        });
+        let limit = (MAX_EXITED_TASKS / self.segments.len().next_power_of_two()).max(MIN_EXITED);
+        for segment in self.segments.values_mut().flatten() {
+            segment.sums.limit_exited(limit);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Times, counters, gauges and metrics as one list of named numbers.
+
+use super::{Amount, Counter, Gauge, Metrics};
+use crate::model::{Total, Value};
+
+/// What is known of one job, task or part of the node.
+#[derive(Clone, Debug, Default)]
+pub struct Figures<'a> {
+    /// The scheduler's times, where they are measured. The node has none.
+    pub cpu_seconds: Option<f64>,
+    pub run_queue_seconds: Option<f64>,
+    pub io_wait_seconds: Option<f64>,
+    pub counters: Vec<Counter<'a>>,
+    pub gauges: Vec<Gauge<'a>>,
+    pub metrics: Metrics,
+    /// The sums of each group, which hold its coverage.
+    pub totals: Vec<Total>,
+}
+
+/// Any one of [`Figures`], as a plain number.
+#[derive(Clone, Copy, Debug)]
+pub struct Figure<'a> {
+    pub name: &'a str,
+    /// `seconds` for a time; empty for a plain count or a metric.
+    pub unit: &'a str,
+    pub is_count: bool,
+    /// A counter's best estimate.
+    pub value: Option<f64>,
+    pub estimated: bool,
+}
+
+impl Figures<'_> {
+    /// A metric, if it has a value.
+    pub fn number(&self, metric: &str) -> Option<f64> {
+        self.metrics.get(metric)?.number()
+    }
+
+    /// With `seconds` and the scheduler's times first.
+    pub fn list(&self, seconds: f64) -> impl Iterator<Item = Figure<'_>> {
+        let times = [
+            ("seconds", Some(seconds)),
+            ("cpu_seconds", self.cpu_seconds),
+            ("run_queue_seconds", self.run_queue_seconds),
+            ("io_wait_seconds", self.io_wait_seconds),
+        ];
+        times.into_iter().map(|(name, value)| plain(name, "seconds", value)).chain(self.values())
+    }
+
+    /// Without the times, which the node does not have.
+    pub fn values(&self) -> impl Iterator<Item = Figure<'_>> {
+        let counters = self.counters.iter().map(|counter| Figure {
+            is_count: counter.unit.is_empty() && matches!(counter.counted, Ok(Amount::Whole(_))),
+            estimated: counter.estimate.is_some(),
+            ..plain(counter.name, counter.unit, counter.best().map(Amount::number))
+        });
+        let gauges = self.gauges.iter().map(|gauge| plain(gauge.name, gauge.unit, gauge.level));
+        let metrics = self.metrics.iter().map(|(name, value)| Figure {
+            estimated: matches!(value, Value::Estimated(..)),
+            ..plain(name, "", value.number())
+        });
+        counters.chain(gauges).chain(metrics)
+    }
+}
+
+fn plain<'a>(name: &'a str, unit: &'a str, value: Option<f64>) -> Figure<'a> {
+    Figure { name, unit, is_count: false, value, estimated: false }
+}

@@ -1,0 +1,171 @@
+//! Derives metrics from raw counts, by the formulas of the CPU's table.
+
+mod counter;
+mod evaluator;
+mod figures;
+pub(super) mod filtered;
+mod gauge;
+mod modes;
+mod peak;
+mod printed;
+#[cfg(test)]
+mod recorded;
+#[cfg(test)]
+mod tests;
+pub(super) mod traffic;
+pub(super) mod unreaped;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use self::{evaluator::Evaluator, filtered::Doubt};
+use crate::{
+    catalog::{Catalog, Metric},
+    model::{Host, Total, Value},
+};
+
+pub use self::{
+    counter::{Amount, Counter},
+    figures::{Figure, Figures},
+    gauge::Gauge,
+};
+pub(super) use self::{gauge::for_formulas, peak::mark_uncertain_peak};
+
+/// Every metric of one scope, by name.
+pub type Metrics = IndexMap<Arc<str>, Value, foldhash::fast::FixedState>;
+
+/// How far outside 0 to 1 the skew between counters can carry a share.
+const SHARE_TOLERANCE: f64 = 0.05;
+
+/// The `wanted` metrics of an entity that counted `totals`, one for each group, in `seconds`.
+pub fn derive(
+    catalog: &Catalog,
+    host: &Host,
+    wanted: impl Fn(&Metric) -> bool,
+    totals: &[Total],
+    seconds: f64,
+) -> Metrics {
+    let mut all = from_counts(catalog, host, wanted, totals, seconds);
+    printed::fill(&mut all, catalog.table(host.model.as_deref()), totals);
+    all
+}
+
+fn from_counts(
+    catalog: &Catalog,
+    host: &Host,
+    wanted: impl Fn(&Metric) -> bool,
+    totals: &[Total],
+    seconds: f64,
+) -> Metrics {
+    let model = host.model.as_deref();
+    let table = catalog.table(model);
+    let metrics = table.metrics.iter().filter(|metric| wanted(metric));
+    let cores = core_spans(totals);
+    let doubt = Doubt::of(catalog, host, totals);
+    if cores.len() < 2 {
+        let own = cores.first().map_or(table, |(pmu, _)| catalog.core_table(model, pmu));
+        let counts = Evaluator::new(own, host, totals.iter(), seconds, doubt);
+        let mut all = Metrics::with_capacity_and_hasher(metrics.clone().count(), <_>::default());
+        all.extend(metrics.map(|metric| (metric.name.clone(), counts.value(metric))));
+        return all;
+    }
+    // Kinds of core differ in their events and widths, so each has its own formulas.
+    let kind = |(pmu, span): &(&str, u128)| {
+        let own = totals.iter().filter(|t| t.group.pmu == *pmu || !is_core(&t.group.pmu));
+        (Evaluator::new(catalog.core_table(model, pmu), host, own, seconds, doubt), *span as f64)
+    };
+    let kinds: Vec<_> = cores.iter().map(kind).collect();
+    // An import gives every kind the length of the whole run.
+    let is_timed = cores.iter().any(|(_, span)| *span != cores[0].1);
+    let weighted =
+        |metric| match blend(kinds.iter().map(|(counts, span)| (counts.value(metric), *span))) {
+            Value::Measured(mean) if !is_timed && kinds[0].0.uses_core(metric) => {
+                Value::Estimated(mean, "the time on each kind of core is not known".into())
+            }
+            value => value,
+        };
+    // A rate or count is a sum over the kinds, which the mean would understate.
+    let summed = |metric| {
+        let times = kinds.iter().filter(|(counts, _)| counts.value(metric).number().is_some());
+        let times = times.count() as f64;
+        match blend(kinds.iter().map(|(counts, _)| (counts.value(metric), 1.0))) {
+            Value::Measured(mean) => Value::Measured(mean * times),
+            Value::Estimated(mean, reason) => Value::Estimated(mean * times, reason),
+            absent @ Value::Absent(_) => absent,
+        }
+    };
+    let value = |metric| {
+        let is_amount = kinds.iter().any(|(counts, _)| counts.is_amount(metric));
+        match metric {
+            Metric { absent: Some(_), .. } => kinds[0].0.value(metric),
+            _ if !is_amount => weighted(metric),
+            Metric { origin: None, .. } => summed(metric),
+            _ => Value::Absent(
+                "it is no ratio, and the job ran on more than one kind of core".into(),
+            ),
+        }
+    };
+    let mut all: Metrics =
+        metrics.clone().map(|metric| (metric.name.clone(), value(metric))).collect();
+    // The tables' ratios for each kind alone, as `cpu_atom/retiring`.
+    for metric in metrics.filter(|metric| metric.share || &*metric.name == "ipc") {
+        for ((pmu, _), (counts, _)) in cores.iter().zip(&kinds) {
+            let value = counts.value(metric);
+            if value.number().is_some() && counts.uses_core(metric) {
+                all.insert(format!("{pmu}/{}", metric.name).into(), value);
+            }
+        }
+    }
+    all
+}
+
+pub(super) fn is_core(pmu: &str) -> bool {
+    pmu == "cpu" || ["cpu_", "armv", "apple_"].iter().any(|prefix| pmu.starts_with(prefix))
+}
+
+/// The core PMUs, each with the time spent on its CPUs.
+fn core_spans(totals: &[Total]) -> Vec<(&str, u128)> {
+    let mut spans: Vec<(&str, u128)> = Vec::new();
+    for total in totals.iter().filter(|total| is_core(&total.group.pmu)) {
+        match spans.iter_mut().find(|(pmu, _)| *pmu == total.group.pmu) {
+            Some((_, span)) => *span = total.span_ns.max(*span),
+            None => spans.push((&total.group.pmu, total.span_ns)),
+        }
+    }
+    if spans.iter().any(|(_, span)| *span > 0) {
+        spans.retain(|(_, span)| *span > 0);
+    }
+    spans
+}
+
+/// The mean of the kinds of core, weighted by the time on each.
+pub(super) fn blend(kinds: impl Iterator<Item = (Value, f64)>) -> Value {
+    let (mut sum, mut weights, mut estimate, mut absence) = (0.0, 0.0, None, None);
+    for (value, weight) in kinds {
+        if let Some(number) = value.number() {
+            sum += number * weight;
+            weights += weight;
+        }
+        match value {
+            Value::Measured(_) => {}
+            Value::Estimated(_, reason) => estimate = Some(reason),
+            Value::Absent(reason) => absence = Some(reason),
+        }
+    }
+    match (estimate, absence) {
+        (_, absence) if weights == 0.0 => Value::Absent(absence.unwrap_or("it did not run".into())),
+        (_, Some(_)) => Value::Estimated(sum / weights, "one kind of core is left out".into()),
+        (Some(reason), None) => Value::Estimated(sum / weights, reason),
+        (None, None) => Value::Measured(sum / weights),
+    }
+}
+
+/// `cpu/cycles/` is `cycles`, but one instance's `uncore_imc_0/cas_count_read/` is not the whole.
+fn unqualified<'a>(event: &'a str, pmu: &str) -> &'a str {
+    let inner = || {
+        let (owner, name) = event.strip_suffix('/')?.split_once('/')?;
+        (owner == pmu || is_core(owner)).then_some(name)
+    };
+    inner().unwrap_or(event)
+}
