@@ -10,7 +10,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
 use trident_core::{
-    analysis::{Curves, Identity, Lanes, Namesakes},
+    analysis::{Curves, Identity, IdentityAssigner, ProcessSets},
     catalog::Catalog,
     model::{Job, JobId, Record},
 };
@@ -42,13 +42,13 @@ pub fn read(
     jobs: &[Option<&Identity>],
     catalog: &Arc<Catalog>,
 ) -> Result<(Vec<View>, usize)> {
-    let (mut sources, mut lanes) = (Vec::new(), Lanes::default());
+    let (mut sources, mut process_sets) = (Vec::new(), ProcessSets::default());
     for path in files {
         let recording = Recording::open(path)?;
         for run in recording.runs() {
             let subjects = subjects(&recording, run, wanted, jobs)?;
             let end = run.times.map_or(run.header.start, |(_, last)| last);
-            let lane = lanes.assign(&run.header, end, recording.command_pids(run)?);
+            let lane = process_sets.assign(&run.header, end, recording.command_pids(run)?);
             sources.push(Source { path, run: run.clone(), lane, subjects });
         }
     }
@@ -127,10 +127,10 @@ fn subjects(
     let (host, source) = (&run.header.host.name, &run.header.source);
     let subject = |job| Subject { job, host: host.clone(), source: source.clone() };
     let mut found = Vec::new();
-    let mut namesakes = Namesakes::default();
+    let mut identities = IdentityAssigner::default();
     for job in &run.jobs {
         let Some(&extent) = extents.get(&Some(job.id)) else { continue };
-        let identity = namesakes.identify(job);
+        let identity = identities.identify(job);
         if let Some(at) = jobs.iter().position(|key| *key == Some(&identity)) {
             found.push((subject(Some(at)), Some(job.id), extent));
         }

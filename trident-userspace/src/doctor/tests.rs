@@ -124,7 +124,8 @@ fn a_saved_validation_does_not_name_the_host_even_in_its_kernels_release() {
     let saved = |kernel: &str| {
         let (name, boot_id) = ("node17.example.org".into(), "0b5e55ed".into());
         let stacks = [("socket0:stack1".into(), vec!["enx0a1b2c".into()])].into();
-        let host = Host { name, boot_id, kernel: kernel.into(), stacks, ..Host::default() };
+        let host =
+            Host { name, boot_id, kernel: kernel.into(), pcie_stacks: stacks, ..Host::default() };
         serde_json::to_string(&Saved::new(&host, true)).unwrap()
     };
     assert!(saved("5.14.0-427.el9").contains(r#""5.14.0-427.el9""#));

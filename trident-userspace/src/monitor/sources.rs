@@ -94,7 +94,7 @@ impl Sources {
         };
         let uncore = Uncore::open(&plan.uncore, &mut plan.absent, &mut plan.notes);
         let stacks = stacks::devices(&options.sysfs, &machine);
-        let mut host = Host { stacks, ..machine.describe(catalog) };
+        let mut host = Host { pcie_stacks: stacks, ..machine.describe(catalog) };
         host.constants.extend(plan.is_filtered.then(|| (FILTERED_EVENTS.to_owned(), 1.0)));
         let mut node = Node::open(&options.sysfs, &machine, uncore);
         let usage = Usage::start(target, &options.sysfs, host.cpus)?;

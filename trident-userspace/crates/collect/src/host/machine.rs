@@ -74,7 +74,7 @@ impl Machine {
             sockets: self.topology.socket_count(),
             smt: self.topology.smt,
             constants,
-            stacks: BTreeMap::new(),
+            pcie_stacks: BTreeMap::new(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{cell::OnceCell, collections::HashMap, path::PathBuf};
 
 use anyhow::Result;
 use trident_core::{
-    analysis::{Identity, Namesakes, mpi::CommunicatorRanks},
+    analysis::{Identity, IdentityAssigner, mpi::CommunicatorRanks},
     model::{MpiCalls, mpi},
 };
 
@@ -39,9 +39,9 @@ impl<'a> JobCommunicators<'a> {
         for path in self.files {
             let recording = Recording::open(path)?;
             for run in recording.runs() {
-                let mut namesakes = Namesakes::default();
+                let mut identities = IdentityAssigner::default();
                 for job in selection.jobs(run) {
-                    let identity = namesakes.identify(job);
+                    let identity = identities.identify(job);
                     let Some(mut calls) = recording.mpi_totals(run, job.id)? else { continue };
                     for rank in calls.ranks.values_mut() {
                         rank.operations.clear();

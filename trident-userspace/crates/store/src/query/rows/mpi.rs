@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use trident_core::{
     analysis::{
-        Identity, Namesakes,
+        Identity, IdentityAssigner,
         mpi::{CommunicatorRanks, Volume, moved},
     },
     model::{
@@ -22,9 +22,9 @@ pub const TABLES: [Table; 5] =
 
 impl<'a> Rows<'a> {
     pub(super) fn mpi(&mut self, recording: &Recording) -> Result<()> {
-        let mut namesakes = Namesakes::default();
+        let mut identities = IdentityAssigner::default();
         (self.source.selection.jobs(self.run))
-            .try_for_each(|job| self.mpi_job(recording, job, &namesakes.identify(job)))
+            .try_for_each(|job| self.mpi_job(recording, job, &identities.identify(job)))
     }
 
     fn mpi_job(&mut self, recording: &Recording, job: &'a Job, identity: &Identity) -> Result<()> {
@@ -33,7 +33,7 @@ impl<'a> Rows<'a> {
         let operations = totals.ranks.values().flat_map(|rank| rank.operations.values());
         let has_members = operations.flat_map(|own| own.peers.keys()).any(is_member)
             // The trace can be ahead of the totals, and so name members that they do not.
-            || totals.ranks.values().any(|rank| !rank.seats.is_empty());
+            || totals.ranks.values().any(|rank| !rank.memberships.is_empty());
         let everywhere = (has_members && source.wants(&[Table::MpiPeers, Table::MpiCalls]))
             .then(|| source.seatings.of(identity, source.selection))
             .transpose()?

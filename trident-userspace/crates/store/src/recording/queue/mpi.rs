@@ -25,7 +25,7 @@ pub fn remember(lasting: &mut MpiCalls, calls: &MpiCalls) {
         is_probed: rank.is_probed,
         since: rank.since,
         fate: rank.fate,
-        seats: rank.seats.clone(),
+        memberships: rank.memberships.clone(),
         polls_sampled: rank.polls_sampled,
         lost_entries: rank.lost_entries,
         ..Rank::default()
@@ -58,7 +58,7 @@ pub fn weight(calls: &MpiCalls) -> usize {
         size_of::<(Process, Rank)>()
             + own.operations.values().map(operation).sum::<usize>()
             + own.readings.iter().map(super::reading_weight).sum::<usize>()
-            + own.seats.len() * size_of::<(Communicator, Membership)>()
+            + own.memberships.len() * size_of::<(Communicator, Membership)>()
     };
     calls.ranks.values().map(rank).sum()
 }

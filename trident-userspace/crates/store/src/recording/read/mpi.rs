@@ -58,7 +58,7 @@ fn rank(recording: &Recording, id: i64) -> Result<Rank> {
             since: optional(row, 10, time)?,
             readings: readings(row, 11, &recording.groups)?,
             operations: operations(database, id)?,
-            seats: seats(database, id)?,
+            memberships: seats(database, id)?,
         })
     })?;
     found.pop().context(BROKEN)

@@ -122,7 +122,7 @@ fn a_recording_of_version_4_opens_whole() {
         for (process, rank) in recording.mpi_totals(run, job).unwrap().unwrap().ranks {
             assert!(!rank.is_estimated());
             let sent = rank.operations["MPI_Send"].peers[&Peer::World((process.rank + 1) % 4)];
-            totals.push((process.rank, sent.bytes, rank.seats.len()));
+            totals.push((process.rank, sent.bytes, rank.memberships.len()));
         }
         let mut keep = |call: &Call| {
             assert_eq!(call.ns, Some(1_000_000));

@@ -134,7 +134,7 @@ fn any_rank() -> impl Strategy<Value = Rank> {
                     application_instructions: instructions,
                     readings: read.map(reading).into_iter().collect(),
                     operations,
-                    seats,
+                    memberships: seats,
                     polls_sampled,
                     probe_ns: counts[2],
                     lost_entries: counts[3],
@@ -398,7 +398,7 @@ fn the_next_file_knows_the_running_ranks_and_their_seats_but_not_their_counts() 
         world: Some(2),
         library: "MPICH".into(),
         is_probed: true,
-        seats: [(Communicator(7), Membership::Sorted { key: -1, parent: None })].into(),
+        memberships: [(Communicator(7), Membership::Sorted { key: -1, parent: None })].into(),
         ..Rank::default()
     };
     let ended = Rank { fate: Fate::Finalized, ..seated.clone() };

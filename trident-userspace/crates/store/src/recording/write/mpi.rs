@@ -25,7 +25,7 @@ pub fn add(database: &Connection, keys: &mut Keys, job: i64, calls: &MpiCalls) -
         for (name, operation) in &rank.operations {
             add_operation(database, id, name, operation)?;
         }
-        for (communicator, seat) in &rank.seats {
+        for (communicator, seat) in &rank.memberships {
             let (sorted, number, parent) = seat_cells(*seat);
             database
                 .prepare_cached("REPLACE INTO stored_seats VALUES (?, ?, ?, ?, ?)")?
