@@ -13,12 +13,7 @@ pub const JOB: JobId = JobId(1);
 pub const SECOND: u64 = 1_000_000_000;
 
 pub fn seeded() -> Config {
-    Config {
-        cases: 64,
-        rng_seed: RngSeed::Fixed(2),
-        failure_persistence: None,
-        ..Config::default()
-    }
+    Config { cases: 64, rng_seed: RngSeed::Fixed(2), ..crate::testing::seeded() }
 }
 
 pub fn group(pmu: &str, number: u32, events: &[&str]) -> Arc<Group> {
@@ -90,21 +85,20 @@ pub fn ran(id: u64, readings: Vec<Reading>, exited: bool) -> TaskSample {
 /// One second in which [`JOB`] has the readings of all of `tasks`.
 pub fn sample(tasks: Vec<TaskSample>) -> Sample {
     Sample {
-        parts: Vec::new(),
         end: "2026-12-25T10:00:01Z".parse().unwrap(),
         length: Duration::from_secs(1),
         jobs: vec![(JOB, tasks.iter().flat_map(|task| task.readings.clone()).collect())],
         tasks,
-        node: Vec::new(),
         cost: Some(Cost {
             cpu: Duration::from_micros(500),
             resident_bytes: 6 << 20,
             map_bytes: 2 << 20,
         }),
+        ..Sample::default()
     }
 }
 
-/// Two seconds of one process on a machine without a PMU. It exits in the second.
+/// Two seconds of one process on a machine without a PMU. The process exits in the last sample.
 pub fn virtual_machine(name: &str) -> Vec<Record> {
     let (times, faults) = (scheduler(), group("software", 0, &["page-faults"]));
     let mut header = header(&[&times, &faults]);

@@ -1,4 +1,4 @@
-//! Turns raw counts into totals, metrics and verdicts. It reads nothing but the records it is given.
+//! Turns raw counts into totals, metrics and verdicts. It reads only the records it is given.
 //!
 //! Each folder imports only those above it in this list:
 //!

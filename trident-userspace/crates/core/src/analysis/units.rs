@@ -8,7 +8,7 @@ fn digits(number: f64) -> String {
     format!("{number:.decimals$}")
 }
 
-/// `number` in thousands as often as it takes, and the prefix that says so.
+/// Divides `number` by 1000 as often as needed, and returns it with the matching SI prefix.
 fn prefixed(mut number: f64) -> (String, &'static str) {
     for prefix in ["", "k", "M", "G", "T", "P", "E", "Z", "Y"] {
         if number.abs() < 999.5 {
@@ -19,7 +19,7 @@ fn prefixed(mut number: f64) -> (String, &'static str) {
     (format!("{:.0e}", number * 1e27), "")
 }
 
-/// Every digit: `1,234,567`.
+/// Formats a count with every digit: `1,234,567`.
 pub fn exact(amount: Amount) -> String {
     let count = match amount {
         Amount::Whole(count) => count,
@@ -34,7 +34,7 @@ pub fn exact(amount: Amount) -> String {
     text
 }
 
-/// A few columns: `12,345`, `1.23M`.
+/// Formats a count in a few characters: `12,345`, `1.23M`.
 pub fn short(amount: Amount) -> String {
     let (digits, prefix) = match amount {
         Amount::Whole(count) if count.abs() < 100_000 => return exact(amount),
@@ -44,7 +44,7 @@ pub fn short(amount: Amount) -> String {
     digits + prefix
 }
 
-/// With a noun whose plural ends in s: `1 rank`, `1.23M calls`.
+/// Formats a count of a noun whose plural ends in s: `1 rank`, `1.23M calls`.
 pub fn counted(amount: Amount, noun: &str) -> String {
     format!("{} {noun}{}", short(amount), if amount == Amount::Whole(1) { "" } else { "s" })
 }

@@ -16,7 +16,7 @@ impl JobId {
     }
 }
 
-/// Unique within a run, which a tid is not.
+/// Unique within a run, unlike a tid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId(pub u64);
 
@@ -24,17 +24,17 @@ pub struct TaskId(pub u64);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Job {
     pub id: JobId,
-    /// The cgroup's last component, one made from the scheduler's id, or one of ours: `command`,
-    /// `pid-N`, `all`, `other`. It can change when the id becomes known.
+    /// The cgroup's last component, a name made from the scheduler's id, or one of `command`,
+    /// `pid-N`, `all` and `other`. The name can change when the scheduler's id becomes known.
     pub name: String,
     /// The path within its hierarchy, as in `/proc/PID/cgroup`.
     pub cgroup: Option<String>,
-    /// Set for a part: a step, a container or a payload. Its counts are in its job's too, which
-    /// has its tasks, and whatever is in no part.
+    /// Set for a part: a step, a container or a payload. A part's counts are also included in its
+    /// job's. Tasks belong to the job, as do the counts that are in no part.
     pub part_of: Option<JobId>,
-    /// Set if it began during the run.
+    /// Set if the job began during the run.
     pub start: Option<Timestamp>,
-    /// Set in its last announcement, after which no record names it, its parts or its tasks.
+    /// Set in the job's last announcement. No later record names the job, its parts or its tasks.
     pub end: Option<Timestamp>,
     pub batch: Option<Box<Batch>>,
 }
@@ -62,32 +62,33 @@ pub enum Scheduler {
     Htcondor,
     Kubernetes,
     Podman,
-    /// One that a site's own pattern recognises.
+    /// A scheduler that a site's own pattern recognises.
     #[default]
     Site,
     Slurm,
 }
 
-/// What a batch system or container engine says of a job. A job can choose all but `uid` and `gid`.
+/// What a batch system or container engine says of a job. The job itself can influence every field
+/// but `uid` and `gid`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Batch {
     pub scheduler: Scheduler,
     /// The scheduler's id, if it is known: the same on each of the job's hosts.
     pub id: Option<String>,
-    /// What its user calls it.
+    /// The name that the user gave the job.
     pub title: Option<String>,
     pub user: Option<String>,
     pub account: Option<String>,
-    /// Who may read its results, by the kernel's word. `None` is root.
+    /// The user who may read the job's results, as the kernel reports it. `None` is root.
     pub uid: Option<u32>,
     pub gid: Option<u32>,
-    /// What it asked for on this host.
+    /// The resources that the job requested on this host.
     pub cpus: Option<f64>,
     pub memory_bytes: Option<u64>,
 }
 
-/// A thread during its stay in one job, or a bucket that stands in for threads.
+/// A thread while it is in one job, or a bucket that stands in for several threads.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     pub id: TaskId,
@@ -96,9 +97,9 @@ pub struct Task {
     /// Zero for a bucket.
     pub pid: u32,
     pub tid: u32,
-    /// When its process began, in nanoseconds since boot: with `pid`, the process's identity.
+    /// When the process began, in nanoseconds since boot. With `pid`, this identifies the process.
     pub process_start: u64,
-    /// The thread's latest name. The job chose it: it may hold any character.
+    /// The thread's latest name. The job chooses it, so it may hold any character.
     pub comm: String,
     /// The name of the process's main thread when this thread was first seen.
     pub process_comm: String,

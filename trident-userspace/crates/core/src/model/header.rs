@@ -1,4 +1,4 @@
-//! What holds for a whole run.
+//! The facts that hold for a whole run.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -60,7 +60,7 @@ impl Host {
         (&self.model, self.smt) == (&other.model, other.smt)
     }
 
-    /// Empty for any place but a stack whose devices are known.
+    /// Empty unless `place` is a PCIe stack whose devices are known.
     pub fn devices_behind(&self, place: &Place) -> &[String] {
         self.pcie_stacks.get(&place.to_string()).map_or(&[], Vec::as_slice)
     }

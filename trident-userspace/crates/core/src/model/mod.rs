@@ -30,7 +30,8 @@ pub use value::{Reason, Value};
 /// One item in the stream of a run.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
-    /// The large and rare ones are boxed: a crowd of new tasks is many thousand records at once.
+    /// Large, rare records are boxed, since a burst of new tasks makes thousands of records at
+    /// once.
     Header(Box<Header>),
     /// A job is first seen, or what is known of it has changed.
     Job(Job),
@@ -41,9 +42,9 @@ pub enum Record {
     Note(Note),
     Gap(Gap),
     Marker(Marker),
-    /// It comes after its job's first sample, and before its end.
+    /// A profile comes after its job's first sample, and before the job's end.
     Profile(Box<Profile>),
-    /// As a profile does.
+    /// These come in the same span as a job's profiles.
     MpiCalls(Box<MpiCalls>),
 }
 

@@ -14,13 +14,13 @@ pub use trident_mpi::functions::Kind;
 pub use self::sum::{add, add_operation, add_rank};
 use super::{JobId, Note, Reading};
 
-/// What came since the job's last such record. It needs no earlier one: any number of them add up.
-/// A job that is watched for MPI has at least one, even if that is empty.
+/// The calls since the job's previous such record. Each record stands alone, and any number of them
+/// can be summed. A job that is watched for MPI has at least one record, which may be empty.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MpiCalls {
     pub job: JobId,
     pub ranks: BTreeMap<Process, Rank>,
-    /// With `--mpi-trace`. Each call's process is among `ranks`.
+    /// Filled only with `--mpi-trace`. Each call's process is among `ranks`.
     pub trace: Vec<Call>,
     /// Why some processes could not be measured.
     pub obstacles: BTreeSet<Note>,
@@ -29,7 +29,7 @@ pub struct MpiCalls {
 /// A process that has called MPI. A job that runs `mpirun` twice has two of each rank.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Process {
-    /// In `MPI_COMM_WORLD`.
+    /// The rank in `MPI_COMM_WORLD`.
     pub rank: u32,
     pub host: Arc<str>,
     pub pid: u32,
@@ -41,42 +41,43 @@ pub struct Rank {
     pub world: Option<u32>,
     /// `Open MPI`, `MPICH` for any of that family, or `MPI ABI` for the standard one.
     pub library: Arc<str>,
-    /// It was measured by entry probes alone. Its calls are exact, some sizes and peers are
-    /// unknown, its times are estimated from samples, and it has no instructions.
+    /// The rank was measured by entry probes alone. Its numbers of calls are exact, some sizes and
+    /// peers are unknown, its times are estimated from samples, and it has no instruction counts.
     pub is_probed: bool,
-    /// Set if its `MPI_Init` was missed: when counting began.
+    /// When counting began, if that was after the rank's `MPI_Init`.
     pub since: Option<Timestamp>,
     pub fate: Fate,
-    /// How long the thread that called first spent between calls and inside them, from the return
-    /// of `MPI_Init` to the call of `MPI_Finalize`.
+    /// The time that the first thread to call MPI spent between calls and inside them, from the
+    /// return of `MPI_Init` to the call of `MPI_Finalize`.
     pub application_ns: u64,
     pub mpi_ns: u64,
-    /// In user mode, of all threads but the library's own. `None` without a counter.
+    /// Counted in user mode, for all threads but the MPI library's own. `None` without a counter.
     pub application_instructions: Option<u64>,
-    /// What the job's counters counted between calls: estimates. A reading's span is the time that
-    /// was seen of the application, and it counted for the part of it with its group on.
+    /// Estimates of what the job's counters counted between calls. A reading's span is the
+    /// application time that was observed, and its counted time is the part in which its group was
+    /// running.
     pub readings: Vec<Reading>,
-    /// By the function's name, such as `MPI_Send`.
+    /// Keyed by the function's name, such as `MPI_Send`.
     pub operations: BTreeMap<Arc<str>, Operation>,
-    /// The communicators that it joined, if [`Peer::Member`]s may name them.
+    /// The communicators that the rank joined and that a [`Peer::Member`] may name.
     pub memberships: BTreeMap<Communicator, Membership>,
-    /// It polled so often that the time and instructions of its polls were found by sampling. The
-    /// wrapper still counted them all; for probes, see [`Rank::has_uncounted_polls`].
+    /// The rank polled so often that the time and instructions of its polls were sampled. The
+    /// wrapper still counted every poll; for probes, see [`Rank::has_uncounted_polls`].
     pub polls_sampled: bool,
-    /// What counting its calls took, at the cost measured when the collector started.
+    /// The overhead of counting the rank's calls, at the cost measured when the collector started.
     pub probe_ns: u64,
-    /// Entries for which a table had no room: its sizes, peers or seats are not whole.
+    /// Entries for which a table had no room, so some sizes, peers or memberships are missing.
     pub lost_entries: u64,
     /// Calls that are counted, but missing from the trace.
     pub untraced_calls: u64,
 }
 
-/// Later ones replace earlier ones.
+/// How a process ended. When records are summed, a later variant replaces an earlier one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fate {
     #[default]
     Running,
-    /// It ended without calling `MPI_Finalize`.
+    /// The process ended without calling `MPI_Finalize`.
     Crashed,
     Finalized,
 }
@@ -85,7 +86,7 @@ pub enum Fate {
 pub struct Operation {
     pub kind: Kind,
     pub calls: u64,
-    /// Inside it, over all threads.
+    /// The time inside the function, summed over all threads.
     pub ns: u64,
     pub instructions: Option<u64>,
     /// A call moves one message, or none, or with `MPI_Startall` several.
@@ -96,9 +97,9 @@ pub struct Operation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Size {
-    /// The bytes take so many bits: 0 is empty, 1 is one byte, 11 is 1,024 to 2,047.
+    /// The bit length of the size in bytes: 0 is empty, 1 is one byte, 11 is 1,024 to 2,047.
     Bits(u8),
-    /// Its messages add nothing to any bytes.
+    /// These messages are counted, but their bytes are not.
     Unknown,
 }
 
@@ -108,7 +109,7 @@ pub struct Traffic {
     pub bytes: u64,
 }
 
-/// The same in every member, on every host.
+/// An id that is the same in every member of the communicator, on every host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Communicator(pub u64);
 
@@ -121,7 +122,7 @@ pub enum Peer {
     Unknown,
 }
 
-/// Where a rank sits in a communicator.
+/// A process's rank within a communicator, either stated or to be found by sorting the members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Membership {
     At(u32),
@@ -132,47 +133,48 @@ pub enum Membership {
     },
 }
 
-/// One call of the trace. `MPI_Startall` gives one more for each message.
+/// One call of the trace. `MPI_Startall` adds one more entry for each of its messages.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub process: Process,
     pub tid: u32,
     pub operation: Arc<str>,
     pub start: Timestamp,
-    /// `None` if only its entry was seen.
+    /// `None` if only the call's entry was seen.
     pub ns: Option<u64>,
-    /// `None` if the operation has none.
+    /// `None` if the operation has no peer.
     pub peer: Option<Peer>,
-    /// `None` if it moved nothing, or an unknown amount.
+    /// `None` if the call moved nothing, or an unknown amount.
     pub bytes: Option<u64>,
-    /// Of its thread, since that last returned from MPI.
+    /// The instructions that the thread ran since it last returned from MPI.
     pub application_instructions: Option<u64>,
 }
 
 impl Rank {
-    /// The operation, of [`Kind::Poll`] and with no calls, that holds what sampling found.
+    /// The name of the pseudo-operation that holds sampled polls. It is a [`Kind::Poll`] with no
+    /// calls.
     pub const SAMPLED_POLLS: &str = "[sampled polls]";
 
-    /// Whether its times, and its instructions if it has any, are partly from samples.
+    /// Whether the rank's times, and any instruction counts, come partly from samples.
     pub fn is_estimated(&self) -> bool {
         self.is_probed || self.polls_sampled
     }
 
-    /// Whether the time of this operation of its own is partly from samples.
+    /// Whether the time of one of this rank's operations comes partly from samples.
     pub fn estimates(&self, operation: &Operation) -> bool {
         self.is_probed || self.polls_sampled && operation.kind == Kind::Poll
     }
 
-    /// Whether the probes were taken off its polls, which were not counted from then on.
+    /// Whether the probes were removed from the rank's polls, which then went uncounted.
     pub fn has_uncounted_polls(&self) -> bool {
         self.polls_sampled && (self.is_probed || self.operations.contains_key(Self::SAMPLED_POLLS))
     }
 }
 
 impl Operation {
-    /// Its messages that add nothing to any bytes.
+    /// The number of messages whose size is unknown.
     pub fn unknown_sizes(&self) -> u64 {
-        self.sizes.get(&Size::Unknown).map_or(0, |own| own.messages)
+        self.sizes.get(&Size::Unknown).map_or(0, |traffic| traffic.messages)
     }
 }
 

@@ -45,7 +45,6 @@ pub enum NoteCode {
     CallPathsInGap,
     CallPathsLeftOut,
     CgroupOverflow,
-    Changing,
     ClockStep,
     CounterReset,
     CpuHotplug,
@@ -110,7 +109,6 @@ pub enum NoteCode {
     RestartNeeded,
     Rounded,
     RoundedCounts,
-    Same,
     SharedCounters,
     SimultaneousRuns,
     SkippedColumns,
@@ -128,13 +126,13 @@ pub enum NoteCode {
     UnknownLength,
     Unprivileged,
     WholeCpus,
-    /// From a recording that another version made.
+    /// A code that this version does not know, from a recording that another version made.
     #[strum(default, transparent)]
     #[serde(untagged)]
     Other(String),
 }
 
-/// By name, which is the order in which outputs list notes.
+/// Codes sort by name, which is the order in which outputs list notes.
 impl Ord for NoteCode {
     fn cmp(&self, other: &Self) -> Ordering {
         self.as_ref().cmp(other.as_ref())

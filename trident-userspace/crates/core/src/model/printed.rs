@@ -1,10 +1,10 @@
 //! The series of a metric that an imported tool printed without its counts.
 //!
-//! Shares and rates do not add up, so each is stored as two series that do: its value times a
-//! weight, and that weight. Over any stretch of time their quotient is the weighted mean. Both are
+//! Shares and rates cannot be summed, so each is stored as two series that can: its value times a
+//! weight, and the weight. Over any stretch of time their quotient is the weighted mean. Both are
 //! [references](super::SeriesKind::Reference), which keeps them out of the totals.
 
-/// The `pmu` of their group is this and the tool's name.
+/// The `pmu` of such a group is this prefix followed by the tool's name.
 pub const PMU: &str = "printed-by-";
 
 /// Comes before the metric's name, as in `printed/retiring` or `printed/cpu_atom/retiring`.

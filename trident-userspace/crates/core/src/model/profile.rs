@@ -6,8 +6,8 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{JobId, Reading};
 
-/// Call paths and what was sampled on them. As a record it holds what came since the job's last
-/// one, and needs no earlier record: any number of them add up.
+/// A tree of call stacks, and what was sampled at each. As a record it holds the samples since the
+/// job's previous profile. Each record stands alone, and any number of them can be summed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     pub job: JobId,
@@ -17,7 +17,7 @@ pub struct Profile {
     /// A path's parent comes before it.
     pub paths: IndexSet<Path>,
     pub threads: IndexSet<Thread>,
-    /// What ended in exactly that path.
+    /// The samples whose call stack is exactly that path.
     pub weights: IndexMap<(PathId, ThreadId), Weight>,
 }
 
@@ -29,7 +29,7 @@ pub struct PathId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId(pub usize);
 
-/// One step of a call path. Its texts come from the job's files, and may hold any character.
+/// One frame of a call stack. Its texts come from the job's files, and may hold any character.
 ///
 /// A function on the stack is a `Function`, then the `Loop`s and `Inlined` calls around the
 /// instruction from the outside in, then the instruction's `Line` if that is known. Every call,
@@ -43,24 +43,25 @@ pub struct Frame {
     pub file: Arc<str>,
     /// Where a function is declared, or a loop begins; zero if unknown.
     pub line: u32,
-    /// The name of its binary without the folder, or `[kernel]`; empty for a mark.
+    /// The binary's file name without the folder, or `[kernel]`; empty for a mark.
     pub module: Arc<str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum FrameKind {
     Function,
     Inlined,
     Loop,
     Line,
     Kernel,
-    /// One of ours, which stands for frames that are not known: a root, named in [`mark`].
+    /// A placeholder for frames that are not known. It is a root, and has a name from [`mark`].
     Mark,
 }
 
 /// The names of [`FrameKind::Mark`]s.
 pub mod mark {
-    /// The frames below it are right, but their callers could not be found.
+    /// The frames below this mark are right, but their callers could not be found.
     pub const TRUNCATED: &str = "[truncated]";
     /// Samples for which the kernel had no room.
     pub const LOST: &str = "[lost]";
@@ -74,18 +75,18 @@ pub struct Path {
     pub frame: FrameId,
 }
 
-/// A sampled thread. With `pid` zero it stands for many, past the limit on threads.
+/// A sampled thread. With `pid` zero, it stands for all the threads past the limit on threads.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Thread {
     pub host: Arc<str>,
     pub pid: u32,
     pub tid: u32,
     pub comm: Arc<str>,
-    /// Its process's MPI rank, by the launcher's word.
+    /// The MPI rank of the thread's process, as the launcher set it.
     pub rank: Option<u32>,
 }
 
-/// What was sampled on one path. All but `samples` are estimates.
+/// What was sampled at one call stack. Every field but `samples` is an estimate.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Weight {
     /// Samples of a running thread, and the occurrences of the event that they stand for.
@@ -94,8 +95,8 @@ pub struct Weight {
     /// The time for which threads were blocked there, and ready to run without a CPU.
     pub blocked_ns: u64,
     pub run_queue_ns: u64,
-    /// What the job's counters counted just before those samples. A reading's span is the CPU time
-    /// that the samples stand for, and it counted for the part of it that they saw with its group on.
+    /// What the job's counters counted just before the samples. A reading's span is the CPU time
+    /// that the samples stand for, and its counted time is the part in which its group was running.
     pub readings: Vec<Reading>,
 }
 
@@ -111,7 +112,7 @@ impl AddAssign<&Self> for Weight {
     }
 }
 
-/// A job's CPU time, which is exact, shared out by the events that were sampled.
+/// Divides a job's exact CPU time among its call stacks, in proportion to the sampled events.
 #[derive(Clone, Copy)]
 pub struct CpuTime {
     seconds: f64,
@@ -129,16 +130,9 @@ impl FrameKind {
     pub const ALL: [Self; 6] =
         [Self::Function, Self::Inlined, Self::Loop, Self::Line, Self::Kernel, Self::Mark];
 
-    /// As JSON and SQL name it.
+    /// The name in JSON and SQL.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Function => "function",
-            Self::Inlined => "inlined",
-            Self::Loop => "loop",
-            Self::Line => "line",
-            Self::Kernel => "kernel",
-            Self::Mark => "mark",
-        }
+        self.into()
     }
 }
 
@@ -165,18 +159,18 @@ impl Frame {
 }
 
 impl Profile {
-    /// Whether samples of `event` are spread as CPU time is, so that a path's share of the one is
-    /// its share of the other.
+    /// Whether `event` is proportional to CPU time, so that a call stack's share of the samples is
+    /// its share of the time.
     pub fn measures_time(event: &str) -> bool {
         matches!(event, "cycles" | "cpu-cycles" | "ref-cycles" | "cpu-clock" | "task-clock")
     }
 
-    /// For a profile whose event [measures time](Self::measures_time).
+    /// Only valid for a profile whose event [measures time](Self::measures_time).
     pub fn share_out(&self, seconds: f64) -> CpuTime {
         CpuTime { seconds, events: self.weights.values().map(|weight| weight.events as f64).sum() }
     }
 
-    /// The path that `frame` continues `parent` to.
+    /// Finds or adds the path that consists of `parent` followed by `frame`.
     pub fn path(&mut self, parent: Option<PathId>, frame: &Frame) -> PathId {
         let known = self.frames.get_index_of(frame);
         let frame = FrameId(known.unwrap_or_else(|| self.frames.insert_full(frame.clone()).0));

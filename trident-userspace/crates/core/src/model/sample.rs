@@ -10,10 +10,11 @@ use super::{Group, JobId, Place, TaskId};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sample {
     pub end: Timestamp,
-    /// By the monotonic clock.
+    /// Measured by the monotonic clock.
     pub length: Duration,
-    /// Every live job, idle ones too, but that a job with an [elapsed time](super::usage::ELAPSED)
-    /// may sit out some samples. A job's readings are the exact sum of its tasks'.
+    /// Every live job, even an idle one, except that a job with an [elapsed
+    /// time](super::usage::ELAPSED) may be left out of some samples. A job's readings are the exact
+    /// sum of its tasks'.
     pub jobs: Vec<(JobId, Vec<Reading>)>,
     /// The live parts of those jobs.
     pub parts: Vec<(JobId, Vec<Reading>)>,
@@ -27,29 +28,29 @@ pub struct Sample {
 pub struct TaskSample {
     pub task: TaskId,
     pub readings: Vec<Reading>,
-    /// Part of its counts is a share of what its job counted in a storm of switches.
+    /// Some of the task's counts are its share of what the job counted in a storm of switches.
     pub estimated: bool,
-    /// No later sample names it.
+    /// No later sample names this task.
     pub exited: bool,
 }
 
-/// What one group counted for one entity in one interval. An entity that has no reading of one of
-/// the header's groups did not run where that group counts.
+/// What one group counted for one entity in one interval. If an entity has no reading of one of the
+/// header's groups, it did not run on the CPUs where that group counts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reading {
     pub group: Arc<Group>,
     /// The nanoseconds that the group could have counted: a job's or task's CPU time on the CPUs
     /// of the group's PMU, or for the node the time that passed.
     pub span_ns: u64,
-    /// The part of the span that it did count. Coverage is this over the span; with an empty span
-    /// nothing was missed, and coverage is 1.
+    /// The part of the span in which the group did count. Coverage is this time over the span. With
+    /// an empty span nothing was missed, and coverage is 1.
     pub counted_ns: u64,
     /// One for each of the group's series, unscaled.
     pub values: Vec<i64>,
 }
 
 impl Reading {
-    /// Adds it to the one of its group among `sums`, or else becomes that.
+    /// Adds this reading to the entry of `sums` that has the same group, or else appends a copy.
     pub fn add_to(&self, sums: &mut Vec<Self>) {
         let Some(sum) = sums.iter_mut().find(|sum| sum.group == self.group) else {
             return sums.push(self.clone());
@@ -71,6 +72,17 @@ pub struct Total {
     pub values: Vec<i128>,
 }
 
+impl From<&Reading> for Total {
+    fn from(reading: &Reading) -> Self {
+        Self {
+            group: reading.group.clone(),
+            span_ns: reading.span_ns.into(),
+            counted_ns: reading.counted_ns.into(),
+            values: reading.values.iter().copied().map(i128::from).collect(),
+        }
+    }
+}
+
 impl Total {
     /// The share of the span in which the group counted.
     pub fn coverage(&self) -> f64 {
@@ -82,10 +94,10 @@ impl Total {
     }
 }
 
-/// What the collector itself took.
+/// The resources that the collector itself used.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
-    /// In this interval, in userspace and in system calls.
+    /// The CPU time in this interval, in userspace and in system calls.
     pub cpu: Duration,
     pub resident_bytes: u64,
     /// The kernel's memory for the BPF maps.
@@ -93,7 +105,7 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// Adds a later cost: the times are summed, and the memory is that at the peak.
+    /// Adds a later cost: the times are summed, and each memory size keeps its maximum.
     pub fn add(&mut self, later: Self) {
         self.cpu = self.cpu.saturating_add(later.cpu);
         self.resident_bytes = self.resident_bytes.max(later.resident_bytes);

@@ -13,11 +13,11 @@ pub const IO_WAIT_TIME: &str = "io-wait-time";
 pub const SWITCHES: &str = "context-switches";
 pub const MIGRATIONS: &str = "cpu-migrations";
 
-/// The `pmu` of the group that splits the time for which threads were blocked, in nanoseconds.
-/// A wait for a socket or a futex by a thread that does next to none of its job's work is sleep.
+/// The `pmu` of the group that divides threads' blocked time by cause, in nanoseconds. If a thread
+/// does almost none of its job's work, its waits for sockets and futexes count as sleep.
 pub const WAIT_PMU: &str = "wait";
 pub const DISK_WAIT_TIME: &str = "disk-wait-time";
-/// On a network or FUSE file system.
+/// Time blocked on a network or FUSE file system.
 pub const REMOTE_FILE_WAIT_TIME: &str = "remote-file-wait-time";
 pub const SOCKET_WAIT_TIME: &str = "socket-wait-time";
 pub const LOCK_WAIT_TIME: &str = "lock-wait-time";
@@ -27,9 +27,10 @@ pub const DISK_WAITS: &str = "disk-waits";
 
 /// The `pmu` of the group of what threads read and wrote. A kernel may lack any of its series.
 pub const IO_PMU: &str = "io";
-/// As `/proc/PID/io` has them: through `read`, `write` and their kin from any file or pipe, the
-/// number of such calls, and from and to storage. Then the faults that needed I/O and those that
-/// did not, which unlike the event `page-faults` include those that the kernel took for the thread.
+/// The first six are as in `/proc/PID/io`: bytes through `read`, `write` and similar calls on any
+/// file or pipe, the number of such calls, and bytes from and to storage. The last two are the
+/// faults that needed I/O and those that did not. Unlike the event `page-faults`, they include the
+/// faults that the kernel took on the thread's behalf.
 pub const TASK_TOTALS: [&str; 8] = [
     "file-read-bytes",
     "file-write-bytes",
@@ -40,13 +41,13 @@ pub const TASK_TOTALS: [&str; 8] = [
     "major-page-faults",
     "minor-page-faults",
 ];
-/// Requests to block devices that the threads made themselves; writeback is a kernel thread's.
+/// Block requests that the threads made themselves. Writeback is charged to a kernel thread.
 pub const DISK_REQUESTS: [&str; 2] = ["disk-reads", "disk-writes"];
-/// The `pmu` of the group of the following.
+/// The `pmu` of the group of the [`UNREAPED`] series.
 pub const UNREAPED_PMU: &str = "unreaped";
-/// Without root, the kernel tells nothing of a process that has ended unreaped. Each of these series
-/// is the length of the intervals in which one did, in nanoseconds. Where it is not zero, the events
-/// beside it may lack what such processes did after the last look at them.
+/// Without root, the kernel reports nothing of a process that ends without being reaped. Each
+/// series here is the length of the intervals in which that happened, in nanoseconds. If it is not
+/// zero, the events listed with it may lack what such processes did after they were last read.
 pub const UNREAPED: [(&str, &[&str]); 3] = [
     (
         "unreaped-io-time",

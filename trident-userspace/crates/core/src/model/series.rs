@@ -10,7 +10,7 @@ pub struct Group {
     /// The PMU without its instance number (`cpu`, `cpu_atom`, `uncore_imc`, `software`), or the
     /// name of another source (`sched`).
     pub pmu: String,
-    /// Tells the groups of one PMU apart.
+    /// Distinguishes the groups of one PMU.
     pub number: u32,
     pub series: Vec<Series>,
 }
@@ -23,7 +23,7 @@ pub struct Series {
     /// As perf writes them after the colon (`u`, `k`); empty for user and kernel mode.
     pub modifiers: String,
     pub kind: SeriesKind,
-    /// A stored value times this is the event in its own unit. It is 1 for a plain count.
+    /// A stored value times this scale gives the event in its own unit. It is 1 for a plain count.
     pub scale: f64,
     /// That unit, such as `bytes` or `joules`; empty for a plain count.
     pub unit: String,
@@ -35,12 +35,13 @@ pub enum SeriesKind {
     /// The increase during an interval.
     Counter,
     /// The part of an always-on counter (cycles, instructions) that fell while this group was
-    /// counting. Formulas divide by it; totals leave it out, as its own group has it whole.
+    /// counting. Formulas divide by it. Totals leave it out, since the counter's own group has the
+    /// full count.
     Reference,
-    /// A level, of which totals give the mean. A group that has gauges has no counters, and the
-    /// span and counted time of each of its readings are 1: they add up to the number of readings.
+    /// A level, which totals average. A group that has gauges has no counters. Each of its readings
+    /// has a span and a counted time of 1, so their sums are the number of readings.
     Gauge,
-    /// A level, of which totals give the highest. It belongs in a group of gauges.
+    /// A level, of which totals keep the maximum. It belongs in a group of gauges.
     Peak,
 }
 

@@ -1,9 +1,9 @@
-//! What happened during a run, beside the counting.
+//! Gaps and markers: the events of a run that are not counts.
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-/// A stretch of time for which there are no samples. Nothing is known of it: it is not zero.
+/// A stretch of time without samples. Its counts are unknown, not zero.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Gap {
     pub start: Timestamp,
@@ -12,8 +12,8 @@ pub struct Gap {
 }
 
 impl Gap {
-    /// Whether `next` is more of the same: a pause is marked an interval at a time.
-    pub fn goes_on_in(&self, next: &Self) -> bool {
+    /// Whether `next` continues this gap. A pause is recorded one interval at a time.
+    pub fn is_continued_by(&self, next: &Self) -> bool {
         self.end == next.start && self.reason == next.reason
     }
 }

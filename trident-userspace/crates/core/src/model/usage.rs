@@ -1,5 +1,5 @@
-//! The series that set a job's use against its request. Tasks do not have them, and a job that has
-//! no reading of one of their groups lacks it: it is not zero.
+//! The series that compare a job's use with its request. Tasks do not have them. If a job has no
+//! reading of one of their groups, the value is unknown, not zero.
 
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ pub const PMU: &str = "usage";
 pub const ALLOWED_CPUS: &str = "allowed-cpus";
 /// A gauge: 1 if something confines the job to those CPUs, and 0 if they are just the whole node.
 pub const CPUS_REQUESTED: &str = "cpus-requested";
-/// Where jobs come and go: the nanoseconds that a job or part has lived since the last sample that
-/// it was in. Its rates refer to this, and not to the sample's length.
+/// In runs where jobs come and go: the nanoseconds that a job or part has lived since the last
+/// sample that included it. The job's rates refer to this time, and not to the sample's length.
 pub const ELAPSED: &str = "elapsed-time";
 
 /// The [`ELAPSED`] time among these readings, if they have one.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 /// Why a value is estimated or absent, as a phrase for the user.
 pub type Reason = Cow<'static, str>;
 
-/// Not measured is not zero.
+/// A number that was measured, estimated or not measured at all, which is not the same as zero.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Measured(f64),

@@ -24,18 +24,18 @@ pub struct Comparison<'a> {
     pub notes_b: &'a [Note],
 }
 
-/// A job on each side, by name.
+/// A job of report A and the job of report B that it is compared with.
 #[derive(Serialize)]
 pub struct Pair<'a> {
     pub a: &'a str,
     pub b: &'a str,
     pub changes: Vec<Change<'a>>,
-    /// If a scaling loss was asked for: that, or why there is none.
+    /// If a scaling loss was asked for, these hold the loss or the reason why there is none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scaling: Option<Scaling<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_scaling: Option<String>,
-    /// The two jobs, if none was asked for.
+    /// The two jobs, if no scaling loss was asked for.
     #[serde(skip)]
     unasked: Option<[&'a JobReport<'a>; 2]>,
 }
@@ -94,17 +94,17 @@ impl<'a> Comparison<'a> {
                 b: name(new),
                 changes,
                 unasked: question.is_none().then_some([old, new]),
-                no_scaling: answer.as_ref().and_then(|it| Some(it.as_ref().err()?.to_string())),
+                no_scaling: answer
+                    .as_ref()
+                    .and_then(|result| Some(result.as_ref().err()?.to_string())),
                 scaling: answer.and_then(Result::ok),
             });
         }
+        let nodes = [a, b].map(|side| side.node.values());
+        let node = changes(nodes, a.seconds.max(b.seconds), &is_share);
         Self {
             jobs,
-            node: changes(
-                [a, b].map(|side| side.node.values()),
-                a.seconds.max(b.seconds),
-                &is_share,
-            ),
+            node,
             only_in_a,
             only_in_b: unmatched.into_iter().map(name).collect(),
             notes_a: &a.notes,
@@ -119,7 +119,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// The largest first, and those that cannot be compared last.
+/// Lists the changes, the largest first. Figures that only one side has come last.
 fn changes<'a>(
     sides: [impl Iterator<Item = Figure<'a>>; 2],
     seconds: f64,
@@ -148,8 +148,9 @@ fn changes<'a>(
 }
 
 impl Change<'_> {
-    /// The difference over the larger value plus an amount too small to matter in a run of
-    /// `seconds`, so that going from 1 migration to 3 does not outrank a tenth more CPU time.
+    /// Ranks a change: the difference, over the larger value plus an amount too small to matter in
+    /// a run of `seconds`. That amount keeps 1 to 3 migrations from outranking a tenth more CPU
+    /// time.
     fn size(&self, seconds: f64) -> f64 {
         let (Some(a), Some(b)) = (self.a, self.b) else { return -1.0 };
         let slight = match self.unit {

@@ -8,7 +8,7 @@ use super::Comparison;
 pub struct Threshold {
     pub name: String,
     pub direction: Direction,
-    /// Of A's value.
+    /// The allowed change, as a fraction of A's value.
     pub limit: f64,
 }
 
@@ -27,7 +27,7 @@ pub enum Outcome {
     NotMeasured,
 }
 
-/// A threshold, held against one job or the node.
+/// The result of checking a threshold for one job or the node.
 #[derive(Serialize)]
 pub struct Check<'a> {
     #[serde(flatten)]
@@ -38,13 +38,13 @@ pub struct Check<'a> {
 }
 
 impl Threshold {
-    /// Never empty: what cannot be checked is not measured.
+    /// The result is never empty: a threshold that cannot be checked gives `NotMeasured`.
     pub fn check<'a>(&'a self, comparison: &Comparison<'a>) -> Vec<Check<'a>> {
         let missing =
             |job| Check { threshold: self, job, fraction: None, outcome: Outcome::NotMeasured };
         let mut named: Vec<_> =
             comparison.all().filter(|(_, c)| c.name.eq_ignore_ascii_case(&self.name)).collect();
-        // A name that jobs and the node share means the jobs', if they measured it.
+        // If jobs and the node share the name, it means the jobs' figure if they measured it.
         let of_jobs =
             named.iter().any(|(job, change)| job.is_some() && change.a.or(change.b).is_some());
         if named.iter().any(|(job, _)| job.is_none()) {

@@ -8,12 +8,12 @@ use crate::model::{Batch, Job, Scheduler};
 pub enum Identity {
     /// The scheduler, and its id.
     Scheduled(Scheduler, String),
-    /// The name, and how many jobs without an id had it before: those that one run kept apart stay
-    /// apart.
+    /// The job's name, and how many earlier jobs of the run had that name and no id. Jobs that one
+    /// run kept apart therefore stay apart.
     Named(String, usize),
 }
 
-/// Gives the jobs of one run, taken in order, their identities.
+/// Assigns identities to the jobs of one run, which must be passed in order.
 #[derive(Default)]
 pub struct IdentityAssigner(HashMap<String, usize>);
 

@@ -4,24 +4,21 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{
-    Identity, IdentityAssigner, Presence, Segment, Spans, mpi_sums::MpiSums,
-    profile_sums::ProfileSums,
-};
+use super::{Identity, IdentityAssigner, Presence, Segment, Spans, details::Details};
 use crate::{
     analysis::run::began_earlier,
     model::{Job, JobId, Record, Sample, TaskId, usage},
 };
 
-/// A run's task ids are told from the next run's above this bit.
+/// A task's id gets the number of its run from this bit up, so that runs' ids do not collide.
 const TASK_BITS: u32 = 40;
 
 /// A job or part in one run.
 struct RunJob {
-    /// With the ids that the [`Segment`] knows it by.
+    /// The job, with the ids that the [`Segment`] uses.
     job: Job,
     identity: Identity,
-    /// The end of its latest sample.
+    /// The end of the job's latest sample.
     sampled: Option<Timestamp>,
     elapsed: Option<Duration>,
 }
@@ -29,9 +26,8 @@ struct RunJob {
 /// Takes the records of one run.
 pub struct RunLoader<'a> {
     segment: &'a mut Segment,
-    profiles: &'a mut ProfileSums,
-    mpi: &'a mut MpiSums,
-    /// Jobs and their parts, by the run's ids.
+    details: &'a mut Details,
+    /// The jobs and parts, keyed by the run's own ids.
     jobs: BTreeMap<JobId, RunJob>,
     names: IdentityAssigner,
     start: Timestamp,
@@ -44,15 +40,14 @@ pub struct RunLoader<'a> {
 impl<'a> RunLoader<'a> {
     pub(super) fn new(
         segment: &'a mut Segment,
-        profiles: &'a mut ProfileSums,
-        mpi: &'a mut MpiSums,
+        details: &'a mut Details,
         start: Timestamp,
     ) -> Self {
         segment.sums.table.tasks.next_run();
         segment.runs += 1;
         let (jobs, names, length, spans) = Default::default();
         let reached = segment.sums.totals.end;
-        Self { segment, profiles, mpi, jobs, names, start, length, spans, reached }
+        Self { segment, details, jobs, names, start, length, spans, reached }
     }
 
     pub fn push(&mut self, mut record: Record) {
@@ -68,25 +63,23 @@ impl<'a> RunLoader<'a> {
             Record::Sample(sample) => self.translate(sample),
             Record::MpiCalls(calls) => {
                 let Some(identity) = identity_of(&self.jobs, calls.job) else { return };
-                return self.mpi.add(identity, std::mem::take(calls));
+                return self.details.add_calls(identity, std::mem::take(calls));
             }
             Record::Profile(profile) => {
                 let Some(identity) = identity_of(&self.jobs, profile.job) else { return };
-                return self.profiles.add(identity, profile);
+                return self.details.add_profile(identity, profile);
             }
             Record::Note(_) | Record::Gap(_) | Record::Marker(_) => {}
         }
         self.segment.sums.push(&record);
     }
 
-    /// Ends the run. Unless it was read `parent`, jobs that were in no sample are left out.
+    /// Ends the run. If only some of it was read, the jobs that were in no sample are left out.
     pub fn finish(self, is_complete: bool) {
         let segment = self.segment;
         segment.spans = Spans::union([&segment.spans, &self.spans]);
-        for run_job in
-            self.jobs.into_values().filter(|run_job| is_complete || run_job.sampled.is_some())
-        {
-            let RunJob { mut job, identity, sampled, elapsed } = run_job;
+        for seen in self.jobs.into_values().filter(|seen| is_complete || seen.sampled.is_some()) {
+            let RunJob { mut job, identity, sampled, elapsed } = seen;
             let mut spans = Spans::default();
             match sampled.zip(elapsed) {
                 Some((last, elapsed)) => {
@@ -97,10 +90,9 @@ impl<'a> RunLoader<'a> {
             }
             let presence =
                 segment.presences.entry(job.id).or_insert_with(|| Presence::new(identity));
-            let is_first = presence
-                .spans
-                .start()
-                .is_none_or(|start| spans.start().is_some_and(|own| own < start));
+            let earliest = presence.spans.start();
+            let is_first =
+                earliest.is_none_or(|start| spans.start().is_some_and(|new| new < start));
             if is_first {
                 presence.began_earlier = elapsed.is_some() && began_earlier(&job, self.start);
             }
@@ -135,17 +127,17 @@ impl<'a> RunLoader<'a> {
         let next = JobId(self.segment.ids.len() as u64);
         let id = *self.segment.ids.entry((part_of, identity.clone())).or_insert(next);
         self.segment.sums.table.live_parts.extend(part_of.map(|parent| (id, parent)));
-        let own = Job { id, part_of, ..job.clone() };
-        self.jobs.insert(job.id, RunJob { job: own, identity, sampled: None, elapsed: None });
+        let copy = Job { id, part_of, ..job.clone() };
+        self.jobs.insert(job.id, RunJob { job: copy, identity, sampled: None, elapsed: None });
     }
 
     fn translate(&mut self, sample: &mut Sample) {
         for rows in [&mut sample.jobs, &mut sample.parts] {
             rows.retain_mut(|(id, readings)| {
-                let Some(run_job) = self.jobs.get_mut(id) else { return false };
-                (*id, run_job.sampled) = (run_job.job.id, run_job.sampled.max(Some(sample.end)));
+                let Some(seen) = self.jobs.get_mut(id) else { return false };
+                (*id, seen.sampled) = (seen.job.id, seen.sampled.max(Some(sample.end)));
                 if let Some(more) = usage::elapsed(readings) {
-                    *run_job.elapsed.get_or_insert_default() += more;
+                    *seen.elapsed.get_or_insert_default() += more;
                 }
                 true
             });

@@ -1,11 +1,12 @@
-//! Many runs as one. Memory grows with the hosts, the jobs and the processes of launched commands,
-//! not with the runs' length.
+//! Adds up many runs. Memory grows with the number of hosts, jobs and launched processes, and not
+//! with the runs' length.
 
+mod details;
 mod identity;
 mod loader;
-mod mpi_sums;
+
 mod process_sets;
-mod profile_sums;
+
 mod spans;
 
 use std::{
@@ -16,7 +17,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use self::{loader::RunLoader, mpi_sums::MpiSums, profile_sums::ProfileSums};
+use self::{details::Details, loader::RunLoader};
 use super::{
     run::{Accumulator, EARLIER, EARLIER_NAME},
     totals::{MAX_EXITED_TASKS, Per},
@@ -32,15 +33,15 @@ pub use self::{
     spans::Spans,
 };
 
-/// However many hosts share the limit on exited tasks, each lists so many.
+/// The hosts share the limit on exited tasks, but each lists at least this many.
 const MIN_EXITED: usize = 100;
-/// A report lists so many ended jobs, each of which takes some 20 kB in it.
+/// A report lists this many ended jobs, each of which takes some 20 kB in it.
 const LISTED_JOBS: usize = 10_000;
 
-/// When a job, or a part of one, was in a [`Segment`].
+/// When a job, or a part of one, was counted in a [`Segment`].
 pub struct Presence {
     pub identity: Identity,
-    /// The length of the runs that it was in.
+    /// The total length of the runs that included the job.
     pub length: Duration,
     pub spans: Spans,
     pub began_earlier: bool,
@@ -59,7 +60,7 @@ pub struct Segment {
     pub sums: Accumulator,
     pub spans: Spans,
     pub presences: BTreeMap<JobId, Presence>,
-    /// A job's part is known by that job and its own name.
+    /// The ids that the segment gives to jobs. A part's key is its job's id and its own name.
     ids: HashMap<(Option<JobId>, Identity), JobId>,
     runs: u64,
 }
@@ -83,42 +84,36 @@ impl Segment {
 pub struct Merge {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) per: Per,
-    /// By the host's name.
+    /// Keyed by the host's name.
     pub(crate) segments: BTreeMap<String, Vec<Segment>>,
     process_sets: ProcessSets,
     pub(crate) notes: Vec<Note>,
-    pub(crate) profiles: ProfileSums,
-    pub(crate) mpi: MpiSums,
+    pub(crate) details: Details,
 }
 
 impl Merge {
     pub fn new(per: Per, catalog: Arc<Catalog>) -> Self {
-        Self {
-            catalog,
-            per,
-            segments: BTreeMap::new(),
-            process_sets: ProcessSets::default(),
-            notes: Vec::new(),
-            profiles: ProfileSums::default(),
-            mpi: MpiSums::default(),
-        }
+        let (segments, process_sets, notes, details) = Default::default();
+        Self { catalog, per, segments, process_sets, notes, details }
     }
 
     pub fn note(&mut self, note: &Note) {
         note.add_to(&mut self.notes);
     }
 
-    /// Whether runs' tasks are of use.
+    /// Whether the report will list tasks, so that a run's tasks are worth reading.
     pub fn lists_tasks(&self) -> bool {
         self.per != Per::Job
     }
 
-    /// Lists no tasks at all: with those of one run missing, they would not add up to their jobs.
+    /// Drops all tasks from the report. With one run's missing, they would not add up to their
+    /// jobs.
     pub fn leave_out_tasks(&mut self) {
         self.per = Per::Job;
     }
 
-    /// Starts a run whose last interval ends at `end`. If it launched a command, that had `pids`.
+    /// Starts a run whose last interval ends at `end`. If the run launched a command, `pids` are
+    /// the command's processes.
     pub fn begin(&mut self, header: &Header, end: Timestamp, pids: BTreeSet<u32>) -> RunLoader<'_> {
         let extent = Spans::between(header.start, end);
         let process_set = self.process_sets.assign(header, end, pids);
@@ -138,12 +133,11 @@ impl Merge {
         let position = known.unwrap_or(segments.len() - 1);
         let segment = &mut segments[position];
 
-        self.mpi.begin(extent.clone());
-        self.profiles.begin(&header.host.name, process_set, extent);
-        RunLoader::new(segment, &mut self.profiles, &mut self.mpi, header.start)
+        self.details.begin(&header.host.name, process_set, extent);
+        RunLoader::new(segment, &mut self.details, header.start)
     }
 
-    /// Adds up all but the latest ended jobs as one. Call it after the last run.
+    /// Sums all but the latest ended jobs into one. Call this after the last run.
     pub fn fold_earlier_jobs(&mut self) {
         let mut ends: HashMap<&Identity, Timestamp> = HashMap::new();
         for segment in self.segments.values().flatten() {
@@ -157,8 +151,7 @@ impl Merge {
         ended.truncate(ended.len().saturating_sub(LISTED_JOBS));
         let earlier: HashSet<_> = ended.into_iter().map(|(identity, _)| identity.clone()).collect();
         for identity in &earlier {
-            self.profiles.forget(identity);
-            self.mpi.forget(identity);
+            self.details.forget(identity);
         }
         for Segment { sums, presences, spans, .. } in self.segments.values_mut().flatten() {
             let is_earlier = |id: &JobId| earlier.contains(&presences[id].identity);

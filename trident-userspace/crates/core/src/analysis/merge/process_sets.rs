@@ -1,8 +1,9 @@
 //! Commands that ran side by side on one host, each under a collector of its own.
 //!
 //! `srun trident-bpf -- ./solver` gives a recording for each rank, all of a job named `command`.
-//! Their counts must add up, whereas those of two collectors that watched the same processes must
-//! not. So each run gets a lane: simultaneous runs count once within a lane, and lanes add up.
+//! Their counts must be summed, whereas those of two collectors that watched the same processes
+//! must not. So each run gets the number of a *process set*: simultaneous runs in one set count
+//! once, and different sets are summed.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -22,7 +23,8 @@ struct Launch {
 pub struct ProcessSets(HashMap<String, Vec<Launch>>);
 
 impl ProcessSets {
-    /// Of a run that ends at `end`. One without `pids` may have seen anything, and gets lane 0.
+    /// Returns the process set of a run that ends at `end`. A run without `pids` may have seen any
+    /// process, and is in set 0.
     pub fn assign(&mut self, header: &Header, end: Timestamp, pids: BTreeSet<u32>) -> usize {
         if pids.is_empty() {
             return 0;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-/// Stored times are whole milliseconds, and the wall clock is slewed.
-const SEAM_NS: i128 = 20_000_000;
+/// Stretches this close are joined: stored times are whole milliseconds, and the clock is slewed.
+const MAX_JITTER_NS: i128 = 20_000_000;
 
 /// Starts and ends in nanoseconds.
 #[derive(Clone, Debug, Default)]
@@ -24,7 +24,7 @@ impl Spans {
     pub fn push(&mut self, end: Timestamp, length: Duration) {
         let (end, length) = (end.as_nanosecond(), length.as_nanos().cast_signed());
         match self.0.last_mut() {
-            Some(last) if (end - length - last.1).abs() <= SEAM_NS => {
+            Some(last) if (end - length - last.1).abs() <= MAX_JITTER_NS => {
                 *last = (end - length - (last.1 - last.0), end);
             }
             _ => self.0.push((end - length, end)),
@@ -56,14 +56,14 @@ impl Spans {
         self.0.iter().map(|(start, end)| end - start).sum::<i128>() as f64 / 1e9
     }
 
-    /// Whether the two are mostly the same time, as against one following the other.
+    /// Whether the two overlap for more than half of the shorter, rather than follow each other.
     pub fn coincides(&self, other: &Self) -> bool {
-        let (own, others) = (self.seconds(), other.seconds());
-        own + others - Self::union([self, other]).seconds() > own.min(others) / 2.0
+        let (length, others) = (self.seconds(), other.seconds());
+        length + others - Self::union([self, other]).seconds() > length.min(others) / 2.0
     }
 }
 
-/// The runs that saw one thing, so that of those that saw it at the same time only the first counts.
+/// The times for which one thing was counted. Of runs that overlap, only the first is admitted.
 #[derive(Default)]
 pub struct Covered {
     spans: Spans,

@@ -33,14 +33,15 @@ pub struct Counter<'a> {
     pub name: &'a str,
     /// Empty for a plain count.
     pub unit: &'a str,
-    /// As counted, or why it was not.
+    /// The raw count, or the reason why there is none.
     pub counted: Result<Amount, &'a str>,
-    /// Scaled to the whole time, if it was counted for only a part; or a [lower bound](Self::is_lower_bound).
+    /// The count scaled to the whole time, if it was counted for only a part of it; or else a
+    /// [lower bound](Self::is_lower_bound).
     pub estimate: Option<Amount>,
     pub coverage: f64,
 }
 
-/// What the groups of one PMU saw of an event. They take turns within one span.
+/// What the groups of one PMU counted of an event. The groups take turns within one span.
 #[derive(Default)]
 struct Turns {
     span_ns: u128,
@@ -49,12 +50,12 @@ struct Turns {
 }
 
 impl<'a> Counter<'a> {
-    /// The number to show: its estimate, if it has one.
+    /// The number to show: the estimate if there is one, and otherwise the raw count.
     pub fn best(&self) -> Option<Amount> {
         self.estimate.or(self.counted.ok())
     }
 
-    /// It was counted throughout, but [not for every process](super::unreaped).
+    /// Whether the event was counted throughout, but [not for every process](super::unreaped).
     pub fn is_lower_bound(&self) -> bool {
         self.estimate.is_some() && self.coverage >= 1.0
     }
@@ -96,7 +97,8 @@ impl<'a> Counter<'a> {
             return Self::absent(name, "its group had no turn on the counters");
         }
         let estimate = (0 < counted_ns && counted_ns < span_ns).then(|| {
-            // Each kind of core has its own rate. One that never counted is given the others'.
+            // Each kind of core is scaled by its own coverage. A kind that never counted is assumed
+            // to have the others' rate.
             let seen = || pmus().filter(|pmu| pmu.counted_ns > 0);
             let scaled: f64 = seen()
                 .map(|pmu| pmu.amount * (pmu.span_ns as f64 / pmu.counted_ns as f64).max(1.0))

@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-/// How far from one the shares of level 1 may add up to, and still pass for measured.
+/// The shares of Top-Down's level 1 count as measured only if their sum is this close to one.
 const SUM_TOLERANCE: f64 = 0.005;
 
 pub(super) struct Evaluator<'a> {
@@ -27,13 +27,13 @@ pub(super) struct Evaluator<'a> {
     host: &'a Host,
     seconds: f64,
     lacks_pmu: bool,
-    /// Those with the best coverage come first.
+    /// Sorted by coverage, the best first.
     series: Vec<Count>,
-    /// Those that occur, in the order in which they are tried.
+    /// The modes that occur in `series`, in the order in which they are tried.
     modes: Vec<Modes>,
-    /// The events whose counts are [not believed](filtered), and so not among `series`.
+    /// The events whose counts are [not trusted](filtered), and so are not in `series`.
     dead: Vec<EventId>,
-    /// Those that lack a part of the [processes that nobody reaped](unreaped).
+    /// The events that miss some of what [unreaped processes](unreaped) did.
     too_low: Vec<EventId>,
     adds_up: OnceCell<bool>,
 }
@@ -75,21 +75,22 @@ impl<'a> Evaluator<'a> {
                 counts.push(count(event, Modes::of(modifiers)));
             }
         }
-        let is_dead = |own: &mut Count| own.of_core && doubt.falls_on(table, own.event, own.value);
+        let is_dead =
+            |count: &mut Count| count.of_core && doubt.applies_to(table, count.event, count.value);
         let dead = counts.extract_if(.., is_dead).map(|count| count.event).collect();
         modes::add_sums(&mut counts);
         counts.sort_by(|a, b| b.coverage.total_cmp(&a.coverage));
         let lacks_pmu = host.constants.get(HARDWARE_PMUS) == Some(&0.0);
         let mut modes = vec![Modes::ALL];
-        modes.extend(counts.iter().map(|count| count.modes).filter(|own| *own != Modes::ALL));
+        modes.extend(counts.iter().map(|count| count.modes).filter(|modes| *modes != Modes::ALL));
         modes.sort_unstable();
         modes.dedup();
         let adds_up = OnceCell::new();
         Self { table, host, seconds, lacks_pmu, series: counts, modes, dead, too_low, adds_up }
     }
 
-    /// Each share of level 1 may be exact for the time in which its own events counted. If they do
-    /// not add up, those times differed, and none is exact for the whole.
+    /// Each share of level 1 may be exact for the time in which its own events counted. If the
+    /// shares do not add up to one, those times differed, and no share is exact for the whole time.
     pub fn value(&self, metric: &'a Metric) -> Value {
         let adds_up = || {
             let shares = LEVEL_1.map(|name| self.value_alone(self.table.metric(name)?).number());
@@ -107,7 +108,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// By this table's formula for the metric, from events that all count in the same modes.
+    /// Evaluates this table's formula for the metric, from events that all count in the same modes.
     fn value_alone(&self, metric: &'a Metric) -> Value {
         let metric = match self.table.metrics.element_offset(metric) {
             Some(_) => metric,
@@ -137,7 +138,8 @@ impl<'a> Evaluator<'a> {
         })
     }
 
-    /// Whether it grows with the counts of a core's PMU.
+    /// Whether the metric grows with the counts of a core's PMU, as a rate does and a ratio does
+    /// not.
     pub fn is_amount(&self, metric: &Metric) -> bool {
         let with = |factor: f64| {
             let event = |id| {
@@ -151,12 +153,13 @@ impl<'a> Evaluator<'a> {
         !metric.share && with(1.0).zip(with(2.0)).is_some_and(|(a, b)| (a - b).abs() > 0.0)
     }
 
-    /// Whether it is a table's metric that cannot be had without the counts of a core's PMU.
+    /// Whether the metric is built in, and needs the counts of a core's PMU.
     pub fn uses_core(&self, metric: &Metric) -> bool {
         let event = |id| self.series.iter().any(|c| c.event == id && !c.of_core).then_some(1.0);
         let inputs = Inputs { constant: &|_| Some(1.0), event: &event };
-        let own = self.table.metrics.iter().find(|own| own.name == metric.name);
-        metric.origin.is_none() && own.is_some_and(|own| own.formula.evaluate(inputs).is_err())
+        let known = self.table.metrics.iter().find(|known| known.name == metric.name);
+        metric.origin.is_none()
+            && known.is_some_and(|known| known.formula.evaluate(inputs).is_err())
     }
 
     fn in_modes(&self, metric: &'a Metric, modes: Modes) -> Result<Value, Missing<'a>> {
@@ -201,7 +204,8 @@ impl<'a> Evaluator<'a> {
             return Value::Absent("too little was counted".into());
         }
         let value = if metric.share { outcome.value.clamp(0.0, 1.0) } else { outcome.value };
-        // Its events all count alike, which no CPU's do: withholding would hide what is rehearsed.
+        // In a rehearsal all events count alike, which gives impossible shares. Withholding those
+        // would hide the metrics that are being rehearsed.
         if self.host.constants.contains_key(REHEARSAL) {
             return Value::Estimated(value, "a rehearsal's counts are not real".into());
         }

@@ -1,9 +1,8 @@
-//! Times, counters, gauges and metrics as one list of named numbers.
+//! The times, counters, gauges and metrics of one job, task or part of the node.
 
 use super::{Amount, Counter, Gauge, Metrics};
 use crate::model::{Total, Value};
 
-/// What is known of one job, task or part of the node.
 #[derive(Clone, Debug, Default)]
 pub struct Figures<'a> {
     /// The scheduler's times, where they are measured. The node has none.
@@ -24,7 +23,7 @@ pub struct Figure<'a> {
     /// `seconds` for a time; empty for a plain count or a metric.
     pub unit: &'a str,
     pub is_count: bool,
-    /// A counter's best estimate.
+    /// For a counter, this is its best estimate.
     pub value: Option<f64>,
     pub estimated: bool,
 }
@@ -35,7 +34,7 @@ impl Figures<'_> {
         self.metrics.get(metric)?.number()
     }
 
-    /// With `seconds` and the scheduler's times first.
+    /// Lists every figure, starting with `seconds` and the scheduler's times.
     pub fn list(&self, seconds: f64) -> impl Iterator<Item = Figure<'_>> {
         let times = [
             ("seconds", Some(seconds)),
@@ -46,7 +45,7 @@ impl Figures<'_> {
         times.into_iter().map(|(name, value)| plain(name, "seconds", value)).chain(self.values())
     }
 
-    /// Without the times, which the node does not have.
+    /// Lists every figure but the times, which the node does not have.
     pub fn values(&self) -> impl Iterator<Item = Figure<'_>> {
         let counters = self.counters.iter().map(|counter| Figure {
             is_count: counter.unit.is_empty() && matches!(counter.counted, Ok(Amount::Whole(_))),

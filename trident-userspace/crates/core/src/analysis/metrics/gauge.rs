@@ -1,4 +1,4 @@
-//! Levels: their mean or their highest, where counters have a sum.
+//! Levels, which are summarised by their mean or their maximum instead of a sum.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ pub struct Gauge<'a> {
     pub unit: &'a str,
     /// The level is the highest reading, not the mean.
     pub peak: bool,
-    /// `None` if it was never read.
+    /// `None` if the gauge was never read.
     pub level: Option<f64>,
 }
 
@@ -40,8 +40,8 @@ impl<'a> Gauge<'a> {
     }
 }
 
-/// `total` as formulas take it: plain amounts, so that a gauge's is its mean. Levels that were
-/// never read are not there.
+/// Converts `total` to the plain amounts that formulas take, in which a gauge is its mean. The
+/// result is `None` for levels that were never read.
 pub fn for_formulas(total: &Total) -> Option<Total> {
     if !total.group.holds_levels() {
         return Some(total.clone());

@@ -35,10 +35,11 @@ pub(super) use self::{gauge::for_formulas, peak::mark_uncertain_peak};
 /// Every metric of one scope, by name.
 pub type Metrics = IndexMap<Arc<str>, Value, foldhash::fast::FixedState>;
 
-/// How far outside 0 to 1 the skew between counters can carry a share.
+/// How far outside 0 to 1 a share may fall through the skew between counters.
 const SHARE_TOLERANCE: f64 = 0.05;
 
-/// The `wanted` metrics of an entity that counted `totals`, one for each group, in `seconds`.
+/// Derives the `wanted` metrics from `totals`, which has one entry for each group and took
+/// `seconds`.
 pub fn derive(
     catalog: &Catalog,
     host: &Host,
@@ -64,19 +65,19 @@ fn from_counts(
     let cores = core_spans(totals);
     let doubt = Doubt::of(catalog, host, totals);
     if cores.len() < 2 {
-        let own = cores.first().map_or(table, |(pmu, _)| catalog.core_table(model, pmu));
-        let counts = Evaluator::new(own, host, totals.iter(), seconds, doubt);
+        let table = cores.first().map_or(table, |(pmu, _)| catalog.core_table(model, pmu));
+        let counts = Evaluator::new(table, host, totals.iter(), seconds, doubt);
         let mut all = Metrics::with_capacity_and_hasher(metrics.clone().count(), <_>::default());
         all.extend(metrics.map(|metric| (metric.name.clone(), counts.value(metric))));
         return all;
     }
     // Kinds of core differ in their events and widths, so each has its own formulas.
     let kind = |(pmu, span): &(&str, u128)| {
-        let own = totals.iter().filter(|t| t.group.pmu == *pmu || !is_core(&t.group.pmu));
-        (Evaluator::new(catalog.core_table(model, pmu), host, own, seconds, doubt), *span as f64)
+        let totals = totals.iter().filter(|t| t.group.pmu == *pmu || !is_core(&t.group.pmu));
+        (Evaluator::new(catalog.core_table(model, pmu), host, totals, seconds, doubt), *span as f64)
     };
     let kinds: Vec<_> = cores.iter().map(kind).collect();
-    // An import gives every kind the length of the whole run.
+    // An import gives every kind of core the same span, which is the length of the whole run.
     let is_timed = cores.iter().any(|(_, span)| *span != cores[0].1);
     let weighted =
         |metric| match blend(kinds.iter().map(|(counts, span)| (counts.value(metric), *span))) {
@@ -108,7 +109,7 @@ fn from_counts(
     };
     let mut all: Metrics =
         metrics.clone().map(|metric| (metric.name.clone(), value(metric))).collect();
-    // The tables' ratios for each kind alone, as `cpu_atom/retiring`.
+    // Each kind of core also gets its own ratios, with names such as `cpu_atom/retiring`.
     for metric in metrics.filter(|metric| metric.share || &*metric.name == "ipc") {
         for ((pmu, _), (counts, _)) in cores.iter().zip(&kinds) {
             let value = counts.value(metric);
@@ -161,7 +162,8 @@ pub(super) fn blend(kinds: impl Iterator<Item = (Value, f64)>) -> Value {
     }
 }
 
-/// `cpu/cycles/` is `cycles`, but one instance's `uncore_imc_0/cas_count_read/` is not the whole.
+/// Strips the PMU from a name such as `cpu/cycles/`. A name such as `uncore_imc_0/cas_count_read/`
+/// stays as it is, since it counts only one instance of its PMU.
 fn unqualified<'a>(event: &'a str, pmu: &str) -> &'a str {
     let inner = || {
         let (owner, name) = event.strip_suffix('/')?.split_once('/')?;

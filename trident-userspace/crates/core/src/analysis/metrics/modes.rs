@@ -10,7 +10,7 @@ pub(super) struct Count {
     pub group: usize,
     pub of_core: bool,
     pub coverage: f64,
-    /// Scaled to the whole span; not a number if its group never ran.
+    /// The count scaled to the whole span, or NaN if its group never ran.
     pub value: f64,
 }
 
@@ -18,7 +18,7 @@ pub(super) struct Count {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Modes(u8);
 
-/// In the order of their bits, by which the program's own mode is tried before the kernel's.
+/// The modifiers in the order of their bits. Lower bits are tried first: user before kernel.
 const LETTERS: &str = "uHGIkh";
 const USER: u8 = 1;
 const KERNEL: u8 = 1 << 4;
@@ -46,14 +46,14 @@ pub(super) fn add_sums(counts: &mut Vec<Count>) {
         let other = Modes(user.modes.0 & !USER | KERNEL);
         let modes = Modes(user.modes.0 | KERNEL).merged();
         let alike = |modes| {
-            counts.iter().filter(move |own| {
-                (own.event, own.kind, own.modes) == (user.event, user.kind, modes)
+            counts.iter().filter(move |count| {
+                (count.event, count.kind, count.modes) == (user.event, user.kind, modes)
             })
         };
-        let kernel = alike(other).min_by_key(|own| own.group != user.group);
+        let kernel = alike(other).min_by_key(|count| count.group != user.group);
         if let Some(kernel) = kernel.filter(|_| alike(modes).next().is_none()) {
             let (value, coverage) = (user.value + kernel.value, user.coverage.min(kernel.coverage));
-            // A sum over two groups is in neither, so no ratio takes it for exact.
+            // A sum over two groups belongs to neither, so no ratio treats it as exact.
             let group =
                 if kernel.group == user.group { user.group } else { usize::MAX - sums.len() };
             sums.push(Count { modes, group, coverage, value, ..*user });

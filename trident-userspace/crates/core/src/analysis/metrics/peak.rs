@@ -5,7 +5,7 @@ use crate::model::Value;
 
 /// Bounds are shown if one of them is further than this share from the peak…
 const TOLERANCE: f64 = 0.1;
-/// …and further than this: a request is not sized by less.
+/// …and further than this many bytes, since nobody sizes a request more finely.
 const NEGLIGIBLE_BYTES: f64 = 4e6;
 
 fn range(metrics: &Metrics) -> Option<[f64; 2]> {

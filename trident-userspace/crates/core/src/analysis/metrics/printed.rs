@@ -9,7 +9,7 @@ use crate::{
     },
 };
 
-/// Shares of level 2 that are the rest of one of level 1, which likwid leaves to its reader.
+/// Shares of level 2 that likwid does not print: each is the second name less the third.
 const RESTS: [[&str; 3]; 4] = [
     ["fetch_bandwidth", "frontend_bound", "fetch_latency"],
     ["machine_clears", "bad_speculation", "branch_mispredicts"],
@@ -39,7 +39,7 @@ pub(super) fn fill(metrics: &mut Metrics, table: &Table, totals: &[Total]) {
         };
         let means = means(total);
         for Mean { kind, name, value, .. } in &means {
-            let kinds: Vec<_> = means.iter().filter(|own| own.name == *name).collect();
+            let kinds: Vec<_> = means.iter().filter(|mean| mean.name == *name).collect();
             // Only some tables have the sum of reads and writes.
             let like = name.replace("memory_total", "memory_read");
             let is_own = table.metric(name).is_some_and(|metric| metric.origin.is_some());
@@ -49,12 +49,12 @@ pub(super) fn fill(metrics: &mut Metrics, table: &Table, totals: &[Total]) {
             if !kind.is_empty() {
                 offer(metrics, &format!("{kind}/{name}"), judge(name, *value));
             }
-            let weights: f64 = kinds.iter().map(|own| own.weight).sum();
-            let mean = kinds.iter().map(|own| own.value * own.weight).sum::<f64>() / weights;
+            let weights: f64 = kinds.iter().map(|mean| mean.weight).sum();
+            let mean = kinds.iter().map(|mean| mean.value * mean.weight).sum::<f64>() / weights;
             if kinds.len() == 1 {
                 offer(metrics, name, judge(name, *value));
-            } else if kinds.iter().all(|own| own.is_by_cycles) {
-                // What the counts of one kind alone give would leave the other out.
+            } else if kinds.iter().all(|mean| mean.is_by_cycles) {
+                // This replaces a value derived from counts, which may cover only one kind of core.
                 metrics.insert((*name).into(), judge(name, mean));
             } else {
                 let reason = "the time on each kind of core is not known";
@@ -65,7 +65,7 @@ pub(super) fn fill(metrics: &mut Metrics, table: &Table, totals: &[Total]) {
             let number = |name: &str| metrics.get(name).and_then(Value::number);
             if let Some((whole, value)) = number(whole).zip(number(part))
                 && metrics.contains_key(rest)
-                && means.iter().any(|own| own.name == part)
+                && means.iter().any(|mean| mean.name == part)
             {
                 offer(metrics, rest, judge(rest, whole - value));
             }
@@ -73,7 +73,7 @@ pub(super) fn fill(metrics: &mut Metrics, table: &Table, totals: &[Total]) {
     }
 }
 
-/// What our own formula gave stays.
+/// Sets a metric, unless our own formula gave it a value.
 fn offer(metrics: &mut Metrics, name: &str, value: Value) {
     if metrics.get(name).and_then(Value::number).is_none() {
         metrics.insert(name.into(), value);

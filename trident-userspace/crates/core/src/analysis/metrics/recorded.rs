@@ -35,7 +35,7 @@ impl Checks {
         groups.iter().map(|group| total(pmu, 100, &counts(group))).collect()
     }
 
-    /// To the last digit of the row.
+    /// Asserts that `value` equals the row, to the last digit that the row has.
     fn assert(&self, row: &str, value: f64) {
         let text = &self.0[row].0;
         let digits = text.split_once('.').unwrap().1.len();
@@ -47,10 +47,10 @@ fn check_level_1(recording: &str, host: &Host, groups: &[&str], prefix: &str, un
     let Some(checks) = Checks::of(recording) else { return };
     let metrics =
         derive(&Catalog::builtin(), host, Scope::Job.holds(), &checks.totals("cpu", groups), 1.0);
-    assert!(metrics.len() > LEVEL_1.len());
+
     let row = |name: &&str| checks.0.get(&format!("{prefix}{name}"))?.0.parse::<f64>().ok();
     let adds_up = (LEVEL_1.iter().filter_map(row).sum::<f64>() / unit - 1.0).abs() <= 0.005;
-    for (name, value) in metrics.iter().filter(|(name, _)| LEVEL_1.contains(&&***name)) {
+    for (name, value) in LEVEL_1.map(|name| (name, &metrics[name])) {
         checks.assert(&format!("{prefix}{name}"), unit * value.number().expect(name));
         assert_eq!(matches!(value, Value::Estimated(..)), host.smt || !adds_up, "{name}");
     }

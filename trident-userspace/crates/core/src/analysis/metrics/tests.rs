@@ -92,7 +92,7 @@ fn an_impossible_share_is_withheld() {
             .clone()
     };
     assert_eq!(retiring(606), Value::Measured(1.0));
-    assert_eq!(retiring(79_638), absent("the counts gave an impossible share"));
+    assert_eq!(retiring(636), absent("the counts gave an impossible share"));
 }
 
 /// Zen 4's level 1 in two groups, whose front and back end have these slots of 600.
@@ -117,7 +117,7 @@ fn shares_of_level_1_that_do_not_add_up_are_all_estimates() {
 }
 
 #[test]
-fn beside_a_zero_that_no_core_could_give_no_zero_is_a_measurement() {
+fn an_impossible_zero_makes_the_cores_other_zeros_absent() {
     let with_branches = |branches| {
         let counts = [
             ("cycles", 1_000_000),
@@ -152,6 +152,8 @@ fn modifiers_serve_only_when_they_agree() {
     };
     assert_eq!(ipc(["cpu-cycles:u", "cpu/instructions/:u"]), Some(3.0));
     assert_eq!(ipc(["cycles", "instructions:u"]), None);
+    let apart = [("cycles:u", 10), ("cycles:k", 30), ("instructions", 80)];
+    assert_eq!(job("newer", &[total("cpu", 100, &apart)])["ipc"], Value::Measured(2.0));
 }
 
 #[test]
@@ -164,4 +166,23 @@ fn kinds_of_core_are_derived_apart_and_weighted_by_time() {
     assert!(matches!(job("hybrid", &totals)["retiring"], Value::Estimated(0.5, _)));
     totals[1].span_ns = 0;
     assert_eq!(job("hybrid", &totals)["retiring"], Value::Measured(0.5));
+}
+
+#[test]
+fn a_rate_is_summed_over_the_kinds_of_core() {
+    let totals =
+        [("cpu_core", 30), ("cpu_atom", 10)].map(|(pmu, n)| total(pmu, 100, &[("cycles", n)]));
+    assert_eq!(job("hybrid", &totals)["cycles_per_second"].number(), Some(40.0));
+}
+
+#[test]
+fn a_peak_is_an_estimate_if_either_bound_is_far_from_it() {
+    for (least, most, is_estimate) in
+        [(95e6, 105e6, false), (50e6, 100e6, true), (100e6, 150e6, true)]
+    {
+        let values = [("min_bytes", least), ("max_bytes", most), ("bytes", 100e6)];
+        let named = |(end, bytes)| (format!("memory_peak_{end}").into(), Value::Measured(bytes));
+        let metrics = mark_uncertain_peak(values.into_iter().map(named).collect());
+        assert_eq!(matches!(metrics["memory_peak_bytes"], Value::Estimated(..)), is_estimate);
+    }
 }

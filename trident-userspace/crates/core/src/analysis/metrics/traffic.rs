@@ -1,13 +1,13 @@
-//! A job's part of the node's memory traffic, which no counter attributes.
+//! Estimates a job's share of the node's memory traffic, which no counter attributes to jobs.
 
 use super::Metrics;
 use crate::model::Value;
 
-/// What one miss fetches, on every CPU that has a table.
+/// The size of a cache line, on every CPU that has a table.
 const LINE_BYTES: f64 = 64.0;
 
-/// Fills in the job's estimates. A miss is a read from memory, and the job is taken to have the
-/// same part in the writes as in the reads.
+/// Fills in the job's estimates. Each last-level miss is a read from memory, and the job is assumed
+/// to have the same share of the writes as of the reads.
 pub fn estimate(job: &mut Metrics, node: impl FnOnce() -> Metrics) {
     let Some(misses) = job.get("last_level_misses_per_second").and_then(Value::number) else {
         return;
@@ -15,7 +15,7 @@ pub fn estimate(job: &mut Metrics, node: impl FnOnce() -> Metrics) {
     let (fetched, node) = (misses * LINE_BYTES, node());
     let rate = |name: &str| node.get(name).and_then(Value::number);
     let estimated = |value| Value::Estimated(value, "from the job's last-level misses".into());
-    // Where the two are counted together, all are taken for reads, and the job's part reads low.
+    // If reads and writes are counted together, all count as reads, and the share is too low.
     let read = rate("memory_read_bytes_per_second").or(rate("memory_total_bytes_per_second"));
     let (bytes, share) = match read.filter(|read| *read > 0.0) {
         Some(read) => {

@@ -1,6 +1,6 @@
 //! Marks the figures that lack a part of the [processes that nobody reaped](sched::UNREAPED).
 //!
-//! What was seen of them makes an estimate. Where nothing was, the figure is not measured.
+//! What was seen of such processes gives an estimate. If nothing was seen, the figure is absent.
 
 use super::{Counter, Figures};
 use crate::model::{Total, Value, sched};
@@ -10,14 +10,15 @@ pub const REASON: &str =
 
 /// The events that may be too low.
 pub fn events<'t>(totals: impl IntoIterator<Item = &'t Total>) -> Vec<&'static str> {
-    let own = totals.into_iter().filter(|total| total.group.pmu == sched::UNREAPED_PMU);
-    let markers = own.flat_map(|total| total.group.series.iter().zip(&total.values));
+    let groups = totals.into_iter().filter(|total| total.group.pmu == sched::UNREAPED_PMU);
+    let markers = groups.flat_map(|total| total.group.series.iter().zip(&total.values));
     let set = markers.filter(|(_, value)| **value > 0);
-    let found = set.filter_map(|(own, _)| sched::UNREAPED.iter().find(|it| it.0 == own.event));
+    let found = set
+        .filter_map(|(series, _)| sched::UNREAPED.iter().find(|(name, _)| *name == series.event));
     found.flat_map(|(_, events)| events.iter().copied()).collect()
 }
 
-/// For a counter of those events.
+/// Marks a counter of one of those events.
 pub fn counter<'a>(counter: &Counter<'a>) -> Counter<'a> {
     match counter.best() {
         Some(amount) if amount.number() == 0.0 => Counter::absent(counter.name, REASON),
@@ -25,7 +26,7 @@ pub fn counter<'a>(counter: &Counter<'a>) -> Counter<'a> {
     }
 }
 
-/// For a metric that is derived from them.
+/// Marks a metric that is derived from one of those events.
 pub fn metric(value: &Value) -> Value {
     match value.number() {
         Some(number) if number != 0.0 => Value::Estimated(number, REASON.into()),

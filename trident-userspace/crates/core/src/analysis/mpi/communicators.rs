@@ -1,26 +1,27 @@
 //! Which world rank a member of a communicator is.
 //!
-//! A rank knows only its own seat. The order that `MPI_Comm_split` gives follows from the keys of
-//! all members, so it is trusted only if no member can be missing: a wrong peer is worse than none.
+//! A rank knows only its own membership. The order that `MPI_Comm_split` gives depends on the keys
+//! of all members, so it is trusted only if no member can be missing. A wrong peer is worse than
+//! none.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::model::mpi::{Communicator, Membership, Peer, Process, Rank};
 
 pub struct CommunicatorRanks {
-    /// World ranks, by the communicator and the rank in it.
+    /// Maps a communicator and a rank in it to the world rank.
     members: HashMap<(Communicator, u32), u32>,
 }
 
-/// One process's word on where it sits.
+/// What one process reported of its membership of a communicator.
 struct Member {
     world_rank: u32,
     membership: Membership,
-    /// Every rank of its world was seen whole.
+    /// Every rank of the process's world was recorded completely.
     is_whole: bool,
 }
 
-/// Ranks in one communicator, by world rank.
+/// Maps world ranks to ranks in one communicator.
 type Order = BTreeMap<u32, u32>;
 
 impl CommunicatorRanks {
@@ -62,7 +63,7 @@ impl CommunicatorRanks {
     }
 }
 
-/// The sizes of the worlds whose every rank is there, from its start and with all its seats.
+/// The sizes of the worlds in which every rank was recorded from its start, and lost no entries.
 fn whole_worlds(ranks: &BTreeMap<Process, Rank>) -> BTreeSet<u32> {
     let mut worlds: BTreeMap<u32, (BTreeSet<u32>, bool)> = BTreeMap::new();
     for (process, rank) in ranks {
@@ -82,31 +83,31 @@ fn parent(reported: &[Member]) -> Option<Communicator> {
     }
 }
 
-/// `None` if the claims conflict, as those of two runs of `mpirun` in one job can.
+/// `None` if the reports conflict, as those of two runs of `mpirun` in one job can.
 fn order(reported: &[Member], known: &HashMap<Communicator, Order>) -> Option<Order> {
     let members: Vec<_> = reported.chunk_by(|a, b| a.world_rank == b.world_rank).collect();
-    if members.iter().any(|own| own.iter().any(|member| member.membership != own[0].membership)) {
+    if members.iter().any(|same| same.iter().any(|one| one.membership != same[0].membership)) {
         return None;
     }
-    let told = |own: &&[Member]| match own[0].membership {
-        Membership::At(rank) => Some((own[0].world_rank, rank)),
+    let stated = |same: &&[Member]| match same[0].membership {
+        Membership::At(rank) => Some((same[0].world_rank, rank)),
         Membership::Sorted { .. } => None,
     };
-    if let Some(order) = members.iter().map(told).collect::<Option<Order>>() {
+    if let Some(order) = members.iter().map(stated).collect::<Option<Order>>() {
         let memberships: BTreeSet<_> = order.values().collect();
         return (memberships.len() == order.len()).then_some(order);
     }
-    // Runs with the same members seat each of them equally often.
-    if members.iter().any(|own| own.len() != members[0].len()) {
+    // If several runs had the same members, each world rank is reported equally often.
+    if members.iter().any(|same| same.len() != members[0].len()) {
         return None;
     }
-    let place = |own: &&[Member]| match own[0] {
+    let place = |same: &&[Member]| match same[0] {
         Member {
             world_rank,
-            membership: Membership::Sorted { key, parent: own },
+            membership: Membership::Sorted { key, parent: from },
             is_whole: true,
-        } if own == parent(reported) => {
-            let in_parent = match own {
+        } if from == parent(reported) => {
+            let in_parent = match from {
                 Some(parent) => *known.get(&parent)?.get(&world_rank)?,
                 None => world_rank,
             };

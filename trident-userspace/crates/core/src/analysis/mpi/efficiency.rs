@@ -23,14 +23,16 @@ struct World {
 }
 
 impl Efficiency {
-    /// Worlds of different sizes are different runs, and each weighs as much as its ranks' time.
+    /// Worlds of different sizes are different runs of `mpirun`. Each is weighted by its ranks'
+    /// time.
     pub(super) fn of(ranks: &[RankReport]) -> Option<Self> {
         let mut worlds: BTreeMap<_, World> = BTreeMap::new();
-        for ((size, _), own) in positions(ranks) {
+        for ((size, _), processes) in positions(ranks) {
             let world = worlds.entry(size).or_default();
             world.ranks += 1.0;
-            world.busiest = world.busiest.max(own.iter().map(|it| it.application_seconds()).sum());
-            world.length = world.length.max(own.iter().map(|it| it.seconds()).sum());
+            world.busiest =
+                world.busiest.max(processes.iter().map(|rank| rank.application_seconds()).sum());
+            world.length = world.length.max(processes.iter().map(|rank| rank.seconds()).sum());
         }
         let useful = ranks.iter().map(RankReport::application_seconds).sum();
         let if_even = worlds.values().map(|world| world.ranks * world.busiest).sum();
@@ -41,7 +43,8 @@ impl Efficiency {
         })
     }
 
-    /// The share of the ranks' time that went to the application. The next two make up the rest.
+    /// The share of the ranks' time that went to the application. The two losses below are the
+    /// rest.
     pub fn parallel(self) -> f64 {
         self.load_balance * self.communication
     }

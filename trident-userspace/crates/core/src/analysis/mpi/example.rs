@@ -10,14 +10,14 @@ use crate::{
     },
 };
 
-/// Of a Skylake at 1 GHz, where each instruction takes one of the four slots of a cycle.
+/// A reading of a Skylake at 1 GHz, where each instruction takes one of a cycle's four slots.
 pub fn counted(seconds: u64, ipc: i64) -> Reading {
     let cycles = (seconds * SECOND).cast_signed();
     let work = ipc * cycles;
     reading(&skylake_core(), seconds * SECOND, seconds * SECOND, &[cycles, work, 1, work, work, 0])
 }
 
-/// So many calls, each of which moves `bytes`.
+/// An operation with `calls` calls, each of which moves `bytes`.
 pub fn operation(kind: Kind, calls: u64, bytes: u64, peer: Option<Peer>) -> Operation {
     let traffic = Traffic { messages: calls, bytes: calls * bytes };
     let bits = u8::try_from(u64::BITS - bytes.leading_zeros()).unwrap();
@@ -73,11 +73,11 @@ pub fn rank(calls: &mut MpiCalls, rank: usize) -> &mut Rank {
     calls.ranks.values_mut().nth(rank).unwrap()
 }
 
-/// As entry probes would have seen it, with no datatype known.
+/// Changes a rank to what entry probes would have seen, with no datatype known.
 pub fn probe(rank: &mut Rank) {
     (rank.is_probed, rank.application_instructions) = (true, None);
     rank.readings.clear();
-    for operation in rank.operations.values_mut().filter(|own| !own.sizes.is_empty()) {
+    for operation in rank.operations.values_mut().filter(|call| !call.sizes.is_empty()) {
         operation.instructions = None;
         operation.sizes = [(Size::Unknown, Traffic { messages: operation.calls, bytes: 0 })].into();
         operation.peers.values_mut().for_each(|traffic| traffic.bytes = 0);

@@ -1,4 +1,4 @@
-//! What a job's MPI calls add up to, and what that says of the program.
+//! The figures that follow from a job's MPI calls: traffic, efficiencies and the network needed.
 
 mod condense;
 mod efficiency;

@@ -16,7 +16,7 @@ use crate::{
     model::mpi::{Kind, Traffic},
 };
 
-/// What a rank receives is taken from its senders.
+/// The kinds of operation that move data. Receives are left out: their senders count that data.
 const MOVING: [Kind; 3] = [Kind::Send, Kind::Collective, Kind::OneSided];
 
 /// The rates are those of one rank, in one direction.
@@ -28,7 +28,7 @@ pub struct Network {
 }
 
 impl MpiReport<'_> {
-    /// The messages that are missing from the bytes that the ranks moved.
+    /// The number of messages whose bytes are missing from the ranks' traffic.
     pub(super) fn unknown_sizes(&self) -> u64 {
         let volumes = MOVING.into_iter().filter_map(|kind| self.volume(kind));
         volumes.map(|volume| volume.unknown_sizes).fold(0, u64::saturating_add)
@@ -60,9 +60,9 @@ impl MpiReport<'_> {
             load += Traffic { messages: one_sided.messages, bytes: one_sided.bytes };
             let counts =
                 ranks.iter().map(|rank| Some(rank.totals.application_instructions? as f64));
-            let own = [counts.sum::<Option<_>>()?, load.bytes as f64, load.messages as f64];
+            let needs = [counts.sum::<Option<_>>()?, load.bytes as f64, load.messages as f64];
             let most = worlds.entry(position.0).or_default();
-            most.iter_mut().zip(own).for_each(|(most, own)| *most = most.max(own));
+            most.iter_mut().zip(needs).for_each(|(most, need)| *most = most.max(need));
         }
         let rate = |at: usize| {
             worlds.values().filter_map(|most| ratio(most[at] * speed, most[0])).reduce(f64::max)

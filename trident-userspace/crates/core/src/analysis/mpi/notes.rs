@@ -11,8 +11,7 @@ use crate::{
     },
 };
 
-/// A note names so many ranks.
-const NAMED: usize = 4;
+const MAX_NAMED: usize = 4;
 
 pub(super) fn of(mpi: &MpiReport, obstacles: &BTreeSet<Note>) -> Vec<Note> {
     let mut notes = Vec::new();
@@ -113,7 +112,7 @@ fn untraced(mpi: &MpiReport) -> Option<String> {
 }
 
 fn unknown_peers(mpi: &MpiReport) -> Option<String> {
-    let messages = count(mpi.unknown_peer_messages, "message")?;
+    let messages = count(mpi.unaddressed, "message")?;
     Some(format!(
         "The destination of {messages} is not known. It is outside MPI_COMM_WORLD, or in a \
          communicator whose members could not be found."
@@ -134,17 +133,17 @@ fn no_instructions(mpi: &MpiReport) -> Option<String> {
     ))
 }
 
-/// The ranks of which something is true, as the subject of a sentence.
-fn who(mpi: &MpiReport, is_so: impl Fn(&Rank) -> bool) -> Option<String> {
-    let chosen = mpi.ranks.iter().filter(|rank| is_so(rank.totals));
+/// Names the ranks for which `applies` is true, as the subject of a sentence.
+fn who(mpi: &MpiReport, applies: impl Fn(&Rank) -> bool) -> Option<String> {
+    let chosen = mpi.ranks.iter().filter(|rank| applies(rank.totals));
     let mut names: Vec<_> = chosen.map(|rank| rank.process.rank.to_string()).collect();
     if names.len() > 1 && names.len() == mpi.ranks.len() {
         return Some("All ranks".to_owned());
     }
     names.dedup();
-    if names.len() > NAMED {
-        let others = format!("{} others", names.len() - (NAMED - 1));
-        names.splice(NAMED - 1.., [others]);
+    if names.len() > MAX_NAMED {
+        let others = format!("{} others", names.len() - (MAX_NAMED - 1));
+        names.splice(MAX_NAMED - 1.., [others]);
     }
     Some(match names.split_last()? {
         (only, []) => format!("Rank {only}"),
@@ -152,7 +151,7 @@ fn who(mpi: &MpiReport, is_so: impl Fn(&Rank) -> bool) -> Option<String> {
     })
 }
 
-/// `None` for none.
+/// `None` if `number` is zero.
 fn count(number: u64, noun: &str) -> Option<String> {
     (number > 0).then(|| units::counted(Amount::Whole(number.into()), noun))
 }

@@ -10,24 +10,24 @@ use crate::model::{
 pub struct RankReport<'a> {
     pub process: &'a Process,
     pub totals: &'a Rank,
-    /// Point to point.
+    /// What the rank sent point to point.
     pub sent: Volume,
-    /// What the others sent to it, if all of that is known.
+    /// What the other ranks sent to this one, if all of that is known.
     pub received: Option<Traffic>,
     pub(super) host: &'a Host,
 }
 
-/// Of all operations of one kind.
+/// The sums of all operations of one kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Volume {
     pub calls: u64,
     pub messages: u64,
-    /// Of the messages whose size is known.
+    /// The bytes of the messages whose size is known.
     pub bytes: u64,
     pub unknown_sizes: u64,
 }
 
-/// The size of a world, and a rank in it. Successive runs of `mpirun` fill it in turn.
+/// The size of a world, and a rank in it. Successive runs of `mpirun` can have the same position.
 pub(super) type Position = (Option<u32>, u32);
 
 impl<'a> RankReport<'a> {
@@ -52,11 +52,11 @@ impl<'a> RankReport<'a> {
         self.application_seconds() + self.mpi_seconds()
     }
 
-    /// Like its times, without `MPI_Init` and `MPI_Finalize`.
+    /// The instructions inside MPI. Like the times, they leave out `MPI_Init` and `MPI_Finalize`.
     pub fn mpi_instructions(&self) -> Option<u64> {
         self.totals.application_instructions?;
-        let calls = self.totals.operations.values().filter(|own| own.kind != Kind::Lifetime);
-        Some(calls.filter_map(|own| own.instructions).fold(0, u64::saturating_add))
+        let calls = self.totals.operations.values().filter(|call| call.kind != Kind::Lifetime);
+        Some(calls.filter_map(|call| call.instructions).fold(0, u64::saturating_add))
     }
 
     pub fn instructions_per_byte(&self) -> Option<f64> {
@@ -67,20 +67,20 @@ impl<'a> RankReport<'a> {
         per(self.totals.application_instructions, self.sent.messages)
     }
 
-    /// The share of its time that counting its calls took.
+    /// The share of the rank's time that went on counting its calls.
     pub fn perturbation(&self) -> Option<f64> {
         ratio(self.totals.probe_ns as f64 / 1e9, self.seconds())
     }
 
     pub fn sends(&self) -> impl Iterator<Item = &'a Operation> + use<'a> {
-        self.totals.operations.values().filter(|own| own.kind == Kind::Send)
+        self.totals.operations.values().filter(|call| call.kind == Kind::Send)
     }
 }
 
 impl Volume {
     pub fn of<'a>(kind: Kind, operations: impl Iterator<Item = &'a Operation>) -> Self {
         let (mut calls, mut unknown_sizes, mut traffic) = (0_u64, 0_u64, Traffic::default());
-        for operation in operations.filter(|own| own.kind == kind) {
+        for operation in operations.filter(|call| call.kind == kind) {
             calls = calls.saturating_add(operation.calls);
             unknown_sizes = unknown_sizes.saturating_add(operation.unknown_sizes());
             traffic += moved(operation);
@@ -94,7 +94,7 @@ impl Volume {
     }
 }
 
-/// All its messages, and the bytes of those whose size is known.
+/// All the operation's messages, and the bytes of those whose size is known.
 pub fn moved(operation: &Operation) -> Traffic {
     let mut sum = Traffic::default();
     operation.sizes.values().for_each(|traffic| sum += *traffic);

@@ -21,7 +21,7 @@ use crate::{
 pub struct MpiReport<'a> {
     /// One for each process, in the order of their world ranks. Empty if none was measured.
     pub ranks: Vec<RankReport<'a>>,
-    /// Over all ranks.
+    /// Summed over all ranks.
     pub operations: BTreeMap<Arc<str>, Operation>,
     /// The operations whose time is partly from samples.
     estimated: BTreeSet<&'a str>,
@@ -32,7 +32,7 @@ pub struct MpiReport<'a> {
     /// What the measured ranks sent to each position.
     pub(super) received: BTreeMap<Position, Traffic>,
     /// Sent messages whose destination is not known.
-    pub(super) unknown_peer_messages: u64,
+    pub(super) unaddressed: u64,
     pub(super) catalog: &'a Catalog,
     communicators: CommunicatorRanks,
 }
@@ -62,7 +62,7 @@ impl<'a> MpiReport<'a> {
             notes: Vec::new(),
             processor_speed: None,
             received: BTreeMap::new(),
-            unknown_peer_messages: 0,
+            unaddressed: 0,
             catalog,
             communicators: CommunicatorRanks::new(&calls.ranks),
         };
@@ -71,7 +71,8 @@ impl<'a> MpiReport<'a> {
         report
     }
 
-    /// A receive names a buffer's size and often no source, so what arrived is what was sent.
+    /// Finds what each rank received from what the others sent. A receive call is no help, since it
+    /// names only a buffer's size and often no source.
     fn count_received(&mut self) {
         for rank in &self.ranks {
             for (peer, traffic) in self.peers(rank.sends()) {
@@ -79,18 +80,16 @@ impl<'a> MpiReport<'a> {
                     Some(to) => {
                         *self.received.entry((rank.totals.world, to)).or_default() += traffic;
                     }
-                    None => {
-                        self.unknown_peer_messages =
-                            self.unknown_peer_messages.saturating_add(traffic.messages)
-                    }
+                    None => self.unaddressed = self.unaddressed.saturating_add(traffic.messages),
                 }
             }
         }
-        let is_whole = self.unknown_peer_messages == 0 && self.missing_ranks() == 0;
+        let is_whole = self.unaddressed == 0 && self.missing_ranks() == 0;
         let positions = positions(&self.ranks).into_iter();
         let sole: BTreeSet<_> =
-            positions.filter(|(_, own)| own.len() == 1).map(|it| it.0).collect();
-        for rank in self.ranks.iter_mut().filter(|it| is_whole && sole.contains(&it.position())) {
+            positions.filter(|(_, ranks)| ranks.len() == 1).map(|entry| entry.0).collect();
+        for rank in self.ranks.iter_mut().filter(|rank| is_whole && sole.contains(&rank.position()))
+        {
             rank.received = Some(self.received.get(&rank.position()).copied().unwrap_or_default());
         }
     }
@@ -128,7 +127,7 @@ impl<'a> MpiReport<'a> {
         (!names.is_empty()).then(|| Vec::from_iter(names).join(" and "))
     }
 
-    /// The largest, if the job ran several programs.
+    /// The size of the largest world, if the job ran several programs.
     pub fn world_size(&self) -> Option<u32> {
         self.ranks.iter().filter_map(|rank| rank.totals.world).max()
     }
@@ -138,7 +137,7 @@ impl<'a> MpiReport<'a> {
         (!self.ranks.is_empty()).then(|| Volume::of(kind, self.operations.values()))
     }
 
-    /// `None` unless every rank's were counted.
+    /// `None` unless the instructions of every rank were counted.
     pub fn application_instructions(&self) -> Option<u64> {
         let counts = self.ranks.iter().map(|rank| rank.totals.application_instructions);
         counts.reduce(|sum, more| Some(sum?.saturating_add(more?)))?
@@ -152,7 +151,7 @@ impl<'a> MpiReport<'a> {
         per(self.application_instructions(), self.volume(Kind::Send)?.messages)
     }
 
-    /// Summed over the ranks.
+    /// The ranks' times, summed.
     pub fn seconds(&self) -> f64 {
         self.ranks.iter().map(RankReport::seconds).sum()
     }
@@ -162,7 +161,7 @@ impl<'a> MpiReport<'a> {
         ratio(self.ranks.iter().map(RankReport::mpi_seconds).sum(), self.seconds())
     }
 
-    /// The share of the ranks' time that counting their calls took.
+    /// The share of the ranks' time that went on counting their calls.
     pub fn perturbation(&self) -> Option<f64> {
         ratio(self.ranks.iter().map(|rank| rank.totals.probe_ns as f64 / 1e9).sum(), self.seconds())
     }
@@ -188,11 +187,12 @@ impl<'a> MpiReport<'a> {
         (bytes > 0 || messages == 0 || !self.has_sends_of_unknown_size()).then_some(bytes)
     }
 
-    /// The operations that lie within the ranks' times, the longest first.
+    /// The operations other than `MPI_Init`, `MPI_Finalize` and the like, the longest first.
     pub fn longest_operations(&self) -> Vec<(&str, &Operation)> {
         let all = self.operations.iter().map(|(name, operation)| (&**name, operation));
-        let mut within: Vec<_> = all.filter(|(_, own)| own.kind != Kind::Lifetime).collect();
-        within.sort_by_key(|(_, own)| std::cmp::Reverse(own.ns));
+        let mut within: Vec<_> =
+            all.filter(|(_, operation)| operation.kind != Kind::Lifetime).collect();
+        within.sort_by_key(|(_, operation)| std::cmp::Reverse(operation.ns));
         within
     }
 
@@ -208,8 +208,8 @@ impl<'a> MpiReport<'a> {
             ("application_instructions", whole(self.application_instructions())),
             ("instructions_per_byte", scaled(self.instructions_per_byte())),
             ("instructions_per_message", scaled(self.instructions_per_message())),
-            ("load_balance", scaled(efficiency.map(|it| it.load_balance))),
-            ("communication_efficiency", scaled(efficiency.map(|it| it.communication))),
+            ("load_balance", scaled(efficiency.map(|shares| shares.load_balance))),
+            ("communication_efficiency", scaled(efficiency.map(|shares| shares.communication))),
             ("parallel_efficiency", scaled(efficiency.map(Efficiency::parallel))),
             ("perturbation", scaled(self.perturbation())),
         ]

@@ -7,9 +7,10 @@ use serde::Serialize;
 use super::{By, Calls, Place};
 use crate::model::profile::{Thread, Weight};
 
-/// A thread with less than this share of the busiest one's work only keeps house.
+/// A thread with less than this share of the busiest thread's work is not counted as a worker.
 const MIN_WORK: f64 = 0.02;
-/// The busiest worker stands out from so many times the mean, and so many standard errors above it.
+/// Work is uneven if the busiest worker has this multiple of the mean, and is `ERRORS` standard
+/// errors above it.
 const UNEVEN: f64 = 1.2;
 const ERRORS: f64 = 3.0;
 
@@ -21,7 +22,7 @@ pub struct Balance {
     pub places: Vec<Spread>,
 }
 
-/// In CPU seconds, or in events if those are no measure of time.
+/// The workers' amounts of work: in CPU seconds, or in events if those do not measure time.
 #[derive(Debug, Serialize)]
 pub struct Spread {
     pub min: f64,
@@ -29,7 +30,7 @@ pub struct Spread {
     pub max: f64,
     pub max_over_mean: Option<f64>,
     pub busiest: String,
-    /// By more than sampling explains.
+    /// The work is more uneven than the error of sampling explains.
     pub uneven: bool,
     /// One for each worker.
     #[serde(skip)]
@@ -46,7 +47,9 @@ impl Balance {
             Thread { comm, tid, host, .. } => format!("{comm} ({tid} on {host})"),
         };
         // A thread that changes its name is still one thread.
-        let key = |it: &Thread| (it.pid != 0).then(|| (it.rank, it.host.clone(), it.tid));
+        let key = |thread: &Thread| {
+            (thread.pid != 0).then(|| (thread.rank, thread.host.clone(), thread.tid))
+        };
         Self::new(calls, places, key, name, MIN_WORK)
     }
 
@@ -68,7 +71,7 @@ impl Balance {
         let place_of: HashMap<usize, usize> = places_of_paths
             .flat_map(|(at, place)| place.paths.iter().map(move |path| (*path, at + 1)))
             .collect();
-        // Each thread's events: first all, then those of each place.
+        // Each thread's events: the total first, and then one column for each place.
         let mut events = vec![vec![0.0; places.len() + 1]; profile.threads.len()];
         for ((path, thread), weight) in &profile.weights {
             for column in [0].iter().chain(place_of.get(&path.0)) {
@@ -110,7 +113,7 @@ impl Spread {
             max,
             max_over_mean: (mean > 0.0).then(|| max / mean),
             busiest: names[busiest].clone(),
-            // The error of a count of samples is its root.
+            // The standard error of a number of samples is its square root.
             uneven: max > UNEVEN * mean && max - mean > ERRORS * (max * per_sample).sqrt(),
             values,
         }

@@ -1,5 +1,5 @@
 //! A profile as a tree, with the sums that its views need. A parent comes before its children, so
-//! everything here is a loop: no path is too deep.
+//! loops do the work of recursion, and no call stack is too deep.
 
 use std::collections::HashMap;
 
@@ -11,25 +11,25 @@ use crate::model::{
     profile::{Frame, FrameKind, Weight},
 };
 
-/// Its lists go by the index of a path.
+/// Unless a field says otherwise, each list is indexed by path.
 pub struct Calls<'a> {
     pub profile: &'a Profile,
     pub total: Amounts,
     pub(super) scale: Scale<'a>,
     pub(super) roots: Vec<usize>,
     pub(super) children: Vec<Vec<usize>>,
-    /// What ended in the path.
+    /// The samples whose call stack is exactly this path.
     pub(super) ended: Vec<Weight>,
     pub(super) inclusive: Vec<Weight>,
-    /// What ran in a function's or loop's own lines and loops, and the waits that they anchor.
+    /// What ran in a function's or loop's own lines and loops, and the waits anchored there.
     pub(super) exclusive: Vec<Weight>,
-    /// The last step of the path in the user's code, or in what comes nearest to that.
+    /// A path's anchor is its last frame in the user's code, or else in the nearest kind of code.
     pub(super) anchors: Vec<usize>,
-    /// By the index of a frame: one frame for a function, wherever it was inlined.
+    /// Indexed by frame. Maps a function and all its inlined copies to one frame.
     alike: Vec<usize>,
 }
 
-/// Whether it is part of a function's body, rather than a call.
+/// Whether the frame is a loop or line within a function's body, rather than a call.
 pub(super) fn is_inner(frame: &Frame) -> bool {
     matches!(frame.kind, FrameKind::Loop | FrameKind::Line)
 }
@@ -82,8 +82,8 @@ impl<'a> Calls<'a> {
         for at in (0..self.ended.len()).rev() {
             let Some(parent) = self.parent(at) else { continue };
             let lift = |sums: &mut [Weight]| {
-                let (before, own) = sums.split_at_mut(at);
-                before[parent] += &own[0];
+                let (before, after) = sums.split_at_mut(at);
+                before[parent] += &after[0];
             };
             lift(&mut self.inclusive);
             if is_inner(self.frame(at)) {
@@ -102,7 +102,7 @@ impl<'a> Calls<'a> {
         self.profile.paths[path].parent.map(|parent| parent.0)
     }
 
-    /// From `path` itself to its root.
+    /// Goes from `path` up to its root.
     pub(super) fn upwards(&self, path: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(path), |path| self.parent(*path))
     }
@@ -116,8 +116,8 @@ impl<'a> Calls<'a> {
         self.alike[self.profile.paths[path].frame.0]
     }
 
-    /// For each path, whether no earlier step of it is in the same function, loop or line. Only
-    /// those count towards an inclusive value, so that recursion counts once.
+    /// For each path, whether none of its ancestors is the same function, loop or line. Only such
+    /// paths count towards an inclusive value, so that recursion counts once.
     pub(super) fn outermost(&self) -> Vec<bool> {
         let mut known = IndexSet::new();
         let mut scopes: Vec<usize> = Vec::with_capacity(self.ended.len());

@@ -3,19 +3,19 @@
 use super::{By, Calls, Place, brief, origin::Wait};
 use crate::analysis::{Bottleneck, units::percent};
 
-const NAMED: usize = 3;
-/// A place after the first is named from this share on.
+const MAX_NAMED: usize = 3;
+/// A place after the first is named only if it has this share.
 const MIN_NAMED: f64 = 0.1;
-/// So many places are searched for lost slots.
-const SEARCHED: usize = 50;
-/// Fewer samples single out no place.
+/// The number of places that are searched for lost pipeline slots.
+const MAX_SEARCHED: usize = 50;
+/// With fewer samples than this, no place is named.
 pub(super) const MIN_SAMPLES: u64 = 10;
 const LONGEST_NAME: usize = 60;
 
 pub fn places_sentence(calls: &Calls, bottleneck: Bottleneck) -> Option<String> {
     let blocked = |waits: &[Wait], what: &str| {
-        let told = named(what, &calls.places(By::Blocked, waits, NAMED));
-        told.or_else(|| named("time blocked", &calls.places(By::Blocked, &[], NAMED)))
+        let text = named(what, &calls.places(By::Blocked, waits, MAX_NAMED));
+        text.or_else(|| named("time blocked", &calls.places(By::Blocked, &[], MAX_NAMED)))
     };
     let lost = |metrics, what: &str| {
         named(&format!("capacity lost to {what}, by estimate"), &losses(calls, metrics)?)
@@ -27,7 +27,9 @@ pub fn places_sentence(calls: &Calls, bottleneck: Bottleneck) -> Option<String> 
         Bottleneck::RemoteIo => blocked(&[Wait::Remote, Wait::Disk], "waiting for data"),
         Bottleneck::LockWait => blocked(&[Wait::Lock], "waiting for locks"),
         Bottleneck::Idle => blocked(&[], "time blocked"),
-        Bottleneck::CpuWait => named("waiting for a CPU", &calls.places(By::RunQueue, &[], NAMED)),
+        Bottleneck::CpuWait => {
+            named("waiting for a CPU", &calls.places(By::RunQueue, &[], MAX_NAMED))
+        }
         Bottleneck::MemoryLatency | Bottleneck::MemoryBandwidth => {
             lost(&["memory_bound", "backend_bound"], "memory")
         }
@@ -39,14 +41,14 @@ pub fn places_sentence(calls: &Calls, bottleneck: Bottleneck) -> Option<String> 
     fitting.or_else(|| {
         let what = calls.total.cpu_seconds.map_or(&*calls.profile.event, |_| "CPU time");
         let enough = calls.total.samples >= MIN_SAMPLES;
-        named(what, &calls.places(By::Cpu, &[], NAMED)).filter(|_| enough)
+        named(what, &calls.places(By::Cpu, &[], MAX_NAMED)).filter(|_| enough)
     })
 }
 
-/// Places with their shares of the slots lost, by the first of `metrics` that the busiest one has.
+/// Ranks places by their share of the lost slots, by the first of `metrics` that the busiest has.
 fn losses<'a>(calls: &Calls<'a>, metrics: &[&str]) -> Option<Vec<Place<'a>>> {
     calls.total.cpu_seconds?;
-    let mut places = calls.places(By::Cpu, &[], SEARCHED);
+    let mut places = calls.places(By::Cpu, &[], MAX_SEARCHED);
     let value = |weight: &_, metric| calls.scale.metrics(weight, [metric])[0];
     let (busiest, whole) = (places.first()?.weight.clone(), calls.whole());
     let metric = *metrics.iter().find(|metric| value(&busiest, metric).is_some())?;
@@ -64,9 +66,9 @@ fn losses<'a>(calls: &Calls<'a>, metrics: &[&str]) -> Option<Vec<Place<'a>>> {
 
 fn named(what: &str, places: &[Place]) -> Option<String> {
     let (first, others) = places.split_first()?;
-    let others = others.iter().take(NAMED - 1).filter(|place| place.share >= MIN_NAMED);
+    let others = others.iter().take(MAX_NAMED - 1).filter(|place| place.share >= MIN_NAMED);
     let mut items = vec![format!("{} was in {}", percent(first.share), describe(first))];
-    items.extend(others.map(|it| format!("{} in {}", percent(it.share), describe(it))));
+    items.extend(others.map(|place| format!("{} in {}", percent(place.share), describe(place))));
     let last = items.pop()?;
     let before = if items.is_empty() { String::new() } else { items.join(", ") + " and " };
     Some(format!("Of its {what}, {before}{last}."))

@@ -13,7 +13,7 @@ use crate::{
 pub fn frames(path: &str) -> Vec<Frame> {
     let mut frames: Vec<Frame> = Vec::new();
     for step in path.split(' ') {
-        let own = |kind, name: &str| Frame {
+        let in_app = |kind, name: &str| Frame {
             file: format!("/src/{name}.c").into(),
             line: 1,
             ..Frame::named(kind, name, "app".into())
@@ -24,14 +24,14 @@ pub fn frames(path: &str) -> Vec<Frame> {
             ..frames[frames.len() - 1].clone()
         };
         frames.push(match step.split_at(1) {
-            ("+", name) => own(FrameKind::Inlined, name),
+            ("+", name) => in_app(FrameKind::Inlined, name),
             ("@", line) => inner(FrameKind::Loop, line),
             (":", line) => inner(FrameKind::Line, line),
             ("!", name) => Frame::named(FrameKind::Kernel, name, "[kernel]".into()),
             ("[", _) => Frame::mark(step),
             _ => match step.strip_prefix("c/") {
                 Some(name) => Frame::named(FrameKind::Function, name, "libc.so.6".into()),
-                None => own(FrameKind::Function, step),
+                None => in_app(FrameKind::Function, step),
             },
         });
     }
@@ -55,7 +55,7 @@ pub fn charge(profile: &mut Profile, frames: &[Frame], thread: &Thread, weight: 
     profile.charge(path.unwrap(), thread, weight);
 }
 
-/// Of one thread.
+/// A profile of one thread.
 pub fn profile(paths: &[(&str, Weight)]) -> Profile {
     let mut profile = Profile { job: JOB, event: "cycles".into(), ..Profile::default() };
     for (path, weight) in paths {

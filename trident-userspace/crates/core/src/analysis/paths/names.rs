@@ -2,8 +2,8 @@
 
 use crate::model::profile::Frame;
 
-/// `name` in at most `most` characters. Arguments go first, then template arguments, then the
-/// middle: the end of a name says the most.
+/// Shortens `name` to `most` characters. It drops the arguments first, then the template arguments,
+/// and then the middle, since the end of a name says the most.
 pub fn brief(name: &str, most: usize) -> String {
     let mut name = name.to_owned();
     for brackets in [['(', ')'], ['<', '>']] {
@@ -19,9 +19,9 @@ pub fn brief(name: &str, most: usize) -> String {
     name.chars().take(head).chain(['…']).chain(name.chars().skip(length - tail)).collect()
 }
 
-/// `None` unless the brackets pair up, as those of `operator<` do not.
+/// Elides what is inside the brackets. `None` if they do not pair up, as in `operator<`.
 fn emptied(name: &str, [open, close]: [char; 2]) -> Option<String> {
-    // Rust's `<Type as Trait>::method` is all that tells the method apart.
+    // In Rust's `<Type as Trait>::method`, the outer brackets identify the method, so they stay.
     let kept = usize::from(name.starts_with('<') && open == '<');
     let (mut short, mut depth) = (String::new(), 0_usize);
     for c in name.chars() {
@@ -36,7 +36,8 @@ fn emptied(name: &str, [open, close]: [char; 2]) -> Option<String> {
     (depth == 0).then_some(short)
 }
 
-/// `solver.c:42`, or failing that the binary, unless the name is only an address in that.
+/// Gives `solver.c:42`, or else the binary. Empty if the frame's name is just an offset in the
+/// binary.
 pub fn source(frame: &Frame) -> String {
     match (frame.file.rsplit('/').next().unwrap_or_default(), frame.line) {
         ("", _) if frame.name.starts_with(&format!("{}+", frame.module)) => String::new(),

@@ -1,5 +1,5 @@
-//! Whose code a frame is. Everything waits in the kernel's `schedule`, so to say where a job waited
-//! is to find the last frame that its author wrote.
+//! Classifies frames by whose code they are. Every wait ends in the kernel's `schedule`, so the
+//! useful place of a wait is the last frame that the job's author wrote.
 
 use serde::Serialize;
 
@@ -8,14 +8,14 @@ use crate::{
     model::profile::{Frame, FrameKind},
 };
 
-/// In the order of how much it tells the user.
+/// The variants are ordered from the least to the most informative for the user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
     Mark,
     Kernel,
     Libc,
-    /// Of a language, OpenMP or MPI.
+    /// The runtime of a language, of OpenMP or of MPI.
     Runtime,
     Own,
 }
@@ -32,7 +32,7 @@ const RUNTIME_MODULES: &[&str] = &[
     trident_mpi::WRAPPER_FILE,
     "libifcore libtbb libaio liburing libstd-",
 ];
-/// For code that was linked statically, or inlined.
+/// Function names identify library code that was linked statically, or inlined.
 const LIBC_NAMES: &[&str] =
     &["pthread_ __pthread ___pthread __futex __lll_ __libc_ __GI_ __syscall_"];
 const RUNTIME_NAMES: &[&str] =
@@ -61,7 +61,7 @@ pub enum Wait {
     Disk,
     Remote,
     Lock,
-    /// For another thread to end, which the kernel does with a futex too.
+    /// A wait for another thread to end, which the kernel also implements with a futex.
     Join,
 }
 
@@ -79,7 +79,8 @@ const WAITS: [(Wait, &str); 3] = [
 impl Wait {
     pub(super) const EACH: [Self; 4] = [Self::Disk, Self::Remote, Self::Lock, Self::Join];
 
-    /// Of the frames on a path that tell, the outermost is right.
+    /// The kind of wait that a frame implies. If several frames of a stack imply one, the outermost
+    /// wins.
     pub fn of(frame: &Frame) -> Option<Self> {
         let has = |parts: &str| parts.split(' ').any(|part| frame.name.contains(part));
         if frame.kind != FrameKind::Kernel {

@@ -1,4 +1,4 @@
-//! What a job's summary says of its call paths.
+//! What a job's summary says of its call stacks.
 
 use super::{Amounts, Balance, By, Calls, Place, Pruning, View, evidence, views::MIN_HOT};
 use crate::{
@@ -6,21 +6,21 @@ use crate::{
     model::profile::{Frame, mark},
 };
 
-const PLACES: usize = 10;
-/// From this share of the samples on, what is missing from them is worth a warning.
+const MAX_PLACES: usize = 10;
+/// A warning is given if this share of the samples lacks a complete call stack.
 const WORTH_A_WARNING: f64 = 0.05;
 
 pub struct Overview<'a> {
     pub event: &'a str,
     pub total: Amounts,
-    /// The samples beneath each mark.
+    /// The numbers of samples beneath each of the [marks](mark).
     pub truncated_samples: u64,
     pub lost_samples: u64,
     pub other_samples: u64,
-    /// Where it ran, and where it was blocked: the largest first.
+    /// Where the job ran, and where it was blocked, the largest first.
     pub places: Vec<Place<'a>>,
     pub waits: Vec<Place<'a>>,
-    /// Each step with its share of the whole.
+    /// Each frame of the hot path, with its share of the whole.
     pub hot_path: Vec<(&'a Frame, f64)>,
     pub threads: Option<Balance>,
     pub ranks: Option<Balance>,
@@ -32,7 +32,7 @@ impl<'a> Overview<'a> {
             let root = calls.roots.iter().find(|root| *calls.frame(**root) == Frame::mark(name));
             root.map_or(0, |root| calls.inclusive[*root].samples)
         };
-        let places = calls.places(By::Cpu, &[], PLACES);
+        let places = calls.places(By::Cpu, &[], MAX_PLACES);
         let large =
             Pruning { by: &[By::Cpu], least: MIN_HOT, rows: usize::MAX, levels: usize::MAX };
         let hot = calls.rows(View::TopDown, large).into_iter().filter(|row| row.is_hot(By::Cpu));
@@ -42,7 +42,7 @@ impl<'a> Overview<'a> {
             truncated_samples: beneath(mark::TRUNCATED),
             lost_samples: beneath(mark::LOST),
             other_samples: beneath(mark::OTHER_PATHS),
-            waits: calls.places(By::Blocked, &[], PLACES),
+            waits: calls.places(By::Blocked, &[], MAX_PLACES),
             hot_path: hot
                 .map(|row| (row.frame, row.inclusive.share(By::Cpu, &calls.total)))
                 .collect(),
@@ -52,14 +52,14 @@ impl<'a> Overview<'a> {
         }
     }
 
-    /// The samples whose paths reach an entry point.
+    /// The samples whose call stacks reach an entry point.
     pub fn whole_samples(&self) -> u64 {
         [self.truncated_samples, self.lost_samples, self.other_samples]
             .into_iter()
             .fold(self.total.samples, u64::saturating_sub)
     }
 
-    /// Sentences on how far the paths can be trusted.
+    /// Sentences on how far the call stacks can be trusted.
     pub fn warnings(&self) -> Vec<String> {
         let lacks = [
             (

@@ -8,13 +8,13 @@ use crate::model::profile::{Frame, FrameKind, Weight};
 #[derive(Clone, Debug)]
 pub struct Place<'a> {
     pub function: &'a Frame,
-    /// The line that has the most, and the innermost loop around it.
+    /// The line with the largest amount, and the innermost loop around it.
     pub line: Option<&'a Frame>,
     pub in_loop: Option<&'a Frame>,
-    /// The call to a library or the kernel that has over half of it.
+    /// The call into a library or the kernel that has over half of the place's amount.
     pub callee: Option<&'a Frame>,
     pub amounts: Amounts,
-    /// Of all that was ranked.
+    /// The place's share of everything that was ranked.
     pub share: f64,
     pub estimates: Estimates,
     pub(super) weight: Weight,
@@ -22,9 +22,10 @@ pub struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
-    /// The frame that says best where it is.
+    /// The frame that locates the place most precisely.
     pub fn position(&self) -> &'a Frame {
-        let own_loop = self.in_loop.filter(|it| it.name == self.function.name && it.line != 0);
+        let own_loop =
+            self.in_loop.filter(|frame| frame.name == self.function.name && frame.line != 0);
         self.line.or(own_loop).unwrap_or(self.function)
     }
 
@@ -40,13 +41,14 @@ struct Group {
 }
 
 impl<'a> Calls<'a> {
-    /// The `most` largest, of the paths that waited for one of `waits` if any are given. A function
-    /// is one place for what ran in it, and one for each line that was blocked.
+    /// The `most` largest places. If `waits` is not empty, only waits of those kinds count. Running
+    /// time is grouped by function, and blocked time by line.
     pub(super) fn places(&self, by: By, waits: &[Wait], most: usize) -> Vec<Place<'a>> {
         let size = |weight: &Weight| self.scale.amounts(weight).by(by);
         let kinds = if waits.is_empty() { Vec::new() } else { self.waits() };
-        let fits =
-            |at: usize| kinds.get(at).is_none_or(|it| it.is_some_and(|it| waits.contains(&it)));
+        let fits = |at: usize| {
+            kinds.get(at).is_none_or(|wait| wait.is_some_and(|wait| waits.contains(&wait)))
+        };
         let mut groups: IndexMap<_, Group> = IndexMap::new();
         let mut whole = 0.0;
         for (at, weight) in self.ended.iter().enumerate() {
@@ -73,7 +75,7 @@ impl<'a> Calls<'a> {
             let anchor = self.anchors[anchor.map_or(paths[0], |(at, _)| at)];
             let callee = largest(sized(), |at| Some(self.function(callees[at]?)));
             let callee = callee.filter(|(_, sum)| *sum > size(&weight) / 2.0);
-            // A thread loses its CPU in an interrupt, which it did not call.
+            // A thread is preempted in an interrupt, which is not something that it called.
             let callee = (callee.and_then(|(at, _)| Some(self.frame(callees[at]?))))
                 .filter(|callee| by != By::RunQueue || callee.kind != FrameKind::Kernel);
             let frames = self.upwards(anchor).map(|up| self.frame(up));
@@ -93,7 +95,7 @@ impl<'a> Calls<'a> {
         groups.into_iter().take(most).map(place).collect()
     }
 
-    /// For each path, its first step past its anchor.
+    /// For each path, the first frame below its anchor.
     fn callees(&self) -> Vec<Option<usize>> {
         let mut callees: Vec<Option<usize>> = Vec::with_capacity(self.ended.len());
         for (at, anchor) in self.anchors.iter().enumerate() {
@@ -103,13 +105,13 @@ impl<'a> Calls<'a> {
         callees
     }
 
-    /// For each path, the time that it and those beneath it were blocked in each kind of wait.
+    /// For each path, the time blocked in each kind of wait, including the paths beneath it.
     pub(super) fn waited(&self) -> Vec<[u64; Wait::EACH.len()]> {
         let mut waited = vec![[0_u64; Wait::EACH.len()]; self.ended.len()];
         for (at, wait) in self.waits().into_iter().enumerate().rev() {
             if let Some(wait) = wait {
-                let own = &mut waited[at][wait as usize];
-                *own = own.saturating_add(self.ended[at].blocked_ns);
+                let sum = &mut waited[at][wait as usize];
+                *sum = sum.saturating_add(self.ended[at].blocked_ns);
             }
             if let Some(parent) = self.parent(at) {
                 waited[parent] = std::array::from_fn(|kind| {
@@ -130,7 +132,7 @@ impl<'a> Calls<'a> {
     }
 }
 
-/// Of the `paths` with one `key`, those that are largest together: the first of them, and their sum.
+/// Groups `paths` by `key`, and returns the first path and the sum of the largest group.
 fn largest(
     paths: impl Iterator<Item = (usize, f64)>,
     key: impl Fn(usize) -> Option<usize>,

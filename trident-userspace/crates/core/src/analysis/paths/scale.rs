@@ -1,4 +1,4 @@
-//! From what was sampled to seconds, shares and metrics.
+//! Converts samples to seconds, shares and metrics.
 
 use serde::Serialize;
 
@@ -6,13 +6,13 @@ use crate::{
     analysis::metrics,
     catalog::{Catalog, LEVEL_1, Metric, Scope},
     model::{
-        Host, Profile, Reading, Total,
+        Host, Profile, Total,
         profile::{CpuTime, Weight},
     },
 };
 
-/// A sample's counts are those since the last one, wherever the thread was meanwhile. With fewer
-/// than this, a place's ratios mostly tell of its neighbours.
+/// A sample has the counts since the previous sample, wherever the thread ran meanwhile. With fewer
+/// samples than this, a place's ratios mostly describe its neighbours.
 const MIN_SAMPLES: f64 = 20.0;
 
 /// What places are ranked by.
@@ -45,7 +45,7 @@ pub struct Amounts {
 }
 
 impl Amounts {
-    /// In seconds, but for an event that is no measure of time.
+    /// The amount in seconds, or in events if those do not measure time.
     pub fn by(&self, by: By) -> f64 {
         match by {
             By::Cpu => self.cpu_seconds.unwrap_or(self.events as f64),
@@ -62,7 +62,7 @@ impl Amounts {
     }
 }
 
-/// A place's own metrics. `None` was not counted, or in too few samples.
+/// A place's own metrics. A metric is `None` if it was not counted, or has too few samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Estimates {
     pub ipc: Option<f64>,
@@ -77,12 +77,12 @@ pub struct Estimates {
 #[derive(Clone, Copy)]
 pub struct Scale<'a> {
     cpu_time: Option<CpuTime>,
-    /// `None` if the job ran on CPUs that have different ones.
+    /// `None` if the job ran on CPUs that have different formulas.
     formulas: Option<(&'a Catalog, &'a Host)>,
 }
 
 impl<'a> Scale<'a> {
-    /// `cpu_seconds` is the job's, which is exact.
+    /// `cpu_seconds` is the job's exact CPU time.
     pub fn new(
         profile: &Profile,
         cpu_seconds: Option<f64>,
@@ -114,13 +114,7 @@ impl<'a> Scale<'a> {
         weight: &Weight,
         names: [&str; N],
     ) -> [Option<f64>; N] {
-        let total = |reading: &Reading| Total {
-            group: reading.group.clone(),
-            span_ns: reading.span_ns.into(),
-            counted_ns: reading.counted_ns.into(),
-            values: reading.values.iter().copied().map(i128::from).collect(),
-        };
-        let totals: Vec<_> = (weight.readings.iter().map(total))
+        let totals: Vec<_> = (weight.readings.iter().map(Total::from))
             .filter(|total| weight.samples as f64 * total.coverage() >= MIN_SAMPLES)
             .collect();
         let span_ns = totals.iter().map(|total| total.span_ns).max();

@@ -5,7 +5,7 @@ use crate::model::{
     profile::{Frame, FrameId, Path, PathId, Thread, ThreadId, mark},
 };
 
-/// How large a sum may grow. Nothing is dropped past a limit: it is only told apart less.
+/// How large a sum may grow. Samples past a limit are kept, but under a catch-all path or thread.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub paths: usize,
@@ -20,8 +20,8 @@ impl Limits {
     /// For a job on all its hosts, in a report.
     pub const MERGED: Self = Self { paths: 1 << 20, threads: 1 << 16, weights: 1 << 22 };
 
-    /// Adds `more` to `sum`, in time that grows with `more` alone. An id that names nothing is
-    /// taken as one past the limit.
+    /// Adds `more` to `sum`, in a time that depends only on the size of `more`. An invalid id is
+    /// treated as if it were past the limit.
     ///
     /// # Errors
     /// If the two sampled different events, which leaves `sum` as it was.
@@ -52,18 +52,18 @@ impl Limits {
         Ok(())
     }
 
-    /// What `sum` calls each path of `more`, if it has room for it.
+    /// Finds the id in `sum` of each path of `more`, and adds the path if there is room.
     fn paths(self, sum: &mut Profile, more: &Profile) -> Vec<Option<PathId>> {
         let mut frames: Vec<_> = more.frames.iter().map(|f| sum.frames.get_index_of(f)).collect();
-        let mut own: Vec<Option<PathId>> = Vec::with_capacity(more.paths.len());
+        let mut ids: Vec<Option<PathId>> = Vec::with_capacity(more.paths.len());
         for path in &more.paths {
             let mut find = || {
                 let parent = match path.parent {
-                    Some(parent) => Some((*own.get(parent.0)?)?),
+                    Some(parent) => Some((*ids.get(parent.0)?)?),
                     None => None,
                 };
                 let known = frames.get_mut(path.frame.0)?;
-                // However full the sum is, what was lost must still be told.
+                // Lost samples must be reported even when the sum is full.
                 let frame = &more.frames[path.frame.0];
                 let is_lost = parent.is_none() && *frame == Frame::mark(mark::LOST);
                 if sum.paths.len() >= self.paths && !is_lost {
@@ -73,9 +73,9 @@ impl Limits {
                 Some(sum.paths.insert_full(Path { parent, frame: FrameId(frame) }).0)
             };
             let found = find().map(PathId);
-            own.push(found);
+            ids.push(found);
         }
-        own
+        ids
     }
 
     fn thread(self, sum: &mut Profile, thread: &Thread) -> Option<ThreadId> {

@@ -18,7 +18,7 @@ use crate::{
 
 const ALL: Pruning = Pruning { by: &[By::Cpu], least: 0.0, rows: usize::MAX, levels: usize::MAX };
 
-/// Of a job with ten seconds of CPU time.
+/// The tree of a job with ten seconds of CPU time.
 fn calls(profile: &Profile) -> Calls<'_> {
     Calls::new(profile, Scale::new(profile, Some(10.0), None))
 }
@@ -27,8 +27,8 @@ fn calls(profile: &Profile) -> Calls<'_> {
 fn listed(profile: &Profile, view: View, pruning: Pruning) -> Vec<String> {
     let line = |row: Row| {
         let (indent, star) = (" ".repeat(row.depth), if row.is_hot(By::Cpu) { "*" } else { "" });
-        let (all, own) = (row.inclusive.samples, row.exclusive.samples);
-        format!("{indent}{} {all} {own}{star}", row.frame.label())
+        let (all, exclusive) = (row.inclusive.samples, row.exclusive.samples);
+        format!("{indent}{} {all} {exclusive}{star}", row.frame.label())
     };
     calls(profile).rows(view, pruning).into_iter().map(line).collect()
 }
@@ -108,8 +108,8 @@ fn the_overview_shares_out_the_jobs_cpu_time_and_counts_the_marks() {
 
     profile.event = "page-faults".into();
     assert_eq!(calls(&profile).total.cpu_seconds, None);
-    let told = places_sentence(&calls(&profile), Bottleneck::Unknown).unwrap();
-    assert!(told.starts_with("Of its page-faults, 65% was in dot"), "{told}");
+    let text = places_sentence(&calls(&profile), Bottleneck::Unknown).unwrap();
+    assert!(text.starts_with("Of its page-faults, 65% was in dot"), "{text}");
 }
 
 #[test]
@@ -147,20 +147,20 @@ fn a_wait_is_named_by_the_users_line_and_fits_the_verdict() {
         ("c/clone3 work :6 c/read !io_schedule !schedule", blocked(20)),
         ("c/clone3 work :5", ran(100)),
     ]);
-    let told = |bottleneck| places_sentence(&calls(&profile), bottleneck).unwrap();
+    let text = |bottleneck| places_sentence(&calls(&profile), bottleneck).unwrap();
     assert_eq!(
-        told(Bottleneck::LockWait),
+        text(Bottleneck::LockWait),
         "Of its waiting for locks, 100% was in work (work.c:4, calling pthread_mutex_lock)."
     );
-    assert!(told(Bottleneck::IoLatency).ends_with("100% was in work (work.c:6, calling read)."));
-    assert!(told(Bottleneck::Idle).contains("50% was in main (main.c:9, calling pthread_join)"));
-    assert_eq!(told(Bottleneck::MemoryLatency), "Of its CPU time, 100% was in work (work.c:5).");
+    assert!(text(Bottleneck::IoLatency).ends_with("100% was in work (work.c:6, calling read)."));
+    assert!(text(Bottleneck::Idle).contains("50% was in main (main.c:9, calling pthread_join)"));
+    assert_eq!(text(Bottleneck::MemoryLatency), "Of its CPU time, 100% was in work (work.c:5).");
 
     let rows =
         calls(&profile).rows(View::BottomUp, Pruning { by: &[By::Blocked], levels: 1, ..ALL });
-    let own: Vec<_> =
-        rows.iter().map(|it| (&*it.frame.name, it.exclusive.blocked_seconds)).collect();
-    assert_eq!(own, [("main", 50.0), ("work", 50.0)]);
+    let exclusive: Vec<_> =
+        rows.iter().map(|row| (&*row.frame.name, row.exclusive.blocked_seconds)).collect();
+    assert_eq!(exclusive, [("main", 50.0), ("work", 50.0)]);
     let rows = calls(&profile).rows(View::TopDown, Pruning { by: &[By::Blocked], ..ALL });
     let wait = |name: &str| rows.iter().find(|row| &*row.frame.name == name).unwrap().wait;
     assert_eq!(["main", "work", "read"].map(wait), [Wait::Join, Wait::Lock, Wait::Disk].map(Some));
@@ -170,8 +170,8 @@ fn a_wait_is_named_by_the_users_line_and_fits_the_verdict() {
 fn an_interrupt_is_no_callee() {
     let queued = Weight { run_queue_ns: 1 << 30, ..Weight::default() };
     let profile = profile(&[("main :5 !asm_sysvec_apic_timer_interrupt !schedule", queued)]);
-    let told = places_sentence(&calls(&profile), Bottleneck::CpuWait).unwrap();
-    assert_eq!(told, "Of its waiting for a CPU, 100% was in main (main.c:5).");
+    let text = places_sentence(&calls(&profile), Bottleneck::CpuWait).unwrap();
+    assert_eq!(text, "Of its waiting for a CPU, 100% was in main (main.c:5).");
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn a_place_has_its_own_top_down_if_it_has_the_samples() {
     let group = skylake_core();
     // Of Skylake's 400 slots in 100 cycles, `retired` do work and the back end loses the rest.
     let counted = |samples: u64, retired: i64| {
-        let [cycles, retired] = [100, retired].map(|it| it * samples.cast_signed());
+        let [cycles, retired] = [100, retired].map(|count| count * samples.cast_signed());
         // A front end that never stalled would be a dead counter.
         let values = [cycles, retired, 1, retired, retired, 0];
         Weight { readings: vec![reading(&group, samples, samples, &values)], ..ran(samples) }
@@ -193,14 +193,15 @@ fn a_place_has_its_own_top_down_if_it_has_the_samples() {
         (Catalog::builtin(), Host { model: Some("skylakex".into()), ..Host::default() });
     let calls = Calls::new(&profile, Scale::new(&profile, Some(10.0), Some((&catalog, &host))));
     let rounded = |value: Option<f64>| value.map(|value| format!("{value:.2}")).unwrap_or_default();
-    let places = Overview::of(&calls).places.into_iter().map(|it| it.estimates);
-    let values: Vec<_> = places.map(|it| [it.ipc, it.backend_bound].map(rounded)).collect();
+    let places = Overview::of(&calls).places.into_iter().map(|place| place.estimates);
+    let values: Vec<_> =
+        places.map(|place| [place.ipc, place.backend_bound].map(rounded)).collect();
     assert_eq!(values, [["3.60", "0.10"], ["0.40", "0.90"], ["", ""]]);
-    // They lose 60, 351 and 5 of 416.
-    let told = places_sentence(&calls, Bottleneck::MemoryLatency).unwrap();
+    // The three places lose 60, 351 and 5 of the 416 lost slots.
+    let text = places_sentence(&calls, Bottleneck::MemoryLatency).unwrap();
     assert!(
-        told.ends_with("84% was in sparse (sparse.c:1) and 14% in dense (dense.c:1)."),
-        "{told}"
+        text.ends_with("84% was in sparse (sparse.c:1) and 14% in dense (dense.c:1)."),
+        "{text}"
     );
 }
 
@@ -214,13 +215,15 @@ fn a_serial_place_is_uneven_and_noise_is_not() {
     charge(&mut profile, &frames("main serial"), &thread(3, Some(1)), &ran(100));
     charge(&mut profile, &frames("main shared"), &thread(9, None), &ran(1));
     let overview = Overview::of(&calls(&profile));
-    let told = |balance: Option<super::Balance>| {
+    let text = |balance: Option<super::Balance>| {
         let each = balance.unwrap().places.into_iter();
-        let each = each.map(|it| format!("{} {:.1} {}", it.busiest, it.max / it.mean, it.uneven));
+        let each = each.map(|spread| {
+            format!("{} {:.1} {}", spread.busiest, spread.max / spread.mean, spread.uneven)
+        });
         each.collect::<Vec<_>>()
     };
-    assert_eq!(told(overview.threads), ["app (1) 1.3 false", "app (3) 4.0 true"]);
-    assert_eq!(told(overview.ranks), ["rank 0 1.1 false", "rank 1 2.0 true"]);
+    assert_eq!(text(overview.threads), ["app (1) 1.3 false", "app (3) 4.0 true"]);
+    assert_eq!(text(overview.ranks), ["rank 0 1.1 false", "rank 1 2.0 true"]);
 }
 
 #[test]
@@ -249,9 +252,9 @@ fn a_long_name_keeps_what_tells_it_apart() {
 proptest! {
     #![proptest_config(seeded())]
 
-    /// Against counting on the paths themselves, among which recursion is common.
+    /// The expected values are counted on the paths' texts, in which recursion is common.
     #[test]
-    fn a_function_has_each_sample_once_that_it_is_on(
+    fn a_function_counts_each_sample_once_despite_recursion(
         paths in prop::collection::vec(("[a-d]( :2 [a-d]| @3 :4 [a-d]| \\+[a-d]){0,8}", 1..100_u64), 1..30),
     ) {
         let weights: Vec<_> = paths.iter().map(|(path, samples)| (&**path, ran(*samples))).collect();
@@ -266,8 +269,8 @@ proptest! {
                 prop_assert_eq!(row.inclusive.samples, count(&|path| path.contains(name)));
                 prop_assert_eq!(row.exclusive.samples, count(&|path| path.ends_with(name)));
             }
-            let own = rows.iter().filter(|row| row.depth == 0).map(|row| row.exclusive.samples);
-            prop_assert_eq!(own.sum::<u64>(), count(&|_| true));
+            let tops = rows.iter().filter(|row| row.depth == 0).map(|row| row.exclusive.samples);
+            prop_assert_eq!(tops.sum::<u64>(), count(&|_| true));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The three views. Each is grown from its largest rows down, so it costs what is shown of it.
+//! The three views of a profile. Each is built from its largest rows down, so its cost depends on
+//! how many rows are shown.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
@@ -25,10 +26,10 @@ pub enum View {
 /// What is left out of a view.
 #[derive(Clone, Copy)]
 pub struct Pruning<'a> {
-    /// A row stays if it has `least` of the whole by any of these. The first gives the order.
+    /// A row is kept if it has `least` of the whole by any of these. The first sets the order.
     pub by: &'a [By],
     pub least: f64,
-    /// The largest so many stay.
+    /// At most this many rows are kept, the largest ones.
     pub rows: usize,
     pub levels: usize,
 }
@@ -38,16 +39,17 @@ pub struct Pruning<'a> {
 pub struct Row<'a> {
     pub depth: usize,
     pub frame: &'a Frame,
-    /// The line of the call between it and the row above, if there is just one.
+    /// The line of the call between this row and the row above, if there is just one such line.
     pub called_at: Option<&'a Frame>,
-    /// Bottom-up, both are those of the function at depth 0, as far as it was called this way.
+    /// In the bottom-up view, both amounts are those of the function at depth 0, when it was called
+    /// by way of this row.
     pub inclusive: Amounts,
     pub exclusive: Amounts,
-    /// Of the value that the view goes by: top-down the inclusive, otherwise the exclusive.
+    /// The metrics of the inclusive samples in the top-down view, and otherwise of the exclusive.
     pub estimates: Estimates,
-    /// Top-down, the kind of wait that has the most of its time blocked. `None` is any other.
+    /// In the top-down view, the kind of wait with the most blocked time. `None` is any other kind.
     pub wait: Option<Wait>,
-    /// How many rows straight beneath it are left out.
+    /// How many of the row's direct children are left out.
     pub pruned: usize,
     hot: [bool; By::EACH.len()],
 }
@@ -59,13 +61,13 @@ impl Row<'_> {
 }
 
 impl View {
-    /// Of a row's two values, the one that it is ranked by.
+    /// Picks the value by which this view ranks a row.
     pub fn leading<T>(self, inclusive: T, exclusive: T) -> T {
         if self == Self::TopDown { inclusive } else { exclusive }
     }
 }
 
-/// A row in the making.
+/// A row while the view is being built.
 #[derive(Default)]
 struct Branch {
     frame: usize,
@@ -74,7 +76,7 @@ struct Branch {
     inclusive: Weight,
     exclusive: Weight,
     waited: [u64; Wait::EACH.len()],
-    /// The paths whose values it has, each with the step of it that the row shows.
+    /// The paths whose values the row sums, each with the ancestor that the row shows.
     members: Vec<(usize, usize)>,
     hot: [bool; By::EACH.len()],
     children: std::ops::Range<usize>,
@@ -89,7 +91,7 @@ impl Branch {
     }
 }
 
-/// The branches beneath one, by their frame.
+/// The children of one branch, keyed by their frame.
 #[derive(Default)]
 struct Level(IndexMap<usize, Branch>);
 
@@ -102,10 +104,10 @@ impl Level {
     }
 }
 
-struct Grower<'c, 'a> {
+struct ViewBuilder<'c, 'a> {
     calls: &'c Calls<'a>,
     view: View,
-    /// Empty top-down, where a row has no path twice.
+    /// Empty in the top-down view, where recursion cannot count twice in a row.
     outermost: Vec<bool>,
     /// Empty in the other views.
     waited: Vec<[u64; Wait::EACH.len()]>,
@@ -117,16 +119,16 @@ impl<'a> Calls<'a> {
             View::TopDown => (Vec::new(), self.waited()),
             View::BottomUp | View::Flat => (self.outermost(), Vec::new()),
         };
-        let grower = Grower { calls: self, view, outermost, waited };
-        grower.list(&grower.grow(pruning), pruning.by[0])
+        let builder = ViewBuilder { calls: self, view, outermost, waited };
+        builder.list(&builder.grow(pruning), pruning.by[0])
     }
 }
 
-impl<'a> Grower<'_, 'a> {
+impl<'a> ViewBuilder<'_, 'a> {
     /// The first branch stands for the whole job.
     fn grow(&self, pruning: Pruning) -> Vec<Branch> {
         let mut all = vec![Branch { hot: By::EACH.map(|_| true), ..Branch::default() }];
-        // The bits of a number that is not negative sort as it does.
+        // The bits of a non-negative float sort in the same order as its value.
         let mut waiting = BinaryHeap::from([(0, Reverse(0))]);
         for _ in 0..=pruning.rows {
             let Some((_, Reverse(at))) = waiting.pop() else { break };
@@ -134,7 +136,7 @@ impl<'a> Grower<'_, 'a> {
             let level = if at == 0 { self.roots() } else { self.beneath(&members) };
             let mut level: Vec<_> = level.0.into_values().collect();
             level.retain(|branch| self.size(branch, pruning.by) > 0.0);
-            self.heat(&all[at], &mut level);
+            self.mark_hot_path(&all[at], &mut level);
             (all[at].shown, all[at].children) = (true, all.len()..all.len() + level.len());
             let depth = if at == 0 { 0 } else { all[at].depth + 1 };
             for branch in level {
@@ -161,12 +163,14 @@ impl<'a> Grower<'_, 'a> {
         by.iter().map(|by| self.share(weight, *by)).fold(0.0, f64::max)
     }
 
-    /// The hot path goes on to the largest row beneath, unless more ended in the row itself.
-    fn heat(&self, parent: &Branch, level: &mut [Branch]) {
-        let share =
-            |it: &Branch, by| self.share(self.view.leading(&it.inclusive, &it.exclusive), by);
+    /// The hot path continues to the largest child, unless more samples ended in the parent itself.
+    fn mark_hot_path(&self, parent: &Branch, level: &mut [Branch]) {
+        let share = |branch: &Branch, by| {
+            self.share(self.view.leading(&branch.inclusive, &branch.exclusive), by)
+        };
         for by in By::EACH.into_iter().filter(|by| parent.hot[*by as usize]) {
-            let rest = share(parent, by) - level.iter().map(|it| share(it, by)).sum::<f64>();
+            let rest =
+                share(parent, by) - level.iter().map(|branch| share(branch, by)).sum::<f64>();
             let largest =
                 level.iter_mut().rev().max_by(|a, b| share(a, by).total_cmp(&share(b, by)));
             if let Some(largest) = largest {
@@ -200,7 +204,7 @@ impl<'a> Grower<'_, 'a> {
         level
     }
 
-    /// A line that calls is no row of its own, which would double the depth.
+    /// A line that makes a call gets no row of its own, since that would double the depth.
     fn descend(&self, level: &mut Level, path: usize) {
         let calls = self.calls;
         if calls.frame(path).kind != FrameKind::Line {
@@ -214,7 +218,7 @@ impl<'a> Grower<'_, 'a> {
         }
     }
 
-    /// A function that calls itself is one step.
+    /// Direct recursion is shown as a single row.
     fn ascend(&self, level: &mut Level, path: usize, step: usize) {
         let (calls, mut callee) = (self.calls, step);
         for up in calls.upwards(step).skip(1).filter(|up| !is_inner(calls.frame(*up))) {
@@ -250,7 +254,7 @@ impl<'a> Grower<'_, 'a> {
         };
         let shown = |parent: &Branch| {
             let mut shown: Vec<_> =
-                all[parent.children.clone()].iter().rev().filter(|it| it.shown).collect();
+                all[parent.children.clone()].iter().rev().filter(|branch| branch.shown).collect();
             shown.sort_by_key(order);
             shown
         };

@@ -1,5 +1,6 @@
-//! Change points, bottom up: neighbouring stretches that are most alike are joined first (Ward's
-//! criterion), until each boundary that is left is both large and well clear of the noise.
+//! Finds change points from the bottom up. The neighbouring bins that are most alike are joined
+//! first (Ward's criterion), until each remaining boundary is both large and well clear of the
+//! noise.
 
 use std::array;
 
@@ -52,7 +53,7 @@ pub struct Noise {
     pub last: Moments,
     samples: u64,
     sum: Features,
-    /// The two largest steps are left out: in a short job they are a stage's start and end.
+    /// The two largest steps are left out, since in a short job they are a phase's start and end.
     largest: [[f64; 2]; COUNT],
 }
 
@@ -84,7 +85,7 @@ impl Noise {
 
 /// Joins bins until at most `most` are left.
 pub fn shorten(bins: &mut Vec<Bin>, most: usize, layouts: Layouts) {
-    while bins.len() > most && join_likest(bins, layouts, |_, _| true) {}
+    while bins.len() > most && join_most_alike(bins, layouts, |_, _| true) {}
 }
 
 /// Joins bins until each is a phase.
@@ -95,22 +96,22 @@ pub fn find_phases(bins: &mut Vec<Bin>, noise: &Noise, layouts: Layouts) {
             || moments.seconds < PHASE_SHARE * seconds
     };
     let is_one = |a: &Moments, b: &Moments| is_brief(a) || is_brief(b) || !noise.separates(a, b);
-    while join_likest(bins, layouts, is_one)
-        || bins.len() > MAX_PHASES && join_likest(bins, layouts, |_, _| true)
+    while join_most_alike(bins, layouts, is_one)
+        || bins.len() > MAX_PHASES && join_most_alike(bins, layouts, |_, _| true)
     {}
 }
 
-/// Says whether any two neighbours could be joined.
-fn join_likest(
+/// Joins the two neighbours that are most alike. Returns false if no two may be joined.
+fn join_most_alike(
     bins: &mut Vec<Bin>,
     layouts: Layouts,
     may_join: impl Fn(&Moments, &Moments) -> bool,
 ) -> bool {
     let pairs = bins.windows(2).map(|pair| (&pair[0].moments, &pair[1].moments));
-    let likest = (pairs.enumerate().filter(|(_, (a, b))| may_join(a, b)))
+    let closest = (pairs.enumerate().filter(|(_, (a, b))| may_join(a, b)))
         .map(|(at, (a, b))| (at, a.contrast(b).iter().sum::<f64>()))
         .min_by(|a, b| a.1.total_cmp(&b.1));
-    let Some((at, _)) = likest else { return false };
+    let Some((at, _)) = closest else { return false };
     let next = bins.remove(at + 1);
     bins[at].join(&next, layouts);
     true

@@ -1,7 +1,7 @@
-//! The few numbers by which one interval is told from another.
+//! The few numbers by which intervals are compared.
 //!
-//! They come from raw counts, as deriving metrics for every interval would cost far more. Each is
-//! scaled so that 1 is the least change that makes a new phase.
+//! The features come from raw counts, since deriving metrics for every interval would cost far
+//! more. Each is scaled so that 1 is the least change that makes a new phase.
 
 use crate::{
     analysis::{
@@ -14,7 +14,7 @@ use crate::{
 pub const COUNT: usize = 7;
 pub type Features = [f64; COUNT];
 
-/// Useful work and the time for it, by the names that we and perf count them under.
+/// The events that count useful work and the cycles or slots for it, under our names and perf's.
 const WORK: [&str; 7] = [
     "instructions",
     "inst_retired",
@@ -33,16 +33,16 @@ const CLOCK: [&str; 7] = [
     "slots",
     "topdown-total-slots",
 ];
-/// Added before a logarithm is taken, so that changes between next to nothing and nothing are small.
+/// These are added before a logarithm is taken, so that changes close to zero stay small.
 const FEW_CPUS: f64 = 0.5;
 const FEW_BYTES_PER_SECOND: f64 = 5e6;
-const LOW_PACE: f64 = 0.05;
+const LOW_IPC: f64 = 0.05;
 
-/// The cells that hold each ingredient.
+/// The columns that hold the counts from which the features are made.
 #[derive(Default)]
 pub struct FeatureColumns {
     cpu: Vec<usize>,
-    /// For a CPU, a disk, remote data and a lock.
+    /// The waits for a CPU, a disk, remote data and a lock.
     waits: [Vec<usize>; 4],
     disk_bytes: Vec<usize>,
     work: Vec<usize>,
@@ -74,18 +74,18 @@ impl FeatureColumns {
         counts.sum(&self.cpu) / 1e9
     }
 
-    /// `last` stands in for what was not counted this time.
+    /// A feature that was not counted in this interval keeps its value from `last`.
     pub fn features(&self, counts: &Counts, seconds: f64, last: &Features) -> Features {
         let cpus = self.cpu_seconds(counts) / seconds;
         let waits = self.waits.each_ref().map(|wait| counts.sum(wait) / 1e9 / seconds);
         let active = (cpus + waits.iter().sum::<f64>()).max(1.0);
         let [queue, disk, remote, lock] = waits.map(|wait| wait / active / WAIT_STEP);
         let bytes = counts.sum(&self.disk_bytes) / seconds / FEW_BYTES_PER_SECOND;
-        let pace = ((counts.sum(&self.work) / counts.sum(&self.clock) + LOW_PACE).ln()) / IPC_STEP;
-        // The pace of a job that hardly runs is that of its wake-ups.
-        let pace = if self.cpu.is_empty() { pace } else { pace * (cpus / FEW_CPUS).min(1.0) };
+        let ipc = ((counts.sum(&self.work) / counts.sum(&self.clock) + LOW_IPC).ln()) / IPC_STEP;
+        // The IPC of a job that hardly runs reflects only its wake-ups, so it gets less weight.
+        let ipc = if self.cpu.is_empty() { ipc } else { ipc * (cpus / FEW_CPUS).min(1.0) };
         let wanted = (cpus + waits[0] + FEW_CPUS).ln() / CPU_STEP;
-        let features = [wanted, queue, disk, remote, lock, bytes.ln_1p() / DISK_STEP, pace];
+        let features = [wanted, queue, disk, remote, lock, bytes.ln_1p() / DISK_STEP, ipc];
         std::array::from_fn(|at| if features[at].is_finite() { features[at] } else { last[at] })
     }
 }

@@ -1,7 +1,8 @@
 //! The stages of a job.
 //!
-//! Each job keeps a few dozen bins of exact sums. When they run out, the neighbours that are most
-//! alike are joined, so a sharp change keeps its place to the interval however long the job runs.
+//! Each job keeps a few dozen bins of exact sums. When the bins run out, the two neighbours that
+//! are most alike are joined. A sharp change therefore keeps its exact interval, however long the
+//! job runs.
 
 mod change;
 mod features;
@@ -22,9 +23,9 @@ use self::{
 use super::totals::{Counts, Layout, Layouts, NodeDelta, PackedCounts, Totals, whole_node};
 use crate::model::JobId;
 
-/// A job has at most so many bins of its current run, and as many of earlier runs.
-const BINS: usize = 48;
-/// Among more jobs than this, each has half as many.
+/// A job has at most this many bins for its current run, and as many for earlier runs.
+const MAX_BINS: usize = 48;
+/// With more live jobs than this, each job has half as many bins.
 const MANY_JOBS: usize = 256;
 
 /// Successive samples of one job.
@@ -36,7 +37,8 @@ pub struct Bin {
     moments: Moments,
     pub job: PackedCounts,
     pub node: PackedCounts,
-    /// The samples' own length, which a job that comes or goes does not fill.
+    /// The length of the samples, which is more than `length` if the job began or ended within
+    /// them.
     pub node_length: Duration,
     pub others_cpu_seconds: f64,
 }
@@ -61,18 +63,18 @@ struct History {
     noise: Noise,
 }
 
-/// What is kept of every job's course.
+/// The bins of every job.
 #[derive(Default)]
 pub struct Histories {
     jobs: BTreeMap<JobId, History>,
-    /// Those that have bins of the current run.
+    /// The jobs that have bins of the current run.
     open: BTreeSet<JobId>,
-    /// With the width of the layout that it was made for.
+    /// The columns of the features, and the width of the layout that they were found in.
     columns: (usize, FeatureColumns),
 }
 
 impl Histories {
-    /// Of all the jobs in `interval`. Call it before [`Self::add`].
+    /// The CPU time of all the jobs in `interval`. Call this before [`Self::add`].
     pub fn cpu_seconds(&mut self, interval: &Totals, layout: &Layout) -> f64 {
         if self.columns.0 != layout.width() {
             self.columns = (layout.width(), FeatureColumns::new(layout));
@@ -80,7 +82,8 @@ impl Histories {
         interval.jobs.values().map(|counts| self.columns.1.cpu_seconds(counts)).sum()
     }
 
-    /// `longer` gives the node's sums for a job whose reading stands for more than `interval`.
+    /// Adds a bin for each job. If a job's reading covers several intervals, `longer` gives the
+    /// node's sums over those.
     pub fn add(
         &mut self,
         interval: &Totals,
@@ -93,8 +96,11 @@ impl Histories {
         let (columns, end) = (&self.columns.1, interval.end);
         let whole = |places| whole_node(places, layouts.node).pack();
         let usual = (whole(&interval.node), interval.length, interval.cpu_seconds);
-        let most =
-            if self.open.len() > MANY_JOBS && layouts.job.has_elapsed() { BINS / 2 } else { BINS };
+        let most = if self.open.len() > MANY_JOBS && layouts.job.has_elapsed() {
+            MAX_BINS / 2
+        } else {
+            MAX_BINS
+        };
         for (job, counts) in &interval.jobs {
             let length = layouts.job.elapsed(counts).unwrap_or(interval.length);
             if length.is_zero() {
@@ -102,7 +108,9 @@ impl Histories {
             }
             let (node, node_length, all) = longer(*job).map_or_else(
                 || usual.clone(),
-                |own| (whole_node(&own.node, layouts.node).pack(), own.length, own.cpu_seconds),
+                |delta| {
+                    (whole_node(&delta.node, layouts.node).pack(), delta.length, delta.cpu_seconds)
+                },
             );
             let History { current, noise, .. } = self.jobs.entry(*job).or_default();
             if current.is_empty() {
@@ -127,14 +135,14 @@ impl Histories {
         }
     }
 
-    /// Keeps only the phases of the run so far.
+    /// Reduces the bins of every job in the current run to its phases.
     pub fn end_run(&mut self, layouts: Layouts) {
         while let Some(job) = self.open.pop_first() {
             self.condense(job, layouts);
         }
     }
 
-    /// Keeps only the phases of `job`.
+    /// Reduces the bins of `job` to its phases.
     pub fn condense(&mut self, job: JobId, layouts: Layouts) {
         self.open.remove(&job);
         let Some(History { earlier, current, noise }) = self.jobs.get_mut(&job) else { return };
@@ -142,7 +150,7 @@ impl Histories {
         change::find_phases(&mut bins, noise, layouts);
         earlier.extend(bins);
         earlier.sort_by_key(|bin| bin.start);
-        change::shorten(earlier, BINS, layouts);
+        change::shorten(earlier, MAX_BINS, layouts);
         earlier.shrink_to_fit();
     }
 

@@ -1,15 +1,15 @@
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::SignedDuration;
 use proptest::{collection::vec, prelude::*};
 
-use super::BINS;
+use super::MAX_BINS;
 use crate::{
     analysis::{
-        Accumulator, Bottleneck, Merge, Per, Phase, Report, Verdict,
+        Accumulator, Bottleneck, Per, Phase, Report, Verdict,
         example::{JOB, SECOND, group, header, job, reading, scheduler},
+        tests::{after, merged},
     },
-    catalog::Catalog,
     model::{Record, Sample, sched},
     testing::seeded,
 };
@@ -21,10 +21,6 @@ const READING: Stage = [0.1, 0.9, 0.0, 1.0];
 const FETCHING: Stage = [0.1, 0.0, 0.9, 1.0];
 const COMPUTING: Stage = [1.0, 0.0, 0.0, 2.0];
 const STALLING: Stage = [1.0, 0.0, 0.0, 0.5];
-
-fn catalog() -> Arc<Catalog> {
-    Arc::new(Catalog::builtin())
-}
 
 /// A run with a sample for each second that has a stage.
 #[expect(clippy::cast_possible_truncation, reason = "counts of about a billion")]
@@ -55,11 +51,7 @@ fn records(seconds: impl IntoIterator<Item = (i64, Stage)>) -> Vec<Record> {
 }
 
 fn run(seconds: impl IntoIterator<Item = (i64, Stage)>) -> Accumulator {
-    let mut run = Accumulator::new(Per::Job, catalog());
-    for record in &records(seconds) {
-        run.push(record);
-    }
-    run
+    after(Per::Job, &records(seconds))
 }
 
 fn ends(phases: &[Phase]) -> Vec<i64> {
@@ -122,7 +114,7 @@ fn a_long_run_keeps_few_bins_and_its_early_change_to_the_second() {
     let stage = |at: i64| if at < 317 { READING } else { COMPUTING };
     let wobble = |at: i64| [(at as f64).sin(); 4];
     let run = run((0..20_000).map(|at| (at, noisy(stage(at), wobble(at), 0.1))));
-    assert_eq!(run.histories.jobs[&JOB].current.len(), BINS);
+    assert_eq!(run.histories.jobs[&JOB].current.len(), MAX_BINS);
     let phases = run.summary().phases(JOB);
     assert_eq!(ends(&phases), [317, 20_000]);
     assert_eq!(phases[0].verdict.bottleneck, Bottleneck::IoLatency);
@@ -134,7 +126,7 @@ fn verdict_on(stages: &[(usize, Stage)]) -> Verdict {
 }
 
 #[test]
-fn the_limit_that_lasted_longest_speaks_for_a_job_of_several() {
+fn the_limit_that_lasted_longest_is_the_verdict_of_a_job_with_phases() {
     // The many readers of the longest phase outweigh everything else in the totals.
     let many_readers = [0.5, 20.0, 0.0, 1.0];
     let verdict = verdict_on(&[(25, FETCHING), (45, many_readers), (30, FETCHING)]);
@@ -163,18 +155,12 @@ fn phases_with_one_limit_leave_the_verdict_to_the_totals() {
 
 #[test]
 fn runs_in_any_order_give_the_phases_of_the_whole() {
-    let mut merge = Merge::new(Per::Job, catalog());
-    for first in [20, 0, 40] {
+    let merge = merged([20, 0, 40].map(|first| {
         let stage = |at| (at, if at < 30 { FETCHING } else { COMPUTING });
         let mut records = records((first..first + 20).map(stage));
-        let Record::Header(mut header) = records.remove(0) else { panic!() };
+        let Record::Header(header) = &mut records[0] else { panic!("no header") };
         header.start += SignedDuration::from_secs(first);
-        let mut loader =
-            merge.begin(&header, header.start + SignedDuration::from_secs(20), [].into());
-        for record in records {
-            loader.push(record);
-        }
-        loader.finish(true);
-    }
+        records
+    }));
     assert_eq!(ends(&merge.report().jobs[0].phases), [30, 60]);
 }

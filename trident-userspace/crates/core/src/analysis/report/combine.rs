@@ -1,4 +1,4 @@
-//! One set of figures from several: of different hosts, times or tools.
+//! Combines the figures of different hosts, times or tools into one set.
 
 use std::cell::Cell;
 
@@ -15,7 +15,7 @@ use crate::{
     model::{Total, Value},
 };
 
-/// Adds to `partial` the counters that were counted on only some of the hosts, or part of the time.
+/// Combines the pieces, and adds to `partial` the counters that only some of the pieces counted.
 pub fn combine<'a>(pieces: Vec<Piece<'a>>, partial: &mut IndexSet<&'a str>) -> Figures<'a> {
     match <[_; 1]>::try_from(pieces) {
         Ok([only]) => only.figures,
@@ -38,10 +38,8 @@ fn combine_several<'a>(pieces: &[Piece<'a>], partial: &mut IndexSet<&'a str>) ->
         |chosen: &mut dyn Iterator<Item = &Piece>| chosen.filter(|p| busy(p)).count() < wanted;
     let all = || pieces.iter().map(|piece| &piece.figures);
     let time = |get: fn(&Figures) -> Option<f64>| {
-        without_overlaps(pieces, |piece| get(&piece.figures))
-            .iter()
-            .map(|x| x.1)
-            .reduce(|a, b| a + b)
+        let times = without_overlaps(pieces, |piece| get(&piece.figures));
+        times.iter().map(|(_, time)| *time).reduce(|a, b| a + b)
     };
 
     let mut counters: IndexMap<&str, Counter> = IndexMap::new();
@@ -50,7 +48,7 @@ fn combine_several<'a>(pieces: &[Piece<'a>], partial: &mut IndexSet<&'a str>) ->
             let chosen = without_overlaps(pieces, |piece| {
                 piece.figures.counters.iter().find(|c| c.name == first.name && c.counted.is_ok())
             });
-            if !chosen.is_empty() && lacks(&mut chosen.iter().map(|x| x.0)) {
+            if !chosen.is_empty() && lacks(&mut chosen.iter().map(|(piece, _)| *piece)) {
                 partial.insert(first.name);
             }
             counter(&chosen).unwrap_or_else(|| first.clone())
@@ -63,7 +61,7 @@ fn combine_several<'a>(pieces: &[Piece<'a>], partial: &mut IndexSet<&'a str>) ->
                 piece.figures.gauges.iter().find(|gauge| gauge.name == first.name)?.level
             });
             let level = if first.peak {
-                chosen.iter().map(|x| x.1).reduce(f64::max)
+                chosen.iter().map(|(_, value)| *value).reduce(f64::max)
             } else {
                 mean(chosen.iter().map(|(piece, level)| (*level, piece.seconds)))
             };
@@ -81,7 +79,7 @@ fn combine_several<'a>(pieces: &[Piece<'a>], partial: &mut IndexSet<&'a str>) ->
                 _ => None,
             });
             match reason {
-                _ if lacks(&mut chosen.iter().map(|x| x.0)) => {
+                _ if lacks(&mut chosen.iter().map(|(piece, _)| *piece)) => {
                     Value::Estimated(number, "only some of the runs measured it".into())
                 }
                 Some(reason) => Value::Estimated(number, reason),
@@ -103,7 +101,7 @@ fn combine_several<'a>(pieces: &[Piece<'a>], partial: &mut IndexSet<&'a str>) ->
     }
 }
 
-/// Each group's times. Its values mean nothing across CPUs, and are left out.
+/// Sums each group's times. The values cannot be summed across CPU models, and are left out.
 fn coverage<'t>(totals: impl Iterator<Item = &'t Total>) -> Vec<Total> {
     let mut sums: IndexMap<_, Total> = IndexMap::new();
     for Total { group, span_ns, counted_ns, .. } in totals {
@@ -137,7 +135,7 @@ fn metric(name: &str, chosen: &[(&Piece, f64)]) -> Option<f64> {
     match quantity(metric, first) {
         Quantity::Share => weighted(weight),
         Quantity::Level => weighted(|piece| piece.seconds),
-        // Weighted by their divisors, ratios give the ratio of the sums: for IPC, by cycles.
+        // Ratios weighted by their divisors give the ratio of the sums. IPC is weighted by cycles.
         Quantity::Ratio => {
             (chosen.iter().map(|(piece, value)| Some((*value, divisor(name, piece)?))))
                 .collect::<Option<Vec<_>>>()
@@ -145,11 +143,11 @@ fn metric(name: &str, chosen: &[(&Piece, f64)]) -> Option<f64> {
         }
         Quantity::Rate => {
             let amount: f64 = chosen.iter().map(|(piece, rate)| rate * piece.seconds).sum();
-            Some(amount / covered_seconds(chosen.iter().map(|x| x.0)))
+            Some(amount / covered_seconds(chosen.iter().map(|(piece, _)| *piece)))
                 .filter(|rate| rate.is_finite())
         }
-        Quantity::Amount => Some(chosen.iter().map(|x| x.1).sum()),
-        Quantity::Highest => chosen.iter().map(|x| x.1).reduce(f64::max),
+        Quantity::Amount => Some(chosen.iter().map(|(_, value)| *value).sum()),
+        Quantity::Highest => chosen.iter().map(|(_, value)| *value).reduce(f64::max),
     }
 }
 
@@ -162,7 +160,7 @@ enum Quantity {
     Highest,
 }
 
-/// What kind of quantity a formula gives, from what it asks for.
+/// Infers what kind of quantity a metric is from the events and constants that its formula uses.
 fn quantity(metric: &Metric, piece: &Piece) -> Quantity {
     match metric.combine {
         Some(Combine::Sum) => return Quantity::Rate,
@@ -191,26 +189,26 @@ fn quantity(metric: &Metric, piece: &Piece) -> Quantity {
 fn divisor(name: &str, piece: &Piece) -> Option<f64> {
     let Piece { table, figures, .. } = piece;
     let event = |event| {
-        let is_it = |name: &str| name.split(':').next().and_then(|n| table.id(n)) == Some(event);
-        let count = figures.counters.iter().filter(|c| is_it(c.name)).find_map(Counter::best);
-        count.map(Amount::number).or_else(|| figures.gauges.iter().find(|g| is_it(g.name))?.level)
+        let matches = |name: &str| name.split(':').next().and_then(|n| table.id(n)) == Some(event);
+        let count = figures.counters.iter().filter(|c| matches(c.name)).find_map(Counter::best);
+        count.map(Amount::number).or_else(|| figures.gauges.iter().find(|g| matches(g.name))?.level)
     };
     let constant = |name: &str| {
         if name == "seconds" { Some(piece.seconds) } else { table.constant(name, piece.host) }
     };
-    // Of a job's and the node's metric of this name, only one finds its series.
+    // If a job's metric and the node's share this name, only one of them finds its series.
     table.metrics.iter().filter(|metric| &*metric.name == name).find_map(|metric| {
         let Formula::Binary(Operator::Divide, operands) = &metric.formula else { return None };
         Some(operands[1].evaluate(Inputs { constant: &constant, event: &event }).ok()?.value)
     })
 }
 
-/// A job's CPU time; for the node, or where that is not known, the time that passed.
+/// A piece's weight is the job's CPU time, or the elapsed time if there is no CPU time.
 fn weight(piece: &Piece) -> f64 {
     piece.figures.cpu_seconds.unwrap_or(piece.seconds)
 }
 
-/// Of values with their weights. If nothing has weight, all count alike.
+/// The weighted mean of pairs of a value and a weight. If all weights are zero, the plain mean.
 fn mean(values: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
     let (mut weighted, mut weights, mut plain, mut count) = (0.0, 0.0, 0.0, 0.0);
     for (value, weight) in values {

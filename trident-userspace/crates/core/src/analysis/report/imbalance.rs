@@ -7,12 +7,12 @@ use super::HostReport;
 
 #[derive(Debug, Serialize)]
 pub struct Imbalance<'a> {
-    /// Of CPU time: 1 is even.
+    /// The largest CPU time over the mean. 1 is even.
     pub max_over_mean: Option<f64>,
     /// The host that needed the most CPU time, for which the others may have waited.
     pub slowest_host: Option<&'a str>,
     pub idlest_host: Option<&'a str>,
-    /// For every figure that at least two hosts measured.
+    /// The spread of every figure that at least two hosts measured.
     pub figures: IndexMap<&'a str, Spread<'a>>,
 }
 

@@ -19,10 +19,10 @@ use crate::{
         merge::{Identity, Segment, Spans},
         metrics::Figures,
         mpi::MpiReport,
-        paths::Overview,
+        paths::{Overview, places_sentence},
         run::Summary,
         totals::{Counts, Key},
-        verdict::{Case, Phase},
+        verdict::{Facts, Phase},
     },
     model::{Job, JobId, Profile},
 };
@@ -127,7 +127,7 @@ impl<'a> JobBuilder<'a, '_> {
         let (seconds, (host_count, host_seconds)) = (whole_seconds(&pieces), host_time(&pieces));
         let phases = self.phases(&pieces);
         let figures = combine(pieces, partial);
-        let case = Case {
+        let facts = Facts {
             job: &figures,
             node: self.node,
             seconds: host_seconds,
@@ -142,7 +142,7 @@ impl<'a> JobBuilder<'a, '_> {
             began_earlier: self.began_earlier,
             end: self.end,
             seconds,
-            verdict: case.verdict(&phases),
+            verdict: facts.verdict(&phases),
             figures,
             phases,
             parts: self.parts(),
@@ -167,7 +167,7 @@ impl<'a> JobBuilder<'a, '_> {
         sources.iter().map(|run| (run.summary, run.job.id)).collect()
     }
 
-    /// A merge joins the parts of one name, on whichever hosts they ran. A live run keeps them apart.
+    /// A merge joins the parts of one name, whatever their hosts. A live run keeps them apart.
     fn parts(&self) -> Vec<PartReport<'a>> {
         if self.runs.iter().all(|run| run.summary.totals.parts_of(run.job.id).next().is_none()) {
             return Vec::new();
@@ -185,8 +185,8 @@ impl<'a> JobBuilder<'a, '_> {
             let figures = combine(pieces, &mut IndexSet::new());
             // Only the whole job is judged on whether it uses the CPUs that it asked for.
             let (job, node) = (&figures, self.node);
-            let case = Case { job, node, seconds, hosts, node_cpus: 0, others_cpu_seconds: 0.0 };
-            PartReport { part, seconds: part_seconds, verdict: case.verdict(&[]), figures }
+            let facts = Facts { job, node, seconds, hosts, node_cpus: 0, others_cpu_seconds: 0.0 };
+            PartReport { part, seconds: part_seconds, verdict: facts.verdict(&[]), figures }
         };
         parts.into_values().map(report).collect()
     }
@@ -221,9 +221,7 @@ impl<'a> JobReport<'a> {
     /// Adds the overview of the job's call stacks, and names their top places in the verdict.
     pub(super) fn with_overview(mut self) -> Self {
         if let Some(calls) = self.calls() {
-            if let Some(places) =
-                crate::analysis::paths::places_sentence(&calls, self.verdict.bottleneck)
-            {
+            if let Some(places) = places_sentence(&calls, self.verdict.bottleneck) {
                 self.verdict = self.verdict.with(places);
             }
             self.overview = Some(Overview::of(&calls));
@@ -234,7 +232,7 @@ impl<'a> JobReport<'a> {
     /// Adds the job's MPI figures, and corrects its verdicts for the time inside MPI.
     pub(super) fn with_mpi(mut self, mpi: Option<MpiReport<'a>>) -> Self {
         if let Some(mpi) = &mpi {
-            self.verdict = self.verdict.beside_mpi(mpi, self.seconds, self.figures.cpu_seconds);
+            self.verdict = self.verdict.with_mpi_wait(mpi, self.seconds, self.figures.cpu_seconds);
         }
         if self.verdict.is_about_mpi() {
             self.phases.iter_mut().for_each(|phase| phase.verdict.doubt_efficiency());

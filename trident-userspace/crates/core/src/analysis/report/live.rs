@@ -71,7 +71,7 @@ impl<'a> Summary<'a> {
         self.totals.jobs.len()
     }
 
-    /// A report of at most so many jobs: those that kept the most CPUs busy.
+    /// A report of the `most` jobs that kept the most CPUs busy.
     pub fn busiest(self, most: usize) -> Report<'a> {
         let busy = |id: &JobId| {
             let used = self.run.job_layout.seconds(&self.totals.jobs[id], sched::CPU_TIME);
@@ -96,10 +96,10 @@ impl<'a> From<Summary<'a>> for Report<'a> {
 }
 
 impl Accumulator {
-    /// Reports on one job for its owner, with the node's figures while the job was there. The result
+    /// Reports on one job for its owner, with the node's figures during its lifetime. The result
     /// is `None` before the job's first sample, and from the first sample after its end.
     pub fn job_report(&self, id: JobId) -> Option<Report<'_>> {
-        let (job, [first, last]) = (self.table.jobs.get(&id)?, self.job_snapshots.get(&id)?);
+        let (job, [first, last]) = self.live_job(id)?;
         let (summary, mut report) = self.between(first, last);
         let mut job_report = summary.job_report(job, &report.node);
         job_report.end = job_report.end.min(last.end);
@@ -112,7 +112,7 @@ impl Accumulator {
 
     /// The bottleneck that [`Self::job_report`] would give, at less cost.
     pub fn bottleneck(&self, id: JobId) -> Option<Bottleneck> {
-        let (job, [first, last]) = (self.table.jobs.get(&id)?, self.job_snapshots.get(&id)?);
+        let (job, [first, last]) = self.live_job(id)?;
         let (summary, report) = self.between(first, last);
         Some(summary.build_job(job, &report.node).verdict.bottleneck)
     }

@@ -74,7 +74,7 @@ impl Merge {
             }
         }
         let seen_twice = |runs: &Runs| runs.windows(2).any(|pair| pair[0].0.coincides(pair[1].0));
-        report.notes.extend(self.notes.iter().chain(&self.profiles.notes).cloned());
+        report.notes.extend(self.notes.iter().chain(&self.details.notes).cloned());
         report.notes.extend(merge_notes(&partial, jobs.values().any(seen_twice)));
         report
     }
@@ -98,7 +98,7 @@ impl Merge {
             life: [first.job.start, last.job.end],
             began_earlier: presence.began_earlier,
             end: last.spans().end().unwrap_or(runs[0].summary.end()),
-            profile: self.profiles.of(&presence.identity),
+            profile: self.details.profile(&presence.identity),
             has_many_hosts: self.segments.len() > 1,
             lists_tasks: self.lists_tasks(),
         };
@@ -109,7 +109,7 @@ impl Merge {
             let best = of_host.min_by_key(|segment| segment.is_imported());
             best.map_or(runs[0].summary.host(), |segment| &segment.header.host)
         };
-        let calls = self.mpi.of(&presence.identity);
+        let calls = self.details.calls(&presence.identity);
         let mpi = calls.map(|calls| mpi::report(calls, &self.catalog, host));
         if has_overview { report.with_overview() } else { report }.with_mpi(mpi)
     }

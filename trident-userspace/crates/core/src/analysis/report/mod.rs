@@ -36,7 +36,7 @@ pub struct Report<'a> {
     pub hosts: Vec<&'a Host>,
     pub jobs: Vec<JobReport<'a>>,
     pub node: Figures<'a>,
-    /// Each with the name of its host.
+    /// The sockets, PCIe stacks and devices, each with the name of its host.
     pub places: Vec<(&'a str, Place, Figures<'a>)>,
     /// The metrics that the user declared.
     pub own_metrics: Vec<&'a Metric>,
@@ -51,30 +51,30 @@ pub struct Report<'a> {
 
 pub struct JobReport<'a> {
     pub job: &'a Job,
-    /// What joined its runs. `None` in a live report.
+    /// What identifies the job across runs. `None` in a live report.
     pub identity: Option<&'a Identity>,
-    /// Its own start and end, over all its hosts, where they were seen.
+    /// The job's start and end over all its hosts, if they were seen.
     pub life: [Option<Timestamp>; 2],
-    /// It was there before the collector, so its counts start at the run's start.
+    /// The job began before the collector did, so its counts begin at the run's start.
     pub began_earlier: bool,
-    /// The end of its counts.
+    /// When the job's counts end.
     pub end: Timestamp,
-    /// The time that it lived while it was counted, or else that of the runs that it was in.
+    /// The time that the job lived while it was counted, or else the length of its runs.
     pub seconds: f64,
     pub figures: Figures<'a>,
     pub verdict: Verdict,
-    /// In the order of time, host by host. A steady job has one, and an interval none.
+    /// Sorted by host and then by time. A steady job has one phase, and an interval has none.
     pub phases: Vec<Phase<'a>>,
-    /// They add up to the job, if it has any.
+    /// Empty for a job without parts. Otherwise the entries add up to the job.
     pub parts: Vec<PartReport<'a>>,
     /// Empty if the report is of one host.
     pub hosts: Vec<HostReport<'a>>,
-    /// Its call paths, over all its runs and hosts. An interval has none.
+    /// The job's call stacks, over all its runs and hosts. An interval has none.
     pub profile: Option<&'a Profile>,
     pub overview: Option<Overview<'a>>,
-    /// If it was watched with `--mpi`. An interval has none.
+    /// Set if the job was watched with `--mpi`, except in the report of an interval.
     pub mpi: Option<MpiReport<'a>>,
-    /// What gives its call paths their metrics. `None` if it ran on CPUs that differ.
+    /// The formulas for the metrics of call stacks. `None` if the job ran on different CPU models.
     formulas: Option<(&'a Catalog, &'a Host)>,
     task_sources: Vec<(Summary<'a>, JobId)>,
 }
@@ -94,7 +94,7 @@ pub struct HostReport<'a> {
 }
 
 impl<'a> JobReport<'a> {
-    /// The busiest first, each with the summary that has its host and derives its figures.
+    /// The job's tasks, the busiest first. Each comes with the summary that derives its figures.
     pub fn tasks(&self) -> Vec<(Summary<'a>, &'a TaskRow)> {
         let rows = |&(summary, job): &(Summary<'a>, JobId)| {
             summary.tasks(job).into_iter().map(move |row| (summary, row))
@@ -112,7 +112,8 @@ impl<'a> JobReport<'a> {
 }
 
 impl<'a> Report<'a> {
-    /// Of one job, with its [busiest tasks](Accumulator::busiest_tasks) in place of all.
+    /// Makes a single job's report list the job's [busiest
+    /// tasks](super::Accumulator::busiest_tasks).
     pub fn listing(mut self, tasks: &'a Rows) -> Self {
         for (summary, _) in self.jobs.iter_mut().flat_map(|job| &mut job.task_sources) {
             summary.rows = tasks;
@@ -124,7 +125,7 @@ impl<'a> Report<'a> {
         self.hosts.len() > 1
     }
 
-    /// Asks what network each MPI job needs if a rank runs so many instructions a second.
+    /// Sets the instructions a second of each rank, from which the network that it needs follows.
     pub fn set_processor_speed(&mut self, speed: f64) {
         for mpi in self.jobs.iter_mut().filter_map(|job| job.mpi.as_mut()) {
             mpi.processor_speed = Some(speed);

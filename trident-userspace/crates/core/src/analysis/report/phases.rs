@@ -8,7 +8,7 @@ use crate::{
         phases::Bin,
         run::Summary,
         totals::Counts,
-        verdict::{Case, Phase},
+        verdict::{Facts, Phase},
     },
     model::{JobId, Place},
 };
@@ -20,7 +20,7 @@ impl<'a> Summary<'a> {
     }
 
     /// The CPU time of the other jobs while `job` was there.
-    pub(super) fn others_cpu_seconds(self, job: JobId) -> f64 {
+    pub(crate) fn others_cpu_seconds(self, job: JobId) -> f64 {
         if self.hides_other_jobs {
             return 0.0;
         }
@@ -33,7 +33,7 @@ impl<'a> Summary<'a> {
             * if share.is_finite() { share } else { 1.0 }
     }
 
-    /// The node's figures while `job` was there, if it has a time of its own and a history.
+    /// The node's figures during the job's lifetime, if the job has an elapsed time and a history.
     pub(super) fn node_during(self, job: JobId) -> Option<Figures<'a>> {
         self.run.job_layout.elapsed(&self.totals.jobs[&job])?;
         let (mut counts, mut length) = (Counts::default(), Duration::ZERO);
@@ -49,7 +49,7 @@ impl<'a> Summary<'a> {
         let node = Self { length: bin.node_length, ..self }.node_of(&places);
         let summary = Self { length: bin.length, ..self };
         let figures = summary.figures_with_node(&bin.job.unpack(), || node.metrics.clone());
-        let case = Case {
+        let facts = Facts {
             job: &figures,
             node: &node,
             others_cpu_seconds: if self.hides_other_jobs { 0.0 } else { bin.others_cpu_seconds },
@@ -70,8 +70,8 @@ impl<'a> Summary<'a> {
             end,
             seconds: summary.seconds(),
             cpu_seconds: figures.cpu_seconds,
-            verdict: case.verdict(&[]),
-            finding: case.finding(),
+            verdict: facts.verdict(&[]),
+            finding: facts.finding(),
         }
     }
 }

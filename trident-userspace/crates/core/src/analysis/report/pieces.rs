@@ -34,8 +34,8 @@ pub fn by_host<'p, 'a>(pieces: &'p [Piece<'a>]) -> impl Iterator<Item = &'p [Pie
     pieces.chunk_by(|a, b| a.host.name == b.host.name)
 }
 
-/// The pieces that have a figure, each with it. Of those that saw one lane of a host at one time,
-/// only the first counts. A host's pieces must be neighbours.
+/// Pairs each piece that has a figure with that figure. If several pieces saw one process set of a
+/// host at the same time, only the first is kept. The pieces of a host must be next to each other.
 pub fn without_overlaps<'p, 'a, T>(
     pieces: &'p [Piece<'a>],
     figure: impl Fn(&'p Piece<'a>) -> Option<T>,
@@ -62,7 +62,8 @@ pub fn covered_seconds<'p, 'a: 'p>(pieces: impl Iterator<Item = &'p Piece<'a>>) 
     }
 }
 
-/// The time that goes with the job's CPU time, which a longer trace beside it must not dilute.
+/// The time over which the job's CPU time was measured. A longer trace without CPU time must not
+/// dilute the job's rates.
 pub fn job_seconds(pieces: &[Piece]) -> f64 {
     match without_overlaps(pieces, |piece| piece.figures.cpu_seconds) {
         timed if timed.is_empty() => covered_seconds(pieces.iter()),
@@ -70,7 +71,7 @@ pub fn job_seconds(pieces: &[Piece]) -> f64 {
     }
 }
 
-/// That time, and the time of the runs that measured no CPU time and ran beside none that did.
+/// The same time, plus that of the runs without CPU time that overlap no run with it.
 pub fn whole_seconds(pieces: &[Piece]) -> f64 {
     if let [only] = pieces {
         return only.seconds;

@@ -15,13 +15,13 @@ use crate::{
 
 type ByName = indexmap::IndexMap<Arc<str>, Reason, foldhash::fast::FixedState>;
 
-/// Gathered while an output goes through a summary, so that no figure is derived twice.
+/// An output fills this in while it goes through a report, so that no figure is derived twice.
 #[derive(Debug, Serialize)]
 pub struct Quality<'a> {
     pub notes: &'a [Note],
-    /// For each name that is not measured somewhere, the first reason met.
+    /// For each figure that is absent somewhere, the first reason that was found.
     pub absent: ByName,
-    /// Likewise for each name that is estimated somewhere.
+    /// The same for each figure that is estimated somewhere.
     pub estimated: ByName,
     pub coverage: Vec<GroupTime<'a>>,
     pub overflow: Vec<Overflow<'a>>,

@@ -12,7 +12,7 @@ pub fn has_several_sets(pieces: &[Piece]) -> bool {
     pieces.iter().any(|piece| piece.process_set > 0)
 }
 
-/// Corrects the combined metrics that take each piece for a host of its own.
+/// Corrects the metrics that were combined as if each piece were a host of its own.
 pub fn correct(pieces: &[Piece], metrics: &mut Metrics) {
     let mut estimate = |name: &str, number: Option<f64>, reason: &'static str| {
         if let Some((value, number)) = metrics.get_mut(name).zip(number) {
@@ -21,7 +21,8 @@ pub fn correct(pieces: &[Piece], metrics: &mut Metrics) {
     };
 
     for name in ["memory_peak_bytes", "memory_peak_max_bytes"] {
-        let highest = by_host(pieces).filter_map(|own| sum_of_peaks(own, name)).reduce(f64::max);
+        let highest =
+            by_host(pieces).filter_map(|of_host| sum_of_peaks(of_host, name)).reduce(f64::max);
         estimate(name, highest, SUMMED_PEAKS);
     }
     let allocated: f64 = by_host(pieces).map(allocated_cpu_seconds).sum();
@@ -42,7 +43,7 @@ fn sum_of_peaks(of_host: &[Piece], name: &str) -> Option<f64> {
     peaks.into_values().reduce(|sum, peak| sum + peak)
 }
 
-/// Commands that may each run anywhere have the host once between them.
+/// Commands that may each run on any CPU share the host, so the sum is capped at its CPUs.
 fn allocated_cpu_seconds(of_host: &[Piece]) -> f64 {
     let each = without_overlaps(of_host, |piece| piece.figures.number("cpus_allocated"));
     let sum: f64 = each.iter().map(|(piece, cpus)| cpus * piece.seconds).sum();

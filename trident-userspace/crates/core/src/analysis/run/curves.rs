@@ -13,11 +13,11 @@ use crate::{
     model::{Header, Job, JobId, Record, Sample, usage},
 };
 
-/// A shorter hole between two samples is the rounding of stored times, or the clock's slew.
-const SEAM: SignedDuration = SignedDuration::from_millis(50);
-/// Runs number their jobs differently.
+/// A shorter hole between two samples comes from rounding stored times, or from the clock's slew.
+const MAX_JITTER: SignedDuration = SignedDuration::from_millis(50);
+/// The followed job gets this id, since each run numbers its jobs differently.
 const JOB: JobId = JobId(0);
-/// More than a quiet job sits out.
+/// No quiet job is left out of so many samples in a row.
 const MAX_SKIPPED: usize = 64;
 
 /// For each name that has a value anywhere, its value at each point.
@@ -26,11 +26,11 @@ pub type Columns = IndexMap<String, Vec<Option<f64>>>;
 pub struct Point {
     pub start: Timestamp,
     pub end: Timestamp,
-    /// The time that was measured: less than from start to end if it spans a short gap.
+    /// The time that was measured. It is less than `end - start` if the point spans a short gap.
     pub seconds: f64,
 }
 
-/// One job and its node, or a node alone, through runs that come in the order of time.
+/// The curves of one job and its node, or of a node alone. Runs must come in the order of time.
 pub struct Curves {
     pub points: Vec<Point>,
     pub job: Columns,
@@ -62,7 +62,7 @@ impl Curves {
         }
     }
 
-    /// Takes the records of runs that were read for one job at most.
+    /// Takes the records of runs that were filtered to at most one job.
     pub fn push(&mut self, record: Record) {
         match record {
             Record::Header(header) => {
@@ -96,7 +96,7 @@ impl Curves {
         self.points.push(Point { seconds: summary.job_seconds(JOB), ..point });
     }
 
-    /// All the points as one, with the gaps and markers.
+    /// The summary of all the points together, with the gaps and markers.
     pub fn whole(&self) -> Summary<'_> {
         self.whole.summary()
     }
@@ -114,21 +114,23 @@ impl Curves {
             self.skipped.drain(..usize::from(self.skipped.len() == MAX_SKIPPED));
             return self.skipped.push_back(sample);
         }
-        let own = sample.jobs.iter().filter_map(|(_, readings)| usage::elapsed(readings));
-        let length = own.reduce(|a, b| a + b).unwrap_or(sample.length);
+        let elapsed = sample.jobs.iter().filter_map(|(_, readings)| usage::elapsed(readings));
+        let length = elapsed.reduce(|a, b| a + b).unwrap_or(sample.length);
         let end = self.ended.map_or(sample.end, |ended| ended.min(sample.end));
         let Ok(mut start) = end.checked_sub(length) else { return };
-        for earlier in self.skipped.drain(..).filter(|own| own.end.duration_since(start) > SEAM) {
+        for earlier in
+            self.skipped.drain(..).filter(|skipped| skipped.end.duration_since(start) > MAX_JITTER)
+        {
             sample.length += earlier.length;
             sample.node.extend(earlier.node);
         }
         if let Some(last) = self.bin.as_ref().map(|(point, _)| point).or(self.points.last()) {
             let hole = start.duration_since(last.end);
-            // A copy of a run, or a second collector, tells of the same time again.
+            // A copy of a run, or a second collector, covers the same time again and is skipped.
             if end.duration_since(last.end) <= end.duration_since(start) / 2 {
                 return;
             }
-            if hole <= SEAM {
+            if hole <= MAX_JITTER {
                 start = last.end;
             } else if hole > self.width / 2 {
                 self.close_bin();
@@ -139,7 +141,7 @@ impl Curves {
         self.whole.push(&record);
         let (point, sums) = self.bin.get_or_insert_with(|| {
             let mut sums = Accumulator::new(Per::Job, self.whole.catalog.clone());
-            let header = self.header.clone().map(|own| Record::Header(own.into()));
+            let header = self.header.clone().map(|header| Record::Header(header.into()));
             let job = self.followed.clone().map(Record::Job);
             header.iter().chain(&job).for_each(|record| sums.push(record));
             (Point { start, end, seconds: 0.0 }, sums)
@@ -152,7 +154,7 @@ impl Curves {
     }
 }
 
-/// Adds a value to each column, which has `length` so far.
+/// Appends one value to each column. The columns have `length` values so far.
 fn extend(columns: &mut Columns, length: usize, figures: Option<&Figures>) {
     if let Some(figures) = figures {
         let times = [

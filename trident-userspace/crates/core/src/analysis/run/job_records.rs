@@ -1,31 +1,28 @@
-//! One job alone, for its owner: nothing here tells of any other job.
+//! One job's data alone, for its owner. Nothing here reveals anything of another job.
 
 use jiff::Timestamp;
 
 use super::{Accumulator, began_earlier, recent::LASTING};
 use crate::{
-    analysis::totals::{Counts, Key, Rows, Snapshot, Timeline},
+    analysis::totals::{Counts, Key, Rows, Snapshot, Timeline, Totals},
     model::{Gap, Header, Job, JobId, Note, Record, Sample, Task, TaskId, TaskKind, TaskSample},
 };
 
-/// More than the largest nodes have ranks, and about a megabyte of JSON.
+/// The largest nodes have fewer ranks than this, and so many tasks take about a megabyte of JSON.
 const MAX_TASKS: usize = 500;
 
 impl Accumulator {
-    /// A bounded number of rows that add up to the job.
+    /// The job's busiest tasks and a bucket for the others, which together add up to the job.
     pub fn busiest_tasks(&self, job: JobId) -> Rows {
         self.table.tasks.busiest(job, MAX_TASKS, &self.job_layout)
     }
 
-    /// A job's report as a whole run, in steps of one interval or more. Empty where [`Self::job_report`]
-    /// is `None`, and unless it was made [with timelines](Self::with_timelines).
+    /// The job as the records of a whole run, in steps of one interval or more. The result is empty
+    /// if [`Self::job_report`] is `None`, or without [`Self::with_timelines`].
     pub fn job_records(&self, id: JobId) -> Vec<Record> {
-        let (Some(job), Some([first, last]), Some(downsampled), Some(header)) = (
-            self.table.jobs.get(&id),
-            self.job_snapshots.get(&id),
-            &self.downsampled,
-            &self.header,
-        ) else {
+        let (Some((job, [first, last])), Some(downsampled), Some(header)) =
+            (self.live_job(id), &self.downsampled, &self.header)
+        else {
             return Vec::new();
         };
         let own_start = job.start.filter(|_| !began_earlier(job, header.start));
@@ -46,9 +43,9 @@ impl Accumulator {
             before = snapshot;
         }
         self.job_tasks(id, last.end, &mut records);
-        records
-            .extend(self.totals.profiles.get(&id).cloned().map(|own| Record::Profile(own.into())));
-        records.extend(self.totals.mpi.get(&id).cloned().map(|own| Record::MpiCalls(own.into())));
+        let Totals { profiles, mpi, .. } = &self.totals;
+        records.extend(profiles.get(&id).cloned().map(|sum| Record::Profile(sum.into())));
+        records.extend(mpi.get(&id).cloned().map(|sum| Record::MpiCalls(sum.into())));
         let ended = all.into_iter().rev().filter(|job| job.end.is_some());
         records.extend(ended.cloned().map(Record::Job));
         records
@@ -66,14 +63,14 @@ impl Accumulator {
         let (jobs, parts) = rows.partition(|(id, _)| *id == job);
         let node = node_delta.node.into_iter().map(|(place, counts)| {
             let mut readings = self.node_layout.readings(&counts);
-            readings.retain(|own| own.span_ns > 0 || own.values.iter().any(|value| *value != 0));
+            readings.retain(|read| read.span_ns > 0 || read.values.iter().any(|value| *value != 0));
             (place, readings)
         });
         let node = node.collect();
         Sample { end: end.end, length: node_delta.length, jobs, parts, node, ..Sample::default() }
     }
 
-    /// Each listed row as one task, and their totals in a sample of no length.
+    /// Announces each listed row as one task, and adds their totals as a sample of zero length.
     fn job_tasks(&self, job: JobId, end: Timestamp, records: &mut Vec<Record>) {
         let mut sample = Sample { end, ..Sample::default() };
         for (id, ((_, key), row)) in (1..).map(TaskId).zip(&self.busiest_tasks(job)) {

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use jiff::Timestamp;
 
 use crate::{
-    analysis::totals::{MAX_EXITED_TASKS, Per, Tasks},
+    analysis::totals::{Per, Tasks},
     model::{Job, JobId},
 };
 
+#[derive(Default)]
 pub struct JobTable {
     /// The live jobs, and the ended ones that the summary still lists.
     pub jobs: BTreeMap<JobId, Job>,
@@ -27,15 +28,7 @@ pub struct JobTable {
 
 impl JobTable {
     pub fn new(per: Per) -> Self {
-        Self {
-            jobs: BTreeMap::new(),
-            parts: BTreeMap::new(),
-            live_parts: HashMap::new(),
-            tasks: Tasks::new(per, MAX_EXITED_TASKS),
-            ended: VecDeque::new(),
-            newly_ended: 0,
-            with_ended_part: BTreeSet::new(),
-        }
+        Self { tasks: Tasks::new(per), ..Self::default() }
     }
 
     /// Lists a job or part as live, or replaces what was known of it.
@@ -67,8 +60,8 @@ impl JobTable {
     }
 }
 
-/// Whether a job that was found in a cgroup was there before a run's `start`.
+/// Whether a job that was found in a cgroup already existed at a run's `start`.
 pub fn began_earlier(job: &Job, start: Timestamp) -> bool {
     job.cgroup.is_some()
-        && job.start.is_none_or(|own| own.as_millisecond() < start.as_millisecond())
+        && job.start.is_none_or(|began| began.as_millisecond() < start.as_millisecond())
 }

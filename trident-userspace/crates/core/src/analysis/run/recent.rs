@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crate::model::{Gap, Marker, Note, NoteCode, Record};
 
-/// The notes after the header that concern a job: those that hold from then on, and those that
-/// tell of one moment. Others are about the collector's own outputs.
+/// Of the notes after the header, these concern jobs: lasting notes hold from then on, and passing
+/// notes describe one moment. All other notes are about the collector's own outputs.
 pub const LASTING: [NoteCode; 2] = [NoteCode::SharedCounters, NoteCode::CpuUncounted];
 const PASSING: [NoteCode; 3] = [NoteCode::Overflow, NoteCode::CgroupOverflow, NoteCode::CpuHotplug];
 const MAX_EVENTS: usize = 1000;
 
-/// What has happened lately, each with the number of samples before it.
+/// Each note is kept with the number of samples before it.
 #[derive(Default)]
 pub struct RecentEvents {
     pub notes: BTreeMap<NoteCode, (u64, Note)>,
@@ -26,7 +26,7 @@ impl RecentEvents {
         }
         match record {
             Record::Gap(gap) => match self.gaps.back_mut() {
-                Some(last) if last.goes_on_in(gap) => last.end = gap.end,
+                Some(last) if last.is_continued_by(gap) => last.end = gap.end,
                 _ => keep(&mut self.gaps, gap),
             },
             Record::Marker(marker) => keep(&mut self.markers, marker),

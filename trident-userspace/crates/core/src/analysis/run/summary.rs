@@ -27,9 +27,9 @@ pub struct Summary<'a> {
     pub(crate) rows: &'a Rows,
     /// `None` for a single interval.
     pub(crate) histories: Option<&'a Histories>,
-    /// The time that rates refer to, but for those of a job that has a time of its own.
+    /// The time that rates refer to, unless a job has an elapsed time of its own.
     pub(crate) length: Duration,
-    /// Whether it must tell nothing of one job to another.
+    /// Set for a report to a job's owner, which must reveal nothing of other jobs.
     pub(crate) hides_other_jobs: bool,
     /// How many exited tasks are listed only as part of a bucket.
     pub(crate) folded: u64,
@@ -38,15 +38,8 @@ pub struct Summary<'a> {
 impl Accumulator {
     /// The latest sample alone.
     pub fn interval(&self) -> Summary<'_> {
-        let (totals, rows) = (&self.interval, &self.interval_tasks);
-        Summary {
-            totals,
-            rows,
-            histories: None,
-            length: totals.length,
-            folded: 0,
-            ..self.summary()
-        }
+        let (totals, rows, length) = (&self.interval, &self.interval_tasks, self.interval.length);
+        Summary { totals, rows, histories: None, length, folded: 0, ..self.summary() }
     }
 
     /// Every sample so far.
@@ -123,7 +116,8 @@ impl<'a> Summary<'a> {
         figures
     }
 
-    /// The node's figures. One that lacks for want of a PMU says so, rather than name an event.
+    /// The node's figures. If a metric is absent because a PMU is missing, its reason names the PMU
+    /// instead of an event.
     pub fn explained_node(self) -> Figures<'a> {
         self.explain(self.node())
     }
@@ -137,7 +131,7 @@ impl<'a> Summary<'a> {
         for metric in table.metrics.iter().filter(|metric| metric.scope == Scope::Node) {
             let events = metric.formula.preferred_events().into_iter();
             let mut pmus = events.filter_map(|id| table.events.get(id.0)?.pmu.as_deref());
-            if let Some(family) = pmus.find(|own| missing.text.contains(&MissingPmu(own).fact()))
+            if let Some(family) = pmus.find(|pmu| missing.text.contains(&MissingPmu(pmu).fact()))
                 && let Some(Value::Absent(reason)) = node.metrics.get_mut(&metric.name)
             {
                 *reason = MissingPmu(family).reason().into();
@@ -146,7 +140,7 @@ impl<'a> Summary<'a> {
         node
     }
 
-    /// Gives the node its busiest device's value of the metrics that do not add up.
+    /// For metrics that cannot be summed, gives the node the value of its busiest device.
     fn take_highest(self, places: &Places, metrics: &mut Metrics) {
         let devices = places.iter().filter(|(at, _)| matches!(at, Place::Device { .. }));
         let wanted = |m: &Metric| m.scope == Scope::Node && m.combine == Some(Combine::Highest);
@@ -163,11 +157,8 @@ impl<'a> Summary<'a> {
     }
 
     fn node_sums(self, places: &Places) -> Figures<'a> {
-        let mut figures = self.node_figures(
-            self.host(),
-            Scope::Node.holds(),
-            &whole_node(places, &self.run.node_layout),
-        );
+        let sums = whole_node(places, &self.run.node_layout);
+        let mut figures = self.node_figures(self.host(), Scope::Node.holds(), &sums);
         for name in self.run.node_layout.counters.keys() {
             if !figures.counters.iter().any(|counter| counter.name == name) {
                 figures.counters.push(Counter::absent(name, "its counters were not read"));
@@ -176,7 +167,8 @@ impl<'a> Summary<'a> {
         figures
     }
 
-    /// Each socket, with its stacks included, then each stack and device: with only what it measures.
+    /// Each socket with its PCIe stacks included, and then each PCIe stack and device. A place has
+    /// only the metrics that it measures.
     pub fn places(self) -> impl Iterator<Item = (Place, Figures<'a>)> {
         self.places_of(&self.totals.node)
     }
@@ -193,10 +185,10 @@ impl<'a> Summary<'a> {
                 self.run.node_layout.merge_counts(socket, counts);
             }
         }
-        // A formula that goes by the number of sockets must see one here.
+        // A formula that uses the number of sockets must see one socket here.
         let part = Host { sockets: 1, ..self.run.host.clone() };
         places.into_iter().map(move |(place, counts)| {
-            // No PMU counts for a device.
+            // A device has no PMU, so it has no metric that needs one.
             let may_apply = |metric: &Metric| {
                 let needs_pmu = metric.absent.is_none() && metric.origin.is_none();
                 metric.scope == Scope::Node && !(needs_pmu && matches!(place, Place::Device { .. }))
@@ -212,24 +204,24 @@ impl<'a> Summary<'a> {
     }
 
     fn job_figures(self, counts: &Counts) -> Figures<'a> {
-        // The node's counts are of the whole ledger, however short the job's stay in it.
+        // The node's counts cover the whole summary, however briefly the job lived.
         let whole = Self { length: self.totals.length, ..self };
         self.figures_with_node(counts, || whole.node_sums(&self.totals.node).metrics)
     }
 
-    /// Of a job or part, given the `node`'s metrics meanwhile.
+    /// The figures of a job or part. `node` gives the node's metrics over the same time.
     pub(crate) fn figures_with_node(
         self,
         counts: &Counts,
         node: impl FnOnce() -> Metrics,
     ) -> Figures<'a> {
-        let own = Self { length: self.length_of(counts), ..self };
-        let mut figures = own.task_figures(counts, Scope::Job.holds());
+        let summary = Self { length: self.length_of(counts), ..self };
+        let mut figures = summary.task_figures(counts, Scope::Job.holds());
         traffic::estimate(&mut figures.metrics, node);
         figures
     }
 
-    /// What a job and a task have alike.
+    /// The figures that jobs and tasks have in common.
     fn task_figures(self, counts: &Counts, wanted: impl Fn(&Metric) -> bool) -> Figures<'a> {
         let layout = &self.run.job_layout;
         let mut totals = layout.totals(counts);
@@ -269,8 +261,8 @@ impl<'a> Summary<'a> {
         }
     }
 
-    /// Time passes for the node whatever runs, so a group without a reading is not there at all,
-    /// where for a job it is zero.
+    /// Time passes for the node whatever runs, so a group without a reading was not measured. For a
+    /// job, such a group counts as zero.
     fn node_totals(self, counts: &Counts) -> Vec<Total> {
         let mut totals = self.run.node_layout.totals(counts);
         totals.retain(was_read);

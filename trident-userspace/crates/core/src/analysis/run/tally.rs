@@ -1,7 +1,7 @@
 //! Amounts that only grow, and add up over jobs and nodes, as a monitoring system wants them.
 //!
-//! A sample is only added to a few cells. Estimates and formulas, which can fall as well as rise
-//! over a whole run, are applied to the stretch since the last look, when somebody looks.
+//! A sample is only added to a row of sums. Estimates and formulas can fall as well as rise over a
+//! whole run, so they are applied at each scrape, to the time since the previous one.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use crate::{
     model::{Header, Host, Place, Reading, Total, Value, sched, usage},
 };
 
-/// `None` is what has never been measured.
+/// An amount is `None` if it has never been measured.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Amounts {
     pub cpu_seconds: Option<f64>,
@@ -26,7 +26,7 @@ pub struct Amounts {
     pub page_faults: Option<f64>,
     pub instructions: Option<f64>,
     pub cycles: Option<f64>,
-    /// CPU time times each share of [`LEVEL_1`]: the weight that a merge of runs gives them too.
+    /// CPU time multiplied by each share of [`LEVEL_1`]. A merge of runs uses the same weights.
     pub top_down: [Option<f64>; 5],
     /// The part of that CPU time whose shares are estimates.
     pub top_down_estimated_seconds: Option<f64>,
@@ -58,13 +58,13 @@ fn grow(sum: &mut Option<f64>, more: Option<f64>) {
 pub struct Tally {
     recent: Option<Counts>,
     allocated_cpu_seconds: Option<f64>,
-    /// Stretches too short for every group of Top-Down to have had a turn wait here for the next.
+    /// Counts wait here until every group of Top-Down has had a turn on the counters.
     unshared: Counts,
     /// The latest reading.
     pub memory_bytes: Option<f64>,
 }
 
-/// What the tallies of a run have in common, and the node's own.
+/// The state that a run's tallies share, and the tally of the node.
 pub struct Tallies {
     catalog: Arc<Catalog>,
     pub host: Host,
@@ -73,11 +73,11 @@ pub struct Tallies {
     node_layout: Layout,
     node: Counts,
     node_seconds: f64,
-    flows: Vec<Flow>,
+    flows: Vec<Integral>,
 }
 
 /// The integral of one of the node's rates.
-struct Flow {
+struct Integral {
     rate: &'static str,
     total: Option<f64>,
 }
@@ -93,7 +93,7 @@ impl Tallies {
             node_layout: Layout::default(),
             node: Counts::default(),
             node_seconds: 0.0,
-            flows: rates.map(|rate| Flow { rate, total: None }).collect(),
+            flows: rates.map(|rate| Integral { rate, total: None }).collect(),
         }
     }
 
@@ -113,8 +113,8 @@ impl Tallies {
     pub fn add(&mut self, tally: &mut Tally, readings: &[Reading], length: Duration) {
         self.job_layout.add(tally.recent.get_or_insert_default(), readings);
         let used = |event: &str| {
-            let own = readings.iter().filter(|reading| reading.group.pmu == usage::PMU);
-            let mut values = own.flat_map(|own| own.group.series.iter().zip(&own.values));
+            let of_usage = readings.iter().filter(|reading| reading.group.pmu == usage::PMU);
+            let mut values = of_usage.flat_map(|read| read.group.series.iter().zip(&read.values));
             let (series, value) = values.find(|(series, _)| series.event == event)?;
             Some(*value as f64 * series.scale)
         };
@@ -148,7 +148,7 @@ impl Tallies {
         }
     }
 
-    /// In all modes, or else in the only one that may be counted.
+    /// The event's count in all modes, or else in the only mode that may be counted.
     fn counter(&self, event: &'static str, totals: &[Total]) -> Option<Counter<'static>> {
         let all = &self.job_layout.counters;
         let in_one_mode = || all.iter().find(|(name, _)| name.split(':').next() == Some(event));
@@ -156,7 +156,7 @@ impl Tallies {
         Some(Counter::sum(event, "", sources, totals))
     }
 
-    /// Every share that is counted or none, as some without the others would skew a sum's shares.
+    /// Gives all the counted shares or none, since a subset would skew the shares of a sum.
     fn top_down(&self, unshared: &mut Counts, recent: &Counts) -> Option<Amounts> {
         self.job_layout.merge(unshared, recent);
         let seconds = self.job_layout.seconds(unshared, sched::CPU_TIME).filter(|s| *s > 0.0)?;

@@ -11,15 +11,15 @@ use serde::Serialize;
 
 pub use self::runtime::Runtime;
 use self::{
-    places::{Finding, Runs, SLIGHT},
+    places::{Finding, MIN_LOSS, Runs},
     times::{Side, Times},
     tree::Tree,
 };
 use super::JobReport;
 use crate::model::Profile;
 
-/// A run that loses so much has a cause, even if its samples are too few to be sure of it.
-const EVIDENT: f64 = 0.1;
+/// A loss this large has a cause, so one is named even if the samples are too few to be sure.
+const EVIDENT_LOSS: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -34,7 +34,7 @@ pub enum Kind {
 #[derive(Clone, Copy, Default)]
 pub struct Question {
     pub kind: Kind,
-    /// Of A and B, if the user knows better than the profiles.
+    /// The numbers of workers in A and B, if the user overrides what the profiles show.
     pub workers: Option<[u32; 2]>,
 }
 
@@ -65,19 +65,20 @@ pub struct Scaling<'a> {
     pub workers_b: u32,
     pub seconds_a: f64,
     pub seconds_b: f64,
-    /// Of the whole run, by its length.
+    /// The loss of the whole run, from its elapsed time.
     pub loss: f64,
     /// The causes, the largest first.
     pub places: Vec<Place<'a>>,
-    /// Their symptoms: calls in which threads wait for each other.
+    /// The symptoms of those causes: calls in which threads wait for each other.
     pub idleness: Vec<Place<'a>>,
-    /// From waiting for a CPU.
+    /// The loss from waiting for a CPU.
     pub run_queue_loss: f64,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Place<'a> {
-    /// Labels, from the program's entry, a parallel region or a thread's function.
+    /// The frames' labels, starting at the program's entry, a parallel region or a thread's
+    /// function.
     pub path: Vec<String>,
     pub function: &'a str,
     pub file: Option<&'a str>,
@@ -85,9 +86,9 @@ pub struct Place<'a> {
     pub module: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runtime: Option<Runtime>,
-    /// It is without the listed places beneath it.
+    /// The place's times leave out the listed places beneath it.
     pub rest: bool,
-    /// On the slowest thread; for idleness, on the mean one.
+    /// The time on the slowest thread. For idleness, it is the mean over the threads.
     pub seconds_a: f64,
     pub seconds_b: f64,
     /// The loss as the time of all the larger run's workers.
@@ -118,7 +119,7 @@ fn align(
     let mut tree = Tree::new(sides.map(|side| side.profile));
     let positions = sides.map(|side| tree.add(side.profile));
     let times = [0, 1].map(|side| Times::new(sides[side], &positions[side], &tree));
-    if let Some(side) = times.iter().position(|own| own.workers == 0) {
+    if let Some(side) = times.iter().position(|run| run.workers == 0) {
         return Err(Unanswered::NoWork(["A", "B"][side]));
     }
     let counts = workers.unwrap_or([times[0].workers, times[1].workers]);
@@ -140,7 +141,7 @@ impl<'a> Scaling<'a> {
 
     fn between(sides: [Side<'a>; 2], question: Question) -> Result<Self, Unanswered> {
         let (tree, times, counts) = align(sides, question.workers)?;
-        // It turns A and B into the smaller and the larger, and back.
+        // This permutation turns A and B into the smaller and the larger run, and back again.
         let order = if counts[0] < counts[1] { [0, 1] } else { [1, 0] };
         let workers = order.map(|side| counts[side]);
         let ideal = match question.kind {
@@ -155,7 +156,7 @@ impl<'a> Scaling<'a> {
             lenient: false,
         };
         let mut places = runs.places(&tree);
-        if places.is_empty() && runs.loss(seconds) >= EVIDENT {
+        if places.is_empty() && runs.loss(seconds) >= EVIDENT_LOSS {
             places = Runs { lenient: true, ..runs }.places(&tree);
         }
         let place = |found: Finding| {
@@ -194,6 +195,6 @@ impl<'a> Scaling<'a> {
     }
 
     pub fn lacks_cpus(&self) -> bool {
-        self.run_queue_loss >= SLIGHT
+        self.run_queue_loss >= MIN_LOSS
     }
 }

@@ -5,28 +5,28 @@ use super::{
     tree::Tree,
 };
 
-/// A smaller share of the larger run is not worth a line.
-pub const SLIGHT: f64 = 0.01;
-/// A section gives way to a place within it that has this much of its loss.
-const MAX: f64 = 0.8;
-/// A finding is so many standard errors from nothing.
-const SURE: f64 = 3.0;
+/// A loss below this share of the larger run is not listed.
+pub const MIN_LOSS: f64 = 0.01;
+/// If a place within a section has this share of its loss, the place is listed instead.
+const DOMINANT_SHARE: f64 = 0.8;
+/// A loss is listed only if it is this many standard errors above zero.
+const MIN_STANDARD_ERRORS: f64 = 3.0;
 
 /// The smaller run and the larger.
 pub struct Runs<'a> {
     pub times: [&'a Times; 2],
     /// What perfect scaling would multiply the smaller run's times by.
     pub ideal: f64,
-    /// The length of the larger.
+    /// The length of the larger run.
     pub seconds: f64,
-    /// Whether one standard error will do, for want of anything surer.
+    /// Whether one standard error is enough, because no surer loss was found.
     pub lenient: bool,
 }
 
 #[derive(Clone, Copy)]
 pub struct Finding {
     pub node: usize,
-    /// Without what is found beneath it.
+    /// The times leave out the findings beneath this node.
     pub is_rest: bool,
     pub seconds: [f64; 2],
     pub loss: f64,
@@ -46,7 +46,7 @@ impl Runs<'_> {
     fn judge(&self, node: usize, [small, large]: [Time; 2]) -> Option<Finding> {
         let (seconds, threads) = ([small.slowest, large.slowest], f64::from(large.threads.max(1)));
         let before = self.ideal * self.noise(0, small.slowest, 1.0);
-        let least = |time: f64, noise: f64| time - SURE * noise.hypot(before);
+        let least = |time: f64, noise: f64| time - MIN_STANDARD_ERRORS * noise.hypot(before);
         // The largest of many noisy times is too large, by up to √(2 ln n) errors. Their mean is
         // far steadier, and no more than the slowest.
         let (noise, mean) = (self.noise(1, large.slowest, 1.0), large.sum / threads);
@@ -57,8 +57,8 @@ impl Runs<'_> {
 
     fn finding(&self, node: usize, seconds: [f64; 2], doubt: f64) -> Option<Finding> {
         let (loss, error) = (self.loss(seconds), doubt / self.seconds);
-        let needed = if self.lenient { error / SURE } else { error };
-        (loss >= SLIGHT && loss > needed).then_some(Finding {
+        let needed = if self.lenient { error / MIN_STANDARD_ERRORS } else { error };
+        (loss >= MIN_LOSS && loss > needed).then_some(Finding {
             node,
             is_rest: false,
             seconds,
@@ -67,26 +67,27 @@ impl Runs<'_> {
         })
     }
 
-    /// The places whose work does not scale. None has a part in another.
+    /// The places whose work does not scale. No time is counted in two of them.
     pub fn places(&self, tree: &Tree) -> Vec<Finding> {
         let times = |node: usize| self.times.map(|side| side.nodes[node]);
         let work = || (0..tree.len()).filter(|node| tree.node(*node).runtime.is_none());
-        let mut own = vec![None; tree.len()];
+        let mut losses = vec![None; tree.len()];
         let mut largest_child = vec![0.0_f64; tree.len()];
         for node in work() {
-            own[node] = self.judge(node, times(node));
-            if let Some((parent, found)) = tree.node(node).parent.zip(own[node]) {
+            losses[node] = self.judge(node, times(node));
+            if let Some((parent, found)) = tree.node(node).parent.zip(losses[node]) {
                 largest_child[parent] = largest_child[parent].max(found.loss);
             }
         }
-        // From the roots down to the sections, which are listed whole.
+        // Go down from the roots to find the sections, which are listed as a whole.
         let (mut within, mut is_section) = (vec![false; tree.len()], vec![false; tree.len()]);
         for node in work() {
             within[node] = (tree.node(node).parent).is_some_and(|up| within[up] || is_section[up]);
-            is_section[node] = !tree.node(node).drives
-                && own[node].is_some_and(|found| largest_child[node] < MAX * found.loss);
+            is_section[node] = !tree.node(node).is_structural
+                && losses[node]
+                    .is_some_and(|found| largest_child[node] < DOMINANT_SHARE * found.loss);
         }
-        // And up again, for what is left in the places above them.
+        // Go up again, to judge the time that is left in the places above the sections.
         let mut listed: Vec<Option<[Time; 2]>> = vec![None; tree.len()];
         let mut findings = Vec::new();
         for node in work().rev().filter(|node| !within[*node]) {
@@ -102,7 +103,7 @@ impl Runs<'_> {
         ranked(findings)
     }
 
-    /// The calls into a runtime in which the mean thread of so many `workers` spends more time.
+    /// The calls into a runtime in which the average worker spends more time in the larger run.
     pub fn idleness(&self, tree: &Tree, workers: [u32; 2]) -> Vec<Finding> {
         let calls = (0..tree.len()).filter(|node| tree.node(*node).runtime.is_some());
         let judge = |node: usize| {
@@ -110,17 +111,17 @@ impl Runs<'_> {
                 [0, 1].map(|side| self.times[side].nodes[node].sum / f64::from(workers[side]));
             let [small, large] =
                 [0, 1].map(|side| self.noise(side, means[side], workers[side].into()));
-            self.finding(node, means, SURE * large.hypot(self.ideal * small))
+            self.finding(node, means, MIN_STANDARD_ERRORS * large.hypot(self.ideal * small))
         };
         ranked(calls.filter_map(judge).collect())
     }
 }
 
-fn combine(own: [Time; 2], other: [Time; 2], sign: f64) -> [Time; 2] {
+fn combine(times: [Time; 2], other: [Time; 2], sign: f64) -> [Time; 2] {
     [0, 1].map(|side| Time {
-        slowest: (own[side].slowest + sign * other[side].slowest).max(0.0),
-        sum: (own[side].sum + sign * other[side].sum).max(0.0),
-        ..own[side]
+        slowest: (times[side].slowest + sign * other[side].slowest).max(0.0),
+        sum: (times[side].sum + sign * other[side].sum).max(0.0),
+        ..times[side]
     })
 }
 

@@ -1,5 +1,5 @@
-//! Tells the frames of parallel runtimes and system libraries from a program's own. Names count
-//! beside modules, for programs that are linked statically.
+//! Tells the frames of parallel runtimes and system libraries from a program's own. Function names
+//! are checked as well as modules, since a program may be linked statically.
 
 use serde::Serialize;
 
@@ -8,7 +8,7 @@ use crate::{
     model::profile::{Frame, FrameKind},
 };
 
-/// Where a thread waits for others.
+/// A runtime in which a thread waits for other threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Runtime {
@@ -22,7 +22,7 @@ pub enum Role {
     Runtime(Runtime),
     /// The root of any thread but a process's first.
     ThreadStart,
-    /// Its time is that of the place that called it.
+    /// A library, the kernel or a line, whose time is charged to the place above it.
     Support,
     Own,
 }
@@ -30,7 +30,7 @@ pub enum Role {
 const OPENMP_MODULES: &[&str] = &[libraries::OPENMP_MODULES, "libnvomp"];
 const MPI_MODULES: &[&str] = &[libraries::MPI_BASE_MODULES, "libmpi"];
 const MPI_NAMES: &str = "MPI_ PMPI_ pmpi_";
-/// Without the underscores that the C library puts before them.
+/// Functions that wait, without the underscores that the C library puts before their names.
 const WAITS: &str = "pthread_join pthread_clockjoin pthread_cond_ pthread_barrier_wait \
                      pthread_mutex_lock pthread_rwlock_ pthread_spin_lock lll_lock_wait \
                      futex_abstimed_wait sem_wait wait4 waitpid";
@@ -69,7 +69,7 @@ pub fn is_outlined(frame: &Frame) -> bool {
     ["._omp_fn.", ".omp_outlined"].iter().any(|part| frame.name.contains(part))
 }
 
-/// Whether all of a program is beneath it.
+/// Whether the frame is the program's entry, with all of the program beneath it.
 pub fn is_main(frame: &Frame) -> bool {
     matches!(&*frame.name, "_start" | "main" | "MAIN__")
 }

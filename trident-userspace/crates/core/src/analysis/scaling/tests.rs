@@ -1,7 +1,10 @@
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::model::profile::{Frame, FrameKind, Thread, Weight};
+use crate::{
+    model::profile::{Frame, FrameKind, Thread, Weight},
+    testing::seeded,
+};
 
 const MAIN: &str = "_start;__libc_start_main@libc.so.6;main";
 const TEAM: &str = "__clone3@libc.so.6;start_thread@libc.so.6;libgomp.so.1+0x1d00@libgomp.so.1";
@@ -83,7 +86,7 @@ fn listed(places: &[Place]) -> Vec<String> {
     let rest = |place: &Place| if place.rest { "rest of " } else { "" };
     places
         .iter()
-        .map(|own| format!("{}{} {:.3}", rest(own), own.path.join(";"), own.loss))
+        .map(|place| format!("{}{} {:.3}", rest(place), place.path.join(";"), place.loss))
         .collect()
 }
 
@@ -187,7 +190,7 @@ fn runs_of_one_size_need_their_workers_given() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(3), ..seeded() })]
 
     #[test]
     fn samples_that_fall_at_random_on_even_work_are_no_finding(hits in vec((0..16u32, 0..5u8), 2000)) {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::tree::{Position, Tree};
 use crate::model::Profile;
 
-/// A thread works if it ran for this part of what the busiest did, or in a parallel region.
-const WORKING: f64 = 0.05;
+/// A thread is a worker if it ran in a parallel region, or for this share of the busiest's time.
+const MIN_WORKING_SHARE: f64 = 0.05;
 
 /// What is compared of a job.
 #[derive(Clone, Copy)]
@@ -19,21 +19,22 @@ pub struct Side<'a> {
 /// Seconds in a place and beneath it, running or blocked.
 #[derive(Clone, Copy, Default)]
 pub struct Time {
-    /// On the thread that has the most.
+    /// The time of the thread that spent the longest there.
     pub slowest: f64,
     pub sum: f64,
-    /// The threads that have any.
+    /// The number of threads that spent any time there.
     pub threads: u32,
 }
 
 pub struct Times {
-    /// For each node of the tree. A call into a runtime is no part of its caller's.
+    /// The time in each node of the tree. A call into a runtime is not included in its caller's
+    /// time.
     pub nodes: Vec<Time>,
     pub workers: u32,
     /// Whether each worker is a rank of its own.
     pub are_ranks: bool,
     pub run_queue_seconds: f64,
-    /// What one sample stands for.
+    /// The CPU time that one sample stands for.
     pub sample_seconds: f64,
 }
 
@@ -51,22 +52,22 @@ impl Times {
         let workers = workers(side, positions);
         let mut nodes = vec![Time::default(); tree.len()];
         for worker in &workers {
-            let mut own: BTreeMap<usize, f64> = BTreeMap::new();
+            let mut pending: BTreeMap<usize, f64> = BTreeMap::new();
             for (node, seconds) in &worker.places {
-                *own.entry(*node).or_default() += seconds;
+                *pending.entry(*node).or_default() += seconds;
             }
-            // Children first.
-            while let Some((index, seconds)) = own.pop_last() {
+            // Children have higher indices than their parents, so they are summed first.
+            while let Some((index, seconds)) = pending.pop_last() {
                 let (time, node) = (&mut nodes[index], tree.node(index));
                 time.slowest = time.slowest.max(seconds);
                 time.sum += seconds;
                 time.threads += 1;
                 if let Some(parent) = node.parent.filter(|_| node.runtime.is_none()) {
-                    *own.entry(parent).or_default() += seconds;
+                    *pending.entry(parent).or_default() += seconds;
                 }
             }
         }
-        let samples: f64 = side.profile.weights.values().map(|own| own.samples as f64).sum();
+        let samples: f64 = side.profile.weights.values().map(|weight| weight.samples as f64).sum();
         let ranks: HashSet<_> = workers.iter().filter_map(|worker| worker.rank).collect();
         Self {
             nodes,
@@ -83,29 +84,29 @@ fn workers(Side { profile, cpu_seconds, .. }: Side, positions: &[Position]) -> V
     let mut threads: BTreeMap<_, Worker> = BTreeMap::new();
     for ((path, thread), weight) in &profile.weights {
         let (thread, position) = (&profile.threads[thread.0], positions[path.0]);
-        // Nothing is known of the slowest among those that share a row.
+        // Threads past the limit share one row, so the slowest of them is not known.
         if thread.pid == 0 {
             continue;
         }
-        // Whatever names it has had.
-        let own = threads.entry((&thread.host, thread.pid, thread.tid)).or_default();
+        // The key leaves out the thread's name, which can change.
+        let worker = threads.entry((&thread.host, thread.pid, thread.tid)).or_default();
         let running = cpu_time.of(weight);
-        own.rank = own.rank.or(thread.rank);
-        own.running += running;
-        own.run_queue += weight.run_queue_ns as f64 / 1e9;
-        own.in_region |= position.in_region;
+        worker.rank = worker.rank.or(thread.rank);
+        worker.running += running;
+        worker.run_queue += weight.run_queue_ns as f64 / 1e9;
+        worker.in_region |= position.in_region;
         let seconds = running + weight.blocked_ns as f64 / 1e9;
-        own.places.extend(position.node.filter(|_| seconds > 0.0).map(|node| (node, seconds)));
+        worker.places.extend(position.node.filter(|_| seconds > 0.0).map(|node| (node, seconds)));
     }
     let mut busiest: HashMap<Option<u32>, f64> = HashMap::new();
     for Worker { rank, running, .. } in threads.values() {
         busiest.entry(*rank).and_modify(|most| *most = most.max(*running)).or_insert(*running);
     }
-    // Beside ranks, the rest is their launcher.
+    // If some threads have ranks, the threads without one belong to the launcher.
     let has_ranks = busiest.keys().any(Option::is_some);
-    let works = |own: &Worker| {
-        own.rank.is_some() == has_ranks
-            && (own.in_region || own.running > WORKING * busiest[&own.rank])
+    let works = |worker: &Worker| {
+        worker.rank.is_some() == has_ranks
+            && (worker.in_region || worker.running > MIN_WORKING_SHARE * busiest[&worker.rank])
     };
     threads.into_values().filter(works).collect()
 }

@@ -1,7 +1,7 @@
 //! One tree of places for both runs, in which the same work is in the same node whichever thread
 //! did it.
 //!
-//! The first thread comes to a parallel region through `main`, and the others through the runtime,
+//! The first thread reaches a parallel region through `main`, and the others through the runtime,
 //! so each region is made a root. So is each function with which a thread starts.
 
 use std::collections::HashSet;
@@ -14,7 +14,7 @@ use crate::model::{
     profile::{Frame, FrameKind, mark},
 };
 
-/// Without the module and a function's line, as each size of a run may have a build of its own.
+/// The key leaves out the module and a function's line, since the two runs may be different builds.
 #[derive(PartialEq, Eq, Hash)]
 struct Key<'a> {
     parent: Option<usize>,
@@ -23,13 +23,14 @@ struct Key<'a> {
 }
 
 pub struct Node<'a> {
-    /// It comes before its children.
+    /// A parent has a lower index than its children.
     pub parent: Option<usize>,
     pub frame: &'a Frame,
-    /// It is a call into this runtime, and has no children.
+    /// Set if the node is a call into this runtime. Such a node has no children.
     pub runtime: Option<Runtime>,
-    /// The program's parallel structure passes through it, so it is more than one section.
-    pub drives: bool,
+    /// The program's entry or a runtime's call is at or beneath this node, so it is not one
+    /// section.
+    pub is_structural: bool,
 }
 
 #[derive(Default)]
@@ -38,12 +39,12 @@ pub struct Tree<'a> {
     thread_functions: HashSet<&'a str>,
 }
 
-/// Where a profile's path has got to.
+/// Where one of a profile's paths lies in the tree.
 #[derive(Clone, Copy, Default)]
 pub struct Position {
     pub node: Option<usize>,
     pub runtime: Option<Runtime>,
-    /// Within an OpenMP region.
+    /// The path is within an OpenMP region.
     pub in_region: bool,
 }
 
@@ -73,7 +74,7 @@ impl<'a> Tree<'a> {
         &self.nodes[index]
     }
 
-    /// From `index` to its root.
+    /// Goes from `index` up to its root.
     pub fn upwards(&self, index: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(index), |index| self.nodes[*index].parent)
     }
@@ -123,12 +124,14 @@ impl<'a> Tree<'a> {
         let loop_line = (frame.kind == FrameKind::Loop).then_some(frame.line);
         let entry = self.nodes.entry(Key { parent, name: &frame.name, loop_line });
         let index = entry.index();
-        let drives = frame.kind == FrameKind::Mark || loop_line.is_none() && is_main(frame);
-        entry.or_insert(Node { parent, frame, runtime, drives });
-        let mut above = parent.filter(|_| drives || runtime.is_some());
-        // A node that drives has only such nodes above it.
-        while let Some(node) = above.map(|at| &mut self.nodes[at]).filter(|node| !node.drives) {
-            node.drives = true;
+        let is_structural = frame.kind == FrameKind::Mark || loop_line.is_none() && is_main(frame);
+        entry.or_insert(Node { parent, frame, runtime, is_structural });
+        let mut above = parent.filter(|_| is_structural || runtime.is_some());
+        // Every ancestor of a structural node is structural too.
+        while let Some(node) =
+            above.map(|at| &mut self.nodes[at]).filter(|node| !node.is_structural)
+        {
+            node.is_structural = true;
             above = node.parent;
         }
         index

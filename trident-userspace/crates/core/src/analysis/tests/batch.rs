@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::accumulator;
 use crate::{
     analysis::{
-        Accumulator, Figures, Merge, Per,
+        Accumulator, Figures, Per,
         example::{SECOND, group, header, ran, reading, scheduler, thread},
     },
     model::{Batch, Job, JobId, Place, Reading, Record, Sample, Scheduler, Task, usage},
@@ -21,7 +21,7 @@ pub struct Node {
     pub seconds: i64,
 }
 
-/// Of so many milliseconds alive and on a CPU.
+/// The readings of a job that was alive, and on a CPU, for so many milliseconds.
 fn readings(alive: i64, cpu: i64) -> Vec<Reading> {
     let [alive_ns, cpu_ns] = [alive, cpu].map(|ms| ms * 1_000_000);
     let (life, span) = (alive_ns.unsigned_abs(), cpu_ns.unsigned_abs());
@@ -39,7 +39,7 @@ pub fn faults(figures: &Figures) -> f64 {
 impl Node {
     pub fn new(host: &str, second: u64) -> Self {
         let groups = readings(0, 0);
-        let mut header = header(&groups.iter().map(|own| &own.group).collect::<Vec<_>>());
+        let mut header = header(&groups.iter().map(|read| &read.group).collect::<Vec<_>>());
         header.host.name = host.into();
         header.start += Duration::from_secs(second);
         header.node_groups = vec![group("net", 0, &["ticks"])];
@@ -81,8 +81,8 @@ impl Node {
         self.push(Record::Job(Job { end: Some(self.now), ..job.clone() }));
     }
 
-    /// Jobs and parts are each an id, and milliseconds alive and on a CPU. In its nth second, the
-    /// node counts n ticks.
+    /// Adds a sample. Each job and part is given as its id, its milliseconds alive, and its
+    /// milliseconds on a CPU. In its nth second, the node counts n ticks.
     pub fn second(&mut self, jobs: &[(u64, i64, i64)], parts: &[(u64, i64, i64)]) {
         self.now += Duration::from_secs(1);
         self.seconds += 1;
@@ -98,12 +98,5 @@ impl Node {
             node: vec![(Place::Node, vec![ticks])],
             cost: None,
         }));
-    }
-
-    pub fn merge_into(self, merge: &mut Merge) {
-        let Record::Header(header) = &self.records[0] else { panic!("no header") };
-        let mut loader = merge.begin(header, self.now, [].into());
-        self.records.into_iter().for_each(|record| loader.push(record));
-        loader.finish(true);
     }
 }

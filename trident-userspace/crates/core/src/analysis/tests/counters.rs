@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The count and estimate of the event `x` for a job, and its one task, with these readings.
-fn x(groups: &[&Arc<Group>], readings: Vec<Reading>) -> (Option<Amount>, Option<Amount>) {
+fn count_of_x(groups: &[&Arc<Group>], readings: Vec<Reading>) -> (Option<Amount>, Option<Amount>) {
     let mut records = vec![Record::Header(header(groups).into()), job(JOB, "job")];
     records.push(Record::Task(thread(1, 7, 7, "task")));
     records
@@ -26,33 +26,33 @@ fn x(groups: &[&Arc<Group>], readings: Vec<Reading>) -> (Option<Amount>, Option<
 #[test]
 fn an_idle_job_counts_zero_and_a_group_without_a_turn_is_not_measured() {
     let g = group("cpu", 1, &["x"]);
-    assert_eq!(x(&[&g], vec![]), (Some(Whole(0)), None));
-    assert_eq!(x(&[&g], vec![reading(&g, 100, 100, &[0])]), (Some(Whole(0)), None));
-    assert_eq!(x(&[&g], vec![reading(&g, 100, 0, &[0])]), (None, None));
+    assert_eq!(count_of_x(&[&g], vec![]), (Some(Whole(0)), None));
+    assert_eq!(count_of_x(&[&g], vec![reading(&g, 100, 100, &[0])]), (Some(Whole(0)), None));
+    assert_eq!(count_of_x(&[&g], vec![reading(&g, 100, 0, &[0])]), (None, None));
 }
 
 #[test]
 fn a_count_from_a_quarter_of_the_time_is_estimated_at_four_times_as_much() {
     let g = group("cpu", 1, &["x"]);
     let readings = vec![reading(&g, 100, 0, &[0]), reading(&g, 100, 50, &[30])];
-    assert_eq!(x(&[&g], readings), (Some(Whole(30)), Some(Whole(120))));
+    assert_eq!(count_of_x(&[&g], readings), (Some(Whole(30)), Some(Whole(120))));
 }
 
 #[test]
 fn groups_that_take_turns_with_one_event_add_up_their_counts_and_their_coverage() {
     let (a, b) = (group("cpu", 1, &["x"]), group("cpu", 2, &["x"]));
     let turns = |ns| vec![reading(&a, 100, ns, &[10]), reading(&b, 100, ns, &[20])];
-    assert_eq!(x(&[&a, &b], turns(25)), (Some(Whole(30)), Some(Whole(60))));
-    assert_eq!(x(&[&a, &b], turns(50)), (Some(Whole(30)), None));
+    assert_eq!(count_of_x(&[&a, &b], turns(25)), (Some(Whole(30)), Some(Whole(60))));
+    assert_eq!(count_of_x(&[&a, &b], turns(50)), (Some(Whole(30)), None));
 }
 
 #[test]
 fn each_kind_of_core_is_scaled_by_its_own_coverage() {
     let (big, small) = (group("cpu_core", 1, &["x"]), group("cpu_atom", 1, &["x"]));
     let both = |ns, n| vec![reading(&big, 100, 100, &[900]), reading(&small, 100, ns, &[n])];
-    assert_eq!(x(&[&big, &small], both(100, 50)), (Some(Whole(950)), None));
-    assert_eq!(x(&[&big, &small], both(25, 50)), (Some(Whole(950)), Some(Whole(1100))));
-    assert_eq!(x(&[&big, &small], both(0, 0)), (Some(Whole(900)), Some(Whole(1800))));
+    assert_eq!(count_of_x(&[&big, &small], both(100, 50)), (Some(Whole(950)), None));
+    assert_eq!(count_of_x(&[&big, &small], both(25, 50)), (Some(Whole(950)), Some(Whole(1100))));
+    assert_eq!(count_of_x(&[&big, &small], both(0, 0)), (Some(Whole(900)), Some(Whole(1800))));
 }
 
 #[test]
@@ -60,27 +60,30 @@ fn a_reference_and_a_repeat_within_a_group_are_not_counted_again() {
     let (always, mut turn) = (group("cpu", 0, &["x", "x"]), group("cpu", 1, &["x"]));
     Arc::make_mut(&mut turn).series[0].kind = SeriesKind::Reference;
     let readings = vec![reading(&always, 100, 100, &[80, 80]), reading(&turn, 100, 50, &[40])];
-    assert_eq!(x(&[&always, &turn], readings), (Some(Whole(80)), None));
+    assert_eq!(count_of_x(&[&always, &turn], readings), (Some(Whole(80)), None));
 }
 
 #[test]
 fn a_scale_gives_the_events_own_unit() {
     let mut g = group("software", 0, &["x"]);
     Arc::make_mut(&mut g).series[0].scale = 0.25;
-    assert_eq!(x(&[&g], vec![reading(&g, 2, 1, &[10])]), (Some(Scaled(2.5)), Some(Scaled(5.0))));
+    assert_eq!(
+        count_of_x(&[&g], vec![reading(&g, 2, 1, &[10])]),
+        (Some(Scaled(2.5)), Some(Scaled(5.0)))
+    );
 }
 
 #[test]
 fn sums_stay_exact_past_64_bits_in_a_group_that_the_header_lacks() {
     let g = group("cpu", 9, &["x"]);
     for value in [i64::MAX, i64::MIN] {
-        let sum = x(&[], vec![reading(&g, 1, 1, &[value]); 5]);
+        let sum = count_of_x(&[], vec![reading(&g, 1, 1, &[value]); 5]);
         assert_eq!(sum, (Some(Whole(5 * i128::from(value))), None));
     }
 }
 
 #[test]
-fn a_socket_includes_its_stacks_and_a_stack_has_only_its_own_metrics() {
+fn a_socket_includes_its_pcie_stacks_which_have_only_their_own_metrics() {
     let run = after(Per::Job, &server(&["a"]));
     let rates = |figures: crate::analysis::Figures| {
         ["memory_read_bytes_per_second", "pcie_write_bytes_per_second"]
@@ -100,8 +103,8 @@ fn a_socket_includes_its_stacks_and_a_stack_has_only_its_own_metrics() {
 
 #[test]
 fn notes_neither_repeat_nor_pile_up() {
-    let same = (0..100).map(|_| Note::new(NoteCode::Same, "again"));
-    let notes = same.chain((0..100).map(|n| Note::new(NoteCode::Changing, n.to_string())));
+    let same = (0..100).map(|_| Note::new(NoteCode::NoPmu, "again"));
+    let notes = same.chain((0..100).map(|n| Note::new(NoteCode::Overflow, n.to_string())));
     let run = after(Per::Job, &notes.map(Record::Note).collect::<Vec<_>>());
     assert_eq!(run.notes().len(), 1 + 16);
 }

@@ -1,26 +1,24 @@
 //! Jobs that come and go.
 
 use super::{
-    accumulator,
+    CATALOG,
     batch::{Node, faults},
     count,
+    merge::near,
+    merged,
 };
 use crate::{
-    analysis::{Amount, Bottleneck, Curves, JobReport, Merge, Per, Report},
+    analysis::{Amount, Bottleneck, Curves, JobReport, Report},
     model::{Gap, Job, JobId, Note, NoteCode, Record},
 };
 
-fn merge() -> Merge {
-    Merge::new(Per::Process, accumulator(Per::Job).catalog)
-}
-
 fn parts<'a>(job: &'a JobReport) -> Vec<(&'a str, f64, f64)> {
-    job.parts.iter().map(|own| (&*own.part.name, own.seconds, faults(&own.figures))).collect()
+    job.parts.iter().map(|part| (&*part.part.name, part.seconds, faults(&part.figures))).collect()
 }
 
 /// The name, seconds and faults of each job.
 fn jobs<'a>(report: &'a Report) -> Vec<(&'a str, f64, f64)> {
-    report.jobs.iter().map(|own| (&*own.job.name, own.seconds, faults(&own.figures))).collect()
+    report.jobs.iter().map(|job| (&*job.job.name, job.seconds, faults(&job.figures))).collect()
 }
 
 #[test]
@@ -29,7 +27,6 @@ fn a_jobs_rates_refer_to_the_time_that_it_lived() {
     node.second(&[], &[]);
     node.start(1, 41);
     node.second(&[(1, 250, 500)], &[]);
-    let mut merged = merge();
     for report in [Report::from(node.run.interval()), node.run.summary().into()] {
         let job = &report.jobs[0];
         assert_eq!((job.seconds, job.figures.number("cpus_busy")), (0.25, Some(2.0)));
@@ -37,14 +34,13 @@ fn a_jobs_rates_refer_to_the_time_that_it_lived() {
         let (summary, task) = job.tasks()[0];
         assert_eq!(summary.task(task).number("cpus_busy"), Some(2.0));
     }
-    let mut curves = Curves::new(jiff::SignedDuration::ZERO, merged.catalog.clone());
+    let mut curves = Curves::new(jiff::SignedDuration::ZERO, CATALOG.clone());
     // A recording announces its jobs first.
     for at in [0, 2, 1, 4] {
         curves.push(node.records[at].clone());
     }
     assert_eq!(curves.job["cpus_busy"], [Some(2.0)]);
-    node.merge_into(&mut merged);
-    assert_eq!(jobs(&merged.report()), [("job_41", 0.25, 500.0)]);
+    assert_eq!(jobs(&merged([node.records]).report()), [("job_41", 0.25, 500.0)]);
 }
 
 #[test]
@@ -64,7 +60,8 @@ fn parts_add_up_to_their_job_and_each_has_its_verdict() {
     let expected = [("busy", 10.0, 10_000.0), ("asleep", 5.0, 0.0), ("[rest]", 10.0, 300.0)];
     assert_eq!(parts(&report.jobs[0]), expected);
     assert_eq!(parts(&report.jobs[1]), [("all", 10.0, 70.0)]);
-    let verdicts: Vec<_> = report.jobs[0].parts.iter().map(|own| own.verdict.bottleneck).collect();
+    let verdicts: Vec<_> =
+        report.jobs[0].parts.iter().map(|part| part.verdict.bottleneck).collect();
     assert_eq!(verdicts[..2], [Bottleneck::Unknown, Bottleneck::Idle]);
 }
 
@@ -103,11 +100,7 @@ fn a_job_of_endless_steps_keeps_the_largest_and_still_adds_up() {
     }
     node.end(&job);
     assert!(node.run.table.parts.len() <= 202);
-    let (records, mut merged) = (node.run.job_records(job.id), merge());
-    let Record::Header(header) = &records[0] else { panic!("no header") };
-    let mut loader = merged.begin(header, node.now, [].into());
-    records.iter().cloned().for_each(|record| loader.push(record));
-    loader.finish(true);
+    let merged = merged([node.run.job_records(job.id)]);
     for report in [node.run.job_report(job.id).unwrap(), merged.report()] {
         let parts = parts(&report.jobs[0]);
         assert!(parts.len() <= 202 && parts.contains(&("step_7", 1.0, 900.0)));
@@ -119,8 +112,8 @@ fn a_job_of_endless_steps_keeps_the_largest_and_still_adds_up() {
 
 #[test]
 fn one_id_is_one_job_within_a_run_and_across_runs_and_hosts() {
-    let mut merged = merge();
-    for (host, second, number) in [("a", 0, 41), ("a", 4, 41), ("b", 0, 41), ("b", 4, 42)] {
+    let runs = [("a", 0, 41), ("a", 4, 41), ("b", 0, 41), ("b", 4, 42)];
+    let merged = merged(runs.map(|(host, second, number)| {
         let mut node = Node::new(host, second);
         for id in [1, 3] {
             let job = node.start(id, number);
@@ -128,8 +121,8 @@ fn one_id_is_one_job_within_a_run_and_across_runs_and_hosts() {
             node.second(&[(id, 1000, 30)], &[(id + 1, 1000, 20)]);
             node.end(&job);
         }
-        node.merge_into(&mut merged);
-    }
+        node.records
+    }));
     let report = merged.report();
     assert_eq!(jobs(&report), [("job_41", 4.0, 180.0), ("job_42", 2.0, 60.0)]);
     assert_eq!(parts(&report.jobs[0]), [("step_0", 4.0, 120.0), ("[rest]", 4.0, 60.0)]);
@@ -147,13 +140,11 @@ fn only_a_job_without_a_start_began_before_the_run() {
     let earlier =
         |report: Report| report.jobs.iter().map(|job| job.began_earlier).collect::<Vec<_>>();
     assert_eq!(earlier(node.run.summary().into()), [true, false]);
-    let mut merged = merge();
-    node.merge_into(&mut merged);
-    assert_eq!(earlier(merged.report()), [true, false]);
+    assert_eq!(earlier(merged([node.records]).report()), [true, false]);
 }
 
 #[test]
-fn a_job_alone_has_the_node_over_its_stay_and_its_records_agree() {
+fn a_single_jobs_report_has_the_node_over_its_lifetime_and_its_records_agree() {
     let mut node = Node::new("a", 0);
     node.start(1, 41);
     let gap = |node: &Node| Gap { start: node.now, end: node.now, reason: "paused".into() };
@@ -180,19 +171,30 @@ fn a_job_alone_has_the_node_over_its_stay_and_its_records_agree() {
     let records = node.run.job_records(job.id);
     assert!((100..300).contains(&records.len()), "{}", records.len());
     assert!(!format!("{records:?}").contains("job_41"));
-    let mut merged = merge();
-    Node { records, run: accumulator(Per::Job), ..node }.merge_into(&mut merged);
+    let merged = merged([records]);
 
     for report in [node.run.job_report(job.id).unwrap(), merged.report()] {
         assert_eq!(jobs(&report), [("job_42", 3000.0, 301_000.0)]);
-        let own = &report.jobs[0];
-        assert_eq!(parts(own), [("step_0", 3000.0, 270_900.0), ("[rest]", 3000.0, 30_100.0)]);
+        let only = &report.jobs[0];
+        assert_eq!(parts(only), [("step_0", 3000.0, 270_900.0), ("[rest]", 3000.0, 30_100.0)]);
         assert_eq!(count(&report.node, "ticks").0, Some(Amount::Whole((11..=3010).sum())));
         assert_eq!((report.timeline.gap_count, report.notes.len()), (1, 0));
-        assert_eq!((own.life, own.began_earlier), ([job.start, Some(node.now)], false));
-        let [(summary, task)] = own.tasks()[..] else { panic!("not one task") };
+        assert_eq!((only.life, only.began_earlier), ([job.start, Some(node.now)], false));
+        let [(summary, task)] = only.tasks()[..] else { panic!("not one task") };
         assert_eq!((faults(&summary.task(task)), task.exited()), (301_000.0, true));
-        let [_, busy] = &own.phases[..] else { panic!("not two phases: {:?}", own.phases) };
+        let [_, busy] = &only.phases[..] else { panic!("not two phases: {:?}", only.phases) };
         assert!((busy.seconds - 300.0).abs() <= 32.0, "{}", busy.seconds);
     }
+}
+
+#[test]
+fn other_jobs_cpu_time_counts_only_during_a_quiet_jobs_lifetime() {
+    let mut node = Node::new("a", 0);
+    node.start(1, 41);
+    node.second(&[(1, 1000, 7000)], &[]);
+    node.start(2, 42);
+    node.second(&[(1, 1000, 1000), (2, 1000, 0)], &[]);
+    node.second(&[(1, 1000, 1000)], &[]);
+    node.second(&[(1, 1000, 1000), (2, 2000, 0)], &[]);
+    near(Some(node.run.summary().others_cpu_seconds(JobId(2))), 3.0);
 }

@@ -1,37 +1,20 @@
-//! Runs as one, against sums worked by hand.
+//! Merged runs, checked against sums that were worked by hand.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use super::count;
+use super::{count, launched, levels::levels, merged};
 use crate::{
     analysis::{
-        Amount, Comparison, Imbalance, Merge, Per,
+        Amount, Comparison, Imbalance,
         example::{JOB, SECOND, group, header, job, reading, scheduler, server},
     },
     catalog::Catalog,
-    model::{NoteCode, Record, Sample, SeriesKind, Value},
+    model::{
+        Header, NoteCode, Record, Sample,
+        SeriesKind::{Gauge, Peak},
+        Value,
+    },
 };
-
-pub fn merged(runs: Vec<Vec<Record>>) -> Merge {
-    launched(runs.into_iter().map(|run| (run, &[][..])).collect())
-}
-
-/// Each run comes with the pids of its command.
-fn launched(runs: Vec<(Vec<Record>, &[u32])>) -> Merge {
-    let mut merge = Merge::new(Per::Process, Arc::new(Catalog::builtin()));
-    for (run, pids) in runs {
-        let Record::Header(header) = &run[0] else { panic!("no run") };
-        let end =
-            |record: &Record| if let Record::Sample(it) = record { Some(it.end) } else { None };
-        let end = run.iter().rev().find_map(end).unwrap();
-        let mut loader = merge.begin(header, end, pids.iter().copied().collect());
-        for record in run {
-            loader.push(record);
-        }
-        loader.finish(true);
-    }
-    merge
-}
 
 /// Ten seconds from `start`, with so many CPU seconds, cycles, instructions and migrations.
 fn run(host: &str, start: u64, [cpu, cycles, instructions, migrations]: [i64; 4]) -> Vec<Record> {
@@ -56,7 +39,7 @@ pub fn near(found: Option<f64>, expected: f64) {
 
 #[test]
 fn ipc_over_hosts_is_all_instructions_over_all_cycles() {
-    let merge = merged(vec![run("a", 0, [30, 100, 300, 0]), run("b", 5, [10, 300, 300, 0])]);
+    let merge = merged([run("a", 0, [30, 100, 300, 0]), run("b", 5, [10, 300, 300, 0])]);
     let report = merge.report();
     near(Some(report.seconds), 15.0);
     near(report.jobs[0].figures.cpu_seconds, 40.0);
@@ -80,7 +63,7 @@ fn shares_are_weighted_by_cpu_time_and_rates_add_up() {
             _ => {}
         }
     }
-    let merge = merged(vec![server(&["a"]), other]);
+    let merge = merged([server(&["a"]), other]);
     let report = merge.report();
     near(report.jobs[0].figures.metrics["retiring"].number(), 0.7 / 2.5);
     near(report.node.metrics["memory_read_bytes_per_second"].number(), 2.0 * 64.0 * 2e8);
@@ -90,10 +73,48 @@ fn shares_are_weighted_by_cpu_time_and_rates_add_up() {
 
 #[test]
 fn a_share_that_one_host_lacks_is_an_estimate() {
-    let merge = merged(vec![server(&["a"]), run("plain", 0, [5, 1, 1, 0])]);
+    let merge = merged([server(&["a"]), run("plain", 0, [5, 1, 1, 0])]);
     let report = merge.report();
     assert!(matches!(report.jobs[0].figures.metrics["retiring"], Value::Estimated(..)));
     assert!(report.notes.iter().any(|note| note.code == NoteCode::PartlyCounted));
+}
+
+#[test]
+fn rates_and_verdicts_are_of_the_time_that_all_hosts_cover() {
+    let merge = merged([run("a", 0, [30, 1, 1, 0]), run("b", 5, [10, 1, 1, 0])]);
+    let job = merge.report().jobs.remove(0);
+    near(job.figures.number("cpus_busy"), 40.0 / 15.0);
+    assert_eq!(
+        job.verdict.evidence[0],
+        "It kept 2.00 CPUs busy of the 8 it may use on an average host."
+    );
+}
+
+#[test]
+fn over_hosts_a_peak_is_the_highest_and_coverage_is_weighted_by_cpu_time() {
+    let usage = levels("usage", &[("memory-peak", Peak)]);
+    let merge = merged([("a", 30, 2, 500), ("b", 10, 1, 700)].map(|(host, cpu, turns, peak)| {
+        let mut records = run(host, 0, [cpu, 1, 1, 0]);
+        let Record::Sample(sample) = &mut records[2] else { panic!("no sample") };
+        sample.jobs[0].1[1].counted_ns /= turns;
+        sample.jobs[0].1.push(reading(&usage, 1, 1, &[peak]));
+        records
+    }));
+    let figures = merge.report().jobs.remove(0).figures;
+    near(figures.number("memory_peak_bytes"), 700.0);
+    let cycles = figures.counters.iter().find(|counter| counter.name == "cycles");
+    near(cycles.map(|cycles| cycles.coverage), (15.0 + 10.0) / 40.0);
+}
+
+#[test]
+fn a_longer_trace_around_a_run_does_not_lengthen_the_job() {
+    let faults = group("prmon", 0, &["faults"]);
+    let header = Header { source: "prmon".into(), ..header(&[&faults]) };
+    let (length, jobs) = (Duration::from_secs(50), vec![(JOB, vec![reading(&faults, 1, 1, &[1])])]);
+    let sample = Sample { end: header.start + length, length, jobs, ..Sample::default() };
+    let trace = vec![Record::Header(header.into()), job(JOB, "job42"), Record::Sample(sample)];
+    let merge = merged([trace, run("node17", 20, [8, 1, 1, 0])]);
+    near(Some(merge.report().jobs[0].seconds), 10.0);
 }
 
 #[test]
@@ -101,7 +122,7 @@ fn another_tools_view_of_the_same_time_doubles_nothing() {
     let mut trace = run("a", 0, [9, 90, 90, 0]);
     let Record::Header(header) = &mut trace[0] else { panic!("no header") };
     header.source = "prmon".into();
-    let merge = merged(vec![trace, run("a", 0, [8, 100, 300, 0])]);
+    let merge = merged([trace, run("a", 0, [8, 100, 300, 0])]);
     let report = merge.report();
     near(Some(report.seconds), 10.0);
     near(report.jobs[0].figures.cpu_seconds, 8.0);
@@ -112,7 +133,7 @@ fn another_tools_view_of_the_same_time_doubles_nothing() {
 fn commands_side_by_side_add_up_unless_they_share_a_process() {
     let total = |runs: &[(u64, i64, &[u32])]| {
         let one = |&(start, cpu, pids)| (run("a", start, [cpu, 10 * cpu, 1, 0]), pids);
-        let merge = launched(runs.iter().map(one).collect());
+        let merge = launched(runs.iter().map(one));
         let report = merge.report();
         let figures = &report.jobs[0].figures;
         near(count(figures, "cycles").0.map(Amount::number), 10.0 * figures.cpu_seconds.unwrap());
@@ -138,16 +159,13 @@ fn commands_side_by_side_add_their_memory_and_have_at_most_the_hosts_cpus() {
             let [Record::Header(header), _, Record::Sample(sample)] = &mut records[..] else {
                 panic!("no run")
             };
-            let mut usage =
-                Arc::unwrap_or_clone(group("usage", 0, &["allowed-cpus", "memory-peak"]));
-            (usage.series[0].kind, usage.series[1].kind) = (SeriesKind::Gauge, SeriesKind::Peak);
-            let usage = Arc::new(usage);
+            let usage = levels("usage", &[("allowed-cpus", Gauge), ("memory-peak", Peak)]);
             sample.jobs[0].1.push(reading(&usage, 1, 1, &[allowed, 3000]));
             header.job_groups.push(usage);
             header.host.cpus = 4;
             (records, pids)
         };
-        let merge = launched(vec![one(&[11][..]), one(&[21][..])]);
+        let merge = launched([one(&[11][..]), one(&[21][..])]);
         let names = ["cpus_busy", "cpus_allocated", "cpu_efficiency", "memory_peak_bytes"];
         names.map(|name| merge.report().jobs[0].figures.number(name))
     };
@@ -157,11 +175,11 @@ fn commands_side_by_side_add_their_memory_and_have_at_most_the_hosts_cpus() {
 
 #[test]
 fn a_few_more_migrations_do_not_outrank_more_cpu_time() {
-    let [a, b] = [[10, 1, 1, 1], [11, 1, 1, 9]].map(|counts| merged(vec![run("a", 0, counts)]));
+    let [a, b] = [[10, 1, 1, 1], [11, 1, 1, 9]].map(|counts| merged([run("a", 0, counts)]));
     let (a, b) = (a.report(), b.report());
     let comparison = Comparison::new(&a, &b, &Catalog::builtin(), None);
     let names: Vec<_> = comparison.all().map(|(_, change)| change.name).collect();
-    let rank = |name| names.iter().position(|own| *own == name).unwrap();
+    let rank = |name| names.iter().position(|known| *known == name).unwrap();
     assert_eq!(rank("cpu_seconds"), 0);
     assert!(rank("cpu-migrations") > rank("cpus_busy"));
 }

@@ -49,8 +49,9 @@ fn shares_lie_in_0_to_1_and_no_metric_is_infinite() {
         let table = catalog.table(Some(model));
         for case in 0..24 {
             let pmus = if case % 4 == 0 { &["cpu_core", "cpu_atom"][..] } else { &["cpu"] };
-            let own = |pmu: &&str| totals(catalog.core_table(Some(model), pmu), pmu, &mut random);
-            let totals: Vec<_> = pmus.iter().flat_map(own).collect();
+            let of_pmu =
+                |pmu: &&str| totals(catalog.core_table(Some(model), pmu), pmu, &mut random);
+            let totals: Vec<_> = pmus.iter().flat_map(of_pmu).collect();
             let (smt, cpus, sockets) = (random.bool(), random.u32(..512), random.u32(..4));
             let host =
                 Host { model: Some(model.to_owned()), smt, cpus, sockets, ..Host::default() };

@@ -1,6 +1,6 @@
 //! The sums of one job, task or part of the node, as a flat row of integers.
 
-/// One entity's sums, in the order of a [`Layout`]. Cells past the end are zero.
+/// One entity's sums, in the columns of a [`Layout`](super::Layout). Missing columns are zero.
 #[derive(Clone, Debug, Default)]
 pub struct Counts(pub(super) Vec<i128>);
 
@@ -28,7 +28,7 @@ impl Counts {
     }
 }
 
-/// Cells as variable-length integers: a short task's take 1 to 4 bytes each instead of 16.
+/// [`Counts`] as variable-length integers: a short task's take 1 to 4 bytes each instead of 16.
 #[derive(Clone, Debug, Default)]
 pub struct PackedCounts(Box<[u8]>);
 

@@ -1,7 +1,8 @@
 //! Each live job's counts over time, in a bounded number of steps.
 //!
-//! A job's steps end at every 2^k-th sample of the run, and k rises as the job goes on. So all jobs
-//! can share the node's [`Snapshot`]s, of which the older are kept only at the rounder numbers.
+//! A job's steps end at every 2^k-th sample of the run, and k rises as the job goes on. All jobs
+//! can therefore share the node's [`Snapshot`]s. The older a snapshot is, the higher the power of
+//! two that must divide its number for it to be kept.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,14 +16,15 @@ const MAX_STEPS: u64 = 256;
 const MIN_STEPS: u64 = 32;
 /// The steps that all jobs and parts share: about 6 MiB.
 const ALL_STEPS: u64 = 32_768;
-/// A quiet job's steps are joined only when it is next in a sample.
+/// Snapshots are kept this many steps longer, since a quiet job's steps are joined only when it is
+/// next in a sample.
 const LAG: u64 = 64;
 
 #[derive(Default)]
 struct DownsampledSeries {
     /// A step is 2 to the power of this many samples.
     level: u32,
-    /// What the job or a part counted, by the sample that ends the step.
+    /// The number of the sample that ends a step, a job or part, and what it counted in the step.
     rows: Vec<(u64, JobId, PackedCounts)>,
 }
 
@@ -42,8 +44,8 @@ impl DownsampledJobs {
         }
     }
 
-    /// Adds the rows that `job` and its parts have in sample `number`. It began after sample `first`,
-    /// and is one of a `live_count` of so many live jobs and parts.
+    /// Adds the rows that `job` and its parts have in sample `number`. The job began after sample
+    /// `first`, and shares the limit on steps with `live_count` jobs and parts.
     pub fn add<'a>(
         &mut self,
         job: JobId,
@@ -73,12 +75,8 @@ impl DownsampledJobs {
     ) {
         let Some(series) = self.jobs.get_mut(&job) else { return };
         for (number, id, counts) in std::mem::take(&mut series.rows) {
-            series.add(
-                number,
-                if parts.contains(&id) { into } else { id },
-                &counts.unpack(),
-                layout,
-            );
+            let id = if parts.contains(&id) { into } else { id };
+            series.add(number, id, &counts.unpack(), layout);
         }
     }
 
@@ -86,7 +84,7 @@ impl DownsampledJobs {
         self.jobs.remove(&job);
     }
 
-    /// The steps of a job whose latest sample ended at `last`, each with the mark at its end.
+    /// The steps of a job whose latest sample ended at `last`, each with the snapshot at its end.
     pub fn steps<'a>(
         &'a self,
         job: JobId,
@@ -100,7 +98,7 @@ impl DownsampledJobs {
                 snapshot.filter(|snapshot| snapshot.number < last.number).unwrap_or(last);
             match steps.last_mut() {
                 Some((end, rows)) if end.number == snapshot.number => {
-                    rows.push((*id, counts.unpack()))
+                    rows.push((*id, counts.unpack()));
                 }
                 _ => steps.push((snapshot, vec![(*id, counts.unpack())])),
             }

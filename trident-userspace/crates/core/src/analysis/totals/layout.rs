@@ -1,4 +1,4 @@
-//! Exact sums of readings, in one flat row for each entity.
+//! Assigns each series a column in [`Counts`], and does the arithmetic on those rows.
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use crate::model::{Group, Reading, Series, SeriesKind, Total, sched, usage};
 pub const SCHEDULER_TIMES: [&str; 3] =
     [sched::CPU_TIME, sched::RUN_QUEUE_TIME, sched::IO_WAIT_TIME];
 
-/// A group's cells start with its span and its counted time; its values follow.
+/// A group's first two columns are its span and its counted time. Its values follow.
 const TIMES: usize = 2;
 
 /// Where a series is: the position of its group in the layout, and its own in that group.
@@ -21,25 +21,25 @@ pub struct SeriesIndex {
     pub series: usize,
 }
 
-/// The groups seen so far, and where each has its cells. It only grows, so old rows stay valid.
+/// The groups seen so far, each with its first column. A layout only grows, so old rows stay valid.
 #[derive(Debug, Default)]
 pub struct Layout {
     groups: Vec<(Arc<Group>, usize)>,
     width: usize,
     /// Every event that outputs list among the counters, with the series that count it.
     pub counters: IndexMap<String, Vec<SeriesIndex>>,
-    /// Likewise for the [`SCHEDULER_TIMES`].
+    /// The same for the [`SCHEDULER_TIMES`].
     times: IndexMap<String, Vec<SeriesIndex>>,
-    /// Likewise for the levels.
+    /// The same for gauges and peaks.
     pub gauges: IndexMap<String, Vec<SeriesIndex>>,
-    /// The cell of each peak, and that of its group's number of readings.
+    /// For each peak, its column and the column that has its group's number of readings.
     peaks: Vec<(usize, usize)>,
-    /// The first cell of the group that has the elapsed time, and the cell of that time.
+    /// The first column of the group that has the elapsed time, and the column of that time.
     elapsed: Option<(usize, usize)>,
 }
 
 impl Layout {
-    /// The first cell of `group`, which is given its cells if it is new.
+    /// Returns the first column of `group`, and allocates its columns if it is new.
     pub fn place(&mut self, group: &Arc<Group>) -> usize {
         let known = || self.groups.iter();
         let found = known().find(|(known, _)| Arc::ptr_eq(known, group));
@@ -95,7 +95,6 @@ impl Layout {
         }
     }
 
-    /// Adds `other` to `sums`.
     pub fn merge(&self, sums: &mut Counts, other: &Counts) {
         let highest = |&(column, readings): &(usize, usize)| {
             let read = [&*sums, other].into_iter().filter(|counts| counts.get(readings) > 0);
@@ -117,7 +116,8 @@ impl Layout {
         *packed = sums.pack();
     }
 
-    /// Adds a part's counts to the whole. Its levels stay out: temperatures do not add up.
+    /// Adds a socket's or device's counts to a larger place. Levels are left out, since
+    /// temperatures, for one, cannot be summed.
     pub fn merge_counts(&self, whole: &mut Counts, part: &Counts) {
         let mut amounts = part.clone();
         amounts.grow(self.width);
@@ -125,7 +125,7 @@ impl Layout {
         self.merge(whole, &amounts);
     }
 
-    /// Takes `other` from `sums`. A peak cannot be taken back, and stays if any reading does.
+    /// Subtracts `other` from `sums`. A peak cannot be undone, so it stays while any reading does.
     pub fn subtract(&self, sums: &mut Counts, other: &Counts) {
         sums.grow(self.width);
         let peaks: Vec<_> = self.peaks.iter().map(|(column, _)| sums.0[*column]).collect();
@@ -135,14 +135,14 @@ impl Layout {
         }
     }
 
-    /// What a job counted outside its `parts`, if anything, over the job's own time. Its use of
-    /// its request is the whole job's, and no part's.
+    /// What a job counted outside its `parts`, if anything, with the job's elapsed time. The usage
+    /// series and the levels are left out, since they describe the whole job.
     pub fn rest(&self, job: &Counts, parts: &Counts) -> Option<Counts> {
         let mut rest = job.clone();
         self.subtract(&mut rest, parts);
         let is_usage = |group: &Group| group.pmu == usage::PMU || group.holds_levels();
         self.ranges(is_usage).for_each(|usage| rest.0[usage].fill(0));
-        // Spans are rounded one by one, so theirs need not add up to the nanosecond.
+        // Spans are ignored: each is rounded, so the parts' need not add up to the job's.
         let has_counts = |group: Range<usize>| rest.0[group][TIMES..].iter().any(|sum| *sum > 0);
         if !self.ranges(|_| true).any(has_counts) {
             return None;
@@ -160,12 +160,12 @@ impl Layout {
         groups.map(|(group, start)| *start..start + TIMES + group.series.len())
     }
 
-    /// Whether jobs come and go, each with a time of its own.
+    /// Whether jobs come and go in this run, so that each has an elapsed time of its own.
     pub fn has_elapsed(&self) -> bool {
         self.elapsed.is_some()
     }
 
-    /// The time that a job or part lived for these sums, if it has one of its own.
+    /// The time that a job or part lived while these sums were counted, if that was recorded.
     pub fn elapsed(&self, counts: &Counts) -> Option<Duration> {
         let (_, column) = self.elapsed.filter(|(span, _)| counts.get(*span) > 0)?;
         let nanoseconds = counts.get(column).max(0);
@@ -173,7 +173,7 @@ impl Layout {
         Some(Duration::new(seconds.try_into().ok()?, rest.try_into().ok()?))
     }
 
-    /// The sums as readings again, with a gauge's mean as one reading.
+    /// Turns sums back into readings. A gauge becomes one reading of its mean.
     pub fn readings(&self, counts: &Counts) -> Vec<Reading> {
         let reading = |Total { group, span_ns, counted_ns, values }: Total| {
             let levels = group.holds_levels();
@@ -197,7 +197,7 @@ impl Layout {
         self.width
     }
 
-    /// The cells that count `event`, with whatever modifiers and on whatever PMU.
+    /// The columns that count `event`, with any modifiers and on any PMU.
     pub fn columns_of(&self, event: &str) -> Vec<usize> {
         (self.counters.iter().chain(&self.times))
             .filter(|(name, _)| name.split([':', '/']).any(|part| part.eq_ignore_ascii_case(event)))

@@ -30,10 +30,10 @@ pub struct Totals {
     pub end: Timestamp,
     pub length: Duration,
     pub jobs: BTreeMap<JobId, Counts>,
-    /// By the job, and then the part.
+    /// Keyed by the job and then the part.
     pub parts: BTreeMap<(JobId, JobId), Counts>,
     pub node: Places,
-    /// Of all jobs together.
+    /// The CPU time of all jobs together.
     pub cpu_seconds: f64,
     pub cost: Option<Cost>,
     pub timeline: Timeline,
@@ -66,7 +66,7 @@ impl Totals {
     }
 }
 
-/// The node's own cells, with the counts of all its places added.
+/// The node's own sums, with the counts of all its sockets and devices added.
 pub fn whole_node(places: &Places, layout: &Layout) -> Counts {
     let mut sums = places.get(&Place::Node).cloned().unwrap_or_default();
     for (_, counts) in places.iter().filter(|(place, _)| **place != Place::Node) {

@@ -1,5 +1,6 @@
-//! The node's sums at the end of a sample. The difference of two is what the node did during a
-//! job's stay, so no job needs sums of the node that every sample would have to add to.
+//! The node's sums at the end of a sample. The difference of two snapshots is what the node did
+//! during a job's lifetime, so a sample need not be added to a copy of the node's sums for each
+//! job.
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ pub struct Snapshot {
     pub end: Timestamp,
     length: Duration,
     cpu_seconds: f64,
-    /// In the order of the places.
+    /// Sorted by place.
     node: Box<[(Place, PackedCounts)]>,
 }
 
@@ -24,7 +25,7 @@ pub struct Snapshot {
 pub struct NodeDelta {
     pub length: Duration,
     pub node: Places,
-    /// Of all its jobs.
+    /// The CPU time of all the node's jobs.
     pub cpu_seconds: f64,
 }
 

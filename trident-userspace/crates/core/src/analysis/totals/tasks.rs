@@ -11,9 +11,9 @@ use crate::model::{JobId, Task, TaskId, TaskKind, TaskSample, sched};
 
 /// The most exited tasks that a summary lists.
 pub const MAX_EXITED_TASKS: usize = 20_000;
-/// The bucket that takes the rest.
+/// The name of the bucket that sums the exited tasks past that limit.
 pub const FOLDED: &str = "[small exited tasks]";
-/// The bucket of those that [`Tasks::busiest`] leaves out.
+/// The name of the bucket that sums the tasks that [`Tasks::busiest`] leaves out.
 const UNLISTED: &str = "[small tasks]";
 
 /// What a job is broken down into.
@@ -54,13 +54,13 @@ pub struct TaskRow {
     pub bucket: bool,
     pub estimated: bool,
     pub(crate) job: JobId,
-    /// How many rows it stands for, if it is a [`FOLDED`] bucket.
+    /// How many rows were summed into this one, if it is a [`FOLDED`] bucket.
     pub(crate) folded: u64,
-    /// Its threads that were seen and have not exited.
+    /// The number of the row's threads that were announced and have not exited.
     live: u32,
-    /// They were seen in an earlier run, whose end did not end them.
+    /// The threads in `live` are from an earlier run, which ended while they still ran.
     is_from_earlier_run: bool,
-    /// What rows are ranked by.
+    /// Rows are ranked by this time.
     pub(crate) cpu_seconds: f64,
     pub(crate) counts: PackedCounts,
 }
@@ -85,22 +85,23 @@ struct Thread {
     first_tid: u32,
 }
 
-/// A thread's claim to name its process. After an exec by another thread, two have had the pid as
-/// their tid (`de_thread`): the one that changed its tid wins, or else the one seen later.
+/// The thread that gives a process its name. After another thread calls exec, two threads have had
+/// the pid as their tid (`de_thread`). The one whose tid changed wins, or else the one seen later.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 struct MainThread {
     changed_tid: bool,
     task: TaskId,
 }
 
+#[derive(Default)]
 pub struct Tasks {
     pub per: Per,
     pub limit: usize,
     threads: HashMap<TaskId, Thread>,
     main_threads: HashMap<(JobId, Key), MainThread>,
-    /// The threads again, by their jobs.
+    /// The keys of `threads`, sorted by job.
     threads_by_job: BTreeSet<(JobId, TaskId)>,
-    /// The rows that may be folded.
+    /// The rows whose threads have all exited, and which may therefore be folded.
     exited: BTreeSet<(JobId, Key)>,
     /// The sums of the whole run.
     pub rows: Rows,
@@ -109,20 +110,12 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn new(per: Per, limit: usize) -> Self {
-        Self {
-            per,
-            limit,
-            threads: HashMap::new(),
-            main_threads: HashMap::new(),
-            threads_by_job: BTreeSet::new(),
-            exited: BTreeSet::new(),
-            rows: Rows::new(),
-            folded: 0,
-        }
+    pub fn new(per: Per) -> Self {
+        Self { per, limit: MAX_EXITED_TASKS, ..Self::default() }
     }
 
-    /// Keeps the rows, for a process that the next run sees too.
+    /// Forgets the live threads but keeps their rows, since the next run may see the same
+    /// processes.
     pub fn next_run(&mut self) {
         self.main_threads.clear();
         self.threads_by_job.clear();
@@ -138,10 +131,10 @@ impl Tasks {
         }
     }
 
-    /// A job's end is that of its threads.
+    /// Marks all the threads of an ended job as exited.
     pub fn end_job(&mut self, job: JobId) {
-        let own = (job, TaskId(0))..=(job, TaskId(u64::MAX));
-        for (_, task) in self.threads_by_job.extract_if(own, |_| true) {
+        let keys = (job, TaskId(0))..=(job, TaskId(u64::MAX));
+        for (_, task) in self.threads_by_job.extract_if(keys, |_| true) {
             let Some(Thread { row, .. }) = self.threads.remove(&task) else { continue };
             self.main_threads.remove(&row);
             self.rows.entry(row).and_modify(|row| row.live = 0);
@@ -149,7 +142,7 @@ impl Tasks {
         }
     }
 
-    /// Adds up all the rows of `job`, which has ended, as one bucket of the job `into`.
+    /// Sums all the rows of the ended `job` into one bucket of the job `into`.
     pub fn fold_job(&mut self, job: JobId, into: JobId, layout: &Layout) {
         let rows: Vec<_> = self.rows.extract_if(Key::all(job), |_, _| true).collect();
         for (key, row) in rows {
@@ -158,7 +151,7 @@ impl Tasks {
         }
     }
 
-    /// The buckets of `job`, the `most` other rows with the most CPU time, and the rest as one.
+    /// Lists the job's buckets, its `most` busiest other rows, and one bucket for the remainder.
     pub fn busiest(&self, job: JobId, most: usize, layout: &Layout) -> Rows {
         let (mut listed, mut tasks): (Vec<_>, Vec<_>) =
             self.rows.range(Key::all(job)).partition(|(_, row)| row.bucket);
@@ -248,14 +241,10 @@ impl Tasks {
             row.add(&counts, estimated, layout);
             row.live -= exits;
             self.exited.extend(row.exited().then_some(key));
-            let mut own = TaskRow {
-                comm: row.comm.clone(),
-                estimated,
-                counts: PackedCounts::default(),
-                ..*row
-            };
-            own.add(&counts, estimated, layout);
-            interval.insert(key, own);
+            let (comm, empty) = (row.comm.clone(), PackedCounts::default());
+            let mut latest = TaskRow { comm, estimated, counts: empty, ..*row };
+            latest.add(&counts, estimated, layout);
+            interval.insert(key, latest);
         }
         if self.exited.len() > self.limit {
             self.fold(layout);
@@ -263,7 +252,7 @@ impl Tasks {
         interval
     }
 
-    /// Goes a tenth below the limit, so that one pass over the rows pays for many exits.
+    /// Folds rows down to a tenth below the limit, so that one pass makes room for many exits.
     fn fold(&mut self, layout: &Layout) {
         let mut exited: Vec<_> =
             self.exited.iter().map(|key| (self.rows[key].cpu_seconds, *key)).collect();

@@ -1,9 +1,12 @@
 //! What a verdict consists of.
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use strum::IntoStaticStr;
 
 /// What limits a job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, Serialize)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
 pub enum Bottleneck {
     Frontend,
     Speculation,
@@ -22,54 +25,44 @@ pub enum Bottleneck {
 }
 
 impl Bottleneck {
-    /// As JSON and CSV spell it.
+    /// The name in JSON and CSV.
     pub fn name(self) -> &'static str {
-        self.words().0
+        self.into()
     }
 
     /// A few plain words, without a full stop.
     pub(super) fn headline(self) -> &'static str {
+        self.words().0
+    }
+
+    /// The bottleneck as an item in a list of limits.
+    pub(super) fn cause(self) -> &'static str {
         self.words().1
     }
 
-    /// As an item in a list of limits.
-    pub(super) fn cause(self) -> &'static str {
-        self.words().2
-    }
-
-    fn words(self) -> (&'static str, &'static str, &'static str) {
+    fn words(self) -> (&'static str, &'static str) {
         match self {
-            Self::Frontend => ("frontend", "Limited by fetching its code", "fetching code"),
-            Self::Speculation => {
-                ("speculation", "Limited by wrong guesses in the core", "wrong guesses")
-            }
-            Self::Compute => ("compute", "Limited by arithmetic", "arithmetic"),
-            Self::MemoryLatency => {
-                ("memory_latency", "Limited by memory latency", "memory latency")
-            }
-            Self::MemoryBandwidth => {
-                ("memory_bandwidth", "Limited by memory bandwidth", "memory bandwidth")
-            }
-            Self::IoBandwidth => ("io_bandwidth", "Limited by disk bandwidth", "disk bandwidth"),
-            Self::IoLatency => ("io_latency", "Limited by disk latency", "disk latency"),
-            Self::RemoteIo => ("remote_io", "Waiting for remote data", "remote data"),
-            Self::LockWait => ("lock_wait", "Waiting for locks", "locks"),
-            Self::CpuWait => ("cpu_wait", "Waiting for a CPU", "too few CPUs"),
-            Self::Underused => ("underused", "Leaving its CPUs unused", "unused CPUs"),
-            Self::Idle => ("idle", "Idle", "idleness"),
-            Self::Efficient => ("efficient", "Running efficiently", "none"),
-            Self::Unknown => ("unknown", "No bottleneck identified", "an unidentified one"),
+            Self::Frontend => ("Limited by fetching its code", "fetching code"),
+            Self::Speculation => ("Limited by wrong guesses in the core", "wrong guesses"),
+            Self::Compute => ("Limited by arithmetic", "arithmetic"),
+            Self::MemoryLatency => ("Limited by memory latency", "memory latency"),
+            Self::MemoryBandwidth => ("Limited by memory bandwidth", "memory bandwidth"),
+            Self::IoBandwidth => ("Limited by disk bandwidth", "disk bandwidth"),
+            Self::IoLatency => ("Limited by disk latency", "disk latency"),
+            Self::RemoteIo => ("Waiting for remote data", "remote data"),
+            Self::LockWait => ("Waiting for locks", "locks"),
+            Self::CpuWait => ("Waiting for a CPU", "too few CPUs"),
+            Self::Underused => ("Leaving its CPUs unused", "unused CPUs"),
+            Self::Idle => ("Idle", "idleness"),
+            Self::Efficient => ("Running efficiently", "none"),
+            Self::Unknown => ("No bottleneck identified", "an unidentified one"),
         }
     }
 }
 
-impl Serialize for Bottleneck {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, Serialize)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
 pub enum Confidence {
     Low,
     Medium,
@@ -78,25 +71,16 @@ pub enum Confidence {
 
 impl Confidence {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Low => "low",
-            Self::Medium => "medium",
-            Self::High => "high",
-        }
+        self.into()
     }
 }
 
-impl Serialize for Confidence {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
-    }
-}
-
-/// A busy wait in MPI, which the bottleneck takes for work.
+/// A busy wait in MPI, which the search for the bottleneck mistakes for work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Spin {
     Measured,
-    /// In a phase or part of a job that spins: calls are summed only for the whole job.
+    /// A phase or part of a job that spins may itself spin. Calls are summed only for the whole
+    /// job.
     Possible,
 }
 
@@ -122,7 +106,7 @@ impl Verdict {
         confidence: Confidence,
     ) -> Self {
         let (text, advice) = (String::new(), advice.to_owned());
-        Self { bottleneck, spin: None, text, evidence, advice, confidence }.retold()
+        Self { bottleneck, spin: None, text, evidence, advice, confidence }.with_text()
     }
 
     /// A few plain words, without a full stop.
@@ -134,7 +118,7 @@ impl Verdict {
         }
     }
 
-    /// If so, the headline is not the bottleneck's, and the confidence does not apply to it.
+    /// If this is true, the headline is about MPI, and the confidence does not apply to it.
     pub fn is_about_mpi(&self) -> bool {
         self.spin.is_some()
     }
@@ -147,14 +131,14 @@ impl Verdict {
         format!(" ({} confidence)", self.confidence.name())
     }
 
-    /// With one more sentence of evidence.
+    /// Adds a sentence of evidence.
     pub(in crate::analysis) fn with(mut self, sentence: String) -> Self {
         self.evidence.push(sentence);
-        self.retold()
+        self.with_text()
     }
 
-    /// With the text that its other fields make.
-    pub(super) fn retold(self) -> Self {
+    /// Remakes `text` from the other fields.
+    pub(super) fn with_text(self) -> Self {
         let (headline, evidence) = (self.headline(), self.evidence.join(" "));
         Self { text: format!("{headline}{}. {evidence} {}", self.qualifier(), self.advice), ..self }
     }

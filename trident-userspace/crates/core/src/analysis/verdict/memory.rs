@@ -1,7 +1,7 @@
 //! A job that waits for data: is it the bandwidth or the latency, and whose traffic is it?
 
 use super::{
-    Bottleneck, Case, Confidence, Finding,
+    Bottleneck, Confidence, Facts, Finding,
     thresholds::{
         OWN_TRAFFIC_SHARE, PAGE_EMPTY_SHARE, PAGE_MISS_SHARE, REMOTE_MEMORY_SHARE,
         SATURATED_MEMORY, STREAMING_BYTES_PER_CPU_SECOND,
@@ -16,33 +16,33 @@ const FOR_TRAFFIC: &str = "Move fewer bytes: use smaller types, and work on bloc
 const FOR_LAYOUT: &str = "Keep data that is used together side by side, and go through it in \
                           order: arrays instead of linked objects. Try huge pages.";
 
-pub fn is_streaming(case: &Case) -> bool {
-    saturation(case).is_some() || stream(case).is_some()
+pub fn is_streaming(facts: &Facts) -> bool {
+    saturation(facts).is_some() || stream(facts).is_some()
 }
 
-fn saturation(case: &Case) -> Option<f64> {
-    case.node.number("memory_utilization").filter(|share| *share >= SATURATED_MEMORY)
+fn saturation(facts: &Facts) -> Option<f64> {
+    facts.node.number("memory_utilization").filter(|share| *share >= SATURATED_MEMORY)
 }
 
 /// The job's traffic for each busy CPU, if that is near what one core can draw.
-fn stream(case: &Case) -> Option<f64> {
-    let misses = || Some(case.metric("last_level_misses_per_second")? * LINE_BYTES);
-    let bytes = case.metric("memory_bytes_per_second").or_else(misses)?;
-    let each = bytes / (case.cpus_busy()? * case.hosts as f64);
+fn stream(facts: &Facts) -> Option<f64> {
+    let misses = || Some(facts.metric("last_level_misses_per_second")? * LINE_BYTES);
+    let bytes = facts.metric("memory_bytes_per_second").or_else(misses)?;
+    let each = bytes / (facts.cpus_busy()? * facts.hosts as f64);
     Some(each).filter(|each| each.is_finite() && *each >= STREAMING_BYTES_PER_CPU_SECOND)
 }
 
 /// `why` says what points to memory, and `confidence` how firmly.
-pub fn judge(case: &Case, why: Option<String>, confidence: Confidence) -> Finding {
-    let (bottleneck, detail, advice, most) = if let Some(used) = saturation(case) {
-        let (text, advice) = saturated(case, used);
+pub fn judge(facts: &Facts, why: Option<String>, confidence: Confidence) -> Finding {
+    let (bottleneck, detail, advice, most) = if let Some(used) = saturation(facts) {
+        let (text, advice) = saturated(facts, used);
         (Bottleneck::MemoryBandwidth, Some(text), advice, Confidence::High)
-    } else if let Some(each) = stream(case) {
+    } else if let Some(each) = stream(facts) {
         let text = format!("Each busy CPU drew about {} from memory.", bandwidth(each));
         (Bottleneck::MemoryBandwidth, Some(text), FOR_TRAFFIC, Confidence::Medium)
     } else {
-        let used = case.node.number("memory_utilization");
-        let (text, advice) = unsaturated(case, used);
+        let used = facts.node.number("memory_utilization");
+        let (text, advice) = unsaturated(facts, used);
         let most = used.map_or(Confidence::Medium, |_| Confidence::High);
         (Bottleneck::MemoryLatency, text, advice, most)
     };
@@ -50,13 +50,15 @@ pub fn judge(case: &Case, why: Option<String>, confidence: Confidence) -> Findin
     Finding { bottleneck, evidence, advice, confidence: confidence.min(most) }
 }
 
-fn saturated(case: &Case, used: f64) -> (String, &'static str) {
+fn saturated(facts: &Facts, used: f64) -> (String, &'static str) {
     let start = format!("The node's memory ran at {} of its peak", percent(used));
-    let own = case.metric("memory_traffic_share").filter(|share| *share < OWN_TRAFFIC_SHARE);
-    let conflicts = case.node.number("dram_page_miss").filter(|share| *share >= PAGE_MISS_SHARE);
-    match (own.map(percent), conflicts.map(percent)) {
-        (Some(own), _) => (
-            format!("{start}, but only about {own} was this job's: the rest is its neighbours'."),
+    let job_share = facts.metric("memory_traffic_share").filter(|share| *share < OWN_TRAFFIC_SHARE);
+    let conflicts = facts.node.number("dram_page_miss").filter(|share| *share >= PAGE_MISS_SHARE);
+    match (job_share.map(percent), conflicts.map(percent)) {
+        (Some(job_share), _) => (
+            format!(
+                "{start}, but only about {job_share} was this job's: the rest is its neighbours'."
+            ),
             "Run it beside jobs that need less memory bandwidth, or put fewer jobs on the node.",
         ),
         (None, Some(conflicts)) => (
@@ -69,14 +71,14 @@ fn saturated(case: &Case, used: f64) -> (String, &'static str) {
     }
 }
 
-fn unsaturated(case: &Case, used: Option<f64>) -> (Option<String>, &'static str) {
-    let remote = case.metric("remote_memory_share").filter(|share| *share >= REMOTE_MEMORY_SHARE);
+fn unsaturated(facts: &Facts, used: Option<f64>) -> (Option<String>, &'static str) {
+    let remote = facts.metric("remote_memory_share").filter(|share| *share >= REMOTE_MEMORY_SHARE);
     if let Some(remote) = remote.map(percent) {
         let text =
             format!("Another socket or NUMA node served {remote} of its accesses to memory.");
         return (Some(text), "Bind the job and its memory to one NUMA node, as with numactl.");
     }
-    let empty = case.node.number("dram_page_empty").filter(|share| *share >= PAGE_EMPTY_SHARE);
+    let empty = facts.node.number("dram_page_empty").filter(|share| *share >= PAGE_EMPTY_SHARE);
     let signs = [
         used.map(|used| format!("ran at only {} of its peak", percent(used))),
         empty.map(|share| {

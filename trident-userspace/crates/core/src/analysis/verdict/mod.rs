@@ -1,6 +1,6 @@
 //! What limits a job, from its figures and its node's.
 //!
-//! A core's pipeline matters only while the job is on it, so waiting and unused CPUs come first.
+//! A core's pipeline matters only while the job runs, so waits and unused CPUs are judged first.
 
 mod kinds;
 mod memory;
@@ -21,22 +21,22 @@ use waiting::Times;
 use super::{Figures, units};
 
 /// The most sentences of evidence.
-const SENTENCES: usize = 3;
+const MAX_SENTENCES: usize = 3;
 
 /// What a verdict rests on.
-pub(super) struct Case<'a> {
+pub(super) struct Facts<'a> {
     pub job: &'a Figures<'a>,
     pub node: &'a Figures<'a>,
-    /// Summed over the job's hosts, so that a number of CPUs is that of an average host.
+    /// The job's time summed over its hosts, so that numbers of CPUs are those of an average host.
     pub seconds: f64,
     pub hosts: usize,
-    /// 0 if it is not known.
+    /// The node's number of CPUs, or 0 if that is not known.
     pub node_cpus: u32,
     /// The CPU time of the other watched jobs on those hosts meanwhile.
     pub others_cpu_seconds: f64,
 }
 
-/// A verdict in the making. Its evidence has the most telling sentence first.
+/// A verdict before its text is made. The strongest sentence of evidence comes first.
 #[derive(Clone, Debug)]
 pub(super) struct Finding {
     bottleneck: Bottleneck,
@@ -45,17 +45,17 @@ pub(super) struct Finding {
     confidence: Confidence,
 }
 
-/// A sentence as the rest of another.
-fn continued(sentence: &str) -> String {
+/// Lowers a sentence's first letter, so that it can continue another sentence.
+fn lowercase_first(sentence: &str) -> String {
     sentence[..1].to_lowercase() + &sentence[1..]
 }
 
-impl Case<'_> {
+impl Facts<'_> {
     pub fn verdict(&self, phases: &[Phase]) -> Verdict {
         let Finding { bottleneck, mut evidence, advice, confidence } =
             self::phases::judge(self.finding(), phases);
         let shortage = self.memory_shortage();
-        evidence.truncate(SENTENCES - usize::from(shortage.is_some()));
+        evidence.truncate(MAX_SENTENCES - usize::from(shortage.is_some()));
         evidence.extend(shortage);
         let killed = self.metric("oom_kills") > Some(0.0);
         let first = if killed { "First ask for more memory, or use less. " } else { "" };
@@ -86,7 +86,7 @@ impl Case<'_> {
             .unwrap_or_else(|| self.unexplained(Some(&times)))
     }
 
-    /// Busy, as far as is known, and nothing tells what the core did.
+    /// The finding for a job that seems busy, when no counter shows what the core did.
     fn unexplained(&self, times: Option<&Times>) -> Finding {
         let mut evidence = Vec::from_iter(self.cpu_use());
         evidence.extend(times.map(|times| {
@@ -133,7 +133,7 @@ impl Case<'_> {
         Some(self.job.cpu_seconds? / self.seconds).filter(|cpus| cpus.is_finite())
     }
 
-    /// An import's host may have been anybody's, so only our own runs fall back on the node.
+    /// An imported job may have shared its host, so only our own runs default to the node's CPUs.
     fn cpus_allocated(&self) -> Option<f64> {
         let node = self.job.run_queue_seconds.map(|_| f64::from(self.node_cpus));
         self.metric("cpus_allocated")

@@ -3,8 +3,9 @@
 //! MPI libraries wait in a loop. To the scheduler that is a busy CPU, and to Top-Down useful work.
 
 use super::{
-    Bottleneck, Confidence, Verdict, continued,
+    Bottleneck, Confidence, Verdict,
     kinds::Spin,
+    lowercase_first,
     thresholds::{CLEAR_WAIT_SHARE, MENTIONED_SHARE, SPINNING_SHARE, WAIT_SHARE},
 };
 use crate::analysis::{
@@ -13,7 +14,7 @@ use crate::analysis::{
 };
 
 impl Verdict {
-    pub(in crate::analysis) fn beside_mpi(
+    pub(in crate::analysis) fn with_mpi_wait(
         self,
         mpi: &MpiReport,
         seconds: f64,
@@ -24,7 +25,7 @@ impl Verdict {
         let spent = format!("Its ranks spent {about}{} of their time inside MPI", percent(share));
         let (inside, outside) = (share * mpi.seconds(), (1.0 - share) * mpi.seconds());
         let whole = seconds * mpi.by_rank().count() as f64;
-        // A short run of `mpirun` does not speak for a long job.
+        // A short run of `mpirun` must not decide the verdict of a long job.
         if inside < MENTIONED_SHARE * whole {
             return self;
         }
@@ -47,10 +48,11 @@ impl Verdict {
             [None, None] => String::new(),
         };
         let mut evidence = self.evidence;
-        evidence[0] = format!("With that wait counted as work, {}", continued(&evidence[0]));
+        evidence[0] = format!("With that wait counted as work, {}", lowercase_first(&evidence[0]));
         evidence.insert(0, format!("{spent}{outside}."));
-        let is_uneven =
-            mpi.efficiency.is_some_and(|it| it.lost_to_imbalance() > it.lost_to_communication());
+        let is_uneven = mpi
+            .efficiency
+            .is_some_and(|shares| shares.lost_to_imbalance() > shares.lost_to_communication());
         let remedy = if is_uneven {
             "Share the work more evenly: most ranks wait for the busiest."
         } else {
@@ -62,15 +64,16 @@ impl Verdict {
         };
         let most = if share >= CLEAR_WAIT_SHARE { Confidence::Low } else { Confidence::Medium };
         let spin = (inside >= WAIT_SHARE * whole).then_some(Spin::Measured);
-        Self { spin, evidence, advice, confidence: self.confidence.min(most), ..self }.retold()
+        Self { spin, evidence, advice, confidence: self.confidence.min(most), ..self }.with_text()
     }
 
-    /// For a phase or part of a job that waits in MPI, where a spin is what looks most efficient.
+    /// Qualifies `efficient` in a phase or part of a job that waits in MPI, since a spin looks
+    /// efficient.
     pub(in crate::analysis) fn doubt_efficiency(&mut self) {
         if self.bottleneck == Bottleneck::Efficient {
             let advice = "Go by the whole job's verdict, which tells its work from its waiting.";
             let (spin, advice) = (Some(Spin::Possible), advice.to_owned());
-            *self = Self { spin, advice, confidence: Confidence::Low, ..self.clone() }.retold();
+            *self = Self { spin, advice, confidence: Confidence::Low, ..self.clone() }.with_text();
         }
     }
 }

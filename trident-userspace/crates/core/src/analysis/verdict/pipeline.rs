@@ -1,7 +1,7 @@
 //! What the core did while the job ran: by Top-Down, or failing that by its misses.
 
 use super::{
-    Bottleneck, Case, Confidence, Finding, memory,
+    Bottleneck, Confidence, Facts, Finding, memory,
     thresholds::{
         BACKEND_BOUND, BAD_SPECULATION, CLEAR_LOSS, FRONTEND_BOUND, HEAVY_OPERATIONS, HIGH_IPC,
         LOW_IPC, MANY_BRANCH_MISSES, MANY_LAST_LEVEL_MISSES, NOTABLE_SMT_CONTENTION, RETIRING,
@@ -22,8 +22,8 @@ const FOR_BRANCHES: &str = "Make branches predictable (sort the data, or compute
 const FOR_EFFICIENT: &str =
     "Only fewer instructions will make it faster: a better algorithm, or vector instructions.";
 
-/// A share of level 1, its limit, what it was lost to, and the reading of it.
-type Loss = (&'static str, f64, &'static str, fn(&Case) -> Finding);
+/// A metric of level 1, its threshold, words for what the slots were lost to, and its analysis.
+type Loss = (&'static str, f64, &'static str, fn(&Facts) -> Finding);
 
 const LOSSES: [Loss; 3] = [
     ("frontend_bound", FRONTEND_BOUND, "waiting for instructions", frontend),
@@ -31,21 +31,21 @@ const LOSSES: [Loss; 3] = [
     ("backend_bound", BACKEND_BOUND, "waiting for data or a busy unit", backend),
 ];
 
-pub fn judge(case: &Case) -> Option<Finding> {
-    top_down(case).or_else(|| by_misses(case))
+pub fn judge(facts: &Facts) -> Option<Finding> {
+    top_down(facts).or_else(|| by_misses(facts))
 }
 
-fn top_down(case: &Case) -> Option<Finding> {
-    let retiring = case.metric("retiring")?;
-    // The limits are for shares of the slots that were this thread's to use.
-    let shared = case.metric("smt_contention").unwrap_or(0.0);
-    let own = 1.0 - shared;
-    let losses = LOSSES.iter().map(|loss| Some((case.metric(loss.0)?, loss)));
+fn top_down(facts: &Facts) -> Option<Finding> {
+    let retiring = facts.metric("retiring")?;
+    // The thresholds apply to the slots that the core's other hardware thread left to this one.
+    let shared = facts.metric("smt_contention").unwrap_or(0.0);
+    let usable = 1.0 - shared;
+    let losses = LOSSES.iter().map(|loss| Some((facts.metric(loss.0)?, loss)));
     let mut losses = losses.collect::<Option<Vec<_>>>()?;
-    losses.retain(|(share, loss)| *share > loss.1 * own && retiring <= RETIRING * own);
+    losses.retain(|(share, loss)| *share > loss.1 * usable && retiring <= RETIRING * usable);
     losses.sort_by(|a, b| a.0.total_cmp(&b.0));
     let worst = losses.pop();
-    let is_estimate = |name| matches!(case.job.metrics.get(name), Some(Value::Estimated(..)));
+    let is_estimate = |name| matches!(facts.job.metrics.get(name), Some(Value::Estimated(..)));
     let estimated = LEVEL_1.into_iter().any(is_estimate);
     let sibling = if shared >= NOTABLE_SMT_CONTENTION {
         format!("; {} went to its other hardware thread", percent(shared))
@@ -62,54 +62,54 @@ fn top_down(case: &Case) -> Option<Finding> {
              {sibling}.",
             also.unwrap_or_default()
         );
-        (read(case), text, share >= CLEAR_LOSS * own && rival.is_none())
+        (read(facts), text, share >= CLEAR_LOSS * usable && rival.is_none())
     } else {
         let text =
             format!("The core spent {about}{useful} of its capacity on useful work{sibling}.");
-        (efficient(case), text, retiring > RETIRING * own)
+        (efficient(facts), text, retiring > RETIRING * usable)
     };
     finding.evidence.insert(0, first);
-    finding.evidence.extend(ipc(case));
+    finding.evidence.extend(ipc(facts));
     if estimated || !clear {
         finding.confidence = finding.confidence.min(Confidence::Medium);
     }
     Some(finding)
 }
 
-fn by_misses(case: &Case) -> Option<Finding> {
-    let per_cycle = case.metric("ipc")?;
-    let many = |name, least| case.metric(name) >= Some(least);
+fn by_misses(facts: &Facts) -> Option<Finding> {
+    let per_cycle = facts.metric("ipc")?;
+    let many = |name, least| facts.metric(name) >= Some(least);
     let mut finding = if per_cycle >= HIGH_IPC {
-        efficient(case)
+        efficient(facts)
     } else if per_cycle < LOW_IPC
-        && (many(LAST_LEVEL_MISSES, MANY_LAST_LEVEL_MISSES) || memory::is_streaming(case))
+        && (many(LAST_LEVEL_MISSES, MANY_LAST_LEVEL_MISSES) || memory::is_streaming(facts))
     {
-        memory::judge(case, last_level_misses(case), Confidence::Low)
+        memory::judge(facts, last_level_misses(facts), Confidence::Low)
     } else if many(BRANCH_MISSES, MANY_BRANCH_MISSES) {
-        speculation(case)
+        speculation(facts)
     } else {
         return None;
     };
-    finding.evidence.splice(..0, ipc(case));
+    finding.evidence.splice(..0, ipc(facts));
     finding.evidence.push("Top-Down, which would confirm this, was not measured.".to_owned());
     Some(Finding { confidence: Confidence::Low, ..finding })
 }
 
-fn sure(bottleneck: Bottleneck, evidence: Option<String>, advice: &'static str) -> Finding {
+fn confident(bottleneck: Bottleneck, evidence: Option<String>, advice: &'static str) -> Finding {
     Finding { bottleneck, evidence: Vec::from_iter(evidence), advice, confidence: Confidence::High }
 }
 
-fn pair(case: &Case, first: &str, second: &str) -> Option<(f64, f64)> {
-    case.metric(first).zip(case.metric(second))
+fn pair(facts: &Facts, first: &str, second: &str) -> Option<(f64, f64)> {
+    facts.metric(first).zip(facts.metric(second))
 }
 
-fn ipc(case: &Case) -> Option<String> {
-    Some(format!("It ran {} instructions a cycle.", ratio(case.metric("ipc")?)))
+fn ipc(facts: &Facts) -> Option<String> {
+    Some(format!("It ran {} instructions a cycle.", ratio(facts.metric("ipc")?)))
 }
 
-fn last_level_misses(case: &Case) -> Option<String> {
-    let misses = ratio(case.metric(LAST_LEVEL_MISSES)?);
-    let stalls = case.metric("dispatch_stall_share").map(percent);
+fn last_level_misses(facts: &Facts) -> Option<String> {
+    let misses = ratio(facts.metric(LAST_LEVEL_MISSES)?);
+    let stalls = facts.metric("dispatch_stall_share").map(percent);
     let stalls = stalls.map(|share| format!(", and the core was stalled in {share} of its cycles"));
     Some(format!(
         "In a thousand instructions it went to main memory {misses} times{}.",
@@ -117,54 +117,54 @@ fn last_level_misses(case: &Case) -> Option<String> {
     ))
 }
 
-fn efficient(case: &Case) -> Finding {
-    let heavy = case.metric("heavy_operations").filter(|share| *share > HEAVY_OPERATIONS);
+fn efficient(facts: &Facts) -> Finding {
+    let heavy = facts.metric("heavy_operations").filter(|share| *share > HEAVY_OPERATIONS);
     let heavy = heavy
         .map(|share| format!("But {} went on complex or microcoded instructions.", percent(share)));
-    let vector = case.metric("vector_share").map(|share| {
+    let vector = facts.metric("vector_share").map(|share| {
         format!("Vector instructions did {} of its floating-point work.", percent(share))
     });
-    sure(Bottleneck::Efficient, heavy.or(vector), FOR_EFFICIENT)
+    confident(Bottleneck::Efficient, heavy.or(vector), FOR_EFFICIENT)
 }
 
-fn frontend(case: &Case) -> Finding {
-    let split = pair(case, "fetch_latency", "fetch_bandwidth").map(|(none, few)| {
+fn frontend(facts: &Facts) -> Finding {
+    let split = pair(facts, "fetch_latency", "fetch_bandwidth").map(|(none, few)| {
         let (none, few) = (percent(none), percent(few));
         format!("For {none} no instructions arrived, as with large code, and for {few} too few.")
     });
     let advice = "Make the hot code smaller and closer together: build with link-time and \
                   profile-guided optimisation, link statically, or put the code on huge pages.";
-    sure(Bottleneck::Frontend, split, advice)
+    confident(Bottleneck::Frontend, split, advice)
 }
 
-fn speculation(case: &Case) -> Finding {
-    let split = pair(case, "branch_mispredicts", "machine_clears");
+fn speculation(facts: &Facts) -> Finding {
+    let split = pair(facts, "branch_mispredicts", "machine_clears");
     if let Some((_, clears)) = split.filter(|(branches, clears)| clears > branches) {
         let text = format!("Restarts of the core, not branches, cost {}.", percent(clears));
         let advice = "Look for threads that write to the same cache line, or self-modifying code.";
-        return sure(Bottleneck::Speculation, Some(text), advice);
+        return confident(Bottleneck::Speculation, Some(text), advice);
     }
-    let count = case.metric(BRANCH_MISSES).map(|misses| {
+    let count = facts.metric(BRANCH_MISSES).map(|misses| {
         format!("In a thousand instructions it guessed {} branches wrong.", ratio(misses))
     });
     let share =
         split.map(|(share, _)| format!("Wrongly guessed branches cost {}.", percent(share)));
-    sure(Bottleneck::Speculation, count.or(share), FOR_BRANCHES)
+    confident(Bottleneck::Speculation, count.or(share), FOR_BRANCHES)
 }
 
-/// Memory or the core, by the best witness that there is.
-fn backend(case: &Case) -> Finding {
-    let misses = case.metric(LAST_LEVEL_MISSES);
+/// Decides between memory and the execution units, by the best evidence that was measured.
+fn backend(facts: &Facts) -> Finding {
+    let misses = facts.metric(LAST_LEVEL_MISSES);
     let (is_memory, evidence, confidence) =
-        if let Some((memory, core)) = pair(case, "memory_bound", "core_bound") {
+        if let Some((memory, core)) = pair(facts, "memory_bound", "core_bound") {
             let (data, units) = (percent(memory), percent(core));
             let text = format!("Waiting for data cost {data}, and busy execution units {units}.");
             let close = memory.min(core) >= RIVAL * memory.max(core);
             (memory > core, Some(text), if close { Confidence::Medium } else { Confidence::High })
         } else if misses >= Some(MANY_LAST_LEVEL_MISSES) {
-            (true, last_level_misses(case), Confidence::Medium)
+            (true, last_level_misses(facts), Confidence::Medium)
         } else if let Some((memory, arithmetic)) =
-            pair(case, "memory_port_utilization", "arithmetic_port_utilization")
+            pair(facts, "memory_port_utilization", "arithmetic_port_utilization")
         {
             let text = format!(
                 "Its load and store ports were {} busy, and its arithmetic ports {}.",
@@ -173,15 +173,15 @@ fn backend(case: &Case) -> Finding {
             );
             (memory > arithmetic, Some(text), Confidence::Medium)
         } else if misses.is_some() {
-            (memory::is_streaming(case), last_level_misses(case), Confidence::Low)
+            (memory::is_streaming(facts), last_level_misses(facts), Confidence::Low)
         } else {
             let text = "Nothing measured tells memory from arithmetic; memory is the usual cause.";
             (true, Some(text.to_owned()), Confidence::Low)
         };
     if is_memory {
-        return memory::judge(case, evidence, confidence);
+        return memory::judge(facts, evidence, confidence);
     }
     let advice = "Use vector instructions (build for this CPU), avoid divisions and square roots, \
                   and break up long chains of dependent operations.";
-    Finding { confidence, ..sure(Bottleneck::Compute, evidence, advice) }
+    Finding { confidence, ..confident(Bottleneck::Compute, evidence, advice) }
 }

@@ -1,6 +1,6 @@
 use super::{
     Bottleneck::{self, *},
-    Case, Confidence, Verdict,
+    Confidence, Facts, Verdict,
 };
 use crate::{analysis::Figures, model::Value};
 
@@ -11,21 +11,19 @@ fn figures(numbers: Numbers) -> Figures<'static> {
     Figures {
         cpu_seconds: find("cpu"),
         run_queue_seconds: find("cpu").map(|_| find("queue").unwrap_or(0.0)),
-        io_wait_seconds: None,
-        counters: Vec::new(),
-        gauges: Vec::new(),
+
         metrics: numbers.iter().map(|&(name, n)| (name.into(), Value::Measured(n))).collect(),
-        totals: Vec::new(),
+        ..Figures::default()
     }
 }
 
 /// Ten seconds on a node of two CPUs, unless `change` says otherwise.
-fn judge(job: Numbers, node: Numbers, change: impl Fn(&mut Case)) -> Verdict {
+fn judge(job: Numbers, node: Numbers, change: impl Fn(&mut Facts)) -> Verdict {
     let (job, node) = (&figures(job), &figures(node));
-    let mut case =
-        Case { job, node, seconds: 10.0, hosts: 1, node_cpus: 2, others_cpu_seconds: 0.0 };
-    change(&mut case);
-    let verdict = case.verdict(&[]);
+    let mut facts =
+        Facts { job, node, seconds: 10.0, hosts: 1, node_cpus: 2, others_cpu_seconds: 0.0 };
+    change(&mut facts);
+    let verdict = facts.verdict(&[]);
     assert!((1..=3).contains(&verdict.evidence.len()), "{verdict:?}");
     assert!(!verdict.text.contains("NaN") && !verdict.text.contains("inf "), "{verdict:?}");
     verdict
@@ -50,7 +48,10 @@ fn a_busy_job_without_counters_and_a_brief_one_are_unknown() {
     expect(Unknown, &[("cpu", 9.9)], &[]);
     expect(Unknown, &[], &[]);
     for seconds in [0.0, 0.01] {
-        assert_eq!(judge(&[("cpu", 0.0)], &[], |case| case.seconds = seconds).bottleneck, Unknown);
+        assert_eq!(
+            judge(&[("cpu", 0.0)], &[], |facts| facts.seconds = seconds).bottleneck,
+            Unknown
+        );
     }
 }
 
@@ -119,7 +120,7 @@ fn waits_do_not_limit_a_job_whose_cpus_are_full() {
 #[test]
 fn one_thread_underuses_eight_cpus_unless_other_jobs_fill_them() {
     let on_eight = |job: Numbers, others: f64| {
-        judge(job, &[], |case| (case.node_cpus, case.others_cpu_seconds) = (8, others))
+        judge(job, &[], |facts| (facts.node_cpus, facts.others_cpu_seconds) = (8, others))
     };
     assert_eq!(on_eight(&[("cpu", 10.0)], 0.0).bottleneck, Underused);
     assert_eq!(on_eight(&[("cpu", 10.0)], 60.0).bottleneck, Unknown);
@@ -135,6 +136,19 @@ fn level_one_alone_gives_a_verdict() {
     expect(Frontend, &top_down([0.3, 0.1, 0.35, 0.25], &[]), &[]);
     expect(Speculation, &top_down([0.3, 0.4, 0.2, 0.1], &[]), &[]);
     assert_eq!(expect(MemoryLatency, &top_down(STALLED, &[]), &[]).confidence, Confidence::Low);
+}
+
+#[test]
+fn without_top_down_ipc_and_misses_give_a_verdict() {
+    expect(Efficient, &[("ipc", 3.0)], &[]);
+    expect(Unknown, &[("ipc", 1.5)], &[]);
+    expect(MemoryLatency, &[("ipc", 0.5), ("last_level_misses_per_kilo_instruction", 5.0)], &[]);
+    expect(Speculation, &[("ipc", 1.5), ("branch_misses_per_kilo_instruction", 20.0)], &[]);
+}
+
+#[test]
+fn a_loss_is_judged_against_the_slots_that_the_other_thread_left() {
+    expect(Frontend, &top_down([0.3, 0.02, 0.12, 0.06], &[("smt_contention", 0.5)]), &[]);
 }
 
 #[test]
@@ -180,13 +194,15 @@ fn the_back_end_is_split_by_level_two_or_misses_or_ports() {
 #[test]
 fn saturated_memory_is_bandwidth_and_may_be_a_neighbours() {
     let (busy, quiet) = ([("memory_utilization", 0.75)], [("memory_utilization", 0.05)]);
-    let own = top_down(STALLED, &[("memory_traffic_share", 0.9)]);
-    assert!(!expect(MemoryBandwidth, &own, &busy).text.contains("neighbours"));
-    expect(MemoryLatency, &own, &quiet);
+    let source = top_down(STALLED, &[("memory_traffic_share", 0.9)]);
+    assert!(!expect(MemoryBandwidth, &source, &busy).text.contains("neighbours"));
+    expect(MemoryLatency, &source, &quiet);
     let victim = top_down(STALLED, &[("memory_traffic_share", 0.05)]);
     assert!(expect(MemoryBandwidth, &victim, &busy).text.contains("neighbours"));
     let stream = top_down(STALLED, &[("cpu", 10.0), ("memory_bytes_per_second", 12e9)]);
     expect(MemoryBandwidth, &stream, &quiet);
+    // On four hosts, each busy CPU draws only 3 GB/s.
+    assert_eq!(judge(&stream, &quiet, |facts| facts.hosts = 4).bottleneck, MemoryLatency);
 }
 
 #[test]

@@ -15,7 +15,7 @@ pub const WAIT_SHARE: f64 = 0.3;
 pub const CLEAR_WAIT_SHARE: f64 = 0.6;
 /// Ours: ranks that are on a CPU for this much of their time inside MPI spin rather than sleep.
 pub const SPINNING_SHARE: f64 = 0.5;
-/// Ours: a smaller wait is worth a mention from here on.
+/// Ours: a wait with this share is worth a mention, even if it is not the limit.
 pub const MENTIONED_SHARE: f64 = 0.1;
 /// Ours: throttling counts sooner than other waits, as it has one cause and one cure.
 pub const THROTTLED_SHARE: f64 = 0.1;
@@ -44,7 +44,7 @@ pub const FRONTEND_BOUND: f64 = 0.15;
 pub const BAD_SPECULATION: f64 = 0.15;
 /// TMA: `Backend_Bound`.
 pub const BACKEND_BOUND: f64 = 0.2;
-/// A smaller share of the core for its other hardware thread is not worth the words.
+/// Ours: a smaller share of the core for its other hardware thread is not worth a mention.
 pub const NOTABLE_SMT_CONTENTION: f64 = 0.01;
 /// TMA: `Retiring`.
 pub const RETIRING: f64 = 0.7;
@@ -52,7 +52,7 @@ pub const RETIRING: f64 = 0.7;
 pub const HEAVY_OPERATIONS: f64 = 0.1;
 /// Ours: twice TMA's limit for the back end is beyond doubt.
 pub const CLEAR_LOSS: f64 = 0.4;
-/// Ours: a loss that is this much of the largest is its rival, and neither of them dominates.
+/// Ours: if a second loss is this share of the largest, neither of them dominates.
 pub const RIVAL: f64 = 0.7;
 /// Ours: DRAM sustains some 80 % of its peak, and its queues grow well before that.
 pub const SATURATED_MEMORY: f64 = 0.6;
@@ -89,7 +89,7 @@ pub const WAIT_STEP: f64 = 0.3;
 /// logarithm of the number of samples, which is twice Schwarz's penalty, plus a margin for few.
 pub const PENALTY: f64 = 4.0;
 pub const PENALTY_MARGIN: f64 = 10.0;
-/// Ours: a phase has so many samples, or else so many seconds, and this share of its job's time.
+/// Ours: a phase needs this many samples or this many seconds, and this share of its job's time.
 pub const PHASE_SAMPLES: u64 = 3;
 pub const PHASE_SECONDS: f64 = 300.0;
 pub const PHASE_SHARE: f64 = 0.005;

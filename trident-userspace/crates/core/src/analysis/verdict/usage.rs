@@ -1,17 +1,17 @@
 //! Jobs that nothing holds up, and that leave their CPUs unused.
 
 use super::{
-    Bottleneck, Case, Confidence, Finding, Times, continued, pipeline,
+    Bottleneck, Confidence, Facts, Finding, Times, lowercase_first, pipeline,
     thresholds::{IDLE_CPUS, LOW_EFFICIENCY, MIN_ACTIVE, SPARE_CPUS},
 };
 use crate::analysis::{metrics::unreaped, units::percent};
 
-pub fn judge(case: &Case, times: &Times) -> Option<Finding> {
-    let mut evidence = Vec::from_iter(case.cpu_use());
+pub fn judge(facts: &Facts, times: &Times) -> Option<Finding> {
+    let mut evidence = Vec::from_iter(facts.cpu_use());
     if times.active() >= MIN_ACTIVE {
-        return too_few_threads(case, times, evidence);
+        return too_few_threads(facts, times, evidence);
     }
-    if times.active() + unreaped::seconds(case.job) / case.seconds >= MIN_ACTIVE {
+    if times.active() + unreaped::seconds(facts.job) / facts.seconds >= MIN_ACTIVE {
         evidence.push(
             "It had processes that nobody reaped, and what those waited for was not measured."
                 .to_owned(),
@@ -22,10 +22,10 @@ pub fn judge(case: &Case, times: &Times) -> Option<Finding> {
         return Some(Finding { bottleneck, evidence, advice, confidence });
     }
     let asleep = percent(1.0 - times.active());
-    let (sentence, confidence) = if case.metric("sleep_seconds").is_some() {
+    let (sentence, confidence) = if facts.metric("sleep_seconds").is_some() {
         (format!("It slept, or had no process, for {asleep} of the time."), Confidence::High)
     } else {
-        let disk = if case.metric("disk_wait_seconds").is_some() { "" } else { "a disk, " };
+        let disk = if facts.metric("disk_wait_seconds").is_some() { "" } else { "a disk, " };
         let text =
             format!("For {asleep} of the time it waited for something that was not measured");
         (format!("{text}, such as {disk}a timer, a socket or a lock."), Confidence::Low)
@@ -39,11 +39,11 @@ pub fn judge(case: &Case, times: &Times) -> Option<Finding> {
     Some(Finding { bottleneck, evidence, advice, confidence })
 }
 
-fn too_few_threads(case: &Case, times: &Times, mut evidence: Vec<String>) -> Option<Finding> {
-    let allocated = case.cpus_allocated()?;
+fn too_few_threads(facts: &Facts, times: &Times, mut evidence: Vec<String>) -> Option<Finding> {
+    let allocated = facts.cpus_allocated()?;
     // A job that may run anywhere on the node is not to blame for the CPUs that others fill.
-    let whole_node = allocated >= f64::from(case.node_cpus);
-    let taken = if whole_node { case.others_cpu_seconds / case.seconds } else { 0.0 };
+    let whole_node = allocated >= f64::from(facts.node_cpus);
+    let taken = if whole_node { facts.others_cpu_seconds / facts.seconds } else { 0.0 };
     let unused = allocated - taken - times.running;
     if unused <= SPARE_CPUS || 1.0 - unused / allocated >= LOW_EFFICIENCY {
         return None;
@@ -53,9 +53,13 @@ fn too_few_threads(case: &Case, times: &Times, mut evidence: Vec<String>) -> Opt
     } else {
         format!("That is an efficiency of {}.", percent(times.running / allocated))
     });
-    // A serial program's author still wants to know what its one thread met.
-    let core = pipeline::judge(case).map(|Finding { bottleneck, evidence, .. }| {
-        format!("On a CPU it was {}: {}", continued(bottleneck.headline()), continued(&evidence[0]))
+    // The author of a serial program still wants to know what limited its one thread.
+    let core = pipeline::judge(facts).map(|Finding { bottleneck, evidence, .. }| {
+        format!(
+            "On a CPU it was {}: {}",
+            lowercase_first(bottleneck.headline()),
+            lowercase_first(&evidence[0])
+        )
     });
     evidence.extend(core.or_else(|| times.lesser_wait()));
     Some(Finding {

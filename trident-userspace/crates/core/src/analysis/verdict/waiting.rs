@@ -1,7 +1,7 @@
 //! Jobs that are held up: for a CPU, a disk, remote data or a lock.
 
 use super::{
-    Bottleneck, Case, Confidence, Finding,
+    Bottleneck, Confidence, Facts, Finding,
     thresholds::{
         CLEAR_WAIT_SHARE, FULL_EFFICIENCY, IDLE_CPUS, LARGE_REQUEST_BYTES, LOW_EFFICIENCY,
         MENTIONED_SHARE, MIN_ACTIVE, MIN_BLOCKED, THROTTLED_SHARE, WAIT_SHARE, WAITS_PER_REQUEST,
@@ -20,15 +20,15 @@ pub struct Times {
 }
 
 impl Times {
-    pub fn of(case: &Case) -> Option<Self> {
-        let threads = |seconds: Option<f64>| seconds.unwrap_or(0.0) / case.seconds;
+    pub fn of(facts: &Facts) -> Option<Self> {
+        let threads = |seconds: Option<f64>| seconds.unwrap_or(0.0) / facts.seconds;
         Some(Self {
-            running: case.job.cpu_seconds? / case.seconds,
-            queued: case.job.run_queue_seconds? / case.seconds,
-            disk: threads(case.metric("disk_wait_seconds").or(case.job.io_wait_seconds)),
-            remote_file: threads(case.metric("remote_file_wait_seconds")),
-            socket: threads(case.metric("socket_wait_seconds")),
-            lock: threads(case.metric("lock_wait_seconds")),
+            running: facts.job.cpu_seconds? / facts.seconds,
+            queued: facts.job.run_queue_seconds? / facts.seconds,
+            disk: threads(facts.metric("disk_wait_seconds").or(facts.job.io_wait_seconds)),
+            remote_file: threads(facts.metric("remote_file_wait_seconds")),
+            socket: threads(facts.metric("socket_wait_seconds")),
+            lock: threads(facts.metric("lock_wait_seconds")),
         })
     }
 
@@ -51,7 +51,7 @@ impl Times {
         )
     }
 
-    /// The longest wait of a job that something else limits, if it is worth a mention.
+    /// Describes the longest wait of a job that has another limit, if the wait is worth a mention.
     pub fn lesser_wait(&self) -> Option<String> {
         let waits = [
             (self.queued, "waiting for a CPU"),
@@ -69,10 +69,10 @@ impl Times {
     }
 }
 
-pub fn judge(case: &Case, times: &Times) -> Option<Finding> {
+pub fn judge(facts: &Facts, times: &Times) -> Option<Finding> {
     // On a busy node every wake-up queues a little, which must not hide what the job waited for.
     if times.queued > times.blocked()
-        && let Some(finding) = for_cpu(case, times)
+        && let Some(finding) = for_cpu(facts, times)
     {
         return Some(finding);
     }
@@ -80,18 +80,21 @@ pub fn judge(case: &Case, times: &Times) -> Option<Finding> {
     if times.blocked() < MIN_BLOCKED || share < WAIT_SHARE {
         return None;
     }
-    let full = case.cpus_allocated().is_some_and(|cpus| times.running >= FULL_EFFICIENCY * cpus);
+    let full = facts.cpus_allocated().is_some_and(|cpus| times.running >= FULL_EFFICIENCY * cpus);
     let io = times.disk.max(times.remote());
     // A client library's callers wait on a futex for the one thread that does the I/O.
     let behind_io = io >= MIN_ACTIVE && io > times.running;
     if times.lock > io && !behind_io {
-        return (!full || share >= CLEAR_WAIT_SHARE).then(|| for_lock(case, times, full));
+        return (!full || share >= CLEAR_WAIT_SHARE).then(|| for_lock(facts, times, full));
     }
     if full {
-        return for_cpu(case, times);
+        return for_cpu(facts, times);
     }
-    let mut finding =
-        if times.disk >= times.remote() { for_disk(case, times) } else { for_remote(case, times) };
+    let mut finding = if times.disk >= times.remote() {
+        for_disk(facts, times)
+    } else {
+        for_remote(facts, times)
+    };
     if times.lock >= MENTIONED_SHARE * times.active() {
         let share = percent(times.lock / times.active());
         let text = format!("Another {share} went on locks, most likely in waiting for that data.");
@@ -100,9 +103,9 @@ pub fn judge(case: &Case, times: &Times) -> Option<Finding> {
     Some(finding)
 }
 
-fn for_cpu(case: &Case, times: &Times) -> Option<Finding> {
-    let throttled = case.metric("throttled_seconds").unwrap_or(0.0);
-    let by_quota = throttled / case.seconds >= THROTTLED_SHARE * times.running.max(times.queued)
+fn for_cpu(facts: &Facts, times: &Times) -> Option<Finding> {
+    let throttled = facts.metric("throttled_seconds").unwrap_or(0.0);
+    let by_quota = throttled / facts.seconds >= THROTTLED_SHARE * times.running.max(times.queued)
         && throttled > 0.0;
     let least = if by_quota { THROTTLED_SHARE } else { WAIT_SHARE };
     if times.active() < MIN_ACTIVE || times.queued < least * times.active() {
@@ -110,7 +113,7 @@ fn for_cpu(case: &Case, times: &Times) -> Option<Finding> {
     }
     let wanted = times.running + times.queued;
     // More threads than CPUs explain a queue only if the job did get its CPUs.
-    let crowded = case.cpus_allocated().is_some_and(|cpus| {
+    let crowded = facts.cpus_allocated().is_some_and(|cpus| {
         wanted * FULL_EFFICIENCY > cpus && times.running >= LOW_EFFICIENCY * cpus
     });
     let mut evidence = vec![times.spent(times.queued, "ready to run but without a CPU")];
@@ -133,12 +136,12 @@ fn for_cpu(case: &Case, times: &Times) -> Option<Finding> {
         )
     };
     evidence.push(reason);
-    evidence.extend(case.cpu_use());
+    evidence.extend(facts.cpu_use());
     let confidence = if by_quota { Confidence::High } else { times.confidence(times.queued) };
     Some(Finding { bottleneck: Bottleneck::CpuWait, evidence, advice, confidence })
 }
 
-fn for_lock(case: &Case, times: &Times, full: bool) -> Finding {
+fn for_lock(facts: &Facts, times: &Times, full: bool) -> Finding {
     let mut evidence = vec![times.spent(times.lock, "waiting for a lock or for each other")];
     let doubt = if full {
         Some("Its CPUs are full, so this matters only once it has more.")
@@ -146,7 +149,7 @@ fn for_lock(case: &Case, times: &Times, full: bool) -> Finding {
         (times.running < IDLE_CPUS).then_some("As so little ran, they may just have had no work.")
     };
     evidence.extend(doubt.map(str::to_owned));
-    evidence.extend(case.cpu_use());
+    evidence.extend(facts.cpu_use());
     let advice = if times.running < IDLE_CPUS {
         "See whether it has work at all, and if so what the holder of the lock waits for: it may \
          be a process outside the job."
@@ -162,7 +165,7 @@ fn for_lock(case: &Case, times: &Times, full: bool) -> Finding {
     }
 }
 
-fn for_remote(case: &Case, times: &Times) -> Finding {
+fn for_remote(facts: &Facts, times: &Times) -> Finding {
     let (how, advice) = if times.socket > times.remote_file {
         (
             "waiting on network sockets",
@@ -177,29 +180,29 @@ fn for_remote(case: &Case, times: &Times) -> Finding {
         )
     };
     let mut evidence = vec![times.spent(times.remote(), how)];
-    evidence.extend(case.cpu_use());
+    evidence.extend(facts.cpu_use());
     let confidence = times.confidence(times.remote() + times.lock);
     Finding { bottleneck: Bottleneck::RemoteIo, evidence, advice, confidence }
 }
 
-fn for_disk(case: &Case, times: &Times) -> Finding {
-    let both = |read, write| Some(case.metric(read)? + case.metric(write)?);
+fn for_disk(facts: &Facts, times: &Times) -> Finding {
+    let both = |read, write| Some(facts.metric(read)? + facts.metric(write)?);
     let rate = both("disk_read_bytes_per_second", "disk_write_bytes_per_second");
     let requests = both("disk_reads_per_second", "disk_writes_per_second");
-    let per_wait = case.metric("disk_bytes_per_wait");
-    // An asynchronous engine collects many requests in one wait, so requests come first.
+    let per_wait = facts.metric("disk_bytes_per_wait");
+    // Asynchronous I/O collects many requests in one wait, so the size of a request is preferred.
     let per_request = (rate.zip(requests).map(|(bytes, requests)| bytes / requests))
         .filter(|size| size.is_finite() && per_wait.is_none_or(|w| *size <= WAITS_PER_REQUEST * w));
     let size = (per_request.map(|size| (size, "request")))
         .or(per_wait.map(|size| (size, "wait")))
-        .or(case.metric("bytes_per_call").map(|size| (size, "call")));
+        .or(facts.metric("bytes_per_call").map(|size| (size, "call")));
 
     let mut evidence = vec![times.spent(times.disk, "waiting for a disk")];
     evidence.extend(size.map(|(size, each)| {
         let rate = rate.map(|rate| format!("{}, ", bandwidth(rate))).unwrap_or_default();
         format!("It moved {rate}{} for each {each}.", quantity(size, "bytes"))
     }));
-    evidence.extend(case.cpu_use());
+    evidence.extend(facts.cpu_use());
     let confidence = size.map_or(Confidence::Low, |_| times.confidence(times.disk));
     let (bottleneck, advice) = if size.is_some_and(|(size, _)| size >= LARGE_REQUEST_BYTES) {
         (

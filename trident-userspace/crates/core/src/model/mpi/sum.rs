@@ -37,7 +37,7 @@ pub fn add_rank(sum: &mut Rank, more: &Rank) {
 }
 
 pub fn add_operation(sum: &mut Operation, more: &Operation) {
-    // `Other` is both the default and the last.
+    // `Kind::Other` is the default and sorts last, so any known kind replaces it.
     sum.kind = sum.kind.min(more.kind);
     grow(&mut sum.calls, more.calls);
     grow(&mut sum.ns, more.ns);

@@ -1,4 +1,4 @@
-//! Records in; the latest interval and the whole run out.
+//! Adds up a stream of records, for the latest interval and for the whole run.
 
 mod retention;
 
@@ -24,7 +24,7 @@ use crate::{
 pub use self::retention::{EARLIER, EARLIER_NAME};
 
 /// More MPI processes than any node runs at once.
-const MPI_PROCESSES: usize = 4096;
+const MAX_MPI_PROCESSES: usize = 4096;
 
 /// Adds up a run. The work for a sample grows with that sample, not with the run so far.
 pub struct Accumulator {
@@ -43,7 +43,7 @@ pub struct Accumulator {
     /// The node's totals after the latest sample.
     snapshot: Arc<Snapshot>,
     /// For each live job, the snapshots before its first sample and after its latest.
-    pub(crate) job_snapshots: HashMap<JobId, [Arc<Snapshot>; 2]>,
+    job_snapshots: HashMap<JobId, [Arc<Snapshot>; 2]>,
     /// How many of the oldest ended jobs have lost their parts and tasks.
     trimmed: usize,
     pub(super) interval: Totals,
@@ -76,7 +76,8 @@ impl Accumulator {
         }
     }
 
-    /// Keeps what [`Self::job_records`] needs, and has a [`Self::job_report`] for fixed jobs too.
+    /// Keeps each job's counts over time for [`Self::job_records`], and makes [`Self::job_report`]
+    /// work for a fixed set of jobs too.
     pub fn with_timelines(self) -> Self {
         Self { downsampled: Some(DownsampledJobs::default()), ..self }
     }
@@ -117,6 +118,11 @@ impl Accumulator {
             None => self.totals.jobs.entry(job.id).or_default(),
         };
         self.table.insert(job);
+    }
+
+    /// A job that is live or has only just ended, with its snapshots.
+    pub(crate) fn live_job(&self, id: JobId) -> Option<(&Job, &[Arc<Snapshot>; 2])> {
+        self.table.jobs.get(&id).zip(self.job_snapshots.get(&id))
     }
 
     /// The number of live jobs and parts, roughly.
@@ -177,7 +183,7 @@ impl Accumulator {
         if takes_snapshots {
             self.snapshot = Arc::new(Snapshot::of(&self.totals, before.number + 1));
         }
-        // A quiet job's reading stands for all the samples since its last.
+        // A quiet job's reading covers all the samples since its previous reading.
         let node_delta = |job| {
             let [_, last] =
                 self.job_snapshots.get(&job).filter(|[_, at]| at.number < before.number)?;
@@ -190,7 +196,7 @@ impl Accumulator {
         self.interval = interval;
     }
 
-    /// Extends the stays and the timelines of the jobs in the latest sample.
+    /// Updates the snapshots and the downsampled counts of the jobs in the latest sample.
     fn track_jobs(&mut self, interval: &Totals, before: &Arc<Snapshot>) {
         self.downsampled
             .iter_mut()
@@ -231,10 +237,10 @@ impl Accumulator {
         let empty = || MpiCalls { job: more.job, ..MpiCalls::default() };
         let sum = self.totals.mpi.entry(more.job).or_insert_with(empty);
         mpi::add(sum, more);
-        if mpi::condense(sum, MPI_PROCESSES) {
+        if mpi::condense(sum, MAX_MPI_PROCESSES) {
             let text = format!(
-                "Over {MPI_PROCESSES} processes have called MPI. Ended ones of the same rank are \
-                 added up under one pid; the totals stay exact."
+                "Over {MAX_MPI_PROCESSES} processes have called MPI. Ended ones of the same rank \
+                 are added up under one pid; the totals stay exact."
             );
             sum.obstacles.insert(Note::new(NoteCode::MpiFolded, text));
         }
@@ -266,7 +272,7 @@ impl Accumulator {
     }
 
     /// Frees what only [`Self::interval`] and the search for this run's phases need. Runs come in
-    /// any order, so the sums end no sooner than `reached`, where those before this one ended.
+    /// any order, so the totals' end is raised to `reached`, the latest end of any run so far.
     pub(crate) fn end_run(&mut self, reached: Timestamp) {
         self.totals.end = self.totals.end.max(reached);
         self.histories.end_run(Layouts { job: &self.job_layout, node: &self.node_layout });

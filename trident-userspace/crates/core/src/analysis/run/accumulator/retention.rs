@@ -1,4 +1,4 @@
-//! Jobs as they come and go. Less is kept of one the longer ago it ended, and in the end nothing.
+//! Bounds what is kept of ended jobs: the longer ago a job ended, the less detail it keeps.
 
 use std::collections::BTreeSet;
 
@@ -7,19 +7,20 @@ use crate::{
     model::{Job, JobId, Note, NoteCode, sched},
 };
 
-/// So many of the jobs that ended last keep their tasks and parts…
+/// This many of the jobs that ended last keep their tasks and parts…
 const DETAILED_JOBS: usize = 64;
-/// …and so many their totals and phases.
-const LISTED: usize = 1000;
-/// The job that has the counts of the rest.
+/// …and this many keep their totals and phases.
+const LISTED_JOBS: usize = 1000;
+/// The pseudo-job that sums the counts of all older jobs.
 pub const EARLIER: JobId = JobId(u64::MAX);
 pub const EARLIER_NAME: &str = "[earlier jobs]";
-/// So many of a live job's ended parts are listed, and one more has the counts of the rest.
+/// A live job lists this many ended parts, and a pseudo-part sums the others.
 const MAX_ENDED_PARTS: usize = 200;
 const SMALL_PARTS: JobId = JobId(u64::MAX - 1);
 
 impl Accumulator {
-    /// Call before a sample: until then, the jobs that have just ended can be asked about.
+    /// Call this before adding a sample. Until then, jobs that have just ended can still be
+    /// reported.
     pub(super) fn retire(&mut self) {
         while let Some(job) = self.table.with_ended_part.pop_first() {
             self.fold_parts(job);
@@ -41,14 +42,14 @@ impl Accumulator {
             let layouts = Layouts { job: &self.job_layout, node: &self.node_layout };
             self.histories.condense(job, layouts);
         }
-        while self.table.ended.len() > LISTED {
+        while self.table.ended.len() > LISTED_JOBS {
             let Some(job) = self.table.ended.pop_front() else { break };
             self.trimmed -= 1;
-            self.fold(job, LISTED);
+            self.fold(job, LISTED_JOBS);
         }
     }
 
-    /// Adds up the ended parts with the least CPU time: a job can run steps without end.
+    /// Sums the ended parts with the least CPU time, since a job can run any number of steps.
     fn fold_parts(&mut self, job: JobId) {
         let has_ended = |part| part != SMALL_PARTS && !self.table.live_parts.contains_key(&part);
         let seconds = |counts| self.job_layout.seconds(counts, sched::CPU_TIME).unwrap_or(0.0);
@@ -58,7 +59,8 @@ impl Accumulator {
             return;
         }
         ended.sort_by(|a, b| b.0.total_cmp(&a.0));
-        // A tenth below the limit, so that one pass over the job's steps pays for many parts.
+        // Go a tenth below the limit, so that one pass over the job's steps makes room for many
+        // parts.
         let small: BTreeSet<_> =
             ended.iter().skip(MAX_ENDED_PARTS * 9 / 10).map(|(_, part)| *part).collect();
         for part in &small {
@@ -75,7 +77,7 @@ impl Accumulator {
         }
     }
 
-    /// The jobs that ended last keep their call paths, in the room that one live job may take.
+    /// The jobs that ended last keep their call stacks, within the limit that one live job has.
     fn drop_profiles(&mut self) {
         let mut size = 0;
         let mut dropped = false;

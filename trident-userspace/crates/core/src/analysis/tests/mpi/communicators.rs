@@ -11,17 +11,17 @@ use crate::{
     },
 };
 
-/// The child sorts first, so that its parent must be looked for.
+/// The child's id sorts before its parent's, so the code must look for the parent.
 const CHILD: Communicator = Communicator(1);
 const PARENT: Communicator = Communicator(2);
 
 /// The world's four ranks, in the order 3, 1, 2, 0. Ranks 0, 2 and 3 split off with equal keys.
 fn split() -> MpiCalls {
     let mut calls = ring("a", 0..4);
-    for (own, key) in [9, 5, 5, -1].into_iter().enumerate() {
-        let memberships = &mut rank(&mut calls, own).memberships;
+    for (at, key) in [9, 5, 5, -1].into_iter().enumerate() {
+        let memberships = &mut rank(&mut calls, at).memberships;
         memberships.insert(PARENT, Membership::Sorted { key, parent: None });
-        if own != 1 {
+        if at != 1 {
             memberships.insert(CHILD, Membership::Sorted { key: 0, parent: Some(PARENT) });
         }
     }
@@ -55,7 +55,7 @@ fn a_split_is_not_guessed_at_if_a_member_could_be_missing() {
 }
 
 #[test]
-fn a_seat_that_is_told_needs_no_other_rank() {
+fn a_stated_membership_needs_no_other_rank() {
     let mut calls = ring("a", 2..3);
     rank(&mut calls, 0).memberships.insert(CHILD, Membership::At(1));
     let communicators = CommunicatorRanks::new(&calls.ranks);
@@ -64,16 +64,17 @@ fn a_seat_that_is_told_needs_no_other_rank() {
 }
 
 #[test]
-fn two_runs_must_agree() {
+fn two_runs_of_mpirun_must_agree_on_the_members() {
     let twice = |change: fn(&mut MpiCalls)| {
         let (mut calls, mut second) = (split(), split());
         change(&mut second);
-        let renamed = |(own, rank): (Process, _)| (Process { pid: own.pid + 10, ..own }, rank);
+        let renamed =
+            |(process, rank): (Process, _)| (Process { pid: process.pid + 10, ..process }, rank);
         calls.ranks.extend(second.ranks.into_iter().map(renamed));
         members(&calls, CHILD)
     };
     assert_eq!(twice(|_| {}), [3, 2, 0]);
-    assert_eq!(twice(|calls| rank(calls, 0).memberships.retain(|own, _| *own == PARENT)), [0; 0]);
+    assert_eq!(twice(|calls| rank(calls, 0).memberships.retain(|id, _| *id == PARENT)), [0; 0]);
     let other_key = |calls: &mut MpiCalls| {
         rank(calls, 0).memberships.insert(PARENT, Membership::Sorted { key: 0, parent: None });
     };
@@ -81,7 +82,7 @@ fn two_runs_must_agree() {
 }
 
 #[test]
-fn seats_that_cannot_be_are_not_known() {
+fn impossible_memberships_give_no_world_rank() {
     for membership in [Membership::At(0), Membership::Sorted { key: 0, parent: Some(CHILD) }] {
         let mut calls = ring("a", 0..4);
         for rank in calls.ranks.values_mut() {

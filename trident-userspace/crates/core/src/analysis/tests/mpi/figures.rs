@@ -30,12 +30,16 @@ fn work_is_divided_by_point_to_point_traffic_alone() {
 }
 
 #[test]
-fn the_efficiencies_are_pops() {
+fn the_efficiencies_follow_pops_definitions() {
     let efficiency = live(ring("a", 0..4), |mpi| mpi.efficiency.unwrap());
     near(Some(efficiency.load_balance), 5.0 / 8.0);
     near(Some(efficiency.communication), 8.0 / 10.0);
     near(Some(efficiency.parallel()), 0.5);
     near(Some(efficiency.lost_to_imbalance()), 0.3);
+    // The run lasts as long as its longest rank, whichever that is.
+    let mut calls = ring("a", 0..4);
+    rank(&mut calls, 1).mpi_ns += 6 * SECOND;
+    near(live(calls, |mpi| mpi.efficiency.map(|shares| shares.communication)), 8.0 / 16.0);
 }
 
 #[test]
@@ -58,8 +62,8 @@ fn a_rank_that_all_others_send_to_sets_the_bandwidth() {
         assert_eq!(mpi.ranks[0].received, Some(Traffic { messages: 30, bytes: 6_000_000_000 }));
         assert_eq!(mpi.ranks[1].received, Some(Traffic::default()));
         assert_eq!(mpi.ranks[0].instructions_per_byte(), None);
-        near(mpi.network().map(|it| it.bytes_per_second), 3e9);
-        near(mpi.network().map(|it| it.messages_per_second), 15.0);
+        near(mpi.network().map(|needed| needed.bytes_per_second), 3e9);
+        near(mpi.network().map(|needed| needed.messages_per_second), 15.0);
     });
 }
 

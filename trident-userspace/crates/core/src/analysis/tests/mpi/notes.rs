@@ -28,40 +28,45 @@ fn a_job_without_ranks_says_why_and_has_no_figures() {
 fn each_trouble_has_its_note() {
     type Trouble = fn(&mut Rank);
     let troubles: [(Trouble, _, _); 10] = [
-        (|it| it.fate = Fate::Crashed, "mpi_crashed", "Rank 2 ended without"),
+        (|rank| rank.fate = Fate::Crashed, "mpi_crashed", "Rank 2 ended without"),
         (
-            |it| it.since = "2026-12-25T10:00:03Z".parse().ok(),
+            |rank| rank.since = "2026-12-25T10:00:03Z".parse().ok(),
             "mpi_late",
             "2026-12-25 10:00:03 UTC",
         ),
-        (|it| it.polls_sampled = true, "mpi_polls_sampled", "Every poll is counted"),
+        (|rank| rank.polls_sampled = true, "mpi_polls_sampled", "Every poll is counted"),
         (
-            |it| {
-                it.polls_sampled = true;
-                it.operations.insert(Rank::SAMPLED_POLLS.into(), operation(Kind::Poll, 0, 0, None));
+            |rank| {
+                rank.polls_sampled = true;
+                rank.operations
+                    .insert(Rank::SAMPLED_POLLS.into(), operation(Kind::Poll, 0, 0, None));
             },
             "mpi_polls_sampled",
             "Polls are not all counted",
         ),
         (
-            |it| (it.is_probed, it.application_instructions) = (true, None),
+            |rank| (rank.is_probed, rank.application_instructions) = (true, None),
             "mpi_probed",
             "Rank 2 had probes attached",
         ),
-        (|it| it.lost_entries = 1, "mpi_lost", "Rank 2 overflowed"),
-        (|it| it.untraced_calls = 1200, "mpi_lost", "lacks 1,200 calls"),
-        (|it| it.application_instructions = None, "mpi_no_instructions", "Rank 2 ran without a"),
+        (|rank| rank.lost_entries = 1, "mpi_lost", "Rank 2 overflowed"),
+        (|rank| rank.untraced_calls = 1200, "mpi_lost", "lacks 1,200 calls"),
         (
-            |it| {
+            |rank| rank.application_instructions = None,
+            "mpi_no_instructions",
+            "Rank 2 ran without a",
+        ),
+        (
+            |rank| {
                 let stray = operation(Kind::Send, 1, 8, Some(Peer::Unknown));
-                it.operations.insert("MPI_Isend".into(), stray);
+                rank.operations.insert("MPI_Isend".into(), stray);
             },
             "mpi_unknown_peers",
             "of 1 message is",
         ),
         (
-            |it| {
-                let sizes = &mut it.operations.get_mut("MPI_Send").unwrap().sizes;
+            |rank| {
+                let sizes = &mut rank.operations.get_mut("MPI_Send").unwrap().sizes;
                 sizes.insert(Size::Unknown, Traffic { messages: 7, bytes: 0 });
             },
             "mpi_unknown_sizes",
@@ -73,7 +78,7 @@ fn each_trouble_has_its_note() {
         trouble(rank(&mut calls, 2));
         let notes = live(calls, |mpi| mpi.notes.clone());
         assert!(
-            matches!(&notes[..], [it] if it.code.as_ref() == code && it.text.contains(words)),
+            matches!(&notes[..], [note] if note.code.as_ref() == code && note.text.contains(words)),
             "{notes:?}"
         );
     }
