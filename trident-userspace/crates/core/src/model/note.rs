@@ -5,6 +5,9 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 use strum::{AsRefStr, Display, EnumString};
 
+/// A note whose text holds a changing number must not pile up for months.
+const MAX_NOTES_PER_CODE: usize = 16;
+
 /// One line that tells the user what limits the measurement, and the remedy if there is one.
 ///
 /// The sentence is made where the cause is known and is kept as text, since a recording's `notes`
@@ -18,6 +21,14 @@ pub struct Note {
 impl Note {
     pub fn new(code: NoteCode, text: impl Into<String>) -> Self {
         Self { code, text: text.into() }
+    }
+
+    /// Appends a copy to `notes`, unless that has this note already or too many with its code.
+    pub(crate) fn add_to(&self, notes: &mut Vec<Self>) {
+        let alike = notes.iter().filter(|known| known.code == self.code).count();
+        if alike < MAX_NOTES_PER_CODE && !notes.contains(self) {
+            notes.push(self.clone());
+        }
     }
 }
 
@@ -34,7 +45,6 @@ pub enum NoteCode {
     CallPathsInGap,
     CallPathsLeftOut,
     CgroupOverflow,
-    Changing,
     ClockStep,
     CounterReset,
     CpuHotplug,
@@ -74,7 +84,6 @@ pub enum NoteCode {
     MpiUnknownRequests,
     MpiUnknownSizes,
     Multiplexed,
-    Name,
     NoControl,
     NoMpi,
     NoPmu,
@@ -99,7 +108,6 @@ pub enum NoteCode {
     RestartNeeded,
     Rounded,
     RoundedCounts,
-    Same,
     SharedCounters,
     SimultaneousRuns,
     SkippedColumns,
@@ -117,13 +125,13 @@ pub enum NoteCode {
     UnknownLength,
     Unprivileged,
     WholeCpus,
-    /// From a recording that another version made.
+    /// A code that this version does not know, from a recording that another version made.
     #[strum(default, transparent)]
     #[serde(untagged)]
     Other(String),
 }
 
-/// By name, which is the order in which outputs list notes.
+/// Codes sort by name, which is the order in which outputs list notes.
 impl Ord for NoteCode {
     fn cmp(&self, other: &Self) -> Ordering {
         self.as_ref().cmp(other.as_ref())

@@ -186,7 +186,7 @@ proptest! {
                     _ => {}
                 }
             }
-            records.push(Record::Note(Note::new(NoteCode::Name, &name)));
+            records.push(Record::Note(Note::new(NoteCode::Overflow, &name)));
             let text = table(false, &records);
             prop_assert!(!text.contains(acts_on_a_terminal), "{text:?}");
             prop_assert!(text.lines().all(|line| columns(line) <= 80), "{text}");

@@ -15,7 +15,7 @@ use sys::Plain;
 use trident_core::model::{JobId, Reading, profile::Weight};
 use trident_ebpf::{
     Owner,
-    stacks::{Trace, Wanted, SampleWeight},
+    stacks::{SampleWeight, Trace, Wanted},
 };
 
 use super::{

@@ -8,7 +8,7 @@ use std::{ops::Range, sync::Arc};
 use anyhow::{Result, ensure};
 use trident_core::model::{Group, Reading, Series, SeriesKind};
 use trident_ebpf::{
-    MAX_COUNTERS, Offsets, CounterSet, ROTATING, Row, SOFTWARE, STEADY, UNSEEN, UNSEEN_SOFTWARE,
+    CounterSet, MAX_COUNTERS, Offsets, ROTATING, Row, SOFTWARE, STEADY, UNSEEN, UNSEEN_SOFTWARE,
     overflow_slot,
 };
 

@@ -62,7 +62,7 @@ use crate::{
     jobs::{Rules, Target},
     plan::Plan,
     sources::{
-        mpi::{self, Probing, MapSizes},
+        mpi::{self, MapSizes, Probing},
         owners::OwnerMap,
         stacks::Stacks,
         usage::peak::EndedSpace,

@@ -17,7 +17,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData, RingBuf, Stack};
-use trident_ebpf::{UNCACHE_BATCH, OWNER_CACHE_ENTRIES, CgroupEvent, OTHER, Owner, cgroup_key};
+use trident_ebpf::{CgroupEvent, OTHER, OWNER_CACHE_ENTRIES, Owner, UNCACHE_BATCH, cgroup_key};
 use walkdir::WalkDir;
 
 use super::{programs::Programs, slots::SlotScan};
@@ -166,7 +166,8 @@ impl Owners {
     pub fn read_cgroup_events(&mut self, registry: &mut JobRegistry) -> Result<()> {
         while let Some(item) = self.events.next().map(|item| item.to_vec()) {
             let (head, path) = item.split_at(size_of::<CgroupEvent>());
-            let CgroupEvent { time_ns, key, owner, creator: maker } = bytemuck::pod_read_unaligned(head);
+            let CgroupEvent { time_ns, key, owner, creator: maker } =
+                bytemuck::pod_read_unaligned(head);
             let time = Duration::from_nanos(time_ns);
             let Some((_, path)) = path.split_last() else {
                 self.removed(owner, key, time, registry);

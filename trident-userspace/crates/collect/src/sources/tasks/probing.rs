@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     host::btf::Ids,
-    sources::mpi::{WatchedProcesses, ProbeMaps, Probes, MapSizes},
+    sources::mpi::{MapSizes, ProbeMaps, Probes, WatchedProcesses},
 };
 
 /// Call this before any map is taken. The census loads even on kernels too old for the probes.
@@ -63,7 +63,12 @@ fn load_probes(programs: &mut Programs) -> Result<Probes> {
     })
 }
 
-pub fn feed(programs: &mut Programs, probes: Probes, layout: &Layout, sizes: MapSizes) -> Result<ProbeMaps> {
+pub fn feed(
+    programs: &mut Programs,
+    probes: Probes,
+    layout: &Layout,
+    sizes: MapSizes,
+) -> Result<ProbeMaps> {
     let rows = if layout.core_rows.is_empty() { 0 } else { layout.counter_sets.len() };
     Ok(ProbeMaps {
         probes,

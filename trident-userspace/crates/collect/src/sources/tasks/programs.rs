@@ -20,8 +20,8 @@ use aya::{
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sys::{Plain, Shared};
 use trident_ebpf::{
-    Constants, Cpu, EVENT_BYTES_PER_OWNER, Offsets, Owner, PIDS_PER_PAGE, SETUP_BATCH, Settings, Slotless,
-    request, scope,
+    Constants, Cpu, EVENT_BYTES_PER_OWNER, Offsets, Owner, PIDS_PER_PAGE, SETUP_BATCH, Settings,
+    Slotless, request, scope,
     stacks::{PAGE, WANTING_THREADS},
 };
 

@@ -203,7 +203,8 @@ impl Sampler {
 
     /// The weight of the samples that the kernel could not send since the last call.
     pub fn take_lost(&self, owner: Owner) -> Option<SampleWeight> {
-        let words = self.lost.get(owner as usize * WEIGHT_WORDS..)?.first_chunk::<WEIGHT_WORDS>()?;
+        let words =
+            self.lost.get(owner as usize * WEIGHT_WORDS..)?.first_chunk::<WEIGHT_WORDS>()?;
         let worth = bytemuck::cast(words.each_ref().map(|word| word.swap(0, Ordering::Relaxed)));
         (worth != SampleWeight::default()).then_some(worth)
     }

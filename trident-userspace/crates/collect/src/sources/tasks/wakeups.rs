@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
-use trident_ebpf::{Wakeup, Cpu, wakeup};
+use trident_ebpf::{Cpu, Wakeup, wakeup};
 
 use super::{Tasks, owners::Owners};
 

@@ -33,11 +33,11 @@ pub fn add_rank(sum: &mut Rank, more: &Rank) {
     for (name, operation) in &more.operations {
         add_operation(sum.operations.entry(name.clone()).or_default(), operation);
     }
-    sum.seats.extend(&more.seats);
+    sum.memberships.extend(&more.memberships);
 }
 
 pub fn add_operation(sum: &mut Operation, more: &Operation) {
-    // `Other` is both the default and the last.
+    // `Kind::Other` is the default and sorts last, so any known kind replaces it.
     sum.kind = sum.kind.min(more.kind);
     grow(&mut sum.calls, more.calls);
     grow(&mut sum.ns, more.ns);

@@ -257,7 +257,7 @@ fn the_next_file_knows_the_running_ranks_and_their_seats_but_not_their_counts() 
         world: Some(2),
         library: "MPICH".into(),
         is_probed: true,
-        seats: [(Communicator(7), Membership::Sorted { key: -1, parent: None })].into(),
+        memberships: [(Communicator(7), Membership::Sorted { key: -1, parent: None })].into(),
         ..Rank::default()
     };
     let ended = Rank { fate: Fate::Finalized, ..seated.clone() };

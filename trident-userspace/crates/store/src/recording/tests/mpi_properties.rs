@@ -62,13 +62,13 @@ prop_compose! {
         application_instructions in option::of(any_count()),
         counts in option::of((0..2_u32, 0..99_i64)),
         operations in btree_map(any_name(), any_operation(), 0..3),
-        seats in btree_map(any_communicator(), any_membership(), 0..3),
+        memberships in btree_map(any_communicator(), any_membership(), 0..3),
     ) -> Rank {
         let full = counts.map(|(number, value)| full_reading(&group("cpu", number, 2), vec![1, value]));
         let readings = full.into_iter().map(|full| Reading { counted_ns: 5, ..full }).collect();
         Rank {
             world, library, is_probed, since, fate, application_ns, mpi_ns, application_instructions,
-            readings, operations, seats, polls_sampled, probe_ns, lost_entries, untraced_calls,
+            readings, operations, memberships, polls_sampled, probe_ns, lost_entries, untraced_calls,
         }
     }
 }

@@ -25,7 +25,7 @@ pub fn add(database: &Connection, keys: &mut Keys, job: i64, calls: &MpiCalls) -
         for (name, operation) in &rank.operations {
             add_operation(database, id, name, operation)?;
         }
-        for (communicator, membership) in &rank.seats {
+        for (communicator, membership) in &rank.memberships {
             let (sorted, number, parent) = membership_cells(*membership);
             let sql = "REPLACE INTO stored_seats VALUES (?, ?, ?, ?, ?)";
             execute(database, sql, (id, communicator.0.cast_signed(), sorted, number, parent))?;

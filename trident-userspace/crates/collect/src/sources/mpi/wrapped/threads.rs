@@ -41,9 +41,7 @@ impl Thread {
 
     fn of(pid: u32, tid: u32) -> Option<Self> {
         let status = fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:")).unwrap_or_default();
-        let inner = ids.split_whitespace().last().and_then(|id| id.parse().ok());
+        let inner = crate::host::pid_namespace::status_numbers(&status, "NSpid:").pop();
         Some(Self { tid, inner: inner.unwrap_or(tid) })
     }
 
