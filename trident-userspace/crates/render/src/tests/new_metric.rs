@@ -126,7 +126,7 @@ fn a_new_metric_shows_in_sql() -> anyhow::Result<()> {
         tables: query.tables(),
         job_totals: false,
         path_texts: false,
-        seatings: JobCommunicators::new(&files),
+        communicators: JobCommunicators::new(&files),
     };
     each_run(&files, &|_| {}, |_, _| Ok(true), |run| query.load(&source, run))?;
     let mut out = Vec::new();

@@ -10,7 +10,7 @@ use crate::{
         metrics::{self, Amount, Counter, Metrics},
         totals::{Counts, Layout},
     },
-    catalog::{Catalog, LEVEL_1, Metric, Scope},
+    catalog::{Catalog, LEVEL_1, Metric},
     model::{Header, Host, Place, Reading, Total, Value, sched, usage},
 };
 
