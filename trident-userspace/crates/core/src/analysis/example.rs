@@ -21,17 +21,16 @@ pub fn group(pmu: &str, number: u32, events: &[&str]) -> Arc<Group> {
     Arc::new(Group { pmu: pmu.to_owned(), number, series })
 }
 
-/// Cycles, instructions, and the four events of a Skylake's Top-Down.
+/// The four events of a Skylake's Top-Down.
+const SLOTS: [&str; 4] = [
+    "IDQ_UOPS_NOT_DELIVERED.CORE",
+    "UOPS_ISSUED.ANY",
+    "UOPS_RETIRED.RETIRE_SLOTS",
+    "INT_MISC.RECOVERY_CYCLES",
+];
+
 pub fn skylake_core() -> Arc<Group> {
-    let events = [
-        "cycles",
-        "instructions",
-        "IDQ_UOPS_NOT_DELIVERED.CORE",
-        "UOPS_ISSUED.ANY",
-        "UOPS_RETIRED.RETIRE_SLOTS",
-        "INT_MISC.RECOVERY_CYCLES",
-    ];
-    group("cpu", 0, &events)
+    group("cpu", 0, &[&["cycles", "instructions"][..], &SLOTS].concat())
 }
 
 pub fn scheduler() -> Arc<Group> {
@@ -57,12 +56,8 @@ pub fn header(job_groups: &[&Arc<Group>]) -> Header {
 }
 
 pub fn job(id: JobId, name: &str) -> Record {
-    Record::Job(Job {
-        id,
-        name: name.to_owned(),
-        cgroup: Some(format!("/{name}")),
-        ..Job::default()
-    })
+    let cgroup = Some(format!("/{name}"));
+    Record::Job(Job { id, name: name.to_owned(), cgroup, ..Job::default() })
 }
 
 pub fn thread(id: u64, pid: u32, tid: u32, comm: &str) -> Task {
@@ -84,18 +79,23 @@ pub fn ran(id: u64, readings: Vec<Reading>, exited: bool) -> TaskSample {
 
 /// One second in which [`JOB`] has the readings of all of `tasks`.
 pub fn sample(tasks: Vec<TaskSample>) -> Sample {
+    let cost =
+        Cost { cpu: Duration::from_micros(500), resident_bytes: 6 << 20, map_bytes: 2 << 20 };
     Sample {
         end: "2026-12-25T10:00:01Z".parse().unwrap(),
         length: Duration::from_secs(1),
         jobs: vec![(JOB, tasks.iter().flat_map(|task| task.readings.clone()).collect())],
         tasks,
-        cost: Some(Cost {
-            cpu: Duration::from_micros(500),
-            resident_bytes: 6 << 20,
-            map_bytes: 2 << 20,
-        }),
+        cost: Some(cost),
         ..Sample::default()
     }
+}
+
+/// A run of one sample, in which the job `job42` has these readings.
+pub fn one_sample(header: Header, seconds: u64, readings: Vec<Reading>) -> Vec<Record> {
+    let (length, jobs) = (Duration::from_secs(seconds), vec![(JOB, readings)]);
+    let sample = Sample { end: header.start + length, length, jobs, ..Sample::default() };
+    vec![Record::Header(header.into()), job(JOB, "job42"), Record::Sample(sample)]
 }
 
 /// Two seconds of one process on a machine without a PMU. The process exits in the last sample.
@@ -110,26 +110,15 @@ pub fn virtual_machine(name: &str) -> Vec<Record> {
         Record::Sample(sample(vec![ran(1, vec![times, faults], exited)]))
     };
     let task = Record::Task(thread(1, 7, 7, name));
-    vec![
-        Record::Header(header.into()),
-        job(JOB, name),
-        task,
-        second(1000, false),
-        second(234, true),
-    ]
+    let header = Record::Header(header.into());
+    vec![header, job(JOB, name), task, second(1000, false), second(234, true)]
 }
 
 /// A second of one process for each name on a two-socket Skylake, with Top-Down counted half the
 /// time. Each runs at IPC 1.5, with 40 % retiring, 5 % bad speculation and 15 % front end.
 pub fn server(names: &[&str]) -> Vec<Record> {
     let (times, always) = (scheduler(), group("cpu", 0, &["cycles", "instructions"]));
-    let slots = [
-        "IDQ_UOPS_NOT_DELIVERED.CORE",
-        "UOPS_ISSUED.ANY",
-        "UOPS_RETIRED.RETIRE_SLOTS",
-        "INT_MISC.RECOVERY_CYCLES",
-    ];
-    let slots = group("cpu", 1, &slots);
+    let slots = group("cpu", 1, &SLOTS);
     let memory = group("uncore_imc", 0, &["UNC_M_CAS_COUNT.RD", "UNC_M_CAS_COUNT.WR"]);
     let parts = ["READ", "WRITE"]
         .map(|way| [0, 1, 2, 3].map(|n| format!("UNC_IIO_DATA_REQ_OF_CPU.MEM_{way}.PART{n}")));
@@ -153,14 +142,12 @@ pub fn server(names: &[&str]) -> Vec<Record> {
         tasks.push(ran(pid.into(), readings, false));
     }
     let whole = |group, values: &[i64]| vec![reading(group, SECOND, SECOND, values)];
+    let busy_stack = whole(&pcie, &[500_000, 0, 0, 0, 25_000_000, 0, 0, 0]);
     let node = vec![
         (Place::Socket(0), whole(&memory, &[150_000_000, 50_000_000])),
         (Place::Socket(1), whole(&memory, &[50_000_000, 0])),
         (Place::Stack { socket: 0, stack: 1 }, whole(&pcie, &[0; 8])),
-        (
-            Place::Stack { socket: 1, stack: 2 },
-            whole(&pcie, &[500_000, 0, 0, 0, 25_000_000, 0, 0, 0]),
-        ),
+        (Place::Stack { socket: 1, stack: 2 }, busy_stack),
     ];
     records.push(Record::Sample(Sample { node, ..sample(tasks) }));
     records

@@ -1,8 +1,9 @@
 //! Everything that one interval adds to a run, as one value.
 
-use super::{
-    Gap, Job, JobId, Marker, MpiCalls, Note, Place, Profile, Reading, Record, Sample, Task,
-};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Job, JobId, MpiCalls, Note, Place, Profile, Reading, Record, Sample, Task};
 
 /// The sources fill it in. Its fields are in the order of the records that it becomes, so a job is
 /// always announced before its counts and ended after them.
@@ -63,4 +64,26 @@ impl AfterSample {
             .chain(self.ended.into_iter().map(Record::Job))
             .collect()
     }
+}
+
+/// A stretch of time without samples. Its counts are unknown, not zero.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Gap {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub reason: String,
+}
+
+impl Gap {
+    /// Whether `next` continues this gap. A pause is recorded one interval at a time.
+    pub fn is_continued_by(&self, next: &Self) -> bool {
+        self.end == next.start && self.reason == next.reason
+    }
+}
+
+/// A moment that the user labelled.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Marker {
+    pub time: Timestamp,
+    pub label: String,
 }

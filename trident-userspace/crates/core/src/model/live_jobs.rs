@@ -79,11 +79,8 @@ impl LiveJobs {
     pub fn opening_records(&self) -> Vec<Record> {
         let header = Record::Header(Header { start: self.now, ..self.header.clone() }.into());
         let jobs = self.jobs.values().cloned().map(Record::Job);
-        [header]
-            .into_iter()
-            .chain(jobs)
-            .chain(self.tasks.values().cloned().map(Record::Task))
-            .collect()
+        let tasks = self.tasks.values().cloned().map(Record::Task);
+        [header].into_iter().chain(jobs).chain(tasks).collect()
     }
 }
 
@@ -94,15 +91,11 @@ mod tests {
 
     #[test]
     fn a_job_ends_with_its_parts_and_tasks_and_a_reused_pid_names_the_new_job() {
-        let job = |id, part_of: Option<u64>| Job {
-            id: JobId(id),
-            part_of: part_of.map(JobId),
-            ..Job::default()
-        };
+        let job = |id, part_of| Job { id: JobId(id), part_of, ..Job::default() };
         let task = |id, pid, job| Task { job: JobId(job), ..thread(id, pid, pid, "") };
         let mut live = LiveJobs::new(header(&[]), vec![job(1, None)]);
         let mut interval = Interval {
-            started: vec![job(2, None), job(3, Some(2))],
+            started: vec![job(2, None), job(3, Some(JobId(2)))],
             tasks: vec![task(1, 70, 2), task(2, 80, 2), task(3, 70, 1), task(4, 90, 1)],
             ..Interval::default()
         };

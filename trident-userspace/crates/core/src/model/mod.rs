@@ -15,27 +15,24 @@ pub mod profile;
 mod sample;
 pub mod sched;
 mod series;
-mod timeline;
 pub mod usage;
 mod value;
 
 pub use entity::{Batch, Job, JobId, Place, Scheduler, Task, TaskId, TaskKind};
 pub use header::{Header, Host};
-pub use interval::{AfterSample, Interval};
+pub use interval::{AfterSample, Gap, Interval, Marker};
 pub use live_jobs::{Ends, LiveJobs};
 pub use mpi::MpiCalls;
 pub use note::{Note, NoteCode};
 pub use profile::Profile;
 pub use sample::{Cost, Reading, Sample, TaskSample, Total};
 pub use series::{Group, Series, SeriesKind};
-pub use timeline::{Gap, Marker};
 pub use value::{Reason, Value};
 
 /// One item in the stream of a run.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
-    /// Large, rare records are boxed, since a burst of new tasks makes thousands of records at
-    /// once.
+    /// Large, rare records are boxed, since a burst of new tasks makes thousands of records.
     Header(Box<Header>),
     /// A job is first seen, or what is known of it has changed.
     Job(Job),

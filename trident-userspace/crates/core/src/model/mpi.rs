@@ -11,7 +11,7 @@ use std::{
 use jiff::Timestamp;
 pub use trident_mpi::functions::Kind;
 
-pub use self::sum::{add, add_operation, add_rank};
+pub use self::sum::{add, add_operation, add_rank, condense};
 use super::{JobId, Note, Reading};
 
 /// The calls since the job's previous such record. Each record stands alone, and any number of them
@@ -151,8 +151,7 @@ pub struct Call {
 }
 
 impl Rank {
-    /// The name of the pseudo-operation that holds sampled polls. It is a [`Kind::Poll`] with no
-    /// calls.
+    /// The pseudo-operation that holds sampled polls. It is a [`Kind::Poll`] with no calls.
     pub const SAMPLED_POLLS: &str = "[sampled polls]";
 
     /// Whether the rank's times, and any instruction counts, come partly from samples.

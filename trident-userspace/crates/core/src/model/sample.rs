@@ -86,11 +86,8 @@ impl From<&Reading> for Total {
 impl Total {
     /// The share of the span in which the group counted.
     pub fn coverage(&self) -> f64 {
-        if self.span_ns == 0 {
-            1.0
-        } else {
-            (self.counted_ns as f64 / self.span_ns as f64).min(1.0)
-        }
+        let share = self.counted_ns as f64 / self.span_ns as f64;
+        if self.span_ns == 0 { 1.0 } else { share.min(1.0) }
     }
 }
 

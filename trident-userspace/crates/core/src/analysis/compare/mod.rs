@@ -94,14 +94,13 @@ impl<'a> Comparison<'a> {
             let sides = [old, new].map(|job| job.figures.list(job.seconds));
             let changes = changes(sides, old.seconds.max(new.seconds), &is_share);
             let answer = question.map(|question| Scaling::new([old, new], question));
+            let reason = answer.as_ref().and_then(|result| result.as_ref().err());
             jobs.push(Pair {
                 a: name(old),
                 b: name(new),
                 changes,
                 unasked: question.is_none().then_some([old, new]),
-                no_scaling: answer
-                    .as_ref()
-                    .and_then(|result| Some(result.as_ref().err()?.to_string())),
+                no_scaling: reason.map(ToString::to_string),
                 scaling: answer.and_then(Result::ok),
             });
         }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::{Identity, Spans, spans::Covered};
 use crate::{
-    analysis::{mpi, paths::Limits},
-    model::{MpiCalls, Note, Profile, mpi::Process},
+    analysis::paths::Limits,
+    model::{MpiCalls, Note, Profile, mpi},
 };
 
 /// A host's name, and the number of a process set on that host.
@@ -14,7 +14,7 @@ type HostSet = (String, usize);
 #[derive(Default)]
 pub struct Details {
     profiles: HashMap<Identity, (Profile, HashMap<HostSet, Covered>)>,
-    calls: HashMap<Identity, (MpiCalls, HashMap<Process, Covered>)>,
+    calls: HashMap<Identity, (MpiCalls, HashMap<mpi::Process, Covered>)>,
     /// The run that is being read: its number, the processes that it saw, and its extent.
     run: (u64, HostSet, Spans),
     pub notes: Vec<Note>,

@@ -38,11 +38,7 @@ pub struct RunLoader<'a> {
 }
 
 impl<'a> RunLoader<'a> {
-    pub(super) fn new(
-        segment: &'a mut Segment,
-        details: &'a mut Details,
-        start: Timestamp,
-    ) -> Self {
+    pub fn new(segment: &'a mut Segment, details: &'a mut Details, start: Timestamp) -> Self {
         segment.sums.table.tasks.next_run();
         segment.runs += 1;
         let (jobs, names, length, spans) = Default::default();

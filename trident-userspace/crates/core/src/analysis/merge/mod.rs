@@ -4,9 +4,7 @@
 mod details;
 mod identity;
 mod loader;
-
 mod process_sets;
-
 mod spans;
 
 use std::{
@@ -106,8 +104,7 @@ impl Merge {
         self.per != Per::Job
     }
 
-    /// Drops all tasks from the report. With one run's missing, they would not add up to their
-    /// jobs.
+    /// Drops all tasks from the report: without one run's, they would not add up to their jobs.
     pub fn leave_out_tasks(&mut self) {
         self.per = Per::Job;
     }
@@ -122,19 +119,15 @@ impl Merge {
                 && segment.is_like(header)
                 && !segment.spans.coincides(&extent)
         };
-        let known = self
-            .segments
-            .get(&header.host.name)
-            .and_then(|segments| segments.iter().position(continues));
+        let of_host = self.segments.get(&header.host.name);
+        let known = of_host.and_then(|segments| segments.iter().position(continues));
         if known.is_none() {
             self.add_segment(header, process_set);
         }
-        let segments = self.segments.get_mut(&header.host.name).expect("the host has a part");
+        let segments = self.segments.get_mut(&header.host.name).expect("the host has a segment");
         let position = known.unwrap_or(segments.len() - 1);
-        let segment = &mut segments[position];
-
         self.details.begin(&header.host.name, process_set, extent);
-        RunLoader::new(segment, &mut self.details, header.start)
+        RunLoader::new(&mut segments[position], &mut self.details, header.start)
     }
 
     /// Sums all but the latest ended jobs into one. Call this after the last run.

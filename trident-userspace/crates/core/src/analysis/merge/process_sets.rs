@@ -37,9 +37,7 @@ impl ProcessSets {
             return same.process_set;
         }
         let taken: BTreeSet<_> = beside.iter().map(|other| other.process_set).collect();
-        let process_set = (0..taken.len())
-            .find(|process_set| !taken.contains(process_set))
-            .unwrap_or(taken.len());
+        let process_set = (0..taken.len()).find(|set| !taken.contains(set)).unwrap_or(taken.len());
         launches.push(Launch { extent, pids, process_set });
         process_set
     }

@@ -6,9 +6,7 @@ use std::cell::OnceCell;
 use super::{
     SHARE_TOLERANCE,
     filtered::{self, Doubt},
-    is_core,
-    modes::{self, Count, Modes},
-    unqualified, unreaped,
+    is_core, unqualified, unreaped,
 };
 use crate::{
     catalog::{LEVEL_1, Metric, Table},
@@ -56,29 +54,21 @@ impl<'a> Evaluator<'a> {
                 let value = value as f64 * series.scale;
                 let value = if coverage > 0.0 { value / coverage } else { f64::NAN };
                 let modifiers = series.modifiers.as_str();
-                let count = |event, modes| Count {
-                    event,
-                    modes,
-                    kind: series.kind,
-                    group,
-                    of_core: is_core(&total.group.pmu),
-                    coverage,
-                    value,
-                };
+                let (kind, of_core) = (series.kind, is_core(&total.group.pmu));
+                let count =
+                    |event, modes| Count { event, modes, kind, group, of_core, coverage, value };
                 // A user's formula may spell an event in full, with its PMU and its modifiers.
                 if name != series.event || !modifiers.is_empty() {
-                    counts.extend(
-                        table.id(&series.to_string()).map(|event| count(event, Modes::ALL)),
-                    );
+                    let in_full = table.id(&series.to_string());
+                    counts.extend(in_full.map(|event| count(event, Modes::ALL)));
                 }
-                let Some(event) = table.id(name) else { continue };
-                counts.push(count(event, Modes::of(modifiers)));
+                counts.extend(table.id(name).map(|event| count(event, Modes::of(modifiers))));
             }
         }
         let is_dead =
             |count: &mut Count| count.of_core && doubt.applies_to(table, count.event, count.value);
         let dead = counts.extract_if(.., is_dead).map(|count| count.event).collect();
-        modes::add_sums(&mut counts);
+        add_user_and_kernel_sums(&mut counts);
         counts.sort_by(|a, b| b.coverage.total_cmp(&a.coverage));
         let lacks_pmu = host.constants.get(HARDWARE_PMUS) == Some(&0.0);
         let mut modes = vec![Modes::ALL];
@@ -138,8 +128,7 @@ impl<'a> Evaluator<'a> {
         })
     }
 
-    /// Whether the metric grows with the counts of a core's PMU, as a rate does and a ratio does
-    /// not.
+    /// Whether the metric grows with the counts of a core's PMU, like a rate and unlike a ratio.
     pub fn is_amount(&self, metric: &Metric) -> bool {
         let with = |factor: f64| {
             let event = |id| {
@@ -189,11 +178,8 @@ impl<'a> Evaluator<'a> {
                 && scaled.events.iter().all(|event| within(count.group, *event).is_some())
         };
         if let Some(&Count { group, .. }) = counts().find(holds_all).filter(|_| scaled.is_ratio) {
-            return Ok(self.judge(
-                metric,
-                &evaluate(&|event| within(group, event).map(|c| c.value))?,
-                false,
-            ));
+            let exact = evaluate(&|event| within(group, event).map(|count| count.value))?;
+            return Ok(self.judge(metric, &exact, false));
         }
         let was_scaled = metric.absent.is_none() && self.host.constants.contains_key(MULTIPLEXED);
         Ok(self.judge(metric, &scaled, coverage < 1.0 || was_scaled))
@@ -220,4 +206,65 @@ impl<'a> Evaluator<'a> {
             None => Value::Measured(value),
         }
     }
+}
+
+/// One series that a formula may name.
+struct Count {
+    event: EventId,
+    modes: Modes,
+    kind: SeriesKind,
+    group: usize,
+    of_core: bool,
+    coverage: f64,
+    /// The count scaled to the whole span, or NaN if its group never ran.
+    value: f64,
+}
+
+/// The modifiers that decide what is counted, as bits: those of `cycles:u` and `cycles:k`, for
+/// example. Others, such as `p` and `D`, decide how.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Modes(u8);
+
+/// The modifiers in the order of their bits. Lower bits are tried first: user before kernel.
+const LETTERS: &str = "uHGIkh";
+const USER: u8 = 1;
+const KERNEL: u8 = 1 << 4;
+const HYPERVISOR: u8 = 1 << 5;
+
+impl Modes {
+    const ALL: Self = Self(0);
+
+    fn of(modifiers: &str) -> Self {
+        let bits = modifiers.chars().filter_map(|letter| LETTERS.find(letter));
+        Self(bits.fold(0, |all, bit| all | 1 << bit)).merged()
+    }
+
+    /// User and kernel mode together are all that a program runs in.
+    fn merged(self) -> Self {
+        let is_whole = self.0 & (USER | KERNEL) == USER | KERNEL;
+        if is_whole { Self(self.0 & !(USER | KERNEL | HYPERVISOR)) } else { self }
+    }
+}
+
+/// Adds the whole count of each event that was counted in user and kernel mode apart.
+fn add_user_and_kernel_sums(counts: &mut Vec<Count>) {
+    let mut sums = Vec::new();
+    for user in counts.iter().filter(|count| count.modes.0 & USER != 0) {
+        let other = Modes(user.modes.0 & !USER | KERNEL);
+        let modes = Modes(user.modes.0 | KERNEL).merged();
+        let alike = |modes| {
+            counts.iter().filter(move |count| {
+                (count.event, count.kind, count.modes) == (user.event, user.kind, modes)
+            })
+        };
+        let kernel = alike(other).min_by_key(|count| count.group != user.group);
+        if let Some(kernel) = kernel.filter(|_| alike(modes).next().is_none()) {
+            let (value, coverage) = (user.value + kernel.value, user.coverage.min(kernel.coverage));
+            // A sum over two groups belongs to neither, so no ratio treats it as exact.
+            let group =
+                if kernel.group == user.group { user.group } else { usize::MAX - sums.len() };
+            sums.push(Count { modes, group, coverage, value, ..*user });
+        }
+    }
+    counts.extend(sums);
 }

@@ -29,9 +29,13 @@ pub struct Figure<'a> {
 }
 
 impl Figures<'_> {
-    /// A metric, if it has a value.
     pub fn number(&self, metric: &str) -> Option<f64> {
         self.metrics.get(metric)?.number()
+    }
+
+    /// The bounds of the peak memory in bytes, if they are far apart.
+    pub fn memory_peak_range(&self) -> Option<[f64; 2]> {
+        peak_range(&self.metrics)
     }
 
     /// Lists every figure, starting with `seconds` and the scheduler's times.
@@ -63,4 +67,31 @@ impl Figures<'_> {
 
 fn plain<'a>(name: &'a str, unit: &'a str, value: Option<f64>) -> Figure<'a> {
     Figure { name, unit, is_count: false, value, estimated: false }
+}
+
+/// The peak memory's bounds are shown if one of them is further than this share from it…
+const TOLERANCE: f64 = 0.1;
+/// …and further than this many bytes, since nobody sizes a request more finely.
+const NEGLIGIBLE_BYTES: f64 = 4e6;
+
+fn peak_range(metrics: &Metrics) -> Option<[f64; 2]> {
+    let number = |name: &str| metrics.get(name)?.number();
+    let (least, most) = (number("memory_peak_min_bytes")?, number("memory_peak_max_bytes")?);
+    let peak = number("memory_peak_bytes")?;
+    let doubt = (peak - least).max(most - peak);
+    (doubt > NEGLIGIBLE_BYTES.max(TOLERANCE * peak)).then_some([least, most])
+}
+
+/// Marks the peak as an estimate if its bounds are far apart.
+pub fn mark_uncertain_peak(mut metrics: Metrics) -> Metrics {
+    let is_uncertain = peak_range(&metrics).is_some();
+    for name in ["memory_peak_bytes", "memory_peak_share"] {
+        if is_uncertain
+            && let Some(value) = metrics.get_mut(name)
+            && let Value::Measured(number) = *value
+        {
+            *value = Value::Estimated(number, "the peak is only known to lie in a range".into());
+        }
+    }
+    metrics
 }

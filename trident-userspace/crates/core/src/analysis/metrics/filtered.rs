@@ -50,10 +50,8 @@ impl Doubt {
             let alike =
                 totals.iter().filter(|other| other.group.pmu == *pmu && other.counted_ns > 0);
             let whole = [total].into_iter().chain(alike).find_map(|other| {
-                Some(
-                    other.values[other.group.series.iter().position(matches)?] as f64
-                        / other.coverage(),
-                )
+                let at = other.group.series.iter().position(matches)?;
+                Some(other.values[at] as f64 / other.coverage())
             });
             whole.unwrap_or(0.0) * total.coverage()
         };

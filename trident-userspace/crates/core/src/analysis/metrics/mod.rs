@@ -5,8 +5,6 @@ mod evaluator;
 mod figures;
 pub(super) mod filtered;
 mod gauge;
-mod modes;
-mod peak;
 mod printed;
 #[cfg(test)]
 mod recorded;
@@ -30,29 +28,17 @@ pub use self::{
     figures::{Figure, Figures},
     gauge::Gauge,
 };
-pub(super) use self::{gauge::for_formulas, peak::mark_uncertain_peak};
+pub(super) use self::{figures::mark_uncertain_peak, gauge::for_formulas};
 
 /// Every metric of one scope, by name.
 pub type Metrics = IndexMap<Arc<str>, Value, foldhash::fast::FixedState>;
 
 /// How far outside 0 to 1 a share may fall through the skew between counters.
 const SHARE_TOLERANCE: f64 = 0.05;
+const NO_RATIO: &str = "it is no ratio, and the job ran on more than one kind of core";
 
-/// Derives the `wanted` metrics from `totals`, which has one entry for each group and took
-/// `seconds`.
+/// Derives the `wanted` metrics from `totals`, which cover `seconds` and are one for each group.
 pub fn derive(
-    catalog: &Catalog,
-    host: &Host,
-    wanted: impl Fn(&Metric) -> bool,
-    totals: &[Total],
-    seconds: f64,
-) -> Metrics {
-    let mut all = from_counts(catalog, host, wanted, totals, seconds);
-    printed::fill(&mut all, catalog.table(host.model.as_deref()), totals);
-    all
-}
-
-fn from_counts(
     catalog: &Catalog,
     host: &Host,
     wanted: impl Fn(&Metric) -> bool,
@@ -69,6 +55,7 @@ fn from_counts(
         let counts = Evaluator::new(table, host, totals.iter(), seconds, doubt);
         let mut all = Metrics::with_capacity_and_hasher(metrics.clone().count(), <_>::default());
         all.extend(metrics.map(|metric| (metric.name.clone(), counts.value(metric))));
+        printed::fill(&mut all, catalog.table(model), totals);
         return all;
     }
     // Kinds of core differ in their events and widths, so each has its own formulas.
@@ -102,9 +89,7 @@ fn from_counts(
             Metric { absent: Some(_), .. } => kinds[0].0.value(metric),
             _ if !is_amount => weighted(metric),
             Metric { origin: None, .. } => summed(metric),
-            _ => Value::Absent(
-                "it is no ratio, and the job ran on more than one kind of core".into(),
-            ),
+            _ => Value::Absent(NO_RATIO.into()),
         }
     };
     let mut all: Metrics =
@@ -118,6 +103,7 @@ fn from_counts(
             }
         }
     }
+    printed::fill(&mut all, table, totals);
     all
 }
 

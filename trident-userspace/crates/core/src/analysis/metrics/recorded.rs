@@ -57,31 +57,19 @@ fn check_level_1(recording: &str, host: &Host, groups: &[&str], prefix: &str, un
 }
 
 #[test]
-fn skylake_level_1_is_that_of_real_machines() {
+fn level_1_is_that_of_real_machines() {
     let (plain, smt) = (host("skylakex"), Host { smt: true, ..host("skylakex") });
     let groups = ["REC CLK RET ISS", "FE REC2 CLK2 ISS2"];
     check_level_1("skl-l1-per-thread-ratio.txt", &plain, &groups, "", 1.0);
     check_level_1("intel4wide-l1-2020-ratio.txt", &plain, &["FE ISS RET REC CYC"], "", 1.0);
     let groups = ["FE ISS RET RECANY CLK ONE XCLK"];
     check_level_1("cml-l1-smt-per-process.txt", &smt, &groups, "tma_", 100.0);
-}
-
-#[test]
-fn sapphire_rapids_level_1_is_that_of_real_machines() {
-    let host = host("sapphirerapids");
-    check_level_1("spr-l2-slots.txt", &host, &["R B F K"], "", 100.0);
+    let rapids = host("sapphirerapids");
+    check_level_1("spr-l2-slots.txt", &rapids, &["R B F K"], "", 100.0);
     // The same core, in a recording that has the correction.
-    check_level_1("adl-hybrid-l1.txt", &host, &["R B F K SL DROP"], "tma_", 100.0);
-}
-
-#[test]
-fn zen_4_level_1_is_that_of_a_real_machine() {
+    check_level_1("adl-hybrid-l1.txt", &rapids, &["R B F K SL DROP"], "tma_", 100.0);
     let groups = ["DISP C1 RET", "SMT C2", "FE C3", "BE C4"];
     check_level_1("zen4-l1-mux.txt", &host("amdzen4"), &groups, "", 100.0);
-}
-
-#[test]
-fn neoverse_n2_level_1_is_that_of_a_real_machine() {
     let groups = ["C1 SS OS OR", "C2 SF", "C3 SB"];
     check_level_1("neoverse-n2-l1.txt", &host("neoverse-n2"), &groups, "", 100.0);
 }

@@ -4,7 +4,7 @@ use super::Metrics;
 use crate::model::Value;
 
 /// The size of a cache line, on every CPU that has a table.
-const LINE_BYTES: f64 = 64.0;
+pub const LINE_BYTES: f64 = 64.0;
 
 /// Fills in the job's estimates. Each last-level miss is a read from memory, and the job is assumed
 /// to have the same share of the writes as of the reads.
@@ -20,10 +20,8 @@ pub fn estimate(job: &mut Metrics, node: impl FnOnce() -> Metrics) {
     let (bytes, share) = match read.filter(|read| *read > 0.0) {
         Some(read) => {
             let share = (fetched / read).min(1.0);
-            (
-                share * (read + rate("memory_write_bytes_per_second").unwrap_or(0.0)),
-                estimated(share),
-            )
+            let written = rate("memory_write_bytes_per_second").unwrap_or(0.0);
+            (share * (read + written), estimated(share))
         }
         None => (fetched, Value::Absent("the node's memory traffic was not counted".into())),
     };

@@ -23,8 +23,7 @@ struct World {
 }
 
 impl Efficiency {
-    /// Worlds of different sizes are different runs of `mpirun`. Each is weighted by its ranks'
-    /// time.
+    /// Worlds of different sizes are different runs of `mpirun`, each weighted by its ranks' time.
     pub(super) fn of(ranks: &[RankReport]) -> Option<Self> {
         let mut worlds: BTreeMap<_, World> = BTreeMap::new();
         for ((size, _), processes) in positions(ranks) {
@@ -43,8 +42,7 @@ impl Efficiency {
         })
     }
 
-    /// The share of the ranks' time that went to the application. The two losses below are the
-    /// rest.
+    /// The application's share of the ranks' time. The two losses below are the rest.
     pub fn parallel(self) -> f64 {
         self.load_balance * self.communication
     }

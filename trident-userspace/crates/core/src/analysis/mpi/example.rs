@@ -3,9 +3,9 @@
 use std::{ops::Range, time::Duration};
 
 use crate::{
-    analysis::example::{JOB, SECOND, header, job, reading, scheduler, skylake_core},
+    analysis::example::{JOB, SECOND, header, one_sample, reading, scheduler, skylake_core},
     model::{
-        MpiCalls, Reading, Record, Sample,
+        MpiCalls, Reading, Record,
         mpi::{Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic},
     },
 };
@@ -21,14 +21,8 @@ pub fn counted(seconds: u64, ipc: i64) -> Reading {
 pub fn operation(kind: Kind, calls: u64, bytes: u64, peer: Option<Peer>) -> Operation {
     let traffic = Traffic { messages: calls, bytes: calls * bytes };
     let bits = u8::try_from(u64::BITS - bytes.leading_zeros()).unwrap();
-    let (sizes, peers) = ([(Size::Bits(bits), traffic)], peer.map(|peer| (peer, traffic)));
-    Operation {
-        kind,
-        calls,
-        sizes: sizes.into(),
-        peers: peers.into_iter().collect(),
-        ..<_>::default()
-    }
+    let peers = peer.map(|peer| (peer, traffic)).into_iter().collect();
+    Operation { kind, calls, sizes: [(Size::Bits(bits), traffic)].into(), peers, ..<_>::default() }
 }
 
 /// Some of four ranks that run for 10 s. Rank 0 computes for 8 s and the others for 4 s, at 10⁹
@@ -44,13 +38,11 @@ pub fn ring(host: &str, ranks: Range<u32>) -> MpiCalls {
         };
         let send = operation(Kind::Send, 1000, 1_000_000, Some(Peer::World((rank + 1) % 4)));
         let init = Operation { kind: Kind::Lifetime, calls: 1, ..Operation::default() };
+        let reduce = operation(Kind::Collective, 100, 8, None);
         let operations = [
             ("MPI_Init".into(), lasting(20, init)),
             ("MPI_Send".into(), lasting(1, send)),
-            (
-                "MPI_Allreduce".into(),
-                lasting(9 - computing, operation(Kind::Collective, 100, 8, None)),
-            ),
+            ("MPI_Allreduce".into(), lasting(9 - computing, reduce)),
         ];
         let totals = Rank {
             world: Some(4),
@@ -91,10 +83,9 @@ pub fn run(host: &str, start: u64, calls: MpiCalls) -> Vec<Record> {
     (header.host.name, header.host.model, header.host.cpus) =
         (host.into(), Some("skylakex".into()), 4);
     header.start += Duration::from_secs(start);
-    let (span, length) = (40 * SECOND, Duration::from_secs(10));
-    let readings =
-        vec![reading(&times, span, span, &[span.cast_signed(), 0, 0, 0, 0]), counted(40, 3)];
-    let (end, jobs) = (header.start + length, vec![(JOB, readings)]);
-    let sample = Record::Sample(Sample { end, length, jobs, ..Sample::default() });
-    vec![Record::Header(header.into()), job(JOB, "job42"), sample, Record::MpiCalls(calls.into())]
+    let span = 40 * SECOND;
+    let busy = reading(&times, span, span, &[span.cast_signed(), 0, 0, 0, 0]);
+    let mut records = one_sample(header, 10, vec![busy, counted(40, 3)]);
+    records.push(Record::MpiCalls(calls.into()));
+    records
 }

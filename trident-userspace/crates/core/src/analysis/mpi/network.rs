@@ -34,8 +34,7 @@ impl MpiReport<'_> {
         volumes.map(|volume| volume.unknown_sizes).fold(0, u64::saturating_add)
     }
 
-    /// `None` without a processor speed, without every rank's instructions, or without the sizes
-    /// of the messages.
+    /// `None` without a processor speed, every rank's instructions, or the messages' sizes.
     pub fn network(&self) -> Option<Network> {
         let speed = self.processor_speed?;
         let mut moved = MOVING.into_iter().filter_map(|kind| self.volume(kind));

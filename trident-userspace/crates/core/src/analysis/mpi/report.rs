@@ -10,11 +10,11 @@ use super::{
     rank::{Position, per, positions, ratio},
 };
 use crate::{
-    analysis::Amount,
+    analysis::{Amount, units},
     catalog::Catalog,
     model::{
-        Host, MpiCalls, Note,
-        mpi::{Kind, Operation, Traffic, add_operation},
+        Host, MpiCalls, Note, NoteCode,
+        mpi::{Fate, Kind, Operation, Rank, Traffic, add_operation},
     },
 };
 
@@ -32,14 +32,14 @@ pub struct MpiReport<'a> {
     /// What the measured ranks sent to each position.
     pub(super) received: BTreeMap<Position, Traffic>,
     /// Sent messages whose destination is not known.
-    pub(super) unaddressed: u64,
+    unaddressed: u64,
     pub(super) catalog: &'a Catalog,
     communicators: CommunicatorRanks,
 }
 
 impl<'a> MpiReport<'a> {
-    /// [`super::report`] adds the notes.
-    pub(super) fn new(
+    /// `host` finds a host by its name.
+    pub(crate) fn new(
         calls: &'a MpiCalls,
         catalog: &'a Catalog,
         host: impl Fn(&str) -> &'a Host,
@@ -67,7 +67,7 @@ impl<'a> MpiReport<'a> {
             communicators: CommunicatorRanks::new(&calls.ranks),
         };
         report.count_received();
-
+        report.notes = notes(&report, &calls.obstacles);
         report
     }
 
@@ -76,11 +76,10 @@ impl<'a> MpiReport<'a> {
     fn count_received(&mut self) {
         for rank in &self.ranks {
             for (peer, traffic) in self.peers(rank.sends()) {
-                match peer {
-                    Some(to) => {
-                        *self.received.entry((rank.totals.world, to)).or_default() += traffic;
-                    }
-                    None => self.unaddressed = self.unaddressed.saturating_add(traffic.messages),
+                if let Some(to) = peer {
+                    *self.received.entry((rank.totals.world, to)).or_default() += traffic;
+                } else {
+                    self.unaddressed = self.unaddressed.saturating_add(traffic.messages);
                 }
             }
         }
@@ -106,7 +105,7 @@ impl<'a> MpiReport<'a> {
         peers
     }
 
-    pub(super) fn missing_ranks(&self) -> u64 {
+    fn missing_ranks(&self) -> u64 {
         let mut missing = BTreeMap::new();
         for (size, _) in positions(&self.ranks).into_keys() {
             let size = u64::from(size.unwrap_or(0));
@@ -214,4 +213,97 @@ impl<'a> MpiReport<'a> {
             ("perturbation", scaled(self.perturbation())),
         ]
     }
+}
+
+const MAX_NAMED: usize = 4;
+
+// In each text, `{}` stands for the ranks or the count that the note is about.
+const CRASHED: &str = "{} ended without calling MPI_Finalize, as after a crash, an abort or a \
+    kill. The calls until then are counted.";
+const MISSING: &str = "The figures leave out {} of the job. If it ran on several nodes, give \
+    `report` the recordings of them all.";
+const LATE: &str = "{} had started before counting began, so calls before";
+const SEVERAL_RUNS: &str =
+    "{} started MPI more than once. The figures add up the runs, rank by rank.";
+const PROBED: &str = "{} had probes attached, so times are estimates from samples, and \
+    instructions are not counted. To measure them, launch the job under `trident-bpf --mpi --`, \
+    or have the site preload the wrapper.";
+const UNTIMED_POLLS: &str = "{} polled too often to time each MPI_Test or MPI_Iprobe. Every poll \
+    is counted and a sample is timed, so times and instructions are estimates. --mpi-exact times \
+    every poll.";
+const UNCOUNTED_POLLS: &str = "{} polled too often to probe each MPI_Test or MPI_Iprobe. Polls \
+    are not all counted, and what they took is an estimate; no other call is missed for that. \
+    --mpi-exact probes every poll.";
+const LOST: &str = "{} overflowed the tables of counts, so some sizes and peers are missing.";
+const UNTRACED: &str = "The trace lacks {}, which the totals include.";
+const UNKNOWN_PEERS: &str = "The destination of {} is not known. It is outside MPI_COMM_WORLD, or \
+    in a communicator whose members could not be found.";
+const UNKNOWN_SIZES: &str = "The bytes leave out {} of unknown size.";
+const NO_INSTRUCTIONS: &str = "{} ran without a hardware counter for instructions, so the work \
+    for each byte and the network needed are not known. For those, run it where `trident-bpf \
+    doctor` finds a PMU; any machine with this instruction set will do.";
+
+/// What limits the job's figures, in plain words.
+fn notes(mpi: &MpiReport, obstacles: &BTreeSet<Note>) -> Vec<Note> {
+    let mut notes = Vec::new();
+    for note in obstacles {
+        note.add_to(&mut notes);
+    }
+    if mpi.ranks.is_empty() && notes.is_empty() {
+        let text = "No process of this job was seen to call MPI. An MPI that is linked statically \
+                    is not seen.";
+        return vec![Note::new(NoteCode::NoMpi, text)];
+    }
+    // Without a subject there is no note.
+    let mut add = |code, subject: Option<String>, text: &str| {
+        notes.extend(subject.map(|subject| Note::new(code, text.replace("{}", &subject))));
+    };
+    add(NoteCode::MpiCrashed, who(mpi, |rank| rank.fate == Fate::Crashed), CRASHED);
+    add(NoteCode::MpiMissingRanks, count(mpi.missing_ranks(), "rank"), MISSING);
+    if let Some(since) = mpi.ranks.iter().filter_map(|rank| rank.totals.since).max() {
+        let text = format!("{LATE} {} are missing.", since.strftime("%F %T UTC"));
+        add(NoteCode::MpiLate, who(mpi, |rank| rank.since.is_some()), &text);
+    }
+    add(NoteCode::MpiSeveralRuns, ran_several_times(mpi).then(|| "The job".into()), SEVERAL_RUNS);
+    add(NoteCode::MpiProbed, who(mpi, |rank| rank.is_probed), PROBED);
+    let untimed = who(mpi, |rank| rank.polls_sampled && !rank.has_uncounted_polls());
+    add(NoteCode::MpiPollsSampled, untimed, UNTIMED_POLLS);
+    add(NoteCode::MpiPollsSampled, who(mpi, Rank::has_uncounted_polls), UNCOUNTED_POLLS);
+    add(NoteCode::MpiLost, who(mpi, |rank| rank.lost_entries > 0), LOST);
+    let untraced = mpi.ranks.iter().map(|rank| rank.totals.untraced_calls);
+    add(NoteCode::MpiLost, count(untraced.fold(0, u64::saturating_add), "call"), UNTRACED);
+    add(NoteCode::MpiUnknownPeers, count(mpi.unaddressed, "message"), UNKNOWN_PEERS);
+    add(NoteCode::MpiUnknownSizes, count(mpi.unknown_sizes(), "message"), UNKNOWN_SIZES);
+    let uncounted = who(mpi, |rank| !rank.is_probed && rank.application_instructions.is_none());
+    add(NoteCode::MpiNoInstructions, uncounted, NO_INSTRUCTIONS);
+    notes
+}
+
+fn ran_several_times(mpi: &MpiReport) -> bool {
+    let positions = positions(&mpi.ranks);
+    let sizes: BTreeSet<_> = positions.keys().filter_map(|(size, _)| *size).collect();
+    sizes.len() > 1 || positions.len() < mpi.ranks.len()
+}
+
+/// Names the ranks for which `applies` is true, as the subject of a sentence.
+fn who(mpi: &MpiReport, applies: impl Fn(&Rank) -> bool) -> Option<String> {
+    let chosen = mpi.ranks.iter().filter(|rank| applies(rank.totals));
+    let mut names: Vec<_> = chosen.map(|rank| rank.process.rank.to_string()).collect();
+    if names.len() > 1 && names.len() == mpi.ranks.len() {
+        return Some("All ranks".to_owned());
+    }
+    names.dedup();
+    if names.len() > MAX_NAMED {
+        let others = format!("{} others", names.len() - (MAX_NAMED - 1));
+        names.splice(MAX_NAMED - 1.., [others]);
+    }
+    Some(match names.split_last()? {
+        (only, []) => format!("Rank {only}"),
+        (last, others) => format!("Ranks {} and {last}", others.join(", ")),
+    })
+}
+
+/// `None` if `number` is zero.
+fn count(number: u64, noun: &str) -> Option<String> {
+    (number > 0).then(|| units::counted(Amount::Whole(number.into()), noun))
 }

@@ -9,7 +9,6 @@ mod names;
 mod origin;
 mod overview;
 mod places;
-
 mod scale;
 mod sum;
 #[cfg(test)]
@@ -23,7 +22,6 @@ pub use names::{brief, source};
 pub use origin::{Origin, Wait};
 pub use overview::Overview;
 pub use places::Place;
-
 pub use scale::{Amounts, By, Estimates, Scale};
 pub(super) use sum::Limits;
 pub use views::{Pruning, Row, View};

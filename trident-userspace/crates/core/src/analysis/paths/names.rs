@@ -36,8 +36,7 @@ fn emptied(name: &str, [open, close]: [char; 2]) -> Option<String> {
     (depth == 0).then_some(short)
 }
 
-/// Gives `solver.c:42`, or else the binary. Empty if the frame's name is just an offset in the
-/// binary.
+/// Gives `solver.c:42`, or else the binary. Empty if the frame's name is just an offset in it.
 pub fn source(frame: &Frame) -> String {
     match (frame.file.rsplit('/').next().unwrap_or_default(), frame.line) {
         ("", _) if frame.name.starts_with(&format!("{}+", frame.module)) => String::new(),

@@ -79,8 +79,7 @@ const WAITS: [(Wait, &str); 3] = [
 impl Wait {
     pub(super) const EACH: [Self; 4] = [Self::Disk, Self::Remote, Self::Lock, Self::Join];
 
-    /// The kind of wait that a frame implies. If several frames of a stack imply one, the outermost
-    /// wins.
+    /// The kind of wait that a frame implies. Of several in one stack, the outermost wins.
     pub fn of(frame: &Frame) -> Option<Self> {
         let has = |parts: &str| parts.split(' ').any(|part| frame.name.contains(part));
         if frame.kind != FrameKind::Kernel {

@@ -9,6 +9,8 @@ use crate::{
 const MAX_PLACES: usize = 10;
 /// A warning is given if this share of the samples lacks a complete call stack.
 const WORTH_A_WARNING: f64 = 0.05;
+const TRUNCATED: &str =
+    "have truncated paths: their last frames are right, but the callers are unknown";
 
 pub struct Overview<'a> {
     pub event: &'a str,
@@ -36,6 +38,7 @@ impl<'a> Overview<'a> {
         let large =
             Pruning { by: &[By::Cpu], least: MIN_HOT, rows: usize::MAX, levels: usize::MAX };
         let hot = calls.rows(View::TopDown, large).into_iter().filter(|row| row.is_hot(By::Cpu));
+        let hot = hot.map(|row| (row.frame, row.inclusive.share(By::Cpu, &calls.total)));
         Self {
             event: &calls.profile.event,
             total: calls.total,
@@ -43,9 +46,7 @@ impl<'a> Overview<'a> {
             lost_samples: beneath(mark::LOST),
             other_samples: beneath(mark::OTHER_PATHS),
             waits: calls.places(By::Blocked, &[], MAX_PLACES),
-            hot_path: hot
-                .map(|row| (row.frame, row.inclusive.share(By::Cpu, &calls.total)))
-                .collect(),
+            hot_path: hot.collect(),
             threads: Balance::of_threads(calls, &places),
             ranks: Balance::of_ranks(calls, &places),
             places,
@@ -62,10 +63,7 @@ impl<'a> Overview<'a> {
     /// Sentences on how far the call stacks can be trusted.
     pub fn warnings(&self) -> Vec<String> {
         let lacks = [
-            (
-                self.truncated_samples,
-                "have truncated paths: their last frames are right, but the callers are unknown",
-            ),
+            (self.truncated_samples, TRUNCATED),
             (self.lost_samples, "were lost; a lower --sample-rate loses fewer"),
             (self.other_samples, "came past the limit on distinct paths, and have none"),
         ];

@@ -138,12 +138,10 @@ fn a_wait_in_an_inlined_library_call_is_at_the_calling_line() {
 
 #[test]
 fn a_wait_is_named_by_the_users_line_and_fits_the_verdict() {
+    let lock = "c/clone3 work :4 c/pthread_mutex_lock c/__lll_lock_wait !futex_wait !schedule";
     let profile = profile(&[
         ("main :9 c/pthread_join c/__futex_abstimed_wait !futex_wait !schedule", blocked(50)),
-        (
-            "c/clone3 work :4 c/pthread_mutex_lock c/__lll_lock_wait !futex_wait !schedule",
-            blocked(30),
-        ),
+        (lock, blocked(30)),
         ("c/clone3 work :6 c/read !io_schedule !schedule", blocked(20)),
         ("c/clone3 work :5", ran(100)),
     ]);
@@ -199,10 +197,8 @@ fn a_place_has_its_own_top_down_if_it_has_the_samples() {
     assert_eq!(values, [["3.60", "0.10"], ["0.40", "0.90"], ["", ""]]);
     // The three places lose 60, 351 and 5 of the 416 lost slots.
     let text = places_sentence(&calls, Bottleneck::MemoryLatency).unwrap();
-    assert!(
-        text.ends_with("84% was in sparse (sparse.c:1) and 14% in dense (dense.c:1)."),
-        "{text}"
-    );
+    let losses = "84% was in sparse (sparse.c:1) and 14% in dense (dense.c:1).";
+    assert!(text.ends_with(losses), "{text}");
 }
 
 #[test]

@@ -37,8 +37,7 @@ pub struct Bin {
     moments: Moments,
     pub job: PackedCounts,
     pub node: PackedCounts,
-    /// The length of the samples, which is more than `length` if the job began or ended within
-    /// them.
+    /// The samples' length, which is more than `length` if the job began or ended within them.
     pub node_length: Duration,
     pub others_cpu_seconds: f64,
 }
@@ -94,24 +93,19 @@ impl Histories {
             return;
         }
         let (columns, end) = (&self.columns.1, interval.end);
-        let whole = |places| whole_node(places, layouts.node).pack();
+        let whole = |places: &_| whole_node(places, layouts.node).pack();
         let usual = (whole(&interval.node), interval.length, interval.cpu_seconds);
-        let most = if self.open.len() > MANY_JOBS && layouts.job.has_elapsed() {
-            MAX_BINS / 2
-        } else {
-            MAX_BINS
-        };
+        let is_crowded = self.open.len() > MANY_JOBS && layouts.job.has_elapsed();
+        let most = if is_crowded { MAX_BINS / 2 } else { MAX_BINS };
         for (job, counts) in &interval.jobs {
             let length = layouts.job.elapsed(counts).unwrap_or(interval.length);
             if length.is_zero() {
                 continue;
             }
-            let (node, node_length, all) = longer(*job).map_or_else(
-                || usual.clone(),
-                |delta| {
-                    (whole_node(&delta.node, layouts.node).pack(), delta.length, delta.cpu_seconds)
-                },
-            );
+            let (node, node_length, all) = match longer(*job) {
+                Some(delta) => (whole(&delta.node), delta.length, delta.cpu_seconds),
+                None => usual.clone(),
+            };
             let History { current, noise, .. } = self.jobs.entry(*job).or_default();
             if current.is_empty() {
                 self.open.insert(*job);

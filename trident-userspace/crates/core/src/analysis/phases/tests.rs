@@ -130,12 +130,9 @@ fn the_limit_that_lasted_longest_is_the_verdict_of_a_job_with_phases() {
     // The many readers of the longest phase outweigh everything else in the totals.
     let many_readers = [0.5, 20.0, 0.0, 1.0];
     let verdict = verdict_on(&[(25, FETCHING), (45, many_readers), (30, FETCHING)]);
-    let hides_other_jobs = verdict_on(&[(30, FETCHING)]);
-    assert_eq!(
-        (verdict.bottleneck, &verdict.advice),
-        (Bottleneck::RemoteIo, &hides_other_jobs.advice)
-    );
-    assert_eq!((verdict.confidence.name(), hides_other_jobs.confidence.name()), ("medium", "high"));
+    let steady = verdict_on(&[(30, FETCHING)]);
+    assert_eq!((verdict.bottleneck, &verdict.advice), (Bottleneck::RemoteIo, &steady.advice));
+    assert_eq!((verdict.confidence.name(), steady.confidence.name()), ("medium", "high"));
     assert_eq!(
         verdict.evidence[..2],
         [

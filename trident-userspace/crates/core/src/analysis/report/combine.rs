@@ -1,13 +1,10 @@
 //! Combines the figures of different hosts, times or tools into one set.
 
-use std::cell::Cell;
+use std::{cell::Cell, collections::BTreeMap};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{
-    pieces::{Piece, covered_seconds, without_overlaps},
-    shared_hosts,
-};
+use super::pieces::{Piece, by_host, covered_seconds, without_overlaps};
 use crate::{
     analysis::metrics::{Amount, Counter, Figures, Gauge, Metrics},
     catalog::{Combine, Metric},
@@ -87,8 +84,8 @@ fn combine_several<'a>(pieces: &[Piece<'a>], partial: &mut IndexSet<&'a str>) ->
             }
         });
     }
-    if shared_hosts::has_several_sets(pieces) {
-        shared_hosts::correct(pieces, &mut metrics);
+    if has_several_sets(pieces) {
+        correct_shared_hosts(pieces, &mut metrics);
     }
     Figures {
         cpu_seconds: time(|figures| figures.cpu_seconds),
@@ -132,43 +129,30 @@ fn metric(name: &str, chosen: &[(&Piece, f64)]) -> Option<f64> {
         return Some(*value);
     };
     let weighted = |weight: fn(&Piece) -> f64| mean(chosen.iter().map(|(p, v)| (*v, weight(p))));
-    match quantity(metric, first) {
-        Quantity::Share => weighted(weight),
-        Quantity::Level => weighted(|piece| piece.seconds),
+    let Some(combine) = metric.combine.or_else(|| infer_combine(metric, first)) else {
+        let sum = chosen.iter().map(|(_, value)| *value).sum();
+        return if metric.share { weighted(weight) } else { Some(sum) };
+    };
+    match combine {
+        Combine::Mean => weighted(|piece| piece.seconds),
         // Ratios weighted by their divisors give the ratio of the sums. IPC is weighted by cycles.
-        Quantity::Ratio => {
+        Combine::Ratio => {
             (chosen.iter().map(|(piece, value)| Some((*value, divisor(name, piece)?))))
                 .collect::<Option<Vec<_>>>()
                 .map_or_else(|| weighted(weight), |ratios| mean(ratios.into_iter()))
         }
-        Quantity::Rate => {
+        Combine::Sum => {
             let amount: f64 = chosen.iter().map(|(piece, rate)| rate * piece.seconds).sum();
             Some(amount / covered_seconds(chosen.iter().map(|(piece, _)| *piece)))
                 .filter(|rate| rate.is_finite())
         }
-        Quantity::Amount => Some(chosen.iter().map(|(_, value)| *value).sum()),
-        Quantity::Highest => chosen.iter().map(|(_, value)| *value).reduce(f64::max),
+        Combine::Highest => chosen.iter().map(|(_, value)| *value).reduce(f64::max),
     }
 }
 
-enum Quantity {
-    Share,
-    Ratio,
-    Rate,
-    Level,
-    Amount,
-    Highest,
-}
-
-/// Infers what kind of quantity a metric is from the events and constants that its formula uses.
-fn quantity(metric: &Metric, piece: &Piece) -> Quantity {
-    match metric.combine {
-        Some(Combine::Sum) => return Quantity::Rate,
-        Some(Combine::Highest) => return Quantity::Highest,
-        Some(Combine::Mean) => return Quantity::Level,
-        Some(Combine::Ratio) => return Quantity::Ratio,
-        None => {}
-    }
+/// Infers how a metric combines from the events and constants that its formula uses. The result is
+/// `None` for a share and for a plain amount.
+fn infer_combine(metric: &Metric, piece: &Piece) -> Option<Combine> {
     let timed = Cell::new(false);
     let constant = |name: &str| {
         timed.set(timed.get() || name == "seconds");
@@ -178,11 +162,11 @@ fn quantity(metric: &Metric, piece: &Piece) -> Quantity {
     let is_gauge =
         |event| piece.figures.gauges.iter().any(|g| piece.table.id(g.name) == Some(event));
     match outcome {
-        _ if metric.share => Quantity::Share,
-        Ok(outcome) if outcome.events.iter().copied().any(is_gauge) => Quantity::Level,
-        Ok(outcome) if !outcome.is_ratio && timed.get() => Quantity::Rate,
-        Ok(outcome) if !outcome.is_ratio => Quantity::Amount,
-        _ => Quantity::Ratio,
+        _ if metric.share => None,
+        Ok(outcome) if outcome.events.iter().copied().any(is_gauge) => Some(Combine::Mean),
+        Ok(outcome) if !outcome.is_ratio && timed.get() => Some(Combine::Sum),
+        Ok(outcome) if !outcome.is_ratio => None,
+        _ => Some(Combine::Ratio),
     }
 }
 
@@ -216,4 +200,53 @@ fn mean(values: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
         (plain, count) = (plain + value, count + 1.0);
     }
     (count > 0.0).then(|| if weights > 0.0 { weighted / weights } else { plain / count })
+}
+
+const SHARED_CPUS: &str = "it adds up the CPUs of commands on one host, which may have shared some";
+const SUMMED_PEAKS: &str = "it adds up the peaks of commands on one host";
+
+/// Whether commands ran side by side on one host.
+pub fn has_several_sets(pieces: &[Piece]) -> bool {
+    pieces.iter().any(|piece| piece.process_set > 0)
+}
+
+/// Corrects the metrics that were combined as if each piece were a host of its own.
+fn correct_shared_hosts(pieces: &[Piece], metrics: &mut Metrics) {
+    let mut estimate = |name: &str, number: Option<f64>, reason: &'static str| {
+        if let Some((value, number)) = metrics.get_mut(name).zip(number) {
+            *value = Value::Estimated(number, reason.into());
+        }
+    };
+
+    for name in ["memory_peak_bytes", "memory_peak_max_bytes"] {
+        let highest =
+            by_host(pieces).filter_map(|of_host| sum_of_peaks(of_host, name)).reduce(f64::max);
+        estimate(name, highest, SUMMED_PEAKS);
+    }
+    let allocated: f64 = by_host(pieces).map(allocated_cpu_seconds).sum();
+    if allocated > 0.0 {
+        let used = without_overlaps(pieces, |piece| piece.figures.cpu_seconds);
+        let used: f64 = used.iter().map(|(_, seconds)| seconds).sum();
+        estimate("cpus_allocated", Some(allocated / covered_seconds(pieces.iter())), SHARED_CPUS);
+        estimate("cpu_efficiency", Some(used / allocated), SHARED_CPUS);
+    }
+}
+
+fn sum_of_peaks(of_host: &[Piece], name: &str) -> Option<f64> {
+    let mut peaks: BTreeMap<usize, f64> = BTreeMap::new();
+    for (piece, peak) in without_overlaps(of_host, |piece| piece.figures.number(name)) {
+        let highest = peaks.entry(piece.process_set).or_default();
+        *highest = highest.max(peak);
+    }
+    peaks.into_values().reduce(|sum, peak| sum + peak)
+}
+
+/// Commands that may each run on any CPU share the host, so the sum is capped at its CPUs.
+fn allocated_cpu_seconds(of_host: &[Piece]) -> f64 {
+    let each = without_overlaps(of_host, |piece| piece.figures.number("cpus_allocated"));
+    let sum: f64 = each.iter().map(|(piece, cpus)| cpus * piece.seconds).sum();
+    match of_host[0].host.cpus {
+        0 => sum,
+        cpus => sum.min(f64::from(cpus) * covered_seconds(of_host.iter())),
+    }
 }

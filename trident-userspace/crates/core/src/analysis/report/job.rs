@@ -3,16 +3,15 @@
 //! A report combines what one or more runs saw of the job. A live summary is the case of a single
 //! run, whose figures are moved into the report without being copied or combined.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
 use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 
 use super::{
     HostReport, JobReport, PartReport,
-    combine::{combine, combine_copies},
+    combine::{combine, combine_copies, has_several_sets},
     pieces::{Piece, by_host, job_seconds, whole_seconds, without_overlaps},
-    shared_hosts::has_several_sets,
 };
 use crate::{
     analysis::{
@@ -20,11 +19,12 @@ use crate::{
         metrics::Figures,
         mpi::MpiReport,
         paths::{Overview, places_sentence},
+        phases::Bin,
         run::Summary,
         totals::{Counts, Key},
         verdict::{Facts, Phase},
     },
-    model::{Job, JobId, Profile},
+    model::{Job, JobId, Place, Profile},
 };
 
 static REST: LazyLock<Job> = LazyLock::new(|| Job { name: "[rest]".into(), ..Job::default() });
@@ -239,5 +239,66 @@ impl<'a> JobReport<'a> {
             self.parts.iter_mut().for_each(|part| part.verdict.doubt_efficiency());
         }
         Self { mpi, ..self }
+    }
+}
+
+/// What a job's history adds to its report: its phases, and what else ran on the node meanwhile.
+impl<'a> Summary<'a> {
+    pub(crate) fn phases(self, job: JobId) -> Vec<Phase<'a>> {
+        let bins = self.histories.map(|histories| histories.phases(job, self.run.layouts()));
+        bins.iter().flatten().map(|bin| self.phase(job, bin)).collect()
+    }
+
+    /// The CPU time of the other jobs while `job` was there.
+    pub(crate) fn others_cpu_seconds(self, job: JobId) -> f64 {
+        if self.hides_other_jobs {
+            return 0.0;
+        }
+        if let Some(bins) = self.histories.and_then(|histories| histories.bins(job)) {
+            return bins.map(|bin| bin.others_cpu_seconds).sum();
+        }
+        let counts = &self.totals.jobs[&job];
+        let share = self.length_of(counts).div_duration_f64(self.length);
+        (self.totals.cpu_seconds - self.run.histories.job_cpu_seconds(counts))
+            * if share.is_finite() { share } else { 1.0 }
+    }
+
+    /// The node's figures during the job's lifetime, if the job has an elapsed time and a history.
+    pub(super) fn node_during(self, job: JobId) -> Option<Figures<'a>> {
+        self.run.job_layout.elapsed(&self.totals.jobs[&job])?;
+        let (mut counts, mut length) = (Counts::default(), Duration::ZERO);
+        for bin in self.histories?.bins(job)? {
+            self.run.node_layout.merge(&mut counts, &bin.node.unpack());
+            length += bin.node_length;
+        }
+        Some(Self { length, ..self }.node_of(&[(Place::Node, counts)].into()))
+    }
+
+    fn phase(self, job: JobId, bin: &Bin) -> Phase<'a> {
+        let places = [(Place::Node, bin.node.unpack())].into();
+        let node = Self { length: bin.node_length, ..self }.node_of(&places);
+        let summary = Self { length: bin.length, ..self };
+        let figures = summary.figures_with_node(&bin.job.unpack(), || node.metrics.clone());
+        let facts = Facts {
+            job: &figures,
+            node: &node,
+            others_cpu_seconds: if self.hides_other_jobs { 0.0 } else { bin.others_cpu_seconds },
+            seconds: summary.seconds(),
+            hosts: 1,
+            node_cpus: self.host().cpus,
+        };
+        // A job's last sample ends after the job does.
+        let ended = self.run.table.jobs.get(&job).and_then(|job| job.end);
+        let end = ended.map_or(bin.end, |ended| ended.min(bin.end));
+        let start = end.checked_sub(bin.length).unwrap_or(end);
+        Phase {
+            host: None,
+            start: if end < bin.end { bin.start.min(start) } else { bin.start },
+            end,
+            seconds: summary.seconds(),
+            cpu_seconds: figures.cpu_seconds,
+            verdict: facts.verdict(&[]),
+            finding: facts.finding(),
+        }
     }
 }

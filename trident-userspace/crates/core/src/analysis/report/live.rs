@@ -9,7 +9,7 @@ use super::{
 use crate::{
     analysis::{
         metrics::Figures,
-        mpi,
+        mpi::MpiReport,
         run::{Accumulator, Summary, began_earlier},
         totals::{Key, Places, Snapshot},
         verdict::Bottleneck,
@@ -21,6 +21,7 @@ impl<'a> Summary<'a> {
     /// A report without jobs, of a node that counted `places`.
     fn report_of(self, places: &Places) -> Report<'a> {
         let (host, metrics) = (self.host(), self.cpu_table().metrics.iter());
+        let with_host = |(at, figures)| (&*host.name, at, figures);
         Report {
             per: self.run.table.tasks.per,
             end: self.end(),
@@ -28,10 +29,7 @@ impl<'a> Summary<'a> {
             hosts: vec![host],
             jobs: Vec::new(),
             node: self.explain(self.node_of(places)),
-            places: self
-                .places_of(places)
-                .map(|(at, figures)| (&*host.name, at, figures))
-                .collect(),
+            places: self.places_of(places).map(with_host).collect(),
             own_metrics: metrics.clone().filter(|metric| metric.origin.is_some()).collect(),
             deeper_metrics: metrics.filter(|metric| metric.parent.is_some()).collect(),
             presentation: self.run.catalog.presentation(),
@@ -44,7 +42,7 @@ impl<'a> Summary<'a> {
 
     fn job_report(self, job: &'a Job, node: &Figures) -> JobReport<'a> {
         let calls = self.totals.mpi.get(&job.id);
-        let mpi = calls.map(|calls| mpi::report(calls, &self.run.catalog, |_| self.host()));
+        let mpi = calls.map(|calls| MpiReport::new(calls, &self.run.catalog, |_| self.host()));
         self.build_job(job, node).with_overview().with_mpi(mpi)
     }
 

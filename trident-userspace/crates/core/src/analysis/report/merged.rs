@@ -14,13 +14,16 @@ use crate::{
     analysis::{
         merge::{Identity, Merge, Presence, Segment},
         metrics::Figures,
-        mpi,
+        mpi::MpiReport,
         run::Summary,
         totals::Timeline,
     },
     catalog::Metric,
     model::{Note, NoteCode, Place},
 };
+
+const SEEN_TWICE: &str =
+    "Several runs saw one job on one host at the same time. What they share counts once.";
 
 /// What each segment saw of one job.
 type Runs<'a> = Vec<(JobRun<'a>, &'a Presence)>;
@@ -76,7 +79,14 @@ impl Merge {
         }
         let seen_twice = |runs: &Runs| runs.windows(2).any(|pair| pair[0].0.coincides(pair[1].0));
         report.notes.extend(self.notes.iter().chain(&self.details.notes).cloned());
-        report.notes.extend(merge_notes(&partial, jobs.values().any(seen_twice)));
+        if !partial.is_empty() {
+            let names = Vec::from_iter(partial).join(", ");
+            let text = format!("Only some runs counted these, and the totals are theirs: {names}.");
+            report.notes.push(Note::new(NoteCode::PartlyCounted, text));
+        }
+        if jobs.values().any(seen_twice) {
+            report.notes.push(Note::new(NoteCode::SimultaneousRuns, SEEN_TWICE));
+        }
         report
     }
 
@@ -111,7 +121,7 @@ impl Merge {
             best.map_or(runs[0].summary.host(), |segment| &segment.header.host)
         };
         let calls = self.details.calls(&presence.identity);
-        let mpi = calls.map(|calls| mpi::report(calls, &self.catalog, host));
+        let mpi = calls.map(|calls| MpiReport::new(calls, &self.catalog, host));
         if has_overview { report.with_overview() } else { report }.with_mpi(mpi)
     }
 }
@@ -155,15 +165,4 @@ fn jobs_by_identity<'a>(segments: &[&'a Segment]) -> IndexMap<&'a Identity, Runs
         }
     }
     jobs
-}
-
-fn merge_notes(partial: &IndexSet<&str>, seen_twice: bool) -> impl Iterator<Item = Note> {
-    let names = partial.iter().copied().collect::<Vec<_>>().join(", ");
-    let partial = (!partial.is_empty()).then(|| {
-        let text = format!("Only some runs counted these, and the totals are theirs: {names}.");
-        Note::new(NoteCode::PartlyCounted, text)
-    });
-    let text =
-        "Several runs saw one job on one host at the same time. What they share counts once.";
-    partial.into_iter().chain(seen_twice.then(|| Note::new(NoteCode::SimultaneousRuns, text)))
 }

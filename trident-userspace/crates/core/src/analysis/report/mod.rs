@@ -5,10 +5,8 @@ mod imbalance;
 mod job;
 mod live;
 mod merged;
-mod phases;
 mod pieces;
 mod quality;
-mod shared_hosts;
 
 use jiff::Timestamp;
 

@@ -19,14 +19,8 @@ pub struct Piece<'a> {
 
 impl<'a> Piece<'a> {
     pub fn new(summary: Summary<'a>, seconds: f64, spans: &'a Spans, figures: Figures<'a>) -> Self {
-        Self {
-            host: summary.host(),
-            table: summary.cpu_table(),
-            process_set: 0,
-            spans,
-            seconds,
-            figures,
-        }
+        let (host, table) = (summary.host(), summary.cpu_table());
+        Self { host, table, process_set: 0, spans, seconds, figures }
     }
 }
 

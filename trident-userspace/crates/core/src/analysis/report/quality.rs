@@ -80,13 +80,11 @@ impl<'a> Quality<'a> {
     }
 
     pub fn add_job(&mut self, job: &'a Job, figures: &Figures) {
-        self.add_coverage(Some(&job.name), figures);
-        self.add_reasons(figures);
+        self.add_whole(Some(&job.name), figures);
     }
 
     pub fn add_node(&mut self, figures: &Figures) {
-        self.add_coverage(None, figures);
-        self.add_reasons(figures);
+        self.add_whole(None, figures);
     }
 
     pub fn add_task(&mut self, job: &'a Job, task: &'a TaskRow, figures: &Figures) {
@@ -98,13 +96,14 @@ impl<'a> Quality<'a> {
         self.add_reasons(figures);
     }
 
-    fn add_coverage(&mut self, job: Option<&'a str>, figures: &Figures) {
+    fn add_whole(&mut self, job: Option<&'a str>, figures: &Figures) {
         self.coverage.extend(figures.totals.iter().map(|total| GroupTime {
             job,
             pmu: total.group.pmu.clone(),
             group: total.group.number,
             coverage: total.coverage(),
         }));
+        self.add_reasons(figures);
     }
 
     pub fn add_reasons(&mut self, figures: &Figures) {

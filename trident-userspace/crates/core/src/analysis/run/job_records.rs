@@ -39,7 +39,7 @@ impl Accumulator {
 
         let mut before: &Snapshot = first;
         for (snapshot, rows) in downsampled.steps(id, last) {
-            records.push(Record::Sample(self.step(id, &rows, before, snapshot)));
+            records.push(Record::Sample(self.step(id, &rows, [before, snapshot])));
             before = snapshot;
         }
         self.job_tasks(id, last.end, &mut records);
@@ -51,13 +51,7 @@ impl Accumulator {
         records
     }
 
-    fn step(
-        &self,
-        job: JobId,
-        rows: &[(JobId, Counts)],
-        start: &Snapshot,
-        end: &Snapshot,
-    ) -> Sample {
+    fn step(&self, job: JobId, rows: &[(JobId, Counts)], [start, end]: [&Snapshot; 2]) -> Sample {
         let node_delta = end.since(start, &self.node_layout);
         let rows = rows.iter().map(|(id, counts)| (*id, self.job_layout.readings(counts)));
         let (jobs, parts) = rows.partition(|(id, _)| *id == job);

@@ -74,18 +74,21 @@ impl<'a> Summary<'a> {
     }
 
     pub fn jobs(self) -> impl Iterator<Item = (&'a Job, Figures<'a>)> {
+        // The node's counts cover the whole summary, however briefly the job lived.
+        let whole = Self { length: self.totals.length, ..self };
+        let node = move || whole.node_sums(&self.totals.node).metrics;
         (self.totals.jobs.iter()).filter_map(move |(id, counts)| {
-            Some((self.run.table.jobs.get(id)?, self.job_figures(counts)))
+            Some((self.run.table.jobs.get(id)?, self.figures_with_node(counts, node)))
         })
     }
 
     /// The time that a job's figures refer to.
     pub fn job_seconds(self, job: JobId) -> f64 {
-        self.totals
-            .jobs
-            .get(&job)
-            .map_or(self.length, |counts| self.length_of(counts))
-            .as_secs_f64()
+        self.job_length(job).as_secs_f64()
+    }
+
+    fn job_length(self, job: JobId) -> Duration {
+        self.totals.jobs.get(&job).map_or(self.length, |counts| self.length_of(counts))
     }
 
     pub(crate) fn length_of(self, counts: &Counts) -> Duration {
@@ -100,10 +103,8 @@ impl<'a> Summary<'a> {
     }
 
     pub fn task(self, row: &TaskRow) -> Figures<'a> {
-        let length = self.totals.jobs.get(&row.job).map_or(self.length, |job| self.length_of(job));
-        Self { length, ..self }.task_figures(&row.counts.unpack(), |metric| {
-            metric.scope == Scope::Job && metric.of_tasks
-        })
+        let wanted = |metric: &Metric| metric.scope == Scope::Job && metric.of_tasks;
+        Self { length: self.job_length(row.job), ..self }.task_figures(&row.counts.unpack(), wanted)
     }
 
     pub fn node(self) -> Figures<'a> {
@@ -144,12 +145,15 @@ impl<'a> Summary<'a> {
     fn take_highest(self, places: &Places, metrics: &mut Metrics) {
         let devices = places.iter().filter(|(at, _)| matches!(at, Place::Device { .. }));
         let wanted = |m: &Metric| m.scope == Scope::Node && m.combine == Some(Combine::Highest);
-        let derive = |(_, counts)| self.derive(self.host(), wanted, &self.node_totals(counts));
+        let derive = |(_, counts)| {
+            let mut totals = self.run.node_layout.totals(counts);
+            totals.retain(was_read);
+            self.derive(self.host(), wanted, &totals)
+        };
         let devices: Vec<_> = devices.map(derive).collect();
         for Metric { name, .. } in self.cpu_table().metrics.iter().filter(|metric| wanted(metric)) {
-            let values = devices.iter().filter_map(|device| {
-                device.get(name).and_then(|value| Some((value.number()?, value)))
-            });
+            let values = devices.iter().filter_map(|device| device.get(name));
+            let values = values.filter_map(|value| Some((value.number()?, value)));
             if let Some((_, highest)) = values.max_by(|a, b| a.0.total_cmp(&b.0)) {
                 metrics.insert(name.clone(), highest.clone());
             }
@@ -203,12 +207,6 @@ impl<'a> Summary<'a> {
         self.run.catalog.table(self.run.host.model.as_deref())
     }
 
-    fn job_figures(self, counts: &Counts) -> Figures<'a> {
-        // The node's counts cover the whole summary, however briefly the job lived.
-        let whole = Self { length: self.totals.length, ..self };
-        self.figures_with_node(counts, || whole.node_sums(&self.totals.node).metrics)
-    }
-
     /// The figures of a job or part. `node` gives the node's metrics over the same time.
     pub(crate) fn figures_with_node(
         self,
@@ -242,7 +240,7 @@ impl<'a> Summary<'a> {
                 Counter::sum(name, layout.unit(at), at, &totals)
             }
         });
-        let absent = (self.run.absent.iter())
+        let absent = (self.run.header.iter().flat_map(|header| &header.absent))
             .filter(|(name, _)| !layout.counters.contains_key(*name))
             .map(|(name, reason)| Counter::absent(name, reason));
         let counters = counted.chain(absent).collect();
@@ -259,14 +257,6 @@ impl<'a> Summary<'a> {
             metrics: metrics::mark_uncertain_peak(self.derive(self.host(), wanted, &totals)),
             totals,
         }
-    }
-
-    /// Time passes for the node whatever runs, so a group without a reading was not measured. For a
-    /// job, such a group counts as zero.
-    fn node_totals(self, counts: &Counts) -> Vec<Total> {
-        let mut totals = self.run.node_layout.totals(counts);
-        totals.retain(was_read);
-        totals
     }
 
     fn node_figures(
@@ -286,13 +276,8 @@ impl<'a> Summary<'a> {
             .filter(|gauge| gauge.level.is_some())
             .collect();
         totals.retain(was_read);
-        Figures {
-            counters,
-            gauges,
-            metrics: self.derive(host, wanted, &totals),
-            totals,
-            ..Figures::default()
-        }
+        let metrics = self.derive(host, wanted, &totals);
+        Figures { counters, gauges, metrics, totals, ..Figures::default() }
     }
 
     fn derive(self, host: &Host, wanted: impl Fn(&Metric) -> bool, totals: &[Total]) -> Metrics {
@@ -301,6 +286,8 @@ impl<'a> Summary<'a> {
     }
 }
 
+/// Time passes for the node whatever runs, so a group without a reading was not measured. For a
+/// job, such a group counts as zero.
 fn was_read(total: &Total) -> bool {
     total.span_ns > 0 || total.values.iter().any(|value| *value != 0)
 }

@@ -77,8 +77,7 @@ pub struct Scaling<'a> {
 
 #[derive(Debug, Serialize)]
 pub struct Place<'a> {
-    /// The frames' labels, starting at the program's entry, a parallel region or a thread's
-    /// function.
+    /// The frames' labels, from the program's entry, a parallel region or a thread's function.
     pub path: Vec<String>,
     pub function: &'a str,
     pub file: Option<&'a str>,
@@ -149,12 +148,8 @@ impl<'a> Scaling<'a> {
             Kind::Weak => 1.0,
         };
         let seconds = order.map(|side| sides[side].seconds);
-        let runs = Runs {
-            times: order.map(|side| &times[side]),
-            ideal,
-            seconds: seconds[1],
-            lenient: false,
-        };
+        let ordered = order.map(|side| &times[side]);
+        let runs = Runs { times: ordered, ideal, seconds: seconds[1], lenient: false };
         let mut places = runs.places(&tree);
         if places.is_empty() && runs.loss(seconds) >= EVIDENT_LOSS {
             places = Runs { lenient: true, ..runs }.places(&tree);

@@ -58,13 +58,8 @@ impl Runs<'_> {
     fn finding(&self, node: usize, seconds: [f64; 2], doubt: f64) -> Option<Finding> {
         let (loss, error) = (self.loss(seconds), doubt / self.seconds);
         let needed = if self.lenient { error / MIN_STANDARD_ERRORS } else { error };
-        (loss >= MIN_LOSS && loss > needed).then_some(Finding {
-            node,
-            is_rest: false,
-            seconds,
-            loss,
-            error,
-        })
+        let finding = Finding { node, is_rest: false, seconds, loss, error };
+        (loss >= MIN_LOSS && loss > needed).then_some(finding)
     }
 
     /// The places whose work does not scale. No time is counted in two of them.

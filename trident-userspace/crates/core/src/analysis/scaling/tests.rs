@@ -36,11 +36,8 @@ impl Run {
             end = Some(self.profile.path(end, &frame));
         }
         let rank = Some(tid).filter(|tid| self.has_ranks && *tid < 100);
-        self.profile.charge(
-            end.unwrap(),
-            &Thread { pid: 1, tid, rank, ..Thread::default() },
-            weight,
-        );
+        let thread = Thread { pid: 1, tid, rank, ..Thread::default() };
+        self.profile.charge(end.unwrap(), &thread, weight);
     }
 
     fn runs(&mut self, tid: u32, path: &str, samples: u64) {
@@ -84,10 +81,8 @@ fn compare<'a>(a: &'a Run, b: &'a Run, kind: Kind) -> Scaling<'a> {
 
 fn listed(places: &[Place]) -> Vec<String> {
     let rest = |place: &Place| if place.rest { "rest of " } else { "" };
-    places
-        .iter()
-        .map(|place| format!("{}{} {:.3}", rest(place), place.path.join(";"), place.loss))
-        .collect()
+    let line = |at: &Place| format!("{}{} {:.3}", rest(at), at.path.join(";"), at.loss);
+    places.iter().map(line).collect()
 }
 
 #[test]
@@ -98,10 +93,8 @@ fn a_serial_section_has_the_loss_of_amdahls_law_however_the_others_wait() {
         for scaling in [compare(&a, &b, Kind::Strong), compare(&b, &a, Kind::Strong)] {
             assert_eq!(scaling.workers_a + scaling.workers_b, few + 16);
             assert!((scaling.loss - loss).abs() < 1e-9);
-            assert_eq!(
-                listed(&scaling.places),
-                [format!("_start;main;prepare;loop at a.c:12 {loss:.3}")]
-            );
+            let serial = format!("_start;main;prepare;loop at a.c:12 {loss:.3}");
+            assert_eq!(listed(&scaling.places), [serial]);
             let [idle] = &scaling.idleness[..] else { panic!("{scaling:?}") };
             assert!(idle.runtime == Some(Runtime::OpenMp) && (idle.loss - loss).abs() < 1e-9);
         }
@@ -141,11 +134,8 @@ fn ranks_are_counted_without_their_launcher_and_replicated_work_is_a_cause() {
         for rank in 0..ranks {
             run.runs(rank, &format!("{MAIN};step;mesh"), 440);
             run.runs(rank, &format!("{MAIN};step;flux"), share);
-            run.runs(
-                rank,
-                &format!("{MAIN};step;PMPI_Allreduce@libmpi.so.40;poll@libucp.so"),
-                talk,
-            );
+            let reduce = format!("{MAIN};step;PMPI_Allreduce@libmpi.so.40;poll@libucp.so");
+            run.runs(rank, &reduce, talk);
         }
         run.runs(100, "_start;mpirun", 500);
         run

@@ -27,8 +27,7 @@ pub struct Time {
 }
 
 pub struct Times {
-    /// The time in each node of the tree. A call into a runtime is not included in its caller's
-    /// time.
+    /// The time in each node of the tree. A caller's time leaves out its calls into a runtime.
     pub nodes: Vec<Time>,
     pub workers: u32,
     /// Whether each worker is a rank of its own.

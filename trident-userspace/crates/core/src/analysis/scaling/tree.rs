@@ -93,11 +93,8 @@ impl<'a> Tree<'a> {
     fn step(&mut self, above: Position, frame: &'a Frame, role: Role) -> Position {
         let is_call = role == Role::Own && frame.kind == FrameKind::Function;
         if is_call && (above.runtime == Some(Runtime::OpenMp) || is_outlined(frame)) {
-            return Position {
-                node: Some(self.child(None, frame, None)),
-                runtime: None,
-                in_region: true,
-            };
+            let node = Some(self.child(None, frame, None));
+            return Position { node, runtime: None, in_region: true };
         }
         if above.runtime.is_some() {
             return above;

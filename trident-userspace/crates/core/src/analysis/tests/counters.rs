@@ -4,10 +4,10 @@ use super::{after, count};
 use crate::{
     analysis::{
         Amount::{self, Scaled, Whole},
-        Per,
+        Figures, Per,
         example::{JOB, group, header, job, ran, reading, sample, server, thread},
     },
-    model::{Group, Note, NoteCode, Place, Reading, Record, SeriesKind},
+    model::{Group, Note, NoteCode, Place, Reading, Record, Sample, SeriesKind},
 };
 
 /// The count and estimate of the event `x` for a job, and its one task, with these readings.
@@ -67,10 +67,8 @@ fn a_reference_and_a_repeat_within_a_group_are_not_counted_again() {
 fn a_scale_gives_the_events_own_unit() {
     let mut g = group("software", 0, &["x"]);
     Arc::make_mut(&mut g).series[0].scale = 0.25;
-    assert_eq!(
-        count_of_x(&[&g], vec![reading(&g, 2, 1, &[10])]),
-        (Some(Scaled(2.5)), Some(Scaled(5.0)))
-    );
+    let count = count_of_x(&[&g], vec![reading(&g, 2, 1, &[10])]);
+    assert_eq!(count, (Some(Scaled(2.5)), Some(Scaled(5.0))));
 }
 
 #[test]
@@ -85,7 +83,7 @@ fn sums_stay_exact_past_64_bits_in_a_group_that_the_header_lacks() {
 #[test]
 fn a_socket_includes_its_pcie_stacks_which_have_only_their_own_metrics() {
     let run = after(Per::Job, &server(&["a"]));
-    let rates = |figures: crate::analysis::Figures| {
+    let rates = |figures: Figures| {
         ["memory_read_bytes_per_second", "pcie_write_bytes_per_second"]
             .map(|name| figures.metrics.get(name).map(|value| value.number().unwrap()))
     };
@@ -107,4 +105,37 @@ fn notes_neither_repeat_nor_pile_up() {
     let notes = same.chain((0..100).map(|n| Note::new(NoteCode::Overflow, n.to_string())));
     let run = after(Per::Job, &notes.map(Record::Note).collect::<Vec<_>>());
     assert_eq!(run.notes().len(), 1 + 16);
+}
+
+pub fn levels(pmu: &str, series: &[(&str, SeriesKind)]) -> Arc<Group> {
+    let names: Vec<_> = series.iter().map(|(name, _)| *name).collect();
+    let mut group = Arc::unwrap_or_clone(group(pmu, 0, &names));
+    group.series.iter_mut().zip(series).for_each(|(series, (_, kind))| series.kind = *kind);
+    Arc::new(group)
+}
+
+fn values(figures: &Figures) -> Vec<f64> {
+    figures.gauges.iter().filter_map(|gauge| gauge.level).collect()
+}
+
+#[test]
+fn a_gauge_has_its_mean_and_a_peak_its_highest_and_neither_is_summed_over_sockets() {
+    let group = levels("sensor", &[("mean", SeriesKind::Gauge), ("highest", SeriesKind::Peak)]);
+    let mut records = vec![Record::Header(header(&[&group]).into()), job(JOB, "job")];
+    // So many samples that the job's own records must join several in each step.
+    for level in [10, 30].repeat(300) {
+        let read = vec![reading(&group, 1, 1, &[level, level])];
+        let (jobs, node) = (vec![(JOB, read.clone())], vec![(Place::Socket(0), read)]);
+        records.push(Record::Sample(Sample { jobs, node, ..sample(Vec::new()) }));
+    }
+    let mut run = after(Per::Job, &[]).with_timelines();
+    for record in &records {
+        run.push(record);
+    }
+    for run in [&run, &after(Per::Job, &run.job_records(JOB))] {
+        let summary = run.summary();
+        assert_eq!(values(&summary.jobs().next().unwrap().1), [20.0, 30.0]);
+        assert_eq!(values(&summary.places().next().unwrap().1), [20.0, 30.0]);
+        assert!(summary.node().gauges.is_empty());
+    }
 }

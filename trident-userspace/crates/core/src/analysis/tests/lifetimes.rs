@@ -50,12 +50,8 @@ fn parts_add_up_to_their_job_and_each_has_its_verdict() {
     node.part(2, &job, "busy");
     node.part(3, &job, "asleep");
     node.part(5, &exact, "all");
-    for _ in 0..10 {
-        node.second(
-            &[(1, 1000, 1030), (4, 1000, 7)],
-            &[(2, 1000, 1000), (3, 500, 0), (5, 1000, 7)],
-        );
-    }
+    let steps = [(2, 1000, 1000), (3, 500, 0), (5, 1000, 7)];
+    (0..10).for_each(|_| node.second(&[(1, 1000, 1030), (4, 1000, 7)], &steps));
     let report = Report::from(node.run.summary());
     let expected = [("busy", 10.0, 10_000.0), ("asleep", 5.0, 0.0), ("[rest]", 10.0, 300.0)];
     assert_eq!(parts(&report.jobs[0]), expected);

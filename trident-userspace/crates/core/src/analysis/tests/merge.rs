@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::{count, launched, levels::levels, merged};
+use super::{count, counters::levels, launched, merged};
 use crate::{
     analysis::{
         Amount, Comparison, Imbalance,
-        example::{JOB, SECOND, group, header, job, reading, scheduler, server},
+        example::{SECOND, group, header, one_sample, reading, scheduler, server},
     },
     catalog::Catalog,
     model::{
-        Header, NoteCode, Record, Sample,
+        Header, NoteCode, Record,
         SeriesKind::{Gauge, Peak},
         Value,
     },
@@ -22,14 +22,12 @@ fn run(host: &str, start: u64, [cpu, cycles, instructions, migrations]: [i64; 4]
     let mut header = header(&[&times, &core]);
     header.host.name = host.into();
     header.start += Duration::from_secs(start);
-    let (span, length) = (cpu.unsigned_abs() * SECOND, Duration::from_secs(10));
+    let span = cpu.unsigned_abs() * SECOND;
     let readings = vec![
         reading(&times, span, span, &[span.cast_signed(), 0, 0, 0, migrations]),
         reading(&core, span, span, &[cycles, instructions]),
     ];
-    let (end, jobs) = (header.start + length, vec![(JOB, readings)]);
-    let sample = Sample { end, length, jobs, ..Sample::default() };
-    vec![Record::Header(header.into()), job(JOB, "job42"), Record::Sample(sample)]
+    one_sample(header, 10, readings)
 }
 
 #[track_caller]
@@ -38,12 +36,15 @@ pub fn near(found: Option<f64>, expected: f64) {
 }
 
 #[test]
-fn ipc_over_hosts_is_all_instructions_over_all_cycles() {
+fn ipc_rates_and_verdicts_over_hosts_come_from_the_sums_and_the_time_that_all_cover() {
     let merge = merged([run("a", 0, [30, 100, 300, 0]), run("b", 5, [10, 300, 300, 0])]);
     let report = merge.report();
     near(Some(report.seconds), 15.0);
     near(report.jobs[0].figures.cpu_seconds, 40.0);
     near(report.jobs[0].figures.metrics["ipc"].number(), 1.5);
+    near(report.jobs[0].figures.number("cpus_busy"), 40.0 / 15.0);
+    let busy = "It kept 2.00 CPUs busy of the 8 it may use on an average host.";
+    assert_eq!(report.jobs[0].verdict.evidence[0], busy);
     let imbalance = Imbalance::of(&report.jobs[0].hosts).unwrap();
     near(imbalance.max_over_mean, 1.5);
     assert_eq!((imbalance.slowest_host, imbalance.idlest_host), (Some("a"), Some("b")));
@@ -80,17 +81,6 @@ fn a_share_that_one_host_lacks_is_an_estimate() {
 }
 
 #[test]
-fn rates_and_verdicts_are_of_the_time_that_all_hosts_cover() {
-    let merge = merged([run("a", 0, [30, 1, 1, 0]), run("b", 5, [10, 1, 1, 0])]);
-    let job = merge.report().jobs.remove(0);
-    near(job.figures.number("cpus_busy"), 40.0 / 15.0);
-    assert_eq!(
-        job.verdict.evidence[0],
-        "It kept 2.00 CPUs busy of the 8 it may use on an average host."
-    );
-}
-
-#[test]
 fn over_hosts_a_peak_is_the_highest_and_coverage_is_weighted_by_cpu_time() {
     let usage = levels("usage", &[("memory-peak", Peak)]);
     let merge = merged([("a", 30, 2, 500), ("b", 10, 1, 700)].map(|(host, cpu, turns, peak)| {
@@ -110,9 +100,7 @@ fn over_hosts_a_peak_is_the_highest_and_coverage_is_weighted_by_cpu_time() {
 fn a_longer_trace_around_a_run_does_not_lengthen_the_job() {
     let faults = group("prmon", 0, &["faults"]);
     let header = Header { source: "prmon".into(), ..header(&[&faults]) };
-    let (length, jobs) = (Duration::from_secs(50), vec![(JOB, vec![reading(&faults, 1, 1, &[1])])]);
-    let sample = Sample { end: header.start + length, length, jobs, ..Sample::default() };
-    let trace = vec![Record::Header(header.into()), job(JOB, "job42"), Record::Sample(sample)];
+    let trace = one_sample(header, 50, vec![reading(&faults, 1, 1, &[1])]);
     let merge = merged([trace, run("node17", 20, [8, 1, 1, 0])]);
     near(Some(merge.report().jobs[0].seconds), 10.0);
 }

@@ -1,6 +1,5 @@
 mod batch;
 mod counters;
-mod levels;
 mod lifetimes;
 mod merge;
 mod mpi;

@@ -4,7 +4,6 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
 
-use super::{Counts, PackedCounts};
 use crate::model::{Group, Reading, Series, SeriesKind, Total, sched, usage};
 
 /// The series that outputs show as seconds, not among the counters.
@@ -147,9 +146,8 @@ impl Layout {
         if !self.ranges(|_| true).any(has_counts) {
             return None;
         }
-        for column in
-            self.elapsed.into_iter().flat_map(|(start, column)| [start, start + 1, column])
-        {
+        let elapsed = self.elapsed.into_iter();
+        for column in elapsed.flat_map(|(start, column)| [start, start + 1, column]) {
             rest.0[column] = job.get(column);
         }
         Some(rest)
@@ -217,9 +215,7 @@ impl Layout {
             group: group.clone(),
             span_ns: counts.get(*start).unsigned_abs(),
             counted_ns: counts.get(start + 1).unsigned_abs(),
-            values: (0..group.series.len())
-                .map(|index| counts.get(start + TIMES + index))
-                .collect(),
+            values: (0..group.series.len()).map(|at| counts.get(start + TIMES + at)).collect(),
         };
         self.groups.iter().map(total).collect()
     }
@@ -236,4 +232,45 @@ impl Layout {
 pub struct Layouts<'a> {
     pub job: &'a Layout,
     pub node: &'a Layout,
+}
+
+/// One entity's sums, in the columns of a [`Layout`]. Missing columns are zero.
+#[derive(Clone, Debug, Default)]
+pub struct Counts(Vec<i128>);
+
+impl Counts {
+    pub fn pack(&self) -> PackedCounts {
+        PackedCounts(postcard::to_allocvec(&self.0).expect("integers serialise").as_slice().into())
+    }
+
+    pub fn sum(&self, columns: &[usize]) -> f64 {
+        columns.iter().map(|column| self.get(*column)).sum::<i128>() as f64
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.0.iter().all(|sum| *sum == 0)
+    }
+
+    fn grow(&mut self, length: usize) {
+        if self.0.len() < length {
+            self.0.resize(length, 0);
+        }
+    }
+
+    fn get(&self, index: usize) -> i128 {
+        self.0.get(index).copied().unwrap_or(0)
+    }
+}
+
+/// [`Counts`] as variable-length integers: a short task's take 1 to 4 bytes each instead of 16.
+#[derive(Clone, Debug, Default)]
+pub struct PackedCounts(Box<[u8]>);
+
+impl PackedCounts {
+    pub fn unpack(&self) -> Counts {
+        if self.0.is_empty() {
+            return Counts::default();
+        }
+        Counts(postcard::from_bytes(&self.0).expect("only `pack` writes these bytes"))
+    }
 }

@@ -1,6 +1,5 @@
 //! Exact sums of readings: of jobs, their parts and tasks, and the node.
 
-mod counts;
 mod downsampled;
 mod layout;
 mod snapshot;
@@ -14,9 +13,8 @@ use jiff::Timestamp;
 use crate::model::{Cost, JobId, MpiCalls, Place, Profile};
 
 pub use self::{
-    counts::{Counts, PackedCounts},
     downsampled::DownsampledJobs,
-    layout::{Layout, Layouts, SCHEDULER_TIMES, SeriesIndex},
+    layout::{Counts, Layout, Layouts, PackedCounts, SCHEDULER_TIMES, SeriesIndex},
     snapshot::{NodeDelta, Snapshot},
     tasks::{FOLDED, Key, MAX_EXITED_TASKS, Per, Rows, TaskRow, Tasks},
     timeline::Timeline,

@@ -114,8 +114,7 @@ impl Tasks {
         Self { per, limit: MAX_EXITED_TASKS, ..Self::default() }
     }
 
-    /// Forgets the live threads but keeps their rows, since the next run may see the same
-    /// processes.
+    /// Forgets the live threads but keeps their rows: the next run may see the same processes.
     pub fn next_run(&mut self) {
         self.main_threads.clear();
         self.threads_by_job.clear();

@@ -30,17 +30,8 @@ impl Bottleneck {
         self.into()
     }
 
-    /// A few plain words, without a full stop.
-    pub(super) fn headline(self) -> &'static str {
-        self.words().0
-    }
-
-    /// The bottleneck as an item in a list of limits.
-    pub(super) fn cause(self) -> &'static str {
-        self.words().1
-    }
-
-    fn words(self) -> (&'static str, &'static str) {
+    /// The headline, and the bottleneck as an item in a list of limits.
+    pub(super) fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Frontend => ("Limited by fetching its code", "fetching code"),
             Self::Speculation => ("Limited by wrong guesses in the core", "wrong guesses"),
@@ -79,8 +70,7 @@ impl Confidence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Spin {
     Measured,
-    /// A phase or part of a job that spins may itself spin. Calls are summed only for the whole
-    /// job.
+    /// A phase or part of a job that spins may spin too: calls are summed only for the whole job.
     Possible,
 }
 
@@ -99,22 +89,12 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub(super) fn new(
-        bottleneck: Bottleneck,
-        evidence: Vec<String>,
-        advice: &str,
-        confidence: Confidence,
-    ) -> Self {
-        let (text, advice) = (String::new(), advice.to_owned());
-        Self { bottleneck, spin: None, text, evidence, advice, confidence }.with_text()
-    }
-
     /// A few plain words, without a full stop.
     pub fn headline(&self) -> &'static str {
         match self.spin {
             Some(Spin::Measured) => "Waiting in MPI",
             Some(Spin::Possible) => "Busy, or waiting in MPI",
-            None => self.bottleneck.headline(),
+            None => self.bottleneck.words().0,
         }
     }
 

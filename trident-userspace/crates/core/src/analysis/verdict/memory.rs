@@ -7,12 +7,15 @@ use super::{
         SATURATED_MEMORY, STREAMING_BYTES_PER_CPU_SECOND,
     },
 };
-use crate::analysis::units::{bandwidth, percent};
-
-const LINE_BYTES: f64 = 64.0;
+use crate::analysis::{
+    metrics::traffic::LINE_BYTES,
+    units::{bandwidth, percent},
+};
 
 const FOR_TRAFFIC: &str = "Move fewer bytes: use smaller types, and work on blocks that fit in \
                            the cache.";
+const FOR_NEIGHBOURS: &str =
+    "Run it beside jobs that need less memory bandwidth, or put fewer jobs on the node.";
 const FOR_LAYOUT: &str = "Keep data that is used together side by side, and go through it in \
                           order: arrays instead of linked objects. Try huge pages.";
 
@@ -54,21 +57,13 @@ fn saturated(facts: &Facts, used: f64) -> (String, &'static str) {
     let start = format!("The node's memory ran at {} of its peak", percent(used));
     let job_share = facts.metric("memory_traffic_share").filter(|share| *share < OWN_TRAFFIC_SHARE);
     let conflicts = facts.node.number("dram_page_miss").filter(|share| *share >= PAGE_MISS_SHARE);
-    match (job_share.map(percent), conflicts.map(percent)) {
-        (Some(job_share), _) => (
-            format!(
-                "{start}, but only about {job_share} was this job's: the rest is its neighbours'."
-            ),
-            "Run it beside jobs that need less memory bandwidth, or put fewer jobs on the node.",
-        ),
-        (None, Some(conflicts)) => (
-            format!(
-                "{start}, and {conflicts} of accesses changed DRAM page, a sign of poor layout."
-            ),
-            FOR_LAYOUT,
-        ),
-        (None, None) => (format!("{start}."), FOR_TRAFFIC),
+    if let Some(own) = job_share.map(percent) {
+        let rest = format!("but only about {own} was this job's: the rest is its neighbours'");
+        return (format!("{start}, {rest}."), FOR_NEIGHBOURS);
     }
+    let Some(conflicts) = conflicts.map(percent) else { return (format!("{start}."), FOR_TRAFFIC) };
+    let sign = format!("{conflicts} of accesses changed DRAM page, a sign of poor layout");
+    (format!("{start}, and {sign}."), FOR_LAYOUT)
 }
 
 fn unsaturated(facts: &Facts, used: Option<f64>) -> (Option<String>, &'static str) {
@@ -86,8 +81,6 @@ fn unsaturated(facts: &Facts, used: Option<f64>) -> (Option<String>, &'static st
         }),
     ];
     let signs: Vec<_> = signs.into_iter().flatten().collect();
-    (
-        (!signs.is_empty()).then(|| format!("The node's memory {}.", signs.join(", and "))),
-        FOR_LAYOUT,
-    )
+    let text = (!signs.is_empty()).then(|| format!("The node's memory {}.", signs.join(", and ")));
+    (text, FOR_LAYOUT)
 }

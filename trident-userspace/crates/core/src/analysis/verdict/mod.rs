@@ -20,8 +20,7 @@ use waiting::Times;
 
 use super::{Figures, units};
 
-/// The most sentences of evidence.
-const MAX_SENTENCES: usize = 3;
+const MAX_EVIDENCE_SENTENCES: usize = 3;
 
 /// What a verdict rests on.
 pub(super) struct Facts<'a> {
@@ -55,11 +54,12 @@ impl Facts<'_> {
         let Finding { bottleneck, mut evidence, advice, confidence } =
             self::phases::judge(self.finding(), phases);
         let shortage = self.memory_shortage();
-        evidence.truncate(MAX_SENTENCES - usize::from(shortage.is_some()));
+        evidence.truncate(MAX_EVIDENCE_SENTENCES - usize::from(shortage.is_some()));
         evidence.extend(shortage);
         let killed = self.metric("oom_kills") > Some(0.0);
         let first = if killed { "First ask for more memory, or use less. " } else { "" };
-        Verdict::new(bottleneck, evidence, &format!("{first}{advice}"), confidence)
+        let (text, advice) = (String::new(), format!("{first}{advice}"));
+        Verdict { bottleneck, spin: None, text, evidence, advice, confidence }.with_text()
     }
 
     pub fn finding(&self) -> Finding {
@@ -136,10 +136,8 @@ impl Facts<'_> {
     /// An imported job may have shared its host, so only our own runs default to the node's CPUs.
     fn cpus_allocated(&self) -> Option<f64> {
         let node = self.job.run_queue_seconds.map(|_| f64::from(self.node_cpus));
-        self.metric("cpus_allocated")
-            .map(|all| all / self.hosts as f64)
-            .or(node)
-            .filter(|cpus| *cpus > 0.0)
+        let allocated = self.metric("cpus_allocated").map(|all| all / self.hosts as f64);
+        allocated.or(node).filter(|cpus| *cpus > 0.0)
     }
 
     fn cpu_use(&self) -> Option<String> {

@@ -67,8 +67,7 @@ impl Verdict {
         Self { spin, evidence, advice, confidence: self.confidence.min(most), ..self }.with_text()
     }
 
-    /// Qualifies `efficient` in a phase or part of a job that waits in MPI, since a spin looks
-    /// efficient.
+    /// A spin looks efficient, so this doubts `efficient` in a phase or part of a job that spins.
     pub(in crate::analysis) fn doubt_efficiency(&mut self) {
         if self.bottleneck == Bottleneck::Efficient {
             let advice = "Go by the whole job's verdict, which tells its work from its waiting.";

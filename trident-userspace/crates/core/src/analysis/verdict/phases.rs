@@ -72,7 +72,8 @@ fn limits(phases: &[Phase]) -> Vec<(Bottleneck, f64)> {
 fn overview(phases: usize, limits: &[(Bottleneck, f64)]) -> String {
     let named = limits.iter().take(MAX_NAMED).enumerate().map(|(at, (limit, share))| {
         let of = if at == 0 { " of its time" } else { "" };
-        format!("{} for {}{of}", limit.cause(), percent(*share))
+        let (_, cause) = limit.words();
+        format!("{cause} for {}{of}", percent(*share))
     });
     let mut named: Vec<_> = named.collect();
     named.extend((limits.len() > MAX_NAMED).then(|| "others".to_owned()));

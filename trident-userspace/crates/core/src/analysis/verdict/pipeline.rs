@@ -111,10 +111,8 @@ fn last_level_misses(facts: &Facts) -> Option<String> {
     let misses = ratio(facts.metric(LAST_LEVEL_MISSES)?);
     let stalls = facts.metric("dispatch_stall_share").map(percent);
     let stalls = stalls.map(|share| format!(", and the core was stalled in {share} of its cycles"));
-    Some(format!(
-        "In a thousand instructions it went to main memory {misses} times{}.",
-        stalls.unwrap_or_default()
-    ))
+    let stalls = stalls.unwrap_or_default();
+    Some(format!("In a thousand instructions it went to main memory {misses} times{stalls}."))
 }
 
 fn efficient(facts: &Facts) -> Finding {

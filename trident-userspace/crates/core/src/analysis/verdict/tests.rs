@@ -11,7 +11,6 @@ fn figures(numbers: Numbers) -> Figures<'static> {
     Figures {
         cpu_seconds: find("cpu"),
         run_queue_seconds: find("cpu").map(|_| find("queue").unwrap_or(0.0)),
-
         metrics: numbers.iter().map(|&(name, n)| (name.into(), Value::Measured(n))).collect(),
         ..Figures::default()
     }
@@ -48,10 +47,8 @@ fn a_busy_job_without_counters_and_a_brief_one_are_unknown() {
     expect(Unknown, &[("cpu", 9.9)], &[]);
     expect(Unknown, &[], &[]);
     for seconds in [0.0, 0.01] {
-        assert_eq!(
-            judge(&[("cpu", 0.0)], &[], |facts| facts.seconds = seconds).bottleneck,
-            Unknown
-        );
+        let brief = judge(&[("cpu", 0.0)], &[], |facts| facts.seconds = seconds);
+        assert_eq!(brief.bottleneck, Unknown);
     }
 }
 
@@ -207,10 +204,9 @@ fn saturated_memory_is_bandwidth_and_may_be_a_neighbours() {
 
 #[test]
 fn a_shortage_of_memory_is_always_mentioned() {
-    let text =
-        expect(Unknown, &[("cpu", 9.9), ("oom_kills", 2.0), ("memory_peak_share", 0.99)], &[]).text;
-    assert!(
-        text.contains("lost 2 of its processes") && text.contains("99% of its memory"),
-        "{text}"
-    );
+    let job = [("cpu", 9.9), ("oom_kills", 2.0), ("memory_peak_share", 0.99)];
+    let text = expect(Unknown, &job, &[]).text;
+    for sign in ["lost 2 of its processes", "99% of its memory"] {
+        assert!(text.contains(sign), "{text}");
+    }
 }

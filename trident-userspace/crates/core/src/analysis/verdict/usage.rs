@@ -12,10 +12,9 @@ pub fn judge(facts: &Facts, times: &Times) -> Option<Finding> {
         return too_few_threads(facts, times, evidence);
     }
     if times.active() + unreaped::seconds(facts.job) / facts.seconds >= MIN_ACTIVE {
-        evidence.push(
-            "It had processes that nobody reaped, and what those waited for was not measured."
-                .to_owned(),
-        );
+        let why =
+            "It had processes that nobody reaped, and what those waited for was not measured.";
+        evidence.push(why.to_owned());
         let advice =
             "Run it with sudo, or have the parent wait for its children and not ignore SIGCHLD.";
         let (bottleneck, confidence) = (Bottleneck::Unknown, Confidence::Low);
@@ -55,11 +54,8 @@ fn too_few_threads(facts: &Facts, times: &Times, mut evidence: Vec<String>) -> O
     });
     // The author of a serial program still wants to know what limited its one thread.
     let core = pipeline::judge(facts).map(|Finding { bottleneck, evidence, .. }| {
-        format!(
-            "On a CPU it was {}: {}",
-            lowercase_first(bottleneck.headline()),
-            lowercase_first(&evidence[0])
-        )
+        let (headline, _) = bottleneck.words();
+        format!("On a CPU it was {}: {}", lowercase_first(headline), lowercase_first(&evidence[0]))
     });
     evidence.extend(core.or_else(|| times.lesser_wait()));
     Some(Finding {

@@ -45,10 +45,8 @@ impl Times {
     }
 
     fn spent(&self, threads: f64, how: &str) -> String {
-        format!(
-            "Its working threads spent {} of their time {how}.",
-            percent(threads / self.active())
-        )
+        let share = percent(threads / self.active());
+        format!("Its working threads spent {share} of their time {how}.")
     }
 
     /// Describes the longest wait of a job that has another limit, if the wait is worth a mention.
@@ -90,11 +88,8 @@ pub fn judge(facts: &Facts, times: &Times) -> Option<Finding> {
     if full {
         return for_cpu(facts, times);
     }
-    let mut finding = if times.disk >= times.remote() {
-        for_disk(facts, times)
-    } else {
-        for_remote(facts, times)
-    };
+    let explain = if times.disk >= times.remote() { for_disk } else { for_remote };
+    let mut finding = explain(facts, times);
     if times.lock >= MENTIONED_SHARE * times.active() {
         let share = percent(times.lock / times.active());
         let text = format!("Another {share} went on locks, most likely in waiting for that data.");
@@ -117,25 +112,17 @@ fn for_cpu(facts: &Facts, times: &Times) -> Option<Finding> {
         wanted * FULL_EFFICIENCY > cpus && times.running >= LOW_EFFICIENCY * cpus
     });
     let mut evidence = vec![times.spent(times.queued, "ready to run but without a CPU")];
-    let (reason, advice) = if by_quota {
-        (
-            format!("Its cgroup's CPU quota stopped it for {}.", seconds(throttled)),
-            "Raise its CPU limit, or run no more threads than the limit allows.",
-        )
+    let advice = if by_quota {
+        evidence.push(format!("Its cgroup's CPU quota stopped it for {}.", seconds(throttled)));
+        "Raise its CPU limit, or run no more threads than the limit allows."
     } else if crowded {
-        (
-            format!("On average {wanted:.1} threads wanted to run."),
-            "Run fewer threads or processes, or ask for more CPUs.",
-        )
+        evidence.push(format!("On average {wanted:.1} threads wanted to run."));
+        "Run fewer threads or processes, or ask for more CPUs."
     } else {
-        (
-            format!(
-                "Its own {wanted:.1} runnable threads do not explain that: something was in the way."
-            ),
-            "Look for other work on its CPUs, for threads pinned to the same CPU, or for a quota.",
-        )
+        let own = format!("Its own {wanted:.1} runnable threads");
+        evidence.push(format!("{own} do not explain that: something was in the way."));
+        "Look for other work on its CPUs, for threads pinned to the same CPU, or for a quota."
     };
-    evidence.push(reason);
     evidence.extend(facts.cpu_use());
     let confidence = if by_quota { Confidence::High } else { times.confidence(times.queued) };
     Some(Finding { bottleneck: Bottleneck::CpuWait, evidence, advice, confidence })
@@ -157,12 +144,8 @@ fn for_lock(facts: &Facts, times: &Times, full: bool) -> Finding {
         "Hold locks for less time, give each thread its own data, or run several processes with \
          fewer threads each."
     };
-    Finding {
-        bottleneck: Bottleneck::LockWait,
-        evidence,
-        advice,
-        confidence: doubt.map_or(times.confidence(times.lock), |_| Confidence::Low),
-    }
+    let confidence = doubt.map_or(times.confidence(times.lock), |_| Confidence::Low);
+    Finding { bottleneck: Bottleneck::LockWait, evidence, advice, confidence }
 }
 
 fn for_remote(facts: &Facts, times: &Times) -> Finding {

@@ -2,23 +2,19 @@
 
 mod retention;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::{job_table::JobTable, recent::RecentEvents};
 use crate::{
     analysis::{
-        mpi,
         paths::Limits,
         phases::Histories,
         totals::{DownsampledJobs, FOLDED, Layout, Layouts, Per, Rows, Snapshot, Timeline, Totals},
     },
     catalog::Catalog,
-    model::{Header, Host, Job, JobId, MpiCalls, Note, NoteCode, Profile, Record, Sample},
+    model::{Header, Host, Job, JobId, MpiCalls, Note, NoteCode, Profile, Record, Sample, mpi},
 };
 
 pub use self::retention::{EARLIER, EARLIER_NAME};
@@ -31,7 +27,6 @@ pub struct Accumulator {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) header: Option<Header>,
     pub(super) host: Host,
-    pub(super) absent: BTreeMap<String, String>,
     notes: Vec<Note>,
     pub(crate) table: JobTable,
     pub(crate) job_layout: Layout,
@@ -58,7 +53,6 @@ impl Accumulator {
             catalog,
             header: None,
             host: Host::default(),
-            absent: BTreeMap::new(),
             notes: Vec::new(),
             table: JobTable::new(per),
             job_layout: Layout::default(),
@@ -91,7 +85,15 @@ impl Accumulator {
                 self.table.end_if_over(job);
             }
             Record::Task(task) => self.table.tasks.announce(task),
-            Record::Sample(sample) => self.add(sample),
+            Record::Sample(sample) => {
+                let only_tasks =
+                    sample.length.is_zero() && sample.jobs.is_empty() && sample.node.is_empty();
+                if !only_tasks {
+                    self.retire();
+                    self.add_interval(sample);
+                }
+                self.add_tasks(sample);
+            }
             Record::Note(note) => self.note(note),
             Record::MpiCalls(calls) => self.add_mpi(calls),
             Record::Profile(profile) => self.add_profile(profile),
@@ -132,7 +134,6 @@ impl Accumulator {
 
     fn begin(&mut self, header: &Header) {
         self.host = header.host.clone();
-        self.absent = header.absent.clone();
         self.totals.end = header.start;
         self.header = Some(header.clone());
         self.snapshot = Arc::new(Snapshot::of(&self.totals, self.snapshot.number));
@@ -145,16 +146,6 @@ impl Accumulator {
         for note in &header.notes {
             self.note(note);
         }
-    }
-
-    fn add(&mut self, sample: &Sample) {
-        let only_tasks =
-            sample.length.is_zero() && sample.jobs.is_empty() && sample.node.is_empty();
-        if !only_tasks {
-            self.retire();
-            self.add_interval(sample);
-        }
-        self.add_tasks(sample);
     }
 
     fn add_interval(&mut self, sample: &Sample) {
@@ -198,9 +189,9 @@ impl Accumulator {
 
     /// Updates the snapshots and the downsampled counts of the jobs in the latest sample.
     fn track_jobs(&mut self, interval: &Totals, before: &Arc<Snapshot>) {
-        self.downsampled
-            .iter_mut()
-            .for_each(|downsampled| downsampled.add_snapshot(&self.snapshot));
+        if let Some(downsampled) = &mut self.downsampled {
+            downsampled.add_snapshot(&self.snapshot);
+        }
         let live_count = self.live_count();
         for (&job, counts) in &interval.jobs {
             let new = || [before.clone(), before.clone()];
@@ -208,13 +199,8 @@ impl Accumulator {
             *last = self.snapshot.clone();
             if let Some(downsampled) = &mut self.downsampled {
                 let rows = [(job, counts)].into_iter().chain(interval.parts_of(job));
-                downsampled.add(
-                    job,
-                    rows,
-                    (first.number, last.number),
-                    live_count,
-                    &self.job_layout,
-                );
+                let samples = (first.number, last.number);
+                downsampled.add(job, rows, samples, live_count, &self.job_layout);
             }
         }
     }

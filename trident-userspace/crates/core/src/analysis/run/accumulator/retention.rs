@@ -19,8 +19,7 @@ const MAX_ENDED_PARTS: usize = 200;
 const SMALL_PARTS: JobId = JobId(u64::MAX - 1);
 
 impl Accumulator {
-    /// Call this before adding a sample. Until then, jobs that have just ended can still be
-    /// reported.
+    /// Call this before adding a sample. Until then, a job that has just ended can be reported.
     pub(super) fn retire(&mut self) {
         while let Some(job) = self.table.with_ended_part.pop_first() {
             self.fold_parts(job);
@@ -59,8 +58,7 @@ impl Accumulator {
             return;
         }
         ended.sort_by(|a, b| b.0.total_cmp(&a.0));
-        // Go a tenth below the limit, so that one pass over the job's steps makes room for many
-        // parts.
+        // Go a tenth below the limit, so that one pass makes room for many parts.
         let small: BTreeSet<_> =
             ended.iter().skip(MAX_ENDED_PARTS * 9 / 10).map(|(_, part)| *part).collect();
         for part in &small {

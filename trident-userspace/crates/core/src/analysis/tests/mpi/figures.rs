@@ -90,11 +90,11 @@ fn verdict(records: &[Record]) -> Verdict {
     Report::from(after(Per::Job, records).summary()).jobs.remove(0).verdict
 }
 
-/// Each rank computes for so many of its ten seconds.
-fn even(computing: u64) -> MpiCalls {
+/// Each rank computes, and is inside MPI, for so many milliseconds.
+fn even(computing: u64, inside: u64) -> MpiCalls {
     let mut calls = ring("a", 0..4);
     for rank in calls.ranks.values_mut() {
-        (rank.application_ns, rank.mpi_ns) = (computing * SECOND, (10 - computing) * SECOND);
+        (rank.application_ns, rank.mpi_ns) = (computing * 1_000_000, inside * 1_000_000);
     }
     calls
 }
@@ -103,12 +103,8 @@ fn even(computing: u64) -> MpiCalls {
 fn a_busy_wait_in_mpi_is_not_passed_off_as_efficient_work() {
     let plain = verdict(&run("a", 0, MpiCalls::default()));
     assert_eq!(plain.bottleneck, Bottleneck::Efficient);
-    assert_eq!(verdict(&run("a", 0, even(9))), plain);
-    let mut brief = ring("a", 0..4);
-    for rank in brief.ranks.values_mut() {
-        (rank.application_ns, rank.mpi_ns) = (SECOND / 10, SECOND / 2);
-    }
-    assert_eq!(verdict(&run("a", 0, brief)), plain);
+    assert_eq!(verdict(&run("a", 0, even(9000, 1000))), plain);
+    assert_eq!(verdict(&run("a", 0, even(100, 500))), plain);
 
     let uneven = verdict(&run("a", 0, ring("a", 0..4)));
     let told = "Its ranks spent 50% of their time inside MPI, where a busy wait looks like work; \
@@ -119,31 +115,24 @@ fn a_busy_wait_in_mpi_is_not_passed_off_as_efficient_work() {
     assert!(uneven.evidence[1].starts_with("With that wait counted as work, "));
     assert_eq!((plain.headline(), uneven.bottleneck), ("Running efficiently", plain.bottleneck));
 
-    let talkative = verdict(&run("a", 0, even(2)));
+    let talkative = verdict(&run("a", 0, even(2000, 8000)));
     assert!(talkative.advice.starts_with("Send fewer"), "{}", talkative.advice);
     assert_eq!(talkative.confidence, Confidence::Low);
 }
 
 #[test]
 fn a_spin_in_a_fifth_of_the_job_is_told_but_is_not_the_headline() {
-    let mut calls = ring("a", 0..4);
-    for rank in calls.ranks.values_mut() {
-        (rank.application_ns, rank.mpi_ns) = (SECOND, 2 * SECOND);
-    }
-    let verdict = verdict(&run("a", 0, calls));
+    let verdict = verdict(&run("a", 0, even(1000, 2000)));
     assert_eq!(verdict.headline(), "Running efficiently");
     assert!(verdict.evidence[0].starts_with("Its ranks spent 67% of their time inside MPI"));
 }
 
 #[test]
 fn no_phase_of_a_job_that_spins_is_called_efficient() {
-    let run = after(Per::Job, &run("a", 0, even(2)));
+    let run = after(Per::Job, &run("a", 0, even(2000, 8000)));
     let report = Report::from(run.summary());
-    let texts: Vec<_> = report.jobs[0].phases.iter().map(|phase| &phase.verdict.text).collect();
-    assert!(
-        matches!(texts[..], [text] if text.starts_with("Busy, or waiting in MPI.")),
-        "{texts:?}"
-    );
+    let [phase] = &report.jobs[0].phases[..] else { panic!("not one phase") };
+    assert!(phase.verdict.text.starts_with("Busy, or waiting in MPI."), "{phase:?}");
 }
 
 #[test]

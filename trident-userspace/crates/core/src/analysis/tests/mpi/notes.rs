@@ -26,62 +26,38 @@ fn a_job_without_ranks_says_why_and_has_no_figures() {
 
 #[test]
 fn each_trouble_has_its_note() {
-    type Trouble = fn(&mut Rank);
-    let troubles: [(Trouble, _, _); 10] = [
-        (|rank| rank.fate = Fate::Crashed, "mpi_crashed", "Rank 2 ended without"),
-        (
-            |rank| rank.since = "2026-12-25T10:00:03Z".parse().ok(),
-            "mpi_late",
-            "2026-12-25 10:00:03 UTC",
-        ),
-        (|rank| rank.polls_sampled = true, "mpi_polls_sampled", "Every poll is counted"),
-        (
-            |rank| {
-                rank.polls_sampled = true;
-                rank.operations
-                    .insert(Rank::SAMPLED_POLLS.into(), operation(Kind::Poll, 0, 0, None));
-            },
-            "mpi_polls_sampled",
-            "Polls are not all counted",
-        ),
-        (
-            |rank| (rank.is_probed, rank.application_instructions) = (true, None),
-            "mpi_probed",
-            "Rank 2 had probes attached",
-        ),
-        (|rank| rank.lost_entries = 1, "mpi_lost", "Rank 2 overflowed"),
-        (|rank| rank.untraced_calls = 1200, "mpi_lost", "lacks 1,200 calls"),
-        (
-            |rank| rank.application_instructions = None,
-            "mpi_no_instructions",
-            "Rank 2 ran without a",
-        ),
-        (
-            |rank| {
-                let stray = operation(Kind::Send, 1, 8, Some(Peer::Unknown));
-                rank.operations.insert("MPI_Isend".into(), stray);
-            },
-            "mpi_unknown_peers",
-            "of 1 message is",
-        ),
-        (
-            |rank| {
-                let sizes = &mut rank.operations.get_mut("MPI_Send").unwrap().sizes;
-                sizes.insert(Size::Unknown, Traffic { messages: 7, bytes: 0 });
-            },
-            "mpi_unknown_sizes",
-            "7 messages",
-        ),
-    ];
-    for (trouble, code, words) in troubles {
+    let check = |code: &str, words: &str, trouble: fn(&mut Rank)| {
         let mut calls = ring("a", 0..4);
         trouble(rank(&mut calls, 2));
         let notes = live(calls, |mpi| mpi.notes.clone());
-        assert!(
-            matches!(&notes[..], [note] if note.code.as_ref() == code && note.text.contains(words)),
-            "{notes:?}"
-        );
-    }
+        let [note] = &notes[..] else { panic!("{code}: {notes:?}") };
+        assert!(note.code.as_ref() == code && note.text.contains(words), "{note:?}");
+    };
+    check("mpi_crashed", "Rank 2 ended without", |rank| rank.fate = Fate::Crashed);
+    check("mpi_late", "2026-12-25 10:00:03 UTC", |rank| {
+        rank.since = "2026-12-25T10:00:03Z".parse().ok();
+    });
+    check("mpi_polls_sampled", "Every poll is counted", |rank| rank.polls_sampled = true);
+    check("mpi_polls_sampled", "Polls are not all counted", |rank| {
+        rank.polls_sampled = true;
+        rank.operations.insert(Rank::SAMPLED_POLLS.into(), operation(Kind::Poll, 0, 0, None));
+    });
+    check("mpi_probed", "Rank 2 had probes attached", |rank| {
+        (rank.is_probed, rank.application_instructions) = (true, None);
+    });
+    check("mpi_lost", "Rank 2 overflowed", |rank| rank.lost_entries = 1);
+    check("mpi_lost", "lacks 1,200 calls", |rank| rank.untraced_calls = 1200);
+    check("mpi_no_instructions", "Rank 2 ran without a", |rank| {
+        rank.application_instructions = None;
+    });
+    check("mpi_unknown_peers", "of 1 message is", |rank| {
+        let stray = operation(Kind::Send, 1, 8, Some(Peer::Unknown));
+        rank.operations.insert("MPI_Isend".into(), stray);
+    });
+    check("mpi_unknown_sizes", "7 messages", |rank| {
+        let sizes = &mut rank.operations.get_mut("MPI_Send").unwrap().sizes;
+        sizes.insert(Size::Unknown, Traffic { messages: 7, bytes: 0 });
+    });
 }
 
 #[test]

@@ -3,15 +3,12 @@ use crate::{
     analysis::{
         Merge, Per, Report,
         example::{JOB, job},
-        mpi::{
-            add, condense,
-            example::{rank, ring, run},
-        },
+        mpi::example::{rank, ring, run},
         tests::{accumulator, after, merge::near, merged},
     },
     model::{
         Job, JobId, MpiCalls, NoteCode, Record,
-        mpi::{Communicator, Fate, Kind, Membership, Process},
+        mpi::{Communicator, Fate, Kind, Membership, Process, add, condense},
     },
 };
 
