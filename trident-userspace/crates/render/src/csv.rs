@@ -70,10 +70,8 @@ fn write(prefix: &str, report: &Report, out: &mut impl Write) -> io::Result<()> 
         for phase in &job.phases {
             (rows.time, rows.host) =
                 (phase.end.to_string(), phase.host.map_or(report_host.clone(), cell));
-            rows.number(
-                &format!("phase:{}", phase.verdict.bottleneck.name()),
-                Some(phase.seconds),
-            )?;
+            let name = format!("phase:{}", phase.verdict.bottleneck.name());
+            rows.number(&name, Some(phase.seconds))?;
         }
         (rows.time, rows.host) = (report.end.to_string(), report_host.clone());
         if let Some(imbalance) = Imbalance::of(&job.hosts) {

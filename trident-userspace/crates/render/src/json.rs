@@ -263,10 +263,8 @@ fn write_report(kind: &str, report: &Report, out: &mut impl Write) -> io::Result
             Place::Stack { socket, stack } => {
                 let machine = report.hosts.iter().find(|machine| machine.name == *host);
                 let devices = machine.map(|machine| machine.devices_behind(place));
-                (
-                    &mut node.pcie_stacks,
-                    json!({"socket": socket, "stack": stack, "devices": devices}),
-                )
+                let fields = json!({"socket": socket, "stack": stack, "devices": devices});
+                (&mut node.pcie_stacks, fields)
             }
             Place::Device { kind, name } => {
                 (&mut node.devices, json!({"kind": kind, "name": name}))

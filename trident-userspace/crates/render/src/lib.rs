@@ -9,14 +9,13 @@ mod folded;
 pub mod html;
 mod json;
 mod json_line;
-mod live;
 mod mpi;
 mod parquet;
 mod paths;
 mod pprof;
 pub mod prometheus;
-mod report;
 mod rows;
+mod run;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -26,12 +25,11 @@ use std::{env, io::IsTerminal};
 
 pub use comparison::Compared;
 pub use folded::{Folded, Measure};
-pub use live::Live;
 pub use parquet::{Dataset, export_run};
 pub use paths::view;
 pub use pprof::Pprof;
-pub use report::report;
 pub use rows::write_rows;
+pub use run::{Live, report};
 pub use table::{describe_check, page::Page};
 pub use text::printable;
 

@@ -138,7 +138,7 @@ impl Presentation {
     /// A chart that `sections.toml` does not list gets a figure of its own, after the others.
     fn add_chart(&mut self, show: &Show) {
         let mut charts = self.figures.iter().flat_map(|figure| &figure.charts);
-        if let Some(title) = show.chart.clone()
+        if let Some(title) = show.page.chart.clone()
             && !charts.any(|chart| chart.title == title)
         {
             let charts = vec![Chart { title: title.clone(), ..Chart::default() }];

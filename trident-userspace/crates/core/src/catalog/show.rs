@@ -20,27 +20,34 @@ pub struct Show {
     /// Only where the name does not end in the unit; see [`Self::unit`].
     #[serde(rename = "unit")]
     pub declared_unit: Option<Unit>,
-    /// The metric's name on the HTML page.
-    label: Option<String>,
     /// A few plain words for a name that is jargon, for comparisons and the Top-Down legend.
     pub words: Option<String>,
-    pub colour: Colour,
     /// The character of the metric's part of a bar, so that the bar reads without colour.
     pub glyph: String,
-    /// The metric above this one in the page's Top-Down tree.
-    pub parent: Option<String>,
     /// The position in a line or chart. Metrics without one follow, in the order of declaration.
     pub place: Option<u32>,
     pub line: Option<LineItem>,
-    /// The title of the chart on the HTML page.
+    pub page: PageItem,
+    pub prometheus: Option<Prometheus>,
+}
+
+/// A metric on the HTML page.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PageItem {
+    /// The title of the chart.
     pub chart: Option<String>,
+    label: Option<String>,
+    /// The table's Top-Down bar uses this colour too.
+    pub colour: Colour,
     /// The curve is switched off until the reader clicks on it.
     pub hidden: bool,
-    /// A column in the page's tables of tasks, parts and hosts.
+    /// The metric above this one in the Top-Down tree.
+    pub parent: Option<String>,
+    /// A column in the tables of tasks, parts and hosts.
     pub column: Option<Slot>,
-    /// One of the figures beside the page's verdict.
+    /// One of the figures beside the verdict.
     pub headline: Option<Slot>,
-    pub prometheus: Option<Prometheus>,
 }
 
 /// A metric as an item on a line of the table.
@@ -150,6 +157,6 @@ impl Show {
     }
 
     pub fn label(&self) -> &str {
-        self.label.as_ref().unwrap_or(&self.name)
+        self.page.label.as_ref().unwrap_or(&self.name)
     }
 }

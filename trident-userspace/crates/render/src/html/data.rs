@@ -39,10 +39,8 @@ fn metrics(page: &Page, scope: Scope) -> Json {
     let metrics = tables.flat_map(|table| &table.metrics).filter(|metric| metric.scope == scope);
     let described = metrics.map(|metric| {
         let Metric { name, about, share, parent, origin, .. } = metric;
-        (
-            &**name,
-            json!({"about": about, "share": share, "own": origin.is_some(), "parent": parent}),
-        )
+        let own = origin.is_some();
+        (&**name, json!({"about": about, "share": share, "own": own, "parent": parent}))
     });
     let times = page.catalog.presentation().explained_times().filter(|_| scope == Scope::Job);
     let times =

@@ -9,7 +9,8 @@ pub fn of(presentation: &Presentation) -> Json {
     let figures = presentation.figures.iter().map(|figure| {
         let charts = figure.charts.iter().map(|chart| {
             let [job, node] = [Scope::Job, Scope::Node].map(|scope| {
-                let charted = metrics().filter(|show| show.chart.as_ref() == Some(&chart.title));
+                let charted =
+                    metrics().filter(|show| show.page.chart.as_ref() == Some(&chart.title));
                 charted.filter(|show| show.scope == scope).map(line).collect::<Json>()
             });
             let mut object = json!(chart);
@@ -19,23 +20,22 @@ pub fn of(presentation: &Presentation) -> Json {
         let (id, title, question) = (&figure.id, &figure.title, &figure.question);
         json!({"id": id, "title": title, "question": question, "charts": charts.collect::<Json>()})
     });
-    let level_2 =
-        metrics().filter_map(|show| Some(json!([show.name, show.label(), show.parent.as_ref()?])));
+    let child = |show: &Show| Some(json!([show.name, show.label(), show.page.parent.as_ref()?]));
     let units = metrics().filter_map(|show| Some(json!([show.name, show.declared_unit?])));
     json!({
         "figures": figures.collect::<Json>(),
         "topDown": presentation.metrics_in(Block::TopDown).map(line).collect::<Json>(),
         "requiredShares": LEVEL_1_REQUIRED.len(),
-        "level2": level_2.collect::<Json>(),
-        "columns": slots(metrics().filter_map(|show| Some((show, show.column.as_ref()?)))),
-        "headlines": slots(metrics().filter_map(|show| Some((show, show.headline.as_ref()?)))),
-        "hidden": metrics().filter(|show| show.hidden).map(|show| &*show.name).collect::<Json>(),
+        "level2": metrics().filter_map(child).collect::<Json>(),
+        "columns": slots(metrics().filter_map(|show| Some((show, show.page.column.as_ref()?)))),
+        "headlines": slots(metrics().filter_map(|show| Some((show, show.page.headline.as_ref()?)))),
+        "hidden": metrics().filter(|show| show.page.hidden).map(|show| &*show.name).collect::<Json>(),
         "units": units.collect::<Json>(),
     })
 }
 
 fn line(show: &Show) -> Json {
-    json!([show.name, show.label(), show.colour])
+    json!([show.name, show.label(), show.page.colour])
 }
 
 /// The name and label of each metric, in the order of the slots' places.

@@ -78,13 +78,10 @@ impl<W: Write> Pprof<W> {
                 weight.run_queue_ns,
             ];
             self.totals = std::array::from_fn(|at| self.totals[at].saturating_add(values[at]));
+            let used = types.iter().zip(values).filter_map(|(kind, value)| kind.and(Some(value)));
             let sample = vec![Sample {
                 location_id: self.tables.stack(profile, *path, &mut cache),
-                value: types
-                    .iter()
-                    .zip(values)
-                    .filter_map(|(kind, value)| kind.and(Some(value)))
-                    .collect(),
+                value: used.collect(),
                 label: labels[thread.0].clone(),
             }];
             let message = messages::Profile { sample, ..messages::Profile::default() };

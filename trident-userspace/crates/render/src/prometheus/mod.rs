@@ -1,6 +1,5 @@
 //! Prometheus: each job's state between scrapes, and the page that a scrape gets.
 
-mod counters;
 mod declared;
 mod page;
 #[cfg(test)]
@@ -150,11 +149,7 @@ impl PrometheusState {
         let text = |text: Option<String>| text.as_deref().map(label).unwrap_or_default();
         let identity = Arc::new(JobLabels {
             name,
-            scheduler: job
-                .batch
-                .as_ref()
-                .map(|batch| batch.scheduler.to_string())
-                .unwrap_or_default(),
+            scheduler: text(job.batch.as_ref().map(|batch| batch.scheduler.to_string())),
             id: text(batch.id),
             user: text(batch.user.or(batch.uid.map(|uid| uid.to_string()))),
             account: text(batch.account),

@@ -20,13 +20,43 @@ use trident_core::{
 
 use super::{
     By,
-    counters::JOB_COUNTERS,
     declared::{Exported, Values},
 };
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
+type ReadAmount = fn(&Amounts) -> Option<f64>;
+
+/// The name, value and help of each of a job's raw times and counts, which are not metrics of the
+/// catalog. The names lack the prefix and `_total`.
+pub const JOB_COUNTERS: [(&str, ReadAmount, &str); 9] = [
+    ("cpu_seconds", |all| all.cpu_seconds, "Time on a CPU."),
+    (
+        "allocated_cpu_seconds",
+        |all| all.allocated_cpu_seconds,
+        "The CPUs that were allowed, times the time that passed.",
+    ),
+    (
+        "run_queue_seconds",
+        |all| all.run_queue_seconds,
+        "Time that threads were ready to run, and waited for a CPU.",
+    ),
+    ("io_wait_seconds", |all| all.io_wait_seconds, "Time that threads were blocked on I/O."),
+    (
+        "counted_seconds",
+        |all| all.counted_seconds,
+        "The CPU time during which events were counted.",
+    ),
+    ("page_faults", |all| all.page_faults, "Page faults, as counted."),
+    ("instructions", |all| all.instructions, "Instructions completed, as counted."),
+    ("cycles", |all| all.cycles, "Clock cycles, as counted."),
+    (
+        "topdown_estimated_seconds",
+        |all| all.top_down_estimated_seconds,
+        "The CPU time whose Top-Down shares are estimates.",
+    ),
+];
 
 /// An unknown value is empty, which Prometheus treats as no label.
 #[derive(Debug)]
@@ -253,10 +283,9 @@ impl Page<'_> {
         metrics: &Exported,
         rows: impl Fn() -> I,
     ) -> fmt::Result {
-        for counter in &JOB_COUNTERS {
-            let series = rows()
-                .filter_map(|(labels, all, _)| Some((labels, (counter.value)(&all.amounts)?)));
-            self.family(&format!("{prefix}_{}", counter.name), Counter, counter.help, series)?;
+        for (name, value, help) in JOB_COUNTERS {
+            let series = rows().filter_map(|(labels, all, _)| Some((labels, value(&all.amounts)?)));
+            self.family(&format!("{prefix}_{name}"), Counter, help, series)?;
         }
         let top_down = rows().flat_map(|(labels, all, _)| {
             LEVEL_1.into_iter().zip(all.amounts.top_down).filter_map(move |(category, seconds)| {

@@ -50,14 +50,12 @@ fn assert_near(page: &BTreeMap<String, f64>, series: &str, expected: f64) {
 }
 
 fn job(id: u64, name: &str, user: &str, has_ended: bool) -> Record {
+    let batch = Batch { scheduler: Scheduler::Slurm, user: Some(user.into()), ..Batch::default() };
     Record::Job(Job {
         id: JobId(id),
         name: name.into(),
         end: has_ended.then(Default::default),
-        batch: Some(
-            Batch { scheduler: Scheduler::Slurm, user: Some(user.into()), ..Batch::default() }
-                .into(),
-        ),
+        batch: Some(batch.into()),
         ..Job::default()
     })
 }
@@ -82,12 +80,8 @@ fn a_job_with_everything_measured_has_sixteen_series_that_add_up() {
     let Some(Record::Sample(mut sample)) = records.pop() else { unreachable!() };
     let level = |number, event: &str, kind, value| {
         let series = vec![Series { kind, ..Series::counter(event) }];
-        example::reading(
-            &Arc::new(Events { pmu: usage::PMU.into(), number, series }),
-            1,
-            1,
-            &[value],
-        )
+        let group = Arc::new(Events { pmu: usage::PMU.into(), number, series });
+        example::reading(&group, 1, 1, &[value])
     };
     let faults = example::group("software", 0, &["page-faults"]);
     sample.jobs[0].1.extend([
@@ -224,7 +218,7 @@ fn totals_by_user_keep_ended_jobs_and_leave_out_the_rest_of_the_node() {
 #[test]
 fn declared_names_are_valid_and_differ_from_every_other_family() {
     let built_in = ["info", "verdict", "running", "topdown_seconds", "memory_bytes"];
-    let of_jobs = counters::JOB_COUNTERS.iter().map(|counter| counter.name).chain(built_in);
+    let of_jobs = page::JOB_COUNTERS.iter().map(|(name, ..)| *name).chain(built_in);
     for (scope, taken) in [(Scope::Job, of_jobs.collect()), (Scope::Node, vec!["info", "cpus"])] {
         let declared = Catalog::builtin().presentation().exported(scope);
         let mut taken: HashSet<&str> = taken.into_iter().collect();

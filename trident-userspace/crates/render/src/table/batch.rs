@@ -102,7 +102,6 @@ fn line(page: &mut Page, name: &str, seconds: f64, figures: &Figures, verdict: &
     let cpus = figures.cpu_seconds.map(|used| used / seconds).filter(|cpus| cpus.is_finite());
     let cpus = cpus.map_or("-".to_owned(), units::ratio);
     let (time, headline) = (units::seconds(seconds), verdict.headline());
-    page.line(
-        &clip(&format!("  {name} {time:>8} {cpus:>6}  {headline}"), super::page::WIDTH).into(),
-    );
+    let line = format!("  {name} {time:>8} {cpus:>6}  {headline}");
+    page.line(&clip(&line, super::page::WIDTH).into());
 }

@@ -3,13 +3,14 @@
 use trident_core::analysis::{HostReport, Imbalance};
 
 use super::{
-    page::{DIM, Page},
+    page::{DIM, Page, row},
     units,
 };
-use crate::{IPC, text::pad};
+use crate::IPC;
 
 /// A long list of hosts shows only this many from each end.
 const EACH_END: usize = 5;
+const NAME_WIDTH: usize = 18;
 
 pub fn write(page: &mut Page, hosts: &[HostReport]) {
     let Some(imbalance) = Imbalance::of(hosts) else {
@@ -32,11 +33,8 @@ pub fn write(page: &mut Page, hosts: &[HostReport]) {
     };
     page.sentence("Hosts", &format!("{} hosts, {spread}", hosts.len()));
 
-    let row = |name: &str, cells: [String; 6]| {
-        cells.iter().fold(format!("  {}", pad(name, 18)), |row, cell| format!("{row}{cell:>10}"))
-    };
     let headings = ["Time", "CPUs busy", "CPU time", "CPU wait", "I/O wait", "IPC"];
-    page.aside(&row("Host", headings.map(str::to_owned)));
+    page.aside(&row("Host", NAME_WIDTH, &headings.map(Some)));
     let mut hosts: Vec<_> = hosts.iter().collect();
     let cpu = |host: &HostReport| host.figures.cpu_seconds.unwrap_or(-1.0);
     hosts.sort_by(|a, b| cpu(b).total_cmp(&cpu(a)));
@@ -56,6 +54,6 @@ pub fn write(page: &mut Page, hosts: &[HostReport]) {
             figures.io_wait_seconds.map(units::seconds),
             page.metric(figures.metrics.get(IPC), units::ratio),
         ];
-        page.line(&row(name, cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))).into());
+        page.line(&row(name, NAME_WIDTH, &cells).into());
     }
 }

@@ -85,12 +85,8 @@ impl Table {
                 out.write_all(std::mem::take(&mut self.held).as_bytes())?;
                 let interval = run.interval();
                 let jobs = interval.job_count();
-                self.block(
-                    &mut page,
-                    &interval.busiest(batch::max_listed(Detail::Interval)),
-                    jobs,
-                    Detail::Interval,
-                );
+                let busiest = interval.busiest(batch::max_listed(Detail::Interval));
+                self.block(&mut page, &busiest, jobs, Detail::Interval);
                 if page.has_estimates() && !self.estimates_explained {
                     self.estimates_explained = true;
                     page.aside("~ marks an estimate.");

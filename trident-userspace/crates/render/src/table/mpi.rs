@@ -12,13 +12,14 @@ use trident_core::{
 
 use super::{
     Detail,
-    page::{BODY, DIM, Page, Span},
+    page::{BODY, DIM, Page, Span, row},
     topdown::TopDown,
     units,
 };
 use crate::{IPC, text::pad};
 
 const MAX_OPERATIONS: usize = 8;
+const OPERATION_WIDTH: usize = 27;
 /// A long list of ranks shows only this many from each end.
 const EACH_END: usize = 4;
 const RANK_BAR_WIDTH: usize = 16;
@@ -145,14 +146,9 @@ fn operations(page: &mut Page, mpi: &MpiReport) {
     if operations.is_empty() {
         return;
     }
-    let row = |name: &str, cells: [String; 5]| {
-        cells.iter().fold(format!("  {}", pad(name, 27)), |row, cell| format!("{row}{cell:>10}"))
-    };
     page.blank();
-    page.aside(&row(
-        "Operation",
-        ["Calls", "Bytes", "Mean size", "Time", "Of all"].map(str::to_owned),
-    ));
+    let headings = ["Calls", "Bytes", "Mean size", "Time", "Of all"];
+    page.aside(&row("Operation", OPERATION_WIDTH, &headings.map(Some)));
     let all = mpi.seconds();
     for (name, operation) in operations.iter().take(MAX_OPERATIONS) {
         let (seconds, estimated) = (operation.ns as f64 / 1e9, mpi.estimates(name));
@@ -165,7 +161,7 @@ fn operations(page: &mut Page, mpi: &MpiReport) {
             Some(page.mark(estimated, &units::seconds(seconds))),
             (all > 0.0).then(|| page.mark(estimated, &units::percent(seconds / all))),
         ];
-        page.line(&row(name, cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))).into());
+        page.line(&row(name, OPERATION_WIDTH, &cells).into());
     }
     if operations.len() > MAX_OPERATIONS {
         page.aside(&format!("  and {} more, which JSON lists", operations.len() - MAX_OPERATIONS));

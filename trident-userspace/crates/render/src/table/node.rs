@@ -69,12 +69,10 @@ fn traffic(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
             let name = match place {
                 Place::Socket(socket) if report.hosts[0].sockets > 1 => format!("socket {socket}"),
                 Place::Stack { socket, stack } if metrics.iter().any(busy) => {
+                    let name = format!("socket {socket}, stack {stack}");
                     match report.hosts[0].devices_behind(place) {
-                        [] => format!("socket {socket}, stack {stack}"),
-                        names => clip(
-                            &format!("socket {socket}, stack {stack}: {}", names.join(", ")),
-                            38,
-                        ),
+                        [] => name,
+                        devices => clip(&format!("{name}: {}", devices.join(", ")), 38),
                     }
                 }
                 _ => continue,

@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 use trident_core::model::Value;
 
-use crate::text::{clip, width, words};
+use crate::text::{clip, pad, width, words};
 
 pub const WIDTH: usize = 80;
 /// The width of a line's label, and that of the rest of the line.
@@ -40,6 +40,12 @@ impl From<&str> for Span {
     fn from(text: &str) -> Self {
         text.to_owned().into()
     }
+}
+
+/// A row of a list: a name in `columns`, then cells of ten columns each, with `-` for a missing one.
+pub fn row(name: &str, columns: usize, cells: &[Option<impl AsRef<str>>]) -> String {
+    let cells = cells.iter().map(|cell| cell.as_ref().map_or("-", AsRef::as_ref));
+    cells.fold(format!("  {}", pad(name, columns)), |row, cell| format!("{row}{cell:>10}"))
 }
 
 pub struct Page {

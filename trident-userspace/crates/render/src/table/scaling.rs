@@ -18,10 +18,8 @@ pub fn write(page: &mut Page, title: &str, scaling: &Scaling) {
     page.rule('═', title, &format!("{kind} scaling, {workers_a} → {workers_b} {unit}"));
     let [a, b] = [scaling.seconds_a, scaling.seconds_b].map(units::seconds);
     let outcome = if scaling.loss >= 0.005 {
-        format!(
-            "{} of {larger}'s time would be saved by perfect scaling",
-            units::percent(scaling.loss)
-        )
+        let loss = units::percent(scaling.loss);
+        format!("{loss} of {larger}'s time would be saved by perfect scaling")
     } else {
         "nothing is lost".to_owned()
     };
@@ -71,11 +69,8 @@ fn rows(page: &mut Page, heading: &str, places: &[Place]) {
             page.aside(&row([""; 4], &format!("  in {}", nearest(callers))));
         }
     }
-    if places.len() > MAX_ROWS {
-        page.aside(&row(
-            [""; 4],
-            &format!("and {} more, in --format csv", places.len() - MAX_ROWS),
-        ));
+    if let more @ 1.. = places.len().saturating_sub(MAX_ROWS) {
+        page.aside(&row([""; 4], &format!("and {more} more, in --format csv")));
     }
 }
 

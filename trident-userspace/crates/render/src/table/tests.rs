@@ -25,7 +25,7 @@ use unicode_width::UnicodeWidthChar;
 use super::{Table, units};
 use crate::{
     Format,
-    tests::{acts_on_a_terminal, catalog, names},
+    tests::{accumulate, acts_on_a_terminal, catalog, names},
 };
 
 fn table(colour: bool, records: &[Record]) -> String {
@@ -76,10 +76,7 @@ proptest! {
         let mut records = server(&["athena"]);
         records.push(Record::Profile(profile.into()));
         let mut text = table(false, &records).into_bytes();
-        let mut run = Accumulator::new(Per::Process, catalog());
-        for record in &records {
-            run.push(record);
-        }
+        let run = accumulate(Per::Process, catalog(), &records);
         for view in [View::TopDown, View::BottomUp, View::Flat] {
             let pruning = Pruning { by: &[By::Cpu], least: 0.01, rows: 100, levels: 99 };
             crate::view(&run.summary().into(), (view, pruning), Format::Table, false, &mut text)?;
@@ -204,10 +201,8 @@ proptest! {
 
 #[test]
 fn the_mpi_section_has_the_figures_worked_out_from_the_example() {
-    let mut run = Accumulator::new(Per::Job, catalog());
-    for record in mpi::example::run("a", 0, mpi::example::ring("a", 0..4)) {
-        run.push(&record);
-    }
+    let records = mpi::example::run("a", 0, mpi::example::ring("a", 0..4));
+    let run = accumulate(Per::Job, catalog(), &records);
     let (mut report, mut out) = (Report::from(run.summary()), Vec::new());
     report.set_processor_speed(4e9);
     Table::new(false, TimeZone::UTC).summary(&report, &mut out).unwrap();

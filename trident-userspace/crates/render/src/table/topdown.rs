@@ -41,7 +41,7 @@ impl<'a> TopDown<'a> {
 
     pub fn bar(&self, page: &Page, columns: usize) -> Span {
         let part = |&(share, value): &(&'a Show, &Value)| {
-            (value.number().unwrap_or(0.0).min(1.0), &*share.glyph, ansi(share.colour))
+            (value.number().unwrap_or(0.0).min(1.0), &*share.glyph, ansi(share.page.colour))
         };
         page.bar(&self.0.iter().map(part).collect::<Vec<_>>(), columns)
     }
@@ -51,7 +51,7 @@ impl<'a> TopDown<'a> {
         let mut legend = Vec::new();
         for (share, value) in &self.0 {
             let percent = page.metric(Some(value), units::percent).unwrap_or_default();
-            let glyph = page.paint(ansi(share.colour).on_default(), &share.glyph);
+            let glyph = page.paint(ansi(share.page.colour).on_default(), &share.glyph);
             let words = share.words.as_ref().unwrap_or(&share.name);
             let words = glyph.then(format!(" {percent:>5} {words:16}"));
             let meaning = share.line.as_ref().map_or("", |item| &item.text);

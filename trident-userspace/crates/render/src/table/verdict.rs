@@ -51,10 +51,7 @@ fn phases(page: &mut Page, phases: &[Phase], zone: &TimeZone) {
         );
         page.items(std::mem::take(&mut label), [clip(&line, BODY)]);
     }
-    if phases.len() > MAX_PHASES {
-        page.sentence(
-            "",
-            &format!("and {} more, which JSON and CSV list", phases.len() - MAX_PHASES),
-        );
+    if let more @ 1.. = phases.len().saturating_sub(MAX_PHASES) {
+        page.sentence("", &format!("and {more} more, which JSON and CSV list"));
     }
 }

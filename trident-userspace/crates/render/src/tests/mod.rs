@@ -24,6 +24,14 @@ pub fn catalog() -> Arc<Catalog> {
     CATALOG.clone()
 }
 
+pub fn accumulate(per: Per, catalog: Arc<Catalog>, records: &[Record]) -> Accumulator {
+    let mut run = Accumulator::new(per, catalog);
+    for record in records {
+        run.push(record);
+    }
+    run
+}
+
 /// Names with controls, overrides of direction, wide and combining characters, and separators.
 pub fn names() -> impl Strategy<Value = String> {
     prop_oneof![
@@ -90,10 +98,8 @@ fn json_has_a_header_then_the_deltas_of_each_interval_then_their_sums() {
         }],
     }]);
     assert_eq!(summary["jobs"], expected);
-    assert_eq!(
-        (&summary["time"], &summary["seconds"]),
-        (&json!("2026-12-25T10:00:01Z"), &json!(2.0))
-    );
+    assert_eq!(summary["time"], "2026-12-25T10:00:01Z");
+    assert_eq!(summary["seconds"], json!(2.0));
     let quality = &summary["quality"];
     assert_eq!(quality["notes"][0]["code"], "no_pmu");
     assert_eq!(quality["absent"]["cycles"], "no PMU");
@@ -170,10 +176,7 @@ fn csv_names_estimates_and_places() {
 #[test]
 fn a_failed_write_keeps_its_kind_in_every_format() {
     for format in [Format::Table, Format::Json, Format::Csv] {
-        let mut run = Accumulator::new(Per::Thread, catalog());
-        for record in server(&["a"; 20]) {
-            run.push(&record);
-        }
+        let run = accumulate(Per::Thread, catalog(), &server(&["a"; 20]));
         let error = Live::new(format, false).finish(&run, &mut &mut [0; 10][..]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::WriteZero, "{format:?}");
     }
@@ -248,10 +251,8 @@ fn the_summary_has_each_ranks_mpi_calls() {
     });
     assert_eq!(send, expected);
     assert_eq!((&all_sends["calls"], all_sends.get("peers")), (&json!(4000), None));
-    assert!(
-        write(Format::Csv, Per::Job, &records)
-            .contains(",a,job42,,,total:mpi:bytes_sent,4000000000\n")
-    );
+    let csv = write(Format::Csv, Per::Job, &records);
+    assert!(csv.contains(",a,job42,,,total:mpi:bytes_sent,4000000000\n"));
 }
 
 #[test]
@@ -261,12 +262,9 @@ fn probed_ranks_are_estimated_and_their_unknown_bytes_are_null() {
     let lines = json_lines(Per::Job, &mpi::example::run("a", 0, calls));
     let job = &lines[2]["jobs"][0]["mpi"];
     for object in [job, &job["ranks"][3]] {
-        let found = json!([
-            object["estimated"],
-            object["operations"][2]["estimated"],
-            object["bytes_sent"]
-        ]);
-        assert_eq!(found, json!([true, true, null]));
+        assert_eq!(object["estimated"], true);
+        assert_eq!(object["operations"][2]["estimated"], true);
+        assert_eq!(object["bytes_sent"], Value::Null);
     }
     assert_eq!(job["collectives"], json!({"calls": 400, "bytes": null}));
     let rank = ["probed", "messages_received", "bytes_received"].map(|key| &job["ranks"][3][key]);

@@ -32,7 +32,7 @@ scope = "node"
 formula = "'tape-bytes' / seconds"
 absent = "no tape drive was seen"
 show.line = { name = "Tape", text = "# written" }
-show.chart = "Tape"
+show.page = { chart = "Tape" }
 show.prometheus = { name = "tape_bytes" }
 
 [metrics.tape_queue]
@@ -48,8 +48,7 @@ formula = "'tape-mounts'"
 absent = "no tape drive was seen"
 show.unit = "count"
 show.line = { name = "Use", text = "# tapes mounted" }
-show.chart = "The job's part"
-show.label = "Mounts"
+show.page = { chart = "The job's part", label = "Mounts" }
 show.prometheus = { name = "mounts", help = "Tapes mounted." }
 "##;
 
@@ -80,11 +79,7 @@ fn records() -> Vec<Record> {
 }
 
 fn accumulated() -> Accumulator {
-    let mut run = Accumulator::new(Per::Job, catalog());
-    for record in records() {
-        run.push(&record);
-    }
-    run
+    super::accumulate(Per::Job, catalog(), &records())
 }
 
 fn report(format: Format) -> String {

@@ -102,9 +102,8 @@ impl Catalog {
 
     /// Compiles the table at once, so that a fault in Intel's files is an error, not a later panic.
     fn set_layer(&mut self, name: &str, mut layer: File) -> Result<()> {
-        let title = self.inherit(name)?.title;
+        layer.title = self.inherit(name)?.title;
         let index = self.sources.iter().take_while(|source| source.name != name).count();
-        layer.title = title;
         self.sources[index].layer = Some(layer);
         self.sources[index].table = self.load(name)?.into();
         Ok(())

@@ -75,10 +75,8 @@ impl Parser<'_, '_> {
             self.require("else")?;
             let otherwise = self.conditional()?;
             piece = if !condition.0.contains('\'') {
-                Piece(
-                    format!("if({}, {}, {})", condition.0, piece.0, otherwise.0),
-                    Binding::Operand,
-                )
+                let text = format!("if({}, {}, {})", condition.0, piece.0, otherwise.0);
+                Piece(text, Binding::Operand)
             } else if condition.1 == Binding::Comparison {
                 // Our if() may name no event, but a comparison is 0 or 1.
                 let [then, otherwise] = [piece, otherwise].map(|p| p.at_least(Binding::Operand));

@@ -138,10 +138,7 @@ fn each_zen_is_told_from_its_neighbours() {
         ("", "26-D8-0", Some("amdzen6")),
         ("", "26-30-0", None),
     ] {
-        assert_eq!(
-            catalog.identify(&format!("AuthenticAMD-{cpu_id}")),
-            model,
-            "{product} {cpu_id}"
-        );
+        let found = catalog.identify(&format!("AuthenticAMD-{cpu_id}"));
+        assert_eq!(found, model, "{product} {cpu_id}");
     }
 }

@@ -90,83 +90,65 @@ fn check_amd(model: &str, without: &str, pairs: &[(&str, &str)]) {
 #[test]
 fn zen_2_and_3_follow_amds_formulas() {
     for model in ["amdzen2", "amdzen3"] {
-        check_amd(
-            model,
-            "",
-            &[
-                ("branch_miss_ratio", "branch_misprediction_ratio"),
-                ("l2_misses_per_kilo_instruction", "1000 * all_l2_cache_misses / instructions"),
-                ("flops_per_second", "fp_ret_sse_avx_ops.all / duration_time"),
-                ("memory_total_bytes_per_second", "64 * nps1_die_to_dram / duration_time"),
-            ],
-        );
+        let pairs = [
+            ("branch_miss_ratio", "branch_misprediction_ratio"),
+            ("l2_misses_per_kilo_instruction", "1000 * all_l2_cache_misses / instructions"),
+            ("flops_per_second", "fp_ret_sse_avx_ops.all / duration_time"),
+            ("memory_total_bytes_per_second", "64 * nps1_die_to_dram / duration_time"),
+        ];
+        check_amd(model, "", &pairs);
     }
-    check_amd(
-        "amdzen3",
-        "",
-        &[
-            ("bad_speculation", "max(macro_ops_dispatched - ex_ret_ops, 0) / (6 * cycles)"),
-            ("l1_misses_per_kilo_instruction", "1000 * l1_data_cache_fills_all / instructions"),
-            ("last_level_misses_per_second", "l1_data_cache_fills_from_memory / duration_time"),
-        ],
-    );
+    let pairs = [
+        ("bad_speculation", "max(macro_ops_dispatched - ex_ret_ops, 0) / (6 * cycles)"),
+        ("l1_misses_per_kilo_instruction", "1000 * l1_data_cache_fills_all / instructions"),
+        ("last_level_misses_per_second", "l1_data_cache_fills_from_memory / duration_time"),
+    ];
+    check_amd("amdzen3", "", &pairs);
 }
 
 #[test]
 fn zen_4_and_5_follow_amds_formulas() {
     for model in ["amdzen4", "amdzen5"] {
         check_amd(model, "", &LEVEL_1_REQUIRED.map(|name| (name, name)));
-        check_amd(
-            model,
-            "",
-            &[
-                ("smt_contention", "smt_contention"),
-                ("flops_per_second", "fp_ret_sse_avx_ops.all / duration_time"),
-                ("memory_read_bytes_per_second", "1e6 * umc_mem_read_bandwidth"),
-                ("memory_write_bytes_per_second", "1e6 * umc_mem_write_bandwidth"),
-                ("memory_utilization", "umc_data_bus_utilization"),
-            ],
-        );
+        let pairs = [
+            ("smt_contention", "smt_contention"),
+            ("flops_per_second", "fp_ret_sse_avx_ops.all / duration_time"),
+            ("memory_read_bytes_per_second", "1e6 * umc_mem_read_bandwidth"),
+            ("memory_write_bytes_per_second", "1e6 * umc_mem_write_bandwidth"),
+            ("memory_utilization", "umc_data_bus_utilization"),
+        ];
+        check_amd(model, "", &pairs);
     }
-    check_amd(
-        "amdzen4",
-        "",
-        &[
-            ("fetch_latency", "frontend_bound_latency"),
-            ("fetch_bandwidth", "frontend_bound_bandwidth"),
-            ("branch_mispredicts", "bad_speculation_mispredicts"),
-            ("machine_clears", "bad_speculation_pipeline_restarts"),
-            ("light_operations", "retiring_fastpath"),
-            ("heavy_operations", "retiring_microcode"),
-            ("memory_bound", "backend_bound_memory"),
-            ("core_bound", "backend_bound_cpu"),
-            ("branch_miss_ratio", "branch_misprediction_ratio"),
-            ("l1_misses_per_kilo_instruction", "1000 * all_l1_data_cache_fills / instructions"),
-            ("l2_misses_per_kilo_instruction", "1000 * all_l2_cache_misses / instructions"),
-            ("last_level_misses_per_second", "l1_data_cache_fills_from_memory / duration_time"),
-        ],
-    );
-    check_amd(
-        "amdzen5",
-        "",
-        &[
-            ("fetch_latency", "frontend_bound_by_latency"),
-            ("fetch_bandwidth", "frontend_bound_by_bandwidth"),
-            ("branch_mispredicts", "bad_speculation_from_mispredicts"),
-            ("machine_clears", "bad_speculation_from_pipeline_restarts"),
-            ("light_operations", "retiring_from_fastpath"),
-            ("heavy_operations", "retiring_from_microcode"),
-            ("memory_bound", "backend_bound_by_memory"),
-            ("core_bound", "backend_bound_by_cpu"),
-            ("branch_miss_ratio", "branch_misprediction_rate"),
-            ("l1_misses_per_kilo_instruction", "1000 * all_l1_data_cache_fills_pti"),
-            ("l2_misses_per_kilo_instruction", "1000 * all_l2_cache_misses_pti"),
-            (
-                "last_level_misses_per_kilo_instruction",
-                "1000 * l1_data_cache_fills_from_memory_pti",
-            ),
-        ],
-    );
+    let pairs = [
+        ("fetch_latency", "frontend_bound_latency"),
+        ("fetch_bandwidth", "frontend_bound_bandwidth"),
+        ("branch_mispredicts", "bad_speculation_mispredicts"),
+        ("machine_clears", "bad_speculation_pipeline_restarts"),
+        ("light_operations", "retiring_fastpath"),
+        ("heavy_operations", "retiring_microcode"),
+        ("memory_bound", "backend_bound_memory"),
+        ("core_bound", "backend_bound_cpu"),
+        ("branch_miss_ratio", "branch_misprediction_ratio"),
+        ("l1_misses_per_kilo_instruction", "1000 * all_l1_data_cache_fills / instructions"),
+        ("l2_misses_per_kilo_instruction", "1000 * all_l2_cache_misses / instructions"),
+        ("last_level_misses_per_second", "l1_data_cache_fills_from_memory / duration_time"),
+    ];
+    check_amd("amdzen4", "", &pairs);
+    let pairs = [
+        ("fetch_latency", "frontend_bound_by_latency"),
+        ("fetch_bandwidth", "frontend_bound_by_bandwidth"),
+        ("branch_mispredicts", "bad_speculation_from_mispredicts"),
+        ("machine_clears", "bad_speculation_from_pipeline_restarts"),
+        ("light_operations", "retiring_from_fastpath"),
+        ("heavy_operations", "retiring_from_microcode"),
+        ("memory_bound", "backend_bound_by_memory"),
+        ("core_bound", "backend_bound_by_cpu"),
+        ("branch_miss_ratio", "branch_misprediction_rate"),
+        ("l1_misses_per_kilo_instruction", "1000 * all_l1_data_cache_fills_pti"),
+        ("l2_misses_per_kilo_instruction", "1000 * all_l2_cache_misses_pti"),
+        ("last_level_misses_per_kilo_instruction", "1000 * l1_data_cache_fills_from_memory_pti"),
+    ];
+    check_amd("amdzen5", "", &pairs);
 }
 
 #[test]
@@ -178,14 +160,11 @@ fn genoas_data_fabric_follows_amds_formulas_and_stands_in_for_the_memory_control
         };
         let memory = rate(format!("dram_{direction}_data_for_#_processor"));
         let pcie = rate(format!("#_socket_upstream_dma_{direction}_data"));
-        check_amd(
-            "amdzen4",
-            "amd_umc",
-            &[
-                (&format!("memory_{direction}_bytes_per_second"), &memory),
-                (&format!("pcie_{direction}_bytes_per_second"), &pcie),
-            ],
-        );
+        let pairs: [(&str, &str); 2] = [
+            (&format!("memory_{direction}_bytes_per_second"), &memory),
+            (&format!("pcie_{direction}_bytes_per_second"), &pcie),
+        ];
+        check_amd("amdzen4", "amd_umc", &pairs);
     }
     let share =
         "1 / (1 + dram_read_data_for_local_processor / dram_read_data_for_remote_processor)";

@@ -97,11 +97,8 @@ fn every_metric_is_collected_or_has_a_reason_specific_to_its_cpu() {
             collected.flat_map(|metric| metric.formula.preferred_events()).collect();
         let lacks = |id: &EventId| id.0 < table.events.len() && !counted.contains(id);
         for metric in &table.metrics {
-            assert!(
-                !metric.formula.preferred_events().iter().any(lacks),
-                "{model}: {}",
-                metric.name
-            );
+            let needed = metric.formula.preferred_events();
+            assert!(!needed.iter().any(lacks), "{model}: {}", metric.name);
             if let Formula::NotMeasured(reason) = &metric.formula {
                 assert!(!reason.contains("no table"), "{model}: {}", metric.name);
             }

@@ -68,10 +68,6 @@ fn models_are_identified_as_by_the_vendors_map_files() {
         ("GenuineIntel-6-55-7", Some("cascadelakex")),
         ("GenuineIntel-6-8F-8", Some("sapphirerapids")),
         ("genuineintel-6-8f", Some("sapphirerapids")),
-        ("AuthenticAMD-25-11-1", Some("amdzen4")),
-        ("AuthenticAMD-25-A0-2", Some("amdzen4")),
-        ("AuthenticAMD-25-1-1", Some("amdzen3")),
-        ("AuthenticAMD-25-21-0", Some("amdzen3")),
         ("0x00000000410fd493", Some("neoverse-n2")),
         // Cobalt 100, which the kernel treats as a Neoverse N2.
         ("0x000000006d0fd490", Some("neoverse-n2")),
@@ -94,12 +90,9 @@ fn only_the_table_that_is_needed_is_parsed() {
 fn show_keys_stand_only_where_they_are_read_and_name_what_exists() {
     let catalog = Catalog::builtin();
     for source in catalog.sources.iter().filter(|source| source.name != GENERIC) {
+        let table = source.name;
         for (name, metric) in &source.file().unwrap().metrics {
-            assert!(
-                metric.show.is_none(),
-                "{}: move `show` of {name} to generic.toml",
-                source.name
-            );
+            assert!(metric.show.is_none(), "{table}: move `show` of {name} to generic.toml");
         }
     }
     let presentation = catalog.presentation();
@@ -108,7 +101,7 @@ fn show_keys_stand_only_where_they_are_read_and_name_what_exists() {
     let table = catalog.table(Some("amdzen3"));
     for show in presentation.metrics.iter().filter(|show| table.metric(&show.name).is_some()) {
         assert!(table.metric_in(show.scope, &show.name).is_some(), "{} needs a `scope`", show.name);
-        assert!(show.parent.as_ref().is_none_or(|parent| LEVEL_1.contains(&&**parent)));
+        assert!(show.page.parent.as_ref().is_none_or(|parent| LEVEL_1.contains(&&**parent)));
     }
 }
 
@@ -121,7 +114,7 @@ fn an_optional_metric_is_only_in_the_tables_that_define_it() {
 
 #[test]
 fn a_users_file_may_not_have_show_keys() {
-    let file = Declaration::new("mine.toml", "[metrics.x]\nformula = '1'\nshow.chart = 'X'");
+    let file = Declaration::new("mine.toml", "[metrics.x]\nformula = '1'\nshow.page.chart = 'X'");
     let error = Catalog::small().with_own(&[file]).err().unwrap().to_string();
     assert!(error.starts_with("mine.toml, line 2: `show` and `optional` are only"), "{error}");
 }
