@@ -24,9 +24,9 @@ use crate::{
 /// Who may read a file that we write, unless the umask is stricter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Readers {
-    Owner,
-    Group,
-    All,
+    Owner = 0o600,
+    Group = 0o640,
+    All = 0o666,
 }
 
 impl Readers {
@@ -42,11 +42,7 @@ impl Readers {
     }
 
     fn mode(self) -> u32 {
-        match self {
-            Self::Owner => 0o600,
-            Self::Group => 0o640,
-            Self::All => 0o666,
-        }
+        self as u32
     }
 
     /// Restricts an existing world-readable file. Any other keeps the mode that its owner chose.
@@ -149,10 +145,9 @@ pub fn create_for(
     }
     let acting = destination.act_by_name()?;
     let file = create().map_err(|error| destination.explain(error))?;
-    caller
-        .filter(|_| !destination.is_exposed())
-        .map(|caller| caller.rights.adopt(&file))
-        .transpose()?;
+    if let Some(caller) = caller.filter(|_| !destination.is_exposed()) {
+        caller.rights.adopt(&file)?;
+    }
     Ok((file, acting))
 }
 

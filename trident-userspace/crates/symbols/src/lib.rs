@@ -2,7 +2,6 @@
 
 mod binary;
 mod blocking_pool;
-mod copies;
 mod mapped;
 mod naming;
 mod ranges;
@@ -10,9 +9,8 @@ mod root;
 mod source;
 mod unwind;
 
-pub use binary::{Binary, Stamp, module_name, stamp};
+pub use binary::{Binary, Copies, Stamp, module_name, stamp};
 pub use blocking_pool::{BlockingPool, Outcome, Pending};
-pub use copies::Copies;
 pub use mapped::MappedFile;
 pub use naming::{Namer, serve};
 pub use ranges::Ranges;

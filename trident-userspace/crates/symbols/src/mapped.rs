@@ -60,10 +60,8 @@ fn map_files_link(pid: u32, address: u64) -> Option<PathBuf> {
     let links = fs::read_dir(format!("/proc/{pid}/map_files")).ok()?;
     let covers = |name: &OsStr| {
         let (start, end) = name.to_str()?.split_once('-')?;
-        Some(
-            (u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
-                .contains(&address),
-        )
+        let [start, end] = [start, end].map(|digits| u64::from_str_radix(digits, 16).ok());
+        Some((start?..end?).contains(&address))
     };
     Some(links.map_while(Result::ok).find(|link| covers(&link.file_name()) == Some(true))?.path())
 }

@@ -21,8 +21,8 @@ const TAIL: u64 = 1 << 16;
 
 pub struct Lines<'a> {
     name: String,
-    stem: String,
-    modified: Timestamp,
+    pub(super) stem: String,
+    pub(super) modified: Timestamp,
     size: u64,
     /// Where the blank lines at the end start.
     content_size: u64,
@@ -136,6 +136,16 @@ impl<'a> Lines<'a> {
         self.reader.rewind().with_context(|| format!("cannot read {}", self.name))
     }
 
+    /// Whether any of the first `count` lines passes `test`. Rewinds before and after.
+    pub(super) fn any_of_first(&mut self, count: u64, test: impl Fn(&str) -> bool) -> Result<bool> {
+        let mut found = false;
+        self.rewind()?;
+        while !found && self.number < count && self.advance()? {
+            found = test(self.text());
+        }
+        self.rewind().map(|()| found)
+    }
+
     /// An error that names the file and the current line.
     pub fn error(&self, why: impl Display) -> anyhow::Error {
         anyhow!("{}:{}: {why:#}", self.name, self.number)
@@ -148,14 +158,6 @@ impl<'a> Lines<'a> {
     /// Uses the whole path without its extension as the stem, if two files share a name.
     pub fn qualify_stem(&mut self) {
         self.stem = Path::new(&self.name).with_extension("").to_string_lossy().into_owned();
-    }
-
-    pub fn stem(&self) -> &str {
-        &self.stem
-    }
-
-    pub fn modified(&self) -> Timestamp {
-        self.modified
     }
 }
 

@@ -3,7 +3,6 @@
 mod cells;
 mod cern;
 mod decimal;
-mod gaps;
 mod lines;
 mod numbers;
 mod perf;
@@ -17,7 +16,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 pub use lines::Lines;
-use trident_core::model::{Header, Host, Note, NoteCode, Record};
+use trident_core::model::{Gap, Header, Host, Note, NoteCode, Record};
 
 /// Receives the records of one or more runs. The user is shown every note.
 pub type Sink<'a> = dyn FnMut(Record) -> Result<()> + 'a;
@@ -37,21 +36,19 @@ pub struct Options {
 /// Reads a file in whichever of the built-in formats it has.
 pub fn read(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()> {
     let note = ranks::choose(lines, options.trace_format.as_ref())?;
-    read_format(lines, options, sink)?;
-    note.map_or(Ok(()), |note| sink(Record::Note(note)))
-}
-
-fn read_format(lines: &mut Lines, options: &Options, sink: &mut Sink) -> Result<()> {
     if let Some(format) = &options.trace_format {
-        return trace::read(lines, format, options, sink);
+        trace::read(lines, format, options, sink)?;
     } else if cern::recognise(lines)? {
-        return cern::read(lines, options, sink);
+        cern::read(lines, options, sink)?;
     } else if let Some(format) = trace::recognise(lines)?
         && !unsupported::has_counts(lines)?
     {
-        return trace::read(lines, format, options, sink);
+        trace::read(lines, format, options, sink)?;
+    } else {
+        perf::read(lines, options, sink)
+            .map_err(|error| unsupported::refusal(lines).unwrap_or(error))?;
     }
-    perf::read(lines, options, sink).map_err(|error| unsupported::refusal(lines).unwrap_or(error))
+    note.map_or(Ok(()), |note| sink(Record::Note(note)))
 }
 
 impl Options {
@@ -71,9 +68,9 @@ impl Options {
             let text = "the file gives no date, so the run is taken to end when it was last \
                         written; --start sets the time";
             notes.push(Note::new(NoteCode::AssumedStart, text));
-            lines.modified().checked_sub(length)?
+            lines.modified.checked_sub(length)?
         };
-        let name = self.host.clone().unwrap_or_else(|| lines.stem().to_owned());
+        let name = self.host.clone().unwrap_or_else(|| lines.stem.clone());
         Ok(Header {
             host: Host { name, model: self.cpu.clone(), ..Host::default() },
             source: source.to_owned(),
@@ -90,6 +87,19 @@ impl Options {
 /// The note for a last line that its writer did not finish.
 fn cut_line_note(lines: &Lines) -> Note {
     Note::new(NoteCode::CutShort, format!("left out line {}, which is cut short", lines.number()))
+}
+
+/// A gap, if two rows lie more than two and a half intervals apart. Times are in milliseconds since
+/// 1970. The later row covers the last interval before it.
+fn gap_between(earlier: i64, later: i64, interval: i64) -> Result<Option<Record>> {
+    if (later - earlier) * 2 <= interval * 5 {
+        return Ok(None);
+    }
+    Ok(Some(Record::Gap(Gap {
+        start: Timestamp::from_millisecond(earlier)?,
+        end: Timestamp::from_millisecond(later - interval)?,
+        reason: "the trace has no rows".to_owned(),
+    })))
 }
 
 /// The lines that were skipped, so that a note can list them.

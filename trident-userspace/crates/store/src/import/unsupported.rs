@@ -58,13 +58,8 @@ const FORMS: [(&str, &str, &str); 13] = [
 /// Whether the file holds output of perf or likwid. The measured program may have printed anything.
 pub fn has_counts(lines: &mut Lines) -> Result<bool> {
     let signs = ["Performance counter stats", "CPU clock:"];
-    let mut found = false;
-    lines.rewind()?;
-    while !found && lines.number() < LINES_FOR_COUNTS && lines.advance()? {
-        found = signs.iter().any(|sign| lines.text().trim_start().starts_with(sign));
-    }
-    lines.rewind()?;
-    Ok(found)
+    let is_sign = |text: &str| signs.iter().any(|sign| text.trim_start().starts_with(sign));
+    lines.any_of_first(LINES_FOR_COUNTS, is_sign)
 }
 
 /// The error for a file that no importer accepted, if its format is recognised.

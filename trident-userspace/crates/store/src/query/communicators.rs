@@ -24,17 +24,12 @@ impl<'a> JobCommunicators<'a> {
     /// Every call must have the same `selection`.
     pub(super) fn of(
         &self,
-        job: &Identity,
+        wanted: &Identity,
         selection: Selection,
     ) -> Result<Option<&CommunicatorRanks>> {
         if let Some(jobs) = self.jobs.get() {
-            return Ok(jobs.get(job));
+            return Ok(jobs.get(wanted));
         }
-        let jobs = self.read(selection)?;
-        Ok(self.jobs.get_or_init(|| jobs).get(job))
-    }
-
-    fn read(&self, selection: Selection) -> Result<HashMap<Identity, CommunicatorRanks>> {
         let mut jobs: HashMap<Identity, MpiCalls> = HashMap::new();
         for path in self.files {
             let recording = Recording::open(path)?;
@@ -52,6 +47,6 @@ impl<'a> JobCommunicators<'a> {
             }
         }
         let ranks = |(job, calls): (_, MpiCalls)| (job, CommunicatorRanks::new(&calls.ranks));
-        Ok(jobs.into_iter().map(ranks).collect())
+        Ok(self.jobs.get_or_init(|| jobs.into_iter().map(ranks).collect()).get(wanted))
     }
 }

@@ -2,18 +2,21 @@
 //!
 //! On the recording itself, a long query would hold a lock against the collector that writes it.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rusqlite::{
-    Connection, Statement,
+    Connection, Error, ErrorCode, Statement,
     config::DbConfig,
     hooks::{AuthAction, AuthContext, Authorization},
     params_from_iter,
 };
+use unicode_width::UnicodeWidthStr;
 
-use super::{Ids, Source, Table, Type, Visit, explain, limits};
+use super::{Ids, Source, Table, Type, Visit, limits};
 
 const NO_ROOM: &str = "cannot fill the temporary database; narrow the query with --job, --since \
                        or --until, or set TMPDIR to a folder with more room";
+const ONLY_READING: &str = "query only reads: give it a SELECT. It refuses writes, ATTACH, \
+                                VACUUM, extensions, and pragmas but table_info and table_list";
 
 /// One read-only statement, and the temporary database that it will run on.
 pub struct Query<'a> {
@@ -47,7 +50,7 @@ impl<'a> Query<'a> {
     /// The tables that the statement may read. SQLite's authorizer would miss a table that appears
     /// only in a join with `USING`.
     pub fn tables(&self) -> Vec<Table> {
-        Table::ALL.into_iter().filter(|table| explain::mentions(self.sql, table.name())).collect()
+        Table::ALL.into_iter().filter(|table| mentions(self.sql, table.name())).collect()
     }
 
     pub fn load(&mut self, source: &Source, visit: &Visit) -> Result<()> {
@@ -77,11 +80,11 @@ impl<'a> Query<'a> {
 
     fn statement(&self) -> Result<Statement<'_>> {
         self.database.authorizer(Some(only_reading));
-        let explain =
-            |error| limits::exceeded(&error).unwrap_or_else(|| explain::error(self.sql, &error));
-        let statement = self.database.prepare(self.sql).map_err(explain)?;
+        let explained =
+            |error| limits::exceeded(&error).unwrap_or_else(|| explain(self.sql, &error));
+        let statement = self.database.prepare(self.sql).map_err(explained)?;
         // VACUUM asks the authorizer only once it runs.
-        ensure!(statement.readonly(), explain::ONLY_READING);
+        ensure!(statement.readonly(), ONLY_READING);
         ensure!(statement.column_count() > 0, "the SQL is empty; try 'SELECT * FROM jobs'");
         ensure!(statement.parameter_count() == 0, "the SQL has a parameter; write its value there");
         Ok(statement)
@@ -91,7 +94,7 @@ impl<'a> Query<'a> {
 /// False only if `sql` certainly does not read `column`.
 pub fn may_read(sql: &str, column: &str) -> bool {
     sql.replace("(*)", "").contains('*')
-        || [column, "natural"].iter().any(|word| explain::mentions(sql, word))
+        || [column, "natural"].iter().any(|word| mentions(sql, word))
 }
 
 fn declared(kind: Type) -> &'static str {
@@ -113,4 +116,50 @@ fn only_reading(context: AuthContext) -> Authorization {
         _ => false,
     };
     if allowed { Authorization::Allow } else { Authorization::Deny }
+}
+
+fn mentions(sql: &str, word: &str) -> bool {
+    sql.split(|c: char| !c.is_alphanumeric() && c != '_').any(|w| w.eq_ignore_ascii_case(word))
+}
+
+/// Says what is wrong with the SQL, where, and which tables or columns exist.
+fn explain(sql: &str, error: &Error) -> anyhow::Error {
+    let (message, offset) = match error {
+        Error::MultipleStatement => {
+            return anyhow!("query runs one statement, and this is several");
+        }
+        // The error holds only the text from the failed statement on, which need not be the first.
+        Error::SqlInputError { msg, sql: rest, offset, .. } => {
+            let before = sql.len().saturating_sub(rest.len());
+            (msg.clone(), usize::try_from(*offset).ok().map(|offset| before + offset))
+        }
+        other => (other.to_string(), None),
+    };
+    if error.sqlite_error_code() == Some(ErrorCode::AuthorizationForStatementDenied)
+        || message.starts_with("not authorized")
+    {
+        return anyhow!(ONLY_READING);
+    }
+    let unknown_table = message.strip_prefix("no such table: ");
+    let offset = offset.or_else(|| sql.find(unknown_table?));
+    let mut lines = vec![format!("error in the SQL: {message}")];
+    lines.extend(offset.and_then(|offset| pointer(sql, offset)));
+    if unknown_table.is_some() {
+        lines.push(format!("The tables are {}.", Table::ALL.map(Table::name).join(", ")));
+    } else if message.starts_with("no such column") || message.starts_with("cannot join using") {
+        for table in Table::ALL.into_iter().filter(|table| mentions(sql, table.name())) {
+            let names: Vec<_> = table.columns().map(|(name, _)| name).collect();
+            lines.push(format!("The columns of {} are {}.", table.name(), names.join(", ")));
+        }
+    }
+    anyhow!(lines.join("\n"))
+}
+
+/// The line that holds the byte at `offset`, with a mark beneath it.
+fn pointer(sql: &str, offset: usize) -> Option<String> {
+    let sql = sql.replace('\t', " ");
+    let (before, after) = sql.split_at_checked(offset)?;
+    let start = format!("  line {}: {}", before.split('\n').count(), before.rsplit('\n').next()?);
+    let end = after.lines().next().unwrap_or_default();
+    Some(format!("{start}{end}\n{}^", " ".repeat(start.width())))
 }

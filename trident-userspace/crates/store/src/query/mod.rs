@@ -2,16 +2,13 @@
 
 mod communicators;
 mod database;
-mod explain;
 mod files;
-mod identity;
 pub mod limits;
 mod rows;
 mod tables;
 
 pub use communicators::JobCommunicators;
 pub use database::{Query, may_read};
-pub use files::{Visit, each_run};
-pub use identity::{Ids, fingerprint};
+pub use files::{Ids, Visit, each_run, fingerprint};
 pub use rows::{Cell, Source};
 pub use tables::{Table, Type};

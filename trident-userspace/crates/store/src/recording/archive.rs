@@ -1,7 +1,7 @@
 //! A folder of recordings: how the files are named, and when old ones are deleted.
 
 use std::{
-    fs, io,
+    fs, io, iter,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
@@ -47,14 +47,9 @@ impl Archive {
     pub(super) fn unused_path(&self, header: &Header) -> PathBuf {
         let time = header.start.to_zoned(TimeZone::system()).strftime(TIME).to_string();
         let named = |suffix| self.folder.join(format!("{}{time}{suffix}.trident", prefix(header)));
-        let mut path = named(String::new());
-        for number in 2.. {
-            if path.symlink_metadata().is_err() {
-                break;
-            }
-            path = named(format!("_{number}"));
-        }
-        path
+        let suffixes =
+            iter::once(String::new()).chain((2..u32::MAX).map(|number| format!("_{number}")));
+        suffixes.map(named).find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
     }
 
     /// Whether the next file should begin.

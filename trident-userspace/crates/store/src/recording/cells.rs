@@ -54,9 +54,8 @@ impl GroupCells {
         let span = reading.span_ns.cast_signed();
         row[self.position] = Some(span).filter(|span| Some(*span) != row[0]);
         row[self.position + 1] = Some(span.wrapping_sub(reading.counted_ns.cast_signed()));
-        for (cell, value) in
-            row[self.position + READING_HEADER..self.end()].iter_mut().zip(&reading.values)
-        {
+        let cells = &mut row[self.position + READING_HEADER..self.end()];
+        for (cell, value) in cells.iter_mut().zip(&reading.values) {
             *cell = Some(*value);
         }
     }

@@ -11,13 +11,13 @@ use trident_core::model::{Note, NoteCode, Record};
 use trident_files::{
     background::{BackgroundWriter, Next, Shared},
     caller::Caller,
-    outfile::Readers,
+    outfile::{Readers, cannot_write},
 };
 
 use super::{
     Archive,
     queue::{GAP_REASON, Queue},
-    volumes::{MOVED, Volumes, is_moved},
+    volumes::{MOVED, Volume, Volumes, is_moved},
 };
 
 /// A crash loses at most this much, and the interval that was running.
@@ -55,12 +55,14 @@ impl Recorder {
         caller: Option<Caller>,
         readers: Readers,
     ) -> Result<Self> {
-        Self::spawn(path.clone(), move || Volumes::one(path, force, caller.as_ref(), readers))
+        Self::spawn(path.clone(), move || {
+            Ok(Volumes::new(Some(Volume::create(path, force, caller.as_ref(), readers)?), None))
+        })
     }
 
     /// Touches no disk: the first file is made after [`Self::begin_file`].
     pub fn start_archive(archive: Archive, caller: Option<Caller>) -> Result<Self> {
-        let mut recorder = Self::spawn(PathBuf::new(), || Ok(Volumes::many(caller)))?;
+        let mut recorder = Self::spawn(PathBuf::new(), || Ok(Volumes::new(None, caller)))?;
         recorder.set_archive(archive);
         Ok(recorder)
     }
@@ -74,10 +76,8 @@ impl Recorder {
                 Writing { volumes: open()?, batch: Vec::new(), is_failing: false, deadline: None };
             Ok(move |shared: &Shared<Pending>, is_ending| writing.step(shared, is_ending))
         });
-        Ok(Self {
-            writer: writer.with_context(|| format!("cannot write {}", path.display()))?,
-            path,
-        })
+        let writer = writer.with_context(|| cannot_write(&path))?;
+        Ok(Self { path, writer })
     }
 
     /// Changes an archive's folder or limits.
@@ -104,10 +104,10 @@ impl Recorder {
     /// Queues the records of one interval, or the header. Returns what the user should be told.
     pub fn send(&mut self, records: Vec<Record>) -> Option<Note> {
         let name = self.path.display();
-        let cannot_write = |code, why| Note::new(code, format!("Cannot write {name}: {why}."));
+        let failed = |code, why| Note::new(code, format!("Cannot write {name}: {why}."));
         if self.writer.has_stopped() {
             let failure = self.writer.lock().queue.failure.take()?;
-            return Some(cannot_write(NoteCode::RecordingEnded, failure));
+            return Some(failed(NoteCode::RecordingEnded, failure));
         }
         let is_header = matches!(records.first(), Some(Record::Header(_)));
         let mut state = self.writer.lock();
@@ -118,7 +118,7 @@ impl Recorder {
             let text = format!("Cannot delete old recordings in {name}: {error}.");
             Some(Note::new(NoteCode::RecordingKept, text))
         } else {
-            pending.failure.take().map(|why| cannot_write(NoteCode::RecordingDelayed, why))
+            pending.failure.take().map(|why| failed(NoteCode::RecordingDelayed, why))
         };
         if is_header || pending.records.is_filling() {
             drop(state);
@@ -130,7 +130,7 @@ impl Recorder {
     /// Writes what is left.
     pub fn finish(self) -> Result<()> {
         self.writer.lock().queue.records.end_gap();
-        self.writer.finish().with_context(|| format!("cannot write {}", self.path.display()))
+        self.writer.finish().with_context(|| cannot_write(&self.path))
     }
 }
 

@@ -24,12 +24,8 @@ pub fn connect(path: &Path, lock_timeout: Duration) -> Result<Connection> {
     open(path, OpenFlags::SQLITE_OPEN_READ_WRITE, lock_timeout)
 }
 
-/// Like [`connect`], but SQLite plays back no journal.
-pub fn connect_read_only(path: &Path, lock_timeout: Duration) -> Result<Connection> {
-    open(path, OpenFlags::SQLITE_OPEN_READ_ONLY, lock_timeout)
-}
-
-fn open(path: &Path, access: OpenFlags, lock_timeout: Duration) -> Result<Connection> {
+/// Like [`connect`], with any `access`. Without the right to write, SQLite plays back no journal.
+pub fn open(path: &Path, access: OpenFlags, lock_timeout: Duration) -> Result<Connection> {
     journal::check(path)?;
     // The path is made absolute, so that SQLite cannot take it for `:memory:` or a URI.
     let flags = access | OpenFlags::SQLITE_OPEN_NO_MUTEX;
@@ -87,9 +83,9 @@ pub fn create(database: &Connection) -> Result<()> {
 /// Brings a recording up to date, from what [`version`] returned. Call within a transaction.
 pub fn migrate(database: &Connection, from: usize) -> Result<()> {
     if from < VERSION {
-        MIGRATIONS[from - BASE_VERSION..]
-            .iter()
-            .try_for_each(|step| database.execute_batch(step))?;
+        for step in &MIGRATIONS[from - BASE_VERSION..] {
+            database.execute_batch(step)?;
+        }
         database.pragma_update(None, "user_version", VERSION)?;
         let program = concat!("trident-bpf ", env!("CARGO_PKG_VERSION"));
         if database.execute("UPDATE recording SET program = ?", [program])? == 0 {

@@ -23,7 +23,7 @@ const FIRST_LOCK_WAIT: Duration = Duration::from_secs(10);
 const PRUNE_EVERY: Duration = Duration::from_mins(1);
 pub const MOVED: &str = "it was moved, replaced or deleted during the run";
 
-struct Volume {
+pub struct Volume {
     path: PathBuf,
     database: Connection,
     writer: Writer,
@@ -33,7 +33,7 @@ struct Volume {
 }
 
 impl Volume {
-    fn create(
+    pub fn create(
         path: PathBuf,
         force: bool,
         caller: Option<&Caller>,
@@ -69,18 +69,9 @@ pub struct Volumes {
 }
 
 impl Volumes {
-    pub fn one(
-        path: PathBuf,
-        force: bool,
-        caller: Option<&Caller>,
-        readers: Readers,
-    ) -> Result<Self> {
-        Ok(Self { current: Some(Volume::create(path, force, caller, readers)?), ..Self::default() })
-    }
-
-    /// Call [`Self::keep_in`] before writing.
-    pub fn many(caller: Option<Caller>) -> Self {
-        Self { caller, ..Self::default() }
+    /// Without a `current` file, call [`Self::keep_in`] before writing.
+    pub fn new(current: Option<Volume>, caller: Option<Caller>) -> Self {
+        Self { current, caller, ..Self::default() }
     }
 
     pub fn keep_in(&mut self, archive: Archive) {

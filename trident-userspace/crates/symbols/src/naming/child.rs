@@ -103,10 +103,8 @@ impl Child {
                 Reply::Open(file_system, path) => {
                     let (root, copies) = (binary.root.clone(), binary.copies.clone());
                     let open = move || {
-                        Some(
-                            copies
-                                .detach(open_debug_file(&root, file_system, path.as_ref())?, &root),
-                        )
+                        let file = open_debug_file(&root, file_system, path.as_ref())?;
+                        Some(copies.detach(file, &root))
                     };
                     let file = self.pool.run(binary.root.user.uid, open).done().flatten();
                     self.channel.send(&Request::Opened, file.as_ref())?;

@@ -71,11 +71,9 @@ impl Dwarf {
         let mut section_bytes = 0;
         let mut load = |elf: &Elf| {
             let Ok(sections) = gimli::Dwarf::load(|id| {
-                Ok::<_, Infallible>(if SECTIONS.contains(&id) {
-                    elf.section(id.name(), &mut section_bytes)
-                } else {
-                    reader(Bytes::new())
-                })
+                let section =
+                    SECTIONS.contains(&id).then(|| elf.section(id.name(), &mut section_bytes));
+                Ok::<_, Infallible>(section.unwrap_or_else(|| reader(Bytes::new())))
             });
             sections
         };

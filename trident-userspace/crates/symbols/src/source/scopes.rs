@@ -7,8 +7,7 @@ use gimli::UnitOffset;
 use super::{
     dwarf::{Declaration, Dwarf},
     elf::Spans,
-    lines::Line,
-    unit::{Unit, file_index, ranges},
+    unit::{Line, Unit, file_index, ranges},
 };
 
 /// Scope zero is the function itself. A scope's parent comes before it.

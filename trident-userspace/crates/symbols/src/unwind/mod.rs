@@ -15,8 +15,7 @@ use gimli::UnwindContext;
 pub use self::{registers::Registers, table::Table};
 use self::{
     registers::{FRAME_POINTER, STACK_POINTER},
-    rule::Rule,
-    table::Found,
+    table::Step,
 };
 
 const MAX_FRAMES: usize = 1024;
@@ -54,15 +53,6 @@ pub struct Unwinder {
     context: UnwindContext<usize>,
 }
 
-/// How to get from a frame to its caller.
-enum Step {
-    Rule(std::sync::Arc<Rule>, usize),
-    Generated,
-    /// See [`Found::NoTable`].
-    NoTable,
-    Ends(End),
-}
-
 impl Unwinder {
     /// Reports each frame to `process`, from the innermost. A caller's address lies within its call
     /// instruction. Without `may_interpret`, only the rules cached by earlier walks are used.
@@ -78,12 +68,7 @@ impl Unwinder {
             let address = registers.pc.wrapping_sub((!was_interrupted).into());
             let step = process.code(address, true, |code| match code {
                 Code::File(table, offset) => {
-                    match table.find(offset, was_interrupted, &mut self.context, &mut budget) {
-                        Found::Rule(rule) => Step::Rule(rule, table.identity()),
-                        Found::Entry => Step::Ends(End::Whole),
-                        Found::NoTable => Step::NoTable,
-                        Found::Nothing => Step::Ends(End::Truncated),
-                    }
+                    table.find(offset, was_interrupted, &mut self.context, &mut budget)
                 }
                 Code::Generated => Step::Generated,
                 Code::Unknown => Step::Ends(End::Truncated),

@@ -42,11 +42,8 @@ impl Rule {
         is_signal: bool,
     ) -> Option<Self> {
         let code = |&UnwindExpression { offset, length }: &UnwindExpression<usize>| {
-            section
-                .get(offset..)?
-                .get(..length)
-                .filter(|_| length <= MAX_EXPRESSION_BYTES)
-                .map(Box::from)
+            let code = section.get(offset..)?.get(..length)?;
+            (length <= MAX_EXPRESSION_BYTES).then(|| Box::<[u8]>::from(code))
         };
         let frame = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {

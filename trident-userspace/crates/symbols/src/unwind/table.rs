@@ -14,7 +14,7 @@ use object::{
     read::elf::{FileHeader, ProgramHeader, SectionHeader},
 };
 
-use super::rule::Rule;
+use super::{End, rule::Rule};
 
 const MAX_TABLE_BYTES: u64 = 128 << 20;
 const MAX_HEADERS: usize = 4096;
@@ -27,13 +27,15 @@ const ENTRY_POINT_BYTES: u64 = 128;
 /// On arm64: `mov x8, #__NR_rt_sigreturn` and `svc #0`.
 const SIGNAL_RETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
 
-pub(super) enum Found {
-    Rule(Arc<Rule>),
-    Entry,
+/// How to get from a frame to its caller.
+pub(super) enum Step {
+    /// A rule, and the [identity](Table::identity) of its table.
+    Rule(Arc<Rule>, usize),
+    Generated,
     /// The address is in a large stretch of code without unwind entries. That is not handwritten
     /// assembly, but Go or V8's built-in functions, which keep frame pointers.
     NoTable,
-    Nothing,
+    Ends(End),
 }
 
 #[derive(Default)]
@@ -111,11 +113,8 @@ impl Table {
         });
         let rest = rest.context("its unwind table lies outside its segments")?;
         let size = size.min(rest.end - rest.start);
-        ensure!(
-            size <= MAX_TABLE_BYTES,
-            "its unwind table is larger than {} MiB",
-            MAX_TABLE_BYTES >> 20
-        );
+        let limit = MAX_TABLE_BYTES >> 20;
+        ensure!(size <= MAX_TABLE_BYTES, "its unwind table is larger than {limit} MiB");
         let section = data.read_bytes_at(rest.start, size);
         table.section = section.map_err(|()| anyhow!("it ends within its unwind table"))?.to_vec();
         table.bases = BaseAddresses::default().set_eh_frame(address);
@@ -125,11 +124,9 @@ impl Table {
 
     fn frames(&self) -> EhFrame<EndianSlice<'_, NativeEndian>> {
         let mut frames = EhFrame::new(&self.section, NativeEndian);
-        frames.set_vendor(if cfg!(target_arch = "aarch64") {
-            Vendor::AArch64
-        } else {
-            Vendor::Default
-        });
+        if cfg!(target_arch = "aarch64") {
+            frames.set_vendor(Vendor::AArch64);
+        }
         frames
     }
 
@@ -187,16 +184,17 @@ impl Table {
         was_interrupted: bool,
         context: &mut UnwindContext<usize>,
         budget: &mut usize,
-    ) -> Found {
+    ) -> Step {
         let segment = self.segments.iter().find(|(range, _)| range.contains(&offset));
-        let Some((range, start)) = segment else { return Found::Nothing };
+        let Some((range, start)) = segment else { return Step::Ends(End::Truncated) };
         let address = start.wrapping_add(offset - range.start);
+        let end = start.saturating_add(range.end - range.start);
         let mut rules = self.rules.borrow_mut();
         if rules.len() >= MAX_RULES {
             rules.clear();
         }
         if *budget == 0 && !rules.contains_key(&address) {
-            return Found::Nothing;
+            return Step::Ends(End::Truncated);
         }
         let rule = rules.entry(address).or_insert_with(|| {
             // A return address is looked up one byte early.
@@ -206,20 +204,17 @@ impl Table {
             rule.or_else(|| self.interpret(address, context, budget)).map(Arc::new)
         });
         match rule {
-            Some(rule) => Found::Rule(rule.clone()),
+            Some(rule) => Step::Rule(rule.clone(), self.identity()),
             None if was_interrupted && self.stubs.iter().any(|stub| stub.contains(&address)) => {
-                Found::Rule(Rule::of_stub().into())
+                Step::Rule(Rule::of_stub().into(), self.identity())
             }
             None if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_POINT_BYTES => {
                 let before = |at: u64| self.functions.partition_point(|(start, _)| *start <= at);
-                if before(address) == before(self.entry) { Found::Entry } else { Found::Nothing }
+                let is_entry = before(address) == before(self.entry);
+                Step::Ends(if is_entry { End::Whole } else { End::Truncated })
             }
-            None if self
-                .is_in_gap(address, *start..start.saturating_add(range.end - range.start)) =>
-            {
-                Found::NoTable
-            }
-            None => Found::Nothing,
+            None if self.is_in_gap(address, *start..end) => Step::NoTable,
+            None => Step::Ends(End::Truncated),
         }
     }
 

@@ -68,10 +68,8 @@ impl Columns {
                 disks.push(at);
                 continue;
             }
-            let (socket, name) = cell
-                .split_once(' ')
-                .filter(|(first, _)| first.starts_with('S'))
-                .unwrap_or(("", &cell));
+            let of_socket = cell.split_once(' ').filter(|(first, _)| first.starts_with('S'));
+            let (socket, name) = of_socket.unwrap_or(("", &cell));
             let name = name.replace(' ', "_");
             let channel = name.strip_prefix('C').and_then(|rest| rest.split_once('_'));
             if let Some((_, events)) = CORE.iter().find(|(column, _)| *column == name) {

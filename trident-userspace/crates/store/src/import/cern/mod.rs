@@ -9,18 +9,13 @@ use jiff::Timestamp;
 use trident_core::model::{Header, Job, Marker, Note, NoteCode, Record, Sample};
 
 use self::columns::{Columns, JOB};
-use super::{Lines, Options, Sink, Skipped, cells, cut_line_note, decimal, gaps::gap_between};
+use super::{Lines, Options, Sink, Skipped, cells, cut_line_note, decimal, gap_between};
 
 const SPECIFICATIONS: &str = "trident with specs";
 const MAX_TITLE_LINES: u64 = 100;
 
 pub fn recognise(lines: &mut Lines) -> Result<bool> {
-    let mut found = false;
-    while !found && lines.number() < MAX_TITLE_LINES && lines.advance()? {
-        found = starts(lines.text(), SPECIFICATIONS);
-    }
-    lines.rewind()?;
-    Ok(found)
+    lines.any_of_first(MAX_TITLE_LINES, |text| starts(text, SPECIFICATIONS))
 }
 
 fn starts(text: &str, words: &str) -> bool {

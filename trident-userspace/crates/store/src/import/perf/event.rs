@@ -123,12 +123,8 @@ pub fn series(printed: &str, unit: &str) -> Series {
         (_, 6) => (1e-6, unit),
         _ => (1e-2, unit),
     };
-    Series {
-        modifiers: modifiers.to_owned(),
-        scale,
-        unit: unit.to_owned(),
-        ..Series::counter(event)
-    }
+    let (modifiers, unit) = (modifiers.to_owned(), unit.to_owned());
+    Series { modifiers, scale, unit, ..Series::counter(event) }
 }
 
 /// The event's PMU, without its instance number.

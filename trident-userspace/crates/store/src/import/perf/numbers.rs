@@ -16,6 +16,11 @@ pub fn fixed(text: &str, places: u32) -> Option<i64> {
     decimal::scaled(text, places).or_else(|| decimal::scaled(&text.replacen(',', ".", 1), places))
 }
 
+/// Parses seconds into nanoseconds. `None` if they are negative.
+pub fn time(text: &str) -> Option<i64> {
+    fixed(text, 9).filter(|time| *time >= 0)
+}
+
 pub fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }

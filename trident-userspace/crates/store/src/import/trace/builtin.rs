@@ -46,9 +46,8 @@ impl Format {
             return Ok(format);
         }
         let hint = if path.exists() { "" } else { "; give a file, prmon or nvidia-smi" };
-        Self::parse(
-            &Declaration::read(path).map_err(|error| ConfigError(format!("{error}{hint}")))?,
-        )
+        let source = Declaration::read(path).map_err(|error| ConfigError(format!("{error}{hint}")));
+        Self::parse(&source?)
     }
 }
 

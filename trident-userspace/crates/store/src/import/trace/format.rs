@@ -209,6 +209,7 @@ impl Format {
         measures.extend(cpu_time(source, &file.cpu_time, &measures)?);
         let stem = Path::new(&source.name).file_stem().unwrap_or_default().to_string_lossy();
         let zone = file.time.zone.map_or_else(|| Ok(TimeZone::system()), zone)?;
+        let step = file.time.step.map(interval);
         let format = Self {
             name: file.name.unwrap_or_else(|| stem.into_owned()),
             is_builtin: false,
@@ -217,12 +218,7 @@ impl Format {
             columns: file.columns,
             missing: file.missing,
             interval: file.interval.map(interval).transpose()?,
-            clock: Clock {
-                time_format,
-                zone,
-                step: file.time.step.map(interval).transpose()?,
-                is_builtin: false,
-            },
+            clock: Clock { time_format, zone, step: step.transpose()?, is_builtin: false },
             date: file.time.date.map(Names::list).unwrap_or_default(),
             time: file.time.column.list(),
             elapsed: file.time.elapsed.map(Names::list).unwrap_or_default(),

@@ -2,7 +2,6 @@
 
 mod builtin;
 mod clock;
-mod dates;
 mod format;
 mod json;
 mod rows;

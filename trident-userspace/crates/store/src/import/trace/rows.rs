@@ -146,10 +146,8 @@ impl<'a> Rows<'a> {
             let found = cells::split(text, separator);
             if self.header(&found, separator)? {
                 return Ok(true);
-            } else if found.len() == names.len()
-                && !is_comment(text)
-                && self.header(&names, separator)?
-            {
+            }
+            if found.len() == names.len() && !is_comment(text) && self.header(&names, separator)? {
                 break;
             }
         }
@@ -179,7 +177,9 @@ impl<'a> Rows<'a> {
         let (text, format) = (lines.text(), self.format);
         let Some(Layout::Table(table)) = &self.layout else { return Ok(false) };
         let (found, has_rows) = (cells::split(text, table.separator), table.has_rows);
-        let has_no_number = Table::may_be_header(&found);
+        // Tools repeat their header, and a file that is appended to has one for each start.
+        let has_no_number =
+            !found.iter().any(|cell| cell.starts_with(|c: char| c.is_ascii_digit()));
         let is_remark = is_comment(text) && table.headings.len() > found.len() + 1;
         if has_no_number && !is_remark && self.header(&found, table.separator)? {
             self.truncation.forget();

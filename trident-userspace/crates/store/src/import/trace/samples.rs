@@ -11,7 +11,7 @@ use super::{
     Format,
     format::{ELAPSED, ENTITY, Kind, MEASURES},
 };
-use crate::import::{Sink, decimal, gaps::gap_between};
+use crate::import::{Sink, decimal, gap_between};
 
 /// Times are in milliseconds since 1970.
 pub struct Samples<'a> {
@@ -136,7 +136,7 @@ impl Samples<'_> {
     /// Ends the round.
     pub fn emit(&mut self, sink: &mut Sink) -> Result<()> {
         let kinds = || self.columns.iter().map(|(at, ..)| self.format.measures[*at].kind);
-        let end = self.state.opened;
+        let (end, is_job) = (self.state.opened, self.format.kind == "job");
         let mut length = (end - self.ended).max(1);
         let mut covered = length;
         let sampled = std::mem::replace(&mut self.state.sampled, true);
@@ -174,11 +174,7 @@ impl Samples<'_> {
                     }
                     // A job without a reading would count as zero. This reading has the smallest
                     // span, because the next value includes this interval.
-                    (Kind::Cumulative { .. }, None)
-                        if self.format.kind == "job" && cell.since < end =>
-                    {
-                        (1, 0)
-                    }
+                    (Kind::Cumulative { .. }, None) if is_job && cell.since < end => (1, 0),
                     (_, None) => continue,
                 };
                 let values = vec![value.unwrap_or(0)];

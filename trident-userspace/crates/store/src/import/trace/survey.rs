@@ -6,8 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     Format,
-    clock::Timing,
-    dates::{self, Order},
+    clock::{Order, Timing, find_order},
     format::{ELAPSED, ENTITY, MEASURES},
     rows::Rows,
 };
@@ -98,7 +97,7 @@ pub fn survey(
             Ok(true) => {}
             Ok(false) => break,
             Err(error) if rows.timer.dates.needs_order => {
-                let order = dates::find_order(lines)?.ok_or(error)?;
+                let order = find_order(lines)?.ok_or(error)?;
                 return survey(lines, format, decimal, Some(order), is_named);
             }
             Err(error) => return Err(error),
@@ -114,13 +113,8 @@ pub fn survey(
         tally.add(format, rows.time, &rows.cells).map_err(|error| lines.error(error))?;
     }
     if let Some(ambiguity) = rows.ambiguity.take() {
-        return survey(
-            lines,
-            format,
-            Some(rows.marks.proved_mark().ok_or(ambiguity)?),
-            order,
-            is_named,
-        );
+        let mark = rows.marks.proved_mark().ok_or(ambiguity)?;
+        return survey(lines, format, Some(mark), order, is_named);
     }
     let timing = rows.timer.timing;
     let Tally { first, last, elapsed, latest, mut steps, extents } = tally;

@@ -66,11 +66,6 @@ impl Table {
         Ok(())
     }
 
-    /// Tools repeat their header, and a file that is appended to has one for each start.
-    pub fn may_be_header(found: &[Cow<str>]) -> bool {
-        !found.iter().any(|cell| cell.starts_with(|c: char| c.is_ascii_digit()))
-    }
-
     /// Checks that a row has a cell for each heading.
     pub fn fit(&mut self, row: &[Cow<str>]) -> Result<()> {
         if !std::mem::replace(&mut self.has_rows, true) {

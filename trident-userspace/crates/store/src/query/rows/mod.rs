@@ -1,7 +1,6 @@
 //! The rows of each table, from the records of a run.
 
 mod cell;
-mod jobs;
 mod mpi;
 mod paths;
 
@@ -96,7 +95,7 @@ impl Source<'_> {
     }
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
     fn put(&mut self, table: Table, row: &[Cell]) -> Result<()> {
         if self.source.wants(&[table]) {
             (self.sink)(table, self.partition_time, row)
@@ -118,24 +117,54 @@ impl Rows<'_> {
     fn header(&mut self) -> Result<()> {
         let (id, Run { header, times, finished, .. }) = (self.run_id(), self.run);
         let host = &header.host;
-        row!(
-            self,
-            Table::Runs,
-            id,
-            &host.name,
-            &header.source,
-            header.start,
-            times.map_or(header.start, |(_, last)| last),
-            header.interval.as_nanos() as f64 / 1e9,
-            *finished,
-            &host.cpu,
-            host.model.as_ref(),
-            host.cpus,
-            &host.kernel
-        )?;
+        let end = times.map_or(header.start, |(_, last)| last);
+        let run = [id.into(), Cell::Text(&host.name), Cell::Text(&header.source)];
+        let interval = header.interval.as_nanos() as f64 / 1e9;
+        let life = [header.start.into(), end.into(), interval.into(), (*finished).into()];
+        let cpu = [Cell::Text(&host.cpu), host.model.as_ref().into(), host.cpus.into()];
+        self.put(Table::Runs, &[&run[..], &life, &cpu, &[Cell::Text(&host.kernel)]].concat())?;
         (header.notes.iter()).try_for_each(|note| {
             row!(self, Table::Notes, &host.name, note.code.as_ref(), &note.text, id)
         })
+    }
+
+    /// The row of a job or a part.
+    fn job(&mut self, job: &'a Job, cpu_seconds: Option<f64>) -> Result<()> {
+        let (cgroup, life) = (job.cgroup.as_ref().into(), [job.start.into(), job.end.into()]);
+        if let Some(owner) = self.part(job) {
+            let row = [&owner[..], &[cgroup, cpu_seconds.into()], &life].concat();
+            return self.put(Table::Parts, &row);
+        }
+        let (run, batch) = (self.run, job.batch.as_deref());
+        let row = [
+            self.id(job.id.0).into(),
+            Cell::Text(&run.header.host.name),
+            Cell::Text(&job.name),
+            cgroup,
+            cpu_seconds.into(),
+            self.run_id().into(),
+            batch.map(|batch| <&str>::from(batch.scheduler)).into(),
+            batch.and_then(|batch| batch.id.as_ref()).into(),
+            batch.and_then(|batch| batch.title.as_ref()).into(),
+            batch.and_then(|batch| batch.user.as_ref()).into(),
+            batch.and_then(|batch| batch.uid).into(),
+            batch.and_then(|batch| batch.account.as_ref()).into(),
+            batch.and_then(|batch| batch.cpus).into(),
+            batch.and_then(|batch| i64::try_from(batch.memory_bytes?).ok()).into(),
+        ];
+        self.put(Table::Jobs, &[&row[..], &life].concat())
+    }
+
+    /// The cells that a part's rows start with. `None` for a job.
+    fn part(&mut self, part: &'a Job) -> Option<[Cell<'a>; 5]> {
+        let (run, job) = (self.run, *self.jobs.get(&part.part_of?)?);
+        Some([
+            self.id(part.id.0).into(),
+            self.id(job.id.0).into(),
+            Cell::Text(&run.header.host.name),
+            Cell::Text(&job.name),
+            Cell::Text(&part.name),
+        ])
     }
 
     fn tasks(&mut self, recording: &Recording) -> Result<()> {
@@ -196,12 +225,12 @@ impl Rows<'_> {
         let mut accumulator = Accumulator::new(Per::Job, source.catalog.clone());
         recording.read(run, selection, &mut |record| {
             match &record {
+                _ if !metrics => {}
                 // A job's end is read before its samples, so hide it from the accumulator.
-                Record::Job(job) if metrics => {
-                    accumulator.push(&Record::Job(Job { end: None, ..job.clone() }));
+                Record::Job(job) => {
+                    accumulator.push(&Record::Job(Job { end: None, ..job.clone() }))
                 }
-                record if metrics => accumulator.push(record),
-                _ => {}
+                record => accumulator.push(record),
             }
             match &record {
                 Record::Gap(gap) => {

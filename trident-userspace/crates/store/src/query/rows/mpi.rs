@@ -31,7 +31,8 @@ impl<'a> Rows<'a> {
         let (run, source) = (self.run, self.source);
         let Some(totals) = recording.mpi_totals(run, job.id)? else { return Ok(()) };
         let operations = totals.ranks.values().flat_map(|rank| rank.operations.values());
-        let has_members = operations.flat_map(|operation| operation.peers.keys()).any(is_member)
+        let mut peers = operations.flat_map(|operation| operation.peers.keys());
+        let has_members = peers.any(|peer| matches!(peer, Peer::Member(..)))
             // The trace can be ahead of the totals, and so name peers that the totals lack.
             || totals.ranks.values().any(|rank| !rank.memberships.is_empty());
         let everywhere = (has_members && source.wants(&[Table::MpiPeers, Table::MpiCalls]))
@@ -145,10 +146,6 @@ impl<'a> Rows<'a> {
         ];
         self.put(Table::MpiCalls, &[owner, &cells].concat())
     }
-}
-
-fn is_member(peer: &Peer) -> bool {
-    matches!(peer, Peer::Member(..))
 }
 
 fn count(number: u64) -> Cell<'static> {

@@ -29,8 +29,10 @@ pub struct Load {
 }
 
 /// What the recording must still be told about a gap, so that later samples make sense.
+#[derive(Default)]
 struct Skipped {
-    gap: Gap,
+    /// The start and the end of the gap. Announcements can be left out without any sample.
+    gap: Option<(Timestamp, Timestamp)>,
     /// The tasks announced during the gap that have not exited.
     tasks: BTreeMap<TaskId, Task>,
     /// The tasks that were announced before the gap and exited during it.
@@ -181,21 +183,12 @@ impl Queue {
     }
 
     fn skipped(&mut self) -> &mut Skipped {
-        self.skipped.get_or_insert_with(|| Skipped {
-            gap: Gap { start: Timestamp::MAX, end: Timestamp::MIN, reason: GAP_REASON.to_owned() },
-            tasks: BTreeMap::new(),
-            exits: Vec::new(),
-            sifted: 0,
-            jobs: BTreeMap::new(),
-            lost_jobs: 0,
-            notes: BTreeSet::new(),
-            mpi: BTreeMap::new(),
-        })
+        self.skipped.get_or_insert_default()
     }
 
     fn widen_gap(&mut self, start: Timestamp, end: Timestamp) {
-        let gap = &mut self.skipped().gap;
-        (gap.start, gap.end) = (gap.start.min(start), gap.end.max(end));
+        let gap = self.skipped().gap.get_or_insert((start, end));
+        *gap = (gap.0.min(start), gap.1.max(end));
     }
 
     fn skip(&mut self, sample: &Sample) {
@@ -210,11 +203,8 @@ impl Queue {
 
     /// Queues the mark of a gap, if one is open.
     pub fn end_gap(&mut self) {
-        let Some(Skipped { gap, mut tasks, exits, jobs, lost_jobs, notes, mpi, .. }) =
-            self.skipped.take()
-        else {
-            return;
-        };
+        let Some(skipped) = self.skipped.take() else { return };
+        let Skipped { gap, mut tasks, exits, jobs, lost_jobs, notes, mpi, .. } = skipped;
         // A part has a higher id than its job, so it begins after it and ends before it.
         let (mut ends, news): (Vec<_>, Vec<_>) = jobs
             .into_values()
@@ -227,19 +217,16 @@ impl Queue {
             self.keep(Record::Task(task));
         }
         let exit = |task| TaskSample { task, readings: Vec::new(), estimated: false, exited: true };
-        self.keep(Record::Sample(Sample {
-            end: gap.end,
-            tasks: exits.into_iter().map(exit).collect(),
-            ..Sample::default()
-        }));
+        let end = gap.map_or(Timestamp::MIN, |(_, end)| end);
+        let tasks = exits.into_iter().map(exit).collect();
+        self.keep(Record::Sample(Sample { end, tasks, ..Sample::default() }));
         for calls in mpi.into_values() {
             self.keep(Record::MpiCalls(calls.into()));
         }
         ends.retain(|job| job.end.is_some());
         ends.into_iter().rev().for_each(|job| self.keep(Record::Job(job)));
-        // Announcements can be left out without any sample.
-        if gap.start <= gap.end {
-            self.keep(Record::Gap(gap));
+        if let Some((start, end)) = gap.filter(|(start, end)| start <= end) {
+            self.keep(Record::Gap(Gap { start, end, reason: GAP_REASON.to_owned() }));
         }
         for note in notes {
             self.keep(Record::Note(note));
@@ -266,11 +253,9 @@ impl Queue {
 
     pub fn written(&mut self) {
         let taken = std::mem::take(&mut self.taken);
-        self.load = Load {
-            samples: self.load.samples - taken.samples,
-            bytes: self.load.bytes - taken.bytes,
-            traced_calls: self.load.traced_calls - taken.traced_calls,
-        };
+        self.load.samples -= taken.samples;
+        self.load.bytes -= taken.bytes;
+        self.load.traced_calls -= taken.traced_calls;
     }
 }
 

@@ -31,10 +31,8 @@ pub fn remember(lasting: &mut MpiCalls, calls: &MpiCalls) {
         ..Rank::default()
     };
     let ranks = calls.ranks.iter().map(|(process, rank)| (process.clone(), who(rank))).collect();
-    mpi::add(
-        lasting,
-        &MpiCalls { ranks, obstacles: calls.obstacles.clone(), ..MpiCalls::default() },
-    );
+    let obstacles = calls.obstacles.clone();
+    mpi::add(lasting, &MpiCalls { ranks, obstacles, ..MpiCalls::default() });
 }
 
 /// What a new file must be told of a job that goes on, so that it is whole in itself.

@@ -16,11 +16,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
-use rusqlite::{Connection, Params, Row, types::ValueRef};
+use rusqlite::{Connection, ErrorCode, Params, Row, types::ValueRef};
 use trident_core::model::{
-    Gap, Group, Header, Job, JobId, Marker, MpiCalls, Note, Place, Reading, Record, mpi::Call,
+    Gap, Group, Header, Job, JobId, Marker, MpiCalls, Note, Place, Reading, Record,
 };
 
 pub use self::profiles::CallPaths;
@@ -163,12 +163,6 @@ impl Recording {
         samples::read(self, run, selection, sink)
     }
 
-    /// Emits the totals of a run's tasks, ignoring the selection's times. Each task is announced,
-    /// and its totals follow in a sample that has no length and holds only tasks.
-    pub fn read_tasks(&self, run: &Run, selection: Selection, sink: Sink) -> Result<()> {
-        tasks::read(self, run, selection, sink)
-    }
-
     /// The processes of the command that the run's collector launched. Empty if it launched none.
     pub fn command_pids(&self, run: &Run) -> Result<BTreeSet<u32>> {
         let is_own = run.header.source == Header::OWN_SOURCE;
@@ -201,18 +195,6 @@ impl Recording {
         self.has_row("SELECT 1 FROM stored_ranks WHERE job_id = ?", job)
     }
 
-    /// Passes on a job's traced calls that began within the selection's times. The calls of one
-    /// thread keep their order.
-    pub fn mpi_trace(
-        &self,
-        run: &Run,
-        job: JobId,
-        selection: Selection,
-        emit: &mut dyn FnMut(&Call) -> Result<()>,
-    ) -> Result<()> {
-        mpi::trace(self, run, job, selection, emit)
-    }
-
     fn has_row(&self, sql: &str, job: JobId) -> Result<bool> {
         let found = self.database.prepare_cached(sql).and_then(|mut find| find.exists([job.0]));
         self.checked(found.map_err(Into::into))
@@ -241,12 +223,10 @@ impl Recording {
 fn unreadable(path: &Path, error: anyhow::Error) -> anyhow::Error {
     let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
     let error = match code {
-        Some(rusqlite::ErrorCode::DatabaseCorrupt) => {
-            anyhow::anyhow!("it is cut short or damaged; if it is a copy, copy it again")
+        Some(ErrorCode::DatabaseCorrupt) => {
+            anyhow!("it is cut short or damaged; if it is a copy, copy it again")
         }
-        Some(rusqlite::ErrorCode::DatabaseBusy) => {
-            anyhow::anyhow!("another program keeps it locked")
-        }
+        Some(ErrorCode::DatabaseBusy) => anyhow!("another program keeps it locked"),
         _ => error,
     };
     error.context(format!("cannot read {}", path.display()))

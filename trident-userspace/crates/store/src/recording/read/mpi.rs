@@ -94,32 +94,36 @@ fn memberships(database: &Connection, rank: i64) -> Result<BTreeMap<Communicator
     })
 }
 
-pub fn trace(
-    recording: &Recording,
-    run: &Run,
-    job: JobId,
-    selection: Selection,
-    emit: &mut dyn FnMut(&Call) -> Result<()>,
-) -> Result<()> {
-    let host: Arc<str> = run.header.host.name.as_str().into();
-    let (from, to) = selection.milliseconds();
-    let chunk = |after: i64| -> Result<Option<(i64, Vec<Call>)>> {
-        let sql = "SELECT trace_id, calls FROM stored_traces
+impl Recording {
+    /// Passes on a job's traced calls that began within the selection's times. The calls of one
+    /// thread keep their order.
+    pub fn mpi_trace(
+        &self,
+        run: &Run,
+        job: JobId,
+        selection: Selection,
+        emit: &mut dyn FnMut(&Call) -> Result<()>,
+    ) -> Result<()> {
+        let host: Arc<str> = run.header.host.name.as_str().into();
+        let (from, to) = selection.milliseconds();
+        let chunk = |after: i64| -> Result<Option<(i64, Vec<Call>)>> {
+            let sql = "SELECT trace_id, calls FROM stored_traces
                    WHERE job_id = ? AND trace_id > ? AND trace_id <= ? AND last_ms >= ? AND first_ms <= ?
                    ORDER BY trace_id LIMIT 1";
-        let values = (job.0, after, recording.last_trace, from - 1, to);
-        let packed = |row: &Row| <(i64, Vec<u8>)>::try_from(row);
-        let found = recording.database.prepare_cached(sql)?.query_row(values, packed).optional()?;
-        found.map(|(id, packed)| Ok((id, trace::unpack(&packed, &host)?))).transpose()
-    };
-    let is_inside = |call: &&Call| {
-        selection.since.is_none_or(|since| since < call.start)
-            && selection.until.is_none_or(|until| call.start <= until)
-    };
-    let mut after = 0;
-    while let Some((id, calls)) = recording.checked(chunk(after))? {
-        calls.iter().filter(is_inside).try_for_each(&mut *emit)?;
-        after = id;
+            let values = (job.0, after, self.last_trace, from - 1, to);
+            let packed = |row: &Row| <(i64, Vec<u8>)>::try_from(row);
+            let found = self.database.prepare_cached(sql)?.query_row(values, packed).optional()?;
+            found.map(|(id, packed)| Ok((id, trace::unpack(&packed, &host)?))).transpose()
+        };
+        let is_inside = |call: &&Call| {
+            selection.since.is_none_or(|since| since < call.start)
+                && selection.until.is_none_or(|until| call.start <= until)
+        };
+        let mut after = 0;
+        while let Some((id, calls)) = self.checked(chunk(after))? {
+            calls.iter().filter(is_inside).try_for_each(&mut *emit)?;
+            after = id;
+        }
+        Ok(())
     }
-    Ok(())
 }

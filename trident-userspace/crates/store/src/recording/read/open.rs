@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::fcntl;
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tempfile::TempDir;
 use trident_files::{
     caller::Caller,
@@ -37,12 +37,12 @@ pub fn current(path: &Path) -> Result<(Connection, Option<TempDir>)> {
     let source = Source::open(path)?;
     if source.is_safe_by_name()? {
         // If others can put a journal there, SQLite must not play it back with our rights.
-        let connect = if source.place.others_can_write() {
-            schema::connect_read_only
+        let access = if source.place.others_can_write() {
+            OpenFlags::SQLITE_OPEN_READ_ONLY
         } else {
-            schema::connect
+            OpenFlags::SQLITE_OPEN_READ_WRITE
         };
-        let database = connect(&source.place.path(), LOCK_WAIT)?;
+        let database = schema::open(&source.place.path(), access, LOCK_WAIT)?;
         match schema::version(&database) {
             Ok(schema::VERSION) => {
                 database.pragma_update(None, "query_only", true)?;

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use rusqlite::{OptionalExtension, Row};
 use trident_core::model::{JobId, Record, Sample};
 
-use super::{Detail, Recording, Run, Selection, Sink, group, json, select};
+use super::{Detail, Recording, Run, Selection, Sink, group, json, optional, select};
 use crate::recording::cells::{self, Cell, GroupCells, PERIOD_MS, SEQUENCE_BITS};
 
 /// One transaction reads about this many cells of each table.
@@ -38,11 +38,8 @@ pub fn read(recording: &Recording, run: &Run, selection: Selection, sink: Sink) 
     let jobs = jobs.map(|job| (job.id, job.part_of.is_some())).collect();
 
     while from <= to {
-        let Some((period, mut blocks)) =
-            recording.checked(next_period(recording, run, &jobs, from, to))?
-        else {
-            break;
-        };
+        let next = recording.checked(next_period(recording, run, &jobs, from, to))?;
+        let Some((period, mut blocks)) = next else { break };
         from = from.max(period * PERIOD_MS);
         let end = to.min((period + 1) * PERIOD_MS - 1);
         let inside = |block: &Block| {
@@ -100,18 +97,13 @@ fn next_period(
         let Some(&is_part) = job.map_or(Some(&false), |job| jobs.get(&job)) else {
             return Ok(None);
         };
-        let closed = row
-            .get::<_, Option<i64>>(4)?
-            .map(|first| anyhow::Ok((first, row.get(5)?, json(row, 6)?)))
-            .transpose()?;
+        let closed = optional(row, 4, |row, _| Ok((row.get(4)?, row.get(5)?, json(row, 6)?)))?;
         let sql = "SELECT position, group_key, place_id FROM block_groups WHERE block_id = ?";
         let entries =
             select::<_, Vec<_>>(&database, sql, [id], entry)?.into_iter().flatten().collect();
         let width = usize::from(row.get::<_, u16>(3)?).max(1);
-        Ok(Some((
-            id,
-            Block { job, is_part, part: row.get(2)?, width, closed, entries, bases: Vec::new() },
-        )))
+        let (part, bases) = (row.get(2)?, Vec::new());
+        Ok(Some((id, Block { job, is_part, part, width, closed, entries, bases })))
     })?;
     Ok(Some((period, blocks.into_iter().flatten().collect())))
 }

@@ -38,34 +38,38 @@ impl Snapshot {
     }
 }
 
-pub fn read(recording: &Recording, run: &Run, selection: Selection, sink: Sink) -> Result<()> {
-    let jobs: HashSet<JobId> = selection.jobs(run).map(|job| job.id).collect();
-    let Snapshot { live, last_id } = &recording.live_tasks;
-    let sql = format!(
-        "SELECT {COLUMNS} FROM stored_tasks WHERE task_id > ? AND task_id <= ? ORDER BY task_id LIMIT {PAGE}"
-    );
-    let mut after = 0;
-    while after < *last_id && !jobs.is_empty() {
-        let from = std::mem::replace(&mut after, *last_id);
-        let page = select(&recording.database, &sql, [from, *last_id], |row| {
-            after = row.get(0)?;
-            if !jobs.contains(&JobId(row.get(1)?)) {
-                return Ok(None);
+impl Recording {
+    /// Emits the totals of a run's tasks, ignoring the selection's times. Each task is announced,
+    /// and its totals follow in a sample that has no length and holds only tasks.
+    pub fn read_tasks(&self, run: &Run, selection: Selection, sink: Sink) -> Result<()> {
+        let jobs: HashSet<JobId> = selection.jobs(run).map(|job| job.id).collect();
+        let Snapshot { live, last_id } = &self.live_tasks;
+        let sql = format!(
+            "SELECT {COLUMNS} FROM stored_tasks WHERE task_id > ? AND task_id <= ? ORDER BY task_id LIMIT {PAGE}"
+        );
+        let mut after = 0;
+        while after < *last_id && !jobs.is_empty() {
+            let from = std::mem::replace(&mut after, *last_id);
+            let page = select(&self.database, &sql, [from, *last_id], |row| {
+                after = row.get(0)?;
+                if !jobs.contains(&JobId(row.get(1)?)) {
+                    return Ok(None);
+                }
+                let snapshot = live.get(&TaskId(after.cast_unsigned())).cloned();
+                snapshot.map_or_else(|| decode(row, &self.groups), Ok).map(Some)
+            });
+            let end = run.times.map_or(run.header.start, |(_, last)| last);
+            let mut sample = Sample { end, ..Sample::default() };
+            for (task, totals) in self.checked::<Vec<_>>(page)?.into_iter().flatten() {
+                sink(Record::Task(task))?;
+                sample.tasks.push(totals);
             }
-            let snapshot = live.get(&TaskId(after.cast_unsigned())).cloned();
-            snapshot.map_or_else(|| decode(row, &recording.groups), Ok).map(Some)
-        });
-        let end = run.times.map_or(run.header.start, |(_, last)| last);
-        let mut sample = Sample { end, ..Sample::default() };
-        for (task, totals) in recording.checked::<Vec<_>>(page)?.into_iter().flatten() {
-            sink(Record::Task(task))?;
-            sample.tasks.push(totals);
+            if !sample.tasks.is_empty() {
+                sink(Record::Sample(sample))?;
+            }
         }
-        if !sample.tasks.is_empty() {
-            sink(Record::Sample(sample))?;
-        }
+        Ok(())
     }
-    Ok(())
 }
 
 fn decode(row: &Row, groups: &HashMap<i64, Arc<Group>>) -> Result<Stored> {

@@ -46,8 +46,7 @@ fn a_new_file_has_the_tables_indexes_and_views_of_the_migrated_sample() {
                                        char(10) ORDER BY s.name, c.cid)
                    FROM sqlite_schema s LEFT JOIN pragma_table_info(s.name) c
                    WHERE s.name NOT GLOB 'counts_*' AND (s.type != 'view' OR s.name NOT GLOB '*count*')";
-        let database = Connection::open(path).unwrap();
-        database.query_row(sql, [], |row| row.get::<_, String>(0)).unwrap()
+        select_one::<String>(&path, sql)
     });
     assert_eq!(old, new);
 }
@@ -84,13 +83,10 @@ fn a_recording_of_version_4_opens_whole() {
     // Each host's job used two CPUs for three seconds.
     for detail in [Detail::Intervals, Detail::Totals] {
         let records = read(&path, Selection { detail, ..Selection::default() });
-        let sums = sums(samples(&records))
-            .into_iter()
-            .map(|((job, event), sum)| format!("{job} {event} {}", sum[2]));
-        assert_eq!(
-            sums.collect::<Vec<_>>(),
-            ["job1 cpu-time 6000000000", "job2 cpu-time 6000000000"]
-        );
+        let sums = sums(samples(&records)).into_iter();
+        let sums: Vec<_> =
+            sums.map(|((job, event), sum)| format!("{job} {event} {}", sum[2])).collect();
+        assert_eq!(sums, ["job1 cpu-time 6000000000", "job2 cpu-time 6000000000"]);
     }
     let recording = Recording::open(&path).unwrap();
     let (mut totals, mut traced) = (Vec::new(), Vec::new());

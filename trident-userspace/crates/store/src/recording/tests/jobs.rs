@@ -12,13 +12,11 @@ fn job(id: u64, part_of: Option<u64>, end: Option<i64>) -> Record {
         ..Batch::default()
     };
     Record::Job(Job {
-        id: JobId(id),
-        name: format!("job{id}"),
-        cgroup: None,
         part_of: part_of.map(JobId),
         start: Some(at(0)),
         end: end.map(|second| at(second * 1000)),
         batch: part_of.is_none().then(|| batch.into()),
+        ..named_job(id)
     })
 }
 
@@ -26,13 +24,7 @@ fn job(id: u64, part_of: Option<u64>, end: Option<i64>) -> Record {
 fn sample(n: i64, jobs: &[u64], parts: &[u64]) -> Record {
     let readings = second(n).jobs.remove(0).1;
     let rows = |ids: &[u64]| ids.iter().map(|id| (JobId(*id), readings.clone())).collect();
-    let ran = |id: &u64| TaskSample {
-        task: TaskId(*id),
-        readings: readings.clone(),
-        estimated: false,
-        exited: false,
-    };
-    let tasks = jobs.iter().map(ran).collect();
+    let tasks = jobs.iter().map(|id| ran(*id, readings.clone(), false)).collect();
     Record::Sample(Sample { jobs: rows(jobs), parts: rows(parts), tasks, ..second(n) })
 }
 
@@ -41,38 +33,34 @@ fn task_of(id: u64) -> Record {
 }
 
 /// Writes each batch in a transaction, after an attempt that fails. The run is left unfinished.
-fn record(path: &Path, batches: impl IntoIterator<Item = Vec<Record>>) -> Connection {
+fn record(path: &Path, batches: impl IntoIterator<Item = Vec<Record>>) {
     let (mut database, mut writer) = empty_recording(path);
     for batch in batches {
         write_after_a_failure(&mut writer, &mut database, &batch);
     }
-    Connection::open(path).unwrap()
 }
 
-fn query(database: &Connection, select: &str) -> String {
+fn query(path: &Path, select: &str) -> String {
     let sql = format!("WITH rows(text) AS ({select}) SELECT group_concat(text, ', ') FROM rows");
-    database.query_row(&sql, [], |row| row.get(0)).unwrap()
+    select_one(path, &sql)
 }
 
 #[test]
 fn a_jobs_end_closes_its_parts_blocks_and_tasks_and_parts_are_no_jobs() {
     let (_folder, path) = scratch();
     let first = vec![job(1, None, None), job(2, Some(1), None), task_of(1), sample(1, &[1], &[2])];
-    let database =
-        record(&path, [opening(0), first, vec![sample(2, &[1], &[2]), job(1, None, Some(2))]]);
+    record(&path, [opening(0), first, vec![sample(2, &[1], &[2]), job(1, None, Some(2))]]);
 
     let who = "SELECT concat_ws(' ', scheduler, id, user, requested_cpus, job_end_time - job_start_time) \
                FROM jobs WHERE id = 41";
-    assert_eq!(query(&database, who), "slurm 41 ada 0.5 2.0");
-    assert_eq!(
-        query(&database, "SELECT concat_ws(' ', job, part, end_time - start_time) FROM parts"),
-        "job1 job2 2.0"
-    );
+    assert_eq!(query(&path, who), "slurm 41 ada 0.5 2.0");
+    let parts = "SELECT concat_ws(' ', job, part, end_time - start_time) FROM parts";
+    assert_eq!(query(&path, parts), "job1 job2 2.0");
     for view in ["job_counters", "part_counters", "task_counters"] {
-        assert_eq!(query(&database, &format!("SELECT sum(value) FROM {view}")), "5", "{view}");
+        assert_eq!(query(&path, &format!("SELECT sum(value) FROM {view}")), "5", "{view}");
     }
-    assert_eq!(query(&database, "SELECT exited FROM tasks"), "1");
-    assert_eq!(query(&database, "SELECT totals NOT NULL FROM blocks WHERE job_id"), "1, 1");
+    assert_eq!(query(&path, "SELECT exited FROM tasks"), "1");
+    assert_eq!(query(&path, "SELECT totals NOT NULL FROM blocks WHERE job_id"), "1, 1");
     let records = read(&path, Selection::default());
     assert_eq!(records[1..3], [job(1, None, Some(2)), job(2, Some(1), Some(2))]);
     let rows = |sample: &Sample| (sample.jobs.len(), sample.parts.len());
@@ -101,39 +89,31 @@ fn jobs_may_begin_and_end_within_a_gap() {
     queue.push(vec![job(1, None, None), job(2, Some(1), None), task_of(1), sample(1, &[1], &[2])]);
     assert!((2..=most).all(|n| queue.push(vec![sample(n, &[], &[])])));
     let before = queue.take();
-    let late = Record::Task(task(3));
-    assert!(!queue.push(vec![
-        job(3, Some(1), None),
-        late,
-        sample(most + 1, &[1], &[2, 3]),
-        job(1, None, Some(most + 1))
-    ]));
+    let late = [job(3, Some(1), None), Record::Task(task(3)), sample(most + 1, &[1], &[2, 3])];
+    assert!(!queue.push([&late[..], &[job(1, None, Some(most + 1))]].concat()));
+    let begins = |id, n| {
+        vec![
+            job(id, None, None),
+            job(id + 1, Some(id), None),
+            task_of(id),
+            sample(n, &[id], &[id + 1]),
+        ]
+    };
     for id in (4..2004).step_by(2) {
-        let life = [job(id, None, None), job(id + 1, Some(id), None), task_of(id)];
-        queue.push(
-            [&life[..], &[sample(most + 2, &[id], &[id + 1]), job(id, None, Some(most + 2))]]
-                .concat(),
-        );
+        queue.push([begins(id, most + 2), vec![job(id, None, Some(most + 2))]].concat());
     }
-    queue.push(vec![
-        job(3000, None, None),
-        job(3001, Some(3000), None),
-        task_of(3000),
-        sample(most + 3, &[3000], &[3001]),
-    ]);
+    queue.push(begins(3000, most + 3));
     queue.written();
     assert!(queue.push(vec![sample(most + 4, &[3000], &[3001])]));
     let after = queue.take();
     assert!(after.len() < 10, "{after:?}");
 
-    let folder = tempfile::tempdir().unwrap();
-    let database = record(&folder.path().join("a"), [before, after]);
-    assert_eq!(
-        query(&database, "SELECT name || ' ' || (job_end_time NOT NULL) FROM jobs"),
-        "job1 1, job3000 0"
-    );
-    assert_eq!(query(&database, "SELECT part FROM parts"), "job2, job3001");
-    assert_eq!(query(&database, "SELECT job || ' ' || exited FROM tasks"), "job1 1, job3000 0");
-    assert_eq!(query(&database, "SELECT end_time - start_time FROM gaps"), "3.0");
-    assert!(query(&database, "SELECT text FROM notes WHERE code = 'jobs_in_gap'").contains("1000"));
+    let (_folder, path) = scratch();
+    record(&path, [before, after]);
+    let ended = "SELECT name || ' ' || (job_end_time NOT NULL) FROM jobs";
+    assert_eq!(query(&path, ended), "job1 1, job3000 0");
+    assert_eq!(query(&path, "SELECT part FROM parts"), "job2, job3001");
+    assert_eq!(query(&path, "SELECT job || ' ' || exited FROM tasks"), "job1 1, job3000 0");
+    assert_eq!(query(&path, "SELECT end_time - start_time FROM gaps"), "3.0");
+    assert!(query(&path, "SELECT text FROM notes WHERE code = 'jobs_in_gap'").contains("1000"));
 }

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-use rusqlite::Connection;
+use rusqlite::{Connection, types::FromSql};
 use tempfile::TempDir;
 use trident_core::model::{NoteCode, *};
 use trident_files::outfile::Readers;
@@ -17,7 +17,6 @@ use super::{queue::Queue, write::Writer, *};
 mod formats;
 mod jobs;
 mod mpi;
-mod mpi_properties;
 mod profiles;
 mod size;
 mod tasks;
@@ -40,6 +39,10 @@ fn group(pmu: &str, number: u32, width: usize) -> Arc<Group> {
     Arc::new(Group { pmu: pmu.to_owned(), number, series })
 }
 
+fn named_job(id: u64) -> Job {
+    Job { id: JobId(id), name: format!("job{id}"), ..Job::default() }
+}
+
 fn opening(jobs: u64) -> Vec<Record> {
     let header = Header {
         host: Host { name: "node1".to_owned(), ..Host::default() },
@@ -51,9 +54,7 @@ fn opening(jobs: u64) -> Vec<Record> {
         absent: BTreeMap::from([("cycles".to_owned(), "no PMU".to_owned())]),
         notes: vec![Note::new(NoteCode::NoPmu, "none")],
     };
-    let job = |id| {
-        Record::Job(Job { id: JobId(id), name: format!("job{id}"), cgroup: None, ..Job::default() })
-    };
+    let job = |id| Record::Job(named_job(id));
     [Record::Header(header.into())].into_iter().chain((1..=jobs).map(job)).collect()
 }
 
@@ -79,6 +80,10 @@ fn task(id: u64) -> Task {
         process_comm: comm.clone(),
         comm,
     }
+}
+
+fn ran(task: u64, readings: Vec<Reading>, exited: bool) -> TaskSample {
+    TaskSample { task: TaskId(task), readings, estimated: false, exited }
 }
 
 /// A path in a new folder, which lasts until the first value is dropped.
@@ -138,6 +143,11 @@ fn read(path: &Path, selection: Selection) -> Vec<Record> {
     records
 }
 
+/// The one value that `sql` selects, as any SQLite client sees it.
+fn select_one<T: FromSql>(path: &Path, sql: &str) -> T {
+    Connection::open(path).unwrap().query_row(sql, [], |row| row.get(0)).unwrap()
+}
+
 fn samples(records: &[Record]) -> impl Iterator<Item = &Sample> {
     records
         .iter()
@@ -187,11 +197,7 @@ fn any_readings() -> impl Strategy<Value = Vec<Reading>> {
             counted_ns: span_ns * halves / 2,
             values,
         };
-        (0..)
-            .zip(readings)
-            .filter_map(|(number, reading)| Some((number, reading?)))
-            .map(make)
-            .collect()
+        (0..).zip(readings).filter_map(|(number, reading)| Some(make((number, reading?)))).collect()
     })
 }
 
@@ -290,15 +296,12 @@ fn a_node_with_more_values_than_sqlite_has_columns_is_stored_whole() {
 #[test]
 fn past_the_limit_brief_tasks_share_a_row_and_still_add_up() {
     let (_folder, path) = scratch();
-    let sched = Arc::new(Group {
-        pmu: sched::PMU.to_owned(),
-        number: 0,
-        series: vec![Series::counter(sched::CPU_TIME)],
-    });
+    let series = vec![Series::counter(sched::CPU_TIME)];
+    let sched = Arc::new(Group { pmu: sched::PMU.to_owned(), number: 0, series });
     let life = |id: u64| {
         let readings =
             vec![full_reading(&sched, vec![if id == 100_400 { 5_000_000_000 } else { 1000 }])];
-        let tasks = vec![TaskSample { task: TaskId(id), readings, estimated: false, exited: true }];
+        let tasks = vec![ran(id, readings, true)];
         [Record::Task(task(id)), Record::Sample(Sample { end: at(0), tasks, ..Sample::default() })]
     };
     import(&path, Existing::Refuse, opening(1).into_iter().chain((1..=100_500).flat_map(life)));
@@ -310,17 +313,10 @@ fn past_the_limit_brief_tasks_share_a_row_and_still_add_up() {
 
 #[test]
 fn a_full_queue_leaves_a_gap_and_later_samples_know_their_tasks() {
-    let ran = |id, exited| TaskSample {
-        task: TaskId(id),
-        readings: Vec::new(),
-        estimated: false,
-        exited,
-    };
+    let ran = |id, exited| ran(id, Vec::new(), exited);
     let with = |n, new: &[u64], tasks| {
-        new.iter()
-            .map(|id| Record::Task(task(*id)))
-            .chain([Record::Sample(Sample { tasks, ..second(n) })])
-            .collect()
+        let announced = new.iter().map(|id| Record::Task(task(*id)));
+        announced.chain([Record::Sample(Sample { tasks, ..second(n) })]).collect()
     };
     let (mut queue, most) = (Queue::default(), i64::try_from(queue::MAX_SAMPLES).unwrap());
     queue.push(opening(1));
@@ -336,12 +332,8 @@ fn a_full_queue_leaves_a_gap_and_later_samples_know_their_tasks() {
     let (_folder, path) = scratch();
     import(&path, Existing::Refuse, records);
     let records = read(&path, Selection::default());
-    let gap = Gap {
-        start: at(most * 1000),
-        end: at((most + 2) * 1000),
-        reason: queue::GAP_REASON.to_owned(),
-    };
-    assert!(records.contains(&Record::Gap(gap)));
+    let (start, end) = (at(most * 1000), at((most + 2) * 1000));
+    assert!(records.contains(&Record::Gap(Gap { start, end, reason: queue::GAP_REASON.into() })));
     assert_eq!(sums(samples(&records)).into_values().next().unwrap()[2], i128::from(most) + 1);
     let exits: Vec<_> =
         samples(&records).flat_map(|sample| &sample.tasks).map(|task| task.exited).collect();
@@ -386,8 +378,6 @@ fn an_image_holds_nothing_of_those_before_it() {
             flatten(samples(&read(&path, Selection::default()))),
             flatten(samples(&records))
         );
-        let check = |row: &rusqlite::Row| row.get::<_, String>(0);
-        let database = Connection::open(&path).unwrap();
-        assert_eq!(database.query_row("PRAGMA integrity_check", [], check).unwrap(), "ok");
+        assert_eq!(select_one::<String>(&path, "PRAGMA integrity_check"), "ok");
     }
 }

@@ -27,13 +27,9 @@ fn profile(job: u64, hits: &[Hit]) -> Profile {
         let (host, rank) = ("node1".into(), tid.checked_sub(1));
         let thread = Thread { host, pid: 7, tid: *tid, comm: "app".into(), rank };
         let reading = full_reading(&group("cpu", *tid, 2), vec![1, events.cast_signed()]);
-        let weight = Weight {
-            samples: 1,
-            events: *events,
-            blocked_ns: 2,
-            run_queue_ns: 3,
-            readings: vec![Reading { counted_ns: 5, ..reading }],
-        };
+        let readings = vec![Reading { counted_ns: 5, ..reading }];
+        let weight =
+            Weight { samples: 1, events: *events, blocked_ns: 2, run_queue_ns: 3, readings };
         profile.charge(path.unwrap(), &thread, &weight);
     }
     profile

@@ -57,11 +57,8 @@ fn the_events_of_cerns_tool_take_6_bytes_a_value_and_under_20_mib_a_day() {
     // A busy node of 32 threads: Top-Down, eight ports, four memory channels and a disk.
     let core = [400, 700, 300, 600, 500, 9].map(|count| count * 100_000_000);
     let (ports, memory) = ([9_000_000_000; 8], [40_000_000; 16]);
-    let (bytes, mib) = measure(
-        "CERN's set",
-        &[&core, &ports],
-        &[&memory, &[200, 9_000_000, 40, 2_000_000, 300_000_000]],
-    );
+    let disk = [200, 9_000_000, 40, 2_000_000, 300_000_000];
+    let (bytes, mib) = measure("CERN's set", &[&core, &ports], &[&memory, &disk]);
     assert!(bytes <= 6.0 && mib < 20.0, "{bytes} bytes, {mib} MiB");
 }
 
@@ -72,21 +69,11 @@ fn a_servers_full_set_takes_6_bytes_a_value() {
     let sched = [64_000_000_000, 20_000_000, 5_000_000, 9000, 200];
     let rotating =
         [30_000, 40_000, 90_000, 20_000, 9000, 400, 30, 2].map(|count| count * 1_000_000);
-    let job: [&[i64]; 8] = [
-        &sched,
-        &[50_000],
-        &[150_000_000_000, 200_000_000_000],
-        &rotating,
-        &rotating,
-        &rotating,
-        &rotating,
-        &rotating,
-    ];
-    let (socket, pcie_stack, device) = (
-        [900_000_000, 300_000_000, 400_000_000, 100_000_000, 200_000_000],
-        [30_000_000; 2],
-        [200, 9_000_000, 40, 2_000_000, 300_000_000],
-    );
+    let steady: [&[i64]; 3] = [&sched, &[50_000], &[150_000_000_000, 200_000_000_000]];
+    let job = [&steady[..], &[&rotating[..]; 5]].concat();
+    let socket = [900_000_000, 300_000_000, 400_000_000, 100_000_000, 200_000_000];
+    let pcie_stack = [30_000_000; 2];
+    let device = [200, 9_000_000, 40, 2_000_000, 300_000_000];
     let node = [vec![&socket[..]; 2], vec![&pcie_stack[..]; 12], vec![&device[..]; 3]].concat();
     assert!(measure("a server's set", &job, &node).0 <= 6.0);
 }

@@ -29,7 +29,7 @@ proptest! {
                 let (task, sum, has_exited) = &mut expected[index];
                 (*sum, *has_exited) = (*sum + value, exited);
                 let readings = vec![full_reading(&cpu, vec![1, value])];
-                sample.tasks.push(TaskSample { task: task.id, readings, estimated: false, exited });
+                sample.tasks.push(ran(task.id.0, readings, exited));
                 slots[slot].take_if(|_| exited);
             }
             records.push(Record::Marker(Marker { time: sample.end, label: text }));

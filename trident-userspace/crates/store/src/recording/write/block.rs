@@ -161,10 +161,8 @@ impl Block {
         }
         let pairs =
             || indices.iter().zip(row.readings).map(|(index, (_, reading))| (*index, *reading));
-        let fits = |(index, reading)| {
-            self.totals.get(index).is_none_or(|total: &Option<Reading>| {
-                total.as_ref().is_none_or(|total| cells::can_add(total, reading))
-            })
+        let fits = |(index, reading): (usize, _)| {
+            self.totals[index].as_ref().is_none_or(|total| cells::can_add(total, reading))
         };
         let Some(span) = self.span.checked_add(row.span).filter(|_| pairs().all(fits)) else {
             return Ok(false);
@@ -245,12 +243,9 @@ fn choose_bases(entries: &[GroupCells], width: usize, rows: &[&Row]) -> Vec<Base
         // Every distance must fit a cell.
         values.last()?.checked_sub(values[0])?;
         let base = values[values.len() / 2];
-        let common = values
-            .iter()
-            .try_fold(0, |common: i64, value| {
-                Some(common.gcd(&(value - base))).filter(|gcd| *gcd != 1)
-            })
-            .unwrap_or(1);
+        let divide =
+            |common: i64, value: &i64| Some(common.gcd(&(value - base))).filter(|gcd| *gcd != 1);
+        let common = values.iter().try_fold(0, divide).unwrap_or(1);
         let step = if values.len() < VALUES_FOR_A_STEP { 1 } else { common.max(1) };
         // SQLite stores a small number in one byte, so it needs no base.
         (step > 1 || i8::try_from(base).is_err()).then_some(Base { position, typical: base, step })

@@ -55,10 +55,8 @@ impl Jobs {
         {
             parent.parts.push(job.id);
         }
-        self.0.insert(
-            job.id,
-            Stored { row, parts: parts.unwrap_or_default(), ended: job.end.is_some() },
-        );
+        let parts = parts.unwrap_or_default();
+        self.0.insert(job.id, Stored { row, parts, ended: job.end.is_some() });
         Ok(())
     }
 

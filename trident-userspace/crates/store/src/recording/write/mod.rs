@@ -55,12 +55,8 @@ impl Writer {
         outcome
     }
 
-    /// For a caller with one long transaction: frees the information for undoing earlier writes.
-    pub fn keep(&mut self) {
-        self.end_transaction(true);
-    }
-
-    fn end_transaction(&mut self, committed: bool) {
+    /// Frees the information for undoing earlier writes, after undoing them unless `committed`.
+    pub fn end_transaction(&mut self, committed: bool) {
         self.jobs.end_transaction(committed);
         self.rows.end_transaction(committed);
         self.tasks.end_transaction(committed);

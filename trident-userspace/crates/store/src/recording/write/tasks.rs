@@ -85,14 +85,10 @@ impl Tasks {
             };
             totals.add(&sample.readings, sample.estimated);
             totals.exited = sample.exited;
-            let brief = cells::cpu_ns(&totals.readings).is_some_and(|cpu_ns| cpu_ns < BRIEF_NS);
-            let unlisted = totals.row.is_none();
+            let is_brief = cells::cpu_ns(&totals.readings).is_some_and(|cpu_ns| cpu_ns < BRIEF_NS);
+            let may_fold = sample.exited && is_brief && totals.row.is_none();
             self.exits += u64::from(sample.exited);
-            if sample.exited
-                && brief
-                && unlisted
-                && self.committed_exits + self.exits > MAX_LISTED_EXITS
-            {
+            if may_fold && self.committed_exits + self.exits > MAX_LISTED_EXITS {
                 self.fold(sample.task);
             }
         }

@@ -21,16 +21,12 @@ fn check_marks(compiler: &str) {
 }
 
 #[test]
-fn loops_nest_as_in_the_source_on_x86() {
+fn loops_nest_as_in_the_source_on_x86_and_arm64() {
     for compiler in ["gcc -O1", "gcc -O2", "gcc -O3", "clang -O2"] {
         check_marks(&format!("{compiler} -fPIC -shared"));
     }
     // Without PIE, jump tables hold absolute addresses.
     check_marks("gcc -O2 -fno-pie -static -Wl,--unresolved-symbols=ignore-all");
-}
-
-#[test]
-fn loops_nest_as_in_the_source_on_arm64() {
     check_marks("aarch64-linux-gnu-gcc -O2 -fPIC -shared");
     check_marks("clang --target=aarch64-linux-gnu -O2 -fPIC -shared");
 }

@@ -77,12 +77,8 @@ impl Program {
                 let segment =
                     file.segments().filter(|segment| segment.address() <= address).last().unwrap();
                 let offset = address - segment.address() + segment.file_range().0;
-                all.push(Instruction {
-                    address,
-                    offset,
-                    function: function.clone(),
-                    text: text.into(),
-                });
+                let (function, text) = (function.clone(), text.into());
+                all.push(Instruction { address, offset, function, text });
             }
         }
         assert!(!all.is_empty());
@@ -97,10 +93,7 @@ impl Program {
     fn line_of(&self, name: &str) -> Option<u32> {
         let ends_in_name =
             |line: &str| ["//", "!"].iter().any(|mark| line.ends_with(&format!("{mark} {name}")));
-        (1..)
-            .zip(self.source.lines())
-            .find(|(_, line)| ends_in_name(line))
-            .map(|(number, _)| number)
+        u32::try_from(self.source.lines().position(ends_in_name)? + 1).ok()
     }
 }
 

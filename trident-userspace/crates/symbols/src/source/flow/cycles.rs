@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use super::graph::Graph;
+use super::graph::{Block, Graph};
 
 /// Each level of nesting costs a pass over its blocks.
 const MAX_DEPTH: usize = 24;
@@ -101,15 +101,8 @@ impl Search<'_> {
     fn walk(&mut self, start: usize, forwards: bool, finished: &mut Vec<usize>) {
         let graph = self.graph;
         let visit = |block: usize| {
-            let block_data = &graph.blocks[block];
-            (
-                block,
-                if forwards {
-                    block_data.successors.iter()
-                } else {
-                    block_data.predecessors.iter()
-                },
-            )
+            let Block { successors, predecessors, .. } = &graph.blocks[block];
+            (block, if forwards { successors } else { predecessors }.iter())
         };
         let mut path =
             Vec::from_iter(std::mem::take(&mut self.unvisited[start]).then(|| visit(start)));

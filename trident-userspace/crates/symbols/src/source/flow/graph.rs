@@ -57,8 +57,7 @@ impl Graph {
                 Flow::Next | Flow::Call | Flow::Branch(_) if following.is_some() => {
                     edges.push((block, block + 1));
                 }
-                Flow::Computed => edges.push((block, dispatch)),
-                Flow::Switch(_) if !switches.contains(&(end - 1)) => {
+                Flow::Computed | Flow::Switch(_) if !switches.contains(&(end - 1)) => {
                     edges.push((block, dispatch));
                 }
                 _ => {}

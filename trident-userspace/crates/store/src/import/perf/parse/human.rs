@@ -22,7 +22,7 @@ pub fn footer(text: &str) -> Option<Line<'static>> {
     let (number, rest) = word(text);
     let rest = rest.strip_prefix("+-").map_or(rest, |rest| word(rest.trim_start()).1);
     let what = rest.strip_prefix("seconds ")?;
-    let nanoseconds = fixed(number, 9).filter(|time| *time >= 0)?;
+    let nanoseconds = numbers::time(number)?;
     match what {
         "user" | "sys" => Some(Line::CpuTime(nanoseconds)),
         _ => what.starts_with("time elapsed").then_some(Line::Elapsed(nanoseconds)),

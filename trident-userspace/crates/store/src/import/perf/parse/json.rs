@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use super::metric_only;
 use crate::import::perf::{
     line::{self, Count, Emit, Line, Row},
-    numbers::fixed,
+    numbers::{fixed, time},
     printed,
 };
 
@@ -77,9 +77,7 @@ fn members(body: &str) -> Result<(Row<'_>, Vec<(&str, &str)>)> {
             (value, rest) = (bare.trim_end_matches([',', ' ']), &after[bare.len()..]);
         }
         match key {
-            "interval" => {
-                row.time = Some(fixed(value, 9).filter(|t| *t >= 0).context("its time is wrong")?);
-            }
+            "interval" => row.time = Some(time(value).context("its time is wrong")?),
             "unit" => row.unit = value,
             "event" => row.event = value,
             "cgroup" => row.cgroup = value,

@@ -88,16 +88,13 @@ impl Table {
         };
         let is_value = |cell: &&str| {
             let cell = cell.trim_end_matches('%');
-            cell.is_empty()
-                || cell.ends_with("nan")
-                || cell == "inf"
-                || spreadsheet::real(cell).is_some()
+            matches!(cell, "" | "inf") || cell.ends_with("nan") || spreadsheet::real(cell).is_some()
         };
         let (mut at, mut cells) = (Row::default(), &cells[..]);
         // Metrics have at most three decimals. A time has more, even if a spreadsheet dropped some.
         if let [first, rest @ ..] = cells
             && first.rsplit_once(['.', ',']).is_some_and(|(_, decimals)| decimals.len() > 3)
-            && let Some(time) = numbers::fixed(first, 9).filter(|time| *time >= 0)
+            && let Some(time) = numbers::time(first)
         {
             (at.time, cells) = (Some(time), rest);
         }

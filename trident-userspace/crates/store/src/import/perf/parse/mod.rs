@@ -1,7 +1,6 @@
 //! Tells the tools' lines from the measured program's, and passes each to the parser of its format.
 
 mod human;
-mod inline_metrics;
 mod json;
 mod likwid;
 mod metric_only;
@@ -12,10 +11,11 @@ mod separated;
 use anyhow::{Context, Result, ensure};
 use jiff::{civil::DateTime, tz::TimeZone};
 
-use self::{inline_metrics::InlineMetrics, separated::Fields};
+use self::separated::Fields;
 use super::{
     event::{self, PORT_EVENTS},
     line::{Count, Emit, Line, Row, Scope, Title},
+    printed::{self, Label, MetricKind},
     spreadsheet,
 };
 
@@ -197,4 +197,39 @@ fn ports(text: &str, emit: &mut Emit) -> Result<()> {
         let count = Count::parse(value, "MiB")?;
         emit(Line::Row(Row { location: words[0], event, unit: "MiB", count, ..Row::default() }))
     })
+}
+
+/// The metrics that perf prints beside a count or a heading, and on the lines below it. They belong
+/// to the cgroup and the kind of core of that count or heading.
+#[derive(Default)]
+struct InlineMetrics {
+    cgroup: String,
+    kind: &'static str,
+}
+
+impl InlineMetrics {
+    fn follow(&mut self, row: &Row) {
+        if !row.event.is_empty() {
+            self.kind = printed::core_kind(row.event);
+        }
+        if !row.event.is_empty() || !row.cgroup.is_empty() {
+            row.cgroup.clone_into(&mut self.cgroup);
+        }
+    }
+
+    fn emit(&self, row: &Row, (number, label): (&str, &str), emit: &mut Emit) -> Result<()> {
+        let Some(mut label) = Self::wanted(label) else { return Ok(()) };
+        label.core_kind = self.kind;
+        let value = label.read(number);
+        Row { cgroup: &self.cgroup, ..*row }.emit_metric(label, value, emit)
+    }
+
+    /// Ratios are left out, because perf prints the counts from which they can be derived.
+    fn wanted(label: &str) -> Option<Label> {
+        let usual = ["/sec", "GHz", "utilized", "cycle", "branches"];
+        if label.is_empty() || usual.iter().any(|end| label.ends_with(end)) {
+            return None;
+        }
+        printed::identify(label).filter(|label| label.metric.kind != MetricKind::Ratio)
+    }
 }

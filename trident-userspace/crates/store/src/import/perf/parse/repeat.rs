@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::inline_metrics::InlineMetrics;
+use super::InlineMetrics;
 use crate::import::perf::{
     line::{Count, Row},
     numbers::is_digits,

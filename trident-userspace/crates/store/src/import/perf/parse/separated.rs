@@ -213,8 +213,7 @@ fn shortened_time(fields: &[&str]) -> Option<i64> {
         || line::is_location(next)
         || (next.is_empty() && !fields[2].starts_with(char::is_alphabetic));
     let has_more = fields[3..].iter().any(|field| field.contains(char::is_alphabetic));
-    fixed(fields[0], 9)
-        .filter(|time| *time >= 0 && is_time && has_more && fields[0].contains(['.', ',']))
+    numbers::time(fields[0]).filter(|_| is_time && has_more && fields[0].contains(['.', ',']))
 }
 
 /// Parses a line without a count: a further metric, or the heading of a group of metrics.
@@ -267,9 +266,7 @@ mod tests {
         // Only the fast path leaves the metric's text out, so this shows that it was taken.
         fields.parse("4.000000000,35,,cycles,a,40,100.00,,");
         let line = fields.parse("4.000000000,36,,cpu/event=1,umask=2/,b,40,100.00,1.5,GHz");
-        assert!(matches!(
-            line,
-            Some(Ok(Line::Row(Row { has_metric: true, metric: ("", ""), .. })))
-        ));
+        let Some(Ok(Line::Row(row))) = line else { panic!("no row") };
+        assert_eq!((row.has_metric, row.metric), (true, ("", "")));
     }
 }

@@ -105,10 +105,8 @@ fn zen_by_width(survey: &Survey) -> Option<&'static str> {
     /// A smaller share is printed with too few digits.
     const MIN_SHARE: f64 = 0.05;
     let count = |name: &str| {
-        let mut columns = survey.columns.values();
-        columns
-            .find(|column| column.counted && column.name_in_table() == name)
-            .map(|column| column.total)
+        let mut counted = survey.columns.values().filter(|column| column.counted);
+        Some(counted.find(|column| column.name_in_table() == name)?.total)
     };
     let width = |(event, metric): (&str, &str)| {
         let matches = |label: Label| label.metric.name == metric && !label.is_bare;

@@ -20,6 +20,7 @@ use crate::import::perf::{
 const MAX_SUM_OF_FRACTIONS: f64 = 10.0;
 /// The weight in a run that gives neither cycles nor its length.
 const SECOND: i64 = 1_000_000_000;
+const UNWEIGHTED: &str = ", each CPU or thread with the same weight";
 
 struct Member {
     column: usize,
@@ -81,11 +82,7 @@ pub fn choose(
         let text = format!(
             "{tool} derived these{}, and they are given as it printed them{}: {}",
             if is_of_kernel { " for kernel mode alone" } else { "" },
-            if survey.has_unweighted_locations {
-                ", each CPU or thread with the same weight"
-            } else {
-                ""
-            },
+            if survey.has_unweighted_locations { UNWEIGHTED } else { "" },
             Vec::from_iter(needed).join(", ")
         );
         header.notes.push(Note::new(NoteCode::PrintedMetrics, text));
@@ -122,16 +119,10 @@ impl PrintedGroup {
     fn new(members: Vec<Member>, survey: &Survey, tool: &str) -> Self {
         let series = members.iter().flat_map(|member| {
             let name = &survey.columns[member.column].series.event;
-            let weight = if member.cycles.is_some() { GIGACYCLES } else { "seconds" };
+            let unit = if member.cycles.is_some() { GIGACYCLES } else { "seconds" }.to_owned();
             let reference = |name| Series { kind: SeriesKind::Reference, ..Series::counter(name) };
-            [
-                Series { scale: member.label.metric.step, ..reference(name.clone()) },
-                Series {
-                    scale: 1e-9,
-                    unit: weight.to_owned(),
-                    ..reference(format!("{name}{WEIGHT}"))
-                },
-            ]
+            let value = Series { scale: member.label.metric.step, ..reference(name.clone()) };
+            [value, Series { scale: 1e-9, unit, ..reference(format!("{name}{WEIGHT}")) }]
         });
         let group = Group { pmu: format!("{PMU}{tool}"), number: 0, series: series.collect() };
         Self { group: Arc::new(group), members }
@@ -142,11 +133,8 @@ impl PrintedGroup {
         let is_missing = |member: &Member| sums[member.column].weights == 0.0;
         // For a kind of core that did not run, perf prints `nan` for some shares and 0 for the rest.
         let is_idle = |kind: &str| {
-            self.members.iter().any(|member| {
-                member.label.core_kind == kind
-                    && member.label.metric.name == "retiring"
-                    && is_missing(member)
-            })
+            let mut of_kind = self.members.iter().filter(|member| member.label.core_kind == kind);
+            of_kind.any(|member| member.label.metric.name == "retiring" && is_missing(member))
         };
         let length = if length > 0 { length } else { SECOND };
         let values = self.members.iter().flat_map(|member| {

@@ -88,11 +88,8 @@ impl Samples {
         (header.node_groups, header.job_groups) = all.partition(|group| event::is_node(&group.pmu));
         describe(&mut header, &survey);
         let means = means::choose(&survey, &mut header, catalog);
-        for (groups, means) in
-            [&mut header.job_groups, &mut header.node_groups].into_iter().zip(&means)
-        {
-            groups.extend(means.iter().map(|means| means.group.clone()));
-        }
+        header.job_groups.extend(means[0].iter().map(|means| means.group.clone()));
+        header.node_groups.extend(means[1].iter().map(|means| means.group.clone()));
         let start = header.start;
         sink(Record::Header(header.into()))?;
         for (id, owner) in (0..).map(JobId).zip(&survey.owners) {
@@ -176,20 +173,19 @@ impl Samples {
         for (index, (owner, cells)) in
             self.survey.owners.iter().zip(self.cells.chunks(width)).enumerate()
         {
-            let with_printed = |mut readings: Vec<_>, means: &Option<PrintedGroup>| {
-                let (sums, length) = (self.sums.get(index * width..), self.until - self.from);
-                readings
-                    .extend(means.as_ref().and_then(|means| means.reading(sums?, cells, length)));
-                readings
-            };
+            let (sums, length) = (self.sums.get(index * width..), self.until - self.from);
+            let printed =
+                |means: &Option<PrintedGroup>| means.as_ref()?.reading(sums?, cells, length);
             let [of_jobs, of_node] = &self.means;
             match owner {
                 Owner::Job(_) => {
-                    let readings = with_printed(self.job_readings(cells), of_jobs);
+                    let mut readings = self.job_readings(cells);
+                    readings.extend(printed(of_jobs));
                     sample.jobs.push((JobId(index as u64), readings));
                 }
                 Owner::Node(place) => {
-                    let readings = with_printed(self.readings(cells, None), of_node);
+                    let mut readings = self.readings(cells, None);
+                    readings.extend(printed(of_node));
                     sample.node.push((place.clone(), readings));
                 }
             }

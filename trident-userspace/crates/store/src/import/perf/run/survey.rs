@@ -113,14 +113,10 @@ impl Survey {
 
     /// A column that counts the cycles of this PMU, and its counts per cycle.
     pub fn cycles(&self, pmu: &str) -> Option<(usize, i64)> {
-        let of_pmu = self
-            .columns
-            .values()
-            .enumerate()
-            .filter(|(_, column)| column.counted && column.pmu == pmu);
-        of_pmu
-            .filter_map(|(index, column)| Some((index, column.per_cycle?)))
-            .min_by_key(|(_, each)| *each)
+        let of_pmu = self.columns.values().enumerate().filter(|(_, column)| column.pmu == pmu);
+        let counted = of_pmu.filter(|(_, column)| column.counted);
+        let cycles = counted.filter_map(|(index, column)| Some((index, column.per_cycle?)));
+        cycles.min_by_key(|(_, each)| *each)
     }
 
     /// The row's owner and column.
@@ -163,12 +159,10 @@ impl Survey {
             None => event::is_node(&Column::new(row).pmu),
         };
         // A rate of the node is a quotient of two sums, so the sockets must be added up first.
-        let owner = if is_node && row.printed.is_some() {
-            Owner::Node(Place::Node)
-        } else if is_node {
-            Owner::Node(event::place(row.event, row.location))
-        } else {
-            Owner::Job(row.cgroup.to_owned())
+        let owner = match (is_node, row.printed) {
+            (true, Some(_)) => Owner::Node(Place::Node),
+            (true, None) => Owner::Node(event::place(row.event, row.location)),
+            (false, _) => Owner::Job(row.cgroup.to_owned()),
         };
         let owner = self.owners.insert_full(owner).0;
         let source = RowSource { owner, columns: Vec::new(), interval: self.interval, rows: 0 };

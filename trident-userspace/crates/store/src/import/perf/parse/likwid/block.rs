@@ -128,12 +128,9 @@ impl Block {
     /// Keeps the longest of the threads' times. A region's time is printed twice, and the more
     /// precise one is kept.
     fn add_time(&mut self, values: &[&str]) -> Result<()> {
-        let times = values.iter().filter_map(|text| {
-            Some((
-                numbers::fixed(&spreadsheet::plain(text, false), 9).filter(|time| *time >= 0)?,
-                *text,
-            ))
-        });
+        let times = values
+            .iter()
+            .filter_map(|text| Some((numbers::time(&spreadsheet::plain(text, false))?, *text)));
         let (time, text) = times.max().context("it holds no time")?;
         let mantissa = text.trim_start_matches(['0', '.', ',']).split(['e', 'E']).next();
         let digits = mantissa.unwrap_or_default().bytes().filter(u8::is_ascii_digit).count();
@@ -191,10 +188,8 @@ impl Block {
         let Some(value) = value.filter(|value| *value != 0.0 || !lacks_counts) else { return };
         // The rates of single and double precision add up. Any other repeated metric is ignored.
         let more = if label.metric.name == printed::FLOPS { value } else { 0.0 };
-        self.printed
-            .entry(label.metric.name)
-            .and_modify(|(_, sum)| *sum += more)
-            .or_insert((label, value));
+        let entry = self.printed.entry(label.metric.name);
+        entry.and_modify(|(_, sum)| *sum += more).or_insert((label, value));
     }
 
     /// The mean over the threads, weighted by their cycles if those are known.
@@ -213,14 +208,8 @@ impl Block {
         let at = Row { time, cgroup: region, ..Row::default() };
         for Event { name, location, unit, sum, is_rounded } in &self.events {
             let count = sum.map_or(Count::NotCounted, Count::Value);
-            emit(Line::Row(Row {
-                location,
-                event: name,
-                unit,
-                count,
-                is_rounded: *is_rounded,
-                ..at
-            }))?;
+            let is_rounded = *is_rounded;
+            emit(Line::Row(Row { location, event: name, unit, count, is_rounded, ..at }))?;
         }
         for (label, value) in self.printed.into_values() {
             at.emit_metric(label, Some(value), emit)?;

@@ -40,7 +40,7 @@ impl Timeline {
             return Ok(false);
         };
         let cells: Vec<_> = cells.skip(3).collect();
-        let time = cells.first().and_then(|time| numbers::fixed(time, 9)).filter(|time| *time >= 0);
+        let time = cells.first().and_then(|time| numbers::time(time));
         let known = self.groups.get(group - 1).filter(|(_, names)| names.len() == count);
         let is_whole = cells.len() == 1 + count * threads;
         let Some((kind, names)) = known.filter(|_| time.is_some()) else {

@@ -1,24 +1,23 @@
 //! Writes whole runs at once: all of them, or on any failure none.
 
-mod background;
-
 use std::{
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread::{self, JoinHandle},
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension};
 use trident_core::model::Record;
 use trident_files::{
     caller::Caller,
     outfile::{Draft, Readers, cannot_write, reopen_for},
-    rights::Rights,
+    rights::{Acting, Rights},
 };
 
-use self::background::{Background, Store};
-use super::{cells::PERIOD_MS, journal, schema};
+use super::{cells::PERIOD_MS, journal, schema, write::Writer};
 
 /// The size of a batch, in 8-byte words. A period's samples take the least room when they are
 /// written together, and the least time when they fit in the processor's cache.
@@ -85,16 +84,8 @@ impl Import {
             Ok((Background::new(database, Rights::present()?), draft, earlier))
         };
         let (store, draft, earlier) = open().with_context(|| cannot_write(path))?;
-        Ok(Self {
-            store,
-            path: path.to_owned(),
-            existing,
-            draft,
-            batch: Vec::new(),
-            values: 0,
-            period: 0,
-            earlier,
-        })
+        let path = path.to_owned();
+        Ok(Self { store, path, existing, draft, batch: Vec::new(), values: 0, period: 0, earlier })
     }
 
     /// Each header starts a run.
@@ -166,4 +157,64 @@ impl Import {
 fn last_run(database: &Connection) -> Result<i64> {
     let select = "SELECT coalesce(max(run_id), 0) FROM stored_runs";
     Ok(database.query_row(select, [], |row| row.get(0))?)
+}
+
+struct Store {
+    database: Connection,
+    writer: Writer,
+}
+
+/// Stores one batch on a thread of its own, while the next is being read.
+///
+/// SQLite uses the file's and its journal's names with the rights of the thread that calls it.
+struct Background {
+    store: Arc<Mutex<Store>>,
+    rights: Rights,
+    /// The thread returns the batch, since freeing it there would contend for the allocator.
+    writing: Option<JoinHandle<Result<Vec<Record>>>>,
+    /// Keeps the rights for the rollback that dropping `store` causes. Fields are dropped in order.
+    closing: Option<Acting>,
+}
+
+impl Background {
+    fn new(database: Connection, rights: Rights) -> Self {
+        let store = Arc::new(Mutex::new(Store { database, writer: Writer::default() }));
+        Self { store, rights, writing: None, closing: None }
+    }
+
+    /// Does `work` once the last batch is in the store.
+    fn then<T>(&mut self, work: impl FnOnce(&mut Store) -> Result<T>) -> Result<T> {
+        self.join()?;
+        let _acting = self.rights.act()?;
+        work(&mut lock(&self.store))
+    }
+
+    fn join(&mut self) -> Result<Vec<Record>> {
+        let joined = self.writing.take().map_or(Ok(Ok(Vec::new())), JoinHandle::join);
+        joined.map_err(|_| anyhow!("its thread panicked"))?
+    }
+
+    fn write(&mut self, batch: Vec<Record>) -> Result<()> {
+        let (_stored, store, rights) = (self.join()?, self.store.clone(), self.rights.clone());
+        self.writing = Some(thread::Builder::new().name("import".to_owned()).spawn(move || {
+            let _acting = rights.act()?;
+            let Store { database, writer } = &mut *lock(&store);
+            writer.write(database, &batch)?;
+            writer.end_transaction(true);
+            Ok(batch)
+        })?);
+        Ok(())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // The transaction is about to be rolled back, whatever became of the batch.
+        let _ = self.join();
+        self.closing = self.rights.act().ok();
+    }
+}
+
+fn lock(store: &Mutex<Store>) -> MutexGuard<'_, Store> {
+    store.lock().unwrap_or_else(PoisonError::into_inner)
 }
