@@ -153,14 +153,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pmu_that_counts_almost_nothing_is_dead() {
+    fn only_counters_that_counted_are_trusted_and_a_pmu_needs_two() {
         assert_eq!(working_counters(&[3, 1, 1, 1]), None);
         assert_eq!(working_counters(&[90_000, 0, 0]), None);
         assert_eq!(working_counters(&[0, 90_000, 90_000]), None);
-    }
-
-    #[test]
-    fn only_counters_that_counted_are_trusted() {
         assert_eq!(working_counters(&[40_000, 90_000, 90_000, 90_000]), Some(4));
         assert_eq!(working_counters(&[40_000, 90_000, 90_000, 0]), Some(3));
     }

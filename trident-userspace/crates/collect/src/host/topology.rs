@@ -92,13 +92,9 @@ mod tests {
     use super::parse_cpu_list;
 
     #[test]
-    fn cpu_lists_may_have_gaps_or_be_empty() {
+    fn a_cpu_list_may_have_gaps_or_be_empty_and_a_wrong_one_is_refused() {
         assert_eq!(parse_cpu_list("0-2,8,10-11\n").unwrap(), [0, 1, 2, 8, 10, 11]);
         assert!(parse_cpu_list("\n").unwrap().is_empty());
-    }
-
-    #[test]
-    fn a_wrong_cpu_list_is_refused() {
         for text in ["3-1", "a", "0-4000000000", "1-"] {
             assert!(parse_cpu_list(text).is_err(), "{text}");
         }

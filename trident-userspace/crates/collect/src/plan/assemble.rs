@@ -9,13 +9,12 @@ use trident_core::{
 
 use super::{
     Budget, CorePlan, EventError, MpiPlan, Plan, Request, core,
-    defaults::default_events,
+    defaults::{default_events, user_metric_events},
     pack::Member,
     resolve::{Resolved, Resolver},
     sampling,
     syntax::{self, Spec},
     uncore,
-    user_metrics::user_metric_events,
 };
 use crate::host::{Machine, perf::Encoding, pmu::PmuKind};
 

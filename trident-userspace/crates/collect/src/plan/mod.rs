@@ -14,7 +14,6 @@ mod syntax;
 mod tests;
 mod turns;
 mod uncore;
-mod user_metrics;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -22,6 +21,7 @@ use trident_core::model::{Group, Note, Place, Series};
 
 pub use assemble::plan;
 pub use budget::Budget;
+pub(crate) use pack::distinct;
 pub use sampling::{Pace, Sampling, SamplingRequest};
 pub use turns::Turns;
 
@@ -104,7 +104,7 @@ pub struct CorePlan {
 impl CorePlan {
     /// Each event, once.
     pub fn events(&self) -> Vec<Counter> {
-        pack::union([&self.steady].into_iter().chain(&self.rotating))
+        distinct(self.steady.iter().chain(self.rotating.iter().flatten()))
     }
 }
 

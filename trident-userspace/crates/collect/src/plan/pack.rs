@@ -58,16 +58,19 @@ fn assign(event: usize, masks: &[u64], holders: &mut [Option<usize>; 64], tried:
 }
 
 /// The events of `bundles`, each once.
-pub fn union<'a, T: Clone + PartialEq + 'a>(
-    bundles: impl IntoIterator<Item = &'a Vec<T>>,
-) -> Vec<T> {
-    let mut events = Vec::new();
-    for event in bundles.into_iter().flatten() {
-        if !events.contains(event) {
-            events.push(event.clone());
+pub fn union<'a>(bundles: impl IntoIterator<Item = &'a Vec<Member>>) -> Vec<Member> {
+    distinct(bundles.into_iter().flatten())
+}
+
+/// The first of each set of equal items, in their order.
+pub fn distinct<'a, T: Clone + PartialEq + 'a>(items: impl IntoIterator<Item = &'a T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(item) {
+            kept.push(item.clone());
         }
     }
-    events
+    kept
 }
 
 /// Puts each bundle, without its `steady` events, into a group that still fits beside `steady`. It

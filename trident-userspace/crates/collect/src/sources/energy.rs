@@ -92,13 +92,9 @@ mod tests {
     use super::parts;
 
     #[test]
-    fn work_that_is_not_watched_keeps_its_part() {
+    fn unwatched_work_keeps_its_part_and_the_parts_never_exceed_the_whole() {
         assert_eq!(parts(&[(1e9, 0.0), (3e9, 0.0)], 8e9), [0.125, 0.375]);
         assert_eq!(parts(&[(2e9, 6e9), (2e9, 2e9)], 8e9), [0.375, 0.125]);
-    }
-
-    #[test]
-    fn the_parts_never_exceed_the_whole() {
         assert_eq!(parts(&[(2e9, 0.0), (2e9, 0.0)], 3.9e9), [0.5, 0.5]);
         assert_eq!(parts(&[(0.0, 0.0)], 0.0), [0.0]);
     }

@@ -18,7 +18,6 @@ use super::{
     inherited::Inherited,
     mpi::Preload,
     tasks::{self, NeverRuns, Tasks},
-    usage::Exits,
 };
 use crate::{
     host::{Machine, pcie, privileges},
@@ -227,7 +226,7 @@ impl Sources {
         match &mut self.counting {
             Counting::Kernel(tasks) => {
                 jobs.owners = tasks.read(&mut interval, is_last)?;
-                jobs.exits = Exits::of_marks(tasks.take_memory_marks());
+                jobs.exits = tasks.take_exits();
             }
             Counting::Inherited(inherited) => {
                 interval.tasks = inherited.read(&mut interval.sample)?;

@@ -9,7 +9,7 @@ use trident_core::model::{Group, Interval, Note, NoteCode, Place, Reading, Serie
 use super::{JobIndex, LONGEST_TURN, SHORTEST_TURN, Setup, Source, SourceCheck, turn_length};
 use crate::{
     host::perf::{GroupCounts, PerfGroup},
-    plan::UncorePlan,
+    plan::{UncorePlan, distinct},
 };
 
 /// One group at one place, on each of the PMUs that serve that place.
@@ -28,6 +28,7 @@ struct Bank {
     resumed: bool,
 }
 
+#[derive(Default)]
 pub struct Uncore {
     banks: Vec<Bank>,
     plans: Vec<UncorePlan>,
@@ -60,13 +61,7 @@ impl Source for Uncore {
     }
 
     fn node_groups(&self) -> Vec<Arc<Group>> {
-        let mut groups: Vec<Arc<Group>> = Vec::new();
-        for bank in &self.banks {
-            if !groups.contains(&bank.group) {
-                groups.push(bank.group.clone());
-            }
-        }
-        groups
+        distinct(self.banks.iter().map(|bank| &bank.group))
     }
 
     fn begin(&mut self) {
@@ -154,13 +149,7 @@ impl Uncore {
             }
         }
         banks.retain(|bank| !refused.contains(&&bank.group));
-        let mut uncore = Self {
-            banks,
-            plans: plans.to_vec(),
-            rotations: 0,
-            is_round_per_interval: false,
-            timer: None,
-        };
+        let mut uncore = Self { banks, plans: plans.to_vec(), ..Self::default() };
         uncore.enable_due();
         uncore
     }

@@ -8,13 +8,14 @@ use trident_core::model::Batch;
 use trident_files::rights::Rights;
 use trident_symbols::Root;
 
-use super::{amount, environment, name, processes};
+use super::{Description, Origin, amount, environment, name, processes};
 
 /// Far above any real ad.
 const MAX_BYTES: u64 = 1 << 20;
 
-pub fn look_up(folder: &Path) -> Option<Batch> {
-    processes(folder).iter().find_map(|process| describe(&read_ad(process)?))
+pub fn look_up(folder: &Path) -> Option<Description> {
+    let batch = processes(folder).iter().find_map(|process| describe(&read_ad(process)?))?;
+    Some(Description { origin: Origin::Job, batch })
 }
 
 fn read_ad(process: &Process) -> Option<String> {

@@ -34,8 +34,9 @@ const USER_WAIT: Duration = Duration::from_millis(20);
 const USER_RETRY: Duration = Duration::from_mins(10);
 
 /// Where a job's description came from. Each variant is more reliable than those before it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub enum Origin {
+    #[default]
     Cgroup,
     /// A login session that was adopted into the job.
     Session,
@@ -48,12 +49,6 @@ pub enum Origin {
 pub struct Description {
     pub origin: Origin,
     pub batch: Batch,
-}
-
-impl Description {
-    fn of_job(batch: Batch) -> Self {
-        Self { origin: Origin::Job, batch }
-    }
 }
 
 pub type Answer = (JobId, Description);
@@ -100,12 +95,8 @@ impl JobLookup {
         let batch = job.batch.as_deref()?;
         let (find, subject): (fn(&Path) -> Option<Description>, PathBuf) = match batch.scheduler {
             Scheduler::Slurm => (slurm::look_up, folder.into()),
-            Scheduler::Htcondor => {
-                (|at| condor::look_up(at).map(Description::of_job), folder.into())
-            }
-            Scheduler::Kubernetes => {
-                (|uid| pods::look_up(uid).map(Description::of_job), batch.id.as_ref()?.into())
-            }
+            Scheduler::Htcondor => (condor::look_up, folder.into()),
+            Scheduler::Kubernetes => (pods::look_up, batch.id.as_ref()?.into()),
             _ => return None,
         };
         let (job, answers, permits) = (job.id, self.answers.0.clone(), self.permits.clone());

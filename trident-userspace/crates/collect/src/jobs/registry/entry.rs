@@ -1,11 +1,14 @@
 //! One job in the registry, and its parts.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use trident_core::model::{Batch, Job, JobId, Scheduler};
 
-use super::subtrees::{Subtrees, Thread};
 use crate::jobs::{
     Rules,
     lookup::{Origin, PendingLookup},
@@ -17,6 +20,7 @@ const MAX_PARTS: usize = 100;
 const FURTHER_PARTS: &str = "[further parts]";
 
 /// The lifetime of a job or part. Times are by the monotonic clock.
+#[derive(Default)]
 pub struct Lifetime {
     pub job: Job,
     /// Whether `job` is unchanged since its last record.
@@ -33,14 +37,8 @@ pub struct Lifetime {
 
 impl Lifetime {
     pub fn new(job: Job, start: Option<Duration>) -> Self {
-        Self {
-            job: Job { start: start.map(time_of_day), ..job },
-            is_announced: false,
-            refs: 0,
-            released_at: Duration::ZERO,
-            removed_at: None,
-            reported_until: start.unwrap_or_else(sys::monotonic),
-        }
+        let job = Job { start: start.map(time_of_day), ..job };
+        Self { job, reported_until: start.unwrap_or_else(sys::monotonic), ..Self::default() }
     }
 
     pub fn with_refs(self, refs: u32) -> Self {
@@ -70,13 +68,15 @@ impl Lifetime {
     }
 }
 
+#[derive(Default)]
 pub struct Entry {
     pub life: Lifetime,
     /// The job's cgroup in the first hierarchy that had it.
     pub folder: PathBuf,
     pub parts: BTreeMap<JobId, Lifetime>,
     parts_made: usize,
-    subtrees: Subtrees,
+    /// For each live process that is in a part: that part, and when the process started.
+    subtrees: HashMap<u32, (JobId, u64)>,
     /// This is an `HTCondor` slot in which nothing has run yet, so it is not reported as a job.
     pub is_unused: bool,
     /// One of its processes has exited.
@@ -90,18 +90,8 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(life: Lifetime, folder: PathBuf) -> Self {
-        let mut entry = Self {
-            is_described: life.job.batch.is_none(),
-            life,
-            folder,
-            parts: BTreeMap::new(),
-            parts_made: 0,
-            subtrees: Subtrees::default(),
-            is_unused: false,
-            had_exit: false,
-            origin: Origin::Cgroup,
-            pending_lookup: None,
-        };
+        let is_described = life.job.batch.is_none();
+        let mut entry = Self { life, folder, is_described, ..Self::default() };
         entry.is_unused = entry.is_condor_slot();
         entry
     }
@@ -145,26 +135,32 @@ impl Entry {
         id
     }
 
-    /// The subtree part that a thread is in, if any. A new part gets the id `next`.
+    /// The subtree part that a thread is in, if any. Its parent must have been seen first. If the
+    /// parent is in no part, the process may start one, which gets the id `next`.
     pub fn subtree(&mut self, thread: &Thread, rules: &Rules, next: JobId) -> Option<JobId> {
-        let mut subtrees = std::mem::take(&mut self.subtrees);
-        let found = subtrees.place(thread, || {
-            rules.starts_a_part(thread.process_comm).then(|| {
-                let name = format!("{}[{}]", thread.process_comm, thread.pid);
-                let start =
-                    Duration::from_nanos(thread.process_start).max(self.life.reported_until);
+        let Thread { pid, parent, process_start, process_comm, .. } = *thread;
+        if let Some((part, _)) = self.subtrees.get(&pid) {
+            return self.parts.contains_key(part).then_some(*part);
+        }
+        // The pid of a parent that has exited may have been reused by a younger process.
+        let part = match self.subtrees.get(&parent).filter(|(_, born)| *born <= process_start) {
+            _ if thread.is_straggler => return None,
+            Some((part, _)) => *part,
+            None if rules.starts_a_part(process_comm) => {
+                let name = format!("{process_comm}[{pid}]");
+                let start = Duration::from_nanos(process_start).max(self.life.reported_until);
                 self.add_part(Job { id: next, name, ..Job::default() }, Some(start))
-            })
-        });
-        self.subtrees = subtrees;
-        let (part, joined) = found?;
-        self.parts.get_mut(&part)?.refs += u32::from(joined);
+            }
+            None => return None,
+        };
+        self.subtrees.insert(pid, (part, process_start));
+        self.parts.get_mut(&part)?.refs += 1;
         Some(part)
     }
 
     pub fn process_ended(&mut self, pid: u32, now: Duration) {
         self.had_exit = true;
-        if let Some(part) = self.subtrees.leave(pid).and_then(|part| self.parts.get_mut(&part)) {
+        if let Some(part) = self.subtrees.remove(&pid).and_then(|(id, _)| self.parts.get_mut(&id)) {
             part.release(now);
         }
     }
@@ -174,4 +170,16 @@ impl Entry {
 fn time_of_day(moment: Duration) -> Timestamp {
     let then = Timestamp::now() - sys::monotonic().saturating_sub(moment);
     Timestamp::from_millisecond(then.as_millisecond()).unwrap_or(then)
+}
+
+/// A thread that has counts in this interval.
+pub struct Thread<'a> {
+    pub pid: u32,
+    pub parent: u32,
+    pub process_start: u64,
+    pub process_comm: &'a str,
+    /// Its real user and group.
+    pub user: [u32; 2],
+    /// It has exited and is not the main thread, so its process may have ended already.
+    pub is_straggler: bool,
 }

@@ -7,7 +7,6 @@
 //! cgroup empties, and a successor takes over the cgroup.
 
 mod entry;
-mod subtrees;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,8 +16,8 @@ use std::{
 
 use trident_core::model::{Batch, Job, JobId, Scheduler};
 
+pub use self::entry::Thread;
 use self::entry::{Entry, Lifetime};
-pub use self::subtrees::Thread;
 use super::{
     Rules, Target,
     lookup::{Description, JobLookup, Origin, PendingLookup},

@@ -1,7 +1,6 @@
 //! Finds the PMUs that count an event on this machine, from the event's spelling.
 
 mod encode;
-mod quirks;
 
 use std::{cell::OnceCell, io};
 
@@ -94,7 +93,7 @@ impl<'a> Resolver<'a> {
         }?;
         if let Resolved::Hardware(members) = &mut resolved {
             for (pmu, Member { counter, constraint }) in members {
-                constraint.paired = quirks::is_paired(&self.machine.cpu, pmu, counter.encoding);
+                constraint.paired = encode::is_paired(&self.machine.cpu, pmu, counter.encoding);
             }
         }
         Ok(resolved)

@@ -1,7 +1,6 @@
 mod counters;
 mod encodings;
 mod libpfm;
-mod quirks;
 mod tables;
 mod usage;
 

@@ -42,7 +42,7 @@ fn too_many_events_are_refused() {
 }
 
 #[test]
-fn a_known_event_that_cannot_count_here_is_absent_with_a_note() {
+fn only_a_known_event_that_cannot_count_here_is_absent_with_a_note() {
     let plan = Fixture::new(SKYLAKE, "").plan("cycles:u,r1,cpu/event=1/,uops_issued.any,faults");
     assert_eq!((plan.absent.len(), notes(&plan)), (4, vec!["no_pmu"]));
     assert!(plan.absent.contains_key("cycles:u"));
@@ -51,10 +51,6 @@ fn a_known_event_that_cannot_count_here_is_absent_with_a_note() {
     let plan = Fixture::new(SAPPHIRE_RAPIDS, &pmus).plan("unc_m_cas_count.rd,topdown-retiring");
     assert!(plan.absent["unc_m_cas_count.rd"].starts_with("the kernel offers no uncore_imc PMU"));
     assert_eq!(notes(&plan), ["event_absent", "event_absent"]);
-}
-
-#[test]
-fn software_events_alone_need_no_note() {
     assert!(Fixture::new(SKYLAKE, "").plan("faults").notes.is_empty());
 }
 

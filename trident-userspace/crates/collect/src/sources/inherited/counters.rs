@@ -5,10 +5,7 @@ use std::{io, sync::Arc};
 use anyhow::Result;
 use trident_core::model::{Group, Note, NoteCode, Reading, SeriesKind};
 
-use super::{
-    groups,
-    trial::{self, FreeCounters},
-};
+use super::groups::{self, FreeCounters};
 use crate::{
     host::perf::{GroupCounts, PerfGroup},
     plan::{CorePlan, Counter, Plan},
@@ -83,7 +80,7 @@ impl Counters {
         let counted = members.iter().filter(|member| member.series.kind != SeriesKind::Reference);
         let names: Vec<_> = counted.map(|member| member.series.to_string()).collect();
         let asked: Vec<_> = members.iter().map(|member| member.encoding).collect();
-        if let Err(cause) = trial::open(&mut members) {
+        if let Err(cause) = groups::open(&mut members) {
             self.is_refused |= cause.kind() == io::ErrorKind::PermissionDenied;
             let reason = format!("without root, the kernel refuses to count it ({cause})");
             plan.absent.extend(names.into_iter().map(|name| (name, reason.clone())));

@@ -6,12 +6,10 @@ mod ceiling;
 mod cgroup;
 mod counters;
 mod descendants;
-mod events;
 mod groups;
 mod sampler;
 mod thread;
 mod totals;
-mod trial;
 mod waits;
 
 use std::{collections::HashMap, path::Path, sync::Arc};
@@ -33,8 +31,7 @@ use self::{
     cgroup::OwnCgroup,
     counters::Counters,
     descendants::{Descendant, Descendants},
-    events::Events,
-    sampler::Sampler,
+    sampler::{Events, Sampler},
     totals::Totals,
 };
 use super::{
@@ -73,7 +70,7 @@ pub struct Inherited {
 
 impl Inherited {
     /// Call this on the thread that will start the command. It removes from `plan` what cannot be
-    /// counted, and adds a note that says so. `chosen` is whether the user named the events.
+    /// counted, and adds a note that says so. `user_chose` is whether the user named the events.
     pub fn start(
         plan: &mut Plan,
         catalog: &Catalog,
@@ -160,14 +157,13 @@ impl Inherited {
         }
     }
 
-    /// Ends an interval: fills in the sample's job and tasks, and returns the announced that must
-    /// precede it.
+    /// Ends an interval: fills in the sample's job and tasks, and returns the tasks that must be
+    /// announced before it.
     pub fn read(&mut self, sample: &mut Sample) -> Result<Vec<Task>> {
         let mut announced = Vec::new();
         if self.last_id == 0 {
             self.last_id = REST.0.0;
-            let task = Task { kind: TaskKind::Bucket, ..task(REST.0, 0, 0, REST.1) };
-            announced.push(task);
+            announced.push(Task { kind: TaskKind::Bucket, ..task(REST.0, 0, 0, REST.1) });
         }
         // The order of these reads ensures that no process is counted both as lost and as live.
         self.totals.read_cgroup();

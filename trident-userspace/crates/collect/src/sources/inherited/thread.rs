@@ -53,11 +53,9 @@ impl Thread {
             self.wait = (state != 'R').then(|| waits.classify(&self.folder, state));
         }
         let before = std::mem::replace(&mut self.times, times);
-        let increases = times.iter().zip(before).map(|(now, before)| now.saturating_sub(before));
-        [CPU, RUN_QUEUE, SWITCHES]
-            .into_iter()
-            .zip(increases)
-            .for_each(|(at, more)| sums[at] += more);
+        for (index, at) in [CPU, RUN_QUEUE, SWITCHES].into_iter().enumerate() {
+            sums[at] += times[index].saturating_sub(before[index]);
+        }
         self.last_wait = self.wait.or(self.last_wait);
         if let Some(wait) = self.last_wait {
             let [cpu, queued, turns] = times;

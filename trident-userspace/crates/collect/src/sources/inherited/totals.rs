@@ -97,7 +97,7 @@ impl Totals {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::events::Counted, *};
+    use super::{super::sampler::Counted, *};
 
     fn snapshot(faults: u64) -> Snapshot {
         let mut totals = Amounts::default();

@@ -1,15 +1,12 @@
-//! How both the probes and the wrapper's listener wait for events and follow processes.
+//! How both the probes and the wrapper's listener wait for events.
 
 use std::{
-    fs, io,
+    io,
     os::fd::{AsFd, OwnedFd},
     thread::{self, JoinHandle},
 };
 
-use rustix::{
-    event::{EventfdFlags, epoll, eventfd},
-    process::{Pid, PidfdFlags, pidfd_open},
-};
+use rustix::event::{EventfdFlags, epoll, eventfd};
 
 /// The data of the event that tells an [`EpollThread`] to return.
 pub const STOP: u64 = u64::MAX;
@@ -41,14 +38,4 @@ impl Drop for EpollThread {
 
 pub fn register(epoll: &OwnedFd, source: impl AsFd, data: u64) -> io::Result<()> {
     Ok(epoll::add(epoll, source, epoll::EventData::new_u64(data), epoll::EventFlags::IN)?)
-}
-
-pub fn open_process(pid: u32) -> io::Result<OwnedFd> {
-    let pid = Pid::from_raw(pid.cast_signed()).ok_or(io::ErrorKind::NotFound)?;
-    Ok(pidfd_open(pid, PidfdFlags::empty())?)
-}
-
-pub fn thread_ids(pid: u32) -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }

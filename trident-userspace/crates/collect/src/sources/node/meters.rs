@@ -14,6 +14,7 @@ use crate::{
     sources::{
         JobIndex, Setup, Source,
         kernel_file::KernelFile,
+        lock,
         readings::{group, reading},
         scaled,
     },
@@ -49,8 +50,8 @@ impl Source for Meters {
                 let power =
                     files.iter().filter_map(KernelFile::number).max().filter(|power| *power > 0);
                 let Some(latest) = shared.upgrade() else { return };
-                if let Some((power, mut latest)) = power.zip(latest.lock().ok()) {
-                    *latest = Some((power, Instant::now()));
+                if let Some(power) = power {
+                    *lock(&latest) = Some((power, Instant::now()));
                 }
                 thread::sleep(PAUSE);
             }
@@ -67,8 +68,7 @@ impl Source for Meters {
     /// Power is stored as energy, which adds up over intervals of any length.
     fn read(&mut self, interval: &mut Interval, _: &JobIndex) -> Result<()> {
         let passed = interval.sample.length;
-        let latest = self.latest.lock().ok().and_then(|latest| *latest);
-        let energy = match latest.filter(|(_, time)| time.elapsed() < STALE) {
+        let energy = match lock(&self.latest).filter(|(_, time)| time.elapsed() < STALE) {
             Some((power, _)) => {
                 reading(&self.group, passed, &[scaled(power, passed.as_secs_f64())])
             }

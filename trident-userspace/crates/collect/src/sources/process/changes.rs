@@ -51,27 +51,13 @@ impl AsRawFd for Watch {
     }
 }
 
+/// `Lost` stands for the changes that did not fit a full ring.
 pub enum Change {
-    Mapped {
-        pid: u32,
-        mapping: Mapping,
-    },
-    Forked {
-        pid: u32,
-        parent: u32,
-    },
-    Threaded {
-        pid: u32,
-        tid: u32,
-    },
-    Executed {
-        pid: u32,
-    },
-    Exited {
-        pid: u32,
-        tid: u32,
-    },
-    /// The ring overflowed, and some changes were lost.
+    Mapped { pid: u32, mapping: Mapping },
+    Forked { pid: u32, parent: u32 },
+    Threaded { pid: u32, tid: u32 },
+    Executed { pid: u32 },
+    Exited { pid: u32, tid: u32 },
     Lost,
 }
 

@@ -18,7 +18,7 @@ use trident_ebpf::{
     stacks::{Page, Trace},
 };
 
-use super::{address_space::AddressSpace, processes::Program};
+use super::processes::{AddressSpace, Program};
 use crate::sources::owners::OwnerMap;
 
 pub const RETRY_EVERY: Duration = Duration::from_millis(10);

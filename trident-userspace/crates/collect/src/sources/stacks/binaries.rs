@@ -17,7 +17,7 @@ use trident_symbols::{
     Binary, BlockingPool, Copies, MappedFile, Outcome, Pending, Root, Stamp, Table, stamp,
 };
 
-use super::site::Origin;
+use super::tally::Origin;
 use crate::sources::process::{
     Content,
     identity::{Identity, View},

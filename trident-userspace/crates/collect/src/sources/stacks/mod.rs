@@ -3,15 +3,12 @@
 //! Two threads do the work, so that a job's slow files never delay the counting. The [`sampler`]
 //! unwinds each copy into addresses within binaries, and [`profiles`] has the addresses named.
 
-mod address_space;
 mod backlog;
 mod binaries;
 mod names;
-mod page_requests;
 mod processes;
 mod profiles;
 mod sampler;
-mod site;
 mod tally;
 mod walk;
 

@@ -6,10 +6,7 @@ use foldhash::HashMap;
 use trident_core::model::profile::{Frame, FrameKind};
 use trident_symbols::{Binary, Namer, module_name};
 
-use super::{
-    site::{Origin, Site},
-    tally::Tally,
-};
+use super::tally::{Origin, Site, Tally};
 
 const MAX_CACHED: usize = 1 << 16;
 const UNKNOWN: &str = "[unknown]";

@@ -17,8 +17,7 @@ use trident_core::model::{
 
 use super::{
     names::{Frames, Names},
-    site::{Origin, Site},
-    tally::{Tally, ThreadKey},
+    tally::{Origin, Site, Tally, ThreadKey},
 };
 use crate::sources::task_name;
 

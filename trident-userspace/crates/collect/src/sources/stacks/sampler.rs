@@ -20,10 +20,8 @@ use trident_ebpf::{
 
 use super::{
     backlog::{self, Attribution, Backlog},
-    page_requests::PageRequests,
     profiles::NamingRequest,
-    site::{LOST, Site},
-    tally::{Tally, ThreadKey},
+    tally::{LOST, Site, Tally, ThreadKey},
     walk::Walker,
 };
 use crate::sources::{
@@ -88,8 +86,7 @@ pub fn run(
     namer: SyncSender<Vec<NamingRequest>>,
 ) {
     sys::raise_priority();
-    let (mut walker, mut tallies) =
-        (Walker::new(watches, PageRequests::new(wanted)), Tallies::default());
+    let (mut walker, mut tallies) = (Walker::new(watches, wanted), Tallies::default());
     let (mut cuts, mut path, mut unsent) = (VecDeque::<Cut>::new(), Vec::new(), Vec::new());
     let weight_of = |trace: &Trace| Weight { readings: readings(trace), ..weight(trace.weight) };
     let Ok(Command::Begin(since)) = commands.recv() else { return };

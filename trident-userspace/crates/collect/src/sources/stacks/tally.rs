@@ -1,10 +1,71 @@
 //! A tree of call paths that have no names yet, with the weight sampled on each.
 
+use std::{
+    hash::{Hash, Hasher},
+    sync::{Arc, LazyLock},
+};
+
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
-use trident_core::model::profile::Weight;
+use trident_core::model::profile::{Weight, mark};
+use trident_symbols::{Binary, Root};
 
-use super::site::{OTHER_PATHS, Site};
+/// What an address lies in.
+pub enum Origin {
+    File(Binary),
+    /// Generated code, with the `/tmp` and the process id that locate its perf map file.
+    Generated(Option<(Root, u32)>),
+    /// A file of this name that could not be opened.
+    Unreadable(Arc<str>),
+    Unmapped,
+    Kernel,
+    /// A kernel stack taken in our own interrupt, whose innermost frames belong to the sampling.
+    Interrupted,
+    Mark(&'static str),
+}
+
+pub static UNMAPPED: LazyLock<Arc<Origin>> = LazyLock::new(|| Origin::Unmapped.into());
+pub static OUTSIDE_NAMESPACE: LazyLock<Arc<Origin>> =
+    LazyLock::new(|| Origin::Unreadable("outside this pid namespace".into()).into());
+pub static KERNEL: LazyLock<Arc<Origin>> = LazyLock::new(|| Origin::Kernel.into());
+pub static INTERRUPTED: LazyLock<Arc<Origin>> = LazyLock::new(|| Origin::Interrupted.into());
+pub static TRUNCATED: LazyLock<Arc<Origin>> =
+    LazyLock::new(|| Origin::Mark(mark::TRUNCATED).into());
+pub static LOST: LazyLock<Arc<Origin>> = LazyLock::new(|| Origin::Mark(mark::LOST).into());
+pub static OTHER_PATHS: LazyLock<Arc<Origin>> =
+    LazyLock::new(|| Origin::Mark(mark::OTHER_PATHS).into());
+
+/// A frame of a call stack before it has a name: an address, and what the address lies in.
+#[derive(Clone)]
+pub struct Site {
+    pub origin: Arc<Origin>,
+    /// For a file, the offset in the file.
+    pub address: u64,
+}
+
+impl Site {
+    pub fn new(origin: &Arc<Origin>, address: u64) -> Self {
+        Self { origin: origin.clone(), address }
+    }
+
+    fn key(&self) -> (*const Origin, u64) {
+        (Arc::as_ptr(&self.origin), self.address)
+    }
+}
+
+impl PartialEq for Site {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Site {}
+
+impl Hash for Site {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
 
 /// Beyond `MAX_NODES` a new path loses its callers, and beyond `MAX_WEIGHTS` a sample its thread.
 const MAX_NODES: usize = 1 << 18;
@@ -74,7 +135,7 @@ impl Tally {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::site::KERNEL, *};
+    use super::*;
 
     #[test]
     fn a_full_tally_keeps_every_sample_and_stops_growing() {

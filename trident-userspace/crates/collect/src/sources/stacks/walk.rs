@@ -1,19 +1,26 @@
 //! Unwinds a trace into the sites of its call path.
 
-use std::{fs::File, os::unix::fs::FileExt, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    fs::File,
+    os::unix::fs::FileExt,
+    time::Duration,
+};
 
+use aya::maps::{self, MapData};
 use bytemuck::Zeroable;
-use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, kind};
+use sys::Plain;
+use trident_ebpf::stacks::{
+    PAGE, Page, Trace, USUAL_PAGES, WANTED_PAGES, WANTING_THREADS, Wanted, kind,
+};
 use trident_mpi::WRAPPER_FILE;
 use trident_symbols::{BlockingPool, Code, End, Registers, Sampled, Unwinder};
 
 use super::{
     backlog::DeferredSample,
     binaries::{Binaries, Lookup},
-    page_requests::PageRequests,
     processes::{Processes, Program},
-    site::{INTERRUPTED, KERNEL, OUTSIDE_NAMESPACE, Origin, Site, TRUNCATED, UNMAPPED},
-    tally::ThreadKey,
+    tally::{INTERRUPTED, KERNEL, OUTSIDE_NAMESPACE, Origin, Site, TRUNCATED, ThreadKey, UNMAPPED},
 };
 use crate::sources::process::{Change, Changes, Content, Watch};
 
@@ -32,7 +39,8 @@ pub struct Walker {
 }
 
 impl Walker {
-    pub fn new(watches: Vec<Watch>, page_requests: PageRequests) -> Self {
+    pub fn new(watches: Vec<Watch>, map: maps::HashMap<MapData, u32, Plain<Wanted>>) -> Self {
+        let page_requests = PageRequests { map, pages: HashMap::new(), has_new: false };
         let (changes, processes, binaries, pool, unwinder, swept) = Default::default();
         let mut walker =
             Self { changes, processes, binaries, pool, page_requests, unwinder, swept };
@@ -249,5 +257,48 @@ impl Sampled for Walk<'_> {
             .extend(is_frame.then(|| Site::new(&loaded.origin, if is_read { offset } else { 0 })));
         // Some JIT compilers map their code from a file that is not an ELF binary.
         inspect(loaded.table.as_ref().map_or(Code::Generated, |table| Code::File(table, offset)))
+    }
+}
+
+/// How many pages are requested at once where frames are small.
+const DENSE_PAGES: u64 = 32;
+
+/// Asks the kernel program to copy the pages that a thread's unwinding lacked in later samples.
+/// These are the middle of a very deep stack, or the pages of another stack.
+struct PageRequests {
+    map: maps::HashMap<MapData, u32, Plain<Wanted>>,
+    /// The requested pages of each thread, oldest first.
+    pages: HashMap<u32, VecDeque<u64>>,
+    /// Whether a request has been added since this was last cleared.
+    has_new: bool,
+}
+
+impl PageRequests {
+    fn add(&mut self, tid: u32, address: u64, is_dense: bool) {
+        if self.pages.len() >= WANTING_THREADS as usize
+            && !self.pages.contains_key(&tid)
+            && let Some(&other) = self.pages.keys().next()
+        {
+            self.remove(other);
+        }
+        let (pages, first) = (self.pages.entry(tid).or_default(), address & !(PAGE - 1));
+        if pages.contains(&first) {
+            return;
+        }
+        pages.extend(
+            (0..if is_dense { DENSE_PAGES } else { 1 }).map(|page| first.wrapping_add(page * PAGE)),
+        );
+        pages.drain(..pages.len().saturating_sub(WANTED_PAGES));
+        self.has_new = true;
+        let addresses = std::array::from_fn(|index| pages.get(index).copied().unwrap_or(0));
+        // If this fails, the thread's paths merely stay truncated.
+        let _ =
+            self.map.insert(tid, Plain(Wanted { count: pages.len() as u64, pages: addresses }), 0);
+    }
+
+    fn remove(&mut self, tid: u32) {
+        if self.pages.remove(&tid).is_some() {
+            let _ = self.map.remove(&tid);
+        }
     }
 }

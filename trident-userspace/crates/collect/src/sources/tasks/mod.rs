@@ -22,7 +22,6 @@ mod periods;
 mod pool;
 mod probing;
 mod programs;
-mod sampled;
 mod sampling;
 mod settings;
 mod slotless;
@@ -42,7 +41,7 @@ use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub use counters::Rotated;
 pub use cpu_counters::NeverRuns;
-use trident_core::model::{Group, Interval, JobId};
+use trident_core::model::{Group, Interval};
 use trident_ebpf::OTHER;
 pub use wakeups::Wakeups;
 
@@ -65,7 +64,7 @@ use crate::{
         mpi::{self, MapSizes, Probing},
         owners::OwnerMap,
         stacks::Stacks,
-        usage::peak::EndedSpace,
+        usage::Exits,
     },
 };
 
@@ -216,8 +215,8 @@ impl Tasks {
     }
 
     /// The address spaces that ended between the last call and the last [`Self::read`].
-    pub fn take_memory_marks(&mut self) -> Vec<(JobId, EndedSpace)> {
-        std::mem::take(&mut self.aggregator.slots.marks)
+    pub fn take_exits(&mut self) -> Exits {
+        Exits { spaces: std::mem::take(&mut self.aggregator.slots.marks), ..Exits::default() }
     }
 
     pub fn groups(&self) -> Vec<Arc<Group>> {

@@ -166,8 +166,7 @@ impl Owners {
     pub fn read_cgroup_events(&mut self, registry: &mut JobRegistry) -> Result<()> {
         while let Some(item) = self.events.next().map(|item| item.to_vec()) {
             let (head, path) = item.split_at(size_of::<CgroupEvent>());
-            let CgroupEvent { time_ns, key, owner, creator: maker } =
-                bytemuck::pod_read_unaligned(head);
+            let CgroupEvent { time_ns, key, owner, creator } = bytemuck::pod_read_unaligned(head);
             let time = Duration::from_nanos(time_ns);
             let Some((_, path)) = path.split_last() else {
                 self.removed(owner, key, time, registry);
@@ -177,7 +176,7 @@ impl Owners {
             let Hierarchy { mount, root, .. } =
                 &self.hierarchies[usize::try_from(key / cgroup_key(1, 0))?];
             let folder = path.strip_prefix(root).map(|below| mount.join(below)).unwrap_or_default();
-            let cgroup = Cgroup { path, folder, creator: maker, made: Some(time) };
+            let cgroup = Cgroup { path, folder, creator, made: Some(time) };
             let (charged, is_admitted) = registry.admit(&cgroup, self.has_room());
             self.hold(owner, Holder { key, path: cgroup.path, charged, stage: Stage::Kept });
             if !is_admitted {

@@ -255,14 +255,10 @@ mod tests {
     }
 
     #[test]
-    fn a_busy_cpu_gets_the_period_that_gives_the_rate() {
+    fn a_busy_cpu_gets_the_period_that_gives_the_rate_and_idle_time_changes_none() {
         assert_eq!(after_a_second(25_000_000, 4_000_000_000, 1000), Some(40_000_000.0));
         assert_eq!(after_a_second(25_000_000, 30_000, 1000), Some(300.0));
         assert_eq!(after_a_second(25_000_000, 2_600_000_000, 1000), None);
-    }
-
-    #[test]
-    fn idle_time_changes_no_period() {
         // At 2.5 GHz: with the cycles stopped while idle, and with `idle=poll`.
         assert_eq!(after_a_second(25_000_000, 125_000_000, 50), None);
         assert_eq!(after_a_second(25_000_000, 2_500_000_000, 50), None);

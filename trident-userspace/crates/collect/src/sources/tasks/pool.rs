@@ -130,10 +130,8 @@ mod tests {
 
     #[test]
     fn without_samples_time_decides() {
-        assert_eq!(
-            shared(1000, &[(5, 99_999, 0, 0), (5, 299_999, 0, 0), (0, 0, 0, 0)]),
-            (vec![250, 750, 0], 0)
-        );
+        let threads = [(5, 99_999, 0, 0), (5, 299_999, 0, 0), (0, 0, 0, 0)];
+        assert_eq!(shared(1000, &threads), (vec![250, 750, 0], 0));
     }
 
     #[test]

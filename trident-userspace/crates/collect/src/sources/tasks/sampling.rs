@@ -14,20 +14,23 @@ use anyhow::{Context, Result, anyhow};
 use aya::maps::MapData;
 use perf_event::ReadFormat;
 use sys::Shared;
-use trident_core::model::{Note, NoteCode};
-use trident_ebpf::{Owner, stacks::SampleWeight};
+use trident_core::model::{Note, NoteCode, Reading};
+use trident_ebpf::{
+    Owner,
+    stacks::{SampleWeight, Trace, UNCOUNTED, kind},
+};
 
 use super::{
-    layout::{Capacity, Layout},
+    layout::{Capacity, Layout, Placed},
     periods::{self, Event, IdleTimes, Periods},
     programs::{CpuStates, Programs},
-    sampled::TraceDecoder,
 };
 use crate::{
     host::btf::Ids,
     plan::{Pace, Sampling},
     sources::{
         process::Watch,
+        scaled,
         stacks::{Feed, Stacks},
     },
 };
@@ -207,5 +210,56 @@ impl Sampler {
             self.lost.get(owner as usize * WEIGHT_WORDS..)?.first_chunk::<WEIGHT_WORDS>()?;
         let worth = bytemuck::cast(words.each_ref().map(|word| word.swap(0, Ordering::Relaxed)));
         (worth != SampleWeight::default()).then_some(worth)
+    }
+}
+
+/// Turns the counts that come with a sampled call stack into readings.
+struct TraceDecoder {
+    /// By row: the groups, and the index of the sampled event among the counts.
+    rows: Vec<(Vec<Placed>, Option<usize>)>,
+    is_clock: bool,
+}
+
+impl TraceDecoder {
+    fn new(layout: &Layout, sampling: &Sampling) -> Self {
+        let row = |row| {
+            let groups = layout.placed(row);
+            let sampled = groups.iter().find_map(|(group, places)| {
+                let at = group.series.iter().position(|one| one.to_string() == sampling.event)?;
+                Some(places.as_ref()?.start + at)
+            });
+            (groups, sampled)
+        };
+        Self {
+            rows: (0..layout.counter_sets.len()).map(row).collect(),
+            is_clock: sampling.is_clock(),
+        }
+    }
+
+    fn readings(&self, trace: &Trace) -> Vec<Reading> {
+        let row = usize::try_from(trace.row).ok().and_then(|row| self.rows.get(row));
+        let Some((groups, sampled)) = row.filter(|_| trace.kind == kind::RUNNING) else {
+            return Vec::new();
+        };
+        let seen_ns = trace.counted_ns;
+        let seen_events =
+            sampled.map(|at| trace.counts[at]).filter(|count| ![0, UNCOUNTED].contains(count));
+        // The CPU time that the sample stands for.
+        let span_ns = match seen_events {
+            _ if self.is_clock => trace.weight.events,
+            Some(seen) => scaled(seen_ns, trace.weight.events as f64 / seen as f64),
+            None => seen_ns,
+        };
+        let reading = |(group, places): &Placed| {
+            let counts = places.clone().map(|places| &trace.counts[places]);
+            let counts = counts.filter(|counts| seen_ns != 0 && !counts.contains(&UNCOUNTED));
+            let counted_ns = counts.map_or(0, |_| seen_ns.min(span_ns));
+            let value = |index: usize| {
+                counts.map_or(0, |counts| scaled(counts[index], counted_ns as f64 / seen_ns as f64))
+            };
+            let values = (0..group.series.len()).map(|index| value(index).cast_signed()).collect();
+            Reading { group: group.clone(), span_ns, counted_ns, values }
+        };
+        groups.iter().map(reading).collect()
     }
 }

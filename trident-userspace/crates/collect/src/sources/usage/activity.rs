@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use trident_core::model::{JobId, Reading, Sample, Task, TaskKind, sched};
 
 use super::{
-    Usage, affinity,
+    Usage, cpu,
     peak::{EndedSpace, Lifetime, Tracker},
 };
 use crate::{jobs::descendants, sources::readings::OVERFLOW};
@@ -24,12 +24,6 @@ pub struct Exits {
     pub ceiling: Option<u64>,
 }
 
-impl Exits {
-    pub fn of_marks(spaces: Vec<(JobId, EndedSpace)>) -> Self {
-        Self { spaces, ..Self::default() }
-    }
-}
-
 pub struct Thread {
     pub job: JobId,
     pid: u32,
@@ -46,13 +40,8 @@ impl Usage {
                 let (job, pid, tid, start) = (task.job, task.pid, task.tid, task.process_start);
                 // Only a command's descendants are known to spend their whole lives in the job.
                 let is_whole = self.command.is_some_and(|command| command != pid) && pid == tid;
-                let new = Thread {
-                    job,
-                    pid,
-                    tid,
-                    life: is_whole.then_some(Lifetime { start, end: start }),
-                };
-                self.threads.entry(task.id).or_insert(new);
+                let life = is_whole.then_some(Lifetime { start, end: start });
+                self.threads.entry(task.id).or_insert(Thread { job, pid, tid, life });
                 if let Some(peak) = self.peak(job).filter(|_| is_whole) {
                     peak.processes.started(pid, start);
                 }
@@ -94,7 +83,7 @@ impl Usage {
             if job.affinity.is_some() {
                 let most = job.allowed_by_cgroups().map_or(self.node_cpus, |n| n.div_ceil(1000));
                 let threads = self.threads.values().map(|thread| thread.tid);
-                job.affinity = affinity::cpus(threads, most).or(job.affinity);
+                job.affinity = cpu::by_affinity(threads, most).or(job.affinity);
             }
         }
     }

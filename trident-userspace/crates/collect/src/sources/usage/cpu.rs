@@ -1,6 +1,11 @@
-//! The CPUs that a job's cgroups allow it, and how their quotas held it back.
+//! The CPUs that a job's cgroups and affinity allow it, and how quotas held it back.
 
 use std::path::Path;
+
+use rustix::{
+    process::Pid,
+    thread::{CpuSet, sched_getaffinity},
+};
 
 use super::folders::Folders;
 use crate::{
@@ -12,7 +17,6 @@ pub struct Cpu {
     cpuset: Option<KernelFile>,
     /// One for every cgroup level that can have a quota, since a quota may be set at any time.
     quotas: Vec<Quota>,
-    has_controller: bool,
     /// In thousandths of a CPU. The last value stays after the cgroup has been removed.
     pub allowed: Option<u64>,
 }
@@ -30,11 +34,9 @@ impl Cpu {
         let v2 = folders.lineage("cpu.max").filter_map(|at| Quota::open(at, &["cpu.max"]));
         let v1 = (folders.lineage("cpu.cfs_quota_us"))
             .filter_map(|at| Quota::open(at, &["cpu.cfs_quota_us", "cpu.cfs_period_us"]));
-        let quotas: Vec<_> = v2.chain(v1).collect();
         Self {
             cpuset: nearest("cpuset.cpus.effective").or_else(|| nearest("cpuset.effective_cpus")),
-            has_controller: !quotas.is_empty(),
-            quotas,
+            quotas: v2.chain(v1).collect(),
             allowed: None,
         }
     }
@@ -58,17 +60,15 @@ impl Cpu {
         if !is_gone {
             self.allowed = least;
         }
-        self.has_controller.then_some(worst)
+        (!self.quotas.is_empty()).then_some(worst)
     }
 }
 
 impl Quota {
     fn open(folder: &Path, names: &[&str]) -> Option<Self> {
+        let files = names.iter().map(|name| KernelFile::open(folder.join(name)));
         let mut quota = Self {
-            files: names
-                .iter()
-                .map(|name| KernelFile::open(folder.join(name)))
-                .collect::<Option<_>>()?,
+            files: files.collect::<Option<_>>()?,
             stat: KernelFile::open(folder.join("cpu.stat"))?,
             throttling: Baseline::default(),
         };
@@ -89,4 +89,20 @@ impl Quota {
 fn thousandths(text: &str) -> Option<u64> {
     let mut numbers = text.split_ascii_whitespace().map(|word| word.parse::<u64>().ok());
     numbers.next()??.saturating_mul(1000).checked_div(numbers.next()??)
+}
+
+/// How many CPUs these threads may use between them, as a runtime may pin each to its own. The
+/// search stops at `most`, the number that cgroups allow.
+pub fn by_affinity(threads: impl IntoIterator<Item = u32>, most: u64) -> Option<u32> {
+    let affinity = |tid: u32| sched_getaffinity(Some(Pid::from_raw(tid.cast_signed())?)).ok();
+    let (mut union, mut last) = (CpuSet::new(), None);
+    for set in threads.into_iter().filter_map(affinity) {
+        if last.replace(set) != Some(set) {
+            (0..CpuSet::MAX_CPU).filter(|cpu| set.is_set(*cpu)).for_each(|cpu| union.set(cpu));
+        }
+        if u64::from(union.count()) >= most {
+            break;
+        }
+    }
+    last.map(|_| union.count())
 }

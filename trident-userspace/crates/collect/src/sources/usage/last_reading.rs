@@ -18,11 +18,10 @@ use std::{
 use rustix::{
     event::epoll::{self, CreateFlags, EventData, EventFlags},
     io::Errno,
-    process::{Pid, PidfdFlags, pidfd_open},
 };
 
-use super::{files::Files, folders::Folders};
-use crate::sources::{kernel_file::has_room, lock};
+use super::{folders::Folders, job::Files};
+use crate::sources::{kernel_file::has_room, lock, process::open_process};
 
 type Waiting = Mutex<HashMap<u64, Weak<Mutex<Files>>>>;
 
@@ -47,8 +46,7 @@ impl LastReadings {
             events.read_at(&mut [0; 64], 0).ok()?;
             (events, EventFlags::PRI | EventFlags::ET)
         } else {
-            let first = Pid::from_raw(folders.processes().min()?.cast_signed())?;
-            let process = pidfd_open(first, PidfdFlags::empty()).ok()?;
+            let process = open_process(folders.processes().min()?).ok()?;
             (process.into(), EventFlags::IN | EventFlags::ONESHOT)
         };
         has_room(&end_signal).then_some(())?;

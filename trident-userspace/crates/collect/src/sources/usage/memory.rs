@@ -43,16 +43,11 @@ pub struct Charge {
     pub is_stale: bool,
 }
 
+/// V1 counts a kill only in the victim's own cgroup (`memcg_memory_event`). So there the cgroups
+/// below are searched too, but only when the node has had a kill.
 enum Kills {
     V2(KernelFile, Baseline<1>),
-    /// V1 counts a kill only in the victim's own cgroup (`memcg_memory_event`). So the cgroups
-    /// below are searched too, but only when the node has had a kill.
-    V1 {
-        top: PathBuf,
-        vmstat: KernelFile,
-        on_node: Baseline<1>,
-        seen: HashMap<PathBuf, u64>,
-    },
+    V1 { top: PathBuf, vmstat: KernelFile, on_node: Baseline<1>, seen: HashMap<PathBuf, u64> },
 }
 
 impl Memory {
@@ -104,10 +99,8 @@ impl Memory {
             let limits = limits.chain(field(&text, "hierarchical_memory_limit"));
             self.limit = limits.min().filter(|limit| *limit < UNLIMITED);
             let held = self.held.unwrap_or(0);
-            let [all, high_water] = self
-                .marks
-                .as_ref()
-                .map_or([None; 2], |files| files.each_ref().map(KernelFile::number));
+            let marks = self.marks.as_ref().map(|files| files.each_ref().map(KernelFile::number));
+            let [all, high_water] = marks.unwrap_or_default();
             self.charge = Charge {
                 held,
                 other: all.unwrap_or(0).saturating_sub(held),

@@ -1,9 +1,7 @@
 //! Each job's use of CPUs, memory and disks against its request, as further readings of the job.
 
 mod activity;
-mod affinity;
 mod cpu;
-mod files;
 mod folders;
 mod job;
 mod last_reading;
@@ -25,8 +23,7 @@ use trident_core::model::{Group, Interval, Job, JobId, Reading, TaskId, usage};
 pub use self::{activity::Exits, folders::Folders, stalls::Requests};
 use self::{
     activity::Thread,
-    files::Files,
-    job::{GROUPS, Values, WatchedJob},
+    job::{Files, GROUPS, Values, WatchedJob},
     last_reading::LastReadings,
     peak::{Context, Tracker},
     stalls::Pressure,
@@ -79,7 +76,7 @@ impl Source for Usage {
         let mounted = Hierarchy::mounted()?;
         let mut usage = Self::new(node_cpus, disks::device_numbers(sysfs));
         let like = |pid| WatchedJob {
-            affinity: affinity::cpus([pid], u64::MAX),
+            affinity: cpu::by_affinity([pid], u64::MAX),
             peak: Some(Tracker::of_older_job(&usage.context).into()),
             ..WatchedJob::with(Files::within(&Folders::of_process(&mounted, pid)))
         };

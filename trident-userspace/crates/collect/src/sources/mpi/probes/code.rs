@@ -44,10 +44,8 @@ fn kind(mapping: &Mapping, library: &str) -> u64 {
 pub fn insert(ranges: &mut [Code; CODE_RANGES], mapping: &Mapping, library: &str) {
     let (start, end, kind) =
         (mapping.addresses.start, mapping.addresses.end, kind(mapping, library));
-    for range in ranges
-        .iter_mut()
-        .filter(|range| range.start() < end && start < range.start() + range.bytes())
-    {
+    let overlaps = |range: &&mut Code| range.start() < end && start < range.start() + range.bytes();
+    for range in ranges.iter_mut().filter(overlaps) {
         // The kernel reports an `mprotect` of part of a mapping as a new mapping.
         if range.kind() == kind && range.start() <= start && end <= range.start() + range.bytes() {
             return;

@@ -13,12 +13,10 @@ use super::{
     links,
     ranks::LinkKind,
 };
-use crate::sources::{
-    mpi::events::{open_process, thread_ids},
-    process::{
-        Content, Mapping,
-        identity::{self, Found},
-    },
+use crate::sources::process::{
+    Content, Mapping,
+    identity::{self, Found},
+    open_process, thread_ids,
 };
 
 /// The most notes that one job gets in an interval.
@@ -93,11 +91,8 @@ pub fn run(common: &Common, process: Watched, trigger: Trigger) -> Outcome {
                 Some(Note::new(NoteCode::MpiUnknown, text))
             }
             Ok((Finding::Known(library), file)) => {
-                if may_wait
-                    && Mapping::all_of(process.pid)
-                        .iter()
-                        .any(|mapping| is_file(mapping, is_wrapper))
-                {
+                let has_wrapper = |mapping: &Mapping| is_file(mapping, is_wrapper);
+                if may_wait && Mapping::all_of(process.pid).iter().any(has_wrapper) {
                     return Outcome::Wrapped;
                 }
                 let first = initial_state(common, library, mapping, &found);

@@ -54,15 +54,9 @@ fn inode(mapping: &Mapping) -> Option<Inode> {
 type Done = (Watched, Outcome, Option<Inode>);
 
 pub struct Handle {
-    /// Dropped before the thread is joined, which ends a thread that has not begun.
-    begin: mpsc::Sender<()>,
+    /// The thread begins at the first message. Dropping this before the join ends one that has not.
+    pub begin: mpsc::Sender<()>,
     _thread: EpollThread,
-}
-
-impl Handle {
-    pub fn begin(&self) {
-        let _ = self.begin.send(());
-    }
 }
 
 pub struct Finder {
@@ -99,27 +93,22 @@ impl Finder {
             let mut changes = Changes::default();
             changes.add(watches);
             if permission.recv().is_ok() {
-                Self::new(common, processes).run(&epoll, changes);
+                let finder = Self {
+                    common,
+                    processes,
+                    check_at: Instant::now(),
+                    new_execs: HashSet::new(),
+                    no_mpi: HashSet::new(),
+                    scanned: HashSet::new(),
+                    wrapped: HashMap::new(),
+                    waiting: Vec::new(),
+                    running: HashMap::new(),
+                    done: mpsc::channel(),
+                };
+                finder.run(&epoll, changes);
             }
         })?;
         Ok(Handle { begin, _thread: thread })
-    }
-
-    fn new(common: Arc<Common>, processes: WatchedProcesses) -> Self {
-        let (new_execs, no_mpi, scanned, wrapped, waiting, running) = Default::default();
-        let (check_at, done) = (Instant::now(), mpsc::channel());
-        Self {
-            common,
-            processes,
-            check_at,
-            new_execs,
-            no_mpi,
-            scanned,
-            wrapped,
-            waiting,
-            running,
-            done,
-        }
     }
 
     fn run(mut self, epoll: &OwnedFd, mut changes: Changes) {

@@ -11,10 +11,7 @@ use trident_ebpf::mpi::{Rank, Watched, family, shape};
 use trident_mpi::signature::Signature;
 
 use super::{Common, examine, library, links, ranks::LinkKind};
-use crate::sources::{
-    mpi::events::open_process,
-    process::{Content, Mapping, identity},
-};
+use crate::sources::process::{Content, Mapping, identity, open_process};
 
 #[derive(Clone)]
 pub struct Handover(pub(super) Arc<Common>);
@@ -26,10 +23,8 @@ impl Handover {
         if !self.0.rows.is_empty()
             && let Err(error) = self.mark(process)
         {
-            log::info!(
-                "no counters are read between the calls of process {}: {error:#}",
-                process.pid
-            );
+            let pid = process.pid;
+            log::info!("no counters are read between the calls of process {pid}: {error:#}");
         }
     }
 

@@ -7,7 +7,7 @@ use std::{
     fs::File,
     io,
     os::unix::fs::{FileExt, MetadataExt},
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -26,6 +26,8 @@ use trident_mpi::{
     interface::{Interface, MPICH, OPEN_MPI, STANDARD},
     signature::{Role, Signature},
 };
+
+use crate::sources::lock;
 
 /// Ten times the size of the tables of the largest MPI library.
 const MAX_TABLE_BYTES: u64 = 16 << 20;
@@ -85,7 +87,7 @@ impl Findings {
         let status = file.metadata()?;
         let version =
             (status.dev(), status.ino(), status.len(), status.ctime(), status.ctime_nsec());
-        let mut all = self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.files);
         if all.len() >= MAX_REMEMBERED {
             all.clear();
         }
@@ -99,11 +101,11 @@ impl Findings {
     }
 
     pub fn one_at_a_time<T>(&self, user: u32, read: impl FnOnce() -> T) -> T {
-        let mut user_locks = self.user_locks.lock().unwrap_or_else(PoisonError::into_inner);
-        user_locks.retain(|_, lock| Arc::strong_count(lock) > 1);
-        let lock = user_locks.entry(user).or_default().clone();
+        let mut user_locks = lock(&self.user_locks);
+        user_locks.retain(|_, turn| Arc::strong_count(turn) > 1);
+        let turn = user_locks.entry(user).or_default().clone();
         drop(user_locks);
-        let _guard = lock.lock();
+        let _guard = lock(&turn);
         read()
     }
 }

@@ -4,16 +4,13 @@
 //! running. The kernel programs add up its calls and sample its time, and at the end of an interval
 //! [`report`] turns that into records. A process that the wrapper counts goes through [`handover`].
 
-mod calibrate;
 mod code;
 mod examine;
 mod finder;
 mod handover;
 pub mod library;
 mod links;
-mod polls;
 mod processes;
-mod rank_map;
 mod ranks;
 mod report;
 mod threads;
@@ -22,7 +19,7 @@ mod totals;
 use std::{
     collections::BTreeMap,
     os::fd::OwnedFd,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -34,18 +31,17 @@ use trident_core::model::{JobId, mpi::MpiCalls};
 use trident_ebpf::mpi::{Key, MAX_RANKS, Message, Rank, Thread};
 
 use self::{
-    calibrate::CALIBRATION_RANK,
     finder::Finder,
     library::Findings,
-    rank_map::RankMap,
-    ranks::ProbedRanks,
+    links::CALIBRATION_RANK,
+    ranks::{ProbedRanks, RankMap},
     report::Reporter,
     threads::Threads,
     totals::{Rows, Totals},
 };
 pub use self::{handover::Handover, processes::WatchedProcesses};
 use super::Jobs;
-use crate::plan::MpiRequest;
+use crate::{plan::MpiRequest, sources::lock};
 
 /// How long the collector waits at its exit for the probes to be removed.
 const DETACH_TIMEOUT: Duration = Duration::from_mins(1);
@@ -106,7 +102,7 @@ struct Common {
 
 impl Common {
     fn ranks(&self) -> MutexGuard<'_, ProbedRanks> {
-        self.ranks.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.ranks)
     }
 }
 
@@ -128,7 +124,7 @@ impl Probing {
         let map = RankMap::map(&maps.ranks, sizes.ranks)?;
         let threads =
             Threads { tick, leave, thread_ranks: maps.thread_ranks, states: maps.threads };
-        let probe_ns = calibrate::measure(&call)?;
+        let probe_ns = links::calibrate(&call)?;
         log::info!("a probed call costs {probe_ns} ns");
         let template = Rank {
             is_traced: request.trace.into(),
@@ -152,7 +148,7 @@ impl Probing {
 
     /// Call this when the run begins.
     pub fn begin(&self) {
-        self.finder.iter().for_each(finder::Handle::begin);
+        let _ = self.finder.as_ref().map(|finder| finder.begin.send(()));
     }
 
     /// Adds to `records` whatever is due to be reported at the end of this interval.

@@ -2,23 +2,27 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    io,
     mem::offset_of,
-    os::fd::OwnedFd,
-    sync::Arc,
+    os::fd::{AsFd, OwnedFd},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
 use aya::maps::{MapData, RingBuf};
+use bytemuck::{Pod, Zeroable};
 use jiff::Timestamp;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use sys::Shared;
 use trident_core::model::Note;
 use trident_ebpf::mpi::{Call, Rank, Watched, family, rank_of, stage};
 
 use super::{
     code,
     links::Closing,
-    polls::PollBudget,
-    rank_map::RankMap,
     threads::{Events, Threads},
     totals::Counted,
 };
@@ -295,5 +299,70 @@ impl ProbedRanks {
         {
             std::thread::sleep(Duration::from_millis(1));
         }
+    }
+}
+
+const WORDS: usize = size_of::<Rank>() / 8;
+
+/// The map `MPI_RANKS`, which holds each probed rank's state in memory shared with the kernel.
+pub struct RankMap(Shared<AtomicU64>);
+
+impl RankMap {
+    pub fn map(ranks: &MapData, count: u32) -> io::Result<Self> {
+        Shared::map(ranks.fd().as_fd(), count as usize * WORDS).map(Self)
+    }
+
+    fn words(&self, rank: u16) -> &[AtomicU64] {
+        &self.0[usize::from(rank) * WORDS..][..WORDS]
+    }
+
+    pub fn read(&self, rank: u16) -> Rank {
+        let mut copy = [Rank::zeroed()];
+        for (word, shared) in bytemuck::cast_slice_mut(&mut copy).iter_mut().zip(self.words(rank)) {
+            *word = shared.load(Ordering::Acquire);
+        }
+        copy[0]
+    }
+
+    /// Writes the field at this offset.
+    pub fn write<T: Pod>(&self, rank: u16, offset: usize, value: T) {
+        let words = self.words(rank)[offset / 8..].iter();
+        for (shared, word) in words.zip(bytemuck::cast_slice(&[value])) {
+            shared.store(*word, Ordering::Release);
+        }
+    }
+}
+
+/// Polls keep their probes up to this many calls a second, which take about 0.5 % of a rank's time…
+const POLL_RATE: f64 = 2000.0;
+/// …and this many more in a burst.
+const POLL_BURST: f64 = 5000.0;
+
+/// A leaky bucket, which decides when probes on polls cost too much.
+#[derive(Default)]
+struct PollBudget {
+    seen: u64,
+    owed: f64,
+}
+
+impl PollBudget {
+    /// `calls` is the number of polls so far, and `passed` the time since the last check.
+    fn is_spent(&mut self, calls: u64, passed: Duration) -> bool {
+        let new = calls - std::mem::replace(&mut self.seen, calls);
+        self.owed = (self.owed + new as f64 - POLL_RATE * passed.as_secs_f64()).max(0.0);
+        self.owed > POLL_BURST
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_of_polls_keeps_its_probes_and_a_loop_does_not() {
+        let (mut budget, second) = (PollBudget::default(), Duration::from_secs(1));
+        assert!(!budget.is_spent(4000, second / 20));
+        assert!((1..100).all(|seconds| !budget.is_spent(4000 + 1900 * seconds, second)));
+        assert!(budget.is_spent(4000 + 1900 * 99 + 15_000, second / 20));
     }
 }

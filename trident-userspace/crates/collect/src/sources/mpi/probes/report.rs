@@ -19,7 +19,7 @@ use trident_core::model::{
 use trident_ebpf::mpi::{self, Key, Message, NO_PEER, UNKNOWN, rank_of, stage};
 
 use super::{
-    calibrate::CALIBRATION_RANK,
+    links::CALIBRATION_RANK,
     ranks::{ProbedRank, ProbedRanks},
     totals::{Rows, Totals, peer},
 };

@@ -18,7 +18,10 @@ use trident_ebpf::{
     mpi::{APPLICATION, Clocks, Key, total},
 };
 
-use crate::sources::{mpi::OPERATIONS, scaled};
+use crate::{
+    plan::distinct,
+    sources::{mpi::OPERATIONS, scaled},
+};
 
 /// For each counter set: the groups that could have counted, and the indices of the counters of
 /// those that did.
@@ -63,12 +66,9 @@ impl Totals {
             } else {
                 self.seen.insert(key, now)
             };
-            match before {
-                Some(before) if before == now => {}
-                Some(before) => {
-                    gained(&key, std::array::from_fn(|at| now[at].wrapping_sub(before[at])));
-                }
-                None => gained(&key, now),
+            if before != Some(now) {
+                let before = before.unwrap_or_default();
+                gained(&key, std::array::from_fn(|at| now[at].wrapping_sub(before[at])));
             }
         }
         Ok(())
@@ -133,14 +133,8 @@ impl Counted {
 
     /// The rank's operations and readings, and the time that the kernel's totals lack.
     pub fn finish(mut self, rows: &Rows) -> Rank {
-        let mut groups: Vec<&Arc<Group>> = Vec::new();
-        for (group, _) in rows.iter().flatten() {
-            if !groups.contains(&group) {
-                groups.push(group);
-            }
-        }
-        self.rank.readings =
-            groups.into_iter().filter_map(|group| self.reading(rows, group)).collect();
+        let groups = distinct(rows.iter().flatten().map(|(group, _)| group));
+        self.rank.readings = groups.iter().filter_map(|group| self.reading(rows, group)).collect();
         self.rank
     }
 

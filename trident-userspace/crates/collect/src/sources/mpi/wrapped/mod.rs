@@ -3,7 +3,6 @@
 //! At `MPI_Init` a rank sends the [`listener`] its [`totals_file`], and gets counters for its
 //! [`threads`]. At the end of an interval, [`report`] turns both into the rank's part of a record.
 
-mod clock;
 pub mod files;
 mod listener;
 mod ranks;
@@ -18,7 +17,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     io,
     os::{fd::OwnedFd, unix::net::UnixListener},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Instant,
 };
 
@@ -27,8 +26,8 @@ use rustix::event::epoll;
 use trident_core::model::{JobId, MpiCalls, Note, NoteCode};
 
 use self::{
-    clock::{Clock, Moment},
     ranks::{WrappedRank, WrappedRanks},
+    report::{Clock, Moment},
 };
 use super::{
     Jobs, REPORT_EVERY,
@@ -36,7 +35,7 @@ use super::{
     host_name,
     probes::{Handover, WatchedProcesses},
 };
-use crate::plan::MpiPlan;
+use crate::{plan::MpiPlan, sources::lock};
 
 /// The most entries that are kept, and read at once, for the ranks of one user.
 const MAX_ENTRIES: usize = 1 << 22;
@@ -62,7 +61,7 @@ struct Shared {
 
 impl Shared {
     fn ranks(&self) -> MutexGuard<'_, WrappedRanks> {
-        self.ranks.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.ranks)
     }
 }
 

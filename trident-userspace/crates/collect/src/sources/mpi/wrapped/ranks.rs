@@ -16,8 +16,7 @@ use trident_mpi::shared_totals::{Call, Header, Slot, ticks};
 
 use super::{
     Client,
-    clock::Clock,
-    report::{self, Observation, Reported},
+    report::{self, Clock, Reported},
     threads::{Counters, Thread},
     totals_file::TotalsFile,
 };
@@ -148,9 +147,7 @@ impl WrappedRank {
         let is_inside = |slot: &&Slot| !is_final && ![0, Slot::AWAY].contains(&slot.operation);
         let unended = snapshot.slots.iter().filter(is_inside).count() as u64;
         let counts = counts.filter(|_| has_all_counters);
-        let mut increase = self
-            .reported
-            .increase(Observation { clock, counts, snapshot, ended_at: self.ended_at }, world);
+        let mut increase = self.reported.increase(clock, counts, snapshot, self.ended_at, world);
         increase.readings = readings;
         let process = Process { rank, host: (*host).clone(), pid: self.client.pid };
         if plan.request.trace {
@@ -163,12 +160,8 @@ impl WrappedRank {
             for call in &mut calls {
                 call.tid = *self.tids.get(&call.tid).unwrap_or(&call.tid);
             }
-            record.trace.extend(self.reported.trace(
-                (&process, &mut increase),
-                calls,
-                unended,
-                clock,
-            ));
+            let trace = self.reported.trace((&process, &mut increase), calls, unended, clock);
+            record.trace.extend(trace);
         }
         add_rank(record.ranks.entry(process).or_default(), &increase);
     }

@@ -1,15 +1,16 @@
 //! Turns what a rank has counted since its last report into its part of a record.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use trident_core::model::mpi::{Call, Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic};
 use trident_mpi::{
     interface::INTERFACES,
-    shared_totals::{self, Header, Key, NO_PEER, UNKNOWN, stage, total},
+    shared_totals::{self, Header, Key, NO_PEER, UNKNOWN, stage, ticks, total},
 };
 
-use super::{clock::Clock, threads::Counts, totals_file::Snapshot};
-use crate::sources::mpi::OPERATIONS;
+use super::{threads::Counts, totals_file::Snapshot};
+use crate::sources::{mpi::OPERATIONS, scaled};
 
 /// No world is larger.
 const MAX_RANKS: u32 = 1 << 26;
@@ -54,15 +55,6 @@ pub struct Reported {
     traced: u64,
 }
 
-/// All that is read of a rank at the end of an interval. The fields are read in this order.
-pub struct Observation<'a> {
-    pub clock: &'a Clock,
-    pub counts: Option<Counts>,
-    pub snapshot: Snapshot,
-    /// When the rank's process ended, in ticks.
-    pub ended_at: Option<u64>,
-}
-
 impl Reported {
     /// The number of entries that are remembered.
     pub fn len(&self) -> usize {
@@ -70,9 +62,14 @@ impl Reported {
     }
 
     /// The rank's calls since the last report, with the time and instructions in and between them.
+    /// The clock, the counts and the snapshot must have been read in that order. `ended_at` is when
+    /// the rank's process ended, in ticks.
     pub fn increase(
         &mut self,
-        Observation { clock, counts, snapshot, ended_at }: Observation,
+        clock: &Clock,
+        counts: Option<Counts>,
+        snapshot: Snapshot,
+        ended_at: Option<u64>,
         world: u32,
     ) -> Rank {
         let Snapshot { header, slots, mut totals, unread } = snapshot;
@@ -196,4 +193,47 @@ impl Reported {
 
 fn peer(number: u32, world: u32) -> Peer {
     if number < world { Peer::World(number) } else { Peer::Unknown }
+}
+
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub ticks: u64,
+    time: Duration,
+}
+
+impl Moment {
+    /// Takes a few tries, and keeps the one that was interrupted the least.
+    pub fn now() -> Self {
+        let try_once = || {
+            let (before, time, after) = (ticks(), sys::monotonic(), ticks());
+            (after.wrapping_sub(before), Self { ticks: before.midpoint(after), time })
+        };
+        (0..4).map(|_| try_once()).fold(try_once(), |a, b| if a.0 <= b.0 { a } else { b }).1
+    }
+}
+
+/// Turns the ticks of the CPU's clock, by which the wrapper times calls, into nanoseconds.
+pub struct Clock {
+    pub now: u64,
+    time_of_day: Timestamp,
+    ns_per_tick: f64,
+}
+
+impl Clock {
+    /// Measures the clock's rate over the time since `start`.
+    pub fn since(start: Moment) -> Self {
+        let (now, time_of_day) = (Moment::now(), Timestamp::now());
+        let ticks = now.ticks.saturating_sub(start.ticks).max(1);
+        let ns_per_tick = now.time.saturating_sub(start.time).as_nanos() as f64 / ticks as f64;
+        Self { now: now.ticks, time_of_day, ns_per_tick }
+    }
+
+    pub fn ns(&self, ticks: u64) -> u64 {
+        scaled(ticks, self.ns_per_tick)
+    }
+
+    pub fn time_of(&self, ticks: u64) -> Timestamp {
+        let ago = Duration::from_nanos(self.ns(self.now.saturating_sub(ticks)));
+        self.time_of_day.saturating_sub(ago).unwrap_or(self.time_of_day)
+    }
 }

@@ -11,7 +11,7 @@ use super::{
     threads::{Counters, Thread},
     totals_file::TotalsFile,
 };
-use crate::sources::mpi::events::open_process;
+use crate::sources::process::open_process;
 
 /// The limits for one user.
 const MAX_RANKS: usize = 1 << 13;
@@ -114,15 +114,11 @@ impl Shared {
         let held: usize = {
             let mut ranks = self.ranks();
             ranks.of(client)?.counters.as_ref().filter(|counters| counters.finalizer.is_none())?;
-            let users_ranks =
-                ranks.all.values().filter(|users_ranks| users_ranks.client.user == client.user);
+            let users_ranks = ranks.all.values().filter(|rank| rank.client.user == client.user);
             users_ranks.filter_map(|rank| rank.counters.as_ref()).map(Counters::len).sum()
         };
-        let opened = self
-            .plan
-            .instructions
-            .filter(|_| held < MAX_COUNTERS)
-            .map(|encoding| thread.open(encoding, client));
+        let wanted = self.plan.instructions.filter(|_| held < MAX_COUNTERS);
+        let opened = wanted.map(|encoding| thread.open(encoding, client));
         let has_gone = |error: &std::io::Error| {
             matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENOENT))
         };

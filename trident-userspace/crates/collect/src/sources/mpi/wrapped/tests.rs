@@ -4,12 +4,12 @@ use std::{fs::File, mem::offset_of, os::unix::fs::FileExt};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use trident_core::model::{MpiCalls, mpi};
-use trident_mpi::shared_totals::{self, Call, Entry, Header, Key, RING_CALLS, Slot, total};
+use trident_mpi::shared_totals::{Call, Entry, Header, Key, RING_CALLS, SharedTotals, Slot, total};
 
 use super::{
     Client,
-    clock::{Clock, Moment},
     ranks::{ReportContext, WrappedRank},
+    report::{Clock, Moment},
     totals_file::TotalsFile,
 };
 use crate::plan::{MpiPlan, MpiRequest};
@@ -44,8 +44,8 @@ fn random_totals_never_report_a_rank_or_peer_outside_the_world() {
         for round in 0..3 {
             let parts = [
                 (0, size_of::<Header>() + 3 * size_of::<Slot>()),
-                (offset_of!(shared_totals::SharedTotals, entries), 50 * size_of::<Entry>()),
-                (offset_of!(shared_totals::SharedTotals, ring), 50 * size_of::<Call>()),
+                (offset_of!(SharedTotals, entries), 50 * size_of::<Entry>()),
+                (offset_of!(SharedTotals, ring), 50 * size_of::<Call>()),
             ];
             for (offset, bytes) in parts {
                 let words: Vec<_> = (0..bytes / 8).map(|_| word(&mut random)).collect();
@@ -92,11 +92,7 @@ fn the_ring_gives_each_whole_call_once_and_passes_one_that_stays_half_written() 
             let call =
                 Call { stamp: number + 1, key, bytes: number, ..bytemuck::Zeroable::zeroed() };
             let place = usize::try_from(number).unwrap() % RING_CALLS;
-            write(
-                &file,
-                offset_of!(shared_totals::SharedTotals, ring) + place * size_of::<Call>(),
-                &[call],
-            );
+            write(&file, offset_of!(SharedTotals, ring) + place * size_of::<Call>(), &[call]);
         }
         write(&file, offset_of!(Header, traced), &[numbers.end]);
     };

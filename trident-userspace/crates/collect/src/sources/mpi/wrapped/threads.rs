@@ -13,7 +13,7 @@ use std::{
 use perf_event::{Counter, ReadFormat};
 
 use super::Client;
-use crate::{host::perf::Encoding, sources::mpi::events::thread_ids};
+use crate::{host::perf::Encoding, sources::process::thread_ids};
 
 #[derive(Clone, Copy)]
 pub struct Thread {

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fs::File, mem::offset_of, os::unix::fs::FileExt
 
 use bytemuck::Pod;
 use trident_mpi::shared_totals::{
-    self, Call, Entry, Header, Key, MAX_ENTRIES, MAX_THREADS, RING_CALLS, Slot,
+    Call, Entry, Header, Key, MAX_ENTRIES, MAX_THREADS, RING_CALLS, SharedTotals, Slot,
 };
 
 /// The number of calls that are read from the ring at a time.
@@ -50,7 +50,7 @@ impl TotalsFile {
     }
 
     pub fn header(&self) -> Header {
-        self.read(offset_of!(shared_totals::SharedTotals, header), 1)[0]
+        self.read(offset_of!(SharedTotals, header), 1)[0]
     }
 
     /// Reads at most `budget` entries and slots, and subtracts their number from it.
@@ -64,11 +64,11 @@ impl TotalsFile {
         let (slots, entries) = (take(header.slots, MAX_THREADS), take(header.entries, MAX_ENTRIES));
         let mut totals: BTreeMap<_, [u64; 3]> = BTreeMap::new();
         // The entries are read before the slots, so that a call that ends meanwhile is not in both.
-        for entry in self.read::<Entry>(offset_of!(shared_totals::SharedTotals, entries), entries) {
+        for entry in self.read::<Entry>(offset_of!(SharedTotals, entries), entries) {
             let sums = totals.entry(Key::unpack(entry.key)).or_default();
             *sums = std::array::from_fn(|at| sums[at].saturating_add(entry.totals[at]));
         }
-        let slots = self.read(offset_of!(shared_totals::SharedTotals, slots), slots);
+        let slots = self.read(offset_of!(SharedTotals, slots), slots);
         Snapshot { header, slots, totals, unread: header.entries - entries as u64 }
     }
 
@@ -81,7 +81,7 @@ impl TotalsFile {
             let first = self.next_call;
             let place = usize::try_from(first % ring).unwrap_or(0);
             let count = usize::try_from(written - first).unwrap_or(BATCH);
-            let offset = offset_of!(shared_totals::SharedTotals, ring) + place * size_of::<Call>();
+            let offset = offset_of!(SharedTotals, ring) + place * size_of::<Call>();
             let read = |count| self.read::<Call>(offset, count);
             // A read copies bytes in no defined order, so the calls are read again after their
             // stamps have been seen.

@@ -36,8 +36,7 @@ impl HugePages {
 pub struct HugePageCounters {
     vmstat: Option<KernelFile>,
     size: u64,
-    /// The counters and sizes of the enabled smaller huge pages, which `vmstat` leaves
-    /// out.
+    /// The counters and sizes of the enabled smaller huge pages, which `vmstat` leaves out.
     smaller: Vec<(KernelFile, u64)>,
 }
 

@@ -19,7 +19,7 @@ use trident_symbols::BlockingPool;
 pub use self::{
     bounds::Lifetime,
     growth::{HugePageCounters, HugePages},
-    resident::{Resident, is_forked, threads},
+    resident::{Resident, is_forked},
 };
 use self::{
     bounds::{Level, Peak, believed},

@@ -134,11 +134,8 @@ impl Processes {
             // The read timed out, so the process stays due.
             let Some(memories) = &memories else { return true };
             // A main thread that has left the job and still lives was moved, with its process.
-            let now = memories
-                .get(pid)
-                .copied()
-                .filter(|now| !(activity.lost_main_thread && now.tid == *pid));
-            let Some(now) = now else {
+            let was_moved = |now: &ProcessMemory| activity.lost_main_thread && now.tid == *pid;
+            let Some(now) = memories.get(pid).copied().filter(|now| !was_moved(now)) else {
                 if let Some(last) = process.last.filter(|_| !process.is_gone) {
                     changes.all.push(Change { before: last.resident.held(), ..Change::default() });
                 }

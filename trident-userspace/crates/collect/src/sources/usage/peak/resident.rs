@@ -7,6 +7,8 @@ use procfs::{
     process::{Stat, StatFlags},
 };
 
+use crate::sources::process::thread_ids;
+
 /// In bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Resident {
@@ -31,7 +33,7 @@ impl Resident {
             };
             Some((resident, tid))
         };
-        of_thread(pid).or_else(|| threads(pid).find_map(of_thread))
+        of_thread(pid).or_else(|| thread_ids(pid).find_map(of_thread))
     }
 
     /// The bytes without the page cache.
@@ -73,11 +75,6 @@ impl ProcessMemory {
 
 pub fn is_forked(stat: &Stat) -> bool {
     stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0
-}
-
-pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 /// Parses the line `KEY N kB`.
