@@ -72,7 +72,7 @@ impl Machine {
             cpu_id: self.cpu.id.clone(),
             model: model.map(str::to_owned),
             cpus: self.topology.sockets.len().try_into().unwrap_or(u32::MAX),
-            sockets: self.topology.socket_count(),
+            sockets: self.topology.sockets.values().max().map_or(0, |last| last + 1),
             smt: self.topology.smt,
             constants,
             pcie_stacks: BTreeMap::new(),

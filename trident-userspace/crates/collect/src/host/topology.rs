@@ -81,10 +81,6 @@ impl Topology {
             sockets: online.iter().zip(&packages).map(|(cpu, id)| (*cpu, ranks[id])).collect(),
         })
     }
-
-    pub fn socket_count(&self) -> u32 {
-        self.sockets.values().max().map_or(0, |last| last + 1)
-    }
 }
 
 #[cfg(test)]

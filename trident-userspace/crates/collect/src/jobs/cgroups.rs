@@ -3,10 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::fs::MetadataExt,
-    },
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -37,7 +34,7 @@ pub struct Cgroups {
     pub guess: Option<Note>,
     watched: Vec<Watched>,
     /// An inotify descriptor on the cgroups' parents.
-    removals: OwnedFd,
+    pub(super) removals: OwnedFd,
 }
 
 struct Watched {
@@ -87,13 +84,10 @@ impl Cgroups {
             let folder = File::open(place)?;
             Ok(Watched { path: path.to_owned(), id: folder.metadata()?.ino(), folder })
         };
-        let watched = named
-            .iter()
-            .map(|named| {
-                open(&named.path)
-                    .with_context(|| format!("cannot open cgroup {}", quoted(&named.path)))
-            })
-            .collect::<Result<_>>()?;
+        let watch = |Named { path, .. }: &Named| {
+            open(path).with_context(|| format!("cannot open cgroup {}", quoted(path)))
+        };
+        let watched = named.iter().map(watch).collect::<Result<_>>()?;
         Ok(Self { hierarchy: hierarchy.clone(), guess, watched, removals })
     }
 
@@ -131,15 +125,8 @@ impl Cgroups {
     /// Checks the open folders, so that a new cgroup of the same name is not taken for the old.
     pub fn are_removed(&self) -> bool {
         while rustix::io::read(&self.removals, &mut [0; 4096]).is_ok() {}
-        self.watched
-            .iter()
-            .all(|watched| statat(&watched.folder, "cgroup.procs", AtFlags::empty()).is_err())
-    }
-}
-
-impl AsFd for Cgroups {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.removals.as_fd()
+        let is_gone = |at: &Watched| statat(&at.folder, "cgroup.procs", AtFlags::empty()).is_err();
+        self.watched.iter().all(is_gone)
     }
 }
 
@@ -172,19 +159,11 @@ fn resolve<'a>(name: &Path, mounted: &'a [Hierarchy]) -> Result<Named<'a>> {
         .collect();
     let matches: Vec<&PathBuf> =
         all.iter().filter(|path| name.file_name().is_some() && path.ends_with(name)).collect();
+    let (shown, count) = (quoted(name), matches.len());
     match matches[..] {
         [only] => Ok(locate(only.clone())),
-        [] => bail!(
-            "cgroup {} not found (--wait waits for it); {}",
-            quoted(name),
-            suggest(name, &all)
-        ),
-        _ => bail!(
-            "{} cgroups are named {}; give the path of one:{}",
-            matches.len(),
-            quoted(name),
-            list(&matches)
-        ),
+        [] => bail!("cgroup {shown} not found (--wait waits for it); {}", suggest(name, &all)),
+        _ => bail!("{count} cgroups are named {shown}; give the path of one:{}", list(&matches)),
     }
 }
 
@@ -196,11 +175,8 @@ fn suggest(name: &Path, all: &BTreeSet<PathBuf>) -> String {
         let containing = if candidate.contains(&wanted) { 0.7 } else { 0.0 };
         strsim::normalized_damerau_levenshtein(&candidate, &wanted).max(containing)
     };
-    let mut near: Vec<(f64, &PathBuf)> = all
-        .iter()
-        .map(|path| (likeness(path), path))
-        .filter(|(likeness, _)| *likeness >= 0.6)
-        .collect();
+    let scored = all.iter().map(|path| (likeness(path), path));
+    let mut near: Vec<_> = scored.filter(|(likeness, _)| *likeness >= 0.6).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0));
     let near: Vec<&PathBuf> = near.into_iter().map(|(_, path)| path).collect();
     match near[..] {
@@ -224,10 +200,8 @@ fn choose<'a>(named: &[Named<'a>]) -> Result<(&'a Hierarchy, bool)> {
     );
     shared.retain(|hierarchy| hierarchy.version != Version::Bare);
     let populated = |hierarchy: &&&Hierarchy| {
-        named
-            .iter()
-            .filter_map(|named| hierarchy.folder(&named.path))
-            .any(|folder| processes(&folder).next().is_some())
+        let mut folders = named.iter().filter_map(|named| hierarchy.folder(&named.path));
+        folders.any(|folder| processes(&folder).next().is_some())
     };
     let sure = shared.iter().find(populated).map(|hierarchy| (*hierarchy, false));
     sure.or(shared.first().map(|first| (*first, shared.len() > 1))).context(

@@ -67,8 +67,8 @@ impl Target {
     /// has none, as its end comes as a signal.
     pub fn end_fd(&self) -> Option<BorrowedFd<'_>> {
         match self {
-            Self::Cgroups(cgroups) => Some(cgroups.as_fd()),
-            Self::Tree(tree) => Some(tree.as_fd()),
+            Self::Cgroups(cgroups) => Some(cgroups.removals.as_fd()),
+            Self::Tree(tree) => Some(tree.pidfd.as_fd()),
             Self::Command(_) | Self::Node | Self::Jobs(_) => None,
         }
     }

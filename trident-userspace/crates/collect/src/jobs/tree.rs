@@ -1,10 +1,6 @@
 //! A running process and its descendants.
 
-use std::{
-    collections::HashMap,
-    fs,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
-};
+use std::{collections::HashMap, fs, os::fd::OwnedFd};
 
 use anyhow::{Context, Result, bail};
 use procfs::process::{Process, all_processes};
@@ -18,7 +14,7 @@ use crate::host::pid_namespace::status_numbers;
 pub struct Tree {
     root: u32,
     /// Unlike the pid, this cannot come to name another process.
-    pidfd: OwnedFd,
+    pub(super) pidfd: OwnedFd,
 }
 
 impl Tree {
@@ -90,10 +86,4 @@ pub fn descendants(root: u32) -> Result<Vec<u32>> {
     };
     let all = all_processes().context("cannot list /proc")?.flatten();
     Ok(Children::new(all.filter_map(with_parent)).walk(vec![root]))
-}
-
-impl AsFd for Tree {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.pidfd.as_fd()
-    }
 }

@@ -20,14 +20,12 @@ pub struct Meter {
 impl Meter {
     /// Call once the maps exist. They are preallocated, so their size stays.
     pub fn start() -> Result<Self> {
+        let locked = |line: &str| line.strip_prefix("memlock:")?.trim().parse::<u64>().ok();
         let map_bytes = fs::read_dir("/proc/self/fdinfo")
             .context("cannot list /proc/self/fdinfo")?
             .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok())
             .filter(|info| info.contains("map_type:"))
-            .filter_map(|info| {
-                info.lines()
-                    .find_map(|line| line.strip_prefix("memlock:")?.trim().parse::<u64>().ok())
-            })
+            .filter_map(|info| info.lines().find_map(locked))
             .sum();
         Ok(Self { statm: File::open("/proc/self/statm")?, cpu: cpu_time()?, map_bytes })
     }

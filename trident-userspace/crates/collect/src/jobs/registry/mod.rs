@@ -185,9 +185,8 @@ impl JobRegistry {
         if let (&mut charged, 0) = (charged, *hierarchies) {
             self.paths.remove(path);
             if charged.part.is_none() {
-                self.jobs
-                    .entry(self.latest(charged.job))
-                    .and_modify(|entry| entry.lose_cgroup(time));
+                let job = self.latest(charged.job);
+                self.jobs.entry(job).and_modify(|entry| entry.lose_cgroup(time));
             }
         }
     }

@@ -9,7 +9,7 @@ const PROGRAM: &str = "/usr/share/doc/libpfm4-dev/examples/check_events.c";
 /// The bits for user and kernel mode, interrupt and enable, which the kernel sets itself.
 const CONTROL: u64 = 0x53_0000;
 
-/// Each row has a vendor's name for an event, and then libpfm4's, or its names for the event's parts.
+/// Each row has a vendor's name for an event, then libpfm4's name, or its names for the parts.
 /// Of several rows for one event, the first that libpfm4 knows is used.
 const NAMES: &str = "
     FP_ARITH_INST_RETIRED.SCALAR FP_ARITH_INST_RETIRED:SCALAR_SINGLE FP_ARITH_INST_RETIRED:SCALAR_DOUBLE

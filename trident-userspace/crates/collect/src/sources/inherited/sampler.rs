@@ -227,7 +227,7 @@ impl Process {
         self.threads.retain(|_, thread| {
             let seen = thread.scan(now, classifier, &mut self.sums);
             match seen {
-                Some(true) => found.extend(thread.children()),
+                Some(true) => found.extend(thread::children(&thread.folder)),
                 Some(false) => {}
                 None => {
                     let (running, queued) = thread.unseen_times(now.saturating_sub(before));
@@ -257,7 +257,7 @@ impl Process {
                 {
                     let thread = entry.insert(thread);
                     thread.scan(now, classifier, &mut self.sums);
-                    found.extend(thread.children());
+                    found.extend(thread::children(&thread.folder));
                 }
             }
         }

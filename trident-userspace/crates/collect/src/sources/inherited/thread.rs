@@ -18,7 +18,7 @@ use super::{
 use crate::sources::{kernel_file::KernelFile, scaled};
 
 pub struct Thread {
-    folder: String,
+    pub folder: String,
     schedstat: KernelFile,
     /// The time of the last scan that did not find the thread, in nanoseconds.
     born: u64,
@@ -79,10 +79,6 @@ impl Thread {
             }
         }
         Some(has_run)
-    }
-
-    pub fn children(&self) -> Vec<u32> {
-        children(&self.folder)
     }
 
     /// Estimates how long an exited thread ran and queued after its last scan, `gap` ago. A

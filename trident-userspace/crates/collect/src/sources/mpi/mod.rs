@@ -23,11 +23,12 @@ use trident_core::model::{
 };
 use trident_mpi::{functions, protocol::NODE_SOCKETS};
 
-use self::{jobs::Jobs, wrapped::Wrapped};
 pub use self::{
-    probes::{MapSizes, ProbeMaps, Probes, Probing, WatchedProcesses, library},
+    events::WatchedProcesses,
+    probes::{MapSizes, ProbeMaps, Probes, Probing, library},
     wrapped::files::{Preload, write_wrapper},
 };
+use self::{jobs::Jobs, wrapped::Wrapped};
 use super::{JobIndex, Setup, Source};
 use crate::{jobs::Target, plan::MpiPlan};
 
@@ -128,19 +129,13 @@ impl Source for Mpi {
             }
         }
         let ending = interval.after.ended_jobs().collect();
-        let jobs = Jobs {
-            owners: &index.owners,
-            known: &self.known,
-            ending: &ending,
-            last: index.is_last,
-        };
+        let (owners, last) = (&index.owners, index.is_last);
+        let jobs = Jobs { owners, known: &self.known, ending: &ending, last };
         self.probing.iter_mut().try_for_each(|probing| probing.close(&jobs, &mut records))?;
         self.wrapped.iter_mut().for_each(|wrapped| wrapped.close(&jobs, &mut records));
         self.known.retain(|job| !ending.contains(job));
-        interval
-            .after
-            .mpi_calls
-            .extend(records.into_iter().map(|(job, calls)| MpiCalls { job, ..calls }));
+        let calls = records.into_iter().map(|(job, calls)| MpiCalls { job, ..calls });
+        interval.after.mpi_calls.extend(calls);
         Ok(())
     }
 

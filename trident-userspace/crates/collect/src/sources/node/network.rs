@@ -29,11 +29,8 @@ impl Kind for Ethernet {
         };
         let files =
             |link: &Path| ["rx", "tx"].map(|way| link.join(format!("statistics/{way}_bytes")));
-        let links = entries(&sysfs.join("class/net")).into_iter();
-        links
-            .filter(|(_, at)| is_physical(at))
-            .map(|(name, at)| (name, files(&at).into()))
-            .collect()
+        let links = entries(&sysfs.join("class/net")).into_iter().filter(|(_, at)| is_physical(at));
+        links.map(|(name, at)| (name, files(&at).into())).collect()
     }
 
     fn increase(before: &[u64], now: &[u64]) -> Option<Vec<u64>> {

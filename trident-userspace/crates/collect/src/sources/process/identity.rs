@@ -43,12 +43,8 @@ pub struct Found {
 }
 
 /// Reads the first of a process, its thread and its parent that still exists, or else ourselves.
-pub fn find(ids: [u32; 3], user: [u32; 2]) -> Option<Found> {
-    find_in_groups(ids, user, None)
-}
-
-/// Like [`find`], with the groups that the kernel program `reported`, which outlast the thread.
-pub fn find_in_groups(
+/// The groups that the kernel program `reported` outlast the thread.
+pub fn find(
     [pid, tid, parent]: [u32; 3],
     user: [u32; 2],
     reported: Option<&Groups>,

@@ -46,11 +46,8 @@ impl Mapping {
         } else {
             Content::File(MappedFile::new(device, inode, name))
         };
-        Self {
-            offset: if matches!(content, Content::File(_)) { offset } else { 0 },
-            addresses,
-            content,
-        }
+        let offset = if matches!(content, Content::File(_)) { offset } else { 0 };
+        Self { addresses, offset, content }
     }
 
     /// Reads the executable mappings that a process has now. Can block.

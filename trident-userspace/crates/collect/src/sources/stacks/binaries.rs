@@ -209,10 +209,8 @@ impl Entry {
             return Some(Err(Missing::Unreadable));
         }
         // `cp` and `install` may write a new program into the old file.
-        self.loaded
-            .clone()
-            .filter(|loaded| lookup.now <= self.checked || loaded.is_unchanged())
-            .map(Ok)
+        let is_current = |loaded: &Rc<Loaded>| lookup.now <= self.checked || loaded.is_unchanged();
+        self.loaded.clone().filter(is_current).map(Ok)
     }
 
     /// Returns the size of the new unwind table, or zero if there is none.

@@ -75,10 +75,8 @@ impl Names {
             Err(reason) => log::info!("{}: {reason}", binary.path.display()),
         }
         let fallback = Frames::from([unnamed(&module_name(&binary.path))]);
-        offsets
-            .iter()
-            .map(|at| self.cache.get(&(binary.id, *at)).unwrap_or(&fallback).clone())
-            .collect()
+        let frames = |at: &u64| self.cache.get(&(binary.id, *at)).unwrap_or(&fallback).clone();
+        offsets.iter().map(frames).collect()
     }
 
     /// Drops what is cached for binaries that have been closed.

@@ -152,7 +152,7 @@ impl Processes {
             let rights = &identity.root.user;
             [rights.uid, rights.gid] != user || !groups.may_be(&rights.groups)
         });
-        let find = move || identity::find_in_groups([pid, tid, parent], user, Some(&groups));
+        let find = move || identity::find([pid, tid, parent], user, Some(&groups));
         if (process.program.identity.is_none() || process.identity_reads < MAX_IDENTITY_READS)
             && let Some(Some(found)) = pool.run(user[0], find).done()
         {

@@ -230,10 +230,8 @@ impl TraceDecoder {
             });
             (groups, sampled)
         };
-        Self {
-            rows: (0..layout.counter_sets.len()).map(row).collect(),
-            is_clock: sampling.is_clock(),
-        }
+        let rows = (0..layout.counter_sets.len()).map(row).collect();
+        Self { rows, is_clock: sampling.is_clock() }
     }
 
     fn readings(&self, trace: &Trace) -> Vec<Reading> {

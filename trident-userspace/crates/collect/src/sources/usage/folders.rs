@@ -53,10 +53,9 @@ impl Folders {
 
     /// The job's and its ancestors' folders that have this file, the nearest first.
     pub fn lineage(&self, file: &'static str) -> impl Iterator<Item = &Path> {
-        (self.0.iter())
-            .flat_map(|(folder, mount)| {
-                folder.ancestors().take_while(move |at| at.starts_with(mount))
-            })
-            .filter(move |folder| folder.join(file).exists())
+        let all = self.0.iter().flat_map(|(folder, mount)| {
+            folder.ancestors().take_while(move |at| at.starts_with(mount))
+        });
+        all.filter(move |folder| folder.join(file).exists())
     }
 }

@@ -120,12 +120,12 @@ pub fn run(common: &Common, process: Watched, trigger: Trigger) -> Outcome {
 /// `execve` maps the program before it has set up the environment.
 fn identify(process: Watched) -> Option<Found> {
     for _ in 0..10 {
-        match identity::find([process.pid; 3], process.user)? {
+        match identity::find([process.pid; 3], process.user, None)? {
             found if found.is_sure => return Some(found),
             _ => thread::sleep(Duration::from_millis(1)),
         }
     }
-    identity::find([process.pid; 3], process.user)
+    identity::find([process.pid; 3], process.user, None)
 }
 
 fn unavailable(name: &str, error: &io::Error) -> Note {

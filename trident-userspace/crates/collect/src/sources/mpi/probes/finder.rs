@@ -17,11 +17,11 @@ use rustix::{buffer::spare_capacity, event::epoll};
 use trident_ebpf::mpi::Watched;
 
 use super::{
-    Common, WatchedProcesses,
+    Common,
     examine::{self, Outcome, Trigger},
 };
 use crate::sources::{
-    mpi::events::{EpollThread, STOP, register},
+    mpi::events::{EpollThread, STOP, WatchedProcesses, register},
     process::{Change, Changes, Content, Mapping, Watch},
 };
 

@@ -37,7 +37,7 @@ impl Handover {
             _ => None,
         });
         let (mapped, address) = wrapper.context("it has not mapped the wrapper")?;
-        let found = identity::find([process.pid; 3], process.user).context("it has gone")?;
+        let found = identity::find([process.pid; 3], process.user, None).context("it has gone")?;
         let file = mapped.open(&found.root, [process.pid; 2], address)?;
         let mark = (self.0.findings.one_at_a_time(process.user[0], || library::mark(&file)))?;
         let first = Rank { family: family::WRAPPED, ..self.0.template };

@@ -10,7 +10,6 @@ mod finder;
 mod handover;
 pub mod library;
 mod links;
-mod processes;
 mod ranks;
 mod report;
 mod threads;
@@ -30,6 +29,7 @@ use sys::Plain;
 use trident_core::model::{JobId, mpi::MpiCalls};
 use trident_ebpf::mpi::{Key, MAX_RANKS, Message, Rank, Thread};
 
+pub use self::handover::Handover;
 use self::{
     finder::Finder,
     library::Findings,
@@ -39,8 +39,7 @@ use self::{
     threads::Threads,
     totals::{Rows, Totals},
 };
-pub use self::{handover::Handover, processes::WatchedProcesses};
-use super::Jobs;
+use super::{Jobs, events::WatchedProcesses};
 use crate::{plan::MpiRequest, sources::lock};
 
 /// How long the collector waits at its exit for the probes to be removed.

@@ -246,10 +246,8 @@ impl ProbedRanks {
 
     /// The numbers that can be used again, once the kernel's maps have been cleared of them.
     pub fn take_closed(&mut self) -> Vec<u16> {
-        self.freed
-            .extract_if(.., |(_, closing)| closing.is_done())
-            .map(|(number, _)| number)
-            .collect()
+        let closed = self.freed.extract_if(.., |(_, closing)| closing.is_done());
+        closed.map(|(number, _)| number).collect()
     }
 
     pub fn recycle(&mut self, numbers: &[u16]) {

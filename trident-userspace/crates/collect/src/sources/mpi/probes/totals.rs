@@ -146,10 +146,9 @@ impl Counted {
             span_ns += windows.ns[0];
             if let Some(places) = places.clone() {
                 on = [on[0] + windows.ns[0], on[1] + windows.ns[1]];
-                counts
-                    .iter_mut()
-                    .zip(&windows.counts[places])
-                    .for_each(|(sum, count)| *sum += count);
+                for (sum, count) in counts.iter_mut().zip(&windows.counts[places]) {
+                    *sum += count;
+                }
             }
         }
         let share = on[1] as f64 / on[0].max(1) as f64;

@@ -31,9 +31,9 @@ use self::{
 };
 use super::{
     Jobs, REPORT_EVERY,
-    events::EpollThread,
+    events::{EpollThread, WatchedProcesses},
     host_name,
-    probes::{Handover, WatchedProcesses},
+    probes::Handover,
 };
 use crate::{plan::MpiPlan, sources::lock};
 

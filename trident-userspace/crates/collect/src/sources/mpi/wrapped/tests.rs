@@ -55,12 +55,8 @@ fn random_totals_never_report_a_rank_or_peer_outside_the_world() {
                 file.set_len(random.u64(..1000)).unwrap();
             }
             let (clock, mut record) = (Clock::since(start), MpiCalls::default());
-            let context = ReportContext {
-                host: &"node".into(),
-                clock: &clock,
-                plan: &plan,
-                is_final: round == 2,
-            };
+            let (host, is_final) = (&"node".into(), round == 2);
+            let context = ReportContext { host, clock: &clock, plan: &plan, is_final };
             joined.report(&context, &mut 200, Vec::new(), &mut record);
             mpi::add(&mut sum, &record);
         }

@@ -29,10 +29,8 @@ impl Thread {
 
     /// The thread of process `pid` whose id in its own namespace is `inner`.
     pub fn find(pid: u32, inner: u32) -> Option<Self> {
-        Self::of(pid, inner)
-            .into_iter()
-            .chain(Self::all_of(pid))
-            .find(|thread| thread.inner == inner)
+        let mut candidates = Self::of(pid, inner).into_iter().chain(Self::all_of(pid));
+        candidates.find(|thread| thread.inner == inner)
     }
 
     pub fn ids(self) -> (u64, u64) {

@@ -55,7 +55,6 @@ pub struct EndedSpace {
     pub is_forked: bool,
     /// The faults in the process's whole life, if the samples do not give them.
     pub faults: Option<u64>,
-    /// The process's lifetime.
     pub life: Lifetime,
 }
 
@@ -279,17 +278,11 @@ impl Tracker {
         let likely = peak.likely.max(peak.least);
         let most = most.map(|most| most.max(likely));
         self.reported = self.reported.max(most.unwrap_or(0));
-        Reported {
-            of_processes: charge.is_none().then_some(self.level.least),
-            least: peak.least,
-            // The job's processes started and exited unseen, but they did hold something.
-            likely: if likely == 0 {
-                most.unwrap_or(0).min(self.possible.in_pages)
-            } else {
-                likely
-            },
-            most,
-        }
+        // If the job's processes started and exited unseen, they still held something.
+        let unseen = most.unwrap_or(0).min(self.possible.in_pages);
+        let likely = if likely == 0 { unseen } else { likely };
+        let of_processes = charge.is_none().then_some(self.level.least);
+        Reported { of_processes, least: peak.least, likely, most }
     }
 
     /// If the walk has ended, narrows the level and the upper bound that waited for it.

@@ -62,10 +62,8 @@ pub fn level(processes: impl Iterator<Item = (ProcessMemory, Option<Share>)>) ->
         largest_shmem = resident.shmem.max(largest_shmem);
         most += resident.held();
     }
-    Level {
-        least: anonymous.max(unrelated).max(largest_anonymous) + shmem.max(largest_shmem),
-        most,
-    }
+    let least = anonymous.max(unrelated).max(largest_anonymous) + shmem.max(largest_shmem);
+    Level { least, most }
 }
 
 #[derive(Default)]
