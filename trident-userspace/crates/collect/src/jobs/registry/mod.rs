@@ -7,7 +7,6 @@
 //! cgroup empties, and a successor takes over the cgroup.
 
 mod entry;
-mod subtrees;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,8 +16,8 @@ use std::{
 
 use trident_core::model::{Batch, Job, JobId, Scheduler};
 
+pub use self::entry::Thread;
 use self::entry::{Entry, Lifetime};
-pub use self::subtrees::Thread;
 use super::{
     Rules, Target,
     lookup::{Description, JobLookup, Origin, PendingLookup},
@@ -186,9 +185,8 @@ impl JobRegistry {
         if let (&mut charged, 0) = (charged, *hierarchies) {
             self.paths.remove(path);
             if charged.part.is_none() {
-                self.jobs
-                    .entry(self.latest(charged.job))
-                    .and_modify(|entry| entry.lose_cgroup(time));
+                let job = self.latest(charged.job);
+                self.jobs.entry(job).and_modify(|entry| entry.lose_cgroup(time));
             }
         }
     }

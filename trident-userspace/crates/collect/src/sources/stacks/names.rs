@@ -6,10 +6,7 @@ use foldhash::HashMap;
 use trident_core::model::profile::{Frame, FrameKind};
 use trident_symbols::{Binary, Namer, module_name};
 
-use super::{
-    site::{Origin, Site},
-    tally::Tally,
-};
+use super::tally::{Origin, Site, Tally};
 
 const MAX_CACHED: usize = 1 << 16;
 const UNKNOWN: &str = "[unknown]";
@@ -78,10 +75,8 @@ impl Names {
             Err(reason) => log::info!("{}: {reason}", binary.path.display()),
         }
         let fallback = Frames::from([unnamed(&module_name(&binary.path))]);
-        offsets
-            .iter()
-            .map(|at| self.cache.get(&(binary.id, *at)).unwrap_or(&fallback).clone())
-            .collect()
+        let frames = |at: &u64| self.cache.get(&(binary.id, *at)).unwrap_or(&fallback).clone();
+        offsets.iter().map(frames).collect()
     }
 
     /// Drops what is cached for binaries that have been closed.

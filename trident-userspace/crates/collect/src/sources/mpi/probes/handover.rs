@@ -11,10 +11,7 @@ use trident_ebpf::mpi::{Rank, Watched, family, shape};
 use trident_mpi::signature::Signature;
 
 use super::{Common, examine, library, links, ranks::LinkKind};
-use crate::sources::{
-    mpi::events::open_process,
-    process::{Content, Mapping, identity},
-};
+use crate::sources::process::{Content, Mapping, identity, open_process};
 
 #[derive(Clone)]
 pub struct Handover(pub(super) Arc<Common>);
@@ -26,10 +23,8 @@ impl Handover {
         if !self.0.rows.is_empty()
             && let Err(error) = self.mark(process)
         {
-            log::info!(
-                "no counters are read between the calls of process {}: {error:#}",
-                process.pid
-            );
+            let pid = process.pid;
+            log::info!("no counters are read between the calls of process {pid}: {error:#}");
         }
     }
 
@@ -42,7 +37,7 @@ impl Handover {
             _ => None,
         });
         let (mapped, address) = wrapper.context("it has not mapped the wrapper")?;
-        let found = identity::find([process.pid; 3], process.user).context("it has gone")?;
+        let found = identity::find([process.pid; 3], process.user, None).context("it has gone")?;
         let file = mapped.open(&found.root, [process.pid; 2], address)?;
         let mark = (self.0.findings.one_at_a_time(process.user[0], || library::mark(&file)))?;
         let first = Rank { family: family::WRAPPED, ..self.0.template };

@@ -18,7 +18,10 @@ use trident_ebpf::{
     mpi::{APPLICATION, Clocks, Key, total},
 };
 
-use crate::sources::{mpi::OPERATIONS, scaled};
+use crate::{
+    plan::distinct,
+    sources::{mpi::OPERATIONS, scaled},
+};
 
 /// For each counter set: the groups that could have counted, and the indices of the counters of
 /// those that did.
@@ -63,12 +66,9 @@ impl Totals {
             } else {
                 self.seen.insert(key, now)
             };
-            match before {
-                Some(before) if before == now => {}
-                Some(before) => {
-                    gained(&key, std::array::from_fn(|at| now[at].wrapping_sub(before[at])));
-                }
-                None => gained(&key, now),
+            if before != Some(now) {
+                let before = before.unwrap_or_default();
+                gained(&key, std::array::from_fn(|at| now[at].wrapping_sub(before[at])));
             }
         }
         Ok(())
@@ -133,14 +133,8 @@ impl Counted {
 
     /// The rank's operations and readings, and the time that the kernel's totals lack.
     pub fn finish(mut self, rows: &Rows) -> Rank {
-        let mut groups: Vec<&Arc<Group>> = Vec::new();
-        for (group, _) in rows.iter().flatten() {
-            if !groups.contains(&group) {
-                groups.push(group);
-            }
-        }
-        self.rank.readings =
-            groups.into_iter().filter_map(|group| self.reading(rows, group)).collect();
+        let groups = distinct(rows.iter().flatten().map(|(group, _)| group));
+        self.rank.readings = groups.iter().filter_map(|group| self.reading(rows, group)).collect();
         self.rank
     }
 
@@ -152,10 +146,9 @@ impl Counted {
             span_ns += windows.ns[0];
             if let Some(places) = places.clone() {
                 on = [on[0] + windows.ns[0], on[1] + windows.ns[1]];
-                counts
-                    .iter_mut()
-                    .zip(&windows.counts[places])
-                    .for_each(|(sum, count)| *sum += count);
+                for (sum, count) in counts.iter_mut().zip(&windows.counts[places]) {
+                    *sum += count;
+                }
             }
         }
         let share = on[1] as f64 / on[0].max(1) as f64;
