@@ -14,9 +14,9 @@ use trident_core::{
     },
     catalog::{Catalog, did_you_mean},
 };
-use trident_render::{Compared, Format, printable};
+use trident_render::{Compared, Format};
 
-use super::{FAILURE, WRONG_USAGE, format, gather::gather, metrics, numbers, selection};
+use super::{FAILURE, WRONG_USAGE, format, gather::gather, metrics, numbers, say, selection};
 
 const THRESHOLD_CROSSED: u8 = 3;
 
@@ -79,7 +79,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let (a, b) = (read(&arguments.a)?, read(&arguments.b)?);
     let (a, b) = (a.report(), b.report());
     for id in &wanted.jobs {
-        let found = a.jobs.iter().chain(&b.jobs).any(|job| selection::names(id, job.job));
+        let found = a.jobs.iter().chain(&b.jobs).any(|job| selection::refers_to(id, job.job));
         ensure!(found, "neither run has a job {id:?}");
     }
     let question = arguments.scaling.map(|kind| Question { kind, workers: arguments.workers });
@@ -96,7 +96,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let thresholds = || arguments.fail_above.iter().chain(&arguments.fail_below);
     if let Some(message) = thresholds().find_map(|t| misspelling(&t.name, &comparison, &catalog)) {
-        complain(&message);
+        say(&message);
         return Ok(WRONG_USAGE);
     }
 
@@ -106,14 +106,14 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let mut out = BufWriter::new(io::stdout().lock());
     let colour = trident_render::wants_colour(&io::stdout());
     match compared.write(arguments.form.format, colour, &mut out).and_then(|()| out.flush()) {
-        // A reader that leaves early must not turn a failure into a pass.
+        // Go on to the exit status: a reader that leaves early must not hide a failed check.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         written => written?,
     }
     let failed: Vec<_> = checks.iter().filter(|check| check.outcome != Outcome::Passed).collect();
     if arguments.form.format != Format::Table || !io::IsTerminal::is_terminal(&io::stdout()) {
         for check in &failed {
-            complain(&trident_render::describe_check(check));
+            say(&trident_render::describe_check(check));
         }
     }
     Ok(match failed[..] {
@@ -123,7 +123,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     })
 }
 
-/// What to say of a name that is neither in the runs nor an event of every CPU.
+/// The error message for a name that is neither a figure of the runs nor a generic event.
 fn misspelling(name: &str, comparison: &Comparison, catalog: &Catalog) -> Option<String> {
     let names = || comparison.all().map(|(_, change)| change.name);
     let known = names().any(|known| known.eq_ignore_ascii_case(name))
@@ -132,9 +132,4 @@ fn misspelling(name: &str, comparison: &Comparison, catalog: &Catalog) -> Option
         hint if hint.is_empty() => format!("no figure is named {name:?}; compare A B lists them"),
         hint => format!("no figure is named {name:?}{hint}"),
     })
-}
-
-fn complain(message: &str) {
-    // With nowhere to say it, the status still tells.
-    let _ = writeln!(io::stderr(), "trident-bpf: {}", printable(message));
 }

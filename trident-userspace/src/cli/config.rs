@@ -23,7 +23,7 @@ use toml::{
 };
 use trident_core::catalog::{ConfigError, Declaration, did_you_mean};
 
-/// Flags that say nothing of a run.
+/// Flags that cannot be keys of the file.
 const NOT_KEYS: [&str; 3] = ["config", "help", "version"];
 
 /// A command line that names a configuration file.
@@ -36,13 +36,13 @@ pub struct Configured {
 
 /// A key and its value.
 struct Entry<'a> {
-    /// As its flag is spelt.
+    /// The key, spelt as its flag is.
     name: String,
     written: Spanned<DeString<'a>>,
     value: Spanned<DeValue<'a>>,
 }
 
-/// One use of a flag, and where the file asks for it.
+/// One use of a flag, and its position in the file.
 struct Setting<'a> {
     key: &'a str,
     value: Option<String>,
@@ -51,16 +51,16 @@ struct Setting<'a> {
 
 impl Configured {
     pub fn find(mut command: Command, words: Vec<OsString>) -> Option<Self> {
-        // Without the file, the line may well be incomplete.
+        // Ignore errors, because a required option may be in the file.
         let given = command.clone().ignore_errors(true).try_get_matches_from(&words).ok()?;
         let path = given.get_one::<PathBuf>("config")?.clone();
         command.build();
         Some(Self { command, words, given, path })
     }
 
-    /// The command line, with the file as it is now beneath it.
+    /// Reads the file anew, and parses its keys together with the command line, which overrides them.
     pub fn read(&self) -> Result<ArgMatches, ConfigError> {
-        self.lay_over(&Declaration::read(&self.path)?)
+        self.parse_with(&Declaration::read(&self.path)?)
     }
 
     /// The values of each key, for telling what a reload has changed.
@@ -75,27 +75,27 @@ impl Configured {
         flags.filter(|(key, _)| !NOT_KEYS.contains(key))
     }
 
-    fn lay_over(&self, file: &Declaration) -> Result<ArgMatches, ConfigError> {
+    fn parse_with(&self, file: &Declaration) -> Result<ArgMatches, ConfigError> {
         let settings = self.settings(file)?;
         let flags = settings.iter().map(|Setting { key, value, .. }| match value {
             Some(value) => OsString::from(format!("--{key}={value}")),
             None => format!("--{key}").into(),
         });
-        let (program, own) = self.words.split_at(1);
-        let words = program.iter().cloned().chain(flags).chain(own.iter().cloned());
+        let (program, given) = self.words.split_at(1);
+        let words = program.iter().cloned().chain(flags).chain(given.iter().cloned());
         self.command.clone().try_get_matches_from(words).map_err(|e| explain(&e, &settings, file))
     }
 
     fn settings(&self, file: &Declaration) -> Result<Vec<Setting<'_>>, ConfigError> {
         let mut settings = Vec::new();
         for Entry { name, written, value } in entries(file)? {
-            let wrong = |text: String| mistake_at(file, &written, &text);
+            let wrong = |text: String| error_at(file, &written, &text);
             let Some((key, flag)) = self.keys().find(|(key, _)| *key == name) else {
                 let hint = did_you_mean(&name, self.keys().map(|(key, _)| key));
                 return Err(wrong(format!("there is no key {:?}{hint}", written.get_ref())));
             };
             let uses = uses(key, flag, &value).map_err(wrong)?;
-            if !self.is_overruled(flag) {
+            if !self.is_overridden(flag) {
                 settings.extend(uses);
             }
         }
@@ -103,7 +103,7 @@ impl Configured {
     }
 
     /// Whether the command line has this flag, or one that excludes it.
-    fn is_overruled(&self, flag: &Arg) -> bool {
+    fn is_overridden(&self, flag: &Arg) -> bool {
         let excludes = |one, other| self.command.get_arg_conflicts_with(one).contains(&other);
         let are_alternatives = |other: &Arg| {
             self.command.get_groups().any(|group| {
@@ -123,11 +123,11 @@ impl Configured {
     }
 }
 
-/// One key of a file, for a command that takes no others from it.
+/// The value of one key, for a command that ignores the rest of the file.
 pub fn value_of(file: &Declaration, key: &str) -> Result<Option<String>, ConfigError> {
     let entry = entries(file)?.into_iter().find(|entry| entry.name == key);
     let value = |Entry { written, value, .. }| {
-        text(key, &value).map_err(|text| mistake_at(file, &written, &text))
+        text(key, &value).map_err(|text| error_at(file, &written, &text))
     };
     entry.map(value).transpose()
 }
@@ -138,21 +138,18 @@ fn entries(file: &Declaration) -> Result<Vec<Entry<'_>>, ConfigError> {
     for (written, value) in table.into_inner() {
         let name = written.get_ref().trim_start_matches('-').replace('_', "-").to_lowercase();
         if value.get_ref().is_table() {
-            return Err(mistake_at(
-                file,
-                &written,
-                &format!("there are no sections; remove [{name}]"),
-            ));
+            let text = format!("there are no sections; remove [{name}]");
+            return Err(error_at(file, &written, &text));
         }
         if !seen.insert(name.clone()) {
-            return Err(mistake_at(file, &written, &format!("{name} is set twice")));
+            return Err(error_at(file, &written, &format!("{name} is set twice")));
         }
         entries.push(Entry { name, written, value });
     }
     Ok(entries)
 }
 
-fn mistake_at(file: &Declaration, key: &Spanned<DeString>, text: &str) -> ConfigError {
+fn error_at(file: &Declaration, key: &Spanned<DeString>, text: &str) -> ConfigError {
     ConfigError(format!("{}: {text}", file.origin(Some(key.span()))))
 }
 
@@ -166,6 +163,7 @@ fn text(key: &str, value: &Spanned<DeValue>) -> Result<String, String> {
     }
 }
 
+/// The uses of `flag` that a key's value stands for: none for `false`, and many for an array.
 fn uses<'a>(
     key: &'a str,
     flag: &Arg,
@@ -185,7 +183,7 @@ fn uses<'a>(
     }
 }
 
-/// clap's complaint, with the line of the file that gave rise to it.
+/// clap's error message, with the line of the file that caused the error.
 fn explain(error: &clap::Error, settings: &[Setting], file: &Declaration) -> ConfigError {
     let context = |kind| error.get(kind).map(ToString::to_string);
     let (flag, value) = (context(ContextKind::InvalidArg), context(ContextKind::InvalidValue));

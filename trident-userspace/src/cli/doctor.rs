@@ -64,7 +64,7 @@ impl Format {
 pub fn run(Arguments { validate, output, format, sysfs, perfmon }: Arguments) -> Result<u8> {
     let catalog = Arc::new(perfmon.catalog_here(&sysfs)?);
     let collector = Collector { sysfs, perfmon: perfmon.folder };
-    let is_well = if let Some(chosen) = validate {
+    let passed = if let Some(chosen) = validate {
         privileges::require_tracing()?;
         let kernels = if chosen.is_empty() { Kernel::value_variants() } else { &chosen };
         if let Some(path) = output.as_ref().filter(|path| path.symlink_metadata().is_ok()) {
@@ -83,7 +83,7 @@ pub fn run(Arguments { validate, output, format, sysfs, perfmon }: Arguments) ->
         format.print(&diagnosis)?;
         diagnosis.can_collect
     };
-    Ok(if is_well { 0 } else { FAILURE })
+    Ok(if passed { 0 } else { FAILURE })
 }
 
 fn write_new(path: &Path, text: &str) -> Result<()> {

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use trident_core::model::Profile;
 use trident_files::{caller::Caller, outfile};
 use trident_render::{Dataset, Folded, Measure, Pprof, export_run};
@@ -64,7 +64,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
                 !(arguments.is_piped() && io::stdout().is_terminal()),
                 "a pprof profile is no text; give -o a file, such as profile.pb.gz"
             );
-            // In memory, so that a failure leaves an earlier file as it was.
+            // Build the profile in memory, so that a failure leaves an existing file unchanged.
             let mut pprof = Pprof::new(Vec::new());
             arguments.each_job(|run, job, paths| Ok(pprof.add(run, job, paths)?))?;
             let bytes = pprof.finish()?;
@@ -88,7 +88,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 }
 
 impl Arguments {
-    /// Fails unless some job has call paths, and all are of one event.
+    /// Passes each job's call paths to `take`. Fails if there are none, or their events differ.
     fn each_job(&self, mut take: impl FnMut(&Run, &str, &CallPaths) -> Result<()>) -> Result<()> {
         let mut first: Option<(String, String)> = None;
         self.input.read("Exporting", Vec::new(), &|_| false, |source, visit| {
@@ -100,20 +100,18 @@ impl Arguments {
                     "call paths are stored as totals of a whole run, which --since or --until cuts; \
                      leave it out"
                 );
-                let (name, own) = (&job.name, &paths.profile.event);
-                let (other, event) = first.get_or_insert_with(|| (name.clone(), own.clone()));
+                let (name, ours) = (&job.name, &paths.profile.event);
+                let (other, event) = first.get_or_insert_with(|| (name.clone(), ours.clone()));
                 ensure!(
-                    event == own,
-                    "{other} was sampled by {event} and {name} by {own}, which do not add up; \
+                    event == ours,
+                    "{other} was sampled by {event} and {name} by {ours}, which do not add up; \
                      export them one at a time"
                 );
                 take(run, name, &paths)?;
             }
             Ok(())
         })?;
-        if first.is_none() {
-            bail!("there are no call paths to export; record the job with --stacks");
-        }
+        ensure!(first.is_some(), "there are no call paths to export; record the job with --stacks");
         Ok(())
     }
 

@@ -9,12 +9,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-/// The same for all the names of one file.
+/// A file's device and inode, which all its names share.
 pub fn identity(path: &Path) -> io::Result<(u64, u64)> {
     fs::metadata(path).map(|file| (file.dev(), file.ino()))
 }
 
-/// Each file once, and for a folder the recordings in and below it.
+/// Replaces each folder by the recordings in and below it, and lists each file only once.
 pub fn recordings(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let (mut files, mut known) = (Vec::new(), HashSet::new());
     for path in paths {

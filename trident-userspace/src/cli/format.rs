@@ -1,4 +1,4 @@
-//! `--format`, for the commands that read recordings. Each gives it its own help.
+//! `--format`, for the commands that read recordings. Each command supplies the help text.
 
 use trident_render::Format;
 

@@ -15,23 +15,23 @@ use trident_core::{
 use trident_store::recording::{Detail, Recording, Run, Selection};
 
 use super::{
-    files, progress,
-    seen::{Seen, local},
-    selection,
+    files,
+    inventory::{Inventory, local_time},
+    progress, selection,
 };
 
 /// The progress bar's steps for each file.
 const STEPS: u64 = 1000;
-/// So many rows, each one job's interval, are read in well under a second. With more, phases are
-/// found in ten-minute totals.
-const ROWS: f64 = 100_000.0;
-/// The node's interval takes as long to read as so many rows.
+/// This many rows, each one interval of one job, are read in well under a second. If there are more,
+/// phases are found from the ten-minute totals instead.
+const MAX_ROWS: f64 = 100_000.0;
+/// One interval of the node takes as long to read as this many rows.
 const NODE_ROWS: f64 = 2.0;
-pub const CALL_PATHS_LEFT_OUT: &str = "Call paths are left out: they are stored as totals of a whole \
+const CALL_PATHS_LEFT_OUT: &str = "Call paths are left out: they are stored as totals of a whole \
                                        run, and --since or --until cuts a run.";
 
-/// Fails, saying what there is, if the selection leaves nothing. With `every_job`, each `--job`
-/// must match.
+/// If the selection leaves nothing, the error says what the recordings hold. With `every_job`, each
+/// `--job` must match, and otherwise at least one.
 pub fn gather(
     paths: &[PathBuf],
     wanted: &selection::Arguments,
@@ -42,7 +42,7 @@ pub fn gather(
     let files = files::recordings(paths)?;
     let bar = progress::bar("Reading", files.len() as u64 * STEPS);
     let mut merge = Merge::new(per, catalog);
-    let mut seen = Seen::default();
+    let mut inventory = Inventory::default();
     for (done, path) in (0..).zip(&files) {
         let recording = Recording::open(path)?;
         let runs = recording.runs();
@@ -56,10 +56,10 @@ pub fn gather(
                 )]
                 bar.set_position(done * STEPS + (share * STEPS as f64) as u64);
             };
-            if seen.is_new(&recording, run, wanted)? {
-                let detail = detail(run, wanted, ROWS / (files.len() * runs.len()) as f64);
+            if inventory.add(&recording, run, wanted)? {
+                let detail = detail(run, wanted, MAX_ROWS / (files.len() * runs.len()) as f64);
                 let window = wanted.window(detail);
-                seen.sampled |=
+                inventory.sampled |=
                     read(&mut merge, (&recording, path), run, wanted, window, &advance)?;
             }
         }
@@ -68,13 +68,13 @@ pub fn gather(
         [one] => one.display().to_string(),
         _ => "the recordings".to_owned(),
     };
-    seen.check_jobs(&what, wanted, every_job)?;
-    seen.check_times(&what)?;
+    inventory.check_jobs(&what, wanted, every_job)?;
+    inventory.check_times(&what)?;
     merge.fold_earlier_jobs();
     Ok(merge)
 }
 
-/// Single intervals, if they make at most `rows`.
+/// Chooses single intervals if they come to at most `rows`, and otherwise totals.
 fn detail(run: &Run, wanted: &selection::Arguments, rows: f64) -> Detail {
     let Some((first, last)) = run.times else { return Detail::Totals };
     let first = wanted.since.map_or(first, |since| since.max(first));
@@ -94,7 +94,7 @@ fn detail(run: &Run, wanted: &selection::Arguments, rows: f64) -> Detail {
     }
 }
 
-/// Says whether the run has any interval of a wanted job in the window.
+/// Adds the run to `merge`. Returns whether it has any interval of a wanted job in the window.
 fn read(
     merge: &mut Merge,
     (recording, path): (&Recording, &Path),
@@ -119,7 +119,7 @@ fn read(
     if !run.finished {
         let text = format!(
             "{name} is still being written, or its collector was killed. It reaches to {}.",
-            local(last)
+            local_time(last)
         );
         merge.note(&Note::new(NoteCode::Unfinished, text));
     }
@@ -141,7 +141,7 @@ fn read(
         }
     }
     let with_tasks = merge.lists_tasks();
-    let mut intake = merge.begin(&run.header, last, recording.command_pids(run)?);
+    let mut loader = merge.begin(&run.header, last, recording.command_pids(run)?);
     let mut sampled = false;
     let mut take = |record: Record| {
         if let Record::Sample(sample) = &record {
@@ -149,7 +149,7 @@ fn read(
             let since_first = |time: Timestamp| time.duration_since(first).as_secs_f64() + 1.0;
             advance(since_first(sample.end) / since_first(last));
         }
-        intake.push(record);
+        loader.push(record);
         Ok(())
     };
     recording.read(run, selection, &mut take)?;
@@ -158,12 +158,12 @@ fn read(
     }
     for job in selection.jobs(run).filter(|_| whole) {
         if let Some(paths) = recording.call_paths(run, job.id)? {
-            intake.push(Record::Profile(paths.profile.into()));
+            loader.push(Record::Profile(paths.profile.into()));
         }
         if let Some(totals) = recording.mpi_totals(run, job.id)? {
-            intake.push(Record::MpiCalls(totals.into()));
+            loader.push(Record::MpiCalls(totals.into()));
         }
     }
-    intake.finish(whole);
+    loader.finish(whole);
     Ok(sampled)
 }

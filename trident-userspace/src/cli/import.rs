@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io,
     os::fd::AsFd,
     path::{Path, PathBuf},
 };
@@ -12,46 +12,18 @@ use clap::builder::PossibleValuesParser;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use trident_core::model::Record;
 use trident_files::outfile::Readers;
-use trident_render::printable;
 use trident_store::{
     import::{self, Lines, Options},
     recording::{Existing, Import},
 };
 
-use super::progress;
+use super::{files, progress, say};
 
-/// As perf names them.
-const MODELS: [&str; 29] = [
-    "haswellx",
-    "broadwellx",
-    "skylake",
-    "skylakex",
-    "cascadelakex",
-    "icelake",
-    "tigerlake",
-    "rocketlake",
-    "icelakex",
-    "alderlake",
-    "meteorlake",
-    "lunarlake",
-    "arrowlake",
-    "sapphirerapids",
-    "emeraldrapids",
-    "graniterapids",
-    "sierraforest",
-    "clearwaterforest",
-    "amdzen2",
-    "amdzen3",
-    "amdzen4",
-    "amdzen5",
-    "amdzen6",
-    "neoverse-n1",
-    "neoverse-n2",
-    "neoverse-v1",
-    "neoverse-v2",
-    "neoverse-n3",
-    "neoverse-v3",
-];
+/// The values of `--cpu`, which are perf's names for the models.
+const MODELS: &str = "haswellx broadwellx skylake skylakex cascadelakex icelake tigerlake \
+    rocketlake icelakex alderlake meteorlake lunarlake arrowlake sapphirerapids emeraldrapids \
+    graniterapids sierraforest clearwaterforest amdzen2 amdzen3 amdzen4 amdzen5 amdzen6 \
+    neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 neoverse-n3 neoverse-v3";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -69,7 +41,7 @@ pub struct Arguments {
     force: bool,
     /// The CPU that did the counting, which decides the formulas
     #[arg(long, value_name = "MODEL", ignore_case = true)]
-    #[arg(value_parser = PossibleValuesParser::new(MODELS))]
+    #[arg(value_parser = PossibleValuesParser::new(MODELS.split(' ')))]
     cpu: Option<String>,
     /// Read the files as this file declares, or as prmon or nvidia-smi
     #[arg(long, value_name = "FILE.toml")]
@@ -90,14 +62,14 @@ fn parse_start(text: &str) -> Result<Timestamp> {
     text.parse().or_else(|_| local()).ok().context("write it as 2026-03-01T12:00:00")
 }
 
-/// What is wrong with the recording is reported when it is opened for writing.
+/// The recording's host, if it has only one. Errors are reported later, when it is opened to write.
 fn only_host(path: &Path) -> Option<String> {
     let recording = trident_store::recording::Recording::open(path).ok()?;
     let mut hosts = recording.runs().iter().map(|run| &run.header.host.name);
     hosts.next().filter(|first| hosts.all(|host| host == *first)).cloned()
 }
 
-/// `-` is stdin, which the shell may have opened on a file.
+/// The path `-` means stdin, which the shell may have redirected from a file.
 fn metadata(path: &PathBuf) -> io::Result<fs::Metadata> {
     if path == Path::new("-") {
         return File::from(io::stdin().as_fd().try_clone_to_owned()?).metadata();
@@ -123,10 +95,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         (_, true) => Existing::Replace,
         _ => Existing::Refuse,
     };
-    let output = super::files::identity(&arguments.output).ok();
+    let output = files::identity(&arguments.output).ok();
     ensure!(
-        output.is_none()
-            || arguments.files.iter().all(|file| super::files::identity(file).ok() != output),
+        output.is_none() || arguments.files.iter().all(|file| files::identity(file).ok() != output),
         "{} is also a file to import; give the recording another name",
         arguments.output.display()
     );
@@ -141,11 +112,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             bar.set_position(position);
         };
         let mut lines = Lines::open(path, &show)?;
-        if arguments.files.iter().any(|other| {
-            other != path
-                && other.file_stem() == path.file_stem()
-                && other.parent() != path.parent()
-        }) {
+        let mut same_stem =
+            arguments.files.iter().filter(|file| file.file_stem() == path.file_stem());
+        if same_stem.any(|other| other.parent() != path.parent()) {
             lines.qualify_stem();
         }
         let name = lines.name().to_owned();
@@ -168,8 +137,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         arguments.output.display()
     ));
     for remark in remarks.into_iter().collect::<indexmap::IndexSet<_>>() {
-        // The recording is safe, whether or not anybody listens.
-        let _ = writeln!(io::stderr(), "trident-bpf: {}", printable(&remark));
+        say(&remark);
     }
     Ok(0)
 }

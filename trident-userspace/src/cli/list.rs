@@ -27,7 +27,7 @@ pub fn run(Arguments { cpu, format, perfmon }: &Arguments) -> Result<u8> {
     let listing = if let Some(model) = cpu {
         let cpu_id = example(&Catalog::builtin(), model)
             .or_else(|_| example(&perfmon.catalog(None)?, model))?;
-        // As servers usually run.
+        // x86 servers usually run with SMT. An id that starts with 0x is an Arm core's, which has none.
         let smt = !cpu_id.starts_with("0x");
         Listing::of(&perfmon.catalog(Some(&cpu_id))?, &cpu_id, smt, true)?
     } else {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Command;
 use clap_complete::Shell;
 
-/// Debian's zsh looks in the last folder, and everybody else's in the one before.
+/// Debian's zsh looks in `vendor-completions`, and other distributions' in `site-functions`.
 const COMPLETIONS: [(Shell, &str, &str); 4] = [
     (Shell::Bash, "bash-completion/completions", "trident-bpf"),
     (Shell::Fish, "fish/vendor_completions.d", "trident-bpf.fish"),
@@ -16,7 +16,7 @@ const COMPLETIONS: [(Shell, &str, &str); 4] = [
 
 /// `share` is laid out like `/usr/share`.
 pub fn write(command: Command, share: &Path) -> Result<u8> {
-    // A completion would offer hidden subcommands too.
+    // Copy the command without its hidden subcommands, which a completion would offer too.
     let shown = command.get_subcommands().filter(|task| !task.is_hide_set()).cloned();
     let mut completed =
         Command::new("trident-bpf").args(command.get_arguments()).subcommands(shown);

@@ -29,17 +29,17 @@ pub struct Perfmon {
 }
 
 impl Arguments {
-    /// The tables of every CPU, with the user's files laid over them.
+    /// The tables of every CPU, with the user's metrics added.
     pub fn catalog(&self) -> Result<Arc<Catalog>> {
-        self.lay_over(self.perfmon.catalog(None)?)
+        self.add_user_metrics(self.perfmon.catalog(None)?)
     }
 
-    /// The same, with only this machine's part of Intel's files.
+    /// Like [`Self::catalog`], but reads only those of Intel's files that describe this machine.
     pub fn catalog_here(&self, sysfs: &Path) -> Result<Arc<Catalog>> {
-        self.lay_over(self.perfmon.catalog_here(sysfs)?)
+        self.add_user_metrics(self.perfmon.catalog_here(sysfs)?)
     }
 
-    fn lay_over(&self, catalog: Catalog) -> Result<Arc<Catalog>> {
+    fn add_user_metrics(&self, catalog: Catalog) -> Result<Arc<Catalog>> {
         let files = self.files.iter().map(|path| Declaration::read(path));
         Ok(Arc::new(catalog.with_own(&files.collect::<Result<Vec<_>, _>>()?)?))
     }

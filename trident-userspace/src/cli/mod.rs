@@ -2,13 +2,13 @@
 
 mod compare;
 mod config;
-mod delivered;
 mod doctor;
 mod export;
 mod files;
 mod format;
 mod gather;
 mod import;
+mod inventory;
 mod list;
 mod manual;
 mod metrics;
@@ -17,10 +17,10 @@ mod pause;
 mod progress;
 mod query;
 mod report;
-mod running;
-mod seen;
+mod running_job;
 mod selection;
-mod views;
+mod summaries;
+mod timelines;
 mod watch;
 mod wrapper;
 
@@ -187,7 +187,12 @@ fn run() -> Result<u8> {
     }
 }
 
-/// Whoever read our output has seen enough.
+/// Writes a message to stderr. A failure to write is ignored, as the exit status tells the outcome.
+fn say(message: &str) {
+    let _ = writeln!(std::io::stderr(), "trident-bpf: {}", printable(message));
+}
+
+/// Whether the reader of our output has closed it, as `head` does. That is no error.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error
         .downcast_ref::<std::io::Error>()
@@ -195,7 +200,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 pub fn main() -> ExitCode {
-    // A message can hold a path that a job chose.
+    // A message can hold a path that a job chose, so control characters must not reach the terminal.
     env_logger::Builder::from_default_env()
         .format(|out, line| {
             let text = line.args().to_string();
@@ -208,7 +213,7 @@ pub fn main() -> ExitCode {
         }
         let text = format!("{error:#}");
         let lines: Vec<_> = text.lines().map(printable).collect();
-        // With nowhere to say it, the status still tells.
+        // If stderr is closed, the exit status still reports the error.
         let _ = writeln!(std::io::stderr(), "trident-bpf: {}", lines.join("\n"));
         match error.downcast_ref::<LaunchError>() {
             Some(launch) => launch.status(),

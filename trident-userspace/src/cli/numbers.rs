@@ -2,7 +2,7 @@
 
 /// `0.05` or `5%`.
 pub fn fraction(text: &str) -> Option<f64> {
-    let (number, whole) = text.trim().strip_suffix('%').map_or((text, 1.0), |own| (own, 100.0));
+    let (number, whole) = text.trim().strip_suffix('%').map_or((text, 1.0), |rest| (rest, 100.0));
     Some(number.trim().parse::<f64>().ok()? / whole)
 }
 
@@ -19,7 +19,7 @@ pub fn speed(text: &str) -> Result<f64, &'static str> {
     };
     let (number, factor) = prefixes.into_iter().find_map(strip).unwrap_or((text, 1.0));
     let speed = number.trim_end().parse().ok().map(|number: f64| number * factor);
-    // A bare 3.5 is likely a clock in GHz.
+    // Refuse a small number such as 3.5, which is probably a clock rate in GHz.
     (speed.filter(|speed| (1e3..=1e18).contains(speed)))
         .ok_or("give one rank's instructions a second (its clock times its IPC), such as 5G or 5e9")
 }

@@ -42,17 +42,17 @@ fn key(text: &str) -> Result<String> {
 pub fn pause(arguments: &Arguments) -> Result<u8> {
     let folder = ControlFolder::open(&arguments.control_dir)?;
     folder.hold(&arguments.key)?;
-    tell(&folder)
+    notify_and_report(&folder)
 }
 
 pub fn resume(ResumeArguments { pause, all }: &ResumeArguments) -> Result<u8> {
     let folder = ControlFolder::open(&pause.control_dir)?;
     let keys = if *all { folder.keys()? } else { vec![pause.key.clone()] };
     keys.iter().try_for_each(|key| folder.release(key))?;
-    tell(&folder)
+    notify_and_report(&folder)
 }
 
-fn tell(folder: &ControlFolder) -> Result<u8> {
+fn notify_and_report(folder: &ControlFolder) -> Result<u8> {
     let collectors = match folder.tell_collectors()? {
         0 => "no collector is running".to_owned(),
         1 => "1 collector".to_owned(),

@@ -14,7 +14,7 @@ use trident_store::{
     recording::{Detail, Selection},
 };
 
-use super::{files, format, metrics, progress, seen::Seen, selection};
+use super::{files, format, inventory::Inventory, metrics, progress, selection};
 
 #[derive(clap::Args)]
 #[command(after_help = format!("The tables are {}.", Table::ALL.map(Table::name).join(", ")))]
@@ -32,7 +32,7 @@ pub struct Arguments {
     form: format::Arguments,
 }
 
-/// What `query` and `export` make their tables of.
+/// The recordings and options from which `query` and `export` make their tables.
 #[derive(clap::Args)]
 pub struct Input {
     /// The recordings, or folders of them
@@ -45,13 +45,13 @@ pub struct Input {
 }
 
 impl Input {
-    /// Who may read what is made of them.
+    /// Who may read a file that is made from these recordings.
     pub fn readers(&self) -> Result<Readers> {
         Ok(Readers::of_sources(&files::recordings(&self.files)?))
     }
 
-    /// Visits each run, behind a progress bar. The columns that cost time are filled only if they
-    /// are `needed`.
+    /// Visits each run, and shows a progress bar. The columns that are slow to compute are filled only
+    /// if they are `needed`.
     pub fn read(
         &self,
         doing: &'static str,
@@ -71,10 +71,10 @@ impl Input {
         let bar = progress::bar(doing, 10_000);
         #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to 1")]
         let show = |done: f64| bar.set_position((done * 10_000.0) as u64);
-        let mut seen = Seen::default();
-        let is_new = |recording: &_, run: &_| seen.is_new(recording, run, &self.selection);
+        let mut inventory = Inventory::default();
+        let is_new = |recording: &_, run: &_| inventory.add(recording, run, &self.selection);
         each_run(&files, &show, is_new, |run| visit(&source, run))?;
-        seen.check_jobs("the recordings", &self.selection, true)
+        inventory.check_jobs("the recordings", &self.selection, true)
     }
 }
 
@@ -86,7 +86,7 @@ pub fn words(program: &clap::Command) -> Vec<OsString> {
     let Some(query) = task.and_then(|task| program.find_subcommand(task)) else { return words };
     for word in &mut words {
         let Some(text) = word.to_str().and_then(|text| text.strip_prefix("--")) else { continue };
-        let is_option = |(name, _)| query.get_arguments().any(|own| own.get_long() == Some(name));
+        let is_option = |(name, _)| query.get_arguments().any(|flag| flag.get_long() == Some(name));
         if text.contains('\n') && !text.split_once('=').is_some_and(is_option) {
             *word = format!(" --{text}").into();
         }
@@ -94,7 +94,7 @@ pub fn words(program: &clap::Command) -> Vec<OsString> {
     words
 }
 
-/// Takes the SQL out of `words`. It is the last, unless that is a file and another looks like SQL.
+/// Removes the SQL from `words`: the last word, unless that is a file and another looks like SQL.
 fn take_sql(words: &mut Vec<PathBuf>) -> Result<String> {
     if words.len() < 2 {
         let text = "give a recording and the SQL, as in: query run.trident 'SELECT * FROM jobs'\n";

@@ -18,14 +18,15 @@ use trident_files::outfile::{self, Readers};
 use trident_render::{Format, html::Page};
 
 use super::{
-    delivered::{self, Found},
     files, format,
     gather::gather,
-    metrics, numbers, running, selection, views,
+    metrics, numbers, running_job, selection,
+    summaries::{self, JobFiles},
+    timelines,
 };
 
 const CALL_PATHS: &str = "Call paths";
-/// A whole bottom-up view has a row for each step of each path.
+/// Without a limit, a bottom-up view would have a row for each frame of each call path.
 const MAX_ROWS: usize = 500_000;
 const BOTTOM_UP_LEVELS: usize = 5;
 
@@ -82,15 +83,15 @@ pub struct Arguments {
     metrics: metrics::Arguments,
 
     #[command(flatten)]
-    delivered: delivered::Arguments,
+    summaries: summaries::Arguments,
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let Arguments { files, selection, form, html, delivered, .. } = arguments;
+    let Arguments { files, selection, form, html, summaries, .. } = arguments;
     if !files.is_empty() {
         return summarise(files, selection, arguments).map(|()| 0);
     }
-    let Found { recordings, running } = delivered.find(&selection.jobs)?;
+    let JobFiles { recordings, running } = summaries.find(&selection.jobs)?;
     ensure!(
         !recordings.is_empty() || arguments.processor_speed.is_none(),
         "the job has no recording until it ends, which --processor-speed needs; give --wait"
@@ -102,12 +103,12 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
          --format table or json for its summary so far"
     );
     if !recordings.is_empty() {
-        // Each holds that job alone.
+        // Each recording holds only the wanted job, so only the time window applies.
         let window = selection::Arguments { jobs: Vec::new(), ..selection.clone() };
         summarise(&recordings, &window, arguments)?;
     }
     let mut running = running.iter().filter(|_| arguments.view.is_none());
-    running.try_for_each(|json| running::show(json, form.format)).map(|()| 0)
+    running.try_for_each(|json| running_job::show(json, form.format)).map(|()| 0)
 }
 
 fn summarise(
@@ -129,7 +130,7 @@ fn summarise(
     if let Some(path) = html {
         let page = Page::new(&report, &catalog);
         let files = files::recordings(files)?;
-        let (views, left_out) = views::read(&files, selection, &page.job_keys(), &catalog)?;
+        let (views, left_out) = timelines::read(&files, selection, &page.job_keys(), &catalog)?;
         outfile::create(path, Readers::of_sources(&files))?
             .write_all(page.render(&views, left_out).as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;

@@ -5,7 +5,7 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use trident_core::model::Job;
 use trident_store::recording::{Detail, Selection};
 
-/// A smaller number, such as `2026` or `20261225`, was hardly meant as Unix seconds.
+/// A smaller number, such as `2026` or `20261225`, is unlikely to mean Unix seconds.
 const EARLIEST_UNIX_SECONDS: f64 = 1e8;
 
 #[derive(clap::Args, Clone, Default)]
@@ -26,7 +26,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn wants(&self, job: &Job) -> bool {
-        self.jobs.is_empty() || self.jobs.iter().any(|id| names(id, job))
+        self.jobs.is_empty() || self.jobs.iter().any(|id| refers_to(id, job))
     }
 
     /// The window, for all jobs. Set `jobs` to a closure that calls [`Self::wants`].
@@ -35,7 +35,8 @@ impl Arguments {
     }
 }
 
-pub fn names(id: &str, job: &Job) -> bool {
+/// Whether `id` is the job's name, its scheduler's id or its cgroup.
+pub fn refers_to(id: &str, job: &Job) -> bool {
     job.name == id
         || job.batch.as_ref().is_some_and(|batch| batch.id.as_deref() == Some(id))
         || job.cgroup.as_deref() == Some(id)

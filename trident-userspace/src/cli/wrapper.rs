@@ -1,4 +1,4 @@
-//! `mpi-wrapper`: the files that a site has its jobs preload.
+//! `mpi-wrapper`: writes the library that a site's jobs preload.
 
 use std::{io::Write, path::Path};
 

@@ -1,4 +1,4 @@
-//! The raw counts of one validation kernel, and the figures that a CPU's table makes of them.
+//! The raw counts of one validation kernel, in a form that can be saved and analysed again.
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
@@ -17,15 +17,15 @@ use super::kernels::THREAD;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Counts {
-    /// How much the kernel says that it did: pages, nanoseconds, instructions, bytes, loads or branches.
+    /// The amount of work that [`Kernel::run`](super::Kernel::run) reported.
     pub done: u64,
     /// The length of the run.
     pub seconds: f64,
-    /// Of the thread that did the known work.
+    /// The counts of the thread that did the known work.
     pub thread: Vec<GroupSums>,
-    /// Of the node's uncore PMUs, over all sockets.
+    /// The counts of the node's uncore PMUs, summed over all sockets.
     pub node: Vec<GroupSums>,
-    /// Events that could not be counted, with the reason. That may name a path, so it is not saved.
+    /// Events that could not be counted, with the reasons. Not saved: a reason may name a path.
     #[serde(skip)]
     pub absent: BTreeMap<String, String>,
 }
@@ -37,16 +37,16 @@ pub struct GroupSums {
     span_ns: u64,
     counted_ns: u64,
     counts: IndexMap<String, i64>,
-    /// What cycles and instructions counted during this group's turns.
+    /// The cycles and instructions that were counted while this group was on the counters.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     references: IndexMap<String, i64>,
-    /// Those that are not 1.
+    /// Only the scales that are not 1.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     scales: IndexMap<String, f64>,
 }
 
 impl Counts {
-    /// From the recording of a kernel's run, with the host as the collector found it.
+    /// Reads the recording of a kernel's run. Also returns the host that the recording describes.
     pub fn read(path: &Path, done: u64, catalog: &Catalog) -> Result<(Self, Host)> {
         let recording = Recording::open(path)?;
         let run = recording.runs().first().context("the trial run recorded nothing")?;
@@ -56,9 +56,9 @@ impl Counts {
                 Record::Task(found) if found.comm == THREAD => task = Some(found.id),
                 Record::Sample(sample) => {
                     seconds += sample.length.as_secs_f64();
-                    let own = sample.tasks.iter().filter(|own| Some(own.task) == task);
-                    own.flat_map(|own| &own.readings).for_each(|it| it.add_to(&mut thread));
-                    sample.node.iter().flat_map(|own| &own.1).for_each(|it| it.add_to(&mut node));
+                    let ours = sample.tasks.iter().filter(|row| Some(row.task) == task);
+                    ours.flat_map(|row| &row.readings).for_each(|r| r.add_to(&mut thread));
+                    sample.node.iter().flat_map(|row| &row.1).for_each(|r| r.add_to(&mut node));
                 }
                 _ => {}
             }
@@ -79,7 +79,7 @@ impl Counts {
         let [thread, node] = [&self.thread, &self.node].map(|groups| {
             (0..).zip(groups).map(|(number, sums)| sums.reading(number)).collect::<Vec<_>>()
         });
-        let groups = |readings: &[Reading]| readings.iter().map(|it| it.group.clone()).collect();
+        let groups = |readings: &[Reading]| readings.iter().map(|r| r.group.clone()).collect();
         let (id, length) = (JobId(1), Duration::from_secs_f64(self.seconds));
         let header = Header {
             host: host.clone(),
@@ -104,8 +104,8 @@ impl GroupSums {
     #[expect(clippy::float_cmp, reason = "a plain count's scale is the literal 1")]
     fn of(Reading { group, span_ns, counted_ns, values }: &Reading) -> Self {
         let of_kind = |kind| {
-            let own = group.series.iter().zip(values).filter(|(series, _)| series.kind == kind);
-            own.map(|(series, value)| (series.to_string(), *value)).collect()
+            let pairs = group.series.iter().zip(values).filter(|(series, _)| series.kind == kind);
+            pairs.map(|(series, value)| (series.to_string(), *value)).collect()
         };
         let scaled = group.series.iter().filter(|series| series.scale != 1.0);
         Self {
@@ -120,7 +120,7 @@ impl GroupSums {
 
     fn reading(&self, number: u32) -> Reading {
         let series = |name: &String, kind| {
-            let (event, modifiers) = name.strip_suffix(":u").map_or((&**name, ""), |it| (it, "u"));
+            let (event, modifiers) = name.strip_suffix(":u").map_or((&**name, ""), |e| (e, "u"));
             let scale = self.scales.get(name).copied().unwrap_or(1.0);
             Series { modifiers: modifiers.to_owned(), kind, scale, ..Series::counter(event) }
         };

@@ -1,4 +1,4 @@
-//! Small programs whose counts are known beforehand.
+//! The validation kernels: small programs whose counts are known beforehand.
 
 use std::{
     fs,
@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-/// The thread that does the known work. Its preparation falls to the main thread.
+/// The name of the thread that does the known work. The main thread does the preparation.
 pub const THREAD: &str = "kernel";
 
 const PAGES: usize = 10_000;
@@ -19,7 +19,7 @@ const INSTRUCTIONS: u64 = 400_000_000;
 const CPU_TIME: Duration = Duration::from_millis(300);
 /// Long enough for every group to have several turns on the counters.
 const LENGTH: Duration = Duration::from_secs(4);
-/// Turns of a loop between two looks at the clock.
+/// The iterations of a loop between two readings of the clock.
 const BATCH: u64 = 1 << 20;
 const WORDS_IN_A_LINE: usize = 8;
 
@@ -41,7 +41,7 @@ pub enum Kernel {
 }
 
 impl Kernel {
-    /// Returns how much it did: pages, nanoseconds, instructions, bytes written, loads or branches.
+    /// Returns the work done: pages, nanoseconds, instructions, bytes written, loads or branches.
     pub fn run(self) -> Result<u64> {
         match self {
             Self::Faults => {
@@ -49,28 +49,29 @@ impl Kernel {
                 rustix::thread::disable_transparent_huge_pages(true)?;
                 let size = rustix::param::page_size();
                 let mut pages = vec![0_u8; (PAGES + 1) * size];
-                apart(|| {
-                    // The allocator has touched the first.
+                on_own_thread(|| {
+                    // The allocator has already touched the first page.
                     pages.iter_mut().step_by(size).skip(1).for_each(|byte| *byte = 1);
                     black_box(&pages);
                     PAGES as u64
                 })
             }
-            Self::CpuTime => apart(|| {
+            Self::CpuTime => on_own_thread(|| {
                 let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
                 while used().is_ok_and(|used| used < CPU_TIME) {
                     sys::count_down(BATCH);
                 }
                 CPU_TIME.subsec_nanos().into()
             }),
-            Self::Instructions => apart(|| {
+            Self::Instructions => on_own_thread(|| {
                 sys::count_down(INSTRUCTIONS / 2);
                 INSTRUCTIONS
             }),
             Self::Copy => {
                 let size = beyond_the_caches();
                 let (from, mut to) = (vec![1_u8; size], vec![2_u8; size]);
-                let rounds = apart(|| repeat(|| black_box(&mut to).copy_from_slice(&from)))?;
+                let rounds =
+                    on_own_thread(|| repeat(|| black_box(&mut to).copy_from_slice(&from)))?;
                 // Filling the two buffers wrote them too.
                 Ok((rounds + 2) * size as u64)
             }
@@ -78,17 +79,17 @@ impl Kernel {
                 let links = cycle(beyond_the_caches() / (8 * WORDS_IN_A_LINE));
                 let mut at = 0;
                 let follow = || at = black_box((0..BATCH).fold(at, |at, _| links[at]));
-                apart(|| BATCH * repeat(follow))
+                on_own_thread(|| BATCH * repeat(follow))
             }
             Self::Branches => {
                 let mut state = 0x9e37_79b9_7f4a_7c15;
-                apart(|| BATCH * repeat(|| state = sys::branch_at_random(state, BATCH)))
+                on_own_thread(|| BATCH * repeat(|| state = sys::branch_at_random(state, BATCH)))
             }
         }
     }
 }
 
-fn apart(work: impl FnOnce() -> u64 + Send) -> Result<u64> {
+fn on_own_thread(work: impl FnOnce() -> u64 + Send) -> Result<u64> {
     thread::scope(|scope| {
         let thread = thread::Builder::new().name(THREAD.to_owned()).spawn_scoped(scope, work)?;
         thread.join().map_err(|_| anyhow!("the kernel's thread panicked"))
@@ -105,7 +106,7 @@ fn repeat(mut round: impl FnMut()) -> u64 {
     rounds
 }
 
-/// A power of two, and four times the last-level cache as far as 2 GiB allows.
+/// A buffer's size: four times the last-level cache, as a power of two from 256 MiB to 2 GiB.
 fn beyond_the_caches() -> usize {
     let size = fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size");
     let kibibytes = size.unwrap_or_default().trim().trim_end_matches('K').parse().unwrap_or(0);

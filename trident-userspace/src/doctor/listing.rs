@@ -10,7 +10,7 @@ use trident_core::{
 };
 use trident_render::Page;
 
-use super::{Findings, stand_in};
+use super::{Findings, absent_cpu};
 
 #[derive(Serialize)]
 pub struct Listing {
@@ -18,12 +18,12 @@ pub struct Listing {
     title: Option<String>,
     /// Every model that has a table.
     models: Vec<&'static str>,
-    /// What the groups were planned for.
+    /// This and `watchdog` are the settings that the groups were planned for.
     smt: bool,
     watchdog: bool,
     pub(super) groups: Vec<Group>,
     /// One for each kind of core.
-    pub(super) tables: Vec<Contents>,
+    pub(super) tables: Vec<CoreTable>,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -34,7 +34,7 @@ pub(super) struct Group {
 }
 
 #[derive(Serialize)]
-pub(super) struct Contents {
+pub(super) struct CoreTable {
     pmu: String,
     events: Vec<Event>,
     terms: Vec<Term>,
@@ -45,7 +45,7 @@ pub(super) struct Contents {
 struct Event {
     name: String,
     aliases: Vec<String>,
-    /// As `-e` takes it.
+    /// In the syntax of `-e`.
     encoding: String,
 }
 
@@ -63,7 +63,7 @@ pub(super) struct Metric {
     formula: Option<String>,
     estimated: Option<String>,
     not_measured: Option<String>,
-    /// `None` if it is not measured, or rests on no hardware event of the table.
+    /// How the formula was checked. `None` if the metric is not measured or uses no hardware event.
     pub basis: Option<&'static str>,
 }
 
@@ -71,9 +71,9 @@ impl Listing {
     pub fn of(catalog: &Catalog, cpu_id: &str, smt: bool, watchdog: bool) -> Result<Self> {
         let model = catalog.identify(cpu_id);
         let host = Host { smt, cpus: 1, sockets: 1, ..Host::default() };
-        let contents = |pmu: &str| {
+        let core_table = |pmu: &str| {
             let wording = catalog.wording(model, pmu)?;
-            anyhow::Ok(Contents::of(pmu, catalog.core_table(model, pmu), wording, &host))
+            anyhow::Ok(CoreTable::of(pmu, catalog.core_table(model, pmu), wording, &host))
         };
         Ok(Self {
             model,
@@ -81,8 +81,8 @@ impl Listing {
             models: catalog.examples().into_iter().map(|(model, _)| model).collect(),
             smt,
             watchdog,
-            groups: groups(&stand_in::plan(catalog, cpu_id, smt, watchdog)?),
-            tables: catalog.core_pmus(model).into_iter().map(contents).collect::<Result<_>>()?,
+            groups: groups(&absent_cpu::plan(catalog, cpu_id, smt, watchdog)?),
+            tables: catalog.core_pmus(model).into_iter().map(core_table).collect::<Result<_>>()?,
         })
     }
 }
@@ -99,17 +99,18 @@ fn groups(plan: &Plan) -> Vec<Group> {
         groups.extend(core.rotating.iter().map(|counters| group(&core.pmu, false, counters)));
     }
     for uncore in &plan.uncore {
-        let own = uncore.group.series.iter().filter(|series| series.kind == SeriesKind::Counter);
+        let counters =
+            uncore.group.series.iter().filter(|series| series.kind == SeriesKind::Counter);
         groups.push(Group {
             always_on: uncore.turn.is_none(),
-            events: own.map(Series::to_string).collect(),
+            events: counters.map(Series::to_string).collect(),
             pmu: uncore.group.pmu.clone(),
         });
     }
     groups
 }
 
-impl Contents {
+impl CoreTable {
     fn of(pmu: &str, table: &Table, mut wording: Wording, host: &Host) -> Self {
         let events = table.events.iter().map(|event| {
             let terms = event.terms.iter().map(|term| match term.value {
@@ -136,7 +137,11 @@ impl Contents {
                 scope: if metric.scope == Scope::Node { "node" } else { "job" },
                 about,
                 formula,
-                estimated: outcome.as_ref().ok().and_then(|own| own.estimate).map(str::to_owned),
+                estimated: outcome
+                    .as_ref()
+                    .ok()
+                    .and_then(|outcome| outcome.estimate)
+                    .map(str::to_owned),
                 not_measured: match outcome {
                     Err(Missing::NotMeasured(reason)) => Some(reason.to_owned()),
                     _ => None,

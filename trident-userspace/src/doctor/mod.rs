@@ -1,14 +1,15 @@
 //! What works on this host, whether it counts right, and what each CPU table holds.
 //!
-//! Whatever takes privilege is learnt from a run of our own binary, so that it is the real
-//! collector that is tried.
+//! Whatever needs privilege is tested by running this binary as a child, so that the test covers
+//! the real collector.
 
+mod absent_cpu;
 mod checks;
 mod counts;
+mod judge;
 mod kernels;
 mod listing;
 mod saved;
-mod stand_in;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -22,7 +23,7 @@ pub use listing::Listing;
 pub use trial::Collector;
 pub use validate::validate;
 
-/// What a command has found: for people, or serialised for scripts.
+/// The result of a command, which is either written for people or serialised for scripts.
 pub trait Findings: serde::Serialize {
     fn write(&self, page: &mut Page);
 }

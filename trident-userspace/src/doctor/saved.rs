@@ -1,7 +1,7 @@
 //! A validation as a file that a user can send, and that a test replays.
 //!
-//! It must tell nothing of the site, so each field is chosen here: it holds no name of a host, a
-//! user or a device, no path and no free text.
+//! The file must reveal nothing about the site, so each field is chosen here. It holds no name of a
+//! host, a user or a device, no path and no free text.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use trident_core::model::Host;
 use super::{
     Kernel,
     counts::Counts,
-    validate::{Check, Status},
+    judge::{Check, Status},
 };
 
 /// Rises only if a key changes its meaning.
@@ -29,7 +29,7 @@ pub struct Saved {
 pub(super) struct Cpu {
     pub id: String,
     name: String,
-    /// The table that described it.
+    /// The name of the CPU table that was used.
     model: Option<String>,
     pub cpus: u32,
     pub sockets: u32,
@@ -59,10 +59,10 @@ pub(super) struct SavedCheck {
 impl Saved {
     pub(super) fn new(host: &Host, watchdog: bool) -> Self {
         // Whoever builds a kernel may put the host's name into its release.
-        let own_name = host.name.split('.').next().unwrap_or_default();
+        let short_name = host.name.split('.').next().unwrap_or_default();
         let number = host.kernel.chars().take_while(|c| c.is_ascii_digit() || *c == '.');
         let kernel_release =
-            if host.kernel.contains(own_name) { number.collect() } else { host.kernel.clone() };
+            if host.kernel.contains(short_name) { number.collect() } else { host.kernel.clone() };
         let cpu = Cpu {
             id: host.cpu_id.clone(),
             name: host.cpu.clone(),

@@ -6,9 +6,9 @@ use trident_core::{catalog::Catalog, model::Host};
 use super::{
     Kernel, Listing,
     counts::Counts,
+    judge::{Status, judge},
     kernels,
     saved::{Saved, SavedKernel},
-    validate::{Status, judge},
 };
 
 /// The columns of the table in `docs/cpus.md`, and the metrics of each.
@@ -100,9 +100,9 @@ fn a_figure_passes_fails_or_is_not_measurable() {
                             "node": group(uncore, node)});
         let counts: Counts = serde_json::from_value(counts).unwrap();
         let host = Host { model: Some(model.into()), sockets: 1, ..Host::default() };
-        judge(kernel, &counts, &host, &catalog).iter().map(|it| it.status).collect::<Vec<_>>()
+        judge(kernel, &counts, &host, &catalog).iter().map(|check| check.status).collect::<Vec<_>>()
     };
-    // Every other branch is missed, on a core that sees next to no waste in that.
+    // Every other branch is mispredicted, but the core reports almost no wasted slots.
     let thread = json!({"cycles": 900_000, "instructions": 640_000, "ex_ret_brn_misp": 32_000,
                         "ex_ret_ops": 640_000, "de_src_op_disp.all": 650_000});
     let found = statuses("amdzen4", Kernel::Branches, thread, ("amd_umc", json!({})));
@@ -143,7 +143,7 @@ fn saved_validations_get_the_same_results_from_todays_tables() {
     let folder = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/validations"));
     let paths = folder.unwrap().map(|entry| entry.unwrap().path());
     let mut passed = 0;
-    for path in paths.filter(|path| path.extension().is_some_and(|it| it == "json")) {
+    for path in paths.filter(|path| path.extension().is_some_and(|end| end == "json")) {
         let Saved { cpu, kernels, .. } = serde_json::from_slice(&fs::read(&path).unwrap())
             .unwrap_or_else(|error| panic!("{}: {error}", path.display()));
         let host = Host {

@@ -15,7 +15,7 @@ use trident_core::{catalog::Catalog, model::Host};
 
 use super::{Kernel, counts::Counts};
 
-/// The options that each trial shares with the doctor.
+/// The options that `doctor` passes on to each trial run of the collector.
 pub struct Collector {
     pub sysfs: PathBuf,
     pub perfmon: Option<PathBuf>,
@@ -27,7 +27,7 @@ pub struct Trial {
 }
 
 impl Collector {
-    /// Counts `kernel` as a job; with no `events`, by the default set.
+    /// Runs `kernel` as a job, and counts `events` or else the default set.
     pub(super) fn count(
         &self,
         kernel: Kernel,
@@ -39,15 +39,15 @@ impl Collector {
         let folder = folder.context("cannot make a temporary folder")?;
         let recording = folder.path().join("trial.trident");
         let mut command = self.command()?;
-        let own = command.get_program().to_owned();
+        let program = command.get_program().to_owned();
         command.args(events.into_iter().flat_map(|events| ["-e", events]));
-        command.arg("--output").arg(&recording).arg("--").arg(own);
+        command.arg("--output").arg(&recording).arg("--").arg(program);
         let done = run(command.args(["validation-kernel", name.get_name()]))?;
         let done = done.trim().parse().context("the kernel did not say what it had done")?;
         Counts::read(&recording, done, catalog)
     }
 
-    /// Watches the whole node for a moment, which takes every source.
+    /// Watches the whole node for a moment, which uses every source.
     pub(super) fn glance(&self) -> Result<Trial> {
         let out = run(self.command()?.args(["--all", "--per", "job", "--duration", "300ms"]))?;
         let parse = |line: Option<&str>| {
@@ -57,13 +57,13 @@ impl Collector {
     }
 
     fn command(&self) -> Result<Command> {
-        let own = env::current_exe().context("cannot find this program's own file")?;
-        let mut command = Command::new(own);
+        let program = env::current_exe().context("cannot find this program's own file")?;
+        let mut command = Command::new(program);
         command.args(["--format", "json", "--sysfs"]).arg(&self.sysfs);
         if let Some(folder) = &self.perfmon {
             command.arg("--perfmon").arg(folder);
         }
-        // Whoever called sudo may have no right to run our file.
+        // Keep the job as root: the user who called sudo may have no right to run our executable.
         for variable in ["SUDO_UID", "SUDO_GID", "SUDO_USER"] {
             command.env_remove(variable);
         }
@@ -71,11 +71,11 @@ impl Collector {
     }
 }
 
-/// Returns its standard output.
+/// Runs the collector, and returns its standard output.
 fn run(command: &mut Command) -> Result<String> {
     let ended = command.stdin(Stdio::null()).output().context("cannot start the collector")?;
     let log = String::from_utf8_lossy(&ended.stderr);
-    // The records go to stderr if there is a job, which keeps stdout.
+    // With a command to run, the JSON records go to stderr, because the command gets stdout.
     let complaint: Vec<_> = log.lines().filter(|line| !line.starts_with('{')).collect();
     let complaint = complaint.join(" ").replace("trident-bpf: ", "");
     ensure!(ended.status.success() || complaint.is_empty(), "{complaint}");

@@ -12,7 +12,7 @@ fn line(flags: &str) -> Configured {
 
 fn values(text: &str, flags: &str) -> BTreeMap<String, Vec<OsString>> {
     let line = line(flags);
-    line.values(&line.lay_over(&Declaration::new("c.toml", text)).unwrap())
+    line.values(&line.parse_with(&Declaration::new("c.toml", text)).unwrap())
 }
 
 #[test]
@@ -20,6 +20,7 @@ fn a_key_means_what_its_flag_does() {
     let text = "jobs = true\nexact = false\nMax_Tasks = 1_000\njob-pattern = ['a', '-b']\n\
                 event = 'cs'\ninterval = '5s'";
     let flags = "--jobs --max-tasks 1000 --job-pattern a --job-pattern=-b -e cs -I 5s";
+    assert_eq!(values(text, "")["job-pattern"], ["a", "-b"]);
     assert_eq!(values(text, ""), values("", flags));
 }
 
@@ -31,7 +32,7 @@ fn the_command_line_wins_over_the_same_key_and_those_that_it_excludes() {
 }
 
 #[test]
-fn a_mistake_names_its_line() {
+fn an_error_names_its_line() {
     for (text, line_number, cause) in [
         ("intervall = '1s'", 2, r#"did you mean "interval"?"#),
         ("interval = 5", 2, "a number and its unit"),
@@ -46,7 +47,7 @@ fn a_mistake_names_its_line() {
         ("config = 'other.toml'", 2, "no key"),
     ] {
         let file = Declaration::new("c.toml", &format!("jobs = true\n{text}"));
-        let ConfigError(said) = line("").lay_over(&file).unwrap_err();
+        let ConfigError(said) = line("").parse_with(&file).unwrap_err();
         assert!(said.starts_with(&format!("c.toml, line {line_number}: ")), "{text}: {said}");
         assert!(said.contains(cause), "{text}: {said}");
     }

@@ -20,10 +20,10 @@ use crate::monitor::summary_names::{self as name, Name};
 
 const CONFIG: &str = "/etc/trident-bpf/config.toml";
 const SUMMARIES: &str = "/var/lib/trident-bpf/summaries";
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
-#[group(id = "delivered", conflicts_with = "files")]
+#[group(id = "summaries", conflicts_with = "files")]
 #[command(next_help_heading = "Without FILE")]
 pub struct Arguments {
     /// Look for --job here [default: as in the configuration, or /var/lib/trident-bpf/summaries]
@@ -40,26 +40,27 @@ pub struct Arguments {
     wait: Option<Duration>,
 }
 
+/// A job's files. The collector writes one set of them for each host and start time.
 #[derive(Default)]
-pub struct Found {
-    /// Of the stretches that are over.
+pub struct JobFiles {
+    /// The recordings of the sets that are finished.
     pub recordings: Vec<PathBuf>,
-    /// The JSON summaries of the others, the oldest first.
+    /// The JSON summaries of the unfinished sets, the oldest first.
     pub running: Vec<PathBuf>,
 }
 
 impl Arguments {
-    /// Fails unless each of `jobs` is there.
-    pub fn find(&self, jobs: &[String]) -> Result<Found> {
-        let (top, began, mut all) = (self.folder()?, Instant::now(), Found::default());
+    /// Fails unless each of `jobs` has a file.
+    pub fn find(&self, jobs: &[String]) -> Result<JobFiles> {
+        let (top, began, mut all) = (self.folder()?, Instant::now(), JobFiles::default());
         for job in jobs {
             let found = loop {
-                let found = look(&top, job)?;
-                let is_over = !found.recordings.is_empty() && found.running.is_empty();
-                if is_over || began.elapsed() >= self.wait.unwrap_or_default() {
+                let found = find_job(&top, job)?;
+                let is_finished = !found.recordings.is_empty() && found.running.is_empty();
+                if is_finished || began.elapsed() >= self.wait.unwrap_or_default() {
                     break found;
                 }
-                thread::sleep(LOOK_EVERY);
+                thread::sleep(POLL_INTERVAL);
             };
             let uid = Uid::effective();
             let folder = if uid.is_root() { top.clone() } else { top.join(uid.to_string()) };
@@ -89,31 +90,31 @@ impl Arguments {
     }
 }
 
-/// In the user's own folder, or for root in everybody's.
-fn look(top: &Path, job: &str) -> Result<Found> {
+/// Looks for the job's files in the user's folder below `top`. Root looks in every user's folder.
+fn find_job(top: &Path, job: &str) -> Result<JobFiles> {
     let cannot_read = |path: &Path| format!("cannot read {}", path.display());
-    let own = Uid::effective();
-    let mut folders = BTreeSet::from([(own.as_raw(), top.join(own.to_string()))]);
+    let user = Uid::effective();
+    let mut folders = BTreeSet::from([(user.as_raw(), top.join(user.to_string()))]);
     match fs::read_dir(top) {
         Ok(entries) => folders.extend(entries.flatten().filter_map(|entry| {
             let uid = name::owner(entry.file_name().to_str()?)?;
-            (own.is_root() || uid == own.as_raw()).then(|| (uid, entry.path()))
+            (user.is_root() || uid == user.as_raw()).then(|| (uid, entry.path()))
         })),
-        Err(error) if own.is_root() && error.kind() != ErrorKind::NotFound => {
+        Err(error) if user.is_root() && error.kind() != ErrorKind::NotFound => {
             return Err(error).with_context(|| cannot_read(top));
         }
-        // A user needs no list to reach the folder of the usual name.
+        // A user who may not list `top` can still reach the folder that is named after their uid.
         Err(_) => {}
     }
     let (wanted, mut owners) = (name::id(job), BTreeSet::new());
-    // For each stretch, a file and whether that is its recording.
-    let mut stretches = BTreeMap::new();
+    // For each set of files, the best one, and whether that is the recording.
+    let mut sets = BTreeMap::new();
     for (uid, folder) in folders {
-        // Anybody may have made one under that name, and root may be squashed.
-        let is_theirs = fs::symlink_metadata(&folder).map(|is| is.is_dir() && is.uid() == uid);
-        let entries = match is_theirs.and_then(|is| is.then(|| fs::read_dir(&folder)).transpose()) {
+        // Anybody may have made a folder of that name. Root may be unable to read one (root_squash).
+        let owned = fs::symlink_metadata(&folder).map(|dir| dir.is_dir() && dir.uid() == uid);
+        let entries = match owned.and_then(|ok| ok.then(|| fs::read_dir(&folder)).transpose()) {
             Ok(Some(entries)) => entries,
-            Err(error) if uid == own.as_raw() && error.kind() != ErrorKind::NotFound => {
+            Err(error) if uid == user.as_raw() && error.kind() != ErrorKind::NotFound => {
                 return Err(error).with_context(|| cannot_read(&folder));
             }
             _ => continue,
@@ -128,9 +129,9 @@ fn look(top: &Path, job: &str) -> Result<Found> {
                 && is_named(id, &wanted)
                 && entry.file_type().is_ok_and(|kind| kind.is_file())
             {
-                let (key, is_over) = (format!("{start}.{host}.{id}"), kind == name::RECORDING);
-                if is_over || !stretches.contains_key(&key) {
-                    stretches.insert(key, (entry.path(), is_over));
+                let (key, is_finished) = (format!("{start}.{host}.{id}"), kind == name::RECORDING);
+                if is_finished || !sets.contains_key(&key) {
+                    sets.insert(key, (entry.path(), is_finished));
                 }
                 owners.extend((uid != 0).then_some(uid));
             }
@@ -143,9 +144,9 @@ fn look(top: &Path, job: &str) -> Result<Found> {
             top.join(one.to_string()).display()
         );
     }
-    let mut found = Found::default();
-    for (path, is_over) in stretches.into_values() {
-        if is_over { &mut found.recordings } else { &mut found.running }.push(path);
+    let mut found = JobFiles::default();
+    for (path, is_finished) in sets.into_values() {
+        if is_finished { &mut found.recordings } else { &mut found.running }.push(path);
     }
     Ok(found)
 }

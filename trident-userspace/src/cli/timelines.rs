@@ -20,14 +20,14 @@ use trident_store::recording::{Detail, Recording, Run, Selection};
 use super::{progress, selection};
 
 const MAX_VIEWS: usize = 100;
-/// Of one view, and of all together.
-const MAX_POINTS: [usize; 2] = [1000, 20_000];
-/// What a sample of [`Detail::Totals`] stands for.
+const MAX_POINTS_IN_A_VIEW: usize = 1000;
+const MAX_POINTS: usize = 20_000;
+/// The time that one sample of [`Detail::Totals`] covers.
 const TOTALS: SignedDuration = SignedDuration::from_mins(10);
 
 type Extent = (Timestamp, Timestamp);
 
-/// A run, and what it tells of.
+/// A run, and the jobs or the node for which it has data.
 struct Source<'a> {
     path: &'a Path,
     run: Run,
@@ -35,7 +35,7 @@ struct Source<'a> {
     subjects: Vec<(Subject, Option<JobId>, Extent)>,
 }
 
-/// The views of `jobs` and of nodes that ran none, and how many more there would be.
+/// Returns the views of `jobs` and of nodes that ran no job, and the number that were left out.
 pub fn read(
     files: &[PathBuf],
     wanted: &selection::Arguments,
@@ -68,7 +68,7 @@ pub fn read(
         widen(extents.entry(subject).or_insert(*extent), *extent);
     }
     let left_out = keep_fairly(&mut extents);
-    let points = MAX_POINTS[0].min(MAX_POINTS[1] / extents.len().max(1));
+    let points = MAX_POINTS_IN_A_VIEW.min(MAX_POINTS / extents.len().max(1));
     let mut curves = BTreeMap::new();
     for (&subject, (start, end)) in &extents {
         let width = end.duration_since(*start).div_f64(points as f64);
@@ -100,7 +100,7 @@ pub fn read(
     Ok((curves.into_iter().map(view).collect(), left_out))
 }
 
-/// Those of `jobs` that the run saw, or else its node, each with its time to within ten minutes.
+/// Those of `jobs` that are in the run, or else its node. Each extent is right to within ten minutes.
 fn subjects(
     recording: &Recording,
     run: &Run,
@@ -110,7 +110,7 @@ fn subjects(
     let mut extents: HashMap<Option<JobId>, Extent> = HashMap::new();
     let wants = |job: &Job| wanted.wants(job);
     let selection = Selection { jobs: Some(&wants), ..wanted.window(Detail::Totals) };
-    // Totals do not tell where their gaps lay, so they may have begun earlier than they seem to.
+    // A total's length leaves out its gaps, so the total may begin earlier than its length implies.
     let slack = TOTALS.unsigned_abs();
     let earliest = wanted.since.unwrap_or(run.header.start).max(run.header.start);
     recording.read(run, selection, &mut |record| {
@@ -145,7 +145,8 @@ fn widen(extent: &mut Extent, other: Extent) {
     *extent = (extent.0.min(other.0), extent.1.max(other.1));
 }
 
-/// Keeps every job's first host before any job's second, and says how many it dropped.
+/// Keeps at most [`MAX_VIEWS`], with every job's first host before any job's second. Returns the
+/// number that were dropped.
 fn keep_fairly(extents: &mut IndexMap<&Subject, Extent>) -> usize {
     let mut hosts: HashMap<Option<usize>, usize> = HashMap::new();
     extents.sort_keys();

@@ -17,7 +17,7 @@ const MAX_BYTES: u64 = 64 << 20;
 pub fn show(json: &Path, format: Format) -> Result<()> {
     let path = if format == Format::Json { json.to_owned() } else { json.with_extension("txt") };
     let read = || -> io::Result<_> {
-        // Its owner may have put a link or a pipe there for root to read.
+        // The job's owner may have replaced the file by a link or a pipe, for root to read.
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
         let file = File::options().read(true).custom_flags(flags).open(&path)?;
         let status = file.metadata()?;
@@ -39,7 +39,7 @@ pub fn show(json: &Path, format: Format) -> Result<()> {
         Format::Table => {
             summary.lines().try_for_each(|l| writeln!(out, "{}", trident_render::printable(l)))?;
         }
-        // Its owner can edit it, and must not reach root's terminal that way.
+        // The job's owner can edit the file, and must not send escape codes to root's terminal.
         Format::Json => writeln!(out, "{}", summary.replace(char::is_control, ""))?,
         Format::Csv => {}
     }

@@ -1,4 +1,4 @@
-//! What the recordings hold, to pass over copies and to explain an empty selection.
+//! Keeps track of what the recordings hold, to skip copies and to explain an empty selection.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -12,30 +12,30 @@ use trident_store::{
 
 use super::selection;
 
-/// An error lists so many jobs.
-const CANDIDATES: usize = 20;
+/// The most jobs that an error lists.
+const MAX_LISTED: usize = 20;
 
 #[derive(Default)]
-pub struct Seen {
+pub struct Inventory {
     runs: HashSet<(u64, Option<(Timestamp, Timestamp)>)>,
     jobs: BTreeSet<String>,
     matched: HashSet<String>,
-    /// Of the runs that have a wanted job.
+    /// The first and last time of the runs that have a wanted job.
     times: Option<(Timestamp, Timestamp)>,
     /// Some interval of a wanted job lay in the window.
     pub sampled: bool,
 }
 
-impl Seen {
-    /// False for a copy of an earlier run.
-    pub fn is_new(
+impl Inventory {
+    /// Returns false for a copy of a run that was added before.
+    pub fn add(
         &mut self,
         recording: &Recording,
         run: &Run,
         wanted: &selection::Arguments,
     ) -> Result<bool> {
         self.jobs.extend(run.jobs.iter().map(|job| job.name.clone()));
-        let matches = |id: &&String| run.jobs.iter().any(|job| selection::names(id, job));
+        let matches = |id: &&String| run.jobs.iter().any(|job| selection::refers_to(id, job));
         self.matched.extend(wanted.jobs.iter().filter(matches).cloned());
         if let Some((_, last)) = run.times
             && (wanted.jobs.is_empty() || wanted.jobs.iter().any(|id| matches(&id)))
@@ -57,9 +57,9 @@ impl Seen {
         {
             let mut names: Vec<_> = self.jobs.iter().map(String::as_str).collect();
             names.sort_by_key(|name| !name.contains(id));
-            let more = format!("and {} more", names.len().saturating_sub(CANDIDATES));
-            if names.len() > CANDIDATES {
-                names.splice(CANDIDATES.., [&*more]);
+            let more = format!("and {} more", names.len().saturating_sub(MAX_LISTED));
+            if names.len() > MAX_LISTED {
+                names.splice(MAX_LISTED.., [&*more]);
             }
             let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             bail!("no job {id:?} in {what}{}\nThe jobs are: {names}", did_you_mean(id, &self.jobs));
@@ -72,13 +72,13 @@ impl Seen {
         ensure!(
             self.sampled,
             "no interval of {what} ends between --since and --until\nThe time recorded is {} to {}",
-            local(start),
-            local(end)
+            local_time(start),
+            local_time(end)
         );
         Ok(())
     }
 }
 
-pub fn local(time: Timestamp) -> String {
+pub fn local_time(time: Timestamp) -> String {
     time.to_zoned(TimeZone::system()).strftime("%F %T%:z").to_string()
 }
