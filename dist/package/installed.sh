@@ -4,7 +4,7 @@ set -eu
 
 /usr/share/trident-bpf/prometheus/make-token
 
-# Removal leaves this mark, as dpkg calls the next installation an upgrade.
+# A removal leaves this file, because dpkg reports the next installation as an upgrade.
 removed=/var/lib/trident-bpf/.removed
 action=try-restart
 if [ "$1:${2:-}" = configure: ] || [ "$1" = 1 ] || [ -e $removed ]; then
@@ -13,7 +13,7 @@ if [ "$1:${2:-}" = configure: ] || [ "$1" = 1 ] || [ -e $removed ]; then
     if command -v systemctl >/dev/null; then systemctl --no-reload enable trident-bpf.service; fi
 fi
 
-# Not while a node's image is being built.
+# systemd is not running while a node's image is being built.
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload
     # Debian's helper also heeds policy-rc.d.

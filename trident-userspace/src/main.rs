@@ -2,8 +2,6 @@
 
 mod cli;
 mod doctor;
-#[cfg(test)]
-mod fuzz;
 mod monitor;
 
 fn main() -> std::process::ExitCode {

@@ -1,4 +1,4 @@
-//! Runs a cargo build and finds the executables that it made.
+//! Runs cargo to build our executables, or to install a tool.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
+
+use crate::folders;
 
 /// An executable that cargo made.
 pub struct Executable {
@@ -46,7 +48,17 @@ pub fn binaries<'a>(sh: &'a Shell, profile: &str) -> Cmd<'a> {
     )
 }
 
-/// Runs `cargo`, a command that compiles, with its progress and diagnostics on stderr.
+/// Compiles a tool from crates.io into the cache, once. Returns the folder of its executables.
+pub fn install(sh: &Shell, name: &str, version: &str, options: &[&str]) -> Result<PathBuf> {
+    let root = folders::cached(&format!("{name}-{version}"), |root| {
+        eprintln!("Installing {name} {version}, which takes a few minutes.");
+        Ok(cmd!(sh, "cargo install --locked {name}@{version} {options...} --root {root}").run()?)
+    })?;
+    Ok(root.join("bin"))
+}
+
+/// Runs a cargo command that compiles, and returns the executables that it made. Its progress and
+/// diagnostics go to stderr.
 pub fn build(cargo: Cmd) -> Result<Built> {
     let shown = cargo.to_string();
     eprintln!("$ {shown}");

@@ -1,11 +1,11 @@
-//! Packages from conda-forge, for those who have micromamba.
+//! Installs packages from conda-forge. It needs micromamba on the `PATH`.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-/// Where a package's files are, in the folder that it was installed in.
+/// [`install`] puts a package's files in this subfolder.
 pub const PREFIX: &str = "conda";
 
 pub fn install(sh: &Shell, package: &str, version: &str, folder: &Path) -> Result<()> {
@@ -19,8 +19,8 @@ pub fn is_available(sh: &Shell) -> bool {
     cmd!(sh, "micromamba --version").quiet().ignore_stdout().run().is_ok()
 }
 
-/// Installs these with all that they need, unless that is done. An environment cannot be moved,
-/// so it is made in its place, and a file in it says when it is whole.
+/// Installs `packages` and their dependencies at `prefix`, unless they are there. An environment
+/// cannot be moved, so it is made in place, and a marker file records that it is complete.
 pub fn environment(sh: &Shell, packages: &[&str], prefix: &Path) -> Result<()> {
     let (mark, wanted) = (prefix.join("installed"), packages.join(" "));
     if sh.read_file(&mark).is_ok_and(|installed| installed == wanted) {

@@ -1,137 +1,187 @@
 //! Finds modules that import each other, directly or by way of others.
 //!
 //! An import counts against the file that defines the item, whatever re-exports it. A module
-//! includes its submodules: they may use what it defines, and two folders may not import each other
+//! includes its submodules: they may use what it defines, but two folders may not import each other
 //! through any of their files. Tests are left out.
+//!
+//! The source is matched with regular expressions and is not parsed, so the check needs no build.
+//! It does not see names that come from a glob import or from a macro's expansion.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    path::Path,
-    sync::LazyLock,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
+use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use regex_lite::Regex;
 use xshell::{Shell, cmd};
 
-type ModulePath = Vec<String>;
+/// A test module, a comment, a quote as a character, or a string.
+static IGNORED: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r#"(?s)#\[cfg\(test\)\]\nmod \w+ \{.*|//[^\n]*|'\\?"'|"(\\.|[^"\\])*""#)
+});
+static USE_STATEMENT: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?m)^ *(?<public>pub\S* )?use (?<tree>[^;]+);"));
+/// Within a `use` statement: a path with its alias, or the end of a group.
+static USE_TOKEN: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?<path>[\w:]+)(?: as (?<alias>\w+))?|\}"));
+/// A field or a method keeps its dot, so that it matches no import.
+static PATH: LazyLock<Regex> = LazyLock::new(|| regex(r"\.?\w+(::\w+)*"));
+
+/// The segments of a path such as `crate::a::B`.
+type Segments = Vec<String>;
+/// The modules of a crate, by their paths from its root.
+type Crate = BTreeMap<Segments, Module>;
 
 #[derive(Default)]
 struct Module {
-    /// What each imported name stands for, as it is written.
-    imports: BTreeMap<String, ModulePath>,
-    /// The paths in its code and its private imports, as they are written.
-    used: Vec<ModulePath>,
+    /// The path that each imported name stands for, as it is written.
+    imports: BTreeMap<String, Segments>,
+    /// The paths in the module's code and in its private imports, as they are written.
+    used: Vec<Segments>,
+}
+
+/// One module's dependency on another.
+struct Edge {
+    /// The two siblings that contain the modules, just below their closest common ancestor.
+    from: Segments,
+    to: Segments,
+    /// Names the modules themselves.
+    label: String,
 }
 
 pub fn check(sh: &Shell) -> Result<()> {
-    let mut crates: BTreeMap<&str, BTreeMap<_, _>> = BTreeMap::new();
     let files = cmd!(sh, "git ls-files --cached --others --exclude-standard *src/*.rs").read()?;
+    let mut crates = BTreeMap::<_, Crate>::new();
     for file in files.lines().filter(|file| sh.path_exists(file)) {
         let Some((package, inner)) = file.split_once("/src/") else { continue };
-        let mut path = words(&Path::new(inner).with_extension("").to_string_lossy(), "/");
+        let mut path = split(inner.trim_end_matches(".rs"), "/");
         path.pop_if(|last| ["mod", "lib", "main"].contains(&last.as_str()));
         if !path.iter().any(|name| name == "tests" || name == "bin") {
-            let source = fs::read_to_string(sh.current_dir().join(file))?;
-            crates.entry(package).or_default().insert(path, parse(&source));
+            // A package's lib.rs and main.rs both add to its root.
+            let module = crates.entry(package).or_default().entry(path).or_default();
+            module.scan(&sh.read_file(file)?);
         }
     }
-    let named = |(package, modules)| cycles(modules).into_iter().map(move |c| (package, c));
-    let found: Vec<_> = crates.iter().flat_map(named).map(|(p, c)| format!("{p}: {c}")).collect();
+    let mut found = Vec::new();
+    for (package, modules) in &crates {
+        found.extend(cyclic_imports(modules).iter().map(|import| format!("{package}: {import}")));
+    }
     ensure!(found.is_empty(), "these imports are part of a cycle:\n{}", found.join("\n"));
     Ok(())
 }
 
-fn words(text: &str, separator: &str) -> ModulePath {
-    text.split(separator).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is valid")
 }
 
-fn parse(source: &str) -> Module {
-    static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
-        let ignored = r#"(?s)#\[cfg\(test\)\]\nmod \w+ \{.*|//[^\n]*|'\\?"'|"(\\.|[^"\\])*""#;
-        let import = r"(?m)^ *(pub\S* )?use ([^;]+);";
-        [ignored, import, r"([\w:]+)(?: as (\w+))?|[{}]", r"\.?\w+(::\w+)*"]
-            .map(|pattern| Regex::new(pattern).expect("it is tested"))
-    });
-    let [ignored, import, piece, path] = &*PATTERNS;
-    let (source, mut module) = (ignored.replace_all(source, ""), Module::default());
-    for statement in import.captures_iter(&source) {
-        let mut prefixes = vec![Vec::new()];
-        for piece in piece.captures_iter(&statement[2]).filter(|piece| &piece[0] != "{") {
-            let Some(text) = piece.get(1).map(|text| text.as_str()) else {
-                prefixes.pop();
-                continue;
-            };
-            let mut path =
-                [prefixes.last().cloned().unwrap_or_default(), words(text, "::")].concat();
-            path.pop_if(|last| last == "self" && text == "self");
-            if text.ends_with("::") {
-                prefixes.push(path);
-            } else if let Some(name) =
-                piece.get(2).map(|it| it.as_str().into()).or(path.last().cloned())
-            {
-                module.used.extend(statement.get(1).is_none().then(|| path.clone()));
-                module.imports.insert(name, path);
+fn split(text: &str, separator: &str) -> Segments {
+    text.split(separator).filter(|segment| !segment.is_empty()).map(str::to_owned).collect()
+}
+
+impl Module {
+    fn scan(&mut self, source: &str) {
+        let source = IGNORED.replace_all(source, "");
+        for statement in USE_STATEMENT.captures_iter(&source) {
+            for (name, path) in flatten(&statement["tree"]) {
+                // A re-export alone is no dependency.
+                if statement.name("public").is_none() {
+                    self.used.push(path.clone());
+                }
+                self.imports.insert(name, path);
+            }
+        }
+        for found in PATH.find_iter(&USE_STATEMENT.replace_all(&source, "")) {
+            let (text, path) = (found.as_str(), split(found.as_str(), "::"));
+            // A lone name in lower case may be a variable.
+            let is_imported_type =
+                text.starts_with(char::is_uppercase) && self.imports.contains_key(text);
+            if path.len() > 1 || is_imported_type {
+                self.used.push(path);
             }
         }
     }
-    let code = import.replace_all(&source, "");
-    let paths = path.find_iter(&code).map(|found| words(found.as_str(), "::"));
-    let is_path = |path: &ModulePath| path.len() > 1 || module.imports.contains_key(&path[0]);
-    module.used.extend(
-        paths
-            .filter(is_path)
-            .filter(|path| path[0].starts_with(char::is_uppercase) || path.len() > 1)
-            .collect::<Vec<_>>(),
-    );
-    module
 }
 
-/// The module that defines what `path` names in the module `at`.
-fn resolve(modules: &BTreeMap<ModulePath, Module>, at: &[String], path: &[String]) -> ModulePath {
+/// Each name that a tree such as `a::{self, b::C as D}` imports, with its whole path.
+fn flatten(tree: &str) -> Vec<(String, Segments)> {
+    let (mut imports, mut open_groups) = (Vec::new(), Vec::<Segments>::new());
+    for token in USE_TOKEN.captures_iter(tree) {
+        let Some(text) = token.name("path").map(|path| path.as_str()) else {
+            open_groups.pop();
+            continue;
+        };
+        let mut path = open_groups.last().cloned().unwrap_or_default();
+        if text != "self" {
+            path.extend(split(text, "::"));
+        }
+        if text.ends_with("::") {
+            open_groups.push(path);
+        } else if let Some(last) = path.last() {
+            let name = token.name("alias").map_or(last.as_str(), |alias| alias.as_str());
+            imports.push((name.to_owned(), path));
+        }
+    }
+    imports
+}
+
+/// The module that defines what `path` names, where `path` is written in the module `at`.
+fn resolve(modules: &Crate, at: &[String], path: &[String]) -> Segments {
     let Some((first, rest)) = path.split_first() else { return at.to_vec() };
-    let child = [at, std::slice::from_ref(first)].concat();
+    let child = [at, slice::from_ref(first)].concat();
     match (first.as_str(), modules.get(at).and_then(|module| module.imports.get(first))) {
         ("crate", _) => resolve(modules, &[], rest),
         ("self", _) => resolve(modules, at, rest),
         ("super", _) => resolve(modules, &at[..at.len().saturating_sub(1)], rest),
         _ if modules.contains_key(&child) => resolve(modules, &child, rest),
+        // The guard stops `use anyhow::anyhow` from being expanded for ever.
         (_, Some(import)) if import[0] != *first => resolve(modules, at, &[import, rest].concat()),
         _ => at.to_vec(),
     }
 }
 
-/// Each import that lies on a cycle.
-fn cycles(modules: &BTreeMap<ModulePath, Module>) -> BTreeSet<String> {
-    let mut edges = BTreeSet::new();
+/// The dependencies between modules of which neither contains the other.
+fn edges(modules: &Crate) -> Vec<Edge> {
+    let mut edges = Vec::new();
     for (from, module) in modules {
-        for to in module.used.iter().map(|path| resolve(modules, from, path)) {
+        let targets: BTreeSet<_> =
+            module.used.iter().map(|path| resolve(modules, from, path)).collect();
+        for to in targets {
             let shared = from.iter().zip(&to).take_while(|(one, other)| one == other).count();
             if shared < from.len().min(to.len()) {
-                let import = format!("{} -> {}", from.join("::"), to.join("::"));
-                edges.insert((from[..=shared].join("::"), to[..=shared].join("::"), import));
+                let label = format!("{} -> {}", from.join("::"), to.join("::"));
+                edges.push(Edge { from: from[..=shared].into(), to: to[..=shared].into(), label });
             }
         }
     }
-    let is_on_cycle = |start: &String, goal: &String| {
-        let (mut seen, mut open) = (BTreeSet::new(), vec![start]);
-        while let Some(at) = open.pop() {
-            let next = edges.iter().filter(|(from, to, _)| from == at && seen.insert(to));
-            open.extend(next.map(|(_, to, _)| to));
+    edges
+}
+
+fn reaches(edges: &[Edge], start: &Segments, goal: &Segments) -> bool {
+    let (mut seen, mut pending) = (BTreeSet::new(), vec![start]);
+    while let Some(module) = pending.pop() {
+        if seen.insert(module) {
+            pending.extend(edges.iter().filter(|edge| edge.from == *module).map(|edge| &edge.to));
         }
-        seen.contains(goal)
-    };
-    edges.iter().filter(|(from, to, _)| is_on_cycle(to, from)).map(|edge| edge.2.clone()).collect()
+    }
+    seen.contains(goal)
+}
+
+fn cyclic_imports(modules: &Crate) -> BTreeSet<String> {
+    let edges = edges(modules);
+    let cyclic = edges.iter().filter(|edge| reaches(&edges, &edge.to, &edge.from));
+    cyclic.map(|edge| edge.label.clone()).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Crate, cyclic_imports, split};
 
     fn found(files: &[(&str, &str)]) -> Vec<String> {
-        let modules = files.iter().map(|(name, text)| (words(name, "/"), parse(text))).collect();
-        cycles(&modules).into_iter().collect()
+        let mut modules = Crate::new();
+        for (name, source) in files {
+            modules.entry(split(name, "/")).or_default().scan(source);
+        }
+        cyclic_imports(&modules).into_iter().collect()
     }
 
     #[test]

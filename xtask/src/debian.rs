@@ -34,7 +34,7 @@ pub fn unpacked(sh: &Shell, package: &str, architecture: &str) -> Result<PathBuf
     unpacked_together(sh, package, &[package], architecture)
 }
 
-/// The files of all these in one folder, which the cache knows by `name`.
+/// The files of all `packages`, in one folder of the cache that is named after `name`.
 pub fn unpacked_together(
     sh: &Shell,
     name: &str,
@@ -68,13 +68,13 @@ pub fn source(sh: &Shell, package: &str, target: &Path) -> Result<()> {
     Ok(cmd!(sh, "dpkg-source -q --no-check --extract {control} {target}").quiet().run()?)
 }
 
-/// Package lists of our own, which leave the machine's apt as it is, and need no root.
+/// An apt with private package lists, which needs no root and does not change the machine's apt.
 struct Apt {
     options: Vec<String>,
 }
 
 impl Apt {
-    /// With the machine's sources, or else with only that type and suite from its Debian mirror.
+    /// Uses the machine's sources or, given `only`, just that type and suite of its Debian mirror.
     fn new(sh: &Shell, architecture: &str, only: Option<(&str, &str)>) -> Result<Self> {
         let suffix = only.map(|(kind, suite)| format!("_{kind}_{suite}")).unwrap_or_default();
         let state = sh.create_dir(folders::cache()?.join(format!("apt_{architecture}{suffix}")))?;
@@ -82,7 +82,7 @@ impl Apt {
         let mut options = vec![
             format!("-oAPT::Architecture={architecture}"),
             format!("-oAPT::Architectures={architecture}"),
-            // Apt's own user cannot enter a home folder.
+            // The user `_apt`, as whom apt downloads, cannot enter a home folder.
             "-oAPT::Sandbox::User=root".to_owned(),
             format!("-oDir::Cache={}", state.display()),
             format!("-oDir::State::lists={}/lists", state.display()),
@@ -126,7 +126,8 @@ fn unpack(sh: &Shell, Apt { options }: &Apt, packages: &[&str], folder: &Path) -
     Ok(())
 }
 
-/// An unrelated source that is down fails the update, so only a missing package is an error.
+/// Ignores the exit status, as any unreachable source fails the update. A package that is really
+/// missing fails the next step.
 fn update_lists(apt_get: Cmd) -> Result<()> {
     Ok(apt_get.args(["update", "-qq"]).ignore_status().run()?)
 }

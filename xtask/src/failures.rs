@@ -1,4 +1,4 @@
-//! Keeps what failed tests said, to repeat it at the end: a CI log may keep only its last part.
+//! Collects the messages of failed tests to repeat them at the end, as CI may keep only a log's tail.
 
 use std::fmt::Write as _;
 use std::io::{self, Read, Write};
@@ -9,7 +9,7 @@ use std::{iter, thread};
 
 use anyhow::{Context, Result, ensure};
 
-/// So many tests' messages are repeated, and so many characters of each.
+/// How many tests' messages are repeated, and how many characters of each.
 const MAX_TESTS: usize = 8;
 const MAX_CHARACTERS: usize = 2000;
 
@@ -24,7 +24,7 @@ pub fn run_tests(command: xshell::Cmd) -> Result<()> {
     let (sender, pieces) = mpsc::channel();
     thread::spawn(move || -> Result<()> {
         let mut buffer = [0; 4096];
-        // Not by lines: a test's name comes before it runs, and the end of its line after.
+        // Reading by lines would hide a running test's name, whose line ends when the test does.
         while let count @ 1.. = pipe.read(&mut buffer)? {
             io::stdout().write_all(&buffer[..count])?;
             io::stdout().flush()?;
@@ -51,10 +51,10 @@ fn messages(output: &str) -> String {
     let (messages, names) = section.rsplit_once("\nfailures:\n").unwrap_or((section, ""));
     let mut text = String::new();
     for message in messages.split("\n---- ").skip(1).take(MAX_TESTS) {
-        // What the test printed before is in the log.
+        // What the test printed before it panicked is in the log already.
         let (name, printed) = message.split_once('\n').unwrap_or((message, ""));
         let panic = printed.find("thread '").map_or(printed, |at| &printed[at..]);
-        let panic = panic.split_once("\nstack backtrace:").map_or(panic, |(own, _)| own).trim();
+        let panic = panic.split_once("\nstack backtrace:").map_or(panic, |(start, _)| start).trim();
         let _ = write!(text, "\n---- {name}\n{panic:.MAX_CHARACTERS$}");
     }
     if !names.is_empty() {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 /// The root of the workspace.
 pub fn checkout() -> PathBuf {
-    // Cargo does not rebuild a checkout that was moved, so what it says now comes first.
+    // Cargo does not rebuild a checkout that was moved, so the compiled-in path may be stale.
     let mut folder = PathBuf::from(
         env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into()),
     );
@@ -30,7 +30,7 @@ pub fn cache() -> Result<PathBuf> {
 
 /// The cache's folder `name`, which `fill` makes the first time that it is asked for.
 ///
-/// It appears whole or not at all, so an interrupted or concurrent run does no harm.
+/// The folder appears complete or not at all, so an interrupted or concurrent run does no harm.
 pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let cache = cache()?;
     let folder = cache.join(name);

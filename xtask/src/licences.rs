@@ -1,15 +1,15 @@
-//! Holds the dependencies against `deny.toml`, with cargo-deny.
+//! Checks the dependencies against `deny.toml`, with cargo-deny.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{conda, folders};
+use crate::{conda, dist, folders};
 
 const VERSION: &str = "0.19.0";
 
-/// Only if cargo-deny is in the cache or can be downloaded: compiling it takes minutes.
+/// Skips the check unless cargo-deny is in the cache or on conda-forge: compiling it takes minutes.
 pub fn check_if_quick(sh: &Shell) -> Result<()> {
     match prebuilt(sh) {
         Ok(folder) => run(sh, folder),
@@ -22,6 +22,7 @@ pub fn check_if_quick(sh: &Shell) -> Result<()> {
     }
 }
 
+/// Also checks the notices that the packages carry.
 pub fn check(sh: &Shell) -> Result<()> {
     let compiled = |_| {
         folders::cached(&cached_name(), |folder| {
@@ -29,7 +30,8 @@ pub fn check(sh: &Shell) -> Result<()> {
             Ok(cmd!(sh, "cargo install --locked --root {root} cargo-deny@{VERSION}").run()?)
         })
     };
-    run(sh, prebuilt(sh).or_else(compiled)?)
+    run(sh, prebuilt(sh).or_else(compiled)?)?;
+    dist::notices::check(sh)
 }
 
 fn cached_name() -> String {

@@ -1,9 +1,9 @@
-//! Formatting, licences, clippy, shellcheck and the page's script, with every warning an error.
+//! `cargo xtask lint`: the checks that run no test. Every warning is an error.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{cycles, debian, ebpf, licences, page};
+use crate::{cycles, debian, ebpf, licences, page, rust_std};
 
 const SCRIPTS: &[&str] = &[
     ".ci/run",
@@ -28,5 +28,14 @@ pub fn everything(sh: &Shell) -> Result<()> {
     licences::check_if_quick(sh)?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    check_portable_crates(sh)?;
     ebpf::clippy(sh)
+}
+
+/// The crates that read, analyse and render recordings must not depend on Linux.
+fn check_portable_crates(sh: &Shell) -> Result<()> {
+    const TARGET: &str = "aarch64-apple-darwin";
+    ensure!(rust_std::install_prebuilt(sh, TARGET)?, "rustup could not install {TARGET}");
+    let packages = ["core", "files", "store", "render"].map(|name| format!("-ptrident-{name}"));
+    Ok(cmd!(sh, "cargo check --locked --target {TARGET} {packages...}").run()?)
 }

@@ -9,12 +9,13 @@ mod dist;
 mod ebpf;
 mod failures;
 mod folders;
+mod fuzz;
 mod licences;
 mod lint;
 mod mpi_others;
 mod page;
 mod run;
-mod rust_src;
+mod rust_std;
 mod spelling;
 mod sudo;
 mod suites;
@@ -56,7 +57,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Check the formatting and the licences, and run clippy and shellcheck on everything
+    /// Check the formatting, licences, import cycles and portability, and run the linters
     Lint {
         /// Run clippy on the kernel programs, and nothing else
         #[arg(long)]
@@ -80,8 +81,8 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::BuildEbpf { check: false } => ebpf::update(&sh)?,
         Task::BuildEbpf { check: true } => ebpf::check(&sh)?,
         Task::Lint { ebpf: false } => lint::everything(&sh)?,
-        Task::Cycles => cycles::check(&sh)?,
         Task::Lint { ebpf: true } => ebpf::clippy(&sh)?,
+        Task::Cycles => cycles::check(&sh)?,
     }
     Ok(ExitCode::SUCCESS)
 }

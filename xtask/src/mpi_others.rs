@@ -9,14 +9,14 @@ use xshell::{Shell, cmd};
 use crate::{conda, folders};
 
 const MPI4PY: &str = "mpi4py==4.1.2";
-/// The tests know each by its name.
+/// Each environment's folder, by which the tests find it, and its packages.
 const ENVIRONMENTS: [(&str, &[&str]); 3] = [
     ("openmpi", &["openmpi=5.0", MPI4PY, "python=3.12"]),
     ("mpich", &["mpich=5.0", MPI4PY, "python=3.12"]),
     ("intel", &["impi_rt=2021.17"]),
 ];
 
-/// Returns the folder that has one for each. The tests say which are missing, and are skipped.
+/// Returns the folder that holds the environments. The tests skip a missing one, and say so.
 pub fn install(sh: &Shell) -> Result<PathBuf> {
     let folder = sh.create_dir(folders::cache()?.join("mpi-others"))?;
     let wheel = folder.join("wheel");

@@ -9,7 +9,7 @@ use xshell::{Shell, cmd};
 
 use crate::{cargo, sudo};
 
-/// First arguments with which trident-bpf counts nothing. Root would only own the files they write.
+/// First arguments that need no root. Under sudo, the files that they write would belong to root.
 const UNPRIVILEGED: [&str; 11] = [
     "-h",
     "--help",

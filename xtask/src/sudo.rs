@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
-/// How the names of the variables begin that must get past sudo, which clears the environment.
+/// sudo clears the environment. The variables whose names have these prefixes are passed on.
 const KEPT: [&str; 3] = ["TRIDENT_", "RUST_", "NO_COLOR"];
 
 /// A command that runs `program` as root: through sudo, unless we are root already.
@@ -32,7 +32,7 @@ pub fn as_root<'a>(
     cmd!(sh, "sudo env {settings...} {program}")
 }
 
-/// Becomes `command`, which so gets our signals and gives the exit status. Returns only on failure.
+/// Replaces this process by `command`, which then gets our signals. Returns only on failure.
 pub fn exec(command: Cmd) -> Result<ExitCode> {
     let shown = command.to_string();
     Err(Command::from(command).exec()).with_context(|| format!("cannot run `{shown}`"))

@@ -1,23 +1,26 @@
 //! The benchmarks' cgroups: v2, beneath our own, and removed afterwards.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
 use anyhow::{Context, Result};
 
-use super::footprint::field;
+use super::memory::field;
+
+/// A shell command that moves the shell into the cgroup `$0`.
+pub const JOIN_CGROUP: &str = r#"echo $$ >"$0/cgroup.procs""#;
 
 pub struct Cgroups {
     mount: PathBuf,
     parent: PathBuf,
-    /// What the tools watch.
+    /// The cgroup that the tools watch.
     pub job: PathBuf,
     /// For tasks that are no part of the job.
     pub outside: PathBuf,
     /// For the collector, so that the kernel accounts for it.
     pub collector: PathBuf,
-    /// Where Slurm would keep its jobs, and two of those.
+    /// A folder like the one where Slurm keeps its jobs, and two jobs in it.
     pub scope: PathBuf,
     pub batch_jobs: [PathBuf; 2],
 }
@@ -32,9 +35,10 @@ impl Cgroups {
         });
         let mount = mount.context(NEEDED)?;
         let memberships = fs::read_to_string("/proc/self/cgroup")?;
-        let own = memberships.lines().find_map(|line| line.strip_prefix("0::/")).context(NEEDED)?;
+        let ours =
+            memberships.lines().find_map(|line| line.strip_prefix("0::/")).context(NEEDED)?;
 
-        let parent = mount.join(own).join(format!("trident-bench-{}", process::id()));
+        let parent = mount.join(ours).join(format!("trident-bench-{}", process::id()));
         let [job, outside, collector] =
             ["job", "outside", "collector"].map(|name| parent.join(name));
         let scope = parent.join("slurmstepd.scope");
@@ -52,13 +56,30 @@ impl Cgroups {
         Ok(folder.strip_prefix(&self.mount)?)
     }
 
-    /// Moves a process to [`Self::collector`].
-    pub fn account_for(&self, pid: u32) -> Result<()> {
+    /// Moves a process to [`Self::collector`], where its CPU time is measured.
+    pub fn add_collector(&self, pid: u32) -> Result<()> {
         Ok(fs::write(self.collector.join("cgroup.procs"), pid.to_string())?)
     }
 
     pub fn collector_time(&self) -> Result<Duration> {
         Self::cpu_time(&self.collector)
+    }
+
+    /// The percent of a core that the collector takes in each round. Calls `each` once a round.
+    pub fn collector_shares(
+        &self,
+        rounds: u32,
+        round: Duration,
+        mut each: impl FnMut() -> Result<()>,
+    ) -> Result<Vec<f64>> {
+        let measure = |_| {
+            let (start, before) = (Instant::now(), self.collector_time()?);
+            each()?;
+            thread::sleep(round.saturating_sub(start.elapsed()));
+            let used = self.collector_time()?.saturating_sub(before);
+            Ok(100.0 * used.div_duration_f64(start.elapsed()))
+        };
+        (0..rounds).map(measure).collect()
     }
 
     pub fn cpu_time(cgroup: &Path) -> Result<Duration> {

@@ -9,47 +9,49 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use super::{EVENTS, Setup};
+use super::Setup;
 
-/// A child that does not outlive a benchmark that fails.
-pub struct Running(pub Child);
+/// A child that is killed on drop, so that it does not outlive a benchmark that fails.
+pub struct ChildGuard(pub Child);
 
-impl Running {
-    /// Ends it as Ctrl-C does.
+impl ChildGuard {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        let child = command.spawn();
+        Ok(Self(child.with_context(|| format!("cannot run {}", command.get_program().display()))?))
+    }
+
+    /// Fails if the child has ended. The message calls the child `name`.
+    pub fn ensure_running(&mut self, name: &str) -> Result<()> {
+        ensure!(self.0.try_wait()?.is_none(), "{name} ended early");
+        Ok(())
+    }
+
+    /// Ends the child as Ctrl-C does.
     pub fn interrupt(mut self) -> Result<ExitStatus> {
         kill_process(Pid::from_child(&self.0), Signal::INT)?;
         Ok(self.0.wait()?)
     }
 }
 
-impl Drop for Running {
+impl Drop for ChildGuard {
     fn drop(&mut self) {
-        // Both fail only if it is gone already.
+        // Both fail only if the child is gone already.
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
 }
 
 pub struct Collector {
-    process: Running,
+    process: ChildGuard,
     last_line: JoinHandle<io::Result<String>>,
 }
 
 impl Collector {
-    /// Returns once it is counting.
-    pub fn start(setup: &Setup, job: &Path) -> Result<Self> {
-        Self::counting(setup, job, EVENTS)
-    }
-
-    pub fn counting(setup: &Setup, job: &Path, events: &str) -> Result<Self> {
-        Self::with(setup, job, &["-e", events])
-    }
-
-    pub fn with(setup: &Setup, job: &Path, options: &[&str]) -> Result<Self> {
+    /// Returns once the collector is counting.
+    pub fn start(setup: &Setup, job: &Path, options: &[&str]) -> Result<Self> {
         let mut command = Command::new(&setup.trident);
         command.arg("--cgroup").arg(job).args(options).args(["--format", "json"]);
-        let child = command.stdout(Stdio::piped()).spawn().context("cannot run trident-bpf")?;
-        let mut process = Running(child);
+        let mut process = ChildGuard::spawn(command.stdout(Stdio::piped()))?;
         let stdout = process.0.stdout.take().context("trident-bpf has no stdout")?;
         let mut lines = BufReader::new(stdout).lines();
         record(&lines.next().context("trident-bpf ended before it began to count")??, "header")?;
@@ -62,11 +64,10 @@ impl Collector {
     }
 
     pub fn ensure_running(&mut self) -> Result<()> {
-        ensure!(self.process.0.try_wait()?.is_none(), "trident-bpf ended early");
-        Ok(())
+        self.process.ensure_running("trident-bpf")
     }
 
-    /// Stops it, and returns the job's context switches from its summary.
+    /// Stops the collector, and returns the job's context switches from its summary.
     pub fn stop(mut self) -> Result<u64> {
         self.ensure_running()?;
         let status = self.process.interrupt()?;

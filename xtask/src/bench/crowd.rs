@@ -10,20 +10,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::cgroups::Cgroups;
-use super::collector::Running;
+use super::collector::ChildGuard;
 use super::figure::Figure;
-use super::footprint::{Memory, share_of_a_core};
-use super::switch::printed_time;
+use super::memory::Memory;
 use super::{EVENTS, Setup, ping_pong};
 
 const TOKEN: &str = "benchmark";
 const JOBS: u32 = 1000;
 const THREADS: u32 = 10;
 const TURNS: usize = 5;
-const BATCHES: u32 = 75;
-/// Until every job has had its first summary, and its cgroup's files have been opened.
-const STARTING: Duration = Duration::from_secs(130);
-/// Between two scrapes.
+/// Long enough for every job to get its first summary, and for its cgroup's files to be opened.
+const WARM_UP: Duration = Duration::from_secs(130);
+/// The time between two scrapes.
 const ROUND: Duration = Duration::from_secs(30);
 
 const SWITCH_TARGET: f64 = 1.1;
@@ -41,46 +39,40 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     time(setup, cgroups, &mut bare)?;
 
     let mut service = start_service(setup, folder.path(), address)?;
-    cgroups.account_for(service.0.id())?;
+    cgroups.add_collector(service.0.id())?;
     let mut crowd = None;
     for _ in 0..setup.plan.rounds.min(2) {
         drop(crowd.take());
-        // Until the ends of the last crowd have been written.
+        // Let the service write the summaries of the jobs that have just ended.
         sleep(Duration::from_secs(20));
         time(setup, cgroups, &mut alone)?;
         crowd = Some(Crowd::start(setup, cgroups)?);
         sleep(Duration::from_secs(2));
         time(setup, cgroups, &mut crowded)?;
     }
-    sleep(STARTING);
+    sleep(WARM_UP);
     let scrape = || {
         let jobs = scrape(address)?.matches("\ntrident_job_cpu_seconds_total").count();
         ensure!(jobs > JOBS as usize, "the service knows {jobs} jobs, so its cost is void");
         Ok(())
     };
-    let own_cpu = share_of_a_core(cgroups, 2, ROUND, scrape)?;
-    let own = Memory::of(service.0.id())?;
-    ensure!(service.0.try_wait()?.is_none(), "trident-bpf ended early");
+    let cpu = Figure::mean(&cgroups.collector_shares(2, ROUND, scrape)?);
+    let memory = Memory::of(service.0.id())?;
+    service.ensure_running("trident-bpf")?;
     drop(service);
 
     println!("{JOBS} jobs of {THREADS} threads, in each of which one thread wakes every second.");
     println!("The service records, keeps summaries, and is scraped every {} s.", ROUND.as_secs());
-    let verdict = own_cpu.verdict(CPU_TARGET_PERCENT);
-    println!("  trident-bpf: {own_cpu:.2} % of a core; at most {CPU_TARGET_PERCENT}: {verdict}");
-    let mib = own.peak + own.maps;
-    let verdict = Figure::exact(mib).verdict(MEMORY_TARGET_MIB);
-    println!(
-        "  trident-bpf: {mib:.1} MiB at its peak, with maps; at most {MEMORY_TARGET_MIB}: {verdict}"
-    );
+    println!("  trident-bpf: {cpu:.2} % of a core; {}", cpu.against(CPU_TARGET_PERCENT));
+    let mib = memory.peak + memory.maps;
+    let verdict = Figure::exact(mib).against(MEMORY_TARGET_MIB);
+    println!("  trident-bpf: {mib:.1} MiB at its peak, with maps; {verdict}");
     if let Some(perf) = &setup.perf {
         let mut perf = start_perf(perf, cgroups)?;
-        cgroups.account_for(perf.0.id())?;
+        cgroups.add_collector(perf.0.id())?;
         sleep(Duration::from_secs(10));
-        let is_running = || {
-            ensure!(perf.0.try_wait()?.is_none(), "perf ended early");
-            Ok(())
-        };
-        let cpu = share_of_a_core(cgroups, 2, Duration::from_secs(5), is_running)?;
+        let is_running = || perf.ensure_running("perf");
+        let cpu = Figure::mean(&cgroups.collector_shares(2, Duration::from_secs(5), is_running)?);
         let mib = Memory::of(perf.0.id())?.peak;
         println!(
             "  perf stat --for-each-cgroup: {cpu:.2} % of a core, {mib:.1} MiB without the kernel's"
@@ -104,35 +96,31 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     }
     for (case, label) in ["inside a job", "between two jobs"].into_iter().enumerate() {
         let ratio = least(&crowded)[case].over(least(&alone)[case]);
-        let verdict = ratio.verdict(SWITCH_TARGET);
-        println!(
-            "  in the crowd to alone, {label}: {ratio:.3}; at most {SWITCH_TARGET}: {verdict}"
-        );
+        println!("  in the crowd to alone, {label}: {ratio:.3}; {}", ratio.against(SWITCH_TARGET));
     }
     Ok(())
 }
 
 fn time(setup: &Setup, cgroups: &Cgroups, times: &mut Times) -> Result<()> {
-    let cpu = ping_pong::cpus()?.pop().context("found no CPU to run on")?;
     let [first, second] = &cgroups.batch_jobs;
     for _ in 0..TURNS {
         for (turns, partner) in times.0.iter_mut().zip([first, second]) {
-            turns.push(printed_time(&ping_pong::words(setup, cpu, BATCHES, [first, partner]))?);
+            turns.push(ping_pong::time(&ping_pong::timed_words(setup, [first, partner])?)?);
         }
     }
     Ok(())
 }
 
-fn start_service(setup: &Setup, folder: &Path, address: SocketAddr) -> Result<Running> {
+fn start_service(setup: &Setup, folder: &Path, address: SocketAddr) -> Result<ChildGuard> {
     let mut command = Command::new(&setup.trident);
     command.args(["--jobs", "--quiet", "-I", "1s", "-e", EVENTS, "--listen", &address.to_string()]);
     for name in ["output-dir", "summary-dir", "control-dir"] {
         command.arg(format!("--{name}")).arg(folder.join(name));
     }
-    // So that a scrape gets every job's series. It is read at the start.
+    // A scrape needs the token to get every job's series. The service reads the file at its start.
     let mut token = tempfile::NamedTempFile::new()?;
     token.write_all(TOKEN.as_bytes())?;
-    let service = Running(command.arg("--listen-token").arg(token.path()).spawn()?);
+    let service = ChildGuard::spawn(command.arg("--listen-token").arg(token.path()))?;
     let deadline = Instant::now() + Duration::from_secs(10);
     while let Err(error) = scrape(address) {
         ensure!(Instant::now() < deadline, "the service does not answer: {error}");
@@ -150,22 +138,22 @@ fn scrape(address: SocketAddr) -> Result<String> {
     Ok(page)
 }
 
-fn start_perf(perf: &Path, cgroups: &Cgroups) -> Result<Running> {
+fn start_perf(perf: &Path, cgroups: &Cgroups) -> Result<ChildGuard> {
     let crowd = (1..=JOBS).map(|id| cgroups.scope.join(format!("job_{id}")));
     let folders: Vec<PathBuf> = crowd.chain(cgroups.batch_jobs.clone()).collect();
     let name = |folder: &PathBuf| Ok(cgroups.below_mount(folder)?.display().to_string());
     let names: Vec<_> = folders.iter().map(name).collect::<Result<_>>()?;
     let mut command = Command::new(perf);
     command.args(["stat", "-a", "-x,", "-I", "1000", "-o", "/dev/null", "-e", EVENTS]);
-    Ok(Running(command.arg("--for-each-cgroup").arg(names.join(",")).spawn()?))
+    ChildGuard::spawn(command.arg("--for-each-cgroup").arg(names.join(",")))
 }
 
-/// Its jobs end, and their cgroups go, when it is dropped.
+/// The process that runs the [`JOBS`]. On drop they end, and their cgroups are removed.
 struct Crowd(Child);
 
 impl Crowd {
     fn start(setup: &Setup, cgroups: &Cgroups) -> Result<Self> {
-        // Away from the CPU that is timed.
+        // Keep the jobs off the last CPU, where switches are timed.
         let cpu = ping_pong::cpus()?.first().context("found no CPU to run on")?.to_string();
         let mut command = Command::new(&setup.workload);
         command.args(["--cpu", &cpu, "crowd"]).arg(&cgroups.scope);
@@ -179,7 +167,7 @@ impl Crowd {
 
 impl Drop for Crowd {
     fn drop(&mut self) {
-        // This closes its stdin first, and fails only if it is gone already.
+        // Waiting closes the child's stdin, which ends it. It fails only if the child is gone.
         let _ = self.0.wait();
     }
 }

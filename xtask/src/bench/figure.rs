@@ -1,4 +1,4 @@
-//! A measured figure with its noise, and how it stands to a target.
+//! A measured figure with its noise, and whether it meets a target.
 
 use std::fmt;
 
@@ -10,20 +10,20 @@ pub struct Figure {
 }
 
 impl Figure {
-    /// A figure that the kernel states.
+    /// A figure without noise, such as one that the kernel reports.
     pub fn exact(value: f64) -> Self {
         Self { value, noise: Some(0.0) }
     }
 
-    /// The least of the rounds, for a time that disturbance can only lengthen. The noise is how
-    /// well that repeats: the distance between the least of the odd rounds and that of the even.
+    /// The minimum of the rounds, for a time that disturbance can only lengthen. The noise is the
+    /// distance between the minimum of the odd rounds and the minimum of the even rounds.
     pub fn least(rounds: &[f64]) -> Self {
         let least = |first| rounds.iter().copied().skip(first).step_by(2).fold(f64::MAX, f64::min);
         let (odd, even) = (least(0), least(1));
         Self { value: odd.min(even), noise: (rounds.len() > 1).then(|| (odd - even).abs()) }
     }
 
-    /// The mean of the rounds. The noise is how far from it the farthest lies.
+    /// The mean of the rounds. The noise is the largest distance of a round from the mean.
     pub fn mean(rounds: &[f64]) -> Self {
         let value = rounds.iter().sum::<f64>() / rounds.len() as f64;
         let farthest = rounds.iter().map(|round| (round - value).abs()).fold(0.0, f64::max);
@@ -49,7 +49,12 @@ impl Figure {
         self.minus(bare).over(bare).over(Self::exact(0.01))
     }
 
-    /// Whether it is at most `target`, and whether the noise could turn that around.
+    /// The target and the verdict, as in `at most 1.1: met`.
+    pub fn against(self, target: f64) -> String {
+        format!("at most {target}: {}", self.verdict(target))
+    }
+
+    /// Whether the value is at most `target`, and whether the noise could reverse the answer.
     pub fn verdict(self, target: f64) -> &'static str {
         let is_clear = self.noise.is_some_and(|noise| (self.value - target).abs() >= noise);
         match (self.value <= target, is_clear) {
@@ -61,7 +66,7 @@ impl Figure {
     }
 }
 
-/// Takes a precision and a width, as a number does.
+/// The format takes a precision and a width, as a number does.
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (digits, width) = (f.precision().unwrap_or(0), f.width().unwrap_or(0));

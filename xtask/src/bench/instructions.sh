@@ -7,8 +7,8 @@ cd /sys/fs/cgroup
 mkdir job outside
 events=cycles,instructions
 
-# switches CGROUP PARTNER_CGROUP [-- PARTNER_PREFIX...], under the words in $tool. In real time, as
-# the fair scheduler's own work varies by some 40 instructions.
+# switches CGROUP PARTNER_CGROUP [-- PARTNER_PREFIX...], with the command prefix in $tool. The tasks
+# have a real-time policy, as the fair scheduler's own work varies by some 40 instructions.
 switches() {
     own=$1 partner=$2
     shift 2
@@ -21,7 +21,7 @@ cases() {
     echo "$(switches job job) $(switches outside job) $(switches outside outside)"
 }
 
-# A tool that counted fewer than half of the job's instructions was not at work.
+# A tool that counted fewer than half of the job's instructions was not working.
 counted() {
     [ "$1" -gt "$(echo "$bare" | awk '{ printf "%d", $1 * 4000 }')" ] ||
         { echo "Only $1 instructions were counted." >&2 && exit 1; }

@@ -1,20 +1,20 @@
 //! `cargo xtask bench`: what trident-bpf costs, beside its peers in the same run.
 //!
-//! A benchmark is a variant of [`Benchmark`] and a file. A missed target is reported, and is no
-//! failure; a tool that did not count what it was timed on is.
+//! Each benchmark is a variant of [`Benchmark`] and a function. A missed target is only reported.
+//! A benchmark fails if a tool did not count the work during which it was timed.
 
 mod cgroups;
 mod collector;
 mod crowd;
 mod figure;
 mod footprint;
-mod instructions;
+mod guests;
 mod large_node;
+mod memory;
 mod mpi;
 mod perf;
 mod ping_pong;
 mod recordings;
-mod registers;
 mod stacks;
 mod startup;
 mod switch;
@@ -95,7 +95,7 @@ pub struct Setup {
     workload: PathBuf,
     #[arg(long)]
     perf: Option<PathBuf>,
-    /// The files of its packages
+    /// The unpacked files of Redis's packages
     #[arg(long)]
     redis: Option<PathBuf>,
 }
@@ -105,12 +105,12 @@ pub fn build_and_exec(sh: &Shell, options: &Options) -> Result<ExitCode> {
     let Plan { benchmarks, rounds } = &options.plan;
     // A guest needs no root.
     if benchmarks.contains(&Benchmark::Instructions) {
-        instructions::run(sh)?;
+        guests::instructions(sh)?;
     }
     if benchmarks.contains(&Benchmark::Registers) {
-        registers::run(sh)?;
+        guests::registers(sh)?;
     }
-    if benchmarks.iter().all(|own| matches!(own, Benchmark::Instructions | Benchmark::Registers)) {
+    if benchmarks.iter().all(|one| matches!(one, Benchmark::Instructions | Benchmark::Registers)) {
         return Ok(ExitCode::SUCCESS);
     }
     debian::install(sh, &["linux-perf", "python3", "time"])?;
@@ -127,12 +127,12 @@ pub fn build_and_exec(sh: &Shell, options: &Options) -> Result<ExitCode> {
         .arg(built.binary("switch-bench")?)
         .arg("--workload")
         .arg(built.binary("workload")?);
-    let has_peer = [Benchmark::Switch, Benchmark::Crowd].iter().any(|own| benchmarks.contains(own));
+    let has_peer = [Benchmark::Switch, Benchmark::Crowd].iter().any(|one| benchmarks.contains(one));
     if has_peer && !options.no_peers {
         measure = measure.arg("--perf").arg(perf::build(sh)?);
     }
     if benchmarks.contains(&Benchmark::Work) {
-        // Unpacked and not installed, which would start its server.
+        // Redis is only unpacked, because installing it would start its server.
         let packages = ["libatomic1", "libjemalloc2", "liblzf1", "redis-server", "redis-tools"];
         let architecture = cmd!(sh, "dpkg --print-architecture").read()?;
         let files = debian::unpacked_together(sh, "redis", &packages, &architecture)?;
@@ -142,7 +142,7 @@ pub fn build_and_exec(sh: &Shell, options: &Options) -> Result<ExitCode> {
 }
 
 pub fn measure(setup: &Setup) -> Result<()> {
-    // Ctrl-C ends our children, which fails the benchmark. We stay to remove the cgroups.
+    // Ctrl-C ends our children, which fails the benchmark. We ignore it, to remove the cgroups.
     signal_hook::flag::register(SIGINT, Arc::default())?;
     let cgroups = Cgroups::create()?;
     let kernel = rustix::system::uname();

@@ -1,4 +1,4 @@
-//! The peer: a perf that has `--bpf-counters`, which Debian's own lacks.
+//! Builds and runs a perf that has `--bpf-counters`, which Debian's perf lacks.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -36,7 +36,7 @@ const SETTINGS: [&str; 7] = [
     "WERROR=0",
 ];
 
-/// Builds it, unless it is in the cache.
+/// Builds perf, unless it is in the cache.
 pub fn build(sh: &Shell) -> Result<PathBuf> {
     debian::install(sh, &PACKAGES)?;
     let folder = folders::cached("perf-6.12", |folder| {
@@ -69,7 +69,7 @@ pub fn stat(perf: &Path, options: &[OsString], counts: &Path) -> Vec<OsString> {
 pub fn switches(counts: &Path) -> Result<u64> {
     let text = fs::read_to_string(counts)?;
     let count = text.lines().find_map(|line| match line.split(',').collect::<Vec<_>>()[..] {
-        // Its word for a cgroup in which nothing ran.
+        // perf prints this for a cgroup in which nothing ran.
         ["<not counted>", _, "context-switches", ..] => Some(0),
         [count, _, "context-switches", ..] => count.parse().ok(),
         _ => None,

@@ -17,6 +17,7 @@ const JOBS: u64 = 64;
 const DAY: u64 = 86_400;
 const DAYS: u64 = 10;
 const EVENTS: [&str; 4] = ["cycles", "instructions", "branches", "page-faults"];
+const COUNTS_A_SECOND: [u64; 4] = [3_000_000_000, 4_000_000_000, 500_000_000, 2000];
 
 const LOAD_TARGET_NS: f64 = 1000.0;
 const REPORT_TARGET_SECONDS: f64 = 2.0;
@@ -48,14 +49,8 @@ pub fn run(setup: &Setup) -> Result<()> {
     fs::remove_file(text)?;
 
     let (seconds, mib) = report(setup, std::slice::from_ref(&day), faults)?;
-    println!(
-        "  report: {seconds:.3} s; at most {REPORT_TARGET_SECONDS}: {}",
-        seconds.verdict(REPORT_TARGET_SECONDS)
-    );
-    println!(
-        "  report: {mib:.1} MiB; at most {REPORT_TARGET_MIB}: {}",
-        mib.verdict(REPORT_TARGET_MIB)
-    );
+    println!("  report: {seconds:.3} s; {}", seconds.against(REPORT_TARGET_SECONDS));
+    println!("  report: {mib:.1} MiB; {}", mib.against(REPORT_TARGET_MIB));
     let mut days = vec![day.clone()];
     for later in 1..DAYS {
         let copy = path(&format!("day{later}.trident"));
@@ -66,12 +61,12 @@ pub fn run(setup: &Setup) -> Result<()> {
     let (more_seconds, more_mib) = report(setup, &days, DAYS * faults)?;
     let (time, memory) = (more_seconds.over(seconds), more_mib.over(mib));
     println!("One report on {DAYS} whole copies of that recording, a day apart, as a ratio to one");
-    println!("  time {time:.2}; at most {DAYS}: {}", time.verdict(DAYS as f64));
-    println!("  memory {memory:.2}; flat, at most 1.25: {}", memory.verdict(1.25));
+    println!("  time {time:.2}; {}", time.against(DAYS as f64));
+    println!("  memory {memory:.2}; flat, {}", memory.against(1.25));
     Ok(())
 }
 
-/// Moves a recording to a later day, in a moment: its rows count their time from its epoch.
+/// Moves a recording to a later day. This is quick, as its rows store times relative to its epoch.
 fn postpone(recording: &Path, days: u64) -> Result<()> {
     const PERIOD_MS: u64 = 600_000;
     let ms = days * DAY * 1000;
@@ -94,12 +89,7 @@ fn simulate(out: impl Write) -> io::Result<u64> {
     let (mut noise, mut faults) = (1_u64, 0);
     for second in 1..=DAY {
         let time = format!("{second}.000000000,");
-        for (tails, size) in tails.chunks(tails.len() / EVENTS.len()).zip([
-            3_000_000_000,
-            4_000_000_000,
-            500_000_000,
-            2000,
-        ]) {
+        for (tails, size) in tails.chunks(tails.len() / EVENTS.len()).zip(COUNTS_A_SECOND) {
             for tail in tails {
                 noise = noise.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
                 let count = size + (noise >> 32) % (size / 10);
@@ -116,8 +106,7 @@ fn report(setup: &Setup, recordings: &[PathBuf], faults: u64) -> Result<(Figure,
     let (mut seconds, mut mib) = (Vec::new(), Vec::new());
     for _ in 0..setup.plan.rounds {
         let start = Instant::now();
-        let mut timed = Command::new("time");
-        let output = timed
+        let output = Command::new("time")
             .arg("--format=%M")
             .arg(&setup.trident)
             .args(["report", "--format", "json"])
@@ -125,10 +114,8 @@ fn report(setup: &Setup, recordings: &[PathBuf], faults: u64) -> Result<(Figure,
             .output()?;
         seconds.push(start.elapsed().as_secs_f64());
         let errors = String::from_utf8(output.stderr)?;
-        mib.push(
-            errors.trim().parse::<f64>().with_context(|| format!("the report failed: {errors}"))?
-                / 1024.0,
-        );
+        let kib = errors.trim().parse::<f64>();
+        mib.push(kib.with_context(|| format!("the report failed: {errors}"))? / 1024.0);
         let summary: Value = serde_json::from_slice(&output.stdout)?;
         let jobs = summary["jobs"].as_array().context("the report has no jobs")?;
         let found: u64 =

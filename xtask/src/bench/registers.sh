@@ -17,10 +17,10 @@ switches() {
 }
 
 trident() {
-    # From another CPU, which takes turns with this one, a rotation would last milliseconds.
+    # QEMU runs the CPUs in turns, so a rotation started from another CPU would last milliseconds.
     taskset -c 1 trident-bpf --cgroup job --format json --log /tmp/log "$@" &
     until grep -qs header /tmp/log; do sleep 0.1; done
-    # Past the short turns that a new job gets.
+    # Wait until the quick rotation of counter sets, which a new job gets, is over.
     taskset -c 1 simload spin compute 1 job
     echo "$(switches job job)$(switches outside job)"
     kill $!
@@ -29,7 +29,7 @@ trident() {
     rm /tmp/log
 }
 
-# Fails unless perf was at work.
+# Fails unless perf counted something.
 counted() {
     grep -q '^[0-9]*,,instructions' /tmp/perf || { echo "perf counted nothing." >&2 && exit 1; }
     rm /tmp/perf

@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 
-use super::cgroups::Cgroups;
-use super::collector::Running;
+use super::cgroups::{Cgroups, JOIN_CGROUP};
+use super::collector::ChildGuard;
 use super::figure::Figure;
-use super::footprint::{Memory, share_of_a_core};
+use super::memory::Memory;
 use super::{Setup, ping_pong};
 
 const TARGET_PERCENT: f64 = 1.0;
 const BYTES_TARGET: f64 = 0.1;
 const GROWTH_TARGET: f64 = 1.1;
-/// One of these has one naming of the paths.
+/// The collector resolves the symbols of its call stacks once in this time.
 const ROUND: Duration = Duration::from_secs(10);
 /// An interpreter has deep stacks, and many different ones.
 const PYTHON: &str = "import ast, inspect, json, pydoc, re
@@ -31,7 +31,7 @@ enum Tool {
     Trident {
         rate: u32,
     },
-    /// Debian's, which can unwind.
+    /// Debian's perf, which can unwind call stacks.
     Perf {
         stacks: bool,
     },
@@ -49,8 +49,8 @@ impl Tool {
         }
     }
 
-    /// Returns once it samples the job.
-    fn start(self, setup: &Setup, cgroups: &Cgroups, file: &Path) -> Result<Running> {
+    /// Returns once the tool samples the job.
+    fn start(self, setup: &Setup, cgroups: &Cgroups, file: &Path) -> Result<ChildGuard> {
         let _ = fs::remove_file(file);
         let mut command;
         match self {
@@ -66,17 +66,17 @@ impl Tool {
                 command.arg("--cgroup").arg(cgroups.below_mount(&cgroups.job)?);
             }
         }
-        let mut running = Running(command.arg("-o").arg(file).stderr(Stdio::null()).spawn()?);
+        let mut running = ChildGuard::spawn(command.arg("-o").arg(file).stderr(Stdio::null()))?;
         while !fs::metadata(file).is_ok_and(|status| status.len() > 0) {
-            ensure!(running.0.try_wait()?.is_none(), "{} ended early", self.label());
+            running.ensure_running(self.label())?;
             sleep(Duration::from_millis(20));
         }
         sleep(Duration::from_millis(500));
         Ok(running)
     }
 
-    /// Stops it, and returns how many samples it took.
-    fn stop(self, running: Running, file: &Path) -> Result<f64> {
+    /// Stops the tool, and returns how many samples it took.
+    fn stop(self, running: ChildGuard, file: &Path) -> Result<f64> {
         running.interrupt()?;
         let samples = if let Self::Perf { .. } = self {
             let script =
@@ -91,10 +91,10 @@ impl Tool {
     }
 }
 
-/// A program that starts in that cgroup.
+/// A command that starts `program` in `cgroup`.
 fn inside(cgroup: &Path, program: &Path) -> Command {
     let mut command = Command::new("sh");
-    command.args(["-c", r#"echo $$ >"$0/cgroup.procs" && exec "$@""#]).arg(cgroup).arg(program);
+    command.args(["-c", &format!(r#"{JOIN_CGROUP} && exec "$@""#)]).arg(cgroup).arg(program);
     command
 }
 
@@ -106,7 +106,7 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
 }
 
 fn slowdown(setup: &Setup, cgroups: &Cgroups, file: &Path) -> Result<()> {
-    // The last has as much stack as is usually copied.
+    // Each case is a tool and a depth. 1,000 frames fill the part of a stack that is usually copied.
     let cases = [
         (None, 20),
         (Some(Tool::Perf { stacks: false }), 20),
@@ -135,26 +135,25 @@ fn slowdown(setup: &Setup, cgroups: &Cgroups, file: &Path) -> Result<()> {
     for ((tool, frames), times) in cases.iter().zip(&times) {
         let Some(tool) = tool else { continue };
         let percent = Figure::least(times).minus(bare);
-        let target = format!("at most {TARGET_PERCENT}: {}", percent.verdict(TARGET_PERCENT));
-        let target = if *tool == OURS { &target } else { "" };
+        let target = if *tool == OURS { &percent.against(TARGET_PERCENT) } else { "" };
         println!("  {:<32}{frames:>5} frames{percent:14.2} %  {target}", tool.label());
     }
     Ok(())
 }
 
 fn recording(setup: &Setup, cgroups: &Cgroups, folder: &Path) -> Result<()> {
-    let start = |_| inside(&cgroups.job, "/usr/bin/python3".as_ref()).args(["-c", PYTHON]).spawn();
-    let job = ping_pong::cpus()?.into_iter().map(|cpu| start(cpu).map(Running));
-    let job = job.collect::<Result<Vec<_>, _>>()?;
+    let python = Path::new("/usr/bin/python3");
+    let start = |_| ChildGuard::spawn(inside(&cgroups.job, python).args(["-c", PYTHON]));
+    let job = ping_pong::cpus()?.into_iter().map(start).collect::<Result<Vec<_>>>()?;
     let (cpus, rounds) = (Figure::exact(job.len() as f64), setup.plan.rounds);
     println!("Python on {} CPUs for {} s", job.len(), (ROUND * (rounds + 1)).as_secs());
     let [ours, theirs] = ["run.trident", "perf.data"].map(|name| folder.join(name));
     let mut sizes = Vec::new();
     for (tool, file) in [(OURS, &ours), (PERF, &theirs)] {
         let running = tool.start(setup, cgroups, file)?;
-        // Symbols are first read at the end of this, and in the first round.
+        // The collector first reads symbols at the end of this wait, or in the first round.
         sleep(ROUND / 2);
-        let share = share_of_a_core(cgroups, rounds, ROUND, || Ok(()))?.over(cpus);
+        let share = Figure::mean(&cgroups.collector_shares(rounds, ROUND, || Ok(()))?).over(cpus);
         sleep(ROUND / 2);
         let samples = tool.stop(running, file)?;
         let bytes = fs::metadata(file)?.len() as f64;
@@ -169,24 +168,18 @@ fn recording(setup: &Setup, cgroups: &Cgroups, folder: &Path) -> Result<()> {
     }
     drop(job);
     let size = sizes[0].over(sizes[1]);
-    println!(
-        "  bytes, as a ratio {:.4}; at most {BYTES_TARGET}: {}",
-        size.value,
-        size.verdict(BYTES_TARGET)
-    );
+    println!("  bytes, as a ratio {:.4}; {}", size.value, size.against(BYTES_TARGET));
 
     let mut perf = Command::new("perf");
     let perf = time(rounds, perf.args(["report", "--stdio", "--no-inline", "-i"]).arg(theirs))?;
     println!("  {:<32}{perf:14.3} s", "perf report --no-inline");
     let page = folder.join("page.html").display().to_string();
     for words in [["--view", "top-down"], ["--html", &page]] {
-        let own = time(rounds, Command::new(&setup.trident).arg("report").arg(&ours).args(words))?;
-        let ratio = own.over(perf);
-        println!(
-            "  report {:<25}{own:14.3} s, as a ratio {ratio:.2}; at most 1: {}",
-            words[0],
-            ratio.verdict(1.0)
-        );
+        let report =
+            time(rounds, Command::new(&setup.trident).arg("report").arg(&ours).args(words))?;
+        let (option, ratio) = (words[0], report.over(perf));
+        let verdict = ratio.against(1.0);
+        println!("  report {option:<25}{report:14.3} s, as a ratio {ratio:.2}; {verdict}");
     }
     Ok(())
 }
@@ -195,17 +188,14 @@ fn time(rounds: u32, command: &mut Command) -> Result<Figure> {
     let once = |_| {
         let start = Instant::now();
         let output = command.output()?;
-        ensure!(
-            output.status.success(),
-            "{command:?}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
+        let errors = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "{command:?}: {errors}");
         Ok(start.elapsed().as_secs_f64())
     };
     Ok(Figure::least(&(0..rounds).map(once).collect::<Result<Vec<_>>>()?))
 }
 
-/// Every process is another binary, and every sample is on another path.
+/// Whether the collector grows when each process is a new binary and each sample a new call stack.
 fn growth(setup: &Setup, cgroups: &Cgroups, folder: &Path) -> Result<()> {
     const RATE: u32 = 2000;
     const STEPS: usize = 9;
@@ -230,8 +220,9 @@ fn growth(setup: &Setup, cgroups: &Cgroups, folder: &Path) -> Result<()> {
     let samples = tool.stop(running, &file)?;
     println!("{processes} binaries and {samples} samples on paths of their own, at {RATE} Hz");
     for (at, label) in ["resident MiB", "descriptors"].into_iter().enumerate() {
-        let thirds =
-            peaks.chunks(STEPS / 3).map(|own| own.iter().map(|peak| peak[at]).fold(0.0, f64::max));
+        let thirds = peaks
+            .chunks(STEPS / 3)
+            .map(|third| third.iter().map(|peak| peak[at]).fold(0.0, f64::max));
         let thirds: Vec<_> = thirds.collect();
         let verdict = Figure::exact(thirds[2] / thirds[1]).verdict(GROWTH_TARGET);
         println!(

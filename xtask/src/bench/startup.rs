@@ -15,14 +15,12 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     let (mut milliseconds, rounds) = (Vec::new(), 4 * setup.plan.rounds);
     for _ in 0..rounds {
         let start = Instant::now();
-        let collector = Collector::with(setup, &cgroups.job, &[])?;
+        let collector = Collector::start(setup, &cgroups.job, &[])?;
         milliseconds.push(start.elapsed().as_secs_f64() * 1e3);
         collector.stop()?;
     }
     let best = Figure::least(&milliseconds);
-    let verdict = best.verdict(TARGET_MS);
-    println!(
-        "From start to counting: {best} ms, the best of {rounds}; at most {TARGET_MS}: {verdict}"
-    );
+    let verdict = best.against(TARGET_MS);
+    println!("From start to counting: {best} ms, the best of {rounds}; {verdict}");
     Ok(())
 }

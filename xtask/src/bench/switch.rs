@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
@@ -15,12 +14,11 @@ use anyhow::{Context, Result, ensure};
 use super::cgroups::Cgroups;
 use super::collector::Collector;
 use super::figure::Figure;
-use super::ping_pong::{self, ROUND_TRIPS_IN_A_BATCH};
+use super::ping_pong::{self, BATCHES, ROUND_TRIPS_IN_A_BATCH};
 use super::{EVENTS, Setup, perf};
 
 /// A shared host is slow for seconds at a time, so many short turns find its quiet moments.
 const TURNS_IN_A_ROUND: u32 = 4;
-const BATCHES: u32 = 75;
 /// The kernel keeps perf's hooks in the scheduler for a second after the last event is closed
 /// (`perf_sched_delayed`), and the next tool must not pay for them.
 pub const PERF_HOOKS_LINGER: Duration = Duration::from_millis(1200);
@@ -37,7 +35,7 @@ enum Case {
 enum Tool {
     Bare,
     Trident,
-    /// With `cpu-clock` read from a counter as perf does, not taken from the scheduler.
+    /// Reads `cpu-clock` from a counter, as perf does, instead of taking it from the scheduler.
     TridentReadingClock,
     PerfInherited,
     PerfCgroup,
@@ -128,30 +126,28 @@ pub fn bare(setup: &Setup, cgroups: &Cgroups) -> Result<f64> {
 }
 
 /// The nanoseconds that trident-bpf adds where it reads the counters: at a job's boundary.
-pub fn dearest(setup: &Setup, cgroups: &Cgroups) -> Result<f64> {
+pub fn boundary_cost(setup: &Setup, cgroups: &Cgroups) -> Result<f64> {
     let mut least = [f64::MAX; 2];
     for _ in 0..setup.plan.rounds * TURNS_IN_A_ROUND {
-        for (own, tool) in least.iter_mut().zip([Tool::Bare, Tool::Trident]) {
-            *own = own.min(time(setup, cgroups, Case::Boundary, tool)?.unwrap_or(f64::MAX));
+        for (best, tool) in least.iter_mut().zip([Tool::Bare, Tool::Trident]) {
+            *best = best.min(time(setup, cgroups, Case::Boundary, tool)?.unwrap_or(f64::MAX));
         }
     }
     Ok(least[1] - least[0])
 }
 
-/// Nanoseconds per switch under `tool`, if that is at hand and has such a case.
+/// Nanoseconds per switch under `tool`, or `None` if it is not installed or has no such case.
 fn time(setup: &Setup, cgroups: &Cgroups, case: Case, tool: Tool) -> Result<Option<f64>> {
-    // The first CPU takes most of a machine's interrupts.
-    let cpu = ping_pong::cpus()?.pop().context("found no CPU to run on")?;
     let placement = case.cgroups(cgroups);
-    let workload = ping_pong::words(setup, cpu, BATCHES, placement);
+    let workload = ping_pong::timed_words(setup, placement)?;
 
     let (time, counted) = match (tool, &setup.perf) {
-        (Tool::Bare, _) => return printed_time(&workload).map(Some),
+        (Tool::Bare, _) => return ping_pong::time(&workload).map(Some),
         (Tool::Trident | Tool::TridentReadingClock, _) => {
             let clock = if tool == Tool::Trident { "cpu-clock" } else { "software/config=0/" };
-            let collector =
-                Collector::counting(setup, &cgroups.job, &EVENTS.replace("cpu-clock", clock))?;
-            (printed_time(&workload)?, collector.stop()?)
+            let events = EVENTS.replace("cpu-clock", clock);
+            let collector = Collector::start(setup, &cgroups.job, &["-e", &events])?;
+            (ping_pong::time(&workload)?, collector.stop()?)
         }
         (_, None) => return Ok(None),
         (_, Some(perf)) => {
@@ -167,11 +163,11 @@ fn time(setup: &Setup, cgroups: &Cgroups, case: Case, tool: Tool) -> Result<Opti
                 (_, Case::Boundary) => [workload, vec!["--".into()], stat(&[])].concat(),
                 (_, Case::Bystanders) => return Ok(None),
             };
-            (printed_time(&words)?, perf::switches(counts.path())?)
+            (ping_pong::time(&words)?, perf::switches(counts.path())?)
         }
     };
 
-    // Each task gives up the CPU once in a round trip, and now and then to a third.
+    // Each task gives up the CPU once in a round trip, and now and then to some third task.
     let tasks = placement.iter().filter(|cgroup| **cgroup == cgroups.job).count() as u64;
     let expected = tasks * u64::from(BATCHES * ROUND_TRIPS_IN_A_BATCH);
     ensure!(
@@ -181,14 +177,8 @@ fn time(setup: &Setup, cgroups: &Cgroups, case: Case, tool: Tool) -> Result<Opti
     Ok(Some(time))
 }
 
-pub fn printed_time(words: &[OsString]) -> Result<f64> {
-    let output = Command::new(&words[0]).args(&words[1..]).stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "{} ended with {}", words[0].display(), output.status);
-    String::from_utf8(output.stdout)?.trim().parse().context("the workload printed no time")
-}
-
 fn report(times: &Times) {
-    // The whole of a bare switch, and for a tool what it adds to that.
+    // For a bare switch the cost is the whole time, and for a tool it is the time added.
     let cost = |case, tool| {
         let least = |tool| times.get(&(case, tool)).map(|rounds| Figure::least(rounds));
         let time = least(tool)?;
@@ -209,7 +199,7 @@ fn report(times: &Times) {
         match cost(case, Tool::Trident).zip(cost(case, peer)) {
             Some((ours, theirs)) if theirs.value > 0.0 => {
                 let ratio = ours.over(theirs);
-                println!("  {label:<38}{ratio:15.3}  at most {target}: {}", ratio.verdict(target));
+                println!("  {label:<38}{ratio:15.3}  {}", ratio.against(target));
             }
             Some(_) => println!("  {label:<38}  none: the peer's cost is lost in noise"),
             None => println!("  {label:<38}  not measured"),

@@ -1,7 +1,8 @@
 //! What counting the default events costs real programs, beside `perf stat`.
 //!
 //! A shared machine's noise can be larger than the target. So the time that a tool takes is also
-//! summed up from its parts: the job's switches at the cost of the dearest kind, and the collector.
+//! estimated from its parts: the collector's CPU time, and the job's switches, each at the cost of
+//! the most expensive kind.
 
 use std::ffi::OsString;
 use std::fs;
@@ -10,7 +11,7 @@ use std::thread::sleep;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use super::cgroups::Cgroups;
+use super::cgroups::{Cgroups, JOIN_CGROUP};
 use super::collector::Collector;
 use super::figure::Figure;
 use super::switch::{self, PERF_HOOKS_LINGER};
@@ -20,7 +21,7 @@ use crate::folders;
 const TARGET_PERCENT: f64 = 0.5;
 const TURNS_IN_A_ROUND: u32 = 2;
 
-/// A name, what comes before the clock starts, and what is timed.
+/// Each workload's name, its untimed preparation, and its timed command.
 const WORKLOADS: [(&str, &str, &str); 3] = [
     ("hpcc", "", "./launch openmpi shm 2 hpcc"),
     (
@@ -50,7 +51,7 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
         let path = format!("{}/usr/bin:{path}", redis.display());
         [sh.push_env("PATH", path), sh.push_env("LD_LIBRARY_PATH", lib)]
     });
-    let switch_ns = switch::dearest(setup, cgroups)?;
+    let switch_ns = switch::boundary_cost(setup, cgroups)?;
 
     let turns = setup.plan.rounds * TURNS_IN_A_ROUND;
     println!("Percent of slowdown with the default events: the best of {turns} runs");
@@ -61,7 +62,7 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     for (name, before, work) in WORKLOADS {
         let job = &cgroups.job;
         let script = format!(
-            r#"echo $$ >"$0/cgroup.procs"; {before}
+            r#"{JOIN_CGROUP}; {before}
                start=$(date +%s%N); {work}; echo $(($(date +%s%N) - start))"#
         );
         let seconds = |prefix: &[OsString]| -> Result<f64> {
@@ -72,16 +73,16 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
         for _ in 0..turns {
             bare.push(seconds(&[])?);
 
-            let collector = Collector::with(setup, job, &[])?;
-            cgroups.account_for(collector.pid())?;
+            let collector = Collector::start(setup, job, &[])?;
+            cgroups.add_collector(collector.pid())?;
             let before = [cgroups.collector_time()?, Cgroups::cpu_time(job)?];
             ours.push(seconds(&[])?);
-            let own = cgroups.collector_time()?.saturating_sub(before[0]).as_secs_f64();
+            let cost = cgroups.collector_time()?.saturating_sub(before[0]).as_secs_f64();
             let job_time = Cgroups::cpu_time(job)?.saturating_sub(before[1]).as_secs_f64();
             let switches = collector.stop()?;
             ensure!(switches > 0, "trident-bpf counted none of the switches of {name}");
-            // One towards each task of the job, and one away from it.
-            summed.push(100.0 * (own + 2.0 * switches as f64 * switch_ns / 1e9) / job_time);
+            // The count is of switches away from the job's tasks. There are as many towards them.
+            summed.push(100.0 * (cost + 2.0 * switches as f64 * switch_ns / 1e9) / job_time);
 
             theirs.push(seconds(&["perf", "stat", "-o", "counts", "--"].map(OsString::from))?);
             let counts = fs::read_to_string(folder.path().join("counts"))?;
@@ -89,14 +90,11 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
             sleep(PERF_HOOKS_LINGER);
         }
         let bare = Figure::least(&bare);
-        let [ours, theirs] = [ours, theirs].map(|own| Figure::least(&own).percent_above(bare));
+        let [ours, theirs] = [ours, theirs].map(|times| Figure::least(&times).percent_above(bare));
         let summed = Figure::mean(&summed);
         println!("  {name:<20}{bare:14.2}{ours:16.1}{theirs:16.1}   at most {summed:.2}");
-        println!(
-            "    at most {TARGET_PERCENT}: {}; below perf's: {}",
-            ours.verdict(TARGET_PERCENT),
-            ours.minus(theirs).verdict(0.0)
-        );
+        let below_perf = ours.minus(theirs).verdict(0.0);
+        println!("    {}; below perf's: {below_perf}", ours.against(TARGET_PERCENT));
     }
     Ok(())
 }

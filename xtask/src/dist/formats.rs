@@ -85,7 +85,7 @@ cp --archive '{root}/.' %{{buildroot}}
         format!("_topdir {}", work.path().display()),
         format!("_rpmdir {}", folder.display()),
         format!("_rpmfilename {name}"),
-        // The files go in as they are, and as the rpm of AlmaLinux 8 can unpack them.
+        // Leave the files unchanged, and compress them so that AlmaLinux 8's rpm can read them.
         "__os_install_post %{nil}".to_owned(),
         "_build_id_links none".to_owned(),
         "_binary_payload w6.gzdio".to_owned(),

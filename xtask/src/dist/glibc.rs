@@ -1,4 +1,4 @@
-//! Links for an older C library than this machine's, with Zig's stubs of it.
+//! Links for an older C library than this machine's, against the stubs that come with Zig.
 
 use std::env::consts::ARCH;
 use std::path::Path;
@@ -9,7 +9,7 @@ use xshell::{Shell, cmd};
 use crate::cargo::{self, Built};
 use crate::folders;
 
-/// That of `AlmaLinux` 8.
+/// The version of glibc in `AlmaLinux` 8.
 pub const OLDEST: &str = "2.28";
 const TOOLS: [&str; 2] = ["cargo-zigbuild==0.24.1", "ziglang==0.17.1"];
 

@@ -2,7 +2,7 @@
 
 mod formats;
 mod glibc;
-mod notices;
+pub mod notices;
 mod tree;
 
 use std::path::PathBuf;

@@ -1,105 +1,82 @@
-//! The licences of others' code in the binary, which ask to be handed on with it.
+//! The licences and notices of other people's code in the binary, which must be passed on with it.
+//!
+//! cargo-about finds the crates and the texts of their licences, as `dist/about.toml` and
+//! `dist/about.hbs` tell it to. This module adds what cargo-about does not know of: Rust's standard
+//! library, the page's vendored scripts, and files such as the `NOTICE` that Apache-2.0 asks for.
 
-use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-const UPLOT: &str = "trident-userspace/crates/render/src/html/vendor";
-/// How the names of such files begin.
-const NAMES: [&str; 4] = ["copying", "copyright", "licen", "notice"];
+use crate::cargo;
 
-/// Writes them into `folder`, which has our own licences.
+const CARGO_ABOUT: &str = "0.9.3";
+const VENDORED: &str = "trident-userspace/crates/render/src/html/vendor";
+const INTRODUCTION: &str = "trident-bpf holds the code below, and Rust's standard library \
+    (LICENSE-RUST.html).\nSQLite, which libsqlite3-sys holds, is in the public domain.\n";
+/// The template follows this with the path of a crate's manifest. The line is replaced by the
+/// crate's files whose names begin with one of [`NOTICES`].
+const PLACEHOLDER: &str = "@notices ";
+const NOTICES: [&str; 3] = ["COPYRIGHT", "LICENSE-THIRD-PARTY", "NOTICE"];
+
+/// Writes `LICENSE-RUST.html` and `LICENSE-THIRD-PARTY` into `folder`.
 pub fn write(sh: &Shell, folder: &Path) -> Result<()> {
     let sysroot = cmd!(sh, "rustc --print sysroot").read()?;
     let library = Path::new(&sysroot).join("share/doc/rust/COPYRIGHT-library.html");
     sh.copy_file(library, folder.join("LICENSE-RUST.html"))?;
-    Ok(sh.write_file(folder.join("LICENSE-THIRD-PARTY"), text(sh)?)?)
-}
 
-fn text(sh: &Shell) -> Result<String> {
-    let tree = cmd!(sh, "cargo tree --locked --all-features -p trident-userspace -p trident-ebpf");
-    let tree = tree.args(["--edges=normal,no-proc-macro", "--prefix=none"]).read()?;
-    let linked: BTreeSet<_> = tree.lines().map(|line| line.trim_end_matches(" (*)")).collect();
-    let metadata = cmd!(
-        sh,
-        "cargo metadata --locked --all-features --format-version=1 --filter-platform=host-tuple"
-    );
-    let metadata: Value = serde_json::from_str(&metadata.read()?)?;
-
-    let mut text = "trident-bpf holds the code below, and Rust's standard library \
-                    (LICENSE-RUST.html).\nSQLite, which libsqlite3-sys holds, is in the public domain.\n"
-        .to_owned();
-    for vendored in sh.read_dir(UPLOT)? {
+    let mut text = INTRODUCTION.to_owned();
+    for vendored in sh.read_dir(VENDORED)? {
         let name = vendored.file_name().unwrap_or_default().display();
-        write!(text, "\n======== {name} ========\n{}", files(sh, &vendored)?)?;
+        write!(text, "\n======== {name} ========\n{}", sh.read_file(vendored.join("LICENSE"))?)?;
     }
-    for package in metadata["packages"].as_array().context("cargo listed no packages")? {
-        let field = |name: &str| package[name].as_str().unwrap_or_default();
-        // The line of one of our own crates goes on with its path.
-        let name = format!("{} v{}", field("name"), field("version"));
-        if !linked.contains(&*name) {
-            continue;
+    let about = cargo::install(sh, "cargo-about", CARGO_ABOUT, &["--features=cli"])?;
+    cmd!(sh, "cargo fetch --locked").run()?;
+    for package in ["trident-userspace", "trident-ebpf"] {
+        let generate = cmd!(sh, "{about}/cargo-about generate --frozen --fail --all-features")
+            .args(["--config", "dist/about.toml", "dist/about.hbs"])
+            .arg(format!("--manifest-path={package}/Cargo.toml"));
+        for line in generate.read()?.lines() {
+            match line.strip_prefix(PLACEHOLDER) {
+                Some(manifest) => append_notices(sh, manifest.as_ref(), &mut text)?,
+                None => writeln!(text, "{line}")?,
+            }
         }
-        let (licence, source) = (field("license"), field("repository"));
-        let folder = Path::new(field("manifest_path")).with_file_name("");
-        let mut terms = files(sh, &folder)?;
-        if terms.is_empty() {
-            let is_ours = licence.split(" OR ").any(|one| ["MIT", "Apache-2.0"].contains(&one));
-            ensure!(is_ours, "{name} comes without the text of its licence, {licence}");
-            terms =
-                holders(package, &folder) + "\nThe terms are in LICENSE-MIT and LICENSE-APACHE.\n";
-        }
-        write!(text, "\n======== {name} ({licence}) ========\n{source}\n{terms}")?;
     }
-    Ok(text)
+    Ok(sh.write_file(folder.join("LICENSE-THIRD-PARTY"), text)?)
 }
 
-fn files(sh: &Shell, folder: &Path) -> Result<String> {
-    let mut text = String::new();
-    for path in sh.read_dir(folder)?.iter().filter(|path| path.is_file()) {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if NAMES.iter().any(|start| name.to_lowercase().starts_with(start)) {
-            write!(text, "\n---- {name} ----\n{}", sh.read_file(path)?)?;
+fn append_notices(sh: &Shell, manifest: &Path, text: &mut String) -> Result<()> {
+    for file in sh.read_dir(manifest.with_file_name(""))? {
+        let name = file.file_name().unwrap_or_default().to_string_lossy().to_uppercase();
+        if NOTICES.iter().any(|start| name.starts_with(start)) {
+            writeln!(text, "---- {name} ----\n{}", sh.read_file(file)?)?;
         }
     }
-    Ok(text)
+    Ok(())
 }
 
-/// Of a crate that has no licence file: its authors, and any copyright line of its source.
-fn holders(package: &Value, folder: &Path) -> String {
-    let source = fs::read_to_string(folder.join("src/lib.rs")).unwrap_or_default();
-    let comments = source.lines().filter_map(|line| line.strip_prefix("// "));
-    let authors = package["authors"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    let copyrights = comments.filter(|line| line.starts_with("Copyright"));
-    copyrights.chain(authors).collect::<Vec<_>>().join("\n")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{Shell, write};
-
-    #[test]
-    fn what_is_linked_has_its_notice_and_what_only_builds_has_none() {
-        let sh = Shell::new().unwrap();
-        sh.change_dir(crate::folders::checkout());
-        let folder = tempfile::tempdir().unwrap();
-        write(&sh, folder.path()).unwrap();
-        let read = |name| sh.read_file(folder.path().join(name)).unwrap();
-        assert!(read("LICENSE-RUST.html").contains("Rust Standard Library"));
-        let text = read("LICENSE-THIRD-PARTY");
-        // The page's charts, a NOTICE, code within a crate, a crate without a file, the kernel's side.
-        for notice in
-            ["Leon Sorokin", "Apache Arrow", "Julien Schmidt", "iced project", "= aya-ebpf v"]
-        {
-            assert!(text.contains(notice), "{notice}");
-        }
-        for tool in ["= proptest v", "= xshell v", "= serde_derive v", "= trident-"] {
-            assert!(!text.contains(tool), "{tool}");
-        }
+/// Fails unless the files have one notice of each kind. It is no unit test because it needs
+/// cargo-about, which takes minutes to compile.
+pub fn check(sh: &Shell) -> Result<()> {
+    let folder = sh.create_temp_dir()?;
+    write(sh, folder.path())?;
+    let read = |name| sh.read_file(folder.path().join(name));
+    let text = read("LICENSE-RUST.html")? + &read("LICENSE-THIRD-PARTY")?;
+    for (kind, notice) in [
+        ("the standard library", "Rust Standard Library"),
+        ("uPlot", "Leon Sorokin"),
+        ("a NOTICE file", "Apache Arrow"),
+        ("code that a crate has copied", "Julien Schmidt"),
+        ("a crate without a licence file", "iced project"),
+        ("the kernel programs", "= aya-ebpf v"),
+    ] {
+        ensure!(text.contains(notice), "the notices leave out {kind}: found no {notice:?}");
     }
+    for unwanted in ["= xshell v", "= libfuzzer-sys v", "= trident-", PLACEHOLDER] {
+        ensure!(!text.contains(unwanted), "the notices should not have {unwanted:?}");
+    }
+    Ok(())
 }

@@ -38,7 +38,7 @@ impl Tree {
         notices::write(sh, &root.join(DOCUMENTS))?;
         cmd!(sh, "{binary} write-manual {root}/usr/share").quiet().run()?;
         cmd!(sh, "gzip --best --no-name --recursive {root}/usr/share/man").quiet().run()?;
-        // Whatever our umask is.
+        // The modes must not depend on our umask.
         cmd!(sh, "chmod --recursive u+w,go-w,a+rX {root}").quiet().run()?;
         Ok(tree)
     }
@@ -47,7 +47,7 @@ impl Tree {
         self.scratch.path().join("root")
     }
 
-    /// A copy called `name`, for a format that adds to it or shows its name.
+    /// Copies the tree to a folder called `name`, for a format that adds files or shows that name.
     pub(super) fn copy(&self, sh: &Shell, name: &str) -> Result<PathBuf> {
         let (root, copy) = (self.root(), self.scratch.path().join(name));
         cmd!(sh, "cp --archive --link {root} {copy}").quiet().run()?;

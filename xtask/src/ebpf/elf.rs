@@ -1,4 +1,4 @@
-//! What is done to a BPF object after the linker.
+//! Checks and strips a linked BPF object.
 
 use anyhow::{Result, bail};
 use object::build::elf::{Builder, SectionData};

@@ -12,7 +12,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{cargo, folders, rust_src};
+use crate::{cargo, rust_std};
 
 const TARGET: &str = "bpfel-unknown-none";
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
@@ -26,7 +26,7 @@ const LINKER_VERSION: &str = "0.10.4";
 pub fn update(sh: &Shell) -> Result<()> {
     for architecture in ARCHITECTURES {
         let (path, object) = (committed(architecture), build(sh, architecture)?);
-        // Writing the same bytes again would have cargo rebuild the binary.
+        // Writing the same bytes again would make cargo rebuild the binary.
         if sh.read_binary_file(&path).is_ok_and(|old| old == object) {
             eprintln!("{} is up to date.", path.display());
         } else {
@@ -91,20 +91,17 @@ fn cargo_for_bpf<'a>(sh: &'a Shell, subcommand: &str, architecture: &str) -> Res
         .args(["--profile", "bpf", "--target", TARGET])
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env("CARGO_INCREMENTAL", "0");
-    rust_src::build_std(sh, wrapper::wrap(cargo)?, "core")
+    rust_std::build_std(sh, wrapper::wrap(cargo)?, "core")
 }
 
-/// Installs the linker in the cache, unless the right version is at hand: another stays as it is.
+/// Installs the linker in the cache, unless the right version is on the `PATH` already.
 fn put_linker_on_path(sh: &Shell) -> Result<Option<xshell::PushEnv<'_>>> {
     let found = cmd!(sh, "bpf-linker --version").ignore_stderr().read();
     if found.is_ok_and(|version| version == format!("bpf-linker {LINKER_VERSION}")) {
         return Ok(None);
     }
-    let root = folders::cached(&format!("bpf-linker-{LINKER_VERSION}"), |root| {
-        eprintln!("Installing bpf-linker {LINKER_VERSION}, which takes a few minutes.");
-        Ok(cmd!(sh, "cargo install --locked bpf-linker@{LINKER_VERSION} --root {root}").run()?)
-    })?;
+    let bin = cargo::install(sh, "bpf-linker", LINKER_VERSION, &[])?;
     let rest = sh.var_os("PATH").unwrap_or_default();
-    let path = env::join_paths([root.join("bin")].into_iter().chain(env::split_paths(&rest)))?;
+    let path = env::join_paths([bin].into_iter().chain(env::split_paths(&rest)))?;
     Ok(Some(sh.push_env("PATH", path)))
 }

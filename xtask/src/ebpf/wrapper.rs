@@ -13,7 +13,7 @@ use xshell::Cmd;
 
 const CALLED_AS_WRAPPER: &str = "TRIDENT_XTASK_WRAPS_RUSTC";
 
-/// Has `cargo` call this program in place of rustc.
+/// Makes `cargo` call this program in place of rustc.
 pub fn wrap(cargo: Cmd) -> Result<Cmd> {
     Ok(cargo.env("RUSTC_WRAPPER", env::current_exe()?).env(CALLED_AS_WRAPPER, "1"))
 }
@@ -22,7 +22,7 @@ pub fn is_called() -> bool {
     env::var_os(CALLED_AS_WRAPPER).is_some()
 }
 
-/// Becomes the rustc that cargo asked for; returns only if that fails.
+/// Replaces this process by the rustc that cargo asked for. Returns only on failure.
 pub fn exec_rustc() -> Result<ExitCode> {
     let mut arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let for_bpf = arguments.iter().any(|argument| argument == super::TARGET);
@@ -36,7 +36,7 @@ pub fn exec_rustc() -> Result<ExitCode> {
 
         // Cargo compiles our own package from the checkout's root, and any other from the
         // package's. The linker runs in the checkout too, so it finds our sources under "." and
-        // copies their lines into BTF, for the verifier's log. It finds nobody else's.
+        // copies their lines into BTF, for the verifier's log. It finds no other crate's.
         let ours = env::var_os("CARGO_PRIMARY_PACKAGE").is_some();
         arguments.push(remap(env::current_dir()?.into(), if ours { "." } else { &package }));
         if !ours {

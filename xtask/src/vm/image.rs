@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 
 use super::Arch;
 use crate::cargo::{self, Built};
-use crate::{debian, rust_src};
+use crate::{debian, rust_std};
 
 const PASSWD: &str = "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n";
 /// Debian's perf, and the libraries that it is linked to.
@@ -22,7 +22,7 @@ pub struct Image {
     scratch: TempDir,
     /// A file that the guest sees as a disk, and whose changes are thrown away.
     pub(super) disk: Option<PathBuf>,
-    /// For the kernel's command line.
+    /// Added to the kernel's command line.
     pub parameters: String,
 }
 
@@ -41,7 +41,7 @@ impl Image {
         Ok(image)
     }
 
-    /// With only busybox, and the script `init`.
+    /// An image with only busybox and the script `init`.
     pub(super) fn bare(sh: &Shell, arch: Arch, init: &str) -> Result<Self> {
         let busybox = debian::unpacked(sh, "busybox-static", arch.debian())?;
         let image = Self { scratch: tempfile::tempdir()?, disk: None, parameters: String::new() };
@@ -81,7 +81,7 @@ impl Image {
         let archive = self.scratch.path().join("initramfs");
         let _inside = sh.push_dir(self.root());
         sh.write_file("command", script)?;
-        // Whatever our umask is, tests that drop root must be able to read.
+        // Tests that drop root must be able to read the files, whatever our umask is.
         cmd!(sh, "chmod --recursive a+rX .").quiet().run()?;
         let files = cmd!(sh, "find . -print0").output()?.stdout;
         cmd!(sh, "cpio --create --null --quiet --format newc --owner 0:0 --file {archive}")
@@ -106,17 +106,8 @@ fn cross_compile(sh: &Shell, arch: Arch) -> Result<Built> {
     let mut cargo = cargo::binaries(sh, "guest")
         .args(["--test", "guest", "--target", &target])
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
-    if !get_prebuilt_std(sh, &target)? {
-        cargo = rust_src::build_std(sh, cargo, "std")?;
+    if !rust_std::install_prebuilt(sh, &target)? {
+        cargo = rust_std::build_std(sh, cargo, "std")?;
     }
     cargo::build(cargo)
-}
-
-/// Whether the standard library for `target` is there, or rustup could install it.
-fn get_prebuilt_std(sh: &Shell, target: &str) -> Result<bool> {
-    if sh.path_exists(cmd!(sh, "rustc --print target-libdir --target {target}").read()?) {
-        return Ok(true);
-    }
-    eprintln!("Installing Rust's standard library for {target}, or failing that, building it.");
-    Ok(cmd!(sh, "rustup target add {target}").run().is_ok())
 }

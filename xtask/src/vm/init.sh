@@ -48,6 +48,6 @@ status=0
 sh /command </dev/null || status=$?
 echo "trident-guest-exit-status=$status"
 
-# The host stops the guest on reading that line. This is in case the host is gone.
+# The host stops the guest on reading that line. Power off in case the host is gone.
 sleep 5
 poweroff -f

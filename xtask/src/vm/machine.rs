@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use clap::{ValueEnum, builder::ArgPredicate};
 use xshell::Shell;
 
-use super::Rig;
 use crate::debian;
 use crate::spelling::name;
 
@@ -59,8 +58,26 @@ pub enum Cgroups {
     Hybrid,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Rig {
+    /// AMD Zen 4: 6 counters, memory controllers, data fabric and RAPL
+    Genoa,
+    /// Intel Skylake-SP: 4 general counters, memory controllers, I/O stacks and RAPL
+    Skylake,
+    /// Intel Sapphire Rapids: 8 general counters and RAPL
+    SapphireRapids,
+}
+
+impl Rig {
+    /// The guest that the tests and the benchmark use.
+    pub fn machine(self) -> Machine {
+        let plain = Machine::new(Arch::X86, Kernel::Linux6_12, 2, Cgroups::V2);
+        Machine { rig: Some(self), icount: true, ..plain }
+    }
+}
+
 impl Cgroups {
-    /// The kernel parameters that have systemd mount them so.
+    /// The kernel parameters that make systemd mount this layout.
     pub fn for_systemd(self) -> &'static str {
         match self {
             Self::V1 => {
@@ -73,7 +90,7 @@ impl Cgroups {
 }
 
 impl Arch {
-    /// Its name to Rust, GCC and QEMU.
+    /// The name that Rust, GCC and QEMU use.
     pub fn gnu(self) -> &'static str {
         match self {
             Self::Arm64 => "aarch64",
@@ -126,7 +143,7 @@ impl Machine {
 
     pub fn vmlinuz(self, sh: &Shell) -> Result<PathBuf> {
         let boot = self.kernel_files(sh)?.join("boot");
-        // The plain name means 6.1 only in Debian 12.
+        // The package without a series in its name is 6.1 only in Debian 12, so check the version.
         let start = format!("vmlinuz-{}.", name(&self.kernel));
         let found = sh.read_dir(&boot)?.into_iter().find(|file| {
             file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&start))

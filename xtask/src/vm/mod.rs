@@ -14,9 +14,8 @@ use anyhow::{Context, Result, bail, ensure};
 use xshell::Shell;
 
 pub use image::Image;
-pub use machine::{Arch, Cgroups, Kernel, Machine};
+pub use machine::{Arch, Cgroups, Kernel, Machine, Rig};
 pub use qemu::boot;
-pub use rig::Rig;
 
 #[derive(clap::Args)]
 pub struct Options {

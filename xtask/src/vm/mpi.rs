@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 use super::{Arch, Image};
 use crate::{debian, folders};
 
-/// What shared memory and TCP need. All that the packages depend on is several times as much.
+/// The packages that MPI needs for shared memory and TCP: a fraction of their full dependencies.
 const RUNTIME: &str = "libatomic1 libc6 libevent-core-2.1-7 libevent-pthreads-2.1-7 libgcc-s1 \
     libhwloc15 libibverbs1 libmpich12 libmunge2 libnl-3-200 libnl-route-3-200 libnuma1 libopenmpi3 \
     libpmix2 libslurm38 libucx0 libudev1 mpich openmpi-bin openmpi-common zlib1g";

@@ -28,7 +28,7 @@ pub fn packages() -> Vec<&'static str> {
     [&Arch::X86.packages()[..], &dist::PACKAGES, &["e2fsprogs", "mmdebstrap"]].concat()
 }
 
-/// The package is `/root/trident-bpf.deb`, and no scheduler has been started.
+/// An image with the package at `/root/trident-bpf.deb`. No scheduler is started in it.
 pub fn image(sh: &Shell, release: Debian) -> Result<Image> {
     ensure!(!Arch::X86.is_foreign(), "a batch node can only be built on x86-64");
     debian::install(sh, &packages())?;
@@ -54,7 +54,7 @@ fn disk(sh: &Shell, release: Debian) -> Result<PathBuf> {
     let folder = folders::cached(&format!("debian-{}-node", name(&release)), |folder| {
         eprintln!("Installing Debian {} on a guest's disk, as root.", name(&release));
         let (files, disk) = (folder.join("files"), folder.join("disk"));
-        // So that it is ours, and not root's.
+        // Create the file first, so that it belongs to us and not to root.
         sh.write_file(&disk, "")?;
         let as_root = |program| sudo::as_root(sh, program, &[]);
         let install = as_root("mmdebstrap")

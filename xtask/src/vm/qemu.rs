@@ -7,14 +7,14 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell};
 
 use super::{Arch, Image, Kernel, Machine, rig};
 use crate::spelling::name;
 
 /// What `init.sh` prints before the command's exit status.
 const STATUS_MARK: &str = "trident-guest-exit-status=";
-/// For the oldest kernel, whose block layer differs: 8 MiB of zeros, and 2 ms for each request.
+/// A disk for the oldest kernel, whose block layer differs: 8 MiB of zeros, and 2 ms a request.
 const BLANK_DISK: &str = "driver=null-co,size=8388608,read-zeroes=on,latency-ns=2000000";
 
 /// Runs the shell script in a new guest, with its output on our stdout. Returns its exit status.
@@ -25,60 +25,13 @@ pub fn boot(
     script: &str,
     limit: Duration,
 ) -> Result<u8> {
-    let (board, console) = match machine.arch {
-        Arch::X86 if machine.rig.is_some() => ("-M q35", "ttyS0"),
-        // Counting instructions is what gives the PMU its events.
-        Arch::Arm64 => ("-M virt -cpu neoverse-n1 -icount shift=0,sleep=off", "ttyAMA0"),
-        // A whole distribution runs faster without the newer instructions to emulate.
-        Arch::X86 if image.disk.is_some() => ("-M q35 -cpu qemu64", "ttyS0"),
-        Arch::X86 => ("-M q35 -cpu max", "ttyS0"),
-    };
-    let (gnu, cpus, cgroups) =
-        (machine.arch.gnu(), machine.cpus.to_string(), name(&machine.cgroups));
-    let (qemu, rig) = match machine.rig {
-        Some(rig) => (rig.qemu(sh, machine, image)?, rig::PARAMETERS),
-        None => (cmd!(sh, "qemu-system-{gnu} -smp {cpus}"), ""),
-    };
-    let node = image.disk.as_ref().map(|_| {
-        format!("mitigations=off systemd.unit=guest.service {}", machine.cgroups.for_systemd())
-    });
-    let node = node.unwrap_or_default();
-    let parameters = format!(
-        "console={console} quiet oops=panic panic=-1 trident_cgroups={cgroups} {node} {rig} {}",
-        image.parameters
-    );
-    // The only kind of disk that Debian's cloud kernels know without a module.
-    let disk = match (&image.disk, machine) {
-        (Some(disk), _) => {
-            let file = disk.to_string_lossy().replace(',', ",,");
-            Some(format!("file={file},format=raw,snapshot=on"))
-        }
-        (None, Machine { arch: Arch::X86, kernel: Kernel::Linux5_10, rig: None, .. }) => {
-            Some(BLANK_DISK.to_owned())
-        }
-        (None, _) => None,
-    };
-    let disk = disk.into_iter().flat_map(|disk| {
-        let drive = format!("{disk},id=disk,if=none");
-        ["-drive", &drive, "-device", "nvme,drive=disk,serial=1"].map(str::to_owned)
-    });
-    let (vmlinuz, initramfs) = (machine.vmlinuz(sh)?, image.pack(sh, script)?);
-    let qemu = qemu
-        .args(["-accel", "tcg", "-m", "2G", "-no-reboot"])
-        .args(board.split(' '))
-        .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio"])
-        .args(disk)
-        .args(["-append", &parameters, "-kernel"])
-        .arg(vmlinuz)
-        .arg("-initrd")
-        .arg(initramfs);
-
+    let qemu = command(sh, machine, image, script)?;
     eprintln!("Booting a guest: {machine}");
     let mut qemu = Command::from(qemu)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()
-        .with_context(|| format!("cannot run qemu-system-{gnu}"))?;
+        .with_context(|| format!("cannot run qemu-system-{}", machine.arch.gnu()))?;
     let console = BufReader::new(qemu.stdout.take().context("QEMU has no stdout")?);
     let (sender, receiver) = mpsc::channel();
     let relay = thread::spawn(move || sender.send(relay(console, io::stdout())));
@@ -89,6 +42,46 @@ pub fn boot(
     // A last, unfinished line tells where a guest hung.
     let _ = relay.join();
     outcome.ok().with_context(|| format!("stopped the guest at its time limit of {limit:?}"))?
+}
+
+fn command<'a>(sh: &'a Shell, machine: Machine, image: &Image, script: &str) -> Result<Cmd<'a>> {
+    let Machine { arch, kernel, cpus, cgroups, rig, .. } = machine;
+    let (board, console) = match arch {
+        Arch::X86 if rig.is_some() => ("-M q35", "ttyS0"),
+        // QEMU's PMU has an instruction event only with -icount.
+        Arch::Arm64 => ("-M virt -cpu neoverse-n1 -icount shift=0,sleep=off", "ttyAMA0"),
+        // A whole distribution runs faster without the newer instructions to emulate.
+        Arch::X86 if image.disk.is_some() => ("-M q35 -cpu qemu64", "ttyS0"),
+        Arch::X86 => ("-M q35 -cpu max", "ttyS0"),
+    };
+    let common = format!("console={console} quiet oops=panic panic=-1");
+    let mut parameters = vec![common, format!("trident_cgroups={}", name(&cgroups))];
+    let mut qemu = match rig {
+        Some(cpu) => rig::qemu(sh, cpu, machine, image)?,
+        None => sh.cmd(format!("qemu-system-{}", arch.gnu())).arg("-smp").arg(cpus.to_string()),
+    };
+    let drive = if let Some(disk) = &image.disk {
+        parameters.push("mitigations=off systemd.unit=guest.service".to_owned());
+        parameters.push(cgroups.for_systemd().to_owned());
+        Some(format!("file={},format=raw,snapshot=on", disk.to_string_lossy().replace(',', ",,")))
+    } else {
+        let is_oldest = matches!((arch, kernel, rig), (Arch::X86, Kernel::Linux5_10, None));
+        is_oldest.then(|| BLANK_DISK.to_owned())
+    };
+    if let Some(drive) = drive {
+        // NVMe is the only kind of disk for which Debian's cloud kernels need no module.
+        let drive = format!("{drive},id=disk,if=none");
+        qemu = qemu.args(["-drive", &drive, "-device", "nvme,drive=disk,serial=1"]);
+    }
+    parameters.extend(rig.map(|_| rig::PARAMETERS.to_owned()));
+    parameters.push(image.parameters.clone());
+    Ok(qemu
+        .args("-accel tcg -m 2G -no-reboot -nodefaults -nic none -display none".split(' '))
+        .args(board.split(' '))
+        .args(["-serial", "stdio", "-append", &parameters.join(" "), "-kernel"])
+        .arg(machine.vmlinuz(sh)?)
+        .arg("-initrd")
+        .arg(image.pack(sh, script)?))
 }
 
 /// Copies the console to `output` until the command's exit status comes.

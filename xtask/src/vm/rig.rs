@@ -5,15 +5,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
 use xshell::{Cmd, Shell, cmd};
 
-use super::{Arch, Cgroups, Image, Kernel, Machine};
+use super::{Arch, Image, Machine, Rig};
 use crate::{debian, folders};
 
 /// The watchdog takes a counter, as on a real node. The rest makes an emulated boot quick.
 pub const PARAMETERS: &str = "nmi_watchdog=1 mitigations=off tsc=reliable cryptomgr.notests";
-/// What builds QEMU, and its firmware.
+/// The tools that build QEMU, and the firmware that it boots.
 pub const PACKAGES: [&str; 10] = [
     "dpkg-dev",
     "gcc",
@@ -30,87 +29,68 @@ const CONFIGURATION: &str = "--target-list=x86_64-softmmu --without-default-feat
     --without-default-devices --with-devices-x86_64=rig --enable-tcg --enable-fdt=system \
     --disable-tools --disable-docs --disable-debug-info --disable-werror --disable-install-blobs \
     --with-git-submodules=ignore";
-/// The function that tells Linux whose bus this is, and two memory channels of the first socket.
+/// PCI functions: one tells Linux which socket the bus belongs to, and two are memory channels.
 const SKYLAKE_UNCORE: &str = "-device sim-pmu-pci,addr=0a.0,multifunction=on \
     -device sim-pmu-pci,addr=0a.2,device-id=0x2042 -device sim-pmu-pci,addr=0a.6,device-id=0x2046";
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Rig {
-    /// AMD Zen 4: 6 counters, memory controllers, data fabric and RAPL
-    Genoa,
-    /// Intel Skylake-SP: 4 general counters, memory controllers, I/O stacks and RAPL
-    Skylake,
-    /// Intel Sapphire Rapids: 8 general counters and RAPL
-    SapphireRapids,
-}
-
-/// With perf, as the peer and as another user of the counters.
+/// An x86 image with perf, which serves for comparison and as a second user of the counters.
 pub fn image(sh: &Shell) -> Result<Image> {
     let image = Image::new(sh, Arch::X86)?;
     image.add_perf(sh, Arch::X86)?;
     Ok(image)
 }
 
-impl Rig {
-    /// The guest that the tests and the benchmark have.
-    pub fn machine(self) -> Machine {
-        let plain = Machine::new(Arch::X86, Kernel::Linux6_12, 2, Cgroups::V2);
-        Machine { rig: Some(self), icount: true, ..plain }
-    }
+/// Puts the drivers and `simload` into `image`, and returns the start of QEMU's command line.
+pub(super) fn qemu<'a>(
+    sh: &'a Shell,
+    rig: Rig,
+    machine: Machine,
+    image: &Image,
+) -> Result<Cmd<'a>> {
+    debian::install(sh, &PACKAGES)?;
+    add_files(sh, rig, machine, image)?;
+    let (model, devices) = match rig {
+        Rig::Genoa => ("EPYC-Milan,model=17,xlevel=0x80000022", ""),
+        Rig::Skylake => ("Skylake-Server,model=85", SKYLAKE_UNCORE),
+        Rig::SapphireRapids => ("Skylake-Server,model=143,stepping=8", ""),
+    };
+    // The uncore and RAPL drivers refuse a virtual machine.
+    let cpu = format!("{model},-hypervisor,check=off");
+    let threads = if machine.cpus.is_multiple_of(2) { 2 } else { 1 };
+    // Skylake gets one socket, because only the first has memory channels.
+    let is_dual = machine.cpus.is_multiple_of(4) && !matches!(rig, Rig::Skylake);
+    let smp = format!("{},sockets={},threads={threads}", machine.cpus, 1 + u8::from(is_dual));
+    let qemu = patched_qemu(sh)?;
+    Ok(cmd!(sh, "{qemu} -L /usr/share/qemu -L /usr/share/seabios -cpu {cpu} -smp {smp}")
+        .args(devices.split_whitespace())
+        .args(machine.icount.then_some(["-icount", "shift=0,sleep=off"]).into_iter().flatten())
+        .env("QEMU_SIM_PMU", sources().join("rates.txt")))
+}
 
-    /// Puts the drivers and `simload` into `image`, and returns the start of QEMU's command line.
-    pub(super) fn qemu<'a>(
-        self,
-        sh: &'a Shell,
-        machine: Machine,
-        image: &Image,
-    ) -> Result<Cmd<'a>> {
-        debian::install(sh, &PACKAGES)?;
-        self.equip(sh, machine, image)?;
-        let (model, devices) = match self {
-            Self::Genoa => ("EPYC-Milan,model=17,xlevel=0x80000022", ""),
-            Self::Skylake => ("Skylake-Server,model=85", SKYLAKE_UNCORE),
-            Self::SapphireRapids => ("Skylake-Server,model=143,stepping=8", ""),
-        };
-        // The uncore and RAPL drivers refuse a virtual machine.
-        let cpu = format!("{model},-hypervisor,check=off");
-        let threads = if machine.cpus.is_multiple_of(2) { 2 } else { 1 };
-        // Only Skylake's first socket would have memory channels.
-        let is_dual = machine.cpus.is_multiple_of(4) && !matches!(self, Self::Skylake);
-        let smp = format!("{},sockets={},threads={threads}", machine.cpus, 1 + u8::from(is_dual));
-        let qemu = patched_qemu(sh)?;
-        Ok(cmd!(sh, "{qemu} -L /usr/share/qemu -L /usr/share/seabios -cpu {cpu} -smp {smp}")
-            .args(devices.split_whitespace())
-            .args(machine.icount.then_some(["-icount", "shift=0,sleep=off"]).into_iter().flatten())
-            .env("QEMU_SIM_PMU", sources().join("rates.txt")))
-    }
+fn add_files(sh: &Shell, rig: Rig, machine: Machine, image: &Image) -> Result<()> {
+    let scratch = sh.create_temp_dir()?;
+    let (source, simload) = (sources().join("simload.c"), scratch.path().join("simload"));
+    cmd!(sh, "gcc -O1 -g -Wall -Wextra -Werror -static -o {simload} {source}").quiet().run()?;
+    image.add(sh, &simload, Path::new("/bin/simload"))?;
 
-    fn equip(self, sh: &Shell, machine: Machine, image: &Image) -> Result<()> {
-        let scratch = sh.create_temp_dir()?;
-        let (source, simload) = (sources().join("simload.c"), scratch.path().join("simload"));
-        cmd!(sh, "gcc -O1 -g -Wall -Wextra -Werror -static -o {simload} {source}").quiet().run()?;
-        image.add(sh, &simload, Path::new("/bin/simload"))?;
-
-        let kernel = machine.kernel_files(sh)?;
-        let uncore = matches!(self, Self::Skylake).then_some("intel-uncore.ko");
-        for name in ["rapl.ko"].into_iter().chain(uncore) {
-            let pattern = format!("*/arch/x86/events/*{name}*");
-            let found = cmd!(sh, "find {kernel} -path {pattern}").read()?;
-            let found =
-                found.lines().next().with_context(|| format!("the kernel has no {name}"))?;
-            // With --force, a module that is not compressed passes through.
-            let unpacked = cmd!(sh, "xz --decompress --force --stdout {found}").output()?.stdout;
-            sh.write_file(scratch.path().join("modules").join(name), unpacked)?;
-        }
-        image.add(sh, &scratch.path().join("modules"), Path::new("/modules"))
+    let kernel = machine.kernel_files(sh)?;
+    let uncore = matches!(rig, Rig::Skylake).then_some("intel-uncore.ko");
+    for name in ["rapl.ko"].into_iter().chain(uncore) {
+        let pattern = format!("*/arch/x86/events/*{name}*");
+        let found = cmd!(sh, "find {kernel} -path {pattern}").read()?;
+        let found = found.lines().next().with_context(|| format!("the kernel has no {name}"))?;
+        // With --force, a module that is not compressed passes through.
+        let unpacked = cmd!(sh, "xz --decompress --force --stdout {found}").output()?.stdout;
+        sh.write_file(scratch.path().join("modules").join(name), unpacked)?;
     }
+    image.add(sh, &scratch.path().join("modules"), Path::new("/modules"))
 }
 
 fn sources() -> PathBuf {
     folders::checkout().join("tests/rig")
 }
 
-/// Built once for each version of the patch.
+/// Builds QEMU once for each version of the patch.
 fn patched_qemu(sh: &Shell) -> Result<PathBuf> {
     let (patch, mut hasher) = (sources().join("qemu/sim-pmu.patch"), DefaultHasher::new());
     (sh.read_file(&patch)?, CONFIGURATION).hash(&mut hasher);

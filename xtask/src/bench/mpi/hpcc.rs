@@ -14,13 +14,13 @@ use anyhow::{Result, anyhow, ensure};
 use xshell::cmd;
 
 use super::calls::Costs;
-use super::{Bench, Outcome, Way};
+use super::{Bench, Mode, Outcome};
 use crate::bench::figure::Figure;
 
 const TURNS_IN_A_ROUND: u32 = 3;
 const TARGET_PERCENT: f64 = 2.0;
-const WAYS: [Way; 3] = [Way::Bare, Way::Launched, Way::Attached];
-/// It prints the launcher's seconds, which leave out the collector's start and end.
+const MODES: [Mode; 3] = [Mode::Bare, Mode::Launched, Mode::Attached];
+/// Prints the launcher's seconds, which leave out the collector's start and end.
 const JOB: &str = "/usr/bin/time --format=%e --output=/dev/stdout ./launch openmpi shm 2 hpcc";
 /// Where hpcc reports. It closes the file after each of its headings.
 const REPORT: &str = "hpccoutf.txt";
@@ -36,38 +36,37 @@ pub fn run(bench: &Bench, costs: &Costs) -> Result<()> {
     cmd!(bench.sh, "mkfifo {REPORT}").quiet().run()?;
     let turns = bench.setup.plan.rounds * TURNS_IN_A_ROUND;
     let mut runs = BTreeMap::<_, Vec<_>>::new();
-    let mut ways = WAYS;
+    let mut modes = MODES;
     for turn in 1..=turns {
         eprintln!("Turn {turn} of {turns} of hpcc");
-        for way in ways {
-            runs.entry(way).or_default().push(once(bench, way)?);
+        for mode in modes {
+            runs.entry(mode).or_default().push(once(bench, mode)?);
         }
-        // No way always follows the same other.
-        ways.rotate_left(1);
+        // Vary the order, so that no mode always runs after the same one.
+        modes.rotate_left(1);
     }
-    let count = runs[&Way::Bare][0].sections.len();
+    let count = runs[&Mode::Bare][0].sections.len();
     let are_alike = runs.values().flatten().all(|run| run.sections.len() == count);
     ensure!(count > 0 && are_alike, "hpcc's runs did not have the same sections");
 
-    let (bare_sections, bare_whole) = (by_sections(&runs[&Way::Bare]), whole(&runs[&Way::Bare]));
+    let (bare_sections, bare_whole) = (by_sections(&runs[&Mode::Bare]), whole(&runs[&Mode::Bare]));
     println!("Percent of slowdown of hpcc on two ranks: the best of {turns} runs");
     println!("  bare, its sections take {bare_sections:.3} s, and a whole run {bare_whole:.2} s");
-    for (way, call_ns, poll_ns) in [
-        (Way::Launched, costs.launched_call, costs.launched_poll),
-        (Way::Attached, costs.attached_call, costs.attached_call),
+    for (mode, call_ns, poll_ns) in [
+        (Mode::Launched, costs.launched_call, costs.launched_poll),
+        (Mode::Attached, costs.attached_call, costs.attached_call),
     ] {
-        let runs = &runs[&way];
+        let runs = &runs[&mode];
         let row = |label: &str, percent: Figure| {
-            let verdict = percent.verdict(TARGET_PERCENT);
-            println!("    {label:<24}{percent:14.1}  at most {TARGET_PERCENT}: {verdict}");
+            println!("    {label:<24}{percent:14.1}  {}", percent.against(TARGET_PERCENT));
         };
-        println!("  {}", way.label());
+        println!("  {}", mode.label());
         row("section by section", by_sections(runs).percent_above(bare_sections));
         row("whole runs", whole(runs).percent_above(bare_whole));
         // A rank that is kept waiting polls more, and loses nothing by it.
         let fewest = |are_polls: bool| {
-            let own = |run: &Run| run.outcome.calls(|kind| (kind == "poll") == are_polls);
-            runs.iter().map(own).min().unwrap_or(0) as f64
+            let count = |run: &Run| run.outcome.calls(|kind| (kind == "poll") == are_polls);
+            runs.iter().map(count).min().unwrap_or(0) as f64
         };
         let (calls, polls) = (fewest(false), fewest(true));
         let percent = 100.0 * (calls * call_ns + polls * poll_ns) / 1e9 / bare_sections.value;
@@ -79,8 +78,8 @@ pub fn run(bench: &Bench, costs: &Costs) -> Result<()> {
     Ok(())
 }
 
-fn once(bench: &Bench, way: Way) -> Result<Run> {
-    // Open for writing too, the pipe does not end each time that hpcc closes it.
+fn once(bench: &Bench, mode: Mode) -> Result<Run> {
+    // We open the pipe for writing too, so that it does not end each time that hpcc closes it.
     let mut pipe =
         File::options().read(true).write(true).open(bench.sh.current_dir().join(REPORT))?;
     let lines = BufReader::new(pipe.try_clone()?).lines().map_while(Result::ok);
@@ -94,11 +93,11 @@ fn once(bench: &Bench, way: Way) -> Result<Run> {
         }
         (headings, has_succeeded)
     });
-    let outcome = bench.once(way, JOB, 1000);
+    let outcome = bench.once(mode, JOB, 1000);
     writeln!(pipe, "\n{LAST_LINE}")?;
     let (headings, has_succeeded) = reader.join().map_err(|_| anyhow!("cannot read {REPORT}"))?;
     let outcome = outcome?;
-    ensure!(has_succeeded && outcome.numbers.len() == 1, "hpcc failed, {}", way.label());
+    ensure!(has_succeeded && outcome.numbers.len() == 1, "hpcc failed, {}", mode.label());
     let sections = headings.windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64());
     Ok(Run { outcome, sections: sections.collect() })
 }

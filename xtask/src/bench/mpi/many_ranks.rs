@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
 use super::Bench;
-use crate::bench::collector::Running;
+use crate::bench::cgroups::JOIN_CGROUP;
+use crate::bench::collector::ChildGuard;
 
 const MANY_RANKS: usize = 128;
 
@@ -22,15 +23,13 @@ pub fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// The ranks themselves tell when their library's code changes.
+/// Each rank watches its MPI library's code, and prints the time at which a probe changes it.
 fn attach_and_detach(bench: &Bench) -> Result<[f64; 3]> {
     let (sh, cgroup) = (&bench.sh, &bench.cgroups.job);
-    let script = format!(
-        r#"echo $$ >"$0/cgroup.procs" &&
-               exec ./launch openmpi shm {MANY_RANKS} --timeout 300 ./calls.openmpi watch"#
-    );
+    let launch = format!("./launch openmpi shm {MANY_RANKS} --timeout 300 ./calls.openmpi watch");
+    let script = format!("{JOIN_CGROUP} && exec {launch}");
     let mut job = Command::from(cmd!(sh, "sh -c {script} {cgroup}"));
-    let mut job = Running(job.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?);
+    let mut job = ChildGuard::spawn(job.stdin(Stdio::null()).stdout(Stdio::piped()))?;
     let mut lines = BufReader::new(job.0.stdout.take().context("the job has no stdout")?).lines();
     let mut last = |word: &str| {
         (0..MANY_RANKS).try_fold(0.0, |last: f64, _| {
@@ -44,7 +43,7 @@ fn attach_and_detach(bench: &Bench) -> Result<[f64; 3]> {
     last("ready")?;
     let (trident, start) = (&bench.setup.trident, now()?);
     let collector =
-        Running(Command::from(cmd!(sh, "{trident} --mpi --quiet --cgroup {cgroup}")).spawn()?);
+        ChildGuard::spawn(&mut cmd!(sh, "{trident} --mpi --quiet --cgroup {cgroup}").into())?;
     let attached = last("attached")? - start;
     sleep(Duration::from_secs(1));
     let (stop, clock) = (now()?, Instant::now());

@@ -9,7 +9,7 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use super::Setup;
-use super::cgroups::Cgroups;
+use super::cgroups::{Cgroups, JOIN_CGROUP};
 use super::collector::Collector;
 use crate::folders;
 
@@ -17,16 +17,16 @@ const LIBRARIES: [&str; 2] = ["openmpi", "mpich"];
 
 /// How a job is measured.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Way {
+enum Mode {
     Bare,
     Launched,
     Traced,
     Exact,
-    /// In a cgroup that a collector watches, and so by probes.
+    /// Through probes, by a collector that watches the job's cgroup.
     Attached,
 }
 
-impl Way {
+impl Mode {
     fn label(self) -> &'static str {
         match self {
             Self::Bare => "no collector",
@@ -75,29 +75,29 @@ pub fn prepare(sh: &Shell) -> Result<()> {
 }
 
 impl Bench<'_> {
-    /// Runs a shell command in the job's cgroup. A collector must have measured it in that way, and
-    /// have seen it make at least so many `calls`.
-    fn once(&self, way: Way, job: &str, calls: u64) -> Result<Outcome> {
+    /// Runs a shell command in the job's cgroup. Fails unless a collector measured it in this `mode`,
+    /// and counted at least `min_calls`.
+    fn once(&self, mode: Mode, job: &str, min_calls: u64) -> Result<Outcome> {
         let (sh, cgroup) = (&self.sh, &self.cgroups.job);
         let summary = sh.current_dir().join("run.json");
         sh.remove_path(&summary)?;
-        let script = format!(r#"echo $$ >"$0/cgroup.procs" && exec {job}"#);
+        let script = format!("{JOIN_CGROUP} && exec {job}");
         let alone = || cmd!(sh, "sh -c {script} {cgroup}").read();
         let launched = |options: &str| {
             let collector = sh.cmd(&self.setup.trident).args(options.split(' '));
-            // Without these, the job would run as the user who called sudo.
+            // With these variables, the job would run as the user who called sudo.
             let collector = collector.env_remove("SUDO_UID").env_remove("SUDO_GID");
             let words = ["--quiet", "--summary", "run.json", "--", "sh", "-c", &script];
             collector.args(words).arg(cgroup).ignore_stderr().read()
         };
-        let printed = match way {
-            Way::Bare => alone()?,
-            Way::Launched => launched("--mpi")?,
-            Way::Traced => launched("--mpi-trace --force -o run.trident")?,
-            Way::Exact => launched("--mpi --mpi-exact")?,
-            Way::Attached => {
+        let printed = match mode {
+            Mode::Bare => alone()?,
+            Mode::Launched => launched("--mpi")?,
+            Mode::Traced => launched("--mpi-trace --force -o run.trident")?,
+            Mode::Exact => launched("--mpi --mpi-exact")?,
+            Mode::Attached => {
                 let options = ["--mpi", "--summary", &summary.to_string_lossy()];
-                let collector = Collector::with(self.setup, cgroup, &options)?;
+                let collector = Collector::start(self.setup, cgroup, &options)?;
                 let printed = alone()?;
                 collector.stop()?;
                 printed
@@ -107,17 +107,17 @@ impl Bench<'_> {
             bail!("`{job}` printed: {printed}");
         };
         let mut outcome = Outcome { numbers, mpi: Value::Null };
-        if way != Way::Bare {
+        if mode != Mode::Bare {
             let mut summary: Value = serde_json::from_str(&sh.read_file(summary)?)?;
             outcome.mpi = summary["jobs"][0]["mpi"].take();
             let notes = &outcome.mpi["notes"];
             let is_probed = items(notes).any(|note| note["code"] == "mpi_probed");
-            let is_whole = outcome.calls(|_| true) >= calls
+            let is_whole = outcome.calls(|_| true) >= min_calls
                 && items(&outcome.mpi["ranks"]).all(|rank| rank["untraced_calls"] == 0);
             ensure!(
-                is_whole && is_probed == (way == Way::Attached),
+                is_whole && is_probed == (mode == Mode::Attached),
                 "`{job}` was not counted as {}, so its time is void: {notes}",
-                way.label()
+                mode.label()
             );
         }
         Ok(outcome)
@@ -125,13 +125,13 @@ impl Bench<'_> {
 }
 
 impl Outcome {
-    /// Those of the wanted kinds, of the rank that made the most.
+    /// The number of calls of the wanted kinds, in the rank that made the most.
     fn calls(&self, is_wanted: impl Fn(&Value) -> bool) -> u64 {
-        let own = |rank: &Value| {
-            let wanted = items(&rank["operations"]).filter(|own| is_wanted(&own["kind"]));
-            wanted.filter_map(|own| own["calls"].as_u64()).sum()
+        let count = |rank: &Value| {
+            let wanted = items(&rank["operations"]).filter(|row| is_wanted(&row["kind"]));
+            wanted.filter_map(|row| row["calls"].as_u64()).sum()
         };
-        items(&self.mpi["ranks"]).map(own).max().unwrap_or(0)
+        items(&self.mpi["ranks"]).map(count).max().unwrap_or(0)
     }
 }
 

@@ -10,13 +10,13 @@ use trident_collect::{
 };
 use trident_symbols::{Code, Registers, Sampled, Table, Unwinder};
 
-use super::{Input, kept};
+use crate::Input;
 
 const STACK: u64 = 1 << 40;
-/// Where the seeds' code lies.
+/// The addresses of the code in the seeds.
 const CODE: std::ops::Range<u64> = 0x1000..0x8000;
 
-/// One binary, mapped at zero, and a stack full of addresses in its code.
+/// A thread that has one binary mapped at zero, and a stack full of addresses in that binary's code.
 struct Thread<'a>(&'a Table);
 
 impl Sampled for Thread<'_> {
@@ -31,7 +31,7 @@ impl Sampled for Thread<'_> {
 }
 
 pub fn unwind(input: &Input) -> Result<()> {
-    let table = Table::read(&fs::File::open(input.path)?)?;
+    let table = Table::read(&fs::File::open(input.file())?)?;
     let mut unwinder = Unwinder::default();
     for pc in CODE.step_by(397) {
         let mut registers = Registers::of(&[STACK; 33]);
@@ -41,13 +41,15 @@ pub fn unwind(input: &Input) -> Result<()> {
     Ok(())
 }
 
-/// A real program, and one that has little but that program's table, so that damage falls there.
+/// A real program, and an ELF file with little else than that program's unwind table, so that most
+/// mutations hit the table.
 pub fn unwind_seeds() -> Vec<Vec<u8>> {
     let whole = fs::read("/usr/bin/env").unwrap();
     let program = object::File::parse(&whole[..]).unwrap();
     let frames = program.section_by_name(".eh_frame").unwrap();
     let (table, address) = (frames.data().unwrap(), frames.address());
-    // After the file's header come three segments' headers and an index that only points onwards.
+    // The ELF header is followed by three program headers, and by an `.eh_frame_hdr` that has only
+    // the address of the table.
     let (index, size) = (64 + 3 * 56, table.len() as u64);
     let segment = |kind, offset, address, size| [kind, offset, address, address, size, size, 8];
     let segments =
@@ -58,17 +60,17 @@ pub fn unwind_seeds() -> Vec<Vec<u8>> {
     small.extend(bytemuck::cast_slice::<u64, u8>(&segment(1, index + 12, address, size)));
     small.extend(bytemuck::cast_slice::<u64, u8>(segments.as_flattened()));
     small.extend([&[1, 4, 0xff, 0xff], &address.to_ne_bytes()[..], table].concat());
-    [vec![small.clone(), small, whole.clone()], kept("unwind")].concat()
+    vec![small, whole.clone()]
 }
 
 pub fn mpi(input: &Input) -> Result<()> {
-    if let Finding::Known(library) = library::inspect(&fs::File::open(input.path)?, true)? {
+    if let Finding::Known(library) = library::inspect(&fs::File::open(input.file())?, true)? {
         library.world_slot(STACK, CODE.start);
     }
     Ok(())
 }
 
-/// A library that passes for Open MPI and is mostly tables, and a program.
+/// A tiny library that is recognised as Open MPI, and a program that is no MPI library.
 pub fn mpi_seeds() -> Vec<Vec<u8>> {
     let folder = tempfile::tempdir().unwrap();
     let source = "int ompi_mpi_comm_world; int *PMPI_Init() { return &ompi_mpi_comm_world; }
@@ -80,7 +82,7 @@ pub fn mpi_seeds() -> Vec<Vec<u8>> {
     let path = folder.path().join("mpi.so");
     let found = library::inspect(&fs::File::open(&path).unwrap(), true).unwrap();
     assert!(matches!(found, Finding::Known(library) if library.interface.name == "Open MPI"));
-    [vec![fs::read(path).unwrap(), fs::read("/usr/bin/env").unwrap()], kept("mpi")].concat()
+    vec![fs::read(path).unwrap(), fs::read("/usr/bin/env").unwrap()]
 }
 
 pub fn btf(input: &Input) -> Result<()> {
@@ -107,6 +109,5 @@ pub fn btf_seeds() -> Vec<Vec<u8>> {
         0, 13 << 24 | 1, 1, /**/ 0, 1,
     ];
     let header: [u32; 6] = [0x1_eb9f, 24, 0, 152, 152, 28];
-    let seed = [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &strings[..]].concat();
-    [vec![seed], kept("btf")].concat()
+    vec![[bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &strings[..]].concat()]
 }

@@ -1,4 +1,4 @@
-//! The standard library's source, for targets that have no prebuilt one.
+//! Rust's standard library for another target: prebuilt, or compiled from its source.
 
 use std::path::Path;
 
@@ -9,10 +9,16 @@ use crate::{conda, folders};
 
 /// Where both rustup and conda-forge put the source, below their own root.
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
-/// Cargo's only way to be told of a source outside the sysroot.
+/// The only way to tell cargo of a source outside the sysroot.
 const SOURCE_ROOT: &str = "__CARGO_TESTS_ONLY_SRC_ROOT";
 
-/// Has `cargo` build `crates` of the standard library, whose source is installed when missing.
+/// Returns whether the standard library for `target` is there, or rustup could install it.
+pub fn install_prebuilt(sh: &Shell, target: &str) -> Result<bool> {
+    let folder = cmd!(sh, "rustc --print target-libdir --target {target}").read()?;
+    Ok(sh.path_exists(folder) || cmd!(sh, "rustup target add {target}").run().is_ok())
+}
+
+/// Makes `cargo` build these `crates` of the standard library, and installs its source if needed.
 pub fn build_std<'a>(sh: &Shell, cargo: Cmd<'a>, crates: &str) -> Result<Cmd<'a>> {
     let cargo = cargo.arg(format!("-Zbuild-std={crates}")).env("RUSTC_BOOTSTRAP", "1");
     let sysroot = cmd!(sh, "rustc --print sysroot").read()?;

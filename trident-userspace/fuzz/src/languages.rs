@@ -12,8 +12,9 @@ use trident_core::{
     formula::{self, EventId, Formula, Inputs, Name},
 };
 
-use super::{Input, imports::CATALOG};
+use crate::{Input, imports::CATALOG};
 
+/// The PMUs of a Skylake server, as `FILE:CONTENTS`.
 const SYSFS: &str = "cpu/type:4 cpu/format/event:config:0-7,32-35 cpu/format/umask:config:8-15 \
     cpu/format/cmask:config:24-31 cpu/format/edge:config:18 cpu/format/inv:config:23 \
     cpu/format/any:config:21 cpu/events/mem-loads:event=0xcd,umask=1 software/type:1 \
@@ -34,7 +35,7 @@ pub fn formula(input: &Input) -> Result<()> {
 }
 
 pub fn metrics(input: &Input) -> Result<()> {
-    let catalog = Catalog::small().with_own(&[Declaration::read(input.path)?])?;
+    let catalog = Catalog::small().with_own(&[Declaration::read(&input.file())?])?;
     plan_on_a_server(input, &catalog, Vec::new())
 }
 
@@ -46,27 +47,27 @@ pub fn events(input: &Input) -> Result<()> {
 fn plan_on_a_server(input: &Input, catalog: &Catalog, events: Vec<String>) -> Result<()> {
     static MACHINE: OnceLock<Machine> = OnceLock::new();
     let machine = MACHINE.get_or_init(|| {
-        input.beside("sys/devices/system/cpu/online", "0-1");
+        input.write("sys/devices/system/cpu/online", "0-1");
         for (name, text) in SYSFS.split(' ').map(|file| file.split_once(':').unwrap()) {
-            input.beside(&format!("sys/bus/event_source/devices/{name}"), text);
+            input.write(&format!("sys/bus/event_source/devices/{name}"), text);
         }
-        let detected = Machine::detect(&input.path.with_file_name("sys")).unwrap();
+        let detected = Machine::detect(&input.folder.join("sys")).unwrap();
         Machine { cpu: CpuId::new("GenuineIntel-6-55-4"), watchdog: false, ..detected }
     });
     let budget = Budget::measure(machine, catalog);
     plan(&Request { events, ..Request::default() }, machine, catalog, &budget).map(drop)
 }
 
-/// One line each: two terms' formats, an event, its scale, and a list of CPUs.
+/// The input has five lines: the formats of two terms, an event, its scale, and a list of CPUs.
 pub fn pmu(input: &Input) -> Result<()> {
     let text = input.text();
     let mut lines = text.lines();
     for name in ["format/event", "format/umask", "events/own", "events/own.scale"] {
         let line = lines.next().unwrap_or_default();
-        input.beside(&format!("sys/bus/event_source/devices/cpu/{name}"), line);
+        input.write(&format!("sys/bus/event_source/devices/cpu/{name}"), line);
     }
     parse_cpu_list(lines.next().unwrap_or_default())?;
-    let pmu = Pmu::discover(&input.path.with_file_name("sys"))?.remove(0);
+    let pmu = Pmu::discover(&input.folder.join("sys"))?.remove(0);
     if let Ok(config) = pmu.encode(&parse_terms("event=5").unwrap()) {
         assert_eq!(config.map(u64::count_ones).iter().sum::<u32>(), 2, "bits were lost or made");
     }

@@ -1,4 +1,4 @@
-//! Other tools' files. What is accepted must also survive being stored, read and shown.
+//! Other tools' files. An accepted file must also survive being stored, read back and shown.
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use trident_core::{
     analysis::{Merge, Per},
     catalog::Catalog,
-    model::Record,
+    model::{Record, SeriesKind},
 };
 use trident_files::outfile::Readers;
 use trident_render::Format;
@@ -20,20 +20,21 @@ use trident_store::{
     recording::{Detail, Existing, Import, Recording, Selection},
 };
 
-use super::Input;
+use crate::Input;
 
 pub static CATALOG: LazyLock<Arc<Catalog>> = LazyLock::new(|| Catalog::builtin().into());
 
+/// A file in one of the formats that `import` recognises by itself.
 pub fn recognised(input: &Input) -> Result<()> {
-    read(input, input.path, &Options::default())
+    read(input, &input.file(), &Options::default())
 }
 
 /// A trace's format, a line of `===`, and the trace.
 pub fn declared(input: &Input) -> Result<()> {
     let text = input.text();
     let (format, rows) = text.split_once("===\n").context("it has no trace")?;
-    let trace_format = Some(trace::Format::load(&input.beside("format.toml", format))?);
-    read(input, &input.beside("rows", rows), &Options { trace_format, ..Options::default() })
+    let trace_format = Some(trace::Format::load(&input.write("format.toml", format))?);
+    read(input, &input.write("rows", rows), &Options { trace_format, ..Options::default() })
 }
 
 fn read(input: &Input, path: &Path, options: &Options) -> Result<()> {
@@ -42,10 +43,14 @@ fn read(input: &Input, path: &Path, options: &Options) -> Result<()> {
         records.push(record);
         Ok(())
     })?;
-    if input.is_thorough { store(&records, &path.with_extension("trident")) } else { Ok(()) }
+    if input.with_slow_checks {
+        round_trip(&records, &path.with_extension("trident"))
+    } else {
+        Ok(())
+    }
 }
 
-fn store(records: &[Record], path: &Path) -> Result<()> {
+fn round_trip(records: &[Record], path: &Path) -> Result<()> {
     let mut import = Import::begin(path, Existing::Replace, Readers::All)?;
     records.iter().try_for_each(|record| import.push(record.clone()))?;
     import.commit()?;
@@ -54,18 +59,15 @@ fn store(records: &[Record], path: &Path) -> Result<()> {
     for detail in [Detail::Intervals, Detail::Totals] {
         let (mut merge, mut stored) = (Merge::new(Per::Process, CATALOG.clone()), Vec::new());
         for run in recording.runs() {
-            let mut intake = merge.begin(
-                &run.header,
-                run.times.map_or(run.header.start, |(_, last)| last),
-                [].into(),
-            );
+            let end = run.times.map_or(run.header.start, |(_, last)| last);
+            let mut loader = merge.begin(&run.header, end, [].into());
             let mut take = |record: Record| {
                 stored.push(record.clone());
-                intake.push(record);
+                loader.push(record);
                 Ok(())
             };
             recording.read(run, Selection { detail, ..Selection::default() }, &mut take).unwrap();
-            intake.finish(true);
+            loader.finish(true);
         }
         assert_eq!(sums(&stored), sums(records), "what was read, and what was stored");
         for format in [Format::Table, Format::Json] {
@@ -75,7 +77,7 @@ fn store(records: &[Record], path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Of each counter that has counted something.
+/// The total of each counter that has counted something.
 fn sums(records: &[Record]) -> BTreeMap<String, i128> {
     let mut sums = BTreeMap::new();
     for record in records {
@@ -83,7 +85,7 @@ fn sums(records: &[Record]) -> BTreeMap<String, i128> {
         let jobs = sample.jobs.iter().flat_map(|(_, readings)| readings);
         for reading in jobs.chain(sample.node.iter().flat_map(|(_, readings)| readings)) {
             for (series, value) in reading.group.series.iter().zip(&reading.values) {
-                if series.kind == trident_core::model::SeriesKind::Counter {
+                if series.kind == SeriesKind::Counter {
                     *sums.entry(series.to_string()).or_default() += i128::from(*value);
                 }
             }
