@@ -12,7 +12,7 @@ use crate::failures::run_tests;
 use crate::spelling::name;
 use crate::vm::node::{self, Debian};
 use crate::vm::{self, Arch, Cgroups, Image, Kernel, Machine, Rig, rig};
-use crate::{debian, folders, licences, mpi_others, sudo};
+use crate::{debian, folders, fuzz, licences, mpi_others, sudo};
 
 pub const QUICK: &[Suite] = &[
     Suite::Unit,
@@ -127,7 +127,7 @@ pub enum Suite {
     Soak,
     /// An exported dataset, read by other SQL engines
     Fleet,
-    /// Each parser on damaged input, for 45 s of CPU time or `TRIDENT_FUZZ_SECONDS`
+    /// Each parser under libFuzzer, for 45 s or `TRIDENT_FUZZ_SECONDS`
     Fuzz,
     /// An exported profile, read by pprof
     Pprof,
@@ -146,8 +146,7 @@ pub enum Suite {
 enum Place {
     CargoDeny,
     Unprivileged,
-    /// Unprivileged, and ignored unless asked for.
-    Ignored,
+    Fuzzer,
     /// Unprivileged, with the [`ENGINES`].
     Engines,
     /// Unprivileged, with pprof.
@@ -184,7 +183,7 @@ impl Suite {
             Self::Peer => (Place::Root { ignored: true, optimised: true }, "stacks::peer::"),
             Self::Soak => (Place::Root { ignored: true, optimised: true }, "soak::"),
             Self::Fleet => (Place::Engines, "fleet::"),
-            Self::Fuzz => (Place::Ignored, "fuzz::long::"),
+            Self::Fuzz => (Place::Fuzzer, ""),
             Self::Pprof => (Place::Pprof, "profiles::pprof"),
             Self::Arm64 => (guest(Arch::Arm64, 1, Cgroups::V2), "arm64::"),
             Self::OldestKernel => {
@@ -226,7 +225,7 @@ impl Suite {
                 [&["chromium", "gcc", "libpfm4-dev"], &SYMBOL_PACKAGES[..]].concat()
             }
             Place::CargoDeny => vec!["gcc"],
-            Place::Ignored => Vec::new(),
+            Place::Fuzzer => fuzz::PACKAGES.to_vec(),
             Place::Engines => vec!["default-jre-headless", "python3-venv"],
             Place::Pprof => vec!["golang-github-google-pprof-dev", "golang-go"],
             Place::Root { .. } if matches!(self, Self::Peer) => {
@@ -251,10 +250,7 @@ impl Suite {
         match place {
             Place::Unprivileged => unprivileged(sh, filter),
             Place::CargoDeny => licences::check(sh),
-            Place::Ignored => unprivileged(
-                sh,
-                &[filter, &["--ignored", "--nocapture"].map(str::to_owned)].concat(),
-            ),
+            Place::Fuzzer => fuzz::run(sh, filter),
             Place::Engines => with_engines(sh, filter),
             Place::Pprof => with_pprof(sh, filter),
             Place::Root { ignored, optimised } => as_root(sh, ignored, optimised, &[], filter),
