@@ -22,11 +22,11 @@ const LIMITS: [&str; 3] = ["-timeout=10", "-rss_limit_mb=1024", "-max_len=262144
 /// `target/fuzz/TARGET`, so the next run continues from there.
 pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     // With --target, the flags do not apply to build scripts, which could not link with them.
-    let build =
+    let command =
         cmd!(sh, "cargo build --locked --profile fuzz -p trident-fuzz --features libfuzzer")
             .args(["--target", "host-tuple", "--target-dir", "target/fuzz"])
             .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"));
-    let built = cargo::build(build)?;
+    let built = cargo::build(command)?;
     let fuzzer = built.binary("fuzzer")?;
     let seconds = sh.var("TRIDENT_FUZZ_SECONDS").unwrap_or_else(|_| "45".to_owned());
     // To libFuzzer, zero and anything that is no number mean no limit.

@@ -62,8 +62,8 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     for (name, before, work) in WORKLOADS {
         let job = &cgroups.job;
         let script = format!(
-            r#"{JOIN_CGROUP}; {before}
-               start=$(date +%s%N); {work}; echo $(($(date +%s%N) - start))"#
+            "{JOIN_CGROUP}; {before}
+               start=$(date +%s%N); {work}; echo $(($(date +%s%N) - start))"
         );
         let seconds = |prefix: &[OsString]| -> Result<f64> {
             let printed = cmd!(sh, "env {prefix...} sh -ec {script} {job}").read()?;
