@@ -70,7 +70,9 @@ pub fn check(sh: &Shell) -> Result<()> {
         ("uPlot", "Leon Sorokin"),
         ("a NOTICE file", "Apache Arrow"),
         ("code that a crate has copied", "Julien Schmidt"),
-        ("a crate without a licence file", "iced project"),
+        ("iced-x86, which has no licence file", "2018-present iced project"),
+        ("chrono", "Copyright (c) 2014, Kang Seonghoon"),
+        ("libm", "Rich Felker"),
         ("the kernel programs", "= aya-ebpf v"),
     ] {
         ensure!(text.contains(notice), "the notices leave out {kind}: found no {notice:?}");
