@@ -32,7 +32,7 @@ pub fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     // To libFuzzer, zero and anything that is no number mean no limit.
     ensure!(seconds.parse().is_ok_and(|n: u32| n > 0), "TRIDENT_FUZZ_SECONDS must be 1 or more");
 
-    let names = cmd!(sh, "{fuzzer}").env_remove("TRIDENT_FUZZ_TARGET").read()?;
+    let names = cmd!(sh, "{fuzzer}").env_remove("TRIDENT_FUZZ_TARGET").ignore_stderr().read()?;
     let is_wanted = |name: &&str| filters.iter().any(|filter| name.contains(filter));
     let targets: Vec<_> = names.lines().filter(is_wanted).collect();
     ensure!(!targets.is_empty(), "no fuzz target matches {filters:?}");

@@ -6,7 +6,7 @@ use trident_fuzz::{Input, TARGETS};
 /// There is only one test, because the limits apply to the whole process.
 #[test]
 fn no_seed_breaks_its_parser() {
-    for (resource, limit) in [(Resource::As, 1 << 30), (Resource::Cpu, 30), (Resource::Core, 0)] {
+    for (resource, limit) in [(Resource::As, 1 << 30), (Resource::Cpu, 10), (Resource::Core, 0)] {
         setrlimit(resource, Rlimit { current: Some(limit), ..getrlimit(resource) }).unwrap();
     }
     let scratch = tempfile::tempdir().unwrap();
