@@ -127,6 +127,7 @@ async fn watch(
     let inherited = inherited.context("cannot open /dev/null")?;
     let files = Files::open(options, caller.as_ref(), has_command)?;
     options.archive.iter().try_for_each(|archive| archive.prepare(caller.as_ref()))?;
+    systemd::connect().context("cannot use NOTIFY_SOCKET")?;
     let keep_alive = systemd::next_keep_alive();
     let mut signals = Signals::catch(words, configuration.is_some(), keep_alive.is_some())?;
     let control = Uid::effective().is_root().then(|| Control::listen(&options.control_dir));

@@ -1,12 +1,44 @@
 //! Tells systemd how the service is doing. Nothing is sent unless systemd has asked for it.
+//!
+//! The messages are `sd_notify`'s, but not the socket. Its `notify` (0.5) blocks: with a reader that
+//! had stalled, counting stopped after 11 messages. It also cannot reach an abstract socket.
 
-use std::time::Duration;
+use std::{
+    env, io,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::{
+            ffi::OsStrExt,
+            net::{SocketAddr, UnixDatagram},
+        },
+    },
+    sync::OnceLock,
+    time::Duration,
+};
 
 use sd_notify::NotifyState;
 use tokio::time::Instant;
 
+static SOCKET: OnceLock<(UnixDatagram, SocketAddr)> = OnceLock::new();
+
+/// Opens the socket now, since there may be no descriptor to spare later.
+pub fn connect() -> io::Result<()> {
+    let Some(name) = env::var_os("NOTIFY_SOCKET") else { return Ok(()) };
+    let address = match name.as_bytes().strip_prefix(b"@") {
+        Some(name) => SocketAddr::from_abstract_name(name),
+        None => SocketAddr::from_pathname(name),
+    }?;
+    let socket = UnixDatagram::unbound()?;
+    SOCKET.get_or_init(|| (socket, address)).0.set_nonblocking(true)
+}
+
 pub fn notify(states: &[NotifyState]) {
-    sd_notify::notify(states).unwrap_or_else(|error| log::warn!("cannot notify systemd: {error}"));
+    let lines: Vec<_> = states.iter().map(NotifyState::to_string).collect();
+    if let Some((socket, address)) = SOCKET.get()
+        && let Err(error) = socket.send_to_addr(lines.join("\n").as_bytes(), address)
+    {
+        log::warn!("cannot notify systemd: {error}");
+    }
 }
 
 /// When to send the next keep-alive: early enough that one can be lost. `None` without a watchdog.

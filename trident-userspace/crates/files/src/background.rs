@@ -36,9 +36,14 @@ impl<T> Backlog<T> {
 
     /// Takes the oldest item, and frees the room of the one before.
     pub fn take_next(&mut self) -> Option<T> {
-        let (item, bytes) = self.items.pop_front().unzip();
-        self.bytes -= std::mem::replace(&mut self.taken_bytes, bytes.unwrap_or(0));
-        item
+        self.free_taken();
+        let (item, bytes) = self.items.pop_front()?;
+        self.taken_bytes = bytes;
+        Some(item)
+    }
+
+    pub fn free_taken(&mut self) {
+        self.bytes -= std::mem::take(&mut self.taken_bytes);
     }
 
     pub fn bytes(&self) -> usize {

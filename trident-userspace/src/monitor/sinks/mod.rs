@@ -133,13 +133,16 @@ impl Sinks {
         records.iter().try_for_each(|record| self.observe(record))?;
         let last_taker = self.all.iter().rposition(|sink| sink.needs() == Needs::Records);
         for at in 0..self.all.len() {
-            let copy = match self.all[at].needs() {
-                Needs::Records if Some(at) == last_taker => std::mem::take(&mut records),
-                Needs::Records => records.clone(),
-                _ => Vec::new(),
+            let takes_records = self.all[at].needs() == Needs::Records;
+            let copy = match takes_records {
+                true if Some(at) == last_taker => std::mem::take(&mut records),
+                true => records.clone(),
+                false => Vec::new(),
             };
-            for note in self.all[at].commit(copy, live) {
-                self.observe(&Record::Note(note))?;
+            for note in self.all[at].commit(copy, live).into_iter().map(Record::Note) {
+                self.observe(&note)?;
+                // One recording's trouble goes into the next recording too.
+                records.extend(takes_records.then_some(note));
             }
         }
         Ok(())

@@ -63,9 +63,11 @@ impl LiveJobs {
         for task in &ends.tasks {
             self.tasks.remove(task);
         }
-        if !ends.jobs.is_empty() {
+        let ended = ends.jobs.iter().filter_map(|job| self.jobs.remove(job));
+        // One pass for all the whole jobs that have ended. A part has no tasks of its own.
+        if ended.filter(|job| job.part_of.is_none()).count() > 0 {
             let has_ended = |job| ends.jobs.contains(&job);
-            self.jobs.retain(|id, job| !has_ended(*id) && !job.part_of.is_some_and(has_ended));
+            self.jobs.retain(|_, job| !job.part_of.is_some_and(has_ended));
             self.tasks.retain(|_, task| !has_ended(task.job));
         }
     }

@@ -107,8 +107,11 @@ impl SummaryWriter {
     pub fn finish(self) -> Result<()> {
         let drafts = self.drafts.shared();
         drop(self.drafts);
-        let packed = drafts.join(STALL_TIMEOUT);
-        let (packed, written) = packed.zip(self.outbox.join(STALL_TIMEOUT)).with_context(|| {
+        // The writer ends only after the packer, so there is no use in waiting for it before.
+        let both = drafts
+            .join(STALL_TIMEOUT)
+            .and_then(|packed| Some((packed, self.outbox.join(STALL_TIMEOUT)?)));
+        let (packed, written) = both.with_context(|| {
             format!("{} does not answer, so the last summaries are lost", self.folder.display())
         })?;
         let (lost, why) = std::mem::take(&mut self.outbox.lock().queue.lost);
@@ -132,6 +135,7 @@ impl Packer {
         };
         let is_final = draft.records.is_some();
         let summary = self.pack(draft);
+        drafts.lock().queue.free_taken();
         let mut state = self.writer.lock();
         state.queue.coming -= 1;
         match summary {
