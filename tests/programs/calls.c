@@ -26,7 +26,7 @@ static double now(clockid_t clock) {
     return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-// The nanoseconds of one of `count` things that began at `start`, or `best` if that is less.
+// Returns the nanoseconds for each of `count` operations since `start`, or `best` if that is less.
 static double least(double best, double start, int count) {
     double time = (now(CLOCK_MONOTONIC) - start) / count * 1e9;
     return time < best ? time : best;
@@ -52,7 +52,7 @@ static void cost(int waits_for_probes) {
         alarm(60);
         while (!is_probed())
             usleep(10000);
-        // The other functions get theirs meanwhile.
+        // The other functions get their probes meanwhile.
         usleep(300000);
     }
     double best = INFINITY;

@@ -1,5 +1,5 @@
-// Makes a file slow: whoever opens the first argument waits until this program's input ends, unless
-// their process has the name in the second.
+// gate FILE NAME: blocks every process that opens FILE, except those called NAME, until this
+// program's stdin is closed.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <poll.h>
@@ -24,7 +24,7 @@ int main(int count, char **words) {
     if (count != 3 || gate < 0 || fanotify_mark(gate, FAN_MARK_ADD, FAN_OPEN_PERM, AT_FDCWD, words[1]))
         return puts("unsupported"), 0;
     puts("ready"), fflush(stdout);
-    // When this process ends, the kernel lets all through who wait.
+    // When this process ends, the kernel lets every blocked open continue.
     struct pollfd sources[] = {{0, POLLIN, 0}, {gate, POLLIN, 0}};
     while (poll(sources, 2, -1) > 0 && !sources[0].revents) {
         struct fanotify_event_metadata event;

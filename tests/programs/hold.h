@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-// Writes the pid to `held.RANK`, and if it `sleeps`, does so until there is a file `go`.
+// Writes the pid to `held.RANK`. If `sleeps` is set, then sleeps until there is a file `go`.
 static inline void hold(int rank, int sleeps) {
     char name[32];
     sprintf(name, "held.%d", rank);

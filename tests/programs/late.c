@@ -5,7 +5,7 @@
 #include <mpi.h>
 #include <stdio.h>
 
-// Under names of their own, since the header may or may not declare them.
+// These are declared under other names, since the header may or may not declare them.
 extern void isendrecv(void) __asm__("MPI_Isendrecv") __attribute__((weak));
 extern void large_send(void) __asm__("MPI_Send_c") __attribute__((weak));
 extern void session_init(void) __asm__("MPI_Session_init") __attribute__((weak));

@@ -1,4 +1,5 @@
-// With -DLIBRARY, an MPI for one process that belongs to no known family; without, its user.
+// With -DLIBRARY, this is a one-process MPI of no known family. Without, it is a program that uses
+// that MPI.
 #include <unistd.h>
 
 #ifdef LIBRARY

@@ -102,7 +102,8 @@ static void wildcards(void) {
     MOVE(136, left, MPI_Sendrecv_replace, in, 17, MPI_DOUBLE, left, 15, right, 15, WORLD, statuses);
 }
 
-// Sends two of `type`, which holds so many bytes, and frees it so that its handle is used again.
+// Sends two items of `type`, which holds this many bytes, and frees the type so that its handle is
+// reused.
 static void shift_type(MPI_Datatype type, int bytes) {
     MPI_Type_commit(&type);
     MOVE(UNKNOWN, left, MPI_Irecv, in, 2, type, left, 16, WORLD, requests);
@@ -137,7 +138,8 @@ static void datatypes(void) {
     MOVE(36, right, MPI_Sendrecv, out, 3, MPI_DOUBLE_INT, right, 17, in, 3, MPI_DOUBLE_INT, left, 17, WORLD, statuses);
 }
 
-// Sends to the next of `comm`, whose members are these world ranks, and hears from its last.
+// Sends to the next rank of `comm`, whose members are these world ranks, and receives from the
+// previous.
 static void shift_in(MPI_Comm comm, int bytes, int size, const int members[]) {
     int own;
     MPI_Comm_rank(comm, &own);

@@ -119,7 +119,7 @@ static void stopped(void) {
     if (!child) {
         while (clock() < CLOCKS_PER_SEC / 50) {
         }
-        // It stops on its way out of the call, as it does when another stops it.
+        // The child stops on its way out of the call, as it would if another process stopped it.
         timer_t timer;
         check(!timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_signo = SIGSTOP}, &timer));
         check(!timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 20000000}, 0));
@@ -132,7 +132,7 @@ static void stopped(void) {
     waitpid(child, 0, 0);
 }
 
-// Waits for a timer, with a read from a pipe that never ends under way.
+// Waits for a timer, while a read from a pipe is pending and never completes.
 static void in_io_uring(void) {
     struct io_uring_params setup = {0};
     int ring = syscall(SYS_io_uring_setup, 1, &setup);

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #define FRAME __attribute__((noipa))
-// After a call, it keeps the compiler from making that a jump.
+// Placed after a call, this keeps the compiler from turning the call into a jump.
 #define STAY() __asm__ volatile("" ::: "memory")
 
 FRAME double seconds(clockid_t clock) {
@@ -21,7 +21,7 @@ FRAME double seconds(clockid_t clock) {
     return now.tv_sec + now.tv_nsec / 1e9;
 }
 
-// For 0.2 s of CPU time.
+// Spins for 0.2 s of CPU time.
 FRAME void burn(void) {
     for (double end = seconds(CLOCK_THREAD_CPUTIME_ID) + 0.2; seconds(CLOCK_THREAD_CPUTIME_ID) < end;)
         for (volatile int i = 0; i < 100000; i++) {}
@@ -116,7 +116,7 @@ __asm__(".text\n.type undescribed, %function\nundescribed:\nundescribed_start:\n
 
 WAY(assembly) { undescribed(burn); STAY(); }
 
-// It prints the name of its map file.
+// Prints the name of its perf map file.
 WAY(jit) {
     size_t size = undescribed_end - undescribed_start;
     char name[64], *code = mmap(NULL, size, PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANON, -1, 0);
@@ -131,7 +131,7 @@ WAY(jit) {
     STAY();
 }
 
-// Each prints how long it slept.
+// Each of these two prints how long it slept.
 FRAME void nap(int count, int microseconds) {
     double start = seconds(CLOCK_MONOTONIC) - seconds(CLOCK_THREAD_CPUTIME_ID);
     while (count--)

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::wait_until;
 
-/// A mounted hierarchy, and the test's place in it.
+/// A mounted cgroup hierarchy, and the test's own cgroup in it.
 #[derive(Clone, Debug)]
 pub struct Hierarchy {
     dir: PathBuf,
@@ -29,7 +29,7 @@ impl Hierarchy {
         Self::find("cgroup", controller)
     }
 
-    /// One that accounts for CPU time, on a host of any layout.
+    /// A hierarchy that accounts for CPU time, whichever cgroup layout the host has.
     pub fn usual() -> Self {
         Self::v2().or_else(|| Self::v1("cpuacct")).expect("cgroups are mounted")
     }
@@ -81,7 +81,7 @@ impl Cgroup {
         Hierarchy::usual().cgroup()
     }
 
-    /// Drop it before its parent.
+    /// The child must be dropped before its parent.
     #[must_use]
     pub fn child(&self, name: &str) -> Self {
         Self::make(&self.dir, &self.path, name)
@@ -97,12 +97,12 @@ impl Cgroup {
         &self.name
     }
 
-    /// As in `/proc/PID/cgroup`.
+    /// The cgroup's path as `/proc/PID/cgroup` gives it.
     pub fn path(&self) -> &str {
         self.path.to_str().expect("the path is text")
     }
 
-    /// In the file system.
+    /// The cgroup's folder in the file system.
     pub fn dir(&self) -> &str {
         self.dir.to_str().expect("the path is text")
     }
@@ -111,7 +111,7 @@ impl Cgroup {
         fs::write(self.dir.join("cgroup.procs"), pid.to_string()).expect("the process moves");
     }
 
-    /// The kernel's own account: `cpu.stat`, or `cpuacct.usage` on v1.
+    /// CPU time as the kernel counts it: in `cpu.stat`, or `cpuacct.usage` on v1.
     pub fn cpu_seconds(&self) -> f64 {
         let number = |text: &str| text.trim().parse::<f64>().expect("a number");
         if let Ok(nanoseconds) = fs::read_to_string(self.dir.join("cpuacct.usage")) {
@@ -122,7 +122,7 @@ impl Cgroup {
         number(usage.expect("usage_usec in cpu.stat")) / 1e6
     }
 
-    /// Removes it as a batch system does, as soon as its last task has gone.
+    /// Removes the cgroup as a batch system does, as soon as its last task has gone.
     pub fn remove(self) {
         wait_until("the cgroup to empty", || fs::remove_dir(&self.dir).is_ok());
     }

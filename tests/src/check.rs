@@ -14,14 +14,14 @@ pub fn within(what: &str, counted: f64, expected: f64, tolerance: f64) {
     assert!(error.abs() <= tolerance, "{text}, beyond {} %", tolerance * 100.0);
 }
 
-/// `counted` is the faults of `pages` fresh pages, and the few that any program takes around them.
+/// Checks that `counted` is one fault for each page, plus the few that any program takes.
 #[track_caller]
 pub fn about_pages(counted: i64, pages: i64) {
     assert!((pages..pages + 400).contains(&counted), "{counted} faults for {pages} pages");
 }
 
-/// In every interval and in the summary tasks add up to their job, and the intervals add up to the
-/// summary.
+/// Checks that tasks add up to their job in every interval and in the summary, and that the
+/// intervals add up to the summary.
 #[track_caller]
 pub fn adds_up(run: &Run) {
     for job in run.intervals.iter().chain([&run.summary]).flat_map(|report| &report.jobs) {
@@ -51,8 +51,8 @@ fn is_sum(what: &str, job: &Job, parts: &[&Usage], except: &[&str]) {
     }
 }
 
-/// The job is these processes and no others, each with the name, switches and CPU time that the
-/// kernel gives it and, unless it is marked as estimated, the very same number of faults.
+/// Checks that the job has exactly the workload's processes. Each must have the kernel's name,
+/// switches and CPU time, and the kernel's faults too unless it is marked as estimated.
 #[track_caller]
 pub fn matches_kernel(job: &Job, outcome: &Outcome) {
     let mut wrong = Vec::new();

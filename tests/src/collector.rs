@@ -15,7 +15,8 @@ pub fn trident_path() -> PathBuf {
     binary("TRIDENT_BIN", "trident-bpf")
 }
 
-/// The binary, as root would run it from a login shell. `words` are split at spaces.
+/// A command for `trident-bpf`, in the environment of root's login shell. `words` are split at
+/// spaces.
 pub fn trident(words: &str) -> Command {
     let mut command = Command::new(trident_path());
     command.args(words.split_whitespace());
@@ -62,25 +63,25 @@ impl Collector {
         self.process
     }
 
-    /// How many intervals it has written.
+    /// How many intervals the collector has written.
     pub fn intervals(&self) -> usize {
         self.process.stdout().matches('\n').count() - 1
     }
 
-    /// Waits until it has written `count` more.
+    /// Waits until the collector has written `count` more intervals.
     pub fn wait_intervals(&self, count: usize) {
         let wanted = self.intervals() + count;
         self.process.wait_for("more intervals", || self.intervals() >= wanted);
     }
 
-    /// Ends it as Ctrl-C does.
+    /// Ends the collector as Ctrl-C does.
     #[track_caller]
     pub fn stop(self) -> Run {
         self.process.signal(Signal::INT);
         self.finish()
     }
 
-    /// Waits for it to end by itself.
+    /// Waits for the collector to end by itself.
     #[track_caller]
     pub fn finish(self) -> Run {
         Run::parse(&self.process.wait().expect_status(0).stdout)
@@ -88,7 +89,7 @@ impl Collector {
 }
 
 impl Run {
-    /// Insists on a header, then intervals, then a summary.
+    /// Panics unless `text` is a header, then intervals, then a summary.
     #[track_caller]
     pub fn parse(text: &str) -> Self {
         let mut lines = text.lines().map(|line| {
@@ -103,7 +104,7 @@ impl Run {
         Self { header, intervals: intervals.collect(), summary }
     }
 
-    /// The events of the header's groups that these sources count.
+    /// The names of the events that the header lists for these PMUs.
     pub fn events_of(&self, pmus: &[&str]) -> Vec<&str> {
         let groups = self.header["groups"].as_array().into_iter().flatten();
         let groups = groups.filter(|group| pmus.iter().any(|pmu| group["pmu"] == *pmu));

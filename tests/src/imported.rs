@@ -1,4 +1,4 @@
-//! Runs `trident-bpf import`, and asks the recording questions.
+//! Runs `trident-bpf import`, and queries the resulting recording.
 
 use std::{fs, path::Path};
 
@@ -13,14 +13,14 @@ pub struct Imported {
 }
 
 impl Imported {
-    /// The recording is `out.trident` in the folder.
+    /// Imports a file into `out.trident`, in a new folder.
     pub fn file(path: &Path, options: &str) -> Self {
         let folder = TempDir::new().expect("a temporary folder");
         let mut command = trident(&format!("import -o out.trident {options}"));
         Self { ended: Process::run(command.arg(path).current_dir(&folder)), folder }
     }
 
-    /// From a file named `node7.txt`.
+    /// Imports `text`, from a file named `node7.txt`.
     pub fn text(text: impl AsRef<[u8]>, options: &str) -> Self {
         let folder = TempDir::new().expect("a temporary folder");
         let path = folder.path().join("node7.txt");
@@ -38,7 +38,7 @@ impl Imported {
         rows.map(|row| row.expect("a value of this type")).collect()
     }
 
-    /// Over all jobs and intervals.
+    /// The event's count over all jobs and intervals.
     #[track_caller]
     pub fn total(&self, event: &str) -> i64 {
         self.column(&format!("SELECT sum(value) FROM job_counters WHERE event = '{event}'"))[0]

@@ -80,7 +80,7 @@ pub struct Task {
     usage: Usage,
 }
 
-/// What jobs and tasks both have.
+/// The fields that jobs and tasks have in common.
 #[derive(Debug, Deserialize)]
 pub struct Usage {
     pub cpu_seconds: f64,
@@ -119,7 +119,7 @@ impl Job {
         self.mpi.as_ref().unwrap_or_else(|| panic!("{} has no \"mpi\"", self.name))
     }
 
-    /// The one task with this tid, which for a process is its pid.
+    /// The task with this tid, or the process with this pid.
     #[track_caller]
     pub fn task(&self, id: u32) -> &Task {
         self.only_task(&id.to_string(), |task| task.tid.or(task.pid) == Some(id))

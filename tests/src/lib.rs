@@ -1,7 +1,7 @@
-//! The harness of the end-to-end tests: it runs the binary as a user would, beside workloads whose
-//! answers are known, and knows nothing of the collector's insides.
+//! The harness of the end-to-end tests. It runs the binary as a user would, on workloads whose
+//! answers are known, and uses none of the collector's own code.
 //!
-//! Whatever goes wrong here fails the test, so these functions panic instead of returning errors.
+//! Any error here should fail the test, so these functions panic instead of returning errors.
 
 mod cgroup;
 pub mod check;

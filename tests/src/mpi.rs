@@ -37,7 +37,7 @@ pub struct Rank {
     pub probed: bool,
     pub estimated: bool,
     pub messages_sent: u64,
-    /// Of the messages whose size is known, which may be none.
+    /// The bytes of the messages whose size is known, or zero if there are none.
     #[serde(deserialize_with = "zero_if_null")]
     pub bytes_sent: u64,
     pub application_instructions: Option<u64>,
@@ -93,20 +93,20 @@ impl Mpi {
         rows.collect()
     }
 
-    /// The text of a note that it must have.
+    /// The text of the note with this code, which must exist.
     #[track_caller]
     pub fn note(&self, code: &str) -> &str {
         let note = self.notes.iter().find(|note| note.code == code);
         &note.unwrap_or_else(|| panic!("no {code} in {:?}", self.notes)).text
     }
 
-    /// The codes of its notes, but for the one that depends on whether the machine has a PMU.
+    /// The codes of the notes, except the one that depends on whether the machine has a PMU.
     pub fn codes(&self) -> Vec<&str> {
         let codes = self.notes.iter().map(|note| note.code.as_str());
         codes.filter(|&code| code != "mpi_no_instructions").collect()
     }
 
-    /// So many ranks were each measured from start to end, with nothing to remark.
+    /// Checks that `size` ranks were each measured from start to end, and that there are no notes.
     #[track_caller]
     pub fn assert_whole(&self, size: u32) {
         assert!(self.codes().is_empty(), "{:?}", self.notes);

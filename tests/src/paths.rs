@@ -1,18 +1,18 @@
-//! The call paths in a recording, read with SQL.
+//! The call stacks in a recording, read with SQL.
 
 use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags};
 
-/// What one thread did on one path.
+/// What one thread did on one call stack.
 #[derive(Clone, Debug)]
 pub struct CallPath {
     pub job: String,
     pub comm: String,
     pub rank: Option<u32>,
-    /// Their labels, from the root.
+    /// The frames' labels, from the root.
     pub frames: Vec<String>,
-    /// Of the last frame.
+    /// The binary or library of the last frame.
     pub module: String,
     pub whole: bool,
     pub samples: f64,
@@ -22,7 +22,7 @@ pub struct CallPath {
 }
 
 impl CallPath {
-    /// Whether it has frames whose labels contain these, in this order.
+    /// Whether the stack has frames whose labels contain these texts, in this order.
     pub fn passes(&self, labels: &[&str]) -> bool {
         let mut frames = self.frames.iter();
         labels.iter().all(|label| frames.any(|frame| frame.contains(label)))
@@ -62,7 +62,7 @@ impl CallPaths {
         Self(self.0.iter().filter(|path| wanted(path)).cloned().collect())
     }
 
-    /// Those that [pass](CallPath::passes) these frames.
+    /// The stacks that [pass](CallStack::passes) through these frames.
     #[must_use]
     pub fn through(&self, labels: &[&str]) -> Self {
         self.filter(|path| path.passes(labels))
@@ -76,7 +76,7 @@ impl CallPaths {
         self.sum(|path| path.samples)
     }
 
-    /// For a message.
+    /// The most sampled stacks as text, for a failure's message.
     pub fn folded(&self) -> String {
         let line = |path: &CallPath| {
             format!("{:.1500} {} {}\n", path.frames.join(";"), path.samples, path.blocked_seconds)

@@ -1,4 +1,4 @@
-//! Recordings with invented call paths, whose sums can be worked by hand.
+//! Recordings with invented call stacks, whose sums can be worked out by hand.
 
 use std::{collections::HashMap, fmt::Write, path::PathBuf};
 
@@ -7,14 +7,15 @@ use serde_json::json;
 
 use crate::{Ended, Imported, Process, trident};
 
-/// What was sampled on one path.
+/// What was sampled on one call stack.
 ///
-/// Its steps are separated by `;`. `name` is a function in `name.c`, `+name` an inlined one, `@7` a
-/// loop and `:8` a line in the last function, `!name` the kernel's, `c/name` libc's, `[name]` a mark.
+/// The frames of `path` are separated by `;`. `name` is a function in `name.c`, `+name` an inlined
+/// function, `!name` a kernel function, `c/name` a libc function, and `[name]` a mark. `@7` is a
+/// loop and `:8` a line in the preceding function.
 #[derive(Clone, Default)]
 pub struct Sampled {
     pub path: String,
-    /// Each has one thread.
+    /// Each rank has one thread.
     pub rank: u32,
     pub samples: u32,
     pub blocked_seconds: u32,
@@ -57,8 +58,9 @@ impl Planted {
         ])
     }
 
-    /// On a Zen 4, whose other hardware thread takes a quarter of the slots. Work takes 30 % of
-    /// them in the whole job and 40 % in `dot`; `rare` has too few samples to tell.
+    /// A job on a Zen 4, whose other hardware thread takes a quarter of the slots. Useful work
+    /// takes 30 % of the slots in the whole job and 40 % in `dot`. `rare` has too few samples for a
+    /// share.
     pub fn on_a_shared_core() -> Self {
         let ran = |path, samples| Sampled { retiring: Some(40), ..Sampled::ran(path, samples) };
         Self::on("amdzen4", zen_4, &[ran("main;dot", 990), ran("main;rare", 10)])
@@ -191,7 +193,7 @@ impl Rows<'_> {
         self.row("stored_texts VALUES (NULL, 0, ?6)", [0; 5], text)
     }
 
-    /// The id of the row, which is added the first time.
+    /// Returns the row's id, after inserting the row if it is new.
     fn row(&mut self, into: &'static str, numbers: [i64; 5], text: &str) -> rusqlite::Result<i64> {
         let key = (into, numbers, text.to_owned());
         if let Some(id) = self.known.get(&key) {

@@ -12,7 +12,7 @@ use std::{
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::NamedTempFile;
 
-/// Only a hang should reach this, even in an emulated guest on a busy host.
+/// Only a hang should reach this timeout, even in an emulated guest on a busy host.
 const PATIENCE: Duration = Duration::from_mins(2);
 
 /// Polls until `condition` holds.
@@ -40,7 +40,8 @@ pub(crate) fn binary(variable: &str, name: &str) -> PathBuf {
     })
 }
 
-/// Killed on drop. Its stdin is a pipe; its output goes to files, so that it never blocks.
+/// A child that is killed on drop. Its stdin is a pipe, and its output goes to files, so that it
+/// never blocks.
 pub struct Process {
     child: Child,
     command: String,
@@ -48,7 +49,7 @@ pub struct Process {
     stderr: NamedTempFile,
 }
 
-/// What a process left.
+/// The exit status and output of a process.
 #[derive(Debug)]
 pub struct Ended {
     pub status: ExitStatus,
@@ -103,7 +104,7 @@ impl Process {
         self.child.stdin = None;
     }
 
-    /// All that it has written so far.
+    /// All that the process has written so far.
     pub fn stdout(&self) -> String {
         contents(&self.stdout)
     }
@@ -112,12 +113,12 @@ impl Process {
         contents(&self.stderr)
     }
 
-    /// How many it has open.
+    /// How many perf events the process has open.
     pub fn perf_events(&self) -> usize {
         perf_events(self.pid())
     }
 
-    /// Leaves it a zombie, whose accounting can still be read.
+    /// Does not reap the process, so that its accounting in `/proc` can still be read.
     pub fn has_ended(&self) -> bool {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let id = WaitId::Pid(Pid::from_child(&self.child));
@@ -167,7 +168,7 @@ fn contents(file: &NamedTempFile) -> String {
     String::from_utf8_lossy(&fs::read(file.path()).expect("the file is ours")).into_owned()
 }
 
-/// How many the process `pid` has open.
+/// How many perf events the process `pid` has open.
 pub fn perf_events(pid: u32) -> usize {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).expect("it is running");
     let targets = descriptors.flatten().flat_map(|entry| fs::read_link(entry.path()));

@@ -1,4 +1,4 @@
-//! What a test says even when it passes: a figure that it measured, or why it was skipped.
+//! What a test prints even when it passes: a figure that it measured, or why it was skipped.
 
 use std::{fmt, io::Write, thread};
 

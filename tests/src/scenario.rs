@@ -5,7 +5,8 @@ use crate::{
     workload_path,
 };
 
-/// A job of short-lived processes is counted right beside a neighbour that forks and faults too.
+/// Checks that a job of short-lived processes is counted exactly, while a neighbour forks and
+/// faults too.
 pub fn short_lived_processes(cgroup: &Cgroup, children: u32, options: &str) -> Run {
     let elsewhere = Cgroup::unique();
     let mut neighbour = Workload::held_in(&elsewhere, "churn 2m");
@@ -21,7 +22,8 @@ pub fn short_lived_processes(cgroup: &Cgroup, children: u32, options: &str) -> R
     run
 }
 
-/// A cgroup made and removed during the run counts, and removing the job's own ends the run.
+/// Checks that a child cgroup that is made and removed during the run counts, and that removing the
+/// job's own cgroup ends the run.
 pub fn later_sub_cgroup_then_removal(hierarchy: &Hierarchy) {
     let cgroup = hierarchy.cgroup();
     let collector = Collector::start(&format!("--cgroup {}", cgroup.name()));
@@ -39,7 +41,8 @@ pub fn later_sub_cgroup_then_removal(hierarchy: &Hierarchy) {
     check::matches_kernel(run.job(), &outcome);
 }
 
-/// A thread that walks through two jobs and out again leaves each exactly the faults taken there.
+/// Checks that when a thread moves itself through two jobs and out again, each job gets exactly the
+/// faults taken in it.
 pub fn self_moves(hierarchy: &Hierarchy) {
     let (first, second) = (hierarchy.cgroup(), hierarchy.cgroup());
     let mut command = workload("moves --rounds 5");
@@ -55,7 +58,7 @@ pub fn self_moves(hierarchy: &Hierarchy) {
     check::adds_up(&run);
 }
 
-/// A task that keeps its CPU has CPU time in every interval.
+/// Checks that a task that never leaves its CPU has CPU time in every interval.
 pub fn spinner_in_every_interval(cgroup: &Cgroup, cpu: usize) {
     let mut spinner = Workload::held_in(cgroup, &format!("--cpu {cpu} --urgent spin 2m"));
     let collector = Collector::watch(cgroup, "-I 200ms");
@@ -68,15 +71,15 @@ pub fn spinner_in_every_interval(cgroup: &Cgroup, cpu: usize) {
     for interval in &run.intervals[first..first + 5] {
         let task = interval.only_job().task(spinner.pid());
         assert!(task.cpu_seconds > 0.0 && !task.exited, "{task:?}");
-        // Time that was held back would come all at once.
+        // CPU time that the collector had held back would arrive all at once.
         assert!(task.cpu_seconds < interval.seconds * 1.5, "{task:?} in {} s", interval.seconds);
     }
     let task = run.job().task(spinner.pid());
     figure!("{} s on a CPU, {} switches", task.cpu_seconds, task.count("context-switches"));
 }
 
-/// Memory that a process takes and gives back just before it exits, within one interval, is the
-/// peak of a command, and of a cgroup in `hierarchy`.
+/// Checks the peak memory of a command, and of a cgroup in `hierarchy`, when a process takes
+/// memory, frees it and exits within one interval.
 pub fn spike_in_a_brief_process(hierarchy: &Hierarchy) {
     const BYTES: u32 = 64_000_000;
     let work = format!("spike {BYTES}");
@@ -93,8 +96,8 @@ pub fn spike_in_a_brief_process(hierarchy: &Hierarchy) {
     }
 }
 
-/// Repeats `attempt` while the collector says that it missed part of the job, which on a kernel
-/// that hides some switches is the right answer but leaves nothing exact to check.
+/// Repeats `attempt` while the collector says that it missed part of the job. That is the right
+/// answer on a kernel that hides some switches, but it leaves nothing exact to check.
 pub fn seen_whole<T>(attempt: impl Fn() -> (crate::Run, T)) -> (crate::Run, T) {
     let whole = |(run, _): &(crate::Run, T)| run.job().estimates.is_empty();
     std::iter::repeat_with(attempt).take(10).find(whole).expect("ten runs in a row have estimates")

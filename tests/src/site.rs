@@ -1,4 +1,5 @@
-//! A node as the service finds it: a configuration, a systemd to notify, and one running job.
+//! What the service needs of a node: a configuration, systemd's notification socket, and one
+//! running job.
 
 use std::{
     fs,
@@ -22,7 +23,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// `keys` go into the configuration.
+    /// `keys` are lines of TOML for the configuration.
     pub fn new(keys: &str) -> Self {
         let (batch, folder) = (Cgroup::unique(), TempDir::new().expect("a folder"));
         let systemd = UnixDatagram::bind(folder.path().join("notify")).expect("a socket");
@@ -68,7 +69,7 @@ impl Site {
         service
     }
 
-    /// Waits until systemd is told `state`, and forgets what it was told before.
+    /// Waits until the service sends `state` to systemd. Earlier messages are discarded.
     pub fn hear(&self, service: &Process, state: &str) {
         let mut message = [0; 256];
         service.wait_for(state, || {
@@ -94,18 +95,18 @@ impl Site {
         service.wait().expect_status(0)
     }
 
-    /// Runs `pause` or `resume`, and returns what it says.
+    /// Runs `pause` or `resume`, and returns its output.
     pub fn control(&self, words: &str) -> String {
         let mut command = trident(words);
         Process::run(command.arg("--control-dir").arg(self.path("control"))).expect_status(0).stdout
     }
 
-    /// Processes of the job, each of which takes its own number of faults when it is let go.
+    /// Held processes in the job. When released, each takes a different number of faults.
     pub fn work<const N: usize>(&self) -> [Workload; N] {
         std::array::from_fn(|n| Workload::held_in(&self.job, &format!("faults {}", 1000 << n)))
     }
 
-    /// The recordings in a folder, by name.
+    /// The recordings in a folder, sorted by name.
     pub fn files(folder: &Path) -> Vec<PathBuf> {
         let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
         let is_recording = |path: &PathBuf| path.extension().is_some_and(|end| end == "trident");
@@ -123,7 +124,7 @@ impl Site {
         self.recordings().iter().flat_map(|path| Self::ask_file(path, sql)).collect()
     }
 
-    /// A file that is still being made has no rows.
+    /// The first column of the rows. A recording that is still being created has no rows.
     pub fn ask_file<T: FromSql>(path: &Path, sql: &str) -> Vec<T> {
         let rows = || -> rusqlite::Result<_> {
             let database = Connection::open(path)?;
@@ -136,7 +137,7 @@ impl Site {
         rows().unwrap_or_else(|error| panic!("{}: {sql}: {error}", path.display()))
     }
 
-    /// What one recording has of an event in a job.
+    /// An event's total for one job in one recording.
     pub fn count(path: &Path, job: &Cgroup, event: &str) -> i64 {
         let sql = format!(
             "SELECT value FROM job_counters JOIN jobs USING (job_id)
@@ -146,7 +147,7 @@ impl Site {
         Self::ask_file::<i64>(path, &sql).iter().sum()
     }
 
-    /// The job's, in all recordings.
+    /// The job's page faults in all recordings.
     pub fn faults(&self) -> i64 {
         self.recordings().iter().map(|path| Self::count(path, &self.job, "page-faults")).sum()
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Truth {
-    /// The tid, which for a process is its pid.
+    /// The tid of a thread, or the pid of a process.
     pub id: u32,
     pub comm: String,
     /// Equal to perf's `page-faults`, except that an exec adds a few which no instruction caused.
@@ -15,13 +15,14 @@ pub struct Truth {
     pub switches: i64,
     pub cpu_seconds: f64,
     pub run_queue_seconds: f64,
-    /// By the monotonic clock.
+    /// The monotonic clock's reading, or after `since` the time that has passed.
     pub wall_seconds: f64,
 }
 
 impl Truth {
-    /// Of a process that is about to block or has exited, once it has left its CPU, so that its
-    /// figures are final. Faults cover all its threads, the rest only the first.
+    /// Reads the figures of a process that is about to block or has exited. It waits until the
+    /// process has left its CPU, so that they are final. Faults cover all threads, and the other
+    /// figures only the first.
     pub fn settled(pid: u32) -> io::Result<Self> {
         let dir = Path::new("/proc").join(pid.to_string());
         // Reading this file waits for the switch (`task_current_syscall`).
@@ -31,7 +32,7 @@ impl Truth {
         Self::read(&dir)
     }
 
-    /// Of the calling thread, so far.
+    /// Reads the calling thread's figures so far.
     pub fn own() -> io::Result<Self> {
         Self::read(Path::new("/proc/thread-self"))
     }
@@ -49,7 +50,7 @@ impl Truth {
         }
     }
 
-    /// Tells the test, in one line on stdout.
+    /// Prints the figures for the test to read, as one line on stdout.
     pub fn report(&self) {
         println!("{}", serde_json::to_string(self).expect("numbers and text serialise"));
     }

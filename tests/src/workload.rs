@@ -1,7 +1,8 @@
 //! Runs the `workload` binary.
 //!
-//! A workload is held, asleep, before its work. The test puts it in a cgroup and starts a collector
-//! meanwhile, so that the collector and the kernel's accounting cover exactly the same span.
+//! A workload is *held*: it sleeps until the test releases it. Meanwhile the test puts it in a
+//! cgroup and starts a collector, so that the collector and the kernel's accounting cover the same
+//! span.
 
 use std::{path::PathBuf, process::Command};
 
@@ -13,7 +14,7 @@ pub fn workload_path() -> PathBuf {
     binary("TRIDENT_WORKLOAD", "workload")
 }
 
-/// A command that waits before its work. `words` are split at spaces.
+/// A command for a held workload. `words` are split at spaces.
 pub fn workload(words: &str) -> Command {
     let mut command = Command::new(workload_path());
     command.arg("--hold").args(words.split_whitespace());
@@ -33,9 +34,9 @@ pub struct Workload {
 
 /// What the kernel says that a workload did after its release.
 pub struct Outcome {
-    /// The first process.
+    /// The figures of the first process.
     pub own: Truth,
-    /// Whatever it reported: usually its children or threads.
+    /// The figures that the workload printed, usually of its children or threads.
     pub reported: Vec<Truth>,
 }
 
@@ -66,7 +67,7 @@ impl Workload {
         self.process.close_stdin();
     }
 
-    /// Releases it if need be, and waits for its end.
+    /// Releases the workload if it is still held, and waits for its end.
     pub fn finish(mut self) -> Outcome {
         self.release();
         self.process.wait_for("an exit", || self.process.has_ended());

@@ -1,4 +1,4 @@
-// What the programs here share. Each is correct, and prints `OK` as its last line.
+// Code that the programs here share. Each program is correct, and prints `OK` as its last line.
 #include <mpi.h>
 
 #include "../hold.h"

@@ -74,7 +74,7 @@ fn with_empty_program(command: &[OsString]) -> Result<()> {
     Ok(())
 }
 
-/// Returns a descriptor, which stays open.
+/// Makes a `bpf` system call, and returns the resulting descriptor, which stays open.
 #[expect(unsafe_code, reason = "libc has no wrapper for the bpf system call")]
 fn bpf(command: libc::c_long, words: &[u64]) -> io::Result<u64> {
     // SAFETY: these commands only read the words, and what they point to.

@@ -92,7 +92,8 @@ fn two_collectors_that_must_share_counters_say_so() {
     for run in collectors.map(Collector::stop) {
         let note = run.summary.note("shared_counters");
         figure!("{}", note.unwrap_or_else(|| panic!("no note in {}", run.summary.quality)));
-        // Debian's 6.12 tells only for how long the CPU had the counters, not the task.
+        // Debian's 6.12 tells only how long the CPU had the counters, and not how long the task
+        // did.
         check::within("instructions", best_figure(&run, "r8:u"), 1.5e9, 0.1);
     }
 }
@@ -239,7 +240,7 @@ fn every_interval_of_a_busy_cpu_has_its_own_length_in_cpu_time() {
     let mut spinner = Workload::held("spin 1m");
     spinner.release();
     for options in ["", "--stacks"] {
-        // No multiple of the tick.
+        // The interval is not a multiple of the tick.
         let run = Collector::start(&format!("--all -I 25ms -d 200ms {options}")).finish();
         for interval in &run.intervals[..6] {
             check::within("CPU seconds", interval.only_job().cpu_seconds, interval.seconds, 0.02);

@@ -44,7 +44,7 @@ fn steps_of_the_clock_lose_nothing_and_are_marked() {
     let service = site.start();
     let marks = || site.ask::<String>("SELECT label FROM markers WHERE label LIKE 'the clock%'");
     let mut faults = before.finish().faults();
-    // The second step comes back to times that are recorded already.
+    // The second step returns the clock to times that are already recorded.
     for (done, (seconds, work)) in [(600, ahead), (-605, behind)].into_iter().enumerate() {
         let now = clock_gettime(ClockId::Realtime);
         clock_settime(ClockId::Realtime, Timespec { tv_sec: now.tv_sec + seconds, ..now }).unwrap();

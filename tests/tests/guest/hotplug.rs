@@ -26,7 +26,7 @@ fn fault_on(cpu: usize, cgroup: &Cgroup) -> Outcome {
     Workload::held_in(cgroup, &format!("--cpu {cpu} faults 2000")).finish()
 }
 
-/// Each outcome is a process that the collector should have counted in full.
+/// Checks that the collector counted each of these processes in full.
 fn assert_counted(collector: Collector, outcomes: &[Outcome]) -> trident_tests::Run {
     let run = collector.stop();
     let counted: Vec<_> = outcomes.iter().map(|o| run.job().task(o.own.id).faults()).collect();
@@ -90,7 +90,7 @@ fn cpu_time_is_never_lost_and_missed_counts_are_owned_up_to() {
     evicted.release();
     collector.wait_intervals(1);
     let offline = Offline::take(2);
-    // Stopped, the collector cannot reopen the CPU's counters before the job runs there.
+    // A stopped collector cannot reopen the CPU's counters before the job runs there.
     collector.process().signal(rustix::process::Signal::STOP);
     drop(offline);
     let unseen = fault_on(2, &cgroup).own;

@@ -7,14 +7,14 @@ use trident_tests::{check, figure, wait_until};
 
 use crate::node::{self, NEIGHBOUR, OWNER, as_root, as_user, home};
 
-/// The job tells the test that it has begun, and waits for its word.
+/// The job tells the test that it has begun, and waits to be released.
 const SCRIPT: &str = "#!/bin/sh -e
 mkfifo $1/gate-$2; cat /proc/self/cgroup >$1/cgroup-$2; cat $1/gate-$2
 /usr/local/bin/workload faults $3
 /usr/share/trident-bpf/htcondor/summary
 ";
 
-/// Returns the cluster's id.
+/// Submits a job for each number in `pages`, and returns the cluster's id.
 fn submit(user: &str, account: &str, pages: &str) -> String {
     let folder = home(user);
     fs::write(folder.join("job"), SCRIPT).unwrap();
@@ -33,7 +33,7 @@ fn submit(user: &str, account: &str, pages: &str) -> String {
     said.split('.').next().unwrap().to_owned()
 }
 
-/// Lets a job run when its turn has come, and returns its cgroup and that's CPU time.
+/// Releases a job once it has started. Returns its cgroup, and that cgroup's CPU time.
 fn run(user: &str, id: &str) -> (String, f64) {
     let membership = node::written(&home(user).join(format!("cgroup-{id}")));
     let cgroup = membership.trim().strip_prefix("0::").expect("cgroup v2").to_owned();

@@ -7,12 +7,12 @@ use std::{
 
 const TRACING: &str = "/sys/kernel/tracing";
 
-/// Until it is dropped.
+/// A kprobe, which is removed on drop.
 pub struct Kprobe;
 
 impl Kprobe {
-    /// `value` says what to note at each call that passes `filter`, in the terms of
-    /// `Documentation/trace/kprobetrace.rst`. The filter can name it and `other`.
+    /// Records `value` at each call that passes `filter`. The syntax is that of
+    /// `Documentation/trace/kprobetrace.rst`, and the filter can name `value` and `other`.
     pub fn on(function: &str, [value, other]: [&str; 2], filter: &str) -> Self {
         crate::require_guest();
         define(&format!("p:watched {function} other={other}:u64 value={value}:x64"));

@@ -16,7 +16,7 @@ use crate::require_guest;
 
 pub const NOBODY: u32 = 65534;
 const STEPS: u64 = 10;
-/// In each step a rank sends two of these.
+/// In each step a rank sends two messages of this size.
 const MESSAGE_BYTES: u64 = 8192;
 const SETTINGS: [(&str, &str); 4] =
     [("openmpi", "shm"), ("openmpi", "tcp"), ("mpich", "shm"), ("mpich", "tcp")];
@@ -25,7 +25,7 @@ fn loopback_bytes() -> u64 {
     fs::read_to_string("/sys/class/net/lo/statistics/tx_bytes").unwrap().trim().parse().unwrap()
 }
 
-/// Runs `halo` in a folder, which is returned too.
+/// Runs an MPI program as the collector's command. Returns the job, and the folder that it ran in.
 pub fn launch(options: &str, words: &str) -> (Job, tempfile::TempDir) {
     launch_as(0, options, words)
 }
@@ -59,7 +59,7 @@ pub fn attach(words: &str) -> Run {
 /// The instructions of one run.
 struct Counts {
     application: f64,
-    /// Of the whole job, in user mode.
+    /// The whole job's instructions in user mode.
     total: f64,
 }
 
@@ -76,14 +76,15 @@ fn count((library, transport): (&str, &str), ranks: u32, work: u64) -> Counts {
     let application = mpi.application_instructions.expect("instructions are counted") as f64;
     let total = job.count("instructions:u") as f64;
     figure!("{library}, {transport}, {ranks} ranks: {application} of {total} instructions");
-    // Beside the loop of known length, a step has a few dozen and the dynamic linker's.
+    // Besides the loop of known length, each step has a few dozen instructions, and the dynamic
+    // linker has some.
     assert!((0.0..10_000.0).contains(&((application - work as f64) / f64::from(ranks))));
     assert!((mpi.instructions_per_byte.unwrap() * bytes as f64 - application).abs() < 1.0);
     assert!((mpi.instructions_per_message.unwrap() * messages as f64 - application).abs() < 1.0);
     Counts { application, total }
 }
 
-/// The distance from the least to the greatest, as a fraction of the least.
+/// The difference between the largest and smallest value, as a fraction of the smallest.
 fn spread(values: impl Iterator<Item = f64> + Clone) -> f64 {
     values.clone().fold(0.0, f64::max) / values.fold(f64::MAX, f64::min) - 1.0
 }
@@ -100,7 +101,7 @@ fn agree(what: &str, runs: &[Counts], tolerance: f64) {
     assert!(application <= tolerance, "beyond {} %", tolerance * 100.0);
 }
 
-/// Each of the `repeated` settings is run so many times, and the others once.
+/// Runs the first `repeated` settings `times` times each, and the others once.
 fn describes_the_program_alone(work: u64, repeated: usize, times: usize) {
     let mut firsts = Vec::new();
     for (index, setting) in SETTINGS.into_iter().enumerate() {
@@ -159,7 +160,8 @@ mod small {
         let (job, folder) = launch("--mpi-trace -o run.trident", &words);
         for (rank, work) in job.mpi().ranks.iter().zip([1e8, 2e8]) {
             check::within("a rank", rank.application_instructions.unwrap() as f64, work, 0.0001);
-            // The emulator takes one cycle for each instruction. Reading those takes a probe.
+            // The emulator takes one cycle for each instruction. A rank's cycles are read by a
+            // probe.
             let ipc = rank.metrics.get("ipc").copied().flatten();
             assert_eq!(ipc.is_some(), super::has_probes());
             ipc.inspect(|ipc| check::within("its IPC outside MPI", *ipc, 1.0, 0.02));
@@ -180,7 +182,7 @@ mod small {
     #[ignore = "needs the arm64 guest"]
     fn a_thread_that_never_calls_mpi_is_the_applications_and_the_librarys_is_not() {
         let words = format!("mpich shm 2 halo.mpich 200000000 {STEPS} threads");
-        // With this, MPICH starts a thread that spins for as long as the rank runs.
+        // With this variable, MPICH starts a thread that spins for as long as the rank runs.
         let (job, _) = launch("", &words.replace("halo", "env MPIR_CVAR_ASYNC_PROGRESS=1 halo"));
         let counted = job.mpi().application_instructions.unwrap();
         check::within("both threads", counted as f64, 2e8, 0.001);
@@ -197,7 +199,7 @@ mod small {
         check::within("application instructions", counted as f64, 1e8, 0.0002);
     }
 
-    /// Without a system call to read it, counting a call takes a fraction of the time.
+    /// Counting a call is much quicker when reading the counter takes no system call.
     #[test]
     #[ignore = "needs the arm64 guest"]
     fn a_rank_reads_its_counter_directly_where_the_kernel_allows_that() {
@@ -222,7 +224,8 @@ mod small {
         }
     }
 
-    /// On their one CPU, the first rank has a third of the work and spins until the second is done.
+    /// The ranks share one CPU. The first has a third of the work, and spins until the second is
+    /// done.
     #[test]
     #[ignore = "needs the arm64 guest"]
     fn probes_count_the_messages_and_find_who_waits() {

@@ -47,7 +47,7 @@ pub fn property(name: &str) -> String {
     as_root(&format!("systemctl show --value --property {name} trident-bpf"))
 }
 
-/// Installing the package is all that it takes to start the service.
+/// Installs the package, which must be enough to start the service.
 pub fn install() {
     crate::require_guest();
     if !Path::new("/usr/bin/trident-bpf").exists() {
@@ -57,7 +57,7 @@ pub fn install() {
     assert_eq!(property("ActiveState"), "active", "{}", as_root("journalctl -u trident-bpf"));
 }
 
-/// The same, and then as the manual says for a host that needs no `CAP_SYS_ADMIN`.
+/// Installs the package, and then drops `CAP_SYS_ADMIN` as the manual describes.
 pub fn install_without_sys_admin() {
     install();
     if !Path::new("/etc/systemd/system/trident-bpf.service.d/sys-admin.conf").exists() {
@@ -108,7 +108,8 @@ pub fn written(file: &Path) -> String {
     text
 }
 
-/// The summary of an ended job, which `user` can read in each of its forms, and `other` in none.
+/// Returns an ended job's summary, after checking that `user` can read each of its files and
+/// `other` none.
 pub fn private_summary(id: &str, user: &str, other: &str) -> Job {
     let report = format!("trident-bpf report --job {id}");
     let json = as_user(user, &format!("{report} --wait 100s --format json")).expect_status(0);
@@ -140,7 +141,8 @@ fn only_job(lines: &str) -> Job {
     summary.jobs.remove(0)
 }
 
-/// `counted` is the faults of `pages` fresh pages, and of starting at most `programs` programs.
+/// Checks that `counted` is one fault for each page, plus those of starting at most `programs`
+/// programs.
 #[track_caller]
 pub fn pages_and_programs(what: &str, counted: i64, pages: i64, programs: i64) {
     figure!("{what}: {counted} faults for {pages} pages");

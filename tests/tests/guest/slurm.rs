@@ -41,7 +41,7 @@ impl Held {
         node::written(&home(self.user).join(format!("slurm-{}.out", self.id)))
     }
 
-    /// What the epilog leaves.
+    /// The file that the epilog writes.
     fn summary_file(&self) -> PathBuf {
         home(self.user).join(format!("trident-{}.node.txt", self.id))
     }

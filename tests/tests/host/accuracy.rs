@@ -89,7 +89,7 @@ fn a_full_map_overflows_into_a_named_bucket_and_the_total_stays_exact() {
         let cgroup = Cgroup::unique();
         let tree = Workload::held_in(&cgroup, "tree 500");
         let collector = Collector::watch(&cgroup, "--exact --max-tasks 16");
-        // Stopped, it cannot make room in the map, however slowly the processes come.
+        // A stopped collector cannot make room in the map, however slowly the processes come.
         collector.process().signal(rustix::process::Signal::STOP);
         let outcome = tree.finish();
         collector.process().signal(rustix::process::Signal::CONT);

@@ -9,7 +9,8 @@ use trident_tests::{Process, Site, Workload, require_root, trident};
 
 const DAY: u64 = 86_400;
 
-/// In a time zone whose day has `left` seconds. `None` if they were too few to start in.
+/// Starts the service in a time zone where midnight is `left` seconds away. Returns `None` if
+/// starting took too much of that time.
 fn start_before_midnight(site: &Site, left: u64) -> Option<Process> {
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let midnight = now() + left;
@@ -44,7 +45,7 @@ fn at_midnight_a_file_begins_that_knows_the_running_jobs_parts_and_tasks() {
         "SELECT value FROM task_counters JOIN tasks USING (task_id) WHERE event = 'page-faults' AND pid = {pid}"
     );
     assert_eq!(Site::ask_file::<i64>(&files[1], &sql), [after]);
-    // The sleeper takes a few as it starts.
+    // The sleeper takes a few faults as it starts.
     assert!((0..20).contains(&(site.faults() - before - after)));
     for file in &files {
         let sleeper = format!("SELECT cpu_seconds FROM tasks WHERE pid = {}", busy.pid());

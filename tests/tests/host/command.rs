@@ -1,4 +1,4 @@
-//! `-- COMMAND`: counted, and otherwise as if the user had run it themselves.
+//! `-- COMMAND`: the command is counted, and otherwise behaves as if the user had run it directly.
 
 use std::{fs::File, io, process::Command};
 
@@ -14,7 +14,7 @@ use crate::{
     without_root::public_copy_with,
 };
 
-/// The command keeps stdout; the JSON goes to stderr.
+/// Counts a shell script. The script keeps stdout, and the JSON goes to stderr.
 fn shell(script: &str) -> Command {
     let mut command = trident("--format json -- sh -c");
     command.arg(script);
@@ -63,7 +63,7 @@ fn it_has_stdin_and_stdout_to_itself() {
 #[test]
 fn a_pipe_that_it_closes_is_closed_while_it_runs() {
     require_root!();
-    // The test's pipe is the command's descriptor 0, 1 or 5, and its own stdin is 6.
+    // The command gets the test's pipe as descriptor 0, 1 or 5, and the harness's stdin as 6.
     for (number, options) in [(0, "-q"), (1, "-q"), (5, "-q"), (5, "-q --stacks")] {
         let (reader, writer) = io::pipe().unwrap();
         let mut command = trident(options);

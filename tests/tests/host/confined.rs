@@ -1,4 +1,4 @@
-//! Runs the collector in altered surroundings that no other process sees.
+//! Runs the collector as another user, or in an altered environment that no other process sees.
 
 use std::{
     fs::{self, Permissions},
@@ -35,7 +35,8 @@ pub fn after(setup: &str, inner: &Command) -> Command {
 pub fn public_copy() -> TempDir {
     let folder = TempDir::new().unwrap();
     fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-    // Copied by this process, it could still be open in another test's child, and so not run.
+    // If this process made the copy, another test's child could inherit the open file, and running
+    // the copy would fail with ETXTBSY.
     let mut install = Command::new("install");
     install.arg(trident_tests::trident_path()).arg(folder.path().join("trident-bpf"));
     Process::run(&mut install).expect_status(0);

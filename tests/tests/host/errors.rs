@@ -9,7 +9,7 @@ use crate::confined::{self, NOBODY};
 
 const BRIEF_RUN: &str = "--all --format json -d 100ms";
 
-/// The command fails with `status`, and its message holds one of the words of each list.
+/// Checks that the command fails with `status`, and that its message has a word of each list.
 #[track_caller]
 fn fails(command: &mut Command, status: i32, lists: &[&[&str]]) {
     let ended = Process::run(command).expect_status(status);

@@ -13,7 +13,7 @@ fn the_first_interval_has_nothing_from_before_its_start() {
     let first = &run.intervals[0];
     let spun = first.only_job().tasks.iter().filter(|task| task.pid == Some(spinner.pid()));
     let lived: f64 = spun.map(|task| task.cpu_seconds + task.run_queue_seconds).sum();
-    // An interval is read after its end, and before that of the next.
+    // The collector reads an interval after it ends, and before the next one ends.
     let most = first.seconds + run.intervals[1].seconds;
     assert!(lived < most, "one thread lived {lived} s in the first {} s", first.seconds);
 }

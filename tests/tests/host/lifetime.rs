@@ -1,4 +1,4 @@
-//! How a collector ends, and how it gets along with another.
+//! How a collector ends, and how two collectors run at once.
 
 use std::{collections::BTreeSet, fs, process::Command};
 
@@ -22,7 +22,8 @@ fn loaded() -> BTreeSet<String> {
     list.stdout.lines().map(str::to_owned).collect()
 }
 
-/// Only a descriptor or a map can keep a counter open, so with the maps go the counters.
+/// Checks that no BPF object survives SIGKILL. That covers the counters too, since only a
+/// descriptor or a map can keep one open.
 fn assert_nothing_survives_kill(collector: &Process) {
     let objects = held_by(collector.pid());
     assert!(objects.iter().any(|id| id.starts_with("prog")), "{objects:?}");

@@ -15,7 +15,7 @@ use trident_tests::{
 use crate::{confined::NOBODY, without_root::public_copy_with};
 
 const BLOCK: f64 = 209_715_200.0;
-/// No interval ends in such a run, so all of it lies between two looks.
+/// No interval ends in such a run, so the collector reads the job only at its start and end.
 const UNSEEN: &str = "--interval 1h";
 
 struct Bench(TempDir);
@@ -29,7 +29,7 @@ impl Bench {
         self.0.path().join("memory")
     }
 
-    /// What the collector writes of a command, once with root and once without.
+    /// The collector's output for a command, once with root and once without.
     fn outputs(&self, options: &str, steps: &str) -> [String; 2] {
         let mut user = Command::new(self.0.path().join("trident-bpf"));
         user.uid(NOBODY).gid(NOBODY);
@@ -43,7 +43,7 @@ impl Bench {
         self.outputs(&format!("{options} --format json"), steps).map(|text| Run::parse(&text))
     }
 
-    /// Returns at its first `pause`.
+    /// Starts the program, and returns when it reaches its first `pause`.
     fn start(&self, cgroup: Option<&Cgroup>, steps: &str) -> Process {
         let enter = cgroup.map(|own| format!("echo $$ > {}/cgroup.procs; ", own.dir()));
         let script = format!("{}exec ./memory {steps}", enter.unwrap_or_default());
@@ -52,7 +52,8 @@ impl Bench {
         process
     }
 
-    /// Of the steps after the first `pause`: as `--pid`, and in each kind of cgroup that is here.
+    /// Measures the steps after the first `pause`, in each kind of cgroup that this host has and
+    /// with `--pid`.
     fn attached(&self, steps: &str) -> Vec<Run> {
         let hierarchies = [Hierarchy::v1("memory"), Hierarchy::v2()];
         let cgroups = hierarchies.into_iter().flatten().map(|own| Some(own.cgroup()));
@@ -71,14 +72,14 @@ impl Bench {
     }
 }
 
-/// The least, the peak and the most, in blocks.
+/// The peak's lower bound, the peak and its upper bound, in blocks.
 #[track_caller]
 fn peak(job: &Job) -> [f64; 3] {
     let figure = |name| job.metrics.get(name).copied().flatten().expect(name) / BLOCK;
     ["memory_peak_min_bytes", "memory_peak_bytes", "memory_peak_max_bytes"].map(figure)
 }
 
-/// The peak is that many blocks, and the bounds allow that.
+/// Checks that the peak is this many blocks, and that its bounds allow that.
 #[track_caller]
 fn is_known(what: &str, job: &Job, blocks: f64) {
     let counted = job.metrics["memory_peak_bytes"].unwrap_or(0.0);
@@ -262,7 +263,7 @@ fn shared_memory_that_no_process_has_mapped_is_within_the_bounds() {
     let bench = Bench::new();
     for steps in ["memfd", "filled"] {
         for run in bench.runs("--interval 500ms", steps) {
-            // The node's total is all that shows it, and other jobs move that.
+            // Only the node's total shows this memory, and other jobs move that total.
             assert!(peak(run.job())[2] > 0.9, "{steps}: {:?}", peak(run.job()));
         }
     }

@@ -35,7 +35,7 @@ fn set_mode(path: &Path, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
-/// Of the file at `path`, or of all below it; each mode once.
+/// The distinct modes of the file at `path`, or of all the files below it.
 fn modes(path: &Path) -> Vec<u32> {
     let Ok(entries) = fs::read_dir(path) else {
         return vec![path.metadata().unwrap().mode() & 0o777];
@@ -45,7 +45,7 @@ fn modes(path: &Path) -> Vec<u32> {
     all
 }
 
-/// It holds `run.trident`, which has call paths, and `perf.txt`.
+/// A folder with `run.trident`, which has call stacks, and `perf.txt`.
 fn with_recording() -> TempDir {
     let (folder, planted) = (TempDir::new().unwrap(), Planted::new(&[Sampled::ran("main", 5)]));
     fs::copy(planted.path("out.trident"), folder.path().join("run.trident")).unwrap();
@@ -154,7 +154,7 @@ fn a_new_recording_shares_its_file_with_no_other_output() {
 /// A collector whose `--log` is on a disk that has filled.
 struct FullDisk {
     collector: Process,
-    /// Keeps the private mount in reach, after the collector has gone too.
+    /// Keeps the private mount reachable, even after the collector has ended.
     disk: fs::File,
     filler: fs::File,
     _folder: TempDir,
@@ -173,7 +173,7 @@ impl FullDisk {
         let disk = fs::File::open(&inside).unwrap();
         let mut filler = fs::File::create(inside.join("filler")).unwrap();
         collector.wait_for("a full disk", || {
-            // What the collector takes back is room again.
+            // The collector frees space when it truncates a partial line.
             while filler.write_all(&[0; 4096]).is_ok() {}
             collector.stderr().contains("No space left")
         });

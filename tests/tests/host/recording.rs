@@ -115,7 +115,7 @@ fn a_disk_that_fills_and_is_freed_keeps_what_was_stored_and_marks_the_gap() {
         &mount,
         command.arg(folder.path().join("a.trident")),
     ));
-    // Keeps the private mount in reach, after the collector has gone too.
+    // Keeps the private mount reachable, even after the collector has ended.
     let disk = fs::File::open(format!(
         "/proc/{}/root{}",
         collector.process().pid(),
@@ -127,7 +127,7 @@ fn a_disk_that_fills_and_is_freed_keeps_what_was_stored_and_marks_the_gap() {
     collector.wait_intervals(400);
     fs::write(on_disk("filler"), vec![0; 9 << 20]).unwrap_err();
     collector.process().wait_for("a gap", || {
-        // Its journal may have been there while the disk was filled.
+        // Fill the disk again, as the recording's journal may have held space that is now free.
         let _ = fs::write(on_disk("more"), vec![0; 1 << 20]);
         collector.process().stdout().contains("recording_gap")
     });
@@ -188,7 +188,7 @@ fn a_user_who_may_not_write_it_can_read_one_that_a_crash_left_with_a_journal() {
     client.execute_batch(spoil).unwrap();
     fs::copy(file("a"), file("crashed")).unwrap();
     fs::copy(file("a-journal"), file("crashed-journal")).unwrap();
-    // A recording of the whole node starts closed to others.
+    // A recording of the whole node is created private.
     for name in ["crashed", "crashed-journal"] {
         fs::set_permissions(file(name), PermissionsExt::from_mode(0o644)).unwrap();
     }

@@ -22,7 +22,7 @@ fn quiet_it_feeds_the_watchdog_between_intervals_and_only_the_threads_that_count
     let site = Site::new("interval = '1h'");
     let service = site.ready(Process::spawn(site.command().env("WATCHDOG_USEC", "600000")));
     (0..2).for_each(|_| site.hear(&service, "WATCHDOG=1"));
-    // It starts a thread, which stays for a while.
+    // A reload starts a thread, which stays for a while.
     site.reload(&service, "interval = '1h'");
 
     let threads = fs::read_dir(format!("/proc/{}/task", service.pid())).unwrap().flatten();

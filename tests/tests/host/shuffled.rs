@@ -11,7 +11,8 @@ fn no_order_of_forks_moves_exits_and_flushes_loses_or_misplaces_a_count() {
     for seed in 1..=3 {
         shuffle(seed, "--exact", true);
     }
-    // The last cgroup is a job too, so the jobs' sum is known even if tasks' shares are estimates.
+    // Here the last cgroup is a job too, so the jobs' sum is known even if tasks' shares are
+    // estimates.
     shuffle(4, "", false);
 }
 
@@ -32,7 +33,7 @@ fn shuffle(seed: u64, options: &str, has_outside: bool) {
     let run = collector.stop();
     check::adds_up(&run);
 
-    // By pid and job, the faults that the kernel had counted between a move and the next.
+    // The faults that the kernel counted between moves, by pid and job.
     let mut stays = BTreeMap::from([((outcome.own.id, 0), outcome.own.faults)]);
     for line in fs::read_to_string(ledger.path()).unwrap().lines() {
         let words: Vec<u32> = line.split(' ').map(|word| word.parse().unwrap()).collect();

@@ -20,7 +20,7 @@ use trident_tests::{
 
 use crate::confined::{self, NOBODY};
 
-/// Copies of the programs that any user can run, and a folder in which any can write.
+/// Copies of the programs that any user can run, and a folder `out` that any user can write.
 pub struct Stage(TempDir);
 
 impl Stage {
@@ -37,7 +37,7 @@ impl Stage {
         self.0.path().join(name)
     }
 
-    /// The words before a COMMAND: for root, without root, and under sudo.
+    /// The ways to start the collector, up to its COMMAND: as root, without root, and under sudo.
     pub fn ways(&self) -> Vec<String> {
         let mut ways = vec![
             "env -u SUDO_UID".to_owned(),
@@ -54,14 +54,14 @@ impl Stage {
         ways.iter().map(|way| format!("{way} {rest}")).collect()
     }
 
-    /// In a session of its own, and with no signal ignored.
+    /// Starts the command in a new session, with no signal ignored.
     fn start(&self, way: &str, command: &[&str]) -> Process {
         let mut all = Command::new("setsid");
         all.args(["env", "--default-signal"]).args(way.split(' ')).args(command);
         Process::spawn(all.current_dir(self.path("out")))
     }
 
-    /// Insists on a whole summary, and removes it.
+    /// Returns the summary, which must be complete, and removes its file.
     #[track_caller]
     pub fn take_summary(&self) -> Report {
         let text = fs::read_to_string(self.path("out/summary")).unwrap();
@@ -83,13 +83,13 @@ fn queue(pid: i32, number: i32, value: usize) {
     assert_eq!(unsafe { libc::sigqueue(pid, number, value) }, 0);
 }
 
-/// The letter that `ps` shows.
+/// The process's state, as `ps` shows it.
 pub fn state(pid: i32) -> char {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     stat.rsplit_once(") ").unwrap().1.chars().next().unwrap()
 }
 
-/// `pid` and all below it, parents first.
+/// `pid` and all its descendants, parents first.
 fn family(pid: i32) -> Vec<i32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
     let lists = threads.flat_map(|thread| fs::read_to_string(thread.path().join("children")));
@@ -98,7 +98,7 @@ fn family(pid: i32) -> Vec<i32> {
     [pid].into_iter().chain(below).collect()
 }
 
-/// A process group that is killed if the test fails, as some of it may be stopped.
+/// A process group that is killed if the test fails, as some of its members may be stopped.
 struct Group(i32);
 
 impl Drop for Group {
@@ -109,7 +109,7 @@ impl Drop for Group {
     }
 }
 
-/// A command that lists its signals.
+/// A command that prints the signals that it receives.
 struct Listener {
     _group: Group,
     process: Process,
@@ -142,7 +142,8 @@ impl Listener {
         assert_eq!(self.heard(), self.expected);
     }
 
-    /// Signals are passed on in their order, so any copy too many comes before this SIGTERM.
+    /// Checks that no further signal arrived. Signals are forwarded in order, so a duplicate would
+    /// come before this SIGTERM.
     #[track_caller]
     fn hears_no_more(self, stage: &Stage) {
         kill(self.top, SIGTERM);
@@ -186,7 +187,7 @@ fn signals_in_quick_succession_arrive_once_each() {
         kill(-listener.top, SIGUSR1);
         listener.hears(SIGUSR1);
     }
-    // These are queued, and never merged.
+    // Real-time signals are queued, and never merged.
     let number = libc::SIGRTMIN();
     for target in [-listener.top, listener.top].repeat(50) {
         kill(target, number);

@@ -1,4 +1,4 @@
-//! More threads than there are slots.
+//! More threads than the task map has slots.
 
 use std::process::Command;
 
@@ -8,14 +8,14 @@ use trident_tests::{
 
 use crate::confined::{self, NOBODY};
 
-/// What a workload prints as its threads have started.
+/// What the workload prints once its threads have started.
 const STARTED: &str = "started\n";
 
 /// Starts threads in `cgroup`, which [`finish`] lets write and sleep.
 fn start(cgroup: &Cgroup, user: u32, threads: u32, rounds: u32) -> Process {
     let mut inner = Command::new("/proc/self/fd/3");
     inner.args(["writers", &threads.to_string(), &rounds.to_string()]);
-    // By a descriptor, as its user may be unable to reach the program.
+    // The program is run through a descriptor, as its user may be unable to reach its path.
     let script = format!(
         r#"echo 0 >{}/cgroup.procs && exec setpriv --reuid={user} "$@" 3<"$0""#,
         cgroup.dir()
@@ -34,10 +34,10 @@ fn finish(mut process: Process) {
     process.wait().expect_status(0);
 }
 
-/// `job` had so many `processes`, with these `threads` in all.
+/// Checks the totals of a job with this many processes, and this many threads in all.
 #[track_caller]
 fn has_the_totals_of(job: &Job, (processes, threads): (u32, u32), rounds: u32, seconds: f64) {
-    // Beside the threads, the shell wrote `0` and a newline as it entered the cgroup.
+    // Each process also wrote `0` to enter the cgroup, and then `started`, each with a newline.
     let expected = i64::from(threads * rounds * 1000 + processes * 10);
     let missing = expected - job.count("file-write-bytes");
     // Where the kernel hides a switch to a thread without a slot, the collector says so.

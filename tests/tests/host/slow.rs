@@ -70,8 +70,8 @@ fn one_busy_job_with_the_defaults_takes_at_most_30_mib_a_day() {
     let mut command = trident_tests::trident("--log /dev/null -o");
     command.arg(&path).arg("--").arg(trident_tests::workload_path()).args(["spin", "60s"]);
     Process::run(&mut command).expect_status(0);
-    // What its pages hold, as a minute fills too few to go by the file's size. A block is charged
-    // to this minute alone, though it serves for ten.
+    // Count the bytes in use, as one minute fills too few pages to go by the file's size. A block
+    // is charged to this minute alone, though it serves for ten.
     let sql = "SELECT sum(pgsize - unused - 8) FROM dbstat WHERE name LIKE 'counts%' OR name LIKE 'block%'";
     let mib = crate::recording::ask::<f64>(&path, sql) * 1440.0 / f64::from(1 << 20);
     trident_tests::figure!("{mib:.1} MiB a day");

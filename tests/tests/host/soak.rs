@@ -88,7 +88,7 @@ fn after_100_000_jobs_and_a_million_tasks_nothing_has_piled_up_and_the_totals_ar
     collector.signal(Signal::INT);
     collector.wait().expect_status(0);
 
-    // By then every bounded list has filled.
+    // By the third reading every bounded list has filled.
     let (early, late) = (course[2], course[9]);
     assert!(late.resident_kib <= early.resident_kib + early.resident_kib / 10);
     assert!(late.descriptors <= early.descriptors + 4 && late.cgroups == early.cgroups);

@@ -17,7 +17,8 @@ const STRANGER: u32 = 61234;
 const NO_USER: u32 = 65535;
 const PERF: &str = "1.000000000,6,,cycles,10,100.00,,\n";
 
-/// `ours` is root's and holds the file `precious`; `theirs` is the stranger's; `all` is as `/tmp`.
+/// Three folders. `ours` is root's and holds the file `precious`, `theirs` is the other user's, and
+/// `all` has the mode of `/tmp`.
 struct Folders(TempDir);
 
 impl Folders {
@@ -69,7 +70,7 @@ fn no_output_of_a_run_follows_a_strangers_link() {
     let folders = Folders::new();
     folders.link("theirs/file", "ours/precious");
     folders.link("theirs/folder", "ours");
-    // One of root's own is followed, but only as far as the stranger's.
+    // Root's own link is followed, but only until it reaches the other user's.
     symlink("theirs/folder", folders.path("own")).unwrap();
     for words in [
         "--log theirs/file -- true",
@@ -127,7 +128,7 @@ fn under_sudo_the_callers_links_lead_only_where_they_can_write() {
     }
     under_sudo("-o theirs/open/run.trident -- true").expect_status(0);
     assert_eq!(owner(&folders.path("all/run.trident")), STRANGER);
-    // The pipe is root's, which the caller cannot open anew.
+    // Stdout is root's, and the caller could not open it again.
     let ended = under_sudo("--format json --log /dev/stdout -- true").expect_status(0);
     assert!(ended.stdout.contains(r#""type":"summary""#));
 }
@@ -166,7 +167,7 @@ fn a_recording_among_strangers_is_written_without_roots_rights() {
     assert_eq!(owner(&day.path()), STRANGER);
     folders.run("report all/run.trident").expect_status(0);
 
-    // The stranger could swap this folder for another at any time.
+    // The other user could swap this folder for another at any time.
     fs::create_dir(folders.path("theirs/roots")).unwrap();
     folders.refuses("--output-dir theirs/roots -- true", "others than root may write");
     folders.refuses("pause --control-dir theirs/roots", "others than root may write");
@@ -181,21 +182,22 @@ fn root_leaves_a_journal_in_a_strangers_folder_alone() {
     for (folder, stays) in [("theirs", true), ("ours", false)] {
         let journal = folders.path(folder).join("run.trident-journal");
         fs::copy(folders.path("run.trident"), folders.path(folder).join("run.trident")).unwrap();
-        // SQLite takes any that does not start with a zero for a crash's.
+        // SQLite takes any journal that does not start with a zero for one left by a crash.
         fs::write(&journal, [1; 512]).unwrap();
         folders.run(&format!("report {folder}/run.trident")).expect_status(0);
         assert_eq!(journal.exists(), stays, "{folder}");
     }
 }
 
-/// The calls that name a file or change rights, of a command that succeeds.
+/// Runs a command that must succeed. Returns its system calls that name a file or change its
+/// rights.
 fn calls(folders: &Folders, words: &str) -> String {
     let strace = ["strace", "--follow-forks", "--quiet=all", "--trace=%file,setfsuid"];
     let mut traced = confined::under(&strace, &trident(words));
     Process::run(traced.current_dir(&folders.0)).expect_status(0).stderr
 }
 
-/// What a stranger could redirect, by swapping a folder at the right moment.
+/// The other user could redirect such a path, by swapping a folder at the right moment.
 #[test]
 fn root_opens_makes_and_removes_nothing_by_a_path_through_a_strangers_folder() {
     require_root!();
@@ -257,12 +259,12 @@ fn roots_copy_of_a_recording_waits_for_a_writer_and_is_rolled_back_after_a_crash
         let mut query = trident("query --format csv");
         Process::spawn(query.arg(folders.path(name)).arg("SELECT count(*) AS n FROM jobs"))
     };
-    // Too large for the cache, so the file itself changes.
+    // The transaction is too large for the cache, so the file itself changes.
     let writer = rusqlite::Connection::open(folders.path("theirs/run.trident")).unwrap();
     let change = "PRAGMA cache_size = 1; PRAGMA foreign_keys = OFF; BEGIN; DELETE FROM stored_jobs;
                   INSERT INTO stored_notes VALUES (1, '', hex(zeroblob(500000)))";
     writer.execute_batch(change).unwrap();
-    // By another process, as closing the file here would drop the lock.
+    // Another process makes the copy, as closing the file in this one would drop the lock.
     let copy = "cp run.trident crashed && cp run.trident-journal crashed-journal";
     let mut shell = std::process::Command::new("sh");
     Process::run(shell.args(["-c", copy]).current_dir(folders.path("theirs"))).expect_status(0);
@@ -281,7 +283,8 @@ fn roots_copy_of_a_recording_waits_for_a_writer_and_is_rolled_back_after_a_crash
 fn a_folder_that_an_access_control_list_opens_to_a_stranger_is_exposed() {
     require_root!();
     let folders = Folders::new();
-    // As `setfacl -m u:STRANGER:RIGHTS,m::rwx`: the tags of owner, user, group, mask and others.
+    // This does `setfacl -m u:OTHER_USER:RIGHTS,m::rwx`. The tags are for owner, user, group, mask
+    // and others.
     let allow_stranger = |rights: u16| {
         let entries = [(1, 7), (2, rights), (4, 5), (0x10, 7), (0x20, 5)];
         let mut list = 2_u32.to_le_bytes().to_vec();

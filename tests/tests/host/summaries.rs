@@ -24,7 +24,7 @@ use crate::confined;
 const OWNER: u32 = 54321;
 const STRANGER: u32 = 54322;
 
-/// A folder that all can reach, with a copy of the program and the summaries in it.
+/// A cgroup for jobs, and a public folder with a copy of the program and the summaries.
 struct Site {
     jobs: Cgroup,
     top: Cgroup,
@@ -45,7 +45,7 @@ impl Site {
         self.summaries().join(OWNER.to_string())
     }
 
-    /// As `/tmp` is.
+    /// Creates the summaries' folder with the mode of `/tmp`.
     fn share(&self) {
         fs::create_dir(self.summaries()).unwrap();
         fs::set_permissions(self.summaries(), Permissions::from_mode(0o1777)).unwrap();
@@ -194,7 +194,8 @@ fn a_stranger_who_takes_the_owners_name_in_a_sticky_folder_costs_no_summary() {
     assert_eq!(names(&site.summaries()).iter().filter(is_spare).count(), 1);
 }
 
-/// Root is then a user like any other to the file system, as it is to one that squashes it.
+/// Without these capabilities the file system treats root like any other user, as NFS's root
+/// squashing does.
 #[test]
 fn a_sticky_folder_takes_no_rights_of_root() {
     require_root!();
@@ -232,7 +233,7 @@ fn a_full_disk_is_tried_again() {
     assert_eq!(names(&own).len(), 3, "no draft is left");
 }
 
-/// Their files take twice as much as may wait in memory.
+/// The jobs' files take twice as much as the collector may queue in memory.
 #[test]
 fn no_summary_of_a_burst_is_lost_while_their_folder_takes_none() {
     const JOBS: usize = 800;

@@ -126,6 +126,6 @@ fn a_cpu_on_which_no_watched_task_runs_is_not_interrupted() {
         let aimed = |call: &&str| call.contains("TEST_RUN_ON_CPU") || call.contains("flags=0x1");
         calls.lines().filter(aimed).filter(|call| call.contains(&format!("cpu={cpu}"))).count()
     };
-    // Once to start its counters, and once at the end.
+    // The isolated CPU is interrupted once to start its counters, and once at the end.
     assert!(runs_on(isolated) <= 2 && runs_on(busy) >= 10, "{calls}");
 }

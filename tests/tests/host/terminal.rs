@@ -10,7 +10,7 @@ const PROMPT: &str = "prompt> ";
 const CTRL_C: &str = "\x03";
 const CTRL_Z: &str = "\x1a";
 
-/// Its jobs get a hangup when it is dropped.
+/// An interactive shell, whose jobs get a hangup when it is dropped.
 struct Shell {
     terminal: Process,
     /// How much of the screen has been read.
@@ -43,7 +43,7 @@ impl Shell {
         self.terminal.write(keys);
     }
 
-    /// Returns what it has written by the next prompt.
+    /// Types a line, and returns what the shell writes before its next prompt.
     #[track_caller]
     fn runs(&mut self, line: &str) -> String {
         self.types(&format!("{line}\n"));
@@ -56,7 +56,7 @@ impl Shell {
         assert!(said.contains(&format!("status={status}.")), "{said}");
     }
 
-    /// The numbers after `ready`.
+    /// The pids that a command prints after `ready`.
     #[track_caller]
     fn pids(&mut self) -> Vec<i32> {
         self.reads("ready ");
@@ -80,7 +80,7 @@ fn ctrl_c_ends_a_loop_after_the_summary() {
     for way in stage.ways() {
         let each = format!(r#"{way} sh -c "test \$0 = 1 || exit; echo ready \$\$; exec cat" $i"#);
         let all = format!("for i in 1 2; do {each}; echo again; done");
-        // A script leaves its loop only if it had the key too, and sudo may keep that from it.
+        // A script leaves its loop only if it gets the SIGINT too, which sudo may prevent.
         let script = (!way.starts_with("sudo")).then(|| format!("bash -c '{all}'\n"));
         for line in [format!("{all}\n")].into_iter().chain(script) {
             shell.types(&line);
@@ -100,7 +100,8 @@ fn the_keys_reach_a_command_once() {
     let stage = Stage::new();
     let mut shell = Shell::start(&stage);
     for way in stage.ways() {
-        // With `setsid` it leaves the collector's group, which it would have led alone.
+        // With `setsid` the command leaves the collector's group. Run alone, it would have led that
+        // group.
         for before in ["", "setsid"] {
             if !before.is_empty() && way.starts_with("sudo") {
                 // Whether a command of sudo's leads a group depends on its configuration.

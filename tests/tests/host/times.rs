@@ -29,7 +29,8 @@ fn sleeping_is_neither_run_queue_wait_nor_io_wait() {
     let (run, outcome) = count("sleeps 4000", "");
     let (job, truth) = (run.job(), &outcome.own);
     figure!("run-queue seconds: {} against {}", job.run_queue_seconds, truth.run_queue_seconds);
-    // Of at least 0.2 s asleep, less than a tenth is mistaken for either.
+    // The task slept for at least 0.2 s, and less than a tenth of that may be taken for either
+    // wait.
     assert!((job.run_queue_seconds - truth.run_queue_seconds).abs() < 0.02);
     assert!(job.io_wait_seconds.unwrap() < 0.02, "{:?} s", job.io_wait_seconds);
 }

@@ -1,4 +1,5 @@
-//! A job of known faults runs through each trouble: nothing is lost, or the loss is marked.
+//! A job with a known number of faults runs while the service has trouble. Nothing may be lost,
+//! unless the loss is marked.
 
 use std::{
     fs,
@@ -20,7 +21,7 @@ pub fn stopped_for(seconds: u64) {
     let mut faults = before.finish().faults();
     service.signal(Signal::STOP);
     faults += during.finish().faults();
-    // This one comes and goes unseen.
+    // This job starts and ends while the service is stopped.
     let brief = site.batch.child("run-2");
     let brief_faults = Workload::held_in(&brief, "faults 500").finish().faults();
     let in_brief = format!(
@@ -96,7 +97,7 @@ fn a_reader_that_stalls_stalls_nothing_else() {
     let (mut reader, writer) = io::pipe().unwrap();
     rustix::pipe::fcntl_setpipe_size(&writer, 4096).unwrap();
     let service = site.ready(Process::spawn_writing_to(&mut site.command(), writer));
-    // An interval is longer than the pipe holds.
+    // One interval's output is more than the pipe holds.
     thread::sleep(Duration::from_millis(200));
     let faults = during.finish().faults();
     service.wait_for("the faults in the recording", || site.faults() == faults);
@@ -120,7 +121,7 @@ fn a_full_disk_loses_only_what_is_marked_as_a_gap() {
     fs::create_dir(&folder).unwrap();
     let mount = format!("mount -t tmpfs -o size=32m none {}", folder.display());
     let service = site.ready(Process::spawn(&mut confined::after(&mount, &site.command())));
-    // Keeps the private mount in reach, after the service has gone too.
+    // Keeps the private mount reachable, even after the service has ended.
     let disk = fs::File::open(format!("/proc/{}/root{}", service.pid(), folder.display())).unwrap();
     let on_disk = std::path::PathBuf::from(format!("/proc/self/fd/{}", disk.as_raw_fd()));
 
@@ -128,13 +129,13 @@ fn a_full_disk_loses_only_what_is_marked_as_a_gap() {
     let mut filler = fs::File::create(on_disk.join("filler")).unwrap();
     let mut fill_until = |said| {
         service.wait_for(said, || {
-            // A journal comes and goes.
+            // The journal comes and goes, which frees space.
             io::copy(&mut io::repeat(0), &mut filler).unwrap_err();
             service.stderr().contains(said)
         });
     };
     fill_until("disk is full");
-    // Only to fill the queue soon: a busy machine could not record at this rate.
+    // The short interval only fills the queue sooner. A busy machine could not record at this rate.
     site.reload(&service, "interval = '2ms'");
     fill_until("has a gap");
     // A job that comes and goes within the gap must not upset what follows.

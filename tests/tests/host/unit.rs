@@ -1,4 +1,5 @@
-//! The service's unit, held to the oldest systemd that it is for: 239, of Enterprise Linux 8.
+//! Checks the service's unit against the oldest systemd that it supports: 239, of Enterprise Linux
+//! 8.
 
 use std::{
     collections::BTreeSet,
@@ -14,8 +15,8 @@ use crate::confined;
 
 const UNIT: &str = include_str!("../../../dist/trident-bpf.service");
 
-/// Look a new word up in that version's source before adding it to one of these lists.
-/// `src/core/load-fragment-gperf.gperf.m4` has these.
+/// The directives in `src/core/load-fragment-gperf.gperf.m4`. Look a new word up in that version's
+/// source before adding it to one of these lists.
 const DIRECTIVES: &str = "After Before CapabilityBoundingSet Description Documentation ExecReload \
     ExecStart InaccessiblePaths LimitMEMLOCK LimitNOFILE LockPersonality MemoryDenyWriteExecute Nice \
     NoNewPrivileges PrivateDevices PrivateTmp ProtectControlGroups ProtectHome ProtectKernelModules \
@@ -23,7 +24,7 @@ const DIRECTIVES: &str = "After Before CapabilityBoundingSet Description Documen
     RestrictAddressFamilies RestrictNamespaces RestrictRealtime RuntimeDirectory \
     RuntimeDirectoryPreserve StateDirectory SystemCallArchitectures SystemCallErrorNumber \
     SystemCallFilter Type WantedBy WatchdogSec";
-/// In `src/shared/seccomp-util.c` these are within `@system-service`.
+/// The system calls that `src/shared/seccomp-util.c` has in `@system-service`.
 const SYSTEM_SERVICE: &str = "\
     accept4 access arch_prctl bind brk capget capset chdir chmod clock_gettime clock_nanosleep \
     clone close connect dup2 dup3 epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 execve \
@@ -37,7 +38,7 @@ const SYSTEM_SERVICE: &str = "\
     sendto set_robust_list set_tid_address setfsgid setfsuid setgroups setpgid setpriority \
     setresgid setresuid setsockopt shutdown sigaltstack signalfd4 socket socketpair stat statfs \
     statx tgkill umask uname unlink unlinkat vfork wait4 waitid write writev";
-/// Only a newer C library makes these, or we do without them.
+/// System calls that only a newer C library makes, or that the service can do without.
 const DISPENSABLE: &str = "clone3 close_range faccessat2 rseq";
 
 fn settings() -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -54,7 +55,7 @@ fn it_knows_every_directive_and_capability() {
     for (key, _) in settings() {
         assert!(DIRECTIVES.split(' ').any(|known| known == key), "{key}");
     }
-    // Those that Linux has gained since 4.18.
+    // Linux has gained these capabilities since 4.18.
     let newer = ["CAP_PERFMON", "CAP_BPF", "CAP_CHECKPOINT_RESTORE"];
     assert!(!words_of("CapabilityBoundingSet").any(|name| newer.contains(&name)));
 }

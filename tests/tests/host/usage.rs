@@ -1,4 +1,4 @@
-//! Use against request, and the node's disks.
+//! A job's use of resources against its limits, and the node's disks.
 
 use std::{fs, path::Path, process::Command};
 
@@ -11,7 +11,7 @@ const MIB: f64 = 1_048_576.0;
 /// Keeps one CPU busy, and holds a buffer of 64 MiB.
 const HOLDER: &str = "timeout 2 dd if=/dev/zero of=/dev/null bs=64M";
 
-/// A cgroup with one of these v1 or v2 settings made, if the controller is delegated.
+/// A cgroup with the v1 or the v2 setting applied, if the controller is delegated.
 fn limited(controller: &str, settings: [(&str, &str); 2]) -> Option<Cgroup> {
     let cgroup = Hierarchy::v1(controller).or_else(Hierarchy::v2)?.cgroup();
     let path = |file| Path::new(cgroup.dir()).join(file);
@@ -137,7 +137,8 @@ fn what_a_v1_cgroup_counted_since_the_last_interval_outlasts_it() {
     assert!(collector.finish().job().count("throttled-periods") > 0);
 }
 
-/// The reading has been taken once its alarm is gone from the collector's descriptors.
+/// The collector has taken its last reading once it closes the descriptor that told it of the job's
+/// end.
 fn remove_after_the_last_reading(cgroup: Cgroup, collector: &Collector) {
     wait_until("the last reading", || {
         let open = fs::read_dir(format!("/proc/{}/fd", collector.process().pid())).unwrap();

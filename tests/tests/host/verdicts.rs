@@ -39,7 +39,7 @@ fn expect(run: &Run, bottleneck: &str) {
     assert_eq!(run.job().verdict.bottleneck, bottleneck, "{:?}", run.job().metrics);
 }
 
-/// Sends its one client a little every 20 ms.
+/// Starts a server that sends its one client 1,000 bytes every 20 ms.
 fn slow_server() -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
@@ -52,7 +52,7 @@ fn slow_server() -> SocketAddr {
     address
 }
 
-/// A file on a disk, unless there is no such place.
+/// A file of 64 MiB in `/var/tmp`, if that is on a block device.
 fn disk_file() -> Option<NamedTempFile> {
     let mut file = NamedTempFile::new_in("/var/tmp").unwrap();
     if rustix::fs::major(rustix::fs::fstat(&file).unwrap().st_dev) == 0 {
@@ -66,7 +66,7 @@ fn disk_file() -> Option<NamedTempFile> {
 /// Checks the verdict on two seconds of direct reads, and the bytes against fio's own count.
 #[track_caller]
 fn fio(cgroup: &Cgroup, file: &NamedTempFile, options: &str, bottleneck: &str) {
-    // The first run reads fio's own code from the disk, which it would not count.
+    // This first run loads fio's own code from the disk, a read that fio would not count.
     Process::run(Command::new("fio").arg("--version")).expect_status(0);
     let script = format!(
         r#"read go; exec nice -n -20 fio --name=job --filename="$0" --readonly --direct=1 \

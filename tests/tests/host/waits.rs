@@ -7,7 +7,7 @@ use trident_tests::{
     Cgroup, Collector, Process, Run, check, json::Job, require_root, skip, trident,
 };
 
-/// Each program waits for 0.5 s.
+/// Each program waits for 0.5 s, and this much of it must be of the right kind.
 const MAX_OF_IT_NS: i64 = 400_000_000;
 const KINDS: [&str; 4] = ["disk", "remote-file", "socket", "lock"];
 
@@ -25,7 +25,7 @@ impl Programs {
         Self(folder)
     }
 
-    /// The kinds of wait in which `waits WORDS` spends its half second: sleep if in no other.
+    /// The kinds of wait in which `waits WORDS` spends its half second, or else `sleep`.
     fn kinds(&self, wrapper: &[&str], words: &str) -> Vec<&'static str> {
         let inner = trident(&format!("--format json -- ./waits {words}"));
         let mut command = crate::confined::under(&[&["env"], wrapper].concat(), &inner);

@@ -11,7 +11,7 @@ use trident_tests::{Collector, Hierarchy, Process, Run, check, require_root, ski
 
 use crate::confined::{self, NOBODY};
 
-/// A folder of `nobody` with the collector, and one of the tests' C programs.
+/// A folder owned by `nobody`, with the collector and one of the tests' C programs.
 pub fn public_copy_with(program: &str) -> TempDir {
     let folder = confined::public_copy();
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("programs/{program}.c"));
@@ -22,7 +22,7 @@ pub fn public_copy_with(program: &str) -> TempDir {
     folder
 }
 
-/// Runs these words as `nobody` in `folder`, with a collector among them.
+/// Runs a command line that includes a collector, as `nobody` in `folder`.
 fn run_in(folder: &TempDir, words: &str, status: i32) -> (Run, String) {
     let mut command = Command::new("env");
     command.args(words.split_whitespace()).uid(NOBODY).gid(NOBODY).current_dir(folder);
@@ -123,7 +123,7 @@ fn what_unreaped_children_take_with_them_is_never_exact_nor_idleness() {
             let reason = quality[if has_value { "estimated" } else { "absent" }][name].as_str();
             assert!(reason.is_some_and(|it| it.contains("nobody reaped")), "{name}: {quality}");
         }
-        // Without perf events, nothing bounds the memory of children that no look met.
+        // Without perf events, nothing bounds the memory of children that no poll saw.
         assert!(refusal.is_empty() || quality["estimated"]["memory_peak_max_bytes"].is_string());
         assert_ne!(job.verdict.bottleneck, "idle", "{words}");
         check::adds_up(&run);
@@ -199,7 +199,8 @@ fn the_peak_does_not_add_up_brief_children_that_follow_each_other() {
     for way in ["ignore", "reap"] {
         let words = format!("./trident-bpf -I 1h --format json -- ./unreaped {way} 100 fill");
         let (run, _) = run_in(&folder, &words, 7);
-        // Each has one block of 4 MiB. Those between the same two looks may have coincided.
+        // Each child has one block of 4 MiB. Children between the same two polls may have
+        // overlapped.
         let blocks = run.job().metrics["memory_peak_max_bytes"].unwrap() / f64::from(4 << 20);
         assert!((1.0..30.0).contains(&blocks), "{way}: {blocks}");
     }

@@ -1,4 +1,4 @@
-//! The values that were worked out by hand from real machines' files, through `import` and `report`.
+//! Checks `import` and `report` against values that were worked out from real machines' files.
 
 use std::fs;
 
@@ -29,7 +29,7 @@ const MODELS: [(&str, &str); 15] = [
 const READ: &str = "memory_read_bytes_per_second";
 const WRITE: &str = "memory_write_bytes_per_second";
 
-/// Other tools' names, the metrics of ours that add up to them, and their unit.
+/// Each entry has another tool's name for a metric, our metrics that add up to it, and its unit.
 const SPELLINGS: [(&str, &[&str], f64); 19] = [
     ("branch_mispredict", &["branch_mispredicts"], 1.0),
     ("bad_speculation_mispredicts", &["branch_mispredicts"], 1.0),
@@ -52,7 +52,7 @@ const SPELLINGS: [(&str, &[&str], f64); 19] = [
     ("Power DRAM [W]", &["dram_watts"], 1.0),
 ];
 
-/// The starts of the names that no metric of ours has.
+/// The prefixes of metrics that we do not have, each with the reason.
 const NOT_OURS: [(&str, &str); 4] = [
     ("slots", "the number of slots is a term, not a metric"),
     ("ports_utilized_", "it is of Top-Down's level 4"),
@@ -63,7 +63,8 @@ const NOT_OURS: [(&str, &str); 4] = [
 /// A line of `checks.tsv`.
 struct Row<'a> {
     file: &'a str,
-    /// Without perf's prefix, and without `@` and the number of the repeat.
+    /// The metric's name, without perf's `tma_` prefix and without `@` and the number of the
+    /// repeat.
     name: &'a str,
     repeat: usize,
     has_prefix: bool,
@@ -90,7 +91,7 @@ impl<'a> Row<'a> {
         rows.filter(|cells| !cells[1].starts_with('=')).map(row).collect()
     }
 
-    /// In the row's unit.
+    /// The report's value for this row, in the row's unit.
     fn reported(&self, report: &Value) -> Option<f64> {
         let spelling = SPELLINGS.iter().find(|(name, ..)| *name == self.name);
         let own = [self.name];
@@ -118,7 +119,7 @@ impl<'a> Row<'a> {
             && difference.is_some_and(|difference| difference < 1e-5)
     }
 
-    /// To the row's last digit.
+    /// Whether `value` equals the expected one, to its last digit.
     fn agrees_with(&self, value: Option<f64>) -> bool {
         let digits = self.expected.split_once('.').unwrap().1.len();
         let last_digit: f64 = format!("1e-{digits}").parse().unwrap();
@@ -145,8 +146,8 @@ fn reports(text: &str, options: &str) -> Vec<Value> {
     ends.windows(2).map(report).collect()
 }
 
-/// With `--cpu` every row must come out; without it, a row may be absent or as perf printed it, but
-/// never wrong.
+/// With `--cpu`, every row must be reproduced. Without it, a row may be absent or as perf printed
+/// it, but never wrong.
 fn check(name_the_cpu: bool) {
     let folder = require_reference!();
     let read = |path: &str| fs::read_to_string(folder.join(path)).unwrap();
@@ -161,7 +162,8 @@ fn check(name_the_cpu: bool) {
             MODELS.iter().find(|(words, _)| words.split('|').any(|word| cpu.contains(word)));
         let options =
             if name_the_cpu { format!("--cpu {}", model.unwrap().1) } else { String::new() };
-        // Where perf printed both, its values without the prefix ignore the correction events.
+        // Where perf printed a metric with and without the prefix, the latter ignores the
+        // correction events.
         let mut text = read(&path);
         if !rows[0].has_prefix && text.contains("topdown-") {
             let lines = text.split_inclusive('\n').filter(|line| !line.contains("INT_MISC."));

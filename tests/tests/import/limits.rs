@@ -57,7 +57,7 @@ fn a_file_past_a_limit_is_refused() {
         (events(4096) + &each(1024, |n| format!("5,,e0,job{n},9,100.00,,\n")), "times cgroups"),
         (format!("# started on Mon Mar  2 10:00:00 2026\n{ROW}").repeat(10_001), "10000 runs"),
         (format!("{cern}{}\n", ";INST".repeat(4095)), "4096 columns"),
-        // Their shapes invite a recursion, and a search from each word.
+        // These two would make a naive parser recurse deeply, or search again from each word.
         (format!("timestamp, power.draw [W{}]\n", "/s".repeat(400_000)), "declares W"),
         (format!("S0-D{}\n", " a-D".repeat(100_000)), "holds no counts"),
     ] {

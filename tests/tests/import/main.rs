@@ -22,12 +22,12 @@ fn report(imported: &Imported) -> Value {
     serde_json::from_str(&ended.stdout).unwrap()
 }
 
-/// Of the first job.
+/// A metric of the first job.
 fn metric(report: &Value, name: &str) -> Option<f64> {
     report["jobs"][0]["metrics"][name].as_f64()
 }
 
-/// To four digits.
+/// Checks a value to four digits.
 #[track_caller]
 fn assert_near(value: Option<f64>, expected: f64, what: &str) {
     let is_near = value.is_some_and(|value| (value - expected).abs() <= 1e-4 * expected);

@@ -6,7 +6,7 @@ use trident_tests::require_reference;
 
 use crate::Imported;
 
-/// Every stored count, repeats too, with its event in lower case.
+/// Every stored count, including repeats, with its event's name in lower case.
 fn counts(imported: &Imported) -> Vec<(String, f64)> {
     let from = "FROM stored_counts WHERE event != 'cpu-time' AND event NOT LIKE 'printed/%'";
     let events = imported.column(&format!("SELECT lower(event) {from}"));
@@ -37,7 +37,7 @@ fn every_recording_has_the_counts_that_were_checked_by_hand() {
     assert!(checked > 100, "{checked}");
 }
 
-/// Reads the files in its own, crude way: a count's digits stand just before its unit and event.
+/// This test has a crude parser of its own: a count's digits come just before its unit and event.
 #[test]
 fn every_row_of_perfs_tables_is_stored() {
     let folder = require_reference!();

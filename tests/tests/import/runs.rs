@@ -167,7 +167,7 @@ fn a_task_clock_that_fills_whole_cpus_is_cpu_time_only_if_the_file_shows_a_job()
 
 #[test]
 fn run_times_divide_a_hybrid_cpus_counts_where_the_percentages_are_too_coarse() {
-    // 4 ms of a second on an E-core, at an instruction a nanosecond.
+    // The task ran for 4 ms of a second on an E-core, at one instruction a nanosecond.
     let rows = |thread: &str| {
         format!(
             "{thread}1000000000,,cpu_atom/instructions/,4000000,0.00,,\n\

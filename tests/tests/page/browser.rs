@@ -59,7 +59,7 @@ impl Browser {
         self.each(selector, "it.textContent")
     }
 
-    /// An expression of `it`, for each element that `selector` matches.
+    /// Evaluates a JavaScript expression of `it` for each element that `selector` matches.
     pub fn each<T: serde::de::DeserializeOwned>(&mut self, selector: &str, of: &str) -> Vec<T> {
         let script = format!("[...document.querySelectorAll({selector:?})].map(it => {of})");
         serde_json::from_value(self.evaluate(&script)).unwrap()
@@ -105,7 +105,7 @@ impl Browser {
     pub fn complaints(&self) -> Vec<String> {
         let complains = |event: &Value| match event["method"].as_str() {
             Some("Runtime.exceptionThrown" | "Runtime.consoleAPICalled") => true,
-            // Reading pixels back, as the tests do, draws a hint about speed.
+            // Reading pixels back, as the tests do, makes Chromium log a hint about speed.
             Some("Log.entryAdded") => event["params"]["entry"]["source"] != "rendering",
             Some("Network.requestWillBeSent") => event["params"]["request"]["url"] != self.url,
             _ => false,
@@ -135,7 +135,7 @@ impl Browser {
 }
 
 impl Drop for Browser {
-    /// Chromium ends with its pipe, and then takes its helper processes along.
+    /// Chromium ends when its pipe is closed, and takes its helper processes with it.
     fn drop(&mut self) {
         self.process.close_stdin();
         wait_until("Chromium to end", || self.process.has_ended());

@@ -40,7 +40,7 @@ impl Recorded {
         Self(imported)
     }
 
-    /// A hundred seconds, without those from 40 to 60.
+    /// A recording of a hundred seconds that lacks those from 40 to 60.
     fn with_a_gap() -> Self {
         Self::of(&log("n1", 1, (1..=40).chain(61..=100)))
     }

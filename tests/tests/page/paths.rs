@@ -1,4 +1,4 @@
-//! The flame graph and the three views, of invented call paths.
+//! The flame graph and the three views, on invented call stacks.
 
 use std::fs;
 
@@ -23,7 +23,7 @@ fn flame(name: &str) -> String {
     format!(".flame [aria-label='{name}']")
 }
 
-/// Of each box of that name, as a percentage of the graph's.
+/// The width of each box with that name, as a percentage of the graph's.
 fn widths(browser: &mut Browser, name: &str) -> Vec<u32> {
     let width = "Math.round(100 * it.offsetWidth / it.parentElement.offsetWidth)";
     let mut widths = browser.each(&flame(name), width);

@@ -37,7 +37,7 @@ fn a_host_is_one_folder_under_each_utc_day() {
 #[test]
 fn exports_add_up_to_the_same_dataset_however_they_are_repeated() {
     let mut site = Site::new(2);
-    // The same host and start as another, but other counts.
+    // This recording has the same host and start as another, but different counts.
     site.add("node0", 5);
     succeed(&mut site.command("export --to parquet -o whole"));
     fs::copy(&site.files[0], site.path().join("copy.trident")).unwrap();

@@ -9,7 +9,7 @@ use crate::{
     site::{BRANCHES, CYCLES, Site, instructions, succeed},
 };
 
-/// What each of the manual's three commands answers, as rows of cells without a heading.
+/// The answer of each of the manual's three commands, as rows of cells without a heading.
 fn answers(site: &Site, sql: &str) -> Vec<Vec<Vec<String>>> {
     let engines = env::var("TRIDENT_ENGINES").expect("run this by `cargo xtask accept fleet`");
     let own = trident_path().parent().unwrap().display().to_string();

@@ -1,4 +1,4 @@
-//! What a query may take, and the order of its arguments.
+//! The memory and disk space that a query may use, and the order of its arguments.
 
 use std::process::{Command, Stdio};
 
@@ -16,7 +16,7 @@ fn sort(rows: u32, bytes: u32) -> String {
     format!("{} SELECT length(b) FROM ({sorted} LIMIT -1 OFFSET 1)", numbers(rows))
 }
 
-/// The exit status and stderr, where an allocation past `mebibytes` fails.
+/// Runs a query with its memory limited to `mebibytes`. Returns the exit status and stderr.
 fn within(mebibytes: u64, site: &Site, sql: &str) -> (Option<i32>, String) {
     let mut command = Command::new("prlimit");
     command.arg(format!("--data={}", mebibytes << 20)).arg(trident_path()).arg("query");

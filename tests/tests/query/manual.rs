@@ -1,4 +1,4 @@
-//! What `docs/sql.md` says is so.
+//! Checks the queries and the tables' descriptions in `docs/sql.md`.
 
 use rusqlite::Connection;
 

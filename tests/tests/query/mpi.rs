@@ -74,7 +74,7 @@ fn peers_are_world_ranks_only_where_all_the_recordings_tell() {
 #[test]
 fn runs_of_one_name_that_seat_their_ranks_otherwise_each_keep_their_own_peers() {
     let site = ring();
-    // Each becomes a whole world of two. The first is in reverse order, and the second is not.
+    // Each recording becomes a whole world of two ranks. Only the first has them in reverse order.
     let shrink = "UPDATE stored_ranks SET world = 2, rank = rank % 2;
                   UPDATE stored_traffic SET number = 0 WHERE class = 3";
     change(&site, 0, shrink);

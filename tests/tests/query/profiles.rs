@@ -1,4 +1,4 @@
-//! `export --to folded` and `--to pprof`, of the call paths in `paths.sql`.
+//! `export --to folded` and `--to pprof`, on the call stacks in `paths.sql`.
 
 use std::{env, fs, process::Command};
 

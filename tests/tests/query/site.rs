@@ -14,9 +14,9 @@ use trident_tests::trident;
 
 /// 2026-03-01T23:59:58Z, so that the last of three intervals falls on the next day.
 pub const START: i64 = 1_772_409_598;
-/// Of each job in each second.
+/// The cycles of each job in each second.
 pub const CYCLES: u64 = 1_000_000;
-/// A double cannot hold it.
+/// The branches of each job in each second, a number that a double cannot hold.
 pub const BRANCHES: u64 = (1 << 53) + 1;
 
 pub struct Site {
@@ -24,7 +24,7 @@ pub struct Site {
     pub files: Vec<PathBuf>,
 }
 
-/// Of each job of the nth host in each second.
+/// The instructions of each job on the nth host in each second.
 pub fn instructions(host: u64) -> u64 {
     500_000 + host * 37 % 101 * 10_000
 }
@@ -37,7 +37,7 @@ impl Site {
         site
     }
 
-    /// With the call paths of `paths.sql` on each host.
+    /// Like `new`, with the call stacks of `paths.sql` on each host.
     pub fn with_paths(hosts: u64) -> Self {
         let site = Self::new(hosts);
         site.files.iter().for_each(|file| plant_paths(file));
@@ -97,7 +97,8 @@ impl Site {
         Connection::open(&self.files[file]).unwrap().execute_batch(sql).unwrap();
     }
 
-    /// Gives the first file what only a collector records, and a run with counts of the node.
+    /// Adds to the first file the rows that only a collector records, and a run with the node's
+    /// counts.
     pub fn enrich(&self) {
         let text = "1.000000000,S0,1,64.00,MiB,uncore_imc/cas_count_read/,1000000000,100.00,,\n\
                     1.000000000,S0,1,32.00,MiB,uncore_imc/cas_count_write/,1000000000,100.00,,\n";

@@ -88,7 +88,7 @@ fn thirty_files_keep_their_ids_apart_with_fewer_descriptors() {
                WHERE event = 'cycles'";
     let mut command = Command::new("sh");
     command.args(["-c", "ulimit -n 16 && exec \"$@\"", "sh"]).arg(trident_path());
-    // The first is named twice.
+    // The first file is named twice.
     command.args(["query", "--format=csv"]).args(&site.files).arg(&site.files[0]).arg(sql);
     assert_eq!(succeed(&mut command).lines().last(), Some("180,60,30,180"));
 }

@@ -71,7 +71,7 @@ fn rehearse(
     process.wait().expect_status(0).stdout
 }
 
-/// A live summary, or the report on its recording.
+/// Checks the figures of a live summary, or of the report on its recording.
 fn check_figures(server: &Server, report: &Value) {
     let metrics = &report["jobs"][0]["metrics"];
     check::within("one clock over another", metrics["ipc"].as_f64().unwrap(), 1.0, 0.05);
@@ -117,7 +117,7 @@ fn check_doctor(server: &Server, reference: &Path) {
     assert_eq!(memory["status"] == "ok", !server.flows.is_empty(), "{memory}");
 }
 
-/// How often each `config1` and `config2` were opened on `cpu`.
+/// How often each pair of `config1` and `config2` was opened on `cpu`.
 fn opened(trace: &str, cpu: u64) -> BTreeMap<[u64; 2], usize> {
     let mut opened = BTreeMap::new();
     for line in trace.lines().filter(|line| line.contains("config1=")) {

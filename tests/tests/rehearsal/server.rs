@@ -15,28 +15,29 @@ pub struct Server {
     pub model: &'static str,
     /// The vendor's files that define its events, as a folder and the start of their names.
     pub definitions: (&'static str, &'static str),
-    /// One, or on a hybrid one for each CPU.
+    /// One core PMU, or on a hybrid machine one for each CPU.
     pub cores: &'static [Pmu],
     pub uncore: &'static [Pmu],
     pub nodes_per_socket: u64,
     /// A listing of a real machine's PMUs in the reference data, to take in place of made-up ones.
     pub listing: Option<&'static str>,
-    /// For the node's `NAME_bytes_per_second`, the bytes in one socket if every event counts one.
+    /// For each of the node's `NAME_bytes_per_second`, one socket's bytes when every event counts
+    /// one.
     pub flows: &'static [(&'static str, u32)],
 }
 
 pub struct Pmu {
     pub name: &'static str,
-    /// Each has a folder `NAME_N`; with none, the one folder is `NAME`.
+    /// Each instance has a folder `NAME_N`. With zero instances, the only folder is `NAME`.
     pub instances: usize,
-    /// The bits are those of the kernel's drivers.
+    /// Each term and its bits, as in the kernel's driver.
     pub format: &'static [(&'static str, &'static str)],
-    /// The vendor's names for what the default set must open on it.
+    /// The vendor's names for the events that the default set must open on this PMU.
     pub events: &'static [&'static str],
 }
 
 impl Pmu {
-    /// With `%` standing for each of 0 to 7.
+    /// The events' names, with `%` expanded to each of 0 to 7.
     pub fn event_names(&self) -> impl Iterator<Item = String> {
         self.events.iter().flat_map(|name| {
             let parts = if name.contains('%') { 8 } else { 1 };
@@ -53,7 +54,7 @@ impl Pmu {
         if self.is_in_one_socket() { self.instances / 2 } else { self.instances.max(1) }
     }
 
-    /// Its files, as `path:content`.
+    /// The PMU's sysfs files, as `path:content`.
     fn files(&self) -> Vec<String> {
         let mut files = Vec::new();
         for instance in 0..self.instances.max(1) {

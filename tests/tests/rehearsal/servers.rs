@@ -124,8 +124,8 @@ pub const ALDER_LAKE: Server = Server {
     ..SAPPHIRE_RAPIDS
 };
 
-/// With four NUMA nodes in a socket. The fabric's `cpumask` stays as it is, as the kernel goes by
-/// CPUID's nodes and not by NUMA's.
+/// A Milan with four NUMA nodes in a socket. The fabric's `cpumask` is unaffected, as the kernel
+/// goes by CPUID's nodes and not by NUMA's.
 pub const MILAN: Server = Server {
     cpu_id: "AuthenticAMD-25-1-1",
     model: "amdzen3",

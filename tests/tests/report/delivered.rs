@@ -1,4 +1,4 @@
-//! Where `report --job` looks without a file.
+//! Where `report --job` looks for summaries when it is given no file.
 
 use std::fs;
 

@@ -63,7 +63,7 @@ fn a_view_has_it_only_where_it_is_counted() {
 
 #[test]
 fn five_shares_that_do_not_add_up_are_marked_in_every_output() {
-    // Of 600 slots, 40 + 5 + 10 + 28 + 25 = 108 %.
+    // These shares of 600 slots add up to 40 + 5 + 10 + 28 + 25 = 108 %.
     let counts = [
         ("cycles", 100),
         ("ex_ret_ops", 240),

@@ -33,7 +33,7 @@ fn a_file_named_twice_or_copied_counts_once() {
 #[test]
 fn commands_that_ran_side_by_side_are_one_job_and_a_collector_around_them_doubles_nothing() {
     let folder = Folder::new();
-    // Imports, made to look like a collector's recordings of so many processes.
+    // These imports are edited to look like a collector's recordings of the given pids.
     let runs = [("outer", 50, "[1, 11, 21]"), ("0", 30, "[11]"), ("1", 20, "[21]")];
     for (start, (file, rate, pids)) in (0..).zip(runs) {
         folder.record(&format!("{file}.trident"), "a", "command", start, rate);

@@ -1,4 +1,4 @@
-//! Call paths in the summary, and `report --view`.
+//! Call stacks in the summary, and `report --view`.
 
 use serde_json::{Value, json};
 use trident_tests::{Planted, Sampled};

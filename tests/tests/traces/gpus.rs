@@ -150,7 +150,7 @@ fn a_cut_line_is_left_out_after_an_editor_or_a_spreadsheet_has_ended_it() {
 #[test]
 fn dates_that_a_spreadsheet_has_rewritten_are_read_or_refused_with_the_remedy() {
     let trace = |[a, b]: [&str; 2]| format!("timestamp;index;power.draw\n{a};0;10\n{b};0;30\n");
-    // Each ends at midnight on 13 September 2024.
+    // Each trace ends at midnight on 13 September 2024.
     for times in [
         ["12.09.2024 23:59:59", "13.09.2024 00:00:00"],
         ["12.09.24 23:59:59,000", "13.09.24 0:00:00,000"],

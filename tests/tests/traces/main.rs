@@ -20,7 +20,8 @@ fn run(folder: &Path, words: &str) -> Ended {
     Process::run(trident(words).current_dir(folder).env("TZ", "UTC"))
 }
 
-/// `format` is the text of a declaration; without one, the trace must be recognised.
+/// `format` is the text of a `--trace-format` file. If it is empty, the importer must recognise the
+/// trace.
 fn try_import(trace: impl AsRef<[u8]>, format: &str) -> (TempDir, Ended) {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("trace"), trace).unwrap();
@@ -37,7 +38,7 @@ fn import(trace: impl AsRef<[u8]>, format: &str) -> TempDir {
     folder
 }
 
-/// Imports it, and expects the message to say so.
+/// Imports a trace, and checks the exit status and that stderr has these words.
 #[track_caller]
 fn import_saying(trace: &str, format: &str, status: i32, words: &str) -> TempDir {
     let (folder, ended) = try_import(trace, format);

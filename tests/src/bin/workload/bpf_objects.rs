@@ -1,4 +1,4 @@
-//! What is loaded in the kernel, so that a test needs no bpftool.
+//! Lists the kernel's BPF objects, so that a test needs no bpftool.
 
 use std::io;
 

@@ -1,4 +1,4 @@
-//! Work at the end of long call paths.
+//! Work at the end of deep call stacks.
 
 use std::{
     hint::black_box,
@@ -7,12 +7,13 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-/// A batch is so many equal pieces of about 20 µs.
+/// A batch consists of this many equal pieces of about 20 µs.
 const PIECES: usize = 10_000;
 const PIECE_STEPS: u64 = 10_000;
 
-/// A thread for each CPU works below so many frames. Prints for each batch how much longer it took
-/// than if no piece had been interrupted, which a change in the CPU's speed hardly moves.
+/// Runs one thread for each CPU, each `frames` calls deep. For each batch, prints how much longer
+/// it took than if no piece had been interrupted. A change in the CPU's speed hardly moves that
+/// figure.
 pub fn batches(frames: u32, count: u32) {
     let threads = thread::available_parallelism().map_or(1, NonZero::get);
     let work = || (0..count).map(|_| descend(frames)).collect::<Vec<_>>();
@@ -56,7 +57,7 @@ fn chain(steps: u64) -> f64 {
     black_box((0..black_box(steps)).fold(0.0, |x, _| x * 0.999 + 1.0))
 }
 
-/// Never takes the same path twice.
+/// Spins on call stacks that never repeat.
 pub fn wander(time: Duration) {
     let mut turns = u64::from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos());
     let start = Instant::now();

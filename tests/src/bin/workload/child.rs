@@ -11,14 +11,14 @@ use crate::names;
 pub struct Child(Pid);
 
 impl Child {
-    /// Call it only while the process has one thread.
+    /// Call this only while the process has one thread.
     #[expect(unsafe_code, reason = "the standard library cannot fork without an exec")]
     pub fn fork(name: &str, work: impl FnOnce() -> Result<()>) -> Result<Self> {
         // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
         Self::after(unsafe { libc::fork() }, name, work)
     }
 
-    /// The same, with the child born in a cgroup of v2, as no attach event tells.
+    /// Like `fork`, but the child is born in a v2 cgroup, so the kernel raises no attach event.
     #[expect(unsafe_code, reason = "no library offers clone3")]
     pub fn fork_into(cgroup: &File, work: impl FnOnce() -> Result<()>) -> Result<Self> {
         const CLONE_INTO_CGROUP: u64 = 1 << 33;
@@ -33,7 +33,7 @@ impl Child {
         Self::after(pid.try_into()?, "job", work)
     }
 
-    /// Goes on from a fork that returned `pid`.
+    /// Continues after a fork that returned `pid`. The child does `work` and exits.
     #[expect(unsafe_code, reason = "the standard library has no _exit")]
     fn after(pid: i32, name: &str, work: impl FnOnce() -> Result<()>) -> Result<Self> {
         ensure!(pid >= 0, "cannot fork: {}", io::Error::last_os_error());
@@ -56,7 +56,7 @@ impl Child {
         self.exited(WaitIdOptions::empty())
     }
 
-    /// Waits for it, and returns the kernel's account of its whole life.
+    /// Waits for the child, and returns the kernel's figures for its whole life.
     pub fn account(self) -> Result<Truth> {
         self.exited(WaitIdOptions::NOWAIT)?;
         let truth = Truth::settled(self.pid())?;

@@ -1,4 +1,4 @@
-//! Something to look at: processes that are each limited by something else.
+//! A demonstration: processes that are each limited by something else.
 
 use std::{
     hint::black_box,
@@ -74,7 +74,7 @@ fn toss() -> Result<()> {
 
 /// Small writes, each of which waits for the disk.
 fn write() -> Result<()> {
-    // Unlike /tmp, this is seldom held in memory.
+    // Unlike /tmp, /var/tmp is seldom held in memory.
     let file = tempfile::tempfile_in("/var/tmp").or_else(|_| tempfile::tempfile())?;
     repeat(5, || {
         file.write_all_at(&[1; 4096], 0)?;

@@ -14,7 +14,7 @@ pub struct Pages {
 }
 
 impl Pages {
-    /// Takes one fault for each.
+    /// Touches `count` new pages, which takes one fault each.
     pub fn touch(&mut self, count: usize) -> Result<()> {
         let size = rustix::param::page_size();
         for _ in 0..count {
@@ -23,7 +23,8 @@ impl Pages {
                 spent => {
                     self.used = 0;
                     let fresh = spent.insert(MmapMut::map_anon(BATCH * size)?);
-                    // One fault must not map several pages. A kernel without huge pages refuses.
+                    // One fault must not map several pages. A kernel without huge pages refuses
+                    // this advice, and does not need it.
                     fresh.advise(Advice::NoHugePage).ok();
                     fresh
                 }

@@ -20,8 +20,9 @@ fn make(parent: &Path, id: u32) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Runs the jobs one after another, removes each cgroup at once, and reports each job's faults
-/// under its id. With `moved`, every other one is put into its cgroup after it has been born.
+/// Runs the jobs one after another, removes each cgroup at once, and reports each job's figures
+/// under its id. With `moved`, every other job is moved into its cgroup instead of being born
+/// there.
 pub fn brief(parent: &Path, ids: Range<u32>, threads: usize, moved: bool) -> Result<()> {
     for id in ids {
         let folder = make(parent, id)?;
@@ -50,8 +51,8 @@ pub fn brief(parent: &Path, ids: Range<u32>, threads: usize, moved: bool) -> Res
     Ok(())
 }
 
-/// Keeps the jobs alive until stdin is closed. In each, one thread wakes once a second and the
-/// others are parked. It prints a line when they are all there.
+/// Keeps the jobs alive until stdin is closed. In each job, one thread wakes once a second and the
+/// others are parked. Prints a line when all the jobs have started.
 pub fn crowd(parent: &Path, ids: Range<u32>, threads: usize) -> Result<()> {
     let (mut arrivals, doorway) = io::pipe()?;
     let mut jobs = Vec::new();

@@ -75,9 +75,9 @@ enum Work {
     Instructions { count: u64 },
     /// Execute these many instructions in `first_loop` and in `second_loop`
     TwoLoops { first: u64, second: u64 },
-    /// Time batches of work below so many frames, on every CPU
+    /// Time batches of work this many frames deep, on every CPU
     Batches { frames: u32, count: u32 },
-    /// Take ever new call paths
+    /// Spin on call stacks that never repeat
     Wander {
         #[arg(value_parser = parse_duration)]
         time: Duration,
@@ -86,7 +86,7 @@ enum Work {
     Moves {
         #[arg(required = true)]
         cgroups: Vec<PathBuf>,
-        /// The faults to take in each
+        /// The faults to take in each cgroup
         #[arg(long, value_delimiter = ',')]
         pages: Vec<usize>,
         #[arg(long)]
@@ -96,7 +96,8 @@ enum Work {
     Shuffle {
         #[arg(long)]
         seed: u64,
-        /// Gets a line for each stay: the pid, the cgroup's index, and the faults taken there
+        /// A file that gets a line for each stay in a cgroup: the pid, the cgroup's index, and the
+        /// faults
         #[arg(long)]
         ledger: PathBuf,
         #[arg(required = true)]
@@ -148,7 +149,7 @@ enum Work {
     Jobs {
         #[command(flatten)]
         batch: Batch,
-        /// Move every other one into its cgroup, instead of having it born there
+        /// Move every other job into its cgroup, instead of having it born there
         #[arg(long)]
         moved: bool,
     },
@@ -165,7 +166,7 @@ struct Batch {
     first: u32,
     #[arg(long)]
     count: u32,
-    /// In each job
+    /// The threads in each job
     #[arg(long, default_value_t = 1)]
     threads: usize,
 }

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::faults;
 
-/// The first visit also takes the faults that bring this code in, and the last those of the exit,
-/// so every cgroup but the first gets exactly its pages.
+/// Every cgroup but the first gets exactly its `pages` in each round. The first also gets the
+/// faults that load this code, and those of the exit.
 pub fn run(cgroups: &[PathBuf], pages: &[usize], rounds: u32) -> Result<()> {
     ensure!(cgroups.len() == pages.len(), "give --pages one number for each cgroup");
     let open = |cgroup: &PathBuf| {

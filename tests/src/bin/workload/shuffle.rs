@@ -1,4 +1,5 @@
-//! Processes that fork, move, fault, sleep and exit in a random order, and keep a ledger.
+//! Processes that fork, move, fault, sleep and exit in a random order, and log their faults in each
+//! cgroup.
 
 use std::{
     fs::{self, File},
@@ -60,7 +61,8 @@ impl Stage<'_> {
         self.leave(place, arrived)
     }
 
-    /// The few faults between this and the arrival may fall on either side, and are in no line.
+    /// Logs the faults since the process arrived in this cgroup. The few faults during a move may
+    /// be charged to either cgroup, and are not logged.
     fn leave(&self, place: usize, arrived: i64) -> Result<()> {
         let line = format!("{} {place} {}\n", process::id(), own_faults()? - arrived);
         Ok((&self.ledger).write_all(line.as_bytes())?)
@@ -71,7 +73,7 @@ fn report(children: Vec<Child>) -> Result<()> {
     children.into_iter().try_for_each(|child| child.account().map(|truth| truth.report()))
 }
 
-/// The minor faults of all threads, ended ones too.
+/// The minor faults of all the process's threads, including those that have ended.
 fn own_faults() -> Result<i64> {
     let stat = fs::read_to_string("/proc/self/stat")?;
     Ok(stat.split(' ').nth(9).context("it is cut short")?.parse()?)

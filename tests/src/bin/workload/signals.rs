@@ -1,4 +1,4 @@
-//! Says which signals it gets.
+//! A process that prints the signals that it receives.
 
 use std::{mem, process, ptr};
 

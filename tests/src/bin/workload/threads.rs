@@ -14,8 +14,9 @@ pub fn run(count: usize) -> Result<()> {
         Truth::own()?.report();
         Ok(())
     };
-    // In turn, so that no fault sleeps on another thread's `mmap`. The event counts a fault as it
-    // begins and the task's total as it ends, and after an unreported switch the two are mixed.
+    // The threads run in turn, so that no fault sleeps on another thread's `mmap`. The perf event
+    // counts a fault as it begins and the task's total as it ends, and after an unreported switch
+    // the collector mixes the two.
     (1..=count).try_for_each(|number| {
         thread::spawn(move || work(number)).join().expect("a worker does not panic")
     })

@@ -13,7 +13,7 @@ use crate::{child::Child, faults, names};
 const WIDTH: usize = 4;
 
 /// Each child takes a different number of faults from the one before, so that a count charged to
-/// the wrong one shows. Those with none live for about 100 µs.
+/// the wrong child shows. A child that takes none lives for about 100 µs.
 pub fn run(children: usize) -> Result<()> {
     let mut alive = VecDeque::new();
     for index in 0..children {

@@ -6,7 +6,8 @@ use trident_tests::{Cgroup, Collector, Hierarchy, Process, check, figure, json::
 
 use super::{COMPUTE, Cpu, LEVEL_1, MEMORY, Profile, beside_the_jobs, require_rig, simload};
 
-/// The package's service, but that it writes JSON and takes `job-N` for a job.
+/// A collector with the package's configuration, except that it writes JSON and takes `job-N` for a
+/// job.
 pub fn service() -> Collector {
     let packaged = include_str!("../../../../dist/config.toml");
     fs::write("/tmp/config.toml", packaged.replace("quiet = true", "")).unwrap();
@@ -52,7 +53,8 @@ fn the_service_gives_jobs_of_a_fifth_of_a_second_their_level_1() {
     let profile =
         |number: u64| -> Profile { if number.is_multiple_of(2) { COMPUTE } else { MEMORY } };
     for number in 0..10 {
-        // Far enough apart for the collector to settle, and at no fixed point of its round.
+        // The jobs are far enough apart for the collector to settle, and start at different points
+        // of its rotation.
         thread::sleep(Duration::from_millis(300 + 37 * number));
         let cgroup = Hierarchy::usual().named(&format!("job-{number}"));
         spin(profile(number).name, 0.2, &cgroup).wait().expect_status(0);
@@ -80,7 +82,7 @@ fn under_the_service_ipc_always_counts_and_level_1_mostly() {
     assert!(is_whole("cycles") && is_whole("instructions"), "{:?}", job.estimates);
     assert!(job.metrics["flops_per_second"].is_some(), "{}", run.summary.quality["absent"]);
 
-    // On each CPU, events of level 1 of which no two fit one group.
+    // For each CPU, these are events of level 1 of which no two fit in one group.
     let events: &[&str] = match cpu {
         Cpu::Genoa => &[
             "de_src_op_disp.all",
@@ -110,7 +112,7 @@ fn a_second_collector_and_the_service_both_get_ipc_and_an_estimate_of_level_1() 
         assert!(run.summary.note("shared_counters").is_some());
         let job = run.summary.jobs.iter().find(|job| job.name != "other").unwrap();
         check::within("IPC", job.metrics["ipc"].unwrap(), COMPUTE.ipc, 0.005);
-        // This kernel tells for how long a CPU had the counters, but not for how long a job had.
+        // This kernel tells how long a CPU had the counters, but not how long a job did.
         let error = COMPUTE.error(job);
         figure!("level 1 within {error:.4}");
         let is_marked = run.summary.quality["estimated"]["backend_bound"].is_string();
@@ -139,7 +141,7 @@ fn level_1_of_a_job_that_keeps_changing_adds_up_or_is_an_estimate() {
     figure!("back end, of 0.54: {:?}", run.job().metrics["backend_bound"]);
 }
 
-/// Under `filtered`, the job has IPC, and nothing else of the core.
+/// Checks that a job under the profile `filtered` has IPC, and no other metric of the core.
 fn check_filtered(run: &trident_tests::Run) {
     let job = run.job();
     check::within("IPC", job.metrics["ipc"].unwrap(), 1.0, 0.005);
@@ -173,7 +175,7 @@ fn events_that_a_cloud_filters_are_not_measured() {
     assert!(run.summary.note("filtered_events").is_some());
     let counters = &run.job().counters;
     assert!(counters.iter().all(|(name, count)| !name.contains('.') || count.is_none()));
-    // Also in an interval in which only events counted that can well be zero.
+    // That holds even for an interval that counted only events which may truly be zero.
     let busy = run.intervals.iter().map(Report::only_job).filter(|job| job.cpu_seconds > 0.0);
     let flops: Vec<_> = busy.map(|job| job.metrics["flops_per_second"]).collect();
     assert!(flops.len() > 10 && flops.iter().all(Option::is_none), "{flops:?}");
@@ -181,14 +183,14 @@ fn events_that_a_cloud_filters_are_not_measured() {
     assert!(doctor.contains("only some hardware events count"), "{doctor}");
 }
 
-/// As after a virtual machine has moved to another host.
+/// This happens when a virtual machine moves to another host.
 #[test]
 #[ignore = "needs the rig"]
 fn so_are_events_that_stop_counting_after_the_start() {
     require_rig();
     let cgroup = Cgroup::unique();
     let collector = Collector::watch(&cgroup, "");
-    // Its exit runs under the machine's profile, so the events count for a moment.
+    // The job's exit runs under the machine's profile, so the events count for a moment.
     spin("filtered", 2.0, &cgroup).wait().expect_status(0);
     check_filtered(&collector.stop());
 }

@@ -19,7 +19,7 @@ enum Cpu {
     SapphireRapids,
 }
 
-/// The CPU that this guest has. Every test calls it first.
+/// Returns the CPU that this guest simulates. Every test calls this first.
 fn require_rig() -> Cpu {
     crate::require_guest();
     assert_eq!(fs::read_to_string("/proc/sys/kernel/nmi_watchdog").unwrap(), "1\n");
@@ -39,9 +39,10 @@ fn simload(words: &str) -> Command {
     command
 }
 
-/// The collector, on the jobs' CPU. Under `-icount` the CPUs take turns, so each of a rotation's
-/// four calls to another one would take milliseconds, where hardware takes microseconds. And a
-/// job that is in the kernel when its CPU's turn ends would count no user mode for as long.
+/// A collector that runs on the jobs' CPU. Under `-icount` the CPUs take turns, so each of a
+/// rotation's four calls to another CPU would take milliseconds, where hardware takes microseconds.
+/// Also, a job that is in the kernel when its CPU's turn ends would count no user mode for that
+/// long.
 fn beside_the_jobs(words: &str) -> Command {
     let mut command = Command::new("taskset");
     command.args(["-c", "1", "trident-bpf", "--format", "json"]).args(words.split_whitespace());

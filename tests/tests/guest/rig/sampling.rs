@@ -8,7 +8,7 @@ use trident_tests::{CallPaths, Cgroup, Collector, Process, check, figure, skip, 
 use super::{COMPUTE, MEMORY, require_rig, simload};
 use crate::kprobe::Kprobe;
 
-/// The rig's CPUs make so many cycles a second.
+/// The clock rate of the rig's CPUs.
 const HERTZ: f64 = 2e9;
 
 /// Keeps CPU 1 offline. The rig's CPUs take turns on one clock, so one's work can count as part of
@@ -31,7 +31,7 @@ impl Drop for OneCpu {
     }
 }
 
-/// The paths and the summary of `simload`.
+/// Samples `simload`, and returns its call stacks and its summary.
 fn sample(options: &str, work: &str) -> (CallPaths, Value) {
     let (_alone, folder) = (OneCpu::of_the_rig(), tempfile::tempdir().unwrap());
     let words = format!("--stacks {options} -o run.trident --summary run.json -- simload {work}");
@@ -45,7 +45,7 @@ fn setting(name: &str) -> String {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap().trim().to_owned()
 }
 
-/// Linux's default, which it lowers after slow NMIs.
+/// Checks that the sample rate's limit is still Linux's default, which it lowers after slow NMIs.
 #[track_caller]
 fn limit_is_untouched() {
     assert_eq!(setting("perf_cpu_time_max_percent"), "25");
@@ -77,7 +77,7 @@ fn samples_within_switches_keep_their_place_and_callers_and_the_hosts_limit_stay
     let share = |some: CallPaths| some.samples() / running.samples();
     let calls = ["read", "write"].map(|call| running.through(&["_start", "pingpong", call]));
     let in_calls: f64 = calls.map(|own| share(own.filter(|path| path.whole))).iter().sum();
-    // Linux has interrupts off in these, and leaves the last as another thread.
+    // Linux has interrupts off in these functions, and returns from the last as another thread.
     let unreachable = ["pick_next_task", "dequeue_", "__switch_to"].map(|function| {
         let is_there = |frames: &[String]| frames.last().unwrap().contains(function);
         share(running.through(&["pingpong", "read"]).filter(|path| is_there(&path.frames)))
@@ -88,7 +88,7 @@ fn samples_within_switches_keep_their_place_and_callers_and_the_hosts_limit_stay
     );
     assert!(in_calls > 0.95 && !unreachable.contains(&0.0), "{}", running.folded());
     assert!(running.through(&["[lost]"]).0.is_empty(), "{}", running.folded());
-    // Every copy is made below these frames, but only a sample that fell there may show them.
+    // Every stack is copied below these frames, but only a sample that fell in them may show them.
     let ours = running.through(&["sysvec_irq_work", "bpf_trace_run"]);
     assert!(ours.samples() < 0.01 * running.samples(), "{}", ours.folded());
 }
@@ -122,7 +122,7 @@ fn an_event_that_starts_suddenly_makes_no_flood() {
     let recording = folder.path().join("run.trident");
     let run =
         |words: &str| Process::run(Command::new("simload").args(words.split(' '))).expect_status(0);
-    // Under this profile the event stands still, so that its period becomes the shortest.
+    // Under this profile the event does not count, so its period shrinks to the minimum.
     run("default filtered");
     let words = format!("--stacks --sample-event branch-misses -o {}", recording.display());
     let collector = Collector::watch(&cgroup, &words);
@@ -141,7 +141,7 @@ fn an_event_that_starts_suddenly_makes_no_flood() {
 #[test]
 #[ignore = "needs the rig"]
 fn no_event_is_in_frequency_mode() {
-    /// In the flags of `perf_event_attr`, which follow five words. The third is the period.
+    /// A bit in the flags of `perf_event_attr`, which are at offset 40. The period is at offset 16.
     const FREQUENCY: u64 = 1 << 10;
     require_rig();
     for event in ["cycles", "page-faults"] {
@@ -152,7 +152,7 @@ fn no_event_is_in_frequency_mode() {
     }
 }
 
-/// How many of a kind CPU 1 has taken.
+/// How many interrupts of these kinds CPU 1 has taken.
 fn interrupts(kinds: &[&str]) -> u64 {
     let table = fs::read_to_string("/proc/interrupts").unwrap();
     let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
@@ -169,7 +169,7 @@ fn an_isolated_cpu_gets_no_tick_and_no_call() {
     let cgroup = Cgroup::unique();
     let _stranger = Process::spawn(&mut simload("spin compute 100"));
     let collector = Collector::watch(&cgroup, "--stacks");
-    // Otherwise this thread may run there itself, and turn the tick on.
+    // Without this, the test's thread could run on CPU 1 itself, and turn the tick on.
     let mut first = rustix::thread::CpuSet::new();
     first.set(0);
     rustix::thread::sched_setaffinity(None, &first).unwrap();

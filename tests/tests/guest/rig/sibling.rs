@@ -44,7 +44,7 @@ fn smt_contention_is_a_fifth_share_in_the_summary_the_table_and_prometheus() {
 
     let table = Process::run(&mut trident("-- simload spin sibling 1.5")).expect_status(0).stderr;
     let table = table.split_whitespace().collect::<Vec<_>>().join(" ");
-    // In the first interval, and in the summary.
+    // The share appears in the first interval, and in the summary.
     assert!(table.matches("25% shared core").count() >= 2, "{table}");
     assert!(table.contains("25% went to its other hardware thread"), "{table}");
 }

@@ -68,7 +68,8 @@ fn on_one_or_two_spare_counters_ipc_and_level_1_are_estimated() {
 
 /// The options of a service that holds all but `free` of the general counters, all the time.
 fn leaving(cpu: Cpu, free: usize) -> String {
-    // AMD's watchdog takes one of six. On Intel cycles take one, as the watchdog has their fixed one.
+    // AMD's watchdog takes one of six counters. On Intel, cycles take a general counter, as the
+    // watchdog has the fixed one.
     let beside_ipc = match cpu {
         Cpu::Genoa | Cpu::Skylake => 3,
         Cpu::SapphireRapids => 7,

@@ -1,4 +1,4 @@
-//! Which cgroups are jobs, who they are, and what is charged to them and their parts.
+//! Which cgroups are jobs, how jobs are identified, and what is charged to them and their parts.
 
 use std::{fs, process::Command};
 
@@ -187,7 +187,7 @@ fn what_is_in_no_job_is_the_job_other_and_the_jobs_add_up_to_the_node() {
     for truth in &outside.reported {
         assert_eq!(run.summary.job("other").task(truth.id).faults(), truth.faults);
     }
-    // The outer collector also saw this one start and end.
+    // The node's total is larger, as its collector also counted the other one's start and end.
     let all: i64 = run.summary.jobs.iter().map(|job| job.faults()).sum();
     figure!("the jobs took {all} faults, and the node {}", node.job().faults());
     assert!((100_000 + outside.faults()..=node.job().faults()).contains(&all));

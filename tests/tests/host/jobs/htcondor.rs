@@ -1,4 +1,4 @@
-//! Slots, whose cgroup serves one job after another, and the ads that name those.
+//! `HTCondor`'s slots, whose cgroup serves one job after another, and the ads that name those jobs.
 
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
@@ -13,7 +13,7 @@ fn successive_jobs_of_one_htcondor_slot_stay_apart_and_an_ad_cannot_name_the_own
     require_root!();
     let top = Cgroup::unique();
     let base = top.child("htcondor");
-    // So long that only the arrival of the next job can end the last.
+    // The interval is so long that only the next job's arrival can end the previous job.
     let collector = Collector::start("--jobs -I 1m");
     let run_in = |slot: &Cgroup, cluster: u32| {
         let (mut command, folder) = of_nobody(&format!("faults {cluster}"));

@@ -21,7 +21,8 @@ fn each_is_exact(run: &Run, top: &Cgroup, outcome: &Outcome) {
     let mut unmeasured = 0;
     for (job, truth) in jobs.iter().zip(&outcome.reported) {
         assert_eq!(job.id, Some(truth.id.to_string()));
-        // Where a sandbox hides the switch to a task's only slice, that has no baseline, and says so.
+        // If a sandbox hides the switch to a task's only time slice, the collector has no baseline
+        // for it, and reports the faults as not measured.
         if job.counters["page-faults"].is_some() {
             assert_eq!(job.faults(), truth.faults, "{job:?}");
         } else {
@@ -88,7 +89,7 @@ fn a_fork_storm_that_fills_the_maps_loses_nothing_and_is_marked() {
     let collector = Collector::start("--jobs --exact --max-tasks 64 --max-cgroups 16 -I 100ms");
     let storm = scope.child("job_1");
     let forks = Workload::held_in(&storm, "tree 500");
-    // Stopped, it can make room in neither map.
+    // A stopped collector can make room in neither map.
     collector.process().signal(Signal::STOP);
     let forks = forks.finish();
     let crowded_out = brief_jobs(&scope, "--first 100 --count 30");

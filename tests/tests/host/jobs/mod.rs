@@ -11,7 +11,7 @@ use trident_tests::{Cgroup, Process, Run, json::Job, workload_path};
 
 use crate::confined;
 
-/// The cgroups of a path, the outermost first. They are removed from the innermost.
+/// The nested cgroups along a path, outermost first. They are removed innermost first.
 struct Nest(Vec<Cgroup>);
 
 impl Nest {
@@ -34,7 +34,7 @@ impl Drop for Nest {
     }
 }
 
-/// Whatever else runs on this host may have jobs too.
+/// The run's jobs below `top`. Whatever else runs on this host may have jobs too.
 fn below<'a>(run: &'a Run, top: &Cgroup) -> Vec<&'a Job> {
     let top = format!("{}/", top.path());
     let is_below = |job: &&Job| job.cgroup.as_ref().is_some_and(|path| path.starts_with(&top));
@@ -47,7 +47,8 @@ fn only<'a>(run: &'a Run, top: &Cgroup) -> &'a Job {
     job
 }
 
-/// A workload of `nobody`, who may not be able to reach the binary where it was built.
+/// A held workload that runs as `nobody`, from a copy, as that user may be unable to reach the
+/// build folder.
 fn of_nobody(words: &str) -> (Command, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();

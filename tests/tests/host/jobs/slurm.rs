@@ -1,4 +1,4 @@
-//! A Slurm job's request on this node, whichever of its processes are there to be read. Each has
+//! A Slurm job's request on this node is found whichever of its processes exist. Each process has
 //! the variables that Slurm's manual gives it.
 
 use std::fs;
@@ -16,7 +16,7 @@ const SCRIPT: &str = "SLURM_JOB_NAME=whole SLURM_CPUS_ON_NODE=64 SLURM_MEM_PER_C
 const STEP: &str = "SLURM_JOB_NAME=piece SLURM_STEP_ID=0 SLURM_NODEID=0 SLURM_CPUS_ON_NODE=2 \
                     SLURM_MEM_PER_NODE=50";
 const PROLOG: &str = "SLURM_SCRIPT_CONTEXT=prolog_slurmd";
-/// The second component, as a step that spans both sees it.
+/// The variables of a heterogeneous job's second component, in a step that spans both.
 const COMPONENTS: &str = "SLURM_JOB_ID=6 SLURMD_NODENAME=b2 SLURM_JOB_CPUS_PER_NODE=4 \
     SLURM_JOB_ID_HET_GROUP_0=6 SLURM_JOB_NODELIST_HET_GROUP_0=a SLURM_JOB_CPUS_PER_NODE_HET_GROUP_0=4 \
     SLURM_JOB_ID_HET_GROUP_1=7 SLURM_JOB_NODELIST_HET_GROUP_1=b[1-2] \
@@ -46,7 +46,7 @@ fn requests(cpus: Option<u32>, mebibytes: Option<u64>) -> Value {
     json!({"cpus": cpus.map(f64::from), "memory_bytes": mebibytes.map(|all| all << 20)})
 }
 
-/// Waits until an interval shows the job below `top` as `is_ready` wants it.
+/// Waits until an interval has a job below `top` for which `is_ready` holds.
 #[track_caller]
 fn wait_for(collector: &Collector, top: &Cgroup, is_ready: impl Fn(&Value) -> bool) {
     let top = format!("{}/", top.path());
@@ -77,7 +77,7 @@ fn the_request_is_the_jobs_on_this_node_and_never_a_steps() {
         ("job_7", &[("step_0", &[JOB, STEP, alike])], requests(Some(128), None)),
         ("job_7", &[("step_0", &[JOB, STEP, "SLURM_JOB_NODELIST=n10"])], requests(None, None)),
         ("job_7", &[("step_extern", &[JOB, PROLOG])], requests(Some(64), None)),
-        // It was submitted from within a step of another job.
+        // This job was submitted from within a step of another job.
         ("job_7", &[("step_batch", &[JOB, STEP, SCRIPT])], requests(Some(64), None)),
         ("job_7", &[("step_0", &[STEP, COMPONENTS])], requests(Some(12), None)),
         ("s5K1KKYAYG5D00", &[("step_0", &[STEP, COMPONENTS])], requests(Some(12), None)),
@@ -125,7 +125,8 @@ fn the_job_cgroups_own_limits_tell_what_no_process_does() {
     let set = |at: &Cgroup, file, value: &str| {
         fs::write(format!("{}/{file}", at.dir()), value).unwrap();
     };
-    // As with `--mem=300`, and `AllowedRAMSpace=150` on a kernel that still keeps v1's soft limit.
+    // These are the limits of `--mem=300`, with `AllowedRAMSpace=150` if the kernel still keeps
+    // v1's soft limit.
     set(limited.leaf(), "memory.soft_limit_in_bytes", "300M");
     let soft = fs::read_to_string(format!("{}/memory.soft_limit_in_bytes", limited.leaf().dir()));
     let is_kept = soft.unwrap().trim() == (300 << 20).to_string();

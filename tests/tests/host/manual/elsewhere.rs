@@ -1,6 +1,7 @@
 //! The manual's commands that this test cannot run, by their first lines.
 
-/// The suite that covers them, or else the reason why none does; and the commands.
+/// Each entry has the suite that covers some commands, or the reason why none does, and then those
+/// commands.
 pub const ELSEWHERE: &[(&str, &[&str])] = &[
     ("no suite: it builds a release", &["cargo xtask run"]),
     (

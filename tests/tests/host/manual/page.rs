@@ -1,4 +1,4 @@
-//! The README, the pages of `docs` and the `--help` texts, taken apart.
+//! Parses the README, the pages of `docs` and the `--help` texts.
 
 use std::{
     fs,
@@ -17,16 +17,16 @@ pub fn checkout() -> &'static Path {
 
 #[derive(Default)]
 pub struct Page {
-    /// From the top of the checkout, or the command that printed it.
+    /// The page's path in the checkout, or the command that printed it.
     pub name: String,
-    /// Each one's language and text.
+    /// Each code block's language and text.
     blocks: Vec<(String, String)>,
     pub links: Vec<String>,
     pub anchors: Vec<String>,
 }
 
 impl Page {
-    /// The README comes first.
+    /// All the pages, with the README first.
     pub fn all() -> Vec<Self> {
         let files = fs::read_dir(checkout().join("docs")).unwrap();
         let names = files.map(|file| format!("docs/{}", file.unwrap().file_name().display()));
@@ -62,7 +62,7 @@ impl Page {
         page
     }
 
-    /// The examples of `--help`, and of each subcommand's that it lists.
+    /// The examples in `--help`, and in the help of each subcommand that it lists.
     pub fn helps() -> Vec<Self> {
         let help = |task: &str| {
             let name = format!("{task} --help");
@@ -86,7 +86,8 @@ impl Page {
         blocks.map(|(_, text)| text.as_str()).collect()
     }
 
-    /// In their order, without comments. In a `console` block they follow a prompt.
+    /// The page's shell commands in order, without comments. In a `console` block a command follows
+    /// a prompt.
     pub fn commands(&self) -> Vec<String> {
         let mut commands: Vec<String> = Vec::new();
         for (language, text) in &self.blocks {
@@ -111,7 +112,7 @@ fn is_unfinished(command: &str) -> bool {
     command.ends_with('\\') || command.matches('"').count() % 2 == 1
 }
 
-/// As GitHub spells it.
+/// A heading's anchor, as GitHub spells it.
 fn anchor(heading: &str) -> String {
     let mut anchor = heading.to_lowercase().replace(' ', "-");
     anchor.retain(|letter| letter.is_alphanumeric() || "-_".contains(letter));

@@ -1,4 +1,4 @@
-//! Someone who types one page's commands, in order, in a folder of their own.
+//! Runs one page's commands as a reader would: in order, in a new folder.
 
 use std::{fs, os::unix::net::UnixDatagram, thread, time::Duration};
 
@@ -12,7 +12,7 @@ use crate::prometheus::free_port;
 /// The options of a run that goes on until it is stopped.
 const WATCHES: [&str; 5] = ["--all", "--cgroup", "--config", "--jobs", "--pid"];
 
-/// The program, past sudo and variables.
+/// The program that a command runs, ignoring sudo and variables.
 pub fn program(command: &str) -> &str {
     command.split(' ').find(|&word| word != "sudo" && !word.contains('=')).unwrap_or_default()
 }
@@ -30,13 +30,13 @@ struct Reader<'a> {
     port: u16,
 }
 
-/// Panics at the first command that fails.
+/// Runs the commands, and panics at the first that fails.
 pub fn follow(stage: &Stage, commands: &[String]) {
     let folder = TempDir::new().unwrap();
     stage.furnish(folder.path(), commands);
     let mut reader = Reader { watching: None, stage, folder, port: free_port() };
     for command in commands {
-        // It asks the collector that the line before it started.
+        // A curl command queries the collector that the previous line started.
         if program(command) != "curl" {
             reader.interrupt();
         }
@@ -46,7 +46,7 @@ pub fn follow(stage: &Stage, commands: &[String]) {
 }
 
 impl Reader<'_> {
-    /// With this test's process, port and folders in place of the manual's.
+    /// The command with this test's process, port and folders in place of the manual's.
     fn adapted(&self, command: &str) -> String {
         command
             .replace("--pid 4242", &format!("--pid {}", self.stage.running.pid()))
@@ -81,7 +81,7 @@ impl Reader<'_> {
         thread::sleep(Duration::from_millis(100));
     }
 
-    /// Ctrl-C.
+    /// Ends the running collector, if any, as Ctrl-C does.
     fn interrupt(&mut self) {
         if let Some((collector, shell)) = self.watching.take() {
             if !shell.has_ended() {

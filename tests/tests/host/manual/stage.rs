@@ -11,7 +11,8 @@ use trident_tests::{Cgroup, Process, Site, Workload, trident_path};
 
 use super::page::{Page, checkout};
 
-/// Stand-ins on the `PATH`. The test is root already, and must pause no collector but its own.
+/// Scripts that replace programs on the `PATH`. The test is root already, and must pause no
+/// collector but its own.
 const SCRIPTS: [(&str, &str); 4] = [
     ("sudo", r#"exec env "$@""#),
     ("mpicc", r#"exec mpicc.openmpi "$@""#),
@@ -51,7 +52,7 @@ const FILES: &str = r#"
 "#;
 
 pub struct Stage {
-    /// In `job42`.
+    /// A process in the cgroup `job42`.
     pub running: Workload,
     _service: Process,
     _job42: Cgroup,
@@ -103,7 +104,7 @@ impl Stage {
         fs::write(files.join("config.toml"), config + "control-dir = 'control'\n").unwrap();
     }
 
-    /// Fills a page's folder with those files, but for the recordings that the page makes itself.
+    /// Copies those files into a page's folder, except the recordings that the page makes itself.
     pub fn furnish(&self, folder: &Path, commands: &[String]) {
         let files = fs::read_dir(self.site.path("files")).unwrap();
         for file in files.map(Result::unwrap) {

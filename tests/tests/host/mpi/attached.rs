@@ -81,7 +81,7 @@ fn their_time_in_mpi_is_estimated_near_the_truth() {
         let script = format!("./launch {library} shm 2 ./steps init hold barrier {wait}");
         let job = Bench::with(library, "steps").measure_attached("", 2, &script);
         let (sleeping, spinning) = (&job.mpi().ranks[0], &job.mpi().ranks[1]);
-        // On a busy machine it spins for less than it waits.
+        // On a busy machine the rank spins for less time than it waits.
         let spun = job.task(spinning.pid).cpu_seconds;
         figure!("{library}: {} s in MPI, of 2 s, with {spun} s on a CPU", spinning.mpi_seconds);
         assert!((0.7 * spun..2.5).contains(&spinning.mpi_seconds), "{spinning:?}");

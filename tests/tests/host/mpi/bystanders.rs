@@ -1,4 +1,4 @@
-//! Programs that inherit the wrapper and are no ranks: they print and exit as they do unwatched.
+//! Programs that inherit the wrapper but are not ranks must print and exit as they do without it.
 
 use std::{
     env,
@@ -13,9 +13,9 @@ use trident_tests::{Process, require_root, skip, wait_until};
 use super::{Bench, source_word};
 use crate::confined;
 
-/// Runs each of these scripts with no collector and then under one, and compares.
+/// Runs each script without a collector and then under one, and compares the output.
 ///
-/// Each comes with some text that it prints, to show that it does what it is meant to.
+/// Each script comes with some text that it must print, to show that it does what it is meant to.
 #[track_caller]
 fn unchanged(bench: &Bench, cases: &[(&str, &str)]) {
     let mut all = String::new();
@@ -27,7 +27,7 @@ fn unchanged(bench: &Bench, cases: &[(&str, &str)]) {
         let read = |index| fs::read(bench.path(&format!("printed.{index}"))).unwrap();
         (0..cases.len()).map(|index| String::from_utf8_lossy(&read(index)).into_owned()).collect()
     };
-    // The same words and variables, with the collector left out.
+    // The unwatched run has the same script and variables.
     let mut watched = bench.launcher("", &all);
     let script = watched.get_args().last().unwrap().to_str().unwrap();
     let mut unwatched = confined::under(&["sh", "-ec", script], &watched);
@@ -147,7 +147,7 @@ fn a_program_that_would_use_mpi_if_it_were_there_finds_none() {
     unchanged(&bench, &cases.map(|script| (script, "no MPI")));
 }
 
-/// Two ranks that print nothing, and neither does anything else.
+/// A job of two ranks that prints nothing.
 const QUIET_JOB: &str = "./launch mpich shm 2 ./steps init ring=10";
 
 #[test]
@@ -163,7 +163,7 @@ fn ranks_on_a_node_without_a_collector_run_as_before() {
     assert_eq!(ended.stdout + &ended.stderr, "");
 }
 
-/// Writes the path of the wrapper that the shell has loaded.
+/// A shell command that writes the path of the wrapper that the shell has loaded.
 const NOTE_THE_WRAPPER: &str = "grep -m1 -o '/.*libtrident-mpi.*' /proc/$$/maps >wrapper";
 
 /// The wrapper's outermost folder, which lies in the temporary one.
@@ -186,7 +186,8 @@ fn nothing_is_left_in_the_temporary_folder() {
 #[test]
 fn after_kill_9_of_the_collector_the_job_starts_more_programs_and_the_next_run_clears_up() {
     let bench = Bench::with("mpich", "steps");
-    // In the background, so that it outlives a collector that would take its command along.
+    // The job runs in the background, so that it survives even if the collector's death kills the
+    // command.
     let script = format!(
         "{NOTE_THE_WRAPPER}
          (./launch mpich shm 2 ./steps init hold ring=10; {QUIET_JOB}; echo first

@@ -51,7 +51,8 @@ fn waiting_for_a_slow_rank_is_time_in_mpi() {
     check::within("inside MPI", waiting.mpi_seconds, 2.0, 0.05);
     check::within("in barriers", waiting.operation("MPI_Barrier").seconds, 2.0, 0.05);
     assert!(slow.mpi_seconds < 0.1 && waiting.application_seconds < 0.1, "{mpi:?}");
-    // The mean of the ranks' useful times over the longest, and the longest over the run's.
+    // Load balance is the ranks' mean useful time over the longest. Communication efficiency is the
+    // longest over the run's time.
     check::within("load balance", mpi.load_balance.unwrap(), 0.5, 0.05);
     check::within("communication efficiency", mpi.communication_efficiency.unwrap(), 1.0, 0.05);
 }
@@ -74,7 +75,7 @@ fn a_flood_of_calls_is_counted_whole_and_what_the_trace_lacks_is_told() {
     assert!(perturbation > 0.01 && perturbation < 1.0, "{perturbation}");
 }
 
-/// Checks that each poll of rank 1 is counted, and returns their CPU time too. A ring follows them.
+/// Checks that each poll of rank 1 is counted. Returns the job, and the CPU time of the polls.
 fn polling(library: &str, options: &str, pause_us: u32) -> (Job, f64) {
     let script = format!("./launch {library} shm 2 ./steps init poll={pause_us} ring=50");
     let (job, ended) = Bench::with(library, "steps").attempt(options, &script);

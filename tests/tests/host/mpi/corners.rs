@@ -4,7 +4,7 @@ use trident_tests::{Collector, Process, mpi::Mpi, require_root};
 
 use super::{Bench, LIBRARIES, ring, source_word};
 
-/// It prints what it does unwatched.
+/// Checks that the script prints the same with and without a collector, and then runs `check`.
 #[track_caller]
 fn as_unwatched(bench: &Bench, script: &str, check: impl FnOnce(&Mpi)) {
     let unwatched = bench.run(script).stdout;

@@ -8,7 +8,7 @@ use trident_tests::{mpi::Mpi, require_root};
 
 use super::{Bench, held_in, source_word};
 
-/// The ranks, the command, and each rank's calls beside those that all make.
+/// The number of ranks, the command, and each rank's calls beyond [`CALLS_OF_ALL`].
 type Case = (u32, &'static str, &'static [(&'static str, u64)]);
 
 const CASES: [Case; 11] = [
@@ -59,7 +59,7 @@ impl Programs {
         self.bench.path(&index.to_string())
     }
 
-    /// Starts them all at once, and waits for them.
+    /// A script that starts all the cases at once, and waits for them.
     fn script(&self) -> String {
         let start = |(index, (ranks, command, _)): (usize, &Case)| {
             // Launchers of Open MPI that start together must not share a temporary folder.

@@ -95,7 +95,7 @@ fn ranks_are_found_however_they_are_started() {
 fn a_users_own_wrapper_still_sees_every_call_and_none_counts_twice() {
     for library in LIBRARIES {
         let bench = Bench::with(library, "steps");
-        // Linked to no MPI, since every program of the job loads it.
+        // The library is linked to no MPI, since every program of the job loads it.
         let compiler = format!("mpicc.{library} -O2 -fPIC -c");
         bench.build(&compiler, "profiler.c", "&& gcc -shared profiler.o -o profiler.so");
         let steps = "./steps init ring=20 misses=50000";
@@ -116,7 +116,7 @@ fn a_users_own_wrapper_still_sees_every_call_and_none_counts_twice() {
 
 #[test]
 fn an_mpi_that_is_loaded_late_is_counted_and_gains_no_function() {
-    // Of MPI 4, Open MPI 4.1 has nothing.
+    // Open MPI 4.1 has none of MPI 4's functions.
     for (library, has) in [("openmpi", "0 0 0\n"), ("mpich", "1 1 1\n")] {
         let bench = Bench::new();
         bench.build(&format!("mpicc.{library} -DPLUGIN -shared -fPIC"), "late.c", "-o plugin.so");

@@ -1,4 +1,4 @@
-//! The calls that the ranks of `traffic.c` say that they made.
+//! The log in which each rank of `traffic.c` lists the calls that it made.
 
 use std::{collections::BTreeMap, fs};
 
@@ -10,11 +10,11 @@ const SENDS: &str = "Send Ssend Rsend Bsend Isend Issend Sendrecv Sendrecv_repla
 
 pub struct Call {
     pub name: String,
-    /// The bytes of each if the call tells them, and its peer if it has one.
+    /// Each message's size if the call gives it, and its peer if it has one.
     pub messages: Vec<(Option<u64>, Option<u32>)>,
 }
 
-/// By rank.
+/// The calls, by rank.
 pub struct Ledger(pub Vec<Vec<Call>>);
 
 /// One rank's use of one operation. The pairs are messages and bytes.
@@ -23,13 +23,13 @@ struct Totals {
     calls: u64,
     moved: (u64, u64),
     unknown_sizes: u64,
-    /// By the least and the greatest size.
+    /// By size class, given as its smallest and largest size.
     sizes: BTreeMap<(u64, u64), (u64, u64)>,
     peers: BTreeMap<Option<u32>, (u64, u64)>,
 }
 
 impl Ledger {
-    /// Of the last run in that folder.
+    /// Reads the logs of the last run in that folder.
     pub fn read(bench: &Bench) -> Self {
         let call = |line: &str| {
             let words: Vec<_> = line.split(' ').collect();
@@ -51,7 +51,7 @@ impl Ledger {
         matrix
     }
 
-    /// Compares each rank's operations with its own account.
+    /// Compares each rank's measured operations with its log.
     #[track_caller]
     fn compare(&self, mpi: &Mpi, agree: impl Fn(&Totals, &Totals, &str) -> bool) {
         let mut wrong = Vec::new();
@@ -75,13 +75,15 @@ impl Ledger {
         assert_eq!(mpi.ranks.iter().map(|own| own.rank).collect::<Vec<_>>(), [0, 1, 2, 3]);
     }
 
-    /// Every rank's calls are these, and each size and peer is either right or marked as unknown.
+    /// Checks that every rank's calls match the log, and that each size and peer is right or marked
+    /// as unknown.
     #[track_caller]
     pub fn assert_right_or_unknown(&self, mpi: &Mpi) {
         self.compare(mpi, Totals::is_part_of);
     }
 
-    /// Every rank's calls, bytes, sizes and peers are these, and nothing else moved anything.
+    /// Checks that every rank's calls, bytes, sizes and peers match the log, and that no other call
+    /// moved data.
     #[track_caller]
     pub fn assert_same(&self, mpi: &Mpi) {
         self.compare(mpi, |found, expected, _| found == expected);
@@ -95,11 +97,12 @@ impl Ledger {
 }
 
 impl Totals {
-    /// Whether these are the `true_ones`, but for sizes and peers that are marked as unknown.
+    /// Whether these totals equal the true ones, except for sizes and peers that are marked as
+    /// unknown.
     fn is_part_of(&self, true_ones: &Self, name: &str) -> bool {
         let (messages, bytes) = self.moved;
         let sized = self.sizes.values().fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
-        // Nothing at its entry tells whether a persistent request sends or receives.
+        // At the entry of `MPI_Start`, nothing tells whether the request sends or receives.
         let has_all_messages = messages == true_ones.moved.0 || name.starts_with("MPI_Start");
         let mut peers = self.peers.iter().filter(|(peer, _)| peer.is_some());
         self.calls == true_ones.calls

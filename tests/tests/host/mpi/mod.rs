@@ -38,7 +38,8 @@ const LIBRARIES: [&str; 2] = ["openmpi", "mpich"];
 /// A folder in which programs are built and run. Scripts find `launch.sh` there, as `./launch`.
 struct Bench {
     folder: TempDir,
-    /// For root, it holds whatever is started, so that a failed test leaves no rank.
+    /// Under root, everything is started in this cgroup, so that a failed test leaves no rank
+    /// behind.
     cgroup: Option<Cgroup>,
 }
 
@@ -50,7 +51,7 @@ impl Bench {
         bench
     }
 
-    /// With a program of `programs`, built against that library.
+    /// A folder with one program of `tests/programs`, built against that MPI library.
     fn with(library: &str, program: &str) -> Self {
         let bench = Self::new();
         let compiler = format!("mpicc.{library} -O2 -Wall -Wextra -Werror");
@@ -105,7 +106,7 @@ impl Bench {
         only_job(&summary.unwrap_or_else(|_| panic!("no summary: {ended:?}")))
     }
 
-    /// Runs a script as the collector's command, however it ends.
+    /// Runs a script as the collector's command, which may fail.
     fn attempt(&self, options: &str, script: &str) -> (Job, Ended) {
         let ended = Process::run(&mut self.launcher(options, script));
         (self.summary(&ended), ended)
@@ -119,7 +120,7 @@ impl Bench {
         collector
     }
 
-    /// Starts ranks that hold, attaches to them and lets them finish.
+    /// Starts ranks that wait at a `hold` step, attaches to them and lets them finish.
     #[track_caller]
     fn measure_attached(&self, options: &str, ranks: u32, script: &str) -> Job {
         let launcher = self.start(script);
@@ -148,7 +149,7 @@ impl Bench {
         only_job(&Process::run(&mut command).expect_status(0).stdout)
     }
 
-    /// The rows that `run.trident` answers with.
+    /// Queries `run.trident`, and returns the rows.
     #[track_caller]
     fn query(&self, sql: &str) -> Vec<Value> {
         let ended = Process::run(self.trident("query --format json run.trident").arg(sql));
@@ -156,7 +157,7 @@ impl Bench {
         rows.lines().map(|row| serde_json::from_str(row).unwrap()).collect()
     }
 
-    /// Waits for the ranks to come to their hold, and returns their pids.
+    /// Waits for the ranks to reach their `hold` step, and returns their pids.
     fn held(&self, launcher: &Process, ranks: u32) -> Vec<u32> {
         launcher.wait_for("its ranks", || held_in(self.folder.path(), ranks).is_some());
         held_in(self.folder.path(), ranks).unwrap()
@@ -171,18 +172,18 @@ fn source(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(file)
 }
 
-/// Its path, as a word for the shell.
+/// The path of a file in `tests/programs`, quoted for the shell.
 fn source_word(file: &str) -> String {
     format!("'{}'", source(file).display())
 }
 
-/// The script, after it has moved itself into the cgroup.
+/// The script, preceded by a command that moves its shell into the cgroup.
 fn entering(cgroup: Option<&Cgroup>, script: &str) -> String {
     let enter = cgroup.map(|cgroup| format!("echo $$ >{}/cgroup.procs; ", cgroup.dir()));
     enter.unwrap_or_default() + script
 }
 
-/// The pids that `hold.h` wrote into that folder, once it has all.
+/// The pids that `hold.h` wrote into that folder, once every rank has written its own.
 fn held_in(folder: &Path, ranks: u32) -> Option<Vec<u32>> {
     let pid = |rank| {
         let line = fs::read_to_string(folder.join(format!("held.{rank}"))).ok()?;
@@ -203,7 +204,7 @@ fn ring(ranks: u32, rounds: u64) -> Matrix {
     (0..ranks).map(|rank| ((rank, Some((rank + 1) % ranks)), (rounds, 400 * rounds))).collect()
 }
 
-/// Probes come one by one, so this waits until each rank has some and none gets more.
+/// Probes are attached one by one, so this waits until each rank has some and none gets more.
 fn wait_for_probes(collector: &Collector, pids: &[u32]) {
     let all = || pids.iter().map(|&pid| probed_code(pid)).collect::<Option<Vec<_>>>();
     collector.process().wait_for("the probes", || {
@@ -217,7 +218,7 @@ fn is_probed(pid: u32) -> bool {
     probed_code(pid).is_some()
 }
 
-/// The code of a process's MPI library, if it differs from the file, as a probe makes it.
+/// The code of a process's MPI library, if a probe has made it differ from the file.
 fn probed_code(pid: u32) -> Option<Vec<u8>> {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     let line = maps.lines().find(|line| line.contains("r-xp") && line.contains("/libmpi"));

@@ -6,13 +6,13 @@ use trident_tests::mpi::Matrix;
 
 use super::Bench;
 
-/// Options of `mpirun`. The linear all-to-alls would have their messages counted as the program's,
-/// so the pairwise ones are chosen.
+/// The options that turn monitoring on. They choose the pairwise all-to-all algorithms, as the
+/// messages of the linear ones would be counted as the program's.
 pub const OPTIONS: &str = "--mca pml_monitoring_enable 2 --mca pml_monitoring_enable_output 3 \
     --mca pml_monitoring_filename monitored --mca coll_tuned_use_dynamic_rules 1 \
     --mca coll_tuned_alltoall_algorithm 2 --mca coll_tuned_alltoallv_algorithm 2";
 
-/// Of the last run in that folder, which had four ranks.
+/// The messages of the last run in that folder, which had four ranks.
 pub fn matrix(bench: &Bench) -> Matrix {
     let text = |rank| fs::read_to_string(bench.path(&format!("monitored.{rank}.prof"))).unwrap();
     let text: String = (0..4).map(text).collect();

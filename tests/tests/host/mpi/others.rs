@@ -16,7 +16,8 @@ macro_rules! require_installed {
     };
 }
 
-/// Each of these starts ranks on this machine alone, and takes their number next.
+/// This launcher and the next two start ranks on this machine alone. The number of ranks comes
+/// next.
 fn open_mpi_5(prefix: &str) -> String {
     format!(
         "{prefix}/bin/mpirun --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm \
@@ -35,7 +36,8 @@ fn intel_mpi(prefix: &str) -> String {
     )
 }
 
-/// `build` makes `traffic`, which must then be linked to `file`.
+/// Builds `traffic` with the compiler `build`, checks that it is linked to `file`, and checks its
+/// calls.
 #[track_caller]
 fn has_every_call_right(build: &str, launcher: &str, file: &str, library: &str) -> Bench {
     let bench = Bench::new();
@@ -47,7 +49,7 @@ fn has_every_call_right(build: &str, launcher: &str, file: &str, library: &str) 
     bench
 }
 
-/// `has_mpi_4` is what mpi4py must find of the library: it has weak references to newer functions.
+/// mpi4py has weak references to newer functions, so it must find MPI 4 exactly when `has_mpi_4`.
 #[track_caller]
 fn counts_mpi4py(launcher: &str, python: &str, library: &str, has_mpi_4: bool) {
     let script = format!("{launcher} 3 {python} {}", source_word("ring.py"));
@@ -96,7 +98,7 @@ fn every_call_is_right_through_the_standard_abi() {
     has_every_call_right(&compiler, &mpich_5(&prefix), "libmpi_abi.so", "MPI ABI");
 }
 
-/// Its package has no header, but MPICH's is of the same interface.
+/// Intel's package has no header, but MPICH's header describes the same interface.
 #[test]
 #[ignore = "needs other MPIs"]
 fn every_call_is_right_with_intel_mpi() {

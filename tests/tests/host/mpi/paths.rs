@@ -6,7 +6,7 @@ use super::{Bench, LIBRARIES};
 
 const SAMPLING: &str = "--stacks --sample-event cpu-clock --sample-rate 997 --force -o run.trident";
 
-/// A path that is cut short may have lost its call of MPI, so all of those count against it.
+/// A truncated stack may have lost its MPI call, so every truncated stack counts as a miss.
 #[track_caller]
 fn nearly_all_are_whole(what: &str, bench: &Bench) {
     let paths = CallPaths::of(&bench.path("run.trident")).filter(|path| path.comm == "steps");

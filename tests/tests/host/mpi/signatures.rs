@@ -5,7 +5,7 @@ use std::process::Command;
 use trident_mpi::{functions, signature::Role};
 use trident_tests::Process;
 
-/// How an argument with that role may be declared.
+/// How an argument with each role may be declared.
 const ROLES: [(Role, &[&str]); 8] = [
     (Role::Buffer, &["void *"]),
     (Role::Count, &["count"]),

@@ -21,7 +21,7 @@ fn from_c(library: &str, name: &str) {
     assert_eq!(job.mpi().library.as_deref(), Some(name));
 }
 
-/// The ledger is that of the program in C.
+/// The Fortran program makes the same calls as the C program, whose log is the reference.
 fn from_fortran(library: &str, flags: &str) {
     let bench = Bench::with(library, "traffic");
     // MPICH's module `mpi` has no interfaces for buffers, which gfortran warns of.

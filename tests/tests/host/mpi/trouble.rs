@@ -7,8 +7,8 @@ use trident_tests::{Collector, Ended, figure, json::Job, require_root, wait_unti
 
 use super::{Bench, LIBRARIES, is_probed, ring};
 
-/// The note is in the JSON and in the table, and the program has its usual measurements, which
-/// a brief one gets only under root.
+/// Checks that the note is in the JSON and the table, and that the program has its usual
+/// measurements. A brief program gets those only under root.
 #[track_caller]
 fn tells(job: &Job, ended: &Ended, code: &str, program: &str) {
     let text = job.mpi().note(code);
@@ -19,7 +19,7 @@ fn tells(job: &Job, ended: &Ended, code: &str, program: &str) {
     assert!(task.cpu_seconds > 0.0 && task.faults() > 10, "{task:?}");
 }
 
-/// Nothing is passed off as zero.
+/// Checks that the job has only this note, and that its MPI figures are absent rather than zero.
 #[track_caller]
 fn only_tells(bench: &Bench, script: &str, code: &str, program: &str) {
     let (job, ended) = bench.attempt("", script);
@@ -74,7 +74,7 @@ fn a_rank_that_crashes_or_is_killed_keeps_its_calls() {
     }
 }
 
-/// One rank is inside a call by then.
+/// One rank is inside an MPI call when the collector is killed.
 #[test]
 fn after_kill_9_of_the_collector_attached_ranks_run_on_and_are_right() {
     require_root!();

@@ -1,4 +1,5 @@
-//! Every query of the dashboard: of a real run, or where that takes hardware, of written series.
+//! Tests every query of the dashboard: on a real run, or on invented series if it needs hardware
+//! counters.
 
 use std::{
     collections::BTreeMap,
@@ -22,15 +23,16 @@ use super::{
 const WINDOW: f64 = 300.0;
 const USER: &str = "54321";
 
-/// A query, the instance that it is asked of, a label of the series that is meant, and its value.
+/// A query's name, the instance to ask, a label that selects one series, and the range of its
+/// value.
 type Expected<'a> = (&'a str, &'a str, Option<(&'a str, &'a str)>, RangeInclusive<f64>);
 
-/// Prometheus stretches a rate by up to a scrape at either end of the few seconds that it has.
+/// Prometheus extrapolates a rate by up to one scrape at each end of its few seconds of data.
 fn about(value: f64) -> RangeInclusive<f64> {
     value * 0.93 - 1e-6..=value * 1.07 + 1e-6
 }
 
-/// Waits for the answers to be right, and takes their queries off the list.
+/// Waits until the answers are right, and removes their queries from `left`.
 fn expect(server: &Prometheus, left: &mut BTreeMap<String, String>, all: &[Expected]) {
     let (queries, deadline) = (dashboard(), Instant::now() + Duration::from_secs(40));
     for (name, instance, label, range) in all {
@@ -57,7 +59,8 @@ fn a_real_prometheus_answers_the_dashboard_with_the_workloads_sizes() {
         format!(r"--jobs --job-pattern {}/u(?<uid>\d+)-(?<account>\w+)/(?<id>\w+)", top.name());
     let [by_job, by_user, by_account] =
         ["job", "user", "account"].map(|by| Served::start(&format!("{pattern} --listen-by {by}")));
-    // Its totals hold no job of anybody else's, and it never ends, as the third never comes.
+    // This collector's totals hold only our jobs. It keeps running, as the third cgroup never
+    // comes.
     let awaited = ["faults", "spin", "never"].map(|name| format!("{}/{name}", owner.path()));
     let own = Served::start(&format!("--wait --cgroup {}", awaited.join(" ")));
     let all = [("job", &by_job), ("user", &by_user), ("account", &by_account), ("own", &own)];
@@ -105,7 +108,7 @@ fn a_real_prometheus_answers_the_dashboard_with_the_workloads_sizes() {
     ] {
         expected.push((name, instance, label, about(busy / WINDOW)));
     }
-    // The jobs had lived a little when they were first scraped, which no rate can know.
+    // The jobs were already running at the first scrape, and no rate includes that time.
     let unseen = |label: &str| server.ask(&format!("sum(min_over_time({label}[5m]))"))[0].1;
     let seen = |metric, labels| {
         allocated - unseen(&format!("trident_{metric}_allocated_cpu_seconds_total{{{labels}}}"))

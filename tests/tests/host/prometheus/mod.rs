@@ -49,7 +49,7 @@ impl Served {
         self.page().lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok())
     }
 
-    /// Its CPU seconds and resident bytes, by the kernel.
+    /// The collector's CPU seconds and resident bytes, as the kernel counts them.
     fn cost(&self) -> (f64, f64) {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.process.pid())).unwrap();
         let field = |n: usize| stat.split(' ').nth(n - 1).unwrap().parse::<f64>().unwrap();
@@ -92,7 +92,7 @@ fn clients_that_stall_or_flood_keep_nobody_out_and_get_one_snapshot_a_second() {
 
     let (began, mut pages) = (Instant::now(), BTreeSet::new());
     wait_until("four pages", || pages.insert(served.page()) && pages.len() == 4);
-    // The first may have been made before.
+    // The first page may be older than `began`.
     assert!(began.elapsed() >= Duration::from_secs(2));
     let counted =
         served.value(&format!("trident_job_page_faults_total{{name={:?}}}", cgroup.name()));

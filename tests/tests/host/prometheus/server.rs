@@ -21,7 +21,7 @@ pub fn free_port() -> u16 {
 
 pub const TOKEN: &str = "a-token-for-these-tests";
 
-/// For `--listen-token`.
+/// A file for `--listen-token`.
 pub fn token_file() -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, format!("{TOKEN}\n")).unwrap();
@@ -51,7 +51,7 @@ pub fn programs() -> Option<PathBuf> {
     env::var_os("TRIDENT_PROMETHEUS").map(PathBuf::from)
 }
 
-/// By the panel's title and the query's letter, as `CPUs B`.
+/// The dashboard's queries, by the panel's title and the query's letter, such as `CPUs B`.
 pub fn dashboard() -> BTreeMap<String, String> {
     let all: Value = serde_json::from_slice(&fs::read(shipped("dashboard.json")).unwrap()).unwrap();
     let text = |value: &Value| value.as_str().unwrap().to_owned();
@@ -65,7 +65,7 @@ pub fn dashboard() -> BTreeMap<String, String> {
     queries
 }
 
-/// As Grafana would send it.
+/// The query with its variables filled in, as Grafana would send it.
 pub fn filled(query: &str, instance: &str, user: &str) -> String {
     query.replace("$instance", instance).replace("$user", user).replace("$__rate_interval", "5m")
 }
@@ -77,7 +77,7 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// Scrapes each port, as the instance of that name.
+    /// Starts a server that scrapes each port, as an instance with the given name.
     pub fn start(programs: &Path, targets: &[(&str, u16)]) -> Self {
         let (folder, port) = (TempDir::new().unwrap(), free_port());
         let target = |(name, port): &(&str, u16)| json!({"targets": [format!("127.0.0.1:{port}")], "labels": {"instance": name}});

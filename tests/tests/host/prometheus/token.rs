@@ -10,7 +10,7 @@ use trident_tests::{Process, Site, require_root, skip, trident, wait_until};
 
 use super::server::{TOKEN, free_port, get_with, programs, shipped, token_file};
 
-/// A service whose job is `secretjob`, of `secretuser` and `secretaccount`.
+/// The configuration of a service that takes a job's user, account and id from its cgroup's name.
 fn keys(site: &Site, port: u16, more: &str) -> String {
     let pattern = format!(r"{}/(?<user>\w+)-(?<account>\w+)-(?<id>\w+)", site.batch.name());
     format!("listen = {port}\njob-pattern = ['{pattern}']\n{more}")
@@ -46,7 +46,7 @@ fn only_the_token_in_force_gets_the_jobs_and_a_reload_changes_it() {
     let ask = |header: &str| get_with(port, "/metrics", Some(header)).unwrap();
     let bearer = |token: &str| ask(&format!("Bearer {token}"));
     wait_until("the job", || bearer(TOKEN).1.contains(r#"user="secretuser""#));
-    // These come from the same snapshot.
+    // These pages are made from the same snapshot as the one that had the job.
     assert!(!get_with(port, "/metrics", None).unwrap().1.contains("secret"));
     assert!(!ask(&format!("Basic {TOKEN}")).1.contains("secret"));
     assert!(ask(&format!("bearer  {TOKEN}")).1.contains("secretaccount"));

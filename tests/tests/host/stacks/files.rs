@@ -43,8 +43,8 @@ fn a_file_that_is_overwritten_in_place_is_read_again() {
     let bench = Bench::with_ways();
     let (paths, _) = bench.sample(script);
     burns_in(&paths, &["_start", "main", "by_fork", "loop at ways.c"]);
-    // The first program was gone before it was named, and must not get the names of the second.
-    // Off the root's file system, its own were kept in a copy.
+    // The first program was overwritten before it was symbolised, and must not get the second's
+    // names. It keeps its own only off the root file system, where the collector made a copy.
     let is_copied = bench.shell("stat --format=%m .") != "/\n";
     let name = if is_copied { "by_callback" } else { "[ways]" };
     burns_in(&paths, &[name, "qsort", if is_copied { "burn" } else { name }]);
@@ -70,7 +70,8 @@ fn a_broken_binary_costs_only_its_own_names() {
     burns_in(&of("ways"), &CALLBACK);
 }
 
-/// The paths of a job with these `groups` that uses a library of group 4242, after `before`.
+/// Samples a job with these `groups` that uses a library of group 4242. The shell command `before`
+/// runs first.
 fn sample_library_of_group(groups: &str, before: &str) -> CallPaths {
     let script = format!(
         "chgrp 4242 plugin; chmod 640 plugin; {before}; \
@@ -78,7 +79,7 @@ fn sample_library_of_group(groups: &str, before: &str) -> CallPaths {
     );
     let bench = Bench::with_ways();
     let mut command = trident(&format!("{SAMPLING} -o run.trident -- sh -ec"));
-    // Without it, nothing can be opened through `/proc/PID/map_files`.
+    // Without these capabilities, nothing can be opened through `/proc/PID/map_files`.
     let confined = ["setpriv", "--bounding-set=-sys_admin,-checkpoint_restore"];
     bench.run(&mut crate::confined::under(&confined, command.arg(script)));
     bench.paths()
@@ -94,7 +95,7 @@ fn a_library_that_only_a_group_may_read_is_named() {
 fn a_process_that_has_ended_before_its_samples_are_read_keeps_its_groups() {
     require_root!();
     let stopped = "trap 'kill -CONT $PPID' EXIT; kill -STOP $PPID";
-    // The second list is longer than a trace has room for.
+    // The second list of groups is longer than a trace has room for.
     for groups in ["$(seq -s, 4200 4242)", "$(seq -s, 4242 4500)"] {
         burns_in(&sample_library_of_group(groups, stopped), &PLUGIN);
     }

@@ -1,4 +1,4 @@
-//! A known split of 3 to 1, in each language.
+//! A program that splits its time 3 to 1 between two functions, in each language.
 
 use std::{fs, path::Path};
 

@@ -33,7 +33,7 @@ impl Bench {
         Self(folder)
     }
 
-    /// With `ways` and its `plugin`.
+    /// A folder with the program `ways` and its `plugin`.
     fn with_ways() -> Self {
         let bench = Self::new();
         bench.build("gcc", "programs/ways.c", &format!("{FLAGS} -fopenmp -rdynamic -o ways"));
@@ -57,7 +57,7 @@ impl Bench {
         self.run(Command::new(compiler.as_ref()).arg(source(file)).args(flags.split(' ')));
     }
 
-    /// The paths of a shell command, and what it printed.
+    /// Samples a shell command. Returns its call stacks, and what it printed.
     fn sample(&self, script: &str) -> (CallPaths, String) {
         let mut command = trident(&format!("{SAMPLING} --force -o run.trident -- sh -ec"));
         let printed = self.run(command.arg(script));
@@ -73,7 +73,8 @@ fn source(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(file)
 }
 
-/// Most of the 200 samples of one call of `burn` are whole, and on this path.
+/// Checks that most of the 200 samples of one call of `burn` are whole, and pass through these
+/// frames.
 #[track_caller]
 fn burns_in(paths: &CallPaths, labels: &[&str]) {
     let found = paths.through(labels).filter(|path| path.whole).samples();

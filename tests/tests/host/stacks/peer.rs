@@ -6,7 +6,7 @@ use trident_tests::{figure, require_root};
 
 use super::Bench;
 
-/// Samples by the function that ran.
+/// Sample counts, by the function that was running.
 #[derive(Default)]
 struct Sampled {
     functions: HashMap<String, f64>,
@@ -29,7 +29,8 @@ impl Sampled {
     }
 }
 
-/// Where a binary's functions lie by binutils, and the address of its first byte.
+/// The address ranges of a binary's functions according to binutils, and the address of its first
+/// byte.
 fn functions(bench: &Bench, binary: &str) -> (Vec<Range<u64>>, u64) {
     let words = ["-lW", "--debug-dump=frames,no-follow-links", binary];
     let text = bench.run(Command::new("readelf").args(words));
@@ -53,7 +54,7 @@ fn of_perf(bench: &Bench, comm: &str) -> Sampled {
             continue;
         };
         let binary = binary.trim_matches(['(', ')']);
-        // Without the version, and the suffix of a compiler's clone.
+        // Drop the symbol's version, and the suffix of a compiler's clone.
         let mut name = symbol.split(['@', '.']).next().unwrap().to_owned();
         // Each of these functions has both names.
         name = name.replace("__memmove_", "__memcpy_").replace("__random", "random");
@@ -120,7 +121,7 @@ fn agrees(comm: &str, preparation: &str, command: &str) {
 
     let [a, b] = [&ours, &perf].map(|own| own.whole / own.all());
     figure!("whole paths: {:.2} % against perf's {:.2} %", a * 100.0, b * 100.0);
-    // The two take different samples of the moments in which a process has no stack.
+    // The two tools sample different moments, and at some moments a process has no stack.
     assert!(a >= b - 3.0 / ours.all() && a > 0.99);
 }
 

@@ -1,4 +1,4 @@
-//! The scaling loss of an OpenMP program with a planted serial section.
+//! The scaling loss of an OpenMP program with a known serial section.
 
 use std::{fs, process::Command};
 
@@ -28,7 +28,7 @@ fn a_serial_section_is_ranked_first_whether_the_other_thread_spins_or_sleeps() {
         assert!(scaling["workers_a"] == 1 && scaling["workers_b"] == 2, "{scaling}");
         let first = &scaling["places"][0];
         assert!(first["function"] == "prepare" && first["line"] == line, "{scaling}");
-        // By Amdahl's law the other thread idles for all of it, which is a third of the work.
+        // The other thread idles through the serial section, which is a third of the work.
         let changes = json["jobs"][0]["changes"].as_array().unwrap();
         let work = &changes.iter().find(|change| change["name"] == "cpu_seconds").unwrap()["a"];
         let share = first["excess_seconds"].as_f64().unwrap() / work.as_f64().unwrap();

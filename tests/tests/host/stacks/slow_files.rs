@@ -6,7 +6,8 @@ use trident_tests::{Cgroup, Collector, Process, require_root, skip, wait_until};
 
 use super::{Bench, FLAGS, SAMPLING, burns_in};
 
-/// Until its input is closed, only `ways` can open `plugin`.
+/// Starts a process that blocks every program but `ways` from opening `plugin`, until its stdin is
+/// closed.
 fn close_gate(bench: &Bench) -> Option<Process> {
     bench.build("gcc", "programs/gate.c", &format!("{FLAGS} -o gate"));
     let gate =

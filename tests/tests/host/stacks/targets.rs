@@ -1,4 +1,4 @@
-//! Whose samples they are, and what takes them.
+//! Which jobs get samples, and which events can trigger them.
 
 use std::process::Command;
 
@@ -84,7 +84,7 @@ fn samples_of_another_event_add_up_to_its_count() {
     let collector = Collector::watch(&cgroup, &words);
     job.finish();
     collector.stop();
-    // The period runs on through other tasks' faults.
+    // The sampling period also counts other tasks' faults, hence the tolerance.
     let sampled = bench.paths().through(&["_start", "workload::faults::"]).sum(|path| path.events);
     check::within("sampled faults", sampled, 50_000.0, 0.1);
 }
@@ -102,7 +102,7 @@ fn a_function_has_the_counts_that_it_made() {
         let database = rusqlite::Connection::open(bench.path("run.trident")).unwrap();
         database.query_row(&sql, [], |row| row.get::<_, f64>(0)).unwrap()
     };
-    // A sample sees nothing from before its thread's last switch.
+    // A sample gets no counts from before its thread's last switch.
     assert!((50_000.0..101_000.0).contains(&faults("workload")), "{}", faults("workload"));
     assert!(faults("ways") < 300.0, "{}", faults("ways"));
 }

@@ -1,4 +1,4 @@
-//! Paths through what unwinders stumble on.
+//! Call stacks that are hard to unwind.
 
 use trident_tests::{figure, require_root};
 

@@ -1,4 +1,4 @@
-//! Time off the CPU is charged to the path that waited.
+//! Time off the CPU is charged to the call stack that waited.
 
 use std::process::Command;
 
@@ -11,7 +11,7 @@ fn one_long_sleep_and_many_short_ones_each_get_their_length() {
     require_root!();
     let (paths, printed) = Bench::with_ways().sample("exec ./ways long_nap short_naps");
     let slept = printed.lines().map(|line| line.parse::<f64>().unwrap());
-    // The short ones are 500 samples of 2,000.
+    // Only about 500 of the 2,000 short sleeps are sampled.
     for ((way, tolerance), slept) in
         [("by_long_nap", 0.02), ("by_short_naps", 0.2)].into_iter().zip(slept)
     {
@@ -34,7 +34,7 @@ fn two_threads_on_one_cpu_each_queue_while_the_other_runs() {
     let script = format!("exec taskset -c {} ./ways openmp", allowed_cpus()[0]);
     let (paths, _) = Bench::with_ways().sample(&script);
     let queued = paths.through(&["_omp_fn", "burn"]).sum(|path| path.run_queue_seconds);
-    // More, if others want that CPU too.
+    // The wait is longer if other processes want that CPU too.
     assert!(queued > 0.3, "{queued} s in\n{}", paths.folded());
 }
 
