@@ -1,6 +1,6 @@
 // traffic [plain]
 //
-// Four ranks move known amounts in every way, and each writes its calls to `ledger.RANK`: a line
+// Four ranks move known amounts in every way, and each writes its calls to `calls.RANK`: a line
 // has the function, and then the bytes and the peer's world rank (-1 for none) of each message.
 // `plain` leaves out what Open MPI's own monitoring miscounts. traffic.F90 makes the same calls.
 #include <mpi.h>
@@ -12,11 +12,11 @@
 // The count of a receive is only a bound, so without a status its call does not tell its size.
 #define UNKNOWN -1
 // Makes a call that moves nothing, or one message.
-#define CALL(function, ...) (function(__VA_ARGS__), fputs(#function "\n", ledger))
+#define CALL(function, ...) (function(__VA_ARGS__), fputs(#function "\n", call_log))
 #define MOVE(bytes, peer, function, ...) \
-    (function(__VA_ARGS__), fprintf(ledger, #function " %d %d\n", bytes, peer))
+    (function(__VA_ARGS__), fprintf(call_log, #function " %d %d\n", bytes, peer))
 
-static FILE *ledger;
+static FILE *call_log;
 static double out[1 << 17], in[1 << 17];
 static int rank, left, right;
 static MPI_Request requests[8];
@@ -66,7 +66,7 @@ static void persistent(void) {
     MPI_Ssend_init(out, 9, MPI_DOUBLE, left, 8, WORLD, &requests[3]);
     for (int round = 0; round < 3; round++) {
         MPI_Startall(4, requests);
-        fprintf(ledger, "MPI_Startall 200 %d 72 %d\n", right, left);
+        fprintf(call_log, "MPI_Startall 200 %d 72 %d\n", right, left);
         CALL(MPI_Waitall, 4, requests, statuses);
     }
     for (int n = 0; n < 4; n++)
@@ -252,8 +252,8 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(WORLD, &rank);
     left = (rank + 3) % 4;
     right = (rank + 1) % 4;
-    sprintf(name, "ledger.%d", rank);
-    ledger = fopen(name, "w");
+    sprintf(name, "calls.%d", rank);
+    call_log = fopen(name, "w");
     hold_if_asked(rank);
 
     blocking();
@@ -266,5 +266,5 @@ int main(int argc, char **argv) {
     communicators(plain);
     collectives();
     one_sided();
-    return fclose(ledger) || MPI_Finalize();
+    return fclose(call_log) || MPI_Finalize();
 }

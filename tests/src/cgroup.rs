@@ -113,13 +113,17 @@ impl Cgroup {
 
     /// CPU time as the kernel counts it: in `cpu.stat`, or `cpuacct.usage` on v1.
     pub fn cpu_seconds(&self) -> f64 {
-        let number = |text: &str| text.trim().parse::<f64>().expect("a number");
-        if let Ok(nanoseconds) = fs::read_to_string(self.dir.join("cpuacct.usage")) {
-            return number(&nanoseconds) / 1e9;
+        Self::cpu_seconds_of(&self.dir).expect("the cgroup has a CPU time")
+    }
+
+    /// The same for any cgroup's folder, or `None` once the cgroup has been removed.
+    pub fn cpu_seconds_of(dir: &Path) -> Option<f64> {
+        if let Ok(nanoseconds) = fs::read_to_string(dir.join("cpuacct.usage")) {
+            return Some(nanoseconds.trim().parse::<f64>().ok()? / 1e9);
         }
-        let stat = fs::read_to_string(self.dir.join("cpu.stat")).expect("cpu.stat");
-        let usage = stat.lines().find_map(|line| line.strip_prefix("usage_usec "));
-        number(usage.expect("usage_usec in cpu.stat")) / 1e6
+        let stat = fs::read_to_string(dir.join("cpu.stat")).ok()?;
+        let usage = stat.lines().find_map(|line| line.strip_prefix("usage_usec "))?;
+        Some(usage.parse::<f64>().ok()? / 1e6)
     }
 
     /// Removes the cgroup as a batch system does, as soon as its last task has gone.

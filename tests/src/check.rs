@@ -24,6 +24,7 @@ pub fn about_pages(counted: i64, pages: i64) {
 /// intervals add up to the summary.
 #[track_caller]
 pub fn adds_up(run: &Run) {
+    assert!(!run.summary.jobs.is_empty(), "the summary has no job");
     for job in run.intervals.iter().chain([&run.summary]).flat_map(|report| &report.jobs) {
         let tasks: Vec<&Usage> = job.tasks.iter().map(|task| &**task).collect();
         is_sum("tasks", job, &tasks, &run.events_of(&["usage"]));

@@ -9,6 +9,7 @@ use crate::{
     Cgroup, Process,
     json::{Job, Line, Report},
     process::binary,
+    workload_path,
 };
 
 pub fn trident_path() -> PathBuf {
@@ -51,7 +52,7 @@ impl Collector {
     /// `command` must ask for JSON itself.
     pub fn spawn(command: &mut Command) -> Self {
         let process = Process::spawn(command);
-        process.wait_for("a header", || process.stdout().contains('\n'));
+        process.wait_for("a header", || process.stdout_lines() > 0);
         Self { process }
     }
 
@@ -65,7 +66,7 @@ impl Collector {
 
     /// How many intervals the collector has written.
     pub fn intervals(&self) -> usize {
-        self.process.stdout().matches('\n').count() - 1
+        self.process.stdout_lines() - 1
     }
 
     /// Waits until the collector has written `count` more intervals.
@@ -89,6 +90,14 @@ impl Collector {
 }
 
 impl Run {
+    /// Runs `workload WORK` as the collector's command.
+    #[track_caller]
+    pub fn of_command(options: &str, work: &str) -> Self {
+        let mut command = trident(&format!("--format json {options} --"));
+        command.arg(workload_path()).args(work.split(' '));
+        Self::parse(&Process::run(&mut command).expect_status(0).stderr)
+    }
+
     /// Panics unless `text` is a header, then intervals, then a summary.
     #[track_caller]
     pub fn parse(text: &str) -> Self {

@@ -110,7 +110,7 @@ impl Mpi {
     #[track_caller]
     pub fn assert_whole(&self, size: u32) {
         assert!(self.codes().is_empty(), "{:?}", self.notes);
-        let found = self.ranks.iter().map(|own| (own.rank, &*own.fate, own.since.as_deref()));
+        let found = self.ranks.iter().map(|rank| (rank.rank, &*rank.fate, rank.since.as_deref()));
         let expected = (0..size).map(|rank| (rank, "finalized", None));
         assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
         assert_eq!(self.world_size, Some(size));
@@ -126,6 +126,10 @@ impl Rank {
     }
 
     pub fn calls(&self, name: &str) -> u64 {
-        self.operations.iter().filter(|own| own.name == name).map(|own| own.calls).sum()
+        self.operations
+            .iter()
+            .filter(|operation| operation.name == name)
+            .map(|operation| operation.calls)
+            .sum()
     }
 }

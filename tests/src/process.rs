@@ -2,9 +2,10 @@
 
 use std::{
     env, fs,
-    io::Write,
+    io::{Read, Seek, SeekFrom, Write},
     path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
+    sync::Mutex,
     thread,
     time::{Duration, Instant},
 };
@@ -13,12 +14,12 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::NamedTempFile;
 
 /// Only a hang should reach this timeout, even in an emulated guest on a busy host.
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
 
 /// Polls until `condition` holds.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(10));
@@ -40,6 +41,12 @@ pub(crate) fn binary(variable: &str, name: &str) -> PathBuf {
     })
 }
 
+/// Runs a command that must succeed, and returns its stdout.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    Process::run(command).expect_status(0).stdout
+}
+
 /// A child that is killed on drop. Its stdin is a pipe, and its output goes to files, so that it
 /// never blocks.
 pub struct Process {
@@ -47,6 +54,8 @@ pub struct Process {
     command: String,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
+    /// The bytes of stdout that `stdout_lines` has read, and the lines in them.
+    counted: Mutex<(u64, usize)>,
 }
 
 /// The exit status and output of a process.
@@ -84,7 +93,7 @@ impl Process {
             .stderr(writer(&stderr))
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-        Self { child, command: format!("{command:?}"), stdout, stderr }
+        Self { child, command: format!("{command:?}"), stdout, stderr, counted: Mutex::default() }
     }
 
     pub fn pid(&self) -> u32 {
@@ -107,6 +116,20 @@ impl Process {
     /// All that the process has written so far.
     pub fn stdout(&self) -> String {
         contents(&self.stdout)
+    }
+
+    /// How many whole lines the process has written so far.
+    ///
+    /// Only new output is read, or a test that polls would fall ever further behind its collector.
+    pub fn stdout_lines(&self) -> usize {
+        let (offset, lines) = &mut *self.counted.lock().expect("no reader has panicked");
+        let (mut file, mut new) = (self.stdout.reopen().expect("a second handle"), Vec::new());
+        file.seek(SeekFrom::Start(*offset))
+            .and_then(|_| file.read_to_end(&mut new))
+            .expect("stdout");
+        *lines += String::from_utf8_lossy(&new).matches('\n').count();
+        *offset += new.len() as u64;
+        *lines
     }
 
     pub fn stderr(&self) -> String {
@@ -161,6 +184,15 @@ impl Ended {
     pub fn expect_status(self, code: i32) -> Self {
         assert_eq!(self.status.code(), Some(code), "{}; stderr:\n{}", self.status, self.stderr);
         self
+    }
+
+    /// Checks the exit status, and that stderr contains `cause`.
+    #[track_caller]
+    pub fn expect_error(&self, code: i32, cause: &str) {
+        assert!(
+            self.status.code() == Some(code) && self.stderr.contains(cause),
+            "{cause}: {self:?}"
+        );
     }
 }
 

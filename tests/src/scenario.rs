@@ -1,9 +1,15 @@
 //! Whole tests that are repeated on several cgroup layouts and machines.
 
-use crate::{
-    Cgroup, Collector, Hierarchy, Process, Run, Workload, check, figure, trident, workload,
-    workload_path,
-};
+use crate::{Cgroup, Collector, Hierarchy, Outcome, Run, Workload, check, figure, workload};
+
+/// Counts one workload in a cgroup of its own.
+pub fn count(work: &str, options: &str) -> (Run, Outcome) {
+    let cgroup = Cgroup::unique();
+    let held = Workload::held_in(&cgroup, work);
+    let collector = Collector::watch(&cgroup, options);
+    let outcome = held.finish();
+    (collector.stop(), outcome)
+}
 
 /// Checks that a job of short-lived processes is counted exactly, while a neighbour forks and
 /// faults too.
@@ -83,14 +89,13 @@ pub fn spinner_in_every_interval(cgroup: &Cgroup, cpu: usize) {
 pub fn spike_in_a_brief_process(hierarchy: &Hierarchy) {
     const BYTES: u32 = 64_000_000;
     let work = format!("spike {BYTES}");
-    let mut command = trident("--format json -I 1h --");
-    let ended = Process::run(command.arg(workload_path()).args(work.split(' '))).expect_status(0);
+    let of_command = Run::of_command("-I 1h", &work);
 
     let cgroup = hierarchy.cgroup();
     let job = Workload::held_in(&cgroup, &work);
     let collector = Collector::watch(&cgroup, "-I 1h");
     job.finish();
-    for run in [Run::parse(&ended.stderr), collector.stop()] {
+    for run in [of_command, collector.stop()] {
         let peak = run.job().metrics["memory_peak_bytes"].expect("a peak");
         check::within(&format!("the peak of {}", run.job().name), peak, BYTES.into(), 0.1);
     }
@@ -98,7 +103,13 @@ pub fn spike_in_a_brief_process(hierarchy: &Hierarchy) {
 
 /// Repeats `attempt` while the collector says that it missed part of the job. That is the right
 /// answer on a kernel that hides some switches, but it leaves nothing exact to check.
-pub fn seen_whole<T>(attempt: impl Fn() -> (crate::Run, T)) -> (crate::Run, T) {
-    let whole = |(run, _): &(crate::Run, T)| run.job().estimates.is_empty();
-    std::iter::repeat_with(attempt).take(10).find(whole).expect("ten runs in a row have estimates")
+pub fn seen_whole<T>(attempt: impl Fn() -> (Run, T)) -> (Run, T) {
+    for _ in 0..10 {
+        let (run, rest) = attempt();
+        if run.job().estimates.is_empty() {
+            return (run, rest);
+        }
+        figure!("repeating a run that has estimates: {}", run.summary.quality["estimated"]);
+    }
+    panic!("ten runs in a row have estimates")
 }

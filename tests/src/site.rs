@@ -6,27 +6,25 @@ use std::{
     os::unix::net::UnixDatagram,
     path::{Path, PathBuf},
     process::Command,
-    time::Duration,
 };
 
-use rusqlite::{Connection, types::FromSql};
+use rusqlite::types::FromSql;
 use rustix::process::Signal;
-use tempfile::TempDir;
 
-use crate::{Cgroup, Ended, Process, Workload, trident};
+use crate::{Cgroup, Ended, Folder, Process, Workload, sql, succeed, trident};
 
 pub struct Site {
     pub job: Cgroup,
     pub batch: Cgroup,
-    folder: TempDir,
+    folder: Folder,
     systemd: UnixDatagram,
 }
 
 impl Site {
     /// `keys` are lines of TOML for the configuration.
     pub fn new(keys: &str) -> Self {
-        let (batch, folder) = (Cgroup::unique(), TempDir::new().expect("a folder"));
-        let systemd = UnixDatagram::bind(folder.path().join("notify")).expect("a socket");
+        let (batch, folder) = (Cgroup::unique(), Folder::new());
+        let systemd = UnixDatagram::bind(folder.path("notify")).expect("a socket");
         systemd.set_nonblocking(true).expect("a socket");
         let site = Self { job: batch.child("run-1"), batch, folder, systemd };
         site.configure(keys);
@@ -34,7 +32,7 @@ impl Site {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.folder.path(name)
     }
 
     /// `keys` are lines of TOML, which replace the usual ones of the same names.
@@ -51,7 +49,7 @@ impl Site {
         let usual = usual.iter().filter(|(key, _)| !is_given(*key));
         let lines: Vec<_> = usual.map(|(key, value)| format!("{key} = {value}")).collect();
         let text = format!("{keys}\n{}\n", lines.join("\n"));
-        fs::write(self.path("config.toml"), text).expect("the folder is ours");
+        self.folder.write("config.toml", text);
     }
 
     pub fn command(&self) -> Command {
@@ -65,12 +63,12 @@ impl Site {
     }
 
     pub fn ready(&self, service: Process) -> Process {
-        self.hear(&service, "READY=1");
+        self.wait_for_state(&service, "READY=1");
         service
     }
 
     /// Waits until the service sends `state` to systemd. Earlier messages are discarded.
-    pub fn hear(&self, service: &Process, state: &str) {
+    pub fn wait_for_state(&self, service: &Process, state: &str) {
         let mut message = [0; 256];
         service.wait_for(state, || {
             while let Ok(length) = self.systemd.recv(&mut message) {
@@ -85,20 +83,19 @@ impl Site {
     pub fn reload(&self, service: &Process, keys: &str) {
         self.configure(keys);
         service.signal(Signal::HUP);
-        self.hear(service, "RELOADING=1\nMONOTONIC_USEC=");
-        self.hear(service, "READY=1");
+        self.wait_for_state(service, "RELOADING=1\nMONOTONIC_USEC=");
+        self.wait_for_state(service, "READY=1");
     }
 
     pub fn stop(&self, service: Process) -> Ended {
         service.signal(Signal::TERM);
-        self.hear(&service, "STOPPING=1");
+        self.wait_for_state(&service, "STOPPING=1");
         service.wait().expect_status(0)
     }
 
     /// Runs `pause` or `resume`, and returns its output.
     pub fn control(&self, words: &str) -> String {
-        let mut command = trident(words);
-        Process::run(command.arg("--control-dir").arg(self.path("control"))).expect_status(0).stdout
+        succeed(trident(words).arg("--control-dir").arg(self.path("control")))
     }
 
     /// Held processes in the job. When released, each takes a different number of faults.
@@ -126,15 +123,8 @@ impl Site {
 
     /// The first column of the rows. A recording that is still being created has no rows.
     pub fn ask_file<T: FromSql>(path: &Path, sql: &str) -> Vec<T> {
-        let rows = || -> rusqlite::Result<_> {
-            let database = Connection::open(path)?;
-            database.busy_timeout(Duration::from_mins(1))?;
-            if database.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? == 0 {
-                return Ok(Vec::new());
-            }
-            database.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
-        };
-        rows().unwrap_or_else(|error| panic!("{}: {sql}: {error}", path.display()))
+        let version: u32 = sql::value(path, "PRAGMA user_version");
+        if version == 0 { Vec::new() } else { sql::column(path, sql) }
     }
 
     /// An event's total for one job in one recording.

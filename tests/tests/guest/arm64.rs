@@ -4,8 +4,8 @@ use std::os::unix::process::CommandExt;
 
 use rustix::process::Signal;
 use trident_tests::{
-    CallPaths, Cgroup, Collector, Process, Run, Workload, check, figure, scenario, trident,
-    wait_until, workload_path,
+    CallStacks, Cgroup, Collector, Folder, Process, Run, Workload, check, figure, scenario,
+    trident, wait_until, workload_path,
 };
 
 use crate::require_guest;
@@ -14,11 +14,7 @@ use crate::require_guest;
 const SIX_EVENTS: &str = "r8:u,r8:k,r8,r23,r24,r3c";
 
 fn count(instructions: u64, options: &str) -> Run {
-    let cgroup = Cgroup::unique();
-    let job = Workload::held_in(&cgroup, &format!("instructions {instructions}"));
-    let collector = Collector::watch(&cgroup, options);
-    job.finish();
-    collector.stop()
+    scenario::count(&format!("instructions {instructions}"), options).0
 }
 
 /// The count of an event, scaled up if it was not counted all the time.
@@ -109,7 +105,7 @@ fn after_kill_9_the_counters_are_free() {
     // The kernel empties the maps that hold the counters a moment later.
     wait_until("the maps to go", || {
         let mut list = std::process::Command::new(trident_tests::workload_path());
-        trident_tests::Process::run(list.arg("bpf-objects")).expect_status(0).stdout.is_empty()
+        trident_tests::succeed(list.arg("bpf-objects")).is_empty()
     });
     let run = count(400_000_000, &options);
     assert_eq!(run.summary.note("shared_counters"), None);
@@ -146,8 +142,8 @@ fn has_the_pmu(events: &str) -> bool {
 #[ignore = "needs the arm64 guest"]
 fn a_users_counters_get_the_spare_ones_and_all_of_them_during_a_pause() {
     require_guest();
-    let folder = tempfile::tempdir().unwrap();
-    let control = format!("--control-dir {}", folder.path().display());
+    let folder = Folder::new();
+    let control = format!("--control-dir {}", folder.dir().display());
     let tell = |verb| Process::run(&mut trident(&format!("{verb} {control}"))).expect_status(0);
     let options = format!("--all --per job --spare-counters 2 -e {SIX_EVENTS} {control}");
     let service = Collector::start(&options);
@@ -179,8 +175,8 @@ fn without_root_a_command_is_counted_on_the_counters_that_the_service_spares() {
 #[ignore = "needs the arm64 guest"]
 fn sampled_instructions_match_two_loops_of_known_length() {
     require_guest();
-    let (cgroup, folder) = (Cgroup::unique(), tempfile::tempdir().unwrap());
-    let recording = folder.path().join("run.trident");
+    let (cgroup, folder) = (Cgroup::unique(), Folder::new());
+    let recording = folder.path("run.trident");
     let lengths = [("first_loop", 4_500_000_000_u64), ("second_loop", 1_500_000_000)];
     let job = Workload::held_in(&cgroup, &format!("two-loops {} {}", lengths[0].1, lengths[1].1));
     let sampling = "--stacks --sample-event instructions:u --sample-period 4100000";
@@ -188,26 +184,26 @@ fn sampled_instructions_match_two_loops_of_known_length() {
     let collector = Collector::watch(&cgroup, &words);
     job.finish();
     collector.stop();
-    let paths = CallPaths::of(&recording);
+    let stacks = CallStacks::of(&recording);
     for (function, length) in lengths {
-        let own = paths.through(&["main", function]).filter(|path| path.whole);
-        assert!(!own.0.is_empty(), "{}", paths.folded());
-        check::within(function, own.sum(|path| path.events), length as f64, 0.02);
+        let found = stacks.through(&["main", function]).filter(|stack| stack.whole);
+        assert!(!found.0.is_empty(), "{}", stacks.folded());
+        check::within(function, found.sum(|stack| stack.events), length as f64, 0.02);
     }
 }
 
 #[test]
 #[ignore = "needs the arm64 guest"]
-fn samples_of_cycles_give_a_function_its_ipc_and_a_sleep_its_path() {
+fn samples_of_cycles_give_a_function_its_ipc_and_a_sleep_its_stack() {
     require_guest();
-    let folder = tempfile::tempdir().unwrap();
+    let folder = Folder::new();
     let run = |command: &mut std::process::Command| {
         Process::run(command.current_dir(&folder)).expect_status(0)
     };
     let profile = |options: &str, work: &str| {
         let mut command = trident(&format!("--stacks {options} --summary run.json --"));
         run(command.arg(workload_path()).args(work.split(' ')));
-        let summary = std::fs::read_to_string(folder.path().join("run.json")).unwrap();
+        let summary = folder.read("run.json");
         serde_json::from_str::<serde_json::Value>(&summary).unwrap()["jobs"][0]["profile"].take()
     };
     // The emulator interrupts at most once in 4 ms, so only a fixed period gives a known number of
@@ -217,12 +213,12 @@ fn samples_of_cycles_give_a_function_its_ipc_and_a_sleep_its_path() {
     check::within("IPC", ipc.unwrap_or_else(|| panic!("{looped}")), 1.0, 0.02);
 
     assert_eq!(profile("-o run.trident", "sleeps 3000")["event"], "cycles");
-    let paths = CallPaths::of(&folder.path().join("run.trident"));
-    let slept = paths.through(&["main", "sleeps", "nanosleep"]).filter(|path| path.whole);
+    let stacks = CallStacks::of(&folder.path("run.trident"));
+    let slept = stacks.through(&["main", "sleeps", "nanosleep"]).filter(|stack| stack.whole);
     assert!(
-        slept.sum(|path| path.blocked_seconds + path.run_queue_seconds) > 0.05,
+        slept.sum(|stack| stack.blocked_seconds + stack.run_queue_seconds) > 0.05,
         "{}",
-        paths.folded()
+        stacks.folded()
     );
 }
 

@@ -7,14 +7,13 @@ use std::{
 };
 
 use trident_tests::{
-    Cgroup, Collector, Process, Run, check, figure,
+    Cgroup, Collector, Folder, Run, figure,
     json::{Job, Report},
-    trident,
+    succeed, trident,
 };
 
 use crate::require_guest;
 
-pub const NOBODY: u32 = 65534;
 const STEPS: u64 = 10;
 /// In each step a rank sends two messages of this size.
 const MESSAGE_BYTES: u64 = 8192;
@@ -26,18 +25,18 @@ fn loopback_bytes() -> u64 {
 }
 
 /// Runs an MPI program as the collector's command. Returns the job, and the folder that it ran in.
-pub fn launch(options: &str, words: &str) -> (Job, tempfile::TempDir) {
+pub fn launch(options: &str, words: &str) -> (Job, Folder) {
     launch_as(0, options, words)
 }
 
-pub fn launch_as(user: u32, options: &str, words: &str) -> (Job, tempfile::TempDir) {
+pub fn launch_as(user: u32, options: &str, words: &str) -> (Job, Folder) {
     require_guest();
-    let folder = tempfile::tempdir().unwrap();
+    let folder = Folder::new();
     chown(&folder, Some(user), Some(user)).unwrap();
     let mut command = trident(&format!("--mpi {options} --summary run.json -- launch {words}"));
-    command.uid(user).gid(user).env("HOME", folder.path());
-    Process::run(command.current_dir(&folder)).expect_status(0);
-    let summary = fs::read_to_string(folder.path().join("run.json")).unwrap();
+    command.uid(user).gid(user).env("HOME", folder.dir());
+    succeed(command.current_dir(&folder));
+    let summary = folder.read("run.json");
     (serde_json::from_str::<Report>(&summary).unwrap().jobs.remove(0), folder)
 }
 
@@ -52,7 +51,7 @@ pub fn attach(words: &str) -> Run {
     let cgroup = Cgroup::unique();
     let collector = Collector::watch(&cgroup, "--mpi");
     let script = format!(r#"echo $$ >"$0/cgroup.procs"; launch {words}"#);
-    Process::run(Command::new("sh").args(["-ec", &script, cgroup.dir()])).expect_status(0);
+    succeed(Command::new("sh").args(["-ec", &script, cgroup.dir()]));
     collector.stop()
 }
 
@@ -118,7 +117,9 @@ fn describes_the_program_alone(work: u64, repeated: usize, times: usize) {
 }
 
 mod full {
-    use super::{Process, check, figure, launch, trident};
+    use trident_tests::{check, figure, succeed, trident};
+
+    use super::launch;
 
     #[test]
     #[ignore = "needs the arm64 guest"]
@@ -133,7 +134,7 @@ mod full {
         let (_, folder) = launch("-o run.trident", "mpich shm 4 halo.mpich 1000000000 250");
         let report = |options: &str| {
             let mut report = trident(&format!("report run.trident --processor-speed 4G {options}"));
-            Process::run(report.current_dir(&folder)).expect_status(0).stdout
+            succeed(report.current_dir(&folder))
         };
         figure!("{}", report(""));
         let summary: serde_json::Value = serde_json::from_str(&report("--format json")).unwrap();
@@ -145,7 +146,12 @@ mod full {
 }
 
 mod small {
-    use super::{NOBODY, Process, STEPS, check, fs, launch, launch_as, require_guest, trident};
+    use std::fs;
+
+    use trident_tests::{NOBODY, check, succeed, trident};
+
+    use super::{STEPS, launch, launch_as};
+    use crate::require_guest;
 
     #[test]
     #[ignore = "needs the arm64 guest"]
@@ -158,6 +164,7 @@ mod small {
     fn each_rank_and_each_step_has_its_own_instructions() {
         let words = format!("mpich shm 2 halo.mpich 300000000 {STEPS} uneven");
         let (job, folder) = launch("--mpi-trace -o run.trident", &words);
+        assert_eq!(job.mpi().ranks.len(), 2);
         for (rank, work) in job.mpi().ranks.iter().zip([1e8, 2e8]) {
             check::within("a rank", rank.application_instructions.unwrap() as f64, work, 0.0001);
             // The emulator takes one cycle for each instruction. A rank's cycles are read by a
@@ -174,7 +181,7 @@ mod small {
             "SELECT count(*) FROM mpi_calls WHERE operation = 'MPI_Irecv' \
              AND application_instructions - (rank + 1) * 10000000 BETWEEN 0 AND 5000",
         );
-        let rows = Process::run(query.current_dir(&folder)).expect_status(0).stdout;
+        let rows = succeed(query.current_dir(&folder));
         assert_eq!(rows.lines().last(), Some(&*(2 * STEPS).to_string()));
     }
 

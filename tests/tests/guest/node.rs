@@ -10,9 +10,9 @@ use std::{
 };
 
 use trident_tests::{
-    Ended, Process, figure,
+    Cgroup, Ended, Process, figure,
     json::{Job, Line},
-    wait_until,
+    succeed, wait_until,
 };
 
 pub const OWNER: &str = "owner";
@@ -26,7 +26,7 @@ pub const SYS_ADMIN: u64 = 1 << 21;
 /// Runs a line of shell that must succeed, and returns its output.
 #[track_caller]
 pub fn as_root(script: &str) -> String {
-    Process::run(Command::new("sh").args(["-ec", script])).expect_status(0).stdout.trim().into()
+    succeed(Command::new("sh").args(["-ec", script])).trim().into()
 }
 
 pub fn as_user(user: &str, script: &str) -> Ended {
@@ -80,14 +80,7 @@ pub fn holds_only(capabilities: u64) {
 
 /// Follows the kernel's account of a cgroup's CPU time, in seconds, until the cgroup is removed.
 pub fn last_cpu_time(folder: PathBuf) -> JoinHandle<f64> {
-    let read = move || {
-        if let Ok(nanoseconds) = fs::read_to_string(folder.join("cpuacct.usage")) {
-            return Some(nanoseconds.trim().parse::<f64>().ok()? / 1e9);
-        }
-        let stat = fs::read_to_string(folder.join("cpu.stat")).ok()?;
-        let usage = stat.lines().find_map(|line| line.strip_prefix("usage_usec "))?;
-        Some(usage.parse::<f64>().ok()? / 1e6)
-    };
+    let read = move || Cgroup::cpu_seconds_of(&folder);
     thread::spawn(move || {
         let mut last = read().expect("the cgroup is there");
         while let Some(seconds) = read() {

@@ -3,7 +3,8 @@
 use std::fs;
 
 use trident_tests::{
-    CallPath, CallPaths, Cgroup, Collector, Process, Run, Workload, check, trident, workload_path,
+    CallStack, CallStacks, Cgroup, Collector, Folder, NOBODY, Run, Workload, check, succeed,
+    trident,
 };
 
 use crate::{kprobe::Kprobe, mpi};
@@ -14,19 +15,11 @@ fn require_oldest() {
     assert!(release.starts_with("5.10."), "{release}");
 }
 
-/// Counts `workload` as a COMMAND.
-fn count(options: &str, work: &str) -> Run {
-    let mut command = trident(&format!("--format json {options} --"));
-    Run::parse(
-        &Process::run(command.arg(workload_path()).args(work.split(' '))).expect_status(0).stderr,
-    )
-}
-
-fn sample(options: &str, work: &str) -> (Run, CallPaths) {
-    let folder = tempfile::tempdir().unwrap();
-    let recording = folder.path().join("run.trident");
-    let run = count(&format!("--stacks {options} -o {}", recording.display()), work);
-    (run, CallPaths::of(&recording))
+fn sample(options: &str, work: &str) -> (Run, CallStacks) {
+    let folder = Folder::new();
+    let recording = folder.path("run.trident");
+    let run = Run::of_command(&format!("--stacks {options} -o {}", recording.display()), work);
+    (run, CallStacks::of(&recording))
 }
 
 #[test]
@@ -53,27 +46,27 @@ fn every_kind_of_target_gets_the_kernels_own_count_of_faults() {
             tasks.filter(|task| task.pid == Some(pid)).map(|task| task.faults()).sum();
         assert_eq!(counted, faults, "{target}");
     }
-    check::about_pages(count("", &format!("faults {pages}")).job().faults(), pages);
+    check::about_pages(Run::of_command("", &format!("faults {pages}")).job().faults(), pages);
 }
 
 #[test]
 #[ignore = "needs Linux 5.10"]
 fn doctor_finds_that_it_can_collect() {
     require_oldest();
-    Process::run(&mut trident("doctor")).expect_status(0);
+    succeed(&mut trident("doctor"));
 }
 
 #[test]
 #[ignore = "needs Linux 5.10"]
-fn reads_of_a_disk_are_counted_and_waited_for_on_their_path() {
+fn reads_of_a_disk_are_counted_and_waited_for_on_their_stack() {
     require_oldest();
     // The guest's disk has 8 MiB, and each read takes 64 KiB.
-    let (run, paths) = sample("", "direct-io /dev/nvme0n1");
+    let (run, stacks) = sample("", "direct-io /dev/nvme0n1");
     let job = run.job();
     assert_eq!(["disk-reads", "disk-writes"].map(|event| job.count(event)), [128, 0]);
-    let waits = paths.through(&["_start", "main", "direct_io", "read", "blkdev_direct_IO"]);
-    assert!(waits.sum(|path| path.blocked_seconds) > 0.0, "{}", paths.folded());
-    let ours = paths.filter(|path| path.blocked_seconds > 0.0 && path.passes(&["irq_work"]));
+    let waits = stacks.through(&["_start", "main", "direct_io", "read", "blkdev_direct_IO"]);
+    assert!(waits.sum(|stack| stack.blocked_seconds) > 0.0, "{}", stacks.folded());
+    let ours = stacks.filter(|stack| stack.blocked_seconds > 0.0 && stack.passes(&["irq_work"]));
     assert!(ours.0.is_empty(), "{}", ours.folded());
 }
 
@@ -81,20 +74,20 @@ fn reads_of_a_disk_are_counted_and_waited_for_on_their_path() {
 #[ignore = "needs Linux 5.10"]
 fn a_wait_for_a_mutex_is_told_from_sleep() {
     require_oldest();
-    let locked = |work| count("", work).job().count("lock-wait-time");
+    let locked = |work| Run::of_command("", work).job().count("lock-wait-time");
     assert!(locked("queue 200ms") > 0);
     assert_eq!(locked("sleeps 100"), 0);
 }
 
 #[test]
 #[ignore = "needs Linux 5.10"]
-fn samples_of_the_clock_have_whole_paths() {
+fn samples_of_the_clock_have_whole_stacks() {
     require_oldest();
-    let (_, paths) = sample("", "two-loops 300000000 300000000");
+    let (_, stacks) = sample("", "two-loops 300000000 300000000");
     for name in ["first_loop", "second_loop"] {
-        let own = paths.through(&[name]);
-        let is_whole = |path: &CallPath| path.whole && path.passes(&["_start", "main", name]);
-        assert!(own.samples() > 0.0 && own.0.iter().all(is_whole), "{}", paths.folded());
+        let found = stacks.through(&[name]);
+        let is_whole = |stack: &CallStack| stack.whole && stack.passes(&["_start", "main", name]);
+        assert!(found.samples() > 0.0 && found.0.iter().all(is_whole), "{}", stacks.folded());
     }
 }
 
@@ -102,11 +95,11 @@ fn samples_of_the_clock_have_whole_paths() {
 #[ignore = "needs Linux 5.10"]
 fn samples_of_faults_are_split_as_the_faults_are() {
     require_oldest();
-    let (_, paths) = sample("--sample-event page-faults --sample-period 20", "--cpu 1 threads 3");
+    let (_, stacks) = sample("--sample-event page-faults --sample-period 20", "--cpu 1 threads 3");
     for (comm, faults) in [("worker-1", 1000.0), ("worker-2", 2000.0), ("worker-3", 3000.0)] {
-        let own = paths.through(&["start_thread", "workload::faults::"]);
-        let own = own.filter(|path| path.whole && path.comm == comm);
-        check::within(comm, own.sum(|path| path.events), faults, 0.2);
+        let found = stacks.through(&["start_thread", "workload::faults::"]);
+        let found = found.filter(|stack| stack.whole && stack.comm == comm);
+        check::within(comm, found.sum(|stack| stack.events), faults, 0.2);
     }
 }
 
@@ -125,9 +118,9 @@ fn user_memory_is_never_copied_into_vmalloc_space() {
     assert!(!destinations.is_empty());
     for area in areas.lines() {
         let (start, end) = area.split(' ').next().unwrap().split_once('-').unwrap();
-        let [start, end] = [start, end].map(|own| u64::from_str_radix(&own[2..], 16).unwrap());
+        let [start, end] = [start, end].map(|hex| u64::from_str_radix(&hex[2..], 16).unwrap());
         assert!(
-            start > 1 << 63 && !destinations.iter().any(|own| (start..end).contains(own)),
+            start > 1 << 63 && !destinations.iter().any(|address| (start..end).contains(address)),
             "{area}"
         );
     }
@@ -144,7 +137,7 @@ fn a_spike_of_memory_is_seen_by_the_kprobes() {
 #[ignore = "needs Linux 5.10"]
 fn threads_without_slots_lose_no_byte_and_no_wait() {
     require_oldest();
-    let run = count("--max-tasks 2 -I 100ms", "writers 20 10");
+    let run = Run::of_command("--max-tasks 2 -I 100ms", "writers 20 10");
     let job = run.job();
     assert_eq!(job.count("file-write-bytes"), 20 * 10 * 1000 + 8, "with the line `started`");
     let waited = job.count("sleep-time") as f64 / 1e9 + job.run_queue_seconds;
@@ -155,7 +148,7 @@ fn threads_without_slots_lose_no_byte_and_no_wait() {
 #[ignore = "needs Linux 5.10"]
 fn a_launched_mpi_job_is_counted_with_and_without_root() {
     require_oldest();
-    for (user, library) in [(0, "openmpi"), (mpi::NOBODY, "mpich")] {
+    for (user, library) in [(0, "openmpi"), (NOBODY, "mpich")] {
         let (job, _) = mpi::launch_as(user, "", &format!("{library} shm 2 halo.{library} 1000 10"));
         job.mpi().assert_whole(2);
         // In each step, a rank sends 8 KiB to both its neighbours.

@@ -21,6 +21,8 @@ fn without_exact_every_task_not_marked_as_estimated_is_counted_exactly() {
     require_root!();
     let cgroup = Cgroup::unique();
     let run = scenario::short_lived_processes(&cgroup, 2000, "");
+    let checked = run.job().tasks.iter().filter(|task| !task.estimated).count();
+    assert!(checked >= 200, "only {checked} tasks are exact");
     check::within("CPU seconds", run.job().cpu_seconds, cgroup.cpu_seconds(), 0.02);
 }
 

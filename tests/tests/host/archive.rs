@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use trident_tests::{Process, Site, Workload, require_root, trident};
+use trident_tests::{Process, Site, Workload, require_root, succeed, trident};
 
 const DAY: u64 = 86_400;
 
@@ -50,7 +50,7 @@ fn at_midnight_a_file_begins_that_knows_the_running_jobs_parts_and_tasks() {
     for file in &files {
         let sleeper = format!("SELECT cpu_seconds FROM tasks WHERE pid = {}", busy.pid());
         assert!(Site::ask_file::<f64>(file, &sleeper)[0] > 0.0);
-        Process::run(trident("report").arg(file)).expect_status(0);
+        succeed(trident("report").arg(file));
     }
     assert_eq!(site.ask::<bool>("SELECT finished FROM runs"), [true, true]);
     assert_eq!(
@@ -73,7 +73,7 @@ fn only_its_own_files_are_deleted_for_their_age_and_size() {
         file.set_modified(SystemTime::now() - Duration::from_secs(days * DAY)).unwrap();
         folder.join(name)
     };
-    let own =
+    let ours =
         [31, 29, 28, 27].map(|days| make(format!("{host}.2020-01-{days}T000000.trident"), days));
     let foreign = [
         format!("{host}.2020-01-01T000000.trident.bak"),
@@ -82,10 +82,10 @@ fn only_its_own_files_are_deleted_for_their_age_and_size() {
         format!("{host}.b.2020-01-01T000000.trident"),
     ];
     let foreign = foreign.map(|name| make(name, 99));
-    let left = || own.each_ref().map(|path| path.exists());
+    let left = || ours.each_ref().map(|path| path.exists());
 
     let service = site.start();
-    service.wait_for("a deletion", || !own[0].exists());
+    service.wait_for("a deletion", || !ours[0].exists());
     assert_eq!(left(), [false, true, true, true]);
     site.reload(&service, "keep-bytes = '100MB'");
     site.stop(service);

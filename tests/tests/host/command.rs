@@ -6,13 +6,9 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{FlockOperation, fcntl_lock},
 };
+use trident_tests::{Folder, NOBODY, Process, Run, check, require_root, succeed, trident};
 
-use trident_tests::{Process, Run, check, require_root, trident, workload_path};
-
-use crate::{
-    confined::{self, NOBODY},
-    without_root::public_copy_with,
-};
+use crate::confined::{self, public_copy_with};
 
 /// Counts a shell script. The script keeps stdout, and the JSON goes to stderr.
 fn shell(script: &str) -> Command {
@@ -21,16 +17,10 @@ fn shell(script: &str) -> Command {
     command
 }
 
-fn count(work: &str) -> Run {
-    let mut command = trident("--format json --");
-    command.arg(workload_path()).args(work.split(' '));
-    Run::parse(&Process::run(&mut command).expect_status(0).stderr)
-}
-
 #[test]
 fn a_command_is_counted_from_its_start_without_the_collector() {
     require_root!();
-    let run = count("faults 5000");
+    let run = Run::of_command("", "faults 5000");
     assert_eq!((&*run.job().name, run.job().tasks.len()), ("command", 1));
     assert!(run.job().task_named("workload").exited);
     check::about_pages(run.job().faults(), 5000);
@@ -40,7 +30,10 @@ fn a_command_is_counted_from_its_start_without_the_collector() {
 #[test]
 fn its_orphans_count() {
     require_root!();
-    check::about_pages(count("orphan 3000").job().task_named("orphan").faults(), 3000);
+    check::about_pages(
+        Run::of_command("", "orphan 3000").job().task_named("orphan").faults(),
+        3000,
+    );
 }
 
 #[test]
@@ -85,14 +78,14 @@ fn a_pipe_that_it_closes_is_closed_while_it_runs() {
 #[test]
 fn outputs_may_be_named_by_the_descriptors_that_it_inherits() {
     require_root!();
-    let folder = tempfile::tempdir().unwrap();
+    let folder = Folder::new();
     let options = "--format json --log /dev/stdout --summary /dev/fd/5 -o /dev/fd/6/run.trident";
     let mut command = trident(options);
     command.args(["--", "sh", "-c", "exec >&- 5>&- 6>&-; sleep 0.2"]);
     let mut command = confined::under(&["sh", "-c", r#"exec "$@" 5>summary 6<."#, "sh"], &command);
-    Run::parse(&Process::run(command.current_dir(&folder)).expect_status(0).stdout);
-    assert!(std::fs::read_to_string(folder.path().join("summary")).unwrap().contains("verdict"));
-    Process::run(trident("report").arg(folder.path().join("run.trident"))).expect_status(0);
+    Run::parse(&succeed(command.current_dir(&folder)));
+    assert!(folder.read("summary").contains("verdict"));
+    succeed(trident("report").arg(folder.path("run.trident")));
 }
 
 #[test]
@@ -136,8 +129,7 @@ fn its_exit_status_is_passed_on_after_a_summary() {
 fn a_command_that_cannot_be_found_or_run_has_the_shells_status() {
     require_root!();
     for (program, status) in [("no-such-program", 127), ("/etc/passwd", 126)] {
-        let error = Process::run(trident("--").arg(program)).expect_status(status).stderr;
-        assert!(error.contains(program), "{error}");
+        Process::run(trident("--").arg(program)).expect_error(status, program);
     }
 }
 
@@ -150,14 +142,11 @@ fn it_inherits_no_signal_mask_descriptor_or_limit_of_the_collectors() {
         &["ls", "/proc/self/fd"],
         &["grep", "-E", "open files|locked memory", "/proc/self/limits"],
     ];
-    let output = |command: &Command| {
-        Process::run(&mut confined::after("ulimit -Sn 512", command)).expect_status(0).stdout
-    };
+    let output = |command: &Command| succeed(&mut confined::after("ulimit -Sn 512", command));
     for probe in probes {
-        assert_eq!(
-            output(trident("--").args(probe)),
-            output(Command::new(probe[0]).args(&probe[1..]))
-        );
+        let direct = output(Command::new(probe[0]).args(&probe[1..]));
+        assert!(direct.lines().count() >= 2, "{probe:?} printed {direct:?}");
+        assert_eq!(output(trident("--").args(probe)), direct);
     }
 }
 
@@ -185,8 +174,8 @@ fn its_end_is_noticed_when_sigchld_was_ignored() {
 #[test]
 fn one_that_cannot_start_leaves_an_earlier_summary_alone() {
     require_root!();
-    let folder = tempfile::tempdir().unwrap();
-    let summary = folder.path().join("summary.json");
+    let folder = Folder::new();
+    let summary = folder.path("summary.json");
     std::fs::write(&summary, "earlier").unwrap();
     Process::run(trident("--summary").arg(&summary).args(["--", "/no/such/program"]))
         .expect_status(127);

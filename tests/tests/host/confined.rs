@@ -1,16 +1,16 @@
 //! Runs the collector as another user, or in an altered environment that no other process sees.
 
 use std::{
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
+    fs::File,
+    os::{
+        fd::AsRawFd,
+        unix::{fs::chown, process::CommandExt},
+    },
+    path::{Path, PathBuf},
     process::Command,
 };
 
-use tempfile::TempDir;
-use trident_tests::Process;
-
-/// The uid and gid of `nobody`.
-pub const NOBODY: u32 = 65534;
+use trident_tests::{Folder, NOBODY, Process, trident_path};
 
 /// Runs `inner` with the same environment, as the last arguments of `outer`.
 pub fn under(outer: &[&str], inner: &Command) -> Command {
@@ -31,14 +31,46 @@ pub fn after(setup: &str, inner: &Command) -> Command {
     under(&["unshare", "--mount", "--propagation=private", "sh", "-c", &script, "sh"], inner)
 }
 
+/// A small tmpfs that only one command sees. This handle reaches it even after that has ended.
+pub struct PrivateDisk(File);
+
+impl PrivateDisk {
+    /// Runs `inner` with a tmpfs of this size on `dir`.
+    pub fn mount(dir: &Path, size: &str, inner: &Command) -> Command {
+        after(&format!("mount -t tmpfs -o size={size} none {}", dir.display()), inner)
+    }
+
+    pub fn open(process: &Process, dir: &Path) -> Self {
+        Self(File::open(format!("/proc/{}/root{}", process.pid(), dir.display())).unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.0.as_raw_fd()).into()
+    }
+}
+
 /// A folder that any user may read, holding a copy of `trident-bpf`.
-pub fn public_copy() -> TempDir {
-    let folder = TempDir::new().unwrap();
-    fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-    // If this process made the copy, another test's child could inherit the open file, and running
-    // the copy would fail with ETXTBSY.
-    let mut install = Command::new("install");
-    install.arg(trident_tests::trident_path()).arg(folder.path().join("trident-bpf"));
-    Process::run(&mut install).expect_status(0);
+pub fn public_copy() -> Folder {
+    let folder = Folder::new();
+    folder.install(&trident_path(), "trident-bpf");
     folder
+}
+
+/// A folder owned by `nobody`, with `trident-bpf` and one of the tests' C programs.
+pub fn public_copy_with(program: &str) -> Folder {
+    let folder = public_copy();
+    folder.build(
+        "gcc",
+        &format!("programs/{program}.c"),
+        &format!("-O1 -fno-builtin -pthread -o {program}"),
+    );
+    chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
+    folder
+}
+
+/// Runs the folder's copy of `trident-bpf` there, as `nobody`. `words` are split at spaces.
+pub fn as_nobody(folder: &Folder, words: &str) -> Command {
+    let mut command = Command::new(folder.path("trident-bpf"));
+    command.args(words.split_whitespace()).uid(NOBODY).gid(NOBODY).current_dir(folder);
+    command
 }

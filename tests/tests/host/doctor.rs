@@ -1,11 +1,11 @@
 //! `doctor` and `list`.
 
-use std::{os::unix::process::CommandExt, process::Command};
+use std::process::Command;
 
 use serde_json::Value;
-use trident_tests::{Process, require_reference, require_root, trident};
+use trident_tests::{Folder, Process, require_reference, require_root, succeed, trident};
 
-use crate::confined::{self, NOBODY};
+use crate::confined;
 
 #[track_caller]
 fn json(command: &mut Command, status: i32) -> Value {
@@ -32,11 +32,7 @@ fn a_node_that_can_collect_is_well_with_or_without_a_pmu() {
 fn without_root_it_still_reports_and_says_to_use_sudo() {
     require_root!();
     let folder = confined::public_copy();
-    let nobody = |words: &str| {
-        let mut command = Command::new(folder.path().join("trident-bpf"));
-        command.args(words.split(' ')).uid(NOBODY).gid(NOBODY).current_dir("/");
-        command
-    };
+    let nobody = |words| confined::as_nobody(&folder, words);
     let checks = &json(&mut nobody("doctor --format json"), 1)["checks"];
     assert!(named(checks, "privilege")["remedy"].as_str().unwrap().contains("sudo"));
     assert_eq!(named(checks, "btf")["status"], "ok");
@@ -72,8 +68,8 @@ fn validation_confirms_the_software_counts() {
 #[test]
 fn a_saved_validation_has_the_counts_and_no_names_and_replaces_no_file() {
     require_root!();
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("saved.json");
+    let folder = Folder::new();
+    let path = folder.path("saved.json");
     let mut doctor = trident("doctor --validate faults --format json --output");
     let printed = json(doctor.arg(&path), 0);
     let text = std::fs::read_to_string(&path).unwrap();
@@ -110,7 +106,7 @@ fn a_model_is_listed_without_its_hardware() {
     assert!(named(&table["metrics"], "smt_contention")["not_measured"].is_string());
     let groups = found["groups"].to_string();
     assert!(groups.contains("UOPS_RETIRED.SLOTS") && groups.contains("uncore_imc"), "{groups}");
-    let text = Process::run(&mut trident("list --cpu sapphirerapids")).expect_status(0).stdout;
+    let text = succeed(&mut trident("list --cpu sapphirerapids"));
     assert!(text.contains("Rests on") && text.lines().all(|line| line.chars().count() <= 80));
 }
 
@@ -121,8 +117,7 @@ fn a_wrong_model_or_folder_is_wrong_usage_with_the_remedy() {
         ("list --perfmon /", "intel/perfmon"),
         ("--perfmon / -- true", "intel/perfmon"),
     ] {
-        let error = Process::run(&mut trident(words)).expect_status(2).stderr;
-        assert!(error.contains(remedy), "{words}: {error}");
+        Process::run(&mut trident(words)).expect_error(2, remedy);
     }
 }
 

@@ -1,11 +1,11 @@
 //! Each failure gives its cause and its remedy.
 
-use std::{fs, os::unix::process::CommandExt, process::Command};
+use std::{fs, process::Command};
 
 use tempfile::NamedTempFile;
-use trident_tests::{Process, Run, figure, require_root, trident};
+use trident_tests::{Process, Run, figure, require_root, succeed, trident};
 
-use crate::confined::{self, NOBODY};
+use crate::confined;
 
 const BRIEF_RUN: &str = "--all --format json -d 100ms";
 
@@ -24,8 +24,7 @@ fn fails(command: &mut Command, status: i32, lists: &[&[&str]]) {
 fn without_privilege_it_says_to_use_sudo() {
     require_root!();
     let folder = confined::public_copy();
-    let mut command = Command::new(folder.path().join("trident-bpf"));
-    command.args(["--all"]).uid(NOBODY).gid(NOBODY).current_dir("/");
+    let mut command = confined::as_nobody(&folder, "--all");
     fails(&mut command, 1, &[&["root", "CAP_", "privilege"], &["sudo"]]);
 }
 
@@ -79,7 +78,7 @@ fn too_few_descriptors_give_the_remedy_wherever_they_run_out() {
 fn a_low_soft_limit_on_descriptors_is_raised() {
     require_root!();
     let mut command = confined::after("ulimit -Sn 16", &trident(BRIEF_RUN));
-    Run::parse(&Process::run(&mut command).expect_status(0).stdout);
+    Run::parse(&succeed(&mut command));
 }
 
 #[test]
@@ -93,7 +92,6 @@ fn wrong_usage_is_status_2_and_names_the_option() {
         ("--all --per socket", "--per"),
         ("--all --max-tasks 0", "--max-tasks"),
     ] {
-        let error = Process::run(&mut trident(words)).expect_status(2).stderr;
-        assert!(error.contains(option), "{words}: {error}");
+        Process::run(&mut trident(words)).expect_error(2, option);
     }
 }

@@ -1,13 +1,14 @@
 //! `-e`, and the default set.
 
-use std::path::Path;
+use std::{path::Path, process::Command};
 
 use trident_tests::{
     Collector, Process, Run, check, require_root, scenario::seen_whole, skip, trident,
     workload_path,
 };
 
-use crate::{confined, tasks::count};
+use crate::confined;
+use trident_tests::scenario::count;
 
 fn has_pmu() -> bool {
     let devices = Path::new("/sys/bus/event_source/devices").read_dir().unwrap();
@@ -67,7 +68,7 @@ fn a_tracepoint_is_counted_exactly() {
     let event = "syscalls:sys_enter_getppid";
     let mount =
         "{ mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; }";
-    let mut probe = std::process::Command::new("test");
+    let mut probe = Command::new("test");
     probe.args(["-d", "/sys/kernel/tracing/events/syscalls"]);
     if !Process::run(&mut confined::after(mount, &probe)).status.success() {
         skip!("the kernel has no system call tracepoints");
@@ -111,12 +112,14 @@ fn without_a_pmu_the_table_says_so_in_one_line() {
 #[test]
 fn with_a_pmu_a_loop_of_known_length_is_counted() {
     require_root!();
-    if !has_pmu() {
-        skip!("this machine has no PMU");
+    // perf, and not the collector, is asked whether there is a free counter that works.
+    let perf =
+        Process::run(Command::new("perf").args("stat -x, -e instructions:u true".split(' ')));
+    let counts =
+        |row: &str| row.starts_with(|c| ('1'..='9').contains(&c)) && row.contains(",100.00,");
+    if !perf.stderr.lines().any(counts) {
+        skip!("perf cannot count instructions here");
     }
     let (run, _) = count("instructions 1000000000", "-e instructions:u");
-    if run.summary.note("no_pmu").is_some() || run.summary.note("shared_counters").is_some() {
-        skip!("the PMU does not count, or is in use: {}", run.summary.quality["notes"]);
-    }
     check::within("instructions", run.job().count("instructions:u") as f64, 1e9, 0.001);
 }

@@ -1,15 +1,11 @@
 //! JSON Lines, CSV, and where they go.
 
-use std::{
-    fs,
-    io::{self, BufRead, BufReader},
-};
+use std::io::{self, BufRead, BufReader};
 
 use serde::Deserialize;
 use serde_json::Value;
-use tempfile::TempDir;
 use trident_tests::{
-    Cgroup, Collector, Process, Run, Workload, check, require_root, trident, workload,
+    Cgroup, Collector, Folder, Process, Run, Workload, check, require_root, trident, workload,
 };
 
 #[test]
@@ -33,12 +29,12 @@ fn json_is_a_header_then_intervals_then_a_summary_and_duration_ends_it() {
 #[test]
 fn log_and_summary_go_to_their_files() {
     require_root!();
-    let folder = TempDir::new().unwrap();
+    let folder = Folder::new();
     let mut command = trident("--format json --log live.jsonl --summary job.json -- echo hello");
     let ended = Process::run(command.current_dir(&folder)).expect_status(0);
     assert_eq!((&*ended.stdout, &*ended.stderr), ("hello\n", ""));
 
-    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    let read = |name| folder.read(name);
     let log = read("live.jsonl");
     assert!(Run::parse(&log).job().task_named("echo").faults() > 0);
     let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();

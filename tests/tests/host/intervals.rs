@@ -10,6 +10,7 @@ fn the_first_interval_has_nothing_from_before_its_start() {
     let mut spinner = Workload::held(&format!("--cpu {cpu} spin 2m"));
     spinner.release();
     let run = Collector::start("--all --stacks -I 10ms -d 100ms").finish();
+    assert!(run.job().task(spinner.pid()).cpu_seconds > 0.0);
     let first = &run.intervals[0];
     let spun = first.only_job().tasks.iter().filter(|task| task.pid == Some(spinner.pid()));
     let lived: f64 = spun.map(|task| task.cpu_seconds + task.run_queue_seconds).sum();

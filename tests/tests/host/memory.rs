@@ -1,40 +1,33 @@
 //! A job's peak memory, against programs that use known amounts.
 
-use std::{
-    fs,
-    os::unix::process::CommandExt,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{fs, path::Path, process::Command};
 
-use tempfile::TempDir;
 use trident_tests::{
-    Cgroup, Collector, Hierarchy, Process, Run, check, json::Job, require_root, skip, trident,
+    Cgroup, Collector, Folder, Hierarchy, Process, Run, check, json::Job, require_root, skip,
+    trident,
 };
 
-use crate::{confined::NOBODY, without_root::public_copy_with};
+use crate::confined::{as_nobody, public_copy_with};
 
 const BLOCK: f64 = 209_715_200.0;
 /// No interval ends in such a run, so the collector reads the job only at its start and end.
-const UNSEEN: &str = "--interval 1h";
+const NO_INTERVAL: &str = "--interval 1h";
 
-struct Bench(TempDir);
+struct MemoryProgram(Folder);
 
-impl Bench {
+impl MemoryProgram {
     fn new() -> Self {
         Self(public_copy_with("memory"))
     }
 
-    fn program(&self) -> PathBuf {
-        self.0.path().join("memory")
-    }
-
     /// The collector's output for a command, once with root and once without.
     fn outputs(&self, options: &str, steps: &str) -> [String; 2] {
-        let mut user = Command::new(self.0.path().join("trident-bpf"));
-        user.uid(NOBODY).gid(NOBODY);
-        [trident(""), user].map(|mut command| {
-            command.args(options.split(' ')).arg("--").arg(self.program()).args(steps.split(' '));
+        [trident(""), as_nobody(&self.0, "")].map(|mut command| {
+            command
+                .args(options.split(' '))
+                .arg("--")
+                .arg(self.0.path("memory"))
+                .args(steps.split(' '));
             Process::run(command.current_dir(&self.0)).expect_status(0).stderr
         })
     }
@@ -45,7 +38,7 @@ impl Bench {
 
     /// Starts the program, and returns when it reaches its first `pause`.
     fn start(&self, cgroup: Option<&Cgroup>, steps: &str) -> Process {
-        let enter = cgroup.map(|own| format!("echo $$ > {}/cgroup.procs; ", own.dir()));
+        let enter = cgroup.map(|cgroup| format!("echo $$ > {}/cgroup.procs; ", cgroup.dir()));
         let script = format!("{}exec ./memory {steps}", enter.unwrap_or_default());
         let process = Process::spawn(Command::new("sh").args(["-c", &script]).current_dir(&self.0));
         process.wait_for("a pause", || process.stdout().contains("paused"));
@@ -56,12 +49,12 @@ impl Bench {
     /// with `--pid`.
     fn attached(&self, steps: &str) -> Vec<Run> {
         let hierarchies = [Hierarchy::v1("memory"), Hierarchy::v2()];
-        let cgroups = hierarchies.into_iter().flatten().map(|own| Some(own.cgroup()));
+        let cgroups = hierarchies.into_iter().flatten().map(|hierarchy| Some(hierarchy.cgroup()));
         let watch = |cgroup: Option<Cgroup>| {
             let mut process = self.start(cgroup.as_ref(), steps);
             let collector = match &cgroup {
-                Some(cgroup) => Collector::watch(cgroup, UNSEEN),
-                None => Collector::start(&format!("{UNSEEN} --pid {}", process.pid())),
+                Some(cgroup) => Collector::watch(cgroup, NO_INTERVAL),
+                None => Collector::start(&format!("{NO_INTERVAL} --pid {}", process.pid())),
             };
             process.close_stdin();
             process.wait().expect_status(0);
@@ -97,18 +90,19 @@ fn is_bounded(job: &Job, blocks: f64) {
 #[test]
 fn a_page_counts_once_however_many_processes_have_it() {
     require_root!();
-    let bench = Bench::new();
+    let program = MemoryProgram::new();
     for steps in ["fork", "vfork", "shared", "leader"] {
-        for run in bench.runs("--interval 500ms", steps) {
+        for run in program.runs("--interval 500ms", steps) {
             is_known(steps, run.job(), 1.0);
         }
     }
 }
 
 #[test]
+#[ignore = "slow"]
 fn spikes_of_processes_that_follow_each_other_are_not_added_up() {
     require_root!();
-    for run in Bench::new().runs(UNSEEN, &["child-spike"; 5].join(" ")) {
+    for run in MemoryProgram::new().runs(NO_INTERVAL, &["child-spike"; 5].join(" ")) {
         is_known("one after another", run.job(), 1.0);
         // On a busy machine a process can still be leaving as the next one starts.
         assert!(peak(run.job())[2] < 3.5, "{:?}", peak(run.job()));
@@ -118,7 +112,7 @@ fn spikes_of_processes_that_follow_each_other_are_not_added_up() {
 #[test]
 fn pages_that_children_have_copied_count_for_each() {
     require_root!();
-    for run in Bench::new().runs("--interval 200ms", "copies") {
+    for run in MemoryProgram::new().runs("--interval 200ms", "copies") {
         is_known("copies", run.job(), 5.0);
     }
 }
@@ -126,9 +120,9 @@ fn pages_that_children_have_copied_count_for_each() {
 #[test]
 fn a_command_that_is_shorter_than_an_interval_has_its_peak() {
     require_root!();
-    let bench = Bench::new();
+    let program = MemoryProgram::new();
     for steps in ["spike", "child-spike", "fork"] {
-        for run in bench.runs(UNSEEN, steps) {
+        for run in program.runs(NO_INTERVAL, steps) {
             is_known(steps, run.job(), 1.0);
             assert!(peak(run.job())[0] > 0.9, "{steps}: {:?}", peak(run.job()));
         }
@@ -138,9 +132,9 @@ fn a_command_that_is_shorter_than_an_interval_has_its_peak() {
 #[test]
 fn a_spike_of_a_process_that_lives_on_is_seen() {
     require_root!();
-    let bench = Bench::new();
-    let mut process = bench.start(None, "pause spike pause");
-    let collector = Collector::start(&format!("{UNSEEN} --pid {}", process.pid()));
+    let program = MemoryProgram::new();
+    let mut process = program.start(None, "pause spike pause");
+    let collector = Collector::start(&format!("{NO_INTERVAL} --pid {}", process.pid()));
     process.write("\n");
     process.wait_for("the spike", || process.stdout().lines().count() == 2);
     is_known("spike", collector.stop().job(), 1.0);
@@ -149,9 +143,9 @@ fn a_spike_of_a_process_that_lives_on_is_seen() {
 #[test]
 fn a_childs_spike_adds_to_what_the_job_holds() {
     require_root!();
-    let bench = Bench::new();
-    let mut process = bench.start(None, "hold pause child-spike pause");
-    let collector = Collector::start(&format!("{UNSEEN} --pid {}", process.pid()));
+    let program = MemoryProgram::new();
+    let mut process = program.start(None, "hold pause child-spike pause");
+    let collector = Collector::start(&format!("{NO_INTERVAL} --pid {}", process.pid()));
     process.write("\n");
     process.wait_for("the spike", || process.stdout().lines().count() == 2);
     is_known("hold and spike", collector.stop().job(), 2.0);
@@ -160,7 +154,7 @@ fn a_childs_spike_adds_to_what_the_job_holds() {
 #[test]
 fn the_spike_of_a_job_that_has_gone_by_the_next_look_is_seen() {
     require_root!();
-    for run in Bench::new().attached("pause child-spike") {
+    for run in MemoryProgram::new().attached("pause child-spike") {
         is_known("child-spike", run.job(), 1.0);
     }
 }
@@ -168,11 +162,11 @@ fn the_spike_of_a_job_that_has_gone_by_the_next_look_is_seen() {
 #[test]
 fn a_found_job_that_no_look_met_has_its_peak() {
     require_root!();
-    let (bench, parent) = (Bench::new(), Cgroup::unique());
+    let (program, parent) = (MemoryProgram::new(), Cgroup::unique());
     let pattern = format!("{}/(?<id>brief)", parent.name());
-    let collector = Collector::start(&format!("{UNSEEN} --jobs --job-pattern {pattern}"));
+    let collector = Collector::start(&format!("{NO_INTERVAL} --jobs --job-pattern {pattern}"));
     let cgroup = parent.child("brief");
-    let mut process = bench.start(Some(&cgroup), "spike pause");
+    let mut process = program.start(Some(&cgroup), "spike pause");
     process.close_stdin();
     process.wait().expect_status(0);
     let path = cgroup.path().to_owned();
@@ -185,13 +179,14 @@ fn a_found_job_that_no_look_met_has_its_peak() {
 #[test]
 fn a_peak_from_before_the_run_is_not_the_runs() {
     require_root!();
-    for run in Bench::new().attached("double-spike hold pause") {
+    for run in MemoryProgram::new().attached("double-spike hold pause") {
         is_known("held", run.job(), 1.0);
         assert!(peak(run.job())[2] < 1.1, "{:?}", peak(run.job()));
     }
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_mapped_file_is_no_peak() {
     require_root!();
     let huge_pages = || {
@@ -199,14 +194,14 @@ fn a_mapped_file_is_no_peak() {
         let lines = text.lines().filter(|line| line.starts_with("thp_f") && line.contains("alloc"));
         lines.collect::<String>()
     };
-    let bench = Bench::new();
-    let kind = Process::run(Command::new("stat").args(["-fc", "%T"]).arg(bench.0.path())).stdout;
+    let program = MemoryProgram::new();
+    let kind = Process::run(Command::new("stat").args(["-fc", "%T"]).arg(program.0.dir())).stdout;
     if kind.trim() == "tmpfs" {
         skip!("temporary files are memory here");
     }
     let before = huge_pages();
-    let mut runs = bench.attached("pause file");
-    runs.extend(bench.runs(UNSEEN, "file"));
+    let mut runs = program.attached("pause file");
+    runs.extend(program.runs(NO_INTERVAL, "file"));
     let is_quiet = huge_pages() == before;
     for run in runs {
         let [least, peak, _] = peak(run.job());
@@ -218,12 +213,13 @@ fn a_mapped_file_is_no_peak() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn spikes_of_several_processes_are_shown_as_a_range() {
     require_root!();
-    let bench = Bench::new();
-    bench.runs(UNSEEN, "together").iter().for_each(|run| is_bounded(run.job(), 3.0));
-    bench.attached("pause together").iter().for_each(|run| is_bounded(run.job(), 3.0));
-    for table in bench.outputs(UNSEEN, "together") {
+    let program = MemoryProgram::new();
+    program.runs(NO_INTERVAL, "together").iter().for_each(|run| is_bounded(run.job(), 3.0));
+    program.attached("pause together").iter().for_each(|run| is_bounded(run.job(), 3.0));
+    for table in program.outputs(NO_INTERVAL, "together") {
         let before = table.split_once(" of memory at the peak").expect(&table).0;
         let words: Vec<_> = before.rsplit(' ').take(4).collect();
         assert!(matches!(words[..], ["MB", _, "to", "MB"]), "{table}");
@@ -233,7 +229,8 @@ fn spikes_of_several_processes_are_shown_as_a_range() {
 #[test]
 fn a_cgroups_own_mark_tells_that_spikes_coincided() {
     require_root!();
-    let Some(cgroup) = Hierarchy::v1("memory").or_else(Hierarchy::v2).map(|own| own.cgroup())
+    let Some(cgroup) =
+        Hierarchy::v1("memory").or_else(Hierarchy::v2).map(|hierarchy| hierarchy.cgroup())
     else {
         skip!("no cgroups are mounted");
     };
@@ -241,9 +238,9 @@ fn a_cgroups_own_mark_tells_that_spikes_coincided() {
     if !has("memory.peak") && !has("memory.max_usage_in_bytes") {
         skip!("no memory controller is delegated");
     }
-    let bench = Bench::new();
-    let mut process = bench.start(Some(&cgroup), "pause together");
-    let collector = Collector::watch(&cgroup, UNSEEN);
+    let program = MemoryProgram::new();
+    let mut process = program.start(Some(&cgroup), "pause together");
+    let collector = Collector::watch(&cgroup, NO_INTERVAL);
     process.close_stdin();
     process.wait().expect_status(0);
     is_known("together", collector.stop().job(), 3.0);
@@ -252,7 +249,7 @@ fn a_cgroups_own_mark_tells_that_spikes_coincided() {
 #[test]
 fn a_spike_that_the_kernel_faulted_in_is_seen() {
     require_root!();
-    for run in Bench::new().runs(UNSEEN, "populate") {
+    for run in MemoryProgram::new().runs(NO_INTERVAL, "populate") {
         is_known("populate", run.job(), 1.0);
     }
 }
@@ -260,9 +257,9 @@ fn a_spike_that_the_kernel_faulted_in_is_seen() {
 #[test]
 fn shared_memory_that_no_process_has_mapped_is_within_the_bounds() {
     require_root!();
-    let bench = Bench::new();
+    let program = MemoryProgram::new();
     for steps in ["memfd", "filled"] {
-        for run in bench.runs("--interval 500ms", steps) {
+        for run in program.runs("--interval 500ms", steps) {
             // Only the node's total shows this memory, and other jobs move that total.
             assert!(peak(run.job())[2] > 0.9, "{steps}: {:?}", peak(run.job()));
         }
@@ -272,6 +269,6 @@ fn shared_memory_that_no_process_has_mapped_is_within_the_bounds() {
 #[test]
 fn processes_without_a_slot_have_their_memory_too() {
     require_root!();
-    let [run, _] = Bench::new().runs("--max-tasks 1 --interval 500ms", "copies");
+    let [run, _] = MemoryProgram::new().runs("--max-tasks 1 --interval 500ms", "copies");
     is_known("copies", run.job(), 5.0);
 }

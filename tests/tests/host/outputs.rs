@@ -1,38 +1,31 @@
 //! Who can read an output, what it may replace, and how it gets through a full disk.
 
 use std::{
-    fs::{self, Permissions},
+    fs,
     io::{self, Write},
-    os::{
-        fd::AsRawFd,
-        unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
-    },
+    os::unix::fs::{MetadataExt, chown, symlink},
     path::{Path, PathBuf},
     process::Command,
 };
 
 use rustix::process::Signal;
-use tempfile::TempDir;
 use trident_tests::{
-    Cgroup, Ended, Planted, Process, Run, Sampled, Workload, check, require_root, trident,
+    Cgroup, Ended, Folder, NOBODY, Process, Run, Sampled, Synthetic, Workload, check, require_root,
+    set_mode, succeed, trident,
 };
 
-use crate::confined::{self, NOBODY};
+use crate::confined::{self, PrivateDisk};
 
 const PERF: &str = "1.000000000,6,,cycles,10,100.00,,\n";
 
-fn without_umask(folder: &TempDir, words: &str) -> Command {
+fn without_umask(folder: &Folder, words: &str) -> Command {
     let mut run = confined::under(&["sh", "-c", r#"umask 0 && exec "$@""#, "sh"], &trident(words));
     run.current_dir(folder);
     run
 }
 
-fn run(folder: &TempDir, words: &str) -> Ended {
+fn run(folder: &Folder, words: &str) -> Ended {
     Process::run(&mut without_umask(folder, words))
-}
-
-fn set_mode(path: &Path, mode: u32) {
-    fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
 /// The distinct modes of the file at `path`, or of all the files below it.
@@ -46,10 +39,10 @@ fn modes(path: &Path) -> Vec<u32> {
 }
 
 /// A folder with `run.trident`, which has call stacks, and `perf.txt`.
-fn with_recording() -> TempDir {
-    let (folder, planted) = (TempDir::new().unwrap(), Planted::new(&[Sampled::ran("main", 5)]));
-    fs::copy(planted.path("out.trident"), folder.path().join("run.trident")).unwrap();
-    fs::write(folder.path().join("perf.txt"), PERF).unwrap();
+fn with_recording() -> Folder {
+    let (folder, recording) = (Folder::new(), Synthetic::new(&[Sampled::ran("main", 5)]));
+    fs::copy(recording.path("out.trident"), folder.path("run.trident")).unwrap();
+    folder.write("perf.txt", PERF);
     folder
 }
 
@@ -60,24 +53,24 @@ fn each_file_of_a_run_that_can_hold_anothers_job_is_private_even_an_old_one() {
     let job = Workload::held_in(&cgroup, "faults 1");
     let (pid, cgroup) = (format!("--pid {}", job.pid()), format!("--cgroup {}", cgroup.dir()));
     for target in [&pid, &cgroup, "--all", "--jobs", "-- true"] {
-        let folder = TempDir::new().unwrap();
-        fs::write(folder.path().join("old"), "").unwrap();
-        set_mode(&folder.path().join("old"), 0o644);
+        let folder = Folder::new();
+        folder.write("old", "");
+        set_mode(folder.path("old"), 0o644);
         let words = format!("-d 10ms --log log --summary old -o run --output-dir days {target}");
         run(&folder, &words).expect_status(0);
-        assert_eq!(modes(folder.path()), [0o600], "{target}");
+        assert_eq!(modes(folder.dir()), [0o600], "{target}");
     }
 }
 
 #[test]
 fn a_users_own_command_goes_by_the_umask_and_root_can_open_the_archive_to_a_group() {
     require_root!();
-    let folder = TempDir::new().unwrap();
-    let mut own = without_umask(&folder, "--log log -o run -- true");
-    Process::run(own.env("SUDO_UID", "65534").env("SUDO_GID", "65534")).expect_status(0);
-    assert_eq!(modes(folder.path()), [0o666]);
+    let folder = Folder::new();
+    let mut command = without_umask(&folder, "--log log -o run -- true");
+    succeed(command.env("SUDO_UID", "65534").env("SUDO_GID", "65534"));
+    assert_eq!(modes(folder.dir()), [0o666]);
 
-    let days = folder.path().join("days");
+    let days = folder.path("days");
     fs::create_dir(&days).unwrap();
     chown(&days, None, Some(NOBODY)).unwrap();
     set_mode(&days, 0o2750);
@@ -90,9 +83,9 @@ fn what_is_made_of_a_private_file_is_private() {
     for (source, derived) in [(0o600, 0o600), (0o640, 0o600), (0o644, 0o666)] {
         let folder = with_recording();
         for name in ["run.trident", "perf.txt"] {
-            set_mode(&folder.path().join(name), source);
+            set_mode(folder.path(name), source);
         }
-        fs::create_dir(folder.path().join("out")).unwrap();
+        fs::create_dir(folder.path("out")).unwrap();
         for words in [
             "report run.trident --html out/page",
             "export . --to folded -o out/folded",
@@ -101,7 +94,7 @@ fn what_is_made_of_a_private_file_is_private() {
             "import perf.txt -o out/imported",
         ] {
             run(&folder, words).expect_status(0);
-            assert_eq!(modes(&folder.path().join("out")), [derived], "{words}, of {source:o}");
+            assert_eq!(modes(&folder.path("out")), [derived], "{words}, of {source:o}");
         }
     }
 }
@@ -110,7 +103,7 @@ fn what_is_made_of_a_private_file_is_private() {
 fn no_output_overwrites_a_recording_by_any_of_its_names() {
     require_root!();
     let folder = with_recording();
-    let path = |name: &str| folder.path().join(name);
+    let path = |name: &str| folder.path(name);
     let before = fs::read(path("run.trident")).unwrap();
     fs::copy(path("run.trident"), path("input")).unwrap();
     symlink("run.trident", path("soft")).unwrap();
@@ -142,36 +135,35 @@ fn no_output_overwrites_a_recording_by_any_of_its_names() {
 fn a_new_recording_shares_its_file_with_no_other_output() {
     require_root!();
     for output in ["--log ./new", "--summary dangling", "--log here/new", "--log new-journal"] {
-        let folder = TempDir::new().unwrap();
-        symlink("new", folder.path().join("dangling")).unwrap();
-        symlink(".", folder.path().join("here")).unwrap();
-        let said =
-            run(&folder, &format!("--force -o new {output} -- true")).expect_status(1).stderr;
-        assert!(said.contains("a file of its own"), "{output}: {said}");
+        let folder = Folder::new();
+        symlink("new", folder.path("dangling")).unwrap();
+        symlink(".", folder.path("here")).unwrap();
+        run(&folder, &format!("--force -o new {output} -- true"))
+            .expect_error(1, "a file of its own");
     }
 }
 
 /// A collector whose `--log` is on a disk that has filled.
 struct FullDisk {
     collector: Process,
-    /// Keeps the private mount reachable, even after the collector has ended.
-    disk: fs::File,
+    disk: PrivateDisk,
     filler: fs::File,
-    _folder: TempDir,
+    _folder: Folder,
 }
 
 impl FullDisk {
     fn new() -> Self {
-        let folder = TempDir::new().unwrap();
-        let place = folder.path().display().to_string();
-        let command = trident(&format!("--all --per job -I 20ms --format json --log {place}/log"));
-        let mount = format!("mount -t tmpfs -o size=32m none {place}");
-        let collector = Process::spawn(&mut confined::after(&mount, &command));
-        let inside = PathBuf::from(format!("/proc/{}/root{place}", collector.pid()));
-        collector
-            .wait_for("a log", || inside.join("log").metadata().is_ok_and(|log| log.len() > 0));
-        let disk = fs::File::open(&inside).unwrap();
-        let mut filler = fs::File::create(inside.join("filler")).unwrap();
+        let folder = Folder::new();
+        let mut command = trident("--all --per job -I 20ms --format json --log");
+        let collector = Process::spawn(&mut PrivateDisk::mount(
+            folder.dir(),
+            "32m",
+            command.arg(folder.path("log")),
+        ));
+        let log = format!("/proc/{}/root{}", collector.pid(), folder.path("log").display());
+        collector.wait_for("a log", || fs::metadata(&log).is_ok_and(|log| log.len() > 0));
+        let disk = PrivateDisk::open(&collector, folder.dir());
+        let mut filler = fs::File::create(disk.path("filler")).unwrap();
         collector.wait_for("a full disk", || {
             // The collector frees space when it truncates a partial line.
             while filler.write_all(&[0; 4096]).is_ok() {}
@@ -181,14 +173,14 @@ impl FullDisk {
     }
 
     fn log(&self) -> PathBuf {
-        format!("/proc/self/fd/{}/log", self.disk.as_raw_fd()).into()
+        self.disk.path("log")
     }
 
     fn stop(self, status: i32) -> io::Result<(String, String)> {
         let log = self.log();
         self.collector.signal(Signal::INT);
-        let said = self.collector.wait().expect_status(status).stderr;
-        Ok((fs::read_to_string(log)?, said))
+        let stderr = self.collector.wait().expect_status(status).stderr;
+        Ok((fs::read_to_string(log)?, stderr))
     }
 }
 
@@ -221,6 +213,6 @@ fn a_log_that_is_emptied_to_make_room_goes_on_with_a_whole_line() {
 #[test]
 fn a_log_whose_disk_stays_full_ends_with_a_whole_line_and_the_loss_is_told() {
     require_root!();
-    let (log, said) = FullDisk::new().stop(1).unwrap();
-    assert!(log.ends_with("}\n") && said.contains("lacks its last"), "{said}");
+    let (log, stderr) = FullDisk::new().stop(1).unwrap();
+    assert!(log.ends_with("}\n") && stderr.contains("lacks its last"), "{stderr}");
 }

@@ -3,7 +3,7 @@
 use tempfile::NamedTempFile;
 use trident_tests::{Process, check, require_root, trident};
 
-use crate::tasks::count;
+use trident_tests::scenario::count;
 
 fn file(text: &str) -> (NamedTempFile, String) {
     let file = NamedTempFile::new().unwrap();

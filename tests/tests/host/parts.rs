@@ -1,15 +1,15 @@
 //! A found job and its parts, in every output and in the recording.
 
 use serde_json::{Value, json};
-use trident_tests::{Cgroup, Collector, Process, Workload, check, require_root, trident};
-
-use crate::recording::ask;
+use trident_tests::{
+    Cgroup, Collector, Folder, Workload, check, require_root, sql, succeed, trident,
+};
 
 #[test]
 fn a_recording_gives_back_who_a_job_was_and_its_parts() {
     require_root!();
-    let (folder, top) = (tempfile::tempdir().unwrap(), Cgroup::unique());
-    let (path, scope) = (folder.path().join("a.trident"), top.child("slurmstepd.scope"));
+    let (folder, top) = (Folder::new(), Cgroup::unique());
+    let (path, scope) = (folder.path("a.trident"), top.child("slurmstepd.scope"));
     let collector = Collector::spawn(trident("--jobs -I 50ms --format json -o").arg(&path));
     collector.wait_intervals(2);
     let id = (700_000_000 + std::process::id()).to_string();
@@ -28,13 +28,14 @@ fn a_recording_gives_back_who_a_job_was_and_its_parts() {
 
     let read = |command: &str, last: &[&str]| {
         let mut command = trident(command);
-        Process::run(command.args(["--job", &id]).arg(&path).args(last)).expect_status(0).stdout
+        succeed(command.args(["--job", &id]).arg(&path).args(last))
     };
     let stored: Value = serde_json::from_str(&read("report --format json", &[])).unwrap();
     let [job] = &stored["jobs"].as_array().unwrap()[..] else { panic!("not one job: {stored}") };
     assert_eq!([&job["scheduler"], &job["id"]], [&json!("slurm"), &json!(id)]);
     assert_eq!(job["seconds"].as_f64(), live.seconds);
     assert!(live.seconds < Some(run.summary.seconds - 0.1));
+    assert_eq!(live.parts.len(), 2);
     for (at, (part, used)) in live.parts.iter().zip(used).enumerate() {
         check::within("a step's CPU seconds", part.cpu_seconds, used, 0.05);
         assert_eq!(job["parts"][at]["counters"]["page-faults"], part.faults());
@@ -43,7 +44,7 @@ fn a_recording_gives_back_who_a_job_was_and_its_parts() {
         let sql = format!(
             "SELECT sum(value) FROM {view} WHERE event = 'page-faults' AND job = 'job_{id}'"
         );
-        assert_eq!(ask::<i64>(&path, &sql), live.faults(), "{view}");
+        assert_eq!(sql::value::<i64>(&path, &sql), live.faults(), "{view}");
         assert!(read("query --format csv", &[&sql]).ends_with(&format!("\n{}\n", live.faults())));
     }
     let sql = "SELECT sum(seconds) AS lived FROM job_metrics WHERE metric = 'cpu_seconds'";

@@ -1,11 +1,11 @@
 //! `pause` and `resume`.
 
-use std::{fs, os::unix::process::CommandExt, process::Command};
+use std::fs;
 
 use rustix::process::Signal;
 use trident_tests::{Process, Site, check, require_root};
 
-use crate::confined::{self, NOBODY};
+use crate::confined;
 
 #[test]
 fn every_collector_closes_its_counters_until_the_last_key_is_gone_and_cpu_time_goes_on() {
@@ -66,7 +66,6 @@ fn a_pause_outlasts_kill_9_and_a_restart() {
 fn only_root_may_pause() {
     require_root!();
     let folder = confined::public_copy();
-    let mut pause = Command::new(folder.path().join("trident-bpf"));
-    pause.args(["pause", "--control-dir"]).arg(folder.path()).uid(NOBODY).gid(NOBODY);
-    assert!(Process::run(&mut pause).expect_status(1).stderr.contains("use sudo"));
+    Process::run(&mut confined::as_nobody(&folder, "pause --control-dir ."))
+        .expect_error(1, "use sudo");
 }

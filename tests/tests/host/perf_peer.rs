@@ -2,14 +2,12 @@
 
 use std::process::Command;
 
-use trident_tests::{Imported, Process, Run, require_root, skip, trident, workload_path};
+use trident_tests::{Imported, Process, Run, require_root, trident, workload_path};
 
 #[test]
 fn imported_perf_stat_agrees_with_the_collector() {
     require_root!();
-    if !Command::new("perf").arg("--version").output().is_ok_and(|run| run.status.success()) {
-        skip!("needs perf");
-    }
+
     let script = format!("exec '{}' faults 20000 >/dev/null", workload_path().display());
     let command = ["sh", "-c", &script];
     let ended = Process::run(trident("--format json -e page-faults --").args(command));
@@ -21,8 +19,7 @@ fn imported_perf_stat_agrees_with_the_collector() {
             perf.args(
                 format!("stat -e task-clock,page-faults {form} {mode} --").split_whitespace(),
             );
-            let ended = Process::run(perf.args(command));
-            let ended = ended.expect_status(0);
+            let ended = Process::run(perf.args(command)).expect_status(0);
             let theirs = Imported::text(ended.stderr, "").total("page-faults");
             // Two runs differ by the few faults of starting a process.
             assert!((theirs - ours).abs() < ours / 100, "{form} {mode}: {theirs} and {ours}");

@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use trident_tests::{
-    Collector, Process, Run, Workload, check, require_root, trident, workload, workload_path,
+    Collector, Process, Run, Workload, check, require_root, succeed, trident, workload,
+    workload_path,
 };
 
 use crate::confined;
@@ -52,8 +53,7 @@ fn an_orphan_still_counts() {
 fn a_pid_that_does_not_exist_is_an_error_that_names_it() {
     require_root!();
     // The kernel's limit, which no pid reaches.
-    let error = Process::run(&mut trident("--pid 4194304")).expect_status(1).stderr;
-    assert!(error.contains("4194304"), "{error}");
+    Process::run(&mut trident("--pid 4194304")).expect_error(1, "4194304");
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn in_a_pid_namespace_pid_means_the_namespaces_own() {
     let mut command =
         confined::under(&["sh", "-c", script, "sh"], &trident("--format json -d 500ms"));
     command.env("WORK", workload_path());
-    let run = Run::parse(&Process::run(&mut in_pid_namespace(&command)).expect_status(0).stdout);
+    let run = Run::parse(&succeed(&mut in_pid_namespace(&command)));
     // The shell is the namespace's first process, and its child the second.
     assert_eq!(run.job().tasks.len(), 1);
     assert!(run.job().task(2).cpu_seconds > 0.0);

@@ -9,10 +9,10 @@ use trident_tests::{Process, Site, Workload, require_root};
 fn a_mistake_in_the_file_is_wrong_usage_and_names_its_line() {
     require_root!();
     let site = Site::new("\nkeep_four = '3d'");
-    let said = Process::run(&mut site.command()).expect_status(2).stderr;
+    let stderr = Process::run(&mut site.command()).expect_status(2).stderr;
     assert!(
-        said.contains(r#"line 2: there is no key "keep_four"; did you mean "keep-for"?"#),
-        "{said}"
+        stderr.contains(r#"line 2: there is no key "keep_four"; did you mean "keep-for"?"#),
+        "{stderr}"
     );
 }
 
@@ -21,7 +21,7 @@ fn quiet_it_feeds_the_watchdog_between_intervals_and_only_the_threads_that_count
     require_root!();
     let site = Site::new("interval = '1h'");
     let service = site.ready(Process::spawn(site.command().env("WATCHDOG_USEC", "600000")));
-    (0..2).for_each(|_| site.hear(&service, "WATCHDOG=1"));
+    (0..2).for_each(|_| site.wait_for_state(&service, "WATCHDOG=1"));
     // A reload starts a thread, which stays for a while.
     site.reload(&service, "interval = '1h'");
 
@@ -46,8 +46,8 @@ fn quiet_it_feeds_the_watchdog_between_intervals_and_only_the_threads_that_count
 fn a_reload_changes_the_interval_patterns_and_folder_and_names_what_takes_a_restart() {
     require_root!();
     let site = Site::new("interval = '1h'");
-    let stranger = site.batch.child("pilot");
-    let ([before, after], late) = (site.work(), Workload::held_in(&stranger, "faults 700"));
+    let pilot = site.batch.child("pilot");
+    let ([before, after], late) = (site.work(), Workload::held_in(&pilot, "faults 700"));
     let service = site.start();
     let before = before.finish().faults();
 
@@ -62,7 +62,7 @@ fn a_reload_changes_the_interval_patterns_and_folder_and_names_what_takes_a_rest
     let ended = site.stop(service);
 
     assert!(ended.stderr.contains("it takes a restart to change exact."), "{}", ended.stderr);
-    assert_eq!(Site::count(&site.recordings()[0], &stranger, "page-faults"), late);
+    assert_eq!(Site::count(&site.recordings()[0], &pilot, "page-faults"), late);
     assert_eq!(site.faults(), before);
     assert_eq!(Site::count(&Site::files(&moved)[0], &site.job, "page-faults"), after);
 }

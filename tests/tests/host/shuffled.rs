@@ -23,9 +23,9 @@ fn shuffle(seed: u64, options: &str, has_outside: bool) {
     let job_of = [0, 0, 1, 2];
     let jobs = &[&first, &second, &last][..if has_outside { 2 } else { 3 }];
 
-    let ledger = tempfile::NamedTempFile::new().unwrap();
-    let mut command = workload(&format!("shuffle --seed {seed} --ledger"));
-    let held = Workload::hold(command.arg(ledger.path()).args(places.map(Cgroup::dir)));
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let mut command = workload(&format!("shuffle --seed {seed} --log"));
+    let held = Workload::hold(command.arg(log.path()).args(places.map(Cgroup::dir)));
     first.add(held.pid());
     let targets: Vec<_> = jobs.iter().map(|job| format!("--cgroup {}", job.dir())).collect();
     let collector = Collector::start(&format!("-I 10ms {options} {}", targets.join(" ")));
@@ -35,13 +35,13 @@ fn shuffle(seed: u64, options: &str, has_outside: bool) {
 
     // The faults that the kernel counted between moves, by pid and job.
     let mut stays = BTreeMap::from([((outcome.own.id, 0), outcome.own.faults)]);
-    for line in fs::read_to_string(ledger.path()).unwrap().lines() {
+    for line in fs::read_to_string(log.path()).unwrap().lines() {
         let words: Vec<u32> = line.split(' ').map(|word| word.parse().unwrap()).collect();
         *stays.entry((words[0], job_of[words[1] as usize])).or_default() += i64::from(words[2]);
     }
     let jobs: Vec<_> = jobs.iter().map(|job| run.summary.job(job.name())).collect();
     for (index, job) in jobs.iter().enumerate() {
-        let known: i64 = stays.iter().filter(|((_, own), _)| *own == index).map(|(_, n)| n).sum();
+        let known: i64 = stays.iter().filter(|((_, job), _)| *job == index).map(|(_, n)| n).sum();
         assert!(known > 0 && job.faults() >= known, "seed {seed}: {} < {known}", job.faults());
     }
     figure!(
@@ -56,8 +56,8 @@ fn shuffle(seed: u64, options: &str, has_outside: bool) {
     for truth in outcome.processes() {
         let stay = |job| stays.get(&(truth.id, job)).copied();
         let counted = [0, 1].map(|job| {
-            let own = jobs[job].tasks.iter().filter(|task| task.pid == Some(truth.id));
-            own.map(|task| task.faults()).sum::<i64>()
+            let tasks = jobs[job].tasks.iter().filter(|task| task.pid == Some(truth.id));
+            tasks.map(|task| task.faults()).sum::<i64>()
         });
         let inside: i64 = counted.iter().sum();
         let is_right = (0..2).all(|job| stay(job).map_or(counted[job] == 0, |n| counted[job] >= n))

@@ -1,40 +1,35 @@
 //! Signals reach a COMMAND as they would without the collector, and none costs the summary.
 
 use std::{
-    fs::{self, Permissions},
-    os::unix::{
-        fs::PermissionsExt,
-        process::{CommandExt, ExitStatusExt},
-    },
+    fs,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::PathBuf,
     process::Command,
 };
 
 use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
 use rustix::process::{Pid, Signal, kill_process_group};
-use tempfile::TempDir;
 use trident_tests::{
-    Cgroup, Collector, Process, Run, figure, json::Report, require_root, trident, wait_until,
-    workload_path,
+    Cgroup, Collector, Folder, NOBODY, Process, Run, json::Report, log_skip, require_root,
+    set_mode, trident, wait_until, workload_path,
 };
 
-use crate::confined::{self, NOBODY};
+use crate::confined;
 
 /// Copies of the programs that any user can run, and a folder `out` that any user can write.
-pub struct Stage(TempDir);
+pub struct Fixture(Folder);
 
-impl Stage {
+impl Fixture {
     pub fn new() -> Self {
-        let stage = Self(confined::public_copy());
-        let mut install = Command::new("install");
-        Process::run(install.arg(workload_path()).arg(stage.path("workload"))).expect_status(0);
-        fs::create_dir(stage.path("out")).unwrap();
-        fs::set_permissions(stage.path("out"), Permissions::from_mode(0o1777)).unwrap();
-        stage
+        let fixture = Self(confined::public_copy());
+        fixture.0.install(&workload_path(), "workload");
+        fs::create_dir(fixture.path("out")).unwrap();
+        set_mode(fixture.path("out"), 0o1777);
+        fixture
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.0.path(name)
     }
 
     /// The ways to start the collector, up to its COMMAND: as root, without root, and under sudo.
@@ -47,7 +42,7 @@ impl Stage {
         {
             ways.push(format!("sudo -n env SUDO_UID={NOBODY} SUDO_GID={NOBODY}"));
         } else {
-            figure!("SKIPPED under sudo: root cannot run it here");
+            log_skip(format_args!("the cases under sudo, which root cannot run here"));
         }
         let (program, summary) = (self.path("trident-bpf"), self.path("out/summary"));
         let rest = format!("{} -q --summary {} --", program.display(), summary.display());
@@ -121,8 +116,8 @@ struct Listener {
 }
 
 impl Listener {
-    fn start(stage: &Stage, way: &str, before: &[&str]) -> Self {
-        let process = stage.start(way, &[before, &["../workload", "signals"]].concat());
+    fn start(fixture: &Fixture, way: &str, before: &[&str]) -> Self {
+        let process = fixture.start(way, &[before, &["../workload", "signals"]].concat());
         process.wait_for("being ready", || process.stdout().contains('\n'));
         let ids = process.stdout();
         let ids: Vec<_> = ids.split_whitespace().flat_map(str::parse).collect();
@@ -131,61 +126,63 @@ impl Listener {
         Self { _group: Group(top), process, top, command, collector, expected: Vec::new() }
     }
 
-    fn heard(&self) -> Vec<String> {
+    fn received(&self) -> Vec<String> {
         self.process.stdout().lines().skip(1).map(str::to_owned).collect()
     }
 
     #[track_caller]
-    fn hears(&mut self, signal: impl std::fmt::Display) {
+    fn receives(&mut self, signal: impl std::fmt::Display) {
         self.expected.push(signal.to_string());
-        self.process.wait_for("a signal", || self.heard().len() >= self.expected.len());
-        assert_eq!(self.heard(), self.expected);
+        self.process.wait_for("a signal", || self.received().len() >= self.expected.len());
+        assert_eq!(self.received(), self.expected);
     }
 
     /// Checks that no further signal arrived. Signals are forwarded in order, so a duplicate would
     /// come before this SIGTERM.
     #[track_caller]
-    fn hears_no_more(self, stage: &Stage) {
+    fn receives_no_more(self, fixture: &Fixture) {
         kill(self.top, SIGTERM);
         self.process.wait_for("an exit", || self.process.has_ended());
-        assert_eq!(self.heard(), self.expected);
+        assert_eq!(self.received(), self.expected);
         self.process.wait().expect_status(7);
-        let summary = stage.take_summary();
-        let mut tasks = summary.only_job().tasks.iter();
-        assert!(!tasks.any(|task| task.comm.contains("witness")), "{summary:?}");
+        let summary = fixture.take_summary();
+        // The collector's own helper processes are no part of the job.
+        let pid = Some(self.command.cast_unsigned());
+        let tasks = &summary.only_job().tasks;
+        assert!(tasks.iter().all(|task| task.bucket || task.pid == pid), "{tasks:?}");
     }
 }
 
 #[test]
 fn one_sent_to_the_group_or_to_every_process_arrives_once() {
     require_root!();
-    let stage = Stage::new();
-    for way in stage.ways() {
-        let mut listener = Listener::start(&stage, &way, &[]);
+    let fixture = Fixture::new();
+    for way in fixture.ways() {
+        let mut listener = Listener::start(&fixture, &way, &[]);
         for number in [SIGUSR1, SIGINT, SIGQUIT] {
             kill(-listener.top, number);
-            listener.hears(number);
+            listener.receives(number);
         }
         let mut all = family(listener.top);
         for number in [SIGUSR2, SIGHUP] {
             for pid in &all {
                 kill(*pid, number);
             }
-            listener.hears(number);
+            listener.receives(number);
             all.reverse();
         }
-        listener.hears_no_more(&stage);
+        listener.receives_no_more(&fixture);
     }
 }
 
 #[test]
 fn signals_in_quick_succession_arrive_once_each() {
     require_root!();
-    let stage = Stage::new();
-    let mut listener = Listener::start(&stage, &stage.ways()[0], &[]);
+    let fixture = Fixture::new();
+    let mut listener = Listener::start(&fixture, &fixture.ways()[0], &[]);
     for _ in 0..20 {
         kill(-listener.top, SIGUSR1);
-        listener.hears(SIGUSR1);
+        listener.receives(SIGUSR1);
     }
     // Real-time signals are queued, and never merged.
     let number = libc::SIGRTMIN();
@@ -193,77 +190,77 @@ fn signals_in_quick_succession_arrive_once_each() {
         kill(target, number);
     }
     listener.expected.extend(vec![number.to_string(); 99]);
-    listener.hears(number);
-    listener.hears_no_more(&stage);
+    listener.receives(number);
+    listener.receives_no_more(&fixture);
 }
 
 #[test]
 fn any_signal_sent_to_the_collector_alone_is_passed_on_once_with_its_value() {
     require_root!();
-    let stage = Stage::new();
+    let fixture = Fixture::new();
     let uncatchable = [libc::SIGKILL, libc::SIGSTOP];
     let numbers = (1..32).filter(|number| !uncatchable.contains(number) && *number != SIGTERM);
-    for way in stage.ways() {
-        let mut listener = Listener::start(&stage, &way, &[]);
+    for way in fixture.ways() {
+        let mut listener = Listener::start(&fixture, &way, &[]);
         for number in numbers.clone().chain([libc::SIGRTMIN(), libc::SIGRTMAX()]) {
             kill(listener.collector, number);
-            listener.hears(number);
+            listener.receives(number);
         }
         let (number, value) = (libc::SIGRTMIN() + 3, 0x1234_5678_9abc);
         queue(listener.collector, number, value);
-        listener.hears(format!("{number}={value}"));
-        listener.hears_no_more(&stage);
+        listener.receives(format!("{number}={value}"));
+        listener.receives_no_more(&fixture);
     }
 }
 
 #[test]
 fn a_command_that_makes_a_group_of_its_own_gets_each_once() {
     require_root!();
-    let stage = Stage::new();
-    let mut listener = Listener::start(&stage, &stage.ways()[0], &["setsid"]);
+    let fixture = Fixture::new();
+    let mut listener = Listener::start(&fixture, &fixture.ways()[0], &["setsid"]);
     kill(-listener.top, SIGUSR1);
-    listener.hears(SIGUSR1);
+    listener.receives(SIGUSR1);
     for pid in family(listener.top) {
         kill(pid, SIGUSR2);
     }
-    listener.hears(SIGUSR2);
+    listener.receives(SIGUSR2);
     kill(listener.top, SIGHUP);
-    listener.hears(SIGHUP);
-    listener.hears_no_more(&stage);
+    listener.receives(SIGHUP);
+    listener.receives_no_more(&fixture);
 }
 
 #[test]
 fn the_collector_stops_and_goes_on_with_a_command_that_is_signalled_by_its_own_pid() {
     require_root!();
-    let stage = Stage::new();
-    for way in &stage.ways()[..2] {
-        let mut listener = Listener::start(&stage, way, &[]);
+    let fixture = Fixture::new();
+    for way in &fixture.ways()[..2] {
+        let mut listener = Listener::start(&fixture, way, &[]);
         for continued in [listener.command, listener.collector, -listener.top] {
             kill(listener.command, libc::SIGSTOP);
             wait_until("the collector to stop", || state(listener.collector) == 'T');
             kill(continued, SIGCONT);
-            listener.hears(SIGCONT);
+            listener.receives(SIGCONT);
             wait_until("the collector to go on", || state(listener.collector) != 'T');
         }
         kill(listener.command, libc::SIGSTOP);
         wait_until("the collector to stop", || state(listener.collector) == 'T');
         kill(listener.command, libc::SIGKILL);
         assert_eq!(listener.process.wait().status.signal(), Some(libc::SIGKILL));
-        stage.take_summary();
+        fixture.take_summary();
     }
 }
 
 #[test]
 fn the_collector_ends_by_the_commands_signal_after_the_summary_and_without_a_core() {
     require_root!();
-    let stage = Stage::new();
-    for way in stage.ways() {
+    let fixture = Fixture::new();
+    for way in fixture.ways() {
         for number in [SIGINT, libc::SIGSEGV, libc::SIGKILL, libc::SIGPIPE, libc::SIGRTMAX()] {
             let script = format!("ulimit -c 0; kill -{number} $$");
             let way = format!("prlimit --core=unlimited {way}");
-            let status = stage.start(&way, &["sh", "-c", &script]).wait().status;
+            let status = fixture.start(&way, &["sh", "-c", &script]).wait().status;
             assert_eq!((status.signal(), status.core_dumped()), (Some(number), false), "{way}");
-            stage.take_summary();
+            fixture.take_summary();
         }
     }
 }
@@ -271,8 +268,8 @@ fn the_collector_ends_by_the_commands_signal_after_the_summary_and_without_a_cor
 #[test]
 fn nothing_but_the_command_outlives_a_killed_collector() {
     require_root!();
-    let stage = Stage::new();
-    let listener = Listener::start(&stage, &stage.ways()[0], &[]);
+    let fixture = Fixture::new();
+    let listener = Listener::start(&fixture, &fixture.ways()[0], &[]);
     let all = family(listener.top);
     kill(listener.top, libc::SIGKILL);
     let runs = |pid: &i32| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| !it.is_empty());
@@ -283,7 +280,7 @@ fn nothing_but_the_command_outlives_a_killed_collector() {
 #[test]
 fn the_command_keeps_its_group_and_the_signals_that_were_blocked_or_ignored() {
     require_root!();
-    let stage = Stage::new();
+    let fixture = Fixture::new();
     let look = ["grep", "-hE", "^(SigBlk|SigIgn|NSpgid|NSsid)", "/proc/self/status"];
     let altered = "--ignore-signal=HUP,INT,PIPE,CHLD,TSTP,RTMIN+1 --block-signal=USR1,TERM,RTMAX";
     let output = |words: String| {
@@ -291,10 +288,10 @@ fn the_command_keeps_its_group_and_the_signals_that_were_blocked_or_ignored() {
         let seen = Process::run(command.args(words.split_whitespace()).args(look));
         seen.expect_status(0).stdout
     };
-    for way in &stage.ways()[..2] {
+    for way in &fixture.ways()[..2] {
         for options in ["--default-signal", altered] {
             assert_eq!(output(format!("{options} {way}")), output(options.to_owned()));
-            stage.take_summary();
+            fixture.take_summary();
         }
     }
 }

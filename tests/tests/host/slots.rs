@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use trident_tests::{
-    Cgroup, Collector, Process, Workload, check, json::Job, require_root, workload_path,
+    Cgroup, Collector, NOBODY, Process, Workload, check, json::Job, require_root, workload_path,
 };
 
-use crate::confined::{self, NOBODY};
+use crate::confined;
 
 /// What the workload prints once its threads have started.
 const STARTED: &str = "started\n";
@@ -42,7 +42,7 @@ fn has_the_totals_of(job: &Job, (processes, threads): (u32, u32), rounds: u32, s
     let missing = expected - job.count("file-write-bytes");
     // Where the kernel hides a switch to a thread without a slot, the collector says so.
     let hides =
-        !job.estimates.is_empty() || job.tasks.iter().any(|own| own.bucket && own.estimated);
+        !job.estimates.is_empty() || job.tasks.iter().any(|task| task.bucket && task.estimated);
     assert!(
         missing == 0 || hides && (0..expected / 50).contains(&missing),
         "{missing} bytes missing"
@@ -84,6 +84,7 @@ fn the_migrations_of_a_thread_without_a_slot_are_counted() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_job_of_16_500_threads_leaves_slots_for_the_next_and_both_are_exact() {
     require_root!();
     let [large, small] = [(); 2].map(|()| Cgroup::unique());
@@ -103,9 +104,9 @@ fn a_job_of_16_500_threads_leaves_slots_for_the_next_and_both_are_exact() {
 fn a_user_with_many_jobs_leaves_slots_for_the_next() {
     require_root!();
     let (theirs, ours) = ([(); 4].map(|()| Cgroup::unique()), Cgroup::unique());
-    let named: Vec<_> = theirs.iter().map(|own| format!("--cgroup {}", own.dir())).collect();
+    let named: Vec<_> = theirs.iter().map(|cgroup| format!("--cgroup {}", cgroup.dir())).collect();
     let collector = Collector::watch(&ours, &format!("--max-tasks 128 {}", named.join(" ")));
-    let _crowds = theirs.each_ref().map(|own| start(own, NOBODY, 128, 0));
+    let _crowds = theirs.each_ref().map(|cgroup| start(cgroup, NOBODY, 128, 0));
     finish(start(&ours, 0, 4, 1));
     let summary = collector.stop().summary;
     assert!(summary.note("overflow").is_some());

@@ -2,31 +2,30 @@
 
 use std::{path::Path, process::Command};
 
-use tempfile::TempDir;
-use trident_tests::{Process, Run, check, require_root, workload_path};
+use trident_tests::{Folder, Process, Run, check, require_root, sql, succeed, workload_path};
 
 #[test]
 #[ignore = "builds a release from scratch"]
 fn installed_from_git_on_stable_rust_it_works_outside_the_checkout() {
     require_root!();
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let root = TempDir::new().unwrap();
+    let root = Folder::new();
     // Cargo would refuse the checkout itself when it belongs to another user.
-    let copy = root.path().join("source");
+    let copy = root.path("source");
     let mut clone = Command::new("git");
     clone.args(["-c", "safe.directory=*", "clone", "--quiet"]).arg(checkout).arg(&copy);
-    Process::run(&mut clone).expect_status(0);
+    succeed(&mut clone);
 
     let mut install = Command::new(env!("CARGO"));
     install.args(["install", "--quiet", "--locked", "--git"]);
     install.arg(format!("file://{}", copy.display())).arg("trident-userspace");
-    install.arg("--root").arg(root.path()).current_dir(&root);
+    install.arg("--root").arg(root.dir()).current_dir(&root);
     install.env("RUSTC", Path::new(env!("CARGO")).with_file_name("rustc"));
     install.env_remove("RUSTC_BOOTSTRAP").env_remove("CARGO_TARGET_DIR");
     assert!(install.status().unwrap().success());
     std::fs::remove_dir_all(&copy).unwrap();
 
-    let mut command = Command::new(root.path().join("bin/trident-bpf"));
+    let mut command = Command::new(root.path("bin/trident-bpf"));
     command.args(["--format", "json", "--"]).arg(workload_path()).args(["faults", "5000"]);
     let ended = Process::run(command.env_clear().current_dir("/")).expect_status(0);
     check::about_pages(Run::parse(&ended.stderr).job().faults(), 5000);
@@ -65,15 +64,15 @@ fn a_minute_of_sigstop_loses_nothing_and_is_marked() {
 #[ignore = "takes a minute"]
 fn one_busy_job_with_the_defaults_takes_at_most_30_mib_a_day() {
     require_root!();
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("a.trident");
+    let folder = Folder::new();
+    let path = folder.path("a.trident");
     let mut command = trident_tests::trident("--log /dev/null -o");
     command.arg(&path).arg("--").arg(trident_tests::workload_path()).args(["spin", "60s"]);
-    Process::run(&mut command).expect_status(0);
+    succeed(&mut command);
     // Count the bytes in use, as one minute fills too few pages to go by the file's size. A block
     // is charged to this minute alone, though it serves for ten.
     let sql = "SELECT sum(pgsize - unused - 8) FROM dbstat WHERE name LIKE 'counts%' OR name LIKE 'block%'";
-    let mib = crate::recording::ask::<f64>(&path, sql) * 1440.0 / f64::from(1 << 20);
+    let mib = sql::value::<f64>(&path, sql) * 1440.0 / f64::from(1 << 20);
     trident_tests::figure!("{mib:.1} MiB a day");
     assert!(mib <= 30.0);
 }

@@ -5,7 +5,8 @@ use std::{fs, process::Command, time::Duration};
 use rustix::process::Signal;
 use serde_json::Value;
 use trident_tests::{
-    Hierarchy, Process, Workload, figure, json::Report, require_root, trident, wait_until, workload,
+    Folder, Hierarchy, Process, Workload, figure, json::Report, require_root, sql, succeed,
+    trident, wait_until, workload,
 };
 
 use crate::prometheus::{free_port, get, token_file};
@@ -15,7 +16,7 @@ const JOBS_IN_A_ROUND: u32 = 1000;
 const THREADS_IN_A_JOB: u32 = 10;
 
 #[derive(Clone, Copy, Debug)]
-struct Held {
+struct Resources {
     resident_kib: u64,
     descriptors: usize,
     /// Entries of the kernel's maps.
@@ -23,7 +24,7 @@ struct Held {
     cgroups: usize,
 }
 
-fn held(pid: u32) -> Held {
+fn resources(pid: u32) -> Resources {
     let number = |text: &str, key: &str| {
         text.lines()
             .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
@@ -34,7 +35,7 @@ fn held(pid: u32) -> Held {
     let bpftool = |verb: &str, id: u64| -> Value {
         let mut command = Command::new("bpftool");
         command.args(["--json", "map", verb, "id", &id.to_string()]);
-        serde_json::from_str(&Process::run(&mut command).expect_status(0).stdout).unwrap()
+        serde_json::from_str(&succeed(&mut command)).unwrap()
     };
     let entries = |name: &str| {
         let mut ids = infos.iter().filter_map(|info| number(info, "map_id:"));
@@ -42,7 +43,7 @@ fn held(pid: u32) -> Held {
         bpftool("dump", id).as_array().unwrap().len()
     };
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    Held {
+    Resources {
         resident_kib: number(&status, "VmRSS:").unwrap(),
         descriptors: infos.len(),
         threads: entries("TASKS"),
@@ -56,8 +57,8 @@ fn after_100_000_jobs_and_a_million_tasks_nothing_has_piled_up_and_the_totals_ar
     require_root!();
     let top = Hierarchy::v2().expect("cgroup v2 is mounted").cgroup();
     let scope = top.child("slurmstepd.scope");
-    let folder = tempfile::tempdir().unwrap();
-    let path = |name: &str| folder.path().join(name);
+    let folder = Folder::new();
+    let path = |name: &str| folder.path(name);
     let (port, token) = (free_port(), token_file());
     let mut command = trident("--jobs --quiet -I 20ms --keep-for 20s");
     command
@@ -71,7 +72,7 @@ fn after_100_000_jobs_and_a_million_tasks_nothing_has_piled_up_and_the_totals_ar
     let scrape = || get(port, "/metrics").ok().map(|(_, page)| page);
     wait_until("the collector to count", || scrape().is_some_and(|page| page.contains("other")));
 
-    let (mut faults, mut course) = (0, Vec::new());
+    let (mut faults, mut readings) = (0, Vec::new());
     for round in 0..ROUNDS {
         let first = round * JOBS_IN_A_ROUND;
         let words =
@@ -81,15 +82,15 @@ fn after_100_000_jobs_and_a_million_tasks_nothing_has_piled_up_and_the_totals_ar
         assert!(scrape().is_some_and(|page| page.contains("trident_job_cpu_seconds_total")));
         if round % 10 == 9 {
             std::thread::sleep(Duration::from_secs(2));
-            course.push(held(collector.pid()));
-            figure!("after {} jobs: {:?}", first + JOBS_IN_A_ROUND, course[course.len() - 1]);
+            readings.push(resources(collector.pid()));
+            figure!("after {} jobs: {:?}", first + JOBS_IN_A_ROUND, readings[readings.len() - 1]);
         }
     }
     collector.signal(Signal::INT);
     collector.wait().expect_status(0);
 
     // By the third reading every bounded list has filled.
-    let (early, late) = (course[2], course[9]);
+    let (early, late) = (readings[2], readings[9]);
     assert!(late.resident_kib <= early.resident_kib + early.resident_kib / 10);
     assert!(late.descriptors <= early.descriptors + 4 && late.cgroups == early.cgroups);
     assert!(late.threads <= early.threads + 100, "the host's own threads come and go too");
@@ -97,7 +98,7 @@ fn after_100_000_jobs_and_a_million_tasks_nothing_has_piled_up_and_the_totals_ar
     let summary: Report = serde_json::from_slice(&fs::read(path("all.json")).unwrap()).unwrap();
     let jobs = summary.jobs.iter().filter(|job| job.name != "other");
     assert_eq!(jobs.map(|job| job.faults()).sum::<i64>(), faults, "in the summary");
-    let ask = |sql: &str| crate::recording::ask::<i64>(&path("all.trident"), sql);
+    let ask = |sql: &str| sql::value::<i64>(&path("all.trident"), sql);
     assert_eq!(
         ask("SELECT count(*) FROM jobs WHERE name != 'other'"),
         i64::from(ROUNDS * JOBS_IN_A_ROUND)

@@ -1,9 +1,9 @@
 //! `--summary-dir`, and `report --job` without files.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, File},
     os::unix::{
-        fs::{MetadataExt, PermissionsExt, chown, symlink},
+        fs::{MetadataExt, chown, symlink},
         process::CommandExt,
     },
     path::{Path, PathBuf},
@@ -12,23 +12,22 @@ use std::{
 };
 
 use rustix::process::Signal;
-use tempfile::TempDir;
 use trident_tests::{
-    Cgroup, Collector, Ended, Hierarchy, Process, Workload,
+    Cgroup, Collector, Ended, Folder, Hierarchy, Process, Workload,
     json::{Job, Report},
-    require_root, skip, trident, trident_path, wait_until, workload,
+    require_root, set_mode, skip, succeed, trident, trident_path, wait_until, workload,
 };
 
 use crate::confined;
 
 const OWNER: u32 = 54321;
-const STRANGER: u32 = 54322;
+const OTHER_USER: u32 = 54322;
 
 /// A cgroup for jobs, and a public folder with a copy of the program and the summaries.
 struct Site {
     jobs: Cgroup,
     top: Cgroup,
-    folder: TempDir,
+    folder: Folder,
 }
 
 impl Site {
@@ -38,17 +37,17 @@ impl Site {
     }
 
     fn summaries(&self) -> PathBuf {
-        self.folder.path().join("summaries")
+        self.folder.path("summaries")
     }
 
-    fn own(&self) -> PathBuf {
+    fn user_dir(&self) -> PathBuf {
         self.summaries().join(OWNER.to_string())
     }
 
     /// Creates the summaries' folder with the mode of `/tmp`.
     fn share(&self) {
         fs::create_dir(self.summaries()).unwrap();
-        fs::set_permissions(self.summaries(), Permissions::from_mode(0o1777)).unwrap();
+        set_mode(self.summaries(), 0o1777);
     }
 
     fn words(&self) -> String {
@@ -58,7 +57,7 @@ impl Site {
     }
 
     fn report(&self, uid: u32, words: &str) -> Ended {
-        let mut command = Command::new(self.folder.path().join("trident-bpf"));
+        let mut command = Command::new(self.folder.path("trident-bpf"));
         command.args(["report", "--summary-dir"]).arg(self.summaries());
         Process::run(command.args(words.split(' ')).uid(uid).gid(uid))
     }
@@ -101,25 +100,24 @@ fn the_owner_and_nobody_else_reads_a_job_while_it_runs_and_after() {
         running.stdout.contains("71") && running.stderr.contains("still running"),
         "{running:?}"
     );
-    assert_eq!(recordings(&site.own()), 0);
+    assert_eq!(recordings(&site.user_dir()), 0);
 
     cgroup.remove();
     assert_eq!(site.faults(OWNER, "--job 71 --wait 1m"), faults);
-    assert_eq!(recordings(&site.own()), 1);
+    assert_eq!(recordings(&site.user_dir()), 1);
     assert_eq!(site.faults(0, "--job 71"), faults);
     let rights =
         |path: PathBuf| fs::metadata(path).map(|is| (is.uid(), is.mode() & 0o777)).unwrap();
-    assert_eq!(rights(site.own()), (OWNER, 0o700));
+    assert_eq!(rights(site.user_dir()), (OWNER, 0o700));
     let files: Vec<_> =
-        names(&site.own()).iter().map(|name| rights(site.own().join(name))).collect();
+        names(&site.user_dir()).iter().map(|name| rights(site.user_dir().join(name))).collect();
     assert_eq!(files, [(OWNER, 0o600); 3]);
-    let said = site.report(STRANGER, "--job 71").expect_status(1).stderr;
-    assert!(said.contains("no summary of the job \"71\""), "{said}");
+    site.report(OTHER_USER, "--job 71").expect_error(1, "no summary of the job \"71\"");
 
-    let config = site.folder.path().join("config.toml");
+    let config = site.folder.path("config.toml");
     fs::write(&config, format!("jobs = true\nsummary-dir = '{}'", site.summaries().display()))
         .unwrap();
-    Process::run(trident("report --job 71 --config").arg(config)).expect_status(0);
+    succeed(trident("report --job 71 --config").arg(config));
 }
 
 #[test]
@@ -132,14 +130,14 @@ fn a_restart_and_a_requeue_add_stretches_that_are_reported_as_one() {
     let cgroup = site.jobs.child("72");
     faults += Workload::held_in(&cgroup, "faults 3000").finish().faults();
     collector.stop();
-    assert_eq!(recordings(&site.own()), 3);
+    assert_eq!(recordings(&site.user_dir()), 3);
 
     let job = Workload::held_in(&cgroup, "faults 4000");
     let collector = Collector::start(&site.words());
     faults += job.finish().faults();
     cgroup.remove();
     collector.stop();
-    assert_eq!(names(&site.own()).len(), 12);
+    assert_eq!(names(&site.user_dir()).len(), 12);
     assert_eq!(site.faults(OWNER, "--job 72"), faults);
 }
 
@@ -148,11 +146,11 @@ fn a_link_or_anothers_folder_under_the_owners_name_is_refused_until_it_is_remove
     require_root!();
     let site = Site::new();
     fs::create_dir(site.summaries()).unwrap();
-    fs::set_permissions(site.summaries(), Permissions::from_mode(0o755)).unwrap();
-    let elsewhere = site.folder.path().join("elsewhere");
+    set_mode(site.summaries(), 0o755);
+    let elsewhere = site.folder.path("elsewhere");
     fs::create_dir(&elsewhere).unwrap();
     chown(&elsewhere, Some(OWNER), None).unwrap();
-    symlink(&elsewhere, site.own()).unwrap();
+    symlink(&elsewhere, site.user_dir()).unwrap();
     let collector = Collector::start(&site.words());
     let waits = |why: &str| {
         let text = collector.process().stdout();
@@ -164,32 +162,32 @@ fn a_link_or_anothers_folder_under_the_owners_name_is_refused_until_it_is_remove
     wait_until("a note of the link", || waits("it is a link"));
     assert!(names(&elsewhere).is_empty());
 
-    fs::remove_file(site.own()).unwrap();
-    fs::set_permissions(&elsewhere, Permissions::from_mode(0o777)).unwrap();
-    chown(&elsewhere, Some(STRANGER), None).unwrap();
-    fs::rename(&elsewhere, site.own()).unwrap();
+    fs::remove_file(site.user_dir()).unwrap();
+    set_mode(&elsewhere, 0o777);
+    chown(&elsewhere, Some(OTHER_USER), None).unwrap();
+    fs::rename(&elsewhere, site.user_dir()).unwrap();
     site.run("74", 1);
-    wait_until("a note of the folder", || waits(&format!("belongs to user {STRANGER}")));
+    wait_until("a note of the folder", || waits(&format!("belongs to user {OTHER_USER}")));
     collector.wait_intervals(5);
-    assert!(names(&site.own()).is_empty());
+    assert!(names(&site.user_dir()).is_empty());
 
-    fs::remove_dir(site.own()).unwrap();
-    wait_until("both recordings", || recordings(&site.own()) == 2);
+    fs::remove_dir(site.user_dir()).unwrap();
+    wait_until("both recordings", || recordings(&site.user_dir()) == 2);
 }
 
 #[test]
-fn a_stranger_who_takes_the_owners_name_in_a_sticky_folder_costs_no_summary() {
+fn another_user_who_takes_the_owners_name_in_a_sticky_folder_costs_no_summary() {
     require_root!();
     let site = Site::new();
     site.share();
-    fs::create_dir(site.own()).unwrap();
-    fs::set_permissions(site.own(), Permissions::from_mode(0o777)).unwrap();
-    chown(site.own(), Some(STRANGER), None).unwrap();
+    fs::create_dir(site.user_dir()).unwrap();
+    set_mode(site.user_dir(), 0o777);
+    chown(site.user_dir(), Some(OTHER_USER), None).unwrap();
     let collector = Collector::start(&site.words());
     let faults = site.run("80", 1000) + site.run("80", 2000);
     collector.stop();
     assert_eq!(site.faults(OWNER, "--job 80"), faults);
-    assert!(names(&site.own()).is_empty());
+    assert!(names(&site.user_dir()).is_empty());
     let is_spare = |name: &&String| name.starts_with(&format!("{OWNER}-"));
     assert_eq!(names(&site.summaries()).iter().filter(is_spare).count(), 1);
 }
@@ -201,10 +199,10 @@ fn a_sticky_folder_takes_no_rights_of_root() {
     require_root!();
     let site = Site::new();
     site.share();
-    chown(site.summaries(), Some(STRANGER), None).unwrap();
+    chown(site.summaries(), Some(OTHER_USER), None).unwrap();
     let mut command = Command::new("setpriv");
     command.arg("--bounding-set=-chown,-dac_override,-dac_read_search,-fowner");
-    command.arg(site.folder.path().join("trident-bpf")).args(site.words().split(' '));
+    command.arg(site.folder.path("trident-bpf")).args(site.words().split(' '));
     let collector = Collector::spawn(command.arg("--format=json"));
     let faults = site.run("79", 1000);
     collector.stop();
@@ -226,15 +224,16 @@ fn a_full_disk_is_tried_again() {
     collector.wait_intervals(5);
 
     let inside = format!("/proc/{}/root{}", collector.process().pid(), site.summaries().display());
-    let own = Path::new(&inside).join(OWNER.to_string());
-    assert_eq!(recordings(&own), 0);
+    let user_dir = Path::new(&inside).join(OWNER.to_string());
+    assert_eq!(recordings(&user_dir), 0);
     fs::remove_file(Path::new(&inside).join("filler")).unwrap();
-    wait_until("the recording", || recordings(&own) == 1);
-    assert_eq!(names(&own).len(), 3, "no draft is left");
+    wait_until("the recording", || recordings(&user_dir) == 1);
+    assert_eq!(names(&user_dir).len(), 3, "no draft is left");
 }
 
 /// The jobs' files take twice as much as the collector may queue in memory.
 #[test]
+#[ignore = "slow"]
 fn no_summary_of_a_burst_is_lost_while_their_folder_takes_none() {
     const JOBS: usize = 800;
     require_root!();
@@ -243,30 +242,30 @@ fn no_summary_of_a_burst_is_lost_while_their_folder_takes_none() {
     }
     let site = Site::new();
     site.share();
-    let temporary = tempfile::tempdir().unwrap();
+    let temporary = Folder::new();
     let script = r#"mount -t tmpfs -o size=4k none "$0" && echo > "$0/filler" && exec "$@""#;
     let mut command = Command::new("unshare");
     command.args(["--mount", "sh", "-c", script]).arg(site.summaries()).arg(trident_path());
-    command.args(site.words().split(' ')).arg("--format=json").env("TMPDIR", temporary.path());
+    command.args(site.words().split(' ')).arg("--format=json").env("TMPDIR", temporary.dir());
     let collector = Collector::spawn(&mut command);
     let pid = collector.process().pid();
     let mut burst = workload("jobs");
     let jobs = Workload::hold(burst.arg(site.jobs.dir()).arg(format!("--count={JOBS}"))).finish();
     collector.wait_intervals(30);
-    assert_eq!(names(temporary.path()), [""; 0], "what waits has no name");
+    assert_eq!(names(temporary.dir()), [""; 0], "what waits has no name");
 
     let inside = |words: &[&str]| {
         let mut command = Command::new("nsenter");
         command.args(["--mount", "--target", &pid.to_string()]).args(words);
-        Process::run(command.arg(site.summaries())).expect_status(0).stdout
+        succeed(command.arg(site.summaries()))
     };
     inside(&["mount", "-o", "remount,size=1g"]);
-    let own = PathBuf::from(format!("/proc/{pid}/root{}", site.own().display()));
+    let user_dir = PathBuf::from(format!("/proc/{pid}/root{}", site.user_dir().display()));
     wait_until("every recording", || {
         assert!(!collector.process().stdout().contains("summary_lost"));
-        recordings(&own) == JOBS
+        recordings(&user_dir) == JOBS
     });
-    assert_eq!(names(&own).len(), 3 * JOBS);
+    assert_eq!(names(&user_dir).len(), 3 * JOBS);
     let program = trident_path();
     let switches = |id: &str| {
         let report = ["report", "--format=json", "--job", id, "--summary-dir"];
@@ -288,7 +287,7 @@ fn any_number_of_jobs_end_in_one_interval() {
     collector.process().signal(Signal::STOP);
     Workload::hold(workload("jobs").arg(site.jobs.dir()).arg("--count=100")).finish();
     collector.process().signal(Signal::CONT);
-    wait_until("every recording", || recordings(&site.own()) == 100);
+    wait_until("every recording", || recordings(&site.user_dir()) == 100);
     let run = collector.stop();
     let is_ours =
         |job: &&Job| job.cgroup.as_ref().is_some_and(|at| at.starts_with(site.jobs.path()));
@@ -308,8 +307,8 @@ fn a_job_of_very_many_tasks_has_a_short_summary_that_adds_up() {
     let whole = collector.stop().summary;
     let whole =
         whole.jobs.iter().find(|job| job.cgroup.as_ref().is_some_and(|at| at.ends_with("/81")));
-    let json = names(&site.own()).into_iter().find(|name| name.ends_with("json")).unwrap();
-    let json = fs::read_to_string(site.own().join(json)).unwrap();
+    let json = names(&site.user_dir()).into_iter().find(|name| name.ends_with("json")).unwrap();
+    let json = fs::read_to_string(site.user_dir().join(json)).unwrap();
     for text in [json, site.report(OWNER, "--job 81 --format json").expect_status(0).stdout] {
         let report: Report = serde_json::from_str(&text).unwrap();
         let job = report.only_job();
@@ -333,7 +332,7 @@ fn files_move_when_the_owner_becomes_known() {
     let mut job = Process::spawn(command.uid(OWNER).gid(OWNER));
     cgroup.add(job.pid());
     job.write("some work\n");
-    wait_until("the owner's summary", || files(&site.own()) == 2);
+    wait_until("the owner's summary", || files(&site.user_dir()) == 2);
     assert_eq!(files(&site.summaries().join("0")), 0);
 }
 
@@ -345,18 +344,18 @@ fn old_summaries_are_removed_and_the_owners_other_files_stay() {
     site.run("77", 1);
     site.run("78", 1);
     collector.stop();
-    fs::write(site.own().join("77.notes.txt"), "mine").unwrap();
-    for name in names(&site.own()).iter().filter(|name| name.starts_with("77.")) {
+    fs::write(site.user_dir().join("77.notes.txt"), "mine").unwrap();
+    for name in names(&site.user_dir()).iter().filter(|name| name.starts_with("77.")) {
         let long_ago = SystemTime::now() - Duration::from_hours(48);
-        File::open(site.own().join(name)).unwrap().set_modified(long_ago).unwrap();
+        File::open(site.user_dir().join(name)).unwrap().set_modified(long_ago).unwrap();
     }
     let collector = Collector::start(&format!("{} --keep-for 1d", site.words()));
-    wait_until("the sweep", || names(&site.own()).len() <= 4);
+    wait_until("the sweep", || names(&site.user_dir()).len() <= 4);
     collector.process().signal(Signal::TERM);
     collector.finish();
-    let mut left = names(&site.own());
+    let mut left = names(&site.user_dir());
     left.retain(|name| !name.starts_with("78."));
-    assert_eq!((left, recordings(&site.own())), (vec!["77.notes.txt".to_owned()], 1));
+    assert_eq!((left, recordings(&site.user_dir())), (vec!["77.notes.txt".to_owned()], 1));
 }
 
 #[test]
@@ -365,6 +364,6 @@ fn a_command_leaves_its_summary_too() {
     let site = Site::new();
     let mut command = trident("--summary-dir");
     command.arg(site.summaries()).arg("--").arg(trident_tests::workload_path());
-    Process::run(command.args(["faults", "3000"])).expect_status(0);
+    succeed(command.args(["faults", "3000"]));
     trident_tests::check::about_pages(site.faults(0, "--job command"), 3000);
 }

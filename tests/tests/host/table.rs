@@ -5,7 +5,7 @@ use std::process::Command;
 use trident_tests::{Process, require_root, trident, trident_path, workload_path};
 
 /// Sets a terminal's title, rings its bell, and starts a line and a control sequence.
-const UNRULY: &str = "<\x1b]0;t\x07\r\n\u{9b}2J>";
+const CONTROL_CHARACTERS: &str = "<\x1b]0;t\x07\r\n\u{9b}2J>";
 
 /// What a terminal of 80 columns receives while a task takes the name `name`.
 fn on_terminal(name: &str, options: &str, variables: &[(&str, &str)]) -> String {
@@ -49,7 +49,7 @@ fn a_terminal_gets_colour_unless_no_color_is_set() {
 fn control_characters_in_a_name_never_reach_the_terminal() {
     require_root!();
     for format in ["table", "json", "csv"] {
-        let text = on_terminal(UNRULY, &format!("--format {format}"), &[]);
+        let text = on_terminal(CONTROL_CHARACTERS, &format!("--format {format}"), &[]);
         assert!(text.contains("]0;t"), "the task is missing: {text:?}");
         for raw in ["\x1b]", "\x07", "\r\r", "\u{9b}"] {
             assert!(!text.contains(raw), "{raw:?} in the {format}: {text:?}");

@@ -3,18 +3,10 @@
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use trident_tests::{
-    Cgroup, Collector, Outcome, Process, Run, Workload, allowed_cpus, check, figure, require_root,
-    scenario, workload,
+    Cgroup, Collector, Process, Workload, allowed_cpus, check, figure, require_root,
+    scenario::{self, count},
+    workload,
 };
-
-/// Counts one workload in a cgroup of its own.
-pub fn count(work: &str, options: &str) -> (Run, Outcome) {
-    let cgroup = Cgroup::unique();
-    let held = Workload::held_in(&cgroup, work);
-    let collector = Collector::watch(&cgroup, options);
-    let outcome = held.finish();
-    (collector.stop(), outcome)
-}
 
 #[test]
 fn a_task_is_listed_once_under_the_last_name_it_had() {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use trident_tests::{Process, require_root, wait_until};
 
-use crate::signals::{Stage, state};
+use crate::signals::{Fixture, state};
 
 const PROMPT: &str = "prompt> ";
 const CTRL_C: &str = "\x03";
@@ -18,11 +18,11 @@ struct Shell {
 }
 
 impl Shell {
-    fn start(stage: &Stage) -> Self {
+    fn start(fixture: &Fixture) -> Self {
         let bash = format!("exec env PS1='{PROMPT}' bash --norc --noediting +o history -i");
         let mut script = Command::new("env");
         script.args(["--default-signal", "SHELL=/bin/sh", "LC_ALL=C", "script", "-qfc", &bash]);
-        let terminal = Process::spawn(script.arg("/dev/null").current_dir(stage.path("out")));
+        let terminal = Process::spawn(script.arg("/dev/null").current_dir(fixture.path("out")));
         let mut shell = Self { terminal, read: 0 };
         shell.reads(PROMPT);
         shell.runs("stty -echo; set -b");
@@ -75,9 +75,9 @@ impl Drop for Shell {
 #[test]
 fn ctrl_c_ends_a_loop_after_the_summary() {
     require_root!();
-    let stage = Stage::new();
-    let mut shell = Shell::start(&stage);
-    for way in stage.ways() {
+    let fixture = Fixture::new();
+    let mut shell = Shell::start(&fixture);
+    for way in fixture.ways() {
         let each = format!(r#"{way} sh -c "test \$0 = 1 || exit; echo ready \$\$; exec cat" $i"#);
         let all = format!("for i in 1 2; do {each}; echo again; done");
         // A script leaves its loop only if it gets the SIGINT too, which sudo may prevent.
@@ -89,7 +89,7 @@ fn ctrl_c_ends_a_loop_after_the_summary() {
             let said = shell.reads(PROMPT);
             assert!(!said.contains("again"), "{line}: {said}");
             shell.has_status(130);
-            stage.take_summary();
+            fixture.take_summary();
         }
     }
 }
@@ -97,9 +97,9 @@ fn ctrl_c_ends_a_loop_after_the_summary() {
 #[test]
 fn the_keys_reach_a_command_once() {
     require_root!();
-    let stage = Stage::new();
-    let mut shell = Shell::start(&stage);
-    for way in stage.ways() {
+    let fixture = Fixture::new();
+    let mut shell = Shell::start(&fixture);
+    for way in fixture.ways() {
         // With `setsid` the command leaves the collector's group. Run alone, it would have led that
         // group.
         for before in ["", "setsid"] {
@@ -116,7 +116,7 @@ fn the_keys_reach_a_command_once() {
             crate::signals::kill(collector, libc::SIGTERM);
             assert_eq!(shell.reads(PROMPT), "");
             shell.has_status(7);
-            stage.take_summary();
+            fixture.take_summary();
         }
     }
 }
@@ -124,16 +124,16 @@ fn the_keys_reach_a_command_once() {
 #[test]
 fn a_command_that_stops_gives_the_prompt_back_and_fg_resumes_it() {
     require_root!();
-    let stage = Stage::new();
-    let mut shell = Shell::start(&stage);
-    for way in stage.ways() {
+    let fixture = Fixture::new();
+    let mut shell = Shell::start(&fixture);
+    for way in fixture.ways() {
         for (name, number) in [("STOP", libc::SIGSTOP), ("TSTP", libc::SIGTSTP)] {
             let said = shell.runs(&format!("{way} sh -c 'kill -{name} $$; exit 7'"));
             assert!(said.contains("Stopped"), "{said}");
             shell.has_status(128 + number);
             shell.runs("fg");
             shell.has_status(7);
-            stage.take_summary();
+            fixture.take_summary();
         }
     }
 }
@@ -141,9 +141,9 @@ fn a_command_that_stops_gives_the_prompt_back_and_fg_resumes_it() {
 #[test]
 fn ctrl_z_and_a_read_in_the_background_stop_both_and_bg_and_fg_resume_both() {
     require_root!();
-    let stage = Stage::new();
-    let mut shell = Shell::start(&stage);
-    for way in stage.ways() {
+    let fixture = Fixture::new();
+    let mut shell = Shell::start(&fixture);
+    for way in fixture.ways() {
         let script = r#"echo ready $$ $PPID; read a; echo "got $a"; read a; exit $a"#;
         shell.types(&format!("{way} sh -c '{script}'\n"));
         let both = shell.pids();
@@ -162,16 +162,16 @@ fn ctrl_z_and_a_read_in_the_background_stop_both_and_bg_and_fg_resume_both() {
         shell.types("7\n");
         shell.reads(PROMPT);
         shell.has_status(7);
-        stage.take_summary();
+        fixture.take_summary();
     }
 }
 
 #[test]
 fn a_command_that_makes_a_group_of_its_own_keeps_the_terminal() {
     require_root!();
-    let stage = Stage::new();
-    let mut shell = Shell::start(&stage);
-    for way in &stage.ways()[..2] {
+    let fixture = Fixture::new();
+    let mut shell = Shell::start(&fixture);
+    for way in &fixture.ways()[..2] {
         let script = "read a; echo ready $$; read a; exit $a";
         shell.types(&format!("{way} timeout 1h sh -c '{script}'\none\n"));
         let reader = shell.pids()[0];
@@ -181,6 +181,6 @@ fn a_command_that_makes_a_group_of_its_own_keeps_the_terminal() {
         wait_until("it to go on", || state(reader) != 'T');
         shell.runs("7");
         shell.has_status(7);
-        stage.take_summary();
+        fixture.take_summary();
     }
 }

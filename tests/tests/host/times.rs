@@ -1,11 +1,10 @@
 //! Waiting and migrating.
 
-use std::io::Write;
+use trident_tests::{
+    Cgroup, Collector, Workload, allowed_cpus, check, figure, require_root, scenario::count, skip,
+};
 
-use tempfile::NamedTempFile;
-use trident_tests::{Cgroup, Collector, Workload, allowed_cpus, check, figure, require_root, skip};
-
-use crate::tasks::count;
+use crate::verdicts::disk_file;
 
 #[test]
 fn run_queue_wait_agrees_with_schedstat() {
@@ -38,12 +37,7 @@ fn sleeping_is_neither_run_queue_wait_nor_io_wait() {
 #[test]
 fn time_blocked_on_direct_reads_is_io_wait() {
     require_root!();
-    let mut file = NamedTempFile::new_in("/var/tmp").unwrap();
-    if rustix::fs::major(rustix::fs::fstat(&file).unwrap().st_dev) == 0 {
-        skip!("/var/tmp is not on a block device");
-    }
-    file.write_all(&vec![1; 32 << 20]).unwrap();
-    file.as_file().sync_all().unwrap();
+    let Some(file) = disk_file() else { skip!("/var/tmp is not on a block device") };
     let (run, outcome) = count(&format!("direct-io {}", file.path().display()), "");
 
     let reading = &outcome.reported[0];

@@ -4,7 +4,6 @@
 use std::{
     fs,
     io::{self, Read},
-    os::fd::AsRawFd,
     thread,
     time::Duration,
 };
@@ -12,7 +11,7 @@ use std::{
 use rustix::process::Signal;
 use trident_tests::{Process, Run, Site, Workload, require_root};
 
-use crate::confined;
+use crate::confined::PrivateDisk;
 
 pub fn stopped_for(seconds: u64) {
     let site = Site::new("");
@@ -59,11 +58,11 @@ fn a_bad_configuration_on_reload_changes_nothing_and_is_reported() {
     site.reload(&service, &format!("output-dir = '{}'\ninterval = 5", elsewhere.display()));
     site.reload(&service, &format!("output-dir = '{}'", site.path("config.toml").display()));
     faults += after.finish().faults();
-    let said = site.stop(service).stderr;
+    let stderr = site.stop(service).stderr;
 
     assert_eq!(site.faults(), faults);
-    assert!(said.contains("config.toml, line 2: invalid value '5'"), "{said}");
-    assert!(said.contains("cannot keep recordings in"), "{said}");
+    assert!(stderr.contains("config.toml, line 2: invalid value '5'"), "{stderr}");
+    assert!(stderr.contains("cannot keep recordings in"), "{stderr}");
     assert!(!elsewhere.exists());
     assert_eq!(site.ask::<u32>("SELECT count(*) FROM notes WHERE code = 'reload_failed'"), [2]);
 }
@@ -119,19 +118,18 @@ fn a_full_disk_loses_only_what_is_marked_as_a_gap() {
     let [before, during, after] = site.work();
     let folder = site.path("recordings");
     fs::create_dir(&folder).unwrap();
-    let mount = format!("mount -t tmpfs -o size=32m none {}", folder.display());
-    let service = site.ready(Process::spawn(&mut confined::after(&mount, &site.command())));
-    // Keeps the private mount reachable, even after the service has ended.
-    let disk = fs::File::open(format!("/proc/{}/root{}", service.pid(), folder.display())).unwrap();
-    let on_disk = std::path::PathBuf::from(format!("/proc/self/fd/{}", disk.as_raw_fd()));
+    let service =
+        site.ready(Process::spawn(&mut PrivateDisk::mount(&folder, "32m", &site.command())));
+    let disk = PrivateDisk::open(&service, &folder);
+    let on_disk = disk.path("");
 
     let mut faults = before.finish().faults();
     let mut filler = fs::File::create(on_disk.join("filler")).unwrap();
-    let mut fill_until = |said| {
-        service.wait_for(said, || {
+    let mut fill_until = |message| {
+        service.wait_for(message, || {
             // The journal comes and goes, which frees space.
             io::copy(&mut io::repeat(0), &mut filler).unwrap_err();
-            service.stderr().contains(said)
+            service.stderr().contains(message)
         });
     };
     fill_until("disk is full");

@@ -87,7 +87,7 @@ fn its_filter_allows_every_call_of_the_service() {
     site.control("pause");
     site.control("resume");
     kill_process(service, Signal::HUP).unwrap();
-    site.hear(&traced, "RELOADING=1");
+    site.wait_for_state(&traced, "RELOADING=1");
     kill_process(service, Signal::TERM).unwrap();
     traced.wait().expect_status(0);
 

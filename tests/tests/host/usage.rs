@@ -3,8 +3,8 @@
 use std::{fs, path::Path, process::Command};
 
 use trident_tests::{
-    Cgroup, Collector, Hierarchy, Process, Run, allowed_cpus, check, require_root, skip, trident,
-    wait_until,
+    Cgroup, Collector, Hierarchy, Process, Run, allowed_cpus, check, require_root, skip, succeed,
+    trident, wait_until,
 };
 
 const MIB: f64 = 1_048_576.0;
@@ -22,7 +22,7 @@ fn limited(controller: &str, settings: [(&str, &str); 2]) -> Option<Cgroup> {
 
 fn run_in(cgroup: &Cgroup, script: &str) {
     let script = format!("echo $$ > {}/cgroup.procs; {script}; true", cgroup.dir());
-    Process::run(Command::new("sh").args(["-c", &script])).expect_status(0);
+    succeed(Command::new("sh").args(["-c", &script]));
 }
 
 #[track_caller]
@@ -74,7 +74,8 @@ fn a_command_has_its_affinity_and_its_processes_memory_but_no_limit() {
     let mut command = trident(&format!("--format json --interval 100ms -- taskset -c 0 {HOLDER}"));
     let run = Run::parse(&Process::run(&mut command).stderr);
     assert!((64.0..68.0).contains(&(metric(&run, "memory_peak_bytes") / MIB)));
-    assert!(run.intervals[8].only_job().metrics["cpus_allocated"] <= Some(1.0));
+    let allocated = run.intervals[8].only_job().metrics["cpus_allocated"].unwrap();
+    assert!(0.0 < allocated && allocated <= 1.0, "{allocated}");
     let reason = run.summary.quality["absent"]["memory_limit_bytes"].as_str().unwrap();
     assert!(reason.contains("no cgroup"), "{reason}");
 }
@@ -106,7 +107,9 @@ fn the_nodes_disks_write_what_diskstats_says() {
 #[test]
 fn what_a_cgroup_counted_since_the_last_interval_outlasts_it() {
     require_root!();
-    let Some(cgroup) = Hierarchy::v2().map(|own| own.cgroup()) else { skip!("no cgroup v2") };
+    let Some(cgroup) = Hierarchy::v2().map(|hierarchy| hierarchy.cgroup()) else {
+        skip!("no cgroup v2")
+    };
     let pressure = Path::new(cgroup.dir()).join("cpu.pressure");
     if fs::read_to_string(&pressure).is_err() {
         skip!("pressure accounting is off");
@@ -125,7 +128,9 @@ fn what_a_cgroup_counted_since_the_last_interval_outlasts_it() {
 #[test]
 fn what_a_v1_cgroup_counted_since_the_last_interval_outlasts_it() {
     require_root!();
-    let Some(cgroup) = Hierarchy::v1("cpu").map(|own| own.cgroup()) else { skip!("no cgroup v1") };
+    let Some(cgroup) = Hierarchy::v1("cpu").map(|hierarchy| hierarchy.cgroup()) else {
+        skip!("no cgroup v1")
+    };
     fs::write(Path::new(cgroup.dir()).join("cpu.cfs_quota_us"), "2000").unwrap();
     let script = "read go; timeout 1 sh -c 'while :; do :; done'; true";
     let mut job = Process::spawn(Command::new("sh").args(["-c", script]));

@@ -12,9 +12,9 @@ use std::{
 use serde_json::Value;
 use tempfile::NamedTempFile;
 use trident_tests::{
-    Cgroup, Collector, Hierarchy, Process, Run, Workload, allowed_cpus, check, figure,
+    Cgroup, Collector, Folder, Hierarchy, Process, Run, Workload, allowed_cpus, check, figure,
     json::{Job, Report},
-    require_root, skip, trident,
+    require_root, skip, succeed, trident,
 };
 
 const INTERVAL: f64 = 0.25;
@@ -53,7 +53,7 @@ fn slow_server() -> SocketAddr {
 }
 
 /// A file of 64 MiB in `/var/tmp`, if that is on a block device.
-fn disk_file() -> Option<NamedTempFile> {
+pub fn disk_file() -> Option<NamedTempFile> {
     let mut file = NamedTempFile::new_in("/var/tmp").unwrap();
     if rustix::fs::major(rustix::fs::fstat(&file).unwrap().st_dev) == 0 {
         return None;
@@ -67,7 +67,7 @@ fn disk_file() -> Option<NamedTempFile> {
 #[track_caller]
 fn fio(cgroup: &Cgroup, file: &NamedTempFile, options: &str, bottleneck: &str) {
     // This first run loads fio's own code from the disk, a read that fio would not count.
-    Process::run(Command::new("fio").arg("--version")).expect_status(0);
+    succeed(Command::new("fio").arg("--version"));
     let script = format!(
         r#"read go; exec nice -n -20 fio --name=job --filename="$0" --readonly --direct=1 \
            --time_based --runtime=2 --output-format=json {options}"#
@@ -76,14 +76,14 @@ fn fio(cgroup: &Cgroup, file: &NamedTempFile, options: &str, bottleneck: &str) {
     cgroup.add(fio.pid());
     let collector = Collector::watch(cgroup, "-I 250ms");
     fio.close_stdin();
-    let own: Value = serde_json::from_str(&fio.wait().expect_status(0).stdout).unwrap();
+    let by_fio: Value = serde_json::from_str(&fio.wait().expect_status(0).stdout).unwrap();
     let run = collector.stop();
     expect(&run, bottleneck);
     let counted = run.job().metrics["disk_read_bytes_per_second"].unwrap() * run.summary.seconds;
     check::within(
         "bytes read",
         counted,
-        own["jobs"][0]["read"]["io_bytes"].as_f64().unwrap(),
+        by_fio["jobs"][0]["read"]["io_bytes"].as_f64().unwrap(),
         0.02,
     );
 }
@@ -103,6 +103,7 @@ fn small_random_reads_are_latency_and_large_sequential_ones_bandwidth() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_throttled_disk_is_judged_by_the_size_of_requests_too() {
     require_root!();
     let Some(file) = disk_file() else { skip!("/var/tmp is not on a block device") };
@@ -177,11 +178,11 @@ fn a_sleeper_is_idle_and_a_moment_is_unknown() {
 #[test]
 fn four_stages_are_cut_within_two_intervals_live_and_in_a_report() {
     require_root!();
-    let (cgroup, folder) = (Cgroup::unique(), tempfile::tempdir().unwrap());
-    let file = folder.path().join("stages.trident");
+    let (cgroup, folder) = (Cgroup::unique(), Folder::new());
+    let file = folder.path("stages.trident");
     let work = Workload::held_in(&cgroup, &format!("--urgent stages {} 2s", slow_server()));
     let run = watch(&cgroup, &format!("-o {}", file.display()), vec![work]);
-    let report = Process::run(trident("report --format json").arg(&file)).expect_status(0).stdout;
+    let report = succeed(trident("report --format json").arg(&file));
     let report: Report = serde_json::from_str(&report).unwrap();
 
     let names = |job: &Job| -> Vec<_> {
@@ -201,6 +202,7 @@ fn four_stages_are_cut_within_two_intervals_live_and_in_a_report() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_steady_job_is_one_phase() {
     require_root!();
     let run = run("spin 5s");

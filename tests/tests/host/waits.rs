@@ -2,25 +2,25 @@
 
 use std::{fs, process::Command};
 
-use tempfile::TempDir;
 use trident_tests::{
-    Cgroup, Collector, Process, Run, check, json::Job, require_root, skip, trident,
+    Cgroup, Collector, Folder, Process, Run, check, json::Job, require_root, skip, trident,
 };
 
 /// Each program waits for 0.5 s, and this much of it must be of the right kind.
-const MAX_OF_IT_NS: i64 = 400_000_000;
+const MIN_WAIT_NS: i64 = 400_000_000;
 const KINDS: [&str; 4] = ["disk", "remote-file", "socket", "lock"];
 
-struct Programs(TempDir);
+struct Programs(Folder);
 
 impl Programs {
     fn build(names: &[&str]) -> Self {
-        let folder = TempDir::new().unwrap();
+        let folder = Folder::new();
         for name in names {
-            let source = format!("{}/programs/{name}.c", env!("CARGO_MANIFEST_DIR"));
-            let mut gcc = Command::new("gcc");
-            gcc.args(["-O2", "-Wall", "-Wextra", "-Werror", &source, "-o", name]);
-            Process::run(gcc.current_dir(&folder)).expect_status(0);
+            folder.build(
+                "gcc",
+                &format!("programs/{name}.c"),
+                &format!("-O2 -Wall -Wextra -Werror -o {name}"),
+            );
         }
         Self(folder)
     }
@@ -30,14 +30,15 @@ impl Programs {
         let inner = trident(&format!("--format json -- ./waits {words}"));
         let mut command = crate::confined::under(&[&["env"], wrapper].concat(), &inner);
         let run = Run::parse(&Process::run(command.current_dir(&self.0)).expect_status(0).stderr);
-        let is_it = |kind: &&str| run.job().count(&format!("{kind}-wait-time")) > MAX_OF_IT_NS;
-        let kinds: Vec<_> = KINDS.into_iter().filter(is_it).collect();
-        let slept = run.job().count("sleep-time") > MAX_OF_IT_NS;
+        let matches = |kind: &&str| run.job().count(&format!("{kind}-wait-time")) > MIN_WAIT_NS;
+        let kinds: Vec<_> = KINDS.into_iter().filter(matches).collect();
+        let slept = run.job().count("sleep-time") > MIN_WAIT_NS;
         if kinds.is_empty() && slept { vec!["sleep"] } else { kinds }
     }
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_connection_is_found_anywhere_in_a_set_of_descriptors() {
     require_root!();
     let programs = Programs::build(&["waits"]);
@@ -55,7 +56,7 @@ fn the_calls_of_a_32_bit_program_are_told_apart() {
     require_root!();
     let programs = Programs::build(&["waits"]);
     let runs = |mut command: Command| command.args(["32-bit", "futex"]).status().unwrap().success();
-    if !cfg!(target_arch = "x86_64") || !runs(Command::new(programs.0.path().join("waits"))) {
+    if !cfg!(target_arch = "x86_64") || !runs(Command::new(programs.0.path("waits"))) {
         skip!("this kernel takes no calls of 32-bit x86");
     }
     assert_eq!(programs.kinds(&[], "32-bit futex"), ["lock"]);
@@ -120,7 +121,7 @@ fn waits_that_began_before_the_run_count_from_its_start_with_a_slot_or_without()
 fn a_wait_in_io_uring_that_is_not_for_a_disk_is_not_called_so() {
     require_root!();
     let programs = Programs::build(&["waits"]);
-    if !Command::new(programs.0.path().join("waits")).arg("io_uring").status().unwrap().success() {
+    if !Command::new(programs.0.path("waits")).arg("io_uring").status().unwrap().success() {
         skip!("io_uring cannot be used here");
     }
     assert_eq!(programs.kinds(&[], "io_uring"), ["sleep"]);

@@ -2,28 +2,17 @@
 
 use std::{
     os::unix::{fs::chown, process::CommandExt},
-    path::Path,
     process::Command,
 };
 
-use tempfile::TempDir;
-use trident_tests::{Collector, Hierarchy, Process, Run, check, require_root, skip, workload_path};
+use trident_tests::{
+    Collector, Folder, Hierarchy, NOBODY, Process, Run, check, require_root, skip, workload_path,
+};
 
-use crate::confined::{self, NOBODY};
-
-/// A folder owned by `nobody`, with the collector and one of the tests' C programs.
-pub fn public_copy_with(program: &str) -> TempDir {
-    let folder = confined::public_copy();
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("programs/{program}.c"));
-    let mut compiler = Command::new("gcc");
-    compiler.args(["-O1", "-fno-builtin", "-pthread", "-o", program]).arg(source);
-    Process::run(compiler.current_dir(&folder)).expect_status(0);
-    chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
-    folder
-}
+use crate::confined::{self, public_copy_with};
 
 /// Runs a command line that includes a collector, as `nobody` in `folder`.
-fn run_in(folder: &TempDir, words: &str, status: i32) -> (Run, String) {
+fn run_in(folder: &Folder, words: &str, status: i32) -> (Run, String) {
     let mut command = Command::new("env");
     command.args(words.split_whitespace()).uid(NOBODY).gid(NOBODY).current_dir(folder);
     let ended = Process::run(&mut command).expect_status(status);
@@ -33,11 +22,11 @@ fn run_in(folder: &TempDir, words: &str, status: i32) -> (Run, String) {
 /// Runs a script under the collector as `nobody`, who has the workload as `$WORK`.
 fn run(options: &str, script: &str) -> (Run, String) {
     let folder = confined::public_copy();
-    let work = folder.path().join("workload");
-    Process::run(Command::new("install").arg(workload_path()).arg(&work)).expect_status(0);
-    let mut command = Command::new(folder.path().join("trident-bpf"));
-    command.args(options.split_whitespace()).args(["--format", "json", "--", "sh", "-c", script]);
-    command.env("WORK", work).uid(NOBODY).gid(NOBODY).current_dir("/");
+    folder.install(&workload_path(), "workload");
+    let mut command = confined::as_nobody(&folder, options);
+    command
+        .args(["--format", "json", "--", "sh", "-c", script])
+        .env("WORK", folder.path("workload"));
     let ended = Process::run(&mut command).expect_status(7);
     (Run::parse(&ended.stderr), ended.stdout)
 }
@@ -81,6 +70,7 @@ fn perf_events_are_inherited_and_narrowed_to_user_mode() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn children_that_nobody_reaps_are_counted() {
     require_root!();
     let folder = public_copy_with("unreaped");
@@ -190,6 +180,7 @@ fn switches_of_unreaped_children_are_counted_where_the_kernel_may_be() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_peak_does_not_add_up_brief_children_that_follow_each_other() {
     require_root!();
     if !may_count() {
@@ -223,7 +214,7 @@ fn a_wait_for_the_disk_is_no_sleep() {
     let folder = confined::public_copy();
     chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
     let dd = "timeout 2 dd if=/dev/zero of=file bs=4k oflag=direct,dsync status=none";
-    let kind = Process::run(Command::new("stat").args(["-fc", "%T"]).arg(folder.path())).stdout;
+    let kind = Process::run(Command::new("stat").args(["-fc", "%T"]).arg(folder.dir())).stdout;
     if kind.trim() == "tmpfs" {
         skip!("temporary files are on no disk here");
     }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
-use trident_tests::{Process, figure, require_reference, trident};
+use trident_tests::{figure, require_reference};
 
 use crate::Imported;
 
@@ -94,8 +94,9 @@ impl<'a> Row<'a> {
     /// The report's value for this row, in the row's unit.
     fn reported(&self, report: &Value) -> Option<f64> {
         let spelling = SPELLINGS.iter().find(|(name, ..)| *name == self.name);
-        let own = [self.name];
-        let (names, unit) = spelling.map_or((&own[..], 1.0), |(_, names, unit)| (names, *unit));
+        let same_name = [self.name];
+        let (names, unit) =
+            spelling.map_or((&same_name[..], 1.0), |(_, names, unit)| (names, *unit));
         let kind = if self.formula.contains("AC") { "cpu_atom" } else { "cpu_core" };
         let (job, node) = (&report["jobs"][0]["metrics"], &report["node"]["metrics"]);
         let value = |name: &&str| {
@@ -138,10 +139,7 @@ fn reports(text: &str, options: &str) -> Vec<Value> {
     );
     ends.insert(0, "2025-01-01T00:00:00Z".to_owned());
     let report = |span: &[String]| {
-        let window = format!("--since {} --until {}", span[0], span[1]);
-        let mut command = trident(&format!("report out.trident --format json {window}"));
-        let ended = Process::run(command.current_dir(&imported.folder)).expect_status(0);
-        serde_json::from_str(&ended.stdout).unwrap()
+        imported.folder.json(&format!("report out.trident --since {} --until {}", span[0], span[1]))
     };
     ends.windows(2).map(report).collect()
 }

@@ -1,9 +1,5 @@
 //! Files that cannot be read.
 
-use std::fs;
-
-use trident_tests::{Process, trident};
-
 use crate::Imported;
 
 #[test]
@@ -36,9 +32,8 @@ fn a_bad_file_is_refused_with_its_cause_and_leaves_nothing() {
         (r#"{"counter-value" : "5.0", "unit" : "", "event" : "cs""#.to_owned(), "closing brace"),
     ] {
         let imported = Imported::text(text, "");
-        let stderr = imported.ended.expect_status(1).stderr;
-        assert!(stderr.contains(cause), "{cause}: {stderr}");
-        assert_eq!(imported.folder.path().read_dir().unwrap().count(), 0);
+        imported.ended.expect_error(1, cause);
+        assert_eq!(imported.folder.dir().read_dir().unwrap().count(), 0);
     }
 }
 
@@ -47,13 +42,11 @@ fn a_run_is_not_stored_twice_but_another_of_the_same_second_is() {
     let run = |count| format!("# started on Mon Mar  2 10:00:00 2026\n{count},,cs,9,100.00,,\n");
     let imported = Imported::text(run(5), "");
     let append = |count, files: &str| {
-        fs::write(imported.folder.path().join("node7.txt"), run(count)).unwrap();
-        let mut command = trident(&format!("import --append -o out.trident {files}"));
-        Process::run(command.current_dir(&imported.folder))
+        imported.folder.write("node7.txt", run(count));
+        imported.folder.run(&format!("import --append -o out.trident {files}"))
     };
     for (count, files) in [(5, "node7.txt"), (6, "node7.txt node7.txt")] {
-        let stderr = append(count, files).expect_status(1).stderr;
-        assert!(stderr.contains("node7.txt would be counted twice"), "{stderr}");
+        append(count, files).expect_error(1, "node7.txt would be counted twice");
         assert_eq!(imported.total("cs"), 5);
     }
     append(6, "node7.txt").expect_status(0);

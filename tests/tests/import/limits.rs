@@ -2,25 +2,24 @@
 
 use std::{fs, process::Command};
 
-use tempfile::TempDir;
-use trident_tests::{Ended, Process, trident_path};
+use trident_tests::{Ended, Folder, Process, trident_path};
 
 const ROW: &str = "5,,cs,9,100.00,,\n";
 const FORMAT: &str = "[time]\ncolumn = 't'\nformat = 'unix'\n[entity]\ncolumn = 'job'\n[gauges]\n";
 const TRACE: &str = "import rows --trace-format own.toml -o new.trident";
 
-/// A folder with a small recording, `a.trident`.
-struct Folder(TempDir);
+/// A folder with a small recording, `a.trident`, in which commands run under the caps.
+struct Limited(Folder);
 
-impl Folder {
+impl Limited {
     fn new() -> Self {
-        let folder = Self(TempDir::new().unwrap());
+        let folder = Self(Folder::new());
         folder.with("rows", ROW).run("import rows -o a.trident", &[]).expect_status(0);
         folder
     }
 
     fn with(&self, name: &str, text: &str) -> &Self {
-        fs::write(self.0.path().join(name), text).unwrap();
+        self.0.write(name, text);
         self
     }
 
@@ -35,7 +34,7 @@ impl Folder {
     fn refuses(&self, words: &str, more: &[&str], status: i32, cause: &str) {
         let stderr = self.run(words, more).expect_status(status).stderr;
         assert!(stderr.contains(cause) && stderr.len() < 1000, "{cause}: {stderr:.1000}");
-        assert!(!self.0.path().join("new.trident").exists());
+        assert!(!self.0.path("new.trident").exists());
     }
 }
 
@@ -49,7 +48,7 @@ fn events(count: usize) -> String {
 
 #[test]
 fn a_file_past_a_limit_is_refused() {
-    let folder = Folder::new();
+    let folder = Limited::new();
     let cern = "Trident with specs,st=2026-03-01T12:00:00Z,nc=8,ht=2,ns=1,in=1000\nTIMESTAMP;EPOCH";
     for (text, cause) in [
         ("x".repeat((1 << 20) + 1), "longer than 1 MiB"),
@@ -64,7 +63,7 @@ fn a_file_past_a_limit_is_refused() {
         folder.with("rows", &text).refuses("import rows -o new.trident", &[], 1, cause);
     }
     let far = "import rows --append -o a.trident --start 9026-03-01T12:00:00Z";
-    let recording = || fs::read(folder.0.path().join("a.trident")).unwrap();
+    let recording = || fs::read(folder.0.path("a.trident")).unwrap();
     let before = recording();
     folder.with("rows", ROW).refuses(far, &[], 1, "4,400 years");
     assert!(recording() == before);
@@ -73,7 +72,7 @@ fn a_file_past_a_limit_is_refused() {
 
 #[test]
 fn a_run_with_the_most_events_is_stored_whole() {
-    let folder = Folder::new();
+    let folder = Limited::new();
     folder.with("rows", &events(4096)).run("import rows -o new.trident", &[]).expect_status(0);
     let sql = "SELECT count(*), sum(value) FROM job_counters";
     let stdout = folder.run("query --format csv new.trident", &[sql]).expect_status(0).stdout;
@@ -82,7 +81,7 @@ fn a_run_with_the_most_events_is_stored_whole() {
 
 #[test]
 fn a_trace_or_its_format_past_a_limit_is_refused() {
-    let folder = Folder::new();
+    let folder = Limited::new();
     let gauges = |count| format!("{FORMAT}{}", each(count, |n| format!("g{n} = {{}}\n")));
     let jobs = |count| format!("t,job,g0\n{}", each(count, |n| format!("1,{n},1\n")));
     let words = format!("missing = [{}]\n", "'x',".repeat(65));
@@ -101,7 +100,7 @@ fn a_trace_or_its_format_past_a_limit_is_refused() {
 
 #[test]
 fn metrics_past_a_limit_are_refused() {
-    let folder = Folder::new();
+    let folder = Limited::new();
     let report = "report a.trident --metrics own.toml";
     let sum = |count| format!("m = '{}1'\n", "1+".repeat(count));
     let long = |letter: &str| letter.repeat(400_000);
@@ -123,15 +122,15 @@ fn metrics_past_a_limit_are_refused() {
 
 #[test]
 fn a_file_of_perfmon_past_the_limit_is_refused() {
-    let folder = Folder::new();
+    let folder = Limited::new();
     folder.with("mapfile.csv", "Family-model,Filename,EventType\nGenuineIntel-6-8F,/a.json,core\n");
-    fs::File::create(folder.0.path().join("a.json")).unwrap().set_len(65 << 20).unwrap();
+    fs::File::create(folder.0.path("a.json")).unwrap().set_len(65 << 20).unwrap();
     folder.refuses("list --cpu GenuineIntel-6-8F --perfmon .", &[], 2, "larger than 64 MiB");
 }
 
 #[test]
 fn a_thousand_metrics_are_derived() {
-    let folder = Folder::new();
+    let folder = Limited::new();
     folder.with("own.toml", &each(1000, |n| format!("m{n} = 'cs + {n}'\n")));
     let ended = folder.run("report a.trident --format json --metrics own.toml", &[]);
     let summary: serde_json::Value = serde_json::from_str(&ended.expect_status(0).stdout).unwrap();
@@ -140,7 +139,7 @@ fn a_thousand_metrics_are_derived() {
 
 #[test]
 fn an_argument_past_a_limit_is_refused() {
-    let folder = Folder::new();
+    let folder = Limited::new();
     for (option, value, cause) in [
         ("-I", "999us".to_owned(), "between 1ms and ten years"),
         ("-d", "11years".to_owned(), "between 1ms and ten years"),

@@ -12,14 +12,12 @@ mod recordings;
 mod runs;
 
 use serde_json::Value;
-use trident_tests::{Imported, Process, trident};
+use trident_tests::Imported;
 
 #[track_caller]
 fn report(imported: &Imported) -> Value {
     assert!(imported.ended.status.success(), "{}", imported.ended.stderr);
-    let mut command = trident("report out.trident --format json");
-    let ended = Process::run(command.current_dir(&imported.folder)).expect_status(0);
-    serde_json::from_str(&ended.stdout).unwrap()
+    imported.folder.json("report out.trident")
 }
 
 /// A metric of the first job.

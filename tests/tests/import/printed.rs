@@ -1,5 +1,7 @@
 //! Metrics that perf printed without their counts.
 
+use trident_tests::succeed;
+
 use crate::{Imported, assert_near, forms::table, metric, report};
 
 const LEVEL_1: [&str; 4] = ["retiring", "bad_speculation", "frontend_bound", "backend_bound"];
@@ -64,9 +66,8 @@ fn printed_shares_reach_sql_and_the_verdict_and_name_their_tool() {
     assert!(report["quality"]["estimated"]["retiring"].as_str().unwrap().contains("perf derived"));
     assert!(imported.ended.stderr.contains("perf derived these"));
     let sql = "SELECT round(value, 3) FROM job_metrics WHERE metric = 'core_bound'";
-    let mut query = trident_tests::trident("query --format csv out.trident");
-    let ended = trident_tests::Process::run(query.arg(sql).current_dir(&imported.folder));
-    assert_eq!(ended.expect_status(0).stdout.lines().last(), Some("0.62"));
+    let rows = succeed(imported.folder.trident("query --format csv out.trident").arg(sql));
+    assert_eq!(rows.lines().last(), Some("0.62"));
 }
 
 #[test]

@@ -1,21 +1,20 @@
 //! Who can read the recording.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, File},
     os::unix::fs::PermissionsExt,
 };
 
-use tempfile::TempDir;
-use trident_tests::trident;
+use trident_tests::{Folder, set_mode, trident};
 
 #[test]
 fn a_private_file_on_stdin_makes_a_private_recording() {
-    let folder = TempDir::new().unwrap();
-    let mode = |name: &str| folder.path().join(name).metadata().unwrap().permissions().mode();
+    let folder = Folder::new();
+    let mode = |name: &str| folder.path(name).metadata().unwrap().permissions().mode();
     let import = |count: u32, source: u32, options: &str| {
-        let path = folder.path().join("counts");
+        let path = folder.path("counts");
         fs::write(&path, format!("{count},,cs,9,100.00,,\n")).unwrap();
-        fs::set_permissions(&path, Permissions::from_mode(source)).unwrap();
+        set_mode(&path, source);
         let mut command = trident(&format!("import - {options}"));
         let ended = command.current_dir(&folder).stdin(File::open(path).unwrap()).output().unwrap();
         assert!(ended.status.success(), "{ended:?}");
@@ -23,7 +22,7 @@ fn a_private_file_on_stdin_makes_a_private_recording() {
     import(1, 0o600, "-o private.trident");
     assert_eq!(mode("private.trident") & 0o777, 0o600);
 
-    fs::write(folder.path().join("by-umask"), "").unwrap();
+    folder.write("by-umask", "");
     import(2, 0o644, "-o open.trident");
     assert_eq!(mode("open.trident") & 0o044, mode("by-umask") & 0o044);
     import(3, 0o600, "-o open.trident --append");

@@ -28,8 +28,7 @@ fn the_counts_of_one_rank_are_read_and_those_of_several_are_refused_by_name() {
             assert!(imported.ended.stderr.contains("rank 3"), "{text}");
 
             let both = Imported::text(text + &labelled(label, "4", &counts), "");
-            let message = both.ended.expect_status(1).stderr;
-            assert!(message.contains("several ranks, labelled by srun -l"), "{message}");
+            both.ended.expect_error(1, "several ranks, labelled by srun -l");
         }
     }
 }

@@ -14,7 +14,7 @@ fn counts(imported: &Imported) -> Vec<(String, f64)> {
 }
 
 #[test]
-fn every_recording_has_the_counts_that_were_checked_by_hand() {
+fn every_recording_has_the_counts_of_the_reference() {
     let folder = require_reference!();
     let checks = fs::read_to_string(folder.join("checks.tsv")).unwrap();
     let mut checked = 0;
@@ -27,10 +27,10 @@ fn every_recording_has_the_counts_that_were_checked_by_hand() {
             let Some(what) = what.filter(|_| row[0] == name) else { continue };
             let event = what.split(' ').next().unwrap().to_lowercase();
             let expected: f64 = row[3].parse().unwrap();
-            let is_it = |(stored, value): &(String, f64)| {
+            let matches = |(stored, value): &(String, f64)| {
                 stored.contains(&event) && (value - expected).abs() < 1e-6
             };
-            assert!(stored.iter().any(is_it), "{name}: {event} = {expected} in {stored:?}");
+            assert!(stored.iter().any(matches), "{name}: {event} = {expected} in {stored:?}");
             checked += 1;
         }
     }
@@ -41,6 +41,7 @@ fn every_recording_has_the_counts_that_were_checked_by_hand() {
 #[test]
 fn every_row_of_perfs_tables_is_stored() {
     let folder = require_reference!();
+    let mut checked = 0;
     for file in folder.join("recordings").read_dir().unwrap().flatten() {
         let name = file.file_name().into_string().unwrap();
         if file.path().extension().unwrap() != "txt"
@@ -69,5 +70,7 @@ fn every_row_of_perfs_tables_is_stored() {
         stored.sort_by(f64::total_cmp);
         let agree = expected.iter().zip(&stored).all(|(a, b)| (a - b).abs() < 1e-6);
         assert!(agree && expected.len() == stored.len(), "{name}: {expected:?} {stored:?}");
+        checked += stored.len();
     }
+    assert!(checked > 100, "{checked}");
 }

@@ -3,8 +3,7 @@
 use std::{env, path::Path, process::Command};
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
-use trident_tests::{Process, is_root, wait_until};
+use trident_tests::{Folder, Process, is_root, wait_until};
 
 const FLAGS: &str = "--headless --remote-debugging-pipe --disable-gpu --disable-quic \
     --no-first-run --disable-background-networking --disable-component-update --disable-sync \
@@ -15,12 +14,12 @@ pub struct Browser {
     calls: u64,
     session: Option<Value>,
     url: String,
-    _profile: TempDir,
+    _profile: Folder,
 }
 
 impl Browser {
     pub fn open(page: &Path) -> Self {
-        let profile = TempDir::new().unwrap();
+        let profile = Folder::new();
         let mut command = Command::new("sh");
         // The protocol is spoken on descriptors 3 and 4.
         command.args(["-c", r#"exec "$@" 3<&0 4>&1 >&2"#, "sh"]);
@@ -28,7 +27,7 @@ impl Browser {
         command.args(FLAGS.split_whitespace()).args(is_root().then_some("--no-sandbox"));
         // Chromium would otherwise look up its maker's hosts. A page's attempts are still seen.
         command.arg("--host-resolver-rules=MAP * ~NOTFOUND");
-        command.arg(format!("--user-data-dir={}", profile.path().display())).arg("about:blank");
+        command.arg(format!("--user-data-dir={}", profile.dir().display())).arg("about:blank");
         let (process, url) = (Process::spawn(&mut command), format!("file://{}", page.display()));
         let mut browser = Self { process, calls: 0, session: None, url, _profile: profile };
 

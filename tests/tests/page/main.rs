@@ -2,13 +2,13 @@
 
 mod browser;
 mod mpi;
-mod paths;
+mod stacks;
 
 use std::{fs, path::PathBuf};
 
 use browser::Browser;
 use rusqlite::Connection;
-use trident_tests::{Ended, Imported, Process, require_reference, trident};
+use trident_tests::{Folder, Imported, require_reference, succeed, trident};
 
 /// 2026-01-01T00:00:00Z.
 const START: u64 = 1_767_225_600;
@@ -31,37 +31,27 @@ fn log(host: &str, interval: u64, seconds: impl Iterator<Item = u64>) -> String 
     head + &seconds.map(row).collect::<String>()
 }
 
-struct Recorded(Imported);
+/// A folder with the log's import.
+fn recording_of(log: &str) -> Folder {
+    let Imported { ended, folder } = Imported::text(log, "");
+    ended.expect_status(0);
+    folder
+}
 
-impl Recorded {
-    fn of(log: &str) -> Self {
-        let imported = Imported::text(log, "");
-        assert!(imported.ended.status.success(), "{}", imported.ended.stderr);
-        Self(imported)
-    }
+/// A recording of a hundred seconds that lacks those from 40 to 60.
+fn with_a_gap() -> Folder {
+    recording_of(&log("n1", 1, (1..=40).chain(61..=100)))
+}
 
-    /// A recording of a hundred seconds that lacks those from 40 to 60.
-    fn with_a_gap() -> Self {
-        Self::of(&log("n1", 1, (1..=40).chain(61..=100)))
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.folder.path().join(name)
-    }
-
-    fn run(&self, words: &str) -> Ended {
-        Process::run(trident(words).current_dir(&self.0.folder))
-    }
-
-    fn page(&self) -> PathBuf {
-        self.run("report . --html page.html").expect_status(0);
-        self.path("page.html")
-    }
+/// Writes the page of all the folder's recordings, and returns its path.
+fn page(folder: &Folder) -> PathBuf {
+    folder.stdout("report . --html page.html");
+    folder.path("page.html")
 }
 
 #[test]
 fn the_verdict_comes_first_and_what_was_not_measured_says_why() {
-    let mut browser = Browser::open(&Recorded::with_a_gap().page());
+    let mut browser = Browser::open(&page(&with_a_gap()));
 
     assert_eq!(browser.each::<String>("main > :first-child", "it.id"), ["verdict"]);
     assert_ne!(browser.texts("#verdict h1").concat(), "");
@@ -79,11 +69,11 @@ fn levels_from_intels_files_hang_beneath_their_parents() {
                   1200,,IDQ_UOPS_NOT_DELIVERED.CORE,1000,100.00,,\n\
                   200,,IDQ_UOPS_NOT_DELIVERED.CYCLES_0_UOPS_DELIV.CORE,1000,100.00,,\n\
                   70,,ICACHE_TAG.STALLS,1000,100.00,,\n";
-    let recorded = Recorded(Imported::text(counts, "--cpu skylakex"));
+    let folder = Imported::text(counts, "--cpu skylakex").folder;
     let mut report = trident("report . --html page.html --perfmon");
     report.arg(reference.join("vendor/intel").canonicalize().unwrap());
-    Process::run(report.current_dir(&recorded.0.folder)).expect_status(0);
-    let mut browser = Browser::open(&recorded.path("page.html"));
+    succeed(report.current_dir(&folder));
+    let mut browser = Browser::open(&folder.path("page.html"));
 
     let beneath = "#topdown div:has(> [title=fetch_latency]) + ul";
     assert_eq!(browser.texts(&format!("{beneath} span[title]")), ["tma_itlb_misses"]);
@@ -92,8 +82,8 @@ fn levels_from_intels_files_hang_beneath_their_parents() {
 
 #[test]
 fn names_stay_text() {
-    let recorded = Recorded::with_a_gap();
-    let database = Connection::open(recorded.path("out.trident")).unwrap();
+    let folder = with_a_gap();
+    let database = Connection::open(folder.path("out.trident")).unwrap();
     for change in [
         "UPDATE stored_jobs SET name = ?",
         "INSERT INTO stored_markers SELECT run_id, first_ms + 5000, ? FROM stored_runs",
@@ -103,7 +93,7 @@ fn names_stay_text() {
         assert_eq!(database.execute(change, [HOSTILE]), Ok(1));
     }
     drop(database);
-    let mut browser = Browser::open(&recorded.page());
+    let mut browser = Browser::open(&page(&folder));
 
     for place in ["header", "#tasks tbody", ".markers"] {
         assert!(browser.texts(place).concat().contains(HOSTILE), "{place}");
@@ -113,7 +103,7 @@ fn names_stay_text() {
 
 #[test]
 fn nothing_is_drawn_across_a_gap() {
-    let mut browser = Browser::open(&Recorded::with_a_gap().page());
+    let mut browser = Browser::open(&page(&with_a_gap()));
     // Data is drawn in colour; the grid and a gap's hatching are grey.
     let coloured = |from: f64, to: f64| {
         format!(
@@ -134,7 +124,7 @@ fn nothing_is_drawn_across_a_gap() {
 
 #[test]
 fn zooming_one_chart_zooms_all() {
-    let mut browser = Browser::open(&Recorded::with_a_gap().page());
+    let mut browser = Browser::open(&page(&with_a_gap()));
     let shows = |browser: &mut Browser, from: u64, to: u64| {
         let ranges: Vec<[f64; 2]> = browser.each(".uplot", "[+it.dataset.from, +it.dataset.to]");
         assert!(ranges.len() > 1, "{ranges:?}");
@@ -152,14 +142,14 @@ fn zooming_one_chart_zooms_all() {
 
 #[test]
 fn the_chooser_changes_the_host() {
-    let recorded = Recorded::with_a_gap();
-    fs::write(recorded.path("n2.log"), log("n2", 1, 1..=10)).unwrap();
-    recorded.run("import n2.log -o n2.trident").expect_status(0);
-    let database = |name| Connection::open(recorded.path(name)).unwrap();
+    let folder = with_a_gap();
+    folder.write("n2.log", log("n2", 1, 1..=10));
+    folder.stdout("import n2.log -o n2.trident");
+    let database = |name| Connection::open(folder.path(name)).unwrap();
     for name in ["out.trident", "n2.trident"] {
         database(name).execute("UPDATE stored_jobs SET name = 'mpi'", []).unwrap();
     }
-    let mut browser = Browser::open(&recorded.page());
+    let mut browser = Browser::open(&page(&folder));
 
     assert_eq!(browser.texts("#hosts tbody th"), ["n1", "n2"]);
     browser.each::<bool>("#host", "(it.selectedIndex = 1, it.dispatchEvent(new Event('change')))");
@@ -170,8 +160,8 @@ fn the_chooser_changes_the_host() {
 
 #[test]
 fn a_week_has_few_points_which_are_ratios_of_sums() {
-    let recorded = Recorded::of(&log("n1", 30, (30..=7 * 86_400).step_by(30)));
-    let mut browser = Browser::open(&recorded.page());
+    let folder = recording_of(&log("n1", 30, (30..=7 * 86_400).step_by(30)));
+    let mut browser = Browser::open(&page(&folder));
     let curve = "JSON.parse(it.textContent).views[0].curves.job.ipc";
     let ipc: Vec<f64> = browser.each("#data", curve).remove(0);
 
@@ -183,9 +173,9 @@ fn a_week_has_few_points_which_are_ratios_of_sums() {
 
 #[test]
 fn a_recording_is_not_overwritten() {
-    let recorded = Recorded::with_a_gap();
-    let before = fs::read(recorded.path("out.trident")).unwrap();
-    let ended = recorded.run("report . --html ./out.trident").expect_status(1);
+    let folder = with_a_gap();
+    let before = fs::read(folder.path("out.trident")).unwrap();
+    let ended = folder.run("report . --html ./out.trident").expect_status(1);
     assert!(ended.stderr.contains("is a recording"), "{}", ended.stderr);
-    assert_eq!(fs::read(recorded.path("out.trident")).unwrap(), before);
+    assert_eq!(fs::read(folder.path("out.trident")).unwrap(), before);
 }

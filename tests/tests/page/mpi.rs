@@ -3,8 +3,9 @@
 use std::{fs, ops::Range};
 
 use rusqlite::Connection;
+use trident_tests::Folder;
 
-use crate::{HOSTILE, Recorded, browser::Browser, log};
+use crate::{HOSTILE, browser::Browser, log, page, recording_of};
 
 /// Each rank runs for 10 s, of which rank 1 computes for 8 and the others for 4, at 10⁹
 /// instructions a second. Rank r sends 100 messages of r + 1 kB to the next.
@@ -21,23 +22,23 @@ const RANKS: &str = "
     SELECT rank, 0, 2, 0, (rank + 1) % world, 100, (rank + 1) * 100000 FROM stored_ranks;";
 
 /// A recording of each host, with its ranks.
-fn ring(world: u32, hosts: &[Range<u32>]) -> Recorded {
-    let recorded = Recorded::of(&log("n0", 1, 1..=10));
-    fs::remove_file(recorded.path("out.trident")).unwrap();
+fn ring(world: u32, hosts: &[Range<u32>]) -> Folder {
+    let folder = recording_of(&log("n0", 1, 1..=10));
+    fs::remove_file(folder.path("out.trident")).unwrap();
     for (number, ranks) in hosts.iter().enumerate() {
-        fs::write(recorded.path("node.log"), log(&format!("n{number}"), 1, 1..=10)).unwrap();
-        recorded.run(&format!("import node.log -o n{number}.trident")).expect_status(0);
+        folder.write("node.log", log(&format!("n{number}"), 1, 1..=10));
+        folder.stdout(&format!("import node.log -o n{number}.trident"));
         let values = [(":first", ranks.start), (":end", ranks.end), (":world", world)];
         let fill = |sql: String, (name, value): &(&str, u32)| sql.replace(name, &value.to_string());
-        database(&recorded, number)
+        database(&folder, number)
             .execute_batch(&values.iter().fold(RANKS.to_owned(), fill))
             .unwrap();
     }
-    recorded
+    folder
 }
 
-fn database(recorded: &Recorded, host: usize) -> Connection {
-    Connection::open(recorded.path(&format!("n{host}.trident"))).unwrap()
+fn database(folder: &Folder, host: usize) -> Connection {
+    Connection::open(folder.path(&format!("n{host}.trident"))).unwrap()
 }
 
 /// The opacity of each cell, row by row.
@@ -54,9 +55,9 @@ fn columns(browser: &mut Browser) -> Vec<String> {
 
 #[test]
 fn two_nodes_give_one_matrix_and_the_figures_worked_by_hand() {
-    let recorded = ring(4, &[0..2, 2..4]);
-    recorded.run("report . --html page.html --processor-speed 4G").expect_status(0);
-    let mut browser = Browser::open(&recorded.path("page.html"));
+    let folder = ring(4, &[0..2, 2..4]);
+    folder.stdout("report . --html page.html --processor-speed 4G");
+    let mut browser = Browser::open(&folder.path("page.html"));
 
     assert_eq!(browser.texts("#mpi dd"), ["50 %", "63 %", "80 %", "1 MB", "400", "20,000", "50 M"]);
     // Rank 3 sends 400 kB in the 2 s that rank 1 computes.
@@ -82,12 +83,12 @@ fn two_nodes_give_one_matrix_and_the_figures_worked_by_hand() {
 
 #[test]
 fn probed_ranks_have_their_times_marked_and_unknown_sizes_are_not_zero() {
-    let recorded = ring(4, &[0..2, 2..4]);
+    let folder = ring(4, &[0..2, 2..4]);
     let unknown = "UPDATE stored_traffic SET bytes = 0, class = max(class, 1)";
     let probed = "UPDATE stored_ranks SET probed = 1, application_instructions = NULL";
-    database(&recorded, 0).execute_batch(unknown).unwrap();
-    database(&recorded, 1).execute_batch(&format!("{unknown}; {probed}")).unwrap();
-    let mut browser = Browser::open(&recorded.page());
+    database(&folder, 0).execute_batch(unknown).unwrap();
+    database(&folder, 1).execute_batch(&format!("{unknown}; {probed}")).unwrap();
+    let mut browser = Browser::open(&page(&folder));
 
     assert_eq!(browser.texts("#mpi dd"), ["≈ 50 %", "≈ 63 %", "≈ 80 %", "400"]);
     let told =
@@ -100,7 +101,7 @@ fn probed_ranks_have_their_times_marked_and_unknown_sizes_are_not_zero() {
 
 #[test]
 fn pointing_at_a_cell_tells_its_traffic() {
-    let mut browser = Browser::open(&ring(3, &[0..1, 1..3]).page());
+    let mut browser = Browser::open(&page(&ring(3, &[0..1, 1..3])));
     for (across, told) in [(0.9, "rank 2: 200 kB in 100 messages"), (0.1, "rank 0: nothing")] {
         browser.drag("#matrix canvas", across, across);
         assert_eq!(browser.texts("#matrix .readout"), [format!("rank 1 → {told}")]);
@@ -110,7 +111,7 @@ fn pointing_at_a_cell_tells_its_traffic() {
 #[test]
 fn thousands_of_ranks_make_a_small_page_that_still_shows_the_busiest() {
     let (few, many) = (ring(4, &[0..2, 2..4]), ring(8192, &[0..4096, 4096..8192]));
-    let [few_bytes, many_bytes] = [&few, &many].map(|it| fs::metadata(it.page()).unwrap().len());
+    let [few_bytes, many_bytes] = [&few, &many].map(|it| fs::metadata(page(it)).unwrap().len());
     assert!(many_bytes < few_bytes + 20_000, "{many_bytes} against {few_bytes}");
     let mut browser = Browser::open(&many.path("page.html"));
 
@@ -123,15 +124,15 @@ fn thousands_of_ranks_make_a_small_page_that_still_shows_the_busiest() {
 
 #[test]
 fn missing_and_crashed_ranks_show_and_names_stay_text() {
-    let recorded = ring(4, &[0..1, 1..3]);
+    let folder = ring(4, &[0..1, 1..3]);
     for change in [
         "UPDATE stored_ranks SET library = ?, fate = 1 WHERE rank = 2",
         "UPDATE stored_operations SET name = ?",
         "UPDATE stored_jobs SET mpi_obstacles = json_array(json_object('code', 'x', 'text', ?))",
     ] {
-        database(&recorded, 1).execute(change, [HOSTILE]).unwrap();
+        database(&folder, 1).execute(change, [HOSTILE]).unwrap();
     }
-    let mut browser = Browser::open(&recorded.page());
+    let mut browser = Browser::open(&page(&folder));
 
     let told = ["rank 2 on n1: computing for 4 s of 10 s; crashed", "rank 3: not measured"];
     assert_eq!(columns(&mut browser)[2..], told);
@@ -144,12 +145,12 @@ fn missing_and_crashed_ranks_show_and_names_stay_text() {
 
 #[test]
 fn a_job_without_mpi_says_so_only_if_it_was_watched_for_it() {
-    let recorded = Recorded::of(&log("n0", 1, 1..=10));
-    assert!(Browser::open(&recorded.page()).texts("#mpi").is_empty());
-    let database = Connection::open(recorded.path("out.trident")).unwrap();
+    let folder = recording_of(&log("n0", 1, 1..=10));
+    assert!(Browser::open(&page(&folder)).texts("#mpi").is_empty());
+    let database = Connection::open(folder.path("out.trident")).unwrap();
     database.execute("UPDATE stored_jobs SET mpi_obstacles = '[]'", []).unwrap();
     drop(database);
-    let told = Browser::open(&recorded.page()).texts("#mpi > :not(h2)");
+    let told = Browser::open(&page(&folder)).texts("#mpi > :not(h2)");
     let expected = "No process of this job was seen to call MPI. An MPI that is linked statically is not seen.";
     assert_eq!(told, [expected]);
 }

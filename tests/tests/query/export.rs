@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-use trident_tests::trident;
+use trident_tests::{succeed, trident};
 
-use crate::site::{START, Site, succeed};
+use crate::site::{START, Site};
 
 const EXPORT: &str = "export --to parquet -o fleet";
 

@@ -2,18 +2,18 @@
 
 use std::{env, fs, process::Command};
 
-use trident_tests::{trident, trident_path};
+use trident_tests::{succeed, trident, trident_path};
 
 use crate::{
     manual::blocks,
-    site::{BRANCHES, CYCLES, Site, instructions, succeed},
+    site::{BRANCHES, CYCLES, Site, instructions},
 };
 
 /// The answer of each of the manual's three commands, as rows of cells without a heading.
 fn answers(site: &Site, sql: &str) -> Vec<Vec<Vec<String>>> {
     let engines = env::var("TRIDENT_ENGINES").expect("run this by `cargo xtask accept fleet`");
-    let own = trident_path().parent().unwrap().display().to_string();
-    let path = format!("{engines}:{own}:{}", env::var("PATH").unwrap());
+    let binaries = trident_path().parent().unwrap().display().to_string();
+    let path = format!("{engines}:{binaries}:{}", env::var("PATH").unwrap());
     fs::write(site.path().join("fleet.sql"), sql).unwrap();
     let answer = |script| {
         let mut shell = Command::new("sh");

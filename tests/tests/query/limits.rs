@@ -2,9 +2,9 @@
 
 use std::process::{Command, Stdio};
 
-use trident_tests::{trident, trident_path};
+use trident_tests::{succeed, trident, trident_path};
 
-use crate::site::{Site, succeed};
+use crate::site::Site;
 
 /// The numbers from 1 on, as the column `i` of `n`.
 fn numbers(last: u32) -> String {
@@ -40,8 +40,8 @@ fn a_query_that_needs_too_much_is_refused_with_the_limit() {
         ("SELECT hex(zeroblob(2e7)), hex(zeroblob(2e7))".to_owned(), "64 MiB"),
         (sort(2500, 1_000_000), "temporary files than 1 GiB"),
     ] {
-        let (status, said) = within(2048, &site, &sql);
-        assert!(status == Some(1) && said.contains(limit), "{sql}: {status:?} {said}");
+        let (status, stderr) = within(2048, &site, &sql);
+        assert!(status == Some(1) && stderr.contains(limit), "{sql}: {status:?} {stderr}");
     }
 }
 

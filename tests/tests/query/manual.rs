@@ -1,7 +1,5 @@
 //! Checks the queries and the tables' descriptions in `docs/sql.md`.
 
-use rusqlite::Connection;
-
 use crate::site::Site;
 
 const PAGE: &str = include_str!("../../../docs/sql.md");
@@ -19,7 +17,7 @@ fn every_question_has_an_answer() {
     // Only a collector measures the waits, so two of the imported events stand in for them.
     let waits = "UPDATE stored_groups SET pmu = 'sched', definition = json_set(replace(replace(definition,
                  '\"branches\"', '\"run-queue-time\"'), '\"cache-misses\"', '\"io-wait-time\"'), '$.pmu', 'sched')";
-    Connection::open(&site.files[1]).unwrap().execute_batch(waits).unwrap();
+    site.edit(1, waits);
     assert_eq!(blocks("sql").len(), 17);
     for sql in blocks("sql") {
         assert!(!site.rows(sql).is_empty(), "{sql}");

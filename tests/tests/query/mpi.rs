@@ -1,9 +1,9 @@
 //! MPI calls in SQL. `Site::add_ring` says what the ranks did.
 
-use rusqlite::Connection;
 use serde_json::{Value, json};
+use trident_tests::succeed;
 
-use crate::site::{START, Site, succeed};
+use crate::site::{START, Site};
 
 const PEERS: &str = "SELECT rank, peer, messages, bytes FROM mpi_peers WHERE kind = 'send'";
 
@@ -17,10 +17,6 @@ fn ring() -> Site {
 fn answer(site: &Site, options: &str, sql: &str) -> String {
     let text = site.text(&format!("--format csv {options}"), sql);
     text.lines().skip(1).collect::<Vec<_>>().join(" ")
-}
-
-fn change(site: &Site, file: usize, sql: &str) {
-    Connection::open(&site.files[file]).unwrap().execute_batch(sql).unwrap();
 }
 
 #[test]
@@ -52,7 +48,7 @@ fn a_rank_is_estimated_if_probed_or_sampled_and_unknown_bytes_are_null() {
     let sql = "UPDATE stored_ranks SET probed = rank = 0, polls_sampled = rank = 1;
                DELETE FROM stored_traffic WHERE rank_id = 1 AND class = 0 AND bytes = 0;
                UPDATE stored_traffic SET class = 1, bytes = 0 WHERE rank_id = 1 AND class = 0";
-    change(&site, 0, sql);
+    site.edit(0, sql);
     let sql = "SELECT rank, probed, estimated, messages_sent, bytes_sent FROM mpi_ranks";
     assert_eq!(answer(&site, "", sql), "0,1,1,3, 1,0,1,6,3000 2,0,0,6,3000 3,0,0,6,3000");
 }
@@ -65,7 +61,7 @@ fn peers_are_world_ranks_only_where_all_the_recordings_tell() {
     assert_eq!(answer(&site, "", sql), "MPI_Bcast,3 MPI_Irecv,");
 
     let alone = "0,,3,0 0,1,3,3000 1,,3,0 1,2,3,3000";
-    change(&site, 1, "UPDATE stored_jobs SET name = 'another'");
+    site.edit(1, "UPDATE stored_jobs SET name = 'another'");
     assert_eq!(answer(&site, "", &format!("{PEERS} AND job = 'ring'")), alone);
     site.files.pop();
     assert_eq!(answer(&site, "", PEERS), alone);
@@ -77,8 +73,8 @@ fn runs_of_one_name_that_seat_their_ranks_otherwise_each_keep_their_own_peers() 
     // Each recording becomes a whole world of two ranks. Only the first has them in reverse order.
     let shrink = "UPDATE stored_ranks SET world = 2, rank = rank % 2;
                   UPDATE stored_traffic SET number = 0 WHERE class = 3";
-    change(&site, 0, shrink);
-    change(&site, 1, &format!("{shrink}; UPDATE stored_seats SET number = -number"));
+    site.edit(0, shrink);
+    site.edit(1, &format!("{shrink}; UPDATE stored_seats SET number = -number"));
     let sql = "SELECT DISTINCT host, peer FROM mpi_peers WHERE kind = 'collective'";
     assert_eq!(answer(&site, "", sql), "node0,1 node1,0");
 }
@@ -103,7 +99,7 @@ fn the_trace_has_each_call_and_is_narrowed_by_time() {
 #[test]
 fn only_a_query_of_the_trace_reads_it() {
     let site = ring();
-    change(&site, 0, "UPDATE stored_traces SET calls = x'00'");
+    site.edit(0, "UPDATE stored_traces SET calls = x'00'");
     assert!(site.error("SELECT * FROM mpi_calls").contains("0.trident: it is damaged"));
     assert_eq!(site.rows(PEERS).len(), 4);
     succeed(&mut site.command("report"));

@@ -2,14 +2,9 @@
 
 use std::{env, fs, process::Command};
 
-use rusqlite::Connection;
-use trident_tests::{Process, trident};
+use trident_tests::{Process, succeed, trident};
 
-use crate::site::{Site, succeed};
-
-fn edit(site: &Site, file: usize, sql: &str) {
-    Connection::open(&site.files[file]).unwrap().execute_batch(sql).unwrap();
-}
+use crate::site::Site;
 
 #[test]
 fn folded_stacks_add_up_hosts_and_threads_and_keep_each_name_one_frame() {
@@ -23,7 +18,7 @@ fn folded_stacks_add_up_hosts_and_threads_and_keep_each_name_one_frame() {
     let lines = format!("{inner}:5 2200000\n{inner}:6 200000\n");
     assert!(folded("--weight cpu --loops").ends_with(&lines));
 
-    edit(&site, 1, "UPDATE stored_jobs SET name = 'gamma' WHERE name = 'alpha'");
+    site.edit(1, "UPDATE stored_jobs SET name = 'gamma' WHERE name = 'alpha'");
     assert!(folded("--weight events").ends_with("\ngamma;main;solve;dot 12000\n"));
     assert!(folded("--job gamma").ends_with("\nmain;solve;dot 12\n"));
 }
@@ -34,21 +29,19 @@ fn an_export_that_is_refused_says_why_and_spares_the_file() {
     let before = fs::read(&site.files[0]).unwrap();
     fs::write(site.path().join("old"), "kept").unwrap();
     let refused = |words: &str, status, cause| {
-        let ended =
-            Process::run(&mut site.command(&format!("export {words}"))).expect_status(status);
-        assert!(ended.stderr.contains(cause), "{ended:?}");
+        Process::run(&mut site.command(&format!("export {words}"))).expect_error(status, cause);
     };
     refused("--to pprof -o old --job beta", 1, "--stacks");
     refused("--to folded -o old --since 2026-03-02T00:00Z", 1, "totals of a whole run");
     refused("--to pprof -o 0.trident", 1, "would overwrite");
+    assert!(fs::read(&site.files[0]).unwrap() == before);
     refused("--to pprof -o none/new", 1, "cannot write none/new");
     refused("--to pprof -o old --weight blocked", 2, "only with --to folded");
     let faults = "UPDATE stored_jobs SET sample_event = 'page-faults' WHERE name = 'alpha'";
-    edit(&site, 0, faults);
+    site.edit(0, faults);
     refused("--to pprof -o old", 1, "do not add up");
     refused("--to folded -o old --weight cpu", 1, "no measure of time");
     assert_eq!(fs::read_to_string(site.path().join("old")).unwrap(), "kept");
-    assert_eq!(fs::read(&site.files[0]).unwrap().len(), before.len());
 }
 
 /// What `pprof -top` says of the export: its total, and each row without the percentages.
@@ -98,7 +91,7 @@ fn pprof_reads_the_totals_inlined_frames_lines_and_labels() {
         );
     }
 
-    edit(&site, 0, "UPDATE stored_jobs SET sample_event = 'page-faults' WHERE name = 'alpha'");
+    site.edit(0, "UPDATE stored_jobs SET sample_event = 'page-faults' WHERE name = 'alpha'");
     succeed(trident("export 0.trident --to pprof -o out.pb.gz").current_dir(site.path()));
     assert_eq!(top(&site, "")[0], "15000");
 }

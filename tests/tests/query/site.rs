@@ -10,7 +10,7 @@ use std::{
 use rusqlite::Connection;
 use serde_json::Value;
 use tempfile::TempDir;
-use trident_tests::trident;
+use trident_tests::{sql, succeed, trident};
 
 /// 2026-03-01T23:59:58Z, so that the last of three intervals falls on the next day.
 pub const START: i64 = 1_772_409_598;
@@ -40,7 +40,7 @@ impl Site {
     /// Like `new`, with the call stacks of `paths.sql` on each host.
     pub fn with_paths(hosts: u64) -> Self {
         let site = Self::new(hosts);
-        site.files.iter().for_each(|file| plant_paths(file));
+        site.files.iter().for_each(|file| insert_stacks(file));
         site
     }
 
@@ -94,7 +94,7 @@ impl Site {
         let words = format!("import more.csv --append --start 2026-03-04T00:00Z -o {file}.trident");
         succeed(trident(&words).current_dir(self.path()));
         let sql = "DELETE FROM stored_runs WHERE run_id = (SELECT max(run_id) FROM stored_runs)";
-        Connection::open(&self.files[file]).unwrap().execute_batch(sql).unwrap();
+        self.edit(file, sql);
     }
 
     /// Adds to the first file the rows that only a collector records, and a run with the node's
@@ -115,8 +115,12 @@ impl Site {
                    NULL, 0, 0, 1, CASE WHEN sum(event = 'cpu-time') THEN 7 END,
                    '[[' || group_key || ',900,300,' || group_concat(7) || ']]'
             FROM stored_series GROUP BY group_key";
-        Connection::open(&self.files[0]).unwrap().execute_batch(rows).unwrap();
-        plant_paths(&self.files[0]);
+        self.edit(0, rows);
+        insert_stacks(&self.files[0]);
+    }
+
+    pub fn edit(&self, file: usize, sql: &str) {
+        sql::execute(&self.files[file], sql);
     }
 
     pub fn path(&self) -> &Path {
@@ -146,13 +150,6 @@ impl Site {
     }
 }
 
-fn plant_paths(file: &Path) {
-    Connection::open(file).unwrap().execute_batch(include_str!("paths.sql")).unwrap();
-}
-
-#[track_caller]
-pub fn succeed(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+fn insert_stacks(file: &Path) {
+    sql::execute(file, include_str!("paths.sql"));
 }

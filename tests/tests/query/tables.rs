@@ -4,9 +4,9 @@ use std::process::Command;
 
 use rusqlite::{Connection, Row, types::ValueRef};
 use serde_json::{Value, json};
-use trident_tests::trident_path;
+use trident_tests::{succeed, trident_path};
 
-use crate::site::{START, Site, succeed};
+use crate::site::{START, Site};
 
 #[test]
 fn each_table_equals_the_view_that_a_plain_client_reads() {

@@ -3,7 +3,7 @@
 //! plumbing and the encodings, not counts.
 
 /// Skips the test unless this machine can stand in for a server.
-macro_rules! require_stage {
+macro_rules! require_root_and_two_cpus {
     () => {
         trident_tests::require_root!();
         if !trident_tests::allowed_cpus().starts_with(&[0, 1]) {
@@ -28,7 +28,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use server::{CPUS, Server};
 use tempfile::TempDir;
-use trident_tests::{Cgroup, Process, Run, Workload, check, skip, trident, trident_path};
+use trident_tests::{Cgroup, Process, Run, Workload, check, skip, succeed, trident, trident_path};
 use vendor::{Definitions, number};
 
 const JOB_METRICS: [&str; 6] = [
@@ -90,7 +90,7 @@ fn check_figures(server: &Server, report: &Value) {
 
 fn report(folder: &Path, words: &str) -> String {
     let mut command = trident(&format!("report {RECORDING} {words}"));
-    Process::run(command.current_dir(folder)).expect_status(0).stdout
+    succeed(command.current_dir(folder))
 }
 
 fn check_reports(server: &Server, folder: &Path) {
@@ -101,7 +101,7 @@ fn check_reports(server: &Server, folder: &Path) {
     assert!(table.contains("rehearsal"), "{table}");
     assert!(line("Top-Down").is_some_and(|line| !line.contains("not measured")), "{table}");
     for (label, flow) in [("Memory", "memory_read"), ("PCIe", "pcie_read")] {
-        if server.flows.iter().any(|(own, _)| *own == flow) {
+        if server.flows.iter().any(|(name, _)| *name == flow) {
             let shows = |line: &str| line.trim_start().starts_with(label) && line.contains("B/s");
             assert!(table.lines().any(shows), "{table}");
         }
@@ -154,7 +154,7 @@ fn check_encodings(server: &Server, reference: &Path, trace: &str) {
 }
 
 fn check(server: &Server) {
-    require_stage!();
+    require_root_and_two_cpus!();
     let reference = std::env::var_os("TRIDENT_REFERENCE").map(PathBuf::from);
     if reference.is_none() && server.listing.is_some() {
         skip!("TRIDENT_REFERENCE is not set");

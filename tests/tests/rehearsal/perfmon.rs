@@ -10,7 +10,7 @@ use crate::{TRACE, opened, rehearse, report, servers::SAPPHIRE_RAPIDS, vendor::D
 
 #[test]
 fn intels_files_add_deeper_levels_to_a_run_and_to_its_report() {
-    require_stage!();
+    require_root_and_two_cpus!();
     let reference = require_reference!();
     let (server, folder) = (&SAPPHIRE_RAPIDS, TempDir::new().unwrap());
     let folder = folder.path();

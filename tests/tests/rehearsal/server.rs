@@ -71,8 +71,8 @@ impl Pmu {
             let number = if self.instances == 0 { String::new() } else { format!("_{instance}") };
             let format =
                 self.format.iter().map(|(term, bits)| format!("format/{term}:config:{bits}"));
-            let own = format.chain(cpus).chain(["type:1".to_owned()]);
-            files.extend(own.map(|file| format!("{}{number}/{file}", self.name)));
+            let contents = format.chain(cpus).chain(["type:1".to_owned()]);
+            files.extend(contents.map(|file| format!("{}{number}/{file}", self.name)));
         }
         files
     }
@@ -112,10 +112,10 @@ impl Server {
             system(&format!("cpu/cpu{cpu}/topology/physical_package_id"), &socket.to_string());
         }
         for node in 0..self.sockets() * self.nodes_per_socket {
-            let own =
+            let cpus =
                 CPUS.iter().filter(|cpu| *cpu % self.sockets() * self.nodes_per_socket == node);
-            let own: Vec<_> = own.map(u64::to_string).collect();
-            system(&format!("node/node{node}/cpulist"), &own.join(","));
+            let cpus: Vec<_> = cpus.map(u64::to_string).collect();
+            system(&format!("node/node{node}/cpulist"), &cpus.join(","));
         }
         write("bus/event_source/devices/software/type", "1");
         let files = match self.listing {

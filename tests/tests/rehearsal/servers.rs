@@ -38,7 +38,7 @@ const fn plain(name: &'static str, instances: usize, events: Names) -> Pmu {
     Pmu { name, instances, format: &[EVENT, UMASK], events }
 }
 
-const STACKS: Pmu = Pmu {
+const PCIE_STACKS: Pmu = Pmu {
     name: "uncore_iio",
     instances: 3,
     format: &[EVENT, UMASK, ("ch_mask", "36-47"), ("fc_mask", "48-50")],
@@ -68,7 +68,7 @@ pub const SAPPHIRE_RAPIDS: Server = Server {
     model: "sapphirerapids",
     definitions: ("intel/SPR/events", ""),
     cores: &[intel_core("cpu", GOLDEN_COVE)],
-    uncore: &[plain("uncore_imc", 8, CAS), plain("uncore_imc_free_running", 4, &[]), STACKS],
+    uncore: &[plain("uncore_imc", 8, CAS), plain("uncore_imc_free_running", 4, &[]), PCIE_STACKS],
     flows: &[
         ("memory_read", 8 * 64),
         ("memory_write", 8 * 64),
@@ -94,7 +94,7 @@ pub const GRANITE_RAPIDS: Server = Server {
                 "UNC_M_CAS_COUNT_SCH1.WR",
             ],
         ),
-        STACKS,
+        PCIE_STACKS,
     ],
     flows: &[
         ("memory_read", 8 * 2 * 64),

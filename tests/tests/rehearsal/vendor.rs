@@ -40,7 +40,7 @@ impl Definitions {
         let mut config = 0;
         for (term, key) in KEYS {
             let mut value = definition[key].as_str().map_or(0, number);
-            let format = pmu.format.iter().filter(|(own, _)| *own == term);
+            let format = pmu.format.iter().filter(|(name, _)| *name == term);
             for range in format.flat_map(|(_, bits)| bits.split(',')) {
                 let (low, high) = range.split_once('-').unwrap();
                 let width = number(high) - number(low) + 1;

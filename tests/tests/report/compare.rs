@@ -1,12 +1,13 @@
 use serde_json::json;
+use trident_tests::Folder;
 
-use crate::Folder;
+use crate::record;
 
 /// B has a tenth more events than A, under another name.
 fn runs() -> Folder {
     let folder = Folder::new();
-    folder.record("a.trident", "a", "before", 0, 1000);
-    folder.record("b.trident", "a", "after", 60, 1100);
+    record(&folder, "a.trident", "a", "before", 0, 1000);
+    record(&folder, "b.trident", "a", "after", 60, 1100);
     folder
 }
 

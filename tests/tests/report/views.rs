@@ -1,13 +1,12 @@
 //! Call stacks in the summary, and `report --view`.
 
 use serde_json::{Value, json};
-use trident_tests::{Planted, Sampled};
+use trident_tests::{Folder, Sampled, Synthetic};
 
-use crate::Folder;
+use crate::record;
 
-fn json(planted: &Planted, options: &str) -> Value {
-    let ended = planted.report(&format!("--format json {options}")).expect_status(0);
-    serde_json::from_str(&ended.stdout).unwrap()
+fn json(recording: &Synthetic, options: &str) -> Value {
+    recording.json(&format!("report out.trident {options}"))
 }
 
 fn is_near(value: &Value, expected: f64) -> bool {
@@ -16,8 +15,8 @@ fn is_near(value: &Value, expected: f64) -> bool {
 
 #[test]
 fn the_summary_names_the_places_with_their_estimates_and_imbalance() {
-    let planted = Planted::solver();
-    let job = json(&planted, "")["jobs"][0].take();
+    let recording = Synthetic::solver();
+    let job = json(&recording, "")["jobs"][0].take();
     let profile = &job["profile"];
     let counts = ["samples", "whole_samples", "truncated_samples", "lost_samples"];
     assert_eq!(counts.map(|key| &profile[key]), [1000, 900, 60, 40]);
@@ -34,7 +33,7 @@ fn the_summary_names_the_places_with_their_estimates_and_imbalance() {
     assert_eq!(profile["waits"][0]["callee"], "read");
     assert!(job["verdict"]["text"].as_str().unwrap().contains("was in dot (dot.c:21)"), "{job}");
 
-    let table = planted.report("").expect_status(0).stdout;
+    let table = recording.report("").expect_status(0).stdout;
     for told in
         ["65%   6.50 s  dot  dot.c:21", "IPC ~0.40", "main > solve > loop at solve.c:10 > dot"]
     {
@@ -44,18 +43,18 @@ fn the_summary_names_the_places_with_their_estimates_and_imbalance() {
 
 #[test]
 fn a_view_has_the_same_rows_in_each_format() {
-    let planted = Planted::solver();
+    let recording = Synthetic::solver();
     let expected =
         [("0", "dot", 650), ("1", "solve", 500), ("0", "solve", 260), ("1", "main", 200)];
     let options = "--view bottom-up --depth 2 --min-share 18%";
 
-    let rows = json(&planted, options)["rows"].take();
+    let rows = json(&recording, options)["rows"].take();
     let row =
         |it: &Value| format!("{} {} {}", it["depth"], it["label"], it["exclusive"]["samples"]);
     let rows: Vec<_> = rows.as_array().unwrap().iter().map(row).collect();
     assert_eq!(rows, expected.map(|(depth, label, own)| format!("{depth} {label:?} {own}")));
 
-    let text = planted.report(&format!("{options} --format csv")).expect_status(0).stdout;
+    let text = recording.report(&format!("{options} --format csv")).expect_status(0).stdout;
     let mut reader = csv::Reader::from_reader(text.as_bytes());
     let rows: Vec<std::collections::HashMap<String, String>> =
         reader.deserialize().map(Result::unwrap).collect();
@@ -64,7 +63,7 @@ fn a_view_has_the_same_rows_in_each_format() {
         .map(|it| (&*it["depth"], &*it["label"], it["exclusive_samples"].parse().unwrap()));
     assert_eq!(rows.collect::<Vec<(_, _, i32)>>(), expected);
 
-    let table = planted.report(options).expect_status(0).stdout;
+    let table = recording.report(options).expect_status(0).stdout;
     let own: Vec<_> = (table.lines().filter_map(|line| line.split_whitespace().nth(1)))
         .filter(|word| word.ends_with(".0%"))
         .collect();
@@ -73,7 +72,7 @@ fn a_view_has_the_same_rows_in_each_format() {
 
 #[test]
 fn a_wait_is_the_own_time_of_the_function_that_asked_for_it() {
-    let view = json(&Planted::solver(), "--view flat --by blocked --depth 1");
+    let view = json(&Synthetic::solver(), "--view flat --by blocked --depth 1");
     let own = |at: usize| {
         json!([view["rows"][at]["label"], view["rows"][at]["exclusive"]["blocked_seconds"]])
     };
@@ -82,15 +81,15 @@ fn a_wait_is_the_own_time_of_the_function_that_asked_for_it() {
 
 #[test]
 fn a_function_is_no_formula_in_a_spreadsheet() {
-    let planted = Planted::new(&[Sampled::ran("=1+1", 10)]);
-    let text = planted.report("--view flat --format csv").expect_status(0).stdout;
+    let recording = Synthetic::new(&[Sampled::ran("=1+1", 10)]);
+    let text = recording.report("--view flat --format csv").expect_status(0).stdout;
     assert!(text.contains(",'=1+1,'=1+1,"), "{text}");
 }
 
 #[test]
 fn a_view_that_cannot_be_shown_says_why() {
     let folder = Folder::new();
-    folder.record("a.trident", "n1", "job", 0, 10);
+    record(&folder, "a.trident", "n1", "job", 0, 10);
     let ended = folder.run("report a.trident --view flat").expect_status(1);
     assert!(ended.stderr.contains("--stacks"), "{}", ended.stderr);
     for options in ["--by blocked", "--view flat --min-share 2", "--view flat --depth 0"] {

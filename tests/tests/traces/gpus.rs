@@ -1,11 +1,11 @@
 //! The forms of nvidia-smi's output.
 
-use tempfile::TempDir;
+use trident_tests::Folder;
 
 use crate::{GPU, check, import, import_saying};
 
 #[track_caller]
-fn check_power(folder: &TempDir, gpu: u32, watts: f64) {
+fn check_power(folder: &Folder, gpu: u32, watts: f64) {
     let place = format!("place = 'gpu:{gpu}' AND event = 'gpu-power'");
     check(folder, &format!("avg(value) FROM node_counters WHERE {place}"), watts);
 }

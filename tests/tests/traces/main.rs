@@ -4,11 +4,7 @@ mod gpus;
 mod prmon;
 mod saved;
 
-use std::{fs, path::Path};
-
-use rusqlite::Connection;
-use tempfile::TempDir;
-use trident_tests::{Ended, Process, trident};
+use trident_tests::{Ended, Folder, Process, sql, trident};
 
 const PRMON: &str = include_str!("samples/prmon.txt");
 const GPU: &str = include_str!("samples/gpu.csv");
@@ -16,23 +12,23 @@ const CERN: &str = include_str!("samples/cern.log");
 const QUEUE: &str = include_str!("samples/queue.jsonl");
 const QUEUE_FORMAT: &str = include_str!("samples/queue.toml");
 
-fn run(folder: &Path, words: &str) -> Ended {
+fn run(folder: &Folder, words: &str) -> Ended {
     Process::run(trident(words).current_dir(folder).env("TZ", "UTC"))
 }
 
 /// `format` is the text of a `--trace-format` file. If it is empty, the importer must recognise the
 /// trace.
-fn try_import(trace: impl AsRef<[u8]>, format: &str) -> (TempDir, Ended) {
-    let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("trace"), trace).unwrap();
-    fs::write(folder.path().join("format.toml"), format).unwrap();
+fn try_import(trace: impl AsRef<[u8]>, format: &str) -> (Folder, Ended) {
+    let folder = Folder::new();
+    folder.write("trace", trace);
+    folder.write("format.toml", format);
     let option = if format.is_empty() { "" } else { "--trace-format format.toml" };
-    let ended = run(folder.path(), &format!("import trace -o out.trident {option}"));
+    let ended = run(&folder, &format!("import trace -o out.trident {option}"));
     (folder, ended)
 }
 
 #[track_caller]
-fn import(trace: impl AsRef<[u8]>, format: &str) -> TempDir {
+fn import(trace: impl AsRef<[u8]>, format: &str) -> Folder {
     let (folder, ended) = try_import(trace, format);
     ended.expect_status(0);
     folder
@@ -40,18 +36,16 @@ fn import(trace: impl AsRef<[u8]>, format: &str) -> TempDir {
 
 /// Imports a trace, and checks the exit status and that stderr has these words.
 #[track_caller]
-fn import_saying(trace: &str, format: &str, status: i32, words: &str) -> TempDir {
+fn import_saying(trace: &str, format: &str, status: i32, words: &str) -> Folder {
     let (folder, ended) = try_import(trace, format);
-    let message = ended.expect_status(status).stderr;
-    assert!(message.contains(words), "{words}: {message}");
-    assert_eq!(folder.path().join("out.trident").exists(), status == 0);
+    ended.expect_error(status, words);
+    assert_eq!(folder.path("out.trident").exists(), status == 0);
     folder
 }
 
 #[track_caller]
-fn check(folder: &TempDir, select: &str, expected: f64) {
-    let database = Connection::open(folder.path().join("out.trident")).unwrap();
-    let found: f64 = database.query_row(&format!("SELECT {select}"), [], |row| row.get(0)).unwrap();
+fn check(folder: &Folder, select: &str, expected: f64) {
+    let found: f64 = sql::value(&folder.path("out.trident"), &format!("SELECT {select}"));
     assert!((found - expected).abs() < 1e-6, "{select}: {found}, not {expected}");
 }
 
@@ -121,7 +115,7 @@ fn what_cannot_be_read_is_named_and_nothing_is_stored() {
 #[test]
 fn an_appended_trace_joins_the_recordings_host() {
     let folder = import(CERN, "");
-    fs::write(folder.path().join("gpu.csv"), GPU).unwrap();
-    run(folder.path(), "import gpu.csv -o out.trident --append").expect_status(0);
+    folder.write("gpu.csv", GPU);
+    run(&folder, "import gpu.csv -o out.trident --append").expect_status(0);
     check(&folder, "count(*) FROM runs WHERE host = 'n1'", 2.0);
 }

@@ -13,7 +13,7 @@ const TRACE: &str = "Time\twtime\tstime\tutime\tpss\tgpufbmem\n\
 fn user_and_system_time_are_the_jobs_cpu_time_in_every_output() {
     let folder = import(TRACE, "");
     check(&folder, CPU, 60.0);
-    let report = |options| run(folder.path(), options).expect_status(0).stdout;
+    let report = |options| run(&folder, options).expect_status(0).stdout;
     let table = report("report out.trident");
     assert!(table.contains("It kept 1.50 CPUs busy."), "{table}");
     let json = report("report out.trident --format json");

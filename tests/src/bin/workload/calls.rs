@@ -22,7 +22,7 @@ pub fn batches(frames: u32, count: u32) {
         all.into_iter().filter_map(|thread| thread.join().ok()).collect()
     });
     for batch in 0..count as usize {
-        println!("{}", delays.iter().map(|own| own[batch]).sum::<f64>() / threads as f64);
+        println!("{}", delays.iter().map(|thread| thread[batch]).sum::<f64>() / threads as f64);
     }
 }
 

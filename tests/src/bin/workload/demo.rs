@@ -9,21 +9,21 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{child::Child, faults, names, pace};
+use crate::{child::Child, faults, loops, names};
 
 const LENGTH: Duration = Duration::from_secs(4);
 
 pub fn run() -> Result<()> {
     names::set("demo")?;
-    let cast = [
+    let children = [
         Child::fork("number-cruncher", crunch)?,
         Child::fork("pointer-chaser", chase)?,
         Child::fork("coin-tosser", toss)?,
         Child::fork("page-toucher", || repeat(20, || faults::take(2000)))?,
         Child::fork("disk-writer", write)?,
-        Child::fork("napper", || repeat(5, || pace::sleeps(10)))?,
+        Child::fork("napper", || repeat(5, || loops::sleeps(10)))?,
     ];
-    cast.into_iter().try_for_each(Child::wait)
+    children.into_iter().try_for_each(Child::wait)
 }
 
 /// Repeats a step until the demo ends, with a pause after each.

@@ -54,7 +54,7 @@ pub fn brief(parent: &Path, ids: Range<u32>, threads: usize, moved: bool) -> Res
 /// Keeps the jobs alive until stdin is closed. In each job, one thread wakes once a second and the
 /// others are parked. Prints a line when all the jobs have started.
 pub fn crowd(parent: &Path, ids: Range<u32>, threads: usize) -> Result<()> {
-    let (mut arrivals, doorway) = io::pipe()?;
+    let (mut started, tell_started) = io::pipe()?;
     let mut jobs = Vec::new();
     for id in ids {
         let folder = make(parent, id)?;
@@ -72,10 +72,10 @@ pub fn crowd(parent: &Path, ids: Range<u32>, threads: usize) -> Result<()> {
                     }
                 })?;
             }
-            (&doorway).write_all(&[0])?;
+            (&tell_started).write_all(&[0])?;
             Ok(io::stdin().read(&mut [0]).map(drop)?)
         })?;
-        arrivals.read_exact(&mut [0])?;
+        started.read_exact(&mut [0])?;
         jobs.push((child, folder));
     }
     println!("all there");

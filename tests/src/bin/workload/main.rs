@@ -7,18 +7,18 @@ mod child;
 mod demo;
 mod direct_io;
 mod faults;
-mod held_up;
 mod hops;
 mod instructions;
 mod jobs;
+mod loops;
 mod moves;
 mod names;
 mod orphan;
-mod pace;
 mod shuffle;
 mod signals;
 mod threads;
 mod tree;
+mod waits;
 mod writers;
 
 use std::{ffi::OsString, io, net::SocketAddr, path::PathBuf, time::Duration};
@@ -99,7 +99,7 @@ enum Work {
         /// A file that gets a line for each stay in a cgroup: the pid, the cgroup's index, and the
         /// faults
         #[arg(long)]
-        ledger: PathBuf,
+        log: PathBuf,
         #[arg(required = true)]
         cgroups: Vec<PathBuf>,
     },
@@ -189,17 +189,17 @@ fn main() -> Result<()> {
         Work::Spike { bytes } => memmap2::MmapMut::map_anon(bytes)?.fill(1),
         Work::Tree { children } => tree::run(children)?,
         Work::Churn { time } => tree::churn(time)?,
-        Work::Sleeps { count } => pace::sleeps(count)?,
-        Work::Spin { time } => pace::spin(time),
+        Work::Sleeps { count } => loops::sleeps(count)?,
+        Work::Spin { time } => loops::spin(time),
         Work::Signals => signals::list(),
-        Work::Syscalls { count } => pace::syscalls(count),
+        Work::Syscalls { count } => loops::syscalls(count),
         Work::Alternate { rounds } => alternate::run(rounds)?,
         Work::Instructions { count } => instructions::execute(count)?,
         Work::TwoLoops { first, second } => instructions::in_two_functions(first, second)?,
         Work::Batches { frames, count } => calls::batches(frames, count),
         Work::Wander { time } => calls::wander(time),
         Work::Moves { cgroups, pages, rounds } => moves::run(&cgroups, &pages, rounds)?,
-        Work::Shuffle { seed, ledger, cgroups } => shuffle::run(seed, &ledger, &cgroups)?,
+        Work::Shuffle { seed, log, cgroups } => shuffle::run(seed, &log, &cgroups)?,
         Work::Hops { cpus, rounds, pages } => hops::run(&cpus, rounds, pages)?,
         Work::Rename { names } => names::run(&names)?,
         Work::Threads { count } => threads::run(count)?,
@@ -207,10 +207,10 @@ fn main() -> Result<()> {
         Work::ThreadExec { pages } => threads::exec_from_second(pages)?,
         Work::Orphan { pages } => orphan::run(pages)?,
         Work::DirectIo { file } => direct_io::run(&file)?,
-        Work::Download { server, time } => held_up::download(server, time)?,
-        Work::Queue { time } => held_up::queue(time),
-        Work::Parked { time } => held_up::parked(time),
-        Work::Stages { server, time } => held_up::stages(server, time)?,
+        Work::Download { server, time } => waits::download(server, time)?,
+        Work::Queue { time } => waits::queue(time),
+        Work::Parked { time } => waits::parked(time),
+        Work::Stages { server, time } => waits::stages(server, time)?,
         Work::Jobs { batch: Batch { parent, first, count, threads }, moved } => {
             jobs::brief(&parent, first..first + count, threads, moved)?;
         }

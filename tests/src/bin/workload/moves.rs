@@ -14,13 +14,13 @@ pub fn run(cgroups: &[PathBuf], pages: &[usize], rounds: u32) -> Result<()> {
         let path = cgroup.join("cgroup.procs");
         File::options().write(true).open(&path).with_context(|| path.display().to_string())
     };
-    let doors = cgroups.iter().map(open).collect::<Result<Vec<_>>>()?;
-    let enter = |mut door: &File| door.write_all(b"0");
+    let procs_files = cgroups.iter().map(open).collect::<Result<Vec<_>>>()?;
+    let enter = |mut procs: &File| procs.write_all(b"0");
     for _ in 0..rounds {
-        for (door, &pages) in doors.iter().zip(pages) {
-            enter(door)?;
+        for (procs, &pages) in procs_files.iter().zip(pages) {
+            enter(procs)?;
             faults::take(pages)?;
         }
     }
-    Ok(enter(&doors[0])?)
+    Ok(enter(&procs_files[0])?)
 }

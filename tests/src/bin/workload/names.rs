@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::pace;
+use crate::loops;
 
 pub fn set(name: impl AsRef<OsStr>) -> Result<()> {
     Ok(rustix::thread::set_name(&CString::new(name.as_ref().as_encoded_bytes())?)?)
@@ -16,7 +16,7 @@ pub fn set(name: impl AsRef<OsStr>) -> Result<()> {
 pub fn run(names: &[OsString]) -> Result<()> {
     for name in names {
         set(name)?;
-        pace::spin(Duration::from_millis(150));
+        loops::spin(Duration::from_millis(150));
     }
     Ok(())
 }

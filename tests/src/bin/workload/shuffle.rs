@@ -17,37 +17,37 @@ use crate::{child::Child, faults, hops};
 const CHILDREN: usize = 8;
 const GENERATIONS: u32 = 3;
 
-struct Stage<'a> {
+struct Shuffler<'a> {
     cgroups: &'a [PathBuf],
-    ledger: File,
+    log: File,
     cpus: Vec<usize>,
 }
 
-pub fn run(seed: u64, ledger: &Path, cgroups: &[PathBuf]) -> Result<()> {
-    let ledger = File::options().append(true).open(ledger)?;
-    let stage = Stage { cgroups, ledger, cpus: trident_tests::allowed_cpus() };
+pub fn run(seed: u64, log: &Path, cgroups: &[PathBuf]) -> Result<()> {
+    let log = File::options().append(true).open(log)?;
+    let shuffler = Shuffler { cgroups, log, cpus: trident_tests::allowed_cpus() };
     let mut random = Rng::with_seed(seed);
-    let children = (0..CHILDREN).map(|_| stage.fork(random.fork(), 0, 1));
+    let children = (0..CHILDREN).map(|_| shuffler.fork(random.fork(), 0, 1));
     report(children.collect::<Result<_>>()?)
 }
 
-impl Stage<'_> {
-    fn fork(&self, random: Rng, place: usize, generation: u32) -> Result<Child> {
-        Child::fork("shuffled", || self.live(random, place, generation))
+impl Shuffler<'_> {
+    fn fork(&self, random: Rng, cgroup: usize, generation: u32) -> Result<Child> {
+        Child::fork("shuffled", || self.live(random, cgroup, generation))
     }
 
-    fn live(&self, mut random: Rng, mut place: usize, generation: u32) -> Result<()> {
+    fn live(&self, mut random: Rng, mut cgroup: usize, generation: u32) -> Result<()> {
         let (mut children, mut arrived) = (Vec::new(), 0);
         for _ in 0..random.u32(..20) {
             let pages = random.usize(..300);
             match random.u32(..10) {
                 0 if generation < GENERATIONS => {
-                    children.push(self.fork(random.fork(), place, generation + 1)?);
+                    children.push(self.fork(random.fork(), cgroup, generation + 1)?);
                 }
                 1 | 2 => {
-                    self.leave(place, arrived)?;
-                    place = random.usize(..self.cgroups.len());
-                    fs::write(self.cgroups[place].join("cgroup.procs"), "0")?;
+                    self.leave(cgroup, arrived)?;
+                    cgroup = random.usize(..self.cgroups.len());
+                    fs::write(self.cgroups[cgroup].join("cgroup.procs"), "0")?;
                     arrived = own_faults()?;
                 }
                 3 => thread::spawn(move || faults::take(pages)).join().expect("no panic")?,
@@ -58,14 +58,14 @@ impl Stage<'_> {
             }
         }
         report(children)?;
-        self.leave(place, arrived)
+        self.leave(cgroup, arrived)
     }
 
     /// Logs the faults since the process arrived in this cgroup. The few faults during a move may
     /// be charged to either cgroup, and are not logged.
-    fn leave(&self, place: usize, arrived: i64) -> Result<()> {
-        let line = format!("{} {place} {}\n", process::id(), own_faults()? - arrived);
-        Ok((&self.ledger).write_all(line.as_bytes())?)
+    fn leave(&self, cgroup: usize, arrived: i64) -> Result<()> {
+        let line = format!("{} {cgroup} {}\n", process::id(), own_faults()? - arrived);
+        Ok((&self.log).write_all(line.as_bytes())?)
     }
 }
 

@@ -12,13 +12,13 @@ pub fn list() -> ! {
         libc::sigfillset(&raw mut all);
         libc::sigprocmask(libc::SIG_BLOCK, &raw const all, ptr::null_mut());
         println!("ready {} {}", process::id(), libc::getppid());
-        let mut patience = libc::timespec { tv_sec: 120, tv_nsec: 0 };
+        let mut timeout = libc::timespec { tv_sec: 120, tv_nsec: 0 };
         loop {
-            let number = libc::sigtimedwait(&raw const all, &raw mut info, &raw const patience);
+            let number = libc::sigtimedwait(&raw const all, &raw mut info, &raw const timeout);
             match number {
                 ..0 if *libc::__errno_location() == libc::EINTR => {}
                 ..0 => process::exit(7),
-                libc::SIGTERM => patience.tv_sec = 0,
+                libc::SIGTERM => timeout.tv_sec = 0,
                 _ if info.si_code == libc::SI_QUEUE => {
                     println!("{number}={}", info.si_value().sival_ptr.addr());
                 }

@@ -27,6 +27,6 @@ pub fn run(count: usize, rounds: u32) -> Result<()> {
         println!("started");
         io::stdin().read_line(&mut String::new())?;
         drop(closed);
-        Ok(threads.into_iter().try_for_each(|own| own.join().expect("it does not panic"))?)
+        Ok(threads.into_iter().try_for_each(|thread| thread.join().expect("it does not panic"))?)
     })
 }

@@ -2,7 +2,9 @@
 
 use std::{fs, thread, time::Duration};
 
-use trident_tests::{Cgroup, Collector, Hierarchy, Process, check, figure, json::Report, trident};
+use trident_tests::{
+    Cgroup, Collector, Hierarchy, Process, check, figure, json::Report, succeed, trident,
+};
 
 use super::{COMPUTE, Cpu, LEVEL_1, MEMORY, Profile, beside_the_jobs, require_rig, simload};
 
@@ -166,7 +168,7 @@ fn events_that_a_cloud_filters_are_not_measured() {
     }
     require_rig();
     let (_filter, cgroup) = (Filter, Cgroup::unique());
-    Process::run(&mut simload("default filtered")).expect_status(0);
+    succeed(&mut simload("default filtered"));
     let collector =
         Collector::spawn(&mut beside_the_jobs(&format!("-I 50ms --cgroup {}", cgroup.dir())));
     spin("filtered", 1.5, &cgroup).wait().expect_status(0);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use trident_tests::{Process, Run, check, figure};
+use trident_tests::{Process, Run, check, figure, succeed};
 
 use super::{COMPUTE, beside_the_jobs, require_rig, simload};
 
@@ -33,7 +33,7 @@ fn run_halo(steps: u64) -> (u64, u64) {
 fn instructions_are_right_and_a_call_makes_no_system_call_for_them() {
     require_rig();
     let choose = |profile: &str| {
-        Process::run(&mut simload(&format!("default {profile}"))).expect_status(0);
+        succeed(&mut simload(&format!("default {profile}")));
     };
     choose(COMPUTE.name);
     let runs = std::panic::catch_unwind(|| [10, 2010].map(run_halo));

@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use serde_json::Value;
-use trident_tests::{Cgroup, Collector, Process, check, figure, trident};
+use trident_tests::{Cgroup, Collector, check, figure, succeed, trident};
 
 use super::{Cpu, jobs::service, require_rig, simload};
 
@@ -50,7 +50,7 @@ fn an_idle_nodes_uncore_is_quiet_and_its_bandwidth_whole() {
     let cpu = require_rig();
     let service = service();
     service.wait_intervals(3);
-    let tallies = Process::run(&mut simload("idle 5")).expect_status(0).stdout;
+    let tallies = succeed(&mut simload("idle 5"));
     let run = service.stop();
     let words: Vec<_> = tallies.split_whitespace().collect();
     let uncore = words.windows(2).filter(|pair| pair[0].starts_with("uncore-"));
@@ -63,8 +63,9 @@ fn an_idle_nodes_uncore_is_quiet_and_its_bandwidth_whole() {
             assert!(report.node["metrics"][name].is_number(), "{name}");
             let events = report.node["estimates"].as_object().into_iter().flatten();
             let scaled: Vec<_> = events.map(|(event, _)| event.to_lowercase()).collect();
-            let is_bandwidth =
-                |event: &String| ["cas_c", "iio", "upstream"].iter().any(|own| event.contains(own));
+            let is_bandwidth = |event: &String| {
+                ["cas_c", "iio", "upstream"].iter().any(|part| event.contains(part))
+            };
             assert!(!scaled.iter().any(is_bandwidth), "{scaled:?}");
         }
     }
@@ -77,11 +78,11 @@ fn a_pause_closes_every_counter_and_no_rate_suffers() {
     let control = "--control-dir /tmp/pause";
     let collector = Collector::start(&format!("--all --per job -I 250ms {control}"));
     let open = collector.process().perf_events();
-    Process::run(&mut trident(&format!("pause {control}"))).expect_status(0);
+    succeed(&mut trident(&format!("pause {control}")));
     assert_eq!(collector.process().perf_events(), 0);
     let paused = collector.intervals() + 2;
     collector.wait_intervals(4);
-    Process::run(&mut trident(&format!("resume {control}"))).expect_status(0);
+    succeed(&mut trident(&format!("resume {control}")));
     assert_eq!(collector.process().perf_events(), open);
     collector.wait_intervals(8);
     let run = collector.stop();
@@ -97,7 +98,7 @@ fn a_users_perf_stat_counts_beside_the_service() {
     let service = service();
     let mut perf = Command::new("perf");
     perf.args("stat -x, -o /tmp/counts -e cycles,instructions simload spin compute 1".split(' '));
-    Process::run(&mut perf).expect_status(0);
+    succeed(&mut perf);
     service.stop();
     let text = fs::read_to_string("/tmp/counts").unwrap();
     let count = |event: &str| -> f64 {

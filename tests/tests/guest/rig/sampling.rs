@@ -3,7 +3,9 @@
 use std::{fs, process::Command, thread, time::Duration};
 
 use serde_json::Value;
-use trident_tests::{CallPaths, Cgroup, Collector, Process, check, figure, skip, trident};
+use trident_tests::{
+    CallStacks, Cgroup, Collector, Folder, Process, check, figure, skip, succeed, trident,
+};
 
 use super::{COMPUTE, MEMORY, require_rig, simload};
 use crate::kprobe::Kprobe;
@@ -32,13 +34,13 @@ impl Drop for OneCpu {
 }
 
 /// Samples `simload`, and returns its call stacks and its summary.
-fn sample(options: &str, work: &str) -> (CallPaths, Value) {
-    let (_alone, folder) = (OneCpu::of_the_rig(), tempfile::tempdir().unwrap());
+fn sample(options: &str, work: &str) -> (CallStacks, Value) {
+    let (_alone, folder) = (OneCpu::of_the_rig(), Folder::new());
     let words = format!("--stacks {options} -o run.trident --summary run.json -- simload {work}");
-    Process::run(trident(&words).current_dir(&folder)).expect_status(0);
-    let summary = fs::read_to_string(folder.path().join("run.json")).unwrap();
+    succeed(trident(&words).current_dir(&folder));
+    let summary = folder.read("run.json");
     let job = serde_json::from_str::<Value>(&summary).unwrap()["jobs"][0].take();
-    (CallPaths::of(&folder.path().join("run.trident")), job)
+    (CallStacks::of(&folder.path("run.trident")), job)
 }
 
 fn setting(name: &str) -> String {
@@ -56,14 +58,14 @@ fn limit_is_untouched() {
 #[ignore = "needs the rig"]
 fn two_functions_get_their_halves_at_the_rate_and_the_hosts_limit_stays() {
     require_rig();
-    let (paths, job) = sample("--sample-rate 997", "mixed 1");
+    let (stacks, job) = sample("--sample-rate 997", "mixed 1");
     limit_is_untouched();
     assert_eq!(job["profile"]["event"], "cycles");
-    check::within("samples", paths.samples(), 997.0, 0.05);
+    check::within("samples", stacks.samples(), 997.0, 0.05);
     for profile in [COMPUTE, MEMORY] {
-        let own = paths.through(&["_start", "main", profile.name]).filter(|path| path.whole);
-        assert!(!own.0.is_empty(), "{}", paths.folded());
-        check::within(profile.name, own.sum(|path| path.events), HERTZ / 2.0, 0.03);
+        let found = stacks.through(&["_start", "main", profile.name]).filter(|stack| stack.whole);
+        assert!(!found.0.is_empty(), "{}", stacks.folded());
+        check::within(profile.name, found.sum(|stack| stack.events), HERTZ / 2.0, 0.03);
     }
 }
 
@@ -71,16 +73,16 @@ fn two_functions_get_their_halves_at_the_rate_and_the_hosts_limit_stays() {
 #[ignore = "needs the rig"]
 fn samples_within_switches_keep_their_place_and_callers_and_the_hosts_limit_stays() {
     require_rig();
-    let (paths, _) = sample("--sample-rate 4999", "pingpong 30000");
+    let (stacks, _) = sample("--sample-rate 4999", "pingpong 30000");
     limit_is_untouched();
-    let running = paths.filter(|path| path.samples > 0.0);
-    let share = |some: CallPaths| some.samples() / running.samples();
+    let running = stacks.filter(|stack| stack.samples > 0.0);
+    let share = |some: CallStacks| some.samples() / running.samples();
     let calls = ["read", "write"].map(|call| running.through(&["_start", "pingpong", call]));
-    let in_calls: f64 = calls.map(|own| share(own.filter(|path| path.whole))).iter().sum();
+    let in_calls: f64 = calls.map(|found| share(found.filter(|stack| stack.whole))).iter().sum();
     // Linux has interrupts off in these functions, and returns from the last as another thread.
     let unreachable = ["pick_next_task", "dequeue_", "__switch_to"].map(|function| {
         let is_there = |frames: &[String]| frames.last().unwrap().contains(function);
-        share(running.through(&["pingpong", "read"]).filter(|path| is_there(&path.frames)))
+        share(running.through(&["pingpong", "read"]).filter(|stack| is_there(&stack.frames)))
     });
     figure!(
         "{} samples, {in_calls:.3} in calls, {unreachable:.3?} with interrupts off",
@@ -98,10 +100,10 @@ fn samples_within_switches_keep_their_place_and_callers_and_the_hosts_limit_stay
 #[ignore = "needs the rig"]
 fn a_job_gets_on_when_a_sample_takes_longer_than_the_period() {
     require_rig();
-    let (paths, _) = sample("--sample-event cycles --sample-period 40000", "pingpong 300");
-    assert!(paths.through(&["_start", "pingpong"]).samples() > 0.0, "{}", paths.folded());
-    let ours = paths.through(&["bpf_probe_read_user"]).samples();
-    assert!(ours < 0.1 * paths.samples(), "{}", paths.folded());
+    let (stacks, _) = sample("--sample-event cycles --sample-period 40000", "pingpong 300");
+    assert!(stacks.through(&["_start", "pingpong"]).samples() > 0.0, "{}", stacks.folded());
+    let ours = stacks.through(&["bpf_probe_read_user"]).samples();
+    assert!(ours < 0.1 * stacks.samples(), "{}", stacks.folded());
 }
 
 #[test]
@@ -109,17 +111,17 @@ fn a_job_gets_on_when_a_sample_takes_longer_than_the_period() {
 fn a_rare_event_is_sampled_at_the_rate_and_adds_up_to_its_count() {
     require_rig();
     // The rig counts an event that it does not know 0.001 times a cycle, in the collector as well.
-    let (paths, _) = sample("--sample-event r01ee", "spin memory 3");
-    check::within("samples", paths.samples(), 3.0 * 99.0, 0.05);
-    check::within("events", paths.sum(|path| path.events), 3.0 * HERTZ * 0.001, 0.05);
+    let (stacks, _) = sample("--sample-event r01ee", "spin memory 3");
+    check::within("samples", stacks.samples(), 3.0 * 99.0, 0.05);
+    check::within("events", stacks.sum(|stack| stack.events), 3.0 * HERTZ * 0.001, 0.05);
 }
 
 #[test]
 #[ignore = "needs the rig"]
 fn an_event_that_starts_suddenly_makes_no_flood() {
     let _alone = OneCpu::of_the_rig();
-    let (cgroup, folder) = (Cgroup::unique(), tempfile::tempdir().unwrap());
-    let recording = folder.path().join("run.trident");
+    let (cgroup, folder) = (Cgroup::unique(), Folder::new());
+    let recording = folder.path("run.trident");
     let run =
         |words: &str| Process::run(Command::new("simload").args(words.split(' '))).expect_status(0);
     // Under this profile the event does not count, so its period shrinks to the minimum.
@@ -132,10 +134,10 @@ fn an_event_that_starts_suddenly_makes_no_flood() {
     collector.stop();
     run("default default");
     limit_is_untouched();
-    let paths = CallPaths::of(&recording);
-    figure!("{} samples", paths.samples());
-    assert!((90.0..500.0).contains(&paths.samples()), "{}", paths.folded());
-    check::within("events", paths.sum(|path| path.events), HERTZ * 0.0024, 0.05);
+    let stacks = CallStacks::of(&recording);
+    figure!("{} samples", stacks.samples());
+    assert!((90.0..500.0).contains(&stacks.samples()), "{}", stacks.folded());
+    check::within("events", stacks.sum(|stack| stack.events), HERTZ * 0.0024, 0.05);
 }
 
 #[test]
@@ -148,7 +150,7 @@ fn no_event_is_in_frequency_mode() {
         let opened = Kprobe::on("perf_event_alloc", ["+40($arg1)", "+16($arg1)"], "other > 1");
         sample(&format!("--sample-event {event}"), "spin compute 0.01");
         let flags = opened.values();
-        assert!(!flags.is_empty() && flags.iter().all(|own| own & FREQUENCY == 0), "{flags:x?}");
+        assert!(!flags.is_empty() && flags.iter().all(|word| word & FREQUENCY == 0), "{flags:x?}");
     }
 }
 
@@ -167,7 +169,7 @@ fn an_isolated_cpu_gets_no_tick_and_no_call() {
         skip!("needs a guest booted with nohz_full=1");
     }
     let cgroup = Cgroup::unique();
-    let _stranger = Process::spawn(&mut simload("spin compute 100"));
+    let _bystander = Process::spawn(&mut simload("spin compute 100"));
     let collector = Collector::watch(&cgroup, "--stacks");
     // Without this, the test's thread could run on CPU 1 itself, and turn the tick on.
     let mut first = rustix::thread::CpuSet::new();

@@ -5,7 +5,7 @@ use std::{
     net::TcpStream,
 };
 
-use trident_tests::{Cgroup, Collector, Process, check, skip, trident};
+use trident_tests::{Cgroup, Collector, Process, check, skip, succeed, trident};
 
 use super::{Cpu, LEVEL_1, Profile, require_rig, simload};
 
@@ -22,7 +22,7 @@ fn smt_contention_is_a_fifth_share_in_the_summary_the_table_and_prometheus() {
     }
     let cgroup = Cgroup::unique();
     let collector = Collector::watch(&cgroup, &format!("--listen {ADDRESS}"));
-    Process::run(simload("spin sibling 1").arg(cgroup.dir())).expect_status(0);
+    succeed(simload("spin sibling 1").arg(cgroup.dir()));
     collector.wait_intervals(1);
     let (mut server, mut page) = (TcpStream::connect(ADDRESS).unwrap(), String::new());
     server.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();

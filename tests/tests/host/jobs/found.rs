@@ -3,12 +3,11 @@
 use std::{fs, process::Command};
 
 use trident_tests::{
-    Cgroup, Collector, Hierarchy, Process, Workload, check, figure, json::Job, require_root, skip,
-    workload_path,
+    Cgroup, Collector, Folder, Hierarchy, NOBODY, Process, Workload, check, figure, json::Job,
+    require_root, skip, workload_path,
 };
 
-use super::{Nest, of_nobody, only};
-use crate::confined::NOBODY;
+use super::{CgroupChain, of_nobody, only};
 
 fn part_faults(job: &Job) -> Vec<(&str, i64)> {
     let mut parts: Vec<_> = job.parts.iter().map(|part| (&*part.name, part.faults())).collect();
@@ -52,24 +51,24 @@ fn every_schedulers_layout_is_found_whether_it_came_before_the_collector_or_afte
         ("pbs_jobs/77.head/task".into(), "site", Some("77".into())),
     ];
     let make = || -> Vec<_> {
-        let nest = |(path, ..): &(String, _, _)| {
+        let chain = |(path, ..): &(String, _, _)| {
             let top = Cgroup::unique();
-            (Nest::new(&top, path), top)
+            (CgroupChain::new(&top, path), top)
         };
-        layouts.iter().map(nest).collect()
+        layouts.iter().map(chain).collect()
     };
     let earlier = make();
     let collector = Collector::start(r"--jobs --job-pattern pbs_jobs/(?<id>\d+)\.head");
     let later = make();
-    let nests: Vec<_> = earlier.iter().chain(&later).collect();
-    let work = |(pages, (nest, _)): (i32, &&(Nest, Cgroup))| {
-        Workload::held_in(nest.leaf(), &format!("faults {}", 10 * pages)).finish()
+    let chains: Vec<_> = earlier.iter().chain(&later).collect();
+    let work = |(pages, (chain, _)): (i32, &&(CgroupChain, Cgroup))| {
+        Workload::held_in(chain.leaf(), &format!("faults {}", 10 * pages)).finish()
     };
-    let outcomes: Vec<_> = (1..).zip(&nests).map(work).collect();
+    let outcomes: Vec<_> = (1..).zip(&chains).map(work).collect();
     let run = collector.stop();
 
     for (((_, top), outcome), (path, scheduler, id)) in
-        nests.iter().zip(outcomes).zip(layouts.iter().cycle())
+        chains.iter().zip(outcomes).zip(layouts.iter().cycle())
     {
         let job = only(&run, top);
         assert_eq!((job.scheduler.as_deref(), &job.id), (Some(*scheduler), id), "{path}");
@@ -82,9 +81,11 @@ fn a_slurm_job_has_its_owner_account_and_requests_and_its_steps_add_up() {
     require_root!();
     let top = Cgroup::unique();
     let collector = Collector::start("--jobs -I 100ms");
-    let job = Nest::new(&top, "slurmstepd.scope/s5K1KKYAYG5D00");
-    let (batch, step) =
-        (Nest::new(job.leaf(), "step_batch/user/task_0"), Nest::new(job.leaf(), "step_0"));
+    let job = CgroupChain::new(&top, "slurmstepd.scope/s5K1KKYAYG5D00");
+    let (batch, step) = (
+        CgroupChain::new(job.leaf(), "step_batch/user/task_0"),
+        CgroupChain::new(job.leaf(), "step_0"),
+    );
     let (mut command, _folder) = of_nobody("faults 3000");
     command.envs([
         ("SLURM_JOB_ID", "4242"),
@@ -124,12 +125,12 @@ fn a_job_in_several_hierarchies_of_v1_is_one_job() {
         skip!("this test runs under different paths in the two hierarchies");
     }
     let collector = Collector::start("--jobs");
-    let nests = [&top, &twin].map(|top| Nest::new(top, "slurm/uid_7/job_5/step_0"));
-    let in_both = Workload::held_in(nests[0].leaf(), "faults 500");
-    nests[1].leaf().add(in_both.pid());
+    let chains = [&top, &twin].map(|top| CgroupChain::new(top, "slurm/uid_7/job_5/step_0"));
+    let in_both = Workload::held_in(chains[0].leaf(), "faults 500");
+    chains[1].leaf().add(in_both.pid());
     let faults = in_both.finish().faults()
-        + Workload::held_in(nests[1].leaf(), "faults 70").finish().faults();
-    drop(nests);
+        + Workload::held_in(chains[1].leaf(), "faults 70").finish().faults();
+    drop(chains);
     let run = collector.stop();
     let job = only(&run, &top);
     assert_eq!((job.uid, part_faults(job)), (Some(7), vec![("step_0", faults)]));
@@ -143,7 +144,7 @@ fn an_oom_kill_is_counted_though_the_cgroup_goes_with_it() {
     };
     let top = memory.cgroup();
     let collector = Collector::start("--jobs -I 1m");
-    let job = Nest::new(&top, "slurm/uid_0/job_3");
+    let job = CgroupChain::new(&top, "slurm/uid_0/job_3");
     fs::write(format!("{}/memory.limit_in_bytes", job.leaf().dir()), "20M").unwrap();
     fs::write(format!("{}/memory.swappiness", job.leaf().dir()), "0").unwrap();
     let script = r#"echo 0 >"$0/cgroup.procs"; exec dd if=/dev/zero of=/dev/null bs=200M count=1"#;
@@ -158,9 +159,9 @@ fn a_process_that_matches_a_pattern_is_a_part_with_its_descendants() {
     require_root!();
     let top = Cgroup::unique();
     let collector = Collector::start("--jobs --exact --part-pattern payload.*");
-    let job = Nest::new(&top, "slurmstepd.scope/job_8");
-    let folder = tempfile::tempdir().unwrap();
-    let payload = folder.path().join("payload-a");
+    let job = CgroupChain::new(&top, "slurmstepd.scope/job_8");
+    let folder = Folder::new();
+    let payload = folder.path("payload-a");
     std::os::unix::fs::symlink(workload_path(), &payload).unwrap();
     let tree = Workload::hold(Command::new(payload).args(["--hold", "tree", "20"]));
     job.leaf().add(tree.pid());
@@ -179,7 +180,8 @@ fn what_is_in_no_job_is_the_job_other_and_the_jobs_add_up_to_the_node() {
     let top = Cgroup::unique();
     let (node, collector) =
         (Collector::start("--all --per job"), Collector::start("--jobs --exact"));
-    let (job, service) = (Nest::new(&top, "slurmstepd.scope/job_9"), Nest::new(&top, "a.service"));
+    let (job, service) =
+        (CgroupChain::new(&top, "slurmstepd.scope/job_9"), CgroupChain::new(&top, "a.service"));
     Workload::held_in(job.leaf(), "faults 100000").finish();
     let outside = Workload::held_in(service.leaf(), "tree 20").finish();
     let (run, node) = (collector.stop(), node.stop());
@@ -199,9 +201,9 @@ fn a_cgroup_that_is_waited_for_is_counted_from_its_birth_and_its_removal_ends_th
     let top = Cgroup::unique();
     let collector = Collector::start(&format!("--cgroup {}/later --wait", top.name()));
     Workload::held_in(&top.child("another"), "faults 50").finish();
-    let nest = Nest::new(&top, "later/below");
-    let outcome = Workload::held_in(nest.leaf(), "faults 700").finish();
-    drop(nest);
+    let chain = CgroupChain::new(&top, "later/below");
+    let outcome = Workload::held_in(chain.leaf(), "faults 700").finish();
+    drop(chain);
     let run = collector.finish();
     assert_eq!(run.job().name, "later");
     check::matches_kernel(run.job(), &outcome);

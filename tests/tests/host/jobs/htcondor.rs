@@ -1,12 +1,11 @@
 //! `HTCondor`'s slots, whose cgroup serves one job after another, and the ads that name those jobs.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use std::{fs, process::Command};
 
 use rustix::process::Signal;
-use trident_tests::{Cgroup, Collector, Process, Workload, require_root};
+use trident_tests::{Cgroup, Collector, NOBODY, Workload, require_root, set_mode, succeed};
 
-use super::{Nest, below, of_nobody};
-use crate::confined::NOBODY;
+use super::{CgroupChain, below, of_nobody};
 
 #[test]
 fn successive_jobs_of_one_htcondor_slot_stay_apart_and_an_ad_cannot_name_the_owner() {
@@ -18,8 +17,8 @@ fn successive_jobs_of_one_htcondor_slot_stay_apart_and_an_ad_cannot_name_the_own
     let run_in = |slot: &Cgroup, cluster: u32| {
         let (mut command, folder) = of_nobody(&format!("faults {cluster}"));
         let ad = format!("ClusterId = {cluster}\nProcId = 3\nOwner = \"root\"\nRequestCpus = 2\n");
-        fs::write(folder.path().join(".job.ad"), ad).unwrap();
-        let job = Workload::hold(command.env("_CONDOR_JOB_AD", folder.path().join(".job.ad")));
+        folder.write(".job.ad", ad);
+        let job = Workload::hold(command.env("_CONDOR_JOB_AD", folder.path(".job.ad")));
         slot.add(job.pid());
         std::thread::sleep(std::time::Duration::from_millis(700));
         (format!("{cluster}.3"), job.finish().faults())
@@ -40,7 +39,7 @@ fn successive_jobs_of_one_htcondor_slot_stay_apart_and_an_ad_cannot_name_the_own
 fn jobs_that_pass_through_a_slot_while_the_collector_is_held_up_stay_apart() {
     require_root!();
     let top = Cgroup::unique();
-    let slot = Nest::new(&top, "htcondor/condor_execute_slot1_1@node1");
+    let slot = CgroupChain::new(&top, "htcondor/condor_execute_slot1_1@node1");
     let collector = Collector::start("--jobs --exact -I 100ms");
     let first = Workload::held_in(slot.leaf(), "tree 3");
     collector.wait_intervals(2);
@@ -63,12 +62,12 @@ fn an_ad_that_is_a_pipe_or_roots_secret_tells_nothing_and_stalls_nothing() {
     let collector = Collector::start("--jobs -I 100ms");
     let slots = ["pipe", "secret"].map(|kind| {
         let (mut command, folder) = of_nobody("faults 100");
-        let ad = folder.path().join(kind);
+        let ad = folder.path(kind);
         if kind == "pipe" {
-            Process::run(Command::new("mkfifo").arg(&ad)).expect_status(0);
+            succeed(Command::new("mkfifo").arg(&ad));
         } else {
             fs::write(&ad, "ClusterId = 1\nProcId = 0\n").unwrap();
-            fs::set_permissions(&ad, fs::Permissions::from_mode(0o600)).unwrap();
+            set_mode(&ad, 0o600);
         }
         let slot = base.child(&format!("condor_execute_slot1_{}@node1", kind.len()));
         let job = Workload::hold(command.env("_CONDOR_JOB_AD", ad));

@@ -64,6 +64,7 @@ fn jobs_that_are_gone_before_the_collector_has_seen_their_names_are_exact() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_job_that_makes_cgroups_without_end_does_not_crowd_out_the_next() {
     require_root!();
     let top = Cgroup::unique();

@@ -5,16 +5,16 @@ mod htcondor;
 mod load;
 mod slurm;
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use std::process::Command;
 
-use trident_tests::{Cgroup, Process, Run, json::Job, workload_path};
+use trident_tests::{Cgroup, Folder, Run, json::Job, workload_path};
 
 use crate::confined;
 
 /// The nested cgroups along a path, outermost first. They are removed innermost first.
-struct Nest(Vec<Cgroup>);
+struct CgroupChain(Vec<Cgroup>);
 
-impl Nest {
+impl CgroupChain {
     fn new(top: &Cgroup, path: &str) -> Self {
         let mut all: Vec<Cgroup> = Vec::new();
         for name in path.split('/') {
@@ -28,7 +28,7 @@ impl Nest {
     }
 }
 
-impl Drop for Nest {
+impl Drop for CgroupChain {
     fn drop(&mut self) {
         while self.0.pop().is_some() {}
     }
@@ -49,12 +49,10 @@ fn only<'a>(run: &'a Run, top: &Cgroup) -> &'a Job {
 
 /// A held workload that runs as `nobody`, from a copy, as that user may be unable to reach the
 /// build folder.
-fn of_nobody(words: &str) -> (Command, tempfile::TempDir) {
-    let folder = tempfile::tempdir().unwrap();
-    fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
-    let copy = folder.path().join("workload");
-    Process::run(Command::new("install").arg(workload_path()).arg(&copy)).expect_status(0);
-    let mut inner = Command::new(copy);
+fn of_nobody(words: &str) -> (Command, Folder) {
+    let folder = Folder::new();
+    folder.install(&workload_path(), "workload");
+    let mut inner = Command::new(folder.path("workload"));
     inner.arg("--hold").args(words.split(' '));
     let ids = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
     (confined::under(&ids, &inner), folder)

@@ -8,7 +8,7 @@ use trident_tests::{
     Cgroup, Collector, Hierarchy, Workload, json::Job, require_root, skip, wait_until, workload,
 };
 
-use super::{Nest, only};
+use super::{CgroupChain, only};
 
 const JOB: &str = "SLURM_JOB_ID=7 SLURM_JOB_ACCOUNT=physics SLURMD_NODENAME=n10 \
                    SLURM_JOB_NODELIST=n[01-04,10] SLURM_JOB_CPUS_PER_NODE=128(x4),64";
@@ -25,15 +25,15 @@ const COMPONENTS: &str = "SLURM_JOB_ID=6 SLURMD_NODENAME=b2 SLURM_JOB_CPUS_PER_N
 /// A process in a step of its own. It ends before its cgroup is removed.
 struct Member {
     process: Workload,
-    _step: Nest,
+    _step: CgroupChain,
 }
 
 impl Member {
-    fn start(job: &Nest, step: &str, variables: &[&str]) -> Self {
+    fn start(job: &CgroupChain, step: &str, variables: &[&str]) -> Self {
         let words = variables.iter().flat_map(|text| text.split_whitespace());
         let held =
             Workload::hold(workload("spin 1m").envs(words.filter_map(|w| w.split_once('='))));
-        let step = Nest::new(job.leaf(), step);
+        let step = CgroupChain::new(job.leaf(), step);
         step.leaf().add(held.pid());
         Self { process: held, _step: step }
     }
@@ -52,10 +52,11 @@ fn wait_for(collector: &Collector, top: &Cgroup, is_ready: impl Fn(&Value) -> bo
     let top = format!("{}/", top.path());
     wait_until("the job to be known", || {
         let output = collector.process().stdout();
-        let lines = output.lines().rev().filter_map(|line| line.parse::<Value>().ok());
-        let is_it = |job: &Value| job["cgroup"].as_str().is_some_and(|at| at.starts_with(&top));
+        let lines = output.lines().rev().filter(|line| line.contains(&top));
+        let lines = lines.filter_map(|line| line.parse::<Value>().ok());
+        let matches = |job: &Value| job["cgroup"].as_str().is_some_and(|at| at.starts_with(&top));
         let mut jobs = lines.filter_map(|line| line["jobs"].as_array().cloned()).flatten();
-        jobs.find(is_it).is_some_and(|job| is_ready(&job))
+        jobs.find(matches).is_some_and(|job| is_ready(&job))
     });
 }
 
@@ -84,7 +85,7 @@ fn the_request_is_the_jobs_on_this_node_and_never_a_steps() {
     ];
     let make = |(name, members, _): &Case| {
         let top = Cgroup::unique();
-        let job = Nest::new(&top, &format!("slurmstepd.scope/{name}"));
+        let job = CgroupChain::new(&top, &format!("slurmstepd.scope/{name}"));
         let start = |(step, variables): &(&str, &[&str])| Member::start(&job, step, variables);
         (members.iter().map(start).collect::<Vec<_>>(), job, top)
     };
@@ -105,7 +106,7 @@ fn the_script_is_read_though_a_prolog_was_there_first() {
     require_root!();
     let top = Cgroup::unique();
     let collector = Collector::start("--jobs -I 100ms");
-    let job = Nest::new(&top, "slurmstepd.scope/job_7");
+    let job = CgroupChain::new(&top, "slurmstepd.scope/job_7");
     let _prolog = Member::start(&job, "step_extern", &[JOB, PROLOG]);
     wait_for(&collector, &top, has_account);
     let mut script = Member::start(&job, "step_batch", &[JOB, SCRIPT]);
@@ -121,7 +122,7 @@ fn the_job_cgroups_own_limits_tell_what_no_process_does() {
         skip!("this host has no v1 memory and cpuset controllers")
     };
     let tops = [memory.cgroup(), cpuset.cgroup()];
-    let [limited, confined] = tops.each_ref().map(|top| Nest::new(top, "slurm/uid_0/job_7"));
+    let [limited, confined] = tops.each_ref().map(|top| CgroupChain::new(top, "slurm/uid_0/job_7"));
     let set = |at: &Cgroup, file, value: &str| {
         fs::write(format!("{}/{file}", at.dir()), value).unwrap();
     };

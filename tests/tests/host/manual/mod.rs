@@ -1,18 +1,18 @@
 //! The README, the manual and `--help`: their commands work, and their links lead somewhere.
 
 mod elsewhere;
+mod fixture;
 mod page;
 mod reader;
-mod stage;
 
 use std::{collections::BTreeSet, sync::Mutex, thread};
 
 use trident_tests::{
-    Process, Site, Workload, allowed_cpus, figure, require_root, skip, trident, wait_until,
+    Site, Workload, allowed_cpus, figure, require_root, skip, succeed, trident, wait_until,
     workload,
 };
 
-use self::{elsewhere::ELSEWHERE, page::Page, reader::program, stage::Stage};
+use self::{elsewhere::ELSEWHERE, fixture::Fixture, page::Page, reader::program};
 use crate::prometheus::{Prometheus, free_port, programs, token_file};
 
 /// The programs whose commands are run.
@@ -36,7 +36,7 @@ fn each_command_that_is_not_run_here_is_listed_with_its_suite_or_reason() {
 #[test]
 fn the_commands_of_each_page_succeed_in_their_order() {
     require_root!();
-    let stage = Stage::new();
+    let fixture = Fixture::new();
     let scripts = Page::all().into_iter().chain(Page::helps()).map(|page| {
         let commands: Vec<_> = page.commands().into_iter().filter(|line| is_run(line)).collect();
         (page.name, commands)
@@ -51,9 +51,9 @@ fn the_commands_of_each_page_succeed_in_their_order() {
         for _ in 0..3 {
             scope.spawn(|| {
                 while let Some((name, commands)) = next() {
-                    let own = thread::Builder::new().name(name.clone());
-                    let own = own.spawn_scoped(scope, || reader::follow(&stage, commands));
-                    if own.unwrap().join().is_err() {
+                    let thread = thread::Builder::new().name(name.clone());
+                    let thread = thread.spawn_scoped(scope, || reader::follow(&fixture, commands));
+                    if thread.unwrap().join().is_err() {
                         failed.lock().unwrap().push(name);
                     }
                 }
@@ -76,7 +76,7 @@ fn every_relative_link_leads_to_a_file_and_its_heading() {
                 _ => page::checkout().join(&other.name).canonicalize().ok() == path,
             };
             let mut anchors = pages.iter().filter(is_meant).flat_map(|meant| &meant.anchors);
-            if path.is_none() || !anchor.is_empty() && !anchors.any(|own| own == anchor) {
+            if path.is_none() || !anchor.is_empty() && !anchors.any(|known| known == anchor) {
                 broken.push(format!("{}: {link}", page.name));
             }
         }
@@ -127,7 +127,7 @@ fn the_recipe_names_the_job_that_leaves_the_most_cpus_idle() {
     let query = commands.iter().find(|command| command.contains("idle_cpu_hours")).unwrap();
     let mut command = trident("query --format csv --job 101 --job 102");
     command.arg(site.path("recordings")).arg(query.split('"').nth(1).unwrap());
-    let rows = Process::run(&mut command).expect_status(0).stdout;
+    let rows = succeed(&mut command);
     let ids: Vec<_> = rows.lines().filter_map(|row| row.split(',').next()).collect();
     assert_eq!(ids, ["id", "102", "101"], "{rows}");
     drop(jobs);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
-use trident_tests::{Process, trident};
+use trident_tests::{succeed, trident};
 
 /// Any other code block is taken for shell, so a missing language hides no command.
 const NOT_SHELL: [&str; 8] = ["ini", "json", "promql", "rust", "sql", "text", "toml", "yaml"];
@@ -66,7 +66,7 @@ impl Page {
     pub fn helps() -> Vec<Self> {
         let help = |task: &str| {
             let name = format!("{task} --help");
-            let text = Process::run(&mut trident(&name)).expect_status(0).stdout;
+            let text = succeed(&mut trident(&name));
             let examples = text.split("\n\n").nth(1).unwrap().strip_prefix("Examples:\n");
             let examples = examples.unwrap_or_else(|| panic!("{name} opens with no examples"));
             (Self { name, blocks: vec![("sh".into(), examples.into())], ..Self::default() }, text)

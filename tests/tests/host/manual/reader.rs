@@ -3,10 +3,9 @@
 use std::{fs, os::unix::net::UnixDatagram, thread, time::Duration};
 
 use rustix::process::{Pid, Signal, kill_process};
-use tempfile::TempDir;
-use trident_tests::{Process, remark};
+use trident_tests::{Folder, Process, log_skip};
 
-use super::stage::Stage;
+use super::fixture::Fixture;
 use crate::prometheus::free_port;
 
 /// The options of a run that goes on until it is stopped.
@@ -25,16 +24,16 @@ fn watches(command: &str) -> bool {
 struct Reader<'a> {
     /// A collector that is counting, and the shell that started it.
     watching: Option<(Pid, Process)>,
-    stage: &'a Stage,
-    folder: TempDir,
+    fixture: &'a Fixture,
+    folder: Folder,
     port: u16,
 }
 
 /// Runs the commands, and panics at the first that fails.
-pub fn follow(stage: &Stage, commands: &[String]) {
-    let folder = TempDir::new().unwrap();
-    stage.furnish(folder.path(), commands);
-    let mut reader = Reader { watching: None, stage, folder, port: free_port() };
+pub fn follow(fixture: &Fixture, commands: &[String]) {
+    let folder = Folder::new();
+    fixture.copy_files(folder.dir(), commands);
+    let mut reader = Reader { watching: None, fixture, folder, port: free_port() };
     for command in commands {
         // A curl command queries the collector that the previous line started.
         if program(command) != "curl" {
@@ -49,7 +48,7 @@ impl Reader<'_> {
     /// The command with this test's process, port and folders in place of the manual's.
     fn adapted(&self, command: &str) -> String {
         command
-            .replace("--pid 4242", &format!("--pid {}", self.stage.running.pid()))
+            .replace("--pid 4242", &format!("--pid {}", self.fixture.running.pid()))
             .replace("--listen 9464", &format!("--listen {}", self.port))
             .replace("127.0.0.1:9464", &format!("127.0.0.1:{}", self.port))
             .replace("/etc/trident-bpf", ".")
@@ -57,11 +56,11 @@ impl Reader<'_> {
     }
 
     fn enter(&mut self, command: &str) {
-        let folder = self.folder.path();
+        let folder = self.folder.dir();
         if command.contains("--perfmon") && !folder.join("perfmon").exists() {
-            return remark(format_args!("SKIPPED: {command}: TRIDENT_REFERENCE is not set"));
+            return log_skip(format_args!(" {command}: TRIDENT_REFERENCE is not set"));
         }
-        let mut shell = self.stage.shell(&self.adapted(command), folder);
+        let mut shell = self.fixture.shell(&self.adapted(command), folder);
         if command.contains("--perfmon") {
             // Intel's files are refused on any other CPU.
             shell.env("PERF_CPUID", "GenuineIntel-6-8F-8");
@@ -95,7 +94,8 @@ impl Reader<'_> {
 impl Drop for Reader<'_> {
     /// In a pipeline the collector is not the shell, and would outlive a failed test.
     fn drop(&mut self) {
-        if let Some((collector, _)) = self.watching.as_ref().filter(|(_, own)| !own.has_ended()) {
+        if let Some((collector, _)) = self.watching.as_ref().filter(|(_, shell)| !shell.has_ended())
+        {
             kill_process(*collector, Signal::KILL).ok();
         }
     }

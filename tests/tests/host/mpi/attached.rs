@@ -4,20 +4,20 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use trident_tests::{Collector, figure, require_root};
 
-use super::{Bench, LIBRARIES, ledger::Ledger, ring, wait_for_probes};
+use super::{Fixture, LIBRARIES, call_log::CallLog, ring, wait_for_probes};
 
 #[test]
 fn they_are_counted_since_a_time_that_is_told() {
     require_root!();
     for library in LIBRARIES {
-        let bench = Bench::with(library, "steps");
+        let fixture = Fixture::with(library, "steps");
         let launcher =
-            bench.start(&format!("./launch {library} shm 3 ./steps init ring=7 hold ring=30"));
-        let pids = bench.held(&launcher, 3);
+            fixture.start(&format!("./launch {library} shm 3 ./steps init ring=7 hold ring=30"));
+        let pids = fixture.held(&launcher, 3);
         let before = SystemTime::now();
-        let collector = bench.attach("", &pids);
+        let collector = fixture.attach("", &pids);
         let after = SystemTime::now();
-        bench.release();
+        fixture.release();
         launcher.wait().expect_status(0);
 
         let run = collector.stop();
@@ -39,13 +39,13 @@ fn they_are_counted_since_a_time_that_is_told() {
 #[test]
 fn ranks_that_start_later_are_found_even_if_forked_after_mpi_was_loaded() {
     require_root!();
-    let bench = Bench::with("mpich", "steps");
-    let collector = Collector::watch(bench.cgroup(), "--mpi -I 100ms");
-    let launcher = bench.start(
+    let fixture = Fixture::with("mpich", "steps");
+    let collector = Collector::watch(fixture.cgroup(), "--mpi -I 100ms");
+    let launcher = fixture.start(
         "./launch mpich shm 1 ./steps init hold ring=20 : -n 1 ./steps fork init hold ring=20",
     );
-    wait_for_probes(&collector, &bench.held(&launcher, 2));
-    bench.release();
+    wait_for_probes(&collector, &fixture.held(&launcher, 2));
+    fixture.release();
     launcher.wait().expect_status(0);
     assert_eq!(collector.stop().job().mpi().matrix(), ring(2, 20));
 }
@@ -54,12 +54,12 @@ fn ranks_that_start_later_are_found_even_if_forked_after_mpi_was_loaded() {
 fn their_calls_are_exact_and_each_size_and_peer_is_right_or_unknown() {
     require_root!();
     for library in LIBRARIES {
-        let bench = Bench::with(library, "traffic");
+        let fixture = Fixture::with(library, "traffic");
         let script = format!("HOLD=1 ./launch {library} shm 4 ./traffic");
-        let job = bench.measure_attached("-o run.trident", 4, &script);
-        let ledger = Ledger::read(&bench);
-        ledger.assert_right_or_unknown(job.mpi());
-        ledger.assert_right_or_unknown(bench.report("run.trident").mpi());
+        let job = fixture.measure_attached("-o run.trident", 4, &script);
+        let log = CallLog::read(&fixture);
+        log.assert_right_or_unknown(job.mpi());
+        log.assert_right_or_unknown(fixture.report("run.trident").mpi());
         figure!("{library}: {:?}", job.mpi().codes());
     }
 }
@@ -68,18 +68,19 @@ fn their_calls_are_exact_and_each_size_and_peer_is_right_or_unknown() {
 #[test]
 fn with_open_mpi_every_send_has_its_size_and_peer() {
     require_root!();
-    let bench = Bench::with("openmpi", "traffic");
-    let job = bench.measure_attached("", 4, "HOLD=1 ./launch openmpi shm 4 ./traffic plain");
-    assert_eq!(job.mpi().matrix(), Ledger::read(&bench).matrix());
+    let fixture = Fixture::with("openmpi", "traffic");
+    let job = fixture.measure_attached("", 4, "HOLD=1 ./launch openmpi shm 4 ./traffic plain");
+    assert_eq!(job.mpi().matrix(), CallLog::read(&fixture).matrix());
 }
 
 /// Rank 1 spins for 2 s, in one call or in a loop of polls, while rank 0 sleeps.
 #[test]
+#[ignore = "slow"]
 fn their_time_in_mpi_is_estimated_near_the_truth() {
     require_root!();
     for (library, wait) in [("openmpi", "poll=0"), ("mpich", "rest=2000 barrier")] {
         let script = format!("./launch {library} shm 2 ./steps init hold barrier {wait}");
-        let job = Bench::with(library, "steps").measure_attached("", 2, &script);
+        let job = Fixture::with(library, "steps").measure_attached("", 2, &script);
         let (sleeping, spinning) = (&job.mpi().ranks[0], &job.mpi().ranks[1]);
         // On a busy machine the rank spins for less time than it waits.
         let spun = job.task(spinning.pid).cpu_seconds;

@@ -8,32 +8,32 @@ use std::{
 };
 
 use rustix::process::Signal;
-use trident_tests::{Process, require_root, skip, wait_until};
+use trident_tests::{Process, require_root, skip, succeed, wait_until};
 
-use super::{Bench, source_word};
+use super::{Fixture, source_word};
 use crate::confined;
 
 /// Runs each script without a collector and then under one, and compares the output.
 ///
 /// Each script comes with some text that it must print, to show that it does what it is meant to.
 #[track_caller]
-fn unchanged(bench: &Bench, cases: &[(&str, &str)]) {
+fn unchanged(fixture: &Fixture, cases: &[(&str, &str)]) {
     let mut all = String::new();
     for (index, (script, _)) in cases.iter().enumerate() {
-        fs::write(bench.path(&format!("case.{index}")), script).unwrap();
+        fixture.write(&format!("case.{index}"), script);
         writeln!(all, "(set +e; sh case.{index}; echo status $?) >printed.{index} 2>&1").unwrap();
     }
     let printed = || -> Vec<_> {
-        let read = |index| fs::read(bench.path(&format!("printed.{index}"))).unwrap();
+        let read = |index| fs::read(fixture.path(&format!("printed.{index}"))).unwrap();
         (0..cases.len()).map(|index| String::from_utf8_lossy(&read(index)).into_owned()).collect()
     };
     // The unwatched run has the same script and variables.
-    let mut watched = bench.launcher("", &all);
+    let mut watched = fixture.launcher("", &all);
     let script = watched.get_args().last().unwrap().to_str().unwrap();
     let mut unwatched = confined::under(&["sh", "-ec", script], &watched);
-    Process::run(unwatched.current_dir(&bench.folder)).expect_status(0);
+    succeed(unwatched.current_dir(fixture.dir()));
     let expected = printed();
-    Process::run(&mut watched).expect_status(0);
+    succeed(&mut watched);
 
     let mut wrong = Vec::new();
     for (((script, sign), expected), found) in cases.iter().zip(expected).zip(printed()) {
@@ -52,10 +52,10 @@ fn unchanged(bench: &Bench, cases: &[(&str, &str)]) {
 
 #[test]
 fn shells_and_tools_see_no_trace_of_it() {
-    let bench = Bench::new();
-    bench.build("gcc -shared -fPIC", "plugin.c", "-o own.so");
+    let fixture = Fixture::new();
+    fixture.build("gcc -shared -fPIC", "plugin.c", "-o own.so");
     unchanged(
-        &bench,
+        &fixture,
         &[
             ("env", "PATH="),
             ("export -p; exit 5", "status 5"),
@@ -77,7 +77,7 @@ fn shells_and_tools_see_no_trace_of_it() {
 
 #[test]
 fn static_musl_and_sanitized_programs_run_as_before_and_so_do_their_children() {
-    let bench = Bench::new();
+    let fixture = Fixture::new();
     for (compiler, name) in [
         ("gcc -static", "static"),
         ("musl-gcc", "musl"),
@@ -85,11 +85,11 @@ fn static_musl_and_sanitized_programs_run_as_before_and_so_do_their_children() {
         ("gcc -fsanitize=thread", "thread"),
         ("gcc -fsanitize=undefined", "undefined"),
     ] {
-        bench.build(compiler, "bystanders/parent.c", &format!("-o {name}"));
+        fixture.build(compiler, "bystanders/parent.c", &format!("-o {name}"));
     }
     // Some kernels randomise addresses beyond what these sanitizers allow for.
     unchanged(
-        &bench,
+        &fixture,
         &[
             ("./static env", "PATH="),
             ("./static 'exec ./musl ./static'", "the shell gave 768"),
@@ -103,12 +103,12 @@ fn static_musl_and_sanitized_programs_run_as_before_and_so_do_their_children() {
 }
 
 #[test]
-#[cfg_attr(not(target_arch = "x86_64"), ignore = "few arm64 servers run 32-bit code")]
+#[cfg(target_arch = "x86_64")] // Few arm64 servers run 32-bit code.
 fn a_32_bit_program_runs_as_before() {
-    let bench = Bench::new();
-    bench.build("gcc -m32 -nostdlib", "bystanders/narrow.c", "/lib32/libc.so.6 -o narrow");
-    bench.build("gcc -static", "bystanders/parent.c", "-o static");
-    unchanged(&bench, &[("./narrow", "32 bits"), ("./static 'exec ./narrow'", "32 bits")]);
+    let fixture = Fixture::new();
+    fixture.build("gcc -m32 -nostdlib", "bystanders/narrow.c", "/lib32/libc.so.6 -o narrow");
+    fixture.build("gcc -static", "bystanders/parent.c", "-o static");
+    unchanged(&fixture, &[("./narrow", "32 bits"), ("./static 'exec ./narrow'", "32 bits")]);
 }
 
 #[test]
@@ -119,17 +119,18 @@ fn a_program_with_an_older_glibc_runs_as_before() {
     let libraries = format!("{old}/lib/{}-linux-gnu", env::consts::ARCH);
     let dash = format!("{libraries}/ld-2.31.so --library-path {libraries} {old}/bin/dash");
     let script = format!("{dash} -c 'grep -o libc-2.31.so /proc/$$/maps; export -p; env; exit 5'");
-    unchanged(&Bench::new(), &[(&script, "libc-2.31.so")]);
+    unchanged(&Fixture::new(), &[(&script, "libc-2.31.so")]);
 }
 
 #[test]
 fn a_program_that_cannot_see_the_wrappers_file_runs_as_before() {
     require_root!();
-    let bench = Bench::new();
-    bench.run(r"mkdir root; cp --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') root");
+    let fixture = Fixture::new();
+    fixture
+        .run_unwatched(r"mkdir root; cp --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') root");
     let hide = "for shared in /tmp /var/tmp /dev/shm; do mount -t tmpfs none $shared; done";
     unchanged(
-        &bench,
+        &fixture,
         &[
             ("/usr/sbin/chroot root /bin/sh -c 'export -p; /bin/sh -c \"echo inside\"'", "inside"),
             (&format!("unshare --mount sh -ec '{hide}; env; ls -A /tmp'"), "status 0"),
@@ -139,12 +140,15 @@ fn a_program_that_cannot_see_the_wrappers_file_runs_as_before() {
 
 #[test]
 fn a_program_that_would_use_mpi_if_it_were_there_finds_none() {
-    let bench = Bench::new();
-    bench.build("gcc", "bystanders/optional.c", "-o optional");
+    let fixture = Fixture::new();
+    fixture.build("gcc", "bystanders/optional.c", "-o optional");
     let bound_at_once = "-Wl,-z,now -fno-plt -o optional.now";
-    bench.run(&format!("gcc -O2 {} {bound_at_once}", source_word("bystanders/optional.c")));
+    fixture.run_unwatched(&format!(
+        "gcc -O2 {} {bound_at_once}",
+        source_word("bystanders/optional.c")
+    ));
     let cases = ["./optional weak", "./optional.now weak", "./optional dlsym"];
-    unchanged(&bench, &cases.map(|script| (script, "no MPI")));
+    unchanged(&fixture, &cases.map(|script| (script, "no MPI")));
 }
 
 /// A job of two ranks that prints nothing.
@@ -152,13 +156,13 @@ const QUIET_JOB: &str = "./launch mpich shm 2 ./steps init ring=10";
 
 #[test]
 fn ranks_on_a_node_without_a_collector_run_as_before() {
-    let bench = Bench::with("mpich", "steps");
+    let fixture = Fixture::with("mpich", "steps");
     // A launcher sends its variables to other nodes, where the wrapper's file is not.
-    bench.measure("", "export -p >from-dash; bash -c 'export -p' >from-bash");
-    let ended = bench.run(&format!(
+    fixture.measure("", "export -p >from-dash; bash -c 'export -p' >from-bash");
+    let ended = fixture.run_unwatched(&format!(
         "env -i sh -ec '. ./from-dash; {QUIET_JOB}'; env -i bash -ec '. ./from-bash; {QUIET_JOB}'
          {}; {QUIET_JOB}",
-        bench.site_wrapper()
+        fixture.site_wrapper()
     ));
     assert_eq!(ended.stdout + &ended.stderr, "");
 }
@@ -167,25 +171,25 @@ fn ranks_on_a_node_without_a_collector_run_as_before() {
 const NOTE_THE_WRAPPER: &str = "grep -m1 -o '/.*libtrident-mpi.*' /proc/$$/maps >wrapper";
 
 /// The wrapper's outermost folder, which lies in the temporary one.
-fn wrappers_folder(bench: &Bench) -> PathBuf {
-    let wrapper = fs::read_to_string(bench.path("wrapper")).unwrap();
+fn wrappers_folder(fixture: &Fixture) -> PathBuf {
+    let wrapper = fixture.read("wrapper");
     let temporary = env::temp_dir().canonicalize().unwrap();
-    let folder = Path::new(&wrapper).ancestors().find(|own| own.parent() == Some(&temporary));
+    let folder = Path::new(&wrapper).ancestors().find(|dir| dir.parent() == Some(&temporary));
     folder.unwrap_or_else(|| panic!("{wrapper} is not temporary")).to_owned()
 }
 
 #[test]
 fn nothing_is_left_in_the_temporary_folder() {
-    let bench = Bench::new();
+    let fixture = Fixture::new();
     for end in ["true", "exit 3", "kill -KILL $$", "kill -TERM $PPID"] {
-        bench.attempt("", &format!("{NOTE_THE_WRAPPER}; {end}"));
-        assert!(!wrappers_folder(&bench).exists(), "after `{end}`");
+        fixture.attempt("", &format!("{NOTE_THE_WRAPPER}; {end}"));
+        assert!(!wrappers_folder(&fixture).exists(), "after `{end}`");
     }
 }
 
 #[test]
 fn after_kill_9_of_the_collector_the_job_starts_more_programs_and_the_next_run_clears_up() {
-    let bench = Bench::with("mpich", "steps");
+    let fixture = Fixture::with("mpich", "steps");
     // The job runs in the background, so that it survives even if the collector's death kills the
     // command.
     let script = format!(
@@ -194,18 +198,18 @@ fn after_kill_9_of_the_collector_the_job_starts_more_programs_and_the_next_run_c
           until [ -e cleared ]; do sleep 0.05; done; {QUIET_JOB}; echo second) >printed 2>&1 &
          wait"
     );
-    let collector = Process::spawn(&mut bench.launcher("", &script));
-    bench.held(&collector, 2);
+    let collector = Process::spawn(&mut fixture.launcher("", &script));
+    fixture.held(&collector, 2);
     collector.signal(Signal::KILL);
     collector.wait();
-    let printed = || fs::read_to_string(bench.path("printed")).unwrap();
-    bench.release();
+    let printed = || fixture.read("printed");
+    fixture.release();
     wait_until("the first line", || printed().contains('\n'));
     assert_eq!(printed(), "first\n");
 
-    bench.measure("", "true");
-    assert!(!wrappers_folder(&bench).exists());
-    fs::write(bench.path("cleared"), "").unwrap();
+    fixture.measure("", "true");
+    assert!(!wrappers_folder(&fixture).exists());
+    fixture.write("cleared", "");
     wait_until("the second line", || printed().lines().count() > 1);
     assert_eq!(printed(), "first\nsecond\n");
 }

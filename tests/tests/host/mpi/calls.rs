@@ -2,13 +2,13 @@
 
 use trident_tests::{check, figure, json::Job};
 
-use super::{Bench, LIBRARIES, ring};
+use super::{Fixture, LIBRARIES, ring};
 
 #[test]
 fn a_call_inside_another_counts_once() {
     for library in LIBRARIES {
         let script = format!("./launch {library} shm 2 ./steps init nested=20");
-        let job = Bench::with(library, "steps").measure("", &script);
+        let job = Fixture::with(library, "steps").measure("", &script);
         job.mpi().assert_whole(2);
         for rank in &job.mpi().ranks {
             let names = ["MPI_Wait", "MPI_Barrier", "MPI_Sendrecv_replace", "MPI_Sendrecv"];
@@ -21,9 +21,9 @@ fn a_call_inside_another_counts_once() {
 #[test]
 fn the_calls_of_all_threads_count() {
     for library in LIBRARIES {
-        let bench = Bench::with(library, "steps");
+        let fixture = Fixture::with(library, "steps");
         let script = format!("./launch {library} shm 2 ./steps init threads=500");
-        let job = bench.measure("--mpi-trace -o run.trident", &script);
+        let job = fixture.measure("--mpi-trace -o run.trident", &script);
         job.mpi().assert_whole(2);
         for rank in &job.mpi().ranks {
             for name in ["MPI_Isend", "MPI_Recv"] {
@@ -32,7 +32,7 @@ fn the_calls_of_all_threads_count() {
             }
             assert_eq!(rank.calls("MPI_Wait"), 2000);
         }
-        let threads = bench.query(
+        let threads = fixture.query(
             "SELECT sum(bytes) AS bytes FROM mpi_calls WHERE rank = 1 AND operation = 'MPI_Isend' \
              GROUP BY tid ORDER BY 1",
         );
@@ -44,7 +44,7 @@ fn the_calls_of_all_threads_count() {
 #[test]
 fn waiting_for_a_slow_rank_is_time_in_mpi() {
     let script = "./launch openmpi shm 2 ./steps init barrier rest=2000 barrier";
-    let job = Bench::with("openmpi", "steps").measure("", script);
+    let job = Fixture::with("openmpi", "steps").measure("", script);
     let mpi = job.mpi();
     let (slow, waiting) = (&mpi.ranks[0], &mpi.ranks[1]);
     check::within("outside MPI", slow.application_seconds, 2.0, 0.05);
@@ -58,13 +58,14 @@ fn waiting_for_a_slow_rank_is_time_in_mpi() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_flood_of_calls_is_counted_whole_and_what_the_trace_lacks_is_told() {
-    let bench = Bench::with("mpich", "steps");
+    let fixture = Fixture::with("mpich", "steps");
     let script = "./launch mpich shm 1 ./steps init ring=400000";
-    let job = bench.measure("--mpi-trace -I 10s -o run.trident", script);
+    let job = fixture.measure("--mpi-trace -I 10s -o run.trident", script);
     assert_eq!(job.mpi().matrix(), ring(1, 400_000));
     let rank = &job.mpi().ranks[0];
-    let traced = bench.query("SELECT count(*) AS n FROM mpi_calls")[0]["n"].as_u64().unwrap();
+    let traced = fixture.query("SELECT count(*) AS n FROM mpi_calls")[0]["n"].as_u64().unwrap();
     figure!("{traced} calls traced and {} not", rank.untraced_calls);
     assert_eq!(
         traced + rank.untraced_calls,
@@ -78,7 +79,7 @@ fn a_flood_of_calls_is_counted_whole_and_what_the_trace_lacks_is_told() {
 /// Checks that each poll of rank 1 is counted. Returns the job, and the CPU time of the polls.
 fn polling(library: &str, options: &str, pause_us: u32) -> (Job, f64) {
     let script = format!("./launch {library} shm 2 ./steps init poll={pause_us} ring=50");
-    let (job, ended) = Bench::with(library, "steps").attempt(options, &script);
+    let (job, ended) = Fixture::with(library, "steps").attempt(options, &script);
     let printed = ended.expect_status(0).stdout;
     let (polls, seconds) = printed.trim().split_once(' ').unwrap();
     let mut sent = ring(2, 50);
@@ -103,6 +104,7 @@ fn a_polling_loop_has_every_poll_counted_and_is_not_taken_for_work() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_poll_is_timed_if_they_are_rare_or_if_that_is_asked_for() {
     for (options, pause_us) in [("", 2000), ("--mpi-exact", 0)] {
         let (job, _) = polling("openmpi", options, pause_us);

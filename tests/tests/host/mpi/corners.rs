@@ -1,22 +1,22 @@
 //! Launched programs that use MPI, or the loader, in rare but correct ways.
 
-use trident_tests::{Collector, Process, mpi::Mpi, require_root};
+use trident_tests::{Collector, mpi::Mpi, require_root, succeed};
 
-use super::{Bench, LIBRARIES, ring, source_word};
+use super::{Fixture, LIBRARIES, ring, source_word};
 
 /// Checks that the script prints the same with and without a collector, and then runs `check`.
 #[track_caller]
-fn as_unwatched(bench: &Bench, script: &str, check: impl FnOnce(&Mpi)) {
-    let unwatched = bench.run(script).stdout;
-    let (job, ended) = bench.attempt("", script);
+fn as_unwatched(fixture: &Fixture, script: &str, check: impl FnOnce(&Mpi)) {
+    let unwatched = fixture.run_unwatched(script).stdout;
+    let (job, ended) = fixture.attempt("", script);
     assert_eq!(ended.expect_status(0).stdout, unwatched, "{script}");
     check(job.mpi());
 }
 
-fn with_corners(library: &str) -> Bench {
-    let bench = Bench::new();
-    bench.build(&format!("mpicc.{library} -O2"), "harm/corners.c", "-o corners");
-    bench
+fn with_corners(library: &str) -> Fixture {
+    let fixture = Fixture::new();
+    fixture.build(&format!("mpicc.{library} -O2"), "harm/corners.c", "-o corners");
+    fixture
 }
 
 #[test]
@@ -35,24 +35,24 @@ fn a_communicator_may_be_freed_while_another_thread_receives_on_it() {
 
 #[test]
 fn restarted_requests_unseen_jumps_and_small_stacks_change_nothing() {
-    let bench = with_corners("openmpi");
+    let fixture = with_corners("openmpi");
     let script = |what: &str| format!("./launch openmpi shm 1 ./corners {what}");
-    as_unwatched(&bench, &script("restart"), |mpi| {
+    as_unwatched(&fixture, &script("restart"), |mpi| {
         assert_eq!(mpi.matrix(), [((0, Some(0)), (10, 10_000_000))].into());
     });
     for what in ["jump", "fiber"] {
-        as_unwatched(&bench, &script(what), |mpi| {
+        as_unwatched(&fixture, &script(what), |mpi| {
             assert_eq!(["MPI_Send", "MPI_Barrier"].map(|name| mpi.ranks[0].calls(name)), [1, 100]);
         });
     }
     let crowded = format!("env $(seq -f V%g=1 300) {}", script("spawn"));
-    as_unwatched(&bench, &crowded, |mpi| mpi.assert_whole(1));
+    as_unwatched(&fixture, &crowded, |mpi| mpi.assert_whole(1));
 }
 
 #[test]
 fn each_library_keeps_its_own_mpi_or_none() {
-    let (bench, source) = (Bench::new(), source_word("harm/plugins.c"));
-    bench.run(&format!(
+    let (fixture, source) = (Fixture::new(), source_word("harm/plugins.c"));
+    fixture.run_unwatched(&format!(
         "gcc {source} -o plugins; as() {{ $2 -shared -fPIC {source} $3 -o $1.so; }}
          as stub gcc -DSTUB; as asks gcc -DASKS; as mpich mpicc.mpich -DREAL
          as openmpi mpicc.openmpi -DREAL; as early mpicc.mpich '-DREAL -DEARLY'
@@ -67,7 +67,7 @@ fn each_library_keeps_its_own_mpi_or_none() {
         ("mpich", "early", Some("MPICH")),
     ] {
         let script = format!("UCX_TLS=self ./launch {launcher} shm 1 ./{command}");
-        as_unwatched(&bench, &script, |mpi| {
+        as_unwatched(&fixture, &script, |mpi| {
             let barriers: u64 = mpi.ranks.iter().map(|rank| rank.calls("MPI_Barrier")).sum();
             assert_eq!(
                 (mpi.library.as_deref(), barriers),
@@ -80,8 +80,8 @@ fn each_library_keeps_its_own_mpi_or_none() {
 
 #[test]
 fn a_limit_on_files_is_named_as_the_reason() {
-    let bench = Bench::with("mpich", "steps");
-    as_unwatched(&bench, "ulimit -f 20000; UCX_TLS=self ./steps init ring=3", |mpi| {
+    let fixture = Fixture::with("mpich", "steps");
+    as_unwatched(&fixture, "ulimit -f 20000; UCX_TLS=self ./steps init ring=3", |mpi| {
         assert!(mpi.note("mpi_unavailable").contains("ulimit -f"));
     });
 }
@@ -89,10 +89,10 @@ fn a_limit_on_files_is_named_as_the_reason() {
 #[test]
 fn a_command_with_the_sites_wrapper_too_counts_once_for_each_collector() {
     require_root!();
-    let bench = Bench::with("mpich", "steps");
-    let site = Process::run(&mut bench.trident("mpi-wrapper site")).expect_status(0).stdout;
-    let collector = Collector::watch(bench.cgroup(), "--mpi");
+    let fixture = Fixture::with("mpich", "steps");
+    let site = succeed(&mut fixture.trident("mpi-wrapper site"));
+    let collector = Collector::watch(fixture.cgroup(), "--mpi");
     let script = format!("LD_PRELOAD='{}' ./launch mpich shm 2 ./steps init ring=10", site.trim());
-    assert_eq!(bench.measure("", &script).mpi().matrix(), ring(2, 10));
+    assert_eq!(fixture.measure("", &script).mpi().matrix(), ring(2, 10));
     assert_eq!(collector.stop().job().mpi().matrix(), ring(2, 10));
 }

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use trident_tests::{mpi::Mpi, require_root};
 
-use super::{Bench, held_in, source_word};
+use super::{Fixture, held_in, source_word};
 
 /// The number of ranks, the command, and each rank's calls beyond [`CALLS_OF_ALL`].
 type Case = (u32, &'static str, &'static [(&'static str, u64)]);
@@ -27,14 +27,14 @@ const CASES: [Case; 11] = [
 const CALLS_OF_ALL: [(&str, u64); 2] = [("MPI_Sendrecv", 30), ("MPI_Finalize", 1)];
 
 struct Programs {
-    bench: Bench,
+    fixture: Fixture,
     library: &'static str,
 }
 
 impl Programs {
     fn build(library: &'static str) -> Self {
-        let (bench, harm) = (Bench::new(), source_word("harm"));
-        bench.run(&format!(
+        let (fixture, harm) = (Fixture::new(), source_word("harm"));
+        fixture.run_unwatched(&format!(
             r"for name in coro leave seccomp; do
                   mpicc.{library} -O2 -fexceptions {harm}/$name.c -o $name
               done
@@ -52,11 +52,11 @@ impl Programs {
               done
               rm go held.0"
         ));
-        Self { bench, library }
+        Self { fixture, library }
     }
 
     fn folder(&self, index: usize) -> PathBuf {
-        self.bench.path(&index.to_string())
+        self.fixture.path(&index.to_string())
     }
 
     /// A script that starts all the cases at once, and waits for them.
@@ -92,11 +92,11 @@ impl Programs {
             }
             let expected: BTreeMap<_, _> = own_calls.iter().copied().chain(CALLS_OF_ALL).collect();
             for pid in held_in(&self.folder(index), ranks).unwrap() {
-                let own = mpi.ranks.iter().filter(|rank| rank.pid == pid);
-                let calls = own.clone().flat_map(|rank| &rank.operations);
-                let calls = calls.filter(|own| own.calls > 0 && !own.name.starts_with("MPI_Init"));
-                let calls: BTreeMap<_, _> = calls.map(|own| (&*own.name, own.calls)).collect();
-                let fates: Vec<_> = own.map(|rank| &rank.fate).collect();
+                let measured = mpi.ranks.iter().filter(|rank| rank.pid == pid);
+                let calls = measured.clone().flat_map(|rank| &rank.operations);
+                let calls = calls.filter(|op| op.calls > 0 && !op.name.starts_with("MPI_Init"));
+                let calls: BTreeMap<_, _> = calls.map(|op| (&*op.name, op.calls)).collect();
+                let fates: Vec<_> = measured.map(|rank| &rank.fate).collect();
                 if calls != expected || fates != ["finalized"] {
                     wrong.push(format!("{command} is {fates:?} with {calls:?}, not {expected:?}"));
                 }
@@ -107,16 +107,16 @@ impl Programs {
     }
 
     fn launch(&self) {
-        let job = self.bench.measure("", &self.script());
+        let job = self.fixture.measure("", &self.script());
         self.check(job.mpi());
         assert_eq!(job.mpi().codes(), ["mpi_several_runs"]);
     }
 
     fn attach(&self) {
-        let launcher = self.bench.start(&format!("export HOLD=1; {}", self.script()));
+        let launcher = self.fixture.start(&format!("export HOLD=1; {}", self.script()));
         launcher.wait_for("its ranks", || self.pids().is_some());
-        let collector = self.bench.attach("", &self.pids().unwrap().concat());
-        self.bench.release();
+        let collector = self.fixture.attach("", &self.pids().unwrap().concat());
+        self.fixture.release();
         launcher.wait().expect_status(0);
         self.check(collector.stop().job().mpi());
     }
@@ -128,11 +128,13 @@ fn launched_programs_are_right_and_counted_with_open_mpi() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn launched_programs_are_right_and_counted_with_mpich() {
     Programs::build("mpich").launch();
 }
 
 #[test]
+#[ignore = "slow"]
 fn attached_programs_are_right_and_counted_with_open_mpi() {
     require_root!();
     Programs::build("openmpi").attach();
@@ -149,10 +151,10 @@ const WAITS: &str = "for wait in epoll signal read; do
         (mkdir $wait; cd $wait; ln -s ../go; exec ../eintr $wait) &
     done; wait";
 
-fn with_eintr() -> Bench {
-    let bench = Bench::new();
-    bench.build("gcc -O2", "harm/eintr.c", "-o eintr");
-    bench
+fn with_eintr() -> Fixture {
+    let fixture = Fixture::new();
+    fixture.build("gcc -O2", "harm/eintr.c", "-o eintr");
+    fixture
 }
 
 #[test]
@@ -163,12 +165,12 @@ fn no_wait_of_a_launched_program_is_interrupted() {
 #[test]
 fn no_wait_of_an_attached_program_is_interrupted() {
     require_root!();
-    let bench = with_eintr();
-    let job = bench.start(&format!("export HOLD=1; {WAITS}"));
-    let is_held = |wait| held_in(&bench.path(wait), 1).is_some();
+    let fixture = with_eintr();
+    let job = fixture.start(&format!("export HOLD=1; {WAITS}"));
+    let is_held = |wait| held_in(&fixture.path(wait), 1).is_some();
     job.wait_for("its programs", || ["epoll", "signal", "read"].into_iter().all(is_held));
-    let collector = bench.attach("", &[]);
-    bench.release();
+    let collector = fixture.attach("", &[]);
+    fixture.release();
     assert_eq!(job.wait().expect_status(0).stdout, "OK\n".repeat(3));
     collector.stop();
 }

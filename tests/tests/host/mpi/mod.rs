@@ -3,94 +3,83 @@
 
 mod attached;
 mod bystanders;
+mod call_log;
 mod calls;
 mod corners;
 mod harm;
 mod launched;
-mod ledger;
 mod long;
 mod monitoring;
 mod others;
-mod paths;
 mod signatures;
+mod stacks;
 mod targets;
 mod traffic;
 mod trouble;
 
 use std::{
     fs::{self, File},
+    ops::Deref,
     os::unix::fs::FileExt,
-    path::{Path, PathBuf},
+    path::Path,
     process::Command,
 };
 
 use serde_json::Value;
-use tempfile::TempDir;
 use trident_tests::{
-    Cgroup, Collector, Ended, Process, is_root,
+    Cgroup, Collector, Ended, Folder, Process, is_root,
     json::{Job, Report},
     mpi::Matrix,
-    trident,
+    source, succeed,
 };
 
 const LIBRARIES: [&str; 2] = ["openmpi", "mpich"];
 
 /// A folder in which programs are built and run. Scripts find `launch.sh` there, as `./launch`.
-struct Bench {
-    folder: TempDir,
+struct Fixture {
+    folder: Folder,
     /// Under root, everything is started in this cgroup, so that a failed test leaves no rank
     /// behind.
     cgroup: Option<Cgroup>,
 }
 
-impl Bench {
+impl Fixture {
     fn new() -> Self {
-        let bench =
-            Self { folder: TempDir::new().unwrap(), cgroup: is_root().then(Cgroup::unique) };
-        fs::copy(source("launch.sh"), bench.path("launch")).unwrap();
-        bench
+        let fixture = Self { folder: Folder::new(), cgroup: is_root().then(Cgroup::unique) };
+        fixture.folder.install(&source("programs/launch.sh"), "launch");
+        fixture
     }
 
     /// A folder with one program of `tests/programs`, built against that MPI library.
     fn with(library: &str, program: &str) -> Self {
-        let bench = Self::new();
+        let fixture = Self::new();
         let compiler = format!("mpicc.{library} -O2 -Wall -Wextra -Werror");
-        bench.build(&compiler, &format!("{program}.c"), &format!("-o {program}"));
-        bench
+        fixture.build(&compiler, &format!("{program}.c"), &format!("-o {program}"));
+        fixture
     }
 
     fn build(&self, compiler: &str, file: &str, flags: &str) {
-        self.run(&format!("{compiler} {} {flags}", source_word(file)));
+        self.run_unwatched(&format!("{compiler} {} {flags}", source_word(file)));
     }
 
     fn cgroup(&self) -> &Cgroup {
         self.cgroup.as_ref().expect("the test requires root")
     }
 
-    fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
-    }
-
-    fn shell(&self, script: &str) -> Command {
+    fn script(&self, script: &str) -> Command {
         let mut command = Command::new("sh");
         command.args(["-ec", script]).current_dir(&self.folder);
         command
     }
 
-    fn trident(&self, words: &str) -> Command {
-        let mut command = trident(words);
-        command.current_dir(&self.folder);
-        command
-    }
-
     fn start(&self, script: &str) -> Process {
-        Process::spawn(&mut self.shell(&entering(self.cgroup.as_ref(), script)))
+        Process::spawn(&mut self.script(&entering(self.cgroup.as_ref(), script)))
     }
 
     /// Runs a script that must succeed, with no collector.
     #[track_caller]
-    fn run(&self, script: &str) -> Ended {
-        Process::run(&mut self.shell(&entering(self.cgroup.as_ref(), script))).expect_status(0)
+    fn run_unwatched(&self, script: &str) -> Ended {
+        Process::run(&mut self.script(&entering(self.cgroup.as_ref(), script))).expect_status(0)
     }
 
     /// A collector that has the script as its command, and writes [`Self::summary`].
@@ -146,7 +135,7 @@ impl Bench {
     #[track_caller]
     fn report(&self, words: &str) -> Job {
         let mut command = self.trident(&format!("report --format json {words}"));
-        only_job(&Process::run(&mut command).expect_status(0).stdout)
+        only_job(&succeed(&mut command))
     }
 
     /// Queries `run.trident`, and returns the rows.
@@ -159,22 +148,26 @@ impl Bench {
 
     /// Waits for the ranks to reach their `hold` step, and returns their pids.
     fn held(&self, launcher: &Process, ranks: u32) -> Vec<u32> {
-        launcher.wait_for("its ranks", || held_in(self.folder.path(), ranks).is_some());
-        held_in(self.folder.path(), ranks).unwrap()
+        launcher.wait_for("its ranks", || held_in(self.dir(), ranks).is_some());
+        held_in(self.dir(), ranks).unwrap()
     }
 
     fn release(&self) {
-        fs::write(self.path("go"), "").unwrap();
+        self.write("go", "");
     }
 }
 
-fn source(file: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(file)
+impl Deref for Fixture {
+    type Target = Folder;
+
+    fn deref(&self) -> &Folder {
+        &self.folder
+    }
 }
 
 /// The path of a file in `tests/programs`, quoted for the shell.
 fn source_word(file: &str) -> String {
-    format!("'{}'", source(file).display())
+    format!("'{}'", source("programs").join(file).display())
 }
 
 /// The script, preceded by a command that moves its shell into the cgroup.

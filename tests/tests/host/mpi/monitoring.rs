@@ -1,10 +1,8 @@
 //! Open MPI's own count of the messages between ranks.
 
-use std::fs;
-
 use trident_tests::mpi::Matrix;
 
-use super::Bench;
+use super::Fixture;
 
 /// The options that turn monitoring on. They choose the pairwise all-to-all algorithms, as the
 /// messages of the linear ones would be counted as the program's.
@@ -13,8 +11,8 @@ pub const OPTIONS: &str = "--mca pml_monitoring_enable 2 --mca pml_monitoring_en
     --mca coll_tuned_alltoall_algorithm 2 --mca coll_tuned_alltoallv_algorithm 2";
 
 /// The messages of the last run in that folder, which had four ranks.
-pub fn matrix(bench: &Bench) -> Matrix {
-    let text = |rank| fs::read_to_string(bench.path(&format!("monitored.{rank}.prof"))).unwrap();
+pub fn matrix(fixture: &Fixture) -> Matrix {
+    let text = |rank| fixture.read(&format!("monitored.{rank}.prof"));
     let text: String = (0..4).map(text).collect();
     // The program's messages are "external": `E 0 1 1052 bytes 20 msgs sent`.
     let pairs = text.lines().filter_map(|line| {

@@ -4,7 +4,7 @@ use std::{env, path::Path};
 
 use trident_tests::skip;
 
-use super::{Bench, ledger::Ledger, ring, source_word};
+use super::{Fixture, call_log::CallLog, ring, source_word};
 
 /// The folder of one installation. Without it, skips the test.
 macro_rules! require_installed {
@@ -39,21 +39,21 @@ fn intel_mpi(prefix: &str) -> String {
 /// Builds `traffic` with the compiler `build`, checks that it is linked to `file`, and checks its
 /// calls.
 #[track_caller]
-fn has_every_call_right(build: &str, launcher: &str, file: &str, library: &str) -> Bench {
-    let bench = Bench::new();
-    bench.build(build, "traffic.c", "-o traffic");
+fn has_every_call_right(build: &str, launcher: &str, file: &str, library: &str) -> Fixture {
+    let fixture = Fixture::new();
+    fixture.build(build, "traffic.c", "-o traffic");
     let script = format!("{launcher} 1 ldd traffic | grep -F {file}; {launcher} 4 ./traffic");
-    let job = bench.measure("", &script);
-    Ledger::read(&bench).assert_same(job.mpi());
+    let job = fixture.measure("", &script);
+    CallLog::read(&fixture).assert_same(job.mpi());
     assert_eq!(job.mpi().library.as_deref(), Some(library));
-    bench
+    fixture
 }
 
 /// mpi4py has weak references to newer functions, so it must find MPI 4 exactly when `has_mpi_4`.
 #[track_caller]
 fn counts_mpi4py(launcher: &str, python: &str, library: &str, has_mpi_4: bool) {
     let script = format!("{launcher} 3 {python} {}", source_word("ring.py"));
-    let (job, ended) = Bench::new().attempt("", &script);
+    let (job, ended) = Fixture::new().attempt("", &script);
     assert_eq!(ended.expect_status(0).stdout, if has_mpi_4 { "yes\n" } else { "no\n" });
     let mpi = job.mpi();
     mpi.assert_whole(3);
@@ -70,12 +70,12 @@ fn every_call_is_right_with_open_mpi_5_from_c_and_fortran() {
     let prefix = require_installed!("openmpi");
     let (launcher, file) = (open_mpi_5(&prefix), format!("{prefix}/lib/libmpi.so"));
     let compiler = format!("OMPI_CC=gcc {prefix}/bin/mpicc -O2");
-    let bench = has_every_call_right(&compiler, &launcher, &file, "Open MPI");
+    let fixture = has_every_call_right(&compiler, &launcher, &file, "Open MPI");
     for flags in ["", "-DF08"] {
         let compiler = format!("OMPI_FC=gfortran {prefix}/bin/mpifort -w {flags}");
-        bench.build(&compiler, "traffic.F90", "-o twin");
-        let job = bench.measure("", &format!("{launcher} 4 ./twin"));
-        Ledger::read(&bench).assert_same(job.mpi());
+        fixture.build(&compiler, "traffic.F90", "-o twin");
+        let job = fixture.measure("", &format!("{launcher} 4 ./twin"));
+        CallLog::read(&fixture).assert_same(job.mpi());
     }
 }
 

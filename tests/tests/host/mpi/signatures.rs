@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use trident_mpi::{functions, signature::Role};
-use trident_tests::Process;
+use trident_tests::succeed;
 
 /// How an argument with each role may be declared.
 const ROLES: [(Role, &[&str]); 8] = [
@@ -22,7 +22,7 @@ const ROLES: [(Role, &[&str]); 8] = [
 fn each_function_has_the_arguments_of_its_prototype() {
     let mut compiler = Command::new("mpicc.mpich");
     compiler.args(["-E", "-P", "-include", "mpi.h", "-x", "c", "/dev/null"]);
-    let header = Process::run(&mut compiler).expect_status(0).stdout;
+    let header = succeed(&mut compiler);
     for function in functions::all() {
         let (_, rest) = header.split_once(&format!("int {function}(")).expect("it is declared");
         let declared: Vec<_> = rest[..rest.find(')').unwrap()].split(',').collect();

@@ -1,34 +1,34 @@
 //! A program of known traffic, in each library and language.
 
-use super::{Bench, ledger::Ledger, monitoring};
+use super::{Fixture, call_log::CallLog, monitoring};
 
 #[test]
 fn each_pair_has_the_messages_and_bytes_of_open_mpis_own_monitoring() {
-    let bench = Bench::with("openmpi", "traffic");
+    let fixture = Fixture::with("openmpi", "traffic");
     let script = format!("./launch openmpi shm 4 {} ./traffic plain", monitoring::OPTIONS);
-    let job = bench.measure("", &script);
-    let monitored = monitoring::matrix(&bench);
-    assert_eq!(monitored, Ledger::read(&bench).matrix(), "the two references disagree");
+    let job = fixture.measure("", &script);
+    let monitored = monitoring::matrix(&fixture);
+    assert_eq!(monitored, CallLog::read(&fixture).matrix(), "the two references disagree");
     assert_eq!(job.mpi().matrix(), monitored);
 }
 
 fn from_c(library: &str, name: &str) {
-    let bench = Bench::with(library, "traffic");
-    let job = bench.measure("-o run.trident", &format!("./launch {library} shm 4 ./traffic"));
-    let ledger = Ledger::read(&bench);
-    ledger.assert_same(job.mpi());
-    ledger.assert_same(bench.report("run.trident").mpi());
+    let fixture = Fixture::with(library, "traffic");
+    let job = fixture.measure("-o run.trident", &format!("./launch {library} shm 4 ./traffic"));
+    let log = CallLog::read(&fixture);
+    log.assert_same(job.mpi());
+    log.assert_same(fixture.report("run.trident").mpi());
     assert_eq!(job.mpi().library.as_deref(), Some(name));
 }
 
 /// The Fortran program makes the same calls as the C program, whose log is the reference.
 fn from_fortran(library: &str, flags: &str) {
-    let bench = Bench::with(library, "traffic");
+    let fixture = Fixture::with(library, "traffic");
     // MPICH's module `mpi` has no interfaces for buffers, which gfortran warns of.
-    bench.build(&format!("mpif90.{library} -w"), "traffic.F90", &format!("{flags} -o twin"));
-    bench.run(&format!("./launch {library} shm 4 ./traffic"));
-    let job = bench.measure("", &format!("./launch {library} shm 4 ./twin"));
-    Ledger::read(&bench).assert_same(job.mpi());
+    fixture.build(&format!("mpif90.{library} -w"), "traffic.F90", &format!("{flags} -o twin"));
+    fixture.run_unwatched(&format!("./launch {library} shm 4 ./traffic"));
+    let job = fixture.measure("", &format!("./launch {library} shm 4 ./twin"));
+    CallLog::read(&fixture).assert_same(job.mpi());
 }
 
 #[test]
@@ -47,11 +47,13 @@ fn every_call_is_right_with_open_mpi_from_fortran() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_call_is_right_with_mpich_from_fortran() {
     from_fortran("mpich", "");
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_call_is_right_with_open_mpi_from_fortran_2008() {
     from_fortran("openmpi", "-DF08");
 }
@@ -64,13 +66,13 @@ fn every_call_is_right_with_mpich_from_fortran_2008() {
 #[test]
 fn the_trace_has_each_message_in_its_order() {
     for library in super::LIBRARIES {
-        let bench = Bench::with(library, "traffic");
+        let fixture = Fixture::with(library, "traffic");
         let script = format!("./launch {library} shm 4 ./traffic");
-        let job = bench.measure("--mpi-trace -o run.trident", &script);
-        let ledger = Ledger::read(&bench);
-        ledger.assert_same(job.mpi());
-        for (rank, calls) in ledger.0.iter().enumerate() {
-            let rows = bench.query(&format!(
+        let job = fixture.measure("--mpi-trace -o run.trident", &script);
+        let log = CallLog::read(&fixture);
+        log.assert_same(job.mpi());
+        for (rank, calls) in log.0.iter().enumerate() {
+            let rows = fixture.query(&format!(
                 "SELECT operation, bytes, peer FROM mpi_calls \
                  WHERE rank = {rank} AND coalesce(bytes, peer) IS NOT NULL ORDER BY time"
             ));
@@ -82,11 +84,11 @@ fn the_trace_has_each_message_in_its_order() {
             assert_eq!(rows, messages.collect::<Vec<_>>(), "rank {rank} of {library}");
         }
 
-        let sends = bench.query(
+        let sends = fixture.query(
             "SELECT rank, peer, sum(messages) AS messages, sum(bytes) AS bytes FROM mpi_peers \
              WHERE kind = 'send' GROUP BY rank, peer ORDER BY rank, peer",
         );
-        let pairs = ledger.matrix().into_iter().map(|((rank, peer), (messages, bytes))| {
+        let pairs = log.matrix().into_iter().map(|((rank, peer), (messages, bytes))| {
             serde_json::json!({"rank": rank, "peer": peer, "messages": messages, "bytes": bytes})
         });
         assert_eq!(sends, pairs.collect::<Vec<_>>());

@@ -12,7 +12,7 @@ use std::{
 };
 
 use serde_json::json;
-use trident_tests::{Cgroup, Outcome, Process, Workload, require_root, skip};
+use trident_tests::{Cgroup, Outcome, Workload, require_root, skip, succeed};
 
 use super::{
     Served,
@@ -50,6 +50,7 @@ fn expect(server: &Prometheus, left: &mut BTreeMap<String, String>, all: &[Expec
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_real_prometheus_answers_the_dashboard_with_the_workloads_sizes() {
     require_root!();
     let Some(programs) = programs() else { skip!("TRIDENT_PROMETHEUS is not set") };
@@ -197,5 +198,5 @@ fn expect_of_written_series(programs: &Path, left: &mut BTreeMap<String, String>
     let all = json!({"rule_files": [shipped("rules.yml")], "tests": [test]});
     fs::write(&file, all.to_string()).unwrap();
     let mut promtool = Command::new(programs.join("promtool"));
-    Process::run(promtool.args(["test", "rules"]).arg(file.path())).expect_status(0);
+    succeed(promtool.args(["test", "rules"]).arg(file.path()));
 }

@@ -15,8 +15,11 @@ use std::{
 
 use rustix::process::Signal;
 use server::shipped;
+use trident_tests::{
+    Cgroup, Folder, Process, Workload, check, require_root, skip, succeed, trident, wait_until,
+};
+
 pub use server::{Prometheus, free_port, get, programs, token_file};
-use trident_tests::{Cgroup, Process, Workload, check, require_root, skip, trident, wait_until};
 
 /// A collector that listens.
 struct Served {
@@ -75,7 +78,7 @@ fn promtool_accepts_the_page_whatever_a_job_is_called_and_the_rules() {
         checking.wait().expect_status(0);
     }
     let mut promtool = Command::new(programs.join("promtool"));
-    Process::run(promtool.args(["check", "rules"]).arg(shipped("rules.yml"))).expect_status(0);
+    succeed(promtool.args(["check", "rules"]).arg(shipped("rules.yml")));
 }
 
 #[test]
@@ -107,15 +110,15 @@ fn clients_that_stall_or_flood_keep_nobody_out_and_get_one_snapshot_a_second() {
 #[test]
 fn a_reload_moves_the_port_and_keeps_the_counters_and_a_taken_port_changes_nothing() {
     require_root!();
-    let (cgroup, folder) = (Cgroup::unique(), tempfile::tempdir().unwrap());
+    let (cgroup, folder) = (Cgroup::unique(), Folder::new());
     let job = Workload::held_in(&cgroup, "faults 5000");
-    let (config, first) = (folder.path().join("config.toml"), free_port());
+    let (config, first) = (folder.path("config.toml"), free_port());
     fs::write(&config, format!("listen = {first}")).unwrap();
     let words = format!("-I 100ms --cgroup {} --config {}", cgroup.dir(), config.display());
     let mut served = Served::on(first, &words);
     let faults = job.finish().faults() as f64;
 
-    let (second, summaries) = (free_port(), folder.path().join("summaries"));
+    let (second, summaries) = (free_port(), folder.path("summaries"));
     let text =
         format!("listen = {second}\nlisten-by = 'user'\nsummary-dir = '{}'", summaries.display());
     fs::write(&config, text).unwrap();
@@ -139,11 +142,6 @@ fn a_port_that_is_taken_or_no_port_is_refused_with_the_reason() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     let ended = Process::run(&mut trident(&format!("--all --listen {}", address.port())));
-    let said = ended.expect_status(1).stderr;
-    assert!(
-        said.contains(&format!("cannot listen on {address}: Address already in use")),
-        "{said}"
-    );
-    let said = Process::run(&mut trident("--all --listen 99999")).expect_status(2).stderr;
-    assert!(said.contains("give a port"), "{said}");
+    ended.expect_error(1, &format!("cannot listen on {address}: Address already in use"));
+    Process::run(&mut trident("--all --listen 99999")).expect_error(2, "give a port");
 }

@@ -12,8 +12,8 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tempfile::{NamedTempFile, TempDir};
-use trident_tests::Process;
+use tempfile::NamedTempFile;
+use trident_tests::{Folder, Process, source};
 
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
@@ -43,7 +43,7 @@ pub fn get_with(port: u16, path: &str, authorization: Option<&str>) -> io::Resul
 }
 
 pub fn shipped(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../dist/prometheus").join(name)
+    source("../dist/prometheus").join(name)
 }
 
 /// The folder of `prometheus` and `promtool`.
@@ -73,13 +73,13 @@ pub fn filled(query: &str, instance: &str, user: &str) -> String {
 pub struct Prometheus {
     port: u16,
     _process: Process,
-    _folder: TempDir,
+    _folder: Folder,
 }
 
 impl Prometheus {
     /// Starts a server that scrapes each port, as an instance with the given name.
     pub fn start(programs: &Path, targets: &[(&str, u16)]) -> Self {
-        let (folder, port) = (TempDir::new().unwrap(), free_port());
+        let (folder, port) = (Folder::new(), free_port());
         let target = |(name, port): &(&str, u16)| json!({"targets": [format!("127.0.0.1:{port}")], "labels": {"instance": name}});
         let targets: Vec<_> = targets.iter().map(target).collect();
         let config = json!({
@@ -89,8 +89,8 @@ impl Prometheus {
                 {"job_name": "trident", "authorization": {"credentials_file": "token"}, "static_configs": targets}
             ],
         });
-        fs::write(folder.path().join("token"), format!("{TOKEN}\n")).unwrap();
-        fs::write(folder.path().join("prometheus.yml"), config.to_string()).unwrap();
+        folder.write("token", format!("{TOKEN}\n"));
+        folder.write("prometheus.yml", config.to_string());
         let mut command = Command::new(programs.join("prometheus"));
         command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
         command.arg(format!("--web.listen-address=127.0.0.1:{port}")).current_dir(&folder);

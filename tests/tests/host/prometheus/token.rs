@@ -1,12 +1,10 @@
 //! Who gets each job's series.
 
-use std::{
-    fs::{self, Permissions},
-    os::unix::fs::{MetadataExt, PermissionsExt},
-    process::Command,
-};
+use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
-use trident_tests::{Process, Site, require_root, skip, trident, wait_until};
+use trident_tests::{
+    Folder, Process, Site, require_root, set_mode, skip, succeed, trident, wait_until,
+};
 
 use super::server::{TOKEN, free_port, get_with, programs, shipped, token_file};
 
@@ -27,8 +25,8 @@ fn without_a_token_no_page_tells_jobs_users_or_accounts_apart() {
         let page = |path| get_with(port, path, None).unwrap().1;
         wait_until("the job in the totals", || page("/metrics").contains("all_jobs_running"));
         for page in ["/metrics", "/metrics?name=x", "/"].map(page) {
-            let own = format!("trident_{by}_");
-            assert!(!page.contains("secret") && !page.contains(&own), "{page}");
+            let prefix = format!("trident_{by}_");
+            assert!(!page.contains("secret") && !page.contains(&prefix), "{page}");
         }
         assert!(page("/metrics").contains("trident_node_cpus"));
         site.stop(service);
@@ -68,20 +66,19 @@ fn only_the_token_in_force_gets_the_jobs_and_a_reload_changes_it() {
 fn a_token_that_is_missing_or_no_secret_is_refused() {
     require_root!();
     let file = token_file();
-    fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
+    set_mode(&file, 0o644);
     for (path, why) in [(file.path(), "chmod o="), (&file.path().with_extension("no"), "No such")] {
         let mut run = trident(&format!("--all -d 10ms --listen {} --listen-token", free_port()));
-        let said = Process::run(run.arg(path)).expect_status(1).stderr;
-        assert!(said.contains(why), "{said}");
+        Process::run(run.arg(path)).expect_error(1, why);
     }
 }
 
 #[test]
 fn the_package_makes_a_private_random_token_once() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = Folder::new();
     let make = |name: &str| {
-        let path = folder.path().join(name);
-        Process::run(Command::new(shipped("make-token")).arg(&path)).expect_status(0);
+        let path = folder.path(name);
+        succeed(Command::new(shipped("make-token")).arg(&path));
         assert_eq!(path.metadata().unwrap().mode() & 0o027, 0);
         fs::read_to_string(path).unwrap()
     };
@@ -95,5 +92,5 @@ fn promtool_accepts_the_example_configuration() {
     let Some(programs) = programs() else { skip!("TRIDENT_PROMETHEUS is not set") };
     let mut promtool = Command::new(programs.join("promtool"));
     promtool.args(["check", "config", "--syntax-only"]).arg(shipped("prometheus.yml"));
-    Process::run(&mut promtool).expect_status(0);
+    succeed(&mut promtool);
 }

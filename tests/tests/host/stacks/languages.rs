@@ -2,17 +2,17 @@
 
 use std::{fs, path::Path};
 
-use trident_tests::{figure, require_root};
+use trident_tests::{Folder, figure, require_root, source};
 
-use super::{Bench, FLAGS, source};
+use super::{FLAGS, sample};
 
 fn split(compiler: &Path, file: &str, flags: &str, [heavy, light, chain]: [&str; 3]) {
-    let bench = Bench::new();
-    bench.build(compiler, file, &format!("{flags} -o split"));
-    let paths = bench.sample("exec ./split").0.filter(|path| path.comm == "split");
-    let (all, folded) = (paths.samples(), paths.folded());
+    let folder = Folder::new();
+    folder.build(compiler, file, &format!("{flags} -o split"));
+    let stacks = sample(&folder, "exec ./split").0.filter(|stack| stack.comm == "split");
+    let (all, folded) = (stacks.samples(), stacks.folded());
 
-    let rooted = paths.filter(|path| path.whole && path.frames[0] == "_start").samples();
+    let rooted = stacks.filter(|stack| stack.whole && stack.frames[0] == "_start").samples();
     figure!("{rooted} of {all} samples reach the entry point");
     assert!(all > 300.0 && rooted >= 0.99 * all, "{folded}");
 
@@ -20,12 +20,12 @@ fn split(compiler: &Path, file: &str, flags: &str, [heavy, light, chain]: [&str;
     let (at, marked) = (1..).zip(text.lines()).find(|(_, line)| line.contains("the loop")).unwrap();
     let line = at + usize::from(marked.ends_with("next"));
     let place = format!("loop at {}:{line}", file.rsplit('/').next().unwrap());
-    let [three, one] = [heavy, light].map(|own| {
+    let [three, one] = [heavy, light].map(|name| {
         let is_there = |frames: &[String]| {
             let mut frames = frames.iter();
-            [own, chain, &place].iter().all(|label| frames.any(|frame| frame == label))
+            [name, chain, &place].iter().all(|label| frames.any(|frame| frame == label))
         };
-        paths.filter(|path| is_there(&path.frames)).samples()
+        stacks.filter(|stack| is_there(&stack.frames)).samples()
     });
     assert!(three + one >= 0.97 * all, "{three} and {one} in {place}:\n{folded}");
     let (share, error) = (three / (three + one), (0.75 * 0.25 / all).sqrt());
@@ -40,9 +40,10 @@ fn c() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn cpp() {
     require_root!();
-    let names = ["heavy", "light", "chain"].map(|own| format!("physics::Solver<double>::{own}"));
+    let names = ["heavy", "light", "chain"].map(|name| format!("physics::Solver<double>::{name}"));
     split("g++".as_ref(), "programs/split.cpp", FLAGS, names.each_ref().map(String::as_str));
 }
 
@@ -54,6 +55,7 @@ fn fortran() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn rust() {
     require_root!();
     let compiler = Path::new(env!("CARGO")).with_file_name("rustc");

@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, ops::Range, process::Command};
 
-use trident_tests::{figure, require_root};
+use trident_tests::{Folder, figure, require_root};
 
-use super::Bench;
+use super::sample;
 
 /// Sample counts, by the function that was running.
 #[derive(Default)]
@@ -31,9 +31,9 @@ impl Sampled {
 
 /// The address ranges of a binary's functions according to binutils, and the address of its first
 /// byte.
-fn functions(bench: &Bench, binary: &str) -> (Vec<Range<u64>>, u64) {
+fn functions(folder: &Folder, binary: &str) -> (Vec<Range<u64>>, u64) {
     let words = ["-lW", "--debug-dump=frames,no-follow-links", binary];
-    let text = bench.run(Command::new("readelf").args(words));
+    let text = folder.succeed(Command::new("readelf").args(words));
     let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).unwrap();
     let ranges = text.lines().filter_map(|line| line.split_once(" pc=")?.1.split_once(".."));
     let first = text.lines().find(|line| line.trim().starts_with("LOAD")).unwrap();
@@ -43,9 +43,9 @@ fn functions(bench: &Bench, binary: &str) -> (Vec<Range<u64>>, u64) {
     )
 }
 
-fn of_perf(bench: &Bench, comm: &str) -> Sampled {
+fn of_perf(folder: &Folder, comm: &str) -> Sampled {
     let script =
-        bench.shell(&format!("perf script -i perf.data --no-inline --comms {comm} -F ip,sym,dso"));
+        folder.shell(&format!("perf script -i perf.data --no-inline --comms {comm} -F ip,sym,dso"));
     let (mut sampled, mut binaries) = (Sampled::default(), HashMap::new());
     for sample in script.split("\n\n").map(str::trim) {
         let frames: Vec<Vec<_>> =
@@ -63,10 +63,11 @@ fn of_perf(bench: &Bench, comm: &str) -> Sampled {
         }
         // perf has only addresses for a function without a symbol.
         if name == "[unknown]" && binary.starts_with('/') {
-            let (ranges, base) = binaries.entry(binary).or_insert_with(|| functions(bench, binary));
+            let (ranges, base) =
+                binaries.entry(binary).or_insert_with(|| functions(folder, binary));
             let address = *base + u64::from_str_radix(address, 16).unwrap();
             let start =
-                ranges.iter().find(|range| range.contains(&address)).map_or(0, |own| own.start);
+                ranges.iter().find(|range| range.contains(&address)).map_or(0, |range| range.start);
             name = format!("{}+{start:#x}", binary.rsplit('/').next().unwrap());
         }
         *sampled.functions.entry(name).or_default() += 1.0;
@@ -77,12 +78,12 @@ fn of_perf(bench: &Bench, comm: &str) -> Sampled {
     sampled
 }
 
-fn ours(bench: &Bench, comm: &str) -> Sampled {
+fn ours(folder: &Folder, comm: &str) -> Sampled {
     let sql = "WITH running AS (
                    SELECT path_id, min(distance), function AS name FROM path_frames
                    WHERE kind IN ('function', 'kernel', 'mark') GROUP BY path_id)
                SELECT name, samples, whole FROM running JOIN call_paths USING (path_id) WHERE comm = ?";
-    let database = rusqlite::Connection::open(bench.path("run.trident")).unwrap();
+    let database = rusqlite::Connection::open(folder.path("run.trident")).unwrap();
     let (mut query, mut sampled) = (database.prepare(sql).unwrap(), Sampled::default());
     for row in query.query_map([comm], |row| <(String, f64, f64)>::try_from(row)).unwrap() {
         let (name, count, whole) = row.unwrap();
@@ -93,11 +94,11 @@ fn ours(bench: &Bench, comm: &str) -> Sampled {
 }
 
 fn agrees(comm: &str, preparation: &str, command: &str) {
-    let bench = Bench::new();
-    bench.shell(preparation);
+    let folder = Folder::new();
+    folder.shell(preparation);
     let record = "perf record -o perf.data --quiet --no-buildid-cache -e cpu-clock -F 1009 --call-graph dwarf";
-    bench.sample(&format!("{record} -- {command} >/dev/null"));
-    let (perf, ours) = (of_perf(&bench, comm), ours(&bench, comm));
+    sample(&folder, &format!("{record} -- {command} >/dev/null"));
+    let (perf, ours) = (of_perf(&folder, comm), ours(&folder, comm));
     assert!(
         perf.all() > 2000.0 && ours.all() > 2000.0,
         "{} and {} samples",
@@ -119,7 +120,7 @@ fn agrees(comm: &str, preparation: &str, command: &str) {
     figure!("the largest difference is {worst:.1} standard errors");
     assert!(worst < 4.0);
 
-    let [a, b] = [&ours, &perf].map(|own| own.whole / own.all());
+    let [a, b] = [&ours, &perf].map(|tool| tool.whole / tool.all());
     figure!("whole paths: {:.2} % against perf's {:.2} %", a * 100.0, b * 100.0);
     // The two tools sample different moments, and at some moments a process has no stack.
     assert!(a >= b - 3.0 / ours.all() && a > 0.99);

@@ -3,19 +3,19 @@
 use std::{fs, process::Command};
 
 use serde_json::Value;
-use trident_tests::{require_root, trident};
+use trident_tests::{Folder, require_root, source, trident};
 
-use super::{Bench, FLAGS, source};
+use super::FLAGS;
 
 #[test]
 fn a_serial_section_is_ranked_first_whether_the_other_thread_spins_or_sleeps() {
     require_root!();
-    let bench = Bench::new();
-    let run = |command: &mut Command| bench.run(command);
-    bench.build("gcc", "programs/serial.c", &format!("{FLAGS} -fopenmp -o planted"));
+    let folder = Folder::new();
+    let run = |command: &mut Command| folder.succeed(command);
+    folder.build("gcc", "programs/serial.c", &format!("{FLAGS} -fopenmp -o serial"));
     let text = fs::read_to_string(source("programs/serial.c")).unwrap();
     for (threads, policy) in [("1", "passive"), ("2", "passive"), ("2", "active")] {
-        let words = format!("--stacks --sample-rate 499 -o {threads}{policy}.trident -- ./planted");
+        let words = format!("--stacks --sample-rate 499 -o {threads}{policy}.trident -- ./serial");
         run(trident(&words).env("OMP_NUM_THREADS", threads).env("OMP_WAIT_POLICY", policy));
     }
     let line = 1 + text.lines().position(|line| line.ends_with("the serial section")).unwrap();

@@ -2,16 +2,16 @@
 
 use std::process::Command;
 
-use trident_tests::{Cgroup, Collector, Process, require_root, skip, wait_until};
+use trident_tests::{Cgroup, Collector, Folder, Process, require_root, skip, wait_until};
 
-use super::{Bench, FLAGS, SAMPLING, burns_in};
+use super::{FLAGS, SAMPLING, burns_in, recorded, sample, with_ways};
 
 /// Starts a process that blocks every program but `ways` from opening `plugin`, until its stdin is
 /// closed.
-fn close_gate(bench: &Bench) -> Option<Process> {
-    bench.build("gcc", "programs/gate.c", &format!("{FLAGS} -o gate"));
+fn close_gate(folder: &Folder) -> Option<Process> {
+    folder.build("gcc", "programs/gate.c", &format!("{FLAGS} -o gate"));
     let gate =
-        Process::spawn(Command::new(bench.path("gate")).arg(bench.path("plugin")).arg("ways"));
+        Process::spawn(Command::new(folder.path("gate")).arg(folder.path("plugin")).arg("ways"));
     wait_until("the gate", || !gate.stdout().is_empty());
     gate.stdout().starts_with("ready").then_some(gate)
 }
@@ -19,18 +19,18 @@ fn close_gate(bench: &Bench) -> Option<Process> {
 #[test]
 fn samples_wait_for_a_library_that_is_read_only_after_their_job_has_ended() {
     require_root!();
-    let (bench, top) = (Bench::with_ways(), Cgroup::unique());
-    let Some(mut gate) = close_gate(&bench) else {
+    let (folder, top) = (with_ways(), Cgroup::unique());
+    let Some(mut gate) = close_gate(&folder) else {
         skip!("fanotify cannot hold back an open here");
     };
     let collector = Collector::start(&format!(
         r"{SAMPLING} --jobs -I 100ms --job-pattern {}/run-(?<id>\d+) -o {}",
         top.name(),
-        bench.path("run.trident").display(),
+        folder.path("run.trident").display(),
     ));
     let run = |id: u32, ways: &str| {
         let cgroup = top.child(&format!("run-{id}"));
-        bench.shell(&format!("echo $$ >{}/cgroup.procs; exec ./ways {ways}", cgroup.dir()));
+        folder.shell(&format!("echo $$ >{}/cgroup.procs; exec ./ways {ways}", cgroup.dir()));
         cgroup.remove();
         collector.wait_intervals(collector.intervals() + 3);
     };
@@ -40,11 +40,11 @@ fn samples_wait_for_a_library_that_is_read_only_after_their_job_has_ended() {
     gate.close_stdin();
     collector.stop();
 
-    let paths = bench.paths();
-    let first = paths.filter(|path| path.job.ends_with('1'));
+    let stacks = recorded(&folder);
+    let first = stacks.filter(|stack| stack.job.ends_with('1'));
     let whole = first.through(&["_start", "by_plugin", "from_plugin", "burn"]).samples();
     assert!(whole >= 360.0 && whole > 0.9 * first.samples(), "{}", first.folded());
-    let second = paths.filter(|path| path.job.ends_with('2'));
+    let second = stacks.filter(|stack| stack.job.ends_with('2'));
     burns_in(&second, &["_start", "by_callback", "burn"]);
     assert!(second.through(&["plugin"]).0.is_empty(), "{}", second.folded());
 }
@@ -52,13 +52,14 @@ fn samples_wait_for_a_library_that_is_read_only_after_their_job_has_ended() {
 #[test]
 fn a_library_that_hangs_costs_only_its_own_callers() {
     require_root!();
-    let bench = Bench::with_ways();
-    let Some(_gate) = close_gate(&bench) else {
+    let folder = with_ways();
+    let Some(_gate) = close_gate(&folder) else {
         skip!("fanotify cannot hold back an open here");
     };
-    let (paths, _) = bench.sample(
+    let (stacks, _) = sample(
+        &folder,
         "setpriv --reuid=65534 --regid=65534 --clear-groups ./ways plugin; ./ways callback",
     );
-    assert!(paths.through(&["[plugin]", "burn"]).samples() >= 120.0, "{}", paths.folded());
-    burns_in(&paths, &["_start", "by_callback", "burn"]);
+    assert!(stacks.through(&["[plugin]", "burn"]).samples() >= 120.0, "{}", stacks.folded());
+    burns_in(&stacks, &["_start", "by_callback", "burn"]);
 }

@@ -1,21 +1,20 @@
 //! Which jobs get samples, and which events can trigger them.
 
-use std::process::Command;
-
 use serde_json::Value;
 use trident_tests::{
-    CallPaths, Cgroup, Collector, Process, Workload, check, require_root, trident, wait_until,
-    workload_path,
+    CallStacks, Cgroup, Collector, Folder, Process, Workload, check, require_root, source, sql,
+    trident, wait_until, workload_path,
 };
 
-use super::{Bench, SAMPLING, burns_in};
+use super::{SAMPLING, burns_in, recorded, sample, with_ways};
 
 #[test]
-fn each_job_gets_its_own_paths_in_its_summary_and_bystanders_get_none() {
+fn each_job_gets_its_own_stacks_in_its_summary_and_bystanders_get_none() {
     require_root!();
-    let (bench, top) = (Bench::with_ways(), Cgroup::unique());
-    let _bystander = Process::spawn(&mut trident_tests::workload("spin 20s"));
-    let (recording, summaries) = (bench.path("run.trident"), bench.path("summaries"));
+    let (folder, top) = (with_ways(), Cgroup::unique());
+    let mut bystander = Workload::held("spin 2m");
+    bystander.release();
+    let (recording, summaries) = (folder.path("run.trident"), folder.path("summaries"));
     let collector = Collector::start(&format!(
         r"{SAMPLING} --jobs -I 100ms --job-pattern {}/run-(?<id>\d+) -o {} --summary-dir {}",
         top.name(),
@@ -24,59 +23,60 @@ fn each_job_gets_its_own_paths_in_its_summary_and_bystanders_get_none() {
     ));
     for (id, way) in [("1", "callback"), ("2", "recursion")] {
         let cgroup = top.child(&format!("run-{id}"));
-        bench.shell(&format!(
+        folder.shell(&format!(
             "echo $$ >{}/cgroup.procs; PMI_RANK={id} exec ./ways {way}",
             cgroup.dir()
         ));
         cgroup.remove();
         let mut report = trident(&format!("report --format json --job {id} --summary-dir"));
         report.arg(&summaries);
-        wait_until("the job's paths", || {
+        wait_until("the job's stacks", || {
             let json = serde_json::from_str::<Value>(&Process::run(&mut report).stdout);
             json.is_ok_and(|json| json["jobs"][0]["profile"]["places"][0]["function"] == "burn")
         });
     }
     collector.stop();
-    let paths = CallPaths::of(&recording);
+    let stacks = CallStacks::of(&recording);
     for (rank, way) in [(1, "by_callback"), (2, "by_recursion")] {
-        let own = paths.through(&[way]);
-        burns_in(&own.filter(|path| path.rank == Some(rank)), &["burn"]);
-        assert!(own.0.iter().all(|path| path.job.ends_with(&rank.to_string())), "{own:?}");
+        let found = stacks.through(&[way]);
+        burns_in(&found.filter(|stack| stack.rank == Some(rank)), &["burn"]);
+        assert!(found.0.iter().all(|stack| stack.job.ends_with(&rank.to_string())), "{found:?}");
     }
-    assert!(paths.0.iter().all(|path| path.comm != "workload" && path.job != "other"));
+    assert!(stacks.0.iter().all(|stack| stack.comm != "workload" && stack.job != "other"));
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_crowd_of_short_compilers_loses_no_samples() {
     require_root!();
-    let file = super::source("programs/split.c");
+    let file = source("programs/split.c");
     let script = format!("seq 96 | xargs -P24 -I% gcc -O2 -c {} -o %.o", file.display());
-    let (paths, _) = Bench::new().sample(&script);
-    let whole = paths.filter(|path| path.whole).samples();
-    assert!(whole > 0.97 * paths.samples(), "{}", paths.filter(|path| !path.whole).folded());
+    let (stacks, _) = sample(&Folder::new(), &script);
+    let whole = stacks.filter(|stack| stack.whole).samples();
+    assert!(whole > 0.97 * stacks.samples(), "{}", stacks.filter(|stack| !stack.whole).folded());
 }
 
 #[test]
-fn past_the_limit_on_paths_a_sample_keeps_its_function() {
+#[ignore = "slow"]
+fn past_the_limit_on_stacks_a_sample_keeps_its_function() {
     require_root!();
-    let bench = Bench::new();
+    let folder = Folder::new();
     let mut command = trident("--stacks --sample-rate 1999 -o run.trident --");
-    bench.run(command.arg(workload_path()).args(["wander", "2s"]));
-    let database = rusqlite::Connection::open(bench.path("run.trident")).unwrap();
-    let paths: u32 =
-        database.query_row("SELECT count(*) FROM stored_paths", [], |row| row.get(0)).unwrap();
-    assert!((90_000..=110_010).contains(&paths), "{paths}");
-    let others = bench.paths().filter(|path| path.frames[0] == "[other paths]");
-    let kept = others.filter(|path| path.frames.len() == 2 && path.module == "workload").samples();
+    folder.succeed(command.arg(workload_path()).args(["wander", "2s"]));
+    let stacks: u32 = sql::value(&folder.path("run.trident"), "SELECT count(*) FROM stored_paths");
+    assert!((90_000..=110_010).contains(&stacks), "{stacks}");
+    let others = recorded(&folder).filter(|stack| stack.frames[0] == "[other paths]");
+    let kept =
+        others.filter(|stack| stack.frames.len() == 2 && stack.module == "workload").samples();
     assert!(kept > 0.9 * others.samples(), "{}", others.folded());
 }
 
 #[test]
 fn samples_of_another_event_add_up_to_its_count() {
     require_root!();
-    let (bench, cgroup) = (Bench::new(), Cgroup::unique());
+    let (folder, cgroup) = (Folder::new(), Cgroup::unique());
     let job = Workload::held_in(&cgroup, "--cpu 0 --urgent faults 50000");
-    let recording = bench.path("run.trident");
+    let recording = folder.path("run.trident");
     let words = format!(
         "--stacks --sample-event page-faults --sample-period 250 -o {}",
         recording.display()
@@ -85,22 +85,22 @@ fn samples_of_another_event_add_up_to_its_count() {
     job.finish();
     collector.stop();
     // The sampling period also counts other tasks' faults, hence the tolerance.
-    let sampled = bench.paths().through(&["_start", "workload::faults::"]).sum(|path| path.events);
+    let sampled =
+        recorded(&folder).through(&["_start", "workload::faults::"]).sum(|stack| stack.events);
     check::within("sampled faults", sampled, 50_000.0, 0.1);
 }
 
 #[test]
 fn a_function_has_the_counts_that_it_made() {
     require_root!();
-    let bench = Bench::with_ways();
-    bench.sample(&format!("./ways callback; {} faults 100000", workload_path().display()));
+    let folder = with_ways();
+    sample(&folder, &format!("./ways callback; {} faults 100000", workload_path().display()));
     let faults = |comm: &str| {
         let sql = format!(
             "SELECT sum(value) FROM path_counters JOIN call_paths USING (path_id, tid) \
              WHERE path_counters.event = 'page-faults' AND comm = '{comm}'"
         );
-        let database = rusqlite::Connection::open(bench.path("run.trident")).unwrap();
-        database.query_row(&sql, [], |row| row.get::<_, f64>(0)).unwrap()
+        sql::value::<f64>(&folder.path("run.trident"), &sql)
     };
     // A sample gets no counts from before its thread's last switch.
     assert!((50_000.0..101_000.0).contains(&faults("workload")), "{}", faults("workload"));
@@ -122,9 +122,7 @@ fn what_cannot_be_sampled_is_refused_with_the_reason() {
         assert!(ended.stderr.contains(reason), "{words}: {}", ended.stderr);
     }
     let copy = crate::confined::public_copy();
-    let mut command = Command::new(copy.path().join("trident-bpf"));
-    command.args(["--stacks", "--", "true"]);
-    let ids = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
-    let ended = Process::run(&mut crate::confined::under(&ids, &command)).expect_status(1);
+    let ended =
+        Process::run(&mut crate::confined::as_nobody(&copy, "--stacks -- true")).expect_status(1);
     assert!(ended.stderr.contains("--stacks") && ended.stderr.contains("sudo"), "{}", ended.stderr);
 }

@@ -1,13 +1,8 @@
 //! What the manual's commands take for granted: programs, recordings, jobs and the service.
 
-use std::{
-    env, fs,
-    os::unix::fs::{PermissionsExt, symlink},
-    path::Path,
-    process::Command,
-};
+use std::{env, fs, os::unix::fs::symlink, path::Path, process::Command};
 
-use trident_tests::{Cgroup, Process, Site, Workload, trident_path};
+use trident_tests::{Cgroup, Process, Site, Workload, set_mode, succeed, trident_path};
 
 use super::page::{Page, checkout};
 
@@ -51,7 +46,7 @@ const FILES: &str = r#"
     if [ "${TRIDENT_REFERENCE-}" ]; then ln -s "$TRIDENT_REFERENCE/vendor/intel" perfmon; fi
 "#;
 
-pub struct Stage {
+pub struct Fixture {
     /// A process in the cgroup `job42`.
     pub running: Workload,
     _service: Process,
@@ -59,7 +54,7 @@ pub struct Stage {
     pub site: Site,
 }
 
-impl Stage {
+impl Fixture {
     pub fn new() -> Self {
         let site = Site::new("");
         let batch = site.batch.name();
@@ -78,10 +73,10 @@ impl Stage {
             Workload::held_in(&cgroup, "faults 100").finish();
             cgroup.remove();
         }
-        let stage = Self { running, _service: service, _job42: job42, site };
-        stage.write_scripts();
-        stage.write_files();
-        stage
+        let fixture = Self { running, _service: service, _job42: job42, site };
+        fixture.write_scripts();
+        fixture.write_files();
+        fixture
     }
 
     fn write_scripts(&self) {
@@ -89,14 +84,14 @@ impl Stage {
         for (name, script) in SCRIPTS {
             let path = self.site.path("bin").join(name);
             fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
-            fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+            set_mode(path, 0o755);
         }
     }
 
     fn write_files(&self) {
         let files = self.site.path("files");
         fs::create_dir(&files).unwrap();
-        Process::run(&mut self.shell(FILES, &files)).expect_status(0);
+        succeed(&mut self.shell(FILES, &files));
         let sql = Page::read("docs/sql.md");
         fs::write(files.join("fleet.sql"), sql.blocks("sql").last().unwrap()).unwrap();
         let config = fs::read_to_string(checkout().join("dist/config.toml")).unwrap();
@@ -105,7 +100,7 @@ impl Stage {
     }
 
     /// Copies those files into a page's folder, except the recordings that the page makes itself.
-    pub fn furnish(&self, folder: &Path, commands: &[String]) {
+    pub fn copy_files(&self, folder: &Path, commands: &[String]) {
         let files = fs::read_dir(self.site.path("files")).unwrap();
         for file in files.map(Result::unwrap) {
             let output = format!("-o {}", file.file_name().display());

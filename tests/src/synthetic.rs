@@ -1,11 +1,11 @@
 //! Recordings with invented call stacks, whose sums can be worked out by hand.
 
-use std::{collections::HashMap, fmt::Write, path::PathBuf};
+use std::{collections::HashMap, fmt::Write, ops::Deref};
 
 use rusqlite::{Connection, ToSql, params, params_from_iter};
 use serde_json::json;
 
-use crate::{Ended, Imported, Process, trident};
+use crate::{Ended, Folder, Imported, sql};
 
 /// What was sampled on one call stack.
 ///
@@ -34,9 +34,9 @@ impl Sampled {
 }
 
 /// A job with ten seconds of CPU time, in `out.trident`.
-pub struct Planted(Imported);
+pub struct Synthetic(Folder);
 
-impl Planted {
+impl Synthetic {
     /// Of 1,000 samples, `dot` has 650, `solve` 260 and `main` 50. Rank 1 alone runs `check`.
     pub fn solver() -> Self {
         let ran = |path, rank, samples, retiring| Sampled {
@@ -80,19 +80,25 @@ impl Planted {
                 writeln!(log, "{second}.000000000,{count},,{event},1000000000,100.00,,").unwrap();
             }
         }
-        let planted = Self(Imported::text(log, &format!("--cpu {model}")));
-        assert!(planted.0.ended.status.success(), "{}", planted.0.ended.stderr);
-        let mut database = Connection::open(planted.path("out.trident")).expect("it opens");
-        plant(&mut database, counts, sampled).expect("the recording has the tables of format 3");
-        planted
-    }
-
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.0.folder.path().join(name)
+        let Imported { ended, folder } = Imported::text(log, &format!("--cpu {model}"));
+        ended.expect_status(0);
+        let recording = Self(folder);
+        let mut database = sql::open(&recording.path("out.trident"));
+        insert_samples(&mut database, counts, sampled)
+            .expect("the recording has the tables for call stacks");
+        recording
     }
 
     pub fn report(&self, options: &str) -> Ended {
-        Process::run(trident(&format!("report out.trident {options}")).current_dir(&self.0.folder))
+        self.run(&format!("report out.trident {options}"))
+    }
+}
+
+impl Deref for Synthetic {
+    type Target = Folder;
+
+    fn deref(&self) -> &Folder {
+        &self.0
     }
 }
 
@@ -122,9 +128,13 @@ fn zen_4(retiring: u64) -> Vec<(&'static str, u64)> {
     ]
 }
 
-fn plant(database: &mut Connection, counts: Counts, sampled: &[Sampled]) -> rusqlite::Result<()> {
+fn insert_samples(
+    database: &mut Connection,
+    counts: Counts,
+    sampled: &[Sampled],
+) -> rusqlite::Result<()> {
     let database = database.transaction()?;
-    let events: u32 = sampled.iter().map(|it| it.samples).sum();
+    let events: u32 = sampled.iter().map(|stack| stack.samples).sum();
     let sql = "UPDATE stored_jobs SET sample_event = 'cycles', timed_events = ? RETURNING job_id";
     let job: i64 = database.query_row(sql, [events], |row| row.get(0))?;
     let sql = "SELECT group_key, group_concat(event, ' ' ORDER BY position) FROM stored_series
@@ -177,7 +187,7 @@ impl Rows<'_> {
                 ("[", _) => (5, step, 0, ""),
                 _ => step
                     .strip_prefix("c/")
-                    .map_or((0, step, 1, "app"), |it| (0, it, 0, "libc.so.6")),
+                    .map_or((0, step, 1, "app"), |name| (0, name, 0, "libc.so.6")),
             };
             function = name;
             let file = if line == 0 { String::new() } else { format!("/src/{name}.c") };

@@ -1,55 +1,55 @@
 //! Root's outputs in folders that another user can write, as `docs/security.md` describes them.
 
 use std::{
-    fs::{self, Permissions},
-    os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink},
+    fs,
+    os::unix::fs::{MetadataExt, chown, lchown, symlink},
     path::{Path, PathBuf},
 };
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
-use tempfile::TempDir;
-use trident_tests::{Ended, Planted, Process, Sampled, require_root, skip, trident};
+use trident_tests::{
+    Ended, Folder, Process, Sampled, Synthetic, require_root, set_mode, skip, succeed, trident,
+};
 
 use crate::confined;
 
-const STRANGER: u32 = 61234;
+const OTHER_USER: u32 = 61234;
 /// No process runs as this user.
 const NO_USER: u32 = 65535;
 const PERF: &str = "1.000000000,6,,cycles,10,100.00,,\n";
 
 /// Three folders. `ours` is root's and holds the file `precious`, `theirs` is the other user's, and
 /// `all` has the mode of `/tmp`.
-struct Folders(TempDir);
+struct Folders(Folder);
 
 impl Folders {
     fn new() -> Self {
-        let folders = Self(TempDir::new().unwrap());
+        let folders = Self(Folder::new());
         for (name, mode) in [("", 0o755), ("ours", 0o755), ("theirs", 0o755), ("all", 0o1777)] {
             fs::create_dir_all(folders.path(name)).unwrap();
-            fs::set_permissions(folders.path(name), Permissions::from_mode(mode)).unwrap();
+            set_mode(folders.path(name), mode);
         }
-        chown(folders.path("theirs"), Some(STRANGER), Some(STRANGER)).unwrap();
+        chown(folders.path("theirs"), Some(OTHER_USER), Some(OTHER_USER)).unwrap();
         fs::write(folders.path("ours/precious"), "root's").unwrap();
         folders
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.0.path(name)
     }
 
     fn link(&self, name: &str, target: &str) {
         symlink(self.path(target), self.path(name)).unwrap();
-        lchown(self.path(name), Some(STRANGER), None).unwrap();
+        lchown(self.path(name), Some(OTHER_USER), None).unwrap();
     }
 
     fn run(&self, words: &str) -> Ended {
-        Process::run(trident(words).current_dir(&self.0))
+        self.0.run(words)
     }
 
     #[track_caller]
     fn refuses(&self, words: &str, why: &str) {
-        let error = self.run(words).expect_status(1).stderr;
-        assert!(error.contains(why), "{words}: {error}");
+        self.run(words).expect_error(1, why);
         self.assert_ours_untouched();
     }
 
@@ -65,7 +65,7 @@ fn owner(path: &Path) -> u32 {
 }
 
 #[test]
-fn no_output_of_a_run_follows_a_strangers_link() {
+fn no_output_of_a_run_follows_another_users_link() {
     require_root!();
     let folders = Folders::new();
     folders.link("theirs/file", "ours/precious");
@@ -88,8 +88,8 @@ fn no_output_of_a_run_follows_a_strangers_link() {
 #[test]
 fn nor_does_a_page_an_export_or_an_import() {
     require_root!();
-    let (folders, planted) = (Folders::new(), Planted::new(&[Sampled::ran("main", 5)]));
-    fs::copy(planted.path("out.trident"), folders.path("run.trident")).unwrap();
+    let (folders, recording) = (Folders::new(), Synthetic::new(&[Sampled::ran("main", 5)]));
+    fs::copy(recording.path("out.trident"), folders.path("run.trident")).unwrap();
     fs::write(folders.path("perf.txt"), PERF).unwrap();
     folders.link("theirs/file", "ours/precious");
     folders.link("theirs/folder", "ours");
@@ -114,7 +114,7 @@ fn under_sudo_the_callers_links_lead_only_where_they_can_write() {
     folders.link("theirs/folder", "ours");
     folders.link("theirs/open", "all");
     let under_sudo = |words| {
-        let ids = ["SUDO_UID", "SUDO_GID"].map(|name| (name, STRANGER.to_string()));
+        let ids = ["SUDO_UID", "SUDO_GID"].map(|name| (name, OTHER_USER.to_string()));
         Process::run(trident(words).current_dir(&folders.0).envs(ids))
     };
     for words in [
@@ -122,26 +122,25 @@ fn under_sudo_the_callers_links_lead_only_where_they_can_write() {
         "--log theirs/folder/new -- true",
         "--force -o theirs/folder/precious -- true",
     ] {
-        let error = under_sudo(words).expect_status(1).stderr;
-        assert!(error.contains("is a link of user 61234's"), "{words}: {error}");
+        under_sudo(words).expect_error(1, "is a link of user 61234's");
         folders.assert_ours_untouched();
     }
     under_sudo("-o theirs/open/run.trident -- true").expect_status(0);
-    assert_eq!(owner(&folders.path("all/run.trident")), STRANGER);
+    assert_eq!(owner(&folders.path("all/run.trident")), OTHER_USER);
     // Stdout is root's, and the caller could not open it again.
     let ended = under_sudo("--format json --log /dev/stdout -- true").expect_status(0);
     assert!(ended.stdout.contains(r#""type":"summary""#));
 }
 
 #[test]
-fn a_hard_link_a_pipe_or_a_file_that_a_stranger_left_is_refused() {
+fn a_hard_link_a_pipe_or_a_file_that_another_user_left_is_refused() {
     require_root!();
     let folders = Folders::new();
     fs::hard_link(folders.path("ours/precious"), folders.path("theirs/hard")).unwrap();
     folders.refuses("--log theirs/hard -- true", "has another name");
     for (name, kind) in [("theirs/pipe", FileType::Fifo), ("all/file", FileType::RegularFile)] {
         mknodat(CWD, folders.path(name), kind, Mode::RWXU, 0).unwrap();
-        chown(folders.path(name), Some(STRANGER), None).unwrap();
+        chown(folders.path(name), Some(OTHER_USER), None).unwrap();
         folders.refuses(&format!("--summary {name} -- true"), "belongs to user 61234");
     }
 }
@@ -157,14 +156,14 @@ fn roots_own_links_and_the_standard_output_are_written() {
 }
 
 #[test]
-fn a_recording_among_strangers_is_written_without_roots_rights() {
+fn a_recording_among_other_users_is_written_without_roots_rights() {
     require_root!();
     let folders = Folders::new();
     fs::write(folders.path("all/run.trident"), "root's earlier one").unwrap();
     folders.run("--force -o all/run.trident --output-dir theirs/days -- true").expect_status(0);
     assert_eq!(owner(&folders.path("all/run.trident")), NO_USER);
     let day = fs::read_dir(folders.path("theirs/days")).unwrap().next().unwrap().unwrap();
-    assert_eq!(owner(&day.path()), STRANGER);
+    assert_eq!(owner(&day.path()), OTHER_USER);
     folders.run("report all/run.trident").expect_status(0);
 
     // The other user could swap this folder for another at any time.
@@ -174,7 +173,7 @@ fn a_recording_among_strangers_is_written_without_roots_rights() {
 }
 
 #[test]
-fn root_leaves_a_journal_in_a_strangers_folder_alone() {
+fn root_leaves_a_journal_in_another_users_folder_alone() {
     require_root!();
     let folders = Folders::new();
     fs::write(folders.path("perf.txt"), PERF).unwrap();
@@ -199,7 +198,7 @@ fn calls(folders: &Folders, words: &str) -> String {
 
 /// The other user could redirect such a path, by swapping a folder at the right moment.
 #[test]
-fn root_opens_makes_and_removes_nothing_by_a_path_through_a_strangers_folder() {
+fn root_opens_makes_and_removes_nothing_by_a_path_through_another_users_folder() {
     require_root!();
     let folders = Folders::new();
     fs::write(folders.path("perf.txt"), PERF).unwrap();
@@ -225,12 +224,12 @@ fn root_opens_makes_and_removes_nothing_by_a_path_through_a_strangers_folder() {
     }
     assert_eq!(
         ["theirs/run.trident", "theirs/fleet"].map(|at| owner(&folders.path(at))),
-        [STRANGER; 2]
+        [OTHER_USER; 2]
     );
 }
 
 #[test]
-fn root_imports_and_reads_among_strangers_whatever_they_leave_beside_the_recording() {
+fn root_imports_and_reads_among_other_users_whatever_they_leave_beside_the_recording() {
     require_root!();
     let folders = Folders::new();
     fs::write(folders.path("perf.txt"), PERF).unwrap();
@@ -267,7 +266,7 @@ fn roots_copy_of_a_recording_waits_for_a_writer_and_is_rolled_back_after_a_crash
     // Another process makes the copy, as closing the file in this one would drop the lock.
     let copy = "cp run.trident crashed && cp run.trident-journal crashed-journal";
     let mut shell = std::process::Command::new("sh");
-    Process::run(shell.args(["-c", copy]).current_dir(folders.path("theirs"))).expect_status(0);
+    succeed(shell.args(["-c", copy]).current_dir(folders.path("theirs")));
     assert_eq!(jobs("theirs/crashed").wait().expect_status(0).stdout, "n\n1\n");
 
     let reader = jobs("theirs/run.trident");
@@ -280,27 +279,27 @@ fn roots_copy_of_a_recording_waits_for_a_writer_and_is_rolled_back_after_a_crash
 }
 
 #[test]
-fn a_folder_that_an_access_control_list_opens_to_a_stranger_is_exposed() {
+fn a_folder_that_an_access_control_list_opens_to_another_user_is_exposed() {
     require_root!();
     let folders = Folders::new();
     // This does `setfacl -m u:OTHER_USER:RIGHTS,m::rwx`. The tags are for owner, user, group, mask
     // and others.
-    let allow_stranger = |rights: u16| {
+    let allow_other_user = |rights: u16| {
         let entries = [(1, 7), (2, rights), (4, 5), (0x10, 7), (0x20, 5)];
         let mut list = 2_u32.to_le_bytes().to_vec();
         for (tag, rights) in entries {
             list.extend([tag, rights].map(u16::to_le_bytes).concat());
-            list.extend(if tag == 2 { STRANGER } else { u32::MAX }.to_le_bytes());
+            list.extend(if tag == 2 { OTHER_USER } else { u32::MAX }.to_le_bytes());
         }
         let flags = rustix::fs::XattrFlags::empty();
         rustix::fs::setxattr(folders.path("listed"), "system.posix_acl_access", &list, flags)
     };
     fs::create_dir(folders.path("listed")).unwrap();
-    if let Err(error) = allow_stranger(5) {
+    if let Err(error) = allow_other_user(5) {
         skip!("TMPDIR takes no access control list: {error}");
     }
     folders.run("-o listed/first -- true").expect_status(0);
-    allow_stranger(7).unwrap();
+    allow_other_user(7).unwrap();
     folders.refuses("-o listed/second -- true", "others than root may write");
     folders.refuses("pause --control-dir listed", "others than root may write");
 }
@@ -311,7 +310,7 @@ fn the_way_to_the_summaries_is_open_to_their_owners_whatever_the_umask() {
     let folders = Folders::new();
     let run = trident("--all -d 10ms --summary-dir all/a/b");
     let mut run = confined::under(&["sh", "-c", r#"umask 77 && exec "$@""#, "sh"], &run);
-    Process::run(run.current_dir(&folders.0)).expect_status(0);
+    succeed(run.current_dir(&folders.0));
     let others = |name| folders.path(name).metadata().unwrap().mode() & 0o7;
     assert_eq!(["all/a", "all/a/b"].map(others), [5, 5]);
 }
@@ -328,10 +327,10 @@ fn with_the_ids_of_a_set_user_id_copy_it_runs_nothing() {
 fn a_summary_that_its_owner_has_blown_up_is_not_read() {
     require_root!();
     let folders = Folders::new();
-    let own = folders.path("all").join(STRANGER.to_string());
-    fs::create_dir(&own).unwrap();
-    chown(&own, Some(STRANGER), None).unwrap();
-    let summary = fs::File::create(own.join("7.node.20260101T000000Z.json")).unwrap();
+    let user_dir = folders.path("all").join(OTHER_USER.to_string());
+    fs::create_dir(&user_dir).unwrap();
+    chown(&user_dir, Some(OTHER_USER), None).unwrap();
+    let summary = fs::File::create(user_dir.join("7.node.20260101T000000Z.json")).unwrap();
     summary.set_len(65 << 20).unwrap();
     folders.refuses("report --job 7 --summary-dir all --format json", "too large");
 }

@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use trident_tests::{Planted, Sampled};
+use trident_tests::{Sampled, Synthetic};
 
 use crate::{HOSTILE, browser::Browser};
 
-fn open(planted: &Planted) -> Browser {
-    planted.report("--html page.html").expect_status(0);
-    Browser::open(&planted.path("page.html"))
+fn open(recording: &Synthetic) -> Browser {
+    recording.report("--html page.html").expect_status(0);
+    Browser::open(&recording.path("page.html"))
 }
 
 /// Each row of the table that is shown: its indented name, and its total and own percentages.
@@ -33,7 +33,7 @@ fn widths(browser: &mut Browser, name: &str) -> Vec<u32> {
 
 #[test]
 fn the_tables_open_on_the_hot_path_and_are_as_worked_by_hand() {
-    let mut browser = open(&Planted::solver());
+    let mut browser = open(&Synthetic::solver());
     let top_down = [
         "main 90 5",
         " solve 70 20",
@@ -77,7 +77,7 @@ fn the_tables_open_on_the_hot_path_and_are_as_worked_by_hand() {
 
 #[test]
 fn the_flame_graph_zooms_and_has_the_colours_of_the_bottlenecks() {
-    let mut browser = open(&Planted::solver());
+    let mut browser = open(&Synthetic::solver());
     let cause =
         |browser: &mut Browser, name| browser.each::<String>(&flame(name), "it.dataset.cause");
     assert_eq!(widths(&mut browser, "dot"), [15, 50]);
@@ -105,7 +105,7 @@ fn the_flame_graph_zooms_and_has_the_colours_of_the_bottlenecks() {
 
 #[test]
 fn the_cores_other_thread_is_a_fifth_share_wherever_the_four_are() {
-    let mut browser = open(&Planted::on_a_shared_core());
+    let mut browser = open(&Synthetic::on_a_shared_core());
     let share = browser.texts("#topdown div:has(> [title=smt_contention]) b").concat();
     assert!(share.starts_with("25"), "{share}");
     assert!(browser.texts("#core dt").concat().contains("Top-Down: Shared core"));
@@ -115,14 +115,14 @@ fn the_cores_other_thread_is_a_fifth_share_wherever_the_four_are() {
     assert!(browser.texts(".detail").concat().contains("≈ Shared core 25"));
     assert_eq!(browser.complaints(), [""; 0]);
 
-    let mut browser = open(&Planted::solver());
+    let mut browser = open(&Synthetic::solver());
     assert_eq!(browser.each::<usize>("#outline .stacked", "it.children.length")[0], 4);
     assert!(!browser.texts("#core, #topdown, #paths").concat().contains("Shared core"));
 }
 
 #[test]
 fn a_search_marks_its_matches_and_counts_each_sample_once() {
-    let mut browser = open(&Planted::solver());
+    let mut browser = open(&Synthetic::solver());
     browser.fill("#paths input", "DOT");
     assert!(browser.texts("#paths output").concat().starts_with("Matches have 65.0"));
     assert_eq!(browser.texts(".flame .match").len(), 4);
@@ -138,7 +138,8 @@ fn a_search_marks_its_matches_and_counts_each_sample_once() {
 #[test]
 fn symbols_stay_text_and_without_counters_colours_say_whose_code_it_is() {
     let name = format!("x{HOSTILE}\u{202e}");
-    let mut browser = open(&Planted::new(&[Sampled::ran(&format!("{name};:3;c/read;!copy"), 50)]));
+    let mut browser =
+        open(&Synthetic::new(&[Sampled::ran(&format!("{name};:3;c/read;!copy"), 50)]));
     for place in ["#verdict", ".flame", "#outline"] {
         let text = browser.texts(place).concat();
         assert!(text.contains(HOSTILE) && !text.contains('\u{202e}'), "{place}: {text}");
@@ -155,10 +156,10 @@ fn a_hundred_thousand_paths_make_a_small_page_that_has_the_large_ones() {
         Sampled::ran(&path, 1)
     });
     let deep = Sampled::ran(&format!("main;{}needle", "down;up;".repeat(150)), 25_000);
-    let planted = Planted::new(&small.chain([deep]).collect::<Vec<_>>());
-    let mut browser = open(&planted);
+    let recording = Synthetic::new(&small.chain([deep]).collect::<Vec<_>>());
+    let mut browser = open(&recording);
 
-    let bytes = fs::metadata(planted.path("page.html")).unwrap().len();
+    let bytes = fs::metadata(recording.path("page.html")).unwrap().len();
     assert!(bytes < 3_000_000, "{bytes}");
     assert!(browser.texts("#paths").concat().contains("The smallest paths are left out"));
     assert_eq!(widths(&mut browser, "needle"), [20]);

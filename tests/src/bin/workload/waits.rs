@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::pace::spin;
+use crate::loops::spin;
 
 /// Reads whatever `server` sends.
 pub fn download(server: SocketAddr, time: Duration) -> Result<()> {

@@ -1,10 +1,10 @@
 //! The log in which each rank of `traffic.c` lists the calls that it made.
 
-use std::{collections::BTreeMap, fs};
+use std::collections::BTreeMap;
 
 use trident_tests::mpi::{Matrix, Mpi, Operation};
 
-use super::Bench;
+use super::Fixture;
 
 const SENDS: &str = "Send Ssend Rsend Bsend Isend Issend Sendrecv Sendrecv_replace Start Startall";
 
@@ -15,7 +15,7 @@ pub struct Call {
 }
 
 /// The calls, by rank.
-pub struct Ledger(pub Vec<Vec<Call>>);
+pub struct CallLog(pub Vec<Vec<Call>>);
 
 /// One rank's use of one operation. The pairs are messages and bytes.
 #[derive(Debug, Default, PartialEq)]
@@ -28,15 +28,16 @@ struct Totals {
     peers: BTreeMap<Option<u32>, (u64, u64)>,
 }
 
-impl Ledger {
+impl CallLog {
     /// Reads the logs of the last run in that folder.
-    pub fn read(bench: &Bench) -> Self {
+    pub fn read(fixture: &Fixture) -> Self {
         let call = |line: &str| {
             let words: Vec<_> = line.split(' ').collect();
-            let messages = words[1..].chunks(2).map(|it| (it[0].parse().ok(), it[1].parse().ok()));
+            let messages =
+                words[1..].chunks(2).map(|two| (two[0].parse().ok(), two[1].parse().ok()));
             Call { name: words[0].to_owned(), messages: messages.collect() }
         };
-        let text = |rank| fs::read_to_string(bench.path(&format!("ledger.{rank}"))).unwrap();
+        let text = |rank| fixture.read(&format!("calls.{rank}"));
         Self((0..4).map(|rank| text(rank).lines().map(call).collect()).collect())
     }
 
@@ -64,15 +65,15 @@ impl Ledger {
             };
             for operation in &rank.operations {
                 let idle = Totals { calls: operation.calls, ..Totals::default() };
-                let own = expected.remove(&*operation.name).unwrap_or(idle);
-                compare(&operation.name, operation.into(), own);
+                let logged = expected.remove(&*operation.name).unwrap_or(idle);
+                compare(&operation.name, operation.into(), logged);
             }
-            for (name, own) in expected {
-                compare(name, Totals::default(), own);
+            for (name, logged) in expected {
+                compare(name, Totals::default(), logged);
             }
         }
         assert!(wrong.is_empty(), "{:?}\n{}", mpi.notes, wrong.join("\n"));
-        assert_eq!(mpi.ranks.iter().map(|own| own.rank).collect::<Vec<_>>(), [0, 1, 2, 3]);
+        assert_eq!(mpi.ranks.iter().map(|rank| rank.rank).collect::<Vec<_>>(), [0, 1, 2, 3]);
     }
 
     /// Checks that every rank's calls match the log, and that each size and peer is right or marked
@@ -99,18 +100,18 @@ impl Ledger {
 impl Totals {
     /// Whether these totals equal the true ones, except for sizes and peers that are marked as
     /// unknown.
-    fn is_part_of(&self, true_ones: &Self, name: &str) -> bool {
+    fn is_part_of(&self, truth: &Self, name: &str) -> bool {
         let (messages, bytes) = self.moved;
-        let sized = self.sizes.values().fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
+        let sized = self.sizes.values().fold((0, 0), |sum, pair| (sum.0 + pair.0, sum.1 + pair.1));
         // At the entry of `MPI_Start`, nothing tells whether the request sends or receives.
-        let has_all_messages = messages == true_ones.moved.0 || name.starts_with("MPI_Start");
+        let has_all_messages = messages == truth.moved.0 || name.starts_with("MPI_Start");
         let mut peers = self.peers.iter().filter(|(peer, _)| peer.is_some());
-        self.calls == true_ones.calls
+        self.calls == truth.calls
             && has_all_messages
             && sized == (messages - self.unknown_sizes, bytes)
-            && self.sizes.iter().all(|(size, own)| fits(*own, true_ones.sizes.get(size), false))
-            && peers.all(|(peer, own)| {
-                fits(*own, true_ones.peers.get(peer), self.unknown_sizes > true_ones.unknown_sizes)
+            && self.sizes.iter().all(|(size, pair)| fits(*pair, truth.sizes.get(size), false))
+            && peers.all(|(peer, pair)| {
+                fits(*pair, truth.peers.get(peer), self.unknown_sizes > truth.unknown_sizes)
             })
     }
 }
