@@ -14,12 +14,12 @@ concurrency:
   cancel-in-progress: true
 
 env:
-  # Debian 12, with the rustc of trident-userspace/bpf/rustc-version: another builds other objects.
+  # Debian 12, with the rustc in trident-userspace/bpf/rustc-version, which built the BPF objects.
   IMAGE: rust:1.95.0-bookworm
 
 jobs:
   ci:
-    # A virtual machine of its own. Do not give this job to a runner that others share.
+    # This job needs a virtual machine of its own. Do not give it to a shared runner.
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
