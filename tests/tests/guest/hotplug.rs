@@ -82,7 +82,7 @@ fn a_cpu_that_is_offline_at_the_start_is_counted_once_it_is_online() {
 
 #[test]
 #[ignore = "needs a guest, whose CPUs it takes offline"]
-fn cpu_time_is_never_lost_and_missed_counts_are_owned_up_to() {
+fn cpu_time_is_never_lost_and_missed_counts_are_marked() {
     crate::require_guest();
     let cgroup = Cgroup::unique();
     let mut evicted = Workload::held_in(&cgroup, "--cpu 2 spin 2s");

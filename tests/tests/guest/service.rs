@@ -37,7 +37,7 @@ fn a_reload_moves_summaries_to_a_file_system_that_was_mounted_after_the_start() 
 
 #[test]
 #[ignore = "needs a batch node"]
-fn it_feeds_the_watchdog_and_has_only_the_rights_that_the_manual_names() {
+fn the_service_feeds_the_watchdog_and_has_only_the_rights_that_the_manual_names() {
     node::install();
     let fed = property("WatchdogTimestampMonotonic");
     wait_until("a sign of life", || property("WatchdogTimestampMonotonic") != fed);

@@ -28,7 +28,7 @@ fn a_command_is_counted_from_its_start_without_the_collector() {
 }
 
 #[test]
-fn its_orphans_count() {
+fn a_commands_orphans_count() {
     require_root!();
     check::about_pages(
         Run::of_command("", "orphan 3000").job().task_named("orphan").faults(),
@@ -45,7 +45,7 @@ fn the_run_ends_with_the_command_though_a_descendant_lives_on() {
 }
 
 #[test]
-fn it_has_stdin_and_stdout_to_itself() {
+fn a_command_has_stdin_and_stdout_to_itself() {
     require_root!();
     let mut process = Process::spawn(&mut shell("tr a-z A-Z"));
     process.write("one\ntwo\n");
@@ -117,7 +117,7 @@ fn a_standard_descriptor_that_is_closed_stays_closed_for_it() {
 }
 
 #[test]
-fn its_exit_status_is_passed_on_after_a_summary() {
+fn a_commands_exit_status_is_passed_on_after_a_summary() {
     require_root!();
     for status in [42, 130] {
         let ended = Process::run(&mut shell(&format!("exit {status}")));
@@ -134,7 +134,7 @@ fn a_command_that_cannot_be_found_or_run_has_the_shells_status() {
 }
 
 #[test]
-fn it_inherits_no_signal_mask_descriptor_or_limit_of_the_collectors() {
+fn a_command_inherits_no_signal_mask_descriptor_or_limit_of_the_collectors() {
     require_root!();
     let probes: [&[&str]; 3] = [
         // Signals 32 and 33 are the C library's own, and it treats them as it likes.
@@ -164,7 +164,7 @@ fn under_sudo_it_runs_as_the_user_who_called_sudo() {
 }
 
 #[test]
-fn its_end_is_noticed_when_sigchld_was_ignored() {
+fn a_commands_end_is_noticed_when_sigchld_was_ignored() {
     require_root!();
     let mut command = Command::new("env");
     command.arg("--ignore-signal=CHLD").arg(trident_tests::trident_path());
@@ -172,7 +172,7 @@ fn its_end_is_noticed_when_sigchld_was_ignored() {
 }
 
 #[test]
-fn one_that_cannot_start_leaves_an_earlier_summary_alone() {
+fn a_command_that_cannot_start_leaves_an_earlier_summary_alone() {
     require_root!();
     let folder = Folder::new();
     let summary = folder.path("summary.json");

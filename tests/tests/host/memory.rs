@@ -152,7 +152,7 @@ fn a_childs_spike_adds_to_what_the_job_holds() {
 }
 
 #[test]
-fn the_spike_of_a_job_that_has_gone_by_the_next_look_is_seen() {
+fn the_spike_of_a_job_that_has_gone_by_the_next_reading_is_seen() {
     require_root!();
     for run in MemoryProgram::new().attached("pause child-spike") {
         is_known("child-spike", run.job(), 1.0);
@@ -160,7 +160,7 @@ fn the_spike_of_a_job_that_has_gone_by_the_next_look_is_seen() {
 }
 
 #[test]
-fn a_found_job_that_no_look_met_has_its_peak() {
+fn a_found_job_that_lives_between_two_readings_has_its_peak() {
     require_root!();
     let (program, parent) = (MemoryProgram::new(), Cgroup::unique());
     let pattern = format!("{}/(?<id>brief)", parent.name());

@@ -86,7 +86,7 @@ fn no_output_of_a_run_follows_another_users_link() {
 }
 
 #[test]
-fn nor_does_a_page_an_export_or_an_import() {
+fn no_page_export_or_import_follows_another_users_link() {
     require_root!();
     let (folders, recording) = (Folders::new(), Synthetic::new(&[Sampled::ran("main", 5)]));
     fs::copy(recording.path("out.trident"), folders.path("run.trident")).unwrap();

@@ -26,7 +26,7 @@ fn record(words: &str, path: &Path) -> Collector {
 }
 
 #[test]
-fn it_holds_the_kernels_counts_for_the_job_and_each_task() {
+fn a_recording_holds_the_kernels_counts_for_the_job_and_each_task() {
     require_root!();
     let (folder, cgroup) = (Folder::new(), Cgroup::unique());
     let path = folder.path("a.trident");
@@ -182,7 +182,7 @@ fn a_user_who_may_not_write_it_can_read_one_that_a_crash_left_with_a_journal() {
 }
 
 #[test]
-fn it_can_be_read_while_it_is_written() {
+fn a_recording_can_be_read_while_it_is_written() {
     require_root!();
     let folder = Folder::new();
     let path = folder.path("a.trident");

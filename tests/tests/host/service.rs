@@ -17,7 +17,8 @@ fn a_mistake_in_the_file_is_wrong_usage_and_names_its_line() {
 }
 
 #[test]
-fn quiet_it_feeds_the_watchdog_between_intervals_and_only_the_threads_that_count_are_urgent() {
+fn a_quiet_service_feeds_the_watchdog_between_intervals_and_only_the_threads_that_count_are_urgent()
+{
     require_root!();
     let site = Site::new("interval = '1h'");
     let service = site.ready(Process::spawn(site.command().env("WATCHDOG_USEC", "600000")));

@@ -154,7 +154,7 @@ impl Listener {
 }
 
 #[test]
-fn one_sent_to_the_group_or_to_every_process_arrives_once() {
+fn a_signal_sent_to_the_group_or_to_every_process_arrives_once() {
     require_root!();
     let fixture = Fixture::new();
     for way in fixture.ways() {

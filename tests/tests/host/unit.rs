@@ -51,7 +51,7 @@ fn words_of(directive: &str) -> impl Iterator<Item = &'static str> {
 }
 
 #[test]
-fn it_knows_every_directive_and_capability() {
+fn systemd_239_knows_every_directive_and_capability() {
     for (key, _) in settings() {
         assert!(DIRECTIVES.split(' ').any(|known| known == key), "{key}");
     }
@@ -61,7 +61,7 @@ fn it_knows_every_directive_and_capability() {
 }
 
 #[test]
-fn its_filter_allows_every_call_of_the_service() {
+fn the_units_filter_allows_every_call_of_the_service() {
     require_root!();
     let site = Site::new("");
     let (summaries, log) = (site.path("summaries"), site.path("calls"));

@@ -85,7 +85,7 @@ fn children_that_nobody_reaps_are_counted() {
 }
 
 #[test]
-fn unreaped_children_that_no_look_meets_are_counted_by_perf() {
+fn unreaped_children_that_no_poll_sees_are_counted_by_perf() {
     require_root!();
     if !may_count() {
         skip!("perf_event_paranoid allows a user no events here");

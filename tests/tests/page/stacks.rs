@@ -149,7 +149,7 @@ fn symbols_stay_text_and_without_counters_colours_say_whose_code_it_is() {
 }
 
 #[test]
-fn a_hundred_thousand_paths_make_a_small_page_that_has_the_large_ones() {
+fn a_hundred_thousand_stacks_make_a_small_page_that_has_the_large_ones() {
     let long = "of_a_rather_long_name_".repeat(4);
     let small = (0..100_000).map(|at| {
         let path = format!("main;a{}_{long};b{}_{long};c{}_{long}", at % 97, at % 1009, at % 5003);

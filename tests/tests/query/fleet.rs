@@ -49,7 +49,7 @@ fn duckdb_spark_and_query_find_what_was_simulated_on_100_hosts() {
 
 #[test]
 #[ignore = "needs DuckDB: cargo xtask accept fleet"]
-fn duckdb_joins_the_call_paths_of_two_hosts_with_their_frames() {
+fn duckdb_joins_the_call_stacks_of_two_hosts_with_their_frames() {
     let site = Site::with_paths(2);
     succeed(&mut site.command("export --to parquet -o fleet"));
     let sql = "SELECT count(DISTINCT path_id), sum(samples), round(sum(cpu_seconds), 9), max(path)

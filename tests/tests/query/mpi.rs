@@ -68,7 +68,7 @@ fn peers_are_world_ranks_only_where_all_the_recordings_tell() {
 }
 
 #[test]
-fn runs_of_one_name_that_seat_their_ranks_otherwise_each_keep_their_own_peers() {
+fn runs_of_one_name_that_order_their_ranks_differently_each_keep_their_own_peers() {
     let site = ring();
     // Each recording becomes a whole world of two ranks. Only the first has them in reverse order.
     let shrink = "UPDATE stored_ranks SET world = 2, rank = rank % 2;

@@ -35,7 +35,7 @@ fn a_threshold_decides_the_status() {
 }
 
 #[test]
-fn a_scaling_loss_needs_call_paths_and_two_sizes() {
+fn a_scaling_loss_needs_call_stacks_and_two_sizes() {
     let folder = runs();
     for (options, status, cause) in [
         ("--scaling weak", 1, "A has no call paths; record both runs with --stacks"),

@@ -188,7 +188,7 @@ fn events_that_a_cloud_filters_are_not_measured() {
 /// This happens when a virtual machine moves to another host.
 #[test]
 #[ignore = "needs the rig"]
-fn so_are_events_that_stop_counting_after_the_start() {
+fn events_that_stop_counting_after_the_start_are_not_measured() {
     require_rig();
     let cgroup = Cgroup::unique();
     let collector = Collector::watch(&cgroup, "");

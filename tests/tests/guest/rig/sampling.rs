@@ -57,7 +57,6 @@ fn limit_is_untouched() {
 #[test]
 #[ignore = "needs the rig"]
 fn two_functions_get_their_halves_at_the_rate_and_the_hosts_limit_stays() {
-    require_rig();
     let (stacks, job) = sample("--sample-rate 997", "mixed 1");
     limit_is_untouched();
     assert_eq!(job["profile"]["event"], "cycles");
@@ -72,7 +71,6 @@ fn two_functions_get_their_halves_at_the_rate_and_the_hosts_limit_stays() {
 #[test]
 #[ignore = "needs the rig"]
 fn samples_within_switches_keep_their_place_and_callers_and_the_hosts_limit_stays() {
-    require_rig();
     let (stacks, _) = sample("--sample-rate 4999", "pingpong 30000");
     limit_is_untouched();
     let running = stacks.filter(|stack| stack.samples > 0.0);
@@ -99,7 +97,6 @@ fn samples_within_switches_keep_their_place_and_callers_and_the_hosts_limit_stay
 #[test]
 #[ignore = "needs the rig"]
 fn a_job_gets_on_when_a_sample_takes_longer_than_the_period() {
-    require_rig();
     let (stacks, _) = sample("--sample-event cycles --sample-period 40000", "pingpong 300");
     assert!(stacks.through(&["_start", "pingpong"]).samples() > 0.0, "{}", stacks.folded());
     let ours = stacks.through(&["bpf_probe_read_user"]).samples();

@@ -42,7 +42,7 @@ fn assert_only_software_events(run: &Run, reason: &str) {
 
 #[test]
 #[ignore = "needs the rig"]
-fn alone_it_gets_ipc_and_level_1() {
+fn without_the_service_a_user_gets_ipc_and_level_1() {
     require_rig();
     let run = run_for(MANY_TURNS_SECONDS, 2, "");
     COMPUTE.check(run.job(), 0.02);

@@ -7,7 +7,7 @@ use trident_tests::{Collector, figure, require_root};
 use super::{Fixture, LIBRARIES, call_log::CallLog, ring, wait_for_probes};
 
 #[test]
-fn they_are_counted_since_a_time_that_is_told() {
+fn attached_ranks_are_counted_from_a_stated_time() {
     require_root!();
     for library in LIBRARIES {
         let fixture = Fixture::with(library, "steps");
@@ -51,7 +51,7 @@ fn ranks_that_start_later_are_found_even_if_forked_after_mpi_was_loaded() {
 }
 
 #[test]
-fn their_calls_are_exact_and_each_size_and_peer_is_right_or_unknown() {
+fn attached_ranks_calls_are_exact_and_each_size_and_peer_is_right_or_unknown() {
     require_root!();
     for library in LIBRARIES {
         let fixture = Fixture::with(library, "traffic");
@@ -76,7 +76,7 @@ fn with_open_mpi_every_send_has_its_size_and_peer() {
 /// Rank 1 spins for 2 s, in one call or in a loop of polls, while rank 0 sleeps.
 #[test]
 #[ignore = "slow"]
-fn their_time_in_mpi_is_estimated_near_the_truth() {
+fn attached_ranks_time_in_mpi_is_estimated_near_the_truth() {
     require_root!();
     for (library, wait) in [("openmpi", "poll=0"), ("mpich", "rest=2000 barrier")] {
         let script = format!("./launch {library} shm 2 ./steps init hold barrier {wait}");
