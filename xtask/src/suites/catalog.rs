@@ -6,15 +6,8 @@ use crate::vm::node::{self, Debian};
 use crate::vm::{Arch, Cgroups, Kernel, Rig, rig};
 
 /// What `cargo xtask test`, and therefore CI, runs.
-pub const QUICK: &[Suite] = &[
-    Suite::Unit,
-    Suite::Pprof,
-    Suite::Host,
-    Suite::Arm64,
-    Suite::MpiSmall,
-    Suite::OldestKernel,
-    Suite::Skylake,
-];
+pub const QUICK: &[Suite] =
+    &[Suite::Unit, Suite::Pprof, Suite::Host, Suite::Arm64, Suite::OldestKernel, Suite::Skylake];
 /// What `cargo xtask accept` runs.
 pub const SLOW: &[Suite] = &[
     Suite::Licences,
@@ -29,6 +22,7 @@ pub const SLOW: &[Suite] = &[
     Suite::Peer,
     Suite::MpiLong,
     Suite::MpiOthers,
+    Suite::MpiSmall,
     Suite::MpiFull,
     Suite::Soak,
     Suite::Fleet,

@@ -10,11 +10,11 @@ fn split(compiler: &Path, file: &str, flags: &str, [heavy, light, chain]: [&str;
     let folder = Folder::new();
     folder.build(compiler, file, &format!("{flags} -o split"));
     let stacks = sample(&folder, "exec ./split").0.filter(|stack| stack.comm == "split");
-    let (all, folded) = (stacks.samples(), stacks.folded());
+    let (all, shown) = (stacks.samples(), stacks.folded());
 
     let rooted = stacks.filter(|stack| stack.whole && stack.frames[0] == "_start").samples();
     figure!("{rooted} of {all} samples reach the entry point");
-    assert!(all > 300.0 && rooted >= 0.99 * all, "{folded}");
+    assert!(all > 300.0 && rooted >= 0.99 * all, "{shown}");
 
     let text = fs::read_to_string(source(file)).unwrap();
     let (at, marked) = (1..).zip(text.lines()).find(|(_, line)| line.contains("the loop")).unwrap();
@@ -27,10 +27,10 @@ fn split(compiler: &Path, file: &str, flags: &str, [heavy, light, chain]: [&str;
         };
         stacks.filter(|stack| is_there(&stack.frames)).samples()
     });
-    assert!(three + one >= 0.97 * all, "{three} and {one} in {place}:\n{folded}");
+    assert!(three + one >= 0.97 * all, "{three} and {one} in {place}:\n{shown}");
     let (share, error) = (three / (three + one), (0.75 * 0.25 / all).sqrt());
     figure!("heavy has {share:.3} of both, with a standard error of {error:.3}");
-    assert!((share - 0.75).abs() < 4.0 * error, "{folded}");
+    assert!((share - 0.75).abs() < 4.0 * error, "{shown}");
 }
 
 #[test]
