@@ -140,7 +140,7 @@ fn passes(selected: &[String], filter: &[String]) -> Vec<Vec<String>> {
     let has_tests = |start: &&str| selected.iter().any(|name| name.starts_with(start));
     if selected.is_empty() {
         Vec::new()
-    } else if filter.is_empty() && CONCURRENT.iter().any(has_tests) {
+    } else if filter == [""] && CONCURRENT.iter().any(has_tests) {
         let threads = format!("--test-threads={CONCURRENT_THREADS}");
         let concurrent = CONCURRENT.map(str::to_owned).into_iter().chain([threads]);
         let others = CONCURRENT.map(|start| format!("--skip={start}")).into_iter().chain(alone);

@@ -4,7 +4,7 @@ mod catalog;
 mod host;
 
 use std::time::{Duration, Instant};
-use std::{fs, panic, thread};
+use std::{panic, thread};
 
 use anyhow::{Result, ensure};
 use xshell::Shell;
@@ -36,9 +36,10 @@ pub fn run(sh: &Shell, selection: &Selection, usual: &[Suite]) -> Result<()> {
     packages.dedup();
     debian::install(sh, &packages)?;
 
-    // The tests' `skip!` adds a line to this file.
+    // The tests' `skip!` adds a line to this file. It is created here so that root does not own it.
     let scratch = sh.create_temp_dir()?;
     let skips = scratch.path().join("skips");
+    sh.write_file(&skips, "")?;
     let _skips = sh.push_env("TRIDENT_SKIPS", &skips);
 
     let run_lane = |sh: &Shell, lane| -> Vec<_> {
@@ -58,7 +59,7 @@ pub fn run(sh: &Shell, selection: &Selection, usual: &[Suite]) -> Result<()> {
         outcomes.extend(arm64.join().unwrap_or_else(|cause| panic::resume_unwind(cause)));
     });
 
-    eprintln!("\n{}", fs::read_to_string(skips).unwrap_or_default());
+    eprintln!("\n{}", sh.read_file(skips)?);
     for (name, seconds, outcome) in &outcomes {
         match outcome {
             Ok(()) => eprintln!("{name:<15} {seconds:>4} s  passed"),
@@ -92,7 +93,7 @@ impl Lane {
 
 fn run_suite(sh: &Shell, suite: Suite, filter: &[String]) -> Result<()> {
     let (place, own_filter) = suite.definition();
-    let own_filter: Vec<_> = own_filter.split_whitespace().map(str::to_owned).collect();
+    let own_filter: Vec<_> = own_filter.split(' ').map(str::to_owned).collect();
     let filter = if filter.is_empty() { &own_filter } else { filter };
     match place {
         Place::Unprivileged => unprivileged(sh, filter),
