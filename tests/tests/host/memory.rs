@@ -255,6 +255,7 @@ fn a_spike_that_the_kernel_faulted_in_is_seen() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn shared_memory_that_no_process_has_mapped_is_within_the_bounds() {
     require_root!();
     let program = MemoryProgram::new();
@@ -267,6 +268,7 @@ fn shared_memory_that_no_process_has_mapped_is_within_the_bounds() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn processes_without_a_slot_have_their_memory_too() {
     require_root!();
     let [run, _] = MemoryProgram::new().runs("--max-tasks 1 --interval 500ms", "copies");

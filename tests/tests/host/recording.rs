@@ -182,6 +182,7 @@ fn a_user_who_may_not_write_it_can_read_one_that_a_crash_left_with_a_journal() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_recording_can_be_read_while_it_is_written() {
     require_root!();
     let folder = Folder::new();

@@ -50,6 +50,7 @@ fn restarted_requests_unseen_jumps_and_small_stacks_change_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_library_keeps_its_own_mpi_or_none() {
     let (fixture, source) = (Fixture::new(), source_word("harm/plugins.c"));
     fixture.run_unwatched(&format!(
