@@ -1,6 +1,6 @@
 // traffic [plain]
 //
-// Four ranks move known amounts in every way, and each writes its calls to `ledger.RANK`: a line
+// Four ranks move known amounts in every way, and each writes its calls to `calls.RANK`: a line
 // has the function, and then the bytes and the peer's world rank (-1 for none) of each message.
 // `plain` leaves out what Open MPI's own monitoring miscounts. traffic.F90 makes the same calls.
 #include <mpi.h>
@@ -12,11 +12,11 @@
 // The count of a receive is only a bound, so without a status its call does not tell its size.
 #define UNKNOWN -1
 // Makes a call that moves nothing, or one message.
-#define CALL(function, ...) (function(__VA_ARGS__), fputs(#function "\n", ledger))
+#define CALL(function, ...) (function(__VA_ARGS__), fputs(#function "\n", call_log))
 #define MOVE(bytes, peer, function, ...) \
-    (function(__VA_ARGS__), fprintf(ledger, #function " %d %d\n", bytes, peer))
+    (function(__VA_ARGS__), fprintf(call_log, #function " %d %d\n", bytes, peer))
 
-static FILE *ledger;
+static FILE *call_log;
 static double out[1 << 17], in[1 << 17];
 static int rank, left, right;
 static MPI_Request requests[8];
@@ -66,7 +66,7 @@ static void persistent(void) {
     MPI_Ssend_init(out, 9, MPI_DOUBLE, left, 8, WORLD, &requests[3]);
     for (int round = 0; round < 3; round++) {
         MPI_Startall(4, requests);
-        fprintf(ledger, "MPI_Startall 200 %d 72 %d\n", right, left);
+        fprintf(call_log, "MPI_Startall 200 %d 72 %d\n", right, left);
         CALL(MPI_Waitall, 4, requests, statuses);
     }
     for (int n = 0; n < 4; n++)
@@ -102,7 +102,8 @@ static void wildcards(void) {
     MOVE(136, left, MPI_Sendrecv_replace, in, 17, MPI_DOUBLE, left, 15, right, 15, WORLD, statuses);
 }
 
-// Sends two of `type`, which holds so many bytes, and frees it so that its handle is used again.
+// Sends two items of `type`, which holds this many bytes, and frees the type so that its handle is
+// reused.
 static void shift_type(MPI_Datatype type, int bytes) {
     MPI_Type_commit(&type);
     MOVE(UNKNOWN, left, MPI_Irecv, in, 2, type, left, 16, WORLD, requests);
@@ -137,7 +138,8 @@ static void datatypes(void) {
     MOVE(36, right, MPI_Sendrecv, out, 3, MPI_DOUBLE_INT, right, 17, in, 3, MPI_DOUBLE_INT, left, 17, WORLD, statuses);
 }
 
-// Sends to the next of `comm`, whose members are these world ranks, and hears from its last.
+// Sends to the next rank of `comm`, whose members are these world ranks, and receives from the
+// previous.
 static void shift_in(MPI_Comm comm, int bytes, int size, const int members[]) {
     int own;
     MPI_Comm_rank(comm, &own);
@@ -250,8 +252,8 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(WORLD, &rank);
     left = (rank + 3) % 4;
     right = (rank + 1) % 4;
-    sprintf(name, "ledger.%d", rank);
-    ledger = fopen(name, "w");
+    sprintf(name, "calls.%d", rank);
+    call_log = fopen(name, "w");
     hold_if_asked(rank);
 
     blocking();
@@ -264,5 +266,5 @@ int main(int argc, char **argv) {
     communicators(plain);
     collectives();
     one_sided();
-    return fclose(ledger) || MPI_Finalize();
+    return fclose(call_log) || MPI_Finalize();
 }

@@ -9,13 +9,15 @@ use crate::{
     Cgroup, Process,
     json::{Job, Line, Report},
     process::binary,
+    workload_path,
 };
 
 pub fn trident_path() -> PathBuf {
     binary("TRIDENT_BIN", "trident-bpf")
 }
 
-/// The binary, as root would run it from a login shell. `words` are split at spaces.
+/// A command for `trident-bpf`, in the environment of root's login shell. `words` are split at
+/// spaces.
 pub fn trident(words: &str) -> Command {
     let mut command = Command::new(trident_path());
     command.args(words.split_whitespace());
@@ -50,7 +52,7 @@ impl Collector {
     /// `command` must ask for JSON itself.
     pub fn spawn(command: &mut Command) -> Self {
         let process = Process::spawn(command);
-        process.wait_for("a header", || process.stdout().contains('\n'));
+        process.wait_for("a header", || process.stdout_lines() > 0);
         Self { process }
     }
 
@@ -62,25 +64,25 @@ impl Collector {
         self.process
     }
 
-    /// How many intervals it has written.
+    /// How many intervals the collector has written.
     pub fn intervals(&self) -> usize {
-        self.process.stdout().matches('\n').count() - 1
+        self.process.stdout_lines() - 1
     }
 
-    /// Waits until it has written `count` more.
+    /// Waits until the collector has written `count` more intervals.
     pub fn wait_intervals(&self, count: usize) {
         let wanted = self.intervals() + count;
         self.process.wait_for("more intervals", || self.intervals() >= wanted);
     }
 
-    /// Ends it as Ctrl-C does.
+    /// Ends the collector as Ctrl-C does.
     #[track_caller]
     pub fn stop(self) -> Run {
         self.process.signal(Signal::INT);
         self.finish()
     }
 
-    /// Waits for it to end by itself.
+    /// Waits for the collector to end by itself.
     #[track_caller]
     pub fn finish(self) -> Run {
         Run::parse(&self.process.wait().expect_status(0).stdout)
@@ -88,7 +90,15 @@ impl Collector {
 }
 
 impl Run {
-    /// Insists on a header, then intervals, then a summary.
+    /// Runs `workload WORK` as the collector's command.
+    #[track_caller]
+    pub fn of_command(options: &str, work: &str) -> Self {
+        let mut command = trident(&format!("--format json {options} --"));
+        command.arg(workload_path()).args(work.split(' '));
+        Self::parse(&Process::run(&mut command).expect_status(0).stderr)
+    }
+
+    /// Panics unless `text` is a header, then intervals, then a summary.
     #[track_caller]
     pub fn parse(text: &str) -> Self {
         let mut lines = text.lines().map(|line| {
@@ -103,7 +113,7 @@ impl Run {
         Self { header, intervals: intervals.collect(), summary }
     }
 
-    /// The events of the header's groups that these sources count.
+    /// The names of the events that the header lists for these PMUs.
     pub fn events_of(&self, pmus: &[&str]) -> Vec<&str> {
         let groups = self.header["groups"].as_array().into_iter().flatten();
         let groups = groups.filter(|group| pmus.iter().any(|pmu| group["pmu"] == *pmu));

@@ -2,9 +2,10 @@
 
 use std::{
     env, fs,
-    io::Write,
+    io::{Read, Seek, SeekFrom, Write},
     path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
+    sync::Mutex,
     thread,
     time::{Duration, Instant},
 };
@@ -12,13 +13,13 @@ use std::{
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::NamedTempFile;
 
-/// Only a hang should reach this, even in an emulated guest on a busy host.
-const PATIENCE: Duration = Duration::from_mins(2);
+/// Only a hang should reach this timeout, even in an emulated guest on a busy host.
+const TIMEOUT: Duration = Duration::from_mins(2);
 
 /// Polls until `condition` holds.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(10));
@@ -40,15 +41,24 @@ pub(crate) fn binary(variable: &str, name: &str) -> PathBuf {
     })
 }
 
-/// Killed on drop. Its stdin is a pipe; its output goes to files, so that it never blocks.
+/// Runs a command that must succeed, and returns its stdout.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    Process::run(command).expect_status(0).stdout
+}
+
+/// A child that is killed on drop. Its stdin is a pipe, and its output goes to files, so that it
+/// never blocks.
 pub struct Process {
     child: Child,
     command: String,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
+    /// The bytes of stdout that `stdout_lines` has read, and the lines in them.
+    counted: Mutex<(u64, usize)>,
 }
 
-/// What a process left.
+/// The exit status and output of a process.
 #[derive(Debug)]
 pub struct Ended {
     pub status: ExitStatus,
@@ -83,7 +93,7 @@ impl Process {
             .stderr(writer(&stderr))
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-        Self { child, command: format!("{command:?}"), stdout, stderr }
+        Self { child, command: format!("{command:?}"), stdout, stderr, counted: Mutex::default() }
     }
 
     pub fn pid(&self) -> u32 {
@@ -103,21 +113,35 @@ impl Process {
         self.child.stdin = None;
     }
 
-    /// All that it has written so far.
+    /// All that the process has written so far.
     pub fn stdout(&self) -> String {
         contents(&self.stdout)
+    }
+
+    /// How many whole lines the process has written so far.
+    ///
+    /// Only new output is read, or a test that polls would fall ever further behind its collector.
+    pub fn stdout_lines(&self) -> usize {
+        let (offset, lines) = &mut *self.counted.lock().expect("no reader has panicked");
+        let (mut file, mut new) = (self.stdout.reopen().expect("a second handle"), Vec::new());
+        file.seek(SeekFrom::Start(*offset))
+            .and_then(|_| file.read_to_end(&mut new))
+            .expect("stdout");
+        *lines += String::from_utf8_lossy(&new).matches('\n').count();
+        *offset += new.len() as u64;
+        *lines
     }
 
     pub fn stderr(&self) -> String {
         contents(&self.stderr)
     }
 
-    /// How many it has open.
+    /// How many perf events the process has open.
     pub fn perf_events(&self) -> usize {
         perf_events(self.pid())
     }
 
-    /// Leaves it a zombie, whose accounting can still be read.
+    /// Does not reap the process, so that its accounting in `/proc` can still be read.
     pub fn has_ended(&self) -> bool {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let id = WaitId::Pid(Pid::from_child(&self.child));
@@ -161,13 +185,22 @@ impl Ended {
         assert_eq!(self.status.code(), Some(code), "{}; stderr:\n{}", self.status, self.stderr);
         self
     }
+
+    /// Checks the exit status, and that stderr contains `cause`.
+    #[track_caller]
+    pub fn expect_error(&self, code: i32, cause: &str) {
+        assert!(
+            self.status.code() == Some(code) && self.stderr.contains(cause),
+            "{cause}: {self:?}"
+        );
+    }
 }
 
 fn contents(file: &NamedTempFile) -> String {
     String::from_utf8_lossy(&fs::read(file.path()).expect("the file is ours")).into_owned()
 }
 
-/// How many the process `pid` has open.
+/// How many perf events the process `pid` has open.
 pub fn perf_events(pid: u32) -> usize {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).expect("it is running");
     let targets = descriptors.flatten().flat_map(|entry| fs::read_link(entry.path()));

@@ -7,16 +7,15 @@ use std::{
 };
 
 use trident_tests::{
-    Cgroup, Collector, Process, Run, check, figure,
+    Cgroup, Collector, Folder, Run, figure,
     json::{Job, Report},
-    trident,
+    succeed, trident,
 };
 
 use crate::require_guest;
 
-pub const NOBODY: u32 = 65534;
 const STEPS: u64 = 10;
-/// In each step a rank sends two of these.
+/// In each step a rank sends two messages of this size.
 const MESSAGE_BYTES: u64 = 8192;
 const SETTINGS: [(&str, &str); 4] =
     [("openmpi", "shm"), ("openmpi", "tcp"), ("mpich", "shm"), ("mpich", "tcp")];
@@ -25,19 +24,19 @@ fn loopback_bytes() -> u64 {
     fs::read_to_string("/sys/class/net/lo/statistics/tx_bytes").unwrap().trim().parse().unwrap()
 }
 
-/// Runs `halo` in a folder, which is returned too.
-pub fn launch(options: &str, words: &str) -> (Job, tempfile::TempDir) {
+/// Runs an MPI program as the collector's command. Returns the job, and the folder that it ran in.
+pub fn launch(options: &str, words: &str) -> (Job, Folder) {
     launch_as(0, options, words)
 }
 
-pub fn launch_as(user: u32, options: &str, words: &str) -> (Job, tempfile::TempDir) {
+pub fn launch_as(user: u32, options: &str, words: &str) -> (Job, Folder) {
     require_guest();
-    let folder = tempfile::tempdir().unwrap();
+    let folder = Folder::new();
     chown(&folder, Some(user), Some(user)).unwrap();
     let mut command = trident(&format!("--mpi {options} --summary run.json -- launch {words}"));
-    command.uid(user).gid(user).env("HOME", folder.path());
-    Process::run(command.current_dir(&folder)).expect_status(0);
-    let summary = fs::read_to_string(folder.path().join("run.json")).unwrap();
+    command.uid(user).gid(user).env("HOME", folder.dir());
+    succeed(command.current_dir(&folder));
+    let summary = folder.read("run.json");
     (serde_json::from_str::<Report>(&summary).unwrap().jobs.remove(0), folder)
 }
 
@@ -52,14 +51,14 @@ pub fn attach(words: &str) -> Run {
     let cgroup = Cgroup::unique();
     let collector = Collector::watch(&cgroup, "--mpi");
     let script = format!(r#"echo $$ >"$0/cgroup.procs"; launch {words}"#);
-    Process::run(Command::new("sh").args(["-ec", &script, cgroup.dir()])).expect_status(0);
+    succeed(Command::new("sh").args(["-ec", &script, cgroup.dir()]));
     collector.stop()
 }
 
 /// The instructions of one run.
 struct Counts {
     application: f64,
-    /// Of the whole job, in user mode.
+    /// The whole job's instructions in user mode.
     total: f64,
 }
 
@@ -76,14 +75,15 @@ fn count((library, transport): (&str, &str), ranks: u32, work: u64) -> Counts {
     let application = mpi.application_instructions.expect("instructions are counted") as f64;
     let total = job.count("instructions:u") as f64;
     figure!("{library}, {transport}, {ranks} ranks: {application} of {total} instructions");
-    // Beside the loop of known length, a step has a few dozen and the dynamic linker's.
+    // Besides the loop of known length, each step has a few dozen instructions, and the dynamic
+    // linker has some.
     assert!((0.0..10_000.0).contains(&((application - work as f64) / f64::from(ranks))));
     assert!((mpi.instructions_per_byte.unwrap() * bytes as f64 - application).abs() < 1.0);
     assert!((mpi.instructions_per_message.unwrap() * messages as f64 - application).abs() < 1.0);
     Counts { application, total }
 }
 
-/// The distance from the least to the greatest, as a fraction of the least.
+/// The difference between the largest and smallest value, as a fraction of the smallest.
 fn spread(values: impl Iterator<Item = f64> + Clone) -> f64 {
     values.clone().fold(0.0, f64::max) / values.fold(f64::MAX, f64::min) - 1.0
 }
@@ -100,7 +100,7 @@ fn agree(what: &str, runs: &[Counts], tolerance: f64) {
     assert!(application <= tolerance, "beyond {} %", tolerance * 100.0);
 }
 
-/// Each of the `repeated` settings is run so many times, and the others once.
+/// Runs the first `repeated` settings `times` times each, and the others once.
 fn describes_the_program_alone(work: u64, repeated: usize, times: usize) {
     let mut firsts = Vec::new();
     for (index, setting) in SETTINGS.into_iter().enumerate() {
@@ -117,7 +117,9 @@ fn describes_the_program_alone(work: u64, repeated: usize, times: usize) {
 }
 
 mod full {
-    use super::{Process, check, figure, launch, trident};
+    use trident_tests::{check, figure, succeed, trident};
+
+    use super::launch;
 
     #[test]
     #[ignore = "needs the arm64 guest"]
@@ -132,7 +134,7 @@ mod full {
         let (_, folder) = launch("-o run.trident", "mpich shm 4 halo.mpich 1000000000 250");
         let report = |options: &str| {
             let mut report = trident(&format!("report run.trident --processor-speed 4G {options}"));
-            Process::run(report.current_dir(&folder)).expect_status(0).stdout
+            succeed(report.current_dir(&folder))
         };
         figure!("{}", report(""));
         let summary: serde_json::Value = serde_json::from_str(&report("--format json")).unwrap();
@@ -144,7 +146,12 @@ mod full {
 }
 
 mod small {
-    use super::{NOBODY, Process, STEPS, check, fs, launch, launch_as, require_guest, trident};
+    use std::fs;
+
+    use trident_tests::{NOBODY, check, succeed, trident};
+
+    use super::{STEPS, launch, launch_as};
+    use crate::require_guest;
 
     #[test]
     #[ignore = "needs the arm64 guest"]
@@ -157,9 +164,11 @@ mod small {
     fn each_rank_and_each_step_has_its_own_instructions() {
         let words = format!("mpich shm 2 halo.mpich 300000000 {STEPS} uneven");
         let (job, folder) = launch("--mpi-trace -o run.trident", &words);
+        assert_eq!(job.mpi().ranks.len(), 2);
         for (rank, work) in job.mpi().ranks.iter().zip([1e8, 2e8]) {
             check::within("a rank", rank.application_instructions.unwrap() as f64, work, 0.0001);
-            // The emulator takes one cycle for each instruction. Reading those takes a probe.
+            // The emulator takes one cycle for each instruction. A rank's cycles are read by a
+            // probe.
             let ipc = rank.metrics.get("ipc").copied().flatten();
             assert_eq!(ipc.is_some(), super::has_probes());
             ipc.inspect(|ipc| check::within("its IPC outside MPI", *ipc, 1.0, 0.02));
@@ -172,7 +181,7 @@ mod small {
             "SELECT count(*) FROM mpi_calls WHERE operation = 'MPI_Irecv' \
              AND application_instructions - (rank + 1) * 10000000 BETWEEN 0 AND 5000",
         );
-        let rows = Process::run(query.current_dir(&folder)).expect_status(0).stdout;
+        let rows = succeed(query.current_dir(&folder));
         assert_eq!(rows.lines().last(), Some(&*(2 * STEPS).to_string()));
     }
 
@@ -180,7 +189,7 @@ mod small {
     #[ignore = "needs the arm64 guest"]
     fn a_thread_that_never_calls_mpi_is_the_applications_and_the_librarys_is_not() {
         let words = format!("mpich shm 2 halo.mpich 200000000 {STEPS} threads");
-        // With this, MPICH starts a thread that spins for as long as the rank runs.
+        // With this variable, MPICH starts a thread that spins for as long as the rank runs.
         let (job, _) = launch("", &words.replace("halo", "env MPIR_CVAR_ASYNC_PROGRESS=1 halo"));
         let counted = job.mpi().application_instructions.unwrap();
         check::within("both threads", counted as f64, 2e8, 0.001);
@@ -197,7 +206,7 @@ mod small {
         check::within("application instructions", counted as f64, 1e8, 0.0002);
     }
 
-    /// Without a system call to read it, counting a call takes a fraction of the time.
+    /// Counting a call is much quicker when reading the counter takes no system call.
     #[test]
     #[ignore = "needs the arm64 guest"]
     fn a_rank_reads_its_counter_directly_where_the_kernel_allows_that() {
@@ -222,7 +231,8 @@ mod small {
         }
     }
 
-    /// On their one CPU, the first rank has a third of the work and spins until the second is done.
+    /// The ranks share one CPU. The first has a third of the work, and spins until the second is
+    /// done.
     #[test]
     #[ignore = "needs the arm64 guest"]
     fn probes_count_the_messages_and_find_who_waits() {

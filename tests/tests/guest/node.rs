@@ -10,9 +10,9 @@ use std::{
 };
 
 use trident_tests::{
-    Ended, Process, figure,
+    Cgroup, Ended, Process, figure,
     json::{Job, Line},
-    wait_until,
+    succeed, wait_until,
 };
 
 pub const OWNER: &str = "owner";
@@ -26,7 +26,7 @@ pub const SYS_ADMIN: u64 = 1 << 21;
 /// Runs a line of shell that must succeed, and returns its output.
 #[track_caller]
 pub fn as_root(script: &str) -> String {
-    Process::run(Command::new("sh").args(["-ec", script])).expect_status(0).stdout.trim().into()
+    succeed(Command::new("sh").args(["-ec", script])).trim().into()
 }
 
 pub fn as_user(user: &str, script: &str) -> Ended {
@@ -47,7 +47,7 @@ pub fn property(name: &str) -> String {
     as_root(&format!("systemctl show --value --property {name} trident-bpf"))
 }
 
-/// Installing the package is all that it takes to start the service.
+/// Installs the package, which must be enough to start the service.
 pub fn install() {
     crate::require_guest();
     if !Path::new("/usr/bin/trident-bpf").exists() {
@@ -57,7 +57,7 @@ pub fn install() {
     assert_eq!(property("ActiveState"), "active", "{}", as_root("journalctl -u trident-bpf"));
 }
 
-/// The same, and then as the manual says for a host that needs no `CAP_SYS_ADMIN`.
+/// Installs the package, and then drops `CAP_SYS_ADMIN` as the manual describes.
 pub fn install_without_sys_admin() {
     install();
     if !Path::new("/etc/systemd/system/trident-bpf.service.d/sys-admin.conf").exists() {
@@ -80,14 +80,7 @@ pub fn holds_only(capabilities: u64) {
 
 /// Follows the kernel's account of a cgroup's CPU time, in seconds, until the cgroup is removed.
 pub fn last_cpu_time(folder: PathBuf) -> JoinHandle<f64> {
-    let read = move || {
-        if let Ok(nanoseconds) = fs::read_to_string(folder.join("cpuacct.usage")) {
-            return Some(nanoseconds.trim().parse::<f64>().ok()? / 1e9);
-        }
-        let stat = fs::read_to_string(folder.join("cpu.stat")).ok()?;
-        let usage = stat.lines().find_map(|line| line.strip_prefix("usage_usec "))?;
-        Some(usage.parse::<f64>().ok()? / 1e6)
-    };
+    let read = move || Cgroup::cpu_seconds_of(&folder);
     thread::spawn(move || {
         let mut last = read().expect("the cgroup is there");
         while let Some(seconds) = read() {
@@ -108,7 +101,8 @@ pub fn written(file: &Path) -> String {
     text
 }
 
-/// The summary of an ended job, which `user` can read in each of its forms, and `other` in none.
+/// Returns an ended job's summary, after checking that `user` can read each of its files and
+/// `other` none.
 pub fn private_summary(id: &str, user: &str, other: &str) -> Job {
     let report = format!("trident-bpf report --job {id}");
     let json = as_user(user, &format!("{report} --wait 100s --format json")).expect_status(0);
@@ -140,7 +134,8 @@ fn only_job(lines: &str) -> Job {
     summary.jobs.remove(0)
 }
 
-/// `counted` is the faults of `pages` fresh pages, and of starting at most `programs` programs.
+/// Checks that `counted` is one fault for each page, plus those of starting at most `programs`
+/// programs.
 #[track_caller]
 pub fn pages_and_programs(what: &str, counted: i64, pages: i64, programs: i64) {
     figure!("{what}: {counted} faults for {pages} pages");

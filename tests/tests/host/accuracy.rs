@@ -21,6 +21,8 @@ fn without_exact_every_task_not_marked_as_estimated_is_counted_exactly() {
     require_root!();
     let cgroup = Cgroup::unique();
     let run = scenario::short_lived_processes(&cgroup, 2000, "");
+    let checked = run.job().tasks.iter().filter(|task| !task.estimated).count();
+    assert!(checked >= 200, "only {checked} tasks are exact");
     check::within("CPU seconds", run.job().cpu_seconds, cgroup.cpu_seconds(), 0.02);
 }
 
@@ -89,7 +91,7 @@ fn a_full_map_overflows_into_a_named_bucket_and_the_total_stays_exact() {
         let cgroup = Cgroup::unique();
         let tree = Workload::held_in(&cgroup, "tree 500");
         let collector = Collector::watch(&cgroup, "--exact --max-tasks 16");
-        // Stopped, it cannot make room in the map, however slowly the processes come.
+        // A stopped collector cannot make room in the map, however slowly the processes come.
         collector.process().signal(rustix::process::Signal::STOP);
         let outcome = tree.finish();
         collector.process().signal(rustix::process::Signal::CONT);

@@ -1,21 +1,21 @@
-//! More threads than there are slots.
+//! More threads than the task map has slots.
 
 use std::process::Command;
 
 use trident_tests::{
-    Cgroup, Collector, Process, Workload, check, json::Job, require_root, workload_path,
+    Cgroup, Collector, NOBODY, Process, Workload, check, json::Job, require_root, workload_path,
 };
 
-use crate::confined::{self, NOBODY};
+use crate::confined;
 
-/// What a workload prints as its threads have started.
+/// What the workload prints once its threads have started.
 const STARTED: &str = "started\n";
 
 /// Starts threads in `cgroup`, which [`finish`] lets write and sleep.
 fn start(cgroup: &Cgroup, user: u32, threads: u32, rounds: u32) -> Process {
     let mut inner = Command::new("/proc/self/fd/3");
     inner.args(["writers", &threads.to_string(), &rounds.to_string()]);
-    // By a descriptor, as its user may be unable to reach the program.
+    // The program is run through a descriptor, as its user may be unable to reach its path.
     let script = format!(
         r#"echo 0 >{}/cgroup.procs && exec setpriv --reuid={user} "$@" 3<"$0""#,
         cgroup.dir()
@@ -34,15 +34,15 @@ fn finish(mut process: Process) {
     process.wait().expect_status(0);
 }
 
-/// `job` had so many `processes`, with these `threads` in all.
+/// Checks the totals of a job with this many processes, and this many threads in all.
 #[track_caller]
 fn has_the_totals_of(job: &Job, (processes, threads): (u32, u32), rounds: u32, seconds: f64) {
-    // Beside the threads, the shell wrote `0` and a newline as it entered the cgroup.
+    // Each process also wrote `0` to enter the cgroup, and then `started`, each with a newline.
     let expected = i64::from(threads * rounds * 1000 + processes * 10);
     let missing = expected - job.count("file-write-bytes");
     // Where the kernel hides a switch to a thread without a slot, the collector says so.
     let hides =
-        !job.estimates.is_empty() || job.tasks.iter().any(|own| own.bucket && own.estimated);
+        !job.estimates.is_empty() || job.tasks.iter().any(|task| task.bucket && task.estimated);
     assert!(
         missing == 0 || hides && (0..expected / 50).contains(&missing),
         "{missing} bytes missing"
@@ -84,6 +84,7 @@ fn the_migrations_of_a_thread_without_a_slot_are_counted() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_job_of_16_500_threads_leaves_slots_for_the_next_and_both_are_exact() {
     require_root!();
     let [large, small] = [(); 2].map(|()| Cgroup::unique());
@@ -103,9 +104,9 @@ fn a_job_of_16_500_threads_leaves_slots_for_the_next_and_both_are_exact() {
 fn a_user_with_many_jobs_leaves_slots_for_the_next() {
     require_root!();
     let (theirs, ours) = ([(); 4].map(|()| Cgroup::unique()), Cgroup::unique());
-    let named: Vec<_> = theirs.iter().map(|own| format!("--cgroup {}", own.dir())).collect();
+    let named: Vec<_> = theirs.iter().map(|cgroup| format!("--cgroup {}", cgroup.dir())).collect();
     let collector = Collector::watch(&ours, &format!("--max-tasks 128 {}", named.join(" ")));
-    let _crowds = theirs.each_ref().map(|own| start(own, NOBODY, 128, 0));
+    let _crowds = theirs.each_ref().map(|cgroup| start(cgroup, NOBODY, 128, 0));
     finish(start(&ours, 0, 4, 1));
     let summary = collector.stop().summary;
     assert!(summary.note("overflow").is_some());

@@ -3,18 +3,10 @@
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use trident_tests::{
-    Cgroup, Collector, Outcome, Process, Run, Workload, allowed_cpus, check, figure, require_root,
-    scenario, workload,
+    Cgroup, Collector, Process, Workload, allowed_cpus, check, figure, require_root,
+    scenario::{self, count},
+    workload,
 };
-
-/// Counts one workload in a cgroup of its own.
-pub fn count(work: &str, options: &str) -> (Run, Outcome) {
-    let cgroup = Cgroup::unique();
-    let held = Workload::held_in(&cgroup, work);
-    let collector = Collector::watch(&cgroup, options);
-    let outcome = held.finish();
-    (collector.stop(), outcome)
-}
 
 #[test]
 fn a_task_is_listed_once_under_the_last_name_it_had() {
@@ -126,6 +118,6 @@ fn a_cpu_on_which_no_watched_task_runs_is_not_interrupted() {
         let aimed = |call: &&str| call.contains("TEST_RUN_ON_CPU") || call.contains("flags=0x1");
         calls.lines().filter(aimed).filter(|call| call.contains(&format!("cpu={cpu}"))).count()
     };
-    // Once to start its counters, and once at the end.
+    // The isolated CPU is interrupted once to start its counters, and once at the end.
     assert!(runs_on(isolated) <= 2 && runs_on(busy) >= 10, "{calls}");
 }

@@ -3,8 +3,7 @@
 use std::{env, path::Path, process::Command};
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
-use trident_tests::{Process, is_root, wait_until};
+use trident_tests::{Folder, Process, is_root, wait_until};
 
 const FLAGS: &str = "--headless --remote-debugging-pipe --disable-gpu --disable-quic \
     --no-first-run --disable-background-networking --disable-component-update --disable-sync \
@@ -15,12 +14,12 @@ pub struct Browser {
     calls: u64,
     session: Option<Value>,
     url: String,
-    _profile: TempDir,
+    _profile: Folder,
 }
 
 impl Browser {
     pub fn open(page: &Path) -> Self {
-        let profile = TempDir::new().unwrap();
+        let profile = Folder::new();
         let mut command = Command::new("sh");
         // The protocol is spoken on descriptors 3 and 4.
         command.args(["-c", r#"exec "$@" 3<&0 4>&1 >&2"#, "sh"]);
@@ -28,7 +27,7 @@ impl Browser {
         command.args(FLAGS.split_whitespace()).args(is_root().then_some("--no-sandbox"));
         // Chromium would otherwise look up its maker's hosts. A page's attempts are still seen.
         command.arg("--host-resolver-rules=MAP * ~NOTFOUND");
-        command.arg(format!("--user-data-dir={}", profile.path().display())).arg("about:blank");
+        command.arg(format!("--user-data-dir={}", profile.dir().display())).arg("about:blank");
         let (process, url) = (Process::spawn(&mut command), format!("file://{}", page.display()));
         let mut browser = Self { process, calls: 0, session: None, url, _profile: profile };
 
@@ -59,7 +58,7 @@ impl Browser {
         self.each(selector, "it.textContent")
     }
 
-    /// An expression of `it`, for each element that `selector` matches.
+    /// Evaluates a JavaScript expression of `it` for each element that `selector` matches.
     pub fn each<T: serde::de::DeserializeOwned>(&mut self, selector: &str, of: &str) -> Vec<T> {
         let script = format!("[...document.querySelectorAll({selector:?})].map(it => {of})");
         serde_json::from_value(self.evaluate(&script)).unwrap()
@@ -105,7 +104,7 @@ impl Browser {
     pub fn complaints(&self) -> Vec<String> {
         let complains = |event: &Value| match event["method"].as_str() {
             Some("Runtime.exceptionThrown" | "Runtime.consoleAPICalled") => true,
-            // Reading pixels back, as the tests do, draws a hint about speed.
+            // Reading pixels back, as the tests do, makes Chromium log a hint about speed.
             Some("Log.entryAdded") => event["params"]["entry"]["source"] != "rendering",
             Some("Network.requestWillBeSent") => event["params"]["request"]["url"] != self.url,
             _ => false,
@@ -135,7 +134,7 @@ impl Browser {
 }
 
 impl Drop for Browser {
-    /// Chromium ends with its pipe, and then takes its helper processes along.
+    /// Chromium ends when its pipe is closed, and takes its helper processes with it.
     fn drop(&mut self) {
         self.process.close_stdin();
         wait_until("Chromium to end", || self.process.has_ended());

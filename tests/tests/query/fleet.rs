@@ -2,18 +2,18 @@
 
 use std::{env, fs, process::Command};
 
-use trident_tests::{trident, trident_path};
+use trident_tests::{succeed, trident, trident_path};
 
 use crate::{
     manual::blocks,
-    site::{BRANCHES, CYCLES, Site, instructions, succeed},
+    site::{BRANCHES, CYCLES, Site, instructions},
 };
 
-/// What each of the manual's three commands answers, as rows of cells without a heading.
+/// The answer of each of the manual's three commands, as rows of cells without a heading.
 fn answers(site: &Site, sql: &str) -> Vec<Vec<Vec<String>>> {
     let engines = env::var("TRIDENT_ENGINES").expect("run this by `cargo xtask accept fleet`");
-    let own = trident_path().parent().unwrap().display().to_string();
-    let path = format!("{engines}:{own}:{}", env::var("PATH").unwrap());
+    let binaries = trident_path().parent().unwrap().display().to_string();
+    let path = format!("{engines}:{binaries}:{}", env::var("PATH").unwrap());
     fs::write(site.path().join("fleet.sql"), sql).unwrap();
     let answer = |script| {
         let mut shell = Command::new("sh");
@@ -49,7 +49,7 @@ fn duckdb_spark_and_query_find_what_was_simulated_on_100_hosts() {
 
 #[test]
 #[ignore = "needs DuckDB: cargo xtask accept fleet"]
-fn duckdb_joins_the_call_paths_of_two_hosts_with_their_frames() {
+fn duckdb_joins_the_call_stacks_of_two_hosts_with_their_frames() {
     let site = Site::with_paths(2);
     succeed(&mut site.command("export --to parquet -o fleet"));
     let sql = "SELECT count(DISTINCT path_id), sum(samples), round(sum(cpu_seconds), 9), max(path)

@@ -4,9 +4,9 @@ use std::process::Command;
 
 use rusqlite::{Connection, Row, types::ValueRef};
 use serde_json::{Value, json};
-use trident_tests::trident_path;
+use trident_tests::{succeed, trident_path};
 
-use crate::site::{START, Site, succeed};
+use crate::site::{START, Site};
 
 #[test]
 fn each_table_equals_the_view_that_a_plain_client_reads() {
@@ -88,7 +88,7 @@ fn thirty_files_keep_their_ids_apart_with_fewer_descriptors() {
                WHERE event = 'cycles'";
     let mut command = Command::new("sh");
     command.args(["-c", "ulimit -n 16 && exec \"$@\"", "sh"]).arg(trident_path());
-    // The first is named twice.
+    // The first file is named twice.
     command.args(["query", "--format=csv"]).args(&site.files).arg(&site.files[0]).arg(sql);
     assert_eq!(succeed(&mut command).lines().last(), Some("180,60,30,180"));
 }

@@ -1,12 +1,13 @@
 use serde_json::json;
+use trident_tests::Folder;
 
-use crate::Folder;
+use crate::record;
 
 /// B has a tenth more events than A, under another name.
 fn runs() -> Folder {
     let folder = Folder::new();
-    folder.record("a.trident", "a", "before", 0, 1000);
-    folder.record("b.trident", "a", "after", 60, 1100);
+    record(&folder, "a.trident", "a", "before", 0, 1000);
+    record(&folder, "b.trident", "a", "after", 60, 1100);
     folder
 }
 
@@ -34,7 +35,7 @@ fn a_threshold_decides_the_status() {
 }
 
 #[test]
-fn a_scaling_loss_needs_call_paths_and_two_sizes() {
+fn a_scaling_loss_needs_call_stacks_and_two_sizes() {
     let folder = runs();
     for (options, status, cause) in [
         ("--scaling weak", 1, "A has no call paths; record both runs with --stacks"),

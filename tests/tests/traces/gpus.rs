@@ -1,11 +1,11 @@
 //! The forms of nvidia-smi's output.
 
-use tempfile::TempDir;
+use trident_tests::Folder;
 
 use crate::{GPU, check, import, import_saying};
 
 #[track_caller]
-fn check_power(folder: &TempDir, gpu: u32, watts: f64) {
+fn check_power(folder: &Folder, gpu: u32, watts: f64) {
     let place = format!("place = 'gpu:{gpu}' AND event = 'gpu-power'");
     check(folder, &format!("avg(value) FROM node_counters WHERE {place}"), watts);
 }
@@ -150,7 +150,7 @@ fn a_cut_line_is_left_out_after_an_editor_or_a_spreadsheet_has_ended_it() {
 #[test]
 fn dates_that_a_spreadsheet_has_rewritten_are_read_or_refused_with_the_remedy() {
     let trace = |[a, b]: [&str; 2]| format!("timestamp;index;power.draw\n{a};0;10\n{b};0;30\n");
-    // Each ends at midnight on 13 September 2024.
+    // Each trace ends at midnight on 13 September 2024.
     for times in [
         ["12.09.2024 23:59:59", "13.09.2024 00:00:00"],
         ["12.09.24 23:59:59,000", "13.09.24 0:00:00,000"],

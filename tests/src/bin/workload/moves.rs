@@ -6,21 +6,21 @@ use anyhow::{Context, Result, ensure};
 
 use crate::faults;
 
-/// The first visit also takes the faults that bring this code in, and the last those of the exit,
-/// so every cgroup but the first gets exactly its pages.
+/// Every cgroup but the first gets exactly its `pages` in each round. The first also gets the
+/// faults that load this code, and those of the exit.
 pub fn run(cgroups: &[PathBuf], pages: &[usize], rounds: u32) -> Result<()> {
     ensure!(cgroups.len() == pages.len(), "give --pages one number for each cgroup");
     let open = |cgroup: &PathBuf| {
         let path = cgroup.join("cgroup.procs");
         File::options().write(true).open(&path).with_context(|| path.display().to_string())
     };
-    let doors = cgroups.iter().map(open).collect::<Result<Vec<_>>>()?;
-    let enter = |mut door: &File| door.write_all(b"0");
+    let procs_files = cgroups.iter().map(open).collect::<Result<Vec<_>>>()?;
+    let enter = |mut procs: &File| procs.write_all(b"0");
     for _ in 0..rounds {
-        for (door, &pages) in doors.iter().zip(pages) {
-            enter(door)?;
+        for (procs, &pages) in procs_files.iter().zip(pages) {
+            enter(procs)?;
             faults::take(pages)?;
         }
     }
-    Ok(enter(&doors[0])?)
+    Ok(enter(&procs_files[0])?)
 }

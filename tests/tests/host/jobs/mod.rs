@@ -5,16 +5,16 @@ mod htcondor;
 mod load;
 mod slurm;
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use std::process::Command;
 
-use trident_tests::{Cgroup, Process, Run, json::Job, workload_path};
+use trident_tests::{Cgroup, Folder, Run, json::Job, workload_path};
 
 use crate::confined;
 
-/// The cgroups of a path, the outermost first. They are removed from the innermost.
-struct Nest(Vec<Cgroup>);
+/// The nested cgroups along a path, outermost first. They are removed innermost first.
+struct CgroupChain(Vec<Cgroup>);
 
-impl Nest {
+impl CgroupChain {
     fn new(top: &Cgroup, path: &str) -> Self {
         let mut all: Vec<Cgroup> = Vec::new();
         for name in path.split('/') {
@@ -28,13 +28,13 @@ impl Nest {
     }
 }
 
-impl Drop for Nest {
+impl Drop for CgroupChain {
     fn drop(&mut self) {
         while self.0.pop().is_some() {}
     }
 }
 
-/// Whatever else runs on this host may have jobs too.
+/// The run's jobs below `top`. Whatever else runs on this host may have jobs too.
 fn below<'a>(run: &'a Run, top: &Cgroup) -> Vec<&'a Job> {
     let top = format!("{}/", top.path());
     let is_below = |job: &&Job| job.cgroup.as_ref().is_some_and(|path| path.starts_with(&top));
@@ -47,13 +47,12 @@ fn only<'a>(run: &'a Run, top: &Cgroup) -> &'a Job {
     job
 }
 
-/// A workload of `nobody`, who may not be able to reach the binary where it was built.
-fn of_nobody(words: &str) -> (Command, tempfile::TempDir) {
-    let folder = tempfile::tempdir().unwrap();
-    fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
-    let copy = folder.path().join("workload");
-    Process::run(Command::new("install").arg(workload_path()).arg(&copy)).expect_status(0);
-    let mut inner = Command::new(copy);
+/// A held workload that runs as `nobody`, from a copy, as that user may be unable to reach the
+/// build folder.
+fn of_nobody(words: &str) -> (Command, Folder) {
+    let folder = Folder::new();
+    folder.install(&workload_path(), "workload");
+    let mut inner = Command::new(folder.path("workload"));
     inner.arg("--hold").args(words.split(' '));
     let ids = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
     (confined::under(&ids, &inner), folder)

@@ -1,4 +1,4 @@
-//! A Slurm job's request on this node, whichever of its processes are there to be read. Each has
+//! A Slurm job's request on this node is found whichever of its processes exist. Each process has
 //! the variables that Slurm's manual gives it.
 
 use std::fs;
@@ -8,7 +8,7 @@ use trident_tests::{
     Cgroup, Collector, Hierarchy, Workload, json::Job, require_root, skip, wait_until, workload,
 };
 
-use super::{Nest, only};
+use super::{CgroupChain, only};
 
 const JOB: &str = "SLURM_JOB_ID=7 SLURM_JOB_ACCOUNT=physics SLURMD_NODENAME=n10 \
                    SLURM_JOB_NODELIST=n[01-04,10] SLURM_JOB_CPUS_PER_NODE=128(x4),64";
@@ -16,7 +16,7 @@ const SCRIPT: &str = "SLURM_JOB_NAME=whole SLURM_CPUS_ON_NODE=64 SLURM_MEM_PER_C
 const STEP: &str = "SLURM_JOB_NAME=piece SLURM_STEP_ID=0 SLURM_NODEID=0 SLURM_CPUS_ON_NODE=2 \
                     SLURM_MEM_PER_NODE=50";
 const PROLOG: &str = "SLURM_SCRIPT_CONTEXT=prolog_slurmd";
-/// The second component, as a step that spans both sees it.
+/// The variables of a heterogeneous job's second component, in a step that spans both.
 const COMPONENTS: &str = "SLURM_JOB_ID=6 SLURMD_NODENAME=b2 SLURM_JOB_CPUS_PER_NODE=4 \
     SLURM_JOB_ID_HET_GROUP_0=6 SLURM_JOB_NODELIST_HET_GROUP_0=a SLURM_JOB_CPUS_PER_NODE_HET_GROUP_0=4 \
     SLURM_JOB_ID_HET_GROUP_1=7 SLURM_JOB_NODELIST_HET_GROUP_1=b[1-2] \
@@ -25,15 +25,15 @@ const COMPONENTS: &str = "SLURM_JOB_ID=6 SLURMD_NODENAME=b2 SLURM_JOB_CPUS_PER_N
 /// A process in a step of its own. It ends before its cgroup is removed.
 struct Member {
     process: Workload,
-    _step: Nest,
+    _step: CgroupChain,
 }
 
 impl Member {
-    fn start(job: &Nest, step: &str, variables: &[&str]) -> Self {
+    fn start(job: &CgroupChain, step: &str, variables: &[&str]) -> Self {
         let words = variables.iter().flat_map(|text| text.split_whitespace());
         let held =
             Workload::hold(workload("spin 1m").envs(words.filter_map(|w| w.split_once('='))));
-        let step = Nest::new(job.leaf(), step);
+        let step = CgroupChain::new(job.leaf(), step);
         step.leaf().add(held.pid());
         Self { process: held, _step: step }
     }
@@ -46,16 +46,17 @@ fn requests(cpus: Option<u32>, mebibytes: Option<u64>) -> Value {
     json!({"cpus": cpus.map(f64::from), "memory_bytes": mebibytes.map(|all| all << 20)})
 }
 
-/// Waits until an interval shows the job below `top` as `is_ready` wants it.
+/// Waits until an interval has a job below `top` for which `is_ready` holds.
 #[track_caller]
 fn wait_for(collector: &Collector, top: &Cgroup, is_ready: impl Fn(&Value) -> bool) {
     let top = format!("{}/", top.path());
     wait_until("the job to be known", || {
         let output = collector.process().stdout();
-        let lines = output.lines().rev().filter_map(|line| line.parse::<Value>().ok());
-        let is_it = |job: &Value| job["cgroup"].as_str().is_some_and(|at| at.starts_with(&top));
+        let lines = output.lines().rev().filter(|line| line.contains(&top));
+        let lines = lines.filter_map(|line| line.parse::<Value>().ok());
+        let matches = |job: &Value| job["cgroup"].as_str().is_some_and(|at| at.starts_with(&top));
         let mut jobs = lines.filter_map(|line| line["jobs"].as_array().cloned()).flatten();
-        jobs.find(is_it).is_some_and(|job| is_ready(&job))
+        jobs.find(matches).is_some_and(|job| is_ready(&job))
     });
 }
 
@@ -77,14 +78,14 @@ fn the_request_is_the_jobs_on_this_node_and_never_a_steps() {
         ("job_7", &[("step_0", &[JOB, STEP, alike])], requests(Some(128), None)),
         ("job_7", &[("step_0", &[JOB, STEP, "SLURM_JOB_NODELIST=n10"])], requests(None, None)),
         ("job_7", &[("step_extern", &[JOB, PROLOG])], requests(Some(64), None)),
-        // It was submitted from within a step of another job.
+        // This job was submitted from within a step of another job.
         ("job_7", &[("step_batch", &[JOB, STEP, SCRIPT])], requests(Some(64), None)),
         ("job_7", &[("step_0", &[STEP, COMPONENTS])], requests(Some(12), None)),
         ("s5K1KKYAYG5D00", &[("step_0", &[STEP, COMPONENTS])], requests(Some(12), None)),
     ];
     let make = |(name, members, _): &Case| {
         let top = Cgroup::unique();
-        let job = Nest::new(&top, &format!("slurmstepd.scope/{name}"));
+        let job = CgroupChain::new(&top, &format!("slurmstepd.scope/{name}"));
         let start = |(step, variables): &(&str, &[&str])| Member::start(&job, step, variables);
         (members.iter().map(start).collect::<Vec<_>>(), job, top)
     };
@@ -105,7 +106,7 @@ fn the_script_is_read_though_a_prolog_was_there_first() {
     require_root!();
     let top = Cgroup::unique();
     let collector = Collector::start("--jobs -I 100ms");
-    let job = Nest::new(&top, "slurmstepd.scope/job_7");
+    let job = CgroupChain::new(&top, "slurmstepd.scope/job_7");
     let _prolog = Member::start(&job, "step_extern", &[JOB, PROLOG]);
     wait_for(&collector, &top, has_account);
     let mut script = Member::start(&job, "step_batch", &[JOB, SCRIPT]);
@@ -121,11 +122,12 @@ fn the_job_cgroups_own_limits_tell_what_no_process_does() {
         skip!("this host has no v1 memory and cpuset controllers")
     };
     let tops = [memory.cgroup(), cpuset.cgroup()];
-    let [limited, confined] = tops.each_ref().map(|top| Nest::new(top, "slurm/uid_0/job_7"));
+    let [limited, confined] = tops.each_ref().map(|top| CgroupChain::new(top, "slurm/uid_0/job_7"));
     let set = |at: &Cgroup, file, value: &str| {
         fs::write(format!("{}/{file}", at.dir()), value).unwrap();
     };
-    // As with `--mem=300`, and `AllowedRAMSpace=150` on a kernel that still keeps v1's soft limit.
+    // These are the limits of `--mem=300`, with `AllowedRAMSpace=150` if the kernel still keeps
+    // v1's soft limit.
     set(limited.leaf(), "memory.soft_limit_in_bytes", "300M");
     let soft = fs::read_to_string(format!("{}/memory.soft_limit_in_bytes", limited.leaf().dir()));
     let is_kept = soft.unwrap().trim() == (300 << 20).to_string();

@@ -1,4 +1,4 @@
-//! The README, the pages of `docs` and the `--help` texts, taken apart.
+//! Parses the README, the pages of `docs` and the `--help` texts.
 
 use std::{
     fs,
@@ -6,7 +6,7 @@ use std::{
 };
 
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
-use trident_tests::{Process, trident};
+use trident_tests::{succeed, trident};
 
 /// Any other code block is taken for shell, so a missing language hides no command.
 const NOT_SHELL: [&str; 8] = ["ini", "json", "promql", "rust", "sql", "text", "toml", "yaml"];
@@ -17,16 +17,16 @@ pub fn checkout() -> &'static Path {
 
 #[derive(Default)]
 pub struct Page {
-    /// From the top of the checkout, or the command that printed it.
+    /// The page's path in the checkout, or the command that printed it.
     pub name: String,
-    /// Each one's language and text.
+    /// Each code block's language and text.
     blocks: Vec<(String, String)>,
     pub links: Vec<String>,
     pub anchors: Vec<String>,
 }
 
 impl Page {
-    /// The README comes first.
+    /// All the pages, with the README first.
     pub fn all() -> Vec<Self> {
         let files = fs::read_dir(checkout().join("docs")).unwrap();
         let names = files.map(|file| format!("docs/{}", file.unwrap().file_name().display()));
@@ -62,11 +62,11 @@ impl Page {
         page
     }
 
-    /// The examples of `--help`, and of each subcommand's that it lists.
+    /// The examples in `--help`, and in the help of each subcommand that it lists.
     pub fn helps() -> Vec<Self> {
         let help = |task: &str| {
             let name = format!("{task} --help");
-            let text = Process::run(&mut trident(&name)).expect_status(0).stdout;
+            let text = succeed(&mut trident(&name));
             let examples = text.split("\n\n").nth(1).unwrap().strip_prefix("Examples:\n");
             let examples = examples.unwrap_or_else(|| panic!("{name} opens with no examples"));
             (Self { name, blocks: vec![("sh".into(), examples.into())], ..Self::default() }, text)
@@ -86,7 +86,8 @@ impl Page {
         blocks.map(|(_, text)| text.as_str()).collect()
     }
 
-    /// In their order, without comments. In a `console` block they follow a prompt.
+    /// The page's shell commands in order, without comments. In a `console` block a command follows
+    /// a prompt.
     pub fn commands(&self) -> Vec<String> {
         let mut commands: Vec<String> = Vec::new();
         for (language, text) in &self.blocks {
@@ -111,7 +112,7 @@ fn is_unfinished(command: &str) -> bool {
     command.ends_with('\\') || command.matches('"').count() % 2 == 1
 }
 
-/// As GitHub spells it.
+/// A heading's anchor, as GitHub spells it.
 fn anchor(heading: &str) -> String {
     let mut anchor = heading.to_lowercase().replace(' ', "-");
     anchor.retain(|letter| letter.is_alphanumeric() || "-_".contains(letter));

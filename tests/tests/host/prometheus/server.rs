@@ -12,8 +12,8 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tempfile::{NamedTempFile, TempDir};
-use trident_tests::Process;
+use tempfile::NamedTempFile;
+use trident_tests::{Folder, Process, source};
 
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
@@ -21,7 +21,7 @@ pub fn free_port() -> u16 {
 
 pub const TOKEN: &str = "a-token-for-these-tests";
 
-/// For `--listen-token`.
+/// A file for `--listen-token`.
 pub fn token_file() -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, format!("{TOKEN}\n")).unwrap();
@@ -43,7 +43,7 @@ pub fn get_with(port: u16, path: &str, authorization: Option<&str>) -> io::Resul
 }
 
 pub fn shipped(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../dist/prometheus").join(name)
+    source("../dist/prometheus").join(name)
 }
 
 /// The folder of `prometheus` and `promtool`.
@@ -51,7 +51,7 @@ pub fn programs() -> Option<PathBuf> {
     env::var_os("TRIDENT_PROMETHEUS").map(PathBuf::from)
 }
 
-/// By the panel's title and the query's letter, as `CPUs B`.
+/// The dashboard's queries, by the panel's title and the query's letter, such as `CPUs B`.
 pub fn dashboard() -> BTreeMap<String, String> {
     let all: Value = serde_json::from_slice(&fs::read(shipped("dashboard.json")).unwrap()).unwrap();
     let text = |value: &Value| value.as_str().unwrap().to_owned();
@@ -65,7 +65,7 @@ pub fn dashboard() -> BTreeMap<String, String> {
     queries
 }
 
-/// As Grafana would send it.
+/// The query with its variables filled in, as Grafana would send it.
 pub fn filled(query: &str, instance: &str, user: &str) -> String {
     query.replace("$instance", instance).replace("$user", user).replace("$__rate_interval", "5m")
 }
@@ -73,13 +73,13 @@ pub fn filled(query: &str, instance: &str, user: &str) -> String {
 pub struct Prometheus {
     port: u16,
     _process: Process,
-    _folder: TempDir,
+    _folder: Folder,
 }
 
 impl Prometheus {
-    /// Scrapes each port, as the instance of that name.
+    /// Starts a server that scrapes each port, as an instance with the given name.
     pub fn start(programs: &Path, targets: &[(&str, u16)]) -> Self {
-        let (folder, port) = (TempDir::new().unwrap(), free_port());
+        let (folder, port) = (Folder::new(), free_port());
         let target = |(name, port): &(&str, u16)| json!({"targets": [format!("127.0.0.1:{port}")], "labels": {"instance": name}});
         let targets: Vec<_> = targets.iter().map(target).collect();
         let config = json!({
@@ -89,8 +89,8 @@ impl Prometheus {
                 {"job_name": "trident", "authorization": {"credentials_file": "token"}, "static_configs": targets}
             ],
         });
-        fs::write(folder.path().join("token"), format!("{TOKEN}\n")).unwrap();
-        fs::write(folder.path().join("prometheus.yml"), config.to_string()).unwrap();
+        folder.write("token", format!("{TOKEN}\n"));
+        folder.write("prometheus.yml", config.to_string());
         let mut command = Command::new(programs.join("prometheus"));
         command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
         command.arg(format!("--web.listen-address=127.0.0.1:{port}")).current_dir(&folder);

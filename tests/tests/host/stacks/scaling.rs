@@ -1,21 +1,21 @@
-//! The scaling loss of an OpenMP program with a planted serial section.
+//! The scaling loss of an OpenMP program with a known serial section.
 
 use std::{fs, process::Command};
 
 use serde_json::Value;
-use trident_tests::{require_root, trident};
+use trident_tests::{Folder, require_root, source, trident};
 
-use super::{Bench, FLAGS, source};
+use super::FLAGS;
 
 #[test]
 fn a_serial_section_is_ranked_first_whether_the_other_thread_spins_or_sleeps() {
     require_root!();
-    let bench = Bench::new();
-    let run = |command: &mut Command| bench.run(command);
-    bench.build("gcc", "programs/serial.c", &format!("{FLAGS} -fopenmp -o planted"));
+    let folder = Folder::new();
+    let run = |command: &mut Command| folder.succeed(command);
+    folder.build("gcc", "programs/serial.c", &format!("{FLAGS} -fopenmp -o serial"));
     let text = fs::read_to_string(source("programs/serial.c")).unwrap();
     for (threads, policy) in [("1", "passive"), ("2", "passive"), ("2", "active")] {
-        let words = format!("--stacks --sample-rate 499 -o {threads}{policy}.trident -- ./planted");
+        let words = format!("--stacks --sample-rate 499 -o {threads}{policy}.trident -- ./serial");
         run(trident(&words).env("OMP_NUM_THREADS", threads).env("OMP_WAIT_POLICY", policy));
     }
     let line = 1 + text.lines().position(|line| line.ends_with("the serial section")).unwrap();
@@ -28,7 +28,7 @@ fn a_serial_section_is_ranked_first_whether_the_other_thread_spins_or_sleeps() {
         assert!(scaling["workers_a"] == 1 && scaling["workers_b"] == 2, "{scaling}");
         let first = &scaling["places"][0];
         assert!(first["function"] == "prepare" && first["line"] == line, "{scaling}");
-        // By Amdahl's law the other thread idles for all of it, which is a third of the work.
+        // The other thread idles through the serial section, which is a third of the work.
         let changes = json["jobs"][0]["changes"].as_array().unwrap();
         let work = &changes.iter().find(|change| change["name"] == "cpu_seconds").unwrap()["a"];
         let share = first["excess_seconds"].as_f64().unwrap() / work.as_f64().unwrap();

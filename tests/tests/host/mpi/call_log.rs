@@ -1,21 +1,21 @@
-//! The calls that the ranks of `traffic.c` say that they made.
+//! The log in which each rank of `traffic.c` lists the calls that it made.
 
-use std::{collections::BTreeMap, fs};
+use std::collections::BTreeMap;
 
 use trident_tests::mpi::{Matrix, Mpi, Operation};
 
-use super::Bench;
+use super::Fixture;
 
 const SENDS: &str = "Send Ssend Rsend Bsend Isend Issend Sendrecv Sendrecv_replace Start Startall";
 
 pub struct Call {
     pub name: String,
-    /// The bytes of each if the call tells them, and its peer if it has one.
+    /// Each message's size if the call gives it, and its peer if it has one.
     pub messages: Vec<(Option<u64>, Option<u32>)>,
 }
 
-/// By rank.
-pub struct Ledger(pub Vec<Vec<Call>>);
+/// The calls, by rank.
+pub struct CallLog(pub Vec<Vec<Call>>);
 
 /// One rank's use of one operation. The pairs are messages and bytes.
 #[derive(Debug, Default, PartialEq)]
@@ -23,20 +23,21 @@ struct Totals {
     calls: u64,
     moved: (u64, u64),
     unknown_sizes: u64,
-    /// By the least and the greatest size.
+    /// By size class, given as its smallest and largest size.
     sizes: BTreeMap<(u64, u64), (u64, u64)>,
     peers: BTreeMap<Option<u32>, (u64, u64)>,
 }
 
-impl Ledger {
-    /// Of the last run in that folder.
-    pub fn read(bench: &Bench) -> Self {
+impl CallLog {
+    /// Reads the logs of the last run in that folder.
+    pub fn read(fixture: &Fixture) -> Self {
         let call = |line: &str| {
             let words: Vec<_> = line.split(' ').collect();
-            let messages = words[1..].chunks(2).map(|it| (it[0].parse().ok(), it[1].parse().ok()));
+            let messages =
+                words[1..].chunks(2).map(|two| (two[0].parse().ok(), two[1].parse().ok()));
             Call { name: words[0].to_owned(), messages: messages.collect() }
         };
-        let text = |rank| fs::read_to_string(bench.path(&format!("ledger.{rank}"))).unwrap();
+        let text = |rank| fixture.read(&format!("calls.{rank}"));
         Self((0..4).map(|rank| text(rank).lines().map(call).collect()).collect())
     }
 
@@ -51,7 +52,7 @@ impl Ledger {
         matrix
     }
 
-    /// Compares each rank's operations with its own account.
+    /// Compares each rank's measured operations with its log.
     #[track_caller]
     fn compare(&self, mpi: &Mpi, agree: impl Fn(&Totals, &Totals, &str) -> bool) {
         let mut wrong = Vec::new();
@@ -64,24 +65,26 @@ impl Ledger {
             };
             for operation in &rank.operations {
                 let idle = Totals { calls: operation.calls, ..Totals::default() };
-                let own = expected.remove(&*operation.name).unwrap_or(idle);
-                compare(&operation.name, operation.into(), own);
+                let logged = expected.remove(&*operation.name).unwrap_or(idle);
+                compare(&operation.name, operation.into(), logged);
             }
-            for (name, own) in expected {
-                compare(name, Totals::default(), own);
+            for (name, logged) in expected {
+                compare(name, Totals::default(), logged);
             }
         }
         assert!(wrong.is_empty(), "{:?}\n{}", mpi.notes, wrong.join("\n"));
-        assert_eq!(mpi.ranks.iter().map(|own| own.rank).collect::<Vec<_>>(), [0, 1, 2, 3]);
+        assert_eq!(mpi.ranks.iter().map(|rank| rank.rank).collect::<Vec<_>>(), [0, 1, 2, 3]);
     }
 
-    /// Every rank's calls are these, and each size and peer is either right or marked as unknown.
+    /// Checks that every rank's calls match the log, and that each size and peer is right or marked
+    /// as unknown.
     #[track_caller]
     pub fn assert_right_or_unknown(&self, mpi: &Mpi) {
         self.compare(mpi, Totals::is_part_of);
     }
 
-    /// Every rank's calls, bytes, sizes and peers are these, and nothing else moved anything.
+    /// Checks that every rank's calls, bytes, sizes and peers match the log, and that no other call
+    /// moved data.
     #[track_caller]
     pub fn assert_same(&self, mpi: &Mpi) {
         self.compare(mpi, |found, expected, _| found == expected);
@@ -95,19 +98,20 @@ impl Ledger {
 }
 
 impl Totals {
-    /// Whether these are the `true_ones`, but for sizes and peers that are marked as unknown.
-    fn is_part_of(&self, true_ones: &Self, name: &str) -> bool {
+    /// Whether these totals equal the true ones, except for sizes and peers that are marked as
+    /// unknown.
+    fn is_part_of(&self, truth: &Self, name: &str) -> bool {
         let (messages, bytes) = self.moved;
-        let sized = self.sizes.values().fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
-        // Nothing at its entry tells whether a persistent request sends or receives.
-        let has_all_messages = messages == true_ones.moved.0 || name.starts_with("MPI_Start");
+        let sized = self.sizes.values().fold((0, 0), |sum, pair| (sum.0 + pair.0, sum.1 + pair.1));
+        // At the entry of `MPI_Start`, nothing tells whether the request sends or receives.
+        let has_all_messages = messages == truth.moved.0 || name.starts_with("MPI_Start");
         let mut peers = self.peers.iter().filter(|(peer, _)| peer.is_some());
-        self.calls == true_ones.calls
+        self.calls == truth.calls
             && has_all_messages
             && sized == (messages - self.unknown_sizes, bytes)
-            && self.sizes.iter().all(|(size, own)| fits(*own, true_ones.sizes.get(size), false))
-            && peers.all(|(peer, own)| {
-                fits(*own, true_ones.peers.get(peer), self.unknown_sizes > true_ones.unknown_sizes)
+            && self.sizes.iter().all(|(size, pair)| fits(*pair, truth.sizes.get(size), false))
+            && peers.all(|(peer, pair)| {
+                fits(*pair, truth.peers.get(peer), self.unknown_sizes > truth.unknown_sizes)
             })
     }
 }

@@ -1,18 +1,18 @@
-//! The call paths in a recording, read with SQL.
+//! The call stacks in a recording, read with SQL.
 
 use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags};
 
-/// What one thread did on one path.
+/// What one thread did on one call stack.
 #[derive(Clone, Debug)]
-pub struct CallPath {
+pub struct CallStack {
     pub job: String,
     pub comm: String,
     pub rank: Option<u32>,
-    /// Their labels, from the root.
+    /// The frames' labels, from the root.
     pub frames: Vec<String>,
-    /// Of the last frame.
+    /// The binary or library of the last frame.
     pub module: String,
     pub whole: bool,
     pub samples: f64,
@@ -21,8 +21,8 @@ pub struct CallPath {
     pub run_queue_seconds: f64,
 }
 
-impl CallPath {
-    /// Whether it has frames whose labels contain these, in this order.
+impl CallStack {
+    /// Whether the stack has frames whose labels contain these texts, in this order.
     pub fn passes(&self, labels: &[&str]) -> bool {
         let mut frames = self.frames.iter();
         labels.iter().all(|label| frames.any(|frame| frame.contains(label)))
@@ -30,16 +30,16 @@ impl CallPath {
 }
 
 #[derive(Debug)]
-pub struct CallPaths(pub Vec<CallPath>);
+pub struct CallStacks(pub Vec<CallStack>);
 
-impl CallPaths {
+impl CallStacks {
     pub fn of(recording: &Path) -> Self {
         let read = || -> rusqlite::Result<_> {
             let database =
                 Connection::open_with_flags(recording, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
             let mut query = database.prepare("SELECT * FROM call_paths ORDER BY samples DESC")?;
             let rows = query.query_map([], |row| {
-                Ok(CallPath {
+                Ok(CallStack {
                     job: row.get("job")?,
                     comm: row.get("comm")?,
                     rank: row.get("rank")?,
@@ -54,32 +54,37 @@ impl CallPaths {
             })?;
             rows.collect()
         };
-        Self(read().expect("the recording has call paths"))
+        Self(read().expect("the recording has call stacks"))
     }
 
     #[must_use]
-    pub fn filter(&self, wanted: impl Fn(&CallPath) -> bool) -> Self {
-        Self(self.0.iter().filter(|path| wanted(path)).cloned().collect())
+    pub fn filter(&self, wanted: impl Fn(&CallStack) -> bool) -> Self {
+        Self(self.0.iter().filter(|stack| wanted(stack)).cloned().collect())
     }
 
-    /// Those that [pass](CallPath::passes) these frames.
+    /// The stacks that [pass](CallStack::passes) through these frames.
     #[must_use]
     pub fn through(&self, labels: &[&str]) -> Self {
-        self.filter(|path| path.passes(labels))
+        self.filter(|stack| stack.passes(labels))
     }
 
-    pub fn sum(&self, value: impl Fn(&CallPath) -> f64) -> f64 {
+    pub fn sum(&self, value: impl Fn(&CallStack) -> f64) -> f64 {
         self.0.iter().map(value).sum()
     }
 
     pub fn samples(&self) -> f64 {
-        self.sum(|path| path.samples)
+        self.sum(|stack| stack.samples)
     }
 
-    /// For a message.
+    /// The most sampled stacks as text, for a failure's message.
     pub fn folded(&self) -> String {
-        let line = |path: &CallPath| {
-            format!("{:.1500} {} {}\n", path.frames.join(";"), path.samples, path.blocked_seconds)
+        let line = |stack: &CallStack| {
+            format!(
+                "{:.1500} {} {}\n",
+                stack.frames.join(";"),
+                stack.samples,
+                stack.blocked_seconds
+            )
         };
         self.0.iter().take(12).map(line).collect()
     }
