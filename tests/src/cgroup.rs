@@ -1,13 +1,9 @@
 //! Cgroups beneath the test's own, removed on drop.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process,
-    sync::atomic::{AtomicU32, Ordering},
-    thread,
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+use std::{fs, process, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 

@@ -1,9 +1,7 @@
 //! Assertions about a run.
 
-use crate::{
-    Outcome, Run, figure,
-    json::{Job, Usage},
-};
+use crate::json::{Job, Usage};
+use crate::{Outcome, Run, figure};
 
 /// Prints the error, and fails if it is more than `tolerance`, a fraction of `expected`.
 #[track_caller]

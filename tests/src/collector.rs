@@ -1,16 +1,14 @@
 //! Runs `trident-bpf`.
 
-use std::{path::PathBuf, process::Command};
+use std::path::PathBuf;
+use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::{
-    Cgroup, Process,
-    json::{Job, Line, Report},
-    process::binary,
-    workload_path,
-};
+use crate::json::{Job, Line, Report};
+use crate::process::binary;
+use crate::{Cgroup, Process, workload_path};
 
 pub fn trident_path() -> PathBuf {
     binary("TRIDENT_BIN", "trident-bpf")

@@ -1,6 +1,7 @@
 //! The JSON output as a script would read it, declared apart from the code that writes it.
 
-use std::{collections::BTreeMap, ops::Deref};
+use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use serde::Deserialize;
 use serde_json::Value;

@@ -1,6 +1,8 @@
 //! What a test prints even when it passes: a figure that it measured, or why it was skipped.
 
-use std::{env, fmt, fs::File, io::Write, thread};
+use std::fs::File;
+use std::io::Write;
+use std::{env, fmt, thread};
 
 /// Writes past the test runner's capture, which would hide the line unless the test failed.
 pub fn log(text: fmt::Arguments) {

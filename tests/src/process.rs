@@ -1,14 +1,11 @@
 //! A child process that cannot outlive its test, nor hang it.
 
-use std::{
-    env, fs,
-    io::{Read, Seek, SeekFrom, Write},
-    path::PathBuf,
-    process::{Child, Command, ExitStatus, Stdio},
-    sync::Mutex,
-    thread,
-    time::{Duration, Instant},
-};
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::NamedTempFile;

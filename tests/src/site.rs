@@ -1,12 +1,10 @@
 //! What the service needs of a node: a configuration, systemd's notification socket, and one
 //! running job.
 
-use std::{
-    fs,
-    os::unix::net::UnixDatagram,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::fs;
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use rusqlite::types::FromSql;
 use rustix::process::Signal;

@@ -1,8 +1,10 @@
 //! Reads and edits a recording as any SQLite client would.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
-use rusqlite::{Connection, types::FromSql};
+use rusqlite::Connection;
+use rusqlite::types::FromSql;
 
 /// A connection that waits for the collector's locks.
 #[track_caller]

@@ -1,6 +1,8 @@
 //! Recordings with invented call stacks, whose sums can be worked out by hand.
 
-use std::{collections::HashMap, fmt::Write, ops::Deref};
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::ops::Deref;
 
 use rusqlite::{Connection, ToSql, params, params_from_iter};
 use serde_json::json;

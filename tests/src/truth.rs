@@ -1,6 +1,8 @@
 //! The kernel's own accounting of a task, which the collector's figures are checked against.
 
-use std::{fs, io, path::Path, thread, time::Duration};
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, io, thread};
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};

@@ -4,11 +4,13 @@
 //! cgroup and starts a collector, so that the collector and the kernel's accounting cover the same
 //! span.
 
-use std::{path::PathBuf, process::Command};
+use std::path::PathBuf;
+use std::process::Command;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::{Cgroup, Process, Truth, process::binary};
+use crate::process::binary;
+use crate::{Cgroup, Process, Truth};
 
 pub fn workload_path() -> PathBuf {
     binary("TRIDENT_WORKLOAD", "workload")

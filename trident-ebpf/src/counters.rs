@@ -1,16 +1,12 @@
 //! Reads this CPU's counters, and charges what they counted since the last read.
 
-use aya_ebpf::{
-    bindings::bpf_perf_event_value,
-    helpers::{bpf_perf_event_read, bpf_perf_event_read_value},
-};
+use aya_ebpf::bindings::bpf_perf_event_value;
+use aya_ebpf::helpers::{bpf_perf_event_read, bpf_perf_event_read_value};
 use trident_ebpf::{Cpu, MAX_COUNTERS, ROTATING, SOFTWARE, STEADY, pool_slot};
 
-use crate::{
-    constants::constant,
-    kernel,
-    maps::{self, COUNTERS, add},
-};
+use crate::constants::constant;
+use crate::kernel;
+use crate::maps::{self, COUNTERS, add};
 
 /// Shares are fixed-point fractions of this.
 pub const WHOLE: u64 = 1 << 16;

@@ -7,16 +7,13 @@
 
 use trident_ebpf::{Cpu, NOBODY, Owner, overflow_slot, slice};
 
-use crate::{
-    constants::constant,
-    counters::{self, Charge, WHOLE},
-    kernel::{TASK_DEAD, TASK_RUNNING, Task},
-    maps::{self, add},
-    owner, slotless, slots,
-    task_totals::{end_wait, exclusive_slot, take_totals},
-    unseen,
-    waits::IN_STORM,
-};
+use crate::constants::constant;
+use crate::counters::{self, Charge, WHOLE};
+use crate::kernel::{TASK_DEAD, TASK_RUNNING, Task};
+use crate::maps::{self, add};
+use crate::task_totals::{end_wait, exclusive_slot, take_totals};
+use crate::waits::IN_STORM;
+use crate::{owner, slotless, slots, unseen};
 
 /// Switches within a job are a storm if they come more often than once in this time…
 const CALM_PERIOD_NS: u64 = 100_000;

@@ -1,13 +1,12 @@
 //! The maps, which userspace knows by these names.
 
-use aya_ebpf::{
-    bindings::BPF_F_MMAPABLE,
-    macros::map,
-    maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf, Stack},
-};
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, PerfEventArray, RingBuf, Stack};
 use trident_ebpf::{Cpu, NOBODY, Overflow, Owner, PIDS_PER_PAGE, Row, Slot, Tally, Wakeup, call};
 
-use crate::{constants::constant, kernel};
+use crate::constants::constant;
+use crate::kernel;
 
 #[unsafe(no_mangle)]
 pub static CALLS: call::Tables = [[call::OTHER; call::NUMBERS]; 2];

@@ -5,11 +5,9 @@ use trident_ebpf::{
     MAX_HIERARCHIES, MAX_TARGET_LEVEL, NOBODY, OWNER_CACHE_ENTRIES, Owner, cgroup_key, scope,
 };
 
-use crate::{
-    constants::{constant, unrolled},
-    kernel::{Cgroup, Task},
-    maps::{self, TARGETS},
-};
+use crate::constants::{constant, unrolled};
+use crate::kernel::{Cgroup, Task};
+use crate::maps::{self, TARGETS};
 
 const OWNER_BITS: u32 = 16;
 pub const MAX: u64 = (1 << OWNER_BITS) - 1;

@@ -9,14 +9,14 @@
 //! job's total when the thread blocks, and the time of its waking is added: see
 //! [`Overflow::waits`].
 
-use aya_ebpf::{helpers::generated::bpf_map_lookup_elem, macros::map, maps::Array};
+use aya_ebpf::helpers::generated::bpf_map_lookup_elem;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
 use trident_ebpf::{NOBODY, Overflow, Owner, Slotless, TASK_TOTALS, overflow_slot, wait};
 
-use crate::{
-    constants::unrolled,
-    kernel::{self, Task},
-    maps::{self, add},
-};
+use crate::constants::unrolled;
+use crate::kernel::{self, Task};
+use crate::maps::{self, add};
 
 /// Userspace turns this into an array of one map, which has a [`Slotless`] for each thread id.
 #[map]

@@ -9,12 +9,10 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use trident_ebpf::{NOBODY, Owner, Slot, TASK_TOTALS, overflow_slot, state, wakeup};
 
-use crate::{
-    constants::{constant, unrolled},
-    kernel::Task,
-    maps::{self, FREE_SLOTS, TASKS, add},
-    slotless,
-};
+use crate::constants::{constant, unrolled};
+use crate::kernel::Task;
+use crate::maps::{self, FREE_SLOTS, TASKS, add};
+use crate::slotless;
 
 /// A thread's first slices are always read, so that a short-lived one is exact even in a storm.
 const FIRST_SLICES: u32 = 16;

@@ -2,11 +2,9 @@
 
 use trident_ebpf::{Cpu, NOBODY, Slot, TASK_TOTALS, overflow_slot, wait};
 
-use crate::{
-    constants::{constant, unrolled},
-    kernel::Task,
-    maps,
-};
+use crate::constants::{constant, unrolled};
+use crate::kernel::Task;
+use crate::maps;
 
 /// The slot of the running thread, unless the thread is unwatched or shares the overflow slot.
 #[inline(always)]

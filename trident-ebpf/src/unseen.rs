@@ -7,13 +7,11 @@
 
 use trident_ebpf::{Cpu, NOBODY, SOFTWARE, UNSEEN, UNSEEN_SOFTWARE, overflow_slot, slice};
 
-use crate::{
-    constants::constant,
-    counters::{self, Charge},
-    kernel::Task,
-    maps::{self, add},
-    owner, slots, task_totals,
-};
+use crate::constants::constant;
+use crate::counters::{self, Charge};
+use crate::kernel::Task;
+use crate::maps::{self, add};
+use crate::{owner, slots, task_totals};
 
 /// Updates `cpu` as if the switch to `task` had been seen. `leaving` is true if the task is being
 /// switched out now.

@@ -1,8 +1,7 @@
 //! Where the sources are, and where downloads and big builds are kept.
 
-use std::env;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 

@@ -1,9 +1,7 @@
 //! Shows with what arguments the kernel calls one of its own functions.
 
-use std::{
-    fs::{self, File},
-    io::Write,
-};
+use std::fs::{self, File};
+use std::io::Write;
 
 const TRACING: &str = "/sys/kernel/tracing";
 

@@ -1,16 +1,12 @@
 //! An MPI program's own instructions, which the arm64 guest's one CPU counts exactly.
 
-use std::{
-    fs,
-    os::unix::{fs::chown, process::CommandExt},
-    process::Command,
-};
+use std::fs;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-use trident_tests::{
-    Cgroup, Collector, Folder, Run, figure,
-    json::{Job, Report},
-    succeed, trident,
-};
+use trident_tests::json::{Job, Report};
+use trident_tests::{Cgroup, Collector, Folder, Run, figure, succeed, trident};
 
 use crate::require_guest;
 

@@ -1,19 +1,14 @@
 //! A batch node with the package installed, as its administrator and its users see it.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    process::Command,
-    thread::{self, JoinHandle},
-    time::Duration,
-};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use trident_tests::{
-    Cgroup, Ended, Process, figure,
-    json::{Job, Line},
-    succeed, wait_until,
-};
+use trident_tests::json::{Job, Line};
+use trident_tests::{Cgroup, Ended, Process, figure, succeed, wait_until};
 
 pub const OWNER: &str = "owner";
 pub const NEIGHBOUR: &str = "neighbour";

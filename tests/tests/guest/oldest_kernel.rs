@@ -7,7 +7,8 @@ use trident_tests::{
     trident,
 };
 
-use crate::{kprobe::Kprobe, mpi};
+use crate::kprobe::Kprobe;
+use crate::mpi;
 
 fn require_oldest() {
     crate::require_guest();

@@ -1,9 +1,12 @@
 //! Debian's Slurm, under the cgroup version that the guest was booted with.
 
-use std::{fs, path::PathBuf, sync::Once};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Once;
 
 use serde_json::json;
-use trident_tests::{Hierarchy, check, figure, json::Job, perf_events, wait_until};
+use trident_tests::json::Job;
+use trident_tests::{Hierarchy, check, figure, perf_events, wait_until};
 
 use crate::node::{self, NEIGHBOUR, OWNER, as_root, as_user, home};
 

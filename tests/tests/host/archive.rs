@@ -1,9 +1,7 @@
 //! `--output-dir`: a file for each day, kept by age and size.
 
-use std::{
-    fs::{self, File},
-    time::{Duration, SystemTime},
-};
+use std::fs::{self, File};
+use std::time::{Duration, SystemTime};
 
 use trident_tests::{Process, Site, Workload, require_root, succeed, trident};
 

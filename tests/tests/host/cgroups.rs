@@ -1,6 +1,7 @@
 //! `--cgroup`: finding the job, and following tasks in and out of it.
 
-use std::{thread, time::Duration};
+use std::thread;
+use std::time::Duration;
 
 use trident_tests::{
     Cgroup, Collector, Hierarchy, Process, Workload, check, figure, require_root, scenario, skip,

@@ -1,11 +1,11 @@
 //! `-- COMMAND`: the command is counted, and otherwise behaves as if the user had run it directly.
 
-use std::{fs::File, io, process::Command};
+use std::fs::File;
+use std::io;
+use std::process::Command;
 
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    fs::{FlockOperation, fcntl_lock},
-};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FlockOperation, fcntl_lock};
 use trident_tests::{Folder, NOBODY, Process, Run, check, require_root, succeed, trident};
 
 use crate::confined::{self, public_copy_with};

@@ -1,14 +1,11 @@
 //! Runs the collector as another user, or in an altered environment that no other process sees.
 
-use std::{
-    fs::File,
-    os::{
-        fd::AsRawFd,
-        unix::{fs::chown, process::CommandExt},
-    },
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use trident_tests::{Folder, NOBODY, Process, trident_path};
 

@@ -1,6 +1,7 @@
 //! Each failure gives its cause and its remedy.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use tempfile::NamedTempFile;
 use trident_tests::{Process, Run, figure, require_root, succeed, trident};

@@ -1,11 +1,10 @@
 //! `-e`, and the default set.
 
-use std::{path::Path, process::Command};
+use std::path::Path;
+use std::process::Command;
 
-use trident_tests::{
-    Collector, Process, Run, check, require_root, scenario::seen_whole, skip, trident,
-    workload_path,
-};
+use trident_tests::scenario::seen_whole;
+use trident_tests::{Collector, Process, Run, check, require_root, skip, trident, workload_path};
 
 use crate::confined;
 use trident_tests::scenario::count;

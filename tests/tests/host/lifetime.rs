@@ -1,6 +1,8 @@
 //! How a collector ends, and how two collectors run at once.
 
-use std::{collections::BTreeSet, fs, process::Command};
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
 
 use rustix::process::Signal;
 use trident_tests::{

@@ -1,10 +1,12 @@
 //! A job's peak memory, against programs that use known amounts.
 
-use std::{fs, path::Path, process::Command};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 
+use trident_tests::json::Job;
 use trident_tests::{
-    Cgroup, Collector, Folder, Hierarchy, Process, Run, check, json::Job, require_root, skip,
-    trident,
+    Cgroup, Collector, Folder, Hierarchy, Process, Run, check, require_root, skip, trident,
 };
 
 use crate::confined::{as_nobody, public_copy_with};

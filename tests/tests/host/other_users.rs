@@ -1,10 +1,8 @@
 //! Root's outputs in folders that another user can write, as `docs/security.md` describes them.
 
-use std::{
-    fs,
-    os::unix::fs::{MetadataExt, chown, lchown, symlink},
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, chown, lchown, symlink};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use trident_tests::{

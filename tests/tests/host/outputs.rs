@@ -1,12 +1,10 @@
 //! Who can read an output, what it may replace, and how it gets through a full disk.
 
-use std::{
-    fs,
-    io::{self, Write},
-    os::unix::fs::{MetadataExt, chown, symlink},
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, chown, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use rustix::process::Signal;
 use trident_tests::{

@@ -1,12 +1,9 @@
 //! `-o`: the recording, as any SQLite client sees it, through crashes, locks and a full disk.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    path::Path,
-    thread,
-    time::{Duration, SystemTime},
-};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+use std::{fs, thread};
 
 use rusqlite::Connection;
 use rustix::process::Signal;

@@ -1,7 +1,8 @@
 //! Tasks add up to jobs, and to the kernel's counts, under any order of switches, moves, exits and
 //! flushes. A seed fixes what each process does; the scheduler supplies the order.
 
-use std::{collections::BTreeMap, fs};
+use std::collections::BTreeMap;
+use std::fs;
 
 use trident_tests::{Cgroup, Collector, Workload, check, figure, require_root, workload};
 

@@ -1,17 +1,16 @@
 //! Signals reach a COMMAND as they would without the collector, and none costs the summary.
 
-use std::{
-    fs,
-    os::unix::process::{CommandExt, ExitStatusExt},
-    path::PathBuf,
-    process::Command,
-};
+use std::fs;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::Command;
 
 use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
 use rustix::process::{Pid, Signal, kill_process_group};
+use trident_tests::json::Report;
 use trident_tests::{
-    Cgroup, Collector, Folder, NOBODY, Process, Run, json::Report, log_skip, require_root,
-    set_mode, trident, wait_until, workload_path,
+    Cgroup, Collector, Folder, NOBODY, Process, Run, log_skip, require_root, set_mode, trident,
+    wait_until, workload_path,
 };
 
 use crate::confined;

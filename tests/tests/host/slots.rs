@@ -2,8 +2,9 @@
 
 use std::process::Command;
 
+use trident_tests::json::Job;
 use trident_tests::{
-    Cgroup, Collector, NOBODY, Process, Workload, check, json::Job, require_root, workload_path,
+    Cgroup, Collector, NOBODY, Process, Workload, check, require_root, workload_path,
 };
 
 use crate::confined;

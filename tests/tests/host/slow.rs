@@ -1,6 +1,7 @@
 //! Tests that take minutes, which `cargo xtask accept` runs.
 
-use std::{path::Path, process::Command};
+use std::path::Path;
+use std::process::Command;
 
 use trident_tests::{Folder, Process, Run, check, require_root, sql, succeed, workload_path};
 

@@ -1,12 +1,15 @@
 //! A month of a busy node's jobs in minutes: nothing may pile up.
 
-use std::{fs, process::Command, time::Duration};
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::Value;
+use trident_tests::json::Report;
 use trident_tests::{
-    Folder, Hierarchy, Process, Workload, figure, json::Report, require_root, sql, succeed,
-    trident, wait_until, workload,
+    Folder, Hierarchy, Process, Workload, figure, require_root, sql, succeed, trident, wait_until,
+    workload,
 };
 
 use crate::prometheus::{free_port, get, token_file};

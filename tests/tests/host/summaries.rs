@@ -1,21 +1,17 @@
 //! `--summary-dir`, and `report --job` without files.
 
-use std::{
-    fs::{self, File},
-    os::unix::{
-        fs::{MetadataExt, chown, symlink},
-        process::CommandExt,
-    },
-    path::{Path, PathBuf},
-    process::Command,
-    time::{Duration, SystemTime},
-};
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, chown, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use rustix::process::Signal;
+use trident_tests::json::{Job, Report};
 use trident_tests::{
-    Cgroup, Collector, Ended, Folder, Hierarchy, Process, Workload,
-    json::{Job, Report},
-    require_root, set_mode, skip, succeed, trident, trident_path, wait_until, workload,
+    Cgroup, Collector, Ended, Folder, Hierarchy, Process, Workload, require_root, set_mode, skip,
+    succeed, trident, trident_path, wait_until, workload,
 };
 
 use crate::confined;

@@ -1,11 +1,11 @@
 //! Which task a count is charged to, and under what name.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
+use trident_tests::scenario::{self, count};
 use trident_tests::{
-    Cgroup, Collector, Process, Workload, allowed_cpus, check, figure, require_root,
-    scenario::{self, count},
-    workload,
+    Cgroup, Collector, Process, Workload, allowed_cpus, check, figure, require_root, workload,
 };
 
 #[test]

@@ -1,8 +1,7 @@
 //! Waiting and migrating.
 
-use trident_tests::{
-    Cgroup, Collector, Workload, allowed_cpus, check, figure, require_root, scenario::count, skip,
-};
+use trident_tests::scenario::count;
+use trident_tests::{Cgroup, Collector, Workload, allowed_cpus, check, figure, require_root, skip};
 
 use crate::verdicts::disk_file;
 

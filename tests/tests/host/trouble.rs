@@ -1,12 +1,9 @@
 //! A job with a known number of faults runs while the service has trouble. Nothing may be lost,
 //! unless the loss is marked.
 
-use std::{
-    fs,
-    io::{self, Read},
-    thread,
-    time::Duration,
-};
+use std::io::{self, Read};
+use std::time::Duration;
+use std::{fs, thread};
 
 use rustix::process::Signal;
 use trident_tests::{Process, Run, Site, Workload, require_root};

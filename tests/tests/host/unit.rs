@@ -1,12 +1,10 @@
 //! Checks the service's unit against the oldest systemd that it supports: 239, of Enterprise Linux
 //! 8.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    io::{Read, Write},
-    net::{TcpListener, TcpStream},
-};
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 
 use rustix::process::{Pid, Signal, kill_process};
 use trident_tests::{Process, Site, Workload, require_root};

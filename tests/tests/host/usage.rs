@@ -1,6 +1,8 @@
 //! A job's use of resources against its limits, and the node's disks.
 
-use std::{fs, path::Path, process::Command};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 
 use trident_tests::{
     Cgroup, Collector, Hierarchy, Process, Run, allowed_cpus, check, require_root, skip, succeed,

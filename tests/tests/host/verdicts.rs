@@ -1,19 +1,16 @@
 //! Real programs of known character get the right verdict.
 
-use std::{
-    fs,
-    io::Write,
-    net::{SocketAddr, TcpListener},
-    process::Command,
-    thread,
-    time::Duration,
-};
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener};
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
+use trident_tests::json::{Job, Report};
 use trident_tests::{
     Cgroup, Collector, Folder, Hierarchy, Process, Run, Workload, allowed_cpus, check, figure,
-    json::{Job, Report},
     require_root, skip, succeed, trident,
 };
 

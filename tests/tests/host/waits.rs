@@ -1,10 +1,10 @@
 //! What a blocked thread is said to wait for.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
-use trident_tests::{
-    Cgroup, Collector, Folder, Process, Run, check, json::Job, require_root, skip, trident,
-};
+use trident_tests::json::Job;
+use trident_tests::{Cgroup, Collector, Folder, Process, Run, check, require_root, skip, trident};
 
 /// Each program waits for 0.5 s, and this much of it must be of the right kind.
 const MIN_WAIT_NS: i64 = 400_000_000;

@@ -1,9 +1,8 @@
 //! A command that is run by a user without privilege.
 
-use std::{
-    os::unix::{fs::chown, process::CommandExt},
-    process::Command,
-};
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use trident_tests::{
     Collector, Folder, Hierarchy, NOBODY, Process, Run, check, require_root, skip, workload_path,

@@ -1,6 +1,7 @@
 //! The limits of `docs/limits.md`, each tried under a cap on memory and CPU time.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use trident_tests::{Ended, Folder, Process, trident_path};
 

@@ -2,7 +2,8 @@
 
 use trident_tests::succeed;
 
-use crate::{Imported, assert_near, forms::table, metric, report};
+use crate::forms::table;
+use crate::{Imported, assert_near, metric, report};
 
 const LEVEL_1: [&str; 4] = ["retiring", "bad_speculation", "frontend_bound", "backend_bound"];
 

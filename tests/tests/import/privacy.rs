@@ -1,9 +1,7 @@
 //! Who can read the recording.
 
-use std::{
-    fs::{self, File},
-    os::unix::fs::PermissionsExt,
-};
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 
 use trident_tests::{Folder, set_mode, trident};
 

@@ -1,6 +1,7 @@
 //! Output with a launcher's labels of ranks.
 
-use crate::{Imported, forms::table};
+use crate::Imported;
+use crate::forms::table;
 
 const LABELS: [&str; 5] =
     ["N: ", " N: ", "[N] ", "[1,N]<stderr>:", "[prterun-a-7@1,N][a:42]<stderr>: "];

@@ -1,6 +1,7 @@
 //! What perf's counts mean: whose time a clock tells, and where a run ends.
 
-use crate::{Imported, assert_near, forms::table, metric, report};
+use crate::forms::table;
+use crate::{Imported, assert_near, metric, report};
 
 #[test]
 fn the_clock_of_every_version_of_perf_is_read_in_its_unit() {

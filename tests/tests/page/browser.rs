@@ -1,6 +1,8 @@
 //! Headless Chromium, driven by its debugging protocol over a pipe, so that nothing listens.
 
-use std::{env, path::Path, process::Command};
+use std::env;
+use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 use trident_tests::{Folder, Process, is_root, wait_until};

@@ -4,7 +4,8 @@ mod browser;
 mod mpi;
 mod stacks;
 
-use std::{fs, path::PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use browser::Browser;
 use rusqlite::Connection;

@@ -1,11 +1,13 @@
 //! The communication matrix and the ranks' times, of an invented job.
 
-use std::{fs, ops::Range};
+use std::fs;
+use std::ops::Range;
 
 use rusqlite::Connection;
 use trident_tests::Folder;
 
-use crate::{HOSTILE, browser::Browser, log, page, recording_of};
+use crate::browser::Browser;
+use crate::{HOSTILE, log, page, recording_of};
 
 /// Each rank runs for 10 s, of which rank 1 computes for 8 and the others for 4, at 10⁹
 /// instructions a second. Rank r sends 100 messages of r + 1 kB to the next.

@@ -4,7 +4,8 @@ use std::fs;
 
 use trident_tests::{Sampled, Synthetic};
 
-use crate::{HOSTILE, browser::Browser};
+use crate::HOSTILE;
+use crate::browser::Browser;
 
 fn open(recording: &Synthetic) -> Browser {
     recording.report("--html page.html").expect_status(0);

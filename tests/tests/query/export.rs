@@ -1,6 +1,8 @@
 //! The files of a dataset. Other engines check what is in them, in `fleet`.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
 
 use trident_tests::{succeed, trident};
 

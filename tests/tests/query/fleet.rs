@@ -1,13 +1,12 @@
 //! Other engines read an exported dataset, by the manual's own commands.
 
-use std::{env, fs, process::Command};
+use std::process::Command;
+use std::{env, fs};
 
 use trident_tests::{succeed, trident, trident_path};
 
-use crate::{
-    manual::blocks,
-    site::{BRANCHES, CYCLES, Site, instructions},
-};
+use crate::manual::blocks;
+use crate::site::{BRANCHES, CYCLES, Site, instructions};
 
 /// The answer of each of the manual's three commands, as rows of cells without a heading.
 fn answers(site: &Site, sql: &str) -> Vec<Vec<Vec<String>>> {

@@ -1,6 +1,7 @@
 //! How results are written.
 
-use std::{io::Read, process::Stdio};
+use std::io::Read;
+use std::process::Stdio;
 
 use crate::site::Site;
 

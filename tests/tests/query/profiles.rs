@@ -1,6 +1,7 @@
 //! `export --to folded` and `--to pprof`, on the call stacks in `paths.sql`.
 
-use std::{env, fs, process::Command};
+use std::process::Command;
+use std::{env, fs};
 
 use trident_tests::{Process, succeed, trident};
 

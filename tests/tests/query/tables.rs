@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use rusqlite::{Connection, Row, types::ValueRef};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, Row};
 use serde_json::{Value, json};
 use trident_tests::{succeed, trident_path};
 

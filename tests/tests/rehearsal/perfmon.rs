@@ -1,12 +1,15 @@
 //! `--perfmon` in a live run, with Intel's own files.
 
-use std::{fs, os::unix::fs::symlink};
+use std::fs;
+use std::os::unix::fs::symlink;
 
 use serde_json::Value;
 use tempfile::TempDir;
 use trident_tests::{check, require_reference};
 
-use crate::{TRACE, opened, rehearse, report, servers::SAPPHIRE_RAPIDS, vendor::Definitions};
+use crate::servers::SAPPHIRE_RAPIDS;
+use crate::vendor::Definitions;
+use crate::{TRACE, opened, rehearse, report};
 
 #[test]
 fn intels_files_add_deeper_levels_to_a_run_and_to_its_report() {

@@ -3,7 +3,8 @@
 //! Every PMU has the software type, so each event opens as a clock. A core's fields are in `config1`
 //! and the others' in `config2`, where the encoding shows in the attribute.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use tempfile::TempDir;
 

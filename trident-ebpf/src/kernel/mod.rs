@@ -1,14 +1,10 @@
 //! Reads the kernel's structs, at the offsets that userspace found in its BTF.
 
-use aya_ebpf::helpers::{
-    bpf_get_prandom_u32, bpf_get_smp_processor_id, bpf_ktime_get_ns,
-    generated::bpf_probe_read_kernel,
-};
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_get_smp_processor_id, bpf_ktime_get_ns};
 
-pub use self::{
-    cgroup::Cgroup,
-    task::{TASK_DEAD, TASK_RUNNING, Task, TaskIterator},
-};
+pub use self::cgroup::Cgroup;
+pub use self::task::{TASK_DEAD, TASK_RUNNING, Task, TaskIterator};
 use crate::constants;
 
 /// Defines safe functions for helpers that have no preconditions.

@@ -4,22 +4,16 @@
 //! before any task can enter it (`cgroup_mkdir` fires before `kernfs_activate`), and the collector
 //! decides afterwards which job gets its counts.
 
-use aya_ebpf::{
-    bindings::{BPF_NOEXIST, BPF_RB_NO_WAKEUP},
-    helpers::{
-        bpf_get_current_uid_gid,
-        generated::{bpf_probe_read_kernel_str, bpf_ringbuf_output},
-    },
-    macros::raw_tracepoint,
-    programs::RawTracePointContext,
-};
+use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_NO_WAKEUP};
+use aya_ebpf::helpers::bpf_get_current_uid_gid;
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_ringbuf_output};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
 use trident_ebpf::{CGROUP_PATH_BYTES, CgroupEvent, MAX_HIERARCHIES, Owner, cgroup_key, wakeup};
 
-use crate::{
-    constants::{constant, unrolled},
-    kernel::{self, Cgroup},
-    maps::{self, CGROUP_EVENTS, FREE_OWNERS, TARGETS},
-};
+use crate::constants::{constant, unrolled};
+use crate::kernel::{self, Cgroup};
+use crate::maps::{self, CGROUP_EVENTS, FREE_OWNERS, TARGETS};
 
 const HEAD_WORDS: usize = size_of::<CgroupEvent>() / 8;
 

@@ -1,15 +1,13 @@
 //! The programs that the collector runs itself, with `BPF_PROG_TEST_RUN`. None is attached.
 
-use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
 use trident_ebpf::{ROTATING, SETUP_BATCH, UNCACHE_BATCH, request};
 
-use crate::{
-    counters::{self, Charge},
-    cut,
-    kernel::{self, Task},
-    maps::{self, FREE_SLOTS},
-    owner,
-};
+use crate::counters::{self, Charge};
+use crate::kernel::{self, Task};
+use crate::maps::{self, FREE_SLOTS};
+use crate::{cut, owner};
 
 /// The scheduler's clock, which a program cannot read, minus the monotonic clock.
 static mut CLOCK_OFFSET: u64 = 0;

@@ -1,8 +1,10 @@
 //! Runs when any task is created, if a process tree is watched.
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
 
-use crate::{kernel::Task, maps};
+use crate::kernel::Task;
+use crate::maps;
 
 /// A child takes its parent's owner even if that is nobody, as its pid may have been watched
 /// before.

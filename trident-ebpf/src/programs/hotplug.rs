@@ -1,6 +1,7 @@
 //! Runs at each step of taking a CPU offline or online, which stops its counters permanently.
 
-use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use trident_ebpf::wakeup;
 

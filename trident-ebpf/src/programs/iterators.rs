@@ -1,20 +1,15 @@
 //! The programs that the collector runs on every task, through a task iterator.
 
 use aya_ebpf::helpers::generated::bpf_seq_write;
-use trident_ebpf::{
-    NOBODY, OTHER,
-    mpi::Watched,
-    stacks::{SampleWeight, kind},
-    wait,
-};
+use trident_ebpf::mpi::Watched;
+use trident_ebpf::stacks::{SampleWeight, kind};
+use trident_ebpf::{NOBODY, OTHER, wait};
 
-use crate::{
-    constants::constant,
-    kernel::{TASK_DEAD, TASK_RUNNING, Task, TaskIterator},
-    owner,
-    sampler::{self, send::send_trace},
-    slots, waits,
-};
+use crate::constants::constant;
+use crate::kernel::{TASK_DEAD, TASK_RUNNING, Task, TaskIterator};
+use crate::sampler::send::send_trace;
+use crate::sampler::{self};
+use crate::{owner, slots, waits};
 
 /// Counts the waits that are already in progress when the run begins.
 ///

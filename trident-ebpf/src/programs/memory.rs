@@ -4,17 +4,13 @@
 //! between two of its reads. Linux 6.10 has a tracepoint before an exec, and 6.16 one before an
 //! exit; older kernels need a kprobe.
 
-use aya_ebpf::{
-    macros::{kprobe, raw_tracepoint},
-    programs::{ProbeContext, RawTracePointContext},
-};
+use aya_ebpf::macros::{kprobe, raw_tracepoint};
+use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 use trident_ebpf::{MemoryMark, NOBODY};
 
-use crate::{
-    constants::constant,
-    kernel::{Pointer, Task},
-    maps,
-};
+use crate::constants::constant;
+use crate::kernel::{Pointer, Task};
+use crate::maps;
 
 const PF_EXITING: u32 = 0x4;
 const PF_FORKNOEXEC: u32 = 0x40;

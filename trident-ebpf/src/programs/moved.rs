@@ -1,10 +1,13 @@
 //! Runs after a thread or process was moved to another cgroup, in the task that moved it.
 
-use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use trident_ebpf::{NOBODY, wakeup};
 
-use crate::{constants::constant, cut, kernel::Task, maps, owner, slots};
+use crate::constants::constant;
+use crate::kernel::Task;
+use crate::{cut, maps, owner, slots};
 
 #[raw_tracepoint(tracepoint = "cgroup_attach_task")]
 fn trident_moved(context: RawTracePointContext) -> i32 {

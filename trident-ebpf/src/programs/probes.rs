@@ -1,26 +1,21 @@
 //! Runs at the entry of each probed MPI function, at each tick of a rank's thread, and when such a
 //! thread leaves its CPU.
 
-use aya_ebpf::{
-    EbpfContext,
-    helpers::{bpf_get_current_pid_tgid, generated::bpf_get_attach_cookie},
-    macros::{perf_event, uprobe},
-    programs::{PerfEventContext, ProbeContext},
-};
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
+use aya_ebpf::macros::{perf_event, uprobe};
+use aya_ebpf::programs::{PerfEventContext, ProbeContext};
 use trident_ebpf::mpi::{APPLICATION, code, family, rank_of, shape, stage, total};
 use trident_mpi::signature::{Role, Signature};
 
-use crate::{
-    constants::constant,
-    kernel::Task,
-    maps::add,
-    ranks::{
-        Caller, MPI_THREAD_RANKS,
-        arguments::{Registers, user_frame},
-        messages::NO_MESSAGE,
-        window::BY_LENGTH,
-    },
-};
+use crate::constants::constant;
+use crate::kernel::Task;
+use crate::maps::add;
+use crate::ranks::arguments::{Registers, user_frame};
+use crate::ranks::messages::NO_MESSAGE;
+use crate::ranks::window::BY_LENGTH;
+use crate::ranks::{Caller, MPI_THREAD_RANKS};
 
 #[inline(always)]
 fn tid() -> u32 {

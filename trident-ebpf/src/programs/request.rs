@@ -1,13 +1,13 @@
 //! Runs when a block request is allocated, in the task that submitted the I/O.
 
-use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
 use trident_ebpf::NOBODY;
 
-use crate::{
-    constants::{self, constant, word},
-    kernel::Pointer,
-    maps::{self, add},
-};
+use crate::constants::{self, constant, word};
+use crate::kernel::Pointer;
+use crate::maps::{self, add};
 
 #[raw_tracepoint(tracepoint = "block_getrq")]
 fn trident_request(context: RawTracePointContext) -> i32 {

@@ -1,17 +1,15 @@
 //! Runs at each overflow of the sampled event, on any CPU and in any task.
 
-use aya_ebpf::{
-    EbpfContext,
-    macros::{perf_event, raw_tracepoint},
-    programs::{PerfEventContext, RawTracePointContext},
-};
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::{perf_event, raw_tracepoint};
+use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use trident_ebpf::stacks::kind;
 
-use crate::{
-    kernel::Task,
-    maps, owner,
-    sampler::{self, burst, counts::count_since_last, overflow, send::send_trace, wait},
-};
+use crate::kernel::Task;
+use crate::sampler::counts::count_since_last;
+use crate::sampler::send::send_trace;
+use crate::sampler::{self, burst, overflow, wait};
+use crate::{maps, owner};
 
 /// For a software event, which never comes in an NMI.
 #[perf_event]

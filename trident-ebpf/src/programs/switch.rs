@@ -2,15 +2,14 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
 use trident_ebpf::{Cpu, NOBODY, Owner};
 
-use crate::{
-    constants::constant,
-    cut,
-    kernel::{TASK_DEAD, Task},
-    maps, owner, sampler, slots, unseen, waits,
-};
+use crate::constants::constant;
+use crate::kernel::{TASK_DEAD, Task};
+use crate::{cut, maps, owner, sampler, slots, unseen, waits};
 
 #[btf_tracepoint(function = "sched_switch")]
 fn trident_switch(context: BtfTracePointContext) -> i32 {

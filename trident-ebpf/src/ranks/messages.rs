@@ -3,7 +3,10 @@
 use trident_ebpf::mpi::{Key, Message, NO_PEER, UNKNOWN, code, family, shape, total};
 use trident_mpi::signature::{IDLE, Role, STARTER, Signature};
 
-use super::{Caller, arguments::natural, global_method, handles::Predefined, known, walk::pass};
+use super::arguments::natural;
+use super::handles::Predefined;
+use super::walk::pass;
+use super::{Caller, global_method, known};
 use crate::maps::add;
 
 pub const NO_MESSAGE: Message = Message { bytes: UNKNOWN, peer: NO_PEER, operation: IDLE };

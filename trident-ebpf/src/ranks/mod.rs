@@ -12,18 +12,14 @@ pub mod time;
 pub mod walk;
 pub mod window;
 
-use aya_ebpf::{
-    bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_NO_WAKEUP},
-    macros::map,
-    maps::{Array, HashMap, RingBuf},
-};
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_NO_WAKEUP};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, RingBuf};
 use trident_ebpf::mpi::{Call, Key, Message, Rank, Thread, rank_of, with_rank};
 use trident_mpi::signature::Signature;
 
-use crate::{
-    kernel,
-    maps::{add, entry},
-};
+use crate::kernel;
+use crate::maps::{add, entry};
 
 #[map]
 static MPI_RANKS: Array<Rank> = Array::with_max_entries(1, BPF_F_MMAPABLE);

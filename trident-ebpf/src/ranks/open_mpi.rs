@@ -4,11 +4,8 @@
 //! differ between builds, so they are searched for. No object is read until that search has found a
 //! consistent `MPI_COMM_WORLD`.
 
-use super::{
-    Caller,
-    arguments::{read, read_natural},
-    global_method, known,
-};
+use super::arguments::{read, read_natural};
+use super::{Caller, global_method, known};
 
 /// In `ompi_group_t`.
 const GROUP_SIZE: u64 = 16;

@@ -9,7 +9,8 @@
 use trident_ebpf::mpi::{CODE_RANGES, Frame, code, shape};
 use trident_mpi::signature::Role;
 
-use super::{Caller, arguments::read, global_method};
+use super::arguments::read;
+use super::{Caller, global_method};
 
 const HAS_CHAIN: bool = cfg!(not(bpf_target_arch = "x86_64"));
 /// The most frames that are examined, or without a chain the most words.

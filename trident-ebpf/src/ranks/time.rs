@@ -3,14 +3,15 @@
 //! A tick charges the CPU time since the previous tick to the place where it finds the thread. The
 //! time off the CPU is known exactly, and goes to the place where the thread was when it left.
 
-use aya_ebpf::{
-    EbpfContext, bindings::bpf_perf_event_value, helpers::generated::bpf_perf_prog_read_value,
-    programs::PerfEventContext,
-};
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::bpf_perf_event_value;
+use aya_ebpf::helpers::generated::bpf_perf_prog_read_value;
+use aya_ebpf::programs::PerfEventContext;
 use trident_ebpf::mpi::{APPLICATION, Key, SAMPLED_POLLS, code, shape, stage, total};
 
 use super::{Caller, global_method};
-use crate::{kernel, maps::add};
+use crate::kernel;
+use crate::maps::add;
 
 impl Caller {
     #[inline(always)]

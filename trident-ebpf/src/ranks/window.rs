@@ -4,18 +4,13 @@
 //! tick that falls in the application, or where the wrapper marks a stretch that it has chosen.
 //! This code reads the switch program's baselines, but never changes them.
 
-use trident_ebpf::{
-    MAX_COUNTERS, SOFTWARE,
-    mpi::{Key, TICK_NS, UNKNOWN, total},
-};
+use trident_ebpf::mpi::{Key, TICK_NS, UNKNOWN, total};
+use trident_ebpf::{MAX_COUNTERS, SOFTWARE};
 
 use super::{Caller, global_method};
-use crate::{
-    constants::constant,
-    counters,
-    kernel::{self, Task},
-    maps,
-};
+use crate::constants::constant;
+use crate::kernel::{self, Task};
+use crate::{counters, maps};
 
 /// A special weight: the window stands for the CPU time of the tick that opened it, however soon a
 /// call ends it. Otherwise short stretches would weigh less than their share of the time.

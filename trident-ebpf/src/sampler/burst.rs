@@ -1,12 +1,12 @@
 //! Wakes the collector when an event has become much more frequent than its period allows for.
 
-use aya_ebpf::{
-    macros::map,
-    maps::{PerCpuArray, RingBuf},
-};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{PerCpuArray, RingBuf};
 use trident_ebpf::stacks::Burst;
 
-use crate::{constants::constant, kernel, maps::entry};
+use crate::constants::constant;
+use crate::kernel;
+use crate::maps::entry;
 
 /// This many overflows are a burst…
 const OVERFLOWS: u64 = 32;

@@ -1,11 +1,10 @@
 //! Finds how much each counter has counted since a CPU's last sample.
 
-use trident_ebpf::{
-    MAX_COUNTERS,
-    stacks::{UNCOUNTED, kind},
-};
+use trident_ebpf::MAX_COUNTERS;
+use trident_ebpf::stacks::{UNCOUNTED, kind};
 
-use crate::{counters, kernel::Task, maps};
+use crate::kernel::Task;
+use crate::{counters, maps};
 
 /// Fills in the counts of the scratch trace. Those before the last cut were another thread's.
 #[unsafe(no_mangle)]

@@ -12,25 +12,19 @@ pub mod wait;
 
 use core::ffi::c_void;
 
-use aya_ebpf::{
-    bindings::{BPF_F_CURRENT_CPU, BPF_F_MMAPABLE},
-    helpers::{
-        bpf_get_stack,
-        generated::{bpf_get_task_stack, bpf_perf_event_output, bpf_probe_read_kernel},
-    },
-    macros::map,
-    maps::{Array, PerCpuArray, PerfEventArray},
+use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, BPF_F_MMAPABLE};
+use aya_ebpf::helpers::bpf_get_stack;
+use aya_ebpf::helpers::generated::{
+    bpf_get_task_stack, bpf_perf_event_output, bpf_probe_read_kernel,
 };
-use trident_ebpf::{
-    MAX_COUNTERS, NOBODY, OTHER, Owner,
-    stacks::{GROUPS, SampleWeight, Trace},
-};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, PerCpuArray, PerfEventArray};
+use trident_ebpf::stacks::{GROUPS, SampleWeight, Trace};
+use trident_ebpf::{MAX_COUNTERS, NOBODY, OTHER, Owner};
 
-use crate::{
-    constants::constant,
-    kernel::{self, Pointer, Task},
-    maps::{add, entry, opaque},
-};
+use crate::constants::constant;
+use crate::kernel::{self, Pointer, Task};
+use crate::maps::{add, entry, opaque};
 
 /// What a CPU remembers between two samples.
 #[repr(C)]

@@ -12,19 +12,18 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::{macros::map, maps::PerCpuArray};
-use trident_ebpf::{
-    Cpu, Owner,
-    stacks::{Hit, REGISTERS, kind},
-};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::PerCpuArray;
+use trident_ebpf::stacks::{Hit, REGISTERS, kind};
+use trident_ebpf::{Cpu, Owner};
 
-use super::{counts::count_since_last, one_sample, send::send_trace};
-use crate::{
-    constants::unrolled,
-    kernel::Task,
-    maps::{self, entry},
-    slots,
-};
+use super::counts::count_since_last;
+use super::one_sample;
+use super::send::send_trace;
+use crate::constants::unrolled;
+use crate::kernel::Task;
+use crate::maps::{self, entry};
+use crate::slots;
 
 /// The number of registers in a program's context, and the index of the instruction pointer.
 const WORDS: usize = if cfg!(bpf_target_arch = "x86_64") { 21 } else { REGISTERS };

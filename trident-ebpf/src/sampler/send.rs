@@ -6,22 +6,18 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::{
-    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
-    helpers::generated::{
-        bpf_map_lookup_elem, bpf_probe_read_kernel, bpf_probe_read_user, bpf_ringbuf_reserve,
-        bpf_ringbuf_submit,
-    },
-    macros::map,
-    maps::{Array, HashMap, PerCpuArray, RingBuf},
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE};
+use aya_ebpf::helpers::generated::{
+    bpf_map_lookup_elem, bpf_probe_read_kernel, bpf_probe_read_user, bpf_ringbuf_reserve,
+    bpf_ringbuf_submit,
 };
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use trident_ebpf::stacks::{PAGE, Page, Trace, USUAL_PAGES, WANTED_PAGES, Wanted, kind};
 
-use crate::{
-    constants::constant,
-    kernel::{self, Task},
-    maps::{entry, opaque},
-};
+use crate::constants::constant;
+use crate::kernel::{self, Task};
+use crate::maps::{entry, opaque};
 
 /// This ring wakes nobody. The collector reads it ten times a second, or when `TRACE_WAKEUPS` asks.
 #[map]

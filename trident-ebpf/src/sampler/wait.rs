@@ -5,17 +5,14 @@
 
 use core::ffi::c_void;
 
-use trident_ebpf::{
-    Cpu, Owner,
-    stacks::{SampleWeight, kind},
-};
+use trident_ebpf::stacks::{SampleWeight, kind};
+use trident_ebpf::{Cpu, Owner};
 
-use super::{overflow, send::send_trace};
-use crate::{
-    constants::constant,
-    kernel::{self, Task},
-    maps,
-};
+use super::overflow;
+use super::send::send_trace;
+use crate::constants::constant;
+use crate::kernel::{self, Task};
+use crate::maps;
 
 /// A thousand idle threads wait a thousand times as long as one. So a CPU halves its chance of
 /// sampling for every so many waits that it is ahead of the sampling rate…

@@ -15,14 +15,12 @@ mod settings;
 mod slot;
 pub mod stacks;
 
-pub use self::{
-    cpu::{CounterSet, Cpu, request, slice},
-    events::{CGROUP_PATH_BYTES, CgroupEvent, EVENT_BYTES_PER_OWNER, Wakeup, wakeup},
-    offsets::{MemoryOffsets, Offsets, WaitOffsets},
-    overflow::{Overflow, Slotless},
-    settings::{Constants, FIELD_MARK, Settings, VALUE_MARK, scope},
-    slot::{MemoryMark, Row, Sched, Slot, Tally, state},
-};
+pub use self::cpu::{CounterSet, Cpu, request, slice};
+pub use self::events::{CGROUP_PATH_BYTES, CgroupEvent, EVENT_BYTES_PER_OWNER, Wakeup, wakeup};
+pub use self::offsets::{MemoryOffsets, Offsets, WaitOffsets};
+pub use self::overflow::{Overflow, Slotless};
+pub use self::settings::{Constants, FIELD_MARK, Settings, VALUE_MARK, scope};
+pub use self::slot::{MemoryMark, Row, Sched, Slot, Tally, state};
 
 /// The most counters that one cut reads.
 pub const MAX_COUNTERS: usize = 32;

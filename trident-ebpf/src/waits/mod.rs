@@ -7,12 +7,10 @@
 use aya_ebpf::helpers::{bpf_probe_read_user, bpf_task_pt_regs};
 use trident_ebpf::{STORAGE_BYTES, call, wait};
 
-use crate::{
-    constants::constant,
-    kernel::{Pointer, Task},
-    maps::{self, CALLS},
-    slotless,
-};
+use crate::constants::constant;
+use crate::kernel::{Pointer, Task};
+use crate::maps::{self, CALLS};
+use crate::slotless;
 
 macro_rules! at {
     ($($field:tt)+) => { $crate::constants::constant!(OFFSETS.waits.$($field)+) };

@@ -11,10 +11,8 @@ use aya_ebpf::helpers::bpf_probe_read_user;
 use trident_ebpf::{call, wait};
 
 use super::files::{Table, of_file};
-use crate::{
-    kernel::{self, Pointer, Task},
-    maps,
-};
+use crate::kernel::{self, Pointer, Task};
+use crate::maps;
 
 /// The batches cover 1,024 descriptors, which is all that `select` can name.
 const BATCH: u32 = 32;

@@ -1,22 +1,17 @@
 //! What the trampolines call before and after a wrapped function.
 
+use super::arch::{Destination, Frame};
+use super::messages::Call;
+use super::rank::Rank;
+use super::recorder::Message;
+use super::threads::Thread;
+use super::timing::{abandon, end_poll, enter, leave};
 use super::{
-    CALIBRATION_EXPORT, EXPORTS, Export, NEW_THREAD,
-    arch::{Destination, Frame},
-    handles, hooks,
-    messages::Call,
-    nesting, next,
-    rank::Rank,
-    recorder::Message,
-    startup,
-    threads::Thread,
-    timing::{abandon, end_poll, enter, leave},
+    CALIBRATION_EXPORT, EXPORTS, Export, NEW_THREAD, handles, hooks, nesting, next, startup,
     visibility,
 };
-use crate::{
-    shared_totals,
-    signature::{Role, shape},
-};
+use crate::shared_totals;
+use crate::signature::{Role, shape};
 
 /// The result of calling a function that the program's MPI lacks. It is an error in every MPI.
 const NO_SUCH_FUNCTION: i64 = 16;

@@ -1,16 +1,12 @@
 //! Wraps the C library's functions that start a program, to put the wrapper back into the new
 //! program's [`environment`].
 
-use core::{
-    ffi::{CStr, c_char},
-    ptr,
-};
+use core::ffi::{CStr, c_char};
+use core::ptr;
 
-use super::{
-    arch::Frame,
-    environment::{self, for_child},
-    libc::{self, StringArray},
-};
+use super::arch::Frame;
+use super::environment::{self, for_child};
+use super::libc::{self, StringArray};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execve(path: *const c_char, argv: StringArray, envp: StringArray) -> i32 {

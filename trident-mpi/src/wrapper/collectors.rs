@@ -1,14 +1,10 @@
 //! Sends requests to the collectors on this node: the one that launched the job, and root's.
 
-use super::{
-    elf,
-    environment::{self, Socket},
-    system::{self, CLOSE_ON_EXEC, Descriptor, nr, pointer, syscall},
-};
-use crate::{
-    STRETCH_MARK,
-    protocol::{NODE_SOCKETS, Request, VERSION},
-};
+use super::elf;
+use super::environment::{self, Socket};
+use super::system::{self, CLOSE_ON_EXEC, Descriptor, nr, pointer, syscall};
+use crate::STRETCH_MARK;
+use crate::protocol::{NODE_SOCKETS, Request, VERSION};
 
 /// The job must not wait long for a collector that has been stopped.
 const TIMEOUT_SECONDS: usize = 3;

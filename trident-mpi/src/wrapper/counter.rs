@@ -1,15 +1,12 @@
 //! Reads a thread's count of instructions, on the counter that a collector has opened for it.
 
-use core::{
-    cell::Cell,
-    mem::forget,
-    sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::Acquire},
-};
+use core::cell::Cell;
+use core::mem::forget;
+use core::sync::atomic::Ordering::Acquire;
+use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
-use super::{
-    arch,
-    system::{self, Descriptor, nr, pointer, syscall},
-};
+use super::arch;
+use super::system::{self, Descriptor, nr, pointer, syscall};
 
 /// The start of `perf_event_mmap_page`.
 #[repr(C)]

@@ -2,16 +2,12 @@
 //!
 //! `dlsym` will not do: before glibc 2.34 most programs have not loaded it, and it allocates.
 
-use core::{
-    ffi::{CStr, c_char, c_void},
-    ops::Range,
-    slice,
-};
+use core::ffi::{CStr, c_char, c_void};
+use core::ops::Range;
+use core::slice;
 
-use super::{
-    arch,
-    system::{self, nr},
-};
+use super::arch;
+use super::system::{self, nr};
 use crate::STRETCH_MARK;
 
 const LOAD: u32 = 1;

@@ -5,18 +5,16 @@
 //! only across an exec that can open the file. A wrapper that the site preloads has no collector's
 //! socket beside it, and stays in the variable.
 
-use core::{
-    ffi::{CStr, c_char},
-    ptr, slice,
-    sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed},
-};
+use core::ffi::{CStr, c_char};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
+use core::{ptr, slice};
 
-use super::{
-    elf,
-    libc::{self, StringArray},
-    system::{self, Text},
-};
-use crate::{WRAPPER_PATH, protocol::COMMAND_SOCKET};
+use super::elf;
+use super::libc::{self, StringArray};
+use super::system::{self, Text};
+use crate::WRAPPER_PATH;
+use crate::protocol::COMMAND_SOCKET;
 
 const VARIABLE: &[u8] = b"LD_PRELOAD=";
 /// `ldd` sets this variable, and would list the wrapper among a program's libraries.

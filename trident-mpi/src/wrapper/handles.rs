@@ -3,18 +3,12 @@
 //! Threads may find, add and remove entries at the same time, and one may jump out of a signal
 //! handler and never finish. So there is no lock, and a node is never freed, only reused.
 
-use core::{
-    iter, ptr, slice,
-    sync::atomic::{
-        AtomicPtr, AtomicU32, AtomicU64,
-        Ordering::{AcqRel, Acquire, Relaxed, Release},
-    },
-};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use core::{iter, ptr, slice};
 
-use super::{
-    SingleWriter, libc,
-    library::{GroupOf, Handle, Library},
-};
+use super::library::{GroupOf, Handle, Library};
+use super::{SingleWriter, libc};
 
 const FREE: u64 = 0;
 const BEING_FILLED: u64 = u64::MAX;

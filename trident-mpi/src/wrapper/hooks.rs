@@ -3,13 +3,9 @@
 
 use core::ffi::CStr;
 
-use super::{
-    NEW_THREAD,
-    arch::{Destination, Frame, stub},
-    children, libc, pthreads, startup,
-    system::{self, nr},
-    timing, visibility,
-};
+use super::arch::{Destination, Frame, stub};
+use super::system::{self, nr};
+use super::{NEW_THREAD, children, libc, pthreads, startup, timing, visibility};
 
 const EXECL: usize = NEW_THREAD + 1;
 const EXECLP: usize = NEW_THREAD + 2;

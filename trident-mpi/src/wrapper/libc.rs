@@ -1,10 +1,9 @@
 //! The functions of the C library that the wrapper intercepts, or that a process may lack.
 
-use core::{
-    ffi::{CStr, c_char, c_void},
-    mem::transmute_copy,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use core::ffi::{CStr, c_char, c_void};
+use core::mem::transmute_copy;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::{elf, system};
 

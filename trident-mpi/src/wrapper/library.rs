@@ -1,8 +1,10 @@
 //! Asks the program's MPI about its handles, using only functions of the standard.
 
-use core::{ffi::CStr, mem::transmute_copy};
+use core::ffi::CStr;
+use core::mem::transmute_copy;
 
-use super::{elf::Object, next};
+use super::elf::Object;
+use super::next;
 use crate::interface::{INTERFACES, Interface, OPEN_MPI, STANDARD};
 
 /// A handle of MPICH's is an `int`, and fills the lower half.

@@ -44,10 +44,8 @@ mod visibility;
 
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::{
-    shared_totals::Word,
-    signature::{Signature, shape},
-};
+use crate::shared_totals::Word;
+use crate::signature::{Signature, shape};
 
 /// One of MPI's functions under one of its names.
 struct Export {

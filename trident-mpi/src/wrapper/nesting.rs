@@ -4,7 +4,9 @@
 //! context switch leaves a call unseen, so a call that seems to be in progress may be on another
 //! stack, or be over.
 
-use super::{arch::Frame, elf, threads::Thread};
+use super::arch::Frame;
+use super::elf;
+use super::threads::Thread;
 
 /// A callback runs at most this far below its call on the stack. A coroutine's stack is further
 /// away.

@@ -4,16 +4,12 @@
 //! real one beside a serial solver's stub. The wrapper chooses the first real one to be started,
 //! and wraps only that.
 
-use core::{
-    ffi::CStr,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use core::ffi::CStr;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
-use super::{
-    EXPORTS, NAMES,
-    elf::{self, Object},
-    libc,
-};
+use super::elf::{self, Object};
+use super::{EXPORTS, NAMES, libc};
 
 /// Every MPI defines this function, and the wrapper does not.
 pub const OF_ANY_MPI: &CStr = c"MPI_Comm_rank";

@@ -3,11 +3,10 @@
 
 use core::cell::Cell;
 
-use super::{SingleWriter, arch, random::Random};
-use crate::{
-    functions::POLLS,
-    shared_totals::{Slot, Word},
-};
+use super::random::Random;
+use super::{SingleWriter, arch};
+use crate::functions::POLLS;
+use crate::shared_totals::{Slot, Word};
 
 /// Each poll has an `MPI_` and a `PMPI_` name.
 pub const EXPORTS: usize = 2 * POLLS;

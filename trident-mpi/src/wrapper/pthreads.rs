@@ -1,14 +1,10 @@
 //! Notices when threads start and end.
 
-use super::{
-    NEW_THREAD, SingleWriter,
-    arch::{Destination, Frame, stub},
-    libc,
-    rank::Rank,
-    recorder::Recorder,
-    threads::Thread,
-    timing,
-};
+use super::arch::{Destination, Frame, stub};
+use super::rank::Rank;
+use super::recorder::Recorder;
+use super::threads::Thread;
+use super::{NEW_THREAD, SingleWriter, libc, timing};
 use crate::protocol::request;
 
 stub!(new_thread, "call", NEW_THREAD);

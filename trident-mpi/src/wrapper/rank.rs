@@ -1,25 +1,16 @@
 //! The process as a rank: from its first `MPI_Init` to its last `MPI_Finalize`.
 
-use core::{
-    ptr,
-    sync::atomic::{
-        AtomicBool, AtomicPtr, AtomicUsize,
-        Ordering::{AcqRel, Acquire, Relaxed, Release},
-    },
-};
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
-use super::{
-    SingleWriter,
-    arch::Page,
-    collectors::Collector,
-    library::{Handle, Library},
-    polls,
-    system::{self, Descriptor},
-};
-use crate::{
-    protocol::{reply, request},
-    shared_totals::{self, SharedTotals, Word, stage},
-};
+use super::arch::Page;
+use super::collectors::Collector;
+use super::library::{Handle, Library};
+use super::system::{self, Descriptor};
+use super::{SingleWriter, polls};
+use crate::protocol::{reply, request};
+use crate::shared_totals::{self, SharedTotals, Word, stage};
 
 /// In `Rank::sources`, this stands for `MPI_Init`. Any other non-zero value is a session.
 const INIT: u64 = 1;

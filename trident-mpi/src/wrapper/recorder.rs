@@ -1,9 +1,7 @@
 //! Adds to a thread's entries in the shared totals, and to the trace.
 
-use core::sync::atomic::{
-    AtomicU32,
-    Ordering::{Acquire, Relaxed, Release},
-};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::SingleWriter;
 use crate::shared_totals::{

@@ -1,28 +1,17 @@
 //! Makes the process a rank at its first `MPI_Init`, if a collector wants to watch it.
 
-use core::{
-    ptr,
-    sync::atomic::{
-        AtomicBool,
-        Ordering::{AcqRel, Relaxed, Release},
-    },
-};
+use core::ptr;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
-use super::{
-    SingleWriter,
-    collectors::Collector,
-    elf, environment,
-    library::{self, Library},
-    next, pthreads,
-    rank::{IS_FILTERED, LIVE, Rank, is_filtered},
-    system::{self, Descriptor, nr, pointer, syscall},
-    threads::Thread,
-    timing, visibility,
-};
-use crate::{
-    protocol::{reply, request},
-    shared_totals::{SharedTotals, UNKNOWN, stage},
-};
+use super::collectors::Collector;
+use super::library::{self, Library};
+use super::rank::{IS_FILTERED, LIVE, Rank, is_filtered};
+use super::system::{self, Descriptor, nr, pointer, syscall};
+use super::threads::Thread;
+use super::{SingleWriter, elf, environment, next, pthreads, timing, visibility};
+use crate::protocol::{reply, request};
+use crate::shared_totals::{SharedTotals, UNKNOWN, stage};
 
 /// Returns the call's target if the call starts another MPI than the chosen one.
 pub fn before_init(export: usize, caller: usize, is_session: bool) -> Option<usize> {

@@ -3,7 +3,8 @@
 
 use core::cell::Cell;
 
-use super::{arch, random::Random};
+use super::arch;
+use super::random::Random;
 
 /// The marks are about this far apart, because each is a trap.
 const MILLISECONDS: u64 = 4;

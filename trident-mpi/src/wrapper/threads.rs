@@ -1,26 +1,18 @@
 //! The state that the wrapper keeps for each thread.
 
-use core::{
-    arch::global_asm,
-    cell::Cell,
-    sync::atomic::Ordering::{AcqRel, Relaxed},
-};
+use core::arch::global_asm;
+use core::cell::Cell;
+use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
-use super::{
-    SingleWriter, arch,
-    counter::Counter,
-    libc,
-    polls::Polls,
-    random::Random,
-    rank::{self, Rank},
-    recorder::Recorder,
-    stretches::Stretches,
-    system,
-};
-use crate::{
-    protocol::{reply, request},
-    shared_totals::{self, Slot, Word},
-};
+use super::counter::Counter;
+use super::polls::Polls;
+use super::random::Random;
+use super::rank::{self, Rank};
+use super::recorder::Recorder;
+use super::stretches::Stretches;
+use super::{SingleWriter, arch, libc, system};
+use crate::protocol::{reply, request};
+use crate::shared_totals::{self, Slot, Word};
 
 // Stable Rust has no thread-local storage without the standard library.
 global_asm!(

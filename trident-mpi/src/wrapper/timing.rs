@@ -5,19 +5,14 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{
-    CALIBRATION, CALIBRATION_EXPORT, SingleWriter,
-    arch::{Frame, stub},
-    next,
-    rank::{LIVE, Rank},
-    recorder::{Message, Recorder},
-    threads::Thread,
-};
-use crate::{
-    protocol::reply,
-    shared_totals::{self, Key, Slot, stage, total},
-    signature::Signature,
-};
+use super::arch::{Frame, stub};
+use super::rank::{LIVE, Rank};
+use super::recorder::{Message, Recorder};
+use super::threads::Thread;
+use super::{CALIBRATION, CALIBRATION_EXPORT, SingleWriter, next};
+use crate::protocol::reply;
+use crate::shared_totals::{self, Key, Slot, stage, total};
+use crate::signature::Signature;
 
 stub!(calibration_call, "call", CALIBRATION);
 

@@ -6,20 +6,13 @@
 //! provides, offers them again while a library is being loaded, and then corrects that library's
 //! references.
 
-use core::{
-    ffi::CStr,
-    ptr,
-    sync::atomic::{
-        AtomicBool, AtomicU64, AtomicUsize,
-        Ordering::{AcqRel, Acquire, Relaxed, Release},
-    },
-};
+use core::ffi::CStr;
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use super::{
-    arch,
-    elf::{self, Object, Reference},
-    next,
-};
+use super::elf::{self, Object, Reference};
+use super::{arch, next};
 
 /// The only thread that has called `dlopen`: zero if none has, or [`SEVERAL`].
 static LOADER: AtomicUsize = AtomicUsize::new(0);

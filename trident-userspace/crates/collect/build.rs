@@ -1,19 +1,14 @@
 //! Builds the MPI wrapper, which is embedded in the binary.
 
-use std::{
-    env,
-    error::Error,
-    fmt::Write,
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::error::Error;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
 
-use trident_mpi::{
-    WRAPPER_FILE,
-    functions::{self, Kind},
-    signature::Signature,
-};
+use trident_mpi::WRAPPER_FILE;
+use trident_mpi::functions::{self, Kind};
+use trident_mpi::signature::Signature;
 
 /// The wrapper is optimised in every profile, and takes none of the binary's flags. The lints are
 /// the workspace's, and apply when the compiler is clippy.

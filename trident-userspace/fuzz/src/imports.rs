@@ -1,24 +1,18 @@
 //! Other tools' files. An accepted file must also survive being stored, read back and shown.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    path::Path,
-    sync::{Arc, LazyLock},
-};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
-use trident_core::{
-    analysis::{Merge, Per},
-    catalog::Catalog,
-    model::{Record, SeriesKind},
-};
+use trident_core::analysis::{Merge, Per};
+use trident_core::catalog::Catalog;
+use trident_core::model::{Record, SeriesKind};
 use trident_files::outfile::Readers;
 use trident_render::Format;
-use trident_store::{
-    import::{self, Lines, Options, trace},
-    recording::{Detail, Existing, Import, Recording, Selection},
-};
+use trident_store::import::{self, Lines, Options, trace};
+use trident_store::recording::{Detail, Existing, Import, Recording, Selection};
 
 use crate::Input;
 

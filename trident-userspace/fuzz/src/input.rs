@@ -1,10 +1,8 @@
 //! One input of a target, and a scratch folder for the parsers that read files.
 
-use std::{
-    fs,
-    os::unix::fs::FileExt,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 pub struct Input<'a> {
     pub bytes: &'a [u8],

@@ -3,16 +3,16 @@
 use std::sync::OnceLock;
 
 use anyhow::{Context, Error, Result};
-use trident_collect::{
-    host::{Machine, cpu_id::CpuId, pmu::Pmu, topology::parse_cpu_list},
-    plan::{Budget, Request, plan},
-};
-use trident_core::{
-    catalog::{Catalog, Declaration, parse_terms},
-    formula::{self, EventId, Formula, Inputs, Name},
-};
+use trident_collect::host::Machine;
+use trident_collect::host::cpu_id::CpuId;
+use trident_collect::host::pmu::Pmu;
+use trident_collect::host::topology::parse_cpu_list;
+use trident_collect::plan::{Budget, Request, plan};
+use trident_core::catalog::{Catalog, Declaration, parse_terms};
+use trident_core::formula::{self, EventId, Formula, Inputs, Name};
 
-use crate::{Input, imports::CATALOG};
+use crate::Input;
+use crate::imports::CATALOG;
 
 /// The PMUs of a Skylake server, as `FILE:CONTENTS`.
 const SYSFS: &str = "cpu/type:4 cpu/format/event:config:0-7,32-35 cpu/format/umask:config:8-15 \

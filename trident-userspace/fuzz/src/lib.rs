@@ -9,7 +9,8 @@ mod input;
 mod languages;
 mod tables;
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use anyhow::Result;
 

@@ -3,7 +3,9 @@
 
 #![no_main]
 
-use std::{env, fs, path::Path, process, sync::LazyLock};
+use std::path::Path;
+use std::sync::LazyLock;
+use std::{env, fs, process};
 
 use trident_fuzz::{Input, TARGETS, Target};
 

@@ -1,13 +1,12 @@
 //! Binary tables: a program's unwind tables, an MPI library's symbols, and the kernel's types.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use anyhow::Result;
 use object::{Object, ObjectSection};
-use trident_collect::{
-    host::btf::Btf,
-    sources::mpi::library::{self, Finding},
-};
+use trident_collect::host::btf::Btf;
+use trident_collect::sources::mpi::library::{self, Finding};
 use trident_symbols::{Code, Registers, Sampled, Table, Unwinder};
 
 use crate::Input;

@@ -1,22 +1,17 @@
 //! `trident-bpf compare`.
 
-use std::{
-    io::{self, BufWriter, Write},
-    path::PathBuf,
-    slice,
-};
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::slice;
 
 use anyhow::{Context, Result, bail, ensure};
-use trident_core::{
-    analysis::{
-        Comparison, Direction, Outcome, Per, Threshold,
-        scaling::{Kind, Question},
-    },
-    catalog::{Catalog, did_you_mean},
-};
+use trident_core::analysis::scaling::{Kind, Question};
+use trident_core::analysis::{Comparison, Direction, Outcome, Per, Threshold};
+use trident_core::catalog::{Catalog, did_you_mean};
 use trident_render::{Compared, Format};
 
-use super::{FAILURE, WRONG_USAGE, format, gather::gather, metrics, numbers, say, selection};
+use super::gather::gather;
+use super::{FAILURE, WRONG_USAGE, format, metrics, numbers, say, selection};
 
 const THRESHOLD_CROSSED: u8 = 3;
 

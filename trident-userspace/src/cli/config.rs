@@ -5,22 +5,16 @@
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    ffi::OsString,
-    ops::Range,
-    path::PathBuf,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::PathBuf;
 
-use clap::{
-    Arg, ArgAction, ArgMatches, Command,
-    error::{ContextKind, ErrorKind},
-    parser::ValueSource,
-};
-use toml::{
-    Spanned,
-    de::{DeString, DeTable, DeValue},
-};
+use clap::error::{ContextKind, ErrorKind};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use toml::Spanned;
+use toml::de::{DeString, DeTable, DeValue};
 use trident_core::catalog::{ConfigError, Declaration, did_you_mean};
 
 /// Flags that cannot be keys of the file.

@@ -1,21 +1,18 @@
 //! `trident-bpf doctor`.
 
-use std::{
-    io::{self, Write},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use trident_collect::host::privileges;
-use trident_files::{
-    caller::Caller,
-    outfile::{self, Readers},
-};
+use trident_files::caller::Caller;
+use trident_files::outfile::{self, Readers};
 use trident_render::Page;
 
-use super::{FAILURE, metrics::Perfmon};
+use super::FAILURE;
+use super::metrics::Perfmon;
 use crate::doctor::{self, Collector, Findings, Kernel};
 
 #[derive(clap::Args)]

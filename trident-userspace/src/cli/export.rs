@@ -1,18 +1,15 @@
 //! `trident-bpf export`.
 
-use std::{
-    io::{self, BufWriter, IsTerminal, Write},
-    path::PathBuf,
-};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use trident_core::model::Profile;
-use trident_files::{caller::Caller, outfile};
+use trident_files::caller::Caller;
+use trident_files::outfile;
 use trident_render::{Dataset, Folded, Measure, Pprof, export_run};
-use trident_store::{
-    query::Table,
-    recording::{CallPaths, Run},
-};
+use trident_store::query::Table;
+use trident_store::recording::{CallPaths, Run};
 
 use super::query::Input;
 

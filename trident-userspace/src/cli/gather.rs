@@ -1,24 +1,17 @@
 //! Reads any number of recordings into one merge, a file at a time.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use trident_core::{
-    analysis::{Merge, Per},
-    catalog::Catalog,
-    model::{Job, Note, NoteCode, Record},
-};
+use trident_core::analysis::{Merge, Per};
+use trident_core::catalog::Catalog;
+use trident_core::model::{Job, Note, NoteCode, Record};
 use trident_store::recording::{Detail, Recording, Run, Selection};
 
-use super::{
-    files,
-    inventory::{Inventory, local_time},
-    progress, selection,
-};
+use super::inventory::{Inventory, local_time};
+use super::{files, progress, selection};
 
 /// The progress bar's steps for each file.
 const STEPS: u64 = 1000;

@@ -1,21 +1,19 @@
 //! `trident-bpf import`.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::fd::AsFd,
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use trident_core::model::Record;
 use trident_files::outfile::Readers;
-use trident_store::{
-    import::{self, Lines, Options},
-    recording::{Existing, Import},
-};
+use trident_store::import::{self, Lines, Options};
+use trident_store::recording::{Existing, Import};
 
 use super::{files, progress, say};
 

@@ -3,12 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Result, bail, ensure};
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use trident_core::catalog::did_you_mean;
-use trident_store::{
-    query::fingerprint,
-    recording::{Recording, Run},
-};
+use trident_store::query::fingerprint;
+use trident_store::recording::{Recording, Run};
 
 use super::selection;
 

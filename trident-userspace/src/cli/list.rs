@@ -6,7 +6,8 @@ use anyhow::Result;
 use trident_collect::host::Machine;
 use trident_core::catalog::{Catalog, ConfigError, did_you_mean};
 
-use super::{doctor::Format, metrics::Perfmon};
+use super::doctor::Format;
+use super::metrics::Perfmon;
 use crate::doctor::Listing;
 
 #[derive(clap::Args)]

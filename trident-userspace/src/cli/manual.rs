@@ -1,6 +1,7 @@
 //! The man pages and shell completions that the packages hold.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use anyhow::Result;
 use clap::Command;

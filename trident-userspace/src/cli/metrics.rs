@@ -1,9 +1,7 @@
 //! `--metrics` and `--perfmon`, which every command that derives metrics takes.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;

@@ -24,14 +24,13 @@ mod timelines;
 mod watch;
 mod wrapper;
 
-use std::{io::Write, process::ExitCode};
+use std::io::Write;
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use trident_collect::{
-    jobs::{LaunchError, NestedTargets},
-    plan::EventError,
-};
+use trident_collect::jobs::{LaunchError, NestedTargets};
+use trident_collect::plan::EventError;
 use trident_core::catalog::ConfigError;
 use trident_render::printable;
 

@@ -1,6 +1,7 @@
 //! `pause` and `resume`: lend every collector's counters to another profiler.
 
-use std::{io::Write, path::PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;

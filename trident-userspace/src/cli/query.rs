@@ -1,20 +1,17 @@
 //! `trident-bpf query`.
 
-use std::{
-    ffi::OsString,
-    io::{BufWriter, stdout},
-    path::PathBuf,
-};
+use std::ffi::OsString;
+use std::io::{BufWriter, stdout};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use trident_files::outfile::Readers;
 use trident_render::write_rows;
-use trident_store::{
-    query::{JobCommunicators, Query, Source, Table, Visit, each_run, may_read},
-    recording::{Detail, Selection},
-};
+use trident_store::query::{JobCommunicators, Query, Source, Table, Visit, each_run, may_read};
+use trident_store::recording::{Detail, Selection};
 
-use super::{files, format, inventory::Inventory, metrics, progress, selection};
+use super::inventory::Inventory;
+use super::{files, format, metrics, progress, selection};
 
 #[derive(clap::Args)]
 #[command(after_help = format!("The tables are {}.", Table::ALL.map(Table::name).join(", ")))]

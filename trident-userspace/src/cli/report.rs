@@ -1,29 +1,20 @@
 //! `trident-bpf report`.
 
-use std::{
-    io::{self, BufWriter, Write},
-    num::NonZeroUsize,
-    path::PathBuf,
-};
+use std::io::{self, BufWriter, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use trident_core::{
-    analysis::{
-        Per, Report,
-        paths::{By, Pruning, View},
-    },
-    model::NoteCode,
-};
+use trident_core::analysis::paths::{By, Pruning, View};
+use trident_core::analysis::{Per, Report};
+use trident_core::model::NoteCode;
 use trident_files::outfile::{self, Readers};
-use trident_render::{Format, html::Page};
+use trident_render::Format;
+use trident_render::html::Page;
 
-use super::{
-    files, format,
-    gather::gather,
-    metrics, numbers, running_job, selection,
-    summaries::{self, JobFiles},
-    timelines,
-};
+use super::gather::gather;
+use super::summaries::{self, JobFiles};
+use super::{files, format, metrics, numbers, running_job, selection, timelines};
 
 const CALL_PATHS: &str = "Call paths";
 /// Without a limit, a bottom-up view would have a row for each frame of each call path.

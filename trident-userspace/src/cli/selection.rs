@@ -1,7 +1,9 @@
 //! `--job`, `--since` and `--until`: which part of the recordings to read.
 
 use anyhow::{Result, anyhow};
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use trident_core::model::Job;
 use trident_store::recording::{Detail, Selection};
 

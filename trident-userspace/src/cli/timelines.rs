@@ -1,19 +1,15 @@
 //! Reads the timelines of the HTML page: each job on each host, as finely as its length allows.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
-use trident_core::{
-    analysis::{Curves, Identity, IdentityAssigner, ProcessSets},
-    catalog::Catalog,
-    model::{Job, JobId, Record},
-};
+use trident_core::analysis::{Curves, Identity, IdentityAssigner, ProcessSets};
+use trident_core::catalog::Catalog;
+use trident_core::model::{Job, JobId, Record};
 use trident_render::html::{Subject, View};
 use trident_store::recording::{Detail, Recording, Run, Selection};
 

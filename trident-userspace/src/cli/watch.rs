@@ -1,20 +1,21 @@
 //! The command without a name: watch a target.
 
-use std::{
-    ffi::OsString, os::unix::process::ExitStatusExt, path::PathBuf, process::ExitStatus, sync::Arc,
-    time::Duration,
-};
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, FromArgMatches, value_parser};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
-use trident_collect::{
-    jobs::{Cgroups, Discovery, JobPattern, PartPattern, Rules, Target, Tree},
-    plan::{MpiRequest, Pace, Request, SamplingRequest},
-    sources::{self, tasks},
-};
+use trident_collect::jobs::{Cgroups, Discovery, JobPattern, PartPattern, Rules, Target, Tree};
+use trident_collect::plan::{MpiRequest, Pace, Request, SamplingRequest};
+use trident_collect::sources::{self, tasks};
 use trident_core::analysis::Per;
-use trident_render::{Format, prometheus::By};
+use trident_render::Format;
+use trident_render::prometheus::By;
 use trident_store::recording::Archive;
 
 use super::config::Configured;

@@ -1,6 +1,7 @@
 //! `mpi-wrapper`: writes the library that a site's jobs preload.
 
-use std::{io::Write, path::Path};
+use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Uid;

@@ -1,13 +1,13 @@
 //! Plans the counters of a CPU that this machine lacks, on a fake sysfs that is made from its table.
 
-use std::{collections::BTreeSet, fs};
+use std::collections::BTreeSet;
+use std::fs;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
-use trident_collect::{
-    host::{Machine, cpu_id::CpuId},
-    plan::{self, Budget, Plan, Request},
-};
+use trident_collect::host::Machine;
+use trident_collect::host::cpu_id::CpuId;
+use trident_collect::plan::{self, Budget, Plan, Request};
 use trident_core::catalog::Catalog;
 
 /// The default plan. Only its groups are valid: the fake format fields overlap, so encodings are not.

@@ -1,27 +1,23 @@
 //! What works on this host, what does not, why, and the remedy.
 
-use std::{collections::BTreeMap, fs};
+use std::collections::BTreeMap;
+use std::fs;
 
 use anyhow::Result;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
-use trident_collect::{
-    host::{
-        Machine,
-        cgroup::{Hierarchy, Version},
-        pmu::{Pmu, PmuKind},
-        privileges::{self, Limits},
-    },
-    plan::{self, Budget, Plan, Request},
-    sources::{SOURCES, SourceCheck},
-};
-use trident_core::{
-    catalog::Catalog,
-    model::{Host, NoteCode},
-};
+use trident_collect::host::Machine;
+use trident_collect::host::cgroup::{Hierarchy, Version};
+use trident_collect::host::pmu::{Pmu, PmuKind};
+use trident_collect::host::privileges::{self, Limits};
+use trident_collect::plan::{self, Budget, Plan, Request};
+use trident_collect::sources::{SOURCES, SourceCheck};
+use trident_core::catalog::Catalog;
+use trident_core::model::{Host, NoteCode};
 use trident_render::Page;
 
-use super::{Collector, Findings, trial::Trial};
+use super::trial::Trial;
+use super::{Collector, Findings};
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 

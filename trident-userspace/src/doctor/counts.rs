@@ -1,15 +1,18 @@
 //! The raw counts of one validation kernel, in a form that can be saved and analysed again.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use trident_core::{
-    analysis::{Accumulator, Per},
-    catalog::Catalog,
-    model::{Group, Header, Host, Job, JobId, Place, Reading, Record, Sample, Series, SeriesKind},
+use trident_core::analysis::{Accumulator, Per};
+use trident_core::catalog::Catalog;
+use trident_core::model::{
+    Group, Header, Host, Job, JobId, Place, Reading, Record, Sample, Series, SeriesKind,
 };
 use trident_store::recording::{Recording, Selection};
 

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use trident_core::{
-    analysis::Figures,
-    catalog::Catalog,
-    model::{Host, Value},
-};
+use trident_core::analysis::Figures;
+use trident_core::catalog::Catalog;
+use trident_core::model::{Host, Value};
 
-use super::{Kernel, counts::Counts};
+use super::Kernel;
+use super::counts::Counts;
 
 #[derive(Serialize)]
 pub(super) struct Check {

@@ -1,11 +1,8 @@
 //! The validation kernels: small programs whose counts are known beforehand.
 
-use std::{
-    fs,
-    hint::black_box,
-    thread,
-    time::{Duration, Instant},
-};
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Result, anyhow};
 use rustix::time::{ClockId, clock_gettime};

@@ -3,11 +3,9 @@
 use anyhow::Result;
 use serde::Serialize;
 use trident_collect::plan::{Counter, Plan};
-use trident_core::{
-    catalog::{Basis, Catalog, Scope, Table, Wording},
-    formula::{Inputs, Missing},
-    model::{Host, Series, SeriesKind},
-};
+use trident_core::catalog::{Basis, Catalog, Scope, Table, Wording};
+use trident_core::formula::{Inputs, Missing};
+use trident_core::model::{Host, Series, SeriesKind};
 use trident_render::Page;
 
 use super::{Findings, absent_cpu};

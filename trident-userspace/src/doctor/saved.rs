@@ -8,11 +8,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use trident_core::model::Host;
 
-use super::{
-    Kernel,
-    counts::Counts,
-    judge::{Check, Status},
-};
+use super::Kernel;
+use super::counts::Counts;
+use super::judge::{Check, Status};
 
 /// Rises only if a key changes its meaning.
 const SCHEMA: u32 = 1;

@@ -1,15 +1,16 @@
-use std::{collections::HashSet, fmt::Write, fs, sync::Arc};
+use std::collections::HashSet;
+use std::fmt::Write;
+use std::fs;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
-use trident_core::{catalog::Catalog, model::Host};
+use trident_core::catalog::Catalog;
+use trident_core::model::Host;
 
-use super::{
-    Kernel, Listing,
-    counts::Counts,
-    judge::{Status, judge},
-    kernels,
-    saved::{Saved, SavedKernel},
-};
+use super::counts::Counts;
+use super::judge::{Status, judge};
+use super::saved::{Saved, SavedKernel};
+use super::{Kernel, Listing, kernels};
 
 /// The columns of the table in `docs/cpus.md`, and the metrics of each.
 const COLUMNS: [(&str, &[&str]); 11] = [

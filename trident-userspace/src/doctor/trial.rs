@@ -1,19 +1,19 @@
 //! Runs the collector as a child, and reads its JSON or its recording.
 
-use std::{
-    env,
-    fs::Permissions,
-    os::unix::fs::PermissionsExt,
-    path::PathBuf,
-    process::{Command, Stdio},
-};
+use std::env;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
-use trident_core::{catalog::Catalog, model::Host};
+use trident_core::catalog::Catalog;
+use trident_core::model::Host;
 
-use super::{Kernel, counts::Counts};
+use super::Kernel;
+use super::counts::Counts;
 
 /// The options that `doctor` passes on to each trial run of the collector.
 pub struct Collector {

@@ -9,12 +9,10 @@ use trident_collect::host::Machine;
 use trident_core::catalog::Catalog;
 use trident_render::Page;
 
-use super::{
-    Collector, Findings, Kernel,
-    counts::Counts,
-    judge::{Check, Status, judge},
-    saved::Saved,
-};
+use super::counts::Counts;
+use super::judge::{Check, Status, judge};
+use super::saved::Saved;
+use super::{Collector, Findings, Kernel};
 
 #[derive(Serialize)]
 pub struct Validation {

@@ -4,16 +4,12 @@
 //! collector listens on a socket in the folder. A connection makes it look at the files again, and
 //! it answers once it has closed or opened its counters accordingly.
 
-use std::{
-    fs::{self, File, Permissions},
-    io::{self, ErrorKind, Read, Write},
-    os::unix::{
-        fs::{MetadataExt, PermissionsExt},
-        net::UnixStream,
-    },
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::Uid;

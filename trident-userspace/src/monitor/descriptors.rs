@@ -6,15 +6,11 @@
 //! Stderr stays, for our output and errors. `--log` and
 //! `--summary` have descriptors of their own, even if they name one of these.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
-        unix::fs::MetadataExt,
-    },
-    path::Path,
-};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use nix::unistd::{dup2_stdin, dup2_stdout};
 

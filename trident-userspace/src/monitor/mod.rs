@@ -10,48 +10,41 @@ mod signals;
 mod sinks;
 mod systemd;
 
-use std::{io, os::fd::OwnedFd, path::PathBuf, process::ExitStatus, sync::Arc, time::Duration};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use nix::unistd::Uid;
 use sd_notify::NotifyState;
-use tokio::{
-    io::unix::{AsyncFd, AsyncFdReadyGuard},
-    time::{self, Instant, MissedTickBehavior},
-};
-use trident_collect::{
-    host::{
-        pid_namespace,
-        privileges::{self, Limits},
-        topology,
-    },
-    jobs::{Command, Rules, Target},
-    sources::{self, Sources, mpi::Preload, tasks::Tasks},
-};
-use trident_core::{
-    analysis::Per,
-    catalog::Catalog,
-    model::{Ends, Note, NoteCode, Record},
-};
+use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
+use tokio::time::{self, Instant, MissedTickBehavior};
+use trident_collect::host::privileges::{self, Limits};
+use trident_collect::host::{pid_namespace, topology};
+use trident_collect::jobs::{Command, Rules, Target};
+use trident_collect::sources::mpi::Preload;
+use trident_collect::sources::tasks::Tasks;
+use trident_collect::sources::{self, Sources};
+use trident_core::analysis::Per;
+use trident_core::catalog::Catalog;
+use trident_core::model::{Ends, Note, NoteCode, Record};
 use trident_files::caller::Caller;
-use trident_render::{Format, prometheus::By};
+use trident_render::Format;
+use trident_render::prometheus::By;
 use trident_store::recording::Archive;
 
-use self::{
-    control::Control,
-    rotation::CoreRotation,
-    signals::{Event, Signals},
-    sinks::{Files, Sinks},
-};
-pub use self::{
-    control::Folder as ControlFolder,
-    reload::Configuration,
-    signals::{is_witness, run_witness},
-    sinks::{
-        prometheus::{Address, Token},
-        summaries::name as summary_names,
-    },
-};
+use self::control::Control;
+pub use self::control::Folder as ControlFolder;
+pub use self::reload::Configuration;
+use self::rotation::CoreRotation;
+use self::signals::{Event, Signals};
+pub use self::signals::{is_witness, run_witness};
+pub use self::sinks::prometheus::{Address, Token};
+pub use self::sinks::summaries::name as summary_names;
+use self::sinks::{Files, Sinks};
 
 /// CPU hotplug has many steps. The counters are opened again once no step has come for this long.
 const HOTPLUG_QUIET: Duration = Duration::from_millis(20);

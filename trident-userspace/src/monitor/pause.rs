@@ -7,7 +7,8 @@ use sd_notify::NotifyState;
 use tokio::time::Instant;
 use trident_core::model::{Note, NoteCode};
 
-use super::{Run, control::Client, systemd};
+use super::control::Client;
+use super::{Run, systemd};
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 

@@ -1,6 +1,8 @@
 //! SIGHUP: reads the configuration again, and applies what can change while counting.
 
-use std::{collections::BTreeMap, ffi::OsString, sync::Arc};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::Arc;
 
 use anyhow::Result;
 use sd_notify::NotifyState;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use trident_collect::sources::{SHORTEST_TURN, tasks::Rotated, turn_length};
+use trident_collect::sources::tasks::Rotated;
+use trident_collect::sources::{SHORTEST_TURN, turn_length};
 
 /// A rotation interrupts each busy CPU four times. To bound that cost on a large node, a turn lasts
 /// at least this long for each such CPU. CPUs are staggered, so every group counts somewhere anyway.

@@ -3,18 +3,12 @@
 //! The messages are `sd_notify`'s, but not the socket. Its `notify` (0.5) blocks: with a reader that
 //! had stalled, counting stopped after 11 messages. It also cannot reach an abstract socket.
 
-use std::{
-    env, io,
-    os::{
-        linux::net::SocketAddrExt,
-        unix::{
-            ffi::OsStrExt,
-            net::{SocketAddr, UnixDatagram},
-        },
-    },
-    sync::OnceLock,
-    time::Duration,
-};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::OnceLock;
+use std::time::Duration;
+use std::{env, io};
 
 use sd_notify::NotifyState;
 use tokio::time::Instant;

@@ -13,8 +13,7 @@ use self::catalog::{DEBIAN_12, Place, Suite};
 pub use self::catalog::{MPI_PACKAGES, QUICK, SLOW};
 use self::host::{all, as_root, unprivileged, with_engines, with_pprof};
 use crate::spelling::name;
-use crate::vm::node;
-use crate::vm::{self, Arch, Cgroups, Image, Machine, rig};
+use crate::vm::{self, Arch, Cgroups, Image, Machine, node, rig};
 use crate::{debian, fuzz, licences, mpi_others};
 
 const GUEST_TIME_LIMIT: Duration = Duration::from_mins(10);

@@ -1,11 +1,11 @@
 //! What a guest is: its processor, kernel and cgroup layout.
 
-use std::env;
-use std::fmt;
 use std::path::PathBuf;
+use std::{env, fmt};
 
 use anyhow::{Context, Result};
-use clap::{ValueEnum, builder::ArgPredicate};
+use clap::ValueEnum;
+use clap::builder::ArgPredicate;
 use xshell::Shell;
 
 use crate::debian;

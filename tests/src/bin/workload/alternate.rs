@@ -4,7 +4,8 @@ use std::io::{self, Read, Write};
 
 use anyhow::Result;
 
-use crate::{child::Child, faults::Pages};
+use crate::child::Child;
+use crate::faults::Pages;
 
 /// Two processes pass one byte back and forth. In each turn `heavy` faults three times, `light` once.
 pub fn run(rounds: u32) -> Result<()> {

@@ -1,11 +1,9 @@
 //! Work at the end of deep call stacks.
 
-use std::{
-    hint::black_box,
-    num::NonZero,
-    thread,
-    time::{Duration, Instant, SystemTime},
-};
+use std::hint::black_box;
+use std::num::NonZero;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
 
 /// A batch consists of this many equal pieces of about 20 µs.
 const PIECES: usize = 10_000;

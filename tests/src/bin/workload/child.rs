@@ -1,6 +1,8 @@
 //! Forked children. Without an exec, the kernel's count of their faults is exactly perf's.
 
-use std::{fs::File, io, os::fd::AsRawFd};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
 
 use anyhow::{Result, ensure};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};

@@ -1,15 +1,14 @@
 //! A demonstration: processes that are each limited by something else.
 
-use std::{
-    hint::black_box,
-    os::unix::fs::FileExt,
-    thread,
-    time::{Duration, Instant},
-};
+use std::hint::black_box;
+use std::os::unix::fs::FileExt;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::{child::Child, faults, loops, names};
+use crate::child::Child;
+use crate::{faults, loops, names};
 
 const LENGTH: Duration = Duration::from_secs(4);
 

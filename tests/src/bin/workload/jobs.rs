@@ -1,18 +1,17 @@
 //! Batch jobs, each in a cgroup of its own that is named as Slurm would.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read, Write},
-    ops::Range,
-    path::{Path, PathBuf},
-    thread,
-    time::Duration,
-};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use trident_tests::{Truth, wait_until};
 
-use crate::{child::Child, faults};
+use crate::child::Child;
+use crate::faults;
 
 fn make(parent: &Path, id: u32) -> Result<PathBuf> {
     let folder = parent.join(format!("job_{id}"));

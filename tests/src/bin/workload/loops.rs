@@ -1,11 +1,9 @@
 //! Plain loops: of sleeps, of system calls, and of nothing.
 
-use std::{
-    hint::black_box,
-    num::NonZero,
-    thread,
-    time::{Duration, Instant},
-};
+use std::hint::black_box;
+use std::num::NonZero;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 

@@ -1,6 +1,8 @@
 //! A thread that moves itself between cgroups.
 
-use std::{fs::File, io::Write, path::PathBuf};
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 

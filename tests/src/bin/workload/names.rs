@@ -1,9 +1,7 @@
 //! A task that changes its name.
 
-use std::{
-    ffi::{CString, OsStr, OsString},
-    time::Duration,
-};
+use std::ffi::{CString, OsStr, OsString};
+use std::time::Duration;
 
 use anyhow::Result;
 

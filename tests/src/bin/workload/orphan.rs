@@ -4,7 +4,8 @@ use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result};
 
-use crate::{child::Child, faults};
+use crate::child::Child;
+use crate::faults;
 
 pub fn run(pages: usize) -> Result<()> {
     let (mut orphaned, mut tell_orphaned) = io::pipe()?;

@@ -1,18 +1,17 @@
 //! Processes that fork, move, fault, sleep and exit in a random order, and log their faults in each
 //! cgroup.
 
-use std::{
-    fs::{self, File},
-    io::Write,
-    path::{Path, PathBuf},
-    process, thread,
-    time::Duration,
-};
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{process, thread};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
 
-use crate::{child::Child, faults, hops};
+use crate::child::Child;
+use crate::{faults, hops};
 
 const CHILDREN: usize = 8;
 const GENERATIONS: u32 = 3;

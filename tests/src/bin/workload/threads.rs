@@ -1,6 +1,8 @@
 //! Processes of several threads.
 
-use std::{env, os::unix::process::CommandExt, process::Command, thread};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{env, thread};
 
 use anyhow::Result;
 use trident_tests::Truth;

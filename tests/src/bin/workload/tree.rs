@@ -1,13 +1,12 @@
 //! Many short-lived processes.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::{child::Child, faults, names};
+use crate::child::Child;
+use crate::{faults, names};
 
 /// Children alive at once.
 const WIDTH: usize = 4;

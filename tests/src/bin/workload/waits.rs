@@ -1,12 +1,10 @@
 //! Work that waits in a known way.
 
-use std::{
-    io::Read,
-    net::{SocketAddr, TcpStream},
-    sync::{Condvar, Mutex},
-    thread,
-    time::{Duration, Instant},
-};
+use std::io::Read;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::{Condvar, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 

@@ -1,11 +1,9 @@
 //! Many threads, each of which writes and sleeps by known amounts.
 
-use std::{
-    fs::File,
-    io::{self, Write},
-    thread,
-    time::Duration,
-};
+use std::fs::File;
+use std::io::{self, Write};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
 

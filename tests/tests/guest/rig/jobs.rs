@@ -1,10 +1,10 @@
 //! Each job's IPC and Top-Down, through the cores' counters.
 
-use std::{fs, thread, time::Duration};
+use std::time::Duration;
+use std::{fs, thread};
 
-use trident_tests::{
-    Cgroup, Collector, Hierarchy, Process, check, figure, json::Report, succeed, trident,
-};
+use trident_tests::json::Report;
+use trident_tests::{Cgroup, Collector, Hierarchy, Process, check, figure, succeed, trident};
 
 use super::{COMPUTE, Cpu, LEVEL_1, MEMORY, Profile, beside_the_jobs, require_rig, simload};
 

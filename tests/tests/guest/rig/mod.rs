@@ -8,9 +8,11 @@ mod sampling;
 mod sibling;
 mod without_root;
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
-use trident_tests::{figure, json::Usage};
+use trident_tests::figure;
+use trident_tests::json::Usage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Cpu {

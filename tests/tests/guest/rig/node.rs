@@ -1,11 +1,13 @@
 //! Memory, PCIe and power, through the uncore's counters and RAPL.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use serde_json::Value;
 use trident_tests::{Cgroup, Collector, check, figure, succeed, trident};
 
-use super::{Cpu, jobs::service, require_rig, simload};
+use super::jobs::service;
+use super::{Cpu, require_rig, simload};
 
 /// What `tests/rig/rates.txt` gives for one socket.
 fn known(cpu: Cpu) -> Vec<(&'static str, f64)> {

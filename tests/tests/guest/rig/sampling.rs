@@ -1,6 +1,8 @@
 //! `--stacks` on a hardware event, whose overflows are NMIs.
 
-use std::{fs, process::Command, thread, time::Duration};
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
 
 use serde_json::Value;
 use trident_tests::{

@@ -1,9 +1,7 @@
 //! The share of the core that went to its other hardware thread.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-};
+use std::io::{Read, Write};
+use std::net::TcpStream;
 
 use trident_tests::{Cgroup, Collector, Process, check, skip, succeed, trident};
 

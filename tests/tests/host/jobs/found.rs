@@ -1,10 +1,12 @@
 //! Which cgroups are jobs, how jobs are identified, and what is charged to them and their parts.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
+use trident_tests::json::Job;
 use trident_tests::{
-    Cgroup, Collector, Folder, Hierarchy, NOBODY, Process, Workload, check, figure, json::Job,
-    require_root, skip, workload_path,
+    Cgroup, Collector, Folder, Hierarchy, NOBODY, Process, Workload, check, figure, require_root,
+    skip, workload_path,
 };
 
 use super::{CgroupChain, of_nobody, only};

@@ -1,6 +1,7 @@
 //! `HTCondor`'s slots, whose cgroup serves one job after another, and the ads that name those jobs.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use rustix::process::Signal;
 use trident_tests::{Cgroup, Collector, NOBODY, Workload, require_root, set_mode, succeed};

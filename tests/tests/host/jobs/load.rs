@@ -1,6 +1,7 @@
 //! Jobs that are very brief or very many, or that fill the maps.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use rustix::process::Signal;
 use trident_tests::{

@@ -7,7 +7,8 @@ mod slurm;
 
 use std::process::Command;
 
-use trident_tests::{Cgroup, Folder, Run, json::Job, workload_path};
+use trident_tests::json::Job;
+use trident_tests::{Cgroup, Folder, Run, workload_path};
 
 use crate::confined;
 

@@ -4,8 +4,9 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use trident_tests::json::Job;
 use trident_tests::{
-    Cgroup, Collector, Hierarchy, Workload, json::Job, require_root, skip, wait_until, workload,
+    Cgroup, Collector, Hierarchy, Workload, require_root, skip, wait_until, workload,
 };
 
 use super::{CgroupChain, only};

@@ -1,6 +1,9 @@
 //! What the manual's commands take for granted: programs, recordings, jobs and the service.
 
-use std::{env, fs, os::unix::fs::symlink, path::Path, process::Command};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
 
 use trident_tests::{Cgroup, Process, Site, Workload, set_mode, succeed, trident_path};
 

@@ -5,14 +5,19 @@ mod fixture;
 mod page;
 mod reader;
 
-use std::{collections::BTreeSet, sync::Mutex, thread};
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::thread;
 
 use trident_tests::{
     Site, Workload, allowed_cpus, figure, require_root, skip, succeed, trident, wait_until,
     workload,
 };
 
-use self::{elsewhere::ELSEWHERE, fixture::Fixture, page::Page, reader::program};
+use self::elsewhere::ELSEWHERE;
+use self::fixture::Fixture;
+use self::page::Page;
+use self::reader::program;
 use crate::prometheus::{Prometheus, free_port, programs, token_file};
 
 /// The programs whose commands are run.

@@ -1,9 +1,7 @@
 //! Parses the README, the pages of `docs` and the `--help` texts.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use trident_tests::{succeed, trident};

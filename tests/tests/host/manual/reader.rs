@@ -1,6 +1,8 @@
 //! Runs one page's commands as a reader would: in order, in a new folder.
 
-use std::{fs, os::unix::net::UnixDatagram, thread, time::Duration};
+use std::os::unix::net::UnixDatagram;
+use std::time::Duration;
+use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use trident_tests::{Folder, Process, log_skip};

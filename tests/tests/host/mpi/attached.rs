@@ -4,7 +4,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use trident_tests::{Collector, figure, require_root};
 
-use super::{Fixture, LIBRARIES, call_log::CallLog, ring, wait_for_probes};
+use super::call_log::CallLog;
+use super::{Fixture, LIBRARIES, ring, wait_for_probes};
 
 #[test]
 fn attached_ranks_are_counted_from_a_stated_time() {

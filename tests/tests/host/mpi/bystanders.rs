@@ -1,11 +1,8 @@
 //! Programs that inherit the wrapper but are not ranks must print and exit as they do without it.
 
-use std::{
-    env,
-    fmt::Write,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use rustix::process::Signal;
 use trident_tests::{Process, require_root, skip, succeed, wait_until};

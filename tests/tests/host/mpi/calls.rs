@@ -1,6 +1,7 @@
 //! Calls that are nested, concurrent, long or very frequent.
 
-use trident_tests::{check, figure, json::Job};
+use trident_tests::json::Job;
+use trident_tests::{check, figure};
 
 use super::{Fixture, LIBRARIES, ring};
 

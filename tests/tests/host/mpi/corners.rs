@@ -1,6 +1,7 @@
 //! Launched programs that use MPI, or the loader, in rare but correct ways.
 
-use trident_tests::{Collector, mpi::Mpi, require_root, succeed};
+use trident_tests::mpi::Mpi;
+use trident_tests::{Collector, require_root, succeed};
 
 use super::{Fixture, LIBRARIES, ring, source_word};
 

@@ -2,9 +2,12 @@
 //!
 //! The programs of one test run under one collector, each in a folder and a launcher of its own.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
 
-use trident_tests::{mpi::Mpi, require_root};
+use trident_tests::mpi::Mpi;
+use trident_tests::require_root;
 
 use super::{Fixture, held_in, source_word};
 

@@ -1,13 +1,14 @@
 //! A launched job's ranks are found whoever runs it, however they are started and linked.
 
-use std::{
-    os::unix::{fs::chown, process::CommandExt},
-    process::Command,
-};
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-use trident_tests::{NOBODY, Process, json::Job, require_root, trident_path};
+use trident_tests::json::Job;
+use trident_tests::{NOBODY, Process, require_root, trident_path};
 
-use super::{Fixture, LIBRARIES, call_log::CallLog, ring};
+use super::call_log::CallLog;
+use super::{Fixture, LIBRARIES, ring};
 use crate::confined;
 
 /// Gives the folder to `nobody`, and runs a collector there on a script that cannot enter a cgroup.

@@ -17,21 +17,16 @@ mod targets;
 mod traffic;
 mod trouble;
 
-use std::{
-    fs::{self, File},
-    ops::Deref,
-    os::unix::fs::FileExt,
-    path::Path,
-    process::Command,
-};
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::process::Command;
 
 use serde_json::Value;
-use trident_tests::{
-    Cgroup, Collector, Ended, Folder, Process, is_root,
-    json::{Job, Report},
-    mpi::Matrix,
-    source, succeed,
-};
+use trident_tests::json::{Job, Report};
+use trident_tests::mpi::Matrix;
+use trident_tests::{Cgroup, Collector, Ended, Folder, Process, is_root, source, succeed};
 
 const LIBRARIES: [&str; 2] = ["openmpi", "mpich"];
 

@@ -1,10 +1,12 @@
 //! Other MPIs than Debian's, and mpi4py, which `cargo xtask accept mpi-others` installs.
 
-use std::{env, path::Path};
+use std::env;
+use std::path::Path;
 
 use trident_tests::skip;
 
-use super::{Fixture, call_log::CallLog, ring, source_word};
+use super::call_log::CallLog;
+use super::{Fixture, ring, source_word};
 
 /// The folder of one installation. Without it, skips the test.
 macro_rules! require_installed {

@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use trident_mpi::{functions, signature::Role};
+use trident_mpi::functions;
+use trident_mpi::signature::Role;
 use trident_tests::succeed;
 
 /// How an argument with each role may be declared.

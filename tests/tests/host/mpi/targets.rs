@@ -4,7 +4,8 @@ use std::fs;
 
 use trident_tests::{Cgroup, Collector, Process, require_root};
 
-use super::{Fixture, LIBRARIES, call_log::CallLog, entering, is_probed, ring, wait_for_probes};
+use super::call_log::CallLog;
+use super::{Fixture, LIBRARIES, entering, is_probed, ring, wait_for_probes};
 use crate::confined;
 
 #[test]

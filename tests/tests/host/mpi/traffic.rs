@@ -1,6 +1,7 @@
 //! A program of known traffic, in each library and language.
 
-use super::{Fixture, call_log::CallLog, monitoring};
+use super::call_log::CallLog;
+use super::{Fixture, monitoring};
 
 #[test]
 fn each_pair_has_the_messages_and_bytes_of_open_mpis_own_monitoring() {

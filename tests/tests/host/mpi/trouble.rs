@@ -1,9 +1,11 @@
 //! Jobs that cannot be counted, and ranks and collectors that die.
 
-use std::{thread::sleep, time::Duration};
+use std::thread::sleep;
+use std::time::Duration;
 
 use rustix::process::Signal;
-use trident_tests::{Collector, Ended, figure, json::Job, require_root, wait_until, workload_path};
+use trident_tests::json::Job;
+use trident_tests::{Collector, Ended, figure, require_root, wait_until, workload_path};
 
 use super::{Fixture, LIBRARIES, is_probed, ring};
 

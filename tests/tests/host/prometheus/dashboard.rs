@@ -1,23 +1,18 @@
 //! Tests every query of the dashboard: on a real run, or on invented series if it needs hardware
 //! counters.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    ops::RangeInclusive,
-    path::Path,
-    process::Command,
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use serde_json::json;
 use trident_tests::{Cgroup, Outcome, Workload, require_root, skip, succeed};
 
-use super::{
-    Served,
-    server::{Prometheus, dashboard, filled, programs, shipped},
-};
+use super::Served;
+use super::server::{Prometheus, dashboard, filled, programs, shipped};
 
 /// The window of the rates.
 const WINDOW: f64 = 300.0;

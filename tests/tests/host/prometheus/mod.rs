@@ -4,14 +4,12 @@ mod dashboard;
 mod server;
 mod token;
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    io::{Read, Write},
-    net::{TcpListener, TcpStream},
-    process::Command,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use server::shipped;

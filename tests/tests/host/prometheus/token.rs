@@ -1,6 +1,8 @@
 //! Who gets each job's series.
 
-use std::{fs, os::unix::fs::MetadataExt, process::Command};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
 use trident_tests::{
     Folder, Process, Site, require_root, set_mode, skip, succeed, trident, wait_until,

@@ -1,6 +1,7 @@
 //! A program that splits its time 3 to 1 between two functions, in each language.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use trident_tests::{Folder, figure, require_root, source};
 

@@ -1,6 +1,7 @@
 //! The collector in a namespace of its own.
 
-use std::{path::Path, process::Command};
+use std::path::Path;
+use std::process::Command;
 
 use trident_tests::{Cgroup, Process, Run, require_root, skip, trident};
 

@@ -1,6 +1,8 @@
 //! Debian's programs, sampled in one run by us and by `perf record --call-graph dwarf`.
 
-use std::{collections::HashMap, ops::Range, process::Command};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::process::Command;
 
 use trident_tests::{Folder, figure, require_root};
 

@@ -1,6 +1,7 @@
 //! The scaling loss of an OpenMP program with a known serial section.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use serde_json::Value;
 use trident_tests::{Folder, require_root, source, trident};

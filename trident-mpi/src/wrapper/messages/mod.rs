@@ -5,18 +5,14 @@
 
 mod requests;
 
-use super::{
-    SingleWriter,
-    arch::{Frame, Saved},
-    handles::Members,
-    library::{GroupOf, Handle},
-    rank::Rank,
-    recorder::{Message, Recorder},
-};
-use crate::{
-    shared_totals::{NO_PEER, UNKNOWN, UNKNOWN_NUMBER},
-    signature::{Role, Signature, shape},
-};
+use super::SingleWriter;
+use super::arch::{Frame, Saved};
+use super::handles::Members;
+use super::library::{GroupOf, Handle};
+use super::rank::Rank;
+use super::recorder::{Message, Recorder};
+use crate::shared_totals::{NO_PEER, UNKNOWN, UNKNOWN_NUMBER};
+use crate::signature::{Role, Signature, shape};
 
 /// For a message, the [`Saved`] words are its bytes, its peer or one of these two values, and the
 /// group that the status will name a rank of, or zero.

@@ -3,16 +3,12 @@
 use core::{ptr, slice};
 
 use super::Call;
-use crate::{
-    shared_totals::{UNKNOWN, UNKNOWN_NUMBER},
-    signature::{IDLE, Role, STARTER},
-    wrapper::{
-        arch::Saved,
-        handles::{self, Class},
-        libc,
-        recorder::{Message, Recorder},
-    },
-};
+use crate::shared_totals::{UNKNOWN, UNKNOWN_NUMBER};
+use crate::signature::{IDLE, Role, STARTER};
+use crate::wrapper::arch::Saved;
+use crate::wrapper::handles::{self, Class};
+use crate::wrapper::libc;
+use crate::wrapper::recorder::{Message, Recorder};
 
 impl Call<'_> {
     /// Stores the message of the request that this call has created.

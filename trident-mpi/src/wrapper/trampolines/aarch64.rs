@@ -1,6 +1,8 @@
-use core::{arch::global_asm, mem::offset_of};
+use core::arch::global_asm;
+use core::mem::offset_of;
 
-use crate::wrapper::{calls, rank, threads::Thread};
+use crate::wrapper::threads::Thread;
+use crate::wrapper::{calls, rank};
 
 global_asm!(
     r#"

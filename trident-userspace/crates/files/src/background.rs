@@ -3,14 +3,12 @@
 //! The two threads share a queue, which must be bounded. What is left out when it is full differs
 //! from one output to the next, so each brings its own type of queue, often around a [`Backlog`].
 
-use std::{
-    collections::VecDeque,
-    ops::Deref,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
-    thread,
-    time::Duration,
-};
+use std::collections::VecDeque;
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 

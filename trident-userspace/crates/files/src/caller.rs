@@ -1,14 +1,13 @@
 //! The user who called sudo, on whose behalf files are opened.
 
-use std::{env, ffi::CString, io};
+use std::ffi::CString;
+use std::{env, io};
 
 use anyhow::{Context, Result};
 use nix::unistd::{Gid, Uid, User};
 
-use crate::{
-    os,
-    rights::{Acting, Rights},
-};
+use crate::os;
+use crate::rights::{Acting, Rights};
 
 #[derive(Clone, Debug)]
 pub struct Caller {

@@ -3,26 +3,21 @@
 //! The path is walked one name at a time, each relative to the open folder before it, so nothing
 //! can be swapped between a check and its use. All but root and sudo's caller are *untrusted*.
 
-use std::{
-    ffi::{OsStr, OsString},
-    fs::{self, File},
-    io::{self, ErrorKind},
-    os::{fd::OwnedFd, unix::ffi::OsStrExt},
-    path::{self, Path, PathBuf},
-    sync::LazyLock,
-};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+use std::sync::LazyLock;
 
 use nix::unistd::Uid;
-use rustix::{
-    fs::{self as at, FileType, Mode, OFlags},
-    io::Errno,
-};
+use rustix::fs::{self as at, FileType, Mode, OFlags};
+use rustix::io::Errno;
 
-use crate::{
-    caller::Caller,
-    os,
-    rights::{Acting, NO_USER, NOBODY, Rights},
-};
+use crate::caller::Caller;
+use crate::os;
+use crate::rights::{Acting, NO_USER, NOBODY, Rights};
 
 /// The kernel's `MAXSYMLINKS`.
 const MAX_LINKS: usize = 40;

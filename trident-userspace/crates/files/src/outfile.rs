@@ -3,23 +3,19 @@
 //! A file is opened either through the descriptors of a [`Destination`], or by name with rights
 //! that give an attacker nothing: the caller's, or those of whoever can change the path anyway.
 
-use std::{
-    fs::{self, DirBuilder, File, Permissions},
-    io::{self, ErrorKind, Read},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
-    path::{self, Path},
-};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{self, Path};
 
 use anyhow::{Context, Result};
 use rustix::fs::{Access, AtFlags, CWD, OFlags, accessat};
 use tempfile::TempPath;
 
-use crate::{
-    caller::{Caller, without_root},
-    destination::{Destination, Missing},
-    os,
-    rights::{Acting, Rights},
-};
+use crate::caller::{Caller, without_root};
+use crate::destination::{Destination, Missing};
+use crate::os;
+use crate::rights::{Acting, Rights};
 
 /// Who may read a file that we write, unless the umask is stricter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,10 @@
 //! Lets one thread access files as another user. Root has no rights in a home folder on NFS, and
 //! too many to open a path that an untrusted user chose.
 
-use std::{fs::File, io, marker::PhantomData, os::unix::fs::fchown};
+use std::fs::File;
+use std::io;
+use std::marker::PhantomData;
+use std::os::unix::fs::fchown;
 
 use nix::unistd::{Gid, Uid};
 

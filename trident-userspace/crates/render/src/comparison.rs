@@ -5,11 +5,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 use trident_core::analysis::{Check, Comparison};
 
-use super::{
-    Format,
-    csv_cell::{cell, io_error},
-    json_line, table,
-};
+use super::csv_cell::{cell, io_error};
+use super::{Format, json_line, table};
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "comparison")]

@@ -2,15 +2,12 @@
 
 use std::io::{self, Write};
 
-use trident_core::{
-    analysis::{Amount, Figures, Imbalance, Report, mpi::MpiReport},
-    model::Value,
-};
+use trident_core::analysis::mpi::MpiReport;
+use trident_core::analysis::{Amount, Figures, Imbalance, Report};
+use trident_core::model::Value;
 
-use super::{
-    csv_cell::{cell, io_error},
-    paths,
-};
+use super::csv_cell::{cell, io_error};
+use super::paths;
 
 pub fn header(out: &mut impl Write) -> io::Result<()> {
     out.write_all(b"time,host,job,pid,tid,name,value\n")

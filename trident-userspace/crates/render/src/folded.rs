@@ -1,9 +1,7 @@
 //! Folded stacks, as flame graph tools read them: `main;solve;dot 42`.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-};
+use std::collections::BTreeMap;
+use std::io::{self, Write};
 
 use trident_core::model::profile::{FrameKind, Weight};
 use trident_store::recording::CallPaths;

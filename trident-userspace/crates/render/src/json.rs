@@ -1,27 +1,22 @@
 //! JSON Lines. Tasks are serialised one by one, so a long line is never held in memory.
 
-use std::{
-    cell::RefCell,
-    io::{self, Write},
-};
+use std::cell::RefCell;
+use std::io::{self, Write};
 
 use indexmap::IndexSet;
 use jiff::Timestamp;
-use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 use serde_json::json;
-use trident_core::{
-    analysis::{
-        Figures, Imbalance, JobReport, PartReport, Per, Phase, Quality, Report, SCHEDULER_TIMES,
-        Verdict,
-    },
-    model::{Group, Header, Place, SeriesKind, usage},
+use trident_core::analysis::{
+    Figures, Imbalance, JobReport, PartReport, Per, Phase, Quality, Report, SCHEDULER_TIMES,
+    Verdict,
 };
+use trident_core::model::{Group, Header, Place, SeriesKind, usage};
 
-use super::{
-    json_line::{Array, Object, write_line},
-    mpi::MpiObject,
-    paths,
-};
+use super::json_line::{Array, Object, write_line};
+use super::mpi::MpiObject;
+use super::paths;
 
 /// The version rises only if a key changes its meaning, not if keys are added.
 const SCHEMA: u32 = 1;

@@ -1,9 +1,7 @@
 //! Writes a value as a line of JSON that is safe on a terminal, and streams iterators as JSON.
 
-use std::{
-    cell::RefCell,
-    io::{self, Write},
-};
+use std::cell::RefCell;
+use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;

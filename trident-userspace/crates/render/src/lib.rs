@@ -21,7 +21,8 @@ mod table;
 mod tests;
 mod text;
 
-use std::{env, io::IsTerminal};
+use std::env;
+use std::io::IsTerminal;
 
 pub use comparison::Compared;
 pub use folded::{Folded, Measure};
@@ -30,7 +31,8 @@ pub use paths::view;
 pub use pprof::Pprof;
 pub use rows::write_rows;
 pub use run::{Live, report};
-pub use table::{describe_check, page::Page};
+pub use table::describe_check;
+pub use table::page::Page;
 pub use text::printable;
 
 /// The one metric that has a column of its own in the tables of tasks, hosts and ranks.

@@ -2,15 +2,12 @@
 
 use std::cell::RefCell;
 
-use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 use serde_json::{Value as Json, json};
-use trident_core::{
-    analysis::{
-        metrics::Metrics,
-        mpi::{MpiReport, RankReport, Volume, byte_range, moved},
-    },
-    model::mpi::{Fate, Kind, Operation},
-};
+use trident_core::analysis::metrics::Metrics;
+use trident_core::analysis::mpi::{MpiReport, RankReport, Volume, byte_range, moved};
+use trident_core::model::mpi::{Fate, Kind, Operation};
 
 use super::json_line::Array;
 

@@ -4,21 +4,16 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use trident_core::{
-    analysis::{
-        JobReport, Report,
-        paths::{Amounts, Balance, By, Estimates, Overview, Place, Pruning, Row, View},
-    },
-    catalog::LEVEL_1,
-    model::profile::Frame,
+use trident_core::analysis::paths::{
+    Amounts, Balance, By, Estimates, Overview, Place, Pruning, Row, View,
 };
+use trident_core::analysis::{JobReport, Report};
+use trident_core::catalog::LEVEL_1;
+use trident_core::model::profile::Frame;
 
-use super::{
-    Format,
-    csv_cell::{cell, io_error},
-    json_line::write_line,
-    table,
-};
+use super::csv_cell::{cell, io_error};
+use super::json_line::write_line;
+use super::{Format, table};
 
 const COLUMNS: &str = "job,depth,kind,label,function,file,line,module,called_at,hot,\
     inclusive_samples,inclusive_events,inclusive_cpu_seconds,inclusive_blocked_seconds,\

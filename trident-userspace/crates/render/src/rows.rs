@@ -1,17 +1,18 @@
 //! The result of a query, written row by row.
 
-use std::{collections::HashSet, fmt::Write as _, io::Write};
+use std::collections::HashSet;
+use std::fmt::Write as _;
+use std::io::Write;
 
 use anyhow::{Result, anyhow, ensure};
-use rusqlite::{Statement, types::ValueRef};
+use rusqlite::Statement;
+use rusqlite::types::ValueRef;
 use serde_json::{Map, Value};
 use trident_store::query::limits;
 
-use super::{
-    Format,
-    csv_cell::cell,
-    text::{printable, width},
-};
+use super::Format;
+use super::csv_cell::cell;
+use super::text::{printable, width};
 
 /// The widths of a table's columns come from its first rows, up to this many rows or bytes.
 const ROWS_MEASURED: usize = 1000;

@@ -3,12 +3,11 @@
 use std::io::{self, Write};
 
 use jiff::tz::TimeZone;
-use trident_core::{
-    analysis::{Accumulator, Report},
-    model::Record,
-};
+use trident_core::analysis::{Accumulator, Report};
+use trident_core::model::Record;
 
-use super::{Format, csv, json, table::Table};
+use super::table::Table;
+use super::{Format, csv, json};
 
 /// Writes the summary of recordings. `out` should be buffered, as the writes are small.
 pub fn report(

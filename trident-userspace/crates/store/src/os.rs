@@ -4,13 +4,14 @@ pub use current::*;
 
 #[cfg(target_os = "linux")]
 mod current {
-    use std::{fs, fs::File, io, ops::Range, path::Path};
+    use std::fs::File;
+    use std::ops::Range;
+    use std::path::Path;
+    use std::{fs, io};
 
     use nix::fcntl::FcntlArg;
-    use rustix::{
-        fs::{SeekFrom, seek},
-        io::Errno,
-    };
+    use rustix::fs::{SeekFrom, seek};
+    use rustix::io::Errno;
 
     /// The folder that lists this process's descriptors.
     pub const DESCRIPTORS: &str = "/proc/self/fd";
@@ -36,7 +37,11 @@ mod current {
 
 #[cfg(target_os = "macos")]
 mod current {
-    use std::{fs::File, io, ops::Range, os::unix::fs::MetadataExt, path::Path};
+    use std::fs::File;
+    use std::io;
+    use std::ops::Range;
+    use std::os::unix::fs::MetadataExt;
+    use std::path::Path;
 
     use nix::fcntl::FcntlArg;
 

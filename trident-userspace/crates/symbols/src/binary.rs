@@ -1,22 +1,17 @@
 //! An open executable or shared library of a job.
 
-use std::{
-    fs::File,
-    io::{self, Read, Write},
-    os::{fd::AsFd, unix::fs::FileExt},
-    path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
 use procfs::process::{MMapPath, Process};
-use rustix::{
-    fs::{AtFlags, MemfdFlags, StatxFlags},
-    mount::OpenTreeFlags,
-};
+use rustix::fs::{AtFlags, MemfdFlags, StatxFlags};
+use rustix::mount::OpenTreeFlags;
 use trident_files::rights::Rights;
 
 use crate::root::{Root, open_regular};

@@ -3,12 +3,10 @@
 //! A call runs on a worker thread. If it is late, the caller goes on without the result, and the
 //! next call gets a new worker. Each user is limited in late calls and in the caller's time.
 
-use std::{
-    collections::HashMap,
-    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError},
-    thread::{self, JoinHandle},
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 

@@ -1,20 +1,17 @@
 //! Opens the file that a process has mapped, even if it has since been renamed or deleted.
 
-use std::{
-    ffi::OsStr,
-    fs::{self, File},
-    io,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::{
-    binary::module_name,
-    root::{Root, open_regular},
-};
+use crate::binary::module_name;
+use crate::root::{Root, open_regular};
 
 #[derive(Clone)]
 pub struct MappedFile {

@@ -1,6 +1,7 @@
 //! A map from address ranges to values, in which a new range replaces whatever it overlaps.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// Maps the start of each range to its end and its value. No ranges overlap.
 #[derive(Clone)]

@@ -1,11 +1,9 @@
 //! The file system as a job's process sees it. The view stays usable after the process exits.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use trident_files::rights::Rights;

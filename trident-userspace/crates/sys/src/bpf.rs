@@ -1,20 +1,15 @@
 //! The commands of the `bpf` system call that aya lacks, or offers in an unsuitable form.
 
-use std::{
-    ffi::{CStr, CString},
-    fs::File,
-    io,
-    mem::ManuallyDrop,
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
-    panic::resume_unwind,
-    ptr, thread,
-};
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::panic::resume_unwind;
+use std::{io, ptr, thread};
 
-use aya_obj::{
-    Function,
-    generated::{
-        BPF_F_TEST_RUN_ON_CPU, bpf_attach_type, bpf_attr, bpf_cmd, bpf_map_type, bpf_prog_type,
-    },
+use aya_obj::Function;
+use aya_obj::generated::{
+    BPF_F_TEST_RUN_ON_CPU, bpf_attach_type, bpf_attr, bpf_cmd, bpf_map_type, bpf_prog_type,
 };
 use bytemuck::Pod;
 use rustix::io::DupFlags;

@@ -1,9 +1,7 @@
 //! The descriptors that this process inherits, or receives over a socket.
 
-use std::{
-    fs, io,
-    os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd},
-};
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::{fs, io};
 
 /// Runs before `main`, because Rust's runtime would fill closed descriptors without `O_CLOEXEC`.
 #[used]

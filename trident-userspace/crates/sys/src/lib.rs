@@ -7,29 +7,24 @@ mod descriptors;
 mod known_code;
 pub mod signal;
 
-use std::{
-    io,
-    ops::Deref,
-    os::{
-        fd::{AsRawFd, BorrowedFd, OwnedFd},
-        unix::process::{CommandExt, parent_id},
-    },
-    process::Command,
-    ptr::{self, NonNull},
-    sync::{
-        LazyLock,
-        atomic::{AtomicU8, AtomicU64},
-    },
-    time::Duration,
-};
+use std::io;
+use std::ops::Deref;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::{CommandExt, parent_id};
+use std::process::Command;
+use std::ptr::{self, NonNull};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::time::Duration;
 
-use rustix::{
-    mm,
-    time::{ClockId, Timespec, clock_gettime},
-};
-use tokio::io::{Interest, unix::AsyncFd};
+use rustix::mm;
+use rustix::time::{ClockId, Timespec, clock_gettime};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
-pub use self::{bpf::*, descriptors::*, known_code::*};
+pub use self::bpf::*;
+pub use self::descriptors::*;
+pub use self::known_code::*;
 
 /// Makes the child call `prepare` between fork and exec. `prepare` may only make system calls,
 /// because another thread could have held the allocator's lock at the fork.

@@ -1,14 +1,12 @@
 //! Handles signals by number, because the types of nix and rustix leave out real-time signals.
 
-use std::{
-    io,
-    os::fd::{AsRawFd, BorrowedFd},
-    ptr,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{io, ptr};
 
 use libc::c_int;
-use nix::{errno::Errno, sys::signal::SigSet};
+use nix::errno::Errno;
+use nix::sys::signal::SigSet;
 
 /// Bit n - 1 is signal n.
 static IGNORED_AT_START: AtomicU64 = AtomicU64::new(0);

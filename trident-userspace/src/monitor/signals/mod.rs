@@ -5,32 +5,25 @@ mod relay;
 mod terminal;
 mod witness;
 
-use std::{
-    ffi::OsString,
-    io,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::process::ExitStatusExt,
-    },
-    process::ExitStatus,
-    sync::Arc,
-};
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use nix::sys::{
-    signal::{SigSet, SigmaskHow, Signal},
-    signalfd::SignalFd,
-};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::SignalFd;
 use procfs::process::Process;
 use sys::signal::was_ignored;
-use tokio::{io::unix::AsyncFd, task::JoinHandle};
+use tokio::io::unix::AsyncFd;
+use tokio::task::JoinHandle;
 use trident_collect::jobs::{Command, LaunchError};
 
+use self::queue::Received;
+use self::relay::{Outcome, Relay};
 pub use self::witness::{is_witness, run_witness};
-use self::{
-    queue::Received,
-    relay::{Outcome, Relay},
-};
 
 pub enum Event {
     Stop,

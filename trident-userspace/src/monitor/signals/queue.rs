@@ -2,10 +2,8 @@
 
 use std::io;
 
-use nix::sys::{
-    signal::SigSet,
-    signalfd::{SfdFlags, SignalFd},
-};
+use nix::sys::signal::SigSet;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 /// One signal. If one `kill` reaches many processes, they all receive equal values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,28 +5,22 @@
 //! when it stops. Two [witnesses](super::witness) tell which signals those are. One is in our
 //! group. The other has a group of its own, for a command that has left ours, as `timeout` does.
 
-use std::{
-    collections::VecDeque,
-    ffi::OsString,
-    os::fd::AsFd,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nix::{
-    sys::signalfd::SignalFd,
-    unistd::{getpgrp, getpid},
-};
+use nix::sys::signalfd::SignalFd;
+use nix::unistd::{getpgrp, getpid};
 use procfs::process::Process;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use trident_collect::jobs::{Command, CommandState};
 
-use super::{
-    queue::{self, Received},
-    terminal::Terminal,
-    witness::Witness,
-};
+use super::queue::{self, Received};
+use super::terminal::Terminal;
+use super::witness::Witness;
 
 /// A batch system signals a job's processes one by one. So before a signal is passed on, it waits
 /// this long for a witness to get it too, or up to the longer time while its sender is running.

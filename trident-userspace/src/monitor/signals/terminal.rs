@@ -4,7 +4,9 @@
 //! `timeout` normally changes nothing. Below us it would put the program in the background, where
 //! it may not read the terminal.
 
-use std::{fs::File, io, os::fd::AsFd};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
 
 use nix::unistd::{Pid, getpgrp, getpid};
 use rustix::fs::{FileType, fstat};

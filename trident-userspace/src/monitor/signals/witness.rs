@@ -6,23 +6,19 @@
 //! Its name is not ours, or `pkill trident-bpf` would look like a signal to the whole job. Its
 //! arguments are the command's, so that `pkill -f` finds it whenever it finds the command.
 
-use std::{
-    ffi::{CStr, OsStr, OsString},
-    io::{self, ErrorKind, Read, Write},
-    os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::{ffi::OsStrExt, net::UnixStream, process::CommandExt},
-    },
-    process::{Child, Command, Stdio},
-    time::Duration,
-};
+use std::ffi::{CStr, OsStr, OsString};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::SigSet;
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    process::{Pid, Signal, WaitId, WaitIdOptions, getppid, kill_process, waitid},
-};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getppid, kill_process, waitid};
 
 use super::queue::{self, Received};
 

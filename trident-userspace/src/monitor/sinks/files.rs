@@ -1,18 +1,15 @@
 //! The files that the options name, opened before anything else is started.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::{fd::AsFd, unix::fs::MetadataExt},
-    path::{self, Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use nix::unistd::Uid;
-use trident_files::{
-    caller::Caller,
-    outfile::{Readers, open_for},
-};
+use trident_files::caller::Caller;
+use trident_files::outfile::{Readers, open_for};
 use trident_store::recording;
 
 use super::Options;

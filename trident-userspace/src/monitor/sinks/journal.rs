@@ -1,21 +1,18 @@
 //! Messages for the administrator, on standard error, which is the journal under systemd.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    os::fd::AsFd,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use trident_core::{
-    analysis::Accumulator,
-    model::{Note, NoteCode, Record},
-};
+use trident_core::analysis::Accumulator;
+use trident_core::model::{Note, NoteCode, Record};
 use trident_render::printable;
 
-use super::{Needs, Setup, Sink, text_writer::TextWriter};
+use super::text_writer::TextWriter;
+use super::{Needs, Setup, Sink};
 
 /// Trouble that lasts is noted in every interval, but logged only this often.
 const REPEAT_AFTER: Duration = Duration::from_hours(1);

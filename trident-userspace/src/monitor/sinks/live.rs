@@ -1,21 +1,18 @@
 //! The live output in the chosen format, and the JSON file of `--summary`.
 
-use std::{
-    fs::File,
-    io::{BufWriter, Write},
-    path::PathBuf,
-};
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use rustix::fs::{OFlags, fcntl_setfl};
-use trident_core::{
-    analysis::Accumulator,
-    model::{LiveJobs, Note, Record},
-};
+use trident_core::analysis::Accumulator;
+use trident_core::model::{LiveJobs, Note, Record};
 use trident_files::outfile::{cannot_write, empty};
 use trident_render::{Format, Live, wants_colour};
 
-use super::{Needs, Setup, Sink, text_writer::TextWriter};
+use super::text_writer::TextWriter;
+use super::{Needs, Setup, Sink};
 
 struct LiveOutput {
     /// `None` under `--quiet`.

@@ -12,10 +12,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::sync::Notify;
-use trident_core::{
-    analysis::Accumulator,
-    model::{LiveJobs, Note, Record},
-};
+use trident_core::analysis::Accumulator;
+use trident_core::model::{LiveJobs, Note, Record};
 use trident_files::caller::Caller;
 
 pub use self::files::Files;

@@ -3,11 +3,10 @@
 use std::thread;
 
 use anyhow::Result;
-use jiff::{civil::Date, tz::TimeZone};
-use trident_core::{
-    analysis::Accumulator,
-    model::{LiveJobs, Note, Record},
-};
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use trident_core::analysis::Accumulator;
+use trident_core::model::{LiveJobs, Note, Record};
 use trident_files::caller::Caller;
 use trident_store::recording::{Archive, Recorder};
 

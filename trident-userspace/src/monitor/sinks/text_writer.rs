@@ -1,12 +1,10 @@
 //! Writes text from a thread of its own, so that neither a slow reader nor a full disk stalls
 //! counting. Text waits for both, and a file only ever ends after a whole text.
 
-use std::{
-    fs::File,
-    io::{self, ErrorKind, Seek, SeekFrom, Write},
-    sync::Arc,
-    time::Duration,
-};
+use std::fs::File;
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;

@@ -1,6 +1,7 @@
 //! Which processor this is, spelled as in perf's map files.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CpuId {

@@ -1,6 +1,7 @@
 //! A process's environment. Reading it can block for as long as the process likes.
 
-use std::{fs::File, io::Read};
+use std::fs::File;
+use std::io::Read;
 
 /// A process can declare any range of its memory to be its environment (`PR_SET_MM_MAP`).
 const MAX_BYTES: u64 = 1 << 20;

@@ -1,21 +1,16 @@
 //! The processor, its topology and its PMUs, in one place.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
+use std::path::Path;
 
-use trident_core::{
-    catalog::Catalog,
-    model::{
-        Host,
-        constants::{HARDWARE_PMUS, REHEARSAL},
-    },
-};
+use trident_core::catalog::Catalog;
+use trident_core::model::Host;
+use trident_core::model::constants::{HARDWARE_PMUS, REHEARSAL};
 
-use super::{
-    cpu_id::CpuId,
-    pmu::{Pmu, PmuKind, SOFTWARE_TYPE},
-    sysfs::attribute,
-    topology::{Topology, online_cpus},
-};
+use super::cpu_id::CpuId;
+use super::pmu::{Pmu, PmuKind, SOFTWARE_TYPE};
+use super::sysfs::attribute;
+use super::topology::{Topology, online_cpus};
 
 #[derive(Clone, Debug)]
 pub struct Machine {

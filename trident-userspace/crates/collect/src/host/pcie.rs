@@ -1,13 +1,12 @@
 //! Which devices are behind each PCIe stack.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use trident_core::model::Place;
 
-use super::{
-    Machine,
-    sysfs::{attribute, entries},
-};
+use super::Machine;
+use super::sysfs::{attribute, entries};
 
 /// The folders in which a PCI device lists the names that users know it by, such as `nvme0`.
 const NAMED: [&str; 4] = ["nvme", "net", "infiniband", "drm"];

@@ -1,12 +1,11 @@
 //! The kernel's perf events: what to open, and groups of open ones.
 
-use std::{
-    cell::Cell,
-    io,
-    os::fd::{AsRawFd, RawFd},
-};
+use std::cell::Cell;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
 
-use perf_event::{Builder, Counter, ReadFormat, events::Software};
+use perf_event::events::Software;
+use perf_event::{Builder, Counter, ReadFormat};
 
 /// The fields of `perf_event_attr` that say what is counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

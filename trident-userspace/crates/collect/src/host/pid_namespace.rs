@@ -3,18 +3,15 @@
 //! After `unshare --pid` alone, `/proc` is still the outer namespace's, and each of our process ids
 //! would name another process there.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::{fd::AsFd, unix::fs::MetadataExt},
-};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
-use rustix::{
-    mount::{MountFlags, MountPropagationFlags, mount, mount_change},
-    process::{chroot, fchdir},
-    thread::{LinkNameSpaceType, move_into_link_name_space},
-};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::process::{chroot, fchdir};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 /// The kernel's `PROC_PID_INIT_INO`.
 const INITIAL_INODE: u64 = 0xEFFF_FFFC;

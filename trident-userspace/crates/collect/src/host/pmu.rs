@@ -2,15 +2,14 @@
 //!
 //! A server has hundreds, so their files are read only when an event needs them.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use trident_core::catalog::{Term, did_you_mean, parse_terms};
 
-use super::{sysfs::entries, topology::read_cpu_list};
+use super::sysfs::entries;
+use super::topology::read_cpu_list;
 
 /// `PERF_TYPE_SOFTWARE`.
 pub const SOFTWARE_TYPE: u32 = 1;

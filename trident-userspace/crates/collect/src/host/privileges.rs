@@ -4,10 +4,8 @@ use std::io;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Uid;
-use rustix::{
-    process::{Resource, Rlimit, getrlimit, setrlimit},
-    thread::{CapabilitySet, capabilities},
-};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 
 /// Fails, with the remedy, unless we may load tracing programs and count on every CPU.
 pub fn require_tracing() -> Result<()> {

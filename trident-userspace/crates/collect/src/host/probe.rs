@@ -4,7 +4,9 @@
 //! what the watchdog, a hypervisor or another tool has left. The group is pinned: it displaces
 //! other users' ordinary groups for the moment that it runs, and cannot lose to them.
 
-use std::{hint::black_box, io, thread, time::Duration};
+use std::hint::black_box;
+use std::time::Duration;
+use std::{io, thread};
 
 use perf_event::Counter;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};

@@ -1,9 +1,7 @@
 //! Folders and one-line files that a machine may lack.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 /// The names in a folder, sorted, each with its path.
 pub fn entries(folder: &Path) -> Vec<(String, PathBuf)> {

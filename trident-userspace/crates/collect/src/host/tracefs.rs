@@ -1,15 +1,11 @@
 //! The numbers of tracepoints, which only tracefs gives.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    os::fd::OwnedFd,
-};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 
-use rustix::{
-    fs::{Dir, Mode, OFlags, open, openat},
-    mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen},
-};
+use rustix::fs::{Dir, Mode, OFlags, open, openat};
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 

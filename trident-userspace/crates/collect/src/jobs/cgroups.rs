@@ -1,11 +1,10 @@
 //! Finds the cgroups that the user named, and notices their removal.
 
-use std::{
-    collections::BTreeSet,
-    fs::File,
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{AtFlags, inotify, statat};

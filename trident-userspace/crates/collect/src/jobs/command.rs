@@ -1,10 +1,8 @@
 //! Runs a COMMAND as its user would have.
 
-use std::{
-    ffi::OsString,
-    io,
-    process::{self, Child, ExitStatus},
-};
+use std::ffi::OsString;
+use std::io;
+use std::process::{self, Child, ExitStatus};
 
 use nix::unistd::{self, Gid, Uid};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};

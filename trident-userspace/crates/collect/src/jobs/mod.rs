@@ -8,10 +8,8 @@ mod patterns;
 mod registry;
 mod tree;
 
-use std::{
-    ffi::OsString,
-    os::fd::{AsFd, BorrowedFd},
-};
+use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
 pub use cgroups::{Cgroups, NestedTargets};

@@ -1,10 +1,8 @@
 //! Which cgroups are jobs, and what their paths tell of them.
 
-use std::{
-    path::{Path, PathBuf},
-    str::FromStr,
-    sync::LazyLock,
-};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use regex_lite::Regex;

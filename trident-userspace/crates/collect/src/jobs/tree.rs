@@ -1,13 +1,13 @@
 //! A running process and its descendants.
 
-use std::{collections::HashMap, fs, os::fd::OwnedFd};
+use std::collections::HashMap;
+use std::fs;
+use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, bail};
 use procfs::process::{Process, all_processes};
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    process::{Pid, PidfdFlags, pidfd_open},
-};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::host::pid_namespace::status_numbers;
 

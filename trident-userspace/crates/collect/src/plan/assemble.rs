@@ -2,21 +2,17 @@
 
 use std::collections::HashMap;
 
-use trident_core::{
-    catalog::Catalog,
-    model::{Note, NoteCode},
-};
+use trident_core::catalog::Catalog;
+use trident_core::model::{Note, NoteCode};
 
-use super::{
-    Budget, CorePlan, EventError, MpiPlan, Plan, Request, core,
-    defaults::{default_events, user_metric_events},
-    pack::Member,
-    resolve::{Resolved, Resolver},
-    sampling,
-    syntax::{self, Spec},
-    uncore,
-};
-use crate::host::{Machine, perf::Encoding, pmu::PmuKind};
+use super::defaults::{default_events, user_metric_events};
+use super::pack::Member;
+use super::resolve::{Resolved, Resolver};
+use super::syntax::{self, Spec};
+use super::{Budget, CorePlan, EventError, MpiPlan, Plan, Request, core, sampling, uncore};
+use crate::host::Machine;
+use crate::host::perf::Encoding;
+use crate::host::pmu::PmuKind;
 
 /// How many counters the kernel programs can read at one switch.
 const MAX_READS: usize = 32;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use trident_core::catalog::Catalog;
 
-use crate::host::{Machine, pmu::Pmu};
+use crate::host::Machine;
+use crate::host::pmu::Pmu;
 
 /// The counters that are free on each core PMU.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,13 +2,11 @@
 
 use trident_core::catalog::LEVEL_1;
 
-use super::{
-    CorePlan, EventError, Plan,
-    defaults::members_for,
-    generic::{self, Generic, HARDWARE_TYPE},
-    pack::{Member, counters, fits, pack, union},
-    resolve::Resolver,
-};
+use super::defaults::members_for;
+use super::generic::{self, Generic, HARDWARE_TYPE};
+use super::pack::{Member, counters, fits, pack, union};
+use super::resolve::Resolver;
+use super::{CorePlan, EventError, Plan};
 use crate::host::pmu::Pmu;
 
 /// Adds the PMU's groups to `plan`. Events that the user named must fit, with each bundle whole. A

@@ -1,17 +1,13 @@
 //! What is counted without being named with `-e`: the default set, and what users' metrics need.
 
-use trident_core::{
-    catalog::{Catalog, Metric, MissingPmu, Scope, Table},
-    formula::{EventId, Missing, Outcome},
-    model::{Note, NoteCode, sched},
-};
+use trident_core::catalog::{Catalog, Metric, MissingPmu, Scope, Table};
+use trident_core::formula::{EventId, Missing, Outcome};
+use trident_core::model::{Note, NoteCode, sched};
 
-use super::{
-    EventError,
-    pack::Member,
-    resolve::{Resolved, Resolver},
-    syntax::{self, Spec},
-};
+use super::EventError;
+use super::pack::Member;
+use super::resolve::{Resolved, Resolver};
+use super::syntax::{self, Spec};
 
 /// This event is exact on every machine, so a run always has something to show.
 const ALWAYS: &str = "page-faults";

@@ -2,16 +2,12 @@
 
 use trident_core::catalog::Catalog;
 
-use super::{
-    budget::{Budget, Offer},
-    resolve::{Resolved, Resolver},
-    syntax::Spec,
-};
-use crate::host::{
-    Machine,
-    pmu::Pmu,
-    probe::{PmuState, probe},
-};
+use super::budget::{Budget, Offer};
+use super::resolve::{Resolved, Resolver};
+use super::syntax::Spec;
+use crate::host::Machine;
+use crate::host::pmu::Pmu;
+use crate::host::probe::{PmuState, probe};
 
 impl Budget {
     /// Tries each core PMU. Where a trial tells nothing, the number in the CPU's table is used.

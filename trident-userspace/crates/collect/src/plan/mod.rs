@@ -15,7 +15,8 @@ mod tests;
 mod turns;
 mod uncore;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use trident_core::model::{Group, Note, Place, Series};
 

@@ -2,16 +2,12 @@
 
 use trident_core::model::sched;
 
-use super::{
-    EventError,
-    generic::TRACEPOINT_TYPE,
-    resolve::{Resolved, Resolver},
-    syntax::{self, Spec},
-};
-use crate::host::{
-    perf::Encoding,
-    pmu::{PmuKind, SOFTWARE_TYPE},
-};
+use super::EventError;
+use super::generic::TRACEPOINT_TYPE;
+use super::resolve::{Resolved, Resolver};
+use super::syntax::{self, Spec};
+use crate::host::perf::Encoding;
+use crate::host::pmu::{PmuKind, SOFTWARE_TYPE};
 
 const CLOCK: &str = "cpu-clock";
 /// The period of the highest rate, in nanoseconds.

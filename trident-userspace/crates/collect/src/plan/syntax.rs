@@ -1,9 +1,7 @@
 //! perf's syntax for lists of events.
 
-use trident_core::{
-    catalog::{Term, parse_terms},
-    model::Series,
-};
+use trident_core::catalog::{Term, parse_terms};
+use trident_core::model::Series;
 
 use super::EventError;
 

@@ -4,17 +4,17 @@
 //! tick and on an idle node too (`perf_mux_hrtimer_handler`). So only what fits is ever enabled:
 //! the bandwidth events all the time, and the others in turns that the collector gives.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use trident_core::model::{Group, Place, Series, SeriesKind};
 
-use super::{
-    Plan, UncorePlan,
-    defaults::members_for,
-    pack::{Member, fits, pack, union},
-    resolve::Resolver,
-};
-use crate::host::{pmu::Pmu, probe};
+use super::defaults::members_for;
+use super::pack::{Member, fits, pack, union};
+use super::resolve::Resolver;
+use super::{Plan, UncorePlan};
+use crate::host::pmu::Pmu;
+use crate::host::probe;
 
 /// Each instance of this PMU is one PCIe stack.
 const PCIE_PMU: &str = "uncore_iio";

@@ -1,13 +1,12 @@
 //! The collector's own CPU time and memory.
 
-use std::{
-    fs::{self, File},
-    os::unix::fs::FileExt,
-    time::Duration,
-};
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use procfs::{FromRead, process::StatM};
+use procfs::FromRead;
+use procfs::process::StatM;
 use rustix::time::{ClockId, clock_gettime};
 use trident_core::model::Cost;
 

@@ -6,12 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use trident_core::model::{Group, Interval, Reading, SeriesKind, sched, usage};
 
-use super::{
-    JobIndex, Setup, Source,
-    kernel_file::{Baseline, KernelFile},
-    readings::{group, reading},
-    scaled,
-};
+use super::kernel_file::{Baseline, KernelFile};
+use super::readings::{group, reading};
+use super::{JobIndex, Setup, Source, scaled};
 
 const ENERGIES: [&str; 2] = ["power/energy-pkg/", "power/energy-ram/"];
 

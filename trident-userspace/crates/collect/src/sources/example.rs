@@ -1,6 +1,7 @@
 //! For tests: made-up trees of kernel files, and readings as text.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use trident_core::model::Reading;
 

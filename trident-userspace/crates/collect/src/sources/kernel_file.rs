@@ -1,10 +1,9 @@
 //! A small kernel file that is read again in every interval.
 
-use std::{
-    fs::File,
-    os::{fd::AsRawFd, unix::fs::FileExt},
-    path::PathBuf,
-};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use rustix::process::{Resource, getrlimit};
 

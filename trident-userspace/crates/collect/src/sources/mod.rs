@@ -20,12 +20,10 @@ pub mod tasks;
 mod uncore;
 pub mod usage;
 
-use std::{
-    borrow::Cow,
-    path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
 use nix::unistd::Uid;
@@ -33,11 +31,10 @@ use tokio::time::Instant;
 use trident_core::model::{Group, Interval, LiveJobs};
 
 pub use self::reader::{Options, Sources};
-use crate::{
-    host::{Machine, perf::Encoding},
-    jobs::Target,
-    plan::Plan,
-};
+use crate::host::Machine;
+use crate::host::perf::Encoding;
+use crate::jobs::Target;
+use crate::plan::Plan;
 
 /// In the order in which they are opened and read. A source can use what those before it have read.
 pub const SOURCES: &[SourceKind] = &[

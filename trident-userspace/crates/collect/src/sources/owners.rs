@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use trident_core::model::JobId;
-use trident_ebpf::{Owner, stacks::SampleWeight};
+use trident_ebpf::Owner;
+use trident_ebpf::stacks::SampleWeight;
 
 /// The state at the end of an interval.
 #[derive(Default)]

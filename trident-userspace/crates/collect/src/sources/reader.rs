@@ -1,29 +1,26 @@
 //! Starts every source on one plan, and joins their counts into intervals.
 
-use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use nix::unistd::Uid;
 use tokio::time::Instant;
-use trident_core::{
-    catalog::Catalog,
-    model::{AfterSample, Header, Host, Interval, LiveJobs, Note, constants::FILTERED_EVENTS},
-};
+use trident_core::catalog::Catalog;
+use trident_core::model::constants::FILTERED_EVENTS;
+use trident_core::model::{AfterSample, Header, Host, Interval, LiveJobs, Note};
 use trident_files::caller::Caller;
 
-use super::{
-    JobIndex, SOURCES, Setup, Source,
-    cost::Meter,
-    inherited::Inherited,
-    mpi::Preload,
-    tasks::{self, NeverRuns, Tasks},
-};
-use crate::{
-    host::{Machine, pcie, privileges},
-    jobs::Target,
-    plan::{self, Budget, Plan, Request},
-};
+use super::cost::Meter;
+use super::inherited::Inherited;
+use super::mpi::Preload;
+use super::tasks::{self, NeverRuns, Tasks};
+use super::{JobIndex, SOURCES, Setup, Source};
+use crate::host::{Machine, pcie, privileges};
+use crate::jobs::Target;
+use crate::plan::{self, Budget, Plan, Request};
 
 pub struct Options {
     pub request: Request,

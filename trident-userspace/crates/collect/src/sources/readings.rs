@@ -1,6 +1,7 @@
 //! Groups and readings of the sources that count all the time.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use trident_core::model::{Group, Reading, Series, SeriesKind};
 

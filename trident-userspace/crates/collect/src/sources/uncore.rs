@@ -1,16 +1,16 @@
 //! The PMUs of the memory controllers and PCIe stacks, which count for the whole node.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::Instant;
 use trident_core::model::{Group, Interval, Note, NoteCode, Place, Reading, SeriesKind};
 
 use super::{JobIndex, LONGEST_TURN, SHORTEST_TURN, Setup, Source, SourceCheck, turn_length};
-use crate::{
-    host::perf::{GroupCounts, PerfGroup},
-    plan::{UncorePlan, distinct},
-};
+use crate::host::perf::{GroupCounts, PerfGroup};
+use crate::plan::{UncorePlan, distinct};
 
 /// One group at one place, on each of the PMUs that serve that place.
 struct Bank {

@@ -1,6 +1,7 @@
 //! Invented records for the tests of the analysis and the outputs.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use proptest::test_runner::{Config, RngSeed};
 

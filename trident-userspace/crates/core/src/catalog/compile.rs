@@ -4,13 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::{Context, anyhow, ensure};
 
-use super::{
-    Event, Metric, Scope, Table, did_you_mean,
-    file::{Definition, EventEntry, File},
-    parse_terms,
-    table::HOST_CONSTANTS,
-    user_file,
-};
+use super::file::{Definition, EventEntry, File};
+use super::table::HOST_CONSTANTS;
+use super::{Event, Metric, Scope, Table, did_you_mean, parse_terms, user_file};
 use crate::formula::{self, EventId, Formula, Name, Operator};
 
 /// How long a chain of definitions, each naming the next, may be.

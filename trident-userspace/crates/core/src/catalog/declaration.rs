@@ -1,6 +1,9 @@
 //! Reads the TOML files in which users declare metrics and trace formats.
 
-use std::{fs, io::Read, ops::Range, path::Path};
+use std::fs;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
 
 const MAX_BYTES: u64 = 1 << 20;
 

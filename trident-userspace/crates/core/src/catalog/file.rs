@@ -6,11 +6,9 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{
-    declaration::Declaration,
-    show::Show,
-    table::{Basis, Combine, Scope, Uncore},
-};
+use super::declaration::Declaration;
+use super::show::Show;
+use super::table::{Basis, Combine, Scope, Uncore};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -11,12 +11,10 @@ use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    declaration::Declaration,
-    file::{Definition, File},
-    show::{Show, Unit},
-    table::Scope,
-};
+use super::declaration::Declaration;
+use super::file::{Definition, File};
+use super::show::{Show, Unit};
+use super::table::Scope;
 
 const SECTIONS: &str = include_str!("../../../../cpus/sections.toml");
 /// The table has 10 columns for a line's label and the space after it.

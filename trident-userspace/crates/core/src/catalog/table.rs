@@ -1,14 +1,13 @@
 //! A table that is ready for use: inheritance applied and formulas parsed.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::Term;
-use crate::{
-    formula::{EventId, Formula, Inputs},
-    model::Host,
-};
+use crate::formula::{EventId, Formula, Inputs};
+use crate::model::Host;
 
 /// The constants that need no declaration. `seconds` comes from whoever evaluates a formula.
 pub(super) const HOST_CONSTANTS: [&str; 4] = ["seconds", "smt", "cpus", "sockets"];

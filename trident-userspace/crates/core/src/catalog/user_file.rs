@@ -2,15 +2,11 @@
 //! over every CPU's table.
 
 use serde::Deserialize;
-use toml::{
-    Spanned,
-    de::{DeTable, DeValue, Deserializer},
-};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::{
-    ConfigError, Declaration,
-    file::{Definition, File},
-};
+use super::file::{Definition, File};
+use super::{ConfigError, Declaration};
 use crate::model::sched;
 
 /// The most metrics, terms, constants, events and aliases in all of a user's files together.

@@ -2,11 +2,9 @@
 
 mod sum;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::AddAssign,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::AddAssign;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 pub use trident_mpi::functions::Kind;

@@ -1,6 +1,7 @@
 //! Where in the code a job's threads ran and waited.
 
-use std::{ops::AddAssign, sync::Arc};
+use std::ops::AddAssign;
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 

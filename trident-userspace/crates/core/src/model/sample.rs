@@ -1,6 +1,7 @@
 //! Raw counts: of one interval, and summed over many.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 

@@ -1,6 +1,7 @@
 //! Series: what the values of a reading mean.
 
-use std::{fmt, ops::Add};
+use std::fmt;
+use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 

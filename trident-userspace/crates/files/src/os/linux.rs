@@ -1,11 +1,9 @@
 //! Linux: `O_PATH`, `/proc`, POSIX access control lists, and file system ids for each thread.
 
-use std::{
-    ffi::{CStr, CString, OsStr},
-    io::{self, ErrorKind},
-    os::fd::{AsFd, AsRawFd, OwnedFd},
-    path::Path,
-};
+use std::ffi::{CStr, CString, OsStr};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
 
 use nix::unistd::{self, Gid, Uid, setfsgid, setfsuid};
 use rustix::fs::{self as at, Mode, OFlags};

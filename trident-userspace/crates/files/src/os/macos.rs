@@ -1,17 +1,13 @@
 //! macOS, for an ordinary user. `linux.rs` says what each function is for.
 
-use std::{
-    ffi::{CStr, CString, OsStr},
-    io,
-    os::fd::{AsFd, OwnedFd},
-    path::Path,
-};
+use std::ffi::{CStr, CString, OsStr};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 use nix::unistd::{Gid, Uid};
-use rustix::{
-    fs::{self as at, AtFlags, FileType, Mode, OFlags},
-    io::Errno,
-};
+use rustix::fs::{self as at, AtFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
 
 use super::{AclWriters, unsupported};
 

@@ -2,11 +2,9 @@
 
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
-use trident_core::{
-    analysis::{Columns, Figures, Imbalance, JobReport, Summary, TaskRow, Verdict},
-    catalog::{Metric, Scope},
-    model::Value,
-};
+use trident_core::analysis::{Columns, Figures, Imbalance, JobReport, Summary, TaskRow, Verdict};
+use trident_core::catalog::{Metric, Scope};
+use trident_core::model::Value;
 
 use super::{Page, View, layout, mpi, paths, rounded};
 use crate::printable;

@@ -7,10 +7,8 @@ mod paths;
 
 use std::cmp::Reverse;
 
-use trident_core::{
-    analysis::{Curves, Identity, JobReport, Report},
-    catalog::Catalog,
-};
+use trident_core::analysis::{Curves, Identity, JobReport, Report};
+use trident_core::catalog::Catalog;
 
 const MAX_JOBS: usize = 50;
 

@@ -3,14 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
-use trident_core::{
-    analysis::{
-        Amount,
-        mpi::{MpiReport, Network, RankReport, byte_range, moved},
-    },
-    catalog::LEVEL_1,
-    model::mpi::{Fate, Operation, Traffic},
-};
+use trident_core::analysis::Amount;
+use trident_core::analysis::mpi::{MpiReport, Network, RankReport, byte_range, moved};
+use trident_core::catalog::LEVEL_1;
+use trident_core::model::mpi::{Fate, Operation, Traffic};
 
 use super::rounded;
 use crate::{IPC, printable};

@@ -2,13 +2,11 @@
 
 use indexmap::IndexSet;
 use serde_json::{Value as Json, json};
-use trident_core::{
-    analysis::{
-        JobReport,
-        paths::{Amounts, Balance, By, Origin, Place, Pruning, Row, Spread, View, brief, source},
-    },
-    model::profile::Frame,
+use trident_core::analysis::JobReport;
+use trident_core::analysis::paths::{
+    Amounts, Balance, By, Origin, Place, Pruning, Row, Spread, View, brief, source,
 };
+use trident_core::model::profile::Frame;
 
 use super::rounded;
 use crate::printable;

@@ -1,14 +1,15 @@
 //! One Parquet file, which appears whole or not at all.
 
-use std::{fs::File, path::PathBuf, sync::Arc};
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use parquet::{
-    basic::Compression,
-    data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type},
-    file::{properties::WriterProperties, writer::SerializedFileWriter},
-    schema::parser::parse_message_type,
-};
+use parquet::basic::Compression;
+use parquet::data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 use trident_files::outfile::{Draft, make_folder};
 use trident_store::query::{Cell, Table, Type};
 

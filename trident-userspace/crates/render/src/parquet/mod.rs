@@ -2,16 +2,17 @@
 
 mod file;
 
-use std::{
-    collections::{BTreeMap, btree_map::Entry},
-    fmt::Write,
-    path::Path,
-};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fmt::Write;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use file::TableFile;
-use jiff::{civil::Date, tz::Offset};
-use trident_files::{caller::Caller, outfile::Readers};
+use jiff::civil::Date;
+use jiff::tz::Offset;
+use trident_files::caller::Caller;
+use trident_files::outfile::Readers;
 use trident_store::query::{Ids, Source, Table, Visit, fingerprint};
 
 pub struct Dataset<'a> {

@@ -2,10 +2,8 @@
 //! are inlined there. Loops are left out, as they would take their functions' places in `top`.
 
 use indexmap::IndexSet;
-use trident_core::model::{
-    Profile,
-    profile::{FrameKind, PathId},
-};
+use trident_core::model::Profile;
+use trident_core::model::profile::{FrameKind, PathId};
 
 use super::messages::{self, Function, Line, Location, Mapping};
 

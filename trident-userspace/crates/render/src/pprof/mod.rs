@@ -7,16 +7,16 @@ mod messages;
 
 use std::io::{self, BufWriter, Write};
 
-use flate2::{Compression, write::GzEncoder};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use prost::Message;
-use trident_core::model::{Profile, profile::Thread};
+use trident_core::model::Profile;
+use trident_core::model::profile::Thread;
 use trident_store::recording::{CallPaths, Run};
 
-use self::{
-    locations::ProfileTables,
-    messages::{Label, Sample, ValueType},
-};
+use self::locations::ProfileTables;
+use self::messages::{Label, Sample, ValueType};
 
 pub struct Pprof<W: Write> {
     out: BufWriter<GzEncoder<W>>,

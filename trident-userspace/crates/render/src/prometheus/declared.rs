@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use trident_core::{
-    analysis::metrics::Metrics,
-    catalog::{Metric, Presentation, Scope, Show},
-    model::Value,
-};
+use trident_core::analysis::metrics::Metrics;
+use trident_core::catalog::{Metric, Presentation, Scope, Show};
+use trident_core::model::Value;
 
 /// The exported metrics of one scope.
 #[derive(Clone, Debug, Default)]

@@ -5,23 +5,17 @@ mod page;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
 
-use trident_core::{
-    analysis::{Accumulator, Bottleneck, Tallies, Tally},
-    catalog::{Catalog, Metric, Scope},
-    model::{Job, JobId, Record, Sample},
-};
+use trident_core::analysis::{Accumulator, Bottleneck, Tallies, Tally};
+use trident_core::catalog::{Catalog, Metric, Scope};
+use trident_core::model::{Job, JobId, Record, Sample};
 
+use self::declared::{Exported, Values};
 pub use self::page::{CONTENT_TYPE, Snapshot};
-use self::{
-    declared::{Exported, Values},
-    page::{Collector, JobLabels, Row, Usage},
-};
+use self::page::{Collector, JobLabels, Row, Usage};
 use super::printable;
 
 /// How long an ended job stays, so that a scrape sees its last counts. The time is the sum of

@@ -1,27 +1,19 @@
 //! The numbers of one scrape. They are a copy, so that another thread can render them as text.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use prometheus_client::{
-    encoding::{DescriptorEncoder, NoLabelSet, prometheus_text},
-    metrics::MetricType::{self, Counter, Gauge},
-    registry::Registry,
-};
-use trident_core::{
-    analysis::{Amounts, Bottleneck},
-    catalog::LEVEL_1,
-    model::{Cost, Host, Note},
-};
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::registry::Registry;
+use trident_core::analysis::{Amounts, Bottleneck};
+use trident_core::catalog::LEVEL_1;
+use trident_core::model::{Cost, Host, Note};
 
-use super::{
-    By,
-    declared::{Exported, Values},
-};
+use super::By;
+use super::declared::{Exported, Values};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

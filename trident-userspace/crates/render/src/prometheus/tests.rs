@@ -1,10 +1,6 @@
-use trident_core::{
-    analysis::{
-        Per,
-        example::{self, JOB, SECOND},
-    },
-    model::{Batch, Group as Events, Scheduler, Series, SeriesKind, usage},
-};
+use trident_core::analysis::Per;
+use trident_core::analysis::example::{self, JOB, SECOND};
+use trident_core::model::{Batch, Group as Events, Scheduler, Series, SeriesKind, usage};
 
 use super::*;
 

@@ -2,7 +2,8 @@
 
 use trident_core::analysis::{Figures, JobReport, Report, Verdict};
 
-use super::{Detail, page::Page, units};
+use super::page::Page;
+use super::{Detail, units};
 use crate::text::{clip, pad};
 
 /// The most jobs that the list shows.

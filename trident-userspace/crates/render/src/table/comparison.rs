@@ -1,12 +1,11 @@
 //! Two runs side by side.
 
-use trident_core::{
-    analysis::{Amount, Change, Check, Comparison, Direction, Outcome, Pair},
-    catalog::{Presentation, Unit},
-    model::NoteCode,
-};
+use trident_core::analysis::{Amount, Change, Check, Comparison, Direction, Outcome, Pair};
+use trident_core::catalog::{Presentation, Unit};
+use trident_core::model::NoteCode;
 
-use super::{page::Page, scaling, units};
+use super::page::Page;
+use super::{scaling, units};
 use crate::text::{clip, pad};
 
 const NAME: usize = 34;

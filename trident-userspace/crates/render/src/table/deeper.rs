@@ -1,12 +1,11 @@
 //! The levels of Top-Down that come from Intel's files, as a tree.
 
 use indexmap::IndexSet;
-use trident_core::{analysis::Figures, catalog::Metric};
+use trident_core::analysis::Figures;
+use trident_core::catalog::Metric;
 
-use super::{
-    page::{BODY, Page},
-    units,
-};
+use super::page::{BODY, Page};
+use super::units;
 use crate::text::clip;
 
 /// Top-Down is read by following the large shares: beneath a small one, a large one means nothing.

@@ -2,10 +2,8 @@
 
 use trident_core::analysis::{HostReport, Imbalance};
 
-use super::{
-    page::{DIM, Page, row},
-    units,
-};
+use super::page::{DIM, Page, row};
+use super::units;
 use crate::IPC;
 
 /// A long list of hosts shows only this many from each end.

@@ -1,18 +1,13 @@
 //! A job's lines: CPU, waiting, Top-Down and counters.
 
 use indexmap::IndexMap;
-use trident_core::{
-    analysis::{Counter, Figures, JobReport, Report},
-    catalog::Block,
-    model::{Value, sched},
-};
+use trident_core::analysis::{Counter, Figures, JobReport, Report};
+use trident_core::catalog::Block;
+use trident_core::model::{Value, sched};
 
-use super::{
-    Detail, deeper, lines,
-    page::{BODY, DIM, Page, Span},
-    topdown::TopDown,
-    units,
-};
+use super::page::{BODY, DIM, Page, Span};
+use super::topdown::TopDown;
+use super::{Detail, deeper, lines, units};
 use crate::text::{clip, width};
 
 /// These two metrics refine the scheduler's times, which the table shows where they are missing.

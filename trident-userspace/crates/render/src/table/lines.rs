@@ -1,15 +1,11 @@
 //! The lines of metrics in plain words, as the metrics' declarations arrange them.
 
-use trident_core::{
-    analysis::Figures,
-    catalog::{Line, Show, Unit, When},
-    model::{sched, usage},
-};
+use trident_core::analysis::Figures;
+use trident_core::catalog::{Line, Show, Unit, When};
+use trident_core::model::{sched, usage};
 
-use super::{
-    page::{BODY, Page},
-    units,
-};
+use super::page::{BODY, Page};
+use super::units;
 use crate::text::clip;
 
 /// This metric is shown as its two bounds if they are far apart.

@@ -19,22 +19,17 @@ mod user_metrics;
 mod verdict;
 mod view;
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::io::{self, Write};
+use std::time::Duration;
 
-use jiff::{Timestamp, tz::TimeZone};
-use trident_core::{
-    analysis::{Accumulator, Report, Timeline, units},
-    model::{Host, NoteCode, Record},
-};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use trident_core::analysis::{Accumulator, Report, Timeline, units};
+use trident_core::model::{Host, NoteCode, Record};
 
+pub use self::comparison::{describe as describe_check, write as comparison};
 use self::page::Page;
-pub use self::{
-    comparison::{describe as describe_check, write as comparison},
-    view::view,
-};
+pub use self::view::view;
 
 /// How much a block says.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,22 +1,16 @@
 //! A job's MPI calls: where its ranks' time went, what they sent, and the network that they need.
 
 use anstyle::AnsiColor;
-use trident_core::{
-    analysis::{
-        Amount,
-        mpi::{Efficiency, MpiReport, RankReport, Volume, moved},
-    },
-    catalog::Presentation,
-    model::mpi::{Fate, Kind, Traffic},
-};
+use trident_core::analysis::Amount;
+use trident_core::analysis::mpi::{Efficiency, MpiReport, RankReport, Volume, moved};
+use trident_core::catalog::Presentation;
+use trident_core::model::mpi::{Fate, Kind, Traffic};
 
-use super::{
-    Detail,
-    page::{BODY, DIM, Page, Span, row},
-    topdown::TopDown,
-    units,
-};
-use crate::{IPC, text::pad};
+use super::page::{BODY, DIM, Page, Span, row};
+use super::topdown::TopDown;
+use super::{Detail, units};
+use crate::IPC;
+use crate::text::pad;
 
 const MAX_OPERATIONS: usize = 8;
 const OPERATION_WIDTH: usize = 27;

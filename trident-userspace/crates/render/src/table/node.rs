@@ -1,12 +1,11 @@
 //! The node's lines: the bandwidth of memory and of devices, which belong to no one job.
 
-use trident_core::{
-    analysis::{Figures, Report},
-    catalog::{Block, Show, When},
-    model::{Place, Value},
-};
+use trident_core::analysis::{Figures, Report};
+use trident_core::catalog::{Block, Show, When};
+use trident_core::model::{Place, Value};
 
-use super::{Detail, job, lines, page::Page};
+use super::page::Page;
+use super::{Detail, job, lines};
 use crate::text::clip;
 
 /// The most devices that the table shows.

@@ -1,17 +1,11 @@
 //! Where in the code a job ran and waited, in a few lines.
 
-use trident_core::{
-    analysis::{
-        Amount,
-        paths::{Amounts, Balance, By, Origin, Overview, Place, Spread, brief},
-    },
-    model::profile::FrameKind,
-};
+use trident_core::analysis::Amount;
+use trident_core::analysis::paths::{Amounts, Balance, By, Origin, Overview, Place, Spread, brief};
+use trident_core::model::profile::FrameKind;
 
-use super::{
-    page::{BODY, BOLD, DIM, Page, Span},
-    units,
-};
+use super::page::{BODY, BOLD, DIM, Page, Span};
+use super::units;
 use crate::text::{clip, printable, width};
 
 const MAX_PLACES: usize = 5;

@@ -2,7 +2,8 @@
 
 use trident_core::analysis::scaling::{Kind, Place, Runtime, Scaling};
 
-use super::{page::Page, units};
+use super::page::Page;
+use super::units;
 use crate::text::{clip, printable, width};
 
 /// The most places that are shown of each kind.

@@ -1,20 +1,13 @@
 //! The busiest tasks of a job, in as many columns as fit.
 
-use trident_core::{
-    analysis::{Amount, Figures, JobReport, Per, Report, TaskRow},
-    model::{Value, sched},
-};
+use trident_core::analysis::{Amount, Figures, JobReport, Per, Report, TaskRow};
+use trident_core::model::{Value, sched};
 
-use super::{
-    Detail, job,
-    page::{DIM, Page, Span, WIDTH},
-    topdown::TopDown,
-    units,
-};
-use crate::{
-    IPC,
-    text::{clip, pad, printable, width},
-};
+use super::page::{DIM, Page, Span, WIDTH};
+use super::topdown::TopDown;
+use super::{Detail, job, units};
+use crate::IPC;
+use crate::text::{clip, pad, printable, width};
 
 /// The width of the column of names. A task's `comm` has up to 15 bytes, but buckets' names have more.
 const NAME: std::ops::RangeInclusive<usize> = 15..=20;

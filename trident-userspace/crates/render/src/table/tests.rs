@@ -1,32 +1,21 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use proptest::prelude::*;
-use trident_core::{
-    analysis::{
-        Accumulator,
-        Amount::Whole,
-        Per, Report,
-        example::{group, reading, seeded, server, virtual_machine},
-        mpi,
-        paths::{
-            self, By, Pruning, View,
-            example::{charge, frames, ran, thread},
-        },
-    },
-    model::{
-        Note, NoteCode, Record, Series,
-        mpi::Kind,
-        profile::{Thread, Weight},
-    },
-};
+use trident_core::analysis::Amount::Whole;
+use trident_core::analysis::example::{group, reading, seeded, server, virtual_machine};
+use trident_core::analysis::paths::example::{charge, frames, ran, thread};
+use trident_core::analysis::paths::{self, By, Pruning, View};
+use trident_core::analysis::{Accumulator, Per, Report, mpi};
+use trident_core::model::mpi::Kind;
+use trident_core::model::profile::{Thread, Weight};
+use trident_core::model::{Note, NoteCode, Record, Series};
 use unicode_width::UnicodeWidthChar;
 
 use super::{Table, units};
-use crate::{
-    Format,
-    tests::{accumulate, acts_on_a_terminal, catalog, names},
-};
+use crate::Format;
+use crate::tests::{accumulate, acts_on_a_terminal, catalog, names};
 
 fn table(colour: bool, records: &[Record]) -> String {
     let mut run = Accumulator::new(Per::Process, catalog());

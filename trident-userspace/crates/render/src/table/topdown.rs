@@ -1,17 +1,12 @@
 //! Top-Down level 1 as a bar, and in plain words.
 
 use anstyle::AnsiColor;
-use trident_core::{
-    analysis::metrics::Metrics,
-    catalog::{Block, Colour, LEVEL_1_REQUIRED, Presentation, Show},
-    model::Value,
-};
+use trident_core::analysis::metrics::Metrics;
+use trident_core::catalog::{Block, Colour, LEVEL_1_REQUIRED, Presentation, Show};
+use trident_core::model::Value;
 
-use super::{
-    Detail,
-    page::{BODY, DIM, Page, Span},
-    units,
-};
+use super::page::{BODY, DIM, Page, Span};
+use super::{Detail, units};
 
 /// The bar needs the shares that every CPU with Top-Down has, which come first.
 const REQUIRED: usize = LEVEL_1_REQUIRED.len();

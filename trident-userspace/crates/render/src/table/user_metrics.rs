@@ -1,11 +1,10 @@
 //! The metrics that the user declared.
 
-use trident_core::{
-    analysis::{Figures, Report},
-    model::Value,
-};
+use trident_core::analysis::{Figures, Report};
+use trident_core::model::Value;
 
-use super::{Detail, page::Page, units};
+use super::page::Page;
+use super::{Detail, units};
 
 /// A summary also says why a metric is not measured.
 pub fn write(page: &mut Page, report: &Report, figures: &Figures, detail: Detail) {

@@ -1,13 +1,11 @@
 //! What limits a job, and its phases.
 
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use trident_core::analysis::{Bottleneck, JobReport, Phase, Verdict};
 
-use super::{
-    Detail,
-    page::{BODY, BOLD, DIM, Page},
-    units,
-};
+use super::page::{BODY, BOLD, DIM, Page};
+use super::{Detail, units};
 use crate::text::clip;
 
 /// The most phases that the table lists, of all hosts together.

@@ -1,15 +1,11 @@
 //! A view of a job's call stacks, as a tree.
 
-use trident_core::{
-    analysis::paths::{By, Overview, Pruning, Row, View, source},
-    model::profile::FrameKind,
-};
+use trident_core::analysis::paths::{By, Overview, Pruning, Row, View, source};
+use trident_core::model::profile::FrameKind;
 
-use super::{
-    page::{BOLD, DIM, PLAIN, Page, Span, WIDTH},
-    places::{amount, fitted, samples},
-    units,
-};
+use super::page::{BOLD, DIM, PLAIN, Page, Span, WIDTH};
+use super::places::{amount, fitted, samples};
+use super::units;
 use crate::text::width;
 
 /// The most levels of indentation. Deeper rows show only their innermost guide lines.

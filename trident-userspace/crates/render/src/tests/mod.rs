@@ -1,21 +1,14 @@
 mod new_metric;
 
-use std::{
-    io::ErrorKind,
-    sync::{Arc, LazyLock},
-};
+use std::io::ErrorKind;
+use std::sync::{Arc, LazyLock};
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use trident_core::{
-    analysis::{
-        Accumulator, Per,
-        example::{seeded, server, virtual_machine},
-        mpi,
-    },
-    catalog::Catalog,
-    model::{Record, TaskKind},
-};
+use trident_core::analysis::example::{seeded, server, virtual_machine};
+use trident_core::analysis::{Accumulator, Per, mpi};
+use trident_core::catalog::Catalog;
+use trident_core::model::{Record, TaskKind};
 
 use super::{Format, Live, printable};
 

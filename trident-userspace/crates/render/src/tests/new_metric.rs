@@ -4,25 +4,17 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use serde_json::{Value, json};
-use trident_core::{
-    analysis::{
-        Accumulator, Curves, Per, Report,
-        example::{self, JOB, SECOND},
-    },
-    catalog::Catalog,
-    model::{Group, Place, Record, Sample, Series, SeriesKind},
-};
+use trident_core::analysis::example::{self, JOB, SECOND};
+use trident_core::analysis::{Accumulator, Curves, Per, Report};
+use trident_core::catalog::Catalog;
+use trident_core::model::{Group, Place, Record, Sample, Series, SeriesKind};
 use trident_files::outfile::Readers;
-use trident_store::{
-    query::{JobCommunicators, Query, Source, each_run},
-    recording::{Detail, Existing, Import, Selection},
-};
+use trident_store::query::{JobCommunicators, Query, Source, each_run};
+use trident_store::recording::{Detail, Existing, Import, Selection};
 
-use crate::{
-    Format,
-    html::{Page, Subject, View},
-    prometheus::{By, PrometheusState},
-};
+use crate::Format;
+use crate::html::{Page, Subject, View};
+use crate::prometheus::{By, PrometheusState};
 
 /// One metric for each case: the node's and a job's, over a counter and over a level.
 const DECLARATIONS: &str = r##"

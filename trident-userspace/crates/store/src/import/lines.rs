@@ -1,19 +1,18 @@
 //! Reads a file as numbered lines, any number of times and in constant memory.
 
-use std::{
-    fmt::Display,
-    fs::File,
-    io::{self, BufRead, BufReader, Read, Seek, Write},
-    os::unix::fs::FileExt,
-    path::Path,
-};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs::WINDOWS_1252;
 use encoding_rs_io::DecodeReaderBytes;
 use jiff::Timestamp;
 
-use super::{cells, rank_labels::RankFilter};
+use super::cells;
+use super::rank_labels::RankFilter;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
 /// How many bytes at the end of a file are searched for its last line that is not blank.

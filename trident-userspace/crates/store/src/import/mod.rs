@@ -11,7 +11,8 @@ mod ranks;
 pub mod trace;
 mod unsupported;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;

@@ -7,11 +7,8 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use trident_core::model::{Note, NoteCode};
 
-use super::{
-    Lines, cern, perf,
-    rank_labels::{REMEDY, RankFilter, split},
-    trace, unsupported,
-};
+use super::rank_labels::{REMEDY, RankFilter, split};
+use super::{Lines, cern, perf, trace, unsupported};
 
 /// The number of lines that are searched for labels. The program's own output has labels too.
 const MAX_LINES: u64 = 10_000;

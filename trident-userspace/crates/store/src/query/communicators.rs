@@ -1,12 +1,13 @@
 //! Maps the members of a job's communicators to world ranks, using all of the job's recordings.
 
-use std::{cell::OnceCell, collections::HashMap, path::PathBuf};
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::path::PathBuf;
 
 use anyhow::Result;
-use trident_core::{
-    analysis::{Identity, IdentityAssigner, mpi::CommunicatorRanks},
-    model::{MpiCalls, mpi},
-};
+use trident_core::analysis::mpi::CommunicatorRanks;
+use trident_core::analysis::{Identity, IdentityAssigner};
+use trident_core::model::{MpiCalls, mpi};
 
 use crate::recording::{Recording, Selection};
 

@@ -3,12 +3,9 @@
 //! On the recording itself, a long query would hold a lock against the collector that writes it.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rusqlite::{
-    Connection, Error, ErrorCode, Statement,
-    config::DbConfig,
-    hooks::{AuthAction, AuthContext, Authorization},
-    params_from_iter,
-};
+use rusqlite::config::DbConfig;
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+use rusqlite::{Connection, Error, ErrorCode, Statement, params_from_iter};
 use unicode_width::UnicodeWidthStr;
 
 use super::{Ids, Source, Table, Type, Visit, limits};

@@ -1,6 +1,8 @@
 //! Goes through any number of recordings, with one open at a time, and keeps their ids apart.
 
-use std::{fs, hash::Hasher, path::PathBuf};
+use std::fs;
+use std::hash::Hasher;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use trident_core::model::Record;

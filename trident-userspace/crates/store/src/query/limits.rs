@@ -1,14 +1,13 @@
 //! Resource limits for a query. SQLite moves sorts, groups and recursion to temporary files, and
 //! `TMPDIR` may be in memory too, so both its heap and those files are limited.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    time::{Duration, Instant},
-};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use rusqlite::{Connection, Error, ErrorCode, limits::Limit};
+use rusqlite::limits::Limit;
+use rusqlite::{Connection, Error, ErrorCode};
 
 use crate::os;
 

@@ -1,21 +1,20 @@
 //! A folder of recordings: how the files are named, and when old ones are deleted.
 
-use std::{
-    fs, io, iter,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    time::{Duration, SystemTime},
-};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+use std::{fs, io, iter};
 
 use anyhow::{Context, Result};
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use trident_core::model::Header;
-use trident_files::{
-    caller::Caller,
-    outfile::{Readers, make_folder},
-};
+use trident_files::caller::Caller;
+use trident_files::outfile::{Readers, make_folder};
 
-use super::{journal, read::open, remove_if_there};
+use super::read::open;
+use super::{journal, remove_if_there};
 
 const TIME: &str = "%Y-%m-%dT%H%M%S";
 /// Only whole files are deleted, so one file may take at most this fraction of the size limit.

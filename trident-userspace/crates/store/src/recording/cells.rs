@@ -5,16 +5,13 @@
 //! the first reading's span for a job. Each group then has its own span (NULL if equal to the
 //! row's), the time for which it was not counted (NULL if there is no reading), and its values.
 
-use std::{
-    num::Saturating,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::num::Saturating;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use trident_core::model::{
-    Cost, Group, Place, Reading, Series, SeriesKind, profile::FrameKind, sched,
-};
+use trident_core::model::profile::FrameKind;
+use trident_core::model::{Cost, Group, Place, Reading, Series, SeriesKind, sched};
 
 /// A row's id is its time in milliseconds, followed by this many bits that number the rows with the
 /// same time. So the time needs no column and no index.

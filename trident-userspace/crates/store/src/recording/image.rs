@@ -7,7 +7,8 @@ use anyhow::Result;
 use rusqlite::{Connection, MAIN_DB};
 use trident_core::model::Record;
 
-use super::{schema, write::Writer};
+use super::schema;
+use super::write::Writer;
 
 /// The limit on `counts_N` tables in the empty database, because unused tables take room too.
 const MAX_KEPT_TABLES: usize = 4;

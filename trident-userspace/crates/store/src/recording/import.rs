@@ -1,23 +1,21 @@
 //! Writes whole runs at once: all of them, or on any failure none.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    thread::{self, JoinHandle},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension};
 use trident_core::model::Record;
-use trident_files::{
-    caller::Caller,
-    outfile::{Draft, Readers, cannot_write, reopen_for},
-    rights::{Acting, Rights},
-};
+use trident_files::caller::Caller;
+use trident_files::outfile::{Draft, Readers, cannot_write, reopen_for};
+use trident_files::rights::{Acting, Rights};
 
-use super::{cells::PERIOD_MS, journal, schema, write::Writer};
+use super::cells::PERIOD_MS;
+use super::write::Writer;
+use super::{journal, schema};
 
 /// The size of a batch, in 8-byte words. A period's samples take the least room when they are
 /// written together, and the least time when they fit in the processor's cache.

@@ -1,10 +1,8 @@
 //! Checks SQLite's journal file. SQLite plays back any journal that it finds, whoever wrote it.
 
-use std::{
-    fs::File,
-    os::unix::fs::{FileExt, OpenOptionsExt},
-    path::{Path, PathBuf},
-};
+use std::fs::File;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
@@ -44,7 +42,8 @@ fn not_ours(path: &Path) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, time::Duration};
+    use std::fs;
+    use std::time::Duration;
 
     use super::*;
     use crate::recording::schema::connect;

@@ -16,7 +16,8 @@ mod trace;
 mod volumes;
 mod write;
 
-use std::{fs, io, path::Path};
+use std::path::Path;
+use std::{fs, io};
 
 use anyhow::{Result, ensure};
 pub use archive::Archive;

@@ -1,24 +1,18 @@
 //! Records a live run from a thread of its own, so that no disk or lock ever stalls counting.
 
-use std::{
-    io,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use trident_core::model::{Note, NoteCode, Record};
-use trident_files::{
-    background::{BackgroundWriter, Next, Shared},
-    caller::Caller,
-    outfile::{Readers, cannot_write},
-};
+use trident_files::background::{BackgroundWriter, Next, Shared};
+use trident_files::caller::Caller;
+use trident_files::outfile::{Readers, cannot_write};
 
-use super::{
-    Archive,
-    queue::{GAP_REASON, Queue},
-    volumes::{MOVED, Volume, Volumes, is_moved},
-};
+use super::Archive;
+use super::queue::{GAP_REASON, Queue};
+use super::volumes::{MOVED, Volume, Volumes, is_moved};
 
 /// A crash loses at most this much, and the interval that was running.
 const COMMIT_EVERY: Duration = Duration::from_secs(2);

@@ -1,14 +1,15 @@
 //! The format's versions, and the tables and view that are made as they are needed.
 
-use std::{fmt::Write, path::Path, time::Duration};
+use std::fmt::Write;
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{
-    cells::{READING_HEADER, SEQUENCE_BITS},
-    journal,
-};
+use super::cells::{READING_HEADER, SEQUENCE_BITS};
+use super::journal;
 
 /// "TRDT", in the file's header.
 const APPLICATION_ID: i32 = 0x5452_4454;

@@ -2,13 +2,13 @@
 //!
 //! A program repeats its operations, peers and sizes, so little but the noise in its times remains.
 
-use std::{
-    io::{Read, Write},
-    sync::Arc,
-};
+use std::io::{Read, Write};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use flate2::{Compression, read::ZlibDecoder, write::ZlibEncoder};
+use flate2::Compression;
+use flate2::read::ZlibDecoder;
+use flate2::write::ZlibEncoder;
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

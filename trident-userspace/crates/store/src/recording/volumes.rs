@@ -1,21 +1,18 @@
 //! The files that a live run is written to, one after the other.
 
-use std::{
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use rusqlite::Connection;
 use trident_core::model::{Gap, Header, Record};
-use trident_files::{
-    caller::Caller,
-    outfile::{Readers, create_for},
-    rights::Acting,
-};
+use trident_files::caller::Caller;
+use trident_files::outfile::{Readers, create_for};
+use trident_files::rights::Acting;
 
-use super::{Archive, journal, remove_if_there, schema, write::Writer};
+use super::write::Writer;
+use super::{Archive, journal, remove_if_there, schema};
 
 /// How long one attempt waits for another client's lock. New readers are blocked meanwhile.
 const LOCK_WAIT: Duration = Duration::from_secs(1);

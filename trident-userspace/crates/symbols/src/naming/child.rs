@@ -1,27 +1,23 @@
 //! The collector's side of the child that parses binaries.
 
-use std::{
-    fs::File,
-    io,
-    os::{
-        fd::OwnedFd,
-        unix::{fs::FileExt, net::UnixStream, process::CommandExt},
-    },
-    path::Path,
-    process::{self, Command, Stdio},
-    time::{Duration, Instant},
-};
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{self, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use trident_core::model::profile::Frame;
 
 use super::protocol::{Channel, Detail, FileSystem, Reply, Request, shorten};
-use crate::{
-    binary::{Binary, module_name},
-    blocking_pool::BlockingPool,
-    root::Root,
-};
+use crate::binary::{Binary, module_name};
+use crate::blocking_pool::BlockingPool;
+use crate::root::Root;
 
 /// The time that the child has to start, and to answer a request.
 pub const TIMEOUT: Duration = Duration::from_secs(20);
@@ -175,10 +171,8 @@ fn open_debug_file(root: &Root, file_system: FileSystem, path: &Path) -> Option<
 
 #[cfg(test)]
 mod tests {
-    use std::{
-        fs::{self, Permissions},
-        os::unix::fs::PermissionsExt,
-    };
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::PermissionsExt;
 
     use trident_files::rights::Rights;
 

@@ -1,14 +1,10 @@
 //! Confines the child, so that it can only compute and talk to its parent.
 
 use anyhow::{Context, Result};
-use nix::{
-    sys::signal::{SigSet, Signal},
-    unistd::{Gid, Uid, setgroups, setresgid, setresuid},
-};
-use rustix::{
-    process::{self, DumpableBehavior, Resource, Rlimit},
-    thread::{self, CapabilitySet, CapabilitySets},
-};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use trident_files::rights::NOBODY;
 
 /// Mapped files do not count against this limit, because the kernel can drop their pages.

@@ -1,17 +1,16 @@
 //! Perf map files, in which JIT compilers and Python name the code that they generate: lines of
 //! `START SIZE name`, in hexadecimal.
 
-use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
-    os::unix::fs::{FileExt, MetadataExt},
-};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use indexmap::IndexMap;
 use trident_core::model::profile::{Frame, FrameKind};
 
 use super::protocol::shorten;
-use crate::{ranges::Ranges, root::Root};
+use crate::ranges::Ranges;
+use crate::root::Root;
 
 /// The limit for all files together. Names stay in the files, so an entry takes about 50 bytes.
 const MAX_ENTRIES: usize = 500_000;

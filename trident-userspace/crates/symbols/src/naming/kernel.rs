@@ -1,11 +1,9 @@
 //! Names the functions of the kernel, its modules and BPF programs, from `/proc/kallsyms`.
 
-use std::{
-    fs::File,
-    io::{BufRead, BufReader},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use trident_core::model::profile::{Frame, FrameKind};
 

@@ -10,14 +10,16 @@ mod serve;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use child::{Child, Failure};
 use protocol::Detail;
 pub use serve::serve;
 use trident_core::model::profile::Frame;
 
-use crate::{binary::Binary, root::Root};
+use crate::binary::Binary;
+use crate::root::Root;
 
 /// The most offsets in one request.
 const MAX_BATCH: usize = 1024;

@@ -1,20 +1,17 @@
 //! The messages between the collector and its child. The collector validates every reply.
 
-use std::{
-    ffi::OsString,
-    fs::File,
-    io::{self, IoSlice, Read, Write},
-    os::{
-        fd::{AsFd, AsRawFd},
-        unix::net::UnixStream,
-    },
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, IoSlice, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexSet;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use trident_core::model::profile::{Frame, FrameKind};
 
 pub use crate::source::{Detail, FileSystem};

@@ -1,14 +1,15 @@
 //! The child process, which answers requests on its standard input until that is closed.
 
-use std::{fs::File, io, os::fd::AsFd, path::Path};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
 
 use anyhow::Result;
 use indexmap::IndexMap;
 
-use super::{
-    confine::confine,
-    protocol::{Channel, Detail, FileSystem, PackedFrames, Reply, Request},
-};
+use super::confine::confine;
+use super::protocol::{Channel, Detail, FileSystem, PackedFrames, Reply, Request};
 use crate::source::Module;
 
 /// The limits on the cache between requests. The most recently used binary may take more bytes.

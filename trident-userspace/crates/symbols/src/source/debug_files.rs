@@ -1,12 +1,10 @@
 //! Finds debug information that was split from a binary, where GDB looks for it.
 
-use std::{
-    ffi::OsStr,
-    fmt::Write,
-    fs::File,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-};
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use object::Object;
 use serde::{Deserialize, Serialize};

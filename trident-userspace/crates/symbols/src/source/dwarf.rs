@@ -6,22 +6,18 @@
 //! 13 MiB and 53 ms. One corrupt unit header makes it reject the whole file. It also does not give
 //! a function's address ranges, declaration or namespaces, which frames and loops need.
 
-use std::{
-    cell::{Cell, OnceCell, RefCell},
-    collections::{HashMap, HashSet},
-    convert::Infallible,
-    rc::Rc,
-    sync::Arc,
-};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use gimli::{AttributeValue, DebugInfoOffset, SectionId, UnitOffset};
 
-use super::{
-    demangle::demangle,
-    elf::{Elf, Reader, Spans, reader},
-    unit::{Unit, file_index, ranges},
-};
+use super::demangle::demangle;
+use super::elf::{Elf, Reader, Spans, reader};
+use super::unit::{Unit, file_index, ranges};
 
 /// The other sections describe variables and macros, and are not worth decompressing.
 const SECTIONS: [SectionId; 10] = [

@@ -1,6 +1,8 @@
 //! An ELF file in memory.
 
-use std::{borrow::Cow, fs::File, ops::Range};
+use std::borrow::Cow;
+use std::fs::File;
+use std::ops::Range;
 
 use bytes::Bytes;
 use object::{Architecture, Object, ObjectSection, ObjectSegment};

@@ -1,16 +1,15 @@
 //! One function, its loops, and the frames of its instructions.
 
-use std::{ops::Range, rc::Rc};
+use std::ops::Range;
+use std::rc::Rc;
 
 use trident_core::model::profile::{Frame, FrameKind};
 
-use super::{
-    dwarf::{Declaration, Dwarf},
-    elf::{Elf, Spans},
-    flow,
-    scopes::Scopes,
-    unit::{Line, Unit},
-};
+use super::dwarf::{Declaration, Dwarf};
+use super::elf::{Elf, Spans};
+use super::flow;
+use super::scopes::Scopes;
+use super::unit::{Line, Unit};
 
 pub struct Function {
     pub frame: Frame,

@@ -11,7 +11,12 @@ mod scopes;
 mod symbols;
 mod unit;
 
-use std::{collections::HashMap, fs::File, ops::Range, path::Path, rc::Rc, sync::Arc};
+use std::collections::HashMap;
+use std::fs::File;
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
 
 pub use debug_files::FileSystem;
 pub use demangle::demangle;

@@ -1,14 +1,14 @@
 //! The tree of calls that were inlined into one function. A scope is the function or one such call.
 
-use std::{cell::OnceCell, ops::Range, rc::Rc};
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::rc::Rc;
 
 use gimli::UnitOffset;
 
-use super::{
-    dwarf::{Declaration, Dwarf},
-    elf::Spans,
-    unit::{Line, Unit, file_index, ranges},
-};
+use super::dwarf::{Declaration, Dwarf};
+use super::elf::Spans;
+use super::unit::{Line, Unit, file_index, ranges};
 
 /// Scope zero is the function itself. A scope's parent comes before it.
 pub struct Scopes {

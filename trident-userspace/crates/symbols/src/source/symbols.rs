@@ -1,6 +1,9 @@
 //! Where functions begin and end, and what the linker calls them.
 
-use std::{cell::OnceCell, collections::HashMap, ops::Range, rc::Rc};
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use gimli::{BaseAddresses, CieOrFde, EhFrame, UnwindSection};

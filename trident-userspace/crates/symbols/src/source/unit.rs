@@ -1,13 +1,11 @@
 //! One compilation unit. Its line table and its index of functions are each read on first use.
 
-use std::{
-    cell::{Cell, OnceCell, RefCell},
-    collections::HashMap,
-    ops::Range,
-    path::PathBuf,
-    rc::Rc,
-    sync::Arc,
-};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use gimli::{AttributeValue, IncompleteLineProgram, Reader as _, UnitOffset, UnitRef};
 

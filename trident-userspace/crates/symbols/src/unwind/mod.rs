@@ -12,11 +12,10 @@ mod tests;
 
 use gimli::UnwindContext;
 
-pub use self::{registers::Registers, table::Table};
-use self::{
-    registers::{FRAME_POINTER, STACK_POINTER},
-    table::Step,
-};
+pub use self::registers::Registers;
+use self::registers::{FRAME_POINTER, STACK_POINTER};
+use self::table::Step;
+pub use self::table::Table;
 
 const MAX_FRAMES: usize = 1024;
 /// One walk interprets at most this many bytes of tables. The rules that it finds are cached.

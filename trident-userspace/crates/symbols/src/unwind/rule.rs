@@ -5,10 +5,8 @@ use gimli::{
     UnwindExpression, UnwindTableRow, Value,
 };
 
-use super::{
-    End, Sampled,
-    registers::{COUNT, RETURN_ADDRESS, Registers, STACK_POINTER, strip_signature},
-};
+use super::registers::{COUNT, RETURN_ADDRESS, Registers, STACK_POINTER, strip_signature};
+use super::{End, Sampled};
 
 const MAX_OPERATIONS: u32 = 64;
 const MAX_EXPRESSION_BYTES: usize = 128;

@@ -1,6 +1,9 @@
 //! One binary's `.eh_frame`. It is copied into memory, since a file can change or hang at any time.
 
-use std::{cell::RefCell, fs::File, ops::Range, sync::Arc};
+use std::cell::RefCell;
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use foldhash::HashMap;
@@ -8,13 +11,12 @@ use gimli::{
     BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, NativeEndian,
     UnwindContext, UnwindSection, Vendor,
 };
-use object::{
-    NativeEndian as Native, ReadCache, ReadRef,
-    elf::{FileHeader64, PT_GNU_EH_FRAME, PT_LOAD},
-    read::elf::{FileHeader, ProgramHeader, SectionHeader},
-};
+use object::elf::{FileHeader64, PT_GNU_EH_FRAME, PT_LOAD};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::{NativeEndian as Native, ReadCache, ReadRef};
 
-use super::{End, rule::Rule};
+use super::End;
+use super::rule::Rule;
 
 const MAX_TABLE_BYTES: u64 = 128 << 20;
 const MAX_HEADERS: usize = 4096;

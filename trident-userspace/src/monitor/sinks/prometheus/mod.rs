@@ -7,14 +7,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::sync::Notify;
-use trident_core::{
-    analysis::Accumulator,
-    model::{LiveJobs, Record},
-};
+use trident_core::analysis::Accumulator;
+use trident_core::model::{LiveJobs, Record};
 use trident_render::prometheus::PrometheusState;
 
+pub use self::server::Address;
 use self::server::{Server, SharedToken};
-pub use self::{server::Address, token::Token};
+pub use self::token::Token;
 use super::{Needs, Options, Setup, Sink};
 
 struct Prometheus {

@@ -1,12 +1,10 @@
 //! The secret with which a client of `--listen` gets each job's series.
 
-use std::{
-    fs::File,
-    hint::black_box,
-    io::{self, ErrorKind, Read},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
-    path::Path,
-};
+use std::fs::File;
+use std::hint::black_box;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 

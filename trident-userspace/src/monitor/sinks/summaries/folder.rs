@@ -4,31 +4,23 @@
 //! can put anything in it. So it is opened once, without following a link, and every file is opened
 //! relative to that descriptor.
 
-use std::{
-    fs::{File, Permissions},
-    hash::{BuildHasher, RandomState},
-    io::{self, ErrorKind, Write},
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::fs::{MetadataExt, PermissionsExt},
-    },
-    path::Path,
-    sync::mpsc,
-    thread,
-    time::{Duration, SystemTime},
-};
+use std::fs::{File, Permissions};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use nix::unistd::Uid;
-use rustix::{
-    fs::{self as at, AtFlags, Dir, Mode, OFlags},
-    io::Errno,
-};
-use trident_files::{
-    caller::{Caller, without_root},
-    destination::{Destination, Missing},
-    rights::{Acting, NOBODY, Rights},
-};
+use rustix::fs::{self as at, AtFlags, Dir, Mode, OFlags};
+use rustix::io::Errno;
+use trident_files::caller::{Caller, without_root};
+use trident_files::destination::{Destination, Missing};
+use trident_files::rights::{Acting, NOBODY, Rights};
 
 use super::name::{self, Name};
 

@@ -12,11 +12,10 @@ mod writer;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use trident_core::{
-    analysis::Accumulator,
-    model::{LiveJobs, Note, Record},
-};
-use trident_files::{caller::Caller, rights::Rights};
+use trident_core::analysis::Accumulator;
+use trident_core::model::{LiveJobs, Note, Record};
+use trident_files::caller::Caller;
+use trident_files::rights::Rights;
 
 use self::scheduler::SummaryScheduler;
 use super::{Needs, Options, Setup, Sink};

@@ -4,22 +4,18 @@
 //! for the [`writer`]. The packer never touches the summaries' folder, so it keeps up with the jobs
 //! however slow that folder is.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use trident_core::model::{Note, Record};
 use trident_files::background::{BackgroundWriter, Backlog, Next, Shared};
 use trident_store::recording::{self, Images};
 
-use super::{
-    name,
-    spool::{Spool, Spooled},
-    writer::{self, JobSummary, LastWritten, Location, Outbox},
-};
+use super::name;
+use super::spool::{Spool, Spooled};
+use super::writer::{self, JobSummary, LastWritten, Location, Outbox};
 
 /// The drafts that may wait for the packer. Past this, the counting thread waits too.
 const MAX_DRAFT_BYTES: usize = 8 << 20;

@@ -1,26 +1,20 @@
 //! Decides when each job's summary is made: soon after it starts, now and then while it runs, and
 //! when it ends.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use trident_core::{
-    analysis::Accumulator,
-    model::{Job, JobId, Note, Record},
-};
+use trident_core::analysis::Accumulator;
+use trident_core::model::{Job, JobId, Note, Record};
 use trident_files::rights::Rights;
 use trident_render::Format;
 
-use super::{
-    folder, name,
-    packer::{Draft, SummaryWriter},
-    writer::{LastWritten, Location},
-};
+use super::packer::{Draft, SummaryWriter};
+use super::writer::{LastWritten, Location};
+use super::{folder, name};
 
 /// The jobs that get a summary in one interval because they are new, or have a new name or owner.
 pub const NEW_AT_ONCE: usize = 8;

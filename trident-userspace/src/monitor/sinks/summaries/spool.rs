@@ -2,18 +2,14 @@
 //!
 //! The spool file has no name, so nobody else can open it, and the kernel frees it even after a crash.
 
-use std::{
-    borrow::Cow,
-    env,
-    fs::{File, Permissions},
-    io,
-    os::unix::fs::{FileExt, PermissionsExt},
-    path::PathBuf,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::borrow::Cow;
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::{env, io};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatfs};
 
@@ -139,7 +135,8 @@ impl Drop for Spooled {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, os::unix::fs::MetadataExt};
+    use std::fs;
+    use std::os::unix::fs::MetadataExt;
 
     use super::*;
 

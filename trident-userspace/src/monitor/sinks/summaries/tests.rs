@@ -1,27 +1,21 @@
-use std::{
-    collections::BTreeSet,
-    fs,
-    os::unix::fs::symlink,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use proptest::prelude::*;
-use trident_core::{
-    analysis::{Per, example},
-    catalog::Catalog,
-    model::{JobId, NoteCode, Sample},
-};
+use trident_core::analysis::{Per, example};
+use trident_core::catalog::Catalog;
+use trident_core::model::{JobId, NoteCode, Sample};
 
-use super::{
-    folder::Folder,
-    name::{self, Name},
-    packer::{Draft, SummaryWriter},
-    scheduler::NEW_AT_ONCE,
-    writer::{LastWritten, Location},
-    *,
-};
+use super::folder::Folder;
+use super::name::{self, Name};
+use super::packer::{Draft, SummaryWriter};
+use super::scheduler::NEW_AT_ONCE;
+use super::writer::{LastWritten, Location};
+use super::*;
 
 proptest! {
     #![proptest_config(example::seeded())]

@@ -1,27 +1,21 @@
 //! The thread that writes to the summaries' folder. It also retries what failed, and removes old
 //! files. Summaries wait for it in the spool, for as long as the folder takes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    fs,
-    io::{self, ErrorKind},
-    path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use trident_core::model::{Note, NoteCode};
-use trident_files::{
-    background::{BackgroundWriter, Next, Shared},
-    rights::Rights,
-};
+use trident_files::background::{BackgroundWriter, Next, Shared};
+use trident_files::rights::Rights;
 
-use super::{
-    folder::{self, Folder},
-    name,
-    spool::Spooled,
-};
+use super::folder::{self, Folder};
+use super::name;
+use super::spool::Spooled;
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_hours(1);

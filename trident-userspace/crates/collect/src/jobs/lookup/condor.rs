@@ -1,7 +1,11 @@
 //! Describes an `HTCondor` job from its job ad. The job chooses that file and can write to it, so
 //! it is read with the job's own rights, and is never trusted on who may read the results.
 
-use std::{collections::HashMap, ffi::OsStr, io::Read, os::unix::ffi::OsStrExt, path::Path};
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use procfs::process::Process;
 use trident_core::model::Batch;

@@ -6,19 +6,19 @@ mod hostlist;
 mod pods;
 mod slurm;
 
-use std::{
-    collections::HashMap,
-    path::{Path, PathBuf},
-    sync::{Arc, mpsc},
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use nix::unistd::{Uid, User};
 use procfs::process::Process;
-use tokio::{sync::Semaphore, task::JoinHandle};
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 use trident_core::model::{Batch, Job, JobId, Scheduler};
 
-use crate::host::{cgroup, environment::Environment};
+use crate::host::cgroup;
+use crate::host::environment::Environment;
 
 /// A cgroup is made before its job's first process starts, so a look-up retries after these pauses.
 const PAUSES_MS: [u64; 7] = [10, 20, 50, 100, 300, 1000, 3000];

@@ -1,6 +1,7 @@
 //! Describes a Kubernetes pod from its folder of logs, which is named `NAMESPACE_NAME_UID`.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use trident_core::model::Batch;
 

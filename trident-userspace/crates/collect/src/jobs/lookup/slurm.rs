@@ -5,18 +5,18 @@
 //! (`exec_task`), and `srun` takes `SLURM_MEM_PER_*` as a step's request, so those are used only in
 //! the batch script. A prolog has few variables, and an adopted ssh session only the id.
 
-use std::{
-    cmp::Reverse,
-    fs,
-    path::{Path, PathBuf},
-    sync::LazyLock,
-};
+use std::cmp::Reverse;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use procfs::process::Process;
 use trident_core::model::Batch;
 
 use super::{Description, Origin, amount, environment, hostlist, name, processes, user_name};
-use crate::host::{cgroup::Hierarchy, environment::Environment, topology::parse_cpu_list};
+use crate::host::cgroup::Hierarchy;
+use crate::host::environment::Environment;
+use crate::host::topology::parse_cpu_list;
 
 /// The steps that get the job's whole allocation on their node: `sbatch`'s and `salloc`'s.
 const SCRIPTS: [&str; 2] = ["step_batch", "step_interactive"];

@@ -1,19 +1,14 @@
 //! One job in the registry, and its parts.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::PathBuf,
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use trident_core::model::{Batch, Job, JobId, Scheduler};
 
-use crate::jobs::{
-    Rules,
-    lookup::{Origin, PendingLookup},
-    patterns,
-};
+use crate::jobs::lookup::{Origin, PendingLookup};
+use crate::jobs::{Rules, patterns};
 
 /// Parts beyond this number are merged into one, so that a job of a million steps stays small.
 const MAX_PARTS: usize = 100;

@@ -8,21 +8,16 @@
 
 mod entry;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use trident_core::model::{Batch, Job, JobId, Scheduler};
 
 pub use self::entry::Thread;
 use self::entry::{Entry, Lifetime};
-use super::{
-    Rules, Target,
-    lookup::{Description, JobLookup, Origin, PendingLookup},
-    patterns,
-};
+use super::lookup::{Description, JobLookup, Origin, PendingLookup};
+use super::{Rules, Target, patterns};
 use crate::host::cgroup;
 
 /// A job that has this many cgroups at once, those of its parts included, gets no further part.

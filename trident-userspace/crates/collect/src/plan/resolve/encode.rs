@@ -3,20 +3,14 @@
 use trident_core::catalog::{Event, Term};
 
 use super::{Answer, Resolver};
-use crate::{
-    host::{
-        cpu_id::CpuId,
-        perf::Encoding,
-        pmu::{Pmu, PmuKind},
-        probe,
-    },
-    plan::{
-        Counter,
-        generic::{self, Generic, HARDWARE_TYPE},
-        pack::{Constraint, Member},
-        syntax::Spec,
-    },
-};
+use crate::host::cpu_id::CpuId;
+use crate::host::perf::Encoding;
+use crate::host::pmu::{Pmu, PmuKind};
+use crate::host::probe;
+use crate::plan::Counter;
+use crate::plan::generic::{self, Generic, HARDWARE_TYPE};
+use crate::plan::pack::{Constraint, Member};
+use crate::plan::syntax::Spec;
 
 /// The event `name` on one PMU, with further terms that change it.
 #[derive(Clone, Copy)]

@@ -2,26 +2,21 @@
 
 mod encode;
 
-use std::{cell::OnceCell, io};
+use std::cell::OnceCell;
+use std::io;
 
 use anyhow::Context;
-use trident_core::{
-    catalog::{Catalog, Metric, MissingPmu, Table, Term, did_you_mean},
-    formula::{EventId, Inputs, Missing, Outcome},
-    model::{Host, sched},
-};
+use trident_core::catalog::{Catalog, Metric, MissingPmu, Table, Term, did_you_mean};
+use trident_core::formula::{EventId, Inputs, Missing, Outcome};
+use trident_core::model::{Host, sched};
 
-use super::{
-    Budget, EventError,
-    generic::{self, Generic, TRACEPOINT_TYPE},
-    pack::{Constraint, Member},
-    syntax::{Form, Spec},
-};
-use crate::host::{
-    Machine,
-    pmu::{Pmu, PmuKind, SOFTWARE_TYPE},
-    tracefs::Tracepoints,
-};
+use super::generic::{self, Generic, TRACEPOINT_TYPE};
+use super::pack::{Constraint, Member};
+use super::syntax::{Form, Spec};
+use super::{Budget, EventError};
+use crate::host::Machine;
+use crate::host::pmu::{Pmu, PmuKind, SOFTWARE_TYPE};
+use crate::host::tracefs::Tracepoints;
 
 pub enum Resolved<'a> {
     /// The event takes a counter on each of these PMUs. There is at least one.

@@ -1,6 +1,7 @@
 //! The encoder against libpfm4, whose tables were written apart from perf's and the vendors' files.
 
-use std::{path::Path, process::Command};
+use std::path::Path;
+use std::process::Command;
 
 use super::*;
 

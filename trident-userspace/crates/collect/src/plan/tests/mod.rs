@@ -7,10 +7,12 @@ mod usage;
 use std::fs;
 
 use tempfile::TempDir;
-use trident_core::{catalog::Catalog, testing::reference};
+use trident_core::catalog::Catalog;
+use trident_core::testing::reference;
 
 use super::*;
-use crate::host::{Machine, cpu_id::CpuId};
+use crate::host::Machine;
+use crate::host::cpu_id::CpuId;
 
 const SKYLAKE: &str = "GenuineIntel-6-55-4";
 const SAPPHIRE_RAPIDS: &str = "GenuineIntel-6-8F-8";

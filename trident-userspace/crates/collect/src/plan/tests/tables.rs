@@ -2,10 +2,8 @@
 
 use std::fmt::Write;
 
-use trident_core::{
-    catalog::{Event, Scope, Table},
-    formula::{EventId, Inputs},
-};
+use trident_core::catalog::{Event, Scope, Table};
+use trident_core::formula::{EventId, Inputs};
 
 use super::*;
 use crate::host::pmu::PmuKind;

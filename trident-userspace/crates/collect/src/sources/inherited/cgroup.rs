@@ -3,24 +3,17 @@
 //! The cgroup also counts processes that nobody reaped, but is of use only while it has no other
 //! process. It counts bytes when they reach a disk, metadata included, so this is an estimate.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use nix::sys::resource::{UsageWho, getrusage};
-use procfs::{FromRead, process::Stat};
+use procfs::FromRead;
+use procfs::process::Stat;
 
-use crate::{
-    host::{
-        cgroup::{self, Hierarchy},
-        pid_namespace,
-    },
-    sources::{
-        node::disks,
-        usage::{Folders, Requests},
-    },
-};
+use crate::host::cgroup::{self, Hierarchy};
+use crate::host::pid_namespace;
+use crate::sources::node::disks;
+use crate::sources::usage::{Folders, Requests};
 
 pub struct OwnCgroup {
     folder: PathBuf,

@@ -1,16 +1,15 @@
 //! Perf events that a command and its descendants inherit from us, and that start at its exec.
 
-use std::{io, sync::Arc};
+use std::io;
+use std::sync::Arc;
 
 use anyhow::Result;
 use trident_core::model::{Group, Note, NoteCode, Reading, SeriesKind};
 
 use super::groups::{self, FreeCounters};
-use crate::{
-    host::perf::{GroupCounts, PerfGroup},
-    plan::{CorePlan, Counter, Plan},
-    sources::scaled,
-};
+use crate::host::perf::{GroupCounts, PerfGroup};
+use crate::plan::{CorePlan, Counter, Plan};
+use crate::sources::scaled;
 
 const NONE_FREE: &str = "the service or another profiler holds every counter";
 const FEW_FREE: &str = "the service or another profiler leaves too few counters";

@@ -5,10 +5,8 @@
 //! own and reaped ones.
 
 use anyhow::{Context, Result};
-use nix::sys::{
-    resource::{UsageWho, getrusage},
-    time::TimeValLike,
-};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use procfs::process::{Process, Stat, all_processes};
 use rustix::process::{Pid, WaitOptions, getpid, getuid, set_child_subreaper, waitpid};
 

@@ -9,18 +9,12 @@ use std::{io, thread};
 
 use anyhow::{Result, anyhow};
 use rustix::thread::{CpuSet, sched_getcpu};
-use trident_core::{
-    catalog::{Catalog, LEVEL_1},
-    model::{Host, Series, SeriesKind},
-};
+use trident_core::catalog::{Catalog, LEVEL_1};
+use trident_core::model::{Host, Series, SeriesKind};
 
-use crate::{
-    host::{
-        perf::{GroupCounts, PerfGroup},
-        probe,
-    },
-    plan::{CorePlan, Counter},
-};
+use crate::host::perf::{GroupCounts, PerfGroup};
+use crate::host::probe;
+use crate::plan::{CorePlan, Counter};
 
 /// The plan's groups, which the kernel rotates. Each counts the steady events again for its ratios.
 pub fn as_planned(core: &CorePlan) -> Vec<Vec<Counter>> {

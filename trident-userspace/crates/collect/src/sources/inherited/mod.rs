@@ -12,33 +12,30 @@ mod thread;
 mod totals;
 mod waits;
 
-use std::{collections::HashMap, path::Path, sync::Arc};
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
-use trident_core::{
-    catalog::Catalog,
-    model::{
-        Group, Host, JobId, Note, NoteCode, Reading, Sample, Series, Task, TaskId, TaskKind,
-        TaskSample, sched,
-    },
+use trident_core::catalog::Catalog;
+use trident_core::model::{
+    Group, Host, JobId, Note, NoteCode, Reading, Sample, Series, Task, TaskId, TaskKind,
+    TaskSample, sched,
 };
 
-use self::{
-    amounts::{
-        ALL_WRITTEN_BYTES, Amounts, CPU, DISK_WAIT, DISK_WAITS, FAULTS, MAJOR_FAULTS, OF_EACH,
-        READ_BYTES, REMOTE_FILE_WAIT, RUN_QUEUE, SWITCHES, UNREAPED, WRITTEN_BYTES, add,
-    },
-    cgroup::OwnCgroup,
-    counters::Counters,
-    descendants::{Descendant, Descendants},
-    sampler::{Events, Sampler},
-    totals::Totals,
+use self::amounts::{
+    ALL_WRITTEN_BYTES, Amounts, CPU, DISK_WAIT, DISK_WAITS, FAULTS, MAJOR_FAULTS, OF_EACH,
+    READ_BYTES, REMOTE_FILE_WAIT, RUN_QUEUE, SWITCHES, UNREAPED, WRITTEN_BYTES, add,
 };
-use super::{
-    PAGE_FAULTS,
-    readings::{SeriesTable, nanoseconds},
-    usage::{Exits, peak::Resident},
-};
+use self::cgroup::OwnCgroup;
+use self::counters::Counters;
+use self::descendants::{Descendant, Descendants};
+use self::sampler::{Events, Sampler};
+use self::totals::Totals;
+use super::PAGE_FAULTS;
+use super::readings::{SeriesTable, nanoseconds};
+use super::usage::Exits;
+use super::usage::peak::Resident;
 use crate::plan::Plan;
 
 const JOB: JobId = JobId(1);

@@ -1,31 +1,25 @@
 //! Scans the command's threads many times an interval, for what the kernel forgets when they exit
 //! or shows no ordinary user: their waits, their memory, and the totals of those that nobody reaps.
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    sync::{Arc, Mutex, Weak},
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use procfs::{FromRead, process::Stat};
+use procfs::FromRead;
+use procfs::process::Stat;
 use trident_core::model::sched;
 
-use super::{
-    amounts::{Amounts, CPU, READ_BYTES, RUN_QUEUE, SWITCHES, WRITTEN_BYTES, add, tick_ns},
-    ceiling::{Gaps, Moment, Scan},
-    descendants,
-    thread::{self, Thread},
-    waits::Classifier,
-};
-use crate::{
-    host::perf::{Encoding, PerfGroup},
-    sources::{
-        PAGE_FAULTS, lock,
-        process::thread_ids,
-        usage::peak::{self, EndedSpace, HugePageCounters, Lifetime, Resident},
-    },
-};
+use super::amounts::{Amounts, CPU, READ_BYTES, RUN_QUEUE, SWITCHES, WRITTEN_BYTES, add, tick_ns};
+use super::ceiling::{Gaps, Moment, Scan};
+use super::descendants;
+use super::thread::{self, Thread};
+use super::waits::Classifier;
+use crate::host::perf::{Encoding, PerfGroup};
+use crate::sources::process::thread_ids;
+use crate::sources::usage::peak::{self, EndedSpace, HugePageCounters, Lifetime, Resident};
+use crate::sources::{PAGE_FAULTS, lock};
 
 /// The shortest time between two scans, on average.
 const PERIOD: Duration = Duration::from_millis(10);

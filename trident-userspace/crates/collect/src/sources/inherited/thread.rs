@@ -7,15 +7,16 @@
 //! A scan seldom sees a brief wait, as that ends while the scan itself holds the CPU. So a thread
 //! that is found runnable is assumed to have waited for the same thing as before.
 
-use std::{fs, time::Duration};
+use std::fs;
+use std::time::Duration;
 
-use procfs::{FromRead, process::Stat};
+use procfs::FromRead;
+use procfs::process::Stat;
 
-use super::{
-    amounts::{Amounts, CPU, DISK_WAIT, DISK_WAITS, REMOTE_FILE_WAIT, RUN_QUEUE, SWITCHES},
-    waits::{Classifier, Wait},
-};
-use crate::sources::{kernel_file::KernelFile, scaled};
+use super::amounts::{Amounts, CPU, DISK_WAIT, DISK_WAITS, REMOTE_FILE_WAIT, RUN_QUEUE, SWITCHES};
+use super::waits::{Classifier, Wait};
+use crate::sources::kernel_file::KernelFile;
+use crate::sources::scaled;
 
 pub struct Thread {
     pub folder: String,

@@ -5,15 +5,13 @@
 //! kernel, their switches. The rest is estimated from the command's cgroup and the sampler's last
 //! scans, and a series marks the estimate.
 
-use super::{
-    amounts::{
-        Amounts, CPU, DISK_WAIT, DISK_WAITS, FAULTS, READ_BYTES, REMOTE_FILE_WAIT, RUN_QUEUE,
-        SWITCHES, WRITTEN_BYTES, add, tick_ns,
-    },
-    cgroup::OwnCgroup,
-    descendants::Snapshot,
-    sampler::Sampled,
+use super::amounts::{
+    Amounts, CPU, DISK_WAIT, DISK_WAITS, FAULTS, READ_BYTES, REMOTE_FILE_WAIT, RUN_QUEUE, SWITCHES,
+    WRITTEN_BYTES, add, tick_ns,
 };
+use super::cgroup::OwnCgroup;
+use super::descendants::Snapshot;
+use super::sampler::Sampled;
 
 #[derive(Default)]
 pub struct Totals {
@@ -97,7 +95,8 @@ impl Totals {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::sampler::Counted, *};
+    use super::super::sampler::Counted;
+    use super::*;
 
     fn snapshot(faults: u64) -> Snapshot {
         let mut totals = Amounts::default();

@@ -1,11 +1,9 @@
 //! How both the probes and the wrapper's listener wait for events and find processes.
 
-use std::{
-    io::{self, Read},
-    os::fd::{AsFd, OwnedFd},
-    sync::Arc,
-    thread::{self, JoinHandle},
-};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
 use rustix::event::{EventfdFlags, epoll, eventfd};
 use trident_ebpf::mpi::Watched;

@@ -5,32 +5,27 @@ mod jobs;
 mod probes;
 mod wrapped;
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    os::{
-        linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixListener},
-    },
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use anyhow::Result;
 use nix::unistd::Uid;
-use trident_core::model::{
-    Interval, JobId, MpiCalls, Note, NoteCode,
-    mpi::{Kind, Rank},
-};
-use trident_mpi::{functions, protocol::NODE_SOCKETS};
+use trident_core::model::mpi::{Kind, Rank};
+use trident_core::model::{Interval, JobId, MpiCalls, Note, NoteCode};
+use trident_mpi::functions;
+use trident_mpi::protocol::NODE_SOCKETS;
 
-pub use self::{
-    events::WatchedProcesses,
-    probes::{MapSizes, ProbeMaps, Probes, Probing, library},
-    wrapped::files::{Preload, write_wrapper},
-};
-use self::{jobs::Jobs, wrapped::Wrapped};
+pub use self::events::WatchedProcesses;
+use self::jobs::Jobs;
+pub use self::probes::{MapSizes, ProbeMaps, Probes, Probing, library};
+use self::wrapped::Wrapped;
+pub use self::wrapped::files::{Preload, write_wrapper};
 use super::{JobIndex, Setup, Source};
-use crate::{jobs::Target, plan::MpiPlan};
+use crate::jobs::Target;
+use crate::plan::MpiPlan;
 
 /// How often a running rank's totals are reported, unless its calls are traced.
 const REPORT_EVERY: Duration = Duration::from_secs(10);

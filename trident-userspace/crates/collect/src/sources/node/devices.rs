@@ -1,21 +1,17 @@
 //! Devices of one kind, which keep their totals in sysfs, and which come and go.
 
-use std::{
-    collections::BTreeMap,
-    marker::PhantomData,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use trident_core::model::{Group, Interval, Place, SeriesKind};
 
-use crate::sources::{
-    JobIndex, Setup, Source, SourceCheck,
-    kernel_file::KernelFile,
-    readings::{group, reading},
-};
+use crate::sources::kernel_file::KernelFile;
+use crate::sources::readings::{group, reading};
+use crate::sources::{JobIndex, Setup, Source, SourceCheck};
 
 /// How long a new device may go unnoticed.
 const RESCAN: Duration = Duration::from_secs(15);

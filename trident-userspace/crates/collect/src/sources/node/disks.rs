@@ -3,10 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::devices::{Found, Kind};
-use crate::{
-    host::sysfs::{attribute, entries},
-    sources::SourceCheck,
-};
+use crate::host::sysfs::{attribute, entries};
+use crate::sources::SourceCheck;
 
 /// The unit of a disk's `stat` file, whatever the size of its real sectors.
 const SECTOR_BYTES: u64 = 512;

@@ -1,24 +1,16 @@
 //! The platform's power meters. A reading may wait seconds for the BMC, so a thread reads them.
 
-use std::{
-    sync::{Arc, Mutex},
-    thread,
-    time::{Duration, Instant},
-};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use trident_core::model::{Group, Interval, Place, Reading, SeriesKind};
 
-use crate::{
-    host::sysfs::{attribute, entries},
-    sources::{
-        JobIndex, Setup, Source,
-        kernel_file::KernelFile,
-        lock,
-        readings::{group, reading},
-        scaled,
-    },
-};
+use crate::host::sysfs::{attribute, entries};
+use crate::sources::kernel_file::KernelFile;
+use crate::sources::readings::{group, reading};
+use crate::sources::{JobIndex, Setup, Source, lock, scaled};
 
 const PAUSE: Duration = Duration::from_secs(1);
 /// An older reading says nothing of the present.

@@ -8,10 +8,8 @@ mod rapl;
 #[cfg(test)]
 mod tests;
 
-pub use self::{
-    devices::Devices,
-    disks::Disks,
-    meters::Meters,
-    network::{Ethernet, InfiniBand},
-    rapl::Rapl,
-};
+pub use self::devices::Devices;
+pub use self::disks::Disks;
+pub use self::meters::Meters;
+pub use self::network::{Ethernet, InfiniBand};
+pub use self::rapl::Rapl;

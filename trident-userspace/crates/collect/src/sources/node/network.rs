@@ -4,10 +4,8 @@
 use std::path::Path;
 
 use super::devices::{Found, Kind};
-use crate::{
-    host::sysfs::{attribute, entries},
-    sources::SourceCheck,
-};
+use crate::host::sysfs::{attribute, entries};
+use crate::sources::SourceCheck;
 
 pub struct Ethernet;
 

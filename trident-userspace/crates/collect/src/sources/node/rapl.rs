@@ -1,29 +1,21 @@
 //! The processors' energy counters, Intel's and AMD's: from perf, or else from powercap.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    path::Path,
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use trident_core::model::{Group, Interval, Place, Reading, SeriesKind};
 
-use crate::{
-    host::{
-        Machine,
-        perf::Encoding,
-        sysfs::{attribute, entries},
-    },
-    plan::UncorePlan,
-    sources::{
-        JobIndex, Setup, Source, SourceCheck,
-        kernel_file::KernelFile,
-        readings::{group, reading},
-        uncore::Uncore,
-    },
-};
+use crate::host::Machine;
+use crate::host::perf::Encoding;
+use crate::host::sysfs::{attribute, entries};
+use crate::plan::UncorePlan;
+use crate::sources::kernel_file::KernelFile;
+use crate::sources::readings::{group, reading};
+use crate::sources::uncore::Uncore;
+use crate::sources::{JobIndex, Setup, Source, SourceCheck};
 
 /// Each domain's name in perf and in powercap. The cores' domain is left out: the package has it.
 const DOMAINS: [(&str, &str); 3] =

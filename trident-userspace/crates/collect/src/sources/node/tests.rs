@@ -1,20 +1,14 @@
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use trident_core::{
-    analysis::example::header,
-    model::{Interval, LiveJobs},
-};
+use trident_core::analysis::example::header;
+use trident_core::model::{Interval, LiveJobs};
 
-use crate::{
-    host::{Machine, pcie},
-    jobs::Target,
-    plan::Plan,
-    sources::{
-        JobIndex, SOURCES, Setup, Source,
-        example::{describe, write},
-    },
-};
+use crate::host::{Machine, pcie};
+use crate::jobs::Target;
+use crate::plan::Plan;
+use crate::sources::example::{describe, write};
+use crate::sources::{JobIndex, SOURCES, Setup, Source};
 
 type Node = Vec<Box<dyn Source>>;
 

@@ -2,13 +2,13 @@
 //!
 //! `/proc` shows a process only as it is now, but a sample needs the process as it was.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    os::fd::{AsRawFd, RawFd},
-};
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
 
-use perf_event::{Builder, Clock, SampleFlag, data::Record, events::Software};
+use perf_event::data::Record;
+use perf_event::events::Software;
+use perf_event::{Builder, Clock, SampleFlag};
 
 use super::Mapping;
 

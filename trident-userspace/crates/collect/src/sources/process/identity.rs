@@ -1,11 +1,9 @@
 //! Reads a process's root, rights and MPI rank from `/proc`. Every function here can block.
 
-use std::{
-    fs,
-    hash::{BuildHasher, RandomState},
-    os::unix::fs::MetadataExt,
-    sync::{Arc, LazyLock},
-};
+use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, LazyLock};
 
 use trident_ebpf::stacks::Groups;
 use trident_files::rights::Rights;

@@ -1,10 +1,8 @@
 //! An executable mapping of a process.
 
-use std::{
-    fs::File,
-    io::{BufRead, BufReader},
-    ops::Range,
-};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
 
 use trident_symbols::MappedFile;
 

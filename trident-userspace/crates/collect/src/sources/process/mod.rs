@@ -4,7 +4,8 @@ mod changes;
 pub mod identity;
 mod mapping;
 
-use std::{fs, io, os::fd::OwnedFd};
+use std::os::fd::OwnedFd;
+use std::{fs, io};
 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 

@@ -5,18 +5,15 @@
 //! and goes on. Each user has a queue, so a file that hangs delays nobody else. A sample that has
 //! waited too long, or for which there is no room, is unwound as far as possible.
 
-use std::{
-    collections::{VecDeque, hash_map::Entry},
-    rc::Rc,
-    time::Duration,
-};
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use trident_core::model::JobId;
-use trident_ebpf::{
-    Owner,
-    stacks::{Page, Trace},
-};
+use trident_ebpf::Owner;
+use trident_ebpf::stacks::{Page, Trace};
 
 use super::processes::{AddressSpace, Program};
 use crate::sources::owners::OwnerMap;

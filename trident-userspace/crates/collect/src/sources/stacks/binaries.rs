@@ -3,14 +3,13 @@
 //! Files are read on another thread. If a read is slow, the walk that needs the file is marked as
 //! incomplete, and can be retried.
 
-use std::{
-    cell::{Cell, RefCell},
-    fs::File,
-    path::PathBuf,
-    rc::{Rc, Weak},
-    sync::{Arc, mpsc::TryRecvError},
-    time::Duration,
-};
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::path::PathBuf;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::sync::mpsc::TryRecvError;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use trident_symbols::{
@@ -18,10 +17,8 @@ use trident_symbols::{
 };
 
 use super::tally::Origin;
-use crate::sources::process::{
-    Content,
-    identity::{Identity, View},
-};
+use crate::sources::process::Content;
+use crate::sources::process::identity::{Identity, View};
 
 /// How long a binary stays open after its last sample, if no known process maps it and if one does.
 const KEEP_UNMAPPED: Duration = Duration::from_secs(10);

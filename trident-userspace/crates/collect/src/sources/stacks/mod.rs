@@ -12,25 +12,22 @@ mod sampler;
 mod tally;
 mod walk;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    os::fd::OwnedFd,
-    sync::{Arc, mpsc},
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, HashMap};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::Notify;
 use trident_core::model::{AfterSample, Interval, Job, JobId, Note, NoteCode};
 
+use self::profiles::NamedProfile;
 pub use self::sampler::Feed;
-use self::{
-    profiles::NamedProfile,
-    sampler::{Command, JOB_END_TIMEOUT},
-};
-use crate::sources::{owners::OwnerMap, process::Watch};
+use self::sampler::{Command, JOB_END_TIMEOUT};
+use crate::sources::owners::OwnerMap;
+use crate::sources::process::Watch;
 
 /// How often a running job's call paths are named and recorded.
 const PROFILE_INTERVAL: Duration = Duration::from_secs(10);

@@ -1,22 +1,19 @@
 //! Tracks the node's processes as they were at each sample. A process that has been forgotten is
 //! read from `/proc` again.
 
-use std::{
-    cell::OnceCell,
-    rc::Rc,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use trident_ebpf::stacks::Trace;
 use trident_symbols::{BlockingPool, Ranges, Root};
 
-use super::{binaries::Region, tally::Origin};
-use crate::sources::process::{
-    Change, Changes, Mapping,
-    identity::{self, Identity, View},
-};
+use super::binaries::Region;
+use super::tally::Origin;
+use crate::sources::process::identity::{self, Identity, View};
+use crate::sources::process::{Change, Changes, Mapping};
 
 const KEEP_AFTER_EXIT: Duration = Duration::from_secs(1);
 const KEEP_AFTER_CHANGE: Duration = Duration::from_mins(1);

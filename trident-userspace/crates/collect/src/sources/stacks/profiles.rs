@@ -1,24 +1,17 @@
 //! The `namer` thread: turns tallies into profiles, within each job's limits on paths and threads.
 
-use std::{
-    hash::BuildHasher,
-    sync::{
-        Arc,
-        mpsc::{Receiver, RecvTimeoutError},
-    },
-    time::{Duration, Instant},
-};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
-use foldhash::{HashMap, HashSet, quality::RandomState};
-use trident_core::model::{
-    JobId, Profile,
-    profile::{Frame, FrameKind, PathId, Thread, mark},
-};
+use foldhash::quality::RandomState;
+use foldhash::{HashMap, HashSet};
+use trident_core::model::profile::{Frame, FrameKind, PathId, Thread, mark};
+use trident_core::model::{JobId, Profile};
 
-use super::{
-    names::{Frames, Names},
-    tally::{Origin, Site, Tally, ThreadKey},
-};
+use super::names::{Frames, Names};
+use super::tally::{Origin, Site, Tally, ThreadKey};
 use crate::sources::task_name;
 
 /// The limits below start afresh after this long.

@@ -1,33 +1,26 @@
 //! The `unwinder` thread: drains the ring of traces, unwinds them, and tallies the paths by job.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    os::fd::OwnedFd,
-    sync::mpsc::{Receiver, SyncSender, TryRecvError, TrySendError},
-    thread,
-    time::Duration,
-};
+use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::OwnedFd;
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, TrySendError};
+use std::thread;
+use std::time::Duration;
 
 use aya::maps::{self, MapData, RingBuf};
 use foldhash::HashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sys::Plain;
-use trident_core::model::{JobId, Reading, profile::Weight};
-use trident_ebpf::{
-    Owner,
-    stacks::{SampleWeight, Trace, Wanted},
-};
+use trident_core::model::profile::Weight;
+use trident_core::model::{JobId, Reading};
+use trident_ebpf::Owner;
+use trident_ebpf::stacks::{SampleWeight, Trace, Wanted};
 
-use super::{
-    backlog::{self, Attribution, Backlog},
-    profiles::NamingRequest,
-    tally::{LOST, Site, Tally, ThreadKey},
-    walk::Walker,
-};
-use crate::sources::{
-    owners::OwnerMap,
-    process::{Watch, now_ns},
-};
+use super::backlog::{self, Attribution, Backlog};
+use super::profiles::NamingRequest;
+use super::tally::{LOST, Site, Tally, ThreadKey};
+use super::walk::Walker;
+use crate::sources::owners::OwnerMap;
+use crate::sources::process::{Watch, now_ns};
 
 /// How long the end of a job waits for its last call paths.
 pub const JOB_END_TIMEOUT: Duration = Duration::from_secs(30);

@@ -1,9 +1,7 @@
 //! A tree of call paths that have no names yet, with the weight sampled on each.
 
-use std::{
-    hash::{Hash, Hasher},
-    sync::{Arc, LazyLock},
-};
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};

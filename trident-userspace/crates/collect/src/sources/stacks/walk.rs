@@ -1,11 +1,9 @@
 //! Unwinds a trace into the sites of its call path.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    fs::File,
-    os::unix::fs::FileExt,
-    time::Duration,
-};
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 use aya::maps::{self, MapData};
 use bytemuck::Zeroable;
@@ -16,11 +14,11 @@ use trident_ebpf::stacks::{
 use trident_mpi::WRAPPER_FILE;
 use trident_symbols::{BlockingPool, Code, End, Registers, Sampled, Unwinder};
 
-use super::{
-    backlog::DeferredSample,
-    binaries::{Binaries, Lookup},
-    processes::{Processes, Program},
-    tally::{INTERRUPTED, KERNEL, OUTSIDE_NAMESPACE, Origin, Site, TRUNCATED, ThreadKey, UNMAPPED},
+use super::backlog::DeferredSample;
+use super::binaries::{Binaries, Lookup};
+use super::processes::{Processes, Program};
+use super::tally::{
+    INTERRUPTED, KERNEL, OUTSIDE_NAMESPACE, Origin, Site, TRUNCATED, ThreadKey, UNMAPPED,
 };
 use crate::sources::process::{Change, Changes, Content, Watch};
 

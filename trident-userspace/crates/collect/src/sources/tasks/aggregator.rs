@@ -1,26 +1,22 @@
 //! Adds up the slots' counts by job and by part, and decides which jobs to read in an interval.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use trident_core::model::{Group, Interval, JobId, SeriesKind, TaskId, TaskSample, usage};
 use trident_ebpf::{Owner, Wakeup};
 
-use super::{
-    blocked,
-    counts::Counts,
-    layout::{Layout, Running},
-    owners::Owners,
-    pool,
-    slots::{Change, ReadRequest, Role, SlotScan, Slots},
-};
-use crate::{
-    jobs::{JobRef, JobRegistry, JobReport, Target, Thread},
-    sources::{
-        owners::OwnerMap,
-        readings::{group, reading},
-    },
-};
+use super::counts::Counts;
+use super::layout::{Layout, Running};
+use super::owners::Owners;
+use super::slots::{Change, ReadRequest, Role, SlotScan, Slots};
+use super::{blocked, pool};
+use crate::jobs::{JobRef, JobRegistry, JobReport, Target, Thread};
+use crate::sources::owners::OwnerMap;
+use crate::sources::readings::{group, reading};
 
 /// With more jobs than this, quiet ones are read less often, so that the collector's cost grows
 /// with the work that is done and not with the number of jobs.

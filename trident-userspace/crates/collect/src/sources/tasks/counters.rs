@@ -1,20 +1,16 @@
 //! The perf events of all CPUs: rotating them, pausing them, and reopening them after hotplug.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    os::fd::AsFd,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::maps::MapData;
 use trident_ebpf::{Cpu, NOBODY, Owner, request};
 
-use super::{
-    cpu_counters::{OpenCpu, Times},
-    layout::{Layout, Running},
-    programs::{CpuStates, Flush, Programs},
-};
+use super::cpu_counters::{OpenCpu, Times};
+use super::layout::{Layout, Running};
+use super::programs::{CpuStates, Flush, Programs};
 use crate::plan::{CorePlan, Plan, Turns};
 
 /// A job is new, and has short turns, until it has had this many on all its CPUs together. A wide

@@ -1,19 +1,16 @@
 //! The open perf events of one CPU, and the time for which they had their counters.
 
-use std::{ops::Range, os::fd::AsFd};
+use std::ops::Range;
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::MapData;
 
 use super::layout::Layout;
-use crate::{
-    host::{
-        perf::{GroupCounts, OpenError, PerfGroup},
-        probe,
-    },
-    plan::{CorePlan, Counter, Plan, Turns},
-    sources::refusal,
-};
+use crate::host::perf::{GroupCounts, OpenError, PerfGroup};
+use crate::host::probe;
+use crate::plan::{CorePlan, Counter, Plan, Turns};
+use crate::sources::refusal;
 
 /// Even a group that fits is off the PMU for moments, while the kernel schedules it.
 const MIN_RUNNING_SHARE: f64 = 0.9;

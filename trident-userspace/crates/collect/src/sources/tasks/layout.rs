@@ -3,7 +3,8 @@
 //! A *counter set* is what one CPU has running at a time, and a slot has one *row* for each set. A
 //! kind of core has one set with only its steady counters, and one more for each rotating group.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use trident_core::model::{Group, Reading, Series, SeriesKind};
@@ -12,14 +13,11 @@ use trident_ebpf::{
     overflow_slot,
 };
 
-use super::{
-    accounts::{self, Field},
-    counts::Counts,
-};
-use crate::{
-    plan::{Counter, Plan},
-    sources::{PAGE_FAULTS, readings::SeriesTable, scaled},
-};
+use super::accounts::{self, Field};
+use super::counts::Counts;
+use crate::plan::{Counter, Plan};
+use crate::sources::readings::SeriesTable;
+use crate::sources::{PAGE_FAULTS, scaled};
 
 /// A group that could have counted, and its range among a row's tallies if it was on.
 pub type Placed = (Arc<Group>, Option<Range<usize>>);
@@ -281,7 +279,8 @@ mod tests {
     use bytemuck::Zeroable;
 
     use super::*;
-    use crate::{host::perf::Encoding, plan::CorePlan};
+    use crate::host::perf::Encoding;
+    use crate::plan::CorePlan;
 
     /// A job makes 2 cycles and 3 operations a nanosecond, in the turns of two groups. Returns its
     /// operations per cycle, if the groups ran for these shares of the first group's turns.

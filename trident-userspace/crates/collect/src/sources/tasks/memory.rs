@@ -1,10 +1,8 @@
 //! The slots' memory, which is shared with the kernel programs.
 
-use std::{
-    mem::offset_of,
-    os::fd::AsFd,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::mem::offset_of;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, Stack};
@@ -12,11 +10,9 @@ use bytemuck::Zeroable;
 use sys::Shared;
 use trident_ebpf::{Owner, Slot, state};
 
-use super::{
-    counts::{HEAD_WORDS, ROW_WORDS, TALLY_WORDS},
-    layout::{Capacity, Layout},
-    programs::Programs,
-};
+use super::counts::{HEAD_WORDS, ROW_WORDS, TALLY_WORDS};
+use super::layout::{Capacity, Layout};
+use super::programs::Programs;
 
 const SLOT_WORDS: usize = size_of::<Slot>() / 8;
 /// Only this many threads' slots are mapped at first, as mapped pages count as our memory.

@@ -28,13 +28,11 @@ mod slotless;
 mod slots;
 mod wakeups;
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    os::fd::AsFd,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
@@ -45,28 +43,22 @@ use trident_core::model::{Group, Interval};
 use trident_ebpf::OTHER;
 pub use wakeups::Wakeups;
 
-use self::{
-    aggregator::JobAggregator,
-    counters::Counters,
-    layout::{Capacity, Layout},
-    memory::Memory,
-    owners::Owners,
-    programs::{CpuStates, Programs},
-    sampling::{Events, Sampler},
-    slotless::Slotless,
-    slots::Slots,
-};
-use crate::{
-    host::{privileges, topology},
-    jobs::{Rules, Target},
-    plan::Plan,
-    sources::{
-        mpi::{self, MapSizes, Probing},
-        owners::OwnerMap,
-        stacks::Stacks,
-        usage::Exits,
-    },
-};
+use self::aggregator::JobAggregator;
+use self::counters::Counters;
+use self::layout::{Capacity, Layout};
+use self::memory::Memory;
+use self::owners::Owners;
+use self::programs::{CpuStates, Programs};
+use self::sampling::{Events, Sampler};
+use self::slotless::Slotless;
+use self::slots::Slots;
+use crate::host::{privileges, topology};
+use crate::jobs::{Rules, Target};
+use crate::plan::Plan;
+use crate::sources::mpi::{self, MapSizes, Probing};
+use crate::sources::owners::OwnerMap;
+use crate::sources::stacks::Stacks;
+use crate::sources::usage::Exits;
 
 #[derive(Clone, Copy)]
 pub struct Options {

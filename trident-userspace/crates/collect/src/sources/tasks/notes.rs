@@ -3,12 +3,10 @@
 use trident_core::model::{Note, NoteCode};
 use trident_ebpf::{ROTATING, Row, STEADY};
 
-use super::{
-    Tasks,
-    counts::Counts,
-    layout::Running,
-    slots::{Change, Role},
-};
+use super::Tasks;
+use super::counts::Counts;
+use super::layout::Running;
+use super::slots::{Change, Role};
 
 /// Counters that were off the PMU for more than this share of their time are being shared.
 const SHARED_ABOVE: f64 = 0.02;

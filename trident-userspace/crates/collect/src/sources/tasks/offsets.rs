@@ -3,17 +3,14 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use aya::{
-    programs::ProgramType,
-    sys::{BpfHelper, is_helper_supported},
-};
-use trident_ebpf::{MemoryOffsets, Offsets, WaitOffsets, stacks::StackOffsets};
+use aya::programs::ProgramType;
+use aya::sys::{BpfHelper, is_helper_supported};
+use trident_ebpf::stacks::StackOffsets;
+use trident_ebpf::{MemoryOffsets, Offsets, WaitOffsets};
 use trident_symbols::Registers;
 
-use crate::host::{
-    btf::{Btf, Ids},
-    cgroup::{Hierarchy, Version},
-};
+use crate::host::btf::{Btf, Ids};
+use crate::host::cgroup::{Hierarchy, Version};
 
 pub const TOO_OLD: &str = "trident-bpf needs Linux 5.10 or later, or Enterprise Linux 8.5";
 

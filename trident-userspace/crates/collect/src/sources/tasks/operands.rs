@@ -1,7 +1,8 @@
 //! Writes this run's [`Constants`] into the instructions of the BPF object.
 
 use anyhow::{Context, Result};
-use object::{Object, ObjectSection, SectionKind, read::elf::ElfFile64};
+use object::read::elf::ElfFile64;
+use object::{Object, ObjectSection, SectionKind};
 use trident_ebpf::{Constants, FIELD_MARK, VALUE_MARK};
 
 #[cfg(target_arch = "x86_64")]

@@ -5,26 +5,22 @@
 //! and its tasks are charged to the cgroup above. An owner is free again when neither a slot nor
 //! the programs' cache of cgroups can name it.
 
-use std::{
-    ffi::OsStr,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::{ffi::OsStrExt, fs::MetadataExt},
-    },
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData, RingBuf, Stack};
 use trident_ebpf::{CgroupEvent, OTHER, OWNER_CACHE_ENTRIES, Owner, UNCACHE_BATCH, cgroup_key};
 use walkdir::WalkDir;
 
-use super::{programs::Programs, slots::SlotScan};
-use crate::{
-    host::cgroup::Hierarchy,
-    jobs::{Cgroup, JobRef, JobRegistry},
-};
+use super::programs::Programs;
+use super::slots::SlotScan;
+use crate::host::cgroup::Hierarchy;
+use crate::jobs::{Cgroup, JobRef, JobRegistry};
 
 /// A removed cgroup's threads have exited, and are about to make their last switch. A thread that
 /// is left after this long was moved to another cgroup while it slept.

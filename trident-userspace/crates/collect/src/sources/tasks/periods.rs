@@ -6,18 +6,16 @@
 //! [`Burst`]. A sample is weighted by the period that it ended, so a change does not skew the
 //! weights, but each change drops the part of a period that had passed.
 
-use std::{
-    collections::BTreeMap,
-    fs, io,
-    sync::{Arc, Mutex, MutexGuard},
-    thread,
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+use std::{fs, io, thread};
 
 use aya::maps::{MapData, RingBuf};
 use perf_event::Counter;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use trident_ebpf::{Cpu, NOBODY, stacks::Burst};
+use trident_ebpf::stacks::Burst;
+use trident_ebpf::{Cpu, NOBODY};
 
 use super::programs::CpuStates;
 use crate::sources::lock;

@@ -1,11 +1,9 @@
 //! Shares out a pool among its threads, without losing a count. In a storm of switches most slices
 //! are not read separately, and their counts go to the pool.
 
-use super::{
-    counts::Counts,
-    layout::Layout,
-    slots::{Change, Role},
-};
+use super::counts::Counts;
+use super::layout::Layout;
+use super::slots::{Change, Role};
 use crate::sources::scaled;
 
 /// A thread's estimate starts from the job's rate per CPU time, with the weight of this many
@@ -81,18 +79,15 @@ fn apportion(total: u64, weights: &[f64]) -> impl Iterator<Item = u64> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*};
-    use trident_core::{
-        model::{JobId, Series, Task, TaskId, TaskKind},
-        testing::seeded,
-    };
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use trident_core::model::{JobId, Series, Task, TaskId, TaskKind};
+    use trident_core::testing::seeded;
 
     use super::*;
-    use crate::{
-        host::perf::Encoding,
-        jobs::JobRef,
-        plan::{Counter, Plan},
-    };
+    use crate::host::perf::Encoding;
+    use crate::jobs::JobRef;
+    use crate::plan::{Counter, Plan};
 
     fn one_counter() -> Layout {
         let counter = Counter { series: Series::counter("faults"), encoding: Encoding::default() };

@@ -3,24 +3,18 @@
 //! aya has no links for many uprobes at once, and one link for each probe would take a grace period
 //! to close. So the probe is relocated a second time, against aya's maps, and loaded by hand.
 
-use std::{
-    ffi::CStr,
-    os::fd::{AsFd, AsRawFd},
-};
+use std::ffi::CStr;
+use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::Map;
 use aya_obj::Object;
 
-use super::{
-    layout::Layout,
-    operands,
-    programs::{Programs, missing},
-};
-use crate::{
-    host::btf::Ids,
-    sources::mpi::{MapSizes, ProbeMaps, Probes, WatchedProcesses},
-};
+use super::layout::Layout;
+use super::operands;
+use super::programs::{Programs, missing};
+use crate::host::btf::Ids;
+use crate::sources::mpi::{MapSizes, ProbeMaps, Probes, WatchedProcesses};
 
 /// Call this before any map is taken. The census loads even on kernels too old for the probes.
 pub fn load(programs: &mut Programs, types: &Ids) -> (Result<WatchedProcesses>, Result<Probes>) {

@@ -2,36 +2,30 @@
 //!
 //! Nothing is pinned, so programs, links, maps and counters all end when our descriptors close.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    os::fd::{AsFd, OwnedFd},
-    panic::resume_unwind,
-    sync::atomic::{AtomicU8, Ordering},
-    thread,
-};
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
+use std::panic::resume_unwind;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use aya::{
-    Ebpf, EbpfLoader, Endianness,
-    maps::{HashMap, Map, MapData, PerCpuArray},
-    programs::{BtfTracePoint, Iter, KProbe, PerfEvent, RawTracePoint},
-};
+use aya::maps::{HashMap, Map, MapData, PerCpuArray};
+use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, RawTracePoint};
+use aya::{Ebpf, EbpfLoader, Endianness};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sys::{Plain, Shared};
+use trident_ebpf::stacks::{PAGE, WANTING_THREADS};
 use trident_ebpf::{
     Constants, Cpu, EVENT_BYTES_PER_OWNER, Offsets, Owner, PIDS_PER_PAGE, SETUP_BATCH, Settings,
     Slotless, request, scope,
-    stacks::{PAGE, WANTING_THREADS},
 };
 
-use super::{
-    calls,
-    layout::Capacity,
-    offsets::{Hook, TOO_OLD},
-    operands,
-};
-use crate::{host::btf::Ids, jobs::Target, sources::mpi::MapSizes};
+use super::layout::Capacity;
+use super::offsets::{Hook, TOO_OLD};
+use super::{calls, operands};
+use crate::host::btf::Ids;
+use crate::jobs::Target;
+use crate::sources::mpi::MapSizes;
 
 /// The kernel's `PID_MAX_LIMIT`; `pid_max` can be raised to it at any time.
 pub const MAX_PIDS: u32 = 1 << 22;

@@ -1,39 +1,27 @@
 //! The kernel's side of `--stacks`: the programs, and the events that run them on each CPU.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    os::fd::{AsFd, AsRawFd, OwnedFd},
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::MapData;
 use perf_event::ReadFormat;
 use sys::Shared;
 use trident_core::model::{Note, NoteCode, Reading};
-use trident_ebpf::{
-    Owner,
-    stacks::{SampleWeight, Trace, UNCOUNTED, kind},
-};
+use trident_ebpf::Owner;
+use trident_ebpf::stacks::{SampleWeight, Trace, UNCOUNTED, kind};
 
-use super::{
-    layout::{Capacity, Layout, Placed},
-    periods::{self, Event, IdleTimes, Periods},
-    programs::{CpuStates, Programs},
-};
-use crate::{
-    host::btf::Ids,
-    plan::{Pace, Sampling},
-    sources::{
-        process::Watch,
-        scaled,
-        stacks::{Feed, Stacks},
-    },
-};
+use super::layout::{Capacity, Layout, Placed};
+use super::periods::{self, Event, IdleTimes, Periods};
+use super::programs::{CpuStates, Programs};
+use crate::host::btf::Ids;
+use crate::plan::{Pace, Sampling};
+use crate::sources::process::Watch;
+use crate::sources::scaled;
+use crate::sources::stacks::{Feed, Stacks};
 
 const WEIGHT_WORDS: usize = size_of::<SampleWeight>() / 8;
 

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use trident_ebpf::{MAX_HIERARCHIES, MAX_TARGET_LEVEL, NOBODY, OTHER, Settings, scope};
 
-use super::{
-    layout::{Capacity, Layout},
-    offsets::Kernel,
-};
-use crate::{host::pid_namespace, jobs::Target, plan::Plan};
+use super::layout::{Capacity, Layout};
+use super::offsets::Kernel;
+use crate::host::pid_namespace;
+use crate::jobs::Target;
+use crate::plan::Plan;
 
 /// The id of a hierarchy's root.
 const ROOT_CGROUP: u64 = 1;

@@ -1,10 +1,8 @@
 //! What the kernel programs keep for the threads that found no slot: their number and their waits.
 
-use std::{
-    mem::offset_of,
-    os::fd::AsFd,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::mem::offset_of;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
 use aya::maps::MapData;
@@ -12,10 +10,8 @@ use procfs::Current;
 use sys::Shared;
 use trident_ebpf::{Overflow, Owner, Sched, Slotless as Record};
 
-use super::{
-    layout::Capacity,
-    programs::{MAX_PIDS, Programs},
-};
+use super::layout::Capacity;
+use super::programs::{MAX_PIDS, Programs};
 use crate::sources::process::now_ns;
 
 const WORDS: usize = size_of::<Overflow>() / 8;

@@ -1,26 +1,21 @@
 //! Finds what each slot has counted since it was last read, and frees the slots of exited threads.
 
-use std::{mem::offset_of, time::Duration};
+use std::mem::offset_of;
+use std::time::Duration;
 
 use anyhow::Result;
 use trident_core::model::{JobId, Task, TaskId, TaskKind};
 use trident_ebpf::{Owner, Slot, overflow_slot, pool_slot, state};
 
-use super::{
-    blocked::{self, Wait, Waiter},
-    counts::Counts,
-    memory::Memory,
-    slotless::Slotless,
-};
-use crate::{
-    jobs::JobRef,
-    sources::{
-        process::now_ns,
-        readings::OVERFLOW,
-        task_name,
-        usage::peak::{EndedSpace, Lifetime},
-    },
-};
+use super::blocked::{self, Wait, Waiter};
+use super::counts::Counts;
+use super::memory::Memory;
+use super::slotless::Slotless;
+use crate::jobs::JobRef;
+use crate::sources::process::now_ns;
+use crate::sources::readings::OVERFLOW;
+use crate::sources::task_name;
+use crate::sources::usage::peak::{EndedSpace, Lifetime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -5,7 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use anyhow::Result;
 use trident_ebpf::{Cpu, Wakeup, wakeup};
 
-use super::{Tasks, owners::Owners};
+use super::Tasks;
+use super::owners::Owners;
 
 /// After this many wake-ups at once the ring may have dropped some, so every CPU's slice is cut.
 const MANY_MOVES: usize = 1024;

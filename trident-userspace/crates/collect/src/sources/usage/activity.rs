@@ -4,11 +4,10 @@ use std::collections::HashMap;
 
 use trident_core::model::{JobId, Reading, Sample, Task, TaskKind, sched};
 
-use super::{
-    Usage, cpu,
-    peak::{EndedSpace, Lifetime, Tracker},
-};
-use crate::{jobs::descendants, sources::readings::OVERFLOW};
+use super::peak::{EndedSpace, Lifetime, Tracker};
+use super::{Usage, cpu};
+use crate::jobs::descendants;
+use crate::sources::readings::OVERFLOW;
 
 /// What the source of task counts knows about the memory that was given up in an interval.
 #[derive(Default)]

@@ -2,16 +2,12 @@
 
 use std::path::Path;
 
-use rustix::{
-    process::Pid,
-    thread::{CpuSet, sched_getaffinity},
-};
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::folders::Folders;
-use crate::{
-    host::topology::parse_cpu_list,
-    sources::kernel_file::{Baseline, KernelFile, field},
-};
+use crate::host::topology::parse_cpu_list;
+use crate::sources::kernel_file::{Baseline, KernelFile, field};
 
 pub struct Cpu {
     cpuset: Option<KernelFile>,

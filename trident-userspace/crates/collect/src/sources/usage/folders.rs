@@ -4,10 +4,8 @@ use std::path::{Path, PathBuf};
 
 use procfs::process::Process;
 
-use crate::{
-    host::cgroup::{self, Hierarchy, Version},
-    sources::kernel_file::KernelFile,
-};
+use crate::host::cgroup::{self, Hierarchy, Version};
+use crate::sources::kernel_file::KernelFile;
 
 /// Each folder with the mount that it lies under.
 #[derive(Default)]

@@ -1,24 +1,17 @@
 //! One job's use of resources, and the series in which it is reported.
 
-use std::{
-    fs::File,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::fs::File;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use trident_core::model::{
-    JobId,
-    SeriesKind::{self, Counter, Gauge, Peak},
-    TaskId, usage,
-};
+use trident_core::model::SeriesKind::{self, Counter, Gauge, Peak};
+use trident_core::model::{JobId, TaskId, usage};
 
-use super::{
-    cpu::Cpu,
-    folders::Folders,
-    memory::Memory,
-    peak::{Context, Tracker},
-    stalls::{Pressure, Requests},
-};
+use super::cpu::Cpu;
+use super::folders::Folders;
+use super::memory::Memory;
+use super::peak::{Context, Tracker};
+use super::stalls::{Pressure, Requests};
 use crate::sources::lock;
 
 /// The groups of series, by name and unit. A job has or lacks each group as a whole. The allowed

@@ -3,25 +3,22 @@
 //! A thread waits for cgroup v2 to report that the cgroup has emptied. Cgroup v1 has no such event,
 //! so there it waits for the exit of the job's first process.
 
-use std::{
-    collections::HashMap,
-    fs::File,
-    mem::MaybeUninit,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::fs::FileExt,
-    },
-    sync::{Arc, Mutex, Weak},
-    thread,
-};
+use std::collections::HashMap;
+use std::fs::File;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex, Weak};
+use std::thread;
 
-use rustix::{
-    event::epoll::{self, CreateFlags, EventData, EventFlags},
-    io::Errno,
-};
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::io::Errno;
 
-use super::{folders::Folders, job::Files};
-use crate::sources::{kernel_file::has_room, lock, process::open_process};
+use super::folders::Folders;
+use super::job::Files;
+use crate::sources::kernel_file::has_room;
+use crate::sources::lock;
+use crate::sources::process::open_process;
 
 type Waiting = Mutex<HashMap<u64, Weak<Mutex<Files>>>>;
 

@@ -1,16 +1,12 @@
 //! A cgroup's memory without the page cache, its limit, and its OOM kills.
 
-use std::{
-    collections::HashMap,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use super::folders::Folders;
-use crate::{
-    host::cgroup,
-    sources::kernel_file::{Baseline, KernelFile, field},
-};
+use crate::host::cgroup;
+use crate::sources::kernel_file::{Baseline, KernelFile, field};
 
 /// Cgroup v1 shows the lack of a limit as a number near 2^63.
 const UNLIMITED: u64 = 1 << 62;

@@ -11,30 +11,26 @@ mod stalls;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use trident_core::model::{Group, Interval, Job, JobId, Reading, TaskId, usage};
 
-pub use self::{activity::Exits, folders::Folders, stalls::Requests};
-use self::{
-    activity::Thread,
-    job::{Files, GROUPS, Values, WatchedJob},
-    last_reading::LastReadings,
-    peak::{Context, Tracker},
-    stalls::Pressure,
-};
-use super::{
-    JobIndex, Setup, Source, SourceCheck, lock,
-    node::disks,
-    readings::{group, reading},
-    scaled,
-};
-use crate::{host::cgroup::Hierarchy, jobs::Target};
+pub use self::activity::Exits;
+use self::activity::Thread;
+pub use self::folders::Folders;
+use self::job::{Files, GROUPS, Values, WatchedJob};
+use self::last_reading::LastReadings;
+use self::peak::{Context, Tracker};
+use self::stalls::Pressure;
+pub use self::stalls::Requests;
+use super::node::disks;
+use super::readings::{group, reading};
+use super::{JobIndex, Setup, Source, SourceCheck, lock, scaled};
+use crate::host::cgroup::Hierarchy;
+use crate::jobs::Target;
 
 /// If jobs are discovered, an interval reads the files of this many, or of one for every two CPUs.
 /// One job's files take a tenth of a millisecond.

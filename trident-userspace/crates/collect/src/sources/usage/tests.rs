@@ -1,8 +1,6 @@
 use super::*;
-use crate::{
-    host::cgroup::Version,
-    sources::example::{describe, write},
-};
+use crate::host::cgroup::Version;
+use crate::sources::example::{describe, write};
 
 /// The second reading of the cgroup `/batch/job` on a node of 16 CPUs.
 fn watch(mounts: &[(Version, &str)], before: &str, after: &str) -> String {

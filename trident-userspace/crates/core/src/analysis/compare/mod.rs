@@ -5,15 +5,11 @@ mod threshold;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{
-    metrics::Figure,
-    report::{JobReport, Report},
-    scaling::{Question, Scaling},
-};
-use crate::{
-    catalog::{Catalog, Presentation},
-    model::Note,
-};
+use super::metrics::Figure;
+use super::report::{JobReport, Report};
+use super::scaling::{Question, Scaling};
+use crate::catalog::{Catalog, Presentation};
+use crate::model::Note;
 
 pub use self::threshold::{Check, Direction, Outcome, Threshold};
 

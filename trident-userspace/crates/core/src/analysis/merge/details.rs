@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::{Identity, Spans, spans::Covered};
-use crate::{
-    analysis::paths::Limits,
-    model::{MpiCalls, Note, Profile, mpi},
-};
+use super::spans::Covered;
+use super::{Identity, Spans};
+use crate::analysis::paths::Limits;
+use crate::model::{MpiCalls, Note, Profile, mpi};
 
 /// A host's name, and the number of a process set on that host.
 type HostSet = (String, usize);

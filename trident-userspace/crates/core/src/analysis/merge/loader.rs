@@ -1,14 +1,14 @@
 //! Adds the records of one run to a [`Segment`], under the ids that the segment uses.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Identity, IdentityAssigner, Presence, Segment, Spans, details::Details};
-use crate::{
-    analysis::run::began_earlier,
-    model::{Job, JobId, Record, Sample, TaskId, usage},
-};
+use super::details::Details;
+use super::{Identity, IdentityAssigner, Presence, Segment, Spans};
+use crate::analysis::run::began_earlier;
+use crate::model::{Job, JobId, Record, Sample, TaskId, usage};
 
 /// A task's id gets the number of its run from this bit up, so that runs' ids do not collide.
 const TASK_BITS: u32 = 40;

@@ -7,29 +7,22 @@ mod loader;
 mod process_sets;
 mod spans;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use self::{details::Details, loader::RunLoader};
-use super::{
-    run::{Accumulator, EARLIER, EARLIER_NAME},
-    totals::{MAX_EXITED_TASKS, Per},
-};
-use crate::{
-    catalog::Catalog,
-    model::{Header, Host, JobId, Note, Record},
-};
+use self::details::Details;
+use self::loader::RunLoader;
+use super::run::{Accumulator, EARLIER, EARLIER_NAME};
+use super::totals::{MAX_EXITED_TASKS, Per};
+use crate::catalog::Catalog;
+use crate::model::{Header, Host, JobId, Note, Record};
 
-pub use self::{
-    identity::{Identity, IdentityAssigner},
-    process_sets::ProcessSets,
-    spans::Spans,
-};
+pub use self::identity::{Identity, IdentityAssigner};
+pub use self::process_sets::ProcessSets;
+pub use self::spans::Spans;
 
 /// The hosts share the limit on exited tasks, but each lists at least this many.
 const MIN_EXITED: usize = 100;

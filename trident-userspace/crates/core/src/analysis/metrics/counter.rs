@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::{analysis::totals::SeriesIndex, model::Total};
+use crate::analysis::totals::SeriesIndex;
+use crate::model::Total;
 
 /// A count, or a quantity in the event's own unit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -3,19 +3,12 @@
 
 use std::cell::OnceCell;
 
-use super::{
-    SHARE_TOLERANCE,
-    filtered::{self, Doubt},
-    is_core, unqualified, unreaped,
-};
-use crate::{
-    catalog::{LEVEL_1, Metric, Table},
-    formula::{EventId, Inputs, Missing, Outcome},
-    model::{
-        Host, SeriesKind, Total, Value,
-        constants::{HARDWARE_PMUS, MULTIPLEXED, REHEARSAL},
-    },
-};
+use super::filtered::{self, Doubt};
+use super::{SHARE_TOLERANCE, is_core, unqualified, unreaped};
+use crate::catalog::{LEVEL_1, Metric, Table};
+use crate::formula::{EventId, Inputs, Missing, Outcome};
+use crate::model::constants::{HARDWARE_PMUS, MULTIPLEXED, REHEARSAL};
+use crate::model::{Host, SeriesKind, Total, Value};
 
 /// The shares of Top-Down's level 1 count as measured only if their sum is this close to one.
 const SUM_TOLERANCE: f64 = 0.005;

@@ -5,11 +5,10 @@
 //! other zero on that PMU may be false too, so none of its zeros is treated as a measurement.
 
 use super::{is_core, unqualified};
-use crate::{
-    catalog::{Catalog, Table},
-    formula::EventId,
-    model::{Host, Series, Total, constants::FILTERED_EVENTS},
-};
+use crate::catalog::{Catalog, Table};
+use crate::formula::EventId;
+use crate::model::constants::FILTERED_EVENTS;
+use crate::model::{Host, Series, Total};
 
 pub const REASON: &str = "this machine seems not to pass on all hardware events";
 /// Each of a table's `never_zero` events occurs at least once in this many cycles.

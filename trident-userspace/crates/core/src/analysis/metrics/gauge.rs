@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::{
-    analysis::totals::SeriesIndex,
-    model::{Group, SeriesKind, Total},
-};
+use crate::analysis::totals::SeriesIndex;
+use crate::model::{Group, SeriesKind, Total};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gauge<'a> {

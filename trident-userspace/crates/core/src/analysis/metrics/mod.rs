@@ -17,18 +17,16 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use self::{evaluator::Evaluator, filtered::Doubt};
-use crate::{
-    catalog::{Catalog, Metric},
-    model::{Host, Total, Value},
-};
+use self::evaluator::Evaluator;
+use self::filtered::Doubt;
+use crate::catalog::{Catalog, Metric};
+use crate::model::{Host, Total, Value};
 
-pub use self::{
-    counter::{Amount, Counter},
-    figures::{Figure, Figures},
-    gauge::Gauge,
-};
-pub(super) use self::{figures::mark_uncertain_peak, gauge::for_formulas};
+pub use self::counter::{Amount, Counter};
+pub(super) use self::figures::mark_uncertain_peak;
+pub use self::figures::{Figure, Figures};
+pub use self::gauge::Gauge;
+pub(super) use self::gauge::for_formulas;
 
 /// Every metric of one scope, by name.
 pub type Metrics = IndexMap<Arc<str>, Value, foldhash::fast::FixedState>;

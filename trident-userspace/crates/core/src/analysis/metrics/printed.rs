@@ -1,13 +1,9 @@
 //! Metrics that an imported tool printed, where the counts do not give them.
 
 use super::{Metrics, SHARE_TOLERANCE};
-use crate::{
-    catalog::Table,
-    model::{
-        Total, Value,
-        printed::{GIGACYCLES, PMU, PREFIX},
-    },
-};
+use crate::catalog::Table;
+use crate::model::printed::{GIGACYCLES, PMU, PREFIX};
+use crate::model::{Total, Value};
 
 /// Shares of level 2 that likwid does not print: each is the second name less the third.
 const RESTS: [[&str; 3]; 4] = [

@@ -2,15 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    tests::{host, total},
-    *,
-};
-use crate::{
-    catalog::Scope,
-    formula::{self, Formula, Inputs, Name},
-    testing::reference,
-};
+use super::tests::{host, total};
+use super::*;
+use crate::catalog::Scope;
+use crate::formula::{self, Formula, Inputs, Name};
+use crate::testing::reference;
 
 const LEVEL_1: [&str; 4] = ["frontend_bound", "bad_speculation", "retiring", "backend_bound"];
 

@@ -1,11 +1,7 @@
 use super::*;
-use crate::{
-    catalog::{LEVEL_1, Scope},
-    model::{
-        Group, Series, SeriesKind,
-        constants::{HARDWARE_PMUS, REHEARSAL},
-    },
-};
+use crate::catalog::{LEVEL_1, Scope};
+use crate::model::constants::{HARDWARE_PMUS, REHEARSAL};
+use crate::model::{Group, Series, SeriesKind};
 
 pub fn host(model: &str) -> Host {
     Host { model: Some(model.to_owned()), ..Host::default() }

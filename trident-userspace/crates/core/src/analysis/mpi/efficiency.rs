@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    RankReport,
-    rank::{positions, ratio},
-};
+use super::RankReport;
+use super::rank::{positions, ratio};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Efficiency {

@@ -1,14 +1,11 @@
 //! An invented MPI job, whose figures can be worked by hand.
 
-use std::{ops::Range, time::Duration};
+use std::ops::Range;
+use std::time::Duration;
 
-use crate::{
-    analysis::example::{JOB, SECOND, header, one_sample, reading, scheduler, skylake_core},
-    model::{
-        MpiCalls, Reading, Record,
-        mpi::{Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic},
-    },
-};
+use crate::analysis::example::{JOB, SECOND, header, one_sample, reading, scheduler, skylake_core};
+use crate::model::mpi::{Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic};
+use crate::model::{MpiCalls, Reading, Record};
 
 /// A reading of a Skylake at 1 GHz, where each instruction takes one of a cycle's four slots.
 pub fn counted(seconds: u64, ipc: i64) -> Reading {

@@ -7,14 +7,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{
-    MpiReport, Volume,
-    rank::{positions, ratio},
-};
-use crate::{
-    analysis::units,
-    model::mpi::{Kind, Traffic},
-};
+use super::rank::{positions, ratio};
+use super::{MpiReport, Volume};
+use crate::analysis::units;
+use crate::model::mpi::{Kind, Traffic};
 
 /// The kinds of operation that move data. Receives are left out: their senders count that data.
 const MOVING: [Kind; 3] = [Kind::Send, Kind::Collective, Kind::OneSided];

@@ -1,11 +1,9 @@
 //! IPC and Top-Down between MPI calls, by the formulas that serve the whole job.
 
 use super::{MpiReport, RankReport};
-use crate::{
-    analysis::metrics::{self, Metrics},
-    catalog::{Metric, Scope},
-    model::{Host, Total, Value},
-};
+use crate::analysis::metrics::{self, Metrics};
+use crate::catalog::{Metric, Scope};
+use crate::model::{Host, Total, Value};
 
 const ESTIMATED: &str = "it is from the counters' readings between MPI calls";
 

@@ -1,11 +1,10 @@
 //! One rank's figures.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use crate::model::{
-    Host,
-    mpi::{Kind, Operation, Process, Rank, Size, Traffic},
-};
+use crate::model::Host;
+use crate::model::mpi::{Kind, Operation, Process, Rank, Size, Traffic};
 
 pub struct RankReport<'a> {
     pub process: &'a Process,

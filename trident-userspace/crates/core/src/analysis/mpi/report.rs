@@ -1,22 +1,14 @@
 //! A job's figures over all its ranks.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use super::{
-    CommunicatorRanks, Efficiency, RankReport, Volume,
-    rank::{Position, per, positions, ratio},
-};
-use crate::{
-    analysis::{Amount, units},
-    catalog::Catalog,
-    model::{
-        Host, MpiCalls, Note, NoteCode,
-        mpi::{Fate, Kind, Operation, Rank, Traffic, add_operation},
-    },
-};
+use super::rank::{Position, per, positions, ratio};
+use super::{CommunicatorRanks, Efficiency, RankReport, Volume};
+use crate::analysis::{Amount, units};
+use crate::catalog::Catalog;
+use crate::model::mpi::{Fate, Kind, Operation, Rank, Traffic, add_operation};
+use crate::model::{Host, MpiCalls, Note, NoteCode};
 
 pub struct MpiReport<'a> {
     /// One for each process, in the order of their world ranks. Empty if none was measured.

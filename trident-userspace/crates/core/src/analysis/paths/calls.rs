@@ -5,11 +5,10 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 
-use super::{Amounts, Scale, origin::Origin};
-use crate::model::{
-    Profile,
-    profile::{Frame, FrameKind, Weight},
-};
+use super::origin::Origin;
+use super::{Amounts, Scale};
+use crate::model::Profile;
+use crate::model::profile::{Frame, FrameKind, Weight};
 
 /// Unless a field says otherwise, each list is indexed by path.
 pub struct Calls<'a> {

@@ -1,7 +1,9 @@
 //! The places that fit a job's bottleneck, as a sentence of its verdict.
 
-use super::{By, Calls, Place, brief, origin::Wait};
-use crate::analysis::{Bottleneck, units::percent};
+use super::origin::Wait;
+use super::{By, Calls, Place, brief};
+use crate::analysis::Bottleneck;
+use crate::analysis::units::percent;
 
 const MAX_NAMED: usize = 3;
 /// A place after the first is named only if it has this share.

@@ -1,12 +1,8 @@
 //! Invented profiles for the tests of the analysis and the outputs.
 
-use crate::{
-    analysis::example::JOB,
-    model::{
-        Profile,
-        profile::{Frame, FrameKind, Thread, Weight},
-    },
-};
+use crate::analysis::example::JOB;
+use crate::model::Profile;
+use crate::model::profile::{Frame, FrameKind, Thread, Weight};
 
 /// `name` is a function in `name.c`, `+name` an inlined one, `@7` a loop and `:8` a line in the
 /// last function, `!name` the kernel's, `c/name` libc's and `[name]` a mark.

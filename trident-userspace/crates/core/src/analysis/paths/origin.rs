@@ -3,10 +3,8 @@
 
 use serde::Serialize;
 
-use crate::{
-    analysis::libraries::{self, begins},
-    model::profile::{Frame, FrameKind},
-};
+use crate::analysis::libraries::{self, begins};
+use crate::model::profile::{Frame, FrameKind};
 
 /// The variants are ordered from the least to the most informative for the user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

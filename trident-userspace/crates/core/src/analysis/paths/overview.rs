@@ -1,10 +1,9 @@
 //! What a job's summary says of its call stacks.
 
-use super::{Amounts, Balance, By, Calls, Place, Pruning, View, evidence, views::MIN_HOT};
-use crate::{
-    analysis::units::percent,
-    model::profile::{Frame, mark},
-};
+use super::views::MIN_HOT;
+use super::{Amounts, Balance, By, Calls, Place, Pruning, View, evidence};
+use crate::analysis::units::percent;
+use crate::model::profile::{Frame, mark};
 
 const MAX_PLACES: usize = 10;
 /// A warning is given if this share of the samples lacks a complete call stack.

@@ -2,7 +2,9 @@
 
 use indexmap::IndexMap;
 
-use super::{Amounts, By, Calls, Estimates, calls::is_inner, origin::Wait, source};
+use super::calls::is_inner;
+use super::origin::Wait;
+use super::{Amounts, By, Calls, Estimates, source};
 use crate::model::profile::{Frame, FrameKind, Weight};
 
 #[derive(Clone, Debug)]

@@ -2,14 +2,10 @@
 
 use serde::Serialize;
 
-use crate::{
-    analysis::metrics,
-    catalog::{Catalog, LEVEL_1, Metric, Scope},
-    model::{
-        Host, Profile, Total,
-        profile::{CpuTime, Weight},
-    },
-};
+use crate::analysis::metrics;
+use crate::catalog::{Catalog, LEVEL_1, Metric, Scope};
+use crate::model::profile::{CpuTime, Weight};
+use crate::model::{Host, Profile, Total};
 
 /// A sample has the counts since the previous sample, wherever the thread ran meanwhile. With fewer
 /// samples than this, a place's ratios mostly describe its neighbours.

@@ -1,9 +1,7 @@
 //! Profiles added up, within limits on memory.
 
-use crate::model::{
-    Note, NoteCode, Profile,
-    profile::{Frame, FrameId, Path, PathId, Thread, ThreadId, mark},
-};
+use crate::model::profile::{Frame, FrameId, Path, PathId, Thread, ThreadId, mark};
+use crate::model::{Note, NoteCode, Profile};
 
 /// How large a sum may grow. Samples past a limit are kept, but under a catch-all path or thread.
 #[derive(Clone, Copy)]

@@ -2,19 +2,14 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
-use super::{
-    By, Calls, Overview, Pruning, Row, Scale, View, Wait, brief,
-    evidence::places_sentence,
-    example::{blocked, charge, frames, profile, ran, thread},
-};
-use crate::{
-    analysis::{
-        Accumulator, Bottleneck, Per,
-        example::{JOB, reading, seeded, skylake_core, virtual_machine},
-    },
-    catalog::Catalog,
-    model::{Host, Profile, Record, profile::Weight},
-};
+use super::evidence::places_sentence;
+use super::example::{blocked, charge, frames, profile, ran, thread};
+use super::{By, Calls, Overview, Pruning, Row, Scale, View, Wait, brief};
+use crate::analysis::example::{JOB, reading, seeded, skylake_core, virtual_machine};
+use crate::analysis::{Accumulator, Bottleneck, Per};
+use crate::catalog::Catalog;
+use crate::model::profile::Weight;
+use crate::model::{Host, Profile, Record};
 
 const ALL: Pruning = Pruning { by: &[By::Cpu], least: 0.0, rows: usize::MAX, levels: usize::MAX };
 

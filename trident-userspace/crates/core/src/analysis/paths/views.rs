@@ -1,12 +1,14 @@
 //! The three views of a profile. Each is built from its largest rows down, so its cost depends on
 //! how many rows are shown.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{Amounts, By, Calls, Estimates, Wait, calls::is_inner};
+use super::calls::is_inner;
+use super::{Amounts, By, Calls, Estimates, Wait};
 use crate::model::profile::{Frame, FrameKind, Weight};
 
 /// The hot path ends before a step with less than this share of the whole.

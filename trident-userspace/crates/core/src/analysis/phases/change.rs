@@ -4,15 +4,11 @@
 
 use std::array;
 
-use super::{
-    Bin,
-    features::{COUNT, Features},
-};
-use crate::analysis::{
-    totals::Layouts,
-    verdict::thresholds::{
-        MAX_PHASES, PENALTY, PENALTY_MARGIN, PHASE_SAMPLES, PHASE_SECONDS, PHASE_SHARE,
-    },
+use super::Bin;
+use super::features::{COUNT, Features};
+use crate::analysis::totals::Layouts;
+use crate::analysis::verdict::thresholds::{
+    MAX_PHASES, PENALTY, PENALTY_MARGIN, PHASE_SAMPLES, PHASE_SECONDS, PHASE_SHARE,
 };
 
 /// The features of successive samples, each weighted by its length.

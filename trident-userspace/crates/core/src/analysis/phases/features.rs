@@ -3,13 +3,9 @@
 //! The features come from raw counts, since deriving metrics for every interval would cost far
 //! more. Each is scaled so that 1 is the least change that makes a new phase.
 
-use crate::{
-    analysis::{
-        totals::{Counts, Layout},
-        verdict::thresholds::{CPU_STEP, DISK_STEP, IPC_STEP, WAIT_STEP},
-    },
-    model::sched,
-};
+use crate::analysis::totals::{Counts, Layout};
+use crate::analysis::verdict::thresholds::{CPU_STEP, DISK_STEP, IPC_STEP, WAIT_STEP};
+use crate::model::sched;
 
 pub const COUNT: usize = 7;
 pub type Features = [f64; COUNT];

@@ -9,17 +9,13 @@ mod features;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use self::{
-    change::{Moments, Noise},
-    features::FeatureColumns,
-};
+use self::change::{Moments, Noise};
+use self::features::FeatureColumns;
 use super::totals::{Counts, Layout, Layouts, NodeDelta, PackedCounts, Totals, whole_node};
 use crate::model::JobId;
 

@@ -1,18 +1,15 @@
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use proptest::{collection::vec, prelude::*};
+use proptest::collection::vec;
+use proptest::prelude::*;
 
 use super::MAX_BINS;
-use crate::{
-    analysis::{
-        Accumulator, Bottleneck, Per, Phase, Report, Verdict,
-        example::{JOB, SECOND, group, header, job, reading, scheduler},
-        tests::{after, merged},
-    },
-    model::{Record, Sample, sched},
-    testing::seeded,
-};
+use crate::analysis::example::{JOB, SECOND, group, header, job, reading, scheduler};
+use crate::analysis::tests::{after, merged};
+use crate::analysis::{Accumulator, Bottleneck, Per, Phase, Report, Verdict};
+use crate::model::{Record, Sample, sched};
+use crate::testing::seeded;
 
 /// Threads that run, wait for a disk and wait for a socket, and instructions a cycle.
 type Stage = [f64; 4];

@@ -1,16 +1,15 @@
 //! Combines the figures of different hosts, times or tools into one set.
 
-use std::{cell::Cell, collections::BTreeMap};
+use std::cell::Cell;
+use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
 
 use super::pieces::{Piece, by_host, covered_seconds, without_overlaps};
-use crate::{
-    analysis::metrics::{Amount, Counter, Figures, Gauge, Metrics},
-    catalog::{Combine, Metric},
-    formula::{Formula, Inputs, Operator},
-    model::{Total, Value},
-};
+use crate::analysis::metrics::{Amount, Counter, Figures, Gauge, Metrics};
+use crate::catalog::{Combine, Metric};
+use crate::formula::{Formula, Inputs, Operator};
+use crate::model::{Total, Value};
 
 /// Combines the pieces, and adds to `partial` the counters that only some of the pieces counted.
 pub fn combine<'a>(pieces: Vec<Piece<'a>>, partial: &mut IndexSet<&'a str>) -> Figures<'a> {

@@ -3,29 +3,24 @@
 //! A report combines what one or more runs saw of the job. A live summary is the case of a single
 //! run, whose figures are moved into the report without being copied or combined.
 
-use std::{sync::LazyLock, time::Duration};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 
-use super::{
-    HostReport, JobReport, PartReport,
-    combine::{combine, combine_copies, has_several_sets},
-    pieces::{Piece, by_host, job_seconds, whole_seconds, without_overlaps},
-};
-use crate::{
-    analysis::{
-        merge::{Identity, Segment, Spans},
-        metrics::Figures,
-        mpi::MpiReport,
-        paths::{Overview, places_sentence},
-        phases::Bin,
-        run::Summary,
-        totals::{Counts, Key},
-        verdict::{Facts, Phase},
-    },
-    model::{Job, JobId, Place, Profile},
-};
+use super::combine::{combine, combine_copies, has_several_sets};
+use super::pieces::{Piece, by_host, job_seconds, whole_seconds, without_overlaps};
+use super::{HostReport, JobReport, PartReport};
+use crate::analysis::merge::{Identity, Segment, Spans};
+use crate::analysis::metrics::Figures;
+use crate::analysis::mpi::MpiReport;
+use crate::analysis::paths::{Overview, places_sentence};
+use crate::analysis::phases::Bin;
+use crate::analysis::run::Summary;
+use crate::analysis::totals::{Counts, Key};
+use crate::analysis::verdict::{Facts, Phase};
+use crate::model::{Job, JobId, Place, Profile};
 
 static REST: LazyLock<Job> = LazyLock::new(|| Job { name: "[rest]".into(), ..Job::default() });
 

@@ -2,20 +2,14 @@
 
 use indexmap::IndexSet;
 
-use super::{
-    JobReport, Report,
-    job::{JobBuilder, JobRun},
-};
-use crate::{
-    analysis::{
-        metrics::Figures,
-        mpi::MpiReport,
-        run::{Accumulator, Summary, began_earlier},
-        totals::{Key, Places, Snapshot},
-        verdict::Bottleneck,
-    },
-    model::{Job, JobId, sched},
-};
+use super::job::{JobBuilder, JobRun};
+use super::{JobReport, Report};
+use crate::analysis::metrics::Figures;
+use crate::analysis::mpi::MpiReport;
+use crate::analysis::run::{Accumulator, Summary, began_earlier};
+use crate::analysis::totals::{Key, Places, Snapshot};
+use crate::analysis::verdict::Bottleneck;
+use crate::model::{Job, JobId, sched};
 
 impl<'a> Summary<'a> {
     /// A report without jobs, of a node that counted `places`.

@@ -4,23 +4,17 @@ use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{
-    JobReport, Report,
-    combine::{combine, combine_copies},
-    job::{JobBuilder, JobRun},
-    pieces::{Piece, covered_seconds},
-};
-use crate::{
-    analysis::{
-        merge::{Identity, Merge, Presence, Segment},
-        metrics::Figures,
-        mpi::MpiReport,
-        run::Summary,
-        totals::Timeline,
-    },
-    catalog::Metric,
-    model::{Note, NoteCode, Place},
-};
+use super::combine::{combine, combine_copies};
+use super::job::{JobBuilder, JobRun};
+use super::pieces::{Piece, covered_seconds};
+use super::{JobReport, Report};
+use crate::analysis::merge::{Identity, Merge, Presence, Segment};
+use crate::analysis::metrics::Figures;
+use crate::analysis::mpi::MpiReport;
+use crate::analysis::run::Summary;
+use crate::analysis::totals::Timeline;
+use crate::catalog::Metric;
+use crate::model::{Note, NoteCode, Place};
 
 const SEEN_TWICE: &str =
     "Several runs saw one job on one host at the same time. What they share counts once.";

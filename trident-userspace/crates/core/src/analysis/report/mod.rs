@@ -10,21 +10,18 @@ mod quality;
 
 use jiff::Timestamp;
 
-use super::{
-    merge::Identity,
-    metrics::Figures,
-    mpi::MpiReport,
-    paths::{Calls, Overview, Scale},
-    run::Summary,
-    totals::{Per, Rows, TaskRow, Timeline},
-    verdict::{Phase, Verdict},
-};
-use crate::{
-    catalog::{Catalog, Metric},
-    model::{Cost, Host, Job, JobId, Note, NoteCode, Place, Profile},
-};
+use super::merge::Identity;
+use super::metrics::Figures;
+use super::mpi::MpiReport;
+use super::paths::{Calls, Overview, Scale};
+use super::run::Summary;
+use super::totals::{Per, Rows, TaskRow, Timeline};
+use super::verdict::{Phase, Verdict};
+use crate::catalog::{Catalog, Metric};
+use crate::model::{Cost, Host, Job, JobId, Note, NoteCode, Place, Profile};
 
-pub use self::{imbalance::Imbalance, quality::Quality};
+pub use self::imbalance::Imbalance;
+pub use self::quality::Quality;
 
 pub struct Report<'a> {
     pub per: Per,

@@ -1,10 +1,10 @@
 //! What each run saw of a job or of the node, and which of those views overlap.
 
-use crate::{
-    analysis::{merge::Spans, metrics::Figures, run::Summary},
-    catalog::Table,
-    model::Host,
-};
+use crate::analysis::merge::Spans;
+use crate::analysis::metrics::Figures;
+use crate::analysis::run::Summary;
+use crate::catalog::Table;
+use crate::model::Host;
 
 /// What one tool saw of a job or place on one host.
 pub struct Piece<'a> {

@@ -5,13 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::Report;
-use crate::{
-    analysis::{
-        metrics::{Figures, unreaped},
-        totals::{TaskRow, Timeline},
-    },
-    model::{Job, Note, Reason, Value},
-};
+use crate::analysis::metrics::{Figures, unreaped};
+use crate::analysis::totals::{TaskRow, Timeline};
+use crate::model::{Job, Note, Reason, Value};
 
 type ByName = indexmap::IndexMap<Arc<str>, Reason, foldhash::fast::FixedState>;
 

@@ -1,17 +1,17 @@
 //! Metrics over time, in a bounded number of points. Each point is derived from the counts of its
 //! bin, added up: an average of ratios would give an idle second the weight of a busy one.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Accumulator, Summary};
-use crate::{
-    analysis::{metrics::Figures, totals::Per},
-    catalog::Catalog,
-    model::{Header, Job, JobId, Record, Sample, usage},
-};
+use crate::analysis::metrics::Figures;
+use crate::analysis::totals::Per;
+use crate::catalog::Catalog;
+use crate::model::{Header, Job, JobId, Record, Sample, usage};
 
 /// A shorter hole between two samples comes from rounding stored times, or from the clock's slew.
 const MAX_JITTER: SignedDuration = SignedDuration::from_millis(50);

@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::{Accumulator, began_earlier, recent::LASTING};
-use crate::{
-    analysis::totals::{Counts, Key, Rows, Snapshot, Timeline, Totals},
-    model::{Gap, Header, Job, JobId, Note, Record, Sample, Task, TaskId, TaskKind, TaskSample},
+use super::recent::LASTING;
+use super::{Accumulator, began_earlier};
+use crate::analysis::totals::{Counts, Key, Rows, Snapshot, Timeline, Totals};
+use crate::model::{
+    Gap, Header, Job, JobId, Note, Record, Sample, Task, TaskId, TaskKind, TaskSample,
 };
 
 /// The largest nodes have fewer ranks than this, and so many tasks take about a megabyte of JSON.

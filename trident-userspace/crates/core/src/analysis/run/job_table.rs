@@ -4,10 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use jiff::Timestamp;
 
-use crate::{
-    analysis::totals::{Per, Tasks},
-    model::{Job, JobId},
-};
+use crate::analysis::totals::{Per, Tasks};
+use crate::model::{Job, JobId};
 
 #[derive(Default)]
 pub struct JobTable {

@@ -8,10 +8,8 @@ mod recent;
 mod summary;
 mod tally;
 
-pub use self::{
-    accumulator::{Accumulator, EARLIER, EARLIER_NAME},
-    curves::{Columns, Curves},
-    job_table::began_earlier,
-    summary::Summary,
-    tally::{Amounts, Tallies, Tally},
-};
+pub use self::accumulator::{Accumulator, EARLIER, EARLIER_NAME};
+pub use self::curves::{Columns, Curves};
+pub use self::job_table::began_earlier;
+pub use self::summary::Summary;
+pub use self::tally::{Amounts, Tallies, Tally};

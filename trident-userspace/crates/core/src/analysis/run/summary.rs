@@ -6,19 +6,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Accumulator;
-use crate::{
-    analysis::{
-        metrics::{
-            self, Counter, Figures, Gauge, Metrics,
-            filtered::{self, Doubt},
-            traffic, unreaped,
-        },
-        phases::Histories,
-        totals::{Counts, Key, Places, Rows, SeriesIndex, TaskRow, Timeline, Totals, whole_node},
-    },
-    catalog::{Combine, Metric, MissingPmu, Scope, Table},
-    model::{Host, Job, JobId, NoteCode, Place, Total, Value, sched, usage},
+use crate::analysis::metrics::filtered::{self, Doubt};
+use crate::analysis::metrics::{self, Counter, Figures, Gauge, Metrics, traffic, unreaped};
+use crate::analysis::phases::Histories;
+use crate::analysis::totals::{
+    Counts, Key, Places, Rows, SeriesIndex, TaskRow, Timeline, Totals, whole_node,
 };
+use crate::catalog::{Combine, Metric, MissingPmu, Scope, Table};
+use crate::model::{Host, Job, JobId, NoteCode, Place, Total, Value, sched, usage};
 
 #[derive(Clone, Copy)]
 pub struct Summary<'a> {

@@ -3,16 +3,13 @@
 //! A sample is only added to a row of sums. Estimates and formulas can fall as well as rise over a
 //! whole run, so they are applied at each scrape, to the time since the previous one.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{
-    analysis::{
-        metrics::{self, Amount, Counter, Metrics},
-        totals::{Counts, Layout},
-    },
-    catalog::{Catalog, LEVEL_1, Metric},
-    model::{Header, Host, Place, Reading, Total, Value, sched, usage},
-};
+use crate::analysis::metrics::{self, Amount, Counter, Metrics};
+use crate::analysis::totals::{Counts, Layout};
+use crate::catalog::{Catalog, LEVEL_1, Metric};
+use crate::model::{Header, Host, Place, Reading, Total, Value, sched, usage};
 
 /// An amount is `None` if it has never been measured.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -9,12 +9,10 @@ mod tree;
 
 use serde::Serialize;
 
+use self::places::{Finding, MIN_LOSS, Runs};
 pub use self::runtime::Runtime;
-use self::{
-    places::{Finding, MIN_LOSS, Runs},
-    times::{Side, Times},
-    tree::Tree,
-};
+use self::times::{Side, Times};
+use self::tree::Tree;
 use super::JobReport;
 use crate::model::Profile;
 

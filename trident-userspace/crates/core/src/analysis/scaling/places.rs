@@ -1,9 +1,7 @@
 //! Which places explain the loss.
 
-use super::{
-    times::{Time, Times},
-    tree::Tree,
-};
+use super::times::{Time, Times};
+use super::tree::Tree;
 
 /// A loss below this share of the larger run is not listed.
 pub const MIN_LOSS: f64 = 0.01;

@@ -3,10 +3,8 @@
 
 use serde::Serialize;
 
-use crate::{
-    analysis::libraries::{self, OPENMP_NAMES, begins},
-    model::profile::{Frame, FrameKind},
-};
+use crate::analysis::libraries::{self, OPENMP_NAMES, begins};
+use crate::model::profile::{Frame, FrameKind};
 
 /// A runtime in which a thread waits for other threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

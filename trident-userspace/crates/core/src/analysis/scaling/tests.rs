@@ -1,10 +1,10 @@
-use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::{
-    model::profile::{Frame, FrameKind, Thread, Weight},
-    testing::seeded,
-};
+use crate::model::profile::{Frame, FrameKind, Thread, Weight};
+use crate::testing::seeded;
 
 const MAIN: &str = "_start;__libc_start_main@libc.so.6;main";
 const TEAM: &str = "__clone3@libc.so.6;start_thread@libc.so.6;libgomp.so.1+0x1d00@libgomp.so.1";

@@ -9,10 +9,8 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 
 use super::runtime::{Role, Runtime, is_main, is_outlined};
-use crate::model::{
-    Profile,
-    profile::{Frame, FrameKind, mark},
-};
+use crate::model::Profile;
+use crate::model::profile::{Frame, FrameKind, mark};
 
 /// The key leaves out the module and a function's line, since the two runs may be different builds.
 #[derive(PartialEq, Eq, Hash)]

@@ -6,13 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::accumulator;
-use crate::{
-    analysis::{
-        Accumulator, Figures, Per,
-        example::{SECOND, group, header, ran, reading, scheduler, thread},
-    },
-    model::{Batch, Job, JobId, Place, Reading, Record, Sample, Scheduler, Task, usage},
-};
+use crate::analysis::example::{SECOND, group, header, ran, reading, scheduler, thread};
+use crate::analysis::{Accumulator, Figures, Per};
+use crate::model::{Batch, Job, JobId, Place, Reading, Record, Sample, Scheduler, Task, usage};
 
 pub struct Node {
     pub run: Accumulator,

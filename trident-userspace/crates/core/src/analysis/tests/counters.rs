@@ -1,14 +1,10 @@
 use std::sync::Arc;
 
 use super::{after, count};
-use crate::{
-    analysis::{
-        Amount::{self, Scaled, Whole},
-        Figures, Per,
-        example::{JOB, group, header, job, ran, reading, sample, server, thread},
-    },
-    model::{Group, Note, NoteCode, Place, Reading, Record, Sample, SeriesKind},
-};
+use crate::analysis::Amount::{self, Scaled, Whole};
+use crate::analysis::example::{JOB, group, header, job, ran, reading, sample, server, thread};
+use crate::analysis::{Figures, Per};
+use crate::model::{Group, Note, NoteCode, Place, Reading, Record, Sample, SeriesKind};
 
 /// The count and estimate of the event `x` for a job, and its one task, with these readings.
 fn count_of_x(groups: &[&Arc<Group>], readings: Vec<Reading>) -> (Option<Amount>, Option<Amount>) {

@@ -1,16 +1,10 @@
 //! Jobs that come and go.
 
-use super::{
-    CATALOG,
-    batch::{Node, faults},
-    count,
-    merge::near,
-    merged,
-};
-use crate::{
-    analysis::{Amount, Bottleneck, Curves, JobReport, Report},
-    model::{Gap, Job, JobId, Note, NoteCode, Record},
-};
+use super::batch::{Node, faults};
+use super::merge::near;
+use super::{CATALOG, count, merged};
+use crate::analysis::{Amount, Bottleneck, Curves, JobReport, Report};
+use crate::model::{Gap, Job, JobId, Note, NoteCode, Record};
 
 fn parts<'a>(job: &'a JobReport) -> Vec<(&'a str, f64, f64)> {
     job.parts.iter().map(|part| (&*part.part.name, part.seconds, faults(&part.figures))).collect()

@@ -2,19 +2,13 @@
 
 use std::time::Duration;
 
-use super::{count, counters::levels, launched, merged};
-use crate::{
-    analysis::{
-        Amount, Comparison, Imbalance,
-        example::{SECOND, group, header, one_sample, reading, scheduler, server},
-    },
-    catalog::Catalog,
-    model::{
-        Header, NoteCode, Record,
-        SeriesKind::{Gauge, Peak},
-        Value,
-    },
-};
+use super::counters::levels;
+use super::{count, launched, merged};
+use crate::analysis::example::{SECOND, group, header, one_sample, reading, scheduler, server};
+use crate::analysis::{Amount, Comparison, Imbalance};
+use crate::catalog::Catalog;
+use crate::model::SeriesKind::{Gauge, Peak};
+use crate::model::{Header, NoteCode, Record, Value};
 
 /// Ten seconds from `start`, with so many CPU seconds, cycles, instructions and migrations.
 fn run(host: &str, start: u64, [cpu, cycles, instructions, migrations]: [i64; 4]) -> Vec<Record> {

@@ -9,7 +9,8 @@ mod tasks;
 use std::sync::{Arc, LazyLock};
 
 use super::{Accumulator, Amount, Figures, Merge, Per};
-use crate::{catalog::Catalog, model::Record};
+use crate::catalog::Catalog;
+use crate::model::Record;
 
 static CATALOG: LazyLock<Arc<Catalog>> = LazyLock::new(|| Arc::new(Catalog::builtin()));
 

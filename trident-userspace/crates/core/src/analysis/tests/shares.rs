@@ -1,14 +1,13 @@
 //! Shares lie in 0 to 1 by every CPU's table, whatever was counted.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use fastrand::Rng;
 
-use crate::{
-    analysis::metrics::derive,
-    catalog::{Catalog, Table},
-    model::{Group, Host, Series, Total},
-};
+use crate::analysis::metrics::derive;
+use crate::catalog::{Catalog, Table};
+use crate::model::{Group, Host, Series, Total};
 
 /// What the manual calls a share, whether or not a table remembers to mark it.
 const SHARES: &str = "frontend_bound bad_speculation retiring backend_bound smt_contention \

@@ -1,15 +1,12 @@
-use proptest::{collection::vec, prelude::*};
+use proptest::collection::vec;
+use proptest::prelude::*;
 
 use super::{accumulator, after, count};
-use crate::{
-    analysis::{
-        Accumulator,
-        Amount::Whole,
-        Per,
-        example::{JOB, header, job, ran, reading, sample, scheduler, seeded, thread},
-    },
-    model::{JobId, Record, Sample, Task, TaskKind, TaskSample, sched::SWITCHES},
-};
+use crate::analysis::Amount::Whole;
+use crate::analysis::example::{JOB, header, job, ran, reading, sample, scheduler, seeded, thread};
+use crate::analysis::{Accumulator, Per};
+use crate::model::sched::SWITCHES;
+use crate::model::{JobId, Record, Sample, Task, TaskKind, TaskSample};
 
 fn start(per: Per) -> Accumulator {
     after(per, &[Record::Header(header(&[&scheduler()]).into()), job(JOB, "job")])

@@ -4,10 +4,8 @@
 //! can therefore share the node's [`Snapshot`]s. The older a snapshot is, the higher the power of
 //! two that must divide its number for it to be kept.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::{Counts, Layout, PackedCounts, Snapshot};
 use crate::model::JobId;

@@ -1,6 +1,8 @@
 //! Assigns each series a column in [`Counts`], and does the arithmetic on those rows.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 

@@ -6,19 +6,18 @@ mod snapshot;
 mod tasks;
 mod timeline;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
 use crate::model::{Cost, JobId, MpiCalls, Place, Profile};
 
-pub use self::{
-    downsampled::DownsampledJobs,
-    layout::{Counts, Layout, Layouts, PackedCounts, SCHEDULER_TIMES, SeriesIndex},
-    snapshot::{NodeDelta, Snapshot},
-    tasks::{FOLDED, Key, MAX_EXITED_TASKS, Per, Rows, TaskRow, Tasks},
-    timeline::Timeline,
-};
+pub use self::downsampled::DownsampledJobs;
+pub use self::layout::{Counts, Layout, Layouts, PackedCounts, SCHEDULER_TIMES, SeriesIndex};
+pub use self::snapshot::{NodeDelta, Snapshot};
+pub use self::tasks::{FOLDED, Key, MAX_EXITED_TASKS, Per, Rows, TaskRow, Tasks};
+pub use self::timeline::Timeline;
 
 pub type Places = BTreeMap<Place, Counts>;
 

@@ -1,10 +1,8 @@
 //! The rows that threads are listed under, and the bound on their number.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    ops::RangeInclusive,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use super::{Counts, Layout, PackedCounts};
 use crate::model::{JobId, Task, TaskId, TaskKind, TaskSample, sched};

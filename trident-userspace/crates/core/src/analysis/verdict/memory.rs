@@ -1,16 +1,12 @@
 //! A job that waits for data: is it the bandwidth or the latency, and whose traffic is it?
 
-use super::{
-    Bottleneck, Confidence, Facts, Finding,
-    thresholds::{
-        OWN_TRAFFIC_SHARE, PAGE_EMPTY_SHARE, PAGE_MISS_SHARE, REMOTE_MEMORY_SHARE,
-        SATURATED_MEMORY, STREAMING_BYTES_PER_CPU_SECOND,
-    },
+use super::thresholds::{
+    OWN_TRAFFIC_SHARE, PAGE_EMPTY_SHARE, PAGE_MISS_SHARE, REMOTE_MEMORY_SHARE, SATURATED_MEMORY,
+    STREAMING_BYTES_PER_CPU_SECOND,
 };
-use crate::analysis::{
-    metrics::traffic::LINE_BYTES,
-    units::{bandwidth, percent},
-};
+use super::{Bottleneck, Confidence, Facts, Finding};
+use crate::analysis::metrics::traffic::LINE_BYTES;
+use crate::analysis::units::{bandwidth, percent};
 
 const FOR_TRAFFIC: &str = "Move fewer bytes: use smaller types, and work on blocks that fit in \
                            the cache.";

@@ -2,16 +2,11 @@
 //!
 //! MPI libraries wait in a loop. To the scheduler that is a busy CPU, and to Top-Down useful work.
 
-use super::{
-    Bottleneck, Confidence, Verdict,
-    kinds::Spin,
-    lowercase_first,
-    thresholds::{CLEAR_WAIT_SHARE, MENTIONED_SHARE, SPINNING_SHARE, WAIT_SHARE},
-};
-use crate::analysis::{
-    mpi::MpiReport,
-    units::{percent, ratio},
-};
+use super::kinds::Spin;
+use super::thresholds::{CLEAR_WAIT_SHARE, MENTIONED_SHARE, SPINNING_SHARE, WAIT_SHARE};
+use super::{Bottleneck, Confidence, Verdict, lowercase_first};
+use crate::analysis::mpi::MpiReport;
+use crate::analysis::units::{percent, ratio};
 
 impl Verdict {
     pub(in crate::analysis) fn with_mpi_wait(

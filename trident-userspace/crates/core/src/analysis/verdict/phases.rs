@@ -7,9 +7,8 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{
-    Bottleneck, Confidence, Finding, Verdict, lowercase_first, thresholds::CLEAR_PHASE_SHARE,
-};
+use super::thresholds::CLEAR_PHASE_SHARE;
+use super::{Bottleneck, Confidence, Finding, Verdict, lowercase_first};
 use crate::analysis::units::percent;
 
 const MAX_NAMED: usize = 4;

@@ -1,18 +1,13 @@
 //! What the core did while the job ran: by Top-Down, or failing that by its misses.
 
-use super::{
-    Bottleneck, Confidence, Facts, Finding, memory,
-    thresholds::{
-        BACKEND_BOUND, BAD_SPECULATION, CLEAR_LOSS, FRONTEND_BOUND, HEAVY_OPERATIONS, HIGH_IPC,
-        LOW_IPC, MANY_BRANCH_MISSES, MANY_LAST_LEVEL_MISSES, NOTABLE_SMT_CONTENTION, RETIRING,
-        RIVAL,
-    },
+use super::thresholds::{
+    BACKEND_BOUND, BAD_SPECULATION, CLEAR_LOSS, FRONTEND_BOUND, HEAVY_OPERATIONS, HIGH_IPC,
+    LOW_IPC, MANY_BRANCH_MISSES, MANY_LAST_LEVEL_MISSES, NOTABLE_SMT_CONTENTION, RETIRING, RIVAL,
 };
-use crate::{
-    analysis::units::{percent, ratio},
-    catalog::LEVEL_1,
-    model::Value,
-};
+use super::{Bottleneck, Confidence, Facts, Finding, memory};
+use crate::analysis::units::{percent, ratio};
+use crate::catalog::LEVEL_1;
+use crate::model::Value;
 
 const LAST_LEVEL_MISSES: &str = "last_level_misses_per_kilo_instruction";
 const BRANCH_MISSES: &str = "branch_misses_per_kilo_instruction";

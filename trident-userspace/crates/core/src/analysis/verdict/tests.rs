@@ -1,8 +1,7 @@
-use super::{
-    Bottleneck::{self, *},
-    Confidence, Facts, Verdict,
-};
-use crate::{analysis::Figures, model::Value};
+use super::Bottleneck::{self, *};
+use super::{Confidence, Facts, Verdict};
+use crate::analysis::Figures;
+use crate::model::Value;
 
 type Numbers<'a> = &'a [(&'a str, f64)];
 

@@ -1,10 +1,9 @@
 //! Jobs that nothing holds up, and that leave their CPUs unused.
 
-use super::{
-    Bottleneck, Confidence, Facts, Finding, Times, lowercase_first, pipeline,
-    thresholds::{IDLE_CPUS, LOW_EFFICIENCY, MIN_ACTIVE, SPARE_CPUS},
-};
-use crate::analysis::{metrics::unreaped, units::percent};
+use super::thresholds::{IDLE_CPUS, LOW_EFFICIENCY, MIN_ACTIVE, SPARE_CPUS};
+use super::{Bottleneck, Confidence, Facts, Finding, Times, lowercase_first, pipeline};
+use crate::analysis::metrics::unreaped;
+use crate::analysis::units::percent;
 
 pub fn judge(facts: &Facts, times: &Times) -> Option<Finding> {
     let mut evidence = Vec::from_iter(facts.cpu_use());

@@ -1,12 +1,10 @@
 //! Jobs that are held up: for a CPU, a disk, remote data or a lock.
 
-use super::{
-    Bottleneck, Confidence, Facts, Finding,
-    thresholds::{
-        CLEAR_WAIT_SHARE, FULL_EFFICIENCY, IDLE_CPUS, LARGE_REQUEST_BYTES, LOW_EFFICIENCY,
-        MENTIONED_SHARE, MIN_ACTIVE, MIN_BLOCKED, THROTTLED_SHARE, WAIT_SHARE, WAITS_PER_REQUEST,
-    },
+use super::thresholds::{
+    CLEAR_WAIT_SHARE, FULL_EFFICIENCY, IDLE_CPUS, LARGE_REQUEST_BYTES, LOW_EFFICIENCY,
+    MENTIONED_SHARE, MIN_ACTIVE, MIN_BLOCKED, THROTTLED_SHARE, WAIT_SHARE, WAITS_PER_REQUEST,
 };
+use super::{Bottleneck, Confidence, Facts, Finding};
 use crate::analysis::units::{bandwidth, percent, quantity, seconds};
 
 /// How many of a job's threads were in each state on average. Sleep is left out.

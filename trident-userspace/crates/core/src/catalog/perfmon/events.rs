@@ -1,6 +1,7 @@
 //! Intel's core events, in perf's terms.
 
-use std::{fmt::Write, path::Path};
+use std::fmt::Write;
+use std::path::Path;
 
 use anyhow::Result;
 use indexmap::IndexMap;

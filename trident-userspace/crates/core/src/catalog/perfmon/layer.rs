@@ -6,18 +6,12 @@ use anyhow::Result;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{
-    events::Events,
-    map::{Core, read_json},
-    translate::{self, Translated},
-};
-use crate::{
-    catalog::{
-        Basis, LEVEL_1_REQUIRED, Scope,
-        file::{Definition, File},
-    },
-    formula::{self, EventId, Formula, Name},
-};
+use super::events::Events;
+use super::map::{Core, read_json};
+use super::translate::{self, Translated};
+use crate::catalog::file::{Definition, File};
+use crate::catalog::{Basis, LEVEL_1_REQUIRED, Scope};
+use crate::formula::{self, EventId, Formula, Name};
 
 /// The Top-Down levels that are counted by default. Each further level would double the number of
 /// groups, and so halve the coverage of each.

@@ -1,13 +1,12 @@
 //! `mapfile.csv`: which files describe which processor.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 /// Ten times the largest file that Intel publishes.
 const MAX_BYTES: u64 = 64 << 20;

@@ -12,7 +12,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use self::map::{Core, Processor};
-use super::{Catalog, ConfigError, Source, describe::example, file::File, table::matches};
+use super::describe::example;
+use super::file::File;
+use super::table::matches;
+use super::{Catalog, ConfigError, Source};
 
 /// The table to extend for a processor that has no built-in table.
 const BASE: &str = "intel";

@@ -1,11 +1,10 @@
-use std::{fs, path::PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use super::{translate, *};
-use crate::{
-    catalog::{BUILTIN, LEVEL_1_REQUIRED, Table, file, parse_terms},
-    formula::{self, Formula, Inputs, Missing, Name},
-    testing::reference,
-};
+use crate::catalog::{BUILTIN, LEVEL_1_REQUIRED, Table, file, parse_terms};
+use crate::formula::{self, Formula, Inputs, Missing, Name};
+use crate::testing::reference;
 
 const SAPPHIRE_RAPIDS: &str = "GenuineIntel-6-8F-8";
 

@@ -1,6 +1,7 @@
 //! Translates Intel's formulas, which are Python expressions, into the tables' language.
 
-use std::{iter::Peekable, vec};
+use std::iter::Peekable;
+use std::vec;
 
 const MAX_DEPTH: usize = 64;
 const MAX_LENGTH: usize = 1 << 14;

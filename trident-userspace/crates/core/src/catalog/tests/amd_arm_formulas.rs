@@ -3,11 +3,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::amd_arm_events::{amd, arm};
-use crate::{
-    catalog::{Catalog, LEVEL_1_REQUIRED, Table},
-    formula::{self, EventId, Formula, Inputs, Name},
-    model::Host,
-};
+use crate::catalog::{Catalog, LEVEL_1_REQUIRED, Table};
+use crate::formula::{self, EventId, Formula, Inputs, Name};
+use crate::model::Host;
 
 const SECONDS: f64 = 2.0;
 

@@ -1,10 +1,8 @@
 //! The metrics for which AMD and Arm publish no formula.
 
 use super::amd_arm_formulas::ours;
-use crate::{
-    catalog::Catalog,
-    formula::{EventId, Formula},
-};
+use crate::catalog::Catalog;
+use crate::formula::{EventId, Formula};
 
 /// Each model, the counts, and the metrics that they give, with `~` before an estimate. A name that
 /// ends in `*` stands for all events with that prefix.

@@ -1,6 +1,7 @@
 //! Recordings hold the events that their release collected, which need not be today's.
 
-use crate::{catalog::Catalog, formula::Inputs};
+use crate::catalog::Catalog;
+use crate::formula::Inputs;
 
 /// The metric over one second, from the counts of the events that match each shell pattern.
 fn value(model: &str, metric: &str, counts: &[(&str, f64)]) -> Option<f64> {

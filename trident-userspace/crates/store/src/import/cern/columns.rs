@@ -1,6 +1,7 @@
 //! Maps the columns of the log to events, under the names in Intel's event lists.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use trident_core::model::{Group, JobId, Place, Reading, Sample, Series};

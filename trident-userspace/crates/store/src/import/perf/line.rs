@@ -4,12 +4,9 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use trident_core::model::printed::PREFIX;
 
-use super::{
-    event,
-    numbers::{self, fixed, is_digits, places},
-    printed::Label,
-    spreadsheet,
-};
+use super::numbers::{self, fixed, is_digits, places};
+use super::printed::Label;
+use super::{event, spreadsheet};
 
 /// A run may have this many events.
 pub const MAX_COLUMNS: usize = 4096;

@@ -16,16 +16,12 @@ mod spreadsheet;
 use anyhow::{Context, Result, bail, ensure};
 use line::{Line, Title};
 use parse::Scanner;
-use run::{
-    Samples, duration,
-    spool::{LocatedRow, Spool},
-    survey::Survey,
-};
+use run::spool::{LocatedRow, Spool};
+use run::survey::Survey;
+use run::{Samples, duration};
 use run_starts::RunStarts;
-use trident_core::{
-    catalog::Catalog,
-    model::{Note, NoteCode, Record},
-};
+use trident_core::catalog::Catalog;
+use trident_core::model::{Note, NoteCode, Record};
 
 use super::{Lines, Options, Sink, Skipped};
 

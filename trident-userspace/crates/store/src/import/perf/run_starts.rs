@@ -4,14 +4,13 @@
 //! list an event several times, once for each group. Two things tell these cases apart: a loop
 //! repeats all its rows in order, and a single run has no reason to count a software event twice.
 
-use std::{
-    collections::HashSet,
-    hash::{BuildHasher, RandomState},
-};
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Result, ensure};
 
-use super::{event, line::Line};
+use super::event;
+use super::line::Line;
 
 const MAX_ROWS: usize = 1 << 22;
 

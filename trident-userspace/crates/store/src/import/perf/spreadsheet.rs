@@ -1,6 +1,7 @@
 //! Undoes what terminals, mail programs and spreadsheets do to a tool's lines.
 
-use std::{borrow::Cow, sync::LazyLock};
+use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use regex_lite::Regex;
 

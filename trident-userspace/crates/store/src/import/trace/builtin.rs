@@ -1,11 +1,13 @@
 //! The built-in trace formats, and how their files are recognised.
 
-use std::{path::Path, sync::LazyLock};
+use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use trident_core::catalog::{ConfigError, Declaration};
 
-use super::{Format, rows::Rows};
+use super::Format;
+use super::rows::Rows;
 use crate::import::Lines;
 
 /// Decides from its headings whether a file with some of a format's columns is really that tool's.

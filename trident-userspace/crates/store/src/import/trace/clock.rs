@@ -1,14 +1,14 @@
 //! The time formats of traces, and the dates that a spreadsheet has rewritten for its locale.
 
-use std::{collections::HashSet, sync::LazyLock, time::Duration};
+use std::collections::HashSet;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use jiff::{
-    Timestamp,
-    civil::{Date, DateTime, Time},
-    fmt::strtime,
-    tz::TimeZone,
-};
+use jiff::Timestamp;
+use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::strtime;
+use jiff::tz::TimeZone;
 use regex_lite::{Captures, Regex};
 
 use crate::import::{Lines, decimal};

@@ -1,20 +1,17 @@
 //! A trace format, as its TOML file declares it. `docs/traces.md` describes it for users.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 use toml::Spanned;
-use trident_core::{
-    catalog::{ConfigError, Declaration},
-    model::sched,
-};
+use trident_core::catalog::{ConfigError, Declaration};
+use trident_core::model::sched;
 
-use super::{
-    clock::{Clock, TimeFormat},
-    units,
-};
+use super::clock::{Clock, TimeFormat};
+use super::units;
 
 const MAX_SERIES: usize = 256;
 /// The limit on `missing` and on the names of one column. Each word is compared with every cell.

@@ -11,7 +11,8 @@ mod table;
 mod truncation;
 mod units;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 pub use builtin::recognise;
@@ -19,13 +20,11 @@ pub use format::Format;
 use jiff::Timestamp;
 use trident_core::model::{Group, Note, NoteCode, Record, Series, SeriesKind, sched};
 
-use self::{
-    clock::{TimeFormat, Timing},
-    format::{Kind, Measure},
-    rows::Rows,
-    samples::{Samples, State},
-    survey::Survey,
-};
+use self::clock::{TimeFormat, Timing};
+use self::format::{Kind, Measure};
+use self::rows::Rows;
+use self::samples::{Samples, State};
+use self::survey::Survey;
 use super::{Lines, Options, Sink};
 
 pub fn has_rows(lines: &mut Lines, format: &Format) -> bool {

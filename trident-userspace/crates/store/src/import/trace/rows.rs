@@ -5,21 +5,15 @@ use std::borrow::Cow;
 use anyhow::{Context, Result, ensure};
 use trident_core::model::{Note, NoteCode};
 
-use super::{
-    Format,
-    clock::{Timer, Timing},
-    format::{DATE, ELAPSED, ENTITY, Kind, MEASURES, TIME},
-    json::{self, Objects},
-    table::Table,
-    truncation::{Cell, TruncationCheck},
-    units,
-};
-use crate::import::{
-    Lines, Skipped,
-    cells::{self, SEPARATORS},
-    cut_line_note,
-    numbers::{self, DecimalMarks},
-};
+use super::clock::{Timer, Timing};
+use super::format::{DATE, ELAPSED, ENTITY, Kind, MEASURES, TIME};
+use super::json::{self, Objects};
+use super::table::Table;
+use super::truncation::{Cell, TruncationCheck};
+use super::{Format, units};
+use crate::import::cells::{self, SEPARATORS};
+use crate::import::numbers::{self, DecimalMarks};
+use crate::import::{Lines, Skipped, cut_line_note};
 
 /// The header must be within this many lines of the top.
 const MAX_TITLE_LINES: u64 = 100;

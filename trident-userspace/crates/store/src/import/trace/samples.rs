@@ -1,16 +1,15 @@
 //! Turns rows into samples. A sample is one round: a row for each of the trace's jobs or devices.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use trident_core::model::{Group, Job, JobId, Place, Reading, Record, Sample};
 
-use super::{
-    Format,
-    format::{ELAPSED, ENTITY, Kind, MEASURES},
-};
+use super::Format;
+use super::format::{ELAPSED, ENTITY, Kind, MEASURES};
 use crate::import::{Sink, decimal, gap_between};
 
 /// Times are in milliseconds since 1970.

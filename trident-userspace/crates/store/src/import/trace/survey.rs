@@ -4,12 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{
-    Format,
-    clock::{Order, Timing, find_order},
-    format::{ELAPSED, ENTITY, MEASURES},
-    rows::Rows,
-};
+use super::Format;
+use super::clock::{Order, Timing, find_order};
+use super::format::{ELAPSED, ENTITY, MEASURES};
+use super::rows::Rows;
 use crate::import::{Lines, decimal, numbers};
 
 const MAX_ENTITIES: usize = 65_536;

@@ -4,11 +4,8 @@ use std::borrow::Cow;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{
-    Format,
-    format::{MEASURES, TIME},
-    units,
-};
+use super::format::{MEASURES, TIME};
+use super::{Format, units};
 use crate::import::cells;
 
 pub struct Table {

@@ -1,10 +1,8 @@
 //! One value of a row.
 
 use jiff::Timestamp;
-use rusqlite::{
-    ToSql,
-    types::{ToSqlOutput, ValueRef},
-};
+use rusqlite::ToSql;
+use rusqlite::types::{ToSqlOutput, ValueRef};
 use trident_core::model::Series;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

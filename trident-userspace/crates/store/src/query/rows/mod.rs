@@ -4,15 +4,16 @@ mod cell;
 mod mpi;
 mod paths;
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 pub use cell::Cell;
 use jiff::Timestamp;
-use trident_core::{
-    analysis::{Accumulator, Per, Summary},
-    catalog::Catalog,
-    model::{Job, JobId, Place, Reading, Record, Sample, SeriesKind, TaskKind, Value},
+use trident_core::analysis::{Accumulator, Per, Summary};
+use trident_core::catalog::Catalog;
+use trident_core::model::{
+    Job, JobId, Place, Reading, Record, Sample, SeriesKind, TaskKind, Value,
 };
 
 use super::{Ids, JobCommunicators, Table, Visit};

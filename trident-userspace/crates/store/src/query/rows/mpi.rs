@@ -1,18 +1,13 @@
 //! The rows of the tables whose names begin with `mpi_`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::Result;
-use trident_core::{
-    analysis::{
-        Identity, IdentityAssigner,
-        mpi::{CommunicatorRanks, Volume, moved},
-    },
-    model::{
-        Job,
-        mpi::{Call, Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic},
-    },
-};
+use trident_core::analysis::mpi::{CommunicatorRanks, Volume, moved};
+use trident_core::analysis::{Identity, IdentityAssigner};
+use trident_core::model::Job;
+use trident_core::model::mpi::{Call, Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic};
 
 use super::{Cell, Rows, Table};
 use crate::recording::Recording;

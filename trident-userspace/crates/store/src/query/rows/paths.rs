@@ -3,10 +3,8 @@
 use std::slice;
 
 use anyhow::Result;
-use trident_core::model::{
-    Job,
-    profile::{Frame, FrameKind, PathId},
-};
+use trident_core::model::Job;
+use trident_core::model::profile::{Frame, FrameKind, PathId};
 
 use super::{Cell, Rows, Table};
 use crate::recording::CallPaths;

@@ -1,8 +1,8 @@
 //! What the queue keeps of MPI calls: totals always, and a trace while there is room for it.
 
-use trident_core::model::{
-    MpiCalls,
-    mpi::{self, Communicator, Fate, Membership, Operation, Peer, Process, Rank, Traffic},
+use trident_core::model::MpiCalls;
+use trident_core::model::mpi::{
+    self, Communicator, Fate, Membership, Operation, Peer, Process, Rank, Traffic,
 };
 
 /// The traced calls that may wait, in about 128 MiB. They have a limit of their own, because one

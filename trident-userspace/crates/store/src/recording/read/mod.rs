@@ -9,16 +9,15 @@ mod profiles;
 mod samples;
 mod tasks;
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
-use rusqlite::{Connection, ErrorCode, Params, Row, types::ValueRef};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, Params, Row};
 use trident_core::model::{
     Gap, Group, Header, Job, JobId, Marker, MpiCalls, Note, Place, Reading, Record,
 };

@@ -1,19 +1,16 @@
 //! Reads a job's MPI calls: the totals one rank at a time, and the trace one chunk at a time.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rusqlite::{Connection, OptionalExtension, Row};
-use trident_core::model::{
-    JobId, MpiCalls,
-    mpi::{Call, Communicator, Membership, Operation, Process, Rank, Traffic},
-};
+use trident_core::model::mpi::{Call, Communicator, Membership, Operation, Process, Rank, Traffic};
+use trident_core::model::{JobId, MpiCalls};
 
 use super::{Recording, Run, Selection, json, optional, readings, select, time};
-use crate::recording::{
-    mpi::{Class, FATES, KINDS, communicator, membership},
-    trace,
-};
+use crate::recording::mpi::{Class, FATES, KINDS, communicator, membership};
+use crate::recording::trace;
 
 const BROKEN: &str = "it is damaged: the totals of an MPI rank make no sense";
 

@@ -3,29 +3,23 @@
 //! SQLite opens a recording's journal by name at each transaction. Root therefore never gives
 //! SQLite a path that an untrusted user can change, but a copy made through checked descriptors.
 
-use std::{
-    fs::{File, Permissions},
-    io::{self, ErrorKind, Read, Seek, SeekFrom},
-    os::unix::fs::{MetadataExt, PermissionsExt},
-    path::Path,
-    thread,
-    time::{Duration, Instant},
-};
+use std::fs::{File, Permissions};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::fcntl;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tempfile::TempDir;
-use trident_files::{
-    caller::Caller,
-    destination::{Destination, is_untrusted},
-    rights::Rights,
-};
+use trident_files::caller::Caller;
+use trident_files::destination::{Destination, is_untrusted};
+use trident_files::rights::Rights;
 
-use crate::{
-    os,
-    recording::{journal, schema},
-};
+use crate::os;
+use crate::recording::{journal, schema};
 
 /// An import can hold the lock for a long time. A collector holds it only briefly.
 const LOCK_WAIT: Duration = Duration::from_secs(30);

@@ -1,13 +1,12 @@
 //! Reads a job's call paths, a page of weights at a time.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, OptionalExtension};
-use trident_core::model::{
-    JobId, Profile,
-    profile::{CpuTime, Frame, FrameId, Path, PathId, Thread, Weight},
-};
+use trident_core::model::profile::{CpuTime, Frame, FrameId, Path, PathId, Thread, Weight};
+use trident_core::model::{JobId, Profile};
 
 use super::{Recording, Run, readings, select};
 use crate::recording::cells::FRAME_KINDS;

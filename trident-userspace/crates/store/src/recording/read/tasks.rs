@@ -1,9 +1,7 @@
 //! Reads the tasks' totals, a page at a time.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use rusqlite::{Connection, Row};

@@ -1,18 +1,21 @@
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-use rusqlite::{Connection, types::FromSql};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rusqlite::Connection;
+use rusqlite::types::FromSql;
 use tempfile::TempDir;
 use trident_core::model::{NoteCode, *};
 use trident_files::outfile::Readers;
 
-use super::{queue::Queue, write::Writer, *};
+use super::queue::Queue;
+use super::write::Writer;
+use super::*;
 
 mod formats;
 mod jobs;

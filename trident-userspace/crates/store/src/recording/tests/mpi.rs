@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
-use proptest::{collection::btree_map, option, sample::select};
-use trident_core::model::{NoteCode, mpi::*};
+use proptest::collection::btree_map;
+use proptest::option;
+use proptest::sample::select;
+use trident_core::model::NoteCode;
+use trident_core::model::mpi::*;
 
 use super::*;
 

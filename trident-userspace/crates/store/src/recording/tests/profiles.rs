@@ -1,9 +1,7 @@
 //! Call paths in a recording.
 
-use trident_core::model::{
-    NoteCode,
-    profile::{Frame, FrameKind, Thread, Weight},
-};
+use trident_core::model::NoteCode;
+use trident_core::model::profile::{Frame, FrameKind, Thread, Weight};
 
 use super::*;
 

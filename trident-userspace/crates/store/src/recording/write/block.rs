@@ -11,11 +11,11 @@ use num_integer::Integer;
 use rusqlite::{Connection, params};
 use trident_core::model::{Group, Place, Reading};
 
-use super::{execute, keys::Keys, tables::Tables};
-use crate::recording::{
-    cells::{self, Cell, GroupCells, PERIOD_MS, READING_HEADER},
-    schema,
-};
+use super::execute;
+use super::keys::Keys;
+use super::tables::Tables;
+use crate::recording::cells::{self, Cell, GroupCells, PERIOD_MS, READING_HEADER};
+use crate::recording::schema;
 
 /// Fewer values than this may share a divisor by chance, and a row without it costs a new block.
 const VALUES_FOR_A_STEP: usize = 32;

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use rusqlite::{Connection, params};
 use trident_core::model::{Job, JobId, Sample};
 
-use super::{execute, undo_map::UndoMap};
+use super::execute;
+use super::undo_map::UndoMap;
 use crate::recording::cells;
 
 #[derive(Clone)]

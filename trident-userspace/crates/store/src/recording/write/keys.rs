@@ -1,6 +1,7 @@
 //! The keys of groups and places, which all the runs in a file share.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, params};

@@ -14,7 +14,10 @@ use anyhow::{Context, Result};
 use rusqlite::{Connection, Params, params};
 use trident_core::model::{Gap, Header, Marker, Note, Record, Sample};
 
-use self::{jobs::Jobs, keys::Keys, rows::Rows, tasks::Tasks};
+use self::jobs::Jobs;
+use self::keys::Keys;
+use self::rows::Rows;
+use self::tasks::Tasks;
 
 /// The state that is small enough to copy before each transaction, in case that fails.
 #[derive(Clone)]

@@ -6,16 +6,13 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, params};
-use trident_core::model::{
-    MpiCalls, Note,
-    mpi::{Call, Operation, Process, Rank},
-};
+use trident_core::model::mpi::{Call, Operation, Process, Rank};
+use trident_core::model::{MpiCalls, Note};
 
-use super::{execute, keys::Keys};
-use crate::recording::{
-    mpi::{Class, FATES, KINDS, membership_cells},
-    trace,
-};
+use super::execute;
+use super::keys::Keys;
+use crate::recording::mpi::{Class, FATES, KINDS, membership_cells};
+use crate::recording::trace;
 
 /// `job` is the job's row id.
 pub fn add(database: &Connection, keys: &mut Keys, job: i64, calls: &MpiCalls) -> Result<()> {

@@ -5,10 +5,12 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, params};
-use trident_core::model::{Profile, profile::Weight};
+use trident_core::model::Profile;
+use trident_core::model::profile::Weight;
 use twox_hash::XxHash64;
 
-use super::{execute, keys::Keys};
+use super::execute;
+use super::keys::Keys;
 use crate::recording::cells::FRAME_KINDS;
 
 /// `job` is the job's row id.

@@ -1,18 +1,17 @@
 //! Turns samples into rows, and keeps a block open for each job and for the node.
 
-use std::{cell::LazyCell, collections::BTreeMap};
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 use trident_core::model::{Place, Sample};
 
-use super::{
-    State,
-    block::{Block, Row, RowBuffer, RowOwner},
-    jobs::Jobs,
-    tables::Tables,
-    undo_map::UndoMap,
-};
+use super::State;
+use super::block::{Block, Row, RowBuffer, RowOwner};
+use super::jobs::Jobs;
+use super::tables::Tables;
+use super::undo_map::UndoMap;
 use crate::recording::cells::{self, PERIOD_MS, READING_HEADER};
 
 /// A row with more cells than this is split, well short of SQLite's limit of 2,000 columns.

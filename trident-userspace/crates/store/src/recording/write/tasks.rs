@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use rusqlite::{Connection, params};
 use trident_core::model::{JobId, Reading, Task, TaskId, TaskKind, TaskSample};
 
-use super::{jobs::Jobs, keys::Keys};
+use super::jobs::Jobs;
+use super::keys::Keys;
 use crate::recording::cells;
 
 /// After this many exited threads in a run, short-lived threads share one row. A job that forks all

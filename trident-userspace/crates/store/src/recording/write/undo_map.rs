@@ -1,6 +1,7 @@
 //! A map that can be rolled back. The cost grows only with the number of keys that changed.
 
-use std::{collections::BTreeMap, ops::RangeBounds};
+use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 
 pub struct UndoMap<K, V> {
     now: BTreeMap<K, V>,

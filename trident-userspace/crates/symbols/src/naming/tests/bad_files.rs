@@ -1,11 +1,10 @@
-use std::{fs, time::Duration};
+use std::fs;
+use std::time::Duration;
 
 use object::{Object, ObjectSection};
 use procfs::process::Process;
-use proptest::{
-    prelude::Rng,
-    test_runner::{RngAlgorithm, TestRng},
-};
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::{C, FrameKind, Namer, Program, binary, offsets};

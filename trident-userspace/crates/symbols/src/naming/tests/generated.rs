@@ -1,6 +1,7 @@
 //! Tests for code that has no binary: the kernel, and the output of JIT compilers.
 
-use std::{fs, io::Write};
+use std::fs;
+use std::io::Write;
 
 use super::{Frame, Namer, root};
 use crate::naming::kernel::Table;

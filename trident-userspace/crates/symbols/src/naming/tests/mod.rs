@@ -6,11 +6,9 @@ mod generated;
 mod loops;
 mod names;
 
-use std::{
-    fs::{self, File},
-    path::{Path, PathBuf},
-    process::{self, Command},
-};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{self, Command};
 
 use object::{Object, ObjectSegment};
 use tempfile::TempDir;

@@ -1,4 +1,5 @@
-use std::{collections::BTreeSet, fmt::Write as _};
+use std::collections::BTreeSet;
+use std::fmt::Write as _;
 
 use object::{Object, ObjectSymbol};
 

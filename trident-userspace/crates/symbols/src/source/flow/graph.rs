@@ -1,6 +1,7 @@
 //! A function's control-flow graph: its basic blocks, and the edges between them.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::{Elf, Flow, Instruction, MAX_CASES, Spans};
 

@@ -1,23 +1,20 @@
 //! Examines what one process has mapped, and puts probes on its MPI. All of this can block.
 
-use std::{fs::File, io, sync::Arc, thread, time::Duration};
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, thread};
 
 use trident_core::model::{Note, NoteCode};
 use trident_ebpf::mpi::{Rank, UNKNOWN, Watched, shape};
 use trident_mpi::WRAPPER_FILE;
 use trident_symbols::MappedFile;
 
-use super::{
-    Common,
-    library::{Finding, Library},
-    links,
-    ranks::LinkKind,
-};
-use crate::sources::process::{
-    Content, Mapping,
-    identity::{self, Found},
-    open_process, thread_ids,
-};
+use super::library::{Finding, Library};
+use super::ranks::LinkKind;
+use super::{Common, links};
+use crate::sources::process::identity::{self, Found};
+use crate::sources::process::{Content, Mapping, open_process, thread_ids};
 
 /// The most notes that one job gets in an interval.
 const MAX_OBSTACLES: usize = 1024;

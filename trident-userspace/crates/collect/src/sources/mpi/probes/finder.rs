@@ -4,26 +4,20 @@
 //! to make its first call. The thread never touches a job's files, which could block: each
 //! examination has a thread of its own.
 
-use std::{
-    collections::{HashMap, HashSet},
-    io,
-    os::fd::OwnedFd,
-    sync::{Arc, mpsc},
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::{HashMap, HashSet};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use rustix::{buffer::spare_capacity, event::epoll};
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll;
 use trident_ebpf::mpi::Watched;
 
-use super::{
-    Common,
-    examine::{self, Outcome, Trigger},
-};
-use crate::sources::{
-    mpi::events::{EpollThread, STOP, WatchedProcesses, register},
-    process::{Change, Changes, Content, Mapping, Watch},
-};
+use super::Common;
+use super::examine::{self, Outcome, Trigger};
+use crate::sources::mpi::events::{EpollThread, STOP, WatchedProcesses, register};
+use crate::sources::process::{Change, Changes, Content, Mapping, Watch};
 
 /// How often the ranks are checked, and how soon after one of their threads has ended.
 const CHECK_EVERY: Duration = Duration::from_millis(50);

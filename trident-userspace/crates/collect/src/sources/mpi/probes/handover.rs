@@ -3,14 +3,16 @@
 //! Such an *adopted* process has no probes on its MPI. If there are hardware counters, a probe on
 //! the wrapper's mark reads them around the stretches between calls that the wrapper chooses.
 
-use std::{io, sync::Arc};
+use std::io;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use trident_core::model::Reading;
 use trident_ebpf::mpi::{Rank, Watched, family, shape};
 use trident_mpi::signature::Signature;
 
-use super::{Common, examine, library, links, ranks::LinkKind};
+use super::ranks::LinkKind;
+use super::{Common, examine, library, links};
 use crate::sources::process::{Content, Mapping, identity, open_process};
 
 #[derive(Clone)]

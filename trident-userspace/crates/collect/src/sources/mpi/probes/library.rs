@@ -2,30 +2,22 @@
 //!
 //! The file belongs to a job, and may hold anything. Only its tables are read, each up to a limit.
 
-use std::{
-    collections::HashMap,
-    fs::File,
-    io,
-    os::unix::fs::{FileExt, MetadataExt},
-    sync::{Arc, Mutex, OnceLock},
-};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, ensure};
-use object::{
-    LittleEndian as Le, Pod,
-    elf::{self, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64},
-    read::{
-        StringTable,
-        elf::{FileHeader, ProgramHeader, SectionHeader, Sym},
-    },
-};
+use object::elf::{self, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64};
+use object::read::StringTable;
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::{LittleEndian as Le, Pod};
 use trident_ebpf::mpi::{family, shape};
-use trident_mpi::{
-    STRETCH_MARK,
-    functions::{self, Function},
-    interface::{Interface, MPICH, OPEN_MPI, STANDARD},
-    signature::{Role, Signature},
-};
+use trident_mpi::STRETCH_MARK;
+use trident_mpi::functions::{self, Function};
+use trident_mpi::interface::{Interface, MPICH, OPEN_MPI, STANDARD};
+use trident_mpi::signature::{Role, Signature};
 
 use crate::sources::lock;
 

@@ -1,13 +1,11 @@
 //! Puts probes into one process, and takes them out.
 
-use std::{
-    fs::File,
-    hint::black_box,
-    io,
-    os::fd::{AsFd, OwnedFd},
-    thread::{self, JoinHandle},
-    time::Instant,
-};
+use std::fs::File;
+use std::hint::black_box;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use rustix::mount::{OpenTreeFlags, open_tree};

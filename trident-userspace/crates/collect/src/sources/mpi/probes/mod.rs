@@ -15,32 +15,31 @@ mod report;
 mod threads;
 mod totals;
 
-use std::{
-    collections::BTreeMap,
-    os::fd::OwnedFd,
-    sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use anyhow::Result;
 use aya::maps::{HashMap, MapData, RingBuf};
 use bytemuck::Zeroable;
 use sys::Plain;
-use trident_core::model::{JobId, mpi::MpiCalls};
+use trident_core::model::JobId;
+use trident_core::model::mpi::MpiCalls;
 use trident_ebpf::mpi::{Key, MAX_RANKS, Message, Rank, Thread};
 
+use self::finder::Finder;
 pub use self::handover::Handover;
-use self::{
-    finder::Finder,
-    library::Findings,
-    links::CALIBRATION_RANK,
-    ranks::{ProbedRanks, RankMap},
-    report::Reporter,
-    threads::Threads,
-    totals::{Rows, Totals},
-};
-use super::{Jobs, events::WatchedProcesses};
-use crate::{plan::MpiRequest, sources::lock};
+use self::library::Findings;
+use self::links::CALIBRATION_RANK;
+use self::ranks::{ProbedRanks, RankMap};
+use self::report::Reporter;
+use self::threads::Threads;
+use self::totals::{Rows, Totals};
+use super::Jobs;
+use super::events::WatchedProcesses;
+use crate::plan::MpiRequest;
+use crate::sources::lock;
 
 /// How long the collector waits at its exit for the probes to be removed.
 const DETACH_TIMEOUT: Duration = Duration::from_mins(1);

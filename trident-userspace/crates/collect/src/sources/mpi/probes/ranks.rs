@@ -1,16 +1,12 @@
 //! The processes that have probes, with their numbers and threads.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    io,
-    mem::offset_of,
-    os::fd::{AsFd, OwnedFd},
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
 use bytemuck::{Pod, Zeroable};
@@ -20,16 +16,12 @@ use sys::Shared;
 use trident_core::model::Note;
 use trident_ebpf::mpi::{Call, Rank, Watched, family, rank_of, stage};
 
-use super::{
-    code,
-    links::Closing,
-    threads::{Events, Threads},
-    totals::Counted,
-};
-use crate::sources::{
-    mpi::MAX_TRACED,
-    process::{Mapping, now_ns},
-};
+use super::code;
+use super::links::Closing;
+use super::threads::{Events, Threads};
+use super::totals::Counted;
+use crate::sources::mpi::MAX_TRACED;
+use crate::sources::process::{Mapping, now_ns};
 
 /// The probes of one link, which are removed together.
 #[derive(Clone, Copy)]

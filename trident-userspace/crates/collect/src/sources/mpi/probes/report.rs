@@ -1,28 +1,22 @@
 //! Turns the kernel's totals for the ranks into each job's records.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    mem::{offset_of, take},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, HashMap};
+use std::mem::{offset_of, take};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use aya::maps::{self, IterableMap, MapData};
 use bytemuck::Zeroable;
 use jiff::Timestamp;
 use sys::Plain;
-use trident_core::model::{
-    JobId, Note, NoteCode,
-    mpi::{Call, Fate, MpiCalls, Process, Rank},
-};
+use trident_core::model::mpi::{Call, Fate, MpiCalls, Process, Rank};
+use trident_core::model::{JobId, Note, NoteCode};
 use trident_ebpf::mpi::{self, Key, Message, NO_PEER, UNKNOWN, rank_of, stage};
 
-use super::{
-    links::CALIBRATION_RANK,
-    ranks::{ProbedRank, ProbedRanks},
-    totals::{Rows, Totals, peer},
-};
+use super::links::CALIBRATION_RANK;
+use super::ranks::{ProbedRank, ProbedRanks};
+use super::totals::{Rows, Totals, peer};
 use crate::sources::mpi::{Jobs, OPERATIONS, REPORT_EVERY, host_name};
 
 /// Once this many ranks have gone, they are reported without waiting for [`REPORT_EVERY`].

@@ -1,12 +1,11 @@
 //! Samples a rank's threads, at a tick of their CPU time and when they leave a CPU.
 
-use std::{
-    io,
-    os::fd::{AsRawFd, OwnedFd},
-};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use aya::maps::{HashMap, MapData};
-use perf_event::{Builder, Counter, events::Software};
+use perf_event::events::Software;
+use perf_event::{Builder, Counter};
 use sys::Plain;
 use trident_ebpf::mpi::{self, Clocks, TICK_NS, with_rank};
 

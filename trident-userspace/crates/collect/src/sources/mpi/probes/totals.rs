@@ -1,27 +1,20 @@
 //! Reads what the probes have counted from the kernel's map.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    io,
-    ops::Range,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
 
 use aya::maps::{self, IterableMap, MapData};
 use sys::Plain;
-use trident_core::model::{
-    Group, Reading,
-    mpi::{Operation, Peer, Rank, Size, Traffic},
-};
-use trident_ebpf::{
-    MAX_COUNTERS,
-    mpi::{APPLICATION, Clocks, Key, total},
-};
+use trident_core::model::mpi::{Operation, Peer, Rank, Size, Traffic};
+use trident_core::model::{Group, Reading};
+use trident_ebpf::MAX_COUNTERS;
+use trident_ebpf::mpi::{APPLICATION, Clocks, Key, total};
 
-use crate::{
-    plan::distinct,
-    sources::{mpi::OPERATIONS, scaled},
-};
+use crate::plan::distinct;
+use crate::sources::mpi::OPERATIONS;
+use crate::sources::scaled;
 
 /// For each counter set: the groups that could have counted, and the indices of the counters of
 /// those that did.

@@ -1,23 +1,20 @@
 //! The folder from which the wrapper is preloaded.
 
-use std::{
-    env,
-    ffi::OsString,
-    fs::{self, File, Permissions},
-    io::{self, Write},
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{MetadataExt, PermissionsExt, symlink},
-        net::UnixListener,
-    },
-    path::{Path, PathBuf},
-};
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::Uid;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tempfile::{NamedTempFile, TempDir};
-use trident_mpi::{WRAPPER_FILE, WRAPPER_PATH, protocol::COMMAND_SOCKET};
+use trident_mpi::protocol::COMMAND_SOCKET;
+use trident_mpi::{WRAPPER_FILE, WRAPPER_PATH};
 
 const WRAPPER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libtrident-mpi.so"));
 const PREFIX: &str = "trident-bpf-mpi-";
@@ -165,7 +162,8 @@ fn remove_abandoned(parent: &Path) {
 
 #[cfg(test)]
 mod tests {
-    use object::{Object, ObjectSymbol, read::elf::ElfFile64};
+    use object::read::elf::ElfFile64;
+    use object::{Object, ObjectSymbol};
 
     use super::*;
 

@@ -3,24 +3,19 @@
 //! A rank waits for its reply. Each request is served on a thread of its own, so that one that
 //! blocks delays no other.
 
-use std::{
-    collections::HashMap,
-    fs::File,
-    io::{self, IoSlice},
-    os::{
-        fd::{AsFd, AsRawFd},
-        unix::net::{UnixListener, UnixStream},
-    },
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
-use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt::PeerCredentials};
-use rustix::{
-    buffer::spare_capacity,
-    event::{Timespec, epoll},
-};
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg};
+use rustix::buffer::spare_capacity;
+use rustix::event::{Timespec, epoll};
 use trident_mpi::protocol::Request;
 
 use super::{Client, Shared};

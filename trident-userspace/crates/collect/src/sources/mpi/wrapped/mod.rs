@@ -13,29 +13,24 @@ mod tests;
 mod threads;
 mod totals_file;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    io,
-    os::{fd::OwnedFd, unix::net::UnixListener},
-    sync::{Arc, Mutex, MutexGuard},
-    time::Instant,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
 
 use nix::unistd::Uid;
 use rustix::event::epoll;
 use trident_core::model::{JobId, MpiCalls, Note, NoteCode};
 
-use self::{
-    ranks::{WrappedRank, WrappedRanks},
-    report::{Clock, Moment},
-};
-use super::{
-    Jobs, REPORT_EVERY,
-    events::{EpollThread, WatchedProcesses},
-    host_name,
-    probes::Handover,
-};
-use crate::{plan::MpiPlan, sources::lock};
+use self::ranks::{WrappedRank, WrappedRanks};
+use self::report::{Clock, Moment};
+use super::events::{EpollThread, WatchedProcesses};
+use super::probes::Handover;
+use super::{Jobs, REPORT_EVERY, host_name};
+use crate::plan::MpiPlan;
+use crate::sources::lock;
 
 /// The most entries that are kept, and read at once, for the ranks of one user.
 const MAX_ENTRIES: usize = 1 << 22;

@@ -1,26 +1,21 @@
 //! The processes whose wrappers have joined, until their last report.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    os::fd::OwnedFd,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use trident_core::model::{
-    JobId, MpiCalls, Note, NoteCode, Reading,
-    mpi::{Process, add_rank},
-};
+use trident_core::model::mpi::{Process, add_rank};
+use trident_core::model::{JobId, MpiCalls, Note, NoteCode, Reading};
 use trident_ebpf::mpi::Watched;
 use trident_mpi::shared_totals::{Call, Header, Slot, ticks};
 
-use super::{
-    Client,
-    report::{self, Clock, Reported},
-    threads::{Counters, Thread},
-    totals_file::TotalsFile,
-};
-use crate::{plan::MpiPlan, sources::mpi::MAX_TRACED};
+use super::Client;
+use super::report::{self, Clock, Reported};
+use super::threads::{Counters, Thread};
+use super::totals_file::TotalsFile;
+use crate::plan::MpiPlan;
+use crate::sources::mpi::MAX_TRACED;
 
 pub struct WrappedRank {
     pub client: Client,

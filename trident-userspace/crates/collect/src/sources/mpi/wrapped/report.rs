@@ -1,16 +1,18 @@
 //! Turns what a rank has counted since its last report into its part of a record.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use trident_core::model::mpi::{Call, Fate, Kind, Operation, Peer, Process, Rank, Size, Traffic};
-use trident_mpi::{
-    interface::INTERFACES,
-    shared_totals::{self, Header, Key, NO_PEER, UNKNOWN, stage, ticks, total},
-};
+use trident_mpi::interface::INTERFACES;
+use trident_mpi::shared_totals::{self, Header, Key, NO_PEER, UNKNOWN, stage, ticks, total};
 
-use super::{threads::Counts, totals_file::Snapshot};
-use crate::sources::{mpi::OPERATIONS, scaled};
+use super::threads::Counts;
+use super::totals_file::Snapshot;
+use crate::sources::mpi::OPERATIONS;
+use crate::sources::scaled;
 
 /// No world is larger.
 const MAX_RANKS: u32 = 1 << 26;

@@ -1,16 +1,15 @@
 //! Handles a rank's requests. Any user may connect, and gets only counters of their own threads.
 
-use std::{fs::File, os::fd::OwnedFd};
+use std::fs::File;
+use std::os::fd::OwnedFd;
 
 use nix::unistd::Uid;
 use rustix::event::epoll;
 use trident_mpi::protocol::{Request, VERSION, reply, request};
 
-use super::{
-    Client, Shared, WrappedRank,
-    threads::{Counters, Thread},
-    totals_file::TotalsFile,
-};
+use super::threads::{Counters, Thread};
+use super::totals_file::TotalsFile;
+use super::{Client, Shared, WrappedRank};
 use crate::sources::process::open_process;
 
 /// The limits for one user.

@@ -1,17 +1,17 @@
 //! Tests with shared totals that no wrapper wrote.
 
-use std::{fs::File, mem::offset_of, os::unix::fs::FileExt};
+use std::fs::File;
+use std::mem::offset_of;
+use std::os::unix::fs::FileExt;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use trident_core::model::{MpiCalls, mpi};
 use trident_mpi::shared_totals::{Call, Entry, Header, Key, RING_CALLS, SharedTotals, Slot, total};
 
-use super::{
-    Client,
-    ranks::{ReportContext, WrappedRank},
-    report::{Clock, Moment},
-    totals_file::TotalsFile,
-};
+use super::Client;
+use super::ranks::{ReportContext, WrappedRank};
+use super::report::{Clock, Moment};
+use super::totals_file::TotalsFile;
 use crate::plan::{MpiPlan, MpiRequest};
 
 fn totals_in_memory() -> (File, TotalsFile) {

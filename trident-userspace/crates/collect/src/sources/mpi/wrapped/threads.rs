@@ -3,17 +3,17 @@
 //! The collector opens them, so that a rank gets counters even where only root may open one, and so
 //! that a thread that never calls MPI, or is killed, is still counted to its end.
 
-use std::{
-    collections::HashMap,
-    fs, io,
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
-    path::Path,
-};
+use std::collections::HashMap;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
 
 use perf_event::{Counter, ReadFormat};
 
 use super::Client;
-use crate::{host::perf::Encoding, sources::process::thread_ids};
+use crate::host::perf::Encoding;
+use crate::sources::process::thread_ids;
 
 #[derive(Clone, Copy)]
 pub struct Thread {

@@ -3,7 +3,10 @@
 //! The file belongs to the job, and may hold anything and change at any time. So it is copied and
 //! never mapped, and no number in it is trusted as a length.
 
-use std::{collections::BTreeMap, fs::File, mem::offset_of, os::unix::fs::FileExt};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::mem::offset_of;
+use std::os::unix::fs::FileExt;
 
 use bytemuck::Pod;
 use trident_mpi::shared_totals::{

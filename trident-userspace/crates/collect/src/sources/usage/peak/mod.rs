@@ -9,25 +9,19 @@ mod processes;
 mod resident;
 mod sharing;
 
-use std::{
-    sync::mpsc::{Receiver, RecvTimeoutError},
-    time::Duration,
-};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
 
 use trident_symbols::BlockingPool;
 
-pub use self::{
-    bounds::Lifetime,
-    growth::{HugePageCounters, HugePages},
-    resident::{Resident, is_forked},
-};
-use self::{
-    bounds::{Level, Peak, believed},
-    growth::Growth,
-    processes::Processes,
-    resident::ProcessMemory,
-    sharing::{Shares, Walker},
-};
+pub use self::bounds::Lifetime;
+use self::bounds::{Level, Peak, believed};
+use self::growth::Growth;
+pub use self::growth::{HugePageCounters, HugePages};
+use self::processes::Processes;
+use self::resident::ProcessMemory;
+pub use self::resident::{Resident, is_forked};
+use self::sharing::{Shares, Walker};
 use super::memory::Charge;
 use crate::sources::kernel_file::KernelFile;
 

@@ -4,13 +4,11 @@ use std::collections::HashMap;
 
 use trident_symbols::BlockingPool;
 
-use super::{
-    EndedSpace,
-    bounds::{Change, Level, Lifetime},
-    growth::HugePages,
-    resident::{ProcessMemory, Resident},
-    sharing::{self, Share, Shares},
-};
+use super::EndedSpace;
+use super::bounds::{Change, Level, Lifetime};
+use super::growth::HugePages;
+use super::resident::{ProcessMemory, Resident};
+use super::sharing::{self, Share, Shares};
 
 #[derive(Default)]
 struct Process {

@@ -2,10 +2,8 @@
 
 use std::fs;
 
-use procfs::{
-    FromRead,
-    process::{Stat, StatFlags},
-};
+use procfs::FromRead;
+use procfs::process::{Stat, StatFlags};
 
 use crate::sources::process::thread_ids;
 

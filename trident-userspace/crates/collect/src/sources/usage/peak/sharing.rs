@@ -5,21 +5,14 @@
 //! separate thread reads it, only when the sizes alone leave the sum in doubt, and for a small
 //! share of the time.
 
-use std::{
-    collections::HashMap,
-    fs,
-    sync::{
-        Arc, Mutex,
-        mpsc::{self, Receiver, Sender},
-    },
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
-use super::{
-    bounds::Level,
-    resident::{ProcessMemory, Resident, bytes},
-};
+use super::bounds::Level;
+use super::resident::{ProcessMemory, Resident, bytes};
 use crate::sources::lock;
 
 /// Walks take at most one part in this many of the time.

@@ -2,19 +2,21 @@
 
 mod retention;
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{job_table::JobTable, recent::RecentEvents};
-use crate::{
-    analysis::{
-        paths::Limits,
-        phases::Histories,
-        totals::{DownsampledJobs, FOLDED, Layout, Layouts, Per, Rows, Snapshot, Timeline, Totals},
-    },
-    catalog::Catalog,
-    model::{Header, Host, Job, JobId, MpiCalls, Note, NoteCode, Profile, Record, Sample, mpi},
+use super::job_table::JobTable;
+use super::recent::RecentEvents;
+use crate::analysis::paths::Limits;
+use crate::analysis::phases::Histories;
+use crate::analysis::totals::{
+    DownsampledJobs, FOLDED, Layout, Layouts, Per, Rows, Snapshot, Timeline, Totals,
+};
+use crate::catalog::Catalog;
+use crate::model::{
+    Header, Host, Job, JobId, MpiCalls, Note, NoteCode, Profile, Record, Sample, mpi,
 };
 
 pub use self::retention::{EARLIER, EARLIER_NAME};

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::{
-    analysis::{paths::Limits, run::Accumulator, totals::Layouts},
-    model::{Job, JobId, Note, NoteCode, sched},
-};
+use crate::analysis::paths::Limits;
+use crate::analysis::run::Accumulator;
+use crate::analysis::totals::Layouts;
+use crate::model::{Job, JobId, Note, NoteCode, sched};
 
 /// This many of the jobs that ended last keep their tasks and parts…
 const DETAILED_JOBS: usize = 64;

@@ -1,15 +1,9 @@
 use jiff::Timestamp;
 
-use crate::{
-    analysis::mpi::{
-        CommunicatorRanks,
-        example::{rank, ring},
-    },
-    model::{
-        MpiCalls,
-        mpi::{Communicator, Membership, Peer, Process},
-    },
-};
+use crate::analysis::mpi::CommunicatorRanks;
+use crate::analysis::mpi::example::{rank, ring};
+use crate::model::MpiCalls;
+use crate::model::mpi::{Communicator, Membership, Peer, Process};
 
 /// The child's id sorts before its parent's, so the code must look for the parent.
 const CHILD: Communicator = Communicator(1);

@@ -1,20 +1,13 @@
 use super::live;
-use crate::{
-    analysis::{
-        Bottleneck, Per, Report, Verdict,
-        example::SECOND,
-        mpi::{
-            byte_range,
-            example::{counted, operation, rank, ring, run},
-        },
-        tests::{after, merge::near},
-        verdict::Confidence,
-    },
-    model::{
-        MpiCalls, Record, Value,
-        mpi::{Kind, Peer, Size, Traffic},
-    },
-};
+use crate::analysis::example::SECOND;
+use crate::analysis::mpi::byte_range;
+use crate::analysis::mpi::example::{counted, operation, rank, ring, run};
+use crate::analysis::tests::after;
+use crate::analysis::tests::merge::near;
+use crate::analysis::verdict::Confidence;
+use crate::analysis::{Bottleneck, Per, Report, Verdict};
+use crate::model::mpi::{Kind, Peer, Size, Traffic};
+use crate::model::{MpiCalls, Record, Value};
 
 #[test]
 fn work_is_divided_by_point_to_point_traffic_alone() {

@@ -6,13 +6,10 @@ mod notes;
 mod runs;
 
 use super::after;
-use crate::{
-    analysis::{
-        Per, Report,
-        mpi::{MpiReport, example::run},
-    },
-    model::MpiCalls,
-};
+use crate::analysis::mpi::MpiReport;
+use crate::analysis::mpi::example::run;
+use crate::analysis::{Per, Report};
+use crate::model::MpiCalls;
 
 /// Looks at the summary of a live run, for processors of 4 × 10⁹ instructions a second.
 fn live<T>(calls: MpiCalls, look: impl FnOnce(&MpiReport) -> T) -> T {

@@ -1,14 +1,8 @@
 use super::{codes, live};
-use crate::{
-    analysis::{
-        example::JOB,
-        mpi::example::{operation, probe, rank, ring},
-    },
-    model::{
-        MpiCalls, Note, NoteCode,
-        mpi::{Fate, Kind, Peer, Rank, Size, Traffic},
-    },
-};
+use crate::analysis::example::JOB;
+use crate::analysis::mpi::example::{operation, probe, rank, ring};
+use crate::model::mpi::{Fate, Kind, Peer, Rank, Size, Traffic};
+use crate::model::{MpiCalls, Note, NoteCode};
 
 #[test]
 fn a_job_without_ranks_says_why_and_has_no_figures() {

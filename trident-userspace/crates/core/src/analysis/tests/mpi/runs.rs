@@ -1,16 +1,11 @@
 use super::{codes, live};
-use crate::{
-    analysis::{
-        Merge, Per, Report,
-        example::{JOB, job},
-        mpi::example::{rank, ring, run},
-        tests::{accumulator, after, merge::near, merged},
-    },
-    model::{
-        Job, JobId, MpiCalls, NoteCode, Record,
-        mpi::{Communicator, Fate, Kind, Membership, Process, add, condense},
-    },
-};
+use crate::analysis::example::{JOB, job};
+use crate::analysis::mpi::example::{rank, ring, run};
+use crate::analysis::tests::merge::near;
+use crate::analysis::tests::{accumulator, after, merged};
+use crate::analysis::{Merge, Per, Report};
+use crate::model::mpi::{Communicator, Fate, Kind, Membership, Process, add, condense};
+use crate::model::{Job, JobId, MpiCalls, NoteCode, Record};
 
 fn bytes_sent(merge: &Merge) -> u64 {
     merge.report().jobs[0].mpi.as_ref().unwrap().volume(Kind::Send).unwrap().bytes

@@ -1,18 +1,15 @@
 //! Our formulas and Intel's, on the same made-up counts.
 
-use std::{
-    collections::BTreeSet,
-    hash::{DefaultHasher, Hash, Hasher},
-};
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 
-use super::{MODELS, expression::evaluate, published};
-use crate::{
-    catalog::{Catalog, Metric, Table},
-    formula::{EventId, Inputs, Missing},
-    model::Host,
-};
+use super::expression::evaluate;
+use super::{MODELS, published};
+use crate::catalog::{Catalog, Metric, Table};
+use crate::formula::{EventId, Inputs, Missing};
+use crate::model::Host;
 
 const SECONDS: f64 = 2.0;
 const CYCLES: f64 = 1e9;

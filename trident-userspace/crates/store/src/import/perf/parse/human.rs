@@ -3,10 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::metric_only;
-use crate::import::perf::{
-    line::{self, Count, Line, Row},
-    numbers::{self, fixed, is_digits},
-};
+use crate::import::perf::line::{self, Count, Line, Row};
+use crate::import::perf::numbers::{self, fixed, is_digits};
 
 /// Locales put these between groups of digits.
 const SEPARATORS: [char; 8] = [',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}', '\u{2009}'];

@@ -4,11 +4,9 @@
 use anyhow::{Context, Result, ensure};
 
 use super::metric_only;
-use crate::import::perf::{
-    line::{self, Count, Emit, Line, Row},
-    numbers::{fixed, time},
-    printed,
-};
+use crate::import::perf::line::{self, Count, Emit, Line, Row};
+use crate::import::perf::numbers::{fixed, time};
+use crate::import::perf::printed;
 
 /// `None` if the line is some other program's.
 pub fn parse(text: &str) -> Option<Result<Line<'_>>> {

@@ -3,12 +3,10 @@
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 
-use crate::import::perf::{
-    line::{self, Emit, Row},
-    numbers,
-    printed::{self, Label, MetricKind},
-    spreadsheet::{self, CELL_ENDS},
-};
+use crate::import::perf::line::{self, Emit, Row};
+use crate::import::perf::numbers;
+use crate::import::perf::printed::{self, Label, MetricKind};
+use crate::import::perf::spreadsheet::{self, CELL_ENDS};
 
 pub const NAME: &str = "perf stat --metric-only or --topdown";
 /// The headings of the columns that say when and where a row was counted.

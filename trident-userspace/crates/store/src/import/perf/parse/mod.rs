@@ -9,15 +9,14 @@ mod repeat;
 mod separated;
 
 use anyhow::{Context, Result, ensure};
-use jiff::{civil::DateTime, tz::TimeZone};
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 
 use self::separated::Fields;
-use super::{
-    event::{self, PORT_EVENTS},
-    line::{Count, Emit, Line, Row, Scope, Title},
-    printed::{self, Label, MetricKind},
-    spreadsheet,
-};
+use super::event::{self, PORT_EVENTS};
+use super::line::{Count, Emit, Line, Row, Scope, Title};
+use super::printed::{self, Label, MetricKind};
+use super::spreadsheet;
 
 /// Text that identifies a format that is not supported, and the description of that format.
 const OTHER_FORMATS: [(&str, &str); 8] = [

@@ -3,11 +3,8 @@
 
 use anyhow::Result;
 
-use crate::import::perf::{
-    event,
-    line::{self, Count, Line, Row},
-    numbers,
-};
+use crate::import::perf::line::{self, Count, Line, Row};
+use crate::import::perf::{event, numbers};
 
 #[derive(Default)]
 pub struct Rows {

@@ -4,10 +4,8 @@
 use std::ops::Range;
 
 use super::InlineMetrics;
-use crate::import::perf::{
-    line::{Count, Row},
-    numbers::is_digits,
-};
+use crate::import::perf::line::{Count, Row};
+use crate::import::perf::numbers::is_digits;
 
 /// The limit on the rows of an interval that are remembered.
 const MAX_ROWS: usize = 1 << 16;

@@ -3,12 +3,10 @@
 use anyhow::{Context, Result, ensure};
 
 use super::repeat::RowPatterns;
-use crate::import::perf::{
-    event,
-    line::{self, Count, FULL_TIME, Line, Row},
-    numbers::{self, fixed, is_digits},
-    spreadsheet::{self, CELL_ENDS},
-};
+use crate::import::perf::event;
+use crate::import::perf::line::{self, Count, FULL_TIME, Line, Row};
+use crate::import::perf::numbers::{self, fixed, is_digits};
+use crate::import::perf::spreadsheet::{self, CELL_ENDS};
 
 /// Splits lines into fields. perf quotes nothing, so a value or a name may span several fields.
 #[derive(Default)]

@@ -1,12 +1,13 @@
 //! Fills in a run's header: absent events, the CPU model, and notes on how far to trust the counts.
 
-use trident_core::model::{Header, Note, NoteCode, constants::MULTIPLEXED};
+use trident_core::model::constants::MULTIPLEXED;
+use trident_core::model::{Header, Note, NoteCode};
 
-use super::{
-    clock::{Clock, MIN_GIGAHERTZ},
-    survey::Survey,
-};
-use crate::import::perf::{event, line::FULL_TIME, printed::Label};
+use super::clock::{Clock, MIN_GIGAHERTZ};
+use super::survey::Survey;
+use crate::import::perf::event;
+use crate::import::perf::line::FULL_TIME;
+use crate::import::perf::printed::Label;
 
 /// A constant that keeps a run's counts from being divided by the length of other runs.
 const UNKNOWN_LENGTH: &str = "unknown_length";

@@ -1,6 +1,7 @@
 //! Recovers the groups in which perf counted, which it does not print.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use trident_core::model::{Group, Series, SeriesKind};

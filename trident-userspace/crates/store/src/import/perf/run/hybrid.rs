@@ -7,11 +7,11 @@
 
 use indexmap::IndexMap;
 
-use super::{clock::Clock, spool::LocatedRow, survey::Survey};
-use crate::import::perf::{
-    line::{FULL_TIME, Scope},
-    numbers,
-};
+use super::clock::Clock;
+use super::spool::LocatedRow;
+use super::survey::Survey;
+use crate::import::perf::line::{FULL_TIME, Scope};
+use crate::import::perf::numbers;
 
 /// The running shares of the kinds may miss 100 % by this much, because perf rounds them.
 const TOLERANCE: f64 = 0.025;

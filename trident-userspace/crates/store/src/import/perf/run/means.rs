@@ -2,19 +2,13 @@
 
 use std::sync::Arc;
 
-use trident_core::{
-    catalog::{Catalog, LEVEL_1},
-    model::{
-        Group, Header, Note, NoteCode, Reading, Series, SeriesKind,
-        printed::{GIGACYCLES, PMU, WEIGHT},
-    },
-};
+use trident_core::catalog::{Catalog, LEVEL_1};
+use trident_core::model::printed::{GIGACYCLES, PMU, WEIGHT};
+use trident_core::model::{Group, Header, Note, NoteCode, Reading, Series, SeriesKind};
 
 use super::survey::{Column, Survey};
-use crate::import::perf::{
-    numbers,
-    printed::{self, Label, MetricKind},
-};
+use crate::import::perf::numbers;
+use crate::import::perf::printed::{self, Label, MetricKind};
 
 /// The four shares of level 1 add up to 1 as fractions, and to 100 as percentages.
 const MAX_SUM_OF_FRACTIONS: f64 = 10.0;

@@ -8,24 +8,24 @@ mod means;
 pub mod spool;
 pub mod survey;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use trident_core::{
-    catalog::Catalog,
-    model::{Group, Header, Job, JobId, Note, NoteCode, Reading, Record, Sample, Series, sched},
+use trident_core::catalog::Catalog;
+use trident_core::model::{
+    Group, Header, Job, JobId, Note, NoteCode, Reading, Record, Sample, Series, sched,
 };
 
-use self::{
-    clock::Clock,
-    describe::describe,
-    hybrid::HybridScaling,
-    means::{PrintedGroup, Sum},
-    spool::LocatedRow,
-    survey::{Owner, Survey},
-};
-use super::{event, line::Scope};
+use self::clock::Clock;
+use self::describe::describe;
+use self::hybrid::HybridScaling;
+use self::means::{PrintedGroup, Sum};
+use self::spool::LocatedRow;
+use self::survey::{Owner, Survey};
+use super::event;
+use super::line::Scope;
 use crate::import::Sink;
 
 pub struct Samples {

@@ -1,9 +1,7 @@
 //! The counts that a survey found, kept in a temporary file so that the text is parsed only once.
 
-use std::{
-    fs::File,
-    io::{BufReader, BufWriter, Read, Seek, Write},
-};
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result};
 

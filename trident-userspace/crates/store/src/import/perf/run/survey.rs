@@ -8,13 +8,9 @@ use jiff::Timestamp;
 use trident_core::model::{Place, Series};
 
 use super::spool::LocatedRow;
-use crate::import::perf::{
-    event,
-    line::{self, Count, FULL_TIME, MAX_COLUMNS, Row, Scope, Title},
-    numbers,
-    printed::{self, Label, MetricKind},
-    spreadsheet,
-};
+use crate::import::perf::line::{self, Count, FULL_TIME, MAX_COLUMNS, Row, Scope, Title};
+use crate::import::perf::printed::{self, Label, MetricKind};
+use crate::import::perf::{event, numbers, spreadsheet};
 
 const MAX_ROWS: usize = 1 << 20;
 const MAX_CELLS: usize = 1 << 22;

@@ -3,13 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 
-use crate::import::perf::{
-    event::{self, BOX},
-    line::{Count, Emit, Line, MAX_COLUMNS, Row},
-    numbers,
-    printed::{self, Label, MetricKind},
-    spreadsheet,
-};
+use crate::import::perf::event::{self, BOX};
+use crate::import::perf::line::{Count, Emit, Line, MAX_COLUMNS, Row};
+use crate::import::perf::printed::{self, Label, MetricKind};
+use crate::import::perf::{numbers, spreadsheet};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {

@@ -7,10 +7,8 @@ use anyhow::{Result, ensure};
 use block::{Block, Heading};
 pub use timeline::Timeline;
 
-use crate::import::perf::{
-    line::{Emit, Line, Machine, Scope, Title},
-    spreadsheet::{self, CELL_ENDS},
-};
+use crate::import::perf::line::{Emit, Line, Machine, Scope, Title};
+use crate::import::perf::spreadsheet::{self, CELL_ENDS};
 
 /// Text in `CPU type` or `CPU name`, and the CPU table for it. The first match decides.
 const MODELS: [(&str, &str); 26] = [

@@ -6,11 +6,9 @@
 use anyhow::{Result, ensure};
 
 use super::block::{Block, Heading, Kind};
-use crate::import::perf::{
-    line::{Emit, Machine},
-    numbers,
-    spreadsheet::{self, CELL_ENDS},
-};
+use crate::import::perf::line::{Emit, Machine};
+use crate::import::perf::numbers;
+use crate::import::perf::spreadsheet::{self, CELL_ENDS};
 
 #[derive(Default)]
 pub struct Timeline {
