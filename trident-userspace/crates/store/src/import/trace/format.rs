@@ -204,11 +204,11 @@ impl Format {
             return Err(ConfigError(format!("{} declares no [counters] or [gauges]", source.name)));
         }
         measures.extend(cpu_time(source, &file.cpu_time, &measures)?);
-        let stem = Path::new(&source.name).file_stem().unwrap_or_default().to_string_lossy();
+        let file_stem = Path::new(&source.name).file_stem().unwrap_or_default().to_string_lossy();
         let zone = file.time.zone.map_or_else(|| Ok(TimeZone::system()), zone)?;
         let step = file.time.step.map(interval);
         let format = Self {
-            name: file.name.unwrap_or_else(|| stem.into_owned()),
+            name: file.name.unwrap_or_else(|| file_stem.into_owned()),
             is_builtin: false,
             decimal: file.decimal.map(decimal).transpose()?,
             separator: file.separator.map(separator).transpose()?,

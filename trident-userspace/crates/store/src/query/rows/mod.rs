@@ -229,7 +229,7 @@ impl<'a> Rows<'a> {
                 _ if !metrics => {}
                 // A job's end is read before its samples, so hide it from the accumulator.
                 Record::Job(job) => {
-                    accumulator.push(&Record::Job(Job { end: None, ..job.clone() }))
+                    accumulator.push(&Record::Job(Job { end: None, ..job.clone() }));
                 }
                 record => accumulator.push(record),
             }

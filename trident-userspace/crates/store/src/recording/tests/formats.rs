@@ -108,3 +108,47 @@ fn a_recording_of_version_4_opens_whole() {
     assert_eq!((traced.len(), traced.iter().map(|(_, bytes)| bytes).sum()), (60, 12_096_u64));
     assert_eq!(traced[59].0.to_string(), "2026-03-02T00:00:00.625Z");
 }
+
+/// The sample is of `--jobs -I 200ms` around a job of two steps. The expected CPU times are those
+/// of the cgroups' `cpu.stat`.
+#[test]
+fn the_jobs_parts_and_tasks_of_version_4_open_whole() {
+    let (_folder, path) = scratch();
+    std::fs::write(&path, include_bytes!("v4-jobs.trident")).unwrap();
+    let recording = Recording::open(&path).unwrap();
+    let Run { jobs, parts, .. } = &recording.runs()[0];
+    let batch = jobs[1].batch.as_ref().unwrap();
+    assert_eq!((batch.scheduler, batch.id.as_deref()), (Scheduler::Slurm, Some("9142")));
+    for detail in [Detail::Intervals, Detail::Totals] {
+        let records = read(&path, Selection { detail, ..Selection::default() });
+        let microseconds = |job: &Job| {
+            let rows = samples(&records).flat_map(|sample| sample.jobs.iter().chain(&sample.parts));
+            let rows = rows.filter(|(id, _)| *id == job.id);
+            rows.filter_map(|(_, readings)| cpu_ns(readings)).sum::<i64>() / 1000
+        };
+        assert_eq!([&jobs[1], &parts[0], &parts[1]].map(microseconds), [27_810, 13_689, 14_120]);
+        let tasks = samples(&records).flat_map(|sample| &sample.tasks);
+        assert_eq!(tasks.filter_map(|task| cpu_ns(&task.readings)).sum::<i64>() / 1000, 27_810);
+    }
+}
+
+/// The sample is of `--stacks -I 500ms` on `tests/programs/split.c`. The expected sums come from
+/// Python's SQLite.
+#[test]
+fn the_call_paths_of_version_4_open_whole() {
+    let (_folder, path) = scratch();
+    std::fs::write(&path, include_bytes!("v4-paths.trident")).unwrap();
+    let recording = Recording::open(&path).unwrap();
+    let run = &recording.runs()[0];
+    let profile = recording.call_paths(run, run.jobs[0].id).unwrap().unwrap().profile;
+    let below = |label: &str| -> u64 {
+        let is_below = |path| profile.upwards(path).any(|frame| frame.label() == label);
+        profile
+            .weights
+            .iter()
+            .filter(|((path, _), _)| is_below(*path))
+            .map(|(_, weight)| weight.samples)
+            .sum()
+    };
+    assert_eq!(["heavy", "light", "loop at split.c:7"].map(below), [90, 37, 127]);
+}
