@@ -78,7 +78,6 @@ impl Cgroup {
     }
 
     /// The child must be dropped before its parent.
-    #[must_use]
     pub fn child(&self, name: &str) -> Self {
         Self::make(&self.dir, &self.path, name)
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::json::{Job, Line, Report};
 use crate::process::binary;
-use crate::{Cgroup, Process, workload_path};
+use crate::{Cgroup, Outcome, Process, Workload, workload_path};
 
 pub fn trident_path() -> PathBuf {
     binary("TRIDENT_BIN", "trident-bpf")
@@ -80,6 +80,13 @@ impl Collector {
         self.finish()
     }
 
+    /// Lets the workload finish, and then stops the collector.
+    #[track_caller]
+    pub fn stop_after(self, workload: Workload) -> (Run, Outcome) {
+        let outcome = workload.finish();
+        (self.stop(), outcome)
+    }
+
     /// Waits for the collector to end by itself.
     #[track_caller]
     pub fn finish(self) -> Run {
@@ -92,8 +99,13 @@ impl Run {
     #[track_caller]
     pub fn of_command(options: &str, work: &str) -> Self {
         let mut command = trident(&format!("--format json {options} --"));
-        command.arg(workload_path()).args(work.split(' '));
-        Self::parse(&Process::run(&mut command).expect_status(0).stderr)
+        Self::of(command.arg(workload_path()).args(work.split(' ')))
+    }
+
+    /// Runs a collector that has a command, and so writes its JSON to stderr.
+    #[track_caller]
+    pub fn of(collector: &mut Command) -> Self {
+        Self::parse(&Process::run(collector).expect_status(0).stderr)
     }
 
     /// Panics unless `text` is a header, then intervals, then a summary.

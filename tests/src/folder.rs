@@ -62,6 +62,12 @@ impl Folder {
         self.succeed(Command::new(compiler.as_ref()).arg(source(file)).args(flags.split(' ')));
     }
 
+    /// Compiles `programs/NAME.c` to `NAME`.
+    #[track_caller]
+    pub fn build_c(&self, name: &str, flags: &str) {
+        self.build("gcc", &format!("programs/{name}.c"), &format!("{flags} -o {name}"));
+    }
+
     /// Runs a command here that must succeed, and returns its stdout.
     #[track_caller]
     pub fn succeed(&self, command: &mut Command) -> String {

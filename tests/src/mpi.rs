@@ -126,10 +126,7 @@ impl Rank {
     }
 
     pub fn calls(&self, name: &str) -> u64 {
-        self.operations
-            .iter()
-            .filter(|operation| operation.name == name)
-            .map(|operation| operation.calls)
-            .sum()
+        let named = self.operations.iter().filter(|operation| operation.name == name);
+        named.map(|operation| operation.calls).sum()
     }
 }

@@ -162,6 +162,13 @@ impl Process {
         let status = self.child.wait().expect("the process is our child");
         Ended { status, stdout: self.stdout(), stderr: contents(&self.stderr) }
     }
+
+    /// Closes stdin, and waits for the process to succeed.
+    #[track_caller]
+    pub fn finish(mut self) -> Ended {
+        self.close_stdin();
+        self.wait().expect_status(0)
+    }
 }
 
 impl Drop for Process {
@@ -177,7 +184,6 @@ impl Drop for Process {
 
 impl Ended {
     #[track_caller]
-    #[expect(clippy::return_self_not_must_use, reason = "often the status is all that matters")]
     pub fn expect_status(self, code: i32) -> Self {
         assert_eq!(self.status.code(), Some(code), "{}; stderr:\n{}", self.status, self.stderr);
         self

@@ -4,11 +4,12 @@ use crate::{Cgroup, Collector, Hierarchy, Outcome, Run, Workload, check, figure,
 
 /// Counts one workload in a cgroup of its own.
 pub fn count(work: &str, options: &str) -> (Run, Outcome) {
-    let cgroup = Cgroup::unique();
-    let held = Workload::held_in(&cgroup, work);
-    let collector = Collector::watch(&cgroup, options);
-    let outcome = held.finish();
-    (collector.stop(), outcome)
+    count_in(&Cgroup::unique(), work, options)
+}
+
+pub fn count_in(cgroup: &Cgroup, work: &str, options: &str) -> (Run, Outcome) {
+    let held = Workload::held_in(cgroup, work);
+    Collector::watch(cgroup, options).stop_after(held)
 }
 
 /// Checks that a job of short-lived processes is counted exactly, while a neighbour forks and
@@ -19,8 +20,7 @@ pub fn short_lived_processes(cgroup: &Cgroup, children: u32, options: &str) -> R
     let job = Workload::held_in(cgroup, &format!("tree {children}"));
     let collector = Collector::watch(cgroup, options);
     neighbour.release();
-    let outcome = job.finish();
-    let run = collector.stop();
+    let (run, outcome) = collector.stop_after(job);
 
     assert_eq!(outcome.reported.len(), children as usize);
     check::matches_kernel(run.job(), &outcome);
@@ -55,8 +55,7 @@ pub fn self_moves(hierarchy: &Hierarchy) {
     command.arg(hierarchy.home()).args([first.dir(), second.dir()]);
     let walker = Workload::hold(command.args(["--pages", "700,100,300"]));
     let collector = Collector::watch(&first, &format!("--cgroup {}", second.name()));
-    walker.finish();
-    let run = collector.stop();
+    let (run, _) = collector.stop_after(walker);
 
     let faults = [&first, &second].map(|cgroup| run.summary.job(cgroup.name()).faults());
     figure!("faults {faults:?} against [500, 1500]");
@@ -92,10 +91,8 @@ pub fn spike_in_a_brief_process(hierarchy: &Hierarchy) {
     let of_command = Run::of_command("-I 1h", &work);
 
     let cgroup = hierarchy.cgroup();
-    let job = Workload::held_in(&cgroup, &work);
-    let collector = Collector::watch(&cgroup, "-I 1h");
-    job.finish();
-    for run in [of_command, collector.stop()] {
+    let (of_cgroup, _) = count_in(&cgroup, &work, "-I 1h");
+    for run in [of_command, of_cgroup] {
         let peak = run.job().metrics["memory_peak_bytes"].expect("a peak");
         check::within(&format!("the peak of {}", run.job().name), peak, BYTES.into(), 0.1);
     }

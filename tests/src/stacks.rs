@@ -57,13 +57,11 @@ impl CallStacks {
         Self(read().expect("the recording has call stacks"))
     }
 
-    #[must_use]
     pub fn filter(&self, wanted: impl Fn(&CallStack) -> bool) -> Self {
         Self(self.0.iter().filter(|stack| wanted(stack)).cloned().collect())
     }
 
     /// The stacks that [pass](CallStack::passes) through these frames.
-    #[must_use]
     pub fn through(&self, labels: &[&str]) -> Self {
         self.filter(|stack| stack.passes(labels))
     }

@@ -40,7 +40,6 @@ impl Truth {
     }
 
     /// What was added after `earlier`.
-    #[must_use]
     pub fn since(self, earlier: &Self) -> Self {
         Self {
             faults: self.faults - earlier.faults,

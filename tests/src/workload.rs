@@ -48,7 +48,11 @@ impl Workload {
     }
 
     pub fn held_in(cgroup: &Cgroup, words: &str) -> Self {
-        let held = Self::held(words);
+        Self::hold_in(cgroup, &mut workload(words))
+    }
+
+    pub fn hold_in(cgroup: &Cgroup, command: &mut Command) -> Self {
+        let held = Self::hold(command);
         cgroup.add(held.pid());
         held
     }

@@ -164,9 +164,8 @@ fn without_root_a_command_is_counted_on_the_counters_that_the_service_spares() {
     let service = Collector::start(&format!("--jobs --per job --spare-counters 2 -e {SIX_EVENTS}"));
     let mut command = trident("--format json -e cycles,instructions,r23,r24,r3c --");
     command.arg(trident_tests::workload_path()).args(["instructions", "1000000000"]);
-    let ended = Process::run(command.uid(65534).gid(65534)).expect_status(0);
+    let run = Run::of(command.uid(65534).gid(65534));
     service.stop();
-    let run = Run::parse(&ended.stderr);
     check::within("instructions:u", best_figure(&run, "instructions:u"), 1e9, 0.02);
     assert!(run.job().metrics["ipc"].is_some());
 }
@@ -197,12 +196,9 @@ fn sampled_instructions_match_two_loops_of_known_length() {
 fn samples_of_cycles_give_a_function_its_ipc_and_a_sleep_its_stack() {
     require_guest();
     let folder = Folder::new();
-    let run = |command: &mut std::process::Command| {
-        Process::run(command.current_dir(&folder)).expect_status(0)
-    };
     let profile = |options: &str, work: &str| {
         let mut command = trident(&format!("--stacks {options} --summary run.json --"));
-        run(command.arg(workload_path()).args(work.split(' ')));
+        folder.succeed(command.arg(workload_path()).args(work.split(' ')));
         let summary = folder.read("run.json");
         serde_json::from_str::<serde_json::Value>(&summary).unwrap()["jobs"][0]["profile"].take()
     };
@@ -215,11 +211,8 @@ fn samples_of_cycles_give_a_function_its_ipc_and_a_sleep_its_stack() {
     assert_eq!(profile("-o run.trident", "sleeps 3000")["event"], "cycles");
     let stacks = CallStacks::of(&folder.path("run.trident"));
     let slept = stacks.through(&["main", "sleeps", "nanosleep"]).filter(|stack| stack.whole);
-    assert!(
-        slept.sum(|stack| stack.blocked_seconds + stack.run_queue_seconds) > 0.05,
-        "{}",
-        stacks.folded()
-    );
+    let waited = slept.sum(|stack| stack.blocked_seconds + stack.run_queue_seconds);
+    assert!(waited > 0.05, "{}", stacks.folded());
 }
 
 #[test]

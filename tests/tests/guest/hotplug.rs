@@ -95,8 +95,7 @@ fn cpu_time_is_never_lost_and_missed_counts_are_marked() {
     drop(offline);
     let unseen = fault_on(2, &cgroup).own;
     collector.process().signal(rustix::process::Signal::CONT);
-    evicted.finish();
-    let run = collector.stop();
+    let (run, _) = collector.stop_after(evicted);
 
     check::within("CPU seconds", run.job().cpu_seconds, cgroup.cpu_seconds(), 0.02);
     let task = run.job().task(unseen.id);

@@ -13,13 +13,9 @@ fn require_32_cpus() {
 #[ignore = "needs a guest with 32 CPUs"]
 fn a_task_is_counted_on_every_cpu() {
     require_32_cpus();
-    let cgroup = Cgroup::unique();
     let cpus: Vec<_> = allowed_cpus().iter().map(usize::to_string).collect();
-    let hopper =
-        Workload::held_in(&cgroup, &format!("--cpu 31 hops --pages 100 {}", cpus.join(" ")));
-    let collector = Collector::watch(&cgroup, "");
-    let outcome = hopper.finish();
-    let run = collector.stop();
+    let (run, outcome) =
+        scenario::count(&format!("--cpu 31 hops --pages 100 {}", cpus.join(" ")), "");
     check::about_pages(run.job().faults(), 3200);
     check::matches_kernel(run.job(), &outcome);
     assert_eq!(run.job().count("cpu-migrations"), 32);
@@ -62,10 +58,7 @@ fn one_busy_thread_underuses_a_cpuset_of_eight() {
     let cgroup = hierarchy.cgroup();
     fs::write(format!("{}/cpuset.cpus", cgroup.dir()), "8-15").unwrap();
     fs::write(format!("{}/cpuset.mems", cgroup.dir()), "0").unwrap();
-    let spinner = Workload::held_in(&cgroup, "spin 3s");
-    let collector = Collector::watch(&cgroup, "");
-    spinner.finish();
-    let run = collector.stop();
+    let (run, _) = scenario::count_in(&cgroup, "spin 3s", "");
     assert_eq!(run.job().metrics["cpus_allocated"], Some(8.0));
     assert_eq!(run.job().verdict.bottleneck, "underused", "{}", run.job().verdict.text);
 }

@@ -113,7 +113,7 @@ fn describes_the_program_alone(work: u64, repeated: usize, times: usize) {
 }
 
 mod full {
-    use trident_tests::{check, figure, succeed, trident};
+    use trident_tests::{check, figure};
 
     use super::launch;
 
@@ -129,8 +129,7 @@ mod full {
     fn the_manuals_example_needs_the_network_that_is_worked_out_there() {
         let (_, folder) = launch("-o run.trident", "mpich shm 4 halo.mpich 1000000000 250");
         let report = |options: &str| {
-            let mut report = trident(&format!("report run.trident --processor-speed 4G {options}"));
-            succeed(report.current_dir(&folder))
+            folder.stdout(&format!("report run.trident --processor-speed 4G {options}"))
         };
         figure!("{}", report(""));
         let summary: serde_json::Value = serde_json::from_str(&report("--format json")).unwrap();
@@ -144,7 +143,7 @@ mod full {
 mod small {
     use std::fs;
 
-    use trident_tests::{NOBODY, check, succeed, trident};
+    use trident_tests::{NOBODY, check, succeed};
 
     use super::{STEPS, launch, launch_as};
     use crate::require_guest;
@@ -172,12 +171,12 @@ mod small {
         let spun = job.mpi().ranks[0].mpi_instructions.unwrap();
         assert!(spun > 30_000_000, "the first spins while the second works, but for {spun}");
 
-        let mut query = trident("query --format csv run.trident");
+        let mut query = folder.trident("query --format csv run.trident");
         query.arg(
             "SELECT count(*) FROM mpi_calls WHERE operation = 'MPI_Irecv' \
              AND application_instructions - (rank + 1) * 10000000 BETWEEN 0 AND 5000",
         );
-        let rows = succeed(query.current_dir(&folder));
+        let rows = succeed(&mut query);
         assert_eq!(rows.lines().last(), Some(&*(2 * STEPS).to_string()));
     }
 

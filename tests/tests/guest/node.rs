@@ -114,8 +114,7 @@ pub fn private_summary(id: &str, user: &str, other: &str) -> Job {
     let files = as_root(&format!("ls {folder}/{id}.node.*"));
     assert_eq!(files.lines().count(), 3, "{files}");
     for file in files.lines() {
-        let refused = as_user(other, &format!("cat {file}")).expect_status(1);
-        assert!(refused.stderr.contains("Permission denied"), "{refused:?}");
+        as_user(other, &format!("cat {file}")).expect_error(1, "Permission denied");
     }
     reported
 }

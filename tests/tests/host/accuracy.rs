@@ -1,8 +1,10 @@
 //! Counts are exact, or say that they are not.
 
+use std::process::Command;
+
 use trident_tests::{
-    Cgroup, Collector, Hierarchy, Run, Workload, allowed_cpus, check, figure, require_root,
-    scenario, skip,
+    Cgroup, Collector, Hierarchy, Imported, Process, Run, Workload, allowed_cpus, check, figure,
+    require_root, scenario, skip, trident, workload_path,
 };
 
 #[test]
@@ -39,35 +41,23 @@ fn a_job_that_exists_only_in_cgroup_v1_is_counted_exactly() {
 fn cpu_time_of_50_microsecond_sleeps_agrees_with_cpu_stat() {
     require_root!();
     let cgroup = Cgroup::unique();
-    let sleeper = Workload::held_in(&cgroup, "sleeps 10000");
-    let collector = Collector::watch(&cgroup, "-I 200ms");
-    let outcome = sleeper.finish();
-    let run = collector.stop();
+    let (run, outcome) = scenario::count_in(&cgroup, "sleeps 10000", "-I 200ms");
     check::within("CPU seconds", run.job().cpu_seconds, cgroup.cpu_seconds(), 0.02);
     check::matches_kernel(run.job(), &outcome);
 }
 
 /// Checks what must hold with or without `--exact`.
 fn storm(options: &str) -> Run {
-    let cgroup = Cgroup::unique();
-    let cpu = allowed_cpus()[0];
-    let pair = Workload::held_in(&cgroup, &format!("--cpu {cpu} --urgent alternate 40000"));
-    let collector = Collector::watch(&cgroup, options);
-    let outcome = pair.finish();
-    let run = collector.stop();
+    let work = format!("--cpu {} --urgent alternate 40000", allowed_cpus()[0]);
+    let (run, outcome) = scenario::count(&work, options);
 
     let rate = run.job().count("context-switches") as f64 / run.job().cpu_seconds;
     figure!("{rate:.0} switches a second");
     check::matches_kernel(run.job(), &outcome);
     check::adds_up(&run);
     for truth in &outcome.reported {
-        let faults = run.job().task(truth.id).faults();
-        check::within(
-            &format!("faults of {}", truth.comm),
-            faults as f64,
-            truth.faults as f64,
-            0.05,
-        );
+        let faults = run.job().task(truth.id).faults() as f64;
+        check::within(&format!("faults of {}", truth.comm), faults, truth.faults as f64, 0.05);
     }
     run
 }
@@ -125,4 +115,25 @@ fn exited_tasks_make_room_in_the_map() {
     let run = collector.stop();
     assert_eq!(run.summary.note("overflow"), None);
     assert_eq!(run.job().tasks.len(), 120);
+}
+
+/// Imports `perf stat` from each of its forms, and counts the same command.
+#[test]
+fn imported_perf_stat_agrees_with_the_collector() {
+    require_root!();
+    let script = format!("exec '{}' faults 20000 >/dev/null", workload_path().display());
+    let command = ["sh", "-c", &script];
+    let run = Run::of(trident("--format json -e page-faults --").args(command));
+    let ours = run.job().count("page-faults");
+    for form in ["", "-x,", "-x;", "-j"] {
+        for mode in ["", "-I 10", "-I 10 --summary", "-r 2"] {
+            let words = format!("stat -e task-clock,page-faults {form} {mode} --");
+            let mut perf = Command::new("perf");
+            let ended =
+                Process::run(perf.args(words.split_whitespace()).args(command)).expect_status(0);
+            let theirs = Imported::text(ended.stderr, "").total("page-faults");
+            // Two runs differ by the few faults of starting a process.
+            assert!((theirs - ours).abs() < ours / 100, "{form} {mode}: {theirs} and {ours}");
+        }
+    }
 }

@@ -30,10 +30,8 @@ fn a_command_is_counted_from_its_start_without_the_collector() {
 #[test]
 fn a_commands_orphans_count() {
     require_root!();
-    check::about_pages(
-        Run::of_command("", "orphan 3000").job().task_named("orphan").faults(),
-        3000,
-    );
+    let run = Run::of_command("", "orphan 3000");
+    check::about_pages(run.job().task_named("orphan").faults(), 3000);
 }
 
 #[test]
@@ -49,8 +47,7 @@ fn a_command_has_stdin_and_stdout_to_itself() {
     require_root!();
     let mut process = Process::spawn(&mut shell("tr a-z A-Z"));
     process.write("one\ntwo\n");
-    process.close_stdin();
-    assert_eq!(process.wait().expect_status(0).stdout, "ONE\nTWO\n");
+    assert_eq!(process.finish().stdout, "ONE\nTWO\n");
 }
 
 #[test]
@@ -95,13 +92,12 @@ fn a_record_lock_that_was_taken_for_it_lasts_while_it_runs() {
     let folder = public_copy_with("locked");
     let path = file.path().to_str().unwrap();
     let command = trident("--format json -I 50ms -- cat");
-    let mut process =
+    let process =
         Process::spawn(confined::under(&["./locked", path], &command).current_dir(&folder));
     process.wait_for("an interval", || process.stderr().lines().count() > 1);
     let other = File::options().write(true).open(path).unwrap();
     assert!(fcntl_lock(other, FlockOperation::NonBlockingLockExclusive).is_err());
-    process.close_stdin();
-    process.wait().expect_status(0);
+    process.finish();
 }
 
 #[test]
@@ -176,7 +172,7 @@ fn a_command_that_cannot_start_leaves_an_earlier_summary_alone() {
     require_root!();
     let folder = Folder::new();
     let summary = folder.path("summary.json");
-    std::fs::write(&summary, "earlier").unwrap();
+    folder.write("summary.json", "earlier");
     Process::run(trident("--summary").arg(&summary).args(["--", "/no/such/program"]))
         .expect_status(127);
     assert_eq!(std::fs::read_to_string(&summary).unwrap(), "earlier");

@@ -56,11 +56,7 @@ pub fn public_copy() -> Folder {
 /// A folder owned by `nobody`, with `trident-bpf` and one of the tests' C programs.
 pub fn public_copy_with(program: &str) -> Folder {
     let folder = public_copy();
-    folder.build(
-        "gcc",
-        &format!("programs/{program}.c"),
-        &format!("-O1 -fno-builtin -pthread -o {program}"),
-    );
+    folder.build_c(program, "-O1 -fno-builtin -pthread");
     chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
     folder
 }

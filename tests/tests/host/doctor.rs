@@ -37,8 +37,7 @@ fn without_root_it_still_reports_and_says_to_use_sudo() {
     assert!(named(checks, "privilege")["remedy"].as_str().unwrap().contains("sudo"));
     assert_eq!(named(checks, "btf")["status"], "ok");
     assert_eq!(named(checks, "programs")["status"], "not_tried");
-    let refused = Process::run(&mut nobody("doctor --validate")).expect_status(1);
-    assert!(refused.stderr.contains("sudo"), "{}", refused.stderr);
+    Process::run(&mut nobody("doctor --validate")).expect_error(1, "sudo");
     assert_eq!(json(&mut nobody("list --cpu amdzen4 --format json"), 0)["model"], "amdzen4");
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use serde::Deserialize;
 use serde_json::Value;
 use trident_tests::{
-    Cgroup, Collector, Folder, Process, Run, Workload, check, require_root, trident, workload,
+    Cgroup, Collector, Folder, Process, Run, Workload, check, require_root, trident,
 };
 
 #[test]
@@ -34,11 +34,10 @@ fn log_and_summary_go_to_their_files() {
     let ended = Process::run(command.current_dir(&folder)).expect_status(0);
     assert_eq!((&*ended.stdout, &*ended.stderr), ("hello\n", ""));
 
-    let read = |name| folder.read(name);
-    let log = read("live.jsonl");
+    let log = folder.read("live.jsonl");
     assert!(Run::parse(&log).job().task_named("echo").faults() > 0);
     let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
-    assert_eq!(json(&read("job.json")), json(log.lines().last().unwrap()));
+    assert_eq!(json(&folder.read("job.json")), json(log.lines().last().unwrap()));
 }
 
 #[test]
@@ -66,8 +65,7 @@ fn csv_has_the_fixed_columns_and_its_rows_add_up_to_the_kernels_count() {
     require_root!();
     let parent = Cgroup::unique();
     let cgroup = parent.child("a,\"b\" c");
-    let held = Workload::hold(&mut workload("faults 4000"));
-    cgroup.add(held.pid());
+    let held = Workload::held_in(&cgroup, "faults 4000");
     let process = Process::spawn(trident("--format csv -I 100ms --cgroup").arg(cgroup.dir()));
     process.wait_for("a row", || process.stdout().lines().count() > 1);
     let truth = held.finish().own;

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use rustix::process::Signal;
 use trident_tests::{
-    Cgroup, Collector, Process, Workload, check, figure, require_root, trident, wait_until,
-    workload_path,
+    Cgroup, Collector, Process, Workload, check, figure, require_root, succeed, trident,
+    wait_until, workload_path,
 };
 
 /// The BPF programs, maps and links that a process holds, as lines such as `map_id:\t7`.
@@ -20,8 +20,7 @@ fn held_by(pid: u32) -> BTreeSet<String> {
 }
 
 fn loaded() -> BTreeSet<String> {
-    let list = Process::run(Command::new(workload_path()).arg("bpf-objects")).expect_status(0);
-    list.stdout.lines().map(str::to_owned).collect()
+    succeed(Command::new(workload_path()).arg("bpf-objects")).lines().map(str::to_owned).collect()
 }
 
 /// Checks that no BPF object survives SIGKILL. That covers the counters too, since only a

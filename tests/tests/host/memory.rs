@@ -25,11 +25,8 @@ impl MemoryProgram {
     /// The collector's output for a command, once with root and once without.
     fn outputs(&self, options: &str, steps: &str) -> [String; 2] {
         [trident(""), as_nobody(&self.0, "")].map(|mut command| {
-            command
-                .args(options.split(' '))
-                .arg("--")
-                .arg(self.0.path("memory"))
-                .args(steps.split(' '));
+            command.args(options.split(' ')).arg("--");
+            command.arg(self.0.path("memory")).args(steps.split(' '));
             Process::run(command.current_dir(&self.0)).expect_status(0).stderr
         })
     }
@@ -53,13 +50,12 @@ impl MemoryProgram {
         let hierarchies = [Hierarchy::v1("memory"), Hierarchy::v2()];
         let cgroups = hierarchies.into_iter().flatten().map(|hierarchy| Some(hierarchy.cgroup()));
         let watch = |cgroup: Option<Cgroup>| {
-            let mut process = self.start(cgroup.as_ref(), steps);
+            let process = self.start(cgroup.as_ref(), steps);
             let collector = match &cgroup {
                 Some(cgroup) => Collector::watch(cgroup, NO_INTERVAL),
                 None => Collector::start(&format!("{NO_INTERVAL} --pid {}", process.pid())),
             };
-            process.close_stdin();
-            process.wait().expect_status(0);
+            process.finish();
             cgroup.into_iter().for_each(Cgroup::remove);
             collector.finish()
         };
@@ -132,25 +128,16 @@ fn a_command_that_is_shorter_than_an_interval_has_its_peak() {
 }
 
 #[test]
-fn a_spike_of_a_process_that_lives_on_is_seen() {
+fn a_spike_in_a_job_that_lives_on_is_seen_and_adds_to_what_the_job_holds() {
     require_root!();
-    let program = MemoryProgram::new();
-    let mut process = program.start(None, "pause spike pause");
-    let collector = Collector::start(&format!("{NO_INTERVAL} --pid {}", process.pid()));
-    process.write("\n");
-    process.wait_for("the spike", || process.stdout().lines().count() == 2);
-    is_known("spike", collector.stop().job(), 1.0);
-}
-
-#[test]
-fn a_childs_spike_adds_to_what_the_job_holds() {
-    require_root!();
-    let program = MemoryProgram::new();
-    let mut process = program.start(None, "hold pause child-spike pause");
-    let collector = Collector::start(&format!("{NO_INTERVAL} --pid {}", process.pid()));
-    process.write("\n");
-    process.wait_for("the spike", || process.stdout().lines().count() == 2);
-    is_known("hold and spike", collector.stop().job(), 2.0);
+    for (steps, blocks) in [("pause spike pause", 1.0), ("hold pause child-spike pause", 2.0)] {
+        let program = MemoryProgram::new();
+        let mut process = program.start(None, steps);
+        let collector = Collector::start(&format!("{NO_INTERVAL} --pid {}", process.pid()));
+        process.write("\n");
+        process.wait_for("the spike", || process.stdout().lines().count() == 2);
+        is_known(steps, collector.stop().job(), blocks);
+    }
 }
 
 #[test]
@@ -168,9 +155,7 @@ fn a_found_job_that_lives_between_two_readings_has_its_peak() {
     let pattern = format!("{}/(?<id>brief)", parent.name());
     let collector = Collector::start(&format!("{NO_INTERVAL} --jobs --job-pattern {pattern}"));
     let cgroup = parent.child("brief");
-    let mut process = program.start(Some(&cgroup), "spike pause");
-    process.close_stdin();
-    process.wait().expect_status(0);
+    program.start(Some(&cgroup), "spike pause").finish();
     let path = cgroup.path().to_owned();
     cgroup.remove();
     let run = collector.stop();
@@ -241,10 +226,9 @@ fn a_cgroups_own_mark_tells_that_spikes_coincided() {
         skip!("no memory controller is delegated");
     }
     let program = MemoryProgram::new();
-    let mut process = program.start(Some(&cgroup), "pause together");
+    let process = program.start(Some(&cgroup), "pause together");
     let collector = Collector::watch(&cgroup, NO_INTERVAL);
-    process.close_stdin();
-    process.wait().expect_status(0);
+    process.finish();
     is_known("together", collector.stop().job(), 3.0);
 }
 

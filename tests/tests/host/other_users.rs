@@ -1,12 +1,13 @@
 //! Root's outputs in folders that another user can write, as `docs/security.md` describes them.
 
 use std::fs;
+use std::ops::Deref;
 use std::os::unix::fs::{MetadataExt, chown, lchown, symlink};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use trident_tests::{
-    Ended, Folder, Process, Sampled, Synthetic, require_root, set_mode, skip, succeed, trident,
+    Folder, Process, Sampled, Synthetic, require_root, set_mode, skip, succeed, trident,
 };
 
 use crate::confined;
@@ -14,10 +15,9 @@ use crate::confined;
 const OTHER_USER: u32 = 61234;
 /// No process runs as this user.
 const NO_USER: u32 = 65535;
-const PERF: &str = "1.000000000,6,,cycles,10,100.00,,\n";
 
 /// Three folders. `ours` is root's and holds the file `precious`, `theirs` is the other user's, and
-/// `all` has the mode of `/tmp`.
+/// `all` has the mode of `/tmp`. Beside them is `perf.txt`, for imports.
 struct Folders(Folder);
 
 impl Folders {
@@ -28,21 +28,14 @@ impl Folders {
             set_mode(folders.path(name), mode);
         }
         chown(folders.path("theirs"), Some(OTHER_USER), Some(OTHER_USER)).unwrap();
-        fs::write(folders.path("ours/precious"), "root's").unwrap();
+        folders.write("ours/precious", "root's");
+        folders.write("perf.txt", "1.000000000,6,,cycles,10,100.00,,\n");
         folders
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path(name)
     }
 
     fn link(&self, name: &str, target: &str) {
         symlink(self.path(target), self.path(name)).unwrap();
         lchown(self.path(name), Some(OTHER_USER), None).unwrap();
-    }
-
-    fn run(&self, words: &str) -> Ended {
-        self.0.run(words)
     }
 
     #[track_caller]
@@ -55,6 +48,14 @@ impl Folders {
     fn assert_ours_untouched(&self) {
         assert_eq!(fs::read_to_string(self.path("ours/precious")).unwrap(), "root's");
         assert_eq!(fs::read_dir(self.path("ours")).unwrap().count(), 1);
+    }
+}
+
+impl Deref for Folders {
+    type Target = Folder;
+
+    fn deref(&self) -> &Folder {
+        &self.0
     }
 }
 
@@ -88,7 +89,6 @@ fn no_page_export_or_import_follows_another_users_link() {
     require_root!();
     let (folders, recording) = (Folders::new(), Synthetic::new(&[Sampled::ran("main", 5)]));
     fs::copy(recording.path("out.trident"), folders.path("run.trident")).unwrap();
-    fs::write(folders.path("perf.txt"), PERF).unwrap();
     folders.link("theirs/file", "ours/precious");
     folders.link("theirs/folder", "ours");
     folders.link("theirs/recording", "run.trident");
@@ -157,7 +157,7 @@ fn roots_own_links_and_the_standard_output_are_written() {
 fn a_recording_among_other_users_is_written_without_roots_rights() {
     require_root!();
     let folders = Folders::new();
-    fs::write(folders.path("all/run.trident"), "root's earlier one").unwrap();
+    folders.write("all/run.trident", "root's earlier one");
     folders.run("--force -o all/run.trident --output-dir theirs/days -- true").expect_status(0);
     assert_eq!(owner(&folders.path("all/run.trident")), NO_USER);
     let day = fs::read_dir(folders.path("theirs/days")).unwrap().next().unwrap().unwrap();
@@ -174,7 +174,6 @@ fn a_recording_among_other_users_is_written_without_roots_rights() {
 fn root_leaves_a_journal_in_another_users_folder_alone() {
     require_root!();
     let folders = Folders::new();
-    fs::write(folders.path("perf.txt"), PERF).unwrap();
     folders.run("import perf.txt -o run.trident").expect_status(0);
     for (folder, stays) in [("theirs", true), ("ours", false)] {
         let journal = folders.path(folder).join("run.trident-journal");
@@ -199,7 +198,6 @@ fn calls(folders: &Folders, words: &str) -> String {
 fn root_opens_makes_and_removes_nothing_by_a_path_through_another_users_folder() {
     require_root!();
     let folders = Folders::new();
-    fs::write(folders.path("perf.txt"), PERF).unwrap();
     for words in [
         "import perf.txt -o theirs/run.trident",
         "import perf.txt --force -o theirs/run.trident",
@@ -230,19 +228,17 @@ fn root_opens_makes_and_removes_nothing_by_a_path_through_another_users_folder()
 fn root_imports_and_reads_among_other_users_whatever_they_leave_beside_the_recording() {
     require_root!();
     let folders = Folders::new();
-    fs::write(folders.path("perf.txt"), PERF).unwrap();
-    fs::write(folders.path("all/run.trident"), "root's earlier one").unwrap();
+    folders.write("all/run.trident", "root's earlier one");
     folders.run("import perf.txt --force -o all/run.trident").expect_status(0);
     folders.run("import perf.txt --host other --append -o all/run.trident").expect_status(0);
-    fs::write(folders.path("bad.txt"), "no counts").unwrap();
+    folders.write("bad.txt", "no counts");
     folders.run("import bad.txt -o all/bad.trident").expect_status(1);
     assert_eq!(fs::read_dir(folders.path("all")).unwrap().count(), 1, "a draft is left");
 
-    fs::write(folders.path("all/run.trident-wal"), [1; 512]).unwrap();
+    folders.write("all/run.trident-wal", [1; 512]);
     fs::hard_link(folders.path("ours/precious"), folders.path("all/run.trident-shm")).unwrap();
-    let mut query = trident("query all/run.trident --format csv");
-    let ended = Process::run(query.arg("SELECT count(*) AS n FROM runs").current_dir(&folders.0));
-    assert_eq!(ended.expect_status(0).stdout, "n\n2\n");
+    let mut query = folders.trident("query all/run.trident --format csv");
+    assert_eq!(succeed(query.arg("SELECT count(*) AS n FROM runs")), "n\n2\n");
     folders.assert_ours_untouched();
 }
 
@@ -250,7 +246,6 @@ fn root_imports_and_reads_among_other_users_whatever_they_leave_beside_the_recor
 fn roots_copy_of_a_recording_waits_for_a_writer_and_is_rolled_back_after_a_crash() {
     require_root!();
     let folders = Folders::new();
-    fs::write(folders.path("perf.txt"), PERF).unwrap();
     folders.run("import perf.txt -o theirs/run.trident").expect_status(0);
     let jobs = |name: &str| {
         let mut query = trident("query --format csv");

@@ -1,7 +1,7 @@
 //! Who can read an output, what it may replace, and how it gets through a full disk.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -153,11 +153,8 @@ impl FullDisk {
     fn new() -> Self {
         let folder = Folder::new();
         let mut command = trident("--all --per job -I 20ms --format json --log");
-        let collector = Process::spawn(&mut PrivateDisk::mount(
-            folder.dir(),
-            "32m",
-            command.arg(folder.path("log")),
-        ));
+        command.arg(folder.path("log"));
+        let collector = Process::spawn(&mut PrivateDisk::mount(folder.dir(), "32m", &command));
         let log = format!("/proc/{}/root{}", collector.pid(), folder.path("log").display());
         collector.wait_for("a log", || fs::metadata(&log).is_ok_and(|log| log.len() > 0));
         let disk = PrivateDisk::open(&collector, folder.dir());
@@ -174,11 +171,11 @@ impl FullDisk {
         self.disk.path("log")
     }
 
-    fn stop(self, status: i32) -> io::Result<(String, String)> {
+    fn stop(self, status: i32) -> (String, String) {
         let log = self.log();
         self.collector.signal(Signal::INT);
         let stderr = self.collector.wait().expect_status(status).stderr;
-        Ok((fs::read_to_string(log)?, stderr))
+        (fs::read_to_string(log).unwrap(), stderr)
     }
 }
 
@@ -190,7 +187,7 @@ fn the_log_catches_up_when_a_full_disk_has_room_again() {
     full.collector.wait_for("the note in the log", || {
         fs::read_to_string(full.log()).unwrap().contains("output_delayed")
     });
-    let run = Run::parse(&full.stop(0).unwrap().0);
+    let run = Run::parse(&full.stop(0).0);
     let logged = run.intervals.iter().map(|interval| interval.seconds).sum();
     check::within("the intervals' seconds", logged, run.summary.seconds, 1e-6);
 }
@@ -201,7 +198,7 @@ fn a_log_that_is_emptied_to_make_room_goes_on_with_a_whole_line() {
     let full = FullDisk::new();
     fs::write(full.log(), "").unwrap();
     full.filler.set_len(0).unwrap();
-    let log = full.stop(0).unwrap().0;
+    let log = full.stop(0).0;
     assert!(log.lines().count() > 1);
     for line in log.lines() {
         serde_json::from_str::<serde_json::Value>(line).unwrap();
@@ -211,6 +208,6 @@ fn a_log_that_is_emptied_to_make_room_goes_on_with_a_whole_line() {
 #[test]
 fn a_log_whose_disk_stays_full_ends_with_a_whole_line_and_the_loss_is_told() {
     require_root!();
-    let (log, stderr) = FullDisk::new().stop(1).unwrap();
+    let (log, stderr) = FullDisk::new().stop(1);
     assert!(log.ends_with("}\n") && stderr.contains("lacks its last"), "{stderr}");
 }

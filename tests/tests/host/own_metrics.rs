@@ -1,9 +1,8 @@
 //! `--metrics` on a live run.
 
 use tempfile::NamedTempFile;
-use trident_tests::{Process, check, require_root, trident};
-
 use trident_tests::scenario::count;
+use trident_tests::{Process, check, require_root, trident};
 
 fn file(text: &str) -> (NamedTempFile, String) {
     let file = NamedTempFile::new().unwrap();
@@ -40,7 +39,6 @@ fn a_mistake_is_wrong_usage_and_names_its_line() {
     require_root!();
     for formula in ["1 +", "secnods", "'page-fualts'", "x"] {
         let (_file, option) = file(&format!("\n[metrics]\nx = \"{formula}\"\n"));
-        let ended = Process::run(&mut trident(&format!("{option} -- true"))).expect_status(2);
-        assert!(ended.stderr.contains(", line 3: x: "), "{}", ended.stderr);
+        Process::run(&mut trident(&format!("{option} -- true"))).expect_error(2, ", line 3: x: ");
     }
 }

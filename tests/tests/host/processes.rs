@@ -61,8 +61,7 @@ fn all_counts_every_process_as_one_job_and_leaves_out_idle_time() {
     require_root!();
     let tree = Workload::held("tree 50");
     let collector = Collector::start("--all --exact");
-    let outcome = tree.finish();
-    let run = collector.stop();
+    let (run, outcome) = collector.stop_after(tree);
     assert_eq!(run.job().name, "all");
     for truth in outcome.processes() {
         assert_eq!(run.job().task(truth.id).faults(), truth.faults, "{truth:?}");
@@ -111,14 +110,9 @@ fn a_pid_that_is_reused_is_two_tasks_and_the_total_only_grows() {
         echo 499 >/proc/sys/kernel/ns_last_pid || exit 9; "$WORK" faults $pages; sleep 0.1; done"#;
     let mut command = trident("--format json -I 50ms -- sh -c");
     command.arg(script).env("WORK", workload_path());
-    let run = Run::parse(&Process::run(&mut in_pid_namespace(&command)).expect_status(0).stderr);
-    let mut faults: Vec<_> = run
-        .job()
-        .tasks
-        .iter()
-        .filter(|task| task.pid == Some(500))
-        .map(|task| task.faults())
-        .collect();
+    let run = Run::of(&mut in_pid_namespace(&command));
+    let reused = run.job().tasks.iter().filter(|task| task.pid == Some(500));
+    let mut faults: Vec<_> = reused.map(|task| task.faults()).collect();
     faults.sort_unstable();
     assert_eq!(faults.len(), 2);
     check::about_pages(faults[0], 1000);

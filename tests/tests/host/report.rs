@@ -11,11 +11,8 @@ fn the_report_of_a_recording_is_its_live_summary() {
         let mut watch = trident("-I 20ms -o run.trident --summary live.json --per");
         watch.args([per, "--"]).arg(workload_path()).args(["threads", "3"]);
         succeed(watch.current_dir(&folder));
-        let mut report = trident("report run.trident --format json --per");
-        let stored = succeed(report.arg(per).current_dir(&folder));
-        let live = folder.read("live.json");
-        let [stored, live] =
-            [stored, live].map(|text| serde_json::from_str::<Value>(&text).unwrap());
-        assert_eq!(stored, live);
+        let stored = folder.stdout(&format!("report run.trident --format json --per {per}"));
+        let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+        assert_eq!(json(&stored), json(&folder.read("live.json")));
     }
 }

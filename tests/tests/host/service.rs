@@ -9,11 +9,8 @@ use trident_tests::{Process, Site, Workload, require_root};
 fn a_mistake_in_the_file_is_wrong_usage_and_names_its_line() {
     require_root!();
     let site = Site::new("\nkeep_four = '3d'");
-    let stderr = Process::run(&mut site.command()).expect_status(2).stderr;
-    assert!(
-        stderr.contains(r#"line 2: there is no key "keep_four"; did you mean "keep-for"?"#),
-        "{stderr}"
-    );
+    let cause = r#"line 2: there is no key "keep_four"; did you mean "keep-for"?"#;
+    Process::run(&mut site.command()).expect_error(2, cause);
 }
 
 #[test]

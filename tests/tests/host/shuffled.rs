@@ -26,12 +26,10 @@ fn shuffle(seed: u64, options: &str, has_outside: bool) {
 
     let log = tempfile::NamedTempFile::new().unwrap();
     let mut command = workload(&format!("shuffle --seed {seed} --log"));
-    let held = Workload::hold(command.arg(log.path()).args(places.map(Cgroup::dir)));
-    first.add(held.pid());
+    let held = Workload::hold_in(&first, command.arg(log.path()).args(places.map(Cgroup::dir)));
     let targets: Vec<_> = jobs.iter().map(|job| format!("--cgroup {}", job.dir())).collect();
     let collector = Collector::start(&format!("-I 10ms {options} {}", targets.join(" ")));
-    let outcome = held.finish();
-    let run = collector.stop();
+    let (run, outcome) = collector.stop_after(held);
     check::adds_up(&run);
 
     // The faults that the kernel counted between moves, by pid and job.

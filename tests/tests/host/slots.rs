@@ -12,7 +12,7 @@ use crate::confined;
 /// What the workload prints once its threads have started.
 const STARTED: &str = "started\n";
 
-/// Starts threads in `cgroup`, which [`finish`] lets write and sleep.
+/// Starts threads in `cgroup`, which [`Process::finish`] lets write and sleep.
 fn start(cgroup: &Cgroup, user: u32, threads: u32, rounds: u32) -> Process {
     let mut inner = Command::new("/proc/self/fd/3");
     inner.args(["writers", &threads.to_string(), &rounds.to_string()]);
@@ -22,17 +22,10 @@ fn start(cgroup: &Cgroup, user: u32, threads: u32, rounds: u32) -> Process {
         cgroup.dir()
     );
     let path = workload_path();
-    let process = Process::spawn(&mut confined::under(
-        &["sh", "-c", &script, path.to_str().unwrap()],
-        &inner,
-    ));
+    let shell = ["sh", "-c", &script, path.to_str().unwrap()];
+    let process = Process::spawn(&mut confined::under(&shell, &inner));
     process.wait_for("its threads", || process.stdout() == STARTED);
     process
-}
-
-fn finish(mut process: Process) {
-    process.close_stdin();
-    process.wait().expect_status(0);
 }
 
 /// Checks the totals of a job with this many processes, and this many threads in all.
@@ -61,7 +54,7 @@ fn a_job_that_has_no_slots_keeps_its_totals() {
     require_root!();
     let cgroup = Cgroup::unique();
     let collector = Collector::watch(&cgroup, "--max-tasks 2 -I 100ms");
-    finish(start(&cgroup, 0, 100, 10));
+    start(&cgroup, 0, 100, 10).finish();
     let run = collector.stop();
     has_the_totals_of(run.job(), (1, 100), 10, run.summary.seconds);
     assert!(run.job().task_named("[overflow]").count("file-write-bytes") >= 980_000);
@@ -78,10 +71,9 @@ fn the_migrations_of_a_thread_without_a_slot_are_counted() {
     let holder = start(&cgroup, 0, 0, 0);
     let collector = Collector::watch(&cgroup, "--max-tasks 1");
     let hops = Workload::held_in(&cgroup, &format!("--cpu {home} hops {away} {home} --rounds 50"));
-    hops.finish();
-    let run = collector.stop();
+    let (run, _) = collector.stop_after(hops);
     assert_eq!(run.job().task_named("[overflow]").count("cpu-migrations"), 100);
-    finish(holder);
+    holder.finish();
 }
 
 #[test]
@@ -93,8 +85,10 @@ fn a_job_of_16_500_threads_leaves_slots_for_the_next_and_both_are_exact() {
         Collector::watch(&large, &format!("--max-tasks 16384 --cgroup {}", small.dir()));
     // One process cannot have so many stacks mapped.
     let crowds = [(); 2].map(|()| start(&large, 0, 8250, 1));
-    finish(start(&small, 0, 4, 10));
-    crowds.into_iter().for_each(finish);
+    start(&small, 0, 4, 10).finish();
+    for crowd in crowds {
+        crowd.finish();
+    }
     let summary = collector.stop().summary;
     has_the_totals_of(summary.job(large.name()), (2, 16_500), 1, summary.seconds);
     has_the_totals_of(summary.job(small.name()), (1, 4), 10, summary.seconds);
@@ -108,7 +102,7 @@ fn a_user_with_many_jobs_leaves_slots_for_the_next() {
     let named: Vec<_> = theirs.iter().map(|cgroup| format!("--cgroup {}", cgroup.dir())).collect();
     let collector = Collector::watch(&ours, &format!("--max-tasks 128 {}", named.join(" ")));
     let _crowds = theirs.each_ref().map(|cgroup| start(cgroup, NOBODY, 128, 0));
-    finish(start(&ours, 0, 4, 1));
+    start(&ours, 0, 4, 1).finish();
     let summary = collector.stop().summary;
     assert!(summary.note("overflow").is_some());
     assert!(summary.job(ours.name()).tasks.iter().all(|task| !task.bucket));

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use trident_tests::{Folder, Process, Run, check, require_root, sql, succeed, workload_path};
+use trident_tests::{Folder, Run, check, require_root, sql, succeed, workload_path};
 
 #[test]
 #[ignore = "builds a release from scratch"]
@@ -28,8 +28,7 @@ fn installed_from_git_on_stable_rust_it_works_outside_the_checkout() {
 
     let mut command = Command::new(root.path("bin/trident-bpf"));
     command.args(["--format", "json", "--"]).arg(workload_path()).args(["faults", "5000"]);
-    let ended = Process::run(command.env_clear().current_dir("/")).expect_status(0);
-    check::about_pages(Run::parse(&ended.stderr).job().faults(), 5000);
+    check::about_pages(Run::of(command.env_clear().current_dir("/")).job().faults(), 5000);
 }
 
 #[test]
@@ -41,10 +40,8 @@ fn after_kill_9_at_200_seeded_moments_the_recording_is_intact_and_lacks_at_most_
             // Knuth's multiplicative hash spreads the moments over 0 to 7 s.
             let moment = (lane * 10 + round + 1) * 2_654_435_761 % 7000;
             // A short interval commits often, so that some of the kills land in a transaction.
-            crate::recording::crash(
-                std::time::Duration::from_millis(moment),
-                if round == lane % 10 { "2ms" } else { "1s" },
-            )
+            let interval = if round == lane % 10 { "2ms" } else { "1s" };
+            crate::recording::crash(std::time::Duration::from_millis(moment), interval)
         };
         std::thread::spawn(move || (0..10).map(crash).fold(0.0, f64::max))
     };

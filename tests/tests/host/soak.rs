@@ -64,11 +64,8 @@ fn after_100_000_jobs_and_a_million_tasks_nothing_has_piled_up_and_the_totals_ar
     let path = |name: &str| folder.path(name);
     let (port, token) = (free_port(), token_file());
     let mut command = trident("--jobs --quiet -I 20ms --keep-for 20s");
-    command
-        .arg("--listen")
-        .arg(format!("127.0.0.1:{port}"))
-        .arg("--summary-dir")
-        .arg(path("summaries"));
+    command.arg("--listen").arg(format!("127.0.0.1:{port}"));
+    command.arg("--summary-dir").arg(path("summaries"));
     command.arg("--listen-token").arg(token.path());
     command.arg("--summary").arg(path("all.json")).arg("-o").arg(path("all.trident"));
     let collector = Process::spawn(command.arg("--control-dir").arg(path("control")));

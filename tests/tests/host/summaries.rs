@@ -40,10 +40,12 @@ impl Site {
         self.summaries().join(OWNER.to_string())
     }
 
-    /// Creates the summaries' folder with the mode of `/tmp`.
-    fn share(&self) {
-        fs::create_dir(self.summaries()).unwrap();
-        set_mode(self.summaries(), 0o1777);
+    /// A site whose summaries' folder exists, with the mode of `/tmp`.
+    fn shared() -> Self {
+        let site = Self::new();
+        fs::create_dir(site.summaries()).unwrap();
+        set_mode(site.summaries(), 0o1777);
+        site
     }
 
     fn words(&self) -> String {
@@ -119,8 +121,7 @@ fn the_owner_and_nobody_else_reads_a_job_while_it_runs_and_after() {
 #[test]
 fn a_restart_and_a_requeue_add_stretches_that_are_reported_as_one() {
     require_root!();
-    let site = Site::new();
-    site.share();
+    let site = Site::shared();
     let collector = Collector::start(&site.words());
     let mut faults = site.run("72", 1000) + site.run("72", 2000);
     let cgroup = site.jobs.child("72");
@@ -174,8 +175,7 @@ fn a_link_or_anothers_folder_under_the_owners_name_is_refused_until_it_is_remove
 #[test]
 fn another_user_who_takes_the_owners_name_in_a_sticky_folder_costs_no_summary() {
     require_root!();
-    let site = Site::new();
-    site.share();
+    let site = Site::shared();
     fs::create_dir(site.user_dir()).unwrap();
     set_mode(site.user_dir(), 0o777);
     chown(site.user_dir(), Some(OTHER_USER), None).unwrap();
@@ -193,8 +193,7 @@ fn another_user_who_takes_the_owners_name_in_a_sticky_folder_costs_no_summary() 
 #[test]
 fn a_sticky_folder_takes_no_rights_of_root() {
     require_root!();
-    let site = Site::new();
-    site.share();
+    let site = Site::shared();
     chown(site.summaries(), Some(OTHER_USER), None).unwrap();
     let mut command = Command::new("setpriv");
     command.arg("--bounding-set=-chown,-dac_override,-dac_read_search,-fowner");
@@ -208,8 +207,7 @@ fn a_sticky_folder_takes_no_rights_of_root() {
 #[test]
 fn a_full_disk_is_tried_again() {
     require_root!();
-    let site = Site::new();
-    site.share();
+    let site = Site::shared();
     let script =
         r#"mount -t tmpfs -o size=2m none "$0" && fallocate -l 2M "$0/filler" && exec "$@""#;
     let mut command = Command::new("unshare");
@@ -236,8 +234,7 @@ fn no_summary_of_a_burst_is_lost_while_their_folder_takes_none() {
     if Hierarchy::v2().is_none() {
         skip!("jobs are born in cgroups of v2");
     }
-    let site = Site::new();
-    site.share();
+    let site = Site::shared();
     let temporary = Folder::new();
     let script = r#"mount -t tmpfs -o size=4k none "$0" && echo > "$0/filler" && exec "$@""#;
     let mut command = Command::new("unshare");

@@ -20,8 +20,8 @@ fn a_task_is_listed_once_under_the_last_name_it_had() {
 fn a_name_that_is_not_utf8_still_gives_valid_json() {
     require_root!();
     let cgroup = Cgroup::unique();
-    let held = Workload::hold(workload("rename").arg(OsStr::from_bytes(b"a\"\\\xff\xc3z")));
-    cgroup.add(held.pid());
+    let held =
+        Workload::hold_in(&cgroup, workload("rename").arg(OsStr::from_bytes(b"a\"\\\xff\xc3z")));
     let collector = Collector::watch(&cgroup, "");
     let pid = held.finish().own.id;
     let run = collector.stop();
@@ -102,13 +102,8 @@ fn a_cpu_on_which_no_watched_task_runs_is_not_interrupted() {
     };
     let cgroup = Cgroup::unique();
     let mut spinner = Workload::held_in(&cgroup, &format!("--cpu {busy} spin 1m"));
-    let _bystander =
-        Process::spawn(std::process::Command::new(trident_tests::workload_path()).args([
-            "--cpu",
-            &isolated.to_string(),
-            "spin",
-            "1m",
-        ]));
+    let mut command = std::process::Command::new(trident_tests::workload_path());
+    let _bystander = Process::spawn(command.args(["--cpu", &isolated.to_string(), "spin", "1m"]));
     spinner.release();
     let mut collector = trident_tests::trident("--format json -I 20ms -d 1s --cgroup");
     let traced = ["strace", "--follow-forks", "--trace=bpf"];

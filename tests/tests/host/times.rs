@@ -1,4 +1,4 @@
-//! Waiting and migrating.
+//! Waiting, migrating, and what an interval holds.
 
 use trident_tests::scenario::count;
 use trident_tests::{Cgroup, Collector, Workload, allowed_cpus, check, figure, require_root, skip};
@@ -55,4 +55,21 @@ fn migrations_are_counted_exactly() {
         count(&format!("--cpu {home} hops {away} {home} --rounds 50 --pages 10"), "");
     assert_eq!(run.job().count("cpu-migrations"), 100);
     check::matches_kernel(run.job(), &outcome);
+}
+
+/// The exact bound is tested in a guest, whose clock no hypervisor disturbs.
+#[test]
+fn the_first_interval_has_nothing_from_before_its_start() {
+    require_root!();
+    let cpu = allowed_cpus()[0];
+    let mut spinner = Workload::held(&format!("--cpu {cpu} spin 2m"));
+    spinner.release();
+    let run = Collector::start("--all --stacks -I 10ms -d 100ms").finish();
+    assert!(run.job().task(spinner.pid()).cpu_seconds > 0.0);
+    let first = &run.intervals[0];
+    let spun = first.only_job().tasks.iter().filter(|task| task.pid == Some(spinner.pid()));
+    let lived: f64 = spun.map(|task| task.cpu_seconds + task.run_queue_seconds).sum();
+    // The collector reads an interval after it ends, and before the next one ends.
+    let most = first.seconds + run.intervals[1].seconds;
+    assert!(lived < most, "one thread lived {lived} s in the first {} s", first.seconds);
 }

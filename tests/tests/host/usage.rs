@@ -135,11 +135,10 @@ fn what_a_v1_cgroup_counted_since_the_last_interval_outlasts_it() {
     };
     fs::write(Path::new(cgroup.dir()).join("cpu.cfs_quota_us"), "2000").unwrap();
     let script = "read go; timeout 1 sh -c 'while :; do :; done'; true";
-    let mut job = Process::spawn(Command::new("sh").args(["-c", script]));
+    let job = Process::spawn(Command::new("sh").args(["-c", script]));
     cgroup.add(job.pid());
     let collector = Collector::watch(&cgroup, "--interval 1h");
-    job.close_stdin();
-    job.wait().expect_status(0);
+    job.finish();
     remove_after_the_last_reading(cgroup, &collector);
     assert!(collector.finish().job().count("throttled-periods") > 0);
 }

@@ -69,20 +69,15 @@ fn fio(cgroup: &Cgroup, file: &NamedTempFile, options: &str, bottleneck: &str) {
         r#"read go; exec nice -n -20 fio --name=job --filename="$0" --readonly --direct=1 \
            --time_based --runtime=2 --output-format=json {options}"#
     );
-    let mut fio = Process::spawn(Command::new("sh").args(["-c", &script]).arg(file.path()));
+    let fio = Process::spawn(Command::new("sh").args(["-c", &script]).arg(file.path()));
     cgroup.add(fio.pid());
     let collector = Collector::watch(cgroup, "-I 250ms");
-    fio.close_stdin();
-    let by_fio: Value = serde_json::from_str(&fio.wait().expect_status(0).stdout).unwrap();
+    let by_fio: Value = serde_json::from_str(&fio.finish().stdout).unwrap();
     let run = collector.stop();
     expect(&run, bottleneck);
     let counted = run.job().metrics["disk_read_bytes_per_second"].unwrap() * run.summary.seconds;
-    check::within(
-        "bytes read",
-        counted,
-        by_fio["jobs"][0]["read"]["io_bytes"].as_f64().unwrap(),
-        0.02,
-    );
+    let read = by_fio["jobs"][0]["read"]["io_bytes"].as_f64().unwrap();
+    check::within("bytes read", counted, read, 0.02);
 }
 
 #[test]
@@ -91,12 +86,8 @@ fn small_random_reads_are_latency_and_large_sequential_ones_bandwidth() {
     let Some(file) = disk_file() else { skip!("/var/tmp is not on a block device") };
     fio(&Cgroup::unique(), &file, "--rw=randread --bs=4k", "io_latency");
     fio(&Cgroup::unique(), &file, "--rw=read --bs=1m", "io_bandwidth");
-    fio(
-        &Cgroup::unique(),
-        &file,
-        "--rw=read --bs=1m --ioengine=libaio --iodepth=8",
-        "io_bandwidth",
-    );
+    let queued = "--rw=read --bs=1m --ioengine=libaio --iodepth=8";
+    fio(&Cgroup::unique(), &file, queued, "io_bandwidth");
 }
 
 #[test]
@@ -167,8 +158,7 @@ fn a_throttled_job_waits_for_a_cpu_and_is_told_of_its_quota() {
 fn a_sleeper_is_idle_and_a_moment_is_unknown() {
     require_root!();
     for (command, bottleneck) in [("sleep 1", "idle"), ("true", "unknown")] {
-        let ended = Process::run(&mut trident(&format!("--format json -- {command}")));
-        expect(&Run::parse(&ended.expect_status(0).stderr), bottleneck);
+        expect(&Run::of(&mut trident(&format!("--format json -- {command}"))), bottleneck);
     }
 }
 

@@ -16,11 +16,7 @@ impl Programs {
     fn build(names: &[&str]) -> Self {
         let folder = Folder::new();
         for name in names {
-            folder.build(
-                "gcc",
-                &format!("programs/{name}.c"),
-                &format!("-O2 -Wall -Wextra -Werror -o {name}"),
-            );
+            folder.build_c(name, "-O2 -Wall -Wextra -Werror");
         }
         Self(folder)
     }
@@ -29,7 +25,7 @@ impl Programs {
     fn kinds(&self, wrapper: &[&str], words: &str) -> Vec<&'static str> {
         let inner = trident(&format!("--format json -- ./waits {words}"));
         let mut command = crate::confined::under(&[&["env"], wrapper].concat(), &inner);
-        let run = Run::parse(&Process::run(command.current_dir(&self.0)).expect_status(0).stderr);
+        let run = Run::of(command.current_dir(&self.0));
         let matches = |kind: &&str| run.job().count(&format!("{kind}-wait-time")) > MIN_WAIT_NS;
         let kinds: Vec<_> = KINDS.into_iter().filter(matches).collect();
         let slept = run.job().count("sleep-time") > MIN_WAIT_NS;

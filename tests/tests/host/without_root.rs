@@ -30,9 +30,9 @@ fn run(options: &str, script: &str) -> (Run, String) {
     (Run::parse(&ended.stderr), ended.stdout)
 }
 
-fn may_count() -> bool {
+fn paranoia() -> i32 {
     let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
-    level.trim().parse::<i32>().unwrap() <= 2
+    level.trim().parse().unwrap()
 }
 
 #[test]
@@ -59,8 +59,7 @@ fn beside_the_service_it_counts_children_and_orphans_and_says_what_is_missing() 
 #[test]
 fn perf_events_are_inherited_and_narrowed_to_user_mode() {
     require_root!();
-    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
-    if level.trim() != "2" {
+    if paranoia() != 2 {
         skip!("perf_event_paranoid is not 2 here");
     }
     let (run, _) = run("-e minor-faults", r#""$WORK" faults 5000; "$WORK" faults 4000; exit 7"#);
@@ -86,7 +85,7 @@ fn children_that_nobody_reaps_are_counted() {
 #[test]
 fn unreaped_children_that_no_poll_sees_are_counted_by_perf() {
     require_root!();
-    if !may_count() {
+    if paranoia() > 2 {
         skip!("perf_event_paranoid allows a user no events here");
     }
     let words = "./trident-bpf --format json -- ./unreaped ignore 100 2";
@@ -99,7 +98,7 @@ fn what_unreaped_children_take_with_them_is_never_exact_nor_idleness() {
     require_root!();
     let folder = public_copy_with("unreaped");
     let mut cases = vec![("", "ignore"), ("./unreaped without-perf", "ignore")];
-    cases.extend(may_count().then_some(("", "nowait")));
+    cases.extend((paranoia() <= 2).then_some(("", "nowait")));
     for (refusal, way) in cases {
         let words = format!("{refusal} ./trident-bpf --format json -- ./unreaped {way} 30 write");
         let (run, _) = run_in(&folder, &words, 7);
@@ -182,7 +181,7 @@ fn switches_of_unreaped_children_are_counted_where_the_kernel_may_be() {
 #[ignore = "slow"]
 fn the_peak_does_not_add_up_brief_children_that_follow_each_other() {
     require_root!();
-    if !may_count() {
+    if paranoia() > 2 {
         skip!("perf_event_paranoid allows a user no events here");
     }
     let folder = public_copy_with("unreaped");

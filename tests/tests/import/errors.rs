@@ -1,4 +1,9 @@
-//! Files that cannot be read.
+//! Files that cannot be read, and who can read the recording.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+
+use trident_tests::{Folder, set_mode, trident};
 
 use crate::Imported;
 
@@ -52,4 +57,26 @@ fn a_run_is_not_stored_twice_but_another_of_the_same_second_is() {
     append(6, "node7.txt").expect_status(0);
     append(6, "node7.txt --host node8").expect_status(0);
     assert_eq!(imported.total("cs"), 17);
+}
+
+#[test]
+fn a_private_file_on_stdin_makes_a_private_recording() {
+    let folder = Folder::new();
+    let mode = |name: &str| folder.path(name).metadata().unwrap().permissions().mode();
+    let import = |count: u32, source: u32, options: &str| {
+        let path = folder.path("counts");
+        fs::write(&path, format!("{count},,cs,9,100.00,,\n")).unwrap();
+        set_mode(&path, source);
+        let mut command = trident(&format!("import - {options}"));
+        let ended = command.current_dir(&folder).stdin(File::open(path).unwrap()).output().unwrap();
+        assert!(ended.status.success(), "{ended:?}");
+    };
+    import(1, 0o600, "-o private.trident");
+    assert_eq!(mode("private.trident") & 0o777, 0o600);
+
+    folder.write("by-umask", "");
+    import(2, 0o644, "-o open.trident");
+    assert_eq!(mode("open.trident") & 0o044, mode("by-umask") & 0o044);
+    import(3, 0o600, "-o open.trident --append");
+    assert_eq!(mode("open.trident") & 0o004, 0);
 }

@@ -43,11 +43,8 @@ fn a_region_has_its_time_ipc_and_rates_in_tables_and_in_csv() {
         assert_eq!(report["seconds"], 0.012_345);
         assert_near(metric(&report, "ipc"), 1.4, &text);
         assert_near(metric(&report, "flops_per_second"), 1500.5e6, &text);
-        assert_near(
-            report["node"]["metrics"]["memory_total_bytes_per_second"].as_f64(),
-            8e9,
-            &text,
-        );
+        let node = &report["node"]["metrics"];
+        assert_near(node["memory_total_bytes_per_second"].as_f64(), 8e9, &text);
         let reason = report["quality"]["estimated"]["flops_per_second"].as_str().unwrap();
         assert!(reason.contains("likwid derived"));
     }

@@ -6,8 +6,6 @@ mod forms;
 mod likwid;
 mod limits;
 mod printed;
-mod privacy;
-mod ranks;
 mod recordings;
 mod runs;
 

@@ -38,11 +38,8 @@ fn runs_that_were_appended_without_a_heading_are_kept_apart() {
         run(1, "a.x") + &run(2, "b.x") + &run(4, "c.x"),
     ] {
         assert_eq!(runs(&text), 3, "{text}");
-        assert_near(
-            report(&Imported::text(&text, ""))["jobs"][0]["cpu_seconds"].as_f64(),
-            0.7,
-            &text,
-        );
+        let report = report(&Imported::text(&text, ""));
+        assert_near(report["jobs"][0]["cpu_seconds"].as_f64(), 0.7, &text);
     }
     let threads = |order: [(&str, u32); 3]| {
         order
@@ -67,11 +64,8 @@ fn runs_of_one_second_all_count() {
 fn a_run_without_a_clock_counts_in_the_length() {
     let report = report(&Imported::text(table("1000.00 msec task-clock") + &table("7 cycles"), ""));
     // A job has a length of its own only if it differs from the whole.
-    assert_near(
-        report["jobs"][0].get("seconds").unwrap_or(&report["seconds"]).as_f64(),
-        4.0,
-        "length",
-    );
+    let length = report["jobs"][0].get("seconds").unwrap_or(&report["seconds"]);
+    assert_near(length.as_f64(), 4.0, "length");
     assert_near(metric(&report, "cpus_busy"), 0.5, "while it was measured");
 }
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use browser::Browser;
 use rusqlite::Connection;
-use trident_tests::{Folder, Imported, require_reference, succeed, trident};
+use trident_tests::{Folder, Imported, require_reference, sql, succeed};
 
 /// 2026-01-01T00:00:00Z.
 const START: u64 = 1_767_225_600;
@@ -71,9 +71,8 @@ fn levels_from_intels_files_hang_beneath_their_parents() {
                   200,,IDQ_UOPS_NOT_DELIVERED.CYCLES_0_UOPS_DELIV.CORE,1000,100.00,,\n\
                   70,,ICACHE_TAG.STALLS,1000,100.00,,\n";
     let folder = Imported::text(counts, "--cpu skylakex").folder;
-    let mut report = trident("report . --html page.html --perfmon");
-    report.arg(reference.join("vendor/intel").canonicalize().unwrap());
-    succeed(report.current_dir(&folder));
+    let mut report = folder.trident("report . --html page.html --perfmon");
+    succeed(report.arg(reference.join("vendor/intel").canonicalize().unwrap()));
     let mut browser = Browser::open(&folder.path("page.html"));
 
     let beneath = "#topdown div:has(> [title=fetch_latency]) + ul";
@@ -146,9 +145,8 @@ fn the_chooser_changes_the_host() {
     let folder = with_a_gap();
     folder.write("n2.log", log("n2", 1, 1..=10));
     folder.stdout("import n2.log -o n2.trident");
-    let database = |name| Connection::open(folder.path(name)).unwrap();
     for name in ["out.trident", "n2.trident"] {
-        database(name).execute("UPDATE stored_jobs SET name = 'mpi'", []).unwrap();
+        sql::execute(&folder.path(name), "UPDATE stored_jobs SET name = 'mpi'");
     }
     let mut browser = Browser::open(&page(&folder));
 
@@ -176,7 +174,6 @@ fn a_week_has_few_points_which_are_ratios_of_sums() {
 fn a_recording_is_not_overwritten() {
     let folder = with_a_gap();
     let before = fs::read(folder.path("out.trident")).unwrap();
-    let ended = folder.run("report . --html ./out.trident").expect_status(1);
-    assert!(ended.stderr.contains("is a recording"), "{}", ended.stderr);
+    folder.run("report . --html ./out.trident").expect_error(1, "is a recording");
     assert_eq!(fs::read(folder.path("out.trident")).unwrap(), before);
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::Range;
 
 use rusqlite::Connection;
-use trident_tests::Folder;
+use trident_tests::{Folder, sql};
 
 use crate::browser::Browser;
 use crate::{HOSTILE, log, page, recording_of};
@@ -149,9 +149,7 @@ fn missing_and_crashed_ranks_show_and_names_stay_text() {
 fn a_job_without_mpi_says_so_only_if_it_was_watched_for_it() {
     let folder = recording_of(&log("n0", 1, 1..=10));
     assert!(Browser::open(&page(&folder)).texts("#mpi").is_empty());
-    let database = Connection::open(folder.path("out.trident")).unwrap();
-    database.execute("UPDATE stored_jobs SET mpi_obstacles = '[]'", []).unwrap();
-    drop(database);
+    sql::execute(&folder.path("out.trident"), "UPDATE stored_jobs SET mpi_obstacles = '[]'");
     let told = Browser::open(&page(&folder)).texts("#mpi > :not(h2)");
     let expected = "No process of this job was seen to call MPI. An MPI that is linked statically is not seen.";
     assert_eq!(told, [expected]);

@@ -54,8 +54,7 @@ fn exports_add_up_to_the_same_dataset_however_they_are_repeated() {
 /// Each rank's calls cross midnight, so the trace comes back to the first day.
 #[test]
 fn a_trace_is_the_same_exported_whole_or_a_day_at_a_time() {
-    let mut site = Site::new(0);
-    site.add_ring();
+    let site = Site::ring();
     succeed(&mut site.command("export --to parquet -o whole"));
     for side in ["--until", "--since"] {
         succeed(&mut site.command(&format!("{EXPORT} {side} {}", START + 2)));

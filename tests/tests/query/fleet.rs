@@ -60,8 +60,7 @@ fn duckdb_joins_the_call_stacks_of_two_hosts_with_their_frames() {
 #[test]
 #[ignore = "needs DuckDB: cargo xtask accept fleet"]
 fn duckdb_finds_each_pair_of_ranks_alike_in_the_totals_and_the_trace() {
-    let mut site = Site::new(0);
-    site.add_ring();
+    let site = Site::ring();
     succeed(&mut site.command("export --to parquet -o fleet"));
     let sql = "SELECT count(*), sum(c.bytes), sum(DISTINCT p.bytes), count(DISTINCT peer)
                FROM read_parquet('fleet/mpi_calls/*/*/*') c JOIN read_parquet('fleet/mpi_peers/*/*/*') p

@@ -2,11 +2,9 @@
 
 mod export;
 mod fleet;
-mod formats;
 mod limits;
 mod manual;
 mod mpi;
-mod paths;
 mod profiles;
 mod refusals;
 mod site;

@@ -7,12 +7,6 @@ use crate::site::{START, Site};
 
 const PEERS: &str = "SELECT rank, peer, messages, bytes FROM mpi_peers WHERE kind = 'send'";
 
-fn ring() -> Site {
-    let mut site = Site::new(0);
-    site.add_ring();
-    site
-}
-
 /// The rows as CSV, with spaces between them and no heading.
 fn answer(site: &Site, options: &str, sql: &str) -> String {
     let text = site.text(&format!("--format csv {options}"), sql);
@@ -21,7 +15,7 @@ fn answer(site: &Site, options: &str, sql: &str) -> String {
 
 #[test]
 fn ranks_operations_and_sizes_have_the_totals() {
-    let site = ring();
+    let site = Site::ring();
     let rank = json!({
         "job_id": 1, "host": "node0", "job": "ring", "rank": 1, "pid": 101, "world_size": 4,
         "library": "Open MPI", "fate": "finalized", "since_time": null, "messages_sent": 6,
@@ -43,7 +37,7 @@ fn ranks_operations_and_sizes_have_the_totals() {
 
 #[test]
 fn a_rank_is_estimated_if_probed_or_sampled_and_unknown_bytes_are_null() {
-    let site = ring();
+    let site = Site::ring();
     site.upgrade(0);
     let sql = "UPDATE stored_ranks SET probed = rank = 0, polls_sampled = rank = 1;
                DELETE FROM stored_traffic WHERE rank_id = 1 AND class = 0 AND bytes = 0;
@@ -55,7 +49,7 @@ fn a_rank_is_estimated_if_probed_or_sampled_and_unknown_bytes_are_null() {
 
 #[test]
 fn peers_are_world_ranks_only_where_all_the_recordings_tell() {
-    let mut site = ring();
+    let mut site = Site::ring();
     assert_eq!(answer(&site, "", PEERS), "0,1,6,3000 1,2,6,3000 2,3,6,3000 3,0,6,3000");
     let sql = "SELECT DISTINCT operation, peer FROM mpi_peers WHERE kind != 'send'";
     assert_eq!(answer(&site, "", sql), "MPI_Bcast,3 MPI_Irecv,");
@@ -69,7 +63,7 @@ fn peers_are_world_ranks_only_where_all_the_recordings_tell() {
 
 #[test]
 fn runs_of_one_name_that_order_their_ranks_differently_each_keep_their_own_peers() {
-    let site = ring();
+    let site = Site::ring();
     // Each recording becomes a whole world of two ranks. Only the first has them in reverse order.
     let shrink = "UPDATE stored_ranks SET world = 2, rank = rank % 2;
                   UPDATE stored_traffic SET number = 0 WHERE class = 3";
@@ -81,7 +75,7 @@ fn runs_of_one_name_that_order_their_ranks_differently_each_keep_their_own_peers
 
 #[test]
 fn the_trace_has_each_call_and_is_narrowed_by_time() {
-    let site = ring();
+    let site = Site::ring();
     let sql = format!(
         "SELECT tid, time - {START}, seconds, operation, peer, bytes, application_instructions
          FROM mpi_calls WHERE rank = 3 ORDER BY time"
@@ -98,7 +92,7 @@ fn the_trace_has_each_call_and_is_narrowed_by_time() {
 
 #[test]
 fn only_a_query_of_the_trace_reads_it() {
-    let site = ring();
+    let site = Site::ring();
     site.edit(0, "UPDATE stored_traces SET calls = x'00'");
     assert!(site.error("SELECT * FROM mpi_calls").contains("0.trident: it is damaged"));
     assert_eq!(site.rows(PEERS).len(), 4);
@@ -107,7 +101,7 @@ fn only_a_query_of_the_trace_reads_it() {
 
 #[test]
 fn a_report_joins_the_ranks_of_both_recordings() {
-    let text = succeed(&mut ring().command("report --format json"));
+    let text = succeed(&mut Site::ring().command("report --format json"));
     let mpi = &serde_json::from_str::<Value>(&text).unwrap()["jobs"][0]["mpi"];
     let totals = ["messages_sent", "bytes_sent", "application_instructions"];
     assert_eq!(totals.map(|key| mpi[key].as_u64()), [24, 12_000, 150_000].map(Some));
@@ -116,7 +110,7 @@ fn a_report_joins_the_ranks_of_both_recordings() {
 
 #[test]
 fn a_report_says_that_a_window_leaves_the_totals_out() {
-    let site = ring();
+    let site = Site::ring();
     let says_so = |since: i64| {
         let text = succeed(&mut site.command(&format!("report --format json --since {since}")));
         text.contains("\"mpi_left_out\"")

@@ -1,8 +1,9 @@
-//! `export --to folded` and `--to pprof`, on the call stacks in `paths.sql`.
+//! The call stacks of `paths.sql`: in SQL, and by `export --to folded` and `--to pprof`.
 
 use std::process::Command;
 use std::{env, fs};
 
+use serde_json::json;
 use trident_tests::{Process, succeed, trident};
 
 use crate::site::Site;
@@ -95,4 +96,27 @@ fn pprof_reads_the_totals_inlined_frames_lines_and_labels() {
     site.edit(0, "UPDATE stored_jobs SET sample_event = 'page-faults' WHERE name = 'alpha'");
     succeed(trident("export 0.trident --to pprof -o out.pb.gz").current_dir(site.path()));
     assert_eq!(top(&site, "")[0], "15000");
+}
+
+#[test]
+fn the_paths_of_two_files_stay_apart_and_share_out_each_jobs_cpu_time() {
+    let site = Site::with_paths(2);
+    let sql =
+        "SELECT host, sum(samples) AS samples, round(sum(cpu_seconds), 9) AS cpu, min(path) AS path
+               FROM call_paths JOIN path_frames f USING (path_id, host)
+               WHERE f.label = 'loop at app.c:12' GROUP BY host";
+    let path = "main;app.c:33;solve;loop at app.c:12;dot;app.c:5";
+    let row = |host| json!({"host": host, "samples": 12, "cpu": 1.2, "path": path});
+    assert_eq!(site.rows(sql), ["node0", "node1"].map(row));
+    let sql =
+        "SELECT count(DISTINCT path_id) AS paths, sum(samples * whole) AS whole FROM call_paths";
+    assert_eq!(site.rows(sql), [json!({"paths": 8, "whole": 24})]);
+    assert_eq!(site.text("--job beta --format json", "SELECT * FROM call_paths"), "");
+}
+
+#[test]
+fn a_recording_of_format_4_without_call_paths_has_empty_tables_of_them() {
+    let site = Site::ring();
+    let count = |table| site.rows(&format!("SELECT * FROM {table}")).len();
+    assert_eq!(["runs", "call_paths", "path_frames", "path_counters"].map(count), [2, 0, 0, 0]);
 }

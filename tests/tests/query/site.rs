@@ -5,10 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rusqlite::Connection;
 use serde_json::Value;
-use tempfile::TempDir;
-use trident_tests::{sql, succeed, trident};
+use trident_tests::{Folder, sql, succeed, trident};
 
 /// 2026-03-01T23:59:58Z, so that the last of three intervals falls on the next day.
 pub const START: i64 = 1_772_409_598;
@@ -18,7 +16,7 @@ pub const CYCLES: u64 = 1_000_000;
 pub const BRANCHES: u64 = (1 << 53) + 1;
 
 pub struct Site {
-    folder: TempDir,
+    folder: Folder,
     pub files: Vec<PathBuf>,
 }
 
@@ -30,7 +28,7 @@ pub fn instructions(host: u64) -> u64 {
 impl Site {
     /// Hosts `node0` and on, each with the jobs `alpha` and `beta` for three seconds.
     pub fn new(hosts: u64) -> Self {
-        let mut site = Self { folder: TempDir::new().unwrap(), files: Vec::new() };
+        let mut site = Self { folder: Folder::new(), files: Vec::new() };
         (0..hosts).for_each(|number| site.add(&format!("node{number}"), number));
         site
     }
@@ -39,6 +37,13 @@ impl Site {
     pub fn with_paths(hosts: u64) -> Self {
         let site = Self::new(hosts);
         site.files.iter().for_each(|file| insert_stacks(file));
+        site
+    }
+
+    /// Only the job of [`Self::add_ring`].
+    pub fn ring() -> Self {
+        let mut site = Self::new(0);
+        site.add_ring();
         site
     }
 
@@ -58,7 +63,7 @@ impl Site {
                 line(&4000, "", "cache-misses", "25.00");
             }
         }
-        fs::write(self.path().join("perf.csv"), text).unwrap();
+        self.folder.write("perf.csv", text);
         let file = self.path().join(format!("{}.trident", self.files.len()));
         let mut import = trident("import perf.csv --start 2026-03-01T23:59:58Z -o");
         succeed(import.arg(&file).args(["--host", host]).current_dir(self.path()));
@@ -79,18 +84,16 @@ impl Site {
         for other in ["node1", "node0"] {
             let file = self.path().join(format!("{}.trident", self.files.len()));
             fs::write(&file, both).unwrap();
-            let database = Connection::open(&file).unwrap();
-            database.execute("DELETE FROM stored_runs WHERE host = ?", [other]).unwrap();
+            sql::execute(&file, &format!("DELETE FROM stored_runs WHERE host = '{other}'"));
             self.files.push(file);
         }
     }
 
     /// Brings a file to the current format, by appending a run and deleting that again.
     pub fn upgrade(&self, file: usize) {
-        fs::write(self.path().join("more.csv"), "1.000000000,5,,page-faults,1000,100.00,,\n")
-            .unwrap();
+        self.folder.write("more.csv", "1.000000000,5,,page-faults,1000,100.00,,\n");
         let words = format!("import more.csv --append --start 2026-03-04T00:00Z -o {file}.trident");
-        succeed(trident(&words).current_dir(self.path()));
+        self.folder.stdout(&words);
         let sql = "DELETE FROM stored_runs WHERE run_id = (SELECT max(run_id) FROM stored_runs)";
         self.edit(file, sql);
     }
@@ -100,10 +103,10 @@ impl Site {
     pub fn enrich(&self) {
         let text = "1.000000000,S0,1,64.00,MiB,uncore_imc/cas_count_read/,1000000000,100.00,,\n\
                     1.000000000,S0,1,32.00,MiB,uncore_imc/cas_count_write/,1000000000,100.00,,\n";
-        fs::write(self.path().join("node.csv"), text).unwrap();
+        self.folder.write("node.csv", text);
         let words =
             "import node.csv --append --cpu skylakex --start 2026-03-03T00:00Z -o 0.trident";
-        succeed(trident(words).current_dir(self.path()));
+        self.folder.stdout(words);
         let rows = "
             INSERT INTO stored_notes VALUES (1, 'no_pmu', 'A note.');
             INSERT INTO stored_gaps VALUES (1, 1772409598100, 1772409598350, 'the disk was full');
@@ -122,7 +125,7 @@ impl Site {
     }
 
     pub fn path(&self) -> &Path {
-        self.folder.path()
+        self.folder.dir()
     }
 
     pub fn command(&self, words: &str) -> Command {

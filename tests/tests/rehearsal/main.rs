@@ -87,8 +87,7 @@ fn check_figures(server: &Server, report: &Value) {
 }
 
 fn report(folder: &Path, words: &str) -> String {
-    let mut command = trident(&format!("report {RECORDING} {words}"));
-    succeed(command.current_dir(folder))
+    succeed(trident(&format!("report {RECORDING} {words}")).current_dir(folder))
 }
 
 fn check_reports(server: &Server, folder: &Path) {

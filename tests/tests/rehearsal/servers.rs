@@ -8,6 +8,12 @@ const EVENT: (&str, &str) = ("event", "0-7");
 const UMASK: (&str, &str) = ("umask", "8-15");
 const CMASK: (&str, &str) = ("cmask", "24-31");
 const CAS: Names = &["UNC_M_CAS_COUNT.RD", "UNC_M_CAS_COUNT.WR"];
+const CAS_BY_SUBCHANNEL: Names = &[
+    "UNC_M_CAS_COUNT_SCH0.RD",
+    "UNC_M_CAS_COUNT_SCH1.RD",
+    "UNC_M_CAS_COUNT_SCH0.WR",
+    "UNC_M_CAS_COUNT_SCH1.WR",
+];
 const GOLDEN_COVE: Names = &[
     "CPU_CLK_UNHALTED.THREAD_P",
     "INST_RETIRED.ANY_P",
@@ -83,19 +89,7 @@ pub const GRANITE_RAPIDS: Server = Server {
     cpu_id: "GenuineIntel-6-AD-1",
     model: "graniterapids",
     definitions: ("intel/GNR/events", ""),
-    uncore: &[
-        plain(
-            "uncore_imc",
-            8,
-            &[
-                "UNC_M_CAS_COUNT_SCH0.RD",
-                "UNC_M_CAS_COUNT_SCH1.RD",
-                "UNC_M_CAS_COUNT_SCH0.WR",
-                "UNC_M_CAS_COUNT_SCH1.WR",
-            ],
-        ),
-        PCIE_STACKS,
-    ],
+    uncore: &[plain("uncore_imc", 8, CAS_BY_SUBCHANNEL), PCIE_STACKS],
     flows: &[
         ("memory_read", 8 * 2 * 64),
         ("memory_write", 8 * 2 * 64),

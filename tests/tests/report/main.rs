@@ -3,7 +3,6 @@
 mod compare;
 mod shared_core;
 mod summary;
-mod summary_dir;
 mod views;
 
 use trident_tests::Folder;

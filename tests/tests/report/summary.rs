@@ -96,3 +96,18 @@ fn a_processor_speed_needs_a_number_and_an_mpi_job() {
     let table = folder.run("report a.trident --processor-speed 5G").expect_status(0).stdout;
     assert!(table.contains("--processor-speed needs the MPI calls"), "{table}");
 }
+
+#[test]
+fn the_folder_of_summaries_may_be_spelt_as_the_collector_takes_it() {
+    let folder = Folder::new();
+    let report = |text: &str| {
+        folder.write("c.toml", text);
+        folder.run("report --job 7 --config c.toml")
+    };
+    for key in ["summary-dir", "summary_dir", "Summary_Dir", "--summary-dir"] {
+        let ended = report(&format!("\u{feff}jobs = true\r{key} = 'elsewhere'\r"));
+        ended.expect_error(1, "no summary of the job \"7\" in elsewhere");
+    }
+    let ended = report("summary-dir = 'a'\nsummary_dir = 'b'");
+    ended.expect_error(2, "c.toml, line 2: summary-dir is set twice");
+}

@@ -90,8 +90,7 @@ fn a_function_is_no_formula_in_a_spreadsheet() {
 fn a_view_that_cannot_be_shown_says_why() {
     let folder = Folder::new();
     record(&folder, "a.trident", "n1", "job", 0, 10);
-    let ended = folder.run("report a.trident --view flat").expect_status(1);
-    assert!(ended.stderr.contains("--stacks"), "{}", ended.stderr);
+    folder.run("report a.trident --view flat").expect_error(1, "--stacks");
     for options in ["--by blocked", "--view flat --min-share 2", "--view flat --depth 0"] {
         folder.run(&format!("report a.trident {options}")).expect_status(2);
     }

@@ -72,11 +72,8 @@ fn rows_without_a_timestamp_are_read_if_they_name_their_gpu() {
 #[test]
 fn rows_that_share_a_time_all_count() {
     let row = |watts| format!("2026/03/01 12:00:01, 0, {watts}\n");
-    check_power(
-        &import(format!("timestamp, index, power.draw\n{}{}", row(10), row(30)), ""),
-        0,
-        20.0,
-    );
+    let text = format!("timestamp, index, power.draw\n{}{}", row(10), row(30));
+    check_power(&import(text, ""), 0, 20.0);
 }
 
 #[test]
@@ -127,11 +124,8 @@ fn a_cut_line_is_left_out_after_an_editor_or_a_spreadsheet_has_ended_it() {
             for end in ["\n".to_owned(), format!("{padding}\r\n,,,\r\n")] {
                 let folder = import(format!("{above}{cut}{end}"), "");
                 check_power(&folder, 0, 250.0);
-                check(
-                    &folder,
-                    "min(value) FROM node_counters WHERE event = 'gpu-utilization'",
-                    0.5,
-                );
+                let least = "min(value) FROM node_counters WHERE event = 'gpu-utilization'";
+                check(&folder, least, 0.5);
             }
         }
         let cut = format!("{above}{}\n", last.split_once("50.00").unwrap().0);

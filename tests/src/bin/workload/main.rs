@@ -1,6 +1,5 @@
 //! Work whose answers are known, for the tests to count.
 
-mod alternate;
 mod bpf_objects;
 mod calls;
 mod child;
@@ -11,25 +10,21 @@ mod hops;
 mod instructions;
 mod jobs;
 mod loops;
-mod moves;
 mod names;
-mod orphan;
 mod shuffle;
 mod signals;
 mod threads;
 mod tree;
 mod waits;
-mod writers;
 
 use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use humantime::parse_duration;
+use humantime::Duration;
 
 #[derive(Parser)]
 #[command(about = "Work whose answers are known")]
@@ -58,17 +53,11 @@ enum Work {
     /// Run short-lived processes, and report the kernel's account of each
     Tree { children: usize },
     /// Keep forking and faulting: a busy neighbour
-    Churn {
-        #[arg(value_parser = parse_duration)]
-        time: Duration,
-    },
+    Churn { time: Duration },
     /// Sleep for 50 µs, many times
     Sleeps { count: u32 },
     /// Stay on the CPU
-    Spin {
-        #[arg(value_parser = parse_duration)]
-        time: Duration,
-    },
+    Spin { time: Duration },
     /// Print each signal that comes, until SIGTERM
     Signals,
     /// Call getppid, many times
@@ -82,10 +71,7 @@ enum Work {
     /// Time batches of work this many frames deep, on every CPU
     Batches { frames: u32, count: u32 },
     /// Spin on call stacks that never repeat
-    Wander {
-        #[arg(value_parser = parse_duration)]
-        time: Duration,
-    },
+    Wander { time: Duration },
     /// Visit cgroups in turn, fault in each, and end in the first
     Moves {
         #[arg(required = true)]
@@ -128,27 +114,13 @@ enum Work {
     /// Read a file past the page cache, and report the kernel's account of that span
     DirectIo { file: PathBuf },
     /// Read from a TCP server
-    Download {
-        server: SocketAddr,
-        #[arg(value_parser = parse_duration)]
-        time: Duration,
-    },
+    Download { server: SocketAddr, time: Duration },
     /// Four threads queue for one mutex
-    Queue {
-        #[arg(value_parser = parse_duration)]
-        time: Duration,
-    },
+    Queue { time: Duration },
     /// One thread works beside thirty that are parked
-    Parked {
-        #[arg(value_parser = parse_duration)]
-        time: Duration,
-    },
+    Parked { time: Duration },
     /// Download, compute, sleep and queue, each for this time
-    Stages {
-        server: SocketAddr,
-        #[arg(value_parser = parse_duration)]
-        time: Duration,
-    },
+    Stages { server: SocketAddr, time: Duration },
     /// Run brief jobs, each in a new cgroup `job_ID` below this one; report each
     Jobs {
         #[command(flatten)]
@@ -192,29 +164,29 @@ fn main() -> Result<()> {
         Work::Faults { pages } => faults::take(pages)?,
         Work::Spike { bytes } => memmap2::MmapMut::map_anon(bytes)?.fill(1),
         Work::Tree { children } => tree::run(children)?,
-        Work::Churn { time } => tree::churn(time)?,
+        Work::Churn { time } => tree::churn(*time)?,
         Work::Sleeps { count } => loops::sleeps(count)?,
-        Work::Spin { time } => loops::spin(time),
+        Work::Spin { time } => loops::spin(*time),
         Work::Signals => signals::list(),
         Work::Syscalls { count } => loops::syscalls(count),
-        Work::Alternate { rounds } => alternate::run(rounds)?,
+        Work::Alternate { rounds } => tree::alternate(rounds)?,
         Work::Instructions { count } => instructions::execute(count)?,
         Work::TwoLoops { first, second } => instructions::in_two_functions(first, second)?,
         Work::Batches { frames, count } => calls::batches(frames, count),
-        Work::Wander { time } => calls::wander(time),
-        Work::Moves { cgroups, pages, rounds } => moves::run(&cgroups, &pages, rounds)?,
+        Work::Wander { time } => calls::wander(*time),
+        Work::Moves { cgroups, pages, rounds } => hops::between_cgroups(&cgroups, &pages, rounds)?,
         Work::Shuffle { seed, log, cgroups } => shuffle::run(seed, &log, &cgroups)?,
         Work::Hops { cpus, rounds, pages } => hops::run(&cpus, rounds, pages)?,
         Work::Rename { names } => names::run(&names)?,
         Work::Threads { count } => threads::run(count)?,
-        Work::Writers { count, rounds } => writers::run(count, rounds)?,
+        Work::Writers { count, rounds } => threads::writers(count, rounds)?,
         Work::ThreadExec { pages } => threads::exec_from_second(pages)?,
-        Work::Orphan { pages } => orphan::run(pages)?,
+        Work::Orphan { pages } => tree::orphan(pages)?,
         Work::DirectIo { file } => direct_io::run(&file)?,
-        Work::Download { server, time } => waits::download(server, time)?,
-        Work::Queue { time } => waits::queue(time),
-        Work::Parked { time } => waits::parked(time),
-        Work::Stages { server, time } => waits::stages(server, time)?,
+        Work::Download { server, time } => waits::download(server, *time)?,
+        Work::Queue { time } => waits::queue(*time),
+        Work::Parked { time } => waits::parked(*time),
+        Work::Stages { server, time } => waits::stages(server, *time)?,
         Work::Jobs { batch: Batch { parent, first, count, threads }, moved } => {
             jobs::brief(&parent, first..first + count, threads, moved)?;
         }

@@ -127,7 +127,7 @@ fn a_second_collector_and_the_service_both_get_ipc_and_an_estimate_of_level_1() 
 fn level_1_of_a_job_that_keeps_changing_adds_up_or_is_an_estimate() {
     require_rig();
     let mut command = beside_the_jobs("-I 250ms --spare-counters 1 -- simload mixed 2");
-    let run = trident_tests::Run::parse(&Process::run(&mut command).expect_status(0).stderr);
+    let run = trident_tests::Run::of(&mut command);
     let mut whole = 0;
     for report in run.intervals.iter().chain([&run.summary]) {
         let metrics = &report.only_job().metrics;

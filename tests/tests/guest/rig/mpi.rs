@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use trident_tests::{Process, Run, check, figure, succeed};
+use trident_tests::{Run, check, figure, succeed};
 
 use super::{COMPUTE, beside_the_jobs, require_rig, simload};
 
@@ -18,7 +18,7 @@ fn run_halo(steps: u64) -> (u64, u64) {
         "--mpi -e instructions:u -- launch mpich shm 1 \
          perf stat -x, -e raw_syscalls:sys_enter -o /tmp/system-calls halo.mpich {WORK} {steps}"
     ));
-    let run = Run::parse(&Process::run(&mut command).expect_status(0).stderr);
+    let run = Run::of(&mut command);
     let mpi = run.job().mpi();
     mpi.assert_whole(1);
     assert_eq!(mpi.messages_sent, Some(2 * steps));
@@ -32,9 +32,7 @@ fn run_halo(steps: u64) -> (u64, u64) {
 #[ignore = "needs the rig"]
 fn instructions_are_right_and_a_call_makes_no_system_call_for_them() {
     require_rig();
-    let choose = |profile: &str| {
-        succeed(&mut simload(&format!("default {profile}")));
-    };
+    let choose = |profile: &str| succeed(&mut simload(&format!("default {profile}")));
     choose(COMPUTE.name);
     let runs = std::panic::catch_unwind(|| [10, 2010].map(run_halo));
     choose("default");

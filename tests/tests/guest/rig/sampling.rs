@@ -5,9 +5,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use serde_json::Value;
-use trident_tests::{
-    CallStacks, Cgroup, Collector, Folder, Process, check, figure, skip, succeed, trident,
-};
+use trident_tests::{CallStacks, Cgroup, Collector, Folder, Process, check, figure, skip};
 
 use super::{COMPUTE, MEMORY, require_rig, simload};
 use crate::kprobe::Kprobe;
@@ -39,7 +37,7 @@ impl Drop for OneCpu {
 fn sample(options: &str, work: &str) -> (CallStacks, Value) {
     let (_alone, folder) = (OneCpu::of_the_rig(), Folder::new());
     let words = format!("--stacks {options} -o run.trident --summary run.json -- simload {work}");
-    succeed(trident(&words).current_dir(&folder));
+    folder.stdout(&words);
     let summary = folder.read("run.json");
     let job = serde_json::from_str::<Value>(&summary).unwrap()["jobs"][0].take();
     (CallStacks::of(&folder.path("run.trident")), job)

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use trident_tests::{Collector, Process, Run, figure, trident_path};
+use trident_tests::{Collector, Run, figure, trident_path};
 
 use super::{COMPUTE, Cpu, LEVEL_1, beside_the_jobs, require_rig, simload};
 
@@ -20,7 +20,7 @@ fn run_for(seconds: f64, paranoid: u8, options: &str) -> Run {
     let mut command = simload("as 1000");
     command.arg(trident_path()).args(options.split_whitespace());
     command.args(format!("--format json -- simload spin compute {seconds}").split(' '));
-    let run = Run::parse(&Process::run(&mut command).expect_status(0).stderr);
+    let run = Run::of(&mut command);
     assert!(run.job().cpu_seconds > seconds - 0.05 && run.job().faults() > 0, "{:?}", run.job());
     run
 }

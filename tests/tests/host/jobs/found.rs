@@ -22,31 +22,22 @@ fn every_schedulers_layout_is_found_whether_it_came_before_the_collector_or_afte
     require_root!();
     let (uid, hex) = ("0a1b2c3d-0000-4000-8000-00000000000", "0123456789abcdef".repeat(4));
     let slice = uid.replace('-', "_");
+    let task = "slurmstepd.scope/job_13/step_0/user/task_0";
+    let containerd =
+        format!("kubepods.slice/kubepods-pod{slice}3.slice/cri-containerd-{hex}.scope");
+    let crio =
+        format!("kubepods-besteffort.slice/kubepods-besteffort-pod{slice}4.slice/crio-{hex}.scope");
     let layouts = [
         ("slurm/uid_7/job_11/step_0".to_owned(), "slurm", Some("11".to_owned())),
         ("slurm_node1/uid_7/job_12/step_batch".into(), "slurm", Some("12".into())),
-        (
-            "system.slice/slurmstepd.scope/job_13/step_0/user/task_0".into(),
-            "slurm",
-            Some("13".into()),
-        ),
+        (format!("system.slice/{task}"), "slurm", Some("13".into())),
         ("node1_slurmstepd.scope/job_14/step_extern".into(), "slurm", Some("14".into())),
         ("slurmstepd.scope/sEKNKTV3WPV500/step_0".into(), "slurm", None),
         ("htcondor/condor_var_lib_condor_execute_slot1_1@node1".into(), "htcondor", None),
         (format!("kubepods/burstable/pod{uid}1/{hex}"), "kubernetes", Some(format!("{uid}1"))),
         (format!("kubepods/pod{uid}2/crio-{hex}"), "kubernetes", Some(format!("{uid}2"))),
-        (
-            format!("kubepods.slice/kubepods-pod{slice}3.slice/cri-containerd-{hex}.scope"),
-            "kubernetes",
-            Some(format!("{uid}3")),
-        ),
-        (
-            format!(
-                "kubepods-besteffort.slice/kubepods-besteffort-pod{slice}4.slice/crio-{hex}.scope"
-            ),
-            "kubernetes",
-            Some(format!("{uid}4")),
-        ),
+        (containerd, "kubernetes", Some(format!("{uid}3"))),
+        (crio, "kubernetes", Some(format!("{uid}4"))),
         (format!("docker/{hex}"), "docker", Some(hex.clone())),
         (format!("system.slice/docker-{hex}.scope"), "docker", Some(hex.clone())),
         (format!("machine.slice/libpod-{hex}.scope/container"), "podman", Some(hex.clone())),
@@ -84,10 +75,8 @@ fn a_slurm_job_has_its_owner_account_and_requests_and_its_steps_add_up() {
     let top = Cgroup::unique();
     let collector = Collector::start("--jobs -I 100ms");
     let job = CgroupChain::new(&top, "slurmstepd.scope/s5K1KKYAYG5D00");
-    let (batch, step) = (
-        CgroupChain::new(job.leaf(), "step_batch/user/task_0"),
-        CgroupChain::new(job.leaf(), "step_0"),
-    );
+    let batch = CgroupChain::new(job.leaf(), "step_batch/user/task_0");
+    let step = CgroupChain::new(job.leaf(), "step_0");
     let (mut command, _folder) = of_nobody("faults 3000");
     command.envs([
         ("SLURM_JOB_ID", "4242"),
@@ -96,8 +85,7 @@ fn a_slurm_job_has_its_owner_account_and_requests_and_its_steps_add_up() {
         ("SLURM_CPUS_ON_NODE", "1"),
         ("SLURM_MEM_PER_CPU", "100"),
     ]);
-    let script = Workload::hold(&mut command);
-    batch.leaf().add(script.pid());
+    let script = Workload::hold_in(batch.leaf(), &mut command);
     let first = Workload::held_in(step.leaf(), "faults 1000").finish();
     drop(step);
     collector.wait_intervals(8);
@@ -165,8 +153,7 @@ fn a_process_that_matches_a_pattern_is_a_part_with_its_descendants() {
     let folder = Folder::new();
     let payload = folder.path("payload-a");
     std::os::unix::fs::symlink(workload_path(), &payload).unwrap();
-    let tree = Workload::hold(Command::new(payload).args(["--hold", "tree", "20"]));
-    job.leaf().add(tree.pid());
+    let tree = Workload::hold_in(job.leaf(), Command::new(payload).args(["--hold", "tree", "20"]));
     let name = format!("payload-a[{}]", tree.pid());
     let (payload, pilot) = (tree.finish(), Workload::held_in(job.leaf(), "faults 500").finish());
     let run = collector.stop();

@@ -19,8 +19,7 @@ fn successive_jobs_of_one_htcondor_slot_stay_apart_and_an_ad_cannot_name_the_own
         let (mut command, folder) = of_nobody(&format!("faults {cluster}"));
         let ad = format!("ClusterId = {cluster}\nProcId = 3\nOwner = \"root\"\nRequestCpus = 2\n");
         folder.write(".job.ad", ad);
-        let job = Workload::hold(command.env("_CONDOR_JOB_AD", folder.path(".job.ad")));
-        slot.add(job.pid());
+        let job = Workload::hold_in(slot, command.env("_CONDOR_JOB_AD", folder.path(".job.ad")));
         std::thread::sleep(std::time::Duration::from_millis(700));
         (format!("{cluster}.3"), job.finish().faults())
     };
@@ -71,8 +70,7 @@ fn an_ad_that_is_a_pipe_or_roots_secret_tells_nothing_and_stalls_nothing() {
             set_mode(&ad, 0o600);
         }
         let slot = base.child(&format!("condor_execute_slot1_{}@node1", kind.len()));
-        let job = Workload::hold(command.env("_CONDOR_JOB_AD", ad));
-        slot.add(job.pid());
+        let job = Workload::hold_in(&slot, command.env("_CONDOR_JOB_AD", ad));
         (job, slot, folder)
     });
     collector.wait_intervals(6);

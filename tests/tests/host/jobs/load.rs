@@ -119,18 +119,13 @@ fn among_many_jobs_a_quiet_one_is_read_less_often_and_still_whole() {
     let top = v2.cgroup();
     let scope = top.child("slurmstepd.scope");
     let collector = Collector::start("--jobs --per job -I 100ms");
-    let mut crowd = Process::spawn(Command::new(workload_path()).args([
-        "crowd",
-        scope.dir(),
-        "--count=80",
-        "--threads=2",
-    ]));
+    let words = ["crowd", scope.dir(), "--count=80", "--threads=2"];
+    let crowd = Process::spawn(Command::new(workload_path()).args(words));
     crowd.wait_for("its jobs", || crowd.stdout().contains('\n'));
     collector.wait_intervals(15);
     let stat = fs::read_to_string(format!("{}/job_80/cpu.stat", scope.dir())).unwrap();
     let run = collector.stop();
-    crowd.close_stdin();
-    crowd.wait().expect_status(0);
+    crowd.finish();
 
     assert!(run.intervals[run.intervals.len() - 3].jobs.len() < 40);
     let microseconds: f64 = stat.split_whitespace().nth(1).unwrap().parse().unwrap();

@@ -18,8 +18,7 @@ fn attached_ranks_are_counted_from_a_stated_time() {
         let before = SystemTime::now();
         let collector = fixture.attach("", &pids);
         let after = SystemTime::now();
-        fixture.release();
-        launcher.wait().expect_status(0);
+        fixture.finish(launcher);
 
         let run = collector.stop();
         let mpi = run.job().mpi();
@@ -46,8 +45,7 @@ fn ranks_that_start_later_are_found_even_if_forked_after_mpi_was_loaded() {
         "./launch mpich shm 1 ./steps init hold ring=20 : -n 1 ./steps fork init hold ring=20",
     );
     wait_for_probes(&collector, &fixture.held(&launcher, 2));
-    fixture.release();
-    launcher.wait().expect_status(0);
+    fixture.finish(launcher);
     assert_eq!(collector.stop().job().mpi().matrix(), ring(2, 20));
 }
 

@@ -7,7 +7,7 @@ use std::{env, fs};
 use rustix::process::Signal;
 use trident_tests::{Process, require_root, skip, succeed, wait_until};
 
-use super::{Fixture, source_word};
+use super::Fixture;
 use crate::confined;
 
 /// Runs each script without a collector and then under one, and compares the output.
@@ -51,25 +51,23 @@ fn unchanged(fixture: &Fixture, cases: &[(&str, &str)]) {
 fn shells_and_tools_see_no_trace_of_it() {
     let fixture = Fixture::new();
     fixture.build("gcc -shared -fPIC", "plugin.c", "-o own.so");
-    unchanged(
-        &fixture,
-        &[
-            ("env", "PATH="),
-            ("export -p; exit 5", "status 5"),
-            ("bash -c 'export -p; env; (env); echo $(env) | cat'", "declare -x"),
-            ("env -i A=1 env", "A=1"),
-            ("LD_PRELOAD= env", "LD_PRELOAD=\n"),
-            ("LD_PRELOAD=./own.so sh -c 'env; grep -c own.so /proc/self/maps'", "=./own.so\n"),
-            ("LD_PRELOAD='./own.so libm.so.6' bash -c 'env; env'", "libm.so.6\n"),
-            ("ldd /bin/sh | sed 's/(0x.*//'", "libc.so.6"),
-            ("ls /proc/self/fd", "0\n1\n"),
-            ("grep -E '^(SigBlk|SigCgt|Threads|NoNewPrivs)' /proc/self/status", "Threads:\t1"),
-            ("env ./missing; env PATH=/bin no-such-program", "status 127"),
-            ("echo 'echo a script' >bare; chmod +x bare; env ./bare", "a script"),
-            ("seq 20000 | xargs sh -c 'echo $#' sh", "status 0"),
-            (r#"awk 'BEGIN { print system("env; exit 4"); "env" | getline; print }'"#, "\n4\n"),
-        ],
-    );
+    let cases = [
+        ("env", "PATH="),
+        ("export -p; exit 5", "status 5"),
+        ("bash -c 'export -p; env; (env); echo $(env) | cat'", "declare -x"),
+        ("env -i A=1 env", "A=1"),
+        ("LD_PRELOAD= env", "LD_PRELOAD=\n"),
+        ("LD_PRELOAD=./own.so sh -c 'env; grep -c own.so /proc/self/maps'", "=./own.so\n"),
+        ("LD_PRELOAD='./own.so libm.so.6' bash -c 'env; env'", "libm.so.6\n"),
+        ("ldd /bin/sh | sed 's/(0x.*//'", "libc.so.6"),
+        ("ls /proc/self/fd", "0\n1\n"),
+        ("grep -E '^(SigBlk|SigCgt|Threads|NoNewPrivs)' /proc/self/status", "Threads:\t1"),
+        ("env ./missing; env PATH=/bin no-such-program", "status 127"),
+        ("echo 'echo a script' >bare; chmod +x bare; env ./bare", "a script"),
+        ("seq 20000 | xargs sh -c 'echo $#' sh", "status 0"),
+        (r#"awk 'BEGIN { print system("env; exit 4"); "env" | getline; print }'"#, "\n4\n"),
+    ];
+    unchanged(&fixture, &cases);
 }
 
 #[test]
@@ -85,18 +83,16 @@ fn static_musl_and_sanitized_programs_run_as_before_and_so_do_their_children() {
         fixture.build(compiler, "bystanders/parent.c", &format!("-o {name}"));
     }
     // Some kernels randomise addresses beyond what these sanitizers allow for.
-    unchanged(
-        &fixture,
-        &[
-            ("./static env", "PATH="),
-            ("./static 'exec ./musl ./static'", "the shell gave 768"),
-            ("./musl env", "PATH="),
-            ("setarch -R ./address env", "PATH="),
-            ("setarch -R ./static ./address", "the shell gave 768"),
-            ("setarch -R ./thread env", "PATH="),
-            ("./undefined env", "PATH="),
-        ],
-    );
+    let cases = [
+        ("./static env", "PATH="),
+        ("./static 'exec ./musl ./static'", "the shell gave 768"),
+        ("./musl env", "PATH="),
+        ("setarch -R ./address env", "PATH="),
+        ("setarch -R ./static ./address", "the shell gave 768"),
+        ("setarch -R ./thread env", "PATH="),
+        ("./undefined env", "PATH="),
+    ];
+    unchanged(&fixture, &cases);
 }
 
 #[test]
@@ -126,13 +122,11 @@ fn a_program_that_cannot_see_the_wrappers_file_runs_as_before() {
     fixture
         .run_unwatched(r"mkdir root; cp --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') root");
     let hide = "for shared in /tmp /var/tmp /dev/shm; do mount -t tmpfs none $shared; done";
-    unchanged(
-        &fixture,
-        &[
-            ("/usr/sbin/chroot root /bin/sh -c 'export -p; /bin/sh -c \"echo inside\"'", "inside"),
-            (&format!("unshare --mount sh -ec '{hide}; env; ls -A /tmp'"), "status 0"),
-        ],
-    );
+    let cases = [
+        ("/usr/sbin/chroot root /bin/sh -c 'export -p; /bin/sh -c \"echo inside\"'", "inside"),
+        (&*format!("unshare --mount sh -ec '{hide}; env; ls -A /tmp'"), "status 0"),
+    ];
+    unchanged(&fixture, &cases);
 }
 
 #[test]
@@ -140,10 +134,7 @@ fn a_program_that_would_use_mpi_if_it_were_there_finds_none() {
     let fixture = Fixture::new();
     fixture.build("gcc", "bystanders/optional.c", "-o optional");
     let bound_at_once = "-Wl,-z,now -fno-plt -o optional.now";
-    fixture.run_unwatched(&format!(
-        "gcc -O2 {} {bound_at_once}",
-        source_word("bystanders/optional.c")
-    ));
+    fixture.build("gcc -O2", "bystanders/optional.c", bound_at_once);
     let cases = ["./optional weak", "./optional.now weak", "./optional dlsym"];
     unchanged(&fixture, &cases.map(|script| (script, "no MPI")));
 }

@@ -23,14 +23,11 @@ fn with_corners(library: &str) -> Fixture {
 #[test]
 fn a_communicator_may_be_freed_while_another_thread_receives_on_it() {
     for library in LIBRARIES {
-        as_unwatched(
-            &with_corners(library),
-            &format!("./launch {library} shm 2 ./corners freed | tr -d '\\n'"),
-            |mpi| {
-                let peer = &mpi.ranks[0].operation("MPI_Recv").peers[0];
-                assert_eq!((peer.rank, peer.messages, peer.bytes), (Some(1), 1, 4));
-            },
-        );
+        let script = format!("./launch {library} shm 2 ./corners freed | tr -d '\\n'");
+        as_unwatched(&with_corners(library), &script, |mpi| {
+            let peer = &mpi.ranks[0].operation("MPI_Recv").peers[0];
+            assert_eq!((peer.rank, peer.messages, peer.bytes), (Some(1), 1, 4));
+        });
     }
 }
 
@@ -71,11 +68,8 @@ fn each_library_keeps_its_own_mpi_or_none() {
         let script = format!("UCX_TLS=self ./launch {launcher} shm 1 ./{command}");
         as_unwatched(&fixture, &script, |mpi| {
             let barriers: u64 = mpi.ranks.iter().map(|rank| rank.calls("MPI_Barrier")).sum();
-            assert_eq!(
-                (mpi.library.as_deref(), barriers),
-                (counted, counted.is_some().into()),
-                "{command}"
-            );
+            let expected = (counted, counted.is_some().into());
+            assert_eq!((mpi.library.as_deref(), barriers), expected, "{command}");
         });
     }
 }

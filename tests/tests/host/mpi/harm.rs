@@ -119,8 +119,7 @@ impl Programs {
         let launcher = self.fixture.start(&format!("export HOLD=1; {}", self.script()));
         launcher.wait_for("its ranks", || self.pids().is_some());
         let collector = self.fixture.attach("", &self.pids().unwrap().concat());
-        self.fixture.release();
-        launcher.wait().expect_status(0);
+        self.fixture.finish(launcher);
         self.check(collector.stop().job().mpi());
     }
 }

@@ -42,6 +42,5 @@ fn each_of_128_running_ranks_gets_its_probes_and_loses_them() {
     }
     collector.stop();
     assert!(!pids.iter().any(|&pid| is_probed(pid)));
-    fixture.release();
-    launcher.wait().expect_status(0);
+    fixture.finish(launcher);
 }

@@ -26,7 +26,7 @@ use std::process::Command;
 use serde_json::Value;
 use trident_tests::json::{Job, Report};
 use trident_tests::mpi::Matrix;
-use trident_tests::{Cgroup, Collector, Ended, Folder, Process, is_root, source, succeed};
+use trident_tests::{Cgroup, Collector, Ended, Folder, Process, is_root, source};
 
 const LIBRARIES: [&str; 2] = ["openmpi", "mpich"];
 
@@ -109,8 +109,7 @@ impl Fixture {
     fn measure_attached(&self, options: &str, ranks: u32, script: &str) -> Job {
         let launcher = self.start(script);
         let collector = self.attach(options, &self.held(&launcher, ranks));
-        self.release();
-        launcher.wait().expect_status(0);
+        self.finish(launcher);
         collector.stop().summary.jobs.remove(0)
     }
 
@@ -129,8 +128,7 @@ impl Fixture {
 
     #[track_caller]
     fn report(&self, words: &str) -> Job {
-        let mut command = self.trident(&format!("report --format json {words}"));
-        only_job(&succeed(&mut command))
+        only_job(&self.stdout(&format!("report --format json {words}")))
     }
 
     /// Queries `run.trident`, and returns the rows.
@@ -149,6 +147,13 @@ impl Fixture {
 
     fn release(&self) {
         self.write("go", "");
+    }
+
+    /// Releases the ranks, and waits for their launcher to succeed.
+    #[track_caller]
+    fn finish(&self, launcher: Process) {
+        self.release();
+        launcher.wait().expect_status(0);
     }
 }
 

@@ -85,10 +85,8 @@ fn every_call_is_right_with_open_mpi_5_from_c_and_fortran() {
 #[ignore = "needs other MPIs"]
 fn every_call_is_right_with_mpich_5() {
     let prefix = require_installed!("mpich");
-    let (compiler, file) = (
-        format!("MPICH_CC=gcc {prefix}/bin/mpicc -O2 -Wl,-rpath,{prefix}/lib"),
-        format!("{prefix}/lib/libmpi.so"),
-    );
+    let compiler = format!("MPICH_CC=gcc {prefix}/bin/mpicc -O2 -Wl,-rpath,{prefix}/lib");
+    let file = format!("{prefix}/lib/libmpi.so");
     has_every_call_right(&compiler, &mpich_5(&prefix), &file, "MPICH");
 }
 

@@ -19,8 +19,7 @@ fn a_watched_cgroups_ranks_that_have_the_sites_wrapper_are_counted_whole_and_get
         let pids = fixture.held(&launcher, 4);
         collector.wait_intervals(3);
         assert!(!pids.into_iter().any(is_probed));
-        fixture.release();
-        launcher.wait().expect_status(0);
+        fixture.finish(launcher);
         CallLog::read(&fixture).assert_same(collector.stop().job().mpi());
     }
 }
@@ -92,8 +91,7 @@ fn attached_ranks_in_a_container_are_probed_in_its_own_copy_of_the_library() {
         |pid: &&str| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"traffic\n");
     let pids: Vec<_> = members.lines().filter(is_rank).map(|pid| pid.parse().unwrap()).collect();
     let collector = fixture.attach("", &pids);
-    fixture.release();
-    launcher.wait().expect_status(0);
+    fixture.finish(launcher);
     let run = collector.stop();
     CallLog::read(&fixture).assert_right_or_unknown(run.job().mpi());
     assert!(run.job().mpi().ranks.iter().all(|rank| pids.contains(&rank.pid)));
@@ -123,8 +121,7 @@ fn the_recordings_of_two_nodes_merge_into_the_whole_job() {
     for (collector, ranks, ..) in &nodes {
         wait_for_probes(collector, &ranks.map(|rank| pids[rank]));
     }
-    fixture.release();
-    launcher.wait().expect_status(0);
+    fixture.finish(launcher);
     for (collector, _, job, node) in nodes {
         let run = collector.stop();
         assert_eq!(run.job().mpi().ranks.len(), 2);
@@ -158,13 +155,11 @@ fn other_jobs_with_the_same_library_are_untouched_and_so_is_this_one_afterwards(
         ![&before, &after, &unrelated].iter().flat_map(|job| &job.1).any(|&pid| is_probed(pid))
     );
     for (fixture, (launcher, _)) in [(&earlier, before), (&later, after), (&wrapped, unrelated)] {
-        fixture.release();
-        launcher.wait().expect_status(0);
+        fixture.finish(launcher);
     }
 
     let run = collector.stop();
     assert!(!job.1.iter().any(|&pid| is_probed(pid)));
     assert_eq!(run.job().mpi().matrix(), [].into(), "only the others have sent anything since");
-    ours.release();
-    job.0.wait().expect_status(0);
+    ours.finish(job.0);
 }

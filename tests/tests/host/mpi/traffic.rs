@@ -13,13 +13,16 @@ fn each_pair_has_the_messages_and_bytes_of_open_mpis_own_monitoring() {
     assert_eq!(job.mpi().matrix(), monitored);
 }
 
-fn from_c(library: &str, name: &str) {
-    let fixture = Fixture::with(library, "traffic");
-    let job = fixture.measure("-o run.trident", &format!("./launch {library} shm 4 ./traffic"));
-    let log = CallLog::read(&fixture);
-    log.assert_same(job.mpi());
-    log.assert_same(fixture.report("run.trident").mpi());
-    assert_eq!(job.mpi().library.as_deref(), Some(name));
+#[test]
+fn every_call_is_right_from_c() {
+    for (library, name) in [("openmpi", "Open MPI"), ("mpich", "MPICH")] {
+        let fixture = Fixture::with(library, "traffic");
+        let job = fixture.measure("-o run.trident", &format!("./launch {library} shm 4 ./traffic"));
+        let log = CallLog::read(&fixture);
+        log.assert_same(job.mpi());
+        log.assert_same(fixture.report("run.trident").mpi());
+        assert_eq!(job.mpi().library.as_deref(), Some(name));
+    }
 }
 
 /// The Fortran program makes the same calls as the C program, whose log is the reference.
@@ -33,35 +36,16 @@ fn from_fortran(library: &str, flags: &str) {
 }
 
 #[test]
-fn every_call_is_right_with_open_mpi_from_c() {
-    from_c("openmpi", "Open MPI");
-}
-
-#[test]
-fn every_call_is_right_with_mpich_from_c() {
-    from_c("mpich", "MPICH");
-}
-
-#[test]
-fn every_call_is_right_with_open_mpi_from_fortran() {
+fn every_call_is_right_from_fortran_with_open_mpi_and_from_fortran_2008_with_mpich() {
     from_fortran("openmpi", "");
-}
-
-#[test]
-#[ignore = "slow"]
-fn every_call_is_right_with_mpich_from_fortran() {
-    from_fortran("mpich", "");
-}
-
-#[test]
-#[ignore = "slow"]
-fn every_call_is_right_with_open_mpi_from_fortran_2008() {
-    from_fortran("openmpi", "-DF08");
-}
-
-#[test]
-fn every_call_is_right_with_mpich_from_fortran_2008() {
     from_fortran("mpich", "-DF08");
+}
+
+#[test]
+#[ignore = "slow"]
+fn every_call_is_right_from_fortran_with_mpich_and_from_fortran_2008_with_open_mpi() {
+    from_fortran("mpich", "");
+    from_fortran("openmpi", "-DF08");
 }
 
 #[test]

@@ -88,8 +88,7 @@ fn after_kill_9_of_the_collector_attached_ranks_run_on_and_are_right() {
         let pids = fixture.held(&launcher, 2);
         fixture.attach("", &pids).process().signal(Signal::KILL);
         wait_until("the probes to go", || !pids.iter().any(|&pid| is_probed(pid)));
-        fixture.release();
-        launcher.wait().expect_status(0);
+        fixture.finish(launcher);
     }
 }
 
@@ -121,8 +120,7 @@ fn a_rank_that_sleeps_until_the_end_of_the_measurement_was_outside_mpi() {
     let ranks = &run.job().mpi().ranks;
     assert!(ranks[0].application_seconds > 0.9 && ranks[1].mpi_seconds > 0.9, "{ranks:?}");
     assert!(ranks.iter().all(|rank| rank.fate == "running"));
-    fixture.release();
-    launcher.wait().expect_status(0);
+    fixture.finish(launcher);
 }
 
 #[test]
@@ -132,6 +130,5 @@ fn attached_ranks_that_begin_no_call_are_told_of() {
     let launcher = fixture.start("./launch mpich shm 2 ./steps init hold");
     let run = fixture.attach("", &fixture.held(&launcher, 2)).stop();
     assert_eq!(run.job().mpi().codes(), ["mpi_silent"]);
-    fixture.release();
-    launcher.wait().expect_status(0);
+    fixture.finish(launcher);
 }

@@ -72,8 +72,7 @@ fn promtool_accepts_the_page_whatever_a_job_is_called_and_the_rules() {
         let mut promtool = Command::new(programs.join("promtool"));
         let mut checking = Process::spawn(promtool.args(["check", "metrics"]));
         checking.write(&served.page());
-        checking.close_stdin();
-        checking.wait().expect_status(0);
+        checking.finish();
     }
     let mut promtool = Command::new(programs.join("promtool"));
     succeed(promtool.args(["check", "rules"]).arg(shipped("rules.yml")));

@@ -93,6 +93,5 @@ fn the_package_makes_a_private_random_token_once() {
 fn promtool_accepts_the_example_configuration() {
     let Some(programs) = programs() else { skip!("TRIDENT_PROMETHEUS is not set") };
     let mut promtool = Command::new(programs.join("promtool"));
-    promtool.args(["check", "config", "--syntax-only"]).arg(shipped("prometheus.yml"));
-    succeed(&mut promtool);
+    succeed(promtool.args(["check", "config", "--syntax-only"]).arg(shipped("prometheus.yml")));
 }

@@ -2,7 +2,6 @@
 
 mod files;
 mod languages;
-mod namespaces;
 mod peer;
 mod scaling;
 mod slow_files;

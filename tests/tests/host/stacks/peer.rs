@@ -101,12 +101,8 @@ fn agrees(comm: &str, preparation: &str, command: &str) {
     let record = "perf record -o perf.data --quiet --no-buildid-cache -e cpu-clock -F 1009 --call-graph dwarf";
     sample(&folder, &format!("{record} -- {command} >/dev/null"));
     let (perf, ours) = (of_perf(&folder, comm), ours(&folder, comm));
-    assert!(
-        perf.all() > 2000.0 && ours.all() > 2000.0,
-        "{} and {} samples",
-        perf.all(),
-        ours.all()
-    );
+    let samples = [perf.all(), ours.all()];
+    assert!(samples.iter().all(|all| *all > 2000.0), "{samples:?} samples");
 
     let mut names = perf.hottest();
     names.extend(ours.hottest().into_iter().filter(|name| !perf.hottest().contains(name)));

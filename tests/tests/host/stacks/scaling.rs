@@ -1,7 +1,6 @@
 //! The scaling loss of an OpenMP program with a known serial section.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::Value;
 use trident_tests::{Folder, require_root, source, trident};
@@ -12,17 +11,17 @@ use super::FLAGS;
 fn a_serial_section_is_ranked_first_whether_the_other_thread_spins_or_sleeps() {
     require_root!();
     let folder = Folder::new();
-    let run = |command: &mut Command| folder.succeed(command);
     folder.build("gcc", "programs/serial.c", &format!("{FLAGS} -fopenmp -o serial"));
     let text = fs::read_to_string(source("programs/serial.c")).unwrap();
     for (threads, policy) in [("1", "passive"), ("2", "passive"), ("2", "active")] {
         let words = format!("--stacks --sample-rate 499 -o {threads}{policy}.trident -- ./serial");
-        run(trident(&words).env("OMP_NUM_THREADS", threads).env("OMP_WAIT_POLICY", policy));
+        let variables = [("OMP_NUM_THREADS", threads), ("OMP_WAIT_POLICY", policy)];
+        folder.succeed(trident(&words).envs(variables));
     }
     let line = 1 + text.lines().position(|line| line.ends_with("the serial section")).unwrap();
     for policy in ["passive", "active"] {
         let compare = |options: &str| {
-            run(&mut trident(&format!("compare 1passive.trident 2{policy}.trident {options}")))
+            folder.stdout(&format!("compare 1passive.trident 2{policy}.trident {options}"))
         };
         let json: Value = serde_json::from_str(&compare("--scaling strong --format json")).unwrap();
         let scaling = &json["jobs"][0]["scaling"];

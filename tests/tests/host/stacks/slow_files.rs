@@ -9,7 +9,7 @@ use super::{FLAGS, SAMPLING, burns_in, recorded, sample, with_ways};
 /// Starts a process that blocks every program but `ways` from opening `plugin`, until its stdin is
 /// closed.
 fn close_gate(folder: &Folder) -> Option<Process> {
-    folder.build("gcc", "programs/gate.c", &format!("{FLAGS} -o gate"));
+    folder.build_c("gate", FLAGS);
     let gate =
         Process::spawn(Command::new(folder.path("gate")).arg(folder.path("plugin")).arg("ways"));
     wait_until("the gate", || !gate.stdout().is_empty());

@@ -1,12 +1,16 @@
-//! Which jobs get samples, and which events can trigger them.
+//! Which jobs get samples, in which namespaces, and which events can trigger them.
+
+use std::path::Path;
+use std::process::Command;
 
 use serde_json::Value;
 use trident_tests::{
-    CallStacks, Cgroup, Collector, Folder, Process, Workload, check, require_root, source, sql,
-    trident, wait_until, workload_path,
+    CallStacks, Cgroup, Collector, Folder, Process, Run, Workload, check, require_root, skip,
+    source, sql, trident, wait_until, workload_path,
 };
 
 use super::{SAMPLING, burns_in, recorded, sample, with_ways};
+use crate::confined::under;
 
 #[test]
 fn each_job_gets_its_own_stacks_in_its_summary_and_bystanders_get_none() {
@@ -118,11 +122,52 @@ fn what_cannot_be_sampled_is_refused_with_the_reason() {
         ("--stacks --sample-event context-switches", "samples waits already"),
         ("--stacks --sample-event cpu-clock --sample-period 5", "at least 100000"),
     ] {
-        let ended = Process::run(&mut trident(&format!("{words} -- true"))).expect_status(2);
-        assert!(ended.stderr.contains(reason), "{words}: {}", ended.stderr);
+        Process::run(&mut trident(&format!("{words} -- true"))).expect_error(2, reason);
     }
     let copy = crate::confined::public_copy();
     let ended =
         Process::run(&mut crate::confined::as_nobody(&copy, "--stacks -- true")).expect_status(1);
     assert!(ended.stderr.contains("--stacks") && ended.stderr.contains("sudo"), "{}", ended.stderr);
+}
+
+#[test]
+fn a_time_namespace_changes_nothing() {
+    require_root!();
+    if !Path::new("/proc/self/ns/time").exists() {
+        skip!("this kernel has no time namespaces");
+    }
+    let folder = with_ways();
+    for offset in ["--monotonic=100000", "--monotonic=-5"] {
+        let inner = trident(&format!("{SAMPLING} --force -o run.trident -- ./ways callback"));
+        folder.succeed(&mut under(&["unshare", "--time", "--fork", offset], &inner));
+        burns_in(&recorded(&folder), &["_start", "main", "by_callback", "burn"]);
+    }
+}
+
+#[test]
+fn code_outside_the_pid_namespace_is_said_to_be_there() {
+    require_root!();
+    let (folder, cgroup) = (with_ways(), Cgroup::unique());
+    let job = Process::spawn(Command::new("sha1sum").arg("/dev/zero"));
+    cgroup.add(job.pid());
+    let words = format!("{SAMPLING} --format json -d 1s -o run.trident --cgroup {}", cgroup.dir());
+    let unshare = ["unshare", "--pid", "--fork", "--mount-proc"];
+    let run = Run::parse(&folder.succeed(&mut under(&unshare, &trident(&words))));
+    assert!(run.summary.note("pid_namespace").is_some_and(|text| text.contains("--pid=host")));
+    let stacks = recorded(&folder);
+    let outside = stacks.through(&["[outside this pid namespace]"]);
+    assert!(outside.samples() > 0.0, "{}", stacks.folded());
+    assert!(stacks.through(&["[unknown]"]).0.is_empty(), "{}", stacks.folded());
+}
+
+#[test]
+fn a_pid_namespace_needs_no_proc_of_its_own_and_its_command_gets_none() {
+    require_root!();
+    let folder = with_ways();
+    let script = "pwd; readlink /proc/self/ns/mnt; OMPI_COMM_WORLD_RANK=7 ./ways callback";
+    let mut inner = trident(&format!("{SAMPLING} -o run.trident -- sh -ec"));
+    let printed = folder.succeed(&mut under(&["unshare", "--pid", "--fork"], inner.arg(script)));
+    assert!(printed.starts_with(&folder.shell("pwd; readlink /proc/self/ns/mnt")), "{printed}");
+    // The rank is read from `/proc`.
+    burns_in(&recorded(&folder).filter(|stack| stack.rank == Some(7)), &["main", "by_callback"]);
 }

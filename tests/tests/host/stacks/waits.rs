@@ -17,12 +17,8 @@ fn one_long_sleep_and_many_short_ones_each_get_their_length() {
         [("by_long_nap", 0.02), ("by_short_naps", 0.2)].into_iter().zip(slept)
     {
         let found = stacks.through(&["_start", "main", way, "usleep", "nanosleep"]);
-        check::within(
-            way,
-            found.sum(|stack| stack.blocked_seconds + stack.run_queue_seconds),
-            slept,
-            tolerance,
-        );
+        let waited = found.sum(|stack| stack.blocked_seconds + stack.run_queue_seconds);
+        check::within(way, waited, slept, tolerance);
         assert!(found.sum(|stack| stack.blocked_seconds) > 0.3, "{}", found.folded());
     }
     let ours = stacks.filter(|stack| stack.blocked_seconds > 0.0 && stack.passes(&["irq_work"]));
@@ -58,11 +54,8 @@ fn a_wait_that_outlasts_the_run_is_shown() {
     let mut job = Process::spawn(Command::new(folder.path("ways")).args(["input", "input"]));
     job.wait_for("being ready", || job.stdout().lines().count() == 1);
     let recording = folder.path("run.trident");
-    let collector = Collector::start(&format!(
-        "--stacks -I 100ms --pid {} -o {}",
-        job.pid(),
-        recording.display()
-    ));
+    let words = format!("--stacks -I 100ms --pid {} -o {}", job.pid(), recording.display());
+    let collector = Collector::start(&words);
     job.write("\n");
     job.wait_for("the second wait", || job.stdout().lines().count() == 2);
     collector.wait_intervals(6);
