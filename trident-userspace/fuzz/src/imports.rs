@@ -37,11 +37,8 @@ fn read(input: &Input, path: &Path, options: &Options) -> Result<()> {
         records.push(record);
         Ok(())
     })?;
-    if input.with_slow_checks {
-        round_trip(&records, &path.with_extension("trident"))
-    } else {
-        Ok(())
-    }
+    let recording = path.with_extension("trident");
+    if input.with_slow_checks { round_trip(&records, &recording) } else { Ok(()) }
 }
 
 fn round_trip(records: &[Record], path: &Path) -> Result<()> {

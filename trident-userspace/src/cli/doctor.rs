@@ -71,7 +71,7 @@ pub fn run(Arguments { validate, output, format, sysfs, perfmon }: Arguments) ->
         let printed = format.print(&validation);
         if let Some(path) = &output {
             write_new(path, &(serde_json::to_string_pretty(&validation.saved)? + "\n"))
-                .with_context(|| format!("cannot write {}", path.display()))?;
+                .with_context(|| outfile::cannot_write(path))?;
         }
         printed?;
         validation.passed

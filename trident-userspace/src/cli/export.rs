@@ -13,6 +13,8 @@ use trident_store::recording::{CallPaths, Run};
 
 use super::query::Input;
 
+type Output = BufWriter<Box<dyn Write>>;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -116,18 +118,14 @@ impl Arguments {
         self.output.as_os_str() == "-"
     }
 
-    fn write(
-        &self,
-        fill: impl FnOnce(&mut BufWriter<Box<dyn Write>>) -> io::Result<()>,
-    ) -> Result<()> {
+    fn write(&self, fill: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<()> {
         let out: Box<dyn Write> = if self.is_piped() {
             Box::new(io::stdout().lock())
         } else {
             Box::new(outfile::create(&self.output, self.input.readers()?)?)
         };
         let mut out = BufWriter::new(out);
-        fill(&mut out)
-            .and_then(|()| out.flush())
-            .with_context(|| format!("cannot write {}", self.output.display()))
+        let written = fill(&mut out).and_then(|()| out.flush());
+        written.with_context(|| outfile::cannot_write(&self.output))
     }
 }

@@ -21,9 +21,8 @@ pub fn recordings(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         if path.is_dir() {
             for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
                 let file = entry.with_context(|| cannot_read(path))?.into_path();
-                if file.extension().is_some_and(|end| end.eq_ignore_ascii_case("trident"))
-                    && !file.is_dir()
-                {
+                let ending = file.extension().unwrap_or_default();
+                if ending.eq_ignore_ascii_case("trident") && !file.is_dir() {
                     found.push(file);
                 }
             }

@@ -13,8 +13,6 @@ use trident_store::recording::{Detail, Recording, Run, Selection};
 use super::inventory::{Inventory, local_time};
 use super::{files, progress, selection};
 
-/// The progress bar's steps for each file.
-const STEPS: u64 = 1000;
 /// This many rows, each one interval of one job, are read in well under a second. If there are more,
 /// phases are found from the ten-minute totals instead.
 const MAX_ROWS: f64 = 100_000.0;
@@ -33,21 +31,16 @@ pub fn gather(
     catalog: Arc<Catalog>,
 ) -> Result<Merge> {
     let files = files::recordings(paths)?;
-    let bar = progress::bar("Reading", files.len() as u64 * STEPS);
+    let show = progress::of_share("Reading");
     let mut merge = Merge::new(per, catalog);
     let mut inventory = Inventory::default();
-    for (done, path) in (0..).zip(&files) {
+    for (done, path) in files.iter().enumerate() {
         let recording = Recording::open(path)?;
         let runs = recording.runs();
         for (index, run) in runs.iter().enumerate() {
             let advance = |share: f64| {
                 let share = (index as f64 + share.clamp(0.0, 1.0)) / runs.len() as f64;
-                #[expect(
-                    clippy::cast_possible_truncation,
-                    clippy::cast_sign_loss,
-                    reason = "0 to 1000"
-                )]
-                bar.set_position(done * STEPS + (share * STEPS as f64) as u64);
+                show((done as f64 + share) / files.len() as f64);
             };
             if inventory.add(&recording, run, wanted)? {
                 let detail = detail(run, wanted, MAX_ROWS / (files.len() * runs.len()) as f64);
@@ -61,7 +54,7 @@ pub fn gather(
         [one] => one.display().to_string(),
         _ => "the recordings".to_owned(),
     };
-    inventory.check_jobs(&what, wanted, every_job)?;
+    inventory.check_jobs(&what, &wanted.jobs, every_job)?;
     inventory.check_times(&what)?;
     merge.fold_earlier_jobs();
     Ok(merge)
@@ -80,11 +73,8 @@ fn detail(run: &Run, wanted: &selection::Arguments, rows: f64) -> Detail {
     let wants = |job: &Job| wanted.wants(job);
     let jobs = Selection { jobs: Some(&wants), ..Selection::default() }.jobs_and_parts(run);
     let of_jobs: f64 = jobs.iter().map(|job| intervals(job.start, job.end)).sum();
-    if of_jobs + intervals(None, None) * NODE_ROWS > rows {
-        Detail::Totals
-    } else {
-        Detail::Intervals
-    }
+    let needed = of_jobs + intervals(None, None) * NODE_ROWS;
+    if needed > rows { Detail::Totals } else { Detail::Intervals }
 }
 
 /// Adds the run to `merge`. Returns whether it has any interval of a wanted job in the window.

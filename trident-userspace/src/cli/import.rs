@@ -76,17 +76,14 @@ fn metadata(path: &PathBuf) -> io::Result<fs::Metadata> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
+    let trace_format = arguments.trace_format.as_deref().map(import::trace::Format::load);
     let options = Options {
         cpu: arguments.cpu.as_deref().map(str::to_ascii_lowercase),
         host: arguments.host.clone(),
         job: arguments.job.clone(),
         start: arguments.start,
         recorded_host: arguments.append.then(|| only_host(&arguments.output)).flatten(),
-        trace_format: arguments
-            .trace_format
-            .as_deref()
-            .map(import::trace::Format::load)
-            .transpose()?,
+        trace_format: trace_format.transpose()?,
     };
     let existing = match (arguments.append, arguments.force) {
         (true, _) => Existing::Append,

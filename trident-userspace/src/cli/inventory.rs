@@ -45,13 +45,8 @@ impl Inventory {
         Ok(self.runs.insert((fingerprint(recording, run)?, run.times)))
     }
 
-    pub fn check_jobs(
-        &self,
-        what: &str,
-        wanted: &selection::Arguments,
-        every_job: bool,
-    ) -> Result<()> {
-        if let Some(id) = wanted.jobs.iter().find(|id| !self.matched.contains(*id))
+    pub fn check_jobs(&self, what: &str, wanted: &[String], every_job: bool) -> Result<()> {
+        if let Some(id) = wanted.iter().find(|id| !self.matched.contains(*id))
             && (every_job || self.matched.is_empty())
         {
             let mut names: Vec<_> = self.jobs.iter().map(String::as_str).collect();

@@ -191,13 +191,6 @@ fn say(message: &str) {
     let _ = writeln!(std::io::stderr(), "trident-bpf: {}", printable(message));
 }
 
-/// Whether the reader of our output has closed it, as `head` does. That is no error.
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error
-        .downcast_ref::<std::io::Error>()
-        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-}
-
 pub fn main() -> ExitCode {
     // A message can hold a path that a job chose, so control characters must not reach the terminal.
     env_logger::Builder::from_default_env()
@@ -207,7 +200,9 @@ pub fn main() -> ExitCode {
         })
         .init();
     ExitCode::from(run().unwrap_or_else(|error| {
-        if is_closed_pipe(&error) {
+        // It is no error if the reader of our output has closed it, as `head` does.
+        let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+        if kind == Some(std::io::ErrorKind::BrokenPipe) {
             return 0;
         }
         let text = format!("{error:#}");

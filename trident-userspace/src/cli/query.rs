@@ -65,13 +65,11 @@ impl Input {
         let files = files::recordings(&self.files)?;
         let communicators = JobCommunicators::new(&files);
         let source = Source { catalog, selection, tables, job_totals, path_texts, communicators };
-        let bar = progress::bar(doing, 10_000);
-        #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to 1")]
-        let show = |done: f64| bar.set_position((done * 10_000.0) as u64);
+        let show = progress::of_share(doing);
         let mut inventory = Inventory::default();
         let is_new = |recording: &_, run: &_| inventory.add(recording, run, &self.selection);
         each_run(&files, &show, is_new, |run| visit(&source, run))?;
-        inventory.check_jobs("the recordings", &self.selection, true)
+        inventory.check_jobs("the recordings", &self.selection.jobs, true)
     }
 }
 

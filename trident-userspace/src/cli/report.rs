@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use trident_core::analysis::Per;
 use trident_core::analysis::paths::{By, Pruning, View};
-use trident_core::analysis::{Per, Report};
 use trident_core::model::NoteCode;
 use trident_files::outfile::{self, Readers};
 use trident_render::Format;
@@ -56,14 +56,8 @@ pub struct Arguments {
     by: By,
 
     /// Leave out rows with less of the whole, as 0.5% or 0.005; 0 shows all
-    #[arg(
-        long,
-        default_value = "1%",
-        value_parser = numbers::share,
-        value_name = "SHARE",
-        requires = "view",
-        help_heading = CALL_PATHS
-    )]
+    #[arg(long, default_value = "1%", value_parser = numbers::share, value_name = "SHARE")]
+    #[arg(requires = "view", help_heading = CALL_PATHS)]
     min_share: f64,
 
     /// Show so many levels [default: all, but 5 in a bottom-up table]
@@ -124,44 +118,25 @@ fn summarise(
         let (views, left_out) = timelines::read(&files, selection, &page.job_keys(), &catalog)?;
         outfile::create(path, Readers::of_sources(&files))?
             .write_all(page.render(&views, left_out).as_bytes())
-            .with_context(|| format!("cannot write {}", path.display()))?;
+            .with_context(|| outfile::cannot_write(path))?;
     }
     let mut out = BufWriter::new(io::stdout().lock());
     let colour = trident_render::wants_colour(&io::stdout());
     if let Some(view) = arguments.view {
-        require_paths(&report)?;
-        trident_render::view(
-            &report,
-            (view, arguments.pruning(view)),
-            form.format,
-            colour,
-            &mut out,
-        )?;
+        let cut = report.notes.iter().find(|note| note.code == NoteCode::CallPathsLeftOut);
+        ensure!(
+            report.jobs.iter().any(|job| job.profile.is_some()),
+            "there are no call paths to show. {}",
+            cut.map_or("Record the job with --stacks.", |note| &note.text)
+        );
+        let is_brief = view == View::BottomUp && form.format == Format::Table;
+        let levels = if is_brief { BOTTOM_UP_LEVELS } else { usize::MAX };
+        let levels = arguments.depth.map_or(levels, NonZeroUsize::get);
+        let by = std::slice::from_ref(&arguments.by);
+        let pruning = Pruning { by, least: arguments.min_share, rows: MAX_ROWS, levels };
+        trident_render::view(&report, (view, pruning), form.format, colour, &mut out)?;
     } else {
         trident_render::report(&report, form.format, colour, &mut out)?;
     }
     Ok(out.flush()?)
-}
-
-impl Arguments {
-    fn pruning(&self, view: View) -> Pruning<'_> {
-        let is_brief = view == View::BottomUp && self.form.format == Format::Table;
-        let levels = if is_brief { BOTTOM_UP_LEVELS } else { usize::MAX };
-        Pruning {
-            by: std::slice::from_ref(&self.by),
-            least: self.min_share,
-            rows: MAX_ROWS,
-            levels: self.depth.map_or(levels, NonZeroUsize::get),
-        }
-    }
-}
-
-fn require_paths(report: &Report) -> Result<()> {
-    let cut = report.notes.iter().find(|note| note.code == NoteCode::CallPathsLeftOut);
-    ensure!(
-        report.jobs.iter().any(|job| job.profile.is_some()),
-        "there are no call paths to show. {}",
-        cut.map_or("Record the job with --stacks.", |note| &note.text)
-    );
-    Ok(())
 }

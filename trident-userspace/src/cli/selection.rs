@@ -1,6 +1,6 @@
 //! `--job`, `--since` and `--until`: which part of the recordings to read.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -57,10 +57,8 @@ fn time(text: &str) -> Result<Timestamp> {
         let length = if text == "now" { "0s" } else { text.trim_end_matches("ago") };
         Timestamp::now().checked_sub(humantime::parse_duration(length).ok()?).ok()
     };
-    text.parse().ok().or_else(unix).or_else(local).or_else(ago).ok_or_else(|| {
-        anyhow!(
-            "give a local time (2026-12-25, \"2026-12-25 10:00\"), RFC 3339 \
-             (2026-12-25T10:00:00Z), Unix seconds, or how long before now (10m, 2h, 7d)"
-        )
-    })
+    text.parse().ok().or_else(unix).or_else(local).or_else(ago).context(
+        "give a local time (2026-12-25, \"2026-12-25 10:00\"), RFC 3339 \
+             (2026-12-25T10:00:00Z), Unix seconds, or how long before now (10m, 2h, 7d)",
+    )
 }

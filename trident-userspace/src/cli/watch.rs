@@ -200,22 +200,9 @@ struct StackArguments {
     sample_rate: u32,
 
     /// Instead of a rate: one sample for so many of --sample-event
-    #[arg(
-        long,
-        value_name = "N",
-        requires = "sample_event",
-        conflicts_with = "sample_rate",
-        help_heading = "Call paths"
-    )]
-    #[arg(value_parser = value_parser!(u64).range(1..1 << 63))]
+    #[arg(long, value_name = "N", requires = "sample_event", conflicts_with = "sample_rate")]
+    #[arg(value_parser = value_parser!(u64).range(1..1 << 63), help_heading = "Call paths")]
     sample_period: Option<u64>,
-}
-
-impl StackArguments {
-    fn request(&self) -> Option<SamplingRequest> {
-        let pace = self.sample_period.map_or(Pace::Rate(self.sample_rate), Pace::Period);
-        self.stacks.then(|| SamplingRequest { event: self.sample_event.clone(), pace })
-    }
 }
 
 #[derive(Args)]
@@ -232,13 +219,6 @@ struct MpiArguments {
     #[arg(long, help_heading = "MPI")]
     #[expect(clippy::doc_markdown, reason = "it is help text")]
     mpi_exact: bool,
-}
-
-impl MpiArguments {
-    fn request(&self) -> Option<MpiRequest> {
-        let Self { mpi, mpi_trace: trace, mpi_exact: exact } = *self;
-        (mpi || trace || exact).then_some(MpiRequest { trace, exact })
-    }
 }
 
 /// A length of time with its unit. A bare number is refused: perf would take it as milliseconds,
@@ -264,32 +244,29 @@ impl Arguments {
     }
 
     fn find_target(&self) -> Result<Target> {
-        match &self.target {
-            TargetArguments { pid: Some(pid), .. } => Tree::find(*pid).map(Target::Tree),
-            TargetArguments { jobs: true, .. } => {
-                Discovery::of_jobs(self.rules()).map(Target::Jobs)
-            }
-            TargetArguments { all: true, .. } => Ok(Target::Node),
-            TargetArguments { command, .. } if !command.is_empty() => {
-                Ok(Target::Command(command.clone()))
-            }
-            TargetArguments { cgroup, .. } if self.discovery.wait => {
-                Discovery::of_cgroups(cgroup).map(Target::Jobs)
-            }
-            TargetArguments { cgroup, .. } => Cgroups::find(cgroup).map(Target::Cgroups),
+        let TargetArguments { cgroup, pid, all, jobs, command } = &self.target;
+        match pid {
+            Some(pid) => Tree::find(*pid).map(Target::Tree),
+            _ if *jobs => Discovery::of_jobs(self.rules()).map(Target::Jobs),
+            _ if *all => Ok(Target::Node),
+            _ if !command.is_empty() => Ok(Target::Command(command.clone())),
+            _ if self.discovery.wait => Discovery::of_cgroups(cgroup).map(Target::Jobs),
+            _ => Cgroups::find(cgroup).map(Target::Cgroups),
         }
     }
 
     fn options(&self) -> Result<monitor::Options> {
         let Self { exact, max_tasks, spare_counters, keep_for, keep_bytes, .. } = *self;
+        let StackArguments { stacks, sample_event, sample_rate, sample_period } = &self.stacks;
+        let pace = sample_period.map_or(Pace::Rate(*sample_rate), Pace::Period);
+        let sampling = stacks.then(|| SamplingRequest { event: sample_event.clone(), pace });
+        let MpiArguments { mpi, mpi_trace: trace, mpi_exact } = self.mpi;
+        let mpi = (mpi || trace || mpi_exact).then_some(MpiRequest { trace, exact: mpi_exact });
+        let read_token = |_| monitor::Token::read(&self.listen_token);
         Ok(monitor::Options {
             catalog: self.metrics.catalog_here(&self.sysfs)?,
             sources: sources::Options {
-                request: Request {
-                    events: self.events.clone(),
-                    sampling: self.stacks.request(),
-                    mpi: self.mpi.request(),
-                },
+                request: Request { events: self.events.clone(), sampling, mpi },
                 spare_counters,
                 tasks: tasks::Options { exact, max_tasks, max_cgroups: self.discovery.max_cgroups },
                 sysfs: self.sysfs.clone(),
@@ -306,9 +283,7 @@ impl Arguments {
             archive: self.output_dir.clone().map(|folder| Archive { folder, keep_for, keep_bytes }),
             listen: self.listen,
             listen_by: self.listen_by,
-            listen_token: self
-                .listen
-                .map_or(Ok(None), |_| monitor::Token::read(&self.listen_token))?,
+            listen_token: self.listen.map_or(Ok(None), read_token)?,
             summary_dir: self.summary_dir.clone(),
             keep_for,
             rules: self.rules(),

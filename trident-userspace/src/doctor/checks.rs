@@ -60,16 +60,13 @@ impl Check {
     }
 
     /// Our errors give their remedy after a semicolon.
-    fn failed(name: &'static str, error: &anyhow::Error) -> Self {
+    fn of<T>(name: &'static str, result: &Result<T>, works: &str) -> Self {
+        let Err(error) = result else { return Self::new(name, Status::Ok, works) };
         let error = format!("{error:#}");
         match error.split_once("; ") {
             Some((cause, remedy)) => Self::new(name, Status::Failed, cause).remedy(remedy),
             None => Self::new(name, Status::Failed, error),
         }
-    }
-
-    fn of(name: &'static str, result: Result<()>, works: &str) -> Self {
-        result.map_or_else(|e| Self::failed(name, &e), |()| Self::new(name, Status::Ok, works))
     }
 }
 
@@ -83,17 +80,14 @@ pub fn examine(collector: &Collector, catalog: &Catalog) -> Result<Diagnosis> {
     let may_probe = privilege.is_ok() && machine.live;
 
     let mut checks = vec![
-        Check::of("privilege", privilege, "it may load programs and count on every CPU"),
+        Check::of("privilege", &privilege, "it may load programs and count on every CPU"),
         btf(),
         descriptors(&plan, &host),
     ];
     let ready = checks.iter().all(|check| check.status == Status::Ok);
     let trial = ready.then(|| collector.glance());
     checks.push(match &trial {
-        Some(Ok(_)) => {
-            Check::new("programs", Status::Ok, "they loaded, and counted the node for a moment")
-        }
-        Some(Err(error)) => Check::failed("programs", error),
+        Some(run) => Check::of("programs", run, "they loaded, and counted the node for a moment"),
         None => Check::new("programs", Status::NotTried, "they need all of the above"),
     });
     checks.extend([cgroups(), pmu(&plan, may_probe)]);
@@ -126,7 +120,7 @@ fn descriptors(plan: &Plan, host: &Host) -> Check {
     let counters = host.cpus as usize * plan.software.len() + cores.chain(uncore).sum::<usize>();
     let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let works = format!("the default set opens {counters} counters, and the limit is {allowed}");
-    Check::of("descriptors", privileges::require_descriptors(counters), &works)
+    Check::of("descriptors", &privileges::require_descriptors(counters), &works)
 }
 
 fn cgroups() -> Check {

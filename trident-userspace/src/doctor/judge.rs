@@ -13,13 +13,20 @@ use super::counts::Counts;
 #[derive(Serialize)]
 pub(super) struct Check {
     pub kernel: Kernel,
-    pub name: &'static str,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// Why the figure is not measurable.
+    pub reason: Option<String>,
+}
+
+/// The part of a check that is saved.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Outcome {
+    pub name: String,
     pub status: Status,
     pub expected_min: f64,
     pub expected_max: f64,
     pub measured: Option<f64>,
-    /// Why the figure is not measurable.
-    pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,18 +106,16 @@ pub(super) fn judge(
         ],
     };
     let check =
-        |(name, [expected_min, expected_max], measurement): (_, [f64; 2], Measurement)| Check {
-            kernel,
-            name,
-            status: match &measurement {
-                Ok(value) if (expected_min..=expected_max).contains(value) => Status::Pass,
-                Ok(_) => Status::Fail,
-                Err(_) => Status::NotMeasurable,
-            },
-            expected_min,
-            expected_max,
-            measured: measurement.as_ref().ok().copied(),
-            reason: measurement.err(),
+        |(name, [expected_min, expected_max], measurement): (&str, [f64; 2], Measurement)| {
+            let measured = measurement.as_ref().ok().copied();
+            let status = match measured {
+                Some(value) if (expected_min..=expected_max).contains(&value) => Status::Pass,
+                Some(_) => Status::Fail,
+                None => Status::NotMeasurable,
+            };
+            let outcome =
+                Outcome { name: name.into(), status, expected_min, expected_max, measured };
+            Check { kernel, outcome, reason: measurement.err() }
         };
     rows.into_iter().map(check).collect()
 }

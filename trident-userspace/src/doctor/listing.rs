@@ -97,13 +97,10 @@ fn groups(plan: &Plan) -> Vec<Group> {
         groups.extend(core.rotating.iter().map(|counters| group(&core.pmu, false, counters)));
     }
     for uncore in &plan.uncore {
-        let counters =
-            uncore.group.series.iter().filter(|series| series.kind == SeriesKind::Counter);
-        groups.push(Group {
-            always_on: uncore.turn.is_none(),
-            events: counters.map(Series::to_string).collect(),
-            pmu: uncore.group.pmu.clone(),
-        });
+        let is_counter = |series: &&Series| series.kind == SeriesKind::Counter;
+        let events = uncore.group.series.iter().filter(is_counter).map(Series::to_string).collect();
+        let (pmu, always_on) = (uncore.group.pmu.clone(), uncore.turn.is_none());
+        groups.push(Group { pmu, always_on, events });
     }
     groups
 }
@@ -130,16 +127,13 @@ impl CoreTable {
                 names.any(|name| table.event(name).is_some())
             });
             let (about, formula) = wording.metrics.remove(&*metric.name).unwrap_or_default();
+            let estimate = outcome.as_ref().ok().and_then(|outcome| outcome.estimate);
             Metric {
                 name: metric.name.to_string(),
                 scope: if metric.scope == Scope::Node { "node" } else { "job" },
                 about,
                 formula,
-                estimated: outcome
-                    .as_ref()
-                    .ok()
-                    .and_then(|outcome| outcome.estimate)
-                    .map(str::to_owned),
+                estimated: estimate.map(str::to_owned),
                 not_measured: match outcome {
                     Err(Missing::NotMeasured(reason)) => Some(reason.to_owned()),
                     _ => None,

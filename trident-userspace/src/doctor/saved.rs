@@ -10,7 +10,7 @@ use trident_core::model::Host;
 
 use super::Kernel;
 use super::counts::Counts;
-use super::judge::{Check, Status};
+use super::judge::Outcome;
 
 /// Rises only if a key changes its meaning.
 const SCHEMA: u32 = 1;
@@ -40,18 +40,9 @@ pub(super) struct Cpu {
 #[derive(Serialize, Deserialize)]
 pub(super) struct SavedKernel {
     pub kernel: Kernel,
-    pub checks: Vec<SavedCheck>,
+    pub checks: Vec<Outcome>,
     #[serde(flatten)]
     pub counts: Counts,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct SavedCheck {
-    pub name: String,
-    pub status: Status,
-    expected_min: f64,
-    expected_max: f64,
-    pub measured: Option<f64>,
 }
 
 impl Saved {
@@ -74,16 +65,5 @@ impl Saved {
         };
         let version = env!("CARGO_PKG_VERSION").to_owned();
         Self { schema: SCHEMA, version, cpu, kernels: Vec::new() }
-    }
-
-    pub(super) fn add(&mut self, kernel: Kernel, counts: Counts, checks: &[Check]) {
-        let checks = checks.iter().map(|check| SavedCheck {
-            name: check.name.to_owned(),
-            status: check.status,
-            expected_min: check.expected_min,
-            expected_max: check.expected_max,
-            measured: check.measured,
-        });
-        self.kernels.push(SavedKernel { kernel, checks: checks.collect(), counts });
     }
 }

@@ -13,45 +13,27 @@ use super::saved::{Saved, SavedKernel};
 use super::{Kernel, Listing, kernels};
 
 /// The columns of the table in `docs/cpus.md`, and the metrics of each.
-const COLUMNS: [(&str, &[&str]); 11] = [
-    ("IPC", &["ipc"]),
-    ("Level 1", &["frontend_bound", "bad_speculation", "retiring", "backend_bound"]),
-    (
-        "Level 2",
-        &[
-            "fetch_latency",
-            "fetch_bandwidth",
-            "branch_mispredicts",
-            "machine_clears",
-            "light_operations",
-            "heavy_operations",
-            "memory_bound",
-            "core_bound",
-        ],
-    ),
-    ("Ports", &["arithmetic_port_utilization", "memory_port_utilization"]),
-    ("Branches", &["branch_miss_ratio", "branch_misses_per_kilo_instruction"]),
-    (
-        "Caches",
-        &[
-            "l1_misses_per_kilo_instruction",
-            "l2_misses_per_kilo_instruction",
-            "last_level_misses_per_kilo_instruction",
-        ],
-    ),
-    ("Floating point", &["flops_per_second", "vector_share"]),
-    (
-        "Memory",
-        &[
-            "memory_read_bytes_per_second",
-            "memory_write_bytes_per_second",
-            "memory_total_bytes_per_second",
-        ],
-    ),
-    ("DRAM pages", &["dram_page_hit", "dram_page_empty", "dram_page_miss"]),
-    ("NUMA", &["remote_memory_share", "memory_remote_share"]),
-    ("PCIe", &["pcie_read_bytes_per_second", "pcie_write_bytes_per_second"]),
+const COLUMNS: [(&str, &str); 11] = [
+    ("IPC", "ipc"),
+    ("Level 1", "frontend_bound bad_speculation retiring backend_bound"),
+    ("Level 2", LEVEL_2),
+    ("Ports", "arithmetic_port_utilization memory_port_utilization"),
+    ("Branches", "branch_miss_ratio branch_misses_per_kilo_instruction"),
+    ("Caches", CACHES),
+    ("Floating point", "flops_per_second vector_share"),
+    ("Memory", MEMORY),
+    ("DRAM pages", "dram_page_hit dram_page_empty dram_page_miss"),
+    ("NUMA", "remote_memory_share memory_remote_share"),
+    ("PCIe", "pcie_read_bytes_per_second pcie_write_bytes_per_second"),
 ];
+const LEVEL_2: &str = "fetch_latency fetch_bandwidth branch_mispredicts machine_clears \
+    light_operations heavy_operations memory_bound core_bound";
+const CACHES: &str = "l1_misses_per_kilo_instruction l2_misses_per_kilo_instruction \
+    last_level_misses_per_kilo_instruction";
+const MEMORY: &str =
+    "memory_read_bytes_per_second memory_write_bytes_per_second memory_total_bytes_per_second";
+const MARKS: [(Option<&str>, &str); 4] =
+    [(Some("recording"), "R"), (Some("emulated"), "E"), (Some("vendor"), "V"), (None, "–")];
 
 #[test]
 fn the_manual_says_what_each_table_rests_on() {
@@ -62,15 +44,12 @@ fn the_manual_says_what_each_table_rests_on() {
         assert_eq!(catalog.identify(&cpu_id), Some(model));
         let listing = Listing::of(&catalog, &cpu_id, false, true).unwrap();
         assert!(listing.groups.len() > 1, "{model} has no hardware group");
-        let cell = |(_, names): (_, &[&str])| {
+        let cell = |(_, names): (_, &str)| {
             let metrics = listing.tables[0].metrics.iter();
-            let metrics = metrics.filter(|metric| names.contains(&metric.name.as_str()));
+            let metrics = metrics.filter(|metric| names.split(' ').any(|name| name == metric.name));
             let bases: HashSet<_> = metrics.map(|metric| metric.basis).collect();
-            let marks = [("recording", "R"), ("emulated", "E"), ("vendor", "V")]
-                .map(|(basis, mark)| (Some(basis), mark));
-            let marks = marks.into_iter().chain([(None, "–")]);
-            let marks = marks.filter(|(basis, _)| bases.contains(basis)).map(|(_, mark)| mark);
-            marks.collect::<Vec<_>>().join("/")
+            let marks = MARKS.into_iter().filter(|(basis, _)| bases.contains(basis));
+            marks.map(|(_, mark)| mark).collect::<Vec<_>>().join("/")
         };
         writeln!(text, "| `{model}` | {} |", COLUMNS.map(cell).join(" | ")).unwrap();
     }
@@ -101,7 +80,8 @@ fn a_figure_passes_fails_or_is_not_measurable() {
                             "node": group(uncore, node)});
         let counts: Counts = serde_json::from_value(counts).unwrap();
         let host = Host { model: Some(model.into()), sockets: 1, ..Host::default() };
-        judge(kernel, &counts, &host, &catalog).iter().map(|check| check.status).collect::<Vec<_>>()
+        let checks = judge(kernel, &counts, &host, &catalog);
+        checks.iter().map(|check| check.outcome.status).collect::<Vec<_>>()
     };
     // Every other branch is mispredicted, but the core reports almost no wasted slots.
     let thread = json!({"cycles": 900_000, "instructions": 640_000, "ex_ret_brn_misp": 32_000,
@@ -160,7 +140,8 @@ fn saved_validations_get_the_same_results_from_todays_tables() {
         for SavedKernel { kernel, checks, counts } in kernels {
             let today = judge(kernel, &counts, &host, &catalog);
             for saved in checks {
-                let now = today.iter().find(|check| check.name == saved.name);
+                let now =
+                    today.iter().map(|check| &check.outcome).find(|check| check.name == saved.name);
                 assert_eq!(
                     now.map(|check| check.status),
                     Some(saved.status),

@@ -64,9 +64,7 @@ impl Collector {
             command.arg("--perfmon").arg(folder);
         }
         // Keep the job as root: the user who called sudo may have no right to run our executable.
-        for variable in ["SUDO_UID", "SUDO_GID", "SUDO_USER"] {
-            command.env_remove(variable);
-        }
+        command.env_remove("SUDO_UID").env_remove("SUDO_GID").env_remove("SUDO_USER");
         Ok(command)
     }
 }

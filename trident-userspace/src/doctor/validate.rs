@@ -11,7 +11,7 @@ use trident_render::Page;
 
 use super::counts::Counts;
 use super::judge::{Check, Status, judge};
-use super::saved::Saved;
+use super::saved::{Saved, SavedKernel};
 use super::{Collector, Findings, Kernel};
 
 #[derive(Serialize)]
@@ -43,10 +43,11 @@ pub fn validate(
             collector.count(kernel, events, catalog)?.0
         };
         let results = judge(kernel, &counts, &host, catalog);
-        saved.add(kernel, counts, &results);
+        let outcomes = results.iter().map(|check| check.outcome.clone()).collect();
+        saved.kernels.push(SavedKernel { kernel, checks: outcomes, counts });
         checks.extend(results);
     }
-    let passed = checks.iter().all(|check| check.status != Status::Fail);
+    let passed = checks.iter().all(|check| check.outcome.status != Status::Fail);
     Ok(Validation { passed, checks, saved })
 }
 
@@ -58,24 +59,26 @@ impl Findings for Validation {
         let number = |value: f64| format!("{value:.*}", if value < 100.0 { 2 } else { 0 });
         page.heading(&row(["Kernel", "Check", "Expected", "Measured", "Result"]));
         let mut reasons = IndexSet::new();
-        for check in &self.checks {
-            let kernel = clap::ValueEnum::to_possible_value(&check.kernel).unwrap_or_default();
+        for Check { kernel, outcome: check, reason } in &self.checks {
+            let kernel = clap::ValueEnum::to_possible_value(kernel).unwrap_or_default();
             let expected =
                 format!("{} to {}", number(check.expected_min), number(check.expected_max));
-            let result = match &check.reason {
+            let result = match reason {
                 Some(reason) => format!("({})", 1 + reasons.insert_full(reason).0),
                 None if check.status == Status::Pass => "pass".to_owned(),
                 None => "FAIL".to_owned(),
             };
             let measured = check.measured.map_or("-".to_owned(), number);
-            page.line(&row([kernel.get_name(), check.name, &expected, &measured, &result]).into());
+            page.line(&row([kernel.get_name(), &check.name, &expected, &measured, &result]).into());
         }
         page.blank();
         for (number, reason) in (1..).zip(reasons) {
             page.sentence(&format!("({number})"), &format!("Not measurable: {reason}."));
         }
-        let [passed, failed, other] = [Status::Pass, Status::Fail, Status::NotMeasurable]
-            .map(|status| self.checks.iter().filter(|check| check.status == status).count());
+        let [passed, failed, other] =
+            [Status::Pass, Status::Fail, Status::NotMeasurable].map(|status| {
+                self.checks.iter().filter(|check| check.outcome.status == status).count()
+            });
         page.heading(&format!("{passed} passed, {failed} failed, {other} not measurable."));
         if !self.passed {
             page.note(

@@ -24,11 +24,8 @@ pub fn annotate(interval: &mut Interval, previous: Timestamp, planned: Duration,
     } else {
         let way = if step.is_negative() { "back" } else { "forward" };
         let text = "The clock was set, or the node slept: times jump, but lengths and counts hold.";
-        mark(
-            NoteCode::ClockStep,
-            text,
-            format!("the clock went {way} {:.1} s", step.abs().as_secs_f64()),
-        );
+        let label = format!("the clock went {way} {:.1} s", step.abs().as_secs_f64());
+        mark(NoteCode::ClockStep, text, label);
     }
     if sample.length > planned + LEEWAY {
         let text = "The collector was held up, so one interval is long; counting went on.";

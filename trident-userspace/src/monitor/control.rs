@@ -5,7 +5,7 @@
 //! it answers once it has closed or opened its counters accordingly.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ use trident_store::recording::remove_if_there;
 
 const PAUSE: &str = "pause-";
 const SOCKET: &str = "collector-";
-const DONE: &str = "done";
+pub const DONE: &str = "done";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Folder(PathBuf);
@@ -104,9 +104,6 @@ pub struct Control {
     listener: UnixListener,
 }
 
-/// A `pause` or `resume` command that waits for the answer.
-pub struct Client(UnixStream);
-
 impl Control {
     pub fn listen(path: &Path) -> Result<Self> {
         let folder = Folder::open(path)?;
@@ -124,11 +121,12 @@ impl Control {
         Ok(Self { folder, socket, listener })
     }
 
-    pub async fn next(control: Option<&Self>) -> Client {
+    /// The next `pause` or `resume` command. It waits to be sent [`DONE`], or what went wrong.
+    pub async fn next(control: Option<&Self>) -> UnixStream {
         let Some(control) = control else { return std::future::pending().await };
         loop {
             match control.listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
-                Ok(stream) => return Client(stream),
+                Ok(stream) => return stream,
                 Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
             }
         }
@@ -139,12 +137,5 @@ impl Drop for Control {
     fn drop(&mut self) {
         // If it stays, the next client removes it.
         let _ = fs::remove_file(&self.socket);
-    }
-}
-
-impl Client {
-    pub fn answer(mut self, failure: Option<&str>) {
-        // The client may have given up.
-        let _ = self.0.write_all(failure.unwrap_or(DONE).as_bytes());
     }
 }

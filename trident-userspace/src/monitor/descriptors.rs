@@ -3,8 +3,8 @@
 //! We must close our copies. Otherwise the other end of a pipe would not see the command close its
 //! end, and an `flock` would last as long as we do.
 //!
-//! Stderr stays, for our output and errors. `--log` and
-//! `--summary` have descriptors of their own, even if they name one of these.
+//! Stderr stays, for our output and errors. `--log` and `--summary` have descriptors of their own,
+//! even if they name one of these.
 
 use std::fs::{self, File};
 use std::io;

@@ -10,8 +10,6 @@ mod signals;
 mod sinks;
 mod systemd;
 
-use std::io;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -20,7 +18,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use nix::unistd::Uid;
 use sd_notify::NotifyState;
-use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
+use tokio::io::unix::AsyncFd;
 use tokio::time::{self, Instant, MissedTickBehavior};
 use trident_collect::host::privileges::{self, Limits};
 use trident_collect::host::{pid_namespace, topology};
@@ -263,11 +261,11 @@ impl Run<'_> {
                     reopen_counters = None;
                     self.sources.with_tasks(Tasks::reopen_cpus)?;
                 }
-                woken = readable(end_fd.as_ref()) => {
+                woken = optional(end_fd.as_ref().map(AsyncFd::readable)) => {
                     woken?.clear_ready();
                     ended = self.target.has_ended()?;
                 }
-                woken = readable(wakeup_fd.as_ref()) => {
+                woken = optional(wakeup_fd.as_ref().map(AsyncFd::readable)) => {
                     let mut ready = woken?;
                     let attended = self.sources.with_tasks(Tasks::handle_wakeups)?;
                     if attended.more {
@@ -290,10 +288,9 @@ impl Run<'_> {
         }
 
         if ended {
-            let root = if let Target::Tree(tree) = self.target {
-                Some(tree.root())
-            } else {
-                self.sources.jobs.command
+            let root = match self.target {
+                Target::Tree(tree) => Some(tree.root()),
+                _ => self.sources.jobs.command,
             };
             let deadline = Instant::now() + LAST_SWITCH_WAIT;
             while self.sources.with_tasks(|tasks| tasks.any_alive(root))?
@@ -334,18 +331,14 @@ impl Run<'_> {
     }
 }
 
-async fn until(moment: Option<Instant>) {
-    match moment {
-        Some(moment) => time::sleep_until(moment).await,
+/// Waits for `future`, or for ever if there is none.
+async fn optional<T>(future: Option<impl Future<Output = T>>) -> T {
+    match future {
+        Some(future) => future.await,
         None => std::future::pending().await,
     }
 }
 
-async fn readable(
-    descriptor: Option<&AsyncFd<OwnedFd>>,
-) -> io::Result<AsyncFdReadyGuard<'_, OwnedFd>> {
-    match descriptor {
-        Some(descriptor) => descriptor.readable().await,
-        None => std::future::pending().await,
-    }
+async fn until(moment: Option<Instant>) {
+    optional(moment.map(time::sleep_until)).await;
 }

@@ -1,5 +1,7 @@
 //! Closes the counters while a pause holds.
 
+use std::io::Write;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,17 +9,17 @@ use sd_notify::NotifyState;
 use tokio::time::Instant;
 use trident_core::model::{Note, NoteCode};
 
-use super::control::Client;
+use super::control::DONE;
 use super::{Run, systemd};
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 impl Run<'_> {
     /// Pauses or resumes, as the files in the control folder say. The change falls between two intervals.
-    pub(super) fn follow_pauses(&mut self, client: Option<Client>) -> Result<()> {
+    pub(super) fn follow_pauses(&mut self, client: Option<UnixStream>) -> Result<()> {
         let Some(control) = &self.control else { return Ok(()) };
         let keys = control.folder.keys().unwrap_or_default();
-        let mut failure = None;
+        let mut answer = DONE.to_owned();
         self.retry_resume = None;
         if !keys.is_empty() && !self.paused {
             self.sample(false)?;
@@ -30,9 +32,8 @@ impl Run<'_> {
             if let Err(error) = self.sources.resume() {
                 self.sources.pause()?;
                 self.retry_resume = Some(Instant::now() + RETRY_AFTER);
-                let text = format!("Cannot resume yet, and will try again: {error:#}");
-                self.sinks.say(&text);
-                failure = Some(text);
+                answer = format!("Cannot resume yet, and will try again: {error:#}");
+                self.sinks.say(&answer);
             } else {
                 self.sample(false)?;
                 self.paused = false;
@@ -40,9 +41,8 @@ impl Run<'_> {
             }
         }
         systemd::notify(&[NotifyState::Status(if self.paused { "Paused" } else { "Counting" })]);
-        if let Some(client) = client {
-            client.answer(failure.as_deref());
-        }
+        // The client may have given up.
+        let _ = client.map(|mut client| client.write_all(answer.as_bytes()));
         Ok(())
     }
 }

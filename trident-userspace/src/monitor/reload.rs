@@ -9,7 +9,6 @@ use sd_notify::NotifyState;
 use tokio::task::{JoinHandle, spawn_blocking};
 use trident_collect::jobs::Target;
 use trident_core::model::{Note, NoteCode};
-use trident_files::caller::Caller;
 
 use super::{Options, Run, systemd};
 
@@ -31,16 +30,6 @@ pub struct Configuration {
 impl Configuration {
     pub fn new(read: Reader, values: Values) -> Self {
         Self { read, values, reading: None }
-    }
-
-    /// Begins to read it, on another thread, as a disk may hang.
-    fn read_again(&mut self, caller: Option<Caller>) {
-        let read = self.read.clone();
-        self.reading = Some(spawn_blocking(move || {
-            let (options, values) = read()?;
-            options.archive.iter().try_for_each(|archive| archive.prepare(caller.as_ref()))?;
-            Ok((options, values))
-        }));
     }
 
     pub(super) async fn next(this: Option<&mut Self>) -> Result<(Options, Values)> {
@@ -68,7 +57,13 @@ impl Run<'_> {
         if let Some(configuration) = &mut self.configuration {
             let now = NotifyState::MonotonicUsec(sys::monotonic().as_micros().cast_signed());
             systemd::notify(&[NotifyState::Reloading, now]);
-            configuration.read_again(self.caller.clone());
+            let (read, caller) = (configuration.read.clone(), self.caller.clone());
+            // Another thread reads it, as a disk may hang.
+            configuration.reading = Some(spawn_blocking(move || {
+                let (options, values) = read()?;
+                options.archive.iter().try_for_each(|archive| archive.prepare(caller.as_ref()))?;
+                Ok((options, values))
+            }));
         }
     }
 

@@ -62,11 +62,8 @@ fn the_packaged_file_shows_every_key_and_its_default() {
         .filter_map(|row| Some((row.trim_start_matches('#').split_once(" = ")?.0, row)))
         .collect();
     let keys: BTreeMap<_, _> = line.keys().collect();
-    assert_eq!(
-        shown.keys().collect::<Vec<_>>(),
-        keys.keys().collect::<Vec<_>>(),
-        "dist/config.toml"
-    );
+    let [in_file, in_program]: [Vec<_>; 2] = [shown.keys().collect(), keys.keys().collect()];
+    assert_eq!(in_file, in_program, "dist/config.toml");
     for (key, row) in shown {
         let Some(row) = row.strip_prefix('#') else { continue };
         let settings = line.settings(&Declaration::new(key, row)).unwrap();

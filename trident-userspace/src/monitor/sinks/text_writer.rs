@@ -184,10 +184,8 @@ mod tests {
         }
         let reading = std::thread::spawn(move || io::copy(&mut reader, &mut io::sink()).unwrap());
         let note = writer.send(b"x").unwrap();
-        assert!(
-            note.code == NoteCode::OutputDropped && note.text.contains("lacks 3 of"),
-            "{note:?}"
-        );
+        assert!(note.code == NoteCode::OutputDropped, "{note:?}");
+        assert!(note.text.contains("lacks 3 of"), "{note:?}");
         writer.finish(Vec::new()).unwrap();
         assert_eq!(reading.join().unwrap(), (9 << 20) + 1);
     }

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use axum::Router;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -52,12 +52,10 @@ impl FromStr for Address {
         let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
         let loopback = port.parse::<u16>().map(|port| (Ipv4Addr::LOCALHOST, port).into());
         let address = loopback.ok().or(text.parse().ok());
-        address.filter(|address: &SocketAddr| address.port() != 0).map(Self).ok_or_else(|| {
-            anyhow!(
-                "give a port such as 9464 for this host alone, or an IP address and a port, such \
-                 as 0.0.0.0:9464 or [::]:9464"
-            )
-        })
+        address.filter(|address: &SocketAddr| address.port() != 0).map(Self).context(
+            "give a port such as 9464 for this host alone, or an IP address and a port, such \
+                 as 0.0.0.0:9464 or [::]:9464",
+        )
     }
 }
 
@@ -214,13 +212,10 @@ async fn metrics(State(pages): State<Arc<Pages>>, headers: HeaderMap) -> Respons
         pages.wanted.notify_one();
     }
     let page = time::timeout(SNAPSHOT_WAIT, latest.wait_for(is_fresh)).await;
-    match page.ok().and_then(|page| page.ok()?.clone()) {
-        Some(Page { totals, whole, .. }) => {
-            let text = if offered.is_some() { whole } else { totals };
-            ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response()
-        }
-        None => {
-            (StatusCode::SERVICE_UNAVAILABLE, "the collector is not counting\n").into_response()
-        }
-    }
+    let Some(page) = page.ok().and_then(|page| page.ok()?.clone()) else {
+        return (StatusCode::SERVICE_UNAVAILABLE, "the collector is not counting\n")
+            .into_response();
+    };
+    let text = if offered.is_some() { page.whole } else { page.totals };
+    ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response()
 }

@@ -36,10 +36,9 @@ impl Token {
             file.take(MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
             // Prometheus trims its `credentials_file` too.
             let word = text.trim_ascii();
+            let is_one_word = !word.is_empty() && word.iter().all(u8::is_ascii_graphic);
             ensure!(
-                !word.is_empty()
-                    && text.len() <= MAX_BYTES
-                    && word.iter().all(u8::is_ascii_graphic),
+                is_one_word && text.len() <= MAX_BYTES,
                 "it must hold one word, of up to {MAX_BYTES} ASCII characters"
             );
             Ok(Some(Self(word.to_owned())))

@@ -85,13 +85,11 @@ impl Folder {
                 return Err(error);
             }
             let listing = owner.act().map(|_acting| open_folder(top, "."))??;
-            let entries = Dir::new(listing)?.map_while(Result::ok);
-            let mut names =
-                entries.filter_map(|entry| entry.file_name().to_str().ok().map(str::to_owned));
-            let enter = |name: String| {
-                (name::owner(&name)? == owner.uid).then(|| Self::enter(top, &name, owner).ok())?
+            let mut entries = Dir::new(listing)?.map_while(Result::ok);
+            let enter = |name: &str| {
+                (name::owner(name)? == owner.uid).then(|| Self::enter(top, name, owner).ok())?
             };
-            names.find_map(enter).ok_or(error)
+            entries.find_map(|entry| enter(entry.file_name().to_str().ok()?)).ok_or(error)
         })
     }
 
@@ -211,12 +209,10 @@ fn make_as_root(top: &OwnedFd, owner: &Rights) -> io::Result<()> {
         owner.adopt(&folder)?;
         match at::renameat(top, &draft, top, &name) {
             // Another host was quicker.
-            Err(Errno::EXIST | Errno::NOTEMPTY) => {
-                discard();
-                Ok(())
-            }
-            renamed => Ok(renamed?),
+            Err(Errno::EXIST | Errno::NOTEMPTY) => discard(),
+            renamed => renamed?,
         }
+        Ok(())
     };
     hand_over().inspect_err(|_| discard())
 }

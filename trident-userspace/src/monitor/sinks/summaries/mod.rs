@@ -74,10 +74,7 @@ impl Sink for Summaries {
     }
 
     fn commit(&mut self, _: Vec<Record>, _: &LiveJobs) -> Vec<Note> {
-        self.scheduler
-            .iter_mut()
-            .flat_map(|scheduler| std::mem::take(&mut scheduler.notes))
-            .collect()
+        self.scheduler.iter_mut().flat_map(|scheduler| scheduler.notes.drain(..)).collect()
     }
 
     fn check_reload(&self, options: &Options) -> Result<()> {

@@ -70,11 +70,7 @@ impl<'a> Name<'a> {
         let [kind, start, host, id] = [parts.next()?, parts.next()?, parts.next()?, parts.next()?];
         let time = start.split('-').next()?;
         let is_time = jiff::civil::DateTime::strptime("%Y%m%dT%H%M%SZ", time).is_ok();
-        (is_time && KINDS.contains(&kind) && !id.starts_with('.')).then_some(Self {
-            id,
-            host,
-            start,
-            kind,
-        })
+        let is_ours = is_time && KINDS.contains(&kind) && !id.starts_with('.');
+        is_ours.then_some(Self { id, host, start, kind })
     }
 }

@@ -66,10 +66,8 @@ impl SummaryWriter {
         self.is_stalled =
             !self.drafts.wait(patience, |state| state.queue.bytes() <= MAX_DRAFT_BYTES);
         if self.is_stalled {
-            self.outbox
-                .lock()
-                .queue
-                .lose("the disk on which summaries wait does not answer".into());
+            let why = "the disk on which summaries wait does not answer";
+            self.outbox.lock().queue.lose(why.into());
         }
         !self.is_stalled
     }

@@ -96,25 +96,24 @@ impl SummaryScheduler {
             owner: owner.unwrap_or_else(|| self.default_owner.clone()),
             stem: name::stem(id, &self.host, job.start.unwrap_or(self.run_start)),
         };
-        let (last_written, first_seen) = match self.jobs.remove(&job.id) {
-            Some(known) => {
-                known.due.inspect(|due| _ = self.due.remove(&(*due, job.id)));
-                (known.last_written, known.first_seen)
-            }
-            None => (LastWritten::default(), self.clock),
-        };
+        let known = self.remove(job.id).map(|known| (known.last_written, known.first_seen));
+        let (last_written, first_seen) = known.unwrap_or((LastWritten::default(), self.clock));
         self.jobs.insert(job.id, Entry { location, last_written, first_seen, due: None });
         self.new.insert(job.id);
     }
 
-    fn end(&mut self, job: JobId, run: &Accumulator) {
+    fn remove(&mut self, job: JobId) -> Option<Entry> {
         self.new.remove(&job);
-        let Some(entry) = self.jobs.remove(&job) else { return };
+        let entry = self.jobs.remove(&job)?;
         entry.due.inspect(|due| _ = self.due.remove(&(*due, job)));
-        if !self.writer.wait_for_room() {
-            return;
-        }
-        if let Some(draft) = entry.draft(job, run) {
+        Some(entry)
+    }
+
+    fn end(&mut self, job: JobId, run: &Accumulator) {
+        if let Some(entry) = self.remove(job)
+            && self.writer.wait_for_room()
+            && let Some(draft) = entry.draft(job, run)
+        {
             self.writer.send(Draft { records: Some(run.job_records(job)), ..draft });
         }
     }
