@@ -61,10 +61,6 @@ impl Cgroups {
         Ok(fs::write(self.collector.join("cgroup.procs"), pid.to_string())?)
     }
 
-    pub fn collector_time(&self) -> Result<Duration> {
-        Self::cpu_time(&self.collector)
-    }
-
     /// The percent of a core that the collector takes in each round. Calls `each` once a round.
     pub fn collector_shares(
         &self,
@@ -73,10 +69,10 @@ impl Cgroups {
         mut each: impl FnMut() -> Result<()>,
     ) -> Result<Vec<f64>> {
         let measure = |_| {
-            let (start, before) = (Instant::now(), self.collector_time()?);
+            let (start, before) = (Instant::now(), Self::cpu_time(&self.collector)?);
             each()?;
             thread::sleep(round.saturating_sub(start.elapsed()));
-            let used = self.collector_time()?.saturating_sub(before);
+            let used = Self::cpu_time(&self.collector)?.saturating_sub(before);
             Ok(100.0 * used.div_duration_f64(start.elapsed()))
         };
         (0..rounds).map(measure).collect()

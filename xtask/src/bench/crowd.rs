@@ -1,6 +1,6 @@
 //! What the whole service costs among 1,000 live jobs, beside `perf stat --for-each-cgroup`.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -29,13 +29,12 @@ const CPU_TARGET_PERCENT: f64 = 1.0;
 const MEMORY_TARGET_MIB: f64 = 100.0;
 
 /// Each turn's nanoseconds per switch: inside a job, and between two.
-#[derive(Default)]
-struct Times([Vec<f64>; 2]);
+type Times = [Vec<f64>; 2];
 
 pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let [mut bare, mut alone, mut crowded, mut under_perf] = Default::default();
+    let [mut bare, mut alone, mut crowded, mut under_perf] = <[Times; 4]>::default();
     time(setup, cgroups, &mut bare)?;
 
     let mut service = start_service(setup, folder.path(), address)?;
@@ -83,14 +82,14 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     time(setup, cgroups, &mut bare)?;
 
     println!("{:<44}{:>15}{:>18}", "Nanoseconds per switch", "inside a job", "between two jobs");
-    let least = |times: &Times| times.0.each_ref().map(|turns| Figure::least(turns));
+    let least = |times: &Times| times.each_ref().map(|turns| Figure::least(turns));
     let rows = [
         ("a bare switch", &bare),
         ("trident-bpf, with those jobs alone", &alone),
         ("trident-bpf, in the crowd", &crowded),
         ("perf stat --for-each-cgroup, in the crowd", &under_perf),
     ];
-    for (label, times) in rows.into_iter().filter(|(_, times)| !times.0[0].is_empty()) {
+    for (label, times) in rows.into_iter().filter(|(_, times)| !times[0].is_empty()) {
         let [inside, between] = least(times);
         println!("  {label:<42}{inside:15}{between:18}");
     }
@@ -104,7 +103,7 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
 fn time(setup: &Setup, cgroups: &Cgroups, times: &mut Times) -> Result<()> {
     let [first, second] = &cgroups.batch_jobs;
     for _ in 0..TURNS {
-        for (turns, partner) in times.0.iter_mut().zip([first, second]) {
+        for (turns, partner) in times.iter_mut().zip([first, second]) {
             turns.push(ping_pong::time(&ping_pong::timed_words(setup, [first, partner])?)?);
         }
     }
@@ -133,9 +132,7 @@ fn scrape(address: SocketAddr) -> Result<String> {
     let mut server = TcpStream::connect(address)?;
     let request = format!("GET /metrics HTTP/1.0\r\nAuthorization: Bearer {TOKEN}\r\n\r\n");
     server.write_all(request.as_bytes())?;
-    let mut page = String::new();
-    server.read_to_string(&mut page)?;
-    Ok(page)
+    Ok(io::read_to_string(server)?)
 }
 
 fn start_perf(perf: &Path, cgroups: &Cgroups) -> Result<ChildGuard> {

@@ -63,7 +63,7 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     // A negative cost is noise, which must not be multiplied by the number of CPUs.
     let further = Figure { value: further.value.max(0.0), ..further };
     let times = |factor: f64| further.over(Figure::exact(1.0 / factor));
-    let whole = processes.minus(times(-(CPUS.saturating_sub(cpus.len()) as f64)));
+    let whole = processes.plus(times(CPUS.saturating_sub(cpus.len()) as f64));
     println!("The collector at 1 s, with the default events, writing JSON for each process");
     println!("  {CPUS} busy processes on {} CPUs{processes:16.3} % of a core", cpus.len());
     println!("  a further busy CPU          {:16.1} µs a second", times(1e4));

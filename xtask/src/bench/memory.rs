@@ -18,15 +18,11 @@ impl Memory {
         let mib =
             |name| field(&status, name).map(|kib| kib as f64 / 1024.0).context("it has ended");
         let maps = map_bytes(pid)? as f64 / f64::from(1 << 20);
-        let mapped = mapped_kib(pid)? as f64 / 1024.0;
+        let smaps = fs::read_to_string(format!("/proc/{pid}/smaps"))?;
+        let mapped = smaps.split("anon_inode:bpf-map").skip(1);
+        let mapped = mapped.filter_map(|rest| field(rest, "Rss:")).sum::<u64>() as f64 / 1024.0;
         Ok(Self { resident: mib("VmRSS:")? - mapped, peak: mib("VmHWM:")? - mapped, maps })
     }
-}
-
-/// The pages of BPF maps that are among a process's resident ones.
-fn mapped_kib(pid: u32) -> Result<u64> {
-    let all = fs::read_to_string(format!("/proc/{pid}/smaps"))?;
-    Ok(all.split("anon_inode:bpf-map").skip(1).filter_map(|rest| field(rest, "Rss:")).sum())
 }
 
 /// The kernel memory of the BPF maps that a process holds open.

@@ -11,34 +11,15 @@ use super::EVENTS;
 use crate::{debian, folders};
 
 const SOURCE: &str = "linux-source-6.12";
-const PACKAGES: [&str; 11] = [
-    SOURCE,
-    "bison",
-    "clang",
-    "flex",
-    "libelf-dev",
-    "libpfm4-dev",
-    "llvm",
-    "make",
-    "pkgconf",
-    "python3",
-    "xz-utils",
-];
+const PACKAGES: &str = "bison clang flex libelf-dev libpfm4-dev llvm make pkgconf python3 xz-utils";
 /// The parts of the kernel's tree that perf's build reads.
 const PARTS: [&str; 7] = ["Makefile", "arch", "include", "kernel", "lib", "scripts", "tools"];
-const SETTINGS: [&str; 7] = [
-    "BUILD_BPF_SKEL=1",
-    "NO_JEVENTS=1",
-    "NO_LIBLLVM=1",
-    "NO_LIBPERL=1",
-    "NO_LIBPYTHON=1",
-    "NO_LIBTRACEEVENT=1",
-    "WERROR=0",
-];
+const SETTINGS: &str = "BUILD_BPF_SKEL=1 NO_JEVENTS=1 NO_LIBLLVM=1 NO_LIBPERL=1 NO_LIBPYTHON=1 \
+    NO_LIBTRACEEVENT=1 WERROR=0";
 
 /// Builds perf, unless it is in the cache.
 pub fn build(sh: &Shell) -> Result<PathBuf> {
-    debian::install(sh, &PACKAGES)?;
+    debian::install(sh, &[SOURCE].into_iter().chain(PACKAGES.split(' ')).collect::<Vec<_>>())?;
     let folder = folders::cached("perf-6.12", |folder| {
         eprintln!("Building perf from {SOURCE}, which takes a few minutes.");
         let tree = sh.create_temp_dir()?;
@@ -47,9 +28,8 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
         cmd!(sh, "tar --extract --strip-components 1 --file /usr/src/{SOURCE}.tar.xz {parts...}")
             .run()?;
         let jobs = thread::available_parallelism()?.to_string();
-        cmd!(sh, "make --directory tools/perf JOBS={jobs} {SETTINGS...} perf")
-            .ignore_stdout()
-            .run()?;
+        let make = cmd!(sh, "make --directory tools/perf JOBS={jobs}").args(SETTINGS.split(' '));
+        make.arg("perf").ignore_stdout().run()?;
         Ok(sh.copy_file("tools/perf/perf", folder)?)
     })?;
     Ok(folder.join("perf"))

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::Setup;
 use super::figure::Figure;
+use super::stacks::time;
 
 const JOBS: u64 = 64;
 const DAY: u64 = 86_400;
@@ -28,23 +29,14 @@ pub fn run(setup: &Setup) -> Result<()> {
     let path = |name: &str| folder.path().join(name);
     let (text, day) = (path("day.csv"), path("day.trident"));
     let faults = simulate(File::create(&text)?)?;
-    let start = Instant::now();
-    let imported = Command::new(&setup.trident)
-        .arg("import")
-        .arg(&text)
-        .args(["--start", "2026-01-01T00:00:00Z", "-o"])
-        .arg(&day)
-        .output()?;
-    let errors = String::from_utf8_lossy(&imported.stderr);
-    ensure!(imported.status.success(), "the import failed: {errors}");
+    let mut import = Command::new(&setup.trident);
+    import.arg("import").arg(&text).args(["--start", "2026-01-01T00:00:00Z", "-o"]).arg(&day);
+    let seconds = time(1, &mut import)?.value;
     let values = (DAY * JOBS) as f64 * EVENTS.len() as f64;
-    let each = Figure::exact(start.elapsed().as_secs_f64() * 1e9 / values);
+    let each = Figure::exact(seconds * 1e9 / values);
     println!("A simulated day of {JOBS} jobs at 1 s, as `perf stat -x,`: {values} values");
-    println!(
-        "  loaded at {:.2} million a second; at least 1: {}",
-        1e3 / each.value,
-        each.verdict(LOAD_TARGET_NS)
-    );
+    let (millions, verdict) = (1e3 / each.value, each.verdict(LOAD_TARGET_NS));
+    println!("  loaded at {millions:.2} million a second; at least 1: {verdict}");
     println!("  stored in {:.2} bytes each", fs::metadata(&day)?.len() as f64 / values);
     fs::remove_file(text)?;
 
@@ -81,15 +73,12 @@ fn postpone(recording: &Path, days: u64) -> Result<()> {
 /// Writes what `perf stat -x, -I 1000 --for-each-cgroup` would, and returns the page faults in it.
 fn simulate(out: impl Write) -> io::Result<u64> {
     let mut out = BufWriter::with_capacity(1 << 16, out);
-    let tails: Vec<String> = (EVENTS.iter())
-        .flat_map(|event| {
-            (0..JOBS).map(move |job| format!(",,{event},job{job},1000000000,100.00,,\n"))
-        })
-        .collect();
+    let tail = |event: &str, job| format!(",,{event},job{job},1000000000,100.00,,\n");
+    let tails = EVENTS.map(|event| (0..JOBS).map(|job| tail(event, job)).collect::<Vec<_>>());
     let (mut noise, mut faults) = (1_u64, 0);
     for second in 1..=DAY {
         let time = format!("{second}.000000000,");
-        for (tails, size) in tails.chunks(tails.len() / EVENTS.len()).zip(COUNTS_A_SECOND) {
+        for (tails, size) in tails.iter().zip(COUNTS_A_SECOND) {
             for tail in tails {
                 noise = noise.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
                 let count = size + (noise >> 32) % (size / 10);

@@ -26,15 +26,11 @@ text = inspect.getsource(pydoc)
 while True:
     json.loads(json.dumps(sorted(re.findall('[a-z]+', ast.dump(ast.parse(text)))), indent=1))";
 
+/// `Perf` is Debian's build, which can unwind call stacks.
 #[derive(Clone, Copy, PartialEq)]
 enum Tool {
-    Trident {
-        rate: u32,
-    },
-    /// Debian's perf, which can unwind call stacks.
-    Perf {
-        stacks: bool,
-    },
+    Trident { rate: u32 },
+    Perf { stacks: bool },
 }
 
 const OURS: Tool = Tool::Trident { rate: 99 };
@@ -184,7 +180,8 @@ fn recording(setup: &Setup, cgroups: &Cgroups, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn time(rounds: u32, command: &mut Command) -> Result<Figure> {
+/// The seconds of the fastest run of `command`, which must succeed.
+pub fn time(rounds: u32, command: &mut Command) -> Result<Figure> {
     let once = |_| {
         let start = Instant::now();
         let output = command.output()?;
@@ -220,10 +217,8 @@ fn growth(setup: &Setup, cgroups: &Cgroups, folder: &Path) -> Result<()> {
     let samples = tool.stop(running, &file)?;
     println!("{processes} binaries and {samples} samples on paths of their own, at {RATE} Hz");
     for (at, label) in ["resident MiB", "descriptors"].into_iter().enumerate() {
-        let thirds = peaks
-            .chunks(STEPS / 3)
-            .map(|third| third.iter().map(|peak| peak[at]).fold(0.0, f64::max));
-        let thirds: Vec<_> = thirds.collect();
+        let highest = |third: &[[f64; 2]]| third.iter().map(|peak| peak[at]).fold(0.0, f64::max);
+        let thirds: Vec<_> = peaks.chunks(STEPS / 3).map(highest).collect();
         let verdict = Figure::exact(thirds[2] / thirds[1]).verdict(GROWTH_TARGET);
         println!(
             "  {label} at the peak of each third: {thirds:.0?}; flat, the last at most {GROWTH_TARGET} of the second: {verdict}"

@@ -10,6 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 
 use super::cgroups::Cgroups;
 use super::collector::Collector;
@@ -31,7 +32,7 @@ enum Case {
     Bystanders,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 enum Tool {
     Bare,
     Trident,
@@ -43,14 +44,6 @@ enum Tool {
 }
 
 const CASES: [Case; 3] = [Case::Inside, Case::Boundary, Case::Bystanders];
-const TOOLS: [Tool; 6] = [
-    Tool::Bare,
-    Tool::Trident,
-    Tool::TridentReadingClock,
-    Tool::PerfInherited,
-    Tool::PerfCgroup,
-    Tool::PerfBpf,
-];
 
 /// What trident-bpf may add, as a multiple of what a peer adds or of the bare switch.
 const TARGETS: [(Case, Tool, f64); 3] = [
@@ -99,7 +92,7 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     for round in 1..=rounds {
         eprintln!("Turn {round} of {rounds}");
         for case in CASES {
-            for tool in TOOLS {
+            for &tool in Tool::value_variants() {
                 let time = time(setup, cgroups, case, tool)
                     .with_context(|| format!("{}, {}", tool.label(), case.label()))?;
                 if let Some(time) = time {
@@ -118,11 +111,6 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     );
     report(&times);
     Ok(())
-}
-
-/// The nanoseconds of a bare switch, in one turn.
-pub fn bare(setup: &Setup, cgroups: &Cgroups) -> Result<f64> {
-    time(setup, cgroups, Case::Inside, Tool::Bare)?.context("a bare switch has no time")
 }
 
 /// The nanoseconds that trident-bpf adds where it reads the counters: at a job's boundary.
@@ -187,7 +175,7 @@ fn report(times: &Times) {
     let row = |label: &str, [a, b, c]: [String; 3]| println!("  {label:<30}{a:>15}{b:>15}{c:>15}");
 
     row("", CASES.map(|case| case.label().to_owned()));
-    for tool in TOOLS.into_iter().filter(|&tool| cost(Case::Inside, tool).is_some()) {
+    for &tool in Tool::value_variants().iter().filter(|&&tool| cost(Case::Inside, tool).is_some()) {
         let sign = if tool == Tool::Bare { "" } else { "+ " };
         let cell = |case| cost(case, tool).map_or("-".to_owned(), |cost| cost.to_string());
         row(&format!("{sign}{}", tool.label()), CASES.map(cell));

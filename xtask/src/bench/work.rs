@@ -9,7 +9,7 @@ use std::fs;
 use std::thread::sleep;
 
 use anyhow::{Context, Result, ensure};
-use xshell::{Shell, cmd};
+use xshell::cmd;
 
 use super::cgroups::{Cgroups, JOIN_CGROUP};
 use super::collector::Collector;
@@ -38,10 +38,7 @@ const WORKLOADS: [(&str, &str, &str); 3] = [
 ];
 
 pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
-    let sh = Shell::new()?;
-    let folder = sh.create_temp_dir()?;
-    sh.change_dir(folder.path());
-    mpi::prepare(&sh)?;
+    let (sh, folder) = mpi::prepare()?;
     for file in ["traffic.c", "hold.h"] {
         sh.copy_file(folders::checkout().join("tests/programs").join(file), ".")?;
     }
@@ -75,9 +72,10 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
 
             let collector = Collector::start(setup, job, &[])?;
             cgroups.add_collector(collector.pid())?;
-            let before = [cgroups.collector_time()?, Cgroups::cpu_time(job)?];
+            let before = [Cgroups::cpu_time(&cgroups.collector)?, Cgroups::cpu_time(job)?];
             ours.push(seconds(&[])?);
-            let cost = cgroups.collector_time()?.saturating_sub(before[0]).as_secs_f64();
+            let cost =
+                Cgroups::cpu_time(&cgroups.collector)?.saturating_sub(before[0]).as_secs_f64();
             let job_time = Cgroups::cpu_time(job)?.saturating_sub(before[1]).as_secs_f64();
             let switches = collector.stop()?;
             ensure!(switches > 0, "trident-bpf counted none of the switches of {name}");

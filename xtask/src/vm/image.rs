@@ -84,10 +84,8 @@ impl Image {
         // Tests that drop root must be able to read the files, whatever our umask is.
         cmd!(sh, "chmod --recursive a+rX .").quiet().run()?;
         let files = cmd!(sh, "find . -print0").output()?.stdout;
-        cmd!(sh, "cpio --create --null --quiet --format newc --owner 0:0 --file {archive}")
-            .stdin(files)
-            .quiet()
-            .run()?;
+        let cpio = cmd!(sh, "cpio --create --null --quiet --format newc --owner 0:0");
+        cpio.arg("--file").arg(&archive).stdin(files).quiet().run()?;
         Ok(archive)
     }
 

@@ -30,15 +30,11 @@ pub fn add(sh: &Shell, image: &Image, arch: Arch) -> Result<()> {
     ] {
         for (stem, source) in [("halo", "halo.c"), ("leave", "harm/leave.c")] {
             let program = scratch.path().join(name);
-            cmd!(
-                sh,
-                "{triple}-gcc -O2 -fexceptions -Wall -Wextra -Werror -Wl,--allow-shlib-undefined"
-            )
-            .arg(programs.join(source))
-            .args([Path::new("-I"), &headers.join(&include), Path::new("-o"), &program])
-            .arg(runtime.join("usr/lib").join(&triple).join(library))
-            .quiet()
-            .run()?;
+            let gcc = cmd!(sh, "{triple}-gcc -O2 -fexceptions -Wall -Wextra -Werror")
+                .arg("-Wl,--allow-shlib-undefined")
+                .arg(programs.join(source))
+                .args([Path::new("-I"), &headers.join(&include), Path::new("-o"), &program]);
+            gcc.arg(runtime.join("usr/lib").join(&triple).join(library)).quiet().run()?;
             image.add(sh, &program, Path::new(&format!("/bin/{stem}.{name}")))?;
         }
     }

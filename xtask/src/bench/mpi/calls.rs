@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::{Bench, LIBRARIES, Mode};
 use crate::bench::figure::Figure;
-use crate::bench::switch;
+use crate::bench::ping_pong;
 
 const TURNS_IN_A_ROUND: u32 = 2;
 /// What a launched job's call may cost, as a share of a bare context switch.
@@ -53,7 +53,8 @@ pub fn run(bench: &Bench) -> Result<Costs> {
 impl Times {
     fn take_turn(&mut self, bench: &Bench) -> Result<()> {
         for library in LIBRARIES {
-            self.switch.push(switch::bare(bench.setup, bench.cgroups)?);
+            let words = ping_pong::timed_words(bench.setup, [&bench.cgroups.job; 2])?;
+            self.switch.push(ping_pong::time(&words)?);
             for mode in CALL_MODES {
                 let wait = if mode == Mode::Attached { "probed" } else { "" };
                 let job = format!("./launch {library} shm 1 ./calls.{library} cost {wait}");

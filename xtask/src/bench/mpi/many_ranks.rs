@@ -14,17 +14,8 @@ use crate::bench::collector::ChildGuard;
 
 const MANY_RANKS: usize = 128;
 
-pub fn run(bench: &Bench) -> Result<()> {
-    let [attached, detached, ended] = attach_and_detach(bench)?;
-    println!("Seconds for {MANY_RANKS} running ranks, in one run");
-    println!("  from the collector's start to the last probe{attached:8.1}");
-    println!("  from Ctrl-C until no probe is left          {detached:8.1}");
-    println!("  from Ctrl-C to the collector's exit         {ended:8.1}");
-    Ok(())
-}
-
 /// Each rank watches its MPI library's code, and prints the time at which a probe changes it.
-fn attach_and_detach(bench: &Bench) -> Result<[f64; 3]> {
+pub fn run(bench: &Bench) -> Result<()> {
     let (sh, cgroup) = (&bench.sh, &bench.cgroups.job);
     let launch = format!("./launch openmpi shm {MANY_RANKS} --timeout 300 ./calls.openmpi watch");
     let script = format!("{JOIN_CGROUP} && exec {launch}");
@@ -51,5 +42,9 @@ fn attach_and_detach(bench: &Bench) -> Result<[f64; 3]> {
     let ended = clock.elapsed().as_secs_f64();
     let detached = last("detached")? - stop;
     ensure!(job.0.wait()?.success(), "the job failed");
-    Ok([attached, detached, ended])
+    println!("Seconds for {MANY_RANKS} running ranks, in one run");
+    println!("  from the collector's start to the last probe{attached:8.1}");
+    println!("  from Ctrl-C until no probe is left          {detached:8.1}");
+    println!("  from Ctrl-C to the collector's exit         {ended:8.1}");
+    Ok(())
 }

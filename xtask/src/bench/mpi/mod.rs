@@ -52,10 +52,8 @@ struct Outcome {
 }
 
 pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
-    let (sh, programs) = (Shell::new()?, folders::checkout().join("tests/programs"));
-    let folder = sh.create_temp_dir()?;
-    sh.change_dir(folder.path());
-    prepare(&sh)?;
+    let (sh, _folder) = prepare()?;
+    let programs = folders::checkout().join("tests/programs");
     for library in LIBRARIES {
         cmd!(sh, "mpicc.{library} -O2 {programs}/calls.c -o calls.{library}").quiet().run()?;
     }
@@ -66,12 +64,16 @@ pub fn run(setup: &Setup, cgroups: &Cgroups) -> Result<()> {
     many_ranks::run(&bench)
 }
 
-/// Puts `launch` into the shell's folder, and Debian's input of hpcc, for two ranks and 2,000 rows.
-pub fn prepare(sh: &Shell) -> Result<()> {
+/// A shell in a new folder with `launch`, and Debian's input of hpcc for two ranks and 2,000 rows.
+pub fn prepare() -> Result<(Shell, xshell::TempDir)> {
+    let sh = Shell::new()?;
+    let folder = sh.create_temp_dir()?;
+    sh.change_dir(folder.path());
     sh.copy_file(folders::checkout().join("tests/programs/launch.sh"), "launch")?;
     let input = cmd!(sh, "sed '6s/^[0-9]*/2000/; 11s/^2/1/'");
     let input = input.arg("/usr/share/doc/hpcc/examples/_hpccinf.txt").read()?;
-    Ok(sh.write_file("hpccinf.txt", input)?)
+    sh.write_file("hpccinf.txt", input)?;
+    Ok((sh, folder))
 }
 
 impl Bench<'_> {
