@@ -124,8 +124,8 @@ fn a_cut_line_is_left_out_after_an_editor_or_a_spreadsheet_has_ended_it() {
             for end in ["\n".to_owned(), format!("{padding}\r\n,,,\r\n")] {
                 let folder = import(format!("{above}{cut}{end}"), "");
                 check_power(&folder, 0, 250.0);
-                let least = "min(value) FROM node_counters WHERE event = 'gpu-utilization'";
-                check(&folder, least, 0.5);
+                let lowest = "min(value) FROM node_counters WHERE event = 'gpu-utilization'";
+                check(&folder, lowest, 0.5);
             }
         }
         let cut = format!("{above}{}\n", last.split_once("50.00").unwrap().0);

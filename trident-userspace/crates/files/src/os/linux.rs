@@ -26,10 +26,10 @@ pub fn open_handle(folder: impl AsFd, name: &Path, flags: OFlags) -> rustix::io:
 
 /// Opens the same file again, with other flags.
 pub fn reopen(file: impl AsFd, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-    at::open(proc_path(file), flags, Mode::empty())
+    at::open(proc_path(&file), flags, Mode::empty())
 }
 
-fn proc_path(file: impl AsFd) -> String {
+fn proc_path(file: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 
