@@ -7,7 +7,7 @@ use core::fmt;
 
 use crate::signature::{Role, Signature, shape};
 
-/// The polls are the operations from 1 to this number.
+/// Operations 1 to this number are polls.
 pub const POLLS: usize = 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

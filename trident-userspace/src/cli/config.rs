@@ -127,7 +127,7 @@ pub fn value_of(file: &Declaration, key: &str) -> Result<Option<String>, ConfigE
 }
 
 fn entries(file: &Declaration) -> Result<Vec<Entry<'_>>, ConfigError> {
-    let table = DeTable::parse(&file.text).map_err(|error| file.mistake(&error))?;
+    let table = DeTable::parse(&file.text).map_err(|error| file.config_error(&error))?;
     let (mut entries, mut seen) = (Vec::new(), HashSet::new());
     for (written, value) in table.into_inner() {
         let name = written.get_ref().trim_start_matches('-').replace('_', "-").to_lowercase();

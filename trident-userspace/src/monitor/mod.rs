@@ -267,19 +267,19 @@ impl Run<'_> {
                 }
                 woken = optional(wakeup_fd.as_ref().map(AsyncFd::readable)) => {
                     let mut ready = woken?;
-                    let attended = self.sources.with_tasks(Tasks::handle_wakeups)?;
-                    if attended.more {
+                    let wakeups = self.sources.with_tasks(Tasks::handle_wakeups)?;
+                    if wakeups.more {
                         tokio::task::yield_now().await;
                     } else {
                         ready.clear_ready();
                     }
-                    if attended.may_start {
+                    if wakeups.may_start {
                         cores.expect_job();
                     }
-                    if attended.hotplug {
+                    if wakeups.hotplug {
                         reopen_counters = Some(Instant::now() + HOTPLUG_QUIET);
                     }
-                    if attended.nearly_full {
+                    if wakeups.nearly_full {
                         self.sample(false)?;
                     }
                 }

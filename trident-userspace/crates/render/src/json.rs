@@ -255,7 +255,7 @@ fn write_report(kind: &str, report: &Report, out: &mut impl Write) -> io::Result
     for (host, place, figures) in &report.places {
         let (list, place) = match place {
             Place::Socket(socket) => (&mut node.sockets, json!({"socket": socket})),
-            Place::Stack { socket, stack } => {
+            Place::PcieStack { socket, stack } => {
                 let machine = report.hosts.iter().find(|machine| machine.name == *host);
                 let devices = machine.map(|machine| machine.devices_behind(place));
                 let fields = json!({"socket": socket, "stack": stack, "devices": devices});

@@ -14,8 +14,8 @@ use trident_store::recording;
 
 use super::Options;
 
-/// They are emptied only when there is something to write, so that a run
-/// that cannot start leaves an earlier one's results alone.
+/// The output files. They are truncated only when there is something to write, so a run that cannot
+/// start keeps earlier results.
 pub struct Files {
     pub(super) live: File,
     pub(super) summary: Option<(File, PathBuf)>,

@@ -21,7 +21,7 @@ pub fn devices(sysfs: &Path, machine: &Machine) -> BTreeMap<String, Vec<String>>
             let Some(&socket) = machine.topology.sockets.get(cpu) else { continue };
             let bus = attribute(&folder, &format!("die{die}"));
             let names = behind(&sysfs.join(format!("devices/pci{bus}")), 0);
-            let place = Place::Stack { socket, stack: pmu.instance() };
+            let place = Place::PcieStack { socket, stack: pmu.instance() };
             pcie_stacks.entry(place.to_string()).or_default().extend(names);
         }
     }

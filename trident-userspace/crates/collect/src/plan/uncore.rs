@@ -93,7 +93,7 @@ pub fn add(
         plans.extend(cpus.iter().map(|&cpu| {
             let socket = machine.topology.sockets[&cpu];
             let place = match family {
-                PCIE_PMU => Place::Stack { socket, stack: pmu.instance() },
+                PCIE_PMU => Place::PcieStack { socket, stack: pmu.instance() },
                 _ => Place::Socket(socket),
             };
             UncorePlan { group: group.clone(), encodings: encodings.clone(), cpu, place, turn }

@@ -9,6 +9,8 @@ use trident_ebpf::stacks::SampleWeight;
 /// The state at the end of an interval.
 #[derive(Default)]
 pub struct OwnerMap {
+    /// By the monotonic clock. Later samples belong to the next interval.
+    pub time: std::time::Duration,
     /// `None` is an owner that is not watched. The samples of an owner that is not listed wait for
     /// a later interval.
     pub owners: HashMap<Owner, Option<JobId>>,

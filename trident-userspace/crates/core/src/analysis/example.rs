@@ -147,8 +147,8 @@ pub fn server(names: &[&str]) -> Vec<Record> {
     let node = vec![
         (Place::Socket(0), whole(&memory, &[150_000_000, 50_000_000])),
         (Place::Socket(1), whole(&memory, &[50_000_000, 0])),
-        (Place::Stack { socket: 0, stack: 1 }, whole(&pcie, &[0; 8])),
-        (Place::Stack { socket: 1, stack: 2 }, busy_stack),
+        (Place::PcieStack { socket: 0, stack: 1 }, whole(&pcie, &[0; 8])),
+        (Place::PcieStack { socket: 1, stack: 2 }, busy_stack),
     ];
     records.push(Record::Sample(Sample { node, ..sample(tasks) }));
     records

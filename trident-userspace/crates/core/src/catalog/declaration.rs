@@ -51,7 +51,7 @@ impl Declaration {
         }
     }
 
-    pub fn mistake(&self, error: &toml::de::Error) -> ConfigError {
+    pub fn config_error(&self, error: &toml::de::Error) -> ConfigError {
         ConfigError(format!("{}: {}", self.origin(error.span()), error.message()))
     }
 }

@@ -88,7 +88,8 @@ pub fn cpu_ids(text: &str) -> Vec<String> {
 impl File {
     pub fn parse(name: &str, text: &str) -> anyhow::Result<Self> {
         let source = Declaration::new(name, text);
-        let file: Self = toml::from_str(&source.text).map_err(|error| source.mistake(&error))?;
+        let file: Self =
+            toml::from_str(&source.text).map_err(|error| source.config_error(&error))?;
         Ok(file.located(&source))
     }
 

@@ -100,7 +100,8 @@ impl Block {
 impl Presentation {
     pub(super) fn new(generic: &File) -> Result<Self> {
         let source = Declaration::new("sections.toml", SECTIONS);
-        let mut all: Self = toml::from_str(&source.text).map_err(|error| source.mistake(&error))?;
+        let mut all: Self =
+            toml::from_str(&source.text).map_err(|error| source.config_error(&error))?;
         let shown = all.times.iter().chain(&generic.metrics).filter_map(|(name, definition)| {
             let mut show = Show::clone(definition.show.as_ref()?);
             name.strip_prefix("node.").unwrap_or(name).clone_into(&mut show.name);

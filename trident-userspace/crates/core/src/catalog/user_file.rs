@@ -66,7 +66,7 @@ pub fn counts_for_node(event: &str) -> bool {
 
 /// `names` is the running count of the names that the user's files declare.
 pub fn parse(source: &Declaration, names: &mut usize) -> Result<File, ConfigError> {
-    let mut document = DeTable::parse(&source.text).map_err(|error| source.mistake(&error))?;
+    let mut document = DeTable::parse(&source.text).map_err(|error| source.config_error(&error))?;
     expand(document.get_mut());
     for section in ["metrics", "terms"] {
         let entries = document.get_ref().get(section).and_then(|all| all.get_ref().as_table());
@@ -80,7 +80,7 @@ pub fn parse(source: &Declaration, names: &mut usize) -> Result<File, ConfigErro
         }
     }
     let file = File::deserialize(Deserializer::from(document));
-    let mut file = file.map_err(|error| source.mistake(&error))?.located(source);
+    let mut file = file.map_err(|error| source.config_error(&error))?.located(source);
     *names += file.metrics.len() + file.terms.len() + file.constants.len();
     *names += file.events.values().map(|event| 1 + event.aliases.len()).sum::<usize>();
     if *names > MAX_NAMES {

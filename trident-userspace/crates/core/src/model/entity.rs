@@ -122,7 +122,8 @@ pub enum Place {
     Node,
     Socket(u32),
     /// One PCIe root complex.
-    Stack {
+    #[serde(rename = "stack")]
+    PcieStack {
         socket: u32,
         stack: u32,
     },
@@ -139,7 +140,7 @@ impl fmt::Display for Place {
         match self {
             Self::Node => f.write_str("node"),
             Self::Socket(socket) => write!(f, "socket{socket}"),
-            Self::Stack { socket, stack } => write!(f, "socket{socket}:stack{stack}"),
+            Self::PcieStack { socket, stack } => write!(f, "socket{socket}:stack{stack}"),
             Self::Device { kind, name } => write!(f, "{kind}:{name}"),
         }
     }

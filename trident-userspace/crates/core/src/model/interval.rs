@@ -81,7 +81,7 @@ impl Gap {
     }
 }
 
-/// A moment that the user labelled.
+/// A labelled moment, from an import or from the collector, such as a step of the clock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Marker {
     pub time: Timestamp,

@@ -67,7 +67,7 @@ fn traffic(page: &mut Page, report: &Report, detail: Detail, explain: bool) {
             let busy = |show: &&Show| figures.number(&show.name) > Some(0.0);
             let name = match place {
                 Place::Socket(socket) if report.hosts[0].sockets > 1 => format!("socket {socket}"),
-                Place::Stack { socket, stack } if metrics.iter().any(busy) => {
+                Place::PcieStack { socket, stack } if metrics.iter().any(busy) => {
                     let name = format!("socket {socket}, stack {stack}");
                     match report.hosts[0].devices_behind(place) {
                         [] => name,

@@ -34,6 +34,8 @@ struct Pending {
     wants_header: bool,
     /// `records` holds a header, which begins the next file.
     has_header: bool,
+    /// The run has come to its end. A recorder that is merely dropped leaves it unfinished.
+    is_complete: bool,
 }
 
 pub struct Recorder {
@@ -123,7 +125,10 @@ impl Recorder {
 
     /// Writes what is left.
     pub fn finish(self) -> Result<()> {
-        self.writer.lock().queue.records.end_gap();
+        let mut state = self.writer.lock();
+        state.queue.records.end_gap();
+        state.queue.is_complete = true;
+        drop(state);
         self.writer.finish().with_context(|| cannot_write(&self.path))
     }
 }
@@ -142,6 +147,7 @@ impl Writing {
     fn step(&mut self, shared: &Shared<Pending>, is_ending: bool) -> Result<Next> {
         let mut state = shared.lock();
         let pending = &mut state.queue;
+        let is_complete = is_ending && pending.is_complete;
         self.batch.append(&mut pending.records.take());
         (pending.wants_header, pending.has_header) = (false, false);
         if let Some(archive) = pending.archive.take() {
@@ -149,9 +155,9 @@ impl Writing {
         }
         drop(state);
 
-        let has_work = is_ending || !self.batch.is_empty();
+        let has_work = is_complete || !self.batch.is_empty();
         let outcome =
-            if has_work { self.volumes.write(&mut self.batch, is_ending) } else { Ok(()) };
+            if has_work { self.volumes.write(&mut self.batch, is_complete) } else { Ok(()) };
         if let Err(error) = self.volumes.prune() {
             shared.lock().queue.prune_failure = Some(error);
         }

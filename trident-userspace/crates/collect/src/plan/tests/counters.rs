@@ -143,7 +143,9 @@ fn pcie_stacks_are_counted_apart_and_free_running_pmus_not_at_all() {
     let pmus = ["uncore_iio_2", "uncore_iio_free_running_2"].map(|name| uncore(name, format));
     let plan = Fixture::new(SKYLAKE, &(pmus.concat() + CORE)).plan("");
     assert_eq!(plan.uncore.len(), 1, "both events fit counters 0 and 1");
-    assert!(plan.uncore.iter().all(|group| group.place == Place::Stack { socket: 0, stack: 2 }));
+    assert!(
+        plan.uncore.iter().all(|group| group.place == Place::PcieStack { socket: 0, stack: 2 })
+    );
     // What Intel's EMON writes for MEM_WRITE.PART0, less the enable bit, for perf iostat's 4 parts.
     let mut encodings = plan.uncore.iter().flat_map(|group| &group.encodings);
     assert!(encodings.any(|encoding| encoding.config[0] == 0x70f0_0000_0183));

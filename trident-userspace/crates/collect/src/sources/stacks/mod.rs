@@ -103,7 +103,7 @@ impl Stacks {
             self.delayed_ends.insert(job.id, (job, now));
         }
         self.command(Command::Cut(
-            sampler::Cut { time: sys::monotonic(), owner_map, due, last }.into(),
+            sampler::Cut { time: owner_map.time, owner_map, due, last }.into(),
         ));
         self.take(after, last);
     }

@@ -9,7 +9,7 @@ use trident_ebpf::{Sched, wait};
 const HELPER_BELOW: f64 = 0.02;
 /// The share is lower for sockets: a client library's poller does little, yet the job waits for it.
 const SOCKET_HELPER_BELOW: f64 = 0.002;
-/// The share of a thread's activity that is left after an interval: little, to follow job phases.
+/// Each interval multiplies a thread's activity by this, so that old behaviour is soon forgotten.
 const FADING: f64 = 0.125;
 
 /// What userspace remembers about a thread's waits.

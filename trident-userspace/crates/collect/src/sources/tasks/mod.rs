@@ -313,22 +313,26 @@ impl Tasks {
             map.live = self.aggregator.registry.ids().collect();
             map.other = self.aggregator.owners.as_ref().and_then(|_| *map.owners.get(&OTHER)?);
         }
-        Ok(owners.unwrap_or_default())
-    }
-
-    /// Adds the call paths that have been named, and frees the owners of the jobs that have ended.
-    pub fn end_interval(
-        &mut self,
-        interval: &mut Interval,
-        mut owners: OwnerMap,
-        last: bool,
-    ) -> Result<()> {
+        let mut owners = owners.unwrap_or_default();
         if let Some(sampler) = &mut self.sampler {
             if last {
                 sampler.finish()?;
             }
             let unsent = |owner: &u32| Some((*owner, sampler.take_lost(*owner)?));
             owners.lost = owners.owners.keys().filter_map(unsent).collect();
+            owners.time = sys::monotonic();
+        }
+        Ok(owners)
+    }
+
+    /// Adds the call paths that have been named, and frees the owners of the jobs that have ended.
+    pub fn end_interval(
+        &mut self,
+        interval: &mut Interval,
+        owners: OwnerMap,
+        last: bool,
+    ) -> Result<()> {
+        if let Some(sampler) = &mut self.sampler {
             sampler.stacks.cut(owners, interval, last);
         }
         self.aggregator.recycle(&self.closing)?;

@@ -96,7 +96,7 @@ impl Programs {
         ensure!(tallies.is_some(), "--max-tasks is too large for so many events; lower it");
         let member_pages =
             if settings.scope == scope::PROCESSES { MAX_PIDS / PIDS_PER_PAGE } else { 1 };
-        let news_bytes =
+        let event_bytes =
             (settings.discovers * capacity.owners).max(1) * u32::try_from(EVENT_BYTES_PER_OWNER)?;
         let sized = |entries: u32| if settings.wait_period_ns == 0 { 1 } else { entries };
         let calls = calls::tables();
@@ -113,7 +113,7 @@ impl Programs {
             .map_max_entries("FREE_SLOTS", capacity.threads)
             .map_max_entries("TARGETS", capacity.owners)
             .map_max_entries("FREE_OWNERS", capacity.owners)
-            .map_max_entries("CGROUP_EVENTS", news_bytes.next_power_of_two())
+            .map_max_entries("CGROUP_EVENTS", event_bytes.next_power_of_two())
             .map_max_entries("MEMBERS", member_pages)
             .map_max_entries("TRACES", sized(cpus.next_power_of_two().clamp(16, 256) << 20))
             .map_max_entries("WANTED", sized(WANTING_THREADS))

@@ -20,7 +20,8 @@ pub struct Calls<'a> {
     /// The samples whose call stack is exactly this path.
     pub(super) ended: Vec<Weight>,
     pub(super) inclusive: Vec<Weight>,
-    /// What ran in a function's or loop's own lines and loops, and the waits anchored there.
+    /// The samples in a function's or loop's own code, without its callees, plus the waits whose
+    /// anchor it is.
     pub(super) exclusive: Vec<Weight>,
     /// A path's anchor is its last frame in the user's code, or else in the nearest kind of code.
     pub(super) anchors: Vec<usize>,

@@ -179,7 +179,7 @@ impl<'a> Summary<'a> {
         let mut places = all.clone();
         places.remove(&Place::Node);
         for (place, counts) in all {
-            if let Place::Stack { socket, .. } = place {
+            if let Place::PcieStack { socket, .. } = place {
                 let socket = places.entry(Place::Socket(*socket)).or_default();
                 self.run.node_layout.merge_counts(socket, counts);
             }

@@ -89,8 +89,8 @@ fn a_socket_includes_its_pcie_stacks_which_have_only_their_own_metrics() {
     let expected = [
         (Place::Socket(0), [Some(9.6e9), Some(0.0)]),
         (Place::Socket(1), [Some(3.2e9), Some(100e6)]),
-        (Place::Stack { socket: 0, stack: 1 }, [None, Some(0.0)]),
-        (Place::Stack { socket: 1, stack: 2 }, [None, Some(100e6)]),
+        (Place::PcieStack { socket: 0, stack: 1 }, [None, Some(0.0)]),
+        (Place::PcieStack { socket: 1, stack: 2 }, [None, Some(100e6)]),
     ];
     assert_eq!(places, expected);
 }

@@ -152,7 +152,8 @@ impl Names {
 
 impl Format {
     pub(super) fn parse(source: &Declaration) -> Result<Self, ConfigError> {
-        let file: File = toml::from_str(&source.text).map_err(|error| source.mistake(&error))?;
+        let file: File =
+            toml::from_str(&source.text).map_err(|error| source.config_error(&error))?;
         let wrong = |at: &Spanned<String>, why: &str| config_error(source, at, why);
         let decimal = |text: Spanned<String>| {
             let mark = text.get_ref().parse().ok().filter(|mark| ['.', ','].contains(mark));

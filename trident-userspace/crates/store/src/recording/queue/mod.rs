@@ -206,10 +206,10 @@ impl Queue {
         let Some(skipped) = self.skipped.take() else { return };
         let Skipped { gap, mut tasks, exits, jobs, lost_jobs, notes, mpi, .. } = skipped;
         // A part has a higher id than its job, so it begins after it and ends before it.
-        let (mut ends, news): (Vec<_>, Vec<_>) = jobs
+        let (mut ends, starts): (Vec<_>, Vec<_>) = jobs
             .into_values()
             .partition(|job| job.end.is_some() || !self.live.contains_key(&job.id));
-        for job in news {
+        for job in starts {
             self.keep(Record::Job(job));
         }
         tasks.retain(|_, task| self.live.contains_key(&task.job));

@@ -238,7 +238,7 @@ fn totals_outlast_a_gap_even_if_their_job_does_not() {
 }
 
 #[test]
-fn the_next_file_knows_the_running_ranks_and_their_seats_but_not_their_counts() {
+fn the_next_file_knows_the_running_ranks_and_their_communicators_but_not_their_counts() {
     let folder = tempfile::tempdir().unwrap();
     let archive = Archive { folder: folder.path().into(), keep_for: None, keep_bytes: None };
     let mut recorder = Recorder::start_archive(archive, None).unwrap();
