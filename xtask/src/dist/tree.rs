@@ -19,7 +19,7 @@ const COPIED: [(&str, &[&str]); 4] = [
         "usr/share/trident-bpf",
         &["dist/htcondor", "dist/prometheus", "dist/slurm", "dist/sys-admin.conf"],
     ),
-    (DOCUMENTS, &["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"]),
+    (DOCUMENTS, &["README.md", "CONTRIBUTING.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"]),
 ];
 
 pub struct Tree {

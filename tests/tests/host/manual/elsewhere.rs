@@ -21,6 +21,10 @@ pub const ELSEWHERE: &[(&str, &[&str])] = &[
     ),
     ("cargo xtask accept service", &["sudo systemctl reload trident-bpf"]),
     (
+        "cargo xtask accept fuzz, for less time",
+        &["TRIDENT_FUZZ_SECONDS=600 cargo xtask accept fuzz -- import"],
+    ),
+    (
         "no suite: no guest has dnf, and the tarball holds the files of the .deb",
         &[
             "sudo dnf install ./target/dist/trident-bpf-0.1.0-1.x86_64.rpm",

@@ -29,9 +29,10 @@ impl Page {
         let files = fs::read_dir(checkout().join("docs")).unwrap();
         let names = files.map(|file| format!("docs/{}", file.unwrap().file_name().display()));
         let is_page = |name: &String| Path::new(name).extension().is_some_and(|end| end == "md");
-        let mut names: Vec<_> = names.filter(is_page).chain(["README.md".to_owned()]).collect();
+        let mut names: Vec<_> = names.filter(is_page).collect();
         names.sort();
-        names.iter().map(|name| Self::read(name)).collect()
+        let top = ["README.md", "CONTRIBUTING.md"].into_iter();
+        top.chain(names.iter().map(String::as_str)).map(Self::read).collect()
     }
 
     pub fn read(name: &str) -> Self {
