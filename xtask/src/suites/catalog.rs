@@ -7,10 +7,11 @@ use crate::vm::{Arch, Cgroups, Kernel, Rig, rig};
 
 /// What `cargo xtask test`, and therefore CI, runs.
 pub const QUICK: &[Suite] =
-    &[Suite::Unit, Suite::Pprof, Suite::Host, Suite::Arm64, Suite::OldestKernel, Suite::Skylake];
+    &[Suite::Unit, Suite::Pprof, Suite::Host, Suite::OldestKernel, Suite::Skylake];
 /// What `cargo xtask accept` runs.
 pub const SLOW: &[Suite] = &[
     Suite::Licences,
+    Suite::Arm64,
     Suite::Genoa,
     Suite::SapphireRapids,
     Suite::Tickless,
