@@ -33,9 +33,14 @@ fn run_halo(steps: u64) -> (u64, u64) {
 fn instructions_are_right_and_a_call_makes_no_system_call_for_them() {
     require_rig();
     let choose = |profile: &str| succeed(&mut simload(&format!("default {profile}")));
+    // The guest's CPUs share one clock, so the milliseconds for which khugepaged runs on the other
+    // CPU, every 10 s, would be simulated as the rank's instructions.
+    let huge_pages = |mode| fs::write("/sys/kernel/mm/transparent_hugepage/enabled", mode).unwrap();
+    huge_pages("never");
     choose(COMPUTE.name);
     let runs = std::panic::catch_unwind(|| [10, 2010].map(run_halo));
     choose("default");
+    huge_pages("always");
     let [few, many] = runs.unwrap();
 
     for (instructions, _) in [few, many] {
